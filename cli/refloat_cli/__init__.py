@@ -1,0 +1,1 @@
+"""The `refloat` command, and the embedded mode in which it runs everything itself."""

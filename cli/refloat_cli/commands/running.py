@@ -1,0 +1,181 @@
+"""The commands that start, follow, resume and stop runs."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated, Final, TypeAlias
+
+import typer
+
+from refloat import bundles
+from refloat.commands import check_run_id, new_run_id
+from refloat.errors import Refused
+from refloat.model import utc_now
+from refloat.problems import quote
+from refloat.results import Run
+from refloat.settings import Settings
+from refloat_cli.display import reports
+from refloat_cli.display.text import console, count, plain, print_json
+from refloat_cli.following import await_compilation, conclude, follow, unattended
+from refloat_cli.invocation import AsJson, RunId, command
+from refloat_cli.session import Session, open_session
+
+File: TypeAlias = Annotated[Path, typer.Argument(help="A native pipeline, or one compiled by kfp.")]
+Params: TypeAlias = Annotated[
+    list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter.")
+]
+NewId: TypeAlias = Annotated[
+    str | None, typer.Option("--id", help="The run's id. The same submission again starts nothing.")
+]
+
+_COMPILE_PATIENCE: Final = 30
+
+
+@command()
+async def run(
+    settings: Settings,
+    file: File,
+    params: Params = None,
+    run_id: NewId = None,
+    as_json: AsJson = False,
+) -> int:
+    """Submit a pipeline and follow it to its end."""
+    values = _parse_params(params)
+    run_id = new_run_id(file.stem, utc_now()) if run_id is None else check_run_id(run_id)
+    async with open_session(settings) as session:
+        await session.accept_commands()
+        if is_new := not await _exists(session, run_id):
+            await session.reserve(run_id, settings.backend)
+        await session.client.submit(file, values, run_id=run_id, backend=settings.chosen_backend)
+        if is_new:
+            await session.drive(run_id, settings.backend)
+        ended = await _follow(session, settings, run_id, as_json, after=0)
+        return await conclude(session, ended, str(file), as_json)
+
+
+@command()
+async def submit(
+    settings: Settings,
+    file: File,
+    params: Params = None,
+    run_id: NewId = None,
+    as_json: AsJson = False,
+) -> int:
+    """Submit a pipeline, and print its run's id once it has compiled."""
+    values = _parse_params(params)
+    async with open_session(settings) as session:
+        await session.accept_commands()
+        backend = settings.chosen_backend
+        run_id = await session.client.submit(file, values, run_id=run_id, backend=backend)
+        submitted = await await_compilation(session, run_id, _COMPILE_PATIENCE)
+        if submitted.state == "rejected":
+            return await conclude(session, submitted, str(file), as_json)
+        if not submitted.finished and session.is_unattended(run_id):
+            console(stderr=True).print(plain(f"Submitted, but {unattended(run_id)}"))
+    print_json(submitted) if as_json else print(run_id)
+    return 0
+
+
+@command()
+async def check(
+    settings: Settings, file: File, params: Params = None, as_json: AsJson = False
+) -> int:
+    """Find every problem in a pipeline without running it. Needs no server."""
+    from refloat_compiler.compile import compile_source
+
+    source, files = bundles.read_source(file)
+    compiled = compile_source(source, _parse_params(params), files, settings.backend)
+    if compiled.plan is None:
+        console(stderr=True).print(*reports.problems(str(file), compiled.problems), sep="\n")
+        if as_json:
+            print_json({"valid": False, "problems": compiled.problems})
+        return 2
+    name, nodes = compiled.plan.name, list(compiled.plan.graphs[compiled.plan.entry].nodes)
+    if as_json:
+        print_json(
+            {"valid": True, "problems": [], "name": name, "params": compiled.params, "nodes": nodes}
+        )
+    else:
+        console().print(plain(f"{file} is valid: {name}, {count(len(nodes), 'task')}."))
+    return 0
+
+
+@command()
+async def watch(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int:
+    """Follow a run to its end."""
+    async with open_session(settings) as session:
+        epoch = (await session.client.get(run_id)).epoch
+        ended = await follow(session, run_id, console(stderr=as_json), lambda e: e.epoch >= epoch)
+        return await conclude(session, ended, run_id, as_json)
+
+
+@command()
+async def retry(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int:
+    """Resume a failed, cancelled or interrupted run. What succeeded is kept."""
+    async with open_session(settings) as session:
+        current = await session.client.get(run_id)
+        interrupted = not current.finished and session.is_unattended(run_id)
+        await session.accept_commands()
+        await session.reserve(run_id, current.backend)
+        if not interrupted:
+            await session.client.retry(run_id, if_epoch=current.epoch)
+        await session.drive(run_id, current.backend)
+        ended = await _follow(session, settings, run_id, as_json, after=current.seq)
+        if interrupted and ended.state == "failed" and _has_failures(current):
+            # These failed before the interruption, and can run again only in a new epoch.
+            await session.client.retry(run_id, if_epoch=ended.epoch)
+            ended = await _follow(session, settings, run_id, as_json, after=ended.seq)
+        return await conclude(session, ended, run_id, as_json)
+
+
+@command()
+async def cancel(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int:
+    """Stop a run, and wait until its attempts have ended."""
+    async with open_session(settings) as session:
+        await session.accept_commands()
+        await session.client.cancel(run_id)
+        # By now nothing of the run can start, so driving it only ends what was left running.
+        current = await session.client.get(run_id)
+        if not current.finished:
+            await session.drive(run_id, current.backend)
+        ended = await session.client.wait(run_id)
+    print_json(ended) if as_json else console().print(reports.headline(ended))
+    return 0
+
+
+async def _follow(
+    session: Session, settings: Settings, run_id: str, as_json: bool, after: int
+) -> Run:
+    try:
+        return await follow(session, run_id, console(stderr=as_json), lambda e: e.seq > after)
+    except asyncio.CancelledError:
+        note = f"Stopping. To go on from here: refloat retry {run_id}"
+        if settings.nats_url:
+            note = f"The run goes on. To stop it: refloat cancel {run_id}"
+        console(stderr=True).print(plain(f"\n{note}"))
+        raise
+
+
+async def _exists(session: Session, run_id: str) -> bool:
+    try:
+        await session.client.get(run_id)
+    except Refused:
+        return False
+    return True
+
+
+def _has_failures(run: Run) -> bool:
+    return any(node.state == "failed" for node in run.nodes)
+
+
+def _parse_params(pairs: list[str] | None) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pair in pairs or []:
+        name, equals, value = pair.partition("=")
+        if not name or not equals:
+            raise Refused("invalid", f"-p {quote(pair)}: write -p name=value")
+        if name in values:
+            raise Refused("invalid", f"-p {name} is given twice. Remove one.")
+        if pair.encode(errors="ignore").decode() != pair:
+            raise Refused("invalid", f"-p {quote(name)}: the value is not UTF-8 text")
+        values[name] = value
+    return values

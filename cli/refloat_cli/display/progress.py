@@ -1,0 +1,78 @@
+"""A run as it happens: a live table on a terminal, and a line for each event elsewhere."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Final
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from refloat import events
+from refloat.events import Event
+from refloat.results import Run
+from refloat_cli.display import reports
+from refloat_cli.display.text import between, count, one_line, plain
+
+_MOST_TELLING_FIRST: Final = ("failed", "running", "waiting", "pending")
+
+
+@contextmanager
+def progress(console: Console, run: Run) -> Iterator[Callable[[Event], None]]:
+    """Gives a function to call after each event has been applied to `run`."""
+    if not console.is_terminal or console.is_dumb_terminal:
+
+        def print_line(event: Event) -> None:
+            if line := describe(run, event):
+                console.print(plain(f"{event.time.astimezone():%H:%M:%S} {line}"))
+
+        yield print_line
+        return
+    with Live(
+        console=console,
+        get_renderable=lambda: _board(run, console.height - 4),
+        refresh_per_second=8,
+        transient=True,
+    ):
+        yield lambda _: None
+    if run.nodes:
+        console.print(_board(run, 40).renderables[1], soft_wrap=False)
+
+
+def describe(run: Run, event: Event) -> str | None:
+    match event:
+        case events.RunStarted():
+            return f"run {run.run_id} started: {count(len(event.nodes), 'task')}"
+        case events.RunResumed():
+            kept = len(run.nodes) - len(event.nodes)
+            return f"run {run.run_id} resumed: {kept} kept, {len(event.nodes)} to run"
+        case events.NodeStarted():
+            again = f" (attempt {event.attempt})" if event.attempt > 1 else ""
+            return f"{event.node_id} started{again}"
+        case events.FailureJudged(deadline=deadline) if deadline:
+            limit = between(event.time, deadline)
+            return f"{event.node_id} waiting, for up to {limit}: {one_line(event.message)}"
+        case events.FailureJudged(retry_at=retry_at) if retry_at:
+            budget = event.budget
+            which = f"{event.verdict} retry {budget.spent} of {budget.limit}" if budget else "again"
+            failed = run.node(event.node_id).attempts[-1].finished_at
+            wait = between(failed, retry_at)
+            return f"{event.node_id}: {one_line(event.message)}; {which} in {wait}"
+        case events.NodeFinished(state="succeeded"):
+            last = run.node(event.node_id).attempts[-1]
+            return f"{event.node_id} succeeded in {between(last.started_at, last.finished_at)}"
+        case events.NodeFinished():
+            reason = f": {one_line(event.reason)}" if event.reason else ""
+            return f"{event.node_id} {event.state}{reason}"
+    return None
+
+
+def _board(run: Run, rows: int) -> Group:
+    nodes = run.nodes
+    tally = Counter(node.state for node in nodes)
+    if len(nodes) > rows:
+        ranks = {state: rank for rank, state in enumerate(_MOST_TELLING_FIRST)}
+        nodes = sorted(nodes, key=lambda node: ranks.get(node.state, len(ranks)))[: max(rows, 1)]
+    summary = Text(", ".join(f"{number} {state}" for state, number in tally.items()), "dim")
+    return Group(reports.headline(run), reports.node_table(nodes), summary)

@@ -1,0 +1,104 @@
+"""Runs, failures and problems, as text for people."""
+
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from rich.table import Table
+from rich.text import Text
+
+from refloat.model import Json, utc_now
+from refloat.problems import Problem
+from refloat.results import Attempt, Node, Run, RunSummary
+from refloat.values import is_artifact, to_text
+from refloat_cli.display.text import between, count, one_line, plain, state
+
+_WHOSE_FAULT: Final = {
+    "fatal": "it cannot work as it is, so it was not retried",
+    "user": "the task's own failure",
+    "system": "the platform's fault",
+}
+TAIL_LINES: Final = 12
+
+
+def problems(source: str, found: Sequence[Problem]) -> Iterator[Text]:
+    for problem in found:
+        place = source if problem.line is None else f"{source}:{problem.line}"
+        path = f" {problem.path}:" if problem.path else ""
+        yield plain(f"{place}:{path} ", "bold") + plain(problem.message)
+        if problem.fix:
+            yield plain(f"    {problem.fix}", "green")
+    yield plain(f"{count(len(found), 'problem')}. Nothing was run.", "red")
+
+
+def headline(run: RunSummary) -> Text:
+    took = between(run.started_at, run.finished_at)
+    link = "in" if run.state == "succeeded" else "after" if run.finished else "for"
+    epoch = f", retried {count(run.epoch - 1, 'time')}" if run.epoch > 1 else ""
+    return plain(f"Run {run.run_id} ", "bold") + state(run.state) + plain(f" {link} {took}{epoch}")
+
+
+def outputs(run: Run) -> Iterator[Text]:
+    for name, value in run.outputs.items():
+        yield plain(f"  {name}: {_value(value)}")
+
+
+def node_table(nodes: Sequence[Node]) -> Table:
+    table = _table("NODE", "STATE", "ATTEMPTS", "TIME", "")
+    table.columns[-1].overflow = "ellipsis"
+    for node in nodes:
+        last = node.attempts[-1] if node.attempts else None
+        took = between(last.started_at, last.finished_at) if last else ""
+        attempts = str(len(node.attempts) or "")
+        table.add_row(plain(node.id), state(node.state), attempts, took, plain(remark(node)))
+    return table
+
+
+def run_table(runs: Sequence[RunSummary]) -> Table:
+    table = _table("RUN", "NAME", "STATE", "STARTED", "TIME")
+    for run in runs:
+        started = f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}" if run.started_at else ""
+        took = between(run.started_at, run.finished_at)
+        table.add_row(run.run_id, plain(one_line(run.name, 40)), state(run.state), started, took)
+    return table
+
+
+def remark(node: Node) -> str:
+    """Why a node waits or ended as it did; or what it produced."""
+    if node.state == "waiting" and node.until:
+        what = "next attempt" if node.attempts[-1].finished_at else "gives up"
+        return f"{what} in {between(utc_now(), node.until)}: {one_line(node.reason)}"
+    produced = ", ".join(f"{name}={_value(value, 40)}" for name, value in node.outputs.items())
+    return one_line(node.reason or produced)
+
+
+def failure(node: Node, attempt: Attempt, tail: str) -> Iterator[Text]:
+    """The root cause in a few lines."""
+    if (judged := attempt.failure) is None:
+        return
+    yield plain(f"{node.id} failed on attempt {attempt.number}: ", "bold red") + plain(
+        judged.message
+    )
+    yield _row("Verdict", f"{judged.verdict}: {_WHOSE_FAULT[judged.verdict]} (rule {judged.rule})")
+    if budget := attempt.budget:
+        field = "retry.limit" if judged.verdict == "user" else "retry.system_limit"
+        yield _row("Retries", f"{budget.spent} of {budget.limit} used ({field})")
+    for index, line in enumerate(tail.splitlines()[-TAIL_LINES:]):
+        yield _row("" if index else "Log", line[:300], "dim")
+    yield _row("To do", judged.advice, "green")
+
+
+def _row(label: str, text: str, style: str = "") -> Text:
+    return plain(f"  {label:<9}", "bold") + plain(text, style)
+
+
+def _table(*headers: str) -> Table:
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    for header in headers:
+        table.add_column(header, no_wrap=bool(header), overflow="fold")
+    return table
+
+
+def _value(value: Json, limit: int = 300) -> str:
+    if is_artifact(value):
+        return value["uri"] if value["uri"] and limit >= 300 else "<path>"
+    return one_line(to_text(value), limit)

@@ -1,0 +1,55 @@
+"""Which command runs the attempts of which run.
+
+A run's attempts are taken by one command at a time, so they get that command's environment, end
+with its Ctrl-C, and are started by no command that was not asked for them. Each run is one byte of
+a lock file, so nothing is left to clean up, and a command that dies lets go at once.
+"""
+
+import fcntl
+import hashlib
+from pathlib import Path
+from typing import Final
+
+_STANDING_BY: Final = 0
+"""The byte that every `refloat up` holds."""
+
+
+class Ownership:
+    def __init__(self, home: Path) -> None:
+        self._file = (home / "server" / "runs.lock").open("a+")
+        self.mine: set[str] = set()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def acquire(self, run_id: str) -> bool:
+        if self._try(_byte(run_id)):
+            self.mine.add(run_id)
+        return run_id in self.mine
+
+    def release(self, run_id: str) -> None:
+        self.mine.discard(run_id)
+        fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _byte(run_id))
+
+    def stand_by(self) -> None:
+        """Let others know that this command takes every run that has no owner."""
+        fcntl.lockf(self._file, fcntl.LOCK_SH, 1, _STANDING_BY)
+
+    def is_unattended(self, run_id: str) -> bool:
+        return run_id not in self.mine and all(map(self._is_free, (_byte(run_id), _STANDING_BY)))
+
+    def _is_free(self, byte: int) -> bool:
+        if free := self._try(byte):
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, byte)
+        return free
+
+    def _try(self, byte: int) -> bool:
+        try:
+            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+
+def _byte(run_id: str) -> int:
+    return 1 + int.from_bytes(hashlib.sha256(run_id.encode()).digest()[:7])

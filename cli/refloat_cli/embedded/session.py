@@ -1,0 +1,144 @@
+"""A session that runs the server and the services itself."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack, closing, suppress
+from typing import TYPE_CHECKING, Any, Self
+
+import structlog
+
+from refloat.bus.connection import BUS_ERRORS, connect
+from refloat.bus.index import Index
+from refloat.client import Client
+from refloat.errors import RefloatError
+from refloat.plan import Backend
+from refloat.settings import Settings
+from refloat_cli.embedded.ownership import Ownership
+from refloat_cli.embedded.server import Server
+from refloat_cli.services import ServiceName, create_service
+from refloat_cli.session import Session
+
+if TYPE_CHECKING:
+    from refloat_executor.service import Executor
+
+log = structlog.get_logger()
+
+
+class EmbeddedSession(Session):
+    """What it starts is stopped in the reverse order, so the server outlasts the last report."""
+
+    def __init__(
+        self, client: Client, settings: Settings, ownership: Ownership, stack: AsyncExitStack
+    ) -> None:
+        super().__init__(client)
+        self._settings, self._ownership, self._stack = settings, ownership, stack
+        self._executor: Executor | None = None
+
+    @classmethod
+    async def open(cls, settings: Settings, stack: AsyncExitStack) -> Self:
+        server = stack.enter_context(Server(settings))
+        url = server.endpoint.url
+        _background(stack, _keep_up(server))
+        bus = await connect(url, settings.prefix)
+        try:
+            await bus.topology.provision(bus.js)  # So that even `list` works in a new home.
+        finally:
+            await bus.nc.close()
+        client = await stack.enter_async_context(Client(url, prefix=settings.prefix))
+        ownership = stack.enter_context(closing(Ownership(settings.home)))
+        return cls(client, settings.model_copy(update={"nats_url": url}), ownership, stack)
+
+    async def accept_commands(self) -> None:
+        for name in (ServiceName.compiler, ServiceName.retry, ServiceName.scheduler):
+            await self._stack.enter_async_context(create_service(name, self._settings))
+
+    async def serve_files(self, backend: Backend) -> None:
+        await self._executor_for(backend)
+
+    async def reserve(self, run_id: str, backend: Backend) -> None:
+        await (await self._executor_for(backend)).open_backend()
+        self._ownership.acquire(run_id)
+
+    async def drive(self, run_id: str, backend: Backend) -> None:
+        await self.reserve(run_id, backend)
+        _background(self._stack, self._take_when_free(run_id, await self._executor_for(backend)))
+
+    def is_unattended(self, run_id: str) -> bool:
+        return self._ownership.is_unattended(run_id)
+
+    async def stand_by(self) -> None:
+        await (await self._executor_for(self._settings.backend)).open_backend()
+        self._ownership.stand_by()
+
+    async def drive_all(self) -> None:
+        """Run the attempts of every unfinished run that no other command does, until cancelled."""
+        backend = self._settings.backend
+        executor = await self._executor_for(backend)
+        unfinished: set[str] = set()
+        changed = asyncio.Event()
+
+        async def follow_index() -> None:
+            while True:
+                with suppress(*BUS_ERRORS):
+                    async for run in Index(executor.bus).changes(follow=True):
+                        if run.finished:
+                            unfinished.discard(run.run_id)
+                        elif run.backend == backend:
+                            unfinished.add(run.run_id)
+                        else:
+                            log.warning("not for this back end", run=run.run_id, needs=run.backend)
+                        changed.set()
+                await asyncio.sleep(0.2)
+
+        _background(self._stack, follow_index())
+        while True:
+            changed.clear()
+            for run_id in self._ownership.mine - unfinished:
+                await executor.release(run_id)
+                self._ownership.release(run_id)
+            for run_id in filter(self._ownership.acquire, unfinished - self._ownership.mine):
+                await executor.take(run_id)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), 0.5)
+
+    async def _take_when_free(self, run_id: str, executor: "Executor") -> None:
+        while not self._ownership.acquire(run_id):
+            await asyncio.sleep(0.2)
+        await executor.take(run_id)
+
+    async def _executor_for(self, backend: Backend) -> "Executor":
+        if self._executor is None:
+            from refloat_executor.service import Executor
+
+            self._stack.push_async_callback(self._await_interruptions)
+            executor = Executor(
+                self._settings.model_copy(update={"backend": backend}), embedded=True
+            )
+            self._executor = await self._stack.enter_async_context(executor)
+        return self._executor
+
+    async def _await_interruptions(self) -> None:
+        """Give the scheduler a moment to record what the executor stopped, so `get` is truthful."""
+        if self._executor is None or not self._executor.interrupted:
+            return
+        with suppress(TimeoutError, RefloatError):
+            async with asyncio.timeout(3):
+                for run_id in self._executor.interrupted:
+                    while any(n.state == "running" for n in (await self.client.get(run_id)).nodes):
+                        await asyncio.sleep(0.05)
+
+
+async def _keep_up(server: Server) -> None:
+    while True:
+        await asyncio.sleep(1)
+        server.revive()
+
+
+def _background(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+
+    async def stop() -> None:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+    stack.push_async_callback(stop)

@@ -1,0 +1,106 @@
+"""Follows a run to its end, and says how it ended."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from typing import Final
+
+from rich.console import Console
+
+from refloat.errors import RefloatError, Unreachable
+from refloat.events import Event
+from refloat.results import Run, update
+from refloat_cli.display import reports
+from refloat_cli.display.progress import progress
+from refloat_cli.display.text import console, count, plain, print_json
+from refloat_cli.session import Session
+
+EXIT_CODES: Final = {"failed": 1, "cancelled": 1, "rejected": 2}
+_FAILURES_SHOWN: Final = 3
+
+
+def unattended(run_id: str) -> str:
+    return f"nothing is running {run_id}. It goes on with `refloat retry {run_id}` or `refloat up`."
+
+
+async def follow(
+    session: Session, run_id: str, out: Console, shown: Callable[[Event], bool]
+) -> Run:
+    """The run once it has ended. Of its events, those that are `shown` are printed as lines."""
+    run = Run(run_id=run_id)
+
+    async def read() -> None:
+        with progress(out, run) as show:
+            async for event in session.client.events(run_id):
+                update(run, event)
+                if shown(event):
+                    show(event)
+
+    reading = asyncio.create_task(read())
+    try:
+        while not (await asyncio.wait([reading], timeout=0.5))[0]:
+            # Its owner may have let go because it ended, and the news is on its way.
+            if session.is_unattended(run_id) and not (await session.client.get(run_id)).finished:
+                raise Unreachable(unattended(run_id))
+        await reading
+    finally:
+        reading.cancel()
+        await asyncio.gather(reading, return_exceptions=True)
+    return run
+
+
+async def await_compilation(session: Session, run_id: str, patience: float) -> Run:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(patience), aclosing(session.client.events(run_id)) as events:
+            async for event in events:
+                if event.type == "RunStarted":
+                    break
+    return await session.client.get(run_id)
+
+
+async def conclude(session: Session, run: Run, source: str, as_json: bool) -> int:
+    """Print how a run ended, and give the exit code for it."""
+    out = console(stderr=as_json or run.state == "rejected")
+    if run.state != "rejected":
+        out.print(reports.headline(run))
+    for line in reports.outputs(run):
+        out.print(line)
+    await explain(session, run, source, out)
+    if as_json:
+        print_json(run)
+    return EXIT_CODES.get(run.state, 0)
+
+
+async def explain(session: Session, run: Run, source: str, out: Console) -> None:
+    """Print why a run did not succeed, or what holds it up."""
+    if run.problems:
+        out.print(*reports.problems(source, run.problems), sep="\n")
+    failed = [node for node in run.nodes if node.state == "failed"]
+    failed.sort(key=lambda node: not run.cause or node.id != run.cause.node_id)
+    for node in failed[:_FAILURES_SHOWN]:
+        out.print()
+        out.print(
+            *reports.failure(node, node.attempts[-1], await _tail(session, run, node.id)), sep="\n"
+        )
+    if others := failed[_FAILURES_SHOWN:]:
+        out.print(plain(f"\n{count(len(others), 'more node')} failed: `refloat get {run.run_id}`"))
+    if run.cause and not failed:
+        out.print(plain(f"{run.cause.message}\n    {run.cause.advice}"))
+    for node in run.nodes:
+        if node.state == "waiting":
+            out.print(plain(f"{node.id} is waiting; {reports.remark(node)}"))
+    if run.state in ("failed", "cancelled"):
+        out.print(plain(f"\nTo resume, keeping what succeeded: refloat retry {run.run_id}"))
+
+
+async def _tail(session: Session, run: Run, node_id: str) -> str:
+    attempt = run.node(node_id).attempts[-1]
+    if attempt.facts and (attempt.facts.log_tail or attempt.started_at is None):
+        return attempt.facts.log_tail
+    # The journal holds no log of a task that has secrets.
+    tail = b""
+    with suppress(RefloatError):
+        await session.serve_files(run.backend)
+        async for chunk in session.client.logs(run, node_id):
+            tail = (tail + chunk)[-4096:]
+    return tail.decode(errors="replace")

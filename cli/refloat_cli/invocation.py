@@ -1,0 +1,133 @@
+"""What every command shares: the settings flags, signals, logging, errors and exit codes."""
+
+import asyncio
+import inspect
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Annotated, Any, Final, TypeAlias, TypeVar
+
+import structlog
+import typer
+
+from refloat.errors import RefloatError, Refused
+from refloat.settings import load_settings
+from refloat_cli.display import reports
+from refloat_cli.display.text import console, plain, print_json
+
+Body: TypeAlias = Callable[..., Coroutine[Any, Any, int]]
+B = TypeVar("B", bound=Body)
+
+AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+RunId: TypeAlias = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+
+_SETTINGS: Final[dict[str, tuple[Any, str]]] = {
+    "nats_url": (str, "The NATS server. Without one, Refloat starts its own."),
+    "home": (Path, "Where local state is kept."),
+    "backend": (str, "process (the default) or kubernetes."),
+    "namespace": (str, "The namespace for pods."),
+    "store": (str, "A folder or an fsspec URL for artifacts and logs."),
+    "slots": (int, "How many attempts run at once."),
+}
+_SIGNALS: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+app = typer.Typer(
+    help="Run ML pipelines as local processes or on Kubernetes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def command(name: str | None = None, *, service: bool = False) -> Callable[[B], B]:
+    """Register a coroutine whose first argument is the settings, and whose result is the exit code.
+
+    For a `service`, a signal is the normal way to end.
+    """
+
+    def register(body: B) -> B:
+        def invoke(**arguments: Any) -> None:
+            given = {setting: arguments.pop(setting) for setting in _SETTINGS}
+            _configure_logging(service)
+            try:
+                code = asyncio.run(
+                    _until_signal(body(load_settings(**given), **arguments), service)
+                )
+            except RefloatError as error:
+                code = _report(error, arguments)
+            except BrokenPipeError:  # As in `refloat logs RUN | head`.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                code = 128 + signal.SIGPIPE
+            raise typer.Exit(code)
+
+        own = list(inspect.signature(body).parameters.values())[1:]
+        parameters = [*own, *(_flag(setting) for setting in _SETTINGS)]
+        invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        invoke.__annotations__ = {each.name: each.annotation for each in parameters}
+        app.command(name or body.__name__, help=inspect.getdoc(body))(invoke)
+        return body
+
+    return register
+
+
+def _flag(setting: str) -> inspect.Parameter:
+    kind, meaning = _SETTINGS[setting]
+    option = typer.Option(
+        help=f"{meaning} Or REFLOAT_{setting.upper()}.", rich_help_panel="Settings"
+    )
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        setting, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+async def _until_signal(body: Coroutine[Any, Any, int], service: bool) -> int:
+    """A signal cancels the command, which unwinds in order. A second one hurries it."""
+    task, received = asyncio.create_task(body), list[int]()
+
+    def on_signal(number: int) -> None:
+        received.append(number)
+        task.cancel()
+
+    for number in _SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+            asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+    try:
+        return await task
+    except asyncio.CancelledError:
+        return 0 if service else 128 + received[0]
+
+
+def _report(error: RefloatError, arguments: dict[str, Any]) -> int:
+    refused = isinstance(error, Refused)
+    problems = error.problems if isinstance(error, Refused) else []
+    if problems:
+        console(stderr=True).print(*reports.problems(str(arguments["file"]), problems), sep="\n")
+    else:
+        console(stderr=True).print(plain("error: ", "bold red") + plain(str(error)))
+    if arguments.get("as_json"):
+        code = error.code if isinstance(error, Refused) else "unreachable"
+        message = str(error).encode(errors="replace").decode()
+        print_json({"error": {"code": code, "message": message}, "problems": problems})
+    return 2 if refused else 3
+
+
+def _configure_logging(service: bool) -> None:
+    # In any other command the services are a detail, and speak only of their own faults.
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("%H:%M:%S", utc=False),
+            structlog.dev.ConsoleRenderer(
+                colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
+            ),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(
+            logging.INFO if service else logging.ERROR
+        ),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )

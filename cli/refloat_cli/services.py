@@ -1,0 +1,36 @@
+"""The services by name. Each is imported only when it is wanted."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from refloat.settings import Settings
+
+if TYPE_CHECKING:
+    from refloat.bus.service import Service
+
+
+class ServiceName(StrEnum):
+    compiler = "compiler"
+    scheduler = "scheduler"
+    executor = "executor"
+    retry = "retry"
+
+
+def create_service(name: ServiceName, settings: Settings) -> "Service":
+    match name:
+        case ServiceName.compiler:
+            from refloat_compiler.service import Compiler
+
+            return Compiler(settings)
+        case ServiceName.scheduler:
+            from refloat_scheduler.service import Scheduler
+
+            return Scheduler(settings)
+        case ServiceName.executor:
+            from refloat_executor.service import Executor
+
+            return Executor(settings)
+        case ServiceName.retry:
+            from refloat_retry.service import Retry
+
+            return Retry(settings)

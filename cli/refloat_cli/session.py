@@ -1,0 +1,48 @@
+"""What a command needs around its client: nothing with a NATS URL, and everything without."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
+
+from refloat.plan import Backend
+from refloat.settings import Settings
+
+if TYPE_CHECKING:
+    from refloat.client import Client
+
+
+class Session:
+    """A session with services that run elsewhere, which has nothing to arrange."""
+
+    def __init__(self, client: "Client") -> None:
+        self.client = client
+
+    async def accept_commands(self) -> None:
+        """Have a scheduler, a compiler and a retry service. They start no task."""
+
+    async def serve_files(self, backend: Backend) -> None:
+        """Have an executor that serves logs and artifacts, and starts no task."""
+
+    async def reserve(self, run_id: str, backend: Backend) -> None:
+        """Get ready to run a run's attempts, before anyone else takes them."""
+
+    async def drive(self, run_id: str, backend: Backend) -> None:
+        """Run a run's attempts from now on, or as soon as no other command does."""
+
+    def is_unattended(self, run_id: str) -> bool:
+        """Whether nothing would run this run's attempts."""
+        return False
+
+
+@asynccontextmanager
+async def open_session(settings: Settings) -> AsyncIterator[Session]:
+    if settings.nats_url is not None:
+        from refloat.client import Client
+
+        async with Client(settings.nats_url, prefix=settings.prefix) as client:
+            yield Session(client)
+        return
+    from refloat_cli.embedded.session import EmbeddedSession
+
+    async with AsyncExitStack() as stack:
+        yield await EmbeddedSession.open(settings, stack)

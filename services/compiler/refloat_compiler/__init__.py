@@ -1,0 +1,1 @@
+"""Turns source text into a validated plan, or into every problem that it has."""

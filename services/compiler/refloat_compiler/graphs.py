@@ -1,0 +1,55 @@
+"""Checks on a graph that every front end needs."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+
+from refloat import limits
+from refloat.plan import Node
+from refloat.terms import Term, addresses
+from refloat_compiler.reader import Place
+
+
+def producers(terms: Iterable[Term]) -> list[str]:
+    """The siblings that `terms` read."""
+    return [address[1] for term in terms for address in addresses(term) if address[0] == "tasks"]
+
+
+def check_size(tasks: Place, count: int) -> bool:
+    if count > limits.NODES:
+        message = f"there are {count:,} tasks, and a pipeline may have {limits.NODES:,}"
+        tasks.problem(message, "Split the pipeline.")
+    return count <= limits.NODES
+
+
+def check_cycles(nodes: Mapping[str, Node], places: Mapping[str, Place]) -> None:
+    """Report each cycle among `nodes` once, at the first of its tasks."""
+    waits_for = {name: {a for a in node.after if a in nodes} for name, node in nodes.items()}
+    dependants: dict[str, list[str]] = {name: [] for name in nodes}
+    for name, awaited in waits_for.items():
+        for other in awaited:
+            dependants[other].append(name)
+
+    def remove(names: Iterable[str]) -> None:
+        """Take these away, and then everything that waited only for what is gone."""
+        queue = deque(names)
+        while queue:
+            if waits_for.pop(name := queue.popleft(), None) is not None:
+                for dependant in filter(waits_for.__contains__, dependants[name]):
+                    waits_for[dependant].discard(name)
+                    if not waits_for[dependant]:
+                        queue.append(dependant)
+
+    remove([name for name, awaited in waits_for.items() if not awaited])
+    while waits_for:
+        trail: dict[str, int] = {}
+        name = next(iter(waits_for))
+        while name not in trail:
+            trail[name] = len(trail)
+            name = min(waits_for[name])
+        cycle = list(trail)[trail[name] :]
+        shown = cycle if len(cycle) <= 10 else [*cycle[:5], "…", *cycle[-4:]]
+        places[name].problem(
+            f"a cycle: {' waits for '.join([*shown, name])}",
+            "Remove one of these dependencies. Reading a task's outputs is one too.",
+        )
+        remove(cycle)

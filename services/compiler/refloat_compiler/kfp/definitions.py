@@ -1,0 +1,118 @@
+"""The inputs and outputs that a component declares, and how the IR spells values."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Final
+
+from refloat import document
+from refloat.document import Scalar
+from refloat.model import Json
+from refloat.problems import quote
+from refloat.values import ValueType, conform, to_text, whole_numbers
+from refloat_compiler.params import Param
+from refloat_compiler.reader import Place
+
+NOT_YET: Final = "This version of Refloat runs KFP pipelines that are a flat graph of components."
+_TYPES: Final[dict[str, ValueType]] = {
+    "STRING": "str",
+    "NUMBER_INTEGER": "int",
+    "NUMBER_DOUBLE": "float",
+    "BOOLEAN": "bool",
+    "LIST": "list",
+    "STRUCT": "map",
+}
+_OLD_TYPES: Final[dict[str, ValueType]] = {"STRING": "str", "INT": "int", "DOUBLE": "float"}
+_YAML_1_1_FLOAT: Final = re.compile(r"[-+]?[0-9]*\.[0-9]*([eE][-+][0-9]+)?")
+_NAME: Final = re.compile(r"(?!\.\.?$)[^/\0]{1,200}")
+
+
+@dataclass
+class Artifact:
+    type: Json
+    optional: bool
+
+
+@dataclass
+class Definitions:
+    parameters: dict[str, Param] = field(default_factory=dict)
+    artifacts: dict[str, Artifact] = field(default_factory=dict)
+
+
+@dataclass
+class Dialect:
+    """The SDK writes YAML 1.1, where a bare `1e-3` is a string. In its JSON, that is a number."""
+
+    is_json: bool
+
+    def value(self, place: Place) -> Json:
+        return place.value(self._meaning)
+
+    def _meaning(self, scalar: Scalar) -> Json:
+        value = document.meaning(scalar)
+        if isinstance(value, float) and not (
+            self.is_json or _YAML_1_1_FLOAT.fullmatch(scalar.text)
+        ):
+            return scalar.text
+        return value
+
+
+def child(place: Place | None, *keys: str) -> Place | None:
+    for key in keys:
+        place = place.entries().get(key) if place else None
+    return place
+
+
+def entries(place: Place | None, *keys: str) -> dict[str, Place]:
+    found = child(place, *keys)
+    return found.entries() if found else {}
+
+
+def text(place: Place | None, *keys: str) -> str:
+    found = child(place, *keys)
+    return (found and found.text()) or ""
+
+
+def flag(place: Place | None, key: str) -> bool:
+    return text(place, key).lower() == "true"
+
+
+def typed(value: Json, kind: ValueType) -> Json:
+    """Every number in the IR is a double, so whole ones are ints unless a float is wanted."""
+    return to_text(whole_numbers(value)) if kind == "str" else conform(whole_numbers(value), kind)
+
+
+def read_definitions(place: Place | None, dialect: Dialect) -> Definitions:
+    definitions = Definitions()
+    fields = place.fields(("parameters", "artifacts")) if place else {}
+    for name, spec in _named(fields.get("parameters")).items():
+        definitions.parameters[name] = _read_parameter(spec, dialect)
+    for name, spec in _named(fields.get("artifacts")).items():
+        own = spec.fields(("artifactType", "isOptional", "isArtifactList", "description"))
+        if flag(spec, "isArtifactList"):
+            spec.problem("a list of artifacts is not supported", NOT_YET)
+        kind = dialect.value(own["artifactType"]) if "artifactType" in own else {}
+        definitions.artifacts[name] = Artifact(kind, flag(spec, "isOptional"))
+    return definitions
+
+
+def _named(place: Place | None) -> dict[str, Place]:
+    for name, spec in entries(place).items():
+        if not _NAME.fullmatch(name):
+            spec.problem(f"{quote(name)} cannot name a file", "Use letters, digits, _ and -.")
+    return entries(place)
+
+
+def _read_parameter(place: Place, dialect: Dialect) -> Param:
+    known = ("parameterType", "type", "defaultValue", "isOptional", "description", "literals")
+    fields = place.fields(known)
+    kind = _TYPES.get(text(place, "parameterType")) or _OLD_TYPES.get(text(place, "type"))
+    if kind is None:
+        spelled = quote(text(place, "parameterType"))
+        place.problem(f"a parameter of type {spelled} is not supported", NOT_YET)
+    required = not flag(place, "isOptional") and "defaultValue" not in fields
+    param = Param(kind or "json", place.line, required=required)
+    if default := fields.get("defaultValue"):
+        param.default = default.attempt(lambda: typed(dialect.value(default), param.type))
+    if "literals" in fields:
+        param.choices = [whole_numbers(dialect.value(item)) for item in fields["literals"].items()]
+    return param

@@ -1,0 +1,174 @@
+"""`{{$…}}` placeholders as terms. They are parsed once, so a value that looks like one stays."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final
+
+from pydantic_core import from_json
+
+from refloat.model import Json
+from refloat.problems import Invalid, quote, suggest
+from refloat.terms import Constant, Convert, FirstOf, IfPresent, Join, ListOf, MapOf, Read, Term
+from refloat_compiler.kfp.definitions import NOT_YET, Definitions
+
+REPORT: Final = "executor_output.json"
+_PLACEHOLDER: Final = re.compile(r"\{\{\$(\.[^{}]*)?\}\}")
+_KEY: Final = r"""\[['"]([^\]]*)['"]\]"""
+_FIELD: Final = re.compile(
+    rf"\.(inputs|outputs)\.(parameters|artifacts){_KEY}(?:\.(\w+)(?:{_KEY})?)?"
+)
+
+
+def substitute(text: str, resolve: Callable[[str], Term]) -> Term:
+    """`text` with each placeholder replaced by the term that `resolve` gives for its inside."""
+    pieces = _PLACEHOLDER.split(text)
+    if len(pieces) == 1:
+        return text
+    parts = [resolve(piece or "") if odd % 2 else piece for odd, piece in enumerate(pieces)]
+    return Join(parts=[part for part in parts if part != ""])
+
+
+def job_fact(inside: str, task: str) -> Term | None:
+    """What a placeholder about the run stands for, in the graph's scope."""
+    run = {key: Read(address=("run", key)) for key in ("id", "uid", "name", "started_at")}
+    facts: dict[str, Term] = {
+        ".pipeline_job_name": run["id"],
+        ".pipeline_job_resource_name": Join(parts=[run["name"], "-", run["id"]]),
+        ".pipeline_job_uuid": run["uid"],
+        ".pipeline_job_create_time_utc": run["started_at"],
+        ".pipeline_job_schedule_time_utc": run["started_at"],
+        ".pipeline_task_name": task,
+        ".pipeline_task_uuid": Join(parts=[run["uid"], "-", task]),
+    }
+    return facts.get(inside)
+
+
+def input_parameter(inside: str) -> str | None:
+    found = _FIELD.fullmatch(inside)
+    return found[3] if found and found.group(1, 2, 4) == ("inputs", "parameters", None) else None
+
+
+def unknown(inside: str) -> Invalid:
+    return Invalid(f"the placeholder {quote('{{$' + inside + '}}')} is not supported", NOT_YET)
+
+
+@dataclass
+class Placeholders:
+    """The placeholders of one task's container, as terms in its attempt's scope."""
+
+    task: str
+    declared: Definitions
+    outputs: Definitions
+    inputs: dict[str, Term]
+    """The node's inputs. A fact about the run is added when a placeholder asks for it."""
+
+    def argument(self, text: str) -> Term:
+        """An element of `command` or `args`, which may stand for any number of arguments."""
+        if re.match(r'\{\s*"(Concat|IfPresent)"', text):
+            try:
+                return ListOf(items=self._structure(from_json(text)))
+            except Invalid:
+                raise
+            except (ValueError, KeyError, TypeError):
+                pass  # It only looks like a placeholder.
+        return self.text(text)
+
+    def text(self, text: str) -> Term:
+        return substitute(text, self._resolve)
+
+    def _structure(self, value: Json, only_if: Callable[[Term], Term] = lambda t: t) -> list[Term]:
+        """Terms for the arguments of a structure. Each is absent unless its conditions hold."""
+        if isinstance(value, list):
+            return [term for item in value for term in self._structure(item, only_if)]
+        if not isinstance(value, dict):
+            return [only_if(self.text(str(value)))]
+        if "Concat" in value:
+            parts = self._structure(value["Concat"])
+            return [only_if(Join(parts=[FirstOf(options=[part, ""]) for part in parts]))]
+        spec, nothing = value["IfPresent"], FirstOf(options=[])
+        test = Read(address=("inputs", spec["InputName"]))
+        then = self._structure(
+            spec["Then"], lambda t: only_if(IfPresent(test=test, then=t, otherwise=nothing))
+        )
+        otherwise = self._structure(
+            spec.get("Else", []), lambda t: only_if(IfPresent(test=test, then=nothing, otherwise=t))
+        )
+        return then + otherwise
+
+    def _resolve(self, inside: str) -> Term:
+        if not inside:
+            return self._executor_input()
+        if inside == ".outputs.output_file":
+            return Read(address=("attempt", "report"))
+        if (fact := job_fact(inside, self.task)) is not None:
+            self.inputs[f"${inside}"] = fact
+            return Read(address=("inputs", f"${inside}"))
+        if (found := _FIELD.fullmatch(inside)) is None:
+            raise unknown(inside)
+        side, group, name, attribute, key = found.groups()
+        self._check_declared(side, group, name)
+        match side, group, attribute:
+            case "inputs", "parameters", None:
+                value = Convert(term=Read(address=("inputs", name)), to="whole")
+                return FirstOf(options=[value, "null"])
+            case "outputs", "parameters", "output_file":
+                return Read(address=("outputs", name))
+            case _, "artifacts", "uri" | "path":
+                return FirstOf(options=[Read(address=(side, name)), ""])
+            case _, "artifacts", "metadata":
+                metadata = _metadata(side, name, key)
+                return FirstOf(options=[Convert(term=metadata, to="whole"), ""])
+            case _, "artifacts", None:
+                return FirstOf(options=[self._artifacts(side, name), "[]"])
+        raise unknown(inside)
+
+    def _check_declared(self, side: str, group: str, name: str) -> None:
+        known = {*getattr(self.outputs if side == "outputs" else self.declared, group)}
+        known |= self.inputs.keys() if side == "inputs" else set()
+        if name not in known:
+            raise Invalid(f"{side}.{group} has no {quote(name)}", suggest(name, known, side))
+
+    def _artifacts(self, side: str, name: str) -> Term:
+        """The list of one that the SDK's executor expects. A plain path is its own `uri`."""
+        path = Read(address=(side, name))
+        declared = (self.declared if side == "inputs" else self.outputs).artifacts.get(name)
+        record: dict[str, Term] = {
+            "name": name,
+            "type": Constant(value=declared.type if declared else {}),
+            "uri": path,
+            "metadata": _metadata(side, name, None),
+        }
+        listed = ListOf(items=[MapOf(entries=record)])
+        return IfPresent(test=path, then=listed, otherwise=FirstOf(options=[]))
+
+    def _executor_input(self) -> Term:
+        def artifacts(side: str, names: list[str]) -> Term:
+            lists = {
+                name: MapOf(entries={"artifacts": self._artifacts(side, name)}) for name in names
+            }
+            return MapOf(entries={**lists})
+
+        values = {name: Read(address=("inputs", name)) for name in self.declared.parameters}
+        files = {
+            name: MapOf(entries={"outputFile": Read(address=("outputs", name))})
+            for name in self.outputs.parameters
+        }
+        inputs: dict[str, Term] = {
+            "parameterValues": MapOf(entries={**values}),
+            "artifacts": artifacts(
+                "inputs", [n for n in self.declared.artifacts if n in self.inputs]
+            ),
+        }
+        outputs: dict[str, Term] = {
+            "parameters": MapOf(entries={**files}),
+            "artifacts": artifacts("outputs", list(self.outputs.artifacts)),
+            "outputFile": Read(address=("attempt", "report")),
+        }
+        return MapOf(entries={"inputs": MapOf(entries=inputs), "outputs": MapOf(entries=outputs)})
+
+
+def _metadata(side: str, name: str, key: str | None) -> Term:
+    if side == "outputs":
+        return Constant(value={} if key is None else None)
+    return Read(address=("artifacts", name, "metadata", *([key] if key else [])))

@@ -1,0 +1,112 @@
+"""Finds what an expression reads, and checks that it exists."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Final, TypeAlias
+
+from refloat import expressions, limits
+from refloat.problems import Invalid, quote, suggest
+from refloat.terms import Address, Cel, Read, Term
+
+Names: TypeAlias = Mapping[str, "Names | None"]
+"""What is in scope, as a tree. Below a None lies a value, whose shape is not known."""
+
+STRING: Final = (
+    r"""[rR](?:"[^"\n]*"|'[^'\n]*')|"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}"""
+    r"""|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
+)
+_TOKEN: Final = re.compile(rf"[bB]?(?:{STRING})|[0-9][\w.]*|\.\s*\w+|(?P<name>[A-Za-z_]\w*)|[\s\S]")
+_STEP: Final = re.compile(r"""\s*(?:\.\s*([\w-]+)|\[\s*(?:"([^"\\]*)"|'([^'\\]*)')\s*\])""")
+_BINDER: Final = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)\s*,")
+_IDENTIFIER: Final = re.compile(r"(?!(?:in|true|false|null)$)[A-Za-z_]\w*", re.ASCII)
+_LITERALS: Final = {"true", "false", "null", "in"}
+_WHAT: Final = {1: {"tasks": "tasks", "params": "parameters"}, 3: {"tasks": "outputs"}}
+
+
+@dataclass
+class _Chain:
+    address: Address
+    end: int
+    is_value: bool
+
+
+def parse_expression(source: str, names: Names) -> Term:
+    """A term for `source`. A plain reference needs no CEL, here or when it is evaluated."""
+    _check_size(source)
+    bound = set(_BINDER.findall(source))
+    pieces: list[str] = []
+    reads: dict[Address, None] = {}
+    position = 0
+    while token := _TOKEN.match(source, position):
+        name, position = token["name"], token.end()
+        if not name or name in bound | _LITERALS or source[position:].lstrip().startswith("("):
+            pieces.append(token[0])
+            continue
+        if name not in names:
+            raise Invalid(f"{quote(name)} is not defined", _fix_name(name, names))
+        chain = _follow(source, position, name, names)
+        if not pieces and chain.is_value and re.fullmatch(r"(\.\w+)*", source[chain.end :]):
+            return Read(address=chain.address, keys=tuple(source[chain.end :].split(".")[1:]))
+        position, reads[chain.address] = chain.end, None
+        pieces += [name, *map(_spell, chain.address[1:])]
+    program = expressions.parse(rewritten := "".join(pieces))
+    for function in filter(str.isidentifier, program.functions()):
+        if function not in expressions.FUNCTIONS:
+            fix = suggest(function, expressions.FUNCTIONS, "functions")
+            raise Invalid(f"there is no function {quote(function)}", fix)
+    return Cel(source=rewritten, reads=list(reads))
+
+
+def _follow(source: str, position: int, root: str, names: Names) -> _Chain:
+    """Follow `.name` and `["name"]` from `root` for as long as they name things in scope."""
+    address, below = [root], names[root]
+    while below is not None and (step := _STEP.match(source, position)):
+        if step[1] and source[step.end() :].lstrip().startswith("("):
+            break  # A method, such as params.size().
+        key = _longest(step[1], below) if step[1] else step[2] or step[3] or ""
+        if key not in below:
+            what = _WHAT.get(len(address), {}).get(root, "names")
+            raise Invalid(f"{'.'.join(address)} has no {quote(key)}", suggest(key, below, what))
+        position = step.start(1) + len(key) if step[1] else step.end()
+        address.append(key)
+        below = below[key]
+    if address == ["tasks"]:
+        raise Invalid(
+            "`tasks` must be followed by a task's name", "Write tasks.<name>.outputs.<name>."
+        )
+    return _Chain(tuple(address), position, below is None)
+
+
+def _longest(word: str, known: Collection[str]) -> str:
+    """In `tasks.fit-model` the hyphen is part of a name, and in `params.n-1` it subtracts."""
+    candidate = word
+    while candidate not in known and "-" in candidate:
+        candidate = candidate.rpartition("-")[0]
+    subtracts = re.match(r"$|-([0-9]|$|params$|tasks$)", word[len(candidate) :])
+    return candidate if candidate in known and subtracts else word
+
+
+def _spell(key: str) -> str:
+    return f".{key}" if _IDENTIFIER.fullmatch(key) else f'["{key}"]'
+
+
+def _fix_name(name: str, names: Names) -> str:
+    for root, below in names.items():
+        if below and name in below:
+            return f"Did you mean {root}.{name}?"
+    return suggest(name, names, "names in scope")
+
+
+def _check_size(source: str) -> None:
+    if not source:
+        raise Invalid("the expression is empty", "Write ${{ params.name }}, for example.")
+    if len(source) > limits.EXPRESSION_CHARS:
+        message = f"the expression is longer than {limits.EXPRESSION_CHARS:,} characters"
+        raise Invalid(message, "Compute the value in a task.")
+    depth = 0
+    for token in _TOKEN.finditer(source):
+        depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
+        if depth > limits.EXPRESSION_NESTING:
+            message = f"the expression is nested more than {limits.EXPRESSION_NESTING} deep"
+            raise Invalid(message, "Compute the value in a task.")

@@ -1,0 +1,109 @@
+"""Text with `${{ }}` in it, as terms."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Final, TypeVar
+
+from refloat.model import Json
+from refloat.problems import Invalid
+from refloat.terms import ABSENT, Address, Join, Read, Term, addresses, evaluate
+from refloat.values import to_text
+from refloat_compiler.native.references import STRING, Names, parse_expression
+from refloat_compiler.reader import Place
+
+T = TypeVar("T")
+
+OPEN: Final = "${{"
+_PIECE: Final = re.compile(rf"{STRING}|\}}\}}|[{{}}]")
+
+
+@dataclass
+class Scope:
+    """What the expressions of one graph can read."""
+
+    names: Names
+    params: dict[str, Json]
+    paths: Collection[Address]
+    """The outputs that are artifacts."""
+
+    def parse(self, text: str) -> Iterator[tuple[str, Term]]:
+        """Each piece of `text`, as it was written and as a term."""
+        position = 0
+        while (start := text.find(OPEN, position)) >= 0:
+            if start > position:
+                yield text[position:start], text[position:start]
+            end = _closing(text, start + len(OPEN))
+            source, position = text[start + len(OPEN) : end].strip(), end + 2
+            term = parse_expression(source, self.names)
+            if self._is_known(term):
+                evaluate(term, {"params": self.params})  # So that it fails now, and not later.
+            yield source, term
+        if position < len(text) or not text:
+            yield text[position:], text[position:]
+
+    def term(self, text: str) -> Term:
+        return _joined([term for _, term in self.parse(text)])
+
+    def known(self, place: Place, read: Callable[[str], T]) -> T | None:
+        """A field whose value is needed at submission. None if it, or a parameter, is at fault."""
+
+        def resolve(text: str) -> T | None:
+            term = self.term(text)
+            if any(address[0] != "params" for address in addresses(term)):
+                raise Invalid("only `params` can be read here", "Use one, or a plain value.")
+            value = evaluate(term, {"params": self.params}) if self._is_known(term) else ABSENT
+            return None if value is ABSENT else read(to_text(value))
+
+        return place.read(resolve)
+
+    def reads_path(self, term: Term) -> bool:
+        return any(address in self.paths for address in addresses(term))
+
+    def _is_known(self, term: Term) -> bool:
+        return all(
+            address[0] == "params" and (len(address) == 1 or address[1] in self.params)
+            for address in addresses(term)
+        )
+
+
+@dataclass
+class Inputs:
+    """Collects a task's expressions as its node's inputs, each named by its own text."""
+
+    scope: Scope
+    terms: dict[str, Term] = field(default_factory=dict)
+
+    def template(self, place: Place) -> Term:
+        """A term for the task, which reads the inputs that stand for the expressions."""
+        parts: list[Term] = []
+        for source, term in place.read(lambda text: list(self.scope.parse(text))) or []:
+            if not isinstance(term, str):
+                self.terms[source] = term
+                term = Read(address=("inputs", source))
+            elif "\0" in term:
+                place.problem("a NUL character cannot be passed to a program", "Remove it.")
+            parts.append(term)
+        return _joined(parts) if parts else Read(address=("invalid",))
+
+    @property
+    def artifacts(self) -> list[str]:
+        return [name for name, term in self.terms.items() if self.scope.reads_path(term)]
+
+
+def _joined(parts: list[Term]) -> Term:
+    return parts[0] if len(parts) == 1 else Join(parts=parts)
+
+
+def _closing(text: str, position: int) -> int:
+    """Where the `}}` is that ends an expression, past any in its strings and map literals."""
+    depth = 0
+    while piece := _PIECE.search(text, position):
+        position = piece.end()
+        if piece[0] == "}}" and depth == 0:
+            return piece.start()
+        if piece[0] in ("}}", "}") and depth:
+            depth, position = depth - 1, piece.start() + 1
+        elif piece[0] == "{":
+            depth += 1
+    raise Invalid("${{ is not closed", "End it with }}. For the text itself, write ${{ '${{' }}.")

@@ -1,0 +1,146 @@
+"""An attempt as a back end sees it, and what a back end must provide."""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Final, Protocol
+
+from refloat import bundles
+from refloat.bus.connection import Bus, persist
+from refloat.events import Facts, NodeEvent, NodeStarted, NodeWaiting
+from refloat.messages import AttemptRequest, NodeUnblocked
+from refloat.model import Json, utc_now
+from refloat.names import attempt_names
+from refloat.settings import Settings
+from refloat_executor.failures import Failed, facts
+from refloat_executor.outputs import Collector
+from refloat_executor.render import Launch, render
+from refloat_executor.slots import Slots
+from refloat_executor.store import Store
+
+STOP_GRACE: Final = 5
+"""Seconds between asking a task to end and killing it."""
+_BUNDLES_KEPT: Final = 8
+
+
+class Execution(Protocol):
+    """One attempt on one back end. `run` and `adopt` may be cancelled at any point."""
+
+    async def run(self) -> dict[str, Json]:
+        """Launch it, follow it to its end and give its outputs; or raise Failed or Blocked."""
+
+    async def adopt(self) -> dict[str, Json]:
+        """The same for an attempt whose executor is gone. It must launch nothing."""
+
+    async def remove(self) -> None:
+        """Return once nothing of the attempt is running, whoever launched it."""
+
+
+class Backend(Protocol):
+    default_slots: int
+    outlives_executor: bool
+    """Whether another executor can adopt what this one leaves running."""
+
+    async def open(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    def execution(self, attempt: "Attempt") -> Execution: ...
+
+
+@dataclass
+class Workplace:
+    """What the attempts of one executor share."""
+
+    executor_id: str
+    settings: Settings
+    bus: Bus
+    store: Store
+    slots: Slots
+    _bundles: OrderedDict[str, bundles.Files] = field(default_factory=OrderedDict)
+
+    def folder(self, about: NodeEvent) -> Path:
+        return self.settings.home / "attempts" / attempt_names(about).label
+
+    async def bundle(self, run_id: str, digest: str) -> bundles.Files:
+        files = self._bundles.pop(digest, None)
+        if files is None:
+            files = bundles.load(await persist(lambda: self.bus.get_blob(f"{run_id}/{digest}")))
+        self._bundles[digest] = files
+        if len(self._bundles) > _BUNDLES_KEPT:
+            self._bundles.popitem(last=False)
+        return files
+
+
+class Attempt:
+    def __init__(self, workplace: Workplace, request: AttemptRequest, slot: object) -> None:
+        self.workplace, self.request, self.task = workplace, request, request.task
+        self.names = attempt_names(request)
+        self.folder = workplace.folder(request)
+        self.log = self.folder / "log"
+        self.about: dict[str, Any] = {
+            name: getattr(request, name) for name in ("run_id", "run_uid", "node_id", "attempt")
+        }
+        self.launched = False
+        """Whether something of the attempt may exist on the back end."""
+        self.started_at: datetime | None = None
+        self.finished_at: datetime | None = None
+        """Set when the task's process has ended. From then on a stop has nothing to stop."""
+        self.waiting_for: Facts | None = None
+        self._slot = slot
+
+    def render(self, root: str) -> Launch:
+        return render(self.request, root, lambda uri: self.workplace.store.key_of(uri) is not None)
+
+    async def write_files(self, launch: Launch) -> None:
+        """Put the pipeline's files and the task's script in the attempt's folder."""
+        if self.task.files:
+            files = await self.workplace.bundle(self.request.run_id, self.task.files)
+            await asyncio.to_thread(bundles.unpack, files, self.folder / "work")
+        if self.task.script is not None:
+            bundles.unpack({launch.script: self.task.script}, self.folder)
+
+    async def fetch(self, uri: str, place: str, *, in_place: bool = False) -> Path:
+        """Copy an artifact into the attempt's folder; or, with `in_place`, only if need be."""
+        store = self.workplace.store
+        key = store.key_of(uri) or ""
+        if in_place and (path := store.local_path(key)) and path.exists():
+            return path
+        try:
+            await asyncio.to_thread(store.fetch, key, self.folder / place)
+        except FileNotFoundError:
+            raise Failed(facts("prepare", "ArtifactMissing", f"{uri} is not there")) from None
+        return self.folder / place
+
+    async def collect(self, root: str) -> dict[str, Json]:
+        if not self.task.outputs:
+            return {}
+        collector = Collector(self.task, self.folder, root, self.workplace.store, self.names.folder)
+        return await asyncio.to_thread(collector.collect)
+
+    async def started(self, at: datetime) -> None:
+        self.started_at, self.waiting_for = at, None
+        self.workplace.slots.take(self._slot)
+        event = NodeStarted(**self.about, started_at=at, executor=self.workplace.executor_id)
+        await self.report(event, "started")
+
+    async def wait(self, reason: Facts) -> None:
+        """Say what keeps the attempt from starting. Meanwhile it holds no slot."""
+        self.workplace.slots.release(self._slot)
+        if reason != self.waiting_for:
+            self.waiting_for = reason
+            await self.report(NodeWaiting(**self.about, observed_at=utc_now(), facts=reason))
+
+    async def unblocked(self) -> None:
+        if self.waiting_for is not None:
+            self.waiting_for = None
+            await self.report(NodeUnblocked(**self.about, observed_at=utc_now()))
+
+    async def regain_slot(self) -> None:
+        await self.workplace.slots.ask(self._slot).wait()
+
+    async def report(self, event: NodeEvent, once_as: str | None = None) -> None:
+        message_id = once_as and f"{self.names.key}.{once_as}"
+        await persist(lambda: self.workplace.bus.report(event, message_id))

@@ -1,0 +1,45 @@
+"""Serves logs and artifacts, a piece for each request."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from faststream import Response
+from pydantic_core import to_json
+
+from refloat import limits
+from refloat.bundles import inner_path
+from refloat.downloads import ERROR_HEADER
+from refloat.messages import FileRequest
+from refloat.names import attempt_names
+from refloat_executor.store import Store, read_piece
+
+_PIECE: Final = 384 * limits.KIB
+
+
+async def serve(request: FileRequest, store: Store, folder: Path) -> Response:
+    """`folder` is where the attempt would be if it were running here."""
+    try:
+        return Response(await asyncio.to_thread(_read, request, store, folder))
+    except FileNotFoundError:
+        message = f"{request.node_id} has no data for {request.output} in {store.url}"
+        return Response(message.encode(), headers={ERROR_HEADER: "not_found"})
+    except Exception as error:  # Each fsspec store has errors of its own.
+        return Response(f"cannot read the store: {error}".encode(), headers={ERROR_HEADER: "store"})
+
+
+def _read(request: FileRequest, store: Store, folder: Path) -> bytes:
+    base = attempt_names(request).folder
+    if request.output is None:
+        with suppress(FileNotFoundError):
+            return read_piece(folder / "log", request.offset, _PIECE)
+        with suppress(FileNotFoundError):
+            return store.read(f"{base}/log", request.offset, _PIECE)
+        return b""  # An empty log is not stored.
+    key = inner_path(f"{base}/outputs/{request.output}/{request.member or ''}")
+    if key is None:
+        raise FileNotFoundError
+    if request.member is None:
+        return to_json(store.members(key))[request.offset :][:_PIECE]
+    return store.read(key, request.offset, _PIECE)

@@ -1,0 +1,165 @@
+"""One delivery of an attempt, from its claim to its ack.
+
+The message stays unacked until the outcome has been reported. So if the executor dies, the attempt
+is delivered again, and whoever gets it finds the claim and adopts what is there.
+"""
+
+import asyncio
+import random
+import shutil
+from contextlib import suppress
+from typing import Any, Final, Literal, TypeAlias
+
+import structlog
+from nats.aio.msg import Msg
+
+from refloat.bus.claims import Claim
+from refloat.bus.connection import BUS_ERRORS, give_back, persist
+from refloat.events import AttemptEnded, Facts, NodeFailed, NodeSucceeded, Stage
+from refloat.model import Json, utc_now
+from refloat_executor.attempt import Attempt, Backend
+from refloat_executor.custody import Custody, Grant
+from refloat_executor.failures import Blocked, Failed, facts
+from refloat_executor.store import read_piece
+
+Order: TypeAlias = Literal["stop", "interrupt", "leave", "forget"]
+"""Stop it for the scheduler, or for a shutdown; leave it to be adopted; or it is another's."""
+
+_TAIL_BYTES: Final = 4096
+_TAIL_LINES: Final = 30
+
+log = structlog.get_logger()
+
+
+class Job:
+    def __init__(self, message: Msg, attempt: Attempt, backend: Backend, custody: Custody) -> None:
+        self.message, self.attempt = message, attempt
+        self.claim: Claim | None = None
+        self._backend, self._custody = backend, custody
+        self._key = attempt.names.key
+        self._execution = backend.execution(attempt)
+        self._order: asyncio.Future[Order] = asyncio.get_running_loop().create_future()
+
+    def order(self, order: Order) -> None:
+        if not self._order.done():
+            self._order.set_result(order)
+
+    async def check_claim(self) -> None:
+        """Look for what may have been missed while this executor was cut off or paused."""
+        if self.claim and (current := await self._custody.claims.get(self._key)):
+            if current.token != self.claim.token:
+                self.order("forget")
+            elif current.stop:
+                self.order("stop")
+
+    async def run(self) -> None:
+        grant = await self._custody.acquire(self._key)
+        if grant.action == "later":
+            await give_back(self.message, 1)
+            return
+        if grant.action != "drop":
+            self.claim = grant.claim
+            self.attempt.launched = grant.action == "adopt" or grant.claim.launched
+            if not await self._see_through(grant):
+                return
+            await persist(lambda: self._custody.claims.finish(self._key))
+        with suppress(*BUS_ERRORS):
+            await self.message.ack()
+
+    async def _see_through(self, grant: Grant) -> bool:
+        """True if the attempt has ended and its outcome is reported."""
+        attempt = self.attempt
+        outcome: dict[str, Json] | Facts
+        try:
+            if (result := await self._execute(grant)) is not None:
+                outcome = result
+            elif self._order.result() in ("leave", "forget"):
+                await self._walk_away(grant.claim)
+                return False
+            else:
+                reason = "Interrupted" if self._order.result() == "interrupt" else "Stopped"
+                outcome = facts(self._stage, reason)
+        except Blocked as blocked:
+            await self._park(grant.claim, blocked)
+            return False
+        except Failed as failure:
+            outcome = failure.facts
+        except OSError as error:
+            outcome = facts(self._stage, "StorageError", str(error))
+        except Exception as error:
+            log.exception("an attempt failed unexpectedly", attempt=attempt.names.label)
+            outcome = facts(self._stage, "ExecutorError", repr(error))
+        # A replacement may follow the report at once, so by then the task must have ended.
+        ended = attempt.finished_at is not None
+        if not ended:
+            await self._execution.remove()
+        await attempt.report(await self._conclude(outcome), "outcome")
+        if ended:
+            await self._execution.remove()
+        await self._clear_folder()
+        return True
+
+    async def _execute(self, grant: Grant) -> dict[str, Json] | None:
+        """The attempt's outputs, or None if an order came first."""
+        if grant.claim.stop:
+            self.order("stop")
+        if self._order.done() and self._order.result() != "leave":
+            return None
+        if grant.action == "resume":
+            self.attempt.waiting_for = facts("create", "Parked")
+        self.attempt.folder.mkdir(parents=True, exist_ok=True)
+        work = self._execution.adopt() if grant.action == "adopt" else self._execution.run()
+        running = asyncio.create_task(work)
+        try:
+            either: list[asyncio.Future[Any]] = [running, self._order]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if running.done() or self.attempt.finished_at is not None:
+                return await running
+        finally:
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+        return None
+
+    async def _park(self, claim: Claim, blocked: Blocked) -> None:
+        launched = self.attempt.launched
+        parked = await self._custody.let_go(self._key, claim, state="parked", launched=launched)
+        await self.attempt.wait(blocked.facts)
+        await self._clear_folder()
+        delay = min(0.5 * self.message.metadata.num_delivered, 5) * random.uniform(0.8, 1.2)
+        await give_back(
+            self.message, 0 if parked and parked.stop else max(delay, blocked.retry_after)
+        )
+
+    async def _walk_away(self, claim: Claim) -> None:
+        if not self._backend.outlives_executor:
+            await self._execution.remove()
+        await self._custody.let_go(self._key, claim)
+        await give_back(self.message)
+
+    async def _conclude(self, outcome: dict[str, Json] | Facts) -> AttemptEnded:
+        attempt = self.attempt
+        times = {"started_at": attempt.started_at, "finished_at": attempt.finished_at or utc_now()}
+        size = attempt.log.stat().st_size if attempt.log.exists() else 0
+        # Events are kept for good, and a task that has secrets may have printed them.
+        if isinstance(outcome, Facts) and size and not attempt.task.secrets:
+            tail = read_piece(attempt.log, max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
+            lines = tail.decode(errors="replace").splitlines()[-_TAIL_LINES:]
+            outcome.log_tail = "\n".join(lines)
+        if size:
+            try:
+                key = f"{attempt.names.folder}/log"
+                await asyncio.to_thread(attempt.workplace.store.take, attempt.log, key)
+            except Exception as error:  # The outcome matters more than its log.
+                log.warning("cannot store a log", attempt=attempt.names.label, error=repr(error))
+        if isinstance(outcome, Facts):
+            return NodeFailed(**attempt.about, **times, facts=outcome)
+        return NodeSucceeded(**attempt.about, **times, outputs=outcome)
+
+    async def _clear_folder(self) -> None:
+        await asyncio.to_thread(shutil.rmtree, self.attempt.folder, ignore_errors=True)
+
+    @property
+    def _stage(self) -> Stage:
+        if self.attempt.finished_at:
+            return "collect"
+        return "run" if self.attempt.started_at else "prepare"

@@ -1,0 +1,180 @@
+"""The API server, as plain JSON over the connection that `kubernetes.aio` sets up."""
+
+import asyncio
+import importlib
+import importlib.util
+import json
+import os
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Final, TypeAlias, TypeVar
+
+import aiohttp
+
+from refloat.errors import Refused
+from refloat.model import Json
+
+T = TypeVar("T")
+Params: TypeAlias = Sequence[tuple[str, str]]
+
+_OWN_NAMESPACE: Final = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_CALL: Final = aiohttp.ClientTimeout(total=40, sock_connect=5)
+
+
+class ApiError(Exception):
+    """A refusal, or with no `status` a connection that failed."""
+
+    def __init__(self, status: int | None, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason, self.message = status, reason, message
+        self.retry_after = 0.0
+        self.in_doubt = status is None or status >= 500
+        """Whether the request may have taken effect all the same."""
+
+    @property
+    def may_pass(self) -> bool:
+        return self.status is None or self.status in (401, 429) or self.status >= 500
+
+
+class Api:
+    namespace: str
+    _expired = False
+    _loaded_at = 0.0
+
+    async def open(self, namespace: str | None) -> None:
+        self._library = await asyncio.to_thread(_import_library)
+        try:
+            default_namespace = await self._load_credentials()
+            self._client = self._library.client.ApiClient(self._configuration)
+        except Exception as error:  # The loaders raise whatever a bad file or plug-in makes them.
+            raise Refused(
+                "invalid",
+                f"cannot load the Kubernetes configuration: {error}. Set KUBECONFIG to a "
+                "kubeconfig file, or use --backend process.",
+            ) from None
+        self.namespace = namespace or default_namespace
+        rest = self._client.rest_client
+        # The library opens its session on first use, and has no call that streams a web socket.
+        rest.pool_manager = rest.pool_manager or rest._create_pool_manager()
+        self._session: aiohttp.ClientSession = rest.pool_manager
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def pods(self, *rest: str) -> str:
+        return "/".join(("/api/v1/namespaces", self.namespace, "pods", *rest))
+
+    async def call(self, method: str, path: str, params: Params = (), body: Json = None) -> Json:
+        async with self._request(method, path, params, body, _CALL) as response:
+            return json.loads(await response.read())
+
+    async def stream(
+        self, path: str, params: Params, silence: float | None
+    ) -> AsyncGenerator[bytes, None]:
+        """The body of a reply as it arrives. Close the iterator to end it early."""
+        timeout = aiohttp.ClientTimeout(total=None, sock_connect=5, sock_read=silence)
+        async with self._request("GET", path, params, None, timeout) as response:
+            async for chunk in response.content.iter_any():
+                yield chunk
+
+    @asynccontextmanager
+    async def socket(
+        self, path: str, params: Params
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        with _translated():
+            async with self._session.ws_connect(
+                self._configuration.host + path,
+                params=list(params),
+                protocols=["v4.channel.k8s.io"],
+                max_msg_size=0,
+                **await self._options(),
+            ) as socket:
+                yield socket
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, path: str, params: Params, body: Json, timeout: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        url, options = self._configuration.host + path, await self._options()
+        with _translated():
+            async with self._session.request(
+                method, url, params=list(params), json=body, timeout=timeout, **options
+            ) as response:
+                if response.status >= 400:
+                    self._expired = self._expired or response.status == 401
+                    raise await _refusal(response)
+                yield response
+
+    async def _options(self) -> dict[str, Any]:
+        if self._expired and time.monotonic() - self._loaded_at > 1:
+            self._loaded_at = time.monotonic()
+            with suppress(Exception):  # The 401 that follows tells the user more.
+                await self._load_credentials()
+        settings = await self._configuration.auth_settings()
+        return {
+            "headers": {auth["key"]: auth["value"] for auth in settings.values() if auth["value"]},
+            "proxy": self._configuration.proxy,
+            "server_hostname": self._configuration.tls_server_name,
+        }
+
+    async def _load_credentials(self) -> str:
+        """Read the configuration afresh. Gives the namespace that it names."""
+        config, configuration = self._library.config, self._library.client.Configuration()
+        configuration.connection_pool_maxsize = 0  # No limit: each running pod has a log stream.
+        path = os.environ.get("KUBECONFIG")
+        if not path and "KUBERNETES_SERVICE_HOST" in os.environ:
+            config.load_incluster_config(configuration)
+            namespace = _OWN_NAMESPACE.read_text().strip()
+        else:
+            loader = await config.load_kube_config(
+                path or "~/.kube/config", client_configuration=configuration, persist_config=False
+            )
+            namespace = loader.current_context["context"].get("namespace", "default")
+        self._configuration, self._loaded_at, self._expired = configuration, time.monotonic(), False
+        return namespace
+
+
+async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+    """Repeat an idempotent call for as long as its failure is one that passes."""
+    delay = 0.2
+    while True:
+        try:
+            return await call()
+        except ApiError as error:
+            if not error.may_pass:
+                raise
+            await asyncio.sleep(max(delay := min(delay * 2, 5), error.retry_after))
+
+
+def _import_library() -> Any:
+    # kfp holds `kubernetes` at a release that has no `aio`; the same client exists on its own.
+    name = "kubernetes.aio" if importlib.util.find_spec("kubernetes.aio") else "kubernetes_asyncio"
+    return importlib.import_module(name)
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.WSServerHandshakeError as error:
+        raise ApiError(error.status, "", f"exec was refused with HTTP {error.status}") from None
+    except (aiohttp.ClientError, TimeoutError, ConnectionError, json.JSONDecodeError) as error:
+        reason = "BadCertificate" if isinstance(error, aiohttp.ClientSSLError) else "Unreachable"
+        failure = ApiError(None, reason, f"the API server: {error or 'no answer'}")
+        failure.in_doubt = not isinstance(error, aiohttp.ClientConnectorError)
+        raise failure from None
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+    text = (await response.read()).decode(errors="replace")
+    error = ApiError(response.status, response.reason or "", text.strip())
+    with suppress(
+        ValueError, KeyError, TypeError
+    ):  # A proxy, or throttling, answers in plain text.
+        status = json.loads(text)
+        error = ApiError(response.status, status.get("reason") or error.reason, status["message"])
+    with suppress(ValueError):
+        error.retry_after = float(response.headers.get("Retry-After", 0))
+    return error

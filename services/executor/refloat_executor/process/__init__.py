@@ -1,0 +1,1 @@
+"""The back end that runs each attempt as a process on this machine."""

@@ -1,0 +1,182 @@
+"""The executor as a service: takes attempts while it has slots, and serves their files."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+from typing import Final
+
+import structlog
+from faststream import Response
+from nats.aio.msg import Msg
+
+from refloat.bus.connection import BUS_ERRORS, Malformed, give_back, persist
+from refloat.bus.puller import Puller
+from refloat.bus.service import Service
+from refloat.messages import AttemptRequest, FileRequest, NodeStopRequested
+from refloat.names import attempt_names
+from refloat.settings import Settings
+from refloat_executor import files
+from refloat_executor.attempt import STOP_GRACE, Attempt, Backend, Workplace
+from refloat_executor.custody import Custody
+from refloat_executor.job import Job
+from refloat_executor.slots import Slots
+from refloat_executor.store import open_store
+
+_TICK: Final = 1.5
+_RECHECK_EVERY: Final = 30
+
+log = structlog.get_logger()
+
+
+class Executor(Service):
+    """It serves files from the start, and runs attempts only of the runs that it is told to take.
+
+    With `embedded`, nobody is expected to come after it, so it stops even what could be adopted.
+    """
+
+    name = "executor"
+
+    def __init__(self, settings: Settings, *, embedded: bool = False) -> None:
+        super().__init__(settings)
+        self._embedded = embedded
+        self._id = secrets.token_hex(8)
+        self._store = open_store(settings.store, settings.home)
+        self._backend = _backend(settings)
+        self._slots = Slots(settings.slots or self._backend.default_slots, self._wake)
+        self._opened = self._closing = False
+        self._pullers: dict[str, Puller] = {}
+        self._held: dict[asyncio.Task[None], Msg] = {}
+        self._jobs: dict[str, Job] = {}
+        self.interrupted: set[str] = set()
+        """The runs that had attempts here when the executor stopped."""
+        subscribe, mine = self.broker.subscriber, self.topology.executor
+        subscribe(mine(self._id, "ping"))(self.on_ping)
+        subscribe(mine(self._id, "stop"), no_reply=True)(self.on_stop)
+        subscribe(mine(self._id, "files"))(self.on_file_request)
+        subscribe(self.topology.files(settings.backend), queue="executors")(self.on_file_request)
+
+    async def on_ping(self) -> bytes:
+        return b""
+
+    async def on_stop(self, stop: NodeStopRequested) -> None:
+        if job := self._jobs.get(attempt_names(stop).key):
+            job.order("stop")
+
+    async def on_file_request(self, request: FileRequest) -> Response:
+        return await files.serve(request, self._store, self._workplace.folder(request))
+
+    async def started(self) -> None:
+        self._workplace = Workplace(self._id, self.settings, self.bus, self._store, self._slots)
+        self._custody = Custody(self.bus, self._id)
+        self.spawn(self._keep_alive())
+        if not self._embedded:
+            await self.take("*")
+
+    async def open_backend(self) -> None:
+        """Raises Refused if the back end is not configured."""
+        if not self._opened:
+            await self._backend.open()
+            self._opened = True
+
+    async def take(self, run_id: str) -> None:
+        """Start running the attempts of one run, or with `*` of all."""
+        await self.open_backend()
+        queue = self.topology.attempts(self.settings.backend, run_id)
+        if run_id != "*":
+            # What a killed predecessor held comes back at once, and not after the ack wait.
+            await self._delete_queue(queue.stream, queue.name)
+        self._pullers[run_id] = Puller(self.bus, queue, self._receive, self._slots.room)
+        await self._pullers[run_id].start()
+
+    async def release(self, run_id: str) -> None:
+        """Stop taking one run's attempts. Those that are queued stay queued."""
+        puller = self._pullers.pop(run_id)
+        await puller.stop()
+        if run_id != "*":
+            await self._delete_queue(puller.queue.stream, puller.queue.name)
+
+    async def stopping(self) -> None:
+        self._closing = True
+        leave = self._backend.outlives_executor and not self._embedded
+        for job in self._jobs.values():
+            job.order("leave" if leave else "interrupt")
+            self.interrupted.add(job.attempt.request.run_id)
+        await asyncio.gather(*(puller.stop() for puller in self._pullers.values()))
+        if self._held:
+            await asyncio.wait(self._held, timeout=STOP_GRACE + 15)
+        for run_id in list(self._pullers):
+            await self.release(run_id)
+        if self._opened:
+            await self._backend.close()
+
+    def _receive(self, message: Msg) -> None:
+        slot = object()
+        task = self.spawn(self._handle(message, slot, self._slots.ask(slot)))
+        self._held[task] = message
+        task.add_done_callback(self._held.pop)
+
+    async def _handle(self, message: Msg, slot: object, granted: asyncio.Event) -> None:
+        try:
+            request = await persist(lambda: self.bus.decode(message.data))
+            if not isinstance(request, AttemptRequest):
+                raise Malformed("not an attempt")
+            await granted.wait()
+            if self._closing:
+                await give_back(message)
+            else:
+                await self._run(message, Attempt(self._workplace, request, slot))
+        except Malformed as error:
+            await self.bus.dead_letter(message, str(error))
+        finally:
+            self._slots.release(slot)
+
+    async def _run(self, message: Msg, attempt: Attempt) -> None:
+        key = attempt.names.key
+        if running := self._jobs.get(key):
+            # A copy can go. The message that the job itself came in must stay, in case we die.
+            if running.message.metadata.sequence.stream != message.metadata.sequence.stream:
+                await message.ack()
+            else:
+                running.message = message
+            return
+        job = self._jobs[key] = Job(message, attempt, self._backend, self._custody)
+        try:
+            await job.run()
+        finally:
+            del self._jobs[key]
+
+    async def _keep_alive(self) -> None:
+        reconnects, checked = self.bus.reconnects, time.monotonic()
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(_TICK)
+            now = time.monotonic()
+            with suppress(*BUS_ERRORS):
+                for message in list(self._held.values()):
+                    if not message.is_acked:
+                        await message.in_progress()
+                out_of_touch = self.bus.reconnects != reconnects or now - before > 2 * _TICK
+                if out_of_touch or now - checked > _RECHECK_EVERY:
+                    reconnects, checked = self.bus.reconnects, now
+                    for job in self._jobs.values():
+                        self.spawn(persist(job.check_claim))
+
+    async def _delete_queue(self, stream: str, name: str) -> None:
+        if self.bus.nc.is_connected:
+            with suppress(*BUS_ERRORS):
+                await self.bus.js.delete_consumer(stream, name)
+
+    def _wake(self) -> None:
+        for puller in self._pullers.values():
+            puller.wake()
+
+
+def _backend(settings: Settings) -> Backend:
+    if settings.backend == "kubernetes":
+        from refloat_executor.kubernetes.backend import KubernetesBackend
+
+        return KubernetesBackend(settings)
+    from refloat_executor.process.backend import ProcessBackend
+
+    return ProcessBackend(settings)

@@ -1,0 +1,32 @@
+"""The retry service. It keeps nothing in memory: a waiting retry is a message in a stream."""
+
+from typing import Final
+
+from refloat.bus.service import NotYet, Service
+from refloat.messages import Timer, VerdictRequest
+from refloat.model import utc_now
+from refloat.settings import Settings
+from refloat_retry.judge import judge
+
+_LONGEST_DELAY: Final = 300
+
+
+class Retry(Service):
+    name = "retry"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.consume(self.topology.verdicts, self.on_failure)
+        self.consume(self.topology.timers, self.on_timer)
+
+    async def on_failure(self, request: VerdictRequest) -> None:
+        await self.bus.report(
+            judge(request), f"{request.event.run_uid}.{request.event.seq}.verdict"
+        )
+
+    async def on_timer(self, timer: Timer) -> None:
+        # The server may redeliver early after a restart, so the time in the message is what counts.
+        remaining = (timer.not_before - utc_now()).total_seconds()
+        if remaining > 0:
+            raise NotYet(min(remaining, _LONGEST_DELAY))
+        await self.bus.report(timer.event)

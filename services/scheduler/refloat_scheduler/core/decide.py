@@ -1,0 +1,128 @@
+"""What an input means for a run.
+
+Any input may come twice, late or out of order. A report that no longer fits the attempt it names
+gives no events, and a command that cannot apply raises Refused.
+"""
+
+from refloat import events, messages
+from refloat.errors import Refused
+from refloat.events import Command, Event, NodeEvent, StopCause
+from refloat_scheduler.core.state import NodeState, RunState, Step
+
+
+def decide(run: RunState, message: Event) -> list[Event]:
+    if isinstance(message, Command):
+        return _decide_command(run, message)
+    if message.run_uid != run.summary.run_uid or run.summary.finished:
+        return []
+    if isinstance(message, messages.RunCompiled | events.RunRejected):
+        return [message] if run.plan is None else []
+    if not isinstance(message, NodeEvent):
+        return []
+    node = run.nodes.get(message.node_id)
+    if node is None or message.attempt != node.attempt.number:
+        return []
+    match node.step, message:
+        case Step.ATTEMPTING, events.NodeSucceeded() | events.NodeFailed():
+            return _decide_outcome(node, message)
+        case Step.ATTEMPTING, events.NodeStarted() if not node.attempt.started:
+            return [message]
+        case Step.ATTEMPTING, messages.TimeoutReached() if node.attempt.stop is None:
+            return [_stop(node, "timeout")]
+        case Step.ATTEMPTING, _ if not node.attempt.started and node.attempt.stop is None:
+            return _decide_waiting(node, message)
+        case Step.JUDGING, events.FailureJudged() if (
+            message.judged_seq == node.attempt.unjudged_seq
+        ):
+            return [message]
+        case Step.BACKING_OFF, events.RetryRequested():
+            return [message]
+    return []
+
+
+def _decide_outcome(node: NodeState, outcome: events.AttemptEnded) -> list[Event]:
+    attempt, decided = node.attempt, list[Event]()
+    if outcome.started_at and not attempt.started:  # The outcome overtook the start.
+        decided.append(
+            events.NodeStarted(
+                node_id=node.id, attempt=attempt.number, started_at=outcome.started_at
+            )
+        )
+    if isinstance(outcome, events.NodeFailed) and attempt.stop:
+        # The executor only knows that it was told to stop. Why is known here.
+        facts = attempt.waiting if attempt.stop == "wait" and attempt.waiting else outcome.facts
+        facts = facts.model_copy(update={"stopped": attempt.stop})
+        outcome = outcome.model_copy(update={"facts": facts})
+    return [*decided, outcome]
+
+
+def _decide_waiting(node: NodeState, message: NodeEvent) -> list[Event]:
+    attempt = node.attempt
+    match message:
+        case events.NodeWaiting() | messages.NodeUnblocked():
+            late = attempt.observed_at is not None and message.observed_at <= attempt.observed_at
+            same = isinstance(message, events.NodeWaiting) and message.facts == attempt.waiting
+            return [] if late or same else [message]
+        case events.FailureJudged(deadline=deadline) if deadline is not None:
+            if message.judged_seq == attempt.unjudged_seq and message.rule != attempt.wait_rule:
+                deadline = attempt.deadlines.get(message.rule, deadline)
+                return [message.model_copy(update={"deadline": deadline})]
+        case messages.WaitExpired():
+            if message.rule == attempt.wait_rule or message.judged_seq == attempt.unjudged_seq:
+                return [_stop(node, "wait")]
+    return []
+
+
+def _stop(node: NodeState, cause: StopCause) -> Event:
+    return messages.NodeStopRequested(node_id=node.id, attempt=node.attempt.number, cause=cause)
+
+
+def _decide_command(run: RunState, command: Command) -> list[Event]:
+    summary = run.summary
+    if isinstance(command, events.RunSubmitted):
+        return _decide_submission(run, command)
+    if run.submission is None:
+        raise Refused("not_found", f"there is no run {summary.run_id!r}")
+    if command.command_id in run.commands:
+        return []
+    _check_epoch(run, command)
+    if isinstance(command, events.RunCancelRequested):
+        if summary.finished:
+            raise Refused("finished", f"run {summary.run_id} has already ended: {summary.state}")
+        return [command]
+    if not summary.finished:
+        message = f"run {summary.run_id} is still {summary.state}. Wait for it, or cancel it first."
+        raise Refused("not_finished", message)
+    if summary.state == "succeeded":
+        message = f"run {summary.run_id} succeeded, so there is nothing to retry."
+        raise Refused("not_retryable", message)
+    if summary.state == "rejected":
+        message = f"run {summary.run_id} was rejected. Correct it, and submit it as a new run."
+        raise Refused("not_retryable", message)
+    nodes = [node.id for node in run.nodes.values() if node.outcome != "succeeded"]
+    return [events.RunResumed(command_id=command.command_id, nodes=nodes)]
+
+
+def _decide_submission(run: RunState, command: events.RunSubmitted) -> list[Event]:
+    first = run.submission
+    if first is None:
+        _check_epoch(run, command)
+        return [command]
+    differing = [
+        name
+        for name in ("source", "params", "files", "backend")
+        if getattr(command, name) != getattr(first, name)
+    ]
+    if differing:
+        raise Refused(
+            "conflict",
+            f"run {first.run_id} already exists, and differs in its {' and '.join(differing)}. "
+            "Use another id.",
+        )
+    return []
+
+
+def _check_epoch(run: RunState, command: Command) -> None:
+    if command.if_epoch not in (None, run.summary.epoch):
+        message = f"run {command.run_id} is in epoch {run.summary.epoch}, not {command.if_epoch}"
+        raise Refused("wrong_epoch", message)

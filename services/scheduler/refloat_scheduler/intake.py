@@ -1,0 +1,81 @@
+"""Reads commands from anyone, and forwards the sound ones to their run's partition."""
+
+import asyncio
+import re
+import secrets
+from typing import Final
+
+from nats.aio.msg import Msg
+from pydantic_core import to_json
+
+from refloat.bus.connection import Bus, Malformed, persist, read_json
+from refloat.bus.puller import Puller
+from refloat.commands import build_command
+from refloat.errors import Refused
+from refloat.events import COMMAND_ID_PATTERN, COMMANDS, Command, CommandRefused, RunSubmitted
+from refloat.model import Json
+from refloat.plan import Backend
+from refloat.problems import quote, suggest
+
+_KINDS: Final[dict[str, type[Command]]] = {kind.__name__: kind for kind in COMMANDS}
+_HELD: Final = 64
+
+
+class Intake:
+    """Forwards one command at a time, so that a sender's commands stay in order."""
+
+    def __init__(self, bus: Bus, default_backend: Backend) -> None:
+        self._bus, self._default_backend = bus, default_backend
+        self.held: asyncio.Queue[Msg] = asyncio.Queue()
+        self.puller = Puller(
+            bus, bus.topology.commands, self.held.put_nowait, lambda: _HELD - self.held.qsize()
+        )
+
+    async def run(self) -> None:
+        while True:
+            raw = await self.held.get()
+            await persist(lambda: self._forward(raw))  # noqa: B023  It is awaited at once.
+            self.held.task_done()
+            self.puller.wake()
+
+    async def _forward(self, raw: Msg) -> None:
+        fields: Json = None
+        try:
+            fields = read_json(raw.data)
+            command = _read(await self._bus.fetch_stored(fields), raw.subject)
+        except (Malformed, Refused) as error:
+            await self._bus.dead_letter(raw, str(error))
+            await self._refuse(fields, str(error))
+            return
+        # The stream's own stamp names a command that has no id, so that it too applies once.
+        stamp = f"{raw.metadata.sequence.stream}-{raw.metadata.timestamp.timestamp() * 1e6:.0f}"
+        command.command_id = command.command_id or f"_{stamp}"
+        if isinstance(command, RunSubmitted):
+            command.run_uid = secrets.token_hex(8)
+            command.backend = command.backend or self._default_backend
+        await self._bus.report(command, f"command.{stamp}")
+        await raw.ack()
+
+    async def _refuse(self, fields: Json, message: str) -> None:
+        command_id = fields.get("command_id") if isinstance(fields, dict) else None
+        if isinstance(command_id, str) and re.fullmatch(COMMAND_ID_PATTERN, command_id):
+            run_id = fields["run_id"][:100] if isinstance(fields.get("run_id"), str) else None
+            reply = CommandRefused(
+                run_id=run_id, command_id=command_id, code="invalid", message=message[:2000]
+            )
+            await self._bus.nc.publish(self._bus.topology.reply(command_id), to_json(reply))
+
+
+def _read(fields: Json, subject: str) -> Command:
+    if not isinstance(fields, dict):
+        raise Malformed("a command is a JSON object")
+    name = str(fields.get("type"))
+    if name not in _KINDS:
+        raise Malformed(
+            f"type: {quote(name)} is not a command. {suggest(name, _KINDS, 'commands')}"
+        )
+    if not subject.endswith(f".commands.{name}"):
+        raise Malformed(f"type: a {name} was published on {subject}. The subject ends in its type.")
+    if fields.get("version", 1) != 1:
+        raise Malformed(f"version: {quote(fields['version'])} is not known. It is 1, or left out.")
+    return build_command(_KINDS[name], **fields)

@@ -1,0 +1,65 @@
+"""One partition's reports: each run's in batches and in order, different runs side by side."""
+
+import asyncio
+from typing import Final
+
+import structlog
+from nats.aio.msg import Msg
+
+from refloat.bus.connection import BUS_ERRORS, Bus, give_back
+from refloat.bus.puller import Puller
+from refloat_scheduler.outbox import Outbox
+from refloat_scheduler.writer import RunWriter
+
+_HELD: Final = 1024
+
+log = structlog.get_logger()
+
+
+class Partition:
+    def __init__(self, bus: Bus, outbox: Outbox, number: int) -> None:
+        self._bus, self._outbox = bus, outbox
+        self._writers: dict[str, RunWriter] = {}
+        self._inboxes: dict[str, list[Msg]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._held = 0
+        queue = bus.topology.reports(number)
+        self._puller = Puller(bus, queue, self._receive, lambda: _HELD - self._held)
+
+    async def start(self) -> None:
+        await self._puller.start()
+
+    async def stop(self) -> None:
+        """Finish what is held, so that the next owner need not wait for it to be redelivered."""
+        await self._puller.stop()
+        if self._tasks:
+            _, unfinished = await asyncio.wait(self._tasks, timeout=3)
+            for task in unfinished:
+                task.cancel()
+            await asyncio.gather(*unfinished, return_exceptions=True)
+
+    def _receive(self, message: Msg) -> None:
+        run_id = message.subject.rpartition(".")[2]
+        self._held += 1
+        if run_id not in self._inboxes:
+            task = asyncio.create_task(self._work_through(run_id))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        self._inboxes.setdefault(run_id, []).append(message)
+
+    async def _work_through(self, run_id: str) -> None:
+        writer = self._writers.pop(run_id, None) or RunWriter(self._bus, self._outbox, run_id)
+        while batch := self._inboxes[run_id]:
+            self._inboxes[run_id] = []
+            try:
+                await writer.process(batch)
+            except Exception as error:
+                passing = isinstance(error, BUS_ERRORS)
+                log.warning("commit failed", run=run_id, error=repr(error), exc_info=not passing)
+                for message in batch:
+                    await give_back(message, 0.25 if passing else 10)
+            self._held -= len(batch)
+            self._puller.wake()
+        del self._inboxes[run_id]
+        if writer.worth_keeping:
+            self._writers[run_id] = writer

@@ -1,0 +1,66 @@
+"""The scheduler as a service: takes in commands, and runs the partitions that are its own."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+
+from pydantic_core import to_json
+
+from refloat.bus.connection import BUS_ERRORS
+from refloat.bus.service import Service
+from refloat.settings import Settings
+from refloat_scheduler.intake import Intake
+from refloat_scheduler.membership import BEAT_EVERY, Heartbeat, Membership
+from refloat_scheduler.outbox import Outbox
+from refloat_scheduler.partition import Partition
+
+
+class Scheduler(Service):
+    name = "scheduler"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._membership = Membership(secrets.token_hex(6))
+        self._partitions: dict[int, Partition] = {}
+        self._changed = asyncio.Event()
+        self._leaving = False
+        self.broker.subscriber(self.topology.heartbeats, no_reply=True)(self.on_heartbeat)
+
+    async def on_heartbeat(self, beat: Heartbeat) -> None:
+        if self._membership.hear(beat, time.monotonic()):
+            self._changed.set()
+
+    async def started(self) -> None:
+        self._intake = Intake(self.bus, self.settings.backend)
+        await self._intake.puller.start()
+        self.spawn(self._intake.run())
+        self._balancing = self.spawn(self._balance())
+
+    async def stopping(self) -> None:
+        await self._intake.puller.stop()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._intake.held.join(), 2)
+        self._leaving = True
+        self._changed.set()
+        await self._balancing
+
+    async def _balance(self) -> None:
+        outbox = Outbox(self.bus)
+        while True:
+            self._changed.clear()
+            leaving = self._leaving
+            mine = set() if leaving else self._membership.partitions(time.monotonic())
+            with suppress(*BUS_ERRORS):
+                beat = Heartbeat(replica=self._membership.replica, leaving=leaving)
+                await self.bus.nc.publish(self.topology.heartbeats, to_json(beat))
+                for number in mine - self._partitions.keys():
+                    partition = Partition(self.bus, outbox, number)
+                    await partition.start()
+                    self._partitions[number] = partition
+            lost = [self._partitions.pop(number) for number in self._partitions.keys() - mine]
+            await asyncio.gather(*(partition.stop() for partition in lost))
+            if leaving:
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), BEAT_EVERY)

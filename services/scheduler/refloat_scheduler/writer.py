@@ -1,0 +1,140 @@
+"""The commit: turns one run's inputs into journal entries and work, and only then acks them.
+
+Four rules keep a run from hanging or forking, whatever fails and however many writers there are:
+
+1. A commit waits until the streams have acknowledged the previous commit's work.
+2. Any error or timeout drops the cached state. A commit that timed out may have been stored.
+3. A load publishes the last commit's work again, before anything is decided or acked.
+4. A batch that commits nothing is acked only after checking that the state was current.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Final
+
+from nats.aio.msg import Msg
+from pydantic_core import to_json
+
+from refloat import limits
+from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
+from refloat.bus.journal import Journal, Overtaken
+from refloat.errors import Refused
+from refloat.events import Command, CommandAccepted, CommandRefused, Event
+from refloat.model import utc_now
+from refloat_scheduler import core
+from refloat_scheduler.core.work import Work, work_for
+from refloat_scheduler.outbox import Outbox
+
+_COMMIT_BYTES: Final = 256 * limits.KIB
+"""A commit is closed once it is this full. With one more event it is still under 512 KiB."""
+
+
+@dataclass
+class _Commit:
+    events: list[tuple[str, bytes]] = field(default_factory=list)
+    work: list[tuple[int, Work]] = field(default_factory=list)
+    size: int = 0
+
+
+class RunWriter:
+    def __init__(self, bus: Bus, outbox: Outbox, run_id: str) -> None:
+        self._bus, self._outbox, self._run_id = bus, outbox, run_id
+        self._loaded: tuple[core.RunState, Journal] | None = None
+
+    @property
+    def worth_keeping(self) -> bool:
+        """Whether the cached state is that of a run which expects more inputs."""
+        run = self._loaded[0] if self._loaded else None
+        return run is not None and run.submission is not None and not run.summary.finished
+
+    async def process(self, batch: list[Msg]) -> None:
+        """Commit what follows from `batch`, answer its commands and ack it; or raise."""
+        inputs = [(raw, event) for raw in batch if (event := await self._read(raw))]
+        while True:
+            try:
+                replies = await self._commit([event for _, event in inputs])
+                break
+            except Overtaken:
+                self._loaded = None
+            except BaseException:
+                self._loaded = None
+                raise
+        for (raw, _), reply in zip(inputs, replies, strict=True):
+            if isinstance(reply, CommandRefused):
+                # A refusal leaves no trace, so the command must be gone before its sender is told.
+                # Delivered again, it might be accepted.
+                await raw.ack_sync(5)
+            if reply is not None:
+                subject = self._bus.topology.reply(reply.command_id)
+                await self._bus.nc.publish(subject, to_json(reply))
+            if not raw.is_acked:
+                await raw.ack()
+
+    async def _read(self, raw: Msg) -> Event | None:
+        try:
+            message = await self._bus.decode(raw.data)
+            if not isinstance(message, Event) or message.run_id != self._run_id:
+                raise Malformed(f"not a report about run {self._run_id}")
+        except Malformed as error:
+            await self._bus.dead_letter(raw, str(error))
+            return None
+        return message
+
+    async def _commit(self, inputs: list[Event]) -> list[CommandAccepted | CommandRefused | None]:
+        run, journal = self._loaded = self._loaded or await self._load()
+        position, commit = journal.position, _Commit()
+        replies: list[CommandAccepted | CommandRefused | None] = []
+        for message in inputs:
+            refusal = None
+            try:
+                for event in core.handle(run, message, utc_now()):
+                    data = await self._bus.encode(event)
+                    commit.events.append((event.type, data))
+                    commit.work += ((event.seq, work) for work in work_for(run, event))
+                    commit.size += len(data)
+                    if commit.size >= _COMMIT_BYTES:
+                        await self._append(run, journal, commit)
+                        commit = _Commit()
+            except Refused as error:
+                refusal = error
+            replies.append(_reply(run, message, refusal))
+        if commit.events:
+            await self._append(run, journal, commit)
+        if journal.position == position:
+            await journal.check_current()
+        return replies
+
+    async def _append(self, run: core.RunState, journal: Journal, commit: _Commit) -> None:
+        await journal.append([data for _, data in commit.events])
+        try:
+            await self._outbox.publish(run.summary, commit.work)
+        finally:
+            # After the work, so that whoever hears of a run's end also finds it in the index.
+            with suppress(*BUS_ERRORS):
+                for kind, data in commit.events:
+                    await self._bus.nc.publish(self._bus.topology.status(self._run_id, kind), data)
+
+    async def _load(self) -> tuple[core.RunState, Journal]:
+        run, journal = core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)
+        work: list[tuple[int, Work]] = []
+        async for commit in journal.read():
+            work = []
+            for event in commit:
+                core.apply(run, event)
+                work += ((event.seq, piece) for piece in work_for(run, event))
+        await self._outbox.publish(run.summary, work)
+        return run, journal
+
+
+def _reply(
+    run: core.RunState, message: Event, refusal: Refused | None
+) -> CommandAccepted | CommandRefused | None:
+    if not isinstance(message, Command) or message.command_id is None:
+        return None
+    run_id, command_id = message.run_id, message.command_id
+    if refusal is not None:
+        code, text = refusal.code, refusal.message
+        return CommandRefused(run_id=run_id, command_id=command_id, code=code, message=text)
+    # A repeated submission is not in the journal under its own id; the first began epoch 1.
+    epoch = run.commands.get(command_id, 1)
+    return CommandAccepted(run_id=run_id, command_id=command_id, epoch=epoch)

@@ -1,0 +1,1 @@
+"""Everything that touches NATS. The cores import none of it."""

@@ -1,0 +1,84 @@
+"""Claims: the record that lets an attempt start at most once, and be stopped before it does.
+
+An executor creates an attempt's claim before it starts anything. The scheduler marks the claim to
+stop the attempt. Each change is a compare-and-swap, so of the two exactly one is first.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
+from pydantic_core import to_json
+
+from refloat.bus.connection import Bus
+from refloat.model import Model
+
+
+class Holder(Model):
+    """An executor, and enough about its process for a neighbour to see that it is gone."""
+
+    executor: str
+    host: str
+    pid: int
+    born: float
+
+
+class Claim(Model):
+    state: Literal["held", "parked", "withdrawn", "done"]
+    """A parked attempt has no holder and will be tried again. A withdrawn one never starts."""
+    holder: Holder | None = None
+    token: str = ""
+    """Tells a holder that the write it never heard back from was its own."""
+    stop: bool = False
+    launched: bool = False
+    """Whether a parked attempt may have left something behind, which a stop must remove."""
+
+
+class Claims:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def get(self, key: str) -> Claim | None:
+        return (await self._read(key))[0]
+
+    async def change(
+        self, key: str, decide: Callable[[Claim | None], Claim | None], *, new: bool = False
+    ) -> Claim | None:
+        """Replace a claim with what `decide` makes of it, unless that is None. Gives the result.
+
+        With `new`, the first try assumes that there is no claim yet, which saves a round trip.
+        """
+        bucket = await self._bus.bucket(self._bus.topology.claims_bucket)
+        claim, revision = (None, 0) if new else await self._read(key)
+        while (wanted := decide(claim)) is not None:
+            try:
+                await bucket.update(key, to_json(wanted), last=revision)
+            except KeyWrongLastSequenceError:
+                claim, revision = await self._read(key)
+            else:
+                return wanted
+        return claim
+
+    async def finish(self, key: str) -> None:
+        """Record that the attempt's outcome has been reported."""
+        bucket = await self._bus.bucket(self._bus.topology.claims_bucket)
+        await bucket.put(key, to_json(Claim(state="done")))
+
+    async def stop(self, key: str) -> Claim | None:
+        """Mark an attempt as stopped. It is withdrawn if nothing of it exists anywhere."""
+
+        def mark(claim: Claim | None) -> Claim | None:
+            if claim is None or (claim.state == "parked" and not claim.launched):
+                return Claim(state="withdrawn", stop=True)
+            if claim.stop or claim.state == "done":
+                return None
+            return claim.model_copy(update={"stop": True})
+
+        return await self.change(key, mark)
+
+    async def _read(self, key: str) -> tuple[Claim | None, int]:
+        try:
+            entry = await (await self._bus.bucket(self._bus.topology.claims_bucket)).get(key)
+        except KeyNotFoundError:
+            return None, 0
+        return Claim.model_validate_json(entry.value or b""), entry.revision or 0

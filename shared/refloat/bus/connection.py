@@ -1,0 +1,194 @@
+"""One connection to the bus: how messages are written, read and made to fit."""
+
+import asyncio
+import hashlib
+import io
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Final, TypeVar
+
+import nats.errors
+import structlog
+from nats.aio.client import Client as Nats
+from nats.aio.msg import Msg
+from nats.js.errors import NotFoundError
+from nats.js.kv import KeyValue
+from pydantic_core import from_json, to_json
+
+from refloat import limits, messages
+from refloat.bus.topology import Topology
+from refloat.errors import Unreachable
+from refloat.events import Message
+from refloat.model import Json, utc_now
+
+T = TypeVar("T")
+
+BUS_ERRORS: Final = (nats.errors.Error, TimeoutError, ConnectionError)
+"""What a call may raise while the server is away. Its effect may or may not have happened."""
+INLINE_BYTES: Final = 192 * limits.KIB
+OPTIONS: Final[dict[str, Any]] = {
+    "max_reconnect_attempts": -1,
+    "reconnect_time_wait": 0.2,
+    "ping_interval": 5,
+    "drain_timeout": 2,
+    "pending_size": 32 * limits.MIB,
+}
+_ENVELOPE: Final = {
+    "type", "run_id", "run_uid", "seq", "epoch", "time", "version", "node_id", "attempt", "state",
+    "command_id",
+}  # fmt: skip
+_BLOB_TIMEOUT: Final = 30
+
+log = structlog.get_logger()
+
+
+class Malformed(ValueError):
+    """A message that no amount of redelivery will make readable."""
+
+
+class Bus:
+    def __init__(self, nc: Nats, topology: Topology) -> None:
+        self.nc = nc
+        self.js = nc.jetstream(timeout=5)
+        self.topology = topology
+        self._buckets: dict[str, KeyValue] = {}
+
+    @property
+    def reconnects(self) -> int:
+        """It changes when plain messages may have been missed."""
+        return self.nc.stats["reconnects"]
+
+    async def bucket(self, name: str) -> KeyValue:
+        if name not in self._buckets:
+            self._buckets[name] = await self.js.key_value(name)
+        return self._buckets[name]
+
+    async def send(self, subject: str, message: Message, message_id: str | None = None) -> None:
+        """Publish, and wait until a stream has stored it. An id makes a repeat harmless."""
+        headers = {"Nats-Msg-Id": message_id} if message_id else None
+        await self.js.publish(subject, await self.encode(message), headers=headers)
+
+    async def report(self, message: Message, message_id: str | None = None) -> None:
+        """Send an input to the scheduler of the message's run."""
+        await self.send(self.topology.report(message.run_id), message, message_id)
+
+    async def encode(self, message: Message) -> bytes:
+        """A message's JSON. A large one goes to the object store, and leaves its envelope."""
+        data = to_json(message)
+        if len(data) <= INLINE_BYTES:
+            return data
+        digest = hashlib.sha256(data).hexdigest()
+        stored = await self.put_blob(message.run_id, digest, data)
+        return to_json(message.model_dump(include=_ENVELOPE) | {"stored": stored})
+
+    async def decode(self, data: bytes) -> Message:
+        return await self.parse(read_json(data))
+
+    async def parse(self, fields: Json) -> Message:
+        try:
+            return messages.parse(await self.fetch_stored(fields))
+        except ValueError as error:
+            raise Malformed(str(error)) from None
+
+    async def fetch_stored(self, fields: Json) -> Json:
+        """The whole message, if `fields` is only its envelope."""
+        if isinstance(fields, dict) and isinstance(fields.get("stored"), str):
+            return read_json(await self.get_blob(fields["stored"]))
+        return fields
+
+    async def put_blob(self, run_id: str, digest: str, data: bytes) -> str:
+        store, name = await self.js.object_store(self.topology.blobs_bucket), f"{run_id}/{digest}"
+        try:
+            await store.get_info(name)  # Writing it again would cut off whoever is reading it.
+        except NotFoundError:
+            await store.put(name, data)
+        return name
+
+    async def get_blob(self, name: str) -> bytes:
+        store, buffer = await self.js.object_store(self.topology.blobs_bucket), io.BytesIO()
+        try:
+            # Without `writeinto` the library is quadratic, and it hangs if a chunk is missing.
+            async with asyncio.timeout(_BLOB_TIMEOUT):
+                await store.get(name, writeinto=buffer)
+        except NotFoundError:
+            raise Malformed(f"the object {name!r} is not in the store") from None
+        return buffer.getvalue()
+
+    async def dead_letter(self, message: Msg, reason: str) -> None:
+        """Set an unreadable message aside, so that it blocks nothing and is not lost."""
+        log.warning("dead letter", subject=message.subject, reason=reason[:500])
+        letter = {
+            "subject": message.subject,
+            "time": utc_now(),
+            "reason": reason[:2000],
+            "size": len(message.data),
+            "data": message.data[: 64 * limits.KIB].decode(errors="backslashreplace"),
+        }
+        await self.js.publish(self.topology.dead_letters, to_json(letter))
+        await message.ack()
+
+
+def read_json(data: bytes) -> Json:
+    try:
+        return from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+    except ValueError as error:
+        raise Malformed(f"not JSON: {error}") from None
+
+
+async def persist(call: Callable[[], Awaitable[T]]) -> T:
+    """Repeat an idempotent call until the bus has answered it."""
+    delay = 0.1
+    while True:
+        try:
+            return await call()
+        except nats.errors.ConnectionClosedError:
+            raise
+        except BUS_ERRORS as error:
+            log.debug("waiting for the bus", error=repr(error))
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, 2)
+
+
+async def give_back(message: Msg, delay: float = 0) -> None:
+    """Ask for redelivery. If the server does not hear it, the ack wait has the same effect."""
+    with suppress(*BUS_ERRORS):
+        await message.nak(delay or None)
+
+
+def servers(url: str) -> list[str]:
+    return [server.strip() for server in url.split(",")]
+
+
+def redact(url: str) -> str:
+    return re.sub(r"[^/@,]+@", "", url)
+
+
+async def connect(url: str, prefix: str) -> Bus:
+    """Connect for a client, which should hear at once that nobody is there."""
+    nc = Nats()
+    faults: asyncio.Queue[Exception] = asyncio.Queue(len(servers(url)))
+    failed = asyncio.get_running_loop().create_future()
+
+    async def on_error(error: Exception) -> None:
+        if not faults.full():
+            faults.put_nowait(error)
+        if faults.full() and not failed.done():
+            failed.set_result(error)
+
+    connecting = asyncio.create_task(nc.connect(servers(url), error_cb=on_error, **OPTIONS))
+    try:
+        await asyncio.wait([connecting, failed], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        connecting.cancel()
+        await asyncio.gather(connecting, return_exceptions=True)
+    if nc.is_connected:
+        return Bus(nc, Topology(prefix))
+    error = failed.result() if failed.done() else connecting.exception()
+    with suppress(Exception):
+        await nc.close()
+    reason = str(error).removeprefix("nats: ") or "no answer"
+    raise Unreachable(
+        f"cannot connect to NATS at {redact(url)}: {reason}. Check REFLOAT_NATS_URL, "
+        "or unset it to have Refloat start its own server."
+    )

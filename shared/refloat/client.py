@@ -1,0 +1,222 @@
+"""The Python client."""
+
+import asyncio
+import os
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Final, Self
+
+from nats.js.errors import NoStreamResponseError, NotFoundError
+
+from refloat import bundles, downloads, events
+from refloat.bus.connection import BUS_ERRORS, Bus, connect, read_json
+from refloat.bus.index import Index
+from refloat.bus.journal import Journal
+from refloat.commands import build_command, check_run_id, new_run_id
+from refloat.endpoint import read_endpoint
+from refloat.errors import Refused, Unreachable
+from refloat.events import Command, Event
+from refloat.model import Json, utc_now
+from refloat.plan import Backend
+from refloat.results import Run, RunSummary, update
+from refloat.settings import load_settings
+
+_REPLY_TIMEOUT: Final = 15
+_SILENCE: Final = 2
+
+
+class Client:
+    """Submits and follows runs. Use it as `async with Client() as client`.
+
+    With no `url` it uses REFLOAT_NATS_URL, or else the server that `refloat up` keeps running for
+    `home`. Every method raises Unreachable if Refloat does not answer, and Refused if it says no.
+    """
+
+    _bus: Bus
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        prefix: str | None = None,
+        home: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._settings = load_settings(nats_url=url, prefix=prefix, home=home)
+
+    async def __aenter__(self) -> Self:
+        url, home = self._settings.nats_url, self._settings.home
+        if url is None:
+            endpoint = read_endpoint(home)
+            if endpoint is None or not endpoint.alive:
+                raise Unreachable(
+                    f"Refloat is not running in {home}. "
+                    "Start `refloat up`, or set REFLOAT_NATS_URL."
+                )
+            url = endpoint.url
+        self._bus = await connect(url, self._settings.prefix)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(*BUS_ERRORS):
+            await self._bus.nc.close()
+
+    async def submit(
+        self,
+        pipeline: str | os.PathLike[str],
+        params: Mapping[str, Json] | None = None,
+        *,
+        run_id: str | None = None,
+        backend: Backend | None = None,
+    ) -> str:
+        """Submit the pipeline file at this path, with the `files` it lists. Gives the run's id.
+
+        It returns once the submission is stored. A pipeline that does not compile becomes a run
+        whose state is `rejected`. Submitting the same thing under the same id starts nothing.
+        """
+        path = Path(pipeline)
+        source, files = await asyncio.to_thread(bundles.read_source, path)
+        command = build_command(
+            events.RunSubmitted,
+            run_id=new_run_id(path.stem, utc_now()) if run_id is None else run_id,
+            source=source,
+            params=dict(params or {}),
+            files=files,
+            backend=backend or self._settings.chosen_backend,
+        )
+        await self._send(command)
+        return command.run_id
+
+    async def retry(self, run_id: str, *, if_epoch: int | None = None) -> int:
+        """Resume a failed or cancelled run, keeping what succeeded. Gives the new epoch."""
+        return await self._send(
+            build_command(events.RunRetryRequested, run_id=run_id, if_epoch=if_epoch)
+        )
+
+    async def cancel(self, run_id: str, *, if_epoch: int | None = None) -> None:
+        """Ask a run to stop. It ends once its attempts have; `wait` tells when."""
+        await self._send(build_command(events.RunCancelRequested, run_id=run_id, if_epoch=if_epoch))
+
+    async def get(self, run_id: str) -> Run:
+        """The run as it is now."""
+        run = Run(run_id=check_run_id(run_id))
+        with _reaching():
+            async for commit in Journal(self._bus, run_id).read():
+                for event in commit:
+                    update(run, event)
+        if run.seq == 0:
+            raise _no_such_run(run_id)
+        return run
+
+    async def wait(self, run_id: str) -> Run:
+        """The run, once it has ended."""
+        run = Run(run_id=run_id)
+        async for event in self.events(run_id):
+            update(run, event)
+        return run
+
+    async def events(self, run_id: str) -> AsyncGenerator[Event, None]:
+        """Each event of a run, once and in order, from its first until the run has ended.
+
+        It rides out a server restart. Events of types that `refloat` does not export may appear.
+        """
+        journal, seq, ended = Journal(self._bus, check_run_id(run_id)), 0, False
+        live = await self._bus.nc.subscribe(self._bus.topology.status(run_id, ">"))
+        try:
+            while True:
+                try:
+                    with _reaching():
+                        async for commit in journal.read():
+                            for event in commit:
+                                if event.seq > seq:
+                                    seq, ended = event.seq, isinstance(event, events.EPOCH_ENDS)
+                                    yield event
+                    if seq == 0:
+                        raise _no_such_run(run_id)
+                    # The journal is read again after a gap or a silence.
+                    while not ended:
+                        with _reaching():
+                            news = await self._bus.decode((await live.next_msg(_SILENCE)).data)
+                        if not isinstance(news, Event) or news.seq > seq + 1:
+                            break
+                        if news.seq > seq:
+                            seq, ended = news.seq, isinstance(news, events.EPOCH_ENDS)
+                            yield news
+                except Unreachable:
+                    if seq == 0 or self._bus.nc.is_closed:
+                        raise
+                    await asyncio.sleep(0.05)
+                    continue
+                if ended:
+                    return
+        finally:
+            with suppress(*BUS_ERRORS):
+                await live.unsubscribe()
+
+    async def logs(
+        self, run: str | Run, node_id: str, attempt: int | None = None, *, follow: bool = False
+    ) -> AsyncIterator[bytes]:
+        """What an attempt printed, by default the node's last. With `follow`, until it ends."""
+        run = await self.get(run) if isinstance(run, str) else run
+        number = downloads.find_attempt(run, node_id, attempt).number
+        offset = 0
+        while True:
+            with _reaching():
+                async for chunk in downloads.read_log(self._bus, run, node_id, number, offset):
+                    offset += len(chunk)
+                    yield chunk
+            if not follow or downloads.find_attempt(run, node_id, number).finished_at:
+                return
+            await asyncio.sleep(0.3)
+            run = await self.get(run.run_id)
+
+    async def download(
+        self, run_id: str, node_id: str, output: str, to: str | os.PathLike[str]
+    ) -> Path:
+        """Save a node's output at `to`, which must not exist: a file, a folder, or a value."""
+        run = await self.get(run_id)
+        with _reaching():
+            await downloads.save_output(self._bus, run, node_id, output, Path(to))
+        return Path(to)
+
+    async def list(self) -> list[RunSummary]:
+        """Every run, the newest first."""
+        with _reaching():
+            summaries = await Index(self._bus).all()
+        return sorted(summaries, key=lambda run: run.started_at or utc_now(), reverse=True)
+
+    async def _send(self, command: Command) -> int:
+        """Publish a command until it is answered. Its id makes the repeats harmless."""
+        command.command_id = uuid.uuid4().hex
+        topology = self._bus.topology
+        with _reaching():
+            replies = await self._bus.nc.subscribe(topology.reply(command.command_id), max_msgs=1)
+            data = await self._bus.encode(command)
+            for _ in range(3):
+                await self._bus.js.publish(topology.command(command.type), data)
+                with suppress(TimeoutError):
+                    reply = read_json((await replies.next_msg(_REPLY_TIMEOUT / 3)).data)
+                    if reply["type"] == "CommandRefused":
+                        raise Refused(reply["code"], reply["message"])
+                    return int(reply["epoch"])
+            await replies.unsubscribe()
+        raise Unreachable(
+            f"no scheduler answered in {_REPLY_TIMEOUT}s. The command for run {command.run_id} is "
+            "stored, and applies when one starts: `refloat serve scheduler`."
+        )
+
+
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except (NoStreamResponseError, NotFoundError):
+        message = "Refloat has never run on this NATS server. Start it with `refloat up`."
+        raise Unreachable(message) from None
+    except BUS_ERRORS as error:
+        raise Unreachable(f"the bus does not answer ({error or 'timeout'})") from None
+
+
+def _no_such_run(run_id: str) -> Refused:
+    return Refused("not_found", f"there is no run {run_id!r}. `refloat list` shows the runs.")

@@ -1,0 +1,126 @@
+"""Fetches logs and artifacts from the executors, a piece at a time."""
+
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from nats.errors import NoRespondersError
+from pydantic_core import to_json
+
+from refloat.bundles import inner_path
+from refloat.bus.connection import Bus, read_json
+from refloat.errors import Refused, Unreachable
+from refloat.messages import FileRequest, Member
+from refloat.problems import quote, suggest
+from refloat.results import Attempt, Node, Run
+from refloat.values import is_artifact, to_text
+
+ERROR_HEADER: Final = "Refloat-Error"
+_TIMEOUT: Final = 30
+
+
+def find_node(run: Run, node_id: str) -> Node:
+    try:
+        return run.node(node_id)
+    except KeyError:
+        fix = suggest(node_id, [node.id for node in run.nodes], "nodes")
+        raise Refused(
+            "not_found", f"run {run.run_id} has no node {quote(node_id)}. {fix}"
+        ) from None
+
+
+def find_attempt(run: Run, node_id: str, number: int | None) -> Attempt:
+    """The attempt with this number, or the last one."""
+    node = find_node(run, node_id)
+    for attempt in reversed(node.attempts):
+        if number in (None, attempt.number):
+            return attempt
+    if not node.attempts:
+        raise Refused("not_found", f"{node_id} has made no attempt; it is {node.state}.")
+    last = node.attempts[-1].number
+    raise Refused("not_found", f"{node_id} has no attempt {number}; its last is {last}.")
+
+
+def read_log(bus: Bus, run: Run, node_id: str, number: int, offset: int) -> AsyncIterator[bytes]:
+    attempt = find_attempt(run, node_id, number)
+    request = _request(run, node_id, number).model_copy(update={"offset": offset})
+    # Until an attempt has ended, only the executor that runs it has its log.
+    return _read(bus, run, request, None if attempt.finished_at else attempt.executor)
+
+
+async def save_output(bus: Bus, run: Run, node_id: str, output: str, to: Path) -> None:
+    node = find_node(run, node_id)
+    if node.state != "succeeded":
+        raise Refused("not_found", f"{node_id} has no outputs; it is {node.state}.")
+    if output not in node.outputs:
+        fix = suggest(output, node.outputs, "outputs")
+        raise Refused("not_found", f"{node_id} has no output {quote(output)}. {fix}")
+    if to.exists() or to.is_symlink():
+        raise Refused("conflict", f"{to} already exists. Remove it, or choose another place.")
+    try:
+        to.parent.mkdir(parents=True, exist_ok=True)
+        # Written aside first, so that a download that breaks off leaves no half of an artifact.
+        draft = Path(tempfile.mkdtemp(prefix=".refloat-", dir=to.parent))
+        try:
+            if is_artifact(node.outputs[output]):
+                request = _request(run, node_id, node.attempts[-1].number)
+                request.output = output
+                await _save_artifact(bus, run, request, draft / "output")
+            else:
+                (draft / "output").write_text(to_text(node.outputs[output]), encoding="utf-8")
+            (draft / "output").rename(to)
+        finally:
+            shutil.rmtree(draft)
+    except (TimeoutError, ConnectionError):
+        raise
+    except OSError as error:
+        raise Refused("invalid", f"cannot write {to}: {error.strerror}") from None
+
+
+async def _save_artifact(bus: Bus, run: Run, request: FileRequest, root: Path) -> None:
+    listing = b"".join([chunk async for chunk in _read(bus, run, request, None)])
+    for member in map(Member.model_validate, read_json(listing)):
+        if inner_path(member.name) is None:
+            raise Refused("invalid", f"the artifact's entry {quote(member.name)} leaves its folder")
+        path = root / member.name
+        if member.size is None:
+            path.mkdir(parents=True, exist_ok=True)
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as stream:
+            wanted = request.model_copy(update={"member": member.name})
+            async for chunk in _read(bus, run, wanted, None):
+                stream.write(chunk)
+        if member.executable:
+            path.chmod(0o755)
+
+
+def _request(run: Run, node_id: str, attempt: int) -> FileRequest:
+    return FileRequest(run_id=run.run_id, run_uid=run.run_uid, node_id=node_id, attempt=attempt)
+
+
+async def _read(
+    bus: Bus, run: Run, request: FileRequest, executor: str | None
+) -> AsyncIterator[bytes]:
+    subjects = [bus.topology.executor(executor, "files")] if executor else []
+    subjects.append(bus.topology.files(run.backend))
+    request = request.model_copy()
+    while chunk := await _ask(bus, subjects, request):
+        request.offset += len(chunk)
+        yield chunk
+
+
+async def _ask(bus: Bus, subjects: list[str], request: FileRequest) -> bytes:
+    for subject in subjects:
+        with suppress(NoRespondersError):
+            reply = await bus.nc.request(subject, to_json(request), timeout=_TIMEOUT)
+            if reply.headers and ERROR_HEADER in reply.headers:
+                raise Refused(reply.headers[ERROR_HEADER], reply.data.decode())
+            return reply.data
+    raise Unreachable(
+        "no executor of the run's back end is running, and they keep the logs and artifacts. "
+        "Start one with `refloat serve executor`."
+    )

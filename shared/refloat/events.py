@@ -1,0 +1,253 @@
+"""The commands and events that users program against. docs/events.schema.json pins them."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Final, Literal, TypeAlias
+
+from pydantic import Base64Bytes, Field, StringConstraints
+
+from refloat.model import Json, Model
+from refloat.plan import Backend
+from refloat.problems import Problem
+
+FORMAT_VERSION: Final = 1
+RUN_ID_PATTERN: Final = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
+COMMAND_ID_PATTERN: Final = r"[A-Za-z0-9_-]{1,128}"
+
+RunId: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{RUN_ID_PATTERN}$")]
+CommandId: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{COMMAND_ID_PATTERN}$")]
+Verdict: TypeAlias = Literal["fatal", "wait", "system", "user"]
+NodeOutcome: TypeAlias = Literal["succeeded", "failed", "cancelled", "skipped"]
+StopCause: TypeAlias = Literal["cancel", "timeout", "wait"]
+Stage: TypeAlias = Literal["prepare", "create", "start", "run", "collect"]
+
+
+class Message(Model):
+    """Anything on the bus that concerns one run."""
+
+    type: str
+    run_id: RunId = ""
+
+
+class Event(Message):
+    """Something that happened to a run. The scheduler fills in these fields as it commits."""
+
+    run_uid: str = ""
+    """Tells apart runs that had the same id."""
+    seq: int = 0
+    epoch: int = 0
+    time: datetime = datetime(1970, 1, 1, tzinfo=UTC)
+    version: int = FORMAT_VERSION
+
+
+class Command(Event):
+    """A request to the scheduler."""
+
+    command_id: CommandId | None = None
+    if_epoch: int | None = None
+
+
+class EncodedFile(Model):
+    """A submitted file that is not plain text, or is executable."""
+
+    base64: Base64Bytes
+    executable: bool = False
+
+
+class RunSubmitted(Command):
+    """Start a run. It is also the first event of the run's journal."""
+
+    type: Literal["RunSubmitted"] = "RunSubmitted"
+    source: str
+    params: dict[str, Json] = Field(default_factory=dict)
+    files: dict[str, str | EncodedFile] = Field(default_factory=dict)
+    backend: Backend | None = None
+
+
+class RunCancelRequested(Command):
+    """Stop what is running and end the run."""
+
+    type: Literal["RunCancelRequested"] = "RunCancelRequested"
+
+
+class RunRetryRequested(Command):
+    """Resume a failed or cancelled run, keeping what succeeded."""
+
+    type: Literal["RunRetryRequested"] = "RunRetryRequested"
+
+
+class CommandAccepted(Message):
+    """The command is in the journal. `epoch` is the one in which it took effect."""
+
+    type: Literal["CommandAccepted"] = "CommandAccepted"
+    command_id: str
+    epoch: int
+
+
+class CommandRefused(Model):
+    """The command changed nothing."""
+
+    type: Literal["CommandRefused"] = "CommandRefused"
+    run_id: str | None
+    command_id: str
+    code: str
+    message: str
+
+
+class Failure(Model):
+    """Why an attempt or a run failed, whose fault it is, and what to do."""
+
+    verdict: Verdict
+    rule: str
+    message: str
+    advice: str
+
+
+class Cause(Failure):
+    """The failure that ended a run, and the node where it happened, if it was a node's."""
+
+    node_id: str | None = None
+
+
+class RunStarted(Event):
+    """The source compiled. `params` includes the defaults."""
+
+    type: Literal["RunStarted"] = "RunStarted"
+    name: str
+    params: dict[str, Json]
+    nodes: list[str]
+
+
+class RunResumed(Event):
+    """A new epoch begins, in which `nodes` run again with fresh budgets."""
+
+    type: Literal["RunResumed"] = "RunResumed"
+    command_id: str | None = None
+    nodes: list[str]
+
+
+class RunSucceeded(Event):
+    type: Literal["RunSucceeded"] = "RunSucceeded"
+    outputs: dict[str, Json]
+
+
+class RunFailed(Event):
+    type: Literal["RunFailed"] = "RunFailed"
+    cause: Cause
+
+
+class RunCancelled(Event):
+    type: Literal["RunCancelled"] = "RunCancelled"
+
+
+class RunRejected(Event):
+    """The submission is invalid. Nothing ran."""
+
+    type: Literal["RunRejected"] = "RunRejected"
+    problems: list[Problem]
+
+
+class Facts(Model):
+    """What an executor saw. It passes no judgement."""
+
+    stage: Stage
+    reason: str
+    message: str = ""
+    fix: str = ""
+    """Set by a check that knows how the value should have been written."""
+    exit_code: int | None = None
+    http_status: int | None = None
+    disruption: str | None = None
+    """Why the platform took the pod away, if it said."""
+    stopped: StopCause | None = None
+    log_tail: str = ""
+
+
+class NodeEvent(Event):
+    node_id: str
+    attempt: int
+    """Counts from 1 and never repeats within a run. It is 0 for a node that never ran."""
+
+
+class NodeStarted(NodeEvent):
+    """The attempt's process is running."""
+
+    type: Literal["NodeStarted"] = "NodeStarted"
+    started_at: datetime
+    executor: str = ""
+
+
+class NodeWaiting(NodeEvent):
+    """Something keeps the attempt from starting."""
+
+    type: Literal["NodeWaiting"] = "NodeWaiting"
+    observed_at: datetime
+    facts: Facts
+
+
+class AttemptEnded(NodeEvent):
+    started_at: datetime | None = None
+    finished_at: datetime
+
+
+class NodeSucceeded(AttemptEnded):
+    type: Literal["NodeSucceeded"] = "NodeSucceeded"
+    outputs: dict[str, Json]
+
+
+class NodeFailed(AttemptEnded):
+    """An attempt ended badly. A verdict follows, unless the run is being cancelled."""
+
+    type: Literal["NodeFailed"] = "NodeFailed"
+    facts: Facts
+
+
+class Budget(Model):
+    """Retries of one kind, counting the one that a verdict grants."""
+
+    spent: int
+    limit: int
+
+
+class FailureJudged(NodeEvent, Failure):
+    """The verdict on the NodeFailed or NodeWaiting whose `seq` is `judged_seq`."""
+
+    type: Literal["FailureJudged"] = "FailureJudged"
+    judged_seq: int
+    evidence: str
+    budget: Budget | None = None
+    retry_at: datetime | None = None
+    """When the next attempt is due. Null if there will be none."""
+    deadline: datetime | None = None
+    """When a `wait` gives up."""
+
+
+class RetryRequested(NodeEvent):
+    """The backoff after `attempt` is over."""
+
+    type: Literal["RetryRequested"] = "RetryRequested"
+
+
+class NodeFinished(NodeEvent):
+    """The node has ended, for this epoch."""
+
+    type: Literal["NodeFinished"] = "NodeFinished"
+    state: NodeOutcome
+    outputs: dict[str, Json] = Field(default_factory=dict)
+    reason: str = ""
+
+
+COMMANDS: Final = (RunSubmitted, RunCancelRequested, RunRetryRequested)
+EPOCH_ENDS: Final = (RunSucceeded, RunFailed, RunCancelled, RunRejected)
+PUBLIC_EVENTS: Final = (
+    RunSubmitted,
+    RunStarted,
+    RunResumed,
+    *EPOCH_ENDS,
+    NodeStarted,
+    NodeWaiting,
+    NodeSucceeded,
+    NodeFailed,
+    FailureJudged,
+    RetryRequested,
+    NodeFinished,
+)

@@ -1,0 +1,18 @@
+"""The base of everything that travels as JSON."""
+
+from datetime import UTC, datetime
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+
+Json: TypeAlias = Any
+
+
+class Model(BaseModel):
+    # Unknown fields are ignored, so that an older reader can follow a newer writer. Schemas are
+    # built on first use, because most commands touch few of them.
+    model_config = ConfigDict(defer_build=True, json_schema_serialization_defaults_required=True)
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)

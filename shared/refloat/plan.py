@@ -1,0 +1,111 @@
+"""The plan: what every source format compiles to. Nothing after the compiler knows the format.
+
+A plan is a set of named graphs. A node says when it may run and which inputs it takes from its
+graph; its body says what to do with them. A body sees only its inputs, so the same body with the
+same inputs computes the same thing wherever it stands.
+"""
+
+from typing import Literal, TypeAlias
+
+from pydantic import Field
+
+from refloat.model import Model
+from refloat.terms import Address, Term
+from refloat.values import ValueType
+
+Backend: TypeAlias = Literal["process", "kubernetes"]
+OutputType: TypeAlias = ValueType | Literal["path"]
+
+
+class Origin(Model):
+    """Where a field was written, so that a fault found at run time can still name it."""
+
+    path: str
+    line: int | None = None
+
+
+class RetryPolicy(Model):
+    limit: int = 0
+    system_limit: int = 5
+    backoff: float = 1
+    factor: float = 2
+    max_backoff: float = 3600
+    jitter: float = 0
+
+
+class Secret(Model):
+    name: str
+    key: str
+
+
+class Output(Model):
+    """One result of a task: the file of its name in the outputs folder, unless it is reported.
+
+    The `…_at` fields are addresses in the task's report, for tasks that write one.
+    """
+
+    type: OutputType
+    optional: bool = False
+    verbatim: bool = False
+    """Keep the final newline of a `str`."""
+    value_at: Address | None = None
+    metadata_at: Address | None = None
+    location_at: list[Address] = Field(default_factory=list)
+    """Where the report may say that a `path` was written somewhere else. The first one wins."""
+
+
+class Setup(Model):
+    """A step that installs Python packages before the command."""
+
+    wrapper: list[str]
+    """What a container runs, with the task's command as its arguments."""
+    script: str
+    """The same installs alone, for a back end that keeps the environment between attempts."""
+
+
+class Task(Model):
+    """A container. Its terms read `inputs.<name>`, `outputs.<name>` (a path) and `attempt`."""
+
+    kind: Literal["task"] = "task"
+    image: Term | None = None
+    command: list[Term] = Field(default_factory=list)
+    args: list[Term] = Field(default_factory=list)
+    """In both, a term that gives a list stands for that many arguments."""
+    script: str | None = None
+    """Text for the file at `attempt.script`."""
+    setup: Setup | None = None
+    env: dict[str, Term] = Field(default_factory=dict)
+    secrets: dict[str, Secret] = Field(default_factory=dict)
+    files: str | None = None
+    """The digest of the bundle that is unpacked into the working folder."""
+    artifacts: list[str] = Field(default_factory=list)
+    """The inputs that hold artifacts. Any other input is data, whatever it looks like."""
+    outputs: dict[str, Output] = Field(default_factory=dict)
+    report: str | None = None
+    """The name of a JSON file among the outputs, in which the task may describe the others."""
+    requests: dict[str, Term] = Field(default_factory=dict)
+    limits: dict[str, Term] = Field(default_factory=dict)
+    origins: dict[str, Origin] = Field(default_factory=dict)
+    """By field: `image`, `requests.<resource>` or `limits.<resource>`."""
+
+
+class Node(Model):
+    """A step of a graph. Its inputs read `params`, `tasks.<sibling>` and `run`."""
+
+    after: list[str] = Field(default_factory=list)
+    """Every sibling that must end first, including those that the inputs read."""
+    inputs: dict[str, Term] = Field(default_factory=dict)
+    retry: RetryPolicy = Field(default_factory=RetryPolicy)
+    timeout: float | None = None
+    body: Task
+
+
+class Graph(Model):
+    nodes: dict[str, Node]
+    outputs: dict[str, Term] = Field(default_factory=dict)
+
+
+class Plan(Model):
+    name: str
+    graphs: dict[str, Graph]
+    entry: str = "main"

@@ -1,0 +1,59 @@
+"""Settings, from arguments or `REFLOAT_*` variables."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from platformdirs import user_data_path
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from refloat.errors import Refused
+from refloat.plan import Backend
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="REFLOAT_", env_ignore_empty=True, frozen=True)
+
+    nats_url: str | None = Field(default=None, repr=False)
+    nats_server: Path | None = None
+    prefix: str = Field(default="refloat", pattern=r"^[a-z][a-z0-9_-]{0,31}$")
+    home: Path = Field(default_factory=lambda: user_data_path("refloat"))
+    backend: Backend = "process"
+    namespace: str | None = Field(default=None, pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")
+    store: str | None = None
+    slots: int | None = Field(default=None, ge=1)
+    helper_image: str = "busybox"
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        # Attempts run in other folders and are handed paths under this one.
+        return home.expanduser().resolve()
+
+    @field_validator("nats_url")
+    @classmethod
+    def _servers(cls, url: str | None) -> str | None:
+        server = r"((nats|tls|wss?)://)?([^/@\s]+@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?/?"
+        if url is not None and not all(re.fullmatch(server, s.strip()) for s in url.split(",")):
+            raise ValueError("should look like nats://[token@]host:4222")
+        return url
+
+    @property
+    def chosen_backend(self) -> Backend | None:
+        """The back end, if one was named. Otherwise the scheduler's default applies."""
+        return self.backend if "backend" in self.model_fields_set else None
+
+
+def load_settings(**given: Any) -> Settings:
+    """Settings from the environment, overridden by those of `given` that are not None."""
+    try:
+        return Settings(**{name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        # The value is not quoted: a URL may hold a password.
+        faults = (
+            f"REFLOAT_{str(fault['loc'][0]).upper()}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+        )
+        raise Refused("invalid", "; ".join(faults)) from None

@@ -1,0 +1,193 @@
+"""Terms: how a plan says where a value comes from.
+
+A front end parses its own placeholders into terms once, so a value that looks like a placeholder
+is never read again. The scheduler evaluates a node's inputs against its graph, and the executor
+evaluates the task against those inputs and its own paths. A plain string is a term for itself.
+"""
+
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import Annotated, Final, Literal, TypeAlias
+
+from pydantic import Field
+
+from refloat import expressions
+from refloat.model import Json, Model
+from refloat.problems import Invalid, quote, suggest
+from refloat.values import ValueType, conform, to_text, whole_numbers
+
+Address: TypeAlias = tuple[str, ...]
+"""The keys that lead to a value in a scope, such as ("tasks", "train", "outputs", "loss")."""
+
+
+class _Absent(Enum):
+    ABSENT = "absent"
+
+
+ABSENT: Final = _Absent.ABSENT
+"""What a term gives when its source produced nothing. It is not null, 0 or the empty string."""
+
+
+class Constant(Model):
+    op: Literal["constant"] = "constant"
+    value: Json
+
+
+class Read(Model):
+    """The value at `address`, if there is one, and then its `keys`, which must be there."""
+
+    op: Literal["read"] = "read"
+    address: Address
+    keys: tuple[str, ...] = ()
+
+
+class Cel(Model):
+    """A CEL expression. It sees only what it `reads`, so its cost does not grow with the run."""
+
+    op: Literal["cel"] = "cel"
+    source: str
+    reads: list[Address]
+
+
+class Join(Model):
+    """The text of each part, end to end. Absent if any part is."""
+
+    op: Literal["join"] = "join"
+    parts: list["Term"]
+
+
+class ListOf(Model):
+    """A list of the items that are present."""
+
+    op: Literal["list"] = "list"
+    items: list["Term"]
+
+
+class MapOf(Model):
+    """A map of the entries that are present."""
+
+    op: Literal["map"] = "map"
+    entries: dict[str, "Term"]
+
+
+class FirstOf(Model):
+    """The first option that is neither absent nor null: a default, or the branch that ran."""
+
+    op: Literal["first"] = "first"
+    options: list["Term"]
+
+
+class IfPresent(Model):
+    op: Literal["if"] = "if"
+    test: "Term"
+    then: "Term"
+    otherwise: "Term"
+
+
+class Convert(Model):
+    """A value as another type. `whole` turns 2.0 into 2 at any depth."""
+
+    op: Literal["convert"] = "convert"
+    term: "Term"
+    to: ValueType | Literal["whole"]
+
+
+Term: TypeAlias = (
+    str
+    | Annotated[
+        Constant | Read | Cel | Join | ListOf | MapOf | FirstOf | IfPresent | Convert,
+        Field(discriminator="op"),
+    ]
+)
+
+
+def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
+    """The value of `term`, or ABSENT. Raises Invalid if it can have neither."""
+    match term:
+        case str():
+            return term
+        case Constant():
+            return term.value
+        case Read():
+            return _select(_look_up(scope, term.address), term)
+        case Cel():
+            return expressions.evaluate(term.source, _project(scope, term.reads))
+        case Join():
+            parts = [evaluate(part, scope) for part in term.parts]
+            return ABSENT if ABSENT in parts else "".join(map(to_text, parts))
+        case ListOf():
+            return [v for item in term.items if (v := evaluate(item, scope)) is not ABSENT]
+        case MapOf():
+            return evaluate_all(term.entries, scope)
+        case FirstOf():
+            values = (evaluate(option, scope) for option in term.options)
+            return next(filter(_is_given, values), ABSENT)
+        case IfPresent():
+            given = _is_given(evaluate(term.test, scope))
+            return evaluate(term.then if given else term.otherwise, scope)
+        case Convert():
+            value = evaluate(term.term, scope)
+            if not _is_given(value):
+                return value
+            if term.to == "whole":
+                return whole_numbers(value)
+            return to_text(value) if term.to == "str" else conform(value, term.to)
+
+
+def evaluate_all(terms: Mapping[str, Term], scope: Mapping[str, Json]) -> dict[str, Json]:
+    """The values of those `terms` that are present."""
+    return {name: v for name, term in terms.items() if (v := evaluate(term, scope)) is not ABSENT}
+
+
+def addresses(term: Term) -> Iterator[Address]:
+    """Everything that `term` may read from its scope."""
+    children: list[Term] = []
+    match term:
+        case Read():
+            yield term.address
+        case Cel():
+            yield from term.reads
+        case Join(parts=children) | ListOf(items=children) | FirstOf(options=children):
+            pass
+        case MapOf():
+            children = list(term.entries.values())
+        case IfPresent():
+            children = [term.test, term.then, term.otherwise]
+        case Convert():
+            children = [term.term]
+    for child in children:
+        yield from addresses(child)
+
+
+def _is_given(value: Json) -> bool:
+    return value is not ABSENT and value is not None
+
+
+def _look_up(scope: Mapping[str, Json], address: Address) -> Json:
+    value: Json = scope
+    for key in address:
+        if not isinstance(value, Mapping) or key not in value:
+            return ABSENT
+        value = value[key]
+    return value
+
+
+def _select(value: Json, read: Read) -> Json:
+    for key in () if value is ABSENT else read.keys:
+        if not isinstance(value, dict) or key not in value:
+            fix = suggest(key, value, "keys") if isinstance(value, dict) else "Only a map has keys."
+            raise Invalid(f"{'.'.join(read.address)} has no key {quote(key)}", fix)
+        value = value[key]
+    return value
+
+
+def _project(scope: Mapping[str, Json], reads: list[Address]) -> dict[str, Json]:
+    """The part of `scope` that `reads` lead to. Parents of an absent value stay, for `has()`."""
+    projection: dict[str, Json] = {}
+    for address in sorted(reads, key=len, reverse=True):  # So a whole replaces its parts.
+        parent = projection
+        for key in address[:-1]:
+            parent = parent.setdefault(key, {})
+        if (value := _look_up(scope, address)) is not ABSENT:
+            parent[address[-1]] = value
+    return projection
