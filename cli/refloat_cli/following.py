@@ -7,6 +7,7 @@ from typing import Final
 
 from rich.console import Console
 
+from refloat import aio
 from refloat.errors import RefloatError, Unreachable
 from refloat.events import Event
 from refloat.results import Run, update
@@ -44,8 +45,7 @@ async def follow(
                 raise Unreachable(unattended(run_id))
         await reading
     finally:
-        reading.cancel()
-        await asyncio.gather(reading, return_exceptions=True)
+        await aio.end(reading)
     return run
 
 

@@ -3,10 +3,10 @@
 import asyncio
 import os
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Final, Self
+from typing import Final, Self, TypeVar
 
 from nats.js.errors import NoStreamResponseError, NotFoundError
 
@@ -22,6 +22,8 @@ from refloat.model import Json, utc_now
 from refloat.plan import Backend
 from refloat.results import Run, RunSummary, update
 from refloat.settings import load_settings
+
+T = TypeVar("T")
 
 _REPLY_TIMEOUT: Final = 15
 _SILENCE: Final = 2
@@ -101,10 +103,14 @@ class Client:
     async def get(self, run_id: str) -> Run:
         """The run as it is now."""
         run = Run(run_id=check_run_id(run_id))
-        with _reaching():
-            async for commit in Journal(self._bus, run_id).read():
+        journal = Journal(self._bus, run_id)
+
+        async def read() -> None:
+            async for commit in journal.read():
                 for event in commit:
                     update(run, event)
+
+        await _insisting(read)
         if run.seq == 0:
             raise _no_such_run(run_id)
         return run
@@ -122,6 +128,8 @@ class Client:
         It rides out a server restart. Events of types that `refloat` does not export may appear.
         """
         journal, seq, ended = Journal(self._bus, check_run_id(run_id)), 0, False
+        if not await _insisting(journal.end):
+            raise _no_such_run(run_id)
         live = await self._bus.nc.subscribe(self._bus.topology.status(run_id, ">"))
         try:
             while True:
@@ -132,8 +140,6 @@ class Client:
                                 if event.seq > seq:
                                     seq, ended = event.seq, isinstance(event, events.EPOCH_ENDS)
                                     yield event
-                    if seq == 0:
-                        raise _no_such_run(run_id)
                     # The journal is read again after a gap or a silence.
                     while not ended:
                         with _reaching():
@@ -144,7 +150,7 @@ class Client:
                             seq, ended = news.seq, isinstance(news, events.EPOCH_ENDS)
                             yield news
                 except Unreachable:
-                    if seq == 0 or self._bus.nc.is_closed:
+                    if self._bus.nc.is_closed:
                         raise
                     await asyncio.sleep(0.05)
                     continue
@@ -182,8 +188,7 @@ class Client:
 
     async def list(self) -> list[RunSummary]:
         """Every run, the newest first."""
-        with _reaching():
-            summaries = await Index(self._bus).all()
+        summaries = await _insisting(Index(self._bus).all)
         return sorted(summaries, key=lambda run: run.started_at or utc_now(), reverse=True)
 
     async def _send(self, command: Command) -> int:
@@ -194,7 +199,7 @@ class Client:
             replies = await self._bus.nc.subscribe(topology.reply(command.command_id), max_msgs=1)
             data = await self._bus.encode(command)
             for _ in range(3):
-                await self._bus.js.publish(topology.command(command.type), data)
+                await _insisting(lambda: self._bus.js.publish(topology.command(command.type), data))
                 with suppress(TimeoutError):
                     reply = read_json((await replies.next_msg(_REPLY_TIMEOUT / 3)).data)
                     if reply["type"] == "CommandRefused":
@@ -216,6 +221,14 @@ def _reaching() -> Iterator[None]:
         raise Unreachable(message) from None
     except BUS_ERRORS as error:
         raise Unreachable(f"the bus does not answer ({error or 'timeout'})") from None
+
+
+async def _insisting(call: Callable[[], Awaitable[T]]) -> T:
+    """A request that is in flight when the server restarts is lost, so one silence is not final."""
+    with _reaching():
+        with suppress(TimeoutError):
+            return await call()
+        return await call()
 
 
 def _no_such_run(run_id: str) -> Refused:

@@ -121,13 +121,20 @@ def _join_surrogates(match: re.Match[str]) -> str:
     return bytes.fromhex(match[1] + match[2]).decode("utf-16-be") if match[1] else match[0]
 
 
+def _too_deep(line: int) -> Unreadable:
+    return Unreadable(line, f"nested more than {limits.NESTING} deep", "Flatten it.")
+
+
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
     lines = re.split(r"\r\n|\r|\n", text.rstrip())
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     number = next((mark.line for mark in marks if mark.line < len(lines)), len(lines) - 1)
-    if re.match(r" *\t", lines[number]):
+    line = lines[number][:300]
+    if "nesting depth" in str(error.problem):  # The parser's own limit, met while it looks ahead.
+        return _too_deep(number + 1)
+    if re.match(r" *\t", line):
         fix = "Indent with spaces, not tabs."
-    elif re.search(r"""(^|[^"'\s])\s*[\[,{:][^"']*\$\{\{""", lines[number]):
+    elif re.search(r"""(^|[^"'\s])\s*[\[,{:][^"']*\$\{\{""", line):
         fix = 'Put a value that holds ${{ }} in quotes: "${{ params.name }}".'
     else:
         fix = "Check the indentation, and quote any value that holds ': ', ' #' or brackets."
@@ -209,7 +216,7 @@ class _Builder:
         self._bytes += size
         self._deepest = max(self._deepest, depth)
         if depth > limits.NESTING:
-            raise Unreadable(line, f"nested more than {limits.NESTING} deep", "Flatten it.")
+            raise _too_deep(line)
         if self._values > limits.DOCUMENT_VALUES or self._bytes > limits.EXPANDED_BYTES:
             message = (
                 f"with its aliases expanded, the source has more than {limits.DOCUMENT_VALUES:,} "

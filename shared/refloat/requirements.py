@@ -13,7 +13,7 @@ from refloat.model import Json
 from refloat.plan import Origin, Task
 from refloat.problems import Invalid, Problem, quote
 from refloat.quantities import check_quantity
-from refloat.terms import ABSENT, Term, evaluate
+from refloat.terms import ABSENT, Term, addresses, evaluate
 from refloat.values import to_text
 
 _LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
@@ -39,6 +39,8 @@ def resolve_requirements(task: Task, inputs: Mapping[str, Json]) -> Requirements
     amounts: dict[str, Decimal] = {}
 
     def resolve(name: str, term: Term, check: Callable[[str], object]) -> str | None:
+        if any(address[-1] not in inputs for address in addresses(term)):
+            return None
         try:
             if (value := evaluate(term, {"inputs": inputs})) is not ABSENT:
                 check(to_text(value))

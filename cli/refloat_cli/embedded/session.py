@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import structlog
 
+from refloat import aio
 from refloat.bus.connection import BUS_ERRORS, connect
 from refloat.bus.index import Index
 from refloat.client import Client
@@ -98,8 +99,7 @@ class EmbeddedSession(Session):
                 self._ownership.release(run_id)
             for run_id in filter(self._ownership.acquire, unfinished - self._ownership.mine):
                 await executor.take(run_id)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), 0.5)
+            await aio.wait_briefly(changed, 0.5)
 
     async def _take_when_free(self, run_id: str, executor: "Executor") -> None:
         while not self._ownership.acquire(run_id):
@@ -138,7 +138,6 @@ def _background(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
     task = asyncio.create_task(work)
 
     async def stop() -> None:
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+        await aio.end(task)
 
     stack.push_async_callback(stop)

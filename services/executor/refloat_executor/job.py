@@ -13,6 +13,7 @@ from typing import Any, Final, Literal, TypeAlias
 import structlog
 from nats.aio.msg import Msg
 
+from refloat import aio
 from refloat.bus.claims import Claim
 from refloat.bus.connection import BUS_ERRORS, give_back, persist
 from refloat.events import AttemptEnded, Facts, NodeFailed, NodeSucceeded, Stage
@@ -116,8 +117,7 @@ class Job:
             if running.done() or self.attempt.finished_at is not None:
                 return await running
         finally:
-            running.cancel()
-            await asyncio.gather(running, return_exceptions=True)
+            await aio.end(running)
         return None
 
     async def _park(self, claim: Claim, blocked: Blocked) -> None:

@@ -6,6 +6,7 @@ from typing import Final
 import structlog
 from nats.aio.msg import Msg
 
+from refloat import aio
 from refloat.bus.connection import BUS_ERRORS, Bus, give_back
 from refloat.bus.puller import Puller
 from refloat_scheduler.outbox import Outbox
@@ -34,9 +35,7 @@ class Partition:
         await self._puller.stop()
         if self._tasks:
             _, unfinished = await asyncio.wait(self._tasks, timeout=3)
-            for task in unfinished:
-                task.cancel()
-            await asyncio.gather(*unfinished, return_exceptions=True)
+            await aio.end(*unfinished)
 
     def _receive(self, message: Msg) -> None:
         run_id = message.subject.rpartition(".")[2]

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from pydantic_core import to_json
 
+from refloat import aio
 from refloat.bus.connection import BUS_ERRORS
 from refloat.bus.service import Service
 from refloat.settings import Settings
@@ -62,5 +63,4 @@ class Scheduler(Service):
             await asyncio.gather(*(partition.stop() for partition in lost))
             if leaving:
                 return
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), BEAT_EVERY)
+            await aio.wait_briefly(self._changed, BEAT_EVERY)

@@ -16,7 +16,7 @@ from nats.js.errors import NotFoundError
 from nats.js.kv import KeyValue
 from pydantic_core import from_json, to_json
 
-from refloat import limits, messages
+from refloat import aio, limits, messages
 from refloat.bus.topology import Topology
 from refloat.errors import Unreachable
 from refloat.events import Message
@@ -180,8 +180,7 @@ async def connect(url: str, prefix: str) -> Bus:
     try:
         await asyncio.wait([connecting, failed], return_when=asyncio.FIRST_COMPLETED)
     finally:
-        connecting.cancel()
-        await asyncio.gather(connecting, return_exceptions=True)
+        await aio.end(connecting)
     if nc.is_connected:
         return Bus(nc, Topology(prefix))
     error = failed.result() if failed.done() else connecting.exception()

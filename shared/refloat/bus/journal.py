@@ -28,7 +28,7 @@ class Journal:
 
     async def read(self) -> AsyncIterator[list[Event]]:
         """Each commit after the cursor, up to the end as it is now."""
-        end = await self._end()
+        end = await self.end()
         while self.position < end:
             stored = await self._bus.js.get_msg(
                 self._stream, self.position + 1, self._subject, next=True
@@ -57,10 +57,11 @@ class Journal:
             raise
 
     async def check_current(self) -> None:
-        if await self._end() != self.position:
+        if await self.end() != self.position:
             raise Overtaken
 
-    async def _end(self) -> int:
+    async def end(self) -> int:
+        """The position of the last commit, or 0 if there is none."""
         try:
             # Not a direct get: only the stream's leader is sure to know.
             return (await self._bus.js.get_last_msg(self._stream, self._subject)).seq or 0

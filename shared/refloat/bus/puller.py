@@ -14,6 +14,7 @@ import structlog
 from nats.aio.msg import Msg
 from pydantic_core import to_json
 
+from refloat import aio
 from refloat.bus.connection import BUS_ERRORS, Bus, give_back
 from refloat.bus.topology import Queue, ensure_queue
 
@@ -42,8 +43,7 @@ class Puller:
 
     async def stop(self) -> None:
         self._stopping = True
-        self._task.cancel()
-        await asyncio.gather(self._task, return_exceptions=True)
+        await aio.end(self._task)
         with suppress(*BUS_ERRORS):
             if self._bus.nc.is_connected:
                 await asyncio.wait_for(self._subscription.drain(), 2)
@@ -95,9 +95,7 @@ class Puller:
         for _ in range(_EXPIRY + 2):
             self._changed.clear()
             if self._owed > 0:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(1):
-                        await self._changed.wait()
+                await aio.wait_briefly(self._changed, 1)
             if self._owed <= 0:
                 return self._status in (None, _EXPIRED)
             if self._bus.reconnects != reconnects:  # A restarted server has forgotten the request.

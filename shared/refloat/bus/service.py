@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 from nats.js.errors import NoStreamResponseError, ServiceUnavailableError
 from pydantic import ValidationError
 
+from refloat import aio
 from refloat.bus.connection import BUS_ERRORS, OPTIONS, Bus, Malformed, give_back, redact, servers
 from refloat.bus.topology import Queue, Topology, ensure_queue
 from refloat.errors import Unreachable
@@ -122,9 +123,7 @@ class Service:
             await ensure_queue(self.bus.js, queue)
 
     async def _close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await aio.end(*self._tasks)
         if hasattr(self, "bus"):
             with suppress(*BUS_ERRORS):
                 await self.bus.nc.close()

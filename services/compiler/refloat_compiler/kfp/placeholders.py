@@ -8,7 +8,7 @@ from typing import Final
 from pydantic_core import from_json
 
 from refloat.model import Json
-from refloat.problems import Invalid, quote, suggest
+from refloat.problems import Invalid, quote
 from refloat.terms import Constant, Convert, FirstOf, IfPresent, Join, ListOf, MapOf, Read, Term
 from refloat_compiler.kfp.definitions import NOT_YET, Definitions
 
@@ -49,8 +49,12 @@ def input_parameter(inside: str) -> str | None:
     return found[3] if found and found.group(1, 2, 4) == ("inputs", "parameters", None) else None
 
 
-def unknown(inside: str) -> Invalid:
-    return Invalid(f"the placeholder {quote('{{$' + inside + '}}')} is not supported", NOT_YET)
+def unknown(inside: str) -> Term:
+    """What is no placeholder of this task stays text, as in KFP: it may be a Go template."""
+    text = "{{$" + inside + "}}"
+    if re.match(r"\.(pipeline_root|workspace_path|json_escape|pipeline_google_cloud)", inside):
+        raise Invalid(f"the placeholder {quote(text)} is not supported", NOT_YET)
+    return text
 
 
 @dataclass
@@ -105,9 +109,10 @@ class Placeholders:
             self.inputs[f"${inside}"] = fact
             return Read(address=("inputs", f"${inside}"))
         if (found := _FIELD.fullmatch(inside)) is None:
-            raise unknown(inside)
+            return unknown(inside)
         side, group, name, attribute, key = found.groups()
-        self._check_declared(side, group, name)
+        if not self._is_declared(side, group, name):
+            return unknown(inside)
         match side, group, attribute:
             case "inputs", "parameters", None:
                 value = Convert(term=Read(address=("inputs", name)), to="whole")
@@ -121,13 +126,12 @@ class Placeholders:
                 return FirstOf(options=[Convert(term=metadata, to="whole"), ""])
             case _, "artifacts", None:
                 return FirstOf(options=[self._artifacts(side, name), "[]"])
-        raise unknown(inside)
+        return unknown(inside)
 
-    def _check_declared(self, side: str, group: str, name: str) -> None:
+    def _is_declared(self, side: str, group: str, name: str) -> bool:
         known = {*getattr(self.outputs if side == "outputs" else self.declared, group)}
         known |= self.inputs.keys() if side == "inputs" else set()
-        if name not in known:
-            raise Invalid(f"{side}.{group} has no {quote(name)}", suggest(name, known, side))
+        return name in known
 
     def _artifacts(self, side: str, name: str) -> Term:
         """The list of one that the SDK's executor expects. A plain path is its own `uri`."""

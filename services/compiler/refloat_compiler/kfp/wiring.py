@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from refloat.model import Json
-from refloat.problems import Invalid, quote, suggest
+from refloat.problems import quote, suggest
 from refloat.terms import ABSENT, Constant, Convert, FirstOf, ListOf, MapOf, Read, Term
 from refloat.values import check_json, whole_numbers
 from refloat_compiler.kfp import placeholders
@@ -72,12 +72,8 @@ class Wiring:
         self, task: str, source: Place, param: Param | None, channels: dict[str, Term]
     ) -> Term:
         def resolve(inside: str) -> Term:
-            if (name := placeholders.input_parameter(inside)) is None:
-                if (fact := placeholders.job_fact(inside, task)) is None:
-                    raise placeholders.unknown(inside)
-                return fact
-            if name not in channels:
-                raise Invalid(f"there is no input {quote(name)}", suggest(name, channels, "inputs"))
+            if (name := placeholders.input_parameter(inside)) is None or name not in channels:
+                return placeholders.job_fact(inside, task) or placeholders.unknown(inside)
             return FirstOf(options=[Convert(term=channels[name], to="whole"), "null"])
 
         def expand(value: Json) -> Term:

@@ -5,6 +5,7 @@ from typing import Final
 
 import structlog
 
+from refloat import aio
 from refloat.model import Json, utc_now
 from refloat.settings import Settings
 from refloat_executor.attempt import STOP_GRACE, Attempt
@@ -36,8 +37,7 @@ class KubernetesBackend:
         self._watching = asyncio.create_task(self._watch.run())
 
     async def close(self) -> None:
-        self._watching.cancel()
-        await asyncio.gather(self._watching, return_exceptions=True)
+        await aio.end(self._watching)
         await self._api.close()
 
     def execution(self, attempt: Attempt) -> "_Pod":
@@ -161,8 +161,7 @@ class _Pod:
         self._ended = True
         if self._logging:
             await asyncio.wait([self._logging], timeout=patience)
-            self._logging.cancel()
-            await asyncio.gather(self._logging, return_exceptions=True)
+            await aio.end(self._logging)
 
     async def _get(self) -> Json:
         try:

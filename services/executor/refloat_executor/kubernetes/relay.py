@@ -10,6 +10,7 @@ from typing import Final
 
 import aiohttp
 
+from refloat import aio
 from refloat_executor.archives import BLOCK, Archive, extract
 from refloat_executor.kubernetes.api import Api, ApiError
 from refloat_executor.kubernetes.manifest import DRAIN, FILL, FILLED, ROOT
@@ -87,8 +88,7 @@ async def _exec(
                 elif channel in said:
                     said[channel] = (said[channel] + data)[-4096:]
         finally:
-            sending.cancel()
-            await asyncio.gather(sending, return_exceptions=True)
+            await aio.end(sending)
     if not said[_STATUS]:
         raise ApiError(None, "Unreachable", "the connection to the pod was cut")
     status = json.loads(said[_STATUS])

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Final
 
+from refloat import aio
 from refloat.events import Stage
 from refloat.problems import Invalid
 from refloat_executor.archives import Archive
@@ -80,5 +80,4 @@ class Transfer:
 
     async def _change(self, patience: float) -> None:
         self._follower.changed.clear()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._follower.changed.wait(), patience)
+        await aio.wait_briefly(self._follower.changed, patience)

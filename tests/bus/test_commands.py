@@ -1,0 +1,173 @@
+"""Cancel, retry, and the answers to commands."""
+
+import asyncio
+import json
+
+import pytest
+
+from refloat import Client, Refused, Unreachable
+from tests.support.nats import free_port
+from tests.support.pipelines import is_alive, lines, verdicts
+from tests.support.waiting import eventually
+
+CHAIN = """
+tasks:
+  a: {script: 'echo a >> "$SCRATCH/ran"; echo 5 > "$REFLOAT_OUTPUTS/n"', outputs: {n: int}}
+  b:
+    script: echo b >> "$SCRATCH/ran"; test -e "$SCRATCH/fixed"
+    after: [a]
+    retry: {limit: 1, backoff: 0}
+  c: {command: [sh, -c, 'echo c$0 >> "$SCRATCH/ran"', "${{ tasks.a.outputs.n }}"], after: [b]}
+"""
+TRUE = "tasks: {only: {command: ['true']}}"
+
+
+async def test_retry_keeps_what_succeeded_and_renews_the_budget(refloat, tmp_path):
+    run = await refloat.run(CHAIN)
+    assert [node.state for node in run.nodes] == ["succeeded", "failed", "skipped"]
+
+    assert await refloat.client.retry(run.run_id) == 2
+    assert (await refloat.wait(run.run_id)).state == "failed"
+    (tmp_path / "fixed").touch()
+    assert await refloat.client.retry(run.run_id) == 3
+    run = await refloat.wait(run.run_id)
+
+    assert (run.state, run.epoch, run.cause) == ("succeeded", 3, None)
+    assert lines(tmp_path / "ran") == ["a", "b", "b", "b", "b", "b", "c5"]
+    assert [attempt.number for attempt in run.node("b").attempts] == [1, 2, 3, 4, 5]
+    assert [(r.run_id, r.state) for r in await refloat.client.list()] == [(run.run_id, "succeeded")]
+
+
+async def test_of_two_retries_at_once_one_wins(refloat):
+    run = await refloat.run(CHAIN)
+    retries = [refloat.client.retry(run.run_id, if_epoch=1) for _ in range(2)]
+    answers = await asyncio.gather(*retries, return_exceptions=True)
+    assert sorted(str(getattr(answer, "code", answer)) for answer in answers) == [
+        "2",
+        "wrong_epoch",
+    ]
+
+
+async def test_cancel_stops_what_runs_and_what_is_queued_and_can_be_resumed(
+    start, runner, tmp_path
+):
+    await start(slots=1)
+    run_id = await runner.submit("""
+        tasks:
+          backing-off: {script: test "$REFLOAT_ATTEMPT" = 2, retry: {limit: 1, backoff: 1h}}
+          running: {script: 'trap "" TERM; HOLD'}
+          queued: {script: echo queued >> "$SCRATCH/ran"}
+          later: {command: ["true"], after: [running]}
+        """)
+    [pid] = await runner.held()
+    await runner.until(run_id, "FailureJudged")
+    await runner.client.cancel(run_id)
+    run = await runner.wait(run_id)
+    assert {run.state, *(node.state for node in run.nodes)} == {"cancelled"}
+    assert not is_alive(pid)
+
+    (tmp_path / "gate").touch()
+    await runner.client.retry(run_id)
+    assert (await runner.wait(run_id)).state == "succeeded"
+    assert lines(tmp_path / "ran") == ["queued"]
+
+
+@pytest.mark.parametrize("services", [["scheduler"], ["scheduler", "compiler"]])
+async def test_cancel_needs_no_other_service(start, runner, services):
+    await start(*services)
+    run_id = await runner.submit(TRUE)
+    await runner.until(run_id, "NodeScheduled" if "compiler" in services else "RunSubmitted")
+    await runner.client.cancel(run_id)
+    assert (await runner.wait(run_id)).state == "cancelled"
+    await start()
+    await runner.client.retry(run_id)
+    run = await runner.wait(run_id)
+    assert (run.state, sum(a.started_at is not None for a in run.nodes[0].attempts)) == (
+        "succeeded",
+        1,
+    )
+
+
+async def test_refusals_have_a_code(refloat):
+    client = refloat.client
+    await refloat.run(TRUE, run_id="good")
+    await refloat.run("tasks: {}", run_id="bad")
+    await refloat.submit("tasks: {held: {script: 'HOLD'}}", run_id="live")
+
+    async def code(command):
+        with pytest.raises(Refused) as refusal:
+            await command
+        return refusal.value.code
+
+    assert await refloat.submit(TRUE, run_id="good") == "good"
+    assert await code(refloat.submit(TRUE + " # changed", run_id="good")) == "conflict"
+    assert await code(client.retry("good")) == "not_retryable"
+    assert await code(client.retry("bad")) == "not_retryable"
+    assert await code(client.retry("live")) == "not_finished"
+    assert await code(client.cancel("good")) == "finished"
+    assert await code(client.cancel("live", if_epoch=2)) == "wrong_epoch"
+    assert await code(client.cancel("nobody")) == "not_found"
+    assert await code(client.wait("nobody")) == "not_found"
+    assert await code(client.get("a.*")) == "invalid"
+    assert await code(refloat.submit(TRUE, {"x": float("nan")})) == "invalid"
+    assert verdicts((await client.get("good")).node("only")) == [None]
+
+
+async def test_a_command_applies_once_however_often_it_is_sent(refloat):
+    run, js = await refloat.run(CHAIN), refloat.client._bus.js
+    command = {"type": "RunRetryRequested", "run_id": run.run_id, "command_id": "again"}
+    replies = await refloat.client._bus.nc.subscribe("refloat.replies.again")
+    for _ in range(2):
+        await js.publish("refloat.commands.RunRetryRequested", json.dumps(command).encode())
+        reply = json.loads((await replies.next_msg(60)).data)
+        assert (reply["type"], reply["epoch"]) == ("CommandAccepted", 2)
+        assert (await refloat.wait(run.run_id)).epoch == 2
+
+
+async def test_unreadable_messages_are_set_aside_and_block_nothing(refloat):
+    bus = refloat.client._bus
+    good = {"type": "RunSubmitted", "run_id": "x", "source": TRUE, "command_id": "c"}
+    replies = await bus.nc.subscribe("refloat.replies.c")
+    for change, said in [
+        ({"parms": {}}, "Did you mean 'params'?"),
+        ({"run_id": "a.b"}, "not a run id"),
+        ({"source": 3}, "source:"),
+        ({"backend": "slurm"}, "backend:"),
+        ({"type": "RunSubmited"}, "Did you mean 'RunSubmitted'?"),
+        ({"type": "RunRetryRequested"}, "subject"),
+        ({"version": 2}, "version"),
+        ({"stored": "x/absent"}, "not in the store"),
+    ]:
+        await bus.js.publish("refloat.commands.RunSubmitted", json.dumps(good | change).encode())
+        reply = json.loads((await replies.next_msg(60)).data)
+        assert (reply["type"], reply["code"]) == ("CommandRefused", "invalid")
+        assert said in reply["message"]
+    subjects = ["commands.RunSubmitted", "reports.0.x", "work.compile", "work.verdicts", "timers"]
+    for subject in [*subjects, "work.attempts.process.x"]:
+        for junk in (b"\xff{", b"[]", b'{"type": "Other", "run_id": "y"}'):
+            await bus.js.publish(f"refloat.{subject}", junk)
+
+    async def all_set_aside():
+        return (await bus.js.stream_info("REFLOAT_DEAD")).state.messages == 8 + 6 * 3
+
+    await eventually(all_set_aside)
+    assert (await refloat.run(TRUE)).state == "succeeded"
+
+
+async def test_two_prefixes_share_a_server_and_nothing_else(start, nats, runner):
+    await start()
+    await start(prefix="team-b")
+    async with Client(nats.url, prefix="team-b") as other:
+        await runner.run(TRUE, run_id="mine")
+        assert await other.list() == []
+
+
+async def test_the_client_says_what_is_missing(nats, client):
+    with pytest.raises(Unreachable, match="never run on this NATS server"):
+        await client.get("any")
+    with pytest.raises(Unreachable, match="refloat up"):
+        await Client().__aenter__()
+    for url in (f"nats://secret@127.0.0.1:{free_port()}", nats.url.replace(nats.token, "secret")):
+        with pytest.raises(Unreachable, match="cannot connect") as error:
+            await Client(url).__aenter__()
+        assert "secret" not in str(error.value)

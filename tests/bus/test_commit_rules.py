@@ -1,0 +1,174 @@
+"""The four commit rules and the claim, each against a real server with the fault it guards against."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from refloat import NodeSucceeded, RunSubmitted
+from refloat.bus.claims import Claims
+from refloat.bus.connection import connect
+from refloat.bus.journal import Journal
+from refloat.bus.topology import ensure_queue, partition_of
+from refloat.events import RunCancelRequested
+from refloat.messages import RunCompiled
+from refloat_compiler.compile import compile_source
+from refloat_executor.custody import Custody
+from refloat_scheduler.outbox import Outbox
+from refloat_scheduler.writer import RunWriter
+from tests.support.pipelines import lines
+from tests.support.waiting import eventually
+
+SOURCE = "tasks: {a: {command: ['true']}, b: {command: ['true'], after: [a]}}"
+RUN = {"run_id": "r", "run_uid": "u"}
+SUBMITTED = RunSubmitted(**RUN, source=SOURCE)
+COMPILED = RunCompiled(**RUN, plan=compile_source(SOURCE).plan, params={})
+
+
+def succeeded(node):
+    return NodeSucceeded(**RUN, node_id=node, attempt=1, finished_at=datetime.now(UTC), outputs={})
+
+
+class Desk:
+    """Hands real reports to writers one at a time, as a partition would."""
+
+    async def open(self, url):
+        self.bus = await connect(url, "refloat")
+        await self.bus.topology.provision(self.bus.js)
+        queue = self.bus.topology.reports(partition_of("r"))
+        await ensure_queue(self.bus.js, queue)
+        self.reports = await self.bus.js.pull_subscribe_bind(queue.name, queue.stream)
+
+    def writer(self):
+        return RunWriter(self.bus, Outbox(self.bus), "r")
+
+    async def batch(self, *inputs):
+        for each in inputs:
+            await self.bus.report(each)
+        return await self.reports.fetch(len(inputs))
+
+    async def journal(self):
+        return [event.type async for commit in Journal(self.bus, "r").read() for event in commit]
+
+    async def attempts_queued(self):
+        info = await self.bus.js.stream_info("REFLOAT_WORK", "refloat.work.attempts.>")
+        return sum((info.state.subjects or {}).values())
+
+
+@pytest.fixture
+async def desk(nats):
+    desk = Desk()
+    await desk.open(nats.url)
+    yield desk
+    await desk.bus.nc.close()
+
+
+def fail_once(monkeypatch, owner, method, *, after):
+    real = getattr(owner, method)
+
+    async def failing(*args):
+        monkeypatch.setattr(owner, method, real)
+        if after:
+            await real(*args)
+        raise TimeoutError
+
+    monkeypatch.setattr(owner, method, failing)
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "after"),
+    [
+        (Journal, "append", False),
+        (Journal, "append", True),
+        (Outbox, "publish", False),
+        (Outbox, "publish", True),
+    ],
+    ids=["commit lost", "commit stored unheard", "work lost", "work stored unheard"],
+)
+async def test_a_failed_commit_is_neither_lost_nor_doubled(desk, monkeypatch, owner, method, after):
+    writer = desk.writer()
+    await writer.process(await desk.batch(SUBMITTED))
+    batch = await desk.batch(COMPILED)
+    fail_once(monkeypatch, owner, method, after=after)
+    with pytest.raises(TimeoutError):
+        await writer.process(batch)
+    assert not batch[0].is_acked
+
+    await writer.process(batch)
+    assert batch[0].is_acked
+    assert await desk.journal() == ["RunSubmitted", "RunCompiled", "RunStarted", "NodeScheduled"]
+    assert await desk.attempts_queued() == 1
+
+
+async def test_a_stale_writer_cannot_fork_the_journal(desk):
+    stale, other = desk.writer(), desk.writer()
+    await stale.process(await desk.batch(SUBMITTED, COMPILED))
+    await other.process(await desk.batch(succeeded("a")))
+    await stale.process(await desk.batch(succeeded("a")))
+    assert (await desk.journal()).count("NodeSucceeded") == 1
+
+
+async def test_a_stale_writer_does_not_drop_a_report_that_it_cannot_place(desk):
+    stale, other = desk.writer(), desk.writer()
+    await stale.process(await desk.batch(SUBMITTED, COMPILED))
+    await other.process(await desk.batch(succeeded("a")))
+    await stale.process(await desk.batch(succeeded("b")))
+    assert (await desk.journal())[-1] == "RunSucceeded"
+
+
+async def test_a_burst_of_events_is_split_into_commits_that_fit(desk):
+    source = "tasks:\n" + "".join(f"  t{n}: {{command: ['true']}}\n" for n in range(4000))
+    compiled = RunCompiled(**RUN, plan=compile_source(source).plan, params={})
+    await desk.writer().process(await desk.batch(SUBMITTED, compiled, RunCancelRequested(**RUN)))
+    count = (await desk.bus.js.stream_info("REFLOAT_JOURNAL")).state.messages
+    commits = [(await desk.bus.js.get_msg("REFLOAT_JOURNAL", n + 1)).data for n in range(count)]
+    assert count > 1
+    assert max(map(len, commits)) <= 512 * 1024
+    numbers = [event["seq"] for commit in commits for event in json.loads(commit)["events"]]
+    assert numbers == list(range(1, len(numbers) + 1))
+
+
+async def test_a_stop_that_comes_first_keeps_the_attempt_from_starting(desk):
+    claims, custody = Claims(desk.bus), Custody(desk.bus, "executor")
+    assert (await claims.stop("early")).state == "withdrawn"
+    assert (await custody.acquire("early")).action == "drop"
+    assert (await custody.acquire("late")).action == "run"
+    assert (await claims.stop("late")).model_dump(include={"state", "stop"}) == {
+        "state": "held",
+        "stop": True,
+    }
+
+
+async def test_an_attempt_starts_once_however_often_its_work_arrives(start, runner, tmp_path):
+    await start()
+    await start("executor")
+    bus = runner.client._bus
+    work = await bus.nc.subscribe("refloat.work.attempts.>")
+    run_id = await runner.submit("tasks: {once: {script: 'HOLD'}}")
+    first = await work.next_msg(60)
+
+    async def repeat():
+        for _ in range(6):
+            await bus.js.publish(first.subject, first.data)
+
+    async def drained():
+        return (await bus.js.stream_info("REFLOAT_WORK")).state.messages == 0
+
+    await repeat()
+    await runner.held()
+    (tmp_path / "gate").touch()
+    run = await runner.wait(run_id)
+    await repeat()
+    await eventually(drained)
+    assert (run.state, len(run.node("once").attempts)) == ("succeeded", 1)
+    assert len(lines(tmp_path / "pids")) == 1
+
+
+async def test_replicas_share_the_runs(start, runner):
+    await start()
+    await start("compiler", "scheduler", "executor", "retry")
+    ids = [await runner.submit(SOURCE) for _ in range(20)]
+    runs = [await runner.wait(run_id) for run_id in ids]
+    assert {(run.state, len(node.attempts)) for run in runs for node in run.nodes} == {
+        ("succeeded", 1)
+    }

@@ -1,0 +1,96 @@
+"""The four services as processes of their own, with nothing between them but the server."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.cli import REPOSITORY
+from tests.support.pipelines import is_alive, verdicts
+
+SERVICES = ("compiler", "scheduler", "executor", "retry")
+
+
+@pytest.fixture
+def serve(cli, nats):
+    def serve(*names):
+        started = {name: cli.start("serve", name, REFLOAT_NATS_URL=nats.url) for name in names}
+        return {name: service.ready() for name, service in started.items()}
+
+    return serve
+
+
+def test_a_program_that_uses_only_nats_py(serve, nats):
+    services = serve(*SERVICES)
+    program = REPOSITORY / "examples/raw_events.py"
+    assert "refloat" not in [
+        line.split()[1]
+        for line in program.read_text().splitlines()
+        if line.startswith(("import ", "from "))
+    ]
+    done = subprocess.run(
+        [sys.executable, program, nats.url], capture_output=True, text=True, timeout=90
+    )
+    assert done.returncode == 0, done.stderr
+    heard = [json.loads(line) for line in done.stdout.splitlines()]
+    events = [each for each in heard if "seq" in each]
+    assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
+    assert (events[0]["type"], events[-1]["type"]) == ("RunSubmitted", "RunSucceeded")
+    assert events[-1]["outputs"] == {"square": 9}
+    replies = [(each["type"], each.get("code")) for each in heard if "seq" not in each]
+    assert replies == [
+        ("CommandAccepted", None),
+        ("CommandRefused", "conflict"),
+        ("CommandRefused", "not_retryable"),
+    ]
+    for service in services.values():
+        service.signal(signal.SIGTERM).finish()
+
+
+async def test_a_waiting_retry_survives_the_retry_service_and_the_server(serve, runner, nats):
+    retry = serve(*SERVICES)["retry"]
+    run_id = await runner.submit("""
+        tasks:
+          flaky: {script: test "$REFLOAT_ATTEMPT" = 2, retry: {limit: 1, backoff: 5}}
+        """)
+    verdict = await runner.until(run_id, "FailureJudged")
+    retry.kill()
+    nats.kill()
+    nats.start()
+    serve("retry")
+    run = await runner.wait(run_id)
+    first, second = run.node("flaky").attempts
+    assert run.state == "succeeded"
+    assert (verdict.retry_at - first.finished_at).total_seconds() >= 5
+    assert second.started_at >= verdict.retry_at
+
+
+async def test_a_running_task_outlives_the_server_and_the_scheduler(serve, runner, nats, tmp_path):
+    scheduler = serve(*SERVICES)["scheduler"]
+    run_id = await runner.submit("tasks: {a: {script: 'HOLD'}, b: {command: ['true'], after: [a]}}")
+    await runner.held()
+    scheduler.kill()
+    nats.kill()
+    (tmp_path / "gate").touch()
+    nats.start()
+    serve("scheduler")
+    run = await runner.wait(run_id)
+    assert [verdicts(node) for node in run.nodes] == [[None], [None]]
+
+
+async def test_a_killed_executor_costs_a_system_retry_and_leaves_no_process(
+    serve, runner, tmp_path
+):
+    executor = serve(*SERVICES)["executor"]
+    run_id = await runner.submit("tasks: {a: {script: 'HOLD'}}")
+    await runner.until(run_id, "NodeStarted")
+    await runner.held()
+    executor.kill()
+    serve("executor")
+    first, _ = await runner.held(2)
+    assert not is_alive(first)
+    (tmp_path / "gate").touch()
+    run = await runner.wait(run_id)
+    assert verdicts(run.node("a")) == [("system", "executor-lost"), None]

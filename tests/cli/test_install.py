@@ -1,0 +1,29 @@
+import shutil
+
+from tests.support.cli import REPOSITORY
+from tests.support.install import call, copy_repository, pip_install
+
+
+def run_example(cli, program):
+    for name in ("flaky.yaml", "fit.py"):
+        shutil.copy(REPOSITORY / "examples" / name, cli.folder)
+    cli.program = program
+    assert cli("run", "flaky.yaml", "--json").json["outputs"] == {"slope": 3.0}
+    where = call(program.with_name("python"), "-c", "import refloat; print(refloat.__file__)")
+    assert where.startswith(str(program.parents[1]))
+
+
+def test_a_wheel_runs_an_example(cli, installed):
+    run_example(cli, installed)
+
+
+def test_an_install_from_git_runs_an_example(cli, installed, tmp_path):
+    url = f"git+{copy_repository(tmp_path / 'origin').as_uri()}"
+    program = pip_install(tmp_path / "env", "--no-deps", url)
+    shutil.rmtree(tmp_path / "origin")
+    # The same metadata gave the wheel its dependencies, so they are borrowed, not fetched again.
+    [theirs], [ours] = (
+        path.parents[1].glob("lib/*/site-packages") for path in (installed, program)
+    )
+    (ours / "borrowed.pth").write_text(str(theirs))
+    run_example(cli, program)

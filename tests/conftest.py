@@ -1,0 +1,106 @@
+import os
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from refloat import Client
+from refloat.settings import load_settings
+from refloat_cli.services import ServiceName, create_service
+from tests.support.cli import Cli
+from tests.support.install import install_wheel
+from tests.support.nats import Nats
+from tests.support.pipelines import Runner
+
+hypothesis_settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cluster", action="store_true", help="also run the tests that need Kubernetes"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--cluster"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("cluster")])
+        items[:] = [item for item in items if not item.get_closest_marker("cluster")]
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """No test sees the user's Refloat, cluster or terminal."""
+    for name in list(os.environ):
+        ours = name.startswith("REFLOAT_") and not name.startswith("REFLOAT_TEST_")
+        if ours or name in ("KUBERNETES_SERVICE_HOST", "FORCE_COLOR"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("REFLOAT_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("SCRATCH", str(tmp_path))
+
+
+@pytest.fixture
+def nats(tmp_path):
+    server = Nats(tmp_path / "nats")
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+async def start(nats):
+    """Starts services in this process, and stops them after the test."""
+    async with AsyncExitStack() as stack:
+
+        async def start(*names, **overrides):
+            settings = load_settings(nats_url=nats.url, **overrides)
+            for name in names or ServiceName:
+                service = await stack.enter_async_context(
+                    create_service(ServiceName(name), settings)
+                )
+            return service
+
+        yield start
+
+
+@pytest.fixture
+async def client(nats):
+    async with Client(nats.url) as client:
+        yield client
+
+
+@pytest.fixture
+def runner(client, tmp_path):
+    """For tests that start their own choice of services."""
+    return Runner(client, tmp_path)
+
+
+@pytest.fixture
+async def refloat(start, runner):
+    await start()
+    return runner
+
+
+@pytest.fixture
+def cli(tmp_path):
+    cli = Cli(tmp_path)
+    yield cli
+    cli.close()
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory, worker_id):
+    """The `refloat` command of a wheel, installed with its dependencies and nothing else."""
+    base = tmp_path_factory.getbasetemp()
+    return install_wheel((base if worker_id == "master" else base.parent) / "installed")

@@ -1,0 +1,72 @@
+import asyncio
+import itertools
+import textwrap
+from contextlib import aclosing
+
+import psutil
+
+from tests.support.waiting import PATIENCE, wait_until
+
+# For scripts: announce this process, then hold until the test opens the gate.
+HOLD = 'echo $$ >> "$SCRATCH/pids"; until [ -e "$SCRATCH/gate" ]; do sleep 0.05; done'
+
+
+def write(folder, source, name="pipeline.yaml"):
+    path = folder / name
+    path.write_text(textwrap.dedent(source).replace("HOLD", HOLD))
+    return path
+
+
+def lines(path):
+    return path.read_text().split() if path.exists() else []
+
+
+def held_pids(folder, count=1):
+    """The processes that have reached HOLD, once there are `count` of them."""
+    wait_until(lambda: len(lines(folder / "pids")) >= count)
+    return [int(pid) for pid in lines(folder / "pids")]
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def verdicts(node):
+    return [a.failure and (a.failure.verdict, a.failure.rule) for a in node.attempts]
+
+
+class Runner:
+    def __init__(self, client, folder):
+        self.client, self.folder = client, folder
+        self._names = (f"pipeline-{number}.yaml" for number in itertools.count())
+
+    async def submit(self, source, params=None, **options):
+        path = write(self.folder, source, next(self._names)) if isinstance(source, str) else source
+        return await self.client.submit(path, params, **options)
+
+    async def run(self, source, params=None, **options):
+        return await self.wait(await self.submit(source, params, **options))
+
+    async def wait(self, run_id):
+        async with asyncio.timeout(2 * PATIENCE):
+            return await self.client.wait(run_id)
+
+    async def events(self, run_id):
+        return [event async for event in self.client.events(run_id)]
+
+    async def until(self, run_id, kind, **fields):
+        """The first event of this type with these fields."""
+        async with asyncio.timeout(2 * PATIENCE), aclosing(self.client.events(run_id)) as events:
+            async for event in events:
+                if event.type == kind and all(getattr(event, k) == v for k, v in fields.items()):
+                    return event
+        raise AssertionError(f"no {kind} {fields}: {await self.client.get(run_id)}")
+
+    async def log(self, run, node, attempt=None):
+        return b"".join([chunk async for chunk in self.client.logs(run, node, attempt)]).decode()
+
+    async def held(self, count=1):
+        return await asyncio.to_thread(held_pids, self.folder, count)

@@ -1,0 +1,130 @@
+"""The scheduler's core and the real judge, in a world where the test chooses every misfortune."""
+
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+from refloat import events, messages
+from refloat.errors import Refused
+from refloat.events import Facts
+from refloat.results import RunSummary
+from refloat_retry.judge import judge
+from refloat_scheduler import core
+from refloat_scheduler.core.work import work_for
+
+FAILURES = {
+    "user": Facts(stage="run", reason="Error", exit_code=1),
+    "system": Facts(stage="run", reason="PodDeleted"),
+    "fatal": Facts(stage="prepare", reason="InvalidSpec"),
+}
+UNSCHEDULABLE = Facts(stage="start", reason="Unschedulable", message="no room")
+
+
+def replay(journal):
+    run = core.RunState.empty("r")
+    for event in journal:
+        # Through JSON, as a real journal is.
+        core.apply(run, messages.parse(event.model_dump(mode="json")))
+    return run
+
+
+def snapshot(run):
+    """All of a state that a later decision could depend on."""
+    nodes = {
+        node.id: [
+            getattr(node, name) for name in node.__slots__ if name not in ("frame", "dependants")
+        ]
+        for node in run.nodes.values()
+    }
+    agenda = [list(run.ending), list(run.to_stop), list(run.ready), run.unstarted]
+    root = run.root and (run.root.scope, run.root.unfinished)
+    return [run.summary, run.commands, run.cancelling, run.cause, root, nodes, agenda]
+
+
+class World:
+    """`fate(node_id, attempt)` says how each attempt goes. `mail` is what is on its way."""
+
+    def __init__(self, plan, fate):
+        self.plan, self.fate = plan, fate
+        self.run = core.RunState.empty("r")
+        self.now = datetime(2030, 1, 1, tzinfo=UTC)
+        self.journal, self.delivered, self.timers = [], [], []
+        self.mail = [events.RunSubmitted(run_id="r", run_uid="u", source="", command_id="submit")]
+        self.hanging = {}
+        self.claimed = set()
+        self.commands = Counter()
+
+    def deliver(self, message, crash_after=None):
+        """With `crash_after`, only that many events are committed, and their work is lost."""
+        self.now += timedelta(milliseconds=1)
+        self.delivered.append(message)
+        made = []
+        try:
+            for event in core.handle(self.run, message, self.now):
+                made.append((event, work_for(self.run, event)))
+        except Refused:
+            self.commands["refused"] += 1
+        if crash_after is None:
+            self.journal += [event for event, _ in made]
+            self._publish(work for _, pieces in made for work in pieces)
+            return
+        self.run = replay(self.journal)
+        for event, _ in made[:crash_after]:
+            self.journal.append(event)
+            core.apply(self.run, event)
+            self._publish(work_for(self.run, event))
+        self.mail.append(message)  # It was never acked.
+
+    def command(self, kind):
+        self.commands[kind] += 1
+        self.mail.append(kind(run_id="r", command_id=f"{kind.__name__}-{self.commands[kind]}"))
+
+    def drain(self):
+        """Deliver everything, with timers last."""
+        while self.mail or self.timers:
+            self.deliver((self.mail or self.timers).pop(0))
+
+    def _publish(self, pieces):
+        for work in pieces:
+            match work:
+                case events.RunSubmitted():
+                    self.mail.append(
+                        messages.RunCompiled(run_id="r", run_uid="u", plan=self.plan, params={})
+                    )
+                case messages.AttemptRequest():
+                    self._execute(work)
+                case messages.NodeStopRequested():
+                    if about := self.hanging.pop((work.node_id, work.attempt), None):
+                        stopped = Facts(stage="run", reason="Stopped")
+                        self.mail.append(
+                            events.NodeFailed(**about, finished_at=self.now, facts=stopped)
+                        )
+                case messages.VerdictRequest():
+                    self.mail.append(judge(work))
+                case messages.Timer():
+                    self.timers.append(work.event)
+                case _:
+                    assert isinstance(work, RunSummary)
+
+    def _execute(self, request):
+        key = (request.node_id, request.attempt)
+        if key in self.claimed:
+            return
+        self.claimed.add(key)
+        about = request.model_dump(include={"run_id", "run_uid", "node_id", "attempt"})
+        fate = self.fate(*key)
+        if fate in ("stuck", "late"):
+            self.mail.append(events.NodeWaiting(**about, observed_at=self.now, facts=UNSCHEDULABLE))
+        if fate == "late":
+            self.mail.append(
+                messages.NodeUnblocked(**about, observed_at=self.now + timedelta(seconds=1))
+            )
+        if fate != "stuck":
+            self.mail.append(events.NodeStarted(**about, started_at=self.now))
+        ended = {**about, "started_at": self.now, "finished_at": self.now}
+        if fate in ("stuck", "hang"):
+            self.hanging[key] = about
+        elif fate in FAILURES:
+            self.mail.append(events.NodeFailed(**ended, facts=FAILURES[fate]))
+        else:
+            outputs = {"by": f"{request.node_id}#{request.attempt}"}
+            self.mail.append(events.NodeSucceeded(**ended, outputs=outputs))
