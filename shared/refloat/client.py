@@ -20,7 +20,7 @@ from refloat.errors import Refused, Unreachable
 from refloat.events import Command, Event
 from refloat.model import Json, utc_now
 from refloat.plan import Backend
-from refloat.results import Run, RunSummary, update
+from refloat.results import Run, RunSummary, find_attempt, update
 from refloat.settings import load_settings
 
 T = TypeVar("T")
@@ -165,14 +165,14 @@ class Client:
     ) -> AsyncIterator[bytes]:
         """What an attempt printed, by default the node's last. With `follow`, until it ends."""
         run = await self.get(run) if isinstance(run, str) else run
-        number = downloads.find_attempt(run, node_id, attempt).number
+        number = find_attempt(run, node_id, attempt).number
         offset = 0
         while True:
             with _reaching():
                 async for chunk in downloads.read_log(self._bus, run, node_id, number, offset):
                     offset += len(chunk)
                     yield chunk
-            if not follow or downloads.find_attempt(run, node_id, number).finished_at:
+            if not follow or find_attempt(run, node_id, number).finished_at:
                 return
             await asyncio.sleep(0.3)
             run = await self.get(run.run_id)

@@ -15,33 +15,11 @@ from refloat.bus.connection import Bus, read_json
 from refloat.errors import Refused, Unreachable
 from refloat.messages import FileRequest, Member
 from refloat.problems import quote, suggest
-from refloat.results import Attempt, Node, Run
+from refloat.results import Run, find_attempt, find_node
 from refloat.values import is_artifact, to_text
 
 ERROR_HEADER: Final = "Refloat-Error"
 _TIMEOUT: Final = 30
-
-
-def find_node(run: Run, node_id: str) -> Node:
-    try:
-        return run.node(node_id)
-    except KeyError:
-        fix = suggest(node_id, [node.id for node in run.nodes], "nodes")
-        raise Refused(
-            "not_found", f"run {run.run_id} has no node {quote(node_id)}. {fix}"
-        ) from None
-
-
-def find_attempt(run: Run, node_id: str, number: int | None) -> Attempt:
-    """The attempt with this number, or the last one."""
-    node = find_node(run, node_id)
-    for attempt in reversed(node.attempts):
-        if number in (None, attempt.number):
-            return attempt
-    if not node.attempts:
-        raise Refused("not_found", f"{node_id} has made no attempt; it is {node.state}.")
-    last = node.attempts[-1].number
-    raise Refused("not_found", f"{node_id} has no attempt {number}; its last is {last}.")
 
 
 def read_log(bus: Bus, run: Run, node_id: str, number: int, offset: int) -> AsyncIterator[bytes]:

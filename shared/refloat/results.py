@@ -6,10 +6,11 @@ from typing import Literal, TypeAlias
 from pydantic import Field, PrivateAttr
 
 from refloat import events
+from refloat.errors import Refused
 from refloat.events import Budget, Cause, Event, Facts, Failure, NodeEvent, NodeOutcome
 from refloat.model import Json, Model
 from refloat.plan import Backend
-from refloat.problems import Problem
+from refloat.problems import Problem, quote, suggest
 
 __all__ = ["Attempt", "Failure", "Node", "Run", "RunState", "RunSummary"]
 
@@ -154,3 +155,25 @@ def _attempt(node: Node, event: NodeEvent) -> Attempt:
     if not node.attempts or node.attempts[-1].number != event.attempt:
         node.attempts.append(Attempt(number=event.attempt))
     return node.attempts[-1]
+
+
+def find_node(run: Run, node_id: str) -> Node:
+    try:
+        return run.node(node_id)
+    except KeyError:
+        fix = suggest(node_id, [node.id for node in run.nodes], "nodes")
+        raise Refused(
+            "not_found", f"run {run.run_id} has no node {quote(node_id)}. {fix}"
+        ) from None
+
+
+def find_attempt(run: Run, node_id: str, number: int | None) -> Attempt:
+    """The attempt with this number, or the last one."""
+    node = find_node(run, node_id)
+    for attempt in reversed(node.attempts):
+        if number in (None, attempt.number):
+            return attempt
+    if not node.attempts:
+        raise Refused("not_found", f"{node_id} has made no attempt; it is {node.state}.")
+    last = node.attempts[-1].number
+    raise Refused("not_found", f"{node_id} has no attempt {number}; its last is {last}.")

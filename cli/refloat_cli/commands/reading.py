@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from refloat.downloads import find_attempt
 from refloat.errors import Refused
-from refloat.results import Run
+from refloat.results import Run, find_attempt
 from refloat.settings import Settings
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json

@@ -1,0 +1,60 @@
+"""The docs say what the product does."""
+
+import json
+import re
+import runpy
+
+import jsonschema
+import pytest
+
+from refloat import events
+from refloat.settings import Settings
+from refloat_compiler.compile import compile_source
+from tests.support.cli import REPOSITORY
+
+DOCS = REPOSITORY / "docs"
+GENERATED = runpy.run_path(str(REPOSITORY / "scripts/generate"))["PAGES"]
+PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_a_generated_page_is_current(name):
+    assert (DOCS / name).read_text() == GENERATED[name](), "run scripts/generate"
+
+
+def test_links_lead_somewhere():
+    links = [
+        page.parent / target
+        for page in PAGES
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    ]
+    assert links
+    assert [link for link in links if not link.exists()] == []
+
+
+def test_the_pipelines_in_the_docs_compile():
+    blocks = [b for page in PAGES for b in re.findall(r"(?s)```yaml\n(.*?)```", page.read_text())]
+    pipelines = [block for block in blocks if re.search(r"(?m)^tasks:", block)]
+    assert pipelines
+    assert [problem for text in pipelines for problem in compile_source(text).problems] == []
+
+
+def test_every_setting_is_documented():
+    text = (DOCS / "commands.md").read_text()
+    assert [name for name in Settings.model_fields if f"| `{name.upper()}` |" not in text] == []
+
+
+async def test_real_events_fit_the_schema(refloat):
+    validator = jsonschema.Draft202012Validator(
+        json.loads((DOCS / "events.schema.json").read_text())
+    )
+    run = await refloat.run(
+        "tasks: {t: {script: test $REFLOAT_ATTEMPT = 3, retry: {limit: 1, backoff: 0}}}"
+    )
+    await refloat.client.retry(run.run_id)
+    public = [e for e in await refloat.events(run.run_id) if isinstance(e, events.PUBLIC_EVENTS)]
+    assert len({event.type for event in public}) == 11
+    for event in public:
+        validator.validate(event.model_dump(mode="json"))
+    assert validator.is_valid({"type": "RunSubmitted", "run_id": "r", "source": ""})
+    assert not validator.is_valid({"type": "RunSubmitted", "run_id": "r"})
