@@ -71,6 +71,7 @@ async def start(nats):
                 )
             return service
 
+        start.stop = stack.aclose
         yield start
 
 

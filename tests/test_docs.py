@@ -8,9 +8,12 @@ import jsonschema
 import pytest
 
 from refloat import events
+from refloat.config import read_config
 from refloat.settings import Settings
 from refloat_compiler.compile import compile_source
+from refloat_retry.judge import check_config
 from tests.support.cli import REPOSITORY
+from tests.support.pipelines import write
 
 DOCS = REPOSITORY / "docs"
 GENERATED = runpy.run_path(str(REPOSITORY / "scripts/generate"))["PAGES"]
@@ -36,7 +39,15 @@ def test_the_pipelines_in_the_docs_compile():
     blocks = [b for page in PAGES for b in re.findall(r"(?s)```yaml\n(.*?)```", page.read_text())]
     pipelines = [block for block in blocks if re.search(r"(?m)^tasks:", block)]
     assert pipelines
-    assert [problem for text in pipelines for problem in compile_source(text).problems] == []
+    assert [
+        problem for text in pipelines for problem in compile_source(text, backend=None).problems
+    ] == []
+
+
+def test_the_operators_file_in_the_docs_is_valid(tmp_path):
+    block = re.search(r"(?s)```yaml\n(allow:.*?)```", (DOCS / "kubernetes.md").read_text())[1]
+    check_config(config := read_config(write(tmp_path, block)))
+    assert config.kinds[0].templates == ("spec.workers.*.template",)
 
 
 def test_every_setting_is_documented():

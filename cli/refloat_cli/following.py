@@ -88,7 +88,7 @@ async def explain(session: Session, run: Run, source: str, out: Console) -> None
         out.print(plain(f"{run.cause.message}\n    {run.cause.advice}"))
     for node in run.nodes:
         if node.state == "waiting":
-            out.print(plain(f"{node.id} is waiting; {reports.remark(node)}"))
+            out.print(*reports.waiting(node), sep="\n")
     if run.state in ("failed", "cancelled"):
         out.print(plain(f"\nTo resume, keeping what succeeded: refloat retry {run.run_id}"))
 

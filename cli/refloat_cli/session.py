@@ -29,6 +29,14 @@ class Session:
     async def drive(self, run_id: str, backend: Backend) -> None:
         """Run a run's attempts from now on, or as soon as no other command does."""
 
+    async def attend_submission(self, run_id: str, backend: Backend) -> None:
+        """Have an executor that makes the run's dry run, and starts no task."""
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether nothing will be running once this command has ended."""
+        return False
+
     def is_unattended(self, run_id: str) -> bool:
         """Whether nothing would run this run's attempts."""
         return False

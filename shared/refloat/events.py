@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Final, Literal, TypeAlias
 
 from pydantic import Base64Bytes, Field, StringConstraints
+from pydantic.json_schema import SkipJsonSchema
 
 from refloat.model import Json, Model
 from refloat.plan import Backend
@@ -146,6 +147,11 @@ class RunRejected(Event):
     problems: list[Problem]
 
 
+class Resources(Model):
+    requests: dict[str, str] = Field(default_factory=dict)
+    limits: dict[str, str] = Field(default_factory=dict)
+
+
 class Facts(Model):
     """What an executor saw. It passes no judgement."""
 
@@ -159,7 +165,17 @@ class Facts(Model):
     disruption: str | None = None
     """Why the platform took the pod away, if it said."""
     stopped: StopCause | None = None
+    host: str | None = None
+    """The cluster's node on which it happened."""
+    container: str | None = None
+    resources: Resources | None = None
+    """What that container had."""
+    declared: Literal["fatal"] | None = None
+    retry_after: float | None = None
+    """These two are the task's own word on its failure."""
     log_tail: str = ""
+    log_matches: list[str] = Field(default_factory=list)
+    """Those of the rules' log patterns that were found."""
 
 
 class NodeEvent(Event):
@@ -177,7 +193,7 @@ class NodeStarted(NodeEvent):
 
 
 class NodeWaiting(NodeEvent):
-    """Something keeps the attempt from starting."""
+    """Something keeps the attempt from starting, or from going on."""
 
     type: Literal["NodeWaiting"] = "NodeWaiting"
     observed_at: datetime
@@ -189,9 +205,18 @@ class AttemptEnded(NodeEvent):
     finished_at: datetime
 
 
+class Leftover(Model):
+    """An object that outlives its attempt, for later steps to use."""
+
+    path: str
+    uid: str
+    holds_data: bool
+
+
 class NodeSucceeded(AttemptEnded):
     type: Literal["NodeSucceeded"] = "NodeSucceeded"
     outputs: dict[str, Json]
+    leftover: SkipJsonSchema[Leftover | None] = None
 
 
 class NodeFailed(AttemptEnded):
@@ -219,6 +244,9 @@ class FailureJudged(NodeEvent, Failure):
     """When the next attempt is due. Null if there will be none."""
     deadline: datetime | None = None
     """When a `wait` gives up."""
+    resize: dict[str, Resources] = Field(default_factory=dict)
+    """What later attempts get, by container."""
+    avoid_host: str | None = None
 
 
 class RetryRequested(NodeEvent):

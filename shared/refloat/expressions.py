@@ -22,6 +22,10 @@ _STANDARD = """
 FUNCTIONS = frozenset(_ADDED | set(_STANDARD.split()))
 
 
+class Missing(Invalid):
+    """An expression read a key or an item that is not there."""
+
+
 @lru_cache(maxsize=4096)
 def parse(source: str) -> "Program":
     import cel  # It takes a third of a second to import, and plain references do not need it.
@@ -51,7 +55,8 @@ def evaluate(source: str, variables: dict[str, Json]) -> Json:
     except BaseException as error:  # A panic in the Rust evaluator is no Exception.
         reason = f"there is no key {error}" if isinstance(error, KeyError) else str(error)
         reason, _, fix = reason.partition(". ")
-        raise Invalid(f"{quote(source)} cannot be evaluated: {reason[:300]}", fix[:300]) from None
+        kind = Missing if isinstance(error, LookupError) else Invalid
+        raise kind(f"{quote(source)} cannot be evaluated: {reason[:300]}", fix[:300]) from None
     return _sorted(check_json(value))
 
 

@@ -9,15 +9,42 @@ from refloat.events import (
     COMMANDS,
     PUBLIC_EVENTS,
     Event,
+    Facts,
+    Leftover,
     Message,
     NodeEvent,
     NodeFailed,
     NodeWaiting,
+    Resources,
     RetryRequested,
     StopCause,
 )
 from refloat.model import Json, Model
-from refloat.plan import Plan, RetryPolicy, Task
+from refloat.plan import Origin, Plan, RetryPolicy, Runnable
+from refloat.problems import Problem
+
+
+class Refusal(Model):
+    """What the cluster said to a dry run."""
+
+    origin: Origin
+    facts: Facts
+    may_be_created: bool
+    """Whether another step might create something that is missing."""
+
+
+class Compilation(Event):
+    """On its way from the compiler to the scheduler.
+
+    For Kubernetes it passes an executor, which adds the cluster's refusals, and if there are any
+    the retry service, which makes problems of the certain ones.
+    """
+
+    type: Literal["Compilation"] = "Compilation"
+    plan: Plan | None = None
+    params: dict[str, Json] = Field(default_factory=dict)
+    problems: list[Problem] = Field(default_factory=list)
+    refusals: list[Refusal] = Field(default_factory=list)
 
 
 class RunCompiled(Event):
@@ -29,10 +56,11 @@ class RunCompiled(Event):
 class NodeScheduled(NodeEvent):
     type: Literal["NodeScheduled"] = "NodeScheduled"
     inputs: dict[str, Json]
+    identity: str
 
 
 class NodeUnblocked(NodeEvent):
-    """What the attempt was waiting for has happened, though it has not started yet."""
+    """What the attempt was waiting for has happened."""
 
     type: Literal["NodeUnblocked"] = "NodeUnblocked"
     observed_at: datetime
@@ -55,12 +83,34 @@ class WaitExpired(NodeEvent):
     judged_seq: int
 
 
+class RemovalRequested(NodeEvent):
+    """The run is ending, so what this node left must go. It is work for an executor too."""
+
+    type: Literal["RemovalRequested"] = "RemovalRequested"
+    leftover: Leftover
+
+
+class LeftoverRemoved(NodeEvent):
+    type: Literal["LeftoverRemoved"] = "LeftoverRemoved"
+
+
+class Placement(Model):
+    """What earlier attempts have taught about where, and how large, to run."""
+
+    sizes: dict[str, Resources] = Field(default_factory=dict)
+    avoid_hosts: list[str] = Field(default_factory=list)
+    spot: bool = False
+
+
 class AttemptRequest(NodeEvent):
     """Work for an executor: everything it needs to run one attempt."""
 
     type: Literal["AttemptRequest"] = "AttemptRequest"
-    task: Task
+    body: Runnable
     inputs: dict[str, Json]
+    identity: str = ""
+    placement: Placement = Field(default_factory=Placement)
+    log_patterns: list[str] = Field(default_factory=list)
 
 
 class VerdictRequest(Message):
@@ -103,7 +153,10 @@ class Member(Model):
 
 
 _INTERNAL: Final = (
+    Compilation,
     RunCompiled,
+    RemovalRequested,
+    LeftoverRemoved,
     NodeScheduled,
     NodeUnblocked,
     NodeStopRequested,

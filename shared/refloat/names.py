@@ -13,19 +13,22 @@ class AttemptNames:
     """For claims and message ids."""
     label: str
     """For pods and working folders: a DNS label that a person can recognise."""
+    suffix: str
+    """For resources, whose operators build longer names on theirs."""
     folder: str
     """Its place in the store."""
 
 
 def attempt_names(event: NodeEvent) -> AttemptNames:
     digest = hashlib.sha256(f"{event.run_uid}/{event.node_id}".encode()).hexdigest()[:14]
-    node = f"{_slug(event.node_id)}-{digest}"
+    node = f"{slug(event.node_id)}-{digest}"
     return AttemptNames(
         key=f"{event.run_uid}.{digest}.{event.attempt}",
-        label=f"{_slug(event.run_id)}-{node}-{event.attempt}",
+        label=f"{slug(event.run_id)}-{node}-{event.attempt}",
+        suffix=digest[:10],
         folder=f"{event.run_id}-{event.run_uid}/{node}/{event.attempt}",
     )
 
 
-def _slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:18].strip("-") or "x"
+def slug(text: str, length: int = 18) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-") or "x"

@@ -5,7 +5,8 @@ graph; its body says what to do with them. A body sees only its inputs, so the s
 same inputs computes the same thing wherever it stands.
 """
 
-from typing import Literal, TypeAlias
+import re
+from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
@@ -24,6 +25,41 @@ class Origin(Model):
     line: int | None = None
 
 
+class Manifest(Model):
+    """JSON for Kubernetes, and where each of its fields was written."""
+
+    term: Term
+    path: str
+    lines: dict[str, int] = Field(default_factory=dict)
+    """By field, as in `spec.containers[0].image`. The whole is the empty field."""
+
+    def origin(self, field: str = "") -> Origin:
+        if "spec" not in self.lines:  # A task's `pod` may leave that level out.
+            field = field.removeprefix("spec.")
+        known = field
+        while known and known not in self.lines:
+            known = re.sub(r"[.\[]?[^.\[]*$", "", known)
+        return Origin(path=f"{self.path}.{field}".rstrip("."), line=self.lines.get(known))
+
+
+class CustomRule(Model):
+    """A rule of a task or of the operator. It matches when every condition that it sets holds."""
+
+    name: str
+    verdict: Literal["fatal", "system", "user"]
+    exit_codes: list[int] = Field(default_factory=list)
+    reasons: list[str] = Field(default_factory=list)
+    message: str = ""
+    log: str = ""
+    grace: float | None = None
+    advice: str = ""
+
+
+class Growth(Model):
+    factor: float
+    max: str
+
+
 class RetryPolicy(Model):
     limit: int = 0
     system_limit: int = 5
@@ -31,11 +67,15 @@ class RetryPolicy(Model):
     factor: float = 2
     max_backoff: float = 3600
     jitter: float = 0
+    rules: list[CustomRule] = Field(default_factory=list)
+    growth: dict[str, Growth] = Field(default_factory=dict)
+    """By the resource that ran out."""
 
 
 class Secret(Model):
-    name: str
+    name: Term
     key: str
+    optional: bool = False
 
 
 class Output(Model):
@@ -64,7 +104,7 @@ class Setup(Model):
 
 
 class Task(Model):
-    """A container. Its terms read `inputs.<name>`, `outputs.<name>` (a path) and `attempt`."""
+    """A container. Its terms read `inputs`, `outputs` (their paths), `attempt` and `env`."""
 
     kind: Literal["task"] = "task"
     image: Term | None = None
@@ -86,7 +126,25 @@ class Task(Model):
     requests: dict[str, Term] = Field(default_factory=dict)
     limits: dict[str, Term] = Field(default_factory=dict)
     origins: dict[str, Origin] = Field(default_factory=dict)
-    """By field: `image`, `requests.<resource>` or `limits.<resource>`."""
+    """By field: `image`, `requests.<resource>` or `limits.<resource>`; "" is the task."""
+    pod: Manifest | None = None
+    """A strategic merge on the task's pod."""
+    checkpoint_every: float | None = None
+
+
+class Resource(Model):
+    """Any Kubernetes object. Its conditions and outputs are CEL over the object itself."""
+
+    kind: Literal["resource"] = "resource"
+    manifest: Manifest
+    artifacts: list[str] = Field(default_factory=list)
+    success: str | None = None
+    failure: str | None = None
+    outputs: dict[str, str] = Field(default_factory=dict)
+
+
+Runnable: TypeAlias = Annotated[Task | Resource, Field(discriminator="kind")]
+"""A body that an executor runs."""
 
 
 class Node(Model):
@@ -97,7 +155,8 @@ class Node(Model):
     inputs: dict[str, Term] = Field(default_factory=dict)
     retry: RetryPolicy = Field(default_factory=RetryPolicy)
     timeout: float | None = None
-    body: Task
+    interruptible: bool = False
+    body: Runnable
 
 
 class Graph(Model):

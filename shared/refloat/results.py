@@ -27,6 +27,7 @@ class Attempt(Model):
     executor: str | None = None
     facts: Facts | None = None
     failure: Failure | None = None
+    evidence: str = ""
     budget: Budget | None = None
 
 
@@ -39,6 +40,8 @@ class Node(Model):
     attempts: list[Attempt] = Field(default_factory=list)
     reason: str = ""
     until: datetime | None = None
+    wait: Failure | None = None
+    """The verdict on what holds up its attempt."""
 
 
 class RunSummary(Model):
@@ -123,7 +126,7 @@ def _update_node(node: Node, event: NodeEvent) -> None:
     match event:
         case events.NodeWaiting():
             _attempt(node, event)
-            _move(node, "waiting", event.facts.message or event.facts.reason, node.until)
+            node.state, node.reason = "waiting", event.facts.message or event.facts.reason
         case events.NodeStarted():
             attempt = _attempt(node, event)
             attempt.started_at, attempt.executor = event.started_at, event.executor
@@ -134,21 +137,25 @@ def _update_node(node: Node, event: NodeEvent) -> None:
             attempt = _attempt(node, event)
             attempt.finished_at, attempt.facts = event.finished_at, event.facts
         case events.FailureJudged(verdict="wait"):
-            node.until = event.deadline
+            node.until, node.wait = event.deadline, Failure(**dict(event))
         case events.FailureJudged():
             attempt = _attempt(node, event)
             attempt.failure, attempt.budget = Failure(**dict(event)), event.budget
+            attempt.evidence = event.evidence
             if event.retry_at:
                 _move(node, "waiting", event.message, event.retry_at)
-        case events.RetryRequested() | NodeEvent(type="NodeUnblocked"):
+        case events.RetryRequested():
             _move(node, "pending")
+        case NodeEvent(type="NodeUnblocked") if node.attempts:
+            last = node.attempts[-1]
+            _move(node, "running" if last.started_at and not last.finished_at else "pending")
         case events.NodeFinished():
             node.outputs = event.outputs
             _move(node, event.state, event.reason)
 
 
 def _move(node: Node, state: NodeState, reason: str = "", until: datetime | None = None) -> None:
-    node.state, node.reason, node.until = state, reason, until
+    node.state, node.reason, node.until, node.wait = state, reason, until, None
 
 
 def _attempt(node: Node, event: NodeEvent) -> Attempt:

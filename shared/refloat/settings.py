@@ -23,7 +23,10 @@ class Settings(BaseSettings):
     namespace: str | None = Field(default=None, pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")
     store: str | None = None
     slots: int | None = Field(default=None, ge=1)
+    config: Path | None = None
     helper_image: str = "busybox"
+    direct_image: str | None = None
+    direct_secret: str | None = None
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
 
     @field_validator("home")

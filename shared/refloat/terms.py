@@ -5,7 +5,7 @@ is never read again. The scheduler evaluates a node's inputs against its graph, 
 evaluates the task against those inputs and its own paths. A plain string is a term for itself.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from typing import Annotated, Final, Literal, TypeAlias
 
@@ -57,10 +57,11 @@ class Join(Model):
 
 
 class ListOf(Model):
-    """A list of the items that are present."""
+    """A list of the items that are present. With `splice`, a list stands for its own items."""
 
     op: Literal["list"] = "list"
     items: list["Term"]
+    splice: bool = False
 
 
 class MapOf(Model):
@@ -85,11 +86,14 @@ class IfPresent(Model):
 
 
 class Convert(Model):
-    """A value as another type. `whole` turns 2.0 into 2 at any depth."""
+    """A value as another type. `whole` turns 2.0 into 2 at any depth.
+
+    `argument` is text, or a list of it, in which Kubernetes will expand nothing.
+    """
 
     op: Literal["convert"] = "convert"
     term: "Term"
-    to: ValueType | Literal["whole"]
+    to: ValueType | Literal["whole", "argument"]
 
 
 Term: TypeAlias = (
@@ -116,7 +120,8 @@ def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
             parts = [evaluate(part, scope) for part in term.parts]
             return ABSENT if ABSENT in parts else "".join(map(to_text, parts))
         case ListOf():
-            return [v for item in term.items if (v := evaluate(item, scope)) is not ABSENT]
+            items = [v for item in term.items if (v := evaluate(item, scope)) is not ABSENT]
+            return [each for v in items for each in _listed(v)] if term.splice else items
         case MapOf():
             return evaluate_all(term.entries, scope)
         case FirstOf():
@@ -129,6 +134,9 @@ def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
             value = evaluate(term.term, scope)
             if not _is_given(value):
                 return value
+            if term.to == "argument":
+                words = [to_text(word).replace("$", "$$") for word in _listed(value)]
+                return words if isinstance(value, list) else words[0]
             if term.to == "whole":
                 return whole_numbers(value)
             return to_text(value) if term.to == "str" else conform(value, term.to)
@@ -139,24 +147,37 @@ def evaluate_all(terms: Mapping[str, Term], scope: Mapping[str, Json]) -> dict[s
     return {name: v for name, term in terms.items() if (v := evaluate(term, scope)) is not ABSENT}
 
 
+def children(term: Term) -> list[Term]:
+    match term:
+        case Join(parts=terms) | ListOf(items=terms) | FirstOf(options=terms):
+            return terms
+        case MapOf():
+            return list(term.entries.values())
+        case IfPresent():
+            return [term.test, term.then, term.otherwise]
+        case Convert():
+            return [term.term]
+    return []
+
+
 def addresses(term: Term) -> Iterator[Address]:
     """Everything that `term` may read from its scope."""
-    children: list[Term] = []
-    match term:
-        case Read():
-            yield term.address
-        case Cel():
-            yield from term.reads
-        case Join(parts=children) | ListOf(items=children) | FirstOf(options=children):
-            pass
-        case MapOf():
-            children = list(term.entries.values())
-        case IfPresent():
-            children = [term.test, term.then, term.otherwise]
-        case Convert():
-            children = [term.term]
-    for child in children:
+    if isinstance(term, Read):
+        yield term.address
+    elif isinstance(term, Cel):
+        yield from term.reads
+    for child in children(term):
         yield from addresses(child)
+
+
+def inputs_read(terms: Iterable[Term]) -> set[str]:
+    """The names of the inputs that a body's `terms` read."""
+    found = (address for term in terms for address in addresses(term))
+    return {address[1] for address in found if address[0] in ("inputs", "artifacts")}
+
+
+def _listed(value: Json) -> list[Json]:
+    return value if isinstance(value, list) else [value]
 
 
 def _is_given(value: Json) -> bool:

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat import NodeFailed, NodeWaiting
+from refloat.config import Config
 from refloat.events import Facts
 from refloat.messages import VerdictRequest
 from refloat.plan import RetryPolicy
@@ -28,7 +29,8 @@ def verdict(facts, user=0, system=0, waiting=False, **policy):
             timeout=None,
             user_spent=user,
             system_spent=system,
-        )
+        ),
+        Config(),
     )
 
 

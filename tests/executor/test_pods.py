@@ -29,7 +29,9 @@ def test_a_pod_has_only_the_helpers_that_it_needs(task, files, containers):
         f"files: {list(files)}\ntasks: {{t: {{image: i, {task}}}}}", files=files
     )
     spec = pod_manifest(request_for(compiled), launch_of(compiled), Settings())["spec"]
-    assert [each["name"] for each in spec["initContainers"] + spec["containers"]] == containers
+    assert [
+        each["name"] for each in spec.get("initContainers", []) + spec["containers"]
+    ] == containers
 
 
 def test_an_archive_has_the_length_that_it_promised_and_unpacks_whole(tmp_path):
@@ -73,7 +75,7 @@ def test_a_log_is_whole_wherever_its_stream_breaks(lines, data):
         tick += later
         stream += f"2030-01-01T00:00:00.{tick:09}Z {text}\n".encode()
     file = io.BytesIO()
-    log = LogCopy(file)
+    log = LogCopy(file.write)
     for end in [*data.draw(st.lists(st.integers(0, len(stream)), max_size=3)), len(stream)]:
         log.restart()
         middle = data.draw(st.integers(0, end))

@@ -17,12 +17,12 @@ def node_of(source, params=None, name="t"):
 
 
 def request_for(compiled, name="t", tasks=None):
-    assert not compiled.problems
+    assert not compiled.problems, compiled.problems
     node = compiled.plan.graphs["main"].nodes[name]
     scope = {"params": compiled.params, "run": {"id": "r"}, "tasks": tasks or {}}
     inputs = evaluate_all(node.inputs, scope)
     return AttemptRequest(
-        run_id="r", run_uid="u", node_id=name, attempt=1, task=node.body, inputs=inputs
+        run_id="r", run_uid="u", node_id=name, attempt=1, body=node.body, inputs=inputs
     )
 
 

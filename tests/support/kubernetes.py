@@ -7,7 +7,23 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
+from tests.support.cli import REPOSITORY
 from tests.support.waiting import eventually, wait_until
+
+NODE_IP = "10.244.0.1"
+
+
+def manifest(version, kind, name, **fields):
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def job(script, **spec):
+    container = {"name": "work", "image": "python:3.11", "command": ["sh", "-c", script]}
+    container |= spec.pop("container", {})
+    pod = {"containers": [container, *spec.pop("sidecars", [])]}
+    return {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": pod}, **spec}}
 
 
 class Cluster:
@@ -18,6 +34,7 @@ class Cluster:
         self._kubectl = shutil.which("kubectl", path=f"{lab}/kubernetes/bin:{os.environ['PATH']}")
         assert self._kubectl, "the cluster tests need kubectl"
         self.kubeconfig, self.namespace = kubeconfig, f"refloat-test-{secrets.token_hex(4)}"
+        self._servers = []
         self.kubectl("create", "namespace", self.namespace)
         wait_until(lambda: self.get("serviceaccounts") and self.get("configmaps"))
 
@@ -54,5 +71,74 @@ class Cluster:
 
         return await eventually(empty)
 
+    async def apply(self, *manifests):
+        body = {"apiVersion": "v1", "kind": "List", "items": manifests}
+        await self.do("apply", "--server-side", "-f", "-", body=body)
+
+    async def only(self, kind):
+        return (await eventually(lambda: asyncio.to_thread(self.get, kind)))[0]
+
+    async def evict(self, pod):
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{pod}/eviction"
+        await self.do("create", "--raw", path, "-f", "-", body=body)
+
+    async def set_status(self, kind, name, status, subresource=True):
+        """Write what the kind's operator would."""
+        options = ["--subresource=status"] if subresource else []
+        await self.do(
+            "patch", kind, name, "--type=merge", *options, "-p", json.dumps({"status": status})
+        )
+
+    async def quota(self, **hard):
+        hard = {name.replace("_", "."): amount for name, amount in hard.items()}
+        await self.apply(manifest("v1", "ResourceQuota", "quota", spec={"hard": hard}))
+
+        async def counted():
+            return (await self.only("resourcequotas")).get("status", {}).get("hard") == hard
+
+        await eventually(counted)
+
+    def on_node(self, *argv):
+        """Start a server on the lab node's network. It ends with the test."""
+        state = Path(self.kubeconfig).parent
+        if not (state / ".lab-cluster").exists():
+            pytest.skip("needs the lab cluster")
+        argv = [REPOSITORY / "scripts/lab/cluster", "exec", *map(str, argv)]
+        env = os.environ | {"LAB_CLUSTER_DIR": str(state)}
+        self._servers.append(
+            subprocess.Popen(argv, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        )
+
+    def kubeconfig_via(self, folder, server=None, token=None):
+        """A kubeconfig for the same cluster, by another address or as another user."""
+        config = json.loads(self.kubectl("config", "view", "--flatten", "--minify", "-o", "json"))
+        if server:
+            config["clusters"][0]["cluster"]["server"] = server
+        if token:
+            config["users"][0]["user"] = {"token": token}
+        (folder / "kubeconfig").write_text(json.dumps(config))
+        return str(folder / "kubeconfig")
+
+    async def account_token(self, *rules):
+        """A token of a new service account that may do only this."""
+        role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "limited"}
+        subjects = [{"kind": "ServiceAccount", "name": "limited", "namespace": self.namespace}]
+        await self.apply(
+            manifest("v1", "ServiceAccount", "limited"),
+            manifest("rbac.authorization.k8s.io/v1", "Role", "limited", rules=rules),
+            manifest(
+                "rbac.authorization.k8s.io/v1",
+                "RoleBinding",
+                "limited",
+                roleRef=role,
+                subjects=subjects,
+            ),
+        )
+        return (await self.do("create", "token", "limited")).strip()
+
     def close(self):
+        for server in self._servers:
+            server.kill()
+            server.wait()
         self.kubectl("delete", "namespace", self.namespace, "--wait=false")

@@ -1,11 +1,13 @@
 import asyncio
 import itertools
+import json
 import textwrap
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import psutil
 
-from tests.support.waiting import PATIENCE, wait_until
+from refloat import Refused
+from tests.support.waiting import PATIENCE, eventually, wait_until
 
 # For scripts: announce this process, then hold until the test opens the gate.
 HOLD = 'echo $$ >> "$SCRATCH/pids"; until [ -e "$SCRATCH/gate" ]; do sleep 0.05; done'
@@ -44,6 +46,7 @@ class Runner:
         self._names = (f"pipeline-{number}.yaml" for number in itertools.count())
 
     async def submit(self, source, params=None, **options):
+        source = json.dumps(source, indent=1) if isinstance(source, dict) else source
         path = write(self.folder, source, next(self._names)) if isinstance(source, str) else source
         return await self.client.submit(path, params, **options)
 
@@ -67,6 +70,20 @@ class Runner:
 
     async def log(self, run, node, attempt=None):
         return b"".join([chunk async for chunk in self.client.logs(run, node, attempt)]).decode()
+
+    async def printed(self, run_id, node, text):
+        """Wait until the node's latest attempt has printed `text`."""
+
+        async def seen():
+            with suppress(Refused):
+                return text in await self.log(run_id, node)
+
+        await eventually(seen)
+
+    def configure(self, **config):
+        """Write the operator's file."""
+        (self.folder / "home").mkdir(exist_ok=True)
+        (self.folder / "home/config.yaml").write_text(json.dumps(config))
 
     async def held(self, count=1):
         return await asyncio.to_thread(held_pids, self.folder, count)

@@ -4,6 +4,7 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 from refloat import events, messages
+from refloat.config import Config
 from refloat.errors import Refused
 from refloat.events import Facts
 from refloat.results import RunSummary
@@ -88,7 +89,7 @@ class World:
             match work:
                 case events.RunSubmitted():
                     self.mail.append(
-                        messages.RunCompiled(run_id="r", run_uid="u", plan=self.plan, params={})
+                        messages.Compilation(run_id="r", run_uid="u", plan=self.plan, params={})
                     )
                 case messages.AttemptRequest():
                     self._execute(work)
@@ -99,7 +100,7 @@ class World:
                             events.NodeFailed(**about, finished_at=self.now, facts=stopped)
                         )
                 case messages.VerdictRequest():
-                    self.mail.append(judge(work))
+                    self.mail.append(judge(work, Config()))
                 case messages.Timer():
                     self.timers.append(work.event)
                 case _:

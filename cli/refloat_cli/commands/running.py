@@ -6,7 +6,6 @@ from typing import Annotated, Final, TypeAlias
 
 import typer
 
-from refloat import bundles
 from refloat.commands import check_run_id, new_run_id
 from refloat.errors import Refused
 from refloat.model import utc_now
@@ -14,7 +13,7 @@ from refloat.problems import quote
 from refloat.results import Run
 from refloat.settings import Settings
 from refloat_cli.display import reports
-from refloat_cli.display.text import console, count, plain, print_json
+from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.following import await_compilation, conclude, follow, unattended
 from refloat_cli.invocation import AsJson, RunId, command
 from refloat_cli.session import Session, open_session
@@ -39,7 +38,7 @@ async def run(
     as_json: AsJson = False,
 ) -> int:
     """Submit a pipeline and follow it to its end."""
-    values = _parse_params(params)
+    values = parse_params(params)
     run_id = new_run_id(file.stem, utc_now()) if run_id is None else check_run_id(run_id)
     async with open_session(settings) as session:
         await session.accept_commands()
@@ -61,41 +60,21 @@ async def submit(
     as_json: AsJson = False,
 ) -> int:
     """Submit a pipeline, and print its run's id once it has compiled."""
-    values = _parse_params(params)
+    values = parse_params(params)
+    run_id = new_run_id(file.stem, utc_now()) if run_id is None else check_run_id(run_id)
     async with open_session(settings) as session:
         await session.accept_commands()
-        backend = settings.chosen_backend
-        run_id = await session.client.submit(file, values, run_id=run_id, backend=backend)
+        if is_new := not await _exists(session, run_id):
+            await session.attend_submission(run_id, settings.backend)
+        await session.client.submit(file, values, run_id=run_id, backend=settings.chosen_backend)
         submitted = await await_compilation(session, run_id, _COMPILE_PATIENCE)
         if submitted.state == "rejected":
             return await conclude(session, submitted, str(file), as_json)
-        if not submitted.finished and session.is_unattended(run_id):
+        if not submitted.finished and (
+            session.is_alone if is_new else session.is_unattended(run_id)
+        ):
             console(stderr=True).print(plain(f"Submitted, but {unattended(run_id)}"))
     print_json(submitted) if as_json else print(run_id)
-    return 0
-
-
-@command()
-async def check(
-    settings: Settings, file: File, params: Params = None, as_json: AsJson = False
-) -> int:
-    """Find every problem in a pipeline without running it. Needs no server."""
-    from refloat_compiler.compile import compile_source
-
-    source, files = bundles.read_source(file)
-    compiled = compile_source(source, _parse_params(params), files, settings.backend)
-    if compiled.plan is None:
-        console(stderr=True).print(*reports.problems(str(file), compiled.problems), sep="\n")
-        if as_json:
-            print_json({"valid": False, "problems": compiled.problems})
-        return 2
-    name, nodes = compiled.plan.name, list(compiled.plan.graphs[compiled.plan.entry].nodes)
-    if as_json:
-        print_json(
-            {"valid": True, "problems": [], "name": name, "params": compiled.params, "nodes": nodes}
-        )
-    else:
-        console().print(plain(f"{file} is valid: {name}, {count(len(nodes), 'task')}."))
     return 0
 
 
@@ -167,7 +146,7 @@ def _has_failures(run: Run) -> bool:
     return any(node.state == "failed" for node in run.nodes)
 
 
-def _parse_params(pairs: list[str] | None) -> dict[str, str]:
+def parse_params(pairs: list[str] | None) -> dict[str, str]:
     values: dict[str, str] = {}
     for pair in pairs or []:
         name, equals, value = pair.partition("=")

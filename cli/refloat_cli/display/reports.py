@@ -79,6 +79,7 @@ def failure(node: Node, attempt: Attempt, tail: str) -> Iterator[Text]:
         judged.message
     )
     yield _row("Verdict", f"{judged.verdict}: {_WHOSE_FAULT[judged.verdict]} (rule {judged.rule})")
+    yield _row("Evidence", attempt.evidence)
     if budget := attempt.budget:
         field = "retry.limit" if judged.verdict == "user" else "retry.system_limit"
         yield _row("Retries", f"{budget.spent} of {budget.limit} used ({field})")
@@ -87,8 +88,15 @@ def failure(node: Node, attempt: Attempt, tail: str) -> Iterator[Text]:
     yield _row("To do", judged.advice, "green")
 
 
+def waiting(node: Node) -> Iterator[Text]:
+    yield plain(f"{node.id} is waiting; ", "bold yellow") + plain(remark(node))
+    if node.wait:
+        yield _row("Verdict", f"wait: it spends no retry (rule {node.wait.rule})")
+        yield _row("To do", node.wait.advice, "green")
+
+
 def _row(label: str, text: str, style: str = "") -> Text:
-    return plain(f"  {label:<9}", "bold") + plain(text, style)
+    return plain(f"  {label:<10}", "bold") + plain(text, style)
 
 
 def _table(*headers: str) -> Table:

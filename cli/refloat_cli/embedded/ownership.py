@@ -18,6 +18,7 @@ class Ownership:
     def __init__(self, home: Path) -> None:
         self._file = (home / "server" / "runs.lock").open("a+")
         self.mine: set[str] = set()
+        self._standing_by = False
 
     def close(self) -> None:
         self._file.close()
@@ -34,6 +35,14 @@ class Ownership:
     def stand_by(self) -> None:
         """Let others know that this command takes every run that has no owner."""
         fcntl.lockf(self._file, fcntl.LOCK_SH, 1, _STANDING_BY)
+        self._standing_by = True
+
+    def looks_after(self, run_id: str) -> bool:
+        return run_id in self.mine or (self._standing_by and self._is_free(_byte(run_id)))
+
+    @property
+    def has_standby(self) -> bool:
+        return not self._is_free(_STANDING_BY)
 
     def is_unattended(self, run_id: str) -> bool:
         return run_id not in self.mine and all(map(self._is_free, (_byte(run_id), _STANDING_BY)))

@@ -64,8 +64,16 @@ class EmbeddedSession(Session):
         await self.reserve(run_id, backend)
         _background(self._stack, self._take_when_free(run_id, await self._executor_for(backend)))
 
+    async def attend_submission(self, run_id: str, backend: Backend) -> None:
+        if backend == "kubernetes" and not self._ownership.has_standby:
+            await self.reserve(run_id, backend)
+
     def is_unattended(self, run_id: str) -> bool:
         return self._ownership.is_unattended(run_id)
+
+    @property
+    def is_alone(self) -> bool:
+        return not self._ownership.has_standby
 
     async def stand_by(self) -> None:
         await (await self._executor_for(self._settings.backend)).open_backend()
@@ -114,6 +122,7 @@ class EmbeddedSession(Session):
             executor = Executor(
                 self._settings.model_copy(update={"backend": backend}), embedded=True
             )
+            executor.looks_after = self._ownership.looks_after
             self._executor = await self._stack.enter_async_context(executor)
         return self._executor
 

@@ -1,19 +1,20 @@
 """Source text to a plan: finds the format, runs its front end, and checks what is already known."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from refloat import document
 from refloat.bundles import Files
+from refloat.config import Config
+from refloat.foresight import foresee
+from refloat.inspection import Inspector
 from refloat.model import Json
 from refloat.plan import Backend, Origin, Plan
-from refloat.problems import Invalid, Problem
-from refloat.requirements import resolve_requirements
-from refloat.terms import addresses, evaluate_all
+from refloat.problems import Problem
+from refloat.reader import MAX_PROBLEMS, Place, Problems, TooManyProblems
 from refloat_compiler.kfp.pipeline import compile_kfp
 from refloat_compiler.native.pipeline import compile_native
-from refloat_compiler.reader import MAX_PROBLEMS, Place, Problems, TooManyProblems
+from refloat_compiler.processes import fit_to_processes
 from refloat_compiler.submission import Submission
 
 
@@ -31,15 +32,19 @@ def compile_source(
     source: str,
     params: Mapping[str, Json] | None = None,
     files: Files | None = None,
-    backend: Backend = "process",
+    backend: Backend | None = "process",
+    config: Config | None = None,
 ) -> Compiled:
+    """With no `backend`, only what would be wrong on both is a problem."""
     problems = Problems()
     submission = Submission(params or {}, files or {}, backend, document.is_json(source))
     try:
         trees, faults = document.parse(source)
         problems.extend(faults)
         plan = _front_end([Place(tree, "", tree.line, problems) for tree in trees], submission)
-        _check_known_values(plan, submission.params, problems)
+        _inspect(plan, submission, config or Config(), problems)
+        if backend == "process":
+            fit_to_processes(plan, problems)
         if not problems:
             return Compiled([], plan, submission.params, submission.bundles)
     except document.Unreadable as error:
@@ -71,15 +76,12 @@ def _front_end(documents: list[Place], submission: Submission) -> Plan:
     return compile_native(documents[0], submission)
 
 
-def _check_known_values(plan: Plan, params: dict[str, Json], problems: Problems) -> None:
+def _inspect(plan: Plan, submission: Submission, config: Config, problems: Problems) -> None:
     """Refuse now what would be fatal later, wherever it depends only on parameters."""
-    for node in plan.graphs[plan.entry].nodes.values():
-        known: dict[str, Json] = {}
-        for name, term in node.inputs.items():
-            if all(address[0] == "params" for address in addresses(term)):
-                with suppress(Invalid):  # The front end has reported it, with its place.
-                    known |= evaluate_all({name: term}, {"params": params})
-        for found in resolve_requirements(node.body, known).problems:
+    on_cluster = submission.backend != "process"
+    for body, known in foresee(plan, submission.params):
+        findings = Inspector(config).inspect(body, known)
+        for found in findings.invalid + (findings.forbidden if on_cluster else []):
             problems.add(Origin(path=found.path, line=found.line), found.message, found.fix)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from refloat import limits
 from refloat.plan import Node
+from refloat.reader import Place
 from refloat.terms import Term, addresses
-from refloat_compiler.reader import Place
 
 
 def producers(terms: Iterable[Term]) -> list[str]:

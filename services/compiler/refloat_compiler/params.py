@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from refloat.model import Json
 from refloat.plan import Origin
 from refloat.problems import Invalid, quote, suggest
+from refloat.reader import Problems
 from refloat.terms import ABSENT
 from refloat.values import ValueType, conform, from_text
-from refloat_compiler.reader import Problems
 
 
 @dataclass

@@ -12,7 +12,7 @@ from refloat.plan import Backend
 class Submission:
     given: Mapping[str, Json]
     files: Files
-    backend: Backend
+    backend: Backend | None
     is_json: bool
 
     params: dict[str, Json] = field(default_factory=dict)

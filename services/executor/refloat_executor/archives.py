@@ -22,6 +22,8 @@ class Archive:
         self._entries: list[tuple[bytes, Path, int]] = []
         for place, source in sources.items():
             for member in members(source):
+                if "/" not in place and not member.name:
+                    continue  # A mount point, which is there already and not the helper's own.
                 info = tarfile.TarInfo(f"{place}/{member.name}".rstrip("/"))
                 info.type = tarfile.DIRTYPE if member.size is None else tarfile.REGTYPE
                 info.size = member.size or 0

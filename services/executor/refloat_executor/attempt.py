@@ -1,6 +1,7 @@
 """An attempt as a back end sees it, and what a back end must provide."""
 
 import asyncio
+import shutil
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,10 +10,13 @@ from typing import Any, Final, Protocol
 
 from refloat import bundles
 from refloat.bus.connection import Bus, persist
-from refloat.events import Facts, NodeEvent, NodeStarted, NodeWaiting
-from refloat.messages import AttemptRequest, NodeUnblocked
+from refloat.config import ConfigFile
+from refloat.events import Facts, Leftover, NodeEvent, NodeStarted, NodeWaiting
+from refloat.inspection import Inspector
+from refloat.messages import AttemptRequest, Compilation, NodeUnblocked
 from refloat.model import Json, utc_now
 from refloat.names import attempt_names
+from refloat.plan import Task
 from refloat.settings import Settings
 from refloat_executor.failures import Failed, facts
 from refloat_executor.outputs import Collector
@@ -37,17 +41,25 @@ class Execution(Protocol):
     async def remove(self) -> None:
         """Return once nothing of the attempt is running, whoever launched it."""
 
+    async def close(self) -> None:
+        """Stop following it."""
+
 
 class Backend(Protocol):
     default_slots: int
     outlives_executor: bool
     """Whether another executor can adopt what this one leaves running."""
 
-    async def open(self) -> None: ...
+    async def open(self, workplace: "Workplace") -> None: ...
 
     async def close(self) -> None: ...
 
     def execution(self, attempt: "Attempt") -> Execution: ...
+
+    async def dry_run(self, compilation: Compilation) -> None:
+        """Add what the back end would refuse."""
+
+    async def remove(self, leftover: Leftover) -> None: ...
 
 
 @dataclass
@@ -59,6 +71,7 @@ class Workplace:
     bus: Bus
     store: Store
     slots: Slots
+    config: ConfigFile
     _bundles: OrderedDict[str, bundles.Files] = field(default_factory=OrderedDict)
 
     def folder(self, about: NodeEvent) -> Path:
@@ -76,7 +89,7 @@ class Workplace:
 
 class Attempt:
     def __init__(self, workplace: Workplace, request: AttemptRequest, slot: object) -> None:
-        self.workplace, self.request, self.task = workplace, request, request.task
+        self.workplace, self.request = workplace, request
         self.names = attempt_names(request)
         self.folder = workplace.folder(request)
         self.log = self.folder / "log"
@@ -89,7 +102,22 @@ class Attempt:
         self.finished_at: datetime | None = None
         """Set when the task's process has ended. From then on a stop has nothing to stop."""
         self.waiting_for: Facts | None = None
+        self.leftover: Leftover | None = None
         self._slot = slot
+
+    @property
+    def task(self) -> Task:
+        assert isinstance(self.request.body, Task)
+        return self.request.body
+
+    def inspect(self, inspector: Inspector, *, on_cluster: bool) -> None:
+        """Raises Failed if a value that has only now arrived rules the attempt out."""
+        found = inspector.inspect(self.request.body, self.request.inputs)
+        forbidden = found.forbidden if on_cluster else []
+        for reason, problems in (("InvalidSpec", found.invalid), ("NotAllowed", forbidden)):
+            if problems:
+                message = "; ".join(f"{problem.path}: {problem.message}" for problem in problems)
+                raise Failed(facts("prepare", reason, message, fix=problems[0].fix))
 
     def render(self, root: str) -> Launch:
         return render(self.request, root, lambda uri: self.workplace.store.key_of(uri) is not None)
@@ -108,6 +136,7 @@ class Attempt:
         key = store.key_of(uri) or ""
         if in_place and (path := store.local_path(key)) and path.exists():
             return path
+        shutil.rmtree(self.folder / place, ignore_errors=True)  # From a try that broke off.
         try:
             await asyncio.to_thread(store.fetch, key, self.folder / place)
         except FileNotFoundError:
@@ -121,13 +150,14 @@ class Attempt:
         return await asyncio.to_thread(collector.collect)
 
     async def started(self, at: datetime) -> None:
-        self.started_at, self.waiting_for = at, None
+        await self.unblocked()
+        self.started_at = at
         self.workplace.slots.take(self._slot)
         event = NodeStarted(**self.about, started_at=at, executor=self.workplace.executor_id)
         await self.report(event, "started")
 
     async def wait(self, reason: Facts) -> None:
-        """Say what keeps the attempt from starting. Meanwhile it holds no slot."""
+        """Say what holds the attempt up. Meanwhile it holds no slot."""
         self.workplace.slots.release(self._slot)
         if reason != self.waiting_for:
             self.waiting_for = reason
@@ -136,6 +166,8 @@ class Attempt:
     async def unblocked(self) -> None:
         if self.waiting_for is not None:
             self.waiting_for = None
+            if self.started_at:
+                self.workplace.slots.take(self._slot)
             await self.report(NodeUnblocked(**self.about, observed_at=utc_now()))
 
     async def regain_slot(self) -> None:

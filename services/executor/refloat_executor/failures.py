@@ -1,16 +1,41 @@
-"""The two ways in which a back end says that an attempt did not work."""
+"""How a back end says that an attempt did not work."""
 
+import json
 from typing import Any
 
+from refloat.durations import parse_duration
 from refloat.events import Facts, Stage
+from refloat.problems import Invalid
 
 _MESSAGE_CHARS = 4_000
 
 
 def facts(stage: Stage, reason: str, message: str = "", **more: Any) -> Facts:
+    return Facts(stage=stage, reason=reason, message=_readable(message), **more)
+
+
+def with_declaration(found: Facts, text: str) -> Facts:
+    """Add what the task wrote to $REFLOAT_FAILURE: a message, or a JSON object."""
+    try:
+        said = json.loads(text)
+    except (ValueError, RecursionError):
+        said = None
+    if not isinstance(said, dict) or not said.keys() <= {"message", "fatal", "retry_after"}:
+        said = {"message": text.strip()}
+    found = found.model_copy(update={"declared": "fatal" if said.get("fatal") is True else None})
+    message = str(said.get("message") or "")
+    if "retry_after" in said:
+        try:
+            found.retry_after = parse_duration(str(said["retry_after"]))
+        except Invalid as error:
+            message += f" (retry_after: {error.message})"
+    found.message = _readable(f"{found.message}: {message}") if message else found.message
+    return found
+
+
+def _readable(message: str) -> str:
     # A file name may hold bytes that are not text, and JSON cannot.
-    message = message.encode(errors="replace").decode()[:_MESSAGE_CHARS]
-    return Facts(stage=stage, reason=reason, message=message, **more)
+    return message.encode(errors="replace").decode()[:_MESSAGE_CHARS]
 
 
 class Failed(Exception):

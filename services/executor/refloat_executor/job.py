@@ -8,7 +8,7 @@ import asyncio
 import random
 import shutil
 from contextlib import suppress
-from typing import Any, Final, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import structlog
 from nats.aio.msg import Msg
@@ -19,15 +19,13 @@ from refloat.bus.connection import BUS_ERRORS, give_back, persist
 from refloat.events import AttemptEnded, Facts, NodeFailed, NodeSucceeded, Stage
 from refloat.model import Json, utc_now
 from refloat_executor.attempt import Attempt, Backend
+from refloat_executor.checkpoints import clear_checkpoints
 from refloat_executor.custody import Custody, Grant
+from refloat_executor.evidence import add_log_evidence
 from refloat_executor.failures import Blocked, Failed, facts
-from refloat_executor.store import read_piece
 
 Order: TypeAlias = Literal["stop", "interrupt", "leave", "forget"]
 """Stop it for the scheduler, or for a shutdown; leave it to be adopted; or it is another's."""
-
-_TAIL_BYTES: Final = 4096
-_TAIL_LINES: Final = 30
 
 log = structlog.get_logger()
 
@@ -61,8 +59,11 @@ class Job:
         if grant.action != "drop":
             self.claim = grant.claim
             self.attempt.launched = grant.action == "adopt" or grant.claim.launched
-            if not await self._see_through(grant):
-                return
+            try:
+                if not await self._see_through(grant):
+                    return
+            finally:
+                await self._execution.close()
             await persist(lambda: self._custody.claims.finish(self._key))
         with suppress(*BUS_ERRORS):
             await self.message.ack()
@@ -97,6 +98,8 @@ class Job:
         await attempt.report(await self._conclude(outcome), "outcome")
         if ended:
             await self._execution.remove()
+        if not isinstance(outcome, Facts):
+            await clear_checkpoints(attempt)
         await self._clear_folder()
         return True
 
@@ -106,8 +109,8 @@ class Job:
             self.order("stop")
         if self._order.done() and self._order.result() != "leave":
             return None
-        if grant.action == "resume":
-            self.attempt.waiting_for = facts("create", "Parked")
+        if grant.action != "run":  # An earlier holder may have said that it is waiting.
+            self.attempt.waiting_for = facts("create", "Unknown")
         self.attempt.folder.mkdir(parents=True, exist_ok=True)
         work = self._execution.adopt() if grant.action == "adopt" else self._execution.run()
         running = asyncio.create_task(work)
@@ -140,11 +143,8 @@ class Job:
         attempt = self.attempt
         times = {"started_at": attempt.started_at, "finished_at": attempt.finished_at or utc_now()}
         size = attempt.log.stat().st_size if attempt.log.exists() else 0
-        # Events are kept for good, and a task that has secrets may have printed them.
-        if isinstance(outcome, Facts) and size and not attempt.task.secrets:
-            tail = read_piece(attempt.log, max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
-            lines = tail.decode(errors="replace").splitlines()[-_TAIL_LINES:]
-            outcome.log_tail = "\n".join(lines)
+        if isinstance(outcome, Facts) and size:
+            await asyncio.to_thread(add_log_evidence, outcome, attempt)
         if size:
             try:
                 key = f"{attempt.names.folder}/log"
@@ -153,7 +153,7 @@ class Job:
                 log.warning("cannot store a log", attempt=attempt.names.label, error=repr(error))
         if isinstance(outcome, Facts):
             return NodeFailed(**attempt.about, **times, facts=outcome)
-        return NodeSucceeded(**attempt.about, **times, outputs=outcome)
+        return NodeSucceeded(**attempt.about, **times, outputs=outcome, leftover=attempt.leftover)
 
     async def _clear_folder(self) -> None:
         await asyncio.to_thread(shutil.rmtree, self.attempt.folder, ignore_errors=True)

@@ -13,7 +13,7 @@ from refloat.problems import Invalid, suggest
 from refloat.terms import ABSENT, Address
 from refloat.values import ValueType, artifact, check_json, conform, from_text
 from refloat_executor.failures import Failed, facts
-from refloat_executor.store import Store, copy
+from refloat_executor.store import Store, check_links, copy
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Collector:
     """The same folder as the task saw it."""
     store: Store
     key: str
+    in_pod: bool = False
 
     def collect(self) -> dict[str, Json]:
         name = self.task.report or ""
@@ -82,7 +83,7 @@ class Collector:
         return artifact(f"{self.store.url}/{self.key}/outputs/{name}", metadata)
 
     def _translate(self, location: str) -> Path:
-        if self.root == str(self.folder):
+        if self.root == str(self.folder) and not self.in_pod:
             return self.folder / "work" / location
         inside = location.removeprefix(f"{self.root}/outputs/")
         if inside == location or ".." in inside.split("/") or inside.startswith("/"):
@@ -92,6 +93,7 @@ class Collector:
 
     def _standalone(self, name: str, source: Path) -> Path:
         """`source`, or a copy of it if it is not the task's own or holds links."""
+        check_links(source, self.folder if self.in_pod else None)
         below = list(source.rglob("*")) if source.is_dir() else []
         for path in [source, *below]:
             if not path.is_file() and not path.is_dir():
@@ -99,11 +101,13 @@ class Collector:
                 raise Invalid(f"{path.name} is a broken link or a special file", fix)
         if source == self._own(name) and not any(path.is_symlink() for path in [source, *below]):
             return source
+        target = self.folder / "scratch/copies" / name
+        shutil.rmtree(target, ignore_errors=True)
         try:
-            copy(source, self.folder / "copies" / name)
+            copy(source, target)
         except (shutil.Error, RecursionError):
             raise Invalid("its links cannot be followed", "Remove links that loop.") from None
-        return self.folder / "copies" / name
+        return target
 
     def _missing(self, name: str, output: Output) -> Json:
         if output.optional:
@@ -116,6 +120,8 @@ class Collector:
         raise Failed(facts("collect", "OutputMissing", message, fix=fix))
 
     def _own(self, name: str) -> Path:
+        if self.in_pod:
+            check_links(self.folder / "outputs" / name, self.folder)
         return self.folder / "outputs" / name
 
 

@@ -4,58 +4,75 @@ Both back ends lay out an attempt alike, under a root that is a local folder or 
 `work` holds the pipeline's files, `inputs` the artifacts to read, and `outputs` what is written.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Final
 
 from refloat.messages import AttemptRequest
 from refloat.model import Json
+from refloat.plan import Task
 from refloat.problems import Invalid
 from refloat.requirements import Requirements, resolve_requirements
 from refloat.terms import ABSENT, Term, evaluate
 from refloat.values import is_artifact, to_text
 from refloat_executor.failures import Failed, facts
 
+_MARK: Final = "\ud800"
+"""Stands around a variable's name. It is not valid Unicode, so no value can hold it."""
+
 
 @dataclass
 class Launch:
+    """Its words may name variables, which only the back end can `expand`."""
+
     requirements: Requirements
     script: str
     """Where the task's script goes, relative to the root."""
     command: list[str] = field(default_factory=list)
     args: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict)
+    """For each variable, the name of its secret."""
     inputs: dict[str, str] = field(default_factory=dict)
     """For each artifact's URI, its place relative to the root."""
 
 
+def expand(word: str, variable: Callable[[str], str]) -> str:
+    return re.sub(f"{_MARK}(.*?){_MARK}", lambda found: variable(found[1]), word)
+
+
+def map_artifacts(value: Json, change: Callable[[Json], Json]) -> Json:
+    if is_artifact(value):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: map_artifacts(item, change) for key, item in value.items()}
+    return [map_artifacts(item, change) for item in value] if isinstance(value, list) else value
+
+
 def render(request: AttemptRequest, root: str, is_stored: Callable[[str], bool]) -> Launch:
     """Raises Failed if a value that has only now arrived makes the task invalid."""
-    task = request.task
+    task = request.body
+    assert isinstance(task, Task)
     # A script lies beside the pipeline's files if there are any, so that it can import them.
     script = "work/.refloat-script" if task.files else "script/run"
     launch = Launch(resolve_requirements(task, request.inputs), script)
-    if problems := launch.requirements.problems:
-        message = "; ".join(f"{problem.path}: {problem.message}" for problem in problems)
-        raise Failed(facts("prepare", "InvalidSpec", message, fix=problems[0].fix))
 
-    def localise(value: Json) -> Json:
-        if is_artifact(value):
-            uri = value["uri"]
-            if uri is None:
-                return f"{root}/inputs/unwritten"
-            if not is_stored(uri):
-                return uri  # It lives elsewhere, and the task fetches it itself.
-            place = f"inputs/{len(launch.inputs)}/{uri.rpartition('/')[2]}"
-            return f"{root}/{launch.inputs.setdefault(uri, place)}"
-        if isinstance(value, dict):
-            return {key: localise(item) for key, item in value.items()}
-        return [localise(item) for item in value] if isinstance(value, list) else value
+    def localise(artifact: Json) -> Json:
+        uri = artifact["uri"]
+        if uri is None:
+            return f"{root}/inputs/unwritten"
+        if not is_stored(uri):
+            return uri  # It lives elsewhere, and the task fetches it itself.
+        place = f"inputs/{len(launch.inputs)}/{uri.rpartition('/')[2]}"
+        return f"{root}/{launch.inputs.setdefault(uri, place)}"
 
     artifacts = {name: request.inputs[name] for name in task.artifacts if name in request.inputs}
     scope = {
-        "inputs": request.inputs | {name: localise(value) for name, value in artifacts.items()},
+        "inputs": request.inputs | map_artifacts(artifacts, localise),
         "artifacts": artifacts,
         "outputs": {name: f"{root}/outputs/{name}" for name in task.outputs},
+        "env": {name: f"{_MARK}{name}{_MARK}" for name in (*task.env, *task.secrets)},
         "attempt": {
             "index": request.attempt - 1,
             "script": f"{root}/{script}",
@@ -66,6 +83,9 @@ def render(request: AttemptRequest, root: str, is_stored: Callable[[str], bool])
         launch.command = _arguments(task.command, scope)
         launch.args = _arguments(task.args, scope)
         launch.env = {name: _word(evaluate(term, scope)) for name, term in task.env.items()}
+        for name, secret in task.secrets.items():
+            if (value := evaluate(secret.name, scope)) not in (ABSENT, None):
+                launch.secrets[name] = _word(value)
         if task.command and not launch.command:
             raise Invalid("the command is empty")
     except Invalid as error:
@@ -79,6 +99,8 @@ def render(request: AttemptRequest, root: str, is_stored: Callable[[str], bool])
         "REFLOAT_ATTEMPT": str(request.attempt),
         "REFLOAT_OUTPUTS": f"{root}/outputs",
     }
+    if task.checkpoint_every:
+        launch.env["REFLOAT_CHECKPOINT"] = f"{root}/checkpoint"
     return launch
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
@@ -12,12 +13,20 @@ from nats.aio.msg import Msg
 
 from refloat.bus.connection import BUS_ERRORS, Malformed, give_back, persist
 from refloat.bus.puller import Puller
-from refloat.bus.service import Service
-from refloat.messages import AttemptRequest, FileRequest, NodeStopRequested
+from refloat.bus.service import NotYet, Service
+from refloat.config import ConfigFile
+from refloat.messages import (
+    AttemptRequest,
+    Compilation,
+    FileRequest,
+    LeftoverRemoved,
+    NodeStopRequested,
+    RemovalRequested,
+)
 from refloat.names import attempt_names
 from refloat.settings import Settings
 from refloat_executor import files
-from refloat_executor.attempt import STOP_GRACE, Attempt, Backend, Workplace
+from refloat_executor.attempt import Attempt, Backend, Workplace
 from refloat_executor.custody import Custody
 from refloat_executor.job import Job
 from refloat_executor.slots import Slots
@@ -25,6 +34,8 @@ from refloat_executor.store import open_store
 
 _TICK: Final = 1.5
 _RECHECK_EVERY: Final = 30
+_LAST_WORK: Final = 60
+"""How long a shutdown waits for attempts to be stopped and their objects removed."""
 
 log = structlog.get_logger()
 
@@ -32,7 +43,8 @@ log = structlog.get_logger()
 class Executor(Service):
     """It serves files from the start, and runs attempts only of the runs that it is told to take.
 
-    With `embedded`, nobody is expected to come after it, so it stops even what could be adopted.
+    With `embedded`, nobody is expected to come after it, so it stops even what could be adopted;
+    and it makes dry runs only for the runs that it `looks_after`.
     """
 
     name = "executor"
@@ -40,6 +52,8 @@ class Executor(Service):
     def __init__(self, settings: Settings, *, embedded: bool = False) -> None:
         super().__init__(settings)
         self._embedded = embedded
+        self.looks_after: Callable[[str], bool] = lambda _: not embedded
+        self._config = ConfigFile(settings)
         self._id = secrets.token_hex(8)
         self._store = open_store(settings.store, settings.home)
         self._backend = _backend(settings)
@@ -55,6 +69,11 @@ class Executor(Service):
         subscribe(mine(self._id, "stop"), no_reply=True)(self.on_stop)
         subscribe(mine(self._id, "files"))(self.on_file_request)
         subscribe(self.topology.files(settings.backend), queue="executors")(self.on_file_request)
+        if settings.backend == "kubernetes":
+            self.consume(self.topology.dry_runs, self.on_compilation)
+            subscribe(self.topology.dry_run_requests, queue="executors", decoder=self.decode)(
+                self.on_check
+            )
 
     async def on_ping(self) -> bytes:
         return b""
@@ -66,8 +85,24 @@ class Executor(Service):
     async def on_file_request(self, request: FileRequest) -> Response:
         return await files.serve(request, self._store, self._workplace.folder(request))
 
+    async def on_compilation(self, compilation: Compilation) -> None:
+        if not self._opened or not self.looks_after(compilation.run_id):
+            raise NotYet(0.1)
+        await self._backend.dry_run(compilation)
+        if compilation.refusals:
+            await self.bus.send(self.topology.refusals.subject, compilation)
+        else:
+            await self.bus.report(compilation)
+
+    async def on_check(self, compilation: Compilation) -> bytes:
+        await self.open_backend()
+        await self._backend.dry_run(compilation)
+        return await self.bus.encode(compilation.model_copy(update={"plan": None}))
+
     async def started(self) -> None:
-        self._workplace = Workplace(self._id, self.settings, self.bus, self._store, self._slots)
+        self._workplace = Workplace(
+            self._id, self.settings, self.bus, self._store, self._slots, self._config
+        )
         self._custody = Custody(self.bus, self._id)
         self.spawn(self._keep_alive())
         if not self._embedded:
@@ -76,7 +111,7 @@ class Executor(Service):
     async def open_backend(self) -> None:
         """Raises Refused if the back end is not configured."""
         if not self._opened:
-            await self._backend.open()
+            await self._backend.open(self._workplace)
             self._opened = True
 
     async def take(self, run_id: str) -> None:
@@ -104,7 +139,7 @@ class Executor(Service):
             self.interrupted.add(job.attempt.request.run_id)
         await asyncio.gather(*(puller.stop() for puller in self._pullers.values()))
         if self._held:
-            await asyncio.wait(self._held, timeout=STOP_GRACE + 15)
+            await asyncio.wait(self._held, timeout=_LAST_WORK)
         for run_id in list(self._pullers):
             await self.release(run_id)
         if self._opened:
@@ -119,6 +154,10 @@ class Executor(Service):
     async def _handle(self, message: Msg, slot: object, granted: asyncio.Event) -> None:
         try:
             request = await persist(lambda: self.bus.decode(message.data))
+            if isinstance(request, RemovalRequested):
+                self._slots.release(slot)
+                await self._remove(message, request)
+                return
             if not isinstance(request, AttemptRequest):
                 raise Malformed("not an attempt")
             await granted.wait()
@@ -130,6 +169,13 @@ class Executor(Service):
             await self.bus.dead_letter(message, str(error))
         finally:
             self._slots.release(slot)
+
+    async def _remove(self, message: Msg, request: RemovalRequested) -> None:
+        await self._backend.remove(request.leftover)
+        about = request.model_dump(include={"run_id", "run_uid", "node_id", "attempt"})
+        await persist(lambda: self.bus.report(LeftoverRemoved(**about)))
+        with suppress(*BUS_ERRORS):
+            await message.ack()
 
     async def _run(self, message: Msg, attempt: Attempt) -> None:
         key = attempt.names.key

@@ -4,12 +4,20 @@ Every attempt writes under a folder of its own, and nothing there is read until 
 """
 
 import os
+import secrets
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Final
 
+from pydantic_core import from_json, to_json
+
+from refloat import limits
+from refloat.bundles import inner_path
 from refloat.errors import Refused
 from refloat.messages import Member
+from refloat.problems import Invalid
+
+_LISTING: Final = ".members"
 
 
 class Store:
@@ -46,6 +54,22 @@ class Store:
     def read(self, key: str, offset: int, size: int) -> bytes:
         return read_piece(self._root / key, offset, size)
 
+    def write(self, key: str, data: bytes) -> None:
+        """Nobody sees a part of `data`."""
+        draft = self._root / f"{key}.{secrets.token_hex(4)}"
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(data)
+        draft.replace(self._root / key)
+
+    def names(self, key: str) -> list[str]:
+        """What lies directly below `key`."""
+        return [path.name for path in (self._root / key).glob("*")]
+
+    def remove(self, key: str) -> None:
+        if (path := self._root / key).is_dir():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+
 
 class RemoteStore(Store):
     def __init__(self, url: str) -> None:
@@ -55,20 +79,27 @@ class RemoteStore(Store):
         try:
             self._fs, self._prefix = fsspec.url_to_fs(self.url, use_listings_cache=False)
         except (ImportError, ValueError) as error:
-            raise Refused("invalid", f"REFLOAT_STORE: {error}") from None
+            fix = " For S3: pip install 'refloat[s3]'" if url.startswith("s3") else ""
+            raise Refused("invalid", f"REFLOAT_STORE: {error}.{fix}") from None
+        self._is_bucket = url.startswith(("s3", "gs", "gcs", "az", "abfs"))
+        # By default s3fs holds ten parts of 50 MiB at once.
+        self._put = (
+            {"chunksize": 16 * limits.MIB, "max_concurrency": 2} if url.startswith("s3") else {}
+        )
 
     def local_path(self, key: str) -> Path | None:
         return None
 
     # File by file, because fsspec's recursive calls read `[` and `*` in a name as a pattern.
     def take(self, path: Path, key: str) -> None:
-        for member in members(path):
-            target = self._path(key, member.name)
+        listing = members(path)
+        for member in listing:
             if member.size is not None:
-                self._fs.makedirs(target.rpartition("/")[0], exist_ok=True)
-                self._fs.put_file(str(path / member.name), target)
-        if path.is_dir():  # A bucket has no folders, so an empty one would vanish.
-            self._fs.pipe_file(self._path(f"{key}.folder"), b"")
+                self._fs.put_file(
+                    str(path / member.name), self._ready(key, member.name), **self._put
+                )
+        if listing[0].executable:  # A bucket has neither folders nor modes.
+            self.write(f"{key}{_LISTING}", to_json(listing))
 
     def fetch(self, key: str, to: Path) -> None:
         for member in self.members(key):
@@ -76,18 +107,45 @@ class RemoteStore(Store):
             (path if member.size is None else path.parent).mkdir(parents=True, exist_ok=True)
             if member.size is not None:
                 self._fs.get_file(self._path(key, member.name), str(path))
+                path.chmod(path.stat().st_mode | (0o111 if member.executable else 0))
 
     def members(self, key: str) -> list[Member]:
-        root = self._path(key)
-        if not self._fs.exists(f"{root}.folder"):
-            return [Member(name="", size=self._fs.size(root))]
-        found: dict[str, Any] = self._fs.find(root, detail=True)
-        files = (Member(name=n[len(root) + 1 :], size=info["size"]) for n, info in found.items())
-        return [Member(name="", size=None), *files]
+        try:
+            listing = from_json(self._fs.cat_file(self._path(f"{key}{_LISTING}")))
+        except FileNotFoundError:
+            return [Member(name="", size=self._fs.size(self._path(key)))]
+        found = [Member.model_validate(member) for member in listing]
+        if any(inner_path(member.name) is None for member in found):  # A pod may have written it.
+            raise PermissionError(f"an entry of {key} leads out of its folder")
+        return found
+
+    def write(self, key: str, data: bytes) -> None:
+        self._fs.pipe_file(self._ready(key), data)
+
+    def names(self, key: str) -> list[str]:
+        try:
+            found = self._fs.ls(self._path(key), detail=False)
+        except FileNotFoundError:
+            return []
+        return [name.rstrip("/").rpartition("/")[2] for name in found]
+
+    def remove(self, key: str) -> None:
+        for path in self._fs.find(self._path(key)):
+            self._fs.rm_file(path)
 
     def read(self, key: str, offset: int, size: int) -> bytes:
         end = min(offset + size, self._fs.size(self._path(key)))
-        return bytes(self._fs.cat_file(self._path(key), offset, end)) if offset < end else b""
+        return (
+            bytes(self._fs.cat_file(self._path(key), start=offset, end=end))
+            if offset < end
+            else b""
+        )
+
+    def _ready(self, key: str, member: str = "") -> str:
+        path = self._path(key, member)
+        if not self._is_bucket:  # There it would try to create the bucket.
+            self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+        return path
 
     def _path(self, key: str, member: str = "") -> str:
         return "/".join(filter(None, (self._prefix, key, member)))
@@ -118,6 +176,15 @@ def copy(source: Path, target: Path) -> None:
         shutil.copytree(source, target)
     else:
         shutil.copy(source, target)
+
+
+def check_links(root: Path, within: Path | None) -> None:
+    """In a helper, a link could lead to the store's credentials."""
+    for path in [root, *root.rglob("*")] if within else []:
+        if within and not path.resolve().is_relative_to(within):
+            raise Invalid(f"{path.name} links out of {within}", "Copy what it points to.")
+        if path.is_symlink() and path.is_dir() and path != root:
+            check_links(path.resolve(), within)
 
 
 def read_piece(path: Path, offset: int, size: int) -> bytes:

@@ -2,22 +2,27 @@
 
 import hashlib
 import math
+from dataclasses import replace
 from datetime import timedelta
 from typing import Final
 
+from refloat.config import Config
 from refloat.durations import format_duration
-from refloat.events import Budget, Facts, FailureJudged, NodeWaiting
-from refloat.messages import VerdictRequest, WaitExpired
+from refloat.errors import Refused
+from refloat.events import Budget, Facts, FailureJudged, NodeWaiting, Resources
+from refloat.messages import Refusal, VerdictRequest, WaitExpired
 from refloat.plan import RetryPolicy
-from refloat_retry.rule import Rule
+from refloat.problems import Problem, quote, suggest
+from refloat_retry.growth import grown
+from refloat_retry.rule import Rule, applies
 from refloat_retry.table import RULES
 
 _SYSTEM_BACKOFF: Final = RetryPolicy(backoff=0.5, factor=2, max_backoff=30, jitter=0.2)
 
 
-def judge(request: VerdictRequest) -> FailureJudged | WaitExpired:
+def judge(request: VerdictRequest, config: Config) -> FailureJudged | WaitExpired:
     event, facts = request.event, request.event.facts
-    rule = next(rule for rule in RULES if rule.matches(facts))
+    rule = find_rule(facts, request.policy, config)
     about = event.model_dump(include={"run_id", "run_uid", "node_id", "attempt"})
     if isinstance(event, NodeWaiting) and rule.grace == 0:
         return WaitExpired(**about, rule=rule.name, judged_seq=event.seq)
@@ -36,7 +41,54 @@ def judge(request: VerdictRequest) -> FailureJudged | WaitExpired:
         verdict.retry_at = event.time
     elif rule.verdict != "fatal":
         _charge(verdict, request)
+    if verdict.retry_at and (rule.moves or rule.verdict == "system"):
+        verdict.avoid_host = facts.host
+    if verdict.retry_at and facts.container and (more := _more(facts, request.policy, rule)):
+        verdict.resize = {facts.container: more}
+        size = (more.requests | more.limits)[rule.grows or ""]
+        verdict.message += f"; the next attempt gets {size}"
     return verdict
+
+
+def find_rule(facts: Facts, policy: RetryPolicy, config: Config) -> Rule:
+    """The task's rules come first, then the operator's, then Refloat's."""
+    rule = next(rule for rule in RULES if rule.matches(facts, _room(facts, policy, rule)))
+    if rule.name in config.grace:
+        rule = replace(rule, grace=config.grace[rule.name])
+    for custom in () if rule.free else (*policy.rules, *config.rules):
+        if applies(custom, facts, rule):
+            # A rule that says `fatal` means now, unless it says how long to wait.
+            grace = 0 if custom.verdict == "fatal" else rule.grace
+            return replace(
+                rule,
+                name=custom.name,
+                verdict=custom.verdict,
+                advice=custom.advice or rule.advice,
+                grace=grace if custom.grace is None else custom.grace,
+                at_submission=None,
+            )
+    return rule
+
+
+def certain_problems(refusals: list[Refusal], config: Config) -> list[Problem]:
+    """Those refusals of a dry run that waiting will not mend."""
+    problems = []
+    for refusal in refusals:
+        rule = find_rule(refusal.facts, RetryPolicy(), config)
+        certain = rule.grace == 0 or rule.at_submission == "certain"
+        if rule.at_submission == "missing":
+            certain = not refusal.may_be_created
+        if certain and rule.verdict == "fatal":
+            message, fix = refusal.facts.message, refusal.facts.fix or rule.advice
+            problems.append(Problem(**refusal.origin.model_dump(), message=message, fix=fix))
+    return problems
+
+
+def check_config(config: Config) -> None:
+    names = [rule.name for rule in RULES]
+    for name in config.grace.keys() - set(names):
+        fix = suggest(name, names, "rules")
+        raise Refused("invalid", f"REFLOAT_CONFIG: grace: there is no rule {quote(name)}. {fix}")
 
 
 def backoff(policy: RetryPolicy, retry: int, chance: float) -> float:
@@ -47,6 +99,18 @@ def backoff(policy: RetryPolicy, retry: int, chance: float) -> float:
         wait = math.inf if policy.backoff else 0
     wait = min(wait, policy.max_backoff)
     return min(wait * (1 + policy.jitter * (2 * chance - 1)), policy.max_backoff)
+
+
+def _more(facts: Facts, policy: RetryPolicy, rule: Rule) -> Resources | None:
+    growth = policy.growth.get(rule.grows or "")
+    return grown(facts.resources, rule.grows or "", growth) if growth and facts.resources else None
+
+
+def _room(facts: Facts, policy: RetryPolicy, rule: Rule) -> str | None:
+    had = facts.resources or Resources()
+    if rule.grows not in policy.growth or rule.grows not in had.requests | had.limits:
+        return None
+    return "left" if _more(facts, policy, rule) else "none"
 
 
 def _charge(verdict: FailureJudged, request: VerdictRequest) -> None:
@@ -60,6 +124,8 @@ def _charge(verdict: FailureJudged, request: VerdictRequest) -> None:
         # Drawn from the attempt's name, so that a redelivered request is answered alike.
         seed = hashlib.sha256(f"{verdict.run_uid}/{verdict.node_id}/{verdict.attempt}".encode())
         wait = backoff(policy, spent, int.from_bytes(seed.digest()[:4]) / 2**32)
+        if (asked := request.event.facts.retry_after) is not None:
+            wait = min(asked, request.policy.max_backoff)
         verdict.retry_at = request.event.time + timedelta(seconds=wait)
     verdict.budget = Budget(spent=spent, limit=limit)
 
@@ -81,5 +147,8 @@ def _evidence(facts: Facts) -> str:
         "HTTP": facts.http_status,
         "exit code": facts.exit_code,
         "disruption": facts.disruption,
+        "container": facts.container,
+        "host": facts.host,
+        "log matches": " and ".join(map(quote, facts.log_matches)) or None,
     }
     return ", ".join(f"{label} {value}" for label, value in parts.items() if value is not None)

@@ -3,10 +3,11 @@
 from typing import Final
 
 from refloat.bus.service import NotYet, Service
-from refloat.messages import Timer, VerdictRequest
+from refloat.config import ConfigFile
+from refloat.messages import Compilation, Timer, VerdictRequest
 from refloat.model import utc_now
 from refloat.settings import Settings
-from refloat_retry.judge import judge
+from refloat_retry.judge import certain_problems, check_config, judge
 
 _LONGEST_DELAY: Final = 300
 
@@ -16,13 +17,19 @@ class Retry(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
+        self._config = ConfigFile(settings)
+        check_config(self._config.current)
         self.consume(self.topology.verdicts, self.on_failure)
+        self.consume(self.topology.refusals, self.on_refusals)
         self.consume(self.topology.timers, self.on_timer)
 
     async def on_failure(self, request: VerdictRequest) -> None:
-        await self.bus.report(
-            judge(request), f"{request.event.run_uid}.{request.event.seq}.verdict"
-        )
+        verdict = judge(request, self._config.current)
+        await self.bus.report(verdict, f"{request.event.run_uid}.{request.event.seq}.verdict")
+
+    async def on_refusals(self, compilation: Compilation) -> None:
+        compilation.problems += certain_problems(compilation.refusals, self._config.current)
+        await self.bus.report(compilation)
 
     async def on_timer(self, timer: Timer) -> None:
         # The server may redeliver early after a restart, so the time in the message is what counts.

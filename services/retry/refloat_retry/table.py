@@ -1,7 +1,8 @@
 """The rules, in order. The first that matches gives the verdict.
 
-Evidence is weighed from the most certain to the least: Refloat's own stops and checks, the API
-server's replies, the pod's own limits, signs of disruption, and last of all the exit code.
+Evidence is weighed from the most certain to the least: Refloat's own stops and checks, what the
+task says, the API server's replies, the pod's own limits,
+ signs of disruption, and last of all the exit code.
 """
 
 import re
@@ -15,6 +16,14 @@ MINUTE: Final = 60
 HOUR: Final = 3_600
 DAY: Final = 86_400
 _PULL: Final = "ErrImagePull ImagePullBackOff"
+_DISK: Final = "ephemeral-storage"
+_DENIED: Final = "admission webhook .* denied the request"
+_ABSENT: Final = "not found|couldn't find key"
+_OWN_DISK: Final = r"ephemeral (local )?storage (usage exceeds|limit)|Usage of EmptyDir"
+_NOT_ADMITTED: Final = ("UnexpectedAdmissionError", "NodeAffinity", "TopologyAffinityError")
+_BLAMELESS: Final = "Nothing is wrong with the task."
+_CREATE_IT: Final = "Create what the message names, then retry the run."
+_CHECK_NODE: Final = "The operator should look at the node."
 
 
 def _above_whole_quota(facts: Facts) -> bool:
@@ -31,18 +40,19 @@ def _above_whole_quota(facts: Facts) -> bool:
 
 
 # fmt: off
-RULES: Final = (
-    # Refloat's own stops and checks.
+_REFLOAT: Final = (
     Rule("timeout", "user", "The attempt ran past its `timeout`",
          "Raise the task's timeout, or make it do less.", stopped="timeout"),
-    Rule("interrupted", "system", "Refloat was shut down while the attempt ran",
-         "Nothing is wrong with the task.", free=True, reasons="Interrupted"),
+    Rule("interrupted", "system", "Refloat was shut down while the attempt ran; the retry is free",
+         _BLAMELESS, free=True, reasons="Interrupted"),
     Rule("executor-lost", "system", "The executor died, and the attempt could not be adopted",
          "See the executor's log for why it ended.", reasons="ExecutorLost"),
     Rule("invalid-input", "fatal", "An expression cannot be evaluated",
          "Correct the expression, or the value that it reads.", reasons="InvalidInput"),
     Rule("invalid-spec", "fatal", "A value known only at run time is not valid, such as `4GB`",
          "Correct the value.", reasons="InvalidSpec"),
+    Rule("not-allowed", "fatal", "The operator's file rules out a kind, namespace, account or size",
+         "Ask the operator.", reasons="NotAllowed"),
     Rule("secret-file-missing", "fatal", "A secret's file is not under REFLOAT_HOME",
          "Create the file, then retry the run.", reasons="SecretNotFound"),
     Rule("artifact-missing", "fatal", "An input is no longer in the store",
@@ -57,74 +67,237 @@ RULES: Final = (
     Rule("storage-error", "system", "The store or the executor's disk failed",
          "Check REFLOAT_STORE, and the free space there and under REFLOAT_HOME.",
          reasons="StorageError"),
-    Rule("bad-output", "user", "The task exited 0, but an output is missing or of the wrong type",
-         "Write each declared output.", reasons="OutputMissing OutputInvalid"),
+    Rule("helper-failed", "system", "A helper of Refloat's in the pod failed, or ran out of memory",
+         _BLAMELESS, reasons="HelperFailed"),
+    Rule("relay-failed", "system", "Files could not be moved through a helper",
+         "Check that the executor may use pods/exec, and that the node has disk space.",
+         reasons="RelayFailed"),
+)
 
-    # The API server's replies to a create.
+_TASK: Final = (
+    Rule("declared-fatal", "fatal", "The task said that its failure is fatal",
+         "Remove the cause that the task names.", check=lambda f: f.declared == "fatal"),
+    Rule("declared-delay", "user", "The task asked to be retried after a delay",
+         "Raise retry.limit, or retry the run later.", check=lambda f: f.retry_after is not None),
+    Rule("bad-output", "user", "The task succeeded, but an output is missing or of the wrong type",
+         "Write each declared output.", reasons="OutputMissing OutputInvalid"),
+)
+
+_API: Final = (
     Rule("request-too-large", "fatal", "The manifest is too large",
          "Pass large inputs as path outputs, not as arguments or env.",
          stage="create", check=lambda f: f.http_status == 413 or "is too large" in f.message),
+    Rule("etcd-unavailable", "system", "etcd is changing its leader, or timed out",
+         "Check the cluster's control plane.", grace=HOUR, stage="create", text="etcdserver: "),
     Rule("quota-too-small", "fatal", "The request is above the namespace's whole quota",
          "Ask for less, or have the quota raised.",
          stage="create", text="exceeded quota", check=_above_whole_quota),
     Rule("quota-full", "fatal", "The quota is full for now",
          "Free the quota, or have it raised.", grace=DAY, stage="create", text="exceeded quota"),
     Rule("quota-needs-resources", "fatal", "The quota demands requests or limits",
-         "Set the resources that the message names.",
+         "Set the resources that the message names. A cpu limit goes under `pod`.",
          stage="create", text="failed quota.*must specify"),
+    Rule("quota-behind", "system", "The quota's bookkeeping is behind",
+         "Check the cluster's controller manager.", grace=HOUR,
+         stage="create", text="status unknown for quota|quota evaluation timed out"),
+    Rule("quota-race", "system", "Another create changed the quota at the same moment",
+         "Check the cluster's API server.", grace=HOUR,
+         stage="create", http={409}, text="resourcequotas"),
+    Rule("webhook-down", "system", "An admission webhook cannot be reached",
+         "The operator must mend the webhook that the message names.", grace=HOUR,
+         stage="create", text="failed calling webhook"),
+    Rule("webhook-busy", "fatal", "An admission webhook denies it with 429 or 5xx",
+         "The operator must mend the webhook that the message names.", grace=MINUTE,
+         stage="create", text=_DENIED, http={429, *range(500, 600)}),
+    Rule("webhook-denied", "fatal", "An admission webhook denies it",
+         "Change what the webhook objects to.", stage="create", text=_DENIED),
+    Rule("policy-denied", "fatal", "An admission policy denies it",
+         "Change what the policy objects to.", stage="create", text="ValidatingAdmissionPolicy"),
+    Rule("limit-range", "fatal", "It is outside the namespace's LimitRange",
+         "Ask for an amount within the limits that the message names.", stage="create",
+         text=r"(maximum|minimum) \S+ usage per|limit to request ratio per"),
+    Rule("pod-security", "fatal", "It violates the namespace's PodSecurity level",
+         "Set the fields that the message lists. For a task they go under `pod`.",
+         stage="create", text="violates PodSecurity"),
+    Rule("namespace-terminating", "fatal", "The namespace is being deleted",
+         "Use another namespace.", stage="create", text="because it is being terminated"),
     Rule("namespace-missing", "fatal", "The namespace does not exist",
-         "Create the namespace, or set REFLOAT_NAMESPACE.",
-         grace=30, stage="create", http={404}, text=r'^namespaces ".*" not found'),
+         "Create the namespace, or set REFLOAT_NAMESPACE.", grace=30, at_submission="missing",
+         stage="create", http={404}, text=r'^namespaces ".*" not found'),
+    Rule("version-not-served", "fatal", "The cluster has the kind, but not in this version",
+         "Use the version that the message names.", grace=30, at_submission="certain",
+         reasons="VersionNotServed"),
+    Rule("kind-unknown", "fatal", "The cluster does not have the kind",
+         "Check `kind` and `apiVersion`, and that its operator is installed.",
+         grace=30, at_submission="missing", stage="create", http={404}),
     Rule("service-account-missing", "fatal", "The service account does not exist",
-         "Create the service account.",
-         grace=MINUTE, stage="create", text="error looking up service account"),
-    Rule("api-unavailable", "system", "The API server is down, busy, or cannot be reached",
-         "Check the cluster's API server, and the executor's route to it.", grace=HOUR,
-         stage="create", http={None, 401, 409, 429, *range(500, 600)}),
-    Rule("rbac-denied", "fatal", "The executor may not create pods",
-         "The operator must let the executor's account create pods in this namespace.",
-         grace=30, stage="create", http={403}, text="cannot create resource"),
-    Rule("api-refused", "fatal", "The API server refuses the manifest",
+         "Create the service account.", grace=MINUTE, at_submission="missing",
+         stage="create", text="error looking up service account"),
+    Rule("rbac-denied", "fatal", "The executor may not create it",
+         "The operator must grant this to the executor's account.", grace=30,
+         at_submission="missing", stage="create", http={403}, text=r"cannot \w+ (resource|path)"),
+    Rule("name-taken", "fatal", "The name belongs to something else",
+         "Leave out metadata.name, and each attempt gets its own.", reasons="NameTaken"),
+    Rule("name-in-use", "system", "An object of that name is still being deleted",
+         "See what holds up its deletion.", grace=10 * MINUTE, reasons="AlreadyExists"),
+    Rule("credential-expired", "system", "The executor's credential is refused; it is reloaded",
+         "The operator must renew the executor's credential.", grace=HOUR,
+         stage="create", http={401}),
+    Rule("throttled", "system", "The API server throttles the executor; all launches pause",
+         "Check the cluster's API server.", grace=HOUR, stage="create", http={429}),
+    Rule("certificate-invalid", "fatal", "The API server's certificate cannot be verified",
+         "Correct the certificate authority in the executor's kubeconfig.",
+         grace=MINUTE, reasons="BadCertificate"),
+    Rule("create-timed-out", "system", "A create timed out; it is sent again under the same name",
+         "Check the cluster's API server.", grace=HOUR, stage="create",
+         check=lambda f: f.http_status == 504 or f.reason == "ServerTimeout"),
+    Rule("api-unreachable", "system", "The connection to the API server is refused or cut",
+         "Check the executor's route to the API server.", grace=HOUR, stage="create", http={None}),
+    Rule("api-unavailable", "system", "The API server is unavailable; all launches pause",
+         "Check the cluster's API server.", grace=HOUR,
+         stage="create", http={409, *range(500, 600)}),
+    Rule("manifest-undecodable", "fatal", "A field is unknown, or of the wrong type",
+         "Correct the field that the message names.", stage="create", http={400}),
+    Rule("manifest-invalid", "fatal", "A field's value is not valid",
+         "Correct the field that the message names.", stage="create", http={422}),
+    Rule("api-refused", "fatal", "The API server refuses it for another reason",
          "Change what the message names.", stage="create", http=range(400, 500)),
+)
 
-    # The pod has not started.
+_START: Final = (
     Rule("image-name-invalid", "fatal", "The image's name is malformed",
          "Write [registry/]name[:tag], in lower case.", reasons="InvalidImageName"),
+    Rule("image-never-pulled", "fatal", "The node lacks the image, and may not pull it",
+         "Load the image on the nodes, or change imagePullPolicy.", reasons="ErrImageNeverPull"),
     Rule("image-not-found", "fatal", "The registry does not have the image, or will not give it",
          "Check the image's name and tag, that it was pushed, and the pull secret.",
          grace=MINUTE, reasons=_PULL,
          text=r"not found|manifest unknown|unauthorized|denied|forbidden|does not exist"),
     Rule("registry-unavailable", "system", "The registry is down or throttling",
          "Check that the nodes can reach the registry.", grace=10 * MINUTE, reasons=_PULL),
-    Rule("config-missing", "fatal", "A Secret, a ConfigMap or one of their keys is missing",
-         "Create it in the run's namespace, then retry the run.", grace=MINUTE,
-         reasons="CreateContainerConfigError", text="not found|couldn't find key"),
+    Rule("config-missing", "fatal", "A Secret, a ConfigMap or a key for a variable is missing",
+         _CREATE_IT, grace=MINUTE, reasons="CreateContainerConfigError", text=_ABSENT),
+    Rule("must-not-be-root", "fatal", "The pod must not run as root, and the image would",
+         "Set securityContext.runAsUser, or use an image with a numeric user.",
+         reasons="CreateContainerConfigError", text="runAsNonRoot|non-root policy"),
+    Rule("config-unresolved", "system", "The node cannot put the container's settings together",
+         _CHECK_NODE, grace=5 * MINUTE, reasons="CreateContainerConfigError"),
+    Rule("no-command", "fatal", "Neither the container nor its image has a command",
+         "Give the container a command.",
+         reasons="CreateContainerError", text="no command specified"),
+    Rule("runtime-stuck", "system", "The runtime cannot create the container",
+         _CHECK_NODE, grace=3 * MINUTE, reasons="CreateContainerError RunContainerError"),
+    Rule("volume-source-missing", "fatal", "A Secret, a ConfigMap or a key for a volume is missing",
+         _CREATE_IT, grace=2 * MINUTE, reasons="FailedMount",
+         text=r'(secret|configmap)s? "[^"]*" not found|references non-existent'),
+    Rule("pod-setup-failed", "system", "A volume cannot be attached, or the network set up",
+         _CHECK_NODE, grace=10 * MINUTE,
+         reasons="FailedMount FailedAttachVolume FailedCreatePodSandBox NetworkNotReady"),
+    Rule("claim-missing", "fatal", "A volume's claim, or its storage class, does not exist",
+         _CREATE_IT, grace=2 * MINUTE, reasons="Unschedulable ProvisioningFailed",
+         text=r'(persistentvolumeclaim|storageclass\S*) "[^"]*" not found'),
+    Rule("claim-unbound", "fatal", "A volume's claim is not bound yet",
+         "Check the claim's storage class and its provisioner.", grace=HOUR,
+         reasons="Unschedulable ProvisioningFailed",
+         text="unbound .*PersistentVolumeClaim|provision"),
     Rule("unschedulable", "fatal", "No node has room for the pod",
          "Ask for less, or add a node that fits.",
          grace=DAY, reasons="Unschedulable SchedulingGated"),
-    Rule("program-missing", "fatal", "The program does not exist, or cannot be executed",
+    Rule("kubelet-rejected", "system", "The node would not admit the pod", _BLAMELESS,
+         check=lambda f: f.reason.startswith("OutOf") or f.reason in _NOT_ADMITTED),
+    Rule("program-missing", "fatal", "The program or a mount path is missing, or cannot be used",
          "Check the command's first word, and that the image or this machine has it.",
          reasons="StartError",
          text="not found|no such file|permission denied|exec format|(is|not) a directory"),
     Rule("arguments-too-long", "fatal", "The arguments or the environment are too large",
          "Pass large inputs as path outputs.", text="argument list too long", stage="start"),
+    Rule("start-failed", "system", "The runtime failed to start the process",
+         _CHECK_NODE, reasons="StartError"),
+)
 
-    # The pod ran, or was taken away.
-    Rule("out-of-memory", "user", "The task went over its memory limit",
-         "Raise resources.memory.", reasons="OOMKilled"),
-    Rule("disrupted", "system", "The pod was preempted, evicted or drained",
-         "Nothing is wrong with the task.", check=lambda f: f.disruption is not None),
-    Rule("pod-deleted", "system", "Someone else deleted the pod",
-         "Nothing is wrong with the task.", reasons="PodDeleted"),
-    Rule("command-not-found", "fatal", "The shell could not find or execute a command",
+_RUN: Final = (
+    Rule("out-of-disk", "user", "The task went over its disk limit, and `retry.disk` gives it more",
+         "Raise resources.disk.", reasons="Evicted", text=_OWN_DISK, grows=_DISK, room="left"),
+    Rule("disk-limit", "fatal", "The task went over its disk limit, and can have no more",
+         "Raise resources.disk, or set retry.disk.", reasons="Evicted", text=_OWN_DISK),
+    Rule("pod-deadline", "user", "It ran past its own activeDeadlineSeconds",
+         "Raise activeDeadlineSeconds.", reasons="DeadlineExceeded"),
+    Rule("memory-at-cap", "fatal", "The task ran out of memory at `retry.memory.max`",
+         "Raise retry.memory.max, or make the task use less.",
+         reasons="OOMKilled", grows="memory", room="none"),
+    Rule("out-of-memory", "user", "A container went over its memory limit; `retry.memory` grows it",
+         "Raise resources.memory, or set retry.memory.", reasons="OOMKilled", grows="memory"),
+    Rule("evicted-over-request", "system", "The node ran short, and the pod was over its request",
+         "Ask for as much as the task uses, so that it is not the first to go.",
+         reasons="Evicted", text="has larger consumption|exceeds its request"),
+    Rule("node-pressure", "system", "The node ran short of memory or disk",
+         _BLAMELESS, reasons="Evicted"),
+    Rule("preempted", "system", "A pod of higher priority took its place",
+         _BLAMELESS, reasons="PreemptionByScheduler Preempting"),
+    Rule("node-shutdown", "system", "The node shut down",
+         _BLAMELESS, reasons="Terminated Shutdown NodeShutdown"),
+    Rule("node-lost", "system", "The node stopped answering",
+         _BLAMELESS, grace=5 * MINUTE, reasons="NodeLost"),
+    Rule("disrupted", "system", "The pod was drained, tainted off or collected",
+         _BLAMELESS, check=lambda f: f.disruption is not None),
+    Rule("deleted", "system", "Someone else deleted the pod or the resource",
+         _BLAMELESS, reasons="PodDeleted ResourceDeleted"),
+    Rule("container-lost", "system", "The node lost track of the container",
+         _BLAMELESS, reasons="ContainerStatusUnknown"),
+    Rule("command-not-found", "fatal", "Exit 126 or 127: a shell could not find or run a command",
          "Check the command's name, and that the image or this machine has it.",
          reasons="Error", exit_codes={126, 127}),
-    Rule("killed", "user", "The process was killed, and nothing says why",
-         "If it ran out of memory, give it more.", reasons="Error", exit_codes={137}),
+    Rule("killed", "user", "Exit 137, and nothing says who killed it",
+         "The cause is unknown. If it ran out of memory, give it more.",
+         reasons="Error", exit_codes={137}),
+    Rule("segfault", "user", "Exit 139; the retry prefers another node",
+         "Look for a fault in native code, or in the node's hardware.",
+         moves=True, reasons="Error", exit_codes={139}),
+    Rule("terminated", "user", "Exit 143, and neither Refloat nor the cluster asked it to stop",
+         "Find what sent it SIGTERM.", reasons="Error", exit_codes={143}),
     Rule("exit-code", "user", "The task exited with an error",
          "Read the log and remove the cause.", reasons="Error"),
-    Rule("unrecognised", "system", "Anything else",
+)
+
+_RESOURCE: Final = (
+    Rule("suspended", "fatal", "The resource is suspended, as by a queue",
+         "Resume it, or see why its queue does not admit it.", grace=DAY, reasons="Suspended"),
+    Rule("operator-absent", "fatal", "No operator has given the resource a status",
+         "Check that the operator of this kind is running, and watches this namespace.",
+         grace=5 * MINUTE, reasons="NotPickedUp"),
+    Rule("crash-loop", "user", "One of its containers keeps failing and being restarted",
+         "Read the log and remove the cause.", grace=5 * MINUTE, reasons="CrashLoopBackOff"),
+    Rule("resource-failed", "user", "The resource failed, and none of its pods says why",
+         "Read the message and the log, and remove the cause.", reasons="ResourceFailed"),
+)
+
+_REST: Final = (
+    Rule("unrecognised", "system", "Any other signal",
          "Refloat does not know this signal; the message is the platform's own.",
          grace=10 * MINUTE),
 )
 # fmt: on
+
+SECTIONS: Final = {
+    "Refloat's own stops and checks": _REFLOAT,
+    "What the task says": _TASK,
+    "The API server's replies": _API,
+    "The pod has not started": _START,
+    "The pod ran, or was taken away": _RUN,
+    "Resources": _RESOURCE,
+    "Anything else": _REST,
+}
+RULES: Final = tuple(rule for section in SECTIONS.values() for rule in section)
+NO_VERDICT: Final = {
+    "policy-malformed": ("A `retry` or a duration is malformed", "The run is rejected"),
+    "watch-expired": ("A watch has expired, or is cut", "The executor lists again"),
+    "sidecar-lingers": (
+        "A sidecar never exits",
+        "The main container is judged, and the pod deleted",
+    ),
+    "child-out-of-memory": (
+        "Out of memory, but exit 0 with every declared output written",
+        "The task has succeeded",
+    ),
+}
+"""Situations that need none: what each is, and what happens."""

@@ -39,7 +39,7 @@ class Outbox:
                 await self._stop(work)
             case events.RunSubmitted():
                 await self._bus.send(topology.compile.subject, work, message_id)
-            case messages.AttemptRequest():
+            case messages.AttemptRequest() | messages.RemovalRequested():
                 subject = topology.attempts(run.backend, run.run_id).subject
                 await self._bus.send(subject, work, message_id)
             case messages.VerdictRequest():

@@ -4,7 +4,9 @@ An executor creates an attempt's claim before it starts anything. The scheduler 
 stop the attempt. Each change is a compare-and-swap, so of the two exactly one is first.
 """
 
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
 from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
@@ -75,6 +77,13 @@ class Claims:
             return claim.model_copy(update={"stop": True})
 
         return await self.change(key, mark)
+
+    async def installation(self) -> str:
+        """A name for these claims, by which the objects that they cover are labelled."""
+        bucket = await self._bus.bucket(self._bus.topology.claims_bucket)
+        with suppress(KeyWrongLastSequenceError):
+            await bucket.update("installation", secrets.token_hex(8).encode(), last=0)
+        return ((await bucket.get("installation")).value or b"").decode()
 
     async def _read(self, key: str) -> tuple[Claim | None, int]:
         try:

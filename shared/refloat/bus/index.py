@@ -31,6 +31,12 @@ class Index:
                 await bucket.update(summary.run_id, to_json(summary), last=revision)
                 return
 
+    async def get(self, run_id: str) -> RunSummary | None:
+        bucket = await self._bus.bucket(self._bus.topology.index_bucket)
+        with suppress(KeyNotFoundError):
+            return RunSummary.model_validate_json((await bucket.get(run_id)).value or b"")
+        return None
+
     async def all(self) -> list[RunSummary]:
         latest = {summary.run_id: summary async for summary in self.changes(follow=False)}
         return list(latest.values())

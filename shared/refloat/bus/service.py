@@ -84,7 +84,7 @@ class Service:
             pull_sub=PullSub(64, timeout=1),
             ack_policy=AckPolicy.MANUAL,
             no_reply=True,
-            decoder=self._decode,
+            decoder=self.decode,
         )(handler)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -136,7 +136,7 @@ class Service:
                 with suppress(*BUS_ERRORS):
                     await ensure_queue(self.bus.js, queue)
 
-    async def _decode(self, message: StreamMessage[Msg]) -> Any:
+    async def decode(self, message: StreamMessage[Msg]) -> Any:
         return await self.bus.decode(message.body)
 
     def _acknowledger(self, message: Any, /, *, context: Any) -> BaseMiddleware[Any, Any]:

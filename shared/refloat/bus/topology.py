@@ -40,6 +40,9 @@ class Topology:
         self.commands = Queue(self._stream("COMMANDS"), "scheduler", f"{prefix}.commands.>", 5)
         self.compile = Queue(self.work_stream, "compiler", f"{prefix}.work.compile", 10)
         self.verdicts = Queue(self.work_stream, "verdicts", f"{prefix}.work.verdicts", 5)
+        self.dry_runs = Queue(self.work_stream, "dry-runs", f"{prefix}.work.dry-runs", 60)
+        self.refusals = Queue(self.work_stream, "refusals", f"{prefix}.work.refusals", 10)
+        self.dry_run_requests = f"{prefix}.dry-run"
         self.timers = Queue(self._stream("TIMERS"), "timers", f"{prefix}.timers", 5)
 
     def command(self, kind: str) -> str:

@@ -6,10 +6,10 @@ from typing import Final
 
 from refloat.plan import Output, Setup, Task
 from refloat.quantities import parse_quantity
+from refloat.reader import Place
 from refloat.terms import Read, Term
 from refloat_compiler.kfp.definitions import Definitions, text
 from refloat_compiler.kfp.placeholders import REPORT, Placeholders
-from refloat_compiler.reader import Place
 
 _RESOURCES: Final = (
     # The side and the resource; the current field; and the old one, with its unit.

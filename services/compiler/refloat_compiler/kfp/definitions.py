@@ -8,9 +8,9 @@ from refloat import document
 from refloat.document import Scalar
 from refloat.model import Json
 from refloat.problems import quote
+from refloat.reader import Place
 from refloat.values import ValueType, conform, to_text, whole_numbers
 from refloat_compiler.params import Param
-from refloat_compiler.reader import Place
 
 NOT_YET: Final = "This version of Refloat runs KFP pipelines that are a flat graph of components."
 _TYPES: Final[dict[str, ValueType]] = {

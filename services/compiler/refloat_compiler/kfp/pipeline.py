@@ -6,6 +6,7 @@ from typing import Final
 from refloat.durations import parse_duration
 from refloat.plan import Graph, Node, Plan, RetryPolicy, Task
 from refloat.problems import quote, suggest
+from refloat.reader import Place
 from refloat.terms import FirstOf, Term
 from refloat.values import from_text
 from refloat_compiler.graphs import check_cycles, check_size, producers
@@ -22,7 +23,6 @@ from refloat_compiler.kfp.definitions import (
 from refloat_compiler.kfp.placeholders import Placeholders
 from refloat_compiler.kfp.wiring import Wiring
 from refloat_compiler.params import bind
-from refloat_compiler.reader import Place
 from refloat_compiler.submission import Submission
 
 _TOP: Final = (
@@ -87,7 +87,12 @@ def compile_kfp(documents: list[Place], submission: Submission) -> Plan:
     nodes = {n: _read_task(n, place, components[n], wiring) for n, place in places.items()}
     check_cycles(nodes, places)
     for name, node in nodes.items():
-        if submission.backend == "process" and components[name].container and not node.body.command:
+        if (
+            submission.backend == "process"
+            and components[name].container
+            and isinstance(node.body, Task)
+            and not node.body.command
+        ):
             message = "the component relies on its image's entry point"
             places[name].problem(message, "Give it a command, or use --backend kubernetes.")
     graph = Graph(nodes=nodes, outputs=_read_outputs(child(own.get("dag"), "outputs"), wiring))
@@ -125,6 +130,7 @@ def _read_task(name: str, place: Place, component: _Component, wiring: Wiring) -
     if component.container:
         placeholders = Placeholders(name, component.inputs, component.outputs, inputs)
         task = read_container(component.container, placeholders)
+    task.origins[""] = place.origin
     task.artifacts = list(entries(place, "inputs", "artifacts"))
     after = []
     for item in fields["dependentTasks"].items() if "dependentTasks" in fields else []:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from refloat.model import Json
 from refloat.problems import quote, suggest
+from refloat.reader import Place
 from refloat.terms import ABSENT, Constant, Convert, FirstOf, ListOf, MapOf, Read, Term
 from refloat.values import check_json, whole_numbers
 from refloat_compiler.kfp import placeholders
 from refloat_compiler.kfp.definitions import NOT_YET, Definitions, Dialect, entries, text, typed
 from refloat_compiler.params import Param
-from refloat_compiler.reader import Place
 
 
 @dataclass

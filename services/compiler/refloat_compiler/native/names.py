@@ -4,13 +4,20 @@ import re
 from typing import Final
 
 from refloat.problems import Invalid, quote
-from refloat_compiler.reader import Place
+from refloat.reader import Place
 
 _NAME: Final = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,127}")
 _VARIABLE: Final = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 _SECRET: Final = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _SECRET_KEY: Final = re.compile(r"(?!\.$|\.\.)[A-Za-z0-9._-]{1,253}")
-_SET_BY_REFLOAT: Final = ("REFLOAT_RUN_ID", "REFLOAT_NODE_ID", "REFLOAT_ATTEMPT", "REFLOAT_OUTPUTS")
+_SET_BY_REFLOAT: Final = (
+    "REFLOAT_RUN_ID",
+    "REFLOAT_NODE_ID",
+    "REFLOAT_ATTEMPT",
+    "REFLOAT_OUTPUTS",
+    "REFLOAT_FAILURE",
+    "REFLOAT_CHECKPOINT",
+)
 
 
 def named_entries(place: Place | None) -> dict[str, Place]:

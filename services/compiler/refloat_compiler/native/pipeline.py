@@ -6,6 +6,7 @@ from refloat import bundles, limits
 from refloat.document import Scalar
 from refloat.plan import Graph, Output, Plan, Task
 from refloat.problems import quote
+from refloat.reader import Place
 from refloat.terms import ABSENT, Constant, Term
 from refloat.values import ValueType, check_json, conform, from_text, type_of
 from refloat_compiler.graphs import check_cycles, check_size
@@ -14,7 +15,6 @@ from refloat_compiler.native.names import named_entries
 from refloat_compiler.native.references import Names
 from refloat_compiler.native.templates import Scope
 from refloat_compiler.params import Param, bind
-from refloat_compiler.reader import Place
 from refloat_compiler.submission import Submission
 
 FIELDS: Final = (
@@ -60,7 +60,11 @@ def compile_native(top: Place, submission: Submission) -> Plan:
     for task_name, place in places.items():
         task = Task(outputs=outputs[task_name], files=bundle)
         nodes[task_name] = tasks.read_task(place, fields[task_name], task, defaults, scope)
-        if task.image is None and submission.backend == "kubernetes":
+        if (
+            "resource" not in fields[task_name]
+            and task.image is None
+            and submission.backend == "kubernetes"
+        ):
             place.problem("a pod needs an image", "Set `image` here, or under `defaults`.")
     check_cycles(nodes, places)
     results = {

@@ -33,7 +33,7 @@ class _Chain:
 
 def parse_expression(source: str, names: Names) -> Term:
     """A term for `source`. A plain reference needs no CEL, here or when it is evaluated."""
-    _check_size(source)
+    check_size(source)
     bound = set(_BINDER.findall(source))
     pieces: list[str] = []
     reads: dict[Address, None] = {}
@@ -50,12 +50,27 @@ def parse_expression(source: str, names: Names) -> Term:
             return Read(address=chain.address, keys=tuple(source[chain.end :].split(".")[1:]))
         position, reads[chain.address] = chain.end, None
         pieces += [name, *map(_spell, chain.address[1:])]
-    program = expressions.parse(rewritten := "".join(pieces))
-    for function in filter(str.isidentifier, program.functions()):
+    check_functions(rewritten := "".join(pieces))
+    return Cel(source=rewritten, reads=list(reads))
+
+
+def free_names(source: str) -> list[str]:
+    """The variables that `source` reads."""
+    bound = set(_BINDER.findall(source)) | _LITERALS
+    return [
+        token["name"]
+        for token in _TOKEN.finditer(source)
+        if token["name"]
+        and token["name"] not in bound
+        and not source[token.end() :].lstrip().startswith("(")
+    ]
+
+
+def check_functions(source: str) -> None:
+    for function in filter(str.isidentifier, expressions.parse(source).functions()):
         if function not in expressions.FUNCTIONS:
             fix = suggest(function, expressions.FUNCTIONS, "functions")
             raise Invalid(f"there is no function {quote(function)}", fix)
-    return Cel(source=rewritten, reads=list(reads))
 
 
 def _follow(source: str, position: int, root: str, names: Names) -> _Chain:
@@ -98,7 +113,7 @@ def _fix_name(name: str, names: Names) -> str:
     return suggest(name, names, "names in scope")
 
 
-def _check_size(source: str) -> None:
+def check_size(source: str) -> None:
     if not source:
         raise Invalid("the expression is empty", "Write ${{ params.name }}, for example.")
     if len(source) > limits.EXPRESSION_CHARS:

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Final
 
 from refloat.durations import parse_duration
-from refloat.plan import RetryPolicy
+from refloat.plan import Growth, RetryPolicy
 from refloat.problems import Invalid, quote
+from refloat.quantities import check_quantity
+from refloat.reader import Place
+from refloat.rules import read_rules
 from refloat.values import ValueType, from_text
 from refloat_compiler.native.templates import Scope
-from refloat_compiler.reader import Place
 
 
 def _number(kind: ValueType, low: float, high: float, fix: str) -> Callable[[str], float]:
@@ -30,15 +32,36 @@ _READERS: Final[dict[str, Callable[[str], float]]] = {
     "max_backoff": parse_duration,
     "jitter": _number("float", 0, 1, "It is a share of the wait: from 0 to 1."),
 }
-FIELDS: Final = tuple(_READERS)
+_GROWN: Final = {"memory": "memory", "disk": "ephemeral-storage"}
+_GROWTH_FACTOR: Final = _number("float", 1.01, 1000, "It multiplies the size: from 1.01 to 1000.")
+FIELDS: Final = (*_READERS, "rules", *_GROWN)
 
 
 def read_retry(fields: dict[str, Place], scope: Scope) -> RetryPolicy:
-    values = {name: scope.known(place, _READERS[name]) for name, place in fields.items()}
+    values = {n: scope.known(place, _READERS[n]) for n, place in fields.items() if n in _READERS}
     policy = RetryPolicy.model_validate({k: v for k, v in values.items() if v is not None})
     if "max_backoff" not in fields:  # A cap that nobody asked for must not shorten the first wait.
         policy.max_backoff = max(policy.max_backoff, policy.backoff)
+    if "rules" in fields:
+        policy.rules = read_rules(fields["rules"], "task")
+    for name in fields.keys() & _GROWN.keys():
+        policy.growth[_GROWN[name]] = _read_growth(fields[name], _GROWN[name], scope)
+        if "limit" not in fields:
+            fields[name].problem("growing takes a retry, and there are none", "Set retry.limit.")
     return policy
+
+
+def _read_growth(place: Place, resource: str, scope: Scope) -> Growth:
+    def quantity(text: str) -> str:
+        check_quantity(resource, text)
+        return text
+
+    fields = place.fields(("factor", "max"))
+    if "max" not in fields:
+        place.problem("growth needs a cap", "Write {factor: 2, max: 16Gi}.")
+    factor = scope.known(fields["factor"], _GROWTH_FACTOR) if "factor" in fields else None
+    most = scope.known(fields["max"], quantity) if "max" in fields else None
+    return Growth(factor=factor or 2, max=most or "0")
 
 
 def read_timeout(place: Place, scope: Scope) -> float | None:

@@ -5,19 +5,38 @@ from dataclasses import dataclass, field
 from typing import Final, cast, get_args
 
 from refloat import limits
-from refloat.plan import Node, Output, OutputType, Secret, Task
+from refloat.durations import parse_duration
+from refloat.plan import Node, Output, OutputType, Runnable, Secret, Task
 from refloat.problems import quote, suggest
+from refloat.reader import Place
 from refloat.terms import Read, Term
-from refloat.values import ValueType
+from refloat.values import ValueType, from_text
 from refloat_compiler.graphs import producers
-from refloat_compiler.native import retry
+from refloat_compiler.manifests import read_manifest
+from refloat_compiler.native import resource, retry
 from refloat_compiler.native.names import check_variable, named_entries, secret_key, secret_name
 from refloat_compiler.native.templates import OPEN, Inputs, Scope
-from refloat_compiler.reader import Place
 
-SETTINGS: Final = ("image", "env", "resources", "retry", "timeout")
+SETTINGS: Final = (
+    "image",
+    "env",
+    "resources",
+    "retry",
+    "timeout",
+    "pod",
+    "checkpoint",
+    "interruptible",
+)
 """The fields that `defaults` may set too."""
-FIELDS: Final = ("command", "script", "outputs", "after", "description", *SETTINGS)
+FIELDS: Final = (
+    "command",
+    "script",
+    "outputs",
+    "after",
+    "description",
+    *resource.FIELDS,
+    *SETTINGS,
+)
 NOT_YET: Final = "This version of Refloat does not have it."
 REFUSED: Final = {
     "args": "Put the arguments in `command`.",
@@ -25,7 +44,7 @@ REFUSED: Final = {
     **dict.fromkeys(("depends", "depends_on", "dependencies", "needs"), "Did you mean 'after'?"),
     **dict.fromkeys(("cpu", "memory", "gpu"), "Put it under `resources`."),
     **dict.fromkeys(("when", "for_each", "parallelism", "tasks", "pipeline", "params"), NOT_YET),
-    **dict.fromkeys(("allow_failure", "cache", "pod", "resource", "search", "checkpoint"), NOT_YET),
+    **dict.fromkeys(("allow_failure", "cache", "search"), NOT_YET),
 }
 _RESOURCES: Final = {
     "cpu": ("cpu", ("requests",)),
@@ -36,6 +55,7 @@ _RESOURCES: Final = {
 _NOT_RESOURCES: Final = dict.fromkeys(
     ("requests", "limits"), "Write resources: {cpu: 1, memory: 4Gi}; memory sets both."
 )
+_CHECKPOINT_EVERY: Final = 300
 _OUTPUT_TYPES: Final = (*get_args(ValueType), "path")
 
 
@@ -43,8 +63,8 @@ _OUTPUT_TYPES: Final = (*get_args(ValueType), "path")
 class Settings:
     """The fields that a task shares with `defaults`. Mappings are merged by key."""
 
-    image: Place | None = None
-    timeout: Place | None = None
+    whole: dict[str, Place] = field(default_factory=dict)
+    """Those that replace each other."""
     env: dict[str, Place] = field(default_factory=dict)
     resources: dict[str, Place] = field(default_factory=dict)
     retry: dict[str, Place] = field(default_factory=dict)
@@ -58,8 +78,7 @@ class Settings:
         if place := fields.get("retry"):  # `retry: 3` is short for its limit.
             policy = place.fields(retry.FIELDS) if place.is_mapping else {"limit": place}
         return Settings(
-            fields.get("image", self.image),
-            fields.get("timeout", self.timeout),
+            self.whole | {name: fields[name] for name in SETTINGS if name in fields},
             self.env | env,
             self.resources | resources,
             self.retry | policy,
@@ -67,6 +86,8 @@ class Settings:
 
 
 def read_outputs(fields: dict[str, Place]) -> dict[str, Output]:
+    if "resource" in fields:
+        return {name: Output(type="json") for name in named_entries(fields.get("outputs"))}
     return {
         name: Output(type=cast(OutputType, place.choice(_OUTPUT_TYPES, "types") or "json"))
         for name, place in named_entries(fields.get("outputs")).items()
@@ -78,30 +99,69 @@ def read_task(
 ) -> Node:
     """Fill in `task`, whose outputs are read already, and make its node."""
     inputs, settings = Inputs(scope), defaults.under(fields)
-    if "command" in fields and "script" in fields:
-        fields["script"].problem("a task has a command or a script, not both", "Remove one.")
+    kinds = [key for key in ("command", "script", "resource") if key in fields]
+    for key in kinds[1:]:
+        fields[key].problem(f"a task has a {kinds[0]} or a {key}, not both", "Remove one.")
+    body: Runnable = task
+    if "resource" in fields:
+        body = resource.read_resource(fields, inputs)
+    else:
+        _read_container(place, fields, task, settings, inputs)
+    timeout, interruptible = map(settings.whole.get, ("timeout", "interruptible"))
+    return Node(
+        after=list(dict.fromkeys(_read_after(fields, scope) + producers(inputs.terms.values()))),
+        inputs=inputs.terms,
+        retry=retry.read_retry(settings.retry, scope),
+        timeout=timeout and retry.read_timeout(timeout, scope),
+        interruptible=bool(interruptible and scope.known(interruptible, read_bool)),
+        body=body,
+    )
+
+
+def read_bool(text: str) -> bool:
+    return bool(from_text(text, "bool"))
+
+
+def _read_container(
+    place: Place, fields: dict[str, Place], task: Task, settings: Settings, inputs: Inputs
+) -> None:
+    for key in fields.keys() & set(resource.FIELDS):
+        fields[key].problem(f"only a resource has `{key}`", "A command succeeds by exiting with 0.")
     if "command" in fields:
         task.command = _read_command(fields["command"], inputs)
     elif "script" in fields:
         _read_script(fields["script"], task)
     elif place.is_null or (place.is_mapping and place.entries().keys() <= set(FIELDS)):
-        place.problem("the task has nothing to run", "Give it a `command` or a `script`.")
-    if settings.image:
-        task.image, task.origins["image"] = inputs.template(settings.image), settings.image.origin
+        fix = "Give it a `command`, a `script` or a `resource`."
+        place.problem("the task has nothing to run", fix)
+    task.origins[""] = place.origin
+    if image := settings.whole.get("image"):
+        task.image, task.origins["image"] = inputs.template(image), image.origin
     _read_env(settings.env, task, inputs)
     for name, amount in settings.resources.items():
-        resource, sides = _RESOURCES.get(name, (name, ("limits",)))
+        key, sides = _RESOURCES.get(name, (name, ("limits",)))
         for side in sides:
-            getattr(task, side)[resource] = inputs.template(amount)
-            task.origins[f"{side}.{resource}"] = amount.origin
+            getattr(task, side)[key] = inputs.template(amount)
+            task.origins[f"{side}.{key}"] = amount.origin
+    if (pod := settings.whole.get("pod")) and pod.entries():
+        task.pod = read_manifest(pod, inputs.template)
+    if checkpoint := settings.whole.get("checkpoint"):
+        task.checkpoint_every = _read_checkpoint(checkpoint, inputs.scope)
+    for name in ("memory", "disk"):
+        own = "retry" in fields and fields["retry"].is_mapping and name in fields["retry"].entries()
+        if own and name not in settings.resources and not task.pod:
+            settings.retry[name].problem("there is no size to grow from", f"Set resources.{name}.")
     task.artifacts = inputs.artifacts
-    return Node(
-        after=list(dict.fromkeys(_read_after(fields, scope) + producers(inputs.terms.values()))),
-        inputs=inputs.terms,
-        retry=retry.read_retry(settings.retry, scope),
-        timeout=settings.timeout and retry.read_timeout(settings.timeout, scope),
-        body=task,
-    )
+
+
+def _read_checkpoint(place: Place, scope: Scope) -> float | None:
+    if not place.is_mapping:
+        return _CHECKPOINT_EVERY if scope.known(place, read_bool) else None
+    if (every := place.fields(("every",)).get("every")) is None:
+        return _CHECKPOINT_EVERY
+    if (seconds := scope.known(every, parse_duration)) == 0:
+        every.problem("the interval is zero", "Give a duration, such as 5m.")
+    return seconds
 
 
 def _read_command(place: Place, inputs: Inputs) -> list[Term]:

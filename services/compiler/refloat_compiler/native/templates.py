@@ -7,10 +7,10 @@ from typing import Final, TypeVar
 
 from refloat.model import Json
 from refloat.problems import Invalid
+from refloat.reader import Place
 from refloat.terms import ABSENT, Address, Join, Read, Term, addresses, evaluate
 from refloat.values import to_text
 from refloat_compiler.native.references import STRING, Names, parse_expression
-from refloat_compiler.reader import Place
 
 T = TypeVar("T")
 

@@ -1,6 +1,7 @@
 """The API server, as plain JSON over the connection that `kubernetes.aio` sets up."""
 
 import asyncio
+import base64
 import importlib
 import importlib.util
 import json
@@ -30,6 +31,8 @@ class ApiError(Exception):
         super().__init__(message)
         self.status, self.reason, self.message = status, reason, message
         self.retry_after = 0.0
+        self.fields: list[str] = []
+        """Those that the server blames."""
         self.in_doubt = status is None or status >= 500
         """Whether the request may have taken effect all the same."""
 
@@ -63,8 +66,13 @@ class Api:
     async def close(self) -> None:
         await self._client.close()
 
-    def pods(self, *rest: str) -> str:
-        return "/".join(("/api/v1/namespaces", self.namespace, "pods", *rest))
+    @property
+    def account(self) -> str | None:
+        """The service account that this is, if it runs in the cluster."""
+        with suppress(OSError, ValueError, KeyError, IndexError):
+            claims = _OWN_NAMESPACE.with_name("token").read_text().split(".")[1]
+            return str(json.loads(base64.urlsafe_b64decode(claims + "=="))["sub"]).split(":")[3]
+        return None
 
     async def call(self, method: str, path: str, params: Params = (), body: Json = None) -> Json:
         async with self._request(method, path, params, body, _CALL) as response:
@@ -83,7 +91,7 @@ class Api:
     async def socket(
         self, path: str, params: Params
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-        with _translated():
+        with _translated(), self._noting_expiry():
             async with self._session.ws_connect(
                 self._configuration.host + path,
                 params=list(params),
@@ -98,6 +106,8 @@ class Api:
         self, method: str, path: str, params: Params, body: Json, timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         url, options = self._configuration.host + path, await self._options()
+        if method == "PATCH":
+            options["headers"]["Content-Type"] = "application/merge-patch+json"
         with _translated():
             async with self._session.request(
                 method, url, params=list(params), json=body, timeout=timeout, **options
@@ -106,6 +116,14 @@ class Api:
                     self._expired = self._expired or response.status == 401
                     raise await _refusal(response)
                 yield response
+
+    @contextmanager
+    def _noting_expiry(self) -> Iterator[None]:
+        try:
+            yield
+        except aiohttp.WSServerHandshakeError as error:
+            self._expired = self._expired or error.status == 401
+            raise
 
     async def _options(self) -> dict[str, Any]:
         if self._expired and time.monotonic() - self._loaded_at > 1:
@@ -161,7 +179,11 @@ def _translated() -> Iterator[None]:
     except aiohttp.WSServerHandshakeError as error:
         raise ApiError(error.status, "", f"exec was refused with HTTP {error.status}") from None
     except (aiohttp.ClientError, TimeoutError, ConnectionError, json.JSONDecodeError) as error:
-        reason = "BadCertificate" if isinstance(error, aiohttp.ClientSSLError) else "Unreachable"
+        reason = (
+            "BadCertificate"
+            if isinstance(error, aiohttp.ClientConnectorCertificateError)
+            else "Unreachable"
+        )
         failure = ApiError(None, reason, f"the API server: {error or 'no answer'}")
         failure.in_doubt = not isinstance(error, aiohttp.ClientConnectorError)
         raise failure from None
@@ -170,11 +192,11 @@ def _translated() -> Iterator[None]:
 async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
     text = (await response.read()).decode(errors="replace")
     error = ApiError(response.status, response.reason or "", text.strip())
-    with suppress(
-        ValueError, KeyError, TypeError
-    ):  # A proxy, or throttling, answers in plain text.
+    # A proxy, or throttling, answers in plain text.
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
         status = json.loads(text)
         error = ApiError(response.status, status.get("reason") or error.reason, status["message"])
+        error.fields = [cause["field"] for cause in status["details"]["causes"]]
     with suppress(ValueError):
         error.retry_after = float(response.headers.get("Retry-After", 0))
     return error

@@ -2,20 +2,21 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import aclosing
-from pathlib import Path
+from contextlib import aclosing, suppress
 from typing import BinaryIO, Final
 
-from refloat_executor.kubernetes.api import Api, ApiError
+from refloat import aio
+from refloat_executor.kubernetes.api import Api, ApiError, patiently
 
 _STAMP_BYTES: Final = 40
+_LONGEST_LINE: Final = 1 << 20
 
 
 class LogCopy:
     """Takes the timestamps off a log's lines, and uses them to go on where a stream broke."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    def __init__(self, write: Callable[[bytes], object]) -> None:
+        self._sink = write
         self.stamp = b""
         """Of the last line that was written."""
         self._written = 0
@@ -35,13 +36,14 @@ class LogCopy:
                 if not space and len(stamp) < _STAMP_BYTES:
                     self._head = stamp
                     break
+                if not stamp[:4].isdigit():  # The kubelet's own words, once the container is gone.
+                    break
                 self._head, self._line_stamp = None, stamp
                 self._repeating = self._repeating and stamp <= self.stamp
             text, newline, chunk = chunk.partition(b"\n")
             self._write(text + newline)
             if newline:
                 self._head = b""
-        self._file.flush()
 
     def _write(self, text: bytes) -> None:
         if self._repeating:
@@ -51,29 +53,75 @@ class LogCopy:
         if self._line_stamp != self.stamp:
             self.stamp, self._written = self._line_stamp, 0
         self._written += len(text)
-        self._file.write(text)
+        self._sink(text)
 
 
-async def copy_log(api: Api, pod: str, container: str, to: Path, ended: Callable[[], bool]) -> None:
-    """Return once the container has ended and all of its log is copied, or the pod is gone."""
-    with to.open("wb") as file:
-        log = LogCopy(file)
+class LogFollower:
+    """Follows one container's log, from the start and across broken streams."""
+
+    def __init__(
+        self,
+        api: Api,
+        pod: str,
+        container: str,
+        file: BinaryIO,
+        changed: asyncio.Event,
+        label: str = "",
+    ) -> None:
+        """With a `label`, others share `file`, so only whole lines are written, each behind it."""
+        self._api, self._path, self._container = api, f"{pod}/log", container
+        self._file, self._changed, self._label = file, changed, label.encode()
+        self._partial = b""
+        self._copy = LogCopy(self._write)
+        self.closed = False
+        """Whether the container seems to have ended. A pod that is being deleted does not say."""
+        self._task = asyncio.create_task(self._follow())
+
+    async def finish(self, patience: float) -> None:
+        """Copy the rest."""
+        await self.close()
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(patience):
+                await patiently(lambda: self._read(follow=False))
+        if self._partial:
+            self._write(b"\n")
+        self._file.flush()
+
+    async def close(self) -> None:
+        await aio.end(self._task)
+
+    async def _follow(self) -> None:
+        ends = 0
         while True:
-            # A stream can end early without an error, so only one begun after the end is trusted.
-            last = ended()
-            params = [("container", container), ("timestamps", "true"), ("follow", "true")]
-            params += [("sinceTime", log.stamp.decode()[:19] + "Z")] if log.stamp else []
-            log.restart()
             try:
-                async with aclosing(api.stream(api.pods(pod, "log"), params, None)) as stream:
-                    async for chunk in stream:
-                        log.feed(chunk)
-                if last:
-                    return
+                await self._read(follow=True)
+                ends += 1
             except ApiError as error:
-                if error.status in (403, 404) or (last and not error.may_pass):
+                if error.status in (403, 404):
                     return
-            for _ in range(20):
-                if ended() and not last:
-                    break
-                await asyncio.sleep(0.05)
+                ends = 0
+            # A stream can end early without an error, but not twice running.
+            if ends == 2:
+                self.closed = True
+                self._changed.set()
+            await asyncio.sleep(0.2 if ends == 1 else min(1 + ends, 30))
+
+    async def _read(self, *, follow: bool) -> None:
+        copy = self._copy
+        params = [("container", self._container), ("timestamps", "true")]
+        params += [("follow", "true")] if follow else []
+        params += [("sinceTime", copy.stamp.decode()[:19] + "Z")] if copy.stamp else []
+        copy.restart()
+        async with aclosing(self._api.stream(self._path, params, None)) as stream:
+            async for chunk in stream:
+                copy.feed(chunk)
+                self._file.flush()
+
+    def _write(self, text: bytes) -> None:
+        if not self._label:
+            self._file.write(text)
+            return
+        self._partial += text
+        if text.endswith(b"\n") or len(self._partial) > _LONGEST_LINE:
+            self._file.write(self._label + self._partial.removesuffix(b"\n") + b"\n")
+            self._partial = b""

@@ -5,51 +5,100 @@ the `fill` helper holds back `main` until the executor has streamed the inputs i
 helper keeps the pod up until it has streamed the outputs out.
 """
 
+import copy
 from typing import Final
 
+from refloat.manifests import as_pod, merge
 from refloat.messages import AttemptRequest
 from refloat.model import Json
 from refloat.names import attempt_names
-from refloat.requirements import Requirements
+from refloat.plan import Task
 from refloat.settings import Settings
-from refloat_executor.render import Launch
+from refloat.terms import evaluate
+from refloat_executor.kubernetes.placement import place
+from refloat_executor.render import Launch, expand
 
 ROOT: Final = "/refloat"
 MAIN: Final = "main"
 FILL: Final = "refloat-fill"
 DRAIN: Final = "refloat-drain"
 FILLED: Final = f"{ROOT}/inputs/.filled"
-SELECTOR: Final = "app.kubernetes.io/managed-by=refloat"
+DRAINED: Final = f"{ROOT}/scratch/drained"
 _SCRIPT: Final = "refloat/script"
-_HELPER_RESOURCES: Final = {
-    "requests": {"cpu": "10m", "memory": "16Mi"},
-    "limits": {"cpu": "1", "memory": "128Mi"},
-}
+_FILL_SCRIPT: Final = f"trap 'exit 143' TERM; until [ -e {FILLED} ]; do sleep 0.05; done"
+# When the pod is evicted it holds out, so that a result or a checkpoint can still be saved.
+_DRAIN_SCRIPT: Final = (
+    f"trap 'until [ -e {DRAINED} ]; do sleep 0.1; done; exit 0' TERM; sleep 2147483647 & wait"
+)
+_NOBODY: Final = 65534
 
 
-def pod_manifest(request: AttemptRequest, launch: Launch, settings: Settings) -> Json:
-    task, needs = request.task, launch.requirements
-    filled = ["inputs", *(["work"] if task.files else [])] if task.files or launch.inputs else []
-    drained = ["outputs"] if task.outputs else []
-    folders = [*filled, "outputs"]
-    volumes: list[Json] = [{"name": f"refloat-{name}", "emptyDir": {}} for name in folders]
-    annotations = {
-        "refloat/run-id": request.run_id,
-        "refloat/node-id": request.node_id,
-        "kubectl.kubernetes.io/default-container": MAIN,
-    }
+def is_direct(task: Task, launch: Launch, settings: Settings) -> bool:
+    """Whether the helpers talk to the store themselves. Values alone are not worth that."""
+    in_bucket = "://" in (settings.store or "") and not (settings.store or "").startswith("file:")
+    paths = any(output.type == "path" for output in task.outputs.values())
+    return bool(
+        in_bucket and settings.direct_image and (launch.inputs or paths or task.checkpoint_every)
+    )
+
+
+def pod_manifest(
+    request: AttemptRequest, launch: Launch, settings: Settings, spot: Json = None
+) -> Json:
+    task = request.body
+    assert isinstance(task, Task)
+    own = [*(["work"] if task.files else []), *(["checkpoint"] if task.checkpoint_every else [])]
+    fills, drains = bool(task.files or launch.inputs), bool(task.outputs or task.checkpoint_every)
+    folders = [*(["inputs"] if fills else []), *own, "outputs"]
+    helper_folders = [*folders, *(["scratch"] if drains else [])]
+    volumes: list[Json] = [{"name": f"refloat-{name}", "emptyDir": {}} for name in helper_folders]
+    annotations = {"kubectl.kubernetes.io/default-container": MAIN}
     if task.script is not None and not task.files:
         # The downward API makes a file of an annotation, so a script needs no helper.
         annotations[_SCRIPT] = task.script
         item = {"path": "run", "fieldRef": {"fieldPath": f"metadata.annotations['{_SCRIPT}']"}}
         volumes.append({"name": "refloat-script", "downwardAPI": {"items": [item]}})
         folders.append("script")
+    pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": attempt_names(request).label,
+            "labels": {"app.kubernetes.io/managed-by": "refloat"},
+            "annotations": annotations,
+        },
+        "spec": {
+            "restartPolicy": "Never",
+            "enableServiceLinks": False,
+            "containers": [_main(task, launch, settings, folders)],
+            "volumes": volumes,
+        },
+    }
+    if task.pod:
+        pod = merge(pod, as_pod(copy.deepcopy(evaluate(task.pod.term, {"inputs": request.inputs}))))
+    spec: Json = pod["spec"]
+    place(spec, request.placement, spot)
+    helper = _helper(spec, helper_folders, settings, is_direct(task, launch, settings))
+    if fills:  # First, so that the user's own init containers find the files too.
+        fill = helper | {"name": FILL, "command": ["sh", "-c", _FILL_SCRIPT]}
+        spec["initContainers"] = [fill, *spec.get("initContainers", ())]
+    if drains:
+        spec["containers"].append(helper | {"name": DRAIN, "command": ["sh", "-c", _DRAIN_SCRIPT]})
+    return pod
 
-    env: list[Json] = [{"name": n, "value": _literal(value)} for n, value in launch.env.items()]
-    env += (
-        {"name": name, "valueFrom": {"secretKeyRef": {"name": secret.name, "key": secret.key}}}
-        for name, secret in task.secrets.items()
-    )
+
+def _main(task: Task, launch: Launch, settings: Settings, folders: list[str]) -> Json:
+    env: list[Json] = []
+    for name, secret in launch.secrets.items():
+        source = {
+            "name": secret,
+            "key": task.secrets[name].key,
+            "optional": task.secrets[name].optional,
+        }
+        env.append({"name": name, "valueFrom": {"secretKeyRef": source}})
+    variables = launch.env | {"REFLOAT_FAILURE": "/dev/termination-log"}
+    env += ({"name": name, "value": _literal(value)} for name, value in variables.items())
+    needs = launch.requirements
     main = {
         "name": MAIN,
         "image": needs.image,
@@ -61,44 +110,33 @@ def pod_manifest(request: AttemptRequest, launch: Launch, settings: Settings) ->
         "resources": {"requests": needs.requests, "limits": needs.limits},
         "volumeMounts": _mounts(folders),
     }
-    fill = _helper(FILL, f"until [ -e {FILLED} ]; do sleep 0.05; done", filled, needs, settings)
-    drain = _helper(DRAIN, "sleep 2147483647 & wait", drained, needs, settings)
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {
-            "name": attempt_names(request).label,
-            "labels": {
-                "app.kubernetes.io/managed-by": "refloat",
-                "refloat/run-uid": request.run_uid,
-            },
-            "annotations": annotations,
-        },
-        "spec": {
-            "restartPolicy": "Never",
-            "enableServiceLinks": False,
-            "initContainers": [fill] if filled else [],
-            "containers": [{k: v for k, v in main.items() if v}, *([drain] if drained else [])],
-            "volumes": volumes,
-        },
-    }
+    return {key: value for key, value in main.items() if value}
 
 
-def _helper(
-    name: str, script: str, folders: list[str], needs: Requirements, settings: Settings
-) -> Json:
+def _helper(spec: Json, folders: list[str], settings: Settings, direct: bool) -> Json:
+    main = spec["containers"][0]
     # It states what `main` states and no more: enough for a quota that demands it, and no burden
     # on one that does not.
-    stated = {"requests": needs.requests | needs.limits, "limits": needs.limits}
+    resources = main.get("resources") or {}
+    limits = resources.get("limits") or {}
+    stated = {"requests": (resources.get("requests") or {}) | limits, "limits": limits}
+    memory = "512Mi" if direct else "128Mi"
+    needs = {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": memory}}
+    # As `main`, so that it can read what `main` writes and meets the same PodSecurity level.
+    security = {k: v for k, v in (main.get("securityContext") or {}).items() if k != "privileged"}
+    effective = (spec.get("securityContext") or {}) | security
+    if "runAsUser" not in effective and effective.get("runAsNonRoot"):
+        security["runAsUser"] = _NOBODY
+    secrets = [settings.direct_secret] if direct and settings.direct_secret else []
     return {
-        "name": name,
-        "image": settings.helper_image,
+        "image": settings.direct_image if direct else settings.helper_image,
         "imagePullPolicy": "IfNotPresent",
-        "command": ["sh", "-c", f"trap 'exit 143' TERM; {script}"],
+        "envFrom": [{"secretRef": {"name": name}} for name in secrets],
         "resources": {
-            side: {resource: amount for resource, amount in own.items() if resource in stated[side]}
-            for side, own in _HELPER_RESOURCES.items()
+            side: {name: amount for name, amount in own.items() if name in stated[side]}
+            for side, own in needs.items()
         },
+        "securityContext": security,
         "volumeMounts": _mounts(folders),
     }
 
@@ -109,4 +147,4 @@ def _mounts(folders: list[str]) -> list[Json]:
 
 def _literal(text: str) -> str:
     """Kubernetes reads `$(NAME)` as a variable and `$$` as `$`."""
-    return text.replace("$", "$$")
+    return expand(text.replace("$", "$$"), lambda name: f"$({name})")

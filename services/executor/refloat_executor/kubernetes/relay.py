@@ -1,98 +1,109 @@
-"""Moves files in and out of a pod as tar streams through `exec` in its helpers."""
+"""The relay route: files pass through the executor, as tar streams in and out of busybox."""
 
 import asyncio
-import json
 import shutil
 import tarfile
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Final
 
-import aiohttp
-
-from refloat import aio
+from refloat.model import Json
+from refloat.problems import Invalid
+from refloat_executor import snapshots
 from refloat_executor.archives import BLOCK, Archive, extract
+from refloat_executor.attempt import Attempt
+from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes.api import Api, ApiError
-from refloat_executor.kubernetes.manifest import DRAIN, FILL, FILLED, ROOT
+from refloat_executor.kubernetes.exec import CommandFailed, run_in
+from refloat_executor.kubernetes.manifest import DRAIN, DRAINED, FILL, FILLED, ROOT
+from refloat_executor.render import Launch
 
-_STDIN, _STDOUT, _STDERR, _STATUS = range(4)
-_SILENCE: Final = 120
-
-
-class CommandFailed(Exception):
-    """The helper ran the command, and it failed."""
-
-
-async def fill(api: Api, pod: str, archive: Archive) -> None:
-    """Unpack `archive` under the pod's root, and let its main container start."""
-    # This protocol cannot close standard input, so the helper is told how much will come.
-    script = (
-        f"dd bs={BLOCK} count={archive.blocks} iflag=fullblock 2>/dev/null "
-        f"| {{ tar -xo -C {ROOT} && cat >/dev/null; }}"
-    )
-    # Apart, so that a stream which breaks off can never release the task.
-    await _exec(api, pod, FILL, script, archive.pieces(), lambda _: None)
-    await _exec(api, pod, FILL, f"touch {FILLED}", None, lambda _: None)
+# What snapshots.py does, for a helper that has no Python. $last is set before it.
+_SNAPSHOT: Final = f"""
+cd {ROOT}
+fingerprint() {{ find checkpoint -exec stat -c '%n %s %y %i' {{}} + | md5sum | cut -c-32; }}
+for try in $(seq {snapshots.TRIES}); do
+    before=$(fingerprint)
+    [ "$before" = "$last" ] && exec echo "$last"
+    rm -rf scratch/checkpoint
+    cp -RL checkpoint scratch/ && [ "$(fingerprint)" = "$before" ] && exec echo "$before"
+    sleep {snapshots.PAUSE}
+done
+echo the folder kept changing while it was copied >&2
+exit 1
+"""
 
 
-async def drain(api: Api, pod: str, folder: Path) -> None:
-    """Copy the pod's outputs to `folder`/outputs. Raises Invalid for what cannot be an output."""
-    spool = folder / "outputs.tar"
-    with spool.open("wb") as stream:
-        await _exec(api, pod, DRAIN, f"tar -ch -C {ROOT} outputs", None, stream.write)
-    await asyncio.to_thread(_unpack, spool, folder)
+class Relay:
+    """Each call may be repeated after an ApiError."""
+
+    def __init__(self, api: Api, pod: str, attempt: Attempt) -> None:
+        self._api, self._pod, self._attempt = api, pod, attempt
+
+    async def fill(self, launch: Launch) -> None:
+        """Put the inputs in place, and let the main container start."""
+        try:
+            await self._send_inputs(launch)
+            if self._attempt.task.files:
+                await self._attempt.write_files(launch)
+                await self._send({"work": self._attempt.folder / "work"})
+            # Apart, so that a stream which breaks off can never release the task.
+            await run_in(self._api, self._pod, FILL, f"touch {FILLED}")
+        except CommandFailed as error:
+            raise Failed(facts("prepare", "RelayFailed", str(error))) from None
+
+    async def collect(self) -> dict[str, Json]:
+        try:
+            await self._receive(ROOT, "outputs")
+        except (Invalid, CommandFailed) as error:
+            fix = "An output holds only files and folders, or links to them under /refloat."
+            raise Failed(facts("collect", "OutputInvalid", str(error), fix=fix)) from None
+        return await self._attempt.collect(ROOT)
+
+    async def upload_checkpoint(self, key: str, last: str) -> str:
+        said = bytearray()
+        await run_in(self._api, self._pod, DRAIN, f"last={last}{_SNAPSHOT}", None, said.extend)
+        if (fingerprint := "".join(filter(str.isalnum, said.decode()))) != last:
+            folder = await self._receive(f"{ROOT}/scratch", "checkpoint")
+            await asyncio.to_thread(self._attempt.workplace.store.take, folder, key)
+        return fingerprint
+
+    async def release(self) -> None:
+        """Let the drain helper end when it is told to."""
+        await run_in(self._api, self._pod, DRAIN, f"touch {DRAINED}")
+
+    async def _send_inputs(self, launch: Launch) -> None:
+        fetch = self._attempt.fetch
+        sources = {
+            place: await fetch(uri, place, in_place=True) for uri, place in launch.inputs.items()
+        }
+        if sources:
+            await self._send(sources)
+
+    async def _send(self, sources: dict[str, Path]) -> None:
+        archive = await asyncio.to_thread(Archive, sources)
+        # This protocol cannot close standard input, so the helper is told how much will come.
+        script = (
+            f"umask 0; dd bs={BLOCK} count={archive.blocks} iflag=fullblock 2>/dev/null "
+            f"| {{ tar -xo -C {ROOT} && cat >/dev/null; }}"
+        )
+        await run_in(self._api, self._pod, FILL, script, archive.pieces())
+
+    async def _receive(self, parent: str, name: str) -> Path:
+        folder = self._attempt.folder / name
+        with folder.with_suffix(".tar").open("wb") as spool:
+            await run_in(
+                self._api, self._pod, DRAIN, f"tar -ch -C {parent} {name}", None, spool.write
+            )
+        await asyncio.to_thread(_unpack, folder)
+        return folder
 
 
-def _unpack(spool: Path, folder: Path) -> None:
-    shutil.rmtree(folder / "outputs", ignore_errors=True)
+def _unpack(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    spool = folder.with_suffix(".tar")
     with spool.open("rb") as stream:
         try:
-            extract(stream, folder, "outputs")
+            extract(stream, folder.parent, folder.name)
         except tarfile.TarError as error:
-            raise ApiError(None, "Unreachable", f"the outputs were cut short: {error}") from None
+            raise ApiError(None, "Unreachable", f"the stream was cut short: {error}") from None
     spool.unlink()
-
-
-async def _exec(
-    api: Api,
-    pod: str,
-    container: str,
-    script: str,
-    stdin: Iterator[bytes] | None,
-    stdout: Callable[[bytes], object],
-) -> None:
-    params = [("container", container), ("stdout", "true"), ("stderr", "true")]
-    params += [("stdin", "true")] if stdin else []
-    params += [("command", word) for word in ("sh", "-c", script)]
-    said = {_STDERR: b"", _STATUS: b""}
-    async with api.socket(api.pods(pod, "exec"), params) as socket, asyncio.timeout(None) as limit:
-
-        def progress() -> None:
-            limit.reschedule(asyncio.get_running_loop().time() + _SILENCE)
-
-        async def send() -> None:
-            while stdin and (piece := await asyncio.to_thread(next, stdin, None)):
-                await socket.send_bytes(bytes([_STDIN]) + piece)
-                progress()
-
-        progress()
-        sending = asyncio.create_task(send())
-        try:
-            async for message in socket:
-                if message.type is not aiohttp.WSMsgType.BINARY:
-                    break
-                progress()
-                channel, data = message.data[0], message.data[1:]
-                if channel == _STDOUT:
-                    stdout(data)
-                elif channel in said:
-                    said[channel] = (said[channel] + data)[-4096:]
-        finally:
-            await aio.end(sending)
-    if not said[_STATUS]:
-        raise ApiError(None, "Unreachable", "the connection to the pod was cut")
-    status = json.loads(said[_STATUS])
-    if status.get("reason") == "NonZeroExitCode" and said[_STDERR]:
-        raise CommandFailed(said[_STDERR].decode(errors="replace").strip())
-    if status.get("status") != "Success":
-        raise ApiError(500, "ExecFailed", status.get("message", ""))

@@ -1,24 +1,34 @@
 """What a pod's status says about its attempt. These are facts; the retry service judges them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Final
 
-from refloat.events import Facts, Stage
+from refloat.events import Facts, Resources, Stage
+from refloat.manifests import containers_of
 from refloat.model import Json
-from refloat_executor.failures import facts
+from refloat_executor.failures import facts, with_declaration
 from refloat_executor.kubernetes.manifest import DRAIN, FILL, MAIN
 
 _ON_ITS_WAY: Final = ("", "ContainerCreating", "PodInitializing")
+_SETUP_EVENTS: Final = (
+    "FailedMount",
+    "FailedAttachVolume",
+    "FailedCreatePodSandBox",
+    "NetworkNotReady",
+)
+_OBEYED_WITHIN: Final = timedelta(seconds=2)
 
 
 @dataclass
 class PodView:
     trouble: Facts | None = None
-    """What keeps it from starting."""
+    """What keeps it from starting, or from going on."""
     running: Collection[str] = ()
     """The containers that are."""
+    begun: Collection[str] = ()
+    """The containers that have a log."""
     drain_pending: bool = False
     started_at: datetime | None = None
     finished_at: datetime | None = None
@@ -26,68 +36,140 @@ class PodView:
     failure: Facts | None = None
     taken: Facts | None = None
     """Set if the platform, or someone, is taking the pod away."""
+    obeyed: bool = False
+    """Whether an exit with 0 may only be the answer to that."""
 
 
-def read_pod(pod: Json, *, gone: bool = False) -> PodView:
+def read_pod(
+    pod: Json, *, gone: bool = False, mains: Collection[str] = (MAIN,), events: Iterable[Json] = ()
+) -> PodView:
+    """`mains` are the containers whose end is the pod's. `events` come oldest first."""
     status = pod.get("status") or {}
     statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     states = {each["name"]: each.get("state") or {} for each in statuses}
-    main = states.get(MAIN, {})
-    exit = main.get("terminated")
+    exits = {name: states.get(name, {}).get("terminated") for name in mains}
+    bad = [name for name, exit in exits.items() if exit and _is_bad(exit)]
+    restarts = pod["spec"].get("restartPolicy") != "Never"
     over = gone or status.get("phase") in ("Failed", "Succeeded")
+    starts = [each for each in statuses if _start_of(each)]
     view = PodView(
         running=[name for name, state in states.items() if "running" in state and not gone],
+        begun=[each["name"] for each in starts],
         drain_pending=not over and _reason(states.get(DRAIN, {})) in _ON_ITS_WAY[1:],
-        started_at=_time((main.get("running") or exit or {}).get("startedAt")),
-        finished_at=_time((exit or {}).get("finishedAt")),
-        ended=over or exit is not None,
+        started_at=min(
+            filter(None, (_start_of(s) for s in starts if s["name"] in mains)), default=None
+        ),
+        finished_at=max(
+            filter(None, (_time(e.get("finishedAt")) for e in exits.values() if e)), default=None
+        ),
+        ended=over or (not restarts if bad else all(exits.values())),
     )
     stage: Stage = "run" if view.started_at else "start"
-    view.taken = _taken(pod, stage, exit or {}, gone)
+    view.taken = _taken(pod, stage, exits[(bad or [*mains])[0]] or {}, gone)
+    view.obeyed = view.taken is not None and _obeyed(pod, view.finished_at)
     if not view.ended:
-        view.trouble = None if view.started_at else _trouble(status, states)
-    elif exit is None or exit["exitCode"] != 0 or exit.get("reason") == "OOMKilled":
-        out_of_memory = exit is not None and exit.get("reason") == "OOMKilled"
-        view.failure = (None if out_of_memory else view.taken) or _failure(states, stage)
+        watched = {n: state for n, state in states.items() if n in mains or not view.started_at}
+        view.trouble = _trouble(pod, watched, stage, list(events))
+    elif bad or not all(exits.values()):
+        own = _failure(pod, states, mains, stage)
+        view.failure = own if own.reason == "OOMKilled" else view.taken or own
+    for found in filter(None, (view.trouble, view.failure, view.taken)):
+        found.host = pod["spec"].get("nodeName")
+        found.container = found.container or (
+            next(iter(mains)) if found.reason == "Evicted" else None
+        )
+        found.resources = _resources(pod, found.container)
     return view
+
+
+def _is_bad(exit: Json) -> bool:
+    return bool(exit["exitCode"] != 0 or exit.get("reason") == "OOMKilled")
+
+
+def _start_of(status: Json) -> datetime | None:
+    state, last = status.get("state") or {}, status.get("lastState") or {}
+    run = state.get("running") or state.get("terminated") or last.get("terminated") or {}
+    return _time(run.get("startedAt"))
 
 
 def _taken(pod: Json, stage: Stage, exit: Json, gone: bool) -> Facts | None:
     status, code = pod.get("status") or {}, exit.get("exitCode")
-    disruption = _condition(status, "DisruptionTarget", "True") or {}
-    reason = status.get("reason") or disruption.get("reason")
-    if reason:
+    disruption = condition(status, "DisruptionTarget", "True") or {}
+    deleted = gone or pod["metadata"].get("deletionTimestamp")
+    # The condition alone is only an intention, which may come to nothing.
+    meant = deleted or exit.get("exitCode") or status.get("phase") == "Failed"
+    if reason := status.get("reason") or (meant and disruption.get("reason")):
         message = status.get("message") or disruption.get("message") or reason
         return facts(stage, reason, message, exit_code=code, disruption=disruption.get("reason"))
-    if gone or pod.get("metadata", {}).get("deletionTimestamp"):
-        return facts(stage, "PodDeleted", "the pod was deleted", exit_code=code)
-    return None
+    return facts(stage, "PodDeleted", "the pod was deleted", exit_code=code) if deleted else None
 
 
-def _failure(states: dict[str, Json], stage: Stage) -> Facts:
-    # In order, so that an init container which failed is found before `main`, which never ran.
-    for name, state in states.items():
-        exit = state.get("terminated")
-        if exit is None or name == DRAIN or exit.get("reason") == "Completed":
+def _obeyed(pod: Json, finished_at: datetime | None) -> bool:
+    metadata, status = pod["metadata"], pod.get("status") or {}
+    disruption = condition(status, "DisruptionTarget", "True") or {}
+    told_at = _time(disruption.get("lastTransitionTime"))
+    if deadline := _time(metadata.get("deletionTimestamp")):
+        told_at = told_at or deadline - timedelta(
+            seconds=metadata.get("deletionGracePeriodSeconds", 0)
+        )
+    if told_at is None or finished_at is None:
+        return True
+    gentle = not status.get("reason") and disruption.get("reason") != "PreemptionByScheduler"
+    return told_at <= finished_at and not (gentle and finished_at > told_at + _OBEYED_WITHIN)
+
+
+def _failure(pod: Json, states: dict[str, Json], mains: Collection[str], stage: Stage) -> Facts:
+    # An init container that failed comes before `main`, which never ran. A sidecar never counts.
+    inits = [
+        c["name"] for c in pod["spec"].get("initContainers") or () if not c.get("restartPolicy")
+    ]
+    for name in (*inits, *mains):
+        exit = states.get(name, {}).get("terminated")
+        if exit is None or not _is_bad(exit):
             continue
-        reason, code = exit.get("reason") or "Error", exit["exitCode"]
+        reason, code, said = (
+            exit.get("reason") or "Error",
+            exit["exitCode"],
+            exit.get("message", ""),
+        )
         if name == FILL:
             return facts(stage, "HelperFailed", f"{FILL} ended: {reason}, exit code {code}")
-        message = "ran out of memory" if reason == "OOMKilled" else f"exited with code {code}"
-        if exit.get("message"):
-            message = exit["message"] if reason != "Error" else f"{message}: {exit['message']}"
-        prefix = "" if name == MAIN else f"container {name}: "
-        return facts(stage, reason, prefix + message.strip(), exit_code=code)
+        found = facts(stage, reason, said.strip() or reason, exit_code=code, container=name)
+        if reason == "OOMKilled":
+            limit = (_resources(pod, name) or Resources()).limits.get("memory")
+            found.message = "ran out of memory" + (f" at {limit}" if limit else "")
+        elif reason == "Error":
+            found.message = f"exited with code {code}"
+            found = with_declaration(found, said)
+        found.message = found.message if name == MAIN else f"container {name}: {found.message}"
+        return found
     return facts(stage, "PodFailed", "the pod ended, and its status does not say why")
 
 
-def _trouble(status: Json, states: dict[str, Json]) -> Facts | None:
-    if unscheduled := _condition(status, "PodScheduled", "False"):
-        return facts("start", unscheduled.get("reason", ""), unscheduled.get("message", ""))
-    for state in states.values():
+def _trouble(pod: Json, states: dict[str, Json], stage: Stage, events: list[Json]) -> Facts | None:
+    status = pod.get("status") or {}
+    if unscheduled := condition(status, "PodScheduled", "False"):
+        message = unscheduled.get("message", "")
+        claims = [e for e in events if e["involvedObject"]["kind"] == "PersistentVolumeClaim"]
+        if "unbound" in message and claims and claims[-1]["reason"] == "ProvisioningFailed":
+            return facts(stage, "ProvisioningFailed", claims[-1]["message"])
+        return facts(stage, unscheduled.get("reason", ""), message)
+    # Only the node controller marks a pod unready while its containers are ready.
+    unready = condition(status, "Ready", "False") and condition(status, "ContainersReady", "True")
+    if status.get("phase") == "Unknown" or (unready and not pod["spec"].get("readinessGates")):
+        return facts(stage, "NodeLost", f"the node {pod['spec'].get('nodeName')} does not answer")
+    for name, state in states.items():
         if (reason := _reason(state)) not in _ON_ITS_WAY:
-            return facts("start", reason, state["waiting"].get("message", ""))
+            return facts(stage, reason, state["waiting"].get("message", ""), container=name)
+    own = [e for e in events if e["involvedObject"].get("uid") == pod["metadata"].get("uid")]
+    if stage == "start" and own and own[-1]["reason"] in _SETUP_EVENTS:
+        return facts(stage, own[-1]["reason"], own[-1].get("message", ""))
     return None
+
+
+def _resources(pod: Json, container: str | None) -> Resources | None:
+    found = (each for _, each in containers_of(pod["spec"]) if each["name"] == container)
+    return next((Resources.model_validate(each.get("resources") or {}) for each in found), None)
 
 
 def _reason(state: Json) -> str:
@@ -95,11 +177,17 @@ def _reason(state: Json) -> str:
     return str((state.get("waiting") or {}).get("reason") or "")
 
 
-def _condition(status: Json, kind: str, value: str) -> Json:
+def condition(status: Json, kind: str, value: str) -> Json:
     conditions = status.get("conditions") or ()
-    return next((c for c in conditions if (c["type"], c["status"]) == (kind, value)), None)
+    return next((c for c in conditions if (c.get("type"), c.get("status")) == (kind, value)), None)
 
 
 def _time(stamp: str | None) -> datetime | None:
     # A container that never started is said to have started in 1970.
     return datetime.fromisoformat(stamp) if stamp and not stamp.startswith("1970") else None
+
+
+def keep_pull_error(known: Facts | None, trouble: Facts) -> Facts:
+    """Backing off says less than the error before it, so that error is kept."""
+    backing_off = trouble.reason == "ImagePullBackOff"
+    return known if known and backing_off and known.reason == "ErrImagePull" else trouble

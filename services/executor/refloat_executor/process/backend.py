@@ -1,16 +1,26 @@
 """Runs an attempt in a fresh folder and a process group of its own."""
 
+import asyncio
 import os
 import signal
 from pathlib import Path
 
+from refloat.bundles import inner_path
+from refloat.events import Facts, Leftover
+from refloat.inspection import Inspector
+from refloat.messages import Compilation
 from refloat.model import Json, utc_now
 from refloat.plan import Secret
+from refloat.problems import quote
 from refloat.settings import Settings
-from refloat_executor.attempt import Attempt
-from refloat_executor.failures import Failed, facts
+from refloat_executor.attempt import Attempt, Workplace
+from refloat_executor.checkpoints import Checkpoints
+from refloat_executor.failures import Failed, facts, with_declaration
 from refloat_executor.process import environments
 from refloat_executor.process.groups import Group, kill_recorded
+from refloat_executor.render import Launch, expand
+from refloat_executor.snapshots import save_snapshot
+from refloat_executor.store import read_piece
 
 
 class ProcessBackend:
@@ -26,7 +36,7 @@ class ProcessBackend:
             and not (settings.nats_url and settings.nats_url in value)
         }
 
-    async def open(self) -> None:
+    async def open(self, workplace: Workplace) -> None:
         pass
 
     async def close(self) -> None:
@@ -35,43 +45,49 @@ class ProcessBackend:
     def execution(self, attempt: Attempt) -> "_Process":
         return _Process(attempt, self._env)
 
+    async def dry_run(self, compilation: Compilation) -> None:
+        """The compiler has found all that this back end would refuse."""
+
+    async def remove(self, leftover: Leftover) -> None:
+        """A process leaves nothing for later steps."""
+
 
 class _Process:
     def __init__(self, attempt: Attempt, env: dict[str, str]) -> None:
         self._attempt, self._env = attempt, env
         self._record = attempt.folder / "group"
+        self._declaration = attempt.folder / "failure"
+        self._checkpoint = attempt.folder / "checkpoint"
+        self._checkpoints = Checkpoints(attempt, self._upload_checkpoint)
         self._group: Group | None = None
 
     async def run(self) -> dict[str, Json]:
         attempt, root = self._attempt, str(self._attempt.folder)
+        attempt.inspect(Inspector(attempt.workplace.config.current), on_cluster=False)
         launch = attempt.render(root)
-        work = attempt.folder / "work"
-        home = attempt.workplace.settings.home
-        secrets = {name: _read_secret(home, s) for name, s in attempt.task.secrets.items()}
-        env = {**self._env, "PWD": str(work), **launch.env, **secrets}
-        work.mkdir()
-        (attempt.folder / "outputs").mkdir()
-        if attempt.task.setup:
-            env = await environments.activate(attempt.task.setup, attempt, env)
-        await attempt.write_files(launch)
-        for uri, place in launch.inputs.items():
-            await attempt.fetch(uri, place)
-        argv = launch.command + launch.args
+        env = await self._prepare(launch)
+        argv = [
+            expand(word, lambda name: env.get(name, "")) for word in launch.command + launch.args
+        ]
         try:
-            self._group = Group(argv, env, work, attempt.log)
+            self._group = Group(argv, env, attempt.folder / "work", attempt.log)
         except OSError as error:
             message = f"cannot start {argv[0]!r}: {error.strerror}"
             raise Failed(facts("start", "StartError", message)) from None
         self._group.record(self._record)
         await attempt.started(utc_now())
+        if attempt.task.checkpoint_every:
+            self._checkpoints.start()
         code = await self._group.wait()
         attempt.finished_at = utc_now()
-        if code < 0:
-            message = f"killed by signal {-code} ({signal.strsignal(-code)})"
-            raise Failed(facts("run", "Error", message, exit_code=128 - code))
-        if code > 0:
-            raise Failed(facts("run", "Error", f"exited with code {code}", exit_code=code))
-        return await attempt.collect(root)
+        await self._checkpoints.stop()
+        try:
+            if code != 0:
+                raise Failed(self._exit_facts(code))
+            return await attempt.collect(root)
+        except Failed:
+            await self._save_checkpoint()
+            raise
 
     async def adopt(self) -> dict[str, Json]:
         # Only its parent could have learnt how the process ended.
@@ -79,18 +95,70 @@ class _Process:
 
     async def remove(self) -> None:
         await (self._group.stop() if self._group else kill_recorded(self._record))
+        if self._attempt.finished_at is None:
+            await self._save_checkpoint()
+
+    async def close(self) -> None:
+        await self._checkpoints.stop()
+
+    async def _prepare(self, launch: Launch) -> dict[str, str]:
+        """Lay out the attempt's folder. Gives its environment."""
+        attempt, work = self._attempt, self._attempt.folder / "work"
+        env = {**self._env, "PWD": str(work), "REFLOAT_FAILURE": str(self._declaration)}
+        for name, secret in launch.secrets.items():
+            home, wanted = attempt.workplace.settings.home, attempt.task.secrets[name]
+            if (value := _read_secret(home, secret, wanted)) is not None:
+                env[name] = value
+        for name, word in launch.env.items():
+            env[name] = expand(word, lambda other: env.get(other, ""))
+        work.mkdir()
+        (attempt.folder / "outputs").mkdir()
+        if attempt.task.setup:
+            env = await environments.activate(attempt.task.setup, attempt, env)
+        await attempt.write_files(launch)
+        for uri, place in launch.inputs.items():
+            await attempt.fetch(uri, place)
+        if attempt.task.checkpoint_every:
+            if saved := await self._checkpoints.latest():
+                # Renamed when whole, so that half of it can never be saved in its turn.
+                (await attempt.fetch(saved, "restoring")).rename(self._checkpoint)
+            self._checkpoint.mkdir(exist_ok=True)
+        return env
+
+    def _exit_facts(self, code: int) -> Facts:
+        found = facts("run", "Error", f"exited with code {code}", exit_code=code)
+        if code < 0:
+            message = f"killed by signal {-code} ({signal.strsignal(-code)})"
+            found = facts("run", "Error", message, exit_code=128 - code)
+        if self._declaration.is_file():
+            text = read_piece(self._declaration, 0, 4096).decode(errors="replace")
+            return with_declaration(found, text)
+        return found
+
+    async def _save_checkpoint(self) -> None:
+        await self._checkpoints.stop()
+        if self._checkpoint.is_dir():
+            await self._checkpoints.save()
+
+    async def _upload_checkpoint(self, key: str, last: str) -> str:
+        scratch, store = self._attempt.folder / "snapshot", self._attempt.workplace.store
+        return await asyncio.to_thread(save_snapshot, self._checkpoint, scratch, store, key, last)
 
 
-def _read_secret(home: Path, secret: Secret) -> str:
-    path = home / "secrets" / secret.name / secret.key
+def _read_secret(home: Path, name: str, secret: Secret) -> str | None:
+    if inner_path(f"{name}/{secret.key}") is None:
+        raise Failed(facts("prepare", "InvalidSpec", f"{quote(name)} is not a secret's name"))
+    path = home / "secrets" / name / secret.key
     try:
         value = os.fsdecode(path.read_bytes())
     except OSError as error:
-        message = f"secret {secret.name}, key {secret.key}: {error.strerror}"
+        if secret.optional:
+            return None
+        message = f"secret {name}, key {secret.key}: {error.strerror}"
         fix = f"Put its value in {path}, then retry the run."
         raise Failed(facts("prepare", "SecretNotFound", message, fix=fix)) from None
     if "\0" in value:
-        message = f"secret {secret.name}, key {secret.key} holds a NUL, which no variable can"
+        message = f"secret {name}, key {secret.key} holds a NUL, which no variable can"
         raise Failed(facts("prepare", "InvalidSpec", message, fix="Encode it, as base64 say."))
     # Editors and `echo` end a file with a newline that is no part of the value.
     return value.removesuffix("\n").removesuffix("\r")

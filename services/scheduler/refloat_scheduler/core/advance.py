@@ -5,6 +5,7 @@ from typing import Final
 
 from refloat import events, messages
 from refloat.events import Cause, Event, Facts
+from refloat.identity import Identifier
 from refloat.problems import Invalid
 from refloat.terms import ABSENT, evaluate, evaluate_all
 from refloat_scheduler.core.state import Frame, NodeState, RunState
@@ -37,7 +38,19 @@ def advance(run: RunState, now: datetime) -> Event | None:
         return messages.NodeStopRequested(node_id=node.id, attempt=number, cause="cancel")
     if run.ready and len(run.unstarted) < WINDOW:
         return _schedule(next(iter(run.ready.values())), now)
-    return _end(run, run.root) if run.root.unfinished == 0 else None
+    if run.root.unfinished:
+        return None
+    end = _end(run, run.root)
+    for node in run.with_leftovers.values():
+        assert node.leftover is not None
+        # Data is kept for as long as the run could be resumed.
+        due = not node.leftover.holds_data or isinstance(end, events.RunSucceeded)
+        if due and node.id not in run.removing:
+            number = node.attempt.number
+            return messages.RemovalRequested(
+                node_id=node.id, attempt=number, leftover=node.leftover
+            )
+    return None if run.removing else end
 
 
 def _schedule(node: NodeState, now: datetime) -> Event:
@@ -47,7 +60,12 @@ def _schedule(node: NodeState, now: datetime) -> Event:
     except Invalid as error:
         facts = Facts(stage="prepare", reason="InvalidInput", message=error.message, fix=error.fix)
         return events.NodeFailed(node_id=node.id, attempt=number, finished_at=now, facts=facts)
-    return messages.NodeScheduled(node_id=node.id, attempt=number, inputs=inputs)
+    return messages.NodeScheduled(
+        node_id=node.id,
+        attempt=number,
+        inputs=inputs,
+        identity=Identifier(node.spec.body).identify(inputs),
+    )
 
 
 def _end(run: RunState, root: Frame) -> Event:

@@ -35,21 +35,27 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case messages.NodeScheduled():
             _move(run, node, Step.ATTEMPTING)
             run.unstarted.add(node.id)
+            node.identity = event.identity
         case events.NodeWaiting():
             attempt.waiting, attempt.observed_at = event.facts, event.observed_at
             attempt.unjudged_seq = event.seq
         case messages.NodeUnblocked():
             attempt.observed_at = event.observed_at
             attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
+            if attempt.started:  # It got going again, so the next trouble is a new one.
+                attempt.deadlines.clear()
         case events.NodeStarted():
             attempt.started = True
-            attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
+            if attempt.observed_at is None or attempt.observed_at <= event.started_at:
+                attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
             run.unstarted.discard(node.id)
         case messages.NodeStopRequested():
             attempt.stop = event.cause
             run.to_stop.pop(node.id, None)
         case events.NodeSucceeded():
-            node.outputs = event.outputs
+            node.outputs, node.leftover = event.outputs, event.leftover
+            if event.leftover:
+                run.with_leftovers[node.id] = node
             _end(run, node, "succeeded")
         case events.NodeFailed() if run.cancelling:
             _end(run, node, "cancelled")
@@ -60,6 +66,11 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             _judge(run, node, event)
         case events.RetryRequested():
             _move(run, node, Step.READY)
+        case messages.RemovalRequested():
+            run.removing.add(node.id)
+        case messages.LeftoverRemoved():
+            run.removing.discard(node.id)
+            del run.with_leftovers[node.id]
         case events.NodeFinished():
             _finish(run, node)
 
@@ -76,6 +87,9 @@ def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> Non
             node.user_spent = verdict.budget.spent
         elif verdict.budget:
             node.system_spent = verdict.budget.spent
+        node.sizes = node.sizes | verdict.resize
+        if verdict.avoid_host and verdict.avoid_host not in node.avoid_hosts:
+            node.avoid_hosts = (*node.avoid_hosts[-4:], verdict.avoid_host)
         _move(run, node, Step.BACKING_OFF)
 
 

@@ -15,8 +15,10 @@ def decide(run: RunState, message: Event) -> list[Event]:
         return _decide_command(run, message)
     if message.run_uid != run.summary.run_uid or run.summary.finished:
         return []
-    if isinstance(message, messages.RunCompiled | events.RunRejected):
-        return [message] if run.plan is None else []
+    if isinstance(message, messages.Compilation) and run.plan is None:
+        if message.plan is None or message.problems:
+            return [events.RunRejected(problems=message.problems)]
+        return [messages.RunCompiled(plan=message.plan, params=message.params)]
     if not isinstance(message, NodeEvent):
         return []
     node = run.nodes.get(message.node_id)
@@ -29,11 +31,13 @@ def decide(run: RunState, message: Event) -> list[Event]:
             return [message]
         case Step.ATTEMPTING, messages.TimeoutReached() if node.attempt.stop is None:
             return [_stop(node, "timeout")]
-        case Step.ATTEMPTING, _ if not node.attempt.started and node.attempt.stop is None:
+        case Step.ATTEMPTING, _ if node.attempt.stop is None:
             return _decide_waiting(node, message)
         case Step.JUDGING, events.FailureJudged() if (
             message.judged_seq == node.attempt.unjudged_seq
         ):
+            return [message]
+        case Step.FINISHED, messages.LeftoverRemoved() if node.id in run.removing:
             return [message]
         case Step.BACKING_OFF, events.RetryRequested():
             return [message]
@@ -51,7 +55,9 @@ def _decide_outcome(node: NodeState, outcome: events.AttemptEnded) -> list[Event
     if isinstance(outcome, events.NodeFailed) and attempt.stop:
         # The executor only knows that it was told to stop. Why is known here.
         facts = attempt.waiting if attempt.stop == "wait" and attempt.waiting else outcome.facts
-        facts = facts.model_copy(update={"stopped": attempt.stop})
+        facts = facts.model_copy(
+            update={"stopped": attempt.stop, "log_tail": outcome.facts.log_tail}
+        )
         outcome = outcome.model_copy(update={"facts": facts})
     return [*decided, outcome]
 
@@ -99,7 +105,11 @@ def _decide_command(run: RunState, command: Command) -> list[Event]:
     if summary.state == "rejected":
         message = f"run {summary.run_id} was rejected. Correct it, and submit it as a new run."
         raise Refused("not_retryable", message)
-    nodes = [node.id for node in run.nodes.values() if node.outcome != "succeeded"]
+    nodes = [
+        node.id
+        for node in run.nodes.values()
+        if node.outcome != "succeeded" or (node.leftover and node.id not in run.with_leftovers)
+    ]
     return [events.RunResumed(command_id=command.command_id, nodes=nodes)]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 
-from refloat.events import Cause, Facts, NodeOutcome, RunSubmitted, StopCause
+from refloat.events import Cause, Facts, Leftover, NodeOutcome, Resources, RunSubmitted, StopCause
 from refloat.model import Json
 from refloat.plan import Graph, Node, Plan
 from refloat.results import RunSummary
@@ -68,6 +68,10 @@ class NodeState:
     outcome: NodeOutcome | None = None
     outputs: dict[str, Json] = field(default_factory=dict)
     reason: str = ""
+    identity: str = ""
+    sizes: dict[str, Resources] = field(default_factory=dict)
+    avoid_hosts: tuple[str, ...] = ()
+    leftover: Leftover | None = None
 
 
 @dataclass(slots=True)
@@ -88,6 +92,8 @@ class RunState:
     to_stop: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
     ready: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
     unstarted: set[str] = field(default_factory=set)
+    with_leftovers: dict[str, NodeState] = field(default_factory=dict)
+    removing: set[str] = field(default_factory=set)
 
     @classmethod
     def empty(cls, run_id: str) -> "RunState":

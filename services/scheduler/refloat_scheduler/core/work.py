@@ -16,6 +16,7 @@ Work: TypeAlias = (
     events.RunSubmitted
     | messages.AttemptRequest
     | messages.NodeStopRequested
+    | messages.RemovalRequested
     | messages.VerdictRequest
     | messages.Timer
     | RunSummary
@@ -45,8 +46,20 @@ def _node_work(node: NodeState, event: NodeEvent) -> Work | None:
     )
     match event:
         case messages.NodeScheduled():
-            return messages.AttemptRequest(**address, task=node.spec.body, inputs=event.inputs)
-        case messages.NodeStopRequested():
+            policy = node.spec.retry
+            # The last attempt that the platform can cost it is not left to chance.
+            spot = node.spec.interruptible and node.system_spent < policy.system_limit
+            return messages.AttemptRequest(
+                **address,
+                body=node.spec.body,
+                inputs=event.inputs,
+                identity=event.identity,
+                placement=messages.Placement(
+                    sizes=node.sizes, avoid_hosts=list(node.avoid_hosts), spot=spot
+                ),
+                log_patterns=[rule.log for rule in policy.rules if rule.log],
+            )
+        case messages.NodeStopRequested() | messages.RemovalRequested():
             return event
         case events.NodeStarted() if node.spec.timeout is not None:
             due = event.started_at + timedelta(seconds=node.spec.timeout)

@@ -1,0 +1,86 @@
+"""The command that finds problems without running anything."""
+
+from typing import Annotated, Final
+
+import typer
+
+from refloat import bundles
+from refloat.config import ConfigFile
+from refloat.errors import Unreachable
+from refloat.messages import Compilation
+from refloat.settings import Settings
+from refloat_cli.commands.running import File, Params, parse_params
+from refloat_cli.display import reports
+from refloat_cli.display.text import console, count, plain, print_json
+from refloat_cli.invocation import AsJson, command
+
+_PATIENCE: Final = 45
+
+
+@command()
+async def check(
+    settings: Settings,
+    file: File,
+    params: Params = None,
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Also make a dry run on Kubernetes.")
+    ] = False,
+    as_json: AsJson = False,
+) -> int:
+    """Find every problem in a pipeline without running it. Needs no server."""
+    from refloat_compiler.compile import compile_source
+
+    source, files = bundles.read_source(file)
+    config = ConfigFile(settings).current
+    backend = "kubernetes" if cluster else settings.chosen_backend
+    compiled = compile_source(source, parse_params(params), files, backend, config)
+    problems, plan = compiled.problems, compiled.plan
+    if plan is not None and cluster:
+        from refloat_retry.judge import certain_problems
+
+        answer = await _dry_run(
+            settings, Compilation(run_id="check", plan=plan, params=compiled.params)
+        )
+        problems = answer.problems + certain_problems(answer.refusals, config)
+        for refusal in answer.refusals:
+            if refusal.facts.http_status in (None, 401):
+                raise Unreachable(f"cannot make a dry run: {refusal.facts.message}")
+            if not certain_problems([refusal], config):
+                note = (
+                    f"{file}:{refusal.origin.line}: {refusal.origin.path} would wait at present: "
+                )
+                console(stderr=True).print(plain(note + refusal.facts.message, "yellow"))
+    if plan is None or problems:
+        console(stderr=True).print(*reports.problems(str(file), problems), sep="\n")
+        if as_json:
+            print_json({"valid": False, "problems": problems})
+        return 2
+    if backend is None and compile_source(source, parse_params(params), files, "process").problems:
+        console(stderr=True).print("It cannot run as processes. Use --backend kubernetes.")
+    name, nodes = plan.name, list(plan.graphs[plan.entry].nodes)
+    if as_json:
+        print_json(
+            {"valid": True, "problems": [], "name": name, "params": compiled.params, "nodes": nodes}
+        )
+    else:
+        console().print(plain(f"{file} is valid: {name}, {count(len(nodes), 'task')}."))
+    return 0
+
+
+async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
+    if settings.nats_url is None:
+        from refloat_executor.kubernetes.backend import dry_run_alone
+
+        await dry_run_alone(settings, compilation)
+        return compilation
+    from refloat.bus.connection import BUS_ERRORS, connect
+
+    bus = await connect(settings.nats_url, settings.prefix)
+    try:
+        request = await bus.encode(compilation)
+        reply = await bus.nc.request(bus.topology.dry_run_requests, request, _PATIENCE)
+        return Compilation.model_validate(await bus.decode(reply.data))
+    except BUS_ERRORS:
+        raise Unreachable("no executor of the kubernetes back end answered the dry run") from None
+    finally:
+        await bus.nc.close()

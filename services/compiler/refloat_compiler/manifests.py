@@ -1,0 +1,91 @@
+"""Reads a Kubernetes manifest whose values may hold placeholders, for any front end."""
+
+from collections.abc import Callable
+from typing import Final, TypeAlias
+
+from refloat.manifests import below
+from refloat.model import Json
+from refloat.plan import Manifest
+from refloat.reader import Place
+from refloat.terms import Constant, Convert, Join, ListOf, MapOf, Term
+from refloat.values import check_json
+
+Template: TypeAlias = Callable[[Place], Term]
+
+_MAPS_OF_TEXT: Final = ("labels", "annotations", "nodeSelector", "matchLabels", "stringData")
+
+
+def read_manifest(place: Place, template: Template) -> Manifest:
+    """Where Kubernetes wants text, a bare `1` or `true` is text, as its author meant."""
+    lines: dict[str, int] = {}
+    is_config_map = "kind" in place.entries() and place.entries()["kind"].value() == "ConfigMap"
+
+    def read(here: Place, field: str, keys: tuple[str, ...]) -> Term:
+        lines[field] = here.line
+        if here.is_mapping:
+            entries = here.entries().items()
+            return _folded(
+                MapOf(entries={k: read(p, below(field, k), (*keys, k)) for k, p in entries})
+            )
+        if here.is_list:
+            items = [read(p, below(field, n), (*keys, "*")) for n, p in enumerate(here.items())]
+            return _folded(ListOf(items=items, splice=_is_argument((*keys, "*"))))
+        if here.is_null:
+            return Constant(value=None)
+        term = template(here)
+        if _is_argument(keys) or _is_argument((*keys, "*")):
+            return as_argument(term)
+        if _is_text(keys) or (is_config_map and keys[0] == "data"):
+            return term if isinstance(term, str) else Convert(term=term, to="str")
+        if term == here.text():
+            return _constant(here.attempt(lambda: check_json(here.value())))
+        return term
+
+    return Manifest(term=read(place, "", ()), path=place.path, lines=lines)
+
+
+def as_argument(term: Term) -> Term:
+    """What was written keeps Kubernetes' meaning of `$(NAME)`. What is filled in stays text."""
+    if isinstance(term, Join):
+        parts = (p if isinstance(p, str) else Convert(term=p, to="str") for p in term.parts)
+        return Join(parts=[as_argument(part) for part in parts])
+    return term if isinstance(term, str) else Convert(term=term, to="argument")
+
+
+def entries_of(term: Term | None) -> dict[str, Term]:
+    if isinstance(term, Constant) and isinstance(term.value, dict):
+        return {key: _constant(value) for key, value in term.value.items() if value is not None}
+    return term.entries if isinstance(term, MapOf) else {}
+
+
+def items_of(term: Term | None) -> list[Term]:
+    if isinstance(term, Constant) and isinstance(term.value, list):
+        return [_constant(value) for value in term.value]
+    return term.items if isinstance(term, ListOf) else []
+
+
+def _constant(value: Json) -> Term:
+    return value if isinstance(value, str) else Constant(value=value)
+
+
+def _folded(term: MapOf | ListOf) -> Term:
+    parts = list(term.entries.values()) if isinstance(term, MapOf) else term.items
+    if not all(isinstance(part, str | Constant) for part in parts):
+        return term
+    values = [part.value if isinstance(part, Constant) else part for part in parts]
+    return Constant(
+        value=dict(zip(term.entries, values, strict=True)) if isinstance(term, MapOf) else values
+    )
+
+
+def _is_argument(keys: tuple[str, ...]) -> bool:
+    in_container = {"containers", "initContainers", "container", "script", "sidecars"} & set(keys)
+    ends = keys[-2:] in (("command", "*"), ("args", "*")) or keys[-3:] == ("env", "*", "value")
+    return bool(in_container) and ends
+
+
+def _is_text(keys: tuple[str, ...]) -> bool:
+    if keys[-3:-1] in (("resources", "requests"), ("resources", "limits")):
+        return True
+    in_list = keys[-3:] in (("env", "*", "value"), ("tolerations", "*", "value"))
+    return in_list or (len(keys) > 1 and keys[-2] in _MAPS_OF_TEXT)

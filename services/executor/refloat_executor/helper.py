@@ -1,0 +1,68 @@
+"""What a pod's helpers run on the direct route: one order from standard input, one answer out."""
+
+import fcntl
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Final
+
+from pydantic_core import from_json, to_json
+
+from refloat.events import Stage
+from refloat.model import Json
+from refloat.plan import Task
+from refloat_executor.failures import Failed, facts
+from refloat_executor.outputs import Collector
+from refloat_executor.snapshots import save_snapshot
+from refloat_executor.store import RemoteStore
+
+_BEAT_EVERY: Final = 20
+
+
+def obey(order: Json) -> Json:
+    root, store = Path(order["root"]), RemoteStore(order["store"])
+    if order["verb"] == "collect":
+        task = Task.model_validate(order["task"])
+        return Collector(task, root, str(root), store, order["key"], in_pod=True).collect()
+    if order["verb"] == "checkpoint":
+        folder, scratch = root / "checkpoint", root / "scratch/checkpoint"
+        return save_snapshot(folder, scratch, store, order["key"], order["last"], within=root)
+    for uri, place in order["inputs"].items():
+        try:
+            store.fetch(store.key_of(uri) or "", root / place)
+        except FileNotFoundError:
+            raise Failed(facts("prepare", "ArtifactMissing", f"{uri} is not there")) from None
+    return None
+
+
+def main() -> None:
+    order = from_json(sys.stdin.buffer.readline())
+    os.umask(0)  # The task may run as another user.
+    done = threading.Event()
+    beat = threading.Thread(target=_beat, args=[done])
+    beat.start()
+    try:
+        # An order whose connection was cut may still be at work.
+        fcntl.flock(os.open(order["root"], os.O_RDONLY), fcntl.LOCK_EX)
+        answer = {"result": obey(order)}
+    except Failed as failure:
+        answer = {"facts": failure.facts}
+    except Exception as error:  # Each fsspec store has errors of its own.
+        stage: Stage = "prepare" if order["verb"] == "fetch" else "collect"
+        fix = "Check that pods can reach the store, with the settings in REFLOAT_DIRECT_SECRET."
+        answer = {"facts": facts(stage, "StorageError", str(error), fix=fix)}
+    finally:
+        done.set()
+        beat.join()
+    sys.stdout.buffer.write(to_json(answer))
+
+
+def _beat(done: threading.Event) -> None:
+    """The executor takes a long silence for a dead connection."""
+    while not done.wait(_BEAT_EVERY):
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""The direct route: the helpers are Refloat's own image, and talk to the bucket themselves."""
+
+from pydantic_core import from_json, to_json
+
+from refloat.events import Facts, Stage
+from refloat.model import Json
+from refloat_executor.failures import Failed, facts
+from refloat_executor.kubernetes.exec import CommandFailed, run_in
+from refloat_executor.kubernetes.manifest import DRAIN, FILL, ROOT
+from refloat_executor.kubernetes.relay import Relay
+from refloat_executor.render import Launch
+
+
+class Direct(Relay):
+    """Only the pipeline's own `files` still come through the executor."""
+
+    async def collect(self) -> dict[str, Json]:
+        attempt = self._attempt
+        return dict(await self._ask(DRAIN, "collect", task=attempt.task, key=attempt.names.folder))
+
+    async def upload_checkpoint(self, key: str, last: str) -> str:
+        return str(await self._ask(DRAIN, "checkpoint", key=key, last=last))
+
+    async def _send_inputs(self, launch: Launch) -> None:
+        if launch.inputs:
+            await self._ask(FILL, "fetch", inputs=launch.inputs)
+
+    async def _ask(self, helper: str, verb: str, **arguments: Json) -> Json:
+        order = {
+            "verb": verb,
+            "root": ROOT,
+            "store": self._attempt.workplace.store.url,
+            **arguments,
+        }
+        script, said = "exec python3 -m refloat_executor.helper", bytearray()
+        try:
+            await run_in(
+                self._api, self._pod, helper, script, iter([to_json(order) + b"\n"]), said.extend
+            )
+        except CommandFailed as error:
+            fix = (
+                "Check that REFLOAT_DIRECT_IMAGE holds this version of Refloat, with its s3 extra."
+            )
+            stage: Stage = "prepare" if helper == FILL else "collect"
+            raise Failed(facts(stage, "HelperFailed", str(error)[-500:], fix=fix)) from None
+        answer = from_json(said)
+        if "facts" in answer:
+            raise Failed(Facts.model_validate(answer["facts"]))
+        return answer["result"]

@@ -1,0 +1,155 @@
+"""The pods of a resource: finds them, copies their logs, and remembers how they failed."""
+
+import asyncio
+from contextlib import ExitStack, suppress
+from typing import Final
+
+from refloat.events import Facts
+from refloat.kinds import Kind
+from refloat.manifests import at, containers_of
+from refloat.model import Json
+from refloat_executor.attempt import STOP_GRACE, Attempt
+from refloat_executor.kubernetes import removal
+from refloat_executor.kubernetes.api import ApiError
+from refloat_executor.kubernetes.cluster import Cluster, below
+from refloat_executor.kubernetes.logs import LogFollower
+from refloat_executor.kubernetes.objects import is_one_pod, main_containers, refusal_in
+from refloat_executor.kubernetes.status import PodView, read_pod
+from refloat_executor.kubernetes.watch import Follower, version
+
+_LOG_PATIENCE: Final = 20
+
+
+class Members:
+    def __init__(
+        self, cluster: Cluster, attempt: Attempt, manifest: Json, kind: Kind, changed: asyncio.Event
+    ) -> None:
+        self._cluster, self._attempt, self._manifest, self._kind = cluster, attempt, manifest, kind
+        self._changed = changed
+        self._collection = cluster.core("pods", manifest)
+        self._owner: Json = None
+        self._selectors: list[dict[str, str]] | None = None
+        self._pods = Follower(changed, self._is_member)
+        self._events = Follower(changed, self._is_about_us)
+        self._logs: dict[tuple[str, str], LogFollower] = {}
+        self._stack = ExitStack()
+        self.views: dict[str, PodView] = {}
+        """By the pod's name."""
+        self.failures: dict[str, Facts] = {}
+        """In the order in which they were seen."""
+
+    def start(self) -> None:
+        for plural, follower in (("pods", self._pods), ("events", self._events)):
+            watch = self._cluster.watch(self._cluster.core(plural, self._manifest))
+            self._stack.enter_context(watch.following(follower))
+        self._file = self._stack.enter_context(self._attempt.log.open("wb"))
+
+    async def update(self, owner: Json, *, afresh: bool = False) -> None:
+        """With `afresh`, ask the server: the pods' watch may be behind the owner's."""
+        self._owner = owner
+        selectors = [
+            {label: at(owner, field) for label, field in row.items()} for row in self._kind.pods
+        ]
+        selectors = [labels for labels in selectors if all(labels.values())]
+        if afresh or selectors != self._selectors:
+            self._selectors = selectors
+            await self._list()
+        events = sorted(self._events.objects.values(), key=version)
+        for uid, pod in self._pods.objects.items():
+            name, mains = pod["metadata"]["name"], main_containers(pod, self._manifest, self._kind)
+            view = read_pod(pod, gone=uid in self._pods.gone, mains=mains, events=events)
+            self.views[name] = view
+            if failure := view.failure or (view.taken if view.ended and view.obeyed else None):
+                self.failures[name] = self._from_pod(name, failure)
+            self._follow_logs(pod, view, mains)
+
+    @property
+    def trouble(self) -> Facts | None:
+        stuck = [(name, view.trouble) for name, view in self.views.items() if view.trouble]
+        # A pod that only waits for room must not hide one that can never start.
+        for name, trouble in sorted(stuck, key=lambda pair: pair[1].reason == "Unschedulable"):
+            return self._from_pod(name, trouble)
+        refused = [e for e in self._events.objects.values() if e.get("reason") == "FailedCreate"]
+        if refused:
+            last = max(refused, key=version)
+            when = last.get("lastTimestamp") or last["metadata"]["creationTimestamp"]
+            created = (pod["metadata"]["creationTimestamp"] for pod in self._pods.objects.values())
+            if all(view.ended for view in self.views.values()) and all(c < when for c in created):
+                return refusal_in(last)
+        return None
+
+    async def finish_logs(self, patience: float = _LOG_PATIENCE) -> None:
+        await asyncio.gather(*(log.finish(patience) for log in self._logs.values()))
+
+    async def remove(self) -> None:
+        """The collector would do it too, but later, and with each pod's own grace period."""
+        removals = []
+        for uid, pod in self._pods.objects.items():
+            name, view = pod["metadata"]["name"], self.views.get(pod["metadata"]["name"], PodView())
+            if uid not in self._pods.gone and (self._kind.pods or self._is_owned(pod)):
+                grace = 0 if view.trouble and not view.running else 1 if view.ended else STOP_GRACE
+                removals.append(
+                    removal.remove(self._cluster, below(self._collection, name), uid, grace)
+                )
+        await asyncio.gather(*removals)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(log.close() for log in self._logs.values()))
+        self._stack.close()
+
+    async def _list(self) -> None:
+        if self._kind.name == "Pod":
+            self._pods.offer(self._owner)
+            return
+        for labels in self._selectors or [{}]:
+            selector = ",".join(f"{label}={value}" for label, value in labels.items())
+            with suppress(ApiError):  # The watch will tell.
+                listing = await self._cluster.api.call(
+                    "GET", self._collection, [("labelSelector", selector)]
+                )
+                for pod in listing["items"]:
+                    self._pods.offer(pod)
+
+    def _is_owned(self, pod: Json) -> bool:
+        owners = [owner["uid"] for owner in pod["metadata"].get("ownerReferences", ())]
+        return self._owner["metadata"]["uid"] in (pod["metadata"]["uid"], *owners)
+
+    def _is_member(self, pod: Json) -> bool:
+        if self._owner is None:
+            return False
+        if self._is_owned(pod):
+            return True
+        own, theirs = self._owner["metadata"], pod["metadata"]
+        labels = theirs.get("labels") or {}
+        if self._kind.name == "Pod" or theirs["creationTimestamp"] < own["creationTimestamp"]:
+            return False
+        if self._kind.pods:
+            return any(wanted.items() <= labels.items() for wanted in self._selectors or ())
+        # Nearly every operator labels or names its pods after their resource.
+        is_unique = self._attempt.names.suffix in own["name"]
+        return own["name"] in labels.values() or (is_unique and own["name"] in theirs["name"])
+
+    def _is_about_us(self, event: Json) -> bool:
+        about, name = event["involvedObject"], self._manifest["metadata"]["name"]
+        if about.get("kind") == "PersistentVolumeClaim" or about.get("name") in self.views:
+            return True
+        return f"{about.get('name')}-".startswith(f"{name}-")
+
+    def _follow_logs(self, pod: Json, view: PodView, mains: list[str]) -> None:
+        name = pod["metadata"]["name"]
+        everyone = [container["name"] for _, container in containers_of(pod["spec"])]
+        blamed = [view.failure.container] if view.failure else []
+        for container in (c for c in everyone if c in view.begun and c in (*mains, *blamed)):
+            if (name, container) not in self._logs:
+                alone = is_one_pod(self._manifest, self._kind) and mains == [container]
+                self._logs[name, container] = LogFollower(
+                    self._cluster.api,
+                    below(self._collection, name),
+                    container,
+                    self._file,
+                    self._changed,
+                    "" if alone else f"[{name}/{container}] ",
+                )
+
+    def _from_pod(self, name: str, found: Facts) -> Facts:
+        return found.model_copy(update={"message": f"pod {name}: {found.message}"})

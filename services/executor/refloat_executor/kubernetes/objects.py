@@ -1,0 +1,117 @@
+"""The manifest of a resource's attempt, and what the object's status says. No I/O."""
+
+import copy
+import re
+from dataclasses import replace
+from typing import Final
+
+from refloat import expressions
+from refloat.config import Config
+from refloat.events import Facts
+from refloat.kinds import Kind, read_from
+from refloat.manifests import at, pod_specs
+from refloat.messages import AttemptRequest
+from refloat.model import Json
+from refloat.names import attempt_names, slug
+from refloat.plan import Resource
+from refloat.problems import Invalid
+from refloat.terms import evaluate
+from refloat_executor.failures import Failed, facts
+from refloat_executor.kubernetes.placement import place
+from refloat_executor.kubernetes.status import condition
+from refloat_executor.render import map_artifacts
+
+_DEFAULT_CONTAINER: Final = "kubectl.kubernetes.io/default-container"
+
+
+def resource_manifest(request: AttemptRequest, config: Config) -> tuple[Json, Kind]:
+    """What to create, and how to read it."""
+    resource = request.body
+    assert isinstance(resource, Resource)
+    artifacts = {
+        name: request.inputs[name] for name in resource.artifacts if name in request.inputs
+    }
+    inputs = request.inputs | map_artifacts(artifacts, lambda artifact: artifact["uri"])
+    manifest = copy.deepcopy(evaluate(resource.manifest.term, {"inputs": inputs}))
+    kind = config.kind_of(manifest)
+    # The task's `failure` adds to the table's, so a failure that it forgot cannot hang the run.
+    failure = f"({resource.failure}) || ({kind.failure})" if resource.failure else kind.failure
+    kind = replace(kind, success=resource.success or kind.success, failure=failure)
+    metadata = manifest["metadata"] = manifest.get("metadata") or {}
+    if not metadata.get("name"):
+        stem = slug(str(metadata.pop("generateName", "")) or request.node_id.rpartition("/")[2], 14)
+        name = f"{stem if stem[0].isalpha() else f'r{stem}'}-{attempt_names(request).suffix}"
+        # What later steps use keeps its name, so that they are kept too when it is made again.
+        metadata["name"] = f"{name}-{request.attempt}" if kind.lifetime == "attempt" else name
+    metadata["name"] = str(metadata["name"])
+    for _, spec in pod_specs(manifest, kind):
+        place(spec, request.placement, config.spot)
+        if kind.name in ("Pod", "Job"):
+            spec.setdefault("restartPolicy", "Never")
+    job = manifest.get("spec") if kind.name == "Job" else None
+    if isinstance(job, dict) and "backoffLimitPerIndex" not in job:
+        job.setdefault("backoffLimit", 0)  # Only one layer is to retry, and a Job would six times.
+    return manifest, kind
+
+
+def main_containers(pod: Json, manifest: Json, kind: Kind) -> list[str]:
+    """Those whose end is the pod's. The rest are sidecars, whether written or injected."""
+    names = [container["name"] for container in pod["spec"]["containers"]]
+    chosen = (
+        kind.container,
+        (at(pod, "metadata.annotations") or {}).get(_DEFAULT_CONTAINER),
+        "main",
+    )
+    written = {
+        c.get("name") for _, spec in pod_specs(manifest, kind) for c in spec.get("containers", ())
+    }
+    return (
+        [str(name) for name in chosen if name in names][:1]
+        or [n for n in names if n in written]
+        or names
+    )
+
+
+def is_one_pod(manifest: Json, kind: Kind) -> bool:
+    counts = {at(manifest, f"spec.{key}") for key in ("completions", "parallelism")}
+    return kind.name == "Pod" or (kind.name == "Job" and counts <= {None, 1})
+
+
+def is_suspended(found: Json) -> bool:
+    held = at(found, "spec.suspend") or at(found, "spec.runPolicy.suspend")
+    return held is True or at(found, "spec.status") == "PipelineRunPending"
+
+
+def own_failure(found: Json, kind: Kind) -> tuple[str, str]:
+    """The reason and the message that a failed object gives."""
+    status = found.get("status") or {}
+    listed = isinstance(status.get("conditions"), list)
+    said = (
+        listed and (condition(status, "Failed", "True") or condition(status, "Succeeded", "False"))
+    ) or {}
+    reason = str(said.get("reason") or status.get("reason") or "")
+    return reason, str(said.get("message") or at(found, kind.message) or "")
+
+
+def refusal_in(event: Json) -> Facts:
+    """A controller's FailedCreate, as the API server's reply that it quotes."""
+    message = event.get("message", "")
+    statuses = {"is invalid": 422, "is forbidden": 403, "denied the request": 400}
+    status = next((code for text, code in statuses.items() if text in message), 500)
+    return facts(
+        "create", "FailedCreate", re.sub(r"^\(combined.*?\): ", "", message), http_status=status
+    )
+
+
+def read_outputs(resource: Resource, found: Json) -> dict[str, Json]:
+    outputs = {}
+    for name, source in resource.outputs.items():
+        try:
+            outputs[name] = read_from(source, found)
+        except Invalid as error:
+            reason = "OutputMissing" if isinstance(error, expressions.Missing) else "InvalidInput"
+            fix = error.fix or "Read a field that the resource has when it succeeds."
+            raise Failed(
+                facts("collect", reason, f"output {name}: {error.message}", fix=fix)
+            ) from None
+    return outputs

@@ -1,0 +1,28 @@
+"""The labels and annotations by which Refloat knows its own objects."""
+
+from typing import Final
+
+from refloat.manifests import merge
+from refloat.messages import AttemptRequest
+from refloat.model import Json
+from refloat.names import attempt_names
+
+INSTALLATION: Final = "refloat/installation"
+"""Several installations may share a namespace, and each must leave the others' objects alone."""
+RUN_UID: Final = "refloat/run-uid"
+RUN_ID: Final = "refloat/run-id"
+NODE_ID: Final = "refloat/node-id"
+ATTEMPT: Final = "refloat/attempt"
+
+
+def marked(manifest: Json, request: AttemptRequest, installation: str) -> Json:
+    labels = {INSTALLATION: installation, RUN_UID: request.run_uid}
+    notes = {RUN_ID: request.run_id, NODE_ID: request.node_id, ATTEMPT: attempt_names(request).key}
+    return manifest | {
+        "metadata": merge(manifest["metadata"], {"labels": labels, "annotations": notes})
+    }
+
+
+def mark(found: Json, name: str) -> str:
+    metadata = found["metadata"]
+    return str(((metadata.get("annotations") or {}) | (metadata.get("labels") or {})).get(name, ""))

@@ -1,0 +1,206 @@
+"""Any resource as an attempt: creates it, reads its status and its pods, and removes it."""
+
+import asyncio
+import time
+from contextlib import ExitStack, suppress
+from typing import Final
+
+from refloat import aio
+from refloat.events import Facts, Leftover
+from refloat.kinds import holds
+from refloat.manifests import at
+from refloat.model import Json, utc_now
+from refloat.plan import Resource
+from refloat.problems import Invalid
+from refloat_executor.attempt import Attempt
+from refloat_executor.failures import Failed, facts
+from refloat_executor.kubernetes import objects, removal
+from refloat_executor.kubernetes.api import ApiError, patiently
+from refloat_executor.kubernetes.cluster import Cluster, below
+from refloat_executor.kubernetes.members import Members
+from refloat_executor.kubernetes.ownership import ATTEMPT, mark, marked
+from refloat_executor.kubernetes.status import keep_pull_error
+from refloat_executor.kubernetes.watch import Follower
+
+_SETTLE: Final = 2
+"""An operator is given this long to write a status, and then to make a pod, before it is missed."""
+
+
+class ResourceAttempt:
+    def __init__(self, cluster: Cluster, attempt: Attempt, resource: Resource) -> None:
+        self._cluster, self._attempt, self._resource = cluster, attempt, resource
+        self._stack = ExitStack()
+        self._changed = asyncio.Event()
+        self._follower = Follower(self._changed)
+        self._members: Members | None = None
+        self._uid: str | None = None
+        self._stays = False
+
+    async def run(self) -> dict[str, Json]:
+        attempt = self._attempt
+        if not attempt.launched:
+            attempt.inspect(self._cluster.inspector, on_cluster=True)
+        try:
+            await self._prepare()
+        except ApiError as error:
+            raise self._cluster.blocked(attempt, error, launched=attempt.launched) from None
+        reuse = self._kind.lifetime != "attempt"
+        self._uid = self._follower.offer(
+            await self._cluster.create(attempt, self._manifest, reuse=reuse)
+        )
+        return await self._see_through()
+
+    async def adopt(self) -> dict[str, Json]:
+        if not await self._find():
+            message = "the executor died, and the attempt's resource is not there"
+            raise Failed(facts("run", "ExecutorLost", message))
+        return await self._see_through()
+
+    async def remove(self) -> None:
+        attempt = self._attempt
+        if self._stays or not attempt.launched or not (self._uid or await self._find()):
+            return
+        assert self._members is not None
+        if self._kind.lifetime == "data" and mark(self._object, ATTEMPT) != attempt.names.key:
+            return  # An earlier attempt made it, and later steps may have filled it since.
+        await self._members.update(self._object, afresh=True)
+        # The owner goes first, or its operator would replace the pods.
+        with suppress(ApiError):
+            if self._kind.name != "Pod":
+                await self._cluster.delete(self._path, uid=self._uid)
+        await asyncio.gather(
+            self._members.remove(), removal.remove(self._cluster, self._path, self._uid)
+        )
+        await self._members.update(self._object, afresh=True)
+        await self._members.remove()
+        if attempt.finished_at is None:
+            await self._members.finish_logs(2)
+
+    async def close(self) -> None:
+        if self._members:
+            await self._members.close()
+        self._stack.close()
+
+    @property
+    def _object(self) -> Json:
+        return self._follower.objects[self._uid or ""]
+
+    async def _prepare(self) -> None:
+        cluster, request = self._cluster, self._attempt.request
+        manifest, self._kind = objects.resource_manifest(request, cluster.config.current)
+        self._manifest = marked(manifest, request, cluster.installation)
+        collection, name = await cluster.collection(manifest), manifest["metadata"]["name"]
+        self._path = below(collection, name)
+        watch = cluster.watch(collection, cluster.ours)
+        self._stack.enter_context(watch.following(self._follower, [name]))
+        self._members = Members(cluster, self._attempt, manifest, self._kind, self._changed)
+        self._attempt.folder.mkdir(parents=True, exist_ok=True)
+        self._members.start()
+
+    async def _find(self) -> bool:
+        with suppress(ApiError, Invalid):  # Its kind is gone, or it could never be made.
+            if self._members is None:
+                await patiently(self._prepare)
+            found = await patiently(lambda: self._cluster.get(self._path))
+            if found and mark(found, ATTEMPT) == self._attempt.names.key:
+                self._uid = self._follower.offer(found)
+        return self._uid is not None
+
+    async def _see_through(self) -> dict[str, Json]:
+        attempt, members = self._attempt, self._members
+        assert members is not None
+        try:
+            succeeded = await self._follow(members)
+        except Invalid as error:
+            raise Failed(facts("run", "InvalidInput", error.message, fix=error.fix)) from None
+        attempt.finished_at = utc_now()
+        await members.update(self._object, afresh=True)
+        await members.finish_logs()
+        if attempt.started_at is None and (
+            succeeded or any(v.started_at for v in members.views.values())
+        ):
+            await attempt.started(attempt.finished_at)
+        if not succeeded:
+            raise Failed(self._blame(members))
+        outputs = objects.read_outputs(self._resource, self._object)
+        if self._kind.lifetime != "attempt":
+            self._leave()
+        return outputs
+
+    async def _follow(self, members: Members) -> bool:
+        """Whether it succeeded."""
+        quiet_since, had_status = time.monotonic(), False
+        while True:
+            self._changed.clear()
+            await members.update(self._object)
+            if (outcome := self._outcome(members)) is not None:
+                return outcome
+            if not had_status and self._object.get("status"):
+                quiet_since, had_status = time.monotonic(), True
+            unsettled = quiet_since + _SETTLE - time.monotonic()
+            await self._note_progress(members, settled=unsettled <= 0)
+            await aio.wait_briefly(self._changed, unsettled if unsettled > 0 else 3600)
+
+    def _outcome(self, members: Members) -> bool | None:
+        found, kind = self._object, self._kind
+        if holds(kind.failure, found):
+            return False
+        if holds(kind.success or "false", found):
+            return not (kind.name == "Pod" and members.failures)
+        plain = not (self._resource.success or self._resource.outputs)
+        if objects.is_one_pod(found, kind):
+            # A sidecar that never exits keeps the pod, and so its Job, from ending.
+            for name, view in members.views.items():
+                if view.ended and view.running and name in members.failures:
+                    return None if at(found, "spec.backoffLimit") else False
+                if view.ended and view.running and plain:
+                    return True
+        deleted = found["metadata"].get("deletionTimestamp") and kind.name != "Pod"
+        return False if deleted or self._uid in self._follower.gone else None
+
+    async def _note_progress(self, members: Members, *, settled: bool) -> None:
+        attempt, found = self._attempt, self._object
+        name = f"{self._kind.name} {found['metadata']['name']}"
+        trouble = members.trouble
+        if objects.is_suspended(found):
+            trouble = facts("start", "Suspended", f"{name} is suspended")
+        elif settled and not found.get("status") and not members.views:
+            trouble = facts("start", "NotPickedUp", f"no operator has picked up {name}")
+        podless = settled and not members.views and not trouble
+        if attempt.started_at is None and (
+            podless or any(v.started_at for v in members.views.values())
+        ):
+            await attempt.started(utc_now())
+        if trouble:
+            await attempt.wait(keep_pull_error(attempt.waiting_for, trouble))
+        else:
+            await attempt.unblocked()
+
+    def _blame(self, members: Members) -> Facts:
+        """The first pod that failed or is stuck knows more than the resource does."""
+        found, kind = self._object, self._kind
+        name = f"{kind.name} {found['metadata']['name']}"
+        deleted = found["metadata"].get("deletionTimestamp") or self._uid in self._follower.gone
+        if deleted and kind.name != "Pod" and not holds(kind.failure, found):
+            return facts("run", "ResourceDeleted", f"{name} was deleted")
+        reason, message = objects.own_failure(found, kind)
+        said = ": ".join(filter(None, (f"{name} failed", reason, message)))
+        if reason == "DeadlineExceeded":
+            return facts("run", reason, said)
+        # Operators delete the pods of what has failed, which says nothing about why it did.
+        counts = kind.name == "Pod" or reason == "BackoffLimitExceeded"
+        evidence = [f for f in members.failures.values() if f.reason != "PodDeleted"]
+        evidence += filter(None, [members.trouble, *(members.failures.values() if counts else ())])
+        if not evidence:
+            return facts("run", "ResourceFailed", said)
+        suffix = "" if objects.is_one_pod(found, kind) else f" ({said})"
+        return evidence[0].model_copy(update={"message": evidence[0].message + suffix})
+
+    def _leave(self) -> None:
+        holds_data = self._kind.lifetime == "data"
+        is_ours = self._attempt.names.suffix in self._manifest["metadata"]["name"]
+        self._stays = True
+        if is_ours or not holds_data:  # Data that the user has named is the user's to delete.
+            self._attempt.leftover = Leftover(
+                path=self._path, uid=self._uid or "", holds_data=holds_data
+            )

@@ -1,0 +1,87 @@
+"""Removes this installation's objects that no attempt and no run has a use for any more."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Final
+
+import structlog
+
+from refloat.bus.claims import Claims
+from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.index import Index
+from refloat.config import ANY
+from refloat.model import Json
+from refloat_executor.kubernetes import removal
+from refloat_executor.kubernetes.api import ApiError
+from refloat_executor.kubernetes.cluster import Cluster, below
+from refloat_executor.kubernetes.ownership import ATTEMPT, RUN_ID, RUN_UID, mark
+
+_EVERY: Final = 120
+
+log = structlog.get_logger()
+
+
+class Sweeper:
+    def __init__(self, cluster: Cluster, bus: Bus) -> None:
+        self._cluster, self._claims, self._index = cluster, Claims(bus), Index(bus)
+
+    async def run(self) -> None:
+        while True:
+            with suppress(ApiError, *BUS_ERRORS):
+                await self.sweep()
+            await asyncio.sleep(_EVERY)
+
+    async def sweep(self) -> None:
+        removals = []
+        async for collection, kind in self._collections():
+            with suppress(ApiError):  # What may not be listed was not created either.
+                listing = await self._cluster.api.call("GET", collection, self._cluster.ours)
+                for found in listing["items"]:
+                    if await self._is_orphan(kind | found):
+                        path = below(collection, found["metadata"]["name"])
+                        log.info("removing an orphan", path=path)
+                        removals.append((path, found["metadata"]["uid"]))
+        await asyncio.gather(*(removal.remove(self._cluster, *orphan) for orphan in removals))
+
+    async def _collections(self) -> AsyncIterator[tuple[str, Json]]:
+        cluster, config = self._cluster, self._cluster.config.current
+        usable = {"Pod", *config.usable_kinds}
+        groups = {name.partition(".")[2] for name in usable if "." in name}
+        anywhere = any("." not in name for name in config.usable_kinds)
+        served = (await cluster.api.call("GET", "/apis"))["groups"]
+        versions = [
+            g["preferredVersion"]["groupVersion"] for g in served if anywhere or g["name"] in groups
+        ]
+        for version in ("v1", *versions):
+            with suppress(ApiError):  # One broken API service must not shield the rest.
+                for row in await cluster.resources_in(version):
+                    names = {ANY, row["kind"], f"{row['kind']}.{version.rpartition('/')[0]}"}
+                    if names & usable and "list" in row["verbs"]:
+                        kind = {"apiVersion": version, "kind": row["kind"]}
+                        spaces = {cluster.api.namespace, *config.allowed_namespaces} - {ANY}
+                        for namespace in spaces:
+                            yield (
+                                await cluster.collection(
+                                    kind | {"metadata": {"namespace": namespace}}
+                                ),
+                                kind,
+                            )
+
+    async def _is_orphan(self, found: Json) -> bool:
+        # An operator may copy our labels to what it makes, which then goes with its owner.
+        if found["metadata"].get("ownerReferences") or not (key := mark(found, ATTEMPT)):
+            return False
+        claim = await self._claims.get(key)
+        if claim and claim.state in ("held", "parked"):
+            return False
+        lifetime = self._cluster.config.current.kind_of(found).lifetime
+        if lifetime == "attempt":
+            return True
+        run = await self._index.get(mark(found, RUN_ID))
+        if run and run.run_uid != mark(found, RUN_UID):
+            run = None
+        if lifetime == "run":
+            return run is None or run.finished
+        is_ours = key.split(".")[1][:10] in found["metadata"]["name"]
+        return is_ours and (run is None or run.state == "succeeded")

@@ -1,0 +1,140 @@
+"""A gigabyte by each route, with a real S3 server for the direct one."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+import s3fs
+
+from tests.support.kubernetes import NODE_IP
+from tests.support.nats import free_port
+from tests.support.pipelines import verdicts
+from tests.support.waiting import eventually
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
+
+SOURCE = """
+defaults: {image: "python:3.11"}
+tasks:
+  make:
+    script: |
+      cd "$REFLOAT_OUTPUTS"; mkdir -p data/empty; printf '#!/bin/sh\\necho ran' > data/tool; chmod +x data/tool
+      { head -c $MEGABYTES\\000000 /dev/zero; echo end; } > data/big
+    env: {MEGABYTES: "${{ params.megabytes }}"}
+    outputs: {data: path}
+  use:
+    command: [sh, -c, 'cd "$0"; ls -d empty; ./tool; stat -c %s big; tail -c 4 big', "${{ tasks.make.outputs.data }}"]
+params: {megabytes: 1000}
+"""
+
+
+def counter(process, file, name):
+    lines = Path(f"/proc/{process.pid}/{file}").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(name))
+
+
+async def pass_a_gigabyte(start, runner, cli, nats):
+    """Gives the executor, having checked that its memory did not grow with the artifact."""
+    await start("compiler", "scheduler", "retry")
+    executor = cli.start("serve", "executor", REFLOAT_NATS_URL=nats.url).process
+    assert (await runner.run(SOURCE, {"megabytes": 1})).state == "succeeded"
+    before = counter(executor, "status", "VmHWM")
+    run = await runner.client.wait(await runner.submit(SOURCE))
+    assert [verdicts(node) for node in run.nodes] == [[None], [None]]
+    assert await runner.log(run, "use") == "empty\nran\n1000000004\nend\n"
+    assert counter(executor, "status", "VmHWM") - before < 64 * 1024
+    return executor
+
+
+@pytest.fixture
+async def bucket(cluster, tmp_path, monkeypatch):
+    """SeaweedFS on the node's network, which this machine reaches through a Unix socket."""
+    weed = os.environ.get("REFLOAT_TEST_WEED")
+    assert weed, "needs SeaweedFS: use scripts/test --cluster, or set REFLOAT_TEST_WEED"
+    data = Path(tempfile.mkdtemp())
+    ports, port = [free_port() for _ in range(8)], free_port()
+    names = [
+        f"-{part}.port{kind}"
+        for part in ("master", "volume", "filer", "s3")
+        for kind in ("", ".grpc")
+    ]
+    options = [f"{name}={number}" for name, number in zip(names, ports, strict=True)]
+    keys = {
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test-secret",
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
+    for name, value in (
+        keys | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_EC2_METADATA_DISABLED": "true"}
+    ).items():
+        monkeypatch.setenv(name, value)
+    cluster.on_node(
+        weed,
+        "server",
+        "-s3",
+        f"-dir={data}",
+        f"-ip={NODE_IP}",
+        "-master.volumeSizeLimitMB=256",
+        "-volume.max=100",
+        *options,
+    )
+    cluster.on_node("socat", f"UNIX-LISTEN:{data}/s3.sock,fork", f"TCP:{NODE_IP}:{ports[6]}")
+    relay = await asyncio.create_subprocess_exec(
+        "socat", "-lf/dev/null", f"TCP-LISTEN:{port},bind=127.0.0.1,fork", f"UNIX:{data}/s3.sock"
+    )
+    for_pods = keys | {"AWS_ENDPOINT_URL": f"http://{NODE_IP}:{ports[6]}"}
+    await cluster.do(
+        "create",
+        "secret",
+        "generic",
+        "store",
+        *(f"--from-literal={k}={v}" for k, v in for_pods.items()),
+    )
+    files = s3fs.S3FileSystem(skip_instance_cache=True)
+
+    def ready():
+        try:
+            files.makedirs("runs", exist_ok=True)
+            files.pipe_file("runs/probe", b"x")
+        except Exception:
+            return False
+        return True
+
+    await eventually(lambda: asyncio.to_thread(ready))
+    monkeypatch.setenv("REFLOAT_STORE", "s3://runs/refloat")
+    monkeypatch.setenv("REFLOAT_DIRECT_IMAGE", os.environ["REFLOAT_TEST_IMAGE"])
+    monkeypatch.setenv("REFLOAT_DIRECT_SECRET", "store")
+    yield files
+    relay.kill()
+    await relay.wait()
+    shutil.rmtree(data, ignore_errors=True)
+
+
+async def test_by_relay(start, runner, cli, nats, tmp_path):
+    await pass_a_gigabyte(start, runner, cli, nats)
+    shutil.rmtree(tmp_path / "home/store")
+
+
+async def test_direct(bucket, start, runner, cli, nats, tmp_path):
+    executor = await pass_a_gigabyte(start, runner, cli, nats)
+    assert counter(executor, "io", "wchar") < 100_000_000, "the bytes skip the executor"
+    run = await runner.run("""
+        defaults: {image: "python:3.11"}
+        tasks:
+          resumes:
+            script: cd "$REFLOAT_CHECKPOINT"; cp step "$REFLOAT_OUTPUTS" && exit; echo 41 > step; env | grep AWS_; exit 1
+            checkpoint: {every: 1h}
+            retry: {limit: 1, backoff: 0}
+            outputs: {step: path}
+          links:
+            script: ln -s /etc/passwd "$REFLOAT_OUTPUTS/data"
+            outputs: {data: path}
+        """)
+    assert "AWS_" not in await runner.log(run, "resumes", 1)
+    assert (
+        await runner.client.download(run.run_id, "resumes", "step", tmp_path / "step")
+    ).read_text() == "41\n"
+    assert run.node("links").reason == "output data: data links out of /refloat"

@@ -1,0 +1,65 @@
+"""How each kind of the table is read."""
+
+import pytest
+
+from refloat.config import Config
+from refloat.kinds import WORKLOADS, holds
+from refloat_executor.kubernetes.objects import own_failure
+
+
+def conditions(*pairs):
+    return {
+        "conditions": [{"type": kind, "status": value, "message": "said"} for kind, value in pairs]
+    }
+
+
+def ending_in(success):
+    running = conditions(
+        ("Failed", "False"), ("FailureTarget", "True"), ("SuccessCriteriaMet", "True")
+    )
+    return (
+        running,
+        conditions(("Created", "True"), (success, "True")),
+        conditions(("Failed", "True")),
+    )
+
+
+def spark(state):
+    return {"applicationState": {"state": state, "errorMessage": "said"}}
+
+
+# Still running, succeeded, failed.
+STATUSES = {
+    "Pod": ({"phase": "Running"}, {"phase": "Succeeded"}, {"phase": "Failed", "message": "said"}),
+    "Workflow": ({"phase": ""}, {"phase": "Succeeded"}, {"phase": "Error", "message": "said"}),
+    "RayJob": (
+        {"jobDeploymentStatus": "Retrying", "jobStatus": "FAILED"},
+        {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"},
+        {"jobDeploymentStatus": "ValidationFailed", "message": "said"},
+    ),
+    **dict.fromkeys(("Job", "TrainJob"), ending_in("Complete")),
+    **dict.fromkeys(("PyTorchJob", "TFJob", "XGBoostJob", "MPIJob"), ending_in("Succeeded")),
+    "JobSet": ending_in("Completed"),
+    "SparkApplication": (spark("SUBMISSION_FAILED"), spark("COMPLETED"), spark("FAILED")),
+    "PipelineRun": tuple(
+        conditions(("Succeeded", value)) for value in ("Unknown", "True", "False")
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", WORKLOADS, ids=lambda kind: kind.name)
+def test_a_kind_is_read_from_its_status(kind):
+    found = [
+        {},
+        {"status": {"conditions": None}},
+        *({"status": each} for each in STATUSES[kind.name]),
+    ]
+    assert [holds(kind.success, each) for each in found] == [False, False, False, True, False]
+    assert [holds(kind.failure, each) for each in found] == [False, False, False, False, True]
+    assert own_failure(found[-1], kind)[1] == "said"
+
+
+def test_a_kind_of_another_group_is_another_kind():
+    assert (
+        Config().kind_of({"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job"}).success is None
+    )

@@ -1,0 +1,61 @@
+"""Custom kinds: under their projects' own CRDs where those are at hand, and otherwise schemaless."""
+
+import gzip
+import os
+from pathlib import Path
+
+import yaml
+
+from tests.support.cli import REPOSITORY
+from tests.support.kubernetes import manifest
+from tests.support.waiting import eventually
+
+REAL = Path(os.environ.get("REFLOAT_TEST_CRDS", REPOSITORY.parent / "shared/crds"))
+KINDS = {
+    "RayJob": ("ray.io", "v1", "ray.io_rayjobs.yaml.gz"),
+    "PyTorchJob": ("kubeflow.org", "v1", "kubeflow.org_pytorchjobs.yaml.gz"),
+    "JobSet": ("jobset.x-k8s.io", "v1alpha2", "jobset.x-k8s.io_jobsets.yaml.gz"),
+    "Workflow": ("argoproj.io", "v1alpha1", "argoproj.io_workflows.full.yaml.gz"),
+}
+
+
+def schemaless(group, version, kind):
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    served = {
+        "name": version,
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": schema},
+    }
+    served["subresources"] = {} if kind == "Workflow" else {"status": {}}
+    names = {"kind": kind, "plural": f"{kind.lower()}s"}
+    spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [served]}
+    return manifest(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        f"{names['plural']}.{group}",
+        spec=spec,
+    )
+
+
+async def install(cluster, kind, group=None):
+    """Gives the kind's apiVersion."""
+    group, version, file = KINDS.get(kind, (group, "v1", "none"))
+    crd = schemaless(group, version, kind)
+    name = crd["metadata"]["name"]
+    if not await cluster.do("get", "crd", name, "--ignore-not-found", "-o", "name"):
+        if (REAL / file).exists():
+            crd = yaml.load(gzip.decompress((REAL / file).read_bytes()), yaml.CSafeLoader)
+        await cluster.apply(crd)
+
+    async def established():
+        return "Established=True" in await cluster.do(
+            "get",
+            "crd",
+            name,
+            "-o",
+            "jsonpath={range .status.conditions[*]}{.type}={.status} {end}",
+        )
+
+    await eventually(established)
+    return f"{group}/{version}"

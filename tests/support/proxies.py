@@ -1,0 +1,97 @@
+"""Things that stand between the executor and the API server, and misbehave on request."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
+from aiohttp import web
+
+
+class Wire:
+    """Passes bytes on, until it is cut."""
+
+    def __init__(self, host, port):
+        self._target, self._writers, self.is_cut = (host, port), set(), False
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.port = self._server.sockets[0].getsockname()[1]
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self.cut()
+
+    def cut(self):
+        self.is_cut = True
+        for writer in self._writers:
+            writer.transport.abort()
+
+    async def _serve(self, reader, writer):
+        far_reader, far_writer = await asyncio.open_connection(*self._target)
+        self._writers |= {writer, far_writer}
+        if self.is_cut:
+            self.cut()
+        await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
+
+
+async def _pump(reader, writer):
+    with suppress(OSError):
+        while data := await reader.read(1 << 16):
+            writer.write(data)
+            await writer.drain()
+    writer.close()
+
+
+class Gate:
+    """An HTTP proxy. `faults` says what becomes of the next creates, one each."""
+
+    def __init__(self):
+        self.faults, self.token = [], "first"
+        self.created, self.expired_watches = [], 0
+
+    @asynccontextmanager
+    async def serving(self, upstream, token):
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        connector = aiohttp.TCPConnector(ssl=False)
+        async with aiohttp.ClientSession(
+            upstream, headers=headers, connector=connector
+        ) as self._session:
+            runner = web.ServerRunner(
+                web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1
+            )
+            await runner.setup()
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+            await runner.cleanup()
+
+    async def _handle(self, request):
+        if request.headers.get("Authorization") != f"Bearer {self.token}":
+            return web.json_response(
+                {"reason": "Unauthorized", "message": "Unauthorized"}, status=401
+            )
+        if "watch" in request.query and request.path.endswith("/pods") and self.expired_watches < 2:
+            self.expired_watches += 1
+            gone = {"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}
+            return web.Response(text=json.dumps(gone) + "\n")
+        creates = request.method == "POST" and "dryRun" not in request.query
+        fault = self.faults.pop(0) if creates and self.faults else None
+        if isinstance(fault, int):
+            return web.Response(
+                status=fault, text="Please try again later.", headers={"Retry-After": "1"}
+            )
+        async with self._session.request(
+            request.method, request.rel_url, data=await request.read() or None
+        ) as reply:
+            if creates and reply.status == 201:
+                self.created.append(json.loads(await request.read())["metadata"]["name"])
+            if fault == "lost reply":
+                request.transport.abort()
+                return web.Response()
+            response = web.StreamResponse(status=reply.status)
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                async for chunk in reply.content.iter_any():
+                    await response.write(chunk)
+            return response
