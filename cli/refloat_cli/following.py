@@ -10,7 +10,8 @@ from rich.console import Console
 from refloat import aio
 from refloat.errors import RefloatError, Unreachable
 from refloat.events import Event
-from refloat.results import Run, update
+from refloat.results import Run
+from refloat.view import arrange, update
 from refloat_cli.display import reports
 from refloat_cli.display.progress import progress
 from refloat_cli.display.text import console, count, plain, print_json
@@ -46,7 +47,7 @@ async def follow(
         await reading
     finally:
         await aio.end(reading)
-    return run
+    return arrange(run)
 
 
 async def await_compilation(session: Session, run_id: str, patience: float) -> Run:
@@ -75,7 +76,7 @@ async def explain(session: Session, run: Run, source: str, out: Console) -> None
     """Print why a run did not succeed, or what holds it up."""
     if run.problems:
         out.print(*reports.problems(source, run.problems), sep="\n")
-    failed = [node for node in run.nodes if node.state == "failed"]
+    failed = [n for n in run.nodes if n.state == "failed" and n.attempts and not n.tolerated]
     failed.sort(key=lambda node: not run.cause or node.id != run.cause.node_id)
     for node in failed[:_FAILURES_SHOWN]:
         out.print()
@@ -84,7 +85,7 @@ async def explain(session: Session, run: Run, source: str, out: Console) -> None
         )
     if others := failed[_FAILURES_SHOWN:]:
         out.print(plain(f"\n{count(len(others), 'more node')} failed: `refloat get {run.run_id}`"))
-    if run.cause and not failed:
+    if run.cause and run.cause.node_id is None:
         out.print(plain(f"{run.cause.message}\n    {run.cause.advice}"))
     for node in run.nodes:
         if node.state == "waiting":

@@ -106,7 +106,8 @@ def _report(error: RefloatError, arguments: dict[str, Any]) -> int:
     refused = isinstance(error, Refused)
     problems = error.problems if isinstance(error, Refused) else []
     if problems:
-        console(stderr=True).print(*reports.problems(str(arguments["file"]), problems), sep="\n")
+        source = str(arguments.get("file") or arguments["run_id"])
+        console(stderr=True).print(*reports.problems(source, problems), sep="\n")
     else:
         console(stderr=True).print(plain("error: ", "bold red") + plain(str(error)))
     if arguments.get("as_json"):

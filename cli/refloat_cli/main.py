@@ -8,7 +8,13 @@ import typer
 
 from refloat_cli.invocation import app
 
-for _group in ("running", "checking", "reading", "serving"):  # In the order of the help.
+for _group in (
+    "running",
+    "retrying",
+    "checking",
+    "reading",
+    "serving",
+):  # In the order of the help.
     import_module(f"refloat_cli.commands.{_group}")
 
 

@@ -10,8 +10,10 @@ from refloat.errors import RefloatError, Refused, Unreachable
 from refloat.events import (
     Event,
     FailureJudged,
+    Forecast,
     NodeFailed,
     NodeFinished,
+    NodesResumed,
     NodeStarted,
     NodeSucceeded,
     NodeWaiting,
@@ -28,20 +30,24 @@ from refloat.problems import Problem
 from refloat.results import Attempt, Failure, Node, Run, RunSummary
 
 if TYPE_CHECKING:
+    from refloat.blocking import BlockingClient
     from refloat.client import Client
 
 __all__ = [
     "Attempt",
+    "BlockingClient",
     "Client",
     "Event",
     "Failure",
     "FailureJudged",
+    "Forecast",
     "Node",
     "NodeFailed",
     "NodeFinished",
     "NodeStarted",
     "NodeSucceeded",
     "NodeWaiting",
+    "NodesResumed",
     "Problem",
     "RefloatError",
     "Refused",
@@ -65,4 +71,8 @@ def __getattr__(name: str) -> object:
         from refloat.client import Client
 
         return Client
+    if name == "BlockingClient":
+        from refloat.blocking import BlockingClient
+
+        return BlockingClient
     raise AttributeError(f"module 'refloat' has no attribute {name!r}")

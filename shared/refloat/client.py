@@ -1,32 +1,57 @@
 """The Python client."""
 
 import asyncio
+import builtins
 import os
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Final, Self, TypeVar
+from typing import Any, Final, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 from nats.js.errors import NoStreamResponseError, NotFoundError
 
-from refloat import bundles, downloads, events
+from refloat import downloads, events, loading
 from refloat.bus.connection import BUS_ERRORS, Bus, connect, read_json
 from refloat.bus.index import Index
 from refloat.bus.journal import Journal
 from refloat.commands import build_command, check_run_id, new_run_id
 from refloat.endpoint import read_endpoint
 from refloat.errors import Refused, Unreachable
-from refloat.events import Command, Event
+from refloat.events import Command, CommandAccepted, Event, Forecast
 from refloat.model import Json, utc_now
 from refloat.plan import Backend
-from refloat.results import Run, RunSummary, find_attempt, update
+from refloat.results import Run, RunSummary, find_attempt
 from refloat.settings import load_settings
+from refloat.view import arrange, update
 
 T = TypeVar("T")
 
+Pipeline: TypeAlias = str | os.PathLike[str] | Callable[..., object] | loading.Loaded
+
 _REPLY_TIMEOUT: Final = 15
 _SILENCE: Final = 2
+
+
+class RetryOptions(TypedDict, total=False):
+    params: Mapping[str, Json]
+    pipeline: Pipeline
+    """A corrected pipeline, in place of the run's."""
+    from_nodes: Sequence[str]
+    """Run these again, and what depends on them, even if they succeeded."""
+    keep_nodes: Sequence[str]
+    """Keep the results of these, even if they have changed."""
+    only_nodes: Sequence[str]
+    """Retry only these failed nodes. The run need not have ended."""
+    cache: bool
+    if_epoch: int
 
 
 class Client:
@@ -66,35 +91,55 @@ class Client:
 
     async def submit(
         self,
-        pipeline: str | os.PathLike[str],
+        pipeline: Pipeline,
         params: Mapping[str, Json] | None = None,
         *,
         run_id: str | None = None,
         backend: Backend | None = None,
+        cache: bool = True,
     ) -> str:
-        """Submit the pipeline file at this path, with the `files` it lists. Gives the run's id.
+        """Submit a pipeline: the path of its file, or a KFP pipeline function. Gives the run's id.
 
         It returns once the submission is stored. A pipeline that does not compile becomes a run
         whose state is `rejected`. Submitting the same thing under the same id starts nothing.
         """
-        path = Path(pipeline)
-        source, files = await asyncio.to_thread(bundles.read_source, path)
+        loaded = await _load(pipeline)
         command = build_command(
             events.RunSubmitted,
-            run_id=new_run_id(path.stem, utc_now()) if run_id is None else run_id,
-            source=source,
+            run_id=new_run_id(loaded.name, utc_now()) if run_id is None else run_id,
+            source=loaded.source,
             params=dict(params or {}),
-            files=files,
+            files=loaded.files,
+            pipelines=loaded.pipelines,
             backend=backend or self._settings.chosen_backend,
+            cache=cache,
         )
         await self._send(command)
         return command.run_id
 
-    async def retry(self, run_id: str, *, if_epoch: int | None = None) -> int:
-        """Resume a failed or cancelled run, keeping what succeeded. Gives the new epoch."""
-        return await self._send(
-            build_command(events.RunRetryRequested, run_id=run_id, if_epoch=if_epoch)
-        )
+    async def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
+        """Resume a run, keeping each result that still holds. Gives the epoch in which it goes on.
+
+        If a new `pipeline` or new `params` do not compile, the Refused has the `problems`.
+        """
+        return (await self._send(await _retry_command(run_id, options, dry_run=False))).epoch
+
+    async def forecast(
+        self, run_id: str, **options: Unpack[RetryOptions]
+    ) -> builtins.list[Forecast]:
+        """What `retry` would do with each node, and why. It changes nothing."""
+        return (
+            await self._send(await _retry_command(run_id, options, dry_run=True))
+        ).forecast or []
+
+    async def source(self, run_id: str) -> str:
+        """The pipeline's text as it was submitted, or as the last retry revised it."""
+        text = ""
+        for event in await self._history(run_id):
+            revision = event.revision if isinstance(event, events.RunResumed) else None
+            submission = revision.submission if revision else event
+            text = submission.source if isinstance(submission, events.RunSubmitted) else text
+        return text
 
     async def cancel(self, run_id: str, *, if_epoch: int | None = None) -> None:
         """Ask a run to stop. It ends once its attempts have; `wait` tells when."""
@@ -102,25 +147,17 @@ class Client:
 
     async def get(self, run_id: str) -> Run:
         """The run as it is now."""
-        run = Run(run_id=check_run_id(run_id))
-        journal = Journal(self._bus, run_id)
-
-        async def read() -> None:
-            async for commit in journal.read():
-                for event in commit:
-                    update(run, event)
-
-        await _insisting(read)
-        if run.seq == 0:
-            raise _no_such_run(run_id)
-        return run
+        run = Run(run_id=run_id)
+        for event in await self._history(run_id):
+            update(run, event)
+        return arrange(run)
 
     async def wait(self, run_id: str) -> Run:
         """The run, once it has ended."""
         run = Run(run_id=run_id)
         async for event in self.events(run_id):
             update(run, event)
-        return run
+        return arrange(run)
 
     async def events(self, run_id: str) -> AsyncGenerator[Event, None]:
         """Each event of a run, once and in order, from its first until the run has ended.
@@ -162,7 +199,7 @@ class Client:
 
     async def logs(
         self, run: str | Run, node_id: str, attempt: int | None = None, *, follow: bool = False
-    ) -> AsyncIterator[bytes]:
+    ) -> AsyncGenerator[bytes, None]:
         """What an attempt printed, by default the node's last. With `follow`, until it ends."""
         run = await self.get(run) if isinstance(run, str) else run
         number = find_attempt(run, node_id, attempt).number
@@ -191,25 +228,60 @@ class Client:
         summaries = await _insisting(Index(self._bus).all)
         return sorted(summaries, key=lambda run: run.started_at or utc_now(), reverse=True)
 
-    async def _send(self, command: Command) -> int:
+    async def _history(self, run_id: str) -> Sequence[Event]:
+        journal, found = Journal(self._bus, check_run_id(run_id)), builtins.list[Event]()
+
+        async def read() -> None:
+            async for commit in journal.read():
+                found.extend(commit)
+
+        await _insisting(read)
+        if not found:
+            raise _no_such_run(run_id)
+        return found
+
+    async def _send(self, command: Command) -> CommandAccepted:
         """Publish a command until it is answered. Its id makes the repeats harmless."""
         command.command_id = uuid.uuid4().hex
         topology = self._bus.topology
+        compiles = isinstance(command, events.RunRetryRequested) and command.revises
+        patience = _REPLY_TIMEOUT * (4 if compiles else 1)
         with _reaching():
             replies = await self._bus.nc.subscribe(topology.reply(command.command_id), max_msgs=1)
             data = await self._bus.encode(command)
             for _ in range(3):
                 await _insisting(lambda: self._bus.js.publish(topology.command(command.type), data))
                 with suppress(TimeoutError):
-                    reply = read_json((await replies.next_msg(_REPLY_TIMEOUT / 3)).data)
+                    answer = await replies.next_msg(patience / 3)
+                    reply = await self._bus.fetch_stored(read_json(answer.data))
                     if reply["type"] == "CommandRefused":
-                        raise Refused(reply["code"], reply["message"])
-                    return int(reply["epoch"])
+                        refusal = events.CommandRefused.model_validate(reply)
+                        raise Refused(refusal.code, refusal.message, refusal.problems)
+                    return CommandAccepted.model_validate(reply)
             await replies.unsubscribe()
         raise Unreachable(
-            f"no scheduler answered in {_REPLY_TIMEOUT}s. The command for run {command.run_id} is "
-            "stored, and applies when one starts: `refloat serve scheduler`."
+            f"no answer came in {patience}s. The command for run {command.run_id} is stored, and "
+            f"applies once a scheduler {'and a compiler are' if compiles else 'is'} running."
         )
+
+
+async def _load(pipeline: Pipeline) -> loading.Loaded:
+    if isinstance(pipeline, loading.Loaded):
+        return pipeline
+    # An SDK builds its pipelines in global state, so that stays on the caller's thread.
+    return (
+        loading.load(pipeline)
+        if callable(pipeline)
+        else await asyncio.to_thread(loading.load, pipeline)
+    )
+
+
+async def _retry_command(run_id: str, options: RetryOptions, *, dry_run: bool) -> Command:
+    fields: dict[str, Any] = {**options, "run_id": run_id, "dry_run": dry_run}
+    if (pipeline := fields.pop("pipeline", None)) is not None:
+        loaded = await _load(pipeline)
+        fields |= {"source": loaded.source, "files": loaded.files, "pipelines": loaded.pipelines}
+    return build_command(events.RunRetryRequested, **fields)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from refloat.errors import Refused
-from refloat.events import RUN_ID_PATTERN, Command, RunSubmitted
+from refloat.events import RUN_ID_PATTERN, Command, RunRetryRequested, RunSubmitted
 from refloat.problems import Invalid, quote, suggest
 from refloat.values import check_json
 
@@ -41,7 +41,11 @@ def build_command(kind: type[C], /, **fields: Any) -> C:
     ]
     try:
         command = kind.model_validate(fields)
-        to_json(check_json(command.params) if isinstance(command, RunSubmitted) else None)
+        to_json(
+            check_json(command.params)
+            if isinstance(command, RunSubmitted | RunRetryRequested)
+            else None
+        )
     except ValidationError as error:
         faults += (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
     except Invalid as error:

@@ -13,7 +13,9 @@ from pydantic_core import to_json
 from refloat.bundles import inner_path
 from refloat.bus.connection import Bus, read_json
 from refloat.errors import Refused, Unreachable
+from refloat.functions import flatten
 from refloat.messages import FileRequest, Member
+from refloat.model import Json
 from refloat.problems import quote, suggest
 from refloat.results import Run, find_attempt, find_node
 from refloat.values import is_artifact, to_text
@@ -31,7 +33,7 @@ def read_log(bus: Bus, run: Run, node_id: str, number: int, offset: int) -> Asyn
 
 async def save_output(bus: Bus, run: Run, node_id: str, output: str, to: Path) -> None:
     node = find_node(run, node_id)
-    if node.state != "succeeded":
+    if node.state != "succeeded" and not node.outputs:
         raise Refused("not_found", f"{node_id} has no outputs; it is {node.state}.")
     if output not in node.outputs:
         fix = suggest(output, node.outputs, "outputs")
@@ -43,12 +45,7 @@ async def save_output(bus: Bus, run: Run, node_id: str, output: str, to: Path) -
         # Written aside first, so that a download that breaks off leaves no half of an artifact.
         draft = Path(tempfile.mkdtemp(prefix=".refloat-", dir=to.parent))
         try:
-            if is_artifact(node.outputs[output]):
-                request = _request(run, node_id, node.attempts[-1].number)
-                request.output = output
-                await _save_artifact(bus, run, request, draft / "output")
-            else:
-                (draft / "output").write_text(to_text(node.outputs[output]), encoding="utf-8")
+            await _save(bus, run, node.outputs[output], draft / "output")
             (draft / "output").rename(to)
         finally:
             shutil.rmtree(draft)
@@ -56,6 +53,20 @@ async def save_output(bus: Bus, run: Run, node_id: str, output: str, to: Path) -
         raise
     except OSError as error:
         raise Refused("invalid", f"cannot write {to}: {error.strerror}") from None
+
+
+async def _save(bus: Bus, run: Run, value: Json, to: Path) -> None:
+    """A list of artifacts becomes a folder, with an entry for each index."""
+    if is_artifact(value):
+        request = _request(run, "", 0)
+        request.uri = value["uri"] or ""
+        await _save_artifact(bus, run, request, to)
+    elif value and isinstance(value, list) and all(map(is_artifact, flatten(value))):
+        to.mkdir()
+        for index, item in enumerate(value):
+            await _save(bus, run, item, to / str(index))
+    else:
+        to.write_text(to_text(value), encoding="utf-8")
 
 
 async def _save_artifact(bus: Bus, run: Run, request: FileRequest, root: Path) -> None:

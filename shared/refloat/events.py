@@ -7,7 +7,7 @@ from pydantic import Base64Bytes, Field, StringConstraints
 from pydantic.json_schema import SkipJsonSchema
 
 from refloat.model import Json, Model
-from refloat.plan import Backend
+from refloat.plan import Backend, Plan
 from refloat.problems import Problem
 
 FORMAT_VERSION: Final = 1
@@ -61,7 +61,10 @@ class RunSubmitted(Command):
     source: str
     params: dict[str, Json] = Field(default_factory=dict)
     files: dict[str, str | EncodedFile] = Field(default_factory=dict)
+    pipelines: dict[str, str] = Field(default_factory=dict)
+    """The source of each pipeline that a task names, by its path from the main one."""
     backend: Backend | None = None
+    cache: bool = True
 
 
 class RunCancelRequested(Command):
@@ -71,9 +74,33 @@ class RunCancelRequested(Command):
 
 
 class RunRetryRequested(Command):
-    """Resume a failed or cancelled run, keeping what succeeded."""
+    """Resume a run, keeping each result whose definition and inputs are unchanged."""
 
     type: Literal["RunRetryRequested"] = "RunRetryRequested"
+    params: dict[str, Json] = Field(default_factory=dict)
+    source: str | None = None
+    files: dict[str, str | EncodedFile] = Field(default_factory=dict)
+    pipelines: dict[str, str] = Field(default_factory=dict)
+    from_nodes: list[str] = Field(default_factory=list)
+    """Run these again, and what depends on them, even if they succeeded."""
+    keep_nodes: list[str] = Field(default_factory=list)
+    """Keep the results of these, even if they have changed."""
+    only_nodes: list[str] = Field(default_factory=list)
+    """Retry only these failed nodes. The run need not have ended."""
+    cache: bool | None = None
+    dry_run: bool = False
+
+    @property
+    def revises(self) -> bool:
+        return self.source is not None or bool(self.params)
+
+
+class Forecast(Model):
+    """What a retry would do with a node. `undecided` depends on what earlier nodes produce."""
+
+    node_id: str
+    action: Literal["keep", "run", "skip", "undecided"]
+    reason: str
 
 
 class CommandAccepted(Message):
@@ -82,6 +109,8 @@ class CommandAccepted(Message):
     type: Literal["CommandAccepted"] = "CommandAccepted"
     command_id: str
     epoch: int
+    forecast: list[Forecast] | None = None
+    """The answer to a dry run, which commits nothing."""
 
 
 class CommandRefused(Model):
@@ -92,6 +121,7 @@ class CommandRefused(Model):
     command_id: str
     code: str
     message: str
+    problems: list[Problem] = Field(default_factory=list)
 
 
 class Failure(Model):
@@ -110,20 +140,44 @@ class Cause(Failure):
 
 
 class RunStarted(Event):
-    """The source compiled. `params` includes the defaults."""
+    """The source, or a revision of it, compiled. `params` includes the defaults."""
 
     type: Literal["RunStarted"] = "RunStarted"
     name: str
     params: dict[str, Json]
     nodes: list[str]
+    """Those at the top. Nodes inside groups and loops appear as they are reached."""
+    notes: list[Problem] = Field(default_factory=list)
 
 
-class RunResumed(Event):
-    """A new epoch begins, in which `nodes` run again with fresh budgets."""
+class Revision(Model):
+    submission: RunSubmitted
+    plan: Plan
+    params: dict[str, Json]
 
-    type: Literal["RunResumed"] = "RunResumed"
+
+class Reopening(Event):
     command_id: str | None = None
     nodes: list[str]
+    """These are decided afresh, with fresh budgets. One whose result still holds is kept."""
+    groups: list[str] = Field(default_factory=list)
+    """These go on from where they were."""
+    discard: SkipJsonSchema[list[str]] = Field(default_factory=list)
+    keep: SkipJsonSchema[list[str]] = Field(default_factory=list)
+    cache: SkipJsonSchema[bool | None] = None
+
+
+class NodesResumed(Reopening):
+    """Failed nodes are retried while the run goes on."""
+
+    type: Literal["NodesResumed"] = "NodesResumed"
+
+
+class RunResumed(Reopening):
+    """A new epoch begins. If the source or the parameters changed, RunStarted follows."""
+
+    type: Literal["RunResumed"] = "RunResumed"
+    revision: SkipJsonSchema[Revision | None] = None
 
 
 class RunSucceeded(Event):
@@ -216,6 +270,8 @@ class Leftover(Model):
 class NodeSucceeded(AttemptEnded):
     type: Literal["NodeSucceeded"] = "NodeSucceeded"
     outputs: dict[str, Json]
+    cached_from: str | None = None
+    """The run that made these outputs, if they come from the cache."""
     leftover: SkipJsonSchema[Leftover | None] = None
 
 
@@ -262,6 +318,10 @@ class NodeFinished(NodeEvent):
     state: NodeOutcome
     outputs: dict[str, Json] = Field(default_factory=dict)
     reason: str = ""
+    kept: bool = False
+    """Whether this is its result from before a retry."""
+    tolerated: bool = False
+    """Whether its failure is allowed."""
 
 
 COMMANDS: Final = (RunSubmitted, RunCancelRequested, RunRetryRequested)
@@ -270,6 +330,7 @@ PUBLIC_EVENTS: Final = (
     RunSubmitted,
     RunStarted,
     RunResumed,
+    NodesResumed,
     *EPOCH_ENDS,
     NodeStarted,
     NodeWaiting,

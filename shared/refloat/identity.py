@@ -42,12 +42,18 @@ class Identifier:
     def identify(self, inputs: Mapping[str, Json]) -> str:
         manifest = None
         if self._manifest:
-            with suppress(Invalid):  # The attempt will fail on it, and say why.
+            with suppress(
+                Invalid, AttributeError, TypeError
+            ):  # The attempt will fail on it, and say why.
                 manifest = evaluate(self._manifest.term, {"inputs": inputs})
                 manifest = _essence(
                     manifests.as_pod(manifest)["spec"] if self._is_task else manifest
                 )
-        return digest([self._fixed, {name: inputs.get(name) for name in self._read}, manifest])
+        values = digest([{name: inputs.get(name) for name in self._read}, manifest])
+        return f"{self._fixed}-{values}"
+
+    def is_definition_of(self, identity: str) -> bool:
+        return identity.startswith(self._fixed)
 
 
 def digest(value: Json) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
-from refloat import manifests
+from refloat import manifests, shapes
 from refloat.config import ANY, Config
 from refloat.kinds import Kind
 from refloat.manifests import at, below
@@ -70,9 +70,12 @@ class Inspector:
         if isinstance(body, Resource):
             kind = self.config.kind_of(manifest)
             faults = [*self._kind(kind, body)]
-        else:
+        elif not (faults := [*shapes.of_patch(manifest)]):
             manifest, kind = manifests.as_pod(manifest), Kind("", "Pod", templates=("",))
             faults = [*_patch(manifest)]
+        else:
+            manifest, kind = {}, Kind("", "Pod")
+        faults += shapes.of_manifest(manifest, kind)
         faults += self._identities(manifest)
         for name, container in manifests.containers(manifest, kind):
             faults += self._container(name, container)
@@ -93,7 +96,7 @@ class Inspector:
             named = f"{kind.name}.{kind.group}".rstrip(".")
             advice = f"{fix} {_ASK.format('kinds')}".strip()
             yield "kind", Forbidden(f"runs may not create the kind {quote(named)}", advice)
-        elif kind.success is None and body.success is None:
+        elif kind.success is None and body.action == "create" and body.success is None:
             fix = "Give the task `success` in CEL, and `failure`. If existing is enough: true."
             yield "kind", Invalid(f"Refloat does not know when a {kind.name} has succeeded", fix)
 

@@ -11,6 +11,9 @@ DOCUMENT_VALUES = 1_000_000
 """Scalars, lists and mappings in a source, with every alias counted as what it stands for."""
 EXPANDED_BYTES = 64 * MIB
 NODES = 20_000
+LOOP_ITEMS = 1_000_000
+DEPTH = 100
+"""Of pipelines and groups inside each other, as recursion makes them."""
 EXPRESSION_CHARS = 2_000
 EXPRESSION_NESTING = 32
 RANGE_ITEMS = 1_000_000

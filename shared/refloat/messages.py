@@ -1,7 +1,7 @@
 """What the services say only to each other, and how any message is read."""
 
 from datetime import datetime
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final, Literal, TypeAlias
 
 from pydantic import Field
 
@@ -17,6 +17,8 @@ from refloat.events import (
     NodeWaiting,
     Resources,
     RetryRequested,
+    RunRetryRequested,
+    RunSubmitted,
     StopCause,
 )
 from refloat.model import Json, Model
@@ -33,6 +35,14 @@ class Refusal(Model):
     """Whether another step might create something that is missing."""
 
 
+class CompileRequest(Message):
+    """Work for the compiler: a submission, or one as a retry would revise it."""
+
+    type: Literal["CompileRequest"] = "CompileRequest"
+    submission: RunSubmitted
+    retry: RunRetryRequested | None = None
+
+
 class Compilation(Event):
     """On its way from the compiler to the scheduler.
 
@@ -45,6 +55,7 @@ class Compilation(Event):
     params: dict[str, Json] = Field(default_factory=dict)
     problems: list[Problem] = Field(default_factory=list)
     refusals: list[Refusal] = Field(default_factory=list)
+    revising: CompileRequest | None = None
 
 
 class RunCompiled(Event):
@@ -57,6 +68,27 @@ class NodeScheduled(NodeEvent):
     type: Literal["NodeScheduled"] = "NodeScheduled"
     inputs: dict[str, Json]
     identity: str
+
+
+class NodeEntered(NodeEvent):
+    """A call begins. `nodes` are those of its graph."""
+
+    type: Literal["NodeEntered"] = "NodeEntered"
+    inputs: dict[str, Json]
+    nodes: list[str]
+
+
+class NodeExpanded(NodeEvent):
+    """A loop begins. Its items stay these for as long as its inputs do."""
+
+    type: Literal["NodeExpanded"] = "NodeExpanded"
+    items: list[Json]
+
+
+class DeadlineReached(Event):
+    """The time of the epoch that it names is up."""
+
+    type: Literal["DeadlineReached"] = "DeadlineReached"
 
 
 class NodeUnblocked(NodeEvent):
@@ -111,6 +143,9 @@ class AttemptRequest(NodeEvent):
     identity: str = ""
     placement: Placement = Field(default_factory=Placement)
     log_patterns: list[str] = Field(default_factory=list)
+    cache_key: str | None = None
+    """Where in the cache its result goes, and with `use_cache` where one may be found."""
+    use_cache: bool = False
 
 
 class VerdictRequest(Message):
@@ -124,22 +159,25 @@ class VerdictRequest(Message):
     system_spent: int
 
 
+Delayed: TypeAlias = RetryRequested | TimeoutReached | WaitExpired | DeadlineReached
+
+
 class Timer(Message):
     """An event that the retry service reports to the scheduler when it is due."""
 
     type: Literal["Timer"] = "Timer"
     not_before: datetime
-    event: Annotated[RetryRequested | TimeoutReached | WaitExpired, Field(discriminator="type")]
+    event: Annotated[Delayed, Field(discriminator="type")]
 
 
 class FileRequest(NodeEvent):
-    """Ask an executor for a piece of an attempt's log, or of one of its `path` outputs."""
+    """Ask an executor for a piece of an attempt's log, or of an artifact."""
 
     type: Literal["FileRequest"] = "FileRequest"
-    output: str | None = None
+    uri: str | None = None
     """None asks for the log."""
     member: str | None = None
-    """A file of the output. None asks for the list of its files, as JSON."""
+    """A file of the artifact. None asks for the list of its files, as JSON."""
     offset: int = 0
 
 
@@ -150,10 +188,15 @@ class Member(Model):
     size: int | None
     """None for a folder."""
     executable: bool = False
+    modified: float = 0
 
 
 _INTERNAL: Final = (
+    CompileRequest,
     Compilation,
+    NodeEntered,
+    NodeExpanded,
+    DeadlineReached,
     RunCompiled,
     RemovalRequested,
     LeftoverRemoved,

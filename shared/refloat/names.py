@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 
-from refloat.events import NodeEvent
+from refloat.events import Event, NodeEvent
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,12 @@ def attempt_names(event: NodeEvent) -> AttemptNames:
         key=f"{event.run_uid}.{digest}.{event.attempt}",
         label=f"{slug(event.run_id)}-{node}-{event.attempt}",
         suffix=digest[:10],
-        folder=f"{event.run_id}-{event.run_uid}/{node}/{event.attempt}",
+        folder=f"{run_folder(event)}/{node}/{event.attempt}",
     )
+
+
+def run_folder(event: Event) -> str:
+    return f"{event.run_id}-{event.run_uid}"
 
 
 def slug(text: str, length: int = 18) -> str:

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from refloat.model import Model
+from refloat.problems import Problem
 from refloat.terms import Address, Term
 from refloat.values import ValueType
 
@@ -23,6 +24,7 @@ class Origin(Model):
 
     path: str
     line: int | None = None
+    file: str | None = None
 
 
 class Manifest(Model):
@@ -30,6 +32,7 @@ class Manifest(Model):
 
     term: Term
     path: str
+    file: str | None = None
     lines: dict[str, int] = Field(default_factory=dict)
     """By field, as in `spec.containers[0].image`. The whole is the empty field."""
 
@@ -39,7 +42,9 @@ class Manifest(Model):
         known = field
         while known and known not in self.lines:
             known = re.sub(r"[.\[]?[^.\[]*$", "", known)
-        return Origin(path=f"{self.path}.{field}".rstrip("."), line=self.lines.get(known))
+        return Origin(
+            path=f"{self.path}.{field}".rstrip("."), line=self.lines.get(known), file=self.file
+        )
 
 
 class CustomRule(Model):
@@ -85,6 +90,8 @@ class Output(Model):
     """
 
     type: OutputType
+    many: bool = False
+    """A folder, each of whose entries is a `path` of its own."""
     optional: bool = False
     verbatim: bool = False
     """Keep the final newline of a `str`."""
@@ -94,6 +101,14 @@ class Output(Model):
     """Where the report may say that a `path` was written somewhere else. The first one wins."""
 
 
+class Sdk(Model):
+    """A package that is installed apart, unless this version or a later one is at hand."""
+
+    name: str
+    version: str
+    script: str
+
+
 class Setup(Model):
     """A step that installs Python packages before the command."""
 
@@ -101,6 +116,7 @@ class Setup(Model):
     """What a container runs, with the task's command as its arguments."""
     script: str
     """The same installs alone, for a back end that keeps the environment between attempts."""
+    sdk: Sdk | None = None
 
 
 class Task(Model):
@@ -130,12 +146,17 @@ class Task(Model):
     pod: Manifest | None = None
     """A strategic merge on the task's pod."""
     checkpoint_every: float | None = None
+    imports: list[str] = Field(default_factory=list)
+    """The artifacts to fetch even if they are in a bucket other than the store."""
+    shared_folder: str | None = None
+    """A folder that a process must find, and shares with the others of its run."""
 
 
 class Resource(Model):
     """Any Kubernetes object. Its conditions and outputs are CEL over the object itself."""
 
     kind: Literal["resource"] = "resource"
+    action: Literal["create", "delete"] = "create"
     manifest: Manifest
     artifacts: list[str] = Field(default_factory=list)
     success: str | None = None
@@ -147,24 +168,76 @@ Runnable: TypeAlias = Annotated[Task | Resource, Field(discriminator="kind")]
 """A body that an executor runs."""
 
 
+class Call(Model):
+    """Another graph, whose `params` are this node's inputs and whose outputs are this node's."""
+
+    kind: Literal["call"] = "call"
+    graph: str
+    inline: bool = False
+    """Whether the graph also sees all that this node sees."""
+
+
+class Loop(Model):
+    """A node for each item of the input `items`. It sees `item` and `index` besides."""
+
+    kind: Literal["loop"] = "loop"
+    each: "Node"
+    parallelism: int | None = None
+    outputs: list[str] = Field(default_factory=list)
+    """Each becomes a list of the items' values, in item order."""
+    flatten: list[str] = Field(default_factory=list)
+    """Those of them in which an item's own list stands for its items."""
+
+
+class Cache(Model):
+    scope: str = ""
+    """A result is shared only within the same scope."""
+    by_identity: bool = True
+
+
 class Node(Model):
-    """A step of a graph. Its inputs read `params`, `tasks.<sibling>` and `run`."""
+    """A step of a graph. Its terms read `params`, `tasks.<sibling>`, `run` and `node`."""
 
     after: list[str] = Field(default_factory=list)
-    """Every sibling that must end first, including those that the inputs read."""
+    """Every sibling that must end first, including those that the terms read."""
+    trigger: Literal["succeeded", "ended", "always"] = "succeeded"
+    """What must become of those for it to run. With `always` it runs even on a cancel."""
+    when: Term | None = None
     inputs: dict[str, Term] = Field(default_factory=dict)
-    retry: RetryPolicy = Field(default_factory=RetryPolicy)
+    strict: bool = False
+    """Whether it is skipped if an input is absent."""
+    allow_failure: bool = False
+    retry: RetryPolicy | None = None
     timeout: float | None = None
+    """If either of these two is None, that of the node around it applies."""
     interruptible: bool = False
-    body: Runnable
+    cache: Cache | None = None
+    body: Annotated[Task | Resource | Call | Loop, Field(discriminator="kind")]
+
+    @property
+    def terms(self) -> list[Term]:
+        """All that it evaluates in its graph's scope."""
+        own = [*self.inputs.values(), *([] if self.when is None else [self.when])]
+        return own + (self.body.each.terms if isinstance(self.body, Loop) else [])
 
 
 class Graph(Model):
     nodes: dict[str, Node]
     outputs: dict[str, Term] = Field(default_factory=dict)
+    parallelism: int | None = None
+    """How many of its nodes may be under way at once."""
+
+    @property
+    def terms(self) -> list[Term]:
+        return [*self.outputs.values(), *(t for node in self.nodes.values() for t in node.terms)]
 
 
 class Plan(Model):
     name: str
     graphs: dict[str, Graph]
     entry: str = "main"
+    deadline: float | None = None
+    parallelism: int | None = None
+    """How many attempts may be under way at once."""
+    notes: list[Problem] = Field(default_factory=list)
+    """What the source asks for that is met in another way."""

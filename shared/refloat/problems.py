@@ -10,10 +10,11 @@ _COMPARED = 2_000
 
 
 class Problem(Model):
-    """One fault in a submission."""
+    """One fault in a submission. It has a `file` if it is in a pipeline that a task names."""
 
     path: str
     line: int | None = None
+    file: str | None = None
     message: str
     fix: str = ""
 

@@ -23,7 +23,7 @@ class Problems(list[Problem]):
     """Each problem once, and no more than a person would read."""
 
     def add(self, origin: Origin, message: str, fix: str) -> None:
-        problem = Problem(path=origin.path, line=origin.line, message=message, fix=fix)
+        problem = Problem(**origin.model_dump(), message=message, fix=fix)
         if problem not in self:
             self.append(problem)
         if len(self) >= MAX_PROBLEMS:
@@ -38,10 +38,11 @@ class Place:
     path: str
     line: int
     problems: Problems
+    file: str | None = None
 
     @property
     def origin(self) -> Origin:
-        return Origin(path=self.path, line=self.line)
+        return Origin(path=self.path, line=self.line, file=self.file)
 
     @property
     def is_null(self) -> bool:
@@ -66,7 +67,7 @@ class Place:
             return {}
         dot, lines = "." if self.path else "", self.tree.key_lines
         return {
-            key: Place(tree, f"{self.path}{dot}{key[:100]}", lines[key], self.problems)
+            key: Place(tree, f"{self.path}{dot}{key[:100]}", lines[key], self.problems, self.file)
             for key, tree in self.tree.entries.items()
         }
 
@@ -91,7 +92,7 @@ class Place:
                 self._expected("a list", "Write it as [a, b].")
             return []
         return [
-            Place(tree, f"{self.path}[{index}]", tree.line, self.problems)
+            Place(tree, f"{self.path}[{index}]", tree.line, self.problems, self.file)
             for index, tree in enumerate(self.tree.items)
         ]
 

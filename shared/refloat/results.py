@@ -1,13 +1,12 @@
-"""A run as users see it: the sum of its public events."""
+"""A run as users see it."""
 
 from datetime import datetime
 from typing import Literal, TypeAlias
 
 from pydantic import Field, PrivateAttr
 
-from refloat import events
 from refloat.errors import Refused
-from refloat.events import Budget, Cause, Event, Facts, Failure, NodeEvent, NodeOutcome
+from refloat.events import Budget, Cause, Facts, Failure, NodeOutcome
 from refloat.model import Json, Model
 from refloat.plan import Backend
 from refloat.problems import Problem, quote, suggest
@@ -42,6 +41,13 @@ class Node(Model):
     until: datetime | None = None
     wait: Failure | None = None
     """The verdict on what holds up its attempt."""
+    parent: str | None = None
+    """The group or the loop that it is in."""
+    items: int | None = None
+    """For a loop, how many it has."""
+    cached_from: str | None = None
+    kept: bool = False
+    tolerated: bool = False
 
 
 class RunSummary(Model):
@@ -69,99 +75,17 @@ class Run(RunSummary):
     outputs: dict[str, Json] = Field(default_factory=dict)
     cause: Cause | None = None
     problems: list[Problem] = Field(default_factory=list)
+    notes: list[Problem] = Field(default_factory=list)
     nodes: list[Node] = Field(default_factory=list)
     _by_id: dict[str, Node] = PrivateAttr(default_factory=dict)
+    _set_aside: dict[str, Node] = PrivateAttr(default_factory=dict)
+    """Nodes of an earlier epoch that have not been reached again."""
 
     def node(self, node_id: str) -> Node:
         """The node with this id. Raises KeyError if there is none."""
         if len(self._by_id) != len(self.nodes):
             self._by_id = {node.id: node for node in self.nodes}
         return self._by_id[node_id]
-
-
-def summarise(run: RunSummary, event: Event) -> None:
-    """Bring a summary up to date with the run's next event."""
-    run.seq, run.epoch = event.seq, event.epoch
-    match event:
-        case events.RunSubmitted():
-            run.run_uid, run.started_at = event.run_uid, event.time
-            run.backend = event.backend or run.backend
-        case events.RunStarted():
-            run.name, run.state = event.name, "running"
-        case events.RunResumed():
-            run.state, run.finished_at = "running" if run.name else "pending", None
-        case events.RunSucceeded():
-            run.state, run.finished_at = "succeeded", event.time
-        case events.RunFailed():
-            run.state, run.finished_at = "failed", event.time
-        case events.RunCancelled():
-            run.state, run.finished_at = "cancelled", event.time
-        case events.RunRejected():
-            run.state, run.finished_at = "rejected", event.time
-
-
-def update(run: Run, event: Event) -> None:
-    """Bring a run up to date with its next event."""
-    summarise(run, event)
-    match event:
-        case events.RunSubmitted():
-            run.params = event.params
-        case events.RunStarted():
-            run.params, run.nodes = event.params, [Node(id=node_id) for node_id in event.nodes]
-        case events.RunResumed():
-            run.cause = None
-            for node in map(run.node, event.nodes):
-                _move(node, "pending")
-        case events.RunSucceeded():
-            run.outputs = event.outputs
-        case events.RunFailed():
-            run.cause = event.cause
-        case events.RunRejected():
-            run.problems = event.problems
-        case NodeEvent():
-            _update_node(run.node(event.node_id), event)
-
-
-def _update_node(node: Node, event: NodeEvent) -> None:
-    match event:
-        case events.NodeWaiting():
-            _attempt(node, event)
-            node.state, node.reason = "waiting", event.facts.message or event.facts.reason
-        case events.NodeStarted():
-            attempt = _attempt(node, event)
-            attempt.started_at, attempt.executor = event.started_at, event.executor
-            _move(node, "running")
-        case events.NodeSucceeded():
-            _attempt(node, event).finished_at = event.finished_at
-        case events.NodeFailed():
-            attempt = _attempt(node, event)
-            attempt.finished_at, attempt.facts = event.finished_at, event.facts
-        case events.FailureJudged(verdict="wait"):
-            node.until, node.wait = event.deadline, Failure(**dict(event))
-        case events.FailureJudged():
-            attempt = _attempt(node, event)
-            attempt.failure, attempt.budget = Failure(**dict(event)), event.budget
-            attempt.evidence = event.evidence
-            if event.retry_at:
-                _move(node, "waiting", event.message, event.retry_at)
-        case events.RetryRequested():
-            _move(node, "pending")
-        case NodeEvent(type="NodeUnblocked") if node.attempts:
-            last = node.attempts[-1]
-            _move(node, "running" if last.started_at and not last.finished_at else "pending")
-        case events.NodeFinished():
-            node.outputs = event.outputs
-            _move(node, event.state, event.reason)
-
-
-def _move(node: Node, state: NodeState, reason: str = "", until: datetime | None = None) -> None:
-    node.state, node.reason, node.until, node.wait = state, reason, until, None
-
-
-def _attempt(node: Node, event: NodeEvent) -> Attempt:
-    if not node.attempts or node.attempts[-1].number != event.attempt:
-        node.attempts.append(Attempt(number=event.attempt))
-    return node.attempts[-1]
 
 
 def find_node(run: Run, node_id: str) -> Node:
@@ -180,6 +104,14 @@ def find_attempt(run: Run, node_id: str, number: int | None) -> Attempt:
     for attempt in reversed(node.attempts):
         if number in (None, attempt.number):
             return attempt
+    if node.cached_from and not node.attempts:
+        raise Refused(
+            "not_found", f"{node_id} did not run; its result is from run {node.cached_from}."
+        )
+    if inside := [each.id for each in run.nodes if each.parent == node_id]:
+        raise Refused(
+            "not_found", f"{node_id} has no log of its own. Name a node in it, such as {inside[0]}"
+        )
     if not node.attempts:
         raise Refused("not_found", f"{node_id} has made no attempt; it is {node.state}.")
     last = node.attempts[-1].number

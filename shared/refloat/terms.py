@@ -12,9 +12,10 @@ from typing import Annotated, Final, Literal, TypeAlias
 from pydantic import Field
 
 from refloat import expressions
+from refloat.functions import FUNCTIONS
 from refloat.model import Json, Model
 from refloat.problems import Invalid, quote, suggest
-from refloat.values import ValueType, conform, to_text, whole_numbers
+from refloat.values import ValueType, conform, is_artifact, to_text, whole_numbers
 
 Address: TypeAlias = tuple[str, ...]
 """The keys that lead to a value in a scope, such as ("tasks", "train", "outputs", "loss")."""
@@ -96,13 +97,47 @@ class Convert(Model):
     to: ValueType | Literal["whole", "argument"]
 
 
+class Apply(Model):
+    """One of functions.py. Absent if any argument is."""
+
+    op: Literal["apply"] = "apply"
+    function: str
+    arguments: list["Term"]
+
+
+class Each(Model):
+    """A list of what `term` gives for each item of `items`, which it reads as `each`."""
+
+    op: Literal["each"] = "each"
+    items: "Term"
+    term: "Term"
+
+
 Term: TypeAlias = (
     str
     | Annotated[
-        Constant | Read | Cel | Join | ListOf | MapOf | FirstOf | IfPresent | Convert,
+        Constant
+        | Read
+        | Cel
+        | Join
+        | ListOf
+        | MapOf
+        | FirstOf
+        | IfPresent
+        | Convert
+        | Apply
+        | Each,
         Field(discriminator="op"),
     ]
 )
+
+
+NOTHING: Final = FirstOf(options=[])
+"""A term that is always absent."""
+
+
+def apply(function: str, *arguments: Term) -> Apply:
+    return Apply(function=function, arguments=list(arguments))
 
 
 def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
@@ -115,7 +150,19 @@ def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
         case Read():
             return _select(_look_up(scope, term.address), term)
         case Cel():
-            return expressions.evaluate(term.source, _project(scope, term.reads))
+            try:
+                return expressions.evaluate(term.source, _project(scope, term.reads))
+            except expressions.Missing:
+                if any(_look_up(scope, address) is ABSENT for address in term.reads):
+                    return ABSENT
+                raise
+        case Apply():
+            arguments = [evaluate(argument, scope) for argument in term.arguments]
+            return ABSENT if ABSENT in arguments else FUNCTIONS[term.function](*arguments)
+        case Each():
+            if (listed := evaluate(term.items, scope)) is ABSENT:
+                return ABSENT
+            return [evaluate(term.term, {**scope, "each": item}) for item in listed]
         case Join():
             parts = [evaluate(part, scope) for part in term.parts]
             return ABSENT if ABSENT in parts else "".join(map(to_text, parts))
@@ -139,6 +186,10 @@ def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
                 return words if isinstance(value, list) else words[0]
             if term.to == "whole":
                 return whole_numbers(value)
+            if term.to == "str" and is_artifact(value):
+                raise Invalid(
+                    "a path is passed where text is wanted", "Declare it as {type: path}."
+                )
             return to_text(value) if term.to == "str" else conform(value, term.to)
 
 
@@ -151,6 +202,10 @@ def children(term: Term) -> list[Term]:
     match term:
         case Join(parts=terms) | ListOf(items=terms) | FirstOf(options=terms):
             return terms
+        case Apply():
+            return term.arguments
+        case Each():
+            return [term.items, term.term]
         case MapOf():
             return list(term.entries.values())
         case IfPresent():
@@ -195,6 +250,8 @@ def _look_up(scope: Mapping[str, Json], address: Address) -> Json:
 
 def _select(value: Json, read: Read) -> Json:
     for key in () if value is ABSENT else read.keys:
+        if value is None:
+            return None
         if not isinstance(value, dict) or key not in value:
             fix = suggest(key, value, "keys") if isinstance(value, dict) else "Only a map has keys."
             raise Invalid(f"{'.'.join(read.address)} has no key {quote(key)}", fix)

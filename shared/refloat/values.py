@@ -107,7 +107,7 @@ def artifact(uri: str | None, metadata: dict[str, Json]) -> Json:
 def is_artifact(value: Json) -> bool:
     return (
         isinstance(value, dict)
-        and value.keys() == {"type", "uri", "metadata"}
+        and value.keys() - {"version"} == {"type", "uri", "metadata"}
         and value["type"] == "path"
     )
 

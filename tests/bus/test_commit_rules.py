@@ -11,7 +11,7 @@ from refloat.bus.connection import connect
 from refloat.bus.journal import Journal
 from refloat.bus.topology import ensure_queue, partition_of
 from refloat.events import RunCancelRequested
-from refloat.messages import RunCompiled
+from refloat.messages import Compilation
 from refloat_compiler.compile import compile_source
 from refloat_executor.custody import Custody
 from refloat_scheduler.outbox import Outbox
@@ -22,7 +22,7 @@ from tests.support.waiting import eventually
 SOURCE = "tasks: {a: {command: ['true']}, b: {command: ['true'], after: [a]}}"
 RUN = {"run_id": "r", "run_uid": "u"}
 SUBMITTED = RunSubmitted(**RUN, source=SOURCE)
-COMPILED = RunCompiled(**RUN, plan=compile_source(SOURCE).plan, params={})
+COMPILED = Compilation(**RUN, plan=compile_source(SOURCE).plan, params={})
 
 
 def succeeded(node):
@@ -118,7 +118,7 @@ async def test_a_stale_writer_does_not_drop_a_report_that_it_cannot_place(desk):
 
 async def test_a_burst_of_events_is_split_into_commits_that_fit(desk):
     source = "tasks:\n" + "".join(f"  t{n}: {{command: ['true']}}\n" for n in range(4000))
-    compiled = RunCompiled(**RUN, plan=compile_source(source).plan, params={})
+    compiled = Compilation(**RUN, plan=compile_source(source).plan, params={})
     await desk.writer().process(await desk.batch(SUBMITTED, compiled, RunCancelRequested(**RUN)))
     count = (await desk.bus.js.stream_info("REFLOAT_JOURNAL")).state.messages
     commits = [(await desk.bus.js.get_msg("REFLOAT_JOURNAL", n + 1)).data for n in range(count)]

@@ -1,6 +1,7 @@
 """A task's own rules, declarations and checkpoints, as processes."""
 
 import asyncio
+import shutil
 from datetime import timedelta
 
 from refloat_executor import snapshots
@@ -62,7 +63,7 @@ async def test_a_checkpoint_goes_on_across_attempts_and_retry(refloat, tmp_path)
     run = await refloat.run("""
         tasks:
           t:
-            script: cd "$REFLOAT_CHECKPOINT"; echo $REFLOAT_ATTEMPT >> log; cat log; test $REFLOAT_ATTEMPT = 3
+            script: cd "$REFLOAT_CHECKPOINT"; ln -sfn gone dangling; ln -sfn log latest; echo $REFLOAT_ATTEMPT >> latest; cat log; test $REFLOAT_ATTEMPT = 3
             checkpoint: {every: 1h}
             retry: {limit: 1, backoff: 0}
         """)
@@ -106,15 +107,15 @@ async def test_a_task_whose_machine_is_lost_goes_on_from_its_last_interval(
 
 
 def test_a_folder_that_changes_while_it_is_copied_is_copied_again(tmp_path, monkeypatch):
-    folder, real_copy = tmp_path / "folder", snapshots.copy
+    folder, real_copy = tmp_path / "folder", shutil.copytree
     folder.mkdir()
     (folder / "weights").write_text("half")
 
-    def copy_while_the_task_writes(source, target):
-        real_copy(source, target)
+    def copy_while_the_task_writes(source, target, **options):
+        real_copy(source, target, **options)
         if (folder / "weights").read_text() == "half":
             (folder / "weights").write_text("whole")
 
-    monkeypatch.setattr(snapshots, "copy", copy_while_the_task_writes)
+    monkeypatch.setattr(shutil, "copytree", copy_while_the_task_writes)
     snapshots.save_snapshot(folder, tmp_path / "scratch", Store(tmp_path / "store"), "key", "")
     assert (tmp_path / "store/key/weights").read_text() == "whole"

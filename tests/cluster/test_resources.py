@@ -61,6 +61,11 @@ OPERATED = {
 }
 
 
+def restarting(made):
+    made["spec"]["template"]["spec"]["restartPolicy"] = "OnFailure"
+    return made
+
+
 async def named(cluster, kind, ending=""):
     async def find():
         names = [each["metadata"]["name"] for each in await asyncio.to_thread(cluster.get, kind)]
@@ -106,6 +111,18 @@ async def test_jobs_and_pods_run_for_real(refloat, cluster):
                 "sidecar": {
                     "resource": job("true", container={"name": "main"}, sidecars=[sidecar])
                 },
+                "sidecars": {
+                    "resource": job(
+                        "exit 3", container={"name": "main"}, sidecars=[sidecar], backoffLimit=1
+                    )
+                },
+                "restarted": {"resource": restarting(job("exit 3"))},
+                "no-program": {
+                    "resource": restarting(
+                        job("", container={"command": ["absent"]}, backoffLimit=9)
+                    )
+                },
+                "unmet": {"resource": job("true"), "success": "status.succeded == 1"},
                 "pod": {
                     "resource": {
                         "apiVersion": "v1",
@@ -123,6 +140,10 @@ async def test_jobs_and_pods_run_for_real(refloat, cluster):
         "two": [None],
         "exits": [("user", "exit-code")] * 2,
         "sidecar": [None],
+        "sidecars": [("user", "exit-code")],
+        "restarted": [("user", "exit-code")],
+        "no-program": [("fatal", "program-missing")],
+        "unmet": [("user", "resource-failed")],
         "pod": [None],
         "taken": [("fatal", "name-taken")],
         "slow": [("user", "timeout")],
@@ -139,7 +160,7 @@ async def test_jobs_and_pods_run_for_real(refloat, cluster):
 
 
 async def test_an_evicted_or_deleted_job_costs_the_user_nothing(refloat, cluster):
-    holds = job("trap 'exit 143' TERM; echo holding; sleep 600 & wait")
+    holds = job("trap 'exit 0' TERM; echo holding; sleep 600 & wait")
     run_id = await refloat.submit({"tasks": {"t": {"resource": holds}}})
     await refloat.printed(run_id, "t", "holding")
     await cluster.evict(await named(cluster, "pods"))
@@ -248,8 +269,8 @@ async def test_a_kind_of_ones_own(refloat, cluster):
         spec={**job("echo broken; exit 4")["spec"]["template"]["spec"], "restartPolicy": "Never"},
     )
     pod["metadata"]["labels"] = {"example.com/widget": "own"}
-    await cluster.apply(pod)
-    await cluster.do("wait", "--for=jsonpath={.status.phase}=Failed", "pod/made")
+    await cluster.apply(pod, pod | {"metadata": {"name": "stranger", "labels": {"stage": "own"}}})
+    await cluster.do("wait", "--for=jsonpath={.status.phase}=Failed", "pod/made", "pod/stranger")
     await cluster.set_status("widget", "own", {"errors": 3})
     await cluster.set_status("widget", "row", {"phase": "Done", "metrics": {"loss": 0.25}})
     run = await refloat.wait(run_id)

@@ -196,6 +196,8 @@ async def test_a_pod_that_is_taken_away_costs_the_user_nothing(refloat, cluster)
 async def test_a_checkpoint_outlives_an_eviction_a_failure_and_a_cancel(refloat, cluster):
     script = """
         cd "$REFLOAT_CHECKPOINT"; cat log || true
+        [ $REFLOAT_ATTEMPT = 1 ] && ln -s gone latest && touch -d 2001-02-03 old
+        [ "$(readlink latest) $(date -r old +%Y)" = "gone 2001" ] || exit 127
         trap 'echo "stopped $REFLOAT_ATTEMPT" >> log; exit 0' TERM
         echo "began $REFLOAT_ATTEMPT" >> log
         case $REFLOAT_ATTEMPT in 2) exit 1;; 4) exit 0;; esac

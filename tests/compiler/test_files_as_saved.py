@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat import Refused, limits
-from refloat.bundles import read_source
+from refloat.loading import load
 from refloat_compiler.compile import compile_source
 from tests.support.compiling import launch_of
 
@@ -41,7 +41,7 @@ SAVED = {
 @pytest.mark.parametrize("saved", SAVED)
 def test_it_means_the_same(saved, tmp_path):
     (tmp_path / "file").write_bytes(SAVED[saved])
-    compiled = compile_source(read_source(tmp_path / "file")[0])
+    compiled = compile_source(load(tmp_path / "file")[0])
     assert launch_of(compiled) == launch_of(compile_source(SOURCE))
     assert compiled.plan.name == "café 🚀"
     assert compiled.plan.graphs["main"].nodes["t"].body.script == "echo one\necho two\n"
@@ -90,7 +90,7 @@ def test_it_is_refused_with_its_line(case):
 def test_a_file_in_a_legacy_encoding_is_not_guessed_at(tmp_path):
     (tmp_path / "file").write_bytes("tasks: {}\nname: café".encode("latin-1"))
     with pytest.raises(Refused, match="Save the file as UTF-8") as refusal:
-        read_source(tmp_path / "file")
+        load(tmp_path / "file")
     assert refusal.value.problems[0].line == 2
 
 

@@ -5,6 +5,7 @@ import pytest
 from refloat import Refused
 from refloat.config import Config, ConfigFile, read_config
 from refloat.settings import Settings
+from refloat_compiler.submission import Surroundings
 from refloat_executor.kubernetes.manifest import pod_manifest
 from refloat_executor.kubernetes.objects import resource_manifest
 from tests.support.compiling import compile_text, launch_of, request_for
@@ -14,7 +15,9 @@ POD = "{apiVersion: v1, kind: Pod, spec: {containers: [{name: c, image: i, comma
 
 
 def problems_of(task, backend="kubernetes", **config):
-    return compile_text(f"tasks:\n  t: {task}", backend=backend, config=Config(**config)).problems
+    return compile_text(
+        f"tasks:\n  t: {task}", backend=backend, surroundings=Surroundings(Config(**config))
+    ).problems
 
 
 def test_4gb_deep_in_a_ray_job_is_found_and_sparks_4g_is_left_alone():
@@ -71,12 +74,25 @@ def test_4gb_deep_in_a_ray_job_is_found_and_sparks_4g_is_left_alone():
             "resource.spec.resources.requests.storage",
             "5Gi",
         ),
-        ("{image: i, command: [a], success: 'true'}", "success", "only a resource"),
+        ("{image: i, command: [a], success: 'true'}", "success", "goes with `resource`"),
         ("{image: i, command: [a], pod: {restartPolicy: Always}}", "pod.restartPolicy", "`retry`"),
         (
             "{image: i, command: [a], pod: {containers: [{name: s, image: No}]}}",
             "pod.containers[0].image",
             "'no'",
+        ),
+        ("{image: i, command: [a], pod: {containers: {name: main}}}", "pod.containers", "dash"),
+        ("{image: i, command: [a], pod: {containers: null}}", "pod.containers", "remove"),
+        ("{image: i, command: [a], pod: {spec: [a]}}", "pod.spec", "a mapping"),
+        (
+            "{resource: {apiVersion: v1, kind: Pod, metadata: foo}}",
+            "resource.metadata",
+            "a mapping",
+        ),
+        (
+            "{resource: %s}" % (POD % ", resources: {limits: 1}"),
+            "resource.spec.containers[0].resources.limits",
+            "a mapping",
         ),
         ("{image: i, command: [a], checkpoint: {every: 0}}", "checkpoint.every", "zero"),
         (

@@ -140,6 +140,7 @@ CASES = [
     ("service-account-missing", "fatal", True, reply(403, "error looking up service account n/a")),
     ("rbac-denied", "fatal", True, reply(403, 'User "u" cannot create resource "pods"')),
     ("name-taken", "fatal", False, reply(409, "", "NameTaken")),
+    ("nothing-to-delete", "fatal", False, facts("run", "NothingToDelete")),
     ("name-in-use", "system", True, reply(409, "object is being deleted", "AlreadyExists")),
     ("credential-expired", "system", True, reply(401, "Unauthorized")),
     ("throttled", "system", True, reply(429, "Too many requests, please try again later.")),

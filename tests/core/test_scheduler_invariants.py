@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from refloat import events
 from refloat.plan import Graph, Node, Plan, RetryPolicy, Task
-from refloat.results import Run, update
+from refloat.results import Run
 from refloat.terms import Read
+from refloat.view import update
 from tests.support.simulation import World, replay, snapshot
 
 WINDOW = 2

@@ -27,4 +27,4 @@ def request_for(compiled, name="t", tasks=None):
 
 
 def launch_of(compiled, name="t", tasks=None):
-    return render(request_for(compiled, name, tasks), "/refloat", lambda uri: True)
+    return render(request_for(compiled, name, tasks), "/refloat", lambda uri: uri)

@@ -30,15 +30,28 @@ def replay(journal):
 
 def snapshot(run):
     """All of a state that a later decision could depend on."""
+
+    def frame(of):
+        return of and [
+            of.scope,
+            of.unfinished,
+            of.active,
+            list(of.queued),
+            list(of.causes.items()),
+            of.cancelled,
+            list(of.nodes),
+        ]
+
+    linked = ("frame", "inner", "dependants")
     nodes = {
         node.id: [
-            getattr(node, name) for name in node.__slots__ if name not in ("frame", "dependants")
+            frame(node.inner),
+            *(getattr(node, name) for name in node.__slots__ if name not in linked),
         ]
         for node in run.nodes.values()
     }
-    agenda = [list(run.ending), list(run.to_stop), list(run.ready), run.unstarted]
-    root = run.root and (run.root.scope, run.root.unfinished)
-    return [run.summary, run.commands, run.cancelling, run.cause, root, nodes, agenda]
+    agenda = [list(run.ending), list(run.to_stop), list(run.ready), run.unstarted, run.attempting]
+    return [run.summary, run.commands, run.halt, run.halt_finals, frame(run.root), nodes, agenda]
 
 
 class World:
@@ -87,7 +100,7 @@ class World:
     def _publish(self, pieces):
         for work in pieces:
             match work:
-                case events.RunSubmitted():
+                case messages.CompileRequest():
                     self.mail.append(
                         messages.Compilation(run_id="r", run_uid="u", plan=self.plan, params={})
                     )

@@ -1,12 +1,13 @@
 """The command that finds problems without running anything."""
 
+from functools import partial
 from typing import Annotated, Final
 
 import typer
 
-from refloat import bundles
 from refloat.config import ConfigFile
 from refloat.errors import Unreachable
+from refloat.loading import load
 from refloat.messages import Compilation
 from refloat.settings import Settings
 from refloat_cli.commands.running import File, Params, parse_params
@@ -29,11 +30,19 @@ async def check(
 ) -> int:
     """Find every problem in a pipeline without running it. Needs no server."""
     from refloat_compiler.compile import compile_source
+    from refloat_compiler.submission import Surroundings
 
-    source, files = bundles.read_source(file)
-    config = ConfigFile(settings).current
+    loaded, config = load(file), ConfigFile(settings).current
+    compile_for = partial(
+        compile_source,
+        loaded.source,
+        parse_params(params),
+        loaded.files,
+        surroundings=Surroundings(config),
+        pipelines=loaded.pipelines,
+    )
     backend = "kubernetes" if cluster else settings.chosen_backend
-    compiled = compile_source(source, parse_params(params), files, backend, config)
+    compiled = compile_for(backend)
     problems, plan = compiled.problems, compiled.plan
     if plan is not None and cluster:
         from refloat_retry.judge import certain_problems
@@ -55,8 +64,10 @@ async def check(
         if as_json:
             print_json({"valid": False, "problems": problems})
         return 2
-    if backend is None and compile_source(source, parse_params(params), files, "process").problems:
+    if backend is None and compile_for("process").problems:
         console(stderr=True).print("It cannot run as processes. Use --backend kubernetes.")
+    for line in reports.notes(plan.notes):
+        console(stderr=True).print(line)
     name, nodes = plan.name, list(plan.graphs[plan.entry].nodes)
     if as_json:
         print_json(

@@ -9,6 +9,7 @@ import typer
 from refloat.errors import Refused
 from refloat.results import Run, find_attempt
 from refloat.settings import Settings
+from refloat.view import ancestors
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.following import explain, unattended
@@ -17,15 +18,28 @@ from refloat_cli.session import Session, open_session
 
 
 @command()
-async def get(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int:
+async def get(
+    settings: Settings,
+    run_id: RunId,
+    source: Annotated[bool, typer.Option("--source", help="Print its pipeline instead.")] = False,
+    as_json: AsJson = False,
+) -> int:
     """Show a run and its nodes."""
     async with open_session(settings) as session:
+        if source:
+            text = await session.client.source(run_id)
+            print_json({"run_id": run_id, "source": text}) if as_json else sys.stdout.buffer.write(
+                text.encode()
+            )
+            return 0
         run = await session.client.get(run_id)
         if as_json:
             print_json(run)
             return 0
         out = console()
         out.print(reports.headline(run), *reports.outputs(run), sep="\n")
+        for note in reports.notes(run.notes):
+            out.print(note)
         if run.problems:
             out.print(*reports.problems(run_id, run.problems), sep="\n")
         if run.nodes:
@@ -87,7 +101,10 @@ async def logs(
     async with open_session(settings) as session:
         run = await session.client.get(run_id)
         wanted = [(each.id, one.number) for each in run.nodes for one in each.attempts]
-        if node is not None:
+        inside = [pair for pair in wanted if node and node in ancestors(pair[0])]
+        if inside and not follow and attempt is None:
+            wanted, node = inside, None
+        elif node is not None:
             wanted = [(node, find_attempt(run, node, attempt).number)]
         await session.serve_files(run.backend)
         follow = follow and not session.is_unattended(run_id)

@@ -8,6 +8,7 @@ import typer
 
 from refloat.commands import check_run_id, new_run_id
 from refloat.errors import Refused
+from refloat.loading import load
 from refloat.model import utc_now
 from refloat.problems import quote
 from refloat.results import Run
@@ -18,12 +19,18 @@ from refloat_cli.following import await_compilation, conclude, follow, unattende
 from refloat_cli.invocation import AsJson, RunId, command
 from refloat_cli.session import Session, open_session
 
-File: TypeAlias = Annotated[Path, typer.Argument(help="A native pipeline, or one compiled by kfp.")]
+File: TypeAlias = Annotated[
+    Path, typer.Argument(help="A pipeline: YAML or JSON, a KFP package, or file.py[:name].")
+]
 Params: TypeAlias = Annotated[
     list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter.")
 ]
 NewId: TypeAlias = Annotated[
     str | None, typer.Option("--id", help="The run's id. The same submission again starts nothing.")
+]
+
+NoCache: TypeAlias = Annotated[
+    bool, typer.Option("--no-cache", help="Neither use nor fill the cache.")
 ]
 
 _COMPILE_PATIENCE: Final = 30
@@ -35,19 +42,22 @@ async def run(
     file: File,
     params: Params = None,
     run_id: NewId = None,
+    no_cache: NoCache = False,
     as_json: AsJson = False,
 ) -> int:
     """Submit a pipeline and follow it to its end."""
-    values = parse_params(params)
-    run_id = new_run_id(file.stem, utc_now()) if run_id is None else check_run_id(run_id)
+    values, loaded = parse_params(params), load(file)
+    run_id = new_run_id(loaded.name, utc_now()) if run_id is None else check_run_id(run_id)
     async with open_session(settings) as session:
         await session.accept_commands()
         if is_new := not await _exists(session, run_id):
             await session.reserve(run_id, settings.backend)
-        await session.client.submit(file, values, run_id=run_id, backend=settings.chosen_backend)
+        await session.client.submit(
+            loaded, values, run_id=run_id, backend=settings.chosen_backend, cache=not no_cache
+        )
         if is_new:
             await session.drive(run_id, settings.backend)
-        ended = await _follow(session, settings, run_id, as_json, after=0)
+        ended = await follow_own(session, settings, run_id, as_json, after=0)
         return await conclude(session, ended, str(file), as_json)
 
 
@@ -57,16 +67,19 @@ async def submit(
     file: File,
     params: Params = None,
     run_id: NewId = None,
+    no_cache: NoCache = False,
     as_json: AsJson = False,
 ) -> int:
     """Submit a pipeline, and print its run's id once it has compiled."""
-    values = parse_params(params)
-    run_id = new_run_id(file.stem, utc_now()) if run_id is None else check_run_id(run_id)
+    values, loaded = parse_params(params), load(file)
+    run_id = new_run_id(loaded.name, utc_now()) if run_id is None else check_run_id(run_id)
     async with open_session(settings) as session:
         await session.accept_commands()
         if is_new := not await _exists(session, run_id):
             await session.attend_submission(run_id, settings.backend)
-        await session.client.submit(file, values, run_id=run_id, backend=settings.chosen_backend)
+        await session.client.submit(
+            loaded, values, run_id=run_id, backend=settings.chosen_backend, cache=not no_cache
+        )
         submitted = await await_compilation(session, run_id, _COMPILE_PATIENCE)
         if submitted.state == "rejected":
             return await conclude(session, submitted, str(file), as_json)
@@ -88,25 +101,6 @@ async def watch(settings: Settings, run_id: RunId, as_json: AsJson = False) -> i
 
 
 @command()
-async def retry(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int:
-    """Resume a failed, cancelled or interrupted run. What succeeded is kept."""
-    async with open_session(settings) as session:
-        current = await session.client.get(run_id)
-        interrupted = not current.finished and session.is_unattended(run_id)
-        await session.accept_commands()
-        await session.reserve(run_id, current.backend)
-        if not interrupted:
-            await session.client.retry(run_id, if_epoch=current.epoch)
-        await session.drive(run_id, current.backend)
-        ended = await _follow(session, settings, run_id, as_json, after=current.seq)
-        if interrupted and ended.state == "failed" and _has_failures(current):
-            # These failed before the interruption, and can run again only in a new epoch.
-            await session.client.retry(run_id, if_epoch=ended.epoch)
-            ended = await _follow(session, settings, run_id, as_json, after=ended.seq)
-        return await conclude(session, ended, run_id, as_json)
-
-
-@command()
 async def cancel(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int:
     """Stop a run, and wait until its attempts have ended."""
     async with open_session(settings) as session:
@@ -121,7 +115,7 @@ async def cancel(settings: Settings, run_id: RunId, as_json: AsJson = False) -> 
     return 0
 
 
-async def _follow(
+async def follow_own(
     session: Session, settings: Settings, run_id: str, as_json: bool, after: int
 ) -> Run:
     try:
@@ -140,10 +134,6 @@ async def _exists(session: Session, run_id: str) -> bool:
     except Refused:
         return False
     return True
-
-
-def _has_failures(run: Run) -> bool:
-    return any(node.state == "failed" for node in run.nodes)
 
 
 def parse_params(pairs: list[str] | None) -> dict[str, str]:

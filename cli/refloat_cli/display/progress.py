@@ -9,9 +9,10 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from refloat import events
+from refloat import events, messages
 from refloat.events import Event
 from refloat.results import Run
+from refloat.view import in_order
 from refloat_cli.display import reports
 from refloat_cli.display.text import between, count, one_line, plain
 
@@ -36,6 +37,8 @@ def progress(console: Console, run: Run) -> Iterator[Callable[[Event], None]]:
         transient=True,
     ):
         yield lambda _: None
+    for note in reports.notes(run.notes):
+        console.print(note)
     if run.nodes:
         console.print(_board(run, 40).renderables[1], soft_wrap=False)
 
@@ -43,10 +46,14 @@ def progress(console: Console, run: Run) -> Iterator[Callable[[Event], None]]:
 def describe(run: Run, event: Event) -> str | None:
     match event:
         case events.RunStarted():
-            return f"run {run.run_id} started: {count(len(event.nodes), 'task')}"
-        case events.RunResumed():
-            kept = len(run.nodes) - len(event.nodes)
-            return f"run {run.run_id} resumed: {kept} kept, {len(event.nodes)} to run"
+            started = f"run {run.run_id} started: {count(len(event.nodes), 'task')}"
+            return "\n".join([started, *(note.plain for note in reports.notes(event.notes))])
+        case events.Reopening():
+            kept = sum(node.state == "succeeded" for node in run.nodes)
+            revised = isinstance(event, events.RunResumed) and event.revision
+            return f"run {run.run_id} resumed" + (" with changes" if revised else f": {kept} kept")
+        case messages.NodeExpanded():
+            return f"{event.node_id} started: {count(len(event.items), 'item')}"
         case events.NodeStarted():
             again = f" (attempt {event.attempt})" if event.attempt > 1 else ""
             return f"{event.node_id} started{again}"
@@ -59,17 +66,21 @@ def describe(run: Run, event: Event) -> str | None:
             failed = run.node(event.node_id).attempts[-1].finished_at
             wait = between(failed, retry_at)
             return f"{event.node_id}: {one_line(event.message)}; {which} in {wait}"
-        case events.NodeFinished(state="succeeded"):
+        case events.NodeFinished(kept=True):
+            return f"{event.node_id} kept" + (", as failed" if event.state == "failed" else "")
+        case events.NodeFinished() if origin := run.node(event.node_id).cached_from:
+            return f"{event.node_id} cached from run {origin}"
+        case events.NodeFinished(state="succeeded") if run.node(event.node_id).attempts:
             last = run.node(event.node_id).attempts[-1]
             return f"{event.node_id} succeeded in {between(last.started_at, last.finished_at)}"
         case events.NodeFinished():
             reason = f": {one_line(event.reason)}" if event.reason else ""
-            return f"{event.node_id} {event.state}{reason}"
+            return f"{event.node_id} {event.state}{' (allowed)' * event.tolerated}{reason}"
     return None
 
 
 def _board(run: Run, rows: int) -> Group:
-    nodes = run.nodes
+    nodes = in_order(run.nodes)
     tally = Counter(node.state for node in nodes)
     if len(nodes) > rows:
         ranks = {state: rank for rank, state in enumerate(_MOST_TELLING_FIRST)}

@@ -1,11 +1,13 @@
 """Runs, failures and problems, as text for people."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Final
 
 from rich.table import Table
 from rich.text import Text
 
+from refloat.events import Forecast
 from refloat.model import Json, utc_now
 from refloat.problems import Problem
 from refloat.results import Attempt, Node, Run, RunSummary
@@ -22,12 +24,26 @@ TAIL_LINES: Final = 12
 
 def problems(source: str, found: Sequence[Problem]) -> Iterator[Text]:
     for problem in found:
-        place = source if problem.line is None else f"{source}:{problem.line}"
+        file = str(Path(source).parent / problem.file) if problem.file else source
+        place = file if problem.line is None else f"{file}:{problem.line}"
         path = f" {problem.path}:" if problem.path else ""
         yield plain(f"{place}:{path} ", "bold") + plain(problem.message)
         if problem.fix:
             yield plain(f"    {problem.fix}", "green")
     yield plain(f"{count(len(found), 'problem')}. Nothing was run.", "red")
+
+
+def notes(found: Sequence[Problem]) -> Iterator[Text]:
+    for note in found:
+        yield plain(f"note: {note.message}", "yellow")
+
+
+def forecast_table(forecast: Sequence[Forecast]) -> Table:
+    table = _table("NODE", "ACTION", "")
+    for each in forecast:
+        style = {"run": "cyan", "undecided": "yellow"}.get(each.action, "dim")
+        table.add_row(plain(each.node_id), plain(each.action, style), plain(each.reason))
+    return table
 
 
 def headline(run: RunSummary) -> Text:
@@ -68,7 +84,10 @@ def remark(node: Node) -> str:
         what = "next attempt" if node.attempts[-1].finished_at else "gives up"
         return f"{what} in {between(utc_now(), node.until)}: {one_line(node.reason)}"
     produced = ", ".join(f"{name}={_value(value, 40)}" for name, value in node.outputs.items())
-    return one_line(node.reason or produced)
+    marks = [f"cached from run {node.cached_from}"] if node.cached_from else []
+    marks += ["kept"] * node.kept + ["allowed"] * node.tolerated
+    marks += [] if node.items is None else [count(node.items, "item")]
+    return one_line("; ".join(filter(None, [*marks, node.reason or produced])))
 
 
 def failure(node: Node, attempt: Attempt, tail: str) -> Iterator[Text]:
@@ -109,4 +128,6 @@ def _table(*headers: str) -> Table:
 def _value(value: Json, limit: int = 300) -> str:
     if is_artifact(value):
         return value["uri"] if value["uri"] and limit >= 300 else "<path>"
+    if isinstance(value, list) and value and all(map(is_artifact, value)):
+        return f"<{count(len(value), 'path')}>"
     return one_line(to_text(value), limit)

@@ -34,6 +34,7 @@ class EmbeddedSession(Session):
         super().__init__(client)
         self._settings, self._ownership, self._stack = settings, ownership, stack
         self._executor: Executor | None = None
+        self._driven: set[str] = set()
 
     @classmethod
     async def open(cls, settings: Settings, stack: AsyncExitStack) -> Self:
@@ -62,7 +63,11 @@ class EmbeddedSession(Session):
 
     async def drive(self, run_id: str, backend: Backend) -> None:
         await self.reserve(run_id, backend)
-        _background(self._stack, self._take_when_free(run_id, await self._executor_for(backend)))
+        if run_id not in self._driven:
+            self._driven.add(run_id)
+            _background(
+                self._stack, self._take_when_free(run_id, await self._executor_for(backend))
+            )
 
     async def attend_submission(self, run_id: str, backend: Backend) -> None:
         if backend == "kubernetes" and not self._ownership.has_standby:

@@ -1,21 +1,20 @@
-"""Source text to a plan: finds the format, runs its front end, and checks what is already known."""
+"""Source text to a plan: runs the front ends, and checks what is already known."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from refloat import document
 from refloat.bundles import Files
-from refloat.config import Config
 from refloat.foresight import foresee
 from refloat.inspection import Inspector
 from refloat.model import Json
 from refloat.plan import Backend, Origin, Plan
-from refloat.problems import Problem
-from refloat.reader import MAX_PROBLEMS, Place, Problems, TooManyProblems
-from refloat_compiler.kfp.pipeline import compile_kfp
-from refloat_compiler.native.pipeline import compile_native
+from refloat.problems import Problem, quote
+from refloat.reader import MAX_PROBLEMS, Problems, TooManyProblems
+from refloat_compiler.params import bind
 from refloat_compiler.processes import fit_to_processes
-from refloat_compiler.submission import Submission
+from refloat_compiler.sources import Sources
+from refloat_compiler.submission import Interface, Submission, Surroundings
 
 
 @dataclass
@@ -25,6 +24,8 @@ class Compiled:
     problems: list[Problem]
     plan: Plan | None = None
     params: dict[str, Json] = field(default_factory=dict)
+    given: dict[str, Json] = field(default_factory=dict)
+    """The parameters as they were given, the inherited ones included."""
     bundles: dict[str, bytes] = field(default_factory=dict)
 
 
@@ -33,57 +34,64 @@ def compile_source(
     params: Mapping[str, Json] | None = None,
     files: Files | None = None,
     backend: Backend | None = "process",
-    config: Config | None = None,
+    surroundings: Surroundings | None = None,
+    pipelines: Mapping[str, str] | None = None,
+    inherited: Mapping[str, Json] | None = None,
 ) -> Compiled:
-    """With no `backend`, only what would be wrong on both is a problem."""
+    """With no `backend`, only what would be wrong on both is a problem.
+
+    `inherited` are the parameters from before a revision, which may no longer have them all.
+    """
     problems = Problems()
-    submission = Submission(params or {}, files or {}, backend, document.is_json(source))
+    submission = Submission(files or {}, backend, surroundings or Surroundings())
+    compiled = Compiled([], bundles=submission.bundles)
+
+    def declare(main: Interface) -> dict[str, Json]:
+        compiled.given = {n: value for n, value in (inherited or {}).items() if n in main.params}
+        compiled.given |= params or {}
+        compiled.params = bind(main.params, compiled.given, problems)
+        return compiled.params
+
     try:
-        trees, faults = document.parse(source)
-        problems.extend(faults)
-        plan = _front_end([Place(tree, "", tree.line, problems) for tree in trees], submission)
-        _inspect(plan, submission, config or Config(), problems)
+        sources = Sources(submission, pipelines or {}, problems)
+        main = sources.read(source, "main", None, declare)
+        for name in sorted(submission.files.keys() - submission.listed_files):
+            message = f"the file {quote(name)} was sent but not listed"
+            problems.add(Origin(path="files"), message, "Add it to `files`.")
+        for name in sorted(sources.unused if not problems else ()):
+            problems.add(Origin(path="pipelines"), f"no task names {quote(name)}", "Leave it out.")
+        plan = Plan(
+            name=main.name[:200] or "pipeline",
+            graphs=submission.graphs,
+            deadline=main.deadline,
+            parallelism=main.parallelism,
+            notes=submission.notes,
+        )
+        _inspect(plan, compiled.params, submission, problems)
         if backend == "process":
             fit_to_processes(plan, problems)
-        if not problems:
-            return Compiled([], plan, submission.params, submission.bundles)
+        compiled.plan = None if problems else plan
     except document.Unreadable as error:
         problems.append(error.problem)
     except TooManyProblems:
         message, fix = f"stopped after {MAX_PROBLEMS} problems", "Correct these, and check again."
         return Compiled([*_in_order(problems), Problem(path="", message=message, fix=fix)])
-    return Compiled(_in_order(problems))
+    compiled.problems = _in_order(problems)
+    return compiled
 
 
-def _front_end(documents: list[Place], submission: Submission) -> Plan:
-    if not documents or not documents[0].is_mapping:
-        line = documents[0].line if documents else 1
-        message = "this is not a pipeline" if documents else "the source is empty"
-        fix = "A pipeline is YAML or JSON: a mapping with `tasks`, or what kfp's compiler wrote."
-        raise document.Unreadable(line, message, fix)
-    top = documents[0].entries()
-    if top.keys() & {"pipelineInfo", "deploymentSpec", "schemaVersion"}:
-        return compile_kfp(documents, submission)
-    if "apiVersion" in top and "kind" in top:
-        raise document.Unreadable(
-            top["kind"].line,
-            f"a Kubernetes {top['kind'].text()} is not a pipeline format that Refloat reads",
-            "Submit a native pipeline, or one compiled by kfp 2.",
-            "kind",
-        )
-    for extra in documents[1:]:
-        extra.problem("a second document begins here", "Keep one pipeline in a file.")
-    return compile_native(documents[0], submission)
-
-
-def _inspect(plan: Plan, submission: Submission, config: Config, problems: Problems) -> None:
+def _inspect(
+    plan: Plan, params: dict[str, Json], submission: Submission, problems: Problems
+) -> None:
     """Refuse now what would be fatal later, wherever it depends only on parameters."""
-    on_cluster = submission.backend != "process"
-    for body, known in foresee(plan, submission.params):
-        findings = Inspector(config).inspect(body, known)
-        for found in findings.invalid + (findings.forbidden if on_cluster else []):
-            problems.add(Origin(path=found.path, line=found.line), found.message, found.fix)
+    inspector = Inspector(submission.surroundings.config)
+    for body, known, _ in foresee(plan, params):
+        findings = inspector.inspect(body, known)
+        for found in findings.invalid + (
+            [] if submission.backend == "process" else findings.forbidden
+        ):
+            problems.add(Origin(**dict(found)), found.message, found.fix)
 
 
 def _in_order(problems: list[Problem]) -> list[Problem]:
-    return sorted(problems, key=lambda problem: problem.line or 0)
+    return sorted(problems, key=lambda problem: (problem.file or "", problem.line or 0))

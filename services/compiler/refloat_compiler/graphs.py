@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterable, Mapping
 
-from refloat import limits
 from refloat.plan import Node
 from refloat.reader import Place
 from refloat.terms import Term, addresses
@@ -12,13 +11,6 @@ from refloat.terms import Term, addresses
 def producers(terms: Iterable[Term]) -> list[str]:
     """The siblings that `terms` read."""
     return [address[1] for term in terms for address in addresses(term) if address[0] == "tasks"]
-
-
-def check_size(tasks: Place, count: int) -> bool:
-    if count > limits.NODES:
-        message = f"there are {count:,} tasks, and a pipeline may have {limits.NODES:,}"
-        tasks.problem(message, "Split the pipeline.")
-    return count <= limits.NODES
 
 
 def check_cycles(nodes: Mapping[str, Node], places: Mapping[str, Place]) -> None:

@@ -33,7 +33,7 @@ def read_manifest(place: Place, template: Template) -> Manifest:
         if here.is_null:
             return Constant(value=None)
         term = template(here)
-        if _is_argument(keys) or _is_argument((*keys, "*")):
+        if _is_argument(keys) or (_is_argument((*keys, "*")) and not isinstance(term, str)):
             return as_argument(term)
         if _is_text(keys) or (is_config_map and keys[0] == "data"):
             return term if isinstance(term, str) else Convert(term=term, to="str")
@@ -41,14 +41,16 @@ def read_manifest(place: Place, template: Template) -> Manifest:
             return _constant(here.attempt(lambda: check_json(here.value())))
         return term
 
-    return Manifest(term=read(place, "", ()), path=place.path, lines=lines)
+    return Manifest(term=read(place, "", ()), path=place.path, file=place.file, lines=lines)
 
 
 def as_argument(term: Term) -> Term:
     """What was written keeps Kubernetes' meaning of `$(NAME)`. What is filled in stays text."""
     if isinstance(term, Join):
-        parts = (p if isinstance(p, str) else Convert(term=p, to="str") for p in term.parts)
-        return Join(parts=[as_argument(part) for part in parts])
+        parts = (p if isinstance(p, str) else Join(parts=[p]) for p in term.parts)
+        return Join(
+            parts=[p if isinstance(p, str) else Convert(term=p, to="argument") for p in parts]
+        )
     return term if isinstance(term, str) else Convert(term=term, to="argument")
 
 
@@ -85,6 +87,8 @@ def _is_argument(keys: tuple[str, ...]) -> bool:
 
 
 def _is_text(keys: tuple[str, ...]) -> bool:
+    if keys == ("metadata", "name") or keys[-3:] == ("containers", "*", "name"):
+        return True
     if keys[-3:-1] in (("resources", "requests"), ("resources", "limits")):
         return True
     in_list = keys[-3:] in (("env", "*", "value"), ("tolerations", "*", "value"))

@@ -3,18 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from refloat.functions import flatten
 from refloat.model import Json
-from refloat.plan import Origin
+from refloat.plan import Origin, OutputType
 from refloat.problems import Invalid, quote, suggest
 from refloat.reader import Problems
 from refloat.terms import ABSENT
-from refloat.values import ValueType, conform, from_text
+from refloat.values import artifact, conform, from_text, is_artifact
 
 
 @dataclass
 class Param:
-    type: ValueType
-    line: int
+    type: OutputType
+    origin: Origin
     default: Json = ABSENT
     required: bool = False
     choices: list[Json] | None = None
@@ -32,10 +33,10 @@ def bind(
             )
     bound = {}
     for name, param in declared.items():
-        origin = Origin(path=f"params.{name}", line=param.line)
+        origin = param.origin.model_copy(update={"path": f"params.{name}"})
         if given.get(name) is not None:
             try:
-                bound[name] = _convert(given[name], param)
+                bound[name] = convert(given[name], param)
             except Invalid as error:
                 problems.add(origin, f"the given value {error.message}", error.fix)
         elif param.default is not ABSENT:
@@ -45,7 +46,13 @@ def bind(
     return bound
 
 
-def _convert(value: Json, param: Param) -> Json:
+def convert(value: Json, param: Param) -> Json:
+    if param.type == "path":
+        if isinstance(value, str) and (value.startswith("/") or "://" in value):
+            return artifact(value, {})
+        if not all(map(is_artifact, flatten(value))):
+            raise Invalid(f"{quote(value)} is not a path", "Give an absolute path, or a URI.")
+        return value
     # A command line has only text. For `json`, text that does not try to be JSON is a string.
     if isinstance(value, str):
         try:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection
 from typing import Final
 
+from refloat.foresight import every_node
 from refloat.manifests import below
-from refloat.plan import Node, Plan, Resource, Secret, Task
+from refloat.plan import Node, Plan, Resource, RetryPolicy, Secret, Task
 from refloat.reader import Problems
 from refloat.terms import Constant, Convert, Join, Read, Term
 from refloat_compiler.manifests import entries_of, items_of
@@ -16,12 +17,11 @@ _NEEDS_A_POD: Final = ("initContainers", "volumeMounts", "volumeDevices", "envFr
 
 
 def fit_to_processes(plan: Plan, problems: Problems) -> None:
-    for graph in plan.graphs.values():
-        for node in graph.nodes.values():
-            if isinstance(node.body, Resource):
-                node.body = _Conversion(node, node.body, problems).task()
-            elif isinstance(node.body, Task) and node.body.pod:
-                _check_patch(node.body, problems)
+    for node in every_node(plan):
+        if isinstance(node.body, Resource):
+            node.body = _Conversion(node, node.body, problems).task()
+        elif isinstance(node.body, Task) and node.body.pod:
+            _check_patch(node.body, problems)
 
 
 def expand_variables(term: Term, declared: Collection[str], *, escapes: bool = True) -> Term:
@@ -104,8 +104,9 @@ class _Conversion:
             ):
                 self._refuse(below(field, key), "a process cannot have this")
             elif key == "backoffLimit":
-                limit = (self._node.retry.limit + 1) * (number + 1) - 1
-                self._node.retry = self._node.retry.model_copy(update={"limit": limit})
+                policy = self._node.retry or RetryPolicy()
+                limit = (policy.limit + 1) * (number + 1) - 1
+                self._node.retry = policy.model_copy(update={"limit": limit})
             elif key == "activeDeadlineSeconds":
                 self._node.timeout = min(number, self._node.timeout or number)
 

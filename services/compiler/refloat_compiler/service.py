@@ -5,12 +5,14 @@ import asyncio
 import structlog
 
 from refloat.bus.service import Service
-from refloat.config import Config, ConfigFile
+from refloat.config import ConfigFile
 from refloat.events import RunSubmitted
-from refloat.messages import Compilation
+from refloat.messages import Compilation, CompileRequest
+from refloat.names import run_folder
 from refloat.problems import Problem
 from refloat.settings import Settings
 from refloat_compiler.compile import Compiled, compile_source
+from refloat_compiler.submission import Surroundings
 
 log = structlog.get_logger()
 
@@ -21,11 +23,12 @@ class Compiler(Service):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._config = ConfigFile(settings)
-        self.consume(self.topology.compile, self.on_submission)
+        self.consume(self.topology.compile, self.on_request)
 
-    async def on_submission(self, submission: RunSubmitted) -> None:
-        compiled = await asyncio.to_thread(_compile, submission, self._config.current)
-        for digest, bundle in compiled.bundles.items():
+    async def on_request(self, request: CompileRequest) -> None:
+        submission = request.submission
+        compiled = await asyncio.to_thread(_compile, request, self._surroundings(submission))
+        for digest, bundle in compiled.bundles.items() if compiled.plan else ():
             await self.bus.put_blob(submission.run_id, digest, bundle)
         compilation = Compilation(
             run_id=submission.run_id,
@@ -34,17 +37,31 @@ class Compiler(Service):
             params=compiled.params,
             problems=compiled.problems,
         )
+        if request.retry:
+            submission.params, compilation.revising = compiled.given, request
         if compiled.plan is not None and submission.backend == "kubernetes":
             await self.bus.send(self.topology.dry_runs.subject, compilation)
         else:
             await self.bus.report(compilation)
 
+    def _surroundings(self, submission: RunSubmitted) -> Surroundings:
+        settings, folder = self.settings, run_folder(submission)
+        store = settings.store or str(settings.home / "store")
+        shared = settings.home / "shared" / folder
+        return Surroundings(self._config.current, str(shared), f"{store.rstrip('/')}/{folder}")
 
-def _compile(submission: RunSubmitted, config: Config) -> Compiled:
+
+def _compile(request: CompileRequest, surroundings: Surroundings) -> Compiled:
+    submission, retry = request.submission, request.retry
     try:
-        backend = submission.backend or "process"
         return compile_source(
-            submission.source, submission.params, submission.files, backend, config
+            submission.source,
+            (retry or submission).params,
+            submission.files,
+            submission.backend or "process",
+            surroundings,
+            submission.pipelines,
+            inherited=submission.params if retry else None,
         )
     except Exception as error:
         # The same source would fail the same way, and its submitter is waiting for an answer.

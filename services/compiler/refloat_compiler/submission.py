@@ -1,21 +1,76 @@
-"""What a front end is given besides the document, and what it leaves besides the plan."""
+"""What a front end is given besides its documents, and what it leaves behind."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from refloat import limits
 from refloat.bundles import Files
+from refloat.config import Config
 from refloat.model import Json
-from refloat.plan import Backend
+from refloat.plan import Backend, Graph
+from refloat.problems import Problem
+from refloat.reader import Place
+from refloat_compiler.params import Param
+
+
+@dataclass
+class Surroundings:
+    """What the installation, and not the submitter, says about a run."""
+
+    config: Config = field(default_factory=Config)
+    shared_folder: str = "/refloat/shared"
+    """Where the run's processes can share files."""
+    store_url: str = ""
 
 
 @dataclass
 class Submission:
-    given: Mapping[str, Json]
+    """What the sources of one run have in common."""
+
     files: Files
     backend: Backend | None
-    is_json: bool
-
-    params: dict[str, Json] = field(default_factory=dict)
-    """The value of each parameter, once the front end has bound them."""
+    surroundings: Surroundings
+    graphs: dict[str, Graph] = field(default_factory=dict)
     bundles: dict[str, bytes] = field(default_factory=dict)
     """By digest."""
+    listed_files: set[str] = field(default_factory=set)
+    notes: list[Problem] = field(default_factory=list)
+    _nodes: int = 0
+
+    def note(self, place: Place, message: str) -> None:
+        """Tell of something that is met in another way than the source says."""
+        if all(note.message != message for note in self.notes):
+            self.notes.append(Problem(**place.origin.model_dump(), message=message))
+
+    def has_room(self, place: Place, nodes: int) -> bool:
+        self._nodes += nodes
+        if self._nodes > limits.NODES:
+            place.problem(f"a pipeline may have {limits.NODES:,} tasks", "Use a loop, or split it.")
+        return self._nodes <= limits.NODES
+
+
+@dataclass
+class Interface:
+    """A pipeline as its caller sees it."""
+
+    name: str
+    graph: str
+    params: Mapping[str, Param]
+    outputs: list[str]
+    deadline: float | None = None
+    parallelism: int | None = None
+
+
+@dataclass
+class Source:
+    """One file: the main one, or one that a task names."""
+
+    submission: Submission
+    graph: str
+    """The name for its graph. Those of the graphs in it begin with it."""
+    path: str | None
+    is_json: bool
+    declare: Callable[[Interface], dict[str, Json]]
+    """Called as soon as the interface is known. Gives the parameters' values, where known."""
+    include: Callable[[Place, str, Mapping[str, Json]], Interface | None]
+    """Compiles another file, with the values of its parameters. Those not known are ABSENT."""

@@ -1,5 +1,6 @@
 """Tar streams, written and read a piece at a time so that memory stays flat."""
 
+import os
 import shutil
 import tarfile
 from collections.abc import Iterator, Mapping
@@ -26,7 +27,7 @@ class Archive:
                     continue  # A mount point, which is there already and not the helper's own.
                 info = tarfile.TarInfo(f"{place}/{member.name}".rstrip("/"))
                 info.type = tarfile.DIRTYPE if member.size is None else tarfile.REGTYPE
-                info.size = member.size or 0
+                info.size, info.mtime = member.size or 0, int(member.modified)
                 # The task may run as any user, and the copy is its own.
                 info.mode = 0o777 if member.executable else 0o666
                 header = info.tobuf(tarfile.GNU_FORMAT, errors="surrogateescape")
@@ -70,6 +71,7 @@ def extract(stream: IO[bytes], folder: Path, top: str) -> None:
                 with path.open("wb") as target:
                     shutil.copyfileobj(content, target, BLOCK)
                 path.chmod(0o755 if entry.mode & 0o100 else 0o644)
+                os.utime(path, (entry.mtime, entry.mtime))
             elif not entry.isdir():
                 fix = "An output holds only files and folders, or links to them."
                 raise Invalid(f"{quote(entry.name)} is a special file", fix)

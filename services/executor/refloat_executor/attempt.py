@@ -20,7 +20,7 @@ from refloat.plan import Task
 from refloat.settings import Settings
 from refloat_executor.failures import Failed, facts
 from refloat_executor.outputs import Collector
-from refloat_executor.render import Launch, render
+from refloat_executor.render import Launch, outputs_place, render
 from refloat_executor.slots import Slots
 from refloat_executor.store import Store
 
@@ -47,6 +47,8 @@ class Execution(Protocol):
 
 class Backend(Protocol):
     default_slots: int
+    place: str
+    """What sets its results apart from those of another back end of its kind."""
     outlives_executor: bool
     """Whether another executor can adopt what this one leaves running."""
 
@@ -102,6 +104,9 @@ class Attempt:
         self.finished_at: datetime | None = None
         """Set when the task's process has ended. From then on a stop has nothing to stop."""
         self.waiting_for: Facts | None = None
+        self.remarks: list[str] = []
+        """What might explain a failure, should there be one."""
+        self.cached_from: str | None = None
         self.leftover: Leftover | None = None
         self._slot = slot
 
@@ -120,7 +125,7 @@ class Attempt:
                 raise Failed(facts("prepare", reason, message, fix=problems[0].fix))
 
     def render(self, root: str) -> Launch:
-        return render(self.request, root, lambda uri: self.workplace.store.key_of(uri) is not None)
+        return render(self.request, root, self.workplace.store.key_of)
 
     async def write_files(self, launch: Launch) -> None:
         """Put the pipeline's files and the task's script in the attempt's folder."""
@@ -146,7 +151,14 @@ class Attempt:
     async def collect(self, root: str) -> dict[str, Json]:
         if not self.task.outputs:
             return {}
-        collector = Collector(self.task, self.folder, root, self.workplace.store, self.names.folder)
+        collector = Collector(
+            self.task,
+            self.folder,
+            f"{root}/{outputs_place(self.request)}",
+            self.workplace.store,
+            self.names.folder,
+            root != str(self.folder),
+        )
         return await asyncio.to_thread(collector.collect)
 
     async def started(self, at: datetime) -> None:

@@ -59,6 +59,10 @@ class Checkpoints:
                     await asyncio.to_thread(_commit, self._store, self._base, name)
                     self._fingerprint = fingerprint
             except Exception as error:  # The task goes on, and the last good save stands.
+                if (
+                    remark := f"a checkpoint could not be saved: {error}"
+                ) not in self._attempt.remarks:
+                    self._attempt.remarks.append(remark)
                 log.warning(
                     "cannot save a checkpoint", attempt=self._attempt.names.label, error=repr(error)
                 )

@@ -1,6 +1,7 @@
 """How a back end says that an attempt did not work."""
 
 import json
+import re
 from typing import Any
 
 from refloat.durations import parse_duration
@@ -19,7 +20,8 @@ def with_declaration(found: Facts, text: str) -> Facts:
     try:
         said = json.loads(text)
     except (ValueError, RecursionError):
-        said = None
+        # Kubernetes keeps only 4 KiB of it, so what it says may have lost one of its ends.
+        said = {"fatal": True, "message": text} if re.search(r'"fatal": *true', text) else None
     if not isinstance(said, dict) or not said.keys() <= {"message", "fatal", "retry_after"}:
         said = {"message": text.strip()}
     found = found.model_copy(update={"declared": "fatal" if said.get("fatal") is True else None})

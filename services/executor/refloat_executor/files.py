@@ -23,7 +23,11 @@ async def serve(request: FileRequest, store: Store, folder: Path) -> Response:
     try:
         return Response(await asyncio.to_thread(_read, request, store, folder))
     except FileNotFoundError:
-        message = f"{request.node_id} has no data for {request.output} in {store.url}"
+        message = (
+            f"{request.uri} is not in {store.url}"
+            if request.uri
+            else "the task wrote no data for it"
+        )
         return Response(message.encode(), headers={ERROR_HEADER: "not_found"})
     except Exception as error:  # Each fsspec store has errors of its own.
         return Response(f"cannot read the store: {error}".encode(), headers={ERROR_HEADER: "store"})
@@ -31,13 +35,14 @@ async def serve(request: FileRequest, store: Store, folder: Path) -> Response:
 
 def _read(request: FileRequest, store: Store, folder: Path) -> bytes:
     base = attempt_names(request).folder
-    if request.output is None:
+    if request.uri is None:
         with suppress(FileNotFoundError):
             return read_piece(folder / "log", request.offset, _PIECE)
         with suppress(FileNotFoundError):
             return store.read(f"{base}/log", request.offset, _PIECE)
         return b""  # An empty log is not stored.
-    key = inner_path(f"{base}/outputs/{request.output}/{request.member or ''}")
+    stored = store.key_of(request.uri)
+    key = stored and inner_path(f"{stored}/{request.member or ''}")
     if key is None:
         raise FileNotFoundError
     if request.member is None:

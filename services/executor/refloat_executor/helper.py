@@ -24,11 +24,11 @@ def obey(order: Json) -> Json:
     root, store = Path(order["root"]), RemoteStore(order["store"])
     if order["verb"] == "collect":
         task = Task.model_validate(order["task"])
-        return Collector(task, root, str(root), store, order["key"], in_pod=True).collect()
+        return Collector(task, root, order["seen_at"], store, order["key"], in_pod=True).collect()
     if order["verb"] == "checkpoint":
         folder, scratch = root / "checkpoint", root / "scratch/checkpoint"
-        return save_snapshot(folder, scratch, store, order["key"], order["last"], within=root)
-    for uri, place in order["inputs"].items():
+        return save_snapshot(folder, scratch, store, order["key"], order["last"])
+    for place, uri in order["inputs"].items():
         try:
             store.fetch(store.key_of(uri) or "", root / place)
         except FileNotFoundError:

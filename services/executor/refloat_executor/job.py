@@ -18,11 +18,13 @@ from refloat.bus.claims import Claim
 from refloat.bus.connection import BUS_ERRORS, give_back, persist
 from refloat.events import AttemptEnded, Facts, NodeFailed, NodeSucceeded, Stage
 from refloat.model import Json, utc_now
+from refloat_executor import cache
 from refloat_executor.attempt import Attempt, Backend
 from refloat_executor.checkpoints import clear_checkpoints
 from refloat_executor.custody import Custody, Grant
 from refloat_executor.evidence import add_log_evidence
 from refloat_executor.failures import Blocked, Failed, facts
+from refloat_executor.imports import import_artifacts
 
 Order: TypeAlias = Literal["stop", "interrupt", "leave", "forget"]
 """Stop it for the scheduler, or for a shutdown; leave it to be adopted; or it is another's."""
@@ -112,8 +114,7 @@ class Job:
         if grant.action != "run":  # An earlier holder may have said that it is waiting.
             self.attempt.waiting_for = facts("create", "Unknown")
         self.attempt.folder.mkdir(parents=True, exist_ok=True)
-        work = self._execution.adopt() if grant.action == "adopt" else self._execution.run()
-        running = asyncio.create_task(work)
+        running = asyncio.create_task(self._work(grant))
         try:
             either: list[asyncio.Future[Any]] = [running, self._order]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -122,6 +123,14 @@ class Job:
         finally:
             await aio.end(running)
         return None
+
+    async def _work(self, grant: Grant) -> dict[str, Json]:
+        if grant.action == "run" and self.attempt.request.use_cache:
+            outputs = await cache.look_up(self.attempt, self._backend.place)
+            if outputs is not None:
+                return outputs
+        await import_artifacts(self.attempt)
+        return await (self._execution.adopt() if grant.action == "adopt" else self._execution.run())
 
     async def _park(self, claim: Claim, blocked: Blocked) -> None:
         launched = self.attempt.launched
@@ -152,8 +161,16 @@ class Job:
             except Exception as error:  # The outcome matters more than its log.
                 log.warning("cannot store a log", attempt=attempt.names.label, error=repr(error))
         if isinstance(outcome, Facts):
+            outcome.message = "; ".join(filter(None, [outcome.message, *attempt.remarks[:3]]))
             return NodeFailed(**attempt.about, **times, facts=outcome)
-        return NodeSucceeded(**attempt.about, **times, outputs=outcome, leftover=attempt.leftover)
+        await cache.remember(attempt, self._backend.place, outcome)
+        return NodeSucceeded(
+            **attempt.about,
+            **times,
+            outputs=outcome,
+            cached_from=attempt.cached_from,
+            leftover=attempt.leftover,
+        )
 
     async def _clear_folder(self) -> None:
         await asyncio.to_thread(shutil.rmtree, self.attempt.folder, ignore_errors=True)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +22,8 @@ class Collector:
     task: Task
     folder: Path
     """The attempt's folder here."""
-    root: str
-    """The same folder as the task saw it."""
+    seen_at: str
+    """Where the task saw its outputs folder."""
     store: Store
     key: str
     in_pod: bool = False
@@ -34,7 +35,9 @@ class Collector:
             values: dict[str, Json] = {}
             sources: dict[str, Path] = {}
             for name, output in self.task.outputs.items():
-                if output.type == "path":
+                if output.many:
+                    values[name] = self._find_artifacts(name, output, sources)
+                elif output.type == "path":
                     values[name] = self._find_artifact(name, output, report, sources)
                 elif (value := self._read_value(name, output, output.type, report)) is not ABSENT:
                     values[name] = value
@@ -75,6 +78,9 @@ class Collector:
         location = next((place for place in locations if place and isinstance(place, str)), None)
         if location and "://" in location:
             return artifact(location, metadata)
+        key = self.store.key_of(location or "")
+        if self.in_pod and key and not key.startswith(f"{self.key}/"):  # It passes on an input.
+            return artifact(f"{self.store.url}/{key}", metadata)
         source = self._translate(location) if location else self._own(name)
         if not source.exists():
             self._missing(name, output)
@@ -82,24 +88,38 @@ class Collector:
         sources[name] = source
         return artifact(f"{self.store.url}/{self.key}/outputs/{name}", metadata)
 
+    def _find_artifacts(self, name: str, output: Output, sources: dict[str, Path]) -> Json:
+        if not self._own(name).exists():
+            return self._missing(name, output)
+        if not self._own(name).is_dir():
+            raise Invalid("it is not a folder", "A [path] is a folder with an entry for each path.")
+        # Numbers in names count as numbers, so part-10 comes after part-9.
+        names = sorted((path.name for path in self._own(name).iterdir()), key=_natural)
+        if any(entry.encode(errors="ignore").decode() != entry for entry in names):
+            raise Invalid("an entry's name is not UTF-8 text", "Rename it.")
+        sources.update({f"{name}/{entry}": self._own(f"{name}/{entry}") for entry in names})
+        return [
+            artifact(f"{self.store.url}/{self.key}/outputs/{name}/{entry}", {}) for entry in names
+        ]
+
     def _translate(self, location: str) -> Path:
-        if self.root == str(self.folder) and not self.in_pod:
-            return self.folder / "work" / location
-        inside = location.removeprefix(f"{self.root}/outputs/")
+        inside = location.removeprefix(f"{self.seen_at}/")
         if inside == location or ".." in inside.split("/") or inside.startswith("/"):
+            if not self.in_pod:
+                return self.folder / "work" / location
             fix = "Write it at the path that the task was given."
             raise Invalid(f"it is at {location}, which ended with the container", fix)
         return self._own(inside)
 
     def _standalone(self, name: str, source: Path) -> Path:
         """`source`, or a copy of it if it is not the task's own or holds links."""
-        check_links(source, self.folder if self.in_pod else None)
         below = list(source.rglob("*")) if source.is_dir() else []
         for path in [source, *below]:
             if not path.is_file() and not path.is_dir():
                 fix = "An output holds only files and folders, or links to them."
                 raise Invalid(f"{path.name} is a broken link or a special file", fix)
-        if source == self._own(name) and not any(path.is_symlink() for path in [source, *below]):
+        linked = any(path.is_symlink() for path in [source.parent, source, *below])
+        if source == self._own(name) and not linked:
             return source
         target = self.folder / "scratch/copies" / name
         shutil.rmtree(target, ignore_errors=True)
@@ -123,6 +143,10 @@ class Collector:
         if self.in_pod:
             check_links(self.folder / "outputs" / name, self.folder)
         return self.folder / "outputs" / name
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(24), name)
 
 
 def _read_text(path: Path) -> str:

@@ -11,6 +11,7 @@ from typing import Final
 
 from refloat.messages import AttemptRequest
 from refloat.model import Json
+from refloat.names import attempt_names
 from refloat.plan import Task
 from refloat.problems import Invalid
 from refloat.requirements import Requirements, resolve_requirements
@@ -34,8 +35,24 @@ class Launch:
     env: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
     """For each variable, the name of its secret."""
+    outputs: str = "outputs"
+    """Where the task sees its outputs folder, relative to the root."""
     inputs: dict[str, str] = field(default_factory=dict)
-    """For each artifact's URI, its place relative to the root."""
+    """The URI of the artifact for each place, relative to the root."""
+
+
+class _Variables(dict[str, str]):
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def __missing__(self, name: str) -> str:
+        return f"{_MARK}{name}{_MARK}"
+
+
+def outputs_place(request: AttemptRequest) -> str:
+    """A task that reports its outputs takes their paths for URIs, so each must tell its key."""
+    reports = isinstance(request.body, Task) and request.body.report
+    return f"at/{attempt_names(request).folder}/outputs" if reports else "outputs"
 
 
 def expand(word: str, variable: Callable[[str], str]) -> str:
@@ -50,7 +67,7 @@ def map_artifacts(value: Json, change: Callable[[Json], Json]) -> Json:
     return [map_artifacts(item, change) for item in value] if isinstance(value, list) else value
 
 
-def render(request: AttemptRequest, root: str, is_stored: Callable[[str], bool]) -> Launch:
+def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | None]) -> Launch:
     """Raises Failed if a value that has only now arrived makes the task invalid."""
     task = request.body
     assert isinstance(task, Task)
@@ -62,21 +79,25 @@ def render(request: AttemptRequest, root: str, is_stored: Callable[[str], bool])
         uri = artifact["uri"]
         if uri is None:
             return f"{root}/inputs/unwritten"
-        if not is_stored(uri):
+        if (key := key_of(uri)) is None:
             return uri  # It lives elsewhere, and the task fetches it itself.
-        place = f"inputs/{len(launch.inputs)}/{uri.rpartition('/')[2]}"
-        return f"{root}/{launch.inputs.setdefault(uri, place)}"
+        launch.inputs.setdefault(f"inputs/{key}", uri)
+        return f"{root}/inputs/{key}"
+
+    launch.outputs = outputs_place(request)
 
     artifacts = {name: request.inputs[name] for name in task.artifacts if name in request.inputs}
     scope = {
         "inputs": request.inputs | map_artifacts(artifacts, localise),
-        "artifacts": artifacts,
-        "outputs": {name: f"{root}/outputs/{name}" for name in task.outputs},
-        "env": {name: f"{_MARK}{name}{_MARK}" for name in (*task.env, *task.secrets)},
+        "artifacts": map_artifacts(
+            artifacts, lambda artifact: artifact | {"path": localise(artifact)}
+        ),
+        "outputs": {name: f"{root}/{launch.outputs}/{name}" for name in task.outputs},
+        "env": _Variables(),
         "attempt": {
             "index": request.attempt - 1,
             "script": f"{root}/{script}",
-            "report": f"{root}/outputs/{task.report}",
+            "report": f"{root}/{launch.outputs}/{task.report}",
         },
     }
     try:

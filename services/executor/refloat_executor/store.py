@@ -4,6 +4,7 @@ Every attempt writes under a folder of its own, and nothing there is read until 
 """
 
 import os
+import re
 import secrets
 import shutil
 from pathlib import Path
@@ -17,6 +18,7 @@ from refloat.errors import Refused
 from refloat.messages import Member
 from refloat.problems import Invalid
 
+_AS_SEEN: Final = re.compile(r"^/.*/(?:inputs|at)/([\w-]+-[0-9a-f]{16}/[\w-]+/\d+/outputs/.+)")
 _LISTING: Final = ".members"
 
 
@@ -28,8 +30,8 @@ class Store:
         self.url = f"file://{root}"
 
     def key_of(self, uri: str) -> str | None:
-        """Where in this store `uri` is, if it is in it."""
-        key = uri.removeprefix(f"{self.url}/")
+        """Where in this store `uri` is. The path at which some task saw an artifact counts too."""
+        key = seen[1] if (seen := _AS_SEEN.search(uri)) else uri.removeprefix(f"{self.url}/")
         return key if key != uri and ".." not in key.split("/") else None
 
     def local_path(self, key: str) -> Path | None:
@@ -108,6 +110,8 @@ class RemoteStore(Store):
             if member.size is not None:
                 self._fs.get_file(self._path(key, member.name), str(path))
                 path.chmod(path.stat().st_mode | (0o111 if member.executable else 0))
+                if member.modified:
+                    os.utime(path, (member.modified, member.modified))
 
     def members(self, key: str) -> list[Member]:
         try:
@@ -165,7 +169,14 @@ def members(root: Path) -> list[Member]:
     for path in [root, *sorted(root.rglob("*"))] if root.is_dir() else [root]:
         name = "" if path == root else path.relative_to(root).as_posix()
         size = None if path.is_dir() else path.stat().st_size
-        found.append(Member(name=name, size=size, executable=os.access(path, os.X_OK)))
+        found.append(
+            Member(
+                name=name,
+                size=size,
+                executable=os.access(path, os.X_OK),
+                modified=path.stat().st_mtime,
+            )
+        )
     return found
 
 

@@ -138,6 +138,8 @@ _API: Final = (
          at_submission="missing", stage="create", http={403}, text=r"cannot \w+ (resource|path)"),
     Rule("name-taken", "fatal", "The name belongs to something else",
          "Leave out metadata.name, and each attempt gets its own.", reasons="NameTaken"),
+    Rule("nothing-to-delete", "fatal", "The object that a step is to delete is not there",
+         "Check its name.", reasons="NothingToDelete"),
     Rule("name-in-use", "system", "An object of that name is still being deleted",
          "See what holds up its deletion.", grace=10 * MINUTE, reasons="AlreadyExists"),
     Rule("credential-expired", "system", "The executor's credential is refused; it is reloaded",
@@ -186,7 +188,7 @@ _START: Final = (
          "Give the container a command.",
          reasons="CreateContainerError", text="no command specified"),
     Rule("runtime-stuck", "system", "The runtime cannot create the container",
-         _CHECK_NODE, grace=3 * MINUTE, reasons="CreateContainerError RunContainerError"),
+         _CHECK_NODE, grace=3 * MINUTE, reasons="CreateContainerError"),
     Rule("volume-source-missing", "fatal", "A Secret, a ConfigMap or a key for a volume is missing",
          _CREATE_IT, grace=2 * MINUTE, reasons="FailedMount",
          text=r'(secret|configmap)s? "[^"]*" not found|references non-existent'),
@@ -207,12 +209,12 @@ _START: Final = (
          check=lambda f: f.reason.startswith("OutOf") or f.reason in _NOT_ADMITTED),
     Rule("program-missing", "fatal", "The program or a mount path is missing, or cannot be used",
          "Check the command's first word, and that the image or this machine has it.",
-         reasons="StartError",
+         reasons="StartError RunContainerError",
          text="not found|no such file|permission denied|exec format|(is|not) a directory"),
     Rule("arguments-too-long", "fatal", "The arguments or the environment are too large",
          "Pass large inputs as path outputs.", text="argument list too long", stage="start"),
     Rule("start-failed", "system", "The runtime failed to start the process",
-         _CHECK_NODE, reasons="StartError"),
+         _CHECK_NODE, reasons="StartError RunContainerError"),
 )
 
 _RUN: Final = (
@@ -290,6 +292,7 @@ SECTIONS: Final = {
 RULES: Final = tuple(rule for section in SECTIONS.values() for rule in section)
 NO_VERDICT: Final = {
     "policy-malformed": ("A `retry` or a duration is malformed", "The run is rejected"),
+    "run-deadline": ("The run reaches its `deadline`", "It is stopped, and fails as `fatal`"),
     "watch-expired": ("A watch has expired, or is cut", "The executor lists again"),
     "sidecar-lingers": (
         "A sidecar never exits",

@@ -37,7 +37,7 @@ class Outbox:
                 await self._index.put(work)
             case messages.NodeStopRequested():
                 await self._stop(work)
-            case events.RunSubmitted():
+            case messages.CompileRequest():
                 await self._bus.send(topology.compile.subject, work, message_id)
             case messages.AttemptRequest() | messages.RemovalRequested():
                 subject = topology.attempts(run.backend, run.run_id).subject

@@ -10,7 +10,7 @@ Four rules keep a run from hanging or forking, whatever fails and however many w
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, TypeAlias
 
 from nats.aio.msg import Msg
 from pydantic_core import to_json
@@ -19,12 +19,17 @@ from refloat import limits
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
 from refloat.bus.journal import Journal, Overtaken
 from refloat.errors import Refused
-from refloat.events import Command, CommandAccepted, CommandRefused, Event
+from refloat.events import Command, CommandAccepted, CommandRefused, Event, RunRetryRequested
+from refloat.messages import Compilation
 from refloat.model import utc_now
 from refloat_scheduler import core
+from refloat_scheduler.core.decide import is_new
+from refloat_scheduler.core.forecast import forecast
+from refloat_scheduler.core.resume import compile_request
 from refloat_scheduler.core.work import Work, work_for
 from refloat_scheduler.outbox import Outbox
 
+_Reply: TypeAlias = CommandAccepted | CommandRefused | None
 _COMMIT_BYTES: Final = 256 * limits.KIB
 """A commit is closed once it is this full. With one more event it is still under 512 KiB."""
 
@@ -65,8 +70,12 @@ class RunWriter:
                 # Delivered again, it might be accepted.
                 await raw.ack_sync(5)
             if reply is not None:
-                subject = self._bus.topology.reply(reply.command_id)
-                await self._bus.nc.publish(subject, to_json(reply))
+                data = (
+                    to_json(reply)
+                    if isinstance(reply, CommandRefused)
+                    else await self._bus.encode(reply)
+                )
+                await self._bus.nc.publish(self._bus.topology.reply(reply.command_id), data)
             if not raw.is_acked:
                 await raw.ack()
 
@@ -80,31 +89,52 @@ class RunWriter:
             return None
         return message
 
-    async def _commit(self, inputs: list[Event]) -> list[CommandAccepted | CommandRefused | None]:
+    async def _commit(self, inputs: list[Event]) -> list[_Reply]:
         run, journal = self._loaded = self._loaded or await self._load()
         position, commit = journal.position, _Commit()
-        replies: list[CommandAccepted | CommandRefused | None] = []
+        replies: list[_Reply] = []
         for message in inputs:
-            refusal = None
+            command = _command_in(message)
             try:
+                if _is_aside(message, command):
+                    commit = await self._append(run, journal, commit)
+                    await journal.check_current()
+                    replies.append(await self._consider(run, message))
+                    continue
                 for event in core.handle(run, message, utc_now()):
                     data = await self._bus.encode(event)
                     commit.events.append((event.type, data))
                     commit.work += ((event.seq, work) for work in work_for(run, event))
                     commit.size += len(data)
                     if commit.size >= _COMMIT_BYTES:
-                        await self._append(run, journal, commit)
-                        commit = _Commit()
+                        commit = await self._append(run, journal, commit)
+                replies.append(_acceptance(run, command))
             except Refused as error:
-                refusal = error
-            replies.append(_reply(run, message, refusal))
-        if commit.events:
-            await self._append(run, journal, commit)
+                replies.append(_refusal(command, error))
+        await self._append(run, journal, commit)
         if journal.position == position:
             await journal.check_current()
         return replies
 
-    async def _append(self, run: core.RunState, journal: Journal, commit: _Commit) -> None:
+    async def _consider(self, run: core.RunState, message: Event) -> _Reply:
+        """A retry that commits nothing: its fix goes to the compiler first, or it is a dry run."""
+        command = _command_in(message)
+        assert isinstance(command, RunRetryRequested)
+        if not is_new(run, command):
+            return _acceptance(run, command)
+        if message is command and command.revises:
+            await self._bus.send(self._bus.topology.compile.subject, compile_request(run, command))
+            return None
+        spare, _, _ = await self._replay()
+        reply = _acceptance(run, command)
+        if reply:
+            reply.epoch, reply.forecast = run.summary.epoch, forecast(spare, message, utc_now())
+        return reply
+
+    async def _append(self, run: core.RunState, journal: Journal, commit: _Commit) -> _Commit:
+        """Gives the next, empty commit."""
+        if not commit.events:
+            return commit
         await journal.append([data for _, data in commit.events])
         try:
             await self._outbox.publish(run.summary, commit.work)
@@ -113,8 +143,15 @@ class RunWriter:
             with suppress(*BUS_ERRORS):
                 for kind, data in commit.events:
                     await self._bus.nc.publish(self._bus.topology.status(self._run_id, kind), data)
+        return _Commit()
 
     async def _load(self) -> tuple[core.RunState, Journal]:
+        run, journal, work = await self._replay()
+        await self._outbox.publish(run.summary, work)
+        return run, journal
+
+    async def _replay(self) -> tuple[core.RunState, Journal, list[tuple[int, Work]]]:
+        """The state, and the work of the last commit."""
         run, journal = core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)
         work: list[tuple[int, Work]] = []
         async for commit in journal.read():
@@ -122,19 +159,37 @@ class RunWriter:
             for event in commit:
                 core.apply(run, event)
                 work += ((event.seq, piece) for piece in work_for(run, event))
-        await self._outbox.publish(run.summary, work)
-        return run, journal
+        return run, journal, work
 
 
-def _reply(
-    run: core.RunState, message: Event, refusal: Refused | None
-) -> CommandAccepted | CommandRefused | None:
-    if not isinstance(message, Command) or message.command_id is None:
+def _command_in(message: Event) -> Command | None:
+    """The command that an input is, or is the compiler's answer to."""
+    if isinstance(message, Compilation) and message.revising:
+        return message.revising.retry
+    return message if isinstance(message, Command) else None
+
+
+def _is_aside(message: Event, command: Command | None) -> bool:
+    if not isinstance(command, RunRetryRequested):
+        return False
+    return command.dry_run or (message is command and command.revises)
+
+
+def _acceptance(run: core.RunState, command: Command | None) -> CommandAccepted | None:
+    if command is None or command.command_id is None:
         return None
-    run_id, command_id = message.run_id, message.command_id
-    if refusal is not None:
-        code, text = refusal.code, refusal.message
-        return CommandRefused(run_id=run_id, command_id=command_id, code=code, message=text)
     # A repeated submission is not in the journal under its own id; the first began epoch 1.
-    epoch = run.commands.get(command_id, 1)
-    return CommandAccepted(run_id=run_id, command_id=command_id, epoch=epoch)
+    epoch = run.commands.get(command.command_id, 1)
+    return CommandAccepted(run_id=command.run_id, command_id=command.command_id, epoch=epoch)
+
+
+def _refusal(command: Command | None, error: Refused) -> CommandRefused | None:
+    if command is None or command.command_id is None:
+        return None
+    return CommandRefused(
+        run_id=command.run_id,
+        command_id=command.command_id,
+        code=error.code,
+        message=error.message,
+        problems=error.problems,
+    )

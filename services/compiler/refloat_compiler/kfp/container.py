@@ -4,12 +4,14 @@ import re
 from decimal import Decimal
 from typing import Final
 
-from refloat.plan import Output, Setup, Task
+from refloat.plan import Backend, Output, Sdk, Setup, Task
 from refloat.quantities import parse_quantity
 from refloat.reader import Place
 from refloat.terms import Read, Term
-from refloat_compiler.kfp.definitions import Definitions, text
+from refloat_compiler.kfp.definitions import RECOMPILE, Definitions, items, text
+from refloat_compiler.kfp.kubernetes import PodSettings
 from refloat_compiler.kfp.placeholders import REPORT, Placeholders
+from refloat_compiler.processes import expand_variables
 
 _RESOURCES: Final = (
     # The side and the resource; the current field; and the old one, with its unit.
@@ -19,36 +21,84 @@ _RESOURCES: Final = (
     ("requests", "memory", "resourceMemoryRequest", "memoryRequest", 10**9),
 )
 _HAND_OVER: Final = re.compile(r'\s*&&\s*"\$0" "\$@"\s*$')
+_MOVES_OUTPUT: Final = re.compile(r"custom_path|set_path\(|\.path *=[^=]")
+# What a component wrote outside its outputs folder would end with its container.
+_GATHER: Final = """
+import json, os, shutil, sys
+with open(sys.argv[1]) as stream:
+    report = json.load(stream)
+for name, listed in report.get("artifacts", {}).items():
+    record = listed["artifacts"][0]
+    source, target = record.get("custom_path"), os.path.join(os.path.dirname(sys.argv[1]), name)
+    if source and os.path.exists(source) and os.path.realpath(source) != os.path.realpath(target):
+        (shutil.copytree if os.path.isdir(source) else shutil.copy)(source, target)
+        record["custom_path"] = target
+with open(sys.argv[1], "w") as stream:
+    json.dump(report, stream)
+"""
 _PIP_INSTALL: Final = re.compile(r"python3 -m pip install (?:'[^']*'|\"[^\"]*\"|[^&\n'\"])*")
 
 
-def read_container(place: Place, placeholders: Placeholders) -> Task:
+def read_container(
+    place: Place, placeholders: Placeholders, settings: PodSettings, backend: Backend | None
+) -> Task:
     fields = place.fields(("image", "command", "args", "env", "resources"))
-    task = Task(outputs=_outputs(placeholders.outputs), report=REPORT)
+    command, args = items(place, "command"), items(place, "args")
+    source = "\n".join(text(item) for item in (*command, *args))
+    task = Task(outputs=_outputs(placeholders.outputs, source), report=REPORT)
     if image := fields.get("image"):
         task.image, task.origins["image"] = image.read(placeholders.text), image.origin
     else:
-        place.problem("the container has no image", "Compile the pipeline again with kfp.")
-    command = fields["command"].items() if "command" in fields else []
+        place.problem("the container has no image", RECOMPILE)
+    env: dict[str, Term] = {}
+    for variable in items(place, "env"):
+        value = variable.fields(("name", "value")).get("value")
+        env[text(variable, "name")] = (value and value.read(placeholders.text)) or ""
+    if "resources" in fields:
+        _read_resources(fields["resources"], task, placeholders, settings)
+    settings.apply(task, env)
     if setup := _read_preamble(command):
         task.setup, command = setup, command[len(setup.wrapper) :]
-    args = fields["args"].items() if "args" in fields else []
-    task.command = [item.read(placeholders.argument) or "" for item in command]
-    task.args = [item.read(placeholders.argument) or "" for item in args]
+    task.command, task.args = (
+        [
+            expand_variables(
+                item.read(placeholders.argument) or "", settings.variables, escapes=False
+            )
+            for item in words
+        ]
+        for words in (command, args)
+    )
     task.env["KFP_RETRY_INDEX"] = Read(address=("attempt", "index"))
-    for variable in fields["env"].items() if "env" in fields else []:
-        value = variable.fields(("name", "value")).get("value")
-        task.env[text(variable, "name")] = (value and value.read(placeholders.text)) or ""
-    if "resources" in fields:
-        _read_resources(fields["resources"], task, placeholders)
+    task.imports = [name for name in placeholders.declared.artifacts if _opens(source)]
+    if backend == "kubernetes" and "executor_main" in source and _MOVES_OUTPUT.search(source):
+        report = Read(address=("attempt", "report"))
+        task.command = [
+            "sh",
+            "-ec",
+            '"$@"; exec python3 -c "$0" "$KFP_OUTPUT_FILE"',
+            _GATHER,
+            *task.command,
+        ]
+        task.env["KFP_OUTPUT_FILE"] = report
+    if backend == "process" and not command:
+        message = "the component relies on its image's entry point"
+        place.problem(message, "Give it a command, or use --backend kubernetes.")
     return task
 
 
-def _outputs(declared: Definitions) -> dict[str, Output]:
+def _opens(source: str) -> bool:
+    """Whether a component may read an input's path. If it only uses the URI, nothing is fetched."""
+    rest = re.sub(r"\b(os|sys)\.path\b", "", source)
+    return "InputPath" in source or re.search(r"\.path\b", rest) is not None or "def " not in source
+
+
+def _outputs(declared: Definitions, source: str) -> dict[str, Output]:
+    # The IR does not say which outputs may be None, but a Python component's source does.
+    nullable = re.search(r"\) -> [^:]*(Optional\[|\| *None|None *\|)", source) is not None
     outputs = {
         name: Output(
             type=param.type,
-            optional=not param.required,
+            optional=nullable or not param.required,
             verbatim=True,
             value_at=("parameterValues", name),
         )
@@ -72,10 +122,18 @@ def _read_preamble(command: list[Place]) -> Setup | None:
         return None
     # Only the installs are kept: the rest would bootstrap pip, or make a throw-away environment.
     installs = _PIP_INSTALL.findall(words[2])
-    return Setup(wrapper=words, script=" && ".join(map(str.strip, installs))) if installs else None
+    setup = Setup(wrapper=words, script="")
+    for install in map(str.strip, installs):
+        if (pinned := re.search(r"'kfp==([0-9.]+)'", install)) and "--no-deps" in install:
+            setup.sdk = Sdk(name="kfp", version=pinned[1], script=install)
+        else:
+            setup.script = " && ".join(filter(None, (setup.script, install)))
+    return setup if installs else None
 
 
-def _read_resources(place: Place, task: Task, placeholders: Placeholders) -> None:
+def _read_resources(
+    place: Place, task: Task, placeholders: Placeholders, settings: PodSettings
+) -> None:
     fields = place.fields([*(name for row in _RESOURCES for name in row[2:4]), "accelerator"])
 
     def put(side: str, resource: str, amount: Term | None, origin: Place) -> None:
@@ -93,7 +151,10 @@ def _read_resources(place: Place, task: Task, placeholders: Placeholders) -> Non
     if "accelerator" in fields:
         own = fields["accelerator"].fields(("resourceType", "resourceCount", "type", "count"))
         kind, count = (own.get(f"resource{n.title()}") or own.get(n) for n in ("type", "count"))
-        if kind and "{{$" in text(kind):
-            kind.problem("the accelerator's type cannot be a parameter", "Write it as a constant.")
+        if kind and count and "{{$" in text(kind):
+            settings.accelerator = (
+                kind.read(placeholders.text) or "",
+                count.read(placeholders.text) or "",
+            )
         elif kind and count:
             put("limits", text(kind), count.read(placeholders.text), count)

@@ -7,12 +7,13 @@ from typing import Final
 from refloat import document
 from refloat.document import Scalar
 from refloat.model import Json
+from refloat.plan import Origin
 from refloat.problems import quote
 from refloat.reader import Place
 from refloat.values import ValueType, conform, to_text, whole_numbers
 from refloat_compiler.params import Param
 
-NOT_YET: Final = "This version of Refloat runs KFP pipelines that are a flat graph of components."
+RECOMPILE: Final = "Compile the pipeline again with kfp."
 _TYPES: Final[dict[str, ValueType]] = {
     "STRING": "str",
     "NUMBER_INTEGER": "int",
@@ -20,6 +21,8 @@ _TYPES: Final[dict[str, ValueType]] = {
     "BOOLEAN": "bool",
     "LIST": "list",
     "STRUCT": "map",
+    "TASK_FINAL_STATUS": "map",
+    "TASK_CONFIG": "map",
 }
 _OLD_TYPES: Final[dict[str, ValueType]] = {"STRING": "str", "INT": "int", "DOUBLE": "float"}
 _YAML_1_1_FLOAT: Final = re.compile(r"[-+]?[0-9]*\.[0-9]*([eE][-+][0-9]+)?")
@@ -30,12 +33,15 @@ _NAME: Final = re.compile(r"(?!\.\.?$)[^/\0]{1,200}")
 class Artifact:
     type: Json
     optional: bool
+    origin: Origin
 
 
 @dataclass
 class Definitions:
     parameters: dict[str, Param] = field(default_factory=dict)
     artifacts: dict[str, Artifact] = field(default_factory=dict)
+    task_configs: list[str] = field(default_factory=list)
+    """The parameters that receive the task's own Kubernetes settings."""
 
 
 @dataclass
@@ -76,8 +82,14 @@ def flag(place: Place | None, key: str) -> bool:
     return text(place, key).lower() == "true"
 
 
-def typed(value: Json, kind: ValueType) -> Json:
+def items(place: Place | None, *keys: str) -> list[Place]:
+    found = child(place, *keys)
+    return found.items() if found else []
+
+
+def typed(value: Json, param: Param) -> Json:
     """Every number in the IR is a double, so whole ones are ints unless a float is wanted."""
+    kind = "json" if param.type == "path" else param.type
     return to_text(whole_numbers(value)) if kind == "str" else conform(whole_numbers(value), kind)
 
 
@@ -86,12 +98,12 @@ def read_definitions(place: Place | None, dialect: Dialect) -> Definitions:
     fields = place.fields(("parameters", "artifacts")) if place else {}
     for name, spec in _named(fields.get("parameters")).items():
         definitions.parameters[name] = _read_parameter(spec, dialect)
+        if text(spec, "parameterType") == "TASK_CONFIG":
+            definitions.task_configs.append(name)
     for name, spec in _named(fields.get("artifacts")).items():
         own = spec.fields(("artifactType", "isOptional", "isArtifactList", "description"))
-        if flag(spec, "isArtifactList"):
-            spec.problem("a list of artifacts is not supported", NOT_YET)
         kind = dialect.value(own["artifactType"]) if "artifactType" in own else {}
-        definitions.artifacts[name] = Artifact(kind, flag(spec, "isOptional"))
+        definitions.artifacts[name] = Artifact(kind, flag(spec, "isOptional"), spec.origin)
     return definitions
 
 
@@ -108,11 +120,11 @@ def _read_parameter(place: Place, dialect: Dialect) -> Param:
     kind = _TYPES.get(text(place, "parameterType")) or _OLD_TYPES.get(text(place, "type"))
     if kind is None:
         spelled = quote(text(place, "parameterType"))
-        place.problem(f"a parameter of type {spelled} is not supported", NOT_YET)
+        place.problem(f"a parameter of type {spelled} is not known", RECOMPILE)
     required = not flag(place, "isOptional") and "defaultValue" not in fields
-    param = Param(kind or "json", place.line, required=required)
+    param = Param(kind or "json", place.origin, required=required)
     if default := fields.get("defaultValue"):
-        param.default = default.attempt(lambda: typed(dialect.value(default), param.type))
+        param.default = default.attempt(lambda: typed(dialect.value(default), param))
     if "literals" in fields:
         param.choices = [whole_numbers(dialect.value(item)) for item in fields["literals"].items()]
     return param

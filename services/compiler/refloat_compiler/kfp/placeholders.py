@@ -2,17 +2,33 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 from pydantic_core import from_json
 
 from refloat.model import Json
 from refloat.problems import Invalid, quote
-from refloat.terms import Constant, Convert, FirstOf, IfPresent, Join, ListOf, MapOf, Read, Term
-from refloat_compiler.kfp.definitions import NOT_YET, Definitions
+from refloat.terms import (
+    NOTHING,
+    Constant,
+    Convert,
+    Each,
+    FirstOf,
+    IfPresent,
+    Join,
+    ListOf,
+    MapOf,
+    Read,
+    Term,
+    apply,
+)
+from refloat_compiler.kfp.definitions import Definitions
 
 REPORT: Final = "executor_output.json"
+TASK_UUID: Final = apply(
+    "uuid", Join(parts=[Read(address=("run", "uid")), Read(address=("node", "id"))])
+)
 _PLACEHOLDER: Final = re.compile(r"\{\{\$(\.[^{}]*)?\}\}")
 _KEY: Final = r"""\[['"]([^\]]*)['"]\]"""
 _FIELD: Final = re.compile(
@@ -29,19 +45,30 @@ def substitute(text: str, resolve: Callable[[str], Term]) -> Term:
     return Join(parts=[part for part in parts if part != ""])
 
 
-def job_fact(inside: str, task: str) -> Term | None:
-    """What a placeholder about the run stands for, in the graph's scope."""
-    run = {key: Read(address=("run", key)) for key in ("id", "uid", "name", "started_at")}
-    facts: dict[str, Term] = {
-        ".pipeline_job_name": run["id"],
-        ".pipeline_job_resource_name": Join(parts=[run["name"], "-", run["id"]]),
-        ".pipeline_job_uuid": run["uid"],
-        ".pipeline_job_create_time_utc": run["started_at"],
-        ".pipeline_job_schedule_time_utc": run["started_at"],
-        ".pipeline_task_name": task,
-        ".pipeline_task_uuid": Join(parts=[run["uid"], "-", task]),
-    }
-    return facts.get(inside)
+@dataclass
+class JobFacts:
+    """The placeholders about the run, as terms in a graph's scope."""
+
+    root: str
+    workspace: str | None
+
+    def get(self, inside: str, task: str) -> Term | None:
+        if inside == ".workspace_path" and self.workspace is None:
+            fix = "Give the pipeline a dsl.PipelineConfig with a workspace."
+            raise Invalid("the workspace is used, but the pipeline has none", fix)
+        run = {key: Read(address=("run", key)) for key in ("id", "uid", "name", "started_at")}
+        facts: dict[str, Term | None] = {
+            ".pipeline_job_name": run["id"],
+            ".pipeline_job_resource_name": Join(parts=[run["name"], "-", run["id"]]),
+            ".pipeline_job_uuid": apply("uuid", run["uid"]),
+            ".pipeline_job_create_time_utc": run["started_at"],
+            ".pipeline_job_schedule_time_utc": run["started_at"],
+            ".pipeline_task_name": task,
+            ".pipeline_task_uuid": TASK_UUID,
+            ".pipeline_root": self.root,
+            ".workspace_path": self.workspace,
+        }
+        return facts.get(inside)
 
 
 def input_parameter(inside: str) -> str | None:
@@ -52,8 +79,10 @@ def input_parameter(inside: str) -> str | None:
 def unknown(inside: str) -> Term:
     """What is no placeholder of this task stays text, as in KFP: it may be a Go template."""
     text = "{{$" + inside + "}}"
-    if re.match(r"\.(pipeline_root|workspace_path|json_escape|pipeline_google_cloud)", inside):
-        raise Invalid(f"the placeholder {quote(text)} is not supported", NOT_YET)
+    if re.match(r"\.(json_escape|pipeline_google_cloud|pipeline_service_account)", inside):
+        raise Invalid(
+            f"the placeholder {quote(text)} is Vertex AI's own", "Pass the value as a parameter."
+        )
     return text
 
 
@@ -62,10 +91,13 @@ class Placeholders:
     """The placeholders of one task's container, as terms in its attempt's scope."""
 
     task: str
+    job: JobFacts
     declared: Definitions
     outputs: Definitions
     inputs: dict[str, Term]
     """The node's inputs. A fact about the run is added when a placeholder asks for it."""
+    late: dict[str, Term] = field(default_factory=dict)
+    """Parameters whose values only the attempt knows."""
 
     def argument(self, text: str) -> Term:
         """An element of `command` or `args`, which may stand for any number of arguments."""
@@ -90,7 +122,7 @@ class Placeholders:
         if "Concat" in value:
             parts = self._structure(value["Concat"])
             return [only_if(Join(parts=[FirstOf(options=[part, ""]) for part in parts]))]
-        spec, nothing = value["IfPresent"], FirstOf(options=[])
+        spec, nothing = value["IfPresent"], NOTHING
         test = Read(address=("inputs", spec["InputName"]))
         then = self._structure(
             spec["Then"], lambda t: only_if(IfPresent(test=test, then=t, otherwise=nothing))
@@ -105,7 +137,7 @@ class Placeholders:
             return self._executor_input()
         if inside == ".outputs.output_file":
             return Read(address=("attempt", "report"))
-        if (fact := job_fact(inside, self.task)) is not None:
+        if (fact := self.job.get(inside, self.task)) is not None:
             self.inputs[f"${inside}"] = fact
             return Read(address=("inputs", f"${inside}"))
         if (found := _FIELD.fullmatch(inside)) is None:
@@ -115,7 +147,7 @@ class Placeholders:
             return unknown(inside)
         match side, group, attribute:
             case "inputs", "parameters", None:
-                value = Convert(term=Read(address=("inputs", name)), to="whole")
+                value = Convert(term=self._parameter(name), to="whole")
                 return FirstOf(options=[value, "null"])
             case "outputs", "parameters", "output_file":
                 return Read(address=("outputs", name))
@@ -128,23 +160,29 @@ class Placeholders:
                 return FirstOf(options=[self._artifacts(side, name), "[]"])
         return unknown(inside)
 
+    def _parameter(self, name: str) -> Term:
+        return self.late.get(name) or Read(address=("inputs", name))
+
     def _is_declared(self, side: str, group: str, name: str) -> bool:
         known = {*getattr(self.outputs if side == "outputs" else self.declared, group)}
         known |= self.inputs.keys() if side == "inputs" else set()
         return name in known
 
     def _artifacts(self, side: str, name: str) -> Term:
-        """The list of one that the SDK's executor expects. A plain path is its own `uri`."""
-        path = Read(address=(side, name))
+        """The list that the SDK's executor expects. A plain path is its own `uri`."""
         declared = (self.declared if side == "inputs" else self.outputs).artifacts.get(name)
-        record: dict[str, Term] = {
-            "name": name,
-            "type": Constant(value=declared.type if declared else {}),
-            "uri": path,
-            "metadata": _metadata(side, name, None),
-        }
-        listed = ListOf(items=[MapOf(entries=record)])
-        return IfPresent(test=path, then=listed, otherwise=FirstOf(options=[]))
+        record: dict[str, Term] = {"type": Constant(value=declared.type if declared else {})}
+        if side == "outputs":
+            record |= {
+                "name": name,
+                "uri": Read(address=(side, name)),
+                "metadata": Constant(value={}),
+            }
+            return ListOf(items=[MapOf(entries=record)])
+        path, metadata = Read(address=("each", "path")), Read(address=("each", "metadata"))
+        record |= {"name": apply("basename", path), "uri": path, "metadata": metadata}
+        listed = apply("flatten", FirstOf(options=[Read(address=("artifacts", name))]))
+        return Each(items=listed, term=MapOf(entries=record))
 
     def _executor_input(self) -> Term:
         def artifacts(side: str, names: list[str]) -> Term:
@@ -153,7 +191,7 @@ class Placeholders:
             }
             return MapOf(entries={**lists})
 
-        values = {name: Read(address=("inputs", name)) for name in self.declared.parameters}
+        values = {name: self._parameter(name) for name in self.declared.parameters}
         files = {
             name: MapOf(entries={"outputFile": Read(address=("outputs", name))})
             for name in self.outputs.parameters

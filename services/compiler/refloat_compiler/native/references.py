@@ -81,6 +81,8 @@ def _follow(source: str, position: int, root: str, names: Names) -> _Chain:
             break  # A method, such as params.size().
         key = _longest(step[1], below) if step[1] else step[2] or step[3] or ""
         if key not in below:
+            if address == ["run"] and key in ("state", "failure"):
+                raise Invalid(f"run.{key} is not known yet", "Only `finally` can read it.")
             what = _WHAT.get(len(address), {}).get(root, "names")
             raise Invalid(f"{'.'.join(address)} has no {quote(key)}", suggest(key, below, what))
         position = step.start(1) + len(key) if step[1] else step.end()
@@ -98,7 +100,7 @@ def _longest(word: str, known: Collection[str]) -> str:
     candidate = word
     while candidate not in known and "-" in candidate:
         candidate = candidate.rpartition("-")[0]
-    subtracts = re.match(r"$|-([0-9]|$|params$|tasks$)", word[len(candidate) :])
+    subtracts = re.match(r"$|-([0-9]|$|params$|tasks$|item$|index$)", word[len(candidate) :])
     return candidate if candidate in known and subtracts else word
 
 
@@ -107,6 +109,8 @@ def _spell(key: str) -> str:
 
 
 def _fix_name(name: str, names: Names) -> str:
+    if name in ("item", "index"):
+        return "Only a task with `for_each` has it."
     for root, below in names.items():
         if below and name in below:
             return f"Did you mean {root}.{name}?"

@@ -1,24 +1,19 @@
 """A task that is a Kubernetes resource."""
 
 import re
-from typing import Final, get_args
 
 from refloat.kinds import VARIABLES
-from refloat.plan import OutputType, Resource
+from refloat.plan import Resource
 from refloat.problems import Invalid, quote, suggest
 from refloat.reader import Place
 from refloat_compiler.manifests import entries_of, read_manifest
+from refloat_compiler.native.container import TYPES
 from refloat_compiler.native.names import named_entries
 from refloat_compiler.native.references import check_functions, check_size, free_names
 from refloat_compiler.native.templates import Inputs
 
-FIELDS: Final = ("resource", "success", "failure")
-_FOR_CONTAINERS: Final = ("image", "env", "resources", "pod", "checkpoint")
-
 
 def read_resource(fields: dict[str, Place], inputs: Inputs) -> Resource:
-    for key in fields.keys() & set(_FOR_CONTAINERS):
-        fields[key].problem(f"a resource has no `{key}`", "Write it in the manifest's own fields.")
     place = fields["resource"]
     resource = Resource(manifest=read_manifest(place, inputs.template))
     top = entries_of(resource.manifest.term)
@@ -37,7 +32,7 @@ def _over_the_resource(text: str) -> str:
     """CEL, with or without `${{ }}` around it."""
     wrapped = re.fullmatch(r"(?s)\s*\$\{\{(.*)\}\}\s*", text)
     source = (wrapped[1] if wrapped else text).strip()
-    if source in (*get_args(get_args(OutputType)[0]), "path"):
+    if source in TYPES:
         raise Invalid("a resource's output is read from its status", "Write status.<field>.")
     check_size(source)
     check_functions(source)

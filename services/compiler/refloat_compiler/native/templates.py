@@ -1,15 +1,16 @@
 """Text with `${{ }}` in it, as terms."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Final, TypeVar
 
 from refloat.model import Json
 from refloat.problems import Invalid
 from refloat.reader import Place
-from refloat.terms import ABSENT, Address, Join, Read, Term, addresses, evaluate
-from refloat.values import to_text
+from refloat.terms import ABSENT, Address, Constant, Join, Read, Term, addresses, apply, evaluate
+from refloat.values import check_json, to_text
 from refloat_compiler.native.references import STRING, Names, parse_expression
 
 T = TypeVar("T")
@@ -24,8 +25,25 @@ class Scope:
 
     names: Names
     params: dict[str, Json]
-    paths: Collection[Address]
-    """The outputs that are artifacts."""
+    """The values that are known already."""
+    paths: Set[Address] = frozenset()
+    """What may hold artifacts."""
+    unknown: Set[str] = frozenset()
+    """The parameters that get their values only at run time."""
+    guarded: bool = False
+    """Whether a condition may keep these expressions from ever being evaluated."""
+
+    def extended(self, names: Names, paths: Collection[Address] = ()) -> "Scope":
+        """With more names. Those under the same root are merged."""
+        merged = {
+            root: None if below is None else {**(self.names.get(root) or {}), **below}
+            for root, below in names.items()
+        }
+        return replace(
+            self,
+            names={**self.names, **merged},
+            paths={*self.paths, *paths} if paths else self.paths,
+        )
 
     def parse(self, text: str) -> Iterator[tuple[str, Term]]:
         """Each piece of `text`, as it was written and as a term."""
@@ -36,7 +54,7 @@ class Scope:
             end = _closing(text, start + len(OPEN))
             source, position = text[start + len(OPEN) : end].strip(), end + 2
             term = parse_expression(source, self.names)
-            if self._is_known(term):
+            if self._is_known(term) and not self.guarded:
                 evaluate(term, {"params": self.params})  # So that it fails now, and not later.
             yield source, term
         if position < len(text) or not text:
@@ -52,17 +70,39 @@ class Scope:
             term = self.term(text)
             if any(address[0] != "params" for address in addresses(term)):
                 raise Invalid("only `params` can be read here", "Use one, or a plain value.")
+            if any(address[1:2] and address[1] in self.unknown for address in addresses(term)):
+                raise Invalid(
+                    "this needs a value that is known at submission", "Use a plain value."
+                )
             value = evaluate(term, {"params": self.params}) if self._is_known(term) else ABSENT
             return None if value is ABSENT else read(to_text(value))
 
         return place.read(resolve)
+
+    def structure(self, place: Place) -> Term:
+        """Any value, with expressions anywhere in it. It is absent if any of them is."""
+        if place.is_list:
+            return _folded("list", [self.structure(item) for item in place.items()])
+        if place.is_mapping:
+            entries = place.entries().items()
+            return _folded("map", [t for key, item in entries for t in (key, self.structure(item))])
+        if not isinstance(value := place.value(), str):
+            return Constant(value=place.attempt(lambda: check_json(value)))
+        return place.read(self.term) or ""
+
+    def value_of(self, term: Term) -> Json:
+        """Its value if that is known already, and otherwise ABSENT."""
+        with suppress(Invalid):
+            return evaluate(term, {"params": self.params}) if self._is_known(term) else ABSENT
+        return ABSENT
 
     def reads_path(self, term: Term) -> bool:
         return any(address in self.paths for address in addresses(term))
 
     def _is_known(self, term: Term) -> bool:
         return all(
-            address[0] == "params" and (len(address) == 1 or address[1] in self.params)
+            address[0] == "params"
+            and (address[1] in self.params if address[1:] else not self.unknown)
             for address in addresses(term)
         )
 
@@ -89,6 +129,12 @@ class Inputs:
     @property
     def artifacts(self) -> list[str]:
         return [name for name, term in self.terms.items() if self.scope.reads_path(term)]
+
+
+def _folded(function: str, arguments: list[Term]) -> Term:
+    term = apply(function, *arguments)
+    is_constant = all(isinstance(argument, str | Constant) for argument in arguments)
+    return Constant(value=evaluate(term, {})) if is_constant else term
 
 
 def _joined(parts: list[Term]) -> Term:

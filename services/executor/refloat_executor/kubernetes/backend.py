@@ -14,6 +14,7 @@ from refloat_executor.attempt import Attempt, Execution, Workplace
 from refloat_executor.kubernetes import removal
 from refloat_executor.kubernetes.api import Api
 from refloat_executor.kubernetes.cluster import Cluster
+from refloat_executor.kubernetes.deletion import Deletion
 from refloat_executor.kubernetes.dry_run import dry_run
 from refloat_executor.kubernetes.pod import TaskPod
 from refloat_executor.kubernetes.resource import ResourceAttempt
@@ -23,6 +24,7 @@ from refloat_executor.kubernetes.sweeper import Sweeper
 class KubernetesBackend:
     default_slots = 256
     outlives_executor = True
+    place = ""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -30,6 +32,7 @@ class KubernetesBackend:
     async def open(self, workplace: Workplace) -> None:
         installation = await persist(Claims(workplace.bus).installation)
         self._cluster = await _connect(self._settings, workplace.config, installation)
+        self.place = self._cluster.api.namespace
         self._sweeping = asyncio.create_task(Sweeper(self._cluster, workplace.bus).run())
 
     async def close(self) -> None:
@@ -38,6 +41,8 @@ class KubernetesBackend:
 
     def execution(self, attempt: Attempt) -> Execution:
         if isinstance(body := attempt.request.body, Resource):
+            if body.action == "delete":
+                return Deletion(self._cluster, attempt)
             return ResourceAttempt(self._cluster, attempt, body)
         return TaskPod(self._cluster, attempt)
 

@@ -8,7 +8,7 @@ from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes.exec import CommandFailed, run_in
 from refloat_executor.kubernetes.manifest import DRAIN, FILL, ROOT
 from refloat_executor.kubernetes.relay import Relay
-from refloat_executor.render import Launch
+from refloat_executor.render import Launch, outputs_place
 
 
 class Direct(Relay):
@@ -16,7 +16,15 @@ class Direct(Relay):
 
     async def collect(self) -> dict[str, Json]:
         attempt = self._attempt
-        return dict(await self._ask(DRAIN, "collect", task=attempt.task, key=attempt.names.folder))
+        return dict(
+            await self._ask(
+                DRAIN,
+                "collect",
+                task=attempt.task,
+                key=attempt.names.folder,
+                seen_at=f"{ROOT}/{outputs_place(attempt.request)}",
+            )
+        )
 
     async def upload_checkpoint(self, key: str, last: str) -> str:
         return str(await self._ask(DRAIN, "checkpoint", key=key, last=last))

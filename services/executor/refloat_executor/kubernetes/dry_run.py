@@ -14,10 +14,10 @@ from refloat.manifests import at
 from refloat.messages import AttemptRequest, Compilation, Refusal
 from refloat.model import Json
 from refloat.plan import Origin, Resource, Runnable, Task
-from refloat.problems import Invalid
 from refloat.settings import Settings
 from refloat.terms import Convert, Term, children, inputs_read
-from refloat_executor.failures import Failed, facts
+from refloat.values import artifact
+from refloat_executor.failures import facts
 from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster
 from refloat_executor.kubernetes.manifest import ROOT, pod_manifest
@@ -74,14 +74,16 @@ def _probes(cluster: Cluster, settings: Settings, compilation: Compilation) -> l
     assert compilation.plan is not None
     distinct: dict[str, _Probe] = {}
     inspector = cluster.inspector
-    for body, known in foresee(compilation.plan, compilation.params):
+    for body, known, may_run in foresee(compilation.plan, compilation.params):
+        if not may_run or (isinstance(body, Resource) and body.action == "delete"):
+            continue
         for problem in inspector.inspect(body, known).forbidden:
             if problem not in compilation.problems:
                 compilation.problems.append(problem)
         request = AttemptRequest(
             run_id="dry-run", run_uid="0", node_id="dry-run", attempt=1, body=body, inputs=known
         )
-        with suppress(Invalid, Failed):  # Its own attempt will say so.
+        with suppress(Exception):  # Its own attempt will say what is wrong with it.
             for probe in _probes_of(request, cluster, settings):
                 probe.manifest = marked(probe.manifest, request, cluster.installation)
                 distinct.setdefault(digest(_shape(probe)), probe)
@@ -92,6 +94,7 @@ def _probes_of(request: AttemptRequest, cluster: Cluster, settings: Settings) ->
     body, known = request.body, request.inputs
     if isinstance(body, Task):
         shaping = [body.image or "", *body.requests.values(), *body.limits.values()]
+        shaping += [secret.name for secret in body.secrets.values()]
         shaping += [body.pod.term] if body.pod else []
         words = [*body.command, *body.args, *body.env.values()]
     else:
@@ -100,8 +103,11 @@ def _probes_of(request: AttemptRequest, cluster: Cluster, settings: Settings) ->
     stand_ins = dict.fromkeys(inputs_read([*shaping, *words]) - holes, "unknown")
     request = request.model_copy(update={"inputs": stand_ins | known})
     if isinstance(body, Task):
-        request.inputs = dict.fromkeys(inputs_read(words), "unknown") | request.inputs
-        yield _Probe(body, pod_manifest(request, render(request, ROOT, bool), settings), not holes)
+        artifacts = dict.fromkeys(body.artifacts, artifact(None, {}))
+        request.inputs = dict.fromkeys(inputs_read(words), "unknown") | request.inputs | artifacts
+        yield _Probe(
+            body, pod_manifest(request, render(request, ROOT, lambda _: None), settings), not holes
+        )
         return
     manifest, kind = resource_manifest(request, cluster.config.current)
     yield _Probe(body, manifest, not holes)

@@ -110,6 +110,11 @@ def _main(task: Task, launch: Launch, settings: Settings, folders: list[str]) ->
         "resources": {"requests": needs.requests, "limits": needs.limits},
         "volumeMounts": _mounts(folders),
     }
+    if launch.outputs != "outputs":
+        main["volumeMounts"] = [
+            *_mounts(folders),
+            {"name": "refloat-outputs", "mountPath": f"{ROOT}/{launch.outputs}"},
+        ]
     return {key: value for key, value in main.items() if value}
 
 

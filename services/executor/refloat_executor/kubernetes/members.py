@@ -59,8 +59,12 @@ class Members:
             name, mains = pod["metadata"]["name"], main_containers(pod, self._manifest, self._kind)
             view = read_pod(pod, gone=uid in self._pods.gone, mains=mains, events=events)
             self.views[name] = view
-            if failure := view.failure or (view.taken if view.ended and view.obeyed else None):
+            failure = view.failure or (view.taken if view.ended and view.obeyed else None)
+            # A pod that is deleted after it failed has not failed by being deleted.
+            if failure and (failure.reason != "PodDeleted" or name not in self.failures):
                 self.failures[name] = self._from_pod(name, failure)
+            if view.crash and not (failure and failure.disruption):
+                self.failures[name] = self._from_pod(name, view.crash)
             self._follow_logs(pod, view, mains)
 
     @property
@@ -80,6 +84,14 @@ class Members:
 
     async def finish_logs(self, patience: float = _LOG_PATIENCE) -> None:
         await asyncio.gather(*(log.finish(patience) for log in self._logs.values()))
+
+    async def end_failed(self) -> None:
+        """Delete each failed pod that a sidecar keeps alive, so that its owner counts it."""
+        for uid, pod in list(self._pods.objects.items()):
+            name, view = pod["metadata"]["name"], self.views.get(pod["metadata"]["name"], PodView())
+            if view.failure and view.running and not view.taken:
+                with suppress(ApiError):
+                    await self._cluster.delete(below(self._collection, name), uid=uid, grace=1)
 
     async def remove(self) -> None:
         """The collector would do it too, but later, and with each pod's own grace period."""
@@ -125,9 +137,17 @@ class Members:
             return False
         if self._kind.pods:
             return any(wanted.items() <= labels.items() for wanted in self._selectors or ())
-        # Nearly every operator labels or names its pods after their resource.
-        is_unique = self._attempt.names.suffix in own["name"]
-        return own["name"] in labels.values() or (is_unique and own["name"] in theirs["name"])
+        # Nearly every operator labels or names its pods after their resource. A name that the user
+        # chose may stand on anything, so then the label must be the operator's own.
+        keys = [key.lower() for key, value in labels.items() if value == own["name"]]
+        if self._attempt.names.suffix in own["name"]:
+            return bool(keys) or own["name"] in theirs["name"]
+        return any(
+            word in key
+            for key in keys
+            for word in (self._kind.name.lower(), self._kind.group)
+            if word
+        )
 
     def _is_about_us(self, event: Json) -> bool:
         about, name = event["involvedObject"], self._manifest["metadata"]["name"]

@@ -26,3 +26,9 @@ def marked(manifest: Json, request: AttemptRequest, installation: str) -> Json:
 def mark(found: Json, name: str) -> str:
     metadata = found["metadata"]
     return str(((metadata.get("annotations") or {}) | (metadata.get("labels") or {})).get(name, ""))
+
+
+def is_named_by_us(found: Json) -> bool:
+    """Whether its name holds its run's uid or its node's digest, as no user's would."""
+    uid, _, digest = mark(found, ATTEMPT).partition(".")
+    return any(part in found["metadata"]["name"] for part in (uid, digest[:10]))

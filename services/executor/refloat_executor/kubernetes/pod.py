@@ -80,7 +80,7 @@ class TaskPod:
         attempt, cluster = self._attempt, self._cluster
         settings, launch = attempt.workplace.settings, attempt.render(ROOT)
         if attempt.task.checkpoint_every and (saved := await self._checkpoints.latest()):
-            launch.inputs[saved] = "checkpoint"
+            launch.inputs["checkpoint"] = saved
         pod = pod_manifest(attempt.request, launch, settings, cluster.config.current.spot)
         name, pods = attempt.names.label, cluster.core("pods", pod)
         self._launch, self._path = launch, below(pods, name)

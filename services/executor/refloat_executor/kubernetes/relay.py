@@ -25,11 +25,19 @@ for try in $(seq {snapshots.TRIES}); do
     before=$(fingerprint)
     [ "$before" = "$last" ] && exec echo "$last"
     rm -rf scratch/checkpoint
-    cp -RL checkpoint scratch/ && [ "$(fingerprint)" = "$before" ] && exec echo "$before"
+    if cp -Rp checkpoint scratch/ && [ "$(fingerprint)" = "$before" ]; then
+        find scratch/checkpoint -type l -exec sh -ec \\
+            'for l; do printf %s "$(readlink "$l")" > "$l{snapshots.LINK}"; rm "$l"; done' sh {{}} +
+        exec echo "$before"
+    fi
     sleep {snapshots.PAUSE}
 done
 echo the folder kept changing while it was copied >&2
 exit 1
+"""
+_RESTORE_LINKS: Final = f"""
+find {ROOT}/checkpoint -name '*{snapshots.LINK}' -exec sh -ec \\
+    'for f; do ln -sfn -- "$(cat "$f")" "${{f%{snapshots.LINK}}}"; rm "$f"; done' sh {{}} +
 """
 
 
@@ -46,6 +54,8 @@ class Relay:
             if self._attempt.task.files:
                 await self._attempt.write_files(launch)
                 await self._send({"work": self._attempt.folder / "work"})
+            if "checkpoint" in launch.inputs:
+                await run_in(self._api, self._pod, FILL, _RESTORE_LINKS)
             # Apart, so that a stream which breaks off can never release the task.
             await run_in(self._api, self._pod, FILL, f"touch {FILLED}")
         except CommandFailed as error:
@@ -74,7 +84,7 @@ class Relay:
     async def _send_inputs(self, launch: Launch) -> None:
         fetch = self._attempt.fetch
         sources = {
-            place: await fetch(uri, place, in_place=True) for uri, place in launch.inputs.items()
+            place: await fetch(uri, place, in_place=True) for place, uri in launch.inputs.items()
         }
         if sources:
             await self._send(sources)

@@ -18,7 +18,7 @@ from refloat_executor.kubernetes import objects, removal
 from refloat_executor.kubernetes.api import ApiError, patiently
 from refloat_executor.kubernetes.cluster import Cluster, below
 from refloat_executor.kubernetes.members import Members
-from refloat_executor.kubernetes.ownership import ATTEMPT, mark, marked
+from refloat_executor.kubernetes.ownership import ATTEMPT, is_named_by_us, mark, marked
 from refloat_executor.kubernetes.status import keep_pull_error
 from refloat_executor.kubernetes.watch import Follower
 
@@ -35,6 +35,7 @@ class ResourceAttempt:
         self._members: Members | None = None
         self._uid: str | None = None
         self._stays = False
+        self._unmet: Facts | None = None
 
     async def run(self) -> dict[str, Json]:
         attempt = self._attempt
@@ -121,7 +122,11 @@ class ResourceAttempt:
         ):
             await attempt.started(attempt.finished_at)
         if not succeeded:
-            raise Failed(self._blame(members))
+            raise Failed(self._unmet or self._blame(members))
+        # Kubernetes counts an exit with 0 as done, even if it only answered an eviction.
+        for failure in members.failures.values() if self._kind.name in ("Pod", "Job") else ():
+            if failure.exit_code == 0:
+                raise Failed(failure)
         outputs = objects.read_outputs(self._resource, self._object)
         if self._kind.lifetime != "attempt":
             self._leave()
@@ -135,6 +140,8 @@ class ResourceAttempt:
             await members.update(self._object)
             if (outcome := self._outcome(members)) is not None:
                 return outcome
+            if self._kind.name == "Job":
+                await members.end_failed()
             if not had_status and self._object.get("status"):
                 quiet_since, had_status = time.monotonic(), True
             unsettled = quiet_since + _SETTLE - time.monotonic()
@@ -146,17 +153,39 @@ class ResourceAttempt:
         if holds(kind.failure, found):
             return False
         if holds(kind.success or "false", found):
-            return not (kind.name == "Pod" and members.failures)
-        plain = not (self._resource.success or self._resource.outputs)
-        if objects.is_one_pod(found, kind):
+            return True
+        row = self._cluster.config.current.kind_of(found)
+        ended = row.lifetime == "attempt" and holds(row.success or "false", found)
+        if kind.name in ("Pod", "Job") and any(
+            v.ended and v.running for v in members.views.values()
+        ):
             # A sidecar that never exits keeps the pod, and so its Job, from ending.
-            for name, view in members.views.items():
-                if view.ended and view.running and name in members.failures:
-                    return None if at(found, "spec.backoffLimit") else False
-                if view.ended and view.running and plain:
-                    return True
+            if any(view.failure for view in members.views.values()) and not at(
+                found, "spec.backoffLimit"
+            ):
+                return False
+            done = sum(view.ended and not view.failure for view in members.views.values())
+            at_once = at(found, "spec.parallelism") or 1
+            ended = done >= (at(found, "spec.completions") or at_once)
+            if (
+                not ended
+                and sum(
+                    v.ended and not v.failure and bool(v.running) for v in members.views.values()
+                )
+                >= at_once
+            ):
+                fix = "Make the sidecar an init container with restartPolicy: Always."
+                raise Failed(
+                    facts(
+                        "run", "InvalidSpec", "a sidecar keeps the Job from its next pod", fix=fix
+                    )
+                )
+        if ended and self._resource.success:
+            message = f"the {kind.name} has ended, and `success` is not true: {kind.success}"
+            self._unmet = facts("run", "ResourceFailed", message)
+            return False
         deleted = found["metadata"].get("deletionTimestamp") and kind.name != "Pod"
-        return False if deleted or self._uid in self._follower.gone else None
+        return ended or (False if deleted or self._uid in self._follower.gone else None)
 
     async def _note_progress(self, members: Members, *, settled: bool) -> None:
         attempt, found = self._attempt, self._object
@@ -198,7 +227,7 @@ class ResourceAttempt:
 
     def _leave(self) -> None:
         holds_data = self._kind.lifetime == "data"
-        is_ours = self._attempt.names.suffix in self._manifest["metadata"]["name"]
+        is_ours = is_named_by_us(self._manifest)
         self._stays = True
         if is_ours or not holds_data:  # Data that the user has named is the user's to delete.
             self._attempt.leftover = Leftover(

@@ -34,6 +34,8 @@ class PodView:
     finished_at: datetime | None = None
     ended: bool = False
     failure: Facts | None = None
+    crash: Facts | None = None
+    """How a container that the pod restarts last failed."""
     taken: Facts | None = None
     """Set if the platform, or someone, is taking the pod away."""
     obeyed: bool = False
@@ -67,13 +69,22 @@ def read_pod(
     stage: Stage = "run" if view.started_at else "start"
     view.taken = _taken(pod, stage, exits[(bad or [*mains])[0]] or {}, gone)
     view.obeyed = view.taken is not None and _obeyed(pod, view.finished_at)
-    if not view.ended:
+    lasts = {each["name"]: each.get("lastState") or {} for each in statuses}
+    crashed = {
+        name: states[name] if name in bad and not view.taken else last
+        for name, last in lasts.items()
+    }
+    if restarts and (crash := _failure(pod, crashed, mains, stage)).exit_code is not None:
+        view.crash = crash
+    if not view.ended and view.crash and view.crash.reason == "StartError":
+        view.trouble = view.crash
+    elif not view.ended:
         watched = {n: state for n, state in states.items() if n in mains or not view.started_at}
         view.trouble = _trouble(pod, watched, stage, list(events))
     elif bad or not all(exits.values()):
         own = _failure(pod, states, mains, stage)
         view.failure = own if own.reason == "OOMKilled" else view.taken or own
-    for found in filter(None, (view.trouble, view.failure, view.taken)):
+    for found in filter(None, (view.trouble, view.failure, view.crash, view.taken)):
         found.host = pod["spec"].get("nodeName")
         found.container = found.container or (
             next(iter(mains)) if found.reason == "Evicted" else None

@@ -15,7 +15,7 @@ from refloat.model import Json
 from refloat_executor.kubernetes import removal
 from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster, below
-from refloat_executor.kubernetes.ownership import ATTEMPT, RUN_ID, RUN_UID, mark
+from refloat_executor.kubernetes.ownership import ATTEMPT, RUN_ID, RUN_UID, is_named_by_us, mark
 
 _EVERY: Final = 120
 
@@ -83,5 +83,4 @@ class Sweeper:
             run = None
         if lifetime == "run":
             return run is None or run.finished
-        is_ours = key.split(".")[1][:10] in found["metadata"]["name"]
-        return is_ours and (run is None or run.state == "succeeded")
+        return is_named_by_us(found) and (run is None or run.state == "succeeded")

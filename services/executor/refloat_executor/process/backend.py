@@ -19,13 +19,14 @@ from refloat_executor.failures import Failed, facts, with_declaration
 from refloat_executor.process import environments
 from refloat_executor.process.groups import Group, kill_recorded
 from refloat_executor.render import Launch, expand
-from refloat_executor.snapshots import save_snapshot
+from refloat_executor.snapshots import restore_links, save_snapshot
 from refloat_executor.store import read_piece
 
 
 class ProcessBackend:
     default_slots = max(4, os.cpu_count() or 0)
     outlives_executor = False
+    place = ""
 
     def __init__(self, settings: Settings) -> None:
         # Whoever can reach the bus can run code, so a task does not get the means.
@@ -113,15 +114,21 @@ class _Process:
             env[name] = expand(word, lambda other: env.get(other, ""))
         work.mkdir()
         (attempt.folder / "outputs").mkdir()
+        if not (seen := attempt.folder / launch.outputs).exists():
+            seen.parent.mkdir(parents=True)
+            seen.symlink_to(attempt.folder / "outputs")
+        if attempt.task.shared_folder:
+            Path(attempt.task.shared_folder).mkdir(parents=True, exist_ok=True)
         if attempt.task.setup:
             env = await environments.activate(attempt.task.setup, attempt, env)
         await attempt.write_files(launch)
-        for uri, place in launch.inputs.items():
+        for place, uri in launch.inputs.items():
             await attempt.fetch(uri, place)
         if attempt.task.checkpoint_every:
             if saved := await self._checkpoints.latest():
                 # Renamed when whole, so that half of it can never be saved in its turn.
-                (await attempt.fetch(saved, "restoring")).rename(self._checkpoint)
+                restore_links(restored := await attempt.fetch(saved, "restoring"))
+                restored.rename(self._checkpoint)
             self._checkpoint.mkdir(exist_ok=True)
         return env
 
@@ -131,7 +138,7 @@ class _Process:
             message = f"killed by signal {-code} ({signal.strsignal(-code)})"
             found = facts("run", "Error", message, exit_code=128 - code)
         if self._declaration.is_file():
-            text = read_piece(self._declaration, 0, 4096).decode(errors="replace")
+            text = read_piece(self._declaration, 0, 1 << 20).decode(errors="replace")
             return with_declaration(found, text)
         return found
 

@@ -10,6 +10,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -19,7 +20,7 @@ from functools import cache
 from pathlib import Path
 from typing import Final
 
-from refloat.plan import Setup
+from refloat.plan import Sdk, Setup
 from refloat_executor.attempt import Attempt
 from refloat_executor.failures import Failed, facts
 from refloat_executor.process.groups import Group
@@ -47,10 +48,16 @@ done
 async def activate(setup: Setup, attempt: Attempt, env: Mapping[str, str]) -> dict[str, str]:
     """`env` for running in the environment that `setup` asks for, which is built if it is new."""
     python = shutil.which("python3", path=env.get("PATH")) or sys.executable
-    sites = await asyncio.to_thread(_site_folders, python)
-    installed = sorted(path.name for site in sites for path in Path(site).glob("*-info"))
+    sites, installed = await asyncio.to_thread(_survey, python)
+    script = setup.script
+    if setup.sdk and not _has(installed, setup.sdk):
+        own_sites, own = await asyncio.to_thread(_survey, sys.executable)
+        if _has(own, setup.sdk):  # As when Refloat's environment, with the SDK, is not activated.
+            python, sites, installed = sys.executable, own_sites, own
+        else:
+            script = " && ".join(filter(None, (script, setup.sdk.script)))
     # The words are sorted, because the order of requirements does not matter.
-    identity = repr((python, sites, installed, sorted(shlex.split(setup.script))))
+    identity = repr((python, sites, installed, sorted(shlex.split(script))))
     name = hashlib.sha256(identity.encode()).hexdigest()[:16]
     folder = attempt.workplace.settings.home / "environments" / name
     active = {key: value for key, value in env.items() if key not in _REDIRECTS}
@@ -58,12 +65,29 @@ async def activate(setup: Setup, attempt: Attempt, env: Mapping[str, str]) -> di
     active["PATH"] = f"{folder / 'bin'}{os.pathsep}{env.get('PATH', os.defpath)}"
     if not (folder / "ready").exists():
         link = "import site;" + "".join(f" site.addsitedir({site!r});" for site in sites)
-        argv = ["sh", "-ec", _PREPARE + setup.script, "sh", python, link]
-        await attempt.wait(facts("prepare", "InstallingPackages", "installing its packages"))
+        argv = ["sh", "-ec", _PREPARE + script, "sh", python, link]
+        if script:
+            await attempt.wait(facts("prepare", "InstallingPackages", "installing its packages"))
         await _build_once(folder, argv, active, attempt)
         await attempt.unblocked()
         await attempt.regain_slot()
     return active
+
+
+def _survey(python: str) -> tuple[list[str], list[str]]:
+    """Where a Python's packages are, and which it has."""
+    sites = _site_folders(python)
+    return sites, sorted(path.name for site in sites for path in Path(site).glob("*-info"))
+
+
+def _has(installed: list[str], sdk: Sdk) -> bool:
+    def release(version: str) -> list[int]:
+        return [int(number) for number in re.findall(r"[0-9]+", version)[:3]]
+
+    found = (
+        re.fullmatch(rf"{re.escape(sdk.name)}-([0-9].*)\.dist-info", name) for name in installed
+    )
+    return any(each and release(each[1]) >= release(sdk.version) for each in found)
 
 
 @cache

@@ -1,41 +1,52 @@
 """How each event changes a run's state. Nothing here decides, evaluates or refuses."""
 
 from refloat import events, messages
-from refloat.events import Cause, Event, NodeEvent, NodeOutcome
-from refloat.results import summarise
-from refloat_scheduler.core.state import AttemptState, Frame, NodeState, RunState, Step
+from refloat.durations import format_duration
+from refloat.events import Cause, Event, NodeEvent
+from refloat.view import ancestors, summarise
+from refloat_scheduler.core import frames
+from refloat_scheduler.core.state import DEADLINE, AttemptState, NodeState, Result, RunState, Step
 
 
 def apply(run: RunState, event: Event) -> None:
     summarise(run.summary, event)
     if isinstance(event, NodeEvent):
-        _apply_to_node(run, run.nodes[event.node_id], event)
+        node = run.nodes[event.node_id]
+        _apply_to_node(run, node, event)
+        frames.tend(run, node.frame)
         return
-    if isinstance(event, events.Command | events.RunResumed) and event.command_id:
+    if isinstance(event, events.Command | events.Reopening) and event.command_id:
         run.commands[event.command_id] = event.epoch
     match event:
         case events.RunSubmitted():
-            run.submission = event
+            run.submission = run.revised = event
+            run.cache = event.cache
         case messages.RunCompiled():
             run.plan, run.params = event.plan, event.params
         case events.RunStarted():
             _start(run)
         case events.RunCancelRequested():
-            _cancel(run)
-        case events.RunResumed():
-            run.cancelling, run.cause = False, None
-            _open(run, [run.nodes[node_id] for node_id in event.nodes])
+            # A second cancel is for those who will not wait for the `finally` tasks.
+            run.halt, run.halt_finals = "cancel", run.halt == "cancel"
+            frames.halt(run, run.root.walk() if run.root else ())
+        case messages.DeadlineReached():
+            _miss_deadline(run)
+        case events.Reopening():
+            _reopen(run, event)
 
 
 def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
     if event.attempt > node.attempt.number:
-        node.attempt = AttemptState(event.attempt)
+        node.history.attempt = AttemptState(event.attempt)
     attempt = node.attempt
     match event:
+        case messages.NodeEntered():
+            frames.enter(run, node, event.inputs)
+        case messages.NodeExpanded():
+            frames.expand(run, node, event.items)
         case messages.NodeScheduled():
-            _move(run, node, Step.ATTEMPTING)
-            run.unstarted.add(node.id)
-            node.identity = event.identity
+            attempt.identity = event.identity
+            frames.move(run, node, Step.ATTEMPTING)
         case events.NodeWaiting():
             attempt.waiting, attempt.observed_at = event.facts, event.observed_at
             attempt.unjudged_seq = event.seq
@@ -53,44 +64,66 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             attempt.stop = event.cause
             run.to_stop.pop(node.id, None)
         case events.NodeSucceeded():
-            node.outputs, node.leftover = event.outputs, event.leftover
+            node.outputs = event.outputs
+            _record(node, event.seq)
             if event.leftover:
-                run.with_leftovers[node.id] = node
-            _end(run, node, "succeeded")
-        case events.NodeFailed() if run.cancelling:
-            _end(run, node, "cancelled")
+                run.leftovers[node.id] = event.leftover
+            frames.end(run, node, "succeeded")
+        case events.NodeFailed() if run.halts(node):
+            frames.end(run, node, "cancelled")
         case events.NodeFailed():
             attempt.unjudged_seq = event.seq
-            _move(run, node, Step.JUDGING)
+            frames.move(run, node, Step.JUDGING)
         case events.FailureJudged():
             _judge(run, node, event)
         case events.RetryRequested():
-            _move(run, node, Step.READY)
+            node.inner = None
+            frames.move(run, node, Step.READY)
         case messages.RemovalRequested():
             run.removing.add(node.id)
         case messages.LeftoverRemoved():
             run.removing.discard(node.id)
-            del run.with_leftovers[node.id]
+            del run.leftovers[node.id]
+            node.history.result = None
         case events.NodeFinished():
-            _finish(run, node)
+            _finish(run, node, event)
 
 
 def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> None:
+    history = node.history
     if verdict.deadline is not None:
         node.attempt.wait_rule = verdict.rule
         node.attempt.deadlines[verdict.rule] = verdict.deadline
     elif verdict.retry_at is None:
-        run.cause = run.cause or Cause(**dict(verdict))
-        _end(run, node, "failed", verdict.message)
+        node.cause = Cause(**dict(verdict))
+        _record(node, verdict.seq)
+        frames.end(run, node, "failed", verdict.message)
     else:
         if verdict.budget and verdict.verdict == "user":
             node.user_spent = verdict.budget.spent
         elif verdict.budget:
             node.system_spent = verdict.budget.spent
-        node.sizes = node.sizes | verdict.resize
-        if verdict.avoid_host and verdict.avoid_host not in node.avoid_hosts:
-            node.avoid_hosts = (*node.avoid_hosts[-4:], verdict.avoid_host)
-        _move(run, node, Step.BACKING_OFF)
+        history.sizes = history.sizes | verdict.resize
+        if verdict.avoid_host and verdict.avoid_host not in history.avoid_hosts:
+            history.avoid_hosts = (*history.avoid_hosts[-4:], verdict.avoid_host)
+        frames.move(run, node, Step.BACKING_OFF)
+
+
+def _record(node: NodeState, seq: int) -> None:
+    node.history.result = Result(node.attempt.identity, seq, node.outputs, node.cause)
+    node.history.order = None
+    around: NodeState | None = node
+    while around:
+        around.history.ran_at, around = seq, around.frame.owner
+
+
+def _finish(run: RunState, node: NodeState, event: events.NodeFinished) -> None:
+    node.outcome, node.outputs, node.reason = event.state, event.outputs, event.reason
+    if event.kept and node.history.result:
+        node.cause = node.history.result.cause
+    elif event.state == "failed" and node.inner:
+        node.cause = node.cause or node.inner.cause
+    frames.finish(run, node)
 
 
 def _start(run: RunState) -> None:
@@ -102,66 +135,48 @@ def _start(run: RunState) -> None:
         "started_at": f"{run.summary.started_at:%Y-%m-%dT%H:%M:%SZ}",
     }
     scope = {"params": run.params, "run": facts, "tasks": {}}
-    frame = run.root = Frame(run.plan.graphs[run.plan.entry], scope)
-    for name, spec in frame.graph.nodes.items():
-        run.nodes[name] = frame.nodes[name] = NodeState(name, name, spec, frame)
-    for node in frame.nodes.values():
-        for name in node.spec.after:
-            frame.nodes[name].dependants.append(node)
-    _open(run, list(frame.nodes.values()))
+    run.root = frames.open_graph(run, None, run.plan.graphs[run.plan.entry], scope)
 
 
-def _open(run: RunState, nodes: list[NodeState]) -> None:
-    """Make nodes runnable, with fresh budgets. Their attempt numbers go on rising."""
-    for node in nodes:
-        node.step, node.outcome, node.blocker, node.reason = Step.BLOCKED, None, None, ""
-        node.user_spent = node.system_spent = 0
-        node.frame.unfinished += 1
-        node.frame.scope["tasks"].pop(node.name, None)
-    for node in nodes:
-        siblings = node.frame.nodes
-        node.awaited = sum(siblings[name].step is not Step.FINISHED for name in node.spec.after)
-        if node.awaited == 0:
-            _move(run, node, Step.READY)
+def _miss_deadline(run: RunState) -> None:
+    assert run.plan is not None
+    assert run.root is not None
+    run.halt = "deadline"
+    run.root.causes[DEADLINE] = Cause(
+        verdict="fatal",
+        rule="run-deadline",
+        message=f"the run reached its deadline of {format_duration(run.plan.deadline or 0)}",
+        advice="Raise `deadline`. A retry keeps what is done, and has the whole time again.",
+    )
+    frames.halt(run, run.root.walk())
 
 
-def _finish(run: RunState, node: NodeState) -> None:
-    _move(run, node, Step.FINISHED)
-    node.frame.unfinished -= 1
-    node.frame.scope["tasks"][node.name] = {"state": node.outcome, "outputs": node.outputs}
-    blocker = node.id if node.outcome == "failed" else node.blocker
-    for dependant in node.dependants:
-        dependant.awaited -= 1
-        dependant.blocker = dependant.blocker or blocker
-        if dependant.awaited == 0 and dependant.step is Step.BLOCKED:
-            if dependant.blocker:
-                _end(run, dependant, "skipped", f"{dependant.blocker} failed")
-            else:
-                _move(run, dependant, Step.READY)
+def _reopen(run: RunState, event: events.Reopening) -> None:
+    run.halt, run.halt_finals = None, False
+    run.cache = run.cache if event.cache is None else event.cache
+    revision = event.revision if isinstance(event, events.RunResumed) else None
+    for node in run.nodes.values() if revision else ():
+        # The revision may state a new size, and what was kept by order may have changed again.
+        node.history.sizes = {}
+        node.history.order = None if node.history.order == "keep" else node.history.order
+    for node in _with_insides(run, event.discard):
+        node.history.result, node.history.order = None, "discard"
+    for node in _with_insides(run, event.keep):
+        node.history.order = "keep"
+    if revision:
+        run.revised, run.plan, run.params = revision.submission, revision.plan, revision.params
+        run.root, run.identifiers = None, {}
+    elif run.root:
+        run.root.causes.pop(DEADLINE, None)
+        afresh, groups = ([run.nodes[name] for name in ids] for ids in (event.nodes, event.groups))
+        frames.reopen(run, afresh, groups)
 
 
-def _cancel(run: RunState) -> None:
-    run.cancelling = True
-    for node in run.nodes.values():
-        if node.step is Step.ATTEMPTING:
-            if node.attempt.stop is None:
-                run.to_stop[node.id] = node
-        elif node.step not in (Step.ENDING, Step.FINISHED):
-            _end(run, node, "cancelled")
-
-
-def _end(run: RunState, node: NodeState, outcome: NodeOutcome, reason: str = "") -> None:
-    node.outcome, node.reason = outcome, reason
-    _move(run, node, Step.ENDING)
-
-
-def _move(run: RunState, node: NodeState, step: Step) -> None:
-    """Change a node's step, and its place on the agenda with it."""
-    for agenda in (run.ready, run.ending, run.to_stop):
-        agenda.pop(node.id, None)
-    run.unstarted.discard(node.id)
-    node.step = step
-    if step is Step.READY:
-        run.ready[node.id] = node
-    elif step is Step.ENDING:
-        run.ending[node.id] = node
+def _with_insides(run: RunState, ids: list[str]) -> list[NodeState]:
+    """By id and not by frame, to reach also what an earlier retry has left behind."""
+    if not ids:
+        return []
+    wanted = set(ids)
+    return [
+        n for n in run.nodes.values() if n.id in wanted or not wanted.isdisjoint(ancestors(n.id))
+    ]

@@ -6,25 +6,31 @@ gives no events, and a command that cannot apply raises Refused.
 
 from refloat import events, messages
 from refloat.errors import Refused
-from refloat.events import Command, Event, NodeEvent, StopCause
+from refloat.events import Command, Event, NodeEvent, Revision, StopCause
+from refloat_scheduler.core.resume import decide_retry
 from refloat_scheduler.core.state import NodeState, RunState, Step
 
 
 def decide(run: RunState, message: Event) -> list[Event]:
     if isinstance(message, Command):
         return _decide_command(run, message)
-    if message.run_uid != run.summary.run_uid or run.summary.finished:
+    if message.run_uid != run.summary.run_uid:
         return []
-    if isinstance(message, messages.Compilation) and run.plan is None:
-        if message.plan is None or message.problems:
-            return [events.RunRejected(problems=message.problems)]
-        return [messages.RunCompiled(plan=message.plan, params=message.params)]
+    if isinstance(message, messages.Compilation):
+        return _decide_compilation(run, message)
+    if run.summary.finished:
+        return []
+    if isinstance(message, messages.DeadlineReached):
+        due = message.epoch == run.summary.epoch and run.root and run.root.unfinished
+        return [message] if due and not run.halt else []
     if not isinstance(message, NodeEvent):
         return []
     node = run.nodes.get(message.node_id)
     if node is None or message.attempt != node.attempt.number:
         return []
     match node.step, message:
+        case _, messages.LeftoverRemoved() if node.id in run.removing:
+            return [message]
         case Step.ATTEMPTING, events.NodeSucceeded() | events.NodeFailed():
             return _decide_outcome(node, message)
         case Step.ATTEMPTING, events.NodeStarted() if not node.attempt.started:
@@ -36,8 +42,6 @@ def decide(run: RunState, message: Event) -> list[Event]:
         case Step.JUDGING, events.FailureJudged() if (
             message.judged_seq == node.attempt.unjudged_seq
         ):
-            return [message]
-        case Step.FINISHED, messages.LeftoverRemoved() if node.id in run.removing:
             return [message]
         case Step.BACKING_OFF, events.RetryRequested():
             return [message]
@@ -83,34 +87,43 @@ def _stop(node: NodeState, cause: StopCause) -> Event:
     return messages.NodeStopRequested(node_id=node.id, attempt=node.attempt.number, cause=cause)
 
 
+def _decide_compilation(run: RunState, done: messages.Compilation) -> list[Event]:
+    if done.revising and (retry := done.revising.retry):
+        if not is_new(run, retry):
+            return []
+        if done.plan is None or done.problems:
+            message = f"the fix does not compile, so run {retry.run_id} is as it was"
+            raise Refused("invalid", message, done.problems)
+        revision = Revision(submission=done.revising.submission, plan=done.plan, params=done.params)
+        return [decide_retry(run, retry, revision)]
+    if run.plan is not None or run.summary.finished:
+        return []
+    if done.plan is None or done.problems:
+        return [events.RunRejected(problems=done.problems)]
+    return [messages.RunCompiled(plan=done.plan, params=done.params)]
+
+
+def is_new(run: RunState, command: Command) -> bool:
+    """False if the command has been applied. Raises Refused if it is not for this run as it is."""
+    if run.submission is None:
+        raise Refused("not_found", f"there is no run {run.summary.run_id!r}")
+    if command.command_id in run.commands:
+        return False
+    _check_epoch(run, command)
+    return True
+
+
 def _decide_command(run: RunState, command: Command) -> list[Event]:
     summary = run.summary
     if isinstance(command, events.RunSubmitted):
         return _decide_submission(run, command)
-    if run.submission is None:
-        raise Refused("not_found", f"there is no run {summary.run_id!r}")
-    if command.command_id in run.commands:
+    if not is_new(run, command):
         return []
-    _check_epoch(run, command)
-    if isinstance(command, events.RunCancelRequested):
-        if summary.finished:
-            raise Refused("finished", f"run {summary.run_id} has already ended: {summary.state}")
-        return [command]
-    if not summary.finished:
-        message = f"run {summary.run_id} is still {summary.state}. Wait for it, or cancel it first."
-        raise Refused("not_finished", message)
-    if summary.state == "succeeded":
-        message = f"run {summary.run_id} succeeded, so there is nothing to retry."
-        raise Refused("not_retryable", message)
-    if summary.state == "rejected":
-        message = f"run {summary.run_id} was rejected. Correct it, and submit it as a new run."
-        raise Refused("not_retryable", message)
-    nodes = [
-        node.id
-        for node in run.nodes.values()
-        if node.outcome != "succeeded" or (node.leftover and node.id not in run.with_leftovers)
-    ]
-    return [events.RunResumed(command_id=command.command_id, nodes=nodes)]
+    if isinstance(command, events.RunRetryRequested):
+        return [decide_retry(run, command, None)]
+    if summary.finished:
+        raise Refused("finished", f"run {summary.run_id} has already ended: {summary.state}")
+    return [command]
 
 
 def _decide_submission(run: RunState, command: events.RunSubmitted) -> list[Event]:
@@ -120,7 +133,7 @@ def _decide_submission(run: RunState, command: events.RunSubmitted) -> list[Even
         return [command]
     differing = [
         name
-        for name in ("source", "params", "files", "backend")
+        for name in ("source", "params", "files", "pipelines", "backend", "cache")
         if getattr(command, name) != getattr(first, name)
     ]
     if differing:

@@ -1,14 +1,20 @@
 """A run's state: a function of its journal and of nothing else."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
+from typing import Final, Literal
 
 from refloat.events import Cause, Facts, Leftover, NodeOutcome, Resources, RunSubmitted, StopCause
+from refloat.identity import Identifier
 from refloat.model import Json
-from refloat.plan import Graph, Node, Plan
+from refloat.plan import Graph, Node, Plan, RetryPolicy, Runnable
 from refloat.results import RunSummary
+
+DEADLINE: Final = "$deadline"
+"""The name under which the deadline stands among the causes of the root frame."""
 
 
 class Step(Enum):
@@ -16,29 +22,58 @@ class Step(Enum):
 
     BLOCKED = auto()
     """Something that it comes after has not ended."""
+    QUEUED = auto()
+    """Its graph's parallelism is used up."""
     READY = auto()
-    """Its next attempt is scheduled as soon as the window has room."""
+    """It is decided as soon as the window has room."""
     ATTEMPTING = auto()
     JUDGING = auto()
     BACKING_OFF = auto()
+    OPEN = auto()
+    """A call or a loop whose own nodes are under way."""
     ENDING = auto()
-    """Its outcome is known, and NodeFinished is next."""
+    """NodeFinished is next. A call or a loop has no outcome until then."""
     FINISHED = auto()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Frame:
-    """One use of a graph: its nodes, and the scope that their inputs read."""
+    """One use of a graph, or one expansion of a loop: its nodes, and the scope that they read."""
 
-    graph: Graph
+    owner: "NodeState | None"
     scope: dict[str, Json]
+    limit: int | None
+    graph: Graph | None = None
+    items: list[Json] = field(default_factory=list)
+    """A loop's. Each gets its node only when its turn is near, so `nodes` is the cursor."""
     nodes: dict[str, "NodeState"] = field(default_factory=dict)
     unfinished: int = 0
+    active: set[str] = field(default_factory=set)
+    queued: "OrderedDict[str, NodeState]" = field(default_factory=OrderedDict)
+    causes: dict[str, Cause] = field(default_factory=dict)
+    """Of the failures that are not allowed, by node, the first one first."""
+    cancelled: set[str] = field(default_factory=set)
+
+    @property
+    def cause(self) -> Cause | None:
+        return next(iter(self.causes.values()), None)
+
+    @property
+    def cut_short(self) -> bool:
+        return bool(self.cancelled) or len(self.nodes) < len(self.items)
+
+    def walk(self) -> Iterator["NodeState"]:
+        """Its nodes and all inside them."""
+        frames = [self]
+        for frame in frames:
+            yield from frame.nodes.values()
+            frames += (node.inner for node in frame.nodes.values() if node.inner)
 
 
 @dataclass(slots=True)
 class AttemptState:
     number: int = 0
+    identity: str = ""
     started: bool = False
     stop: StopCause | None = None
     waiting: Facts | None = None
@@ -50,51 +85,110 @@ class AttemptState:
     """By rule. A grace period counts from the first time its trouble was seen."""
 
 
+@dataclass(slots=True)
+class Result:
+    """What a node's attempts came to, and for which identity."""
+
+    identity: str
+    seq: int
+    outputs: dict[str, Json]
+    cause: Cause | None = None
+
+
+@dataclass(slots=True)
+class History:
+    """What is known of a node's id. It outlives the node when a retry makes the graph anew."""
+
+    attempt: AttemptState = field(default_factory=AttemptState)
+    result: Result | None = None
+    ran_at: int = 0
+    """The `seq` at which an attempt of it, or of anything in it, last ended."""
+    sizes: dict[str, Resources] = field(default_factory=dict)
+    avoid_hosts: tuple[str, ...] = ()
+    order: Literal["keep", "discard"] | None = None
+    """What a retry said of its result, until that is done."""
+
+
 @dataclass(slots=True, eq=False)
 class NodeState:
     id: str
     name: str
     spec: Node
     frame: Frame = field(repr=False)
+    history: History
+    policy: RetryPolicy
+    timeout: float | None
+    final: bool
+    """Whether it, or something around it, runs even when the run is halted."""
+    tolerated: bool
+    """Whether it, or something around it, may fail."""
+    depth: int
+    inner: Frame | None = field(default=None, repr=False)
     dependants: list["NodeState"] = field(default_factory=list, repr=False)
     step: Step = Step.BLOCKED
     awaited: int = 0
     """How many of the nodes that it comes after have not ended."""
-    blocker: str | None = None
-    """The failed node that keeps it from running."""
-    attempt: AttemptState = field(default_factory=AttemptState)
+    floor: int = 0
+    """A result from before this `seq` saw an outcome that has changed since."""
     user_spent: int = 0
     system_spent: int = 0
     outcome: NodeOutcome | None = None
     outputs: dict[str, Json] = field(default_factory=dict)
     reason: str = ""
-    identity: str = ""
-    sizes: dict[str, Resources] = field(default_factory=dict)
-    avoid_hosts: tuple[str, ...] = ()
-    leftover: Leftover | None = None
+    cause: Cause | None = None
+    """Why it failed, or the failure for which it was skipped."""
+    blocked: bool = False
+    """Whether it was skipped for what became of another node, and not by its own condition."""
+
+    @property
+    def attempt(self) -> AttemptState:
+        return self.history.attempt
+
+    @property
+    def passed(self) -> bool:
+        """Whether it has ended in a way that lets its dependants run."""
+        if self.outcome == "failed":
+            return self.spec.allow_failure
+        return self.outcome in ("succeeded", "skipped") and not self.blocked
 
 
 @dataclass(slots=True)
 class RunState:
     summary: RunSummary
     submission: RunSubmitted | None = None
+    """As it was first submitted, and `revised` as it is now."""
+    revised: RunSubmitted | None = None
     commands: dict[str, int] = field(default_factory=dict)
     """The epoch in which each command took effect, by its id."""
     plan: Plan | None = None
     params: dict[str, Json] = field(default_factory=dict)
+    cache: bool = True
     root: Frame | None = None
     nodes: dict[str, NodeState] = field(default_factory=dict)
-    cancelling: bool = False
-    cause: Cause | None = None
+    """The latest node of each id, including those that a retry has left behind."""
+    halt: Literal["cancel", "deadline"] | None = None
+    halt_finals: bool = False
+    unbounded: bool = False
+    """For a forecast, which must reach every node that can start."""
+    identifiers: dict[int, Identifier] = field(default_factory=dict)
 
     # The agenda. Each is a set that keeps its order, so that replay decides as the first run did.
     ending: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
     to_stop: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
     ready: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
+    attempting: set[str] = field(default_factory=set)
     unstarted: set[str] = field(default_factory=set)
-    with_leftovers: dict[str, NodeState] = field(default_factory=dict)
+    leftovers: dict[str, Leftover] = field(default_factory=dict)
     removing: set[str] = field(default_factory=set)
 
     @classmethod
     def empty(cls, run_id: str) -> "RunState":
         return cls(RunSummary(run_id=run_id))
+
+    def halts(self, node: NodeState) -> bool:
+        return self.halt is not None and (self.halt_finals or not node.final)
+
+    def identifier(self, body: Runnable) -> Identifier:
+        if id(body) not in self.identifiers:
+            self.identifiers[id(body)] = Identifier(body)
+        return self.identifiers[id(body)]

@@ -9,11 +9,13 @@ from typing import TypeAlias, TypedDict
 
 from refloat import events, messages
 from refloat.events import Event, NodeEvent
+from refloat.identity import digest
+from refloat.plan import Resource, Task
 from refloat.results import RunSummary
 from refloat_scheduler.core.state import NodeState, RunState, Step
 
 Work: TypeAlias = (
-    events.RunSubmitted
+    messages.CompileRequest
     | messages.AttemptRequest
     | messages.NodeStopRequested
     | messages.RemovalRequested
@@ -32,44 +34,68 @@ class _Address(TypedDict):
 
 def work_for(run: RunState, event: Event) -> list[Work]:
     if isinstance(event, NodeEvent):
-        work = _node_work(run.nodes[event.node_id], event)
-        return [] if work is None else [work]
-    if isinstance(event, messages.RunCompiled | events.RunCancelRequested):
+        piece = _node_work(run, run.nodes[event.node_id], event)
+        return [] if piece is None else [piece]
+    if not isinstance(
+        event, (events.RunSubmitted, events.RunStarted, events.RunResumed, *events.EPOCH_ENDS)
+    ):
         return []
-    needs_plan = run.plan is None and not run.summary.finished
-    return [run.summary.model_copy(), *([run.submission] if needs_plan and run.submission else [])]
+    work: list[Work] = [run.summary.model_copy()]
+    if run.summary.finished:
+        return work
+    if run.plan is None and run.submission:
+        work.append(messages.CompileRequest(run_id=event.run_id, submission=run.submission))
+    elif run.plan and run.plan.deadline and run.root:
+        reached = messages.DeadlineReached(
+            run_id=event.run_id, run_uid=event.run_uid, epoch=event.epoch
+        )
+        work.append(_timer(event.time + timedelta(seconds=run.plan.deadline), reached))
+    return work
 
 
-def _node_work(node: NodeState, event: NodeEvent) -> Work | None:
+def _request(
+    run: RunState, node: NodeState, event: messages.NodeScheduled, address: _Address
+) -> Work:
+    spec, history = node.spec, node.history
+    assert isinstance(spec.body, Task | Resource)
+    # The last attempt that the platform can cost it is not left to chance.
+    spot = spec.interruptible and node.system_spent < node.policy.system_limit
+    request = messages.AttemptRequest(
+        **address,
+        body=spec.body,
+        inputs=event.inputs,
+        identity=event.identity,
+        placement=messages.Placement(
+            sizes=history.sizes, avoid_hosts=list(history.avoid_hosts), spot=spot
+        ),
+        log_patterns=[rule.log for rule in node.policy.rules if rule.log],
+    )
+    # An exit handler is there for what it does, so it is never served from the cache.
+    if spec.cache and run.cache and not node.final:
+        identity = event.identity if spec.cache.by_identity else ""
+        request.cache_key = digest([spec.cache.scope, identity, run.summary.backend])
+        request.use_cache = history.order != "discard" and not (history.result and node.floor)
+    return request
+
+
+def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
     address = _Address(
         run_id=event.run_id, run_uid=event.run_uid, node_id=event.node_id, attempt=event.attempt
     )
     match event:
         case messages.NodeScheduled():
-            policy = node.spec.retry
-            # The last attempt that the platform can cost it is not left to chance.
-            spot = node.spec.interruptible and node.system_spent < policy.system_limit
-            return messages.AttemptRequest(
-                **address,
-                body=node.spec.body,
-                inputs=event.inputs,
-                identity=event.identity,
-                placement=messages.Placement(
-                    sizes=node.sizes, avoid_hosts=list(node.avoid_hosts), spot=spot
-                ),
-                log_patterns=[rule.log for rule in policy.rules if rule.log],
-            )
+            return _request(run, node, event, address)
         case messages.NodeStopRequested() | messages.RemovalRequested():
             return event
-        case events.NodeStarted() if node.spec.timeout is not None:
-            due = event.started_at + timedelta(seconds=node.spec.timeout)
+        case events.NodeStarted() if node.timeout is not None:
+            due = event.started_at + timedelta(seconds=node.timeout)
             return _timer(due, messages.TimeoutReached(**address))
         case events.NodeWaiting() | events.NodeFailed() if node.step is not Step.ENDING:
             return messages.VerdictRequest(
                 run_id=event.run_id,
                 event=event,
-                policy=node.spec.retry,
-                timeout=node.spec.timeout,
+                policy=node.policy,
+                timeout=node.timeout,
                 user_spent=node.user_spent,
                 system_spent=node.system_spent,
             )
@@ -81,7 +107,5 @@ def _node_work(node: NodeState, event: NodeEvent) -> Work | None:
     return None
 
 
-def _timer(
-    due: datetime, event: events.RetryRequested | messages.TimeoutReached | messages.WaitExpired
-) -> messages.Timer:
+def _timer(due: datetime, event: messages.Delayed) -> messages.Timer:
     return messages.Timer(run_id=event.run_id, not_before=due, event=event)

@@ -1,4 +1,4 @@
-"""A task's `retry` and `timeout`."""
+"""The fields whose values are needed at submission: `retry`, limits and switches."""
 
 from collections.abc import Callable
 from typing import Final
@@ -32,12 +32,15 @@ _READERS: Final[dict[str, Callable[[str], float]]] = {
     "max_backoff": parse_duration,
     "jitter": _number("float", 0, 1, "It is a share of the wait: from 0 to 1."),
 }
+_PARALLELISM: Final = _number("int", 1, 1_000_000, "It is 1 or more. For no limit, leave it out.")
 _GROWN: Final = {"memory": "memory", "disk": "ephemeral-storage"}
 _GROWTH_FACTOR: Final = _number("float", 1.01, 1000, "It multiplies the size: from 1.01 to 1000.")
-FIELDS: Final = (*_READERS, "rules", *_GROWN)
+RETRY_FIELDS: Final = (*_READERS, "rules", *_GROWN)
 
 
-def read_retry(fields: dict[str, Place], scope: Scope) -> RetryPolicy:
+def read_retry(fields: dict[str, Place], scope: Scope) -> RetryPolicy | None:
+    if not fields:
+        return None
     values = {n: scope.known(place, _READERS[n]) for n, place in fields.items() if n in _READERS}
     policy = RetryPolicy.model_validate({k: v for k, v in values.items() if v is not None})
     if "max_backoff" not in fields:  # A cap that nobody asked for must not shorten the first wait.
@@ -64,8 +67,16 @@ def _read_growth(place: Place, resource: str, scope: Scope) -> Growth:
     return Growth(factor=factor or 2, max=most or "0")
 
 
+def read_parallelism(place: Place | None, scope: Scope) -> int | None:
+    return int(scope.known(place, _PARALLELISM) or 1) if place else None
+
+
+def read_bool(place: Place | None, scope: Scope) -> bool:
+    return bool(place and scope.known(place, lambda text: from_text(text, "bool")))
+
+
 def read_timeout(place: Place, scope: Scope) -> float | None:
     seconds = scope.known(place, parse_duration)
     if seconds == 0:
-        place.problem("a timeout of zero would stop every attempt", "For no limit, leave it out.")
+        place.problem("a limit of zero would stop everything", "For no limit, leave it out.")
     return seconds

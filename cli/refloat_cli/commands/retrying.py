@@ -1,0 +1,104 @@
+"""The command that resumes a run."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+
+import typer
+
+from refloat.errors import Refused
+from refloat.events import Forecast
+from refloat.loading import load
+from refloat.results import Run
+from refloat.settings import Settings
+from refloat_cli.commands.running import NoCache, Params, follow_own, parse_params
+from refloat_cli.display import reports
+from refloat_cli.display.text import console, print_json
+from refloat_cli.following import conclude
+from refloat_cli.invocation import AsJson, RunId, command
+from refloat_cli.session import Session, open_session
+
+if TYPE_CHECKING:
+    from refloat.client import RetryOptions
+
+Nodes: TypeAlias = list[str] | None
+
+
+@command()
+async def retry(
+    settings: Settings,
+    run_id: RunId,
+    params: Params = None,
+    file: Annotated[
+        Path | None, typer.Option(help="A corrected pipeline, in place of the run's.")
+    ] = None,
+    from_nodes: Annotated[
+        Nodes, typer.Option("--from", metavar="NODE", help="Rerun it, and what depends on it.")
+    ] = None,
+    keep_nodes: Annotated[
+        Nodes, typer.Option("--keep", metavar="NODE", help="Keep its result, though it changed.")
+    ] = None,
+    only_nodes: Annotated[
+        Nodes,
+        typer.Option("--node", metavar="NODE", help="Retry only it, even while the run goes on."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would run, and why.")
+    ] = False,
+    no_cache: NoCache = False,
+    as_json: AsJson = False,
+) -> int:
+    """Resume a run. Each result whose definition and inputs are unchanged is kept."""
+    options: RetryOptions = {
+        "params": parse_params(params),
+        "from_nodes": from_nodes or [],
+        "keep_nodes": keep_nodes or [],
+        "only_nodes": only_nodes or [],
+    }
+    if file:
+        options["pipeline"] = load(file)
+    if no_cache:
+        options["cache"] = False
+    async with open_session(settings) as session:
+        client, current = session.client, await session.client.get(run_id)
+        interrupted = not current.finished and session.is_unattended(run_id)
+        changes = bool(file or params or from_nodes or keep_nodes or no_cache)
+        await session.accept_commands()
+        await session.reserve(run_id, current.backend)
+        if dry_run:
+            _print_forecast(run_id, await client.forecast(run_id, **options), as_json)
+            return 0
+        if interrupted and changes:
+            current = await _end_first(session, current, options)
+        if changes or only_nodes or not interrupted:
+            await client.retry(run_id, **options | {"if_epoch": current.epoch})
+        await session.drive(run_id, current.backend)
+        ended = await follow_own(session, settings, run_id, as_json, after=current.seq)
+        failed = any(node.state == "failed" and not node.tolerated for node in current.nodes)
+        if interrupted and not (changes or only_nodes) and failed and ended.state == "failed":
+            # These failed before the interruption, and can run again only in a new epoch.
+            await client.retry(run_id, if_epoch=ended.epoch)
+            ended = await follow_own(session, settings, run_id, as_json, after=ended.seq)
+        return await conclude(session, ended, run_id, as_json)
+
+
+async def _end_first(session: Session, run: Run, options: "RetryOptions") -> Run:
+    """Only a run that has ended can be changed. So if the fix compiles, cancel it first."""
+    try:
+        await session.client.forecast(run.run_id, **options)
+    except Refused as refusal:
+        if refusal.code != "not_finished":
+            raise
+    await session.client.cancel(run.run_id)
+    await session.drive(run.run_id, run.backend)
+    return await session.client.wait(run.run_id)
+
+
+def _print_forecast(run_id: str, forecast: list[Forecast], as_json: bool) -> None:
+    if as_json:
+        print_json({"run_id": run_id, "nodes": forecast})
+        return
+    tally = Counter(each.action for each in forecast)
+    counts = f"{tally['run']} to run, {tally['keep']} kept, {tally['undecided']} undecided"
+    console().print(reports.forecast_table(forecast), soft_wrap=False)
+    console().print(f"{counts}. Nothing was changed.")

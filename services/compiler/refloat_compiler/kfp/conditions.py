@@ -1,0 +1,66 @@
+"""The conditions that the SDK compiles, as terms.
+
+It writes an item's field as text even when it is a number, so its comparisons cannot be left to
+CEL. What is outside its small grammar was written by hand, and is CEL.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Final
+
+from refloat import expressions
+from refloat.problems import Invalid, quote, suggest
+from refloat.terms import Constant, Convert, IfPresent, MapOf, Term, apply
+from refloat.values import check_json
+
+_OPERAND: Final = (
+    r"""(?:(?:int|double)\()*"""
+    r"""(?:inputs\.parameter_values\['[^']*'\]|'[^']*'|"(?:[^"\\]|\\.)*"|[-+\w.]+)\)*?"""
+)
+_COMPARISON: Final = re.compile(
+    rf"\s*(!\()?\s*({_OPERAND})\s*(==|!=|<=|>=|<|>)\s*({_OPERAND})\s*(?(1)\))\s*(&&(?=.)|$)"
+)
+_FIX: Final = "Compare values of the same type: a number with a number, and text with text."
+
+
+def read_condition(text: str, inputs: Mapping[str, Term]) -> Term:
+    terms: list[Term] = []
+    position = 0
+    while position < len(text):
+        if (found := _COMPARISON.match(text, position)) is None:
+            return _as_cel(text, inputs)
+        term = apply("compare", _operand(found[2], inputs), found[3], _operand(found[4], inputs))
+        terms.append(apply("not", term) if found[1] else term)
+        position = found.end()
+    return apply("all", *terms)
+
+
+def _operand(text: str, inputs: Mapping[str, Term]) -> Term:
+    if cast := re.fullmatch(r"(?s)(int|double)\((.*)\)", text):
+        return apply("int" if cast[1] == "int" else "float", _operand(cast[2], inputs))
+    if read := re.fullmatch(r"inputs\.parameter_values\['([^']*)'\]", text):
+        if (term := inputs.get(read[1])) is None:
+            raise Invalid(
+                f"the task has no input {quote(read[1])}", suggest(read[1], inputs, "inputs")
+            )
+        return IfPresent(test=term, then=term, otherwise=Constant(value=None))
+    if text.startswith("'"):
+        return text[1:-1]
+    try:
+        return Constant(
+            value=check_json(json.loads(text.lower() if text in ("True", "False") else text))
+        )
+    except ValueError:
+        raise Invalid(f"{quote(text)} in the condition is not a value", _FIX) from None
+
+
+def _as_cel(text: str, inputs: Mapping[str, Term]) -> Term:
+    try:
+        expressions.parse(text)
+    except Invalid as error:
+        raise Invalid(error.message, _FIX) from None
+    values = MapOf(
+        entries={"parameter_values": Convert(term=MapOf(entries=dict(inputs)), to="whole")}
+    )
+    return apply("cel", text, MapOf(entries={"inputs": values}))

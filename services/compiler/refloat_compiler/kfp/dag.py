@@ -1,0 +1,270 @@
+"""A DAG component as a graph. Conditions, loops, exit handlers and sub-pipelines all are one."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Final
+
+from refloat.plan import Cache, Call, Graph, Loop, Node, Task
+from refloat.problems import quote
+from refloat.reader import Place
+from refloat.terms import Constant, Convert, FirstOf, Read, Term, addresses, apply
+from refloat.values import from_text, whole_numbers
+from refloat_compiler.graphs import check_cycles, producers
+from refloat_compiler.kfp import builtins
+from refloat_compiler.kfp.conditions import read_condition
+from refloat_compiler.kfp.container import read_container
+from refloat_compiler.kfp.definitions import (
+    RECOMPILE,
+    Definitions,
+    Dialect,
+    child,
+    entries,
+    flag,
+    items,
+    read_definitions,
+    text,
+)
+from refloat_compiler.kfp.kubernetes import PodSettings
+from refloat_compiler.kfp.placeholders import JobFacts, Placeholders
+from refloat_compiler.kfp.placement import whole
+from refloat_compiler.kfp.retry import read_retry
+from refloat_compiler.kfp.wiring import Wiring
+from refloat_compiler.submission import Source
+
+COMPONENT: Final = (
+    "inputDefinitions",
+    "outputDefinitions",
+    "executorLabel",
+    "dag",
+    "taskConfigPassthroughs",
+)
+_TASK: Final = (
+    "taskInfo", "componentRef", "inputs", "dependentTasks", "cachingOptions", "retryPolicy",
+    "triggerPolicy", "parameterIterator", "artifactIterator", "iteratorPolicy",
+)  # fmt: skip
+_STRATEGIES: Final = (
+    "TRIGGER_STRATEGY_UNSPECIFIED",
+    "ALL_UPSTREAM_TASKS_SUCCEEDED",
+    "ALL_UPSTREAM_TASKS_COMPLETED",
+)
+_VERTEX_ONLY: Final = dict.fromkeys(
+    ("resolver", "customJob"), "Only Vertex AI runs it. Use a container."
+)
+_NESTING: Final = 40
+
+
+@dataclass
+class _Component:
+    name: str
+    place: Place
+    inputs: Definitions
+    outputs: Definitions
+
+
+@dataclass
+class DagReader:
+    source: Source
+    name: str
+    dialect: Dialect
+    job: JobFacts
+    components: dict[str, Place]
+    executors: dict[str, Place]
+    settings: dict[str, Place]
+    """By executor."""
+    _open: list[str] = field(default_factory=list)
+
+    def read(self, graph: str, place: Place, inputs: Definitions) -> Wiring:
+        """Add a component's DAG to the plan."""
+        submission, dag = self.source.submission, child(place, "dag")
+        places = entries(dag.fields(("tasks", "outputs")).get("tasks") if dag else None)
+        if not submission.has_room(place, len(places)):
+            places = {}
+        self._open.append(graph)
+        components = {name: self._component(task) for name, task in places.items()}
+        outputs = {name: used.outputs for name, used in components.items()}
+        wiring = Wiring(self.dialect, self.job, inputs, outputs, is_root=graph == self.source.graph)
+        nodes = {
+            name: self._task(name, task, components[name], wiring) for name, task in places.items()
+        }
+        check_cycles(nodes, places)
+        submission.graphs[graph] = Graph(
+            nodes=nodes, outputs=_read_outputs(child(dag, "outputs"), wiring)
+        )
+        self._open.pop()
+        return wiring
+
+    def _component(self, task: Place) -> _Component:
+        reference = child(task, "componentRef", "name") or task
+        name = reference.choice(self.components, "components") or ""
+        place = self.components.get(name, reference)
+        fields = place.fields(COMPONENT) if name else {}
+        inputs, outputs = (
+            read_definitions(fields.get(f"{side}Definitions"), self.dialect)
+            for side in ("input", "output")
+        )
+        return _Component(name, place, inputs, outputs)
+
+    def _task(self, name: str, place: Place, component: _Component, wiring: Wiring) -> Node:
+        fields = place.fields(_TASK)
+        if not re.fullmatch(r"[^/\[\]]+", name):
+            place.problem(f"{quote(name)} cannot name a task", "Use letters, digits and -.")
+        if not component.name:
+            return Node(body=Task())
+        is_dag = child(component.place, "dag") is not None
+        inputs = wiring.task_inputs(name, place, component.inputs, is_dag=is_dag)
+        # `dependentTasks` can be incomplete.
+        after = [
+            text(item)
+            for item in items(place, "dependentTasks")
+            if wiring.has_task(text(item), item)
+        ]
+        after += producers(inputs.values())
+        iterator = fields.get("parameterIterator") or fields.get("artifactIterator")
+        listed = iterator and _read_items(name, iterator, inputs, wiring)
+        if iterator:
+            inputs[text(iterator, "itemInput")] = Read(address=("item",))
+        trigger = (
+            fields["triggerPolicy"].fields(("condition", "strategy"))
+            if "triggerPolicy" in fields
+            else {}
+        )
+        when = (
+            trigger["condition"].read(lambda source: read_condition(source, inputs))
+            if "condition" in trigger
+            else None
+        )
+        node = (
+            self._call(component, inputs)
+            if is_dag
+            else self._leaf(name, place, component, inputs, wiring)
+        )
+        node.when, node.retry = (
+            when,
+            read_retry(fields["retryPolicy"]) if "retryPolicy" in fields else None,
+        )
+        if listed is not None:
+            limit = child(place, "iteratorPolicy", "parallelismLimit")
+            outputs = component.outputs
+            loop = Loop(
+                each=node,
+                parallelism=max(whole(limit), 0) or None if limit else None,
+                outputs=[*outputs.parameters, *outputs.artifacts],
+                flatten=list(outputs.artifacts),
+            )
+            node = Node(inputs={"items": listed}, body=loop)
+        node.after = list(dict.fromkeys(after + producers(node.terms)))
+        if (
+            "strategy" in trigger
+            and trigger["strategy"].choice(_STRATEGIES, "strategies") == _STRATEGIES[-1]
+        ):
+            handles_exit = any(re.fullmatch(r"exit-handler-\d+", other) for other in node.after)
+            node.trigger = "always" if handles_exit else "ended"
+        return node
+
+    def _call(self, component: _Component, inputs: dict[str, Term]) -> Node:
+        graphs, graph = self.source.submission.graphs, f"{self.source.graph}/{component.name}"
+        if len(self._open) > _NESTING:
+            component.place.problem(f"DAGs are nested more than {_NESTING} deep", "Flatten them.")
+            return Node(body=Task())
+        if graph not in graphs and graph not in self._open:
+            self.read(graph, component.place, component.inputs)
+        if graph in graphs:
+            # A loop's DAG is also given the whole list, which would be journalled with each item.
+            found = (address for term in graphs[graph].terms for address in addresses(term))
+            read = {address[1] for address in found if address[0] == "params"}
+            inputs = {name: term for name, term in inputs.items() if name in read}
+        return Node(inputs=inputs, body=Call(graph=graph))
+
+    def _leaf(
+        self,
+        name: str,
+        place: Place,
+        component: _Component,
+        inputs: dict[str, Term],
+        wiring: Wiring,
+    ) -> Node:
+        submission, reference = self.source.submission, child(component.place, "executorLabel")
+        label = reference and reference.choice(self.executors, "executors")
+        executor = (
+            self.executors[label].fields(("container", "importer"), _VERTEX_ONLY) if label else {}
+        )
+        if "importer" in executor:
+            return builtins.read_importer(name, executor["importer"], inputs, wiring, submission)
+        if (container := executor.get("container")) is None:
+            if not place.problems:
+                component.place.problem("the component has no container", RECOMPILE)
+            return Node(body=Task())
+        if (image := text(container, "image")) in builtins.CLAIM_IMAGES:
+            return builtins.read_claim_step(place, image, inputs, submission)
+        placeholders = Placeholders(name, self.job, component.inputs, component.outputs, inputs)
+        for key, spec in entries(place, "inputs", "parameters").items():
+            constant = child(spec, "runtimeValue", "constant")
+            if constant and isinstance(value := constant.value(), str) and "{{$.outputs." in value:
+                placeholders.late[key] = constant.read(placeholders.text) or ""
+        claim: Term | None = None
+        if self.job.workspace and submission.backend != "process":
+            inputs["$workspace"], claim = (
+                builtins.WORKSPACE_CLAIM,
+                Read(address=("inputs", "$workspace")),
+            )
+        settings = PodSettings(
+            self.settings.get(label or ""), component.place, wiring, placeholders, submission, claim
+        )
+        task = read_container(container, placeholders, settings, submission.backend)
+        task.origins[""], task.artifacts = place.origin, list(entries(place, "inputs", "artifacts"))
+        task.shared_folder = self.job.workspace if submission.backend == "process" else None
+        return Node(
+            inputs=inputs, timeout=settings.timeout, cache=self._cache(place, component), body=task
+        )
+
+    def _cache(self, task: Place, component: _Component) -> Cache | None:
+        if (options := child(task, "cachingOptions")) is None:
+            return None
+        options.fields(("enableCache", "cacheKey"))
+        if not flag(options, "enableCache"):
+            return None
+        if key := text(options, "cacheKey"):
+            return Cache(scope=f"kfp/{self.name}/{component.name}/{key}", by_identity=False)
+        return Cache(scope=f"kfp/{self.name}")
+
+
+def _read_items(task: str, iterator: Place, inputs: dict[str, Term], wiring: Wiring) -> Term:
+    source = iterator.fields(("items", "itemInput")).get("items", iterator)
+    fields = (
+        source.fields(("raw", "inputParameter", "inputArtifact")) if source is not iterator else {}
+    )
+    if raw := fields.get("raw"):
+        return (
+            raw.read(
+                lambda given: wiring.expand(whole_numbers(from_text(given, "list")), task, inputs)
+            )
+            or ""
+        )
+    place = fields.get("inputParameter") or fields.get("inputArtifact")
+    if place is None or (name := place.choice(inputs, "task's inputs")) is None:
+        if not iterator.problems:
+            iterator.problem("the loop has no items", RECOMPILE)
+        return ""
+    given = FirstOf(options=[inputs[name], Constant(value=[])])
+    return (
+        apply("flatten", given)
+        if "inputArtifact" in fields
+        else Convert(term=apply("parsed", given), to="whole")
+    )
+
+
+def _read_outputs(place: Place | None, wiring: Wiring) -> dict[str, Term]:
+    """Of several sources, only the one in the branch that ran is present."""
+    outputs: dict[str, Term] = {}
+    for group, specs in (place.fields(("parameters", "artifacts")) if place else {}).items():
+        for name, spec in specs.entries().items():
+            fields = spec.fields(("valueFromParameter", "valueFromOneof", "artifactSelectors"))
+            sources = [
+                *items(spec, "artifactSelectors"),
+                *items(spec, "valueFromOneof", "parameterSelectors"),
+            ]
+            sources += [fields["valueFromParameter"]] if "valueFromParameter" in fields else []
+            outputs[name] = FirstOf(
+                options=[wiring.output_of(each, "producerSubtask", group) for each in sources]
+            )
+    return outputs

@@ -1,0 +1,38 @@
+"""`set_retry`, as a policy."""
+
+from typing import Final
+
+from refloat.durations import parse_duration
+from refloat.plan import RetryPolicy
+from refloat.reader import Place
+from refloat.values import from_text
+
+_POLICIES: Final = {
+    # Whether the policy retries a task that exited with an error.
+    "POLICY_UNSPECIFIED": True,
+    "POLICY_ALWAYS": True,
+    "POLICY_ON_FAILURE": True,
+    "POLICY_ON_ERROR": False,
+    "POLICY_ON_TRANSIENT_ERROR": False,
+}
+
+
+def read_retry(place: Place) -> RetryPolicy:
+    known = ("maxRetryCount", "backoffDuration", "backoffFactor", "backoffMaxDuration", "policy")
+    fields, policy = place.fields(known), RetryPolicy(backoff=0)
+    if count := fields.get("maxRetryCount"):
+        policy.limit = max(count.read(lambda number: from_text(number, "int")) or 0, 0)
+    if backoff := fields.get("backoffDuration"):
+        policy.backoff = backoff.read(parse_duration) or 0
+    if factor := fields.get("backoffFactor"):
+        policy.factor = factor.read(lambda number: from_text(number, "float")) or policy.factor
+        if policy.factor < 0:
+            factor.problem("the factor is negative", "Use 1 or more.")
+    if cap := fields.get("backoffMaxDuration"):
+        policy.max_backoff = cap.read(parse_duration) or policy.max_backoff
+    policy.system_limit = max(policy.system_limit, policy.limit)
+    if "policy" in fields and not _POLICIES.get(
+        fields["policy"].choice(_POLICIES, "policies") or ""
+    ):
+        policy.limit = 0
+    return policy

@@ -1,0 +1,211 @@
+"""`tasks`, `finally` and `outputs` as a graph, and each task as a node."""
+
+from dataclasses import dataclass, replace
+
+from refloat.plan import Cache, Call, Graph, Loop, Node, Resource, Task
+from refloat.problems import quote, suggest
+from refloat.reader import Place
+from refloat.terms import ABSENT, Address, Constant, Join, Term
+from refloat_compiler.graphs import check_cycles, producers
+from refloat_compiler.native import calls, container, policies
+from refloat_compiler.native.fields import task_fields
+from refloat_compiler.native.names import named_entries
+from refloat_compiler.native.references import Names
+from refloat_compiler.native.resource import read_resource
+from refloat_compiler.native.settings import Settings
+from refloat_compiler.native.templates import OPEN, Inputs, Scope
+from refloat_compiler.submission import Interface, Source
+
+
+@dataclass
+class _Entry:
+    """A task, read as far as its siblings need."""
+
+    name: str
+    place: Place
+    fields: dict[str, Place]
+    outputs: list[str]
+    paths: list[str]
+    """Those of its outputs that may hold artifacts."""
+    callee: Interface | None = None
+
+
+@dataclass
+class GraphReader:
+    source: Source
+    bundle: str | None
+
+    def read(
+        self, name: str, owner: Place, fields: dict[str, Place], scope: Scope, defaults: Settings
+    ) -> list[str]:
+        """Add the graph to the plan. Gives the tasks around it that it must wait for."""
+        main, finals = (self._entries(fields.get(key), scope) for key in ("tasks", "finally"))
+        if not named_entries(fields.get("tasks")):
+            fields.get("tasks", owner).problem("there are no tasks", "Add one under `tasks`.")
+        scope = _with_tasks(scope, main)
+        nodes = {
+            each.name: self._node(f"{name}/{each.name}", each, scope, defaults) for each in main
+        }
+        scope = _with_tasks(scope, finals)
+        last = scope.extended({"run": {"state": None, "failure": None}})
+        for each in finals:
+            if each.name in nodes:
+                each.place.problem(
+                    f"there is a task {quote(each.name)} already", "Rename one of them."
+                )
+                continue
+            node = nodes[each.name] = self._node(f"{name}/{each.name}", each, last, defaults)
+            node.trigger, node.after = (
+                "always",
+                [*dict.fromkeys([*(e.name for e in main), *node.after])],
+            )
+        check_cycles(nodes, {each.name: each.place for each in (*finals, *main)})
+        outputs = {
+            n: scope.structure(place) for n, place in named_entries(fields.get("outputs")).items()
+        }
+        self.source.submission.graphs[name] = Graph(nodes=nodes, outputs=outputs)
+        awaited = [
+            *producers(outputs.values()),
+            *(other for node in nodes.values() for other in node.after),
+        ]
+        for node in nodes.values():
+            node.after = [other for other in node.after if other in nodes]
+        return [other for other in awaited if other not in nodes]
+
+    def _entries(self, listed: Place | None, scope: Scope) -> list[_Entry]:
+        places = named_entries(listed)
+        if listed is None or not self.source.submission.has_room(listed, len(places)):
+            return []
+        entries = []
+        for name, place in places.items():
+            fields = task_fields(place)
+            names = list(named_entries(fields.get("outputs")))
+            entry = _Entry(name, place, fields, names, names)
+            if "pipeline" in fields:
+                entry.callee = calls.include(fields, scope, self.source)
+                entry.outputs = entry.paths = entry.callee.outputs if entry.callee else []
+            elif "tasks" not in fields:
+                declared = (
+                    {} if "resource" in fields else container.read_outputs(fields.get("outputs"))
+                )
+                entry.paths = [n for n, output in declared.items() if output.type == "path"]
+            entries.append(entry)
+        return entries
+
+    def _node(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> Node:
+        fields, after = entry.fields, _read_after(entry.fields.get("after"), scope)
+        if "for_each" not in fields:
+            node = self._single(graph, entry, scope, defaults)
+        else:
+            items = _read_items(fields["for_each"], scope)
+            inner = scope.extended(
+                {"item": None, "index": None}, [("item",)] if scope.reads_path(items) else []
+            )
+            each = self._single(graph, entry, inner, defaults)
+            limit = policies.read_parallelism(fields.get("parallelism"), scope)
+            lists = (
+                [n for n, o in each.body.outputs.items() if o.many]
+                if isinstance(each.body, Task)
+                else []
+            )
+            loop = Loop(each=each, parallelism=limit, outputs=entry.outputs, flatten=lists)
+            node = Node(after=each.after, inputs={"items": items}, strict=True, body=loop)
+            each.after = []
+        node.after = [*dict.fromkeys([*after, *node.after, *producers(node.terms)])]
+        node.allow_failure = policies.read_bool(fields.get("allow_failure"), scope)
+        return node
+
+    def _single(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> Node:
+        fields, settings = entry.fields, defaults.under(entry.fields)
+        when = _read_condition(fields["when"], scope) if "when" in fields else None
+        scope = scope if when is None else replace(scope, guarded=True)
+        if "tasks" in fields:
+            node = self._group(graph, entry, scope, settings)
+        else:
+            node = self._leaf(entry, scope, settings)
+            timeout = settings.whole.get("timeout")
+            node.retry = policies.read_retry(settings.retry, scope)
+            node.timeout = policies.read_timeout(timeout, scope) if timeout else None
+        node.when, node.strict = when, True
+        return node
+
+    def _group(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> Node:
+        inputs, inner = calls.group_params(entry.fields.get("params"), scope)
+        after = self.read(graph, entry.place, entry.fields, inner, settings)
+        if "for_each" not in entry.fields:
+            limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
+            self.source.submission.graphs[graph].parallelism = limit
+        return Node(after=after, inputs=inputs, body=Call(graph=graph, inline=True))
+
+    def _leaf(self, entry: _Entry, scope: Scope, settings: Settings) -> Node:
+        fields, inputs = entry.fields, Inputs(scope)
+        body: Task | Resource = Task()
+        if entry.callee:
+            arguments = calls.arguments(entry.place, fields.get("params"), entry.callee, scope)
+            return Node(inputs=arguments, body=Call(graph=entry.callee.graph))
+        if "resource" in fields:
+            body = read_resource(fields, inputs)
+        elif "pipeline" not in fields:
+            body = container.read_container(entry.place, fields, settings, inputs)
+            body.files = self.bundle
+            if body.image is None and self.source.submission.backend == "kubernetes":
+                entry.place.problem(
+                    "a pod needs an image", "Set `image` here, or under `defaults`."
+                )
+        return Node(
+            inputs=inputs.terms,
+            interruptible=policies.read_bool(settings.whole.get("interruptible"), scope),
+            cache=Cache() if policies.read_bool(settings.whole.get("cache"), scope) else None,
+            body=body,
+        )
+
+
+def _with_tasks(scope: Scope, entries: list[_Entry]) -> Scope:
+    tasks: Names = {e.name: {"state": None, "outputs": dict.fromkeys(e.outputs)} for e in entries}
+    paths: set[Address] = {
+        ("tasks", entry.name, "outputs", name)[:length]
+        for entry in entries
+        for name in entry.paths
+        for length in (2, 3, 4)
+    }
+    return scope.extended({"tasks": tasks}, paths)
+
+
+def _read_after(listed: Place | None, scope: Scope) -> list[str]:
+    tasks, after = scope.names["tasks"] or {}, []
+    for place in listed.one_or_more() if listed else []:
+        if (name := place.text()) and name in tasks:
+            after.append(name)
+        elif name is not None:
+            place.problem(f"there is no task {quote(name)}", suggest(name, tasks, "tasks"))
+    return after
+
+
+def _read_condition(place: Place, scope: Scope) -> Term:
+    def read(text: str) -> Term:
+        if text.lower() in ("true", "false", "yes", "no"):
+            return Constant(value=text.lower() in ("true", "yes"))
+        return scope.term(text.strip() if OPEN in text else f"{OPEN} {text} }}}}")
+
+    term = place.read(read) or Constant(value=True)
+    if isinstance(term, Join):
+        place.problem(
+            "this gives text, not true or false", "Put the whole condition inside one ${{ }}."
+        )
+    elif not isinstance(value := scope.value_of(term), bool) and value is not ABSENT:
+        place.problem(f"this gives {quote(value)}, not true or false", "Compare it with something.")
+    return term
+
+
+def _read_items(place: Place, scope: Scope) -> Term:
+    term = scope.structure(place)
+    if isinstance(term, Join):
+        place.problem("this gives text, not a list", "Put the whole expression inside one ${{ }}.")
+    elif not isinstance(value := scope.value_of(term), list) and value is not ABSENT and term != "":
+        fix = (
+            f"Write ${{{{ range({value}) }}}}."
+            if type(value) is int
+            else "Write a list, or ${{ }} that gives one."
+        )
+        place.problem(f"{quote(value)} is not a list", fix)
+    return term

@@ -1,0 +1,85 @@
+"""What a retry would do, found by letting a spare copy of the state go as far as it can."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from refloat.events import Event, Forecast
+from refloat.plan import Call, Loop
+from refloat.problems import Invalid
+from refloat.terms import addresses, evaluate_all
+from refloat_scheduler.core import handle
+from refloat_scheduler.core.advance import kept_result
+from refloat_scheduler.core.scopes import scope_of
+from refloat_scheduler.core.state import NodeState, RunState, Step
+
+
+def forecast(spare: RunState, retry: Event, now: datetime) -> list[Forecast]:
+    """Raises Refused as the retry itself would. `spare` is of no use afterwards."""
+    before = {node.id: node.outcome for node in spare.nodes.values()}
+    spare.unbounded = True
+    for _ in handle(spare, retry, now):
+        pass
+    nodes = (node for node in (spare.root.walk() if spare.root else ()) if not node.inner)
+    return [_forecast(spare, node, before.get(node.id)) for node in nodes]
+
+
+def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
+    def say(action: str, reason: str) -> Forecast:
+        return Forecast.model_validate({"node_id": node.id, "action": action, "reason": reason})
+
+    if node.outcome in ("skipped", "cancelled"):
+        return say("skip", node.reason or "it stays cancelled")
+    if node.outcome == "failed":
+        return say("keep", "its failure is allowed" if node.tolerated else "it stays failed")
+    if node.outcome == "succeeded":
+        return say("keep", "you asked to keep it" if node.history.order else "it is unchanged")
+    if node.step is Step.JUDGING:
+        return say("run", "it will fail: one of its expressions cannot be evaluated")
+    awaited = [name for name in node.spec.after if node.frame.nodes[name].step is not Step.FINISHED]
+    if reason := _why_it_must_run(run, node, before, awaited):
+        if awaited and node.spec.when is not None:
+            return say("undecided", f"it runs if its condition holds: {reason}")
+        return say("run", reason)
+    if node.history.order == "keep":
+        return say("keep", "you asked to keep it")
+    body = node.spec.body
+    read = {
+        address[1]
+        for term in node.spec.terms
+        for address in addresses(term)
+        if address[0] == "tasks"
+    }
+    if not isinstance(body, Call | Loop) and read.isdisjoint(awaited):
+        with suppress(Invalid):
+            identity = run.identifier(body).identify(
+                evaluate_all(node.spec.inputs, scope_of(run, node))
+            )
+            if kept_result(node, identity):
+                return say("keep", "it is unchanged")
+            return say("run", "its inputs have changed")
+    return say("undecided", f"it is kept if what it gets from {', '.join(awaited)} is the same")
+
+
+def _why_it_must_run(run: RunState, node: NodeState, before: str | None, awaited: list[str]) -> str:
+    result, body = node.history.result, node.spec.body
+    if node.history.order == "discard":
+        return "you asked to rerun it, or what it depends on"
+    if before is None:
+        return "it is new"
+    if before in ("skipped", "cancelled") and result is None:
+        return "it was cancelled" if before == "cancelled" else "it has not run"
+    if before == "failed" and not node.tolerated:
+        return "it failed"
+    if node.history.order == "keep":
+        return ""
+    if (node.spec.trigger != "succeeded" and awaited) or (result and result.seq <= node.floor):
+        return "it must see the new outcome"
+    if isinstance(body, Call | Loop):
+        return ""
+    if result is None:
+        return "what it made was removed when the run ended"
+    return (
+        ""
+        if run.identifier(body).is_definition_of(result.identity)
+        else "its definition has changed"
+    )

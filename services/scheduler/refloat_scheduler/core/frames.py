@@ -1,0 +1,198 @@
+"""How nodes move through their frames: made, released by their siblings, ended and reopened."""
+
+from collections import ChainMap
+from collections.abc import Iterable
+from typing import Final
+
+from refloat.events import NodeOutcome
+from refloat.model import Json
+from refloat.plan import Call, Graph, Loop, Node, RetryPolicy
+from refloat_scheduler.core.scopes import as_read, scope_of
+from refloat_scheduler.core.state import Frame, History, NodeState, RunState, Step
+
+_DEFAULT_POLICY: Final = RetryPolicy()
+
+
+def open_graph(
+    run: RunState, owner: NodeState | None, graph: Graph, scope: dict[str, Json]
+) -> Frame:
+    frame = Frame(owner, scope, graph.parallelism, graph)
+    for name, spec in graph.nodes.items():
+        _make(run, frame, name, f"{owner.id}/{name}" if owner else name, spec)
+    for node in frame.nodes.values():
+        for name in node.spec.after:
+            frame.nodes[name].dependants.append(node)
+    for node in frame.nodes.values():
+        _count_awaited(run, node)
+    return frame
+
+
+def enter(run: RunState, node: NodeState, inputs: dict[str, Json]) -> None:
+    call, outer = node.spec.body, scope_of(run, node)
+    assert run.plan is not None
+    assert isinstance(call, Call)
+    scope = {"params": inputs, "run": outer["run"], "tasks": {}}
+    if call.inline:
+        scope = outer | {"params": outer["params"] | inputs, "tasks": ChainMap({}, outer["tasks"])}
+    move(run, node, Step.OPEN)
+    node.inner = open_graph(run, node, run.plan.graphs[call.graph], scope)
+    tend(run, node.inner)
+
+
+def expand(run: RunState, node: NodeState, items: list[Json]) -> None:
+    assert isinstance(node.spec.body, Loop)
+    move(run, node, Step.OPEN)
+    node.inner = Frame(node, scope_of(run, node), node.spec.body.parallelism, items=items)
+    tend(run, node.inner)
+
+
+def tend(run: RunState, frame: Frame) -> None:
+    """Let in the next node if there is room, and close the frame if nothing is left."""
+    owner, count = frame.owner, len(frame.nodes)
+    while frame.queued and _has_room(run, frame):
+        _admit(run, next(iter(frame.queued.values())))
+    if owner is None or owner.step is not Step.OPEN:
+        return
+    if count < len(frame.items) and not run.halts(owner):
+        # One item at a time waits to be decided, so that a loop costs only what is under way.
+        last = frame.nodes.get(str(count - 1))
+        if _has_room(run, frame) and (last is None or last.step is not Step.READY):
+            assert isinstance(owner.spec.body, Loop)
+            _admit(run, _make(run, frame, str(count), f"{owner.id}[{count}]", owner.spec.body.each))
+    elif frame.unfinished == 0:
+        move(run, owner, Step.ENDING)
+
+
+def end(run: RunState, node: NodeState, outcome: NodeOutcome, reason: str = "") -> None:
+    node.outcome, node.reason = outcome, reason
+    move(run, node, Step.ENDING)
+
+
+def finish(run: RunState, node: NodeState) -> None:
+    frame = node.frame
+    move(run, node, Step.FINISHED)
+    frame.unfinished -= 1
+    frame.active.discard(node.name)
+    if node.outcome == "cancelled":
+        frame.cancelled.add(node.name)
+    elif node.outcome == "failed" and node.cause and not node.passed:
+        frame.causes[node.name] = node.cause
+    if frame.graph:
+        frame.scope["tasks"][node.name] = as_read(node)
+    for dependant in node.dependants:
+        dependant.awaited -= 1
+        if dependant.awaited == 0 and dependant.step is Step.BLOCKED:
+            _release(run, dependant)
+
+
+def reopen(run: RunState, afresh: list[NodeState], groups: list[NodeState]) -> None:
+    """Budgets begin again, and attempt numbers go on rising."""
+    for node in (*afresh, *groups):
+        frame = node.frame
+        if node.step is Step.FINISHED:
+            frame.unfinished += 1
+        frame.causes.pop(node.name, None)
+        frame.cancelled.discard(node.name)
+        if frame.graph:
+            frame.scope["tasks"].pop(node.name, None)
+        node.outcome, node.outputs, node.reason, node.cause, node.blocked = (
+            None,
+            {},
+            "",
+            None,
+            False,
+        )
+        node.user_spent = node.system_spent = 0
+    for node in groups:
+        node.frame.active.add(node.name)
+        move(run, node, Step.OPEN)
+    for node in afresh:
+        node.inner = None
+        move(run, node, Step.BLOCKED)
+    for node in afresh:
+        _count_awaited(run, node)
+    for inner in filter(None, (node.inner for node in groups)):
+        tend(run, inner)
+
+
+def halt(run: RunState, nodes: Iterable[NodeState]) -> None:
+    halted = [node for node in nodes if run.halts(node)]
+    for node in halted:
+        if node.step is Step.ATTEMPTING:
+            if node.attempt.stop is None:
+                run.to_stop[node.id] = node
+        elif node.step not in (Step.OPEN, Step.ENDING, Step.FINISHED):
+            end(run, node, "cancelled")
+    for frame in {node.frame: None for node in halted} | {n.inner: None for n in halted if n.inner}:
+        tend(run, frame)
+
+
+def move(run: RunState, node: NodeState, step: Step) -> None:
+    """Change a node's step, and its place on the agenda with it."""
+    for agenda in (run.ready, run.ending, run.to_stop, node.frame.queued):
+        agenda.pop(node.id, None)
+    run.unstarted.discard(node.id)
+    run.attempting.discard(node.id)
+    node.step = step
+    if step is Step.READY:
+        run.ready[node.id] = node
+    elif step is Step.ENDING:
+        run.ending[node.id] = node
+    elif step is Step.QUEUED:
+        node.frame.queued[node.id] = node
+    elif step is Step.ATTEMPTING:
+        run.unstarted.add(node.id)
+        run.attempting.add(node.id)
+
+
+def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: Node) -> NodeState:
+    owner, earlier = frame.owner, run.nodes.get(node_id)
+    node = run.nodes[node_id] = frame.nodes[name] = NodeState(
+        id=node_id,
+        name=name,
+        spec=spec,
+        frame=frame,
+        history=earlier.history if earlier else History(),
+        policy=spec.retry or (owner.policy if owner else _DEFAULT_POLICY),
+        timeout=spec.timeout or (owner.timeout if owner else None),
+        final=spec.trigger == "always" or bool(owner and owner.final),
+        tolerated=spec.allow_failure or bool(owner and owner.tolerated),
+        depth=owner.depth + bool(frame.graph) if owner else 0,
+        floor=owner.floor if owner else 0,
+    )
+    frame.unfinished += 1
+    return node
+
+
+def _count_awaited(run: RunState, node: NodeState) -> None:
+    siblings = node.frame.nodes
+    node.awaited = sum(siblings[name].step is not Step.FINISHED for name in node.spec.after)
+    if node.awaited == 0:
+        _release(run, node)
+
+
+def _release(run: RunState, node: NodeState) -> None:
+    """Everything that it comes after has ended."""
+    before = [node.frame.nodes[name] for name in node.spec.after]
+    if node.spec.trigger != "succeeded":
+        node.floor = max([node.floor, *(other.history.ran_at for other in before)])
+    elif blocker := next((other for other in before if not other.passed), None):
+        node.cause, node.blocked = blocker.cause, True
+        reason = (
+            f"{blocker.cause.node_id} failed" if blocker.cause else f"{blocker.id} was cancelled"
+        )
+        end(run, node, "skipped", reason)
+        return
+    if _has_room(run, node.frame):
+        _admit(run, node)
+    else:
+        move(run, node, Step.QUEUED)
+
+
+def _has_room(run: RunState, frame: Frame) -> bool:
+    return frame.limit is None or len(frame.active) < frame.limit or run.unbounded
+
+
+def _admit(run: RunState, node: NodeState) -> None:
+    node.frame.active.add(node.name)
+    move(run, node, Step.READY)

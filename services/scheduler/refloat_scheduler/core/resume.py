@@ -1,0 +1,171 @@
+"""What a retry reopens.
+
+Whatever might come out differently is decided afresh. That costs no work where nothing has
+changed: a node whose identity is that of its last result keeps the result.
+"""
+
+from collections.abc import Iterable
+
+from refloat import events, messages
+from refloat.errors import Refused
+from refloat.events import Reopening, Revision, RunRetryRequested
+from refloat.problems import quote, suggest
+from refloat.view import ancestors
+from refloat_scheduler.core.state import Frame, NodeState, RunState, Step
+
+
+def compile_request(run: RunState, command: RunRetryRequested) -> messages.CompileRequest:
+    """For a retry that revises the run. Nothing is committed until the revision has compiled."""
+    assert run.revised is not None
+    _check_combination(command)
+    if not command.dry_run:  # A dry run tells of a fix's problems first.
+        _check_ended(run)
+    replaced = () if command.source is None else ("source", "files", "pipelines")
+    submission = run.revised.model_copy(update={name: getattr(command, name) for name in replaced})
+    light = {"source": "", "files": {}, "pipelines": {}, "if_epoch": run.summary.epoch}
+    retry = command.model_copy(update=light)
+    return messages.CompileRequest(run_id=command.run_id, submission=submission, retry=retry)
+
+
+def decide_retry(run: RunState, command: RunRetryRequested, revision: Revision | None) -> Reopening:
+    _check_combination(command)
+    if not command.only_nodes or run.halt or run.removing:
+        _check_ended(run)
+    if revision is None and not command.from_nodes:
+        _check_retryable(run)
+    live = {node.id: node for node in run.root.walk()} if run.root else {}
+    forced = _Closure(_find(run, live, name) for name in command.from_nodes)
+    for name in command.keep_nodes:
+        _check_keepable(_find(run, live, name), command)
+    event = events.RunResumed(
+        command_id=command.command_id,
+        nodes=[],
+        discard=[name for name in forced.afresh if name not in command.keep_nodes],
+        keep=command.keep_nodes,
+        cache=command.cache,
+        revision=revision,
+    )
+    if revision or run.root is None:
+        return event
+    closure = forced
+    if command.only_nodes:
+        closure.add_unfinished(_check_failed(_find(run, live, name)) for name in command.only_nodes)
+    else:
+        closure.add_unfinished(node for node in run.root.nodes.values() if not node.passed)
+    # What a node made for later steps has been removed, and they may need it again.
+    closure.add(
+        n
+        for n in live.values()
+        if n.outcome == "succeeded" and not n.inner and not n.history.result
+    )
+    event.nodes, event.groups = closure.outermost()
+    if run.summary.finished:
+        return event
+    closure.check_idle()
+    return events.NodesResumed(**event.model_dump(exclude={"type", "revision"}))
+
+
+class _Closure:
+    """The nodes to decide afresh, and the groups around them, which go on where they were."""
+
+    def __init__(self, nodes: Iterable[NodeState]) -> None:
+        self.afresh: dict[str, NodeState] = {}
+        self.groups: dict[str, NodeState] = {}
+        self.add(nodes)
+
+    def add(self, nodes: Iterable[NodeState]) -> None:
+        self._spread([(node, self.afresh) for node in nodes])
+
+    def add_unfinished(self, nodes: Iterable[NodeState]) -> None:
+        """These, or in a group or a loop that was entered only what did not pass."""
+        pending = list(nodes)
+        for node in pending:
+            pending += (each for each in _inside(node.inner) if not each.passed)
+        self._spread([(node, self.groups if node.inner else self.afresh) for node in pending])
+
+    def outermost(self) -> tuple[list[str], list[str]]:
+        def stands(node_id: str) -> bool:
+            return self.afresh.keys().isdisjoint(ancestors(node_id))
+
+        groups = [name for name in self.groups if name not in self.afresh]
+        return list(filter(stands, self.afresh)), list(filter(stands, groups))
+
+    def check_idle(self) -> None:
+        for node in self.afresh.values():
+            if node.step not in (Step.FINISHED, Step.BLOCKED):
+                message = (
+                    f"{node.id} is already under way after that failure. Retry once it has ended."
+                )
+                raise Refused("not_finished", message)
+
+    def _spread(self, pending: list[tuple[NodeState, dict[str, NodeState]]]) -> None:
+        for node, into in pending:
+            if node.id not in into:
+                into[node.id] = node
+                pending += ((dependant, self.afresh) for dependant in node.dependants)
+                if (owner := node.frame.owner) and owner.step is Step.FINISHED:
+                    pending.append((owner, self.groups))
+
+
+def _inside(frame: Frame | None) -> Iterable[NodeState]:
+    return frame.nodes.values() if frame else ()
+
+
+def _find(run: RunState, live: dict[str, NodeState], name: str) -> NodeState:
+    if name not in live:
+        message = (
+            f"run {run.summary.run_id} has no node {quote(name)}. {suggest(name, live, 'nodes')}"
+        )
+        raise Refused("not_found", message)
+    return live[name]
+
+
+def _check_combination(command: RunRetryRequested) -> None:
+    if command.source is None and (command.files or command.pipelines):
+        raise Refused(
+            "invalid", "files and pipelines can be replaced only together with the source."
+        )
+    if command.only_nodes and (command.revises or command.from_nodes):
+        message = "a retry of single nodes cannot also change the run, or rerun good nodes."
+        raise Refused("invalid", message)
+
+
+def _check_ended(run: RunState) -> None:
+    summary = run.summary
+    if not summary.finished:
+        fix = "Wait for it." if run.halt else "Wait for it, cancel it, or retry one failed node."
+        raise Refused("not_finished", f"run {summary.run_id} is still {summary.state}. {fix}")
+
+
+def _check_retryable(run: RunState) -> None:
+    run_id = run.summary.run_id
+    if run.summary.state == "succeeded":
+        message = (
+            f"run {run_id} succeeded, so there is nothing to retry. Name a node to rerun from."
+        )
+        raise Refused("not_retryable", message)
+    if run.summary.state == "rejected":
+        message = f"run {run_id} was rejected. Retry it with a corrected file or parameters."
+        raise Refused("not_retryable", message)
+
+
+def _check_failed(node: NodeState) -> NodeState:
+    if node.step is not Step.FINISHED or node.outcome not in ("failed", "cancelled"):
+        raise Refused(
+            "not_retryable", f"{node.id} has not failed; it is {node.outcome or 'under way'}."
+        )
+    for each in (node, *(node.inner.walk() if node.inner else ())):
+        if each.tolerated and each.outcome == "failed":
+            message = (
+                f"{each.id} may fail, so its failure is kept. Rerun from it when the run has ended."
+            )
+            raise Refused("not_retryable", message)
+    return node
+
+
+def _check_keepable(node: NodeState, command: RunRetryRequested) -> None:
+    if node.id in command.from_nodes:
+        raise Refused("invalid", f"{node.id} cannot be both kept and run again.")
+    results = [each.history.result for each in (node, *(node.inner.walk() if node.inner else ()))]
+    if not any(result and not result.cause for result in results):
+        raise Refused("not_retryable", f"{node.id} has no result to keep; it is {node.outcome}.")

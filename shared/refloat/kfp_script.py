@@ -1,0 +1,123 @@
+"""Drives the `kfp` SDK's compiler. It is also run as a script, by a Python that has no Refloat."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+import tempfile
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+
+class Mistake(Exception):
+    """Something in the user's code, with its place."""
+
+
+def compile_function(pipeline: Any) -> str:
+    with _explaining(), tempfile.TemporaryDirectory() as folder:
+        kfp = importlib.import_module("kfp")
+        if not hasattr(pipeline, "pipeline_spec"):
+            pipeline = kfp.dsl.pipeline(pipeline)
+        path = Path(folder) / "pipeline.yaml"
+        kfp.compiler.Compiler().compile(pipeline, str(path))
+        return path.read_text(encoding="utf-8")
+
+
+def compile_file(path: Path, name: str) -> str:
+    sys.path[0] = str(path.resolve().parent)
+    sys.argv, sys.dont_write_bytecode = [str(path)], True
+    spec = importlib.util.spec_from_file_location("refloat_pipeline", path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with _explaining() as used:
+        spec.loader.exec_module(module)
+    found = {key: value for key, value in vars(module).items() if _is_component(value)}
+    if not name:
+        name = _choose(path, found, used)
+    elif name not in found:
+        raise Mistake(f"{path} has no pipeline {name!r}. It has: {', '.join(found) or 'none'}.")
+    return compile_function(found[name])
+
+
+def _is_component(value: object) -> bool:
+    return isinstance(value, importlib.import_module("kfp.dsl.base_component").BaseComponent)
+
+
+def _choose(path: Path, found: dict[str, Any], used: set[int]) -> str:
+    """The one pipeline, or else the one component, that nothing else in the file uses."""
+    free = {id(value): key for key, value in found.items() if id(value) not in used}
+    pipelines = [key for key in free.values() if type(found[key]).__name__ == "GraphComponent"]
+    names = pipelines or list(free.values())
+    if len(names) > 1:
+        raise Mistake(f"{path} has several: {', '.join(names)}. Choose one, as {path}:{names[-1]}")
+    if not names:
+        raise Mistake(
+            f"{path} has no pipeline. Decorate a function at its top level with @dsl.pipeline."
+        )
+    return names[0]
+
+
+@contextmanager
+def _explaining() -> Iterator[set[int]]:
+    """Turns what goes wrong into a Mistake. Gives the ids of the components that were called."""
+    try:
+        task = importlib.import_module("kfp.dsl").PipelineTask
+        component = importlib.import_module("kfp.dsl.base_component").BaseComponent
+    except (ImportError, AttributeError):
+        raise Mistake(
+            "a pipeline in Python needs version 2 of the kfp package: pip install kfp"
+        ) from None
+    set_retry, call, used = task.set_retry, component.__call__, set[int]()
+
+    # The SDK takes a number here, and crashes on it much later, far from the user's line.
+    def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
+        given = {**dict(zip(("", "backoff_duration", "_", "backoff_max_duration"), args)), **kwargs}  # noqa: B905
+        for name in ("backoff_duration", "backoff_max_duration"):
+            value = given.get(name)
+            seconds = value.total_seconds() if isinstance(value, timedelta) else value
+            if value and str(seconds).replace(".", "", 1).isdigit():
+                wanted = f"'{round(float(str(seconds))) or 1}s'"
+                raise TypeError(
+                    f"set_retry needs {name} as text with a unit. Write {name}={wanted}"
+                )
+        return set_retry(self, *args, **kwargs)
+
+    def noted(self: Any, *args: Any, **kwargs: Any) -> Any:
+        used.add(id(self))
+        return call(self, *args, **kwargs)
+
+    task.set_retry, component.__call__ = checked, noted
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*base_image", category=FutureWarning)
+            yield used
+    except (Exception, SystemExit) as error:
+        raise Mistake(_describe(error)) from error
+    finally:
+        task.set_retry, component.__call__ = set_retry, call
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, SyntaxError):
+        return f"{error.filename}:{error.lineno}: {error.msg}"
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = (__file__, "-packages", "<frozen", str(Path(traceback.__file__).parent))
+    own = [frame for frame in frames if not any(part in frame.filename for part in libraries)]
+    place = f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
+    return f"{place}{type(error).__name__}: {error}"
+
+
+if __name__ == "__main__":
+    script, wanted_name, output = sys.argv[1:]
+    try:
+        Path(output).write_text(compile_file(Path(script), wanted_name), encoding="utf-8")
+    except Mistake as mistake:
+        Path(output).write_text(str(mistake), encoding="utf-8")
+        sys.exit(1)

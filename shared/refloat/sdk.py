@@ -1,0 +1,47 @@
+"""Compiles a pipeline that is Python, with the user's own `kfp` and on the user's own machine."""
+
+import importlib.util
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from refloat import kfp_script
+from refloat.errors import Refused
+
+
+def compile_object(pipeline: object) -> tuple[str, str]:
+    """The pipeline's name and source."""
+    if not callable(pipeline):
+        message = f"a {type(pipeline).__name__} is not a pipeline. Give a path, or a KFP pipeline."
+        raise Refused("invalid", message)
+    try:
+        source = kfp_script.compile_function(pipeline)
+    except kfp_script.Mistake as error:
+        raise Refused("invalid", str(error)) from error.__cause__
+    return str(getattr(pipeline, "name", None) or getattr(pipeline, "__name__", "run")), source
+
+
+def compile_file(path: Path, name: str) -> str:
+    """In a process of its own, so that the file's imports and side effects stay there."""
+    path.stat()
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder) / "pipeline.yaml"
+        argv = [_python(), kfp_script.__file__, str(path), name, str(output)]
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=2, check=False)
+        said = output.read_text(encoding="utf-8") if output.exists() else ""
+    if done.returncode != 0 or not said:
+        raise Refused(
+            "invalid", said or f"{path}: Python ended with code {done.returncode} while reading it"
+        )
+    return said
+
+
+def _python() -> str:
+    """This one if it has kfp. Refloat may also be installed apart, as pipx does it."""
+    return (
+        sys.executable
+        if importlib.util.find_spec("kfp")
+        else shutil.which("python3") or sys.executable
+    )
