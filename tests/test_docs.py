@@ -6,6 +6,7 @@ import runpy
 
 import jsonschema
 import pytest
+import yaml
 
 from refloat import events
 from refloat.config import read_config
@@ -42,6 +43,12 @@ def test_the_pipelines_in_the_docs_compile():
     assert [
         problem for text in pipelines for problem in compile_source(text, backend=None).problems
     ] == []
+    validator = jsonschema.Draft202012Validator(
+        json.loads((DOCS / "pipeline.schema.json").read_text())
+    )
+    for text in pipelines:
+        validator.validate(yaml.safe_load(text))
+    assert not validator.is_valid({"tasks": {"group": {"tasks": {"t": {"comand": ["a"]}}}}})
 
 
 def test_the_operators_file_in_the_docs_is_valid(tmp_path):

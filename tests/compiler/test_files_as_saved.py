@@ -41,7 +41,7 @@ SAVED = {
 @pytest.mark.parametrize("saved", SAVED)
 def test_it_means_the_same(saved, tmp_path):
     (tmp_path / "file").write_bytes(SAVED[saved])
-    compiled = compile_source(load(tmp_path / "file")[0])
+    compiled = compile_source(load(tmp_path / "file").source)
     assert launch_of(compiled) == launch_of(compile_source(SOURCE))
     assert compiled.plan.name == "café 🚀"
     assert compiled.plan.graphs["main"].nodes["t"].body.script == "echo one\necho two\n"

@@ -74,6 +74,23 @@ def test_every_problem_is_reported_at_once_with_its_place_and_fix():
         ("{command: [a], env: {A: {secret: ../s, key: k}}}", ".env.A.secret", "secret's name"),
         ("{command: [a], env: {A: {secret: s, key: ..}}}", ".env.A.key", "secret's key"),
         ("{command: [a], outputs: {../x: path}}", ".outputs.../x", "valid name"),
+        ("{command: [a], when: '${{ params.n }}'}", ".when", "not true or false"),
+        ("{command: [a], when: '${{ params.n }} > 0'}", ".when", "inside one"),
+        ("{command: [a], for_each: 4}", ".for_each", "range(4)"),
+        ("{command: ['${{ item }}']}", ".command[0]", "`for_each`"),
+        ("{command: ['${{ run.state }}']}", ".command[0]", "`finally`"),
+        ("{command: [a], parallelism: 2}", ".parallelism", "side by side"),
+        ("{command: [a], for_each: [1], parallelism: 0}", ".parallelism", "1 or more"),
+        (
+            "{command: [a], for_each: [1Gi, 4GB], resources: {memory: '${{ item }}'}}",
+            ".resources.memory",
+            "4Gi",
+        ),
+        ("{command: [a], outputs: {n: [int]}}", ".outputs.n", "`list`"),
+        ("{tasks: {}}", ".tasks", "no tasks"),
+        ("{tasks: {u: {command: [a], after: t}}}", "", "t waits for t"),
+        ("{tasks: {u: {command: [a]}}, finally: {u: {command: [a]}}}", ".finally.u", "already"),
+        ("{pipeline: other.yaml}", ".pipeline", "no pipeline 'other.yaml'"),
         ("{command: [a], depends_on: [b]}", ".depends_on", "after"),
     ],
 )
@@ -81,6 +98,24 @@ def test_a_bad_task(task, path, said):
     [problem] = compile_text(f"params: {{n: 1}}\ntasks:\n  t: {task}").problems
     assert (problem.path, problem.line) == (f"tasks.t{path}", 3)
     assert said in f"{problem.message} {problem.fix}"
+
+
+def test_a_problem_in_another_pipeline_names_its_file():
+    other = "params: {n: {type: int}, size: 1Gi}\ntasks:\n  u: {command: [a], resources: {memory: '${{ params.size }}'}}"
+    source = "tasks:\n  t: {pipeline: lib/other.yaml, params: {size: 4GB, m: 1}, image: i}"
+    problems = compile_text(source, pipelines={"lib/other.yaml": other}).problems
+    assert {(p.file, p.line, p.path) for p in problems} == {
+        (None, 2, "tasks.t"),
+        (None, 2, "tasks.t.params.m"),
+        (None, 2, "tasks.t.image"),
+        ("lib/other.yaml", 3, "tasks.u.resources.memory"),
+    }
+
+
+def test_a_condition_guards_its_tasks_expressions():
+    assert not compile_text(
+        "params: {n: 0}\ntasks: {t: {when: params.n > 0, command: ['${{ 1 / params.n }}']}}"
+    ).problems
 
 
 def test_a_pod_needs_an_image_and_a_process_does_not():

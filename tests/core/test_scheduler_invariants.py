@@ -12,7 +12,7 @@ from refloat.plan import Graph, Node, Plan, RetryPolicy, Task
 from refloat.results import Run
 from refloat.terms import Read
 from refloat.view import update
-from tests.support.simulation import World, replay, snapshot
+from tests.support.simulation import World, replay, snapshot, stir
 
 WINDOW = 2
 FATES = ["ok", "ok", "ok", "late", "user", "user", "system", "fatal", "hang", "stuck"]
@@ -37,20 +37,6 @@ def worlds(draw):
     fates = {name: draw(st.lists(st.sampled_from(FATES), max_size=4)) for name in nodes}
     plan = Plan(name="random", graphs={"main": Graph(nodes=shuffled)})
     return World(plan, lambda node, attempt: [*fates[node][attempt - 1 :], "ok"][0])
-
-
-def stir(world, data, actions):
-    """Deliver in any order, repeat anything ever delivered, and crash in the middle of a commit."""
-    for action in data.draw(st.lists(st.sampled_from(actions), min_size=20, max_size=120)):
-        pool = {"repeat": list(world.delivered), "timer": world.timers}.get(action, world.mail)
-        if action == "cancel":
-            world.command(events.RunCancelRequested)
-        elif action == "retry":
-            world.command(events.RunRetryRequested)
-        elif pool:
-            message = pool.pop(data.draw(st.integers(0, len(pool) - 1)))
-            world.deliver(message, data.draw(st.integers(0, 3)) if action == "crash" else None)
-    world.drain()
 
 
 def check_journal(world):

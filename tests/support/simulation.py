@@ -3,6 +3,8 @@
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+from hypothesis import strategies as st
+
 from refloat import events, messages
 from refloat.config import Config
 from refloat.errors import Refused
@@ -88,9 +90,17 @@ class World:
             self._publish(work_for(self.run, event))
         self.mail.append(message)  # It was never acked.
 
-    def command(self, kind):
+    def command(self, kind, **fields):
         self.commands[kind] += 1
-        self.mail.append(kind(run_id="r", command_id=f"{kind.__name__}-{self.commands[kind]}"))
+        self.mail.append(
+            kind(run_id="r", command_id=f"{kind.__name__}-{self.commands[kind]}", **fields)
+        )
+
+    def compile(self, request):
+        return messages.Compilation(run_id="r", run_uid="u", plan=self.plan)
+
+    def outputs(self, request):
+        return {"by": f"{request.node_id}#{request.attempt}"}
 
     def drain(self):
         """Deliver everything, with timers last."""
@@ -101,9 +111,7 @@ class World:
         for work in pieces:
             match work:
                 case messages.CompileRequest():
-                    self.mail.append(
-                        messages.Compilation(run_id="r", run_uid="u", plan=self.plan, params={})
-                    )
+                    self.mail.append(self.compile(work))
                 case messages.AttemptRequest():
                     self._execute(work)
                 case messages.NodeStopRequested():
@@ -140,5 +148,20 @@ class World:
         elif fate in FAILURES:
             self.mail.append(events.NodeFailed(**ended, facts=FAILURES[fate]))
         else:
-            outputs = {"by": f"{request.node_id}#{request.attempt}"}
-            self.mail.append(events.NodeSucceeded(**ended, outputs=outputs))
+            self.mail.append(events.NodeSucceeded(**ended, outputs=self.outputs(request)))
+
+
+def stir(world, data, actions):
+    """Deliver in any order, repeat anything ever delivered, and crash in the middle of a commit."""
+    for action in data.draw(st.lists(st.sampled_from(actions), min_size=20, max_size=120)):
+        pool = {"repeat": list(world.delivered), "timer": world.timers}.get(action, world.mail)
+        if action == "cancel":
+            world.command(events.RunCancelRequested)
+        elif action == "retry":
+            world.command(events.RunRetryRequested)
+        elif callable(action):
+            action()
+        elif pool:
+            message = pool.pop(data.draw(st.integers(0, len(pool) - 1)))
+            world.deliver(message, data.draw(st.integers(0, 3)) if action == "crash" else None)
+    world.drain()

@@ -62,7 +62,7 @@ def decide_retry(run: RunState, command: RunRetryRequested, revision: Revision |
     if run.summary.finished:
         return event
     closure.check_idle()
-    return events.NodesResumed(**event.model_dump(exclude={"type", "revision"}))
+    return events.NodesResumed(**event.model_dump(exclude={"revision"}, exclude_unset=True))
 
 
 class _Closure:

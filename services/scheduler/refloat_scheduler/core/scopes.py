@@ -1,7 +1,7 @@
 """What a node's terms can read."""
 
 from refloat.model import Json
-from refloat_scheduler.core.state import DEADLINE, NodeState, RunState
+from refloat_scheduler.core.state import DEADLINE, Frame, NodeState, RunState
 
 
 def scope_of(run: RunState, node: NodeState) -> dict[str, Json]:
@@ -11,14 +11,27 @@ def scope_of(run: RunState, node: NodeState) -> dict[str, Json]:
         scope["index"] = index = int(node.name)
         scope["item"] = frame.items[index]
     if node.spec.trigger == "always":
-        assert run.root is not None
-        cause = frame.cause or run.root.causes.get(DEADLINE)
-        state = "failed" if cause else "cancelled" if frame.cut_short else "succeeded"
-        scope["run"] = scope["run"] | {
-            "state": "cancelled" if run.halt == "cancel" else state,
-            "failure": cause and cause.model_dump(),
-        }
+        scope["run"] = scope["run"] | _ending(run, frame)
     return scope
+
+
+def _ending(run: RunState, frame: Frame) -> dict[str, Json]:
+    """What became of a frame's own tasks, as its `finally` tasks see it."""
+    assert run.root is not None
+    causes = (
+        c
+        for name, c in frame.causes.items()
+        if name == DEADLINE or frame.nodes[name].spec.trigger != "always"
+    )
+    cause = next(causes, run.root.causes.get(DEADLINE) if frame.cut_short else None)
+    state = (
+        "cancelled"
+        if frame.cut_short and run.halt != "deadline"
+        else "failed"
+        if cause
+        else "succeeded"
+    )
+    return {"state": state, "failure": cause and cause.model_dump()}
 
 
 def as_read(node: NodeState) -> dict[str, Json]:
