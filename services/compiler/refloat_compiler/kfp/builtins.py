@@ -9,7 +9,7 @@ from refloat.terms import NOTHING, Constant, FirstOf, Join, MapOf, Read, Term
 from refloat.values import check_json, whole_numbers
 from refloat_compiler.kfp.definitions import RECOMPILE, child, flag, text
 from refloat_compiler.kfp.placeholders import TASK_UUID
-from refloat_compiler.kfp.placement import filled, mapping
+from refloat_compiler.kfp.pod_values import filled, mapping
 from refloat_compiler.kfp.wiring import Wiring
 from refloat_compiler.processes import USE_KUBERNETES
 from refloat_compiler.submission import Submission
@@ -32,7 +32,8 @@ def read_importer(
     """It starts nothing: it is a graph with no nodes, whose output is its input."""
     fields = place.fields(_IMPORTER_FIELDS)
     source = child(place, "artifactUri")
-    uri = inputs.get(text(source, "runtimeParameter"))
+    # For an f-string, only the task's input is right: the constant keeps the SDK's markers.
+    uri = inputs.get(text(source, "runtimeParameter") or "uri")
     if uri is None:
         constant = child(source, "constant") or child(source, "constantValue", "stringValue")
         uri = (

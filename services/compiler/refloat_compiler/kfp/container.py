@@ -4,10 +4,11 @@ import re
 from decimal import Decimal
 from typing import Final
 
-from refloat.plan import Backend, Output, Sdk, Setup, Task
+from refloat.plan import Backend, Output, Task
 from refloat.quantities import parse_quantity
 from refloat.reader import Place
 from refloat.terms import Read, Term
+from refloat_compiler.kfp import preamble
 from refloat_compiler.kfp.definitions import RECOMPILE, Definitions, items, text
 from refloat_compiler.kfp.kubernetes import PodSettings
 from refloat_compiler.kfp.placeholders import REPORT, Placeholders
@@ -20,8 +21,8 @@ _RESOURCES: Final = (
     ("limits", "memory", "resourceMemoryLimit", "memoryLimit", 10**9),
     ("requests", "memory", "resourceMemoryRequest", "memoryRequest", 10**9),
 )
-_HAND_OVER: Final = re.compile(r'\s*&&\s*"\$0" "\$@"\s*$')
-_MOVES_OUTPUT: Final = re.compile(r"custom_path|set_path\(|\.path *=[^=]")
+_MOVES_OUTPUT: Final = re.compile(r"custom_path|set_path\(|\b(uri|path) *=(?!=| *(dsl\.)?get_uri)")
+_NULLABLE: Final = re.compile(r"\) -> [^:]*(Optional\[|Union\[|\| *None|None *\|)")
 # What a component wrote outside its outputs folder would end with its container.
 _GATHER: Final = """
 import json, os, shutil, sys
@@ -29,14 +30,14 @@ with open(sys.argv[1]) as stream:
     report = json.load(stream)
 for name, listed in report.get("artifacts", {}).items():
     record = listed["artifacts"][0]
-    source, target = record.get("custom_path"), os.path.join(os.path.dirname(sys.argv[1]), name)
-    if source and os.path.exists(source) and os.path.realpath(source) != os.path.realpath(target):
+    source = record.get("custom_path") or record["uri"]
+    if os.path.exists(source) and not source.startswith("/refloat/"):
+        target = os.path.join(os.path.dirname(sys.argv[1]), name + ".moved")
         (shutil.copytree if os.path.isdir(source) else shutil.copy)(source, target)
         record["custom_path"] = target
 with open(sys.argv[1], "w") as stream:
     json.dump(report, stream)
 """
-_PIP_INSTALL: Final = re.compile(r"python3 -m pip install (?:'[^']*'|\"[^\"]*\"|[^&\n'\"])*")
 
 
 def read_container(
@@ -57,44 +58,59 @@ def read_container(
     if "resources" in fields:
         _read_resources(fields["resources"], task, placeholders, settings)
     settings.apply(task, env)
-    if setup := _read_preamble(command):
-        task.setup, command = setup, command[len(setup.wrapper) :]
-    task.command, task.args = (
-        [
-            expand_variables(
-                item.read(placeholders.argument) or "", settings.variables, escapes=False
-            )
-            for item in words
-        ]
-        for words in (command, args)
-    )
+    _read_command(task, command, args, placeholders, settings, backend)
     task.env["KFP_RETRY_INDEX"] = Read(address=("attempt", "index"))
-    task.imports = [name for name in placeholders.declared.artifacts if _opens(source)]
-    if backend == "kubernetes" and "executor_main" in source and _MOVES_OUTPUT.search(source):
-        report = Read(address=("attempt", "report"))
-        task.command = [
-            "sh",
-            "-ec",
-            '"$@"; exec python3 -c "$0" "$KFP_OUTPUT_FILE"',
-            _GATHER,
-            *task.command,
-        ]
-        task.env["KFP_OUTPUT_FILE"] = report
+    task.imports = [name for name in placeholders.declared.artifacts if _opens(source, name)]
+    if backend == "kubernetes" and _is_lightweight(source) and _MOVES_OUTPUT.search(source):
+        script = '"$@"; exec python3 -c "$0" "$KFP_OUTPUT_FILE"'
+        task.command = ["sh", "-ec", script, _GATHER, *task.command]
+        task.env["KFP_OUTPUT_FILE"] = Read(address=("attempt", "report"))
     if backend == "process" and not command:
         message = "the component relies on its image's entry point"
         place.problem(message, "Give it a command, or use --backend kubernetes.")
+    if any(name.startswith("ARGO_DEBUG_PAUSE") for name in env):
+        settings.submission.note(fields["env"], "set_debug_pause pauses nothing: it needs Argo")
     return task
 
 
-def _opens(source: str) -> bool:
+def _read_command(
+    task: Task,
+    command: list[Place],
+    args: list[Place],
+    placeholders: Placeholders,
+    settings: PodSettings,
+    backend: Backend | None,
+) -> None:
+    def read(word: str) -> Term:
+        word = preamble.with_current_executor(word) if backend == "process" else word
+        return expand_variables(placeholders.argument(word), settings.variables, escapes=False)
+
+    if setup := preamble.read_preamble([text(word) for word in command]):
+        command = command[len(setup.wrapper) :]
+    if backend == "process":
+        setup = preamble.for_a_process(setup, [text(word) for word in (*command, *args)])
+    task.setup = setup
+    task.command = [word.read(read) or "" for word in command]
+    task.args = [word.read(read) or "" for word in args]
+
+
+def _is_lightweight(source: str) -> bool:
+    """Whether the command holds the source of a Python function."""
+    return "--component_module_path" in source
+
+
+def _opens(source: str, artifact: str) -> bool:
     """Whether a component may read an input's path. If it only uses the URI, nothing is fetched."""
-    rest = re.sub(r"\b(os|sys)\.path\b", "", source)
-    return "InputPath" in source or re.search(r"\.path\b", rest) is not None or "def " not in source
+    if _is_lightweight(source):
+        return re.search(r"InputPath|(?<!\bos)(?<!\bsys)\.path\b", source) is not None
+    named = rf"""\.inputs\.artifacts\[\\?['"]{re.escape(artifact)}\\?['"]\]"""
+    return "{{$}}" in source or re.search(rf"{named}(\.path|}})", source) is not None
 
 
 def _outputs(declared: Definitions, source: str) -> dict[str, Output]:
     # The IR does not say which outputs may be None, but a Python component's source does.
-    nullable = re.search(r"\) -> [^:]*(Optional\[|\| *None|None *\|)", source) is not None
+    is_hidden = "--function_to_execute" in source and not _is_lightweight(source)
+    nullable = is_hidden or _NULLABLE.search(source) is not None
     outputs = {
         name: Output(
             type=param.type,
@@ -110,25 +126,9 @@ def _outputs(declared: Definitions, source: str) -> dict[str, Output]:
             type="path",
             optional=True,
             metadata_at=(*record, "metadata"),
-            location_at=[(*record, "custom_path"), (*record, "uri")],
+            location_at=[(*record, key) for key in ("custom_path", "customPath", "uri")],
         )
     return outputs
-
-
-def _read_preamble(command: list[Place]) -> Setup | None:
-    """The `sh -c` that the SDK puts before a Python component to install its packages."""
-    words = [item.text() or "" for item in command[:3]]
-    if len(command) <= 3 or words[:2] != ["sh", "-c"] or not _HAND_OVER.search(words[2]):
-        return None
-    # Only the installs are kept: the rest would bootstrap pip, or make a throw-away environment.
-    installs = _PIP_INSTALL.findall(words[2])
-    setup = Setup(wrapper=words, script="")
-    for install in map(str.strip, installs):
-        if (pinned := re.search(r"'kfp==([0-9.]+)'", install)) and "--no-deps" in install:
-            setup.sdk = Sdk(name="kfp", version=pinned[1], script=install)
-        else:
-            setup.script = " && ".join(filter(None, (setup.script, install)))
-    return setup if installs else None
 
 
 def _read_resources(

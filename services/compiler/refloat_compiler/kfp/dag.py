@@ -1,7 +1,7 @@
 """A DAG component as a graph. Conditions, loops, exit handlers and sub-pipelines all are one."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Final
 
 from refloat.plan import Cache, Call, Graph, Loop, Node, Task
@@ -23,12 +23,12 @@ from refloat_compiler.kfp.definitions import (
     items,
     read_definitions,
     text,
+    whole,
 )
 from refloat_compiler.kfp.kubernetes import PodSettings
 from refloat_compiler.kfp.placeholders import JobFacts, Placeholders
-from refloat_compiler.kfp.placement import whole
 from refloat_compiler.kfp.retry import read_retry
-from refloat_compiler.kfp.wiring import Wiring
+from refloat_compiler.kfp.wiring import CHANNEL, Wiring
 from refloat_compiler.submission import Source
 
 COMPONENT: Final = (
@@ -51,6 +51,8 @@ _VERTEX_ONLY: Final = dict.fromkeys(
     ("resolver", "customJob"), "Only Vertex AI runs it. Use a container."
 )
 _NESTING: Final = 40
+_LATE: Final = re.compile(r"\{\{\$(\}|\.outputs\.|\.inputs\.artifacts)")
+"""The placeholders that only an attempt can fill."""
 
 
 @dataclass
@@ -72,6 +74,8 @@ class DagReader:
     settings: dict[str, Place]
     """By executor."""
     _open: list[str] = field(default_factory=list)
+    _may_cache: bool = True
+    """False inside a sub-pipeline for which caching was turned off."""
 
     def read(self, graph: str, place: Place, inputs: Definitions) -> Wiring:
         """Add a component's DAG to the plan."""
@@ -120,38 +124,21 @@ class DagReader:
         ]
         after += producers(inputs.values())
         iterator = fields.get("parameterIterator") or fields.get("artifactIterator")
-        listed = iterator and _read_items(name, iterator, inputs, wiring)
+        listed = _read_items(name, iterator, inputs, wiring) if iterator else None
         if iterator:
             inputs[text(iterator, "itemInput")] = Read(address=("item",))
-        trigger = (
-            fields["triggerPolicy"].fields(("condition", "strategy"))
-            if "triggerPolicy" in fields
-            else {}
-        )
-        when = (
-            trigger["condition"].read(lambda source: read_condition(source, inputs))
-            if "condition" in trigger
-            else None
-        )
-        node = (
-            self._call(component, inputs)
-            if is_dag
-            else self._leaf(name, place, component, inputs, wiring)
-        )
-        node.when, node.retry = (
-            when,
-            read_retry(fields["retryPolicy"]) if "retryPolicy" in fields else None,
-        )
+        policy = fields.get("triggerPolicy")
+        trigger = policy.fields(("condition", "strategy")) if policy else {}
+        if is_dag:
+            node = self._call(place, component, inputs, wiring)
+        else:
+            node = self._leaf(name, place, component, inputs, wiring)
+        if condition := trigger.get("condition"):
+            node.when = condition.read(lambda source: read_condition(source, inputs))
+        if retry := fields.get("retryPolicy"):
+            node.retry = read_retry(retry)
         if listed is not None:
-            limit = child(place, "iteratorPolicy", "parallelismLimit")
-            outputs = component.outputs
-            loop = Loop(
-                each=node,
-                parallelism=max(whole(limit), 0) or None if limit else None,
-                outputs=[*outputs.parameters, *outputs.artifacts],
-                flatten=list(outputs.artifacts),
-            )
-            node = Node(inputs={"items": listed}, body=loop)
+            node = _loop(node, listed, place, component.outputs)
         node.after = list(dict.fromkeys(after + producers(node.terms)))
         if (
             "strategy" in trigger
@@ -161,18 +148,27 @@ class DagReader:
             node.trigger = "always" if handles_exit else "ended"
         return node
 
-    def _call(self, component: _Component, inputs: dict[str, Term]) -> Node:
-        graphs, graph = self.source.submission.graphs, f"{self.source.graph}/{component.name}"
+    def _call(
+        self, task: Place, component: _Component, inputs: dict[str, Term], wiring: Wiring
+    ) -> Node:
+        options = child(task, "cachingOptions")
+        may_cache = self._may_cache and (options is None or flag(options, "enableCache"))
+        graphs = self.source.submission.graphs
+        graph = f"{self.source.graph}/{component.name}{'' if may_cache else '/uncached'}"
         if len(self._open) > _NESTING:
             component.place.problem(f"DAGs are nested more than {_NESTING} deep", "Flatten them.")
             return Node(body=Task())
         if graph not in graphs and graph not in self._open:
-            self.read(graph, component.place, component.inputs)
+            replace(self, _may_cache=may_cache).read(graph, component.place, component.inputs)
         if graph in graphs:
             # A loop's DAG is also given the whole list, which would be journalled with each item.
             found = (address for term in graphs[graph].terms for address in addresses(term))
             read = {address[1] for address in found if address[0] == "params"}
-            inputs = {name: term for name, term in inputs.items() if name in read}
+            inputs = {
+                name: inputs[name] if name in inputs else wiring.omitted(name)
+                for name in sorted(read)
+                if name in inputs or name.startswith(CHANNEL)
+            }
         return Node(inputs=inputs, body=Call(graph=graph))
 
     def _leaf(
@@ -199,14 +195,12 @@ class DagReader:
         placeholders = Placeholders(name, self.job, component.inputs, component.outputs, inputs)
         for key, spec in entries(place, "inputs", "parameters").items():
             constant = child(spec, "runtimeValue", "constant")
-            if constant and isinstance(value := constant.value(), str) and "{{$.outputs." in value:
+            if constant and isinstance(value := constant.value(), str) and _LATE.search(value):
                 placeholders.late[key] = constant.read(placeholders.text) or ""
         claim: Term | None = None
         if self.job.workspace and submission.backend != "process":
-            inputs["$workspace"], claim = (
-                builtins.WORKSPACE_CLAIM,
-                Read(address=("inputs", "$workspace")),
-            )
+            inputs["$workspace"] = builtins.WORKSPACE_CLAIM
+            claim = Read(address=("inputs", "$workspace"))
         settings = PodSettings(
             self.settings.get(label or ""), component.place, wiring, placeholders, submission, claim
         )
@@ -221,11 +215,23 @@ class DagReader:
         if (options := child(task, "cachingOptions")) is None:
             return None
         options.fields(("enableCache", "cacheKey"))
-        if not flag(options, "enableCache"):
+        if not (self._may_cache and flag(options, "enableCache")):
             return None
         if key := text(options, "cacheKey"):
             return Cache(scope=f"kfp/{self.name}/{component.name}/{key}", by_identity=False)
         return Cache(scope=f"kfp/{self.name}")
+
+
+def _loop(each: Node, listed: Term, task: Place, outputs: Definitions) -> Node:
+    """`Collected` has no node of its own: every output of a loop is a list."""
+    limit = child(task, "iteratorPolicy", "parallelismLimit")
+    loop = Loop(
+        each=each,
+        parallelism=max(whole(limit), 0) or None if limit else None,
+        outputs=[*outputs.parameters, *outputs.artifacts],
+        flatten=list(outputs.artifacts),
+    )
+    return Node(inputs={"items": listed}, body=loop)
 
 
 def _read_items(task: str, iterator: Place, inputs: dict[str, Term], wiring: Wiring) -> Term:

@@ -10,7 +10,7 @@ from refloat.model import Json
 from refloat.plan import Origin
 from refloat.problems import quote
 from refloat.reader import Place
-from refloat.values import ValueType, conform, to_text, whole_numbers
+from refloat.values import ValueType, conform, from_text, to_text, whole_numbers
 from refloat_compiler.params import Param
 
 RECOMPILE: Final = "Compile the pipeline again with kfp."
@@ -25,7 +25,7 @@ _TYPES: Final[dict[str, ValueType]] = {
     "TASK_CONFIG": "map",
 }
 _OLD_TYPES: Final[dict[str, ValueType]] = {"STRING": "str", "INT": "int", "DOUBLE": "float"}
-_YAML_1_1_FLOAT: Final = re.compile(r"[-+]?[0-9]*\.[0-9]*([eE][-+][0-9]+)?")
+_YAML_1_1_FLOAT: Final = re.compile(r"([-+]?[0-9]+\.[0-9]*|\.[0-9]+)([eE][-+][0-9]+)?")
 _NAME: Final = re.compile(r"(?!\.\.?$)[^/\0]{1,200}")
 
 
@@ -80,6 +80,10 @@ def text(place: Place | None, *keys: str) -> str:
 
 def flag(place: Place | None, key: str) -> bool:
     return text(place, key).lower() == "true"
+
+
+def whole(place: Place) -> int:
+    return int(place.read(lambda number: from_text(number, "int")) or 0)
 
 
 def items(place: Place | None, *keys: str) -> list[Place]:

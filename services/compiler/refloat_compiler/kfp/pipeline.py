@@ -1,5 +1,6 @@
 """A whole compiled pipeline, with its platform settings."""
 
+import re
 from typing import Final
 
 from refloat.reader import Place
@@ -12,18 +13,19 @@ from refloat_compiler.kfp.definitions import (
     entries,
     read_definitions,
     text,
+    whole,
 )
-from refloat_compiler.kfp.kubernetes import WORKSPACE
 from refloat_compiler.kfp.placeholders import JobFacts
-from refloat_compiler.kfp.placement import whole
+from refloat_compiler.kfp.volumes import WORKSPACE
 from refloat_compiler.params import Param
-from refloat_compiler.submission import Interface, Source
+from refloat_compiler.submission import Interface, Source, Submission
 
 _TOP: Final = (
     "pipelineInfo", "schemaVersion", "sdkVersion", "root", "components", "deploymentSpec",
     "defaultPipelineRoot",
 )  # fmt: skip
 _LIFETIMES: Final = ("resourceTtlOnCompletion", "resourceTtlOnSuccess", "resourceTtlOnFailure")
+_UNFILLED: Final = re.compile(r"\{\{channel:task=[^;]*;name=([^;]{1,200});")
 _WORKSPACE_NODE: Final = "kfp-workspace"
 
 
@@ -41,6 +43,9 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
         submission.note(
             config[key], "pods are deleted as soon as they end, whatever their time to live"
         )
+
+    for document in (top, *platforms):
+        _note_unfilled(document, submission)
 
     root = fields.get("root", top)
     own = root.fields(COMPONENT) if root is not top else {}
@@ -75,6 +80,15 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
             node.after += [_WORKSPACE_NODE]
         graph.nodes = {_WORKSPACE_NODE: read_workspace(config["workspace"], wiring), **graph.nodes}
     return interface
+
+
+def _note_unfilled(place: Place, submission: Submission) -> None:
+    """Where the SDK cannot pass a value, as in a variable, it leaves a marker and says nothing."""
+    if place.is_mapping or place.is_list:
+        for inner in place.items() if place.is_list else place.entries().values():
+            _note_unfilled(inner, submission)
+    elif ".artifactUri" not in place.path and (found := _UNFILLED.search(text(place))):
+        submission.note(place, f"kfp cannot put the value of {found[1]!r} here, and left a marker")
 
 
 def _unwrapped(documents: list[Place]) -> list[Place]:

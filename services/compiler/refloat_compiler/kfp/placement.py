@@ -5,9 +5,9 @@ from typing import Final
 
 from refloat.model import Json
 from refloat.reader import Place
-from refloat.terms import NOTHING, Constant, FirstOf, IfPresent, ListOf, MapOf, Read, Term, apply
-from refloat.values import from_text
-from refloat_compiler.kfp.definitions import entries, flag, items, text
+from refloat.terms import NOTHING, Constant, FirstOf, IfPresent, Read, Term
+from refloat_compiler.kfp.definitions import entries, flag, items, text, whole
+from refloat_compiler.kfp.pod_values import filled, listed, mapping
 
 _REQUIRED: Final = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED: Final = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -20,32 +20,15 @@ Dynamic = Callable[[Place], Read]
 """Makes an input of the task from a parameter's spec, and gives the term that reads it."""
 
 
-def filled(term: Term) -> Term:
-    """Absent in place of empty."""
-    return FirstOf(options=[apply("or_null", term)])
-
-
-def listed(terms: list[Term]) -> Term:
-    return filled(ListOf(items=terms, splice=True))
-
-
-def mapping(**fields: Term) -> Term:
-    return filled(MapOf(entries=fields))
-
-
-def whole(place: Place) -> int:
-    return int(place.read(lambda number: from_text(number, "int")) or 0)
-
-
-def read_node_selector(place: Place, dynamic: Dynamic) -> Term:
-    fields = place.fields(("labels", "nodeSelectorJson"))
+def read_node_selector(place: Place | None, dynamic: Dynamic) -> Term:
+    fields = place.fields(("labels", "nodeSelectorJson")) if place else {}
     given = [filled(dynamic(fields["nodeSelectorJson"]))] if "nodeSelectorJson" in fields else []
     return FirstOf(options=[*given, filled(Constant(value=_texts(place, "labels")))])
 
 
-def read_tolerations(place: Place, dynamic: Dynamic) -> Term:
+def read_tolerations(place: Place | None, dynamic: Dynamic) -> Term:
     terms: list[Term] = []
-    for item in place.items():
+    for item in items(place):
         fields = item.fields(
             ("key", "operator", "value", "effect", "tolerationSeconds", "tolerationJson")
         )
@@ -130,5 +113,5 @@ def _requirements(place: Place, key: str) -> list[Json]:
     ]
 
 
-def _texts(place: Place, key: str) -> dict[str, str]:
+def _texts(place: Place | None, key: str) -> dict[str, str]:
     return {name: text(value) for name, value in entries(place, key).items()}

@@ -36,6 +36,8 @@ from refloat_compiler.params import Param
 
 CHANNEL: Final = "pipelinechannel--"
 """How the SDK names a value that it threads into a nested DAG. Its declared type may be wrong."""
+_ITEM: Final = "loop-item"
+"""In the name of each value that comes from a loop's item."""
 _SOURCES: Final = (
     "runtimeValue",
     "componentInputParameter",
@@ -64,36 +66,70 @@ class Wiring:
     ) -> dict[str, Term]:
         if given := child(place, "inputs"):
             given.fields(("parameters", "artifacts"))
-        sources = entries(place, "inputs", "parameters")
-        channels = {name: self.channel(source) for name, source in sources.items()}
-        terms = {name: term for name, term in channels.items() if term is not None}
-        # A constant may name another input of the same task: that is how an f-string compiles.
-        known = dict(terms)
-        for name, source in sources.items():
-            if channels[name] is None and "{{$.inputs" not in repr(source.tree):
-                param = (
-                    None if is_dag and name.startswith(CHANNEL) else declared.parameters.get(name)
-                )
-                known[name] = terms[name] = self.constant(task, source, param, known)
-        for name in sources.keys() - terms.keys():
-            terms[name] = self.constant(task, sources[name], declared.parameters.get(name), known)
-        for name, source in entries(place, "inputs", "artifacts").items():
+        params = {
+            name: param
+            for name, param in declared.parameters.items()
+            if not (is_dag and name.startswith(CHANNEL))
+        }
+        terms = self._parameters(task, self._sources(place, "parameters"), params)
+        for name, source in self._sources(place, "artifacts").items():
             fields = source.fields(("taskOutputArtifact", "componentInputArtifact"))
             if origin := fields.get("taskOutputArtifact"):
                 terms[name] = self.output_of(origin, "producerTask", "artifacts")
             else:
                 terms[name] = Read(address=("params", text(source, "componentInputArtifact")))
-        required = [name for name, param in declared.parameters.items() if param.required]
+        required = [name for name, param in params.items() if param.required]
         required += (name for name, artifact in declared.artifacts.items() if not artifact.optional)
         for name in required:
             if name not in terms and not (is_dag and name.startswith(CHANNEL)):
                 place.problem(f"the input {quote(name)} has no value", "Pass it in the pipeline.")
-        for name, param in declared.parameters.items():
-            if not (is_dag and name.startswith(CHANNEL)) and (
-                name in terms or param.default is not ABSENT
-            ):
-                terms[name] = _as_declared(terms.get(name), param)
+        for name, param in params.items():
+            default = self._default(task, place, param)
+            if name in terms or default is not None:
+                terms[name] = _as_declared(terms.get(name), param, default)
         return dict(sorted(terms.items()))
+
+    def omitted(self, name: str) -> Term:
+        """A value that a group reads and the SDK did not pass it, as happens around f-strings."""
+        plain = name.removeprefix(CHANNEL)
+        for task, outputs in self.outputs.items():
+            key = plain.removeprefix(f"{task}-")
+            if key != plain and (key in outputs.parameters or key in outputs.artifacts):
+                return Read(address=("tasks", task, "outputs", key))
+        is_own = plain in self.inputs.parameters or plain in self.inputs.artifacts
+        return Read(address=("params", plain if is_own else name))
+
+    def _sources(self, task: Place, group: str) -> dict[str, Place]:
+        """The SDK may pass a group the items of the loops inside it, as if they were outside."""
+        return {
+            name: source
+            for name, source in entries(task, "inputs", group).items()
+            if not (name.startswith(CHANNEL) and _ITEM in name and self._is_stray(source, group))
+        }
+
+    def _is_stray(self, source: Place, group: str) -> bool:
+        kind = "Artifact" if group == "artifacts" else "Parameter"
+        if origin := child(source, f"taskOutput{kind}"):
+            known = getattr(self.outputs.get(text(origin, "producerTask")), group, ())
+            return text(origin, f"output{kind}Key") not in known
+        own = text(source, f"componentInput{kind}")
+        return self.is_root and own not in getattr(self.inputs, group)
+
+    def _parameters(
+        self, task: str, sources: dict[str, Place], params: dict[str, Param]
+    ) -> dict[str, Term]:
+        channels = {name: self.channel(task, source) for name, source in sources.items()}
+        terms = {name: term for name, term in channels.items() if term is not None}
+        # A constant may name another input of the same task: that is how an f-string compiles.
+        constants = [name for name in sources if name not in terms]
+        for name in sorted(constants, key=lambda name: "{{$.inputs" in repr(sources[name].tree)):
+            terms[name] = self.constant(task, sources[name], params.get(name), terms)
+        return terms
+
+    def _default(self, task: str, place: Place, param: Param) -> Term | None:
+        if param.default is ABSENT:
+            return None
+        return place.attempt(lambda: self.expand(param.default, task, {}))
 
     def output_of(self, place: Place, producer_field: str, group: str) -> Term:
         key_field = "outputArtifactKey" if group == "artifacts" else "outputParameterKey"
@@ -110,17 +146,22 @@ class Wiring:
             place.problem(f"there is no task {quote(task)}", suggest(task, self.outputs, "tasks"))
         return task in self.outputs
 
-    def channel(self, source: Place) -> Term | None:
+    def channel(self, task: str, source: Place) -> Term | None:
         """The term for a value that comes from elsewhere. None for a constant."""
         fields = source.fields((*_SOURCES, "parameterExpressionSelector"))
         term: Term
         if origin := fields.get("taskOutputParameter"):
-            term = self.output_of(origin, "producerTask", "parameters")
+            producer, key = text(origin, "producerTask"), text(origin, "outputParameterKey")
+            name = f"{CHANNEL}{producer}-{key}"
+            if not self.is_root and (name in self.inputs.parameters or _ITEM in key):
+                term = self._threaded(name)
+            else:
+                term = self.output_of(origin, "producerTask", "parameters")
         elif origin := fields.get("componentInputParameter"):
-            term = Read(address=("params", self._own_input(origin)))
+            term = self._own_input(task, origin)
         elif origin := fields.get("taskFinalStatus"):
-            task = text(origin, "producerTask")
-            term = self._final_status(task) if self.has_task(task, origin) else ""
+            producer = text(origin, "producerTask")
+            term = self._final_status(producer) if self.has_task(producer, origin) else ""
         else:
             return None
         return _selected(term, fields.get("parameterExpressionSelector"))
@@ -162,13 +203,28 @@ class Wiring:
         terms = (self.expand(part, task, inputs) for part in parts)
         return apply("map" if isinstance(value, dict) else "list", *terms)
 
-    def _own_input(self, place: Place) -> str:
-        if self.is_root:
-            return place.choice(self.inputs.parameters, "pipeline's parameters") or ""
-        name = text(place)
-        # In Kubernetes settings the SDK may give the name that the value has outside this DAG.
-        threaded = name not in self.inputs.parameters and CHANNEL + name in self.inputs.parameters
-        return CHANNEL + name if threaded else name
+    def _own_input(self, task: str, place: Place) -> Term:
+        name, known = text(place), self.inputs.parameters
+        if not self.is_root:
+            return self._threaded(name)
+        given = Read(address=("params", place.choice(known, "pipeline's parameters") or ""))
+        if name not in known or "{{$" not in repr(default := known[name].default):
+            return given
+        # Placeholders count in the default, but not in a value that was submitted.
+        is_default = apply("or_null", apply("compare", given, "==", Constant(value=default)))
+        expanded = self._default(task, place, known[name]) or given
+        return IfPresent(test=is_default, then=expanded, otherwise=given)
+
+    def _threaded(self, name: str) -> Term:
+        """An input of a nested DAG, to which Kubernetes settings may give its outer name."""
+        known = self.inputs.parameters
+        if name not in known and (CHANNEL + name in known or _ITEM in name):
+            name = CHANNEL + name.removeprefix(CHANNEL)
+        # An f-string names an item's field as if it were an input, and nothing passes it.
+        item, _, key = name.rpartition("-subvar-")
+        if item and not key.endswith(f"-{_ITEM}"):
+            return _fields(self._threaded(item), [key])
+        return Read(address=("params", name))
 
     def _final_status(self, task: str) -> Term:
         failure = Read(address=("tasks", task, "failure"))
@@ -196,25 +252,20 @@ def _selected(term: Term, selector: Place | None) -> Term:
             )
         return [key[1:-1] for key in _KEY.findall(found[1])]
 
-    for key in (selector and selector.read(read)) or ():
+    return _fields(term, (selector and selector.read(read)) or [])
+
+
+def _fields(term: Term, keys: list[str]) -> Term:
+    for key in keys:
         term = apply("field", apply("parsed", term), key)
     return term
 
 
-def _as_declared(term: Term | None, param: Param) -> Term:
+def _as_declared(term: Term | None, param: Param, default: Term | None) -> Term:
     """An input as its component sees it: of its type, and with its default if it is null."""
     if isinstance(term, Constant) and term.value is not None:
         return term
     options: list[Term] = []
     if term is not None and param.type != "path":
         options.append(Convert(term=Convert(term=term, to="whole"), to=param.type))
-    if param.default is not ABSENT:
-        options.append(Constant(value=param.default))
-    elif (
-        param.type == "list"
-        and isinstance(term, Read)
-        and term.address[-1].startswith(CHANNEL)
-        and param.required
-    ):
-        options.append(Constant(value=[]))  # It is collected from a loop that was skipped.
-    return FirstOf(options=options)
+    return FirstOf(options=options if default is None else [*options, default])

@@ -1,0 +1,62 @@
+"""The `sh -c` that the SDK puts before a Python component to install its packages."""
+
+import re
+import shlex
+from typing import Final
+
+from refloat.identity import digest
+from refloat.plan import Sdk, Setup
+
+_HAND_OVER: Final = re.compile(r'\s*&&\s*"\$0" "\$@"\s*$')
+_INSTALL: Final = re.compile(r"python3 -m pip install (?:'[^']*'|\"[^\"]*\"|[^&|;()\n'\"])*")
+# All else in a preamble of the SDK's: it bootstraps pip, or makes a throw-away environment.
+_BOILERPLATE: Final = re.compile(
+    r'(?s)if ! \[ -x "\$\(command -v pip\)" \]; then.*?\bfi\b'
+    r'|tmp=\$\(mktemp -d\).*?/bin/activate"'
+    r"|(export )?PIP_DISABLE_PIP_VERSION_CHECK=1|[\s&|()]"
+)
+_PIN: Final = re.compile(r"kfp(?:-dsl)?==(2\.[0-9]+\.[0-9]+).*")
+_USES_PIP: Final = re.compile(r"""\bpip3?['", ]+install\b""")
+_ANY_SDK: Final = Sdk(name="kfp", version="2.2", script="python3 -m pip install -q 'kfp>=2.2,<3'")
+_OLD_EXECUTOR: Final = "-m kfp.components.executor_main"
+_EXECUTOR: Final = "-m kfp.dsl.executor_main"
+
+
+def read_preamble(command: list[str]) -> Setup | None:
+    """None if there is none, or if it does more than install, as one written by hand may."""
+    if len(command) <= 3 or command[:2] != ["sh", "-c"] or not _HAND_OVER.search(command[2]):
+        return None
+    script = _HAND_OVER.sub("", command[2])
+    installs = [install.strip() for install in _INSTALL.findall(script)]
+    if not installs or _BOILERPLATE.sub("", _INSTALL.sub("", script)):
+        return None
+    setup, kept = Setup(wrapper=command[:3], script=""), []
+    for install in installs:
+        words = shlex.split(install)
+        if "--user" in words and len(installs) > 1:
+            continue  # Version 1 tries each install again in this way.
+        if pin := next(filter(None, map(_PIN.fullmatch, words)), None):
+            setup.sdk = Sdk(name="kfp", version=pin[1], script=install)
+            # The first releases install the SDK and the user's packages in one go.
+            install = install.replace(f"'{pin[0]}'", "")
+            if "--no-deps" in words or "'" not in install:
+                continue
+        kept.append(install)
+    setup.script = " && ".join(kept)
+    return setup
+
+
+def for_a_process(setup: Setup | None, rest: list[str]) -> Setup | None:
+    """What else a process needs, having no image. `rest` is the command after the preamble."""
+    source = "\n".join(rest)
+    found = setup or Setup(wrapper=[], script="")
+    if _OLD_EXECUTOR in source or (_EXECUTOR in source and setup is None):
+        found.sdk = _ANY_SDK
+    if _USES_PIP.search(source):  # What it installs must not reach the user's Python, or a task's.
+        found.script = " && ".join(filter(None, (found.script, f": {digest(source)}")))
+    return found if setup or found.sdk or found.script else None
+
+
+def with_current_executor(word: str) -> str:
+    """The SDK that stands in for 2.0 keeps its executor in another module."""
+    return word.replace(_OLD_EXECUTOR, _EXECUTOR)
