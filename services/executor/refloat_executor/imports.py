@@ -27,7 +27,11 @@ async def import_artifacts(attempt: Attempt) -> None:
     map_artifacts(wanted, found.append)
     for artifact in found:
         uri = str(artifact["uri"])
-        if uri.partition("://")[0] in _PROTOCOLS and attempt.workplace.store.key_of(uri) is None:
+        if attempt.workplace.store.key_of(uri) is not None:
+            continue
+        if uri.startswith("file:///"):  # To the SDK, only a bare path is a local one.
+            artifact["uri"] = uri.removeprefix("file://")
+        elif uri.partition("://")[0] in _PROTOCOLS:
             try:
                 artifact["uri"] = await asyncio.to_thread(_import, attempt, uri)
             except Exception as error:  # Each fsspec store has errors of its own.

@@ -82,11 +82,22 @@ class Collector:
         if self.in_pod and key and not key.startswith(f"{self.key}/"):  # It passes on an input.
             return artifact(f"{self.store.url}/{key}", metadata)
         source = self._translate(location) if location else self._own(name)
-        if not source.exists():
+        if source is None or not source.exists():
             self._missing(name, output)
-            return artifact(None, metadata)
-        sources[name] = source
-        return artifact(f"{self.store.url}/{self.key}/outputs/{name}", metadata)
+            # A place that is not the task's own may mean something to the next task.
+            is_own = source is not None and source.is_relative_to(self.folder / "outputs")
+            return artifact(None if is_own else location, metadata)
+        stored = self._stored_name(name, source, sources)
+        sources[stored] = source
+        return artifact(f"{self.store.url}/{self.key}/outputs/{stored}", metadata)
+
+    def _stored_name(self, name: str, source: Path, sources: dict[str, Path]) -> str:
+        """The name that the task chose, if it is free: a reader may go by its extension."""
+        if not source.is_relative_to(folder := self.folder / "outputs") or source == folder:
+            return name
+        chosen = source.relative_to(folder)
+        taken = {Path(other).parts[0] for other in sources} | (self.task.outputs.keys() - {name})
+        return name if chosen.parts[0] in taken else chosen.as_posix()
 
     def _find_artifacts(self, name: str, output: Output, sources: dict[str, Path]) -> Json:
         if not self._own(name).exists():
@@ -102,13 +113,11 @@ class Collector:
             artifact(f"{self.store.url}/{self.key}/outputs/{name}/{entry}", {}) for entry in names
         ]
 
-    def _translate(self, location: str) -> Path:
+    def _translate(self, location: str) -> Path | None:
+        """None for a place in the container, which is out of reach."""
         inside = location.removeprefix(f"{self.seen_at}/")
         if inside == location or ".." in inside.split("/") or inside.startswith("/"):
-            if not self.in_pod:
-                return self.folder / "work" / location
-            fix = "Write it at the path that the task was given."
-            raise Invalid(f"it is at {location}, which ended with the container", fix)
+            return None if self.in_pod else self.folder / "work" / location
         return self._own(inside)
 
     def _standalone(self, name: str, source: Path) -> Path:
