@@ -72,7 +72,10 @@ def _unpacked(data: bytes, path: Path) -> bytes:
             ):
                 return member.read(limits.SOURCE_BYTES + 1)
         if data.startswith(b"\x1f\x8b"):
-            tar = zlib.decompressobj(31).decompress(data, 2 * limits.SOURCE_BYTES)
+            stream = zlib.decompressobj(31)
+            tar = stream.decompress(data, 2 * limits.SOURCE_BYTES)
+            if not stream.eof:
+                raise EOFError("it is cut short, or too large")
             with tarfile.open(fileobj=io.BytesIO(tar)) as archive:
                 names = [entry.name for entry in archive if entry.isfile()]
                 return (archive.extractfile(_choose(names, path)) or io.BytesIO()).read()
