@@ -6,7 +6,6 @@ import signal
 import pytest
 
 from tests.support.cli import REPOSITORY
-from tests.support.kfp import check_training, check_values, compile_to, compile_training
 from tests.support.pipelines import verdicts, write
 from tests.support.waiting import wait_until
 
@@ -23,15 +22,6 @@ tasks:
       echo 7 > "$REFLOAT_OUTPUTS/n"
     outputs: {n: int}
 """
-
-
-async def test_kfp_prepare_train_evaluate(refloat, cluster, tmp_path):
-    await check_training(refloat, await refloat.run(compile_training(tmp_path), {"rows": 50}))
-    await cluster.emptied()
-
-
-async def test_kfp_values(refloat, tmp_path):
-    check_values(await refloat.run(compile_to(tmp_path, "flat:values"), {"whole": 5}))
 
 
 def test_the_wheel_runs_an_example_through_kubernetes_aio(cli, installed):

@@ -1,8 +1,11 @@
 import functools
+import importlib
 import json
+import re
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import pytest
@@ -11,22 +14,41 @@ from tests.support.cli import REPOSITORY
 from tests.support.pipelines import verdicts
 
 PIPELINES = Path(__file__).parents[1] / "kfp_pipelines"
-_COMPILE = """
-import importlib, sys
-from kfp import compiler
-pipeline = getattr(importlib.import_module(sys.argv[1]), sys.argv[2])
-compiler.Compiler().compile(pipeline, sys.argv[3])
-"""
+
+
+def pipeline(name):
+    """The object `module:pipeline` in tests/kfp_pipelines."""
+    module, _, function = name.partition(":")
+    with warnings.catch_warnings(action="ignore"):
+        return getattr(importlib.import_module(f"tests.kfp_pipelines.{module}"), function)
 
 
 @functools.cache
 def compiled(name, suffix=".yaml"):
-    """What the real SDK makes of `module:pipeline` in tests/kfp_pipelines."""
-    with tempfile.TemporaryDirectory() as folder:
+    """What the real SDK makes of it."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder) / f"pipeline{suffix}"
-        argv = [sys.executable, "-W", "ignore", "-c", _COMPILE, *name.split(":"), path]
-        subprocess.run(argv, cwd=PIPELINES, check=True)
+        importlib.import_module("kfp.compiler").Compiler().compile(pipeline(name), str(path))
         return path.read_text()
+
+
+async def run_kfp(runner, name, params=None, state="succeeded", **options):
+    run = await runner.run(compile_to(runner.folder, name), params, **options)
+    assert run.state == state, (run.cause, run.problems)
+    return run
+
+
+def nodes_of(run, component):
+    return [node for node in run.nodes if re.fullmatch(rf"(.*/)?{component}(-\d+)?", node.id)]
+
+
+def shown(run):
+    """What the run's `show` tasks were given."""
+    return sorted(node.outputs["said"] for node in nodes_of(run, "show") if node.outputs)
+
+
+def notes(run):
+    return " ".join(note.message for note in run.notes)
 
 
 def compile_to(folder, name, suffix=".yaml"):
