@@ -175,6 +175,9 @@ def _trouble(pod: Json, states: dict[str, Json], stage: Stage, events: list[Json
     own = [e for e in events if e["involvedObject"].get("uid") == pod["metadata"].get("uid")]
     if stage == "start" and own and own[-1]["reason"] in _SETUP_EVENTS:
         return facts(stage, own[-1]["reason"], own[-1].get("message", ""))
+    # The scheduler sets no condition on a pod whose resource claim does not exist.
+    if own and own[-1]["reason"] == "FailedResourceClaimCreation" and not status.get("conditions"):
+        return facts(stage, "Unschedulable", own[-1].get("message", ""))
     return None
 
 
