@@ -8,7 +8,7 @@ from refloat.identity import digest
 from refloat.plan import Sdk, Setup
 
 _HAND_OVER: Final = re.compile(r'\s*&&\s*"\$0" "\$@"\s*$')
-_INSTALL: Final = re.compile(r"python3 -m pip install (?:'[^']*'|\"[^\"]*\"|[^&|;()\n'\"])*")
+_INSTALL: Final = re.compile(r"python3 -m pip install (?:'[^']*'|\"[^\"]*\"|[^&|;()\\\n'\"])*")
 # All else in a preamble of the SDK's: it bootstraps pip, or makes a throw-away environment.
 _BOILERPLATE: Final = re.compile(
     r'(?s)if ! \[ -x "\$\(command -v pip\)" \]; then.*?\bfi\b'
