@@ -12,6 +12,7 @@ from tests.support.kfp import (
     compile_training,
     pipeline,
     run_kfp,
+    shown,
 )
 from tests.support.kubernetes import manifest
 from tests.support.waiting import eventually
@@ -56,7 +57,8 @@ async def test_placement_reaches_the_pod(refloat, cluster, tmp_path):
     required = "requiredDuringSchedulingIgnoredDuringExecution"
     affinity = {required: {"nodeSelectorTerms": [linux]}}
     run_id = await refloat.submit(compile_to(tmp_path, "pods:placed"), {"affinity": affinity})
-    await refloat.until(run_id, "NodeWaiting")
+    waiting = await refloat.until(run_id, "NodeWaiting")
+    assert '"gpus" not found' in waiting.facts.message
     pod = await cluster.only("pods")
     await refloat.client.cancel(run_id)
     await refloat.wait(run_id)
@@ -91,7 +93,7 @@ async def test_placement_reaches_the_pod(refloat, cluster, tmp_path):
 
 
 async def test_a_setting_that_the_server_refuses_rejects_the_run(refloat):
-    run = await run_kfp(refloat, "pods:placed", {"selector": {"disk": "not valid"}}, "rejected")
+    run = await run_kfp(refloat, "pods:selected", {"selector": {"disk": "not valid"}}, "rejected")
     assert "nodeSelector" in run.problems[0].path
 
 
@@ -132,5 +134,6 @@ async def test_a_claim_is_created_shared_and_deleted(refloat, cluster, volume):
 
 async def test_the_workspace_lasts_as_long_as_its_run(refloat, cluster, volume):
     await volume(pipeline("pods:PATCH")["storageClassName"])
-    assert (await run_kfp(refloat, "pods:workspace")).outputs == {"Output": "shared"}
+    run = await run_kfp(refloat, "pods:workspace")
+    assert (run.outputs, shown(run)) == ({"Output": "shared"}, ["imported"])
     await no_claim_stays(cluster)

@@ -7,7 +7,7 @@ import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from tests.support.kfp import nodes_of, run_kfp, shown
+from tests.support.kfp import nodes_of, notes, run_kfp, shown
 
 
 async def test_artifacts_arrive_wherever_they_were_written(refloat):
@@ -70,7 +70,9 @@ async def test_a_bucket_is_fetched_only_for_a_task_that_reads_the_path(refloat, 
 
 async def test_each_run_has_a_workspace_of_its_own(refloat):
     for _ in range(2):
-        assert (await run_kfp(refloat, "pods:workspace")).outputs == {"Output": "shared"}
+        run = await run_kfp(refloat, "pods:workspace")
+        assert (run.outputs, shown(run)) == ({"Output": "shared"}, ["imported"])
+    assert "not into the workspace" in notes(run)
 
 
 async def test_the_cache(refloat):

@@ -167,3 +167,9 @@ async def test_refloats_own_sdk_serves_if_the_python_on_the_path_has_none(
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     await start()
     assert (await run_kfp(runner, "loops:total", {"numbers": [1, 2]})).outputs == {"Output": 3}
+
+
+async def test_inputs_too_large_for_one_argument_fail_at_once(refloat):
+    run = await run_kfp(refloat, "loops:total", {"numbers": [0] * 50_000}, "failed")
+    assert "too long" in run.cause.message
+    assert len(run.node("total").attempts) == 1

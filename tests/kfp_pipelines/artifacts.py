@@ -5,7 +5,7 @@ from typing import NamedTuple
 from kfp import dsl
 from kfp.dsl import Artifact, ClassificationMetrics, Dataset, Input, Metrics, Model, Output
 
-from tests.kfp_pipelines.common import IMAGE, component, echo, read, sh, show
+from tests.kfp_pipelines.common import IMAGE, component, echo, read, show, uri_of
 
 
 @component
@@ -83,11 +83,6 @@ def embedded(own: dsl.EmbeddedInput[Dataset]) -> str:
 @component
 def describe(data: Input[Dataset]) -> list:
     return [data.uri, data.metadata]
-
-
-@dsl.container_component
-def uri_of(data: Input[Dataset], said: dsl.OutputPath(str)):
-    return sh('printf %s "$1" > "$2"', data.uri, said)
 
 
 @dsl.pipeline

@@ -43,6 +43,11 @@ def read(data: Input[Dataset], said: OutputPath(str)):
     return sh('cat "$1" > "$2"', data.path, said)
 
 
+@dsl.container_component
+def uri_of(data: Input[Dataset], said: OutputPath(str)):
+    return sh('printf %s "$1" > "$2"', data.uri, said)
+
+
 @component
 def join(parts: Input[list[Dataset]]) -> str:
     from pathlib import Path

@@ -5,7 +5,7 @@ from typing import Optional
 
 from kfp import dsl, kubernetes
 
-from tests.kfp_pipelines.common import IMAGE, echo, shell, show
+from tests.kfp_pipelines.common import IMAGE, echo, read, shell, show, uri_of, write
 
 STORAGE_CLASS = f"kfp-test-{os.urandom(4).hex()}"
 LINUX = {"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}
@@ -72,8 +72,8 @@ def placed(
 
 
 @dsl.pipeline
-def selected():
-    kubernetes.add_node_selector(show(), "disk", "ssd")
+def selected(selector: dict = {"disk": "ssd"}):  # noqa: B006
+    kubernetes.add_node_selector_json(show(), selector)
 
 
 @dsl.pipeline
@@ -127,6 +127,8 @@ WORKSPACE = dsl.WorkspaceConfig("1Mi", dsl.KubernetesWorkspaceConfig(PATCH))
 
 @dsl.pipeline(pipeline_config=dsl.PipelineConfig(workspace=WORKSPACE))
 def workspace() -> str:
+    uri = uri_of(data=write(text="imported").output).output
+    show(text=read(data=dsl.importer(uri, dsl.Dataset, download_to_workspace=True).output).output)
     writer = shell(script=f"printf shared >> {dsl.WORKSPACE_PATH_PLACEHOLDER}/note")
     return reads_back(folder=dsl.WORKSPACE_PATH_PLACEHOLDER).after(writer).output
 
