@@ -1,8 +1,7 @@
 """A Kubeflow pipeline, with nothing of Refloat in it. `train` fails once under `set_retry`.
 
 pip install kfp
-python examples/kfp_training.py training.yaml
-refloat run training.yaml
+refloat run examples/kfp_training.py
 """
 
 import os
