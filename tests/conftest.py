@@ -10,6 +10,7 @@ from hypothesis import settings as hypothesis_settings
 from refloat import Client
 from refloat.settings import load_settings
 from refloat_cli.services import ServiceName, create_service
+from tests.support import examples
 from tests.support.cli import Cli
 from tests.support.install import install_wheel
 from tests.support.nats import Nats
@@ -25,16 +26,29 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+TIERS = {
+    "slow": "take long",
+    "cluster": "need Kubernetes",
+    "docker": "need a Docker engine",
+}
+
+
 def pytest_addoption(parser):
-    parser.addoption(
-        "--cluster", action="store_true", help="also run the tests that need Kubernetes"
-    )
+    for name, what in TIERS.items():
+        parser.addoption(f"--{name}", action="store_true", help=f"also run the tests that {what}")
+
+
+def pytest_configure(config):
+    for name, what in TIERS.items():
+        config.addinivalue_line("markers", f"{name}: tests that {what}; run with --{name}")
+    examples.SCALE = 1 if config.getoption("slow") else 0.2
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--cluster"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("cluster")])
-        items[:] = [item for item in items if not item.get_closest_marker("cluster")]
+    off = [name for name in TIERS if not config.getoption(name)]
+    left_out = {item for item in items if any(map(item.get_closest_marker, off))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(autouse=True)

@@ -76,8 +76,15 @@ async def explain(session: Session, run: Run, source: str, out: Console) -> None
     """Print why a run did not succeed, or what holds it up."""
     if run.problems:
         out.print(*reports.problems(source, run.problems), sep="\n")
-    failed = [n for n in run.nodes if n.state == "failed" and n.attempts and not n.tolerated]
+    first = run.cause and run.cause.node_id
+    failed = [
+        n
+        for n in run.nodes
+        if n.state == "failed" and n.attempts and (not n.tolerated or n.id == first)
+    ]
     failed.sort(key=lambda node: not run.cause or node.id != run.cause.node_id)
+    for node in (n for n in run.nodes if n.objective and n.state == "failed"):
+        out.print(plain(f"{node.id}: {node.reason}"))
     for node in failed[:_FAILURES_SHOWN]:
         out.print()
         out.print(
@@ -85,7 +92,7 @@ async def explain(session: Session, run: Run, source: str, out: Console) -> None
         )
     if others := failed[_FAILURES_SHOWN:]:
         out.print(plain(f"\n{count(len(others), 'more node')} failed: `refloat get {run.run_id}`"))
-    if run.cause and run.cause.node_id is None:
+    if run.cause and first not in [node.id for node in failed]:
         out.print(plain(f"{run.cause.message}\n    {run.cause.advice}"))
     for node in run.nodes:
         if node.state == "waiting":

@@ -13,6 +13,7 @@ for _group in (
     "retrying",
     "checking",
     "reading",
+    "trials",
     "serving",
 ):  # In the order of the help.
     import_module(f"refloat_cli.commands.{_group}")

@@ -14,6 +14,7 @@ class ServiceName(StrEnum):
     scheduler = "scheduler"
     executor = "executor"
     retry = "retry"
+    tuner = "tuner"
 
 
 def create_service(name: ServiceName, settings: Settings) -> "Service":
@@ -34,3 +35,7 @@ def create_service(name: ServiceName, settings: Settings) -> "Service":
             from refloat_retry.service import Retry
 
             return Retry(settings)
+        case ServiceName.tuner:
+            from refloat_tuner.service import Tuner
+
+            return Tuner(settings)

@@ -18,7 +18,7 @@ class Session:
         self.client = client
 
     async def accept_commands(self) -> None:
-        """Have a scheduler, a compiler and a retry service. They start no task."""
+        """Have every service but an executor. They start no task."""
 
     async def serve_files(self, backend: Backend) -> None:
         """Have an executor that serves logs and artifacts, and starts no task."""

@@ -28,6 +28,7 @@ from refloat.events import (
 )
 from refloat.problems import Problem
 from refloat.results import Attempt, Failure, Node, Run, RunSummary
+from refloat.search import Trial
 
 if TYPE_CHECKING:
     from refloat.blocking import BlockingClient
@@ -61,6 +62,7 @@ __all__ = [
     "RunSubmitted",
     "RunSucceeded",
     "RunSummary",
+    "Trial",
     "Unreachable",
 ]
 

@@ -14,7 +14,7 @@ from collections.abc import (
 )
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Final, Self, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 from nats.js.errors import NoStreamResponseError, NotFoundError
 
@@ -34,7 +34,12 @@ from refloat.view import arrange, update
 
 T = TypeVar("T")
 
-Pipeline: TypeAlias = str | os.PathLike[str] | Callable[..., object] | loading.Loaded
+
+class HeraWorkflow(Protocol):
+    def to_yaml(self) -> str: ...
+
+
+Pipeline: TypeAlias = str | os.PathLike[str] | Callable[..., object] | HeraWorkflow | loading.Loaded
 
 _REPLY_TIMEOUT: Final = 15
 _SILENCE: Final = 2
@@ -50,6 +55,8 @@ class RetryOptions(TypedDict, total=False):
     """Keep the results of these, even if they have changed."""
     only_nodes: Sequence[str]
     """Retry only these failed nodes. The run need not have ended."""
+    trials: int
+    """A new number of trials for the run's searches."""
     cache: bool
     if_epoch: int
 
@@ -98,7 +105,7 @@ class Client:
         backend: Backend | None = None,
         cache: bool = True,
     ) -> str:
-        """Submit a pipeline: the path of its file, or a KFP pipeline function. Gives the run's id.
+        """Submit a file's path, a KFP pipeline function or a Hera workflow. Gives the run's id.
 
         It returns once the submission is stored. A pipeline that does not compile becomes a run
         whose state is `rejected`. Submitting the same thing under the same id starts nothing.

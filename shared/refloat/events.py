@@ -3,12 +3,13 @@
 from datetime import UTC, datetime
 from typing import Annotated, Final, Literal, TypeAlias
 
-from pydantic import Base64Bytes, Field, StringConstraints
+from pydantic import Base64Bytes, Field, PositiveInt, StringConstraints
 from pydantic.json_schema import SkipJsonSchema
 
 from refloat.model import Json, Model
 from refloat.plan import Backend, Plan
 from refloat.problems import Problem
+from refloat.search import Measures, Trial
 
 FORMAT_VERSION: Final = 1
 RUN_ID_PATTERN: Final = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
@@ -65,6 +66,8 @@ class RunSubmitted(Command):
     """The source of each pipeline that a task names, by its path from the main one."""
     backend: Backend | None = None
     cache: bool = True
+    trials: PositiveInt | None = None
+    """In place of each search's own number."""
 
 
 class RunCancelRequested(Command):
@@ -87,12 +90,13 @@ class RunRetryRequested(Command):
     """Keep the results of these, even if they have changed."""
     only_nodes: list[str] = Field(default_factory=list)
     """Retry only these failed nodes. The run need not have ended."""
+    trials: PositiveInt | None = None
     cache: bool | None = None
     dry_run: bool = False
 
     @property
     def revises(self) -> bool:
-        return self.source is not None or bool(self.params)
+        return self.source is not None or bool(self.params or self.trials)
 
 
 class Forecast(Model):
@@ -257,6 +261,7 @@ class NodeWaiting(NodeEvent):
 class AttemptEnded(NodeEvent):
     started_at: datetime | None = None
     finished_at: datetime
+    measures: SkipJsonSchema[Measures | None] = None
 
 
 class Leftover(Model):
@@ -322,6 +327,7 @@ class NodeFinished(NodeEvent):
     """Whether this is its result from before a retry."""
     tolerated: bool = False
     """Whether its failure is allowed."""
+    trial: Trial | None = None
 
 
 COMMANDS: Final = (RunSubmitted, RunCancelRequested, RunRetryRequested)

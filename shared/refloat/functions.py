@@ -7,10 +7,13 @@ import operator
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 from refloat import expressions
+from refloat.manifests import merge
 from refloat.model import Json
+from refloat.operators import OPERATORS, operate
 from refloat.problems import Invalid, quote, suggest
 from refloat.values import artifact, from_text, to_text, whole_numbers
 
@@ -74,4 +77,6 @@ FUNCTIONS: Final[dict[str, Callable[..., Json]]] = {
     "basename": lambda path: str(path).rstrip("/").rpartition("/")[2],
     "uuid": lambda text: str(uuid.uuid5(uuid.NAMESPACE_URL, text)),
     "cel": expressions.evaluate,
+    "merge": merge,
+    **{f"loosely.{name}": partial(operate, name) for name in OPERATORS},
 }

@@ -33,9 +33,15 @@ class Identifier:
         )
         self._is_task = isinstance(body, Task)
         if isinstance(body, Task):
-            terms = [body.image or "", *body.command, *body.args, *body.env.values()]
+            terms = [
+                body.image or "",
+                body.script or "",
+                *body.command,
+                *body.args,
+                *body.env.values(),
+            ]
             terms += (secret.name for secret in body.secrets.values())
-            self._read, self._manifest = inputs_read(terms), body.pod
+            self._read, self._manifest = inputs_read(terms) | body.mounts.keys(), body.pod
         else:
             self._read, self._manifest = set(), body.manifest
 

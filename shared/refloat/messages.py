@@ -8,6 +8,7 @@ from pydantic import Field
 from refloat.events import (
     COMMANDS,
     PUBLIC_EVENTS,
+    Cause,
     Event,
     Facts,
     Leftover,
@@ -24,6 +25,7 @@ from refloat.events import (
 from refloat.model import Json, Model
 from refloat.plan import Origin, Plan, RetryPolicy, Runnable
 from refloat.problems import Problem
+from refloat.search import Collector, Objective, Study, Trial
 
 
 class Refusal(Model):
@@ -83,6 +85,52 @@ class NodeExpanded(NodeEvent):
 
     type: Literal["NodeExpanded"] = "NodeExpanded"
     items: list[Json]
+    objective: Objective | None = None
+    """A search's, whose first items are those that it had before a retry."""
+
+
+class TrialsWanted(NodeEvent):
+    type: Literal["TrialsWanted"] = "TrialsWanted"
+    count: int
+
+
+class ProposalRequest(NodeEvent):
+    """Work for the tuner: all that it needs to know, since it remembers nothing."""
+
+    type: Literal["ProposalRequest"] = "ProposalRequest"
+    study: Study
+    trials: list[Trial]
+    count: int
+
+
+class TrialsProposed(NodeEvent):
+    """The answer to the TrialsWanted of `wanted_seq`. It has fewer if there are no more for now."""
+
+    type: Literal["TrialsProposed"] = "TrialsProposed"
+    wanted_seq: int
+    points: list[dict[str, Json]]
+    error: str = ""
+
+
+class NodeMeasured(NodeEvent):
+    """More of the objective's curve, from its report number `offset` on."""
+
+    type: Literal["NodeMeasured"] = "NodeMeasured"
+    offset: int
+    values: list[float]
+
+
+class TrialStopped(NodeEvent):
+    type: Literal["TrialStopped"] = "TrialStopped"
+    reason: str
+
+
+class SearchEnded(NodeEvent):
+    """It needs no more trials, and those under way are stopped."""
+
+    type: Literal["SearchEnded"] = "SearchEnded"
+    reason: str
+    failure: Cause | None = None
 
 
 class DeadlineReached(Event):
@@ -146,6 +194,8 @@ class AttemptRequest(NodeEvent):
     cache_key: str | None = None
     """Where in the cache its result goes, and with `use_cache` where one may be found."""
     use_cache: bool = False
+    collector: Collector | None = None
+    """It is part of a trial, and this is how it reports."""
 
 
 class VerdictRequest(Message):
@@ -157,6 +207,7 @@ class VerdictRequest(Message):
     timeout: float | None
     user_spent: int
     system_spent: int
+    first_at: datetime | None = None
 
 
 Delayed: TypeAlias = RetryRequested | TimeoutReached | WaitExpired | DeadlineReached
@@ -196,6 +247,12 @@ _INTERNAL: Final = (
     Compilation,
     NodeEntered,
     NodeExpanded,
+    TrialsWanted,
+    ProposalRequest,
+    TrialsProposed,
+    NodeMeasured,
+    TrialStopped,
+    SearchEnded,
     DeadlineReached,
     RunCompiled,
     RemovalRequested,

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from refloat.model import Model
 from refloat.problems import Problem
+from refloat.search import Study
 from refloat.terms import Address, Term
 from refloat.values import ValueType
 
@@ -72,6 +73,8 @@ class RetryPolicy(Model):
     factor: float = 2
     max_backoff: float = 3600
     jitter: float = 0
+    within: float | None = None
+    """No retry is due later than this after the first attempt."""
     rules: list[CustomRule] = Field(default_factory=list)
     growth: dict[str, Growth] = Field(default_factory=dict)
     """By the resource that ran out."""
@@ -127,7 +130,7 @@ class Task(Model):
     command: list[Term] = Field(default_factory=list)
     args: list[Term] = Field(default_factory=list)
     """In both, a term that gives a list stands for that many arguments."""
-    script: str | None = None
+    script: Term | None = None
     """Text for the file at `attempt.script`."""
     setup: Setup | None = None
     env: dict[str, Term] = Field(default_factory=dict)
@@ -148,6 +151,8 @@ class Task(Model):
     checkpoint_every: float | None = None
     imports: list[str] = Field(default_factory=list)
     """The artifacts to fetch even if they are in a bucket other than the store."""
+    mounts: dict[str, str] = Field(default_factory=dict)
+    """Inputs that a pod must find at a path of their own, by input."""
     shared_folder: str | None = None
     """A folder that a process must find, and shares with the others of its run."""
 
@@ -159,6 +164,10 @@ class Resource(Model):
     action: Literal["create", "delete"] = "create"
     manifest: Manifest
     artifacts: list[str] = Field(default_factory=list)
+    container: str | None = None
+    """The one in its pods that does the work."""
+    stays: bool = False
+    """Whether it is left for good once it has succeeded."""
     success: str | None = None
     failure: str | None = None
     outputs: dict[str, str] = Field(default_factory=dict)
@@ -175,6 +184,8 @@ class Call(Model):
     graph: str
     inline: bool = False
     """Whether the graph also sees all that this node sees."""
+    repeats: bool = False
+    """Whether the node's `retry` runs the whole graph again, and is not for the nodes in it."""
 
 
 class Loop(Model):
@@ -187,6 +198,15 @@ class Loop(Model):
     """Each becomes a list of the items' values, in item order."""
     flatten: list[str] = Field(default_factory=list)
     """Those of them in which an item's own list stands for its items."""
+
+
+class Search(Model):
+    """A loop whose items the tuner proposes. Its outputs are `best` and `trials`."""
+
+    kind: Literal["search"] = "search"
+    each: "Node"
+    parallelism: int = 1
+    study: Study
 
 
 class Cache(Model):
@@ -202,23 +222,27 @@ class Node(Model):
     """Every sibling that must end first, including those that the terms read."""
     trigger: Literal["succeeded", "ended", "always"] = "succeeded"
     """What must become of those for it to run. With `always` it runs even on a cancel."""
+    requires: Term | None = None
+    """A condition on what became of those. If it is false, the node is skipped as `omitted`."""
     when: Term | None = None
     inputs: dict[str, Term] = Field(default_factory=dict)
     strict: bool = False
     """Whether it is skipped if an input is absent."""
     allow_failure: bool = False
+    allowed_verdicts: list[str] = Field(default_factory=list)
+    """If there are any, only such failures are allowed."""
     retry: RetryPolicy | None = None
     timeout: float | None = None
     """If either of these two is None, that of the node around it applies."""
     interruptible: bool = False
     cache: Cache | None = None
-    body: Annotated[Task | Resource | Call | Loop, Field(discriminator="kind")]
+    body: Annotated[Task | Resource | Call | Loop | Search, Field(discriminator="kind")]
 
     @property
     def terms(self) -> list[Term]:
         """All that it evaluates in its graph's scope."""
-        own = [*self.inputs.values(), *([] if self.when is None else [self.when])]
-        return own + (self.body.each.terms if isinstance(self.body, Loop) else [])
+        own = [*self.inputs.values(), *(t for t in (self.requires, self.when) if t is not None)]
+        return own + (self.body.each.terms if isinstance(self.body, Loop | Search) else [])
 
 
 class Graph(Model):
@@ -226,6 +250,8 @@ class Graph(Model):
     outputs: dict[str, Term] = Field(default_factory=dict)
     parallelism: int | None = None
     """How many of its nodes may be under way at once."""
+    deciding: list[str] | None = None
+    """If given, only these nodes can fail it, and a skipped node fails as those before it did."""
 
     @property
     def terms(self) -> list[Term]:

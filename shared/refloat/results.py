@@ -10,6 +10,7 @@ from refloat.events import Budget, Cause, Facts, Failure, NodeOutcome
 from refloat.model import Json, Model
 from refloat.plan import Backend
 from refloat.problems import Problem, quote, suggest
+from refloat.search import Objective, Trial
 
 __all__ = ["Attempt", "Failure", "Node", "Run", "RunState", "RunSummary"]
 
@@ -45,6 +46,9 @@ class Node(Model):
     """The group or the loop that it is in."""
     items: int | None = None
     """For a loop, how many it has."""
+    objective: Objective | None = None
+    """For a search."""
+    trial: Trial | None = None
     cached_from: str | None = None
     kept: bool = False
     tolerated: bool = False
@@ -78,6 +82,7 @@ class Run(RunSummary):
     notes: list[Problem] = Field(default_factory=list)
     nodes: list[Node] = Field(default_factory=list)
     _by_id: dict[str, Node] = PrivateAttr(default_factory=dict)
+    _points: dict[str, list[Json]] = PrivateAttr(default_factory=dict)
     _set_aside: dict[str, Node] = PrivateAttr(default_factory=dict)
     """Nodes of an earlier epoch that have not been reached again."""
 

@@ -1,4 +1,4 @@
-"""Compiles a pipeline that is Python, with the user's own `kfp` and on the user's own machine."""
+"""Compiles a pipeline that is Python, with the user's own SDK and on the user's own machine."""
 
 import importlib.util
 import shutil
@@ -7,20 +7,24 @@ import sys
 import tempfile
 from pathlib import Path
 
-from refloat import kfp_script
+from refloat import sdk_script
 from refloat.errors import Refused
 
 
 def compile_object(pipeline: object) -> tuple[str, str]:
     """The pipeline's name and source."""
-    if not callable(pipeline):
-        message = f"a {type(pipeline).__name__} is not a pipeline. Give a path, or a KFP pipeline."
+    if not callable(pipeline) and not sdk_script.is_workflow(pipeline):
+        message = (
+            f"a {type(pipeline).__name__} is not a pipeline. Give a path, a KFP "
+            f"pipeline or a Hera workflow."
+        )
         raise Refused("invalid", message)
     try:
-        source = kfp_script.compile_function(pipeline)
-    except kfp_script.Mistake as error:
+        source = sdk_script.compile_function(pipeline)
+    except sdk_script.Mistake as error:
         raise Refused("invalid", str(error)) from error.__cause__
-    return str(getattr(pipeline, "name", None) or getattr(pipeline, "__name__", "run")), source
+    names = (getattr(pipeline, key, None) for key in ("name", "generate_name", "__name__"))
+    return str(next(filter(None, names), "run")), source
 
 
 def compile_file(path: Path, name: str) -> str:
@@ -28,7 +32,7 @@ def compile_file(path: Path, name: str) -> str:
     path.stat()
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "pipeline.yaml"
-        argv = [_python(), kfp_script.__file__, str(path), name, str(output)]
+        argv = [_python(), sdk_script.__file__, str(path), name, str(output)]
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=2, check=False)
         said = output.read_text(encoding="utf-8") if output.exists() else ""
     if done.returncode != 0 or not said:
@@ -39,9 +43,9 @@ def compile_file(path: Path, name: str) -> str:
 
 
 def _python() -> str:
-    """This one if it has kfp. Refloat may also be installed apart, as pipx does it."""
+    """This one if it has an SDK. Refloat may also be installed apart, as pipx does it."""
     return (
         sys.executable
-        if importlib.util.find_spec("kfp")
+        if any(map(importlib.util.find_spec, ("kfp", "hera")))
         else shutil.which("python3") or sys.executable
     )

@@ -24,6 +24,7 @@ class Settings(BaseSettings):
     store: str | None = None
     slots: int | None = Field(default=None, ge=1)
     config: Path | None = None
+    argo: Literal["auto", "compiled", "resource"] = "auto"
     helper_image: str = "busybox"
     direct_image: str | None = None
     direct_secret: str | None = None

@@ -140,6 +140,11 @@ def apply(function: str, *arguments: Term) -> Apply:
     return Apply(function=function, arguments=list(arguments))
 
 
+def loosely(operator: str, *arguments: Term) -> Apply:
+    """One of operators.py."""
+    return apply(f"loosely.{operator}", *arguments)
+
+
 def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
     """The value of `term`, or ABSENT. Raises Invalid if it can have neither."""
     match term:

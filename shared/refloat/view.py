@@ -6,6 +6,7 @@ from datetime import datetime
 from refloat import events, messages
 from refloat.events import Event, Failure, NodeEvent
 from refloat.results import Attempt, Node, NodeState, Run, RunSummary
+from refloat.search import Trial
 
 
 def summarise(run: RunSummary, event: Event) -> None:
@@ -47,6 +48,7 @@ def update(run: Run, event: Event) -> None:
             for node in map(run.node, event.nodes):
                 _reset(node)
             for node in map(run.node, event.groups):
+                node.trial = None
                 _move(node, "running")
         case events.RunSucceeded():
             run.outputs = event.outputs
@@ -55,7 +57,9 @@ def update(run: Run, event: Event) -> None:
         case events.RunRejected():
             run.problems = event.problems
         case NodeEvent():
-            _update_node(_reach(run, event.node_id), event)
+            node = _reach(run, event.node_id)
+            _update_node(node, event)
+            _update_search(run, node, event)
             for node_id in event.nodes if isinstance(event, messages.NodeEntered) else ():
                 _reach(run, node_id)
 
@@ -101,6 +105,7 @@ def _set_aside(run: Run, nodes: Iterable[Node]) -> None:
 
 def _reset(node: Node) -> None:
     node.outputs, node.items, node.kept, node.tolerated = {}, None, False, False
+    node.objective = node.trial = None
     _move(node, "pending")
 
 
@@ -143,6 +148,33 @@ def _update_node(node: Node, event: NodeEvent) -> None:
         case events.NodeFinished():
             node.outputs, node.kept, node.tolerated = event.outputs, event.kept, event.tolerated
             _move(node, event.state, event.reason)
+
+
+def _update_search(run: Run, node: Node, event: NodeEvent) -> None:
+    if isinstance(event, messages.NodeExpanded) and event.objective:
+        node.objective, run._points[node.id] = event.objective, list(event.items)
+    elif isinstance(event, messages.TrialsProposed):
+        run._points[node.id] += event.points
+        node.items = len(run._points[node.id])
+    elif isinstance(event, events.NodeFinished) and event.trial:
+        node.trial = event.trial
+    elif node.trial is None and node.parent and run.node(node.parent).objective:
+        number = int(node.id.rpartition("[")[2][:-1])
+        node.trial = Trial(number=number, params=run._points[node.parent][number])
+
+
+def leaderboard(run: Run, search: Node) -> list[Trial]:
+    """A search's trials, the best first. Those that ran to their end come before the rest."""
+    objective = search.objective
+    assert objective is not None
+
+    def rank(trial: Trial) -> tuple[bool, bool, float, int]:
+        value = trial.metrics.get(objective.metric)
+        return trial.state != "succeeded", value is None, objective.loss(value or 0), trial.number
+
+    return sorted(
+        (node.trial for node in run.nodes if node.parent == search.id and node.trial), key=rank
+    )
 
 
 def _move(node: Node, state: NodeState, reason: str = "", until: datetime | None = None) -> None:

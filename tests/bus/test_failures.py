@@ -4,6 +4,8 @@ import asyncio
 import shutil
 from datetime import timedelta
 
+import pytest
+
 from refloat_executor import snapshots
 from refloat_executor.store import Store
 from tests.support.kubernetes import job
@@ -76,6 +78,7 @@ async def test_a_checkpoint_goes_on_across_attempts_and_retry(refloat, tmp_path)
     await eventually(lambda: not saved.parent.parent.exists())
 
 
+@pytest.mark.slow
 async def test_a_task_whose_machine_is_lost_goes_on_from_its_last_interval(
     start, runner, cli, nats, tmp_path
 ):

@@ -49,6 +49,7 @@ def test_a_program_that_uses_only_nats_py(serve, nats):
         service.signal(signal.SIGTERM).finish()
 
 
+@pytest.mark.slow
 async def test_a_waiting_retry_survives_the_retry_service_and_the_server(serve, runner, nats):
     retry = serve(*SERVICES)["retry"]
     run_id = await runner.submit("""
@@ -67,6 +68,7 @@ async def test_a_waiting_retry_survives_the_retry_service_and_the_server(serve, 
     assert second.started_at >= verdict.retry_at
 
 
+@pytest.mark.slow
 async def test_a_running_task_outlives_the_server_and_the_scheduler(serve, runner, nats, tmp_path):
     scheduler = serve(*SERVICES)["scheduler"]
     run_id = await runner.submit("tasks: {a: {script: 'HOLD'}, b: {command: ['true'], after: [a]}}")

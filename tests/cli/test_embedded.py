@@ -9,6 +9,7 @@ import sys
 
 import pexpect
 import psutil
+import pytest
 
 from tests.support.cli import REPOSITORY
 from tests.support.pipelines import held_pids, is_alive, lines, write
@@ -69,6 +70,7 @@ def test_fail_look_fix_and_retry(cli, tmp_path):
     assert cli.survivors() == []
 
 
+@pytest.mark.slow
 def test_bad_input_exits_2_and_an_absent_server_3(cli, tmp_path):
     bad = write(tmp_path, "tasks:\n  fit: {command: [a], resources: {memory: 4GB}}")
     assert f"{bad}:2: tasks.fit.resources.memory" in cli("check", bad, code=2).err
@@ -110,6 +112,7 @@ def test_after_kill_9_the_next_command_clears_up(cli, tmp_path):
     assert cli.survivors() == []
 
 
+@pytest.mark.slow
 def test_two_terminals_work_whichever_ends_first(cli, tmp_path):
     held = write(tmp_path, HELD)
     first = cli.start("run", held, "--id", "first", WHO="1")
@@ -125,6 +128,7 @@ def test_two_terminals_work_whichever_ends_first(cli, tmp_path):
     assert cli.survivors() == []
 
 
+@pytest.mark.slow
 def test_up_takes_what_was_submitted_and_outlives_its_server(cli, tmp_path):
     submitted = cli("submit", write(tmp_path, HELD), "--id", "r")
     assert (submitted.out, lines(tmp_path / "ran")) == ("r\n", [])

@@ -1,5 +1,7 @@
 import shutil
 
+import pytest
+
 from tests.support.cli import REPOSITORY
 from tests.support.install import call, copy_repository, pip_install
 
@@ -13,10 +15,12 @@ def run_example(cli, program):
     assert where.startswith(str(program.parents[1]))
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_an_example(cli, installed):
     run_example(cli, installed)
 
 
+@pytest.mark.slow
 def test_an_install_from_git_runs_an_example(cli, installed, tmp_path):
     url = f"git+{copy_repository(tmp_path / 'origin').as_uri()}"
     program = pip_install(tmp_path / "env", "--no-deps", url)

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.support.pipelines import held_pids, write
 
 SOURCE = """
@@ -11,6 +13,7 @@ tasks:
 """
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_is_mended_with_a_file(cli, tmp_path):
     running = cli.start("run", write(tmp_path, SOURCE), "--id", "r")
     held_pids(tmp_path)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support.kubernetes import Cluster
+from tests.support.kubernetes import Cluster, manifest
 
 
 @pytest.fixture(autouse=True)
@@ -16,3 +16,20 @@ def cluster(isolated, monkeypatch):
     monkeypatch.setenv("TRAINING_IMAGE", os.environ.get("REFLOAT_TEST_KFP_IMAGE", "python:3.11"))
     yield cluster
     cluster.close()
+
+
+@pytest.fixture
+async def volume(cluster):
+    """Makes a volume of a storage class, since the lab has no provisioner."""
+
+    async def make(storage_class):
+        spec = {
+            "storageClassName": storage_class,
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "1Mi"},
+            "hostPath": {"path": f"/var/lib/{cluster.namespace}", "type": "DirectoryOrCreate"},
+        }
+        await cluster.apply(manifest("v1", "PersistentVolume", cluster.namespace, spec=spec))
+
+    yield make
+    await cluster.do("delete", "pv", cluster.namespace, "--wait=false", "--ignore-not-found")

@@ -97,23 +97,6 @@ async def test_a_setting_that_the_server_refuses_rejects_the_run(refloat):
     assert "nodeSelector" in run.problems[0].path
 
 
-@pytest.fixture
-async def volume(cluster):
-    """Makes a volume of a storage class, since the lab has no provisioner."""
-
-    async def make(storage_class):
-        spec = {
-            "storageClassName": storage_class,
-            "accessModes": ["ReadWriteOnce"],
-            "capacity": {"storage": "1Mi"},
-            "hostPath": {"path": f"/var/lib/{cluster.namespace}", "type": "DirectoryOrCreate"},
-        }
-        await cluster.apply(manifest("v1", "PersistentVolume", cluster.namespace, spec=spec))
-
-    yield make
-    await cluster.do("delete", "pv", cluster.namespace, "--wait=false", "--ignore-not-found")
-
-
 async def no_claim_stays(cluster):
     async def gone():
         claims = await asyncio.to_thread(cluster.get, "pvc")

@@ -222,6 +222,7 @@ def test_parameters(declared, given, value):
     assert repr(compiled.params) == repr({"p": value})
 
 
+@pytest.mark.slow
 def test_a_pipeline_may_have_many_tasks_but_not_too_many():
     def chain(size):
         return "tasks:\n" + "".join(

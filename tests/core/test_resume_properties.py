@@ -5,7 +5,7 @@ import json
 import zlib
 from collections import Counter
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat import events, messages
@@ -14,6 +14,7 @@ from refloat.view import arrange, update
 from refloat_compiler.compile import compile_source
 from refloat_scheduler.core.forecast import forecast
 from refloat_scheduler.core.resume import compile_request
+from tests.support.examples import examples
 from tests.support.simulation import World, replay, snapshot, stir
 
 BUS = ["deliver"] * 12 + ["repeat"] * 3 + ["timer", "crash"]
@@ -131,7 +132,7 @@ def scheduled(journal):
     return {event.node_id for event in journal if event.type == "NodeScheduled"}
 
 
-@settings(max_examples=250)
+@examples(250)
 @given(pipelines, st.integers(), st.data())
 def test_failing_and_retrying_comes_to_what_a_clean_run_does(pipeline, luck, data):
     machine = Machine(pipeline, luck)
@@ -144,7 +145,7 @@ def test_failing_and_retrying_comes_to_what_a_clean_run_does(pipeline, luck, dat
     assert [node for node in twice if "final" not in node] == [], "a kept node is never rerun"
 
 
-@settings(max_examples=200)
+@examples(200)
 @given(pipelines, st.none() | st.integers(), st.integers(0, 5))
 def test_a_fix_reruns_what_changed_and_no_more_as_forecast(pipeline, luck, a):
     machine = Machine(pipeline, luck)
@@ -163,7 +164,7 @@ def test_a_fix_reruns_what_changed_and_no_more_as_forecast(pipeline, luck, a):
             assert node.inner or node.outcome == "skipped", each
 
 
-@settings(max_examples=100)
+@examples(100)
 @given(pipelines, st.data())
 def test_from_reruns_a_good_node_and_what_depends_on_it(pipeline, data):
     machine = Machine(pipeline)

@@ -86,6 +86,7 @@ CASES = [
     ("relay-failed", "system", False, facts("prepare", "RelayFailed", http_status=403)),
     ("declared-fatal", "fatal", False, failed(exited(1, message='{"fatal": true}'))),
     ("declared-delay", "user", False, failed(exited(127, message='{"retry_after": "5m"}'))),
+    ("metric-missing", "user", False, facts("collect", "MetricMissing")),
     ("bad-output", "user", False, facts("collect", "OutputMissing")),
     ("request-too-large", "fatal", False, reply(413, "Request entity too large")),
     ("request-too-large", "fatal", False, reply(500, "etcdserver: request is too large")),

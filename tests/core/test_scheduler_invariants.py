@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from unittest.mock import patch
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat import events
@@ -12,6 +12,7 @@ from refloat.plan import Graph, Node, Plan, RetryPolicy, Task
 from refloat.results import Run
 from refloat.terms import Read
 from refloat.view import update
+from tests.support.examples import examples
 from tests.support.simulation import World, replay, snapshot, stir
 
 WINDOW = 2
@@ -118,7 +119,7 @@ def expected_states(world):
     return states
 
 
-@settings(max_examples=300)
+@examples(300)
 @given(worlds(), st.data())
 def test_the_invariants_hold_whatever_the_bus_and_the_users_do(world, data):
     actions = (
@@ -137,7 +138,7 @@ def test_the_invariants_hold_whatever_the_bus_and_the_users_do(world, data):
         assert world.run.summary.state == "succeeded"
 
 
-@settings(max_examples=200)
+@examples(200)
 @given(worlds(), st.data())
 def test_the_outcome_does_not_depend_on_the_order_of_reports(world, data):
     with patch.object(ADVANCE, "WINDOW", WINDOW):

@@ -38,6 +38,7 @@ def script(tmp_path):
     return write(tmp_path, SCRIPT, "flow.py")
 
 
+@pytest.mark.slow
 def test_the_command_runs_the_outermost_pipeline_or_the_named_one(cli, script):
     assert cli("run", script, "--json").json["outputs"] == {"Output": "beside"}
     assert cli("run", f"{script}:inner", "--json").json["outputs"] == {"Output": "inner"}

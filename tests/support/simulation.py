@@ -13,6 +13,7 @@ from refloat.results import RunSummary
 from refloat_retry.judge import judge
 from refloat_scheduler import core
 from refloat_scheduler.core.work import work_for
+from refloat_tuner.propose import answer
 
 FAILURES = {
     "user": Facts(stage="run", reason="Error", exit_code=1),
@@ -42,9 +43,11 @@ def snapshot(run):
             list(of.causes.items()),
             of.cancelled,
             list(of.nodes),
+            of.items,
+            of.search,
         ]
 
-    linked = ("frame", "inner", "dependants")
+    linked = ("frame", "inner", "dependants", "trial")
     nodes = {
         node.id: [
             frame(node.inner),
@@ -122,6 +125,8 @@ class World:
                         )
                 case messages.VerdictRequest():
                     self.mail.append(judge(work, Config()))
+                case messages.ProposalRequest():
+                    self.mail.append(answer(work))
                 case messages.Timer():
                     self.timers.append(work.event)
                 case _:

@@ -2,9 +2,10 @@
 
 import asyncio
 import inspect
+import os
 import time
 
-PATIENCE = 60
+PATIENCE = float(os.environ.get("REFLOAT_TEST_PATIENCE", 60))
 
 
 def wait_until(check):

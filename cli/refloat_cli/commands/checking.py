@@ -9,6 +9,7 @@ from refloat.config import ConfigFile
 from refloat.errors import Unreachable
 from refloat.loading import load
 from refloat.messages import Compilation
+from refloat.model import Json
 from refloat.settings import Settings
 from refloat_cli.commands.running import File, Params, parse_params
 from refloat_cli.display import reports
@@ -33,16 +34,20 @@ async def check(
     from refloat_compiler.submission import Surroundings
 
     loaded, config = load(file), ConfigFile(settings).current
+    surroundings = Surroundings(config, argo=settings.argo)
     compile_for = partial(
         compile_source,
         loaded.source,
         parse_params(params),
         loaded.files,
-        surroundings=Surroundings(config),
+        surroundings=surroundings,
         pipelines=loaded.pipelines,
     )
     backend = "kubernetes" if cluster else settings.chosen_backend
-    compiled = compile_for(backend)
+    while (compiled := compile_for(backend)).questions and cluster:
+        surroundings.answers |= {
+            each: await _look_up(settings, each) for each in compiled.questions
+        }
     problems, plan = compiled.problems, compiled.plan
     if plan is not None and cluster:
         from refloat_retry.judge import certain_problems
@@ -93,5 +98,20 @@ async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
         return Compilation.model_validate(await bus.decode(reply.data))
     except BUS_ERRORS:
         raise Unreachable("no executor of the kubernetes back end answered the dry run") from None
+    finally:
+        await bus.nc.close()
+
+
+async def _look_up(settings: Settings, question: tuple[str, ...]) -> Json:
+    if settings.nats_url is None:
+        from refloat_executor.kubernetes.backend import look_up_alone
+
+        return await look_up_alone(settings, list(question))
+    from refloat.bus.connection import connect
+    from refloat.bus.lookups import look_up
+
+    bus = await connect(settings.nats_url, settings.prefix)
+    try:
+        return await look_up(bus, question)
     finally:
         await bus.nc.close()

@@ -42,6 +42,9 @@ async def retry(
         Nodes,
         typer.Option("--node", metavar="NODE", help="Retry only it, even while the run goes on."),
     ] = None,
+    trials: Annotated[
+        int | None, typer.Option(min=1, help="A new number of trials for its searches.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would run, and why.")
     ] = False,
@@ -57,12 +60,14 @@ async def retry(
     }
     if file:
         options["pipeline"] = load(file)
+    if trials:
+        options["trials"] = trials
     if no_cache:
         options["cache"] = False
     async with open_session(settings) as session:
         client, current = session.client, await session.client.get(run_id)
         interrupted = not current.finished and session.is_unattended(run_id)
-        changes = bool(file or params or from_nodes or keep_nodes or no_cache)
+        changes = bool(file or params or trials or from_nodes or keep_nodes or no_cache)
         await session.accept_commands()
         await session.reserve(run_id, current.backend)
         if dry_run:

@@ -12,7 +12,7 @@ from rich.text import Text
 from refloat import events, messages
 from refloat.events import Event
 from refloat.results import Run
-from refloat.view import in_order
+from refloat.view import in_order, leaderboard
 from refloat_cli.display import reports
 from refloat_cli.display.text import between, count, one_line, plain
 
@@ -32,7 +32,7 @@ def progress(console: Console, run: Run) -> Iterator[Callable[[Event], None]]:
         return
     with Live(
         console=console,
-        get_renderable=lambda: _board(run, console.height - 4),
+        get_renderable=lambda: _board(run, console.height - 6),
         refresh_per_second=8,
         transient=True,
     ):
@@ -52,7 +52,7 @@ def describe(run: Run, event: Event) -> str | None:
             kept = sum(node.state == "succeeded" for node in run.nodes)
             revised = isinstance(event, events.RunResumed) and event.revision
             return f"run {run.run_id} resumed" + (" with changes" if revised else f": {kept} kept")
-        case messages.NodeExpanded():
+        case messages.NodeExpanded(objective=None):
             return f"{event.node_id} started: {count(len(event.items), 'item')}"
         case events.NodeStarted():
             again = f" (attempt {event.attempt})" if event.attempt > 1 else ""
@@ -66,6 +66,13 @@ def describe(run: Run, event: Event) -> str | None:
             failed = run.node(event.node_id).attempts[-1].finished_at
             wait = between(failed, retry_at)
             return f"{event.node_id}: {one_line(event.message)}; {which} in {wait}"
+        case events.NodeFinished(trial=trial, state="succeeded", kept=False) if trial:
+            search = run.node(run.node(event.node_id).parent or "")
+            is_best = leaderboard(run, search)[0].number == trial.number
+            return (
+                f"{event.node_id} succeeded: "
+                f"{reports.describe_trial(trial)}{', the best so far' * is_best}"
+            )
         case events.NodeFinished(kept=True):
             return f"{event.node_id} kept" + (", as failed" if event.state == "failed" else "")
         case events.NodeFinished() if origin := run.node(event.node_id).cached_from:
@@ -75,7 +82,10 @@ def describe(run: Run, event: Event) -> str | None:
             return f"{event.node_id} succeeded in {between(last.started_at, last.finished_at)}"
         case events.NodeFinished():
             reason = f": {one_line(event.reason)}" if event.reason else ""
-            return f"{event.node_id} {event.state}{' (allowed)' * event.tolerated}{reason}"
+            return (
+                f"{event.node_id} "
+                f"{event.state}{' (allowed)' * (event.tolerated and not event.trial)}{reason}"
+            )
     return None
 
 
@@ -86,4 +96,6 @@ def _board(run: Run, rows: int) -> Group:
         ranks = {state: rank for rank, state in enumerate(_MOST_TELLING_FIRST)}
         nodes = sorted(nodes, key=lambda node: ranks.get(node.state, len(ranks)))[: max(rows, 1)]
     summary = Text(", ".join(f"{number} {state}" for state, number in tally.items()), "dim")
-    return Group(reports.headline(run), reports.node_table(nodes), summary)
+    return Group(
+        reports.headline(run), reports.node_table(nodes), summary, *reports.best_so_far(run)
+    )

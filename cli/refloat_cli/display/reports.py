@@ -11,7 +11,9 @@ from refloat.events import Forecast
 from refloat.model import Json, utc_now
 from refloat.problems import Problem
 from refloat.results import Attempt, Node, Run, RunSummary
+from refloat.search import Trial
 from refloat.values import is_artifact, to_text
+from refloat.view import leaderboard
 from refloat_cli.display.text import between, count, one_line, plain, state
 
 _WHOSE_FAULT: Final = {
@@ -54,7 +56,10 @@ def headline(run: RunSummary) -> Text:
 
 
 def outputs(run: Run) -> Iterator[Text]:
+    yield from best_so_far(run)
     for name, value in run.outputs.items():
+        if any(node.objective and value == node.outputs.get("trials") for node in run.nodes):
+            value = f"{len(value)}, which `refloat trials {run.run_id}` shows"
         yield plain(f"  {name}: {_value(value)}")
 
 
@@ -78,15 +83,63 @@ def run_table(runs: Sequence[RunSummary]) -> Table:
     return table
 
 
+def trial_columns(board: Sequence[Trial]) -> tuple[list[str], list[str]]:
+    metrics = dict.fromkeys(name for trial in board for name in trial.metrics)
+    return list(metrics), list(dict.fromkeys(name for trial in board for name in trial.params))
+
+
+def trial_table(search: Node, board: Sequence[Trial]) -> Table:
+    metrics, params = trial_columns(board)
+    table = _table("TRIAL", "STATE")
+    for name in (*metrics, *params):
+        table.add_column(plain(name), overflow="fold")
+    for trial in board:
+        values = [
+            *(trial.metrics.get(n, "") for n in metrics),
+            *(trial.params.get(n, "") for n in params),
+        ]
+        table.add_row(
+            plain(f"{search.id}[{trial.number}]"),
+            state(trial.state),
+            *(plain(_short(v)) for v in values),
+        )
+    return table
+
+
+def describe_trial(trial: Trial) -> str:
+    metrics, params = (
+        ", ".join(f"{n}={_short(v)}" for n, v in each.items())
+        for each in (trial.metrics, trial.params)
+    )
+    return f"{metrics} with {params}" if metrics else params
+
+
+def best_so_far(run: Run) -> Iterator[Text]:
+    for search in (node for node in run.nodes if node.objective):
+        for best in leaderboard(run, search)[:1]:
+            if best.state == "succeeded":
+                yield plain(
+                    f"Best: {search.id}[{best.number}], {describe_trial(best)}", "bold green"
+                )
+
+
+def _short(value: Json) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else one_line(to_text(value), 60)
+
+
 def remark(node: Node) -> str:
     """Why a node waits or ended as it did; or what it produced."""
     if node.state == "waiting" and node.until:
         what = "next attempt" if node.attempts[-1].finished_at else "gives up"
         return f"{what} in {between(utc_now(), node.until)}: {one_line(node.reason)}"
     produced = ", ".join(f"{name}={_value(value, 40)}" for name, value in node.outputs.items())
+    if node.trial or node.objective:
+        produced = describe_trial(node.trial) if node.trial else ""
     marks = [f"cached from run {node.cached_from}"] if node.cached_from else []
-    marks += ["kept"] * node.kept + ["allowed"] * node.tolerated
-    marks += [] if node.items is None else [count(node.items, "item")]
+    marks += ["kept"] * node.kept + ["allowed"] * (node.tolerated and not node.trial)
+    marks += (
+        [] if node.items is None else [count(node.items, "trial" if node.objective else "item")]
+    )
     return one_line("; ".join(filter(None, [*marks, node.reason or produced])))
 
 

@@ -21,13 +21,20 @@ STYLES: Final = {
     "running": "cyan",
     "pending": "dim",
     "skipped": "dim",
+    "stopped": "yellow",
 }
 _ESCAPES: Final = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _CONTROLS: Final = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # Rich would exit from inside whichever task is printing, and nothing would be unwound.
+        raise BrokenPipeError
+
+
 def console(*, stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    made = _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not made.is_terminal:
         made.width = 10_000  # A pipe has no edge to fit a table to.
     return made

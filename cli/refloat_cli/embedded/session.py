@@ -51,7 +51,12 @@ class EmbeddedSession(Session):
         return cls(client, settings.model_copy(update={"nats_url": url}), ownership, stack)
 
     async def accept_commands(self) -> None:
-        for name in (ServiceName.compiler, ServiceName.retry, ServiceName.scheduler):
+        for name in (
+            ServiceName.compiler,
+            ServiceName.retry,
+            ServiceName.tuner,
+            ServiceName.scheduler,
+        ):
             await self._stack.enter_async_context(create_service(name, self._settings))
 
     async def serve_files(self, backend: Backend) -> None:

@@ -27,6 +27,8 @@ class Compiled:
     given: dict[str, Json] = field(default_factory=dict)
     """The parameters as they were given, the inherited ones included."""
     bundles: dict[str, bytes] = field(default_factory=dict)
+    questions: list[tuple[str, ...]] = field(default_factory=list)
+    """For the cluster. With their answers in the surroundings, the result may differ."""
 
 
 def compile_source(
@@ -44,7 +46,7 @@ def compile_source(
     """
     problems = Problems()
     submission = Submission(files or {}, backend, surroundings or Surroundings())
-    compiled = Compiled([], bundles=submission.bundles)
+    compiled = Compiled([], bundles=submission.bundles, questions=submission.questions)
 
     def declare(main: Interface) -> dict[str, Json]:
         compiled.given = {n: value for n, value in (inherited or {}).items() if n in main.params}
@@ -60,6 +62,8 @@ def compile_source(
             problems.add(Origin(path="files"), message, "Add it to `files`.")
         for name in sorted(sources.unused if not problems else ()):
             problems.add(Origin(path="pipelines"), f"no task names {quote(name)}", "Leave it out.")
+        if submission.surroundings.trials and not submission.searches and not problems:
+            problems.add(Origin(path="trials"), "the pipeline has no search", "Leave it out.")
         plan = Plan(
             name=main.name[:200] or "pipeline",
             graphs=submission.graphs,

@@ -44,6 +44,12 @@ def read_manifest(place: Place, template: Template) -> Manifest:
     return Manifest(term=read(place, "", ()), path=place.path, file=place.file, lines=lines)
 
 
+def check_kind(manifest: Manifest, place: Place) -> None:
+    for key in ("apiVersion", "kind"):
+        if place.is_mapping and not isinstance(entries_of(manifest.term).get(key), str):
+            place.problem(f"the manifest needs `{key}`, as plain text", "Add it, as for kubectl.")
+
+
 def as_argument(term: Term) -> Term:
     """What was written keeps Kubernetes' meaning of `$(NAME)`. What is filled in stays text."""
     if isinstance(term, Join):

@@ -83,10 +83,14 @@ class _Conversion:
             )
             self._read_limits(spec, field)
         containers = items_of(spec.get("containers"))
-        if len(containers) != 1:
+        primary = [
+            each for each in containers if entries_of(each).get("name") == resource.container
+        ]
+        index = containers.index(primary[0]) if primary else 0
+        if len(primary or containers) != 1:
             self._refuse(f"{field}.containers", "only a pod with one container runs as a process")
             return self._task
-        container, inner = entries_of(containers[0]), f"{field}.containers[0]"
+        container, inner = entries_of(containers[index]), f"{field}.containers[{index}]"
         for where, fields in ((field, spec), (inner, container)):
             for key in fields.keys() & {*_NEEDS_A_POD, "workingDir"}:
                 self._refuse(below(where, key), "a process cannot have this")

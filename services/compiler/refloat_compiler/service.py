@@ -4,8 +4,10 @@ import asyncio
 
 import structlog
 
-from refloat.bus.service import Service
+from refloat.bus.lookups import look_up
+from refloat.bus.service import NotYet, Service
 from refloat.config import ConfigFile
+from refloat.errors import Unreachable
 from refloat.events import RunSubmitted
 from refloat.messages import Compilation, CompileRequest
 from refloat.names import run_folder
@@ -27,7 +29,15 @@ class Compiler(Service):
 
     async def on_request(self, request: CompileRequest) -> None:
         submission = request.submission
-        compiled = await asyncio.to_thread(_compile, request, self._surroundings(submission))
+        surroundings = self._surroundings(submission)
+        while (compiled := await asyncio.to_thread(_compile, request, surroundings)).questions:
+            try:
+                surroundings.answers |= {
+                    each: await look_up(self.bus, each) for each in compiled.questions
+                }
+            except Unreachable as error:
+                log.warning("waiting for the cluster", run=submission.run_id, error=str(error))
+                raise NotYet(2) from None
         for digest, bundle in compiled.bundles.items() if compiled.plan else ():
             await self.bus.put_blob(submission.run_id, digest, bundle)
         compilation = Compilation(
@@ -48,7 +58,13 @@ class Compiler(Service):
         settings, folder = self.settings, run_folder(submission)
         store = settings.store or str(settings.home / "store")
         shared = settings.home / "shared" / folder
-        return Surroundings(self._config.current, str(shared), f"{store.rstrip('/')}/{folder}")
+        return Surroundings(
+            self._config.current,
+            str(shared),
+            f"{store.rstrip('/')}/{folder}",
+            settings.argo,
+            submission.trials,
+        )
 
 
 def _compile(request: CompileRequest, surroundings: Surroundings) -> Compiled:

@@ -11,9 +11,12 @@ from refloat.model import Json
 from refloat.problems import quote
 from refloat.reader import Place, Problems
 from refloat.terms import ABSENT
+from refloat_compiler.argo.embedding import compile_argo
+from refloat_compiler.katib.experiment import compile_katib
 from refloat_compiler.kfp.pipeline import compile_kfp
 from refloat_compiler.native.pipeline import compile_native
 from refloat_compiler.params import bind
+from refloat_compiler.places import text
 from refloat_compiler.submission import Interface, Source, Submission
 
 _NESTING: Final = 16
@@ -30,18 +33,18 @@ class Sources:
 
     def read(
         self,
-        text: str,
+        source: str,
         graph: str,
         path: str | None,
         declare: Callable[[Interface], dict[str, Json]],
     ) -> Interface:
-        trees, faults = document.parse(text)
+        trees, faults = document.parse(source)
         self._problems.extend(fault.model_copy(update={"file": path}) for fault in faults)
         documents = [Place(tree, "", tree.line, self._problems, path) for tree in trees]
         include = partial(self._include, path)
         return _front_end(
             documents,
-            Source(self._submission, graph, path, document.is_json(text), declare, include),
+            Source(self._submission, graph, path, document.is_json(source), declare, include),
         )
 
     def _include(
@@ -85,7 +88,7 @@ def _front_end(documents: list[Place], source: Source) -> Interface:
     if not documents or not documents[0].is_mapping:
         line = documents[0].line if documents else 1
         message = "this is not a pipeline" if documents else "the source is empty"
-        fix = "A pipeline is YAML or JSON: a mapping with `tasks`, or what kfp's compiler wrote."
+        fix = "A pipeline is YAML or JSON: a mapping with `tasks`, or one of KFP, Argo or Katib."
         raise document.Unreadable(line, message, fix)
     top = documents[0].entries()
     if top.keys() & {
@@ -96,6 +99,11 @@ def _front_end(documents: list[Place], source: Source) -> Interface:
         "pipeline_spec",
     }:
         return compile_kfp(documents, source)
+    kinds = {text(each, "kind") for each in documents if each.is_mapping}
+    if "Experiment" in kinds:
+        return compile_katib(documents, source)
+    if kinds & {"Workflow", "WorkflowTemplate", "ClusterWorkflowTemplate", "CronWorkflow"}:
+        return compile_argo(documents, source)
     if "apiVersion" in top and "kind" in top:
         raise document.Unreadable(
             top["kind"].line,

@@ -21,6 +21,11 @@ class Surroundings:
     shared_folder: str = "/refloat/shared"
     """Where the run's processes can share files."""
     store_url: str = ""
+    argo: str = "auto"
+    trials: int | None = None
+    """In place of each search's own number."""
+    answers: dict[tuple[str, ...], Json] = field(default_factory=dict)
+    """What an executor has said of its cluster."""
 
 
 @dataclass
@@ -35,7 +40,15 @@ class Submission:
     """By digest."""
     listed_files: set[str] = field(default_factory=set)
     notes: list[Problem] = field(default_factory=list)
+    questions: list[tuple[str, ...]] = field(default_factory=list)
+    searches: int = 0
     _nodes: int = 0
+
+    def ask(self, *question: str) -> Json:
+        """What the cluster says, or None. Whoever can find out then compiles again."""
+        if self.backend == "kubernetes" and question not in self.surroundings.answers:
+            self.questions.append(question)
+        return self.surroundings.answers.get(question)
 
     def note(self, place: Place, message: str) -> None:
         """Tell of something that is met in another way than the source says."""

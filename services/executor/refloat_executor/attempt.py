@@ -17,8 +17,11 @@ from refloat.messages import AttemptRequest, Compilation, NodeUnblocked
 from refloat.model import Json, utc_now
 from refloat.names import attempt_names
 from refloat.plan import Task
+from refloat.search import Measures
 from refloat.settings import Settings
 from refloat_executor.failures import Failed, facts
+from refloat_executor.metrics.meter import Meter
+from refloat_executor.metrics.primary import reports_metrics
 from refloat_executor.outputs import Collector
 from refloat_executor.render import Launch, outputs_place, render
 from refloat_executor.slots import Slots
@@ -41,6 +44,9 @@ class Execution(Protocol):
     async def remove(self) -> None:
         """Return once nothing of the attempt is running, whoever launched it."""
 
+    async def measure(self, *, final: bool) -> None:
+        """Give the attempt's meter what is new in its source."""
+
     async def close(self) -> None:
         """Stop following it."""
 
@@ -60,6 +66,8 @@ class Backend(Protocol):
 
     async def dry_run(self, compilation: Compilation) -> None:
         """Add what the back end would refuse."""
+
+    async def look_up(self, question: list[str]) -> Json: ...
 
     async def remove(self, leftover: Leftover) -> None: ...
 
@@ -91,6 +99,8 @@ class Workplace:
 
 class Attempt:
     def __init__(self, workplace: Workplace, request: AttemptRequest, slot: object) -> None:
+        if not reports_metrics(request):
+            request.collector = None
         self.workplace, self.request = workplace, request
         self.names = attempt_names(request)
         self.folder = workplace.folder(request)
@@ -106,6 +116,8 @@ class Attempt:
         self.waiting_for: Facts | None = None
         self.remarks: list[str] = []
         """What might explain a failure, should there be one."""
+        self.meter = Meter(request.collector) if request.collector else None
+        self.measures: Measures | None = None
         self.cached_from: str | None = None
         self.leftover: Leftover | None = None
         self._slot = slot
@@ -133,7 +145,8 @@ class Attempt:
             files = await self.workplace.bundle(self.request.run_id, self.task.files)
             await asyncio.to_thread(bundles.unpack, files, self.folder / "work")
         if self.task.script is not None:
-            bundles.unpack({launch.script: self.task.script}, self.folder)
+            bundles.unpack({launch.script: launch.script_text}, self.folder)
+            (self.folder / launch.script).chmod(0o755)
 
     async def fetch(self, uri: str, place: str, *, in_place: bool = False) -> Path:
         """Copy an artifact into the attempt's folder; or, with `in_place`, only if need be."""

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from refloat import limits
 from refloat.identity import digest
 from refloat.model import Json, Model
+from refloat.search import Measures
 from refloat_executor.attempt import Attempt
 from refloat_executor.render import map_artifacts
 from refloat_executor.store import Store
@@ -21,6 +22,7 @@ class _Entry(Model):
     run_uid: str
     node_id: str
     outputs: dict[str, Json]
+    measures: Measures | None = None
     sizes: dict[str, list[int | None]]
     """Of each file of each artifact."""
 
@@ -37,7 +39,7 @@ async def look_up(attempt: Attempt, place: str) -> dict[str, Json] | None:
 
     with suppress(Exception):  # Whatever is wrong with it, it is a miss.
         if request.use_cache and (entry := await asyncio.to_thread(read)):
-            attempt.cached_from = entry.run_id
+            attempt.cached_from, attempt.measures = entry.run_id, entry.measures
             return entry.outputs
     return None
 
@@ -46,7 +48,12 @@ async def remember(attempt: Attempt, place: str, outputs: dict[str, Json]) -> No
     store = attempt.workplace.store
 
     def write() -> None:
-        entry = _Entry(**attempt.about, outputs=outputs, sizes=_sizes(store, outputs))
+        entry = _Entry(
+            **attempt.about,
+            outputs=outputs,
+            measures=attempt.measures,
+            sizes=_sizes(store, outputs),
+        )
         store.write(_key(attempt, place), to_json(entry))
 
     if attempt.request.cache_key and not attempt.cached_from and not attempt.leftover:

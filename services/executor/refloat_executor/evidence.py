@@ -22,11 +22,11 @@ def add_log_evidence(found: Facts, attempt: Attempt) -> None:
     text = read_piece(attempt.log, start, _SEARCHED).decode(errors="replace")
     found.log_matches = [pattern for pattern in patterns if occurs(pattern, text)]
     # Events are kept for good, and a task that has secrets may have printed them.
-    if not _has_secrets(attempt.request.body):
+    if not found.log_tail and not has_secrets(attempt.request.body):
         found.log_tail = "\n".join(text[-_TAIL_CHARS:].splitlines()[-_TAIL_LINES:])
 
 
-def _has_secrets(body: Runnable) -> bool:
+def has_secrets(body: Runnable) -> bool:
     if isinstance(body, Task) and body.secrets:
         return True
     manifest = body.pod if isinstance(body, Task) else body.manifest

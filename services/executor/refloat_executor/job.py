@@ -25,6 +25,7 @@ from refloat_executor.custody import Custody, Grant
 from refloat_executor.evidence import add_log_evidence
 from refloat_executor.failures import Blocked, Failed, facts
 from refloat_executor.imports import import_artifacts
+from refloat_executor.metrics.measuring import Measuring
 
 Order: TypeAlias = Literal["stop", "interrupt", "leave", "forget"]
 """Stop it for the scheduler, or for a shutdown; leave it to be adopted; or it is another's."""
@@ -38,6 +39,7 @@ class Job:
         self.claim: Claim | None = None
         self._backend, self._custody = backend, custody
         self._key = attempt.names.key
+        self._measuring: Measuring | None = None
         self._execution = backend.execution(attempt)
         self._order: asyncio.Future[Order] = asyncio.get_running_loop().create_future()
 
@@ -65,6 +67,8 @@ class Job:
                 if not await self._see_through(grant):
                     return
             finally:
+                if self._measuring:
+                    await self._measuring.close()
                 await self._execution.close()
             await persist(lambda: self._custody.claims.finish(self._key))
         with suppress(*BUS_ERRORS):
@@ -73,6 +77,9 @@ class Job:
     async def _see_through(self, grant: Grant) -> bool:
         """True if the attempt has ended and its outcome is reported."""
         attempt = self.attempt
+        self._measuring = (
+            Measuring(attempt, attempt.meter, self._execution) if attempt.meter else None
+        )
         outcome: dict[str, Json] | Facts
         try:
             if (result := await self._execute(grant)) is not None:
@@ -95,6 +102,10 @@ class Job:
             outcome = facts(self._stage, "ExecutorError", repr(error))
         # A replacement may follow the report at once, so by then the task must have ended.
         ended = attempt.finished_at is not None
+        if self._measuring and not attempt.cached_from:
+            attempt.measures = await self._measuring.finish()
+            if not isinstance(outcome, Facts):
+                outcome = self._measuring.complaint(attempt.measures) or outcome
         if not ended:
             await self._execution.remove()
         await attempt.report(await self._conclude(outcome), "outcome")
@@ -150,7 +161,11 @@ class Job:
 
     async def _conclude(self, outcome: dict[str, Json] | Facts) -> AttemptEnded:
         attempt = self.attempt
-        times = {"started_at": attempt.started_at, "finished_at": attempt.finished_at or utc_now()}
+        ending: dict[str, Any] = {
+            "measures": attempt.measures,
+            "started_at": attempt.started_at,
+            "finished_at": attempt.finished_at or utc_now(),
+        }
         size = attempt.log.stat().st_size if attempt.log.exists() else 0
         if isinstance(outcome, Facts) and size:
             await asyncio.to_thread(add_log_evidence, outcome, attempt)
@@ -162,11 +177,11 @@ class Job:
                 log.warning("cannot store a log", attempt=attempt.names.label, error=repr(error))
         if isinstance(outcome, Facts):
             outcome.message = "; ".join(filter(None, [outcome.message, *attempt.remarks[:3]]))
-            return NodeFailed(**attempt.about, **times, facts=outcome)
+            return NodeFailed(**attempt.about, **ending, facts=outcome)
         await cache.remember(attempt, self._backend.place, outcome)
         return NodeSucceeded(
             **attempt.about,
-            **times,
+            **ending,
             outputs=outcome,
             cached_from=attempt.cached_from,
             leftover=attempt.leftover,

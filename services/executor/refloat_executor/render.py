@@ -30,6 +30,9 @@ class Launch:
     requirements: Requirements
     script: str
     """Where the task's script goes, relative to the root."""
+    script_text: str = ""
+    mounts: dict[str, str] = field(default_factory=dict)
+    """For a path in the pod, the input's place that is to be there."""
     command: list[str] = field(default_factory=list)
     args: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
@@ -87,7 +90,7 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
     launch.outputs = outputs_place(request)
 
     artifacts = {name: request.inputs[name] for name in task.artifacts if name in request.inputs}
-    scope = {
+    scope: dict[str, Json] = {
         "inputs": request.inputs | map_artifacts(artifacts, localise),
         "artifacts": map_artifacts(
             artifacts, lambda artifact: artifact | {"path": localise(artifact)}
@@ -96,12 +99,17 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
         "env": _Variables(),
         "attempt": {
             "index": request.attempt - 1,
+            "name": attempt_names(request).label,
             "script": f"{root}/{script}",
             "report": f"{root}/{launch.outputs}/{task.report}",
         },
     }
+    for name, path in task.mounts.items():
+        if (place := str(scope["inputs"].get(name)).removeprefix(f"{root}/")) in launch.inputs:
+            launch.mounts[path] = place
     try:
         launch.command = _arguments(task.command, scope)
+        launch.script_text = _word(evaluate(task.script or "", scope))
         launch.args = _arguments(task.args, scope)
         launch.env = {name: _word(evaluate(term, scope)) for name, term in task.env.items()}
         for name, secret in task.secrets.items():

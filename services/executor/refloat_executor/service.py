@@ -10,6 +10,7 @@ from typing import Final
 import structlog
 from faststream import Response
 from nats.aio.msg import Msg
+from pydantic_core import to_json
 
 from refloat.bus.connection import BUS_ERRORS, Malformed, give_back, persist
 from refloat.bus.puller import Puller
@@ -70,6 +71,7 @@ class Executor(Service):
         subscribe(mine(self._id, "files"))(self.on_file_request)
         subscribe(self.topology.files(settings.backend), queue="executors")(self.on_file_request)
         if settings.backend == "kubernetes":
+            subscribe(self.topology.lookups, queue="executors")(self.on_lookup)
             self.consume(self.topology.dry_runs, self.on_compilation)
             subscribe(self.topology.dry_run_requests, queue="executors", decoder=self.decode)(
                 self.on_check
@@ -93,6 +95,13 @@ class Executor(Service):
             await self.bus.send(self.topology.refusals.subject, compilation)
         else:
             await self.bus.report(compilation)
+
+    async def on_lookup(self, question: list[str]) -> bytes:
+        try:
+            await self.open_backend()
+            return to_json({"answer": await self._backend.look_up(question)})
+        except Exception as error:
+            return to_json({"error": str(error)})
 
     async def on_check(self, compilation: Compilation) -> bytes:
         await self.open_backend()

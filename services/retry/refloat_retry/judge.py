@@ -126,7 +126,9 @@ def _charge(verdict: FailureJudged, request: VerdictRequest) -> None:
         wait = backoff(policy, spent, int.from_bytes(seed.digest()[:4]) / 2**32)
         if (asked := request.event.facts.retry_after) is not None:
             wait = min(asked, request.policy.max_backoff)
-        verdict.retry_at = request.event.time + timedelta(seconds=wait)
+        due, within = request.event.time + timedelta(seconds=wait), policy.within
+        late = within and request.first_at and (due - request.first_at).total_seconds() > within
+        verdict.retry_at, spent = (None, spent - 1) if late else (due, spent)
     verdict.budget = Budget(spent=spent, limit=limit)
 
 

@@ -79,6 +79,9 @@ _TASK: Final = (
          "Remove the cause that the task names.", check=lambda f: f.declared == "fatal"),
     Rule("declared-delay", "user", "The task asked to be retried after a delay",
          "Raise retry.limit, or retry the run later.", check=lambda f: f.retry_after is not None),
+    Rule("metric-missing", "user", "A trial succeeded, but did not report its objective",
+         "Report the objective in that form, or tell the search where it is.",
+         reasons="MetricMissing"),
     Rule("bad-output", "user", "The task succeeded, but an output is missing or of the wrong type",
          "Write each declared output.", reasons="OutputMissing OutputInvalid"),
 )
@@ -293,6 +296,7 @@ RULES: Final = tuple(rule for section in SECTIONS.values() for rule in section)
 NO_VERDICT: Final = {
     "policy-malformed": ("A `retry` or a duration is malformed", "The run is rejected"),
     "run-deadline": ("The run reaches its `deadline`", "It is stopped, and fails as `fatal`"),
+    "tuner-failed": ("The tuner cannot propose a trial", "The search fails as `fatal`"),
     "watch-expired": ("A watch has expired, or is cut", "The executor lists again"),
     "sidecar-lingers": (
         "A sidecar never exits",

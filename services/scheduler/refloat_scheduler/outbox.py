@@ -44,6 +44,8 @@ class Outbox:
                 await self._bus.send(subject, work, message_id)
             case messages.VerdictRequest():
                 await self._bus.send(topology.verdicts.subject, work, message_id)
+            case messages.ProposalRequest():
+                await self._bus.send(topology.proposals.subject, work, message_id)
             case messages.Timer():
                 await self._bus.send(topology.timers.subject, work, message_id)
 

@@ -43,6 +43,8 @@ class Topology:
         self.dry_runs = Queue(self.work_stream, "dry-runs", f"{prefix}.work.dry-runs", 60)
         self.refusals = Queue(self.work_stream, "refusals", f"{prefix}.work.refusals", 10)
         self.dry_run_requests = f"{prefix}.dry-run"
+        self.proposals = Queue(self.work_stream, "tuner", f"{prefix}.work.proposals", 15)
+        self.lookups = f"{prefix}.lookups"
         self.timers = Queue(self._stream("TIMERS"), "timers", f"{prefix}.timers", 5)
 
     def command(self, kind: str) -> str:

@@ -7,10 +7,11 @@ from refloat.plan import Call, Graph, Manifest, Node, Resource, Task
 from refloat.reader import Place
 from refloat.terms import NOTHING, Constant, FirstOf, Join, MapOf, Read, Term
 from refloat.values import check_json, whole_numbers
-from refloat_compiler.kfp.definitions import RECOMPILE, child, flag, text
+from refloat_compiler.kfp.definitions import RECOMPILE
 from refloat_compiler.kfp.placeholders import TASK_UUID
 from refloat_compiler.kfp.pod_values import filled, mapping
 from refloat_compiler.kfp.wiring import Wiring
+from refloat_compiler.places import child, flag, text
 from refloat_compiler.processes import USE_KUBERNETES
 from refloat_compiler.submission import Submission
 

@@ -9,9 +9,10 @@ from refloat.quantities import parse_quantity
 from refloat.reader import Place
 from refloat.terms import Read, Term
 from refloat_compiler.kfp import preamble
-from refloat_compiler.kfp.definitions import RECOMPILE, Definitions, items, text
+from refloat_compiler.kfp.definitions import RECOMPILE, Definitions
 from refloat_compiler.kfp.kubernetes import PodSettings
 from refloat_compiler.kfp.placeholders import REPORT, Placeholders
+from refloat_compiler.places import items, text
 from refloat_compiler.processes import expand_variables
 
 _RESOURCES: Final = (

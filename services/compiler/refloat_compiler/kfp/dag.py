@@ -13,22 +13,12 @@ from refloat_compiler.graphs import check_cycles, producers
 from refloat_compiler.kfp import builtins
 from refloat_compiler.kfp.conditions import read_condition
 from refloat_compiler.kfp.container import read_container
-from refloat_compiler.kfp.definitions import (
-    RECOMPILE,
-    Definitions,
-    Dialect,
-    child,
-    entries,
-    flag,
-    items,
-    read_definitions,
-    text,
-    whole,
-)
+from refloat_compiler.kfp.definitions import RECOMPILE, Definitions, Dialect, read_definitions
 from refloat_compiler.kfp.kubernetes import PodSettings
 from refloat_compiler.kfp.placeholders import JobFacts, Placeholders
 from refloat_compiler.kfp.retry import read_retry
 from refloat_compiler.kfp.wiring import CHANNEL, Wiring
+from refloat_compiler.places import child, entries, flag, items, text, whole
 from refloat_compiler.submission import Source
 
 COMPONENT: Final = (

@@ -10,8 +10,9 @@ from refloat.model import Json
 from refloat.plan import Origin
 from refloat.problems import quote
 from refloat.reader import Place
-from refloat.values import ValueType, conform, from_text, to_text, whole_numbers
+from refloat.values import ValueType, conform, to_text, whole_numbers
 from refloat_compiler.params import Param
+from refloat_compiler.places import entries, flag, text
 
 RECOMPILE: Final = "Compile the pipeline again with kfp."
 _TYPES: Final[dict[str, ValueType]] = {
@@ -60,35 +61,6 @@ class Dialect:
         ):
             return scalar.text
         return value
-
-
-def child(place: Place | None, *keys: str) -> Place | None:
-    for key in keys:
-        place = place.entries().get(key) if place else None
-    return place
-
-
-def entries(place: Place | None, *keys: str) -> dict[str, Place]:
-    found = child(place, *keys)
-    return found.entries() if found else {}
-
-
-def text(place: Place | None, *keys: str) -> str:
-    found = child(place, *keys)
-    return (found and found.text()) or ""
-
-
-def flag(place: Place | None, key: str) -> bool:
-    return text(place, key).lower() == "true"
-
-
-def whole(place: Place) -> int:
-    return int(place.read(lambda number: from_text(number, "int")) or 0)
-
-
-def items(place: Place | None, *keys: str) -> list[Place]:
-    found = child(place, *keys)
-    return found.items() if found else []
 
 
 def typed(value: Json, param: Param) -> Json:

@@ -15,11 +15,11 @@ from refloat.terms import (
     apply,
 )
 from refloat_compiler.kfp import placement
-from refloat_compiler.kfp.definitions import child, flag, items, text, whole
 from refloat_compiler.kfp.placeholders import Placeholders
 from refloat_compiler.kfp.pod_values import PodValues, filled, listed, mapping, only_with
 from refloat_compiler.kfp.volumes import Volumes
 from refloat_compiler.kfp.wiring import Wiring
+from refloat_compiler.places import child, flag, items, text, whole
 from refloat_compiler.processes import USE_KUBERNETES, expand_variables
 from refloat_compiler.submission import Submission
 

@@ -6,18 +6,11 @@ from typing import Final
 from refloat.reader import Place
 from refloat_compiler.kfp.builtins import read_workspace
 from refloat_compiler.kfp.dag import COMPONENT, DagReader
-from refloat_compiler.kfp.definitions import (
-    RECOMPILE,
-    Dialect,
-    child,
-    entries,
-    read_definitions,
-    text,
-    whole,
-)
+from refloat_compiler.kfp.definitions import RECOMPILE, Dialect, read_definitions
 from refloat_compiler.kfp.placeholders import JobFacts
 from refloat_compiler.kfp.volumes import WORKSPACE
 from refloat_compiler.params import Param
+from refloat_compiler.places import child, entries, text, whole
 from refloat_compiler.submission import Interface, Source, Submission
 
 _TOP: Final = (

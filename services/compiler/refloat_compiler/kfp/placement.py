@@ -6,8 +6,8 @@ from typing import Final
 from refloat.model import Json
 from refloat.reader import Place
 from refloat.terms import NOTHING, Constant, FirstOf, IfPresent, Read, Term
-from refloat_compiler.kfp.definitions import entries, flag, items, text, whole
 from refloat_compiler.kfp.pod_values import filled, listed, mapping
+from refloat_compiler.places import entries, flag, items, text, whole
 
 _REQUIRED: Final = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED: Final = "preferredDuringSchedulingIgnoredDuringExecution"

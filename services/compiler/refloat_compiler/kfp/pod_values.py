@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from refloat import document
 from refloat.reader import Place
 from refloat.terms import NOTHING, Convert, FirstOf, IfPresent, ListOf, MapOf, Read, Term, apply
-from refloat_compiler.kfp.definitions import entries
 from refloat_compiler.kfp.placeholders import Placeholders
 from refloat_compiler.kfp.wiring import Wiring
+from refloat_compiler.places import entries
 
 
 def filled(term: Term) -> Term:

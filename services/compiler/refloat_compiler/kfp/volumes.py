@@ -6,8 +6,8 @@ from typing import Final
 
 from refloat.reader import Place
 from refloat.terms import NOTHING, Constant, MapOf, Term
-from refloat_compiler.kfp.definitions import child, flag, items, text
 from refloat_compiler.kfp.pod_values import PodValues, filled, listed, mapping, only_with
+from refloat_compiler.places import child, flag, items, text
 
 WORKSPACE: Final = "/kfp-workspace"
 _OLD_CLAIM_NAMES: Final = ("constant", "taskOutputParameter", "componentInputParameter")

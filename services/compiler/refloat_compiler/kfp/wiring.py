@@ -23,16 +23,9 @@ from refloat.terms import (
 )
 from refloat.values import check_json, whole_numbers
 from refloat_compiler.kfp import placeholders
-from refloat_compiler.kfp.definitions import (
-    RECOMPILE,
-    Definitions,
-    Dialect,
-    child,
-    entries,
-    text,
-    typed,
-)
+from refloat_compiler.kfp.definitions import RECOMPILE, Definitions, Dialect, typed
 from refloat_compiler.params import Param
+from refloat_compiler.places import child, entries, text
 
 CHANNEL: Final = "pipelinechannel--"
 """How the SDK names a value that it threads into a nested DAG. Its declared type may be wrong."""

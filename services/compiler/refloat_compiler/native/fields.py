@@ -15,7 +15,15 @@ NOT_IN_PIPELINE: Final = {
     "timeout": "For the whole run write `deadline`. For each attempt, put it under `defaults`.",
 }
 
-_OF_ANY: Final = ("description", "after", "when", "for_each", "parallelism", "allow_failure")
+_OF_ANY: Final = (
+    "description",
+    "after",
+    "when",
+    "for_each",
+    "search",
+    "parallelism",
+    "allow_failure",
+)
 _BY_BODY: Final = {
     "command": ("outputs", *SETTINGS),
     "script": ("outputs", *SETTINGS),
@@ -56,6 +64,10 @@ def task_fields(place: Place) -> dict[str, Place]:
         elif body == "pipeline" and key != "success":
             fix = "That pipeline's own file says it."
         fields.pop(key).problem(f"a task with `{body}` has no `{key}`", fix)
-    if "parallelism" in fields and not fields.keys() & {"for_each", "tasks"}:
+    if {"for_each", "search"} <= fields.keys():
+        fields.pop("for_each").problem(
+            "a task has `search` or `for_each`, not both", "Put the search in a group."
+        )
+    if "parallelism" in fields and not fields.keys() & {"for_each", "search", "tasks"}:
         fields.pop("parallelism").problem("there is nothing here to run side by side", "Remove it.")
     return fields

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, replace
 
-from refloat.plan import Cache, Call, Graph, Loop, Node, Resource, Task
+from refloat.plan import Cache, Call, Graph, Loop, Node, Resource, Search, Task
 from refloat.problems import quote, suggest
 from refloat.reader import Place
-from refloat.terms import ABSENT, Address, Constant, Join, Term
+from refloat.terms import ABSENT, Address, Constant, Join, Term, addresses
+from refloat_compiler.argo import embedding as argo
 from refloat_compiler.graphs import check_cycles, producers
 from refloat_compiler.native import calls, container, policies
 from refloat_compiler.native.fields import task_fields
 from refloat_compiler.native.names import named_entries
 from refloat_compiler.native.references import Names
 from refloat_compiler.native.resource import read_resource
+from refloat_compiler.native.search import read_study
 from refloat_compiler.native.settings import Settings
 from refloat_compiler.native.templates import OPEN, Inputs, Scope
 from refloat_compiler.submission import Interface, Source
@@ -94,7 +96,9 @@ class GraphReader:
 
     def _node(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> Node:
         fields, after = entry.fields, _read_after(entry.fields.get("after"), scope)
-        if "for_each" not in fields:
+        if "search" in fields:
+            node = self._search(graph, entry, scope, defaults)
+        elif "for_each" not in fields:
             node = self._single(graph, entry, scope, defaults)
         else:
             items = _read_items(fields["for_each"], scope)
@@ -115,6 +119,22 @@ class GraphReader:
         node.allow_failure = policies.read_bool(fields.get("allow_failure"), scope)
         return node
 
+    def _search(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> Node:
+        study = read_study(entry.fields["search"], scope, self.source.submission)
+        inner = scope.extended({"item": None, "index": None})
+        inner = inner.extended({"item": dict.fromkeys(study.space)})
+        each = self._single(graph, entry, inner, defaults)
+        limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
+        node = Node(after=each.after, body=Search(each=each, parallelism=limit or 1, study=study))
+        each.after = []
+        # A condition that is not about the point is about the search.
+        if each.when is not None and not {address[0] for address in addresses(each.when)} & {
+            "item",
+            "index",
+        }:
+            node.when, each.when = each.when, None
+        return node
+
     def _single(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> Node:
         fields, settings = entry.fields, defaults.under(entry.fields)
         when = _read_condition(fields["when"], scope) if "when" in fields else None
@@ -122,7 +142,7 @@ class GraphReader:
         if "tasks" in fields:
             node = self._group(graph, entry, scope, settings)
         else:
-            node = self._leaf(entry, scope, settings)
+            node = self._leaf(graph, entry, scope, settings)
             timeout = settings.whole.get("timeout")
             node.retry = policies.read_retry(settings.retry, scope)
             node.timeout = policies.read_timeout(timeout, scope) if timeout else None
@@ -132,18 +152,26 @@ class GraphReader:
     def _group(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> Node:
         inputs, inner = calls.group_params(entry.fields.get("params"), scope)
         after = self.read(graph, entry.place, entry.fields, inner, settings)
-        if "for_each" not in entry.fields:
+        if not entry.fields.keys() & {"for_each", "search"}:
             limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
             self.source.submission.graphs[graph].parallelism = limit
         return Node(after=after, inputs=inputs, body=Call(graph=graph, inline=True))
 
-    def _leaf(self, entry: _Entry, scope: Scope, settings: Settings) -> Node:
+    def _leaf(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> Node:
         fields, inputs = entry.fields, Inputs(scope)
         body: Task | Resource = Task()
         if entry.callee:
             arguments = calls.arguments(entry.place, fields.get("params"), entry.callee, scope)
             return Node(inputs=arguments, body=Call(graph=entry.callee.graph))
         if "resource" in fields:
+            is_plain = not fields.keys() & {"success", "failure", "outputs"}
+            if is_plain and argo.is_compiled(fields["resource"], self.source.submission):
+                return argo.as_call(
+                    fields["resource"],
+                    graph,
+                    self.source.submission,
+                    lambda text: [term for _, term in scope.parse(text)],
+                )
             body = read_resource(fields, inputs)
         elif "pipeline" not in fields:
             body = container.read_container(entry.place, fields, settings, inputs)
@@ -161,6 +189,8 @@ class GraphReader:
 
 
 def _with_tasks(scope: Scope, entries: list[_Entry]) -> Scope:
+    both = ["best", "trials"]
+    entries = [replace(e, outputs=both, paths=both) if "search" in e.fields else e for e in entries]
     tasks: Names = {e.name: {"state": None, "outputs": dict.fromkeys(e.outputs)} for e in entries}
     paths: set[Address] = {
         ("tasks", entry.name, "outputs", name)[:length]

@@ -5,36 +5,25 @@ from typing import Final
 
 from refloat.durations import parse_duration
 from refloat.plan import Growth, RetryPolicy
-from refloat.problems import Invalid, quote
 from refloat.quantities import check_quantity
 from refloat.reader import Place
 from refloat.rules import read_rules
-from refloat.values import ValueType, from_text
+from refloat.values import from_text
 from refloat_compiler.native.templates import Scope
+from refloat_compiler.scalars import number
 
-
-def _number(kind: ValueType, low: float, high: float, fix: str) -> Callable[[str], float]:
-    def read(text: str) -> float:
-        number: float = from_text(text, kind)
-        if not low <= number <= high:
-            raise Invalid(f"{quote(text)} is out of range", fix)
-        return number
-
-    return read
-
-
-_COUNT: Final = _number("int", 0, 1_000_000, "It counts retries: from 0 to 1000000.")
+_COUNT: Final = number("int", 0, 1_000_000, "It counts retries: from 0 to 1000000.")
 _READERS: Final[dict[str, Callable[[str], float]]] = {
     "limit": _COUNT,
     "system_limit": _COUNT,
     "backoff": parse_duration,
-    "factor": _number("float", 1, 1000, "It multiplies each wait: from 1 to 1000."),
+    "factor": number("float", 1, 1000, "It multiplies each wait: from 1 to 1000."),
     "max_backoff": parse_duration,
-    "jitter": _number("float", 0, 1, "It is a share of the wait: from 0 to 1."),
+    "jitter": number("float", 0, 1, "It is a share of the wait: from 0 to 1."),
 }
-_PARALLELISM: Final = _number("int", 1, 1_000_000, "It is 1 or more. For no limit, leave it out.")
+_PARALLELISM: Final = number("int", 1, 1_000_000, "It is 1 or more. For no limit, leave it out.")
 _GROWN: Final = {"memory": "memory", "disk": "ephemeral-storage"}
-_GROWTH_FACTOR: Final = _number("float", 1.01, 1000, "It multiplies the size: from 1.01 to 1000.")
+_GROWTH_FACTOR: Final = number("float", 1.01, 1000, "It multiplies the size: from 1.01 to 1000.")
 RETRY_FIELDS: Final = (*_READERS, "rules", *_GROWN)
 
 

@@ -21,7 +21,10 @@ _STEP: Final = re.compile(r"""\s*(?:\.\s*([\w-]+)|\[\s*(?:"([^"\\]*)"|'([^'\\]*)
 _BINDER: Final = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)\s*,")
 _IDENTIFIER: Final = re.compile(r"(?!(?:in|true|false|null)$)[A-Za-z_]\w*", re.ASCII)
 _LITERALS: Final = {"true", "false", "null", "in"}
-_WHAT: Final = {1: {"tasks": "tasks", "params": "parameters"}, 3: {"tasks": "outputs"}}
+_WHAT: Final = {
+    1: {"tasks": "tasks", "params": "parameters", "item": "parameters"},
+    3: {"tasks": "outputs"},
+}
 
 
 @dataclass
@@ -110,7 +113,7 @@ def _spell(key: str) -> str:
 
 def _fix_name(name: str, names: Names) -> str:
     if name in ("item", "index"):
-        return "Only a task with `for_each` has it."
+        return "Only a task with `for_each` or `search` has it."
     for root, below in names.items():
         if below and name in below:
             return f"Did you mean {root}.{name}?"

@@ -6,7 +6,7 @@ from refloat.kinds import VARIABLES
 from refloat.plan import Resource
 from refloat.problems import Invalid, quote, suggest
 from refloat.reader import Place
-from refloat_compiler.manifests import entries_of, read_manifest
+from refloat_compiler.manifests import check_kind, read_manifest
 from refloat_compiler.native.container import TYPES
 from refloat_compiler.native.names import named_entries
 from refloat_compiler.native.references import check_functions, check_size, free_names
@@ -16,10 +16,7 @@ from refloat_compiler.native.templates import Inputs
 def read_resource(fields: dict[str, Place], inputs: Inputs) -> Resource:
     place = fields["resource"]
     resource = Resource(manifest=read_manifest(place, inputs.template))
-    top = entries_of(resource.manifest.term)
-    for key in ("apiVersion", "kind"):
-        if place.is_mapping and not isinstance(top.get(key), str):
-            place.problem(f"the manifest needs `{key}`, as plain text", "Add it, as for kubectl.")
+    check_kind(resource.manifest, place)
     for key in ("success", "failure"):
         setattr(resource, key, fields[key].read(_over_the_resource) if key in fields else None)
     for name, output in named_entries(fields.get("outputs")).items():

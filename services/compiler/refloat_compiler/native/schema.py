@@ -4,6 +4,7 @@ from typing import Final
 
 from refloat import rules
 from refloat.model import Json
+from refloat_compiler.native import search
 from refloat_compiler.native.container import TYPES
 from refloat_compiler.native.fields import BODIES, PIPELINE, TASK
 from refloat_compiler.native.settings import RESOURCES, SETTINGS
@@ -11,6 +12,7 @@ from refloat_compiler.native.settings import RESOURCES, SETTINGS
 _SCALAR: Final = {"type": ["string", "number", "boolean"]}
 _NUMBER: Final = {"type": ["number", "string"]}
 _SWITCH: Final = {"type": ["boolean", "string"]}
+_ANY: Final[Json] = {}
 _TEXT: Final = {"type": "string"}
 
 
@@ -69,6 +71,10 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
     "after": ("Tasks that must end well first.", _some(_SCALAR)),
     "when": ("A condition. In a loop it is evaluated for each item.", _SWITCH),
     "for_each": ("A list. `item` and `index` are in scope.", {"type": ["array", "string"]}),
+    "search": (
+        "Trials whose points the tuner proposes. `item` is the point.",
+        _object(dict.fromkeys(search.FIELDS, _ANY) | {"space": _named(_ANY)}, required=["space"]),
+    ),
     "allow_failure": ("Its failure stops nothing, and does not fail the run.", _SWITCH),
     "image": ("The container's image.", _TEXT),
     "env": (

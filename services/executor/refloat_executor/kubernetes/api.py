@@ -115,7 +115,13 @@ class Api:
                 if response.status >= 400:
                     self._expired = self._expired or response.status == 401
                     raise await _refusal(response)
-                yield response
+                try:
+                    yield response
+                finally:
+                    # A reply that is left unread costs its connection. A polite TLS close would
+                    # wait for the server, and so outlive an executor that is shutting down.
+                    if response.connection and response.connection.transport:
+                        response.connection.transport.abort()
 
     @contextmanager
     def _noting_expiry(self) -> Iterator[None]:

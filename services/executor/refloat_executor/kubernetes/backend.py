@@ -6,16 +6,19 @@ from refloat import aio
 from refloat.bus.claims import Claims
 from refloat.bus.connection import persist
 from refloat.config import ConfigFile
+from refloat.errors import Unreachable
 from refloat.events import Leftover
 from refloat.messages import Compilation
+from refloat.model import Json
 from refloat.plan import Resource
 from refloat.settings import Settings
 from refloat_executor.attempt import Attempt, Execution, Workplace
 from refloat_executor.kubernetes import removal
-from refloat_executor.kubernetes.api import Api
+from refloat_executor.kubernetes.api import Api, ApiError
 from refloat_executor.kubernetes.cluster import Cluster
 from refloat_executor.kubernetes.deletion import Deletion
 from refloat_executor.kubernetes.dry_run import dry_run
+from refloat_executor.kubernetes.lookups import look_up
 from refloat_executor.kubernetes.pod import TaskPod
 from refloat_executor.kubernetes.resource import ResourceAttempt
 from refloat_executor.kubernetes.sweeper import Sweeper
@@ -49,6 +52,9 @@ class KubernetesBackend:
     async def dry_run(self, compilation: Compilation) -> None:
         await dry_run(self._cluster, self._settings, compilation)
 
+    async def look_up(self, question: list[str]) -> Json:
+        return await look_up(self._cluster, question)
+
     async def remove(self, leftover: Leftover) -> None:
         await removal.remove(self._cluster, leftover.path, leftover.uid)
 
@@ -58,6 +64,16 @@ async def dry_run_alone(settings: Settings, compilation: Compilation) -> None:
     cluster = await _connect(settings, ConfigFile(settings), "none")
     try:
         await dry_run(cluster, settings, compilation)
+    finally:
+        await cluster.close()
+
+
+async def look_up_alone(settings: Settings, question: list[str]) -> Json:
+    cluster = await _connect(settings, ConfigFile(settings), "none")
+    try:
+        return await look_up(cluster, question)
+    except ApiError as error:
+        raise Unreachable(error.message) from None
     finally:
         await cluster.close()
 

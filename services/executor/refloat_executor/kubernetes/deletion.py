@@ -21,6 +21,9 @@ class Deletion:
     async def remove(self) -> None:
         """It makes nothing."""
 
+    async def measure(self, *, final: bool) -> None:
+        """It reports nothing."""
+
     async def close(self) -> None:
         """It follows nothing."""
 

@@ -15,7 +15,8 @@ from refloat.messages import AttemptRequest, Compilation, Refusal
 from refloat.model import Json
 from refloat.plan import Origin, Resource, Runnable, Task
 from refloat.settings import Settings
-from refloat.terms import Convert, Term, children, inputs_read
+from refloat.shaping import shaping_inputs
+from refloat.terms import inputs_read
 from refloat.values import artifact
 from refloat_executor.failures import facts
 from refloat_executor.kubernetes.api import ApiError
@@ -93,14 +94,12 @@ def _probes(cluster: Cluster, settings: Settings, compilation: Compilation) -> l
 def _probes_of(request: AttemptRequest, cluster: Cluster, settings: Settings) -> Iterator[_Probe]:
     body, known = request.body, request.inputs
     if isinstance(body, Task):
-        shaping = [body.image or "", *body.requests.values(), *body.limits.values()]
-        shaping += [secret.name for secret in body.secrets.values()]
-        shaping += [body.pod.term] if body.pod else []
-        words = [*body.command, *body.args, *body.env.values()]
+        words = [*body.command, *body.args, *body.env.values(), body.script or ""]
+        read = inputs_read([*words, *([body.pod.term] if body.pod else [])])
     else:
-        shaping, words = [body.manifest.term], []
-    holes = inputs_read(t for term in shaping for t in _outside_arguments(term)) - known.keys()
-    stand_ins = dict.fromkeys(inputs_read([*shaping, *words]) - holes, "unknown")
+        words, read = [], inputs_read([body.manifest.term])
+    holes = shaping_inputs(body) - known.keys()
+    stand_ins = dict.fromkeys(read - holes, "unknown")
     request = request.model_copy(update={"inputs": stand_ins | known})
     if isinstance(body, Task):
         artifacts = dict.fromkeys(body.artifacts, artifact(None, {}))
@@ -125,15 +124,6 @@ def _probes_of(request: AttemptRequest, cluster: Cluster, settings: Settings) ->
             "spec": template.get("spec"),
         }
         yield _Probe(body, pod, True, "spec.template.")
-
-
-def _outside_arguments(term: Term) -> Iterator[Term]:
-    """The innermost terms, but for those in places where any text will do."""
-    if not children(term):
-        yield term
-    elif not (isinstance(term, Convert) and term.to == "argument"):
-        for child in children(term):
-            yield from _outside_arguments(child)
 
 
 def _shape(probe: _Probe) -> Json:

@@ -71,6 +71,8 @@ class LogFollower:
         """With a `label`, others share `file`, so only whole lines are written, each behind it."""
         self._api, self._path, self._container = api, f"{pod}/log", container
         self._file, self._changed, self._label = file, changed, label.encode()
+        self.listener: Callable[[bytes], object] = lambda _: None
+        """It gets the same text, without the label."""
         self._partial = b""
         self._copy = LogCopy(self._write)
         self.closed = False
@@ -118,6 +120,7 @@ class LogFollower:
                 self._file.flush()
 
     def _write(self, text: bytes) -> None:
+        self.listener(text)
         if not self._label:
             self._file.write(text)
             return

@@ -16,6 +16,7 @@ from refloat.plan import Task
 from refloat.settings import Settings
 from refloat.terms import evaluate
 from refloat_executor.kubernetes.placement import place
+from refloat_executor.metrics.meter import MOUNTED, mount_point
 from refloat_executor.render import Launch, expand
 
 ROOT: Final = "/refloat"
@@ -48,16 +49,23 @@ def pod_manifest(
     task = request.body
     assert isinstance(task, Task)
     own = [*(["work"] if task.files else []), *(["checkpoint"] if task.checkpoint_every else [])]
-    fills, drains = bool(task.files or launch.inputs), bool(task.outputs or task.checkpoint_every)
+    fills, drains = (
+        bool(task.files or launch.inputs),
+        bool(
+            task.outputs or task.checkpoint_every or (request.collector and request.collector.path)
+        ),
+    )
     folders = [*(["inputs"] if fills else []), *own, "outputs"]
     helper_folders = [*folders, *(["scratch"] if drains else [])]
     volumes: list[Json] = [{"name": f"refloat-{name}", "emptyDir": {}} for name in helper_folders]
     annotations = {"kubectl.kubernetes.io/default-container": MAIN}
     if task.script is not None and not task.files:
         # The downward API makes a file of an annotation, so a script needs no helper.
-        annotations[_SCRIPT] = task.script
+        annotations[_SCRIPT] = launch.script_text
         item = {"path": "run", "fieldRef": {"fieldPath": f"metadata.annotations['{_SCRIPT}']"}}
-        volumes.append({"name": "refloat-script", "downwardAPI": {"items": [item]}})
+        volumes.append(
+            {"name": "refloat-script", "downwardAPI": {"items": [item], "defaultMode": 0o755}}
+        )
         folders.append("script")
     pod = {
         "apiVersion": "v1",
@@ -77,6 +85,12 @@ def pod_manifest(
     if task.pod:
         pod = merge(pod, as_pod(copy.deepcopy(evaluate(task.pod.term, {"inputs": request.inputs}))))
     spec: Json = pod["spec"]
+    mounts = spec["containers"][0]["volumeMounts"]
+    mounts += (
+        {"name": "refloat-inputs", "mountPath": path, "subPath": inner.removeprefix("inputs/")}
+        for path, inner in launch.mounts.items()
+    )
+    mounts += _metrics_mount(request)
     place(spec, request.placement, spot)
     helper = _helper(spec, helper_folders, settings, is_direct(task, launch, settings))
     if fills:  # First, so that the user's own init containers find the files too.
@@ -85,6 +99,26 @@ def pod_manifest(
     if drains:
         spec["containers"].append(helper | {"name": DRAIN, "command": ["sh", "-c", _DRAIN_SCRIPT]})
     return pod
+
+
+def add_metrics_helper(
+    spec: Json, container: Json, request: AttemptRequest, settings: Settings
+) -> None:
+    """To a resource's pod, whose `container` writes its metrics to a file."""
+    folders = ["outputs", "scratch"]
+    container["volumeMounts"] = [*(container.get("volumeMounts") or ()), *_metrics_mount(request)]
+    spec["volumes"] = [
+        *(spec.get("volumes") or ()),
+        *({"name": f"refloat-{n}", "emptyDir": {}} for n in folders),
+    ]
+    script = f"trap 'exit 0' TERM; until [ -e {DRAINED} ]; do sleep 0.2; done"
+    helper = _helper(spec | {"containers": [container]}, folders, settings, direct=False)
+    spec["containers"].append(helper | {"name": DRAIN, "command": ["sh", "-c", script]})
+
+
+def _metrics_mount(request: AttemptRequest) -> list[Json]:
+    mount = mount_point(request.collector)
+    return [{"name": "refloat-outputs", "mountPath": mount, "subPath": MOUNTED}] if mount else []
 
 
 def _main(task: Task, launch: Launch, settings: Settings, folders: list[str]) -> Json:

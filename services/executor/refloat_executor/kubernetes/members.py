@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Final
 
 from refloat.events import Facts
@@ -12,10 +13,14 @@ from refloat_executor.attempt import STOP_GRACE, Attempt
 from refloat_executor.kubernetes import removal
 from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster, below
+from refloat_executor.kubernetes.exec import CommandFailed
 from refloat_executor.kubernetes.logs import LogFollower
+from refloat_executor.kubernetes.manifest import DRAIN
 from refloat_executor.kubernetes.objects import is_one_pod, main_containers, refusal_in
+from refloat_executor.kubernetes.relay import Relay
 from refloat_executor.kubernetes.status import PodView, read_pod
 from refloat_executor.kubernetes.watch import Follower, version
+from refloat_executor.metrics.primary import is_primary
 
 _LOG_PATIENCE: Final = 20
 
@@ -33,6 +38,8 @@ class Members:
         self._events = Follower(changed, self._is_about_us)
         self._logs: dict[tuple[str, str], LogFollower] = {}
         self._stack = ExitStack()
+        self._measuring = asyncio.Lock()
+        self._released: set[str] = set()
         self.views: dict[str, PodView] = {}
         """By the pod's name."""
         self.failures: dict[str, Facts] = {}
@@ -84,6 +91,35 @@ class Members:
 
     async def finish_logs(self, patience: float = _LOG_PATIENCE) -> None:
         await asyncio.gather(*(log.finish(patience) for log in self._logs.values()))
+
+    async def measure(self) -> None:
+        """Read the pods' metrics files, and let the helper of each that has ended go."""
+        if (meter := self._attempt.meter) is None or not meter.collector.path:
+            return
+        async with self._measuring:
+            for pod in list(self._pods.objects.values()):
+                name = pod["metadata"]["name"]
+                view, helper = (
+                    self.views.get(name, PodView()),
+                    Relay(self._cluster.api, below(self._collection, name), self._attempt),
+                )
+                if DRAIN in view.running and name not in self._released:
+                    with suppress(
+                        ApiError, CommandFailed
+                    ):  # The pod's next change, or a timer, brings us back.
+                        if is_primary(meter.collector, pod):
+                            await helper.measure(meter, final=view.ended)
+                        if view.ended:
+                            await helper.release()
+                            self._released.add(name)
+
+    @property
+    def unread(self) -> bool:
+        """Whether a pod has ended whose metrics file is yet to be read."""
+        waiting = (
+            n for n, v in self.views.items() if v.ended and (v.drain_pending or DRAIN in v.running)
+        )
+        return not self._released.issuperset(waiting)
 
     async def end_failed(self) -> None:
         """Delete each failed pod that a sidecar keeps alive, so that its owner counts it."""
@@ -140,7 +176,7 @@ class Members:
         # Nearly every operator labels or names its pods after their resource. A name that the user
         # chose may stand on anything, so then the label must be the operator's own.
         keys = [key.lower() for key, value in labels.items() if value == own["name"]]
-        if self._attempt.names.suffix in own["name"]:
+        if self._attempt.names.suffix in own["name"] or self._attempt.meter:
             return bool(keys) or own["name"] in theirs["name"]
         return any(
             word in key
@@ -170,6 +206,16 @@ class Members:
                     self._changed,
                     "" if alone else f"[{name}/{container}] ",
                 )
+                meter = self._attempt.meter
+                if (
+                    meter
+                    and not meter.collector.path
+                    and container in mains
+                    and is_primary(meter.collector, pod)
+                ):
+                    self._logs[name, container].listener = partial(
+                        meter.take, f"{name}/{container}"
+                    )
 
     def _from_pod(self, name: str, found: Facts) -> Facts:
         return found.model_copy(update={"message": f"pod {name}: {found.message}"})

@@ -9,16 +9,19 @@ from refloat import expressions
 from refloat.config import Config
 from refloat.events import Facts
 from refloat.kinds import Kind, read_from
-from refloat.manifests import at, pod_specs
+from refloat.manifests import at, mappings, pod_specs
 from refloat.messages import AttemptRequest
 from refloat.model import Json
 from refloat.names import attempt_names, slug
 from refloat.plan import Resource
 from refloat.problems import Invalid
+from refloat.settings import Settings
 from refloat.terms import evaluate
 from refloat_executor.failures import Failed, facts
+from refloat_executor.kubernetes.manifest import DRAIN, add_metrics_helper
 from refloat_executor.kubernetes.placement import place
 from refloat_executor.kubernetes.status import condition
+from refloat_executor.metrics.meter import mount_point
 from refloat_executor.render import map_artifacts
 
 _DEFAULT_CONTAINER: Final = "kubectl.kubernetes.io/default-container"
@@ -37,6 +40,11 @@ def resource_manifest(request: AttemptRequest, config: Config) -> tuple[Json, Ki
     # The task's `failure` adds to the table's, so a failure that it forgot cannot hang the run.
     failure = f"({resource.failure}) || ({kind.failure})" if resource.failure else kind.failure
     kind = replace(kind, success=resource.success or kind.success, failure=failure)
+    kind = replace(kind, container=resource.container or kind.container)
+    if (
+        request.collector and kind.lifetime == "run" and resource.success
+    ):  # No trial outlives its search.
+        kind = replace(kind, lifetime="attempt")
     metadata = manifest["metadata"] = manifest.get("metadata") or {}
     if not metadata.get("name"):
         stem = slug(str(metadata.pop("generateName", "")) or request.node_id.rpartition("/")[2], 14)
@@ -54,9 +62,25 @@ def resource_manifest(request: AttemptRequest, config: Config) -> tuple[Json, Ki
     return manifest, kind
 
 
+def with_metrics_helpers(
+    manifest: Json, kind: Kind, request: AttemptRequest, settings: Settings
+) -> None:
+    """Which pods are primary may show only once an operator has labelled them, so all get one."""
+    if mount_point(request.collector) is None:
+        return
+    shaped = [spec for _, spec in mappings(manifest) if isinstance(spec.get("containers"), list)]
+    for spec in shaped:
+        named = [each for each in spec["containers"] if each.get("name") == kind.container]
+        for container in named if kind.container else spec["containers"][:1]:
+            add_metrics_helper(spec, container, request, settings)
+    if not any(each.get("name") == DRAIN for spec in shaped for each in spec["containers"]):
+        message = f"a {kind.name} has no pod template through which a metrics file could be read"
+        raise Failed(facts("prepare", "InvalidSpec", message, fix="Print the metrics instead."))
+
+
 def main_containers(pod: Json, manifest: Json, kind: Kind) -> list[str]:
     """Those whose end is the pod's. The rest are sidecars, whether written or injected."""
-    names = [container["name"] for container in pod["spec"]["containers"]]
+    names = [each["name"] for each in pod["spec"]["containers"] if each["name"] != DRAIN]
     chosen = (
         kind.container,
         (at(pod, "metadata.annotations") or {}).get(_DEFAULT_CONTAINER),

@@ -6,6 +6,7 @@ from refloat.manifests import merge
 from refloat.messages import AttemptRequest
 from refloat.model import Json
 from refloat.names import attempt_names
+from refloat.plan import Resource
 
 INSTALLATION: Final = "refloat/installation"
 """Several installations may share a namespace, and each must leave the others' objects alone."""
@@ -13,11 +14,14 @@ RUN_UID: Final = "refloat/run-uid"
 RUN_ID: Final = "refloat/run-id"
 NODE_ID: Final = "refloat/node-id"
 ATTEMPT: Final = "refloat/attempt"
+STAYS: Final = "refloat/stays"
 
 
 def marked(manifest: Json, request: AttemptRequest, installation: str) -> Json:
     labels = {INSTALLATION: installation, RUN_UID: request.run_uid}
     notes = {RUN_ID: request.run_id, NODE_ID: request.node_id, ATTEMPT: attempt_names(request).key}
+    if isinstance(request.body, Resource) and request.body.stays:
+        notes[STAYS] = "true"
     return manifest | {
         "metadata": merge(manifest["metadata"], {"labels": labels, "annotations": notes})
     }

@@ -70,6 +70,18 @@ class TaskPod:
             if self._attempt.launched and (self._uid or await self._find()):
                 await self._remove()
 
+    async def measure(self, *, final: bool) -> None:
+        if (meter := self._attempt.meter) is None or self._log is None:
+            return
+        if meter.collector.path is None:
+            await asyncio.to_thread(meter.read_local, self._attempt.log)
+        elif final and self._view.ended:
+            while self._view.drain_pending:
+                await self._change(5)
+            await self._through(DRAIN, "collect", lambda: self._route.measure(meter, final=True))
+        else:
+            await self._route.measure(meter, final=False)
+
     async def close(self) -> None:
         await self._checkpoints.stop()
         if self._log:

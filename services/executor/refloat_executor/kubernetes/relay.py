@@ -1,6 +1,7 @@
 """The relay route: files pass through the executor, as tar streams in and out of busybox."""
 
 import asyncio
+import shlex
 import shutil
 import tarfile
 from pathlib import Path
@@ -15,6 +16,7 @@ from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes.api import Api, ApiError
 from refloat_executor.kubernetes.exec import CommandFailed, run_in
 from refloat_executor.kubernetes.manifest import DRAIN, DRAINED, FILL, FILLED, ROOT
+from refloat_executor.metrics.meter import Meter, inner_place
 from refloat_executor.render import Launch
 
 # What snapshots.py does, for a helper that has no Python. $last is set before it.
@@ -76,6 +78,30 @@ class Relay:
             folder = await self._receive(f"{ROOT}/scratch", "checkpoint")
             await asyncio.to_thread(self._attempt.workplace.store.take, folder, key)
         return fingerprint
+
+    async def measure(self, meter: Meter, *, final: bool) -> None:
+        """Read the collector's file or folder through the helper."""
+        place = inner_place(meter.collector)
+        if meter.collector.format != "tensorboard":
+            script = (
+                f"tail -c +{meter.offsets[self._pod] + 1} "
+                f"{shlex.quote(f'{ROOT}/outputs/{place}')} 2>/dev/null || true"
+            )
+            await run_in(
+                self._api, self._pod, DRAIN, script, None, lambda data: meter.take(self._pod, data)
+            )
+        elif final:
+            name = f"events-{self._pod.rpartition('/')[2]}"
+            script = (
+                f"cd {ROOT}; mkdir -p scratch/events; cp -R "
+                f"{shlex.quote(f'outputs/{place}/.')} scratch/events || true"
+            )
+            await run_in(self._api, self._pod, DRAIN, script)
+            folder = self._attempt.folder / "metrics"
+            shutil.rmtree(folder / name, ignore_errors=True)
+            folder.mkdir(exist_ok=True)
+            (await self._receive(f"{ROOT}/scratch", "events")).rename(folder / name)
+            await asyncio.to_thread(meter.read_local, folder)
 
     async def release(self) -> None:
         """Let the drain helper end when it is told to."""

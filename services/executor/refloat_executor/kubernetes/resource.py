@@ -17,13 +17,18 @@ from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes import objects, removal
 from refloat_executor.kubernetes.api import ApiError, patiently
 from refloat_executor.kubernetes.cluster import Cluster, below
+from refloat_executor.kubernetes.manifest import DRAIN
 from refloat_executor.kubernetes.members import Members
 from refloat_executor.kubernetes.ownership import ATTEMPT, is_named_by_us, mark, marked
-from refloat_executor.kubernetes.status import keep_pull_error
+from refloat_executor.kubernetes.status import PodView, keep_pull_error
 from refloat_executor.kubernetes.watch import Follower
 
 _SETTLE: Final = 2
 """An operator is given this long to write a status, and then to make a pod, before it is missed."""
+
+
+def _is_held_by_sidecar(view: PodView) -> bool:
+    return view.ended and any(name != DRAIN for name in view.running)
 
 
 class ResourceAttempt:
@@ -77,6 +82,10 @@ class ResourceAttempt:
         if attempt.finished_at is None:
             await self._members.finish_logs(2)
 
+    async def measure(self, *, final: bool) -> None:
+        if self._members:
+            await self._members.measure()
+
     async def close(self) -> None:
         if self._members:
             await self._members.close()
@@ -89,6 +98,9 @@ class ResourceAttempt:
     async def _prepare(self) -> None:
         cluster, request = self._cluster, self._attempt.request
         manifest, self._kind = objects.resource_manifest(request, cluster.config.current)
+        objects.with_metrics_helpers(
+            manifest, self._kind, request, self._attempt.workplace.settings
+        )
         self._manifest = marked(manifest, request, cluster.installation)
         collection, name = await cluster.collection(manifest), manifest["metadata"]["name"]
         self._path = below(collection, name)
@@ -99,7 +111,7 @@ class ResourceAttempt:
         self._members.start()
 
     async def _find(self) -> bool:
-        with suppress(ApiError, Invalid):  # Its kind is gone, or it could never be made.
+        with suppress(ApiError, Invalid, Failed):  # Its kind is gone, or it could never be made.
             if self._members is None:
                 await patiently(self._prepare)
             found = await patiently(lambda: self._cluster.get(self._path))
@@ -128,7 +140,8 @@ class ResourceAttempt:
             if failure.exit_code == 0:
                 raise Failed(failure)
         outputs = objects.read_outputs(self._resource, self._object)
-        if self._kind.lifetime != "attempt":
+        self._stays = self._resource.stays
+        if self._kind.lifetime != "attempt" and not self._stays:
             self._leave()
         return outputs
 
@@ -138,6 +151,11 @@ class ResourceAttempt:
         while True:
             self._changed.clear()
             await members.update(self._object)
+            if members.unread:
+                await members.measure()
+            if members.unread:
+                await aio.wait_briefly(self._changed, 1)
+                continue
             if (outcome := self._outcome(members)) is not None:
                 return outcome
             if self._kind.name == "Job":
@@ -156,9 +174,7 @@ class ResourceAttempt:
             return True
         row = self._cluster.config.current.kind_of(found)
         ended = row.lifetime == "attempt" and holds(row.success or "false", found)
-        if kind.name in ("Pod", "Job") and any(
-            v.ended and v.running for v in members.views.values()
-        ):
+        if kind.name in ("Pod", "Job") and any(map(_is_held_by_sidecar, members.views.values())):
             # A sidecar that never exits keeps the pod, and so its Job, from ending.
             if any(view.failure for view in members.views.values()) and not at(
                 found, "spec.backoffLimit"
@@ -169,9 +185,7 @@ class ResourceAttempt:
             ended = done >= (at(found, "spec.completions") or at_once)
             if (
                 not ended
-                and sum(
-                    v.ended and not v.failure and bool(v.running) for v in members.views.values()
-                )
+                and sum(_is_held_by_sidecar(v) and not v.failure for v in members.views.values())
                 >= at_once
             ):
                 fix = "Make the sidecar an init container with restartPolicy: Always."

@@ -15,7 +15,14 @@ from refloat.model import Json
 from refloat_executor.kubernetes import removal
 from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster, below
-from refloat_executor.kubernetes.ownership import ATTEMPT, RUN_ID, RUN_UID, is_named_by_us, mark
+from refloat_executor.kubernetes.ownership import (
+    ATTEMPT,
+    RUN_ID,
+    RUN_UID,
+    STAYS,
+    is_named_by_us,
+    mark,
+)
 
 _EVERY: Final = 120
 
@@ -70,7 +77,11 @@ class Sweeper:
 
     async def _is_orphan(self, found: Json) -> bool:
         # An operator may copy our labels to what it makes, which then goes with its owner.
-        if found["metadata"].get("ownerReferences") or not (key := mark(found, ATTEMPT)):
+        if (
+            found["metadata"].get("ownerReferences")
+            or mark(found, STAYS)
+            or not (key := mark(found, ATTEMPT))
+        ):
             return False
         claim = await self._claims.get(key)
         if claim and claim.state in ("held", "parked"):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from refloat.settings import Settings
 from refloat_executor.attempt import Attempt, Workplace
 from refloat_executor.checkpoints import Checkpoints
 from refloat_executor.failures import Failed, facts, with_declaration
+from refloat_executor.metrics.meter import MOUNTED, inner_place, mount_point
 from refloat_executor.process import environments
 from refloat_executor.process.groups import Group, kill_recorded
 from refloat_executor.render import Launch, expand
@@ -49,6 +51,9 @@ class ProcessBackend:
     async def dry_run(self, compilation: Compilation) -> None:
         """The compiler has found all that this back end would refuse."""
 
+    async def look_up(self, question: list[str]) -> Json:
+        """Only a cluster is asked anything."""
+
     async def remove(self, leftover: Leftover) -> None:
         """A process leaves nothing for later steps."""
 
@@ -61,11 +66,13 @@ class _Process:
         self._checkpoint = attempt.folder / "checkpoint"
         self._checkpoints = Checkpoints(attempt, self._upload_checkpoint)
         self._group: Group | None = None
+        self._measuring = asyncio.Lock()
 
     async def run(self) -> dict[str, Json]:
         attempt, root = self._attempt, str(self._attempt.folder)
         attempt.inspect(Inspector(attempt.workplace.config.current), on_cluster=False)
         launch = attempt.render(root)
+        self._redirect_metrics(launch)
         env = await self._prepare(launch)
         argv = [
             expand(word, lambda name: env.get(name, "")) for word in launch.command + launch.args
@@ -82,6 +89,7 @@ class _Process:
         code = await self._group.wait()
         attempt.finished_at = utc_now()
         await self._checkpoints.stop()
+        await self.measure(final=True)  # Its file may be an output too, and about to be moved.
         try:
             if code != 0:
                 raise Failed(self._exit_facts(code))
@@ -102,6 +110,44 @@ class _Process:
     async def close(self) -> None:
         await self._checkpoints.stop()
 
+    async def measure(self, *, final: bool) -> None:
+        attempt = self._attempt
+        if meter := attempt.meter:
+            path = (
+                attempt.folder / "outputs" / inner_place(meter.collector)
+                if meter.collector.path
+                else attempt.log
+            )
+            async with self._measuring:
+                if path.exists():
+                    await asyncio.to_thread(meter.read_local, path)
+
+    def _redirect_metrics(self, launch: Launch) -> None:
+        """Trials side by side cannot share an absolute path, so each is told of a folder of its
+        own.
+        """
+        if (mount := mount_point(self._attempt.request.collector)) is None:
+            return
+        own = str(self._attempt.folder / "outputs" / MOUNTED)
+        pattern = re.compile(rf"(?<![\w/]){re.escape(mount)}(?![\w.-])")
+        if not any(
+            pattern.search(word) for word in (*launch.command, *launch.args, *launch.env.values())
+        ):
+            message = f"the metrics are in {mount}, which a process cannot have to itself"
+            raise Failed(
+                facts(
+                    "prepare",
+                    "InvalidSpec",
+                    message,
+                    fix="Pass that path as an argument, or use --backend kubernetes.",
+                )
+            )
+        launch.command, launch.args = (
+            [pattern.sub(lambda _: own, w) for w in words]
+            for words in (launch.command, launch.args)
+        )
+        launch.env = {name: pattern.sub(lambda _: own, value) for name, value in launch.env.items()}
+
     async def _prepare(self, launch: Launch) -> dict[str, str]:
         """Lay out the attempt's folder. Gives its environment."""
         attempt, work = self._attempt, self._attempt.folder / "work"
@@ -117,6 +163,8 @@ class _Process:
         if not (seen := attempt.folder / launch.outputs).exists():
             seen.parent.mkdir(parents=True)
             seen.symlink_to(attempt.folder / "outputs")
+        if mount_point(attempt.request.collector):
+            (attempt.folder / "outputs" / MOUNTED).mkdir()
         if attempt.task.shared_folder:
             Path(attempt.task.shared_folder).mkdir(parents=True, exist_ok=True)
         if attempt.task.setup:

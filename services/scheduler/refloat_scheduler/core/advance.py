@@ -6,12 +6,16 @@ from typing import Final
 from refloat import events, limits, messages
 from refloat.events import Cause, Event, Facts, NodeOutcome
 from refloat.functions import flatten
+from refloat.identity import digest
 from refloat.model import Json
-from refloat.plan import Call, Loop
+from refloat.plan import Call, Loop, Runnable, Search
 from refloat.problems import Invalid, quote
 from refloat.terms import ABSENT, evaluate, evaluate_all
+from refloat_scheduler.core import searches
+from refloat_scheduler.core.frames import space_digest
 from refloat_scheduler.core.scopes import scope_of
-from refloat_scheduler.core.state import Frame, NodeState, Result, RunState
+from refloat_scheduler.core.state import OMITTED, Frame, NodeState, Result, RunState
+from refloat_scheduler.core.trials import as_trial, collector_for, missing_objective
 
 WINDOW: Final = 128
 """The most attempts that one run may have scheduled but not started, so it buries no other."""
@@ -32,16 +36,19 @@ def advance(run: RunState, now: datetime) -> Event | None:
     for node in run.to_stop.values():
         number = node.attempt.number
         return messages.NodeStopRequested(node_id=node.id, attempt=number, cause="cancel")
+    for node in list(run.searches.values()):
+        if not run.halts(node) and (event := searches.next_event(node)):
+            return event
+        del run.searches[node.id]  # Looking again would find the same, so replay need not do this.
     if run.ending or (run.ready and _has_room(run)):
         node = next(iter((run.ending or run.ready).values()))
         try:
-            return _conclude(node) if run.ending else _begin(run, node)
+            return _conclude(run, node, now) if run.ending else _begin(run, node)
         except Invalid as error:
             facts = Facts(
                 stage="prepare", reason="InvalidInput", message=error.message, fix=error.fix
             )
-            number = node.attempt.number + 1
-            return events.NodeFailed(node_id=node.id, attempt=number, finished_at=now, facts=facts)
+            return _failed(node, facts, now)
     return None if run.root.unfinished else _wind_up(run, run.root)
 
 
@@ -50,8 +57,20 @@ def kept_result(node: NodeState, identity: str) -> Result | None:
     result = node.history.result
     if result is None or (result.cause and not node.tolerated):
         return None
+    if result.stopped and (node.trial is None or node.trial.stopping):
+        return None
     holds = result.identity == identity and result.seq > node.floor
     return result if holds or node.history.order == "keep" else None
+
+
+def identity_of(run: RunState, node: NodeState, body: Runnable, inputs: dict[str, Json]) -> str:
+    identity = run.identifier(body).identify(inputs)
+    collector = collector_for(node)
+    return (
+        f"{identity}-{digest(collector.model_dump(exclude={'live'}))[:8]}"
+        if collector
+        else identity
+    )
 
 
 def _has_room(run: RunState) -> bool:
@@ -63,6 +82,8 @@ def _has_room(run: RunState) -> bool:
 
 def _begin(run: RunState, node: NodeState) -> Event:
     spec, scope, last = node.spec, scope_of(run, node), node.attempt.number
+    if spec.requires is not None and evaluate(spec.requires, scope) is not True:
+        return _finished(node, "skipped", OMITTED)
     wanted = True if spec.when is None else evaluate(spec.when, scope)
     if wanted is ABSENT:
         return _finished(node, "skipped", "its condition reads a value that was not produced")
@@ -76,6 +97,12 @@ def _begin(run: RunState, node: NodeState) -> Event:
             return _finished(node, "skipped", f"there is no value for {name}")
     if isinstance(spec.body, Loop):
         return messages.NodeExpanded(node_id=node.id, attempt=last, items=_items(inputs))
+    if isinstance(spec.body, Search):
+        study, (space, points) = spec.body.study, node.history.points or ("", [])
+        items = points if space == space_digest(study) else []
+        return messages.NodeExpanded(
+            node_id=node.id, attempt=last, items=items, objective=study.objective
+        )
     if isinstance(spec.body, Call):
         if node.depth >= limits.DEPTH:
             raise Invalid(
@@ -84,8 +111,13 @@ def _begin(run: RunState, node: NodeState) -> Event:
         assert run.plan is not None
         nodes = [f"{node.id}/{name}" for name in run.plan.graphs[spec.body.graph].nodes]
         return messages.NodeEntered(node_id=node.id, attempt=last, inputs=inputs, nodes=nodes)
-    identity = run.identifier(spec.body).identify(inputs)
+    identity = identity_of(run, node, spec.body, inputs)
     if result := kept_result(node, identity):
+        if result.stopped and node.trial:
+            trial = node.trial
+            return messages.TrialStopped(
+                node_id=trial.id, attempt=trial.attempt.number, reason="stopped early"
+            )
         if result.cause:
             return _finished(node, "failed", result.cause.message, kept=True)
         return _finished(node, "succeeded", outputs=result.outputs, kept=True)
@@ -103,17 +135,49 @@ def _items(inputs: dict[str, Json]) -> list[Json]:
     return items
 
 
-def _conclude(node: NodeState) -> Event:
-    if node.outcome is not None:
-        return _finished(node, node.outcome, node.reason, node.outputs)
-    frame = node.inner
-    assert frame is not None
-    if frame.cut_short:
-        return _finished(node, "cancelled")
-    if cause := frame.cause:
-        outputs = _outputs(node, frame) if node.spec.allow_failure else {}
-        return _finished(node, "failed", f"{cause.node_id} failed", outputs)
-    return _finished(node, "succeeded", outputs=_outputs(node, frame))
+def _conclude(run: RunState, node: NodeState, now: datetime) -> Event:
+    outcome, reason, outputs = node.outcome, node.reason, node.outputs
+    if outcome is None:
+        frame, call = node.inner, node.spec.body
+        assert frame is not None
+        cause = node.cause if frame.search else frame.cause
+        outcome = "cancelled" if frame.cut_short else "failed" if cause else "succeeded"
+        reason = f"{cause.node_id} failed" if cause and outcome == "failed" else ""
+        if frame.search and frame.search.end:
+            reason, outputs = (
+                cause.message if cause else frame.search.end.reason,
+                searches.outputs(frame),
+            )
+        elif outcome == "succeeded" or (outcome == "failed" and node.spec.allow_failure):
+            outputs = _outputs(node, frame)
+        again = isinstance(call, Call) and call.repeats and node.user_spent < node.policy.limit
+        if (
+            again
+            and cause
+            and outcome == "failed"
+            and cause.verdict != "fatal"
+            and not run.halts(node)
+        ):
+            return _failed(node, Facts(stage="run", reason="Error", message=reason), now)
+    if (
+        node is node.trial
+        and outcome == "succeeded"
+        and (facts := missing_objective(node, outputs))
+    ):
+        return _failed(node, facts, now)
+    return _finished(
+        node,
+        outcome,
+        node.stop_reason if node.stopping and outcome == "cancelled" else reason,
+        outputs,
+    )
+
+
+def _failed(node: NodeState, facts: Facts, now: datetime) -> Event:
+    """A failure that the scheduler itself finds. It counts as an attempt, and is judged as one."""
+    return events.NodeFailed(
+        node_id=node.id, attempt=node.attempt.number + 1, finished_at=now, facts=facts
+    )
 
 
 def _outputs(node: NodeState, frame: Frame) -> dict[str, Json]:
@@ -141,6 +205,7 @@ def _finished(
         reason=reason,
         kept=kept,
         tolerated=state == "failed" and node.tolerated,
+        trial=as_trial(node, state, outputs or {}) if node is node.trial else None,
     )
 
 

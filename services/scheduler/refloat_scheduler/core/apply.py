@@ -1,11 +1,23 @@
 """How each event changes a run's state. Nothing here decides, evaluates or refuses."""
 
+from typing import Literal
+
 from refloat import events, messages
 from refloat.durations import format_duration
 from refloat.events import Cause, Event, NodeEvent
 from refloat.view import ancestors, summarise
 from refloat_scheduler.core import frames
-from refloat_scheduler.core.state import DEADLINE, AttemptState, NodeState, Result, RunState, Step
+from refloat_scheduler.core.state import (
+    DEADLINE,
+    OMITTED,
+    AttemptState,
+    Frame,
+    NodeState,
+    Result,
+    RunState,
+    Step,
+)
+from refloat_scheduler.core.trials import curve_of, search_of, would_all_fail
 
 
 def apply(run: RunState, event: Event) -> None:
@@ -39,13 +51,17 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
     if event.attempt > node.attempt.number:
         node.history.attempt = AttemptState(event.attempt)
     attempt = node.attempt
+    if isinstance(event, events.AttemptEnded):
+        attempt.measures = event.measures
+        attempt.exit_code = event.facts.exit_code if isinstance(event, events.NodeFailed) else 0
     match event:
         case messages.NodeEntered():
+            node.first_at = node.first_at or event.time
             frames.enter(run, node, event.inputs)
         case messages.NodeExpanded():
             frames.expand(run, node, event.items)
         case messages.NodeScheduled():
-            attempt.identity = event.identity
+            attempt.identity, node.first_at = event.identity, node.first_at or event.time
             frames.move(run, node, Step.ATTEMPTING)
         case events.NodeWaiting():
             attempt.waiting, attempt.observed_at = event.facts, event.observed_at
@@ -70,13 +86,19 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
                 run.leftovers[node.id] = event.leftover
             frames.end(run, node, "succeeded")
         case events.NodeFailed() if run.halts(node):
+            if node.trial and node.trial.stopping == "early":
+                _record(node, event.seq, stopped=True)
             frames.end(run, node, "cancelled")
         case events.NodeFailed():
-            attempt.unjudged_seq = event.seq
+            attempt.unjudged_seq, node.outcome, node.outputs = event.seq, None, {}
+            if not node.inner and not attempt.identity:  # Its result was not good enough.
+                node.history.result = None
             frames.move(run, node, Step.JUDGING)
         case events.FailureJudged():
             _judge(run, node, event)
         case events.RetryRequested():
+            for inside in node.inner.walk() if node.inner else ():
+                inside.history.result = None
             node.inner = None
             frames.move(run, node, Step.READY)
         case messages.RemovalRequested():
@@ -87,6 +109,49 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             node.history.result = None
         case events.NodeFinished():
             _finish(run, node, event)
+        case messages.NodeMeasured():
+            attempt.reports.update(enumerate(event.values, event.offset))
+        case messages.TrialStopped():
+            _stop_trial(run, node, "early", event.reason)
+        case _ if node.inner and node.inner.search:
+            _apply_to_search(run, node, node.inner, event)
+
+
+def _apply_to_search(run: RunState, node: NodeState, frame: Frame, event: NodeEvent) -> None:
+    search = frame.search
+    assert search is not None
+    match event:
+        case messages.TrialsWanted():
+            search.wanted, search.dry, search.unweighed = event, True, False
+        case messages.TrialsProposed():
+            assert search.wanted is not None
+            # It was set when the question was asked, and a trial that has ended since cleared it.
+            search.dry = search.dry and len(event.points) < search.wanted.count
+            search.wanted = None
+            frame.items += event.points
+            if event.error:
+                advice = "Check the search's algorithm and its settings."
+                search.shared_failure = Cause(
+                    verdict="fatal",
+                    rule="tuner-failed",
+                    message=event.error,
+                    advice=advice,
+                    node_id=node.id,
+                )
+                search.unweighed = True
+        case messages.SearchEnded():
+            search.end, node.cause = event, event.failure
+            for name in sorted(frame.active):
+                _stop_trial(run, frame.nodes[name], "unneeded", event.reason)
+    frames.tend(run, frame)
+
+
+def _stop_trial(
+    run: RunState, trial: NodeState, why: Literal["early", "unneeded"], reason: str
+) -> None:
+    if trial.stopping is None and trial.step is not Step.ENDING:
+        trial.stopping, trial.stop_reason = why, reason
+        frames.halt(run, [trial, *(trial.inner.walk() if trial.inner else ())])
 
 
 def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> None:
@@ -97,6 +162,10 @@ def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> Non
     elif verdict.retry_at is None:
         node.cause = Cause(**dict(verdict))
         _record(node, verdict.seq)
+        if node.trial and would_all_fail(node):
+            search = search_of(node.trial)
+            search.shared_failure, search.unweighed = search.shared_failure or node.cause, True
+            frames.tend(run, node.trial.frame)
         frames.end(run, node, "failed", verdict.message)
     else:
         if verdict.budget and verdict.verdict == "user":
@@ -109,8 +178,11 @@ def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> Non
         frames.move(run, node, Step.BACKING_OFF)
 
 
-def _record(node: NodeState, seq: int) -> None:
-    node.history.result = Result(node.attempt.identity, seq, node.outputs, node.cause)
+def _record(node: NodeState, seq: int, *, stopped: bool = False) -> None:
+    attempt = node.attempt
+    node.history.result = Result(
+        attempt.identity, seq, node.outputs, node.cause, attempt.measures, stopped
+    )
     node.history.order = None
     around: NodeState | None = node
     while around:
@@ -123,6 +195,11 @@ def _finish(run: RunState, node: NodeState, event: events.NodeFinished) -> None:
         node.cause = node.history.result.cause
     elif event.state == "failed" and node.inner:
         node.cause = node.cause or node.inner.cause
+    node.omitted = event.reason == OMITTED
+    if event.trial and (search := node.frame.search):
+        search.trials[event.trial.number], search.dry, search.unweighed = event.trial, False, True
+        if event.state == "succeeded":
+            search.curves[event.trial.number] = curve_of(node)
     frames.finish(run, node)
 
 
@@ -160,7 +237,10 @@ def _reopen(run: RunState, event: events.Reopening) -> None:
         node.history.sizes = {}
         node.history.order = None if node.history.order == "keep" else node.history.order
     for node in _with_insides(run, event.discard):
-        node.history.result, node.history.order = None, "discard"
+        node.history.result, node.history.order, node.history.points = None, "discard", None
+    for node in run.root.walk() if run.root else ():
+        if node.inner and node.inner.search and node.outcome == "failed" and not node.tolerated:
+            _forget_failures(node.inner)
     for node in _with_insides(run, event.keep):
         node.history.order = "keep"
     if revision:
@@ -170,6 +250,14 @@ def _reopen(run: RunState, event: events.Reopening) -> None:
         run.root.causes.pop(DEADLINE, None)
         afresh, groups = ([run.nodes[name] for name in ids] for ids in (event.nodes, event.groups))
         frames.reopen(run, afresh, groups)
+
+
+def _forget_failures(search: Frame) -> None:
+    """A trial may fail, but when its search has failed for it, it is to be tried again."""
+    for node in search.walk():
+        silent = node.trial and node.trial.cause and node.trial.cause.node_id == node.trial.id
+        if node.outcome == "failed" or silent:
+            node.history.result = None
 
 
 def _with_insides(run: RunState, ids: list[str]) -> list[NodeState]:

@@ -9,6 +9,7 @@ from refloat.errors import Refused
 from refloat.events import Command, Event, NodeEvent, Revision, StopCause
 from refloat_scheduler.core.resume import decide_retry
 from refloat_scheduler.core.state import NodeState, RunState, Step
+from refloat_scheduler.core.trials import why_to_stop
 
 
 def decide(run: RunState, message: Event) -> list[Event]:
@@ -35,6 +36,10 @@ def decide(run: RunState, message: Event) -> list[Event]:
             return _decide_outcome(node, message)
         case Step.ATTEMPTING, events.NodeStarted() if not node.attempt.started:
             return [message]
+        case Step.ATTEMPTING, messages.NodeMeasured() if node.trial and not run.halts(node):
+            return _decide_report(node, node.trial, message)
+        case Step.OPEN, messages.TrialsProposed() if node.inner and (search := node.inner.search):
+            return [message] if search.wanted and search.wanted.seq == message.wanted_seq else []
         case Step.ATTEMPTING, messages.TimeoutReached() if node.attempt.stop is None:
             return [_stop(node, "timeout")]
         case Step.ATTEMPTING, _ if node.attempt.stop is None:
@@ -64,6 +69,16 @@ def _decide_outcome(node: NodeState, outcome: events.AttemptEnded) -> list[Event
         )
         outcome = outcome.model_copy(update={"facts": facts})
     return [*decided, outcome]
+
+
+def _decide_report(node: NodeState, trial: NodeState, report: messages.NodeMeasured) -> list[Event]:
+    reports = node.attempt.reports | dict(enumerate(report.values, report.offset))
+    decided: list[Event] = [report] if len(reports) > len(node.attempt.reports) else []
+    if reason := why_to_stop(trial, reports):
+        decided.append(
+            messages.TrialStopped(node_id=trial.id, attempt=trial.attempt.number, reason=reason)
+        )
+    return decided
 
 
 def _decide_waiting(node: NodeState, message: NodeEvent) -> list[Event]:
@@ -133,7 +148,7 @@ def _decide_submission(run: RunState, command: events.RunSubmitted) -> list[Even
         return [command]
     differing = [
         name
-        for name in ("source", "params", "files", "pipelines", "backend", "cache")
+        for name in ("source", "params", "files", "pipelines", "backend", "cache", "trials")
         if getattr(command, name) != getattr(first, name)
     ]
     if differing:

@@ -4,11 +4,11 @@ from contextlib import suppress
 from datetime import datetime
 
 from refloat.events import Event, Forecast
-from refloat.plan import Call, Loop
+from refloat.plan import Call, Loop, Search
 from refloat.problems import Invalid
 from refloat.terms import addresses, evaluate_all
 from refloat_scheduler.core import handle
-from refloat_scheduler.core.advance import kept_result
+from refloat_scheduler.core.advance import identity_of, kept_result
 from refloat_scheduler.core.scopes import scope_of
 from refloat_scheduler.core.state import NodeState, RunState, Step
 
@@ -19,7 +19,11 @@ def forecast(spare: RunState, retry: Event, now: datetime) -> list[Forecast]:
     spare.unbounded = True
     for _ in handle(spare, retry, now):
         pass
-    nodes = (node for node in (spare.root.walk() if spare.root else ()) if not node.inner)
+    nodes = (
+        node
+        for node in (spare.root.walk() if spare.root else ())
+        if not node.inner or (node.inner.search and node.step is Step.OPEN)
+    )
     return [_forecast(spare, node, before.get(node.id)) for node in nodes]
 
 
@@ -27,6 +31,8 @@ def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
     def say(action: str, reason: str) -> Forecast:
         return Forecast.model_validate({"node_id": node.id, "action": action, "reason": reason})
 
+    if node.inner:
+        return say("run", "the search goes on")
     if node.outcome in ("skipped", "cancelled"):
         return say("skip", node.reason or "it stays cancelled")
     if node.outcome == "failed":
@@ -49,10 +55,10 @@ def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
         for address in addresses(term)
         if address[0] == "tasks"
     }
-    if not isinstance(body, Call | Loop) and read.isdisjoint(awaited):
+    if not isinstance(body, Call | Loop | Search) and read.isdisjoint(awaited):
         with suppress(Invalid):
-            identity = run.identifier(body).identify(
-                evaluate_all(node.spec.inputs, scope_of(run, node))
+            identity = identity_of(
+                run, node, body, evaluate_all(node.spec.inputs, scope_of(run, node))
             )
             if kept_result(node, identity):
                 return say("keep", "it is unchanged")
@@ -74,7 +80,7 @@ def _why_it_must_run(run: RunState, node: NodeState, before: str | None, awaited
         return ""
     if (node.spec.trigger != "succeeded" and awaited) or (result and result.seq <= node.floor):
         return "it must see the new outcome"
-    if isinstance(body, Call | Loop):
+    if isinstance(body, Call | Loop | Search):
         return ""
     if result is None:
         return "what it made was removed when the run ended"

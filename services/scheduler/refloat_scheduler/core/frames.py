@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from typing import Final
 
 from refloat.events import NodeOutcome
+from refloat.identity import digest
 from refloat.model import Json
-from refloat.plan import Call, Graph, Loop, Node, RetryPolicy
+from refloat.plan import Call, Graph, Loop, Node, RetryPolicy, Search
+from refloat.search import Study
 from refloat_scheduler.core.scopes import as_read, scope_of
-from refloat_scheduler.core.state import Frame, History, NodeState, RunState, Step
+from refloat_scheduler.core.state import Frame, History, NodeState, RunState, SearchState, Step
 
 _DEFAULT_POLICY: Final = RetryPolicy()
 
@@ -40,10 +42,24 @@ def enter(run: RunState, node: NodeState, inputs: dict[str, Json]) -> None:
 
 
 def expand(run: RunState, node: NodeState, items: list[Json]) -> None:
-    assert isinstance(node.spec.body, Loop)
+    body = node.spec.body
+    assert isinstance(body, Loop | Search)
     move(run, node, Step.OPEN)
-    node.inner = Frame(node, scope_of(run, node), node.spec.body.parallelism, items=items)
+    node.inner = Frame(node, scope_of(run, node), body.parallelism, items=list(items))
+    if isinstance(body, Search):
+        node.inner.search = SearchState(body.study)
+        node.history.points = (space_digest(body.study), node.inner.items)
     tend(run, node.inner)
+
+
+def space_digest(study: Study) -> str:
+    """A search goes on from its earlier points for as long as this stays the same."""
+    return digest(
+        [
+            study.model_dump(include={"space", "seed"}, exclude_defaults=True),
+            study.algorithm == "hyperband" and study.settings,
+        ]
+    )
 
 
 def tend(run: RunState, frame: Frame) -> None:
@@ -53,13 +69,16 @@ def tend(run: RunState, frame: Frame) -> None:
         _admit(run, next(iter(frame.queued.values())))
     if owner is None or owner.step is not Step.OPEN:
         return
-    if count < len(frame.items) and not run.halts(owner):
+    going = not run.halts(owner) and not (frame.search and frame.search.end)
+    if frame.search and going:
+        run.searches[owner.id] = owner
+    if count < len(frame.items) and going:
         # One item at a time waits to be decided, so that a loop costs only what is under way.
         last = frame.nodes.get(str(count - 1))
         if _has_room(run, frame) and (last is None or last.step is not Step.READY):
-            assert isinstance(owner.spec.body, Loop)
+            assert isinstance(owner.spec.body, Loop | Search)
             _admit(run, _make(run, frame, str(count), f"{owner.id}[{count}]", owner.spec.body.each))
-    elif frame.unfinished == 0:
+    elif frame.unfinished == 0 and not (frame.search and going):
         move(run, owner, Step.ENDING)
 
 
@@ -73,9 +92,20 @@ def finish(run: RunState, node: NodeState) -> None:
     move(run, node, Step.FINISHED)
     frame.unfinished -= 1
     frame.active.discard(node.name)
+    deciding = frame.graph.deciding if frame.graph else None
+    if deciding is not None and node.outcome == "skipped":
+        before = (frame.nodes[name] for name in node.spec.after)
+        node.cause = next(
+            (other.cause for other in before if other.cause and not other.passed), None
+        )
+        node.blocked = node.cause is not None
     if node.outcome == "cancelled":
         frame.cancelled.add(node.name)
-    elif node.outcome == "failed" and node.cause and not node.passed:
+    elif (
+        node.cause
+        and not node.passed
+        and (node.outcome == "failed" if deciding is None else node.name in deciding)
+    ):
         frame.causes[node.name] = node.cause
     if frame.graph:
         frame.scope["tasks"][node.name] = as_read(node)
@@ -103,9 +133,17 @@ def reopen(run: RunState, afresh: list[NodeState], groups: list[NodeState]) -> N
             False,
         )
         node.user_spent = node.system_spent = 0
+        node.stopping, node.first_at, node.omitted = None, None, False
+        if frame.search:
+            frame.search.trials.pop(int(node.name), None)
+            frame.search.curves.pop(int(node.name), None)
     for node in groups:
         node.frame.active.add(node.name)
         move(run, node, Step.OPEN)
+        if node.inner and (search := node.inner.search):
+            node.inner.search = SearchState(
+                search.study, search.trials, search.curves, unweighed=True
+            )
     for node in afresh:
         node.inner = None
         move(run, node, Step.BLOCKED)
@@ -129,7 +167,7 @@ def halt(run: RunState, nodes: Iterable[NodeState]) -> None:
 
 def move(run: RunState, node: NodeState, step: Step) -> None:
     """Change a node's step, and its place on the agenda with it."""
-    for agenda in (run.ready, run.ending, run.to_stop, node.frame.queued):
+    for agenda in (run.ready, run.ending, run.to_stop, run.searches, node.frame.queued):
         agenda.pop(node.id, None)
     run.unstarted.discard(node.id)
     run.attempting.discard(node.id)
@@ -147,19 +185,21 @@ def move(run: RunState, node: NodeState, step: Step) -> None:
 
 def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: Node) -> NodeState:
     owner, earlier = frame.owner, run.nodes.get(node_id)
+    repeated = owner and isinstance(owner.spec.body, Call) and owner.spec.body.repeats
     node = run.nodes[node_id] = frame.nodes[name] = NodeState(
         id=node_id,
         name=name,
         spec=spec,
         frame=frame,
         history=earlier.history if earlier else History(),
-        policy=spec.retry or (owner.policy if owner else _DEFAULT_POLICY),
+        policy=spec.retry or (owner.policy if owner and not repeated else _DEFAULT_POLICY),
         timeout=spec.timeout or (owner.timeout if owner else None),
         final=spec.trigger == "always" or bool(owner and owner.final),
-        tolerated=spec.allow_failure or bool(owner and owner.tolerated),
+        tolerated=spec.allow_failure or bool(frame.search or (owner and owner.tolerated)),
         depth=owner.depth + bool(frame.graph) if owner else 0,
         floor=owner.floor if owner else 0,
     )
+    node.trial = node if frame.search else owner and owner.trial
     frame.unfinished += 1
     return node
 

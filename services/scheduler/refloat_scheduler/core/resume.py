@@ -20,7 +20,8 @@ def compile_request(run: RunState, command: RunRetryRequested) -> messages.Compi
     _check_combination(command)
     if not command.dry_run:  # A dry run tells of a fix's problems first.
         _check_ended(run)
-    replaced = () if command.source is None else ("source", "files", "pipelines")
+    replaced = [] if command.source is None else ["source", "files", "pipelines"]
+    replaced += ["trials"] if replaced or command.trials else []
     submission = run.revised.model_copy(update={name: getattr(command, name) for name in replaced})
     light = {"source": "", "files": {}, "pipelines": {}, "if_epoch": run.summary.epoch}
     retry = command.model_copy(update=light)

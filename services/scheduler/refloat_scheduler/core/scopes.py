@@ -1,5 +1,7 @@
 """What a node's terms can read."""
 
+from collections import Counter
+
 from refloat.model import Json
 from refloat_scheduler.core.state import DEADLINE, Frame, NodeState, RunState
 
@@ -37,4 +39,11 @@ def _ending(run: RunState, frame: Frame) -> dict[str, Json]:
 def as_read(node: NodeState) -> dict[str, Json]:
     """A finished node, as `tasks.<name>`."""
     failure = node.cause and node.cause.model_dump()
-    return {"state": node.outcome, "outputs": node.outputs, "failure": failure}
+    read: dict[str, Json] = {"state": node.outcome, "outputs": node.outputs, "failure": failure}
+    read |= {
+        "omitted": node.omitted or (node.blocked and not node.spec.requires),
+        "exit_code": node.attempt.exit_code,
+    }
+    if node.inner and not node.inner.graph:
+        read["items"] = dict(Counter(str(item.outcome) for item in node.inner.nodes.values()))
+    return read

@@ -9,12 +9,15 @@ from typing import Final, Literal
 
 from refloat.events import Cause, Facts, Leftover, NodeOutcome, Resources, RunSubmitted, StopCause
 from refloat.identity import Identifier
+from refloat.messages import SearchEnded, TrialsWanted
 from refloat.model import Json
 from refloat.plan import Graph, Node, Plan, RetryPolicy, Runnable
 from refloat.results import RunSummary
+from refloat.search import Measures, Study, Trial
 
 DEADLINE: Final = "$deadline"
 """The name under which the deadline stands among the causes of the root frame."""
+OMITTED: Final = "what it depends on did not happen"
 
 
 class Step(Enum):
@@ -36,6 +39,22 @@ class Step(Enum):
     FINISHED = auto()
 
 
+@dataclass(slots=True)
+class SearchState:
+    study: Study
+    trials: dict[int, Trial] = field(default_factory=dict)
+    """Those that have ended."""
+    curves: dict[int, list[float]] = field(default_factory=dict)
+    wanted: TrialsWanted | None = None
+    """The question that the tuner has not answered yet."""
+    dry: bool = False
+    """Whether the tuner has no more to propose until another trial has ended."""
+    shared_failure: Cause | None = None
+    unweighed: bool = False
+    """Whether something has happened that may end it."""
+    end: SearchEnded | None = None
+
+
 @dataclass(slots=True, eq=False)
 class Frame:
     """One use of a graph, or one expansion of a loop: its nodes, and the scope that they read."""
@@ -46,6 +65,7 @@ class Frame:
     graph: Graph | None = None
     items: list[Json] = field(default_factory=list)
     """A loop's. Each gets its node only when its turn is near, so `nodes` is the cursor."""
+    search: SearchState | None = None
     nodes: dict[str, "NodeState"] = field(default_factory=dict)
     unfinished: int = 0
     active: set[str] = field(default_factory=set)
@@ -60,14 +80,16 @@ class Frame:
 
     @property
     def cut_short(self) -> bool:
+        if self.search:
+            return self.search.end is None
         return bool(self.cancelled) or len(self.nodes) < len(self.items)
 
     def walk(self) -> Iterator["NodeState"]:
         """Its nodes and all inside them."""
-        frames = [self]
-        for frame in frames:
-            yield from frame.nodes.values()
-            frames += (node.inner for node in frame.nodes.values() if node.inner)
+        pending = list(reversed(self.nodes.values()))
+        while pending:
+            yield (node := pending.pop())
+            pending += reversed(node.inner.nodes.values()) if node.inner else ()
 
 
 @dataclass(slots=True)
@@ -83,6 +105,10 @@ class AttemptState:
     wait_rule: str | None = None
     deadlines: dict[str, datetime] = field(default_factory=dict)
     """By rule. A grace period counts from the first time its trouble was seen."""
+    exit_code: int | None = None
+    measures: Measures | None = None
+    reports: dict[int, float] = field(default_factory=dict)
+    """Of the objective while it runs, by their number."""
 
 
 @dataclass(slots=True)
@@ -93,6 +119,9 @@ class Result:
     seq: int
     outputs: dict[str, Json]
     cause: Cause | None = None
+    measures: Measures | None = None
+    stopped: bool = False
+    """Whether its trial was stopped early."""
 
 
 @dataclass(slots=True)
@@ -107,6 +136,8 @@ class History:
     avoid_hosts: tuple[str, ...] = ()
     order: Literal["keep", "discard"] | None = None
     """What a retry said of its result, until that is done."""
+    points: tuple[str, list[Json]] | None = None
+    """A search's, with the digest of what they were proposed for."""
 
 
 @dataclass(slots=True, eq=False)
@@ -123,6 +154,13 @@ class NodeState:
     tolerated: bool
     """Whether it, or something around it, may fail."""
     depth: int
+    trial: "NodeState | None" = field(default=None, repr=False)
+    """The trial that it is, or is in."""
+    stopping: Literal["early", "unneeded"] | None = None
+    """Why this trial is being stopped."""
+    stop_reason: str = ""
+    first_at: datetime | None = None
+    omitted: bool = False
     inner: Frame | None = field(default=None, repr=False)
     dependants: list["NodeState"] = field(default_factory=list, repr=False)
     step: Step = Step.BLOCKED
@@ -148,7 +186,10 @@ class NodeState:
     def passed(self) -> bool:
         """Whether it has ended in a way that lets its dependants run."""
         if self.outcome == "failed":
-            return self.spec.allow_failure
+            verdicts = self.spec.allowed_verdicts
+            return self.spec.allow_failure and (
+                not verdicts or (self.cause and self.cause.verdict) in verdicts
+            )
         return self.outcome in ("succeeded", "skipped") and not self.blocked
 
 
@@ -176,6 +217,7 @@ class RunState:
     ending: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
     to_stop: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
     ready: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
+    searches: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
     attempting: set[str] = field(default_factory=set)
     unstarted: set[str] = field(default_factory=set)
     leftovers: dict[str, Leftover] = field(default_factory=dict)
@@ -186,7 +228,12 @@ class RunState:
         return cls(RunSummary(run_id=run_id))
 
     def halts(self, node: NodeState) -> bool:
-        return self.halt is not None and (self.halt_finals or not node.final)
+        if self.halt is not None and (self.halt_finals or not node.final):
+            return True
+        around = node if node.trial else None
+        while around and not around.stopping and around.spec.trigger != "always":
+            around = around.frame.owner
+        return bool(around and around.stopping)
 
     def identifier(self, body: Runnable) -> Identifier:
         if id(body) not in self.identifiers:

@@ -12,7 +12,9 @@ from refloat.events import Event, NodeEvent
 from refloat.identity import digest
 from refloat.plan import Resource, Task
 from refloat.results import RunSummary
+from refloat_scheduler.core.searches import so_far
 from refloat_scheduler.core.state import NodeState, RunState, Step
+from refloat_scheduler.core.trials import collector_for
 
 Work: TypeAlias = (
     messages.CompileRequest
@@ -20,6 +22,7 @@ Work: TypeAlias = (
     | messages.NodeStopRequested
     | messages.RemovalRequested
     | messages.VerdictRequest
+    | messages.ProposalRequest
     | messages.Timer
     | RunSummary
 )
@@ -69,6 +72,7 @@ def _request(
             sizes=history.sizes, avoid_hosts=list(history.avoid_hosts), spot=spot
         ),
         log_patterns=[rule.log for rule in node.policy.rules if rule.log],
+        collector=collector_for(node),
     )
     # An exit handler is there for what it does, so it is never served from the cache.
     if spec.cache and run.cache and not node.final:
@@ -85,6 +89,11 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
     match event:
         case messages.NodeScheduled():
             return _request(run, node, event, address)
+        case messages.TrialsWanted() if node.inner and node.inner.search:
+            study, trials = node.inner.search.study, so_far(node.inner)
+            return messages.ProposalRequest(
+                **address, seq=event.seq, study=study, trials=trials, count=event.count
+            )
         case messages.NodeStopRequested() | messages.RemovalRequested():
             return event
         case events.NodeStarted() if node.timeout is not None:
@@ -98,6 +107,7 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
                 timeout=node.timeout,
                 user_spent=node.user_spent,
                 system_spent=node.system_spent,
+                first_at=node.first_at,
             )
         case events.FailureJudged() if event.deadline is not None:
             expiry = messages.WaitExpired(**address, rule=event.rule, judged_seq=event.judged_seq)

@@ -1,9 +1,10 @@
-"""Drives the `kfp` SDK's compiler. It is also run as a script, by a Python that has no Refloat."""
+"""Drives the compilers of kfp and Hera. It is also a script, for a Python that has no Refloat."""
 
 from __future__ import annotations
 
 import importlib
 import importlib.util
+import re
 import sys
 import tempfile
 import traceback
@@ -19,7 +20,15 @@ class Mistake(Exception):
     """Something in the user's code, with its place."""
 
 
+def is_workflow(value: object) -> bool:
+    hera = sys.modules.get("hera.workflows")
+    return hera is not None and isinstance(value, hera.Workflow)
+
+
 def compile_function(pipeline: Any) -> str:
+    if is_workflow(pipeline):
+        with _describing():
+            return str(pipeline.to_yaml())
     with _explaining(), tempfile.TemporaryDirectory() as folder:
         kfp = importlib.import_module("kfp")
         if not hasattr(pipeline, "pipeline_spec"):
@@ -36,9 +45,22 @@ def compile_file(path: Path, name: str) -> str:
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    with _explaining() as used:
+    # kfp takes a second to import, and a file for Hera may be run where there is none.
+    is_hera = re.search(rb"(?m)^\s*(from|import) hera\b", path.read_bytes())
+    with _describing() if is_hera else _explaining() as used:
         spec.loader.exec_module(module)
-    found = {key: value for key, value in vars(module).items() if _is_component(value)}
+    fits = is_workflow if is_hera else _is_component
+    found = {key: value for key, value in vars(module).items() if fits(value)}
+    if is_hera and found:
+        # Each WorkflowTemplate of the file goes along, for the workflow to refer to.
+        shared = [key for key, value in found.items() if "Template" in value.__class__.__name__]
+        name = name or _choose(
+            path, {k: v for k, v in found.items() if k not in shared} or found, set()
+        )
+        if name in found:
+            return "---\n".join(
+                compile_function(found[key]) for key in [*(k for k in shared if k != name), name]
+            )
     if not name:
         name = _choose(path, found, used)
     elif name not in found:
@@ -59,7 +81,8 @@ def _choose(path: Path, found: dict[str, Any], used: set[int]) -> str:
         raise Mistake(f"{path} has several: {', '.join(names)}. Choose one, as {path}:{names[-1]}")
     if not names:
         raise Mistake(
-            f"{path} has no pipeline. Decorate a function at its top level with @dsl.pipeline."
+            f"{path} has no pipeline. Decorate a function at its top level with @dsl.pipeline, "
+            "or give a Hera Workflow a name there."
         )
     return names[0]
 
@@ -95,13 +118,19 @@ def _explaining() -> Iterator[set[int]]:
 
     task.set_retry, component.__call__ = checked, noted
     try:
-        with warnings.catch_warnings():
+        with _describing(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*base_image", category=FutureWarning)
             yield used
-    except (Exception, SystemExit) as error:
-        raise Mistake(_describe(error)) from error
     finally:
         task.set_retry, component.__call__ = set_retry, call
+
+
+@contextmanager
+def _describing() -> Iterator[set[int]]:
+    try:
+        yield set()
+    except (Exception, SystemExit) as error:
+        raise Mistake(_describe(error)) from error
 
 
 def _describe(error: BaseException) -> str:

@@ -1,0 +1,184 @@
+"""A `container` or a `script` template as a task."""
+
+from typing import Final
+
+from refloat.plan import Output, Secret, Task
+from refloat.reader import Place
+from refloat.terms import FirstOf, Read, Term, loosely
+from refloat_compiler.argo.arguments import Arguments, read_parameter
+from refloat_compiler.argo.fields import read_fields
+from refloat_compiler.argo.leaves import Leaf
+from refloat_compiler.argo.pod import read_pod
+from refloat_compiler.argo.scope import fixed
+from refloat_compiler.argo.templates import Template
+from refloat_compiler.argo.wrapper import Wrapper
+from refloat_compiler.places import built, child, flag, items, text
+from refloat_compiler.processes import USE_KUBERNETES, expand_variables
+from refloat_compiler.scalars import number
+from refloat_compiler.submission import Submission
+
+_OWN: Final = ("name", "image", "command", "args", "source", "env", "resources")
+_OF_THE_POD: Final = (
+    "workingDir", "volumeMounts", "volumeDevices", "envFrom", "ports", "imagePullPolicy",
+    "securityContext", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe", "stdin",
+    "stdinOnce", "tty", "resizePolicy", "terminationMessagePath", "terminationMessagePolicy",
+)  # fmt: skip
+
+
+class ContainerReader:
+    def __init__(self, template: Template, leaf: Leaf, submission: Submission) -> None:
+        self._template, self._leaf, self._submission = template, leaf, submission
+        self._task, self._wrapper = Task(origins={"": template.place.origin}), Wrapper()
+        self._fields = read_fields(
+            template.fields[template.body], (*_OWN, *_OF_THE_POD), submission
+        )
+        own: dict[str, Term] = {
+            "retries": loosely("text", Read(address=("attempt", "index"))),
+            "pod.name": Read(address=("attempt", "name")),
+        }
+        for side, declared in (("inputs", template.inputs), ("outputs", template.outputs)):
+            for name, place in declared.items():
+                if path := child(place, "path") or (
+                    side == "outputs" and child(place, "valueFrom", "path")
+                ):
+                    own[f"{side}.{name}.path"] = leaf.inside.template(path)
+        self._scope = leaf.inside.extended(fixed(own))
+
+    def read(self, arguments: Arguments, spec: dict[str, Place], *, result: bool) -> Task:
+        task, fields, template = self._task, self._fields, self._template
+        patch: dict[str, object] = {key: fields[key] for key in _OF_THE_POD if key in fields}
+        declared, elsewhere = self._read_env()
+        self._read_needs()
+        self._read_inputs(arguments)
+        self._read_outputs(result=result)
+        command, task.args = (
+            [
+                expand_variables(self._scope.template(word), declared)
+                for word in items(fields.get(key))
+            ]
+            for key in ("command", "args")
+        )
+        if template.body == "script":
+            task.script = self._scope.template(fields.get("source") or built(template.place, ""))
+            (task.args if command else command).append(Read(address=("attempt", "script")))
+        if not command and (self._wrapper.prefix or self._submission.backend == "process"):
+            fix = "Write it out as `command`. Refloat does not look up an image's entrypoint."
+            template.fields[template.body].problem("the container has no command", fix)
+        task.command, task.env = self._wrapper.prefix + command, task.env | self._wrapper.env
+        task.pod = read_pod(
+            template,
+            patch | ({"env": elsewhere} if elsewhere else {}),
+            spec,
+            self._leaf,
+            self._submission,
+        )
+        return task
+
+    def _read_env(self) -> tuple[list[str], list[Place]]:
+        """Gives the variables' names, and those that only a pod can have."""
+        declared, elsewhere = list[str](), list[Place]()
+        for place in items(self._fields.get("env")):
+            fields, name = place.fields(("name", "value", "valueFrom")), text(place, "name")
+            if secret := child(fields.get("valueFrom"), "secretKeyRef"):
+                self._task.secrets[name] = Secret(
+                    name=self._leaf.inside.template(child(secret, "name") or secret),
+                    key=self._leaf.outside.known(child(secret, "key") or secret, str) or "",
+                    optional=flag(secret, "optional"),
+                )
+            elif "valueFrom" in fields:
+                elsewhere.append(place)
+            else:
+                value = self._scope.template(fields["value"]) if "value" in fields else ""
+                self._task.env[name] = expand_variables(value, declared)
+            declared.append(name)
+        return declared, elsewhere
+
+    def _read_needs(self) -> None:
+        task, scope = self._task, self._leaf.inside
+        if image := self._fields.get("image"):
+            task.image, task.origins["image"] = scope.template(image), image.origin
+        elif self._submission.backend == "kubernetes":
+            self._template.place.problem("the container has no image", "Add `image`.")
+        for side, amounts in read_fields(
+            self._fields.get("resources"), ("requests", "limits"), self._submission
+        ).items():
+            for name, amount in amounts.entries().items():
+                getattr(task, side)[name] = scope.template(amount)
+                task.origins[f"{side}.{name}"] = amount.origin
+
+    def _read_inputs(self, arguments: Arguments) -> None:
+        for name, place in self._template.inputs.items():
+            if not name.startswith("artifacts."):
+                continue
+            path, term = self._path(child(place, "path") or built(place, "")), arguments.terms[name]
+            if name in arguments.raw:
+                self._wrapper.write(path, self._leaf.take(name, term))
+            else:
+                self._leaf.inputs[name] = term
+                self._task.artifacts.append(name)
+                mount = self._leaf.outside.value_of(
+                    self._leaf.outside.template(child(place, "path") or built(place, ""))
+                )
+                if isinstance(mount, str) and mount.startswith("/"):
+                    self._task.mounts[name] = mount
+                else:
+                    self._wrapper.copy_in(
+                        path, FirstOf(options=[Read(address=("inputs", name)), ""])
+                    )
+            if mode := child(place, "mode"):
+                self._wrapper.set_mode(
+                    path, mode.read(_mode) or 0, recursive=flag(place, "recurseMode")
+                )
+
+    def _read_outputs(self, *, result: bool) -> None:
+        template, task = self._template, self._task
+        for name, place in template.outputs.items():
+            key = template.keys[name]
+            if name.startswith("artifacts."):
+                fields = read_fields(place, ("name", "path", "optional"), self._submission)
+                task.outputs[key] = Output(type="path", optional=flag(place, "optional"))
+                self._wrapper.copy_out(
+                    key, self._path(fields.get("path") or built(place, "")), None
+                )
+                continue
+            fields = read_fields(
+                place, ("name", "value", "default", "description", "valueFrom"), self._submission
+            )
+            source = read_fields(
+                fields.pop("valueFrom", None), ("path", "default"), self._submission
+            )
+            default = read_parameter(fields | source, self._scope, self._submission)
+            if default is None and "path" not in source:
+                place.problem("the output has no value", "Give it valueFrom.path.")
+            task.outputs[key] = Output(type="str")
+            self._wrapper.copy_out(
+                key, self._path(source["path"]) if "path" in source else None, default
+            )
+        if result:
+            task.outputs[template.keys["result"]] = Output(type="str")
+            self._wrapper.capture(template.keys["result"])
+
+    def _path(self, place: Place) -> Term:
+        written = place.text() or ""
+        known = (
+            self._leaf.outside.value_of(self._leaf.outside.template(place))
+            if "{{" in written
+            else written
+        )
+        if not written:
+            place.problem("there is no path", "Give the file's `path` in the container.")
+        elif self._submission.backend == "process" and (
+            known if isinstance(known, str) else "/"
+        ).startswith("/"):
+            message = f"{written} needs a file system of the step's own, which a process lacks"
+            place.problem(message, f"{USE_KUBERNETES} A relative path works on both.")
+        return self._scope.template(place)
+
+
+def _mode(written: str) -> int:
+    """YAML 1.1 reads 0755 as octal."""
+    octal = written.removeprefix("0o").lstrip("0")
+    is_octal = written.startswith("0") and 0 < len(octal) < 5 and set(octal) <= set("01234567")
+    return (
+        int(octal, 8) if is_octal else int(number("int", 0, 0o7777, "Write it as 0755.")(written))
+    )

@@ -1,0 +1,268 @@
+"""Templates as nodes, and `steps` and `dag` as graphs.
+
+Every call is inline, so that the workflow's own variables are in scope at any depth.
+"""
+
+import json
+import re
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Final
+
+from refloat.durations import parse_duration
+from refloat.plan import Call, Graph, Loop, Node
+from refloat.problems import Invalid
+from refloat.reader import Place
+from refloat.terms import Constant, Read, Term, apply, loosely
+from refloat_compiler.argo.arguments import Arguments, bind_inputs, read_arguments
+from refloat_compiler.argo.container import ContainerReader
+from refloat_compiler.argo.fields import read_fields
+from refloat_compiler.argo.leaves import Leaf
+from refloat_compiler.argo.order import Order, order_dag, order_steps
+from refloat_compiler.argo.resource import read_resource
+from refloat_compiler.argo.results import results
+from refloat_compiler.argo.retry import read_retry
+from refloat_compiler.argo.scope import Scope, fixed
+from refloat_compiler.argo.templates import Library, Template
+from refloat_compiler.graphs import check_cycles
+from refloat_compiler.places import built, flag
+from refloat_compiler.studies import COUNT
+from refloat_compiler.submission import Submission
+
+_CALL: Final = ("template", "templateRef", "inline", "arguments")
+_LOOPS: Final = ("withItems", "withParam", "withSequence")
+_STEP: Final = (*_CALL, *_LOOPS, "name", "when", "continueOn", "onExit", "hooks")
+_RESULT: Final = re.compile(r"([A-Za-z0-9-]{1,128})\W{0,5}outputs\W{1,3}result")
+_VERDICTS: Final = {"failed": ["user", "fatal"], "error": ["system"]}
+
+
+@dataclass
+class _Step:
+    name: str
+    place: Place
+    fields: dict[str, Place]
+    template: Template
+    gives_result: bool
+
+    @property
+    def loop(self) -> str | None:
+        return next((key for key in _LOOPS if key in self.fields), None)
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self.template.keys.values())
+
+
+@dataclass
+class GraphReader:
+    name: str
+    spec: dict[str, Place]
+    library: Library
+    scope: Scope
+    """With the workflow's variables alone."""
+    submission: Submission
+    parallelism: int | None = None
+    """For each graph and loop, where the run as a whole cannot have it."""
+    _pending: dict[str, Template] = field(default_factory=dict)
+
+    def call(
+        self, template: Template, given: Arguments, caller: Place, *, result: bool = False
+    ) -> Node:
+        arguments = bind_inputs(template, given, caller, self.scope, self.submission)
+        scope, fields = self.scope.extended(fixed(arguments.as_inputs)), template.fields
+        strategy = fields.get("retryStrategy") or self.spec.get("retryStrategy")
+        retry = read_retry(strategy, scope, self.submission) if strategy else None
+        if not template.is_leaf:
+            graph = f"{self.name}/{template.owner}/{template.name}"
+            self._pending.setdefault(graph, template)
+            return Node(
+                inputs=arguments.terms,
+                retry=retry,
+                body=Call(graph=graph, inline=True, repeats=bool(retry)),
+            )
+        leaf = Leaf(scope)
+        body = (
+            read_resource(template, leaf, self.submission)
+            if template.body == "resource"
+            else ContainerReader(template, leaf, self.submission).read(
+                arguments, self.spec, result=result
+            )
+        )
+        timeouts = (
+            scope.known(fields.get(key), parse_duration)
+            for key in ("timeout", "activeDeadlineSeconds")
+        )
+        return Node(
+            inputs=leaf.inputs,
+            retry=retry,
+            timeout=min(filter(None, timeouts), default=None),
+            body=body,
+        )
+
+    def finish(self) -> None:
+        """Read the templates that have been called. Not at once, since one may call itself."""
+        while unread := [name for name in self._pending if name not in self.submission.graphs]:
+            for name in unread:
+                template = self._pending[name]
+                inputs = Arguments({key: Read(address=("params", key)) for key in template.inputs})
+                self.submission.graphs[name] = self.graph(name, template, inputs)
+
+    def graph(self, name: str, template: Template, inputs: Arguments) -> Graph:
+        body, scope = template.fields[template.body], self.scope.extended(fixed(inputs.as_inputs))
+        if template.body == "dag":
+            read_fields(body, ("tasks", "target", "failFast"), self.submission)
+            if flag(body, "failFast"):
+                self.submission.note(body, "after a failure, the independent tasks of a dag go on")
+        order = order_dag(body) if template.body == "dag" else order_steps(body)
+        steps = (
+            self._steps(template, order)
+            if self.submission.has_room(body, len(order.places))
+            else {}
+        )
+        root = "tasks" if template.body == "dag" else "steps"
+        readable = {
+            f"{root}.{step.name}.{key}": (step.name, term)
+            for step in steps.values()
+            for key, term in results(
+                step.name, step.template, self.scope, is_loop=bool(step.loop)
+            ).items()
+        }
+        reading: list[str] = []  # The step that is being read.
+
+        def read(producer: str, term: Term) -> Term:
+            if (
+                reading
+                and producer not in order.after[reading[0]]
+                and producer not in order.ancestors(order.after[reading[0]])
+            ):
+                raise Invalid(
+                    f"{producer} has not run by then", f"Make {reading[0]} come after it."
+                )
+            return term
+
+        scope = scope.extended({key: partial(read, *found) for key, found in readable.items()})
+        limit = scope.known(template.fields.get("parallelism"), COUNT) or self.parallelism
+        graph = Graph(nodes={}, parallelism=limit, deciding=order.deciding)
+        for step in steps.values():
+            reading[:] = [step.name]
+            node = graph.nodes[step.name] = self._node(
+                f"{name}/{step.name}", step, template.owner, root, scope, limit
+            )
+            node.after, node.requires = list(order.after[step.name]), order.requires.get(step.name)
+            node.trigger = "succeeded" if node.requires is None else "ended"
+        reading.clear()
+        check_cycles(graph.nodes, order.places)
+        outputs = read_arguments(template.outputs, scope, self.submission).terms
+        graph.outputs = {template.keys[output]: term for output, term in outputs.items()}
+        return graph
+
+    def hooks(
+        self, fields: dict[str, Place], owner: str, scope: Scope, status: str, after: list[str]
+    ) -> dict[str, Node]:
+        """The nodes for `onExit` and `hooks`. `status` is the variable that they watch."""
+        listed = fields["hooks"].entries() if "hooks" in fields else {}
+        if "onExit" in fields:
+            listed["exit"] = built(fields["onExit"], {"template": fields["onExit"]})
+        nodes = {}
+        for name, place in listed.items():
+            own = read_fields(place, (*_CALL, "expression"), self.submission)
+            if not re.fullmatch(r"[\w-]{1,100}", name, re.ASCII) or (
+                name != "exit" and "expression" not in own
+            ):
+                place.problem(
+                    "a hook needs a plain name and an `expression`", "Only `exit` goes without one."
+                )
+            if (template := self.library.for_step(owner, place, own)) is None:
+                continue
+            early = scope.extended(fixed({status: "Running"}))
+            test = own.get("expression")
+            at_start = (
+                name != "exit"
+                and test
+                and early.value_of(test.read(early.expression) or "") is True
+            )
+            inner = early if at_start else scope
+            node = nodes[f"on_{name}"] = self.call(template, self._arguments(own, inner), place)
+            node.allow_failure = name != "exit"
+            if not at_start:
+                node.after, node.trigger = list(after), "always"
+                node.when = test.read(scope.expression) if test else None
+        return nodes
+
+    def _steps(self, template: Template, order: Order) -> dict[str, _Step]:
+        wanted = set(_RESULT.findall(json.dumps(template.place.value())))
+        known = (*_STEP, *(("depends", "dependencies") if template.body == "dag" else ()))
+        steps = {}
+        for name, place in order.places.items():
+            fields = read_fields(place, known, self.submission)
+            if len(fields.keys() & set(_LOOPS)) > 1:
+                place.problem("a step has one loop", f"Keep one of {', '.join(_LOOPS)}.")
+            if callee := self.library.for_step(template.owner, place, fields):
+                steps[name] = _Step(name, place, fields, callee, name in wanted)
+        return steps
+
+    def _node(
+        self, graph: str, step: _Step, owner: str, root: str, scope: Scope, limit: int | None
+    ) -> Node:
+        fields, inner = step.fields, scope
+        if step.loop:
+            inner = scope.extended(fixed({"item": Read(address=("item",))}))
+        node = self.call(
+            step.template, self._arguments(fields, inner), step.place, result=step.gives_result
+        )
+        if fields.keys() & {"onExit", "hooks"}:
+            node = self._with_hooks(graph, step, node, owner, root, inner)
+        if "when" in fields and fields["when"].text():
+            node.when = fields["when"].read(inner.condition)
+        if step.loop:
+            loop = Loop(each=node, parallelism=limit, outputs=step.outputs)
+            node = Node(
+                inputs={"items": self._items(step.loop, fields[step.loop], scope)},
+                strict=True,
+                body=loop,
+            )
+        for key, place in read_fields(fields.get("continueOn"), _VERDICTS, self.submission).items():
+            if place.value() is True:
+                node.allow_failure = True
+                node.allowed_verdicts += _VERDICTS[key]
+        return node
+
+    def _with_hooks(
+        self, graph: str, step: _Step, node: Node, owner: str, root: str, scope: Scope
+    ) -> Node:
+        """A group of the step and its hooks, so that what follows waits for them too."""
+        own = results(step.name, step.template, self.scope, is_loop=False)
+        scope = scope.extended(
+            fixed({f"{root}.{step.name}.{key}": term for key, term in own.items()})
+        )
+        hooks = self.hooks(step.fields, owner, scope, f"{root}.{step.name}.status", [step.name])
+        for hook in hooks.values():
+            hook.allow_failure, hook.trigger = True, "ended"
+        outputs: dict[str, Term] = {
+            key: Read(address=("tasks", step.name, "outputs", key)) for key in step.outputs
+        }
+        self.submission.graphs[graph] = Graph(nodes={step.name: node, **hooks}, outputs=outputs)
+        return Node(body=Call(graph=graph, inline=True))
+
+    def _arguments(self, fields: dict[str, Place], scope: Scope) -> Arguments:
+        return read_arguments(
+            self.library.declared(fields.get("arguments")), scope, self.submission
+        )
+
+    def _items(self, kind: str, place: Place, scope: Scope) -> Term:
+        if kind == "withItems":
+            return apply("list", *map(scope.structure, place.items()))
+        if kind == "withParam":
+            return apply("parsed", scope.template(place))
+        fields = read_fields(place, ("start", "end", "count", "format"), self.submission)
+        if ("end" in fields) == ("count" in fields):
+            place.problem("a sequence has an `end` or a `count`", "Give it one of them.")
+        defaults: dict[str, Term] = {
+            "start": "0",
+            "end": "0",
+            "count": Constant(value=None),
+            "format": "%d",
+        }
+        return loosely(
+            "count", *(scope.template(fields[k]) if k in fields else v for k, v in defaults.items())
+        )

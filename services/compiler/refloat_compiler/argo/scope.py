@@ -1,0 +1,151 @@
+"""What `{{ }}` can read at one place in a workflow, and text with it as terms."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Final, TypeAlias, TypeVar
+
+from refloat.document import Scalar
+from refloat.model import Json
+from refloat.problems import Invalid, quote, suggest
+from refloat.reader import Place
+from refloat.terms import ABSENT, Constant, FirstOf, Join, Term, addresses, apply, evaluate, loosely
+from refloat.values import check_json
+from refloat_compiler.argo.expressions import HOLE, parse_expr, parse_when
+
+T = TypeVar("T")
+Variables: TypeAlias = Mapping[str, Callable[[], Term]]
+"""By dotted name. A term is made only if it is read, since reading may need to be checked."""
+
+_TAG: Final = re.compile(r"\{\{(?!\{)(.*?)\}\}", re.DOTALL)
+_ROOTS: Final = re.compile(
+    r"(item|retries|lastRetry|(steps|tasks|inputs|outputs|workflow|pod|node)\.)"
+)
+_UNSUPPORTED: Final = {
+    "workflow.outputs": "Pass the value as a parameter.",
+    "workflow.duration": "Subtract workflow.creationTimestamp from the time, in the step.",
+    "lastRetry": "Only a retry's `expression` can read lastRetry.exitCode and lastRetry.status.",
+    "retries": "Only a command, a script or a variable can read it.",
+}
+
+
+def fixed(terms: Mapping[str, Term]) -> Variables:
+    return {name: partial(terms.__getitem__, name) for name in terms}
+
+
+def joined(parts: list[Term]) -> Term:
+    if all(isinstance(part, str) for part in parts):
+        return "".join(map(str, parts))
+    return parts[0] if len(parts) == 1 else Join(parts=parts)
+
+
+@dataclass(frozen=True)
+class Scope:
+    layers: tuple[Variables, ...] = ()
+    split: Callable[[str], list[Term]] = field(default=lambda text: [text])
+    """Finds the placeholders of the format that the workflow stands in."""
+    params: Mapping[str, Json] = field(default_factory=dict)
+    """Those whose values are known at submission."""
+
+    def extended(self, variables: Variables) -> "Scope":
+        return replace(self, layers=(variables, *self.layers))
+
+    def resolve(self, path: Sequence[str]) -> Term:
+        for length in range(min(len(path), 6), 0, -1):
+            name = ".".join(path[:length])
+            for layer in (layer for layer in self.layers if name in layer):
+                term = layer[name]()
+                for key in path[length:]:
+                    term = apply("field", term, key)
+                return term
+        name = ".".join(path)
+        for prefix in filter(name.startswith, _UNSUPPORTED):
+            raise Invalid(f"{name} is not supported here", _UNSUPPORTED[prefix])
+        known = [each for layer in self.layers for each in layer]
+        near = [each for each in known if each.startswith(".".join(path[:2]))]
+        raise Invalid(
+            f"{quote(name)} is not defined here", suggest(name, near or known, "variables")
+        )
+
+    def expression(self, source: str) -> Term:
+        return parse_expr(source, self.resolve)
+
+    def parts(self, text: str, *, raw: bool = False) -> Iterator[Term]:
+        """Text as it was written is a `str`, and no placeholder is. `raw` is for an artifact."""
+        if "\0" in text:
+            raise Invalid("a NUL character cannot be passed to a program", "Remove it.")
+        for piece in self.split(text):
+            if not isinstance(piece, str):
+                yield loosely("text", piece)
+                continue
+            position = 0
+            for tag in _TAG.finditer(piece):
+                name = tag[1].strip()
+                # As in Argo, other braces are left for whoever reads the text next.
+                if tag[1].startswith("=") or _ROOTS.match(name):
+                    term = (
+                        self.expression(tag[1][1:])
+                        if tag[1][0] == "="
+                        else self.resolve(name.split("."))
+                    )
+                    yield from filter(None, [piece[position : tag.start()]])
+                    yield term if raw else loosely("text", term)
+                    position = tag.end()
+            if "{{=" in piece[position:]:
+                raise Invalid(
+                    "{{= is not closed", "Pass any outer value in as a workflow parameter."
+                )
+            yield from filter(None, [piece[position:]])
+
+    def text(self, text: str) -> Term:
+        return joined(list(self.parts(text)))
+
+    def template(self, place: Place) -> Term:
+        return place.read(self.text) or ""
+
+    def typed(self, place: Place) -> Term:
+        """In a manifest, a placeholder without quotes may give a number or a list."""
+        term = self.template(place)
+        plain = isinstance(place.tree, Scalar) and place.tree.plain and not isinstance(term, str)
+        return loosely("loose", term, Constant(value=True)) if plain else term
+
+    def structure(self, place: Place) -> Term:
+        if place.is_list:
+            return apply("list", *map(self.structure, place.items()))
+        if place.is_mapping:
+            entries = sorted(place.entries().items())
+            return apply("map", *(t for key, item in entries for t in (key, self.structure(item))))
+        if isinstance(value := place.value(), str):
+            return self.template(place)
+        return Constant(value=place.attempt(lambda: check_json(value)))
+
+    def condition(self, text: str) -> Term:
+        parts = list(self.parts(text))
+        source = "".join(part if isinstance(part, str) else HOLE for part in parts)
+        return parse_when(source, [part for part in parts if not isinstance(part, str)])
+
+    def value_of(self, term: Term) -> Json:
+        """ABSENT unless it is known at submission."""
+        if all(each[0] == "params" and each[1] in self.params for each in addresses(term)):
+            with suppress(Invalid):
+                return evaluate(term, {"params": self.params})
+        return ABSENT
+
+    def known(self, place: Place | None, read: Callable[[str], T]) -> T | None:
+        def resolve(text: str) -> T:
+            if (value := self.value_of(self.text(text))) is ABSENT:
+                raise Invalid(
+                    "this needs a value that is known at submission", "Use a plain value."
+                )
+            return read(value)
+
+        return place.read(resolve) if place else None
+
+
+def required(term: Term, what: str) -> Term:
+    if isinstance(term, str):
+        return term
+    fix = "The step that gives it was skipped or has failed. Give it a default."
+    return FirstOf(options=[term, loosely("fail", f"there is no value for {what}", fix)])

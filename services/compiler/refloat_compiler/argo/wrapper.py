@@ -1,0 +1,89 @@
+"""A few lines of `sh` around a command, for what Argo's own executor does beside it.
+
+A template that needs none of it runs its command as it is. Paths and values reach the lines only
+through variables, so none can become code.
+"""
+
+from dataclasses import dataclass, field
+from typing import Final
+
+from refloat.terms import Term
+
+_RESULT_BYTES: Final = 256 * 1024
+# As process 1 of its container, the shell must pass on the signal to stop.
+_WAIT: Final = """task=$!
+trap 'kill $task' TERM INT
+wait $task; code=$?
+while kill -0 $task 2>/dev/null; do wait $task; code=$?; done"""
+
+
+@dataclass
+class Wrapper:
+    env: dict[str, Term] = field(default_factory=dict)
+    _before: list[str] = field(default_factory=list)
+    _after: list[str] = field(default_factory=list)
+    _result: str | None = None
+
+    def write(self, path: Term, text: Term) -> None:
+        self._place(target := self._variable(path))
+        self._before.append(f"printf %s {self._variable(text)} > {target}")
+
+    def copy_in(self, path: Term, artifact: Term) -> None:
+        self._place(target := self._variable(path))
+        source = self._variable(artifact)
+        self._before.append(f"[ ! -e {source} ] || cp -R {source} {target}")
+
+    def set_mode(self, path: Term, mode: int, *, recursive: bool) -> None:
+        target = self._variable(path)
+        self._before.append(f"[ ! -e {target} ] || chmod {'-R ' * recursive}{mode:o} {target}")
+
+    def copy_out(self, key: str, path: Term | None, default: Term | None) -> None:
+        target = _output(key)
+        otherwise = ":" if default is None else f"printf %s {self._variable(default)} > {target}"
+        source = self._variable(path or "")
+        self._after.append(
+            f"if [ -e {source} ]; then cp -RL {source} {target}; else {otherwise}; fi"
+        )
+
+    def capture(self, key: str) -> None:
+        self._result = key
+
+    @property
+    def prefix(self) -> list[Term]:
+        """What comes before the command."""
+        if not (self._before or self._after or self._result):
+            return []
+        lines = ["set -e", *self._before]
+        if self._result:
+            pipe, whole = _output(".pipe"), _output(".printed")
+            lines += [
+                f"mkfifo {pipe}",
+                "set +e",
+                f"tee {whole} < {pipe} &",
+                f'"$@" > {pipe} &',
+                _WAIT,
+                "wait",
+            ]
+            lines += [
+                f"tail -c {_RESULT_BYTES} {whole} > {_output(self._result)}",
+                f"rm {pipe} {whole}",
+            ]
+        else:
+            lines += ["set +e", '"$@" &', _WAIT] if self._after else ['exec "$@"']
+        return [
+            "sh",
+            "-c",
+            "\n".join([*lines, '[ "$code" = 0 ] || exit "$code"', "set -e", *self._after]),
+            "sh",
+        ]
+
+    def _place(self, target: str) -> None:
+        self._before.append(f'mkdir -p "$(dirname {target})"')
+
+    def _variable(self, term: Term) -> str:
+        self.env[name := f"REFLOAT_ARGO_{len(self.env)}"] = term
+        return f'"${name}"'
+
+
+def _output(key: str) -> str:
+    return f'"$REFLOAT_OUTPUTS/{key}"'

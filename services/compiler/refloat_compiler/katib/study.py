@@ -1,0 +1,213 @@
+"""An Experiment's parameters, objective, algorithm and collector."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Final, get_args
+
+from refloat.bundles import inner_path
+from refloat.model import Json
+from refloat.problems import quote, suggest
+from refloat.reader import Place, Problems
+from refloat.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
+from refloat_compiler import studies
+from refloat_compiler.places import built, child, entries, items, text
+from refloat_compiler.scalars import choice
+from refloat_compiler.submission import Submission
+
+_ALGORITHMS: Final = {
+    name.replace("bayesian", "bayesianoptimization"): name for name in studies.SETTINGS
+}
+_SETTINGS: Final = {
+    "n_startup_trials": "initial", "n_initial_points": "initial", "n_ei_candidates": "candidates",
+    "restart_strategy": "restart", "acq_func": "acquisition", "resource_name": "budget",
+    "r_l": "max_budget",
+}  # fmt: skip
+_MET_OTHERWISE: Final = {
+    "base_estimator": "the model is always a Gaussian process",
+    "acq_optimizer": "the acquisition is always maximised by sampling",
+}
+_DEFAULT_PATHS: Final = {
+    "File": "/var/log/katib/metrics.log",
+    "TensorFlowEvent": "/var/log/katib/tfevent/",
+}
+_DISTRIBUTIONS: Final = choice("uniform", "logUniform", "normal", "logNormal", "unknown")
+
+
+def read_study(spec: Place, fields: dict[str, Place], submission: Submission) -> Study:
+    def read(name: str, convert: Callable[[str], Json]) -> Json:
+        return fields[name].read(convert) if name in fields else None
+
+    places: dict[str, Place] = {}
+    for place in items(fields.get("parameters")):
+        if (name := text(place, "name")) in places or not name:
+            place.problem(f"a parameter needs a name of its own, not {quote(name)}", "Rename it.")
+        places[name] = place
+    if not places and "nasConfig" not in spec.entries():
+        spec.problem("the experiment has no parameters", "List them under `parameters`.")
+    objective, strategies = _read_objective(_needed(spec, "objective"))
+    failures = read("maxFailedTrialCount", studies.FAILURES)
+    study = Study(
+        space={name: _read_dimension(place) for name, place in places.items()},
+        objective=objective,
+        trials=read("maxTrialCount", studies.COUNT),
+        max_failures=None
+        if failures is None
+        else max(failures, 1) - 1,  # Katib stops at its limit.
+        strategies=strategies,
+        collector=_read_collector(fields.get("metricsCollectorSpec"), list(strategies)),
+        early_stopping=_read_early_stopping(fields.get("earlyStopping")),
+    )
+    algorithm = _needed(spec, "algorithm")
+    _read_algorithm(algorithm, study, submission)
+    studies.finish_study(study, algorithm, places, submission)
+    return study
+
+
+def _needed(place: Place, key: str) -> Place:
+    if (found := child(place, key)) is None or found.is_null:
+        place.problem(f"`{key}` is missing", "Add it.")
+        return replace(built(place, {}), problems=Problems())  # What it lacks in turn is not news.
+    return found
+
+
+def _read_objective(place: Place) -> tuple[Objective, dict[str, Json]]:
+    fields = place.fields(
+        ("type", "goal", "objectiveMetricName", "additionalMetricNames", "metricStrategies")
+    )
+    objective = Objective(
+        metric=_needed(place, "objectiveMetricName").text() or "objective",
+        maximize=_needed(place, "type").read(choice("minimize", "maximize")) == "maximize",
+        goal=fields["goal"].read(studies.REAL) if "goal" in fields else None,
+    )
+    names = [
+        objective.metric,
+        *(each.text() or "" for each in items(fields.get("additionalMetricNames"))),
+    ]
+    strategies: dict[str, Json] = dict.fromkeys(names, "max" if objective.maximize else "min")
+    for each in items(fields.get("metricStrategies")):
+        each.fields(("name", "value"))
+        if name := _needed(each, "name").read(choice(*names)):
+            strategies[name] = _needed(each, "value").read(choice(*get_args(Strategy))) or "latest"
+    return objective, strategies
+
+
+def _read_dimension(place: Place) -> Dimension:
+    place.fields(("name", "parameterType", "feasibleSpace"))
+    kind = _needed(place, "parameterType").read(choice("int", "double", "categorical", "discrete"))
+    space = _needed(place, "feasibleSpace")
+    if kind not in ("int", "double"):
+        space.fields(("list", "distribution") if kind else space.entries())
+        return Dimension(
+            choices=studies.distinct([each.text() for each in items(space, "list")], space)
+            if kind
+            else [""]
+        )
+    fields = {
+        k: v for k, v in space.fields(("min", "max", "step", "distribution")).items() if v.text()
+    }
+    shape = (
+        fields["distribution"].read(_DISTRIBUTIONS) if "distribution" in fields else None
+    ) or ""
+    dimension = Dimension(
+        min=_needed(space, "min").read(studies.REAL) or 0,
+        max=_needed(space, "max").read(studies.REAL) or 0,
+        step=fields["step"].read(studies.REAL)
+        if "step" in fields
+        else 1
+        if kind == "int"
+        else None,
+        integer=kind == "int",
+        log=shape.startswith("log"),
+        normal=shape.lower().endswith("normal"),
+    )
+    studies.check_dimension(dimension, space)
+    return dimension
+
+
+def _settings(place: Place) -> dict[str, Place]:
+    place.fields(("algorithmName", "algorithmSettings"))
+    listed = [each for each in items(place, "algorithmSettings") if each.fields(("name", "value"))]
+    return {text(each, "name"): _needed(each, "value") for each in listed}
+
+
+def _read_algorithm(place: Place, study: Study, submission: Submission) -> None:
+    named, settings = _needed(place, "algorithmName"), _settings(place)
+    if named.text() in studies.NOT_SUPPORTED:
+        named.problem(f"{named.text()} is not supported", studies.NOT_SUPPORTED[text(named)])
+        return
+    if (name := named.read(choice(*_ALGORITHMS))) is None:
+        return
+    algorithm: Json = _ALGORITHMS[name]
+    study.algorithm, readers = algorithm, studies.SETTINGS[algorithm]
+    for written, value in settings.items():
+        key = _SETTINGS.get(written.lower(), written)
+        if key == "random_state":
+            study.seed = value.read(studies.SEED)
+        elif key in _MET_OTHERWISE and algorithm == "bayesian":
+            submission.note(value, f"`{key}` has no effect: {_MET_OTHERWISE[key]}")
+        elif key == "acquisition" and key in readers:
+            spelled = text(value).lower().removesuffix("ps").replace("gp_hedge", "ei")
+            study.settings[key] = built(value, spelled).read(readers[key])
+        elif key in readers:
+            study.settings[key] = value.read(readers[key])
+        else:
+            known = [
+                "random_state",
+                *(k for k, v in _SETTINGS.items() if v in readers),
+                *(readers.keys() - _SETTINGS.values()),
+            ]
+            value.problem(
+                f"{name} has no setting {quote(written)}", suggest(written, known, "settings")
+            )
+    study.settings = {key: value for key, value in study.settings.items() if value is not None}
+
+
+def _read_early_stopping(place: Place | None) -> EarlyStopping | None:
+    if place is None:
+        return None
+    _needed(place, "algorithmName").read(choice("medianstop"))
+    names, rule = {"min_trials_required": "min_trials", "start_step": "start_step"}, EarlyStopping()
+    for name, value in _settings(place).items():
+        if built(value, name).read(choice(*names)):
+            setattr(rule, names[name], value.read(studies.COUNT) or 1)
+    return rule
+
+
+def _read_collector(place: Place | None, names: list[str]) -> Collector:
+    collector, kind = Collector(names=names), text(place, "collector", "kind") or "StdOut"
+    if place is None:
+        return collector
+    place.fields(("collector", "source"))
+    if kind not in ("StdOut", *_DEFAULT_PATHS):
+        fix = "Print the metrics, or write them to a file: StdOut, File or TensorFlowEvent."
+        (child(place, "collector", "kind") or place).problem(
+            f"the {kind} collector is not supported", fix
+        )
+        return collector
+    known = {
+        "collector": ["kind"],
+        "source": ["filter", "fileSystemPath"],
+        "source.filter": ["metricsFormat"],
+        "source.fileSystemPath": ["path", "kind", "format"],
+    }
+    for path, keys in known.items():
+        if found := child(place, *path.split(".")):
+            found.fields(keys)
+    file = entries(place, "source", "fileSystemPath")
+    if kind == "StdOut" and file:
+        next(iter(file.values())).problem("StdOut reads no file", "Use the File collector.")
+    elif kind != "StdOut":
+        collector.path = text(file.get("path")) or _DEFAULT_PATHS[kind]
+        if inner_path(collector.path.lstrip("/")) is None or not collector.path.startswith("/"):
+            file["path"].problem(
+                "this is not a plain absolute path", "Write it as /var/log/metrics.log."
+            )
+    if "format" in file and file["format"].read(choice("TEXT", "JSON")) == "JSON":
+        collector.format = "json"
+    if kind == "TensorFlowEvent":
+        collector.format = "tensorboard"
+    for pattern in items(place, "source", "filter", "metricsFormat"):
+        collector.patterns.append(pattern.read(studies.metric_pattern) or "")
+        if collector.format != "text":
+            pattern.problem(f"{collector.format} has no use for a filter", "Remove it.")
+    return collector

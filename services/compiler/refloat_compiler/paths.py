@@ -1,0 +1,44 @@
+"""Builds CEL that steps through a resource, where any field may be missing or of another type.
+
+A path stands for a list of the one value that it leads to, or for an empty list.
+"""
+
+import json
+import re
+from contextlib import suppress
+from typing import Final
+
+from refloat.problems import Invalid, quote
+from refloat.values import from_text
+
+WHOLE: Final = "[self]"
+
+
+def step(found: str, key: str) -> str:
+    name = json.dumps(key)
+    if re.fullmatch(r"[0-9]{1,9}", key):
+        return f"{found}.filter(v, type(v) == list && size(v) > {int(key)}).map(v, v[{int(key)}])"
+    return f"{found}.filter(v, type(v) == map && {name} in v).map(v, v[{name}])"
+
+
+def follow(found: str, keys: list[str]) -> str:
+    if len(keys) > 12 or not all(keys):
+        raise Invalid(
+            f"{quote('.'.join(keys))} is not a path", "Write up to 12 keys, with dots between."
+        )
+    for key in keys:
+        found = step(found, key)
+    return found
+
+
+def compared(found: str, sign: str, written: str, *, text: bool = True) -> str:
+    """The value's own type decides how `written` is read."""
+    tests = (
+        [f"type(v) == string && v {sign} {json.dumps(written, ensure_ascii=False)}"] if text else []
+    )
+    with suppress(Invalid):
+        number = from_text(written, "float")
+        tests.append(f"(type(v) == int || type(v) == double) && double(v) {sign} {number:f}")
+    if written in ("true", "false") and sign in ("==", "!="):
+        tests.append(f"type(v) == bool && v {sign} {written}")
+    return f"{found}.exists(v, {' || '.join(tests) or 'false'})"

@@ -1,0 +1,111 @@
+"""Short ways into a document whose fields may be absent, and ways to put one together."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Final
+
+from refloat import document
+from refloat.document import Scalar, Sequence, Tree
+from refloat.reader import Place
+from refloat.values import from_text
+
+_PLACEHOLDER: Final = re.compile(r"\$?\{\{[^\n]{0,2000}?\}\}|\$\{trial[^{}\n]*\}")
+_STAND_IN: Final = re.compile(r"placeholder0x([0-9]+)x0")
+
+
+def child(place: Place | None, *keys: str) -> Place | None:
+    for key in keys:
+        place = place.entries().get(key) if place else None
+    return place
+
+
+def entries(place: Place | None, *keys: str) -> dict[str, Place]:
+    found = child(place, *keys)
+    return found.entries() if found else {}
+
+
+def text(place: Place | None, *keys: str) -> str:
+    found = child(place, *keys)
+    return (found and found.text()) or ""
+
+
+def flag(place: Place | None, key: str) -> bool:
+    return text(place, key).lower() == "true"
+
+
+def whole(place: Place) -> int:
+    return int(place.read(lambda number: from_text(number, "int")) or 0)
+
+
+def items(place: Place | None, *keys: str) -> list[Place]:
+    found = child(place, *keys)
+    return found.items() if found else []
+
+
+def built(at: Place, value: object) -> Place:
+    """A place for a value of dicts, lists, text and other places, as if it were written `at`."""
+    return replace(at, tree=_tree(value, at.line))
+
+
+def laid_over(top: Place, base: Place | None) -> Place:
+    """`top`, with what it lacks taken from `base`, at any depth of mappings."""
+    if base is None or not (top.is_mapping and base.is_mapping):
+        return top
+    under = base.entries()
+    return built(top, under | {k: laid_over(v, under.get(k)) for k, v in top.entries().items()})
+
+
+def embedded(place: Place, source: str) -> Place | None:
+    """A mapping that is written as YAML inside a string, and may have placeholders in it.
+
+    It is parsed before they are filled, so that no value can change its shape.
+    """
+    found: list[str] = []
+
+    def hide(match: re.Match[str]) -> str:
+        found.append(match[0])
+        return f"placeholder0x{len(found) - 1}x0"
+
+    def restore(written: str) -> str:
+        return _STAND_IN.sub(
+            lambda m: found[int(m[1])] if int(m[1]) < len(found) else m[0], written
+        )
+
+    def moved(tree: Tree) -> Tree:
+        line = place.line + tree.line
+        if isinstance(tree, Scalar):
+            return Scalar(line, restore(tree.text), tree.plain)
+        if isinstance(tree, Sequence):
+            return Sequence(line, [moved(item) for item in tree.items])
+        for key in filter(_STAND_IN.search, tree.entries):
+            place.problem(f"the key {restore(key)} is computed", "Only a value can be.")
+        lines = {key: place.line + number for key, number in tree.key_lines.items()}
+        return document.Mapping(line, {k: moved(v) for k, v in tree.entries.items()}, lines)
+
+    try:
+        trees, faults = document.parse(_PLACEHOLDER.sub(hide, source))
+    except document.Unreadable as error:
+        trees, faults = [], [error.problem]
+    for fault in faults:
+        replace(place, line=place.line + (fault.line or 0)).problem(
+            restore(fault.message), fault.fix
+        )
+    if len(trees) == 1 and isinstance(trees[0], document.Mapping):
+        return replace(place, tree=moved(trees[0]))
+    if not faults:
+        place.problem(
+            "this is not one YAML mapping", "Write it out, with placeholders only as values."
+        )
+    return None
+
+
+def _tree(value: object, line: int) -> Tree:
+    if isinstance(value, Place):
+        return value.tree
+    if isinstance(value, Mapping):
+        lines = {key: item.line if isinstance(item, Place) else line for key, item in value.items()}
+        return document.Mapping(line, {k: _tree(v, line) for k, v in value.items()}, lines)
+    if isinstance(value, list):
+        return Sequence(line, [_tree(item, line) for item in value])
+    return Scalar(line, str(value), plain=False)

@@ -1,0 +1,98 @@
+"""The metrics of one attempt, from sources that are read a piece at a time."""
+
+import math
+import posixpath
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Final
+
+from refloat import limits
+from refloat.search import CURVE_POINTS, Collector, Measures, Strategy
+from refloat_executor.metrics.lines import LineReader
+from refloat_executor.metrics.tensorboard import read_scalars
+from refloat_executor.store import read_piece
+
+MOUNTED: Final = ".metrics"
+"""The folder among the outputs that stands in for one which the collector names absolutely."""
+_PIECE: Final = limits.MIB
+
+
+def mount_point(collector: Collector | None) -> str | None:
+    if collector is None or not (collector.path or "").startswith("/"):
+        return None
+    path = posixpath.normpath(collector.path or "")
+    return path if collector.format == "tensorboard" else posixpath.dirname(path)
+
+
+def inner_place(collector: Collector) -> str:
+    """Where the collector's file or folder is, in the outputs folder."""
+    path, mount = posixpath.normpath(collector.path or ""), mount_point(collector)
+    return MOUNTED + path.removeprefix(mount) if mount else path
+
+
+@dataclass
+class _Series:
+    summary: dict[Strategy, float] = field(default_factory=dict)
+    curve: list[float] = field(default_factory=list)
+
+    def add(self, value: float) -> None:
+        if not math.isfinite(value):  # It has diverged, and its earlier value is not its last.
+            self.summary.pop("latest", None)
+            return
+        low, high = self.summary.get("min", value), self.summary.get("max", value)
+        self.summary = {"latest": value, "min": min(low, value), "max": max(high, value)}
+        self.curve += [value] if len(self.curve) < CURVE_POINTS else []
+
+
+class Meter:
+    def __init__(self, collector: Collector) -> None:
+        self.collector = collector
+        self.offsets: dict[str, int] = defaultdict(int)
+        """How much of each source has been read."""
+        self._reader = LineReader(collector)
+        self._series: dict[tuple[str, bool], _Series] = defaultdict(_Series)
+        self._partial: dict[str, bytes] = defaultdict(bytes)
+        self._tail = b""
+
+    def take(self, source: str, data: bytes) -> None:
+        self.offsets[source] += len(data)
+        self._tail = (self._tail + data)[-2000:]
+        data = self._partial[source] + data.replace(b"\r", b"\n")
+        lines, _, rest = data.rpartition(b"\n")
+        self._partial[source] = rest[-_PIECE:]
+        self._read(lines)
+
+    def read_local(self, path: Path) -> None:
+        """It blocks."""
+        if self.collector.format == "tensorboard":
+            self._series.clear()
+            for name, value in read_scalars(path, self.collector.names):
+                self._series[name, True].add(value)
+            return
+        with suppress(FileNotFoundError, IsADirectoryError):
+            while data := read_piece(path, self.offsets[str(path)], _PIECE):
+                self.take(str(path), data)
+
+    @property
+    def curve(self) -> list[float]:
+        return self._of(self.collector.names[0]).curve
+
+    def finish(self, *, may_quote: bool) -> Measures:
+        for source in list(self._partial):
+            self._read(self._partial.pop(source))
+        metrics = {
+            name: summary for name in self.collector.names if (summary := self._of(name).summary)
+        }
+        measures = Measures(metrics=metrics, curve=self.curve if self.collector.live else [])
+        if may_quote and "latest" not in metrics.get(self.collector.names[0], {}):
+            measures.last_lines = "\n".join(self._tail.decode(errors="replace").splitlines()[-10:])
+        return measures
+
+    def _of(self, name: str) -> _Series:
+        return self._series.get((name, True)) or self._series.get((name, False)) or _Series()
+
+    def _read(self, lines: bytes) -> None:
+        for name, value, sure in self._reader.read(lines.decode(errors="replace")):
+            self._series[name, sure].add(value)

@@ -1,0 +1,27 @@
+"""Which of a trial's pods report its metrics."""
+
+from contextlib import suppress
+
+from refloat.manifests import as_pod, at
+from refloat.messages import AttemptRequest
+from refloat.model import Json
+from refloat.plan import Task
+from refloat.problems import Invalid
+from refloat.search import Collector
+from refloat.terms import evaluate
+
+
+def is_primary(collector: Collector, pod: Json) -> bool:
+    return collector.pod_labels.items() <= (at(pod, "metadata.labels") or {}).items()
+
+
+def reports_metrics(request: AttemptRequest) -> bool:
+    """For a resource that is decided pod by pod."""
+    body, collector = request.body, request.collector
+    if collector is None or not collector.pod_labels or not isinstance(body, Task):
+        return collector is not None
+    with suppress(Invalid):
+        return body.pod is not None and is_primary(
+            collector, as_pod(evaluate(body.pod.term, {"inputs": request.inputs}))
+        )
+    return False

@@ -1,0 +1,109 @@
+"""When a search needs more trials, when it is over, and what it then gives."""
+
+from typing import Final
+
+from refloat import messages
+from refloat.events import Cause, Event
+from refloat.model import Json
+from refloat.search import Trial
+from refloat_scheduler.core.state import Frame, NodeState, SearchState
+
+_HOPELESS_AFTER: Final = 20
+"""A search with no limit of its own ends when this many have failed and none has succeeded."""
+
+
+def next_event(node: NodeState) -> Event | None:
+    frame = node.inner
+    assert frame is not None
+    assert frame.search is not None
+    search, study = frame.search, frame.search.study
+    if search.end:
+        return None
+    ending = _reason_to_end(frame, search) if search.unweighed else None
+    if ending is None and search.wanted is None and len(frame.nodes) == len(frame.items):
+        room = (frame.limit or 1) - len(frame.active)
+        left = room if study.trials is None else study.trials - len(frame.items)
+        if min(room, left) > 0 and not search.dry:
+            return messages.TrialsWanted(
+                node_id=node.id, attempt=node.attempt.number, count=min(room, left)
+            )
+        if frame.unfinished == 0:
+            ending = "" if left <= 0 else "there is nothing left to try", None
+            if _best(search) is None:
+                ending = "no trial succeeded", _first_failure(node, frame)
+    if ending is None:
+        return None
+    reason, cause = ending
+    failure = cause and cause.model_copy(update={"message": f"{reason}: {cause.message}"})
+    return messages.SearchEnded(
+        node_id=node.id, attempt=node.attempt.number, reason=reason, failure=failure
+    )
+
+
+def outputs(frame: Frame) -> dict[str, Json]:
+    search = frame.search
+    assert search is not None
+    found: dict[str, Json] = {
+        "trials": [search.trials[n].model_dump() for n in sorted(search.trials)]
+    }
+    if best := _best(search):
+        found["best"] = best.model_dump(exclude={"state"}) | {
+            "outputs": frame.nodes[str(best.number)].outputs
+        }
+    return found
+
+
+def so_far(frame: Frame) -> list[Trial]:
+    assert frame.search is not None
+    ended = frame.search.trials
+    return [ended.get(n) or Trial(number=n, params=point) for n, point in enumerate(frame.items)]
+
+
+def _best(search: SearchState) -> Trial | None:
+    objective = search.study.objective
+    done = (
+        trial
+        for trial in search.trials.values()
+        if trial.state == "succeeded" and objective.metric in trial.metrics
+    )
+    return min(
+        done, key=lambda t: (objective.loss(t.metrics[objective.metric]), t.number), default=None
+    )
+
+
+def _reason_to_end(frame: Frame, search: SearchState) -> tuple[str, Cause | None] | None:
+    study, best = search.study, _best(search)
+    objective = study.objective
+    if (
+        best
+        and objective.goal is not None
+        and objective.loss(best.metrics[objective.metric]) <= objective.loss(objective.goal)
+    ):
+        return "the goal is reached", None
+    if cause := search.shared_failure:
+        return "every trial would fail so" if cause.node_id != _owner_id(
+            frame
+        ) else "the tuner failed", cause
+    failed = sum(trial.state == "failed" for trial in search.trials.values())
+    unlimited = study.trials is None and study.max_failures is None
+    if (study.max_failures is not None and failed > study.max_failures) or (
+        unlimited and not best and failed >= _HOPELESS_AFTER
+    ):
+        assert frame.owner is not None
+        return f"{failed} of its trials failed", _first_failure(frame.owner, frame)
+    return None
+
+
+def _owner_id(frame: Frame) -> str | None:
+    return frame.owner.id if frame.owner else None
+
+
+def _first_failure(node: NodeState, frame: Frame) -> Cause:
+    advice = "Loosen its `when`, or widen its space."
+    return frame.cause or Cause(
+        verdict="fatal",
+        rule="invalid-input",
+        message="all were skipped",
+        advice=advice,
+        node_id=node.id,
+    )

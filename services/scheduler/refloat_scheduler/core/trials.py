@@ -1,0 +1,151 @@
+"""A trial's metrics, whether to stop it early, and whether every trial would fail as it did."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Final
+
+from refloat.events import Facts, NodeOutcome
+from refloat.functions import flatten
+from refloat.model import Json
+from refloat.plan import Resource, Task
+from refloat.search import Collector, Study, Trial
+from refloat.shaping import shaping_inputs
+from refloat.terms import addresses, inputs_read
+from refloat.values import is_artifact
+from refloat_scheduler.core.state import NodeState, Result, SearchState
+
+_OF_ONE_TRIAL: Final = (
+    "invalid-input",
+    "arguments-too-long",
+    "request-too-large",
+    "artifact-missing",
+)
+
+
+def search_of(trial: NodeState) -> SearchState:
+    assert trial.frame.search is not None
+    return trial.frame.search
+
+
+def collector_for(node: NodeState) -> Collector | None:
+    """A trial that is one attempt can fail by itself if it does not report its objective."""
+    if node.trial is None or not isinstance(body := node.spec.body, Task | Resource):
+        return None
+    collector = search_of(node.trial).study.collector
+    return collector.model_copy(
+        update={"required": node is node.trial and collector.names[0] not in body.outputs}
+    )
+
+
+def as_trial(node: NodeState, outcome: NodeOutcome, outputs: dict[str, Json]) -> Trial:
+    stopped = outcome == "cancelled" and node.stopping == "early"
+    measured = outcome == "succeeded" or stopped
+    metrics = _metrics(node, search_of(node).study, outputs) if measured else {}
+    number = int(node.name)
+    return Trial(
+        number=number,
+        params=node.frame.items[number],
+        state="stopped" if stopped else outcome,
+        metrics=metrics,
+    )
+
+
+def curve_of(trial: NodeState) -> list[float]:
+    return next(
+        (r.measures.curve for r in reversed(_results(trial)) if r.measures and r.measures.curve), []
+    )
+
+
+def missing_objective(trial: NodeState, outputs: dict[str, Json]) -> Facts | None:
+    study = search_of(trial).study
+    if study.objective.metric in _metrics(trial, study, outputs):
+        return None
+    seen = (
+        r.measures.last_lines
+        for r in reversed(_results(trial))
+        if r.measures and r.measures.last_lines
+    )
+    message = (
+        f"found no value for {study.objective.metric}: looked for {study.collector.describe()}"
+    )
+    return Facts(stage="collect", reason="MetricMissing", message=message, log_tail=next(seen, ""))
+
+
+def why_to_stop(trial: NodeState, reports: dict[int, float]) -> str | None:
+    """The median rule: its best so far is worse than the median of the others' running means."""
+    search = search_of(trial)
+    rule, objective = search.study.early_stopping, search.study.objective
+    step = next(number for number in range(len(reports) + 1) if number not in reports)
+    means = [statistics.fmean(curve[:step]) for curve in search.curves.values() if curve and step]
+    if rule is None or trial.stopping or step < rule.start_step or len(means) < rule.min_trials:
+        return None
+    best, median = min(reports.values(), key=objective.loss), statistics.median(means)
+    if objective.loss(best) <= objective.loss(median):
+        return None
+    return (
+        f"stopped early: after {step} reports its best {objective.metric} was {best:g}, "
+        f"against a median of {median:g}"
+    )
+
+
+def would_all_fail(node: NodeState) -> bool:
+    """Whether this node's failure is fatal for a reason that no point of the space can change."""
+    cause, body = node.cause, node.spec.body
+    if (
+        node.trial is None
+        or cause is None
+        or cause.verdict != "fatal"
+        or not isinstance(body, Task | Resource)
+    ):
+        return False
+    untried = not any(trial.state == "succeeded" for trial in search_of(node.trial).trials.values())
+    if cause.rule in _OF_ONE_TRIAL or (
+        node.attempt.started and not (cause.rule == "command-not-found" and untried)
+    ):
+        return False
+    names = shaping_inputs(body) | (
+        inputs_read(body.command[:1]) if isinstance(body, Task) else set()
+    )
+    constant = ("run", "node", "params", "tasks") if node is node.trial else ("run", "node")
+    terms = (node.spec.inputs[name] for name in names if name in node.spec.inputs)
+    return all(address[0] in constant for term in terms for address in addresses(term))
+
+
+def _results(trial: NodeState) -> list[Result]:
+    """Of the attempts in it that count, the earliest first."""
+    nodes = [trial, *(trial.inner.walk() if trial.inner else ())]
+    # A trial whose result is kept has no outcome yet.
+    results = [
+        ("succeeded" if node is trial else node.outcome, node.history.result)
+        for node in nodes
+        if not node.inner
+    ]
+    counting = (
+        result
+        for outcome, result in results
+        if result and (outcome == "succeeded" or result.stopped)
+    )
+    return sorted(counting, key=lambda result: result.seq)
+
+
+def _metrics(trial: NodeState, study: Study, outputs: dict[str, Json]) -> dict[str, float]:
+    """What is said later wins, and an output wins over a report."""
+    found: dict[str, float] = {}
+    for result in _results(trial):
+        for name, reported in result.measures.metrics.items() if result.measures else ():
+            if study.strategies.get(name) in reported:
+                found[name] = reported[study.strategies[name]]
+        found.update(_in_outputs(result.outputs, study))
+    found.update(_in_outputs(outputs, study))
+    return {name: found[name] for name in study.strategies if name in found}
+
+
+def _in_outputs(outputs: dict[str, Json], study: Study) -> Iterator[tuple[str, float]]:
+    described = (each["metadata"] for each in flatten(list(outputs.values())) if is_artifact(each))
+    for values in (*described, outputs):
+        for name in study.strategies.keys() & values.keys():
+            with suppress(TypeError, ValueError, OverflowError):
+                if math.isfinite(number := float(values[name])):
+                    yield name, number

@@ -1,0 +1,22 @@
+"""The tuner as a service."""
+
+import asyncio
+
+from refloat.bus.service import Service
+from refloat.messages import ProposalRequest
+from refloat.settings import Settings
+from refloat_tuner.propose import answer
+
+
+class Tuner(Service):
+    name = "tuner"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._one_at_a_time = asyncio.Lock()  # Samplers share the process's filter of warnings.
+        self.consume(self.topology.proposals, self.on_request)
+
+    async def on_request(self, request: ProposalRequest) -> None:
+        async with self._one_at_a_time:
+            proposal = await asyncio.to_thread(answer, request)
+        await self.bus.report(proposal, f"{request.run_uid}.{request.seq}.proposal")

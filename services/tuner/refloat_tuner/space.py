@@ -1,0 +1,78 @@
+"""A space as samplers want it: every point also as numbers between 0 and 1."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist
+from typing import Final, TypeAlias
+
+from refloat.model import Json
+from refloat.search import Dimension
+
+Point: TypeAlias = dict[str, Json]
+
+_BELL: Final = NormalDist(0.5, 1 / 6)
+_CUT: Final = _BELL.cdf(0)
+"""The share of the bell that lies beyond each bound, and is left out."""
+
+
+class Space:
+    def __init__(self, dimensions: dict[str, Dimension]) -> None:
+        self.dimensions = dimensions
+        self.size = math.prod(each.size for each in dimensions.values())
+
+    def point(self, units: Iterable[float]) -> Point:
+        pairs = zip(self.dimensions.items(), units, strict=True)
+        return {name: from_unit(each, float(unit)) for (name, each), unit in pairs}
+
+    def units(self, point: Point) -> list[float]:
+        return [to_unit(each, point[name]) for name, each in self.dimensions.items()]
+
+    def nth(self, index: int) -> Point:
+        """The points of a finite space in order. The last dimension changes fastest."""
+        point = {}
+        for name, each in reversed(self.dimensions.items()):
+            index, own = divmod(index, int(each.size))
+            point[name] = each.at(own)
+        return {name: point[name] for name in self.dimensions}
+
+
+def key_of(point: Json) -> str:
+    """Tells 1 from true, as equality would not."""
+    return json.dumps(point, sort_keys=True)
+
+
+def index_of(choices: Sequence[Json], value: Json) -> int:
+    return [key_of(choice) for choice in choices].index(key_of(value))
+
+
+def from_unit(each: Dimension, unit: float) -> Json:
+    unit = min(max(unit, 0), 1)
+    if each.choices:
+        return each.choices[min(int(unit * len(each.choices)), len(each.choices) - 1)]
+    if each.normal:
+        unit = _BELL.inv_cdf(_CUT + unit * (1 - 2 * _CUT))
+    low, high = _bounds(each)
+    value = low + unit * (high - low)
+    value = math.exp(value) if each.log else value
+    if each.step is None:
+        return min(max(float(f"{value:.8g}"), each.min), each.max)
+    return each.at(min(max(round((value - each.min) / each.step), 0), int(each.size) - 1))
+
+
+def to_unit(each: Dimension, value: Json) -> float:
+    if each.choices:
+        return (index_of(each.choices, value) + 0.5) / len(each.choices)
+    low, high = _bounds(each)
+    unit = ((math.log(value) if each.log else value) - low) / (high - low) if high > low else 0.5
+    if each.normal:
+        unit = (_BELL.cdf(unit) - _CUT) / (1 - 2 * _CUT)
+    return float(min(max(unit, 0), 1))
+
+
+def _bounds(each: Dimension) -> tuple[float, float]:
+    """With a step they are half a step wider, so that the ends are as likely as the rest."""
+    low, high = each.min, each.max
+    if each.step is not None:
+        low, high = low - each.step / 2, each.at(int(each.size) - 1) + each.step / 2
+    return (math.log(max(low, each.min / 2)), math.log(high)) if each.log else (low, high)

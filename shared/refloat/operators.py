@@ -1,0 +1,192 @@
+"""Operators and functions for formats whose values are mostly text."""
+
+import base64
+import hashlib
+import json
+import math
+import operator
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Final
+
+from refloat import limits
+from refloat.model import Json
+from refloat.patterns import compile_pattern, occurs
+from refloat.problems import Invalid, quote
+from refloat.values import check_json, from_text, whole_numbers
+
+_STEP: Final = re.compile(r"""\.([\w-]+|\*)|\.?\[(?:(-?[0-9]{1,9}|\*)|'([^']*)'|"([^"]*)")\]""")
+
+
+def compact(value: Json) -> str:
+    """Text as it is, and anything else as JSON with no spaces."""
+    return value if isinstance(value, str) else _json(whole_numbers(value))
+
+
+def loose(text: Json, containers: bool = False) -> Json:
+    """A number or a bool, if the text is exactly how that is written."""
+    with suppress(Invalid):
+        value = from_text(text, "json") if isinstance(text, str) else text
+        if isinstance(value, list | dict) and containers:
+            return value
+        if isinstance(value, int | float) and json.dumps(value) == text:
+            return value
+    return text
+
+
+def steps_of(path: str) -> list[str]:
+    """The keys of a JSONPath that has only keys, indexes and `*`."""
+    rest, steps, position = path.removeprefix("$").removesuffix("."), [], 0
+    while step := _STEP.match(rest, position):
+        steps.append(next(group for group in step.groups() if group is not None))
+        position = step.end()
+    if position < len(rest):
+        raise Invalid(f"the path {quote(path)} is not supported", "Use only keys, indexes and *.")
+    return steps
+
+
+def operate(name: str, *values: Json) -> Json:
+    try:
+        result = OPERATORS[name](*values)
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
+        raise Invalid(f"cannot apply {name} to {' and '.join(map(quote, values))}") from None
+    if isinstance(result, int) and abs(result) >= 2**64:
+        raise Invalid(f"the result of {name} is too large")
+    return check_json(result)
+
+
+def _json(value: Json) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _numeric(function: Callable[..., Json]) -> Callable[..., Json]:
+    def call(*values: Json) -> Json:
+        if not all(type(value) in (int, float) for value in values):
+            raise TypeError
+        return function(*values)
+
+    return call
+
+
+def _truth(value: Json) -> bool:
+    if not isinstance(value, bool):
+        raise Invalid(f"{quote(value)} is not true or false", "Compare it with something.")
+    return value
+
+
+def _integer(value: Json) -> int:
+    with suppress(ValueError):
+        return int(value)
+    return int(float(value))
+
+
+def _member(value: Json, key: Json) -> Json:
+    return value[key] if isinstance(value, list) else value.get(key)
+
+
+def _number_or_text(text: str) -> Json:
+    with suppress(Invalid):
+        return whole_numbers(from_text(text, "float"))
+    return {"true": True, "false": False}.get(text, text)
+
+
+def _parsed_or_text(text: Json) -> Json:
+    with suppress(Invalid):
+        return from_text(text, "json") if isinstance(text, str) else text
+    return text
+
+
+def _jsonpath(text: Json, path: str) -> Json:
+    found, steps = [_parsed_or_text(text)], steps_of(path)
+    for step in steps:
+        if step == "*":
+            found = [
+                v for each in found for v in (each.values() if isinstance(each, dict) else each)
+            ]
+        else:
+            found = [each[int(step) if isinstance(each, list) else step] for each in found]
+    return found if "*" in steps else found[0]
+
+
+def _count(start: Json, end: Json, count: Json = None, pattern: str = "%d") -> list[str]:
+    first = _integer(start)
+    last = _integer(end) if count is None else first + _integer(count) - 1
+    step = 1 if count is not None or last >= first else -1
+    if (last - first) * step >= limits.LOOP_ITEMS or re.search(r"%[^a-zA-Z%]*[0-9]{3}", pattern):
+        raise Invalid(f"a sequence may have {limits.LOOP_ITEMS:,} short items")
+    return [pattern.replace("%v", "%d") % number for number in range(first, last + step, step)]
+
+
+def _replace(text: str, old: str, new: str) -> str:
+    if (text.count(old) + 1) * len(new) > limits.VALUE_BYTES:
+        raise ValueError
+    return text.replace(old, new)
+
+
+def _fail(message: str, fix: str) -> Json:
+    raise Invalid(message, fix)
+
+
+OPERATORS: Final[dict[str, Callable[..., Json]]] = {
+    "+": operator.add,
+    "-": _numeric(operator.sub),
+    "*": _numeric(operator.mul),
+    "/": _numeric(operator.truediv),
+    "%": _numeric(lambda left, right: whole_numbers(math.fmod(left, right))),
+    "**": _numeric(math.pow),
+    "in": lambda item, values: item in values,
+    "matches": lambda text, pattern: occurs(pattern, compact(text)),
+    "contains": lambda text, part: part in text,
+    "startsWith": str.startswith,
+    "endsWith": str.endswith,
+    "truth": _truth,
+    "member": _member,
+    "slice": lambda value, start, end: value[start:end],
+    "fail": _fail,
+    "text": compact,
+    "loose": loose,
+    "word": _number_or_text,
+    "value": _parsed_or_text,
+    "values": lambda texts: [_parsed_or_text(text) for text in texts],
+    "structures": lambda texts: [loose(t, True) if compact(t)[:1] in "[{" else t for t in texts],
+    "zip": lambda names, *columns: [
+        dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)
+    ],
+    "count": _count,
+    "below": lambda found, path: (
+        found | {"uri": found["uri"] and f"{found['uri']}/{path.strip('/')}"}
+    ),
+    "int": _integer,
+    "float": float,
+    "toJson": _json,
+    "fromJson": lambda text: from_text(text, "json"),
+    "jsonpath": _jsonpath,
+    "len": len,
+    "upper": str.upper,
+    "lower": str.lower,
+    "title": str.title,
+    "trim": str.strip,
+    "trimPrefix": str.removeprefix,
+    "trimSuffix": str.removesuffix,
+    "trunc": lambda text, length: text[:length] if length >= 0 else text[length:],
+    "replace": _replace,
+    "split": lambda text, separator: text.split(separator),
+    "join": lambda values, separator="": separator.join(map(compact, values)),
+    "default": lambda value, fallback: value or fallback,
+    "quote": lambda value: _json(compact(value)),
+    "toBase64": lambda text: base64.b64encode(text.encode()).decode(),
+    "fromBase64": lambda text: base64.b64decode(text).decode(),
+    "sha256": lambda text: hashlib.sha256(text.encode()).hexdigest(),
+    "regexFind": lambda text, pattern: (compile_pattern(pattern).search(text) or [""])[0],
+    "abs": _numeric(abs),
+    "ceil": _numeric(math.ceil),
+    "floor": _numeric(math.floor),
+    "round": _numeric(lambda number: math.trunc(number + math.copysign(0.5, number))),
+    "min": min,
+    "max": max,
+    "sum": sum,
+    "keys": lambda values: sorted(values.keys()),
+    "first": lambda values: values[0] if values else None,
+    "last": lambda values: values[-1] if values else None,
+}

@@ -1,0 +1,66 @@
+import pytest
+
+from refloat.search import Collector
+from refloat_executor.metrics.meter import Meter
+
+
+def measure(*pieces, **collector):
+    meter = Meter(Collector(names=["loss"], **collector))
+    for piece in pieces:
+        meter.take("log", piece.encode())
+    return meter.finish(may_quote=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "latest"),
+    [
+        ("epoch=1 loss=0.5 acc=0.9", 0.5),
+        ("loss: 0.3", 0.3),
+        ("{'loss': 2, 'lr': 1}", 2),
+        ("loss=0.2\nthe last loss: 5 was bad", 0.2),
+        ("loss = 1.e-3", 0.001),
+        ("loss=1 val/loss=2 val_loss=3", 1),
+        ("\x1b[32mloss\x1b[0m=-4\rloss=-5", -5),
+        ("loss=0.1\nloss=nan", None),
+        ("loss=", None),
+    ],
+)
+def test_text(text, latest):
+    assert measure(text).metrics.get("loss", {}).get("latest") == latest
+
+
+def test_a_number_that_is_split_between_reads():
+    assert measure("loss=3\nloss=0.1", "25\nloss=2").metrics == {
+        "loss": {"latest": 2, "min": 0.125, "max": 3}
+    }
+
+
+def test_json_takes_numbers_and_text_and_passes_over_a_bad_line():
+    found = measure('{"loss": 1}\nwarning\n{"loss": "0.5"}\n{"loss": true}', format="json")
+    assert found.metrics["loss"] == {"latest": 0.5, "min": 0.5, "max": 1}
+
+
+def test_a_pattern():
+    assert (
+        measure("{name: loss, value: 4} loss=9", patterns=[r"name: (\w+), value: (\d+)"]).metrics[
+            "loss"
+        ]["latest"]
+        == 4
+    )
+
+
+def test_event_files_as_a_real_writer_makes_them(tmp_path):
+    from tensorboardX import SummaryWriter
+
+    for folder, values in (("train", [3, 2]), ("test", [0.5, 0.25, 0.75])):
+        with SummaryWriter(str(tmp_path / folder)) as writer:
+            writer.add_text("loss", "not a number")
+            for step, value in enumerate(values):
+                writer.add_scalar("loss", value, step)
+    with next((tmp_path / "test").iterdir()).open("ab") as cut_off:
+        cut_off.write(b"\x40\0\0\0\0\0\0\0abcd\x09")
+    meter = Meter(Collector(names=["test/loss"], format="tensorboard"))
+    meter.read_local(tmp_path)
+    assert meter.finish(may_quote=True).metrics == {
+        "test/loss": {"latest": 0.75, "min": 0.25, "max": 0.75}
+    }

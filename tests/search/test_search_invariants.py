@@ -1,0 +1,51 @@
+"""A search on a bus that repeats, delays and reorders, with a scheduler that crashes."""
+
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.compiling import compile_text
+from tests.support.examples import examples
+from tests.support.simulation import World, replay, snapshot, stir
+
+
+class Searching(World):
+    def outputs(self, request):
+        return {"loss": float(request.inputs["item.x"])}
+
+
+@examples(60)
+@given(
+    st.data(), st.booleans(), st.sampled_from([{}, {"trials": 3}, {"goal": 2}, {"max_failures": 1}])
+)
+def test_no_point_is_tried_twice_and_no_trial_outlives_the_search(data, nested, limits):
+    leaf = {"command": ["fit", "${{ item.x }}"], "outputs": {"loss": "float"}, "timeout": 60}
+    search = {"space": {"x": [5, 4, 3, 2, 1]}, "minimize": "loss", "algorithm": "grid", **limits}
+    task = {"search": search, "parallelism": 2, **({"tasks": {"fit": leaf}} if nested else leaf)}
+    fates = data.draw(
+        st.lists(st.sampled_from(["ok", "ok", "user", "system", "hang"]), min_size=5, max_size=5)
+    )
+    plan = compile_text(json.dumps({"tasks": {"t": task}})).plan
+    world = Searching(plan, lambda node, attempt: fates[int(node[2])] if attempt == 1 else "ok")
+    stir(world, data, ["deliver"] * 12 + ["repeat", "repeat", "timer", "crash", "cancel", "retry"])
+    assert world.run.summary.finished
+    assert snapshot(replay(world.journal)) == snapshot(world.run)
+    live, points = set(), []
+    for event in world.journal:
+        if event.type == "TrialsProposed":
+            points += [point["x"] for point in event.points]
+        elif event.type == "NodeScheduled":
+            live.add(event.node_id)
+            assert len(live) <= 2
+        elif event.type in ("NodeSucceeded", "NodeFailed"):
+            live.remove(event.node_id)
+        elif event.type == "NodeFinished" and event.node_id == "t":
+            assert not live
+    assert points == [5, 4, 3, 2, 1][: min(len(points), limits.get("trials", 5))]
+    if world.run.summary.state == "succeeded":
+        outputs = world.run.nodes["t"].outputs
+        done = [
+            trial["params"]["x"] for trial in outputs["trials"] if trial["state"] == "succeeded"
+        ]
+        assert outputs["best"]["params"]["x"] == min(done)

@@ -1,0 +1,96 @@
+import statistics
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from refloat.search import Collector, Dimension, Objective, Study, Trial
+from refloat_tuner.propose import propose
+from refloat_tuner.space import from_unit, key_of
+from tests.support.examples import examples
+
+PLANE = {"x": Dimension(min=-5, max=5), "y": Dimension(min=-5, max=5)}
+FINITE = {"x": Dimension(min=0.1, max=0.3, step=0.1), "y": Dimension(choices=[1, True, "1"])}
+ALGORITHMS = ["random", "grid", "tpe", "multivariate-tpe", "cmaes", "sobol", "bayesian"]
+
+
+def bowl(point):
+    return (point["x"] - 2) ** 2 + (point["y"] + 1) ** 2
+
+
+def search(algorithm, space, count, loss=bowl, seed=1, at_once=1, **settings):
+    study = Study(
+        space=space,
+        algorithm=algorithm,
+        settings=settings,
+        objective=Objective(metric="loss", maximize=False),
+        strategies={},
+        collector=Collector(names=["loss"]),
+    )
+    trials = []
+    while len(trials) < count and (points := propose(study, trials, at_once, seed)):
+        trials += [
+            Trial(number=n, params=p, state="succeeded", metrics={"loss": loss(p)})
+            for n, p in enumerate(points, len(trials))
+        ]
+    return trials
+
+
+def best(trials):
+    return min(trial.metrics["loss"] for trial in trials)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "count"), [("multivariate-tpe", 40), ("cmaes", 80), ("bayesian", 16)]
+)
+@pytest.mark.slow
+def test_a_model_beats_chance(algorithm, count):
+    def median(name):
+        return statistics.median(best(search(name, PLANE, count, seed=seed)) for seed in range(3))
+
+    assert median(algorithm) < median("random") / 2
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_finite_space_is_tried_once_and_then_ends(algorithm):
+    trials = search(algorithm, FINITE, 100, lambda point: point["x"], at_once=4)
+    assert len({key_of(trial.params) for trial in trials}) == len(trials) == 9
+    assert {trial.params["x"] for trial in trials} == {0.1, 0.2, 0.3}
+
+
+@pytest.mark.parametrize("algorithm", sorted({*ALGORITHMS} - {"grid"}))
+def test_the_seed_alone_decides(algorithm):
+    first, again, other = (search(algorithm, PLANE, 11, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_sobol_fills_each_quarter_alike():
+    quarters = [(t.params["x"] < 0, t.params["y"] < 0) for t in search("sobol", PLANE, 16)]
+    assert [quarters.count(each) for each in set(quarters)] == [4] * 4
+
+
+def test_hyperband_gives_the_best_of_each_rung_more_budget():
+    space = PLANE | {"epochs": Dimension(min=1, max=9, step=1, integer=True)}
+    trials = search("hyperband", space, 100, budget="epochs", max_budget=9, eta=3, at_once=4)
+    assert [t.params["epochs"] for t in trials] == [1] * 9 + [3] * 3 + [9] + [3] * 5 + [9] + [9] * 3
+    assert bowl(trials[12].params) == best(trials[:9])
+
+
+@examples(200)
+@given(
+    st.floats(0, 1),
+    st.floats(1e-6, 1e3),
+    st.floats(0, 1e3),
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from([None, 0.25, 3]),
+)
+def test_a_value_is_within_its_bounds_and_on_its_step(unit, low, width, log, normal, step):
+    value = from_unit(Dimension(min=low, max=low + width, log=log, normal=normal, step=step), unit)
+    assert low <= value <= low + width
+    assert not step or (value - low) / step == pytest.approx(round((value - low) / step), abs=1e-6)
+
+
+def test_the_distributions():
+    assert from_unit(Dimension(min=1e-4, max=1, log=True), 0.5) == pytest.approx(0.01)
+    assert from_unit(Dimension(min=0, max=6, normal=True), 0.8413) == pytest.approx(4, abs=0.01)

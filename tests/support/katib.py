@@ -1,0 +1,39 @@
+def job(*command, **container):
+    primary = {"name": "training", "image": "python:3.11", "command": list(command), **container}
+    pod = {"containers": [primary], "restartPolicy": "Never"}
+    return {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": pod}}}
+
+
+def choices(name, *values):
+    return {
+        "name": name,
+        "parameterType": "categorical",
+        "feasibleSpace": {"list": list(map(str, values))},
+    }
+
+
+def experiment(trial, *parameters, template=None, **spec):
+    """A grid that minimises `loss`, unless `spec` says otherwise."""
+    own = {
+        "primaryContainerName": "training",
+        "trialParameters": [
+            {"name": each["name"], "reference": each["name"]} for each in parameters
+        ],
+        **({"trialSpec": trial} if trial else {}),
+    }
+    usual = {
+        "objective": {"type": "minimize", "objectiveMetricName": "loss"},
+        "algorithm": {"algorithmName": "grid"},
+        "parameters": list(parameters),
+        "trialTemplate": own | (template or {}),
+    }
+    return {
+        "apiVersion": "kubeflow.org/v1beta1",
+        "kind": "Experiment",
+        "metadata": {"name": "tune"},
+        "spec": usual | spec,
+    }
+
+
+def losses(run):
+    return {trial["params"]["x"]: trial["metrics"].get("loss") for trial in run.outputs["trials"]}
