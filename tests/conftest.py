@@ -78,7 +78,7 @@ async def start(nats):
     async with AsyncExitStack() as stack:
 
         async def start(*names, **overrides):
-            settings = load_settings(nats_url=nats.url, **overrides)
+            settings = load_settings(**{"nats_url": nats.url, "drain": 0} | overrides)
             for name in names or ServiceName:
                 service = await stack.enter_async_context(
                     create_service(ServiceName(name), settings)

@@ -39,8 +39,11 @@ async def follow(
                     show(event)
 
     reading = asyncio.create_task(read())
+    told, seq = list[str](), -1
     try:
         while not (await asyncio.wait([reading], timeout=0.5))[0]:
+            if seq == (seq := run.seq):
+                told = await _tell_of_absences(session, _needed(run), told, out)
             # Its owner may have let go because it ended, and the news is on its way.
             if session.is_unattended(run_id) and not (await session.client.get(run_id)).finished:
                 raise Unreachable(unattended(run_id))
@@ -48,6 +51,36 @@ async def follow(
     finally:
         await aio.end(reading)
     return arrange(run)
+
+
+async def _tell_of_absences(
+    session: Session, roles: list[str], told: list[str], out: Console
+) -> list[str]:
+    from refloat.bus.connection import BUS_ERRORS
+    from refloat.bus.presence import absence
+
+    with suppress(*BUS_ERRORS):
+        absent = await session.absent(roles) if session.bus.nc.is_connected else told
+        for role in absent:
+            if role not in told:
+                out.print(plain(f"Waiting: {absence(role)}", "yellow"))
+        return absent
+    return told
+
+
+def _needed(run: Run) -> list[str]:
+    """The services that it may be waiting for."""
+    unfinished = [node for node in run.nodes if node.state in ("pending", "running", "waiting")]
+    needs = {
+        "scheduler": True,
+        "compiler": run.state == "pending",
+        f"executor.{run.backend}": run.state != "pending" or run.backend == "kubernetes",
+        "retry": any(
+            n.state == "waiting" or (n.attempts and n.attempts[-1].facts) for n in unfinished
+        ),
+        "tuner": any(node.objective for node in unfinished),
+    }
+    return [role for role, needed in needs.items() if needed]
 
 
 async def await_compilation(session: Session, run_id: str, patience: float) -> Run:

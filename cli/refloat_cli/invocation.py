@@ -118,14 +118,24 @@ def _report(error: RefloatError, arguments: dict[str, Any]) -> int:
 
 
 def _configure_logging(service: bool) -> None:
-    # In any other command the services are a detail, and speak only of their own faults.
+    """In any other command the services are a detail, and speak only of their own faults."""
+    shown: list[Any] = [
+        structlog.processors.TimeStamper("%H:%M:%S", utc=False),
+        structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
+        ),
+    ]
+    if service and not sys.stderr.isatty():
+        shown = [
+            structlog.processors.TimeStamper("iso", key="time"),
+            structlog.processors.format_exc_info,
+            structlog.processors.JSONRenderer(),
+        ]
     structlog.configure(
         processors=[
+            structlog.contextvars.merge_contextvars,
             structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("%H:%M:%S", utc=False),
-            structlog.dev.ConsoleRenderer(
-                colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
-            ),
+            *shown,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(
             logging.INFO if service else logging.ERROR

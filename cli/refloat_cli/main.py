@@ -14,6 +14,7 @@ for _group in (
     "checking",
     "reading",
     "trials",
+    "operating",
     "serving",
 ):  # In the order of the help.
     import_module(f"refloat_cli.commands.{_group}")

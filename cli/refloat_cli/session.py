@@ -1,13 +1,15 @@
 """What a command needs around its client: nothing with a NATS URL, and everything without."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
 from refloat.plan import Backend
 from refloat.settings import Settings
+from refloat_cli.display.text import console, plain
 
 if TYPE_CHECKING:
+    from refloat.bus.connection import Bus
     from refloat.client import Client
 
 
@@ -17,8 +19,25 @@ class Session:
     def __init__(self, client: "Client") -> None:
         self.client = client
 
+    @property
+    def bus(self) -> "Bus":
+        return self.client._bus
+
+    async def absent(self, roles: Iterable[str]) -> list[str]:
+        """Those of these services that are not running."""
+        from refloat.bus.presence import any_replica
+
+        return [role for role in roles if await any_replica(self.bus, role) is None]
+
+    async def clean_up(self, backend: Backend) -> None:
+        """See to it that the files of deleted runs are removed."""
+
     async def accept_commands(self) -> None:
         """Have every service but an executor. They start no task."""
+        from refloat.bus.presence import absence
+
+        for role in await self.absent(["scheduler"]):
+            console(stderr=True).print(plain(f"Waiting: {absence(role)}", "yellow"))
 
     async def serve_files(self, backend: Backend) -> None:
         """Have an executor that serves logs and artifacts, and starts no task."""

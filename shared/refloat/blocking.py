@@ -73,6 +73,9 @@ class BlockingClient:
     def cancel(self, run_id: str, *, if_epoch: int | None = None) -> None:
         self._await(self._client.cancel(run_id, if_epoch=if_epoch))
 
+    def delete(self, run_id: str) -> None:
+        self._await(self._client.delete(run_id))
+
     def get(self, run_id: str) -> Run:
         return self._await(self._client.get(run_id))
 
@@ -90,8 +93,8 @@ class BlockingClient:
     def download(self, run_id: str, node_id: str, output: str, to: str | os.PathLike[str]) -> Path:
         return self._await(self._client.download(run_id, node_id, output, to))
 
-    def list(self) -> builtins.list[RunSummary]:
-        return self._await(self._client.list())
+    def list(self, limit: int | None = None) -> builtins.list[RunSummary]:
+        return self._await(self._client.list(limit))
 
     def _await(self, call: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(call, self._loop)

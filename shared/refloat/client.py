@@ -12,14 +12,15 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 from nats.js.errors import NoStreamResponseError, NotFoundError
 
 from refloat import downloads, events, loading
-from refloat.bus.connection import BUS_ERRORS, Bus, connect, read_json
+from refloat.bus.connecting import connect
+from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.index import Index
 from refloat.bus.journal import Journal
 from refloat.commands import build_command, check_run_id, new_run_id
@@ -43,6 +44,7 @@ Pipeline: TypeAlias = str | os.PathLike[str] | Callable[..., object] | HeraWorkf
 
 _REPLY_TIMEOUT: Final = 15
 _SILENCE: Final = 2
+_OUT_OF_STORAGE: Final = (10002, 10023, 10047, 10077)
 
 
 class RetryOptions(TypedDict, total=False):
@@ -89,7 +91,7 @@ class Client:
                     "Start `refloat up`, or set REFLOAT_NATS_URL."
                 )
             url = endpoint.url
-        self._bus = await connect(url, self._settings.prefix)
+        self._bus = await connect(self._settings.model_copy(update={"nats_url": url}))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -152,6 +154,10 @@ class Client:
         """Ask a run to stop. It ends once its attempts have; `wait` tells when."""
         await self._send(build_command(events.RunCancelRequested, run_id=run_id, if_epoch=if_epoch))
 
+    async def delete(self, run_id: str) -> None:
+        """Remove a run that has ended, with its logs and artifacts."""
+        await self._send(build_command(events.RunDeleteRequested, run_id=run_id))
+
     async def get(self, run_id: str) -> Run:
         """The run as it is now."""
         run = Run(run_id=run_id)
@@ -184,6 +190,8 @@ class Client:
                                 if event.seq > seq:
                                     seq, ended = event.seq, isinstance(event, events.EPOCH_ENDS)
                                     yield event
+                        if not ended and not await journal.end():
+                            raise _no_such_run(run_id)
                     # The journal is read again after a gap or a silence.
                     while not ended:
                         with _reaching():
@@ -230,10 +238,21 @@ class Client:
             await downloads.save_output(self._bus, run, node_id, output, Path(to))
         return Path(to)
 
-    async def list(self) -> list[RunSummary]:
-        """Every run, the newest first."""
-        summaries = await _insisting(Index(self._bus).all)
-        return sorted(summaries, key=lambda run: run.started_at or utc_now(), reverse=True)
+    async def list(self, limit: int | None = None) -> list[RunSummary]:
+        """The runs, the newest first. With a `limit`, those that most recently started or ended."""
+
+        async def read() -> builtins.list[RunSummary]:
+            found: dict[str, RunSummary] = {}
+            async with aclosing(Index(self._bus).latest()) as runs:
+                async for _, run in runs:
+                    found.setdefault(run.run_id, run)
+                    if len(found) == limit:
+                        break
+            return [*found.values()]
+
+        return sorted(
+            await _insisting(read), key=lambda run: run.started_at or utc_now(), reverse=True
+        )
 
     async def _history(self, run_id: str) -> Sequence[Event]:
         journal, found = Journal(self._bus, check_run_id(run_id)), builtins.list[Event]()
@@ -299,6 +318,10 @@ def _reaching() -> Iterator[None]:
         message = "Refloat has never run on this NATS server. Start it with `refloat up`."
         raise Unreachable(message) from None
     except BUS_ERRORS as error:
+        if getattr(error, "err_code", None) in _OUT_OF_STORAGE:
+            raise Refused(
+                "full", "the NATS server's storage is full. Delete runs, or give it more."
+            ) from None
         raise Unreachable(f"the bus does not answer ({error or 'timeout'})") from None
 
 

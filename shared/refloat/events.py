@@ -99,6 +99,12 @@ class RunRetryRequested(Command):
         return self.source is not None or bool(self.params or self.trials)
 
 
+class RunDeleteRequested(Command):
+    """Remove a run that has ended, with its logs and artifacts. Its id can then be used again."""
+
+    type: Literal["RunDeleteRequested"] = "RunDeleteRequested"
+
+
 class Forecast(Model):
     """What a retry would do with a node. `undecided` depends on what earlier nodes produce."""
 
@@ -330,7 +336,7 @@ class NodeFinished(NodeEvent):
     trial: Trial | None = None
 
 
-COMMANDS: Final = (RunSubmitted, RunCancelRequested, RunRetryRequested)
+COMMANDS: Final = (RunSubmitted, RunCancelRequested, RunRetryRequested, RunDeleteRequested)
 EPOCH_ENDS: Final = (RunSucceeded, RunFailed, RunCancelled, RunRejected)
 PUBLIC_EVENTS: Final = (
     RunSubmitted,

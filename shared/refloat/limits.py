@@ -21,3 +21,5 @@ SCRIPT_BYTES = 200 * KIB
 """A script reaches its pod in an annotation, and Kubernetes allows 256 KiB of those."""
 VALUE_BYTES = 4 * MIB
 DURATION_SECONDS = 366 * 86_400
+STORAGE_SHARE = 0.9
+"""Of the NATS server's storage, what may be used before new runs are refused."""

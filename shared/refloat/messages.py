@@ -210,7 +210,19 @@ class VerdictRequest(Message):
     first_at: datetime | None = None
 
 
-Delayed: TypeAlias = RetryRequested | TimeoutReached | WaitExpired | DeadlineReached
+class Deletion(Event):
+    """Work for the scheduler itself, and then for an executor: remove all of a run."""
+
+    type: Literal["Deletion"] = "Deletion"
+
+
+class ClaimsExpired(Event):
+    """No copy of a deleted run's work can still be on its way."""
+
+    type: Literal["ClaimsExpired"] = "ClaimsExpired"
+
+
+Delayed: TypeAlias = RetryRequested | TimeoutReached | WaitExpired | DeadlineReached | ClaimsExpired
 
 
 class Timer(Message):
@@ -265,6 +277,8 @@ _INTERNAL: Final = (
     AttemptRequest,
     VerdictRequest,
     Timer,
+    Deletion,
+    ClaimsExpired,
 )
 _TYPES: Final[dict[str, type[Message]]] = {
     kind.__name__: kind for kind in (*COMMANDS, *PUBLIC_EVENTS, *_INTERNAL)

@@ -5,17 +5,28 @@ from pathlib import Path
 from typing import Any, Literal
 
 from platformdirs import user_data_path
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, FilePath, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from refloat import limits
+from refloat.durations import parse_duration
 from refloat.errors import Refused
 from refloat.plan import Backend
+from refloat.problems import Invalid
+from refloat.quantities import check_quantity
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="REFLOAT_", env_ignore_empty=True, frozen=True)
 
     nats_url: str | None = Field(default=None, repr=False)
+    nats_token: str | None = Field(default=None, repr=False)
+    nats_creds: FilePath | None = None
+    nats_ca: FilePath | None = None
+    nats_cert: FilePath | None = None
+    nats_key: FilePath | None = None
+    nats_replicas: int | None = Field(default=None, ge=1, le=5)
+    nats_storage: int | None = None
     nats_server: Path | None = None
     prefix: str = Field(default="refloat", pattern=r"^[a-z][a-z0-9_-]{0,31}$")
     home: Path = Field(default_factory=lambda: user_data_path("refloat"))
@@ -25,6 +36,11 @@ class Settings(BaseSettings):
     slots: int | None = Field(default=None, ge=1)
     config: Path | None = None
     argo: Literal["auto", "compiled", "resource"] = "auto"
+    retention: float | None = Field(default=None, gt=0)
+    min_free: int = 256 * limits.MIB
+    drain: float = 20
+    health_host: str = "127.0.0.1"
+    health_port: int | None = Field(default=None, ge=1, le=65535)
     helper_image: str = "busybox"
     direct_image: str | None = None
     direct_secret: str | None = None
@@ -35,6 +51,22 @@ class Settings(BaseSettings):
     def _absolute(cls, home: Path) -> Path:
         # Attempts run in other folders and are handed paths under this one.
         return home.expanduser().resolve()
+
+    @field_validator("retention", "drain", mode="before")
+    @classmethod
+    def _seconds(cls, given: object) -> object:
+        try:
+            return parse_duration(given) if isinstance(given, str) else given
+        except Invalid as error:
+            raise ValueError(f"{error.message}. {error.fix}") from None
+
+    @field_validator("nats_storage", "min_free", mode="before")
+    @classmethod
+    def _bytes(cls, given: object) -> object:
+        try:
+            return int(check_quantity("storage", given)) if isinstance(given, str) else given
+        except Invalid as error:
+            raise ValueError(f"{error.message}. {error.fix}") from None
 
     @field_validator("nats_url")
     @classmethod

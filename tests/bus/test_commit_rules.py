@@ -7,11 +7,13 @@ import pytest
 
 from refloat import NodeSucceeded, RunSubmitted
 from refloat.bus.claims import Claims
-from refloat.bus.connection import connect
+from refloat.bus.connecting import connect
 from refloat.bus.journal import Journal
-from refloat.bus.topology import ensure_queue, partition_of
+from refloat.bus.provisioning import ensure_queue, provision
+from refloat.bus.topology import partition_of
 from refloat.events import RunCancelRequested
 from refloat.messages import Compilation
+from refloat.settings import load_settings
 from refloat_compiler.compile import compile_source
 from refloat_executor.custody import Custody
 from refloat_scheduler.outbox import Outbox
@@ -33,8 +35,8 @@ class Desk:
     """Hands real reports to writers one at a time, as a partition would."""
 
     async def open(self, url):
-        self.bus = await connect(url, "refloat")
-        await self.bus.topology.provision(self.bus.js)
+        self.bus = await connect(load_settings(nats_url=url))
+        await provision(self.bus)
         queue = self.bus.topology.reports(partition_of("r"))
         await ensure_queue(self.bus.js, queue)
         self.reports = await self.bus.js.pull_subscribe_bind(queue.name, queue.stream)

@@ -51,7 +51,7 @@ class Command:
         self.signal(signal.SIGKILL).process.wait()
 
     def ready(self):
-        wait_until(lambda: " ready " in self.err or self.process.poll() is not None)
+        wait_until(lambda: '"ready"' in self.err or self.process.poll() is not None)
         assert self.process.poll() is None, self.err
         return self
 

@@ -3,6 +3,7 @@ import shutil
 import socket
 import subprocess
 
+from tests.support.cli import REPOSITORY
 from tests.support.waiting import wait_until
 
 
@@ -17,25 +18,52 @@ class Nats:
 
     token = "test-token-5f1c"
 
-    def __init__(self, folder):
-        self.folder, self.port = folder, None
+    def __init__(self, folder, config=None, program="nats-server"):
+        """A `config` takes the place of the token."""
+        self.folder, self.port, self._config, self._program = folder, None, config, program
 
     @property
     def url(self):
-        return f"nats://{self.token}@127.0.0.1:{self.port}"
+        return f"nats://{'' if self._config else f'{self.token}@'}127.0.0.1:{self.port}"
 
     def start(self):
-        program = shutil.which("nats-server", path=os.environ["PATH"] + ":/usr/sbin")
+        program = shutil.which(self._program, path=os.environ["PATH"] + ":/usr/sbin")
         assert program, "nats-server is not installed; scripts/test installs it"
         self.folder.mkdir(exist_ok=True)
         # The server picks the first port itself, so that tests side by side never share one.
         argv = [program, "-js", "-sd", self.folder, "-a", "127.0.0.1", "-p", str(self.port or -1)]
-        argv += ["--auth", self.token, "--ports_file_dir", self.folder, "-l", self.folder / "log"]
+        (self.folder / "conf").write_text(
+            self._config or f'authorization {{ token: "{self.token}" }}'
+        )
+        argv += [
+            "-c",
+            self.folder / "conf",
+            "--ports_file_dir",
+            self.folder,
+            "-l",
+            self.folder / "log",
+        ]
         self.process = subprocess.Popen(argv)
         ports = self.folder / f"nats-server_{self.process.pid}.ports"
         text = wait_until(lambda: ports.exists() and ports.read_text())
         self.port = int(text.split("127.0.0.1:")[1].split('"')[0])
 
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+
+def three_nodes(folder):
+    """A cluster of servers that are new enough for replicas. They are not started yet."""
+    program = subprocess.check_output([REPOSITORY / "scripts/lab/nats"], text=True).strip()
+    ports = [free_port() for _ in range(3)]
+    routes = ", ".join(f'"nats://127.0.0.1:{port}"' for port in ports)
+    cluster = 'server_name: n{0}\ncluster {{ name: test, listen: "127.0.0.1:{0}", no_advertise: true, routes: [{1}] }}'
+    return [Nats(folder / f"nats-{port}", cluster.format(port, routes), program) for port in ports]

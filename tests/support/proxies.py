@@ -29,7 +29,11 @@ class Wire:
             writer.transport.abort()
 
     async def _serve(self, reader, writer):
-        far_reader, far_writer = await asyncio.open_connection(*self._target)
+        try:
+            far_reader, far_writer = await asyncio.open_connection(*self._target)
+        except OSError:
+            writer.transport.abort()
+            return
         self._writers |= {writer, far_writer}
         if self.is_cut:
             self.cut()

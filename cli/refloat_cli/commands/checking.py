@@ -89,9 +89,10 @@ async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
 
         await dry_run_alone(settings, compilation)
         return compilation
-    from refloat.bus.connection import BUS_ERRORS, connect
+    from refloat.bus.connecting import connect
+    from refloat.bus.connection import BUS_ERRORS
 
-    bus = await connect(settings.nats_url, settings.prefix)
+    bus = await connect(settings)
     try:
         request = await bus.encode(compilation)
         reply = await bus.nc.request(bus.topology.dry_run_requests, request, _PATIENCE)
@@ -107,10 +108,10 @@ async def _look_up(settings: Settings, question: tuple[str, ...]) -> Json:
         from refloat_executor.kubernetes.backend import look_up_alone
 
         return await look_up_alone(settings, list(question))
-    from refloat.bus.connection import connect
+    from refloat.bus.connecting import connect
     from refloat.bus.lookups import look_up
 
-    bus = await connect(settings.nats_url, settings.prefix)
+    bus = await connect(settings)
     try:
         return await look_up(bus, question)
     finally:

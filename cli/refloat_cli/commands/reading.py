@@ -55,17 +55,18 @@ async def list_runs(
     as_json: AsJson = False,
 ) -> int:
     """List runs, the newest first."""
+    from refloat.bus.index import Index
+
     async with open_session(settings) as session:
-        runs = await session.client.list()
-    shown = runs[: limit or None]
+        shown, total = await session.client.list(limit or None), await Index(session.bus).count()
     if as_json:
-        print_json({"runs": shown, "total": len(runs)})
-    elif not runs:
+        print_json({"runs": shown, "total": total})
+    elif not shown:
         console().print("There are no runs yet. Start one with `refloat run FILE`.")
     else:
         console().print(reports.run_table(shown), soft_wrap=False)
-        if len(shown) < len(runs):
-            console(stderr=True).print(f"{len(runs) - len(shown)} more; --limit 0 lists them all.")
+        if len(shown) < total:
+            console(stderr=True).print(f"{total - len(shown)} more; --limit 0 lists them all.")
     return 0
 
 

@@ -46,7 +46,15 @@ async def serve(settings: Settings, service: Annotated[ServiceName, typer.Argume
 
 async def _serve(names: list[ServiceName], settings: Settings) -> int:
     async with AsyncExitStack() as stack:
-        services = [await stack.enter_async_context(create_service(n, settings)) for n in names]
+        services = [create_service(name, settings) for name in names]
+        if settings.health_port:
+            from refloat_cli.health import serving_health
+
+            await stack.enter_async_context(
+                serving_health(services, settings.health_host, settings.health_port)
+            )
+        for service in services:
+            await stack.enter_async_context(service)
         log.info("ready", services=",".join(names))
         closings = [asyncio.create_task(service.closed.wait()) for service in services]
         await asyncio.wait(closings, return_when=asyncio.FIRST_COMPLETED)

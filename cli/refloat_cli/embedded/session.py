@@ -1,15 +1,17 @@
 """A session that runs the server and the services itself."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any, Self
 
 import structlog
 
 from refloat import aio
-from refloat.bus.connection import BUS_ERRORS, connect
+from refloat.bus.connecting import connect
+from refloat.bus.connection import BUS_ERRORS
 from refloat.bus.index import Index
+from refloat.bus.provisioning import provision
 from refloat.client import Client
 from refloat.errors import RefloatError
 from refloat.plan import Backend
@@ -41,14 +43,15 @@ class EmbeddedSession(Session):
         server = stack.enter_context(Server(settings))
         url = server.endpoint.url
         _background(stack, _keep_up(server))
-        bus = await connect(url, settings.prefix)
+        settings = settings.model_copy(update={"nats_url": url})
+        bus = await connect(settings)
         try:
-            await bus.topology.provision(bus.js)  # So that even `list` works in a new home.
+            await provision(bus)  # So that even `list` works in a new home.
         finally:
             await bus.nc.close()
         client = await stack.enter_async_context(Client(url, prefix=settings.prefix))
         ownership = stack.enter_context(closing(Ownership(settings.home)))
-        return cls(client, settings.model_copy(update={"nats_url": url}), ownership, stack)
+        return cls(client, settings, ownership, stack)
 
     async def accept_commands(self) -> None:
         for name in (
@@ -58,6 +61,18 @@ class EmbeddedSession(Session):
             ServiceName.scheduler,
         ):
             await self._stack.enter_async_context(create_service(name, self._settings))
+
+    async def absent(self, roles: Iterable[str]) -> list[str]:
+        return []
+
+    async def clean_up(self, backend: Backend) -> None:
+        await self._executor_for(backend)
+        queue = self.bus.topology.cleanups(backend)
+        for _ in range(1200):
+            info = await self.bus.js.consumer_info(queue.stream, queue.name)
+            if not info.num_pending and not info.num_ack_pending:
+                return
+            await asyncio.sleep(0.05)
 
     async def serve_files(self, backend: Backend) -> None:
         await self._executor_for(backend)

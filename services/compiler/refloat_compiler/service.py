@@ -40,6 +40,7 @@ class Compiler(Service):
                 raise NotYet(2) from None
         for digest, bundle in compiled.bundles.items() if compiled.plan else ():
             await self.bus.put_blob(submission.run_id, digest, bundle)
+        log.info("compiled", problems=len(compiled.problems))
         compilation = Compilation(
             run_id=submission.run_id,
             run_uid=submission.run_uid,

@@ -8,8 +8,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Final, Protocol
 
-from refloat import bundles
+import structlog
+
+from refloat import bundles, telemetry
 from refloat.bus.connection import Bus, persist
+from refloat.bus.presence import Finding
 from refloat.config import ConfigFile
 from refloat.events import Facts, Leftover, NodeEvent, NodeStarted, NodeWaiting
 from refloat.inspection import Inspector
@@ -30,6 +33,8 @@ from refloat_executor.store import Store
 STOP_GRACE: Final = 5
 """Seconds between asking a task to end and killing it."""
 _BUNDLES_KEPT: Final = 8
+
+log = structlog.get_logger()
 
 
 class Execution(Protocol):
@@ -68,6 +73,8 @@ class Backend(Protocol):
         """Add what the back end would refuse."""
 
     async def look_up(self, question: list[str]) -> Json: ...
+
+    async def check_up(self) -> list[Finding]: ...
 
     async def remove(self, leftover: Leftover) -> None: ...
 
@@ -120,6 +127,7 @@ class Attempt:
         self.measures: Measures | None = None
         self.cached_from: str | None = None
         self.leftover: Leftover | None = None
+        self.scheduled_at: datetime | None = None
         self._slot = slot
 
     @property
@@ -178,6 +186,10 @@ class Attempt:
         await self.unblocked()
         self.started_at = at
         self.workplace.slots.take(self._slot)
+        if self.scheduled_at:
+            waited = max((at - self.scheduled_at).total_seconds(), 0)
+            telemetry.note("dispatch_seconds", waited, backend=self.workplace.settings.backend)
+        log.info("attempt started", attempt=self.request.attempt)
         event = NodeStarted(**self.about, started_at=at, executor=self.workplace.executor_id)
         await self.report(event, "started")
 

@@ -9,7 +9,9 @@ from pydantic_core import to_json
 from refloat import limits
 from refloat.identity import digest
 from refloat.model import Json, Model
+from refloat.names import run_folder
 from refloat.search import Measures
+from refloat_executor import cleanup
 from refloat_executor.attempt import Attempt
 from refloat_executor.render import map_artifacts
 from refloat_executor.store import Store
@@ -35,7 +37,9 @@ async def look_up(attempt: Attempt, place: str) -> dict[str, Json] | None:
         entry = _Entry.model_validate_json(store.read(_key(attempt, place), 0, 256 * limits.MIB))
         # Two tasks of one run that look alike are meant to run twice, and which is first is chance.
         twin = entry.run_uid == request.run_uid and entry.node_id != request.node_id
-        return None if twin or _sizes(store, entry.outputs) != entry.sizes else entry
+        if twin or not cleanup.borrow(store, run_folder(request), entry.sizes):
+            return None
+        return entry if _sizes(store, entry.outputs) == entry.sizes else None
 
     with suppress(Exception):  # Whatever is wrong with it, it is a miss.
         if request.use_cache and (entry := await asyncio.to_thread(read)):
@@ -54,6 +58,7 @@ async def remember(attempt: Attempt, place: str, outputs: dict[str, Json]) -> No
             measures=attempt.measures,
             sizes=_sizes(store, outputs),
         )
+        cleanup.note_entry(store, run_folder(attempt.request), _key(attempt, place))
         store.write(_key(attempt, place), to_json(entry))
 
     if attempt.request.cache_key and not attempt.cached_from and not attempt.leftover:

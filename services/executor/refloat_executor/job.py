@@ -62,6 +62,7 @@ class Job:
             return
         if grant.action != "drop":
             self.claim = grant.claim
+            self.attempt.scheduled_at = self.message.metadata.timestamp
             self.attempt.launched = grant.action == "adopt" or grant.claim.launched
             try:
                 if not await self._see_through(grant):
@@ -109,6 +110,8 @@ class Job:
         if not ended:
             await self._execution.remove()
         await attempt.report(await self._conclude(outcome), "outcome")
+        reason = outcome.reason if isinstance(outcome, Facts) else "Succeeded"
+        log.info("attempt ended", attempt=attempt.request.attempt, reason=reason)
         if ended:
             await self._execution.remove()
         if not isinstance(outcome, Facts):

@@ -1,7 +1,7 @@
 """The executor as a service: takes attempts while it has slots, and serves their files."""
 
 import asyncio
-import secrets
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,21 +12,26 @@ from faststream import Response
 from nats.aio.msg import Msg
 from pydantic_core import to_json
 
+from refloat import telemetry
 from refloat.bus.connection import BUS_ERRORS, Malformed, give_back, persist
+from refloat.bus.presence import Finding, Replica
 from refloat.bus.puller import Puller
-from refloat.bus.service import NotYet, Service
+from refloat.bus.service import NotYet, Service, log_about
+from refloat.bus.topology import Queue
 from refloat.config import ConfigFile
+from refloat.errors import Refused
 from refloat.messages import (
     AttemptRequest,
     Compilation,
+    Deletion,
     FileRequest,
     LeftoverRemoved,
     NodeStopRequested,
     RemovalRequested,
 )
-from refloat.names import attempt_names
+from refloat.names import attempt_names, run_folder
 from refloat.settings import Settings
-from refloat_executor import files
+from refloat_executor import checkup, cleanup, files
 from refloat_executor.attempt import Attempt, Backend, Workplace
 from refloat_executor.custody import Custody
 from refloat_executor.job import Job
@@ -55,7 +60,6 @@ class Executor(Service):
         self._embedded = embedded
         self.looks_after: Callable[[str], bool] = lambda _: not embedded
         self._config = ConfigFile(settings)
-        self._id = secrets.token_hex(8)
         self._store = open_store(settings.store, settings.home)
         self._backend = _backend(settings)
         self._slots = Slots(settings.slots or self._backend.default_slots, self._wake)
@@ -66,16 +70,44 @@ class Executor(Service):
         self.interrupted: set[str] = set()
         """The runs that had attempts here when the executor stopped."""
         subscribe, mine = self.broker.subscriber, self.topology.executor
-        subscribe(mine(self._id, "ping"))(self.on_ping)
-        subscribe(mine(self._id, "stop"), no_reply=True)(self.on_stop)
-        subscribe(mine(self._id, "files"))(self.on_file_request)
+        subscribe(mine(self.id, "ping"))(self.on_ping)
+        subscribe(mine(self.id, "stop"), no_reply=True)(self.on_stop)
+        subscribe(mine(self.id, "files"))(self.on_file_request)
         subscribe(self.topology.files(settings.backend), queue="executors")(self.on_file_request)
+        subscribe(mine(self.id, "checkup"))(self.on_checkup)
+        self.consume(self.topology.cleanups(settings.backend), self.on_deletion)
         if settings.backend == "kubernetes":
             subscribe(self.topology.lookups, queue="executors")(self.on_lookup)
             self.consume(self.topology.dry_runs, self.on_compilation)
             subscribe(self.topology.dry_run_requests, queue="executors", decoder=self.decode)(
                 self.on_check
             )
+
+    @property
+    def role(self) -> str:
+        return f"executor.{self.settings.backend}"
+
+    @property
+    def queues(self) -> list[Queue]:
+        return [*super().queues, *(puller.queue for puller in self._pullers.values())]
+
+    def describe(self) -> Replica:
+        full = checkup.shortage(self.settings.home, self._store, self.settings.min_free)
+        return super().describe().model_copy(update={"full": full})
+
+    async def on_checkup(self) -> bytes:
+        findings = [await asyncio.to_thread(checkup.check_store, self._store)]
+        try:
+            await self.open_backend()
+            findings += await self._backend.check_up()
+        except Refused as error:
+            findings.append(Finding(part="cluster", ok=False, message=error.message))
+        return to_json(findings)
+
+    async def on_deletion(self, deletion: Deletion) -> None:
+        folder = run_folder(deletion)
+        await asyncio.to_thread(cleanup.remove_run, self._store, folder)
+        await asyncio.to_thread(shutil.rmtree, self.settings.home / "shared" / folder, True)
 
     async def on_ping(self) -> bytes:
         return b""
@@ -110,10 +142,10 @@ class Executor(Service):
 
     async def started(self) -> None:
         self._workplace = Workplace(
-            self._id, self.settings, self.bus, self._store, self._slots, self._config
+            self.id, self.settings, self.bus, self._store, self._slots, self._config
         )
-        self._custody = Custody(self.bus, self._id)
-        self.spawn(self._keep_alive())
+        self._custody = Custody(self.bus, self.id)
+        self.keep(self._keep_alive())
         if not self._embedded:
             await self.take("*")
 
@@ -143,10 +175,14 @@ class Executor(Service):
     async def stopping(self) -> None:
         self._closing = True
         leave = self._backend.outlives_executor and not self._embedded
+        await asyncio.gather(*(puller.stop() for puller in self._pullers.values()))
+        if self._held and not leave and not self._embedded:
+            log.info("draining", attempts=len(self._jobs), seconds=self.settings.drain)
+            with suppress(asyncio.CancelledError):  # A second signal will not wait.
+                await asyncio.wait(self._held, timeout=self.settings.drain)
         for job in self._jobs.values():
             job.order("leave" if leave else "interrupt")
             self.interrupted.add(job.attempt.request.run_id)
-        await asyncio.gather(*(puller.stop() for puller in self._pullers.values()))
         if self._held:
             await asyncio.wait(self._held, timeout=_LAST_WORK)
         for run_id in list(self._pullers):
@@ -195,11 +231,14 @@ class Executor(Service):
             else:
                 running.message = message
             return
+        log_about(attempt.request.run_id, attempt.request.node_id)
         job = self._jobs[key] = Job(message, attempt, self._backend, self._custody)
+        telemetry.note("attempts", len(self._jobs), backend=self.settings.backend)
         try:
             await job.run()
         finally:
             del self._jobs[key]
+            telemetry.note("attempts", len(self._jobs), backend=self.settings.backend)
 
     async def _keep_alive(self) -> None:
         reconnects, checked = self.bus.reconnects, time.monotonic()

@@ -2,14 +2,20 @@
 
 from typing import Final
 
+import structlog
+
+from refloat import telemetry
 from refloat.bus.service import NotYet, Service
 from refloat.config import ConfigFile
+from refloat.events import FailureJudged
 from refloat.messages import Compilation, Timer, VerdictRequest
 from refloat.model import utc_now
 from refloat.settings import Settings
 from refloat_retry.judge import certain_problems, check_config, judge
 
 _LONGEST_DELAY: Final = 300
+
+log = structlog.get_logger()
 
 
 class Retry(Service):
@@ -26,6 +32,9 @@ class Retry(Service):
     async def on_failure(self, request: VerdictRequest) -> None:
         verdict = judge(request, self._config.current)
         await self.bus.report(verdict, f"{request.event.run_uid}.{request.event.seq}.verdict")
+        if isinstance(verdict, FailureJudged):
+            telemetry.note("verdicts_total", verdict=verdict.verdict, rule=verdict.rule)
+            log.info("verdict", attempt=verdict.attempt, verdict=verdict.verdict, rule=verdict.rule)
 
     async def on_refusals(self, compilation: Compilation) -> None:
         compilation.problems += certain_problems(compilation.refusals, self._config.current)

@@ -9,13 +9,15 @@ from nats.aio.msg import Msg
 from pydantic_core import to_json
 
 from refloat.bus.connection import Bus, Malformed, persist, read_json
+from refloat.bus.journal import Journal
 from refloat.bus.puller import Puller
 from refloat.commands import build_command
 from refloat.errors import Refused
 from refloat.events import COMMAND_ID_PATTERN, COMMANDS, Command, CommandRefused, RunSubmitted
 from refloat.model import Json
-from refloat.plan import Backend
 from refloat.problems import quote, suggest
+from refloat.settings import Settings
+from refloat_scheduler.capacity import Capacity
 
 _KINDS: Final[dict[str, type[Command]]] = {kind.__name__: kind for kind in COMMANDS}
 _HELD: Final = 64
@@ -24,8 +26,9 @@ _HELD: Final = 64
 class Intake:
     """Forwards one command at a time, so that a sender's commands stay in order."""
 
-    def __init__(self, bus: Bus, default_backend: Backend) -> None:
-        self._bus, self._default_backend = bus, default_backend
+    def __init__(self, bus: Bus, settings: Settings) -> None:
+        self._bus, self._default_backend = bus, settings.backend
+        self._capacity = Capacity(bus, settings.nats_storage)
         self.held: asyncio.Queue[Msg] = asyncio.Queue()
         self.puller = Puller(
             bus, bus.topology.commands, self.held.put_nowait, lambda: _HELD - self.held.qsize()
@@ -43,25 +46,39 @@ class Intake:
         try:
             fields = read_json(raw.data)
             command = _read(await self._bus.fetch_stored(fields), raw.subject)
+            if isinstance(command, RunSubmitted):
+                await self._check_room(command)
         except (Malformed, Refused) as error:
-            await self._bus.dead_letter(raw, str(error))
-            await self._refuse(fields, str(error))
+            # A sender who is told that there is no room needs no dead letter to take up more.
+            code = error.code if isinstance(error, Refused) else "invalid"
+            told = code == "full" and fields.get("command_id")
+            await (raw.ack_sync(5) if told else self._bus.dead_letter(raw, str(error)))
+            await self._refuse(fields, code, str(error))
             return
+        if re.fullmatch(rf"{command.run_id}/[\w-]+", str(fields.get("stored")), re.ASCII):
+            await self._bus.note_blob(fields["stored"])
         # The stream's own stamp names a command that has no id, so that it too applies once.
         stamp = f"{raw.metadata.sequence.stream}-{raw.metadata.timestamp.timestamp() * 1e6:.0f}"
         command.command_id = command.command_id or f"_{stamp}"
+        command.run_uid = ""
         if isinstance(command, RunSubmitted):
             command.run_uid = secrets.token_hex(8)
             command.backend = command.backend or self._default_backend
         await self._bus.report(command, f"command.{stamp}")
         await raw.ack()
 
-    async def _refuse(self, fields: Json, message: str) -> None:
+    async def _check_room(self, command: RunSubmitted) -> None:
+        shortage = await self._capacity.shortage(command.backend or self._default_backend)
+        if shortage and not await Journal(self._bus, command.run_id).end():
+            fix = "Make room with `refloat delete` or REFLOAT_RETENTION, or enlarge it."
+            raise Refused("full", f"there is no room for a new run: {shortage}. {fix}")
+
+    async def _refuse(self, fields: Json, code: str, message: str) -> None:
         command_id = fields.get("command_id") if isinstance(fields, dict) else None
         if isinstance(command_id, str) and re.fullmatch(COMMAND_ID_PATTERN, command_id):
             run_id = fields["run_id"][:100] if isinstance(fields.get("run_id"), str) else None
             reply = CommandRefused(
-                run_id=run_id, command_id=command_id, code="invalid", message=message[:2000]
+                run_id=run_id, command_id=command_id, code=code, message=message[:2000]
             )
             await self._bus.nc.publish(self._bus.topology.reply(command_id), to_json(reply))
 

@@ -12,6 +12,7 @@ from refloat.model import utc_now
 from refloat.names import attempt_names
 from refloat.results import RunSummary
 from refloat_scheduler.core.work import Work
+from refloat_scheduler.deletion import purge
 
 
 class Outbox:
@@ -46,6 +47,8 @@ class Outbox:
                 await self._bus.send(topology.verdicts.subject, work, message_id)
             case messages.ProposalRequest():
                 await self._bus.send(topology.proposals.subject, work, message_id)
+            case messages.Deletion():
+                await purge(self._bus, run)
             case messages.Timer():
                 await self._bus.send(topology.timers.subject, work, message_id)
 

@@ -1,6 +1,7 @@
 """One partition's reports: each run's in batches and in order, different runs side by side."""
 
 import asyncio
+from contextlib import suppress
 from typing import Final
 
 import structlog
@@ -9,6 +10,7 @@ from nats.aio.msg import Msg
 from refloat import aio
 from refloat.bus.connection import BUS_ERRORS, Bus, give_back
 from refloat.bus.puller import Puller
+from refloat.bus.service import log_about
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.writer import RunWriter
 
@@ -47,18 +49,31 @@ class Partition:
         self._inboxes.setdefault(run_id, []).append(message)
 
     async def _work_through(self, run_id: str) -> None:
+        log_about(run_id)
         writer = self._writers.pop(run_id, None) or RunWriter(self._bus, self._outbox, run_id)
         while batch := self._inboxes[run_id]:
             self._inboxes[run_id] = []
-            try:
-                await writer.process(batch)
-            except Exception as error:
-                passing = isinstance(error, BUS_ERRORS)
-                log.warning("commit failed", run=run_id, error=repr(error), exc_info=not passing)
-                for message in batch:
-                    await give_back(message, 0.25 if passing else 10)
+            await self._process(writer, batch)
             self._held -= len(batch)
             self._puller.wake()
         del self._inboxes[run_id]
         if writer.worth_keeping:
             self._writers[run_id] = writer
+
+    async def _process(self, writer: RunWriter, batch: list[Msg]) -> None:
+        try:
+            await writer.process(batch)
+        except BUS_ERRORS as error:
+            log.warning("commit failed", error=repr(error))
+            for message in batch:
+                await give_back(message, 0.25)
+        except Exception as error:
+            unacked = [message for message in batch if not message.is_acked]
+            if len(batch) > 1:  # So that only the one at fault is held up.
+                for message in unacked:
+                    await self._process(writer, [message])
+                return
+            log.exception("the scheduler failed on an input")
+            with suppress(*BUS_ERRORS):
+                if unacked and not await writer.give_up(batch[0], error):
+                    await give_back(batch[0], 10)

@@ -1,7 +1,6 @@
 """The scheduler as a service: takes in commands, and runs the partitions that are its own."""
 
 import asyncio
-import secrets
 import time
 from contextlib import suppress
 
@@ -10,7 +9,9 @@ from pydantic_core import to_json
 from refloat import aio
 from refloat.bus.connection import BUS_ERRORS
 from refloat.bus.service import Service
+from refloat.bus.topology import Queue, partition_of
 from refloat.settings import Settings
+from refloat_scheduler.deletion import expire
 from refloat_scheduler.intake import Intake
 from refloat_scheduler.membership import BEAT_EVERY, Heartbeat, Membership
 from refloat_scheduler.outbox import Outbox
@@ -22,21 +23,29 @@ class Scheduler(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._membership = Membership(secrets.token_hex(6))
+        self._membership = Membership(self.id)
         self._partitions: dict[int, Partition] = {}
         self._changed = asyncio.Event()
         self._leaving = False
         self.broker.subscriber(self.topology.heartbeats, no_reply=True)(self.on_heartbeat)
+
+    @property
+    def queues(self) -> list[Queue]:
+        return [self.topology.commands, *map(self.topology.reports, self._partitions)]
 
     async def on_heartbeat(self, beat: Heartbeat) -> None:
         if self._membership.hear(beat, time.monotonic()):
             self._changed.set()
 
     async def started(self) -> None:
-        self._intake = Intake(self.bus, self.settings.backend)
+        self._intake = Intake(self.bus, self.settings)
         await self._intake.puller.start()
-        self.spawn(self._intake.run())
-        self._balancing = self.spawn(self._balance())
+        self.keep(self._intake.run())
+        self._balancing = self.keep(self._balance())
+        if retention := self.settings.retention:
+            self.keep(
+                expire(self.bus, retention, lambda run: partition_of(run) in self._partitions)
+            )
 
     async def stopping(self) -> None:
         await self._intake.puller.stop()

@@ -8,19 +8,31 @@ Four rules keep a run from hanging or forking, whatever fails and however many w
 4. A batch that commits nothing is acked only after checking that the state was current.
 """
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
+import structlog
 from nats.aio.msg import Msg
 from pydantic_core import to_json
 
-from refloat import limits
+from refloat import limits, telemetry
+from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
+from refloat.bus.index import Index
 from refloat.bus.journal import Journal, Overtaken
 from refloat.errors import Refused
-from refloat.events import Command, CommandAccepted, CommandRefused, Event, RunRetryRequested
-from refloat.messages import Compilation
+from refloat.events import (
+    EPOCH_ENDS,
+    Command,
+    CommandAccepted,
+    CommandRefused,
+    Event,
+    RunDeleteRequested,
+    RunRetryRequested,
+)
+from refloat.messages import ClaimsExpired, Compilation
 from refloat.model import utc_now
 from refloat_scheduler import core
 from refloat_scheduler.core.decide import is_new
@@ -32,6 +44,9 @@ from refloat_scheduler.outbox import Outbox
 _Reply: TypeAlias = CommandAccepted | CommandRefused | None
 _COMMIT_BYTES: Final = 256 * limits.KIB
 """A commit is closed once it is this full. With one more event it is still under 512 KiB."""
+_ENDS: Final = {kind.__name__ for kind in EPOCH_ENDS}
+
+log = structlog.get_logger()
 
 
 @dataclass
@@ -79,6 +94,17 @@ class RunWriter:
             if not raw.is_acked:
                 await raw.ack()
 
+    async def give_up(self, raw: Msg, error: Exception) -> bool:
+        """Refuse a command that the scheduler fails on. A report must wait for a mended release."""
+        command = await self._read(raw)
+        if not isinstance(command, Command):
+            return False
+        message = f"the scheduler failed on this command: {error!r}. Report it as a bug in Refloat."
+        await self._bus.dead_letter(raw, message)
+        if reply := _refusal(command, Refused("internal", message)):
+            await self._bus.nc.publish(self._bus.topology.reply(reply.command_id), to_json(reply))
+        return True
+
     async def _read(self, raw: Msg) -> Event | None:
         try:
             message = await self._bus.decode(raw.data)
@@ -96,6 +122,10 @@ class RunWriter:
         for message in inputs:
             command = _command_in(message)
             try:
+                if isinstance(message, ClaimsExpired):
+                    await Claims(self._bus).forget(message.run_uid)
+                if isinstance(message, RunDeleteRequested) and run.submission is None:
+                    await self._forget_ghost(journal)
                 if _is_aside(message, command):
                     commit = await self._append(run, journal, commit)
                     await journal.check_current()
@@ -109,6 +139,9 @@ class RunWriter:
                     if commit.size >= _COMMIT_BYTES:
                         commit = await self._append(run, journal, commit)
                 replies.append(_acceptance(run, command))
+                if run.deleted:
+                    commit = await self._append(run, journal, commit)
+                    run, journal = self._loaded = await self._bury(journal)
             except Refused as error:
                 replies.append(_refusal(command, error))
         await self._append(run, journal, commit)
@@ -135,9 +168,14 @@ class RunWriter:
         """Gives the next, empty commit."""
         if not commit.events:
             return commit
+        began = time.monotonic()
         await journal.append([data for _, data in commit.events])
+        if commit.events[-1][0] in _ENDS:
+            telemetry.note("runs_ended_total", state=run.summary.state)
+            log.info("run ended", state=run.summary.state)
         try:
             await self._outbox.publish(run.summary, commit.work)
+            telemetry.note("commit_seconds", time.monotonic() - began)
         finally:
             # After the work, so that whoever hears of a run's end also finds it in the index.
             with suppress(*BUS_ERRORS):
@@ -148,7 +186,17 @@ class RunWriter:
     async def _load(self) -> tuple[core.RunState, Journal]:
         run, journal, work = await self._replay()
         await self._outbox.publish(run.summary, work)
-        return run, journal
+        return await self._bury(journal) if run.deleted else (run, journal)
+
+    async def _bury(self, journal: Journal) -> tuple[core.RunState, Journal]:
+        await journal.purge()
+        log.info("run deleted")
+        return core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)
+
+    async def _forget_ghost(self, journal: Journal) -> None:
+        """A scheduler that was paused may have put a deleted run back in the index."""
+        await journal.check_current()
+        await Index(self._bus).remove(self._run_id)
 
     async def _replay(self) -> tuple[core.RunState, Journal, list[tuple[int, Work]]]:
         """The state, and the work of the last commit."""

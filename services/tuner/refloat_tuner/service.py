@@ -2,10 +2,14 @@
 
 import asyncio
 
+import structlog
+
 from refloat.bus.service import Service
 from refloat.messages import ProposalRequest
 from refloat.settings import Settings
 from refloat_tuner.propose import answer
+
+log = structlog.get_logger()
 
 
 class Tuner(Service):
@@ -20,3 +24,4 @@ class Tuner(Service):
         async with self._one_at_a_time:
             proposal = await asyncio.to_thread(answer, request)
         await self.bus.report(proposal, f"{request.run_uid}.{request.seq}.proposal")
+        log.info("trials proposed", count=len(proposal.points))

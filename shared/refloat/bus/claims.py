@@ -78,6 +78,10 @@ class Claims:
 
         return await self.change(key, mark)
 
+    async def forget(self, run_uid: str) -> None:
+        bucket = self._bus.topology.claims_bucket
+        await self._bus.js.purge_stream(f"KV_{bucket}", subject=f"$KV.{bucket}.{run_uid}.>")
+
     async def installation(self) -> str:
         """A name for these claims, by which the objects that they cover are labelled."""
         bucket = await self._bus.bucket(self._bus.topology.claims_bucket)

@@ -1,12 +1,12 @@
 """One connection to the bus: how messages are written, read and made to fit."""
 
 import asyncio
+import base64
 import hashlib
 import io
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Final, TypeVar
+from typing import Final, TypeVar
 
 import nats.errors
 import structlog
@@ -16,9 +16,8 @@ from nats.js.errors import NotFoundError
 from nats.js.kv import KeyValue
 from pydantic_core import from_json, to_json
 
-from refloat import aio, limits, messages
+from refloat import limits, messages, telemetry
 from refloat.bus.topology import Topology
-from refloat.errors import Unreachable
 from refloat.events import Message
 from refloat.model import Json, utc_now
 
@@ -27,13 +26,6 @@ T = TypeVar("T")
 BUS_ERRORS: Final = (nats.errors.Error, TimeoutError, ConnectionError)
 """What a call may raise while the server is away. Its effect may or may not have happened."""
 INLINE_BYTES: Final = 192 * limits.KIB
-OPTIONS: Final[dict[str, Any]] = {
-    "max_reconnect_attempts": -1,
-    "reconnect_time_wait": 0.2,
-    "ping_interval": 5,
-    "drain_timeout": 2,
-    "pending_size": 32 * limits.MIB,
-}
 _ENVELOPE: Final = {
     "type", "run_id", "run_uid", "seq", "epoch", "time", "version", "node_id", "attempt", "state",
     "command_id",
@@ -102,8 +94,26 @@ class Bus:
         try:
             await store.get_info(name)  # Writing it again would cut off whoever is reading it.
         except NotFoundError:
+            await self.note_blob(name)
             await store.put(name, data)
         return name
+
+    async def note_blob(self, name: str) -> None:
+        """The object store cannot list by prefix, so a run's objects are noted with its claims."""
+        await (await self.bucket(self.topology.claims_bucket)).put(
+            f"blobs.{name.replace('/', '.')}", b""
+        )
+
+    async def delete_blobs(self, run_id: str) -> None:
+        claims, blobs = self.topology.claims_bucket, self.topology.blobs_bucket
+        store, notes = await self.js.object_store(blobs), f"$KV.{claims}.blobs.{run_id}.*"
+        for subject in (await self.js.stream_info(f"KV_{claims}", notes)).state.subjects or ():
+            name = f"{run_id}/{subject.rpartition('.')[2]}"
+            with suppress(NotFoundError):
+                await store.delete(name)
+            tombstone = f"$O.{blobs}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
+            await self.js.purge_stream(f"OBJ_{blobs}", subject=tombstone)
+            await self.js.purge_stream(f"KV_{claims}", subject=subject)
 
     async def get_blob(self, name: str) -> bytes:
         store, buffer = await self.js.object_store(self.topology.blobs_bucket), io.BytesIO()
@@ -118,6 +128,7 @@ class Bus:
     async def dead_letter(self, message: Msg, reason: str) -> None:
         """Set an unreadable message aside, so that it blocks nothing and is not lost."""
         log.warning("dead letter", subject=message.subject, reason=reason[:500])
+        telemetry.note("dead_letters_total")
         letter = {
             "subject": message.subject,
             "time": utc_now(),
@@ -154,40 +165,3 @@ async def give_back(message: Msg, delay: float = 0) -> None:
     """Ask for redelivery. If the server does not hear it, the ack wait has the same effect."""
     with suppress(*BUS_ERRORS):
         await message.nak(delay or None)
-
-
-def servers(url: str) -> list[str]:
-    return [server.strip() for server in url.split(",")]
-
-
-def redact(url: str) -> str:
-    return re.sub(r"[^/@,]+@", "", url)
-
-
-async def connect(url: str, prefix: str) -> Bus:
-    """Connect for a client, which should hear at once that nobody is there."""
-    nc = Nats()
-    faults: asyncio.Queue[Exception] = asyncio.Queue(len(servers(url)))
-    failed = asyncio.get_running_loop().create_future()
-
-    async def on_error(error: Exception) -> None:
-        if not faults.full():
-            faults.put_nowait(error)
-        if faults.full() and not failed.done():
-            failed.set_result(error)
-
-    connecting = asyncio.create_task(nc.connect(servers(url), error_cb=on_error, **OPTIONS))
-    try:
-        await asyncio.wait([connecting, failed], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        await aio.end(connecting)
-    if nc.is_connected:
-        return Bus(nc, Topology(prefix))
-    error = failed.result() if failed.done() else connecting.exception()
-    with suppress(Exception):
-        await nc.close()
-    reason = str(error).removeprefix("nats: ") or "no answer"
-    raise Unreachable(
-        f"cannot connect to NATS at {redact(url)}: {reason}. Check REFLOAT_NATS_URL, "
-        "or unset it to have Refloat start its own server."
-    )

@@ -30,9 +30,12 @@ class Journal:
         """Each commit after the cursor, up to the end as it is now."""
         end = await self.end()
         while self.position < end:
-            stored = await self._bus.js.get_msg(
-                self._stream, self.position + 1, self._subject, next=True
-            )
+            try:
+                stored = await self._bus.js.get_msg(
+                    self._stream, self.position + 1, self._subject, next=True
+                )
+            except NotFoundError:  # The run has just been deleted.
+                return
             commit = read_json(stored.data or b"")["events"]
             if any(fields["version"] > FORMAT_VERSION for fields in commit):
                 message = f"{self._subject} was written by a newer Refloat. Upgrade this one."
@@ -55,6 +58,10 @@ class Journal:
             if error.err_code in _WRONG_LAST_SEQUENCE:
                 raise Overtaken from None
             raise
+
+    async def purge(self) -> None:
+        """Up to the cursor only, since a new run may have the same id by now."""
+        await self._bus.js.purge_stream(self._stream, self.position + 1, self._subject)
 
     async def check_current(self) -> None:
         if await self.end() != self.position:

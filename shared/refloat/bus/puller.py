@@ -14,9 +14,10 @@ import structlog
 from nats.aio.msg import Msg
 from pydantic_core import to_json
 
-from refloat import aio
+from refloat import aio, telemetry
 from refloat.bus.connection import BUS_ERRORS, Bus, give_back
-from refloat.bus.topology import Queue, ensure_queue
+from refloat.bus.provisioning import ensure_queue
+from refloat.bus.topology import Queue
 
 _EXPIRY: Final = 5
 _BATCH: Final = 128
@@ -61,6 +62,7 @@ class Puller:
             if self._stopping:
                 await give_back(message)
             else:
+                telemetry.delivered(message)
                 self._deliver(message)
         elif message.subject == f"{self._inbox}.{self._requests}":
             self._owed, self._status = 0, (message.headers or {}).get("Status")

@@ -1,20 +1,37 @@
 """What the services have in common: a FastStream app with Refloat's delivery rules."""
 
 import asyncio
+import secrets
+import socket
+import ssl
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from importlib.metadata import version
 from typing import Any, Final, Self, TypeVar
 
 import structlog
 from faststream import AckPolicy, BaseMiddleware, FastStream, StreamMessage
 from faststream.nats import JStream, NatsBroker, PullSub
+from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken
 from nats.aio.msg import Msg
-from nats.js.errors import NoStreamResponseError, ServiceUnavailableError
+from nats.errors import SecureConnWantedError
+from nats.js.errors import ServiceUnavailableError
 from pydantic import ValidationError
+from pydantic_core import to_json
 
-from refloat import aio
-from refloat.bus.connection import BUS_ERRORS, OPTIONS, Bus, Malformed, give_back, redact, servers
-from refloat.bus.topology import Queue, Topology, ensure_queue
+from refloat import aio, telemetry
+from refloat.bus.connecting import (
+    OPTIONS,
+    cannot_connect,
+    credentials,
+    redact,
+    servers,
+    tls_context,
+)
+from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, give_back
+from refloat.bus.presence import Replica
+from refloat.bus.provisioning import ensure_queue, provision
+from refloat.bus.topology import Queue, Topology
 from refloat.errors import Unreachable
 from refloat.events import Message
 from refloat.settings import Settings
@@ -22,8 +39,16 @@ from refloat.settings import Settings
 M = TypeVar("M", bound=Message)
 
 _CHECK_EVERY: Final = 10
+_PROVISION_TRIES: Final = 60
+_NOT_A_CLUSTER: Final = 10074
 
 log = structlog.get_logger()
+
+
+def log_about(run_id: str, node_id: str | None = None) -> None:
+    """Have every later line of this task name the run, and the node."""
+    structlog.contextvars.clear_contextvars()
+    structlog.contextvars.bind_contextvars(run=run_id, **({"node": node_id} if node_id else {}))
 
 
 class NotYet(Exception):
@@ -49,6 +74,11 @@ class Service:
         self.topology = Topology(settings.prefix)
         self.closed = asyncio.Event()
         """Set when the connection is gone for good, and the service with it."""
+        self.id = secrets.token_hex(8)
+        self.is_broken = False
+        """Whether something that it needs to go on doing has died."""
+        self._is_serving = False
+        self._refusal: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._server = redact(settings.nats_url)
         self._last_error = ""
         self._queues: list[Queue] = []
@@ -61,12 +91,31 @@ class Service:
             error_cb=self._on_error,
             closed_cb=self._on_closed,
             middlewares=[self._acknowledger],
+            security=_security(settings),
             **OPTIONS,
         )
         self.app = FastStream(self.broker, logger=None)
         self.app.on_startup(self._connect)
         self.app.after_startup(self.started)
         self.app.on_shutdown(self.stopping)
+
+    @property
+    def role(self) -> str:
+        return self.name
+
+    @property
+    def is_ready(self) -> bool:
+        return self._is_serving and self.bus.nc.is_connected
+
+    @property
+    def queues(self) -> list[Queue]:
+        """Those that it takes messages from."""
+        return self._queues
+
+    def describe(self) -> Replica:
+        return Replica(
+            role=self.role, id=self.id, host=socket.gethostname(), version=version("refloat")
+        )
 
     async def started(self) -> None:
         """Called once the handlers are listening."""
@@ -94,16 +143,28 @@ class Service:
         task.add_done_callback(self._on_done)
         return task
 
+    def keep(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """The same for a loop without which the service is broken."""
+
+        def check(task: asyncio.Task[None]) -> None:
+            self.is_broken |= not task.cancelled() and task.exception() is not None
+
+        (task := self.spawn(loop)).add_done_callback(check)
+        return task
+
     async def __aenter__(self) -> Self:
         try:
             await self.app.start()
         except BaseException:
             await self._close()
             raise
-        self.spawn(self._mend_queues())
+        await self.bus.nc.subscribe(self.topology.roll_call(self.role), cb=self._answer_roll_call)
+        self.keep(self._mend_queues())
+        self._is_serving = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._is_serving = False
         try:
             with suppress(*BUS_ERRORS):
                 await self.app.stop()
@@ -111,16 +172,41 @@ class Service:
             await self._close()
 
     async def _connect(self) -> None:
+        """It waits for a server that is not up yet, but not for one that turns it away."""
+        connecting = asyncio.create_task(self.broker.connect())
         try:
-            self.bus = Bus(await self.broker.connect(), self.topology)
-            await self.topology.provision(self.bus.js)
-        except (NoStreamResponseError, ServiceUnavailableError):
-            message = f"NATS at {self._server} has no JetStream. Start it with -js."
-            raise Unreachable(message) from None
-        except BUS_ERRORS as error:
-            raise Unreachable(f"cannot use NATS at {self._server}: {error}") from None
-        for queue in self._queues:
-            await ensure_queue(self.bus.js, queue)
+            either: list[asyncio.Future[Any]] = [connecting, self._refusal]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await aio.end(connecting)
+        if connecting.cancelled() or connecting.exception():
+            error = self._refusal.result() if connecting.cancelled() else connecting.exception()
+            raise cannot_connect(self._server, error)
+        self.bus = Bus(connecting.result(), self.topology)
+        for tries_left in reversed(range(_PROVISION_TRIES)):
+            try:
+                await provision(self.bus, self.settings.nats_replicas)
+                for queue in self._queues:
+                    await ensure_queue(self.bus.js, queue)
+                return
+            except BUS_ERRORS as error:
+                # A cluster that is electing its leader gives a code, and a server without JetStream
+                # none.
+                if (
+                    isinstance(error, ServiceUnavailableError)
+                    and not error.err_code
+                    and not self.settings.nats_replicas
+                ):
+                    raise Unreachable(
+                        f"NATS at {self._server} has no JetStream. Start it with -js."
+                    ) from None
+                if not tries_left or getattr(error, "err_code", None) == _NOT_A_CLUSTER:
+                    raise Unreachable(f"cannot use NATS at {self._server}: {error}") from None
+                await asyncio.sleep(0.5)
+
+    async def _answer_roll_call(self, message: Msg) -> None:
+        if message.reply and self._is_serving:
+            await self.bus.nc.publish(message.reply, to_json(self.describe()))
 
     async def _close(self) -> None:
         await aio.end(*self._tasks)
@@ -137,7 +223,10 @@ class Service:
                     await ensure_queue(self.bus.js, queue)
 
     async def decode(self, message: StreamMessage[Msg]) -> Any:
-        return await self.bus.decode(message.body)
+        decoded = await self.bus.decode(message.body)
+        about = getattr(decoded, "event", decoded)
+        log_about(decoded.run_id, getattr(about, "node_id", None))
+        return decoded
 
     def _acknowledger(self, message: Any, /, *, context: Any) -> BaseMiddleware[Any, Any]:
         acknowledger = _Acknowledger(message, context=context)
@@ -152,10 +241,22 @@ class Service:
     async def _on_error(self, error: Exception) -> None:
         if repr(error) != self._last_error:  # Reconnecting fails the same way five times a second.
             self._last_error = repr(error)
+            refused = isinstance(
+                error, ssl.SSLError | SecureConnWantedError
+            ) or "Authorization" in str(error)
+            if refused and not self._refusal.done():
+                self._refusal.set_result(error)
             log.warning("bus error", service=self.name, server=self._server, error=repr(error))
 
     async def _on_closed(self) -> None:
         self.closed.set()
+
+
+def _security(settings: Settings) -> NatsSecurity:
+    context, (token, creds) = tls_context(settings), credentials(settings)
+    if creds:
+        return NatsCredentials(creds, ssl_context=context)
+    return NatsToken(token, ssl_context=context) if token else NatsSecurity(ssl_context=context)
 
 
 class _Acknowledger(BaseMiddleware[Any, Msg]):
@@ -168,6 +269,8 @@ class _Acknowledger(BaseMiddleware[Any, Msg]):
     ) -> Any:
         if not self.msg.reply.startswith("$JS.ACK."):
             return await call_next(msg)
+        if self.msg.subject != self.service.topology.timers.subject:
+            telemetry.delivered(self.msg)
         try:
             await call_next(msg)
             await self.msg.ack()

@@ -4,9 +4,6 @@ import zlib
 from dataclasses import dataclass
 from typing import Final
 
-from nats.js import JetStreamContext, api
-from nats.js.errors import NotFoundError
-
 from refloat.plan import Backend
 
 PARTITIONS: Final = 16
@@ -35,6 +32,7 @@ class Topology:
         self.claims_bucket = self._stream("CLAIMS")
         self.index_bucket = self._stream("RUNS")
         self.blobs_bucket = self._stream("BLOBS")
+        self.dead_stream = self._stream("DEAD")
         self.dead_letters = f"{prefix}.dead"
         self.heartbeats = f"{prefix}.heartbeats.scheduler"
         self.commands = Queue(self._stream("COMMANDS"), "scheduler", f"{prefix}.commands.>", 5)
@@ -74,51 +72,17 @@ class Topology:
     def executor(self, executor_id: str, verb: str) -> str:
         return f"{self.prefix}.executors.{executor_id}.{verb}"
 
+    def cleanups(self, backend: Backend) -> Queue:
+        return Queue(
+            self.work_stream, f"cleanup-{backend}", f"{self.prefix}.work.cleanup.{backend}", 60
+        )
+
+    def roll_call(self, role: str) -> str:
+        """Every replica of a service answers here. An executor's role includes its back end."""
+        return f"{self.prefix}.services.{role}"
+
     def files(self, backend: Backend) -> str:
         return f"{self.prefix}.files.{backend}"
 
-    async def provision(self, js: JetStreamContext) -> None:
-        """Create what is missing. What exists is left as the operator has set it."""
-        queued = api.RetentionPolicy.WORK_QUEUE
-        streams = [
-            api.StreamConfig(name=queue.stream, subjects=[subject], retention=queued)
-            for queue, subject in (
-                (self.commands, self.commands.subject),
-                (self.reports(0), f"{self.prefix}.reports.*.*"),
-                (self.compile, f"{self.prefix}.work.>"),
-                (self.timers, self.timers.subject),
-            )
-        ] + [
-            api.StreamConfig(
-                name=self._stream("DEAD"), subjects=[self.dead_letters], max_msgs=1000
-            ),
-            api.StreamConfig(name=self.journal_stream, subjects=[self.journal("*")]),
-        ]
-        existing = {info.config.name for info in await js.streams_info()}
-        for bucket in (self.claims_bucket, self.index_bucket):
-            if f"KV_{bucket}" not in existing:
-                await js.create_key_value(bucket=bucket)
-        if f"OBJ_{self.blobs_bucket}" not in existing:
-            await js.create_object_store(self.blobs_bucket)
-        for config in streams:
-            if config.name not in existing:
-                await js.add_stream(config)
-
     def _stream(self, name: str) -> str:
         return f"{self.prefix.upper()}_{name}"
-
-
-async def ensure_queue(js: JetStreamContext, queue: Queue) -> None:
-    try:
-        await js.consumer_info(queue.stream, queue.name)
-    except NotFoundError:
-        # No limit on deliveries or on messages held: a timer is held, and redelivered, until due.
-        await js.add_consumer(
-            queue.stream,
-            durable_name=queue.name,
-            filter_subject=queue.subject,
-            ack_policy=api.AckPolicy.EXPLICIT,
-            ack_wait=queue.ack_wait,
-            max_deliver=-1,
-            max_ack_pending=-1,
-        )

@@ -5,6 +5,7 @@ import asyncio
 from refloat import aio
 from refloat.bus.claims import Claims
 from refloat.bus.connection import persist
+from refloat.bus.presence import Finding
 from refloat.config import ConfigFile
 from refloat.errors import Unreachable
 from refloat.events import Leftover
@@ -19,6 +20,7 @@ from refloat_executor.kubernetes.cluster import Cluster
 from refloat_executor.kubernetes.deletion import Deletion
 from refloat_executor.kubernetes.dry_run import dry_run
 from refloat_executor.kubernetes.lookups import look_up
+from refloat_executor.kubernetes.permissions import check_permissions
 from refloat_executor.kubernetes.pod import TaskPod
 from refloat_executor.kubernetes.resource import ResourceAttempt
 from refloat_executor.kubernetes.sweeper import Sweeper
@@ -54,6 +56,9 @@ class KubernetesBackend:
 
     async def look_up(self, question: list[str]) -> Json:
         return await look_up(self._cluster, question)
+
+    async def check_up(self) -> list[Finding]:
+        return [await check_permissions(self._cluster)]
 
     async def remove(self, leftover: Leftover) -> None:
         await removal.remove(self._cluster, leftover.path, leftover.uid)

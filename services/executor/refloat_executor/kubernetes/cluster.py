@@ -1,10 +1,12 @@
 """A cluster as one executor uses it: where each kind is served, and how objects come and go."""
 
 import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Final
 from urllib.parse import quote
 
-from refloat.config import ConfigFile
+from refloat.config import ANY, ConfigFile
 from refloat.inspection import Inspector
 from refloat.model import Json
 from refloat_executor.attempt import Attempt
@@ -60,6 +62,24 @@ class Cluster:
     async def resources_in(self, version: str) -> list[Json]:
         listing = await self.get(_root(version)) or {}
         return [row for row in listing.get("resources", ()) if "/" not in row["name"]]
+
+    async def usable_resources(self) -> AsyncIterator[tuple[str, Json]]:
+        """Each kind that is served and that runs may create, with its version."""
+        allowed = self.config.current.usable_kinds
+        groups = {name.partition(".")[2] for name in allowed}
+        anywhere = any("." not in name for name in allowed)
+        served = (await self.api.call("GET", "/apis"))["groups"]
+        versions = [
+            g["preferredVersion"]["groupVersion"] for g in served if anywhere or g["name"] in groups
+        ]
+        for version in ("v1", *versions):
+            rows = []
+            with suppress(ApiError):  # One broken API service must not shield the rest.
+                rows = await self.resources_in(version)
+            for row in rows:
+                names = {ANY, row["kind"], f"{row['kind']}.{version.rpartition('/')[0]}"}
+                if names & {"Pod.", *allowed} and "list" in row["verbs"]:
+                    yield version, row
 
     async def dry_run(self, manifest: Json) -> None:
         path = await self.collection(manifest)

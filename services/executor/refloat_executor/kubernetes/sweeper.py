@@ -52,28 +52,12 @@ class Sweeper:
         await asyncio.gather(*(removal.remove(self._cluster, *orphan) for orphan in removals))
 
     async def _collections(self) -> AsyncIterator[tuple[str, Json]]:
-        cluster, config = self._cluster, self._cluster.config.current
-        usable = {"Pod", *config.usable_kinds}
-        groups = {name.partition(".")[2] for name in usable if "." in name}
-        anywhere = any("." not in name for name in config.usable_kinds)
-        served = (await cluster.api.call("GET", "/apis"))["groups"]
-        versions = [
-            g["preferredVersion"]["groupVersion"] for g in served if anywhere or g["name"] in groups
-        ]
-        for version in ("v1", *versions):
-            with suppress(ApiError):  # One broken API service must not shield the rest.
-                for row in await cluster.resources_in(version):
-                    names = {ANY, row["kind"], f"{row['kind']}.{version.rpartition('/')[0]}"}
-                    if names & usable and "list" in row["verbs"]:
-                        kind = {"apiVersion": version, "kind": row["kind"]}
-                        spaces = {cluster.api.namespace, *config.allowed_namespaces} - {ANY}
-                        for namespace in spaces:
-                            yield (
-                                await cluster.collection(
-                                    kind | {"metadata": {"namespace": namespace}}
-                                ),
-                                kind,
-                            )
+        cluster = self._cluster
+        spaces = {cluster.api.namespace, *cluster.config.current.allowed_namespaces} - {ANY}
+        async for version, row in cluster.usable_resources():
+            kind = {"apiVersion": version, "kind": row["kind"]}
+            for namespace in spaces:
+                yield await cluster.collection(kind | {"metadata": {"namespace": namespace}}), kind
 
     async def _is_orphan(self, found: Json) -> bool:
         # An operator may copy our labels to what it makes, which then goes with its owner.

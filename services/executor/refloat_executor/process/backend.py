@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 from refloat.bundles import inner_path
+from refloat.bus.presence import Finding
 from refloat.events import Facts, Leftover
 from refloat.inspection import Inspector
 from refloat.messages import Compilation
@@ -35,7 +36,9 @@ class ProcessBackend:
         self._env = {
             name: value
             for name, value in os.environ.items()
-            if not name.upper().startswith(("REFLOAT_NATS_", "NATS_"))
+            if not name.upper().startswith(
+                ("REFLOAT_NATS_", "REFLOAT_HTTP_", "REFLOAT_HEALTH_", "NATS_")
+            )
             and not (settings.nats_url and settings.nats_url in value)
         }
 
@@ -53,6 +56,9 @@ class ProcessBackend:
 
     async def look_up(self, question: list[str]) -> Json:
         """Only a cluster is asked anything."""
+
+    async def check_up(self) -> list[Finding]:
+        return []
 
     async def remove(self, leftover: Leftover) -> None:
         """A process leaves nothing for later steps."""

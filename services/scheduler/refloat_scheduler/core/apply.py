@@ -41,6 +41,8 @@ def apply(run: RunState, event: Event) -> None:
             # A second cancel is for those who will not wait for the `finally` tasks.
             run.halt, run.halt_finals = "cancel", run.halt == "cancel"
             frames.halt(run, run.root.walk() if run.root else ())
+        case events.RunDeleteRequested():
+            run.deleted = True
         case messages.DeadlineReached():
             _miss_deadline(run)
         case events.Reopening():

@@ -120,7 +120,8 @@ def _decide_compilation(run: RunState, done: messages.Compilation) -> list[Event
 
 def is_new(run: RunState, command: Command) -> bool:
     """False if the command has been applied. Raises Refused if it is not for this run as it is."""
-    if run.submission is None:
+    # Retention names the run by its uid too, since the id may be another's by now.
+    if run.submission is None or command.run_uid not in ("", run.summary.run_uid):
         raise Refused("not_found", f"there is no run {run.summary.run_id!r}")
     if command.command_id in run.commands:
         return False
@@ -136,6 +137,12 @@ def _decide_command(run: RunState, command: Command) -> list[Event]:
         return []
     if isinstance(command, events.RunRetryRequested):
         return [decide_retry(run, command, None)]
+    if isinstance(command, events.RunDeleteRequested):
+        if not summary.finished:
+            raise Refused(
+                "not_finished", f"run {summary.run_id} is still {summary.state}. Cancel it first."
+            )
+        return [command]
     if summary.finished:
         raise Refused("finished", f"run {summary.run_id} has already ended: {summary.state}")
     return [command]

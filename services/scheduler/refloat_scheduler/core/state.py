@@ -204,6 +204,7 @@ class RunState:
     plan: Plan | None = None
     params: dict[str, Json] = field(default_factory=dict)
     cache: bool = True
+    deleted: bool = False
     root: Frame | None = None
     nodes: dict[str, NodeState] = field(default_factory=dict)
     """The latest node of each id, including those that a retry has left behind."""

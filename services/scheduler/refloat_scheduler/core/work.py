@@ -24,6 +24,7 @@ Work: TypeAlias = (
     | messages.VerdictRequest
     | messages.ProposalRequest
     | messages.Timer
+    | messages.Deletion
     | RunSummary
 )
 
@@ -39,6 +40,8 @@ def work_for(run: RunState, event: Event) -> list[Work]:
     if isinstance(event, NodeEvent):
         piece = _node_work(run, run.nodes[event.node_id], event)
         return [] if piece is None else [piece]
+    if isinstance(event, events.RunDeleteRequested):
+        return [messages.Deletion(run_id=event.run_id, run_uid=event.run_uid)]
     if not isinstance(
         event, (events.RunSubmitted, events.RunStarted, events.RunResumed, *events.EPOCH_ENDS)
     ):

@@ -1,0 +1,33 @@
+"""What an executor can tell of its own disks and its store. It blocks."""
+
+import secrets
+import shutil
+from pathlib import Path
+
+from refloat import limits
+from refloat.bus.presence import Finding
+from refloat_executor.store import Store
+
+
+def shortage(home: Path, store: Store, wanted: int) -> str:
+    for folder in filter(None, (home, store.local_path(""))):
+        existing = next(each for each in (folder, *folder.parents) if each.exists())
+        if (free := shutil.disk_usage(existing).free) < wanted:
+            return (
+                f"an executor has {free // limits.MIB} MiB left in {folder}, less than "
+                f"REFLOAT_MIN_FREE"
+            )
+    return ""
+
+
+def check_store(store: Store) -> Finding:
+    key, data = f"checkup-{secrets.token_hex(4)}", secrets.token_bytes(16)
+    try:
+        store.write(key, data)
+        intact = store.read(key, 0, 100) == data
+        store.remove(key)
+    except Exception as error:  # Each fsspec store has errors of its own.
+        fix = "Check REFLOAT_STORE, and the executor's right to write there."
+        return Finding(part="store", ok=False, message=f"cannot use {store.url}: {error}", fix=fix)
+    said = "can be written and read" if intact else "gave back something else than was written"
+    return Finding(part="store", ok=intact, message=f"{store.url} {said}")

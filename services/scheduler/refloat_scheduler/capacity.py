@@ -1,0 +1,31 @@
+"""Whether there is room for a new run. The last of a disk is kept for those that are under way."""
+
+import math
+import time
+from typing import Final
+
+from refloat import limits
+from refloat.bus.connection import Bus
+from refloat.bus.presence import any_replica
+from refloat.bus.provisioning import storage_use
+from refloat.plan import Backend
+
+_TRUSTED_FOR: Final = 2
+
+
+class Capacity:
+    def __init__(self, bus: Bus, storage: int | None) -> None:
+        self._bus, self._storage = bus, storage
+        self._had_room: dict[Backend, float] = {}
+
+    async def shortage(self, backend: Backend) -> str | None:
+        if time.monotonic() - self._had_room.get(backend, -math.inf) < _TRUSTED_FOR:
+            return None
+        used, most = await storage_use(self._bus, self._storage)
+        if most and used >= limits.STORAGE_SHARE * most:
+            return f"the NATS server has used {used // limits.MIB} of its {most // limits.MIB} MiB"
+        executor = await any_replica(self._bus, f"executor.{backend}", patience=0.25)
+        if executor and executor.full:
+            return executor.full
+        self._had_room[backend] = time.monotonic()
+        return None

@@ -1,0 +1,52 @@
+"""Removes a deleted run from the bus, and deletes the runs that have been kept long enough."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from datetime import timedelta
+from typing import Final
+
+from refloat import messages
+from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.index import Index
+from refloat.events import RunDeleteRequested
+from refloat.model import utc_now
+from refloat.results import RunSummary
+
+_CLAIMS_KEPT: Final = timedelta(hours=1)
+"""A scheduler that was paused may still publish an attempt, and its claim must then stop it."""
+_AT_ONCE: Final = 200
+
+
+async def purge(bus: Bus, run: RunSummary) -> None:
+    """All but the journal, which goes last: while it is there, this is done again after a crash."""
+    topology, about = bus.topology, run.model_dump(include={"run_id", "run_uid"})
+    cleanup = messages.Deletion(**about)
+    await bus.send(topology.cleanups(run.backend).subject, cleanup, f"{run.run_uid}.cleanup")
+    timer = messages.Timer(
+        run_id=run.run_id,
+        not_before=utc_now() + _CLAIMS_KEPT,
+        event=messages.ClaimsExpired(**about),
+    )
+    await bus.send(topology.timers.subject, timer, f"{run.run_uid}.claims")
+    await bus.js.purge_stream(
+        topology.work_stream, subject=topology.attempts(run.backend, run.run_id).subject
+    )
+    await bus.delete_blobs(run.run_id)
+    await Index(bus).remove(run.run_id)
+
+
+async def expire(bus: Bus, retention: float, is_mine: Callable[[str], bool]) -> None:
+    """The index is in the order of change, so the runs that ended first come first."""
+    while True:
+        limit, asked = utc_now() - timedelta(seconds=retention), 0
+        with suppress(*BUS_ERRORS):
+            async with aclosing(Index(bus).oldest()) as runs:
+                async for run in runs:
+                    if asked >= _AT_ONCE or (run.finished_at and run.finished_at > limit):
+                        break
+                    if run.finished_at and is_mine(run.run_id):
+                        about = run.model_dump(include={"run_id", "run_uid"})
+                        await bus.report(RunDeleteRequested(**about, if_epoch=run.epoch))
+                        asked += 1
+        await asyncio.sleep(5 if asked >= _AT_ONCE else min(max(retention / 2, 0.5), 60))

@@ -1,0 +1,79 @@
+"""Two replicas of every service as real processes, and the faults that befall them."""
+
+import asyncio
+import random
+import signal
+from collections import Counter
+from contextlib import AsyncExitStack
+
+from tests.support.proxies import Wire
+
+SERVICES = ("scheduler", "compiler", "executor", "retry", "tuner")
+
+
+class Storm:
+    def __init__(self, cli, servers, seed):
+        self.faults = Counter()
+        self._cli, self._servers, self._chance = cli, servers, random.Random(seed)
+        self._stack, self._wires, self._replicas = AsyncExitStack(), {}, {}
+        self.commands = []
+
+    async def __aenter__(self):
+        for replica in [(name, number) for name in SERVICES for number in range(2)]:
+            wires = [Wire("127.0.0.1", server.port) for server in self._servers]
+            self._wires[replica] = [await self._stack.enter_async_context(wire) for wire in wires]
+            self._start(replica)
+        for command in self._replicas.values():
+            await asyncio.to_thread(command.ready)
+        return self
+
+    async def __aexit__(self, *_):
+        for command in self._replicas.values():
+            command.kill()
+        await self._stack.aclose()
+
+    async def rage(self, calm):
+        """Each kind of fault in a shuffled order, again and again, until `calm` is set."""
+        kinds = [*SERVICES, "scheduler", "executor", "pause", "server", "cut"]
+        while True:
+            self._chance.shuffle(kinds)
+            for kind in kinds:
+                if calm.is_set():
+                    return
+                await self._strike(kind, self._chance.randrange(2), self._chance.uniform(0.1, 1))
+                self.faults[kind] += 1
+                await asyncio.sleep(self._chance.uniform(0.5, 2))
+
+    async def _strike(self, kind, number, share):
+        if kind in SERVICES:
+            self._replicas[kind, number].kill()
+            self._start((kind, number))
+        elif kind == "pause":  # Often for longer than its peer waits before it takes over.
+            paused = self._replicas["scheduler", number].signal(signal.SIGSTOP)
+            await asyncio.sleep(2 + 5 * share)
+            paused.signal(signal.SIGCONT)
+        elif kind == "server":
+            server = self._chance.choice(self._servers)
+            server.kill()
+            await asyncio.sleep(2 * share * len(self._servers))
+            await asyncio.to_thread(server.start)
+        else:
+            wires = self._wires[self._chance.choice(SERVICES), number]
+            for wire in wires:
+                wire.cut()
+            await asyncio.sleep(3 * share)
+            for wire in wires:
+                wire.is_cut = False
+
+    def _start(self, replica):
+        pairs = zip(self._servers, self._wires[replica], strict=True)
+        url = ",".join(
+            server.url.replace(f":{server.port}", f":{wire.port}") for server, wire in pairs
+        )
+        settings = {
+            "REFLOAT_NATS_URL": url,
+            "REFLOAT_NATS_REPLICAS": str(len(self._servers)),
+            "REFLOAT_SLOTS": "8",
+        }
+        self._replicas[replica] = self._cli.start("serve", replica[0], **settings)
+        self.commands.append(self._replicas[replica])

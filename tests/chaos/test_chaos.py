@@ -1,0 +1,128 @@
+"""Mixed runs under faults. docs/operations.md has the command for the long form."""
+
+import asyncio
+import os
+import random
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from refloat import Client, Refused, Unreachable
+from refloat.bus.provisioning import own_streams
+from tests.chaos import workload
+from tests.chaos.storm import Storm
+from tests.support.nats import Nats, three_nodes
+from tests.support.pipelines import Runner, lines
+from tests.support.waiting import eventually
+
+RUNS = int(os.environ.get("REFLOAT_TEST_CHAOS_RUNS", 35))
+SEED = int(os.environ.get("REFLOAT_TEST_CHAOS_SEED", 1))
+RECOVERY = 240
+
+
+async def insist(call):
+    """As a user would, with a command that is safe to repeat."""
+    while True:
+        with suppress(Unreachable):
+            return await call()
+        await asyncio.sleep(0.2)
+
+
+async def see_through(runner, kind, number, delay):
+    client, run_id = runner.client, f"{kind.__name__}-{number}"
+    source, expected = workload.pipeline(kind, number)
+    await asyncio.sleep(delay)
+    await insist(lambda: runner.submit(source, run_id=run_id))
+    if kind is workload.cancelled:
+        await asyncio.sleep(number % 3)
+        with suppress(Refused):  # An earlier try has taken effect.
+            await insist(lambda: client.cancel(run_id))
+    run = await insist(lambda: client.wait(run_id))
+    if kind is workload.resumed and run.state == "failed":
+        with suppress(Refused):
+            await insist(lambda: client.retry(run_id, if_epoch=1))
+        run = await insist(lambda: client.wait(run_id))
+    assert (run.state, run.outputs.get("n")) == (
+        "cancelled" if expected is None else "succeeded",
+        expected,
+    ), run
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(RUNS + 2 * RECOVERY)
+@pytest.mark.parametrize("nodes", [1, 3])
+async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, nodes):
+    chance, calm = random.Random(SEED), asyncio.Event()
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(s)
+            for s in (three_nodes(tmp_path) if nodes == 3 else [Nats(tmp_path / "nats")])
+        ]
+        async with (
+            Storm(cli, servers, SEED) as storm,
+            Client(",".join(server.url for server in servers)) as client,
+        ):
+            runner, began = Runner(client, tmp_path), time.monotonic()
+            raging = asyncio.create_task(storm.rage(calm))
+            asyncio.get_running_loop().call_later(RUNS + 5, calm.set)
+            kinds = [workload.KINDS[number % len(workload.KINDS)] for number in range(RUNS)]
+            following = [
+                asyncio.create_task(see_through(runner, kind, n, chance.uniform(0, RUNS)))
+                for n, kind in enumerate(kinds)
+            ]
+            await asyncio.wait([*following, raging], timeout=RUNS + RECOVERY)
+            hung = [
+                f"{kind.__name__}-{n}" for n, kind in enumerate(kinds) if not following[n].done()
+            ]
+            assert not hung, [await runner.client.get(run_id) for run_id in hung[:2]]
+            runs, took = await asyncio.gather(*following), time.monotonic() - began
+
+            async def is_idle():
+                streams = [
+                    each.config.name
+                    for each in await own_streams(client._bus)
+                    if "TIMERS" not in each.config.name
+                ]
+                queues = [
+                    queue
+                    for name in streams
+                    if name.startswith("REFLOAT")
+                    for queue in await client._bus.js.consumers_info(name)
+                ]
+                return not any(queue.num_pending or queue.num_ack_pending for queue in queues)
+
+            await eventually(is_idle)
+            assert [process.cmdline() for process in cli.survivors()] == []
+            assert {run.run_id: run.state for run in await client.list()} == {
+                run.run_id: run.state for run in runs
+            }
+            assert (await client._bus.js.stream_info("REFLOAT_DEAD")).state.messages == 0
+
+    starts = Counter(lines(tmp_path / "starts"))
+    attempts = {
+        f"{run.run_id}/{node.id}/{each.number}": each
+        for run in runs
+        for node in run.nodes
+        for each in node.attempts
+    }
+    assert [name for name, count in starts.items() if count > 1 or name not in attempts] == []
+    failures = [each for each in attempts.values() if each.failure]
+    assert [
+        each
+        for each in failures
+        if each.failure.verdict != "system" and each.facts.exit_code != workload.OWN_FAULT
+    ] == []
+    assert [
+        line
+        for command in storm.commands
+        for line in command.err.splitlines()
+        if "Traceback" in line
+    ] == []
+    assert storm.faults.keys() >= {"scheduler", "executor", "pause", "server", "cut"}
+    rules = Counter(each.failure.rule for each in failures)
+    print(
+        f"\n{RUNS} runs, {len(attempts)} attempts, {took:.0f} s; faults {dict(storm.faults)}; verdicts {dict(rules)}"
+    )

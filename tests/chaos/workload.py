@@ -1,0 +1,89 @@
+"""Pipelines whose tasks record their own starts, each with the outputs that it must come to."""
+
+RECORD = 'echo "$REFLOAT_RUN_ID/$REFLOAT_NODE_ID/$REFLOAT_ATTEMPT" >> "$SCRATCH/starts"\n'
+OWN_FAULT = 7
+"""The only exit code for which a user's budget may be charged."""
+
+
+def step(script, **env):
+    return {
+        "script": f'{RECORD}{script} > "$REFLOAT_OUTPUTS/n"',
+        "env": env,
+        "outputs": {"n": "int"},
+    }
+
+
+def fails_once(name):
+    flag = f'"$SCRATCH/$REFLOAT_RUN_ID-{name}"'
+    return f"[ -e {flag} ] || {{ touch {flag}; exit {OWN_FAULT}; }}; "
+
+
+def read(task):
+    return f"${{{{ tasks.{task}.outputs.n }}}}"
+
+
+def chain(n):
+    tasks = {
+        "a": step(f"echo {n}"),
+        "b": step("sleep 1; echo $((A + 1))", A=read("a")),
+        "c": step("echo $((B * 2))", B=read("b")),
+    }
+    return tasks, read("c"), (n + 1) * 2
+
+
+def fan_out(n):
+    each = step("sleep 0.3; echo $((I * I))", I="${{ item }}") | {
+        "for_each": [n, n + 1, n + 2, n + 3],
+        "parallelism": 3,
+    }
+    return {"each": each}, read("each"), [(n + i) ** 2 for i in range(4)]
+
+
+def flaky(n):
+    return (
+        {
+            "a": step(f"{fails_once('a')}echo {n}")
+            | {"retry": {"limit": 1, "backoff": 1}, "timeout": 600}
+        },
+        read("a"),
+        n,
+    )
+
+
+def artifact(n):
+    make = step(f"seq {n + 1}") | {"outputs": {"n": "path"}}
+    return {"make": make, "count": step('wc -l < "$F"', F=read("make"))}, read("count"), n + 1
+
+
+def search(n):
+    study = {"space": {"x": [n + 2, n, n + 1]}, "minimize": "n", "algorithm": "grid"}
+    return (
+        {"tune": step("echo $X", X="${{ item.x }}") | {"search": study, "parallelism": 2}},
+        "${{ tasks.tune.outputs.best.params.x }}",
+        n,
+    )
+
+
+def resumed(n):
+    """It fails, and is retried as a run."""
+    return (
+        {"a": step(f"echo {n}"), "b": step(f"{fails_once('b')}echo $A", A=read("a"))},
+        read("b"),
+        n,
+    )
+
+
+def cancelled(n):
+    return {"a": step("sleep 900; echo 0")}, read("a"), None
+
+
+KINDS = (chain, fan_out, flaky, artifact, search, resumed, cancelled)
+
+
+def pipeline(kind, n):
+    tasks, output, expected = kind(n)
+    return {
+        "defaults": {"retry": {"system_limit": 100}},
+        "tasks": tasks,
+        "outputs": {"n": output},
+    }, expected
