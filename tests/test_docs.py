@@ -1,5 +1,6 @@
 """The docs say what the product does."""
 
+import functools
 import json
 import re
 import runpy
@@ -8,7 +9,7 @@ import jsonschema
 import pytest
 import yaml
 
-from refloat import events
+from refloat import events, telemetry
 from refloat.config import read_config
 from refloat.settings import Settings
 from refloat_compiler.compile import compile_source
@@ -76,3 +77,16 @@ async def test_real_events_fit_the_schema(refloat):
         validator.validate(event.model_dump(mode="json"))
     assert validator.is_valid({"type": "RunSubmitted", "run_id": "r", "source": ""})
     assert not validator.is_valid({"type": "RunSubmitted", "run_id": "r"})
+
+
+def test_the_asyncapi_document_refers_only_to_what_it_has():
+    text = (DOCS / "asyncapi.json").read_text()
+    references = set(re.findall(r'"\$ref": "#/([^"]+)"', text))
+    assert "components/schemas/RunDeleteRequested" in references
+    for reference in references:
+        assert functools.reduce(dict.get, reference.split("/"), json.loads(text)), reference
+
+
+def test_every_metric_is_documented():
+    text = (DOCS / "operations.md").read_text()
+    assert [name for name in telemetry.METRICS if f"`refloat_{name}`" not in text] == []

@@ -67,6 +67,8 @@ class Inspector:
         except Invalid as error:
             findings.add(written.origin(), error)
             return
+        if not isinstance(manifest, dict):  # The front end has said so.
+            return
         if isinstance(body, Resource):
             kind = self.config.kind_of(manifest)
             faults = [*self._kind(kind, body)]

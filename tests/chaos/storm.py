@@ -6,6 +6,8 @@ import signal
 from collections import Counter
 from contextlib import AsyncExitStack
 
+import psutil
+
 from tests.support.proxies import Wire
 
 SERVICES = ("scheduler", "compiler", "executor", "retry", "tuner")
@@ -45,6 +47,8 @@ class Storm:
                 await asyncio.sleep(self._chance.uniform(0.5, 2))
 
     async def _strike(self, kind, number, share):
+        if kind == "executor":
+            number = await self._busy_executor(number)
         if kind in SERVICES:
             self._replicas[kind, number].kill()
             self._start((kind, number))
@@ -64,6 +68,14 @@ class Storm:
             await asyncio.sleep(3 * share)
             for wire in wires:
                 wire.is_cut = False
+
+    async def _busy_executor(self, first):
+        """An idle one's death proves little."""
+        for number in [first, 1 - first] * 30:
+            if psutil.Process(self._replicas["executor", number].process.pid).children():
+                return number
+            await asyncio.sleep(0.05)
+        return first
 
     def _start(self, replica):
         pairs = zip(self._servers, self._wires[replica], strict=True)

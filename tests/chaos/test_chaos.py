@@ -123,6 +123,7 @@ async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, nodes):
     ] == []
     assert storm.faults.keys() >= {"scheduler", "executor", "pause", "server", "cut"}
     rules = Counter(each.failure.rule for each in failures)
+    assert rules["executor-lost"]
     print(
         f"\n{RUNS} runs, {len(attempts)} attempts, {took:.0f} s; faults {dict(storm.faults)}; verdicts {dict(rules)}"
     )

@@ -25,14 +25,14 @@ def read(task):
 def chain(n):
     tasks = {
         "a": step(f"echo {n}"),
-        "b": step("sleep 1; echo $((A + 1))", A=read("a")),
+        "b": step("sleep 3; echo $((A + 1))", A=read("a")),
         "c": step("echo $((B * 2))", B=read("b")),
     }
     return tasks, read("c"), (n + 1) * 2
 
 
 def fan_out(n):
-    each = step("sleep 0.3; echo $((I * I))", I="${{ item }}") | {
+    each = step("sleep 1; echo $((I * I))", I="${{ item }}") | {
         "for_each": [n, n + 1, n + 2, n + 3],
         "parallelism": 3,
     }

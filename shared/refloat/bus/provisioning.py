@@ -64,9 +64,11 @@ async def storage_use(bus: Bus, stated: int | None) -> tuple[int, int | None]:
 
     A server does not tell a client the size of its disk.
     """
-    account = await bus.js.account_info()
-    most = [each for each in (stated, account.limits.max_storage) if each and each > 0]
-    return account.storage, min(most, default=None)
+    # Not the account's own count, which on 2.9 does not fall when messages are purged.
+    streams, allowed = await bus.js.streams_info(), (await bus.js.account_info()).limits.max_storage
+    copies = max((each.config.num_replicas or 1 for each in streams), default=1)
+    most = [each for each in (stated, allowed // copies) if each and each > 0]
+    return sum(each.state.bytes for each in streams), min(most, default=None)
 
 
 def server_version(bus: Bus) -> tuple[int, int, int]:
