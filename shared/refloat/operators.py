@@ -5,9 +5,11 @@ import hashlib
 import json
 import math
 import operator
+import posixpath
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import Final
 
 from refloat import limits
@@ -17,6 +19,19 @@ from refloat.problems import Invalid, quote
 from refloat.values import check_json, from_text, whole_numbers
 
 _STEP: Final = re.compile(r"""\.([\w-]+|\*)|\.?\[(?:(-?[0-9]{1,9}|\*)|'([^']*)'|"([^"]*)")\]""")
+_FILTER: Final = re.compile(
+    r"""\[\?\(\s*@((?:\.[\w-]+)*)\s*([=!<>]=|[<>])\s*('[^']*'|"[^"]*"|[\w.+-]+)\s*\)\]"""
+)
+_COMPARISONS: Final = {
+    "==": operator.eq, "!=": operator.ne, "<": operator.lt,
+    "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+_GO_LAYOUT: Final = {
+    "2006": "%Y", "January": "%B", "Jan": "%b", "Monday": "%A", "Mon": "%a", "Z07:00": "Z",
+    "-0700": "%z", "MST": "%Z", "PM": "%p", "01": "%m", "02": "%d", "03": "%I", "04": "%M",
+    "05": "%S", "06": "%y", "15": "%H", "%": "%%",
+}  # fmt: skip
+_RANGE_ITEMS: Final = 10_000
 
 
 def compact(value: Json) -> str:
@@ -49,6 +64,8 @@ def steps_of(path: str) -> list[str]:
 def operate(name: str, *values: Json) -> Json:
     try:
         result = OPERATORS[name](*values)
+    except Invalid:
+        raise
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
         raise Invalid(f"cannot apply {name} to {' and '.join(map(quote, values))}") from None
     if isinstance(result, int) and abs(result) >= 2**64:
@@ -98,6 +115,15 @@ def _parsed_or_text(text: Json) -> Json:
 
 
 def _jsonpath(text: Json, path: str) -> Json:
+    if test := _FILTER.search(path):
+        key, sign, written = test.groups()
+        wanted = written[1:-1] if written[0] in "'\"" else _number_or_text(written)
+        found = []
+        for item in _jsonpath(text, f"{path[: test.start()]}[*]"):
+            with suppress(LookupError, TypeError):
+                if _COMPARISONS[sign](_jsonpath([item], f"[0]{key}"), wanted):
+                    found.append(item)
+        return _jsonpath(found, f"[*]{path[test.end() :]}")
     found, steps = [_parsed_or_text(text)], steps_of(path)
     for step in steps:
         if step == "*":
@@ -107,6 +133,56 @@ def _jsonpath(text: Json, path: str) -> Json:
         else:
             found = [each[int(step) if isinstance(each, list) else step] for each in found]
     return found if "*" in steps else found[0]
+
+
+def _items(value: Json) -> Json:
+    if not isinstance(value, list):
+        raise Invalid(f"{quote(value)} is not a list", "A parameter is text: use fromJSON().")
+    return value
+
+
+def _range(first: int, last: int) -> list[int]:
+    if last - first >= _RANGE_ITEMS:
+        raise Invalid(f"a range may have {_RANGE_ITEMS:,} items", "Use withSequence.")
+    return list(range(first, last + 1))
+
+
+def _get(values: Json, key: Json) -> Json:
+    with suppress(LookupError):
+        return values[key]
+    return None
+
+
+def _round(number: float, places: int = 0) -> float:
+    scale = math.pow(10, places)
+    return math.trunc(number * scale + math.copysign(0.5, number)) / scale
+
+
+def _printf(pattern: str, *values: Json) -> str:
+    if re.search(r"%[^a-zA-Z%]*([0-9]{3}|\*)", pattern):
+        raise ValueError
+    words = (each if type(each) in (int, float) else compact(each) for each in values)
+    return pattern.replace("%v", "%s") % tuple(words)
+
+
+def _regex_replace(pattern: str, text: str, new: str) -> str:
+    if (len(text) + 1) * len(new) > limits.VALUE_BYTES:
+        raise ValueError
+
+    def filled(found: re.Match[str]) -> str:
+        return re.sub(r"\$\{?([0-9])\}?", lambda group: found[int(group[1])] or "", new)
+
+    return str(compile_pattern(pattern).sub(filled, text))
+
+
+def _strftime(moment: str, pattern: str) -> str:
+    parsed = datetime.fromisoformat(moment.replace("Z", "+00:00"))
+    return str(int(parsed.timestamp())) if pattern == "%s" else parsed.strftime(pattern)
+
+
+def _date(moment: str, layout: str) -> str:
+    """Go writes a layout as the way that one fixed moment would look."""
+    return _strftime(moment, re.sub("|".join(_GO_LAYOUT), lambda m: _GO_LAYOUT[m[0]], layout))
 
 
 def _count(start: Json, end: Json, count: Json = None, pattern: str = "%d") -> list[str]:
@@ -182,11 +258,35 @@ OPERATORS: Final[dict[str, Callable[..., Json]]] = {
     "abs": _numeric(abs),
     "ceil": _numeric(math.ceil),
     "floor": _numeric(math.floor),
-    "round": _numeric(lambda number: math.trunc(number + math.copysign(0.5, number))),
+    "round": _numeric(lambda *given: whole_numbers(_round(*given))),
     "min": min,
     "max": max,
     "sum": sum,
     "keys": lambda values: sorted(values.keys()),
     "first": lambda values: values[0] if values else None,
     "last": lambda values: values[-1] if values else None,
+    "..": _range,
+    "until": lambda end: _range(0, end - 1),
+    "items": _items,
+    "kept": lambda pairs: [item for item, keep in pairs if keep],
+    "mean": lambda values: sum(values) / len(values),
+    "sort": lambda values, order="asc": sorted(_items(values), reverse=order == "desc"),
+    "reverse": lambda values: _items(values)[::-1],
+    "uniq": lambda values: list({_json(each): each for each in _items(values)}.values()),
+    "concat": lambda *lists: [each for values in lists for each in _items(values)],
+    "get": _get,
+    "hasKey": lambda values, key: key in values,
+    "mapValues": lambda values: [values[key] for key in sorted(values.keys())],
+    "indexOf": str.find,
+    "substr": lambda text, start, end: text[max(start, 0) : None if end < 0 else end],
+    "nospace": lambda text: "".join(text.split()),
+    "empty": operator.not_,
+    "coalesce": lambda *values: next(filter(None, values), None),
+    "printf": _printf,
+    "regexReplaceAll": _regex_replace,
+    "base": lambda path: posixpath.basename(path.rstrip("/")),
+    "dir": lambda path: posixpath.dirname(path) or ".",
+    "ext": lambda path: posixpath.splitext(path)[1],
+    "strftime": _strftime,
+    "date": _date,
 }

@@ -2,9 +2,9 @@ import pytest
 
 from refloat.kinds import holds
 from refloat.problems import Invalid
-from refloat.terms import evaluate
+from refloat.terms import NOTHING, evaluate
 from refloat_compiler.argo.resource import selector
-from refloat_compiler.argo.scope import Scope, fixed
+from refloat_compiler.argo.scope import Scope, fixed, required
 from tests.support.argo import ECHO, workflow
 from tests.support.compiling import compile_text
 
@@ -44,6 +44,20 @@ def spelled(text):
         ("P.word[2:3]", "b"),
         ("P.word matches '^a.b' and P.word startsWith 'a'", "true"),
         ("nil ?? 'fallback'", "fallback"),
+        ("P.nope ?? 'fallback'", "fallback"),
+        ("toJson(filter([1, 3, 5], {# > 1}))", "[3,5]"),
+        ("1..3 | map(# * asInt(P.n)) | toJson()", "[12,24,36]"),
+        ("map(fromJSON(P.json).a, {{c: .b} })[1]", '{"c":"x"}'),
+        ("map([1], {c: #})", '[{"c":1}]'),
+        ("[all([1, 2], # > 1), any([1, 2], # > 1), none([1], # > 1)]", "[false,true,true]"),
+        ("""jsonpath(P.json, '$.a[?(@.b == "x")].b')""", '["x"]'),
+        ("P.word not contains 'z'", "true"),
+        ("sprig.max(P.n, '9') + sprig.add(1, 2, 3) + sprig.mulf('0.5', 3)", "19.5"),
+        ("sprig.round('2.345', 1) + sprig.floor('1.5')", "3.3"),
+        ("sprig.printf('%03d-%s', asInt(P.n), sprig.substr(0, 1, P.word))", "012-a"),
+        ("sprig.regexReplaceAll('([a-z]) ', P.word, '${1}_')", "a_b_|| true"),
+        ("sprig.coalesce(P.empty, sprig.base('a/b.txt'))", "b.txt"),
+        ("sprig.date('2006-01-02 15:04', '2031-07-09T18:30:00Z')", "2031-07-09 18:30"),
     ],
 )
 def test_expr(source, value):
@@ -61,6 +75,7 @@ def test_expr(source, value):
         ("{{P.with-dash}} =~ '^Y' && run-{{P.n}} == 'run-12'", True),
         ("{{P.n}} in (11, 12)", True),
         ("{{=asInt(P.n) < 3}}", False),
+        ("{{P.n}} > 1e-3", True),
     ],
 )
 def test_when(source, value):
@@ -90,11 +105,17 @@ def test_selectors(source, joiner, value):
 
 
 @pytest.mark.parametrize(
-    "source", ["filter([1], {# > 0})", "1 +", "sprig.now()", "P.nope", "(" * 500]
+    "source", ["map([1], map([1], #))", "#", "1 +", "sprig.now()", "P.nope", "(" * 500]
 )
 def test_an_expression_that_cannot_be_read(source):
     with pytest.raises(Invalid):
         SCOPE.expression(spelled(source))
+
+
+def test_an_operator_that_fails_keeps_its_own_message():
+    with pytest.raises(Invalid) as caught:
+        evaluate(required(NOTHING, "inputs.parameters.x"), {})
+    assert caught.value.message == "there is no value for inputs.parameters.x"
 
 
 BOX = "container: {image: busybox, command: [echo]}"

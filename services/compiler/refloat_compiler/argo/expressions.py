@@ -5,51 +5,39 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from refloat import limits
-from refloat.problems import Invalid, quote, suggest
-from refloat.terms import Constant, FirstOf, IfPresent, Join, Term, apply, children, loosely
+from refloat.problems import Invalid, quote
+from refloat.terms import NOTHING, Constant, FirstOf, Join, Term, apply, children, loosely
 from refloat.values import from_text
+from refloat_compiler.argo.functions import ELEMENT, WITH_CLOSURE, call, choose, negated
 
 Resolve = Callable[[Sequence[str]], Term]
 
 HOLE: Final = "\ud800"
 """Stands in a condition for a placeholder. It is not valid Unicode, so no source holds it."""
 _STRING: Final = r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`)"""
-_SIGN: Final = r"(?P<sign>\*\*|\?\?|\?\.|[=!<>]=|[=!]~|&&|\|\||\S)"
+_SIGN: Final = r"(?P<sign>\*\*|\.\.|\?\?|\?\.|[=!<>]=|[=!]~|&&|\|\||\S)"
 _EXPR: Final = re.compile(
     rf"{_STRING}|(?P<number>[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)|(?P<name>[A-Za-z_]\w*)|{_SIGN}"
 )
 _WORD: Final = rf"[\w.{HOLE}]"
 _WHEN: Final = re.compile(
-    rf"{_STRING}|(?P<name>[A-Za-z_](?:{_WORD}|-(?={_WORD}))*|{_WORD}+)|{_SIGN}"
+    rf"{_STRING}|(?P<name>[A-Za-z_](?:{_WORD}|-(?={_WORD}))*|[0-9.]+[eE][-+][0-9]+|{_WORD}+)"
+    rf"|{_SIGN}"
 )
 _POWER: Final = {
     "??": 1, "||": 2, "or": 2, "&&": 3, "and": 3,
     **dict.fromkeys(("==", "!=", "<", "<=", ">", ">=", "=~", "!~", "in", "IN", "not"), 4),
     **dict.fromkeys(("matches", "contains", "startsWith", "endsWith"), 4),
-    "+": 5, "-": 5, "*": 6, "/": 6, "%": 6, "**": 8,
+    "..": 5, "+": 6, "-": 6, "*": 7, "/": 7, "%": 7, "**": 9,
 }  # fmt: skip
-_UNARY: Final = 7
-_OWN: Final = """
-    int float toJson jsonpath len upper lower trim trimPrefix trimSuffix replace split join
-    toBase64 fromBase64 abs ceil floor round min max sum keys first last
-"""
-_FUNCTIONS: Final = {name: name for name in _OWN.split()} | {
-    "asInt": "int", "asFloat": "float", "string": "text", "toJSON": "toJson",
-    "fromJSON": "fromJson", "hasPrefix": "startsWith", "hasSuffix": "endsWith",
-}  # fmt: skip
-# In sprig, what a function works on comes last.
-_SAME_IN_SPRIG: Final = """
-    int upper lower title trim trimPrefix trimSuffix trunc replace join default quote contains
-    toJson fromJson regexFind first last ceil floor min max
-"""
-_SPRIG: Final = {name: name for name in _SAME_IN_SPRIG.split()} | {
-    "atoi": "int", "int64": "int", "float64": "float", "toString": "text", "splitList": "split",
-    "hasPrefix": "startsWith", "hasSuffix": "endsWith", "b64enc": "toBase64",
-    "b64dec": "fromBase64", "sha256sum": "sha256", "regexMatch": "matches",
-}  # fmt: skip
-_ARITHMETIC: Final = {"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%"}
+_UNARY: Final = 8
+_NEGATABLE: Final = ("in", "matches", "contains", "startsWith", "endsWith")
 _TRUE, _FALSE, _NULL = Constant(value=True), Constant(value=False), Constant(value=None)
 _LITERALS: Final = {"true": _TRUE, "false": _FALSE, "nil": _NULL}
+
+
+class Undefined(Invalid):
+    """A variable that is not there, for which `??` may give a value."""
 
 
 def parse_expr(source: str, resolve: Resolve) -> Term:
@@ -64,20 +52,12 @@ def parse_when(source: str, holes: list[Term]) -> Term:
     return _Parser(source, _WHEN, None, holes).whole()
 
 
-def choose(test: Term, then: Term, otherwise: Term) -> Term:
-    return IfPresent(test=apply("or_null", loosely("truth", test)), then=then, otherwise=otherwise)
-
-
-def negated(term: Term) -> Term:
-    return apply("not", loosely("truth", term))
-
-
 class _Parser:
     def __init__(
         self, source: str, token: re.Pattern[str], resolve: Resolve | None, holes: list[Term]
     ) -> None:
         self._source, self._resolve, self._holes = source, resolve, holes[::-1]
-        self._depth = 0
+        self._depth, self._in_closure = 0, False
         if len(source) > limits.EXPRESSION_CHARS:
             raise Invalid("the expression is too long", "Compute the value in a step.")
         self._tokens = [(m.lastgroup or "", m[0]) for m in token.finditer(source)][::-1]
@@ -92,6 +72,10 @@ class _Parser:
 
     def _expression(self) -> Term:
         term = self._binary(0)
+        while self._resolve and self._take("|"):
+            name = ".".join(self._path(self._name()))
+            self._expect("(")
+            term = self._call(name, [term])
         if not self._take("?"):
             return term
         then = self._expression()
@@ -106,7 +90,9 @@ class _Parser:
         while (power := _POWER.get(sign := self._next, 0)) > floor:
             self._tokens.pop()
             if negate := sign == "not":
-                self._expect(sign := "in")
+                self._expect(sign := self._next if self._next in _NEGATABLE else "in")
+            if sign == "..":
+                self._refuse_in_closure("a range")
             left = _combine(sign, left, self._binary(power - (sign == "**")))
             left = negated(left) if negate else left
         return left
@@ -130,6 +116,10 @@ class _Parser:
             return values[0] if len(values) == 1 else apply("list", *values)
         if self._take("["):
             return apply("list", *self._until("]"))
+        if self._resolve and self._take("{"):
+            return self._map()
+        if self._in_closure and (self._take("#") or self._next == "."):
+            return ELEMENT
         if not self._tokens or self._tokens[-1][0] == "sign":
             raise self._unexpected()
         kind, word = self._tokens.pop()
@@ -141,10 +131,59 @@ class _Parser:
             return Constant(value=from_text(word, "int" if word.isdigit() else "float"))
         if word in _LITERALS:
             return _LITERALS[word]
-        path = [word]
+        path = self._path(word)
+        if self._take("("):
+            return self._call(".".join(path), [])
+        try:
+            return self._resolve(path)
+        except Undefined:
+            if self._next != "??":
+                raise
+            return NOTHING
+
+    def _name(self) -> str:
+        if not self._tokens or self._tokens[-1][0] == "sign":
+            raise self._unexpected()
+        kind, word = self._tokens.pop()
+        return _unquoted(word) if kind == "string" else word
+
+    def _path(self, first: str) -> list[str]:
+        path = [first]
         while (key := self._key()) is not None:
             path.append(key)
-        return _call(path, self._until(")")) if self._take("(") else self._resolve(path)
+        return path
+
+    def _map(self) -> Term:
+        flat: list[Term] = []
+        while not self._take("}"):
+            if flat:
+                self._expect(",")
+            flat.append(self._name())
+            self._expect(":")
+            flat.append(self._expression())
+        return apply("map", *flat)
+
+    def _call(self, name: str, piped: list[Term]) -> Term:
+        if name in (*WITH_CLOSURE, "sprig.until"):
+            self._refuse_in_closure(name)
+        if name not in WITH_CLOSURE:
+            return call(name, piped + self._until(")"))
+        arguments = piped or [self._expression()]
+        if piped or self._take(","):
+            # The braces are optional, and those of a map are told by its first colon.
+            braces = self._tokens[-3:-2] != [("sign", ":")] and self._take("{")
+            self._in_closure = True
+            arguments.append(self._expression())
+            self._in_closure = False
+            if braces:
+                self._expect("}")
+        self._expect(")")
+        return call(name, arguments)
+
+    def _refuse_in_closure(self, what: str) -> None:
+        """The work would multiply, and it is the scheduler that does it."""
+        if self._in_closure:
+            raise Invalid(f"{what} is not supported in a closure", "Compute the value in a step.")
 
     def _key(self) -> str | None:
         """Of `.key` or `['key']`."""
@@ -196,7 +235,7 @@ class _Parser:
             if self._tokens
             else "it ends too soon"
         )
-        fix = "Check its quotes and brackets. Closures, pipes, maps and `let` are not supported."
+        fix = "Check its quotes and brackets. `let` and `if` are not supported."
         return Invalid(f"cannot read {quote(self._source.replace(HOLE, '{{…}}'))}: {what}", fix)
 
 
@@ -215,23 +254,6 @@ def _combine(sign: str, left: Term, right: Term) -> Term:
         case "!~":
             return negated(loosely("matches", left, right))
     return loosely("in" if sign == "IN" else sign, left, right)
-
-
-def _call(path: list[str], arguments: list[Term]) -> Term:
-    name = ".".join(path)
-    if name in _FUNCTIONS:
-        return loosely(_FUNCTIONS[name], *arguments)
-    if path[0] == "sprig" and len(path) == 2:
-        if path[1] in _SPRIG:
-            return loosely(_SPRIG[path[1]], *arguments[-1:], *arguments[:-1])
-        if path[1] in _ARITHMETIC:
-            return loosely(
-                "int", loosely(_ARITHMETIC[path[1]], *(loosely("int", a) for a in arguments))
-            )
-        if path[1] == "ternary" and len(arguments) == 3:
-            return choose(arguments[2], arguments[0], arguments[1])
-    known = [*_FUNCTIONS, *(f"sprig.{each}" for each in (*_SPRIG, *_ARITHMETIC, "ternary"))]
-    raise Invalid(f"the function {name} is not supported", suggest(name, known, "functions"))
 
 
 def _unquoted(word: str) -> str:

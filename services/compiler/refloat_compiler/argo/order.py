@@ -7,8 +7,9 @@ from typing import Final
 from refloat.problems import Invalid, quote, suggest
 from refloat.reader import Place
 from refloat.terms import Constant, FirstOf, Read, Term, apply, loosely
-from refloat_compiler.argo.expressions import HOLE, choose, parse_when
+from refloat_compiler.argo.expressions import HOLE, parse_when
 from refloat_compiler.argo.fields import by_name
+from refloat_compiler.argo.functions import choose
 from refloat_compiler.argo.results import equal, phase
 from refloat_compiler.places import child, items, text
 

@@ -3,7 +3,7 @@
 from typing import Final
 
 from refloat.terms import Constant, FirstOf, IfPresent, Read, Term, apply, loosely
-from refloat_compiler.argo.expressions import choose
+from refloat_compiler.argo.functions import choose
 from refloat_compiler.argo.scope import Scope
 from refloat_compiler.argo.templates import Template
 from refloat_compiler.places import child

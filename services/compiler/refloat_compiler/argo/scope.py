@@ -13,7 +13,8 @@ from refloat.problems import Invalid, quote, suggest
 from refloat.reader import Place
 from refloat.terms import ABSENT, Constant, FirstOf, Join, Term, addresses, apply, evaluate, loosely
 from refloat.values import check_json
-from refloat_compiler.argo.expressions import HOLE, parse_expr, parse_when
+from refloat_compiler.argo.expressions import HOLE, Undefined, parse_expr, parse_when
+from refloat_compiler.argo.functions import ELEMENT
 
 T = TypeVar("T")
 Variables: TypeAlias = Mapping[str, Callable[[], Term]]
@@ -65,7 +66,7 @@ class Scope:
             raise Invalid(f"{name} is not supported here", _UNSUPPORTED[prefix])
         known = [each for layer in self.layers for each in layer]
         near = [each for each in known if each.startswith(".".join(path[:2]))]
-        raise Invalid(
+        raise Undefined(
             f"{quote(name)} is not defined here", suggest(name, near or known, "variables")
         )
 
@@ -128,7 +129,8 @@ class Scope:
 
     def value_of(self, term: Term) -> Json:
         """ABSENT unless it is known at submission."""
-        if all(each[0] == "params" and each[1] in self.params for each in addresses(term)):
+        read = (each for each in addresses(term) if each != ELEMENT.address)
+        if all(each[0] == "params" and each[1] in self.params for each in read):
             with suppress(Invalid):
                 return evaluate(term, {"params": self.params})
         return ABSENT
