@@ -10,10 +10,12 @@ import tempfile
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
+
+_SENDING = {"create", "create_as_workflow", "update", "lint", "wait"}
 
 
 class Mistake(Exception):
@@ -47,10 +49,14 @@ def compile_file(path: Path, name: str) -> str:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     # kfp takes a second to import, and a file for Hera may be run where there is none.
     is_hera = re.search(rb"(?m)^\s*(from|import) hera\b", path.read_bytes())
-    with _describing() if is_hera else _explaining() as used:
+    sent: list[Any] = []
+    with _holding_back(sent) if is_hera else _explaining() as used:
         spec.loader.exec_module(module)
     fits = is_workflow if is_hera else _is_component
     found = {key: value for key, value in vars(module).items() if fits(value)}
+    for each in sent:  # One that was made inside a function has no variable.
+        if not any(each is value for value in found.values()):
+            found[(each.name or each.generate_name or "workflow").rstrip("-")] = each
     if is_hera and found:
         # Each WorkflowTemplate of the file goes along, for the workflow to refer to.
         shared = [key for key, value in found.items() if "Template" in value.__class__.__name__]
@@ -85,6 +91,24 @@ def _choose(path: Path, found: dict[str, Any], used: set[int]) -> str:
             "or give a Hera Workflow a name there."
         )
     return names[0]
+
+
+@contextmanager
+def _holding_back(sent: list[Any]) -> Iterator[set[int]]:
+    """A Hera script often ends with `create()`, which would have an Argo server run it too."""
+    from unittest import mock
+
+    def hold(self: Any, *_: Any, **__: Any) -> Any:
+        sent.append(self)
+        return self.build()
+
+    with _describing() as used, ExitStack() as patches:
+        hera = importlib.import_module("hera.workflows")
+        for kind in ("Workflow", "WorkflowTemplate", "ClusterWorkflowTemplate", "CronWorkflow"):
+            for method in vars(getattr(hera, kind)).keys() & _SENDING:
+                patches.enter_context(mock.patch.object(getattr(hera, kind), method, hold))
+        patches.enter_context(mock.patch.object(hera.Workflow, "get_workflow_link", lambda _: ""))
+        yield used
 
 
 @contextmanager

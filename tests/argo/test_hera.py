@@ -1,5 +1,8 @@
 """Workflows as Hera generates them."""
 
+import sys
+from pathlib import Path
+
 from hera.workflows import (
     DAG,
     Artifact,
@@ -13,6 +16,7 @@ from hera.workflows import (
     script,
 )  # fmt: skip
 
+from refloat.sdk_script import compile_file
 from tests.support.pipelines import write
 
 PYTHON = {"command": ["python3"]}
@@ -125,3 +129,20 @@ async def test_a_python_file_with_a_workflow_template(refloat):
     """
     run = await refloat.run(write(refloat.folder, source, "flow.py"))
     assert (run.name, await refloat.log(run, "call")) == ("uses", "hello\n")
+
+
+def test_a_script_that_creates_its_workflow_sends_nothing(tmp_path, monkeypatch):
+    source = """
+        from hera.workflows import Container, Workflow
+
+        def build():
+            with Workflow(generate_name="inner-", entrypoint="hello") as workflow:
+                Container(name="hello", image="busybox", command=["echo"])
+            return workflow
+
+        print(build().create(wait=True).metadata.name)
+    """
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    assert "generateName: inner-" in compile_file(Path(write(tmp_path, source, "flow.py")), "")
