@@ -11,7 +11,7 @@ from rich.text import Text
 
 from refloat import events, messages
 from refloat.events import Event
-from refloat.results import Run
+from refloat.results import Node, Run
 from refloat.view import in_order, leaderboard
 from refloat_cli.display import reports
 from refloat_cli.display.text import between, count, one_line, plain
@@ -32,7 +32,7 @@ def progress(console: Console, run: Run) -> Iterator[Callable[[Event], None]]:
         return
     with Live(
         console=console,
-        get_renderable=lambda: _board(run, console.height - 6),
+        get_renderable=lambda: _fitted(run, console),
         refresh_per_second=8,
         transient=True,
     ):
@@ -73,6 +73,8 @@ def describe(run: Run, event: Event) -> str | None:
                 f"{event.node_id} succeeded: "
                 f"{reports.describe_trial(trial)}{', the best so far' * is_best}"
             )
+        case events.NodeFinished(trial=trial, kept=False) if trial and trial.state == "stopped":
+            return f"{event.node_id} {one_line(event.reason)}"
         case events.NodeFinished(kept=True):
             return f"{event.node_id} kept" + (", as failed" if event.state == "failed" else "")
         case events.NodeFinished() if origin := run.node(event.node_id).cached_from:
@@ -89,12 +91,31 @@ def describe(run: Run, event: Event) -> str | None:
     return None
 
 
+def _fitted(run: Run, console: Console) -> Group:
+    """Rows may wrap, and what does not fit is cut from the end, where the best so far is."""
+    rows, room = console.height - 6, console.height - 1
+    while True:
+        board, rows = _board(run, rows), min(rows, len(run.nodes))
+        height = len(console.render_lines(board, pad=False))
+        if height <= room or rows <= 1:
+            return board
+        rows = rows * room // height
+
+
+def _rank(node: Node) -> int:
+    """A failure that is allowed, as a trial's is, must not push out what is running."""
+    if node.state not in _MOST_TELLING_FIRST:
+        return len(_MOST_TELLING_FIRST) + 1
+    if node.state == "failed" and node.tolerated:
+        return len(_MOST_TELLING_FIRST)
+    return _MOST_TELLING_FIRST.index(node.state)
+
+
 def _board(run: Run, rows: int) -> Group:
     nodes = in_order(run.nodes)
     tally = Counter(node.state for node in nodes)
     if len(nodes) > rows:
-        ranks = {state: rank for rank, state in enumerate(_MOST_TELLING_FIRST)}
-        nodes = sorted(nodes, key=lambda node: ranks.get(node.state, len(ranks)))[: max(rows, 1)]
+        nodes = sorted(nodes, key=_rank)[: max(rows, 1)]
     summary = Text(", ".join(f"{number} {state}" for state, number in tally.items()), "dim")
     return Group(
         reports.headline(run), reports.node_table(nodes), summary, *reports.best_so_far(run)
