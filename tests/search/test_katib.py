@@ -177,7 +177,7 @@ def test_refusals(change, path, words):
     [
         ("tpe", {"gamma": "0.3", "prior_weight": "1", "n_EI_candidates": "9"}, {"gamma": 0.3, "prior_weight": 1, "candidates": 9}),
         ("multivariate-tpe", {"n_startup_trials": "2", "n_ei_candidates": "9"}, {"initial": 2, "candidates": 9}),
-        ("cmaes", {"sigma": "0.1", "restart_strategy": "ipop"}, {"sigma": 0.1, "restart": "ipop"}),
+        ("cmaes", {"sigma": "2", "restart_strategy": "ipop"}, {"sigma": 1, "restart": "ipop"}),
         ("bayesianoptimization", {"base_estimator": "GP", "acq_func": "gp_hedge", "n_initial_points": "4"}, {"acquisition": "ei", "initial": 4}),
         ("hyperband", {"resource_name": "y", "r_l": "9", "eta": "3"}, {"budget": "y", "max_budget": 9, "eta": 3}),
     ],
@@ -201,3 +201,40 @@ def test_algorithm_settings_and_distributions(name, settings, read):
     study = compile_text(json.dumps(source)).plan.graphs["main"].nodes["trial"].body.study
     assert (study.settings, study.seed) == (read, 7)
     assert (study.space["x"].log, study.space["x"].normal, study.space["y"].size) == (True, True, 9)
+
+
+def study_of(source):
+    compiled = compile_text(json.dumps(source))
+    assert not compiled.problems
+    return compiled.plan.graphs["main"].nodes["trial"].body.study
+
+
+def test_fields_that_an_sdk_writes_out_empty():
+    x = {"name": "x", "parameterType": "int", "feasibleSpace": {"min": "1", "max": "3", "list": []}}
+    y = choices("y", "a")
+    y["feasibleSpace"] |= {"min": "", "max": None}
+    study = study_of(experiment(job(X, "${trialParameters.y}"), x, y, earlyStopping={}))
+    assert (study.space["x"].size, study.space["y"].size, study.early_stopping) == (3, 1, None)
+
+
+def test_a_budget_whose_range_is_only_for_show():
+    x = {"name": "x", "parameterType": "int", "feasibleSpace": {"min": "20", "max": "20"}}
+    settings = [{"name": "resource_name", "value": "x"}, {"name": "r_l", "value": "4"}]
+    algorithm = {"algorithmName": "hyperband", "algorithmSettings": settings}
+    budget = study_of(experiment(job(X), x, algorithm=algorithm)).space["x"]
+    assert (budget.min, budget.max) == (1, 4)
+
+
+def test_a_workflow_trial_finds_its_workflow_template_in_the_file():
+    shared = yaml.safe_load(workflow("templates:", ECHO))
+    shared |= {"kind": "WorkflowTemplate", "metadata": {"name": "shared"}}
+    spec = {
+        "entrypoint": "echo",
+        "workflowTemplateRef": {"name": "shared"},
+        "arguments": {"parameters": [{"name": "text", "value": X}]},
+    }
+    trial = {"apiVersion": shared["apiVersion"], "kind": "Workflow", "spec": spec}
+    source = experiment(trial, choices("x", 1), template={"primaryContainerName": "main"})
+    compiled = compile_text(yaml.safe_dump_all([shared, source]), backend="process")
+    assert not compiled.problems
+    assert "KATIB_TRIAL_NAME" in compiled.plan.graphs["main/trial"].nodes["echo"].body.env

@@ -1,6 +1,6 @@
 """The ways to run a Workflow: as a file or inside another pipeline, compiled or by Argo."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from refloat.identity import digest
@@ -80,7 +80,11 @@ def is_compiled(manifest: Place, submission: Submission) -> bool:
 
 
 def as_call(
-    manifest: Place, graph: str, submission: Submission, split: Callable[[str], list[Term]]
+    manifest: Place,
+    graph: str,
+    submission: Submission,
+    split: Callable[[str], list[Term]],
+    others: Sequence[Place] = (),
 ) -> Node:
     """`split` finds the placeholders of the format around it, whose values become the call's
     inputs.
@@ -98,18 +102,23 @@ def as_call(
     scope = Scope(split=lambda text: [p if isinstance(p, str) else passed(p) for p in split(text)])
     written = child(manifest, "metadata", "name")
     name = scope.template(written) if written else Read(address=("params", "$name"))
-    Workflow(manifest, [], submission).read(
+    Workflow(manifest, list(others), submission).read(
         graph, scope, {}, name, Read(address=("params", "$uid")), None
     )
     return Node(inputs=inputs, body=Call(graph=graph))
 
 
-def _as_resource(top: Place, others: list[Place], source: Source) -> Interface:
+def refuse_templates(others: list[Place]) -> None:
+    """For a Workflow that is applied as a resource."""
     for each in others:
         each.problem(
             "Argo finds its WorkflowTemplates in the cluster",
-            "Apply it with kubectl, or unset REFLOAT_ARGO.",
+            "Apply it with kubectl, or set REFLOAT_ARGO=compiled.",
         )
+
+
+def _as_resource(top: Place, others: list[Place], source: Source) -> Interface:
+    refuse_templates(others)
     listed = by_name(items(top, "spec", "arguments", "parameters"), values=True)
     params = {name: Param("str", each.origin) for name, each in listed.items()}
     interface = Interface(

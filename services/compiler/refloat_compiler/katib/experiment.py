@@ -6,6 +6,7 @@ from typing import Final
 from refloat.plan import Graph, Node, Search
 from refloat.reader import Place
 from refloat.terms import Read, Term
+from refloat_compiler.argo.embedding import TEMPLATE_KINDS
 from refloat_compiler.katib.study import read_study
 from refloat_compiler.katib.trial import TrialReader
 from refloat_compiler.places import built, child, text
@@ -25,12 +26,12 @@ _OUTPUTS: Final = ("best", "trials")
 def compile_katib(documents: list[Place], source: Source) -> Interface:
     submission = source.submission
     top = next(each for each in documents if text(each, "kind") == "Experiment")
-    config_maps = [each for each in documents if text(each, "kind") == "ConfigMap"]
+    beside = [each for each in documents if text(each, "kind") in ("ConfigMap", *TEMPLATE_KINDS)]
     for each in documents:
-        if each is not top and each not in config_maps:
+        if each is not top and each not in beside:
             each.problem(
                 "this document is not supported here",
-                "Keep one Experiment in a file, with its ConfigMap.",
+                "Keep one Experiment in a file, with its ConfigMap or WorkflowTemplates.",
             )
     fields = top.fields(("apiVersion", "kind", "metadata", "spec", "status"))
     fields.get("apiVersion", built(top, "")).read(choice("kubeflow.org/v1beta1"))
@@ -47,7 +48,7 @@ def compile_katib(documents: list[Place], source: Source) -> Interface:
     if "resumePolicy" in fields:  # Any search can be resumed.
         fields["resumePolicy"].read(choice("Never", "LongRunning", "FromVolume"))
     study = read_study(spec, fields, submission)
-    reader = TrialReader(fields.get("trialTemplate") or built(spec, {}), config_maps, submission)
+    reader = TrialReader(fields.get("trialTemplate") or built(spec, {}), beside, submission)
     study.collector.pod_labels = reader.pod_labels
     trial = reader.read(f"{source.graph}/{_NODE}", name, study.space) if study.space else None
     limit = fields["parallelTrialCount"].read(COUNT) if "parallelTrialCount" in fields else None

@@ -11,7 +11,7 @@ from refloat.reader import Place, Problems
 from refloat.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
 from refloat_compiler import studies
 from refloat_compiler.places import built, child, entries, items, text
-from refloat_compiler.scalars import choice
+from refloat_compiler.scalars import choice, number
 from refloat_compiler.submission import Submission
 
 _ALGORITHMS: Final = {
@@ -30,6 +30,7 @@ _DEFAULT_PATHS: Final = {
     "File": "/var/log/katib/metrics.log",
     "TensorFlowEvent": "/var/log/katib/tfevent/",
 }
+_SIGMA: Final = number("float", 1e-12, 1e12, "It is above 0.")
 _DISTRIBUTIONS: Final = choice("uniform", "logUniform", "normal", "logNormal", "unknown")
 
 
@@ -95,6 +96,10 @@ def _read_dimension(place: Place) -> Dimension:
     place.fields(("name", "parameterType", "feasibleSpace"))
     kind = _needed(place, "parameterType").read(choice("int", "double", "categorical", "discrete"))
     space = _needed(place, "feasibleSpace")
+    # An SDK may write out the fields of the other types, empty.
+    space = built(
+        space, {k: v for k, v in space.entries().items() if v.value() not in ("", [], None)}
+    )
     if kind not in ("int", "double"):
         space.fields(("list", "distribution") if kind else space.entries())
         return Dimension(
@@ -102,9 +107,7 @@ def _read_dimension(place: Place) -> Dimension:
             if kind
             else [""]
         )
-    fields = {
-        k: v for k, v in space.fields(("min", "max", "step", "distribution")).items() if v.text()
-    }
+    fields = space.fields(("min", "max", "step", "distribution"))
     shape = (
         fields["distribution"].read(_DISTRIBUTIONS) if "distribution" in fields else None
     ) or ""
@@ -148,6 +151,8 @@ def _read_algorithm(place: Place, study: Study, submission: Submission) -> None:
         elif key == "acquisition" and key in readers:
             spelled = text(value).lower().removesuffix("ps").replace("gp_hedge", "ei")
             study.settings[key] = built(value, spelled).read(readers[key])
+        elif key == "sigma" and key in readers:
+            study.settings[key] = _share(value.read(_SIGMA), study)
         elif key in readers:
             study.settings[key] = value.read(readers[key])
         else:
@@ -162,8 +167,14 @@ def _read_algorithm(place: Place, study: Study, submission: Submission) -> None:
     study.settings = {key: value for key, value in study.settings.items() if value is not None}
 
 
+def _share(sigma: float | None, study: Study) -> float | None:
+    """Katib's sigma is in the parameters' own units."""
+    widths = [each.max - each.min for each in study.space.values() if each.max > each.min]
+    return sigma and min(sigma / min(widths, default=1), 1)
+
+
 def _read_early_stopping(place: Place | None) -> EarlyStopping | None:
-    if place is None:
+    if place is None or not place.entries():
         return None
     _needed(place, "algorithmName").read(choice("medianstop"))
     names, rule = {"min_trials_required": "min_trials", "start_step": "start_step"}, EarlyStopping()

@@ -38,7 +38,10 @@ _JOB_ENDS: Final = {
 
 
 class TrialReader:
-    def __init__(self, place: Place, config_maps: list[Place], submission: Submission) -> None:
+    def __init__(self, place: Place, beside: list[Place], submission: Submission) -> None:
+        """`beside` are the file's ConfigMaps and WorkflowTemplates."""
+        config_maps = [each for each in beside if text(each, "kind") == "ConfigMap"]
+        self._library = [each for each in beside if each not in config_maps]
         self._place, self._submission = place, submission
         self._fields = place.fields(_FIELDS)
         self._manifest = self._find_manifest(config_maps)
@@ -63,11 +66,19 @@ class TrialReader:
                 "a trial's resource is removed when it ends; its log is kept",
             )
         declared = self._read_parameters(self._manifest, experiment, space)
-        manifest = self._marked(self._manifest, text(self._place, "primaryContainerName"))
+        primary = text(self._place, "primaryContainerName")
+        manifest = laid_over(
+            _marked(self._manifest, primary), built(self._manifest, {"metadata": {"name": _NAME}})
+        )
+        for key in entries(self._manifest, "metadata").keys() & {"name", "namespace"}:
+            written = entries(self._manifest, "metadata")[key]
+            written.problem(f"each trial gets its own {key}", "Leave it out.")
         conditions = {key: self._condition(key) for key in _JOB_ENDS}
         if argo.is_compiled(manifest, self._submission):
-            node = argo.as_call(manifest, graph, self._submission, self._split)
+            library = [_marked(each, primary) for each in self._library]
+            node = argo.as_call(manifest, graph, self._submission, self._split, library)
         else:
+            argo.refuse_templates(self._library)
             node = Node(body=self._resource(manifest, *conditions.values()))
             node.inputs = self._inputs
         for name in declared.keys() - set(_PLACEHOLDER.findall(repr(manifest.value()))):
@@ -162,37 +173,6 @@ class TrialReader:
             )
         return declared
 
-    def _marked(self, manifest: Place, primary: str) -> Place:
-        """With the trial's name where Katib puts it."""
-        for key in entries(manifest, "metadata").keys() & {"name", "namespace"}:
-            entries(manifest, "metadata")[key].problem(
-                f"each trial gets its own {key}", "Leave it out."
-            )
-
-        def mark(place: Place, key: str = "") -> object:
-            if place.is_list:
-                return built(place, [mark(each, key) for each in place.items()])
-            if not place.is_mapping:
-                return place
-            fields = {name: mark(each, name) for name, each in place.entries().items()}
-            if (key == "containers" and place.entries().get("name", place).value() == primary) or (
-                key in ("container", "script") and primary == "main"
-            ):
-                others = [
-                    each for each in items(place, "env") if text(each, "name") != "KATIB_TRIAL_NAME"
-                ]
-                fields["env"] = [{"name": "KATIB_TRIAL_NAME", "value": _NAME}, *others]
-            if key == "template" and "spec" in fields:
-                return laid_over(
-                    built(place, fields),
-                    built(place, {"metadata": {"labels": {"katib.kubeflow.org/trial": _NAME}}}),
-                )
-            return built(place, fields)
-
-        return laid_over(
-            built(manifest, mark(manifest)), built(manifest, {"metadata": {"name": _NAME}})
-        )
-
     def _split(self, written: str) -> list[Term]:
         pieces: list[Term] = list(_PLACEHOLDER.split(written))
         for index in range(1, len(pieces), 2):
@@ -217,3 +197,23 @@ class TrialReader:
         # A ConfigMap holds YAML, in which a placeholder without quotes may become a number.
         plain = "configMap" in self._fields and isinstance(place.tree, Scalar) and place.tree.plain
         return loosely("loose", term) if plain and not isinstance(term, str) else term
+
+
+def _marked(place: Place, primary: str, key: str = "") -> Place:
+    """With the trial's name where Katib puts it in pods."""
+    if place.is_list:
+        return built(place, [_marked(each, primary, key) for each in place.items()])
+    if not place.is_mapping:
+        return place
+    fields: dict[str, object] = {
+        name: _marked(each, primary, name) for name, each in place.entries().items()
+    }
+    if (key == "containers" and place.entries().get("name", place).value() == primary) or (
+        key in ("container", "script") and primary == "main"
+    ):
+        others = [each for each in items(place, "env") if text(each, "name") != "KATIB_TRIAL_NAME"]
+        fields["env"] = [{"name": "KATIB_TRIAL_NAME", "value": _NAME}, *others]
+    if key == "template" and "spec" in fields:
+        labels = {"metadata": {"labels": {"katib.kubeflow.org/trial": _NAME}}}
+        return laid_over(built(place, fields), built(place, labels))
+    return built(place, fields)
