@@ -9,7 +9,7 @@ import posixpath
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Final
 
 from refloat import limits
@@ -148,7 +148,7 @@ def _range(first: int, last: int) -> list[int]:
 
 
 def _get(values: Json, key: Json) -> Json:
-    with suppress(LookupError):
+    with suppress(LookupError, TypeError):
         return values[key]
     return None
 
@@ -175,8 +175,17 @@ def _regex_replace(pattern: str, text: str, new: str) -> str:
     return str(compile_pattern(pattern).sub(filled, text))
 
 
+def _moment(text: str) -> datetime:
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
+def _since(moment: str) -> str:
+    """It reads the clock, so it is for an attempt's words, and never for the scheduler."""
+    return f"{(datetime.now(UTC) - _moment(moment)).total_seconds():.3f}"
+
+
 def _strftime(moment: str, pattern: str) -> str:
-    parsed = datetime.fromisoformat(moment.replace("Z", "+00:00"))
+    parsed = _moment(moment)
     return str(int(parsed.timestamp())) if pattern == "%s" else parsed.strftime(pattern)
 
 
@@ -289,4 +298,5 @@ OPERATORS: Final[dict[str, Callable[..., Json]]] = {
     "ext": lambda path: posixpath.splitext(path)[1],
     "strftime": _strftime,
     "date": _date,
+    "since": _since,
 }

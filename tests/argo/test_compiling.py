@@ -44,6 +44,7 @@ def spelled(text):
         ("P.word[2:3]", "b"),
         ("P.word matches '^a.b' and P.word startsWith 'a'", "true"),
         ("nil ?? 'fallback'", "fallback"),
+        ("fromJSON(P.json).z.y ?? 'fallback'", "fallback"),
         ("P.nope ?? 'fallback'", "fallback"),
         ("toJson(filter([1, 3, 5], {# > 1}))", "[3,5]"),
         ("1..3 | map(# * asInt(P.n)) | toJson()", "[12,24,36]"),
@@ -83,7 +84,7 @@ def test_when(source, value):
 
 
 def test_braces_that_are_not_argos_are_left_alone():
-    assert SCOPE.text("{{ user }} {{.Values.x}}") == "{{ user }} {{.Values.x}}"
+    assert SCOPE.text("{{ user }} {{.Values.x}} {{items}}") == "{{ user }} {{.Values.x}} {{items}}"
     assert evaluate(SCOPE.text("{{{inputs.parameters.n}}}"), {}) == "{12}"
 
 
@@ -137,6 +138,8 @@ BOX = "container: {image: busybox, command: [echo]}"
         ("container: {image: busybox}", "container", "has no command"),
         ("container: {image: busybox, command: [a], resources: {limits: {memory: 4GB}}}", "memory", "4G"),
         ("container: {image: busybox, command: ['{{inputs.parameters.x}}']}", "command[0]", "not defined"),
+        ("container: {image: busybox, command: ['{{workflow.name.x}}']}", "command[0]", "not defined"),
+        ("steps: [[{name: a, template: main, when: '{{workflow.duration}} > 1'}]]", "when", "Only a container's"),
         ("steps: [[{name: a, template: echo}]]", "steps[0][0]", "needs inputs.parameters.text"),
         ("steps: [[{name: a, template: ech}]]", "template", "Did you mean 'echo'"),
         ("steps: [[{name: a, templateRef: {name: far, template: x}}]]", "templateRef", "not in this file"),
@@ -157,3 +160,35 @@ def test_a_field_with_no_effect_here_is_noted():
         f"ttlStrategy: {{secondsAfterCompletion: 5}}\ntemplates:\n- {{name: main, daemon: false, {BOX}}}"
     )
     assert [note.path for note in compile_text(source).plan.notes] == ["spec.ttlStrategy"]
+
+
+def test_a_limit_may_be_passed_down_through_templates():
+    source = workflow(f"""
+        arguments: {{parameters: [{{name: n, value: 2}}]}}
+        templates:
+        - name: main
+          steps:
+          - - {{name: a, template: inner, arguments: {{parameters: [{{name: n, value: "{{{{workflow.parameters.n}}}}"}}]}}}}
+            - {{name: b, template: inner, arguments: {{parameters: [{{name: n, value: 7}}]}}}}
+        - name: inner
+          inputs: {{parameters: [{{name: n}}]}}
+          steps:
+          - - {{name: t, template: leaf, arguments: {{parameters: [{{name: n, value: "{{{{inputs.parameters.n}}}}"}}]}}}}
+        - name: leaf
+          inputs: {{parameters: [{{name: n}}]}}
+          retryStrategy: {{limit: "{{{{inputs.parameters.n}}}}"}}
+          {BOX}
+    """)
+    graphs = compile_text(source, {"n": "3"}).plan.graphs
+    called = [graphs[node.body.graph].nodes["t"] for node in graphs["main"].nodes.values()]
+    assert [node.retry.limit for node in called] == [3, 7]
+
+
+def test_template_defaults_merge_variables_by_name():
+    source = workflow("""
+        templateDefaults: {container: {env: [{name: A, value: default}, {name: B, value: default}]}}
+        templates:
+        - {name: main, container: {image: busybox, command: [env], env: [{name: B, value: own}]}}
+    """)
+    env = compile_text(source).plan.graphs["main"].nodes["main"].body.env
+    assert env == {"A": "default", "B": "own"}

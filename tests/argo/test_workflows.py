@@ -295,3 +295,24 @@ async def test_a_workflow_is_a_task_and_a_trial_of_a_native_pipeline(refloat):
     )
     assert run.outputs == {"x": 2}
     assert "compiled" in run.notes[0].message
+
+
+async def test_variables_a_guarded_loop_and_the_exit_code_of_a_step_with_a_hook(refloat):
+    spec = """
+        templates:
+        - name: main
+          steps:
+          - - {name: fail, template: fail, onExit: fail, continueOn: {failed: true}}
+            - {name: none, template: fail, withParam: "", when: "'' != ''"}
+          - - {name: tell, template: tell, arguments: {parameters: [{name: code, value: "{{steps.fail.exitCode}}"}]}}
+        - {name: fail, container: {image: busybox, command: [sh, -c, exit 3]}}
+        - name: tell
+          inputs: {parameters: [{name: code}]}
+          container:
+            image: busybox
+            command: [echo, "{{inputs.parameters}}", "{{steps.name}}", "{{workflow.creationTimestamp.Y}}", "{{workflow.duration}}"]
+    """
+    run = await outputs_of(refloat, workflow(spec))
+    *words, duration = (await refloat.log(run, "tell")).split()
+    assert words == ['[{"name":"code","value":"3"}]', "tell", str(run.started_at.year)]
+    assert 0 <= float(duration) < 60

@@ -12,6 +12,10 @@ from refloat.values import from_text
 
 _PLACEHOLDER: Final = re.compile(r"\$?\{\{[^\n]{0,2000}?\}\}|\$\{trial[^{}\n]*\}")
 _STAND_IN: Final = re.compile(r"placeholder0x([0-9]+)x0")
+_MERGED_BY: Final = {
+    **dict.fromkeys(("env", "volumes", "initContainers", "sidecars", "imagePullSecrets"), "name"),
+    "volumeMounts": "mountPath",
+}
 
 
 def child(place: Place | None, *keys: str) -> Place | None:
@@ -48,12 +52,17 @@ def built(at: Place, value: object) -> Place:
     return replace(at, tree=_tree(value, at.line))
 
 
-def laid_over(top: Place, base: Place | None) -> Place:
-    """`top`, with what it lacks taken from `base`, at any depth of mappings."""
+def laid_over(top: Place, base: Place | None, key: str = "") -> Place:
+    """`top`, with what it lacks taken from `base`: in mappings, and in a pod's lists of names."""
+    if base and top.is_list and base.is_list and (by := _MERGED_BY.get(key)):
+        own = {text(each, by) for each in top.items()}
+        return built(
+            top, [*(each for each in base.items() if text(each, by) not in own), *top.items()]
+        )
     if base is None or not (top.is_mapping and base.is_mapping):
         return top
     under = base.entries()
-    return built(top, under | {k: laid_over(v, under.get(k)) for k, v in top.entries().items()})
+    return built(top, under | {k: laid_over(v, under.get(k), k) for k, v in top.entries().items()})
 
 
 def embedded(place: Place, source: str) -> Place | None:

@@ -6,7 +6,7 @@ from refloat.problems import Invalid, quote
 from refloat.reader import Place
 from refloat.terms import Constant, FirstOf, IfPresent, Term, loosely
 from refloat_compiler.argo.fields import read_fields
-from refloat_compiler.argo.scope import Scope, fixed, required
+from refloat_compiler.argo.scope import Scope, as_json, fixed, required
 from refloat_compiler.argo.templates import Template
 from refloat_compiler.places import child, flag
 from refloat_compiler.submission import Submission
@@ -35,7 +35,8 @@ class Arguments:
 
     @property
     def as_inputs(self) -> dict[str, Term]:
-        return {f"inputs.{name}": term for name, term in self.terms.items()}
+        terms = {"parameters.json": as_json(self.terms)} | self.terms
+        return {f"inputs.{name}": term for name, term in terms.items()}
 
 
 def read_arguments(places: dict[str, Place], scope: Scope, submission: Submission) -> Arguments:

@@ -42,7 +42,7 @@ class ContainerReader:
                     side == "outputs" and child(place, "valueFrom", "path")
                 ):
                     own[f"{side}.{name}.path"] = leaf.inside.template(path)
-        self._scope = leaf.inside.extended(fixed(own))
+        self._scope = leaf.inside.extended({**fixed(own), "workflow.duration": self._duration})
 
     def read(self, arguments: Arguments, spec: dict[str, Place], *, result: bool) -> Task:
         task, fields, template = self._task, self._fields, self._template
@@ -73,6 +73,9 @@ class ContainerReader:
             self._submission,
         )
         return task
+
+    def _duration(self) -> Term:
+        return loosely("since", self._leaf.inside.resolve(["workflow", "creationTimestamp"]))
 
     def _read_env(self) -> tuple[list[str], list[Place]]:
         """Gives the variables' names, and those that only a pod can have."""

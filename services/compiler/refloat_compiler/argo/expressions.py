@@ -6,7 +6,7 @@ from typing import Final
 
 from refloat import limits
 from refloat.problems import Invalid, quote
-from refloat.terms import NOTHING, Constant, FirstOf, Join, Term, apply, children, loosely
+from refloat.terms import NOTHING, Apply, Constant, FirstOf, Join, Term, apply, children, loosely
 from refloat.values import from_text
 from refloat_compiler.argo.functions import ELEMENT, WITH_CLOSURE, call, choose, negated
 
@@ -242,7 +242,7 @@ class _Parser:
 def _combine(sign: str, left: Term, right: Term) -> Term:
     match sign:
         case "??":
-            return FirstOf(options=[left, right])
+            return FirstOf(options=[_lenient(left), right])
         case "&&" | "and":
             return choose(left, loosely("truth", right), _FALSE)
         case "||" | "or":
@@ -254,6 +254,13 @@ def _combine(sign: str, left: Term, right: Term) -> Term:
         case "!~":
             return negated(loosely("matches", left, right))
     return loosely("in" if sign == "IN" else sign, left, right)
+
+
+def _lenient(term: Term) -> Term:
+    """Null where a key is missing."""
+    if isinstance(term, Apply) and term.function in ("field", "loosely.member"):
+        return loosely("get", _lenient(term.arguments[0]), term.arguments[1])
+    return term
 
 
 def _unquoted(word: str) -> str:

@@ -5,27 +5,30 @@ Every call is inline, so that the workflow's own variables are in scope at any d
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Final
 
 from refloat.durations import parse_duration
+from refloat.identity import digest
+from refloat.model import Json
 from refloat.plan import Call, Graph, Loop, Node
 from refloat.problems import Invalid
 from refloat.reader import Place
-from refloat.terms import Constant, Read, Term, apply, loosely
+from refloat.terms import Constant, Read, Term, addresses, apply, loosely
 from refloat_compiler.argo.arguments import Arguments, bind_inputs, read_arguments
 from refloat_compiler.argo.container import ContainerReader
 from refloat_compiler.argo.fields import read_fields
+from refloat_compiler.argo.functions import choose
 from refloat_compiler.argo.leaves import Leaf
 from refloat_compiler.argo.order import Order, order_dag, order_steps
 from refloat_compiler.argo.resource import read_resource
-from refloat_compiler.argo.results import results
+from refloat_compiler.argo.results import EXIT_CODE, results
 from refloat_compiler.argo.retry import read_retry
-from refloat_compiler.argo.scope import Scope, fixed
+from refloat_compiler.argo.scope import Scope, Variables, fixed
 from refloat_compiler.argo.templates import Library, Template
 from refloat_compiler.graphs import check_cycles
-from refloat_compiler.places import built, flag
+from refloat_compiler.places import built, flag, text
 from refloat_compiler.studies import COUNT
 from refloat_compiler.submission import Submission
 
@@ -49,8 +52,19 @@ class _Step:
         return next((key for key in _LOOPS if key in self.fields), None)
 
     @property
+    def has_hooks(self) -> bool:
+        return bool(self.fields.keys() & {"onExit", "hooks"})
+
+    @property
     def outputs(self) -> list[str]:
         return list(self.template.keys.values())
+
+
+@dataclass
+class _Called:
+    template: Template
+    known: dict[str, Json]
+    callers: tuple[Template, ...]
 
 
 @dataclass
@@ -63,18 +77,29 @@ class GraphReader:
     submission: Submission
     parallelism: int | None = None
     """For each graph and loop, where the run as a whole cannot have it."""
-    _pending: dict[str, Template] = field(default_factory=dict)
+    _pending: dict[str, _Called] = field(default_factory=dict)
+    _callers: tuple[Template, ...] = ()
+    """The template that is being read, and those that led to it."""
 
     def call(
-        self, template: Template, given: Arguments, caller: Place, *, result: bool = False
+        self,
+        template: Template,
+        given: Arguments,
+        caller: Place,
+        outside: Scope,
+        *,
+        result: bool = False,
     ) -> Node:
-        arguments = bind_inputs(template, given, caller, self.scope, self.submission)
-        scope, fields = self.scope.extended(fixed(arguments.as_inputs)), template.fields
+        scope = replace(self.scope, params=outside.params).extended(_names(caller))
+        arguments = bind_inputs(template, given, caller, scope, self.submission)
+        scope, fields = scope.extended(fixed(arguments.as_inputs)), template.fields
         strategy = fields.get("retryStrategy") or self.spec.get("retryStrategy")
         retry = read_retry(strategy, scope, self.submission) if strategy else None
         if not template.is_leaf:
+            known = self._known(template, arguments, scope)
             graph = f"{self.name}/{template.owner}/{template.name}"
-            self._pending.setdefault(graph, template)
+            graph += f"#{digest(known)[:8]}" if known else ""
+            self._pending.setdefault(graph, _Called(template, known, (*self._callers, template)))
             return Node(
                 inputs=arguments.terms,
                 retry=retry,
@@ -103,12 +128,14 @@ class GraphReader:
         """Read the templates that have been called. Not at once, since one may call itself."""
         while unread := [name for name in self._pending if name not in self.submission.graphs]:
             for name in unread:
-                template = self._pending[name]
+                called = self._pending[name]
+                template, self._callers = called.template, called.callers
                 inputs = Arguments({key: Read(address=("params", key)) for key in template.inputs})
-                self.submission.graphs[name] = self.graph(name, template, inputs)
+                scope = replace(self.scope, params={**self.scope.params, **called.known})
+                self.submission.graphs[name] = self.graph(name, template, inputs, scope)
 
-    def graph(self, name: str, template: Template, inputs: Arguments) -> Graph:
-        body, scope = template.fields[template.body], self.scope.extended(fixed(inputs.as_inputs))
+    def graph(self, name: str, template: Template, inputs: Arguments, scope: Scope) -> Graph:
+        body, scope = template.fields[template.body], scope.extended(fixed(inputs.as_inputs))
         if template.body == "dag":
             read_fields(body, ("tasks", "target", "failFast"), self.submission)
             if flag(body, "failFast"):
@@ -124,7 +151,11 @@ class GraphReader:
             f"{root}.{step.name}.{key}": (step.name, term)
             for step in steps.values()
             for key, term in results(
-                step.name, step.template, self.scope, is_loop=bool(step.loop)
+                step.name,
+                step.template,
+                self.scope,
+                is_loop=bool(step.loop),
+                in_group=step.has_hooks,
             ).items()
         }
         reading: list[str] = []  # The step that is being read.
@@ -182,12 +213,21 @@ class GraphReader:
                 and early.value_of(test.read(early.expression) or "") is True
             )
             inner = early if at_start else scope
-            node = nodes[f"on_{name}"] = self.call(template, self._arguments(own, inner), place)
+            node = nodes[f"on_{name}"] = self.call(
+                template, self._arguments(own, inner), place, inner
+            )
             node.allow_failure = name != "exit"
             if not at_start:
                 node.after, node.trigger = list(after), "always"
                 node.when = test.read(scope.expression) if test else None
         return nodes
+
+    def _known(self, template: Template, arguments: Arguments, scope: Scope) -> dict[str, Json]:
+        """The inputs for which it gets a graph of its own. With recursion there would be no end."""
+        if not self.library.needs_known_inputs or any(each is template for each in self._callers):
+            return {}
+        values = {name: scope.value_of(term) for name, term in arguments.terms.items()}
+        return {name: value for name, value in values.items() if isinstance(value, str)}
 
     def _steps(self, template: Template, order: Order) -> dict[str, _Step]:
         wanted = set(_RESULT.findall(json.dumps(template.place.value())))
@@ -204,23 +244,31 @@ class GraphReader:
     def _node(
         self, graph: str, step: _Step, owner: str, root: str, scope: Scope, limit: int | None
     ) -> Node:
-        fields, inner = step.fields, scope
+        fields, inner = step.fields, scope.extended(_names(step.place))
         if step.loop:
-            inner = scope.extended(fixed({"item": Read(address=("item",))}))
+            inner = inner.extended(fixed({"item": Read(address=("item",))}))
         node = self.call(
-            step.template, self._arguments(fields, inner), step.place, result=step.gives_result
+            step.template,
+            self._arguments(fields, inner),
+            step.place,
+            inner,
+            result=step.gives_result,
         )
-        if fields.keys() & {"onExit", "hooks"}:
+        if step.has_hooks:
             node = self._with_hooks(graph, step, node, owner, root, inner)
         if "when" in fields and fields["when"].text():
             node.when = fields["when"].read(inner.condition)
         if step.loop:
             loop = Loop(each=node, parallelism=limit, outputs=step.outputs)
-            node = Node(
-                inputs={"items": self._items(step.loop, fields[step.loop], scope)},
-                strict=True,
-                body=loop,
-            )
+            listed = self._items(step.loop, fields[step.loop], scope)
+            if (
+                step.loop == "withParam"
+                and node.when is not None
+                and ("item",) not in addresses(node.when)
+            ):
+                # The condition may be there to guard against text that is not a list.
+                listed = choose(node.when, listed, Constant(value=[]))
+            node = Node(inputs={"items": listed}, strict=True, body=loop)
         for key, place in read_fields(fields.get("continueOn"), _VERDICTS, self.submission).items():
             if place.value() is True:
                 node.allow_failure = True
@@ -241,6 +289,7 @@ class GraphReader:
         outputs: dict[str, Term] = {
             key: Read(address=("tasks", step.name, "outputs", key)) for key in step.outputs
         }
+        outputs[EXIT_CODE] = Read(address=("tasks", step.name, "exit_code"))
         self.submission.graphs[graph] = Graph(nodes={step.name: node, **hooks}, outputs=outputs)
         return Node(body=Call(graph=graph, inline=True))
 
@@ -266,3 +315,10 @@ class GraphReader:
         return loosely(
             "count", *(scope.template(fields[k]) if k in fields else v for k, v in defaults.items())
         )
+
+
+def _names(caller: Place) -> Variables:
+    """What a template knows of the step that calls it."""
+    node = Read(address=("node", "id"))
+    name = (caller.is_mapping and text(caller, "name")) or node
+    return fixed({"node.name": node, "steps.name": name, "tasks.name": name})

@@ -8,6 +8,8 @@ from refloat_compiler.argo.scope import Scope
 from refloat_compiler.argo.templates import Template
 from refloat_compiler.places import child
 
+EXIT_CODE: Final = "$exitCode"
+"""The output in which the group of a step and its hooks passes on the step's exit code."""
 _PHASES: Final = Constant(
     value={
         "succeeded": "Succeeded",
@@ -43,7 +45,9 @@ def failures() -> Term:
     return loosely("quote", FirstOf(options=[listed, "null"]))
 
 
-def results(name: str, template: Template, scope: Scope, *, is_loop: bool) -> dict[str, Term]:
+def results(
+    name: str, template: Template, scope: Scope, *, is_loop: bool, in_group: bool = False
+) -> dict[str, Term]:
     """By what follows `steps.<name>.`."""
     read: dict[str, Term] = {
         output: Read(address=("tasks", name, "outputs", key))
@@ -63,5 +67,6 @@ def results(name: str, template: Template, scope: Scope, *, is_loop: bool) -> di
         if default and "inputs." not in (default.text() or ""):
             read[output] = FirstOf(options=[read[output], scope.template(default)])
     found = {f"outputs.{output}": term for output, term in read.items()}
-    exit_code = FirstOf(options=[Read(address=("tasks", name, "exit_code"))])
+    place = ("outputs", EXIT_CODE) if in_group else ("exit_code",)
+    exit_code = FirstOf(options=[Read(address=("tasks", name, *place))])
     return found | {"status": phase("tasks", name), "exitCode": loosely("text", exit_code)}

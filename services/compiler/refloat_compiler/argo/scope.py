@@ -22,14 +22,30 @@ Variables: TypeAlias = Mapping[str, Callable[[], Term]]
 
 _TAG: Final = re.compile(r"\{\{(?!\{)(.*?)\}\}", re.DOTALL)
 _ROOTS: Final = re.compile(
-    r"(item|retries|lastRetry|(steps|tasks|inputs|outputs|workflow|pod|node)\.)"
+    r"(item|retries)$|(item|lastRetry|steps|tasks|inputs|outputs|workflow|pod|node)\."
 )
+_OF_AN_ATTEMPT: Final = "Only a container's command, script or variables can read it."
 _UNSUPPORTED: Final = {
-    "workflow.outputs": "Pass the value as a parameter.",
-    "workflow.duration": "Subtract workflow.creationTimestamp from the time, in the step.",
-    "lastRetry": "Only a retry's `expression` can read lastRetry.exitCode and lastRetry.status.",
-    "retries": "Only a command, a script or a variable can read it.",
+    r"workflow\.outputs": "Pass the value as a parameter.",
+    r"workflow\.scheduledTime": "Refloat has no schedules. Read workflow.creationTimestamp.",
+    r"lastRetry": "Only lastRetry.exitCode and .status are known, in a retry's `expression`.",
+    r"(retries|pod\.name|workflow\.duration)$": _OF_AN_ATTEMPT,
+    r"(steps|tasks)\.[^.]+\.(id|ip|startedAt|finishedAt|hostNodeName)$": (
+        "Have the step print it, and read its outputs.result."
+    ),
 }
+_LISTED: Final = ("inputs.parameters", "workflow.parameters")
+"""Text in a plain placeholder. In an expression they would be maps."""
+
+
+def as_json(values: Mapping[str, Term]) -> Term:
+    """The parameters among `values`, as Argo lists them."""
+    listed = [
+        apply("map", "name", key.removeprefix("parameters."), "value", term)
+        for key, term in values.items()
+        if key.startswith("parameters.")
+    ]
+    return loosely("text", apply("list", *listed))
 
 
 def fixed(terms: Mapping[str, Term]) -> Variables:
@@ -54,16 +70,14 @@ class Scope:
         return replace(self, layers=(variables, *self.layers))
 
     def resolve(self, path: Sequence[str]) -> Term:
-        for length in range(min(len(path), 6), 0, -1):
-            name = ".".join(path[:length])
-            for layer in (layer for layer in self.layers if name in layer):
-                term = layer[name]()
-                for key in path[length:]:
-                    term = apply("field", term, key)
-                return term
-        name = ".".join(path)
-        for prefix in filter(name.startswith, _UNSUPPORTED):
-            raise Invalid(f"{name} is not supported here", _UNSUPPORTED[prefix])
+        name, keys = ("item", path[1:]) if path[0] == "item" else (".".join(path), ())
+        for layer in (layer for layer in self.layers if name in layer):
+            term = layer[name]()
+            for key in keys:
+                term = apply("field", term, key)
+            return term
+        for pattern in (pattern for pattern in _UNSUPPORTED if re.match(pattern, name)):
+            raise Invalid(f"{name} is not supported here", _UNSUPPORTED[pattern])
         known = [each for layer in self.layers for each in layer]
         near = [each for each in known if each.startswith(".".join(path[:2]))]
         raise Undefined(
@@ -84,6 +98,7 @@ class Scope:
             position = 0
             for tag in _TAG.finditer(piece):
                 name = tag[1].strip()
+                name += ".json" * (name in _LISTED)
                 # As in Argo, other braces are left for whoever reads the text next.
                 if tag[1].startswith("=") or _ROOTS.match(name):
                     term = (

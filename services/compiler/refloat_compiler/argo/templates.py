@@ -1,5 +1,7 @@
 """The templates of a file, and what each takes and gives."""
 
+import json
+import re
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -10,6 +12,11 @@ from refloat_compiler.places import built, child, items, laid_over, text
 from refloat_compiler.submission import Submission
 
 _ONLY_LEAVES: Final = ("timeout", "activeDeadlineSeconds")
+_SETTLED_BY_INPUT: Final = re.compile(
+    r'"(limit|retryPolicy|duration|factor|cap|maxDuration|timeout|activeDeadlineSeconds|parallelism'
+    r'|action|successCondition|failureCondition|key|path)": "[^"]{0,200}inputs\W'
+    r'|"(manifest|podSpecPatch)": "\{\{'
+)
 
 
 @dataclass
@@ -38,6 +45,10 @@ class Library:
         self._places = {owner: by_name(items(spec, "templates")) for owner, spec in specs.items()}
         self._defaults, self._submission = defaults, submission
         self._read: dict[tuple[str, str], Template | None] = {}
+        self.needs_known_inputs = any(
+            _SETTLED_BY_INPUT.search(json.dumps(spec.value())) for spec in specs.values()
+        )
+        """Whether an input may stand in a field that must be known at submission."""
 
     def named(self, owner: str, place: Place) -> Template | None:
         name, places = place.text() or "", self._places[owner]

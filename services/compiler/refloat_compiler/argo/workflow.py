@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from refloat.durations import parse_duration
 from refloat.plan import Graph, Node, Resource, Task
 from refloat.reader import Place
-from refloat.terms import ABSENT, FirstOf, Read, Term, apply, loosely
+from refloat.terms import ABSENT, FirstOf, Read, Term, loosely
 from refloat_compiler.argo.arguments import Arguments, bind_inputs, read_arguments
 from refloat_compiler.argo.fields import SPEC, read_fields
 from refloat_compiler.argo.graph import GraphReader
 from refloat_compiler.argo.leaves import Leaf
 from refloat_compiler.argo.pod import claim_name
 from refloat_compiler.argo.results import failures, phase
-from refloat_compiler.argo.scope import Scope, fixed
+from refloat_compiler.argo.scope import Scope, as_json, fixed
 from refloat_compiler.argo.templates import Library, Template
 from refloat_compiler.manifests import read_manifest
 from refloat_compiler.params import Param
@@ -122,8 +122,9 @@ class Workflow:
                 reader.name,
                 entry,
                 bind_inputs(entry, arguments, caller, reader.scope, self._submission),
+                reader.scope,
             )
-        node = reader.call(entry, arguments, caller)
+        node = reader.call(entry, arguments, caller, reader.scope)
         node.after = list(claims)
         keys = (entry.keys[each] for each in entry.outputs)
         outputs: dict[str, Term] = {
@@ -148,14 +149,7 @@ class Workflow:
         self, scope: Scope, arguments: Mapping[str, Term], name: Term, uid: Term
     ) -> Scope:
         parameters = {key: term for key, term in arguments.items() if key.startswith("parameters.")}
-        listed = [
-            apply("map", "name", key.partition(".")[2], "value", term)
-            for key, term in parameters.items()
-        ]
-        started, as_json = (
-            Read(address=("run", "started_at")),
-            loosely("text", apply("list", *listed)),
-        )
+        started = Read(address=("run", "started_at"))
         terms: dict[str, Term] = parameters | {
             "name": name or Read(address=("run", "id")),
             "uid": uid or Read(address=("run", "uid")),
@@ -165,8 +159,10 @@ class Workflow:
             "creationTimestamp.RFC3339": started,
             "mainEntrypoint": text(self._spec.get("entrypoint")),
             "serviceAccountName": text(self._spec.get("serviceAccountName")) or "default",
-            "parameters.json": parameters.get("parameters.json", as_json),
+            "parameters.json": parameters.get("parameters.json", as_json(parameters)),
         }
+        for letter in "aAbBcdHIjmMpsSyYzZ":
+            terms[f"creationTimestamp.{letter}"] = loosely("strftime", started, f"%{letter}")
         for key in ("labels", "annotations"):
             terms |= {
                 f"{key}.{k}": scope.template(v)
