@@ -163,20 +163,6 @@ def _update_search(run: Run, node: Node, event: NodeEvent) -> None:
         node.trial = Trial(number=number, params=run._points[node.parent][number])
 
 
-def leaderboard(run: Run, search: Node) -> list[Trial]:
-    """A search's trials, the best first. Those that ran to their end come before the rest."""
-    objective = search.objective
-    assert objective is not None
-
-    def rank(trial: Trial) -> tuple[bool, bool, float, int]:
-        value = trial.metrics.get(objective.metric)
-        return trial.state != "succeeded", value is None, objective.loss(value or 0), trial.number
-
-    return sorted(
-        (node.trial for node in run.nodes if node.parent == search.id and node.trial), key=rank
-    )
-
-
 def _move(node: Node, state: NodeState, reason: str = "", until: datetime | None = None) -> None:
     node.state, node.reason, node.until, node.wait = state, reason, until, None
 

@@ -141,10 +141,10 @@ DEPENDS = """
         - {name: some, template: exit, withItems: [0, 1], arguments: {parameters: [{name: code, value: "{{item}}"}]}}
         - {name: mend, template: echo, depends: "bad.Failed && (good || off)", arguments: {parameters: [{name: text, value: "{{tasks.bad.status}} {{tasks.bad.exitCode}}"}]}}
         - {name: never, template: exit, depends: "good.Failed || bad.Errored", arguments: {parameters: [{name: code, value: 0}]}}
-        - {name: last, template: echo, depends: "DEPENDS", arguments: {parameters: [{name: text, value: "{{tasks.never.status}} {{tasks.off.status}}"}]}}
+        - {name: last, template: echo, depends: "DEPENDS", arguments: {parameters: [{name: text, value: "{{tasks.never.status}} {{tasks.off.status}} {{tasks.some.outputs.result}}"}]}}
     - name: exit
       inputs: {parameters: [{name: code}]}
-      container: {image: busybox, command: [sh, -c, "exit {{inputs.parameters.code}}"]}
+      container: {image: busybox, command: [sh, -c, "echo 0; exit {{inputs.parameters.code}}"]}
 """
 
 
@@ -152,7 +152,7 @@ async def test_a_dag_takes_its_outcome_from_its_leaves(refloat):
     handled = "mend && never.Omitted && off.Skipped && some.AnySucceeded && !some.AllFailed"
     run = await outputs_of(refloat, workflow(DEPENDS.replace("DEPENDS", handled), ECHO))
     assert run.node("mend").outputs == {"said": "Failed 3"}
-    assert run.node("last").outputs == {"said": "Omitted Skipped"}
+    assert run.node("last").outputs == {"said": "Omitted Skipped [0]"}
     run = await refloat.run(workflow(DEPENDS.replace("DEPENDS", "mend && never && some"), ECHO))
     assert (run.state, run.node("last").state) == ("failed", "skipped")
 

@@ -11,8 +11,9 @@ from rich.text import Text
 
 from refloat import events, messages
 from refloat.events import Event
+from refloat.leaderboards import leaderboard
 from refloat.results import Node, Run
-from refloat.view import in_order, leaderboard
+from refloat.view import in_order
 from refloat_cli.display import reports
 from refloat_cli.display.text import between, count, one_line, plain
 

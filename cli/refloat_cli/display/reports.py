@@ -8,12 +8,12 @@ from rich.table import Table
 from rich.text import Text
 
 from refloat.events import Forecast
+from refloat.leaderboards import leaderboard, trial_columns
 from refloat.model import Json, utc_now
 from refloat.problems import Problem
 from refloat.results import Attempt, Node, Run, RunSummary
 from refloat.search import Trial
 from refloat.values import is_artifact, to_text
-from refloat.view import leaderboard
 from refloat_cli.display.text import between, count, one_line, plain, state
 
 _WHOSE_FAULT: Final = {
@@ -70,7 +70,8 @@ def node_table(nodes: Sequence[Node]) -> Table:
         last = node.attempts[-1] if node.attempts else None
         took = between(last.started_at, last.finished_at) if last else ""
         attempts = str(len(node.attempts) or "")
-        table.add_row(plain(node.id), state(node.state), attempts, took, plain(remark(node)))
+        shown = "stopped" if node.trial and node.trial.state == "stopped" else node.state
+        table.add_row(plain(node.id), state(shown), attempts, took, plain(remark(node)))
     return table
 
 
@@ -81,11 +82,6 @@ def run_table(runs: Sequence[RunSummary]) -> Table:
         took = between(run.started_at, run.finished_at)
         table.add_row(run.run_id, plain(one_line(run.name, 40)), state(run.state), started, took)
     return table
-
-
-def trial_columns(board: Sequence[Trial]) -> tuple[list[str], list[str]]:
-    metrics = dict.fromkeys(name for trial in board for name in trial.metrics)
-    return list(metrics), list(dict.fromkeys(name for trial in board for name in trial.params))
 
 
 def trial_table(search: Node, board: Sequence[Trial]) -> Table:

@@ -31,7 +31,7 @@ def entries(place: Place | None, *keys: str) -> dict[str, Place]:
 
 def text(place: Place | None, *keys: str) -> str:
     found = child(place, *keys)
-    return (found and found.text()) or ""
+    return "" if found is None or found.is_null else found.text() or ""
 
 
 def flag(place: Place | None, key: str) -> bool:

@@ -161,6 +161,10 @@ class Service:
         await self.bus.nc.subscribe(self.topology.roll_call(self.role), cb=self._answer_roll_call)
         self.keep(self._mend_queues())
         self._is_serving = True
+        with suppress(
+            *BUS_ERRORS
+        ):  # So that a request on another connection finds its subscriptions.
+            await self.bus.nc.flush()
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -148,7 +148,7 @@ def _conclude(run: RunState, node: NodeState, now: datetime) -> Event:
                 cause.message if cause else frame.search.end.reason,
                 searches.outputs(frame),
             )
-        elif outcome == "succeeded" or (outcome == "failed" and node.spec.allow_failure):
+        elif outcome == "succeeded" or (outcome == "failed" and _is_read_anyway(node)):
             outputs = _outputs(node, frame)
         again = isinstance(call, Call) and call.repeats and node.user_spent < node.policy.limit
         if (
@@ -171,6 +171,12 @@ def _conclude(run: RunState, node: NodeState, now: datetime) -> Event:
         node.stop_reason if node.stopping and outcome == "cancelled" else reason,
         outputs,
     )
+
+
+def _is_read_anyway(node: NodeState) -> bool:
+    """Whether others may go on after its failure, with what it did produce."""
+    graph = node.frame.graph
+    return node.spec.allow_failure or (graph is not None and graph.deciding is not None)
 
 
 def _failed(node: NodeState, facts: Facts, now: datetime) -> Event:
