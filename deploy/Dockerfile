@@ -1,0 +1,27 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t refloat .
+ARG BASE_IMAGE=python:3.11-slim
+
+FROM $BASE_IMAGE AS build
+# pip reads these. With PIP_NO_INDEX=1 everything comes from deploy/wheels.
+ARG PIP_INDEX_URL
+ARG PIP_NO_INDEX
+COPY . /source
+WORKDIR /source
+RUN mkdir -p deploy/wheels \
+    && python3 -m venv /opt/refloat \
+    && /opt/refloat/bin/pip install --no-cache-dir --disable-pip-version-check \
+        --find-links deploy/wheels --constraint constraints.txt '.[s3,search]'
+
+FROM $BASE_IMAGE
+# A new Docker volume takes its owner from the folder that it covers.
+RUN echo 'refloat:x:10001:10001::/var/lib/refloat:/bin/sh' >>/etc/passwd \
+    && echo 'refloat:x:10001:' >>/etc/group \
+    && mkdir -p /var/lib/refloat \
+    && chown 10001:10001 /var/lib/refloat
+COPY --from=build /opt/refloat /opt/refloat
+ENV PATH=/opt/refloat/bin:$PATH REFLOAT_HOME=/var/lib/refloat
+# By number, or Kubernetes cannot tell that it is not root.
+USER 10001:10001
+WORKDIR /var/lib/refloat
+ENTRYPOINT ["refloat"]
+CMD ["--help"]
