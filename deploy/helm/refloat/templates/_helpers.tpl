@@ -1,0 +1,69 @@
+{{/* Short enough for a StatefulSet's revision label, which has 63 characters. */}}
+{{- define "refloat.name" -}}
+{{ ternary .Release.Name (printf "%s-refloat" .Release.Name) (contains "refloat" .Release.Name) | trunc 46 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "refloat.taskNamespace" -}}
+{{ .Values.tasks.namespace | default (printf "%s-tasks" .Release.Namespace) }}
+{{- end }}
+
+{{/* Every namespace in which runs may create things, as a JSON list. */}}
+{{- define "refloat.runNamespaces" -}}
+{{- $allowed := dig "allow" "namespaces" list .Values.config | default list }}
+{{- if kindIs "string" $allowed }}{{ $allowed = list $allowed }}{{ end }}
+{{- without (prepend $allowed (include "refloat.taskNamespace" .)) "*" | uniq | toJson }}
+{{- end }}
+
+{{/* Empty if the server takes no token. */}}
+{{- define "refloat.tokenSecret" -}}
+{{- if .Values.nats.token.secret }}{{ .Values.nats.token.secret }}
+{{- else if not .Values.nats.url }}{{ include "refloat.name" . }}-nats
+{{- end }}
+{{- end }}
+
+{{- define "refloat.tokenSource" -}}
+secretKeyRef:
+  name: {{ include "refloat.tokenSecret" . | quote }}
+  key: {{ .Values.nats.token.key | quote }}
+{{- end }}
+
+{{/* This and the next take a list of the root and a component's name. */}}
+{{- define "refloat.selector" -}}
+app.kubernetes.io/name: refloat
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "refloat.labels" -}}
+{{ include "refloat.selector" . }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end }}
+
+{{/* What every pod's spec has. It takes a list of the root and the pod's own values. */}}
+{{- define "refloat.pod" -}}
+# A Service named refloat-nats would otherwise set REFLOAT_NATS_* variables.
+enableServiceLinks: false
+terminationGracePeriodSeconds: 30
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- with (first .).Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- range $key, $value := pick (last .) "nodeSelector" "tolerations" "affinity" }}
+{{- if $value }}
+{{ $key }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "refloat.confined" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}

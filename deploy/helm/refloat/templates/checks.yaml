@@ -1,0 +1,22 @@
+{{- /* Mistakes that the schema cannot see, or could not explain. */}}
+{{- $nats := .Values.nats }}
+{{- $store := .Values.store }}
+{{- if not .Values.image }}
+{{- fail "Set image to Refloat's image, which deploy/Dockerfile builds." }}
+{{- end }}
+{{- if has .Release.Namespace (include "refloat.runNamespaces" . | fromJsonArray) }}
+{{- fail "Tasks cannot run in the release's namespace, where they could read its Secrets. Name another in tasks.namespace and config.allow.namespaces." }}
+{{- end }}
+{{- $executors := dig "executor" "replicas" .Values.serviceDefaults.replicas .Values.services }}
+{{- if and (gt (int $executors) 1) (not $store.url) (ne $store.volume.accessMode "ReadWriteMany") }}
+{{- fail "Executors must share the store. Set store.url to a bucket, or store.volume.accessMode to ReadWriteMany." }}
+{{- end }}
+{{- if and (or $store.secret $store.directSecret) (not $store.url) }}
+{{- fail "store.secret and store.directSecret are for a bucket. Set store.url." }}
+{{- end }}
+{{- if contains "@" $nats.url }}
+{{- fail "nats.url would show its credentials in every Deployment. Use nats.token or nats.creds." }}
+{{- end }}
+{{- if and (not $nats.url) (or $nats.creds.secret $nats.ca.secret $nats.clientCertificate.secret (gt (int $nats.streamReplicas) 1)) }}
+{{- fail "The bundled NATS is one server with a token. For creds, TLS or replicated streams, set nats.url to your own." }}
+{{- end }}

@@ -1,0 +1,63 @@
+{{- $name := include "refloat.name" . }}
+{{- $labels := include "refloat.labels" (list . "executor") }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}-executor
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- $labels | nindent 4 }}
+  annotations: {{ toJson .Values.executorAccount.annotations }}
+{{- if .Values.tasks.createNamespace }}
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ include "refloat.taskNamespace" . | quote }}
+  labels: {{- include "refloat.labels" (list . "tasks") | nindent 4 }}
+  annotations:
+    # It holds users' Secrets and volumes.
+    helm.sh/resource-policy: keep
+{{- end }}
+{{- /* Releases of one name in different namespaces may share a namespace for runs. */}}
+{{- $role := printf "%s.%s-executor" .Release.Namespace $name }}
+{{- $manage := "[create, get, list, watch, patch, delete]" }}
+{{- range include "refloat.runNamespaces" . | fromJsonArray }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $role }}
+  namespace: {{ quote . }}
+  labels: {{- $labels | nindent 4 }}
+rules:
+  # The kinds that runs may create by default. `patch` removes finalizers.
+  - {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: {{ $manage }}}
+  - {apiGroups: [batch], resources: [jobs], verbs: {{ $manage }}}
+  - {apiGroups: [argoproj.io], resources: [workflows], verbs: {{ $manage }}}
+  - {apiGroups: [ray.io], resources: [rayjobs], verbs: {{ $manage }}}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, xgboostjobs, mpijobs], verbs: {{ $manage }}}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: {{ $manage }}}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: {{ $manage }}}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: {{ $manage }}}
+  - {apiGroups: [tekton.dev], resources: [pipelineruns], verbs: {{ $manage }}}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  # Files go in and out of pods by exec.
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  # Only events say why a volume does not mount.
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  # A Katib Experiment may keep its trial template in one.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  {{- range $.Values.tasks.extraRules }}
+  - {{ toJson . }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $role }}
+  namespace: {{ quote . }}
+  labels: {{- $labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}-executor, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}

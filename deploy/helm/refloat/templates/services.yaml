@@ -1,0 +1,122 @@
+{{- $name := include "refloat.name" . }}
+{{- $nats := .Values.nats }}
+{{- $store := .Values.store }}
+{{- $settings := dict
+  "REFLOAT_NATS_URL" ($nats.url | default (printf "nats://%s-nats:4222" $name))
+  "REFLOAT_NATS_REPLICAS" $nats.streamReplicas
+  "REFLOAT_BACKEND" "kubernetes"
+  "REFLOAT_NAMESPACE" (include "refloat.taskNamespace" .)
+  "REFLOAT_CONFIG" "/etc/refloat/config.yaml"
+  "REFLOAT_STORE" ($store.url | default "/store")
+  "REFLOAT_HELPER_IMAGE" .Values.tasks.helperImage
+  "REFLOAT_HEALTH_HOST" "0.0.0.0"
+  "REFLOAT_HEALTH_PORT" 9464
+}}
+{{- with .Values.retention }}
+{{- $_ := set $settings "REFLOAT_RETENTION" . }}
+{{- end }}
+{{- with $store.directSecret }}
+{{- $_ := merge $settings (dict "REFLOAT_DIRECT_SECRET" . "REFLOAT_DIRECT_IMAGE" $.Values.image) }}
+{{- end }}
+{{- $files := list }}
+{{- range $file, $source := dict
+  "creds" $nats.creds
+  "ca" $nats.ca
+  "cert" (dict "secret" $nats.clientCertificate.secret "key" "tls.crt")
+  "key" (dict "secret" $nats.clientCertificate.secret "key" "tls.key")
+}}
+{{- if $source.secret }}
+{{- $_ := set $settings (printf "REFLOAT_NATS_%s" (upper $file)) (printf "/etc/nats/%s" $file) }}
+{{- $files = append $files (dict "secret" (dict "name" $source.secret "items" (list (dict "key" $source.key "path" $file)))) }}
+{{- end }}
+{{- end }}
+
+{{- range $service, $given := .Values.services }}
+{{- $own := mergeOverwrite (deepCopy $.Values.serviceDefaults) $given }}
+{{- $isExecutor := eq $service "executor" }}
+{{- $hasVolume := and $isExecutor (not $store.url) }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}-{{ $service }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "refloat.labels" (list $ $service) | nindent 4 }}
+spec:
+  replicas: {{ $own.replicas }}
+  {{- if and $hasVolume (ne $store.volume.accessMode "ReadWriteMany") }}
+  # A new pod on another node would wait for ever for the old one's volume.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
+  selector:
+    matchLabels: {{- include "refloat.selector" (list $ $service) | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "refloat.labels" (list $ $service) | nindent 8 }}
+      annotations: {{ mergeOverwrite (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9464") $own.podAnnotations | toJson }}
+    spec:
+      {{- include "refloat.pod" (list $ $own) | nindent 6 }}
+      {{- if $isExecutor }}
+      serviceAccountName: {{ $name }}-executor
+      {{- end }}
+      automountServiceAccountToken: {{ $isExecutor }}
+      containers:
+        - name: {{ $service }}
+          image: {{ quote $.Values.image }}
+          imagePullPolicy: {{ $.Values.imagePullPolicy }}
+          args: [serve, {{ $service }}]
+          env:
+            {{- range $variable, $value := mergeOverwrite (deepCopy $settings) $own.env }}
+            - {name: {{ quote $variable }}, value: {{ kindIs "float64" $value | ternary (int64 $value) $value | quote }}}
+            {{- end }}
+            {{- if include "refloat.tokenSecret" $ }}
+            - name: REFLOAT_NATS_TOKEN
+              valueFrom: {{- include "refloat.tokenSource" $ | nindent 16 }}
+            {{- end }}
+          {{- if and $isExecutor $store.secret }}
+          envFrom:
+            - secretRef: {name: {{ quote $store.secret }}}
+          {{- end }}
+          ports:
+            - {name: health, containerPort: 9464}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{ toJson $own.resources }}
+          securityContext: {{- include "refloat.confined" $ | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/refloat}
+            - {name: home, mountPath: /var/lib/refloat}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $files }}
+            - {name: nats, mountPath: /etc/nats}
+            {{- end }}
+            {{- if $hasVolume }}
+            - {name: store, mountPath: /store}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ $name }}-config}
+        - {name: home, emptyDir: {}}
+        - {name: tmp, emptyDir: {}}
+        {{- if $files }}
+        - name: nats
+          projected: {sources: {{ toJson $files }}}
+        {{- end }}
+        {{- if $hasVolume }}
+        - name: store
+          persistentVolumeClaim:
+            claimName: {{ $store.volume.existingClaim | default (printf "%s-store" $name) | quote }}
+        {{- end }}
+{{- end }}

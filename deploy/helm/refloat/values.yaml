@@ -1,0 +1,82 @@
+# Built from deploy/Dockerfile, and pushed to where the cluster can pull it. Required.
+image: ""
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Each is a Deployment of `refloat serve NAME`, and may set any key of `serviceDefaults`.
+services:
+  compiler: {}
+  scheduler: {}
+  executor:
+    resources:
+      limits: {memory: 2Gi}
+  retry: {}
+  tuner: {}
+
+serviceDefaults:
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {cpu: "2", memory: 1Gi}
+  # Further variables, such as REFLOAT_SLOTS.
+  env: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# The operator's file: see docs/kubernetes.md.
+config: {}
+
+# How long a finished run is kept, such as 30d. Empty keeps it for good.
+retention: ""
+
+tasks:
+  # Empty is the release's namespace followed by -tasks. It cannot be the release's own, because
+  # a pod can use any Secret and any service account of its namespace.
+  namespace: ""
+  createNamespace: true
+  helperImage: busybox
+  # RBAC rules for the kinds that `config` allows beyond the default ones.
+  extraRules: []
+
+executorAccount:
+  # For a cloud's workload identity.
+  annotations: {}
+
+store:
+  # A bucket, such as s3://runs/refloat. Empty uses the volume.
+  url: ""
+  # A Secret of the bucket's variables, such as AWS_ACCESS_KEY_ID, for the executors.
+  secret: ""
+  # The same in the tasks' namespace. It turns on the direct route.
+  directSecret: ""
+  volume:
+    size: 50Gi
+    # Empty is the cluster's default.
+    storageClass: ""
+    accessMode: ReadWriteOnce
+    existingClaim: ""
+
+nats:
+  # Your own servers, separated by commas. Empty installs the bundled one.
+  url: ""
+  # Existing Secrets. Without a token's, the bundled server gets a generated one.
+  token: {secret: "", key: token}
+  creds: {secret: "", key: user.creds}
+  ca: {secret: "", key: ca.crt}
+  # Of the type kubernetes.io/tls.
+  clientCertificate: {secret: ""}
+  streamReplicas: 1
+  bundled:
+    # The probes need wget in it.
+    image: nats:2.10-alpine
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+      limits: {cpu: "2", memory: 2Gi}
+    volume:
+      size: 10Gi
+      storageClass: ""
+    nodeSelector: {}
+    tolerations: []
+    affinity: {}
