@@ -1,0 +1,101 @@
+"""What the chart makes of its values, without installing it."""
+
+import pytest
+
+from refloat.config import Config
+from tests.support.deploy import SERVICES, rendered
+
+pytestmark = [pytest.mark.docker, pytest.mark.cluster]
+
+
+def deployments(objects):
+    return {d["metadata"]["name"].removeprefix("refloat-"): d for d in objects["Deployment"]}
+
+
+def test_every_service_is_deployed_with_probes_and_limits(tmp_path):
+    objects = rendered(tmp_path)
+    assert set(deployments(objects)) == SERVICES
+    for workload in objects["Deployment"] + objects["StatefulSet"]:
+        pod = workload["spec"]["template"]["spec"]
+        (container,) = pod["containers"]
+        assert {"startupProbe", "readinessProbe", "livenessProbe"} <= set(container)
+        assert set(container["resources"]["limits"]) == {"cpu", "memory"}
+        assert pod["automountServiceAccountToken"] == (container["name"] == "executor")
+
+
+def test_the_role_creates_just_the_kinds_that_runs_may(tmp_path):
+    objects = rendered(tmp_path)
+    assert "ClusterRole" not in objects
+    (role,) = objects["Role"]
+    created = {
+        (resource, group)
+        for rule in role["rules"]
+        if "create" in rule["verbs"]
+        for resource in rule["resources"]
+        for group in rule["apiGroups"]
+    }
+    kinds = (name.split(".", 1) for name in Config().usable_kinds)
+    assert created == {(f"{kind.lower()}s", group) for kind, group in kinds} | {("pods/exec", "")}
+
+
+@pytest.mark.parametrize("allowed", ["research", ["*", "research", "ml-tasks"]])
+def test_each_allowed_namespace_gets_the_role(tmp_path, allowed):
+    rule = {"apiGroups": ["example.com"], "resources": ["simulations"], "verbs": ["create"]}
+    objects = rendered(
+        tmp_path, config={"allow": {"namespaces": allowed}}, tasks={"extraRules": [rule]}
+    )
+    for kind in ("Role", "RoleBinding"):
+        assert [each["metadata"]["namespace"] for each in objects[kind]] == ["ml-tasks", "research"]
+    assert all(rule in role["rules"] for role in objects["Role"])
+
+
+def test_a_service_overrides_the_defaults(tmp_path):
+    objects = rendered(
+        tmp_path,
+        retention="30d",
+        serviceDefaults={"replicas": 2},
+        services={"executor": {"replicas": 1}, "tuner": {"replicas": 0, "env": {"N": 2000000}}},
+    )
+    specs = {name: each["spec"] for name, each in deployments(objects).items()}
+    assert [specs[name]["replicas"] for name in ("scheduler", "executor", "tuner")] == [2, 1, 0]
+    env = {name: spec["template"]["spec"]["containers"][0]["env"] for name, spec in specs.items()}
+    assert [name for name in env if {"name": "N", "value": "2000000"} in env[name]] == ["tuner"]
+    assert {"name": "REFLOAT_RETENTION", "value": "30d"} in env["scheduler"]
+
+
+def test_each_install_gets_its_own_token(tmp_path):
+    first, second = (rendered(tmp_path)["Secret"][0]["data"]["token"] for _ in range(2))
+    assert first != second
+    assert "Secret" not in rendered(tmp_path, nats={"token": {"secret": "mine"}})
+
+
+def test_a_creds_file_comes_from_a_secret(tmp_path):
+    objects = rendered(tmp_path, nats={"url": "tls://bus:4222", "creds": {"secret": "mine"}})
+    assert not {"StatefulSet", "Secret", "Service"} & set(objects)
+    pod = objects["Deployment"][0]["spec"]["template"]["spec"]
+    env = {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
+    assert env["REFLOAT_NATS_CREDS"] == "/etc/nats/creds"
+    assert "REFLOAT_NATS_TOKEN" not in env
+    source = {"secret": {"name": "mine", "items": [{"key": "user.creds", "path": "creds"}]}}
+    assert {"name": "nats", "projected": {"sources": [source]}} in pod["volumes"]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"image": ""}, "Set image"),
+        ({"tasks": {"namespace": "ml"}}, "could read its Secrets"),
+        ({"config": {"allow": {"namespaces": ["ml"]}}}, "could read its Secrets"),
+        ({"services": {"executor": {"replicas": 2}}}, "must share the store"),
+        ({"serviceDefaults": {"replicas": 2}}, "must share the store"),
+        ({"store": {"secret": "keys"}}, "Set store.url"),
+        ({"nats": {"url": "nats://token@bus"}}, "would show its credentials"),
+        ({"nats": {"streamReplicas": 3}}, "is one server"),
+        ({"nats": {"ca": {"secret": "mine"}}}, "is one server"),
+        ({"services": {"exeutor": {"replicas": 1}}}, "exeutor"),
+        ({"store": {"volume": {"size": "4GB"}}}, "size"),
+    ],
+)
+def test_a_mistake_is_refused(tmp_path, values, message):
+    with pytest.raises(AssertionError, match=message):
+        rendered(tmp_path, **values)

@@ -1,0 +1,80 @@
+import json
+import re
+
+import pytest
+
+from tests.support.deploy import FLAKY, SERVICES, Compose
+from tests.support.pipelines import write
+
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(480)]
+
+
+@pytest.fixture
+def compose(engine, tmp_path):
+    compose = Compose(tmp_path / "deploy")
+    yield compose
+    compose.set(REFLOAT_NATS_TOKEN="wanted-even-by-down")
+    print(compose("logs", "--tail=40"))
+    compose("down", "--volumes", "--timeout=0")
+
+
+def test_it_does_not_start_without_a_token(compose):
+    with pytest.raises(AssertionError, match="REFLOAT_NATS_TOKEN is missing"):
+        compose("up", "--detach")
+
+
+def test_it_runs_a_pipeline_and_keeps_it_over_a_restart(compose, tmp_path):
+    compose.up()
+    containers = compose.containers()
+    health = {name: each["State"]["Health"]["Status"] for name, each in containers.items()}
+    assert health == dict.fromkeys({"nats", *SERVICES}, "healthy")
+    published = [
+        (name, binding["HostIp"])
+        for name, each in containers.items()
+        for bindings in each["NetworkSettings"]["Ports"].values()
+        for binding in bindings or ()
+    ]
+    assert published == [("nats", "127.0.0.1")]
+    with pytest.raises(AssertionError, match="Authorization Violation"):
+        compose("exec", "-T", "-e", "REFLOAT_NATS_TOKEN=", "executor", "refloat", "list")
+    compose("exec", "-T", "executor", "refloat", "doctor")
+
+    run = json.loads(compose.refloat("run", FLAKY, "--id", "first", "--json"))
+    assert run["outputs"] == {"slope": pytest.approx(3)}
+    waits = """
+        tasks:
+          t: {script: test -e /var/lib/refloat/gate, retry: {limit: 1000, max_backoff: 1s}}
+        """
+    compose.refloat("submit", write(tmp_path, waits), "--id", "live")
+
+    settings = (compose.folder / ".env").read_text()
+    assert re.search(r"(?m)^REFLOAT_NATS_TOKEN=[0-9a-f]{48}$", settings)
+    compose("restart")
+    compose.up()
+    assert (compose.folder / ".env").read_text() == settings
+    assert json.loads(compose.refloat("get", "first", "--json")) == run
+    compose("exec", "-T", "executor", "touch", "/var/lib/refloat/gate")
+    assert json.loads(compose.refloat("watch", "live", "--json"))["state"] == "succeeded"
+
+    # New containers have only what the volumes hold.
+    compose("down")
+    compose.up()
+    assert "The slope is 3" in compose.refloat("logs", "first", "report")
+
+
+@pytest.mark.cluster
+def test_with_a_kubeconfig_tasks_are_pods(compose, cluster, tmp_path):
+    source = """
+        tasks:
+          t:
+            image: python:3.11
+            script: cp /var/run/secrets/kubernetes.io/serviceaccount/namespace "$REFLOAT_OUTPUTS"
+            outputs: {namespace: str}
+        outputs: {namespace: "${{ tasks.t.outputs.namespace }}"}
+        """
+    # NATS would take this for a number if it were not quoted.
+    compose.set(REFLOAT_NATS_TOKEN="12e4")
+    with compose.route_to(cluster) as kubeconfig:
+        compose.up("--kubeconfig", kubeconfig)
+        run = json.loads(compose.refloat("run", write(tmp_path, source), "--json"))
+    assert run["outputs"] == {"namespace": cluster.namespace}

@@ -1,0 +1,125 @@
+"""Refloat as it is deployed: by Compose on the test engine, and by Helm on the test cluster."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+import pytest
+import yaml
+
+from refloat import Client
+from refloat_cli.services import ServiceName
+from tests.support.cli import REPOSITORY
+from tests.support.install import call
+from tests.support.kubernetes import Cluster
+from tests.support.pipelines import Runner
+
+CHART = REPOSITORY / "deploy/helm/refloat"
+FLAKY = REPOSITORY / "examples/flaky.yaml"
+SERVICES = {name.value for name in ServiceName}
+
+
+def provided(name):
+    value = os.environ.get(f"REFLOAT_TEST_{name}")
+    assert value, f"use scripts/test --docker, or set REFLOAT_TEST_{name}"
+    return value
+
+
+def beside_engine():
+    """What to put before a command so that its loopback is the engine's."""
+    state = Path(provided("DOCKER_HOST").removeprefix("unix://")).parent
+    if not (state / ".lab-docker").exists():
+        return []
+    return ["env", f"LAB_DOCKER_DIR={state}", REPOSITORY / "scripts/lab/docker", "exec"]
+
+
+class Compose:
+    """A copy of deploy/, since `up` writes beside itself."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        private = shutil.ignore_patterns(".env", ".private", "wheels")
+        shutil.copytree(REPOSITORY / "deploy", folder, ignore=private)
+        (folder / ".env").touch(0o600)
+        self.set(
+            COMPOSE_PROJECT_NAME=f"refloat-test-{secrets.token_hex(4)}",
+            REFLOAT_IMAGE=provided("IMAGE"),
+            REFLOAT_NATS_IMAGE=provided("NATS_IMAGE"),
+            REFLOAT_NATS_PORT=0,
+        )
+
+    def set(self, **variables):
+        with (self.folder / ".env").open("a") as file:
+            file.writelines(f"{name}={value}\n" for name, value in variables.items())
+
+    def __call__(self, *args):
+        return call("docker", "compose", *args, cwd=self.folder)
+
+    def up(self, *args):
+        self._exports = re.findall(r"(?m)^ +(export .*)", call(self.folder / "up", *args))
+
+    def refloat(self, *args):
+        """The command on this machine, in a shell that did what `up` said."""
+        script = "; ".join([*self._exports, 'exec refloat "$@"'])
+        return call(*beside_engine(), "bash", "-ec", script, "bash", *args)
+
+    def containers(self):
+        found = json.loads(call("docker", "inspect", *self("ps", "--quiet").split()))
+        return {each["Config"]["Labels"]["com.docker.compose.service"]: each for each in found}
+
+    @contextmanager
+    def route_to(self, cluster):
+        """Gives a kubeconfig for containers. The two labs share only a Unix socket."""
+        socket = Path(cluster.kubeconfig).with_name("api.sock")
+        if not (beside_engine() and socket.exists()):
+            pytest.skip("needs the lab's engine and cluster")
+        host, port = os.environ["TESTCONTAINERS_HOST_OVERRIDE"], 6443
+        path = Path(cluster.kubeconfig_via(self.folder.parent, server=f"https://{host}:{port}"))
+        config = json.loads(path.read_text())
+        config["clusters"][0]["cluster"]["tls-server-name"] = "localhost"
+        config["contexts"][0]["context"]["namespace"] = cluster.namespace
+        path.write_text(json.dumps(config))
+        path.chmod(0o600)
+        listen = f"TCP-LISTEN:{port},bind={host},reuseaddr,fork"
+        argv = [*beside_engine(), "socat", "-lf/dev/null", listen, f"UNIX:{socket}"]
+        with subprocess.Popen(argv) as relay:
+            try:
+                yield path
+            finally:
+                relay.kill()
+
+
+class ChartCluster(Cluster):
+    @asynccontextmanager
+    async def connected(self, notes, folder):
+        """A client that does what the chart's notes say, but on a free port."""
+        export = re.search(r"export REFLOAT_NATS_TOKEN=.*", notes)[0]
+        script = f'PATH={Path(self._kubectl).parent}; {export}; printf %s "$REFLOAT_NATS_TOKEN"'
+        token = call("bash", "-ec", script)
+        forward = re.search(r"kubectl (.* port-forward \S+) 4222 &", notes)[1].split()
+        with subprocess.Popen([self._kubectl, *forward, ":4222"], stdout=subprocess.PIPE) as tunnel:
+            try:
+                address = re.search(r"127\.0\.0\.1:\d+", tunnel.stdout.readline().decode())[0]
+                async with Client(f"nats://{token}@{address}") as client:
+                    yield Runner(client, folder)
+            finally:
+                tunnel.kill()
+
+
+def helm(folder, *args, **values):
+    (folder / "values.json").write_text(json.dumps(values))
+    return call(provided("HELM"), *args, CHART, "--values", folder / "values.json")
+
+
+def rendered(folder, **values):
+    """The chart's objects by kind."""
+    text = helm(folder, "template", "--namespace=ml", "refloat", **{"image": "refloat:1"} | values)
+    kinds = {}
+    for each in filter(None, yaml.safe_load_all(text)):
+        kinds.setdefault(each["kind"], []).append(each)
+    return kinds
