@@ -6,6 +6,7 @@ from typing import Final
 
 from refloat.problems import quote
 from refloat.reader import Place
+from refloat_compiler.places import text
 from refloat_compiler.submission import Submission
 
 AS_RESOURCE: Final = "To have Argo itself run it, make the Workflow a task's `resource`."
@@ -69,7 +70,7 @@ def by_name(places: list[Place], *, values: bool = False) -> dict[str, Place]:
     named: dict[str, Place] = {}
     for place in places:
         written = place.entries().get("name")
-        name = (written and written.text()) or ""
+        name = text(written)
         if not (_VALUE_NAME if values else _NAME).fullmatch(name):
             (written or place).problem(
                 f"{quote(name)} is not a valid name", "Use letters, digits and -."
