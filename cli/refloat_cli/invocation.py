@@ -13,7 +13,7 @@ from typing import Annotated, Any, Final, TypeAlias, TypeVar
 import structlog
 import typer
 
-from refloat.errors import RefloatError, Refused
+from refloat.errors import RefloatError, Refused, Unreachable
 from refloat.settings import load_settings
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
@@ -62,6 +62,8 @@ def command(name: str | None = None, *, service: bool = False) -> Callable[[B], 
             except BrokenPipeError:  # As in `refloat logs RUN | head`.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 code = 128 + signal.SIGPIPE
+            except (TimeoutError, ConnectionError) as error:
+                code = _report(Unreachable(f"the bus does not answer ({error!r})"), arguments)
             raise typer.Exit(code)
 
         own = list(inspect.signature(body).parameters.values())[1:]

@@ -10,7 +10,6 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from refloat import Client, Refused, Unreachable
-from refloat.bus.provisioning import own_streams
 from tests.chaos import workload
 from tests.chaos.storm import Storm
 from tests.support.nats import Nats, three_nodes
@@ -51,6 +50,25 @@ async def see_through(runner, kind, number, delay):
     return run
 
 
+async def has_settled(bus):
+    """Nothing waits, and nothing is delivered again within the longest ack wait of a busy queue.
+
+    After kill -9, nats-server 2.9 may go on counting a message as held that is gone.
+    """
+
+    async def look():
+        streams = (bus.topology.commands, bus.topology.reports(0), bus.topology.compile)
+        queues = [queue for each in streams for queue in await bus.js.consumers_info(each.stream)]
+        return [
+            (each.num_pending, each.num_ack_pending, each.delivered.consumer_seq) for each in queues
+        ]
+
+    before = await look()
+    if any(held for _, held, _ in before):
+        await asyncio.sleep(bus.topology.proposals.ack_wait + 1)
+    return before == await look() and not any(waiting for waiting, _, _ in before)
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(RUNS + 2 * RECOVERY)
 @pytest.mark.parametrize("nodes", [1, 3])
@@ -80,21 +98,7 @@ async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, nodes):
             assert not hung, [await runner.client.get(run_id) for run_id in hung[:2]]
             runs, took = await asyncio.gather(*following), time.monotonic() - began
 
-            async def is_idle():
-                streams = [
-                    each.config.name
-                    for each in await own_streams(client._bus)
-                    if "TIMERS" not in each.config.name
-                ]
-                queues = [
-                    queue
-                    for name in streams
-                    if name.startswith("REFLOAT")
-                    for queue in await client._bus.js.consumers_info(name)
-                ]
-                return not any(queue.num_pending or queue.num_ack_pending for queue in queues)
-
-            await eventually(is_idle)
+            await eventually(lambda: has_settled(client._bus))
             assert [process.cmdline() for process in cli.survivors()] == []
             assert {run.run_id: run.state for run in await client.list()} == {
                 run.run_id: run.state for run in runs
