@@ -90,6 +90,18 @@ services:
     <<: *service
     command: [serve, tuner]
 
+  gateway:
+    <<: *service
+    command: [serve, gateway]
+    environment:
+      <<: *environment
+      REFLOAT_HTTP_HOST: 0.0.0.0
+      REFLOAT_HTTP_TOKEN: ${REFLOAT_HTTP_TOKEN:-}
+    ports: ["127.0.0.1:${REFLOAT_HTTP_PORT:-8642}:8642"]
+    volumes:
+      - gateway:/var/lib/refloat
+
 volumes:
   nats:
   home:
+  gateway:

@@ -61,6 +61,7 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("REFLOAT_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("REFLOAT_HTTP_PORT", "0")
     monkeypatch.setenv("SCRATCH", str(tmp_path))
 
 
@@ -79,7 +80,7 @@ async def start(nats):
 
         async def start(*names, **overrides):
             settings = load_settings(**{"nats_url": nats.url, "drain": 0} | overrides)
-            for name in names or ServiceName:
+            for name in names or (name for name in ServiceName if name != "gateway"):
                 service = await stack.enter_async_context(
                     create_service(ServiceName(name), settings)
                 )

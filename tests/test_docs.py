@@ -60,7 +60,11 @@ def test_the_operators_file_in_the_docs_is_valid(tmp_path):
 
 def test_every_setting_is_documented():
     text = (DOCS / "commands.md").read_text()
-    assert [name for name in Settings.model_fields if f"| `{name.upper()}` |" not in text] == []
+    assert [
+        name
+        for name in Settings.model_fields
+        if not re.search(rf"[|,] `{name.upper()}`(,| \|)", text)
+    ] == []
 
 
 async def test_real_events_fit_the_schema(refloat):

@@ -10,11 +10,12 @@ from rich.console import Console
 from refloat import aio
 from refloat.errors import RefloatError, Unreachable
 from refloat.events import Event
+from refloat.problems import count
 from refloat.results import Run
 from refloat.view import arrange, update
 from refloat_cli.display import reports
 from refloat_cli.display.progress import progress
-from refloat_cli.display.text import console, count, plain, print_json
+from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.session import Session
 
 EXIT_CODES: Final = {"failed": 1, "cancelled": 1, "rejected": 2}

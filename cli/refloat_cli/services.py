@@ -15,6 +15,7 @@ class ServiceName(StrEnum):
     executor = "executor"
     retry = "retry"
     tuner = "tuner"
+    gateway = "gateway"
 
 
 def create_service(name: ServiceName, settings: Settings) -> "Service":
@@ -39,3 +40,7 @@ def create_service(name: ServiceName, settings: Settings) -> "Service":
             from refloat_tuner.service import Tuner
 
             return Tuner(settings)
+        case ServiceName.gateway:
+            from refloat_gateway.service import Gateway
+
+            return Gateway(settings)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 class Session:
     """A session with services that run elsewhere, which has nothing to arrange."""
 
-    def __init__(self, client: "Client") -> None:
-        self.client = client
+    def __init__(self, client: "Client", settings: Settings) -> None:
+        self.client, self.settings = client, settings
 
     @property
     def bus(self) -> "Bus":
@@ -29,8 +29,8 @@ class Session:
 
         return [role for role in roles if await any_replica(self.bus, role) is None]
 
-    async def clean_up(self, backend: Backend) -> None:
-        """See to it that the files of deleted runs are removed."""
+    async def clean_up(self, run_id: str, backend: Backend) -> None:
+        """See to it that a deleted run's files are removed."""
 
     async def accept_commands(self) -> None:
         """Have every service but an executor. They start no task."""
@@ -67,7 +67,7 @@ async def open_session(settings: Settings) -> AsyncIterator[Session]:
         from refloat.client import Client
 
         async with Client(settings.nats_url, prefix=settings.prefix) as client:
-            yield Session(client)
+            yield Session(client, settings)
         return
     from refloat_cli.embedded.session import EmbeddedSession
 

@@ -23,7 +23,7 @@ from refloat.bus.connecting import connect
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.index import Index
 from refloat.bus.journal import Journal
-from refloat.commands import build_command, check_run_id, new_run_id
+from refloat.commands import build_command, check_run_id, new_run_id, no_such_run
 from refloat.endpoint import read_endpoint
 from refloat.errors import Refused, Unreachable
 from refloat.events import Command, CommandAccepted, Event, Forecast
@@ -179,7 +179,7 @@ class Client:
         """
         journal, seq, ended = Journal(self._bus, check_run_id(run_id)), 0, False
         if not await _insisting(journal.end):
-            raise _no_such_run(run_id)
+            raise no_such_run(run_id)
         live = await self._bus.nc.subscribe(self._bus.topology.status(run_id, ">"))
         try:
             while True:
@@ -191,7 +191,7 @@ class Client:
                                     seq, ended = event.seq, isinstance(event, events.EPOCH_ENDS)
                                     yield event
                         if not ended and not await journal.end():
-                            raise _no_such_run(run_id)
+                            raise no_such_run(run_id)
                     # The journal is read again after a gap or a silence.
                     while not ended:
                         with _reaching():
@@ -221,7 +221,7 @@ class Client:
         offset = 0
         while True:
             with _reaching():
-                async for chunk in downloads.read_log(self._bus, run, node_id, number, offset):
+                async for chunk in downloads.read_record(self._bus, run, node_id, number, offset):
                     offset += len(chunk)
                     yield chunk
             if not follow or find_attempt(run, node_id, number).finished_at:
@@ -263,7 +263,7 @@ class Client:
 
         await _insisting(read)
         if not found:
-            raise _no_such_run(run_id)
+            raise no_such_run(run_id)
         return found
 
     async def _send(self, command: Command) -> CommandAccepted:
@@ -331,7 +331,3 @@ async def _insisting(call: Callable[[], Awaitable[T]]) -> T:
         with suppress(TimeoutError):
             return await call()
         return await call()
-
-
-def _no_such_run(run_id: str) -> Refused:
-    return Refused("not_found", f"there is no run {run_id!r}. `refloat list` shows the runs.")

@@ -41,17 +41,19 @@ def build_command(kind: type[C], /, **fields: Any) -> C:
     ]
     try:
         command = kind.model_validate(fields)
-        to_json(
+        if isinstance(command, RunSubmitted | RunRetryRequested):
             check_json(command.params)
-            if isinstance(command, RunSubmitted | RunRetryRequested)
-            else None
-        )
+        to_json(command)
     except ValidationError as error:
         faults += (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
     except Invalid as error:
         faults.append(f"params: {error.message}. {error.fix}")
     except PydanticSerializationError:
-        faults.append("params: a value is not valid Unicode text.")
+        faults.append("a value is not valid Unicode text.")
     if faults:
         raise Refused("invalid", " ".join(faults))
     return command
+
+
+def no_such_run(run_id: str) -> Refused:
+    return Refused("not_found", f"there is no run {run_id!r}. `refloat list` shows the runs.")

@@ -2,10 +2,11 @@
 
 import shutil
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal, TypeAlias
 
 from nats.errors import NoRespondersError
 from pydantic_core import to_json
@@ -23,21 +24,62 @@ from refloat.values import is_artifact, to_text
 ERROR_HEADER: Final = "Refloat-Error"
 _TIMEOUT: Final = 30
 
+Entry: TypeAlias = tuple[Member, Callable[[], AsyncIterator[bytes]]]
 
-def read_log(bus: Bus, run: Run, node_id: str, number: int, offset: int) -> AsyncIterator[bytes]:
+
+def read_record(
+    bus: Bus,
+    run: Run,
+    node_id: str,
+    number: int,
+    offset: int = 0,
+    record: Literal["log", "manifest"] = "log",
+) -> AsyncIterator[bytes]:
     attempt = find_attempt(run, node_id, number)
-    request = _request(run, node_id, number).model_copy(update={"offset": offset})
-    # Until an attempt has ended, only the executor that runs it has its log.
+    request = _request(run, node_id, number).model_copy(update={"offset": offset, "record": record})
+    # Until an attempt has ended, only the executor that runs it has these.
     return _read(bus, run, request, None if attempt.finished_at else attempt.executor)
 
 
-async def save_output(bus: Bus, run: Run, node_id: str, output: str, to: Path) -> None:
+def find_output(run: Run, node_id: str, output: str) -> Json:
     node = find_node(run, node_id)
     if node.state != "succeeded" and not node.outputs:
         raise Refused("not_found", f"{node_id} has no outputs; it is {node.state}.")
     if output not in node.outputs:
         fix = suggest(output, node.outputs, "outputs")
         raise Refused("not_found", f"{node_id} has no output {quote(output)}. {fix}")
+    return node.outputs[output]
+
+
+async def entries_of(bus: Bus, run: Run, value: Json, below: str = "") -> AsyncIterator[Entry]:
+    """An output as files and folders.
+
+    A list of artifacts is a folder with an entry for each index.
+    """
+    if is_artifact(value):
+        request = _request(run, "", 0).model_copy(update={"uri": value["uri"] or ""})
+        listing = b"".join([chunk async for chunk in _read(bus, run, request, None)])
+        for member in map(Member.model_validate, read_json(listing)):
+            if inner_path(member.name) is None:
+                raise Refused(
+                    "invalid", f"the artifact's entry {quote(member.name)} leaves its folder"
+                )
+            content = partial(
+                _read, bus, run, request.model_copy(update={"member": member.name}), None
+            )
+            yield member.model_copy(update={"name": f"{below}/{member.name}".strip("/")}), content
+    elif value and isinstance(value, list) and all(map(is_artifact, flatten(value))):
+        yield Member(name=below, size=None), partial(_given, b"")
+        for index, item in enumerate(value):
+            async for entry in entries_of(bus, run, item, f"{below}/{index}".strip("/")):
+                yield entry
+    else:
+        data = to_text(value).encode()
+        yield Member(name=below, size=len(data)), partial(_given, data)
+
+
+async def save_output(bus: Bus, run: Run, node_id: str, output: str, to: Path) -> None:
+    value = find_output(run, node_id, output)
     if to.exists() or to.is_symlink():
         raise Refused("conflict", f"{to} already exists. Remove it, or choose another place.")
     try:
@@ -45,7 +87,7 @@ async def save_output(bus: Bus, run: Run, node_id: str, output: str, to: Path) -
         # Written aside first, so that a download that breaks off leaves no half of an artifact.
         draft = Path(tempfile.mkdtemp(prefix=".refloat-", dir=to.parent))
         try:
-            await _save(bus, run, node.outputs[output], draft / "output")
+            await _save(bus, run, value, draft / "output")
             (draft / "output").rename(to)
         finally:
             shutil.rmtree(draft)
@@ -55,36 +97,22 @@ async def save_output(bus: Bus, run: Run, node_id: str, output: str, to: Path) -
         raise Refused("invalid", f"cannot write {to}: {error.strerror}") from None
 
 
-async def _save(bus: Bus, run: Run, value: Json, to: Path) -> None:
-    """A list of artifacts becomes a folder, with an entry for each index."""
-    if is_artifact(value):
-        request = _request(run, "", 0)
-        request.uri = value["uri"] or ""
-        await _save_artifact(bus, run, request, to)
-    elif value and isinstance(value, list) and all(map(is_artifact, flatten(value))):
-        to.mkdir()
-        for index, item in enumerate(value):
-            await _save(bus, run, item, to / str(index))
-    else:
-        to.write_text(to_text(value), encoding="utf-8")
-
-
-async def _save_artifact(bus: Bus, run: Run, request: FileRequest, root: Path) -> None:
-    listing = b"".join([chunk async for chunk in _read(bus, run, request, None)])
-    for member in map(Member.model_validate, read_json(listing)):
-        if inner_path(member.name) is None:
-            raise Refused("invalid", f"the artifact's entry {quote(member.name)} leaves its folder")
+async def _save(bus: Bus, run: Run, value: Json, root: Path) -> None:
+    async for member, content in entries_of(bus, run, value):
         path = root / member.name
         if member.size is None:
             path.mkdir(parents=True, exist_ok=True)
             continue
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as stream:
-            wanted = request.model_copy(update={"member": member.name})
-            async for chunk in _read(bus, run, wanted, None):
+            async for chunk in content():
                 stream.write(chunk)
         if member.executable:
             path.chmod(0o755)
+
+
+async def _given(data: bytes) -> AsyncIterator[bytes]:
+    yield data
 
 
 def _request(run: Run, node_id: str, attempt: int) -> FileRequest:

@@ -238,7 +238,8 @@ class FileRequest(NodeEvent):
 
     type: Literal["FileRequest"] = "FileRequest"
     uri: str | None = None
-    """None asks for the log."""
+    """None asks for the attempt's own `record`."""
+    record: Literal["log", "manifest"] = "log"
     member: str | None = None
     """A file of the artifact. None asks for the list of its files, as JSON."""
     offset: int = 0

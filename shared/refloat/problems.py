@@ -46,3 +46,7 @@ def suggest(word: str, known: Collection[str], what: str) -> str:
     names = sorted(known)
     more = ", …" if len(names) > _LISTED else ""
     return f"The {what} are: {', '.join(names[:_LISTED])}{more}."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")

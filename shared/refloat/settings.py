@@ -41,6 +41,10 @@ class Settings(BaseSettings):
     drain: float = 20
     health_host: str = "127.0.0.1"
     health_port: int | None = Field(default=None, ge=1, le=65535)
+    http_host: str = "127.0.0.1"
+    http_port: int = Field(default=8642, ge=0, le=65535)
+    http_token: str | None = Field(default=None, repr=False, pattern=r"^[!-~]+$")
+    http_names: str = ""
     helper_image: str = "busybox"
     direct_image: str | None = None
     direct_secret: str | None = None

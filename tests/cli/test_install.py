@@ -6,6 +6,10 @@ from tests.support.cli import REPOSITORY
 from tests.support.install import call, copy_repository, pip_install
 
 
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*")}
+
+
 def run_example(cli, program):
     for name in ("flaky.yaml", "fit.py"):
         shutil.copy(REPOSITORY / "examples" / name, cli.folder)
@@ -13,6 +17,8 @@ def run_example(cli, program):
     assert cli("run", "flaky.yaml", "--json").json["outputs"] == {"slope": 3.0}
     where = call(program.with_name("python"), "-c", "import refloat; print(refloat.__file__)")
     assert where.startswith(str(program.parents[1]))
+    [shipped] = program.parents[1].glob("lib/*/site-packages/refloat_gateway/dashboard")
+    assert files_in(shipped) == files_in(REPOSITORY / "services/gateway/refloat_gateway/dashboard")
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import hashlib
 import signal
 
+import aiohttp
 import pytest
 
 from tests.support.cli import REPOSITORY
@@ -114,3 +115,18 @@ def test_ctrl_c_on_an_embedded_run_removes_its_pods(cli, cluster, tmp_path):
     assert cluster.get("pods") == []
     # The run remembers its back end.
     assert cli("retry", "r", "--json", REFLOAT_BACKEND="process").json["state"] == "succeeded"
+
+
+async def test_the_gateway_shows_a_manifest_and_checks_against_the_cluster(refloat, start):
+    gateway, source = (
+        await start("gateway"),
+        "tasks: {t: {image: 'python:3.11', command: [echo, shown]}}",
+    )
+    run = await refloat.run(source)
+    headers = {"Authorization": f"Bearer {gateway.token}"}
+    async with aiohttp.ClientSession(f"{gateway.url}/api/v1/", headers=headers) as http:
+        pod = await (await http.get(f"runs/{run.run_id}/manifest?node=t")).json()
+        odd = source.replace("command", "pod: {dnsPolicy: Odd}, command")
+        checked = await (await http.post("check", json={"source": odd, "cluster": True})).json()
+    assert pod["spec"]["containers"][0]["command"] == ["echo", "shown"]
+    assert "dnsPolicy" in checked["problems"][0]["message"]

@@ -124,7 +124,10 @@ async def check_what_a_task_gets(cluster, runner):
 async def test_a_kfp_pipeline_runs_and_outlives_an_upgrade(cluster, install, volumes, tmp_path):
     notes = install(store={"volume": volumes})
     token = token_of(cluster)
-    in_executor(cluster, "refloat", "doctor")
+    assert "gateway" in in_executor(cluster, "refloat", "doctor")
+    ip = cluster.kubectl("get", "service/refloat-gateway", "-o", "jsonpath={.spec.clusterIP}")
+    page = f"import http.client as h; c = h.HTTPConnection('{ip}', 8642); c.request('GET', '/', headers={{'Host': 'refloat-gateway'}}); print(c.getresponse().read())"
+    assert "<title>Refloat" in in_executor(cluster, "python3", "-c", page)
     async with cluster.connected(notes, tmp_path) as runner:
         training = await runner.submit(compile_training(tmp_path), {"rows": 50})
         await check_what_a_task_gets(cluster, runner)

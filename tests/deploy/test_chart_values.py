@@ -64,14 +64,17 @@ def test_a_service_overrides_the_defaults(tmp_path):
 
 
 def test_each_install_gets_its_own_token(tmp_path):
-    first, second = (rendered(tmp_path)["Secret"][0]["data"]["token"] for _ in range(2))
-    assert first != second
-    assert "Secret" not in rendered(tmp_path, nats={"token": {"secret": "mine"}})
+    tokens = [each["data"]["token"] for _ in range(2) for each in rendered(tmp_path)["Secret"]]
+    assert len(set(tokens)) == 4
+    mine = {"token": {"secret": "mine"}}
+    assert "Secret" not in rendered(tmp_path, nats=mine, gateway=mine)
 
 
 def test_a_creds_file_comes_from_a_secret(tmp_path):
     objects = rendered(tmp_path, nats={"url": "tls://bus:4222", "creds": {"secret": "mine"}})
-    assert not {"StatefulSet", "Secret", "Service"} & set(objects)
+    assert "StatefulSet" not in objects
+    names = [each["metadata"]["name"] for each in objects["Secret"] + objects["Service"]]
+    assert all(name.endswith("-gateway") for name in names)
     pod = objects["Deployment"][0]["spec"]["template"]["spec"]
     env = {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
     assert env["REFLOAT_NATS_CREDS"] == "/etc/nats/creds"

@@ -1,5 +1,6 @@
 import json
 import re
+from urllib.request import Request, urlopen
 
 import pytest
 
@@ -34,7 +35,7 @@ def test_it_runs_a_pipeline_and_keeps_it_over_a_restart(compose, tmp_path):
         for bindings in each["NetworkSettings"]["Ports"].values()
         for binding in bindings or ()
     ]
-    assert published == [("nats", "127.0.0.1")]
+    assert sorted(published) == [("gateway", "127.0.0.1"), ("nats", "127.0.0.1")]
     with pytest.raises(AssertionError, match="Authorization Violation"):
         compose("exec", "-T", "-e", "REFLOAT_NATS_TOKEN=", "executor", "refloat", "list")
     compose("exec", "-T", "executor", "refloat", "doctor")
@@ -49,6 +50,10 @@ def test_it_runs_a_pipeline_and_keeps_it_over_a_restart(compose, tmp_path):
 
     settings = (compose.folder / ".env").read_text()
     assert re.search(r"(?m)^REFLOAT_NATS_TOKEN=[0-9a-f]{48}$", settings)
+    token = re.search(r"(?m)^REFLOAT_HTTP_TOKEN=(.+)$", settings)[1]
+    url = f"http://{compose('port', 'gateway', '8642').strip()}/api/v1/runs/first"
+    with urlopen(Request(url, headers={"Authorization": f"Bearer {token}"})) as reply:
+        assert json.load(reply)["outputs"] == run["outputs"]
     compose("restart")
     compose.up()
     assert (compose.folder / ".env").read_text() == settings

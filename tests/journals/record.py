@@ -63,7 +63,7 @@ async def record(name, play, folder):
     home = folder / "home"
     with Nats(folder / "nats") as server:
         async with AsyncExitStack() as stack:
-            for service in ServiceName:
+            for service in set(ServiceName) - {"gateway"}:
                 await stack.enter_async_context(
                     create_service(service, load_settings(nats_url=server.url, home=home))
                 )

@@ -51,6 +51,7 @@ class Compose:
             REFLOAT_IMAGE=provided("IMAGE"),
             REFLOAT_NATS_IMAGE=provided("NATS_IMAGE"),
             REFLOAT_NATS_PORT=0,
+            REFLOAT_HTTP_PORT=0,
         )
 
     def set(self, **variables):

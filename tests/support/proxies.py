@@ -22,6 +22,7 @@ class Wire:
     async def __aexit__(self, *_):
         self._server.close()
         self.cut()
+        await asyncio.sleep(0)
 
     def cut(self):
         self.is_cut = True

@@ -10,10 +10,11 @@ from refloat.errors import Unreachable
 from refloat.loading import load
 from refloat.messages import Compilation
 from refloat.model import Json
+from refloat.problems import count
 from refloat.settings import Settings
 from refloat_cli.commands.running import File, Params, parse_params
 from refloat_cli.display import reports
-from refloat_cli.display.text import console, count, plain, print_json
+from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.invocation import AsJson, command
 
 _PATIENCE: Final = 45

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from refloat.errors import Refused
+from refloat.problems import count
 from refloat.settings import Settings
-from refloat_cli.display.text import console, count, one_line, plain, print_json
+from refloat_cli.display.text import console, one_line, plain, print_json
 from refloat_cli.invocation import AsJson, command
 from refloat_cli.session import open_session
 
@@ -27,7 +28,7 @@ async def delete(
             backend = (await session.client.get(run_id)).backend
         await session.accept_commands()
         await session.client.delete(run_id)
-        await session.clean_up(backend)
+        await session.clean_up(run_id, backend)
     print_json({"run_id": run_id, "deleted": True}) if as_json else print(f"Deleted {run_id}.")
     return 0
 
@@ -35,7 +36,7 @@ async def delete(
 @command()
 async def doctor(settings: Settings, as_json: AsJson = False) -> int:
     """Check the bus, the services, the store and the cluster, and list dead letters."""
-    from refloat_cli import diagnosis
+    from refloat.bus import diagnosis
 
     async with open_session(settings) as session:
         if settings.nats_url is None:

@@ -12,10 +12,11 @@ from rich.text import Text
 from refloat import events, messages
 from refloat.events import Event
 from refloat.leaderboards import leaderboard
+from refloat.problems import count
 from refloat.results import Node, Run
 from refloat.view import in_order
 from refloat_cli.display import reports
-from refloat_cli.display.text import between, count, one_line, plain
+from refloat_cli.display.text import between, one_line, plain
 
 _MOST_TELLING_FIRST: Final = ("failed", "running", "waiting", "pending")
 

@@ -10,11 +10,11 @@ from rich.text import Text
 from refloat.events import Forecast
 from refloat.leaderboards import leaderboard, trial_columns
 from refloat.model import Json, utc_now
-from refloat.problems import Problem
+from refloat.problems import Problem, count
 from refloat.results import Attempt, Node, Run, RunSummary
 from refloat.search import Trial
 from refloat.values import is_artifact, to_text
-from refloat_cli.display.text import between, count, one_line, plain, state
+from refloat_cli.display.text import between, one_line, plain, state
 
 _WHOSE_FAULT: Final = {
     "fatal": "it cannot work as it is, so it was not retried",

@@ -58,10 +58,6 @@ def between(start: datetime | None, end: datetime | None) -> str:
     return format_duration(((end or utc_now()) - start).total_seconds()) if start else ""
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}" + ("" if number == 1 else "s")
-
-
 def print_json(document: Json) -> None:
     sys.stdout.buffer.write(to_json(document, indent=2) + b"\n")
     sys.stdout.flush()

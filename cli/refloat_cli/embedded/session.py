@@ -13,7 +13,7 @@ from refloat.bus.connection import BUS_ERRORS
 from refloat.bus.index import Index
 from refloat.bus.provisioning import provision
 from refloat.client import Client
-from refloat.errors import RefloatError
+from refloat.errors import RefloatError, Refused
 from refloat.plan import Backend
 from refloat.settings import Settings
 from refloat_cli.embedded.ownership import Ownership
@@ -33,8 +33,8 @@ class EmbeddedSession(Session):
     def __init__(
         self, client: Client, settings: Settings, ownership: Ownership, stack: AsyncExitStack
     ) -> None:
-        super().__init__(client)
-        self._settings, self._ownership, self._stack = settings, ownership, stack
+        super().__init__(client, settings)
+        self._ownership, self._stack = ownership, stack
         self._executor: Executor | None = None
         self._driven: set[str] = set()
 
@@ -60,17 +60,17 @@ class EmbeddedSession(Session):
             ServiceName.tuner,
             ServiceName.scheduler,
         ):
-            await self._stack.enter_async_context(create_service(name, self._settings))
+            await self._stack.enter_async_context(create_service(name, self.settings))
 
     async def absent(self, roles: Iterable[str]) -> list[str]:
         return []
 
-    async def clean_up(self, backend: Backend) -> None:
-        await self._executor_for(backend)
+    async def clean_up(self, run_id: str, backend: Backend) -> None:
+        executor = await self._executor_for(backend)
         queue = self.bus.topology.cleanups(backend)
-        for _ in range(1200):
+        for _ in range(1200):  # Another command's executor may have taken it.
             info = await self.bus.js.consumer_info(queue.stream, queue.name)
-            if not info.num_pending and not info.num_ack_pending:
+            if run_id in executor.cleaned or not (info.num_pending or info.num_ack_pending):
                 return
             await asyncio.sleep(0.05)
 
@@ -78,6 +78,9 @@ class EmbeddedSession(Session):
         await self._executor_for(backend)
 
     async def reserve(self, run_id: str, backend: Backend) -> None:
+        if self._executor and self._executor.settings.backend != backend:
+            fix = f"Start this command with --backend {backend}, or use `refloat retry {run_id}`."
+            raise Refused("absent", f"run {run_id} needs the {backend} back end. {fix}")
         await (await self._executor_for(backend)).open_backend()
         self._ownership.acquire(run_id)
 
@@ -101,12 +104,12 @@ class EmbeddedSession(Session):
         return not self._ownership.has_standby
 
     async def stand_by(self) -> None:
-        await (await self._executor_for(self._settings.backend)).open_backend()
+        await (await self._executor_for(self.settings.backend)).open_backend()
         self._ownership.stand_by()
 
     async def drive_all(self) -> None:
         """Run the attempts of every unfinished run that no other command does, until cancelled."""
-        backend = self._settings.backend
+        backend = self.settings.backend
         executor = await self._executor_for(backend)
         unfinished: set[str] = set()
         changed = asyncio.Event()
@@ -145,7 +148,7 @@ class EmbeddedSession(Session):
 
             self._stack.push_async_callback(self._await_interruptions)
             executor = Executor(
-                self._settings.model_copy(update={"backend": backend}), embedded=True
+                self.settings.model_copy(update={"backend": backend}), embedded=True
             )
             executor.looks_after = self._ownership.looks_after
             self._executor = await self._stack.enter_async_context(executor)

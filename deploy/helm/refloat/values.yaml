@@ -12,6 +12,7 @@ services:
       limits: {memory: 2Gi}
   retry: {}
   tuner: {}
+  gateway: {}
 
 serviceDefaults:
   replicas: 1
@@ -30,6 +31,12 @@ config: {}
 
 # How long a finished run is kept, such as 30d. Empty keeps it for good.
 retention: ""
+
+gateway:
+  # An existing Secret. Without one, a token is generated.
+  token: {secret: "", key: token}
+  # Host names by which it is reached, besides its Service's and localhost.
+  names: []
 
 tasks:
   # Empty is the release's namespace followed by -tasks. It cannot be the release's own, because

@@ -1,6 +1,7 @@
 """The compiler as a service."""
 
 import asyncio
+from contextlib import suppress
 
 import structlog
 
@@ -26,15 +27,34 @@ class Compiler(Service):
         super().__init__(settings)
         self._config = ConfigFile(settings)
         self.consume(self.topology.compile, self.on_request)
+        subscribe = self.broker.subscriber
+        subscribe(self.topology.check_requests, queue="compilers", decoder=self.decode)(
+            self.on_check
+        )
+
+    async def on_check(self, request: CompileRequest) -> bytes:
+        """Compile for someone who only wants to know.
+
+        It is for both back ends, if it names none.
+        """
+        surroundings, compiled = self._surroundings(request.submission), Compiled([])
+        with suppress(Unreachable):  # What the cluster cannot be asked is left open.
+            while (compiled := await asyncio.to_thread(_compile, request, surroundings)).questions:
+                await self._ask(compiled, surroundings)
+        reply = Compilation(
+            run_id=request.run_id,
+            plan=compiled.plan,
+            params=compiled.params,
+            problems=compiled.problems,
+        )
+        return await self.bus.encode(reply)
 
     async def on_request(self, request: CompileRequest) -> None:
         submission = request.submission
         surroundings = self._surroundings(submission)
         while (compiled := await asyncio.to_thread(_compile, request, surroundings)).questions:
             try:
-                surroundings.answers |= {
-                    each: await look_up(self.bus, each) for each in compiled.questions
-                }
+                await self._ask(compiled, surroundings)
             except Unreachable as error:
                 log.warning("waiting for the cluster", run=submission.run_id, error=str(error))
                 raise NotYet(2) from None
@@ -54,6 +74,10 @@ class Compiler(Service):
             await self.bus.send(self.topology.dry_runs.subject, compilation)
         else:
             await self.bus.report(compilation)
+
+    async def _ask(self, compiled: Compiled, surroundings: Surroundings) -> None:
+        for question in compiled.questions:
+            surroundings.answers[question] = await look_up(self.bus, question)
 
     def _surroundings(self, submission: RunSubmitted) -> Surroundings:
         settings, folder = self.settings, run_folder(submission)
@@ -75,7 +99,7 @@ def _compile(request: CompileRequest, surroundings: Surroundings) -> Compiled:
             submission.source,
             (retry or submission).params,
             submission.files,
-            submission.backend or "process",
+            submission.backend,
             surroundings,
             submission.pipelines,
             inherited=submission.params if retry else None,

@@ -127,6 +127,8 @@ class Attempt:
         self.measures: Measures | None = None
         self.cached_from: str | None = None
         self.leftover: Leftover | None = None
+        self.manifest: Json = None
+        """What was sent to the cluster."""
         self.scheduled_at: datetime | None = None
         self._slot = slot
 

@@ -52,4 +52,5 @@ def remove_run(store: Store, run: str) -> None:
         return
     for node in (name for name in store.names(run) if not name.startswith(".")):
         for attempt in store.names(f"{run}/{node}"):
-            store.remove(f"{run}/{node}/{attempt}" + ("/log" if attempt.isdigit() else ""))
+            for part in ("/log", "/manifest") if attempt.isdigit() else ("",):
+                store.remove(f"{run}/{node}/{attempt}{part}")

@@ -15,7 +15,7 @@ from refloat.messages import FileRequest
 from refloat.names import attempt_names
 from refloat_executor.store import Store, read_piece
 
-_PIECE: Final = 384 * limits.KIB
+PIECE: Final = 384 * limits.KIB
 
 
 async def serve(request: FileRequest, store: Store, folder: Path) -> Response:
@@ -37,14 +37,14 @@ def _read(request: FileRequest, store: Store, folder: Path) -> bytes:
     base = attempt_names(request).folder
     if request.uri is None:
         with suppress(FileNotFoundError):
-            return read_piece(folder / "log", request.offset, _PIECE)
+            return read_piece(folder / request.record, request.offset, PIECE)
         with suppress(FileNotFoundError):
-            return store.read(f"{base}/log", request.offset, _PIECE)
-        return b""  # An empty log is not stored.
+            return store.read(f"{base}/{request.record}", request.offset, PIECE)
+        return b""  # An empty log is not stored, and a process has no manifest.
     stored = store.key_of(request.uri)
     key = stored and inner_path(f"{stored}/{request.member or ''}")
     if key is None:
         raise FileNotFoundError
     if request.member is None:
-        return to_json(store.members(key))[request.offset :][:_PIECE]
-    return store.read(key, request.offset, _PIECE)
+        return to_json(store.members(key))[request.offset :][:PIECE]
+    return store.read(key, request.offset, PIECE)

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 import structlog
 from nats.aio.msg import Msg
+from pydantic_core import to_json
 
 from refloat import aio
 from refloat.bus.claims import Claim
@@ -178,6 +179,12 @@ class Job:
                 await asyncio.to_thread(attempt.workplace.store.take, attempt.log, key)
             except Exception as error:  # The outcome matters more than its log.
                 log.warning("cannot store a log", attempt=attempt.names.label, error=repr(error))
+        if attempt.manifest:
+            with suppress(Exception):
+                key = f"{attempt.names.folder}/manifest"
+                await asyncio.to_thread(
+                    attempt.workplace.store.write, key, to_json(attempt.manifest)
+                )
         if isinstance(outcome, Facts):
             outcome.message = "; ".join(filter(None, [outcome.message, *attempt.remarks[:3]]))
             return NodeFailed(**attempt.about, **ending, facts=outcome)

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
@@ -67,6 +68,8 @@ class Executor(Service):
         self._pullers: dict[str, Puller] = {}
         self._held: dict[asyncio.Task[None], Msg] = {}
         self._jobs: dict[str, Job] = {}
+        self.cleaned: deque[str] = deque(maxlen=100)
+        """The deleted runs whose files it has lately removed."""
         self.interrupted: set[str] = set()
         """The runs that had attempts here when the executor stopped."""
         subscribe, mine = self.broker.subscriber, self.topology.executor
@@ -108,6 +111,7 @@ class Executor(Service):
         folder = run_folder(deletion)
         await asyncio.to_thread(cleanup.remove_run, self._store, folder)
         await asyncio.to_thread(shutil.rmtree, self.settings.home / "shared" / folder, True)
+        self.cleaned.append(deletion.run_id)
 
     async def on_ping(self) -> bytes:
         return b""
@@ -117,6 +121,9 @@ class Executor(Service):
             job.order("stop")
 
     async def on_file_request(self, request: FileRequest) -> Response:
+        job = self._jobs.get(attempt_names(request).key)
+        if request.record == "manifest" and job and job.attempt.manifest:
+            return Response(to_json(job.attempt.manifest)[request.offset :][: files.PIECE])
         return await files.serve(request, self._store, self._workplace.folder(request))
 
     async def on_compilation(self, compilation: Compilation) -> None:

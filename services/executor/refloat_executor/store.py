@@ -168,6 +168,8 @@ def members(root: Path) -> list[Member]:
     found = []
     for path in [root, *sorted(root.rglob("*"))] if root.is_dir() else [root]:
         name = "" if path == root else path.relative_to(root).as_posix()
+        if path.is_dir() and not os.access(path, os.R_OK | os.X_OK):  # It would seem to be empty.
+            raise PermissionError(f"the folder {path.name} cannot be read")
         size = None if path.is_dir() else path.stat().st_size
         found.append(
             Member(
@@ -200,5 +202,5 @@ def check_links(root: Path, within: Path | None) -> None:
 
 def read_piece(path: Path, offset: int, size: int) -> bytes:
     with path.open("rb") as stream:
-        stream.seek(offset)
+        stream.seek(min(offset, stream.seek(0, os.SEEK_END)))  # A file system may refuse more.
         return stream.read(size)

@@ -28,6 +28,12 @@ class Retry(Service):
         self.consume(self.topology.verdicts, self.on_failure)
         self.consume(self.topology.refusals, self.on_refusals)
         self.consume(self.topology.timers, self.on_timer)
+        subscribe = self.broker.subscriber
+        subscribe(self.topology.refusal_requests, queue="retry", decoder=self.decode)(self.on_check)
+
+    async def on_check(self, compilation: Compilation) -> bytes:
+        compilation.problems += certain_problems(compilation.refusals, self._config.current)
+        return await self.bus.encode(compilation)
 
     async def on_failure(self, request: VerdictRequest) -> None:
         verdict = judge(request, self._config.current)

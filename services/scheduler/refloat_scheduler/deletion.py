@@ -33,6 +33,8 @@ async def purge(bus: Bus, run: RunSummary) -> None:
         topology.work_stream, subject=topology.attempts(run.backend, run.run_id).subject
     )
     await bus.delete_blobs(run.run_id)
+    notes = topology.notes_bucket
+    await bus.js.purge_stream(f"KV_{notes}", subject=f"$KV.{notes}.run.{run.run_uid}")
     await Index(bus).remove(run.run_id)
 
 

@@ -15,6 +15,7 @@ ROLES: Final = (
     "tuner",
     "executor.process",
     "executor.kubernetes",
+    "gateway",
 )
 
 

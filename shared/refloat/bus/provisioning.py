@@ -19,7 +19,7 @@ async def provision(bus: Bus, replicas: int | None = None) -> None:
     js, topology, count = bus.js, bus.topology, replicas or 1
     existing = {info.config.name: info.config for info in await own_streams(bus)}
     _check_version(bus, max([count, *(each.num_replicas or 1 for each in existing.values())]))
-    for bucket in (topology.claims_bucket, topology.index_bucket):
+    for bucket in (topology.claims_bucket, topology.index_bucket, topology.notes_bucket):
         if f"KV_{bucket}" not in existing:
             await js.create_key_value(bucket=bucket, replicas=count)
     if f"OBJ_{topology.blobs_bucket}" not in existing:
@@ -54,6 +54,7 @@ async def own_streams(bus: Bus) -> list[api.StreamInfo]:
     names |= {
         f"KV_{topology.claims_bucket}",
         f"KV_{topology.index_bucket}",
+        f"KV_{topology.notes_bucket}",
         f"OBJ_{topology.blobs_bucket}",
     }
     return [info for info in await bus.js.streams_info() if info.config.name in names]

@@ -31,6 +31,7 @@ class Topology:
         self.work_stream = self._stream("WORK")
         self.claims_bucket = self._stream("CLAIMS")
         self.index_bucket = self._stream("RUNS")
+        self.notes_bucket = self._stream("NOTES")
         self.blobs_bucket = self._stream("BLOBS")
         self.dead_stream = self._stream("DEAD")
         self.dead_letters = f"{prefix}.dead"
@@ -42,6 +43,8 @@ class Topology:
         self.refusals = Queue(self.work_stream, "refusals", f"{prefix}.work.refusals", 10)
         self.dry_run_requests = f"{prefix}.dry-run"
         self.proposals = Queue(self.work_stream, "tuner", f"{prefix}.work.proposals", 15)
+        self.check_requests = f"{prefix}.check.compile"
+        self.refusal_requests = f"{prefix}.check.refusals"
         self.lookups = f"{prefix}.lookups"
         self.timers = Queue(self._stream("TIMERS"), "timers", f"{prefix}.timers", 5)
 

@@ -12,6 +12,9 @@
   "REFLOAT_HEALTH_HOST" "0.0.0.0"
   "REFLOAT_HEALTH_PORT" 9464
 }}
+{{- if not $nats.url }}
+{{- $_ := set $settings "REFLOAT_NATS_STORAGE" (toString $nats.bundled.volume.size) }}
+{{- end }}
 {{- with .Values.retention }}
 {{- $_ := set $settings "REFLOAT_RETENTION" . }}
 {{- end }}
@@ -73,6 +76,17 @@ spec:
             {{- if include "refloat.tokenSecret" $ }}
             - name: REFLOAT_NATS_TOKEN
               valueFrom: {{- include "refloat.tokenSource" $ | nindent 16 }}
+            {{- end }}
+            {{- if eq $service "gateway" }}
+            {{- $host := printf "%s-gateway.%s" $name $.Release.Namespace }}
+            {{- $names := list (printf "%s-gateway" $name) $host (printf "%s.svc" $host) (printf "%s.svc.cluster.local" $host) }}
+            - {name: REFLOAT_HTTP_HOST, value: 0.0.0.0}
+            - {name: REFLOAT_HTTP_NAMES, value: {{ concat $names $.Values.gateway.names | join "," | quote }}}
+            - name: REFLOAT_HTTP_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  name: {{ $.Values.gateway.token.secret | default (printf "%s-gateway" $name) | quote }}
+                  key: {{ $.Values.gateway.token.key | quote }}
             {{- end }}
           {{- if and $isExecutor $store.secret }}
           envFrom:

@@ -95,6 +95,7 @@ class Cluster:
         try:
             if self._pause and time.monotonic() < self._pause[0]:
                 raise self._pause[1].with_traceback(None)
+            attempt.manifest = manifest
             path, sent = await self.collection(manifest), True
             try:
                 return await self.api.call("POST", path, _STRICT, manifest)

@@ -166,6 +166,8 @@ def _helper(spec: Json, folders: list[str], settings: Settings, direct: bool) ->
     effective = (spec.get("securityContext") or {}) | security
     if "runAsUser" not in effective and effective.get("runAsNonRoot"):
         security["runAsUser"] = _NOBODY
+    elif "runAsUser" not in effective:  # Refloat's own image is not root, and `main` may be.
+        security["runAsUser"] = 0
     secrets = [settings.direct_secret] if direct and settings.direct_secret else []
     return {
         "image": settings.direct_image if direct else settings.helper_image,

@@ -9,8 +9,8 @@ from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.presence import ROLES, Finding, Replica, absence, every_replica
 from refloat.bus.provisioning import SOUND_REPLICAS, own_streams, server_version, storage_use
 from refloat.model import Json
+from refloat.problems import count
 from refloat.settings import Settings
-from refloat_cli.display.text import count
 
 _CHECKUP_PATIENCE: Final = 60
 
@@ -30,7 +30,7 @@ async def examine(bus: Bus, settings: Settings) -> list[Finding]:
             findings.append(
                 Finding(part=name, ok=True, message=f"{said}, for {backend}" if backend else said)
             )
-        elif not backend or role == wanted:
+        elif role == wanted or not (backend or role == "gateway"):
             message, _, fix = absence(role).partition(". ")
             findings.append(Finding(part=name, ok=False, message=message, fix=fix))
     for found in await asyncio.gather(*(_examine_executor(bus, each) for each in executors)):

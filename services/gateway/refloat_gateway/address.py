@@ -1,0 +1,55 @@
+"""Where a home's gateway listens, and its token, in files that only their owner can read."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from refloat.endpoint import write_private
+from refloat.errors import Refused
+from refloat.model import Model
+from refloat.processes import born, is_running
+
+
+class Address(Model):
+    url: str
+    token: str
+    pid: int
+    born: float
+
+
+def token_file(home: Path) -> Path:
+    return home / "gateway" / "token"
+
+
+def own_token(home: Path) -> str:
+    """It is kept, so that browsers and scripts stay signed in across restarts."""
+    path = token_file(home)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not path.exists():
+            write_private(draft := path.with_name(f"token-{os.getpid()}"), secrets.token_hex(24))
+            with suppress(FileExistsError):  # Another gateway was quicker.
+                path.hardlink_to(draft)
+            draft.unlink()
+        token = path.read_text().strip()
+    except OSError as error:
+        raise Refused(
+            "invalid", f"cannot keep a token in {path}: {error.strerror}. Set REFLOAT_HTTP_TOKEN."
+        ) from None
+    if not token:
+        raise Refused("invalid", f"{path} is empty. Remove it, to have a new token made.")
+    return token
+
+
+def publish(home: Path, url: str, token: str) -> None:
+    (home / "gateway").mkdir(mode=0o700, parents=True, exist_ok=True)
+    own = Address(url=url, token=token, pid=os.getpid(), born=born(os.getpid()))
+    write_private(home / "gateway" / "address.json", own.model_dump_json())
+
+
+def running_gateway(home: Path) -> Address | None:
+    with suppress(OSError, ValueError):
+        found = Address.model_validate_json((home / "gateway" / "address.json").read_bytes())
+        return found if is_running(found.pid, found.born) else None
+    return None

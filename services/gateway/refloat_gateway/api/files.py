@@ -1,0 +1,91 @@
+"""The routes for logs, manifests and artifacts. What a task wrote is never served as a page."""
+
+import re
+import tarfile
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
+
+from refloat import downloads
+from refloat.errors import Refused
+from refloat.results import find_attempt
+from refloat_gateway.context import Ctx
+
+router = APIRouter()
+
+
+@router.get("/runs/{run_id}/logs", response_class=PlainTextResponse)
+async def get_log(
+    context: Ctx,
+    run_id: str,
+    node: str,
+    attempt: Annotated[int | None, Query(description="By default the last.")] = None,
+    offset: Annotated[int, Query(ge=0, le=2**62, description="In bytes, to read on.")] = 0,
+) -> Response:
+    """What an attempt has printed."""
+    run = (await context.shelf.story(run_id)).run
+    number = find_attempt(run, node, attempt).number
+    chunks = downloads.read_record(context.bus, run, node, number, offset)
+    return StreamingResponse(await _begun(chunks), media_type="text/plain")
+
+
+@router.get("/runs/{run_id}/manifest")
+async def get_manifest(
+    context: Ctx, run_id: str, node: str, attempt: int | None = None
+) -> Response:
+    """The pod or the resource of an attempt, as it was sent to the cluster."""
+    run = (await context.shelf.story(run_id)).run
+    number = find_attempt(run, node, attempt).number
+    chunks = downloads.read_record(context.bus, run, node, number, record="manifest")
+    if not (data := b"".join([chunk async for chunk in chunks])):
+        why = (
+            "it ran as a process" if run.backend == "process" else "nothing was sent to the cluster"
+        )
+        raise Refused("not_found", f"{node} has no manifest: {why}.")
+    return Response(data, media_type="application/json")
+
+
+@router.get(
+    "/runs/{run_id}/output",
+    response_class=Response,
+    responses={200: {"content": {"application/octet-stream": {}}}},
+)
+async def download_output(context: Ctx, run_id: str, node: str, name: str) -> Response:
+    """An output as a file. A folder, or a list of paths, comes as a tar archive."""
+    run = (await context.shelf.story(run_id)).run
+    value = downloads.find_output(run, node, name)
+    entries = [entry async for entry in downloads.entries_of(context.bus, run, value)]
+    stem, is_file = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII), entries[0][0].size is not None
+    headers = {"Content-Disposition": f'attachment; filename="{stem}{"" if is_file else ".tar"}"'}
+    chunks = entries[0][1]() if is_file else _tar(stem, entries)
+    return StreamingResponse(
+        await _begun(chunks), media_type="application/octet-stream", headers=headers
+    )
+
+
+async def _begun(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """With its first piece read, so that a failure can still be the reply's status."""
+    first = await anext(chunks, b"")
+
+    async def whole() -> AsyncIterator[bytes]:
+        yield first
+        async for chunk in chunks:
+            yield chunk
+
+    return whole()
+
+
+async def _tar(top: str, entries: list[downloads.Entry]) -> AsyncIterator[bytes]:
+    for member, content in entries:
+        info = tarfile.TarInfo(f"{top}/{member.name}".rstrip("/"))
+        info.size, info.mtime = member.size or 0, int(member.modified)
+        info.type = tarfile.DIRTYPE if member.size is None else tarfile.REGTYPE
+        info.mode = 0o755 if member.executable or member.size is None else 0o644
+        yield info.tobuf()
+        if member.size:
+            async for chunk in content():
+                yield chunk
+            yield bytes(-member.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)

@@ -1,0 +1,36 @@
+"""The routes about the installation, and those with which the dashboard signs in."""
+
+from fastapi import APIRouter, Request
+
+from refloat.bus import diagnosis
+from refloat.bus.presence import Finding
+from refloat.model import Json, Model
+from refloat_gateway.context import Ctx
+from refloat_gateway.guard import ticket
+
+router = APIRouter()
+
+
+class Diagnosis(Model):
+    ok: bool
+    findings: list[Finding]
+    dead_letters: list[Json]
+
+
+@router.get("/doctor")
+async def doctor(context: Ctx) -> Diagnosis:
+    """Check the bus, the services, the store and the cluster."""
+    findings = await diagnosis.examine(context.bus, context.settings)
+    _, letters = await diagnosis.dead_letters(context.bus, 20)
+    return Diagnosis(ok=all(each.ok for each in findings), findings=findings, dead_letters=letters)
+
+
+@router.post("/tickets", include_in_schema=False)
+async def make_ticket(request: Request, target: str) -> str:
+    return ticket(request.app.state.token, target)
+
+
+@router.get("/token", include_in_schema=False)
+async def redeem_ticket(request: Request) -> str:
+    """`refloat ui` hands the browser a ticket for this, so the token is in no command line."""
+    return str(request.app.state.token)

@@ -1,0 +1,166 @@
+"""The routes that only look at runs."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Annotated, Final, Literal
+
+from fastapi import APIRouter, Header, Query
+from pydantic_core import to_json
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
+
+from refloat import events, leaderboards
+from refloat.bus.index import Index
+from refloat.model import Model
+from refloat.results import NodeState, Run, RunState, RunSummary, find_node
+from refloat.search import Objective, Trial
+from refloat.view import in_order
+from refloat_gateway.context import Ctx
+from refloat_gateway.stories import GraphNode, NodeDetail
+
+router = APIRouter()
+
+_SCANNED: Final = 20_000
+"""How many runs one request looks through. A page may be short, and still have a `next`."""
+
+
+class RunPage(Model):
+    runs: list[RunSummary]
+    next: int | None
+    """The `cursor` for the next page."""
+
+
+class RunOverview(Run):
+    searches: list[str]
+
+
+class NodePage(Model):
+    nodes: list[GraphNode]
+    total: int
+
+
+class Leaderboard(Model):
+    run_id: str
+    node_id: str
+    objective: Objective | None
+    trials: list[Trial]
+
+
+@router.get("/runs")
+async def list_runs(
+    context: Ctx,
+    state: RunState | None = None,
+    search: Annotated[str, Query(description="Part of the id or the name.")] = "",
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    cursor: Annotated[int | None, Query(ge=1)] = None,
+) -> RunPage:
+    """List runs. Those that most recently started or ended come first."""
+    runs, scanned, last = list[RunSummary](), 0, None
+    async with aclosing(Index(context.bus).latest(cursor)) as latest:
+        async for position, run in latest:
+            fits = (
+                state in (None, run.state) and search.lower() in f"{run.run_id} {run.name}".lower()
+            )
+            if (fits and len(runs) == limit) or scanned == _SCANNED:
+                return RunPage(runs=runs, next=last)
+            runs += [run] if fits else []
+            scanned, last = scanned + 1, position
+    return RunPage(runs=runs, next=None)
+
+
+@router.get("/runs/{run_id}")
+async def get_run(context: Ctx, run_id: str, nodes: bool = True) -> RunOverview:
+    """A run, with its `cause` if it failed. Leave out the `nodes` of a large one, and page them."""
+    run = (await context.shelf.story(run_id)).run
+    searches = [node.id for node in run.nodes if node.objective]
+    return RunOverview(
+        **dict(run) | {"nodes": in_order(run.nodes) if nodes else []}, searches=searches
+    )
+
+
+@router.get("/runs/{run_id}/source", response_class=PlainTextResponse)
+async def get_source(context: Ctx, run_id: str) -> str:
+    """The pipeline as it was submitted, or as the last retry revised it."""
+    return (await context.shelf.story(run_id)).source
+
+
+@router.get("/runs/{run_id}/nodes")
+async def list_nodes(
+    context: Ctx,
+    run_id: str,
+    parent: Annotated[
+        str | None, Query(description="A group or a loop. By default the top.")
+    ] = None,
+    deep: Annotated[bool, Query(description="All below it that have made an attempt.")] = False,
+    state: NodeState | None = None,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 200,
+) -> NodePage:
+    """One level of a run's graph."""
+    story = await context.shelf.story(run_id)
+    nodes = story.select(find_node(story.run, parent).id if parent else None, state, deep=deep)
+    return NodePage(nodes=story.describe(nodes[offset : offset + limit]), total=len(nodes))
+
+
+@router.get("/runs/{run_id}/node")
+async def get_node(context: Ctx, run_id: str, node: str) -> NodeDetail:
+    """A node, with its inputs."""
+    story = await context.shelf.story(run_id)
+    return story.detail(find_node(story.run, node))
+
+
+@router.get(
+    "/runs/{run_id}/trials",
+    response_model=Leaderboard,
+    responses={200: {"content": {"text/csv": {}}}},
+)
+async def list_trials(
+    context: Ctx, run_id: str, node: str | None = None, format: Literal["json", "csv"] = "json"
+) -> Leaderboard | Response:
+    """A search's trials, the best first."""
+    run = (await context.shelf.story(run_id)).run
+    search = leaderboards.find_search(run, node)
+    board = leaderboards.leaderboard(run, search)
+    if format == "csv":
+        headers = {"Content-Disposition": f'attachment; filename="{run_id}.csv"'}
+        return Response(leaderboards.as_csv(board), media_type="text/csv", headers=headers)
+    return Leaderboard(run_id=run_id, node_id=search.id, objective=search.objective, trials=board)
+
+
+@router.get(
+    "/runs/{run_id}/events",
+    response_class=Response,
+    responses={200: {"content": {"text/event-stream": {}}}},
+)
+async def follow_events(
+    context: Ctx,
+    run_id: str,
+    after: Annotated[int, Query(ge=0, description="The last `seq` that was seen.")] = 0,
+    last_event_id: Annotated[int | None, Header(ge=0)] = None,
+    stay: Annotated[
+        bool, Query(description="Do not end with the run, as it may be retried.")
+    ] = False,
+) -> Response:
+    """A run's public events as server-sent events, whose ids are their `seq`."""
+    run = (await context.shelf.story(run_id)).run
+    after = after if last_event_id is None else last_event_id
+    if run.finished and after >= run.seq and not stay:
+        return Response(status_code=204)  # Which tells an EventSource not to come back.
+
+    async def lines() -> AsyncIterator[bytes]:
+        following = context.shelf.follow(
+            run_id, after, lambda ended: context.closing.is_set() or (ended and not stay)
+        )
+        async with aclosing(following):
+            async for event in following:
+                if isinstance(event, events.PUBLIC_EVENTS):
+                    yield b"id: %d\nevent: %s\ndata: %s\n\n" % (
+                        event.seq,
+                        event.type.encode(),
+                        to_json(event),
+                    )
+                elif event is None:
+                    yield b":\n\n"
+
+    return StreamingResponse(
+        lines(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"}
+    )

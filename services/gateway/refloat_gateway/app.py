@@ -1,0 +1,58 @@
+"""The routes and the dashboard's files as one application."""
+
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI
+from fastapi.security import HTTPBearer
+from starlette.responses import FileResponse
+from starlette.staticfiles import StaticFiles
+
+from refloat.errors import Refused
+from refloat.model import Json
+from refloat_gateway.api import commands, files, installation, runs
+from refloat_gateway.errors import Error, handle_errors
+from refloat_gateway.guard import Guard
+from refloat_gateway.kfp import experiments
+from refloat_gateway.kfp import runs as kfp_runs
+
+_ERRORS: dict[int | str, dict[str, Any]] = {"default": {"model": Error, "description": "Refused"}}
+
+
+def create_app(token: str, names: list[str]) -> FastAPI:
+    # FastAPI's own pages for the document load their scripts from a CDN.
+    app = FastAPI(
+        title="Refloat",
+        version="1",
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.token = token
+    app.add_middleware(Guard, token=token, names=names)
+    handle_errors(app)
+    documented = [Depends(HTTPBearer(auto_error=False))]  # The guard has checked it already.
+    for routes in (runs, commands, files, installation):
+        app.include_router(
+            routes.router, prefix="/api/v1", dependencies=documented, responses=_ERRORS
+        )
+    for router in (kfp_runs.router, experiments.router, _rest_of_kfp()):
+        app.include_router(router, prefix="/apis/v2beta1", include_in_schema=False)
+    dashboard = Path(__file__).with_name("dashboard")
+    app.mount("/dashboard", StaticFiles(directory=dashboard))
+    app.add_route("/", lambda _: FileResponse(dashboard / "index.html"), include_in_schema=False)
+    return app
+
+
+def _rest_of_kfp() -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/healthz")
+    async def healthz() -> Json:
+        return {"multi_user": False}
+
+    @router.api_route("/{rest:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
+    async def not_built() -> Json:
+        raise Refused("not_implemented", f"this route is not built. {kfp_runs.NOT_BUILT}")
+
+    return router

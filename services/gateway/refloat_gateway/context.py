@@ -1,0 +1,62 @@
+"""What the routes work with."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from typing import Annotated, Final, TypeAlias
+
+from fastapi import Depends, Request
+
+from refloat.bus.connection import Bus
+from refloat.client import Client
+from refloat.plan import Backend
+from refloat.settings import Settings
+from refloat_gateway.shelf import Shelf
+from refloat_gateway.stories import Story
+
+Attend: TypeAlias = Callable[[str, Backend], Awaitable[None]]
+
+_COMPILE_PATIENCE: Final = 5
+
+
+@dataclass
+class Context:
+    settings: Settings
+    bus: Bus
+    client: Client
+    shelf: Shelf
+    attend: Attend | None = None
+    """In embedded mode, told of each run that someone has asked to go on."""
+    closing: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def ready_for(self, run_id: str) -> None:
+        """A fix may need a dry run. A run that has ended has no work that this could start."""
+        run = (await self.shelf.story(run_id)).run
+        if self.attend and run.finished:
+            await self.attend(run_id, run.backend)
+
+    async def commanded(self, run_id: str) -> Story:
+        story = await self.shelf.story(run_id)
+        if self.attend and not story.run.finished:
+            await self.attend(run_id, story.run.backend)
+        return story
+
+    async def compiled(self, run_id: str) -> Story:
+        """A new run, once it has started or been rejected, or as it is after a few seconds."""
+        await self.commanded(run_id)
+        with suppress(TimeoutError):
+            following = self.shelf.follow(run_id, 0, lambda ended: ended)
+            async with asyncio.timeout(_COMPILE_PATIENCE), aclosing(following):
+                async for event in following:
+                    if event and event.type == "RunStarted":
+                        break
+        return await self.shelf.story(run_id)
+
+
+async def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
+
+
+Ctx: TypeAlias = Annotated[Context, Depends(_context)]

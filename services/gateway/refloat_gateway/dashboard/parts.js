@@ -1,0 +1,87 @@
+// What several pages show alike. Users' text reaches the page only as text nodes.
+import { changed } from "./route.js";
+import { html, useEffect, useRef } from "./vendor/libraries.js";
+
+const MARKS = { succeeded: "✓", failed: "✕", rejected: "✕", cancelled: "■", stopped: "■", skipped: "–", running: "●", waiting: "◔", pending: "○" };
+
+export const stateOf = (node) => (node.trial?.state === "stopped" ? "stopped" : node.state);
+
+export const State = ({ state, label }) =>
+  html`<span class="state ${state}"><span aria-hidden="true">${MARKS[state]}</span> ${label ?? state}</span>`;
+
+export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+
+export const asNumber = (value) => (typeof value === "number" && !Number.isInteger(value) ? `${+value.toPrecision(5)}` : asText(value));
+
+export const sentence = (text) => text.replace(/^[a-z]+\b(?![-/[.:=])/, (word) => word[0].toUpperCase() + word.slice(1));
+
+export function duration(milliseconds) {
+  const seconds = Math.max(milliseconds, 0) / 1000;
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 60) return `${+seconds.toFixed(1)} s`;
+  const [large, small, units] = seconds < 3600 ? [60, 1, ["min", "s"]] : [3600, 60, ["h", "min"]];
+  return `${Math.floor(seconds / large)} ${units[0]} ${Math.floor((seconds % large) / small)} ${units[1]}`;
+}
+
+export const took = (start, end) => (start ? duration((end ? new Date(end) : Date.now()) - new Date(start)) : "");
+
+export const Time = ({ at }) =>
+  at && html`<time datetime=${at}>${new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" })}</time>`;
+
+export function remark(node) {
+  const tries = node.attempts.length > 1 && `${node.attempts.length} attempts`;
+  const last = node.attempts.at(-1);
+  const origin = node.cached_from ? "cached" : node.kept && "kept";
+  return [origin || (last && took(last.started_at, last.finished_at)), tries, node.tolerated && "allowed"].filter(Boolean).join(" · ");
+}
+
+export const Problems = ({ problems, onPick }) => html`
+  <ul class="problems">
+    ${problems.map((each) => {
+      const place = [each.file, each.line && `line ${each.line}`].filter(Boolean).join(", ");
+      const pickable = onPick && each.line && !each.file;
+      return html`<li>
+        ${pickable ? html`<button type="button" class="link" onClick=${() => onPick(each.line)}>${place}</button>` : html`<b>${place}</b>`}
+        ${" "}<code>${each.path}</code>
+        <div>${each.message}</div>
+        ${each.fix && html`<div class="muted">${each.fix}</div>`}
+      </li>`;
+    })}
+  </ul>`;
+
+export const Fault = ({ error }) =>
+  error && html`<div class="banner failed" role="alert">${sentence(error.message)}${error.problems?.length > 0 && html`<${Problems} problems=${error.problems} />`}</div>`;
+
+export function Filter({ states, chosen, reset }) {
+  return html`<nav class="chips" aria-label="Filter by state">
+    ${["", ...states].map((state) => html`<a href=${changed({ state, ...reset })} aria-current=${(chosen ?? "") === state}>${state || "all"}</a>`)}
+  </nav>`;
+}
+
+export function Pager({ offset, size, total }) {
+  if (total <= size && !offset) return null;
+  const end = Math.min(offset + size, total);
+  return html`<nav class="pager" aria-label="Pages">
+    <span class="muted">${(offset + 1).toLocaleString()}–${end.toLocaleString()} of ${total.toLocaleString()}</span>
+    ${offset > 0 && html`<a class="button" href=${changed({ offset: Math.max(offset - size, 0) || null })}>Previous</a>`}
+    ${end < total && html`<a class="button" href=${changed({ offset: end })}>Next</a>`}
+  </nav>`;
+}
+
+export function Dialog({ title, onClose, children }) {
+  const element = useRef();
+  useEffect(() => element.current.showModal(), []);
+  return html`<dialog ref=${element} onClose=${onClose} aria-label=${title}><h2>${title}</h2>${children}</dialog>`;
+}
+
+// A parameter is edited as text, as on the command line. Only those that were changed are sent.
+export function ParamFields({ params, edits, onEdit }) {
+  return html`<div class="fields">
+    ${Object.entries(params).map(([name, value]) => html`
+      <label for="param-${name}"><code>${name}</code></label>
+      <input id="param-${name}" value=${edits[name] ?? asText(value)} onInput=${({ target }) => {
+        const { [name]: _, ...others } = edits;
+        onEdit(target.value === asText(value) ? others : { ...others, [name]: target.value });
+      }} />`)}
+  </div>`;
+}

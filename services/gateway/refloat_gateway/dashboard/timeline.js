@@ -1,0 +1,52 @@
+// When each node was queued, waited, ran and backed off.
+import { runPath, useData } from "./api.js";
+import { Fault, Pager, duration, took } from "./parts.js";
+import { changed } from "./route.js";
+import { html } from "./vendor/libraries.js";
+
+const PAGE = 100;
+const LEGEND = { queued: "queued", waiting: "waiting", running: "running", "running done": "succeeded", "running broke": "failed", backoff: "backoff" };
+const LONGEST_GAP = 0.08;
+const SHORTEST_GAP_MS = 3000;
+
+// From a moment to a share of the width. The hours before someone pressed Retry would leave no room
+// for the attempts, so a stretch in which nothing happened is shortened.
+function scale(spans) {
+  const busy = [];
+  for (const [start, end] of spans.toSorted((a, b) => a[0] - b[0])) {
+    if (start <= busy.at(-1)?.[1]) busy.at(-1)[1] = Math.max(end, busy.at(-1)[1]);
+    else busy.push([start, end]);
+  }
+  const longest = LONGEST_GAP * busy.reduce((sum, [start, end]) => sum + end - start, 1);
+  const cuts = busy.slice(1).map(([start], n) => ({ at: start, length: start - busy[n][1] })).filter((gap) => gap.length > Math.max(longest, SHORTEST_GAP_MS));
+  const shifted = (time) => time - busy[0][0] - cuts.reduce((sum, cut) => sum + (cut.at <= time ? cut.length - longest : 0), 0);
+  const whole = shifted(busy.at(-1)[1]) || 1;
+  const gaps = cuts.map((cut) => ({ length: cut.length, start: (shifted(cut.at) - longest) / whole, end: shifted(cut.at) / whole }));
+  return { share: (time) => shifted(time) / whole, gaps, total: busy.at(-1)[1] - busy[0][0] };
+}
+
+const stretch = (start, end) => ({ left: `${100 * start}%`, width: `${100 * (end - start)}%` });
+
+export function Timeline({ run, query, tick }) {
+  const offset = +query.offset || 0;
+  const { data, error } = useData(runPath(run.run_id, "/nodes", { deep: true, offset, limit: PAGE }), tick);
+  if (!data?.nodes.length) return html`<${Fault} error=${error} />${data && html`<p class="card empty">Nothing has started yet.</p>`}`;
+  const ends = (span) => [+new Date(span.start), span.end ? +new Date(span.end) : Math.max(Date.now(), new Date(span.start))];
+  const { share, gaps, total } = scale(data.nodes.flatMap((node) => node.spans.map(ends)));
+  const outcome = (span) => (span.failed ? "broke" : span.end && span.kind === "running" ? "done" : "");
+  return html`<div class="card timeline">
+    <div class="legend">${Object.entries(LEGEND).map(([kind, label]) => html`<span><i class="span ${kind}"></i> ${label}</span>`)}<span class="muted">${duration(total)} in all</span></div>
+    ${data.nodes.map((node) => html`<a key=${node.id} class="row" href=${changed({ node: node.id, attempt: null })} aria-current=${node.id === query.node}>
+      <span class="name">${node.id}</span>
+      <span class="track">
+        ${gaps.map((gap) => html`<i class="gap" title="nothing for ${duration(gap.length)}" style=${stretch(gap.start, gap.end)}></i>`)}
+        ${node.spans.map((span) => {
+          const label = `attempt ${span.attempt}: ${span.kind} for ${took(span.start, span.end)}${span.note && `, ${span.note}`}`;
+          return html`<i class="span ${span.kind} ${outcome(span)}" role="img" title=${label} aria-label=${label} style=${stretch(...ends(span).map(share))}></i>`;
+        })}
+      </span>
+      <span class="muted number">${took(node.spans[0].start, node.spans.at(-1).end)}</span>
+    </a>`)}
+  </div>
+  <${Pager} offset=${offset} size=${PAGE} total=${data.total} />`;
+}

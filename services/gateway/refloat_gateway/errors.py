@@ -1,0 +1,74 @@
+"""Errors as replies: in Refloat's own shape, and under /apis in KFP's."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from refloat.bus.connection import BUS_ERRORS
+from refloat.errors import Refused, Unreachable
+from refloat.model import Json, Model
+from refloat.problems import Problem
+
+_STATUS: Final = {
+    "invalid": 400,
+    "not_found": 404,
+    "absent": 424,
+    "internal": 500,
+    "not_implemented": 501,
+    "store": 502,
+    "full": 507,
+}
+_GRPC: Final = {
+    "invalid": 3,
+    "not_found": 5,
+    "conflict": 6,
+    "forbidden": 7,
+    "not_implemented": 12,
+    "unreachable": 14,
+    "unauthorized": 16,
+}
+
+
+class Reason(Model):
+    code: str
+    message: str
+
+
+class Error(Model):
+    error: Reason
+    problems: list[Problem]
+
+
+def error_body(path: str, code: str, message: str, problems: Sequence[Problem] = ()) -> Json:
+    message = message.encode(errors="replace").decode()
+    if path.startswith("/apis/"):
+        message = " ".join([message, *(f"{p.path}: {p.message}. {p.fix}" for p in problems)])
+        return {"code": _GRPC.get(code, 9), "message": message, "error": message, "details": []}
+    return Error(error=Reason(code=code, message=message), problems=list(problems)).model_dump()
+
+
+def handle_errors(app: FastAPI) -> None:
+    async def reply(request: Request, error: Exception) -> JSONResponse:
+        status, code, message, problems, headers = 503, "unreachable", str(error), [], None
+        match error:
+            case Refused():
+                status, code, problems = _STATUS.get(error.code, 409), error.code, error.problems
+            case RequestValidationError():
+                faults = (
+                    f"{'.'.join(map(str, e['loc'][1:] or e['loc']))}: {e['msg']}."
+                    for e in error.errors()[:20]
+                )
+                status, code, message = 400, "invalid", " ".join(faults)
+            case HTTPException():
+                code = {404: "not_found", 413: "too_large"}.get(error.status_code, "invalid")
+                status, message, headers = error.status_code, error.detail, error.headers
+            case _ if not isinstance(error, Unreachable):
+                message = f"the bus does not answer ({message or 'timeout'})"
+        return JSONResponse(error_body(request.url.path, code, message, problems), status, headers)
+
+    for kind in (Refused, Unreachable, RequestValidationError, HTTPException, *BUS_ERRORS):
+        app.add_exception_handler(kind, reply)

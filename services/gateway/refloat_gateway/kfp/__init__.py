@@ -1,0 +1,1 @@
+"""The routes under /apis/v2beta1, as kfp.Client calls them."""

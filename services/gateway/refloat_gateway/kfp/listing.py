@@ -1,0 +1,72 @@
+"""KFP's filters, sorting and pages."""
+
+import json
+import operator
+from collections.abc import Callable
+from datetime import datetime
+from typing import Final
+
+from pydantic import BaseModel
+
+from refloat.errors import Refused
+from refloat.model import Json
+from refloat.problems import quote
+
+_OPERATIONS: Final[dict[tuple[int, str], Callable[[Json, Json], bool]]] = {
+    (1, "EQUALS"): operator.eq,
+    (2, "NOT_EQUALS"): operator.ne,
+    (3, "GREATER_THAN"): operator.gt,
+    (5, "GREATER_THAN_EQUALS"): operator.ge,
+    (6, "LESS_THAN"): operator.lt,
+    (7, "LESS_THAN_EQUALS"): operator.le,
+    (8, "IN"): lambda value, values: value in values,
+    (9, "IS_SUBSTRING"): lambda value, part: part in value,
+}
+_KEYS: Final = (
+    "run_id", "experiment_id", "display_name", "description", "namespace", "state", "storage_state",
+    "created_at", "scheduled_at", "finished_at",
+)  # fmt: skip
+
+
+class Listing(BaseModel):
+    """The client sends an empty string for what it leaves unset."""
+
+    page_token: str = ""
+    page_size: int = 20
+    sort_by: str = ""
+    filter: str = ""
+    namespace: str = ""
+    experiment_id: str = ""
+
+    def page(self, name: str, items: list[Json]) -> Json:
+        try:
+            tests = [
+                _predicate(each) for each in json.loads(self.filter or "{}").get("predicates", ())
+            ]
+            items = [item for item in items if all(test(item) for test in tests)]
+            start = max(int(self.page_token or 0), 0)
+        except (ValueError, TypeError, LookupError, AttributeError, StopIteration, RecursionError):
+            raise Refused("invalid", "the filter or the page token cannot be read") from None
+        key, _, order = (self.sort_by.strip() or "created_at").partition(" ")
+        key = _key(key)
+        items.sort(key=lambda item: str(item.get(key) or ""), reverse=order.strip() == "desc")
+        end = start + (min(self.page_size, 1000) if self.page_size > 0 else 20)
+        more = {"next_page_token": str(end)} if end < len(items) else {}
+        return {name: items[start:end], "total_size": len(items), **more}
+
+
+def _key(written: str) -> str:
+    if (key := {"name": "display_name"}.get(written, written)) not in _KEYS:
+        raise Refused("invalid", f"cannot filter or sort by {quote(key)}. Use {', '.join(_KEYS)}.")
+    return key
+
+
+def _predicate(predicate: Json) -> Callable[[Json], bool]:
+    key = _key(predicate["key"])
+    holds = next(test for names, test in _OPERATIONS.items() if predicate["operation"] in names)
+    wanted = next(value for name, value in predicate.items() if "value" in name.lower())
+    wanted = wanted["values"] if isinstance(wanted, dict) else wanted
+    if key.endswith("_at"):
+        moment = datetime.fromisoformat(wanted)
+        return lambda item: bool(item.get(key)) and holds(item[key], moment)
+    return lambda item: holds(item.get(key) or "", wanted)

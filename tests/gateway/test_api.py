@@ -1,0 +1,169 @@
+import asyncio
+import io
+import json
+import sys
+import tarfile
+from pathlib import Path
+
+import aiohttp
+import pytest
+
+from refloat_gateway.guard import BODY_BYTES, ticket
+from tests.support.pipelines import HOLD
+
+MAKE = """
+params: {code: 1}
+tasks:
+  make:
+    script: cd "$REFLOAT_OUTPUTS"; mkdir -p folder/in; echo a > folder/in/a; echo "<b>" > file; echo made
+    outputs: {folder: path, file: path}
+  each: {for_each: [0, "${{ params.code }}"], command: [sh, -c, "exit $0", "${{ item }}"], after: [make]}
+"""
+
+
+async def ask(http, method, path, status=200, **options):
+    async with http.request(method, path, **options) as reply:
+        assert reply.status == status, await reply.text()
+        return (
+            await reply.json() if reply.content_type == "application/json" else await reply.read()
+        )
+
+
+def events_in(stream):
+    fields = [
+        dict(line.split(": ", 1) for line in block.splitlines())
+        for block in stream.decode().split("\n\n")
+        if block.startswith("id")
+    ]
+    assert all(int(each["id"]) == json.loads(each["data"])["seq"] for each in fields)
+    return [(int(each["id"]), each["event"]) for each in fields]
+
+
+async def test_all_that_the_command_line_does(http):
+    checked = await ask(http, "POST", "check", json={"source": MAKE.replace("after", "aftr")})
+    assert (checked["valid"], checked["problems"][0]["line"]) == (False, 7)
+    submitted = await ask(http, "POST", "runs", 201, json={"source": MAKE, "run_id": "r"})
+    assert submitted["params"] == {"code": 1}
+    first = events_in(await ask(http, "GET", "runs/r/events"))
+    assert (first[0], first[-1][1]) == ((1, "RunSubmitted"), "RunFailed")
+    assert (await ask(http, "GET", "runs/r"))["cause"]["node_id"] == "each[1]"
+    assert await ask(http, "GET", "runs/r/source") == MAKE.encode()
+    assert await ask(http, "GET", "runs/r/logs?node=make&offset=1") == b"ade\n"
+    assert await ask(http, "GET", "runs/r/output?node=make&name=file") == b"<b>\n"
+    with tarfile.open(
+        fileobj=io.BytesIO(await ask(http, "GET", "runs/r/output?node=make&name=folder"))
+    ) as archive:
+        assert archive.extractfile("folder/in/a").read() == b"a\n"
+    top = (await ask(http, "GET", "runs/r/nodes"))["nodes"]
+    assert [(n["kind"], n["after"], n["counts"]) for n in top] == [
+        ("task", [], {}),
+        ("loop", ["make"], {"succeeded": 1, "failed": 1}),
+    ]
+    item = await ask(http, "GET", "runs/r/node", params={"node": "each[1]"})
+    assert (item["inputs"], [span["kind"] for span in item["spans"]]) == (
+        {"item": 1},
+        ["queued", "running"],
+    )
+
+    fix = {"params": {"code": 0}}
+    forecast = (await ask(http, "POST", "runs/r/retry", json=fix | {"dry_run": True}))["forecast"]
+    assert [each["node_id"] for each in forecast if each["action"] == "run"] == ["each[1]"]
+    assert (await ask(http, "POST", "runs/r/retry", json=fix))["epoch"] == 2
+    second = events_in(
+        await ask(http, "GET", "runs/r/events", headers={"Last-Event-ID": str(first[-2][0])})
+    )
+    assert (second[0], second[1][1], second[-1][1]) == (first[-1], "RunResumed", "RunSucceeded")
+    await ask(http, "GET", f"runs/r/events?after={second[-1][0]}", 204)
+    assert (await ask(http, "POST", "runs/r/retry", 409))["error"]["code"] == "not_retryable"
+
+    await ask(http, "DELETE", "runs/r", 204)
+    await ask(http, "GET", "runs/r", 404)
+    await ask(
+        http,
+        "POST",
+        "runs",
+        201,
+        json={"source": json.dumps({"tasks": {"t": {"script": HOLD}}}), "run_id": "r"},
+    )
+    await ask(http, "POST", "runs/r/cancel", 204)
+    assert events_in(await ask(http, "GET", "runs/r/events"))[-1][1] == "RunCancelled"
+    assert (await ask(http, "GET", "doctor"))["ok"]
+
+
+async def test_listing_is_paged_and_filtered(http, refloat):
+    for number in range(5):
+        await refloat.run(
+            f"name: n{number}\ntasks: {{t: {{script: exit {number % 2}}}}}", run_id=f"r{number}"
+        )
+    first = await ask(http, "GET", "runs?state=succeeded&limit=2")
+    second = await ask(http, "GET", f"runs?state=succeeded&limit=2&cursor={first['next']}")
+    assert ([run["run_id"] for run in first["runs"] + second["runs"]], second["next"]) == (
+        ["r4", "r2", "r0"],
+        None,
+    )
+    assert [run["run_id"] for run in (await ask(http, "GET", "runs?search=N3"))["runs"]] == ["r3"]
+
+
+async def test_the_guard(gateway, http):
+    good, old = (ticket(gateway.token, "/api/v1/runs?limit=1", expires) for expires in (None, 1))
+    async with aiohttp.ClientSession(f"{gateway.url}/api/v1/") as stranger:
+        for path, status in (
+            ("runs", 401),
+            (f"runs?limit=1&ticket={good}", 200),
+            (f"runs?limit=2&ticket={good}", 401),
+            (f"runs?limit=1&ticket={old}", 401),
+            (f"token?ticket={good}", 401),
+        ):
+            await ask(stranger, "GET", path, status)
+        await ask(stranger, "GET", "runs", 401, headers={"Authorization": "Bearer é"})
+        await ask(stranger, "GET", "/apis/v2beta1/runs", 401)
+        assert b"<title>" in await ask(stranger, "GET", "/")
+    await ask(http, "GET", "runs", 403, headers={"Host": "elsewhere.example"})
+    await ask(http, "GET", "runs", 403, headers={"Origin": "http://127.0.0.1:1"})
+    await ask(http, "GET", "runs", headers={"Origin": gateway.url})
+
+    async def endless():
+        for _ in range(BODY_BYTES // 2**20 + 1):
+            yield bytes(2**20)
+
+    await ask(http, "POST", "runs", 413, data=endless())
+    refusal = await ask(http, "POST", "runs", 400, json={"source": "", "parms": {}})
+    assert "parms" in refusal["error"]["message"]
+    await ask(http, "POST", "runs", 400, json={"source": "", "params": {"a": "\ud800"}})
+
+
+@pytest.mark.slow
+async def test_schemathesis_finds_no_server_error(gateway, refloat, tmp_path):
+    for name in ("known", "other"):
+        await refloat.run(MAKE, run_id=name)
+    config = '[dictionaries.runs]\nvalues = ["known", "other"]\n[dictionaries.nodes]\nvalues = ["make", "each", "each[1]"]\n[parameters]\n'
+    config += "".join(
+        f'"{name}" = {{ dictionary = "{words}", probability = 0.7 }}\n'
+        for name, words in (
+            ("path.run_id", "runs"),
+            ("query.node", "nodes"),
+            ("query.parent", "nodes"),
+        )
+    )
+    (tmp_path / "schemathesis.toml").write_text(config)
+    argv = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        f"{gateway.url}/openapi.json",
+        "--header",
+        f"Authorization: Bearer {gateway.token}",
+    ]
+    argv += [
+        "--checks=not_a_server_error",
+        "--max-examples=25",
+        "--seed=1",
+        "--phases=coverage,fuzzing",
+        "--generation-database=none",
+    ]
+    # The first has no input, and takes a second. With `stay`, the second never ends.
+    argv += ["--exclude-operation-id=doctor", "--exclude-operation-id=follow_events"]
+    process = await asyncio.create_subprocess_exec(
+        *argv, cwd=tmp_path, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT
+    )
+    report = (await process.communicate())[0].decode()
+    assert process.returncode == 0, report
