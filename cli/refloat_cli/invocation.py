@@ -1,6 +1,7 @@
 """What every command shares: the settings flags, signals, logging, errors and exit codes."""
 
 import asyncio
+import gc
 import inspect
 import logging
 import os
@@ -12,6 +13,7 @@ from typing import Annotated, Any, Final, TypeAlias, TypeVar
 
 import structlog
 import typer
+import uvloop
 
 from refloat.errors import RefloatError, Refused, Unreachable
 from refloat.settings import load_settings
@@ -53,10 +55,10 @@ def command(name: str | None = None, *, service: bool = False) -> Callable[[B], 
         def invoke(**arguments: Any) -> None:
             given = {setting: arguments.pop(setting) for setting in _SETTINGS}
             _configure_logging(service)
+            # A large run is millions of objects that live long, and each collection visits them.
+            gc.set_threshold(50_000, 20, 20)
             try:
-                code = asyncio.run(
-                    _until_signal(body(load_settings(**given), **arguments), service)
-                )
+                code = uvloop.run(_until_signal(body(load_settings(**given), **arguments), service))
             except RefloatError as error:
                 code = _report(error, arguments)
             except BrokenPipeError:  # As in `refloat logs RUN | head`.
@@ -142,5 +144,6 @@ def _configure_logging(service: bool) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(
             logging.INFO if service else logging.ERROR
         ),
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
     )

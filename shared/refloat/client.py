@@ -23,6 +23,7 @@ from refloat.bus.connecting import connect
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.index import Index
 from refloat.bus.journal import Journal
+from refloat.bus.reading import listening
 from refloat.commands import build_command, check_run_id, new_run_id, no_such_run
 from refloat.endpoint import read_endpoint
 from refloat.errors import Refused, Unreachable
@@ -177,40 +178,33 @@ class Client:
 
         It rides out a server restart. Events of types that `refloat` does not export may appear.
         """
-        journal, seq, ended = Journal(self._bus, check_run_id(run_id)), 0, False
-        if not await _insisting(journal.end):
-            raise no_such_run(run_id)
-        live = await self._bus.nc.subscribe(self._bus.topology.status(run_id, ">"))
-        try:
-            while True:
+        journal, seq, ended, tries = Journal(self._bus, check_run_id(run_id)), 0, False, 0
+        async with listening(self._bus, self._bus.topology.status(run_id, ">")) as live:
+            while not ended:
                 try:
                     with _reaching():
-                        async for commit in journal.read():
-                            for event in commit:
-                                if event.seq > seq:
-                                    seq, ended = event.seq, isinstance(event, events.EPOCH_ENDS)
-                                    yield event
-                        if not ended and not await journal.end():
+                        async with aclosing(journal.read()) as commits:
+                            async for commit in commits:
+                                for event in commit:
+                                    if event.seq > seq:
+                                        seq, ended = event.seq, isinstance(event, events.EPOCH_ENDS)
+                                        yield event
+                        if not journal.exists:
                             raise no_such_run(run_id)
-                    # The journal is read again after a gap or a silence.
-                    while not ended:
-                        with _reaching():
-                            news = await self._bus.decode((await live.next_msg(_SILENCE)).data)
-                        if not isinstance(news, Event) or news.seq > seq + 1:
-                            break
-                        if news.seq > seq:
-                            seq, ended = news.seq, isinstance(news, events.EPOCH_ENDS)
-                            yield news
+                        # The journal is read again after a gap or a silence.
+                        with suppress(TimeoutError):
+                            while not ended:
+                                news = await self._bus.decode((await live.next(_SILENCE)).data)
+                                if not isinstance(news, Event) or news.seq > seq + 1:
+                                    break
+                                if news.seq > seq:
+                                    seq, ended = news.seq, isinstance(news, events.EPOCH_ENDS)
+                                    yield news
                 except Unreachable:
-                    if self._bus.nc.is_closed:
+                    tries += 1
+                    if self._bus.nc.is_closed or (not seq and tries > 1):
                         raise
                     await asyncio.sleep(0.05)
-                    continue
-                if ended:
-                    return
-        finally:
-            with suppress(*BUS_ERRORS):
-                await live.unsubscribe()
 
     async def logs(
         self, run: str | Run, node_id: str, attempt: int | None = None, *, follow: bool = False
@@ -273,18 +267,19 @@ class Client:
         compiles = isinstance(command, events.RunRetryRequested) and command.revises
         patience = _REPLY_TIMEOUT * (4 if compiles else 1)
         with _reaching():
-            replies = await self._bus.nc.subscribe(topology.reply(command.command_id), max_msgs=1)
             data = await self._bus.encode(command)
-            for _ in range(3):
-                await _insisting(lambda: self._bus.js.publish(topology.command(command.type), data))
-                with suppress(TimeoutError):
-                    answer = await replies.next_msg(patience / 3)
-                    reply = await self._bus.fetch_stored(read_json(answer.data))
-                    if reply["type"] == "CommandRefused":
-                        refusal = events.CommandRefused.model_validate(reply)
-                        raise Refused(refusal.code, refusal.message, refusal.problems)
-                    return CommandAccepted.model_validate(reply)
-            await replies.unsubscribe()
+            async with listening(self._bus, topology.reply(command.command_id)) as replies:
+                for _ in range(3):
+                    await _insisting(
+                        lambda: self._bus.js.publish(topology.command(command.type), data)
+                    )
+                    with suppress(TimeoutError):
+                        answer = await replies.next(patience / 3)
+                        reply = await self._bus.fetch_stored(read_json(answer.data))
+                        if reply["type"] == "CommandRefused":
+                            refusal = events.CommandRefused.model_validate(reply)
+                            raise Refused(refusal.code, refusal.message, refusal.problems)
+                        return CommandAccepted.model_validate(reply)
         raise Unreachable(
             f"no answer came in {patience}s. The command for run {command.run_id} is stored, and "
             f"applies once a scheduler {'and a compiler are' if compiles else 'is'} running."

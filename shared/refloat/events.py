@@ -268,6 +268,7 @@ class AttemptEnded(NodeEvent):
     started_at: datetime | None = None
     finished_at: datetime
     measures: SkipJsonSchema[Measures | None] = None
+    executor: SkipJsonSchema[str] = ""
 
 
 class Leftover(Model):

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from refloat.events import Event, NodeEvent
 
@@ -20,13 +21,18 @@ class AttemptNames:
 
 
 def attempt_names(event: NodeEvent) -> AttemptNames:
-    digest = hashlib.sha256(f"{event.run_uid}/{event.node_id}".encode()).hexdigest()[:14]
-    node = f"{slug(event.node_id)}-{digest}"
+    return _names(event.run_id, event.run_uid, event.node_id, event.attempt, run_folder(event))
+
+
+@lru_cache(256)
+def _names(run_id: str, run_uid: str, node_id: str, attempt: int, folder: str) -> AttemptNames:
+    digest = hashlib.sha256(f"{run_uid}/{node_id}".encode()).hexdigest()[:14]
+    node = f"{slug(node_id)}-{digest}"
     return AttemptNames(
-        key=f"{event.run_uid}.{digest}.{event.attempt}",
-        label=f"{slug(event.run_id)}-{node}-{event.attempt}",
+        key=f"{run_uid}.{digest}.{attempt}",
+        label=f"{slug(run_id)}-{node}-{attempt}",
         suffix=digest[:10],
-        folder=f"{run_folder(event)}/{node}/{event.attempt}",
+        folder=f"{folder}/{node}/{attempt}",
     )
 
 

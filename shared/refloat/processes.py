@@ -8,9 +8,10 @@ def born(pid: int) -> float:
     return psutil.Process(pid).create_time() - psutil.boot_time()
 
 
-def is_running(pid: int, since: float) -> bool:
+def is_running(pid: int, since: float, *, or_earlier: bool = False) -> bool:
+    """`or_earlier` is for a moment at which it was known to run, since this boot."""
     try:
-        alive = psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        return alive and abs(born(pid) - since) < 0.05
+        alive, lead = psutil.Process(pid).status() != psutil.STATUS_ZOMBIE, since - born(pid)
+        return alive and lead > -0.05 and (or_earlier or lead < 0.05)
     except psutil.Error:
         return False

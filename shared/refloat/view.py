@@ -11,8 +11,10 @@ from refloat.search import Trial
 
 def summarise(run: RunSummary, event: Event) -> None:
     """Bring a summary up to date with the run's next event."""
-    run.seq, run.epoch = event.seq, event.epoch
+    run.__dict__.update(seq=event.seq, epoch=event.epoch)  # A tenth of what assigning costs.
     match event:
+        case NodeEvent():
+            return
         case events.RunSubmitted():
             run.run_uid, run.started_at = event.run_uid, event.time
             run.backend = event.backend or run.backend

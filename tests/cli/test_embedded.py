@@ -43,6 +43,7 @@ def test_fail_look_fix_and_retry(cli, tmp_path):
     (tmp_path / "fixed").touch()
     run = cli("retry", "r", "--json").json
     assert lines(tmp_path / "ran") == ["a", "b", "b", "c"]
+    assert list((tmp_path / "home/attempts").iterdir()) == []
     assert {
         "run_id",
         "name",
@@ -102,13 +103,35 @@ def test_ctrl_c_leaves_no_process_and_only_retry_goes_on(cli, tmp_path):
     assert (attempts[0]["failure"]["rule"], attempts[0]["budget"]) == ("interrupted", None)
 
 
-def test_after_kill_9_the_next_command_clears_up(cli, tmp_path):
+def test_a_task_dies_with_a_command_that_is_killed(cli, tmp_path):
+    running = cli.start("run", write(tmp_path, HELD), "--id", "r")
+    [pid] = held_pids(tmp_path)
+    running.kill()
+    wait_until(lambda: not is_alive(pid))
+
+
+def test_if_its_spawner_is_killed_too_the_next_command_clears_up(cli, tmp_path):
     running = cli.start("run", write(tmp_path, HELD), "--id", "r")
     [pid] = held_pids(tmp_path)
     wait_until(lambda: "b started" in running.out)
+    running.signal(signal.SIGSTOP)
+    psutil.Process(pid).parent().kill()
     running.kill()
     assert is_alive(pid)
     assert cli("cancel", "r", "--json").json["state"] == "cancelled"
+    assert cli.survivors() == []
+
+
+def test_a_killed_spawner_costs_a_system_retry_and_leaves_nothing(cli, tmp_path):
+    running = cli.start("run", write(tmp_path, HELD), "--json")
+    [pid] = held_pids(tmp_path)
+    wait_until(lambda: "b started" in running.err)
+    psutil.Process(pid).parent().kill()
+    held_pids(tmp_path, 2)
+    assert not is_alive(pid)
+    (tmp_path / "gate").touch()
+    first, _ = running.finish().json["nodes"][1]["attempts"]
+    assert first["failure"]["verdict"] == "system"
     assert cli.survivors() == []
 
 

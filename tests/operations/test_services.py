@@ -62,7 +62,7 @@ async def test_health_metrics_logs_and_draining(cli, nats, runner):
         for line in map(json.loads, up.err.splitlines())
     }
     assert {
-        ("attempt started", "first", "bad"),
+        ("attempt ended", "first", "bad"),
         ("verdict", "first", "bad"),
         ("run ended", "first", None),
     } <= logged

@@ -5,17 +5,14 @@ from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any, Self
 
-import structlog
-
 from refloat import aio
 from refloat.bus.connecting import connect
-from refloat.bus.connection import BUS_ERRORS
-from refloat.bus.index import Index
 from refloat.bus.provisioning import provision
 from refloat.client import Client
 from refloat.errors import RefloatError, Refused
 from refloat.plan import Backend
 from refloat.settings import Settings
+from refloat_cli.embedded.demand import Demand
 from refloat_cli.embedded.ownership import Ownership
 from refloat_cli.embedded.server import Server
 from refloat_cli.services import ServiceName, create_service
@@ -23,8 +20,6 @@ from refloat_cli.session import Session
 
 if TYPE_CHECKING:
     from refloat_executor.service import Executor
-
-log = structlog.get_logger()
 
 
 class EmbeddedSession(Session):
@@ -108,34 +103,24 @@ class EmbeddedSession(Session):
         self._ownership.stand_by()
 
     async def drive_all(self) -> None:
-        """Run the attempts of every unfinished run that no other command does, until cancelled."""
-        backend = self.settings.backend
-        executor = await self._executor_for(backend)
-        unfinished: set[str] = set()
-        changed = asyncio.Event()
+        """Run the attempts of every run that no other command does, until cancelled."""
+        executor = await self._executor_for(self.settings.backend)
+        demand = Demand(executor.bus, self.settings.backend)
+        _background(self._stack, demand.follow_index())
+        _background(self._stack, demand.follow_queue())
 
-        async def follow_index() -> None:
-            while True:
-                with suppress(*BUS_ERRORS):
-                    async for run in Index(executor.bus).changes(follow=True):
-                        if run.finished:
-                            unfinished.discard(run.run_id)
-                        elif run.backend == backend:
-                            unfinished.add(run.run_id)
-                        else:
-                            log.warning("not for this back end", run=run.run_id, needs=run.backend)
-                        changed.set()
-                await asyncio.sleep(0.2)
+        async def release(run_id: str) -> None:
+            await executor.release(run_id)
+            self._ownership.release(run_id)
 
-        _background(self._stack, follow_index())
         while True:
-            changed.clear()
-            for run_id in self._ownership.mine - unfinished:
-                await executor.release(run_id)
-                self._ownership.release(run_id)
-            for run_id in filter(self._ownership.acquire, unfinished - self._ownership.mine):
-                await executor.take(run_id)
-            await aio.wait_briefly(changed, 0.5)
+            demand.changed.clear()
+            wanted, mine = demand.runs, self._ownership.mine
+            await asyncio.gather(
+                *map(release, mine - wanted),
+                *map(executor.take, filter(self._ownership.acquire, wanted - mine)),
+            )
+            await aio.wait_briefly(demand.changed, 1)
 
     async def _take_when_free(self, run_id: str, executor: "Executor") -> None:
         while not self._ownership.acquire(run_id):

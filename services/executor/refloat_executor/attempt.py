@@ -5,6 +5,7 @@ import shutil
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Final, Protocol
 
@@ -69,6 +70,9 @@ class Backend(Protocol):
 
     def execution(self, attempt: "Attempt") -> Execution: ...
 
+    async def discard(self, folder: Path) -> None:
+        """Remove an attempt's folder."""
+
     async def dry_run(self, compilation: Compilation) -> None:
         """Add what the back end would refuse."""
 
@@ -91,8 +95,12 @@ class Workplace:
     config: ConfigFile
     _bundles: OrderedDict[str, bundles.Files] = field(default_factory=OrderedDict)
 
+    @cached_property
+    def attempts(self) -> Path:
+        return self.settings.home / "attempts"
+
     def folder(self, about: NodeEvent) -> Path:
-        return self.settings.home / "attempts" / attempt_names(about).label
+        return self.attempts / attempt_names(about).label
 
     async def bundle(self, run_id: str, digest: str) -> bundles.Files:
         files = self._bundles.pop(digest, None)
@@ -185,15 +193,25 @@ class Attempt:
         return await asyncio.to_thread(collector.collect)
 
     async def started(self, at: datetime) -> None:
+        await self.note_start(at)
+        await self.report_start()
+
+    async def note_start(self, at: datetime) -> None:
+        """Without `report_start`, the scheduler learns of it from the outcome."""
         await self.unblocked()
         self.started_at = at
         self.workplace.slots.take(self._slot)
         if self.scheduled_at:
             waited = max((at - self.scheduled_at).total_seconds(), 0)
             telemetry.note("dispatch_seconds", waited, backend=self.workplace.settings.backend)
+
+    async def report_start(self) -> None:
+        assert self.started_at is not None
         log.info("attempt started", attempt=self.request.attempt)
-        event = NodeStarted(**self.about, started_at=at, executor=self.workplace.executor_id)
-        await self.report(event, "started")
+        executor = self.workplace.executor_id
+        await self.report(
+            NodeStarted(**self.about, started_at=self.started_at, executor=executor), "started"
+        )
 
     async def wait(self, reason: Facts) -> None:
         """Say what holds the attempt up. Meanwhile it holds no slot."""

@@ -6,7 +6,6 @@ is delivered again, and whoever gets it finds the claim and adopts what is there
 
 import asyncio
 import random
-import shutil
 from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
@@ -117,7 +116,7 @@ class Job:
             await self._execution.remove()
         if not isinstance(outcome, Facts):
             await clear_checkpoints(attempt)
-        await self._clear_folder()
+        await self._backend.discard(self.attempt.folder)
         return True
 
     async def _execute(self, grant: Grant) -> dict[str, Json] | None:
@@ -151,7 +150,7 @@ class Job:
         launched = self.attempt.launched
         parked = await self._custody.let_go(self._key, claim, state="parked", launched=launched)
         await self.attempt.wait(blocked.facts)
-        await self._clear_folder()
+        await self._backend.discard(self.attempt.folder)
         delay = min(0.5 * self.message.metadata.num_delivered, 5) * random.uniform(0.8, 1.2)
         await give_back(
             self.message, 0 if parked and parked.stop else max(delay, blocked.retry_after)
@@ -167,10 +166,13 @@ class Job:
         attempt = self.attempt
         ending: dict[str, Any] = {
             "measures": attempt.measures,
+            "executor": attempt.workplace.executor_id,
             "started_at": attempt.started_at,
             "finished_at": attempt.finished_at or utc_now(),
         }
-        size = attempt.log.stat().st_size if attempt.log.exists() else 0
+        size = 0
+        with suppress(FileNotFoundError):
+            size = attempt.log.stat().st_size
         if isinstance(outcome, Facts) and size:
             await asyncio.to_thread(add_log_evidence, outcome, attempt)
         if size:
@@ -196,9 +198,6 @@ class Job:
             cached_from=attempt.cached_from,
             leftover=attempt.leftover,
         )
-
-    async def _clear_folder(self) -> None:
-        await asyncio.to_thread(shutil.rmtree, self.attempt.folder, ignore_errors=True)
 
     @property
     def _stage(self) -> Stage:

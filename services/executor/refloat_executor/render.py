@@ -59,6 +59,8 @@ def outputs_place(request: AttemptRequest) -> str:
 
 
 def expand(word: str, variable: Callable[[str], str]) -> str:
+    if _MARK not in word:
+        return word
     return re.sub(f"{_MARK}(.*?){_MARK}", lambda found: variable(found[1]), word)
 
 

@@ -11,6 +11,7 @@ from refloat.bus.index import Index
 from refloat.model import utc_now
 from refloat.names import attempt_names
 from refloat.results import RunSummary
+from refloat_scheduler.announcer import Announcer
 from refloat_scheduler.core.work import Work
 from refloat_scheduler.deletion import purge
 
@@ -18,39 +19,48 @@ from refloat_scheduler.deletion import purge
 class Outbox:
     def __init__(self, bus: Bus) -> None:
         self._bus, self._claims, self._index = bus, Claims(bus), Index(bus)
+        self.announcer = Announcer(bus)
 
     async def publish(self, run: RunSummary, work: list[tuple[int, Work]]) -> None:
         """Return once the streams have acknowledged all of it. Each piece has its event's seq."""
-        summaries = [piece for piece in work if isinstance(piece[1], RunSummary)]
-        pieces = [piece for piece in work if not isinstance(piece[1], RunSummary)] + summaries[-1:]
-        sending = [self._send(run, f"{run.run_uid}.{seq}", piece) for seq, piece in pieces]
-        if len(sending) == 1:
-            await sending[0]
-            return
-        for result in await asyncio.gather(*sending, return_exceptions=True):
+        receipts, chores, summary = [], list[Work](), None
+        for seq, piece in work:
+            if isinstance(piece, RunSummary):
+                summary = piece
+            elif subject := self._subject_for(run, piece):
+                data = await self._bus.encode(piece)
+                receipts.append(
+                    await self._bus.post(subject, data, message_id=f"{run.run_uid}.{seq}")
+                )
+            else:
+                chores.append(piece)
+        if summary:
+            await self._index.put(summary)
+        doing = (
+            self._stop(c) if isinstance(c, messages.NodeStopRequested) else purge(self._bus, run)
+            for c in chores
+        )
+        for result in await asyncio.gather(*doing, return_exceptions=True) if chores else ():
             if isinstance(result, BaseException):
                 raise result
+        for receipt in receipts:
+            await receipt
 
-    async def _send(self, run: RunSummary, message_id: str, work: Work) -> None:
+    def _subject_for(self, run: RunSummary, work: Work) -> str | None:
+        """None for what the scheduler does itself."""
         topology = self._bus.topology
         match work:
-            case RunSummary():
-                await self._index.put(work)
-            case messages.NodeStopRequested():
-                await self._stop(work)
-            case messages.CompileRequest():
-                await self._bus.send(topology.compile.subject, work, message_id)
             case messages.AttemptRequest() | messages.RemovalRequested():
-                subject = topology.attempts(run.backend, run.run_id).subject
-                await self._bus.send(subject, work, message_id)
+                return topology.attempts(run.backend, run.run_id).subject
+            case messages.CompileRequest():
+                return topology.compile.subject
             case messages.VerdictRequest():
-                await self._bus.send(topology.verdicts.subject, work, message_id)
+                return topology.verdicts.subject
             case messages.ProposalRequest():
-                await self._bus.send(topology.proposals.subject, work, message_id)
-            case messages.Deletion():
-                await purge(self._bus, run)
+                return topology.proposals.subject
             case messages.Timer():
-                await self._bus.send(topology.timers.subject, work, message_id)
+                return topology.timers.subject
+        return None
 
     async def _stop(self, stop: messages.NodeStopRequested) -> None:
         """Mark the claim, which is what counts. Telling its holder only saves time."""

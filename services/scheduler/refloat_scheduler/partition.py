@@ -15,6 +15,8 @@ from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.writer import RunWriter
 
 _HELD: Final = 1024
+_LINGER: Final = 0.025
+"""For reports to gather, since a commit costs much the same however many it has."""
 
 log = structlog.get_logger()
 
@@ -56,6 +58,8 @@ class Partition:
             await self._process(writer, batch)
             self._held -= len(batch)
             self._puller.wake()
+            if writer.has_backlog:
+                await asyncio.sleep(_LINGER)
         del self._inboxes[run_id]
         if writer.worth_keeping:
             self._writers[run_id] = writer

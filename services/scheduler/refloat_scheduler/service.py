@@ -71,5 +71,6 @@ class Scheduler(Service):
             lost = [self._partitions.pop(number) for number in self._partitions.keys() - mine]
             await asyncio.gather(*(partition.stop() for partition in lost))
             if leaving:
+                await outbox.announcer.flush()
                 return
             await aio.wait_briefly(self._changed, BEAT_EVERY)

@@ -9,7 +9,6 @@ Four rules keep a run from hanging or forking, whatever fails and however many w
 """
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
@@ -19,9 +18,10 @@ from pydantic_core import to_json
 
 from refloat import limits, telemetry
 from refloat.bus.claims import Claims
-from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
+from refloat.bus.connection import Bus, Malformed
 from refloat.bus.index import Index
-from refloat.bus.journal import Journal, Overtaken
+from refloat.bus.journal import Journal
+from refloat.bus.receipts import Overtaken
 from refloat.errors import Refused
 from refloat.events import (
     EPOCH_ENDS,
@@ -35,6 +35,7 @@ from refloat.events import (
 from refloat.messages import ClaimsExpired, Compilation
 from refloat.model import utc_now
 from refloat_scheduler import core
+from refloat_scheduler.core.advance import WINDOW
 from refloat_scheduler.core.decide import is_new
 from refloat_scheduler.core.forecast import forecast
 from refloat_scheduler.core.resume import compile_request
@@ -66,6 +67,11 @@ class RunWriter:
         """Whether the cached state is that of a run which expects more inputs."""
         run = self._loaded[0] if self._loaded else None
         return run is not None and run.submission is not None and not run.summary.finished
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether so many of its attempts are queued that nothing waits for the next commit."""
+        return self._loaded is not None and len(self._loaded[0].unstarted) >= WINDOW
 
     async def process(self, batch: list[Msg]) -> None:
         """Commit what follows from `batch`, answer its commands and ack it; or raise."""
@@ -134,7 +140,7 @@ class RunWriter:
                 for event in core.handle(run, message, utc_now()):
                     data = await self._bus.encode(event)
                     commit.events.append((event.type, data))
-                    commit.work += ((event.seq, work) for work in work_for(run, event))
+                    commit.work += [(event.seq, work) for work in work_for(run, event)]
                     commit.size += len(data)
                     if commit.size >= _COMMIT_BYTES:
                         commit = await self._append(run, journal, commit)
@@ -178,9 +184,8 @@ class RunWriter:
             telemetry.note("commit_seconds", time.monotonic() - began)
         finally:
             # After the work, so that whoever hears of a run's end also finds it in the index.
-            with suppress(*BUS_ERRORS):
-                for kind, data in commit.events:
-                    await self._bus.nc.publish(self._bus.topology.status(self._run_id, kind), data)
+            ended = run.summary.finished
+            await self._outbox.announcer.announce(self._run_id, commit.events, at_once=ended)
         return _Commit()
 
     async def _load(self) -> tuple[core.RunState, Journal]:
@@ -203,10 +208,12 @@ class RunWriter:
         run, journal = core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)
         work: list[tuple[int, Work]] = []
         async for commit in journal.read():
-            work = []
             for event in commit:
                 core.apply(run, event)
-                work += ((event.seq, piece) for piece in work_for(run, event))
+                if journal.is_at_end:
+                    work += ((event.seq, piece) for piece in work_for(run, event))
+        if not journal.exists:  # Another scheduler may have deleted it meanwhile.
+            return core.RunState.empty(self._run_id), Journal(self._bus, self._run_id), []
         return run, journal, work
 
 

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
-from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
+from nats.js.errors import KeyNotFoundError
 from pydantic_core import to_json
 
 from refloat.bus.connection import Bus
+from refloat.bus.receipts import Overtaken
 from refloat.model import Model
 
 
@@ -38,7 +39,7 @@ class Claim(Model):
 
 class Claims:
     def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+        self._bus, self._bucket = bus, bus.topology.claims_bucket
 
     async def get(self, key: str) -> Claim | None:
         return (await self._read(key))[0]
@@ -50,12 +51,11 @@ class Claims:
 
         With `new`, the first try assumes that there is no claim yet, which saves a round trip.
         """
-        bucket = await self._bus.bucket(self._bus.topology.claims_bucket)
         claim, revision = (None, 0) if new else await self._read(key)
         while (wanted := decide(claim)) is not None:
             try:
-                await bucket.update(key, to_json(wanted), last=revision)
-            except KeyWrongLastSequenceError:
+                await self._bus.put(self._bucket, key, to_json(wanted), revision)
+            except Overtaken:
                 claim, revision = await self._read(key)
             else:
                 return wanted
@@ -63,8 +63,7 @@ class Claims:
 
     async def finish(self, key: str) -> None:
         """Record that the attempt's outcome has been reported."""
-        bucket = await self._bus.bucket(self._bus.topology.claims_bucket)
-        await bucket.put(key, to_json(Claim(state="done")))
+        await self._bus.put(self._bucket, key, b'{"state":"done"}')
 
     async def stop(self, key: str) -> Claim | None:
         """Mark an attempt as stopped. It is withdrawn if nothing of it exists anywhere."""
@@ -79,19 +78,19 @@ class Claims:
         return await self.change(key, mark)
 
     async def forget(self, run_uid: str) -> None:
-        bucket = self._bus.topology.claims_bucket
-        await self._bus.js.purge_stream(f"KV_{bucket}", subject=f"$KV.{bucket}.{run_uid}.>")
+        subjects = f"$KV.{self._bucket}.{run_uid}.>"
+        await self._bus.js.purge_stream(f"KV_{self._bucket}", subject=subjects)
 
     async def installation(self) -> str:
         """A name for these claims, by which the objects that they cover are labelled."""
-        bucket = await self._bus.bucket(self._bus.topology.claims_bucket)
-        with suppress(KeyWrongLastSequenceError):
-            await bucket.update("installation", secrets.token_hex(8).encode(), last=0)
+        with suppress(Overtaken):
+            await self._bus.put(self._bucket, "installation", secrets.token_hex(8).encode(), 0)
+        bucket = await self._bus.bucket(self._bucket)
         return ((await bucket.get("installation")).value or b"").decode()
 
     async def _read(self, key: str) -> tuple[Claim | None, int]:
         try:
-            entry = await (await self._bus.bucket(self._bus.topology.claims_bucket)).get(key)
+            entry = await (await self._bus.bucket(self._bucket)).get(key)
         except KeyNotFoundError:
             return None, 0
         return Claim.model_validate_json(entry.value or b""), entry.revision or 0

@@ -90,7 +90,7 @@ async def connect(settings: Settings) -> Bus:
     finally:
         await aio.end(connecting)
     if nc.is_connected:
-        return Bus(nc, Topology(settings.prefix))
+        return await Bus.open(nc, Topology(settings.prefix))
     error = failed.result() if failed.done() else connecting.exception()
     with suppress(Exception):
         await nc.close()

@@ -6,7 +6,7 @@ import hashlib
 import io
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Final, TypeVar
+from typing import Final, Self, TypeVar
 
 import nats.errors
 import structlog
@@ -17,6 +17,7 @@ from nats.js.kv import KeyValue
 from pydantic_core import from_json, to_json
 
 from refloat import limits, messages, telemetry
+from refloat.bus.receipts import PATIENCE, Receipts
 from refloat.bus.topology import Topology
 from refloat.events import Message
 from refloat.model import Json, utc_now
@@ -42,9 +43,17 @@ class Malformed(ValueError):
 class Bus:
     def __init__(self, nc: Nats, topology: Topology) -> None:
         self.nc = nc
-        self.js = nc.jetstream(timeout=5)
+        self.js = nc.jetstream(timeout=PATIENCE)
         self.topology = topology
         self._buckets: dict[str, KeyValue] = {}
+        self._receipts = Receipts(nc)
+        self.post = self._receipts.post
+
+    @classmethod
+    async def open(cls, nc: Nats, topology: Topology) -> Self:
+        bus = cls(nc, topology)
+        await bus._receipts.open()
+        return bus
 
     @property
     def reconnects(self) -> int:
@@ -58,8 +67,11 @@ class Bus:
 
     async def send(self, subject: str, message: Message, message_id: str | None = None) -> None:
         """Publish, and wait until a stream has stored it. An id makes a repeat harmless."""
-        headers = {"Nats-Msg-Id": message_id} if message_id else None
-        await self.js.publish(subject, await self.encode(message), headers=headers)
+        await (await self.post(subject, await self.encode(message), message_id=message_id))
+
+    async def put(self, bucket: str, key: str, value: bytes, after: int | None = None) -> int:
+        """Gives the key's new revision. Raises Overtaken if its last was not `after`."""
+        return await (await self.post(f"$KV.{bucket}.{key}", value, after=after))
 
     async def report(self, message: Message, message_id: str | None = None) -> None:
         """Send an input to the scheduler of the message's run."""
@@ -67,7 +79,7 @@ class Bus:
 
     async def encode(self, message: Message) -> bytes:
         """A message's JSON. A large one goes to the object store, and leaves its envelope."""
-        data = to_json(message)
+        data = message.__pydantic_serializer__.to_json(message)
         if len(data) <= INLINE_BYTES:
             return data
         digest = hashlib.sha256(data).hexdigest()
@@ -100,9 +112,7 @@ class Bus:
 
     async def note_blob(self, name: str) -> None:
         """The object store cannot list by prefix, so a run's objects are noted with its claims."""
-        await (await self.bucket(self.topology.claims_bucket)).put(
-            f"blobs.{name.replace('/', '.')}", b""
-        )
+        await self.put(self.topology.claims_bucket, f"blobs.{name.replace('/', '.')}", b"")
 
     async def delete_blobs(self, run_id: str) -> None:
         claims, blobs = self.topology.claims_bucket, self.topology.blobs_bucket

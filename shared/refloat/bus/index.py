@@ -1,40 +1,45 @@
 """The run index: a summary of each run, so that listing replays no journal."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from typing import Final
 
-from nats.js import api
-from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
+from nats.js.errors import KeyNotFoundError
 from pydantic_core import to_json
 
-from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.connection import Bus
+from refloat.bus.reading import listening, scan
+from refloat.bus.receipts import Overtaken
 from refloat.results import RunSummary
 
 _FIRST_WINDOW: Final = 256
 _LARGEST_WINDOW: Final = 8192
+_REMEMBERED: Final = 10_000
 
 
 class Index:
     def __init__(self, bus: Bus) -> None:
         self._bus, self._stream = bus, f"KV_{bus.topology.index_bucket}"
+        self._written: dict[str, tuple[int, RunSummary]] = {}
+        """The last entry of each unfinished run, which saves reading it before the next."""
 
     async def put(self, summary: RunSummary) -> None:
         """Store a summary, unless a later one is there: a paused scheduler may write late."""
-        bucket = await self._bus.bucket(self._bus.topology.index_bucket)
-        while True:
-            revision = None
-            with suppress(KeyNotFoundError):
-                entry = await bucket.get(summary.run_id)
-                stored, revision = (
-                    RunSummary.model_validate_json(entry.value or b""),
-                    entry.revision,
-                )
-                if (stored.started_at, stored.seq) >= (summary.started_at, summary.seq):
-                    return
-            with suppress(KeyWrongLastSequenceError):
-                await bucket.update(summary.run_id, to_json(summary), last=revision)
+        name, run_id = self._bus.topology.index_bucket, summary.run_id
+        revision, stored = self._written.pop(run_id, (0, None))
+        while stored is None or (stored.started_at, stored.seq) < (summary.started_at, summary.seq):
+            with suppress(Overtaken):
+                revision = await self._bus.put(name, run_id, to_json(summary), revision)
+                if not summary.finished and len(self._written) < _REMEMBERED:
+                    self._written[run_id] = revision, summary
                 return
+            revision, stored = 0, None
+            with suppress(KeyNotFoundError):
+                entry = await (await self._bus.bucket(name)).get(run_id)
+                revision, stored = (
+                    entry.revision or 0,
+                    RunSummary.model_validate_json(entry.value or b""),
+                )
 
     async def get(self, run_id: str) -> RunSummary | None:
         bucket = await self._bus.bucket(self._bus.topology.index_bucket)
@@ -71,52 +76,19 @@ class Index:
             start = found[-1][0] + 1
 
     async def _read(self, start: int, most: int) -> list[tuple[int, RunSummary]]:
-        js, nc = self._bus.js, self._bus.nc
-        consumer = await js.add_consumer(
-            self._stream,
-            deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
-            opt_start_seq=start,
-            ack_policy=api.AckPolicy.ALL,
-            max_ack_pending=-1,
-            inactive_threshold=30,
-            mem_storage=True,
-            num_replicas=1,
-        )
-        inbox, found = nc.new_inbox(), list[tuple[int, RunSummary]]()
-        replies = await nc.subscribe(inbox)
-        try:
-            request = to_json({"batch": most, "no_wait": True})
-            await nc.publish(
-                f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{consumer.name}", request, inbox
-            )
-            while len(found) < most and (message := await replies.next_msg(10)).reply:
-                found.append(
-                    (message.metadata.sequence.stream, RunSummary.model_validate_json(message.data))
-                )
-                if not message.metadata.num_pending:
+        found = list[tuple[int, RunSummary]]()
+        async with aclosing(scan(self._bus, self._stream, start, most)) as messages:
+            async for message in messages:
+                summary = RunSummary.model_validate_json(message.data)
+                found.append((message.metadata.sequence.stream, summary))
+                if len(found) == most:
                     break
-        finally:
-            with suppress(*BUS_ERRORS):
-                await replies.unsubscribe()
-                await js.delete_consumer(self._stream, consumer.name)
         return found
 
-    async def changes(self, *, follow: bool) -> AsyncIterator[RunSummary]:
-        """Every summary, and with `follow` each later change until the connection is renewed."""
-        bucket = await self._bus.bucket(self._bus.topology.index_bucket)
-        reconnects, watcher = self._bus.reconnects, await bucket.watchall()
-        try:
-            while not follow or self._bus.reconnects == reconnects:
-                try:
-                    entry = await watcher.updates(timeout=1 if follow else 10)
-                except TimeoutError:
-                    if follow:
-                        continue
-                    raise
-                if entry is None and not follow:
-                    return
-                if entry is not None and entry.value:
-                    yield RunSummary.model_validate_json(entry.value)
-        finally:
-            with suppress(*BUS_ERRORS):
-                await watcher.stop()
+    async def changes(self) -> AsyncGenerator[RunSummary, None]:
+        """Each summary that is sent from now on, stored or not, until the connection is renewed."""
+        reconnects, bucket = self._bus.reconnects, self._bus.topology.index_bucket
+        async with listening(self._bus, f"$KV.{bucket}.*") as inbox:
+            while self._bus.reconnects == reconnects:
+                with suppress(TimeoutError):
+                    yield RunSummary.model_validate_json((await inbox.next(2)).data)

@@ -1,20 +1,22 @@
 """A run's journal: one subject, one message per commit, appended to only with a fence."""
 
-import uuid
-from collections.abc import AsyncIterator
+import secrets
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from typing import Final
 
-from nats.js.errors import APIError, NotFoundError
+from nats.js.api import RawStreamMsg
+from nats.js.errors import NotFoundError
 
 from refloat.bus.connection import Bus, read_json
+from refloat.bus.reading import scan
+from refloat.bus.receipts import Overtaken
 from refloat.errors import Refused
 from refloat.events import FORMAT_VERSION, Event
 
-_WRONG_LAST_SEQUENCE: Final = (10071, 10164)
-
-
-class Overtaken(Exception):
-    """Another writer has appended to the journal since it was read."""
+_FEW: Final = 32
+"""With more events than this to read, a consumer costs less than asking for each commit."""
+_BATCH: Final = 64
 
 
 class Journal:
@@ -22,42 +24,73 @@ class Journal:
 
     def __init__(self, bus: Bus, run_id: str) -> None:
         self.position = 0
+        self.is_at_end = False
+        """While it is read, whether the commit in hand is the last."""
+        self.exists = False
+        """As of the last `read`."""
+        self._seq = 0
         self._bus = bus
         self._stream = bus.topology.journal_stream
         self._subject = bus.topology.journal(run_id)
 
-    async def read(self) -> AsyncIterator[list[Event]]:
+    async def read(self) -> AsyncGenerator[list[Event], None]:
         """Each commit after the cursor, up to the end as it is now."""
-        end = await self.end()
-        while self.position < end:
-            try:
-                stored = await self._bus.js.get_msg(
+        last = await self._last()
+        self.exists, self.is_at_end = last is not None, False
+        if last is None or (end := last.seq or 0) <= self.position:
+            return
+        final = await self._events(last.data)
+        missing = final[0].seq - self._seq - 1
+        async with aclosing(self._stored(end, missing)) as stored:
+            async for position, data in stored:
+                yield (commit := await self._events(data))
+                self.position, self._seq = position, commit[-1].seq
+        if self._seq != final[0].seq - 1 and not await self.end():  # It has just been deleted.
+            self.exists = False
+            return
+        self.is_at_end = True
+        yield final
+        self.position, self._seq = end, final[-1].seq
+
+    async def _stored(
+        self, end: int, missing: int
+    ) -> AsyncGenerator[tuple[int, bytes | None], None]:
+        """The commits between the cursor and `end`, which hold `missing` events."""
+        bus, start, wanted = self._bus, self.position + 1, self._seq + missing
+        if missing > _FEW:
+            async with aclosing(scan(bus, self._stream, start, _BATCH, self._subject)) as messages:
+                async for message in messages:
+                    if (position := message.metadata.sequence.stream) >= end:
+                        return
+                    yield position, message.data
+        # A consumer may be served by a replica that lags, so the leader is asked for the rest.
+        with suppress(NotFoundError):
+            while self._seq != wanted:
+                one = await bus.js.get_msg(
                     self._stream, self.position + 1, self._subject, next=True
                 )
-            except NotFoundError:  # The run has just been deleted.
-                return
-            commit = read_json(stored.data or b"")["events"]
-            if any(fields["version"] > FORMAT_VERSION for fields in commit):
-                message = f"{self._subject} was written by a newer Refloat. Upgrade this one."
-                raise Refused("too_new", message)
-            events = [await self._bus.parse(fields) for fields in commit]
-            yield [event for event in events if isinstance(event, Event)]
-            self.position = stored.seq or end
+                if (position := one.seq or end) >= end:
+                    return
+                yield position, one.data
+
+    async def _events(self, data: bytes | None) -> list[Event]:
+        commit = read_json(data or b"")["events"]
+        if any(fields["version"] > FORMAT_VERSION for fields in commit):
+            message = f"{self._subject} was written by a newer Refloat. Upgrade this one."
+            raise Refused("too_new", message)
+        events = [await self._bus.parse(fields) for fields in commit]
+        return [event for event in events if isinstance(event, Event)]
 
     async def append(self, events: list[bytes]) -> None:
-        """Commit encoded events, if the cursor is still at the end."""
-        # The server looks for a repeated id before it checks the fence, so no id may ever repeat.
-        headers = {
-            "Nats-Msg-Id": uuid.uuid4().hex,
-            "Nats-Expected-Last-Subject-Sequence": str(self.position),
-        }
+        """Commit encoded events. Raises Overtaken if the cursor is not at the end."""
         data = b'{"events":[' + b",".join(events) + b"]}"
-        try:
-            self.position = (await self._bus.js.publish(self._subject, data, headers=headers)).seq
-        except APIError as error:
-            if error.err_code in _WRONG_LAST_SEQUENCE:
-                raise Overtaken from None
-            raise
+        # The server looks for a repeated id before it checks the fence, so no id may ever repeat.
+        self.position = await (
+            await self._bus.post(
+                self._subject, data, message_id=secrets.token_hex(16), after=self.position
+            )
+        )
+        self._seq += len(events)
 
     async def purge(self) -> None:
         """Up to the cursor only, since a new run may have the same id by now."""
@@ -69,10 +102,14 @@ class Journal:
 
     async def end(self) -> int:
         """The position of the last commit, or 0 if there is none."""
+        last = await self._last()
+        return (last and last.seq) or 0
+
+    async def _last(self) -> RawStreamMsg | None:
         try:
             # Not a direct get: only the stream's leader is sure to know.
-            return (await self._bus.js.get_last_msg(self._stream, self._subject)).seq or 0
+            return await self._bus.js.get_last_msg(self._stream, self._subject)
         except NotFoundError as error:
             if "stream not found" in (error.description or ""):
                 raise
-            return 0
+            return None

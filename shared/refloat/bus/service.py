@@ -186,7 +186,7 @@ class Service:
         if connecting.cancelled() or connecting.exception():
             error = self._refusal.result() if connecting.cancelled() else connecting.exception()
             raise cannot_connect(self._server, error)
-        self.bus = Bus(connecting.result(), self.topology)
+        self.bus = await Bus.open(connecting.result(), self.topology)
         for tries_left in reversed(range(_PROVISION_TRIES)):
             try:
                 await provision(self.bus, self.settings.nats_replicas)

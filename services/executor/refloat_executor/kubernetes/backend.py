@@ -1,6 +1,8 @@
 """The Kubernetes back end: a pod for a task, and any object for a resource."""
 
 import asyncio
+import shutil
+from pathlib import Path
 
 from refloat import aio
 from refloat.bus.claims import Claims
@@ -50,6 +52,9 @@ class KubernetesBackend:
                 return Deletion(self._cluster, attempt)
             return ResourceAttempt(self._cluster, attempt, body)
         return TaskPod(self._cluster, attempt)
+
+    async def discard(self, folder: Path) -> None:
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     async def dry_run(self, compilation: Compilation) -> None:
         await dry_run(self._cluster, self._settings, compilation)

@@ -5,13 +5,14 @@ import os
 import re
 import signal
 from pathlib import Path
+from typing import Final
 
 from refloat.bundles import inner_path
 from refloat.bus.presence import Finding
 from refloat.events import Facts, Leftover
 from refloat.inspection import Inspector
 from refloat.messages import Compilation
-from refloat.model import Json, utc_now
+from refloat.model import Json
 from refloat.plan import Secret
 from refloat.problems import quote
 from refloat.settings import Settings
@@ -20,10 +21,13 @@ from refloat_executor.checkpoints import Checkpoints
 from refloat_executor.failures import Failed, facts, with_declaration
 from refloat_executor.metrics.meter import MOUNTED, inner_place, mount_point
 from refloat_executor.process import environments
-from refloat_executor.process.groups import Group, kill_recorded
+from refloat_executor.process.groups import Group, Groups, kill_recorded
 from refloat_executor.render import Launch, expand
 from refloat_executor.snapshots import restore_links, save_snapshot
 from refloat_executor.store import read_piece
+
+_DECLARATION: Final = "failure"
+_RECORD: Final = "group"
 
 
 class ProcessBackend:
@@ -41,15 +45,19 @@ class ProcessBackend:
             )
             and not (settings.nats_url and settings.nats_url in value)
         }
+        self._groups = Groups(self._env)
 
     async def open(self, workplace: Workplace) -> None:
-        pass
+        self._groups.open()
 
     async def close(self) -> None:
-        pass
+        await self._groups.close()
+
+    async def discard(self, folder: Path) -> None:
+        self._groups.ask("remove", str(folder))
 
     def execution(self, attempt: Attempt) -> "_Process":
-        return _Process(attempt, self._env)
+        return _Process(attempt, self._env, self._groups)
 
     async def dry_run(self, compilation: Compilation) -> None:
         """The compiler has found all that this back end would refuse."""
@@ -65,14 +73,18 @@ class ProcessBackend:
 
 
 class _Process:
-    def __init__(self, attempt: Attempt, env: dict[str, str]) -> None:
-        self._attempt, self._env = attempt, env
-        self._record = attempt.folder / "group"
-        self._declaration = attempt.folder / "failure"
-        self._checkpoint = attempt.folder / "checkpoint"
-        self._checkpoints = Checkpoints(attempt, self._upload_checkpoint)
+    def __init__(self, attempt: Attempt, env: dict[str, str], groups: Groups) -> None:
+        self._attempt, self._env, self._groups = attempt, env, groups
+        self._work = attempt.folder / "work"
+        self._checkpoints = (
+            Checkpoints(attempt, self._upload_checkpoint) if attempt.task.checkpoint_every else None
+        )
         self._group: Group | None = None
         self._measuring = asyncio.Lock()
+
+    @property
+    def _checkpoint(self) -> Path:
+        return self._attempt.folder / "checkpoint"
 
     async def run(self) -> dict[str, Json]:
         attempt, root = self._attempt, str(self._attempt.folder)
@@ -83,18 +95,16 @@ class _Process:
         argv = [
             expand(word, lambda name: env.get(name, "")) for word in launch.command + launch.args
         ]
-        try:
-            self._group = Group(argv, env, attempt.folder / "work", attempt.log)
-        except OSError as error:
-            message = f"cannot start {argv[0]!r}: {error.strerror}"
-            raise Failed(facts("start", "StartError", message)) from None
-        self._group.record(self._record)
-        await attempt.started(utc_now())
-        if attempt.task.checkpoint_every:
+        group = self._groups.start(argv, env, self._work, attempt.log, f"{root}/{_RECORD}")
+        self._group = group
+        await attempt.note_start(await group.start())
+        if group.finished_at is None:
+            await attempt.report_start()
+        if self._checkpoints:
             self._checkpoints.start()
-        code = await self._group.wait()
-        attempt.finished_at = utc_now()
-        await self._checkpoints.stop()
+        code = await group.wait()
+        attempt.finished_at = group.finished_at
+        await self.close()
         await self.measure(final=True)  # Its file may be an output too, and about to be moved.
         try:
             if code != 0:
@@ -109,12 +119,18 @@ class _Process:
         raise Failed(facts("run", "ExecutorLost", "the executor died while the attempt ran"))
 
     async def remove(self) -> None:
-        await (self._group.stop() if self._group else kill_recorded(self._record))
+        if self._group:
+            await self._group.stop()
+            self._attempt.started_at = self._group.started_at
+        else:
+            for name in (_RECORD, environments.RECORD):
+                await kill_recorded(self._attempt.folder / name)
         if self._attempt.finished_at is None:
             await self._save_checkpoint()
 
     async def close(self) -> None:
-        await self._checkpoints.stop()
+        if self._checkpoints:
+            await self._checkpoints.stop()
 
     async def measure(self, *, final: bool) -> None:
         attempt = self._attempt
@@ -156,8 +172,8 @@ class _Process:
 
     async def _prepare(self, launch: Launch) -> dict[str, str]:
         """Lay out the attempt's folder. Gives its environment."""
-        attempt, work = self._attempt, self._attempt.folder / "work"
-        env = {**self._env, "PWD": str(work), "REFLOAT_FAILURE": str(self._declaration)}
+        attempt, work = self._attempt, self._work
+        env = {**self._env, "PWD": str(work), "REFLOAT_FAILURE": f"{attempt.folder}/{_DECLARATION}"}
         for name, secret in launch.secrets.items():
             home, wanted = attempt.workplace.settings.home, attempt.task.secrets[name]
             if (value := _read_secret(home, secret, wanted)) is not None:
@@ -166,7 +182,8 @@ class _Process:
             env[name] = expand(word, lambda other: env.get(other, ""))
         work.mkdir()
         (attempt.folder / "outputs").mkdir()
-        if not (seen := attempt.folder / launch.outputs).exists():
+        if launch.outputs != "outputs":
+            seen = attempt.folder / launch.outputs
             seen.parent.mkdir(parents=True)
             seen.symlink_to(attempt.folder / "outputs")
         if mount_point(attempt.request.collector):
@@ -174,11 +191,11 @@ class _Process:
         if attempt.task.shared_folder:
             Path(attempt.task.shared_folder).mkdir(parents=True, exist_ok=True)
         if attempt.task.setup:
-            env = await environments.activate(attempt.task.setup, attempt, env)
+            env = await environments.activate(attempt.task.setup, attempt, env, self._groups)
         await attempt.write_files(launch)
         for place, uri in launch.inputs.items():
             await attempt.fetch(uri, place)
-        if attempt.task.checkpoint_every:
+        if self._checkpoints:
             if saved := await self._checkpoints.latest():
                 # Renamed when whole, so that half of it can never be saved in its turn.
                 restore_links(restored := await attempt.fetch(saved, "restoring"))
@@ -191,14 +208,14 @@ class _Process:
         if code < 0:
             message = f"killed by signal {-code} ({signal.strsignal(-code)})"
             found = facts("run", "Error", message, exit_code=128 - code)
-        if self._declaration.is_file():
-            text = read_piece(self._declaration, 0, 1 << 20).decode(errors="replace")
+        if (declaration := self._attempt.folder / _DECLARATION).is_file():
+            text = read_piece(declaration, 0, 1 << 20).decode(errors="replace")
             return with_declaration(found, text)
         return found
 
     async def _save_checkpoint(self) -> None:
-        await self._checkpoints.stop()
-        if self._checkpoint.is_dir():
+        await self.close()
+        if self._checkpoints and self._checkpoint.is_dir():
             await self._checkpoints.save()
 
     async def _upload_checkpoint(self, key: str, last: str) -> str:

@@ -23,8 +23,9 @@ from typing import Final
 from refloat.plan import Sdk, Setup
 from refloat_executor.attempt import Attempt
 from refloat_executor.failures import Failed, facts
-from refloat_executor.process.groups import Group
+from refloat_executor.process.groups import Groups
 
+RECORD: Final = "setup-group"
 _REDIRECTS: Final = ("PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "PYTHONHOME")
 _SITE_FOLDERS: Final = """
 import json, site
@@ -45,7 +46,9 @@ done
 """
 
 
-async def activate(setup: Setup, attempt: Attempt, env: Mapping[str, str]) -> dict[str, str]:
+async def activate(
+    setup: Setup, attempt: Attempt, env: Mapping[str, str], groups: Groups
+) -> dict[str, str]:
     """`env` for running in the environment that `setup` asks for, which is built if it is new."""
     python = shutil.which("python3", path=env.get("PATH")) or sys.executable
     sites, installed = await asyncio.to_thread(_survey, python)
@@ -68,7 +71,7 @@ async def activate(setup: Setup, attempt: Attempt, env: Mapping[str, str]) -> di
         argv = ["sh", "-ec", _PREPARE + script, "sh", python, link]
         if script:
             await attempt.wait(facts("prepare", "InstallingPackages", "installing its packages"))
-        await _build_once(folder, argv, active, attempt)
+        await _build_once(folder, argv, active, attempt, groups)
         await attempt.unblocked()
         await attempt.regain_slot()
     return active
@@ -99,7 +102,9 @@ def _site_folders(python: str) -> list[str]:
     return list(json.loads(asked.stdout.splitlines()[-1]))
 
 
-async def _build_once(folder: Path, argv: list[str], env: dict[str, str], attempt: Attempt) -> None:
+async def _build_once(
+    folder: Path, argv: list[str], env: dict[str, str], attempt: Attempt, groups: Groups
+) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".lock").open("w") as lock:
         while True:
@@ -112,9 +117,8 @@ async def _build_once(folder: Path, argv: list[str], env: dict[str, str], attemp
             return
         # With PYTHONPATH, pip would take what it finds there as installed.
         env = {**env, "PYTHONPATH": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-        group = Group(argv, env, attempt.folder, attempt.log)
+        group = groups.start(argv, env, attempt.folder, attempt.log, str(attempt.folder / RECORD))
         try:
-            group.record(attempt.folder / "group")
             code = await group.wait()
         finally:
             await group.stop()

@@ -1,90 +1,167 @@
 """A process in a group of its own, so that whatever it starts can be ended with it."""
 
 import asyncio
+import itertools
 import os
 import signal
+import socket
 import subprocess
-from collections.abc import Mapping
+import sys
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
 
-from refloat.processes import born, is_running
+from refloat import aio
+from refloat.processes import is_running
 from refloat_executor.attempt import STOP_GRACE
+from refloat_executor.failures import Failed, facts
+from refloat_executor.process import spawner
 
 
 class Group:
-    def __init__(self, argv: list[str], env: Mapping[str, str], cwd: Path, log: Path) -> None:
-        """Raises OSError if the program cannot be started."""
-        with log.open("ab") as output:
-            self._process = subprocess.Popen(
-                argv,
-                env=env,
-                cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+    def __init__(self, groups: "Groups", number: int, program: str, record: str) -> None:
+        self.started_at: datetime | None = None
+        self.finished_at: datetime | None = None
+        self._groups, self._number, self._program, self._record = groups, number, program, record
+        self._code: int | None = None
+        self._refusal: str | None = None
+        self._heard_of, self._over = asyncio.Event(), asyncio.Event()
 
-    def record(self, path: Path) -> None:
-        """Leave what `kill_recorded` needs, should this executor die."""
-        path.write_text(f"{self._process.pid} {born(self._process.pid)} {psutil.boot_time()}")
+    async def start(self) -> datetime:
+        """When it started. This returns once it has run for a moment, or has ended."""
+        await self._heard_of.wait()
+        if self._refusal is not None:
+            message = f"cannot start {self._program!r}: {self._refusal}"
+            raise Failed(facts("start", "StartError", message))
+        if self.started_at is None:
+            raise _lost()
+        return self.started_at
 
     async def wait(self) -> int:
-        """The leader's exit code, or minus its signal. The rest of the group dies with it."""
-        if self._process.returncode is None:
-            await _exit_of(self._process)
-            _signal(self._process.pid, signal.SIGKILL)
-        return self._process.wait()
+        """The leader's exit code, or minus its signal."""
+        await self.start()
+        await self._over.wait()
+        if self._code is None:
+            raise _lost()
+        return self._code
 
     async def stop(self) -> None:
-        if self._process.returncode is not None:
-            return
-        _signal(self._process.pid, signal.SIGTERM)
+        if not self._over.is_set():
+            self._groups.ask("signal", self._number, int(signal.SIGTERM))
+            try:
+                await aio.wait_briefly(self._over, STOP_GRACE)
+            finally:  # Also when the executor itself is in a hurry to end.
+                self._groups.ask("signal", self._number, int(signal.SIGKILL))
+            await self._over.wait()
+        if self._code is None and self._refusal is None:
+            await kill_recorded(Path(self._record))
+
+    def on_running(self, started: float) -> None:
+        self.started_at = datetime.fromtimestamp(started, UTC)
+        self._heard_of.set()
+
+    def on_ended(self, started: float, finished: float, code: int) -> None:
+        self.on_running(started)
+        self.finished_at, self._code = datetime.fromtimestamp(finished, UTC), code
+        self._over.set()
+
+    def on_refused(self, reason: str | None) -> None:
+        """With no reason, the spawner has died."""
+        self._refusal = reason
+        self._heard_of.set()
+        self._over.set()
+
+
+class Groups:
+    """The executor's end of the line to its spawner, which is started again if it dies."""
+
+    def __init__(self, env: dict[str, str]) -> None:
+        self._env = env
+        self._numbers = itertools.count()
+        self._live: dict[int, Group] = {}
+        self._requests: list[tuple[object, ...]] = []
+        self._line: asyncio.StreamWriter | None = None
+        self._listening: asyncio.Task[None] | None = None
+
+    def open(self) -> None:
+        if self._listening is None or self._listening.done():
+            ours, theirs = socket.socketpair()
+            with theirs:
+                argv = [sys.executable, "-I", "-S", spawner.__file__, str(psutil.boot_time())]
+                child = subprocess.Popen(
+                    argv,
+                    env=self._env,
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+            self._listening = asyncio.create_task(self._listen(ours, child))
+
+    async def close(self) -> None:
+        """Returns when every group is dead, and every folder removed."""
+        while self._listening and not self._listening.done():
+            if self._line:
+                self._flush()
+                with suppress(OSError):
+                    self._line.write_eof()
+            await asyncio.wait([self._listening], timeout=0.05)
+
+    def start(
+        self, argv: list[str], env: dict[str, str], cwd: Path, log: Path, record: str
+    ) -> Group:
+        number = next(self._numbers)
+        self.ask("start", number, argv, env, str(cwd), str(log), record)
+        return self._live.setdefault(number, Group(self, number, argv[0], record))
+
+    def ask(self, *request: object) -> None:
+        self.open()
+        if not self._requests:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._requests.append(request)
+
+    def _flush(self) -> None:
+        if self._line and self._requests and not self._line.is_closing():
+            self._line.write(spawner.pack(self._requests))
+            self._requests = []
+
+    async def _listen(self, line: socket.socket, child: "subprocess.Popen[bytes]") -> None:
+        reader, self._line = await asyncio.open_unix_connection(sock=line)
+        self._flush()
+        buffer = bytearray()
         try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.wait(), STOP_GRACE)
-        finally:  # Also when the executor itself is in a hurry to end.
-            if self._process.returncode is None:
-                _signal(self._process.pid, signal.SIGKILL)
-        await self.wait()
+            with suppress(ConnectionError):
+                while data := await reader.read(1 << 16):
+                    buffer += data
+                    for verb, number, *arguments in spawner.unpack(buffer):
+                        group = self._live[number] if verb == "running" else self._live.pop(number)
+                        getattr(group, f"on_{verb}")(*arguments)
+        finally:
+            self._line.transport.abort()
+            self._line, self._requests = None, []
+            while self._live:
+                self._live.popitem()[1].on_refused(None)
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(1)
+
+
+def _lost() -> Failed:
+    return Failed(facts("run", "ExecutorLost", "the process that watched the attempt was killed"))
 
 
 async def kill_recorded(path: Path) -> None:
-    """Kill the group that a dead executor left, if it is still that group."""
+    """Kill the group that a dead spawner left, if it is still that group."""
     try:
-        number, since, boot = path.read_text().split()
+        number, since, boot = str(path.readlink()).split()
     except (OSError, ValueError):
         return
-    pid = int(number)
+    pid, by = int(number), float(since)
     if abs(float(boot) - psutil.boot_time()) > 60:
         return
     # An id is not reused while a group bears it, so a group without a leader is still the same.
-    if is_running(pid, float(since)) or not psutil.pid_exists(pid):
-        _signal(pid, signal.SIGKILL)
-        while is_running(pid, float(since)):
+    if is_running(pid, by, or_earlier=True) or not psutil.pid_exists(pid):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+        while is_running(pid, by, or_earlier=True):
             await asyncio.sleep(0.02)
-
-
-def _signal(group: int, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
-
-
-async def _exit_of(process: "subprocess.Popen[bytes]") -> None:
-    loop, exited = asyncio.get_running_loop(), asyncio.Event()
-    try:
-        descriptor = os.pidfd_open(process.pid)
-    except (AttributeError, OSError):  # Not Linux, or an old one.
-        delay = 0.002
-        while process.poll() is None:
-            await asyncio.sleep(delay := min(delay * 1.5, 0.1))
-        return
-    loop.add_reader(descriptor, exited.set)
-    try:
-        await exited.wait()
-    finally:
-        loop.remove_reader(descriptor)
-        os.close(descriptor)

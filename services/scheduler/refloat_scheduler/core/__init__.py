@@ -24,7 +24,8 @@ def handle(run: RunState, message: Event, now: datetime) -> Iterator[Event]:
     """Apply and yield what follows from one input. Raises Refused, having changed nothing."""
     yield from settle(run, now)
     for event in decide(run, message):
-        yield _record(run, event, now)
+        # An input is left as it is, since it may be handled again after a lost commit.
+        yield _record(run, event.model_copy() if event is message else event, now)
     yield from settle(run, now)
 
 
@@ -43,6 +44,6 @@ def _record(run: RunState, event: Event, now: datetime) -> Event:
         "epoch": summary.epoch + (event.type in ("RunSubmitted", "RunResumed")),
         "time": now,
     }
-    event = event.model_copy(update=stamp)
+    event.__dict__.update(stamp)
     apply(run, event)
     return event

@@ -55,10 +55,13 @@ def decide(run: RunState, message: Event) -> list[Event]:
 
 def _decide_outcome(node: NodeState, outcome: events.AttemptEnded) -> list[Event]:
     attempt, decided = node.attempt, list[Event]()
-    if outcome.started_at and not attempt.started:  # The outcome overtook the start.
+    if outcome.started_at and not attempt.started:  # It was brief, or its start came late.
         decided.append(
             events.NodeStarted(
-                node_id=node.id, attempt=attempt.number, started_at=outcome.started_at
+                node_id=node.id,
+                attempt=attempt.number,
+                started_at=outcome.started_at,
+                executor=outcome.executor,
             )
         )
     if isinstance(outcome, events.NodeFailed) and attempt.stop:

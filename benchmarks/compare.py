@@ -1,0 +1,51 @@
+"""Every engine on the same workloads. They take turns, so that a slow spell falls on all."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from statistics import median
+
+from benchmarks import harness
+
+ENGINES = {
+    "floor": ("floor", {}),
+    "Refloat, services apart": ("refloat", {"SEPARATE": "1"}),
+    "Refloat, `refloat up`": ("refloat", {}),
+    "Temporal": ("temporal", {}),
+    "DBOS, steps in process": ("dbos", {}),
+    "DBOS, steps queued": ("dbos", {"QUEUED": "1"}),
+    "Prefect": ("prefect", {}),
+}
+
+
+def command(module):
+    python = sys.executable if module in ("floor", "refloat") else os.environ["PEERS_PYTHON"]
+    return [python, "-m", f"benchmarks.engines.{module}"]
+
+
+def main(rounds):
+    workloads = [f"{shape}={size}" for shape, size in harness.WORKLOADS.items()]
+    seconds, cpu = defaultdict(list), defaultdict(list)
+    for _ in range(rounds):
+        for name, (module, env) in ENGINES.items():
+            said = subprocess.check_output([*command(module), *workloads], env=os.environ | env)
+            for result in map(json.loads, said.splitlines()):
+                seconds[name, result["shape"]].append(result["seconds"])
+                cpu[name, result["shape"]].append(result["cpu"])
+    for shape, size in harness.WORKLOADS.items():
+        print(f"\n{shape} of {size}")
+        for name in ENGINES:
+            times, tasks = seconds[name, shape], harness.task_count(shape, size)
+            middle = median(times)
+            pace = (
+                f"{1000 * middle / size:.1f} ms a step"
+                if shape == "chain"
+                else f"{size / middle:.0f} a second"
+            )
+            print(
+                f"  {name:24} {pace:>16}  {median(seconds['Temporal', shape]) / middle:5.2f}x Temporal"
+                f"  {1000 * median(cpu[name, shape]) / tasks:5.1f} ms of CPU a task"
+                f"  ({min(times):.2f} to {max(times):.2f} s)"
+            )

@@ -1,0 +1,188 @@
+"""Whether anything grows that should not. Each measure has a new installation, and runs once."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import aclosing, asynccontextmanager
+from statistics import median
+
+import refloat
+from benchmarks import harness, installation
+from benchmarks.installation import REFLOAT, follow, pipeline
+from refloat.bus.topology import Topology
+
+
+@asynccontextmanager
+async def installed(start=installation.separate):
+    with harness.scratch() as folder, start(folder) as running:
+        async with refloat.Client(running.url) as client:
+            await timed(client, pipeline(folder, "fanout", 50))
+            yield folder, running, client
+
+
+async def timed(client, path):
+    start = time.perf_counter()
+    await follow(client, await client.submit(path))
+    return time.perf_counter() - start
+
+
+async def many(client, path, count):
+    async def some(share):
+        for _ in range(share):
+            await timed(client, path)
+
+    await asyncio.gather(*(some(len(range(n, count, harness.SLOTS))) for n in range(harness.SLOTS)))
+
+
+async def after_successes(client, run_id, count):
+    async with aclosing(client.events(run_id)) as events:
+        async for event in events:
+            if (count := count - isinstance(event, refloat.NodeSucceeded)) == 0:
+                return
+
+
+async def sizes():
+    for shape, small in (("chain", 1000), ("wide", 1000), ("fanout", 10_000)):
+        costs = []
+        for size in (small, 10 * small):
+            async with installed() as (folder, running, client):
+                costs.append(1000 * await timed(client, pipeline(folder, shape, size)) / size)
+                held = {name: round(harness.megabytes(pid)) for name, pid in running.pids.items()}
+        print(
+            f"{shape}: {costs[0]:.2f} ms a task at {small}, {costs[1]:.2f} at {size}: {costs[1] / costs[0]:.2f}x. Peak MB: {held}"
+        )
+
+
+async def takeover():
+    async with installed() as (folder, running, client):
+        run_id = await client.submit(pipeline(folder, "fanout", 100_000))
+        nearly_done = asyncio.create_task(after_successes(client, run_id, 90_000))
+        small = []
+        while not (await asyncio.wait([nearly_done], timeout=10))[0]:
+            small.append(await timed(client, pipeline(folder, "chain", 1)))
+        print(
+            f"a small run during the fan-out: ended after {median(small):.2f} s, at worst {max(small):.2f} s"
+        )
+        os.kill(running.pids["scheduler"], signal.SIGKILL)
+        killed = time.perf_counter()
+        await asyncio.sleep(0.2)
+        status = await client._bus.nc.subscribe(Topology("refloat").status(run_id, "NodeSucceeded"))
+        with installation.service("scheduler", folder, running.url) as pid:
+            await status.next_msg(120)
+            print(
+                f"a new scheduler, after 90,000 tasks: working {time.perf_counter() - killed:.1f} s after the kill, in {harness.megabytes(pid):.0f} MB"
+            )
+            await status.unsubscribe()
+            assert await follow(client, run_id) == 100_000
+
+
+def command_times(home, run_id):
+    def seconds(*words):
+        start = time.perf_counter()
+        subprocess.run([REFLOAT, *words, f"--home={home}"], check=True, capture_output=True)
+        return time.perf_counter() - start
+
+    def start_up():
+        start = time.perf_counter()
+        with installation.embedded(home):
+            return time.perf_counter() - start
+
+    measures = {
+        "up": start_up,
+        "list": lambda: seconds("list"),
+        "get": lambda: seconds("get", run_id),
+    }
+    return {name: median(measure() for _ in range(5)) for name, measure in measures.items()}
+
+
+async def stored():
+    """Filling it is the soak. The commands then find nothing running, and start the server too."""
+    with harness.scratch() as home:
+        path, found = pipeline(home, "chain", 1), []
+        for batches, count in ((1, 50), (5, 9_990)):
+            with installation.embedded(home) as running:
+                async with refloat.Client(running.url) as client:
+                    for batch in range(batches):
+                        await many(client, path, count)
+                        held = {
+                            name: round(harness.megabytes(pid, "VmRSS"))
+                            for name, pid in running.pids.items()
+                        }
+                        print(f"after {(batch + 1) * count} runs, MB: {held}")
+                    run_id = (await client.list(1))[0].run_id
+                    warm = {
+                        "Client.list": await typical(client.list, 20),
+                        "Client.get": await typical(client.get, run_id),
+                    }
+            found.append(command_times(home, run_id) | warm)
+    for name, few in found[0].items():
+        print(
+            f"{name}: {1000 * few:.1f} ms with 50 runs, {1000 * found[1][name]:.1f} with 50,000: {found[1][name] / few:.2f}x"
+        )
+
+
+async def typical(call, *arguments):
+    times = []
+    for _ in range(21):
+        start = time.perf_counter()
+        await call(*arguments)
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+async def idle_share(running):
+    await asyncio.sleep(5)
+    before = harness.cpu_seconds(*running.pids.values())
+    await asyncio.sleep(30)
+    return f"{(harness.cpu_seconds(*running.pids.values()) - before) / 30:.1%} of a core"
+
+
+async def idle():
+    for start in (installation.embedded, installation.separate):
+        async with installed(start) as (_, running, _):
+            print(f"idle, {start.__name__}: {await idle_share(running)}")
+
+
+async def retries():
+    failing = {
+        "command": ["/bin/false"],
+        "retry": {"limit": 1, "backoff": "1h", "max_backoff": "1h"},
+    }
+    async with installed() as (folder, running, client):
+
+        async def paces():
+            shapes = (("chain", 100), ("fanout", 1000))
+            return [
+                median([await timed(client, pipeline(folder, *each)) for _ in range(5)])
+                for each in shapes
+            ]
+
+        before, waiting = await paces(), 20_000
+        async with aclosing(
+            client.events(await client.submit(pipeline(folder, "fanout", waiting, failing)))
+        ) as events:
+            async for event in events:
+                if (waiting := waiting - isinstance(event, refloat.FailureJudged)) == 0:
+                    break
+        share = await idle_share(running)
+        chain, fanout = (now / then for now, then in zip(await paces(), before, strict=True))
+        print(
+            f"with 20,000 retries waiting: a chain takes {chain:.2f}x, a fan-out {fanout:.2f}x; idle, {share}"
+        )
+
+
+MEASURES = (sizes, takeover, stored, retries, idle)
+
+
+def main(_rounds, names=()):
+    sys.stdout.reconfigure(line_buffering=True)
+    for measure in MEASURES:
+        if not names or measure.__name__ in names:
+            asyncio.run(measure())
+
+
+if __name__ == "__main__":
+    main(1, sys.argv[1:])

@@ -1,0 +1,171 @@
+"""A small program that starts, reaps and clears up after the processes of one executor.
+
+Each of those holds up its caller, so the executor leaves them to this one. And when the executor
+dies, however it does, this one sees its input end and kills what is still running.
+
+It imports nothing of Refloat's, so that it starts at once. Each message is a list of tuples.
+"""
+
+import marshal
+import math
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+TYPE_CHECKING = False  # Importing `typing` would double the time that it takes to start.
+if TYPE_CHECKING:
+    from typing import Any
+
+BRIEF = 0.1
+"""Of a process that ends this soon, only the end is told."""
+_QUIET = (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)
+_SWEEP_AFTER = 0.25
+_SWEPT_AT_ONCE = 200
+
+
+def pack(message: list[tuple[object, ...]]) -> bytes:
+    data = marshal.dumps(message)
+    return len(data).to_bytes(8) + data
+
+
+def unpack(buffer: bytearray) -> "list[Any]":
+    """Takes the whole messages out of `buffer`."""
+    items = []
+    while len(buffer) >= (end := 8 + int.from_bytes(buffer[:8])):
+        items += marshal.loads(buffer[8:end])
+        del buffer[:end]
+    return items
+
+
+def uptime() -> float:
+    """Unlike the date, it never shifts. It is 0 where it cannot be compared with a birth."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else 0
+
+
+class Spawner:
+    def __init__(self, boot: str) -> None:
+        self._boot = boot
+        self._path = os.pathsep.join([os.defpath, *os.get_exec_path()])
+        self._running: dict[int, tuple[int, float]] = {}
+        """By pid: the executor's number for it, and when it started."""
+        self._pids: dict[int, int] = {}
+        self._untold: dict[int, float] = {}
+        self._litter: list[str] = []
+        self._sweep_at = math.inf
+        self._news: list[tuple[object, ...]] = []
+
+    def start(
+        self, number: int, argv: list[str], env: dict[str, str], cwd: str, log: str, record: str
+    ) -> None:
+        files = [
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666),
+            (os.POSIX_SPAWN_DUP2, 1, 2),
+        ]
+        started = time.time()
+        try:
+            os.chdir(cwd)
+            os.putenv("PATH", env.get("PATH", os.defpath))
+            pid = os.posix_spawnp(
+                argv[0],
+                argv,
+                env,
+                file_actions=files,
+                setsid=True,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+            )
+        except (OSError, ValueError) as error:
+            self._news.append(("refused", number, getattr(error, "strerror", str(error))))
+            return
+        self._running[pid], self._pids[number] = (number, started), pid
+        self._untold[pid] = time.monotonic() + BRIEF
+        # For when both die. The text of a link is written whole, and with one call.
+        with suppress(OSError):
+            os.symlink(f"{pid} {uptime()} {self._boot}", record)
+
+    def signal(self, number: int, which: int) -> None:
+        if number in self._pids:
+            _signal_group(self._pids[number], which)
+
+    def remove(self, folder: str) -> None:
+        self._litter.append(folder)
+        self._sweep_at = min(self._sweep_at, time.monotonic() + _SWEEP_AFTER)
+        if len(self._litter) >= _SWEPT_AT_ONCE:
+            self._sweep()
+
+    def serve(self) -> None:
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        buffer = bytearray()
+        while True:
+            due = min(next(iter(self._untold.values()), math.inf), self._sweep_at)
+            patience = None if due == math.inf else max(due - time.monotonic(), 0)
+            ready = select.select([0, woken], [], [], patience)[0]
+            if woken in ready:
+                os.read(woken, 4096)
+            if 0 in ready:
+                if not (data := os.read(0, 1 << 16)):
+                    return
+                buffer += data
+                for verb, *arguments in unpack(buffer):
+                    getattr(self, verb)(*arguments)
+            self._reap()
+            self._tell()
+            if time.monotonic() >= self._sweep_at:
+                self._sweep()
+
+    def close(self) -> None:
+        for pid in self._running:
+            _signal_group(pid, signal.SIGKILL)
+        self._sweep()
+        with suppress(ChildProcessError):
+            while True:
+                os.wait()
+
+    def _sweep(self) -> None:
+        """Removing waits for the disk, so it is left to `rm`."""
+        litter, self._litter, self._sweep_at = self._litter, [], math.inf
+        if litter:
+            with suppress(OSError):
+                os.putenv("PATH", self._path)
+                os.posix_spawnp("rm", ["rm", "-rf", "--", *litter], {}, file_actions=[_QUIET])
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if (pid := ended[0]) in self._running:
+                    _signal_group(pid, signal.SIGKILL)  # The rest of a group dies with its leader.
+                    number, started = self._running.pop(pid)
+                    del self._pids[number]
+                    self._untold.pop(pid, None)
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    self._news.append(("ended", number, started, time.time(), code))
+
+    def _tell(self) -> None:
+        now = time.monotonic()
+        for pid in [pid for pid, due in self._untold.items() if due <= now]:
+            del self._untold[pid]
+            self._news.append(("running", *self._running[pid]))
+        if self._news:
+            data, self._news = pack(self._news), []
+            while data:
+                data = data[os.write(0, data) :]
+
+
+def _signal_group(group: int, which: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, which)
+
+
+if __name__ == "__main__":
+    spawner = Spawner(sys.argv[1])
+    try:
+        with suppress(ConnectionError):
+            spawner.serve()
+    finally:
+        spawner.close()
