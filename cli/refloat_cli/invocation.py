@@ -8,6 +8,8 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine
+from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Final, TypeAlias, TypeVar
 
@@ -45,6 +47,21 @@ app = typer.Typer(
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"refloat {version('refloat')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def command(name: str | None = None, *, service: bool = False) -> Callable[[B], B]:
     """Register a coroutine whose first argument is the settings, and whose result is the exit code.
 
@@ -55,10 +72,11 @@ def command(name: str | None = None, *, service: bool = False) -> Callable[[B], 
         def invoke(**arguments: Any) -> None:
             given = {setting: arguments.pop(setting) for setting in _SETTINGS}
             _configure_logging(service)
-            # A large run is millions of objects that live long, and each collection visits them.
-            gc.set_threshold(50_000, 20, 20)
             try:
-                code = uvloop.run(_until_signal(body(load_settings(**given), **arguments), service))
+                settings = load_settings(**given)
+                if not (settings.nats_url or "").startswith("ws"):
+                    _spare_aiohttp()
+                code = uvloop.run(_until_signal(body(settings, **arguments), service))
             except RefloatError as error:
                 code = _report(error, arguments)
             except BrokenPipeError:  # As in `refloat logs RUN | head`.
@@ -66,6 +84,7 @@ def command(name: str | None = None, *, service: bool = False) -> Callable[[B], 
                 code = 128 + signal.SIGPIPE
             except (TimeoutError, ConnectionError) as error:
                 code = _report(Unreachable(f"the bus does not answer ({error!r})"), arguments)
+            gc.freeze()  # Or the interpreter's exit walks through all of it once more.
             raise typer.Exit(code)
 
         own = list(inspect.signature(body).parameters.values())[1:]
@@ -76,6 +95,16 @@ def command(name: str | None = None, *, service: bool = False) -> Callable[[B], 
         return body
 
     return register
+
+
+def _spare_aiohttp() -> None:
+    """nats-py imports it, for WebSockets, if it can. That takes a quarter of a second."""
+    if "aiohttp" not in sys.modules:
+        sys.modules["aiohttp"] = None  # type: ignore[assignment]
+        try:
+            import_module("nats")
+        finally:
+            del sys.modules["aiohttp"]
 
 
 def _flag(setting: str) -> inspect.Parameter:

@@ -1,39 +1,15 @@
 """The entry point."""
 
+import gc
 from importlib import import_module
-from importlib.metadata import version
-from typing import Annotated
 
-import typer
-
-from refloat_cli.invocation import app
-
-for _group in (
-    "running",
-    "retrying",
-    "checking",
-    "reading",
-    "trials",
-    "operating",
-    "serving",
-):  # In the order of the help.
-    import_module(f"refloat_cli.commands.{_group}")
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"refloat {version('refloat')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
+_GROUPS = ("running", "retrying", "checking", "reading", "trials", "operating", "serving")
+"""In the order of the help."""
 
 
 def main() -> None:
-    app(prog_name="refloat")
+    # Imports, and a large run, are many objects that live long, and each collection visits them.
+    gc.set_threshold(50_000, 20, 20)
+    for group in _GROUPS:
+        import_module(f"refloat_cli.commands.{group}")
+    import_module("refloat_cli.invocation").app(prog_name="refloat")

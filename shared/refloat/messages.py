@@ -289,4 +289,5 @@ _TYPES: Final[dict[str, type[Message]]] = {
 def parse(fields: Json) -> Message:
     """The message that `fields` spell out. One of a type from a later release is a bare Event."""
     kind = fields.get("type") if isinstance(fields, dict) else None
-    return _TYPES.get(str(kind), Event).model_validate(fields)
+    message: Message = _TYPES.get(str(kind), Event).__pydantic_validator__.validate_python(fields)
+    return message

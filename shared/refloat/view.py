@@ -166,7 +166,7 @@ def _update_search(run: Run, node: Node, event: NodeEvent) -> None:
 
 
 def _move(node: Node, state: NodeState, reason: str = "", until: datetime | None = None) -> None:
-    node.state, node.reason, node.until, node.wait = state, reason, until, None
+    node.__dict__.update(state=state, reason=reason, until=until, wait=None)
 
 
 def _attempt(node: Node, event: NodeEvent) -> Attempt:

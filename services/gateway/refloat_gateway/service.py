@@ -22,9 +22,16 @@ log = structlog.get_logger()
 
 
 class _Server(uvicorn.Server):
+    closing: asyncio.Event
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # They are the command's, which stops its services in order.
+
+    async def main_loop(self) -> None:
+        """Uvicorn's own wakes ten times a second, which is much of what idling costs."""
+        await self.on_tick(0)
+        await self.closing.wait()
 
 
 class Gateway(Service):
@@ -52,10 +59,12 @@ class Gateway(Service):
             log_config=None,
             access_log=False,
             server_header=False,
+            date_header=False,
             timeout_graceful_shutdown=3,
         )
-        self._http = _Server(config)
-        self._serving = self.keep(self._http.serve([listener]))
+        http = _Server(config)
+        http.closing = self._context.closing
+        self._serving = self.keep(http.serve([listener]))
         with suppress(OSError):  # In a container the home may be read-only.
             address.publish(settings.home, self.url, self.token)
         log.info(
@@ -66,7 +75,6 @@ class Gateway(Service):
 
     async def stopping(self) -> None:
         self._context.closing.set()
-        self._http.should_exit = True
         await asyncio.wait([self._serving], timeout=5)
 
     def _listen(self) -> socket.socket:

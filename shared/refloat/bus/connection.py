@@ -87,13 +87,7 @@ class Bus:
         return to_json(message.model_dump(include=_ENVELOPE) | {"stored": stored})
 
     async def decode(self, data: bytes) -> Message:
-        return await self.parse(read_json(data))
-
-    async def parse(self, fields: Json) -> Message:
-        try:
-            return messages.parse(await self.fetch_stored(fields))
-        except ValueError as error:
-            raise Malformed(str(error)) from None
+        return parse(await self.fetch_stored(read_json(data)))
 
     async def fetch_stored(self, fields: Json) -> Json:
         """The whole message, if `fields` is only its envelope."""
@@ -148,6 +142,13 @@ class Bus:
         }
         await self.js.publish(self.topology.dead_letters, to_json(letter))
         await message.ack()
+
+
+def parse(fields: Json) -> Message:
+    try:
+        return messages.parse(fields)
+    except ValueError as error:
+        raise Malformed(str(error)) from None
 
 
 def read_json(data: bytes) -> Json:

@@ -8,7 +8,7 @@ from typing import Final
 from nats.js.api import RawStreamMsg
 from nats.js.errors import NotFoundError
 
-from refloat.bus.connection import Bus, read_json
+from refloat.bus.connection import Bus, parse, read_json
 from refloat.bus.reading import scan
 from refloat.bus.receipts import Overtaken
 from refloat.errors import Refused
@@ -78,7 +78,10 @@ class Journal:
         if any(fields["version"] > FORMAT_VERSION for fields in commit):
             message = f"{self._subject} was written by a newer Refloat. Upgrade this one."
             raise Refused("too_new", message)
-        events = [await self._bus.parse(fields) for fields in commit]
+        events = [
+            parse(await self._bus.fetch_stored(fields) if "stored" in fields else fields)
+            for fields in commit
+        ]
         return [event for event in events if isinstance(event, Event)]
 
     async def append(self, events: list[bytes]) -> None:

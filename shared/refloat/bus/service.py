@@ -130,7 +130,7 @@ class Service:
             queue.subject,
             stream=JStream(queue.stream, declare=False),
             durable=queue.name,
-            pull_sub=PullSub(64, timeout=1),
+            pull_sub=PullSub(64, timeout=2.5),
             ack_policy=AckPolicy.MANUAL,
             no_reply=True,
             decoder=self.decode,

@@ -167,10 +167,15 @@ def halt(run: RunState, nodes: Iterable[NodeState]) -> None:
 
 def move(run: RunState, node: NodeState, step: Step) -> None:
     """Change a node's step, and its place on the agenda with it."""
-    for agenda in (run.ready, run.ending, run.to_stop, run.searches, node.frame.queued):
-        agenda.pop(node.id, None)
-    run.unstarted.discard(node.id)
-    run.attempting.discard(node.id)
+    if node.step is Step.READY:
+        run.ready.pop(node.id, None)
+    elif node.step is Step.ATTEMPTING:
+        run.to_stop.pop(node.id, None)
+        run.unstarted.discard(node.id)
+        run.attempting.discard(node.id)
+    else:
+        for agenda in (run.ending, run.searches, node.frame.queued):
+            agenda.pop(node.id, None)
     node.step = step
     if step is Step.READY:
         run.ready[node.id] = node
