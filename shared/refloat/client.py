@@ -12,7 +12,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
@@ -179,8 +179,11 @@ class Client:
         It rides out a server restart. Events of types that `refloat` does not export may appear.
         """
         journal, seq, ended, tries = Journal(self._bus, check_run_id(run_id)), 0, False, 0
-        async with listening(self._bus, self._bus.topology.status(run_id, ">")) as live:
-            while not ended:
+        async with AsyncExitStack() as stack:
+            with _reaching():
+                status = listening(self._bus, self._bus.topology.status(run_id, ">"))
+                live = await stack.enter_async_context(status)
+            while True:
                 try:
                     with _reaching():
                         async with aclosing(journal.read()) as commits:
@@ -205,6 +208,9 @@ class Client:
                     if self._bus.nc.is_closed or (not seq and tries > 1):
                         raise
                     await asyncio.sleep(0.05)
+                else:  # Only now is it known that no later epoch follows.
+                    if ended:
+                        return
 
     async def logs(
         self, run: str | Run, node_id: str, attempt: int | None = None, *, follow: bool = False
@@ -323,6 +329,6 @@ def _reaching() -> Iterator[None]:
 async def _insisting(call: Callable[[], Awaitable[T]]) -> T:
     """A request that is in flight when the server restarts is lost, so one silence is not final."""
     with _reaching():
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, ConnectionError):
             return await call()
         return await call()

@@ -54,6 +54,7 @@ def evaluate(source: str, variables: dict[str, Json]) -> Json:
         raise
     except BaseException as error:  # A panic in the Rust evaluator is no Exception.
         reason = f"there is no key {error}" if isinstance(error, KeyError) else str(error)
+        reason = re.sub(r"Function '\w+' error: Python function call failed: \w+: ", "", reason)
         reason, _, fix = reason.partition(". ")
         kind = Missing if isinstance(error, LookupError) else Invalid
         raise kind(f"{quote(source)} cannot be evaluated: {reason[:300]}", fix[:300]) from None
@@ -66,6 +67,8 @@ def _bounded_range() -> Callable[..., list[int]]:
 
     def bounded(*bounds: int) -> list[int]:
         nonlocal left
+        if wrong := [bound for bound in bounds if not isinstance(bound, int)]:
+            raise ValueError(f"range() takes whole numbers, and got {quote(wrong[0])}. Use int().")
         numbers = range(*bounds)
         left -= len(numbers)
         if left < 0:

@@ -132,6 +132,7 @@ async def test_each_failure_gets_its_verdict_and_other_branches_go_on(refloat):
         tasks:
           exits: {script: echo last words; exit 3}
           no-program: {command: [no-such-program]}
+          no-name: {command: [""]}
           no-command: {script: no-such-program}
           killed: {script: kill -9 $$}
           silent: {script: touch "$REFLOAT_OUTPUTS/los", outputs: {loss: float}}
@@ -145,6 +146,7 @@ async def test_each_failure_gets_its_verdict_and_other_branches_go_on(refloat):
     assert {node.id: verdicts(node) for node in run.nodes} == {
         "exits": [("user", "exit-code")] * 2,
         "no-program": [("fatal", "program-missing")],
+        "no-name": [("fatal", "invalid-spec")],
         "no-command": [("fatal", "command-not-found")],
         "killed": [("user", "killed")] * 2,
         "silent": [("user", "bad-output")] * 2,

@@ -85,6 +85,7 @@ async def test_all_that_the_command_line_does(http):
         201,
         json={"source": json.dumps({"tasks": {"t": {"script": HOLD}}}), "run_id": "r"},
     )
+    await ask(http, "POST", "runs/r/cancel", 409, json={"if_epoch": 7})
     await ask(http, "POST", "runs/r/cancel", 204)
     assert events_in(await ask(http, "GET", "runs/r/events"))[-1][1] == "RunCancelled"
     assert (await ask(http, "GET", "doctor"))["ok"]
@@ -127,6 +128,8 @@ async def test_the_guard(gateway, http):
             yield bytes(2**20)
 
     await ask(http, "POST", "runs", 413, data=endless())
+    refusal = await ask(http, "POST", "runs", 400, data='{"source": ""}')
+    assert "Content-Type" in refusal["error"]["message"]
     refusal = await ask(http, "POST", "runs", 400, json={"source": "", "parms": {}})
     assert "parms" in refusal["error"]["message"]
     await ask(http, "POST", "runs", 400, json={"source": "", "params": {"a": "\ud800"}})

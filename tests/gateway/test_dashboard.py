@@ -120,6 +120,35 @@ async def test_submitting_a_search_and_cancelling_it(page, refloat):
     await page.get_by_role("button", name="Cancel").click()
     await page.get_by_role("button", name="Cancel the run").click()
     await expect(page.locator(".heading .state")).to_contain_text("cancelled")
+    await expect(page.get_by_role("dialog")).to_have_count(0)
+    await page.get_by_role("button", name="Delete").click()
+    await page.get_by_role("button", name="Delete the run").click()
+    await expect(page.get_by_text("There are no runs yet")).to_be_visible()
+
+
+async def test_parameters_that_are_missing_or_gone(page, refloat, gateway):
+    source = "params: {n: {type: int}}\ntasks: {t: {command: ['true']}}"
+    await page.get_by_role("link", name="Submit", exact=True).click()
+    await page.get_by_label("Source").fill(source)
+    await page.get_by_label("n", exact=True).fill("1")
+    await page.get_by_label("Source").fill(source.partition("\n")[2])
+    await expect(page.get_by_label("n", exact=True)).to_have_count(0)
+    await expect(page.get_by_role("status")).to_contain_text("is valid")
+
+    await page.goto(f"{gateway.url}/#/runs/{(await refloat.run(source)).run_id}")
+    await page.get_by_role("button", name="Retry", exact=True).click()
+    await page.get_by_label("n", exact=True).fill("1")
+    await page.get_by_role("button", name="Retry now").click()
+    await page.locator(".node.succeeded").press("Enter")
+    await expect(page.get_by_role("complementary", name="Node")).to_be_focused()
+    await page.keyboard.press("Escape")
+    await expect(page.locator(".node")).to_be_focused()
+
+
+async def test_a_run_says_which_service_it_lacks(page, refloat, gateway):
+    run_id = await refloat.submit("tasks: {t: {image: a, command: [b]}}", backend="kubernetes")
+    await page.goto(f"{gateway.url}/#/runs/{run_id}")
+    await expect(page.get_by_role("alert")).to_contain_text("executor --backend kubernetes")
 
 
 async def test_a_run_of_ten_thousand_nodes_is_shown_a_page_at_a_time(page, refloat, gateway):

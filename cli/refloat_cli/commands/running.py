@@ -1,6 +1,8 @@
 """The commands that start, follow, resume and stop runs."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Final, TypeAlias
 
@@ -46,15 +48,8 @@ async def run(
     as_json: AsJson = False,
 ) -> int:
     """Submit a pipeline and follow it to its end."""
-    values, loaded = parse_params(params), load(file)
-    run_id = new_run_id(loaded.name, utc_now()) if run_id is None else check_run_id(run_id)
-    async with open_session(settings) as session:
-        await session.accept_commands()
-        if is_new := not await _exists(session, run_id):
-            await session.reserve(run_id, settings.backend)
-        await session.client.submit(
-            loaded, values, run_id=run_id, backend=settings.chosen_backend, cache=not no_cache
-        )
+    submission = _submitted(settings, file, params, run_id, no_cache, runs_it=True)
+    async with submission as (session, run_id, is_new):
         if is_new:
             await session.drive(run_id, settings.backend)
         ended = await follow_own(session, settings, run_id, as_json, after=0)
@@ -71,15 +66,8 @@ async def submit(
     as_json: AsJson = False,
 ) -> int:
     """Submit a pipeline, and print its run's id once it has compiled."""
-    values, loaded = parse_params(params), load(file)
-    run_id = new_run_id(loaded.name, utc_now()) if run_id is None else check_run_id(run_id)
-    async with open_session(settings) as session:
-        await session.accept_commands()
-        if is_new := not await _exists(session, run_id):
-            await session.attend_submission(run_id, settings.backend)
-        await session.client.submit(
-            loaded, values, run_id=run_id, backend=settings.chosen_backend, cache=not no_cache
-        )
+    submission = _submitted(settings, file, params, run_id, no_cache, runs_it=False)
+    async with submission as (session, run_id, is_new):
         submitted = await await_compilation(session, run_id, _COMPILE_PATIENCE)
         if submitted.state == "rejected":
             return await conclude(session, submitted, str(file), as_json)
@@ -126,6 +114,30 @@ async def follow_own(
             note = f"The run goes on. To stop it: refloat cancel {run_id}"
         console(stderr=True).print(plain(f"\n{note}"))
         raise
+
+
+@asynccontextmanager
+async def _submitted(
+    settings: Settings,
+    file: Path,
+    params: list[str] | None,
+    run_id: str | None,
+    no_cache: bool,
+    *,
+    runs_it: bool,
+) -> AsyncIterator[tuple[Session, str, bool]]:
+    """The session, the run's id, and whether the run is new."""
+    values, loaded = parse_params(params), load(file)
+    run_id = new_run_id(loaded.name, utc_now()) if run_id is None else check_run_id(run_id)
+    async with open_session(settings) as session:
+        await session.accept_commands()
+        if is_new := not await _exists(session, run_id):
+            get_ready = session.reserve if runs_it else session.attend_submission
+            await get_ready(run_id, settings.backend)
+        await session.client.submit(
+            loaded, values, run_id=run_id, backend=settings.chosen_backend, cache=not no_cache
+        )
+        yield session, run_id, is_new
 
 
 async def _exists(session: Session, run_id: str) -> bool:

@@ -30,6 +30,7 @@ class Demand:
             async for run in self._index.changes():
                 self._note(run)
             self._unfinished.clear()
+            self._queued.clear()
 
     async def follow_queue(self) -> None:
         queue = self._bus.topology.attempts(self._backend)
@@ -38,10 +39,14 @@ class Demand:
                 subjects = (
                     await self._bus.js.stream_info(queue.stream, queue.subject)
                 ).state.subjects
-                self._queued = {subject.rpartition(".")[2] for subject in subjects or ()}
-                for run_id in self._queued - self._unfinished:
+                # A run that has ended may have withdrawn attempts here, which an executor drops.
+                queued = {subject.rpartition(".")[2] for subject in subjects or ()}
+                for run_id in queued - self._queued - self._unfinished:
                     if run := await self._index.get(run_id):
                         self._note(run)
+                if queued - self._queued:
+                    self.changed.set()
+                self._queued = queued
             await asyncio.sleep(1)
 
     def _note(self, run: RunSummary) -> None:

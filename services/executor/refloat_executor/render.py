@@ -117,7 +117,7 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
         for name, secret in task.secrets.items():
             if (value := evaluate(secret.name, scope)) not in (ABSENT, None):
                 launch.secrets[name] = _word(value)
-        if task.command and not launch.command:
+        if task.command and not (launch.command and launch.command[0]):
             raise Invalid("the command is empty")
     except Invalid as error:
         raise Failed(facts("prepare", "InvalidSpec", error.message, fix=error.fix)) from None

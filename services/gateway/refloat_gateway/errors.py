@@ -58,11 +58,7 @@ def handle_errors(app: FastAPI) -> None:
             case Refused():
                 status, code, problems = _STATUS.get(error.code, 409), error.code, error.problems
             case RequestValidationError():
-                faults = (
-                    f"{'.'.join(map(str, e['loc'][1:] or e['loc']))}: {e['msg']}."
-                    for e in error.errors()[:20]
-                )
-                status, code, message = 400, "invalid", " ".join(faults)
+                status, code, message = 400, "invalid", " ".join(map(_fault, error.errors()[:20]))
             case HTTPException():
                 code = {404: "not_found", 413: "too_large"}.get(error.status_code, "invalid")
                 status, message, headers = error.status_code, error.detail, error.headers
@@ -72,3 +68,11 @@ def handle_errors(app: FastAPI) -> None:
 
     for kind in (Refused, Unreachable, RequestValidationError, HTTPException, *BUS_ERRORS):
         app.add_exception_handler(kind, reply)
+
+
+def _fault(error: Json) -> str:
+    if error["type"] == "json_invalid":
+        return f"The body is not valid JSON, at character {error['loc'][-1]}."
+    if isinstance(error.get("input"), bytes):
+        return "Send the body with `Content-Type: application/json`."
+    return f"{'.'.join(map(str, error['loc'][1:] or error['loc']))}: {error['msg']}."

@@ -29,6 +29,7 @@ class Journal:
         self.exists = False
         """As of the last `read`."""
         self._seq = 0
+        self._uid: str | None = None
         self._bus = bus
         self._stream = bus.topology.journal_stream
         self._subject = bus.topology.journal(run_id)
@@ -40,12 +41,17 @@ class Journal:
         if last is None or (end := last.seq or 0) <= self.position:
             return
         final = await self._events(last.data)
+        if final[0].run_uid != self._uid and self._uid is not None:  # The id is a new run's.
+            self._seq = 0
+        self._uid = final[0].run_uid
         missing = final[0].seq - self._seq - 1
         async with aclosing(self._stored(end, missing)) as stored:
             async for position, data in stored:
                 yield (commit := await self._events(data))
                 self.position, self._seq = position, commit[-1].seq
-        if self._seq != final[0].seq - 1 and not await self.end():  # It has just been deleted.
+        if self._seq != final[0].seq - 1:  # It has just been deleted.
+            if await self.end():
+                raise ConnectionError(f"{self._subject} changed while it was read")
             self.exists = False
             return
         self.is_at_end = True

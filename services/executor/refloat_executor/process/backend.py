@@ -40,7 +40,8 @@ class ProcessBackend:
         self._env = {
             name: value
             for name, value in os.environ.items()
-            if not name.upper().startswith(
+            if name
+            and not name.upper().startswith(
                 ("REFLOAT_NATS_", "REFLOAT_HTTP_", "REFLOAT_HEALTH_", "NATS_")
             )
             and not (settings.nats_url and settings.nats_url in value)

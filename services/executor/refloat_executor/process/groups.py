@@ -89,7 +89,8 @@ class Groups:
         if self._listening is None or self._listening.done():
             ours, theirs = socket.socketpair()
             with theirs:
-                argv = [sys.executable, "-I", "-S", spawner.__file__, str(psutil.boot_time())]
+                argv = [sys.executable, "-I", "-S", f"-Xutf8={sys.flags.utf8_mode}"]
+                argv += [spawner.__file__, str(psutil.boot_time())]
                 child = subprocess.Popen(
                     argv,
                     env=self._env,

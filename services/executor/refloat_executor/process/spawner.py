@@ -40,13 +40,15 @@ def unpack(buffer: bytearray) -> "list[Any]":
     return items
 
 
-def uptime() -> float:
-    """Unlike the date, it never shifts. It is 0 where it cannot be compared with a birth."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else 0
+def _uptime(boot: float) -> float:
+    """Unlike the date, Linux's clock for it never shifts."""
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.time() - boot
 
 
 class Spawner:
-    def __init__(self, boot: str) -> None:
+    def __init__(self, boot: float) -> None:
         self._boot = boot
         self._path = os.pathsep.join([os.defpath, *os.get_exec_path()])
         self._running: dict[int, tuple[int, float]] = {}
@@ -84,7 +86,7 @@ class Spawner:
         self._untold[pid] = time.monotonic() + BRIEF
         # For when both die. The text of a link is written whole, and with one call.
         with suppress(OSError):
-            os.symlink(f"{pid} {uptime()} {self._boot}", record)
+            os.symlink(f"{pid} {_uptime(self._boot)} {self._boot}", record)
 
     def signal(self, number: int, which: int) -> None:
         if number in self._pids:
@@ -163,7 +165,7 @@ def _signal_group(group: int, which: int) -> None:
 
 
 if __name__ == "__main__":
-    spawner = Spawner(sys.argv[1])
+    spawner = Spawner(float(sys.argv[1]))
     try:
         with suppress(ConnectionError):
             spawner.serve()

@@ -65,6 +65,12 @@ class Retry(_Body):
     dry_run: bool = False
 
 
+class Cancel(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    if_epoch: int | None = None
+
+
 class Retried(Model):
     epoch: int
     forecast: list[Forecast] | None
@@ -122,9 +128,9 @@ async def retry(context: Ctx, run_id: str, body: Retry | None = None) -> Retried
 
 
 @router.post("/runs/{run_id}/cancel", status_code=204)
-async def cancel(context: Ctx, run_id: str, if_epoch: int | None = None) -> None:
-    """Ask a run to stop. It ends once its attempts have."""
-    await context.client.cancel(run_id, if_epoch=if_epoch)
+async def cancel(context: Ctx, run_id: str, body: Cancel | None = None) -> None:
+    """Ask a run to stop. It ends once its attempts have. Asking again stops its `finally` too."""
+    await context.client.cancel(run_id, if_epoch=body.if_epoch if body else None)
     await context.commanded(run_id)
 
 

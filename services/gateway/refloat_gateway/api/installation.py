@@ -3,8 +3,9 @@
 from fastapi import APIRouter, Request
 
 from refloat.bus import diagnosis
-from refloat.bus.presence import Finding
+from refloat.bus.presence import Finding, absence, any_replica
 from refloat.model import Json, Model
+from refloat.plan import Backend
 from refloat_gateway.context import Ctx
 from refloat_gateway.guard import ticket
 
@@ -34,3 +35,10 @@ async def make_ticket(request: Request, target: str) -> str:
 async def redeem_ticket(request: Request) -> str:
     """`refloat ui` hands the browser a ticket for this, so the token is in no command line."""
     return str(request.app.state.token)
+
+
+@router.get("/absences", include_in_schema=False)
+async def list_absences(context: Ctx, backend: Backend) -> list[str]:
+    """Of the services that any run on this back end needs."""
+    roles = ("scheduler", "compiler", "retry", f"executor.{backend}")
+    return [absence(role) for role in roles if await any_replica(context.bus, role) is None]

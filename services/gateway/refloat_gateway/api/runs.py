@@ -57,8 +57,8 @@ async def list_runs(
     runs, scanned, last = list[RunSummary](), 0, None
     async with aclosing(Index(context.bus).latest(cursor)) as latest:
         async for position, run in latest:
-            fits = (
-                state in (None, run.state) and search.lower() in f"{run.run_id} {run.name}".lower()
+            fits = state in (None, run.state) and _plain(search) in _plain(
+                f"{run.run_id} {run.name}"
             )
             if (fits and len(runs) == limit) or scanned == _SCANNED:
                 return RunPage(runs=runs, next=last)
@@ -164,3 +164,8 @@ async def follow_events(
     return StreamingResponse(
         lines(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"}
     )
+
+
+def _plain(text: str) -> str:
+    """A name that kfp.Client gave a run lives on in its id, with hyphens for its spaces."""
+    return text.lower().replace(" ", "-")

@@ -32,8 +32,13 @@ export async function request(path, { method = "GET", body, signal } = {}) {
   throw Object.assign(error, { problems: refusal.problems ?? [] });
 }
 
+// The parameters that these problems say are without a value, each as an empty field.
+export const required = (problems = []) =>
+  Object.fromEntries(problems.filter((each) => each.message === "this parameter is required").map((each) => [each.path.slice("params.".length), ""]));
+
 export async function call(path, options) {
   const reply = await request(path, options);
+  if (reply.status === 204) return;
   return reply.headers.get("Content-Type")?.includes("json") ? reply.json() : reply.text();
 }
 

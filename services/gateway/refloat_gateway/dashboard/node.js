@@ -63,7 +63,11 @@ export function NodePanel({ run, query, tick, onRetry }) {
   const { data: node, error } = useData(runPath(run.run_id, "/node", about), tick);
   const [act, { error: failed }] = useAction();
   const panel = useRef();
-  useEffect(() => panel.current.focus({ preventScroll: true }), []);
+  useEffect(() => {
+    const opener = document.activeElement;
+    panel.current.focus({ preventScroll: true });
+    return () => setTimeout(() => document.activeElement === document.body && opener.focus({ preventScroll: true }));
+  }, []);
   const closed = changed({ node: null, attempt: null, view: null });
   const attempt = node?.attempts.find((each) => each.number === +query.attempt) ?? node?.attempts.at(-1);
   const views = [...(attempt ? ["log"] : []), "inputs", "outputs", ...(attempt && run.backend === "kubernetes" ? ["manifest"] : [])];

@@ -1,5 +1,5 @@
 // Retry, with changed parameters and a preview of what would run.
-import { call, runPath, useAction, useData } from "./api.js";
+import { call, required, runPath, useAction, useData } from "./api.js";
 import { Dialog, Fault, ParamFields } from "./parts.js";
 import { html, useEffect, useState } from "./vendor/libraries.js";
 
@@ -34,7 +34,7 @@ export function RetryDialog({ run, options = {}, onClose }) {
   return html`<${Dialog} title=${title} onClose=${onClose}>
     <form onSubmit=${act(() => send().then(onClose))}>
       ${original !== undefined && html`<textarea aria-label="Pipeline" rows="14" spellcheck=${false} value=${source ?? original} onInput=${(e) => setSource(e.target.value)}></textarea>`}
-      ${!options.only_nodes && html`<${ParamFields} params=${run.params} edits=${params} onEdit=${setParams} />`}
+      ${!options.only_nodes && html`<${ParamFields} params=${{ ...required(run.problems), ...run.params }} edits=${params} onEdit=${setParams} />`}
       ${!options.only_nodes && run.searches.length > 0 && html`<div class="fields">
         <label for="trials">Trials in all</label><input id="trials" type="number" min="1" placeholder="as before" value=${trials} onInput=${(e) => setTrials(e.target.value)} />
       </div>`}

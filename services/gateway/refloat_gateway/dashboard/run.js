@@ -50,6 +50,7 @@ export function Run({ id, query, theme }) {
   useEvents(id, run?.seq, refresh);
   const live = run && ["pending", "running"].includes(run.state);
   useClock(live ? 1000 : 0);
+  const { data: absences } = useData(live && `absences?backend=${run.backend}`, useClock(live ? 5000 : 0));
   if (!run) return html`<${Fault} error=${error} />`;
 
   const close = () => (setDialog(null), refresh());
@@ -71,6 +72,7 @@ export function Run({ id, query, theme }) {
       ${run.epoch > 1 && html`<span>retried ${run.epoch === 2 ? "once" : `${run.epoch - 1} times`}</span>`}
     </p>
     <${Fault} error=${error} />
+    ${absences?.map((text) => html`<p class="banner" role="alert">${sentence(text)}</p>`)}
     ${run.cause && html`<${Cause} run=${run} tick=${run.epoch} />`}
     ${run.problems.length > 0 && html`<section class="banner failed"><h2>The pipeline was rejected, and nothing ran</h2><${Problems} problems=${run.problems} /></section>`}
     ${run.notes.map((note) => html`<p class="banner">${sentence(note.message)}.</p>`)}

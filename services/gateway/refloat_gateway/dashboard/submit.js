@@ -1,5 +1,5 @@
 // Submitting a pipeline, which is checked while it is typed.
-import { call, useAction } from "./api.js";
+import { call, required, useAction } from "./api.js";
 import { Fault, ParamFields, Problems } from "./parts.js";
 import { go, link } from "./route.js";
 import { html, useEffect, useRef, useState } from "./vendor/libraries.js";
@@ -38,9 +38,10 @@ export function Submit() {
     const timer = setTimeout(async () => {
       const answer = wanted && (await body().then((body) => call("check", { method: "POST", body })).catch((refusal) => ({ refusal, problems: [], params: {} })));
       if (!wanted) return;
-      const missing = answer.problems.filter((each) => each.message === "this parameter is required").map((each) => [each.path.slice("params.".length), ""]);
-      const edited = Object.keys(form.params).map((name) => [name, declared[name] ?? ""]);
-      setDeclared({ ...answer.params, ...Object.fromEntries([...missing, ...edited]) });
+      const edits = Object.entries(form.params);
+      const kept = edits.filter(([name]) => !answer.problems.some((each) => each.message === `unknown parameter '${name}'`));
+      if (kept.length < edits.length) return set({ params: Object.fromEntries(kept) }); // It has left the source.
+      setDeclared({ ...answer.params, ...required(answer.problems), ...Object.fromEntries(kept.map(([name]) => [name, declared[name] ?? ""])) });
       setChecked(answer);
     }, 350);
     return () => ((wanted = false), clearTimeout(timer));

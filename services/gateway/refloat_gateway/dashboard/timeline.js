@@ -45,7 +45,7 @@ export function Timeline({ run, query, tick }) {
           return html`<i class="span ${span.kind} ${outcome(span)}" role="img" title=${label} aria-label=${label} style=${stretch(...ends(span).map(share))}></i>`;
         })}
       </span>
-      <span class="muted number">${took(node.spans[0].start, node.spans.at(-1).end)}</span>
+      <span class="muted number">${duration(node.spans.map(ends).reduce((sum, [start, end]) => sum + end - start, 0))}</span>
     </a>`)}
   </div>
   <${Pager} offset=${offset} size=${PAGE} total=${data.total} />`;

@@ -48,8 +48,10 @@ class Listing(BaseModel):
         except (ValueError, TypeError, LookupError, AttributeError, StopIteration, RecursionError):
             raise Refused("invalid", "the filter or the page token cannot be read") from None
         key, _, order = (self.sort_by.strip() or "created_at").partition(" ")
-        key = _key(key)
-        items.sort(key=lambda item: str(item.get(key) or ""), reverse=order.strip() == "desc")
+        key, order = _key(key), order.strip().lower()
+        if order not in ("", "asc", "desc"):
+            raise Refused("invalid", f"cannot sort in the order {quote(order)}. Use asc or desc.")
+        items.sort(key=lambda item: str(item.get(key) or ""), reverse=order == "desc")
         end = start + (min(self.page_size, 1000) if self.page_size > 0 else 20)
         more = {"next_page_token": str(end)} if end < len(items) else {}
         return {name: items[start:end], "total_size": len(items), **more}
