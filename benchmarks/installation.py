@@ -40,7 +40,7 @@ def separate(home: Path, services: tuple[str, ...] = SERVICES) -> Iterator[Insta
     """A process for each service, as when it is deployed."""
     port = harness.free_port()
     program = shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin")
-    command = [program, "-js", "-sd", str(home), "-a", "127.0.0.1", "-p", str(port)]
+    command = [program, "-js", "-sd", str(home / "server"), "-a", "127.0.0.1", "-p", str(port)]
     with ExitStack() as stack:
         pids = {"nats": stack.enter_context(harness.server(command, home / "nats.log", port))}
         url = f"nats://127.0.0.1:{port}"

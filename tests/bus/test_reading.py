@@ -2,9 +2,12 @@
 
 import pytest
 
+from refloat import RunSummary
+from refloat.bus.index import Index
 from refloat.bus.journal import Journal
 from refloat.bus.receipts import Overtaken
 from refloat.events import Event
+from refloat.model import utc_now
 
 
 async def commit(journal, uid, *seqs):
@@ -66,3 +69,13 @@ async def test_a_fault_after_an_earlier_epochs_end_does_not_end_the_wait(refloat
 
     monkeypatch.setattr(Journal, "read", failing)
     assert ((await refloat.wait(run.run_id)).state, faults) == ("succeeded", [])
+
+
+async def test_a_long_list_has_each_run_once_and_the_latest_first(bus, client):
+    index, now = Index(bus), utc_now()
+    for number in range(500):
+        for seq in range(1 + number % 3):
+            await index.put(RunSummary(run_id=f"r{number}", started_at=now, seq=seq))
+    listed = [run.run_id async for _, run in index.latest()]
+    assert listed == [f"r{number}" for number in reversed(range(500))]
+    assert {run.run_id for run in await client.list(3)} == set(listed[:3])

@@ -1,10 +1,11 @@
 """The run index: a summary of each run, so that listing replays no journal."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Final
 
-from nats.js.errors import KeyNotFoundError
+from nats.js.errors import KeyNotFoundError, NotFoundError
 from pydantic_core import to_json
 
 from refloat.bus.connection import Bus
@@ -12,7 +13,9 @@ from refloat.bus.reading import listening, scan
 from refloat.bus.receipts import Overtaken
 from refloat.results import RunSummary
 
-_FIRST_WINDOW: Final = 256
+_ASKED_AT_ONCE: Final = 32
+_NEAR: Final = 256
+_PAGE: Final = 256
 _LARGEST_WINDOW: Final = 8192
 _REMEMBERED: Final = 10_000
 
@@ -60,20 +63,33 @@ class Index:
     ) -> AsyncGenerator[tuple[int, RunSummary], None]:
         """Those that last started or ended come first. Each has its position, for `before`."""
         state = (await self._bus.js.stream_info(self._stream)).state
-        end, width = min(before or state.last_seq + 1, state.last_seq + 1), _FIRST_WINDOW
+        top = end = min(before or state.last_seq + 1, state.last_seq + 1)
         while state.messages and end > state.first_seq:
+            # A consumer costs the more the more runs there are, so a first page does without.
+            is_near = top - end < _NEAR
+            width = _ASKED_AT_ONCE if is_near else min(4 * (top - end), _LARGEST_WINDOW)
             start = max(end - width, state.first_seq)
-            for position, summary in reversed(await self._read(start, end - start)):
+            found = await (self._pick(start, end) if is_near else self._read(start, end - start))
+            for position, summary in reversed(found):
                 if position < end:
                     yield position, summary
-            end, width = start, min(width * 4, _LARGEST_WINDOW)
+            end = start
 
     async def oldest(self) -> AsyncGenerator[RunSummary, None]:
         start = 1
-        while found := await self._read(start, _FIRST_WINDOW):
+        while found := await self._read(start, _PAGE):
             for _, summary in found:
                 yield summary
             start = found[-1][0] + 1
+
+    async def _pick(self, start: int, end: int) -> list[tuple[int, RunSummary]]:
+        async def at(position: int) -> tuple[int, RunSummary] | None:
+            with suppress(NotFoundError):  # A later summary of its run has replaced it.
+                stored = await self._bus.js.get_msg(self._stream, position)
+                return position, RunSummary.model_validate_json(stored.data or b"")
+            return None
+
+        return [*filter(None, await asyncio.gather(*map(at, range(start, end))))]
 
     async def _read(self, start: int, most: int) -> list[tuple[int, RunSummary]]:
         found = list[tuple[int, RunSummary]]()
