@@ -1,5 +1,7 @@
 """The direct route: the helpers are Refloat's own image, and talk to the bucket themselves."""
 
+from pathlib import Path
+
 from pydantic_core import from_json, to_json
 
 from refloat.events import Facts, Stage
@@ -14,7 +16,7 @@ from refloat_executor.render import Launch, outputs_place
 class Direct(Relay):
     """Only the pipeline's own `files` still come through the executor."""
 
-    async def collect(self) -> dict[str, Json]:
+    async def collect(self, *, releasing: bool = False) -> dict[str, Json]:
         attempt = self._attempt
         return dict(
             await self._ask(
@@ -29,9 +31,10 @@ class Direct(Relay):
     async def upload_checkpoint(self, key: str, last: str) -> str:
         return str(await self._ask(DRAIN, "checkpoint", key=key, last=last))
 
-    async def _send_inputs(self, launch: Launch) -> None:
+    async def _bring_inputs(self, launch: Launch) -> dict[str, Path]:
         if launch.inputs:
             await self._ask(FILL, "fetch", inputs=launch.inputs)
+        return {}
 
     async def _ask(self, helper: str, verb: str, **arguments: Json) -> Json:
         order = {

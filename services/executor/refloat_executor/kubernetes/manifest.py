@@ -23,10 +23,12 @@ ROOT: Final = "/refloat"
 MAIN: Final = "main"
 FILL: Final = "refloat-fill"
 DRAIN: Final = "refloat-drain"
-FILLED: Final = f"{ROOT}/inputs/.filled"
+_GATE: Final = f"{ROOT}/inputs/.gate"
+# The fill helper reads a pipe, and so ends only when the shell that opened it has exited.
+OPEN_GATE: Final = f"mkfifo {_GATE} 2>/dev/null || true; exec 3>{_GATE}; rm {_GATE}"
 DRAINED: Final = f"{ROOT}/scratch/drained"
 _SCRIPT: Final = "refloat/script"
-_FILL_SCRIPT: Final = f"trap 'exit 143' TERM; until [ -e {FILLED} ]; do sleep 0.05; done"
+_FILL_SCRIPT: Final = f"trap 'exit 143' TERM; mkfifo {_GATE} 2>/dev/null; cat {_GATE} & wait $!"
 # When the pod is evicted it holds out, so that a result or a checkpoint can still be saved.
 _DRAIN_SCRIPT: Final = (
     f"trap 'until [ -e {DRAINED} ]; do sleep 0.1; done; exit 0' TERM; sleep 2147483647 & wait"

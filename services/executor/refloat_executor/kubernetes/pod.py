@@ -32,6 +32,7 @@ _LATE_EVIDENCE: Final = 1
 _CHECKPOINT_GRACE: Final = 30
 _SILENT_NODE: Final = 30
 _REFUSALS: Final = 6
+_LOOK_EVERY: Final = 3
 
 
 class TaskPod:
@@ -197,7 +198,9 @@ class TaskPod:
         while self._view.drain_pending:  # A short task can end before its helper has started.
             await self._change(5)
         if self._outputs is None:
-            self._outputs = await self._through(DRAIN, "collect", self._route.collect)
+            self._outputs = await self._through(
+                DRAIN, "collect", lambda: self._route.collect(releasing=not self._view.taken)
+            )
         if self._outputs is None:
             message = f"the container {DRAIN} is not running, so the outputs cannot be read"
             raise Failed(facts("collect", "HelperFailed", message))
@@ -239,9 +242,17 @@ class TaskPod:
             grace = 0  # Nothing is there to end, and a hopeless task is to fail at once.
         if view.ended:  # What is left is no part of the result, and nobody waits for it.
             grace = min(grace, 1)
-        await removal.remove(self._cluster, self._path, self._uid, grace)
+        await removal.remove(self._cluster, self._path, self._uid, grace, self._until_gone)
         if self._log and not view.ended:
             await self._log.finish(2)
+
+    async def _until_gone(self, at_least: float) -> None:
+        if self._uid in self._pods.gone:
+            await asyncio.sleep(at_least)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LOOK_EVERY):
+                while self._uid not in self._pods.gone:
+                    await self._change(_LOOK_EVERY)
 
     async def _through(
         self, helper: str, stage: Stage, move: Callable[[], Awaitable[T]]

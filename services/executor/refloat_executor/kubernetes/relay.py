@@ -15,10 +15,11 @@ from refloat_executor.attempt import Attempt
 from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes.api import Api, ApiError
 from refloat_executor.kubernetes.exec import CommandFailed, run_in
-from refloat_executor.kubernetes.manifest import DRAIN, DRAINED, FILL, FILLED, ROOT
+from refloat_executor.kubernetes.manifest import DRAIN, DRAINED, FILL, OPEN_GATE, ROOT
 from refloat_executor.metrics.meter import Meter, inner_place
 from refloat_executor.render import Launch
 
+_WHOLE: Final = "inputs/.whole"
 # What snapshots.py does, for a helper that has no Python. $last is set before it.
 _SNAPSHOT: Final = f"""
 cd {ROOT}
@@ -48,24 +49,38 @@ class Relay:
 
     def __init__(self, api: Api, pod: str, attempt: Attempt) -> None:
         self._api, self._pod, self._attempt = api, pod, attempt
+        self._is_released = False
 
     async def fill(self, launch: Launch) -> None:
         """Put the inputs in place, and let the main container start."""
+        attempt = self._attempt
         try:
-            await self._send_inputs(launch)
-            if self._attempt.task.files:
-                await self._attempt.write_files(launch)
-                await self._send({"work": self._attempt.folder / "work"})
-            if "checkpoint" in launch.inputs:
-                await run_in(self._api, self._pod, FILL, _RESTORE_LINKS)
-            # Apart, so that a stream which breaks off can never release the task.
-            await run_in(self._api, self._pod, FILL, f"touch {FILLED}")
+            sources = await self._bring_inputs(launch)
+            if attempt.task.files:
+                await attempt.write_files(launch)
+                sources["work"] = attempt.folder / "work"
+            # The last entry, so that a stream which breaks off can never release the task.
+            sources[_WHOLE] = attempt.folder / "whole"
+            sources[_WHOLE].touch()
+            archive = await asyncio.to_thread(Archive, sources)
+            # This protocol cannot close standard input, so the helper is told how much will come.
+            steps = [
+                "set -e; umask 0",
+                f"dd bs={BLOCK} count={archive.blocks} iflag=fullblock 2>/dev/null "
+                f"| {{ tar -xo -C {ROOT} && cat >/dev/null; }}",
+                f"rm {ROOT}/{_WHOLE}",
+                _RESTORE_LINKS if "checkpoint" in launch.inputs else "",
+                OPEN_GATE,
+            ]
+            await run_in(self._api, self._pod, FILL, "\n".join(steps), archive.pieces())
         except CommandFailed as error:
             raise Failed(facts("prepare", "RelayFailed", str(error))) from None
 
-    async def collect(self) -> dict[str, Json]:
+    async def collect(self, *, releasing: bool = False) -> dict[str, Json]:
+        """With `releasing`, it may also do what `release` does, since each call costs the node."""
         try:
-            await self._receive(ROOT, "outputs")
+            await self._receive(ROOT, "outputs", f" && touch {DRAINED}" if releasing else "")
+            self._is_released |= releasing
         except (Invalid, CommandFailed) as error:
             fix = "An output holds only files and folders, or links to them under /refloat."
             raise Failed(facts("collect", "OutputInvalid", str(error), fix=fix)) from None
@@ -105,30 +120,21 @@ class Relay:
 
     async def release(self) -> None:
         """Let the drain helper end when it is told to."""
-        await run_in(self._api, self._pod, DRAIN, f"touch {DRAINED}")
+        if not self._is_released:
+            await run_in(self._api, self._pod, DRAIN, f"touch {DRAINED}")
 
-    async def _send_inputs(self, launch: Launch) -> None:
+    async def _bring_inputs(self, launch: Launch) -> dict[str, Path]:
+        """By their places, those that are to be sent to the pod."""
         fetch = self._attempt.fetch
-        sources = {
+        return {
             place: await fetch(uri, place, in_place=True) for place, uri in launch.inputs.items()
         }
-        if sources:
-            await self._send(sources)
 
-    async def _send(self, sources: dict[str, Path]) -> None:
-        archive = await asyncio.to_thread(Archive, sources)
-        # This protocol cannot close standard input, so the helper is told how much will come.
-        script = (
-            f"umask 0; dd bs={BLOCK} count={archive.blocks} iflag=fullblock 2>/dev/null "
-            f"| {{ tar -xo -C {ROOT} && cat >/dev/null; }}"
-        )
-        await run_in(self._api, self._pod, FILL, script, archive.pieces())
-
-    async def _receive(self, parent: str, name: str) -> Path:
+    async def _receive(self, parent: str, name: str, then: str = "") -> Path:
         folder = self._attempt.folder / name
         with folder.with_suffix(".tar").open("wb") as spool:
             await run_in(
-                self._api, self._pod, DRAIN, f"tar -ch -C {parent} {name}", None, spool.write
+                self._api, self._pod, DRAIN, f"tar -ch -C {parent} {name}{then}", None, spool.write
             )
         await asyncio.to_thread(_unpack, folder)
         return folder
