@@ -171,6 +171,10 @@ class Members:
         labels = theirs.get("labels") or {}
         if self._kind.name == "Pod" or theirs["creationTimestamp"] < own["creationTimestamp"]:
             return False
+        # The next attempt may have made a resource of the same name, and its pods look like ours.
+        owners = {(each["kind"], each["name"]) for each in theirs.get("ownerReferences", ())}
+        if (self._kind.name, own["name"]) in owners:
+            return False
         if self._kind.pods:
             return any(wanted.items() <= labels.items() for wanted in self._selectors or ())
         # Nearly every operator labels or names its pods after their resource. A name that the user
