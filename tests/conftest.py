@@ -49,6 +49,8 @@ def pytest_collection_modifyitems(config, items):
     left_out = {item for item in items if any(map(item.get_closest_marker, off))}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+    # These take minutes, and at the end would keep all the other workers waiting.
+    items.sort(key=lambda item: item.path.name != "test_large_files.py")
 
 
 @pytest.fixture(autouse=True)

@@ -77,7 +77,9 @@ class Cli:
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 ours = process.environ().get("SCRATCH") == str(self.folder)
-                if ours and process.ppid() != os.getpid():
+                # A spawner belongs to its command for as long as that runs.
+                is_spawner = ours and "spawner.py" in "".join(process.cmdline())
+                if ours and (process.parent() if is_spawner else process).ppid() != os.getpid():
                     found.append(process)
         return found
 

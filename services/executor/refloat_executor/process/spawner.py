@@ -76,7 +76,7 @@ class Spawner:
                 argv,
                 env,
                 file_actions=files,
-                setsid=True,
+                setpgroup=0,  # Not `setsid`, which the Python of conda-forge lacks.
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
             )
         except (OSError, ValueError) as error:
