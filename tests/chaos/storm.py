@@ -4,7 +4,7 @@ import asyncio
 import random
 import signal
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import psutil
 
@@ -72,8 +72,10 @@ class Storm:
     async def _busy_executor(self, first):
         """An idle one's death proves little."""
         for number in [first, 1 - first] * 30:
-            if psutil.Process(self._replicas["executor", number].process.pid).children():
-                return number
+            executor = psutil.Process(self._replicas["executor", number].process.pid)
+            with suppress(psutil.Error):
+                if any(each.name() == "sleep" for each in executor.children(recursive=True)):
+                    return number
             await asyncio.sleep(0.05)
         return first
 

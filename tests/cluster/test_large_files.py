@@ -55,12 +55,12 @@ async def bucket(cluster, tmp_path, monkeypatch):
     weed = os.environ.get("REFLOAT_TEST_WEED")
     assert weed, "needs SeaweedFS: use scripts/test --cluster, or set REFLOAT_TEST_WEED"
     data = Path(tempfile.mkdtemp())
-    ports, port = [free_port() for _ in range(8)], free_port()
+    ports, port = [free_port() for _ in range(9)], free_port()
     names = [
         f"-{part}.port{kind}"
         for part in ("master", "volume", "filer", "s3")
         for kind in ("", ".grpc")
-    ]
+    ] + ["-s3.port.iceberg"]
     options = [f"{name}={number}" for name, number in zip(names, ports, strict=True)]
     keys = {
         "AWS_ACCESS_KEY_ID": "test",

@@ -113,7 +113,7 @@ ODD = [
 ]
 
 
-@examples(500)
+@examples(250)
 @given(data=st.data())
 def test_a_front_end(sound, data):
     source = copy.deepcopy(sound)

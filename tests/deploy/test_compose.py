@@ -1,13 +1,20 @@
 import json
 import re
-from urllib.request import Request, urlopen
+import sys
 
 import pytest
 
-from tests.support.deploy import FLAKY, SERVICES, Compose
+from tests.support.deploy import FLAKY, SERVICES, Compose, beside_engine
+from tests.support.install import call
 from tests.support.pipelines import write
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(480)]
+
+GET = """
+import sys, urllib.request as web
+headers = {"Authorization": f"Bearer {sys.argv[2]}"}
+print(web.urlopen(web.Request(sys.argv[1], headers=headers)).read().decode())
+"""
 
 
 @pytest.fixture
@@ -52,8 +59,8 @@ def test_it_runs_a_pipeline_and_keeps_it_over_a_restart(compose, tmp_path):
     assert re.search(r"(?m)^REFLOAT_NATS_TOKEN=[0-9a-f]{48}$", settings)
     token = re.search(r"(?m)^REFLOAT_HTTP_TOKEN=(.+)$", settings)[1]
     url = f"http://{compose('port', 'gateway', '8642').strip()}/api/v1/runs/first"
-    with urlopen(Request(url, headers={"Authorization": f"Bearer {token}"})) as reply:
-        assert json.load(reply)["outputs"] == run["outputs"]
+    reply = call(*beside_engine(), sys.executable, "-c", GET, url, token)
+    assert json.loads(reply)["outputs"] == run["outputs"]
     compose("restart")
     compose.up()
     assert (compose.folder / ".env").read_text() == settings

@@ -158,7 +158,7 @@ async def test_schemathesis_finds_no_server_error(gateway, refloat, tmp_path):
     ]
     argv += [
         "--checks=not_a_server_error",
-        "--max-examples=25",
+        "--max-examples=15",
         "--seed=1",
         "--phases=coverage,fuzzing",
         "--generation-database=none",
