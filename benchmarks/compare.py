@@ -18,6 +18,8 @@ ENGINES = {
     "DBOS, steps queued": ("dbos", {"QUEUED": "1"}),
     "Prefect": ("prefect", {}),
 }
+ONCE = ("DBOS, steps queued", "Prefect")
+"""They take most of the time, and are too far behind for more rounds to matter."""
 
 
 def command(module):
@@ -28,16 +30,23 @@ def command(module):
 def main(rounds):
     workloads = [f"{shape}={size}" for shape, size in harness.WORKLOADS.items()]
     seconds, cpu = defaultdict(list), defaultdict(list)
-    for _ in range(rounds):
+    for number in range(rounds):
         for name, (module, env) in ENGINES.items():
-            said = subprocess.check_output([*command(module), *workloads], env=os.environ | env)
-            for result in map(json.loads, said.splitlines()):
+            if number and name in ONCE:
+                continue
+            # Prefect's server may answer 503 under this load. What it finished by then counts.
+            argv, check = [*command(module), *workloads], module != "prefect"
+            said = subprocess.run(argv, env=os.environ | env, stdout=subprocess.PIPE, check=check)
+            for result in map(json.loads, said.stdout.splitlines()):
                 seconds[name, result["shape"]].append(result["seconds"])
                 cpu[name, result["shape"]].append(result["cpu"])
     for shape, size in harness.WORKLOADS.items():
         print(f"\n{shape} of {size}")
         for name in ENGINES:
             times, tasks = seconds[name, shape], harness.task_count(shape, size)
+            if not times:
+                print(f"  {name:24} did not finish")
+                continue
             middle = median(times)
             pace = (
                 f"{1000 * middle / size:.1f} ms a step"

@@ -103,7 +103,7 @@ async def stored():
     with harness.scratch() as home:
         path, found = pipeline(home, "chain", 1), []
         for batches, count in ((1, 50), (5, 9_990)):
-            with installation.separate(home) as running:
+            with installation.embedded(home) as running:
                 async with refloat.Client(running.url) as client:
                     for batch in range(batches):
                         await many(client, path, count)
