@@ -55,12 +55,13 @@ async def bare(api, count):
             for name in waiting
         )
     )
-    async with aclosing(changes(api)) as pods:
-        async for pod in pods:
-            if pod["status"]["phase"] == "Succeeded":
-                waiting.discard(pod["metadata"]["name"])
-            if not waiting:
-                return
+    while waiting:  # The server may end a watch.
+        async with aclosing(changes(api)) as pods:
+            async for pod in pods:
+                if pod.get("kind") == "Pod" and pod["status"]["phase"] == "Succeeded":
+                    waiting.discard(pod["metadata"]["name"])
+                if not waiting:
+                    break
 
 
 def with_files(folder, shape, size):
