@@ -10,6 +10,7 @@ import pytest
 
 from refloat_gateway.guard import BODY_BYTES, ticket
 from tests.support.pipelines import HOLD
+from tests.support.waiting import PATIENCE
 
 MAKE = """
 params: {code: 1}
@@ -170,3 +171,14 @@ async def test_schemathesis_finds_no_server_error(gateway, refloat, tmp_path):
     )
     report = (await process.communicate())[0].decode()
     assert process.returncode == 0, report
+
+
+async def test_events_resume_from_every_seq_of_a_run_that_has_ended(http, refloat):
+    run = await refloat.run("tasks: {a: {command: [echo]}, b: {command: [echo], after: [a]}}")
+    for seq in range(run.seq):
+        path, headers = f"runs/{run.run_id}/events", {"Last-Event-ID": str(seq)}
+        async with asyncio.timeout(PATIENCE), http.get(path, headers=headers) as reply:
+            lines = (await reply.text()).splitlines()
+        ids = [int(line.removeprefix("id: ")) for line in lines if line.startswith("id: ")]
+        assert ids[0] > seq
+        assert ids[-1] == run.seq

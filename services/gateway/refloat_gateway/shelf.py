@@ -24,7 +24,7 @@ class _Entry:
     story: Story
     journal: Journal
     marks: list[tuple[int, int]] = field(default_factory=lambda: [(0, 0)])
-    """For a `seq`, a position in the journal before which there is no later one."""
+    """Where a reader can begin: the last `seq` of a commit, and its position."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -44,10 +44,8 @@ class Shelf:
         `is_over` is told whether the run has ended.
         """
         entry, news = await self._current(run_id), asyncio.Event()
-        journal, uid = Journal(self._bus, run_id), entry.story.run.run_uid
-        journal.position = entry.marks[
-            bisect.bisect_right(entry.marks, after, key=lambda m: m[0]) - 1
-        ][1]
+        mark = entry.marks[bisect.bisect_right(entry.marks, after, key=lambda m: m[0]) - 1]
+        journal, uid = Journal(self._bus, run_id, *mark), entry.story.run.run_uid
         ended = entry.story.run.finished
 
         async def wake(_: object) -> None:
@@ -86,7 +84,8 @@ class Shelf:
                     if event.run_uid != entry.story.run.run_uid:  # The id is a new run's.
                         entry.story, entry.marks = Story(run_id), [(0, 0)]
                     if event.seq == entry.story.run.seq + 1:
-                        entry.marks.append((event.seq - 1, entry.journal.position))
+                        if event is commit[0]:
+                            entry.marks.append((event.seq - 1, entry.journal.position))
                         entry.story.add(event)
             if not await entry.journal.end():
                 self._entries.pop(run_id, None)

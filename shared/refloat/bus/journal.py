@@ -22,13 +22,14 @@ _BATCH: Final = 64
 class Journal:
     """A cursor. `position` is the stream sequence of the last commit read or written."""
 
-    def __init__(self, bus: Bus, run_id: str) -> None:
-        self.position = 0
+    def __init__(self, bus: Bus, run_id: str, seq: int = 0, position: int = 0) -> None:
+        """To begin further on, give the last `seq` of the commit at `position`."""
+        self.position = position
         self.is_at_end = False
         """While it is read, whether the commit in hand is the last."""
         self.exists = False
         """As of the last `read`."""
-        self._seq = 0
+        self._seq = seq
         self._uid: str | None = None
         self._bus = bus
         self._stream = bus.topology.journal_stream
