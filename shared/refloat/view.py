@@ -11,7 +11,7 @@ from refloat.search import Trial
 
 def summarise(run: RunSummary, event: Event) -> None:
     """Bring a summary up to date with the run's next event."""
-    run.__dict__.update(seq=event.seq, epoch=event.epoch)  # A tenth of what assigning costs.
+    run.__dict__.update(seq=event.seq, epoch=event.epoch)  # Cheaper than pydantic's assignment.
     match event:
         case NodeEvent():
             return

@@ -64,7 +64,7 @@ class Shelf:
                             if event.seq > after:
                                 after = event.seq
                                 yield event
-                    if is_over(ended) or (not news.is_set() and not await journal.end()):
+                    if is_over(ended) or not journal.exists:
                         return
                 await aio.wait_briefly(news, _SILENCE)
                 if not news.is_set():
@@ -87,7 +87,7 @@ class Shelf:
                         if event is commit[0]:
                             entry.marks.append((event.seq - 1, entry.journal.position))
                         entry.story.add(event)
-            if not await entry.journal.end():
+            if not entry.journal.exists:
                 self._entries.pop(run_id, None)
                 raise no_such_run(run_id)
         return entry

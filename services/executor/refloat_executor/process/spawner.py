@@ -15,7 +15,7 @@ import sys
 import time
 from contextlib import suppress
 
-TYPE_CHECKING = False  # Importing `typing` would double the time that it takes to start.
+TYPE_CHECKING = False  # Importing `typing` would slow its start.
 if TYPE_CHECKING:
     from typing import Any
 

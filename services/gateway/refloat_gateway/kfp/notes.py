@@ -4,10 +4,11 @@ archived.
 
 from contextlib import suppress
 
-from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
+from nats.js.errors import KeyNotFoundError
 from pydantic_core import to_json
 
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
+from refloat.bus.receipts import Overtaken
 from refloat.model import Json
 
 
@@ -26,12 +27,12 @@ class Notes:
 
     async def create(self, key: str, note: dict[str, Json]) -> dict[str, Json]:
         """Gives the note that is there, which is another's if that came first."""
-        with suppress(KeyWrongLastSequenceError):
-            await (await self._bus.bucket(self._name)).update(key, to_json(note), last=0)
+        with suppress(Overtaken):
+            await self._bus.put(self._name, key, to_json(note), 0)
         return await self.get(key)
 
     async def change(self, key: str, **fields: Json) -> None:
-        await (await self._bus.bucket(self._name)).put(key, to_json(await self.get(key) | fields))
+        await self._bus.put(self._name, key, to_json(await self.get(key) | fields))
 
     async def remove(self, key: str) -> None:
         await self._bus.js.purge_stream(f"KV_{self._name}", subject=f"$KV.{self._name}.{key}")
