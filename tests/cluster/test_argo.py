@@ -80,4 +80,5 @@ async def test_volumes_sidecars_patches_and_resource_templates(refloat, cluster,
     assert [
         claim for claim in cluster.get("pvc") if "deletionTimestamp" not in claim["metadata"]
     ] == []
-    assert (cluster.get("jobs"), len(cluster.get("configmaps"))) == ([], 2)
+    assert len(cluster.get("configmaps")) == 2
+    await cluster.emptied("jobs")

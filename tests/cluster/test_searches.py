@@ -119,7 +119,7 @@ async def test_the_same_experiment_as_a_resource_where_argo_is_installed(refloat
     assert (losses(run), run.outputs["best"]["params"]) == ({1: 1, 2: 0, 3: None}, {"x": 2})
     assert verdicts(run.node("trial[2]")) == [("user", "resource-failed")]
     assert "as a resource" in run.notes[0].message
-    assert cluster.get("workflows") == []
+    await cluster.emptied("workflows")
 
 
 async def test_job_trials_from_a_config_map_report_through_a_file(refloat, cluster):
@@ -164,6 +164,7 @@ async def test_a_bad_trial_is_stopped_early_and_an_evicted_one_is_retried(refloa
         )
     )
     await refloat.until(run_id, "NodeStarted", node_id="trial[2]")
+    await eventually(lambda: len(cluster.get("pods")) == 1)
     (pod,) = await cluster.pods()
     await cluster.apply(manifest("v1", "ConfigMap", "flags", data={"go": ""}))
     await cluster.evict(pod["metadata"]["name"])

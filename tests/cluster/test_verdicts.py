@@ -76,7 +76,7 @@ async def test_what_can_never_start(refloat, cluster, tmp_path):
         "root": [("fatal", "must-not-be-root")],
     }
     assert 'secret "absent" not found' in run.node("by_volume").reason
-    assert await cluster.pods() == []
+    await cluster.emptied()
 
 
 async def test_what_is_missing_for_a_while_costs_nothing(refloat, cluster):

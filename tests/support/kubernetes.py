@@ -65,11 +65,9 @@ class Cluster:
 
         return (await eventually(find))[0]["metadata"]["name"]
 
-    async def emptied(self):
-        async def empty():
-            return not await self.pods()
-
-        return await eventually(empty)
+    async def emptied(self, kind="pods"):
+        """An attempt that ends by itself is reported first, and removed afterwards."""
+        await eventually(lambda: asyncio.to_thread(lambda: not self.get(kind)))
 
     async def apply(self, *manifests):
         body = {"apiVersion": "v1", "kind": "List", "items": manifests}

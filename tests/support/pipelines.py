@@ -2,7 +2,7 @@ import asyncio
 import itertools
 import json
 import textwrap
-from contextlib import aclosing, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 
 import psutil
 
@@ -54,15 +54,26 @@ class Runner:
         return await self.wait(await self.submit(source, params, **options))
 
     async def wait(self, run_id):
-        async with asyncio.timeout(2 * PATIENCE):
+        async with self._patience_with(run_id):
             return await self.client.wait(run_id)
+
+    @asynccontextmanager
+    async def _patience_with(self, run_id):
+        try:
+            async with asyncio.timeout(2 * PATIENCE):
+                yield
+        except TimeoutError:
+            events = [event.model_dump_json()[:600] for event in await self.client._history(run_id)]
+            raise AssertionError(
+                "\n".join(["the run stands still after:", *events[-20:]])
+            ) from None
 
     async def events(self, run_id):
         return [event async for event in self.client.events(run_id)]
 
     async def until(self, run_id, kind, **fields):
         """The first event of this type with these fields."""
-        async with asyncio.timeout(2 * PATIENCE), aclosing(self.client.events(run_id)) as events:
+        async with self._patience_with(run_id), aclosing(self.client.events(run_id)) as events:
             async for event in events:
                 if event.type == kind and all(getattr(event, k) == v for k, v in fields.items()):
                     return event

@@ -77,8 +77,7 @@ class TaskPod:
         if meter.collector.path is None:
             await asyncio.to_thread(meter.read_local, self._attempt.log)
         elif final and self._view.ended:
-            while self._view.drain_pending:
-                await self._change(5)
+            await self._until_drain_starts()
             await self._through(DRAIN, "collect", lambda: self._route.measure(meter, final=True))
         else:
             await self._route.measure(meter, final=False)
@@ -140,7 +139,9 @@ class TaskPod:
         try:
             return await self._conclude(view)
         except Failed:
-            await self._save_checkpoint()
+            if attempt.task.checkpoint_every:
+                await self._until_drain_starts()
+                await self._save_checkpoint()
             raise
 
     async def _follow(self) -> PodView:
@@ -194,9 +195,13 @@ class TaskPod:
         except Failed as failure:
             raise Failed(doubt or self._view.taken or failure.facts) from None
 
-    async def _collect(self) -> dict[str, Json]:
-        while self._view.drain_pending:  # A short task can end before its helper has started.
+    async def _until_drain_starts(self) -> None:
+        """A short task can end before its helper has started."""
+        while self._view.drain_pending:
             await self._change(5)
+
+    async def _collect(self) -> dict[str, Json]:
+        await self._until_drain_starts()
         if self._outputs is None:
             self._outputs = await self._through(
                 DRAIN, "collect", lambda: self._route.collect(releasing=not self._view.taken)
