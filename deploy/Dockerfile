@@ -18,6 +18,10 @@ RUN echo 'refloat:x:10001:10001::/var/lib/refloat:/bin/sh' >>/etc/passwd \
     && echo 'refloat:x:10001:' >>/etc/group \
     && mkdir -p /var/lib/refloat \
     && chown 10001:10001 /var/lib/refloat
+# Python's images come without bytecode, and this user could not write it: every start and every
+# health check would compile the standard library again.
+RUN python3 -m compileall -q -x '/(site-packages|tests?|idlelib|lib2to3)/' \
+    "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/refloat /opt/refloat
 ENV PATH=/opt/refloat/bin:$PATH REFLOAT_HOME=/var/lib/refloat
 # By number, or Kubernetes cannot tell that it is not root.

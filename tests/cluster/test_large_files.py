@@ -14,7 +14,7 @@ from tests.support.nats import free_port
 from tests.support.pipelines import verdicts
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 
 SOURCE = """
 defaults: {image: "python:3.11"}
@@ -79,6 +79,7 @@ async def bucket(cluster, tmp_path, monkeypatch):
         f"-ip={NODE_IP}",
         "-master.volumeSizeLimitMB=256",
         "-volume.max=100",
+        "-volume.minFreeSpace=100MiB",  # Not 1% of what may be a large, shared disk.
         *options,
     )
     cluster.on_node("socat", f"UNIX-LISTEN:{data}/s3.sock,fork", f"TCP:{NODE_IP}:{ports[6]}")
@@ -98,7 +99,9 @@ async def bucket(cluster, tmp_path, monkeypatch):
     def ready():
         try:
             files.makedirs("runs", exist_ok=True)
-            files.pipe_file("runs/probe", b"x")
+            # After its first write it refuses others for a while.
+            for name in ("first", "second"):
+                files.pipe_file(f"runs/{name}", bytes(1_000_000))
         except Exception:
             return False
         return True

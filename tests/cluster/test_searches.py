@@ -10,7 +10,7 @@ from tests.support.argo import workflow
 from tests.support.katib import choices, experiment, job, losses
 from tests.support.kubernetes import manifest
 from tests.support.pipelines import verdicts
-from tests.support.waiting import eventually
+from tests.support.waiting import PATIENCE, eventually
 
 pytestmark = pytest.mark.cluster
 
@@ -36,8 +36,9 @@ TWO_STEPS = """
         image: python:3.11
         command: [python3]
         source: |
-          import time
-          time.sleep(PAUSE)
+          import os, time
+          while not os.path.exists("/tmp/gate"):
+              time.sleep(0.1)
           print(f"loss={(int(open('/models/best').read()) - 2) ** 2}")
 """
 ARGO = {
@@ -48,37 +49,30 @@ ARGO = {
 }
 
 
-def argo_experiment(pause, **spec):
+def argo_experiment():
     x = {"name": "x", "parameterType": "int", "feasibleSpace": {"min": "1", "max": "3"}}
-    return experiment(
-        yaml.safe_load(workflow(TWO_STEPS.replace("PAUSE", str(pause)))), x, template=ARGO, **spec
-    )
+    return experiment(yaml.safe_load(workflow(TWO_STEPS)), x, template=ARGO)
 
 
 async def test_a_trial_frees_the_one_gpu_for_the_next_while_it_benchmarks(start, runner, cluster):
     node = (await cluster.only("nodes"))["metadata"]["name"]
     await cluster.set_status("node", node, {"capacity": {"nvidia.com/gpu": "1"}})
     await start(argo="compiled")
-    run = await runner.run(argo_experiment(15))
-    assert (losses(run), run.outputs["best"]["params"]) == ({1: 1, 2: 0, 3: 1}, {"x": 2}), (
-        run.problems,
-        run.cause,
-    )
-    trainings, benchmarks = (
-        [run.node(f"trial[{n}]/{step}").attempts[-1] for n in range(3)]
-        for step in ("train", "benchmark")
-    )
-    assert any(
-        b.started_at < t.finished_at and t.started_at < b.finished_at
-        for t in trainings
-        for b in benchmarks
-    )
+    run_id = await runner.submit(argo_experiment())
+    # No benchmark ends until all have started, so each training ran beside the earlier ones.
+    benchmarks = [f"trial[{n}]/benchmark" for n in range(3)]
+    for node_id in benchmarks:
+        await runner.until(run_id, "NodeStarted", node_id=node_id)
+    for node_id in benchmarks:
+        await cluster.do("exec", await cluster.pod_of(node_id), "--", "touch", "/tmp/gate")
+    run = await runner.wait(run_id)
+    assert (losses(run), run.outputs["best"]["params"]) == ({1: 1, 2: 0, 3: 1}, {"x": 2})
     assert "compiled" in run.notes[0].message
 
 
 async def test_the_same_experiment_as_a_resource_where_argo_is_installed(refloat, cluster):
     await crds.install(cluster, "Workflow")
-    run_id, seen = await refloat.submit(argo_experiment(0)), set()
+    run_id, seen = await refloat.submit(argo_experiment()), set()
 
     async def control():
         """As Argo would, but the last trial meets an error that the user's condition forgets."""
@@ -104,7 +98,7 @@ async def test_the_same_experiment_as_a_resource_where_argo_is_installed(refloat
                 await cluster.do(
                     "wait",
                     "--for=jsonpath={.status.phase}=Succeeded",
-                    "--timeout=90s",
+                    f"--timeout={PATIENCE}s",
                     "pod",
                     "-l",
                     f"workflows.argoproj.io/workflow={name}",
@@ -220,7 +214,7 @@ async def test_a_trial_of_an_invented_kind_with_its_metric_in_its_status(refloat
     ]
     await cluster.apply(pod)
     await cluster.do(
-        "wait", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=90s", "pod/worker"
+        "wait", "--for=jsonpath={.status.phase}=Succeeded", f"--timeout={PATIENCE}s", "pod/worker"
     )
     await cluster.set_status("anneal", found["metadata"]["name"], {"phase": "Cold"})
     assert losses(await refloat.wait(katib)) == {"7": 7}

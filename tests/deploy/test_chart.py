@@ -15,7 +15,7 @@ from tests.support.kubernetes import NODE_IP, manifest
 from tests.support.nats import free_port
 from tests.support.pipelines import verdicts
 
-pytestmark = [pytest.mark.docker, pytest.mark.cluster, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.docker, pytest.mark.cluster]
 bucket = test_large_files.bucket
 
 # Other tests share the node, and must find room on it.

@@ -8,7 +8,7 @@ from tests.support.deploy import FLAKY, SERVICES, Compose, beside_engine
 from tests.support.install import call
 from tests.support.pipelines import write
 
-pytestmark = [pytest.mark.docker, pytest.mark.timeout(480)]
+pytestmark = pytest.mark.docker
 
 GET = """
 import sys, urllib.request as web

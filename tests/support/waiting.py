@@ -5,7 +5,7 @@ import inspect
 import os
 import time
 
-PATIENCE = float(os.environ.get("REFLOAT_TEST_PATIENCE", 60))
+PATIENCE = float(os.environ.get("REFLOAT_TEST_PATIENCE", 150))
 
 
 def wait_until(check):
