@@ -9,6 +9,7 @@ import asyncio
 import gzip
 import json
 import re
+import sys
 import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -81,7 +82,9 @@ async def record(name, play, folder):
         if path.is_file()
     }
     text = json.dumps({"messages": stored, "files": files, "run": run.model_dump(mode="json")})
-    return re.sub(rf"{tempfile.gettempdir()}/[\w.]+", "/SCRATCH", text.replace(str(home), HOME))
+    # Tracebacks in logs name the recording machine's folders.
+    text = text.replace(str(home), HOME).replace(sys.prefix, "/PYTHON")
+    return re.sub(rf"{tempfile.gettempdir()}/[\w.]+", "/SCRATCH", text)
 
 
 def from_file(name, path):

@@ -36,10 +36,7 @@ class Outbox:
                 chores.append(piece)
         if summary:
             await self._index.put(summary)
-        doing = (
-            self._stop(c) if isinstance(c, messages.NodeStopRequested) else purge(self._bus, run)
-            for c in chores
-        )
+        doing = (self._do(run, chore) for chore in chores)
         for result in await asyncio.gather(*doing, return_exceptions=True) if chores else ():
             if isinstance(result, BaseException):
                 raise result
@@ -61,6 +58,15 @@ class Outbox:
             case messages.Timer():
                 return topology.timers.subject
         return None
+
+    async def _do(self, run: RunSummary, chore: Work) -> None:
+        match chore:
+            case messages.NodeStopRequested():
+                await self._stop(chore)
+            case messages.Deletion():
+                await purge(self._bus, run)
+            case _:
+                raise TypeError(f"nobody is there to do a {type(chore).__name__}")
 
     async def _stop(self, stop: messages.NodeStopRequested) -> None:
         """Mark the claim, which is what counts. Telling its holder only saves time."""
