@@ -151,7 +151,7 @@ async def test_jobs_and_pods_run_for_real(refloat, cluster):
     assert run.node("one").outputs == {"done": 1}
     assert run.node("exits").attempts[1].facts.log_tail == "last words"
     await cluster.emptied()
-    await eventually(lambda: [j["metadata"]["name"] for j in cluster.get("jobs")] == ["theirs"])
+    assert [each["metadata"]["name"] for each in await cluster.down_to(1, "jobs")] == ["theirs"]
     assert await refloat.log(run, "one") == "$(N) $$|5\n"
     assert await refloat.log(run, "pod") == "bare\n"
     assert [line.partition("/")[2] for line in (await refloat.log(run, "two")).splitlines()] == [
@@ -167,10 +167,11 @@ async def test_an_evicted_or_deleted_job_costs_the_user_nothing(refloat, cluster
     await refloat.until(run_id, "NodeStarted", attempt=2)
     await cluster.do("delete", "job", await named(cluster, "jobs", "-2"))
     await refloat.until(run_id, "NodeStarted", attempt=3)
+    await cluster.down_to(2, "jobs,pods")
     await refloat.client.cancel(run_id)
     run = await refloat.wait(run_id)
     assert verdicts(run.node("t")) == [("system", "disrupted"), ("system", "deleted"), None]
-    await cluster.emptied("jobs,pods")
+    assert cluster.get("jobs,pods") == []
 
 
 async def test_the_kinds_of_the_table_need_no_conditions(refloat, cluster):
@@ -236,7 +237,7 @@ async def test_a_ray_worker_with_a_bad_image_says_so(refloat, cluster):
     run = await refloat.wait(run_id)
     assert verdicts(run.node("t")) == [("fatal", "image-never-pulled")]
     assert run.cause.message.startswith('pod worker: Container image "absent:1"')
-    await cluster.emptied("rayjobs,pods")
+    assert cluster.get("rayjobs,pods") == []
 
 
 async def test_a_kind_of_ones_own(refloat, cluster):

@@ -76,6 +76,9 @@ async def test_what_can_never_start(refloat, cluster, tmp_path):
         "root": [("fatal", "must-not-be-root")],
     }
     assert 'secret "absent" not found' in run.node("by_volume").reason
+    # Only the pod that ended by itself may outlast the run's end.
+    left = [pod["metadata"].get("annotations", {}) for pod in await cluster.pods()]
+    assert {notes.get("refloat/node-id") for notes in left} <= {"first"}
     await cluster.emptied()
 
 

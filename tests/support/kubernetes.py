@@ -65,9 +65,22 @@ class Cluster:
 
         return (await eventually(find))[0]["metadata"]["name"]
 
+    async def down_to(self, count, kind):
+        """The objects, once just so many are left.
+
+        An attempt that ends by itself is reported first, and removed afterwards.
+        """
+        found = []
+
+        def counted():
+            found[:] = self.get(kind)
+            return len(found) == count
+
+        await eventually(lambda: asyncio.to_thread(counted))
+        return found
+
     async def emptied(self, kind="pods"):
-        """An attempt that ends by itself is reported first, and removed afterwards."""
-        await eventually(lambda: asyncio.to_thread(lambda: not self.get(kind)))
+        await self.down_to(0, kind)
 
     async def apply(self, *manifests):
         body = {"apiVersion": "v1", "kind": "List", "items": manifests}
