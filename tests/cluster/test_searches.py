@@ -26,7 +26,11 @@ TWO_STEPS = """
     - name: train
       container:
         image: python:3.11
-        command: [sh, -c, 'echo "$0" > /tmp/model', "${trialParameters.x}"]
+        command:
+        - sh
+        - -c
+        - until [ -e /tmp/gate ]; do sleep 0.1; done; echo "$0" > /tmp/model
+        - ${trialParameters.x}
         resources: {limits: {nvidia.com/gpu: 1}}
       outputs: {artifacts: [{name: model, path: /tmp/model}]}
     - name: benchmark
@@ -59,14 +63,33 @@ async def test_a_trial_frees_the_one_gpu_for_the_next_while_it_benchmarks(start,
     await cluster.set_status("node", node, {"capacity": {"nvidia.com/gpu": "1"}})
     await start(argo="compiled")
     run_id = await runner.submit(argo_experiment())
-    # No benchmark ends until all have started, so each training ran beside the earlier ones.
-    benchmarks = [f"trial[{n}]/benchmark" for n in range(3)]
-    for node_id in benchmarks:
-        await runner.until(run_id, "NodeStarted", node_id=node_id)
-    for node_id in benchmarks:
-        await cluster.do("exec", await cluster.pod_of(node_id), "--", "touch", "/tmp/gate")
+    turn = asyncio.Lock()
+
+    async def let_end(node_id):
+        pod = await cluster.pod_of(node_id)
+        await cluster.do("exec", pod, "-c", "main", "--", "touch", "/tmp/gate")
+
+    async def train(n):
+        """No training ends until the one before it has its benchmark running."""
+        await runner.until(run_id, "NodeStarted", node_id=f"trial[{n}]/train")
+        async with turn:
+            await let_end(f"trial[{n}]/train")
+            await runner.until(run_id, "NodeStarted", node_id=f"trial[{n}]/benchmark")
+
+    await asyncio.gather(*map(train, range(3)))
+    for n in range(3):
+        await let_end(f"trial[{n}]/benchmark")
     run = await runner.wait(run_id)
     assert (losses(run), run.outputs["best"]["params"]) == ({1: 1, 2: 0, 3: 1}, {"x": 2})
+    trainings, benchmarks = (
+        [run.node(f"trial[{n}]/{step}").attempts[-1] for n in range(3)]
+        for step in ("train", "benchmark")
+    )
+    assert any(
+        b.started_at < t.finished_at and t.started_at < b.finished_at
+        for t in trainings
+        for b in benchmarks
+    )
     assert "compiled" in run.notes[0].message
 
 
