@@ -1,4 +1,4 @@
-"""Things that stand between the executor and the API server, and misbehave on request."""
+"""Things that stand between a service and its server, and misbehave on request."""
 
 import asyncio
 import json
@@ -9,10 +9,11 @@ from aiohttp import web
 
 
 class Wire:
-    """Passes bytes on, until it is cut."""
+    """Passes bytes on, until it is cut. It pauses before it gives the server those of `late`."""
 
-    def __init__(self, host, port):
+    def __init__(self, host, port, late=None):
         self._target, self._writers, self.is_cut = (host, port), set(), False
+        self._late, self.has_paused = late, False
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
@@ -38,15 +39,20 @@ class Wire:
         self._writers |= {writer, far_writer}
         if self.is_cut:
             self.cut()
-        await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
+        await asyncio.gather(
+            self._pump(reader, far_writer, self._late), self._pump(far_reader, writer)
+        )
 
-
-async def _pump(reader, writer):
-    with suppress(OSError):
-        while data := await reader.read(1 << 16):
-            writer.write(data)
-            await writer.drain()
-    writer.close()
+    async def _pump(self, reader, writer, late=None):
+        with suppress(OSError):
+            while data := await reader.read(1 << 16):
+                if late and late in data:
+                    writer.write(data[: data.index(late)])
+                    data, self.has_paused = data[data.index(late) :], True
+                    await asyncio.sleep(0.5)
+                writer.write(data)
+                await writer.drain()
+        writer.close()
 
 
 class Gate:

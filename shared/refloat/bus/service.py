@@ -161,9 +161,10 @@ class Service:
         await self.bus.nc.subscribe(self.topology.roll_call(self.role), cb=self._answer_roll_call)
         self.keep(self._mend_queues())
         self._is_serving = True
-        with suppress(
-            *BUS_ERRORS
-        ):  # So that a request on another connection finds its subscriptions.
+        # So that a request on another connection finds its subscriptions. It takes two, because
+        # nats-py sends a flush's ping ahead of what it has buffered.
+        with suppress(*BUS_ERRORS):
+            await self.bus.nc.flush()
             await self.bus.nc.flush()
         return self
 
