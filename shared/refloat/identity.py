@@ -48,9 +48,8 @@ class Identifier:
     def identify(self, inputs: Mapping[str, Json]) -> str:
         manifest = None
         if self._manifest:
-            with suppress(
-                Invalid, AttributeError, TypeError
-            ):  # The attempt will fail on it, and say why.
+            # The attempt will fail on it, and say why.
+            with suppress(Invalid, AttributeError, TypeError):
                 manifest = evaluate(self._manifest.term, {"inputs": inputs})
                 manifest = _essence(
                     manifests.as_pod(manifest)["spec"] if self._is_task else manifest

@@ -104,9 +104,8 @@ class Members:
                     Relay(self._cluster.api, below(self._collection, name), self._attempt),
                 )
                 if DRAIN in view.running and name not in self._released:
-                    with suppress(
-                        ApiError, CommandFailed
-                    ):  # The pod's next change, or a timer, brings us back.
+                    # The pod's next change, or a timer, brings us back.
+                    with suppress(ApiError, CommandFailed):
                         if is_primary(meter.collector, pod):
                             await helper.measure(meter, final=view.ended)
                         if view.ended:
