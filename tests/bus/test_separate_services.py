@@ -96,3 +96,18 @@ async def test_a_killed_executor_costs_a_system_retry_and_leaves_no_process(
     (tmp_path / "gate").touch()
     run = await runner.wait(run_id)
     assert verdicts(run.node("a")) == [("system", "executor-lost"), None]
+
+
+def test_a_service_that_cannot_start_exits_and_says_why(cli, nats):
+    refused = cli("serve", "executor", "--backend", "kubernetes", code=2, REFLOAT_NATS_URL=nats.url)
+    assert "KUBECONFIG" in refused.err
+
+
+async def test_services_exit_when_the_server_no_longer_takes_their_token(serve, runner, nats):
+    services = serve(*SERVICES)
+    await runner.submit("tasks: {a: {script: 'HOLD'}}")
+    (pid,) = await runner.held()
+    nats.reload('authorization { token: "another" }')
+    for service in services.values():
+        assert "authorization failed. Check REFLOAT_NATS_TOKEN" in service.finish(3).err
+    assert not is_alive(pid)

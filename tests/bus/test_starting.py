@@ -1,6 +1,9 @@
-"""A service that has started can be asked at once, on any connection."""
+"""A service answers as soon as it listens, and listens once it has started."""
 
 from refloat.bus.presence import any_replica
+from refloat.downloads import read_record
+from refloat.settings import load_settings
+from refloat_executor.service import Executor
 from tests.support.proxies import Wire
 
 
@@ -16,3 +19,16 @@ async def test_the_server_has_the_last_subscription_when_a_service_has_started(s
     assert wire.has_paused
     assert replica
     assert replica.id == executor.id
+
+
+async def test_an_executor_serves_a_log_that_is_asked_for_while_it_starts(start, refloat, nats):
+    run = await refloat.wait(await refloat.submit("tasks: {a: {script: echo hello}}"))
+    await start.stop()
+
+    class Asked(Executor):
+        async def started(self):
+            self.served = [chunk async for chunk in read_record(self.bus, run, "a", 1)]
+            await super().started()
+
+    async with Asked(load_settings(nats_url=nats.url, drain=0)) as executor:
+        assert executor.served == [b"hello\n"]

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import socket
 import subprocess
 
@@ -47,6 +48,10 @@ class Nats:
         ports = self.folder / f"nats-server_{self.process.pid}.ports"
         text = wait_until(lambda: ports.exists() and ports.read_text())
         self.port = int(text.split("127.0.0.1:")[1].split('"')[0])
+
+    def reload(self, config):
+        (self.folder / "conf").write_text(config)
+        self.process.send_signal(signal.SIGHUP)
 
     def __enter__(self):
         self.start()

@@ -11,7 +11,6 @@ import typer
 
 from refloat.commands import check_run_id
 from refloat.endpoint import endpoint_file, read_endpoint
-from refloat.errors import Unreachable
 from refloat.settings import Settings
 from refloat_cli.invocation import command
 from refloat_cli.services import ServiceName, create_service
@@ -78,7 +77,7 @@ async def ui(
             show(gateway.url, gateway.token)
             print("Ctrl-C closes it.", flush=True)
             await gateway.closed.wait()
-    raise Unreachable("the NATS server closed the connection for good")
+            raise gateway.why_closed()
 
 
 @command(service=True)
@@ -114,4 +113,4 @@ async def _serve(names: list[ServiceName], settings: Settings) -> int:
         log.info("ready", services=",".join(names))
         closings = [asyncio.create_task(service.closed.wait()) for service in services]
         await asyncio.wait(closings, return_when=asyncio.FIRST_COMPLETED)
-    raise Unreachable("the NATS server closed the connection for good")
+        raise next(each for each in services if each.closed.is_set()).why_closed()

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 import structlog
 from nats.aio.msg import Msg
+from nats.errors import ConnectionClosedError
 from pydantic_core import to_json
 
 from refloat import aio
@@ -99,7 +100,8 @@ class Job:
         except OSError as error:
             outcome = facts(self._stage, "StorageError", str(error))
         except Exception as error:
-            log.exception("an attempt failed unexpectedly", attempt=attempt.names.label)
+            if not isinstance(error, ConnectionClosedError):  # The executor exits, and says why.
+                log.exception("an attempt failed unexpectedly", attempt=attempt.names.label)
             outcome = facts(self._stage, "ExecutorError", repr(error))
         # A replacement may follow the report at once, so by then the task must have ended.
         ended = attempt.finished_at is not None

@@ -72,6 +72,7 @@ class Executor(Service):
         """The deleted runs whose files it has lately removed."""
         self.interrupted: set[str] = set()
         """The runs that had attempts here when the executor stopped."""
+        self.app.on_startup(self._open_workplace)
         subscribe, mine = self.broker.subscriber, self.topology.executor
         subscribe(mine(self.id, "ping"))(self.on_ping)
         subscribe(mine(self.id, "stop"), no_reply=True)(self.on_stop)
@@ -147,10 +148,13 @@ class Executor(Service):
         await self._backend.dry_run(compilation)
         return await self.bus.encode(compilation.model_copy(update={"plan": None}))
 
-    async def started(self) -> None:
+    async def _open_workplace(self) -> None:
+        """Before the handlers listen, since a request may come as soon as one does."""
         self._workplace = Workplace(
             self.id, self.settings, self.bus, self._store, self._slots, self._config
         )
+
+    async def started(self) -> None:
         self._custody = Custody(self.bus, self.id)
         self.keep(self._keep_alive())
         if not self._embedded:
@@ -183,7 +187,8 @@ class Executor(Service):
         self._closing = True
         leave = self._backend.outlives_executor and not self._embedded
         await asyncio.gather(*(puller.stop() for puller in self._pullers.values()))
-        if self._held and not leave and not self._embedded:
+        can_report = not self.closed.is_set()
+        if self._held and can_report and not leave and not self._embedded:
             log.info("draining", attempts=len(self._jobs), seconds=self.settings.drain)
             with suppress(asyncio.CancelledError):  # A second signal will not wait.
                 await asyncio.wait(self._held, timeout=self.settings.drain)

@@ -66,6 +66,8 @@ class Shelf:
                                 yield event
                     if is_over(ended) or not journal.exists:
                         return
+                if self._bus.nc.is_closed:
+                    return
                 await aio.wait_briefly(news, _SILENCE)
                 if not news.is_set():
                     yield None

@@ -14,12 +14,13 @@ from faststream import AckPolicy, BaseMiddleware, FastStream, StreamMessage
 from faststream.nats import JStream, NatsBroker, PullSub
 from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken
 from nats.aio.msg import Msg
-from nats.errors import SecureConnWantedError
+from nats.errors import ConnectionClosedError, SecureConnWantedError
 from nats.js.errors import ServiceUnavailableError
 from pydantic import ValidationError
 from pydantic_core import to_json
 
 from refloat import aio, telemetry
+from refloat.bus import subscribers
 from refloat.bus.connecting import (
     OPTIONS,
     cannot_connect,
@@ -96,7 +97,7 @@ class Service:
         )
         self.app = FastStream(self.broker, logger=None)
         self.app.on_startup(self._connect)
-        self.app.after_startup(self.started)
+        self.app.after_startup(self._on_listening)
         self.app.on_shutdown(self.stopping)
 
     @property
@@ -116,6 +117,9 @@ class Service:
         return Replica(
             role=self.role, id=self.id, host=socket.gethostname(), version=version("refloat")
         )
+
+    def why_closed(self) -> Unreachable:
+        return cannot_connect(self._server, self.bus.nc.last_error)
 
     async def started(self) -> None:
         """Called once the handlers are listening."""
@@ -171,8 +175,9 @@ class Service:
     async def __aexit__(self, *_: object) -> None:
         self._is_serving = False
         try:
-            with suppress(*BUS_ERRORS):
-                await self.app.stop()
+            await self.app.stop()
+        except* BUS_ERRORS:
+            pass  # With the bus gone, there is nothing to unsubscribe from.
         finally:
             await self._close()
 
@@ -209,11 +214,16 @@ class Service:
                     raise Unreachable(f"cannot use NATS at {self._server}: {error}") from None
                 await asyncio.sleep(0.5)
 
+    async def _on_listening(self) -> None:
+        subscribers.halt_when_closed(self.broker)
+        await self.started()
+
     async def _answer_roll_call(self, message: Msg) -> None:
         if message.reply and self._is_serving:
             await self.bus.nc.publish(message.reply, to_json(self.describe()))
 
     async def _close(self) -> None:
+        subscribers.halt(self.broker)
         await aio.end(*self._tasks)
         if hasattr(self, "bus"):
             with suppress(*BUS_ERRORS):
@@ -240,7 +250,8 @@ class Service:
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, ConnectionClosedError):  # `why_closed` tells of that.
             log.error("a background task failed", service=self.name, exc_info=error)
 
     async def _on_error(self, error: Exception) -> None:
