@@ -19,7 +19,7 @@ from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, TypeVar, Un
 from nats.js.errors import NoStreamResponseError, NotFoundError
 
 from refloat import downloads, events, loading
-from refloat.bus.connecting import connect
+from refloat.bus.connecting import connect, no_answer
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.index import Index
 from refloat.bus.journal import Journal
@@ -180,12 +180,12 @@ class Client:
         """
         journal, seq, ended, tries = Journal(self._bus, check_run_id(run_id)), 0, False, 0
         async with AsyncExitStack() as stack:
-            with _reaching():
+            with _reaching(self._bus):
                 status = listening(self._bus, self._bus.topology.status(run_id, ">"))
                 live = await stack.enter_async_context(status)
             while True:
                 try:
-                    with _reaching():
+                    with _reaching(self._bus):
                         async with aclosing(journal.read()) as commits:
                             async for commit in commits:
                                 for event in commit:
@@ -220,7 +220,7 @@ class Client:
         number = find_attempt(run, node_id, attempt).number
         offset = 0
         while True:
-            with _reaching():
+            with _reaching(self._bus):
                 async for chunk in downloads.read_record(self._bus, run, node_id, number, offset):
                     offset += len(chunk)
                     yield chunk
@@ -234,7 +234,7 @@ class Client:
     ) -> Path:
         """Save a node's output at `to`, which must not exist: a file, a folder, or a value."""
         run = await self.get(run_id)
-        with _reaching():
+        with _reaching(self._bus):
             await downloads.save_output(self._bus, run, node_id, output, Path(to))
         return Path(to)
 
@@ -251,7 +251,9 @@ class Client:
             return [*found.values()]
 
         return sorted(
-            await _insisting(read), key=lambda run: run.started_at or utc_now(), reverse=True
+            await _insisting(self._bus, read),
+            key=lambda run: run.started_at or utc_now(),
+            reverse=True,
         )
 
     async def _history(self, run_id: str) -> Sequence[Event]:
@@ -261,7 +263,7 @@ class Client:
             async for commit in journal.read():
                 found.extend(commit)
 
-        await _insisting(read)
+        await _insisting(self._bus, read)
         if not found:
             raise no_such_run(run_id)
         return found
@@ -272,12 +274,13 @@ class Client:
         topology = self._bus.topology
         compiles = isinstance(command, events.RunRetryRequested) and command.revises
         patience = _REPLY_TIMEOUT * (4 if compiles else 1)
-        with _reaching():
+        with _reaching(self._bus):
             data = await self._bus.encode(command)
             async with listening(self._bus, topology.reply(command.command_id)) as replies:
                 for _ in range(3):
                     await _insisting(
-                        lambda: self._bus.js.publish(topology.command(command.type), data)
+                        self._bus,
+                        lambda: self._bus.js.publish(topology.command(command.type), data),
                     )
                     with suppress(TimeoutError):
                         answer = await replies.next(patience / 3)
@@ -312,7 +315,7 @@ async def _retry_command(run_id: str, options: RetryOptions, *, dry_run: bool) -
 
 
 @contextmanager
-def _reaching() -> Iterator[None]:
+def _reaching(bus: Bus) -> Iterator[None]:
     try:
         yield
     except (NoStreamResponseError, NotFoundError):
@@ -323,12 +326,12 @@ def _reaching() -> Iterator[None]:
             raise Refused(
                 "full", "the NATS server's storage is full. Delete runs, or give it more."
             ) from None
-        raise Unreachable(f"the bus does not answer ({error or 'timeout'})") from None
+        raise no_answer(bus.nc, error) from None
 
 
-async def _insisting(call: Callable[[], Awaitable[T]]) -> T:
+async def _insisting(bus: Bus, call: Callable[[], Awaitable[T]]) -> T:
     """A request that is in flight when the server restarts is lost, so one silence is not final."""
-    with _reaching():
+    with _reaching(bus):
         with suppress(TimeoutError, ConnectionError):
             return await call()
         return await call()

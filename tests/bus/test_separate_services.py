@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.cli import REPOSITORY
 from tests.support.pipelines import is_alive, verdicts
+from tests.support.waiting import wait_until
 
 SERVICES = ("compiler", "scheduler", "executor", "retry")
 
@@ -111,3 +112,13 @@ async def test_services_exit_when_the_server_no_longer_takes_their_token(serve, 
     for service in services.values():
         assert "authorization failed. Check REFLOAT_NATS_TOKEN" in service.finish(3).err
     assert not is_alive(pid)
+
+
+async def test_watch_says_when_the_server_no_longer_takes_its_token(serve, runner, nats, cli):
+    serve(*SERVICES)
+    run_id = await runner.submit("tasks: {a: {script: 'HOLD'}}")
+    watch = cli.start("watch", run_id, REFLOAT_NATS_URL=nats.url)
+    wait_until(lambda: "a started" in watch.out)
+    nats.reload('authorization { token: "another" }')
+    assert "Check REFLOAT_NATS_TOKEN" in watch.finish(3).err
+    assert nats.token not in watch.err

@@ -21,6 +21,7 @@ OPTIONS: Final[dict[str, Any]] = {
     "drain_timeout": 2,
     "pending_size": 32 * limits.MIB,
 }
+_CHECK_CREDENTIALS: Final = "Check REFLOAT_NATS_TOKEN or REFLOAT_NATS_CREDS."
 
 
 def credentials(settings: Settings) -> tuple[str | None, str | None]:
@@ -47,11 +48,22 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
 def cannot_connect(url: str, error: BaseException | None) -> Unreachable:
     reason = str(error).removeprefix("nats: ") or "no answer"
     fix = "Check REFLOAT_NATS_URL, or unset it to have Refloat start its own server."
-    if "authorization" in reason.lower():
-        fix = "Check REFLOAT_NATS_TOKEN or REFLOAT_NATS_CREDS."
+    if _is_about_credentials(error):
+        fix = _CHECK_CREDENTIALS
     elif isinstance(error, ssl.SSLError):
         fix = "Check REFLOAT_NATS_CA, and the host's name in REFLOAT_NATS_URL."
     return Unreachable(f"cannot connect to NATS at {redact(url)}: {reason}. {fix}")
+
+
+def no_answer(nc: Nats, error: BaseException) -> Unreachable:
+    """For a call that failed. Its own error says only that the connection is closed, not why."""
+    if nc.is_closed and _is_about_credentials(nc.last_error):
+        return Unreachable(f"NATS no longer takes these credentials. {_CHECK_CREDENTIALS}")
+    return Unreachable(f"the bus does not answer ({str(error) or 'timeout'})")
+
+
+def _is_about_credentials(error: BaseException | None) -> bool:
+    return "authorization" in str(error).lower()
 
 
 def servers(url: str) -> list[str]:

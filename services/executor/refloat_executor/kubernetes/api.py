@@ -190,7 +190,7 @@ def _translated() -> Iterator[None]:
             if isinstance(error, aiohttp.ClientConnectorCertificateError)
             else "Unreachable"
         )
-        failure = ApiError(None, reason, f"the API server: {error or 'no answer'}")
+        failure = ApiError(None, reason, f"the API server: {str(error) or 'no answer'}")
         failure.in_doubt = not isinstance(error, aiohttp.ClientConnectorError)
         raise failure from None
 
