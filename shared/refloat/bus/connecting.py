@@ -48,7 +48,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
 def cannot_connect(url: str, error: BaseException | None) -> Unreachable:
     reason = str(error).removeprefix("nats: ") or "no answer"
     fix = "Check REFLOAT_NATS_URL, or unset it to have Refloat start its own server."
-    if _is_about_credentials(error):
+    if is_about_credentials(error):
         fix = _CHECK_CREDENTIALS
     elif isinstance(error, ssl.SSLError):
         fix = "Check REFLOAT_NATS_CA, and the host's name in REFLOAT_NATS_URL."
@@ -57,12 +57,12 @@ def cannot_connect(url: str, error: BaseException | None) -> Unreachable:
 
 def no_answer(nc: Nats, error: BaseException) -> Unreachable:
     """For a call that failed. Its own error says only that the connection is closed, not why."""
-    if nc.is_closed and _is_about_credentials(nc.last_error):
+    if nc.is_closed and is_about_credentials(nc.last_error):
         return Unreachable(f"NATS no longer takes these credentials. {_CHECK_CREDENTIALS}")
     return Unreachable(f"the bus does not answer ({str(error) or 'timeout'})")
 
 
-def _is_about_credentials(error: BaseException | None) -> bool:
+def is_about_credentials(error: BaseException | None) -> bool:
     return "authorization" in str(error).lower()
 
 

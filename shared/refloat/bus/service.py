@@ -25,6 +25,7 @@ from refloat.bus.connecting import (
     OPTIONS,
     cannot_connect,
     credentials,
+    is_about_credentials,
     redact,
     servers,
     tls_context,
@@ -257,10 +258,8 @@ class Service:
     async def _on_error(self, error: Exception) -> None:
         if repr(error) != self._last_error:  # Reconnecting fails the same way five times a second.
             self._last_error = repr(error)
-            refused = isinstance(
-                error, ssl.SSLError | SecureConnWantedError
-            ) or "Authorization" in str(error)
-            if refused and not self._refusal.done():
+            is_about_tls = isinstance(error, ssl.SSLError | SecureConnWantedError)
+            if (is_about_tls or is_about_credentials(error)) and not self._refusal.done():
                 self._refusal.set_result(error)
             log.warning("bus error", service=self.name, server=self._server, error=repr(error))
 
