@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Final, Literal, TypeAlias
 
-from pydantic import Base64Bytes, Field, PositiveInt, StringConstraints
+from pydantic import Base64Bytes, ConfigDict, Field, PositiveInt, StringConstraints
 from pydantic.json_schema import SkipJsonSchema
 
 from refloat.model import Json, Model
@@ -279,12 +279,29 @@ class Leftover(Model):
     holds_data: bool
 
 
+class Dependency(Model):
+    """Something outside the plan that can change a result, as it was when the result was made."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: Literal[
+        "cluster", "image", "secret", "config map", "variable", "program", "Python environment",
+        "folder of modules", "input",
+    ]  # fmt: skip
+    name: str
+    where: str = ""
+    """Whatever else the back end needs in order to look at it again. Users never see it."""
+    digest: str | None = None
+    """None if it could not be known. Such a dependency never counts as unchanged."""
+
+
 class NodeSucceeded(AttemptEnded):
     type: Literal["NodeSucceeded"] = "NodeSucceeded"
     outputs: dict[str, Json]
     cached_from: str | None = None
     """The run that made these outputs, if they come from the cache."""
     leftover: SkipJsonSchema[Leftover | None] = None
+    dependencies: SkipJsonSchema[list[Dependency]] = Field(default_factory=list)
 
 
 class NodeFailed(AttemptEnded):

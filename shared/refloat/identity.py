@@ -15,7 +15,10 @@ from refloat.plan import Runnable, Task
 from refloat.problems import Invalid
 from refloat.terms import evaluate, inputs_read
 
-_INCIDENTAL: Final = {"requests", "limits", "origins", "pod", "checkpoint_every", "manifest"}
+_INCIDENTAL: Final = {
+    "requests", "limits", "origins", "pod", "checkpoint_every", "manifest", "isolated",
+    "own_paths", "outputs_after_failure",
+}  # fmt: skip
 _PLACEMENT: Final = {
     "nodeSelector", "nodeName", "affinity", "tolerations", "topologySpreadConstraints",
     "priorityClassName", "schedulerName", "activeDeadlineSeconds", "backoffLimit",

@@ -155,6 +155,12 @@ class Task(Model):
     """Inputs that a pod must find at a path of their own, by input."""
     shared_folder: str | None = None
     """A folder that a process must find, and shares with the others of its run."""
+    isolated: bool = False
+    """Whether it was written for a container, and so must not share the machine's folders."""
+    own_paths: list[Term] = Field(default_factory=list)
+    """Absolute paths that it expects to have to itself, besides those of `mounts`."""
+    outputs_after_failure: bool = False
+    """Whether later nodes can read what it wrote although it failed."""
 
 
 class Resource(Model):

@@ -1,6 +1,7 @@
 """An attempt as a back end sees it, and what a back end must provide."""
 
 import asyncio
+import hmac
 import shutil
 from collections import OrderedDict
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from refloat import bundles, telemetry
 from refloat.bus.connection import Bus, persist
 from refloat.bus.presence import Finding
 from refloat.config import ConfigFile
-from refloat.events import Facts, Leftover, NodeEvent, NodeStarted, NodeWaiting
+from refloat.events import Dependency, Facts, Leftover, NodeEvent, NodeStarted, NodeWaiting
 from refloat.inspection import Inspector
 from refloat.messages import AttemptRequest, Compilation, NodeUnblocked
 from refloat.model import Json, utc_now
@@ -24,6 +25,7 @@ from refloat.plan import Task
 from refloat.search import Measures
 from refloat.settings import Settings
 from refloat_executor.failures import Failed, facts
+from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import Meter
 from refloat_executor.metrics.primary import reports_metrics
 from refloat_executor.outputs import Collector
@@ -76,6 +78,13 @@ class Backend(Protocol):
     async def dry_run(self, compilation: Compilation) -> None:
         """Add what the back end would refuse."""
 
+    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
+        """The digest that a dependency would have for an attempt that started now.
+
+        It is None if that cannot be known. Calls with the same `occasion`, which is one epoch of a
+        run or one retry, may share an answer that is costly to get.
+        """
+
     async def look_up(self, question: list[str]) -> Json: ...
 
     async def check_up(self) -> list[Finding]: ...
@@ -93,11 +102,18 @@ class Workplace:
     store: Store
     slots: Slots
     config: ConfigFile
+    embedded: bool
+    """Whether every executor of the installation is on this machine, with this home."""
+    hash_key: bytes
     _bundles: OrderedDict[str, bundles.Files] = field(default_factory=OrderedDict)
 
     @cached_property
     def attempts(self) -> Path:
         return self.settings.home / "attempts"
+
+    def keyed_hash(self, value: bytes) -> str:
+        """A digest of a secret, from which even a weak one cannot be guessed without the key."""
+        return hmac.digest(self.hash_key, value, "sha256").hex()[:32]
 
     def folder(self, about: NodeEvent) -> Path:
         return self.attempts / attempt_names(about).label
@@ -138,6 +154,16 @@ class Attempt:
         self.manifest: Json = None
         """What was sent to the cluster."""
         self.scheduled_at: datetime | None = None
+        self.variables: dict[str, str] = {}
+        """Those of the shell that submitted the run, which a process gets over the executor's."""
+        self.mask = Mask()
+        """The back end adds each secret that the attempt is given, before anything is logged."""
+        self.dependencies: list[Dependency] = []
+        """The back end adds what the attempt really had, before it gives the outputs."""
+        self.cacheable = True
+        """False if it could read something whose content cannot be known, such as a volume."""
+        self.salvaged: dict[str, Json] = {}
+        """What it wrote, if it did not succeed."""
         self._slot = slot
 
     @property
@@ -191,6 +217,9 @@ class Attempt:
             root != str(self.folder),
         )
         return await asyncio.to_thread(collector.collect)
+
+    async def salvage(self, root: str) -> None:
+        """Store whatever a failed or stopped attempt left in its outputs folder."""
 
     async def started(self, at: datetime) -> None:
         await self.note_start(at)

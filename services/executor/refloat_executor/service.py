@@ -14,6 +14,7 @@ from nats.aio.msg import Msg
 from pydantic_core import to_json
 
 from refloat import telemetry
+from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, Malformed, give_back, persist
 from refloat.bus.presence import Finding, Replica
 from refloat.bus.puller import Puller
@@ -151,7 +152,14 @@ class Executor(Service):
     async def _open_workplace(self) -> None:
         """Before the handlers listen, since a request may come as soon as one does."""
         self._workplace = Workplace(
-            self.id, self.settings, self.bus, self._store, self._slots, self._config
+            self.id,
+            self.settings,
+            self.bus,
+            self._store,
+            self._slots,
+            self._config,
+            self._embedded,
+            await Claims(self.bus).hash_key(),
         )
 
     async def started(self) -> None:

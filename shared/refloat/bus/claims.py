@@ -83,10 +83,17 @@ class Claims:
 
     async def installation(self) -> str:
         """A name for these claims, by which the objects that they cover are labelled."""
+        return (await self._random("installation", 8)).decode()
+
+    async def hash_key(self) -> bytes:
+        """The key with which every executor hashes the values of secrets."""
+        return await self._random("hash-key", 32)
+
+    async def _random(self, key: str, size: int) -> bytes:
+        """A random value that the first caller chooses for good."""
         with suppress(Overtaken):
-            await self._bus.put(self._bucket, "installation", secrets.token_hex(8).encode(), 0)
-        bucket = await self._bus.bucket(self._bucket)
-        return ((await bucket.get("installation")).value or b"").decode()
+            await self._bus.put(self._bucket, key, secrets.token_hex(size).encode(), 0)
+        return (await (await self._bus.bucket(self._bucket)).get(key)).value or b""
 
     async def _read(self, key: str) -> tuple[Claim | None, int]:
         try:

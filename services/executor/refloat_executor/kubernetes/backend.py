@@ -10,7 +10,7 @@ from refloat.bus.connection import persist
 from refloat.bus.presence import Finding
 from refloat.config import ConfigFile
 from refloat.errors import Unreachable
-from refloat.events import Leftover
+from refloat.events import Dependency, Leftover
 from refloat.messages import Compilation
 from refloat.model import Json
 from refloat.plan import Resource
@@ -58,6 +58,9 @@ class KubernetesBackend:
 
     async def dry_run(self, compilation: Compilation) -> None:
         await dry_run(self._cluster, self._settings, compilation)
+
+    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
+        return None
 
     async def look_up(self, question: list[str]) -> Json:
         return await look_up(self._cluster, question)

@@ -86,6 +86,9 @@ class Relay:
             raise Failed(facts("collect", "OutputInvalid", str(error), fix=fix)) from None
         return await self._attempt.collect(ROOT)
 
+    async def salvage(self) -> None:
+        """Store what a failed or stopped task wrote. The drain helper must still be running."""
+
     async def upload_checkpoint(self, key: str, last: str) -> str:
         said = bytearray()
         await run_in(self._api, self._pod, DRAIN, f"last={last}{_SNAPSHOT}", None, said.extend)

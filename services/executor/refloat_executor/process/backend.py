@@ -7,21 +7,20 @@ import signal
 from pathlib import Path
 from typing import Final
 
-from refloat.bundles import inner_path
 from refloat.bus.presence import Finding
-from refloat.events import Facts, Leftover
+from refloat.events import Dependency, Facts, Leftover
 from refloat.inspection import Inspector
 from refloat.messages import Compilation
 from refloat.model import Json
-from refloat.plan import Secret
-from refloat.problems import quote
 from refloat.settings import Settings
 from refloat_executor.attempt import Attempt, Workplace
 from refloat_executor.checkpoints import Checkpoints
 from refloat_executor.failures import Failed, facts, with_declaration
 from refloat_executor.metrics.meter import MOUNTED, inner_place, mount_point
 from refloat_executor.process import environments
+from refloat_executor.process.dependencies import Dependencies
 from refloat_executor.process.groups import Group, Groups, kill_recorded
+from refloat_executor.process.secrets import read_secret
 from refloat_executor.render import Launch, expand
 from refloat_executor.snapshots import restore_links, save_snapshot
 from refloat_executor.store import read_piece
@@ -49,6 +48,7 @@ class ProcessBackend:
         self._groups = Groups(self._env)
 
     async def open(self, workplace: Workplace) -> None:
+        self._dependencies = Dependencies(workplace, self._env)
         self._groups.open()
 
     async def close(self) -> None:
@@ -58,10 +58,13 @@ class ProcessBackend:
         self._groups.ask("remove", str(folder))
 
     def execution(self, attempt: Attempt) -> "_Process":
-        return _Process(attempt, self._env, self._groups)
+        return _Process(attempt, self._env, self._groups, self._dependencies)
 
     async def dry_run(self, compilation: Compilation) -> None:
         """The compiler has found all that this back end would refuse."""
+
+    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
+        return await self._dependencies.digest_of(dependency, occasion)
 
     async def look_up(self, question: list[str]) -> Json:
         """Only a cluster is asked anything."""
@@ -74,8 +77,11 @@ class ProcessBackend:
 
 
 class _Process:
-    def __init__(self, attempt: Attempt, env: dict[str, str], groups: Groups) -> None:
-        self._attempt, self._env, self._groups = attempt, env, groups
+    def __init__(
+        self, attempt: Attempt, env: dict[str, str], groups: Groups, dependencies: Dependencies
+    ) -> None:
+        self._attempt, self._groups, self._dependencies = attempt, groups, dependencies
+        self._env = env | attempt.variables
         self._work = attempt.folder / "work"
         self._checkpoints = (
             Checkpoints(attempt, self._upload_checkpoint) if attempt.task.checkpoint_every else None
@@ -91,6 +97,7 @@ class _Process:
         attempt, root = self._attempt, str(self._attempt.folder)
         attempt.inspect(Inspector(attempt.workplace.config.current), on_cluster=False)
         launch = attempt.render(root)
+        await self._dependencies.record(attempt, launch)
         self._redirect_metrics(launch)
         env = await self._prepare(launch)
         argv = [
@@ -177,7 +184,7 @@ class _Process:
         env = {**self._env, "PWD": str(work), "REFLOAT_FAILURE": f"{attempt.folder}/{_DECLARATION}"}
         for name, secret in launch.secrets.items():
             home, wanted = attempt.workplace.settings.home, attempt.task.secrets[name]
-            if (value := _read_secret(home, secret, wanted)) is not None:
+            if (value := read_secret(home, secret, wanted)) is not None:
                 env[name] = value
         for name, word in launch.env.items():
             env[name] = expand(word, lambda other: env.get(other, ""))
@@ -222,22 +229,3 @@ class _Process:
     async def _upload_checkpoint(self, key: str, last: str) -> str:
         scratch, store = self._attempt.folder / "snapshot", self._attempt.workplace.store
         return await asyncio.to_thread(save_snapshot, self._checkpoint, scratch, store, key, last)
-
-
-def _read_secret(home: Path, name: str, secret: Secret) -> str | None:
-    if inner_path(f"{name}/{secret.key}") is None:
-        raise Failed(facts("prepare", "InvalidSpec", f"{quote(name)} is not a secret's name"))
-    path = home / "secrets" / name / secret.key
-    try:
-        value = os.fsdecode(path.read_bytes())
-    except OSError as error:
-        if secret.optional:
-            return None
-        message = f"secret {name}, key {secret.key}: {error.strerror}"
-        fix = f"Put its value in {path}, then retry the run."
-        raise Failed(facts("prepare", "SecretNotFound", message, fix=fix)) from None
-    if "\0" in value:
-        message = f"secret {name}, key {secret.key} holds a NUL, which no variable can"
-        raise Failed(facts("prepare", "InvalidSpec", message, fix="Encode it, as base64 say."))
-    # Editors and `echo` end a file with a newline that is no part of the value.
-    return value.removesuffix("\n").removesuffix("\r")
