@@ -47,7 +47,7 @@ def read_container(
     fields = place.fields(("image", "command", "args", "env", "resources"))
     command, args = items(place, "command"), items(place, "args")
     source = "\n".join(text(item) for item in (*command, *args))
-    task = Task(outputs=_outputs(placeholders.outputs, source), report=REPORT)
+    task = Task(outputs=_outputs(placeholders.outputs, source), report=REPORT, isolated=True)
     if image := fields.get("image"):
         task.image, task.origins["image"] = image.read(placeholders.text), image.origin
     else:
