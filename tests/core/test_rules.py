@@ -63,6 +63,8 @@ CASES = [
     ("not-allowed", "fatal", False, facts("prepare", "NotAllowed")),
     ("secret-file-missing", "fatal", False, facts("prepare", "SecretNotFound")),
     ("artifact-missing", "fatal", False, facts("prepare", "ArtifactMissing")),
+    ("input-unavailable", "fatal", False, facts("prepare", "InputUnavailable")),
+    ("output-holds-secret", "fatal", False, facts("collect", "OutputHoldsSecret")),
     ("installing-packages", "system", True, facts("prepare", "InstallingPackages")),
     (
         "package-index-down",

@@ -1,8 +1,8 @@
 """The rules, in order. The first that matches gives the verdict.
 
 Evidence is weighed from the most certain to the least: Refloat's own stops and checks, what the
-task says, the API server's replies, the pod's own limits,
- signs of disruption, and last of all the exit code.
+task says, the API server's replies, the pod's own limits, signs of disruption, and last of all the
+exit code.
 """
 
 import re
@@ -55,8 +55,17 @@ _REFLOAT: Final = (
          "Ask the operator.", reasons="NotAllowed"),
     Rule("secret-file-missing", "fatal", "A secret's file is not under REFLOAT_HOME",
          "Create the file, then retry the run.", reasons="SecretNotFound"),
-    Rule("artifact-missing", "fatal", "An input is no longer in the store",
-         "Check that every executor has the same REFLOAT_STORE.", reasons="ArtifactMissing"),
+    Rule("artifact-missing", "fatal", "An input in the store is missing or damaged",
+         "Run `refloat retry`, which makes it again. If this recurs, check that every executor "
+         "has the same REFLOAT_STORE.", reasons="ArtifactMissing"),
+    Rule("input-unavailable", "fatal",
+         "An input outside the store does not exist, or may not be read",
+         "Check the input's address, and the executor's right to read it.",
+         reasons="InputUnavailable"),
+    Rule("output-holds-secret", "fatal",
+         "A value output holds a secret, which the journal would keep for good",
+         "Give the secret itself to the task that needs it, or write it to a path output.",
+         reasons="OutputHoldsSecret"),
     Rule("installing-packages", "system", "A component's packages are being installed",
          "Check that pip can reach its index.", grace=HOUR, reasons="InstallingPackages"),
     Rule("package-index-down", "system", "pip cannot reach its index",
