@@ -28,7 +28,8 @@ _OF_THE_POD: Final = (
 class ContainerReader:
     def __init__(self, template: Template, leaf: Leaf, submission: Submission) -> None:
         self._template, self._leaf, self._submission = template, leaf, submission
-        self._task, self._wrapper = Task(origins={"": template.place.origin}), Wrapper()
+        self._task = Task(origins={"": template.place.origin}, isolated=True)
+        self._wrapper = Wrapper()
         self._fields = read_fields(
             template.fields[template.body], (*_OWN, *_OF_THE_POD), submission
         )
