@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from decimal import Decimal
 from typing import Literal, TypeAlias
 
 from pydantic_core import from_json
@@ -42,6 +43,8 @@ def from_text(text: str, kind: ValueType) -> Json:
         return int(word)
     try:
         value = float(word) if kind in ("int", "float") else from_json(word, allow_inf_nan=False)
+        if kind == "int" and 2**53 <= abs(value) < 1e308:  # A float has lost its last digits.
+            value = int(Decimal(word))
         return conform(value, kind)
     except ValueError:
         raise _mismatch(text, kind) from None

@@ -15,8 +15,13 @@ Template: TypeAlias = Callable[[Place], Term]
 _MAPS_OF_TEXT: Final = ("labels", "annotations", "nodeSelector", "matchLabels", "stringData")
 
 
-def read_manifest(place: Place, template: Template) -> Manifest:
-    """Where Kubernetes wants text, a bare `1` or `true` is text, as its author meant."""
+def read_manifest(
+    place: Place, template: Template, check: Callable[[Place], None] | None = None
+) -> Manifest:
+    """Where Kubernetes wants text, a bare `1` or `true` is text, as its author meant.
+
+    `check` is called for each plain value that stands anywhere else.
+    """
     lines: dict[str, int] = {}
     is_config_map = "kind" in place.entries() and place.entries()["kind"].value() == "ConfigMap"
 
@@ -38,6 +43,8 @@ def read_manifest(place: Place, template: Template) -> Manifest:
         if _is_text(keys) or (is_config_map and keys[0] == "data"):
             return term if isinstance(term, str) else Convert(term=term, to="str")
         if term == here.text():
+            if check:
+                check(here)
             return _constant(here.attempt(lambda: check_json(here.value())))
         return term
 

@@ -19,6 +19,8 @@ class Param:
     default: Json = ABSENT
     required: bool = False
     choices: list[Json] | None = None
+    given: Json = None
+    """The submitted value as it was spelled, once the parameter is bound."""
 
 
 def bind(
@@ -34,6 +36,7 @@ def bind(
     bound = {}
     for name, param in declared.items():
         origin = param.origin.model_copy(update={"path": f"params.{name}"})
+        param.given = given.get(name)
         if given.get(name) is not None:
             try:
                 bound[name] = convert(given[name], param)

@@ -21,6 +21,7 @@ def group_params(place: Place | None, scope: Scope) -> tuple[dict[str, Term], Sc
     known = {name: value for name, value in (scope.params | values).items() if value is not ABSENT}
     paths = [("params", name) for name, term in inputs.items() if scope.reads_path(term)]
     inner = scope.extended({"params": dict.fromkeys(inputs)}, paths)
+    inner = inner.holding({("params", name): each for name, each in named_entries(place).items()})
     return inputs, replace(inner, params=known, unknown={*scope.unknown, *inputs} - known.keys())
 
 

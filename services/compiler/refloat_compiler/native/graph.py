@@ -13,7 +13,7 @@ from refloat_compiler.native.fields import task_fields
 from refloat_compiler.native.names import named_entries
 from refloat_compiler.native.references import Names
 from refloat_compiler.native.resource import read_resource
-from refloat_compiler.native.search import read_study
+from refloat_compiler.native.search import choices, read_study
 from refloat_compiler.native.settings import Settings
 from refloat_compiler.native.templates import OPEN, Inputs, Scope
 from refloat_compiler.submission import Interface, Source
@@ -104,7 +104,7 @@ class GraphReader:
             items = _read_items(fields["for_each"], scope)
             inner = scope.extended(
                 {"item": None, "index": None}, [("item",)] if scope.reads_path(items) else []
-            )
+            ).holding({("item",): fields["for_each"]})
             each = self._single(graph, entry, inner, defaults)
             limit = policies.read_parallelism(fields.get("parallelism"), scope)
             lists = (
@@ -123,6 +123,7 @@ class GraphReader:
         study = read_study(entry.fields["search"], scope, self.source.submission)
         inner = scope.extended({"item": None, "index": None})
         inner = inner.extended({"item": dict.fromkeys(study.space)})
+        inner = inner.holding({("item",): choices(entry.fields["search"])})
         each = self._single(graph, entry, inner, defaults)
         limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
         node = Node(after=each.after, body=Search(each=each, parallelism=limit or 1, study=study))

@@ -7,6 +7,7 @@ from refloat.problems import Invalid, quote
 from refloat.reader import Place
 
 _NAME: Final = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,127}")
+_OUTPUT: Final = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 _VARIABLE: Final = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 _SECRET: Final = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _SECRET_KEY: Final = re.compile(r"(?!\.$|\.\.)[A-Za-z0-9._-]{1,253}")
@@ -23,9 +24,12 @@ _SET_BY_REFLOAT: Final = (
 def named_entries(place: Place | None) -> dict[str, Place]:
     """The entries of a mapping whose keys become parts of ids and paths."""
     entries = place.entries() if place else {}
+    # An output is a file, so its name may have an extension.
+    of_outputs = place is not None and place.path.rpartition(".")[2] == "outputs"
     for name, entry in entries.items():
-        if not _NAME.fullmatch(name):
-            fix = "Use up to 128 letters, digits, _ and -, and do not start with -."
+        if not (_OUTPUT if of_outputs else _NAME).fullmatch(name):
+            signs = "_, - and dots" if of_outputs else "_ and -"
+            fix = f"Use up to 128 letters, digits, {signs}, and start with a letter, a digit or _."
             entry.problem(f"{quote(name)} is not a valid name", fix)
     return entries
 

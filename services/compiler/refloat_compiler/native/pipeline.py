@@ -10,7 +10,7 @@ from refloat.problems import quote
 from refloat.reader import Place
 from refloat.terms import ABSENT
 from refloat.values import conform, from_text, type_of
-from refloat_compiler.native import policies
+from refloat_compiler.native import numbers, policies
 from refloat_compiler.native.container import TYPES
 from refloat_compiler.native.fields import NOT_IN_PIPELINE, PIPELINE
 from refloat_compiler.native.graph import GraphReader
@@ -46,7 +46,7 @@ def compile_native(top: Place, source: Source) -> Interface:
         paths,
         params.keys() - values.keys() if source.path else set(),
         bool(source.path),
-    )
+    ).holding(numbers.parameter_values(fields.get("params"), params))
     if "deadline" in fields:
         interface.deadline = policies.read_timeout(fields["deadline"], scope)
     interface.parallelism = policies.read_parallelism(fields.get("parallelism"), scope)

@@ -6,16 +6,13 @@ from dataclasses import dataclass
 from typing import Final, TypeAlias
 
 from refloat import expressions, limits
+from refloat.macros import STRING
 from refloat.problems import Invalid, quote, suggest
 from refloat.terms import Address, Cel, Read, Term
 
 Names: TypeAlias = Mapping[str, "Names | None"]
 """What is in scope, as a tree. Below a None lies a value, whose shape is not known."""
 
-STRING: Final = (
-    r"""[rR](?:"[^"\n]*"|'[^'\n]*')|"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}"""
-    r"""|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
-)
 _TOKEN: Final = re.compile(rf"[bB]?(?:{STRING})|[0-9][\w.]*|\.\s*\w+|(?P<name>[A-Za-z_]\w*)|[\s\S]")
 _STEP: Final = re.compile(r"""\s*(?:\.\s*([\w-]+)|\[\s*(?:"([^"\\]*)"|'([^'\\]*)')\s*\])""")
 _BINDER: Final = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)\s*,")
@@ -83,6 +80,9 @@ def _follow(source: str, position: int, root: str, names: Names) -> _Chain:
         if step[1] and source[step.end() :].lstrip().startswith("("):
             break  # A method, such as params.size().
         key = _longest(step[1], below) if step[1] else step[2] or step[3] or ""
+        if step[1] and (dotted := _dotted(source[step.start(1) :], key, below)):
+            fix = f"Write {'.'.join(address)}['{dotted}']."
+            raise Invalid(f"the name {quote(dotted)} holds a dot, so it needs brackets", fix)
         if key not in below:
             if address == ["run"] and key in ("state", "failure"):
                 raise Invalid(f"run.{key} is not known yet", "Only `finally` can read it.")
@@ -105,6 +105,12 @@ def _longest(word: str, known: Collection[str]) -> str:
         candidate = candidate.rpartition("-")[0]
     subtracts = re.match(r"$|-([0-9]|$|params$|tasks$|item$|index$)", word[len(candidate) :])
     return candidate if candidate in known and subtracts else word
+
+
+def _dotted(rest: str, key: str, known: Collection[str]) -> str | None:
+    """The name, such as `report.html`, with which `rest` begins although `key` names nothing."""
+    names = () if key in known else known
+    return next((name for name in names if "." in name and rest.startswith(name)), None)
 
 
 def _spell(key: str) -> str:

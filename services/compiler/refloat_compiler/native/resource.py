@@ -9,13 +9,14 @@ from refloat.reader import Place
 from refloat_compiler.manifests import check_kind, read_manifest
 from refloat_compiler.native.container import TYPES
 from refloat_compiler.native.names import named_entries
+from refloat_compiler.native.numbers import check_spelling
 from refloat_compiler.native.references import check_functions, check_size, free_names
 from refloat_compiler.native.templates import Inputs
 
 
 def read_resource(fields: dict[str, Place], inputs: Inputs) -> Resource:
     place = fields["resource"]
-    resource = Resource(manifest=read_manifest(place, inputs.template))
+    resource = Resource(manifest=read_manifest(place, inputs.template, check_spelling))
     check_kind(resource.manifest, place)
     for key in ("success", "failure"):
         setattr(resource, key, fields[key].read(_over_the_resource) if key in fields else None)

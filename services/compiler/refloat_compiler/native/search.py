@@ -14,6 +14,7 @@ from refloat_compiler import studies
 from refloat_compiler.native.names import named_entries
 from refloat_compiler.native.policies import read_bool
 from refloat_compiler.native.templates import Scope
+from refloat_compiler.places import built, child, entries
 from refloat_compiler.scalars import choice
 from refloat_compiler.submission import Submission
 
@@ -57,6 +58,12 @@ def read_study(place: Place, scope: Scope, submission: Submission) -> Study:
         place.problem("the search would never end", "Give it a number of `trials`.")
     studies.finish_study(study, fields.get("algorithm", place), places, submission)
     return study
+
+
+def choices(search: Place) -> Place:
+    """The search's space without its ranges, whose bounds can only be numbers."""
+    listed = {name: each for name, each in entries(search, "space").items() if not each.is_mapping}
+    return built(child(search, "space") or search, listed)
 
 
 def _read_dimension(place: Place, scope: Scope) -> Dimension:

@@ -1,22 +1,36 @@
 """Text with `${{ }}` in it, as terms."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Final, TypeVar
 
+from refloat.macros import STRING
 from refloat.model import Json
 from refloat.problems import Invalid
 from refloat.reader import Place
-from refloat.terms import ABSENT, Address, Constant, Join, Read, Term, addresses, apply, evaluate
+from refloat.terms import (
+    ABSENT,
+    Address,
+    Cel,
+    Constant,
+    Join,
+    Read,
+    Term,
+    addresses,
+    apply,
+    evaluate,
+)
 from refloat.values import check_json, to_text
-from refloat_compiler.native.references import STRING, Names, parse_expression
+from refloat_compiler.native import numbers
+from refloat_compiler.native.references import Names, parse_expression
 
 T = TypeVar("T")
 
 OPEN: Final = "${{"
 _PIECE: Final = re.compile(rf"{STRING}|\}}\}}|[{{}}]")
+_CONCATENATES: Final = re.compile(r"\+\s*string\(|\bstring\(.*\)\s*\+")
 
 
 @dataclass
@@ -32,6 +46,8 @@ class Scope:
     """The parameters that get their values only at run time."""
     guarded: bool = False
     """Whether a condition may keep these expressions from ever being evaluated."""
+    respelled: Mapping[Address, Place] = field(default_factory=dict)
+    """A number that would lose its spelling, for each value that may be one."""
 
     def extended(self, names: Names, paths: Collection[Address] = ()) -> "Scope":
         """With more names. Those under the same root are merged."""
@@ -45,6 +61,24 @@ class Scope:
             paths={*self.paths, *paths} if paths else self.paths,
         )
 
+    def holding(self, values: Mapping[Address, Place | None]) -> "Scope":
+        """With these names taking their values, or their items, from these places."""
+        found = {
+            known: number
+            for known, number in self.respelled.items()
+            if not any(known[: len(address)] == address for address in values)
+        }
+        for address, place in values.items():
+            for keys, each in numbers.scalars(place) if place else ():
+                if numbers.respelled(each):
+                    numbers.check_spelling(each)
+                    found[(*address, *keys)] = each
+                elif self.respelled and OPEN in (text := each.text() or ""):
+                    with suppress(Invalid):  # Whoever reads the place reports that.
+                        for below, number in self._respelled_in(self.term(text)):
+                            found[(*address, *keys, *below)] = number
+        return replace(self, respelled=found)
+
     def parse(self, text: str) -> Iterator[tuple[str, Term]]:
         """Each piece of `text`, as it was written and as a term."""
         position = 0
@@ -56,6 +90,7 @@ class Scope:
             term = parse_expression(source, self.names)
             if self._is_known(term) and not self.guarded:
                 evaluate(term, {"params": self.params})  # So that it fails now, and not later.
+            self._check_pasting(term, numbers.is_in_word(text[:start], text[position:]), source)
             yield source, term
         if position < len(text) or not text:
             yield text[position:], text[position:]
@@ -82,10 +117,10 @@ class Scope:
     def structure(self, place: Place) -> Term:
         """Any value, with expressions anywhere in it. It is absent if any of them is."""
         if place.is_list:
-            return _folded("list", [self.structure(item) for item in place.items()])
+            return _folded("list", [self._member(item) for item in place.items()])
         if place.is_mapping:
             entries = place.entries().items()
-            return _folded("map", [t for key, item in entries for t in (key, self.structure(item))])
+            return _folded("map", [t for key, item in entries for t in (key, self._member(item))])
         if not isinstance(value := place.value(), str):
             return Constant(value=place.attempt(lambda: check_json(value)))
         return place.read(self.term) or ""
@@ -98,6 +133,28 @@ class Scope:
 
     def reads_path(self, term: Term) -> bool:
         return any(address in self.paths for address in addresses(term))
+
+    def _member(self, place: Place) -> Term:
+        numbers.check_spelling(place)
+        return self.structure(place)
+
+    def _respelled_in(self, term: Term) -> Iterator[tuple[Address, Place]]:
+        """The numbers that `term` may give, each with the keys that lead to it in that value."""
+        reads = [term.address + term.keys] if isinstance(term, Read) else []
+        for read in term.reads if isinstance(term, Cel) else reads:
+            for address, number in self.respelled.items():
+                if address[: len(read)] == read:
+                    yield address[len(read) :], number
+
+    def _check_pasting(self, term: Term, is_in_word: bool, source: str) -> None:
+        if not (is_in_word or _CONCATENATES.search(source)):
+            return
+        for keys, number in self._respelled_in(term):
+            if not keys or (isinstance(term, Cel) and keys[-1] in source):
+                written, shown = number.text() or "", numbers.respelled(number) or ""
+                number.problem(
+                    numbers.ambiguity(written, shown), numbers.how_to_write(written, shown)
+                )
 
     def _is_known(self, term: Term) -> bool:
         return all(
