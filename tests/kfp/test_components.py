@@ -55,6 +55,23 @@ async def test_the_placeholders_about_the_run(refloat):
     assert shown(given) == ["{{$.pipeline_root}}"]
 
 
+async def test_an_f_string_in_a_variable_is_filled_in(refloat):
+    run = await run_kfp(refloat, "markers:variables", {"name": "$(HOME)"})
+    assert sorted(node.outputs["said"] for node in nodes_of(run, "shell")) == [
+        "$(HOME) made", "7 1 made 2", "8 1 made 2", "inner made",
+    ]  # fmt: skip
+
+
+async def test_argos_variables_differ_from_run_to_run(refloat):
+    ids = set()
+    for name in ("one", "two"):
+        run = await run_kfp(refloat, "markers:argo", {"folder": "m/{{workflow.uid}}"}, run_id=name)
+        ids.add(uid := run.node("echo").outputs["said"])
+        assert shown(run) == sorted([f"{uid} argo-{name} {{{{item}}}}", f"m/{uid}"])
+        assert run.node("shell").outputs == {"said": uid}
+    assert len(ids) == 2
+
+
 async def test_a_containers_arguments_and_outputs(refloat):
     run = await run_kfp(refloat, "containers:command_lines")
     made = run.node("reporting").outputs

@@ -71,3 +71,8 @@ async def test_a_task_and_a_run_have_time_limits(refloat):
     run = await run_kfp(refloat, "pods:overdue", state="failed")
     assert "deadline" in run.cause.rule
     assert "time to live" in notes(run)
+
+
+async def test_a_handler_written_for_kfps_own_back_end_sees_complete(refloat):
+    run = await run_kfp(refloat, "failures:completing")
+    assert run.node("is-complete").outputs == {"Output": True}

@@ -75,6 +75,12 @@ def test_a_damaged_task_is_refused_by_name(fields, said):
         ("containers:entry_point", "container", "entry point"),
         ("containers:on_vertex", "constant", "Vertex AI"),
         ("pods:deletes_nothing", "deletepvc", "needs a cluster"),
+        ("pods:lists_imports", "importer", ".artifacts"),
+        ("pods:optional_settings", "configMapAsEnv", "--backend kubernetes"),
+        ("markers:argo", "componentInputParameter", "{{workflow.namespace}}"),
+        ("markers:out_of_reach", "env[0].value", "'echo-said' is not in this task's reach"),
+        ("markers:keyed", "cacheKey", "the value of 'name'"),
+        ("markers:selected", "nodeSelector.labels.disk", "the value of 'name'"),
         ("failures:guarded", "params.script", "required"),
     ],
 )
@@ -110,9 +116,7 @@ def test_what_the_sdk_does_not_write_is_refused_by_name(old, new, said):
 def test_what_is_met_in_another_way_is_noted():
     notes = compile_source(compiled("containers:met_otherwise")).plan.notes
     said = " ".join(note.message for note in notes)
-    assert [
-        word for word in ("REFLOAT_STORE", "set_debug_pause", "'name'") if word not in said
-    ] == []
+    assert [word for word in ("REFLOAT_STORE", "set_debug_pause") if word not in said] == []
 
 
 def test_a_parameter_keeps_to_its_literals():

@@ -20,6 +20,7 @@ def produce(
     curve: Output[ClassificationMetrics],
 ):
     import tempfile
+    from functools import partial
     from pathlib import Path
 
     Path(tree.path, "sub").mkdir(parents=True)
@@ -27,10 +28,10 @@ def produce(
     tree.framework = "own"
     suffixed.path += ".keras"
     Path(suffixed.path).write_text("suffixed")
-    with tempfile.NamedTemporaryFile("w", dir=".", delete=False) as file:
-        file.write("elsewhere")
-    custom.set_path(file.name)
-    moved.uri = file.name
+    for folder, move in ((".", custom.set_path), ("/tmp", partial(setattr, moved, "uri"))):
+        with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:
+            file.write("elsewhere")
+        move(file.name)
     remote.uri = "https://models.invalid/1"
     named.uri = "projects/1/models/2"
     metrics.log_metric("accuracy", 0.75)

@@ -137,5 +137,5 @@ def on_vertex():
 
 
 @dsl.pipeline(pipeline_root="s3://bucket/root")
-def met_otherwise(name: str = "n"):
-    show().set_env_variable("NAME", f"{name}").set_debug_pause()
+def met_otherwise():
+    show().set_debug_pause()

@@ -81,6 +81,17 @@ def farewell(status: PipelineTaskFinalStatus):
         show(text="alarm")
 
 
+@component
+def is_complete(status: PipelineTaskFinalStatus) -> bool:
+    return status.state == "COMPLETE"
+
+
+@dsl.pipeline
+def completing():
+    with dsl.ExitHandler(is_complete()):
+        show()
+
+
 @dsl.pipeline
 def alarming():
     with dsl.ExitHandler(farewell()):

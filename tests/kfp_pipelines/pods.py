@@ -133,6 +133,17 @@ def workspace() -> str:
     return reads_back(folder=dsl.WORKSPACE_PATH_PLACEHOLDER).after(writer).output
 
 
+@dsl.pipeline(pipeline_config=dsl.PipelineConfig(workspace=WORKSPACE))
+def lists_imports():
+    imported = dsl.importer("s3://bucket/data", dsl.Dataset, download_to_workspace=True)
+    shell(script=f"ls {dsl.WORKSPACE_PATH_PLACEHOLDER}/.artifacts/s3").after(imported)
+
+
+@dsl.pipeline
+def optional_settings():
+    kubernetes.use_config_map_as_env(show(), "settings", {"colour": "COLOUR"}, optional=True)
+
+
 @dsl.pipeline(
     pipeline_config=dsl.PipelineConfig(active_deadline_seconds=1, ttl_seconds_after_finished=60)
 )

@@ -1,5 +1,6 @@
 """A component's container, as a task."""
 
+import ast
 import re
 from decimal import Decimal
 from typing import Final
@@ -8,8 +9,9 @@ from refloat.plan import Backend, Output, Task
 from refloat.quantities import parse_quantity
 from refloat.reader import Place
 from refloat.terms import Read, Term
-from refloat_compiler.kfp import preamble
+from refloat_compiler.kfp import preamble, python_source
 from refloat_compiler.kfp.definitions import RECOMPILE, Definitions
+from refloat_compiler.kfp.gathering import gather_outputs
 from refloat_compiler.kfp.kubernetes import PodSettings
 from refloat_compiler.kfp.placeholders import REPORT, Placeholders
 from refloat_compiler.places import items, text
@@ -22,23 +24,10 @@ _RESOURCES: Final = (
     ("limits", "memory", "resourceMemoryLimit", "memoryLimit", 10**9),
     ("requests", "memory", "resourceMemoryRequest", "memoryRequest", 10**9),
 )
-_MOVES_OUTPUT: Final = re.compile(r"custom_path|set_path\(|\b(uri|path) *=(?!=| *(dsl\.)?get_uri)")
-_NULLABLE: Final = re.compile(r"\) -> [^:]*(Optional\[|Union\[|\| *None|None *\|)")
-# What a component wrote outside its outputs folder would end with its container.
-_GATHER: Final = """
-import json, os, shutil, sys
-with open(sys.argv[1]) as stream:
-    report = json.load(stream)
-for name, listed in report.get("artifacts", {}).items():
-    record = listed["artifacts"][0]
-    source = record.get("custom_path") or record["uri"]
-    if os.path.exists(source) and not source.startswith("/refloat/"):
-        target = os.path.join(os.path.dirname(sys.argv[1]), name + ".moved")
-        (shutil.copytree if os.path.isdir(source) else shutil.copy)(source, target)
-        record["custom_path"] = target
-with open(sys.argv[1], "w") as stream:
-    json.dump(report, stream)
-"""
+_HIDES_USES: Final = re.compile(
+    r"(?<![\w.])(locals\(\)|vars\(\)|eval\(|exec\()|(?<![\w/.])/(gcs|s3|minio)/"
+)
+"""Such code can reach an input without its name, or work out the path from the URI."""
 
 
 def read_container(
@@ -46,8 +35,10 @@ def read_container(
 ) -> Task:
     fields = place.fields(("image", "command", "args", "env", "resources"))
     command, args = items(place, "command"), items(place, "args")
-    source = "\n".join(text(item) for item in (*command, *args))
-    task = Task(outputs=_outputs(placeholders.outputs, source), report=REPORT, isolated=True)
+    words = [text(item) for item in (*command, *args)]
+    function = python_source.find_function(words)
+    nullable = python_source.nullable_outputs(function) if function else set()
+    task = Task(outputs=_outputs(placeholders.outputs, nullable), report=REPORT, isolated=True)
     if image := fields.get("image"):
         task.image, task.origins["image"] = image.read(placeholders.text), image.origin
     else:
@@ -61,11 +52,9 @@ def read_container(
     settings.apply(task, env)
     _read_command(task, command, args, placeholders, settings, backend)
     task.env["KFP_RETRY_INDEX"] = Read(address=("attempt", "index"))
-    task.imports = [name for name in placeholders.declared.artifacts if _opens(source, name)]
-    if backend == "kubernetes" and _is_lightweight(source) and _MOVES_OUTPUT.search(source):
-        script = '"$@"; exec python3 -c "$0" "$KFP_OUTPUT_FILE"'
-        task.command = ["sh", "-ec", script, _GATHER, *task.command]
-        task.env["KFP_OUTPUT_FILE"] = Read(address=("attempt", "report"))
+    task.imports = _imports(placeholders, function, "\n".join(words))
+    if command and "--function_to_execute" in words and placeholders.outputs.artifacts:
+        gather_outputs(task)
     if backend == "process" and not command:
         message = "the component relies on its image's entry point"
         place.problem(message, "Give it a command, or use --backend kubernetes.")
@@ -95,27 +84,22 @@ def _read_command(
     task.args = [word.read(read) or "" for word in args]
 
 
-def _is_lightweight(source: str) -> bool:
-    """Whether the command holds the source of a Python function."""
-    return "--component_module_path" in source
+def _imports(
+    placeholders: Placeholders, function: ast.FunctionDef | None, source: str
+) -> list[str]:
+    """The inputs to fetch from other buckets. A component that only uses the URI gets that."""
+    inputs = placeholders.declared.artifacts
+    if _HIDES_USES.search(source):
+        return list(inputs)
+    unopened = python_source.never_opened(function, inputs) if function else set()
+    return [name for name in inputs if name in placeholders.opened - unopened]
 
 
-def _opens(source: str, artifact: str) -> bool:
-    """Whether a component may read an input's path. If it only uses the URI, nothing is fetched."""
-    if _is_lightweight(source):
-        return re.search(r"InputPath|(?<!\bos)(?<!\bsys)\.path\b", source) is not None
-    named = rf"""\.inputs\.artifacts\[\\?['"]{re.escape(artifact)}\\?['"]\]"""
-    return "{{$}}" in source or re.search(rf"{named}(\.path|}})", source) is not None
-
-
-def _outputs(declared: Definitions, source: str) -> dict[str, Output]:
-    # The IR does not say which outputs may be None, but a Python component's source does.
-    is_hidden = "--function_to_execute" in source and not _is_lightweight(source)
-    nullable = is_hidden or _NULLABLE.search(source) is not None
+def _outputs(declared: Definitions, nullable: set[str]) -> dict[str, Output]:
     outputs = {
         name: Output(
             type=param.type,
-            optional=nullable or not param.required,
+            optional=name in nullable or not param.required,
             verbatim=True,
             value_at=("parameterValues", name),
         )

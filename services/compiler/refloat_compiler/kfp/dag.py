@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Final
 
+from refloat.model import Json
 from refloat.plan import Cache, Call, Graph, Loop, Node, Task
 from refloat.problems import quote
 from refloat.reader import Place
@@ -15,9 +16,10 @@ from refloat_compiler.kfp.conditions import read_condition
 from refloat_compiler.kfp.container import read_container
 from refloat_compiler.kfp.definitions import RECOMPILE, Definitions, Dialect, read_definitions
 from refloat_compiler.kfp.kubernetes import PodSettings
+from refloat_compiler.kfp.markers import CHANNEL
 from refloat_compiler.kfp.placeholders import JobFacts, Placeholders
 from refloat_compiler.kfp.retry import read_retry
-from refloat_compiler.kfp.wiring import CHANNEL, Wiring
+from refloat_compiler.kfp.wiring import Wiring
 from refloat_compiler.places import child, entries, flag, items, text, whole
 from refloat_compiler.submission import Source
 
@@ -63,11 +65,15 @@ class DagReader:
     executors: dict[str, Place]
     settings: dict[str, Place]
     """By executor."""
+    values: dict[str, Json]
+    """Those of the pipeline's parameters that are known at submission."""
     _open: list[str] = field(default_factory=list)
     _may_cache: bool = True
     """False inside a sub-pipeline for which caching was turned off."""
 
-    def read(self, graph: str, place: Place, inputs: Definitions) -> Wiring:
+    def read(
+        self, graph: str, place: Place, inputs: Definitions, outer: Wiring | None = None
+    ) -> Wiring:
         """Add a component's DAG to the plan."""
         submission, dag = self.source.submission, child(place, "dag")
         places = entries(dag.fields(("tasks", "outputs")).get("tasks") if dag else None)
@@ -76,7 +82,15 @@ class DagReader:
         self._open.append(graph)
         components = {name: self._component(task) for name, task in places.items()}
         outputs = {name: used.outputs for name, used in components.items()}
-        wiring = Wiring(self.dialect, self.job, inputs, outputs, is_root=graph == self.source.graph)
+        wiring = Wiring(
+            self.dialect,
+            self.job,
+            inputs,
+            outputs,
+            outer,
+            self.values,
+            lambda task: self._success_state(components[task].place),
+        )
         nodes = {
             name: self._task(name, task, components[name], wiring) for name, task in places.items()
         }
@@ -97,6 +111,23 @@ class DagReader:
             for side in ("input", "output")
         )
         return _Component(name, place, inputs, outputs)
+
+    def _success_state(self, component: Place) -> str:
+        """KFP's SDK and Vertex AI say SUCCEEDED, and KFP's own back end says COMPLETE.
+
+        A component that looks only for the second was written for that back end.
+        """
+        pending, seen, words = [component], set[str](), set[str]()
+        while pending:
+            place = pending.pop()
+            executor = self.executors.get(text(place, "executorLabel"), place)
+            words |= set(re.findall(r"(?<![A-Z_])(COMPLETE|SUCCEEDED)\b", repr(executor.value())))
+            used = {
+                text(t, "componentRef", "name") for t in entries(place, "dag", "tasks").values()
+            }
+            pending += (self.components[name] for name in (used - seen) & self.components.keys())
+            seen |= used
+        return "COMPLETE" if words == {"COMPLETE"} else "SUCCEEDED"
 
     def _task(self, name: str, place: Place, component: _Component, wiring: Wiring) -> Node:
         fields = place.fields(_TASK)
@@ -149,7 +180,9 @@ class DagReader:
             component.place.problem(f"DAGs are nested more than {_NESTING} deep", "Flatten them.")
             return Node(body=Task())
         if graph not in graphs and graph not in self._open:
-            replace(self, _may_cache=may_cache).read(graph, component.place, component.inputs)
+            replace(self, _may_cache=may_cache).read(
+                graph, component.place, component.inputs, wiring
+            )
         if graph in graphs:
             # A loop's DAG is also given the whole list, which would be journalled with each item.
             found = (address for term in graphs[graph].terms for address in addresses(term))
@@ -182,7 +215,9 @@ class DagReader:
             return Node(body=Task())
         if (image := text(container, "image")) in builtins.CLAIM_IMAGES:
             return builtins.read_claim_step(place, image, inputs, submission)
-        placeholders = Placeholders(name, self.job, component.inputs, component.outputs, inputs)
+        placeholders = Placeholders(
+            name, self.job, component.inputs, component.outputs, inputs, wiring.reach
+        )
         for key, spec in entries(place, "inputs", "parameters").items():
             constant = child(spec, "runtimeValue", "constant")
             if constant and isinstance(value := constant.value(), str) and _LATE.search(value):

@@ -120,11 +120,9 @@ class PodSettings:
         for key, place in fields.items():
             if key in _PLACEMENT:
                 self.submission.note(place, f"{key} is about pods, and does not apply to processes")
-            elif key in _NEED_A_POD and _NEED_A_POD[key] not in withheld:
-                if all(flag(item, "optional") for item in place.items()):
-                    self.submission.note(place, f"a process does without an optional {key}")
-                else:
-                    place.problem(f"a process cannot have {key}", USE_KUBERNETES)
+            elif key in _NEED_A_POD and _NEED_A_POD[key] not in withheld and place.items():
+                # An optional one is refused too: a cluster may have it, and give another result.
+                place.problem(f"a process cannot have {key}", USE_KUBERNETES)
 
     def _passthroughs(self) -> tuple[list[str], list[str]]:
         passed: list[str] = []

@@ -7,18 +7,19 @@ from refloat.reader import Place
 from refloat_compiler.kfp.builtins import read_workspace
 from refloat_compiler.kfp.dag import COMPONENT, DagReader
 from refloat_compiler.kfp.definitions import RECOMPILE, Dialect, read_definitions
+from refloat_compiler.kfp.markers import refuse_unfilled
 from refloat_compiler.kfp.placeholders import JobFacts
 from refloat_compiler.kfp.volumes import WORKSPACE
 from refloat_compiler.params import Param
-from refloat_compiler.places import child, entries, text, whole
-from refloat_compiler.submission import Interface, Source, Submission
+from refloat_compiler.places import child, entries, flag, text, whole
+from refloat_compiler.submission import Interface, Source
 
 _TOP: Final = (
     "pipelineInfo", "schemaVersion", "sdkVersion", "root", "components", "deploymentSpec",
     "defaultPipelineRoot",
 )  # fmt: skip
 _LIFETIMES: Final = ("resourceTtlOnCompletion", "resourceTtlOnSuccess", "resourceTtlOnFailure")
-_UNFILLED: Final = re.compile(r"\{\{channel:task=[^;]*;name=([^;]{1,200});")
+_IMPORTS_FOLDER: Final = re.compile(r"""[/'"]\.artifacts[/'"\\]""")
 _WORKSPACE_NODE: Final = "kfp-workspace"
 
 
@@ -38,7 +39,7 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
         )
 
     for document in (top, *platforms):
-        _note_unfilled(document, submission)
+        refuse_unfilled(document)
 
     root = fields.get("root", top)
     own = root.fields(COMPONENT) if root is not top else {}
@@ -57,7 +58,7 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
     interface = Interface(name, source.graph, inputs.parameters | artifacts, outputs)
     if "activeDeadlineSeconds" in config:
         interface.deadline = max(whole(config["activeDeadlineSeconds"]), 0) or None
-    source.declare(interface)
+    values = source.declare(interface)
 
     surroundings, in_pods = submission.surroundings, submission.backend != "process"
     workspace = (
@@ -65,7 +66,10 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
     )
     job = JobFacts(text(fields.get("defaultPipelineRoot")) or surroundings.store_url, workspace)
     executors = entries(top, "deploymentSpec", "executors")
-    reader = DagReader(source, name, dialect, job, entries(top, "components"), executors, settings)
+    _check_workspace_imports(top, executors)
+    reader = DagReader(
+        source, name, dialect, job, entries(top, "components"), executors, settings, values
+    )
     wiring = reader.read(source.graph, root, inputs)
     if workspace and in_pods:
         graph = submission.graphs[source.graph]
@@ -75,13 +79,17 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
     return interface
 
 
-def _note_unfilled(place: Place, submission: Submission) -> None:
-    """Where the SDK cannot pass a value, as in a variable, it leaves a marker and says nothing."""
-    if place.is_mapping or place.is_list:
-        for inner in place.items() if place.is_list else place.entries().values():
-            _note_unfilled(inner, submission)
-    elif ".artifactUri" not in place.path and (found := _UNFILLED.search(text(place))):
-        submission.note(place, f"kfp cannot put the value of {found[1]!r} here, and left a marker")
+def _check_workspace_imports(top: Place, executors: dict[str, Place]) -> None:
+    """Each task gets its own copy of an import, so none may look for it in the workspace."""
+    for executor in executors.values():
+        importer = child(executor, "importer")
+        if (
+            importer
+            and flag(importer, "downloadToWorkspace")
+            and _IMPORTS_FOLDER.search(repr(top.value()))
+        ):
+            message = "the pipeline reads the workspace's .artifacts folder, which is not filled"
+            importer.problem(message, "Pass the importer's output to the task, and use its path.")
 
 
 def _unwrapped(documents: list[Place]) -> list[Place]:

@@ -23,26 +23,41 @@ from refloat.terms import (
     Term,
     apply,
 )
+from refloat_compiler.kfp import markers
 from refloat_compiler.kfp.definitions import Definitions
 
 REPORT: Final = "executor_output.json"
 TASK_UUID: Final = apply(
     "uuid", Join(parts=[Read(address=("run", "uid")), Read(address=("node", "id"))])
 )
-_PLACEHOLDER: Final = re.compile(r"\{\{\$(\.[^{}]*)?\}\}")
+PLACEHOLDER: Final = re.compile(r"\{\{\$(?P<inside>\.[^{}]*)?\}\}|" + markers.MARKER)
 _KEY: Final = r"""\[['"]([^\]]*)['"]\]"""
 _FIELD: Final = re.compile(
     rf"\.(inputs|outputs)\.(parameters|artifacts){_KEY}(?:\.(\w+)(?:{_KEY})?)?"
 )
 
 
-def substitute(text: str, resolve: Callable[[str], Term]) -> Term:
+def substitute(
+    text: str, resolve: Callable[[str], Term], pattern: re.Pattern[str] = PLACEHOLDER
+) -> Term:
     """`text` with each placeholder replaced by the term that `resolve` gives for its inside."""
-    pieces = _PLACEHOLDER.split(text)
-    if len(pieces) == 1:
-        return text
-    parts = [resolve(piece or "") if odd % 2 else piece for odd, piece in enumerate(pieces)]
-    return Join(parts=[part for part in parts if part != ""])
+    parts: list[Term] = []
+    position = 0
+    for found in pattern.finditer(text):
+        is_own = found[0].startswith("{{$")
+        inside = found["inside"] or "" if is_own else markers.as_placeholder(found)
+        parts += [text[position : found.start()], resolve(inside)]
+        position = found.end()
+    return Join(parts=[part for part in (*parts, text[position:]) if part != ""]) if parts else text
+
+
+def is_in(value: Json, pattern: re.Pattern[str] = PLACEHOLDER) -> bool:
+    """Whether there is a placeholder anywhere in `value`."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        return any(is_in(item, pattern) for item in value)
+    return isinstance(value, str) and pattern.search(value) is not None
 
 
 @dataclass
@@ -96,6 +111,10 @@ class Placeholders:
     outputs: Definitions
     inputs: dict[str, Term]
     """The node's inputs. A fact about the run is added when a placeholder asks for it."""
+    reach: Callable[[str], Term]
+    """Gives a value of the pipeline that the SDK did not make an input."""
+    opened: set[str] = field(default_factory=set)
+    """The input artifacts whose paths the container is given."""
     late: dict[str, Term] = field(default_factory=dict)
     """Parameters whose values only the attempt knows."""
 
@@ -134,6 +153,7 @@ class Placeholders:
 
     def _resolve(self, inside: str) -> Term:
         if not inside:
+            self.opened |= self.declared.artifacts.keys()
             return self._executor_input()
         if inside == ".outputs.output_file":
             return Read(address=("attempt", "report"))
@@ -143,8 +163,12 @@ class Placeholders:
         if (found := _FIELD.fullmatch(inside)) is None:
             return unknown(inside)
         side, group, name, attribute, key = found.groups()
+        if input_parameter(inside) and name.startswith(markers.CHANNEL) and name not in self.inputs:
+            self.inputs[name] = self.reach(name)
         if not self._is_declared(side, group, name):
             return unknown(inside)
+        if (side, group) == ("inputs", "artifacts") and attribute in ("path", None):
+            self.opened.add(name)
         match side, group, attribute:
             case "inputs", "parameters", None:
                 value = Convert(term=self._parameter(name), to="whole")

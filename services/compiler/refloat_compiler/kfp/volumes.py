@@ -35,7 +35,9 @@ class Volumes:
         for item in items(fields.get("pvcMount")):
             name = values.name(item, "pvcName", ("mountPath", "subPath", *_OLD_CLAIM_NAMES))
             if child(item, "pvcNameParameter") is None:
-                name = text(item, "constant") or values.input(item, only=_OLD_CLAIM_NAMES)
+                name = values.text(child(item, "constant")) or values.input(
+                    item, only=_OLD_CLAIM_NAMES
+                )
             volume = self._volume_for("claim", item, "constant")
             self._mount(item, volume, "persistentVolumeClaim", mapping(claimName=name), name)
         for item in items(fields.get("emptyDirMounts")):

@@ -1,7 +1,7 @@
 """Where a task's inputs, and the pipeline's outputs, come from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Final
 
@@ -24,11 +24,10 @@ from refloat.terms import (
 from refloat.values import check_json, whole_numbers
 from refloat_compiler.kfp import placeholders
 from refloat_compiler.kfp.definitions import RECOMPILE, Definitions, Dialect, typed
+from refloat_compiler.kfp.markers import ARGO_VARIABLE, CHANNEL
 from refloat_compiler.params import Param
 from refloat_compiler.places import child, entries, text
 
-CHANNEL: Final = "pipelinechannel--"
-"""How the SDK names a value that it threads into a nested DAG. Its declared type may be wrong."""
 _ITEM: Final = "loop-item"
 """In the name of each value that comes from a loop's item."""
 _SOURCES: Final = (
@@ -39,7 +38,7 @@ _SOURCES: Final = (
 )
 _SELECTOR: Final = re.compile(r"""parseJson\(string_value\)((?:\[(?:"[^"]*"|'[^']*')\])+)""")
 _KEY: Final = re.compile(r"""'[^']*'|"[^"]*\"""")
-_STATES: Final = {"succeeded": "SUCCEEDED", "skipped": "SUCCEEDED", "cancelled": "CANCELLED"}
+_IN_SUBMITTED_VALUES: Final = re.compile(ARGO_VARIABLE)
 _UNKNOWN_ERROR: Final = 2
 """Of gRPC's status codes."""
 
@@ -52,7 +51,16 @@ class Wiring:
     job: placeholders.JobFacts
     inputs: Definitions
     outputs: dict[str, Definitions]
-    is_root: bool
+    outer: "Wiring | None"
+    """That of the DAG around this one."""
+    values: Mapping[str, Json]
+    """Those of the pipeline's parameters that are known at submission."""
+    success_state: Callable[[str], str]
+    """What a task expects a final status to call success."""
+
+    @property
+    def is_root(self) -> bool:
+        return self.outer is None
 
     def task_inputs(
         self, task: str, place: Place, declared: Definitions, *, is_dag: bool
@@ -84,13 +92,31 @@ class Wiring:
 
     def omitted(self, name: str) -> Term:
         """A value that a group reads and the SDK did not pass it, as happens around f-strings."""
+        return self._at_hand(name) or Read(address=("params", name))
+
+    def reach(self, name: str) -> Term:
+        """A value that a task names in its text, from this DAG or from one around it."""
+        item, _, key = name.rpartition("-subvar-")
+        if item and not key.endswith(f"-{_ITEM}"):
+            return _fields(self.reach(item), [key])
+        wiring: Wiring | None = self
+        while wiring is not None:
+            if name in wiring.inputs.parameters or wiring._at_hand(name):
+                return self.omitted(name)
+            wiring = wiring.outer
+        message = f"the value of {quote(name.removeprefix(CHANNEL))} is not in this task's reach"
+        raise Invalid(message, "Pass it to the component as an input.")
+
+    def _at_hand(self, name: str) -> Term | None:
         plain = name.removeprefix(CHANNEL)
         for task, outputs in self.outputs.items():
             key = plain.removeprefix(f"{task}-")
             if key != plain and (key in outputs.parameters or key in outputs.artifacts):
                 return Read(address=("tasks", task, "outputs", key))
+        if self.is_root and plain in self.inputs.parameters:
+            return self._root_parameter("", plain)
         is_own = plain in self.inputs.parameters or plain in self.inputs.artifacts
-        return Read(address=("params", plain if is_own else name))
+        return Read(address=("params", plain)) if is_own else None
 
     def _sources(self, task: Place, group: str) -> dict[str, Place]:
         """The SDK may pass a group the items of the loops inside it, as if they were outside."""
@@ -154,7 +180,7 @@ class Wiring:
             term = self._own_input(task, origin)
         elif origin := fields.get("taskFinalStatus"):
             producer = text(origin, "producerTask")
-            term = self._final_status(producer) if self.has_task(producer, origin) else ""
+            term = self._final_status(producer, task) if self.has_task(producer, origin) else ""
         else:
             return None
         return _selected(term, fields.get("parameterExpressionSelector"))
@@ -172,41 +198,57 @@ class Wiring:
             value = whole_numbers(check_json(self.dialect.value(written)))
             if selector := child(source, "parameterExpressionSelector"):
                 return _selected(self.expand(value, task, inputs), selector)
-            if value is None or param is None or "{{$" in repr(value):
+            if value is None or param is None or placeholders.is_in(value):
                 return self.expand(value, task, inputs)
             return Constant(value=typed(value, param))
 
         return written.attempt(read) or ""
 
-    def expand(self, value: Json, task: str, inputs: Mapping[str, Term]) -> Term:
+    def expand(
+        self,
+        value: Json,
+        task: str,
+        inputs: Mapping[str, Term],
+        pattern: re.Pattern[str] = placeholders.PLACEHOLDER,
+    ) -> Term:
         """A value with placeholders anywhere in it, for other inputs or the run's facts."""
 
         def resolve(inside: str) -> Term:
-            if (name := placeholders.input_parameter(inside)) is None or name not in inputs:
+            name = placeholders.input_parameter(inside) or ""
+            if name not in inputs and not name.startswith(CHANNEL):
                 return self.job.get(inside, task) or placeholders.unknown(inside)
-            return FirstOf(options=[Convert(term=inputs[name], to="whole"), "null"])
+            term = inputs[name] if name in inputs else self.reach(name)
+            return FirstOf(options=[Convert(term=term, to="whole"), "null"])
 
-        if "{{$" not in repr(value):
+        if not placeholders.is_in(value, pattern):
             return Constant(value=value)
         if isinstance(value, str):
-            return placeholders.substitute(value, resolve)
+            return placeholders.substitute(value, resolve, pattern)
         parts = (
             [part for pair in value.items() for part in pair] if isinstance(value, dict) else value
         )
-        terms = (self.expand(part, task, inputs) for part in parts)
+        terms = (self.expand(part, task, inputs, pattern) for part in parts)
         return apply("map" if isinstance(value, dict) else "list", *terms)
 
     def _own_input(self, task: str, place: Place) -> Term:
         name, known = text(place), self.inputs.parameters
         if not self.is_root:
             return self._threaded(name)
-        given = Read(address=("params", place.choice(known, "pipeline's parameters") or ""))
-        if name not in known or "{{$" not in repr(default := known[name].default):
+        if place.choice(known, "pipeline's parameters") is None:
+            return Read(address=("params", ""))
+        return place.attempt(lambda: self._root_parameter(task, name)) or ""
+
+    def _root_parameter(self, task: str, name: str) -> Term:
+        """Any placeholder counts in its default. In a submitted value only Argo's variables do."""
+        given, default = Read(address=("params", name)), self.inputs.parameters[name].default
+        value = self.values.get(name, default)
+        pattern = placeholders.PLACEHOLDER if value == default else _IN_SUBMITTED_VALUES
+        if not placeholders.is_in(value, pattern):
             return given
-        # Placeholders count in the default, but not in a value that was submitted.
-        is_default = apply("or_null", apply("compare", given, "==", Constant(value=default)))
-        expanded = self._default(task, place, known[name]) or given
-        return IfPresent(test=is_default, then=expanded, otherwise=given)
+        if CHANNEL in repr(value) or "{{channel:" in repr(value):
+            return given  # A parameter that names a parameter might name itself.
+        is_same = apply("or_null", apply("compare", given, "==", Constant(value=value)))
+        return IfPresent(test=is_same, then=self.expand(value, task, {}, pattern), otherwise=given)
 
     def _threaded(self, name: str) -> Term:
         """An input of a nested DAG, to which Kubernetes settings may give its outer name."""
@@ -219,9 +261,11 @@ class Wiring:
             return _fields(self._threaded(item), [key])
         return Read(address=("params", name))
 
-    def _final_status(self, task: str) -> Term:
+    def _final_status(self, task: str, reader: str) -> Term:
+        success = self.success_state(reader)
+        states = {"succeeded": success, "skipped": success, "cancelled": "CANCELLED"}
         failure = Read(address=("tasks", task, "failure"))
-        ended = apply("field", Constant(value=_STATES), Read(address=("tasks", task, "state")))
+        ended = apply("field", Constant(value=states), Read(address=("tasks", task, "state")))
         error: dict[str, Term] = {
             "code": Constant(value=_UNKNOWN_ERROR),
             "message": Join(

@@ -1,0 +1,47 @@
+"""Keeps an artifact that a Python component wrote outside its outputs folder.
+
+A component may move an output anywhere, through `set_path` or a new `uri`, and such a file would
+end with its container or sandbox. So the command runs under a small program that then reads the
+component's report and copies those files in. Any image that runs the SDK has the Python for it.
+"""
+
+from typing import Final
+
+from refloat.plan import Task
+from refloat.terms import Read
+
+_PROGRAM: Final = """
+import json, os, re, shutil, signal, subprocess, sys
+report_file = sys.argv[1]
+child = subprocess.Popen(sys.argv[2:])
+# A container's first process must pass the signal on. A process group gets it as a whole.
+signal.signal(signal.SIGTERM, lambda *_: os.getppid() == 0 and child.terminate())
+code = child.wait()
+if code < 0:
+    if -code != signal.SIGKILL:
+        signal.signal(-code, signal.SIG_DFL)
+    os.kill(os.getpid(), -code)
+if code or not os.path.exists(report_file):
+    sys.exit(128 - code if code < 0 else code)
+with open(report_file) as stream:
+    report = json.load(stream)
+outputs, root = os.path.dirname(report_file), os.path.dirname(os.environ["REFLOAT_OUTPUTS"])
+kept = (outputs + "/", root + "/outputs/", root + "/inputs/")
+for name, listed in report.get("artifacts", {}).items():
+    record = listed["artifacts"][0]
+    source = record.get("custom_path") or record["uri"]
+    # The SDK gives a bucket's URI a path under /gcs, /s3 or /minio.
+    source = re.sub("^(gcs|s3|minio)://", r"/\\1/", re.sub("^gs:", "gcs:", source))
+    if os.path.exists(source) and not (os.path.abspath(source) + "/").startswith(kept):
+        target = os.path.join(outputs, name)
+        target += ".moved" if os.path.lexists(target) else ""
+        (shutil.copytree if os.path.isdir(source) else shutil.copy)(source, target)
+        record["custom_path"] = target
+with open(report_file, "w") as stream:
+    json.dump(report, stream)
+"""
+
+
+def gather_outputs(task: Task) -> None:
+    report = Read(address=("attempt", "report"))
+    task.command = ["python3", "-IS", "-c", _PROGRAM, report, *task.command]
