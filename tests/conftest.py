@@ -65,6 +65,8 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("REFLOAT_HTTP_PORT", "0")
     monkeypatch.setenv("SCRATCH", str(tmp_path))
+    # Tasks that were written for a container signal through $SCRATCH too.
+    monkeypatch.setenv("REFLOAT_WRITABLE", str(tmp_path))
 
 
 @pytest.fixture

@@ -1,12 +1,13 @@
 """Settings, from arguments or `REFLOAT_*` variables."""
 
+import os
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from platformdirs import user_data_path
 from pydantic import Field, FilePath, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from refloat import limits
 from refloat.durations import parse_duration
@@ -34,6 +35,7 @@ class Settings(BaseSettings):
     namespace: str | None = Field(default=None, pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")
     store: str | None = None
     slots: int | None = Field(default=None, ge=1)
+    writable: Annotated[tuple[Path, ...], NoDecode] = ()
     config: Path | None = None
     argo: Literal["auto", "compiled", "resource"] = "auto"
     retention: float | None = Field(default=None, gt=0)
@@ -55,6 +57,16 @@ class Settings(BaseSettings):
     def _absolute(cls, home: Path) -> Path:
         # Attempts run in other folders and are handed paths under this one.
         return home.expanduser().resolve()
+
+    @field_validator("writable", mode="before")
+    @classmethod
+    def _folders(cls, given: Any) -> tuple[Path, ...]:
+        names = filter(None, given.split(os.pathsep)) if isinstance(given, str) else given
+        folders = tuple(Path(name).expanduser().resolve() for name in names)
+        for folder in folders:
+            if not folder.is_dir():
+                raise ValueError(f"{folder} is not a folder. Separate folders with '{os.pathsep}'")
+        return folders
 
     @field_validator("retention", "drain", mode="before")
     @classmethod

@@ -5,7 +5,6 @@ import json
 import os
 import sys
 import uuid
-import zipfile
 from datetime import datetime
 
 import pytest
@@ -23,6 +22,7 @@ from tests.support.kfp import (
     shown,
 )
 from tests.support.pipelines import verdicts
+from tests.support.processes import build_wheel
 
 
 async def test_prepare_train_evaluate(refloat, tmp_path):
@@ -112,15 +112,6 @@ async def test_placement_is_noted_and_does_not_hold_a_process_up(refloat):
     run = await run_kfp(refloat, "pods:selected")
     assert shown(run) == ["default"]
     assert "nodeSelector" in notes(run)
-
-
-def build_wheel(folder, name, word):
-    with zipfile.ZipFile(folder / f"{name}-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(f"{name}.py", f"WORD = {word!r}")
-        info = f"{name}-1.dist-info"
-        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr(f"{info}/RECORD", "")
 
 
 @pytest.fixture

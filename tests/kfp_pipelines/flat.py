@@ -99,20 +99,16 @@ def values(
 
 @dsl.component(base_image=IMAGE, packages_to_install=["greeting", "farewell"])
 def first() -> str:
-    import sys
-
     import greeting
 
-    return f"{greeting.WORD} {sys.prefix}"
+    return f"{greeting.WORD} {greeting.__file__.removesuffix('greeting.py')}"
 
 
 @dsl.component(base_image=IMAGE, packages_to_install=["farewell", "greeting"], use_venv=True)
 def second() -> str:
-    import sys
-
     import farewell
 
-    return f"{farewell.WORD} {sys.prefix}"
+    return f"{farewell.WORD} {farewell.__file__.removesuffix('farewell.py')}"
 
 
 @dsl.component(base_image=IMAGE, packages_to_install=["no-such-package"])

@@ -59,7 +59,7 @@ def _check_patch(task: Task, problems: Problems) -> None:
 class _Conversion:
     def __init__(self, node: Node, resource: Resource, problems: Problems) -> None:
         self._node, self._resource, self._problems = node, resource, problems
-        self._task = Task(artifacts=resource.artifacts)
+        self._task = Task(artifacts=resource.artifacts, isolated=True)
 
     def task(self) -> Task:
         resource = self._resource

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import signal
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Final
 
@@ -17,9 +18,12 @@ from refloat_executor.attempt import Attempt, Workplace
 from refloat_executor.checkpoints import Checkpoints
 from refloat_executor.failures import Failed, facts, with_declaration
 from refloat_executor.metrics.meter import MOUNTED, inner_place, mount_point
-from refloat_executor.process import environments
+from refloat_executor.process import environments, isolation
+from refloat_executor.process.bubblewrap import Bubblewrap, find_bubblewrap
 from refloat_executor.process.dependencies import Dependencies
 from refloat_executor.process.groups import Group, Groups, kill_recorded
+from refloat_executor.process.isolation import Isolation
+from refloat_executor.process.sandbox import Sandbox
 from refloat_executor.process.secrets import read_secret
 from refloat_executor.render import Launch, expand
 from refloat_executor.snapshots import restore_links, save_snapshot
@@ -27,6 +31,9 @@ from refloat_executor.store import read_piece
 
 _DECLARATION: Final = "failure"
 _RECORD: Final = "group"
+_SETUP_RECORD: Final = "setup-group"
+# Python warns of a hook that it cannot import, with this text and the line, and then goes on.
+_NO_DEBUGGER: Final = "a task has no terminal, so it goes on past this breakpoint"
 
 
 class ProcessBackend:
@@ -36,7 +43,7 @@ class ProcessBackend:
 
     def __init__(self, settings: Settings) -> None:
         # Whoever can reach the bus can run code, so a task does not get the means.
-        self._env = {
+        self.env = {
             name: value
             for name, value in os.environ.items()
             if name
@@ -45,48 +52,60 @@ class ProcessBackend:
             )
             and not (settings.nats_url and settings.nats_url in value)
         }
-        self._groups = Groups(self._env)
+        self.groups = Groups(self.env)
+        self._bubblewrap: asyncio.Task[Bubblewrap] | None = None
 
     async def open(self, workplace: Workplace) -> None:
-        self._dependencies = Dependencies(workplace, self._env)
-        self._groups.open()
+        self.dependencies = Dependencies(workplace, self.env)
+        for name in ("attempts", "environments", "shared"):
+            (folder := workplace.settings.home / name).mkdir(0o700, parents=True, exist_ok=True)
+            if folder.stat().st_mode & 0o077:
+                folder.chmod(0o700)
+        self.groups.open()
+
+    async def bubblewrap(self) -> Bubblewrap:
+        """It is tried once, when it is first needed."""
+        if self._bubblewrap is None:
+            finding = asyncio.to_thread(find_bubblewrap, self.env.get("PATH"))
+            self._bubblewrap = asyncio.create_task(finding)
+        return await asyncio.shield(self._bubblewrap)
 
     async def close(self) -> None:
-        await self._groups.close()
+        await self.groups.close()
 
     async def discard(self, folder: Path) -> None:
-        self._groups.ask("remove", str(folder))
+        self.groups.ask("remove", str(folder))
 
     def execution(self, attempt: Attempt) -> "_Process":
-        return _Process(attempt, self._env, self._groups, self._dependencies)
+        return _Process(attempt, self)
 
     async def dry_run(self, compilation: Compilation) -> None:
         """The compiler has found all that this back end would refuse."""
 
     async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
-        return await self._dependencies.digest_of(dependency, occasion)
+        return await self.dependencies.digest_of(dependency, occasion)
 
     async def look_up(self, question: list[str]) -> Json:
         """Only a cluster is asked anything."""
 
     async def check_up(self) -> list[Finding]:
-        return []
+        return [isolation.describe(await self.bubblewrap())]
 
     async def remove(self, leftover: Leftover) -> None:
         """A process leaves nothing for later steps."""
 
 
 class _Process:
-    def __init__(
-        self, attempt: Attempt, env: dict[str, str], groups: Groups, dependencies: Dependencies
-    ) -> None:
-        self._attempt, self._groups, self._dependencies = attempt, groups, dependencies
-        self._env = env | attempt.variables
+    def __init__(self, attempt: Attempt, backend: ProcessBackend) -> None:
+        self._attempt, self._backend = attempt, backend
         self._work = attempt.folder / "work"
         self._checkpoints = (
             Checkpoints(attempt, self._upload_checkpoint) if attempt.task.checkpoint_every else None
         )
         self._group: Group | None = None
+        self._isolation: Isolation | None = None
+        self._sandbox: Sandbox | None = None
+        self._turn = AsyncExitStack()
         self._measuring = asyncio.Lock()
 
     @property
@@ -97,14 +116,11 @@ class _Process:
         attempt, root = self._attempt, str(self._attempt.folder)
         attempt.inspect(Inspector(attempt.workplace.config.current), on_cluster=False)
         launch = attempt.render(root)
-        await self._dependencies.record(attempt, launch)
-        self._redirect_metrics(launch)
-        env = await self._prepare(launch)
-        argv = [
-            expand(word, lambda name: env.get(name, "")) for word in launch.command + launch.args
-        ]
-        group = self._groups.start(argv, env, self._work, attempt.log, f"{root}/{_RECORD}")
-        self._group = group
+        await self._backend.dependencies.record(attempt, launch)
+        argv, env = await self._prepare(launch)
+        self._group = group = self._backend.groups.start(
+            argv, env, self._work, attempt.log, attempt.folder / _RECORD, self._sandbox
+        )
         await attempt.note_start(await group.start())
         if group.finished_at is None:
             await attempt.report_start()
@@ -112,15 +128,17 @@ class _Process:
             self._checkpoints.start()
         code = await group.wait()
         attempt.finished_at = group.finished_at
-        await self.close()
+        await self._after_end()
         await self.measure(final=True)  # Its file may be an output too, and about to be moved.
         try:
             if code != 0:
                 raise Failed(self._exit_facts(code))
             return await attempt.collect(root)
         except Failed:
-            await self._save_checkpoint()
+            await self._rescue()
             raise
+        finally:
+            await self._turn.aclose()
 
     async def adopt(self) -> dict[str, Json]:
         # Only its parent could have learnt how the process ended.
@@ -131,30 +149,32 @@ class _Process:
             await self._group.stop()
             self._attempt.started_at = self._group.started_at
         else:
-            for name in (_RECORD, environments.RECORD):
+            for name in (_RECORD, _SETUP_RECORD):
                 await kill_recorded(self._attempt.folder / name)
         if self._attempt.finished_at is None:
-            await self._save_checkpoint()
+            await self._after_end()
+            await self._rescue()
 
     async def close(self) -> None:
         if self._checkpoints:
             await self._checkpoints.stop()
+        await self._turn.aclose()
 
     async def measure(self, *, final: bool) -> None:
         attempt = self._attempt
         if meter := attempt.meter:
-            path = (
-                attempt.folder / "outputs" / inner_place(meter.collector)
-                if meter.collector.path
-                else attempt.log
-            )
+            path = attempt.log
+            if self._sandbox and mount_point(meter.collector):
+                path = self._sandbox.locate(meter.collector.path or "")
+            elif meter.collector.path:
+                path = attempt.folder / "outputs" / inner_place(meter.collector)
             async with self._measuring:
                 if path.exists():
                     await asyncio.to_thread(meter.read_local, path)
 
     def _redirect_metrics(self, launch: Launch) -> None:
-        """Trials side by side cannot share an absolute path, so each is told of a folder of its
-        own.
+        """Trials that have no sandbox cannot share an absolute path, so each is told of a folder
+        of its own.
         """
         if (mount := mount_point(self._attempt.request.collector)) is None:
             return
@@ -172,34 +192,84 @@ class _Process:
                     fix="Pass that path as an argument, or use --backend kubernetes.",
                 )
             )
+        Path(own).mkdir()
         launch.command, launch.args = (
             [pattern.sub(lambda _: own, w) for w in words]
             for words in (launch.command, launch.args)
         )
         launch.env = {name: pattern.sub(lambda _: own, value) for name, value in launch.env.items()}
 
-    async def _prepare(self, launch: Launch) -> dict[str, str]:
-        """Lay out the attempt's folder. Gives its environment."""
-        attempt, work = self._attempt, self._work
-        env = {**self._env, "PWD": str(work), "REFLOAT_FAILURE": f"{attempt.folder}/{_DECLARATION}"}
+    async def _prepare(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        """Make all that the task needs in order to start. Gives its command and its variables."""
+        attempt, task = self._attempt, self._attempt.task
+        if task.isolated:
+            self._isolation = Isolation(await self._backend.bubblewrap(), attempt, launch)
+        self._make_folders(launch)
+        if not (self._isolation and self._isolation.has_sandbox):
+            self._redirect_metrics(launch)
+        env = self._variables(launch)
+        if task.isolated or task.setup:
+            python, packages = await environments.prepare(task.setup, attempt, env, self._install)
+            environments.create(own := attempt.folder / "python", python, packages)
+            for folder in filter(None, (packages, own)):
+                env = environments.activated(env, folder)
+        await self._fetch(launch)
+        argv = [
+            expand(word, lambda name: env.get(name, "")) for word in launch.command + launch.args
+        ]
+        if self._isolation and self._isolation.has_sandbox:
+            self._sandbox = await asyncio.to_thread(
+                self._isolation.sandbox_for_task, argv, env, python, packages
+            )
+            attempt.outside = self._sandbox.outside  # type: ignore[attr-defined, unused-ignore]
+        elif self._isolation:
+            await self._isolation.take_turn(self._turn)
+        return argv, env
+
+    def _make_folders(self, launch: Launch) -> None:
+        attempt = self._attempt
+        self._work.mkdir()
+        (attempt.folder / "outputs").mkdir()
+        if launch.outputs != "outputs":
+            seen = attempt.folder / launch.outputs
+            seen.parent.mkdir(parents=True)
+            seen.symlink_to(attempt.folder / "outputs")
+        if attempt.task.shared_folder:
+            Path(attempt.task.shared_folder).mkdir(parents=True, exist_ok=True)
+
+    def _variables(self, launch: Launch) -> dict[str, str]:
+        attempt = self._attempt
+        env = {"PYTHONBREAKPOINT": _NO_DEBUGGER, **self._backend.env, **attempt.variables}
+        if self._isolation:
+            env = self._isolation.move_in(env)
+        env |= {"PWD": str(self._work), "REFLOAT_FAILURE": f"{attempt.folder}/{_DECLARATION}"}
         for name, secret in launch.secrets.items():
             home, wanted = attempt.workplace.settings.home, attempt.task.secrets[name]
             if (value := read_secret(home, secret, wanted)) is not None:
                 env[name] = value
         for name, word in launch.env.items():
             env[name] = expand(word, lambda other: env.get(other, ""))
-        work.mkdir()
-        (attempt.folder / "outputs").mkdir()
-        if launch.outputs != "outputs":
-            seen = attempt.folder / launch.outputs
-            seen.parent.mkdir(parents=True)
-            seen.symlink_to(attempt.folder / "outputs")
-        if mount_point(attempt.request.collector):
-            (attempt.folder / "outputs" / MOUNTED).mkdir()
-        if attempt.task.shared_folder:
-            Path(attempt.task.shared_folder).mkdir(parents=True, exist_ok=True)
-        if attempt.task.setup:
-            env = await environments.activate(attempt.task.setup, attempt, env, self._groups)
+        return env
+
+    async def _install(
+        self, argv: list[str], env: dict[str, str], python: environments.Python, folder: Path
+    ) -> int:
+        attempt, sandbox = self._attempt, None
+        if self._isolation:
+            # The attempt's home is new, so without this each set would download everything again.
+            (cache := folder.with_name("pip-cache")).mkdir(exist_ok=True)
+            env = env | {"PIP_CACHE_DIR": str(cache)}
+            sandbox = await self._isolation.sandbox_for_setup(argv, env, python, folder, cache)
+        group = self._backend.groups.start(
+            argv, env, attempt.folder, attempt.log, attempt.folder / _SETUP_RECORD, sandbox
+        )
+        try:
+            return await group.wait()
+        finally:
+            await group.stop()
+
+    async def _fetch(self, launch: Launch) -> None:
+        attempt = self._attempt
         await attempt.write_files(launch)
         for place, uri in launch.inputs.items():
             await attempt.fetch(uri, place)
@@ -209,7 +279,6 @@ class _Process:
                 restore_links(restored := await attempt.fetch(saved, "restoring"))
                 restored.rename(self._checkpoint)
             self._checkpoint.mkdir(exist_ok=True)
-        return env
 
     def _exit_facts(self, code: int) -> Facts:
         found = facts("run", "Error", f"exited with code {code}", exit_code=code)
@@ -221,10 +290,18 @@ class _Process:
             return with_declaration(found, text)
         return found
 
-    async def _save_checkpoint(self) -> None:
-        await self.close()
+    async def _after_end(self) -> None:
+        if self._checkpoints:
+            await self._checkpoints.stop()
+        if self._sandbox:
+            await asyncio.to_thread(self._sandbox.outside, self._attempt.folder / "outputs")
+
+    async def _rescue(self) -> None:
+        """Keep the work of a process that has ended without success."""
         if self._checkpoints and self._checkpoint.is_dir():
             await self._checkpoints.save()
+        if self._group:
+            await self._attempt.salvage(str(self._attempt.folder))
 
     async def _upload_checkpoint(self, key: str, last: str) -> str:
         scratch, store = self._attempt.folder / "snapshot", self._attempt.workplace.store

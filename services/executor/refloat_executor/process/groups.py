@@ -18,13 +18,17 @@ from refloat.processes import is_running
 from refloat_executor.attempt import STOP_GRACE
 from refloat_executor.failures import Failed, facts
 from refloat_executor.process import spawner
+from refloat_executor.process.sandbox import Sandbox
 
 
 class Group:
-    def __init__(self, groups: "Groups", number: int, program: str, record: str) -> None:
+    def __init__(
+        self, groups: "Groups", number: int, program: str, record: Path, sandbox: Sandbox | None
+    ) -> None:
         self.started_at: datetime | None = None
         self.finished_at: datetime | None = None
         self._groups, self._number, self._program, self._record = groups, number, program, record
+        self._sandbox = sandbox
         self._code: int | None = None
         self._refusal: str | None = None
         self._heard_of, self._over = asyncio.Event(), asyncio.Event()
@@ -45,7 +49,7 @@ class Group:
         await self._over.wait()
         if self._code is None:
             raise _lost()
-        return self._code
+        return self._sandbox.exit_code(self._code, self._program) if self._sandbox else self._code
 
     async def stop(self) -> None:
         if not self._over.is_set():
@@ -56,7 +60,7 @@ class Group:
                 self._groups.ask("signal", self._number, int(signal.SIGKILL))
             await self._over.wait()
         if self._code is None and self._refusal is None:
-            await kill_recorded(Path(self._record))
+            await kill_recorded(self._record)
 
     def on_running(self, started: float) -> None:
         self.started_at = datetime.fromtimestamp(started, UTC)
@@ -110,11 +114,18 @@ class Groups:
             await asyncio.wait([self._listening], timeout=0.05)
 
     def start(
-        self, argv: list[str], env: dict[str, str], cwd: Path, log: Path, record: str
+        self,
+        argv: list[str],
+        env: dict[str, str],
+        cwd: Path,
+        log: Path,
+        record: Path,
+        sandbox: Sandbox | None,
     ) -> Group:
         number = next(self._numbers)
-        self.ask("start", number, argv, env, str(cwd), str(log), record)
-        return self._live.setdefault(number, Group(self, number, argv[0], record))
+        whole = sandbox.around(argv, cwd) if sandbox else argv
+        self.ask("start", number, whole, env, str(cwd), str(log), str(record), bool(sandbox))
+        return self._live.setdefault(number, Group(self, number, argv[0], record, sandbox))
 
     def ask(self, *request: object) -> None:
         self.open()

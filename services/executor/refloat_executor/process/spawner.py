@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 BRIEF = 0.1
 """Of a process that ends this soon, only the end is told."""
 _QUIET = (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)
+_FOR_THE_TASK = (
+    signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2,
+)  # fmt: skip
+"""Bubblewrap must outlive these, since it is in the task's group. See entry.py."""
+# A task may leave folders that it has made read-only, as Go does in its home.
+_REMOVE = 'rm -rf -- "$@" || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }'
 _SWEEP_AFTER = 0.25
 _SWEPT_AT_ONCE = 200
 
@@ -60,7 +66,14 @@ class Spawner:
         self._news: list[tuple[object, ...]] = []
 
     def start(
-        self, number: int, argv: list[str], env: dict[str, str], cwd: str, log: str, record: str
+        self,
+        number: int,
+        argv: list[str],
+        env: dict[str, str],
+        cwd: str,
+        log: str,
+        record: str,
+        sandboxed: bool,
     ) -> None:
         files = [
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
@@ -78,6 +91,7 @@ class Spawner:
                 file_actions=files,
                 setpgroup=0,  # Not `setsid`, which the Python of conda-forge lacks.
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+                setsigmask=_FOR_THE_TASK if sandboxed else (),
             )
         except (OSError, ValueError) as error:
             self._news.append(("refused", number, getattr(error, "strerror", str(error))))
@@ -134,8 +148,8 @@ class Spawner:
         litter, self._litter, self._sweep_at = self._litter, [], math.inf
         if litter:
             with suppress(OSError):
-                os.putenv("PATH", self._path)
-                os.posix_spawnp("rm", ["rm", "-rf", "--", *litter], {}, file_actions=[_QUIET])
+                argv = ["sh", "-c", _REMOVE, "sh", *litter]
+                os.posix_spawn("/bin/sh", argv, {"PATH": self._path}, file_actions=[_QUIET])
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):

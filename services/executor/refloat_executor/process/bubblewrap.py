@@ -1,0 +1,57 @@
+"""Finds out whether this machine lets bubblewrap make a sandbox."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+_DEVICES: Final = (
+    "nvidia*", "dri", "kfd", "dxg", "accel*", "neuron*", "vfio", "infiniband", "kvm",
+)  # fmt: skip
+# Root keeps what it needs to unpack an archive or change user, but cannot undo a mount.
+_CAPABILITIES: Final = (
+    "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "NET_BIND_SERVICE",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    command: list[str]
+    """The program and its options. It is empty if there can be no sandbox."""
+    obstacle: str = ""
+    fix: str = ""
+
+    def around(self, mounts: list[str]) -> list[str]:
+        """The command for a sandbox with these mounts, and with the machine's accelerators."""
+        devices = [str(path) for pattern in _DEVICES for path in Path("/dev").glob(pattern)]
+        return [
+            *self.command,
+            *mounts,
+            *("--proc", "/proc", "--dev", "/dev"),
+            *(word for device in devices for word in ("--dev-bind-try", device, device)),
+        ]
+
+
+def find_bubblewrap(path: str | None) -> Bubblewrap:
+    """It blocks."""
+    if (program := shutil.which("bwrap", path=path)) is None:
+        return Bubblewrap([], "bwrap is not on PATH", "Install the package bubblewrap")
+    command = [program, "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--die-with-parent"]
+    choices = [command]
+    if os.getuid() == 0:
+        command += ["--cap-drop", "ALL"]
+        command += [word for name in _CAPABILITIES for word in ("--cap-add", f"CAP_{name}")]
+        choices.append([*command, "--unshare-user"])  # For a root that may not mount by itself.
+    for choice in map(Bubblewrap, choices):
+        argv = [*choice.around(["--ro-bind", "/", "/"]), "/bin/sh", "-c", ":"]
+        try:
+            tried = subprocess.run(argv, capture_output=True, check=False, env={})
+        except OSError as error:
+            said = f"{program}: {error.strerror}"
+            continue
+        if tried.returncode == 0:
+            return choice
+        said = tried.stderr.decode(errors="replace").strip().rstrip(".") or "bwrap fails"
+    return Bubblewrap([], said, "Let bwrap create user namespaces")
