@@ -1,0 +1,21 @@
+import pytest
+
+from tests.compatibility.old_home import borrow_home
+from tests.compatibility.releases import RELEASES, Release
+
+
+@pytest.fixture(scope="session", params=RELEASES, ids=lambda commit: commit[:7])
+def release(request, tmp_path_factory, worker_id):
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
+    return Release(request.param, shared / f"release-{request.param[:7]}")
+
+
+@pytest.fixture
+def old_home(release, cli, monkeypatch):
+    """A home in which the release has stored runs of every kind, and which nothing has opened since.
+
+    It is this test's REFLOAT_HOME, so `cli` runs today's code in it.
+    """
+    with borrow_home(release, cli, monkeypatch) as home:
+        yield home
