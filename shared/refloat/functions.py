@@ -4,6 +4,7 @@ Plans are journalled, so a function here is never removed and never changes its 
 """
 
 import operator
+import re
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -53,6 +54,14 @@ def _compare(left: Json, sign: str, right: Json) -> bool:
         raise Invalid(f"cannot tell whether {quote(left)} {sign} {quote(right)}") from None
 
 
+def _imported_uri(value: Json) -> Json:
+    """For each artifact, its URI if that is in a bucket and not in the content store."""
+    if isinstance(value, list):
+        return [_imported_uri(item) for item in value]
+    uri = (value.get("uri") if isinstance(value, dict) else None) or ""
+    return uri if re.match(r"(s3|minio|gs)://(?!.*/content/[0-9a-f]{64}/)", uri) else None
+
+
 def _number(value: Json) -> float:
     return float(
         from_text(to_text(value), "float") if not isinstance(value, int | float) else value
@@ -74,6 +83,7 @@ FUNCTIONS: Final[dict[str, Callable[..., Json]]] = {
     "float": _number,
     "or_null": lambda value: value or None,
     "artifact": artifact,
+    "imported_uri": _imported_uri,
     "basename": lambda path: str(path).rstrip("/").rpartition("/")[2],
     "uuid": lambda text: str(uuid.uuid5(uuid.NAMESPACE_URL, text)),
     "cel": expressions.evaluate,

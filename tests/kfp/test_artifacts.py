@@ -66,6 +66,10 @@ async def test_a_bucket_is_fetched_only_for_a_task_that_reads_the_path(refloat, 
     assert run.node("read").outputs == {"said": "remote"}
     assert run.node("uri-of").outputs == {"said": "s3://bucket/data.txt"}
     assert run.node("describe").outputs == {"Output": ["s3://bucket/data.txt", {}]}
+    assert run.node("opens-and-names").outputs == {
+        "Output": ["s3://bucket/data.txt", "remote", "own"]
+    }
+    assert run.node("cats-and-names").outputs == {"said": "s3://bucket/data.txt remote\n"}
 
 
 async def test_each_run_has_a_workspace_of_its_own(refloat):

@@ -17,6 +17,7 @@ def function(signature, body="pass"):
         ("return [each.uri for each in data or []]", False),
         ("first = data[0] if len(data) else None; return first", False),
         ("open(data.path)", True),
+        ("eval('data.path')", True),
         ("library.train(data)", True),
         ("getattr(data, 'pa' + 'th')", True),
         ("same = data; same = same; [open(each.path) for each in same]", True),

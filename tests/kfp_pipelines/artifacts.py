@@ -5,7 +5,7 @@ from typing import NamedTuple
 from kfp import dsl
 from kfp.dsl import Artifact, ClassificationMetrics, Dataset, Input, Metrics, Model, Output
 
-from tests.kfp_pipelines.common import IMAGE, component, echo, read, show, uri_of
+from tests.kfp_pipelines.common import IMAGE, component, echo, read, sh, show, uri_of, write
 
 
 @component
@@ -98,9 +98,23 @@ def importing(folder: str, tag: str = "t") -> list:
     return describe(data=data.output).output
 
 
+@component
+def opens_and_names(data: Input[Dataset], own: Input[Dataset]) -> list:
+    from pathlib import Path
+
+    return [data.uri, Path(data.path).read_text(), Path(own.uri).read_text() + own.path[:0]]
+
+
+@dsl.container_component
+def cats_and_names(data: Input[Dataset], said: dsl.OutputPath(str)):
+    return sh('echo "$1" "$(cat "$2")" > "$3"', data.uri, data.path, said)
+
+
 @dsl.pipeline
 def from_a_bucket():
     data = dsl.importer("s3://bucket/data.txt", Dataset).output
     describe(data=data)
     uri_of(data=data)
+    opens_and_names(data=data, own=write(text="own").output)
+    cats_and_names(data=data)
     read(data=data)

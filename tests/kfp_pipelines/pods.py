@@ -134,6 +134,12 @@ def workspace() -> str:
 
 
 @dsl.pipeline(pipeline_config=dsl.PipelineConfig(workspace=WORKSPACE))
+def fixed_workspace() -> str:
+    writer = shell(script="printf shared >> /kfp-workspace/note")
+    return reads_back(folder=dsl.WORKSPACE_PATH_PLACEHOLDER).after(writer).output
+
+
+@dsl.pipeline(pipeline_config=dsl.PipelineConfig(workspace=WORKSPACE))
 def lists_imports():
     imported = dsl.importer("s3://bucket/data", dsl.Dataset, download_to_workspace=True)
     shell(script=f"ls {dsl.WORKSPACE_PATH_PLACEHOLDER}/.artifacts/s3").after(imported)

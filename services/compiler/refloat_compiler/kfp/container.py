@@ -12,6 +12,7 @@ from refloat.terms import Read, Term
 from refloat_compiler.kfp import preamble, python_source
 from refloat_compiler.kfp.definitions import RECOMPILE, Definitions
 from refloat_compiler.kfp.gathering import gather_outputs
+from refloat_compiler.kfp.imported import restore_uris
 from refloat_compiler.kfp.kubernetes import PodSettings
 from refloat_compiler.kfp.placeholders import REPORT, Placeholders
 from refloat_compiler.places import items, text
@@ -24,10 +25,8 @@ _RESOURCES: Final = (
     ("limits", "memory", "resourceMemoryLimit", "memoryLimit", 10**9),
     ("requests", "memory", "resourceMemoryRequest", "memoryRequest", 10**9),
 )
-_HIDES_USES: Final = re.compile(
-    r"(?<![\w.])(locals\(\)|vars\(\)|eval\(|exec\()|(?<![\w/.])/(gcs|s3|minio)/"
-)
-"""Such code can reach an input without its name, or work out the path from the URI."""
+_OWN_PATHS: Final = re.compile(r"""(?<![\w/.])/(gcs|s3|minio)/""")
+"""Such code may work out a path from a URI, which must then be the fetched copy's own path."""
 
 
 def read_container(
@@ -38,6 +37,7 @@ def read_container(
     words = [text(item) for item in (*command, *args)]
     function = python_source.find_function(words)
     nullable = python_source.nullable_outputs(function) if function else set()
+    placeholders.has_local_uris = _OWN_PATHS.search("\n".join(words)) is not None
     task = Task(outputs=_outputs(placeholders.outputs, nullable), report=REPORT, isolated=True)
     if image := fields.get("image"):
         task.image, task.origins["image"] = image.read(placeholders.text), image.origin
@@ -52,7 +52,7 @@ def read_container(
     settings.apply(task, env)
     _read_command(task, command, args, placeholders, settings, backend)
     task.env["KFP_RETRY_INDEX"] = Read(address=("attempt", "index"))
-    task.imports = _imports(placeholders, function, "\n".join(words))
+    _read_imports(task, placeholders, function, words, len(command))
     if command and "--function_to_execute" in words and placeholders.outputs.artifacts:
         gather_outputs(task)
     if backend == "process" and not command:
@@ -84,15 +84,25 @@ def _read_command(
     task.args = [word.read(read) or "" for word in args]
 
 
-def _imports(
-    placeholders: Placeholders, function: ast.FunctionDef | None, source: str
-) -> list[str]:
-    """The inputs to fetch from other buckets. A component that only uses the URI gets that."""
-    inputs = placeholders.declared.artifacts
-    if _HIDES_USES.search(source):
-        return list(inputs)
-    unopened = python_source.never_opened(function, inputs) if function else set()
-    return [name for name in inputs if name in placeholders.opened - unopened]
+def _read_imports(
+    task: Task,
+    placeholders: Placeholders,
+    function: ast.FunctionDef | None,
+    words: list[str],
+    length: int,
+) -> None:
+    """Choose the inputs to fetch from other buckets. One that is never opened is left there.
+
+    The first `length` of the `words` are the command, and the rest are its arguments.
+    """
+    given = [name for name in placeholders.declared.artifacts if name in placeholders.inputs]
+    if placeholders.has_local_uris:
+        task.imports = given
+        return
+    unopened = python_source.never_opened(function, given) if function else set()
+    task.imports = [name for name in given if name in placeholders.opened - unopened]
+    if function and task.imports and f"def {function.name}(" in words[length - 1]:
+        restore_uris(task, task.imports, placeholders.inputs)
 
 
 def _outputs(declared: Definitions, nullable: set[str]) -> dict[str, Output]:

@@ -232,6 +232,7 @@ class DagReader:
         task = read_container(container, placeholders, settings, submission.backend)
         task.origins[""], task.artifacts = place.origin, list(entries(place, "inputs", "artifacts"))
         task.shared_folder = self.job.workspace if submission.backend == "process" else None
+        task.own_paths = self.job.own_paths
         return Node(
             inputs=inputs, timeout=settings.timeout, cache=self._cache(place, component), body=task
         )

@@ -33,8 +33,8 @@ for name, listed in report.get("artifacts", {}).items():
     # The SDK gives a bucket's URI a path under /gcs, /s3 or /minio.
     source = re.sub("^(gcs|s3|minio)://", r"/\\1/", re.sub("^gs:", "gcs:", source))
     if os.path.exists(source) and not (os.path.abspath(source) + "/").startswith(kept):
-        target = os.path.join(outputs, name)
-        target += ".moved" if os.path.lexists(target) else ""
+        os.mkdir(os.path.join(outputs, name + ".moved"))
+        target = os.path.join(outputs, name + ".moved", os.path.basename(os.path.abspath(source)))
         (shutil.copytree if os.path.isdir(source) else shutil.copy)(source, target)
         record["custom_path"] = target
 with open(report_file, "w") as stream:

@@ -65,6 +65,8 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
         (WORKSPACE if in_pods else surroundings.shared_folder) if "workspace" in config else None
     )
     job = JobFacts(text(fields.get("defaultPipelineRoot")) or surroundings.store_url, workspace)
+    if workspace and not in_pods and WORKSPACE in repr([top.value(), values]):
+        job.own_paths = [WORKSPACE]
     executors = entries(top, "deploymentSpec", "executors")
     _check_workspace_imports(top, executors)
     reader = DagReader(

@@ -25,6 +25,7 @@ from refloat.terms import (
 )
 from refloat_compiler.kfp import markers
 from refloat_compiler.kfp.definitions import Definitions
+from refloat_compiler.kfp.imported import imported_uri
 
 REPORT: Final = "executor_output.json"
 TASK_UUID: Final = apply(
@@ -66,6 +67,8 @@ class JobFacts:
 
     root: str
     workspace: str | None
+    own_paths: list[Term] = field(default_factory=list)
+    """The workspace's fixed path, if a process needs it there, which takes a sandbox."""
 
     def get(self, inside: str, task: str) -> Term | None:
         if inside == ".workspace_path" and self.workspace is None:
@@ -115,6 +118,8 @@ class Placeholders:
     """Gives a value of the pipeline that the SDK did not make an input."""
     opened: set[str] = field(default_factory=set)
     """The input artifacts whose paths the container is given."""
+    has_local_uris: bool = False
+    """Whether an input from another bucket has its copy's path for a `uri`."""
     late: dict[str, Term] = field(default_factory=dict)
     """Parameters whose values only the attempt knows."""
 
@@ -175,6 +180,9 @@ class Placeholders:
                 return FirstOf(options=[value, "null"])
             case "outputs", "parameters", "output_file":
                 return Read(address=("outputs", name))
+            case "inputs", "artifacts", "uri" if name in self.inputs and not self.has_local_uris:
+                uri = imported_uri(name, self.inputs)
+                return FirstOf(options=[uri, Read(address=(side, name)), ""])
             case _, "artifacts", "uri" | "path":
                 return FirstOf(options=[Read(address=(side, name)), ""])
             case _, "artifacts", "metadata":

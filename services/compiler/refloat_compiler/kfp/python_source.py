@@ -11,6 +11,7 @@ from typing import Final
 
 _WITHOUT_DATA: Final = ("uri", "metadata", "name", "framework")
 """The attributes of an artifact that do not lead to its files."""
+_REACH_ANY_NAME: Final = {"locals", "vars", "eval", "exec"}
 
 
 def find_function(words: list[str]) -> ast.FunctionDef | None:
@@ -37,6 +38,9 @@ def never_opened(function: ast.FunctionDef, inputs: Collection[str]) -> set[str]
     for node in parents:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             uses.setdefault(node.id, []).append(node)
+
+    if uses.keys() & _REACH_ANY_NAME:
+        return set()
 
     def may_open(name: str) -> bool:
         pending, followed = list(uses.get(name, ())), {name}
