@@ -39,6 +39,7 @@ class Config:
     spot: Json = None
     largest_node: dict[str, str] = field(default_factory=dict)
     finalizer_grace: float = 15
+    """How long a deleted object's finalizers are waited for. They are never taken off."""
 
     def kind_of(self, manifest: Json) -> Kind:
         """The row for a manifest. One that is not in the table has no conditions."""

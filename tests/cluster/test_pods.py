@@ -54,7 +54,7 @@ async def test_text_files_and_secrets_reach_pods_unchanged(refloat, cluster, tmp
             command: [sh, -c, 'cd "$0"; ls -d empty; sha256sum link', "${{ tasks.make.outputs.tree }}"]
         """)
     assert run.state == "succeeded", run.cause
-    assert await refloat.log(run, "text") == "$(B) $$ $|$(B) $$|hunter2|"
+    assert await refloat.log(run, "text") == "$(B) $$ $|$(B) $$|***|"
     tree = await refloat.client.download(run.run_id, "make", "tree", tmp_path / "tree")
     data = (tree / ("é" * 100)).read_bytes()
     assert len(data) == 30_000_000

@@ -237,7 +237,9 @@ async def test_a_ray_worker_with_a_bad_image_says_so(refloat, cluster):
     run = await refloat.wait(run_id)
     assert verdicts(run.node("t")) == [("fatal", "image-never-pulled")]
     assert run.cause.message.startswith('pod worker: Container image "absent:1"')
-    assert cluster.get("rayjobs,pods") == []
+    [held] = cluster.get("rayjobs,pods")
+    assert "ray.io/rayjob-finalizer" in held["metadata"]["finalizers"]
+    await cluster.let_go("rayjob", held["metadata"]["name"])
 
 
 async def test_a_kind_of_ones_own(refloat, cluster):

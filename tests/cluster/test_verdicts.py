@@ -155,20 +155,21 @@ async def test_what_goes_wrong_while_it_runs(refloat, cluster):
 async def test_a_pod_that_is_taken_away_costs_the_user_nothing(refloat, cluster):
     spot = {"tolerations": [{"key": "spot", "operator": "Exists"}]}
     refloat.configure(spot=spot)
-    finishes = (
-        """trap 'echo 7 > "$REFLOAT_OUTPUTS/n"; exit 0' TERM; echo holding; sleep 600 & wait"""
-    )
+    saves = """
+        cd "$REFLOAT_OUTPUTS"; [ "$REFLOAT_ATTEMPT" = 1 ] || exec echo whole > model
+        trap 'sleep 3; echo half > model; exit 0' TERM; echo holding; sleep 600 & wait
+        """
     run_id = await refloat.submit(
         pipeline(
             evicted={"script": ONCE, "env": {"CODE": 143}},
             deleted={"script": ONCE, "env": {"CODE": 1}},
             polite={"script": ONCE, "env": {"CODE": 0}},
-            finishes={"script": finishes, "outputs": {"n": "int"}},
+            saves={"script": saves, "outputs": {"model": "str"}},
             spot={"script": "echo holding; trap 'exit 1' TERM; until [ -e /tmp/gate ]; do sleep 0.1; done",
                   "interruptible": True, "retry": {"system_limit": 1}},
         )
     )  # fmt: skip
-    for node in ("evicted", "deleted", "polite", "finishes", "spot"):
+    for node in ("evicted", "deleted", "polite", "saves", "spot"):
         await refloat.printed(run_id, node, "holding")
         pod = await cluster.pod_of(node)
         first = await cluster.do("get", "pod", pod, "-o", "json")
@@ -190,10 +191,10 @@ async def test_a_pod_that_is_taken_away_costs_the_user_nothing(refloat, cluster)
         "evicted": [("system", "disrupted"), None],
         "deleted": [("system", "deleted"), None],
         "polite": [("system", "disrupted"), None],
-        "finishes": [None],
+        "saves": [("system", "disrupted"), None],
         "spot": [("system", "disrupted"), None],
     }
-    assert run.node("finishes").outputs == {"n": 7}
+    assert run.node("saves").outputs == {"model": "whole"}
 
 
 async def test_a_checkpoint_outlives_an_eviction_a_failure_and_a_cancel(refloat, cluster):

@@ -65,6 +65,7 @@ CASES = [
     ("artifact-missing", "fatal", False, facts("prepare", "ArtifactMissing")),
     ("input-unavailable", "fatal", False, facts("prepare", "InputUnavailable")),
     ("output-holds-secret", "fatal", False, facts("collect", "OutputHoldsSecret")),
+    ("earlier-attempt-running", "fatal", True, facts("create", "EarlierAttemptRunning")),
     ("installing-packages", "system", True, facts("prepare", "InstallingPackages")),
     (
         "package-index-down",

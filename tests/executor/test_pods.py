@@ -2,17 +2,24 @@
 
 import io
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from refloat.kinds import Kind
 from refloat.problems import Invalid
 from refloat.settings import Settings
 from refloat_executor.archives import BLOCK, Archive, extract
-from refloat_executor.kubernetes.logs import LogCopy
+from refloat_executor.kubernetes.images import for_any_node, probe_manifests, probe_settings
+from refloat_executor.kubernetes.logs import LogCopy, LogWriter
 from refloat_executor.kubernetes.manifest import pod_manifest
+from refloat_executor.kubernetes.references import WrittenImages, has_unknown_content, references_in
+from refloat_executor.kubernetes.status import read_pod
+from refloat_executor.masking import Mask
 from tests.support.compiling import compile_text, launch_of, request_for
+from tests.support.statuses import BEGAN, condition, exited, pod
 
 
 @pytest.mark.parametrize(
@@ -82,3 +89,97 @@ def test_a_log_is_whole_wherever_its_stream_breaks(lines, data):
         log.feed(stream[:middle])
         log.feed(stream[middle:end])
     assert file.getvalue().decode() == "".join(f"{text}\n" for _, text in lines)
+
+
+@pytest.mark.parametrize(
+    ("label", "expected"), [("", b"a *** b\n***\n"), ("[p] ", b"[p] a *** b\n[p] ***\n")]
+)
+@given(st.data())
+def test_a_secret_is_hidden_wherever_its_stream_breaks(label, expected, data):
+    lines = ["a hunter2 b", "ab", "cd"]
+    stream = "".join(f"2030-01-01T00:00:0{n}Z {line}\n" for n, line in enumerate(lines)).encode()
+    file, secrets = io.BytesIO(), SimpleNamespace(mask=Mask(), withheld=None)
+    secrets.mask.add("a password", b"hunter2")
+    secrets.mask.add("lines that are too short to hide alone", b"ab\ncd")
+    writer = LogWriter(file, secrets, label)
+    log = LogCopy(writer.write)
+    for end in [*data.draw(st.lists(st.integers(0, len(stream)), max_size=3)), len(stream)]:
+        log.restart()
+        log.feed(stream[:end])
+    writer.end(whole=True)
+    assert file.getvalue() == expected
+
+
+def deleted(at, grace):
+    return {"deletionTimestamp": f"2030-01-01T00:{at}Z", "deletionGracePeriodSeconds": grace}
+
+
+def disrupted(reason, at):
+    found = condition("DisruptionTarget", "True", reason)
+    return {"conditions": [found | {"lastTransitionTime": f"2030-01-01T00:{at}Z"}]}
+
+
+@pytest.mark.parametrize(
+    ("metadata", "status", "before", "trusted"),
+    [
+        (deleted("01:10", 30), {}, {"running": {"startedAt": BEGAN}}, False),
+        (deleted("01:31", 30), {}, None, False),
+        (deleted("01:31", 30), {}, exited(0, "Completed"), True),
+        (deleted("05:00", 30), {}, None, True),
+        (deleted("05:00", 0), {}, None, False),
+        (deleted("05:00", 0), disrupted("EvictionByEvictionAPI", "00:30"), None, False),
+        (deleted("05:00", 0), disrupted("EvictionByEvictionAPI", "04:30"), None, True),
+        ({}, disrupted("TerminationByKubelet", "04:30"), None, False),
+        ({}, {"reason": "DeadlineExceeded"}, exited(0, "Completed"), False),
+    ],
+)
+def test_an_exit_with_0_is_trusted_only_if_it_certainly_came_first(
+    metadata, status, before, trusted
+):
+    """The container ends at 01:00."""
+    found = pod(exited(0, "Completed"), "Succeeded", **status)
+    found["metadata"] |= metadata
+    view = read_pod(found, undeleted=before and pod(before))
+    assert (view.taken is not None, view.obeyed) == (True, not trusted)
+
+
+def test_what_a_manifest_of_any_kind_takes_from_outside():
+    main = {
+        "name": "main",
+        "image": "fit:1",
+        "env": [
+            {"valueFrom": {"configMapKeyRef": {"name": "c", "key": "k"}}},
+            {"valueFrom": {"secretKeyRef": {"name": "{{inputs.parameters.s}}", "key": "k"}}},
+        ],
+    }
+    helper = {"name": "refloat-drain", "image": "h", "envFrom": [{"secretRef": {"name": "bucket"}}]}
+    spec = {
+        "containers": [main, helper],
+        "imagePullSecrets": [{"name": "registry"}],
+        "volumes": [{"name": "v", "projected": {"sources": [{"secret": {"name": "s"}}]}}],
+    }
+    written = {"spec": {"workers": [{"spec": spec}]}}
+    assert {(r.kind, r.label) for r in references_in(written)} == {
+        ("config map", "c/k"),
+        ("secret", "s"),
+    }
+    assert not has_unknown_content(written)
+    assert has_unknown_content({"volumes": [{"name": "v", "nfs": {"path": "/"}}]})
+    admitted = [main | {"image": "fit@sha256:1"}, helper, {"name": "mesh", "image": "proxy:1"}]
+    own = WrittenImages(written, Kind("", "Any")).in_pod({"spec": {"containers": admitted}}, [])
+    assert [image for _, image in own] == ["fit:1"]
+
+
+def test_a_probe_asks_for_no_device_and_turns_to_any_node_with_a_fresh_pull():
+    limits = {"nvidia.com/gpu": "1", "memory": "1Gi"}
+    main = {"command": ["fit"], "imagePullPolicy": "IfNotPresent", "resources": {"limits": limits}}
+    spec = {"nodeName": "gpu-1", "nodeSelector": {"pool": "gpu"}, "containers": [main]}
+    ran = {"metadata": {"labels": {"team": "a", "job-name": "j"}}, "spec": spec}
+    settings = probe_settings(ran, main, {"metadata": {"labels": {"team": "a"}}})
+    probes = list(probe_manifests("fit:1", settings))
+    assert all(each["spec"]["nodeSelector"] == {"pool": "gpu"} for each in probes)
+    assert not any(word in repr(probes) for word in ("nvidia", "gpu-1", "job-name", "'fit'"))
+    anywhere = next(probe_manifests("fit:1", for_any_node(settings)))["spec"]
+    assert "nodeSelector" not in anywhere
+    assert anywhere["containers"][0]["imagePullPolicy"] == "Always"
+    assert for_any_node(for_any_node(settings)) is None

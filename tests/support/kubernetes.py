@@ -34,7 +34,7 @@ class Cluster:
         self._kubectl = shutil.which("kubectl", path=f"{lab}/kubernetes/bin:{os.environ['PATH']}")
         assert self._kubectl, "the cluster tests need kubectl"
         self.kubeconfig, self.namespace = kubeconfig, f"refloat-test-{secrets.token_hex(4)}"
-        self._servers = []
+        self._servers, self._tag = [], None
         self.kubectl("create", "namespace", self.namespace)
         wait_until(lambda: self.get("serviceaccounts") and self.get("configmaps"))
 
@@ -101,6 +101,10 @@ class Cluster:
             "patch", kind, name, "--type=merge", *options, "-p", json.dumps({"status": status})
         )
 
+    async def let_go(self, kind, name):
+        """Take off the finalizers, as their controllers would."""
+        await self.do("patch", kind, name, "--type=merge", "-p", '{"metadata":{"finalizers":null}}')
+
     async def quota(self, **hard):
         hard = {name.replace("_", "."): amount for name, amount in hard.items()}
         await self.apply(manifest("v1", "ResourceQuota", "quota", spec={"hard": hard}))
@@ -112,14 +116,28 @@ class Cluster:
 
     def on_node(self, *argv):
         """Start a server on the lab node's network. It ends with the test."""
-        state = Path(self.kubeconfig).parent
-        if not (state / ".lab-cluster").exists():
-            pytest.skip("needs the lab cluster")
         argv = [REPOSITORY / "scripts/lab/cluster", "exec", *map(str, argv)]
-        env = os.environ | {"LAB_CLUSTER_DIR": str(state)}
+        env = os.environ | {"LAB_CLUSTER_DIR": str(self._lab)}
         self._servers.append(
             subprocess.Popen(argv, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         )
+
+    def tag(self, image):
+        """Point this test's own tag at one of the lab node's images. Gives the tag."""
+        self._tag = f"localhost/{self.namespace}:moving"
+        self._images("tag", "--force", image, self._tag)
+        return self._tag
+
+    def _images(self, *args):
+        ctr = ["ctr", "--address", self._lab / "containerd.sock", "--namespace", "k8s.io"]
+        subprocess.run([*ctr, "images", *args], check=True, capture_output=True)
+
+    @property
+    def _lab(self):
+        state = Path(self.kubeconfig).parent
+        if not (state / ".lab-cluster").exists():
+            pytest.skip("needs the lab cluster")
+        return state
 
     def kubeconfig_via(self, folder, server=None, token=None):
         """A kubeconfig for the same cluster, by another address or as another user."""
@@ -152,4 +170,6 @@ class Cluster:
         for server in self._servers:
             server.kill()
             server.wait()
+        if self._tag:
+            self._images("remove", self._tag)
         self.kubectl("delete", "namespace", self.namespace, "--wait=false")

@@ -66,6 +66,10 @@ _REFLOAT: Final = (
          "A value output holds a secret, which the journal would keep for good",
          "Give the secret itself to the task that needs it, or write it to a path output.",
          reasons="OutputHoldsSecret"),
+    Rule("earlier-attempt-running", "fatal",
+         "A node has not said that the pod of an earlier attempt has ended",
+         "Bring the node back. If it is off for good, delete it from the cluster, or taint it "
+         "node.kubernetes.io/out-of-service.", grace=DAY, reasons="EarlierAttemptRunning"),
     Rule("installing-packages", "system", "A component's packages are being installed",
          "Check that pip can reach its index.", grace=HOUR, reasons="InstallingPackages"),
     Rule("package-index-down", "system", "pip cannot reach its index",
@@ -239,7 +243,8 @@ _RUN: Final = (
     Rule("memory-at-cap", "fatal", "The task ran out of memory at `retry.memory.max`",
          "Raise retry.memory.max, or make the task use less.",
          reasons="OOMKilled", grows="memory", room="none"),
-    Rule("out-of-memory", "user", "A container went over its memory limit; `retry.memory` grows it",
+    Rule("out-of-memory", "user",
+         "A container ran out of memory, even if it then exited with 0; `retry.memory` grows it",
          "Raise resources.memory, or set retry.memory.", reasons="OOMKilled", grows="memory"),
     Rule("evicted-over-request", "system", "The node ran short, and the pod was over its request",
          "Ask for as much as the task uses, so that it is not the first to go.",
@@ -310,10 +315,6 @@ NO_VERDICT: Final = {
     "sidecar-lingers": (
         "A sidecar never exits",
         "The main container is judged, and the pod deleted",
-    ),
-    "child-out-of-memory": (
-        "Out of memory, but exit 0 with every declared output written",
-        "The task has succeeded",
     ),
 }
 """Situations that need none: what each is, and what happens."""

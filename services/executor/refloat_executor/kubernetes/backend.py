@@ -20,6 +20,7 @@ from refloat_executor.kubernetes import removal
 from refloat_executor.kubernetes.api import Api, ApiError
 from refloat_executor.kubernetes.cluster import Cluster
 from refloat_executor.kubernetes.deletion import Deletion
+from refloat_executor.kubernetes.dependencies import Dependencies
 from refloat_executor.kubernetes.dry_run import dry_run
 from refloat_executor.kubernetes.lookups import look_up
 from refloat_executor.kubernetes.permissions import check_permissions
@@ -40,10 +41,12 @@ class KubernetesBackend:
         installation = await persist(Claims(workplace.bus).installation)
         self._cluster = await _connect(self._settings, workplace.config, installation)
         self.place = self._cluster.api.namespace
+        self._dependencies = Dependencies(self._cluster, workplace.keyed_hash)
         self._sweeping = asyncio.create_task(Sweeper(self._cluster, workplace.bus).run())
 
     async def close(self) -> None:
         await aio.end(self._sweeping)
+        await self._dependencies.close()
         await self._cluster.close()
 
     def execution(self, attempt: Attempt) -> Execution:
@@ -60,7 +63,7 @@ class KubernetesBackend:
         await dry_run(self._cluster, self._settings, compilation)
 
     async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
-        return None
+        return await self._dependencies.digest_of(dependency, occasion)
 
     async def look_up(self, question: list[str]) -> Json:
         return await look_up(self._cluster, question)

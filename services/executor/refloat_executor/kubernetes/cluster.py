@@ -127,10 +127,17 @@ class Cluster:
                 return None
             raise
 
-    async def delete(self, path: str, *, uid: str | None = None, grace: int | None = None) -> Json:
+    async def delete(
+        self,
+        path: str,
+        *,
+        uid: str | None = None,
+        grace: int | None = None,
+        foreground: bool = False,
+    ) -> Json:
         """The object as it is after the request, or None if nothing is left of it."""
         options = {
-            "propagationPolicy": "Background",
+            "propagationPolicy": "Foreground" if foreground else "Background",
             "gracePeriodSeconds": grace,
             "preconditions": {"uid": uid},
         }

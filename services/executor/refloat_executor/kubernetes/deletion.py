@@ -5,6 +5,7 @@ from refloat_executor.attempt import Attempt
 from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes.api import ApiError, patiently
 from refloat_executor.kubernetes.cluster import Cluster, below
+from refloat_executor.kubernetes.dependencies import cluster_dependency
 from refloat_executor.kubernetes.objects import resource_manifest
 
 
@@ -37,6 +38,7 @@ class Deletion:
             if must_exist and await patiently(lambda: cluster.get(path)) is None:
                 raise Failed(facts("run", "NothingToDelete", f"there is no {kind.name} {name}"))
             await cluster.delete(path)
+            attempt.dependencies.append(await cluster_dependency(cluster, manifest))
         except ApiError as error:
             raise cluster.blocked(attempt, error, launched=False) from None
         await attempt.started(utc_now())

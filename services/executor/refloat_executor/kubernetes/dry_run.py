@@ -14,11 +14,13 @@ from refloat.manifests import at
 from refloat.messages import AttemptRequest, Compilation, Refusal
 from refloat.model import Json
 from refloat.plan import Origin, Resource, Runnable, Task
+from refloat.problems import Invalid, Problem
 from refloat.settings import Settings
 from refloat.shaping import shaping_inputs
-from refloat.terms import inputs_read
+from refloat.terms import evaluate, inputs_read
 from refloat.values import artifact
 from refloat_executor.failures import facts
+from refloat_executor.kubernetes import local_paths
 from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster
 from refloat_executor.kubernetes.manifest import ROOT, pod_manifest
@@ -88,7 +90,25 @@ def _probes(cluster: Cluster, settings: Settings, compilation: Compilation) -> l
             for probe in _probes_of(request, cluster, settings):
                 probe.manifest = marked(probe.manifest, request, cluster.installation)
                 distinct.setdefault(digest(_shape(probe)), probe)
+        if isinstance(body, Resource) and local_paths.is_given_a_path(
+            body, compilation.plan, known
+        ):
+            _check_store(body, known, settings, compilation)
     return list(distinct.values())
+
+
+def _check_store(
+    body: Resource, known: dict[str, Json], settings: Settings, compilation: Compilation
+) -> None:
+    """For a resource that is given an artifact in the store."""
+    problem = Problem(
+        **body.manifest.origin().model_dump(), message=local_paths.MESSAGE, fix=local_paths.FIX
+    )
+    with suppress(Invalid):  # Its own attempt will say what is wrong with it.
+        manifest = evaluate(body.manifest.term, {"inputs": known})
+        unread = local_paths.is_out_of_reach(local_paths.store_uri(settings), manifest)
+        if unread and problem not in compilation.problems:
+            compilation.problems.append(problem)
 
 
 def _probes_of(request: AttemptRequest, cluster: Cluster, settings: Settings) -> Iterator[_Probe]:

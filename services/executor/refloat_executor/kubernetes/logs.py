@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
-from typing import BinaryIO, Final
+from typing import BinaryIO, Final, Protocol
 
 from refloat import aio
 from refloat_executor.kubernetes.api import Api, ApiError, patiently
+from refloat_executor.masking import Mask, MaskedStream
 
 _STAMP_BYTES: Final = 40
 _LONGEST_LINE: Final = 1 << 20
@@ -56,6 +57,53 @@ class LogCopy:
         self._sink(text)
 
 
+class Secrets(Protocol):
+    """What is known of the secrets that a container has."""
+
+    mask: Mask
+    withheld: str | None
+    """Why the log must not be copied at all."""
+
+    async def refresh(self) -> None: ...
+
+
+class LogWriter:
+    """Writes one container's log with its secrets hidden."""
+
+    def __init__(self, file: BinaryIO, secrets: Secrets, label: str = "") -> None:
+        """With a `label`, others share `file`, so only whole lines are written, each behind it."""
+        self._file, self._secrets, self._label = file, secrets, label.encode()
+        # The mask comes before the labels, which would otherwise cut a value of several lines.
+        self._masked = MaskedStream(secrets.mask, self._put)
+        self._partial = b""
+        self._explained = False
+
+    def write(self, text: bytes) -> None:
+        if not (reason := self._secrets.withheld):
+            self._masked.write(text)
+        elif not self._explained:
+            self._explained = True
+            self._put(f"refloat: this log is withheld: {reason}.\n".encode())
+        self._file.flush()
+
+    def end(self, *, whole: bool) -> None:
+        """Unless the log is `whole`, what may be the start of a secret waits for its rest."""
+        if whole and not self._secrets.withheld:
+            self._masked.close()
+        if self._partial:
+            self._put(b"\n")
+        self._file.flush()
+
+    def _put(self, text: bytes) -> None:
+        if not self._label:
+            self._file.write(text)
+            return
+        *lines, self._partial = (self._partial + text).split(b"\n")
+        if len(self._partial) > _LONGEST_LINE:
+            lines, self._partial = [*lines, self._partial], b""
+        self._file.writelines(self._label + line + b"\n" for line in lines)
+
+
 class LogFollower:
     """Follows one container's log, from the start and across broken streams."""
 
@@ -65,16 +113,17 @@ class LogFollower:
         pod: str,
         container: str,
         file: BinaryIO,
+        secrets: Secrets,
         changed: asyncio.Event,
         label: str = "",
     ) -> None:
-        """With a `label`, others share `file`, so only whole lines are written, each behind it."""
         self._api, self._path, self._container = api, f"{pod}/log", container
-        self._file, self._changed, self._label = file, changed, label.encode()
+        self._secrets, self._changed = secrets, changed
+        self._writer = LogWriter(file, secrets, label)
         self.listener: Callable[[bytes], object] = lambda _: None
-        """It gets the same text, without the label."""
-        self._partial = b""
-        self._copy = LogCopy(self._write)
+        """It gets the text as the container wrote it, with no label and nothing hidden."""
+        self._lines: list[bytes] = []
+        self._copy = LogCopy(self._lines.append)
         self.closed = False
         """Whether the container seems to have ended. A pod that is being deleted does not say."""
         self._task = asyncio.create_task(self._follow())
@@ -83,11 +132,9 @@ class LogFollower:
         """Copy the rest."""
         await self.close()
         with suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(patience) as limit:
                 await patiently(lambda: self._read(follow=False))
-        if self._partial:
-            self._write(b"\n")
-        self._file.flush()
+        self._writer.end(whole=not limit.expired())
 
     async def close(self) -> None:
         await aio.end(self._task)
@@ -116,15 +163,9 @@ class LogFollower:
         copy.restart()
         async with aclosing(self._api.stream(self._path, params, None)) as stream:
             async for chunk in stream:
+                await self._secrets.refresh()
                 copy.feed(chunk)
-                self._file.flush()
-
-    def _write(self, text: bytes) -> None:
-        self.listener(text)
-        if not self._label:
-            self._file.write(text)
-            return
-        self._partial += text
-        if text.endswith(b"\n") or len(self._partial) > _LONGEST_LINE:
-            self._file.write(self._label + self._partial.removesuffix(b"\n") + b"\n")
-            self._partial = b""
+                if text := b"".join(self._lines):
+                    self._lines.clear()
+                    self.listener(text)
+                    self._writer.write(text)

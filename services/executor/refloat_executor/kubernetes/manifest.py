@@ -23,6 +23,7 @@ ROOT: Final = "/refloat"
 MAIN: Final = "main"
 FILL: Final = "refloat-fill"
 DRAIN: Final = "refloat-drain"
+HELPERS: Final = (FILL, DRAIN)
 _GATE: Final = f"{ROOT}/inputs/.gate"
 # The fill helper reads a pipe, and so ends only when the shell that opened it has exited.
 OPEN_GATE: Final = f"mkfifo {_GATE} 2>/dev/null || true; exec 3>{_GATE}; rm {_GATE}"

@@ -1,12 +1,14 @@
 """The pods of a resource: finds them, copies their logs, and remembers how they failed."""
 
 import asyncio
+import time
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Final
 
+from refloat import aio
 from refloat.events import Facts
-from refloat.kinds import Kind
+from refloat.kinds import WORKLOADS, Kind
 from refloat.manifests import at, containers_of
 from refloat.model import Json
 from refloat_executor.attempt import STOP_GRACE, Attempt
@@ -16,21 +18,36 @@ from refloat_executor.kubernetes.cluster import Cluster, below
 from refloat_executor.kubernetes.exec import CommandFailed
 from refloat_executor.kubernetes.logs import LogFollower
 from refloat_executor.kubernetes.manifest import DRAIN
-from refloat_executor.kubernetes.objects import is_one_pod, main_containers, refusal_in
+from refloat_executor.kubernetes.objects import (
+    is_expendable,
+    is_one_pod,
+    main_containers,
+    refusal_in,
+)
+from refloat_executor.kubernetes.ownership import PROBE_UNTIL, STEP, mark
+from refloat_executor.kubernetes.predecessors import mark_as_predecessor
 from refloat_executor.kubernetes.relay import Relay
-from refloat_executor.kubernetes.status import PodView, read_pod
+from refloat_executor.kubernetes.status import PodView, may_run, read_pod
+from refloat_executor.kubernetes.usage import Usage
 from refloat_executor.kubernetes.watch import Follower, version
 from refloat_executor.metrics.primary import is_primary
 
 _LOG_PATIENCE: Final = 20
+_COLLECTOR_PATIENCE: Final = 5
 
 
 class Members:
     def __init__(
-        self, cluster: Cluster, attempt: Attempt, manifest: Json, kind: Kind, changed: asyncio.Event
+        self,
+        cluster: Cluster,
+        attempt: Attempt,
+        manifest: Json,
+        kind: Kind,
+        usage: Usage,
+        changed: asyncio.Event,
     ) -> None:
         self._cluster, self._attempt, self._manifest, self._kind = cluster, attempt, manifest, kind
-        self._changed = changed
+        self._usage, self._changed = usage, changed
         self._collection = cluster.core("pods", manifest)
         self._owner: Json = None
         self._selectors: list[dict[str, str]] | None = None
@@ -40,6 +57,7 @@ class Members:
         self._stack = ExitStack()
         self._measuring = asyncio.Lock()
         self._released: set[str] = set()
+        self._removed: set[str] = set()
         self.views: dict[str, PodView] = {}
         """By the pod's name."""
         self.failures: dict[str, Facts] = {}
@@ -62,9 +80,17 @@ class Members:
             self._selectors = selectors
             await self._list()
         events = sorted(self._events.objects.values(), key=version)
-        for uid, pod in self._pods.objects.items():
+        for uid, pod in list(self._pods.objects.items()):
             name, mains = pod["metadata"]["name"], main_containers(pod, self._manifest, self._kind)
-            view = read_pod(pod, gone=uid in self._pods.gone, mains=mains, events=events)
+            await self._usage.note(pod, mains)
+            view = read_pod(
+                pod,
+                gone=uid in self._pods.gone and pod is self._pods.objects[uid],
+                mains=mains,
+                events=events,
+                undeleted=self._pods.undeleted.get(uid),
+                withheld=self._usage.withheld,
+            )
             self.views[name] = view
             failure = view.failure or (view.taken if view.ended and view.obeyed else None)
             # A pod that is deleted after it failed has not failed by being deleted.
@@ -88,6 +114,31 @@ class Members:
             if all(view.ended for view in self.views.values()) and all(c < when for c in created):
                 return refusal_in(last)
         return None
+
+    @property
+    def false_success(self) -> Facts | None:
+        """A pod that exited with 0 although it was cut short, and that its owner took for done."""
+        if self._kind.name in ("Pod", "Job"):
+            return next((each for each in self.failures.values() if each.exit_code == 0), None)
+        # An operator that Refloat does not know may delete its workers once they have served.
+        is_known = any(row.name == self._kind.name for row in WORKLOADS)
+        for name, pod in {p["metadata"]["name"]: p for p in self._pods.objects.values()}.items():
+            view = self.views.get(name, PodView())
+            cut = view.failure or (view.taken if view.ended and view.obeyed else None)
+            counts = cut and cut.exit_code == 0 and (is_known or cut.reason != "PodDeleted")
+            if cut and counts and not is_expendable(pod, self._kind) and not self._was_redone(pod):
+                return self._from_pod(name, cut)
+        return None
+
+    def _was_redone(self, pod: Json) -> bool:
+        stem, made = at(pod, "metadata.generateName"), pod["metadata"]["creationTimestamp"]
+        later = (
+            self.views.get(other["metadata"]["name"], PodView())
+            for other in self._pods.objects.values()
+            if stem and at(other, "metadata.generateName") == stem
+            if other["metadata"]["creationTimestamp"] > made
+        )
+        return any(view.ended and not view.failure and not view.obeyed for view in later)
 
     async def finish_logs(self, patience: float = _LOG_PATIENCE) -> None:
         await asyncio.gather(*(log.finish(patience) for log in self._logs.values()))
@@ -131,14 +182,45 @@ class Members:
     async def remove(self) -> None:
         """The collector would do it too, but later, and with each pod's own grace period."""
         removals = []
-        for uid, pod in self._pods.objects.items():
+        for uid, pod in self._present.items():
             name, view = pod["metadata"]["name"], self.views.get(pod["metadata"]["name"], PodView())
-            if uid not in self._pods.gone and (self._kind.pods or self._is_owned(pod)):
-                grace = 0 if view.trouble and not view.running else 1 if view.ended else STOP_GRACE
+            if self._is_certainly_ours(pod) and uid not in self._removed:
+                self._removed.add(uid)
+                grace = 1 if view.ended or (view.trouble and not view.running) else STOP_GRACE
                 removals.append(
                     removal.remove(self._cluster, below(self._collection, name), uid, grace)
                 )
         await asyncio.gather(*removals)
+
+    async def mark_running(self) -> None:
+        """Label the pods that the next attempt must wait for, should they be slow to end."""
+        unmarked = {
+            uid: below(self._collection, pod["metadata"]["name"])
+            for uid, pod in self._present.items()
+            if may_run(pod) and not mark(pod, STEP)
+            if self._is_certainly_ours(pod) or at(pod, "metadata.deletionTimestamp")
+        }
+        await asyncio.gather(
+            *(mark_as_predecessor(self._cluster, self._attempt, p, u) for u, p in unmarked.items())
+        )
+
+    async def await_collector(self) -> None:
+        """A pod that only looks like the resource's proves to be so by being deleted after it."""
+        give_up_at = time.monotonic() + _COLLECTOR_PATIENCE
+        while (left := give_up_at - time.monotonic()) > 0 and any(
+            may_run(pod) and at(pod, "metadata.ownerReferences")
+            for pod in self._present.values()
+            if not self._is_certainly_ours(pod) and not at(pod, "metadata.deletionTimestamp")
+        ):
+            self._changed.clear()
+            await aio.wait_briefly(self._changed, left)
+
+    @property
+    def _present(self) -> dict[str, Json]:
+        return {uid: pod for uid, pod in self._pods.objects.items() if uid not in self._pods.gone}
+
+    def _is_certainly_ours(self, pod: Json) -> bool:
+        return bool(self._kind.pods) or self._is_owned(pod)
 
     async def close(self) -> None:
         await asyncio.gather(*(log.close() for log in self._logs.values()))
@@ -162,7 +244,7 @@ class Members:
         return self._owner["metadata"]["uid"] in (pod["metadata"]["uid"], *owners)
 
     def _is_member(self, pod: Json) -> bool:
-        if self._owner is None:
+        if self._owner is None or mark(pod, PROBE_UNTIL):
             return False
         if self._is_owned(pod):
             return True
@@ -206,6 +288,7 @@ class Members:
                     below(self._collection, name),
                     container,
                     self._file,
+                    self._usage,
                     self._changed,
                     "" if alone else f"[{name}/{container}] ",
                 )

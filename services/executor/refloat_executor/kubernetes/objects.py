@@ -18,6 +18,7 @@ from refloat.problems import Invalid
 from refloat.settings import Settings
 from refloat.terms import evaluate
 from refloat_executor.failures import Failed, facts
+from refloat_executor.kubernetes import local_paths
 from refloat_executor.kubernetes.manifest import DRAIN, add_metrics_helper
 from refloat_executor.kubernetes.placement import place
 from refloat_executor.kubernetes.status import condition
@@ -62,6 +63,18 @@ def resource_manifest(request: AttemptRequest, config: Config) -> tuple[Json, Ki
     return manifest, kind
 
 
+def check_artifacts(request: AttemptRequest, manifest: Json) -> None:
+    """Raises Failed if the resource is given a URI that its pods cannot read."""
+    assert isinstance(request.body, Resource)
+    uris: list[str] = []
+    given = [request.inputs.get(name) for name in request.body.artifacts]
+    map_artifacts(given, lambda artifact: uris.append(artifact["uri"] or ""))
+    for uri in uris:
+        if local_paths.is_out_of_reach(uri, manifest):
+            message = f"{local_paths.MESSAGE}: {uri}"
+            raise Failed(facts("prepare", "InvalidSpec", message, fix=local_paths.FIX))
+
+
 def with_metrics_helpers(
     manifest: Json, kind: Kind, request: AttemptRequest, settings: Settings
 ) -> None:
@@ -99,6 +112,15 @@ def main_containers(pod: Json, manifest: Json, kind: Kind) -> list[str]:
 def is_one_pod(manifest: Json, kind: Kind) -> bool:
     counts = {at(manifest, f"spec.{key}") for key in ("completions", "parallelism")}
     return kind.name == "Pod" or (kind.name == "Job" and counts <= {None, 1})
+
+
+def is_expendable(pod: Json, kind: Kind) -> bool:
+    """Whether its owner's success does not rest on how this pod exited."""
+    return (
+        pod["spec"].get("restartPolicy") == "Always"
+        or kind.name == "RayJob"
+        or (at(pod, "metadata.labels") or {}).get("spark-role") == "executor"
+    )
 
 
 def is_suspended(found: Json) -> bool:

@@ -15,12 +15,18 @@ RUN_ID: Final = "refloat/run-id"
 NODE_ID: Final = "refloat/node-id"
 ATTEMPT: Final = "refloat/attempt"
 STAYS: Final = "refloat/stays"
+STEP: Final = "refloat/step"
+"""A label that the pods of all of a node's attempts share, by which one finds the earlier ones."""
+PROBE_UNTIL: Final = "refloat/probe-until"
+"""Marks a pod that only finds out an image's digest, with the time when it is given up."""
 
 
 def marked(manifest: Json, request: AttemptRequest, installation: str) -> Json:
     labels = {INSTALLATION: installation, RUN_UID: request.run_uid}
     notes = {RUN_ID: request.run_id, NODE_ID: request.node_id, ATTEMPT: attempt_names(request).key}
-    if isinstance(request.body, Resource) and request.body.stays:
+    if not isinstance(request.body, Resource):
+        labels[STEP] = attempt_names(request).suffix
+    elif request.body.stays:
         notes[STAYS] = "true"
     return manifest | {
         "metadata": merge(manifest["metadata"], {"labels": labels, "annotations": notes})

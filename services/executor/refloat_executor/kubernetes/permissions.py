@@ -8,12 +8,15 @@ from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster
 
 _REVIEWS: Final = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-_OF_A_KIND: Final = ("create", "get", "list", "watch", "patch", "delete")
+_OF_A_KIND: Final = ("create", "get", "list", "watch", "delete")
 _BESIDES: Final = (
+    ("patch", "", "pods"),
     ("get", "", "pods/log"),
     ("get", "", "pods/exec"),
     ("create", "", "pods/exec"),
     ("list", "", "events"),
+    ("get", "", "secrets"),
+    ("get", "", "configmaps"),
 )
 
 
@@ -39,7 +42,8 @@ async def check_permissions(cluster: Cluster) -> Finding:
             (version.rpartition("/")[0], row["name"])
             async for version, row in cluster.usable_resources()
         }
-        needs = [*((verb, *kind) for kind in sorted(kinds) for verb in _OF_A_KIND), *_BESIDES]
+        needs = [(verb, *kind) for kind in sorted(kinds) for verb in _OF_A_KIND]
+        needs += [need for need in _BESIDES if need not in needs]
         answers = await asyncio.gather(*(may(*need) for need in needs))
     except ApiError as error:
         return Finding(

@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Final, TypeVar
 
 from refloat import aio
-from refloat.events import Facts, Stage
+from refloat.events import Stage
 from refloat.manifests import select
 from refloat.model import Json, utc_now
 from refloat_executor.attempt import STOP_GRACE, Attempt
@@ -21,8 +22,10 @@ from refloat_executor.kubernetes.exec import CommandFailed
 from refloat_executor.kubernetes.logs import LogFollower
 from refloat_executor.kubernetes.manifest import DRAIN, FILL, MAIN, ROOT, is_direct, pod_manifest
 from refloat_executor.kubernetes.ownership import marked
+from refloat_executor.kubernetes.predecessors import wait_for_predecessors
 from refloat_executor.kubernetes.relay import Relay
-from refloat_executor.kubernetes.status import PodView, keep_pull_error, read_pod
+from refloat_executor.kubernetes.status import PodView, keep_pull_error, may_run, read_pod
+from refloat_executor.kubernetes.usage import Usage
 from refloat_executor.kubernetes.watch import Follower, version
 
 T = TypeVar("T")
@@ -30,7 +33,10 @@ T = TypeVar("T")
 _LOG_PATIENCE: Final = 60
 _LATE_EVIDENCE: Final = 1
 _CHECKPOINT_GRACE: Final = 30
-_SILENT_NODE: Final = 30
+_SALVAGE_PATIENCE: Final = 40
+"""How long a stop may be put off for the sake of what the task has written."""
+_FORCED_GRACE: Final = 3
+"""A kubelet that learns of a forced delete gives the containers 2 s."""
 _REFUSALS: Final = 6
 _LOOK_EVERY: Final = 3
 
@@ -38,6 +44,7 @@ _LOOK_EVERY: Final = 3
 class TaskPod:
     _path: str
     _route: Relay
+    _usage: Usage
 
     def __init__(self, cluster: Cluster, attempt: Attempt) -> None:
         self._cluster, self._attempt = cluster, attempt
@@ -48,13 +55,14 @@ class TaskPod:
         self._log: LogFollower | None = None
         self._uid: str | None = None
         self._give_up_at: float | None = None
-        self._outputs: dict[str, Json] | None = None
-        self._released = False
+        self._released = self._concluded = False
 
     async def run(self) -> dict[str, Json]:
         if not self._attempt.launched:
             self._attempt.inspect(self._cluster.inspector, on_cluster=True)
         manifest = await self._prepare()
+        await wait_for_predecessors(self._cluster, self._attempt, manifest)
+        await self._usage.read_ahead()
         self._uid = self._pods.offer(await self._cluster.create(self._attempt, manifest))
         return await self._see_through()
 
@@ -72,11 +80,10 @@ class TaskPod:
                 await self._remove()
 
     async def measure(self, *, final: bool) -> None:
-        if (meter := self._attempt.meter) is None or self._log is None:
+        """Metrics in the log need no reading here: the meter listens to it, before the mask."""
+        if (meter := self._attempt.meter) is None or not meter.collector.path or not self._log:
             return
-        if meter.collector.path is None:
-            await asyncio.to_thread(meter.read_local, self._attempt.log)
-        elif final and self._view.ended:
+        if final and self._view.ended:
             await self._until_drain_starts()
             await self._through(DRAIN, "collect", lambda: self._route.measure(meter, final=True))
         else:
@@ -96,6 +103,7 @@ class TaskPod:
         pod = pod_manifest(attempt.request, launch, settings, cluster.config.current.spot)
         name, pods = attempt.names.label, cluster.core("pods", pod)
         self._launch, self._path = launch, below(pods, name)
+        self._usage = Usage(cluster, attempt, pod, cluster.config.current.kind_of(pod))
         route = Direct if is_direct(attempt.task, launch, settings) else Relay
         self._route = route(cluster.api, self._path, attempt)
         claims = [
@@ -113,13 +121,22 @@ class TaskPod:
         return pod is not None
 
     @property
+    def _pod(self) -> Json:
+        return self._pods.objects[self._uid or ""]
+
+    @property
     def _view(self) -> PodView:
-        pod = self._pods.objects[self._uid or ""]
+        pod = self._pod
         if self._give_up_at is None and pod["metadata"].get("deletionTimestamp"):
             grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
-            self._give_up_at = time.monotonic() + grace + _SILENT_NODE
-        gone = self._uid in self._pods.gone or self._is_overdue
-        return read_pod(pod, gone=gone, events=sorted(self._events.objects.values(), key=version))
+            self._give_up_at = time.monotonic() + grace + removal.SILENT_NODE
+        return read_pod(
+            pod,
+            gone=self._uid in self._pods.gone or self._is_overdue,
+            events=sorted(self._events.objects.values(), key=version),
+            undeleted=self._pods.undeleted.get(self._uid or ""),
+            withheld=self._usage.withheld,
+        )
 
     @property
     def _is_overdue(self) -> bool:
@@ -133,22 +150,32 @@ class TaskPod:
         if view.failure and view.failure.exit_code == 137 and view.failure.reason == "Error":
             await self._change(_LATE_EVIDENCE)
             view = self._view
+        await self._usage.refresh(older_than=0)
         if self._log:
             await self._log.finish(_LOG_PATIENCE)
         await self._checkpoints.stop()
+        self._concluded = True
         try:
-            return await self._conclude(view)
-        except Failed:
-            if attempt.task.checkpoint_every:
+            outputs = await self._conclude(view)
+        except Failed as failure:
+            if self._log:
                 await self._until_drain_starts()
                 await self._save_checkpoint()
+            if failure.facts.reason != "RelayFailed":
+                await self._salvage()
+            if may_run(self._pod):
+                # A sidecar is still running, or nobody saw the end. The attempt is not over, so
+                # its failure is reported only after its pod has been removed.
+                attempt.finished_at = None
             raise
+        await self._usage.record(self._pod)
+        return outputs
 
     async def _follow(self) -> PodView:
         filled = warned = False
         while True:
             self._changed.clear()
-            await self._note_progress(view := self._view)
+            await self._note_progress(view := await self._look())
             if view.ended:
                 return view
             ending = view.taken and DRAIN in view.running and not self._released
@@ -163,13 +190,24 @@ class TaskPod:
             else:
                 await aio.wait_briefly(self._changed, 5 if view.taken else 3600)
 
-    async def _note_progress(self, view: PodView) -> None:
-        attempt = self._attempt
+    async def _look(self) -> PodView:
+        """The pod as it is now. Once the task has started, its log is followed from here on."""
+        while await self._usage.note(self._pod, [MAIN]):
+            pass  # The pod may have changed again while its secrets were read.
+        attempt, view = self._attempt, self._view
         if view.started_at and self._log is None:
             file = self._stack.enter_context(attempt.log.open("wb"))
-            self._log = LogFollower(self._cluster.api, self._path, MAIN, file, self._changed)
-            if attempt.task.checkpoint_every:
-                self._checkpoints.start()
+            self._log = LogFollower(
+                self._cluster.api, self._path, MAIN, file, self._usage, self._changed
+            )
+            if attempt.meter and not attempt.meter.collector.path:
+                self._log.listener = partial(attempt.meter.take, MAIN)
+        return view
+
+    async def _note_progress(self, view: PodView) -> None:
+        attempt = self._attempt
+        if view.started_at and attempt.task.checkpoint_every:
+            self._checkpoints.start()
         if view.started_at and attempt.started_at is None:
             # By this machine's clock: the node's may differ, and it tells only whole seconds.
             await attempt.started(
@@ -181,19 +219,16 @@ class TaskPod:
             await attempt.unblocked()
 
     async def _conclude(self, view: PodView) -> dict[str, Json]:
-        """An exit with 0 that is in doubt stands only if the task also wrote a complete result."""
-        task = self._attempt.task
-        if view.failure and view.failure.exit_code != 0:
-            raise Failed(view.failure)
-        doubt: Facts | None = view.failure or (
-            view.taken if view.obeyed or task.checkpoint_every else None
-        )
-        if doubt and all(output.optional for output in task.outputs.values()):
-            raise Failed(doubt)
+        """Outputs do not prove that the work is done: a trainer may save on SIGTERM."""
+        if failure := view.failure or (view.taken if view.obeyed else None):
+            raise Failed(failure)
         try:
-            return await self._collect() if task.outputs else {}
-        except Failed as failure:
-            raise Failed(doubt or self._view.taken or failure.facts) from None
+            return await self._collect() if self._attempt.task.outputs else {}
+        except Failed as error:
+            found = self._view.taken or error.facts
+            if self._usage.withheld and found.reason == "OutputInvalid":  # It may quote the value.
+                found.message = f"an output is not valid. Why is withheld: {self._usage.withheld}"
+            raise Failed(found) from None
 
     async def _until_drain_starts(self) -> None:
         """A short task can end before its helper has started."""
@@ -202,14 +237,13 @@ class TaskPod:
 
     async def _collect(self) -> dict[str, Json]:
         await self._until_drain_starts()
-        if self._outputs is None:
-            self._outputs = await self._through(
-                DRAIN, "collect", lambda: self._route.collect(releasing=not self._view.taken)
-            )
-        if self._outputs is None:
+        outputs = await self._through(
+            DRAIN, "collect", lambda: self._route.collect(releasing=not self._view.taken)
+        )
+        if outputs is None:
             message = f"the container {DRAIN} is not running, so the outputs cannot be read"
             raise Failed(facts("collect", "HelperFailed", message))
-        return self._outputs
+        return outputs
 
     async def _rescue(self) -> None:
         """The pod is going, and its status stands still until the helper ends. Save it all."""
@@ -217,15 +251,35 @@ class TaskPod:
             await self._log.finish(2)
             await self._checkpoints.stop()
             await self._save_checkpoint()
-        if self._log and self._attempt.task.outputs:
-            with suppress(ApiError, Failed):
-                self._outputs = await self._route.collect()
+        await self._salvage()
         await self._release()
 
+    @property
+    def _can_save(self) -> bool:
+        """Whether the task has started, and its files can still be reached."""
+        view = self._view
+        lost = view.trouble and view.trouble.reason == "NodeLost"
+        return bool(self._log and DRAIN in view.running and not self._released and not lost)
+
     async def _save_checkpoint(self) -> None:
-        reachable = self._log and DRAIN in self._view.running and not self._released
-        if self._attempt.task.checkpoint_every and reachable:
+        if self._attempt.task.checkpoint_every and self._can_save:
             await self._checkpoints.save()
+
+    async def _salvage(self, patience: float | None = None) -> None:
+        """What an earlier call saved stands, unless this one gets something newer."""
+        attempt = self._attempt
+        if not attempt.task.outputs or not self._can_save:
+            return
+        earlier, attempt.salvaged = attempt.salvaged, {}
+        try:
+            async with asyncio.timeout(patience):
+                await self._route.salvage()
+        except (ApiError, OSError) as error:  # A TimeoutError is one of the latter.
+            if not earlier:
+                why = str(error) or "copying it took too long"
+                attempt.remarks.append(f"what it wrote could not be saved: {why}")
+        finally:
+            attempt.salvaged = attempt.salvaged or earlier
 
     async def _release(self) -> None:
         if DRAIN in self._view.running and not self._released:
@@ -234,22 +288,35 @@ class TaskPod:
         self._released = True
 
     async def _remove(self) -> None:
-        view, grace = self._view, STOP_GRACE
-        if self._attempt.task.checkpoint_every and self._log and not view.ended:
-            await self._save_checkpoint()
-            grace = _CHECKPOINT_GRACE
-            await self._cluster.delete(self._path, uid=self._uid, grace=grace)
-            while not self._log.closed and not self._view.ended:
-                await self._change(1)
-            await self._save_checkpoint()
+        view, grace = await self._look(), STOP_GRACE
+        if not self._concluded and self._can_save:
+            grace = _CHECKPOINT_GRACE if self._attempt.task.checkpoint_every else STOP_GRACE
+            await self._stop_and_save(grace)
         await self._release()
-        if self._is_overdue or (view.trouble and not view.running):
-            grace = 0  # Nothing is there to end, and a hopeless task is to fail at once.
-        if view.ended:  # What is left is no part of the result, and nobody waits for it.
-            grace = min(grace, 1)
-        await removal.remove(self._cluster, self._path, self._uid, grace, self._until_gone)
-        if self._log and not view.ended:
+        if view.ended or (view.trouble and not view.running):
+            grace = 1  # What is left is no part of the result, and nobody waits for it.
+        if self._uid in self._pods.gone and may_run(self._pod):
+            await asyncio.sleep(_FORCED_GRACE)
+        elif not self._is_overdue:  # An overdue pod has been deleted, and waited for.
+            await removal.remove(self._cluster, self._path, self._uid, grace, self._until_gone)
+        if self._log and not self._concluded:
             await self._log.finish(2)
+
+    async def _stop_and_save(self, grace: int) -> None:
+        """Save twice: a task may write on SIGTERM, or ignore it and be killed with its helper."""
+        assert self._log is not None
+        await self._save_checkpoint()
+        await self._salvage(_SALVAGE_PATIENCE)
+        if self._view.ended:
+            return
+        with suppress(ApiError):  # The removal that follows reports a refusal.
+            await self._cluster.delete(self._path, uid=self._uid, grace=grace)
+            killed_at = time.monotonic() + grace
+            while not self._log.closed and not self._view.ended and time.monotonic() < killed_at:
+                await self._change(1)
+            if time.monotonic() < killed_at:
+                await self._save_checkpoint()
+                await self._salvage(killed_at - time.monotonic())
 
     async def _until_gone(self, at_least: float) -> None:
         if self._uid in self._pods.gone:

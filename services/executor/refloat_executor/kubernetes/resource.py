@@ -20,7 +20,9 @@ from refloat_executor.kubernetes.cluster import Cluster, below
 from refloat_executor.kubernetes.manifest import DRAIN
 from refloat_executor.kubernetes.members import Members
 from refloat_executor.kubernetes.ownership import ATTEMPT, is_named_by_us, mark, marked
+from refloat_executor.kubernetes.predecessors import wait_for_predecessors
 from refloat_executor.kubernetes.status import PodView, keep_pull_error
+from refloat_executor.kubernetes.usage import Usage
 from refloat_executor.kubernetes.watch import Follower
 
 _SETTLE: Final = 2
@@ -50,6 +52,9 @@ class ResourceAttempt:
             await self._prepare()
         except ApiError as error:
             raise self._cluster.blocked(attempt, error, launched=attempt.launched) from None
+        objects.check_artifacts(attempt.request, self._manifest)
+        await wait_for_predecessors(self._cluster, attempt, self._manifest)
+        await self._usage.read_ahead()
         reuse = self._kind.lifetime != "attempt"
         self._uid = self._follower.offer(
             await self._cluster.create(attempt, self._manifest, reuse=reuse)
@@ -70,6 +75,7 @@ class ResourceAttempt:
         if self._kind.lifetime == "data" and mark(self._object, ATTEMPT) != attempt.names.key:
             return  # An earlier attempt made it, and later steps may have filled it since.
         await self._members.update(self._object, afresh=True)
+        await self._members.mark_running()
         # The owner goes first, or its operator would replace the pods.
         with suppress(ApiError):
             if self._kind.name != "Pod":
@@ -78,6 +84,8 @@ class ResourceAttempt:
             self._members.remove(), removal.remove(self._cluster, self._path, self._uid)
         )
         await self._members.update(self._object, afresh=True)
+        await self._members.await_collector()
+        await self._members.mark_running()
         await self._members.remove()
         if attempt.finished_at is None:
             await self._members.finish_logs(2)
@@ -106,7 +114,10 @@ class ResourceAttempt:
         self._path = below(collection, name)
         watch = cluster.watch(collection, cluster.ours)
         self._stack.enter_context(watch.following(self._follower, [name]))
-        self._members = Members(cluster, self._attempt, manifest, self._kind, self._changed)
+        self._usage = Usage(cluster, self._attempt, manifest, self._kind)
+        self._members = Members(
+            cluster, self._attempt, manifest, self._kind, self._usage, self._changed
+        )
         self._attempt.folder.mkdir(parents=True, exist_ok=True)
         self._members.start()
 
@@ -128,18 +139,24 @@ class ResourceAttempt:
             raise Failed(facts("run", "InvalidInput", error.message, fix=error.fix)) from None
         attempt.finished_at = utc_now()
         await members.update(self._object, afresh=True)
+        await self._usage.refresh(older_than=0)
         await members.finish_logs()
         if attempt.started_at is None and (
             succeeded or any(v.started_at for v in members.views.values())
         ):
             await attempt.started(attempt.finished_at)
-        if not succeeded:
-            raise Failed(self._unmet or self._blame(members))
-        # Kubernetes counts an exit with 0 as done, even if it only answered an eviction.
-        for failure in members.failures.values() if self._kind.name in ("Pod", "Job") else ():
-            if failure.exit_code == 0:
+        try:
+            if not succeeded:
+                raise Failed(self._unmet or self._blame(members))
+            if failure := members.false_success:
                 raise Failed(failure)
-        outputs = objects.read_outputs(self._resource, self._object)
+            outputs = objects.read_outputs(self._resource, self._object)
+        except Failed:
+            # Its other pods may still be running, and its operator may make more. The attempt is
+            # not over, so its failure is reported only after they have been removed.
+            attempt.finished_at = None
+            raise
+        await self._usage.record(self._object)
         self._stays = self._resource.stays
         if self._kind.lifetime != "attempt" and not self._stays:
             self._leave()
@@ -227,6 +244,8 @@ class ResourceAttempt:
         if deleted and kind.name != "Pod" and not holds(kind.failure, found):
             return facts("run", "ResourceDeleted", f"{name} was deleted")
         reason, message = objects.own_failure(found, kind)
+        if message and self._usage.withheld:  # An operator may quote a pod's log or its message.
+            message = f"its message is withheld: {self._usage.withheld}"
         said = ": ".join(filter(None, (f"{name} failed", reason, message)))
         if reason == "DeadlineExceeded":
             return facts("run", reason, said)

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from typing import Final
 
 from refloat.events import Facts, Resources, Stage
-from refloat.manifests import containers_of
+from refloat.manifests import at, containers_of
 from refloat.model import Json
 from refloat_executor.failures import facts, with_declaration
-from refloat_executor.kubernetes.manifest import DRAIN, FILL, MAIN
+from refloat_executor.kubernetes.manifest import DRAIN, FILL, HELPERS, MAIN
 
 _ON_ITS_WAY: Final = ("", "ContainerCreating", "PodInitializing")
 _SETUP_EVENTS: Final = (
@@ -18,7 +18,9 @@ _SETUP_EVENTS: Final = (
     "FailedCreatePodSandBox",
     "NetworkNotReady",
 )
-_OBEYED_WITHIN: Final = timedelta(seconds=2)
+_CLOCKS_AGREE_WITHIN: Final = timedelta(seconds=10)
+"""A node's clock and the API server's, both of which tell only whole seconds."""
+_BY_KUBELET: Final = "TerminationByKubelet"
 
 
 @dataclass
@@ -39,27 +41,37 @@ class PodView:
     taken: Facts | None = None
     """Set if the platform, or someone, is taking the pod away."""
     obeyed: bool = False
-    """Whether an exit with 0 may only be the answer to that."""
+    """False only if it had certainly ended before that, so that an exit with 0 can be trusted."""
 
 
 def read_pod(
-    pod: Json, *, gone: bool = False, mains: Collection[str] = (MAIN,), events: Iterable[Json] = ()
+    pod: Json,
+    *,
+    gone: bool = False,
+    mains: Collection[str] = (MAIN,),
+    events: Iterable[Json] = (),
+    undeleted: Json = None,
+    withheld: str | None = None,
 ) -> PodView:
-    """`mains` are the containers whose end is the pod's. `events` come oldest first."""
+    """`mains` are the containers whose end is the pod's. `events` come oldest first.
+
+    `undeleted` is the last version of the pod from before its deletion. `withheld` is the reason
+    not to repeat what a container wrote as its termination message.
+    """
     status = pod.get("status") or {}
-    statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    statuses = container_statuses(pod).values()
     states = {each["name"]: each.get("state") or {} for each in statuses}
     exits = {name: states.get(name, {}).get("terminated") for name in mains}
     bad = [name for name, exit in exits.items() if exit and _is_bad(exit)]
     restarts = pod["spec"].get("restartPolicy") != "Never"
     over = gone or status.get("phase") in ("Failed", "Succeeded")
-    starts = [each for each in statuses if _start_of(each)]
+    starts = [each for each in statuses if start_of(each)]
     view = PodView(
         running=[name for name, state in states.items() if "running" in state and not gone],
         begun=[each["name"] for each in starts],
         drain_pending=not over and _reason(states.get(DRAIN, {})) in _ON_ITS_WAY[1:],
         started_at=min(
-            filter(None, (_start_of(s) for s in starts if s["name"] in mains)), default=None
+            filter(None, (start_of(s) for s in starts if s["name"] in mains)), default=None
         ),
         finished_at=max(
             filter(None, (_time(e.get("finishedAt")) for e in exits.values() if e)), default=None
@@ -68,13 +80,14 @@ def read_pod(
     )
     stage: Stage = "run" if view.started_at else "start"
     view.taken = _taken(pod, stage, exits[(bad or [*mains])[0]] or {}, gone)
-    view.obeyed = view.taken is not None and _obeyed(pod, view.finished_at)
+    if view.taken:
+        view.obeyed = not _ended_first(pod, undeleted, mains, view.finished_at)
     lasts = {each["name"]: each.get("lastState") or {} for each in statuses}
     crashed = {
         name: states[name] if name in bad and not view.taken else last
         for name, last in lasts.items()
     }
-    if restarts and (crash := _failure(pod, crashed, mains, stage)).exit_code is not None:
+    if restarts and (crash := _failure(pod, crashed, mains, stage, withheld)).exit_code is not None:
         view.crash = crash
     if not view.ended and view.crash and view.crash.reason == "StartError":
         view.trouble = view.crash
@@ -82,7 +95,7 @@ def read_pod(
         watched = {n: state for n, state in states.items() if n in mains or not view.started_at}
         view.trouble = _trouble(pod, watched, stage, list(events))
     elif bad or not all(exits.values()):
-        own = _failure(pod, states, mains, stage)
+        own = _failure(pod, states, mains, stage, withheld)
         view.failure = own if own.reason == "OOMKilled" else view.taken or own
     for found in filter(None, (view.trouble, view.failure, view.crash, view.taken)):
         found.host = pod["spec"].get("nodeName")
@@ -93,11 +106,29 @@ def read_pod(
     return view
 
 
+def container_statuses(pod: Json) -> dict[str, Json]:
+    status = pod.get("status") or {}
+    statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    return {each["name"]: each for each in statuses}
+
+
+def may_run(pod: Json) -> bool:
+    """False once its node has said that all its work has ended, or if it never had a node."""
+    if not pod["spec"].get("nodeName") or at(pod, "status.phase") in ("Failed", "Succeeded"):
+        return False
+    statuses = container_statuses(pod)
+    return pod["spec"].get("restartPolicy") != "Never" or not all(
+        at(statuses.get(container["name"]), "state.terminated")
+        for _, container in containers_of(pod["spec"])
+        if container["name"] not in HELPERS
+    )
+
+
 def _is_bad(exit: Json) -> bool:
     return bool(exit["exitCode"] != 0 or exit.get("reason") == "OOMKilled")
 
 
-def _start_of(status: Json) -> datetime | None:
+def start_of(status: Json) -> datetime | None:
     state, last = status.get("state") or {}, status.get("lastState") or {}
     run = state.get("running") or state.get("terminated") or last.get("terminated") or {}
     return _time(run.get("startedAt"))
@@ -108,28 +139,38 @@ def _taken(pod: Json, stage: Stage, exit: Json, gone: bool) -> Facts | None:
     disruption = condition(status, "DisruptionTarget", "True") or {}
     deleted = gone or pod["metadata"].get("deletionTimestamp")
     # The condition alone is only an intention, which may come to nothing.
-    meant = deleted or exit.get("exitCode") or status.get("phase") == "Failed"
+    meant = deleted or code or status.get("phase") == "Failed"
+    meant = meant or (exit and disruption.get("reason") == _BY_KUBELET)
     if reason := status.get("reason") or (meant and disruption.get("reason")):
         message = status.get("message") or disruption.get("message") or reason
         return facts(stage, reason, message, exit_code=code, disruption=disruption.get("reason"))
     return facts(stage, "PodDeleted", "the pod was deleted", exit_code=code) if deleted else None
 
 
-def _obeyed(pod: Json, finished_at: datetime | None) -> bool:
+def _ended_first(
+    pod: Json, undeleted: Json, mains: Collection[str], finished_at: datetime | None
+) -> bool:
+    """Whether its containers had certainly ended before anything told them to."""
     metadata, status = pod["metadata"], pod.get("status") or {}
     disruption = condition(status, "DisruptionTarget", "True") or {}
-    told_at = _time(disruption.get("lastTransitionTime"))
-    if deadline := _time(metadata.get("deletionTimestamp")):
-        told_at = told_at or deadline - timedelta(
-            seconds=metadata.get("deletionGracePeriodSeconds", 0)
-        )
-    if told_at is None or finished_at is None:
+    if status.get("reason") or disruption.get("reason") == _BY_KUBELET:
+        return False  # The kubelet ends the containers first, and says so only afterwards.
+    before = container_statuses(undeleted or {})
+    if all(at(before.get(name), "state.terminated") for name in mains):
         return True
-    gentle = not status.get("reason") and disruption.get("reason") != "PreemptionByScheduler"
-    return told_at <= finished_at and not (gentle and finished_at > told_at + _OBEYED_WITHIN)
+    told_at = [_time(disruption.get("lastTransitionTime"))]
+    # The last delete, whose grace is 0 or 1, may overwrite the time of the first.
+    if (grace := metadata.get("deletionGracePeriodSeconds", 0)) > 1:
+        told_at += [
+            datetime.fromisoformat(metadata["deletionTimestamp"]) - timedelta(seconds=grace)
+        ]
+    first = min(filter(None, told_at), default=None)
+    return bool(first and finished_at and finished_at + _CLOCKS_AGREE_WITHIN < first)
 
 
-def _failure(pod: Json, states: dict[str, Json], mains: Collection[str], stage: Stage) -> Facts:
+def _failure(
+    pod: Json, states: dict[str, Json], mains: Collection[str], stage: Stage, withheld: str | None
+) -> Facts:
     # An init container that failed comes before `main`, which never ran. A sidecar never counts.
     inits = [
         c["name"] for c in pod["spec"].get("initContainers") or () if not c.get("restartPolicy")
@@ -152,6 +193,8 @@ def _failure(pod: Json, states: dict[str, Json], mains: Collection[str], stage: 
         elif reason == "Error":
             found.message = f"exited with code {code}"
             found = with_declaration(found, said)
+            if said and withheld:
+                found.message = f"exited with code {code}. Its message is withheld: {withheld}"
         found.message = found.message if name == MAIN else f"container {name}: {found.message}"
         return found
     return facts(stage, "PodFailed", "the pod ended, and its status does not say why")

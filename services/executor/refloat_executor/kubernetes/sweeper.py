@@ -1,6 +1,7 @@
 """Removes this installation's objects that no attempt and no run has a use for any more."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Final
@@ -17,6 +18,7 @@ from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster, below
 from refloat_executor.kubernetes.ownership import (
     ATTEMPT,
+    PROBE_UNTIL,
     RUN_ID,
     RUN_UID,
     STAYS,
@@ -60,6 +62,10 @@ class Sweeper:
                 yield await cluster.collection(kind | {"metadata": {"namespace": namespace}}), kind
 
     async def _is_orphan(self, found: Json) -> bool:
+        if found["metadata"].get("deletionTimestamp"):
+            return False
+        if (until := mark(found, PROBE_UNTIL)).isdecimal():
+            return int(until) < time.time()
         # An operator may copy our labels to what it makes, which then goes with its owner.
         if (
             found["metadata"].get("ownerReferences")

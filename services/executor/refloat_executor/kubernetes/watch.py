@@ -26,6 +26,8 @@ class Follower:
         self, changed: asyncio.Event, accept: Callable[[Json], bool] = lambda _: True
     ) -> None:
         self.objects: dict[str, Json] = {}
+        self.undeleted: dict[str, Json] = {}
+        """The latest version of each from before it was asked to go."""
         self.gone: set[str] = set()
         self._changed, self._accept = changed, accept
 
@@ -36,6 +38,8 @@ class Follower:
         if version(found) >= version(known) if known else self._accept(found):
             self.objects[uid] = found
             self._changed.set()
+        if uid in self.objects and not gone and not found["metadata"].get("deletionTimestamp"):
+            self.undeleted[uid] = max(found, self.undeleted.get(uid, found), key=version)
         if gone and uid in self.objects:
             self.lose(uid)
         return uid

@@ -1,0 +1,52 @@
+"""A resource gets an artifact as its URI. A file on the executor's disk is of no use to a pod."""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Final
+
+from refloat.manifests import mappings, select
+from refloat.model import Json
+from refloat.plan import Loop, Plan, Resource, Search, Task
+from refloat.settings import Settings
+from refloat.terms import Read
+from refloat.values import is_artifact
+
+FIX: Final = (
+    "Make the step a task, set REFLOAT_STORE to a bucket, or mount the store in the resource's "
+    "pods at the same path."
+)
+MESSAGE: Final = "a resource gets a path as its URI, and its pods cannot read the executor's files"
+
+
+def is_out_of_reach(uri: str, manifest: Json) -> bool:
+    if not (path := uri.removeprefix("file://")).startswith("/"):
+        return False
+    mounts = (m for _, mapping in mappings(manifest) for _, m in select(mapping, "volumeMounts.*"))
+    return not any(PurePosixPath(path).is_relative_to(str(m.get("mountPath"))) for m in mounts)
+
+
+def store_uri(settings: Settings) -> str:
+    store = settings.store or str(settings.home / "store")
+    return store if "://" in store else str(Path(store).expanduser().resolve())
+
+
+def is_given_a_path(resource: Resource, plan: Plan, known: dict[str, Json]) -> bool:
+    """Whether that is certain before the run. Otherwise the resource's attempt finds it out."""
+    given = [known[name] for name in resource.artifacts if name in known]
+    if any(is_artifact(each) and is_out_of_reach(each["uri"] or "", None) for each in given):
+        return True
+    return any(output == "path" for output in _types_read_by(resource, plan))
+
+
+def _types_read_by(resource: Resource, plan: Plan) -> Iterator[str]:
+    """The declared types of the tasks' outputs that it reads whole."""
+    for graph in plan.graphs.values():
+        for node in graph.nodes.values():
+            while isinstance(node.body, Loop | Search):
+                node = node.body.each
+            for term in node.inputs.values() if node.body is resource else ():
+                match term:
+                    case Read(address=("tasks", task, "outputs", name), keys=()):
+                        maker = graph.nodes[task].body if task in graph.nodes else None
+                        if isinstance(maker, Task) and name in maker.outputs:
+                            yield maker.outputs[name].type

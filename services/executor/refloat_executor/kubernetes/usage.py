@@ -1,0 +1,151 @@
+"""What one attempt's pods really had: the secrets to hide, and what its result depends on."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import datetime
+from functools import partial
+from typing import Final
+
+from refloat.events import Dependency
+from refloat.kinds import Kind
+from refloat.manifests import at
+from refloat.model import Json
+from refloat_executor.attempt import Attempt
+from refloat_executor.kubernetes import references
+from refloat_executor.kubernetes.api import ApiError, patiently
+from refloat_executor.kubernetes.cluster import Cluster
+from refloat_executor.kubernetes.dependencies import ROOT_CERTIFICATE, cluster_dependency, where
+from refloat_executor.kubernetes.images import digest_in, pinned_digest, probe_settings
+from refloat_executor.kubernetes.references import Reference, SourceKind, references_in
+from refloat_executor.kubernetes.sources import ABSENT, Source, read_source
+from refloat_executor.kubernetes.status import container_statuses, start_of
+
+_FRESH_FOR: Final = 5
+"""How old, in seconds, a reading of a mounted Secret may be when a piece of a log is copied."""
+
+
+class Usage:
+    """Nothing says which version of a Secret a pod got. So it is read before the pod is created and
+    again when a container has started, and its digest is known only if all the readings agree.
+    """
+
+    def __init__(self, cluster: Cluster, attempt: Attempt, manifest: Json, kind: Kind) -> None:
+        self._cluster, self._attempt, self._manifest = cluster, attempt, manifest
+        self._namespace = cluster.namespace_of(manifest)
+        self._where = partial(where, namespace=at(manifest, "metadata.namespace"))
+        self._written = references_in(manifest)
+        self._written_images = references.WrittenImages(manifest, kind)
+        self._waits_for_pods = kind.success != "true"
+        self._digests: dict[Reference, set[str | None]] = defaultdict(set)
+        self._sources: dict[Reference, Source] = {}
+        self._images: dict[tuple[str, str | None], str] = {}
+        """The `where` of each image that ran, by its name and its digest."""
+        self._noted: set[tuple[str, str, datetime]] = set()
+        self._refreshed_at = time.monotonic()
+        self.mask = attempt.mask
+        self.withheld: str | None = None
+        """Why nothing that the pods say may be shown, if a secret's value could not be learnt."""
+        for key, value in references.own_secret_values(manifest):
+            self.mask.add(f"the secret {manifest['metadata']['name']}/{key}", value)
+        if references.has_unknown_content(manifest):
+            attempt.cacheable = False
+
+    async def read_ahead(self) -> None:
+        """Call it before the create. Raises Blocked."""
+        try:
+            if not self._attempt.launched:
+                self._take(await self._read(self._written))
+        except ApiError as error:
+            raise self._cluster.blocked(self._attempt, error, launched=False) from None
+
+    async def note(self, pod: Json, mains: Collection[str]) -> bool:
+        """Call it before anything that the pod says is used. True if a container had started."""
+        uid, statuses = pod["metadata"]["uid"], container_statuses(pod)
+        starts = {(uid, name, when) for name, s in statuses.items() if (when := start_of(s))}
+        new = {name: moment for _, name, moment in starts - self._noted}
+        for container, image in self._written_images.in_pod(pod, mains) if new else ():
+            if container["name"] in new:
+                self._note_image(pod, container, image, statuses[container["name"]])
+                used = {"container": container, "volumes": references.volumes_of(pod, container)}
+                if references.has_unknown_content(used):
+                    self._attempt.cacheable = False
+                await self._note_references(references_in(used), new[container["name"]])
+        self._noted |= starts
+        return bool(new)
+
+    async def refresh(self, older_than: float = _FRESH_FOR) -> None:
+        """Read again what is mounted, since the kubelet may have given the pod a new version."""
+        if (now := time.monotonic()) - self._refreshed_at >= older_than:
+            mounted = [each for each in self._digests if each.mounted]
+            self._take(await patiently(lambda: self._read(mounted)))
+            self._refreshed_at = now
+
+    async def record(self, created: Json) -> None:
+        """Tell the attempt, whose object `created` has succeeded, what its result depends on."""
+        self._take(await patiently(lambda: self._read(self._written - self._digests.keys())))
+        found = [await cluster_dependency(self._cluster, self._manifest)]
+        if self._waits_for_pods and not self._noted:  # Its pods, if it had any, were never seen.
+            self._images = {(each, pinned_digest(each)): "" for each in self._written_images.images}
+        for (image, digest), place in self._images.items():
+            found.append(Dependency(kind="image", name=image, where=place, digest=digest))
+        for reference, digests in self._digests.items():
+            if reference in self._written or not self._is_made_for(created, reference):
+                # A pod does not start without what it requires, so it never ran with that absent.
+                had = digests if reference.optional else digests - {ABSENT} or digests
+                digest = next(iter(had)) if len(had) == 1 else None
+                kind, name = reference.kind, reference.label
+                found.append(Dependency(kind=kind, name=name, where=self._where(), digest=digest))
+        self._attempt.dependencies += dict.fromkeys(found)
+
+    def _note_image(self, pod: Json, container: Json, image: str, status: Json) -> None:
+        if pinned := pinned_digest(image):
+            self._images[image, pinned] = ""
+        else:
+            place = self._where(**probe_settings(pod, container, self._manifest))
+            self._images.setdefault((image, digest_in(status)), place)
+
+    async def _note_references(self, used: set[Reference], started_at: datetime) -> None:
+        used = {each for each in used if (each.kind, each.name) != ("config map", ROOT_CERTIFICATE)}
+        sources = await patiently(lambda: self._read(used))
+        # After an adoption, or for what only the pod names, there is no earlier reading to go by.
+        missed = {
+            each
+            for each, source in sources.items()
+            if each not in self._digests and source.changed_after(started_at)
+        }
+        self._take(sources)
+        missed |= {each for each in used if not each.optional and self._digests[each] == {ABSENT}}
+        for reference in missed:
+            self._digests[reference].add(None)
+            if reference.kind == "secret":
+                self.withheld = self.withheld or (
+                    f"the secret {reference.name} changed after the pod had started and before the "
+                    "executor could read it, so the value that the pod got cannot be hidden"
+                )
+
+    async def _read(self, wanted: Collection[Reference]) -> dict[Reference, Source]:
+        objects: set[tuple[SourceKind, str]] = {(each.kind, each.name) for each in wanted}
+        read = {key: await read_source(self._cluster, self._namespace, *key) for key in objects}
+        return {each: read[each.kind, each.name] for each in sorted(wanted, key=str)}
+
+    def _take(self, sources: dict[Reference, Source]) -> None:
+        for reference, source in sources.items():
+            keyed_hash = self._attempt.workplace.keyed_hash
+            self._digests[reference].add(source.digest(reference, keyed_hash))
+            if source.found or reference not in self._sources:
+                self._sources[reference] = source
+            if reference.kind == "secret":
+                for key, value in source.values(reference).items():
+                    self.mask.add(f"the secret {reference.name}/{key}", value)
+            if reference.kind == "secret" and source.refused:
+                self.withheld = (
+                    f"the executor may not read the secret {reference.name}, so it cannot hide its "
+                    f"value. Grant the executor `get` on secrets in {self._namespace}"
+                )
+
+    def _is_made_for(self, created: Json, reference: Reference) -> bool:
+        """What an operator makes for this very resource follows from it, and goes with it."""
+        metadata = at(self._sources[reference].found, "metadata") or {}
+        began = created["metadata"]["creationTimestamp"]
+        return bool(metadata.get("ownerReferences") and metadata["creationTimestamp"] >= began)
