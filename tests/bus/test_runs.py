@@ -92,7 +92,7 @@ async def test_a_task_gets_its_secrets_but_not_the_bus(start, runner, nats, tmp_
           lack: {env: {DSN: {secret: db, key: other}}, command: ["true"], retry: 5}
         """)
     seen = await runner.log(run, "leak")
-    assert {"DSN=hunter2", "MY_OWN=kept"} <= set(seen.splitlines())
+    assert {"DSN=***", "MY_OWN=kept"} <= set(seen.splitlines())
     assert nats.token not in seen
     assert verdicts(run.node("lack")) == [("fatal", "secret-file-missing")]
     assert not any("hunter2" in e.model_dump_json() for e in await runner.events(run.run_id))

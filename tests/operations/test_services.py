@@ -86,7 +86,7 @@ async def test_doctor_and_run_name_what_is_missing(cli, nats, start, runner):
     report = (await asyncio.to_thread(cli, "doctor", "--json", REFLOAT_NATS_URL=nats.url)).json
     assert (report["ok"], report["findings"][-1]["part"], len(report["dead_letters"])) == (
         True,
-        "store",
+        "sandbox",
         1,
     )
 

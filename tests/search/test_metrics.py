@@ -1,6 +1,7 @@
 import pytest
 
 from refloat.search import Collector
+from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import Meter
 
 
@@ -8,7 +9,7 @@ def measure(*pieces, **collector):
     meter = Meter(Collector(names=["loss"], **collector))
     for piece in pieces:
         meter.take("log", piece.encode())
-    return meter.finish(may_quote=True)
+    return meter.finish(Mask())
 
 
 @pytest.mark.parametrize(
@@ -61,6 +62,4 @@ def test_event_files_as_a_real_writer_makes_them(tmp_path):
         cut_off.write(b"\x40\0\0\0\0\0\0\0abcd\x09")
     meter = Meter(Collector(names=["test/loss"], format="tensorboard"))
     meter.read_local(tmp_path)
-    assert meter.finish(may_quote=True).metrics == {
-        "test/loss": {"latest": 0.75, "min": 0.25, "max": 0.75}
-    }
+    assert meter.finish(Mask()).metrics == {"test/loss": {"latest": 0.75, "min": 0.25, "max": 0.75}}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Final, Literal
 
 from nats.errors import NoRespondersError
+from nats.js.errors import KeyNotFoundError
 
 from refloat.bus.claims import Claim, Claims, Holder
 from refloat.bus.connection import Bus, persist
@@ -16,6 +17,15 @@ from refloat.processes import born, is_running
 
 _SILENT_FOR: Final = 8
 """How long a holder on another machine must not answer before it counts as dead."""
+LEASE = 60.0
+"""How long an executor's processes outlive its last contact with the bus.
+
+It is long enough for a server to restart, and it delays only the attempts of a lost machine.
+"""
+
+
+def lease_key(executor_id: str) -> str:
+    return f"leases.{executor_id}"
 
 
 @dataclass
@@ -30,7 +40,8 @@ class Custody:
         self._bus = bus
         pid = os.getpid()
         self._me = Holder(executor=executor_id, host=socket.gethostname(), pid=pid, born=born(pid))
-        self._silent: dict[str, tuple[int, float]] = {}
+        self._silent: dict[str, tuple[tuple[int, int], float]] = {}
+        """For each holder that does not answer: the circumstances, and since when."""
 
     async def acquire(self, key: str) -> Grant:
         """Claim an attempt that this executor is not running at present."""
@@ -80,9 +91,22 @@ class Custody:
             return False
         if unheard and holder.host == self._me.host and not is_running(holder.pid, holder.born):
             return True
+        asked_at = time.monotonic()
+        renewal = await persist(lambda: self._last_renewal(holder.executor))
         # After a server restart everyone is silent for a while, so the count starts again.
-        reconnects, since = self._silent.get(holder.executor, (None, 0.0))
-        if reconnects != self._bus.reconnects or not self._bus.nc.is_connected:
-            since = time.monotonic()
-            self._silent[holder.executor] = (self._bus.reconnects, since)
-        return time.monotonic() - since >= _SILENT_FOR
+        circumstances = (self._bus.reconnects, renewal)
+        before, since = self._silent.get(holder.executor, (None, 0.0))
+        if before != circumstances or not self._bus.nc.is_connected:
+            self._silent[holder.executor] = (circumstances, time.monotonic())
+            return False
+        # A holder with a lease runs processes, which its spawner kills when the lease ends. One
+        # without has pods, which are adopted, or is on this machine, where the taker kills them.
+        return asked_at - since >= _SILENT_FOR + (LEASE if renewal else 0)
+
+    async def _last_renewal(self, executor_id: str) -> int:
+        """A number that changes with each renewal of an executor's lease, or 0 if it has none."""
+        bucket = await self._bus.bucket(self._bus.topology.claims_bucket)
+        try:
+            return (await bucket.get(lease_key(executor_id))).revision or 0
+        except KeyNotFoundError:
+            return 0

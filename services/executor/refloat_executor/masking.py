@@ -1,8 +1,11 @@
 """Hides the values of secrets in whatever an attempt says, before it is stored or shown."""
 
+import base64
+import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Final
+from urllib.parse import quote, unquote_to_bytes
 
 from refloat.model import Json
 
@@ -10,25 +13,54 @@ HIDDEN: Final = b"***"
 SHORTEST: Final = 4
 """A shorter value occurs in any log by chance, and hiding it there would show what it is."""
 _CREDENTIAL_NAME: Final = re.compile(
-    r"SECRET|TOKEN(?!IZER|S)|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY"
-    r"|(^|_)(KEY|KEY_ID|PASS|AUTH|PAT|DSN|COOKIE|CONNECTION_STRING)$|_PWD$"
+    r"SECRET|TOKEN(?!IZ|S)|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY|AUTHORIZATION|WEBHOOK"
+    r"|(^|_)(KEY|KEY_ID|PASS|AUTH|PAT|DSN|COOKIE|CONNECTION_STRING)$|_(PWD$|(API|PRIVATE)_KEY)"
 )
-_PASSWORD_IN_URL: Final = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
+_SETTING_NAME: Final = re.compile(
+    r"(_FILE|_PATH|_DIR|_DIRECTORY|_NAME|_TYPE|(?<!WEBHOOK)_URL|_APPLICATION_CREDENTIALS"
+    r"|(^|_)(SORT|PRIMARY|FOREIGN|PARTITION|CACHE|PUBLIC)_KEY|(^|_)(BOS|EOS|PAD|UNK|MAX)_TOKEN)$"
+)
+"""Such a variable holds the place or the kind of a secret, or has nothing to do with one."""
+# A long name with no password is a token, as in a git address.
+_IN_URL: Final = re.compile(r"://(?:[^/@:\s]*:([^/\s]+)|([^/@:\s]{20,}):?)@")
 
 
 def credentials_in(variables: Mapping[str, str]) -> dict[str, str]:
-    """The values to hide among inherited variables, by the variable's name."""
+    """The values to hide among inherited variables, by the variable's name.
+
+    Of a variable that only holds addresses, their passwords are given, one on each line.
+    """
     found = {}
     for name, value in variables.items():
-        # A variable such as GOOGLE_APPLICATION_CREDENTIALS holds only the place of a secret.
-        is_setting = value.lower() in ("true", "false", "none") or name.endswith(
-            ("_FILE", "_PATH", "_DIR", "_URL", "_APPLICATION_CREDENTIALS")
-        )
-        if _CREDENTIAL_NAME.search(name.upper()) and not is_setting:
+        if (
+            _CREDENTIAL_NAME.search(name.upper())
+            and not _SETTING_NAME.search(name.upper())
+            and value.lower() not in ("true", "false", "none")
+        ):
             found[name] = value
-        elif in_url := _PASSWORD_IN_URL.search(value):
-            found[name] = in_url[1]
+        elif passwords := _passwords_in(value):
+            found[name] = "\n".join(passwords)
     return found
+
+
+def _passwords_in(text: str) -> list[str]:
+    return [password or token for password, token in _IN_URL.findall(text)]
+
+
+def _forms(value: bytes) -> Iterator[bytes]:
+    """The ways in which programs commonly print a value, or its telling parts."""
+    yield base64.b64encode(value)
+    yield (value := value.strip())
+    yield from (line.strip() for line in value.splitlines())
+    yield unquote_to_bytes(value)
+    yield quote(value, safe="").encode()
+    yield value.replace(b"'", b"'\\''")  # As `set -x` quotes it.
+    text = value.decode(errors="replace")
+    for quoted in (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text)):
+        yield quoted[1:-1].encode()
+    for password in _passwords_in(text):
+        yield password.encode()
+        yield unquote_to_bytes(password)
 
 
 class Mask:
@@ -36,23 +68,19 @@ class Mask:
 
     def __init__(self) -> None:
         self._sources: dict[bytes, str] = {}
-        self._pattern: re.Pattern[bytes] | None = None
 
     def __bool__(self) -> bool:
         return bool(self._sources)
 
     def add(self, source: str, value: bytes) -> None:
         """`source` names the value for users, as in "the secret warehouse/dsn"."""
-        # A program may print a value line by line, or quote it as JSON or for a shell.
-        escaped = value.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
-        lines = (line.strip() for line in value.splitlines())
-        for form in (value.strip(), escaped, value.replace(b"'", b"'\\''"), *lines):
-            if len(form) >= SHORTEST:
-                self._sources.setdefault(form, source)
-        self._pattern = None
+        if len(value.strip()) >= SHORTEST:
+            # The dictionary is replaced and not changed, because a thread may be reading it.
+            forms = {form: source for form in _forms(value) if len(form) >= SHORTEST}
+            self._sources = forms | self._sources
 
     def data(self, data: bytes) -> bytes:
-        return self.pattern.sub(HIDDEN, data) if self else data
+        return _hide(data, self.spans(data), 0, len(data))[0]
 
     def text(self, text: str) -> str:
         return self.data(text.encode(errors="replace")).decode(errors="replace") if self else text
@@ -72,12 +100,14 @@ class Mask:
                 return source
         return None
 
-    @property
-    def pattern(self) -> re.Pattern[bytes]:
-        if self._pattern is None:
-            longest_first = sorted(self._sources, key=len, reverse=True)
-            self._pattern = re.compile(b"|".join(map(re.escape, longest_first)))
-        return self._pattern
+    def spans(self, data: bytes) -> list[tuple[int, int]]:
+        """Where each value in `data` starts and ends. Two of them may overlap."""
+        found = []
+        for value in self._sources:
+            at = -1
+            while (at := data.find(value, at + 1)) >= 0:
+                found.append((at, at + len(value)))
+        return found
 
     def undecided(self, data: bytes) -> int:
         """Where the end of `data` begins that might be the start of a value."""
@@ -96,20 +126,33 @@ class MaskedStream:
     def __init__(self, mask: Mask, write: Callable[[bytes], object]) -> None:
         self._mask, self._write = mask, write
         self._held = b""
+        self._covered = 0
+        """How many of the held bytes belong to a value whose stars are written already."""
 
     def write(self, data: bytes) -> None:
         data = self._held + data
-        cut = self._mask.undecided(data)
-        for match in self._mask.pattern.finditer(data) if cut < len(data) else ():
-            if match.start() < cut < match.end():
-                cut = match.start()
-        self._held = data[cut:]
-        if cut:
-            self._write(self._mask.data(data[:cut]))
+        self._pass_on(data, self._mask.spans(data), self._mask.undecided(data))
 
     def close(self) -> None:
         """A task that was killed may have printed only the start of a value. That is hidden too."""
-        held, self._held = self._mask.data(self._held), b""
-        cut = self._mask.undecided(held)
-        if held:
-            self._write(held[:cut] + HIDDEN if len(held) - cut >= SHORTEST else held)
+        held = self._held
+        unfinished = [(0, len(held))] if len(held) >= SHORTEST else []
+        self._pass_on(held, unfinished, len(held))
+
+    def _pass_on(self, data: bytes, spans: list[tuple[int, int]], cut: int) -> None:
+        masked, reached = _hide(data, spans, self._covered, cut)
+        self._held, self._covered = data[cut:], reached - cut
+        if masked:
+            self._write(masked)
+
+
+def _hide(data: bytes, spans: list[tuple[int, int]], at: int, cut: int) -> tuple[bytes, int]:
+    """`data[at:cut]` with stars for each run of spans that overlap, and how far that reaches."""
+    parts = []
+    for start, end in sorted(spans):
+        if start >= cut:
+            break
+        if start >= at:
+            parts += [data[at:start], HIDDEN]
+        at = max(at, end)
+    return b"".join([*parts, data[at:cut]]), max(at, cut)

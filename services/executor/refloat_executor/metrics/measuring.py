@@ -9,7 +9,6 @@ from refloat.events import Facts
 from refloat.messages import NodeMeasured
 from refloat.search import Measures
 from refloat_executor.attempt import Attempt, Execution
-from refloat_executor.evidence import has_secrets
 from refloat_executor.failures import facts
 from refloat_executor.metrics.meter import Meter
 
@@ -26,7 +25,7 @@ class Measuring:
         await self.close()
         with suppress(Exception):  # Then the objective is missing, and that is told.
             await self._execution.measure(final=True)
-        return self._meter.finish(may_quote=not has_secrets(self._attempt.request.body))
+        return self._meter.finish(self._attempt.mask)
 
     def complaint(self, measures: Measures) -> Facts | None:
         collector = self._meter.collector

@@ -10,6 +10,7 @@ from typing import Final
 
 from refloat import limits
 from refloat.search import CURVE_POINTS, Collector, Measures, Strategy
+from refloat_executor.masking import Mask, MaskedStream
 from refloat_executor.metrics.lines import LineReader
 from refloat_executor.metrics.tensorboard import read_scalars
 from refloat_executor.store import read_piece
@@ -17,6 +18,9 @@ from refloat_executor.store import read_piece
 MOUNTED: Final = ".metrics"
 """The folder among the outputs that stands in for one which the collector names absolutely."""
 _PIECE: Final = limits.MIB
+_QUOTED: Final = 2000
+_TAIL: Final = 64 * limits.KIB
+"""It is far more than is quoted, so that a secret in the quote is whole when it is masked."""
 
 
 def mount_point(collector: Collector | None) -> str | None:
@@ -58,7 +62,7 @@ class Meter:
 
     def take(self, source: str, data: bytes) -> None:
         self.offsets[source] += len(data)
-        self._tail = (self._tail + data)[-2000:]
+        self._tail = (self._tail + data)[-_TAIL:]
         data = self._partial[source] + data.replace(b"\r", b"\n")
         lines, _, rest = data.rpartition(b"\n")
         self._partial[source] = rest[-_PIECE:]
@@ -79,16 +83,25 @@ class Meter:
     def curve(self) -> list[float]:
         return self._of(self.collector.names[0]).curve
 
-    def finish(self, *, may_quote: bool) -> Measures:
+    def finish(self, mask: Mask) -> Measures:
         for source in list(self._partial):
             self._read(self._partial.pop(source))
         metrics = {
             name: summary for name in self.collector.names if (summary := self._of(name).summary)
         }
         measures = Measures(metrics=metrics, curve=self.curve if self.collector.live else [])
-        if may_quote and "latest" not in metrics.get(self.collector.names[0], {}):
-            measures.last_lines = "\n".join(self._tail.decode(errors="replace").splitlines()[-10:])
+        if "latest" not in metrics.get(self.collector.names[0], {}):
+            measures.last_lines = self._last_lines(mask)
         return measures
+
+    def _last_lines(self, mask: Mask) -> str:
+        tail, masked = self._tail, bytearray()
+        if mask and len(tail) == _TAIL:  # Its first line may begin in the middle of a secret.
+            tail = tail.replace(b"\r", b"\n").partition(b"\n")[2]
+        stream = MaskedStream(mask, masked.extend)
+        stream.write(tail)
+        stream.close()
+        return "\n".join(masked[-_QUOTED:].decode(errors="replace").splitlines()[-10:])
 
     def _of(self, name: str) -> _Series:
         return self._series.get((name, True)) or self._series.get((name, False)) or _Series()

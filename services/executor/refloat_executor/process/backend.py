@@ -1,10 +1,12 @@
 """Runs an attempt in a fresh folder and a process group of its own."""
 
 import asyncio
+import json
 import os
 import re
 import signal
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -17,12 +19,15 @@ from refloat.settings import Settings
 from refloat_executor.attempt import Attempt, Workplace
 from refloat_executor.checkpoints import Checkpoints
 from refloat_executor.failures import Failed, facts, with_declaration
+from refloat_executor.masking import credentials_in
 from refloat_executor.metrics.meter import MOUNTED, inner_place, mount_point
-from refloat_executor.process import environments, isolation
+from refloat_executor.process import environments, isolation, spawner
 from refloat_executor.process.bubblewrap import Bubblewrap, find_bubblewrap
 from refloat_executor.process.dependencies import Dependencies
 from refloat_executor.process.groups import Group, Groups, kill_recorded
 from refloat_executor.process.isolation import Isolation
+from refloat_executor.process.lease import Lease
+from refloat_executor.process.logs import MaskedLog
 from refloat_executor.process.sandbox import Sandbox
 from refloat_executor.process.secrets import read_secret
 from refloat_executor.render import Launch, expand
@@ -30,6 +35,7 @@ from refloat_executor.snapshots import restore_links, save_snapshot
 from refloat_executor.store import read_piece
 
 _DECLARATION: Final = "failure"
+_PIPE: Final = "log-pipe"
 _RECORD: Final = "group"
 _SETUP_RECORD: Final = "setup-group"
 # Python warns of a hook that it cannot import, with this text and the line, and then goes on.
@@ -52,7 +58,9 @@ class ProcessBackend:
             )
             and not (settings.nats_url and settings.nats_url in value)
         }
+        self.credentials = credentials_in(self.env)
         self.groups = Groups(self.env)
+        self.lease: Lease | None = None
         self._bubblewrap: asyncio.Task[Bubblewrap] | None = None
 
     async def open(self, workplace: Workplace) -> None:
@@ -62,6 +70,10 @@ class ProcessBackend:
             if folder.stat().st_mode & 0o077:
                 folder.chmod(0o700)
         self.groups.open()
+        # In embedded mode whoever takes an attempt over can kill its processes, and does.
+        if not workplace.embedded and self.lease is None:
+            self.lease = Lease(workplace, self.groups)
+            await self.lease.open()
 
     async def bubblewrap(self) -> Bubblewrap:
         """It is tried once, when it is first needed."""
@@ -71,7 +83,11 @@ class ProcessBackend:
         return await asyncio.shield(self._bubblewrap)
 
     async def close(self) -> None:
+        if self.lease:
+            await self.lease.stop_renewing()
         await self.groups.close()
+        if self.lease:
+            await self.lease.give_up()
 
     async def discard(self, folder: Path) -> None:
         self.groups.ask("remove", str(folder))
@@ -103,6 +119,8 @@ class _Process:
             Checkpoints(attempt, self._upload_checkpoint) if attempt.task.checkpoint_every else None
         )
         self._group: Group | None = None
+        self._claimed_at = spawner.clock()
+        self._masked_log: MaskedLog | None = None
         self._isolation: Isolation | None = None
         self._sandbox: Sandbox | None = None
         self._turn = AsyncExitStack()
@@ -116,11 +134,10 @@ class _Process:
         attempt, root = self._attempt, str(self._attempt.folder)
         attempt.inspect(Inspector(attempt.workplace.config.current), on_cluster=False)
         launch = attempt.render(root)
+        secrets = self._read_secrets(launch)
         await self._backend.dependencies.record(attempt, launch)
-        argv, env = await self._prepare(launch)
-        self._group = group = self._backend.groups.start(
-            argv, env, self._work, attempt.log, attempt.folder / _RECORD, self._sandbox
-        )
+        argv, env = await self._prepare(launch, secrets)
+        self._group = group = await self._start(argv, env, self._work, _RECORD, self._sandbox)
         await attempt.note_start(await group.start())
         if group.finished_at is None:
             await attempt.report_start()
@@ -141,6 +158,8 @@ class _Process:
             await self._turn.aclose()
 
     async def adopt(self) -> dict[str, Json]:
+        with suppress(Failed):  # What it wrote is kept, so its secrets must be known again.
+            self._read_secrets(self._attempt.render(str(self._attempt.folder)))
         # Only its parent could have learnt how the process ended.
         raise Failed(facts("run", "ExecutorLost", "the executor died while the attempt ran"))
 
@@ -156,21 +175,51 @@ class _Process:
             await self._rescue()
 
     async def close(self) -> None:
-        if self._checkpoints:
-            await self._checkpoints.stop()
+        await self._stop_following()
         await self._turn.aclose()
 
     async def measure(self, *, final: bool) -> None:
         attempt = self._attempt
-        if meter := attempt.meter:
+        if (meter := attempt.meter) is None:
+            return
+        if self._sandbox and mount_point(meter.collector):
+            path = self._sandbox.locate(meter.collector.path or "")
+        elif meter.collector.path:
+            path = attempt.folder / "outputs" / inner_place(meter.collector)
+        elif not (attempt.folder / _PIPE).exists():
             path = attempt.log
-            if self._sandbox and mount_point(meter.collector):
-                path = self._sandbox.locate(meter.collector.path or "")
-            elif meter.collector.path:
-                path = attempt.folder / "outputs" / inner_place(meter.collector)
-            async with self._measuring:
-                if path.exists():
-                    await asyncio.to_thread(meter.read_local, path)
+        else:  # Stars could cut a number short, so the meter is given the text before the mask.
+            if self._masked_log and final:
+                await asyncio.to_thread(self._masked_log.catch_up, last_for_listener=True)
+            return
+        async with self._measuring:
+            if path.exists():
+                await asyncio.to_thread(meter.read_local, path)
+
+    def _read_secrets(self, launch: Launch) -> dict[str, str]:
+        """The task's secrets by variable. They and its inherited credentials join the mask."""
+        attempt, secrets = self._attempt, {}
+        for found in (self._backend.credentials, credentials_in(attempt.variables)):
+            for name, credential in found.items():
+                attempt.mask.add(f"the variable {name}", os.fsencode(credential))
+        for name, secret in launch.secrets.items():
+            home, wanted = attempt.workplace.settings.home, attempt.task.secrets[name]
+            if (value := read_secret(home, secret, wanted)) is not None:
+                attempt.mask.add(f"the secret {secret}/{wanted.key}", os.fsencode(value))
+                secrets[name] = value
+        return secrets
+
+    async def _start(
+        self, argv: list[str], env: dict[str, str], cwd: Path, record: str, sandbox: Sandbox | None
+    ) -> Group:
+        attempt, meter = self._attempt, self._attempt.meter
+        if self._backend.lease:
+            await self._backend.lease.confirm(attempt, self._claimed_at)
+        log = attempt.folder / _PIPE if attempt.mask else attempt.log
+        if attempt.mask and not self._masked_log:
+            listener = partial(meter.take, "log") if meter and not meter.collector.path else None
+            self._masked_log = MaskedLog(log, attempt.log, attempt.mask, listener)
+        return self._backend.groups.start(argv, env, cwd, log, attempt.folder / record, sandbox)
 
     def _redirect_metrics(self, launch: Launch) -> None:
         """Trials that have no sandbox cannot share an absolute path, so each is told of a folder
@@ -199,7 +248,9 @@ class _Process:
         )
         launch.env = {name: pattern.sub(lambda _: own, value) for name, value in launch.env.items()}
 
-    async def _prepare(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+    async def _prepare(
+        self, launch: Launch, secrets: dict[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
         """Make all that the task needs in order to start. Gives its command and its variables."""
         attempt, task = self._attempt, self._attempt.task
         if task.isolated:
@@ -207,7 +258,7 @@ class _Process:
         self._make_folders(launch)
         if not (self._isolation and self._isolation.has_sandbox):
             self._redirect_metrics(launch)
-        env = self._variables(launch)
+        env = self._variables(launch, secrets)
         if task.isolated or task.setup:
             python, packages = await environments.prepare(task.setup, attempt, env, self._install)
             environments.create(own := attempt.folder / "python", python, packages)
@@ -237,16 +288,13 @@ class _Process:
         if attempt.task.shared_folder:
             Path(attempt.task.shared_folder).mkdir(parents=True, exist_ok=True)
 
-    def _variables(self, launch: Launch) -> dict[str, str]:
+    def _variables(self, launch: Launch, secrets: dict[str, str]) -> dict[str, str]:
         attempt = self._attempt
         env = {"PYTHONBREAKPOINT": _NO_DEBUGGER, **self._backend.env, **attempt.variables}
         if self._isolation:
             env = self._isolation.move_in(env)
         env |= {"PWD": str(self._work), "REFLOAT_FAILURE": f"{attempt.folder}/{_DECLARATION}"}
-        for name, secret in launch.secrets.items():
-            home, wanted = attempt.workplace.settings.home, attempt.task.secrets[name]
-            if (value := read_secret(home, secret, wanted)) is not None:
-                env[name] = value
+        env |= secrets
         for name, word in launch.env.items():
             env[name] = expand(word, lambda other: env.get(other, ""))
         return env
@@ -260,13 +308,13 @@ class _Process:
             (cache := folder.with_name("pip-cache")).mkdir(exist_ok=True)
             env = env | {"PIP_CACHE_DIR": str(cache)}
             sandbox = await self._isolation.sandbox_for_setup(argv, env, python, folder, cache)
-        group = self._backend.groups.start(
-            argv, env, attempt.folder, attempt.log, attempt.folder / _SETUP_RECORD, sandbox
-        )
+        group = await self._start(argv, env, attempt.folder, _SETUP_RECORD, sandbox)
         try:
             return await group.wait()
         finally:
             await group.stop()
+            if self._masked_log:  # If the installation failed, its last lines are quoted.
+                await asyncio.to_thread(self._masked_log.catch_up)
 
     async def _fetch(self, launch: Launch) -> None:
         attempt = self._attempt
@@ -287,20 +335,35 @@ class _Process:
             found = facts("run", "Error", message, exit_code=128 - code)
         if (declaration := self._attempt.folder / _DECLARATION).is_file():
             text = read_piece(declaration, 0, 1 << 20).decode(errors="replace")
+            # A long message is cut short, after which a secret at the cut could not be found.
+            try:
+                text = json.dumps(self._attempt.mask.json(json.loads(text)), ensure_ascii=False)
+            except (ValueError, RecursionError):
+                text = self._attempt.mask.text(text)
             return with_declaration(found, text)
         return found
 
-    async def _after_end(self) -> None:
+    async def _stop_following(self) -> None:
         if self._checkpoints:
             await self._checkpoints.stop()
+        if masked_log := self._masked_log:
+            await asyncio.to_thread(masked_log.close)
+            self._masked_log = None
+            if masked_log.error:
+                self._attempt.remarks.append(f"a part of the log was lost: {masked_log.error}")
+
+    async def _after_end(self) -> None:
+        await self._stop_following()
         if self._sandbox:
             await asyncio.to_thread(self._sandbox.outside, self._attempt.folder / "outputs")
 
     async def _rescue(self) -> None:
         """Keep the work of a process that has ended without success."""
+        if self._group and self._group.expired:
+            return  # The attempt may be another executor's by now, and have a successor.
         if self._checkpoints and self._checkpoint.is_dir():
             await self._checkpoints.save()
-        if self._group:
+        if (self._attempt.folder / _RECORD).is_symlink():
             await self._attempt.salvage(str(self._attempt.folder))
 
     async def _upload_checkpoint(self, key: str, last: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import os
 import signal
 import socket
@@ -29,6 +30,8 @@ class Group:
         self.finished_at: datetime | None = None
         self._groups, self._number, self._program, self._record = groups, number, program, record
         self._sandbox = sandbox
+        self.expired = False
+        """Whether the spawner killed it, or did not start it, because the lease had ended."""
         self._code: int | None = None
         self._refusal: str | None = None
         self._heard_of, self._over = asyncio.Event(), asyncio.Event()
@@ -40,7 +43,7 @@ class Group:
             message = f"cannot start {self._program!r}: {self._refusal}"
             raise Failed(facts("start", "StartError", message))
         if self.started_at is None:
-            raise _lost()
+            raise self._lost()
         return self.started_at
 
     async def wait(self) -> int:
@@ -48,7 +51,7 @@ class Group:
         await self.start()
         await self._over.wait()
         if self._code is None:
-            raise _lost()
+            raise self._lost()
         return self._sandbox.exit_code(self._code, self._program) if self._sandbox else self._code
 
     async def stop(self) -> None:
@@ -71,11 +74,23 @@ class Group:
         self.finished_at, self._code = datetime.fromtimestamp(finished, UTC), code
         self._over.set()
 
+    def on_expired(self, started: float | None) -> None:
+        self.expired = True
+        if started is not None:
+            self.on_running(started)
+        self.on_refused(None)
+
     def on_refused(self, reason: str | None) -> None:
         """With no reason, the spawner has died."""
         self._refusal = reason
         self._heard_of.set()
         self._over.set()
+
+    def _lost(self) -> Failed:
+        message = "the process that watched the attempt was killed"
+        if self.expired:
+            message = "the process was killed, because its executor had lost touch with the bus"
+        return Failed(facts("run", "ExecutorLost", message))
 
 
 class Groups:
@@ -83,6 +98,7 @@ class Groups:
 
     def __init__(self, env: dict[str, str]) -> None:
         self._env = env
+        self._lease_ends = math.inf
         self._numbers = itertools.count()
         self._live: dict[int, Group] = {}
         self._requests: list[tuple[object, ...]] = []
@@ -103,6 +119,7 @@ class Groups:
                     start_new_session=True,
                 )
             self._listening = asyncio.create_task(self._listen(ours, child))
+            self._requests.insert(0, ("allow_until", self._lease_ends))
 
     async def close(self) -> None:
         """Returns when every group is dead, and every folder removed."""
@@ -126,6 +143,11 @@ class Groups:
         whole = sandbox.around(argv, cwd) if sandbox else argv
         self.ask("start", number, whole, env, str(cwd), str(log), str(record), bool(sandbox))
         return self._live.setdefault(number, Group(self, number, argv[0], record, sandbox))
+
+    def allow_until(self, moment: float) -> None:
+        """Have every group killed at that time of the spawner's clock, unless it is put off."""
+        self._lease_ends = moment
+        self.ask("allow_until", moment)
 
     def ask(self, *request: object) -> None:
         self.open()
@@ -156,10 +178,6 @@ class Groups:
                 self._live.popitem()[1].on_refused(None)
             with suppress(subprocess.TimeoutExpired):
                 child.wait(1)
-
-
-def _lost() -> Failed:
-    return Failed(facts("run", "ExecutorLost", "the process that watched the attempt was killed"))
 
 
 async def kill_recorded(path: Path) -> None:

@@ -1,7 +1,8 @@
 """A small program that starts, reaps and clears up after the processes of one executor.
 
 Each of those holds up its caller, so the executor leaves them to this one. And when the executor
-dies, however it does, this one sees its input end and kills what is still running.
+dies, however it does, this one sees its input end and kills what is still running. It does
+the same when the executor's lease ends.
 
 It imports nothing of Refloat's, so that it starts at once. Each message is a list of tuples.
 """
@@ -28,6 +29,7 @@ _FOR_THE_TASK = (
 """Bubblewrap must outlive these, since it is in the task's group. See entry.py."""
 # A task may leave folders that it has made read-only, as Go does in its home.
 _REMOVE = 'rm -rf -- "$@" || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }'
+_LEASE_CHECK = 0.5
 _SWEEP_AFTER = 0.25
 _SWEPT_AT_ONCE = 200
 
@@ -44,6 +46,11 @@ def unpack(buffer: bytearray) -> "list[Any]":
         items += marshal.loads(buffer[8:end])
         del buffer[:end]
     return items
+
+
+def clock() -> float:
+    """The time in which leases are told. It goes on while the machine is suspended."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def _uptime(boot: float) -> float:
@@ -63,6 +70,9 @@ class Spawner:
         self._untold: dict[int, float] = {}
         self._litter: list[str] = []
         self._sweep_at = math.inf
+        self._lease_ends = math.inf
+        self._expired: set[int] = set()
+        """The pids that were killed because the lease had ended."""
         self._news: list[tuple[object, ...]] = []
 
     def start(
@@ -75,9 +85,13 @@ class Spawner:
         record: str,
         sandboxed: bool,
     ) -> None:
+        if clock() >= self._lease_ends:
+            self._news.append(("expired", number, None))
+            return
         files = [
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666),
+            # The log may be a pipe, and opening one only to write waits until it has a reader.
+            (os.POSIX_SPAWN_OPEN, 1, log, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666),
             (os.POSIX_SPAWN_DUP2, 1, 2),
         ]
         started = time.time()
@@ -102,6 +116,9 @@ class Spawner:
         with suppress(OSError):
             os.symlink(f"{pid} {_uptime(self._boot)} {self._boot}", record)
 
+    def allow_until(self, moment: float) -> None:
+        self._lease_ends = moment
+
     def signal(self, number: int, which: int) -> None:
         if number in self._pids:
             _signal_group(self._pids[number], which)
@@ -120,8 +137,12 @@ class Spawner:
         buffer = bytearray()
         while True:
             due = min(next(iter(self._untold.values()), math.inf), self._sweep_at)
+            if self._running and self._lease_ends < math.inf:
+                # The timeout of `select` stands still during a suspend, so it is kept short.
+                due = min(due, time.monotonic() + _LEASE_CHECK)
             patience = None if due == math.inf else max(due - time.monotonic(), 0)
             ready = select.select([0, woken], [], [], patience)[0]
+            self._enforce_lease()
             if woken in ready:
                 os.read(woken, 4096)
             if 0 in ready:
@@ -143,6 +164,13 @@ class Spawner:
             while True:
                 os.wait()
 
+    def _enforce_lease(self) -> None:
+        if clock() >= self._lease_ends:
+            self._reap()  # What has ended by itself keeps its result.
+            for pid in self._running:
+                _signal_group(pid, signal.SIGKILL)
+                self._expired.add(pid)
+
     def _sweep(self) -> None:
         """Removing waits for the disk, so it is left to `rm`."""
         litter, self._litter, self._sweep_at = self._litter, [], math.inf
@@ -160,7 +188,11 @@ class Spawner:
                     del self._pids[number]
                     self._untold.pop(pid, None)
                     code = os.waitstatus_to_exitcode(ended[1])
-                    self._news.append(("ended", number, started, time.time(), code))
+                    if pid in self._expired:
+                        self._expired.remove(pid)
+                        self._news.append(("expired", number, started))
+                    else:
+                        self._news.append(("ended", number, started, time.time(), code))
 
     def _tell(self) -> None:
         now = time.monotonic()

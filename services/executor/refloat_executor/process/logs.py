@@ -1,0 +1,92 @@
+"""Masks a process's log on its way to the disk.
+
+The process writes to a named pipe, and a thread passes on what it reads there. So the values of
+secrets are never in the log, even if the executor is killed.
+"""
+
+import fcntl
+import os
+import select
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from refloat import limits
+from refloat_executor.masking import Mask, MaskedStream
+
+_PIECE: Final = limits.MIB
+"""It is the most that a pipe can be made to hold, so one read empties the pipe."""
+
+
+class MaskedLog:
+    def __init__(
+        self, pipe: Path, log: Path, mask: Mask, listener: Callable[[bytes], None] | None
+    ) -> None:
+        """`listener` is given the text as it was printed. It is called in a thread."""
+        self._listener = listener
+        self.error: OSError | None = None
+        """Why a part of the log is missing, if one is."""
+        self._file = log.open("ab")
+        self._stream = MaskedStream(mask, self._write)
+        os.mkfifo(pipe, 0o600)
+        # It is open for writing too, so that it does not end between the set-up and the task.
+        self._pipe = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
+        self._lock = threading.Lock()
+        self._closing = self._widened = False
+        self._woken, self._wake = os.pipe()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread.start()
+
+    def catch_up(self, *, last_for_listener: bool = False) -> None:
+        """Pass on all that has been printed so far. It blocks."""
+        with self._lock:
+            with suppress(BlockingIOError):
+                if not self._file.closed:
+                    self._take(os.read(self._pipe, _PIECE))
+            if last_for_listener:
+                self._listener = None
+
+    def close(self) -> None:
+        """It blocks, but does not wait for a process that has left its group and holds the pipe."""
+        with self._lock:
+            is_first, self._closing = not self._closing, True
+        if is_first:
+            os.close(self._wake)
+        self._thread.join()
+
+    def _follow(self) -> None:
+        waiting = select.poll()
+        for each in (self._pipe, self._woken):
+            waiting.register(each, select.POLLIN)
+        try:
+            while not self._closing:
+                waiting.poll()
+                self.catch_up()
+            self.catch_up()
+        finally:
+            with self._lock:
+                self._stream.close()
+                os.close(self._pipe)
+                os.close(self._woken)
+                with suppress(OSError):
+                    self._file.close()
+
+    def _take(self, data: bytes) -> None:
+        # Linux limits the room in all of a user's pipes, so only a busy one gets more of it.
+        if len(data) >= 32 * limits.KIB and not self._widened:
+            self._widened = True
+            with suppress(OSError, AttributeError):
+                fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _PIECE)
+        if self._listener:
+            with suppress(Exception):  # If this thread ended, the task would hang on its pipe.
+                self._listener(data)
+        self._stream.write(data)
+
+    def _write(self, data: bytes) -> None:
+        try:
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:  # The pipe is still emptied, or a full disk would hang the task.
+            self.error = error

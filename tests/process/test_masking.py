@@ -1,0 +1,144 @@
+"""Secrets and inherited credentials never reach a log."""
+
+import base64
+import itertools
+import json
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from refloat_executor.masking import Mask, MaskedStream, credentials_in
+from tests.support.pipelines import write
+from tests.support.waiting import wait_until
+
+
+def mask_of(*values):
+    mask = Mask()
+    for value in values:
+        mask.add("a secret", value)
+    return mask
+
+
+def streamed(mask, *pieces):
+    written = bytearray()
+    stream = MaskedStream(mask, written.extend)
+    for piece in pieces:
+        stream.write(piece)
+    stream.close()
+    return bytes(written)
+
+
+# With so few letters, values often overlap each other and themselves.
+def words(**sizes):
+    return st.text("ab\n", **sizes).map(str.encode)
+
+
+@given(st.lists(words(min_size=4, max_size=7), max_size=3), st.data())
+def test_any_split_gives_the_same_as_the_whole(values, data):
+    mask = mask_of(*values)
+    text = b"".join(data.draw(st.lists(st.sampled_from([b"c", *values]) | words(max_size=4))))
+    cuts = [0, *sorted(data.draw(st.lists(st.integers(0, len(text))))), len(text)]
+    pieces = [text[start:end] for start, end in itertools.pairwise(cuts)]
+
+    assert streamed(mask, *pieces) == streamed(mask, text)
+    assert streamed(mask, *pieces, b"c") == mask.data(text) + b"c"
+    for value in (value.strip() for value in values if len(value.strip()) >= 4):
+        assert value not in streamed(mask, *pieces)
+
+
+@pytest.mark.parametrize(
+    ("values", "text", "shown"),
+    [
+        ([b"abcdef", b"defghi"], b"<abcdefghi>", b"<***>"),
+        ([b"abcd"], b"abcdabcd abc", b"****** abc"),
+        ([b"abcdefgh"], b"killed at abcde", b"killed at ***"),
+        ([b"abc"], b"abc YWJj", b"abc YWJj"),
+        ([b"first\nsecond"], b"> first\n> second\n", b"> ***\n> ***\n"),
+        ([b"pg://me:p%40ss1@db"], b"p@ss1 was refused", b"*** was refused"),
+    ],
+)
+def test_what_is_hidden(values, text, shown):
+    assert streamed(mask_of(*values), text) == shown
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        json.dumps,
+        repr,
+        lambda text: quote(text, safe=""),
+        lambda text: base64.b64encode(text.encode()).decode(),
+    ],
+)
+def test_a_quoted_value_is_hidden(spell):
+    value = 'it\'s "é"\t\\/x'
+    assert mask_of(value.encode()).text(spell(value)).strip("'\"") == "***"
+
+
+def test_which_variables_are_credentials():
+    hidden = (
+        "AWS_SECRET_ACCESS_KEY hf_token PGPASSWORD OPENAI_API_KEY_2 SLACK_WEBHOOK_URL MYSQL_PWD"
+    )
+    plain = "PWD SSH_AUTH_SOCK MAX_TOKENS TOKENIZERS_PARALLELISM SORT_KEY token_file EOS_TOKEN"
+    variables = dict.fromkeys(f"{hidden} {plain}".split(), "value")
+    variables |= {"USE_AUTH": "true", "INDEXES": "https://a:first@x https://y https://b:second@z"}
+    expected = dict.fromkeys(hidden.split(), "value") | {"INDEXES": "first\nsecond"}
+    assert credentials_in(variables) == expected
+
+
+def keep_secret(folder, value):
+    (folder / "home/secrets/db").mkdir(parents=True)
+    (folder / "home/secrets/db/password").write_text(value)
+    return {"PASSWORD": {"secret": "db", "key": "password"}}
+
+
+async def test_a_log_and_a_failure_are_masked(start, runner, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "inherited-key")
+    await start()
+    script = """
+        seq 200000; printf hunt; sleep 0.1; echo er2; set -x; : "$AWS_SECRET_ACCESS_KEY"; set +x
+        printf '%3977s%s' x "$PASSWORD" | tr ' ' x > "$REFLOAT_FAILURE"; false
+    """
+    run = await runner.run(
+        {"tasks": {"leak": {"env": keep_secret(tmp_path, "hunter2"), "script": script}}}
+    )
+
+    numbers = "".join(f"{number}\n" for number in range(1, 200001))
+    assert (await runner.log(run, "leak")).startswith(f"{numbers}***\n+ : ***\n")
+    journal = "".join(event.model_dump_json() for event in await runner.events(run.run_id))
+    assert "xxx" in journal
+    assert "xh" not in journal
+    assert "inherited-key" not in journal
+
+
+async def test_metrics_are_read_before_the_mask(refloat, tmp_path):
+    task = {
+        "search": {"space": {"word": ["loss", "cost"]}, "minimize": "loss", "algorithm": "grid"},
+        "env": keep_secret(tmp_path, "2345") | {"WORD": "${{ item.word }}"},
+        "script": "echo $WORD=0.123456",
+    }
+    run = await refloat.run({"tasks": {"tune": task}})
+
+    assert run.node("tune").outputs["best"]["metrics"]["loss"] == 0.123456
+    events = await refloat.events(run.run_id)
+    quoted = {e.measures.last_lines for e in events if getattr(e, "measures", None)}
+    assert quoted == {"", "cost=0.1***6"}
+
+
+def test_no_raw_log_is_on_disk_when_the_executor_is_killed(cli, tmp_path):
+    source = """tasks: {leak: {script: 'echo "key $HF_TOKEN"; sleep 600'}}"""
+    command = cli.start("run", write(tmp_path, source), HF_TOKEN="inherited-key")
+    wait_until(lambda: any(log.read_text() for log in tmp_path.glob("home/attempts/*/log")))
+    command.kill()
+
+    files = [path for path in tmp_path.glob("home/attempts/**/*") if path.is_file()]
+    assert b"key ***\n" in [path.read_bytes() for path in files]
+    assert not any(b"inherited-key" in path.read_bytes() for path in files)
+
+
+async def test_a_breakpoint_is_passed_with_a_warning(refloat):
+    run = await refloat.run({"tasks": {"a": {"command": ["python3", "-c", "breakpoint()"]}}})
+    assert run.state == "succeeded"
+    assert "a task has no terminal" in await refloat.log(run, "a")
