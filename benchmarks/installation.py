@@ -1,8 +1,6 @@
 """Refloat as users run it, for the benchmarks, and the pipelines that they give it."""
 
 import json
-import os
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +10,7 @@ from pathlib import Path
 import refloat
 from benchmarks import harness
 from refloat.endpoint import read_endpoint
+from refloat_cli.embedded.program import find_server
 
 REFLOAT = str(Path(sys.executable).with_name("refloat"))
 SERVICES = ("compiler", "scheduler", "executor", "retry")
@@ -37,10 +36,11 @@ def embedded(home: Path, **env: str) -> Iterator[Installation]:
 
 @contextmanager
 def separate(home: Path, services: tuple[str, ...] = SERVICES) -> Iterator[Installation]:
-    """A process for each service, as when it is deployed."""
+    """A process for each service, and a server that syncs each write, as when it is deployed."""
     port = harness.free_port()
-    program = shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin")
-    command = [program, "-js", "-sd", str(home / "server"), "-a", "127.0.0.1", "-p", str(port)]
+    (config := home / "nats.conf").write_text("jetstream { sync_interval: always }")
+    command = [find_server(), "-c", str(config), "-sd", str(home / "server")]
+    command += ["-a", "127.0.0.1", "-p", str(port)]
     with ExitStack() as stack:
         pids = {"nats": stack.enter_context(harness.server(command, home / "nats.log", port))}
         url = f"nats://127.0.0.1:{port}"

@@ -13,10 +13,10 @@ RUN mkdir -p deploy/wheels \
         --find-links deploy/wheels --constraint constraints.txt '.[s3,search]'
 
 FROM $BASE_IMAGE
-# A new Docker volume takes its owner from the folder that it covers.
+# A new Docker volume takes its owner and its mode from the folder that it covers.
 RUN echo 'refloat:x:10001:10001::/var/lib/refloat:/bin/sh' >>/etc/passwd \
     && echo 'refloat:x:10001:' >>/etc/group \
-    && mkdir -p /var/lib/refloat \
+    && mkdir -p -m 700 /var/lib/refloat \
     && chown 10001:10001 /var/lib/refloat
 # Python's images come without bytecode, and this user could not write it: every start and every
 # health check would compile the standard library again.

@@ -40,19 +40,20 @@ x-service: &service
         sys.exit(service.getresponse().status != 200)
     interval: 5s
     timeout: 5s
-    start_period: 2m
+    # A service is not ready until the stored runs are migrated, which may take minutes.
+    start_period: 30m
 
 services:
   nats:
     <<: *confined
     image: ${REFLOAT_NATS_IMAGE:-nats:2.10-alpine}
-    entrypoint: [nats-server, --config, /etc/nats/refloat.conf]
+    entrypoint: [nats-server, --config, /etc/nats/nats.conf]
     environment:
       # NATS parses a variable as configuration, where a bare 1e5 would be a number.
       QUOTED_TOKEN: '"${REFLOAT_NATS_TOKEN:?run deploy/up, which generates it}"'
     ports: ["127.0.0.1:${REFLOAT_NATS_PORT:-4222}:4222"]
     volumes:
-      - ./nats.conf:/etc/nats/refloat.conf:ro
+      - ./nats.conf:/etc/nats/nats.conf:ro
       - nats:/data
     healthcheck:
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:8222/healthz"]

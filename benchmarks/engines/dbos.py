@@ -1,4 +1,4 @@
-"""DBOS, a library with no server, on a SQLite file tuned to WAL with synchronous=NORMAL.
+"""DBOS, a library with no server, on a SQLite file in WAL mode that is synced at each commit.
 
 Its steps run inside their workflow's process. With QUEUED=1 each goes through a durable queue that
 is polled every 10 ms, which is the closer match for an executor that can be somewhere else.
@@ -67,7 +67,7 @@ def run(shape, size):
 @event.listens_for(Engine, "connect")
 def use_wal(connection, _):
     connection.execute("PRAGMA journal_mode=WAL")
-    connection.execute("PRAGMA synchronous=NORMAL")
+    connection.execute("PRAGMA synchronous=FULL")
 
 
 if __name__ == "__main__":

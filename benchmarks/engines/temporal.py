@@ -1,6 +1,7 @@
 """Temporal's dev server on a SQLite file, with one Python worker and ordinary activities.
 
-It is tuned: WAL with synchronous=NORMAL, one task-queue partition, eager activities, eager start,
+SQLite syncs its log at each commit (synchronous=FULL), as Refloat's server does.
+It is tuned: WAL, one task-queue partition, eager activities, eager start,
 and 1,000 polls a second of the transfer queue (the default of 20 puts a floor of 50 ms on a step).
 It runs without the workflow sandbox and the UI.
 """
@@ -20,7 +21,7 @@ from benchmarks import harness
 
 OPTIONS = [
     "--sqlite-pragma=journal_mode=wal",
-    "--sqlite-pragma=synchronous=normal",
+    "--sqlite-pragma=synchronous=full",
     "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
     "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from refloat.home import make_private
 from refloat.settings import Settings
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class ServiceName(StrEnum):
 
 
 def create_service(name: ServiceName, settings: Settings) -> "Service":
+    make_private(settings.home)
     match name:
         case ServiceName.compiler:
             from refloat_compiler.service import Compiler

@@ -2,9 +2,13 @@
 
 import os
 from pathlib import Path
+from typing import Final
 
 from refloat.model import Model
 from refloat.processes import is_running
+
+SYNCING_VERSION: Final = (2, 10)
+"""The first nats-server that can sync each write before it acknowledges it."""
 
 
 class Endpoint(Model):

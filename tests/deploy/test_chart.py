@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from refloat_cli.embedded.program import find_server
 from tests.cluster import test_large_files
 from tests.support.deploy import helm, provided
 from tests.support.install import call
@@ -116,6 +117,13 @@ async def check_what_a_task_gets(cluster, runner):
     assert run.state == "rejected"
     assert "may not use the service account" in run.problems[0].message
 
+    run = await runner.run("""
+        tasks:
+          t: {image: "python:3.11", script: "true", pod: {spec: {hostPID: true}}}
+        """)
+    assert run.state == "failed"
+    assert "PodSecurity" in run.node("t").attempts[0].failure.message
+
     rights = partial(cluster.kubectl, "auth", "can-i", "--list", "--as")
     executor = f"system:serviceaccount:{cluster.namespace}:refloat-executor"
     assert rights(executor) == rights(account), "it has no rights beside the bus's Secret"
@@ -125,6 +133,9 @@ async def test_a_kfp_pipeline_runs_and_outlives_an_upgrade(cluster, install, vol
     notes = install(store={"volume": volumes})
     token = token_of(cluster)
     assert "gateway" in in_executor(cluster, "refloat", "doctor")
+    settings = ("wget", "-qO-", "http://127.0.0.1:8222/jsz")
+    jetstream = json.loads(cluster.kubectl("exec", "refloat-nats-0", "--", *settings))
+    assert jetstream["config"]["sync_always"]
     ip = cluster.kubectl("get", "service/refloat-gateway", "-o", "jsonpath={.spec.clusterIP}")
     page = f"import http.client as h; c = h.HTTPConnection('{ip}', 8642); c.request('GET', '/', headers={{'Host': 'refloat-gateway'}}); print(c.getresponse().read())"
     assert "<title>Refloat" in in_executor(cluster, "python3", "-c", page)
@@ -165,7 +176,7 @@ def own_nats(cluster, tmp_path):
     call(*request, f"subjectAltName=IP:{NODE_IP}", "-keyout", key, "-out", certificate)
     token, port = secrets.token_hex(16), free_port()
     cluster.on_node(
-        *("env", "PATH=/usr/local/bin:/usr/bin:/usr/sbin", "nats-server", "--jetstream"),
+        *(find_server(), "--jetstream"),
         *("--store_dir", tmp_path / "nats", "--addr", NODE_IP, "--port", port, "--auth", token),
         *("--tlsverify", "--tlscert", certificate, "--tlskey", key, "--tlscacert", certificate),
     )

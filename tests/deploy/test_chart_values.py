@@ -23,6 +23,19 @@ def test_every_service_is_deployed_with_probes_and_limits(tmp_path):
         assert pod["automountServiceAccountToken"] == (container["name"] == "executor")
 
 
+def test_the_defaults_are_safe(tmp_path):
+    objects = rendered(tmp_path)
+    assert all(each["spec"]["strategy"]["type"] == "Recreate" for each in objects["Deployment"])
+    assert any(
+        "sync_interval: always" in c["data"].get("nats.conf", "") for c in objects["ConfigMap"]
+    )
+    reads = {"apiGroups": [""], "resources": ["secrets", "configmaps"], "verbs": ["get"]}
+    assert reads in objects["Role"][0]["rules"]
+    for level, values in (("baseline", {}), ("restricted", {"podSecurity": "restricted"})):
+        (namespace,) = rendered(tmp_path, tasks=values)["Namespace"]
+        assert namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == level
+
+
 def test_the_role_creates_just_the_kinds_that_runs_may(tmp_path):
     objects = rendered(tmp_path)
     assert "ClusterRole" not in objects
@@ -91,6 +104,8 @@ def test_a_creds_file_comes_from_a_secret(tmp_path):
         ({"config": {"allow": {"namespaces": ["ml"]}}}, "could read its Secrets"),
         ({"services": {"executor": {"replicas": 2}}}, "must share the store"),
         ({"serviceDefaults": {"replicas": 2}}, "must share the store"),
+        ({"tasks": {"podSecurity": "none"}}, "podSecurity"),
+        ({"tasks": {"podSecurity": "restricted", "createNamespace": False}}, "Label your own"),
         ({"store": {"secret": "keys"}}, "Set store.url"),
         ({"nats": {"url": "nats://token@bus"}}, "would show its credentials"),
         ({"nats": {"streamReplicas": 3}}, "is one server"),

@@ -46,6 +46,8 @@ def test_it_runs_a_pipeline_and_keeps_it_over_a_restart(compose, tmp_path):
     with pytest.raises(AssertionError, match="Authorization Violation"):
         compose("exec", "-T", "-e", "REFLOAT_NATS_TOKEN=", "executor", "refloat", "list")
     compose("exec", "-T", "executor", "refloat", "doctor")
+    jetstream = compose("exec", "-T", "nats", "wget", "-qO-", "-Yoff", "http://127.0.0.1:8222/jsz")
+    assert json.loads(jetstream)["config"]["sync_always"]
 
     run = json.loads(compose.refloat("run", FLAKY, "--id", "first", "--json"))
     assert run["outputs"] == {"slope": pytest.approx(3)}
@@ -61,8 +63,11 @@ def test_it_runs_a_pipeline_and_keeps_it_over_a_restart(compose, tmp_path):
     url = f"http://{compose('port', 'gateway', '8642').strip()}/api/v1/runs/first"
     reply = call(*beside_engine(), sys.executable, "-c", GET, url, token)
     assert json.loads(reply)["outputs"] == run["outputs"]
+    # The first release made the volume readable by all.
+    compose("exec", "-T", "executor", "chmod", "755", "/var/lib/refloat")
     compose("restart")
     compose.up()
+    assert compose("exec", "-T", "executor", "stat", "-c%a", "/var/lib/refloat") == "700\n"
     assert (compose.folder / ".env").read_text() == settings
     assert json.loads(compose.refloat("get", "first", "--json")) == run
     compose("exec", "-T", "executor", "touch", "/var/lib/refloat/gate")

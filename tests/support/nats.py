@@ -1,9 +1,8 @@
-import os
-import shutil
 import signal
 import socket
 import subprocess
 
+from refloat_cli.embedded.program import find_server
 from tests.support.cli import REPOSITORY
 from tests.support.waiting import wait_until
 
@@ -15,11 +14,11 @@ def free_port():
 
 
 class Nats:
-    """A real server that can be killed and started again with its state."""
+    """A real server that can be killed and started again with its state. It does not sync."""
 
     token = "test-token-5f1c"
 
-    def __init__(self, folder, config=None, program="nats-server"):
+    def __init__(self, folder, config=None, program=None):
         """A `config` takes the place of the token."""
         self.folder, self.port, self._config, self._program = folder, None, config, program
 
@@ -28,8 +27,7 @@ class Nats:
         return f"nats://{'' if self._config else f'{self.token}@'}127.0.0.1:{self.port}"
 
     def start(self):
-        program = shutil.which(self._program, path=os.environ["PATH"] + ":/usr/sbin")
-        assert program, "nats-server is not installed; scripts/test installs it"
+        program = self._program or find_server()
         self.folder.mkdir(exist_ok=True)
         # The server picks the first port itself, so that tests side by side never share one.
         argv = [program, "-js", "-sd", self.folder, "-a", "127.0.0.1", "-p", str(self.port or -1)]

@@ -1,27 +1,29 @@
 """The nats-server of a REFLOAT_HOME. The first command to need it starts it; the last stops it.
 
 Each user holds a shared lock, which the kernel drops however its holder ends. So a server that a
-killed command left behind is simply used, and stopped, by the next one.
+killed command left behind is simply used, and stopped, by the next one. A server that an older
+release left behind does not sync its writes, so the next command replaces it.
 """
 
 import fcntl
 import os
 import secrets
-import shutil
 import signal
 import socket
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Final
 
 from refloat.endpoint import Endpoint, endpoint_file, read_endpoint, write_private
 from refloat.errors import Refused, Unreachable
+from refloat.home import make_private
 from refloat.processes import born
 from refloat.settings import Settings
+from refloat_cli.embedded.program import find_server
 
-_SYSTEM_FOLDERS: Final = "/usr/sbin:/usr/local/sbin:/usr/local/bin:/opt/homebrew/bin"
+_SYNC_EACH_WRITE: Final = "jetstream { sync_interval: always }"
 _PATIENCE: Final = 60
 
 
@@ -31,27 +33,33 @@ class Server:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._folder = endpoint_file(settings.home).parent
+        self._config = self._folder / "server.conf"
         self._child: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> "Server":
+        make_private(self._settings.home)
         try:
-            self._settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._folder.mkdir(mode=0o700, exist_ok=True)
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._users = (self._folder / "users.lock").open("w")
         except OSError as error:
             message = f"cannot use REFLOAT_HOME {self._settings.home}: {error.strerror}"
             raise Refused("invalid", message) from None
-        with self._alone():
-            fcntl.flock(self._users, fcntl.LOCK_SH)
+        with self._alone(), ExitStack() as on_failure:
+            on_failure.enter_context(self._users)
             found = read_endpoint(self._settings.home)
-            self.endpoint = found if found and found.alive else self._start(None)
+            if found and found.alive and not self._syncs() and not self._is_only_user():
+                raise Unreachable(
+                    f"an older Refloat is running in {self._settings.home}, with a server that "
+                    "does not sync its writes. Stop that command, and try again."
+                )
+            fcntl.flock(self._users, fcntl.LOCK_SH)
+            self.endpoint = self._join_or_start(None)
+            on_failure.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._alone(), self._users:
-            try:
-                fcntl.flock(self._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not self._is_only_user():
                 return
             if endpoint := read_endpoint(self._settings.home):
                 self._stop(endpoint)
@@ -61,8 +69,7 @@ class Server:
         """If the server has died, start it again where its clients are looking for it."""
         if not self.endpoint.alive:
             with self._alone():
-                found = read_endpoint(self._settings.home)
-                self.endpoint = found if found and found.alive else self._start(self.endpoint)
+                self.endpoint = self._join_or_start(self.endpoint)
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -70,17 +77,36 @@ class Server:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def _start(self, previous: Endpoint | None) -> Endpoint:
+    def _is_only_user(self) -> bool:
+        try:
+            fcntl.flock(self._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def _syncs(self) -> bool:
+        """Every release writes this file just before it starts a server, and at no other time."""
+        return self._config.exists() and _SYNC_EACH_WRITE in self._config.read_text()
+
+    def _join_or_start(self, previous: Endpoint | None) -> Endpoint:
+        found = read_endpoint(self._settings.home)
+        if found and found.alive and self._syncs():
+            return found
+        program = find_server(self._settings.nats_server)
+        if found:
+            self._stop(found)
         # Other commands may be waiting for the server that died to come back at its old address.
-        previous = previous or read_endpoint(self._settings.home)
-        program, log = self._program(), self._folder / "server.log"
+        return self._start(program, previous or found)
+
+    def _start(self, program: str, previous: Endpoint | None) -> Endpoint:
+        log = self._folder / "server.log"
         token = previous.token if previous else secrets.token_hex(24)
-        config = self._folder / "server.conf"
-        write_private(config, f'authorization {{ token: "{token}" }}\n')  # Not in argv, for `ps`.
+        # The token is not among the arguments, where `ps` would show it.
+        write_private(self._config, f'authorization {{ token: "{token}" }}\n{_SYNC_EACH_WRITE}\n')
         for wanted in (previous.port if previous else 0, 0, 0):
             if (port := _free_port(wanted)) is None:
                 continue
-            argv = [program, "-c", str(config), "-a", "127.0.0.1", "-p", str(port)]
+            argv = [program, "-c", str(self._config), "-a", "127.0.0.1", "-p", str(port)]
             with log.open("wb") as output:
                 self._child = subprocess.Popen(
                     [*argv, "-js", "-sd", str(self._folder)],
@@ -107,19 +133,8 @@ class Server:
                     os.kill(endpoint.pid, number)
             while endpoint.alive and time.monotonic() < deadline:
                 time.sleep(0.005)
-        if self._child:
+        if self._child and self._child.pid == endpoint.pid:
             self._child.wait()
-
-    def _program(self) -> str:
-        path = os.environ.get("PATH", "") + os.pathsep + _SYSTEM_FOLDERS
-        name = str(self._settings.nats_server or "nats-server")
-        if found := shutil.which(name, path=path):
-            return os.path.abspath(found)  # noqa: PTH100  A link keeps its name.
-        raise Unreachable(
-            f"cannot find {name}, which holds Refloat's state. Install it with `sudo apt install "
-            "nats-server` (Debian, Ubuntu), `brew install nats-server` (macOS) or from "
-            "https://nats.io/download; or set REFLOAT_NATS_URL to a server that is running."
-        )
 
 
 def _free_port(wanted: int) -> int | None:

@@ -43,6 +43,9 @@ tasks:
   # a pod can use any Secret and any service account of its namespace.
   namespace: ""
   createNamespace: true
+  # The Pod Security level of the namespace that the chart creates: restricted, baseline or
+  # privileged. With privileged, whoever can submit a run can take over a node.
+  podSecurity: baseline
   helperImage: busybox
   # RBAC rules for the kinds that `config` allows beyond the default ones.
   extraRules: []
@@ -76,7 +79,7 @@ nats:
   clientCertificate: {secret: ""}
   streamReplicas: 1
   bundled:
-    # The probes need wget in it.
+    # It must be 2.10 or later, to sync each write. The probes need wget in it.
     image: nats:2.10-alpine
     resources:
       requests: {cpu: 100m, memory: 256Mi}

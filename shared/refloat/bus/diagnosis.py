@@ -8,6 +8,7 @@ from refloat import limits
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.presence import ROLES, Finding, Replica, absence, every_replica
 from refloat.bus.provisioning import SOUND_REPLICAS, own_streams, server_version, storage_use
+from refloat.endpoint import SYNCING_VERSION
 from refloat.model import Json
 from refloat.problems import count
 from refloat.settings import Settings
@@ -76,6 +77,11 @@ async def _examine_bus(bus: Bus, settings: Settings) -> list[Finding]:
     ]
     faults = (
         (not streams, "Refloat has never run on this server", "Start its services."),
+        (
+            version < SYNCING_VERSION,
+            "this server is too old to sync each write, so a power cut can lose runs",
+            "Upgrade it to 2.10 or later, and set `jetstream { sync_interval: always }`.",
+        ),
         (
             replicas > 1 and version < SOUND_REPLICAS,
             "this server is too old for replicas",

@@ -62,6 +62,14 @@ imagePullSecrets: {{ toJson . }}
 {{- end }}
 {{- end }}
 
+{{- define "refloat.natsConfig" -}}
+authorization { token: $QUOTED_TOKEN }
+# A write is on disk before it is acknowledged. A server older than 2.10 refuses to start.
+jetstream { store_dir: /data, sync_interval: always }
+# Monitoring asks for no credentials, and some versions of it show the clients' token.
+http: "127.0.0.1:8222"
+{{- end }}
+
 {{- define "refloat.confined" -}}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true

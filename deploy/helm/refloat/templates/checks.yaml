@@ -7,6 +7,9 @@
 {{- if has .Release.Namespace (include "refloat.runNamespaces" . | fromJsonArray) }}
 {{- fail "Tasks cannot run in the release's namespace, where they could read its Secrets. Name another in tasks.namespace and config.allow.namespaces." }}
 {{- end }}
+{{- if and (not .Values.tasks.createNamespace) (ne .Values.tasks.podSecurity "baseline") }}
+{{- fail "tasks.podSecurity is for a namespace that the chart creates. Label your own with pod-security.kubernetes.io/enforce." }}
+{{- end }}
 {{- $executors := dig "executor" "replicas" .Values.serviceDefaults.replicas .Values.services }}
 {{- if and (gt (int $executors) 1) (not $store.url) (ne $store.volume.accessMode "ReadWriteMany") }}
 {{- fail "Executors must share the store. Set store.url to a bucket, or store.volume.accessMode to ReadWriteMany." }}

@@ -23,11 +23,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- $labels | nindent 4 }}
 data:
-  nats.conf: |
-    authorization { token: $QUOTED_TOKEN }
-    jetstream { store_dir: /data }
-    # Monitoring asks for no credentials, and some versions of it show the clients' token.
-    http: "127.0.0.1:8222"
+  nats.conf: | {{- include "refloat.natsConfig" . | nindent 4 }}
 ---
 apiVersion: v1
 kind: Service
@@ -53,6 +49,9 @@ spec:
   template:
     metadata:
       labels: {{- $selector | nindent 8 }}
+      annotations:
+        # The server reads its file only when it starts, so a change must replace the pod.
+        checksum/config: {{ include "refloat.natsConfig" . | sha256sum | quote }}
     spec:
       {{- include "refloat.pod" (list . $own) | nindent 6 }}
       automountServiceAccountToken: false

@@ -14,6 +14,7 @@ kind: Namespace
 metadata:
   name: {{ include "refloat.taskNamespace" . | quote }}
   labels: {{- include "refloat.labels" (list . "tasks") | nindent 4 }}
+    pod-security.kubernetes.io/enforce: {{ .Values.tasks.podSecurity }}
   annotations:
     # It holds users' Secrets and volumes.
     helm.sh/resource-policy: keep
@@ -45,8 +46,9 @@ rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   # Only events say why a volume does not mount.
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
-  # A Katib Experiment may keep its trial template in one.
-  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  # The executor hashes those that a task is given, for the cache, and masks secrets in its log.
+  # A Katib Experiment may also keep its trial template in a ConfigMap.
+  - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
   {{- range $.Values.tasks.extraRules }}
   - {{ toJson . }}
   {{- end }}

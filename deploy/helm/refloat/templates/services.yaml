@@ -47,11 +47,9 @@ metadata:
   labels: {{- include "refloat.labels" (list $ $service) | nindent 4 }}
 spec:
   replicas: {{ $own.replicas }}
-  {{- if and $hasVolume (ne $store.volume.accessMode "ReadWriteMany") }}
-  # A new pod on another node would wait for ever for the old one's volume.
-  strategy:
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
-  {{- end }}
+  progressDeadlineSeconds: 1800
+  # Services are upgraded together: no new one migrates the stored runs while an old one answers.
+  strategy: {type: Recreate}
   selector:
     matchLabels: {{- include "refloat.selector" (list $ $service) | nindent 6 }}
   template:
@@ -94,6 +92,8 @@ spec:
           {{- end }}
           ports:
             - {name: health, containerPort: 9464}
+          # A service answers /healthz while it waits for old ones to stop and while it migrates, so
+          # neither gets it restarted. Only /readyz waits for them.
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2
