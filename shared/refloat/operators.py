@@ -1,4 +1,7 @@
-"""Operators and functions for formats whose values are mostly text."""
+"""Operators and functions for formats whose values are mostly text.
+
+Stored plans name them, so one that no compiler emits any more stays here, with its meaning.
+"""
 
 import base64
 import hashlib
@@ -13,19 +16,13 @@ from datetime import UTC, datetime
 from typing import Final
 
 from refloat import limits
+from refloat.golang import conditions, expr, loops, printing, sprig
+from refloat.jsonpath import COMPARISONS, FILTER, steps_of
 from refloat.model import Json
 from refloat.patterns import compile_pattern, occurs
 from refloat.problems import Invalid, quote
 from refloat.values import check_json, from_text, whole_numbers
 
-_STEP: Final = re.compile(r"""\.([\w-]+|\*)|\.?\[(?:(-?[0-9]{1,9}|\*)|'([^']*)'|"([^"]*)")\]""")
-_FILTER: Final = re.compile(
-    r"""\[\?\(\s*@((?:\.[\w-]+)*)\s*([=!<>]=|[<>])\s*('[^']*'|"[^"]*"|[\w.+-]+)\s*\)\]"""
-)
-_COMPARISONS: Final = {
-    "==": operator.eq, "!=": operator.ne, "<": operator.lt,
-    "<=": operator.le, ">": operator.gt, ">=": operator.ge,
-}  # fmt: skip
 _GO_LAYOUT: Final = {
     "2006": "%Y", "January": "%B", "Jan": "%b", "Monday": "%A", "Mon": "%a", "Z07:00": "Z",
     "-0700": "%z", "MST": "%Z", "PM": "%p", "01": "%m", "02": "%d", "03": "%I", "04": "%M",
@@ -48,17 +45,6 @@ def loose(text: Json, containers: bool = False) -> Json:
         if isinstance(value, int | float) and json.dumps(value) == text:
             return value
     return text
-
-
-def steps_of(path: str) -> list[str]:
-    """The keys of a JSONPath that has only keys, indexes and `*`."""
-    rest, steps, position = path.removeprefix("$").removesuffix("."), [], 0
-    while step := _STEP.match(rest, position):
-        steps.append(next(group for group in step.groups() if group is not None))
-        position = step.end()
-    if position < len(rest):
-        raise Invalid(f"the path {quote(path)} is not supported", "Use only keys, indexes and *.")
-    return steps
 
 
 def operate(name: str, *values: Json) -> Json:
@@ -115,13 +101,13 @@ def _parsed_or_text(text: Json) -> Json:
 
 
 def _jsonpath(text: Json, path: str) -> Json:
-    if test := _FILTER.search(path):
+    if test := FILTER.search(path):
         key, sign, written = test.groups()
         wanted = written[1:-1] if written[0] in "'\"" else _number_or_text(written)
         found = []
         for item in _jsonpath(text, f"{path[: test.start()]}[*]"):
             with suppress(LookupError, TypeError):
-                if _COMPARISONS[sign](_jsonpath([item], f"[0]{key}"), wanted):
+                if COMPARISONS[sign](_jsonpath([item], f"[0]{key}"), wanted):
                     found.append(item)
         return _jsonpath(found, f"[*]{path[test.end() :]}")
     found, steps = [_parsed_or_text(text)], steps_of(path)
@@ -207,6 +193,15 @@ def _replace(text: str, old: str, new: str) -> str:
     if (text.count(old) + 1) * len(new) > limits.VALUE_BYTES:
         raise ValueError
     return text.replace(old, new)
+
+
+def _expand(text: str, variables: dict[str, str]) -> str:
+    """As Kubernetes reads an argument: `$(NAME)` is a variable, and `$$` is `$`."""
+    return re.sub(
+        r"\$\$|\$\(([\w.-]+)\)",
+        lambda found: variables.get(found[1], found[0]) if found[1] else "$",
+        text,
+    )
 
 
 def _fail(message: str, fix: str) -> Json:
@@ -299,4 +294,10 @@ OPERATORS: Final[dict[str, Callable[..., Json]]] = {
     "strftime": _strftime,
     "date": _date,
     "since": _since,
+    "expand": _expand,
+    **conditions.OPERATORS,
+    **expr.OPERATORS,
+    **loops.OPERATORS,
+    **printing.OPERATORS,
+    **sprig.OPERATORS,
 }

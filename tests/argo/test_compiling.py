@@ -58,7 +58,7 @@ def spelled(text):
         ("sprig.printf('%03d-%s', asInt(P.n), sprig.substr(0, 1, P.word))", "012-a"),
         ("sprig.regexReplaceAll('([a-z]) ', P.word, '${1}_')", "a_b_|| true"),
         ("sprig.coalesce(P.empty, sprig.base('a/b.txt'))", "b.txt"),
-        ("sprig.date('2006-01-02 15:04', '2031-07-09T18:30:00Z')", "2031-07-09 18:30"),
+        ("sprig.date('2006-01-02 15:04', asInt('1941388200'))", "2031-07-09 18:30"),
     ],
 )
 def test_expr(source, value):
@@ -133,7 +133,8 @@ BOX = "container: {image: busybox, command: [echo]}"
         (f"synchronization: {{mutexes: [a]}}, {BOX}", "synchronization", "not supported"),
         (f"retryStrategi: {{}}, {BOX}", "retryStrategi", "Did you mean 'retryStrategy'"),
         (f"outputs: {{artifacts: [{{name: a, path: a, s3: {{key: a}}}}]}}, {BOX}", "s3", "not supported"),
-        (f"outputs: {{parameters: [{{name: a, valueFrom: {{path: /tmp/a}}}}]}}, {BOX}", "path", "--backend kubernetes"),
+        (f"archiveLocation: {{s3: {{bucket: a}}}}, {BOX}", "s3", "not supported"),
+        ("container: {image: busybox, command: [\"{{=sprig.date('2006', '1999')}}\"]}", "command[0]", "the current time"),
         (f"sidecars: [{{name: db, image: redis}}], {BOX}", "initContainers", "--backend kubernetes"),
         ("container: {image: busybox}", "container", "has no command"),
         ("container: {image: busybox, command: [a], resources: {limits: {memory: 4GB}}}", "memory", "4G"),

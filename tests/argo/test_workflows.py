@@ -66,7 +66,7 @@ async def test_parameters_results_and_artifacts_pass_between_steps(refloat):
         "printed": f"hello {who}",
         "size": "7",
         "fallback": "none",
-        "read": "['A', 'B', 'raw 1.10'] True False",
+        "read": "['A', 'B', 'raw 1.1'] True False",
         "both": f"{run.run_id}!",
     }
     assert "noise" in await refloat.log(run, "make")

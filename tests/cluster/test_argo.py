@@ -1,9 +1,11 @@
 """The parts of a compiled Workflow that need pods."""
 
+import os
+
 import pytest
 
 from tests.support.argo import workflow
-from tests.support.kubernetes import manifest
+from tests.support.kubernetes import Cluster, manifest
 
 pytestmark = pytest.mark.cluster
 
@@ -82,3 +84,30 @@ async def test_volumes_sidecars_patches_and_resource_templates(refloat, cluster,
     ] == []
     assert len(cluster.get("configmaps")) == 2
     await cluster.emptied("jobs")
+
+
+async def test_a_workflow_runs_in_its_own_namespace(refloat, cluster):
+    team = Cluster(os.environ["REFLOAT_TEST_KUBECONFIG"])
+    source = workflow("""
+        templates:
+        - name: main
+          container:
+            image: python:3.11
+            envFrom: [{secretRef: {name: words}}]
+            env:
+            - {name: OWN, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: BOTH, value: "$(OWN) {{workflow.namespace}}"}
+            command: [sh, -c, 'echo "$0 $BOTH" > /tmp/out', "$(word)"]
+          outputs: {parameters: [{name: said, valueFrom: {path: /tmp/out}}]}
+    """).replace("test-", f"test-, namespace: {team.namespace}")
+    try:
+        await cluster.apply(manifest("v1", "Secret", "words", stringData={"word": "other"}))
+        await team.apply(manifest("v1", "Secret", "words", stringData={"word": "own"}))
+        (problem,) = (await refloat.run(source)).problems
+        assert problem.path == "metadata.namespace"
+        refloat.configure(allow={"namespaces": [team.namespace]})
+        run = await refloat.run(source)
+        said = f"own {team.namespace} {team.namespace}"
+        assert run.outputs == {"said": said}, (run.problems, run.cause)
+    finally:
+        team.close()

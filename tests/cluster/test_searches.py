@@ -148,7 +148,7 @@ async def test_job_trials_from_a_config_map_report_through_a_file(refloat, clust
         template={
             "configMap": {
                 "configMapName": "trials",
-                "configMapNamespace": "kubeflow",
+                "configMapNamespace": cluster.namespace,
                 "templatePath": "job",
             }
         },

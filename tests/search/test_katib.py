@@ -225,6 +225,22 @@ def test_a_budget_whose_range_is_only_for_show():
     assert (budget.min, budget.max) == (1, 4)
 
 
+def test_bayesian_optimisation_is_katibs_own_or_refused():
+    x = {"name": "x", "parameterType": "double", "feasibleSpace": {"min": "1e-5", "max": "1"}}
+    algorithm = {"algorithmName": "bayesianoptimization"}
+    assert study_of(experiment(job(X), x, algorithm=algorithm)).space["x"].log
+    algorithm["algorithmSettings"] = [{"name": "base_estimator", "value": "RF"}]
+    (problem,) = compile_text(json.dumps(experiment(job(X), x, algorithm=algorithm))).problems
+    assert "GP" in problem.fix
+
+
+async def test_escapes_in_a_choice_are_read_as_katib_reads_them(refloat):
+    run = await refloat.run(
+        experiment(job("sh", "-c", 'echo "loss=${#0}"', X), choices("x", r"a\"b"))
+    )
+    assert list(losses(run).values()) == [3], (run.problems, run.cause)
+
+
 def test_a_workflow_trial_finds_its_workflow_template_in_the_file():
     shared = yaml.safe_load(workflow("templates:", ECHO))
     shared |= {"kind": "WorkflowTemplate", "metadata": {"name": "shared"}}

@@ -24,10 +24,31 @@ def measure(*pieces, **collector):
         ("\x1b[32mloss\x1b[0m=-4\rloss=-5", -5),
         ("loss=0.1\nloss=nan", None),
         ("loss=", None),
+        ("loss=1,234.5", 1234.5),
+        ("loss=-1,234,567, acc=1", -1234567),
+        ("loss=1_000", 1000),
+        ("loss=1'234.5", 1234.5),
+        ("loss=95%", 95),
+        ("loss=\u22122.5e-3.", -0.0025),
+        ("loss=12ms", 12),
+        ("loss=0.5,acc=1", 0.5),
+        ("loss=1,2nd=3", 1),
+        ("loss=0.5, 7 left", 0.5),
+        ("loss=2 100%|##|", 2),
     ],
 )
 def test_text(text, latest):
     assert measure(text).metrics.get("loss", {}).get("latest") == latest
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["1,5", "1,234", "0,125.5", "1.234,5", "1 234.5", "1_0", "1.2.3", "1.5k", "2GiB", "9/10", "1:30", "1m30s", "0x1F", "1.5x10^3", "1.0D-03"],
+)  # fmt: skip
+def test_what_could_be_several_numbers_is_not_read_as_one(value):
+    assert measure(f"loss={value}").metrics == {}
+    assert measure(f"loss={value}", patterns=["(loss)=(.*)"]).metrics == {}
+    assert "latest" not in measure(f"loss=3\nloss={value}").metrics["loss"]
 
 
 def test_a_number_that_is_split_between_reads():

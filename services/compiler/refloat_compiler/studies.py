@@ -96,14 +96,14 @@ def finish_study(
     if study.algorithm == "cmaes" and len(study.space) < 2:
         algorithm.problem("cmaes needs two parameters or more", "For one, use tpe or bayesian.")
     if study.algorithm == "hyperband":
-        _check_hyperband(study, algorithm, submission)
+        _check_hyperband(study, algorithm)
     if study.early_stopping and study.collector.format == "tensorboard":
         algorithm.problem(
             "early stopping cannot follow event files", "Print the objective instead."
         )
 
 
-def _check_hyperband(study: Study, algorithm: Place, submission: Submission) -> None:
+def _check_hyperband(study: Study, algorithm: Place) -> None:
     name, most = study.settings.get("budget"), study.settings.get("max_budget")
     if name is None or most is None:
         algorithm.problem(
@@ -115,6 +115,8 @@ def _check_hyperband(study: Study, algorithm: Place, submission: Submission) -> 
         study.space[name] = Dimension(min=1, max=most, step=1, integer=most % 1 == 0)
     elif study.space[name].choices:
         algorithm.problem(f"the budget {name} is not a range", "Give it a min and a max.")
-    elif study.space[name].min >= most:  # Katib needs a range there, and never reads it.
-        submission.note(algorithm, f"hyperband gives {name} values up to {most:g}, not its range")
-        study.space[name] = study.space[name].model_copy(update={"min": 1, "max": most})
+    elif study.space[name].min > most:
+        algorithm.problem(
+            f"the range of {name} starts above the largest budget, {most:g}",
+            "Lower its min, or leave it out of the space.",
+        )

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 
 from refloat.problems import Invalid, quote
 from refloat.reader import Place
-from refloat.terms import Constant, FirstOf, IfPresent, Term, loosely
+from refloat.terms import Constant, FirstOf, Term, loosely
 from refloat_compiler.argo.fields import read_fields
-from refloat_compiler.argo.scope import Scope, as_json, fixed, required
+from refloat_compiler.argo.functions import without_stand_in
+from refloat_compiler.argo.scalars import parameter_text
+from refloat_compiler.argo.scope import Scope, as_json, fixed, or_null, required
 from refloat_compiler.argo.templates import Template
 from refloat_compiler.places import child, flag
 from refloat_compiler.submission import Submission
@@ -61,14 +63,20 @@ def read_parameter(fields: dict[str, Place], scope: Scope, submission: Submissio
         fields.get("valueFrom"), ("parameter", "expression", "default"), submission
     )
     options = [
-        _value(place, scope) for place in (fields.get("value"), source.get("parameter")) if place
+        read_value(place, scope)
+        for place in (fields.get("value"), source.get("parameter"))
+        if place
     ]
     if "expression" in source:
-        options.append(loosely("text", source["expression"].read(scope.expression) or ""))
-    options += [_value(each["default"], scope) for each in (source, fields) if "default" in each]
+        # Nil counts as no value, so the default applies.
+        computed = FirstOf(options=[source["expression"].read(scope.expression) or ""])
+        options.append(loosely("go.print", computed))
+    options += [
+        read_value(each["default"], scope) for each in (source, fields) if "default" in each
+    ]
     if not options or isinstance(options[0], str) or len(options) == 1:
         return options[0] if options else None
-    return FirstOf(options=options)
+    return _with_defaults(options)
 
 
 def read_artifact(fields: dict[str, Place], scope: Scope) -> Term | None:
@@ -112,19 +120,21 @@ def bind_inputs(
         elif flag(place, "optional"):
             # Null and not absent, or the input of that name of a template further out would be
             # seen.
-            found = FirstOf(options=options)
-            bound.terms[name] = IfPresent(test=found, then=found, otherwise=Constant(value=None))
+            bound.terms[name] = or_null(FirstOf(options=options))
         elif options:
-            bound.terms[name] = required(FirstOf(options=options), f"inputs.{name}")
+            bound.terms[name] = required(_with_defaults(options), f"inputs.{name}")
         else:
             caller.problem(f"{template.name} needs inputs.{name}", "Give it under `arguments`.")
             bound.terms[name] = Constant(value=None)
     return bound
 
 
-def _value(place: Place, scope: Scope) -> Term:
-    return (
-        loosely("text", scope.structure(place))
-        if place.is_list or place.is_mapping
-        else scope.template(place)
-    )
+def read_value(place: Place, scope: Scope) -> Term:
+    """The value of a parameter, which is always text."""
+    if place.is_list or place.is_mapping:
+        return loosely("go.json", scope.structure(place))
+    return parameter_text(place) or scope.template(place)
+
+
+def _with_defaults(options: list[Term]) -> FirstOf:
+    return FirstOf(options=[*map(without_stand_in, options[:-1]), *options[-1:]])

@@ -1,19 +1,20 @@
 """A `container` or a `script` template as a task."""
 
+import re
 from typing import Final
 
 from refloat.plan import Output, Secret, Task
 from refloat.reader import Place
-from refloat.terms import FirstOf, Read, Term, loosely
+from refloat.terms import Apply, FirstOf, MapOf, Read, Term, loosely
 from refloat_compiler.argo.arguments import Arguments, read_parameter
 from refloat_compiler.argo.fields import read_fields
 from refloat_compiler.argo.leaves import Leaf
 from refloat_compiler.argo.pod import read_pod
-from refloat_compiler.argo.scope import fixed
+from refloat_compiler.argo.scope import fixed, joined
 from refloat_compiler.argo.templates import Template
 from refloat_compiler.argo.wrapper import Wrapper
 from refloat_compiler.places import built, child, flag, items, text
-from refloat_compiler.processes import USE_KUBERNETES, expand_variables
+from refloat_compiler.processes import expand_variables
 from refloat_compiler.scalars import number
 from refloat_compiler.submission import Submission
 
@@ -29,7 +30,8 @@ class ContainerReader:
     def __init__(self, template: Template, leaf: Leaf, submission: Submission) -> None:
         self._template, self._leaf, self._submission = template, leaf, submission
         self._task = Task(origins={"": template.place.origin}, isolated=True)
-        self._wrapper = Wrapper()
+        self._wrapper, self._declared = Wrapper(), list[str]()
+        self._has_unknown_variables = False
         self._fields = read_fields(
             template.fields[template.body], (*_OWN, *_OF_THE_POD), submission
         )
@@ -48,16 +50,15 @@ class ContainerReader:
     def read(self, arguments: Arguments, spec: dict[str, Place], *, result: bool) -> Task:
         task, fields, template = self._task, self._fields, self._template
         patch: dict[str, object] = {key: fields[key] for key in _OF_THE_POD if key in fields}
-        declared, elsewhere = self._read_env()
+        self._has_unknown_variables = self._submission.backend == "kubernetes" and (
+            "envFrom" in fields or "podSpecPatch" in spec | template.fields
+        )
+        elsewhere = self._read_env(spec.get("namespace"))
         self._read_needs()
         self._read_inputs(arguments)
         self._read_outputs(result=result)
         command, task.args = (
-            [
-                expand_variables(self._scope.template(word), declared)
-                for word in items(fields.get(key))
-            ]
-            for key in ("command", "args")
+            [self._expanded(word) for word in items(fields.get(key))] for key in ("command", "args")
         )
         if template.body == "script":
             task.script = self._scope.template(fields.get("source") or built(template.place, ""))
@@ -78,24 +79,48 @@ class ContainerReader:
     def _duration(self) -> Term:
         return loosely("since", self._leaf.inside.resolve(["workflow", "creationTimestamp"]))
 
-    def _read_env(self) -> tuple[list[str], list[Place]]:
-        """Gives the variables' names, and those that only a pod can have."""
-        declared, elsewhere = list[str](), list[Place]()
+    def _read_env(self, namespace: Place | None) -> list[Place]:
+        """Gives the variables that only a pod can have."""
+        elsewhere = list[Place]()
         for place in items(self._fields.get("env")):
             fields, name = place.fields(("name", "value", "valueFrom")), text(place, "name")
             if secret := child(fields.get("valueFrom"), "secretKeyRef"):
-                self._task.secrets[name] = Secret(
-                    name=self._leaf.inside.template(child(secret, "name") or secret),
-                    key=self._leaf.outside.known(child(secret, "key") or secret, str) or "",
-                    optional=flag(secret, "optional"),
-                )
-            elif "valueFrom" in fields:
+                self._task.secrets[name] = self._secret(secret, namespace)
+            elif "valueFrom" in fields or any(
+                f"$({text(other, 'name')})" in text(fields.get("value")) for other in elsewhere
+            ):
+                # These come last in the pod, and a variable can name only those before it.
                 elsewhere.append(place)
             else:
-                value = self._scope.template(fields["value"]) if "value" in fields else ""
-                self._task.env[name] = expand_variables(value, declared)
-            declared.append(name)
-        return declared, elsewhere
+                self._task.env[name] = self._expanded(fields["value"]) if "value" in fields else ""
+            self._declared.append(name)
+        return elsewhere
+
+    def _secret(self, place: Place, namespace: Place | None) -> Secret:
+        parts = [child(place, "name") or place]
+        if namespace and self._submission.backend == "process":
+            parts = [namespace, built(place, "/"), *parts]  # Each namespace has its own folder.
+        return Secret(
+            name=joined([self._leaf.inside.template(part) for part in parts]),
+            key=self._leaf.outside.known(child(place, "key") or place, str) or "",
+            optional=flag(place, "optional"),
+        )
+
+    def _expanded(self, place: Place) -> Term:
+        """Argo fills in its placeholders first, so Kubernetes reads `$(NAME)` in their values."""
+        names = list(self._declared)
+        if self._has_unknown_variables:  # Kubernetes leaves a name that it does not know as it is.
+            names += re.findall(r"\$\(([\w.-]+)\)", place.text() or "")
+        variables = MapOf(entries={name: Read(address=("env", name)) for name in names})
+        parts: list[Term] = []
+        for part in place.read(lambda written: list(self._scope.parts(written))) or []:
+            if isinstance(part, str):
+                parts.append(expand_variables(part, names))
+            elif isinstance(part, Apply) and part.function == "loosely.go.text":
+                parts.append(loosely("expand", part, variables))
+            else:  # A value from the pipeline around the workflow stays as it is.
+                parts.append(part)
+        return joined(parts)
 
     def _read_needs(self) -> None:
         task, scope = self._task, self._leaf.inside
@@ -141,9 +166,7 @@ class ContainerReader:
             if name.startswith("artifacts."):
                 fields = read_fields(place, ("name", "path", "optional"), self._submission)
                 task.outputs[key] = Output(type="path", optional=flag(place, "optional"))
-                self._wrapper.copy_out(
-                    key, self._path(fields.get("path") or built(place, "")), None
-                )
+                self._wrapper.save_artifact(key, self._path(fields.get("path") or built(place, "")))
                 continue
             fields = read_fields(
                 place, ("name", "value", "default", "description", "valueFrom"), self._submission
@@ -155,7 +178,7 @@ class ContainerReader:
             if default is None and "path" not in source:
                 place.problem("the output has no value", "Give it valueFrom.path.")
             task.outputs[key] = Output(type="str")
-            self._wrapper.copy_out(
+            self._wrapper.save_parameter(
                 key, self._path(source["path"]) if "path" in source else None, default
             )
         if result:
@@ -163,20 +186,13 @@ class ContainerReader:
             self._wrapper.capture(template.keys["result"])
 
     def _path(self, place: Place) -> Term:
-        written = place.text() or ""
-        known = (
-            self._leaf.outside.value_of(self._leaf.outside.template(place))
-            if "{{" in written
-            else written
-        )
-        if not written:
+        """The place of an input or an output, which the step must have to itself."""
+        if not place.text():
             place.problem("there is no path", "Give the file's `path` in the container.")
-        elif self._submission.backend == "process" and (
-            known if isinstance(known, str) else "/"
-        ).startswith("/"):
-            message = f"{written} needs a file system of the step's own, which a process lacks"
-            place.problem(message, f"{USE_KUBERNETES} A relative path works on both.")
-        return self._scope.template(place)
+        term = self._scope.template(place)
+        if not isinstance(term, str) or term.startswith("/"):
+            self._task.own_paths.append(term)
+        return term
 
 
 def _mode(written: str) -> int:

@@ -55,8 +55,9 @@ def compile_argo(documents: list[Place], source: Source) -> Interface:
         if source.path
         else ""
     )
+    name = text(runnable[0], "metadata", "name") if text(runnable[0], "kind") == "Workflow" else ""
     workflow.read(
-        source.graph, Scope(params=known), given, "", uid, None if source.path else interface
+        source.graph, Scope(params=known), given, name, uid, None if source.path else interface
     )
     return interface
 

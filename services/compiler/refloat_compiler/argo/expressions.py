@@ -1,4 +1,4 @@
-"""Argo's two expression languages, as terms: expr inside `{{= }}`, and govaluate in `when`."""
+"""The expr language, which Argo reads inside `{{= }}`, as terms."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,29 +6,33 @@ from typing import Final
 
 from refloat import limits
 from refloat.problems import Invalid, quote
-from refloat.terms import NOTHING, Apply, Constant, FirstOf, Join, Term, apply, children, loosely
+from refloat.terms import NOTHING, Apply, Constant, FirstOf, Term, apply, children, loosely
 from refloat.values import from_text
-from refloat_compiler.argo.functions import ELEMENT, WITH_CLOSURE, call, choose, negated
+from refloat_compiler.argo.functions import (
+    ELEMENT,
+    WITH_CLOSURE,
+    call,
+    choose,
+    negated,
+    without_stand_in,
+)
 
 Resolve = Callable[[Sequence[str]], Term]
 
-HOLE: Final = "\ud800"
-"""Stands in a condition for a placeholder. It is not valid Unicode, so no source holds it."""
 _STRING: Final = r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`)"""
 _SIGN: Final = r"(?P<sign>\*\*|\.\.|\?\?|\?\.|[=!<>]=|[=!]~|&&|\|\||\S)"
-_EXPR: Final = re.compile(
+_TOKEN: Final = re.compile(
     rf"{_STRING}|(?P<number>[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)|(?P<name>[A-Za-z_]\w*)|{_SIGN}"
 )
-_WORD: Final = rf"[\w.{HOLE}]"
-_WHEN: Final = re.compile(
-    rf"{_STRING}|(?P<name>[A-Za-z_](?:{_WORD}|-(?={_WORD}))*|[0-9.]+[eE][-+][0-9]+|{_WORD}+)"
-    rf"|{_SIGN}"
+_ESCAPE: Final = re.compile(
+    r"""\\(?:[abfnrtv\\'"]|x[0-9a-fA-F]{2}|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|[0-3][0-7]{2})"""
 )
+_ORDERINGS: Final = ("<", "<=", ">", ">=")
 _POWER: Final = {
-    "??": 1, "||": 2, "or": 2, "&&": 3, "and": 3,
-    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">=", "=~", "!~", "in", "IN", "not"), 4),
+    "||": 2, "or": 2, "&&": 3, "and": 3,
+    **dict.fromkeys(("==", "!=", *_ORDERINGS, "=~", "!~", "in", "not"), 4),
     **dict.fromkeys(("matches", "contains", "startsWith", "endsWith"), 4),
-    "..": 5, "+": 6, "-": 6, "*": 7, "/": 7, "%": 7, "**": 9,
+    "..": 5, "+": 6, "-": 6, "*": 7, "/": 7, "%": 7, "**": 9, "??": 10,
 }  # fmt: skip
 _UNARY: Final = 8
 _NEGATABLE: Final = ("in", "matches", "contains", "startsWith", "endsWith")
@@ -41,26 +45,16 @@ class Undefined(Invalid):
 
 
 def parse_expr(source: str, resolve: Resolve) -> Term:
-    return _Parser(source, _EXPR, resolve, []).whole()
-
-
-def parse_when(source: str, holes: list[Term]) -> Term:
-    """Argo fills in the placeholders and then parses.
-
-    Here each stays one value, whatever it holds.
-    """
-    return _Parser(source, _WHEN, None, holes).whole()
+    return _Parser(source, resolve).whole()
 
 
 class _Parser:
-    def __init__(
-        self, source: str, token: re.Pattern[str], resolve: Resolve | None, holes: list[Term]
-    ) -> None:
-        self._source, self._resolve, self._holes = source, resolve, holes[::-1]
+    def __init__(self, source: str, resolve: Resolve) -> None:
+        self._source, self._resolve = source, resolve
         self._depth, self._in_closure = 0, False
         if len(source) > limits.EXPRESSION_CHARS:
             raise Invalid("the expression is too long", "Compute the value in a step.")
-        self._tokens = [(m.lastgroup or "", m[0]) for m in token.finditer(source)][::-1]
+        self._tokens = [(m.lastgroup or "", m[0]) for m in _TOKEN.finditer(source)][::-1]
 
     def whole(self) -> Term:
         term = self._expression()
@@ -72,7 +66,7 @@ class _Parser:
 
     def _expression(self) -> Term:
         term = self._binary(0)
-        while self._resolve and self._take("|"):
+        while self._take("|"):
             name = ".".join(self._path(self._name()))
             self._expect("(")
             term = self._call(name, [term])
@@ -87,23 +81,29 @@ class _Parser:
         if self._depth > 150:  # In all, so that it also bounds a long chain.
             raise Invalid("the expression has too many operators", "Compute the value in a step.")
         left = self._unary()
+        compared: Term | None = None  # The right side of the comparison just before, if any.
         while (power := _POWER.get(sign := self._next, 0)) > floor:
             self._tokens.pop()
             if negate := sign == "not":
                 self._expect(sign := self._next if self._next in _NEGATABLE else "in")
             if sign == "..":
                 self._refuse_in_closure("a range")
-            left = _combine(sign, left, self._binary(power - (sign == "**")))
+            right = self._binary(power - (sign == "**"))
+            if compared is not None and sign in _ORDERINGS:  # `a < b < c` compares b with c.
+                left = _combine("&&", left, _combine(sign, compared, right))
+            else:
+                left = _combine(sign, left, right)
+            compared = right if sign in _ORDERINGS else None
             left = negated(left) if negate else left
         return left
 
     def _unary(self) -> Term:
-        if self._take("!") or (self._resolve and self._take("not")):
+        if self._take("!") or self._take("not"):
             return negated(self._binary(_UNARY))
         if self._take("-"):
             return loosely("-", Constant(value=0), self._binary(_UNARY))
         term = self._atom()
-        for _ in range(20 if self._resolve else 0):
+        for _ in range(20):
             if (key := self._key()) is not None:
                 term = loosely("member", term, key)
             elif self._take("["):
@@ -116,7 +116,7 @@ class _Parser:
             return values[0] if len(values) == 1 else apply("list", *values)
         if self._take("["):
             return apply("list", *self._until("]"))
-        if self._resolve and self._take("{"):
+        if self._take("{"):
             return self._map()
         if self._in_closure and (self._take("#") or self._next == "."):
             return ELEMENT
@@ -124,9 +124,7 @@ class _Parser:
             raise self._unexpected()
         kind, word = self._tokens.pop()
         if kind == "string":
-            return self._filled(_unquoted(word))
-        if self._resolve is None:
-            return loosely("word", self._filled(word))
+            return _unquoted(word)
         if kind == "number":
             return Constant(value=from_text(word, "int" if word.isdigit() else "float"))
         if word in _LITERALS:
@@ -199,7 +197,9 @@ class _Parser:
     def _index(self, term: Term) -> Term:
         start = _NULL if self._next == ":" else self._expression()
         if self._take(":"):
-            term = loosely("slice", term, start, _NULL if self._next == "]" else self._expression())
+            term = loosely(
+                "expr.slice", term, start, _NULL if self._next == "]" else self._expression()
+            )
         else:
             term = loosely("member", term, start)
         self._expect("]")
@@ -213,11 +213,6 @@ class _Parser:
             values.append(self._expression())
         return values
 
-    def _filled(self, text: str) -> Term:
-        first, *rest = text.split(HOLE)
-        parts = [part for after in rest for part in (self._holes.pop(), after)]
-        return Join(parts=[first, *parts]) if parts else text
-
     @property
     def _next(self) -> str:
         return self._tokens[-1][1] if self._tokens else ""
@@ -230,13 +225,9 @@ class _Parser:
             raise self._unexpected()
 
     def _unexpected(self) -> Invalid:
-        what = (
-            f"{quote(self._next.replace(HOLE, '{{…}}'))} is not expected"
-            if self._tokens
-            else "it ends too soon"
-        )
+        what = f"{quote(self._next)} is not expected" if self._tokens else "it ends too soon"
         fix = "Check its quotes and brackets. `let` and `if` are not supported."
-        return Invalid(f"cannot read {quote(self._source.replace(HOLE, '{{…}}'))}: {what}", fix)
+        return Invalid(f"cannot read {quote(self._source)}: {what}", fix)
 
 
 def _combine(sign: str, left: Term, right: Term) -> Term:
@@ -247,27 +238,32 @@ def _combine(sign: str, left: Term, right: Term) -> Term:
             return choose(left, loosely("truth", right), _FALSE)
         case "||" | "or":
             return choose(left, _TRUE, loosely("truth", right))
-        case "==" | "!=" | "<" | "<=" | ">" | ">=":
+        case "==" | "in" | "%":
+            return loosely(f"expr.{sign}", left, right)
+        case "!=":
+            return negated(loosely("expr.==", left, right))
+        case "<" | "<=" | ">" | ">=":
             return apply("compare", left, sign, right)
         case "=~":
             return loosely("matches", left, right)
         case "!~":
             return negated(loosely("matches", left, right))
-    return loosely("in" if sign == "IN" else sign, left, right)
+    return loosely(sign, left, right)
 
 
 def _lenient(term: Term) -> Term:
     """Null where a key is missing."""
-    if isinstance(term, Apply) and term.function in ("field", "loosely.member"):
+    if isinstance(term, Apply) and term.function == "loosely.loop.field":
+        return loosely("get", loosely("loop.value", term.arguments[0]), term.arguments[1])
+    if isinstance(term, Apply) and term.function == "loosely.member":
         return loosely("get", _lenient(term.arguments[0]), term.arguments[1])
-    return term
+    return without_stand_in(term)
 
 
 def _unquoted(word: str) -> str:
-    escapes = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
     if word[0] == "`":
         return word[1:-1]
-    return re.sub(r"\\(.)", lambda found: escapes.get(found[1], found[0]), word[1:-1])
+    return _ESCAPE.sub(lambda found: found[0].encode().decode("unicode_escape"), word[1:-1])
 
 
 def _height(term: Term) -> int:

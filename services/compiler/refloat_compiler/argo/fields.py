@@ -11,6 +11,7 @@ from refloat_compiler.submission import Submission
 
 AS_RESOURCE: Final = "To have Argo itself run it, make the Workflow a task's `resource`."
 BODIES: Final = ("container", "script", "resource", "steps", "dag")
+LOOPS: Final = ("withItems", "withParam", "withSequence")
 POD: Final = (
     "nodeSelector", "affinity", "tolerations", "securityContext", "serviceAccountName",
     "automountServiceAccountToken", "hostAliases", "schedulerName", "imagePullSecrets",
@@ -20,6 +21,7 @@ SPEC: Final = (
     *POD, "entrypoint", "templates", "arguments", "onExit", "hooks", "volumes",
     "volumeClaimTemplates", "parallelism", "activeDeadlineSeconds", "retryStrategy", "podMetadata",
     "podSpecPatch", "podPriorityClassName", "templateDefaults", "workflowTemplateRef",
+    "workflowMetadata",
 )  # fmt: skip
 TEMPLATE: Final = (
     *BODIES, *POD, "name", "inputs", "outputs", "metadata", "volumes", "initContainers", "sidecars",
@@ -40,7 +42,7 @@ _NO_EFFECT: Final = {
         "artifacts are kept, as they are, in Refloat's store",
     ),
     **dict.fromkeys(
-        ("executor", "workflowMetadata", "annotations", "progress", "priority"),
+        ("executor", "annotations", "progress", "priority"),
         "it is for Argo's controller",
     ),
     "metrics": "there are no custom Prometheus metrics",
@@ -61,8 +63,18 @@ def read_fields(
     refused: Mapping[str, str] = dict.fromkeys(_REFUSED.split(), AS_RESOURCE)
     fields = place.fields([*known, *_NO_EFFECT, *(key for key in unset if key in refused)], refused)
     for key in [key for key in fields if key in _NO_EFFECT and key not in known]:
+        if key == "archiveLocation":  # It may name a bucket, in which someone expects the outputs.
+            fields[key].fields(["archiveLogs"], refused)
         submission.note(fields[key], f"`{key}` has no effect: {_NO_EFFECT[key]}")
     return {key: each for key, each in fields.items() if key in known}
+
+
+def loop_of(step: Place) -> str | None:
+    """The field that makes a step a loop. To Argo an empty one is none, unless `item` is read."""
+    written = {key: each.value() for key, each in step.entries().items()}
+    reads_item = re.search(r"\{\{[^}]*\bitem\b", repr(written))
+    nothing: list[object] = [None] if reads_item else [None, [], ""]
+    return next((key for key in LOOPS if written.get(key) not in nothing), None)
 
 
 def by_name(places: list[Place], *, values: bool = False) -> dict[str, Place]:

@@ -1,48 +1,60 @@
 """The functions of expr and of sprig, as terms."""
 
-from functools import reduce
 from typing import Final
 
+from refloat.golang import sprig
 from refloat.problems import Invalid, suggest
-from refloat.terms import Constant, Each, IfPresent, Read, Term, apply, loosely
+from refloat.terms import (
+    Apply,
+    Constant,
+    Each,
+    FirstOf,
+    IfPresent,
+    Read,
+    Term,
+    addresses,
+    apply,
+    children,
+    loosely,
+)
 
 ELEMENT: Final = Read(address=("each",))
 """A closure's `#`."""
 WITH_CLOSURE: Final = ("map", "filter", "find", "count", "all", "any", "one", "none")
 
-_OWN: Final = """
-    int float toJson jsonpath len upper lower trim trimPrefix trimSuffix replace split join indexOf
-    toBase64 fromBase64 abs ceil floor round min max sum mean keys first last sort reverse uniq
-    concat get
+_NO_ITEMS: Final = Constant(value="[]")
+
+# Each table gives the operator of a function.
+_SAME_NAME: Final = """
+    int float len trim trimPrefix trimSuffix join toBase64 fromBase64 abs keys first last sort
+    reverse concat get
 """
-_FUNCTIONS: Final = {name: name for name in _OWN.split()} | {
-    "asInt": "int", "asFloat": "float", "string": "text", "toJSON": "toJson",
-    "fromJSON": "fromJson", "hasPrefix": "startsWith", "hasSuffix": "endsWith",
-    "values": "mapValues",
+_OF_EXPR: Final = """
+    jsonpath upper lower replace split indexOf ceil floor round min max sum mean uniq toJSON
+    fromJSON
+"""
+_FUNCTIONS: Final = {
+    **{name: name for name in _SAME_NAME.split()},
+    **{name: f"expr.{name}" for name in _OF_EXPR.split()},
+    "asInt": "int", "asFloat": "float", "string": "go.print", "toJson": "go.json",
+    "hasPrefix": "startsWith", "hasSuffix": "endsWith", "values": "mapValues",
 }  # fmt: skip
-# In sprig, what a function works on comes last.
 _SAME_IN_SPRIG: Final = """
-    int upper lower title trim trimPrefix trimSuffix trunc replace join default quote contains
-    toJson fromJson regexFind first last keys uniq reverse substr nospace empty date until
-    base dir ext
+    trim trimPrefix trimSuffix replace default contains regexFind first last keys reverse nospace
+    empty
 """
-_SPRIG: Final = {name: name for name in _SAME_IN_SPRIG.split()} | {
-    "atoi": "int", "int64": "int", "float64": "float", "toString": "text", "splitList": "split",
-    "hasPrefix": "startsWith", "hasSuffix": "endsWith", "b64enc": "toBase64",
-    "b64dec": "fromBase64", "sha256sum": "sha256", "regexMatch": "matches", "trimAll": "trim",
-    "toRawJson": "toJson", "has": "contains", "sortAlpha": "sort",
+_SPRIG_SUBJECT_LAST: Final = {
+    **{name: name for name in _SAME_IN_SPRIG.split()},
+    "upper": "expr.upper", "lower": "expr.lower", "toString": "go.print", "toJson": "go.json",
+    "splitList": "expr.split", "hasPrefix": "startsWith", "hasSuffix": "endsWith",
+    "b64enc": "toBase64", "sha256sum": "sha256", "regexMatch": "matches", "trimAll": "trim",
 }  # fmt: skip
-_IN_ORDER: Final = ("printf", "coalesce", "regexReplaceAll", "get", "hasKey", "concat")
-# These take text for numbers, as parameters are: whole ones, or with `f` any.
-_ARITHMETIC: Final = {
-    f"{name}{suffix}": (sign, kind)
-    for name, sign in {
-        "add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "min": "min", "max": "max"
-    }.items()
-    for suffix, kind in (("", "int"), ("f", "float"))
-}  # fmt: skip
-_ON_FLOATS: Final = ("ceil", "floor", "round")
-_SPECIAL: Final = ("ternary", "list", "dict", "add1")
+"""Sprig takes what a function works on as its last argument, and these operators as the first."""
+_SPRIG_IN_ORDER: Final = {
+    **{name: name for name in ("printf", "coalesce", "hasKey", "concat")},
+    **{name.removeprefix("sprig."): name for name in sprig.OPERATORS},
+}
+_SPECIAL: Final = ("ternary", "list", "dict")
 
 
 def choose(test: Term, then: Term, otherwise: Term) -> Term:
@@ -53,23 +65,38 @@ def negated(term: Term) -> Term:
     return apply("not", loosely("truth", term))
 
 
+def with_stand_in(gathered: Term) -> Term:
+    """An output of a loop. If it had no items and the reader has no default, that is `[]`."""
+    return FirstOf(options=[gathered, _NO_ITEMS])
+
+
+def without_stand_in(term: Term) -> Term:
+    """The term for a reader that has a default of its own."""
+    if isinstance(term, Apply) and term.function == "loosely.go.text":
+        return loosely("go.text", without_stand_in(term.arguments[0]))
+    is_gathered = isinstance(term, FirstOf) and term.options[1:] == [_NO_ITEMS]
+    return children(term)[0] if is_gathered else term
+
+
 def call(name: str, arguments: list[Term]) -> Term:
     if name in _FUNCTIONS:
         return loosely(_FUNCTIONS[name], *arguments)
     if name in WITH_CLOSURE:
         return _with_closure(name, arguments)
-    sprig = [*_SPRIG, *_IN_ORDER, *_ARITHMETIC, *_ON_FLOATS, *_SPECIAL]
-    known = [*_FUNCTIONS, *WITH_CLOSURE, *(f"sprig.{each}" for each in sprig)]
+    of_sprig = [*_SPRIG_SUBJECT_LAST, *_SPRIG_IN_ORDER, *_SPECIAL]
+    known = [*_FUNCTIONS, *WITH_CLOSURE, *(f"sprig.{each}" for each in of_sprig)]
     if name not in known:
         raise Invalid(f"the function {name} is not supported", suggest(name, known, "functions"))
     return _sprig(name.removeprefix("sprig."), arguments)
 
 
 def _sprig(name: str, arguments: list[Term]) -> Term:
-    if name in _SPRIG:
-        return loosely(_SPRIG[name], *arguments[-1:], *arguments[:-1])
-    if name in _IN_ORDER:
-        return loosely(name, *arguments)
+    if name == "date" and arguments:
+        _check_moment(arguments[-1])
+    if name in _SPRIG_SUBJECT_LAST:
+        return loosely(_SPRIG_SUBJECT_LAST[name], *arguments[-1:], *arguments[:-1])
+    if name in _SPRIG_IN_ORDER:
+        return loosely(_SPRIG_IN_ORDER[name], *arguments)
     match name, arguments:
         case "ternary", [then, otherwise, test]:
             return choose(test, then, otherwise)
@@ -77,15 +104,21 @@ def _sprig(name: str, arguments: list[Term]) -> Term:
             return apply("list", *arguments)
         case "dict", _ if len(arguments) % 2 == 0:
             return apply("map", *arguments)
-        case "add1", [number]:
-            return _sprig("add", [number, Constant(value=1)])
-        case _, [number, *places] if name in _ON_FLOATS:
-            return loosely(name, loosely("float", number), *places)
-        case _, [_, *_] if name in _ARITHMETIC:
-            sign, kind = _ARITHMETIC[name]
-            numbers: list[Term] = [loosely(kind, each) for each in arguments]
-            return loosely(kind, reduce(lambda left, right: loosely(sign, left, right), numbers))
     raise Invalid(f"sprig.{name} cannot take {len(arguments)} arguments", "Check the call.")
+
+
+def _check_moment(term: Term) -> None:
+    """Sprig reads the clock when it is given text. Only the workflow's start is near to that."""
+    if isinstance(term, Apply) and term.function.rpartition(".")[2] in ("int", "int64", "atoi"):
+        return
+    if isinstance(term, Constant) and isinstance(term.value, int):
+        return
+    names = [address[-1] for address in addresses(term)]
+    if len(names) != 1 or not names[0].startswith(("started_at", "workflow.creationTimestamp")):
+        raise Invalid(
+            "in Argo, sprig.date ignores this moment and gives the current time",
+            "Give it workflow.creationTimestamp, or asInt() of the seconds since 1970.",
+        )
 
 
 def _with_closure(name: str, arguments: list[Term]) -> Term:

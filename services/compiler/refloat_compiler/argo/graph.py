@@ -12,29 +12,29 @@ from typing import Final
 from refloat.durations import parse_duration
 from refloat.identity import digest
 from refloat.model import Json
-from refloat.plan import Call, Graph, Loop, Node
+from refloat.plan import Call, Graph, Loop, Node, Task
 from refloat.problems import Invalid
 from refloat.reader import Place
 from refloat.terms import Constant, Read, Term, addresses, apply, loosely
 from refloat_compiler.argo.arguments import Arguments, bind_inputs, read_arguments
 from refloat_compiler.argo.container import ContainerReader
-from refloat_compiler.argo.fields import read_fields
+from refloat_compiler.argo.fields import LOOPS, loop_of, read_fields
 from refloat_compiler.argo.functions import choose
 from refloat_compiler.argo.leaves import Leaf
 from refloat_compiler.argo.order import Order, order_dag, order_steps
 from refloat_compiler.argo.resource import read_resource
-from refloat_compiler.argo.results import EXIT_CODE, results
+from refloat_compiler.argo.results import EXIT_CODE, equal, results
 from refloat_compiler.argo.retry import read_retry
+from refloat_compiler.argo.scalars import meaning
 from refloat_compiler.argo.scope import Scope, Variables, fixed
 from refloat_compiler.argo.templates import Library, Template
 from refloat_compiler.graphs import check_cycles
-from refloat_compiler.places import built, flag, text
+from refloat_compiler.places import built, text
 from refloat_compiler.studies import COUNT
 from refloat_compiler.submission import Submission
 
 _CALL: Final = ("template", "templateRef", "inline", "arguments")
-_LOOPS: Final = ("withItems", "withParam", "withSequence")
-_STEP: Final = (*_CALL, *_LOOPS, "name", "when", "continueOn", "onExit", "hooks")
+_STEP: Final = (*_CALL, *LOOPS, "name", "when", "continueOn", "onExit", "hooks")
 _RESULT: Final = re.compile(r"([A-Za-z0-9-]{1,128})\W{0,5}outputs\W{1,3}result")
 _VERDICTS: Final = {"failed": ["user", "fatal"], "error": ["system"]}
 
@@ -49,7 +49,7 @@ class _Step:
 
     @property
     def loop(self) -> str | None:
-        return next((key for key in _LOOPS if key in self.fields), None)
+        return loop_of(self.place)
 
     @property
     def has_hooks(self) -> bool:
@@ -107,7 +107,7 @@ class GraphReader:
             )
         leaf = Leaf(scope)
         body = (
-            read_resource(template, leaf, self.submission)
+            read_resource(template, leaf, self.spec, self.submission)
             if template.body == "resource"
             else ContainerReader(template, leaf, self.submission).read(
                 arguments, self.spec, result=result
@@ -137,9 +137,8 @@ class GraphReader:
     def graph(self, name: str, template: Template, inputs: Arguments, scope: Scope) -> Graph:
         body, scope = template.fields[template.body], scope.extended(fixed(inputs.as_inputs))
         if template.body == "dag":
+            # Whatever `failFast` says, Argo lets the tasks that do not depend on a failure go on.
             read_fields(body, ("tasks", "target", "failFast"), self.submission)
-            if flag(body, "failFast"):
-                self.submission.note(body, "after a failure, the independent tasks of a dag go on")
         order = order_dag(body) if template.body == "dag" else order_steps(body)
         steps = (
             self._steps(template, order)
@@ -154,7 +153,7 @@ class GraphReader:
                 step.name,
                 step.template,
                 self.scope,
-                is_loop=bool(step.loop),
+                loop_in=template.body if step.loop else None,
                 in_group=step.has_hooks,
             ).items()
         }
@@ -172,7 +171,8 @@ class GraphReader:
             return term
 
         scope = scope.extended({key: partial(read, *found) for key, found in readable.items()})
-        limit = scope.known(template.fields.get("parallelism"), COUNT) or self.parallelism
+        own_limit = scope.known(template.fields.get("parallelism"), COUNT)
+        limit = min(filter(None, (own_limit, self.parallelism)), default=None)
         graph = Graph(nodes={}, parallelism=limit, deciding=order.deciding)
         for step in steps.values():
             reading[:] = [step.name]
@@ -205,21 +205,24 @@ class GraphReader:
                 )
             if (template := self.library.for_step(owner, place, own)) is None:
                 continue
+            test, key = own.get("expression"), f"on_{name}"
             early = scope.extended(fixed({status: "Running"}))
-            test = own.get("expression")
-            at_start = (
-                name != "exit"
-                and test
-                and early.value_of(test.read(early.expression) or "") is True
-            )
-            inner = early if at_start else scope
-            node = nodes[f"on_{name}"] = self.call(
-                template, self._arguments(own, inner), place, inner
-            )
-            node.allow_failure = name != "exit"
-            if not at_start:
-                node.after, node.trigger = list(after), "always"
-                node.when = test.read(scope.expression) if test else None
+            at_start = _holds_at_start(test, scope, status) if test and name != "exit" else None
+            known = False if at_start is None else scope.value_of(at_start)
+            if known is not False:
+                key_at_start = key if known is True else f"{key}_at_start"
+                first = self.call(template, self._arguments(own, early), place, early)
+                first.when, first.allow_failure = None if known is True else at_start, True
+                nodes[key_at_start] = first
+            if known is True:
+                continue
+            node = nodes[key] = self.call(template, self._arguments(own, scope), place, scope)
+            node.allow_failure, node.after, node.trigger = name != "exit", list(after), "always"
+            node.when = test.read(scope.expression) if test else None
+            if known is not False and node.when is not None:  # A hook runs only once.
+                node.after.append(key_at_start)
+                unused = equal(Read(address=("tasks", key_at_start, "state")), "skipped")
+                node.when = choose(unused, node.when, Constant(value=False))
         return nodes
 
     def _known(self, template: Template, arguments: Arguments, scope: Scope) -> dict[str, Json]:
@@ -235,8 +238,8 @@ class GraphReader:
         steps = {}
         for name, place in order.places.items():
             fields = read_fields(place, known, self.submission)
-            if len(fields.keys() & set(_LOOPS)) > 1:
-                place.problem("a step has one loop", f"Keep one of {', '.join(_LOOPS)}.")
+            if len(fields.keys() & set(LOOPS)) > 1:
+                place.problem("a step has one loop", f"Keep one of {', '.join(LOOPS)}.")
             if callee := self.library.for_step(template.owner, place, fields):
                 steps[name] = _Step(name, place, fields, callee, name in wanted)
         return steps
@@ -254,32 +257,37 @@ class GraphReader:
             inner,
             result=step.gives_result,
         )
+        if isinstance(node.body, Task) and node.body.outputs:
+            # A loop gathers only from the items that succeeded, though their hooks may read more.
+            node.body.outputs_after_failure = step.has_hooks or not step.loop
         if step.has_hooks:
             node = self._with_hooks(graph, step, node, owner, root, inner)
         if "when" in fields and fields["when"].text():
             node.when = fields["when"].read(inner.condition)
         if step.loop:
             loop = Loop(each=node, parallelism=limit, outputs=step.outputs)
-            listed = self._items(step.loop, fields[step.loop], scope)
-            if (
-                step.loop == "withParam"
-                and node.when is not None
-                and ("item",) not in addresses(node.when)
-            ):
-                # The condition may be there to guard against text that is not a list.
-                listed = choose(node.when, listed, Constant(value=[]))
+            written = self._items(step.loop, fields[step.loop], scope)
+            listed: Term = loosely("loop.items", written)
+            if node.when is not None and ("item",) not in addresses(node.when):
+                # The condition may be there to guard against text that is not a list. When it is
+                # false, Argo does not fill in what other steps gave, and so finds no items.
+                reads_steps = any(address[0] == "tasks" for address in addresses(written))
+                unused = Constant(value=[]) if reads_steps else loosely("loop.itemsIfAny", written)
+                listed = choose(node.when, listed, unused)
             node = Node(inputs={"items": listed}, strict=True, body=loop)
         for key, place in read_fields(fields.get("continueOn"), _VERDICTS, self.submission).items():
-            if place.value() is True:
+            if place.value(meaning) is True:
                 node.allow_failure = True
                 node.allowed_verdicts += _VERDICTS[key]
+                if key == "failed" and step.template.body == "steps":  # It never has an `Error`.
+                    node.allowed_verdicts += _VERDICTS["error"]
         return node
 
     def _with_hooks(
         self, graph: str, step: _Step, node: Node, owner: str, root: str, scope: Scope
     ) -> Node:
         """A group of the step and its hooks, so that what follows waits for them too."""
-        own = results(step.name, step.template, self.scope, is_loop=False)
+        own = results(step.name, step.template, self.scope, loop_in=None)
         scope = scope.extended(
             fixed({f"{root}.{step.name}.{key}": term for key, term in own.items()})
         )
@@ -299,10 +307,11 @@ class GraphReader:
         )
 
     def _items(self, kind: str, place: Place, scope: Scope) -> Term:
+        """The items as the text of a JSON list."""
         if kind == "withItems":
-            return apply("list", *map(scope.structure, place.items()))
+            return loosely("go.json", apply("list", *map(scope.structure, place.items())))
         if kind == "withParam":
-            return apply("parsed", scope.template(place))
+            return scope.template(place)
         fields = read_fields(place, ("start", "end", "count", "format"), self.submission)
         if ("end" in fields) == ("count" in fields):
             place.problem("a sequence has an `end` or a `count`", "Give it one of them.")
@@ -312,9 +321,24 @@ class GraphReader:
             "count": Constant(value=None),
             "format": "%d",
         }
-        return loosely(
-            "count", *(scope.template(fields[k]) if k in fields else v for k, v in defaults.items())
-        )
+        given = (scope.template(fields[k]) if k in fields else v for k, v in defaults.items())
+        return loosely("go.json", loosely("count", *given))
+
+
+def _holds_at_start(test: Place, scope: Scope, status: str) -> Term | None:
+    """Whether a hook's expression holds before its step or its workflow has ended.
+
+    That is None if it reads what the step gives, as it cannot hold before then.
+    """
+    phases = ["Running"] if status == "workflow.status" else ["Running", "Pending"]
+    owner = ("tasks", status.split(".")[1])
+    term: Term = Constant(value=False)
+    for phase in phases:
+        found = test.read(scope.extended(fixed({status: phase})).expression)
+        if found is None or any(address[:2] == owner for address in addresses(found)):
+            return None
+        term = choose(found, Constant(value=True), term)
+    return term
 
 
 def _names(caller: Place) -> Variables:

@@ -7,10 +7,10 @@ from typing import Final
 from refloat.problems import Invalid, quote, suggest
 from refloat.reader import Place
 from refloat.terms import Constant, FirstOf, Read, Term, apply, loosely
-from refloat_compiler.argo.expressions import HOLE, parse_when
-from refloat_compiler.argo.fields import by_name
+from refloat_compiler.argo.expressions import parse_expr
+from refloat_compiler.argo.fields import by_name, loop_of
 from refloat_compiler.argo.functions import choose
-from refloat_compiler.argo.results import equal, phase
+from refloat_compiler.argo.results import equal, loop_phase, phase
 from refloat_compiler.places import child, items, text
 
 _TASK: Final = re.compile(r"([A-Za-z0-9][A-Za-z0-9-]*)(?:\.(\w+))?")
@@ -79,19 +79,28 @@ def order_dag(dag: Place) -> Order:
     inner = {other for name in order.places for other in order.after[name]}
     order.deciding = targets or [name for name in order.places if name not in inner]
     for name in order.places.keys() - order.requires.keys():
-        order.requires[name] = apply("all", *(_result(other, None) for other in order.after[name]))
+        order.requires[name] = apply(
+            "all", *(_result(other, None, order) for other in order.after[name])
+        )
     return order
 
 
 def parse_depends(source: str, order: Order) -> tuple[list[str], Term]:
     found = [(_known(each[1], order), each[2]) for each in _TASK.finditer(source)]
-    names, skeleton = [*dict.fromkeys(name for name, _ in found)], _TASK.sub(HOLE, source)
-    tests = [_result(*each) for each in found]
-    if re.fullmatch(rf"\s*{HOLE}(\s*&&\s*{HOLE})*\s*", skeleton):  # It may be very long.
+    names, skeleton = [*dict.fromkeys(name for name, _ in found)], _TASK.sub("t", source)
+    tests = [_result(*each, order) for each in found]
+    if re.fullmatch(r"\s*t(\s*&&\s*t)*\s*", skeleton):  # It may be very long.
         return names, apply("all", *tests)
-    if re.search(rf"[^{HOLE}\s&|!()]|{HOLE}{HOLE}", skeleton):
-        raise Invalid(f"cannot read {quote(source)}", "Join tasks with &&, || and !, and brackets.")
-    return names, parse_when(skeleton, tests)
+    unreadable = Invalid(
+        f"cannot read {quote(source)}", "Join up to 50 tasks with &&, || and !, and brackets."
+    )
+    if re.search(r"[^t\s&|!()]|t\s*[t(]", skeleton):
+        raise unreadable
+    remaining = iter(tests)
+    try:
+        return names, parse_expr(skeleton, lambda _: next(remaining))
+    except Invalid:
+        raise unreadable from None
 
 
 def _known(name: str, order: Order) -> str:
@@ -100,7 +109,7 @@ def _known(name: str, order: Order) -> str:
     return name
 
 
-def _result(name: str, result: str | None) -> Term:
+def _result(name: str, result: str | None, order: Order) -> Term:
     def none_has(outcome: str) -> Term:
         count = FirstOf(
             options=[Read(address=("tasks", name, "items", outcome)), Constant(value=0)]
@@ -120,4 +129,5 @@ def _result(name: str, result: str | None) -> Term:
         raise Invalid(
             f"a task has no result {quote(result)}", suggest(result or "", known, "results")
         )
-    return loosely("in", phase("tasks", name), Constant(value=_RESULTS[result]))
+    status = loop_phase(name) if loop_of(order.places[name]) else phase("tasks", name)
+    return loosely("in", status, Constant(value=_RESULTS[result]))

@@ -19,6 +19,11 @@ def claim_name(claim: Place) -> str:
     return text(claim, "metadata", "name") + "-{{workflow.uid}}"
 
 
+def in_namespace(spec: dict[str, Place]) -> dict[str, object]:
+    """The metadata that puts an object in the workflow's namespace, if that names one."""
+    return {"namespace": spec["namespace"]} if "namespace" in spec else {}
+
+
 def read_pod(
     template: Template,
     main: dict[str, object],
@@ -33,6 +38,9 @@ def read_pod(
         pod.setdefault("priorityClassName", spec["podPriorityClassName"])
     if metadata := fields.get("metadata") or spec.get("podMetadata"):
         pod["metadata"] = laid_over(metadata, spec.get("podMetadata"))
+    if "namespace" in spec and submission.backend != "process":
+        own = built(place, in_namespace(spec))
+        pod["metadata"] = laid_over(own, built(place, pod.get("metadata", {})))
     mounts = items(fields[template.body], "volumeMounts")
     # A sidecar is an init container that keeps running, and Kubernetes ends it after `main`.
     others = [_beside(each, mounts, {}) for each in items(fields.get("initContainers"))]

@@ -4,16 +4,17 @@ import json
 import re
 from typing import Final
 
-from refloat.operators import steps_of
+from refloat.jsonpath import steps_of
 from refloat.plan import Resource
 from refloat.problems import Invalid, quote
+from refloat.reader import Place
 from refloat_compiler import paths
 from refloat_compiler.argo.fields import AS_RESOURCE, read_fields
 from refloat_compiler.argo.leaves import Leaf
-from refloat_compiler.argo.pod import read_embedded
+from refloat_compiler.argo.pod import in_namespace, read_embedded
 from refloat_compiler.argo.templates import Template
 from refloat_compiler.manifests import check_kind, read_manifest
-from refloat_compiler.places import built, flag
+from refloat_compiler.places import built, flag, laid_over
 from refloat_compiler.submission import Submission
 
 _FIELDS: Final = ("action", "manifest", "successCondition", "failureCondition", "setOwnerReference")
@@ -24,7 +25,9 @@ _REQUIREMENT: Final = re.compile(
 )
 
 
-def read_resource(template: Template, leaf: Leaf, submission: Submission) -> Resource:
+def read_resource(
+    template: Template, leaf: Leaf, spec: dict[str, Place], submission: Submission
+) -> Resource:
     place = template.fields["resource"]
     fields = read_fields(place, _FIELDS, submission)
     action = leaf.outside.known(fields.get("action"), str)
@@ -37,6 +40,8 @@ def read_resource(template: Template, leaf: Leaf, submission: Submission) -> Res
             fields["action"], "`apply` creates the object, and does not change one that exists"
         )
     written = read_embedded(fields.get("manifest") or built(place, ""), leaf)
+    if written and "namespace" in spec:
+        written = laid_over(written, built(written, {"metadata": in_namespace(spec)}))
     resource = Resource(
         action="delete" if action == "delete" else "create",
         manifest=read_manifest(written or built(place, {}), leaf.inside.typed),

@@ -2,8 +2,9 @@
 
 from typing import Final
 
-from refloat.terms import Constant, FirstOf, IfPresent, Read, Term, apply, loosely
-from refloat_compiler.argo.functions import choose
+from refloat.terms import NOTHING, Constant, FirstOf, IfPresent, Read, Term, apply, loosely
+from refloat_compiler.argo.arguments import read_value
+from refloat_compiler.argo.functions import choose, with_stand_in
 from refloat_compiler.argo.scope import Scope
 from refloat_compiler.argo.templates import Template
 from refloat_compiler.places import child
@@ -24,16 +25,32 @@ def equal(left: Term, right: Term) -> Term:
     return apply("compare", left, "==", right)
 
 
-def phase(*address: str) -> Term:
-    """Of a task, or of the run. Argo's `Error` is a failure that is not the step's own."""
-    state, verdict = (
-        Read(address=(*address, "state")),
-        Read(address=(*address, "failure", "verdict")),
+def phase(*address: str, may_err: bool = True) -> Term:
+    """Of a task, or of the run.
+
+    Argo's `Error` is a failure that is not the command's own. A `steps` template never has it.
+    """
+    state = Read(address=(*address, "state"))
+    verdict, rule = (
+        FirstOf(options=[Read(address=(*address, "failure", key)), ""])
+        for key in ("verdict", "rule")
     )
-    plain = choose(equal(FirstOf(options=[verdict, ""]), "system"), "Error", "Failed")
-    ended = choose(equal(state, "failed"), plain, apply("field", _PHASES, state))
+    errs = equal(rule, "bad-output")
+    failed = choose(equal(verdict, "system"), "Error", choose(errs, "Error", "Failed"))
+    ended: Term = apply("field", _PHASES, state)
+    ended = choose(equal(state, "failed"), failed, ended) if may_err else ended
     omitted = FirstOf(options=[Read(address=(*address, "omitted")), Constant(value=False)])
     return IfPresent(test=state, then=choose(omitted, "Omitted", ended), otherwise="Running")
+
+
+def loop_phase(name: str, *, in_steps: bool = False) -> Term:
+    """Among steps, Argo gives the phase of the loop's group, which has succeeded by then."""
+    return choose(_has_no_items(name), "Skipped", "Succeeded" if in_steps else phase("tasks", name))
+
+
+def _has_no_items(name: str) -> Term:
+    counts = FirstOf(options=[Read(address=("tasks", name, "items")), "not expanded"])
+    return equal(counts, Constant(value={}))
 
 
 def failures() -> Term:
@@ -46,27 +63,38 @@ def failures() -> Term:
 
 
 def results(
-    name: str, template: Template, scope: Scope, *, is_loop: bool, in_group: bool = False
+    name: str, template: Template, scope: Scope, *, loop_in: str | None, in_group: bool = False
 ) -> dict[str, Term]:
-    """By what follows `steps.<name>.`."""
+    """By what follows `steps.<name>.`. For a loop, `loop_in` is the body that it stands in."""
     read: dict[str, Term] = {
         output: Read(address=("tasks", name, "outputs", key))
         for output, key in template.keys.items()
     }
     if template.body not in ("container", "script"):
         del read["result"]
-    parameters = {output: term for output, term in read.items() if output.startswith("parameters.")}
-    if is_loop:
-        names = Constant(value=[output.removeprefix("parameters.") for output in parameters])
-        lists = {output: loosely("structures", term) for output, term in parameters.items()}
-        lists["parameters"] = loosely("zip", names, *parameters.values())
-        lists |= {"result": loosely("values", read["result"])} if "result" in read else {}
-        read = {output: loosely("text", term) for output, term in lists.items()}
-    for output in () if is_loop else parameters:  # A skipped step has its default.
-        default = child(template.outputs[output], "valueFrom", "default")
-        if default and "inputs." not in (default.text() or ""):
-            read[output] = FirstOf(options=[read[output], scope.template(default)])
+    if loop_in:
+        read = _gathered(name, read)
+    for output, term in read.items():  # A skipped step has its default.
+        default = child(template.outputs.get(output), "valueFrom", "default")
+        if default and "inputs." not in str(default.value()):
+            read[output] = FirstOf(options=[term, read_value(default, scope)])
+        elif loop_in:
+            read[output] = with_stand_in(term)
     found = {f"outputs.{output}": term for output, term in read.items()}
+    if loop_in:
+        return found | {"status": loop_phase(name, in_steps=loop_in == "steps")}
     place = ("outputs", EXIT_CODE) if in_group else ("exit_code",)
     exit_code = FirstOf(options=[Read(address=("tasks", name, *place))])
-    return found | {"status": phase("tasks", name), "exitCode": loosely("text", exit_code)}
+    status = phase("tasks", name, may_err=template.body != "steps")
+    return found | {"status": status, "exitCode": loosely("text", exit_code)}
+
+
+def _gathered(name: str, lists: dict[str, Term]) -> dict[str, Term]:
+    """The outputs of a loop. One with no items is skipped, and so has none."""
+    parameters = {key: term for key, term in lists.items() if key.startswith("parameters.")}
+    names = Constant(value=[key.removeprefix("parameters.") for key in parameters])
+    found = {key: loosely("loop.values", term) for key, term in parameters.items()}
+    found["parameters"] = loosely("loop.records", names, *parameters.values())
+    if "result" in lists:
+        found["result"] = loosely("loop.results", lists["result"])
+    return {key: choose(_has_no_items(name), NOTHING, term) for key, term in found.items()}

@@ -49,6 +49,9 @@ def read_retry(place: Place, scope: Scope, submission: Submission) -> RetryPolic
         policy.rules = [
             CustomRule(name="retry-expression", verdict="fatal", exit_codes=codes, advice=advice)
         ]
+    if 0 < policy.limit < _FOR_EVER:
+        # Refloat takes these for a missing command and gives up, but Argo retries any exit code.
+        policy.rules.append(CustomRule(name="exit-code", verdict="user", exit_codes=[126, 127]))
     return policy
 
 

@@ -7,14 +7,27 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Final, TypeAlias, TypeVar
 
+from refloat import limits
 from refloat.document import Scalar
+from refloat.golang import conditions
 from refloat.model import Json
 from refloat.problems import Invalid, quote, suggest
 from refloat.reader import Place
-from refloat.terms import ABSENT, Constant, FirstOf, Join, Term, addresses, apply, evaluate, loosely
-from refloat.values import check_json
-from refloat_compiler.argo.expressions import HOLE, Undefined, parse_expr, parse_when
+from refloat.terms import (
+    ABSENT,
+    Constant,
+    FirstOf,
+    IfPresent,
+    Join,
+    Term,
+    addresses,
+    apply,
+    evaluate,
+    loosely,
+)
+from refloat_compiler.argo.expressions import Undefined, parse_expr
 from refloat_compiler.argo.functions import ELEMENT
+from refloat_compiler.argo.scalars import meaning
 
 T = TypeVar("T")
 Variables: TypeAlias = Mapping[str, Callable[[], Term]]
@@ -45,7 +58,7 @@ def as_json(values: Mapping[str, Term]) -> Term:
         for key, term in values.items()
         if key.startswith("parameters.")
     ]
-    return loosely("text", apply("list", *listed))
+    return loosely("go.json", apply("list", *listed))
 
 
 def fixed(terms: Mapping[str, Term]) -> Variables:
@@ -69,12 +82,14 @@ class Scope:
     def extended(self, variables: Variables) -> "Scope":
         return replace(self, layers=(variables, *self.layers))
 
-    def resolve(self, path: Sequence[str]) -> Term:
+    def resolve(self, path: Sequence[str], *, in_expression: bool = False) -> Term:
         name, keys = ("item", path[1:]) if path[0] == "item" else (".".join(path), ())
         for layer in (layer for layer in self.layers if name in layer):
             term = layer[name]()
+            if name == "item" and not keys:
+                return loosely("loop.value" if in_expression else "loop.item", term)
             for key in keys:
-                term = apply("field", term, key)
+                term = loosely("loop.field", term, key)
             return term
         for pattern in (pattern for pattern in _UNSUPPORTED if re.match(pattern, name)):
             raise Invalid(f"{name} is not supported here", _UNSUPPORTED[pattern])
@@ -85,7 +100,7 @@ class Scope:
         )
 
     def expression(self, source: str) -> Term:
-        return parse_expr(source, self.resolve)
+        return parse_expr(source, partial(self.resolve, in_expression=True))
 
     def parts(self, text: str, *, raw: bool = False) -> Iterator[Term]:
         """Text as it was written is a `str`, and no placeholder is. `raw` is for an artifact."""
@@ -107,7 +122,7 @@ class Scope:
                         else self.resolve(name.split("."))
                     )
                     yield from filter(None, [piece[position : tag.start()]])
-                    yield term if raw else loosely("text", term)
+                    yield term if raw else loosely("go.text", term)
                     position = tag.end()
             if "{{=" in piece[position:]:
                 raise Invalid(
@@ -133,14 +148,22 @@ class Scope:
         if place.is_mapping:
             entries = sorted(place.entries().items())
             return apply("map", *(t for key, item in entries for t in (key, self.structure(item))))
-        if isinstance(value := place.value(), str):
+        if isinstance(value := place.value(meaning), str):
             return self.template(place)
-        return Constant(value=place.attempt(lambda: check_json(value)))
+        return Constant(value=value)
 
     def condition(self, text: str) -> Term:
-        parts = list(self.parts(text))
-        source = "".join(part if isinstance(part, str) else HOLE for part in parts)
-        return parse_when(source, [part for part in parts if not isinstance(part, str)])
+        if len(text) > limits.EXPRESSION_CHARS:
+            raise Invalid("the condition is too long", "Compute the value in a step.")
+        pieces, values = [""], list[Term]()
+        for part in self.parts(text):
+            if isinstance(part, str):
+                pieces[-1] += part
+            else:
+                pieces.append("")
+                values.append(or_null(part))
+        conditions.check(pieces)
+        return FirstOf(options=[loosely("when", Constant(value=pieces), *values)])
 
     def value_of(self, term: Term) -> Json:
         """ABSENT unless it is known at submission."""
@@ -159,6 +182,11 @@ class Scope:
             return read(value)
 
         return place.read(resolve) if place else None
+
+
+def or_null(term: Term) -> Term:
+    """Null where the term would be absent."""
+    return IfPresent(test=term, then=term, otherwise=Constant(value=None))
 
 
 def required(term: Term, what: str) -> Term:

@@ -1,39 +1,49 @@
 """A whole Workflow: its parameters, variables, entrypoint, claims and exit handler."""
 
 from collections.abc import Mapping
+from functools import partial
+from typing import Final
 
 from refloat.durations import parse_duration
 from refloat.plan import Graph, Node, Resource, Task
 from refloat.reader import Place
-from refloat.terms import ABSENT, FirstOf, Read, Term, loosely
+from refloat.terms import ABSENT, Read, Term, loosely
 from refloat_compiler.argo.arguments import Arguments, bind_inputs, read_arguments
 from refloat_compiler.argo.fields import SPEC, read_fields
 from refloat_compiler.argo.graph import GraphReader
 from refloat_compiler.argo.leaves import Leaf
-from refloat_compiler.argo.pod import claim_name
+from refloat_compiler.argo.parameters import ParameterReader
+from refloat_compiler.argo.pod import claim_name, in_namespace
 from refloat_compiler.argo.results import failures, phase
+from refloat_compiler.argo.scalars import parameter_text
 from refloat_compiler.argo.scope import Scope, as_json, fixed
 from refloat_compiler.argo.templates import Library, Template
+from refloat_compiler.argo.widths import width
 from refloat_compiler.manifests import read_manifest
+from refloat_compiler.namespaces import check_namespace
 from refloat_compiler.params import Param
 from refloat_compiler.places import built, child, entries, items, laid_over, text
 from refloat_compiler.processes import USE_KUBERNETES
 from refloat_compiler.studies import COUNT
 from refloat_compiler.submission import Interface, Submission
 
+_METADATA: Final = ("labels", "annotations", "labelsFrom")
+_LET_ARGO: Final = "Or have Argo run the Workflow, with REFLOAT_ARGO=resource."
+
 
 class Workflow:
     def __init__(self, top: Place, others: list[Place], submission: Submission) -> None:
         self._top, self._submission = top, submission
         top.fields(("apiVersion", "kind", "metadata", "spec", "status"))
-        if namespace := child(top, "metadata", "namespace"):
-            submission.note(namespace, "its pods run in Refloat's namespace")
         spec = child(top, "spec") or built(top, {})
         specs = {text(each, "metadata", "name"): child(each, "spec") or each for each in others}
         base = specs.get(text(spec, "workflowTemplateRef", "name"))
         merged = laid_over(spec, base)
         self._library = Library(specs | {"": merged}, child(merged, "templateDefaults"), submission)
         self._spec = read_fields(merged, SPEC, submission)
+        self._metadata = self._spec.get("workflowMetadata")
+        if self._metadata and "labelsFrom" in self._metadata.fields(_METADATA):
+            submission.note(self._metadata, "`labelsFrom` has no effect: it labels Argo's object")
         self._is_whole = "workflowTemplateRef" not in self._spec or bool(
             self._library.owner_in(self._spec["workflowTemplateRef"])
         )
@@ -43,19 +53,19 @@ class Workflow:
         self.entry = self._entry() if self._is_whole else None
 
     def interface(self, graph: str) -> Interface:
-        params, scope = dict[str, Param](), Scope()
-        for name, place in self.arguments.items():
-            if name.startswith("parameters."):
-                term = read_arguments(
-                    {name: place}, self._variables(scope, {}, "", ""), self._submission
-                ).terms.get(name)
-                plain = child(place, "value") or child(place, "default")
-                # A value that reads variables is not a default, but what stands in for none.
-                value = ABSENT if term is None else scope.value_of(term)
-                choices = [each.text() for each in items(place, "enum")]
-                params[name.partition(".")[2]] = Param(
-                    "str", (plain or place).origin, value, term is None, choices or None
-                )
+        params = dict[str, Param]()
+        places = {k: place for k, place in self.arguments.items() if k.startswith("parameters.")}
+        unknown = {key: Read(address=("params", key)) for key in places}
+        scope = self._variables(Scope(), unknown, "", "")
+        for name, place in places.items():
+            term = read_arguments({name: place}, scope, self._submission).terms.get(name)
+            plain = child(place, "value") or child(place, "default")
+            # A value that reads variables is not a default, but what stands in for none.
+            value = ABSENT if term is None else scope.value_of(term)
+            choices = [parameter_text(each) or each.text() for each in items(place, "enum")]
+            params[name.partition(".")[2]] = Param(
+                "str", (plain or place).origin, value, term is None, choices or None
+            )
         metadata = child(self._top, "metadata")
         name = text(metadata, "name") or text(metadata, "generateName").rstrip("-")
         outputs = [self.entry.keys[each] for each in self.entry.outputs] if self.entry else []
@@ -75,22 +85,22 @@ class Workflow:
         `whole` is the run's interface, if the workflow is the run.
         """
         spec, submission = self._spec, self._submission
-        own = read_arguments(self.arguments, self._variables(scope, {}, name, uid), submission)
-        for key, term in given.items():
-            own.terms[key] = FirstOf(options=[term, own.terms[key]]) if key in own.terms else term
+        self._read_namespace(scope)
+        own = ParameterReader(
+            self.arguments,
+            given,
+            self._variables(scope, {}, name, uid),
+            submission,
+            is_run=whole is not None,
+        ).read()
         scope = self._variables(scope, own.terms, name, uid)
         reader = GraphReader(graph, spec, self._library, scope, submission)
         limit = scope.known(spec.get("parallelism"), COUNT)
         deadline = scope.known(spec.get("activeDeadlineSeconds"), parse_duration)
         if whole:
             whole.parallelism, whole.deadline = limit, deadline
-        elif limit or deadline:
+        else:
             reader.parallelism = limit
-            message = (
-                "inside another pipeline, a workflow's parallelism bounds each template, and "
-                "its deadline each step"
-            )
-            submission.note(spec.get("parallelism") or spec["activeDeadlineSeconds"], message)
         root = submission.graphs[graph] = (
             self._main(reader, own, self.entry) if self.entry else Graph(nodes={})
         )
@@ -99,8 +109,35 @@ class Workflow:
         if root.deciding is not None:
             root.deciding = [*root.deciding, *hooks]
         reader.finish()
-        for node in root.nodes.values() if deadline and not whole else ():
-            node.timeout = min(deadline or 0, node.timeout or deadline or 0)
+        if limit and not whole:
+            self._check_parallelism(graph, limit)
+        if deadline and not whole:
+            self._set_deadline([n for key, n in root.nodes.items() if key not in hooks], deadline)
+
+    def _read_namespace(self, scope: Scope) -> None:
+        """Each step needs the namespace as it needs the spec's pod settings, so it joins them."""
+        if text(self._top, "metadata", "namespace"):
+            place = entries(self._top, "metadata")["namespace"]
+            known = scope.value_of(scope.template(place))
+            if known is ABSENT or check_namespace(place, known, self._submission):
+                self._spec["namespace"] = place
+
+    def _check_parallelism(self, graph: str, limit: int) -> None:
+        if width(self._submission.graphs, graph, recursion=limit) > limit:
+            self._spec["parallelism"].problem(
+                "inside another pipeline, these nested loops and templates could exceed the limit",
+                f"Set `parallelism` on the templates instead. {_LET_ARGO}",
+            )
+
+    def _set_deadline(self, nodes: list[Node], deadline: float) -> None:
+        """Only a whole run has a deadline. For one attempt of one step, a timeout is the same."""
+        if len(nodes) == 1 and isinstance(nodes[0].body, Task | Resource) and not nodes[0].retry:
+            nodes[0].timeout = min(deadline, nodes[0].timeout or deadline)
+        else:
+            self._spec["activeDeadlineSeconds"].problem(
+                "inside another pipeline, a deadline cannot span several steps or attempts",
+                f"Set activeDeadlineSeconds on the templates instead. {_LET_ARGO}",
+            )
 
     def _entry(self) -> Template | None:
         if "entrypoint" not in self._spec:
@@ -140,7 +177,7 @@ class Workflow:
         own = {
             "apiVersion": "v1",
             "kind": "PersistentVolumeClaim",
-            "metadata": {"name": claim_name(place)},
+            "metadata": {"name": claim_name(place)} | in_namespace(self._spec),
         }
         manifest = read_manifest(laid_over(built(place, own), place), leaf.inside.template)
         return Node(inputs=leaf.inputs, body=Resource(manifest=manifest))
@@ -149,11 +186,12 @@ class Workflow:
         self, scope: Scope, arguments: Mapping[str, Term], name: Term, uid: Term
     ) -> Scope:
         parameters = {key: term for key, term in arguments.items() if key.startswith("parameters.")}
-        started = Read(address=("run", "started_at"))
+        started = loosely("strftime", Read(address=("run", "started_at")), "%Y-%m-%dT%H:%M:%SZ")
+        is_steps = self.entry is not None and self.entry.body == "steps"
         terms: dict[str, Term] = parameters | {
             "name": name or Read(address=("run", "id")),
             "uid": uid or Read(address=("run", "uid")),
-            "status": phase("run"),
+            "status": phase("run", may_err=not is_steps),
             "failures": failures(),
             "creationTimestamp": started,
             "creationTimestamp.RFC3339": started,
@@ -163,13 +201,15 @@ class Workflow:
         }
         for letter in "aAbBcdHIjmMpsSyYzZ":
             terms[f"creationTimestamp.{letter}"] = loosely("strftime", started, f"%{letter}")
-        for key in ("labels", "annotations"):
-            terms |= {
-                f"{key}.{k}": scope.template(v)
-                for k, v in entries(self._top, "metadata", key).items()
-            }
         variables = dict(fixed({f"workflow.{key}": term for key, term in terms.items()}))
-        variables["workflow.namespace"] = lambda: str(
-            self._submission.ask("namespace") or "default"
+        # A label may name the workflow's other variables, and is looked at only if it is read.
+        plain = scope.extended(dict(variables))
+        for key in ("labels", "annotations"):
+            written = entries(self._top, "metadata", key) | entries(self._metadata, key)
+            for label, place in written.items():
+                variables[f"workflow.{key}.{label}"] = partial(plain.template, place)
+        variables["workflow.namespace"] = lambda: (
+            scope.text(text(self._top, "metadata", "namespace"))
+            or str(self._submission.ask("namespace") or "default")
         )
         return scope.extended(variables)

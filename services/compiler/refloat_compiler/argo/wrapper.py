@@ -15,6 +15,22 @@ _WAIT: Final = """task=$!
 trap 'kill $task' TERM INT
 wait $task; code=$?
 while kill -0 $task 2>/dev/null; do wait $task; code=$?; done"""
+# A server that the command left running may hold its standard output open for ever.
+_WAIT_FOR_COPIER: Final = """(sleep 5; kill $copier) > /dev/null 2>&1 &
+patience=$!
+wait $copier
+kill $patience 2>/dev/null"""
+# A store has no links, so each becomes a file that holds its target. Not every image has `find`.
+_SAVE_LINKS: Final = """save_links() {
+  for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    if [ -L "$entry" ]; then
+      chmod u+w "$1" && printf %s "$(readlink "$entry")" > "$entry.refloat-link" || return
+      rm "$entry" || return
+    elif [ -d "$entry" ]; then
+      save_links "$entry" || return
+    fi
+  done
+}"""
 
 
 @dataclass
@@ -23,6 +39,7 @@ class Wrapper:
     _before: list[str] = field(default_factory=list)
     _after: list[str] = field(default_factory=list)
     _result: str | None = None
+    _saves_links: bool = False
 
     def write(self, path: Term, text: Term) -> None:
         self._place(target := self._variable(path))
@@ -31,19 +48,30 @@ class Wrapper:
     def copy_in(self, path: Term, artifact: Term) -> None:
         self._place(target := self._variable(path))
         source = self._variable(artifact)
-        self._before.append(f"[ ! -e {source} ] || cp -R {source} {target}")
+        # A folder is copied by its content, since the target may be a folder that exists.
+        self._before.append(
+            f"if [ -d {source} ]; then mkdir -p {target}; cp -R {source}/. {target}; "
+            f"elif [ -e {source} ]; then cp {source} {target}; fi"
+        )
 
     def set_mode(self, path: Term, mode: int, *, recursive: bool) -> None:
         target = self._variable(path)
         self._before.append(f"[ ! -e {target} ] || chmod {'-R ' * recursive}{mode:o} {target}")
 
-    def copy_out(self, key: str, path: Term | None, default: Term | None) -> None:
+    def save_parameter(self, key: str, path: Term | None, default: Term | None) -> None:
         target = _output(key)
         otherwise = ":" if default is None else f"printf %s {self._variable(default)} > {target}"
         source = self._variable(path or "")
         self._after.append(
             f"if [ -e {source} ]; then cp -RL {source} {target}; else {otherwise}; fi"
         )
+
+    def save_artifact(self, key: str, path: Term) -> None:
+        source, target = self._variable(path), _output(key)
+        self._after.append(
+            f"[ ! -e {source} ] || {{ cp -RH {source} {target} && save_links {target}; }}"
+        )
+        self._saves_links = True
 
     def capture(self, key: str) -> None:
         self._result = key
@@ -56,26 +84,18 @@ class Wrapper:
         lines = ["set -e", *self._before]
         if self._result:
             pipe, whole = _output(".pipe"), _output(".printed")
-            lines += [
-                f"mkfifo {pipe}",
-                "set +e",
-                f"tee {whole} < {pipe} &",
-                f'"$@" > {pipe} &',
-                _WAIT,
-                "wait",
-            ]
+            lines += [f"mkfifo {pipe}", "set +e", f"tee {whole} < {pipe} &", "copier=$!"]
+            lines += [f'"$@" > {pipe} &', _WAIT, _WAIT_FOR_COPIER]
             lines += [
                 f"tail -c {_RESULT_BYTES} {whole} > {_output(self._result)}",
                 f"rm {pipe} {whole}",
             ]
         else:
             lines += ["set +e", '"$@" &', _WAIT] if self._after else ['exec "$@"']
-        return [
-            "sh",
-            "-c",
-            "\n".join([*lines, '[ "$code" = 0 ] || exit "$code"', "set -e", *self._after]),
-            "sh",
-        ]
+        lines += [_SAVE_LINKS] if self._saves_links else []
+        # Each output is tried, also after a failure, and the command's own exit code comes first.
+        lines += (f'{line} || [ "$code" != 0 ] || code=1' for line in self._after)
+        return ["sh", "-c", "\n".join([*lines, 'exit "$code"']), "sh"]
 
     def _place(self, target: str) -> None:
         self._before.append(f'mkdir -p "$(dirname {target})"')

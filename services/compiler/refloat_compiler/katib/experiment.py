@@ -9,7 +9,8 @@ from refloat.terms import Read, Term
 from refloat_compiler.argo.embedding import TEMPLATE_KINDS
 from refloat_compiler.katib.study import read_study
 from refloat_compiler.katib.trial import TrialReader
-from refloat_compiler.places import built, child, text
+from refloat_compiler.namespaces import check_namespace
+from refloat_compiler.places import built, child, entries, text
 from refloat_compiler.scalars import choice
 from refloat_compiler.studies import COUNT
 from refloat_compiler.submission import Interface, Source
@@ -39,8 +40,11 @@ def compile_katib(documents: list[Place], source: Source) -> Interface:
     if not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", name):
         fix = "Use up to 40 of a-z, digits and -, starting with a letter."
         (child(top, "metadata", "name") or top).problem("the experiment's name is not valid", fix)
-    if namespace := child(top, "metadata", "namespace"):
-        submission.note(namespace, "its trials run in Refloat's namespace")
+    namespace = text(top, "metadata", "namespace")
+    if namespace and not check_namespace(
+        entries(top, "metadata")["namespace"], namespace, submission
+    ):
+        namespace = ""  # It is refused, and the trials need not say so again.
     interface = Interface(name, source.graph, {}, list(_OUTPUTS))
     source.declare(interface)
     spec = fields.get("spec") or built(top, {})
@@ -48,7 +52,9 @@ def compile_katib(documents: list[Place], source: Source) -> Interface:
     if "resumePolicy" in fields:  # Any search can be resumed.
         fields["resumePolicy"].read(choice("Never", "LongRunning", "FromVolume"))
     study = read_study(spec, fields, submission)
-    reader = TrialReader(fields.get("trialTemplate") or built(spec, {}), beside, submission)
+    reader = TrialReader(
+        fields.get("trialTemplate") or built(spec, {}), beside, namespace, submission
+    )
     study.collector.pod_labels = reader.pod_labels
     trial = reader.read(f"{source.graph}/{_NODE}", name, study.space) if study.space else None
     limit = fields["parallelTrialCount"].read(COUNT) if "parallelTrialCount" in fields else None

@@ -22,10 +22,11 @@ _SETTINGS: Final = {
     "restart_strategy": "restart", "acq_func": "acquisition", "resource_name": "budget",
     "r_l": "max_budget",
 }  # fmt: skip
-_MET_OTHERWISE: Final = {
-    "base_estimator": "the model is always a Gaussian process",
-    "acq_optimizer": "the acquisition is always maximised by sampling",
+_FIXED_IN_BAYESIAN: Final = {
+    "base_estimator": choice("GP"),
+    "acq_optimizer": choice("auto", "sampling", "lbfgs"),
 }
+"""The model is a Gaussian process, and any optimiser seeks the same maximum of its acquisition."""
 _DEFAULT_PATHS: Final = {
     "File": "/var/log/katib/metrics.log",
     "TensorFlowEvent": "/var/log/katib/tfevent/",
@@ -59,7 +60,8 @@ def read_study(spec: Place, fields: dict[str, Place], submission: Submission) ->
         early_stopping=_read_early_stopping(fields.get("earlyStopping")),
     )
     algorithm = _needed(spec, "algorithm")
-    _read_algorithm(algorithm, study, submission)
+    _read_algorithm(algorithm, study)
+    _fit_space_to_algorithm(study, places)
     studies.finish_study(study, algorithm, places, submission)
     return study
 
@@ -133,7 +135,7 @@ def _settings(place: Place) -> dict[str, Place]:
     return {text(each, "name"): _needed(each, "value") for each in listed}
 
 
-def _read_algorithm(place: Place, study: Study, submission: Submission) -> None:
+def _read_algorithm(place: Place, study: Study) -> None:
     named, settings = _needed(place, "algorithmName"), _settings(place)
     if named.text() in studies.NOT_SUPPORTED:
         named.problem(f"{named.text()} is not supported", studies.NOT_SUPPORTED[text(named)])
@@ -146,8 +148,8 @@ def _read_algorithm(place: Place, study: Study, submission: Submission) -> None:
         key = _SETTINGS.get(written.lower(), written)
         if key == "random_state":
             study.seed = value.read(studies.SEED)
-        elif key in _MET_OTHERWISE and algorithm == "bayesian":
-            submission.note(value, f"`{key}` has no effect: {_MET_OTHERWISE[key]}")
+        elif key in _FIXED_IN_BAYESIAN and algorithm == "bayesian":
+            value.read(_FIXED_IN_BAYESIAN[key])
         elif key == "acquisition" and key in readers:
             spelled = text(value).lower().removesuffix("ps").replace("gp_hedge", "ei")
             study.settings[key] = built(value, spelled).read(readers[key])
@@ -165,6 +167,16 @@ def _read_algorithm(place: Place, study: Study, submission: Submission) -> None:
                 f"{name} has no setting {quote(written)}", suggest(written, known, "settings")
             )
     study.settings = {key: value for key, value in study.settings.items() if value is not None}
+
+
+def _fit_space_to_algorithm(study: Study, places: dict[str, Place]) -> None:
+    """Two of Katib's algorithms do not take a range as the others do."""
+    for name, each in study.space.items():
+        if study.algorithm == "bayesian" and not each.integer and each.min > 0:
+            each.log = each.log or not text(places[name], "feasibleSpace", "distribution")
+        if name == study.settings.get("budget") and (most := study.settings.get("max_budget")):
+            # Hyperband never reads the range of its budget, and gives it whole numbers.
+            study.space[name] = Dimension(min=1, max=most, step=1, integer=True)
 
 
 def _share(sigma: float | None, study: Study) -> float | None:

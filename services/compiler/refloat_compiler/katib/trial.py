@@ -1,18 +1,20 @@
 """An Experiment's `trialTemplate` as the node of each trial."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Final
 
 from refloat.document import Scalar
 from refloat.plan import Node, Resource
 from refloat.problems import Invalid, quote, suggest
 from refloat.reader import Place
+from refloat.search import Dimension
 from refloat.terms import Constant, Join, Read, Term, apply, loosely
 from refloat_compiler.argo import embedding as argo
 from refloat_compiler.argo.scope import joined
 from refloat_compiler.katib.gjson import translate
 from refloat_compiler.manifests import check_kind, read_manifest
+from refloat_compiler.namespaces import check_namespace, with_secrets_of
 from refloat_compiler.places import built, child, embedded, entries, flag, items, laid_over, text
 from refloat_compiler.submission import Submission
 
@@ -38,11 +40,13 @@ _JOB_ENDS: Final = {
 
 
 class TrialReader:
-    def __init__(self, place: Place, beside: list[Place], submission: Submission) -> None:
+    def __init__(
+        self, place: Place, beside: list[Place], namespace: str, submission: Submission
+    ) -> None:
         """`beside` are the file's ConfigMaps and WorkflowTemplates."""
         config_maps = [each for each in beside if text(each, "kind") == "ConfigMap"]
         self._library = [each for each in beside if each not in config_maps]
-        self._place, self._submission = place, submission
+        self._place, self._namespace, self._submission = place, namespace, submission
         self._fields = place.fields(_FIELDS)
         self._manifest = self._find_manifest(config_maps)
         self._values: dict[str, Term] = {}
@@ -57,7 +61,7 @@ class TrialReader:
         is_one_process = self._submission.backend == "process" and kind in ("Job", "Pod")
         return {} if is_one_process else stated or _PRIMARY_LABELS.get(kind, {})
 
-    def read(self, graph: str, experiment: str, space: Collection[str]) -> Node | None:
+    def read(self, graph: str, experiment: str, space: Mapping[str, Dimension]) -> Node | None:
         if self._manifest is None:
             return None
         if flag(self._place, "retain"):
@@ -67,8 +71,9 @@ class TrialReader:
             )
         declared = self._read_parameters(self._manifest, experiment, space)
         primary = text(self._place, "primaryContainerName")
+        metadata = {"name": _NAME} | ({"namespace": self._namespace} if self._namespace else {})
         manifest = laid_over(
-            _marked(self._manifest, primary), built(self._manifest, {"metadata": {"name": _NAME}})
+            _marked(self._manifest, primary), built(self._manifest, {"metadata": metadata})
         )
         for key in entries(self._manifest, "metadata").keys() & {"name", "namespace"}:
             written = entries(self._manifest, "metadata")[key]
@@ -79,6 +84,8 @@ class TrialReader:
             node = argo.as_call(manifest, graph, self._submission, self._split, library)
         else:
             argo.refuse_templates(self._library)
+            if self._namespace and self._submission.backend == "process":
+                manifest = with_secrets_of(self._namespace, manifest)
             node = Node(body=self._resource(manifest, *conditions.values()))
             node.inputs = self._inputs
         for name in declared.keys() - set(_PLACEHOLDER.findall(repr(manifest.value()))):
@@ -122,6 +129,9 @@ class TrialReader:
         found = [
             entries(each, "data") for each in config_maps if text(each, "metadata", "name") == name
         ]
+        written = child(place, "configMapNamespace")
+        if not found and written and not check_namespace(written, namespace, self._submission):
+            return None
         answer = None if found or not name else self._submission.ask("config-map", namespace, name)
         data = found[0] if found else {k: built(place, v) for k, v in (answer or {}).items()}
         if key in data:
@@ -134,13 +144,17 @@ class TrialReader:
         return None
 
     def _read_parameters(
-        self, manifest: Place, experiment: str, space: Collection[str]
+        self, manifest: Place, experiment: str, space: Mapping[str, Dimension]
     ) -> dict[str, Place]:
         seed = Join(parts=[Read(address=("run", "uid")), Read(address=("node", "id"))])
         name = Join(
             parts=[f"{experiment}-", loosely("trunc", apply("uuid", seed), Constant(value=8))]
         )
         references: dict[str, Term] = {key: Read(address=("item", key)) for key in space}
+        for key, dimension in space.items() if "trialSpec" in self._fields else ():
+            if any("\\" in each for each in dimension.choices if isinstance(each, str)):
+                # Katib pastes the value into a JSON string, so its escapes are read.
+                references[key] = loosely("go.unescape", references[key])
         about: dict[str, Term] = {
             "Name": name,
             "Kind": text(manifest, "kind"),
@@ -166,7 +180,9 @@ class TrialReader:
                 )
             declared[own], self._values[own] = place, references.get(reference, "")
             if reference == "${trialSpec.Namespace}":
-                self._values[own] = self._submission.ask("namespace") or "default"
+                self._values[own] = (
+                    self._namespace or self._submission.ask("namespace") or "default"
+                )
         for key in set(space) - {text(place, "reference") for place in declared.values()}:
             self._place.problem(
                 f"no trial parameter refers to {quote(key)}", "Add it to `trialParameters`."

@@ -1,6 +1,7 @@
 """Metrics in lines of text or of JSON."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +11,21 @@ from refloat.model import Json
 from refloat.patterns import compile_pattern
 from refloat.search import Collector
 
-_NUMBER: Final = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)\b)"
+_GROUP_MARKS: Final = ",_'\u00a0\u202f\u2009"
+# A value is taken with all that could be a part of it, so that its start is never read alone.
+_VALUE: Final = rf"""[-+\u2212]?(?:(?i:nan|inf(?:inity)?)\b|\.?\d(?:
+    \d
+    | \.(?=\d|[eE][-+]?\d)
+    | (?<=\d)[eEdD][-+]?(?=\d) | (?<=\.)[eE][-+]?(?=\d)
+    | [{_GROUP_MARKS}](?=\d)(?!\w+[ ]?=)   # Unless it starts the next pair, as in `a=1,2nd=3`.
+    | [ ](?=\d{{3}}[.,]\d)                  # 1 234.5
+    | [/:^*x\u00d7hm](?=\d)                 # 9/10, 1:30, 0x1F, 1m30s
+    | (?:[kKMGT]i?|B)B?\b                   # 1.5k, 2GiB
+)*)"""
+# One comma before three digits may be a decimal comma, so it needs a point or a second comma.
+_GROUPED: Final = re.compile(
+    rf"[-+]?[1-9]\d{{0,2}}(?!,\d{{3}}$)([{_GROUP_MARKS}])\d{{3}}(?:\1\d{{3}})*(?:\.\d+)?"
+)
 _COLOURS: Final = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -20,7 +35,7 @@ class LineReader:
         names = "|".join(re.escape(name) for name in sorted(collector.names, key=len, reverse=True))
         # `val/loss` and `val_loss` are not `loss`.
         self._usual = re.compile(
-            rf"""(?<![\w/.-])({names})["']?[ \t]*([=:])[ \t]*["']?({_NUMBER})"""
+            rf"""(?<![\w/.-])({names})["']?[ \t]*([=:])[ \t]*["']?((?x:{_VALUE}))"""
         )
 
     def read(self, text: str) -> Iterator[tuple[str, float, bool]]:
@@ -33,12 +48,24 @@ class LineReader:
             matches = (m for line in text.splitlines() for p in patterns for m in p.finditer(line))
             pairs = (((match[1] or "").strip(), match[2]) for match in matches)
         else:
-            yield from ((m[1], float(m[3]), m[2] == "=") for m in self._usual.finditer(text))
+            yield from ((m[1], _number(m[3]), m[2] == "=") for m in self._usual.finditer(text))
             return
         for name, value in pairs:
             if name in self._collector.names and not isinstance(value, bool):
                 with suppress(TypeError, ValueError, OverflowError):
-                    yield name, float(value), True
+                    is_text = isinstance(value, str) and re.search(r"\d", value)
+                    yield name, _number(value) if is_text else float(value), True
+
+
+def _number(text: str) -> float:
+    """NaN if the text could stand for more than one number, as `1,5` or `1.5k` could."""
+    text = text.strip().replace("\u2212", "-").removesuffix("%")
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    with suppress(ValueError):
+        if "_" not in text:
+            return float(text)
+    return math.nan
 
 
 def _fields(line: str) -> list[tuple[str, Json]]:

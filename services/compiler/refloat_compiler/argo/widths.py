@@ -1,0 +1,44 @@
+"""How many steps of a compiled workflow could run at once.
+
+Inside another pipeline, a workflow's `parallelism` can only be put on each of its graphs and loops.
+That keeps the whole within the limit for most workflows, and this module tells for which.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import pairwise
+
+from refloat import limits
+from refloat.plan import Call, Graph, Loop, Node
+
+
+def width(graphs: Mapping[str, Graph], name: str, recursion: float) -> float:
+    """An upper bound, in which a call of a graph from within itself counts as `recursion`."""
+    known: dict[str, float] = {}
+
+    def of_node(node: Node, depth: int) -> float:
+        if isinstance(node.body, Loop):
+            return (node.body.parallelism or math.inf) * of_node(node.body.each, depth)
+        return of_graph(node.body.graph, depth + 1) if isinstance(node.body, Call) else 1
+
+    def of_graph(name: str, depth: int) -> float:
+        if name not in known and depth < limits.DEPTH:
+            known[name], graph = recursion, graphs[name]
+            widest = 0.0
+            for stage in _stages(graph):
+                widths = [of_node(graph.nodes[each], depth) for each in stage]
+                widest = max(widest, sum(sorted(widths, reverse=True)[: graph.parallelism]))
+            known[name] = widest
+        return known.get(name, recursion)
+
+    return of_graph(name, 0)
+
+
+def _stages(graph: Graph) -> list[list[str]]:
+    """Groups of nodes of which no two groups overlap in time. A dag may be all one group."""
+    groups: dict[frozenset[str], list[str]] = defaultdict(list)
+    for name, node in graph.nodes.items():
+        groups[frozenset(node.after)].append(name)
+    is_chain = all(set(groups[earlier]) <= later for earlier, later in pairwise(groups))
+    return list(groups.values()) if is_chain else [list(graph.nodes)]
