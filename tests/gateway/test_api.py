@@ -182,3 +182,17 @@ async def test_events_resume_from_every_seq_of_a_run_that_has_ended(http, refloa
         ids = [int(line.removeprefix("id: ")) for line in lines if line.startswith("id: ")]
         assert ids[0] > seq
         assert ids[-1] == run.seq
+
+
+@pytest.mark.parametrize("left_open", [False, True])
+async def test_the_gateways_files_are_private(start, tmp_path, left_open):
+    home = tmp_path / "elsewhere"
+    if left_open:
+        (home / "gateway").mkdir(parents=True)
+        (home / "gateway").chmod(0o755)
+        (home / "gateway/token").write_text("restored")
+        (home / "gateway/token").chmod(0o644)
+    await start("gateway", home=home)
+    own = [home / "gateway", *(home / "gateway").iterdir(), *([] if left_open else [home])]
+    assert {"token", "address.json"} <= {path.name for path in own}
+    assert [path.name for path in own if path.stat().st_mode & 0o077] == []

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import aiohttp
 import pytest
 
 from tests.support.kfp import compile_to, pipeline
@@ -95,3 +96,70 @@ def drive(gateway, folder):
 async def test_a_failure_a_retry_and_a_success(gateway, tmp_path):
     pipeline("served:needs_file")
     await asyncio.to_thread(drive, gateway, tmp_path)
+
+
+def spec_of(folder, script, cleanup="true"):
+    """A pipeline whose task gets the run's name as $0, and which has an exit task."""
+    import yaml
+    from kfp import compiler, dsl
+
+    @dsl.container_component
+    def shell(script: str, word: str):
+        return dsl.ContainerSpec(image="python:3.11", command=["sh", "-c", script, word])
+
+    @dsl.pipeline
+    def named():
+        with dsl.ExitHandler(shell(script=cleanup, word="")):
+            shell(script=script, word=dsl.PIPELINE_JOB_NAME_PLACEHOLDER)
+
+    compiler.Compiler().compile(named, str(folder / "named.yaml"))
+    return yaml.safe_load((folder / "named.yaml").read_text())
+
+
+async def kfp_call(http, method, path, **options):
+    async with http.request(method, f"/apis/v2beta1/{path}", **options) as reply:
+        return reply.status, await reply.json()
+
+
+async def test_each_field_is_honoured_or_refused(http, refloat):
+    run = {"pipeline_spec": spec_of(refloat.folder, 'echo "$0"'), "display_name": 'my "1st" try'}
+    _, team = await kfp_call(
+        http, "POST", "experiments", json={"display_name": "a", "namespace": "n"}
+    )
+    in_team = {"experiment_id": team["experiment_id"]}
+    _, made = await kfp_call(http, "POST", "runs", json=run, params=in_team)
+    assert (made["experiment_id"], made["namespace"]) == (team["experiment_id"], "n")
+    ended = await refloat.wait(made["run_id"])
+    assert await refloat.log(ended, "exit-handler-1/shell-2") == 'my "1st" try\n'
+
+    for change, said in (
+        (in_team | {"namespace": "other"}, "'n' and as 'other'"),
+        ({"service_account": "default"}, "service_account"),
+        ({"display_name": "{{$.pipeline_root}}"}, "would not arrive as it is"),
+        ({"plugins_input": {}}, "plugins_input"),
+    ):
+        status, refusal = await kfp_call(http, "POST", "runs", json=run | change)
+        assert (status, said in refusal["message"]) == (400, True), refusal
+
+    state = {"key": "state", "operation": "EQUALS"}
+    for written, found in (
+        ({"predicates": [state | {"int_value": None, "string_value": "SUCCEEDED"}]}, 1),
+        ({"predicates": [state | {"intValue": 3}]}, None),
+        ({"predicate": [state | {"stringValue": "FAILED"}]}, None),
+    ):
+        status, page = await kfp_call(http, "GET", "runs", params={"filter": json.dumps(written)})
+        assert (status, page.get("total_size")) == (200 if found else 400, found)
+
+
+async def test_a_namespace_that_pods_would_not_get_is_refused(start, client, tmp_path):
+    async def answer(question):
+        await question.respond(b'{"answer": "ours"}')
+
+    await client._bus.nc.subscribe(client._bus.topology.lookups, cb=answer)
+    await client._bus.nc.flush()
+    gateway = await start("gateway", backend="kubernetes")
+    headers = {"Authorization": f"Bearer {gateway.token}"}
+    async with aiohttp.ClientSession(gateway.url, headers=headers) as http:
+        run = {"pipeline_spec": {}, "namespace": "theirs"}
+        status, refusal = await kfp_call(http, "POST", "runs", json=run)
+    assert (status, "runs pods in 'ours'" in refusal["message"]) == (400, True)

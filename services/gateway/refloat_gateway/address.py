@@ -26,12 +26,13 @@ def own_token(home: Path) -> str:
     """It is kept, so that browsers and scripts stay signed in across restarts."""
     path = token_file(home)
     try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_folder(home)
         if not path.exists():
             write_private(draft := path.with_name(f"token-{os.getpid()}"), secrets.token_hex(24))
             with suppress(FileExistsError):  # Another gateway was quicker.
                 path.hardlink_to(draft)
             draft.unlink()
+        _make_private(path)
         token = path.read_text().strip()
     except OSError as error:
         raise Refused(
@@ -43,7 +44,7 @@ def own_token(home: Path) -> str:
 
 
 def publish(home: Path, url: str, token: str) -> None:
-    (home / "gateway").mkdir(mode=0o700, parents=True, exist_ok=True)
+    _make_folder(home)
     own = Address(url=url, token=token, pid=os.getpid(), born=born(os.getpid()))
     write_private(home / "gateway" / "address.json", own.model_dump_json())
 
@@ -53,3 +54,15 @@ def running_gateway(home: Path) -> Address | None:
         found = Address.model_validate_json((home / "gateway" / "address.json").read_bytes())
         return found if is_running(found.pid, found.born) else None
     return None
+
+
+def _make_folder(home: Path) -> None:
+    # `mkdir` gives its mode to the last folder only, and to none that is there already.
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (home / "gateway").mkdir(mode=0o700, exist_ok=True)
+    _make_private(home / "gateway")
+
+
+def _make_private(path: Path) -> None:
+    if (mode := path.stat().st_mode) & 0o077:
+        path.chmod(mode & 0o700)

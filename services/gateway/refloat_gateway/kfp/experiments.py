@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from refloat.errors import Refused
 from refloat.model import Json, utc_now
@@ -19,6 +19,8 @@ router = APIRouter(prefix="/experiments")
 
 
 class NewExperiment(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
     display_name: str = Field(min_length=1, max_length=1000)
     description: str = Field(default="", max_length=10_000)
     namespace: str = Field(default="", max_length=63)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Final
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from refloat.errors import Refused
 from refloat.model import Json
@@ -31,18 +31,20 @@ _KEYS: Final = (
 class Listing(BaseModel):
     """The client sends an empty string for what it leaves unset."""
 
+    model_config = ConfigDict(extra="forbid")
+
     page_token: str = ""
     page_size: int = 20
     sort_by: str = ""
     filter: str = ""
     namespace: str = ""
     experiment_id: str = ""
+    skip_count: bool = False
+    """It only allows a server to leave out the total."""
 
     def page(self, name: str, items: list[Json]) -> Json:
         try:
-            tests = [
-                _predicate(each) for each in json.loads(self.filter or "{}").get("predicates", ())
-            ]
+            tests = _predicates(json.loads(self.filter or "{}"))
             items = [item for item in items if all(test(item) for test in tests)]
             start = max(int(self.page_token or 0), 0)
         except (ValueError, TypeError, LookupError, AttributeError, StopIteration, RecursionError):
@@ -63,11 +65,23 @@ def _key(written: str) -> str:
     return key
 
 
+def _predicates(written: Json) -> list[Callable[[Json], bool]]:
+    if unknown := sorted(written.keys() - {"predicates"}):
+        raise Refused("invalid", f"a filter has only `predicates`, and no {quote(unknown[0])}.")
+    return [_predicate(each) for each in written.get("predicates") or ()]
+
+
 def _predicate(predicate: Json) -> Callable[[Json], bool]:
     key = _key(predicate["key"])
     holds = next(test for names, test in _OPERATIONS.items() if predicate["operation"] in names)
-    wanted = next(value for name, value in predicate.items() if "value" in name.lower())
+    # The SDK's own model of a predicate has every kind of value, with None for the unused ones.
+    [wanted] = (v for n, v in predicate.items() if n not in ("key", "operation") and v is not None)
     wanted = wanted["values"] if isinstance(wanted, dict) else wanted
+    is_list = isinstance(wanted, list)
+    is_text = all(isinstance(each, str) for each in (wanted if is_list else [wanted]))
+    if not is_text or is_list != (predicate["operation"] in (8, "IN")):
+        message = f"compare {key} with a `stringValue`, or for IN with `stringValues`."
+        raise Refused("invalid", message)
     if key.endswith("_at"):
         moment = datetime.fromisoformat(wanted)
         return lambda item: bool(item.get(key)) and holds(item[key], moment)

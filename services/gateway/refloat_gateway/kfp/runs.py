@@ -8,11 +8,15 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from refloat.bus.index import Index
-from refloat.commands import new_run_id
-from refloat.errors import Refused
+from refloat.bus.lookups import look_up
+from refloat.commands import build_command, new_run_id
+from refloat.errors import Refused, Unreachable
+from refloat.events import RunCancelRequested
 from refloat.loading import Loaded
 from refloat.model import Json, utc_now
+from refloat.problems import Invalid, quote
 from refloat.results import Node, Run, RunSummary
+from refloat.values import check_json
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.kfp.experiments import find_experiment
 from refloat_gateway.kfp.listing import Listing
@@ -26,6 +30,7 @@ NOT_BUILT: Final = (
 )
 # The client would wait for a CANCELED run until its timeout.
 _STATES: Final = {"rejected": "FAILED", "cancelled": "FAILED", "waiting": "PENDING"}
+_JOB_NAME: Final = "{{$.pipeline_job_name}}"
 
 
 class RuntimeConfig(BaseModel):
@@ -49,24 +54,37 @@ class NewRun(BaseModel):
 
 
 @router.post("")
-async def create_run(context: Ctx, body: NewRun) -> Json:
+async def create_run(
+    context: Ctx, body: NewRun, experiment_id: str = "", namespace: str = ""
+) -> Json:
     if body.pipeline_version_reference or body.pipeline_spec is None:
         raise (
             Refused("not_implemented", NOT_BUILT)
             if body.pipeline_version_reference
             else Refused("invalid", "pipeline_spec is missing")
         )
-    if body.service_account not in ("", "default"):
+    if body.service_account:
         raise Refused(
             "invalid",
             "service_account is not supported: a KFP run's pods use their namespace's default.",
         )
+    body.experiment_id = _agreed("experiment_id", body.experiment_id, experiment_id)
     experiment = await find_experiment(context, body.experiment_id) if body.experiment_id else {}
+    body.namespace = _agreed(
+        "namespace", body.namespace, namespace, experiment.get("namespace", "")
+    )
+    await _check_namespace(context, body.namespace)
     spec, config = body.pipeline_spec, body.runtime_config
     if config.pipeline_root and isinstance(inner := spec.get("pipeline_spec", spec), dict):
-        inner["defaultPipelineRoot"] = config.pipeline_root  # The run then has a note about it.
+        inner["defaultPipelineRoot"] = config.pipeline_root
+    try:
+        check_json(spec)
+    except Invalid as error:
+        raise Refused("invalid", f"pipeline_spec: {error.message}. {error.fix}") from None
     run_id = new_run_id(body.display_name, utc_now())
-    source = Loaded(run_id, json.dumps(spec, indent=1, ensure_ascii=False))
+    source = Loaded(
+        run_id, json.dumps(_named(spec, body.display_name or run_id), indent=1, ensure_ascii=False)
+    )
     await context.client.submit(
         source, config.parameters, run_id=run_id, backend=context.settings.chosen_backend
     )
@@ -74,8 +92,7 @@ async def create_run(context: Ctx, body: NewRun) -> Json:
     if run.state == "rejected":
         await context.client.delete(run_id)
         raise Refused("invalid", "the pipeline cannot run.", run.problems)
-    note = body.model_dump(include={"display_name", "description", "experiment_id"})
-    note["namespace"] = body.namespace or experiment.get("namespace", "")
+    note = body.model_dump(include={"display_name", "description", "experiment_id", "namespace"})
     return _in_full(run, await Notes(context.bus).create(f"run.{run.run_uid}", note))
 
 
@@ -105,7 +122,10 @@ async def retry_run(context: Ctx, run_id: str) -> Json:
 
 @router.post("/{run_id}:terminate")
 async def terminate_run(context: Ctx, run_id: str) -> Json:
-    await context.client.cancel(run_id)
+    """In KFP a second request changes nothing, so here it must not stop the exit tasks."""
+    epoch = (await context.shelf.story(run_id)).run.epoch
+    once = f"terminate-{run_id}-{epoch}"
+    await context.client._send(build_command(RunCancelRequested, run_id=run_id, command_id=once))
     await context.commanded(run_id)
     return {}
 
@@ -129,6 +149,50 @@ async def delete_run(context: Ctx, run_id: str) -> Json:
         await context.client.wait(run_id)
     await context.client.delete(run_id)
     return {}
+
+
+def _agreed(field: str, *given: str) -> str:
+    """The value of a field that a request can give in several places."""
+    if len(values := sorted(set(given) - {""})) > 1:
+        message = f"the run's {field} is given as {' and as '.join(map(quote, values))}. Give one."
+        raise Refused("invalid", message)
+    return values[0] if values else ""
+
+
+async def _check_namespace(context: Context, namespace: str) -> None:
+    """Pods in another namespace than the one that was asked for would get other secrets."""
+    backend = context.settings.chosen_backend
+    if not namespace or backend == "process":
+        return
+    try:
+        own = await look_up(context.bus, ("namespace",))
+    except Unreachable:
+        if backend is None:  # The scheduler chooses, and this installation reaches no cluster.
+            return
+        raise
+    if own != namespace:
+        raise Refused(
+            "invalid",
+            f"the run asks for the namespace {quote(namespace)}, but this Refloat runs pods in "
+            f"{quote(own)}. Give the run and its experiment that namespace, or none.",
+        )
+
+
+def _named(part: Json, name: str) -> Json:
+    """KFP fills in the run's display name where the compiler would fill in its id."""
+    if isinstance(part, dict):  # A parameter's default is a value, and holds no placeholders.
+        return {key: v if key == "defaultValue" else _named(v, name) for key, v in part.items()}
+    if isinstance(part, list):
+        return [_named(item, name) for item in part]
+    if not isinstance(part, str) or _JOB_NAME not in part:
+        return part
+    # An argument that begins with a brace is JSON, in which the name is inside a string.
+    if "{" in name or (
+        part.startswith('{"') and name != json.dumps(name, ensure_ascii=False)[1:-1]
+    ):
+        message = f"the pipeline reads the run's name, and {quote(name)} would not arrive as it is."
+        raise Refused("invalid", f"{message} Leave out braces, quotes and backslashes.")
+    return part.replace(_JOB_NAME, name)
 
 
 async def _store(context: Context, run_id: str, state: str) -> Json:
