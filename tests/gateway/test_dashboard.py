@@ -2,51 +2,16 @@
 
 import asyncio
 import json
-import shutil
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
-from refloat_gateway.guard import ticket
 from tests.support.pipelines import HOLD
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
 HTML = "<img src=x onerror=alert(1)>"
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-
-
-@pytest.fixture
-async def browser_page():
-    program = shutil.which("chromium")
-    assert program, "chromium is not installed; scripts/test --slow installs it"
-    expect.set_options(timeout=PATIENCE * 1000)
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program, args=QUIET)
-        page, faults = await browser.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on(
-            "request",
-            lambda request: (
-                request.url.startswith("http://127.0.0.1:") or faults.append(request.url)
-            ),
-        )
-        yield page
-        assert (faults, await page.locator("main img").count()) == ([], 0)
-        await browser.close()
-
-
-@pytest.fixture
-async def page(browser_page, gateway):
-    await browser_page.goto(f"{gateway.url}/#/runs?signin={ticket(gateway.token, '/api/v1/token')}")
-    await expect(browser_page.get_by_text("There are no runs yet")).to_be_visible()
-    return browser_page
 
 
 async def test_a_run_fails_is_retried_and_succeeds(page, refloat):

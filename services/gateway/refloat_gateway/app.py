@@ -10,7 +10,7 @@ from starlette.staticfiles import StaticFiles
 
 from refloat.errors import Refused
 from refloat.model import Json
-from refloat_gateway.api import commands, files, installation, runs
+from refloat_gateway.api import commands, files, form, installation, runs
 from refloat_gateway.errors import Error, handle_errors
 from refloat_gateway.guard import Guard
 from refloat_gateway.kfp import experiments
@@ -36,6 +36,7 @@ def create_app(token: str, names: list[str]) -> FastAPI:
         app.include_router(
             routes.router, prefix="/api/v1", dependencies=documented, responses=_ERRORS
         )
+    app.include_router(form.router, prefix="/api/v1", include_in_schema=False)
     for router in (kfp_runs.router, experiments.router, _rest_of_kfp()):
         app.include_router(router, prefix="/apis/v2beta1", include_in_schema=False)
     dashboard = Path(__file__).with_name("dashboard")

@@ -7,9 +7,14 @@ from dataclasses import dataclass, field
 from typing import Annotated, Final, TypeAlias
 
 from fastapi import Depends, Request
+from nats.errors import NoRespondersError
 
 from refloat.bus.connection import Bus
+from refloat.bus.presence import absence
 from refloat.client import Client
+from refloat.errors import Refused
+from refloat.events import Message, RunSubmitted
+from refloat.messages import Compilation, CompileRequest
 from refloat.plan import Backend
 from refloat.settings import Settings
 from refloat_gateway.shelf import Shelf
@@ -18,6 +23,7 @@ from refloat_gateway.stories import Story
 Attend: TypeAlias = Callable[[str, Backend], Awaitable[None]]
 
 _COMPILE_PATIENCE: Final = 5
+_CHECK_PATIENCE: Final = 45
 
 
 @dataclass
@@ -52,6 +58,19 @@ class Context:
                     if event and event.type == "RunStarted":
                         break
         return await self.shelf.story(run_id)
+
+    async def check(self, submission: RunSubmitted) -> Compilation:
+        """What the compiler makes of a submission. Nothing runs."""
+        request = CompileRequest(run_id=submission.run_id, submission=submission)
+        return await self.ask(self.bus.topology.check_requests, request, "compiler")
+
+    async def ask(self, subject: str, message: Message, role: str) -> Compilation:
+        bus = self.bus
+        try:
+            reply = await bus.nc.request(subject, await bus.encode(message), _CHECK_PATIENCE)
+        except NoRespondersError:
+            raise Refused("absent", absence(role)) from None
+        return Compilation.model_validate(await bus.decode(reply.data))
 
 
 async def _context(request: Request) -> Context:

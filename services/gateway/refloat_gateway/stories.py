@@ -40,7 +40,9 @@ class NodeDetail(GraphNode):
 
 class Story:
     def __init__(self, run_id: str) -> None:
-        self.run, self.source = Run(run_id=run_id), ""
+        self.run = Run(run_id=run_id)
+        self.submission = events.RunSubmitted(source="")
+        """As it was made, or as the last retry revised it."""
         self._plan: plans.Plan | None = None
         self._inputs: dict[str, dict[str, Json]] = {}
         self._spans: dict[str, list[Span]] = defaultdict(list)
@@ -49,11 +51,11 @@ class Story:
         update(self.run, event)
         match event:
             case events.RunSubmitted():
-                self.source = event.source
+                self.submission = event
             case messages.RunCompiled():
                 self._plan = event.plan
             case events.RunResumed() if event.revision:
-                self.source, self._plan = event.revision.submission.source, event.revision.plan
+                self.submission, self._plan = event.revision.submission, event.revision.plan
             case messages.NodeScheduled() | messages.NodeEntered():
                 self._inputs[event.node_id] = event.inputs
         if isinstance(event, NodeEvent):

@@ -1,25 +1,26 @@
 """The routes that change runs, and the one that only checks a pipeline."""
 
-from typing import Any, Final
+from typing import Any
 
 from fastapi import APIRouter
-from nats.errors import NoRespondersError
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from refloat.bus.presence import absence
 from refloat.commands import build_command, new_run_id
-from refloat.errors import Refused
-from refloat.events import EncodedFile, Forecast, Message, RunRetryRequested, RunSubmitted
-from refloat.messages import Compilation, CompileRequest
+from refloat.events import (
+    CommandId,
+    EncodedFile,
+    Forecast,
+    RunCancelRequested,
+    RunRetryRequested,
+    RunSubmitted,
+)
 from refloat.model import Json, Model, utc_now
 from refloat.plan import Backend
 from refloat.problems import Problem
 from refloat.results import Run
-from refloat_gateway.context import Context, Ctx
+from refloat_gateway.context import Ctx
 
 router = APIRouter()
-
-_CHECK_PATIENCE: Final = 45
 
 
 class _Body(BaseModel):
@@ -62,13 +63,19 @@ class Retry(_Body):
     trials: PositiveInt | None = None
     cache: bool | None = None
     if_epoch: int | None = None
+    command_id: CommandId | None = None
+    """A request that is sent again with the same id applies once."""
     dry_run: bool = False
+    as_submitted: bool = False
+    """Run the code that was submitted, even if its files have changed since."""
 
 
 class Cancel(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     if_epoch: int | None = None
+    command_id: CommandId | None = None
+    """A request that is sent again with the same id applies once, and so spares `finally`."""
 
 
 class Retried(Model):
@@ -96,12 +103,11 @@ async def check(context: Ctx, body: Check) -> Checked:
     """Find every problem in a pipeline without running it."""
     fields: dict[str, Any] = dict(body) | {"run_id": "check"}
     fields["backend"] = "kubernetes" if fields.pop("cluster") else body.backend
-    request = CompileRequest(run_id="check", submission=build_command(RunSubmitted, **fields))
     topology = context.bus.topology
-    judged = compiled = await _ask(context, topology.check_requests, request, "compiler")
+    judged = compiled = await context.check(build_command(RunSubmitted, **fields))
     if compiled.plan and body.cluster:
-        tried = await _ask(context, topology.dry_run_requests, compiled, "executor.kubernetes")
-        judged = await _ask(context, topology.refusal_requests, tried, "retry")
+        tried = await context.ask(topology.dry_run_requests, compiled, "executor.kubernetes")
+        judged = await context.ask(topology.refusal_requests, tried, "retry")
     if judged.problems or compiled.plan is None:
         return Checked(valid=False, problems=judged.problems, params=compiled.params)
     return Checked(
@@ -119,7 +125,9 @@ async def retry(context: Ctx, run_id: str, body: Retry | None = None) -> Retried
 
     With `dry_run`, only tell what would run.
     """
-    command = build_command(RunRetryRequested, run_id=run_id, **dict(body or Retry()))
+    fields: dict[str, Any] = dict(body or Retry())
+    fields.pop("as_submitted")
+    command = build_command(RunRetryRequested, run_id=run_id, **fields)
     await context.ready_for(run_id)
     accepted = await context.client._send(command)
     if not command.dry_run:
@@ -130,7 +138,8 @@ async def retry(context: Ctx, run_id: str, body: Retry | None = None) -> Retried
 @router.post("/runs/{run_id}/cancel", status_code=204)
 async def cancel(context: Ctx, run_id: str, body: Cancel | None = None) -> None:
     """Ask a run to stop. It ends once its attempts have. Asking again stops its `finally` too."""
-    await context.client.cancel(run_id, if_epoch=body.if_epoch if body else None)
+    command = build_command(RunCancelRequested, run_id=run_id, **dict(body or Cancel()))
+    await context.client._send(command)
     await context.commanded(run_id)
 
 
@@ -138,12 +147,3 @@ async def cancel(context: Ctx, run_id: str, body: Cancel | None = None) -> None:
 async def delete(context: Ctx, run_id: str) -> None:
     """Remove a run that has ended, with its logs and artifacts."""
     await context.client.delete(run_id)
-
-
-async def _ask(context: Context, subject: str, message: Message, role: str) -> Compilation:
-    bus = context.bus
-    try:
-        reply = await bus.nc.request(subject, await bus.encode(message), _CHECK_PATIENCE)
-    except NoRespondersError:
-        raise Refused("absent", absence(role)) from None
-    return Compilation.model_validate(await bus.decode(reply.data))

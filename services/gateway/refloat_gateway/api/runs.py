@@ -80,7 +80,7 @@ async def get_run(context: Ctx, run_id: str, nodes: bool = True) -> RunOverview:
 @router.get("/runs/{run_id}/source", response_class=PlainTextResponse)
 async def get_source(context: Ctx, run_id: str) -> str:
     """The pipeline as it was submitted, or as the last retry revised it."""
-    return (await context.shelf.story(run_id)).source
+    return (await context.shelf.story(run_id)).submission.source
 
 
 @router.get("/runs/{run_id}/nodes")

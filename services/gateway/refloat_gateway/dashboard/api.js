@@ -2,6 +2,8 @@
 import { useEffect, useRef, useState } from "./vendor/libraries.js";
 
 const REFRESH_MS = 300;
+const PATIENCE_MS = 120_000; // Longer than the gateway itself waits for any service.
+const NO_ANSWER = "The gateway does not answer.";
 
 export const session = {
   get token() {
@@ -23,24 +25,39 @@ export const runPath = (id, rest = "", query = {}) => address(`runs/${encodeURIC
 export async function request(path, { method = "GET", body, signal } = {}) {
   const headers = { Authorization: `Bearer ${session.token}`, "Content-Type": "application/json" };
   const reply = await fetch(`api/v1/${path}`, { method, headers, signal, body: body && JSON.stringify(body) }).catch(() => {
-    throw new Error("The gateway does not answer.");
+    throw new Error(NO_ANSWER);
   });
   if (reply.ok) return reply;
   if (reply.status === 401) session.token = null;
   const refusal = await reply.json().catch(() => ({}));
   const error = new Error(refusal.error?.message ?? `The gateway answered ${reply.status}.`);
-  throw Object.assign(error, { problems: refusal.problems ?? [] });
+  throw Object.assign(error, { code: refusal.error?.code, problems: refusal.problems ?? [] });
 }
 
-// The parameters that these problems say are without a value, each as an empty field.
-export const required = (problems = []) =>
-  Object.fromEntries(problems.filter((each) => each.message === "this parameter is required").map((each) => [each.path.slice("params.".length), ""]));
+// Whether a request may have been carried out although it failed, so that it can be sent again.
+export const isUnanswered = (error) => [undefined, "unreachable"].includes(error.code);
 
-export async function call(path, options) {
+export const randomId = (bytes) => [...crypto.getRandomValues(new Uint8Array(bytes))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+
+// JavaScript rounds a large integer, and takes 1.0 for 1. Such a number stays the text that it
+// came as, which JSON.stringify writes out unchanged.
+const keeping = (exact) => (_, value, { source } = {}) =>
+  typeof value === "number" && source && source !== `${value}` && exact(source) ? JSON.rawJSON(source) : value;
+
+export const allNumbers = () => true;
+export const largeIntegers = (source) => /^-?\d+$/.test(source);
+
+// `exact` says which numbers to keep in that way. They can be shown, but not calculated with.
+export async function call(path, { exact, ...options } = {}) {
   const reply = await request(path, options);
   if (reply.status === 204) return;
-  return reply.headers.get("Content-Type")?.includes("json") ? reply.json() : reply.text();
+  const text = await reply.text().catch(() => {
+    throw new Error(NO_ANSWER);
+  });
+  return reply.headers.get("Content-Type")?.includes("json") ? JSON.parse(text, exact && keeping(exact)) : text;
 }
+
+export const post = (path, body) => call(path, { method: "POST", body, signal: AbortSignal.timeout(PATIENCE_MS) });
 
 // A link cannot carry the token, so it gets a ticket for its one address.
 export async function download(path) {
@@ -49,7 +66,7 @@ export async function download(path) {
 }
 
 // What is at `path`, read again when `tick` changes. One request is under way at a time.
-export function useData(path, tick = 0) {
+export function useData(path, tick = 0, { exact } = {}) {
   const [result, setResult] = useState({});
   const reader = useRef();
   useEffect(() => {
@@ -59,7 +76,7 @@ export function useData(path, tick = 0) {
       if (busy || !path) return;
       for (busy = true; stale && !gone; ) {
         stale = false;
-        const outcome = await call(path).then((data) => ({ data }), (error) => ({ error }));
+        const outcome = await call(path, { exact }).then((data) => ({ data }), (error) => ({ error }));
         if (!gone) setResult((last) => ({ path, data: last.path === path ? last.data : undefined, ...outcome }));
       }
       busy = false;
@@ -112,12 +129,17 @@ export function useEvents(id, seq, changed) {
 }
 
 // Wraps what a button does, so that the page can show that it is under way, or why it failed.
+// A second click can come before the button is drawn as disabled, and does nothing.
 export function useAction() {
   const [state, setState] = useState({});
+  const underWay = useRef(false);
   const act = (work) => async (event) => {
     event?.preventDefault();
+    if (underWay.current) return;
+    underWay.current = true;
     setState({ busy: true });
     setState(await work().then(() => ({}), (error) => ({ error })));
+    underWay.current = false;
   };
   return [act, state];
 }

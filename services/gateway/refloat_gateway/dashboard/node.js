@@ -1,5 +1,5 @@
 // The panel for one node.
-import { download, request, runPath, useAction, useClock, useData } from "./api.js";
+import { allNumbers, download, request, runPath, useAction, useClock, useData } from "./api.js";
 import { Fault, State, Time, asText, remark, sentence, stateOf, took } from "./parts.js";
 import { changed, go, swap } from "./route.js";
 import { html, useEffect, useRef, useState } from "./vendor/libraries.js";
@@ -14,7 +14,7 @@ export function Values({ values, onDownload }) {
   if (!entries.length) return html`<p class="muted">None.</p>`;
   return html`<dl class="values">${entries.map(([name, value]) => {
     const described = value?.metadata && Object.keys(value.metadata).length ? ` ${asText(value.metadata)}` : "";
-    const text = !isPath(value) ? asText(value) : Array.isArray(value) ? `${value.length} paths` : `${value.uri ?? "no data"}${described}`;
+    const text = !isPath(value) ? asText(value) : Array.isArray(value) ? `${value.length} paths` : `${value.source ?? value.uri ?? "no data"}${described}`;
     const long = text.length > VALUE_CHARS;
     return html`<dt>${name}</dt><dd>
       <code class=${isPath(value) ? "muted" : ""}>${long ? `${text.slice(0, VALUE_CHARS)}…` : text}</code>
@@ -60,7 +60,7 @@ const Verdict = ({ failure, children }) => html`<div class="banner ${failure.ver
 
 export function NodePanel({ run, query, tick, onRetry }) {
   const about = { node: query.node };
-  const { data: node, error } = useData(runPath(run.run_id, "/node", about), tick);
+  const { data: node, error } = useData(runPath(run.run_id, "/node", about), tick, { exact: allNumbers });
   const [act, { error: failed }] = useAction();
   const panel = useRef();
   useEffect(() => {
@@ -73,6 +73,8 @@ export function NodePanel({ run, query, tick, onRetry }) {
   const views = [...(attempt ? ["log"] : []), "inputs", "outputs", ...(attempt && run.backend === "kubernetes" ? ["manifest"] : [])];
   const view = views.includes(query.view) ? query.view : attempt ? "log" : "outputs";
   const record = (name) => runPath(run.run_id, name, { ...about, attempt: attempt.number });
+  const save = (more) => (name) => act(() => download(runPath(run.run_id, "/output", { ...about, name, ...more })));
+  const salvaged = Object.keys(attempt?.outputs ?? {}).length > 0;
   const live = ["pending", "running"].includes(run.state);
   return html`<aside class="card panel" ref=${panel} tabindex="-1" aria-label="Node" onKeyDown=${(event) => event.key === "Escape" && go(closed)}>
     <div class="heading"><h2>${query.node}</h2><a class="button" href=${closed} aria-label="Close">✕</a></div>
@@ -95,6 +97,11 @@ export function NodePanel({ run, query, tick, onRetry }) {
       ${view === "log" && html`<${Log} key=${attempt.number} path=${record("/logs")} running=${!attempt.finished_at} />`}
       ${view === "manifest" && html`<${Manifest} path=${record("/manifest")} tick=${node.state} />`}
       ${view === "inputs" && html`<${Values} values=${node.inputs} />`}
-      ${view === "outputs" && html`<${Values} values=${node.outputs} onDownload=${(name) => act(() => download(runPath(run.run_id, "/output", { ...about, name })))} />`}`}
+      ${view === "outputs" && html`
+        ${(!salvaged || Object.keys(node.outputs).length > 0) && html`<${Values} values=${node.outputs} onDownload=${save()} />`}
+        ${salvaged && html`<section aria-label="Outputs of attempt ${attempt.number}">
+          <p class="muted">Attempt ${attempt.number} wrote these before it failed. They may be incomplete.</p>
+          <${Values} values=${attempt.outputs} onDownload=${save({ attempt: attempt.number })} />
+        </section>`}`}`}
   </aside>`;
 }

@@ -73,15 +73,3 @@ export function Dialog({ title, onClose, children }) {
   useEffect(() => element.current.showModal(), []);
   return html`<dialog ref=${element} onClose=${onClose} aria-label=${title}><h2>${title}</h2>${children}</dialog>`;
 }
-
-// A parameter is edited as text, as on the command line. Only those that were changed are sent.
-export function ParamFields({ params, edits, onEdit }) {
-  return html`<div class="fields">
-    ${Object.entries(params).map(([name, value]) => html`
-      <label for="param-${name}"><code>${name}</code></label>
-      <input id="param-${name}" value=${edits[name] ?? asText(value)} onInput=${({ target }) => {
-        const { [name]: _, ...others } = edits;
-        onEdit(target.value === asText(value) ? others : { ...others, [name]: target.value });
-      }} />`)}
-  </div>`;
-}

@@ -1,7 +1,8 @@
 // Retry, with changed parameters and a preview of what would run.
-import { call, required, runPath, useAction, useData } from "./api.js";
-import { Dialog, Fault, ParamFields } from "./parts.js";
-import { html, useEffect, useState } from "./vendor/libraries.js";
+import { post, randomId, runPath, useData } from "./api.js";
+import { PipelineForm } from "./form.js";
+import { Dialog, Fault, sentence } from "./parts.js";
+import { html, useState } from "./vendor/libraries.js";
 
 const SHOWN = 200;
 const ACTIONS = { run: "runs", undecided: "may run", keep: "is kept", skip: "is skipped" };
@@ -9,38 +10,46 @@ const ACTIONS = { run: "runs", undecided: "may run", keep: "is kept", skip: "is 
 function Preview({ forecast }) {
   const groups = Object.keys(ACTIONS).map((action) => forecast.filter((each) => each.action === action));
   const [runs, undecided, kept] = groups.map((group) => group.length.toLocaleString());
-  return html`<p role="status"><b>${runs} to run</b>, ${kept} kept${groups[1].length > 0 && `, ${undecided} depending on what those produce`}.</p>
+  return html`<p><b>${runs} to run</b>, ${kept} kept${groups[1].length > 0 && `, ${undecided} depending on what those produce`}.</p>
     <div class="preview" tabindex="0"><table><tbody>${groups.flat().slice(0, SHOWN).map((each) => html`<tr>
       <td><code>${each.node_id}</code></td><td class="forecast ${each.action}">${ACTIONS[each.action]}</td><td class="muted">${each.reason}</td>
     </tr>`)}</tbody></table></div>`;
 }
 
+const show = ({ changes, forecast }) => html`
+  ${changes && html`<p class="banner waiting">${sentence(changes)}</p>`}
+  <${Preview} forecast=${forecast} />`;
+
+const label = (verdict) => (verdict?.changes ? "Retry with the code as submitted" : "Retry now");
+
 export function RetryDialog({ run, options = {}, onClose }) {
-  const [params, setParams] = useState({});
+  // The run goes on changing behind the dialog, but the retry is of the run that the user saw.
+  const [seen] = useState(run);
   const [trials, setTrials] = useState("");
-  const [source, setSource] = useState();
-  const [preview, setPreview] = useState({});
-  const [act, { busy, error }] = useAction();
-  const original = useData(run.state === "rejected" && runPath(run.run_id, "/source")).data;
-  const body = { ...options, params, source, trials: +trials || null, if_epoch: run.epoch };
-  const send = (extra) => call(runPath(run.run_id, "/retry"), { method: "POST", body: { ...body, ...extra } });
-  useEffect(() => {
-    let wanted = true;
-    const ask = () => send({ dry_run: true }).catch((refusal) => ({ refusal })).then((answer) => wanted && setPreview(answer));
-    const timer = setTimeout(ask, Object.keys(preview).length ? 300 : 0);
-    return () => ((wanted = false), clearTimeout(timer));
-  }, [JSON.stringify(body)]);
+  const isRejected = seen.state === "rejected";
+  const { data: original, error } = useData(isRejected && runPath(seen.run_id, "/source"));
+  const send = (body) => post(runPath(seen.run_id, "/retry"), body);
+
+  async function check({ code, params }) {
+    const body = { ...options, ...code, params, trials: trials.trim() || null, if_epoch: seen.epoch };
+    const preview = async (body) => ({ ...(await send({ ...body, dry_run: true })), body: { ...body, command_id: randomId(16) }, ready: true });
+    return preview(body).catch(async (error) => {
+      if (error.code !== "changed") throw error;
+      return { ...(await preview({ ...body, as_submitted: true })), changes: error.message };
+    });
+  }
+
+  const isOvertaken = run.epoch !== seen.epoch || run.run_uid !== seen.run_uid;
   const title = options.from_nodes ? `Rerun from ${options.from_nodes}` : `Retry ${options.only_nodes ?? "the run"}`;
   return html`<${Dialog} title=${title} onClose=${onClose}>
-    <form onSubmit=${act(() => send().then(onClose))}>
-      ${original !== undefined && html`<textarea aria-label="Pipeline" rows="14" spellcheck=${false} value=${source ?? original} onInput=${(e) => setSource(e.target.value)}></textarea>`}
-      ${!options.only_nodes && html`<${ParamFields} params=${{ ...required(run.problems), ...run.params }} edits=${params} onEdit=${setParams} />`}
-      ${!options.only_nodes && run.searches.length > 0 && html`<div class="fields">
-        <label for="trials">Trials in all</label><input id="trials" type="number" min="1" placeholder="as before" value=${trials} onInput=${(e) => setTrials(e.target.value)} />
-      </div>`}
-      <${Fault} error=${error ?? preview.refusal} />
-      ${preview.forecast && html`<${Preview} forecast=${preview.forecast} />`}
-      <div class="actions"><button type="button" onClick=${onClose}>Back</button><button class="primary" disabled=${busy}>Retry now</button></div>
-    </form>
+    <${Fault} error=${error} />
+    ${(!isRejected || original !== undefined) && html`
+      <${PipelineForm} runId=${seen.run_id} original=${original} withFields=${!options.only_nodes} settings=${{ trials, state: run.state }}
+        obstacle=${isOvertaken && "The run has been retried since this dialog was opened. Go back to see how it stands."}
+        check=${check} show=${show} label=${label} send=${(body) => send(body).then(onClose)} onBack=${onClose}>
+        ${!options.only_nodes && seen.searches.length > 0 && html`<div class="fields">
+          <label for="trials">Trials in all</label><input id="trials" inputmode="numeric" placeholder="as before" value=${trials} onInput=${(e) => setTrials(e.target.value)} />
+        </div>`}
+      <//>`}
   <//>`;
 }

@@ -1,5 +1,5 @@
 // A run's page: how it stands, what can be done about it, and its views.
-import { call, runPath, useAction, useClock, useData, useEvents } from "./api.js";
+import { allNumbers, call, post, randomId, runPath, useAction, useClock, useData, useEvents } from "./api.js";
 import { Graph } from "./graph.js";
 import { NodePanel, Values } from "./node.js";
 import { Dialog, Fault, Problems, State, Time, sentence, took } from "./parts.js";
@@ -45,7 +45,9 @@ function Confirm({ title, text, work, onClose }) {
 export function Run({ id, query, theme }) {
   const [tick, setTick] = useState(0);
   const [dialog, setDialog] = useState();
-  const { data: run, error } = useData(runPath(id, "", { nodes: false }), tick);
+  // A second cancel would stop the run's `finally`, so one that got no answer is sent again under its id.
+  const [cancelId, setCancelId] = useState(() => randomId(16));
+  const { data: run, error } = useData(runPath(id, "", { nodes: false }), tick, { exact: allNumbers });
   const refresh = () => setTick((n) => n + 1);
   useEvents(id, run?.seq, refresh);
   const live = run && ["pending", "running"].includes(run.state);
@@ -62,7 +64,7 @@ export function Run({ id, query, theme }) {
       <h1>${run.name || id}</h1>
       <span role="status"><${State} state=${run.state} /></span>
       <div class="actions">
-        ${live && html`<button onClick=${() => setDialog({ kind: "cancel" })}>Cancel</button>`}
+        ${live && html`<button onClick=${() => setDialog({ kind: "cancel", epoch: run.epoch })}>Cancel</button>`}
         ${!live && html`<button onClick=${() => setDialog({ kind: "delete" })}>Delete</button>`}
         ${!live && html`<button class=${run.state === "succeeded" ? "" : "primary"} onClick=${() => setDialog({ kind: "retry" })}>Retry</button>`}
       </div>
@@ -91,7 +93,7 @@ export function Run({ id, query, theme }) {
     </div>
     ${dialog?.kind === "retry" && html`<${RetryDialog} run=${run} options=${dialog.options} onClose=${close} />`}
     ${dialog?.kind === "cancel" && html`<${Confirm} title="Cancel the run" text="What is running is stopped. You can retry it later." onClose=${close}
-      work=${() => call(runPath(id, "/cancel"), { method: "POST" })} />`}
+      work=${() => post(runPath(id, "/cancel"), { if_epoch: dialog.epoch, command_id: `${cancelId}-${dialog.epoch}` }).then(() => setCancelId(randomId(16)))} />`}
     ${dialog?.kind === "delete" && html`<${Confirm} title="Delete the run" text="Its logs and artifacts go too. This cannot be undone." onClose=${close}
       work=${() => call(runPath(id), { method: "DELETE" }).then(() => go("#/runs"))} />`}`;
 }

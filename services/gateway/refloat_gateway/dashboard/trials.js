@@ -1,5 +1,5 @@
 // A search: its objective over time, its points in parallel coordinates, and its leaderboard.
-import { download, runPath, useData } from "./api.js";
+import { download, largeIntegers, runPath, useData } from "./api.js";
 import { Fault, Pager, State, asNumber, asText } from "./parts.js";
 import { changed } from "./route.js";
 import { html, useEffect, useRef } from "./vendor/libraries.js";
@@ -67,7 +67,7 @@ function parallel(trials, { metric }, names, colour) {
 
 export function Trials({ run, query, tick, theme }) {
   const search = run.searches.includes(query.search) ? query.search : run.searches[0];
-  const { data, error } = useData(runPath(run.run_id, "/trials", { node: search }), tick);
+  const { data, error } = useData(runPath(run.run_id, "/trials", { node: search }), tick, { exact: largeIntegers });
   if (!data) return html`<${Fault} error=${error} />`;
   const { trials, objective } = data, offset = +query.offset || 0;
   const [metrics, params] = ["metrics", "params"].map((key) => [...new Set(trials.flatMap((trial) => Object.keys(trial[key])))]);

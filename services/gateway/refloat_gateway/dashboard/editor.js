@@ -1,0 +1,44 @@
+// The pipeline's text, and the choosing of it and of the files beside it.
+import { asShown, edited } from "./text.js";
+import { html, useRef } from "./vendor/libraries.js";
+
+const NUMBERED_LINES = 5000;
+
+export function selectLine(textarea, line) {
+  const lines = textarea.value.split("\n");
+  const start = lines.slice(0, line - 1).reduce((sum, text) => sum + text.length + 1, 0);
+  textarea.focus();
+  textarea.setSelectionRange(start, start + (lines[line - 1] ?? "").length);
+  textarea.scrollTop = (line - 1) * parseFloat(getComputedStyle(textarea).lineHeight) - 100;
+}
+
+// A browser reports no change if the same file is chosen again, unless the input has been emptied.
+const taking = (use) => ({ target }) => {
+  const files = [...target.files];
+  target.value = "";
+  if (files.length) use(files);
+};
+
+export function Editor({ source, textarea, problems, chosen, inherited, onSource, onPipeline, onBeside, onRemove }) {
+  const gutter = useRef();
+  const shown = asShown(source);
+  const faulty = new Set(problems.filter((each) => !each.file).map((each) => each.line));
+  return html`<section>
+    <div class="toolbar">
+      <label>Pipeline <input type="file" onChange=${taking(([file]) => onPipeline(file))} /></label>
+      <label>Files beside it <input type="file" multiple onChange=${taking(onBeside)} /></label>
+    </div>
+    ${chosen.length + inherited.length > 0 && html`<ul class="chosen" aria-label="Files">
+      ${chosen.map(({ name }) => html`<li key=${name}>
+        <code>${name}</code> <button type="button" class="link" aria-label="Remove ${name}" onClick=${() => onRemove(name)}>Remove</button>
+      </li>`)}
+      ${inherited.length > 0 && html`<li class="muted">As submitted: ${inherited.slice(0, 20).join(", ")}${inherited.length > 20 && `, and ${inherited.length - 20} more`}</li>`}
+    </ul>`}
+    <div class="card flush editor">
+      <div class="gutter" ref=${gutter} aria-hidden="true">${shown.split("\n", NUMBERED_LINES).map((_, n) => html`<div class=${faulty.has(n + 1) ? "faulty" : ""}>${n + 1}</div>`)}</div>
+      <textarea ref=${textarea} aria-label="Source" spellcheck=${false} autocapitalize="off" wrap="off" value=${shown}
+        placeholder="Choose a file, or paste one: Refloat's YAML, KFP, an Argo Workflow or a Katib Experiment."
+        onInput=${(event) => onSource(edited(source, event.target.value))} onScroll=${(event) => (gutter.current.scrollTop = event.target.scrollTop)}></textarea>
+    </div>
+  </section>`;
+}

@@ -1,0 +1,40 @@
+// Files that the user has chosen. Each is read once, and those bytes are what is checked and run.
+
+const MOST_BYTES = 16 * 2 ** 20;
+
+const contentOf = async (file) => new Uint8Array(await file.arrayBuffer());
+
+// Gives { name, file, bytes }, or { name, fault } if the file cannot be used.
+export async function choose(file) {
+  const { name } = file;
+  if (file.size > MOST_BYTES) return { name, fault: `The file ${name} is larger than 16 MiB.` };
+  return contentOf(file).then((bytes) => ({ name, file, bytes }), () => ({ name, fault: `The file ${name} cannot be read. Choose it again.` }));
+}
+
+// As `choose`, and with the file's `text`.
+export async function choosePipeline(file) {
+  const { name } = file;
+  if (/\.(py|zip|tar\.gz|tgz)$/.test(name)) return { name, fault: `Submit ${name} with \`refloat run\`, or choose the YAML that it compiles to.` };
+  const chosen = await choose(file);
+  if (chosen.fault) return chosen;
+  try {
+    const encoding = { 0xff: "utf-16le", 0xfe: "utf-16be" }[chosen.bytes[0]] ?? "utf-8";
+    return { ...chosen, text: new TextDecoder(encoding, { fatal: true }).decode(chosen.bytes) };
+  } catch {
+    return { name, fault: `The file ${name} is not text. Save it as UTF-8, and choose it again.` };
+  }
+}
+
+// Some browsers refuse to read a file that has changed since it was chosen, and others read it anew.
+export async function hasChanged({ file, bytes }) {
+  const now = await contentOf(file).catch(() => null);
+  return now === null || now.length !== bytes.length || now.some((byte, n) => byte !== bytes[n]);
+}
+
+export const asChanged = ({ name }) => ({ name, fault: `The file ${name} has changed on disk since you chose it. Choose it again.` });
+
+export function base64(bytes) {
+  const pieces = [];
+  for (let start = 0; start < bytes.length; start += 8192) pieces.push(String.fromCharCode(...bytes.subarray(start, start + 8192)));
+  return btoa(pieces.join(""));
+}

@@ -1,0 +1,66 @@
+"""A pipeline's parameters as the fields of a form. No I/O.
+
+A browser cannot hold every value: it rounds large integers, and takes 1.0 for 1. So each value is
+turned into text here, and the text of an edited field goes to the compiler as it was typed.
+"""
+
+import json
+from collections.abc import Mapping
+
+from refloat.messages import Compilation
+from refloat.model import Json, Model
+from refloat.values import is_artifact, to_text, type_of
+
+
+class ParameterField(Model):
+    name: str
+    type: str
+    required: bool
+    text: str | None
+    """What the parameter is if the field is left alone, or None if it then has no value."""
+
+
+def parameter_fields(
+    compiled: Compilation, stored: Mapping[str, Json], unread: Mapping[str, Json]
+) -> list[ParameterField]:
+    """A field for each parameter, in the order of the source.
+
+    `stored` are the values of a run that has started. `unread` are those that a rejected run was
+    given, of which the ones that the compiler could not read are shown as they were typed.
+    """
+    values, fields = {**compiled.params, **stored}, []
+    for name, declared in _declared(compiled, values).items():
+        text = _editable(values[name], declared.type) if name in values else None
+        if text is None and unread.get(name) is not None:
+            text = to_text(unread[name])
+        fields.append(
+            ParameterField(name=name, type=declared.type, required=declared.required, text=text)
+        )
+    return fields
+
+
+class _Declared(Model):
+    type: str
+    required: bool
+
+
+def _declared(compiled: Compilation, values: Mapping[str, Json]) -> dict[str, _Declared]:
+    """The parameters that have a value, and those that lack a usable one."""
+    found = {
+        name: _Declared(type="path" if is_artifact(value) else type_of(value), required=False)
+        for name, value in values.items()
+    }
+    for problem in compiled.problems:
+        if not problem.file and problem.message.startswith(("this parameter", "the given value")):
+            found.setdefault(
+                problem.path.removeprefix("params."), _Declared(type="", required=True)
+            )
+    return found
+
+
+def _editable(value: Json, kind: str) -> str:
+    """Text that the compiler reads back as `value`."""
+    if kind == "path" and isinstance(value, dict):
+        return str(value.get("source") or value.get("uri") or "")
+    # Without its quotes, the text "1" of a `json` parameter would come back as a number.
+    return json.dumps(value, ensure_ascii=False) if kind == "json" else to_text(value)

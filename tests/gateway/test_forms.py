@@ -1,0 +1,309 @@
+"""Submit and Retry in a real browser: a task gets what was typed and chosen, and nothing else."""
+
+import asyncio
+import json
+import re
+import sys
+
+import pytest
+from playwright.async_api import expect
+
+from tests.support.pipelines import lines, write
+
+pytestmark = pytest.mark.slow
+
+LARGE = 2**53 + 1
+REPORT = (
+    "import json, sys; print(json.dumps([a[1:] for a in sys.argv[2:]])); sys.exit(int(sys.argv[1]))"
+)
+
+
+def reporting(params, exit_code=0):
+    """A pipeline whose task `t` prints the text of each parameter as it got it."""
+    # Without the = a list would become several arguments.
+    words = [f"=${{{{ params.{name} }}}}" for name in params]
+    command = [sys.executable, "-c", REPORT, str(exit_code), *words]
+    return {"params": params, "tasks": {"t": {"command": command}}}
+
+
+class User:
+    def __init__(self, page, refloat, gateway):
+        self.page, self.refloat, self.url = page, refloat, gateway.url
+        self.status = page.locator("form").get_by_role("status")
+        self.go = page.locator("form button.primary")
+
+    def field(self, name):
+        return self.page.get_by_label(name, exact=True)
+
+    async def open_submit(self, source=None):
+        await self.page.goto(f"{self.url}/#/submit")
+        if source:
+            await self.field("Source").fill(
+                source if isinstance(source, str) else json.dumps(source)
+            )
+
+    async def open_retry(self, run_id):
+        await self.page.goto(f"{self.url}/#/runs/{run_id}")
+        await self.page.get_by_role("button", name="Retry", exact=True).click()
+
+    async def pause(self):
+        """Until the page has done whatever it does when the typing stops."""
+        await expect(self.status).not_to_contain_text("Checking")
+
+    async def type(self, name, *strokes):
+        """Keys in <brackets> and text, with a pause after each. The caret begins at the end."""
+        await self.field(name).click()
+        await self.page.keyboard.press("Control+End")
+        for stroke in strokes:
+            if key := re.fullmatch(r"<(.+)>", stroke):
+                await self.page.keyboard.press(key[1])
+            else:
+                await self.page.keyboard.type(stroke, delay=20)
+            await self.pause()
+
+    async def run(self):
+        await self.go.click()
+        return await self.ended()
+
+    async def ended(self):
+        await expect(self.page.locator("form")).to_have_count(0)
+        return await self.refloat.wait(self.page.url.rpartition("/")[2])
+
+    async def received(self):
+        return json.loads(await self.refloat.log(await self.run(), "t"))
+
+    async def lose_next_reply(self, path):
+        """The request is carried out, and the page is told that the connection broke."""
+
+        async def lose(route):
+            await route.fetch()
+            await route.abort()
+
+        await self.page.route(f"**/api/v1/{path}", lose, times=1)
+
+
+@pytest.fixture
+def user(page, refloat, gateway):
+    return User(page, refloat, gateway)
+
+
+async def test_fields_stay_in_place_and_edits_outlive_a_slip_in_the_source(user):
+    source = reporting({"epochs": 10, "batch": 32, "toString": "d"})
+    await user.open_submit(source)
+    await user.type("epochs", "<Backspace>", "<Backspace>")
+    await expect(user.status).to_contain_text("is not an int")
+    await expect(user.go).to_be_disabled()
+    for digit in "50":
+        await user.page.keyboard.type(digit)
+        await user.pause()
+    await user.type(
+        "batch", "<Backspace>", "2"
+    )  # It is 32 again, but now because the user says so.
+
+    await user.field("Source").fill(json.dumps(source).replace("epochs", "epoch"))
+    await expect(user.field("epoch")).to_have_value("10")
+    await expect(user.status).to_contain_text("is valid")
+    await user.field("Source").fill(json.dumps(source).replace('"batch": 32', '"batch": 64'))
+    assert await user.received() == ["50", "32", "d"]
+
+
+@pytest.mark.parametrize("form", ["submit", "retry"])
+async def test_an_edit_changes_only_what_was_typed(user, refloat, form):
+    # For each parameter: its value, the strokes, and the text that the task must get.
+    left = "<ArrowLeft>"
+    cases = {
+        "lines": ("a\nb", ["<Enter>", "c"], "a\nb\nc"),
+        "crlf": ("a\r\nb", ["<Enter>", "c"], "a\r\nb\r\nc"),
+        "mixed": ("a\r\nb\nc\rd", [left, left, "!"], "a\r\nb\nc!\rd"),
+        "grown": (" a", ["<Shift+Enter>", "b "], " a\nb "),
+        "large": (LARGE, ["1"], f"{LARGE}1"),
+        "numbers": ([LARGE, 1.0, 1e-7], [left, ",2"], f"[{LARGE}, 1.0, 1e-07, 2]"),
+        "table": ({"id": 2**70}, [left, ',"x":2.0'], f'{{"id": {2**70}, "x": 2.0}}'),
+        "like_json": ('{"a":1.10}', [left, "0"], '{"a":1.100}'),
+        "emptied": ("x", ["<Backspace>"], ""),
+        "untouched": ([LARGE, 1.0], [], f"[{LARGE}, 1.0]"),
+    }
+    source = reporting({name: value for name, (value, _, _) in cases.items()}, exit_code=1)
+    if form == "submit":
+        await user.open_submit(source)
+    else:
+        await user.open_retry((await refloat.run(source)).run_id)
+    for name, (_, strokes, _) in cases.items():
+        await user.type(name, *strokes)
+    await user.type("untouched", "oops")
+    await user.page.get_by_role("button", name="Reset untouched").click()
+    assert await user.received() == [wanted for _, _, wanted in cases.values()]
+    await user.page.get_by_role("link", name="Values").click()
+    await expect(user.page.locator(".values").first).to_contain_text(f"[{LARGE},1.0]")
+
+
+async def test_retry_shows_a_path_as_it_was_given_and_sends_only_edits(user, refloat):
+    for name in ("old", "new"):
+        (refloat.folder / name).write_text(name)
+    task = {
+        "command": ["sh", "-c", 'cat "$0"; exit $1', "${{ params.data }}", "${{ params.code }}"]
+    }
+    source = {"params": {"data": {"type": "path"}, "code": 1}, "tasks": {"t": task}}
+    run = await refloat.run(source, {"data": str(refloat.folder / "old")})
+    await user.open_retry(run.run_id)
+    await expect(user.field("data")).to_have_value(str(refloat.folder / "old"))
+    await user.type("data", *["<Backspace>"] * 3, "new")
+    await expect(user.go).to_be_enabled()
+    async with user.page.expect_request("**/retry") as sent:
+        assert await refloat.log(await user.run(), "t") == "new"
+    assert (await sent.value).post_data_json["params"] == {"data": str(refloat.folder / "new")}
+
+
+async def test_a_preview_is_only_ever_of_what_would_run(user, refloat):
+    each = {"for_each": [1, 2, 3], "command": ["echo", "${{ params.word }}"]}
+    tasks = {"each": each, "last": {"command": ["false"], "after": ["each"]}}
+    await user.open_retry((await refloat.run({"params": {"word": "a"}, "tasks": tasks})).run_id)
+    await expect(user.status).to_contain_text("1 to run, 3 kept")
+
+    asked, released, answered = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def delay(route):
+        reply = await route.fetch()
+        asked.set()
+        await released.wait()
+        await route.fulfill(response=reply)
+        answered.set()
+
+    await user.page.route("**/retry", delay, times=1)
+    await user.field("word").press_sequentially("b")
+    await asked.wait()
+    await expect(user.status).to_have_text("Checking…")
+    await expect(user.go).to_be_disabled()
+    await user.page.keyboard.press("Enter")
+
+    await user.page.keyboard.press("Backspace")
+    await expect(user.status).to_contain_text("1 to run, 3 kept")
+    released.set()  # The answer about the word that is no longer there comes last.
+    await answered.wait()
+    await expect(user.status).to_contain_text("1 to run, 3 kept")
+    run = await user.run()
+    assert (run.epoch, run.params, len(run.node("each[0]").attempts)) == (2, {"word": "a"}, 1)
+
+
+async def test_chosen_files(user, refloat):
+    def choose(label, *paths):
+        return user.field(label).set_input_files(paths)
+
+    folder = refloat.folder
+    main = write(folder, "name: first\ntasks: {a: {pipeline: middle.yaml}}")
+    middle = write(folder, "tasks: {b: {pipeline: ./the end.yaml}}", "middle.yaml")
+    end = "files: [data, middle.yaml]\ntasks: {c: {script: cat data; test -e middle.yaml}}"
+    end, data = write(folder, end, "the end.yaml"), write(folder, "old", "data")
+    await user.open_submit()
+    await choose("Pipeline", main)
+    await choose("Files beside it", middle, end)
+    await expect(user.status).to_contain_text("there is no file 'data'")
+    await choose("Files beside it", data, write(folder, "", "stray"))
+    await expect(user.status).to_contain_text("'stray' was sent but not listed")
+    await user.page.get_by_role("button", name="Remove stray").click()
+    await expect(user.status).to_contain_text("first is valid")
+
+    for label, path, text in (
+        ("Pipeline", main, main.read_text().replace("first", "again")),
+        ("Files beside it", data, "newer"),
+    ):
+        path.write_text(text)
+        await expect(user.page.get_by_role("alert")).to_contain_text(f"{path.name} has changed")
+        await expect(user.status).to_be_empty()
+        await expect(user.go).to_be_disabled()
+        await choose(label, path)
+        await expect(user.status).to_contain_text("again is valid")
+
+    await choose("Pipeline", write(folder, "", "other.py"))
+    await expect(user.go).to_be_disabled()
+    await choose("Pipeline", main)
+    await expect(user.go).to_be_enabled()
+    # In a tab that is not seen the files are not watched, so only the click itself can notice.
+    await user.page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
+    data.write_text("newest")
+    await user.go.click()
+    await expect(user.page.get_by_role("alert")).to_contain_text("data has changed")
+    await choose("Files beside it", data)
+    assert await refloat.log(await user.run(), "a/b/c") == "newest"
+    assert len(await refloat.client.list()) == 1
+
+
+async def test_mending_a_rejected_run_keeps_its_files_and_parameters(user, refloat):
+    write(refloat.folder, "kept", "data")
+    source = """
+    files: [data]
+    params: {n: 1, word: a}
+    tasks: {t: {command: [sh, -c, 'cat data; echo " $0 $1"', '${{ params.n }}', '${{ params.word }}']}}
+    oops: 1"""
+    await user.open_retry((await refloat.run(source, {"n": "2x", "word": "b"})).run_id)
+    await expect(user.field("n")).to_have_value("2x")
+    await user.type("Source", "<Shift+Home>", "<Backspace>")
+    await user.type("n", "<Backspace>")
+    assert await refloat.log(await user.run(), "t") == "kept 2 b\n"
+
+
+async def test_valid_is_said_of_the_back_end_that_would_run_it(user):
+    await user.open_submit("tasks: {t: {resource: {apiVersion: batch/v1, kind: Job, spec: {}}}}")
+    await expect(user.status).to_contain_text("without choosing a back end")
+    await user.field("Back end").select_option("process")
+    await expect(user.status).to_contain_text("kubernetes", ignore_case=True)
+    await expect(user.go).to_be_disabled()
+
+
+async def test_a_lost_reply_or_a_double_click_runs_nothing_twice(user, refloat):
+    alert = user.page.get_by_role("alert")
+    source = {"params": {"n": 1}, "tasks": {"t": {"script": 'echo x >> "$SCRATCH/ran"; false'}}}
+    await user.open_submit(source)
+    await user.lose_next_reply("runs")
+    await user.go.click()
+    await expect(alert).to_contain_text("You can send it again")
+    await user.go.dblclick()
+    run = await user.ended()
+    assert (len(await refloat.client.list()), lines(refloat.folder / "ran")) == (1, ["x"])
+
+    await user.open_retry(run.run_id)
+    await expect(user.go).to_be_enabled()
+    await user.lose_next_reply("runs/*/retry")
+    await user.go.dblclick()
+    await expect(alert).to_contain_text("has been retried since")
+    await expect(user.go).to_be_disabled()
+    assert ((await refloat.wait(run.run_id)).epoch, lines(refloat.folder / "ran")) == (2, ["x"] * 2)
+
+    await user.open_submit(source)
+    await user.lose_next_reply("runs")
+    await user.go.click()
+    await user.type("n", "0")
+    await user.go.click()
+    await expect(alert).to_contain_text("What you sent earlier did arrive")
+    assert len(await refloat.client.list()) == 2
+    assert (await user.run()).params == {"n": 10}
+
+
+async def test_changed_files_and_the_outputs_of_a_failed_attempt(user, refloat):
+    """The gateway's side of both is played by the test, which is about the page."""
+    page, retries = user.page, []
+
+    async def refuse_if_unasked(route):
+        retries.append(body := route.request.post_data_json)
+        if body.get("as_submitted"):
+            return await route.fallback()
+        error = {"code": "changed", "message": "train.py has changed since the run."}
+        return await route.fulfill(status=409, json={"error": error, "problems": []})
+
+    async def add_outputs(route):
+        node = await (await route.fetch()).json()
+        node["attempts"][0]["outputs"] = {"model": {"type": "path", "uri": "/m", "metadata": {}}}
+        await route.fulfill(json=node)
+
+    await page.route("**/retry", refuse_if_unasked)
+    await user.open_retry(run_id := (await refloat.run(reporting({"n": 1}, exit_code=1))).run_id)
+    await expect(user.status).to_contain_text("train.py has changed")
+    await expect(user.go).to_have_text("Retry with the code as submitted")
+    assert ((await user.run()).epoch, retries[-1]["as_submitted"]) == (2, True)
+
+    await page.route("**/node?*", add_outputs)
+    await page.goto(f"{user.url}/#/runs/{run_id}?node=t&attempt=1&view=outputs")
+    async with page.expect_download() as saving:
+        await page.get_by_role("button", name="Download model").click()
+    assert "output?node=t&name=model&attempt=1" in (await saving.value).url
+    await page.unroute_all(behavior="ignoreErrors")
