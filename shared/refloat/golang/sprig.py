@@ -10,7 +10,7 @@ import posixpath
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 from functools import partial, reduce
 from typing import Any, Final
@@ -132,7 +132,7 @@ def _date(layout: str, moment: Json) -> str:
     parsed = (
         datetime.fromisoformat(moment)
         if isinstance(moment, str)
-        else datetime.fromtimestamp(moment, UTC)
+        else datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=moment)
     )
     return parsed.strftime(_LAYOUT_PART.sub(directive, layout))
 

@@ -71,10 +71,12 @@ def read_fields(
 
 def loop_of(step: Place) -> str | None:
     """The field that makes a step a loop. To Argo an empty one is none, unless `item` is read."""
-    written = {key: each.value() for key, each in step.entries().items()}
-    reads_item = re.search(r"\{\{[^}]*\bitem\b", repr(written))
-    nothing: list[object] = [None] if reads_item else [None, [], ""]
-    return next((key for key in LOOPS if written.get(key) not in nothing), None)
+    written = step.entries()
+    for key in (key for key in LOOPS if key in written and not written[key].is_null):
+        is_empty = written[key].value() in ([], "")
+        if not is_empty or re.search(r"\{\{[^}]*\bitem\b", repr(step.value())):
+            return key
+    return None
 
 
 def by_name(places: list[Place], *, values: bool = False) -> dict[str, Place]:
