@@ -177,11 +177,13 @@ async def test_without_the_right_to_read_a_secret_nothing_that_could_hold_it_is_
     await start()
     task = {"image": "python:3.11", "env": {"DSN": {"secret": "db", "key": "dsn"}}}
     tells = """echo '{"fatal": true, "message": "'$DSN'"}' | tee $REFLOAT_FAILURE; exit 1"""
-    run = await runner.run(
-        {"tasks": {"good": {**task, "script": "echo $DSN"}, "bad": {**task, "script": tells}}}
-    )
+    good = {**task, "script": "echo $DSN"}
+    search = good | {"search": {"space": {"x": [1]}, "minimize": "loss", "trials": 1}}
+    run = await runner.run({"tasks": {"good": good, "bad": {**task, "script": tells}, "s": search}})
+    assert verdicts(run.node("s[0]")) == [("user", "metric-missing")]
     assert verdicts(run.node("bad")) == [("fatal", "declared-fatal")]
-    for said in (await runner.log(run, "good"), await runner.log(run, "bad"), run.cause.message):
+    logs = [await runner.log(run, node) for node in ("good", "bad")]
+    for said in (*logs, run.node("bad").reason):
         assert "`get` on secrets" in said
         assert "hunter2" not in said
     assert "hunter2" not in repr(await runner.client._history(run.run_id))

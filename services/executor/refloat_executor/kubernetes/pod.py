@@ -81,13 +81,19 @@ class TaskPod:
 
     async def measure(self, *, final: bool) -> None:
         """Metrics in the log need no reading here: the meter listens to it, before the mask."""
-        if (meter := self._attempt.meter) is None or not meter.collector.path or not self._log:
+        if (meter := self._attempt.meter) is None or self._log is None:
             return
-        if final and self._view.ended:
-            await self._until_drain_starts()
-            await self._through(DRAIN, "collect", lambda: self._route.measure(meter, final=True))
-        else:
-            await self._route.measure(meter, final=False)
+        try:
+            if meter.collector.path and final and self._view.ended:
+                await self._until_drain_starts()
+                await self._through(
+                    DRAIN, "collect", partial(self._route.measure, meter, final=True)
+                )
+            elif meter.collector.path:
+                await self._route.measure(meter, final=False)
+        finally:
+            if final:
+                self._usage.cover_last_lines()
 
     async def close(self) -> None:
         await self._checkpoints.stop()
@@ -151,12 +157,13 @@ class TaskPod:
             await self._change(_LATE_EVIDENCE)
             view = self._view
         await self._usage.refresh(older_than=0)
+        await self._usage.record(self._pod)
         if self._log:
             await self._log.finish(_LOG_PATIENCE)
         await self._checkpoints.stop()
         self._concluded = True
         try:
-            outputs = await self._conclude(view)
+            return await self._conclude(view)
         except Failed as failure:
             if self._log:
                 await self._until_drain_starts()
@@ -168,8 +175,6 @@ class TaskPod:
                 # its failure is reported only after its pod has been removed.
                 attempt.finished_at = None
             raise
-        await self._usage.record(self._pod)
-        return outputs
 
     async def _follow(self) -> PodView:
         filled = warned = False
@@ -289,6 +294,7 @@ class TaskPod:
 
     async def _remove(self) -> None:
         view, grace = await self._look(), STOP_GRACE
+        await self._usage.record(self._pod)
         if not self._concluded and self._can_save:
             grace = _CHECKPOINT_GRACE if self._attempt.task.checkpoint_every else STOP_GRACE
             await self._stop_and_save(grace)

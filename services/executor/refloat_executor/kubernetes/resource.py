@@ -75,6 +75,7 @@ class ResourceAttempt:
         if self._kind.lifetime == "data" and mark(self._object, ATTEMPT) != attempt.names.key:
             return  # An earlier attempt made it, and later steps may have filled it since.
         await self._members.update(self._object, afresh=True)
+        await self._usage.record(self._object)
         await self._members.mark_running()
         # The owner goes first, or its operator would replace the pods.
         with suppress(ApiError):
@@ -92,7 +93,11 @@ class ResourceAttempt:
 
     async def measure(self, *, final: bool) -> None:
         if self._members:
-            await self._members.measure()
+            try:
+                await self._members.measure()
+            finally:
+                if final:
+                    self._usage.cover_last_lines()
 
     async def close(self) -> None:
         if self._members:
@@ -140,6 +145,7 @@ class ResourceAttempt:
         attempt.finished_at = utc_now()
         await members.update(self._object, afresh=True)
         await self._usage.refresh(older_than=0)
+        await self._usage.record(self._object)
         await members.finish_logs()
         if attempt.started_at is None and (
             succeeded or any(v.started_at for v in members.views.values())
@@ -156,7 +162,6 @@ class ResourceAttempt:
             # not over, so its failure is reported only after they have been removed.
             attempt.finished_at = None
             raise
-        await self._usage.record(self._object)
         self._stays = self._resource.stays
         if self._kind.lifetime != "attempt" and not self._stays:
             self._leave()

@@ -23,6 +23,7 @@ from refloat_executor.kubernetes.status import container_statuses, start_of
 
 _FRESH_FOR: Final = 5
 """How old, in seconds, a reading of a mounted Secret may be when a piece of a log is copied."""
+_QUOTED_LINES: Final = 10
 
 
 class Usage:
@@ -43,6 +44,7 @@ class Usage:
         """The `where` of each image that ran, by its name and its digest."""
         self._noted: set[tuple[str, str, datetime]] = set()
         self._refreshed_at = time.monotonic()
+        self._is_recorded = False
         self.mask = attempt.mask
         self.withheld: str | None = None
         """Why nothing that the pods say may be shown, if a secret's value could not be learnt."""
@@ -82,7 +84,12 @@ class Usage:
             self._refreshed_at = now
 
     async def record(self, created: Json) -> None:
-        """Tell the attempt, whose object `created` has succeeded, what its result depends on."""
+        """Tell the attempt, whose object is `created`, what its outcome depends on.
+
+        A failure needs this too, since a retry keeps one that `allow_failure` tolerates.
+        """
+        if self._is_recorded:
+            return
         self._take(await patiently(lambda: self._read(self._written - self._digests.keys())))
         found = [await cluster_dependency(self._cluster, self._manifest)]
         if self._waits_for_pods and not self._noted:  # Its pods, if it had any, were never seen.
@@ -97,6 +104,13 @@ class Usage:
                 kind, name = reference.kind, reference.label
                 found.append(Dependency(kind=kind, name=name, where=self._where(), digest=digest))
         self._attempt.dependencies += dict.fromkeys(found)
+        self._is_recorded = True
+
+    def cover_last_lines(self) -> None:
+        """Call it after the last measuring. A meter that finds no metric quotes its last lines."""
+        if self.withheld and self._attempt.meter:
+            notice = "\n" * _QUOTED_LINES + f"The last lines are withheld: {self.withheld}.\n"
+            self._attempt.meter.take("refloat", notice.encode())
 
     def _note_image(self, pod: Json, container: Json, image: str, status: Json) -> None:
         if pinned := pinned_digest(image):
