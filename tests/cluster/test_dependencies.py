@@ -166,6 +166,10 @@ async def test_secrets_are_hidden_in_logs_but_not_from_the_metrics(refloat, clus
     assert run.node("trial").outputs["best"]["metrics"] == {"loss": 0.12345}
     lines = (await refloat.log(run, "job")).splitlines()
     assert [line.partition("/")[2] for line in lines] == ["work] a *** b"] * 2
+    stored = [
+        json.loads(path.read_text()) for path in refloat.folder.glob("home/store/**/manifest")
+    ]
+    assert [each["data"] for each in stored if each["kind"] == "Secret"] == [{"k": "***"}]
 
 
 async def test_without_the_right_to_read_a_secret_nothing_that_could_hold_it_is_kept(

@@ -11,6 +11,7 @@ from refloat import aio
 from refloat.events import Stage
 from refloat.manifests import select
 from refloat.model import Json, utc_now
+from refloat.values import is_artifact
 from refloat_executor.attempt import STOP_GRACE, Attempt
 from refloat_executor.checkpoints import Checkpoints
 from refloat_executor.failures import Failed, facts
@@ -284,7 +285,13 @@ class TaskPod:
                 why = str(error) or "copying it took too long"
                 attempt.remarks.append(f"what it wrote could not be saved: {why}")
         finally:
-            attempt.salvaged = attempt.salvaged or earlier
+            saved = attempt.salvaged or earlier
+            # A value goes into the journal, and may hold a secret that the mask does not know.
+            attempt.salvaged = {
+                name: each
+                for name, each in saved.items()
+                if is_artifact(each) or not self._usage.withheld
+            }
 
     async def _release(self) -> None:
         if DRAIN in self._view.running and not self._released:
