@@ -3,12 +3,15 @@
 import asyncio
 import base64
 import json
+import sys
 
 import pytest
 
 from refloat.events import Dependency
 from refloat_executor.kubernetes.sweeper import Sweeper
+from tests.support import registry
 from tests.support.kubernetes import job, manifest
+from tests.support.nats import free_port
 from tests.support.pipelines import verdicts
 
 pytestmark = pytest.mark.cluster
@@ -143,6 +146,20 @@ async def test_a_probe_is_admitted_where_its_task_was_and_always_removed(backend
     assert len(await cluster.pods()) == 1
     await backend._dependencies.close()
     await asyncio.wait([asking])
+    assert await cluster.pods() == []
+
+
+async def test_the_registry_is_asked_when_the_tasks_nodes_are_gone(backend, cluster, tmp_path):
+    port = free_port()
+    cluster.on_node(sys.executable, registry.__file__, tmp_path, port)
+    place = {
+        "spec": {"nodeSelector": {"pool": "scaled-to-zero"}},
+        "container": {"imagePullPolicy": "IfNotPresent"},
+    }
+    image = Dependency(kind="image", name=f"localhost:{port}/fit:1", where=json.dumps(place))
+    for version in ("first", "second"):
+        pushed = registry.push(tmp_path, "fit", "1", f"{cluster.namespace} {version}")
+        assert await backend.digest_of(image, version) == pushed
     assert await cluster.pods() == []
 
 
