@@ -8,7 +8,7 @@ from typing import Final
 from rich.console import Console
 
 from refloat import aio
-from refloat.errors import RefloatError, Unreachable
+from refloat.errors import Unreachable
 from refloat.events import Event
 from refloat.problems import count
 from refloat.results import Run
@@ -46,7 +46,11 @@ async def follow(
             if seq == (seq := run.seq):
                 told = await _tell_of_absences(session, _needed(run), told, out)
             # Its owner may have let go because it ended, and the news is on its way.
-            if session.is_unattended(run_id) and not (await session.client.get(run_id)).finished:
+            if (
+                run.seq
+                and session.is_unattended(run)
+                and not (await session.client.get(run_id)).finished
+            ):
                 raise Unreachable(unattended(run_id))
         await reading
     finally:
@@ -84,7 +88,7 @@ def _needed(run: Run) -> list[str]:
     return [role for role, needed in needs.items() if needed]
 
 
-async def await_compilation(session: Session, run_id: str, patience: float) -> Run:
+async def await_compilation(session: Session, run_id: str, patience: float | None) -> Run:
     with suppress(TimeoutError):
         async with asyncio.timeout(patience), aclosing(session.client.events(run_id)) as events:
             async for event in events:
@@ -93,20 +97,20 @@ async def await_compilation(session: Session, run_id: str, patience: float) -> R
     return await session.client.get(run_id)
 
 
-async def conclude(session: Session, run: Run, source: str, as_json: bool) -> int:
+def conclude(run: Run, source: str, as_json: bool) -> int:
     """Print how a run ended, and give the exit code for it."""
     out = console(stderr=as_json or run.state == "rejected")
     if run.state != "rejected":
         out.print(reports.headline(run))
     for line in reports.outputs(run):
         out.print(line)
-    await explain(session, run, source, out)
+    explain(run, source, out)
     if as_json:
         print_json(run)
     return EXIT_CODES.get(run.state, 0)
 
 
-async def explain(session: Session, run: Run, source: str, out: Console) -> None:
+def explain(run: Run, source: str, out: Console) -> None:
     """Print why a run did not succeed, or what holds it up."""
     if run.problems:
         out.print(*reports.problems(source, run.problems), sep="\n")
@@ -121,9 +125,7 @@ async def explain(session: Session, run: Run, source: str, out: Console) -> None
         out.print(plain(f"{node.id}: {node.reason}"))
     for node in failed[:_FAILURES_SHOWN]:
         out.print()
-        out.print(
-            *reports.failure(node, node.attempts[-1], await _tail(session, run, node.id)), sep="\n"
-        )
+        out.print(*reports.failure(node, node.attempts[-1], run.run_id), sep="\n")
     if others := failed[_FAILURES_SHOWN:]:
         out.print(plain(f"\n{count(len(others), 'more node')} failed: `refloat get {run.run_id}`"))
     if run.cause and first not in [node.id for node in failed]:
@@ -133,16 +135,3 @@ async def explain(session: Session, run: Run, source: str, out: Console) -> None
             out.print(*reports.waiting(node), sep="\n")
     if run.state in ("failed", "cancelled"):
         out.print(plain(f"\nTo resume, keeping what succeeded: refloat retry {run.run_id}"))
-
-
-async def _tail(session: Session, run: Run, node_id: str) -> str:
-    attempt = run.node(node_id).attempts[-1]
-    if attempt.facts and (attempt.facts.log_tail or attempt.started_at is None):
-        return attempt.facts.log_tail
-    # The journal holds no log of a task that has secrets.
-    tail = b""
-    with suppress(RefloatError):
-        await session.serve_files(run.backend)
-        async for chunk in session.client.logs(run, node_id):
-            tail = (tail + chunk)[-4096:]
-    return tail.decode(errors="replace")

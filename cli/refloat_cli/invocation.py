@@ -137,7 +137,7 @@ async def _until_signal(body: Coroutine[Any, Any, int], service: bool) -> int:
 
 def _report(error: RefloatError, arguments: dict[str, Any]) -> int:
     refused = isinstance(error, Refused)
-    problems = error.problems if isinstance(error, Refused) else []
+    problems = error.problems if isinstance(error, Refused) and error.code == "invalid" else []
     if problems:
         source = str(arguments.get("file") or arguments["run_id"])
         console(stderr=True).print(*reports.problems(source, problems), sep="\n")

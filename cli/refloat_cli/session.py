@@ -4,7 +4,9 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
+from refloat.loading import Loaded
 from refloat.plan import Backend
+from refloat.results import RunSummary
 from refloat.settings import Settings
 from refloat_cli.display.text import console, plain
 
@@ -49,14 +51,24 @@ class Session:
         """Run a run's attempts from now on, or as soon as no other command does."""
 
     async def attend_submission(self, run_id: str, backend: Backend) -> None:
-        """Have an executor that makes the run's dry run, and starts no task."""
+        """Have an executor that checks the run and stores its data, and starts no task."""
 
-    @property
-    def is_alone(self) -> bool:
-        """Whether nothing will be running once this command has ended."""
+    def backend_for(self, *, runs_it: bool) -> Backend | None:
+        """The back end for a new run. None leaves it to the scheduler."""
+        return self.settings.chosen_backend
+
+    def pass_variables(self, run_id: str, loaded: Loaded | None) -> list[str]:
+        """Leave the shell's variables that `loaded` names for the command that will run the run.
+
+        Gives the names of the credentials among them, which are not passed.
+        """
+        return []
+
+    def is_alone(self, backend: Backend) -> bool:
+        """Whether nothing will be running for a back end once this command has ended."""
         return False
 
-    def is_unattended(self, run_id: str) -> bool:
+    def is_unattended(self, run: RunSummary) -> bool:
         """Whether nothing would run this run's attempts."""
         return False
 

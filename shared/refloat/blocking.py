@@ -79,8 +79,8 @@ class BlockingClient:
     def get(self, run_id: str) -> Run:
         return self._await(self._client.get(run_id))
 
-    def wait(self, run_id: str) -> Run:
-        return self._await(self._client.wait(run_id))
+    def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
+        return self._await(self._client.wait(run_id, timeout=timeout))
 
     def events(self, run_id: str) -> Iterator[Event]:
         return self._iterate(self._client.events(run_id))
@@ -90,8 +90,16 @@ class BlockingClient:
     ) -> Iterator[bytes]:
         return self._iterate(self._client.logs(run, node_id, attempt, follow=follow))
 
-    def download(self, run_id: str, node_id: str, output: str, to: str | os.PathLike[str]) -> Path:
-        return self._await(self._client.download(run_id, node_id, output, to))
+    def download(
+        self,
+        run_id: str,
+        node_id: str,
+        output: str,
+        to: str | os.PathLike[str],
+        *,
+        attempt: int | None = None,
+    ) -> Path:
+        return self._await(self._client.download(run_id, node_id, output, to, attempt=attempt))
 
     def list(self, limit: int | None = None) -> builtins.list[RunSummary]:
         return self._await(self._client.list(limit))

@@ -14,20 +14,22 @@ from collections.abc import (
 )
 from contextlib import AsyncExitStack, aclosing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, TypeVar, Unpack, get_args
 
 from nats.js.errors import NoStreamResponseError, NotFoundError
 
-from refloat import downloads, events, loading
+from refloat import downloads, events, loading, local_files, path_params
 from refloat.bus.connecting import connect, no_answer
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.index import Index
 from refloat.bus.journal import Journal
+from refloat.bus.presence import any_replica
 from refloat.bus.reading import listening
 from refloat.commands import build_command, check_run_id, new_run_id, no_such_run
 from refloat.endpoint import read_endpoint
 from refloat.errors import Refused, Unreachable
-from refloat.events import Command, CommandAccepted, Event, Forecast
+from refloat.events import Command, CommandAccepted, Event, Forecast, RunSubmitted
+from refloat.local_paths import local_paths
 from refloat.model import Json, utc_now
 from refloat.plan import Backend
 from refloat.results import Run, RunSummary, find_attempt
@@ -41,7 +43,14 @@ class HeraWorkflow(Protocol):
     def to_yaml(self) -> str: ...
 
 
-Pipeline: TypeAlias = str | os.PathLike[str] | Callable[..., object] | HeraWorkflow | loading.Loaded
+Pipeline: TypeAlias = (
+    str
+    | os.PathLike[str]
+    | Mapping[str, Json]
+    | Callable[..., object]
+    | HeraWorkflow
+    | loading.Loaded
+)
 
 _REPLY_TIMEOUT: Final = 15
 _SILENCE: Final = 2
@@ -60,6 +69,8 @@ class RetryOptions(TypedDict, total=False):
     """Retry only these failed nodes. The run need not have ended."""
     trials: int
     """A new number of trials for the run's searches."""
+    as_submitted: bool
+    """Use the run's own code and data, although their files on this machine have changed."""
     cache: bool
     if_epoch: int
 
@@ -108,8 +119,9 @@ class Client:
         backend: Backend | None = None,
         cache: bool = True,
     ) -> str:
-        """Submit a file's path, a KFP pipeline function or a Hera workflow. Gives the run's id.
+        """Submit a pipeline, and give the run's id.
 
+        It may be a file's path, text, a mapping, a KFP pipeline function or a Hera workflow.
         It returns once the submission is stored. A pipeline that does not compile becomes a run
         whose state is `rejected`. Submitting the same thing under the same id starts nothing.
         """
@@ -118,38 +130,42 @@ class Client:
             events.RunSubmitted,
             run_id=new_run_id(loaded.name, utc_now()) if run_id is None else run_id,
             source=loaded.source,
-            params=dict(params or {}),
+            params=_as_json(params or {}),
             files=loaded.files,
             pipelines=loaded.pipelines,
             backend=backend or self._settings.chosen_backend,
             cache=cache,
         )
+        paths, uploaded = await self._resolve_paths(command, params or {})
+        command.params |= paths
+        command.local = local_files.describe(loaded, uploaded)
         await self._send(command)
         return command.run_id
 
     async def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
         """Resume a run, keeping each result that still holds. Gives the epoch in which it goes on.
 
-        If a new `pipeline` or new `params` do not compile, the Refused has the `problems`.
+        If a new `pipeline` or new `params` do not compile, the Refused has the `problems`. If the
+        run's files on this machine have changed, it needs `pipeline` or `as_submitted`.
         """
-        return (await self._send(await _retry_command(run_id, options, dry_run=False))).epoch
+        return (await self._send(await self._retry_command(run_id, options, dry_run=False))).epoch
 
     async def forecast(
         self, run_id: str, **options: Unpack[RetryOptions]
     ) -> builtins.list[Forecast]:
         """What `retry` would do with each node, and why. It changes nothing."""
         return (
-            await self._send(await _retry_command(run_id, options, dry_run=True))
+            await self._send(await self._retry_command(run_id, options, dry_run=True))
         ).forecast or []
 
     async def source(self, run_id: str) -> str:
         """The pipeline's text as it was submitted, or as the last retry revised it."""
-        text = ""
-        for event in await self._history(run_id):
-            revision = event.revision if isinstance(event, events.RunResumed) else None
-            submission = revision.submission if revision else event
-            text = submission.source if isinstance(submission, events.RunSubmitted) else text
-        return text
+        return (await self._submission(run_id)).source
+
+    async def check_unchanged(self, run_id: str) -> None:
+        """Raises Refused if the run's files on this machine have changed since it was submitted."""
+        local = (await self._submission(run_id)).local
+        await asyncio.to_thread(local_files.check_code, run_id, local)
 
     async def cancel(self, run_id: str, *, if_epoch: int | None = None) -> None:
         """Ask a run to stop. It ends once its attempts have; `wait` tells when."""
@@ -166,11 +182,15 @@ class Client:
             update(run, event)
         return arrange(run)
 
-    async def wait(self, run_id: str) -> Run:
-        """The run, once it has ended."""
+    async def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
+        """The run, once it has ended. After `timeout` seconds it raises TimeoutError instead."""
         run = Run(run_id=run_id)
-        async for event in self.events(run_id):
-            update(run, event)
+        try:
+            async with asyncio.timeout(timeout), aclosing(self.events(run_id)) as happenings:
+                async for event in happenings:
+                    update(run, event)
+        except TimeoutError:
+            raise TimeoutError(f"run {run_id} is still {run.state} after {timeout} s") from None
         return arrange(run)
 
     async def events(self, run_id: str) -> AsyncGenerator[Event, None]:
@@ -230,12 +250,22 @@ class Client:
             run = await self.get(run.run_id)
 
     async def download(
-        self, run_id: str, node_id: str, output: str, to: str | os.PathLike[str]
+        self,
+        run_id: str,
+        node_id: str,
+        output: str,
+        to: str | os.PathLike[str],
+        *,
+        attempt: int | None = None,
     ) -> Path:
-        """Save a node's output at `to`, which must not exist: a file, a folder, or a value."""
+        """Save a node's output at `to`, which must not exist: a file, a folder, or a value.
+
+        For a node that did not succeed, or with `attempt`, it is what a failed attempt wrote.
+        """
         run = await self.get(run_id)
+        value = downloads.find_output(run, node_id, output, attempt)
         with _reaching(self._bus):
-            await downloads.save_output(self._bus, run, node_id, output, Path(to))
+            await downloads.save_output(self._bus, run, value, Path(to))
         return Path(to)
 
     async def list(self, limit: int | None = None) -> list[RunSummary]:
@@ -270,18 +300,20 @@ class Client:
 
     async def _send(self, command: Command) -> CommandAccepted:
         """Publish a command until it is answered. Its id makes the repeats harmless."""
-        command.command_id = uuid.uuid4().hex
+        command.command_id = command.command_id or uuid.uuid4().hex
         topology = self._bus.topology
-        compiles = isinstance(command, events.RunRetryRequested) and command.revises
-        patience = _REPLY_TIMEOUT * (4 if compiles else 1)
+        is_retry = isinstance(command, events.RunRetryRequested)
+        patience = _REPLY_TIMEOUT * (4 if is_retry else 1)
         with _reaching(self._bus):
             data = await self._bus.encode(command)
             async with listening(self._bus, topology.reply(command.command_id)) as replies:
-                for _ in range(3):
-                    await _insisting(
-                        self._bus,
-                        lambda: self._bus.js.publish(topology.command(command.type), data),
-                    )
+                tries = 0
+                while (tries := tries + 1) <= 3 or (is_retry and await self._is_checking()):
+                    if tries <= 3:
+                        await _insisting(
+                            self._bus,
+                            lambda: self._bus.js.publish(topology.command(command.type), data),
+                        )
                     with suppress(TimeoutError):
                         answer = await replies.next(patience / 3)
                         reply = await self._bus.fetch_stored(read_json(answer.data))
@@ -291,8 +323,59 @@ class Client:
                         return CommandAccepted.model_validate(reply)
         raise Unreachable(
             f"no answer came in {patience}s. The command for run {command.run_id} is stored, and "
-            f"applies once a scheduler {'and a compiler are' if compiles else 'is'} running."
+            f"applies once a scheduler {'and the others are' if is_retry else 'is'} running."
         )
+
+    async def _is_checking(self) -> bool:
+        """Whether an executor is at work on a check, which takes long if much data has changed."""
+        for backend in get_args(Backend):
+            queue = self._bus.topology.checks(backend)
+            with suppress(NotFoundError):
+                info = await self._bus.js.consumer_info(queue.stream, queue.name)
+                if info.num_ack_pending and await any_replica(self._bus, f"executor.{backend}"):
+                    return True
+        return False
+
+    async def _submission(self, run_id: str) -> RunSubmitted:
+        """As it was submitted, or as the last retry revised it."""
+        history = await self._history(run_id)
+        revisions = [e.revision for e in history if isinstance(e, events.RunResumed) and e.revision]
+        submission = revisions[-1].submission if revisions else history[0]
+        assert isinstance(submission, events.RunSubmitted)
+        return submission
+
+    async def _retry_command(self, run_id: str, options: RetryOptions, *, dry_run: bool) -> Command:
+        fields: dict[str, Any] = {**options, "run_id": run_id, "dry_run": dry_run}
+        as_submitted, params = fields.pop("as_submitted", False), fields.pop("params", {})
+        loaded = (
+            None if (pipeline := fields.pop("pipeline", None)) is None else await _load(pipeline)
+        )
+        code = loaded and {name: getattr(loaded, name) for name in ("source", "files", "pipelines")}
+        command = build_command(
+            events.RunRetryRequested, **fields, **code or {}, params=_as_json(params)
+        )
+        before = await self._submission(run_id)
+        if not as_submitted:
+            if loaded is None:
+                await asyncio.to_thread(local_files.check_code, run_id, before.local)
+            await asyncio.to_thread(local_files.check_uploads, run_id, before.local, set(params))
+        revised = before.model_copy(update={**(code or {}), "params": command.params})
+        paths, uploaded = await self._resolve_paths(revised, params)
+        command.params |= paths
+        earlier = before.local.uploads if before.local else {}
+        uploaded = {name: was for name, was in earlier.items() if name not in params} | uploaded
+        if loaded:
+            command.local = local_files.describe(loaded, uploaded)
+        elif before.local and params:
+            command.local = before.local.model_copy(update={"uploads": uploaded})
+        return command
+
+    async def _resolve_paths(
+        self, submission: RunSubmitted, params: Mapping[str, Json]
+    ) -> tuple[dict[str, Json], dict[str, tuple[str, str]]]:
+        candidates, is_local = local_paths(params), self._settings.nats_url is None
+        with _reaching(self._bus):
+            return await path_params.resolve(self._bus, submission, candidates, is_local=is_local)
 
 
 async def _load(pipeline: Pipeline) -> loading.Loaded:
@@ -306,12 +389,8 @@ async def _load(pipeline: Pipeline) -> loading.Loaded:
     )
 
 
-async def _retry_command(run_id: str, options: RetryOptions, *, dry_run: bool) -> Command:
-    fields: dict[str, Any] = {**options, "run_id": run_id, "dry_run": dry_run}
-    if (pipeline := fields.pop("pipeline", None)) is not None:
-        loaded = await _load(pipeline)
-        fields |= {"source": loaded.source, "files": loaded.files, "pipelines": loaded.pipelines}
-    return build_command(events.RunRetryRequested, **fields)
+def _as_json(params: Mapping[str, Json]) -> dict[str, Json]:
+    return {n: os.fspath(v) if isinstance(v, os.PathLike) else v for n, v in params.items()}
 
 
 @contextmanager

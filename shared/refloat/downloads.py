@@ -1,5 +1,6 @@
 """Fetches logs and artifacts from the executors, a piece at a time."""
 
+import hashlib
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable
@@ -41,14 +42,24 @@ def read_record(
     return _read(bus, run, request, None if attempt.finished_at else attempt.executor)
 
 
-def find_output(run: Run, node_id: str, output: str) -> Json:
+def find_output(run: Run, node_id: str, output: str, attempt: int | None = None) -> Json:
+    """The node's output. If it has none, or with `attempt`, what a failed attempt wrote."""
     node = find_node(run, node_id)
-    if node.state != "succeeded" and not node.outputs:
-        raise Refused("not_found", f"{node_id} has no outputs; it is {node.state}.")
-    if output not in node.outputs:
-        fix = suggest(output, node.outputs, "outputs")
+    outputs = node.outputs
+    if attempt is not None:
+        chosen = find_attempt(run, node_id, attempt)
+        outputs = chosen.outputs if chosen.facts or chosen is not node.attempts[-1] else outputs
+    elif node.state != "succeeded":
+        written = (each.outputs for each in reversed(node.attempts) if output in each.outputs)
+        last = node.attempts[-1].outputs if node.attempts else {}
+        outputs = outputs if output in outputs else next(written, outputs | last)
+    if not outputs:
+        what = f"attempt {attempt} left none" if attempt else f"it is {node.state}"
+        raise Refused("not_found", f"{node_id} has no outputs; {what}.")
+    if output not in outputs:
+        fix = suggest(output, outputs, "outputs")
         raise Refused("not_found", f"{node_id} has no output {quote(output)}. {fix}")
-    return node.outputs[output]
+    return outputs[output]
 
 
 async def entries_of(bus: Bus, run: Run, value: Json, below: str = "") -> AsyncIterator[Entry]:
@@ -64,22 +75,26 @@ async def entries_of(bus: Bus, run: Run, value: Json, below: str = "") -> AsyncI
                 raise Refused(
                     "invalid", f"the artifact's entry {quote(member.name)} leaves its folder"
                 )
-            content = partial(
-                _read, bus, run, request.model_copy(update={"member": member.name}), None
-            )
+            content = partial(_read_checked, bus, run, request, member)
             yield member.model_copy(update={"name": f"{below}/{member.name}".strip("/")}), content
-    elif value and isinstance(value, list) and all(map(is_artifact, flatten(value))):
+    elif value and isinstance(value, list) and _are_artifacts(value):
         yield Member(name=below, size=None), partial(_given, b"")
         for index, item in enumerate(value):
-            async for entry in entries_of(bus, run, item, f"{below}/{index}".strip("/")):
-                yield entry
+            if item is not None:
+                async for entry in entries_of(bus, run, item, f"{below}/{index}".strip("/")):
+                    yield entry
     else:
         data = to_text(value).encode()
         yield Member(name=below, size=len(data)), partial(_given, data)
 
 
-async def save_output(bus: Bus, run: Run, node_id: str, output: str, to: Path) -> None:
-    value = find_output(run, node_id, output)
+def _are_artifacts(values: list[Json]) -> bool:
+    """A loop's item that failed has left null in its place."""
+    given = [each for each in flatten(values) if each is not None]
+    return all(map(is_artifact, given)) and (bool(given) or not flatten(values))
+
+
+async def save_output(bus: Bus, run: Run, value: Json, to: Path) -> None:
     if to.exists() or to.is_symlink():
         raise Refused("conflict", f"{to} already exists. Remove it, or choose another place.")
     try:
@@ -98,8 +113,12 @@ async def save_output(bus: Bus, run: Run, node_id: str, output: str, to: Path) -
 
 
 async def _save(bus: Bus, run: Run, value: Json, root: Path) -> None:
+    links = {}
     async for member, content in entries_of(bus, run, value):
         path = root / member.name
+        if member.link is not None:
+            links[path] = member.link
+            continue
         if member.size is None:
             path.mkdir(parents=True, exist_ok=True)
             continue
@@ -109,6 +128,24 @@ async def _save(bus: Bus, run: Run, value: Json, root: Path) -> None:
                 stream.write(chunk)
         if member.executable:
             path.chmod(0o755)
+    for path, target in links.items():  # They come last, so that nothing is written through one.
+        path.symlink_to(target)
+
+
+async def _read_checked(
+    bus: Bus, run: Run, request: FileRequest, member: Member
+) -> AsyncIterator[bytes]:
+    """A file's pieces. The last is given only once the whole has matched its digest."""
+    hasher, held = hashlib.sha256(), b""
+    async for chunk in _read(bus, run, request.model_copy(update={"member": member.name}), None):
+        if held:
+            yield held
+        hasher.update(held := chunk)
+    if member.digest not in ("", hasher.hexdigest()):
+        place = f"{request.uri}/{member.name}".rstrip("/")
+        message = f"{place} is damaged. `refloat retry {run.run_id}` makes it again."
+        raise Refused("store", message)
+    yield held
 
 
 async def _given(data: bytes) -> AsyncIterator[bytes]:

@@ -11,7 +11,8 @@ from refloat.plan import Backend, Plan
 from refloat.problems import Problem
 from refloat.search import Measures, Trial
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+"""Of all that an installation stores. bus/format.py checks it."""
 RUN_ID_PATTERN: Final = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
 COMMAND_ID_PATTERN: Final = r"[A-Za-z0-9_-]{1,128}"
 
@@ -55,6 +56,18 @@ class EncodedFile(Model):
     executable: bool = False
 
 
+class LocalFiles(Model):
+    """What a client read from its own machine, so that a retry there can tell if it has changed."""
+
+    host: str
+    file: str | None = None
+    """The pipeline's absolute path."""
+    digests: dict[str, str] = Field(default_factory=dict)
+    """Of each file that went into the pipeline, by its absolute path."""
+    uploads: dict[str, tuple[str, str]] = Field(default_factory=dict)
+    """For each parameter that was uploaded, its path and a digest of its files' sizes and times."""
+
+
 class RunSubmitted(Command):
     """Start a run. It is also the first event of the run's journal."""
 
@@ -68,6 +81,7 @@ class RunSubmitted(Command):
     cache: bool = True
     trials: PositiveInt | None = None
     """In place of each search's own number."""
+    local: SkipJsonSchema[LocalFiles | None] = None
 
 
 class RunCancelRequested(Command):
@@ -93,6 +107,7 @@ class RunRetryRequested(Command):
     trials: PositiveInt | None = None
     cache: bool | None = None
     dry_run: bool = False
+    local: SkipJsonSchema[LocalFiles | None] = None
 
     @property
     def revises(self) -> bool:
@@ -175,6 +190,8 @@ class Reopening(Event):
     discard: SkipJsonSchema[list[str]] = Field(default_factory=list)
     keep: SkipJsonSchema[list[str]] = Field(default_factory=list)
     cache: SkipJsonSchema[bool | None] = None
+    outdated: SkipJsonSchema[dict[str, str]] = Field(default_factory=dict)
+    """For each node whose result no longer holds although its identity may be the same, why."""
 
 
 class NodesResumed(Reopening):
@@ -264,11 +281,28 @@ class NodeWaiting(NodeEvent):
     facts: Facts
 
 
+class Dependency(Model):
+    """Something outside the plan that can change a result, as it was when the result was made."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: Literal[
+        "cluster", "image", "secret", "config map", "variable", "program", "Python environment",
+        "module", "input",
+    ]  # fmt: skip
+    name: str
+    where: str = ""
+    """Whatever else the back end needs in order to look at it again. Users never see it."""
+    digest: str | None = None
+    """None if it could not be known. Such a dependency never counts as unchanged."""
+
+
 class AttemptEnded(NodeEvent):
     started_at: datetime | None = None
     finished_at: datetime
     measures: SkipJsonSchema[Measures | None] = None
     executor: SkipJsonSchema[str] = ""
+    dependencies: SkipJsonSchema[list[Dependency]] = Field(default_factory=list)
 
 
 class Leftover(Model):
@@ -279,29 +313,14 @@ class Leftover(Model):
     holds_data: bool
 
 
-class Dependency(Model):
-    """Something outside the plan that can change a result, as it was when the result was made."""
-
-    model_config = ConfigDict(frozen=True)
-
-    kind: Literal[
-        "cluster", "image", "secret", "config map", "variable", "program", "Python environment",
-        "folder of modules", "input",
-    ]  # fmt: skip
-    name: str
-    where: str = ""
-    """Whatever else the back end needs in order to look at it again. Users never see it."""
-    digest: str | None = None
-    """None if it could not be known. Such a dependency never counts as unchanged."""
-
-
 class NodeSucceeded(AttemptEnded):
     type: Literal["NodeSucceeded"] = "NodeSucceeded"
     outputs: dict[str, Json]
     cached_from: str | None = None
     """The run that made these outputs, if they come from the cache."""
     leftover: SkipJsonSchema[Leftover | None] = None
-    dependencies: SkipJsonSchema[list[Dependency]] = Field(default_factory=list)
+    origin: SkipJsonSchema[str] = ""
+    """For a result from the cache, the key of the attempt that made it."""
 
 
 class NodeFailed(AttemptEnded):
@@ -309,6 +328,8 @@ class NodeFailed(AttemptEnded):
 
     type: Literal["NodeFailed"] = "NodeFailed"
     facts: Facts
+    outputs: dict[str, Json] = Field(default_factory=dict)
+    """What the attempt had written, for downloading."""
 
 
 class Budget(Model):

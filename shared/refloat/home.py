@@ -10,7 +10,10 @@ from platformdirs import user_data_path
 
 from refloat.errors import Refused
 
-FOLDERS: Final = ("attempts", "environments", "gateway", "secrets", "server", "shared", "store")
+FOLDERS: Final = (
+    "attempts", "environments", "gateway", "imports", "secrets", "server", "shared", "store",
+    "uploads", "variables",
+)  # fmt: skip
 """Every folder that Refloat keeps directly under a home."""
 _OTHER_ENTRIES: Final = ("config.yaml", "lost+found")
 _HOME_OF_THE_IMAGE: Final = Path("/var/lib/refloat")

@@ -1,8 +1,13 @@
 """What a step computes, as a digest: not where it runs, how large, or how often it is tried.
 
-Digests are journalled and compared later, so what goes into one must not change between releases.
+An artifact's URI holds the digest of its content, so equal inputs mean equal data. What the plan
+cannot know, such as the digest behind an image's tag, is a result's `Dependency` instead.
+
+Identities are journalled and compared later. A release that changes what goes into one needs a new
+format, whose migration works the stored ones out again.
 """
 
+import copy
 import hashlib
 import json
 from collections.abc import Mapping
@@ -10,6 +15,8 @@ from contextlib import suppress
 from typing import Final
 
 from refloat import manifests
+from refloat.artifacts import map_artifacts
+from refloat.kinds import WORKLOADS, Kind
 from refloat.model import Json
 from refloat.plan import Runnable, Task
 from refloat.problems import Invalid
@@ -19,12 +26,12 @@ _INCIDENTAL: Final = {
     "requests", "limits", "origins", "pod", "checkpoint_every", "manifest", "isolated",
     "own_paths", "outputs_after_failure",
 }  # fmt: skip
-_PLACEMENT: Final = {
+_OF_A_POD: Final = {
     "nodeSelector", "nodeName", "affinity", "tolerations", "topologySpreadConstraints",
-    "priorityClassName", "schedulerName", "activeDeadlineSeconds", "backoffLimit",
-    "imagePullPolicy", "imagePullSecrets", "terminationGracePeriodSeconds", "resourceClaims",
-    "requests", "limits", "claims",
+    "priorityClassName", "schedulerName", "activeDeadlineSeconds", "imagePullSecrets",
+    "terminationGracePeriodSeconds", "resourceClaims",
 }  # fmt: skip
+_OF_A_CONTAINER: Final = {"resources", "resourcesPerNode", "computeResources", "imagePullPolicy"}
 
 
 class Identifier:
@@ -34,7 +41,7 @@ class Identifier:
         self._fixed = digest(
             body.model_dump(mode="json", exclude={*_INCIDENTAL, "artifacts"}, exclude_defaults=True)
         )
-        self._is_task = isinstance(body, Task)
+        self._is_task, self._artifacts = isinstance(body, Task), body.artifacts
         if isinstance(body, Task):
             terms = [
                 body.image or "",
@@ -50,13 +57,13 @@ class Identifier:
 
     def identify(self, inputs: Mapping[str, Json]) -> str:
         manifest = None
+        if sourced := [name for name in self._artifacts if name in inputs]:
+            inputs = {**inputs, **{n: map_artifacts(inputs[n], _without_source) for n in sourced}}
         if self._manifest:
             # The attempt will fail on it, and say why.
             with suppress(Invalid, AttributeError, TypeError):
-                manifest = evaluate(self._manifest.term, {"inputs": inputs})
-                manifest = _essence(
-                    manifests.as_pod(manifest)["spec"] if self._is_task else manifest
-                )
+                manifest = copy.deepcopy(evaluate(self._manifest.term, {"inputs": inputs}))
+                manifest = _of_patch(manifest) if self._is_task else _of_resource(manifest)
         values = digest([{name: inputs.get(name) for name in self._read}, manifest])
         return f"{self._fixed}-{values}"
 
@@ -68,12 +75,44 @@ def digest(value: Json) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _essence(value: Json) -> Json:
-    """`value` without its placement. What is left empty by that is None."""
+def _without_source(artifact: Json) -> Json:
+    """Where a parameter's data came from does not matter, once it is in the store."""
+    return {key: value for key, value in artifact.items() if key != "source"}
+
+
+def _of_resource(manifest: Json) -> Json:
+    """Placement and sizes are left out only where a field is known to mean that."""
+    group = str(manifest.get("apiVersion")).rpartition("/")[0]
+    kinds = (row for row in WORKLOADS if (row.group, row.name) == (group, manifest.get("kind")))
+    if (kind := next(kinds, None)) and isinstance(manifest.get("spec"), dict):
+        _drop(manifest["spec"], {*_OF_A_POD, "backoffLimit"})
+    for _, container in list(manifests.containers(manifest, kind or Kind(group, ""))):
+        _drop(container, _OF_A_CONTAINER)
+    for _, spec in list(manifests.mappings(manifest)):
+        if any("image" in container for _, container in manifests.containers_of(spec)):
+            _drop(spec, _OF_A_POD)
+    return manifest
+
+
+def _of_patch(patch: Json) -> Json:
+    """A task's `pod` without its placement and sizes. It is None if nothing else is in it."""
+    spec = manifests.as_pod(patch)["spec"]
+    _drop(spec, _OF_A_POD)
+    for _, container in manifests.containers_of(spec):
+        _drop(container, _OF_A_CONTAINER)
+    return _without_empties(spec)
+
+
+def _drop(mapping: dict[str, Json], keys: set[str]) -> None:
+    for key in keys & mapping.keys():
+        del mapping[key]
+
+
+def _without_empties(value: Json) -> Json:
     if isinstance(value, dict):
-        kept = {key: _essence(item) for key, item in value.items() if key not in _PLACEMENT}
+        kept = {key: _without_empties(item) for key, item in value.items()}
         kept = {key: item for key, item in kept.items() if item is not None}
         return None if kept in ({}, {"name": "main"}) else kept
     if isinstance(value, list):
-        return [item for item in map(_essence, value) if item is not None] or None
+        return [item for item in map(_without_empties, value) if item is not None] or None
     return value

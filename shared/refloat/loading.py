@@ -5,13 +5,15 @@ the rest.
 """
 
 import base64
+import hashlib
 import io
+import json
 import os
 import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
@@ -21,8 +23,8 @@ from refloat.bundles import Files, beside, inner_path
 from refloat.document import Tree
 from refloat.errors import Refused
 from refloat.events import EncodedFile
+from refloat.project_files import ProjectFiles
 
-_LITTER: Final = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints"}
 _PIPELINES: Final = 200
 
 
@@ -32,29 +34,65 @@ class Loaded:
     source: str
     files: Files = field(default_factory=dict)
     pipelines: dict[str, str] = field(default_factory=dict)
+    file: str | None = None
+    """The absolute path that it was loaded from."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of each file that went into it, by its absolute path."""
+    left_behind: list[str] = field(default_factory=list)
+    """What `files` would have taken if git did not ignore it."""
+
+    def note(self, path: Path, data: bytes) -> bytes:
+        self.digests[os.path.abspath(path)] = hashlib.sha256(data).hexdigest()[:32]  # noqa: PTH100
+        return data
 
 
-def load(pipeline: object) -> Loaded:
-    """From a path, which may be `file.py:name`, or from an object of an SDK. Raises Refused."""
-    if not isinstance(pipeline, str | os.PathLike):
-        return Loaded(*sdk.compile_object(pipeline))
-    path = Path(pipeline)
-    if "\n" in str(path):
-        raise Refused("invalid", "a pipeline is given by its file's path, and this is its text")
+def load(pipeline: object, *, runs_python: bool = True) -> Loaded:
+    """From a path, which may be `file.py:name`, text, a mapping or an SDK's object.
+
+    Without `runs_python`, a Python file gives only its digest. Raises Refused.
+    """
     try:
-        loaded = Loaded(path.name.partition(".")[0], _read(path, None))
-        _gather(loaded, path.parent)
+        if isinstance(pipeline, Mapping):
+            loaded, folder = Loaded(str(pipeline.get("name", "run")), _as_json(pipeline)), Path()
+        elif isinstance(pipeline, str) and _is_text(pipeline):
+            loaded, folder = Loaded("run", pipeline), Path()
+        elif isinstance(pipeline, str | os.PathLike):
+            path = Path(pipeline)
+            loaded, folder = Loaded(path.name.partition(".")[0], ""), path.parent
+            loaded.file = os.path.abspath(path)  # noqa: PTH100  A link has its own neighbours.
+            loaded.source = _read(loaded, path, None, runs_python)
+        else:
+            return Loaded(*sdk.compile_object(pipeline))
+        _gather(loaded, folder, runs_python)
     except OSError as error:
         raise Refused("invalid", f"cannot read {error.filename}: {error.strerror}") from None
     return loaded
 
 
-def _read(path: Path, file: str | None) -> str:
+def _is_text(given: str) -> bool:
+    """Unlike pathlib, os.path does not raise for a name that is too long."""
+    return bool(re.search(r"\n|: |^\s*\{", given)) and not os.path.exists(given)  # noqa: PTH110
+
+
+def _as_json(pipeline: Mapping[str, object]) -> str:
+    try:
+        return json.dumps(dict(pipeline), indent=1, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise Refused("invalid", f"the pipeline is not JSON: {error}.") from None
+
+
+def _read(loaded: Loaded, path: Path, file: str | None, runs_python: bool) -> str:
     script, _, name = str(path).rpartition(".py:")
     if script or path.suffix == ".py":
-        return sdk.compile_file(Path(f"{script}.py") if script else path, name if script else "")
+        path = Path(f"{script}.py") if script else path
+        source, modules = (
+            sdk.compile_file(path, name if script else "") if runs_python else ("", [])
+        )
+        for each in (path, *modules):
+            loaded.note(each, each.read_bytes())
+        return source
     with path.open("rb") as stream:
-        data = stream.read(limits.SOURCE_BYTES + 1)
+        data = loaded.note(path, stream.read(limits.SOURCE_BYTES + 1))
     try:
         return document.decode(_unpacked(data, path))
     except document.Unreadable as error:
@@ -98,30 +136,33 @@ def _choose(names: list[str], path: Path) -> str:
     return found[0]
 
 
-def _gather(loaded: Loaded, folder: Path) -> None:
+def _gather(loaded: Loaded, folder: Path, runs_python: bool) -> None:
     room = limits.FILES_BYTES
     pending: list[tuple[str | None, str]] = [(None, loaded.source)]
     for own, source in pending:
-        top = _top(source)
-        for name in (beside(own, named) for named in _named_pipelines(top)):
+        groups = list(_groups(_top(source)))
+        for name in (beside(own, named) for named in _named_pipelines(groups)):
             exists = (folder / re.sub(r"(?<=\.py):\w+$", "", name)).is_file()
             if name not in loaded.pipelines and exists and len(pending) <= _PIPELINES:
-                loaded.pipelines[name] = _read(folder / name, name)
+                loaded.pipelines[name] = _read(loaded, folder / name, name, runs_python)
                 pending.append((name, loaded.pipelines[name]))
-        for listed in _listed_files(top):
-            for name, path in _walk(beside(own, listed), folder):
-                room -= 0 if name in loaded.files else path.stat().st_size
-                if room < 0 or len(loaded.files) == limits.FILES_COUNT:
-                    raise Refused(
-                        "invalid",
-                        f"files: with {path} there are more than {limits.FILES_COUNT:,} files or "
-                        f"{limits.FILES_BYTES // limits.MIB} MiB. List only code there, and have a "
-                        "task fetch the data.",
-                    )
-                content = base64.b64encode(path.read_bytes())
-                loaded.files[name] = EncodedFile(
-                    base64=content, executable=os.access(path, os.X_OK)
+        project = ProjectFiles(folder / beside(own, "."))
+        lists = dict.fromkeys(filter(None, map(_listed_files, groups)))
+        for name in (beside(own, found) for each in lists for found in project.select(each)):
+            if name in loaded.files:
+                continue
+            room -= (path := folder / name).stat().st_size
+            if room < 0 or len(loaded.files) == limits.FILES_COUNT:
+                raise Refused(
+                    "invalid",
+                    f"files: with {path} there are more than {limits.FILES_COUNT:,} files or "
+                    f"{limits.FILES_BYTES // limits.MIB} MiB. List only code there, and pass the "
+                    "data as a `path` parameter.",
                 )
+            content = base64.b64encode(loaded.note(path, path.read_bytes()))
+            loaded.files[name] = EncodedFile(base64=content, executable=os.access(path, os.X_OK))
+        left = (beside(own, name) for name in sorted(project.left_behind))
+        loaded.left_behind += (name for name in left if name not in loaded.files)
 
 
 def _top(source: str) -> dict[str, Tree]:
@@ -138,27 +179,27 @@ def _entries(tree: Tree | None) -> dict[str, Tree]:
     return tree.entries if isinstance(tree, document.Mapping) else {}
 
 
-def _named_pipelines(group: dict[str, Tree]) -> Iterator[str]:
+def _groups(group: dict[str, Tree]) -> Iterator[dict[str, Tree]]:
+    """The fields of a pipeline, of its `defaults`, and of each task at any depth."""
+    yield group
+    yield _entries(group.get("defaults"))
     for task in (*_entries(group.get("tasks")).values(), *_entries(group.get("finally")).values()):
-        if (
-            isinstance(named := _entries(task).get("pipeline"), document.Scalar)
-            and "\0" not in named.text
-        ):
+        yield from _groups(_entries(task))
+
+
+def named_pipelines(source: str) -> Iterator[str]:
+    """The paths that a source's tasks give under `pipeline`."""
+    return _named_pipelines(list(_groups(_top(source))))
+
+
+def _named_pipelines(groups: list[dict[str, Tree]]) -> Iterator[str]:
+    for fields in groups[2:]:
+        if isinstance(named := fields.get("pipeline"), document.Scalar) and "\0" not in named.text:
             yield named.text
-        yield from _named_pipelines(_entries(task))
 
 
-def _listed_files(top: dict[str, Tree]) -> list[str]:
-    listed = top.get("files")
+def _listed_files(fields: dict[str, Tree]) -> tuple[str, ...]:
+    listed = fields.get("files")
     items = listed.items if isinstance(listed, document.Sequence) else [listed]
-    names = (inner_path(item.text) for item in items if isinstance(item, document.Scalar))
-    return [name for name in names if name and name != "."]
-
-
-def _walk(name: str, folder: Path) -> Iterator[tuple[str, Path]]:
-    if (path := folder / name).is_dir():
-        for child in sorted(path.iterdir()):
-            if child.name not in _LITTER:
-                yield from _walk(f"{name}/{child.name}", folder)
-    elif path.is_file():
-        yield name, path
+    texts = (item.text for item in items if isinstance(item, document.Scalar))
+    return tuple(text for text in texts if text and inner_path(text.removeprefix("!")))

@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import Annotated, Final, Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from refloat.events import (
     COMMANDS,
     PUBLIC_EVENTS,
     Cause,
+    Dependency,
     Event,
     Facts,
     Leftover,
@@ -37,19 +38,36 @@ class Refusal(Model):
     """Whether another step might create something that is missing."""
 
 
+class Premises(Model):
+    """What must be as it was for a run's results to hold. Only an executor can check that."""
+
+    dependencies: list[Dependency] = Field(default_factory=list)
+    artifacts: list[str] = Field(default_factory=list)
+
+
 class CompileRequest(Message):
     """Work for the compiler: a submission, or one as a retry would revise it."""
 
     type: Literal["CompileRequest"] = "CompileRequest"
     submission: RunSubmitted
     retry: RunRetryRequested | None = None
+    premises: Premises = Field(default_factory=Premises)
+
+
+class Declared(Model):
+    """A parameter as its pipeline declares it."""
+
+    type: str
+    required: bool
 
 
 class Compilation(Event):
     """On its way from the compiler to the scheduler.
 
-    For Kubernetes it passes an executor, which adds the cluster's refusals, and if there are any
-    the retry service, which makes problems of the certain ones.
+    It passes an executor if it has `path` parameters to store, results to check, or a dry run to
+    make. If the cluster refuses anything it passes the retry service too, which makes problems of
+    the certain refusals. For a retry that changes nothing, the scheduler sends it to the executor
+    with the plan that the run has.
     """
 
     type: Literal["Compilation"] = "Compilation"
@@ -58,6 +76,10 @@ class Compilation(Event):
     problems: list[Problem] = Field(default_factory=list)
     refusals: list[Refusal] = Field(default_factory=list)
     revising: CompileRequest | None = None
+    broken: Premises = Field(default_factory=Premises)
+    """Those of the retry's premises that no longer hold."""
+    declared: dict[str, Declared] = Field(default_factory=dict)
+    """In the answer to a check: every parameter, also those that have no value."""
 
 
 class RunCompiled(Event):
@@ -245,6 +267,28 @@ class FileRequest(NodeEvent):
     offset: int = 0
 
 
+class Piece(Model):
+    """A part of a file that is uploaded, or with no `data` a folder."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    name: str
+    offset: int = 0
+    data: bytes | None = None
+    executable: bool = False
+
+
+class Upload(Model):
+    """One request of an upload. All of them go to the same executor, in order."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    id: str = Field(pattern="^[0-9a-f]{16}$")
+    pieces: list[Piece] = Field(default_factory=list)
+    finish: str | None = Field(default=None, pattern="^[^/]+$")
+    """In the last request, the name of the file or the folder."""
+
+
 class Member(Model):
     """An entry of an artifact. An artifact that is one file has one, whose name is empty."""
 
@@ -253,6 +297,18 @@ class Member(Model):
     """None for a folder."""
     executable: bool = False
     modified: float = 0
+    digest: str = ""
+    """A file's SHA-256, if the artifact is in the content store."""
+    link: str | None = None
+    """If the entry is a symbolic link, its target."""
+
+    @property
+    def is_folder(self) -> bool:
+        return self.size is None
+
+    @property
+    def is_file(self) -> bool:
+        return self.size is not None and self.link is None
 
 
 _INTERNAL: Final = (
@@ -287,7 +343,11 @@ _TYPES: Final[dict[str, type[Message]]] = {
 
 
 def parse(fields: Json) -> Message:
-    """The message that `fields` spell out. One of a type from a later release is a bare Event."""
+    """The message that `fields` spell out. Raises ValueError for an unknown type or field."""
     kind = fields.get("type") if isinstance(fields, dict) else None
-    message: Message = _TYPES.get(str(kind), Event).__pydantic_validator__.validate_python(fields)
+    if (model := _TYPES.get(str(kind))) is None:
+        raise ValueError(f"{kind!r} is not a type of message")
+    if not fields.keys() <= (known := model.__pydantic_fields__.keys()):
+        raise ValueError(f"a {kind} has no field {min(fields.keys() - known)!r}")
+    message: Message = model.__pydantic_validator__.validate_python(fields)
     return message

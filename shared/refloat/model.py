@@ -9,8 +9,7 @@ Json: TypeAlias = Any
 
 
 class Model(BaseModel):
-    # Unknown fields are ignored, so that an older reader can follow a newer writer. Schemas are
-    # built on first use, because most commands touch few of them.
+    # Schemas are built on first use, because most commands touch few of them.
     model_config = ConfigDict(defer_build=True, json_schema_serialization_defaults_required=True)
 
 

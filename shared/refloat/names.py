@@ -4,8 +4,12 @@ import hashlib
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Final
 
 from refloat.events import Event, NodeEvent
+
+PROJECT: Final = "default"
+"""The first word of keys and store prefixes, which leaves room for further projects."""
 
 
 @dataclass(frozen=True)
@@ -42,3 +46,8 @@ def run_folder(event: Event) -> str:
 
 def slug(text: str, length: int = 18) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-") or "x"
+
+
+def content_named(text: str) -> list[str]:
+    """The digests of the stored content whose URIs stand in `text`."""
+    return re.findall(rf"/{PROJECT}/content/([0-9a-f]{{64}})\b", text)

@@ -204,6 +204,10 @@ class Loop(Model):
     """Each becomes a list of the items' values, in item order."""
     flatten: list[str] = Field(default_factory=list)
     """Those of them in which an item's own list stands for its items."""
+    keeps_places: bool = False
+    """Whether an item that gave no value, other than by its condition, leaves null in its place."""
+    skips_null: bool = False
+    """Whether its items are another loop's outputs, in which null stands for no value."""
 
 
 class Search(Model):
@@ -226,6 +230,8 @@ class Node(Model):
 
     after: list[str] = Field(default_factory=list)
     """Every sibling that must end first, including those that the terms read."""
+    follows: list[str] = Field(default_factory=list)
+    """Those of them that the user named, and whose side effects it may therefore read."""
     trigger: Literal["succeeded", "ended", "always"] = "succeeded"
     """What must become of those for it to run. With `always` it runs even on a cancel."""
     requires: Term | None = None
@@ -271,5 +277,9 @@ class Plan(Model):
     deadline: float | None = None
     parallelism: int | None = None
     """How many attempts may be under way at once."""
+    path_params: list[str] = Field(default_factory=list)
+    """The parameters that hold artifacts. Any other is data, whatever it looks like."""
+    bundles: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """For each bundle's digest, that of each file in it. A dry run names the changed ones."""
     notes: list[Problem] = Field(default_factory=list)
     """What the source asks for that is met in another way."""

@@ -1,5 +1,7 @@
 """A run as users see it."""
 
+import reprlib
+from collections import Counter
 from datetime import datetime
 from typing import Literal, TypeAlias
 
@@ -29,6 +31,8 @@ class Attempt(Model):
     failure: Failure | None = None
     evidence: str = ""
     budget: Budget | None = None
+    outputs: dict[str, Json] = Field(default_factory=dict)
+    """What it had written, if it failed or was stopped."""
 
 
 class Node(Model):
@@ -85,6 +89,16 @@ class Run(RunSummary):
     _points: dict[str, list[Json]] = PrivateAttr(default_factory=dict)
     _set_aside: dict[str, Node] = PrivateAttr(default_factory=dict)
     """Nodes of an earlier epoch that have not been reached again."""
+
+    def __repr__(self) -> str:
+        """Short enough for a notebook or a log, however many nodes the run has."""
+        states = Counter(node.state for node in self.nodes)
+        nodes = ", ".join(f"{number} {state}" for state, number in states.items())
+        cause = f", cause={quote(self.cause.message, 200)}" if self.cause else ""
+        outputs = f", outputs={reprlib.repr(self.outputs)}" if self.outputs else ""
+        return f"Run({self.run_id!r}, state={self.state!r}, nodes=<{nodes or 0}>{outputs}{cause})"
+
+    __str__ = __repr__
 
     def node(self, node_id: str) -> Node:
         """The node with this id. Raises KeyError if there is none."""

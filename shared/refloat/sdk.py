@@ -1,6 +1,7 @@
 """Compiles a pipeline that is Python, with the user's own SDK and on the user's own machine."""
 
 import importlib.util
+import json
 import shutil
 import subprocess
 import sys
@@ -27,19 +28,24 @@ def compile_object(pipeline: object) -> tuple[str, str]:
     return str(next(filter(None, names), "run")), source
 
 
-def compile_file(path: Path, name: str) -> str:
-    """In a process of its own, so that the file's imports and side effects stay there."""
+def compile_file(path: Path, name: str) -> tuple[str, list[Path]]:
+    """The source, and the user's own modules that the file imported.
+
+    It runs in a process of its own, so that the file's imports and side effects stay there.
+    """
     path.stat()
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "pipeline.yaml"
         argv = [_python(), sdk_script.__file__, str(path), name, str(output)]
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=2, check=False)
         said = output.read_text(encoding="utf-8") if output.exists() else ""
+        listing = output.with_suffix(".modules")
+        modules = json.loads(listing.read_bytes()) if listing.exists() else []
     if done.returncode != 0 or not said:
         raise Refused(
             "invalid", said or f"{path}: Python ended with code {done.returncode} while reading it"
         )
-    return said
+    return said, [Path(module) for module in modules]
 
 
 def _python() -> str:

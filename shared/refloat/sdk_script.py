@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import json
 import re
 import sys
 import tempfile
@@ -167,10 +168,24 @@ def _describe(error: BaseException) -> str:
     return f"{place}{type(error).__name__}: {error}"
 
 
+def _own_modules() -> list[str]:
+    libraries = (__file__, "-packages", str(Path(traceback.__file__).parent))
+    files = (
+        vars(module).get("__file__")
+        for module in list(sys.modules.values())
+        if hasattr(module, "__dict__")
+    )
+    own = (
+        file for file in files if isinstance(file, str) and not any(p in file for p in libraries)
+    )
+    return [file for file in own if Path(file).is_file()]
+
+
 if __name__ == "__main__":
     script, wanted_name, output = sys.argv[1:]
     try:
         Path(output).write_text(compile_file(Path(script), wanted_name), encoding="utf-8")
+        Path(output).with_suffix(".modules").write_text(json.dumps(_own_modules()))
     except Mistake as mistake:
         Path(output).write_text(str(mistake), encoding="utf-8")
         sys.exit(1)

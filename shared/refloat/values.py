@@ -110,7 +110,7 @@ def artifact(uri: str | None, metadata: dict[str, Json]) -> Json:
 def is_artifact(value: Json) -> bool:
     return (
         isinstance(value, dict)
-        and value.keys() - {"version"} == {"type", "uri", "metadata"}
+        and value.keys() - {"version", "source"} == {"type", "uri", "metadata"}
         and value["type"] == "path"
     )
 

@@ -134,6 +134,7 @@ def _update_node(node: Node, event: NodeEvent) -> None:
         case events.NodeFailed():
             attempt = _attempt(node, event)
             attempt.finished_at, attempt.facts = event.finished_at, event.facts
+            attempt.outputs = event.outputs
         case events.FailureJudged(verdict="wait"):
             node.until, node.wait = event.deadline, Failure(**dict(event))
         case events.FailureJudged():

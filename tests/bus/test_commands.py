@@ -135,7 +135,7 @@ async def test_unreadable_messages_are_set_aside_and_block_nothing(refloat):
         ({"backend": "slurm"}, "backend:"),
         ({"type": "RunSubmited"}, "Did you mean 'RunSubmitted'?"),
         ({"type": "RunRetryRequested"}, "subject"),
-        ({"version": 2}, "version"),
+        ({"version": 9}, "version"),
         ({"stored": "x/absent"}, "not in the store"),
     ]:
         await bus.js.publish("refloat.commands.RunSubmitted", json.dumps(good | change).encode())

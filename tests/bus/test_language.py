@@ -1,6 +1,7 @@
 """Conditions, loops, groups, other pipelines, `finally` and the cache, as processes."""
 
 import json
+from pathlib import Path
 
 from tests.support.pipelines import HOLD, verdicts, write
 
@@ -57,7 +58,7 @@ async def test_conditions_loops_and_groups(refloat):
     )
     assert run.outputs == {
         "first": "1", "no": None, "after-no": "ran", "reads-no": None, "guarded": "skipped",
-        "odd": ["1", "3"], "empty": [], "tolerated": ["ok"], "then": "failed ok",
+        "odd": ["1", "3"], "empty": [], "tolerated": ["ok", None], "then": "failed ok null",
         "grid": {"all": [["0.1 a 1", "0.1 b 1"], ["3 a 1", "3 b 1"]], "env": ["yes", "yes"]},
     }  # fmt: skip
     assert [node.id for node in run.nodes][-11:-5] == [
@@ -218,7 +219,8 @@ async def test_the_cache(refloat, tmp_path):
     ).read_text() == "a\n"
     assert await hits("other-env", {"word": "b"}) == [None, None, None]
     assert await hits("off", cache=False) == [None, None, None]
-    next((tmp_path / "home/store").glob("first-*/make-*/1/outputs/data")).unlink()
-    assert await hits("after-loss") == [None, None, None]
+    made = (await refloat.client.get("first")).node("make").outputs["data"]
+    Path(made["uri"].removeprefix("file://")).unlink()
+    assert await hits("after-loss") == [None, "first", None]
     await refloat.client.retry("larger", from_nodes=["make"])
     assert [node.cached_from for node in (await refloat.wait("larger")).nodes] == [None, None, None]

@@ -6,13 +6,13 @@ from refloat import RunSummary
 from refloat.bus.index import Index
 from refloat.bus.journal import Journal
 from refloat.bus.receipts import Overtaken
-from refloat.events import Event
+from refloat.events import RunCancelled
 from refloat.model import utc_now
 
 
 async def commit(journal, uid, *seqs):
     for seq in seqs:
-        event = Event(type="Later", run_id="r", run_uid=uid, seq=seq)
+        event = RunCancelled(run_id="r", run_uid=uid, seq=seq)
         await journal.append([event.model_dump_json().encode()])
 
 

@@ -21,7 +21,7 @@ BUS = ["deliver"] * 12 + ["repeat"] * 3 + ["timer", "crash"]
 
 
 @st.composite
-def graphs(draw, names, readable, depth=0, final=False):
+def graphs(draw, names, readable, orders, depth=0, final=False):
     """The fields of a pipeline or a group. A name tells what kind of task it is."""
     tasks, readable = {}, list(readable)
 
@@ -38,10 +38,10 @@ def graphs(draw, names, readable, depth=0, final=False):
             inner = [*readable, "item"]
         if draw(st.integers(0, 3)) == 0:
             task["when"] = f"{draw(st.sampled_from(inner))} % 3 != 0"
-        if tasks and draw(st.booleans()):
+        if orders and tasks and draw(st.booleans()):
             task["after"] = draw(st.sampled_from(list(tasks)))
         if depth < 2 and draw(st.integers(0, 3)) == 0:
-            task |= draw(graphs(names, inner, depth + 1, final))
+            task |= draw(graphs(names, inner, orders, depth + 1, final))
             task.setdefault("parallelism", draw(st.integers(1, 3)))
         else:
             words = [
@@ -65,9 +65,14 @@ def graphs(draw, names, readable, depth=0, final=False):
     return graph
 
 
-pipelines = st.builds(itertools.count).flatmap(
-    lambda names: graphs(names, ["params.a", "params.b"])
+pipelines = st.tuples(st.builds(itertools.count), st.booleans()).flatmap(
+    lambda drawn: graphs(drawn[0], ["params.a", "params.b"], orders=drawn[1])
 )
+
+
+def only_passes_values(pipeline):
+    """With `after`, a step may have to run again although its inputs are the same."""
+    return '"after"' not in json.dumps(pipeline)
 
 
 def coin(*facts):
@@ -142,7 +147,8 @@ def test_failing_and_retrying_comes_to_what_a_clean_run_does(pipeline, luck, dat
             machine.command(events.RunRetryRequested)
     assert machine.settled() == Machine(pipeline).settled()
     twice = [node for (node, _), times in Counter(machine.ran).items() if times > 1]
-    assert [node for node in twice if "final" not in node] == [], "a kept node is never rerun"
+    if only_passes_values(pipeline):
+        assert [node for node in twice if "final" not in node] == [], "a kept node is never rerun"
 
 
 @examples(200)
@@ -155,7 +161,8 @@ def test_a_fix_reruns_what_changed_and_no_more_as_forecast(pipeline, luck, a):
     told = forecast(replay(machine.journal), fix, machine.now)
     machine.deliver(fix)
     assert machine.settled() == Machine(pipeline, a=a).settled()
-    assert [node for node, _ in results & set(machine.ran) if "final" not in node] == []
+    if only_passes_values(pipeline):
+        assert [node for node, _ in results & set(machine.ran) if "final" not in node] == []
     reran = scheduled(machine.journal[before:])
     assert not {each.node_id for each in told if each.action in ("keep", "skip")} & reran
     for each in told:
@@ -180,7 +187,8 @@ def test_from_reruns_a_good_node_and_what_depends_on_it(pipeline, data):
         for node in scheduled(machine.journal[:before])
         if node.split("/")[0].split("[")[0] in reached
     }
-    assert scheduled(machine.journal[before:]) == expected
+    reran = scheduled(machine.journal[before:])
+    assert reran == expected if only_passes_values(pipeline) else reran >= expected
 
 
 def test_a_loop_keeps_only_a_window_of_its_items_in_hand():

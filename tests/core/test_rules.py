@@ -67,6 +67,7 @@ CASES = [
     ("output-holds-secret", "fatal", False, facts("collect", "OutputHoldsSecret")),
     ("earlier-attempt-running", "fatal", True, facts("create", "EarlierAttemptRunning")),
     ("installing-packages", "system", True, facts("prepare", "InstallingPackages")),
+    ("awaiting-turn", "system", True, facts("prepare", "AwaitingTurn")),
     (
         "package-index-down",
         "system",

@@ -8,7 +8,7 @@ import sys
 import pytest
 from playwright.async_api import expect
 
-from tests.support.pipelines import lines, write
+from tests.support.pipelines import HOLD, lines, write
 
 pytestmark = pytest.mark.slow
 
@@ -135,6 +135,32 @@ async def test_an_edit_changes_only_what_was_typed(user, refloat, form):
     assert await user.received() == [wanted for _, _, wanted in cases.values()]
     await user.page.get_by_role("link", name="Values").click()
     await expect(user.page.locator(".values").first).to_contain_text(f"[{LARGE},1.0]")
+
+
+@pytest.mark.filterwarnings("ignore")
+async def test_optional_parameters_and_json_text(user, refloat):
+    from kfp import compiler, dsl
+
+    @dsl.container_component
+    def optional(unset: str = None, empty: str = None, count: int = None):  # noqa: RUF013
+        return dsl.ContainerSpec(image="python:3.11", command=["false"])
+
+    compiler.Compiler().compile(optional, str(path := refloat.folder / "optional.yaml"))
+    await user.open_submit()
+    await user.field("Pipeline").set_input_files(path)
+    await expect(user.field("unset")).to_have_attribute("placeholder", "not set")
+    await user.type("empty", "x", "<Backspace>")
+    await expect(user.field("empty")).to_have_attribute("placeholder", "empty")
+    await user.type("count", "7")
+    assert (await user.run()).params == {"empty": "", "count": 7}
+
+    await user.open_retry((await user.refloat.client.list())[0].run_id)
+    await user.type("unset", "now")
+    assert (await user.run()).params == {"empty": "", "count": 7, "unset": "now"}
+
+    await user.open_submit(reporting({"word": {"type": "json", "default": "12"}}))
+    await user.type("word", "<ArrowLeft>", "3")
+    assert (await user.run()).params == {"word": "123"}
 
 
 async def test_retry_shows_a_path_as_it_was_given_and_sends_only_edits(user, refloat):
@@ -277,6 +303,24 @@ async def test_a_lost_reply_or_a_double_click_runs_nothing_twice(user, refloat):
     await expect(alert).to_contain_text("What you sent earlier did arrive")
     assert len(await refloat.client.list()) == 2
     assert (await user.run()).params == {"n": 10}
+
+
+async def test_a_cancel_that_is_sent_again_spares_the_cleanup(user, refloat):
+    page = user.page
+    run_id = await refloat.submit(
+        {"tasks": {"t": {"script": HOLD}}, "finally": {"tidy": {"script": HOLD}}}
+    )
+    await refloat.held()
+    await page.goto(f"{user.url}/#/runs/{run_id}")
+    await user.lose_next_reply("runs/*/cancel")
+    await page.get_by_role("button", name="Cancel").click()
+    await page.get_by_role("button", name="Cancel the run").click()
+    await expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    await refloat.held(2)
+    await page.get_by_role("button", name="Cancel the run").dblclick()
+    await expect(page.get_by_role("dialog")).to_have_count(0)
+    (refloat.folder / "gate").touch()
+    assert (await refloat.wait(run_id)).node("tidy").state == "succeeded"
 
 
 async def test_changed_files_and_the_outputs_of_a_failed_attempt(user, refloat):

@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 
 from tests.support.kfp import compile_to, pipeline
+from tests.support.pipelines import HOLD
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -163,3 +164,13 @@ async def test_a_namespace_that_pods_would_not_get_is_refused(start, client, tmp
         run = {"pipeline_spec": {}, "namespace": "theirs"}
         status, refusal = await kfp_call(http, "POST", "runs", json=run)
     assert (status, "runs pods in 'ours'" in refusal["message"]) == (400, True)
+
+
+async def test_terminating_twice_spares_the_exit_task(http, refloat):
+    spec = spec_of(refloat.folder, HOLD, cleanup=HOLD)
+    run_id = (await kfp_call(http, "POST", "runs", json={"pipeline_spec": spec}))[1]["run_id"]
+    for held in (1, 2):
+        await refloat.held(held)
+        assert (await kfp_call(http, "POST", f"runs/{run_id}:terminate"))[0] == 200
+    (refloat.folder / "gate").touch()
+    assert (await refloat.wait(run_id)).node("shell").state == "succeeded"

@@ -28,11 +28,14 @@ async def test_deleting_leaves_nothing_and_frees_the_id(refloat):
     await eventually(lambda: not stored(refloat))
     await client._bus.report(ClaimsExpired(run_id="once", run_uid=run.run_uid))
 
-    async def only_the_timer_is_left():
+    async def only_the_timer_and_the_answers_are_left():
         counts = {each.config.name: each.state.messages for each in await own_streams(client._bus)}
-        return {name for name, count in counts.items() if count} == {"REFLOAT_TIMERS"}
+        claims = await client._bus.js.stream_info("KV_REFLOAT_CLAIMS", ">")
+        of_the_run = [key for key in claims.state.subjects if "once" in key or run.run_uid in key]
+        left = {name for name, count in counts.items() if count and name != "KV_REFLOAT_CLAIMS"}
+        return (left, of_the_run) == ({"REFLOAT_TIMERS", "KV_REFLOAT_ANSWERS"}, [])
 
-    await eventually(only_the_timer_is_left)
+    await eventually(only_the_timer_and_the_answers_are_left)
     assert await client.list() == []
     with pytest.raises(Refused, match="no run"):
         await client.delete("once")

@@ -7,12 +7,13 @@ import typer
 
 from refloat.config import ConfigFile
 from refloat.errors import Unreachable
-from refloat.loading import load
+from refloat.local_paths import local_paths
 from refloat.messages import Compilation
 from refloat.model import Json
 from refloat.problems import count
 from refloat.settings import Settings
-from refloat_cli.commands.running import File, Params, parse_params
+from refloat.values import is_artifact
+from refloat_cli.commands.running import File, Params, load_file, parse_params
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.invocation import AsJson, command
@@ -34,18 +35,22 @@ async def check(
     from refloat_compiler.compile import compile_source
     from refloat_compiler.submission import Surroundings
 
-    loaded, config = load(file), ConfigFile(settings).current
+    loaded, config = load_file(file), ConfigFile(settings).current
     surroundings = Surroundings(config, argo=settings.argo)
-    compile_for = partial(
+    compile_with = partial(
         compile_source,
         loaded.source,
-        parse_params(params),
-        loaded.files,
+        files=loaded.files,
         surroundings=surroundings,
         pipelines=loaded.pipelines,
     )
+    values = parse_params(params)
+    if candidates := local_paths(values):
+        bound = compile_with(params=values | candidates, backend=None).params
+        values |= {name: path for name, path in candidates.items() if is_artifact(bound.get(name))}
+    compile_for = partial(compile_with, params=values)
     backend = "kubernetes" if cluster else settings.chosen_backend
-    while (compiled := compile_for(backend)).questions and cluster:
+    while (compiled := compile_for(backend=backend)).questions and cluster:
         surroundings.answers |= {
             each: await _look_up(settings, each) for each in compiled.questions
         }
@@ -70,7 +75,7 @@ async def check(
         if as_json:
             print_json({"valid": False, "problems": problems})
         return 2
-    if backend is None and compile_for("process").problems:
+    if backend is None and compile_for(backend="process").problems:
         console(stderr=True).print("It cannot run as processes. Use --backend kubernetes.")
     for line in reports.notes(plan.notes):
         console(stderr=True).print(line)

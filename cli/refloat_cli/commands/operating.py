@@ -27,6 +27,7 @@ async def delete(
         with suppress(Refused):  # The scheduler has the last word on whether it exists.
             backend = (await session.client.get(run_id)).backend
         await session.accept_commands()
+        await session.serve_files(backend)  # So that a store which is read-only is noticed first.
         await session.client.delete(run_id)
         await session.clean_up(run_id, backend)
     print_json({"run_id": run_id, "deleted": True}) if as_json else print(f"Deleted {run_id}.")

@@ -82,7 +82,7 @@ async def why(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int
             )
             return 0
         console().print(reports.headline(run))
-        await explain(session, run, run_id, console())
+        explain(run, run_id, console())
         _note_if_unattended(session, run)
     return 0
 
@@ -108,7 +108,7 @@ async def logs(
         elif node is not None:
             wanted = [(node, find_attempt(run, node, attempt).number)]
         await session.serve_files(run.backend)
-        follow = follow and not session.is_unattended(run_id)
+        follow = follow and not session.is_unattended(run)
         collected, out = [], sys.stdout.buffer
         for node_id, number in wanted:
             chunks = session.client.logs(run, node_id, number, follow=follow)
@@ -136,17 +136,18 @@ async def download(
     node: str,
     output: str,
     to: Annotated[Path | None, typer.Option("--to", "-o", help="By default ./OUTPUT.")] = None,
+    attempt: Annotated[int | None, typer.Option(help="What this failed attempt wrote.")] = None,
     as_json: AsJson = False,
 ) -> int:
     """Save a node's output as a file or a folder."""
     async with open_session(settings) as session:
         await session.serve_files((await session.client.get(run_id)).backend)
         path = to / output if to and to.is_dir() else to or Path(output)
-        await session.client.download(run_id, node, output, path)
+        await session.client.download(run_id, node, output, path, attempt=attempt)
     print_json({"path": path.resolve()}) if as_json else print(path)
     return 0
 
 
 def _note_if_unattended(session: Session, run: Run) -> None:
-    if not run.finished and session.is_unattended(run.run_id):
+    if not run.finished and session.is_unattended(run):
         console().print(plain(f"Interrupted: {unattended(run.run_id)}", "yellow"))

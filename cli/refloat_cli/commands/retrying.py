@@ -8,10 +8,9 @@ import typer
 
 from refloat.errors import Refused
 from refloat.events import Forecast
-from refloat.loading import load
 from refloat.results import Run
 from refloat.settings import Settings
-from refloat_cli.commands.running import NoCache, Params, follow_own, parse_params
+from refloat_cli.commands.running import NoCache, Params, follow_own, load_file, parse_params
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
 from refloat_cli.following import conclude
@@ -48,6 +47,10 @@ async def retry(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would run, and why.")
     ] = False,
+    as_submitted: Annotated[
+        bool,
+        typer.Option("--as-submitted", help="Use the run's own code, though its files changed."),
+    ] = False,
     no_cache: NoCache = False,
     as_json: AsJson = False,
 ) -> int:
@@ -57,24 +60,27 @@ async def retry(
         "from_nodes": from_nodes or [],
         "keep_nodes": keep_nodes or [],
         "only_nodes": only_nodes or [],
+        "as_submitted": as_submitted,
     }
     if file:
-        options["pipeline"] = load(file)
+        options["pipeline"] = load_file(file)
     if trials:
         options["trials"] = trials
     if no_cache:
         options["cache"] = False
     async with open_session(settings) as session:
         client, current = session.client, await session.client.get(run_id)
-        interrupted = not current.finished and session.is_unattended(run_id)
+        interrupted = not current.finished and session.is_unattended(current)
         changes = bool(file or params or trials or from_nodes or keep_nodes or no_cache)
         await session.accept_commands()
         await session.reserve(run_id, current.backend)
         if dry_run:
             _print_forecast(run_id, await client.forecast(run_id, **options), as_json)
             return 0
+        if interrupted and not only_nodes:
+            changes |= await _is_outdated(session, current, options)
         if interrupted and changes:
-            current = await _end_first(session, current, options)
+            current = await _end_first(session, current)
         if changes or only_nodes or not interrupted:
             await client.retry(run_id, **options | {"if_epoch": current.epoch})
         await session.drive(run_id, current.backend)
@@ -84,16 +90,22 @@ async def retry(
             # These failed before the interruption, and can run again only in a new epoch.
             await client.retry(run_id, if_epoch=ended.epoch)
             ended = await follow_own(session, settings, run_id, as_json, after=ended.seq)
-        return await conclude(session, ended, run_id, as_json)
+        return conclude(ended, run_id, as_json)
 
 
-async def _end_first(session: Session, run: Run, options: "RetryOptions") -> Run:
-    """Only a run that has ended can be changed. So if the fix compiles, cancel it first."""
+async def _is_outdated(session: Session, run: Run, options: "RetryOptions") -> bool:
+    """Whether an interrupted run has results that no longer hold. It also tries out a fix."""
     try:
         await session.client.forecast(run.run_id, **options)
     except Refused as refusal:
         if refusal.code != "not_finished":
             raise
+        return bool(refusal.problems)
+    return False
+
+
+async def _end_first(session: Session, run: Run) -> Run:
+    """Only a run that has ended can be changed, so an interrupted one is cancelled first."""
     await session.client.cancel(run.run_id)
     await session.drive(run.run_id, run.backend)
     return await session.client.wait(run.run_id)

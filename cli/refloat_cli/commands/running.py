@@ -10,13 +10,13 @@ import typer
 
 from refloat.commands import check_run_id, new_run_id
 from refloat.errors import Refused
-from refloat.loading import load
+from refloat.loading import Loaded, load
 from refloat.model import utc_now
 from refloat.problems import quote
 from refloat.results import Run
 from refloat.settings import Settings
 from refloat_cli.display import reports
-from refloat_cli.display.text import console, plain, print_json
+from refloat_cli.display.text import console, one_line, plain, print_json
 from refloat_cli.following import await_compilation, conclude, follow, unattended
 from refloat_cli.invocation import AsJson, RunId, command
 from refloat_cli.session import Session, open_session
@@ -53,7 +53,7 @@ async def run(
         if is_new:
             await session.drive(run_id, settings.backend)
         ended = await follow_own(session, settings, run_id, as_json, after=0)
-        return await conclude(session, ended, str(file), as_json)
+        return conclude(ended, str(file), as_json)
 
 
 @command()
@@ -68,11 +68,14 @@ async def submit(
     """Submit a pipeline, and print its run's id once it has compiled."""
     submission = _submitted(settings, file, params, run_id, no_cache, runs_it=False)
     async with submission as (session, run_id, is_new):
-        submitted = await await_compilation(session, run_id, _COMPILE_PATIENCE)
+        # With nobody else to do it, this command must stay until the run's data is stored.
+        is_alone = session.is_alone(session.backend_for(runs_it=False) or settings.backend)
+        patience = None if is_new and is_alone else _COMPILE_PATIENCE
+        submitted = await await_compilation(session, run_id, patience)
         if submitted.state == "rejected":
-            return await conclude(session, submitted, str(file), as_json)
+            return conclude(submitted, str(file), as_json)
         if not submitted.finished and (
-            session.is_alone if is_new else session.is_unattended(run_id)
+            session.is_alone(submitted.backend) if is_new else session.is_unattended(submitted)
         ):
             console(stderr=True).print(plain(f"Submitted, but {unattended(run_id)}"))
     print_json(submitted) if as_json else print(run_id)
@@ -85,7 +88,7 @@ async def watch(settings: Settings, run_id: RunId, as_json: AsJson = False) -> i
     async with open_session(settings) as session:
         epoch = (await session.client.get(run_id)).epoch
         ended = await follow(session, run_id, console(stderr=as_json), lambda e: e.epoch >= epoch)
-        return await conclude(session, ended, run_id, as_json)
+        return conclude(ended, run_id, as_json)
 
 
 @command()
@@ -127,15 +130,22 @@ async def _submitted(
     runs_it: bool,
 ) -> AsyncIterator[tuple[Session, str, bool]]:
     """The session, the run's id, and whether the run is new."""
-    values, loaded = parse_params(params), load(file)
+    values, loaded = parse_params(params), load_file(file)
     run_id = new_run_id(loaded.name, utc_now()) if run_id is None else check_run_id(run_id)
     async with open_session(settings) as session:
         await session.accept_commands()
+        backend = session.backend_for(runs_it=runs_it)
         if is_new := not await _exists(session, run_id):
             get_ready = session.reserve if runs_it else session.attend_submission
-            await get_ready(run_id, settings.backend)
+            await get_ready(run_id, backend or settings.backend)
+            passes = not runs_it and backend == "process"
+            for name in session.pass_variables(run_id, loaded if passes else None):
+                note = (
+                    f"note: {name} is not stored, so tasks get it from the command that runs them"
+                )
+                console(stderr=True).print(plain(note, "yellow"))
         await session.client.submit(
-            loaded, values, run_id=run_id, backend=settings.chosen_backend, cache=not no_cache
+            loaded, values, run_id=run_id, backend=backend, cache=not no_cache
         )
         yield session, run_id, is_new
 
@@ -146,6 +156,14 @@ async def _exists(session: Session, run_id: str) -> bool:
     except Refused:
         return False
     return True
+
+
+def load_file(file: Path) -> Loaded:
+    loaded = load(file)
+    if names := loaded.left_behind:
+        note = f"note: git ignores {one_line(', '.join(names), 200)}, so `files` leaves that behind"
+        console(stderr=True).print(plain(note, "yellow"))
+    return loaded
 
 
 def parse_params(pairs: list[str] | None) -> dict[str, str]:

@@ -31,8 +31,8 @@ async def up(settings: Settings) -> int:
 
     async with AsyncExitStack() as stack:
         session = await EmbeddedSession.open(settings, stack)
-        await session.accept_commands()
         await session.stand_by()
+        await session.accept_commands()
         await stack.enter_async_context(create_service(ServiceName.gateway, session.settings))
         endpoint = read_endpoint(settings.home)
         log.info(

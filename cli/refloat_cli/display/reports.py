@@ -1,5 +1,6 @@
 """Runs, failures and problems, as text for people."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final
@@ -139,7 +140,7 @@ def remark(node: Node) -> str:
     return one_line("; ".join(filter(None, [*marks, node.reason or produced])))
 
 
-def failure(node: Node, attempt: Attempt, tail: str) -> Iterator[Text]:
+def failure(node: Node, attempt: Attempt, run_id: str) -> Iterator[Text]:
     """The root cause in a few lines."""
     if (judged := attempt.failure) is None:
         return
@@ -151,8 +152,12 @@ def failure(node: Node, attempt: Attempt, tail: str) -> Iterator[Text]:
     if budget := attempt.budget:
         field = "retry.limit" if judged.verdict == "user" else "retry.system_limit"
         yield _row("Retries", f"{budget.spent} of {budget.limit} used ({field})")
+    tail = attempt.facts.log_tail if attempt.facts else ""
     for index, line in enumerate(tail.splitlines()[-TAIL_LINES:]):
         yield _row("" if index else "Log", line[:300], "dim")
+    if attempt.outputs:
+        command = f"refloat download {run_id} {shlex.quote(node.id)} OUTPUT"
+        yield _row("Wrote", f"{one_line(', '.join(attempt.outputs), 200)} ({command})")
     yield _row("To do", judged.advice, "green")
 
 

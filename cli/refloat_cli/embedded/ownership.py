@@ -10,15 +10,17 @@ import hashlib
 from pathlib import Path
 from typing import Final
 
-_STANDING_BY: Final = 0
-"""The byte that every `refloat up` holds."""
+from refloat.plan import Backend
+
+_STANDING_BY: Final[dict[Backend, int]] = {"process": 0, "kubernetes": 1}
+"""The byte that each `refloat up` holds for its back end."""
 
 
 class Ownership:
     def __init__(self, home: Path) -> None:
         self._file = (home / "server" / "runs.lock").open("a+")
         self.mine: set[str] = set()
-        self._standing_by = False
+        self._standing_by: Backend | None = None
 
     def close(self) -> None:
         self._file.close()
@@ -32,20 +34,24 @@ class Ownership:
         self.mine.discard(run_id)
         fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _byte(run_id))
 
-    def stand_by(self) -> None:
-        """Let others know that this command takes every run that has no owner."""
-        fcntl.lockf(self._file, fcntl.LOCK_SH, 1, _STANDING_BY)
-        self._standing_by = True
+    def stand_by(self, backend: Backend) -> None:
+        """Let others know that this command takes every run of a back end that has no owner."""
+        fcntl.lockf(self._file, fcntl.LOCK_SH, 1, _STANDING_BY[backend])
+        self._standing_by = backend
 
     def looks_after(self, run_id: str) -> bool:
-        return run_id in self.mine or (self._standing_by and self._is_free(_byte(run_id)))
+        return run_id in self.mine or bool(self._standing_by and self._is_free(_byte(run_id)))
 
-    @property
-    def has_standby(self) -> bool:
-        return not self._is_free(_STANDING_BY)
+    def has_standby(self, backend: Backend) -> bool:
+        return backend == self._standing_by or not self._is_free(_STANDING_BY[backend])
 
-    def is_unattended(self, run_id: str) -> bool:
-        return run_id not in self.mine and all(map(self._is_free, (_byte(run_id), _STANDING_BY)))
+    def default_backend(self) -> Backend:
+        """That of `refloat up`. What another passing command was started with does not count."""
+        return next(filter(self.has_standby, _STANDING_BY), "process")
+
+    def is_unattended(self, run_id: str, backend: Backend) -> bool:
+        is_owned = run_id in self.mine or not self._is_free(_byte(run_id))
+        return not is_owned and not self.has_standby(backend)
 
     def _is_free(self, byte: int) -> bool:
         if free := self._try(byte):
@@ -61,4 +67,4 @@ class Ownership:
 
 
 def _byte(run_id: str) -> int:
-    return 1 + int.from_bytes(hashlib.sha256(run_id.encode()).digest()[:7])
+    return len(_STANDING_BY) + int.from_bytes(hashlib.sha256(run_id.encode()).digest()[:7])

@@ -1,6 +1,7 @@
 """A session that runs the server and the services itself."""
 
 import asyncio
+import os
 from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any, Self
@@ -10,7 +11,9 @@ from refloat.bus.connecting import connect
 from refloat.bus.provisioning import provision
 from refloat.client import Client
 from refloat.errors import RefloatError, Refused
+from refloat.loading import Loaded
 from refloat.plan import Backend
+from refloat.results import RunSummary
 from refloat.settings import Settings
 from refloat_cli.embedded.demand import Demand
 from refloat_cli.embedded.ownership import Ownership
@@ -39,23 +42,38 @@ class EmbeddedSession(Session):
         url = server.endpoint.url
         _background(stack, _keep_up(server))
         settings = settings.model_copy(update={"nats_url": url})
-        bus = await connect(settings)
+        bus = await connect(settings, migrating=True)
         try:
             await provision(bus)  # So that even `list` works in a new home.
         finally:
             await bus.nc.close()
-        client = await stack.enter_async_context(Client(url, prefix=settings.prefix))
+        client = await stack.enter_async_context(Client(prefix=settings.prefix, home=settings.home))
         ownership = stack.enter_context(closing(Ownership(settings.home)))
         return cls(client, settings, ownership, stack)
 
     async def accept_commands(self) -> None:
-        for name in (
-            ServiceName.compiler,
-            ServiceName.retry,
-            ServiceName.tuner,
-            ServiceName.scheduler,
-        ):
+        from refloat_scheduler.service import Scheduler
+
+        for name in (ServiceName.compiler, ServiceName.retry, ServiceName.tuner):
             await self._stack.enter_async_context(create_service(name, self.settings))
+        scheduler = Scheduler(self.settings)
+        scheduler.default_backend = self._ownership.default_backend
+        await self._stack.enter_async_context(scheduler)
+
+    def backend_for(self, *, runs_it: bool) -> Backend | None:
+        if runs_it or self.settings.chosen_backend:
+            return self.settings.backend
+        return self._ownership.default_backend()
+
+    def pass_variables(self, run_id: str, loaded: Loaded | None) -> list[str]:
+        from refloat_executor import variables
+
+        if loaded is None:
+            variables.remove(self.settings.home, run_id)
+            return []
+        files = (each if isinstance(each, str) else each.base64 for each in loaded.files.values())
+        texts = [loaded.source, *loaded.pipelines.values(), *files]
+        return variables.save(self.settings.home, run_id, texts, os.environ)
 
     async def absent(self, roles: Iterable[str]) -> list[str]:
         return []
@@ -65,6 +83,12 @@ class EmbeddedSession(Session):
         queue = self.bus.topology.cleanups(backend)
         for _ in range(1200):  # Another command's executor may have taken it.
             info = await self.bus.js.consumer_info(queue.stream, queue.name)
+            if reason := executor.cleaned.get(run_id):
+                message = (
+                    f"run {run_id} is deleted, but its files are still in the store: {reason}. "
+                    "A later command removes them, once the store allows it."
+                )
+                raise Refused("store", message)
             if run_id in executor.cleaned or not (info.num_pending or info.num_ack_pending):
                 return
             await asyncio.sleep(0.05)
@@ -88,19 +112,18 @@ class EmbeddedSession(Session):
             )
 
     async def attend_submission(self, run_id: str, backend: Backend) -> None:
-        if backend == "kubernetes" and not self._ownership.has_standby:
+        if self.is_alone(backend):
             await self.reserve(run_id, backend)
 
-    def is_unattended(self, run_id: str) -> bool:
-        return self._ownership.is_unattended(run_id)
+    def is_unattended(self, run: RunSummary) -> bool:
+        return self._ownership.is_unattended(run.run_id, run.backend)
 
-    @property
-    def is_alone(self) -> bool:
-        return not self._ownership.has_standby
+    def is_alone(self, backend: Backend) -> bool:
+        return not self._ownership.has_standby(backend)
 
     async def stand_by(self) -> None:
         await (await self._executor_for(self.settings.backend)).open_backend()
-        self._ownership.stand_by()
+        self._ownership.stand_by(self.settings.backend)
 
     async def drive_all(self) -> None:
         """Run the attempts of every run that no other command does, until cancelled."""

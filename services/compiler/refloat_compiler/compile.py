@@ -7,6 +7,7 @@ from refloat import document
 from refloat.bundles import Files
 from refloat.foresight import foresee
 from refloat.inspection import Inspector
+from refloat.messages import Declared
 from refloat.model import Json
 from refloat.plan import Backend, Origin, Plan
 from refloat.problems import Problem, quote
@@ -14,7 +15,7 @@ from refloat.reader import MAX_PROBLEMS, Problems, TooManyProblems
 from refloat_compiler.params import bind
 from refloat_compiler.processes import fit_to_processes
 from refloat_compiler.sources import Sources
-from refloat_compiler.submission import Interface, Submission, Surroundings
+from refloat_compiler.submission import Inherited, Interface, Submission, Surroundings
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Compiled:
     problems: list[Problem]
     plan: Plan | None = None
     params: dict[str, Json] = field(default_factory=dict)
+    declared: dict[str, Declared] = field(default_factory=dict)
     given: dict[str, Json] = field(default_factory=dict)
     """The parameters as they were given, the inherited ones included."""
     bundles: dict[str, bytes] = field(default_factory=dict)
@@ -49,6 +51,8 @@ def compile_source(
     compiled = Compiled([], bundles=submission.bundles, questions=submission.questions)
 
     def declare(main: Interface) -> dict[str, Json]:
+        for name, param in main.params.items():
+            compiled.declared[name] = Declared(type=param.type, required=param.required)
         compiled.given = {n: value for n, value in (inherited or {}).items() if n in main.params}
         compiled.given |= params or {}
         compiled.params = bind(main.params, compiled.given, problems)
@@ -56,7 +60,7 @@ def compile_source(
 
     try:
         sources = Sources(submission, pipelines or {}, problems)
-        main = sources.read(source, "main", None, declare)
+        main = sources.read(source, "main", None, declare, Inherited())
         for name in sorted(submission.files.keys() - submission.listed_files):
             message = f"the file {quote(name)} was sent but not listed"
             problems.add(Origin(path="files"), message, "Add it to `files`.")
@@ -69,6 +73,8 @@ def compile_source(
             graphs=submission.graphs,
             deadline=main.deadline,
             parallelism=main.parallelism,
+            path_params=[name for name, param in main.params.items() if param.type == "path"],
+            bundles=submission.bundle_listings,
             notes=submission.notes,
         )
         _inspect(plan, compiled.params, submission, problems)

@@ -53,8 +53,9 @@ def convert(value: Json, param: Param) -> Json:
     if param.type == "path":
         if isinstance(value, str) and (value.startswith("/") or "://" in value):
             return artifact(value, {})
+        fix = "Give a URI, an absolute path, or with -p the path of something that exists."
         if not all(map(is_artifact, flatten(value))):
-            raise Invalid(f"{quote(value)} is not a path", "Give an absolute path, or a URI.")
+            raise Invalid(f"{quote(value)} is not a path", fix)
         return value
     # A command line has only text. For `json`, text that does not try to be JSON is a string.
     if isinstance(value, str):

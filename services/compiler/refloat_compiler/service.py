@@ -1,6 +1,7 @@
 """The compiler as a service."""
 
 import asyncio
+import json
 from contextlib import suppress
 
 import structlog
@@ -10,8 +11,8 @@ from refloat.bus.service import NotYet, Service
 from refloat.config import ConfigFile
 from refloat.errors import Unreachable
 from refloat.events import RunSubmitted
-from refloat.messages import Compilation, CompileRequest
-from refloat.names import run_folder
+from refloat.messages import Compilation, CompileRequest, Premises
+from refloat.names import content_named, run_folder
 from refloat.problems import Problem
 from refloat.settings import Settings
 from refloat_compiler.compile import Compiled, compile_source
@@ -45,6 +46,7 @@ class Compiler(Service):
             run_id=request.run_id,
             plan=compiled.plan,
             params=compiled.params,
+            declared=compiled.declared,
             problems=compiled.problems,
         )
         return await self.bus.encode(reply)
@@ -70,8 +72,8 @@ class Compiler(Service):
         )
         if request.retry:
             submission.params, compilation.revising = compiled.given, request
-        if compiled.plan is not None and submission.backend == "kubernetes":
-            await self.bus.send(self.topology.dry_runs.subject, compilation)
+        if compiled.plan is not None and submission.backend and _needs_executor(request, compiled):
+            await self.bus.send(self.topology.checks(submission.backend).subject, compilation)
         else:
             await self.bus.report(compilation)
 
@@ -90,6 +92,16 @@ class Compiler(Service):
             settings.argo,
             submission.trials,
         )
+
+
+def _needs_executor(request: CompileRequest, compiled: Compiled) -> bool:
+    """Whether there is a cluster to ask, a result to check, or data to store or to hold on to."""
+    return bool(
+        request.submission.backend == "kubernetes"
+        or request.premises != Premises()
+        or (compiled.plan and compiled.plan.path_params)
+        or content_named(json.dumps(compiled.params))
+    )
 
 
 def _compile(request: CompileRequest, surroundings: Surroundings) -> Compiled:

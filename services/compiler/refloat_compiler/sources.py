@@ -5,7 +5,7 @@ from functools import partial
 from typing import Final
 
 from refloat import document
-from refloat.bundles import beside
+from refloat.bundles import beside, pack
 from refloat.identity import digest
 from refloat.model import Json
 from refloat.problems import quote
@@ -17,7 +17,7 @@ from refloat_compiler.kfp.pipeline import compile_kfp
 from refloat_compiler.native.pipeline import compile_native
 from refloat_compiler.params import bind
 from refloat_compiler.places import text
-from refloat_compiler.submission import Interface, Source, Submission
+from refloat_compiler.submission import Inherited, Interface, Source, Submission
 
 _NESTING: Final = 16
 
@@ -37,6 +37,7 @@ class Sources:
         graph: str,
         path: str | None,
         declare: Callable[[Interface], dict[str, Json]],
+        inherited: Inherited,
     ) -> Interface:
         trees, faults = document.parse(source)
         self._problems.extend(fault.model_copy(update={"file": path}) for fault in faults)
@@ -44,11 +45,18 @@ class Sources:
         include = partial(self._include, path)
         return _front_end(
             documents,
-            Source(self._submission, graph, path, document.is_json(source), declare, include),
+            Source(
+                self._submission, graph, path, document.is_json(source), declare, include, inherited
+            ),
         )
 
     def _include(
-        self, caller: str | None, place: Place, name: str, given: Mapping[str, Json]
+        self,
+        caller: str | None,
+        place: Place,
+        name: str,
+        given: Mapping[str, Json],
+        inherited: Inherited,
     ) -> Interface | None:
         path = beside(caller, name)
         self.unused.discard(path)
@@ -59,7 +67,9 @@ class Sources:
         # A file is compiled once for each set of known values. One that names itself has none.
         recursive = path in self._open
         known = {name: value for name, value in given.items() if value is not ABSENT}
-        graph = f"{path}#{'' if recursive else digest([known, sorted(given)])[:8]}"
+        settings = {name: each.value(lambda s: s.text) for name, each in inherited.settings.items()}
+        variant = [known, sorted(given), settings, pack(inherited.files)[0]]
+        graph = f"{path}#{'' if recursive else digest(variant)[:8]}"
 
         def declare(interface: Interface) -> dict[str, Json]:
             self._interfaces[graph] = interface
@@ -76,7 +86,7 @@ class Sources:
                 return None
             self._open.append(path)
             try:
-                self.read(self._texts[path], graph, path, declare)
+                self.read(self._texts[path], graph, path, declare, inherited)
             except document.Unreadable as error:
                 error.problem.file = error.problem.file or path
                 raise

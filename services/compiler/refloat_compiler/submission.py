@@ -38,6 +38,7 @@ class Submission:
     graphs: dict[str, Graph] = field(default_factory=dict)
     bundles: dict[str, bytes] = field(default_factory=dict)
     """By digest."""
+    bundle_listings: dict[str, dict[str, str]] = field(default_factory=dict)
     listed_files: set[str] = field(default_factory=set)
     notes: list[Problem] = field(default_factory=list)
     questions: list[tuple[str, ...]] = field(default_factory=list)
@@ -72,6 +73,16 @@ class Interface:
     outputs: list[str]
     deadline: float | None = None
     parallelism: int | None = None
+    inherits: bool = False
+    """Whether its format has a place for its caller's settings and files."""
+
+
+@dataclass
+class Inherited:
+    """What a pipeline's tasks get from the pipeline that names it, unless they have their own."""
+
+    settings: dict[str, Place] = field(default_factory=dict)
+    files: Files = field(default_factory=dict)
 
 
 @dataclass
@@ -85,5 +96,6 @@ class Source:
     is_json: bool
     declare: Callable[[Interface], dict[str, Json]]
     """Called as soon as the interface is known. Gives the parameters' values, where known."""
-    include: Callable[[Place, str, Mapping[str, Json]], Interface | None]
+    include: Callable[[Place, str, Mapping[str, Json], Inherited], Interface | None]
     """Compiles another file, with the values of its parameters. Those not known are ABSENT."""
+    inherited: Inherited

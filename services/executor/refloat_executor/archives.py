@@ -1,53 +1,75 @@
 """Tar streams, written and read a piece at a time so that memory stays flat."""
 
+import hashlib
 import os
 import shutil
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Final
 
 from refloat import limits
 from refloat.bundles import inner_path
+from refloat.messages import Member
 from refloat.problems import Invalid, quote
-from refloat_executor.store import members
+from refloat.trees import Tree
 
 BLOCK: Final = 64 * limits.KIB
 _PIECE: Final = 512 * limits.KIB
 
 
 class Archive:
-    """A tar of local paths under new names. Its length, in whole BLOCKs, is known beforehand."""
+    """A tar of local files under new names. Its length, in whole BLOCKs, is known beforehand."""
 
-    def __init__(self, sources: Mapping[str, Path]) -> None:
-        self._entries: list[tuple[bytes, Path, int]] = []
-        for place, source in sources.items():
-            for member in members(source):
-                if "/" not in place and not member.name:
-                    continue  # A mount point, which is there already and not the helper's own.
-                info = tarfile.TarInfo(f"{place}/{member.name}".rstrip("/"))
-                info.type = tarfile.DIRTYPE if member.size is None else tarfile.REGTYPE
-                info.size, info.mtime = member.size or 0, int(member.modified)
-                # The task may run as any user, and the copy is its own.
-                info.mode = 0o777 if member.executable else 0o666
-                header = info.tobuf(tarfile.GNU_FORMAT, errors="surrogateescape")
-                self._entries.append((header, source / member.name, info.size))
-        self._content = sum(len(head) + size + -size % 512 for head, _, size in self._entries)
-        self.blocks = (self._content + 1024) // BLOCK + 1
+    def __init__(self, tree: Tree) -> None:
+        self._entries = [(_header(member), member, path) for member, path in tree]
+        self._length = sum(len(head) + _padded(member) for head, member, _ in self._entries)
+        self.blocks = (self._length + 1024) // BLOCK + 1
+        self.damaged: Member | None = None
+        """A file that did not match its digest. The archive then ends after that file."""
 
     def pieces(self) -> Iterator[bytes]:
-        pending = bytearray()
-        for header, path, size in self._entries:
+        pending, left = bytearray(), self.blocks * BLOCK
+        for header, member, path in self._entries:
             pending += header
-            if size:
-                with path.open("rb") as stream:
-                    while piece := stream.read(_PIECE):
-                        pending += piece
-                        if len(pending) >= _PIECE:
-                            yield bytes(pending)
-                            pending.clear()
-            pending += bytes(-size % 512)
-        yield bytes(pending) + bytes(self.blocks * BLOCK - self._content)
+            if not member.is_file:
+                continue
+            hasher, unread = hashlib.sha256(), member.size or 0
+            with suppress(FileNotFoundError), path.open("rb") as stream:
+                while piece := stream.read(min(_PIECE, unread)):
+                    hasher.update(piece)
+                    pending += piece
+                    unread -= len(piece)
+                    if len(pending) >= _PIECE:
+                        left -= len(pending)
+                        yield bytes(pending)
+                        pending.clear()
+            if unread or member.digest not in ("", hasher.hexdigest()):
+                self.damaged = member
+                break
+            pending += bytes(-(member.size or 0) % 512)
+        left -= len(pending)
+        if pending:
+            yield bytes(pending)
+        for start in range(0, left, _PIECE):
+            yield bytes(min(_PIECE, left - start))
+
+
+def _header(member: Member) -> bytes:
+    info = tarfile.TarInfo(member.name)
+    info.size, info.mtime = member.size or 0, int(member.modified)
+    if member.is_folder:
+        info.type = tarfile.DIRTYPE
+    elif member.link is not None:
+        info.type, info.linkname = tarfile.SYMTYPE, member.link
+    # The task may run as any user, and the copy is its own.
+    info.mode = 0o777 if member.executable or member.is_folder else 0o666
+    return info.tobuf(tarfile.GNU_FORMAT, errors="surrogateescape")
+
+
+def _padded(member: Member) -> int:
+    return (member.size or 0) + -(member.size or 0) % 512
 
 
 def extract(stream: IO[bytes], folder: Path, top: str) -> None:

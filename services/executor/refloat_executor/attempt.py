@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import shutil
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, Final, Protocol
 
 import structlog
+from pydantic_core import to_json
 
 from refloat import bundles, telemetry
 from refloat.bus.connection import Bus, persist
@@ -20,15 +22,18 @@ from refloat.events import Dependency, Facts, Leftover, NodeEvent, NodeStarted, 
 from refloat.inspection import Inspector
 from refloat.messages import AttemptRequest, Compilation, NodeUnblocked
 from refloat.model import Json, utc_now
-from refloat.names import attempt_names
+from refloat.names import attempt_names, run_folder
 from refloat.plan import Task
 from refloat.search import Measures
 from refloat.settings import Settings
+from refloat_executor.content import Content, fetch_artifact
+from refloat_executor.external import Importer
 from refloat_executor.failures import Failed, facts
 from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import Meter
 from refloat_executor.metrics.primary import reports_metrics
 from refloat_executor.outputs import Collector
+from refloat_executor.recent import Recent
 from refloat_executor.render import Launch, outputs_place, render
 from refloat_executor.slots import Slots
 from refloat_executor.store import Store
@@ -105,11 +110,23 @@ class Workplace:
     embedded: bool
     """Whether every executor of the installation is on this machine, with this home."""
     hash_key: bytes
+    variables: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By occasion, those that `refloat submit` has left for a run."""
+    imports: Recent[tuple[str, str]] = field(default_factory=Recent)
+    versions: Recent[str | None] = field(default_factory=Recent)
     _bundles: OrderedDict[str, bundles.Files] = field(default_factory=OrderedDict)
 
     @cached_property
     def attempts(self) -> Path:
         return self.settings.home / "attempts"
+
+    @cached_property
+    def content(self) -> Content:
+        return Content(self.store)
+
+    @cached_property
+    def importer(self) -> Importer:
+        return Importer(self.content, self.settings.home)
 
     def keyed_hash(self, value: bytes) -> str:
         """A digest of a secret, from which even a weak one cannot be guessed without the key."""
@@ -150,6 +167,11 @@ class Attempt:
         self.meter = Meter(request.collector) if request.collector else None
         self.measures: Measures | None = None
         self.cached_from: str | None = None
+        self.origin = ""
+        """For a result from the cache, the key of the attempt that made it."""
+        self.occasion = f"{request.run_uid}.{request.epoch}"
+        self.outside: Callable[[str], Path] = Path
+        """Where a path that a process names is for the executor, if the two see different files."""
         self.leftover: Leftover | None = None
         self.manifest: Json = None
         """What was sent to the cluster."""
@@ -170,6 +192,10 @@ class Attempt:
     def task(self) -> Task:
         assert isinstance(self.request.body, Task)
         return self.request.body
+
+    @property
+    def shown_manifest(self) -> bytes:
+        return to_json(self.mask.json(self.manifest))
 
     def inspect(self, inspector: Inspector, *, on_cluster: bool) -> None:
         """Raises Failed if a value that has only now arrived rules the attempt out."""
@@ -192,34 +218,35 @@ class Attempt:
             bundles.unpack({launch.script: launch.script_text}, self.folder)
             (self.folder / launch.script).chmod(0o755)
 
-    async def fetch(self, uri: str, place: str, *, in_place: bool = False) -> Path:
-        """Copy an artifact into the attempt's folder; or, with `in_place`, only if need be."""
-        store = self.workplace.store
-        key = store.key_of(uri) or ""
-        if in_place and (path := store.local_path(key)) and path.exists():
-            return path
+    async def fetch(self, uri: str, place: str) -> Path:
+        """Copy an artifact into the attempt's folder."""
         shutil.rmtree(self.folder / place, ignore_errors=True)  # From a try that broke off.
-        try:
-            await asyncio.to_thread(store.fetch, key, self.folder / place)
-        except FileNotFoundError:
-            raise Failed(facts("prepare", "ArtifactMissing", f"{uri} is not there")) from None
+        await asyncio.to_thread(fetch_artifact, self.workplace.content, uri, self.folder / place)
         return self.folder / place
 
     async def collect(self, root: str) -> dict[str, Json]:
-        if not self.task.outputs:
-            return {}
-        collector = Collector(
-            self.task,
-            self.folder,
-            f"{root}/{outputs_place(self.request)}",
-            self.workplace.store,
-            self.names.folder,
-            root != str(self.folder),
-        )
-        return await asyncio.to_thread(collector.collect)
+        return await asyncio.to_thread(self._collector(root).collect) if self.task.outputs else {}
 
     async def salvage(self, root: str) -> None:
         """Store whatever a failed or stopped attempt left in its outputs folder."""
+        if self.task.outputs and not self.salvaged:
+            try:
+                self.salvaged = await asyncio.to_thread(self._collector(root).salvage)
+            except Exception as error:  # Each fsspec store has errors of its own.
+                self.remarks.append(f"what it wrote could not be stored: {error}")
+
+    def _collector(self, root: str) -> Collector:
+        return Collector(
+            self.task,
+            self.folder,
+            root,
+            f"{root}/{outputs_place(self.request)}",
+            self.workplace.content,
+            run_folder(self.request),
+            in_pod=root != str(self.folder),
+            has_secrets=bool(self.mask),
+            outside=self.outside,
+        )
 
     async def started(self, at: datetime) -> None:
         await self.note_start(at)

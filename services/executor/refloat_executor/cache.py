@@ -1,78 +1,77 @@
-"""Results that later runs may use. An entry lies in the store, beside the artifacts it names."""
+"""Gives an attempt the result of an earlier one, if that result still holds.
+
+The cache's key covers what the plan says. A result holds if, besides, each of its dependencies is
+unchanged and each of its artifacts is intact. What cannot be known is a miss.
+"""
 
 import asyncio
-from contextlib import suppress
 
 import structlog
-from pydantic_core import to_json
 
-from refloat import limits
+from refloat.artifacts import artifacts_in
 from refloat.identity import digest
-from refloat.model import Json, Model
+from refloat.model import Json
 from refloat.names import run_folder
-from refloat.search import Measures
-from refloat_executor import cleanup
-from refloat_executor.attempt import Attempt
-from refloat_executor.render import map_artifacts
-from refloat_executor.store import Store
+from refloat_executor import cache_entries
+from refloat_executor.attempt import Attempt, Backend
+from refloat_executor.cache_entries import Entry
+from refloat_executor.checks import changed
+
+_MAY_CHANGE_UNDER_A_TASK = ("program", "module", "Python environment", "input")
 
 log = structlog.get_logger()
 
 
-class _Entry(Model):
-    run_id: str
-    run_uid: str
-    node_id: str
-    outputs: dict[str, Json]
-    measures: Measures | None = None
-    sizes: dict[str, list[int | None]]
-    """Of each file of each artifact."""
-
-
-async def look_up(attempt: Attempt, place: str) -> dict[str, Json] | None:
-    """The outputs of an earlier run, if all of them are still in the store as they were."""
-    request, store = attempt.request, attempt.workplace.store
-
-    def read() -> _Entry | None:
-        entry = _Entry.model_validate_json(store.read(_key(attempt, place), 0, 256 * limits.MIB))
-        # Two tasks of one run that look alike are meant to run twice, and which is first is chance.
-        twin = entry.run_uid == request.run_uid and entry.node_id != request.node_id
-        if twin or not cleanup.borrow(store, run_folder(request), entry.sizes):
-            return None
-        return entry if _sizes(store, entry.outputs) == entry.sizes else None
-
-    with suppress(Exception):  # Whatever is wrong with it, it is a miss.
-        if request.use_cache and (entry := await asyncio.to_thread(read)):
-            attempt.cached_from, attempt.measures = entry.run_id, entry.measures
-            return entry.outputs
+async def look_up(attempt: Attempt, backend: Backend) -> dict[str, Json] | None:
+    request, workplace = attempt.request, attempt.workplace
+    try:
+        key, run = _key(attempt, backend), run_folder(request)
+        for entry in await asyncio.to_thread(cache_entries.latest, workplace.store, key):
+            # Two tasks of one run that look alike are meant to run twice.
+            if entry.origin.startswith(request.run_uid) and entry.node_id != request.node_id:
+                continue
+            if await changed(entry.dependencies, workplace, backend, attempt.occasion, run):
+                continue
+            if await asyncio.to_thread(_acquire_artifacts, attempt, entry):
+                attempt.cached_from, attempt.origin = entry.run_id, entry.origin
+                attempt.measures, attempt.dependencies = entry.measures, entry.dependencies
+                return entry.outputs
+    except Exception as error:  # Each fsspec store has errors of its own.
+        log.warning("cannot read the cache", attempt=attempt.names.label, error=repr(error))
     return None
 
 
-async def remember(attempt: Attempt, place: str, outputs: dict[str, Json]) -> None:
-    store = attempt.workplace.store
+async def remember(attempt: Attempt, backend: Backend, outputs: dict[str, Json]) -> None:
+    request, workplace, dependencies = attempt.request, attempt.workplace, attempt.dependencies
+    if not request.cache_key or attempt.cached_from or attempt.leftover or not attempt.cacheable:
+        return
+    if any(each.digest is None for each in dependencies):
+        return
+    entry = Entry(
+        run_id=request.run_id,
+        node_id=request.node_id,
+        origin=attempt.names.key,
+        outputs=outputs,
+        measures=attempt.measures,
+        dependencies=dependencies,
+    )
+    try:
+        # If one was edited while the task ran, nobody knows which version the task saw.
+        mutable = [each for each in dependencies if each.kind in _MAY_CHANGE_UNDER_A_TASK]
+        key, run = _key(attempt, backend), run_folder(request)
+        if not await changed(mutable, workplace, backend, attempt.occasion, run):
+            await asyncio.to_thread(cache_entries.add, workplace.store, key, run, entry)
+    except Exception as error:
+        log.warning("cannot cache a result", attempt=attempt.names.label, error=repr(error))
 
-    def write() -> None:
-        entry = _Entry(
-            **attempt.about,
-            outputs=outputs,
-            measures=attempt.measures,
-            sizes=_sizes(store, outputs),
-        )
-        cleanup.note_entry(store, run_folder(attempt.request), _key(attempt, place))
-        store.write(_key(attempt, place), to_json(entry))
 
-    if attempt.request.cache_key and not attempt.cached_from and not attempt.leftover:
-        try:
-            await asyncio.to_thread(write)
-        except Exception as error:
-            log.warning("cannot cache a result", attempt=attempt.names.label, error=repr(error))
+def _key(attempt: Attempt, backend: Backend) -> str:
+    return digest([attempt.request.cache_key, backend.place])
 
 
-def _key(attempt: Attempt, place: str) -> str:
-    return f"cache/{digest([attempt.request.cache_key, place])}"
-
-
-def _sizes(store: Store, outputs: dict[str, Json]) -> dict[str, list[int | None]]:
-    keys: list[str | None] = []
-    map_artifacts(outputs, lambda artifact: keys.append(store.key_of(artifact["uri"] or "")))
-    return {key: [member.size for member in store.members(key)] for key in keys if key}
+def _acquire_artifacts(attempt: Attempt, entry: Entry) -> bool:
+    """False if one is not intact, or lies in a run's folder, where this run cannot own it."""
+    content, run = attempt.workplace.content, run_folder(attempt.request)
+    uris = (each["uri"] or "" for each in artifacts_in(entry.outputs))
+    places = [content.locate(uri) for uri in uris if content.store.key_of(uri)]
+    return all(place and content.acquire(place[0], run) for place in places)

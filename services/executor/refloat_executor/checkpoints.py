@@ -13,8 +13,10 @@ from typing import Final, TypeAlias
 import structlog
 
 from refloat import aio
+from refloat.identity import digest
 from refloat.plan import Task
 from refloat_executor.attempt import Attempt
+from refloat_executor.masking import credentials_in
 from refloat_executor.store import Store
 
 Upload: TypeAlias = Callable[[str, str], Awaitable[str]]
@@ -36,10 +38,14 @@ class Checkpoints:
         self._loop: asyncio.Task[None] | None = None
 
     async def latest(self) -> str | None:
-        """The URI of the last whole save."""
+        """The URI of the last whole save, unless it was made from other data or code."""
         names = await asyncio.to_thread(self._store.names, self._base)
         saved = [name.removesuffix(_MARKER) for name in names if name.endswith(_MARKER)]
-        return f"{self._store.url}/{self._base}/{max(saved)}" if saved else None
+        if not saved:
+            return None
+        key = f"{self._base}/{max(saved)}"
+        basis = await asyncio.to_thread(self._store.read, f"{key}{_MARKER}")
+        return f"{self._store.url}/{key}" if basis in (b"", _basis(self._attempt)) else None
 
     def start(self) -> None:
         self._loop = self._loop or asyncio.create_task(self._save_at_intervals())
@@ -56,7 +62,9 @@ class Checkpoints:
             try:
                 fingerprint = await self._upload(f"{self._base}/{name}", self._fingerprint)
                 if fingerprint != self._fingerprint:
-                    await asyncio.to_thread(_commit, self._store, self._base, name)
+                    await asyncio.to_thread(
+                        _commit, self._store, self._base, name, _basis(self._attempt)
+                    )
                     self._fingerprint = fingerprint
             except Exception as error:  # The task goes on, and the last good save stands.
                 if (
@@ -86,8 +94,22 @@ def _base(attempt: Attempt) -> str:
     return f"{attempt.names.folder.rpartition('/')[0]}/checkpoints/{attempt.request.identity}"
 
 
-def _commit(store: Store, base: str, name: str) -> None:
-    store.write(f"{base}/{name}{_MARKER}", b"")
+def _basis(attempt: Attempt) -> bytes:
+    """What the work in a checkpoint was made from, besides the task's identity.
+
+    A new credential, image or package is the usual fix for a crash, and must not cost that work.
+    """
+    found = sorted(
+        [each.kind, each.name, each.digest or ""]
+        for each in attempt.dependencies
+        if each.kind in ("input", "module")
+        or (each.kind == "variable" and not credentials_in({each.name: ""}))
+    )
+    return digest(found).encode()
+
+
+def _commit(store: Store, base: str, name: str, basis: bytes) -> None:
+    store.write(f"{base}/{name}{_MARKER}", basis)
     older = [other for other in store.names(base) if other < name]
     for other in sorted(older, key=lambda each: not each.endswith(_MARKER)):
         store.remove(f"{base}/{other}")

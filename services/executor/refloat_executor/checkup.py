@@ -1,5 +1,6 @@
 """What an executor can tell of its own disks and its store. It blocks."""
 
+import os
 import secrets
 import shutil
 from pathlib import Path
@@ -18,6 +19,13 @@ def shortage(home: Path, store: Store, wanted: int) -> str:
                 f"REFLOAT_MIN_FREE"
             )
     return ""
+
+
+def unwritable(store: Store) -> str:
+    if (folder := store.local_path("")) is None:
+        return ""
+    existing = next(each for each in (folder, *folder.parents) if each.exists())
+    return "" if os.access(existing, os.W_OK) else f"an executor cannot write to the store {folder}"
 
 
 def check_store(store: Store) -> Finding:

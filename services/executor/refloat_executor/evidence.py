@@ -1,4 +1,4 @@
-"""What a failed attempt's log adds to the facts."""
+"""What a failed attempt's log adds to the facts. The log is masked already."""
 
 import re
 from typing import Final
@@ -6,13 +6,14 @@ from typing import Final
 from refloat import limits
 from refloat.events import Facts
 from refloat.patterns import occurs
-from refloat.plan import Runnable, Task
 from refloat_executor.attempt import Attempt
-from refloat_executor.store import read_piece
+from refloat_executor.disk import read_piece
 
 _SEARCHED: Final = 4 * limits.MIB
 _TAIL_CHARS: Final = 4096
 _TAIL_LINES: Final = 30
+_EXCEPTION: Final = re.compile(r"(?m)^  File \".*\n(?:  .*\n)*([A-Za-z_][\w.]*(?:: .*)?)$")
+"""The line that ends a Python traceback."""
 
 
 def add_log_evidence(found: Facts, attempt: Attempt) -> None:
@@ -21,13 +22,9 @@ def add_log_evidence(found: Facts, attempt: Attempt) -> None:
     start = max(attempt.log.stat().st_size - _SEARCHED, 0)
     text = read_piece(attempt.log, start, _SEARCHED).decode(errors="replace")
     found.log_matches = [pattern for pattern in patterns if occurs(pattern, text)]
-    # Events are kept for good, and a task that has secrets may have printed them.
-    if not found.log_tail and not has_secrets(attempt.request.body):
+    if not found.log_tail:
         found.log_tail = "\n".join(text[-_TAIL_CHARS:].splitlines()[-_TAIL_LINES:])
-
-
-def has_secrets(body: Runnable) -> bool:
-    if isinstance(body, Task) and body.secrets:
-        return True
-    manifest = body.pod if isinstance(body, Task) else body.manifest
-    return re.search(r"""['"]secret(KeyRef|Ref|Name|s)?['"]: """, repr(manifest)) is not None
+    # Python exits with 1 on an exception. A traceback further up was handled.
+    last_lines = "\n".join(found.log_tail.splitlines()[-12:])
+    if found.message.endswith("exited with code 1") and (raised := _EXCEPTION.findall(last_lines)):
+        found.message += f": {raised[-1][:300]}"

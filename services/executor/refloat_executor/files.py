@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Final
 
@@ -11,40 +12,63 @@ from pydantic_core import to_json
 from refloat import limits
 from refloat.bundles import inner_path
 from refloat.downloads import ERROR_HEADER
-from refloat.messages import FileRequest
+from refloat.messages import FileRequest, Member
 from refloat.names import attempt_names
-from refloat_executor.store import Store, read_piece
+from refloat_executor.content import Content, Damaged
+from refloat_executor.disk import read_piece
+from refloat_executor.owners import CONTENT
 
 PIECE: Final = 384 * limits.KIB
 
 
-async def serve(request: FileRequest, store: Store, folder: Path) -> Response:
+async def serve(request: FileRequest, content: Content, folder: Path) -> Response:
     """`folder` is where the attempt would be if it were running here."""
     try:
-        return Response(await asyncio.to_thread(_read, request, store, folder))
-    except FileNotFoundError:
-        message = (
-            f"{request.uri} is not in {store.url}"
-            if request.uri
-            else "the task wrote no data for it"
-        )
+        return Response(await asyncio.to_thread(_read, request, content, folder))
+    except (FileNotFoundError, Damaged) as error:
+        message = "the task wrote no data for it"
+        if request.uri:
+            what = error if isinstance(error, Damaged) else f"{request.uri} is not there"
+            message = f"{what}. `refloat retry {request.run_id}` makes it again."
         return Response(message.encode(), headers={ERROR_HEADER: "not_found"})
     except Exception as error:  # Each fsspec store has errors of its own.
         return Response(f"cannot read the store: {error}".encode(), headers={ERROR_HEADER: "store"})
 
 
-def _read(request: FileRequest, store: Store, folder: Path) -> bytes:
-    base = attempt_names(request).folder
+def _read(request: FileRequest, content: Content, folder: Path) -> bytes:
+    store, base = content.store, attempt_names(request).folder
     if request.uri is None:
         with suppress(FileNotFoundError):
             return read_piece(folder / request.record, request.offset, PIECE)
         with suppress(FileNotFoundError):
             return store.read(f"{base}/{request.record}", request.offset, PIECE)
         return b""  # An empty log is not stored, and a process has no manifest.
-    stored = store.key_of(request.uri)
-    key = stored and inner_path(f"{stored}/{request.member or ''}")
-    if key is None:
+    if (key := store.key_of(request.uri)) is None:
         raise FileNotFoundError
+    listing = None
+    if place := content.locate(request.uri):
+        key, listing = _shown(content, *place)
     if request.member is None:
-        return to_json(store.members(key))[request.offset :][:PIECE]
-    return store.read(key, request.offset, PIECE)
+        return to_json(listing or store.members(key))[request.offset :][:PIECE]
+    if (member := inner_path(f"{key}/{request.member}")) is None:
+        raise FileNotFoundError
+    return store.read(member, request.offset, PIECE)
+
+
+@lru_cache(8)
+def _shown(content: Content, digest: str, name: str) -> tuple[str, list[Member]]:
+    """The key of what a download gives, and its entries. A download asks for this for each piece.
+
+    That is the named entry, unless other files were stored beside it. Then it is a folder of all.
+    """
+    listing = content.listing(digest)
+    tops = [member.name for member in listing if "/" not in member.name and member.link is None]
+    if len(tops) != 1:
+        return f"{CONTENT}/{digest}", [Member(name="", size=None), *listing]
+    top = name if name.startswith(f"{tops[0]}/") else tops[0]
+    inside = [
+        member.model_copy(update={"name": member.name.removeprefix(top).lstrip("/")})
+        for member in listing
+        if f"{member.name}/".startswith(f"{top}/")
+    ]
+    return f"{CONTENT}/{digest}/{top}", inside

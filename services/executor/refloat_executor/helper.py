@@ -12,6 +12,7 @@ from pydantic_core import from_json, to_json
 from refloat.events import Stage
 from refloat.model import Json
 from refloat.plan import Task
+from refloat_executor.content import Content, fetch_artifact
 from refloat_executor.failures import Failed, facts
 from refloat_executor.outputs import Collector
 from refloat_executor.snapshots import save_snapshot
@@ -22,17 +23,17 @@ _BEAT_EVERY: Final = 20
 
 def obey(order: Json) -> Json:
     root, store = Path(order["root"]), RemoteStore(order["store"])
-    if order["verb"] == "collect":
-        task = Task.model_validate(order["task"])
-        return Collector(task, root, order["seen_at"], store, order["key"], in_pod=True).collect()
+    if order["verb"] in ("collect", "salvage"):
+        task, content = Task.model_validate(order["task"]), Content(store)
+        collector = Collector(
+            task, root, str(root), order["seen_at"], content, order["owner"], in_pod=True
+        )
+        return collector.collect() if order["verb"] == "collect" else collector.salvage()
     if order["verb"] == "checkpoint":
         folder, scratch = root / "checkpoint", root / "scratch/checkpoint"
         return save_snapshot(folder, scratch, store, order["key"], order["last"])
     for place, uri in order["inputs"].items():
-        try:
-            store.fetch(store.key_of(uri) or "", root / place)
-        except FileNotFoundError:
-            raise Failed(facts("prepare", "ArtifactMissing", f"{uri} is not there")) from None
+        fetch_artifact(Content(store), uri, root / place)
     return None
 
 

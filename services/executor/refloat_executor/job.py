@@ -12,7 +12,6 @@ from typing import Any, Literal, TypeAlias
 import structlog
 from nats.aio.msg import Msg
 from nats.errors import ConnectionClosedError
-from pydantic_core import to_json
 
 from refloat import aio
 from refloat.bus.claims import Claim
@@ -25,7 +24,8 @@ from refloat_executor.checkpoints import clear_checkpoints
 from refloat_executor.custody import Custody, Grant
 from refloat_executor.evidence import add_log_evidence
 from refloat_executor.failures import Blocked, Failed, facts
-from refloat_executor.imports import import_artifacts
+from refloat_executor.inputs import prepare_inputs
+from refloat_executor.leaks import leak_in, masked
 from refloat_executor.metrics.measuring import Measuring
 
 Order: TypeAlias = Literal["stop", "interrupt", "leave", "forget"]
@@ -107,16 +107,20 @@ class Job:
         ended = attempt.finished_at is not None
         if self._measuring and not attempt.cached_from:
             attempt.measures = await self._measuring.finish()
-            if not isinstance(outcome, Facts):
-                outcome = self._measuring.complaint(attempt.measures) or outcome
+            if not isinstance(outcome, Facts) and (
+                complaint := self._measuring.complaint(attempt.measures)
+            ):
+                attempt.salvaged, outcome = outcome, complaint
+        if not isinstance(outcome, Facts) and (leak := leak_in(outcome, attempt.mask)):
+            attempt.salvaged, outcome = outcome, leak
         if not ended:
             await self._execution.remove()
-        await attempt.report(await self._conclude(outcome), "outcome")
-        reason = outcome.reason if isinstance(outcome, Facts) else "Succeeded"
+        await attempt.report(end := await self._conclude(outcome), "outcome")
+        reason = end.facts.reason if isinstance(end, NodeFailed) else "Succeeded"
         log.info("attempt ended", attempt=attempt.request.attempt, reason=reason)
         if ended:
             await self._execution.remove()
-        if not isinstance(outcome, Facts):
+        if isinstance(end, NodeSucceeded):
             await clear_checkpoints(attempt)
         await self._backend.discard(self.attempt.folder)
         return True
@@ -142,10 +146,14 @@ class Job:
 
     async def _work(self, grant: Grant) -> dict[str, Json]:
         if grant.action == "run" and self.attempt.request.use_cache:
-            outputs = await cache.look_up(self.attempt, self._backend.place)
+            outputs = await cache.look_up(self.attempt, self._backend)
             if outputs is not None:
                 return outputs
-        await import_artifacts(self.attempt)
+        await prepare_inputs(self.attempt)
+        if grant.action == "adopt":  # Which versions the first executor gave it is not known.
+            self.attempt.dependencies = [
+                each.model_copy(update={"digest": None}) for each in self.attempt.dependencies
+            ]
         return await (self._execution.adopt() if grant.action == "adopt" else self._execution.run())
 
     async def _park(self, claim: Claim, blocked: Blocked) -> None:
@@ -171,35 +179,51 @@ class Job:
             "executor": attempt.workplace.executor_id,
             "started_at": attempt.started_at,
             "finished_at": attempt.finished_at or utc_now(),
+            "dependencies": list(dict.fromkeys(attempt.dependencies)),
         }
         size = 0
         with suppress(FileNotFoundError):
             size = attempt.log.stat().st_size
         if isinstance(outcome, Facts) and size:
             await asyncio.to_thread(add_log_evidence, outcome, attempt)
-        if size:
-            try:
-                key = f"{attempt.names.folder}/log"
-                await asyncio.to_thread(attempt.workplace.store.take, attempt.log, key)
-            except Exception as error:  # The outcome matters more than its log.
-                log.warning("cannot store a log", attempt=attempt.names.label, error=repr(error))
-        if attempt.manifest:
-            with suppress(Exception):
-                key = f"{attempt.names.folder}/manifest"
-                await asyncio.to_thread(
-                    attempt.workplace.store.write, key, to_json(attempt.manifest)
-                )
+        try:
+            await self._store_records(has_log=size > 0)
+        except Exception as error:  # Each fsspec store has errors of its own.
+            attempt.remarks.append(f"its log could not be stored: {error}")
+            if not isinstance(outcome, Facts):  # A success without its log would hide the loss.
+                attempt.salvaged, outcome = outcome, facts("collect", "StorageError")
+                with suppress(OSError):
+                    await asyncio.to_thread(add_log_evidence, outcome, attempt)
+        mask = attempt.mask
         if isinstance(outcome, Facts):
             outcome.message = "; ".join(filter(None, [outcome.message, *attempt.remarks[:3]]))
-            return NodeFailed(**attempt.about, **ending, facts=outcome)
-        await cache.remember(attempt, self._backend.place, outcome)
+            said = {
+                name: mask.text(getattr(outcome, name)) for name in ("message", "fix", "log_tail")
+            }
+            return NodeFailed(
+                **attempt.about,
+                **ending,
+                facts=outcome.model_copy(update=said),
+                outputs=masked(attempt.salvaged, mask, values=True),
+            )
+        outputs = masked(outcome, mask, values=False)
+        await cache.remember(attempt, self._backend, outputs)
         return NodeSucceeded(
             **attempt.about,
             **ending,
-            outputs=outcome,
+            outputs=outputs,
             cached_from=attempt.cached_from,
+            origin=attempt.origin,
             leftover=attempt.leftover,
         )
+
+    async def _store_records(self, *, has_log: bool) -> None:
+        attempt = self.attempt
+        store, folder = attempt.workplace.store, attempt.names.folder
+        if has_log:
+            await asyncio.to_thread(store.take, attempt.log, f"{folder}/log")
+        if attempt.manifest:
+            await asyncio.to_thread(store.write, f"{folder}/manifest", attempt.shown_manifest)
 
     @property
     def _stage(self) -> Stage:

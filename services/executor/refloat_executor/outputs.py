@@ -1,20 +1,41 @@
-"""Reads what a task wrote: values are parsed, and paths go to the store. It blocks."""
+"""Reads what a task wrote: values are parsed, and paths go to the content store. It blocks."""
 
 import json
 import math
 import re
-import shutil
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Final
 
 from refloat import limits
+from refloat.messages import Member
 from refloat.model import Json
 from refloat.plan import Output, Task
 from refloat.problems import Invalid, suggest
 from refloat.terms import ABSENT, Address
+from refloat.trees import Tree, list_tree
 from refloat.values import ValueType, artifact, check_json, conform, from_text
+from refloat_executor.content import Content
 from refloat_executor.failures import Failed, facts
-from refloat_executor.store import Store, check_links, copy
+from refloat_executor.metrics.meter import MOUNTED
+from refloat_executor.owners import CONTENT
+
+_MOST_SALVAGED: Final = 100
+"""Of the files that no output names, how many are kept after a failure."""
+
+
+@dataclass
+class _Unstored:
+    """An artifact whose `value` gets its URI once its tree is stored."""
+
+    value: Json
+    name: str
+    tree: Tree
+    inner: str | None
+    """Its path in the outputs folder, if that is where the task wrote it."""
 
 
 @dataclass
@@ -22,36 +43,93 @@ class Collector:
     task: Task
     folder: Path
     """The attempt's folder here."""
+    root: str
+    """Where the task saw that folder."""
     seen_at: str
     """Where the task saw its outputs folder."""
-    store: Store
-    key: str
+    content: Content
+    owner: str
     in_pod: bool = False
+    has_secrets: bool = True
+    outside: Callable[[str], Path] = Path
+    """Where a process's absolute path is for the executor."""
+    _unstored: list[_Unstored] = field(default_factory=list)
+    _taken: set[str] = field(default_factory=set)
+    """The entries of the outputs folder that belong to some output."""
 
     def collect(self) -> dict[str, Json]:
-        name = self.task.report or ""
+        """Raises Failed before it has moved anything, so that `salvage` can follow."""
+        name, values = self.task.report or "", dict[str, Json]()
         try:
             report = self._read_report()
-            values: dict[str, Json] = {}
-            sources: dict[str, Path] = {}
             for name, output in self.task.outputs.items():
-                if output.many:
-                    values[name] = self._find_artifacts(name, output, sources)
-                elif output.type == "path":
-                    values[name] = self._find_artifact(name, output, report, sources)
-                elif (value := self._read_value(name, output, output.type, report)) is not ABSENT:
-                    values[name] = value
-            # All are made whole before any is moved, since one may link to or lie in another.
-            for name, source in sources.items():
-                sources[name] = self._standalone(name, source)
+                values[name] = self._read(name, output, report)
+            if self.task.report:
+                self._add_what_lies_beside(values)
         except Invalid as error:
-            # What a task with secrets wrote is not quoted, because events are kept for good.
-            detail = "its content is not valid" if self.task.secrets else error.message
-            message = f"output {name}: {detail}"
+            # A value is quoted cut short, and a mask would not know the part of a secret.
+            is_cut = self.has_secrets and "…" in error.message
+            message = f"output {name}: {'its content is not valid' if is_cut else error.message}"
             raise Failed(facts("collect", "OutputInvalid", message, fix=error.fix)) from None
-        for name, source in sources.items():
-            self.store.take(source, f"{self.key}/outputs/{name}")
-        return values
+        return self._store(values)
+
+    def salvage(self) -> dict[str, Json]:
+        """Each output that is sound, and as a path whatever else is in the outputs folder."""
+        report, values = None, dict[str, Json]()
+        with suppress(Invalid):
+            report = self._read_report()
+        for name, output in self.task.outputs.items():
+            with suppress(Invalid, Failed, PermissionError):
+                values[name] = self._read(name, output, report)
+        for path in self._strays()[:_MOST_SALVAGED]:
+            with suppress(Invalid, PermissionError):
+                values[_text_name(path.name)] = self._salvage_stray(path)
+        return {n: value for n, value in self._store(values).items() if value != artifact(None, {})}
+
+    def _salvage_stray(self, path: Path) -> Json:
+        """A value of the wrong type is kept as text, which unlike an artifact can be masked."""
+        if (output := self.task.outputs.get(path.name)) and output.type != "path":
+            with suppress(Invalid):
+                return _read_text(self._own(path.name))
+        return self._artifact(path, path.name, {})
+
+    def _read(self, name: str, output: Output, report: Json) -> Json:
+        if output.many:
+            value = self._find_artifacts(name, output)
+        elif output.type == "path":
+            value = self._find_artifact(name, output, report)
+        else:
+            value = self._read_value(name, output, output.type, report)
+        self._taken.add(name)
+        return value
+
+    def _store(self, values: dict[str, Json]) -> dict[str, Json]:
+        # A file is moved only if it is the attempt's own and nothing else needs it where it is.
+        uses = Counter(path for each in self._unstored for m, path in each.tree if m.is_file)
+        folder = self.folder.resolve()
+        movable = {
+            path
+            for path, count in uses.items()
+            if count == 1 and path.is_relative_to(folder) and path.stat().st_nlink == 1
+        }
+        location = self.content.store.location
+        stored_at: dict[str, str] = {}
+        for each in self._unstored:
+            digest = self.content.put(each.tree, self.owner, movable)
+            each.value["uri"] = self.content.uri(digest, each.name)
+            for seen in {self.seen_at, f"{self.root}/outputs"} if each.inner else ():
+                stored_at[f"{seen}/{each.inner}"] = f"{location}/{CONTENT}/{digest}/{each.name}"
+
+        def relocate(text: str) -> str:
+            """A task may hand on the path of an artifact, which is about to be removed."""
+            if f"{self.root}/" not in text:
+                return text
+            for seen in sorted(stored_at, key=len, reverse=True):
+                text = text.replace(seen, stored_at[seen])
+            fetched = rf"{re.escape(self.root)}/inputs/([0-9a-f]{{64}}/)"
+            return re.sub(fetched, lambda found: f"{location}/{CONTENT}/{found[1]}", text)
+
+        return {name: _map_text(v, relocate) for name, v in values.items() if v is not ABSENT}
 
     def _read_report(self) -> Json:
         if self.task.report is None or not (path := self._own(self.task.report)).exists():
@@ -69,74 +147,87 @@ class Collector:
         text = _read_text(self._own(name))
         return from_text(text if output.verbatim else text.removesuffix("\n"), kind)
 
-    def _find_artifact(
-        self, name: str, output: Output, report: Json, sources: dict[str, Path]
-    ) -> Json:
+    def _find_artifact(self, name: str, output: Output, report: Json) -> Json:
         metadata = _at(report, output.metadata_at)
         metadata = check_json(_finite(metadata)) if isinstance(metadata, dict) else {}
         locations = (_at(report, address) for address in output.location_at)
         location = next((place for place in locations if place and isinstance(place, str)), None)
         if location and "://" in location:
             return artifact(location, metadata)
-        key = self.store.key_of(location or "")
-        if self.in_pod and key and not key.startswith(f"{self.key}/"):  # It passes on an input.
-            return artifact(f"{self.store.url}/{key}", metadata)
         source = self._translate(location) if location else self._own(name)
+        if source is None and location and location.startswith(f"{self.root}/inputs/"):
+            return artifact(self._input_uri(location), metadata)
         if source is None or not source.exists():
             self._missing(name, output)
             # A place that is not the task's own may mean something to the next task.
             is_own = source is not None and source.is_relative_to(self.folder / "outputs")
             return artifact(None if is_own else location, metadata)
-        stored = self._stored_name(name, source, sources)
-        sources[stored] = source
-        return artifact(f"{self.store.url}/{self.key}/outputs/{stored}", metadata)
+        # The name that the task chose is kept, since a reader may go by its extension.
+        is_named = source != self.folder / "outputs" and source.name not in ("", "..")
+        return self._artifact(source, source.name if is_named else name, metadata)
 
-    def _stored_name(self, name: str, source: Path, sources: dict[str, Path]) -> str:
-        """The name that the task chose, if it is free: a reader may go by its extension."""
-        if not source.is_relative_to(folder := self.folder / "outputs") or source == folder:
-            return name
-        chosen = source.relative_to(folder)
-        taken = {Path(other).parts[0] for other in sources} | (self.task.outputs.keys() - {name})
-        return name if chosen.parts[0] in taken else chosen.as_posix()
+    def _input_uri(self, location: str) -> str:
+        inner = location.removeprefix(f"{self.root}/inputs/")
+        is_content = re.match("[0-9a-f]{64}/", inner)
+        return f"{self.content.store.url}/{f'{CONTENT}/{inner}' if is_content else inner}"
 
-    def _find_artifacts(self, name: str, output: Output, sources: dict[str, Path]) -> Json:
+    def _find_artifacts(self, name: str, output: Output) -> Json:
         if not self._own(name).exists():
             return self._missing(name, output)
         if not self._own(name).is_dir():
             raise Invalid("it is not a folder", "A [path] is a folder with an entry for each path.")
         # Numbers in names count as numbers, so part-10 comes after part-9.
-        names = sorted((path.name for path in self._own(name).iterdir()), key=_natural)
-        if any(entry.encode(errors="ignore").decode() != entry for entry in names):
-            raise Invalid("an entry's name is not UTF-8 text", "Rename it.")
-        sources.update({f"{name}/{entry}": self._own(f"{name}/{entry}") for entry in names})
-        return [
-            artifact(f"{self.store.url}/{self.key}/outputs/{name}/{entry}", {}) for entry in names
-        ]
+        entries = sorted(self._own(name).iterdir(), key=lambda path: _natural(path.name))
+        return [self._artifact(path, path.name, {}) for path in entries]
+
+    def _artifact(self, source: Path, name: str, metadata: Json) -> Json:
+        outputs, value = self.folder / "outputs", artifact(None, metadata)
+        inner = source.relative_to(outputs).as_posix() if source.is_relative_to(outputs) else None
+        tree = self._list({_text_name(name): source})
+        self._unstored.append(_Unstored(value, name, tree, inner))
+        self._taken.add((inner or "").partition("/")[0])
+        return value
+
+    def _add_what_lies_beside(self, values: dict[str, Json]) -> None:
+        """An SDK gives a task a path, and tasks also write at `path + ".pkl"` or in its folder.
+
+        Such a file travels with the output whose name it begins with, or else with every artifact,
+        and its readers find it in the same place beside their copy.
+        """
+        paths = [name for name, output in self.task.outputs.items() if output.type == "path"]
+        beside: dict[str, dict[str, Path]] = {}
+        for stray in self._strays():
+            named = sorted((name for name in paths if stray.name.startswith(name)), key=len)
+            for name in named[-1:] or paths:
+                beside.setdefault(name, {})[stray.name] = stray
+        for name, sources in beside.items():
+            own = next((each for each in self._unstored if each.value is values[name]), None)
+            if own is None and values[name]["uri"] is None:
+                self._unstored.append(own := _Unstored(values[name], name, [], name))
+                if len(extended := [each for each in sources if each.startswith(name)]) == 1:
+                    own.tree.append((Member(name=name, size=0, link=extended[0]), Path()))
+            if own:
+                own.tree += self._list({n: path for n, path in sources.items() if n != own.name})
+                own.tree.sort(key=lambda entry: entry[0].name)
+
+    def _strays(self) -> list[Path]:
+        known = {*self._taken, self.task.report, MOUNTED}
+        return sorted(p for p in (self.folder / "outputs").glob("*") if p.name not in known)
+
+    def _list(self, sources: dict[str, Path]) -> Tree:
+        # In a pod's helper, a link could lead to the store's credentials.
+        return list_tree(sources, self.folder.resolve() if self.in_pod else None)
 
     def _translate(self, location: str) -> Path | None:
         """None for a place in the container, which is out of reach."""
         inside = location.removeprefix(f"{self.seen_at}/")
-        if inside == location or ".." in inside.split("/") or inside.startswith("/"):
-            return None if self.in_pod else self.folder / "work" / location
-        return self._own(inside)
-
-    def _standalone(self, name: str, source: Path) -> Path:
-        """`source`, or a copy of it if it is not the task's own or holds links."""
-        below = list(source.rglob("*")) if source.is_dir() else []
-        for path in [source, *below]:
-            if not path.is_file() and not path.is_dir():
-                fix = "An output holds only files and folders, or links to them."
-                raise Invalid(f"{path.name} is a broken link or a special file", fix)
-        linked = any(path.is_symlink() for path in [source.parent, source, *below])
-        if source == self._own(name) and not linked:
-            return source
-        target = self.folder / "scratch/copies" / name
-        shutil.rmtree(target, ignore_errors=True)
-        try:
-            copy(source, target)
-        except (shutil.Error, RecursionError):
-            raise Invalid("its links cannot be followed", "Remove links that loop.") from None
-        return target
+        if inside != location and ".." not in inside.split("/") and not inside.startswith("/"):
+            return self._own(inside)
+        if self.in_pod:
+            return None
+        return (
+            self.outside(location) if location.startswith("/") else self.folder / "work" / location
+        )
 
     def _missing(self, name: str, output: Output) -> Json:
         if output.optional:
@@ -149,9 +240,24 @@ class Collector:
         raise Failed(facts("collect", "OutputMissing", message, fix=fix))
 
     def _own(self, name: str) -> Path:
-        if self.in_pod:
-            check_links(self.folder / "outputs" / name, self.folder)
-        return self.folder / "outputs" / name
+        path = self.folder / "outputs" / name
+        if self.in_pod and not path.resolve().is_relative_to(self.folder.resolve()):
+            raise Invalid(f"it links out of {self.root}", "Copy what it points to.")
+        return path
+
+
+def _text_name(name: str) -> str:
+    if name.encode(errors="ignore").decode() != name:
+        raise Invalid("an entry's name is not UTF-8 text", "Rename it.")
+    return name
+
+
+def _map_text(value: Json, change: Callable[[str], str]) -> Json:
+    if isinstance(value, dict):
+        return {key: _map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _natural(name: str) -> str:

@@ -9,15 +9,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Final
 
+from refloat.artifacts import map_artifacts
 from refloat.messages import AttemptRequest
 from refloat.model import Json
-from refloat.names import attempt_names
+from refloat.names import attempt_names, content_named
 from refloat.plan import Task
 from refloat.problems import Invalid
 from refloat.requirements import Requirements, resolve_requirements
 from refloat.terms import ABSENT, Term, evaluate
-from refloat.values import is_artifact, to_text
+from refloat.values import to_text
 from refloat_executor.failures import Failed, facts
+
+__all__ = ["Launch", "expand", "map_artifacts", "outputs_place", "render"]
 
 _MARK: Final = "\ud800"
 """Stands around a variable's name. It is not valid Unicode, so no value can hold it."""
@@ -53,7 +56,7 @@ class _Variables(dict[str, str]):
 
 
 def outputs_place(request: AttemptRequest) -> str:
-    """A task that reports its outputs takes their paths for URIs, so each must tell its key."""
+    """A task that reports its outputs takes their paths for URIs, so no two may be alike."""
     reports = isinstance(request.body, Task) and request.body.report
     return f"at/{attempt_names(request).folder}/outputs" if reports else "outputs"
 
@@ -62,14 +65,6 @@ def expand(word: str, variable: Callable[[str], str]) -> str:
     if _MARK not in word:
         return word
     return re.sub(f"{_MARK}(.*?){_MARK}", lambda found: variable(found[1]), word)
-
-
-def map_artifacts(value: Json, change: Callable[[Json], Json]) -> Json:
-    if is_artifact(value):
-        return change(value)
-    if isinstance(value, dict):
-        return {key: map_artifacts(item, change) for key, item in value.items()}
-    return [map_artifacts(item, change) for item in value] if isinstance(value, list) else value
 
 
 def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | None]) -> Launch:
@@ -86,8 +81,11 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
             return f"{root}/inputs/unwritten"
         if (key := key_of(uri)) is None:
             return uri  # It lives elsewhere, and the task fetches it itself.
-        launch.inputs.setdefault(f"inputs/{key}", uri)
-        return f"{root}/inputs/{key}"
+        # Content is fetched whole, since a task may read what lies beside its artifact.
+        digests = content_named(f"/{key}")
+        inner = key[key.index(digests[0]) :] if digests else key
+        launch.inputs.setdefault(f"inputs/{digests[0] if digests else key}", uri)
+        return f"{root}/inputs/{inner}"
 
     launch.outputs = outputs_place(request)
 
@@ -107,7 +105,8 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
         },
     }
     for name, path in task.mounts.items():
-        if (place := str(scope["inputs"].get(name)).removeprefix(f"{root}/")) in launch.inputs:
+        place = str(scope["inputs"].get(name)).removeprefix(f"{root}/")
+        if any(f"{place}/".startswith(f"{fetched}/") for fetched in launch.inputs):
             launch.mounts[path] = place
     try:
         launch.command = _arguments(task.command, scope)

@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import time
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
@@ -13,14 +13,16 @@ from faststream import Response
 from nats.aio.msg import Msg
 from pydantic_core import to_json
 
-from refloat import telemetry
+from refloat import aio, telemetry
 from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, Malformed, give_back, persist
+from refloat.bus.journal import Journal
 from refloat.bus.presence import Finding, Replica
 from refloat.bus.puller import Puller
-from refloat.bus.service import NotYet, Service, log_about
+from refloat.bus.service import Service, log_about
 from refloat.bus.topology import Queue
 from refloat.config import ConfigFile
+from refloat.downloads import ERROR_HEADER
 from refloat.errors import Refused
 from refloat.messages import (
     AttemptRequest,
@@ -30,18 +32,23 @@ from refloat.messages import (
     LeftoverRemoved,
     NodeStopRequested,
     RemovalRequested,
+    Upload,
 )
 from refloat.names import attempt_names, run_folder
+from refloat.problems import Invalid, Problem
 from refloat.settings import Settings
-from refloat_executor import checkup, cleanup, files
+from refloat_executor import checks, checkup, cleanup, files, uploads, variables
 from refloat_executor.attempt import Attempt, Backend, Workplace
 from refloat_executor.custody import Custody
 from refloat_executor.job import Job
+from refloat_executor.migration import migrate_store
 from refloat_executor.slots import Slots
 from refloat_executor.store import open_store
 
 _TICK: Final = 1.5
 _RECHECK_EVERY: Final = 30
+_CHECKS_AT_ONCE: Final = 16
+_CLEANED_KEPT: Final = 100
 _LAST_WORK: Final = 60
 """How long a shutdown waits for attempts to be stopped and their objects removed."""
 
@@ -52,7 +59,7 @@ class Executor(Service):
     """It serves files from the start, and runs attempts only of the runs that it is told to take.
 
     With `embedded`, nobody is expected to come after it, so it stops even what could be adopted;
-    and it makes dry runs only for the runs that it `looks_after`.
+    and it makes checks only for the runs that it `looks_after`.
     """
 
     name = "executor"
@@ -69,8 +76,9 @@ class Executor(Service):
         self._pullers: dict[str, Puller] = {}
         self._held: dict[asyncio.Task[None], Msg] = {}
         self._jobs: dict[str, Job] = {}
-        self.cleaned: deque[str] = deque(maxlen=100)
-        """The deleted runs whose files it has lately removed."""
+        self._checking: dict[asyncio.Task[None], Msg] = {}
+        self.cleaned: OrderedDict[str, str] = OrderedDict()
+        """The runs that were lately deleted. For one whose files are still there, the reason."""
         self.interrupted: set[str] = set()
         """The runs that had attempts here when the executor stopped."""
         self.app.on_startup(self._open_workplace)
@@ -80,10 +88,10 @@ class Executor(Service):
         subscribe(mine(self.id, "files"))(self.on_file_request)
         subscribe(self.topology.files(settings.backend), queue="executors")(self.on_file_request)
         subscribe(mine(self.id, "checkup"))(self.on_checkup)
+        subscribe(mine(self.id, "upload"))(self.on_upload)
         self.consume(self.topology.cleanups(settings.backend), self.on_deletion)
         if settings.backend == "kubernetes":
             subscribe(self.topology.lookups, queue="executors")(self.on_lookup)
-            self.consume(self.topology.dry_runs, self.on_compilation)
             subscribe(self.topology.dry_run_requests, queue="executors", decoder=self.decode)(
                 self.on_check
             )
@@ -94,11 +102,13 @@ class Executor(Service):
 
     @property
     def queues(self) -> list[Queue]:
-        return [*super().queues, *(puller.queue for puller in self._pullers.values())]
+        pullers = (self._checks, *self._pullers.values())
+        return [*super().queues, *(puller.queue for puller in pullers)]
 
     def describe(self) -> Replica:
         full = checkup.shortage(self.settings.home, self._store, self.settings.min_free)
-        return super().describe().model_copy(update={"full": full})
+        faults = {"full": full, "unwritable": checkup.unwritable(self._store)}
+        return super().describe().model_copy(update=faults)
 
     async def on_checkup(self) -> bytes:
         findings = [await asyncio.to_thread(checkup.check_store, self._store)]
@@ -111,9 +121,30 @@ class Executor(Service):
 
     async def on_deletion(self, deletion: Deletion) -> None:
         folder = run_folder(deletion)
-        await asyncio.to_thread(cleanup.remove_run, self._store, folder)
-        await asyncio.to_thread(shutil.rmtree, self.settings.home / "shared" / folder, True)
-        self.cleaned.append(deletion.run_id)
+        home = self.settings.home
+        try:
+            await migrate_store(self.bus, self._store)
+            await asyncio.to_thread(cleanup.remove_run, self._store, folder)
+            await asyncio.to_thread(uploads.remove_expired, self._store, home)
+        except Exception as error:  # It is delivered again, until the store lets it be done.
+            self.cleaned[deletion.run_id] = str(error)
+            raise
+        await asyncio.to_thread(shutil.rmtree, home / "shared" / folder, True)
+        if self._embedded and not await Journal(self.bus, deletion.run_id).end():
+            variables.remove(home, deletion.run_id)
+        self.cleaned[deletion.run_id] = ""
+        if len(self.cleaned) > _CLEANED_KEPT:
+            self.cleaned.popitem(last=False)
+
+    async def on_upload(self, upload: Upload) -> Response:
+        content, home = self._workplace.content, self.settings.home
+        try:
+            return Response(
+                (await asyncio.to_thread(uploads.receive, upload, content, home)).encode()
+            )
+        except Exception as error:  # Each fsspec store has errors of its own.
+            code = "invalid" if isinstance(error, Invalid) else "store"
+            return Response(str(error).encode(), headers={ERROR_HEADER: code})
 
     async def on_ping(self) -> bytes:
         return b""
@@ -125,17 +156,48 @@ class Executor(Service):
     async def on_file_request(self, request: FileRequest) -> Response:
         job = self._jobs.get(attempt_names(request).key)
         if request.record == "manifest" and job and job.attempt.manifest:
-            return Response(to_json(job.attempt.manifest)[request.offset :][: files.PIECE])
-        return await files.serve(request, self._store, self._workplace.folder(request))
+            return Response(job.attempt.shown_manifest[request.offset :][: files.PIECE])
+        return await files.serve(request, self._workplace.content, self._workplace.folder(request))
 
-    async def on_compilation(self, compilation: Compilation) -> None:
+    def _receive_check(self, message: Msg) -> None:
+        """A check may copy a large input, so its message is kept alive as an attempt's is."""
+
+        def done(task: asyncio.Task[None]) -> None:
+            del self._checking[task]
+            self._checks.wake()
+
+        task = self.spawn(self._check(message))
+        self._checking[task] = message
+        task.add_done_callback(done)
+
+    async def _check(self, message: Msg) -> None:
+        try:
+            compilation = await persist(lambda: self.bus.decode(message.data))
+            if not isinstance(compilation, Compilation):
+                raise Malformed("not a compilation")
+        except Malformed as error:
+            await self.bus.dead_letter(message, str(error))
+            return
         if not self._opened or not self.looks_after(compilation.run_id):
-            raise NotYet(0.1)
-        await self._backend.dry_run(compilation)
-        if compilation.refusals:
-            await self.bus.send(self.topology.refusals.subject, compilation)
-        else:
-            await self.bus.report(compilation)
+            await give_back(message, 0.1)
+            return
+        log_about(compilation.run_id)
+        retry = compilation.revising and compilation.revising.retry
+        try:
+            if not retry or retry.revises:
+                await self._backend.dry_run(compilation)
+            if not compilation.problems:
+                await checks.check(compilation, self._workplace, self._backend)
+        except Exception as error:  # Its submitter is waiting for an answer.
+            log.exception("a check failed")
+            fix = "Check the executor's store and cluster, and try again."
+            problem = Problem(path="", message=f"the run cannot be checked: {error!r}", fix=fix)
+            compilation.problems.append(problem)
+        subject = self.topology.report(compilation.run_id)
+        subject = self.topology.refusals.subject if compilation.refusals else subject
+        await persist(lambda: self.bus.send(subject, compilation))
+        with suppress(*BUS_ERRORS):
+            await message.ack()
 
     async def on_lookup(self, question: list[str]) -> bytes:
         try:
@@ -161,9 +223,16 @@ class Executor(Service):
             self._embedded,
             await Claims(self.bus).hash_key(),
         )
+        self._checks = Puller(
+            self.bus,
+            self.topology.checks(self.settings.backend),
+            self._receive_check,
+            lambda: _CHECKS_AT_ONCE - len(self._checking),
+        )
 
     async def started(self) -> None:
         self._custody = Custody(self.bus, self.id)
+        await self._checks.start()
         self.keep(self._keep_alive())
         if not self._embedded:
             await self.take("*")
@@ -194,7 +263,10 @@ class Executor(Service):
     async def stopping(self) -> None:
         self._closing = True
         leave = self._backend.outlives_executor and not self._embedded
-        await asyncio.gather(*(puller.stop() for puller in self._pullers.values()))
+        await asyncio.gather(*(each.stop() for each in (self._checks, *self._pullers.values())))
+        unchecked = list(self._checking.values())
+        await aio.end(*self._checking)
+        await asyncio.gather(*(give_back(each) for each in unchecked if not each.is_acked))
         can_report = not self.closed.is_set()
         if self._held and can_report and not leave and not self._embedded:
             log.info("draining", attempts=len(self._jobs), seconds=self.settings.drain)
@@ -252,6 +324,10 @@ class Executor(Service):
                 running.message = message
             return
         log_about(attempt.request.run_id, attempt.request.node_id)
+        if self._embedded and attempt.request.epoch == 1:  # A retry has its own shell's.
+            attempt.variables = variables.load(self.settings.home, attempt.request.run_id)
+            if attempt.variables:
+                self._workplace.variables[attempt.occasion] = attempt.variables
         job = self._jobs[key] = Job(message, attempt, self._backend, self._custody)
         telemetry.note("attempts", len(self._jobs), backend=self.settings.backend)
         try:
@@ -267,7 +343,7 @@ class Executor(Service):
             await asyncio.sleep(_TICK)
             now = time.monotonic()
             with suppress(*BUS_ERRORS):
-                for message in list(self._held.values()):
+                for message in [*self._held.values(), *self._checking.values()]:
                     if not message.is_acked:
                         await message.in_progress()
                 out_of_touch = self.bus.reconnects != reconnects or now - before > 2 * _TICK

@@ -8,12 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from refloat.trees import LINK
 from refloat_executor.store import Store
 
 TRIES: Final = 10
 PAUSE: Final = 0.1
-LINK: Final = ".refloat-link"
-"""A link is saved as a file with this ending that holds its target, since a store has no links."""
 
 
 def save_snapshot(folder: Path, scratch: Path, store: Store, key: str, last: str) -> str:

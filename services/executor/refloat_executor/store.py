@@ -1,14 +1,18 @@
 """The store of artifacts and logs, named by an fsspec URL. Its methods block.
 
-Every attempt writes under a folder of its own, and nothing there is read until an event names it.
+A method that writes returns only once the data would survive a power cut. `put_file` is the
+exception: its files count as written when `publish` has moved them to their place.
 """
 
+import errno
+import hashlib
 import os
-import re
 import secrets
 import shutil
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from pydantic_core import from_json, to_json
 
@@ -16,10 +20,14 @@ from refloat import limits
 from refloat.bundles import inner_path
 from refloat.errors import Refused
 from refloat.messages import Member
-from refloat.problems import Invalid
+from refloat_executor import disk
+from refloat_executor.disk import read_piece
 
-_AS_SEEN: Final = re.compile(r"^/.*/(?:inputs|at)/([\w-]+-[0-9a-f]{16}/[\w-]+/\d+/outputs/.+)")
+__all__ = ["RemoteStore", "Store", "members", "open_store", "read_piece", "versions"]
+
 _LISTING: Final = ".members"
+_BLOCK: Final = 16 * limits.MIB
+_VERSION_FIELDS: Final = ("size", "ETag", "etag", "generation", "VersionId", "mtime")
 
 
 class Store:
@@ -29,10 +37,16 @@ class Store:
         self._root = root
         self.url = f"file://{root}"
 
+    @property
+    def location(self) -> str:
+        """How a program names the store: by a plain path if it is local."""
+        return self.url.removeprefix("file://")
+
     def key_of(self, uri: str) -> str | None:
-        """Where in this store `uri` is. The path at which some task saw an artifact counts too."""
-        key = seen[1] if (seen := _AS_SEEN.search(uri)) else uri.removeprefix(f"{self.url}/")
-        return key if key != uri and ".." not in key.split("/") else None
+        """Where in this store `uri` is, if it is in it."""
+        place = uri.removeprefix("file://")
+        key = place.removeprefix(f"{self.location}/")
+        return key if key != place and ".." not in key.split("/") else None
 
     def local_path(self, key: str) -> Path | None:
         """A path at which `key` can be read without a copy, if there is one."""
@@ -40,37 +54,99 @@ class Store:
 
     def take(self, path: Path, key: str) -> None:
         """Store a file or a folder that holds no links. It may be gone from `path` afterwards."""
-        target = self._root / key
-        target.parent.mkdir(parents=True, exist_ok=True)
+        target = self._with_parent(key)
         if target.is_dir():  # From an executor that died before it could report.
             shutil.rmtree(target)
         shutil.move(path, target)
+        for each in (*target.rglob("*"), target, target.parent):
+            disk.sync(each)
 
     def fetch(self, key: str, to: Path) -> None:
-        """Raises FileNotFoundError if there is no such key, as `members` and `read` do."""
-        copy(self._root / key, to)
+        """Raises FileNotFoundError if there is no such key, as every method that reads does."""
+        to.parent.mkdir(parents=True, exist_ok=True)
+        source = self._root / key
+        shutil.copytree(source, to) if source.is_dir() else shutil.copy(source, to)
 
     def members(self, key: str) -> list[Member]:
         return members(self._root / key)
 
-    def read(self, key: str, offset: int, size: int) -> bytes:
-        return read_piece(self._root / key, offset, size)
+    def read(self, key: str, offset: int = 0, size: int = 1024 * limits.MIB) -> bytes:
+        path = self._root / key
+        return read_piece(path, offset, min(size, path.stat().st_size))
 
     def write(self, key: str, data: bytes) -> None:
         """Nobody sees a part of `data`."""
-        draft = self._root / f"{key}.{secrets.token_hex(4)}"
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(data)
-        draft.replace(self._root / key)
+        while True:
+            with suppress(FileNotFoundError):  # `prune` took the folder just after it was made.
+                target = self._with_parent(key)
+                draft = target.with_name(f".draft-{secrets.token_hex(4)}") if data else target
+                draft.write_bytes(data)
+                disk.sync(draft)
+                draft.replace(target)
+                disk.sync(target.parent)
+                return
 
     def names(self, key: str) -> list[str]:
         """What lies directly below `key`."""
-        return [path.name for path in (self._root / key).glob("*")]
+        found = (path.name for path in (self._root / key).glob("*"))
+        return [name for name in found if not name.startswith(".draft-")]
+
+    def exists(self, key: str) -> bool:
+        return (self._root / key).exists()
 
     def remove(self, key: str) -> None:
-        if (path := self._root / key).is_dir():
-            shutil.rmtree(path)
-        path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(path) if (path := self._root / key).is_dir() else path.unlink()
+
+    def prune(self, key: str) -> None:
+        """Remove a folder if it is empty."""
+        with suppress(OSError):
+            (self._root / key).rmdir()
+
+    def put_file(self, source: Path, key: str, *, move: bool) -> str:
+        """Store one file, reading it once. Gives its digest."""
+        target, executable = self._root / key, os.access(source, os.X_OK)
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            if move:
+                source.rename(target)
+        except OSError as error:
+            if error.errno not in (errno.EXDEV, errno.EACCES, errno.EPERM):
+                raise
+            move = False
+        digest = disk.hash_file(target) if move else disk.copy_file(source, target)
+        target.chmod(0o555 if executable else 0o444)
+        return digest
+
+    def publish(self, draft: str, key: str, listing: Collection[Member]) -> None:
+        """Move the files that were put below `draft` to below `key`, each in one step."""
+        folders = {self._root / key, *(self._root / key / m.name for m in listing if m.is_folder)}
+        for folder in sorted(folders):
+            disk.make_folder(folder)
+        for member in (member for member in listing if member.is_file):
+            disk.sync(path := self._root / draft / member.name)
+            path.replace(self._root / key / member.name)
+        for folder in folders:
+            disk.sync(folder)
+
+    def get_file(self, key: str, target: Path) -> str:
+        """Copy one file out of the store. Gives the digest of the copy."""
+        return disk.copy_file(self._root / key, target)
+
+    def hash_file(self, key: str) -> str:
+        return disk.hash_file(self._root / key)
+
+    def stamps(self, key: str) -> dict[str, str]:
+        """For each file below `key`, a text that changes whenever the file is written."""
+        root = self._root / key
+        files = (path for path in root.rglob("*") if path.is_file())
+        return {path.relative_to(root).as_posix(): disk.stamp(path) for path in files}
+
+    def _with_parent(self, key: str) -> Path:
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        disk.make_folder((self._root / key).parent)
+        return self._root / key
 
 
 class RemoteStore(Store):
@@ -133,11 +209,49 @@ class RemoteStore(Store):
             return []
         return [name.rstrip("/").rpartition("/")[2] for name in found]
 
+    def exists(self, key: str) -> bool:
+        return bool(self._fs.exists(self._path(key)))
+
     def remove(self, key: str) -> None:
         for path in self._fs.find(self._path(key)):
-            self._fs.rm_file(path)
+            with suppress(FileNotFoundError):
+                self._fs.rm_file(path)
 
-    def read(self, key: str, offset: int, size: int) -> bytes:
+    def prune(self, key: str) -> None:
+        """A bucket has no folders."""
+
+    def put_file(self, source: Path, key: str, *, move: bool) -> str:
+        # An object has at most 10,000 parts.
+        block = max(_BLOCK, source.stat().st_size // 9000)
+        with (
+            source.open("rb") as reader,
+            self._fs.open(self._ready(key), "wb", block_size=block) as writer,
+        ):
+            return disk.copy_stream(reader, writer)
+
+    def publish(self, draft: str, key: str, listing: Collection[Member]) -> None:
+        """A bucket copies an object by itself, so the data does not pass through here again."""
+        for member in (member for member in listing if member.is_file):
+            self._fs.cp_file(self._path(draft, member.name), self._ready(key, member.name))
+
+    def get_file(self, key: str, target: Path) -> str:
+        with self._open(key) as reader, target.open("wb") as writer:
+            return disk.copy_stream(reader, writer)
+
+    def hash_file(self, key: str) -> str:
+        hasher = hashlib.sha256()
+        with self._open(key) as reader:
+            while piece := reader.read(_BLOCK):
+                hasher.update(piece)
+        return hasher.hexdigest()
+
+    def stamps(self, key: str) -> dict[str, str]:
+        return versions(self._fs, self._path(key))
+
+    def _open(self, key: str) -> Any:
+        return self._fs.open(self._path(key), "rb", block_size=_BLOCK)
+
+    def read(self, key: str, offset: int = 0, size: int = 1024 * limits.MIB) -> bytes:
         end = min(offset + size, self._fs.size(self._path(key)))
         return (
             bytes(self._fs.cat_file(self._path(key), start=offset, end=end))
@@ -182,25 +296,10 @@ def members(root: Path) -> list[Member]:
     return found
 
 
-def copy(source: Path, target: Path) -> None:
-    """Copy a file or a folder, with each link replaced by what it points to."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_dir():
-        shutil.copytree(source, target)
-    else:
-        shutil.copy(source, target)
-
-
-def check_links(root: Path, within: Path | None) -> None:
-    """In a helper, a link could lead to the store's credentials."""
-    for path in [root, *root.rglob("*")] if within else []:
-        if within and not path.resolve().is_relative_to(within):
-            raise Invalid(f"{path.name} links out of {within}", "Copy what it points to.")
-        if path.is_symlink() and path.is_dir() and path != root:
-            check_links(path.resolve(), within)
-
-
-def read_piece(path: Path, offset: int, size: int) -> bytes:
-    with path.open("rb") as stream:
-        stream.seek(min(offset, stream.seek(0, os.SEEK_END)))  # A file system may refuse more.
-        return stream.read(size)
+def versions(files: Any, path: str) -> dict[str, str]:
+    """The version of each file at or below `path` in an fsspec file system, by its inner name."""
+    return {
+        name.removeprefix(path).lstrip("/"): repr([info.get(field) for field in _VERSION_FIELDS])
+        for name, info in files.find(path, detail=True).items()
+        if not name.endswith("/")
+    }

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from refloat.messages import Compilation
 from refloat.model import Json, Model
-from refloat.values import is_artifact, to_text, type_of
+from refloat.values import to_text
 
 
 class ParameterField(Model):
@@ -29,7 +29,7 @@ def parameter_fields(
     given, of which the ones that the compiler could not read are shown as they were typed.
     """
     values, fields = {**compiled.params, **stored}, []
-    for name, declared in _declared(compiled, values).items():
+    for name, declared in compiled.declared.items():
         text = _editable(values[name], declared.type) if name in values else None
         if text is None and unread.get(name) is not None:
             text = to_text(unread[name])
@@ -37,25 +37,6 @@ def parameter_fields(
             ParameterField(name=name, type=declared.type, required=declared.required, text=text)
         )
     return fields
-
-
-class _Declared(Model):
-    type: str
-    required: bool
-
-
-def _declared(compiled: Compilation, values: Mapping[str, Json]) -> dict[str, _Declared]:
-    """The parameters that have a value, and those that lack a usable one."""
-    found = {
-        name: _Declared(type="path" if is_artifact(value) else type_of(value), required=False)
-        for name, value in values.items()
-    }
-    for problem in compiled.problems:
-        if not problem.file and problem.message.startswith(("this parameter", "the given value")):
-            found.setdefault(
-                problem.path.removeprefix("params."), _Declared(type="", required=True)
-            )
-    return found
 
 
 def _editable(value: Json, kind: str) -> str:

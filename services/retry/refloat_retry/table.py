@@ -72,6 +72,8 @@ _REFLOAT: Final = (
          "node.kubernetes.io/out-of-service.", grace=DAY, reasons="EarlierAttemptRunning"),
     Rule("installing-packages", "system", "A component's packages are being installed",
          "Check that pip can reach its index.", grace=HOUR, reasons="InstallingPackages"),
+    Rule("awaiting-turn", "system", "With no sandbox, container tasks run one at a time",
+         "Install bubblewrap.", grace=30 * DAY, reasons="AwaitingTurn"),
     Rule("package-index-down", "system", "pip cannot reach its index",
          "Check that pip can reach its index.", reasons="SetupFailed",
          text=r"connection broken|timed out|connectionerror|too many 5\d\d|http error 5\d\d"),

@@ -6,8 +6,9 @@ from typing import Final
 
 from refloat import limits
 from refloat.bus.connection import Bus
-from refloat.bus.presence import any_replica
+from refloat.bus.presence import Replica, any_replica
 from refloat.bus.provisioning import storage_use
+from refloat.errors import Refused
 from refloat.plan import Backend
 
 _TRUSTED_FOR: Final = 2
@@ -18,6 +19,16 @@ class Capacity:
         self._bus, self._storage = bus, storage
         self._had_room: dict[Backend, float] = {}
 
+    async def check_store(self, backend: Backend) -> None:
+        """Raises Refused if an executor could neither add files to the store nor remove them."""
+        self._check_store(await any_replica(self._bus, f"executor.{backend}", patience=0.25))
+
+    def _check_store(self, executor: Replica | None) -> None:
+        if executor and executor.unwritable:
+            raise Refused(
+                "store", f"{executor.unwritable}. Make it writable, or set REFLOAT_STORE."
+            )
+
     async def shortage(self, backend: Backend) -> str | None:
         if time.monotonic() - self._had_room.get(backend, -math.inf) < _TRUSTED_FOR:
             return None
@@ -25,6 +36,7 @@ class Capacity:
         if most and used >= limits.STORAGE_SHARE * most:
             return f"the NATS server has used {used // limits.MIB} of its {most // limits.MIB} MiB"
         executor = await any_replica(self._bus, f"executor.{backend}", patience=0.25)
+        self._check_store(executor)
         if executor and executor.full:
             return executor.full
         self._had_room[backend] = time.monotonic()

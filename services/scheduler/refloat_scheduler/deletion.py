@@ -9,6 +9,7 @@ from typing import Final
 from refloat import messages
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.index import Index
+from refloat.bus.journal import Journal
 from refloat.events import RunDeleteRequested
 from refloat.model import utc_now
 from refloat.results import RunSummary
@@ -29,13 +30,18 @@ async def purge(bus: Bus, run: RunSummary) -> None:
         event=messages.ClaimsExpired(**about),
     )
     await bus.send(topology.timers.subject, timer, f"{run.run_uid}.claims")
-    await bus.js.purge_stream(
-        topology.work_stream, subject=topology.attempts(run.backend, run.run_id).subject
-    )
-    await bus.delete_blobs(run.run_id)
     notes = topology.notes_bucket
     await bus.js.purge_stream(f"KV_{notes}", subject=f"$KV.{notes}.run.{run.run_uid}")
-    await Index(bus).remove(run.run_id)
+    # The rest goes by the run's id, which may be a new run's by the time a paused scheduler gets
+    # here. So only what was stored before this run's journal was last seen is purged.
+    attempts = topology.work_stream, topology.attempts(run.backend, run.run_id).subject
+    subjects, index = [attempts, *await bus.blob_subjects(run.run_id)], Index(bus)
+    ends = {stream: await bus.end_of(stream) for stream in {stream for stream, _ in subjects}}
+    index_end = await index.end()
+    if await Journal(bus, run.run_id).run_uid() == run.run_uid:
+        for stream, subject in subjects:
+            await bus.js.purge_stream(stream, ends[stream] + 1, subject)
+        await index.remove(run.run_id, index_end)
 
 
 async def expire(bus: Bus, retention: float, is_mine: Callable[[str], bool]) -> None:

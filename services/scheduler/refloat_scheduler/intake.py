@@ -3,18 +3,31 @@
 import asyncio
 import re
 import secrets
+from collections.abc import Callable
 from typing import Final
 
 from nats.aio.msg import Msg
 from pydantic_core import to_json
 
+from refloat.bus import answers
 from refloat.bus.connection import Bus, Malformed, persist, read_json
+from refloat.bus.index import Index
 from refloat.bus.journal import Journal
 from refloat.bus.puller import Puller
 from refloat.commands import build_command
 from refloat.errors import Refused
-from refloat.events import COMMAND_ID_PATTERN, COMMANDS, Command, CommandRefused, RunSubmitted
+from refloat.events import (
+    COMMAND_ID_PATTERN,
+    COMMANDS,
+    FORMAT_VERSION,
+    RUN_ID_PATTERN,
+    Command,
+    CommandRefused,
+    RunDeleteRequested,
+    RunSubmitted,
+)
 from refloat.model import Json
+from refloat.plan import Backend
 from refloat.problems import quote, suggest
 from refloat.settings import Settings
 from refloat_scheduler.capacity import Capacity
@@ -26,8 +39,10 @@ _HELD: Final = 64
 class Intake:
     """Forwards one command at a time, so that a sender's commands stay in order."""
 
-    def __init__(self, bus: Bus, settings: Settings) -> None:
-        self._bus, self._default_backend = bus, settings.backend
+    def __init__(
+        self, bus: Bus, settings: Settings, default_backend: Callable[[], Backend]
+    ) -> None:
+        self._bus, self._default_backend = bus, default_backend
         self._capacity = Capacity(bus, settings.nats_storage)
         self.held: asyncio.Queue[Msg] = asyncio.Queue()
         self.puller = Puller(
@@ -48,10 +63,14 @@ class Intake:
             command = _read(await self._bus.fetch_stored(fields), raw.subject)
             if isinstance(command, RunSubmitted):
                 await self._check_room(command)
+            elif isinstance(command, RunDeleteRequested) and (
+                run := await Index(self._bus).get(command.run_id)
+            ):
+                await self._capacity.check_store(run.backend)
         except (Malformed, Refused) as error:
             # A sender who is told that there is no room needs no dead letter to take up more.
             code = error.code if isinstance(error, Refused) else "invalid"
-            told = code == "full" and fields.get("command_id")
+            told = code in ("full", "store") and fields.get("command_id")
             await (raw.ack_sync(5) if told else self._bus.dead_letter(raw, str(error)))
             await self._refuse(fields, code, str(error))
             return
@@ -63,12 +82,12 @@ class Intake:
         command.run_uid = ""
         if isinstance(command, RunSubmitted):
             command.run_uid = secrets.token_hex(8)
-            command.backend = command.backend or self._default_backend
+            command.backend = command.backend or self._default_backend()
         await self._bus.report(command, f"command.{stamp}")
         await raw.ack()
 
     async def _check_room(self, command: RunSubmitted) -> None:
-        shortage = await self._capacity.shortage(command.backend or self._default_backend)
+        shortage = await self._capacity.shortage(command.backend or self._default_backend())
         if shortage and not await Journal(self._bus, command.run_id).end():
             fix = "Make room with `refloat delete` or REFLOAT_RETENTION, or enlarge it."
             raise Refused("full", f"there is no room for a new run: {shortage}. {fix}")
@@ -80,6 +99,8 @@ class Intake:
             reply = CommandRefused(
                 run_id=run_id, command_id=command_id, code=code, message=message[:2000]
             )
+            if code != "invalid" and re.fullmatch(RUN_ID_PATTERN, run_id or ""):
+                await answers.remember(self._bus, reply)  # A copy might find room.
             await self._bus.nc.publish(self._bus.topology.reply(command_id), to_json(reply))
 
 
@@ -93,6 +114,7 @@ def _read(fields: Json, subject: str) -> Command:
         )
     if not subject.endswith(f".commands.{name}"):
         raise Malformed(f"type: a {name} was published on {subject}. The subject ends in its type.")
-    if fields.get("version", 1) != 1:
-        raise Malformed(f"version: {quote(fields['version'])} is not known. It is 1, or left out.")
-    return build_command(_KINDS[name], **fields)
+    # Commands mean the same in every format so far.
+    if fields.get("version", 1) not in range(1, FORMAT_VERSION + 1):
+        raise Malformed(f"version: {quote(fields['version'])} is not known. Leave it out.")
+    return build_command(_KINDS[name], **fields | {"version": FORMAT_VERSION})

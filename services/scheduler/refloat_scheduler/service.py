@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from pydantic_core import to_json
@@ -10,6 +11,7 @@ from refloat import aio
 from refloat.bus.connection import BUS_ERRORS
 from refloat.bus.service import Service
 from refloat.bus.topology import Queue, partition_of
+from refloat.plan import Backend
 from refloat.settings import Settings
 from refloat_scheduler.deletion import expire
 from refloat_scheduler.intake import Intake
@@ -27,6 +29,8 @@ class Scheduler(Service):
         self._partitions: dict[int, Partition] = {}
         self._changed = asyncio.Event()
         self._leaving = False
+        self.default_backend: Callable[[], Backend] = lambda: settings.backend
+        """For a submission that names none."""
         self.broker.subscriber(self.topology.heartbeats, no_reply=True)(self.on_heartbeat)
 
     @property
@@ -38,7 +42,7 @@ class Scheduler(Service):
             self._changed.set()
 
     async def started(self) -> None:
-        self._intake = Intake(self.bus, self.settings)
+        self._intake = Intake(self.bus, self.settings, lambda: self.default_backend())
         await self._intake.puller.start()
         self.keep(self._intake.run())
         self._balancing = self.keep(self._balance())

@@ -17,6 +17,7 @@ from nats.aio.msg import Msg
 from pydantic_core import to_json
 
 from refloat import limits, telemetry
+from refloat.bus import answers
 from refloat.bus.claims import Claims
 from refloat.bus.connection import Bus, Malformed
 from refloat.bus.index import Index
@@ -38,7 +39,7 @@ from refloat_scheduler import core
 from refloat_scheduler.core.advance import WINDOW
 from refloat_scheduler.core.decide import is_new
 from refloat_scheduler.core.forecast import forecast
-from refloat_scheduler.core.resume import compile_request
+from refloat_scheduler.core.resume import check_request, compile_request
 from refloat_scheduler.core.work import Work, work_for
 from refloat_scheduler.outbox import Outbox
 
@@ -87,8 +88,8 @@ class RunWriter:
                 raise
         for (raw, _), reply in zip(inputs, replies, strict=True):
             if isinstance(reply, CommandRefused):
-                # A refusal leaves no trace, so the command must be gone before its sender is told.
-                # Delivered again, it might be accepted.
+                # A full server cannot record a refusal, so the command must be gone before its
+                # sender is told. Delivered again, it might be accepted.
                 await raw.ack_sync(5)
             if reply is not None:
                 data = (
@@ -128,15 +129,24 @@ class RunWriter:
         for message in inputs:
             command = _command_in(message)
             try:
+                if answer := await self._earlier_answer(run, command):
+                    replies.append(answer)
+                    continue
                 if isinstance(message, ClaimsExpired):
                     await Claims(self._bus).forget(message.run_uid)
                 if isinstance(message, RunDeleteRequested) and run.submission is None:
                     await self._forget_ghost(journal)
-                if _is_aside(message, command):
+                if isinstance(command, RunRetryRequested) and (
+                    message is command or command.dry_run
+                ):
                     commit = await self._append(run, journal, commit)
                     await journal.check_current()
-                    replies.append(await self._consider(run, message))
-                    continue
+                    if message is command and await self._send_to_be_checked(run, command):
+                        replies.append(None)
+                        continue
+                    if command.dry_run:
+                        replies.append(await self._forecast(run, message, command))
+                        continue
                 for event in core.handle(run, message, utc_now()):
                     data = await self._bus.encode(event)
                     commit.events.append((event.type, data))
@@ -147,26 +157,44 @@ class RunWriter:
                 replies.append(_acceptance(run, command))
                 if run.deleted:
                     commit = await self._append(run, journal, commit)
-                    run, journal = self._loaded = await self._bury(journal)
+                    run, journal = self._loaded = await self._bury(run, journal)
             except Refused as error:
-                replies.append(_refusal(command, error))
+                replies.append(refusal := _refusal(command, error))
+                if refusal and not (isinstance(command, RunRetryRequested) and command.dry_run):
+                    commit = await self._append(run, journal, commit)
+                    await journal.check_current()
+                    await answers.remember(self._bus, refusal)
         await self._append(run, journal, commit)
         if journal.position == position:
             await journal.check_current()
         return replies
 
-    async def _consider(self, run: core.RunState, message: Event) -> _Reply:
-        """A retry that commits nothing: its fix goes to the compiler first, or it is a dry run."""
-        command = _command_in(message)
-        assert isinstance(command, RunRetryRequested)
-        if not is_new(run, command):
-            return _acceptance(run, command)
-        if message is command and command.revises:
-            await self._bus.send(self._bus.topology.compile.subject, compile_request(run, command))
+    async def _earlier_answer(self, run: core.RunState, command: Command | None) -> _Reply:
+        """The answer that another copy of the command got, if the journal does not record it."""
+        if command is None or not command.command_id or command.command_id in run.commands:
             return None
-        spare, _, _ = await self._replay()
+        return await answers.recall(self._bus, self._run_id, command.command_id)
+
+    async def _send_to_be_checked(self, run: core.RunState, command: RunRetryRequested) -> bool:
+        """A retry's fix goes to the compiler first, and its run's results to an executor.
+
+        False if there is no need. Nothing is committed until the answer comes back.
+        """
+        if not is_new(run, command):
+            return False
+        topology, once = self._bus.topology, f"retry.{self._run_id}.{command.command_id}"
+        if command.revises:
+            await self._bus.send(topology.compile.subject, compile_request(run, command), once)
+        elif request := check_request(run, command):
+            await self._bus.send(topology.checks(run.summary.backend).subject, request, once)
+        else:
+            return False
+        return True
+
+    async def _forecast(self, run: core.RunState, message: Event, command: Command) -> _Reply:
         reply = _acceptance(run, command)
-        if reply:
+        if is_new(run, command) and reply:
+            spare, _, _ = await self._replay()
             reply.epoch, reply.forecast = run.summary.epoch, forecast(spare, message, utc_now())
         return reply
 
@@ -191,17 +219,22 @@ class RunWriter:
     async def _load(self) -> tuple[core.RunState, Journal]:
         run, journal, work = await self._replay()
         await self._outbox.publish(run.summary, work)
-        return await self._bury(journal) if run.deleted else (run, journal)
+        return await self._bury(run, journal) if run.deleted else (run, journal)
 
-    async def _bury(self, journal: Journal) -> tuple[core.RunState, Journal]:
+    async def _bury(self, run: core.RunState, journal: Journal) -> tuple[core.RunState, Journal]:
+        # A late copy of one of its commands must not reach a new run that has the same id.
+        for command_id, epoch in run.commands.items():
+            answer = CommandAccepted(run_id=self._run_id, command_id=command_id, epoch=epoch)
+            await answers.remember(self._bus, answer)
         await journal.purge()
         log.info("run deleted")
         return core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)
 
     async def _forget_ghost(self, journal: Journal) -> None:
         """A scheduler that was paused may have put a deleted run back in the index."""
+        end = await (index := Index(self._bus)).end()
         await journal.check_current()
-        await Index(self._bus).remove(self._run_id)
+        await index.remove(self._run_id, end)
 
     async def _replay(self) -> tuple[core.RunState, Journal, list[tuple[int, Work]]]:
         """The state, and the work of the last commit."""
@@ -222,12 +255,6 @@ def _command_in(message: Event) -> Command | None:
     if isinstance(message, Compilation) and message.revising:
         return message.revising.retry
     return message if isinstance(message, Command) else None
-
-
-def _is_aside(message: Event, command: Command | None) -> bool:
-    if not isinstance(command, RunRetryRequested):
-        return False
-    return command.dry_run or (message is command and command.revises)
 
 
 def _acceptance(run: core.RunState, command: Command | None) -> CommandAccepted | None:

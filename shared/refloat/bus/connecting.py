@@ -9,7 +9,8 @@ from typing import Any, Final
 from nats.aio.client import Client as Nats
 
 from refloat import aio, limits
-from refloat.bus.connection import Bus
+from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.format import check_format, stored_format
 from refloat.bus.topology import Topology
 from refloat.errors import Refused, Unreachable
 from refloat.settings import Settings
@@ -74,8 +75,11 @@ def redact(url: str) -> str:
     return re.sub(r"[^/@,]+@", "", url)
 
 
-async def connect(settings: Settings) -> Bus:
-    """Connect for a client, which should hear at once that nobody is there."""
+async def connect(settings: Settings, *, migrating: bool = False) -> Bus:
+    """Connect for a client, which should hear at once that nobody is there.
+
+    Raises Refused if the installation stores another format, unless the caller is `migrating` it.
+    """
     nc, url = Nats(), settings.nats_url or ""
     token, creds = credentials(settings)
     faults: asyncio.Queue[Exception] = asyncio.Queue(len(servers(url)))
@@ -102,7 +106,14 @@ async def connect(settings: Settings) -> Bus:
     finally:
         await aio.end(connecting)
     if nc.is_connected:
-        return await Bus.open(nc, Topology(settings.prefix))
+        bus = await Bus.open(nc, Topology(settings.prefix))
+        try:
+            with suppress(*BUS_ERRORS):  # The first real call says more about what is wrong.
+                check_format(None if migrating else await stored_format(bus))
+        except BaseException:
+            await nc.close()
+            raise
+        return bus
     error = failed.result() if failed.done() else connecting.exception()
     with suppress(Exception):
         await nc.close()

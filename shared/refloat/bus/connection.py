@@ -108,16 +108,21 @@ class Bus:
         """The object store cannot list by prefix, so a run's objects are noted with its claims."""
         await self.put(self.topology.claims_bucket, f"blobs.{name.replace('/', '.')}", b"")
 
-    async def delete_blobs(self, run_id: str) -> None:
+    async def end_of(self, stream: str) -> int:
+        """The position of a stream's last message."""
+        return (await self.js.stream_info(stream)).state.last_seq
+
+    async def blob_subjects(self, run_id: str) -> list[tuple[str, str]]:
+        """Each stream and subject that holds a part of a run's objects. The notes come last."""
         claims, blobs = self.topology.claims_bucket, self.topology.blobs_bucket
-        store, notes = await self.js.object_store(blobs), f"$KV.{claims}.blobs.{run_id}.*"
-        for subject in (await self.js.stream_info(f"KV_{claims}", notes)).state.subjects or ():
-            name = f"{run_id}/{subject.rpartition('.')[2]}"
+        store, pattern = await self.js.object_store(blobs), f"$KV.{claims}.blobs.{run_id}.*"
+        notes = list((await self.js.stream_info(f"KV_{claims}", pattern)).state.subjects or ())
+        parts = []
+        for name in (f"{run_id}/{note.rpartition('.')[2]}" for note in notes):
             with suppress(NotFoundError):
-                await store.delete(name)
-            tombstone = f"$O.{blobs}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
-            await self.js.purge_stream(f"OBJ_{blobs}", subject=tombstone)
-            await self.js.purge_stream(f"KV_{claims}", subject=subject)
+                parts.append(f"$O.{blobs}.C.{(await store.get_info(name)).nuid}")
+            parts.append(f"$O.{blobs}.M.{base64.urlsafe_b64encode(name.encode()).decode()}")
+        return [*((f"OBJ_{blobs}", p) for p in parts), *((f"KV_{claims}", n) for n in notes)]
 
     async def get_blob(self, name: str) -> bytes:
         store, buffer = await self.js.object_store(self.topology.blobs_bucket), io.BytesIO()

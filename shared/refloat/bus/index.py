@@ -50,10 +50,16 @@ class Index:
             return RunSummary.model_validate_json((await bucket.get(run_id)).value or b"")
         return None
 
-    async def remove(self, run_id: str) -> None:
-        """It leaves no tombstone, so the stream's messages are the runs."""
+    async def remove(self, run_id: str, up_to: int) -> None:
+        """Remove a summary unless it was written after the position `up_to`, for a new run.
+
+        It leaves no tombstone, so the stream's messages are the runs.
+        """
         bucket = self._bus.topology.index_bucket
-        await self._bus.js.purge_stream(self._stream, subject=f"$KV.{bucket}.{run_id}")
+        await self._bus.js.purge_stream(self._stream, up_to + 1, f"$KV.{bucket}.{run_id}")
+
+    async def end(self) -> int:
+        return await self._bus.end_of(self._stream)
 
     async def count(self) -> int:
         return (await self._bus.js.stream_info(self._stream)).state.messages

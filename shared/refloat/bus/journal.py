@@ -11,8 +11,7 @@ from nats.js.errors import NotFoundError
 from refloat.bus.connection import Bus, parse, read_json
 from refloat.bus.reading import scan
 from refloat.bus.receipts import Overtaken
-from refloat.errors import Refused
-from refloat.events import FORMAT_VERSION, Event
+from refloat.events import Event
 
 _FEW: Final = 32
 """With more events than this to read, a consumer costs less than asking for each commit."""
@@ -82,9 +81,6 @@ class Journal:
 
     async def _events(self, data: bytes | None) -> list[Event]:
         commit = read_json(data or b"")["events"]
-        if any(fields["version"] > FORMAT_VERSION for fields in commit):
-            message = f"{self._subject} was written by a newer Refloat. Upgrade this one."
-            raise Refused("too_new", message)
         events = [
             parse(await self._bus.fetch_stored(fields) if "stored" in fields else fields)
             for fields in commit
@@ -114,6 +110,11 @@ class Journal:
         """The position of the last commit, or 0 if there is none."""
         last = await self._last()
         return (last and last.seq) or 0
+
+    async def run_uid(self) -> str | None:
+        """Of the run that has the id at present."""
+        last = await self._last()
+        return read_json(last.data or b"")["events"][0]["run_uid"] if last else None
 
     async def _last(self) -> RawStreamMsg | None:
         try:

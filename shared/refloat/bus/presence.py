@@ -26,6 +26,10 @@ class Replica(Model):
     version: str
     full: str = ""
     """If its disk is too full for new runs, what to tell their submitters."""
+    unwritable: str = ""
+    """If it cannot write to its store, the reason."""
+    format: int = 1
+    """The format that it stores. Those of format 1 do not say."""
 
 
 class Finding(Model):

@@ -6,7 +6,11 @@ from typing import Final
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
+from refloat.bus.answers import KEPT_FOR
 from refloat.bus.connection import Bus
+from refloat.bus.format import record_new_installation
+from refloat.bus.migration import migrate
+from refloat.bus.repair import rewind_consumers
 from refloat.bus.topology import Queue
 from refloat.errors import Refused
 
@@ -15,13 +19,20 @@ SOUND_REPLICAS: Final = (2, 10, 27)
 
 
 async def provision(bus: Bus, replicas: int | None = None) -> None:
-    """With `replicas`, existing streams get that many too."""
+    """With `replicas`, existing streams get that many too. An older format is migrated first."""
     js, topology, count = bus.js, bus.topology, replicas or 1
     existing = {info.config.name: info.config for info in await own_streams(bus)}
     _check_version(bus, max([count, *(each.num_replicas or 1 for each in existing.values())]))
+    await rewind_consumers(js, existing.values())
+    if topology.journal_stream in existing:
+        await migrate(bus)
     for bucket in (topology.claims_bucket, topology.index_bucket, topology.notes_bucket):
         if f"KV_{bucket}" not in existing:
             await js.create_key_value(bucket=bucket, replicas=count)
+    if topology.journal_stream not in existing:  # It is made last, so this installation is new.
+        await record_new_installation(bus)
+    if f"KV_{topology.answers_bucket}" not in existing:
+        await js.create_key_value(bucket=topology.answers_bucket, replicas=count, ttl=KEPT_FOR)
     if f"OBJ_{topology.blobs_bucket}" not in existing:
         await js.create_object_store(topology.blobs_bucket, replicas=count)
     queued = api.RetentionPolicy.WORK_QUEUE
@@ -55,6 +66,7 @@ async def own_streams(bus: Bus) -> list[api.StreamInfo]:
         f"KV_{topology.claims_bucket}",
         f"KV_{topology.index_bucket}",
         f"KV_{topology.notes_bucket}",
+        f"KV_{topology.answers_bucket}",
         f"OBJ_{topology.blobs_bucket}",
     }
     return [info for info in await bus.js.streams_info() if info.config.name in names]

@@ -35,7 +35,7 @@ from refloat.bus.presence import Replica
 from refloat.bus.provisioning import ensure_queue, provision
 from refloat.bus.topology import Queue, Topology
 from refloat.errors import Unreachable
-from refloat.events import Message
+from refloat.events import FORMAT_VERSION, Message
 from refloat.settings import Settings
 
 M = TypeVar("M", bound=Message)
@@ -116,7 +116,11 @@ class Service:
 
     def describe(self) -> Replica:
         return Replica(
-            role=self.role, id=self.id, host=socket.gethostname(), version=version("refloat")
+            role=self.role,
+            id=self.id,
+            host=socket.gethostname(),
+            version=version("refloat"),
+            format=FORMAT_VERSION,
         )
 
     def why_closed(self) -> Unreachable:

@@ -32,6 +32,7 @@ class Topology:
         self.claims_bucket = self._stream("CLAIMS")
         self.index_bucket = self._stream("RUNS")
         self.notes_bucket = self._stream("NOTES")
+        self.answers_bucket = self._stream("ANSWERS")
         self.blobs_bucket = self._stream("BLOBS")
         self.dead_stream = self._stream("DEAD")
         self.dead_letters = f"{prefix}.dead"
@@ -39,7 +40,6 @@ class Topology:
         self.commands = Queue(self._stream("COMMANDS"), "scheduler", f"{prefix}.commands.>", 5)
         self.compile = Queue(self.work_stream, "compiler", f"{prefix}.work.compile", 10)
         self.verdicts = Queue(self.work_stream, "verdicts", f"{prefix}.work.verdicts", 5)
-        self.dry_runs = Queue(self.work_stream, "dry-runs", f"{prefix}.work.dry-runs", 60)
         self.refusals = Queue(self.work_stream, "refusals", f"{prefix}.work.refusals", 10)
         self.dry_run_requests = f"{prefix}.dry-run"
         self.proposals = Queue(self.work_stream, "tuner", f"{prefix}.work.proposals", 15)
@@ -71,6 +71,11 @@ class Topology:
         """The attempts of every run on a back end, or of one. The two cannot be used together."""
         name = backend if run_id == "*" else f"{backend}-{run_id}"
         return Queue(self.work_stream, name, f"{self.prefix}.work.attempts.{backend}.{run_id}", 6)
+
+    def checks(self, backend: Backend) -> Queue:
+        """Compilations that wait for what only an executor can find out."""
+        subject = f"{self.prefix}.work.checks.{backend}"
+        return Queue(self.work_stream, f"checks-{backend}", subject, 6)
 
     def executor(self, executor_id: str, verb: str) -> str:
         return f"{self.prefix}.executors.{executor_id}.{verb}"

@@ -29,7 +29,7 @@ _BY_BODY: Final = {
     "script": ("outputs", *SETTINGS),
     "resource": ("outputs", "success", "failure", "retry", "timeout", "interruptible", "cache"),
     "tasks": ("outputs", "finally", "params", *SETTINGS),
-    "pipeline": ("params", "retry", "timeout"),
+    "pipeline": ("params", "retry", "timeout", "files"),
 }
 BODIES: Final = tuple(_BY_BODY)
 TASK: Final = tuple(

@@ -10,6 +10,7 @@ from refloat_compiler.argo import embedding as argo
 from refloat_compiler.graphs import check_cycles, producers
 from refloat_compiler.native import calls, container, policies
 from refloat_compiler.native.fields import task_fields
+from refloat_compiler.native.files import FileLists
 from refloat_compiler.native.names import named_entries
 from refloat_compiler.native.references import Names
 from refloat_compiler.native.resource import read_resource
@@ -35,13 +36,18 @@ class _Entry:
 @dataclass
 class GraphReader:
     source: Source
-    bundle: str | None
+    files: FileLists
 
     def read(
         self, name: str, owner: Place, fields: dict[str, Place], scope: Scope, defaults: Settings
-    ) -> list[str]:
-        """Add the graph to the plan. Gives the tasks around it that it must wait for."""
-        main, finals = (self._entries(fields.get(key), scope) for key in ("tasks", "finally"))
+    ) -> tuple[list[str], list[str]]:
+        """Add the graph to the plan.
+
+        Gives the tasks around it that it must wait for, and those of them that an `after` names.
+        """
+        main, finals = (
+            self._entries(fields.get(key), scope, defaults) for key in ("tasks", "finally")
+        )
         if not named_entries(fields.get("tasks")):
             fields.get("tasks", owner).problem("there are no tasks", "Add one under `tasks`.")
         scope = _with_tasks(scope, main)
@@ -70,11 +76,18 @@ class GraphReader:
             *producers(outputs.values()),
             *(other for node in nodes.values() for other in node.after),
         ]
+        followed = [
+            other for node in nodes.values() for other in node.follows if other not in nodes
+        ]
         for node in nodes.values():
             node.after = [other for other in node.after if other in nodes]
-        return [other for other in awaited if other not in nodes]
+            node.follows = [other for other in node.follows if other in nodes]
+            if isinstance(node.body, Loop):
+                read = (nodes.get(name) for name in producers([node.inputs["items"]]))
+                node.body.skips_null = any(n is not None and isinstance(n.body, Loop) for n in read)
+        return [other for other in awaited if other not in nodes], followed
 
-    def _entries(self, listed: Place | None, scope: Scope) -> list[_Entry]:
+    def _entries(self, listed: Place | None, scope: Scope, defaults: Settings) -> list[_Entry]:
         places = named_entries(listed)
         if listed is None or not self.source.submission.has_room(listed, len(places)):
             return []
@@ -84,7 +97,7 @@ class GraphReader:
             names = list(named_entries(fields.get("outputs")))
             entry = _Entry(name, place, fields, names, names)
             if "pipeline" in fields:
-                entry.callee = calls.include(fields, scope, self.source)
+                entry.callee = calls.include(fields, scope, defaults.under(fields), self.files)
                 entry.outputs = entry.paths = entry.callee.outputs if entry.callee else []
             elif "tasks" not in fields:
                 declared = (
@@ -112,9 +125,22 @@ class GraphReader:
                 if isinstance(each.body, Task)
                 else []
             )
-            loop = Loop(each=each, parallelism=limit, outputs=entry.outputs, flatten=lists)
-            node = Node(after=each.after, inputs={"items": items}, strict=True, body=loop)
-            each.after = []
+            loop = Loop(
+                each=each,
+                parallelism=limit,
+                outputs=entry.outputs,
+                flatten=lists,
+                keeps_places=True,
+            )
+            node = Node(
+                after=each.after,
+                follows=each.follows,
+                inputs={"items": items},
+                strict=True,
+                body=loop,
+            )
+            each.after, each.follows = [], []
+        node.follows = [*dict.fromkeys([*after, *node.follows])]
         node.after = [*dict.fromkeys([*after, *node.after, *producers(node.terms)])]
         node.allow_failure = policies.read_bool(fields.get("allow_failure"), scope)
         return node
@@ -126,8 +152,12 @@ class GraphReader:
         inner = inner.holding({("item",): choices(entry.fields["search"])})
         each = self._single(graph, entry, inner, defaults)
         limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
-        node = Node(after=each.after, body=Search(each=each, parallelism=limit or 1, study=study))
-        each.after = []
+        node = Node(
+            after=each.after,
+            follows=each.follows,
+            body=Search(each=each, parallelism=limit or 1, study=study),
+        )
+        each.after, each.follows = [], []
         # A condition that is not about the point is about the search.
         if each.when is not None and not {address[0] for address in addresses(each.when)} & {
             "item",
@@ -152,11 +182,13 @@ class GraphReader:
 
     def _group(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> Node:
         inputs, inner = calls.group_params(entry.fields.get("params"), scope)
-        after = self.read(graph, entry.place, entry.fields, inner, settings)
+        after, follows = self.read(graph, entry.place, entry.fields, inner, settings)
         if not entry.fields.keys() & {"for_each", "search"}:
             limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
             self.source.submission.graphs[graph].parallelism = limit
-        return Node(after=after, inputs=inputs, body=Call(graph=graph, inline=True))
+        return Node(
+            after=after, follows=follows, inputs=inputs, body=Call(graph=graph, inline=True)
+        )
 
     def _leaf(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> Node:
         fields, inputs = entry.fields, Inputs(scope)
@@ -176,7 +208,7 @@ class GraphReader:
             body = read_resource(fields, inputs)
         elif "pipeline" not in fields:
             body = container.read_container(entry.place, fields, settings, inputs)
-            body.files = self.bundle
+            body.files = self.files.bundle(settings.files)
             if body.image is None and self.source.submission.backend == "kubernetes":
                 entry.place.problem(
                     "a pod needs an image", "Set `image` here, or under `defaults`."

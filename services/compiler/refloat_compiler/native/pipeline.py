@@ -3,16 +3,15 @@
 from functools import partial
 from typing import cast
 
-from refloat import bundles, limits
 from refloat.document import Scalar
 from refloat.plan import OutputType
-from refloat.problems import quote
 from refloat.reader import Place
 from refloat.terms import ABSENT
 from refloat.values import conform, from_text, type_of
 from refloat_compiler.native import numbers, policies
 from refloat_compiler.native.container import TYPES
 from refloat_compiler.native.fields import NOT_IN_PIPELINE, PIPELINE
+from refloat_compiler.native.files import FileLists
 from refloat_compiler.native.graph import GraphReader
 from refloat_compiler.native.names import named_entries
 from refloat_compiler.native.references import Names
@@ -31,7 +30,7 @@ def compile_native(top: Place, source: Source) -> Interface:
     name = fields["name"].text() if "name" in fields else None
     params = {n: _read_param(place) for n, place in named_entries(fields.get("params")).items()}
     interface = Interface(
-        name or "", source.graph, params, list(named_entries(fields.get("outputs")))
+        name or "", source.graph, params, list(named_entries(fields.get("outputs"))), inherits=True
     )
     values = source.declare(interface)
     names: Names = {
@@ -50,8 +49,12 @@ def compile_native(top: Place, source: Source) -> Interface:
     if "deadline" in fields:
         interface.deadline = policies.read_timeout(fields["deadline"], scope)
     interface.parallelism = policies.read_parallelism(fields.get("parallelism"), scope)
-    defaults = Settings().under(fields["defaults"].fields(SETTINGS) if "defaults" in fields else {})
-    reader = GraphReader(source, _read_files(fields.get("files"), source))
+    defaults = Settings().under(source.inherited.settings)
+    defaults = defaults.under({"files": fields["files"]} if "files" in fields else {})
+    defaults = defaults.under(fields["defaults"].fields(SETTINGS) if "defaults" in fields else {})
+    reader = GraphReader(source, FileLists(source))
+    for listed in defaults.files:
+        reader.files.check(listed)
     reader.read(source.graph, top, fields, scope, defaults)
     return interface
 
@@ -78,36 +81,3 @@ def _read_param(place: Place) -> Param:
         value = default.attempt(partial(conform, default.value(), kind))
     param.default = ABSENT if value is None else value
     return param
-
-
-def _read_files(listed: Place | None, source: Source) -> str | None:
-    """Bundle the listed files. Gives the bundle's digest."""
-    submission, files = source.submission, bundles.Files()
-    for place in listed.one_or_more() if listed else []:
-        if (text := place.text()) is None:
-            continue
-        if (inner := bundles.inner_path(text)) in (None, "."):
-            fix = "Name a file or a folder inside the one that holds the pipeline."
-            place.problem(f"{quote(text)} is not beside the pipeline", fix)
-            continue
-        path = bundles.beside(source.path, text)
-        found = [name for name in submission.files if f"{name}/".startswith(f"{path}/")]
-        submission.listed_files.update(found)
-        if not found:
-            fix = "Its path is relative to the pipeline file. An event carries it in `files`."
-            place.problem(f"there is no file {quote(text)}", fix)
-        for name in found:
-            folders = (name[:index] for index, char in enumerate(name) if char == "/")
-            own = f"{inner}{name.removeprefix(path)}"
-            if bundles.inner_path(own) != own or any(
-                folder in submission.files for folder in folders
-            ):
-                place.problem(f"a file cannot be named {quote(name)}", "Use a plain relative path.")
-            files[own] = submission.files[name]
-        if len(files) > limits.FILES_COUNT:
-            place.problem(f"there are more than {limits.FILES_COUNT:,} files", "List only code.")
-    if not files:
-        return None
-    digest, data = bundles.pack(files)
-    submission.bundles[digest] = data
-    return digest

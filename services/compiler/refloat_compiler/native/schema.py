@@ -47,7 +47,7 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
         "For a pipeline, each one's default or {type, default}. For a task, its values.",
         _named({}),
     ),
-    "files": ("Files beside the pipeline, copied into each working folder.", _some(_TEXT)),
+    "files": ("Paths, globs and !exclusions, copied into the working folder.", _some(_TEXT)),
     "tasks": ("Tasks by name.", _TASKS),
     "finally": ("Tasks that run last, whatever became of the others.", _TASKS),
     "outputs": (

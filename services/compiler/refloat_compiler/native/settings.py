@@ -6,7 +6,7 @@ from typing import Final
 from refloat.reader import Place
 from refloat_compiler.native import policies
 
-OF_CONTAINERS: Final = ("image", "env", "resources", "pod", "checkpoint")
+OF_CONTAINERS: Final = ("image", "env", "resources", "pod", "checkpoint", "files")
 SETTINGS: Final = (*OF_CONTAINERS, "retry", "timeout", "interruptible", "cache")
 RESOURCES: Final = {
     "cpu": ("cpu", ("requests",)),
@@ -21,13 +21,14 @@ _NOT_RESOURCES: Final = dict.fromkeys(
 
 @dataclass
 class Settings:
-    """`env`, `resources` and `retry` are merged by key."""
+    """`env`, `resources` and `retry` are merged by key, and `files` add up."""
 
     whole: dict[str, Place] = field(default_factory=dict)
     """Those that replace each other."""
     env: dict[str, Place] = field(default_factory=dict)
     resources: dict[str, Place] = field(default_factory=dict)
     retry: dict[str, Place] = field(default_factory=dict)
+    files: tuple[Place, ...] = ()
 
     def under(self, fields: dict[str, Place]) -> "Settings":
         env = fields["env"].entries() if "env" in fields else {}
@@ -42,4 +43,5 @@ class Settings:
             self.env | env,
             self.resources | resources,
             self.retry | policy,
+            (*self.files, fields["files"]) if "files" in fields else self.files,
         )

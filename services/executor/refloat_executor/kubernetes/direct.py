@@ -1,11 +1,13 @@
 """The direct route: the helpers are Refloat's own image, and talk to the bucket themselves."""
 
-from pathlib import Path
+from contextlib import suppress
 
 from pydantic_core import from_json, to_json
 
 from refloat.events import Facts, Stage
 from refloat.model import Json
+from refloat.names import run_folder
+from refloat.trees import Tree
 from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes.exec import CommandFailed, run_in
 from refloat_executor.kubernetes.manifest import DRAIN, FILL, ROOT
@@ -17,24 +19,25 @@ class Direct(Relay):
     """Only the pipeline's own `files` still come through the executor."""
 
     async def collect(self, *, releasing: bool = False) -> dict[str, Json]:
-        attempt = self._attempt
-        return dict(
-            await self._ask(
-                DRAIN,
-                "collect",
-                task=attempt.task,
-                key=attempt.names.folder,
-                seen_at=f"{ROOT}/{outputs_place(attempt.request)}",
-            )
-        )
+        return await self._read_outputs("collect")
+
+    async def salvage(self) -> None:
+        if not self._attempt.salvaged:
+            with suppress(Failed):
+                self._attempt.salvaged = await self._read_outputs("salvage")
+
+    async def _read_outputs(self, verb: str) -> dict[str, Json]:
+        request, task = self._attempt.request, self._attempt.task
+        seen_at, owner = f"{ROOT}/{outputs_place(request)}", run_folder(request)
+        return dict(await self._ask(DRAIN, verb, task=task, owner=owner, seen_at=seen_at))
 
     async def upload_checkpoint(self, key: str, last: str) -> str:
         return str(await self._ask(DRAIN, "checkpoint", key=key, last=last))
 
-    async def _bring_inputs(self, launch: Launch) -> dict[str, Path]:
+    async def _bring_inputs(self, launch: Launch) -> Tree:
         if launch.inputs:
             await self._ask(FILL, "fetch", inputs=launch.inputs)
-        return {}
+        return []
 
     async def _ask(self, helper: str, verb: str, **arguments: Json) -> Json:
         order = {

@@ -4,20 +4,26 @@ import asyncio
 import shlex
 import shutil
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from refloat.messages import Member
 from refloat.model import Json
 from refloat.problems import Invalid
+from refloat.trees import LINK, Tree
 from refloat_executor import snapshots
 from refloat_executor.archives import BLOCK, Archive, extract
 from refloat_executor.attempt import Attempt
+from refloat_executor.content import Content, Damaged
 from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes.api import Api, ApiError
 from refloat_executor.kubernetes.exec import CommandFailed, run_in
 from refloat_executor.kubernetes.manifest import DRAIN, DRAINED, FILL, OPEN_GATE, ROOT
 from refloat_executor.metrics.meter import Meter, inner_place
+from refloat_executor.owners import CONTENT
 from refloat_executor.render import Launch
+from refloat_executor.store import members
 
 _WHOLE: Final = "inputs/.whole"
 # What snapshots.py does, for a helper that has no Python. $last is set before it.
@@ -30,7 +36,7 @@ for try in $(seq {snapshots.TRIES}); do
     rm -rf scratch/checkpoint
     if cp -Rp checkpoint scratch/ && [ "$(fingerprint)" = "$before" ]; then
         find scratch/checkpoint -type l -exec sh -ec \\
-            'for l; do printf %s "$(readlink "$l")" > "$l{snapshots.LINK}"; rm "$l"; done' sh {{}} +
+            'for l; do printf %s "$(readlink "$l")" > "$l{LINK}"; rm "$l"; done' sh {{}} +
         exec echo "$before"
     fi
     sleep {snapshots.PAUSE}
@@ -39,8 +45,8 @@ echo the folder kept changing while it was copied >&2
 exit 1
 """
 _RESTORE_LINKS: Final = f"""
-find {ROOT}/checkpoint -name '*{snapshots.LINK}' -exec sh -ec \\
-    'for f; do ln -sfn -- "$(cat "$f")" "${{f%{snapshots.LINK}}}"; rm "$f"; done' sh {{}} +
+find {ROOT}/checkpoint -name '*{LINK}' -exec sh -ec \\
+    'for f; do ln -sfn -- "$(cat "$f")" "${{f%{LINK}}}"; rm "$f"; done' sh {{}} +
 """
 
 
@@ -49,20 +55,19 @@ class Relay:
 
     def __init__(self, api: Api, pod: str, attempt: Attempt) -> None:
         self._api, self._pod, self._attempt = api, pod, attempt
-        self._is_released = False
+        self._is_released = self._has_outputs = False
 
     async def fill(self, launch: Launch) -> None:
         """Put the inputs in place, and let the main container start."""
         attempt = self._attempt
         try:
-            sources = await self._bring_inputs(launch)
+            tree = await self._bring_inputs(launch)
             if attempt.task.files:
                 await attempt.write_files(launch)
-                sources["work"] = attempt.folder / "work"
+                tree += await asyncio.to_thread(_below, "work", attempt.folder / "work")
             # The last entry, so that a stream which breaks off can never release the task.
-            sources[_WHOLE] = attempt.folder / "whole"
-            sources[_WHOLE].touch()
-            archive = await asyncio.to_thread(Archive, sources)
+            (whole := attempt.folder / "whole").touch()
+            archive = await asyncio.to_thread(Archive, tree + _below(_WHOLE, whole))
             # This protocol cannot close standard input, so the helper is told how much will come.
             steps = [
                 "set -e; umask 0",
@@ -74,6 +79,10 @@ class Relay:
             ]
             await run_in(self._api, self._pod, FILL, "\n".join(steps), archive.pieces())
         except CommandFailed as error:
+            if archive.damaged:
+                digest, _, name = archive.damaged.name.removeprefix("inputs/").partition("/")
+                damage = await asyncio.to_thread(attempt.workplace.content.distrust, digest, name)
+                raise Failed(facts("prepare", "ArtifactMissing", str(damage))) from None
             raise Failed(facts("prepare", "RelayFailed", str(error))) from None
 
     async def collect(self, *, releasing: bool = False) -> dict[str, Json]:
@@ -81,6 +90,7 @@ class Relay:
         try:
             await self._receive(ROOT, "outputs", f" && touch {DRAINED}" if releasing else "")
             self._is_released |= releasing
+            self._has_outputs = True
         except (Invalid, CommandFailed) as error:
             fix = "An output holds only files and folders, or links to them under /refloat."
             raise Failed(facts("collect", "OutputInvalid", str(error), fix=fix)) from None
@@ -88,6 +98,11 @@ class Relay:
 
     async def salvage(self) -> None:
         """Store what a failed or stopped task wrote. The drain helper must still be running."""
+        # A broken link makes tar fail at its end, when it has sent all the rest.
+        with suppress(Invalid, CommandFailed):
+            if not self._has_outputs:
+                await self._receive(ROOT, "outputs", " || true")
+        await self._attempt.salvage(ROOT)
 
     async def upload_checkpoint(self, key: str, last: str) -> str:
         said = bytearray()
@@ -126,12 +141,19 @@ class Relay:
         if not self._is_released:
             await run_in(self._api, self._pod, DRAIN, f"touch {DRAINED}")
 
-    async def _bring_inputs(self, launch: Launch) -> dict[str, Path]:
-        """By their places, those that are to be sent to the pod."""
-        fetch = self._attempt.fetch
-        return {
-            place: await fetch(uri, place, in_place=True) for place, uri in launch.inputs.items()
-        }
+    async def _bring_inputs(self, launch: Launch) -> Tree:
+        """The inputs that are to be sent to the pod. Content in a local store needs no copy."""
+        content, tree = self._attempt.workplace.content, Tree()
+        for place, uri in launch.inputs.items():
+            if found := content.locate(uri):
+                source = content.store.local_path(f"{CONTENT}/{found[0]}")
+                source = source or await self._attempt.fetch(uri, place)
+                tree += await asyncio.to_thread(_content_tree, content, found[0], place, source)
+            else:
+                tree += await asyncio.to_thread(
+                    _below, place, await self._attempt.fetch(uri, place)
+                )
+        return tree
 
     async def _receive(self, parent: str, name: str, then: str = "") -> Path:
         folder = self._attempt.folder / name
@@ -141,6 +163,32 @@ class Relay:
             )
         await asyncio.to_thread(_unpack, folder)
         return folder
+
+
+def _below(place: str, source: Path) -> Tree:
+    tree = [
+        (
+            member.model_copy(update={"name": f"{place}/{member.name}".rstrip("/")}),
+            source / member.name,
+        )
+        for member in members(source)
+    ]
+    # A place with no slash is a mount point, which is there already and is not the helper's own.
+    return tree if "/" in place else tree[1:]
+
+
+def _content_tree(content: Content, digest: str, place: str, source: Path) -> Tree:
+    try:
+        listing = [Member(name="", size=None), *content.listing(digest)]
+    except Damaged as error:
+        raise Failed(facts("prepare", "ArtifactMissing", str(error))) from None
+    return [
+        (
+            member.model_copy(update={"name": f"{place}/{member.name}".rstrip("/")}),
+            source / member.name,
+        )
+        for member in listing
+    ]
 
 
 def _unpack(folder: Path) -> None:

@@ -121,6 +121,7 @@ class _Process:
         self._group: Group | None = None
         self._claimed_at = spawner.clock()
         self._masked_log: MaskedLog | None = None
+        self._needs_pipe = False
         self._isolation: Isolation | None = None
         self._sandbox: Sandbox | None = None
         self._turn = AsyncExitStack()
@@ -135,6 +136,10 @@ class _Process:
         attempt.inspect(Inspector(attempt.workplace.config.current), on_cluster=False)
         launch = attempt.render(root)
         secrets = self._read_secrets(launch)
+        # Opening /dev/stderr truncates a plain file. A pipe is slower, so not every task gets one.
+        names_device = "/dev/std" in " ".join([launch.script_text, *launch.command, *launch.args])
+        is_foreign = attempt.task.isolated or attempt.task.files
+        self._needs_pipe = bool(attempt.mask or attempt.meter or is_foreign or names_device)
         await self._backend.dependencies.record(attempt, launch)
         argv, env = await self._prepare(launch, secrets)
         self._group = group = await self._start(argv, env, self._work, _RECORD, self._sandbox)
@@ -215,8 +220,8 @@ class _Process:
         attempt, meter = self._attempt, self._attempt.meter
         if self._backend.lease:
             await self._backend.lease.confirm(attempt, self._claimed_at)
-        log = attempt.folder / _PIPE if attempt.mask else attempt.log
-        if attempt.mask and not self._masked_log:
+        log = attempt.folder / _PIPE if self._needs_pipe else attempt.log
+        if self._needs_pipe and not self._masked_log:
             listener = partial(meter.take, "log") if meter and not meter.collector.path else None
             self._masked_log = MaskedLog(log, attempt.log, attempt.mask, listener)
         return self._backend.groups.start(argv, env, cwd, log, attempt.folder / record, sandbox)
@@ -272,7 +277,7 @@ class _Process:
             self._sandbox = await asyncio.to_thread(
                 self._isolation.sandbox_for_task, argv, env, python, packages
             )
-            attempt.outside = self._sandbox.outside  # type: ignore[attr-defined, unused-ignore]
+            attempt.outside = self._sandbox.outside
         elif self._isolation:
             await self._isolation.take_turn(self._turn)
         return argv, env

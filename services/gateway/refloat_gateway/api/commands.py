@@ -126,7 +126,8 @@ async def retry(context: Ctx, run_id: str, body: Retry | None = None) -> Retried
     With `dry_run`, only tell what would run.
     """
     fields: dict[str, Any] = dict(body or Retry())
-    fields.pop("as_submitted")
+    if not fields.pop("as_submitted") and fields["source"] is None:
+        await context.client.check_unchanged(run_id)
     command = build_command(RunRetryRequested, run_id=run_id, **fields)
     await context.ready_for(run_id)
     accepted = await context.client._send(command)

@@ -52,10 +52,16 @@ async def get_manifest(
     response_class=Response,
     responses={200: {"content": {"application/octet-stream": {}}}},
 )
-async def download_output(context: Ctx, run_id: str, node: str, name: str) -> Response:
+async def download_output(
+    context: Ctx,
+    run_id: str,
+    node: str,
+    name: str,
+    attempt: Annotated[int | None, Query(description="What this failed attempt wrote.")] = None,
+) -> Response:
     """An output as a file. A folder, or a list of paths, comes as a tar archive."""
     run = (await context.shelf.story(run_id)).run
-    value = downloads.find_output(run, node, name)
+    value = downloads.find_output(run, node, name, attempt)
     entries = [entry async for entry in downloads.entries_of(context.bus, run, value)]
     stem, is_file = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII), entries[0][0].size is not None
     headers = {"Content-Disposition": f'attachment; filename="{stem}{"" if is_file else ".tar"}"'}
@@ -82,6 +88,8 @@ async def _tar(top: str, entries: list[downloads.Entry]) -> AsyncIterator[bytes]
         info = tarfile.TarInfo(f"{top}/{member.name}".rstrip("/"))
         info.size, info.mtime = member.size or 0, int(member.modified)
         info.type = tarfile.DIRTYPE if member.size is None else tarfile.REGTYPE
+        if member.link is not None:
+            info.type, info.linkname = tarfile.SYMTYPE, member.link
         info.mode = 0o755 if member.executable or member.size is None else 0o644
         yield info.tobuf()
         if member.size:

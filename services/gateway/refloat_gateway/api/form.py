@@ -93,7 +93,7 @@ def _revised(code: Code, draft: Draft) -> Code:
     pipelines: dict[str, str] = {}
     pending: list[tuple[str | None, str]] = [(None, source)]
     for caller, text in pending:
-        for named in loading._named_pipelines(loading._top(text)):
+        for named in loading.named_pipelines(text):
             name = beside(caller, named)
             if name not in pipelines and (name in draft.chosen or name in code.pipelines):
                 chosen = draft.chosen.get(name)

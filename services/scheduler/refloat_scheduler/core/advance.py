@@ -19,6 +19,7 @@ from refloat_scheduler.core.trials import as_trial, collector_for, missing_objec
 
 WINDOW: Final = 128
 """The most attempts that one run may have scheduled but not started, so it buries no other."""
+_NO_ITEM: Final = "the item that was to produce its value failed"
 
 
 def advance(run: RunState, now: datetime) -> Event | None:
@@ -82,6 +83,9 @@ def _has_room(run: RunState) -> bool:
 
 def _begin(run: RunState, node: NodeState) -> Event:
     spec, scope, last = node.spec, scope_of(run, node), node.attempt.number
+    loop = node.frame.owner and not node.frame.graph and node.frame.owner.spec.body
+    if isinstance(loop, Loop) and loop.skips_null and scope["item"] is None:
+        return _finished(node, "skipped", _NO_ITEM)
     if spec.requires is not None and evaluate(spec.requires, scope) is not True:
         return _finished(node, "skipped", OMITTED)
     wanted = True if spec.when is None else evaluate(spec.when, scope)
@@ -119,7 +123,7 @@ def _begin(run: RunState, node: NodeState) -> Event:
                 node_id=trial.id, attempt=trial.attempt.number, reason="stopped early"
             )
         if result.cause:
-            return _finished(node, "failed", result.cause.message, kept=True)
+            return _finished(node, "failed", result.cause.message, result.outputs, kept=True)
         return _finished(node, "succeeded", outputs=result.outputs, kept=True)
     return messages.NodeScheduled(
         node_id=node.id, attempt=last + 1, inputs=inputs, identity=identity
@@ -191,8 +195,19 @@ def _outputs(node: NodeState, frame: Frame) -> dict[str, Json]:
         return evaluate_all(frame.graph.outputs, frame.scope)
     loop, items = node.spec.body, frame.nodes.values()
     assert isinstance(loop, Loop)
-    lists = {n: [item.outputs[n] for item in items if n in item.outputs] for n in loop.outputs}
-    return lists | {name: flatten(lists[name]) for name in loop.flatten}
+    gaps = {item.id for item in items if loop.keeps_places and _has_failed_in_part(item)}
+
+    def values(name: str) -> list[Json]:
+        if name in loop.flatten:
+            return flatten([item.outputs[name] for item in items if name in item.outputs])
+        return [item.outputs.get(name) for item in items if name in item.outputs or item.id in gaps]
+
+    return {name: values(name) for name in loop.outputs}
+
+
+def _has_failed_in_part(item: NodeState) -> bool:
+    inside = (item, *(item.inner.walk() if item.inner else ()))
+    return item.reason == _NO_ITEM or any(node.outcome == "failed" for node in inside)
 
 
 def _finished(

@@ -5,6 +5,8 @@ from typing import Literal
 from refloat import events, messages
 from refloat.durations import format_duration
 from refloat.events import Cause, Event, NodeEvent
+from refloat.names import attempt_names
+from refloat.plan import Task
 from refloat.view import ancestors, summarise
 from refloat_scheduler.core import frames
 from refloat_scheduler.core.state import (
@@ -35,6 +37,7 @@ def apply(run: RunState, event: Event) -> None:
             run.cache = event.cache
         case messages.RunCompiled():
             run.plan, run.params = event.plan, event.params
+            run.bundles |= event.plan.bundles
         case events.RunStarted():
             _start(run)
         case events.RunCancelRequested():
@@ -56,6 +59,15 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
     if isinstance(event, events.AttemptEnded):
         attempt.measures = event.measures
         attempt.exit_code = event.facts.exit_code if isinstance(event, events.NodeFailed) else 0
+        listed = tuple(event.dependencies)
+        attempt.dependencies = run.dependencies.setdefault(listed, listed)
+        body = node.spec.body
+        if (
+            isinstance(event, events.NodeFailed)
+            and isinstance(body, Task)
+            and body.outputs_after_failure
+        ):
+            attempt.written = {n: v for n, v in event.outputs.items() if n in body.outputs}
     match event:
         case messages.NodeEntered():
             node.first_at = node.first_at or event.time
@@ -83,13 +95,15 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             run.to_stop.pop(node.id, None)
         case events.NodeSucceeded():
             node.outputs = event.outputs
-            _record(node, event.seq)
+            _record(node, event, origin=event.origin)
             if event.leftover:
                 run.leftovers[node.id] = event.leftover
             frames.end(run, node, "succeeded")
         case events.NodeFailed() if run.halts(node):
             if node.trial and node.trial.stopping == "early":
-                _record(node, event.seq, stopped=True)
+                _record(node, event, stopped=True)
+            elif attempt.started:  # It may have done a part of its work.
+                _note_run(node, event.seq)
             frames.end(run, node, "cancelled")
         case events.NodeFailed():
             attempt.unjudged_seq, node.outcome, node.outputs = event.seq, None, {}
@@ -107,7 +121,8 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             run.removing.add(node.id)
         case messages.LeftoverRemoved():
             run.removing.discard(node.id)
-            del run.leftovers[node.id]
+            if not run.leftovers.pop(node.id).holds_data:
+                node.history.removed = node.history.result
             node.history.result = None
         case events.NodeFinished():
             _finish(run, node, event)
@@ -162,8 +177,8 @@ def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> Non
         node.attempt.wait_rule = verdict.rule
         node.attempt.deadlines[verdict.rule] = verdict.deadline
     elif verdict.retry_at is None:
-        node.cause = Cause(**dict(verdict))
-        _record(node, verdict.seq)
+        node.cause, node.outputs = Cause(**dict(verdict)), node.attempt.written or {}
+        _record(node, verdict)
         if node.trial and would_all_fail(node):
             search = search_of(node.trial)
             search.shared_failure, search.unweighed = search.shared_failure or node.cause, True
@@ -180,12 +195,33 @@ def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> Non
         frames.move(run, node, Step.BACKING_OFF)
 
 
-def _record(node: NodeState, seq: int, *, stopped: bool = False) -> None:
-    attempt = node.attempt
-    node.history.result = Result(
-        attempt.identity, seq, node.outputs, node.cause, attempt.measures, stopped
+def _record(node: NodeState, event: NodeEvent, *, stopped: bool = False, origin: str = "") -> None:
+    attempt, history, body = node.attempt, node.history, node.spec.body
+    history.result = Result(
+        attempt.identity,
+        event.seq,
+        node.outputs,
+        node.cause,
+        attempt.measures,
+        stopped,
+        origin or attempt_names(event).key,
+        attempt.dependencies,
+        body.files if isinstance(body, Task) else None,
     )
-    node.history.order = None
+    # An object that is made again as it was, such as a ConfigMap, changes nothing for later steps.
+    is_restored = (
+        history.removed and history.removed.identity == attempt.identity and not node.cause
+    )
+    if (
+        not is_restored
+        or history.order == "discard"
+        or (history.removed and history.removed.seq <= node.floor)
+    ):
+        _note_run(node, event.seq)
+    history.order, history.removed, history.outdated = None, None, ""
+
+
+def _note_run(node: NodeState, seq: int) -> None:
     around: NodeState | None = node
     while around:
         around.history.ran_at, around = seq, around.frame.owner
@@ -198,6 +234,8 @@ def _finish(run: RunState, node: NodeState, event: events.NodeFinished) -> None:
     elif event.state == "failed" and node.inner:
         node.cause = node.cause or node.inner.cause
     node.omitted = event.reason == OMITTED
+    if event.state != node.history.outcome or event.state == "cancelled":
+        node.history.outcome, node.history.outcome_at = event.state, event.seq
     if event.trial and (search := node.frame.search):
         search.trials[event.trial.number], search.dry, search.unweighed = event.trial, False, True
         if event.state == "succeeded":
@@ -238,6 +276,9 @@ def _reopen(run: RunState, event: events.Reopening) -> None:
         # The revision may state a new size, and what was kept by order may have changed again.
         node.history.sizes = {}
         node.history.order = None if node.history.order == "keep" else node.history.order
+    for node_id, reason in event.outdated.items():
+        history = run.nodes[node_id].history
+        history.result, history.outdated = None, reason
     for node in _with_insides(run, event.discard):
         node.history.result, node.history.order, node.history.points = None, "discard", None
     for node in run.root.walk() if run.root else ():
@@ -247,7 +288,8 @@ def _reopen(run: RunState, event: events.Reopening) -> None:
         node.history.order = "keep"
     if revision:
         run.revised, run.plan, run.params = revision.submission, revision.plan, revision.params
-        run.root, run.identifiers = None, {}
+        run.root, run.identifiers, run.orderings = None, {}, {}
+        run.bundles |= revision.plan.bundles
     elif run.root:
         run.root.causes.pop(DEADLINE, None)
         afresh, groups = ([run.nodes[name] for name in ids] for ids in (event.nodes, event.groups))

@@ -110,10 +110,12 @@ def _decide_compilation(run: RunState, done: messages.Compilation) -> list[Event
         if not is_new(run, retry):
             return []
         if done.plan is None or done.problems:
-            message = f"the fix does not compile, so run {retry.run_id} is as it was"
+            what = "the fix does not compile" if retry.revises else "its inputs cannot be read"
+            message = f"{what}, so run {retry.run_id} is as it was"
             raise Refused("invalid", message, done.problems)
         revision = Revision(submission=done.revising.submission, plan=done.plan, params=done.params)
-        return [decide_retry(run, retry, revision)]
+        is_revised = retry.revises or done.params != run.params
+        return [decide_retry(run, retry, revision if is_revised else None, done.broken)]
     if run.plan is not None or run.summary.finished:
         return []
     if done.plan is None or done.problems:

@@ -4,11 +4,12 @@ from contextlib import suppress
 from datetime import datetime
 
 from refloat.events import Event, Forecast
-from refloat.plan import Call, Loop, Search
+from refloat.plan import Call, Loop, Search, Task
 from refloat.problems import Invalid
 from refloat.terms import addresses, evaluate_all
 from refloat_scheduler.core import handle
 from refloat_scheduler.core.advance import identity_of, kept_result
+from refloat_scheduler.core.ordering import ordering_of
 from refloat_scheduler.core.scopes import scope_of
 from refloat_scheduler.core.state import NodeState, RunState, Step
 
@@ -19,12 +20,34 @@ def forecast(spare: RunState, retry: Event, now: datetime) -> list[Forecast]:
     spare.unbounded = True
     for _ in handle(spare, retry, now):
         pass
-    nodes = (
-        node
-        for node in (spare.root.walk() if spare.root else ())
-        if not node.inner or (node.inner.search and node.step is Step.OPEN)
-    )
-    return [_forecast(spare, node, before.get(node.id)) for node in nodes]
+    live = list(spare.root.walk()) if spare.root else []
+    shown = (n for n in live if not n.inner or (n.inner.search and n.step is Step.OPEN))
+    found = {node.id: _forecast(spare, node, before.get(node.id)) for node in shown}
+    _spread_by_order(spare, live, found)
+    return list(found.values())
+
+
+def _spread_by_order(run: RunState, live: list[NodeState], found: dict[str, Forecast]) -> None:
+    """A node runs if one that it follows does, and is undecided if that one is."""
+    for action in ("run", "undecided"):
+        pending = [n for n in live if n.id in found and found[n.id].action == action]
+        seen = {node.id for node in pending}
+        for node in pending:
+            spreads_to = [node.frame.owner] if node.frame.owner else []
+            for other in node.dependants if not node.history.removed else ():
+                said = found.get(other.id)
+                is_open = said and other.step is not Step.FINISHED and other.history.order != "keep"
+                follows = node.name in ordering_of(run, other.spec).follows
+                if not (said and is_open and follows) or said.action in ("run", action):
+                    continue
+                if action == "run" and other.spec.when is None:
+                    said.action, said.reason = "run", f"it comes after {node.id}, which runs"
+                    spreads_to.append(other)
+                else:
+                    said.action, said.reason = "undecided", f"it may run again after {node.id}"
+                    spreads_to += [other] if action == "undecided" else []
+            pending += (each for each in spreads_to if each.id not in seen)
+            seen.update(each.id for each in spreads_to)
 
 
 def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
@@ -68,6 +91,8 @@ def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
 
 def _why_it_must_run(run: RunState, node: NodeState, before: str | None, awaited: list[str]) -> str:
     result, body = node.history.result, node.spec.body
+    if node.history.outdated:
+        return node.history.outdated
     if node.history.order == "discard":
         return "you asked to rerun it, or what it depends on"
     if before is None:
@@ -78,14 +103,23 @@ def _why_it_must_run(run: RunState, node: NodeState, before: str | None, awaited
         return "it failed"
     if node.history.order == "keep":
         return ""
-    if (node.spec.trigger != "succeeded" and awaited) or (result and result.seq <= node.floor):
+    is_superseded = result is not None and result.seq <= node.floor
+    if node.spec.trigger != "succeeded" and (awaited or is_superseded):
         return "it must see the new outcome"
+    if is_superseded:
+        return "what it comes after has run again"
     if isinstance(body, Call | Loop | Search):
         return ""
     if result is None:
         return "what it made was removed when the run ended"
-    return (
-        ""
-        if run.identifier(body).is_definition_of(result.identity)
-        else "its definition has changed"
+    if run.identifier(body).is_definition_of(result.identity):
+        return ""
+    old, new = (
+        run.bundles.get(each or "", {})
+        for each in (result.files, body.files if isinstance(body, Task) else None)
     )
+    names = sorted({name for name, _ in old.items() ^ new.items()})
+    if not names or (result.files and not old):
+        return "its definition has changed"
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return f"its files have changed: {', '.join(names[:3])}{more}"

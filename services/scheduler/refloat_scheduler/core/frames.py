@@ -9,6 +9,7 @@ from refloat.identity import digest
 from refloat.model import Json
 from refloat.plan import Call, Graph, Loop, Node, RetryPolicy, Search
 from refloat.search import Study
+from refloat_scheduler.core.ordering import followed, ordering_of
 from refloat_scheduler.core.scopes import as_read, scope_of
 from refloat_scheduler.core.state import Frame, History, NodeState, RunState, SearchState, Step
 
@@ -133,7 +134,7 @@ def reopen(run: RunState, afresh: list[NodeState], groups: list[NodeState]) -> N
             False,
         )
         node.user_spent = node.system_spent = 0
-        node.stopping, node.first_at, node.omitted = None, None, False
+        node.stopping, node.first_at, node.omitted, node.effects = None, None, False, ""
         if frame.search:
             frame.search.trials.pop(int(node.name), None)
             frame.search.curves.pop(int(node.name), None)
@@ -219,8 +220,18 @@ def _count_awaited(run: RunState, node: NodeState) -> None:
 def _release(run: RunState, node: NodeState) -> None:
     """Everything that it comes after has ended."""
     before = [node.frame.nodes[name] for name in node.spec.after]
+    for other in before:
+        node.upstream_ran_at = max(
+            node.upstream_ran_at, other.upstream_ran_at, other.history.ran_at
+        )
+    for other in followed(run, node):
+        # A node that was skipped has done nothing, and stands for those that it follows.
+        passed_on = other.floor if other.outcome == "skipped" else 0
+        node.floor = max(node.floor, other.history.ran_at, passed_on)
+    if ordering_of(run, node.spec).shares_files:
+        node.floor = max(node.floor, node.upstream_ran_at)
     if node.spec.trigger != "succeeded":
-        node.floor = max([node.floor, *(other.history.ran_at for other in before)])
+        node.floor = max([node.floor, *(other.history.outcome_at for other in before)])
     elif blocker := next((other for other in before if not other.passed), None):
         node.cause, node.blocked = blocker.cause, True
         reason = (

@@ -4,13 +4,14 @@ Whatever might come out differently is decided afresh. That costs no work where 
 changed: a node whose identity is that of its last result keeps the result.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from refloat import events, messages
 from refloat.errors import Refused
 from refloat.events import Reopening, Revision, RunRetryRequested
-from refloat.problems import quote, suggest
+from refloat.problems import Problem, quote, suggest
 from refloat.view import ancestors
+from refloat_scheduler.core.premises import DAMAGED, outdated_by, premises_of, undone_by_finally
 from refloat_scheduler.core.state import Frame, NodeState, RunState, Step
 
 
@@ -22,37 +23,78 @@ def compile_request(run: RunState, command: RunRetryRequested) -> messages.Compi
         _check_ended(run)
     replaced = [] if command.source is None else ["source", "files", "pipelines"]
     replaced += ["trials"] if replaced or command.trials else []
+    replaced += ["local"] if command.source is not None or command.local else []
     submission = run.revised.model_copy(update={name: getattr(command, name) for name in replaced})
-    light = {"source": "", "files": {}, "pipelines": {}, "if_epoch": run.summary.epoch}
-    retry = command.model_copy(update=light)
-    return messages.CompileRequest(run_id=command.run_id, submission=submission, retry=retry)
+    # The source itself is in the submission. That the retry has one is still of interest.
+    light: dict[str, object] = {
+        "source": None if command.source is None else "",
+        "files": {},
+        "pipelines": {},
+        "local": None,
+    }
+    retry = command.model_copy(update=light | {"if_epoch": run.summary.epoch})
+    return messages.CompileRequest(
+        run_id=command.run_id, submission=submission, retry=retry, premises=premises_of(run)
+    )
 
 
-def decide_retry(run: RunState, command: RunRetryRequested, revision: Revision | None) -> Reopening:
+def check_request(run: RunState, command: RunRetryRequested) -> messages.Compilation | None:
+    """For a retry that revises nothing. None if it has nothing for an executor to check."""
+    if run.plan is None or (command.only_nodes and not run.summary.finished):
+        return None
+    request = compile_request(run, command)
+    if request.premises == messages.Premises() and not run.plan.path_params:
+        return None
+    about = run.summary.model_dump(include={"run_id", "run_uid"})
+    return messages.Compilation(**about, plan=run.plan, params=run.params, revising=request)
+
+
+def decide_retry(
+    run: RunState,
+    command: RunRetryRequested,
+    revision: Revision | None,
+    broken: messages.Premises | None = None,
+) -> Reopening:
     _check_combination(command)
-    if not command.only_nodes or run.halt or run.removing:
-        _check_ended(run)
-    if revision is None and not command.from_nodes:
-        _check_retryable(run)
     live = {node.id: node for node in run.root.walk()} if run.root else {}
-    forced = _Closure(_find(run, live, name) for name in command.from_nodes)
+    kept = {n.id for n in live.values() if n.history.order == "keep" and not revision}
+    kept |= set(command.keep_nodes)
+    kept -= set(command.from_nodes)
+
+    def is_kept(node_id: str) -> bool:
+        return not kept.isdisjoint((node_id, *ancestors(node_id)))
+
+    found = outdated_by(run, broken) if broken else {}
+    outdated = {node_id: reason for node_id, reason in found.items() if not is_kept(node_id)}
+    if not command.only_nodes or run.halt or run.removing:
+        changes = {"params": "its data has changed"} if revision and not command.revises else {}
+        _check_ended(run, changes | outdated)
+    if revision is None and not command.from_nodes and DAMAGED not in outdated.values():
+        _check_retryable(run)
+    closure = _Closure(_find(run, live, name) for name in command.from_nodes)
     for name in command.keep_nodes:
         _check_keepable(_find(run, live, name), command)
     event = events.RunResumed(
         command_id=command.command_id,
         nodes=[],
-        discard=[name for name in forced.afresh if name not in command.keep_nodes],
+        discard=[name for name in closure.afresh if name not in command.keep_nodes],
         keep=command.keep_nodes,
         cache=command.cache,
         revision=revision,
+        outdated=outdated,
     )
-    if revision or run.root is None:
+    if run.root is None:
         return event
-    closure = forced
     if command.only_nodes:
         closure.add_unfinished(_check_failed(_find(run, live, name)) for name in command.only_nodes)
     else:
         closure.add_unfinished(node for node in run.root.nodes.values() if not node.passed)
+    closure.add(live[node_id] for node_id in outdated if node_id in live)
+    if revision and (command.params or command.source is not None or not command.trials):
+        closure.add(live.values())  # Which of them the change touches is not known yet.
+    _add_undone(run, closure, event, is_kept)
+    if revision:
+        return event
     # What a node made for later steps has been removed, and they may need it again.
     closure.add(
         n
@@ -64,6 +106,25 @@ def decide_retry(run: RunState, command: RunRetryRequested, revision: Revision |
         return event
     closure.check_idle()
     return events.NodesResumed(**event.model_dump(exclude={"revision"}, exclude_unset=True))
+
+
+def _add_undone(
+    run: RunState, closure: "_Closure", event: Reopening, is_kept: Callable[[str], bool]
+) -> None:
+    """Have those steps run again whose work `finally` may have removed, and so on upstream."""
+    seen = set[str]()
+    while fresh := [n for n in (closure.afresh | closure.groups).values() if n.id not in seen]:
+        seen.update(node.id for node in fresh)
+        for node, reason in list(undone_by_finally(run, fresh)):
+            inside = (node, *(node.inner.walk() if node.inner else ()))
+            # An object that Refloat has removed itself is made again in any case.
+            undone = [
+                n.id for n in inside if n.history.result and not n.inner and not is_kept(n.id)
+            ]
+            if undone and undone[0] not in event.outdated:
+                event.outdated |= dict.fromkeys(undone, reason)
+                event.discard += undone  # The cache would not do the work again either.
+                closure.add([node])
 
 
 class _Closure:
@@ -131,11 +192,16 @@ def _check_combination(command: RunRetryRequested) -> None:
         raise Refused("invalid", message)
 
 
-def _check_ended(run: RunState) -> None:
+def _check_ended(run: RunState, outdated: dict[str, str] | None = None) -> None:
+    """The refusal names what is `outdated`, so that a caller can tell whether to end the run."""
     summary = run.summary
     if not summary.finished:
+        first = list((outdated or {}).items())[:10]
+        problems = [Problem(path=node_id, message=reason) for node_id, reason in first]
         fix = "Wait for it." if run.halt else "Wait for it, cancel it, or retry one failed node."
-        raise Refused("not_finished", f"run {summary.run_id} is still {summary.state}. {fix}")
+        raise Refused(
+            "not_finished", f"run {summary.run_id} is still {summary.state}. {fix}", problems
+        )
 
 
 def _check_retryable(run: RunState) -> None:

@@ -5,9 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
-from refloat.events import Cause, Facts, Leftover, NodeOutcome, Resources, RunSubmitted, StopCause
+from refloat.events import (
+    Cause,
+    Dependency,
+    Facts,
+    Leftover,
+    NodeOutcome,
+    Resources,
+    RunSubmitted,
+    StopCause,
+)
 from refloat.identity import Identifier
 from refloat.messages import SearchEnded, TrialsWanted
 from refloat.model import Json
@@ -37,6 +46,13 @@ class Step(Enum):
     ENDING = auto()
     """NodeFinished is next. A call or a loop has no outcome until then."""
     FINISHED = auto()
+
+
+class Ordering(NamedTuple):
+    follows: tuple[str, ...] = ()
+    """The siblings whose side effects a node may read."""
+    shares_files: bool = False
+    """Whether it may also read those of all that come before these."""
 
 
 @dataclass(slots=True)
@@ -106,6 +122,9 @@ class AttemptState:
     deadlines: dict[str, datetime] = field(default_factory=dict)
     """By rule. A grace period counts from the first time its trouble was seen."""
     exit_code: int | None = None
+    dependencies: tuple[Dependency, ...] = ()
+    written: dict[str, Json] | None = None
+    """What it had written when it failed, if later nodes may read that."""
     measures: Measures | None = None
     reports: dict[int, float] = field(default_factory=dict)
     """Of the objective while it runs, by their number."""
@@ -122,6 +141,10 @@ class Result:
     measures: Measures | None = None
     stopped: bool = False
     """Whether its trial was stopped early."""
+    origin: str = ""
+    """The key of the attempt that made it, here or in the run that the cache had it from."""
+    dependencies: tuple[Dependency, ...] = ()
+    files: str | None = None
 
 
 @dataclass(slots=True)
@@ -132,6 +155,13 @@ class History:
     result: Result | None = None
     ran_at: int = 0
     """The `seq` at which an attempt of it, or of anything in it, last ended."""
+    outcome: NodeOutcome | None = None
+    outcome_at: int = 0
+    """The `seq` since which it has had that outcome."""
+    removed: Result | None = None
+    """Its last result, if that was an object which was removed when the run ended."""
+    outdated: str = ""
+    """Why a retry dropped its result, until it has a new one."""
     sizes: dict[str, Resources] = field(default_factory=dict)
     avoid_hosts: tuple[str, ...] = ()
     order: Literal["keep", "discard"] | None = None
@@ -167,7 +197,10 @@ class NodeState:
     awaited: int = 0
     """How many of the nodes that it comes after have not ended."""
     floor: int = 0
-    """A result from before this `seq` saw an outcome that has changed since."""
+    """A result from before this `seq` cannot be kept: a node that it follows has run since."""
+    upstream_ran_at: int = 0
+    """The latest `ran_at` of all the nodes before it, however far."""
+    effects: str = ""
     user_spent: int = 0
     system_spent: int = 0
     outcome: NodeOutcome | None = None
@@ -213,6 +246,11 @@ class RunState:
     unbounded: bool = False
     """For a forecast, which must reach every node that can start."""
     identifiers: dict[int, Identifier] = field(default_factory=dict)
+    orderings: dict[int, Ordering] = field(default_factory=dict)
+    bundles: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Those of every plan that the run has had."""
+    dependencies: dict[tuple[Dependency, ...], tuple[Dependency, ...]] = field(default_factory=dict)
+    """One copy of each distinct list, which the items of a loop then share."""
 
     # The agenda. Each is a set that keeps its order, so that replay decides as the first run did.
     ending: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)

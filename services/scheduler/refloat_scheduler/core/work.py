@@ -12,6 +12,7 @@ from refloat.events import Event, NodeEvent
 from refloat.identity import digest
 from refloat.plan import Resource, Task
 from refloat.results import RunSummary
+from refloat_scheduler.core.ordering import effects_before
 from refloat_scheduler.core.searches import so_far
 from refloat_scheduler.core.state import NodeState, RunState, Step
 from refloat_scheduler.core.trials import collector_for
@@ -68,6 +69,7 @@ def _request(
     spot = spec.interruptible and node.system_spent < node.policy.system_limit
     request = messages.AttemptRequest(
         **address,
+        epoch=event.epoch,
         body=spec.body,
         inputs=event.inputs,
         identity=event.identity,
@@ -79,9 +81,10 @@ def _request(
     )
     # An exit handler is there for what it does, so it is never served from the cache.
     if spec.cache and run.cache and not node.final:
-        identity = event.identity if spec.cache.by_identity else ""
+        identity = [event.identity, effects_before(run, node)] if spec.cache.by_identity else ""
         request.cache_key = digest([spec.cache.scope, identity, run.summary.backend])
-        request.use_cache = history.order != "discard" and not (history.result and node.floor)
+        is_superseded = history.result is not None and history.result.seq <= node.floor
+        request.use_cache = history.order != "discard" and not is_superseded
     return request
 
 

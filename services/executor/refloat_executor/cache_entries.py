@@ -1,0 +1,50 @@
+"""Where the cache's entries lie in the store. It blocks.
+
+A key may have several entries, made with different dependencies. Each goes with the run that made
+it.
+"""
+
+import time
+from contextlib import suppress
+from typing import Final
+
+from refloat.events import Dependency
+from refloat.model import Json, Model
+from refloat.names import PROJECT
+from refloat.search import Measures
+from refloat_executor.store import Store
+
+_CACHE: Final = f"{PROJECT}/cache"
+_NOTES: Final = ".entries"
+_TRIED: Final = 8
+
+
+class Entry(Model):
+    run_id: str
+    node_id: str
+    origin: str
+    """The key of the attempt that made the result."""
+    outputs: dict[str, Json]
+    measures: Measures | None
+    dependencies: list[Dependency]
+
+
+def latest(store: Store, key: str) -> list[Entry]:
+    entries = []
+    for name in sorted(store.names(f"{_CACHE}/{key}"), reverse=True)[:_TRIED]:
+        with suppress(FileNotFoundError, ValueError):
+            entries.append(Entry.model_validate_json(store.read(f"{_CACHE}/{key}/{name}")))
+    return entries
+
+
+def add(store: Store, key: str, run: str, entry: Entry) -> None:
+    name = f"{time.time_ns()}-{entry.origin}"
+    store.write(f"{run}/{_NOTES}/{key}-{name}", b"")
+    store.write(f"{_CACHE}/{key}/{name}", entry.model_dump_json().encode())
+
+
+def remove_all(store: Store, run: str) -> None:
+    for note in store.names(f"{run}/{_NOTES}"):
+        key, _, name = note.partition("-")
+        store.remove(f"{_CACHE}/{key}/{name}")
+        store.prune(f"{_CACHE}/{key}")

@@ -1,0 +1,112 @@
+"""Gets an attempt's input artifacts ready, and notes the versions of those outside the store."""
+
+import asyncio
+import posixpath
+import re
+from contextlib import suppress
+from functools import partial
+from typing import Final
+
+from refloat.artifacts import artifacts_in
+from refloat.events import Dependency
+from refloat.model import Json, Model
+from refloat.names import run_folder
+from refloat.plan import Task
+from refloat.problems import Invalid
+from refloat_executor import external, owners
+from refloat_executor.attempt import Attempt, Workplace
+from refloat_executor.failures import Failed, facts
+
+_VERSION_TIMEOUT: Final = 30
+_PERMANENT: Final = (FileNotFoundError, PermissionError, ImportError, Invalid)
+
+
+async def prepare_inputs(attempt: Attempt) -> None:
+    """Raises Failed if the task reads an artifact's path, and the artifact cannot be had."""
+    body, inputs = attempt.request.body, attempt.request.inputs
+    foreign: dict[str, None] = {}
+    for name in body.artifacts:
+        for artifact in artifacts_in(inputs.get(name)):
+            uri = artifact["uri"]
+            if place := attempt.workplace.content.locate(uri or ""):
+                foreign[place[0]] = None
+            elif uri and attempt.workplace.store.key_of(uri) is None:
+                is_needed = isinstance(body, Task) and name in body.imports
+                await _prepare_external(attempt, artifact, is_needed)
+    if foreign:
+        await asyncio.to_thread(_acquire, attempt, list(foreign))
+
+
+def _acquire(attempt: Attempt, digests: list[str]) -> None:
+    """An importer may name another run's artifact, which must then live as long as this run."""
+    for digest in digests:
+        owners.acquire(attempt.workplace.store, run_folder(attempt.request), digest)
+
+
+async def _prepare_external(attempt: Attempt, artifact: Json, is_needed: bool) -> None:
+    workplace, uri, version = attempt.workplace, str(artifact["uri"]), None
+    if path := external.local_path(uri):
+        artifact["uri"] = str(path)  # To an SDK, only a bare path is a local one.
+        is_ours = isinstance(attempt.request.body, Task) and can_read(
+            workplace, uri, attempt.request.body
+        )
+        is_copied = is_ours and (path.exists() or (is_needed and _runs_here(workplace)))
+    else:
+        is_copied = is_needed and external.is_in_bucket(uri)
+    if is_copied:
+        bring = partial(workplace.importer.bring, uri, run_folder(attempt.request))
+        try:
+            artifact["uri"], version = await workplace.imports.get((attempt.occasion, uri), bring)
+        except Exception as error:  # Each fsspec store has errors of its own.
+            raise _unavailable(uri, error) from None
+    elif external.is_in_bucket(uri):
+        version = await bucket_version(workplace, uri, attempt.occasion)
+    attempt.dependencies.append(Dependency(kind="input", name=uri, digest=version))
+
+
+async def bucket_version(workplace: Workplace, uri: str, occasion: str) -> str | None:
+    """None if the executor cannot see it. The task may have a way to it that the executor lacks."""
+
+    def look() -> str | None:
+        with suppress(Exception):
+            return external.bucket_version(uri)
+        return None
+
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_VERSION_TIMEOUT):
+            return await workplace.versions.get((occasion, uri), look)
+    return None
+
+
+def can_read(workplace: Workplace, uri: str, users: Model) -> bool:
+    """Whether a local path means a file of the executor's machine to the tasks in `users`.
+
+    To a pod it does only if the executor is the user's own command, and no volume is mounted
+    there. A deployed executor must not hand its own files, such as its token, to pods.
+    """
+    if _runs_here(workplace):
+        return True
+    mounts = re.findall(r'"mountPath":\s*"([^"]+)"', users.model_dump_json())
+    path = f"{external.local_path(uri)}/"
+    return workplace.embedded and not any(path.startswith(posixpath.join(m, "")) for m in mounts)
+
+
+def _runs_here(workplace: Workplace) -> bool:
+    return workplace.settings.backend == "process"
+
+
+def describe(error: Exception) -> tuple[str, str]:
+    """Why an artifact cannot be had, and what to do."""
+    if isinstance(error, Invalid):
+        return error.message, error.fix
+    reason = getattr(error, "strerror", None) or str(error) or repr(error)
+    if isinstance(error, ImportError):
+        return reason, "Install that for the executor. For S3: pip install 'refloat[s3]'."
+    return reason, "Check that it exists, and that the executor can read it."
+
+
+def _unavailable(uri: str, error: Exception) -> Failed:
+    message, fix = describe(error)
+    is_permanent = isinstance(error, _PERMANENT) or "credentials" in message.lower()
+    reason = "InputUnavailable" if is_permanent else "StorageError"
+    return Failed(facts("prepare", reason, f"cannot fetch {uri}: {message}", fix=fix))

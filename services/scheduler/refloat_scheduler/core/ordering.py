@@ -1,0 +1,96 @@
+"""Which of the nodes before it a node depends on by their side effects, and not by their outputs.
+
+`after` is how people say that a step reads what another wrote somewhere else, such as in a table or
+on a volume. No digest covers that. So such a step's result holds only for as long as the steps that
+it follows have not run again.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Final
+
+from refloat.identity import digest
+from refloat.plan import Call, Loop, Node, Plan, Search, Task
+from refloat.terms import addresses
+from refloat_scheduler.core.state import NodeState, Ordering, RunState
+
+_SHARED_VOLUME: Final = re.compile(r'"(persistentVolumeClaim|hostPath|nfs|csi|cephfs)":')
+
+
+def ordering_of(run: RunState, spec: Node) -> Ordering:
+    if not spec.after:
+        return Ordering()
+    if id(spec) not in run.orderings:
+        assert run.plan is not None
+        everything = any(map(_shares_files, _within(run.plan, spec, inline_only=False)))
+        read = set() if everything or spec.trigger != "succeeded" else _outputs_read(run.plan, spec)
+        names = [name for name in spec.after if name not in read or name in spec.follows]
+        run.orderings[id(spec)] = Ordering(tuple(names), everything)
+    return run.orderings[id(spec)]
+
+
+def followed(run: RunState, node: NodeState) -> list[NodeState]:
+    return [node.frame.nodes[name] for name in ordering_of(run, node.spec).follows]
+
+
+def effects_before(run: RunState, node: NodeState) -> list[str]:
+    """For the cache's key: which attempts made the side effects that the node may read.
+
+    So it is served from the cache only if all that it follows was, with the same results.
+    """
+    found, around = [], list[NodeState]([node])
+    for each in around:
+        around += filter(None, [each.frame.owner])
+        pending, seen = followed(run, each), set[str]()
+        is_transitive = ordering_of(run, each.spec).shares_files
+        for other in pending:
+            if other.id not in seen:
+                seen.add(other.id)
+                found.append(_effects_of(other))
+                if is_transitive:
+                    pending += (other.frame.nodes[name] for name in other.spec.after)
+                elif other.outcome == "skipped":
+                    pending += followed(run, other)
+    return found
+
+
+def _effects_of(node: NodeState) -> str:
+    """It is kept on the node, because every item of a loop may ask it of a large group."""
+    if not node.effects:
+        inside = (node, *(node.inner.walk() if node.inner else ()))
+        ran = (each for each in inside if each.outcome != "skipped" and not each.inner)
+        node.effects = digest([each.history.result and each.history.result.origin for each in ran])
+    return node.effects
+
+
+def _within(plan: Plan, spec: Node, *, inline_only: bool) -> Iterator[Node]:
+    pending, seen = [spec], set[str]()
+    for each in pending:
+        yield each
+        if isinstance(body := each.body, Loop | Search):
+            pending.append(body.each)
+        elif isinstance(body, Call) and body.graph not in seen and (body.inline or not inline_only):
+            seen.add(body.graph)
+            pending += plan.graphs[body.graph].nodes.values()
+
+
+def _outputs_read(plan: Plan, spec: Node) -> set[str]:
+    terms = []
+    for each in _within(plan, spec, inline_only=True):
+        terms += each.terms
+        if isinstance(each.body, Call) and each.body.inline:
+            terms += plan.graphs[each.body.graph].outputs.values()
+    found = (address for term in terms for address in addresses(term))
+    return {
+        address[1] for address in found if address[0] == "tasks" and address[2:3] == ("outputs",)
+    }
+
+
+def _shares_files(spec: Node) -> bool:
+    """Such a step may read what any step before it wrote, whatever values it is passed."""
+    if isinstance(body := spec.body, Call | Loop | Search):
+        return False
+    if isinstance(body, Task) and body.shared_folder:
+        return True
+    manifest = body.pod if isinstance(body, Task) else body.manifest
+    return bool(manifest and _SHARED_VOLUME.search(manifest.model_dump_json(include={"term"})))

@@ -1,0 +1,89 @@
+"""Which of a run's results no longer hold when it is retried, although their identity is the same.
+
+An executor checks what the scheduler cannot see: each result's dependencies and artifacts.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from refloat.artifacts import artifacts_in
+from refloat.events import Dependency
+from refloat.messages import Premises
+from refloat.terms import addresses
+from refloat_scheduler.core.ordering import followed
+from refloat_scheduler.core.state import Frame, NodeState, Result, RunState
+
+DAMAGED = "an artifact that it made is missing or damaged"
+
+
+def premises_of(run: RunState) -> Premises:
+    results = [result for _, result in _results(run)]
+    dependencies = dict.fromkeys(each for result in results for each in _dependencies(result))
+    uris = dict.fromkeys(uri for result in results for uri in _uris(result))
+    return Premises(dependencies=list(dependencies), artifacts=list(uris))
+
+
+def outdated_by(run: RunState, broken: Premises) -> dict[str, str]:
+    """The reason for each node whose result rests on one of the `broken` premises."""
+    changed, damaged, reasons = set(broken.dependencies), set(broken.artifacts), {}
+    for node, result in _results(run) if changed or damaged else ():
+        if not damaged.isdisjoint(_uris(result)):
+            reasons[node.id] = DAMAGED
+        elif found := next((each for each in _dependencies(result) if each in changed), None):
+            what = f"the {found.kind} {found.name}".rstrip()
+            reasons[node.id] = (
+                f"{what} has changed" if found.digest else f"{what} cannot be checked"
+            )
+    return reasons
+
+
+def undone_by_finally(
+    run: RunState, rerunning: Iterable[NodeState]
+) -> Iterator[tuple[NodeState, str]]:
+    """The steps that `rerunning` depend on, and whose work a `finally` task may have removed.
+
+    Nobody can tell a clean-up from a notification. But neither can touch an artifact or a number,
+    so this concerns only side effects, and text that the `finally` task reads, such as a name.
+    """
+    finals: dict[Frame, list[NodeState]] = {}
+
+    def finals_around(frame: Frame) -> list[NodeState]:
+        if frame not in finals:
+            own = frame.nodes.values() if frame.graph else ()
+            outer = finals_around(frame.owner.frame) if frame.owner else []
+            finals[frame] = [node for node in own if node.spec.trigger == "always"] + outer
+        return finals[frame]
+
+    for node in rerunning:
+        if node.final or not (around := finals_around(node.frame)):
+            continue
+        by_order = {other.name for other in followed(run, node)}
+        for other in (node.frame.nodes[name] for name in node.spec.after):
+            for final in around if other.outcome == "succeeded" else ():
+                is_later = final.history.ran_at > other.history.ran_at > 0
+                if is_later and (other.name in by_order or _is_told_of(final, other)):
+                    yield other, f"{final.id} may have removed what it made"
+                    break
+
+
+def _is_told_of(final: NodeState, other: NodeState) -> bool:
+    if final.frame is not other.frame:
+        return False
+    found = (address for term in final.spec.terms for address in addresses(term))
+    names = (each[3] for each in found if each[:3] == ("tasks", other.name, "outputs") and each[3:])
+    return other.name in final.spec.follows or any(
+        isinstance(other.outputs.get(name), str) for name in names
+    )
+
+
+def _results(run: RunState) -> Iterator[tuple[NodeState, Result]]:
+    """Those that an earlier retry has left behind count too, since they may be reached again."""
+    return ((node, node.history.result) for node in run.nodes.values() if node.history.result)
+
+
+def _dependencies(result: Result) -> Iterable[Dependency]:
+    # An attempt that failed may not have come far enough to learn a digest.
+    return (each for each in result.dependencies if each.digest or not result.cause)
+
+
+def _uris(result: Result) -> Iterator[str]:
+    return (each["uri"] for each in artifacts_in(result.outputs) if each["uri"])
