@@ -4,7 +4,13 @@ import asyncio
 
 import pytest
 
-from tests.kfp import test_artifacts, test_components, test_control_flow, test_failures
+from tests.kfp import (
+    test_artifacts,
+    test_components,
+    test_control_flow,
+    test_failures,
+    test_keeping,
+)
 from tests.support.kfp import (
     check_training,
     check_values,
@@ -37,6 +43,7 @@ async def test_values(refloat):
         test_components.test_task_config_gets_the_settings_in_place_of_the_task,
         test_control_flow.test_artifacts_are_collected_flat_and_looped_over,
         test_failures.test_an_exit_pipeline_branches_on_the_status,
+        test_keeping.test_files_beside_an_output_and_its_returned_uri_outlive_the_task,
     ],
 )
 async def test_pods_give_what_processes_give(refloat, case):

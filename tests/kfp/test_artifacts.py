@@ -34,14 +34,15 @@ async def test_a_pipeline_takes_an_artifact_by_its_path(refloat, tmp_path):
     assert run.outputs == {"said": "given"}
 
 
-async def test_only_a_reimport_is_read_again(refloat, tmp_path):
-    for round_, seen in (("1", ["a1", "b1"]), ("2", ["a1", "b2"])):
+async def test_a_changed_import_is_read_again(refloat, tmp_path):
+    for round_, seen in (("1", ["a1", "b1"]), ("2", ["a2", "b2"])):
         for name in "ab":
             (tmp_path / f"{name}.txt").write_text(name + round_)
         run = await run_kfp(refloat, "artifacts:importing", {"folder": str(tmp_path)})
         assert shown(run) == seen
     metadata = {"tag": "t", "t": ["v2!", 1], "version": "v2"}
-    assert run.outputs["Output"] == [f"{tmp_path}/a.txt", metadata]
+    copy, given = run.outputs["Output"]
+    assert (Path(copy).name, Path(copy).read_text(), given) == ("a.txt", "a2", metadata)
 
 
 @pytest.fixture
@@ -51,16 +52,17 @@ def bucket(monkeypatch):
     class Bucket(MemoryFileSystem):
         store, pseudo_dirs, cachable = {}, [""], False
 
-        def find(self, path):
-            return [name.lstrip("/") for name in super().find(path)]
+        def find(self, path, detail):
+            found = super().find(path, detail=detail)
+            return {name.lstrip("/"): info for name, info in found.items()}
 
-    monkeypatch.setattr(fsspec, "filesystem", lambda protocol: {"s3": Bucket()}[protocol])
+    monkeypatch.setattr(fsspec, "filesystem", lambda protocol, **_: {"s3": Bucket()}[protocol])
     return Bucket()
 
 
 async def test_a_bucket_is_fetched_only_for_a_task_that_reads_the_path(refloat, bucket):
     run = await run_kfp(refloat, "artifacts:from_a_bucket", state="failed", cache=False)
-    assert "s3://bucket/data.txt could not be fetched" in run.cause.message
+    assert "cannot fetch s3://bucket/data.txt" in run.cause.message
     bucket.pipe_file("bucket/data.txt", b"remote")
     run = await run_kfp(refloat, "artifacts:from_a_bucket", cache=False)
     assert run.node("read").outputs == {"said": "remote"}
@@ -92,6 +94,7 @@ async def test_the_cache(refloat):
     stored = Path(first.node("write").outputs["data"]["uri"].removeprefix("file://"))
     shutil.rmtree(stored.parent)
     third = await run_kfp(refloat, "caching:cached")
-    assert hits(third) == {"shell", "shell-2", "shell-4"}
+    # The artifact is made again with the same bytes, so its reader need not run.
+    assert hits(third) == {"shell", "shell-2", "shell-4", "read"}
     assert third.node("read").outputs == {"said": "data"}
     assert hits(await run_kfp(refloat, "caching:cached", cache=False)) == set()
