@@ -34,7 +34,7 @@ async def test_only_what_has_changed_runs_again(refloat, cluster):
     cluster.tag(BUSYBOX)
     await cluster.apply(secret("rotated", k="second-rotated"))
     assert await cached_in_a_new_run() == {"same", "job"}
-    await refloat.client.retry(first.run_id)
+    await refloat.client.retry(first.run_id, cache=False)
     again = {
         name for name, count in attempts(await refloat.wait(first.run_id)).items() if count > 1
     }
