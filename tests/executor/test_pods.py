@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from refloat.kinds import Kind
 from refloat.problems import Invalid
 from refloat.settings import Settings
+from refloat.trees import list_tree
 from refloat_executor.archives import BLOCK, Archive, extract
 from refloat_executor.kubernetes.images import for_any_node, probe_manifests, probe_settings
 from refloat_executor.kubernetes.logs import LogCopy, LogWriter
@@ -45,7 +46,7 @@ def test_an_archive_has_the_length_that_it_promised_and_unpacks_whole(tmp_path):
     source = tmp_path / "source"
     (source / "empty").mkdir(parents=True)
     (source / ("long é " * 30)).write_bytes(b"x" * 700_001)
-    archive = Archive({"outputs/a": source})
+    archive = Archive(list_tree({"outputs/a": source}))
     data = b"".join(archive.pieces())
     assert len(data) == archive.blocks * BLOCK
     extract(io.BytesIO(data), tmp_path, "outputs")
