@@ -36,6 +36,7 @@ FIXES = {
 MAY_RUN_AGAIN = {
     "notify",  # It is in `finally`.
     "ingest",  # It reads a `path` parameter, and the release did not record what that held.
+    "called/square",  # Compiled again, it gets the `files` of the pipeline that names it.
 }
 
 

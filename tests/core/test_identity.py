@@ -1,0 +1,40 @@
+"""Which changes to a manifest change what a resource computes."""
+
+import pytest
+
+from refloat.identity import Identifier
+from refloat.manifests import merge
+from refloat.plan import Manifest, Resource
+from refloat.terms import Constant
+
+POD = {"containers": [{"name": "main", "image": "i"}]}
+JOB = {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": POD}}}
+OWN = {"apiVersion": "example.com/v1", "kind": "LoadTest", "spec": {"worker": POD, "requests": 100}}
+LARGER = {
+    "containers": [{"name": "main", "resources": {"limits": {"memory": "1Gi"}}}],
+    "nodeSelector": {"a": "b"},
+}
+
+
+def identity(manifest):
+    return Identifier(Resource(manifest=Manifest(term=Constant(value=manifest), path=""))).identify(
+        {}
+    )
+
+
+@pytest.mark.parametrize(
+    ("manifest", "spec", "is_same"),
+    [
+        (JOB, {"template": {"spec": LARGER}, "backoffLimit": 3}, True),
+        (JOB, {"completions": 2}, False),
+        (OWN, {"worker": LARGER}, True),
+        (OWN, {"requests": 5000}, False),
+        (OWN, {"limits": {"rate": 1}}, False),
+        (OWN, {"affinity": "session"}, False),
+        (OWN, {"activeDeadlineSeconds": 60}, False),
+        (OWN, {"tls": {}}, False),
+        (OWN, {"targets": [None]}, False),
+    ],
+)
+def test_only_placement_and_size_are_left_out(manifest, spec, is_same):
+    assert (identity(merge(manifest, {"spec": spec})) == identity(manifest)) is is_same
