@@ -31,7 +31,7 @@ def is_workflow(value: object) -> bool:
 def compile_function(pipeline: Any) -> str:
     if is_workflow(pipeline):
         with _describing():
-            return str(pipeline.to_yaml())
+            return _with_text_quoted(str(pipeline.to_yaml()))
     with _explaining(), tempfile.TemporaryDirectory() as folder:
         kfp = importlib.import_module("kfp")
         if not hasattr(pipeline, "pipeline_spec"):
@@ -39,6 +39,18 @@ def compile_function(pipeline: Any) -> str:
         path = Path(folder) / "pipeline.yaml"
         kfp.compiler.Compiler().compile(pipeline, str(path))
         return path.read_text(encoding="utf-8")
+
+
+def _with_text_quoted(source: str) -> str:
+    """Hera leaves the text `y` or `1e-3` without quotes, and Argo's YAML reads another type."""
+    yaml = importlib.import_module("yaml")
+    events = list(yaml.parse(source))
+    for event in events:
+        if isinstance(event, yaml.ScalarEvent) and not event.style:
+            tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, event.value, (True, False))
+            if tag.endswith(":str") and re.fullmatch(r"[yYnN]|[-+.0-9][\w.+-]*", event.value):
+                event.style, event.implicit = "'", (False, True)
+    return str(yaml.emit(events, width=1_000_000, allow_unicode=True))
 
 
 def compile_file(path: Path, name: str) -> str:

@@ -16,7 +16,8 @@ from hera.workflows import (
     script,
 )  # fmt: skip
 
-from refloat.sdk_script import compile_file
+from refloat.sdk_script import compile_file, compile_function
+from tests.support.compiling import compile_text
 from tests.support.pipelines import write
 
 PYTHON = {"command": ["python3"]}
@@ -146,3 +147,10 @@ def test_a_script_that_creates_its_workflow_sends_nothing(tmp_path, monkeypatch)
     monkeypatch.setattr(sys, "argv", [])
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     assert "generateName: inner-" in compile_file(Path(write(tmp_path, source, "flow.py")), "")
+
+
+def test_text_that_looks_like_a_number_or_a_bool_stays_text():
+    values = {"a": "y", "b": "1e-3", "c": "089", "d": "1.10"}
+    with Workflow(generate_name="text-", entrypoint="main", arguments=values) as flow:
+        Container(name="main", image="busybox", command=["true"])
+    assert compile_text(compile_function(flow)).params == values

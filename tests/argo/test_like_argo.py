@@ -125,7 +125,7 @@ async def test_items_and_gathered_outputs_keep_their_text(refloat):
         ],
     ]
     source = workflow("templates:", main(steps=steps), ECHO)
-    items = "[0.00001, 1.0, 1e-7, 1e21, 010, yes, '1.0', {b: 1.0, a: 0.00001}]"
+    items = "[0.00001, 1.0, 1e-7, 1e21, 010, y, '1.0', {b: 1.0, a: 0.00001}]"
     found = await said(refloat, source.replace("ITEMS", items))
     whole = '{"a":{"y":1,"x":2.0},"z":1.50}'
     assert [found[f"param[{n}]"] for n in range(4)] == ["1.0", "0.10", "3e4", whole]

@@ -11,7 +11,7 @@ from refloat.reader import Place
 
 _WORDS: Final[dict[str, bool | None]] = {
     spelling: meaning
-    for words, meaning in (("true yes on", True), ("false no off", False), ("null ~", None))
+    for words, meaning in (("true yes y on", True), ("false no n off", False), ("null ~", None))
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 }
