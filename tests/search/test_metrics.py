@@ -48,7 +48,8 @@ def test_text(text, latest):
 def test_what_could_be_several_numbers_is_not_read_as_one(value):
     assert measure(f"loss={value}").metrics == {}
     assert measure(f"loss={value}", patterns=["(loss)=(.*)"]).metrics == {}
-    assert "latest" not in measure(f"loss=3\nloss={value}").metrics["loss"]
+    assert measure(f"loss=3\nloss={value}").metrics == {}
+    assert measure(f"loss={value}\nloss=3").metrics == {"loss": {"latest": 3}}
 
 
 def test_a_number_that_is_split_between_reads():

@@ -1,7 +1,6 @@
 """Metrics in lines of text or of JSON."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,7 +37,7 @@ class LineReader:
             rf"""(?<![\w/.-])({names})["']?[ \t]*([=:])[ \t]*["']?((?x:{_VALUE}))"""
         )
 
-    def read(self, text: str) -> Iterator[tuple[str, float, bool]]:
+    def read(self, text: str) -> Iterator[tuple[str, float | None, bool]]:
         """Each name and value, and whether it is sure: `loss: 3` may be only a remark."""
         text = _COLOURS.sub("", text)
         if self._collector.format == "json":
@@ -57,15 +56,15 @@ class LineReader:
                     yield name, _number(value) if is_text else float(value), True
 
 
-def _number(text: str) -> float:
-    """NaN if the text could stand for more than one number, as `1,5` or `1.5k` could."""
+def _number(text: str) -> float | None:
+    """None if the text could stand for more than one number, as `1,5` or `1.5k` could."""
     text = text.strip().replace("\u2212", "-").removesuffix("%")
     if grouped := _GROUPED.fullmatch(text):
         text = text.replace(grouped[1], "")
     with suppress(ValueError):
         if "_" not in text:
             return float(text)
-    return math.nan
+    return None
 
 
 def _fields(line: str) -> list[tuple[str, Json]]:

@@ -40,14 +40,22 @@ def inner_place(collector: Collector) -> str:
 class _Series:
     summary: dict[Strategy, float] = field(default_factory=dict)
     curve: list[float] = field(default_factory=list)
+    has_gap: bool = False
+    """Whether a report could not be read. It may have been the lowest or the highest."""
 
-    def add(self, value: float) -> None:
+    def add(self, value: float | None) -> None:
+        if value is None:
+            self.summary, self.has_gap = {}, True
+            return
         if not math.isfinite(value):  # It has diverged, and its earlier value is not its last.
             self.summary.pop("latest", None)
             return
         low, high = self.summary.get("min", value), self.summary.get("max", value)
         self.summary = {"latest": value, "min": min(low, value), "max": max(high, value)}
-        self.curve += [value] if len(self.curve) < CURVE_POINTS else []
+        if self.has_gap:
+            self.summary = {"latest": value}
+        elif len(self.curve) < CURVE_POINTS:
+            self.curve.append(value)
 
 
 class Meter:
