@@ -75,6 +75,8 @@ class RetryPolicy(Model):
     jitter: float = 0
     within: float | None = None
     """No retry is due later than this after the first attempt."""
+    stops_at_within: bool = False
+    """Whether a retry that is still running by then is stopped."""
     rules: list[CustomRule] = Field(default_factory=list)
     growth: dict[str, Growth] = Field(default_factory=dict)
     """By the resource that ran out."""

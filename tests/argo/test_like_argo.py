@@ -281,3 +281,16 @@ def test_inside_another_pipeline_a_workflows_limit_holds_or_is_refused(limit, st
     problems = compile_text(json.dumps({"tasks": {"t": {"resource": inner}}})).problems
     field = f"tasks.t.resource.spec.{limit.partition(':')[0]}"
     assert [problem.path for problem in problems] == [field] * refused
+
+
+@pytest.mark.slow
+async def test_max_duration_ends_the_retry_that_is_running(refloat):
+    source = workflow("""
+        templates:
+        - name: main
+          retryStrategy: {limit: 5, backoff: {duration: 10ms, maxDuration: 10s}}
+          container: {image: busybox, command: [sh, -c, "[ {{retries}} != 0 ] && sleep 600"]}
+    """)
+    run = await refloat.run(source)
+    assert (run.state, len(run.node("main").attempts)) == ("failed", 2)
+    assert "10s after its first attempt" in run.cause.message

@@ -135,6 +135,12 @@ def _charge(verdict: FailureJudged, request: VerdictRequest) -> None:
 def _message(request: VerdictRequest, rule: Rule) -> str:
     facts = request.event.facts
     if facts.stopped == "timeout":
+        policy, spent = (
+            request.policy,
+            request.event.time - (request.first_at or request.event.time),
+        )
+        if policy.stops_at_within and policy.within and spent.total_seconds() >= policy.within:
+            return f"timed out {format_duration(policy.within)} after its first attempt"
         return f"timed out after {format_duration(request.timeout or 0)}"
     message = facts.message or rule.situation
     if facts.stopped == "wait" and rule.grace:

@@ -38,6 +38,7 @@ def read_retry(place: Place, scope: Scope, submission: Submission) -> RetryPolic
         86_400, policy.backoff
     )
     policy.within = scope.known(backoff.get("maxDuration"), parse_duration)
+    policy.stops_at_within = policy.within is not None
     if "affinity" in fields:
         submission.note(
             fields["affinity"], "a retry prefers another node only if the node was at fault"

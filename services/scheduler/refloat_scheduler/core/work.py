@@ -102,9 +102,8 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
             )
         case messages.NodeStopRequested() | messages.RemovalRequested():
             return event
-        case events.NodeStarted() if node.timeout is not None:
-            due = event.started_at + timedelta(seconds=node.timeout)
-            return _timer(due, messages.TimeoutReached(**address))
+        case events.NodeStarted() if limits := _time_limits(node, event.started_at):
+            return _timer(min(limits), messages.TimeoutReached(**address))
         case events.NodeWaiting() | events.NodeFailed() if node.step is not Step.ENDING:
             return messages.VerdictRequest(
                 run_id=event.run_id,
@@ -121,6 +120,14 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
         case events.FailureJudged() if event.retry_at is not None:
             return _timer(event.retry_at, events.RetryRequested(**address))
     return None
+
+
+def _time_limits(node: NodeState, started_at: datetime) -> list[datetime]:
+    policy, is_retry = node.policy, node.user_spent or node.system_spent
+    limits = [] if node.timeout is None else [started_at + timedelta(seconds=node.timeout)]
+    if policy.stops_at_within and policy.within and node.first_at and is_retry:
+        limits.append(node.first_at + timedelta(seconds=policy.within))
+    return limits
 
 
 def _timer(due: datetime, event: messages.Delayed) -> messages.Timer:
