@@ -208,7 +208,8 @@ async def test_retries_continue_on_timeouts_hooks_and_the_exit_handler(refloat):
         "skipped",
     ]
     status, failures = run.node("on_exit/say").outputs["said"].split(" ", 1)
-    assert (status, json.loads(json.loads(failures))[0]["displayName"]) == ("Failed", "picky")
+    names = [each["displayName"] for each in json.loads(json.loads(failures))]
+    assert (status, names) == ("Failed", ["slow", "picky"])
 
 
 async def test_parallelism_and_a_target(refloat):

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from refloat.terms import NOTHING, Constant, FirstOf, IfPresent, Read, Term, apply, loosely
+from refloat.terms import NOTHING, Constant, Each, FirstOf, IfPresent, Read, Term, apply, loosely
 from refloat_compiler.argo.arguments import read_value
 from refloat_compiler.argo.functions import choose, with_stand_in
 from refloat_compiler.argo.scope import Scope
@@ -54,12 +54,24 @@ def _has_no_items(name: str) -> Term:
 
 
 def failures() -> Term:
-    cause = {"displayName": "node_id", "message": "message"}
-    entries = [
-        t for key, name in cause.items() for t in (key, Read(address=("run", "failure", name)))
-    ]
-    listed = apply("list", apply("map", *entries, "phase", phase("run")))
-    return loosely("quote", FirstOf(options=[listed, "null"]))
+    """Every step that failed. A deadline ends steps that have not failed, so it stands for them."""
+    cause = Read(address=("run", "failure"))
+    listed = FirstOf(
+        options=[
+            apply("or_null", Read(address=("run", "failures"))),
+            IfPresent(test=cause, then=apply("list", cause), otherwise=NOTHING),
+        ]
+    )
+    node, message, verdict = (
+        FirstOf(options=[Read(address=("each", key)), ""])
+        for key in ("node_id", "message", "verdict")
+    )
+    status = choose(equal(verdict, "system"), "Error", "Failed")
+    entry = apply(
+        "map", "displayName", apply("basename", node), "message", message, "phase", status
+    )
+    text = loosely("go.json", Each(items=listed, term=entry))
+    return loosely("sprig.quote", FirstOf(options=[text, "null"]))
 
 
 def results(

@@ -33,7 +33,12 @@ def _ending(run: RunState, frame: Frame) -> dict[str, Json]:
         if cause
         else "succeeded"
     )
-    return {"state": state, "failure": cause and cause.model_dump()}
+    failures = [
+        {"node_id": node.id, "verdict": node.cause.verdict, "message": node.cause.message}
+        for node in frame.walk()
+        if node.outcome == "failed" and node.cause
+    ]
+    return {"state": state, "failure": cause and cause.model_dump(), "failures": failures}
 
 
 def as_read(node: NodeState) -> dict[str, Json]:
