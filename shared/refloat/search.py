@@ -87,6 +87,8 @@ class Measures(Model):
 class EarlyStopping(Model):
     min_trials: int = 3
     start_step: int = 4
+    fixed_mean: bool = False
+    """Katib's rule: the bar is the mean of the first reports of the trials that ended earlier."""
 
 
 class Study(Model):

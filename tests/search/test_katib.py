@@ -254,3 +254,16 @@ def test_a_workflow_trial_finds_its_workflow_template_in_the_file():
     compiled = compile_text(yaml.safe_dump_all([shared, source]), backend="process")
     assert not compiled.problems
     assert "KATIB_TRIAL_NAME" in compiled.plan.graphs["main/trial"].nodes["echo"].body.env
+
+
+async def test_medianstop_compares_with_the_mean_of_the_first_reports(refloat):
+    script = "echo loss=$0; if [ $0 = 9 ]; then sleep 600; fi; echo loss=0"
+    settings = [{"name": "start_step", "value": "1"}]
+    source = experiment(
+        job("sh", "-c", script, X),
+        choices("x", 1, 2, 6, 9),
+        parallelTrialCount=1,
+        earlyStopping={"algorithmName": "medianstop", "algorithmSettings": settings},
+    )
+    run = await refloat.run(source)
+    assert "against a mean of 3" in run.node("trial[3]").reason

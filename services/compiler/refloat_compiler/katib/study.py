@@ -189,7 +189,8 @@ def _read_early_stopping(place: Place | None) -> EarlyStopping | None:
     if place is None or not place.entries():
         return None
     _needed(place, "algorithmName").read(choice("medianstop"))
-    names, rule = {"min_trials_required": "min_trials", "start_step": "start_step"}, EarlyStopping()
+    names = {"min_trials_required": "min_trials", "start_step": "start_step"}
+    rule = EarlyStopping(fixed_mean=True)
     for name, value in _settings(place).items():
         if built(value, name).read(choice(*names)):
             setattr(rule, names[name], value.read(studies.COUNT) or 1)

@@ -206,6 +206,7 @@ def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: Node) -> N
         floor=owner.floor if owner else 0,
     )
     node.trial = node if frame.search else owner and owner.trial
+    node.rivals = len(frame.search.curves) if frame.search else 0
     frame.unfinished += 1
     return node
 

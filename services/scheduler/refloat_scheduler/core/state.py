@@ -189,6 +189,8 @@ class NodeState:
     stopping: Literal["early", "unneeded"] | None = None
     """Why this trial is being stopped."""
     stop_reason: str = ""
+    rivals: int = 0
+    """How many trials had succeeded when this trial was made."""
     first_at: datetime | None = None
     omitted: bool = False
     inner: Frame | None = field(default=None, repr=False)

@@ -78,15 +78,21 @@ def why_to_stop(trial: NodeState, reports: dict[int, float]) -> str | None:
     search = search_of(trial)
     rule, objective = search.study.early_stopping, search.study.objective
     step = next(number for number in range(len(reports) + 1) if number not in reports)
-    means = [statistics.fmean(curve[:step]) for curve in search.curves.values() if curve and step]
-    if rule is None or trial.stopping or step < rule.start_step or len(means) < rule.min_trials:
+    if rule is None or trial.stopping or step < rule.start_step:
         return None
-    best, median = min(reports.values(), key=objective.loss), statistics.median(means)
-    if objective.loss(best) <= objective.loss(median):
+    curves, length = list(search.curves.values()), step
+    if rule.fixed_mean:
+        curves, length = curves[: trial.rivals], rule.start_step
+    means = [statistics.fmean(curve[:length]) for curve in curves if curve]
+    if len(means) < rule.min_trials:
+        return None
+    best = min(reports.values(), key=objective.loss)
+    bar = statistics.fmean(means) if rule.fixed_mean else statistics.median(means)
+    if objective.loss(best) <= objective.loss(bar):
         return None
     return (
         f"stopped early: after {step} reports its best {objective.metric} was {best:g}, "
-        f"against a median of {median:g}"
+        f"against a {'mean' if rule.fixed_mean else 'median'} of {bar:g}"
     )
 
 
