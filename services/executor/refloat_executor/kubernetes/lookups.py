@@ -13,17 +13,16 @@ async def look_up(cluster: Cluster, question: list[str]) -> Json:
             return any(row["kind"] == kind for row in await cluster.resources_in(version))
         case ["config-map", namespace, name]:
             allowed = cluster.config.current.allowed_namespaces
-            for place in [
-                *([namespace] if {ANY, namespace} & set(allowed) else []),
-                cluster.api.namespace,
-            ]:
-                try:
-                    if found := await cluster.get(
-                        below("/api/v1/namespaces", place, "configmaps", name)
-                    ):
-                        return found.get("data") or {}
-                except ApiError as error:
-                    if error.may_pass:
-                        raise
-            return None
+            if namespace and not {ANY, namespace} & {cluster.api.namespace, *allowed}:
+                return None
+            path = below(
+                "/api/v1/namespaces", namespace or cluster.api.namespace, "configmaps", name
+            )
+            try:
+                found = await cluster.get(path)
+            except ApiError as error:
+                if error.may_pass:
+                    raise
+                return None
+            return (found.get("data") or {}) if found else None
     return cluster.api.namespace
