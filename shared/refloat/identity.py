@@ -96,7 +96,9 @@ def _of_resource(manifest: Json) -> Json:
 
 def _of_patch(patch: Json) -> Json:
     """A task's `pod` without its placement and sizes. It is None if nothing else is in it."""
-    spec = manifests.as_pod(patch)["spec"]
+    pod = manifests.as_pod(patch)
+    # Another namespace has other secrets and volumes.
+    spec = pod["spec"] | {"namespace": pod["metadata"].get("namespace")}
     _drop(spec, _OF_A_POD)
     for _, container in manifests.containers_of(spec):
         _drop(container, _OF_A_CONTAINER)

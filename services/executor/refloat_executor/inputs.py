@@ -45,6 +45,8 @@ def _acquire(attempt: Attempt, digests: list[str]) -> None:
 
 async def _prepare_external(attempt: Attempt, artifact: Json, is_needed: bool) -> None:
     workplace, uri, version = attempt.workplace, str(artifact["uri"]), None
+    if is_needed and uri.startswith("oci://"):  # KFP would unpack it, and the task expects that.
+        raise _unavailable(uri, Invalid("Refloat cannot unpack an image", "Import from a bucket."))
     if path := external.local_path(uri):
         artifact["uri"] = str(path)  # To an SDK, only a bare path is a local one.
         is_ours = isinstance(attempt.request.body, Task) and can_read(
