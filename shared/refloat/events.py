@@ -295,6 +295,8 @@ class Dependency(Model):
     """Whatever else the back end needs in order to look at it again. Users never see it."""
     digest: str | None = None
     """None if it could not be known. Such a dependency never counts as unchanged."""
+    made_by: str = ""
+    """The node of the same run that made it, and whose object goes when the run ends."""
 
 
 class AttemptEnded(NodeEvent):

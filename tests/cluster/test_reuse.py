@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cluster.test_dependencies import BUSYBOX, PYTHON, mounted, secret
-from tests.support.kubernetes import job
+from tests.support.kubernetes import job, manifest
 
 pytestmark = pytest.mark.cluster
 
@@ -39,6 +39,26 @@ async def test_only_what_has_changed_runs_again(refloat, cluster):
         name for name, count in attempts(await refloat.wait(first.run_id)).items() if count > 1
     }
     assert again == {"moved", "rotated", "fails"}
+
+
+async def test_a_config_map_that_the_run_makes_reruns_its_reader_only_if_it_differs(refloat):
+    refloat.configure(allow={"kinds": ["ConfigMap"]})
+    settings = manifest("v1", "ConfigMap", "settings", data={"rate": "${{ params.rate }}"})
+    by_output = mounted({"configMap": {"name": "${{ tasks.make.outputs.name }}"}})
+    tasks = {
+        "make": {"resource": settings, "outputs": {"name": "metadata.name"}},
+        "read": {"command": ["cat", "/v/rate"], "pod": by_output},
+        "fails": {"command": ["sh", "-c", "exit 1"], "after": "read"},
+    }
+    run = await refloat.run(
+        {"params": {"rate": "low"}, "defaults": {"image": "python:3.11"}, "tasks": tasks}
+    )
+    forecast = await refloat.client.forecast(run.run_id)
+    assert [each.action for each in forecast] == ["run", "undecided", "run"]
+    await refloat.client.retry(run.run_id)
+    assert attempts(await refloat.wait(run.run_id)) == {"make": 2, "read": 1, "fails": 2}
+    await refloat.client.retry(run.run_id, params={"rate": "high"})
+    assert await refloat.log(await refloat.wait(run.run_id), "read") == "high"
 
 
 async def test_what_a_pod_wrote_is_kept_however_it_ended(refloat, cluster, tmp_path):

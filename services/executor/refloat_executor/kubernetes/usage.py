@@ -17,6 +17,7 @@ from refloat_executor.kubernetes.api import ApiError, patiently
 from refloat_executor.kubernetes.cluster import Cluster
 from refloat_executor.kubernetes.dependencies import ROOT_CERTIFICATE, cluster_dependency, where
 from refloat_executor.kubernetes.images import digest_in, pinned_digest, probe_settings
+from refloat_executor.kubernetes.ownership import NODE_ID, RUN_UID, STAYS, mark
 from refloat_executor.kubernetes.references import Reference, SourceKind, references_in
 from refloat_executor.kubernetes.sources import ABSENT, Source, read_source
 from refloat_executor.kubernetes.status import container_statuses, start_of
@@ -101,8 +102,15 @@ class Usage:
                 # A pod does not start without what it requires, so it never ran with that absent.
                 had = digests if reference.optional else digests - {ABSENT} or digests
                 digest = next(iter(had)) if len(had) == 1 else None
-                kind, name = reference.kind, reference.label
-                found.append(Dependency(kind=kind, name=name, where=self._where(), digest=digest))
+                found.append(
+                    Dependency(
+                        kind=reference.kind,
+                        name=reference.label,
+                        where=self._where(),
+                        digest=digest,
+                        made_by=self._maker_of(reference) if digest else "",
+                    )
+                )
         self._attempt.dependencies += dict.fromkeys(found)
         self._is_recorded = True
 
@@ -157,6 +165,12 @@ class Usage:
                     f"the executor may not read the secret {reference.name}, so it cannot hide its "
                     f"value. Grant the executor `get` on secrets in {self._namespace}"
                 )
+
+    def _maker_of(self, reference: Reference) -> str:
+        found, run_uid = self._sources[reference].found, self._attempt.request.run_uid
+        is_ours = found and mark(found, RUN_UID) == run_uid and not mark(found, STAYS)
+        # An operator may copy the marks of a step's resource to what it makes for that resource.
+        return mark(found, NODE_ID) if is_ours and not at(found, "metadata.ownerReferences") else ""
 
     def _is_made_for(self, created: Json, reference: Reference) -> bool:
         """What an operator makes for this very resource follows from it, and goes with it."""

@@ -13,6 +13,7 @@ from refloat.problems import Invalid, quote
 from refloat.terms import ABSENT, evaluate, evaluate_all
 from refloat_scheduler.core import searches
 from refloat_scheduler.core.frames import space_digest
+from refloat_scheduler.core.premises import makers_of
 from refloat_scheduler.core.scopes import scope_of
 from refloat_scheduler.core.state import OMITTED, Frame, NodeState, Result, RunState
 from refloat_scheduler.core.trials import as_trial, collector_for, missing_objective
@@ -53,7 +54,7 @@ def advance(run: RunState, now: datetime) -> Event | None:
     return None if run.root.unfinished else _wind_up(run, run.root)
 
 
-def kept_result(node: NodeState, identity: str) -> Result | None:
+def kept_result(run: RunState, node: NodeState, identity: str) -> Result | None:
     """The node's earlier result, if it still holds."""
     result = node.history.result
     if result is None or (result.cause and not node.tolerated):
@@ -61,6 +62,10 @@ def kept_result(node: NodeState, identity: str) -> Result | None:
     if result.stopped and (node.trial is None or node.trial.stopping):
         return None
     holds = result.identity == identity and result.seq > node.floor
+    holds = holds and all(
+        maker.history.result and maker.history.ran_at < result.seq
+        for maker in makers_of(run, result)
+    )
     return result if holds or node.history.order == "keep" else None
 
 
@@ -116,7 +121,7 @@ def _begin(run: RunState, node: NodeState) -> Event:
         nodes = [f"{node.id}/{name}" for name in run.plan.graphs[spec.body.graph].nodes]
         return messages.NodeEntered(node_id=node.id, attempt=last, inputs=inputs, nodes=nodes)
     identity = identity_of(run, node, spec.body, inputs)
-    if result := kept_result(node, identity):
+    if result := kept_result(run, node, identity):
         if result.stopped and node.trial:
             trial = node.trial
             return messages.TrialStopped(

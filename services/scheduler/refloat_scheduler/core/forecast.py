@@ -10,6 +10,7 @@ from refloat.terms import addresses, evaluate_all
 from refloat_scheduler.core import handle
 from refloat_scheduler.core.advance import identity_of, kept_result
 from refloat_scheduler.core.ordering import ordering_of
+from refloat_scheduler.core.premises import makers_of
 from refloat_scheduler.core.scopes import scope_of
 from refloat_scheduler.core.state import NodeState, RunState, Step
 
@@ -78,12 +79,15 @@ def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
         for address in addresses(term)
         if address[0] == "tasks"
     }
+    makers = makers_of(run, node.history.result) if node.history.result else []
+    if waited_for := [maker.id for maker in makers if maker.step is not Step.FINISHED]:
+        return say("undecided", f"it is kept if {', '.join(waited_for)} makes the same again")
     if not isinstance(body, Call | Loop | Search) and read.isdisjoint(awaited):
         with suppress(Invalid):
             identity = identity_of(
                 run, node, body, evaluate_all(node.spec.inputs, scope_of(run, node))
             )
-            if kept_result(node, identity):
+            if kept_result(run, node, identity):
                 return say("keep", "it is unchanged")
             return say("run", "its inputs have changed")
     return say("undecided", f"it is kept if what it gets from {', '.join(awaited)} is the same")

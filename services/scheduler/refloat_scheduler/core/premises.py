@@ -17,7 +17,7 @@ DAMAGED = "an artifact that it made is missing or damaged"
 
 def premises_of(run: RunState) -> Premises:
     results = [result for _, result in _results(run)]
-    dependencies = dict.fromkeys(each for result in results for each in _dependencies(result))
+    dependencies = dict.fromkeys(each for result in results for each in _checked(run, result))
     uris = dict.fromkeys(uri for result in results for uri in _uris(result))
     return Premises(dependencies=list(dependencies), artifacts=list(uris))
 
@@ -28,7 +28,7 @@ def outdated_by(run: RunState, broken: Premises) -> dict[str, str]:
     for node, result in _results(run) if changed or damaged else ():
         if not damaged.isdisjoint(_uris(result)):
             reasons[node.id] = DAMAGED
-        elif found := next((each for each in _dependencies(result) if each in changed), None):
+        elif found := next((each for each in _checked(run, result) if each in changed), None):
             what = f"the {found.kind} {found.name}".rstrip()
             reasons[node.id] = (
                 f"{what} has changed" if found.digest else f"{what} cannot be checked"
@@ -80,9 +80,19 @@ def _results(run: RunState) -> Iterator[tuple[NodeState, Result]]:
     return ((node, node.history.result) for node in run.nodes.values() if node.history.result)
 
 
-def _dependencies(result: Result) -> Iterable[Dependency]:
+def makers_of(run: RunState, result: Result) -> list[NodeState]:
+    """The nodes that made a Secret or a ConfigMap for it.
+
+    Such an object is gone by the time of a retry, so it cannot be checked. It counts as unchanged
+    once its node has made it again as it was.
+    """
+    return [run.nodes[each.made_by] for each in result.dependencies if each.made_by in run.nodes]
+
+
+def _checked(run: RunState, result: Result) -> Iterable[Dependency]:
+    outside = (each for each in result.dependencies if each.made_by not in run.nodes)
     # An attempt that failed may not have come far enough to learn a digest.
-    return (each for each in result.dependencies if each.digest or not result.cause)
+    return (each for each in outside if each.digest or not result.cause)
 
 
 def _uris(result: Result) -> Iterator[str]:
