@@ -41,9 +41,11 @@ def test_the_pipelines_in_the_docs_compile():
     blocks = [b for page in PAGES for b in re.findall(r"(?s)```yaml\n(.*?)```", page.read_text())]
     pipelines = [block for block in blocks if re.search(r"(?m)^tasks:", block)]
     assert pipelines
-    assert [
-        problem for text in pipelines for problem in compile_source(text, backend=None).problems
-    ] == []
+    files = dict.fromkeys(("src/model.py", "settings.toml", "fit.py"), "")
+    compiled = (
+        compile_source(t, files=files if "files:" in t else {}, backend=None) for t in pipelines
+    )
+    assert [problem for each in compiled for problem in each.problems] == []
     validator = jsonschema.Draft202012Validator(
         json.loads((DOCS / "pipeline.schema.json").read_text())
     )

@@ -9,11 +9,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat import kinds, messages
+from refloat import document, kinds, messages
 from refloat.durations import parse_duration
 from refloat.loading import load
 from refloat.problems import Invalid
 from refloat.quantities import check_quantity
+from refloat.reader import Place, Problems
 from refloat.terms import evaluate
 from refloat_compiler.argo.order import Order, parse_depends
 from refloat_compiler.argo.resource import selector
@@ -26,6 +27,7 @@ from tests.support.examples import examples
 
 ARGO = Scope().extended(fixed({"item": "1", "inputs.parameters.a": '{"b": [1]}'}))
 NATIVE = templates.Scope({"params": {"a": None}, "tasks": {}}, {"a": [1]})
+TASK = Place(document.Mapping(1), "", 1, Problems())
 RESOURCE = {"status": {"a": [{"b": 1}], "b": "x"}}
 SIGNS = (
     """( ) [ ] , . ' " ! - + * / % < > == != && || ? : 1 0.5 1e999 99999999999999999999 a b \\"""
@@ -38,7 +40,7 @@ PARSERS = {
     "argo": (lambda text: evaluate(ARGO.text(text), {}), "{{ }} {{= { } item inputs .parameters .a . ' 1"),
     "expr": (lambda text: evaluate(ARGO.expression(text), {}), f"item inputs.parameters.a asInt( jsonpath( sprig.trunc( max( '$.b[0]' ** ?? in not matches nil {SIGNS}"),
     "when": (lambda text: evaluate(ARGO.condition(text), {}), f"{{{{item}}}} true =~ in {SIGNS}"),
-    "depends": (lambda text: evaluate(parse_depends(text, Order(dict.fromkeys("ab")))[1], {}), f".Failed .AllFailed {SIGNS}"),
+    "depends": (lambda text: evaluate(parse_depends(text, Order(dict.fromkeys("ab", TASK)))[1], {}), f".Failed .AllFailed {SIGNS}"),
     "selector": (lambda text: kinds.holds(selector(text, "&&"), RESOURCE), f"status .a .0 = in notin {SIGNS}"),
     "gjson": (lambda text: kinds.holds(translate(text), RESOURCE), f'status.a #( )# | [@this] b=="x" b%"*" # é {SIGNS}'),
 }  # fmt: skip

@@ -49,11 +49,12 @@ async def test_a_task_has_its_own_home_and_python(mode, user, venv, start, runne
         assert (tmp_path / "home" / name).stat().st_mode & 0o777 == 0o700
 
 
-async def test_tasks_side_by_side_do_not_share_a_file_in_tmp(mode, start, runner, tmp_path):
+async def test_tasks_side_by_side_do_not_share_a_file_in_tmp(mode, start, runner, request):
     await start("compiler", "scheduler", "retry")
     for _ in range(2):
         await start("executor", slots=2)
-    file = tmp_path / "fixed"
+    file = Path("/tmp", f"refloat-test-{secrets.token_hex(8)}")
+    request.addfinalizer(lambda: file.unlink(missing_ok=True))
     script = f'echo $REFLOAT_NODE_ID > {file}; sleep 0.2; test "$(cat {file})" = $REFLOAT_NODE_ID'
     run = await succeeds(runner, each=pod(script, for_each=list(range(5))))
 

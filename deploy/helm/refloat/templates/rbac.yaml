@@ -31,7 +31,7 @@ metadata:
   namespace: {{ quote . }}
   labels: {{- $labels | nindent 4 }}
 rules:
-  # The kinds that runs may create by default. `patch` removes finalizers.
+  # The kinds that runs may create by default. `patch` labels the pods that a later attempt awaits.
   - {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: {{ $manage }}}
   - {apiGroups: [batch], resources: [jobs], verbs: {{ $manage }}}
   - {apiGroups: [argoproj.io], resources: [workflows], verbs: {{ $manage }}}
