@@ -14,6 +14,7 @@ from refloat.bundles import inner_path
 from refloat.messages import Member
 from refloat.problems import Invalid, quote
 from refloat.trees import Tree
+from refloat_executor.disk import copy_stream
 
 BLOCK: Final = 64 * limits.KIB
 _PIECE: Final = 512 * limits.KIB
@@ -72,11 +73,13 @@ def _padded(member: Member) -> int:
     return (member.size or 0) + -(member.size or 0) % 512
 
 
-def extract(stream: IO[bytes], folder: Path, top: str) -> None:
+def extract(stream: IO[bytes], folder: Path, top: str) -> dict[Path, str]:
     """Unpack files and folders into `folder`/`top`. No link is made, so none can lead out of it.
 
-    Raises tarfile.TarError if the archive is not whole.
+    Gives each file's digest, so that storing it need not read it again. Raises tarfile.TarError if
+    the archive is not whole.
     """
+    digests, folder = dict[Path, str](), folder.resolve()
 
     def inside(name: str) -> Path:
         if (inner_path(name) or "").partition("/")[0] != top:
@@ -88,10 +91,11 @@ def extract(stream: IO[bytes], folder: Path, top: str) -> None:
             path = inside(entry.name)
             (path if entry.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
             if entry.islnk():
+                digests.pop(path, None)
                 shutil.copy(inside(entry.linkname), path)
             elif entry.isfile() and (content := archive.extractfile(entry)):
                 with path.open("wb") as target:
-                    shutil.copyfileobj(content, target, BLOCK)
+                    digests[path] = copy_stream(content, target)
                 path.chmod(0o755 if entry.mode & 0o100 else 0o644)
                 os.utime(path, (entry.mtime, entry.mtime))
             elif not entry.isdir():
@@ -101,3 +105,4 @@ def extract(stream: IO[bytes], folder: Path, top: str) -> None:
         stream.seek(archive.offset)
         if stream.read(1024) != bytes(1024):
             raise tarfile.ReadError("it has no end mark")
+    return digests

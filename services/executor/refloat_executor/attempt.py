@@ -184,6 +184,8 @@ class Attempt:
         """The back end adds what the attempt really had, before it gives the outputs."""
         self.cacheable = True
         """False if it could read something whose content cannot be known, such as a volume."""
+        self.digests: dict[Path, str] = {}
+        """Of the files among its outputs that were hashed while they were copied here."""
         self.salvaged: dict[str, Json] = {}
         """What it wrote, if it did not succeed."""
         self._slot = slot
@@ -246,6 +248,7 @@ class Attempt:
             in_pod=root != str(self.folder),
             has_secrets=bool(self.mask),
             outside=self.outside,
+            digests=self.digests,
         )
 
     async def started(self, at: datetime) -> None:

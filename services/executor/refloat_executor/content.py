@@ -54,7 +54,9 @@ class Content:
             for member, (_, path) in zip(listing, tree, strict=True):
                 if member.is_file:
                     key = f"{draft}/{member.name}"
-                    member.digest = self.store.put_file(path, key, move=path in movable)
+                    member.digest = self.store.put_file(
+                        path, key, move=path in movable, digest=member.digest
+                    )
             digest = _digest(listing)
             if not self.acquire(digest, owner):
                 self.store.publish(draft, f"{CONTENT}/{digest}", listing)

@@ -53,6 +53,8 @@ class Collector:
     has_secrets: bool = True
     outside: Callable[[str], Path] = Path
     """Where a process's absolute path is for the executor."""
+    digests: dict[Path, str] = field(default_factory=dict)
+    """Of the files whose digests are known already."""
     _unstored: list[_Unstored] = field(default_factory=list)
     _taken: set[str] = field(default_factory=set)
     """The entries of the outputs folder that belong to some output."""
@@ -115,6 +117,8 @@ class Collector:
         location = self.content.store.location
         stored_at: dict[str, str] = {}
         for each in self._unstored:
+            for member, path in each.tree:
+                member.digest = self.digests.get(path, "") if member.is_file else ""
             digest = self.content.put(each.tree, self.owner, movable)
             each.value["uri"] = self.content.uri(digest, each.name)
             for seen in {self.seen_at, f"{self.root}/outputs"} if each.inner else ():

@@ -103,8 +103,8 @@ class Store:
         with suppress(OSError):
             (self._root / key).rmdir()
 
-    def put_file(self, source: Path, key: str, *, move: bool) -> str:
-        """Store one file, reading it once. Gives its digest."""
+    def put_file(self, source: Path, key: str, *, move: bool, digest: str = "") -> str:
+        """Store one file, reading it at most once. Gives its digest, which may be known already."""
         target, executable = self._root / key, os.access(source, os.X_OK)
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -115,7 +115,7 @@ class Store:
             if error.errno not in (errno.EXDEV, errno.EACCES, errno.EPERM):
                 raise
             move = False
-        digest = disk.hash_file(target) if move else disk.copy_file(source, target)
+        digest = (digest or disk.hash_file(target)) if move else disk.copy_file(source, target)
         target.chmod(0o555 if executable else 0o444)
         return digest
 
@@ -220,7 +220,7 @@ class RemoteStore(Store):
     def prune(self, key: str) -> None:
         """A bucket has no folders."""
 
-    def put_file(self, source: Path, key: str, *, move: bool) -> str:
+    def put_file(self, source: Path, key: str, *, move: bool, digest: str = "") -> str:
         # An object has at most 10,000 parts.
         block = max(_BLOCK, source.stat().st_size // 9000)
         with (

@@ -161,7 +161,9 @@ class Relay:
             await run_in(
                 self._api, self._pod, DRAIN, f"tar -ch -C {parent} {name}{then}", None, spool.write
             )
-        await asyncio.to_thread(_unpack, folder)
+        digests = await asyncio.to_thread(_unpack, folder)
+        if name == "outputs":
+            self._attempt.digests = digests
         return folder
 
 
@@ -191,12 +193,13 @@ def _content_tree(content: Content, digest: str, place: str, source: Path) -> Tr
     ]
 
 
-def _unpack(folder: Path) -> None:
+def _unpack(folder: Path) -> dict[Path, str]:
     shutil.rmtree(folder, ignore_errors=True)
     spool = folder.with_suffix(".tar")
     with spool.open("rb") as stream:
         try:
-            extract(stream, folder.parent, folder.name)
+            digests = extract(stream, folder.parent, folder.name)
         except tarfile.TarError as error:
             raise ApiError(None, "Unreachable", f"the stream was cut short: {error}") from None
     spool.unlink()
+    return digests
