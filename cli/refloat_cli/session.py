@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
-from refloat.loading import Loaded
 from refloat.plan import Backend
 from refloat.results import RunSummary
 from refloat.settings import Settings
@@ -56,13 +55,6 @@ class Session:
     def backend_for(self, *, runs_it: bool) -> Backend | None:
         """The back end for a new run. None leaves it to the scheduler."""
         return self.settings.chosen_backend
-
-    def pass_variables(self, run_id: str, loaded: Loaded | None) -> list[str]:
-        """Leave the shell's variables that `loaded` names for the command that will run the run.
-
-        Gives the names of the credentials among them, which are not passed.
-        """
-        return []
 
     def is_alone(self, backend: Backend) -> bool:
         """Whether nothing will be running for a back end once this command has ended."""

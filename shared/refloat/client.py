@@ -18,7 +18,7 @@ from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, TypeVar, Un
 
 from nats.js.errors import NoStreamResponseError, NotFoundError
 
-from refloat import downloads, events, loading, local_files, path_params
+from refloat import downloads, events, loading, local_files, path_params, shell_variables
 from refloat.bus.connecting import connect, no_answer
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.index import Index
@@ -26,6 +26,7 @@ from refloat.bus.journal import Journal
 from refloat.bus.presence import any_replica
 from refloat.bus.reading import listening
 from refloat.commands import build_command, check_run_id, new_run_id, no_such_run
+from refloat.credentials import check_params
 from refloat.endpoint import read_endpoint
 from refloat.errors import Refused, Unreachable
 from refloat.events import Command, CommandAccepted, Event, Forecast, RunSubmitted
@@ -83,6 +84,8 @@ class Client:
     """
 
     _bus: Bus
+    leaves_variables = True
+    """Whether a submission on this machine leaves its variables for the command that runs it."""
 
     def __init__(
         self,
@@ -139,6 +142,14 @@ class Client:
         paths, uploaded = await self._resolve_paths(command, params or {})
         command.params |= paths
         command.local = local_files.describe(loaded, uploaded)
+        if self._settings.nats_url is None:
+            with _reaching(self._bus):
+                is_new = not await Journal(self._bus, command.run_id).end()
+            leaves = self.leaves_variables and command.backend != "kubernetes"
+            if is_new:
+                (shell_variables.save if leaves else shell_variables.remove)(
+                    self._settings.home, command.run_id
+                )
         await self._send(command)
         return command.run_id
 
@@ -373,6 +384,7 @@ class Client:
     async def _resolve_paths(
         self, submission: RunSubmitted, params: Mapping[str, Json]
     ) -> tuple[dict[str, Json], dict[str, tuple[str, str]]]:
+        check_params(submission.params, os.environ)
         candidates, is_local = local_paths(params), self._settings.nats_url is None
         with _reaching(self._bus):
             return await path_params.resolve(self._bus, submission, candidates, is_local=is_local)

@@ -43,16 +43,19 @@ def read_record(
 
 
 def find_output(run: Run, node_id: str, output: str, attempt: int | None = None) -> Json:
-    """The node's output. If it has none, or with `attempt`, what a failed attempt wrote."""
+    """The node's output, or else what an attempt wrote under that name."""
     node = find_node(run, node_id)
-    outputs = node.outputs
     if attempt is not None:
         chosen = find_attempt(run, node_id, attempt)
-        outputs = chosen.outputs if chosen.facts or chosen is not node.attempts[-1] else outputs
-    elif node.state != "succeeded":
-        written = (each.outputs for each in reversed(node.attempts) if output in each.outputs)
-        last = node.attempts[-1].outputs if node.attempts else {}
-        outputs = outputs if output in outputs else next(written, outputs | last)
+        is_result = chosen is node.attempts[-1] and not node.cached_from
+        outputs = chosen.outputs | (node.outputs if is_result else {})
+    elif node.state == "succeeded":
+        is_own = node.attempts and not node.cached_from
+        outputs = (node.attempts[-1].outputs if is_own else {}) | node.outputs
+    else:
+        # After a failure the result of an earlier epoch must be asked for by its attempt.
+        failed = (each for each in node.attempts if each.facts)
+        outputs = {name: v for each in failed for name, v in each.outputs.items()} | node.outputs
     if not outputs:
         what = f"attempt {attempt} left none" if attempt else f"it is {node.state}"
         raise Refused("not_found", f"{node_id} has no outputs; {what}.")

@@ -14,6 +14,8 @@ from refloat.search import Measures, Trial
 FORMAT_VERSION: Final = 2
 """Of all that an installation stores. bus/format.py checks it."""
 RUN_ID_PATTERN: Final = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
+UNSET: Final = "unset"
+"""The digest of a dependency that does not exist, such as a variable that is not set."""
 COMMAND_ID_PATTERN: Final = r"[A-Za-z0-9_-]{1,128}"
 
 RunId: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{RUN_ID_PATTERN}$")]
@@ -321,6 +323,8 @@ class NodeSucceeded(AttemptEnded):
     cached_from: str | None = None
     """The run that made these outputs, if they come from the cache."""
     leftover: SkipJsonSchema[Leftover | None] = None
+    undeclared: SkipJsonSchema[dict[str, Json]] = Field(default_factory=dict)
+    """What it wrote that no output names."""
     origin: SkipJsonSchema[str] = ""
     """For a result from the cache, the key of the attempt that made it."""
 

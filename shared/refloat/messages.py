@@ -216,6 +216,8 @@ class AttemptRequest(NodeEvent):
     cache_key: str | None = None
     """Where in the cache its result goes, and with `use_cache` where one may be found."""
     use_cache: bool = False
+    effects_key: str | None = None
+    """Set if later steps read its side effects. Only its latest execution left those in place."""
     collector: Collector | None = None
     """It is part of a trial, and this is how it reports."""
 

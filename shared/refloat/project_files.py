@@ -33,10 +33,10 @@ class ProjectFiles:
         self.left_behind: set[str] = set()
         """What a pattern selected, and git ignores."""
 
-    def select(self, patterns: Sequence[str]) -> Iterator[str]:
-        named = file_patterns.named(patterns)
-        pending = [("", self._folder, self._ignored_in(self._folder), frozenset[Path]())]
-        for below, folder, ignored, around in pending:
+    def select(self, listed: Sequence[str]) -> Iterator[str]:
+        named = file_patterns.named(listed)
+        pending = [("", self._folder, self._ignored_in(self._folder), frozenset[Path](), listed)]
+        for below, folder, ignored, around, patterns in pending:
             if folder.resolve() in around:
                 message = (
                     f"files: {folder} links to a folder around it. Exclude it with '!{below[:-1]}'."
@@ -53,7 +53,13 @@ class ProjectFiles:
                     # Git does not look into a link, an ignored folder or another repository.
                     is_unseen = path in ignored or path.is_symlink() or (path / ".git").exists()
                     inside = self._ignored_in(path) if is_unseen else ignored
-                    pending.append((f"{name}/", path, inside, around | {folder.resolve()}))
+                    # In an ignored folder, only the patterns that name it select anything.
+                    own = [
+                        p
+                        for p in patterns
+                        if path not in ignored or p[0] == "!" or name in file_patterns.named([p])
+                    ]
+                    pending.append((f"{name}/", path, inside, around | {folder.resolve()}, own))
                 elif path.is_file():
                     yield name
 

@@ -32,7 +32,7 @@ class Attempt(Model):
     evidence: str = ""
     budget: Budget | None = None
     outputs: dict[str, Json] = Field(default_factory=dict)
-    """What it had written, if it failed or was stopped."""
+    """What it wrote besides the node's result: it failed, was retried, or no output names it."""
 
 
 class Node(Model):

@@ -106,6 +106,9 @@ def _set_aside(run: Run, nodes: Iterable[Node]) -> None:
 
 
 def _reset(node: Node) -> None:
+    if node.state == "succeeded" and node.attempts and not node.cached_from:
+        # A retry may replace the result, which can then still be downloaded from its attempt.
+        node.attempts[-1].outputs = node.attempts[-1].outputs | node.outputs
     node.outputs, node.items, node.kept, node.tolerated = {}, None, False, False
     node.objective = node.trial = None
     _move(node, "pending")
@@ -130,7 +133,8 @@ def _update_node(node: Node, event: NodeEvent) -> None:
             attempt.started_at, attempt.executor = event.started_at, event.executor
             _move(node, "running")
         case events.NodeSucceeded():
-            _attempt(node, event).finished_at = event.finished_at
+            attempt = _attempt(node, event)
+            attempt.finished_at, attempt.outputs = event.finished_at, event.undeclared
         case events.NodeFailed():
             attempt = _attempt(node, event)
             attempt.finished_at, attempt.facts = event.finished_at, event.facts

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from refloat import Refused
-from tests.support.pipelines import verdicts, write
+from tests.support.pipelines import stored_files, verdicts, write
 from tests.support.waiting import eventually
 
 READ = """
@@ -16,10 +16,6 @@ READ = """
       later: {env: {D: "${{ params.data }}", T: "${{ tasks.read.outputs.text }}"}, script: 'test "$(cat "$D")" = "$T"'}
     outputs: {text: "${{ tasks.read.outputs.text }}"}
 """
-
-
-def stored_files(folder):
-    return [path for path in (folder / "home/store").rglob("*") if path.is_file()]
 
 
 async def test_a_path_parameter_counts_by_its_bytes_and_each_task_has_a_copy(refloat, tmp_path):
@@ -191,3 +187,62 @@ async def test_a_log_that_cannot_be_stored_fails_its_attempt(refloat, tmp_path):
         True,
         "said",
     )
+
+
+async def test_cached_replicates_stay_apart(refloat):
+    source = """
+        tasks: {draw: {for_each: [a, b, c], cache: true, script: 'od -An -N8 -tx8 /dev/urandom > "$REFLOAT_OUTPUTS/n"', outputs: {n: str}}}
+        outputs: {n: "${{ tasks.draw.outputs.n }}"}
+    """
+    first, second = await refloat.run(source), await refloat.run(source)
+    assert (len(set(first.outputs["n"])), second.outputs) == (3, first.outputs)
+
+
+async def test_nothing_that_a_task_wrote_to_its_outputs_is_thrown_away(refloat, tmp_path):
+    run = await refloat.run("""
+        params: {rate: 1}
+        tasks:
+          stray: {env: {R: "${{ params.rate }}"}, script: 'cd "$REFLOAT_OUTPUTS"; echo $R | tee model.pkl > loss', outputs: {loss: float}}
+          silent: {script: 'echo notes > "$REFLOAT_OUTPUTS/notes"'}
+          linked: {script: 'cd "$REFLOAT_OUTPUTS"; mkdir m; echo w > m/w; ln -s absent m/latest', outputs: {m: path}}
+    """)
+    await refloat.client.retry(run.run_id, params={"rate": 2})
+    assert (await refloat.wait(run.run_id)).node("stray").outputs == {"loss": 2}
+    for number, (node, output, attempt, inner, text) in enumerate(
+        [
+            ("stray", "model.pkl", None, "", "2\n"),
+            ("stray", "model.pkl", 1, "", "1\n"),
+            ("stray", "loss", 1, "", "1.0"),
+            ("silent", "notes", None, "", "notes\n"),
+            ("linked", "m", None, "w", "w\n"),
+        ]
+    ):
+        to = await refloat.client.download(
+            run.run_id, node, output, tmp_path / f"got-{number}", attempt=attempt
+        )
+        assert (to / inner).read_text() == text
+
+
+async def test_an_external_input_is_looked_at_by_each_task_that_reads_it(refloat, tmp_path):
+    write(tmp_path, READ.replace("; echo spoilt", "; true"), "read.yaml")
+    data = write(tmp_path, "v1", "data.csv")
+    read = {"pipeline": "read.yaml", "params": {"data": str(data)}}
+    tasks = {
+        "first": read,
+        "rewrite": {"after": "first", "script": f"echo v2 > {data}"},
+        "second": read | {"after": "rewrite"},
+    }
+    run = await refloat.run({"tasks": tasks})
+    assert [run.node(name).outputs["text"] for name in ("first", "second")] == ["v1", "v2"]
+
+
+async def test_a_credential_is_refused_as_a_parameter_but_a_weak_one_spoils_no_output(
+    start, runner, monkeypatch
+):
+    monkeypatch.setenv("HF_TOKEN", "hf_0123456789abcdef")
+    monkeypatch.setenv("PGPASSWORD", "postgres")
+    await start()
+    source = """{params: {p: ""}, tasks: {t: {command: [sh, -c, 'echo "$0" > "$REFLOAT_OUTPUTS/o"', "${{ params.p }}"], outputs: {o: str}}}}"""
+    with pytest.raises(Refused, match=r"params\.p holds the value of HF_TOKEN"):
+        await runner.submit(source, {"p": "Bearer hf_0123456789abcdef"})
+    assert (await runner.run(source, {"p": "postgres"})).node("t").outputs == {"o": "postgres"}

@@ -40,6 +40,7 @@ def project(folder, *, is_repository=True):
         (["[id].py"], "[id].py"),
         (["**/*.py", "!pkg/a.py"], "[id].py fit.py pkg/deep/b.py"),
         ([".", "!*.py", "!.gitignore", "pkg/a.py"], "pkg/a.py pkg/deep/big.csv"),
+        (["pkg/a.py", "b*", "build/.env"], "build/.env pkg/a.py"),
         (["./build"], "build/out.bin"),
         (["pkg/*"], "pkg/a.py pkg/deep/b.py pkg/deep/big.csv"),
     ],

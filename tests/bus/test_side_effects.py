@@ -34,7 +34,7 @@ async def test_a_step_whose_work_finally_removed_runs_again(refloat, tmp_path):
     """)
     (tmp_path / "fixed").touch()
     told = {each.node_id: each.reason for each in await refloat.client.forecast(run.run_id)}
-    assert told["stage"] == told["name"] == "clean may have removed what it made"
+    assert told["stage"] == told["name"] == "clean may have removed what it made; --keep keeps it"
     await refloat.client.retry(run.run_id)
     run = await refloat.wait(run.run_id)
     assert (run.state, [len(node.attempts) for node in run.nodes]) == ("succeeded", [1, 2, 2, 2, 2])
@@ -63,3 +63,40 @@ async def test_a_failed_item_keeps_its_place_through_a_chain_of_loops(refloat):
         outputs: {a: "${{ tasks.a.outputs.n }}", b: "${{ tasks.b.outputs.s }}", sum: "${{ sum(tasks.a.outputs.n) }}"}
     """)
     assert run.outputs == {"a": [1, None, 3], "b": ["<1>", None, "<3>"], "sum": 4}
+
+
+async def test_a_result_is_not_kept_once_a_later_attempt_has_begun_to_overwrite_it(refloat):
+    source = TABLE.replace(
+        """load: {env: {DAY: "${{ params.day }}"}, script: echo $DAY > "$SCRATCH/table"}""",
+        """load: {env: {DAY: "${{ params.day }}"}, script: 'echo $DAY | tee "$SCRATCH/table"; test $DAY = mon || sleep 600'}""",
+    )
+    run_id = (await refloat.run(source)).run_id
+    await refloat.client.retry(run_id, params={"day": "tue"})
+    await refloat.printed(run_id, "load", "tue")
+    await refloat.client.cancel(run_id)
+    await refloat.wait(run_id)
+    await refloat.client.retry(run_id, params={"day": "mon"})
+    assert (await refloat.wait(run_id)).outputs == {"day": "mon"}
+
+
+async def test_the_cache_serves_side_effects_only_while_they_are_the_latest(refloat):
+    source = TABLE.replace("tasks:", "defaults: {cache: true}\n    tasks:", 1).replace(
+        "after: never,", "after: never, cache: false,"
+    )
+    runs = [await refloat.run(source, {"day": day}) for day in ("mon", "mon", "tue", "mon")]
+    assert [run.outputs["day"] for run in runs] == ["mon", "mon", "tue", "mon"]
+    assert [run.node("load").cached_from for run in runs] == [None, runs[0].run_id, None, None]
+
+
+async def test_a_fix_to_the_last_step_spares_the_others_although_finally_has_run(refloat):
+    run = await refloat.run("""
+        params: {ok: "no", rate: 1}
+        tasks:
+          load: {command: ["true"]}
+          train: {after: load, command: [sh, -c, 'echo $0 > "$REFLOAT_OUTPUTS/m"', "${{ params.rate }}"], outputs: {m: path}}
+          report: {command: [test, "${{ params.ok }}", =, "yes", -a, -e, "${{ tasks.train.outputs.m }}"]}
+        finally: {notify: {command: ["true"]}}
+    """)
+    for params, actions in (({"ok": "yes"}, ["keep", "keep"]), ({"rate": 2}, ["run", "run"])):
+        told = await refloat.client.forecast(run.run_id, params=params)
+        assert [each.action for each in told[:2]] == actions

@@ -33,13 +33,14 @@ def test_an_interrupted_run_goes_on_with_the_data_as_it_is_now(cli, tmp_path):
     assert cli("retry", "r", "--json", TABLE="dev").json["outputs"] == {"text": "v2 dev"}
     told = cli("retry", "r", "--from", "hold", "--dry-run", TABLE="prod").out
     assert "the variable TABLE has changed" in told
+    assert "TABLE was set when" in cli("retry", "r", "--from", "hold", code=2).err
 
     path.write_text(f"{path.read_text()}# A comment.\n")
     assert f"--file {path}" in cli("retry", "r", "--from", "hold", code=2).err
-    cli("retry", "r", "--from", "hold", "--as-submitted")
+    cli("retry", "r", "--from", "hold", "--as-submitted", TABLE="dev")
 
 
-def test_submit_passes_the_variables_that_a_pipeline_names_and_no_credential(cli, tmp_path):
+def test_submit_passes_the_shells_variables_but_no_credential(cli, tmp_path):
     path = write(tmp_path, READ.replace("$TABLE", "$TABLE${API_TOKEN:+!}"))
     write(tmp_path, "v1", "d.csv")
     (tmp_path / "gate").touch()

@@ -5,7 +5,7 @@ from refloat.bus.index import Index
 from refloat.bus.provisioning import own_streams
 from refloat.messages import ClaimsExpired
 from refloat.model import utc_now
-from tests.support.pipelines import write
+from tests.support.pipelines import stored_files, write
 from tests.support.waiting import eventually
 
 MAKE = """
@@ -16,16 +16,12 @@ MAKE = """
 """
 
 
-def stored(refloat):
-    return [path for path in (refloat.folder / "home/store").rglob("*") if path.is_file()]
-
-
 async def test_deleting_leaves_nothing_and_frees_the_id(refloat):
     write(refloat.folder, "text", "note")
     client = refloat.client
     run = await refloat.run(MAKE, {"padding": "x" * 300_000}, run_id="once")
     await client.delete("once")
-    await eventually(lambda: not stored(refloat))
+    await eventually(lambda: not stored_files(refloat.folder))
     await client._bus.report(ClaimsExpired(run_id="once", run_uid=run.run_uid))
 
     async def only_the_timer_and_the_answers_are_left():
@@ -52,11 +48,11 @@ async def test_an_artifact_stays_for_the_run_that_had_it_from_the_cache(refloat)
     maker, borrower = await refloat.run(MAKE), await refloat.run(MAKE)
     assert borrower.node("make").cached_from == maker.run_id
     await refloat.client.delete(maker.run_id)
-    await eventually(lambda: "log" not in [path.name for path in stored(refloat)])
+    await eventually(lambda: "log" not in [path.name for path in stored_files(refloat.folder)])
     path = await refloat.client.download(borrower.run_id, "make", "data", refloat.folder / "copy")
     assert path.read_text() == "data\n"
     await refloat.client.delete(borrower.run_id)
-    await eventually(lambda: not stored(refloat))
+    await eventually(lambda: not stored_files(refloat.folder))
 
 
 async def test_finished_runs_expire_and_a_live_one_is_never_cut(start, runner):
@@ -69,7 +65,11 @@ async def test_finished_runs_expire_and_a_live_one_is_never_cut(start, runner):
 
     async def only_the_live_one_is_left():
         listed = [run.run_id for run in await runner.client.list()]
-        return (runner.folder / "ran").exists() and listed == [live] and not stored(runner)
+        return (
+            (runner.folder / "ran").exists()
+            and listed == [live]
+            and not stored_files(runner.folder)
+        )
 
     await eventually(only_the_live_one_is_left)
     assert (await runner.client.get(live)).state == "running"

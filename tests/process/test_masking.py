@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat_executor.masking import Mask, MaskedStream, credentials_in
+from refloat.credentials import credentials_in
+from refloat_executor.masking import Mask, MaskedStream
 from tests.support.pipelines import write
 from tests.support.waiting import wait_until
 

@@ -1,8 +1,10 @@
 import asyncio
 import itertools
 import json
+import os
 import textwrap
 from contextlib import aclosing, asynccontextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -17,6 +19,13 @@ def write(folder, source, name="pipeline.yaml"):
     path = folder / name
     path.write_text(textwrap.dedent(source).replace("HOLD", HOLD))
     return path
+
+
+def stored_files(folder):
+    """Unlike `rglob`, `os.walk` bears with folders that are removed meanwhile."""
+    return [
+        Path(parent, name) for parent, _, names in os.walk(folder / "home/store") for name in names
+    ]
 
 
 def lines(path):

@@ -1,6 +1,7 @@
 """The commands that start, follow, resume and stop runs."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Annotated, Final, TypeAlias
 import typer
 
 from refloat.commands import check_run_id, new_run_id
+from refloat.credentials import credentials_in
 from refloat.errors import Refused
 from refloat.loading import Loaded, load
 from refloat.model import utc_now
@@ -138,16 +140,21 @@ async def _submitted(
         if is_new := not await _exists(session, run_id):
             get_ready = session.reserve if runs_it else session.attend_submission
             await get_ready(run_id, backend or settings.backend)
-            passes = not runs_it and backend == "process"
-            for name in session.pass_variables(run_id, loaded if passes else None):
-                note = (
-                    f"note: {name} is not stored, so tasks get it from the command that runs them"
-                )
-                console(stderr=True).print(plain(note, "yellow"))
+        session.client.leaves_variables = not runs_it
+        if is_new and not runs_it and settings.nats_url is None and backend == "process":
+            _note_credentials(loaded)
         await session.client.submit(
             loaded, values, run_id=run_id, backend=backend, cache=not no_cache
         )
         yield session, run_id, is_new
+
+
+def _note_credentials(loaded: Loaded) -> None:
+    files = (each if isinstance(each, str) else str(each.base64) for each in loaded.files.values())
+    text = "\n".join([loaded.source, *loaded.pipelines.values(), *files])
+    for name in filter(text.__contains__, credentials_in(os.environ)):
+        note = f"note: {name} is not stored, so tasks get it from the command that runs them"
+        console(stderr=True).print(plain(note, "yellow"))
 
 
 async def _exists(session: Session, run_id: str) -> bool:

@@ -1,7 +1,6 @@
 """A session that runs the server and the services itself."""
 
 import asyncio
-import os
 from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any, Self
@@ -11,7 +10,6 @@ from refloat.bus.connecting import connect
 from refloat.bus.provisioning import provision
 from refloat.client import Client
 from refloat.errors import RefloatError, Refused
-from refloat.loading import Loaded
 from refloat.plan import Backend
 from refloat.results import RunSummary
 from refloat.settings import Settings
@@ -64,16 +62,6 @@ class EmbeddedSession(Session):
         if runs_it or self.settings.chosen_backend:
             return self.settings.backend
         return self._ownership.default_backend()
-
-    def pass_variables(self, run_id: str, loaded: Loaded | None) -> list[str]:
-        from refloat_executor import variables
-
-        if loaded is None:
-            variables.remove(self.settings.home, run_id)
-            return []
-        files = (each if isinstance(each, str) else each.base64 for each in loaded.files.values())
-        texts = [loaded.source, *loaded.pipelines.values(), *files]
-        return variables.save(self.settings.home, run_id, texts, os.environ)
 
     async def absent(self, roles: Iterable[str]) -> list[str]:
         return []

@@ -2,14 +2,17 @@
 
 import asyncio
 import hmac
+import os
 import shutil
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Final, Protocol
+from weakref import WeakValueDictionary
 
 import structlog
 from pydantic_core import to_json
@@ -33,7 +36,6 @@ from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import Meter
 from refloat_executor.metrics.primary import reports_metrics
 from refloat_executor.outputs import Collector
-from refloat_executor.recent import Recent
 from refloat_executor.render import Launch, outputs_place, render
 from refloat_executor.slots import Slots
 from refloat_executor.store import Store
@@ -112,8 +114,9 @@ class Workplace:
     hash_key: bytes
     variables: dict[str, dict[str, str]] = field(default_factory=dict)
     """By occasion, those that `refloat submit` has left for a run."""
-    imports: Recent[tuple[str, str]] = field(default_factory=Recent)
-    versions: Recent[str | None] = field(default_factory=Recent)
+    importing: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    """By URI. An attempt that has waited for another's copy need not make a second."""
+    asking_buckets: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
     _bundles: OrderedDict[str, bundles.Files] = field(default_factory=OrderedDict)
 
     @cached_property
@@ -180,6 +183,8 @@ class Attempt:
         """Those of the shell that submitted the run, which a process gets over the executor's."""
         self.mask = Mask()
         """The back end adds each secret that the attempt is given, before anything is logged."""
+        self.innocent: set[str] = set()
+        """Sources in the mask whose values an output may hold, since they are there by chance."""
         self.dependencies: list[Dependency] = []
         """The back end adds what the attempt really had, before it gives the outputs."""
         self.cacheable = True
@@ -187,7 +192,7 @@ class Attempt:
         self.digests: dict[Path, str] = {}
         """Of the files among its outputs that were hashed while they were copied here."""
         self.salvaged: dict[str, Json] = {}
-        """What it wrote, if it did not succeed."""
+        """What it wrote that is no result: all of it after a failure, or what no output names."""
         self._slot = slot
 
     @property
@@ -227,15 +232,26 @@ class Attempt:
         return self.folder / place
 
     async def collect(self, root: str) -> dict[str, Json]:
-        return await asyncio.to_thread(self._collector(root).collect) if self.task.outputs else {}
+        if not self._may_have_written:
+            return {}
+        collector = self._collector(root)
+        outputs = await asyncio.to_thread(collector.collect)
+        self.salvaged = collector.undeclared
+        return outputs
 
     async def salvage(self, root: str) -> None:
         """Store whatever a failed or stopped attempt left in its outputs folder."""
-        if self.task.outputs and not self.salvaged:
+        if self._may_have_written and not self.salvaged:
             try:
                 self.salvaged = await asyncio.to_thread(self._collector(root).salvage)
             except Exception as error:  # Each fsspec store has errors of its own.
                 self.remarks.append(f"what it wrote could not be stored: {error}")
+
+    @property
+    def _may_have_written(self) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(self.task.outputs or os.listdir(self.folder / "outputs"))  # noqa: PTH208
+        return False
 
     def _collector(self, root: str) -> Collector:
         return Collector(
@@ -246,7 +262,7 @@ class Attempt:
             self.workplace.content,
             run_folder(self.request),
             in_pod=root != str(self.folder),
-            has_secrets=bool(self.mask),
+            mask=self.mask,
             outside=self.outside,
             digests=self.digests,
         )

@@ -26,7 +26,11 @@ async def look_up(attempt: Attempt, backend: Backend) -> dict[str, Json] | None:
     request, workplace = attempt.request, attempt.workplace
     try:
         key, run = _key(attempt, backend), run_folder(request)
-        for entry in await asyncio.to_thread(cache_entries.latest, workplace.store, key):
+        entries = await asyncio.to_thread(cache_entries.latest, workplace.store, key)
+        if effects := _effects_key(attempt, backend):
+            last = await asyncio.to_thread(cache_entries.latest_execution, workplace.store, effects)
+            entries = [entry for entry in entries if entry.origin == last]
+        for entry in entries:
             # Two tasks of one run that look alike are meant to run twice.
             if entry.origin.startswith(request.run_uid) and entry.node_id != request.node_id:
                 continue
@@ -39,6 +43,13 @@ async def look_up(attempt: Attempt, backend: Backend) -> dict[str, Json] | None:
     except Exception as error:  # Each fsspec store has errors of its own.
         log.warning("cannot read the cache", attempt=attempt.names.label, error=repr(error))
     return None
+
+
+async def note_execution(attempt: Attempt, backend: Backend) -> None:
+    """Call it before the task starts, which may overwrite what an earlier execution did."""
+    if key := _effects_key(attempt, backend):
+        store, run = attempt.workplace.store, run_folder(attempt.request)
+        await asyncio.to_thread(cache_entries.note_execution, store, key, run, attempt.names.key)
 
 
 async def remember(attempt: Attempt, backend: Backend, outputs: dict[str, Json]) -> None:
@@ -67,6 +78,10 @@ async def remember(attempt: Attempt, backend: Backend, outputs: dict[str, Json])
 
 def _key(attempt: Attempt, backend: Backend) -> str:
     return digest([attempt.request.cache_key, backend.place])
+
+
+def _effects_key(attempt: Attempt, backend: Backend) -> str | None:
+    return attempt.request.effects_key and digest([attempt.request.effects_key, backend.place])
 
 
 def _acquire_artifacts(attempt: Attempt, entry: Entry) -> bool:

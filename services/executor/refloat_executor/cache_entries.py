@@ -16,6 +16,7 @@ from refloat_executor.store import Store
 
 _CACHE: Final = f"{PROJECT}/cache"
 _NOTES: Final = ".entries"
+_EXECUTIONS: Final = ".executions"
 _TRIED: Final = 8
 
 
@@ -43,7 +44,23 @@ def add(store: Store, key: str, run: str, entry: Entry) -> None:
     store.write(f"{_CACHE}/{key}/{name}", entry.model_dump_json().encode())
 
 
+def note_execution(store: Store, key: str, run: str, origin: str) -> None:
+    store.write(f"{run}/{_EXECUTIONS}/{key}-{origin}", b"")
+    store.write(f"{_CACHE}/{key}", origin.encode())
+
+
+def latest_execution(store: Store, key: str) -> str | None:
+    """The attempt that last ran a step whose side effects others read, unless it is deleted."""
+    with suppress(FileNotFoundError):
+        return store.read(f"{_CACHE}/{key}").decode()
+    return None
+
+
 def remove_all(store: Store, run: str) -> None:
+    for note in store.names(f"{run}/{_EXECUTIONS}"):
+        key, _, origin = note.partition("-")
+        if latest_execution(store, key) == origin:
+            store.remove(f"{_CACHE}/{key}")
     for note in store.names(f"{run}/{_NOTES}"):
         key, _, name = note.partition("-")
         store.remove(f"{_CACHE}/{key}/{name}")

@@ -13,10 +13,10 @@ from typing import Final, TypeAlias
 import structlog
 
 from refloat import aio
+from refloat.credentials import credentials_in
 from refloat.identity import digest
 from refloat.plan import Task
 from refloat_executor.attempt import Attempt
-from refloat_executor.masking import credentials_in
 from refloat_executor.store import Store
 
 Upload: TypeAlias = Callable[[str, str], Awaitable[str]]
@@ -103,9 +103,14 @@ def _basis(attempt: Attempt) -> bytes:
         [each.kind, each.name, each.digest or ""]
         for each in attempt.dependencies
         if each.kind in ("input", "module")
-        or (each.kind == "variable" and not credentials_in({each.name: ""}))
+        or (each.kind == "variable" and not _may_be_credential(each.name))
     )
     return digest(found).encode()
+
+
+def _may_be_credential(name: str) -> bool:
+    """A name that ends in a star stands for all variables with its prefix."""
+    return name.endswith("*") or bool(credentials_in({name: ""}))
 
 
 def _commit(store: Store, base: str, name: str, basis: bytes) -> None:

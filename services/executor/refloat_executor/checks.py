@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from refloat.artifacts import artifacts_in
-from refloat.events import Dependency
+from refloat.events import UNSET, Dependency
 from refloat.messages import Compilation, Premises
 from refloat.model import Json
 from refloat.names import content_named, run_folder
@@ -31,6 +31,12 @@ async def check(compilation: Compilation, workplace: Workplace, backend: Backend
             artifacts=await asyncio.to_thread(_damaged, premises.artifacts, workplace),
         )
         revising.premises = Premises()
+        # In a new terminal a variable is easily forgotten, and a good result would be replaced.
+        for each in compilation.broken.dependencies if workplace.embedded else ():
+            if each.kind == "variable" and await backend.digest_of(each, occasion) == UNSET:
+                message = f"{each.name} was set when the run's steps ran, and is not set now"
+                fix = f"Set it again. To do without it, set it to nothing: {each.name}="
+                compilation.problems.append(Problem(path="", message=message, fix=fix))
 
 
 async def changed(
@@ -46,7 +52,7 @@ async def changed(
         if dependency.kind != "input":
             return await backend.digest_of(dependency, occasion)
         if external.is_in_bucket(dependency.name):
-            return await inputs.bucket_version(workplace, dependency.name, secrets.token_hex(8))
+            return await inputs.bucket_version(workplace, dependency.name)
         with suppress(Exception):
             return (await asyncio.to_thread(workplace.importer.bring, dependency.name, owner))[1]
         return None

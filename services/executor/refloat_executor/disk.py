@@ -47,6 +47,11 @@ def stamp(path: Path) -> str:
     return f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
 
 
+def is_settled(path: Path, now: float) -> bool:
+    """False for a file that was written so lately that it could change again and keep its stamp."""
+    return now - path.stat().st_ctime > 2
+
+
 def sync(path: Path) -> None:
     """Wait until a file's data, or a folder's list of entries, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)

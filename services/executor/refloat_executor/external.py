@@ -21,8 +21,6 @@ from refloat_executor.content import Content
 from refloat_executor.store import versions
 
 _PROTOCOLS: Final = {"s3": "s3", "minio": "s3", "gs": "gs"}
-_SETTLED_AFTER: Final = 2
-"""A file that was written less than this many seconds ago could change and keep its stamp."""
 
 
 def local_path(uri: str) -> Path | None:
@@ -76,7 +74,7 @@ class Importer:
         stored = self._content.put(tree, owner)
         if _stamps(list_tree({name: path})) != stamps:
             raise Invalid("it changed while it was copied", "Let its writer finish, and try again.")
-        if all(each.stat().st_ctime < began - _SETTLED_AFTER for _, each in tree):
+        if all(disk.is_settled(each, began) for _, each in tree):
             self._note(uri, stamps, stored)
         return stored
 

@@ -28,7 +28,9 @@ def obey(order: Json) -> Json:
         collector = Collector(
             task, root, str(root), order["seen_at"], content, order["owner"], in_pod=True
         )
-        return collector.collect() if order["verb"] == "collect" else collector.salvage()
+        if order["verb"] == "salvage":
+            return {}, collector.salvage()
+        return collector.collect(), collector.undeclared
     if order["verb"] == "checkpoint":
         folder, scratch = root / "checkpoint", root / "scratch/checkpoint"
         return save_snapshot(folder, scratch, store, order["key"], order["last"])

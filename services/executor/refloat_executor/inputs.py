@@ -4,7 +4,6 @@ import asyncio
 import posixpath
 import re
 from contextlib import suppress
-from functools import partial
 from typing import Final
 
 from refloat.artifacts import artifacts_in
@@ -30,7 +29,12 @@ async def prepare_inputs(attempt: Attempt) -> None:
             uri = artifact["uri"]
             if place := attempt.workplace.content.locate(uri or ""):
                 foreign[place[0]] = None
-            elif uri and attempt.workplace.store.key_of(uri) is None:
+            elif uri and (key := attempt.workplace.store.key_of(uri)):
+                # It lies in another run's folder, which goes when that run is deleted.
+                if not key.startswith(f"{run_folder(attempt.request)}/"):
+                    with suppress(FileNotFoundError):  # Fetching it tells that it is missing.
+                        artifact["uri"] = (await _bring(attempt, uri))[0]
+            elif uri:
                 is_needed = isinstance(body, Task) and name in body.imports
                 await _prepare_external(attempt, artifact, is_needed)
     if foreign:
@@ -56,17 +60,22 @@ async def _prepare_external(attempt: Attempt, artifact: Json, is_needed: bool) -
     else:
         is_copied = is_needed and external.is_in_bucket(uri)
     if is_copied:
-        bring = partial(workplace.importer.bring, uri, run_folder(attempt.request))
         try:
-            artifact["uri"], version = await workplace.imports.get((attempt.occasion, uri), bring)
+            artifact["uri"], version = await _bring(attempt, uri)
         except Exception as error:  # Each fsspec store has errors of its own.
             raise _unavailable(uri, error) from None
     elif external.is_in_bucket(uri):
-        version = await bucket_version(workplace, uri, attempt.occasion)
+        version = await bucket_version(workplace, uri)
     attempt.dependencies.append(Dependency(kind="input", name=uri, digest=version))
 
 
-async def bucket_version(workplace: Workplace, uri: str, occasion: str) -> str | None:
+async def _bring(attempt: Attempt, uri: str) -> tuple[str, str]:
+    workplace = attempt.workplace
+    async with workplace.importing.setdefault(uri, asyncio.Lock()):
+        return await asyncio.to_thread(workplace.importer.bring, uri, run_folder(attempt.request))
+
+
+async def bucket_version(workplace: Workplace, uri: str) -> str | None:
     """None if the executor cannot see it. The task may have a way to it that the executor lacks."""
 
     def look() -> str | None:
@@ -75,8 +84,8 @@ async def bucket_version(workplace: Workplace, uri: str, occasion: str) -> str |
         return None
 
     with suppress(TimeoutError):
-        async with asyncio.timeout(_VERSION_TIMEOUT):
-            return await workplace.versions.get((occasion, uri), look)
+        async with workplace.asking_buckets, asyncio.timeout(_VERSION_TIMEOUT):
+            return await asyncio.to_thread(look)
     return None
 
 

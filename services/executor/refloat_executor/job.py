@@ -110,9 +110,11 @@ class Job:
             if not isinstance(outcome, Facts) and (
                 complaint := self._measuring.complaint(attempt.measures)
             ):
-                attempt.salvaged, outcome = outcome, complaint
-        if not isinstance(outcome, Facts) and (leak := leak_in(outcome, attempt.mask)):
-            attempt.salvaged, outcome = outcome, leak
+                attempt.salvaged, outcome = attempt.salvaged | outcome, complaint
+        if not isinstance(outcome, Facts) and (
+            leak := leak_in(outcome, attempt.mask, attempt.innocent)
+        ):
+            attempt.salvaged, outcome = attempt.salvaged | outcome, leak
         if not ended:
             await self._execution.remove()
         await attempt.report(end := await self._conclude(outcome), "outcome")
@@ -149,6 +151,7 @@ class Job:
             outputs = await cache.look_up(self.attempt, self._backend)
             if outputs is not None:
                 return outputs
+        await cache.note_execution(self.attempt, self._backend)
         await prepare_inputs(self.attempt)
         if grant.action == "adopt":  # Which versions the first executor gave it is not known.
             self.attempt.dependencies = [
@@ -191,7 +194,10 @@ class Job:
         except Exception as error:  # Each fsspec store has errors of its own.
             attempt.remarks.append(f"its log could not be stored: {error}")
             if not isinstance(outcome, Facts):  # A success without its log would hide the loss.
-                attempt.salvaged, outcome = outcome, facts("collect", "StorageError")
+                attempt.salvaged, outcome = (
+                    attempt.salvaged | outcome,
+                    facts("collect", "StorageError"),
+                )
                 with suppress(OSError):
                     await asyncio.to_thread(add_log_evidence, outcome, attempt)
         mask = attempt.mask
@@ -214,6 +220,7 @@ class Job:
             outputs=outputs,
             cached_from=attempt.cached_from,
             origin=attempt.origin,
+            undeclared=masked(attempt.salvaged, mask, values=True),
             leftover=attempt.leftover,
         )
 

@@ -4,7 +4,8 @@ A value that later tasks read cannot be masked, because they would compute with 
 attempt that writes a secret to such a value fails.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from typing import Final
 
 from refloat.events import Facts
@@ -17,10 +18,10 @@ _TELLING: Final = 8
 """A shorter secret, such as a user's name, may well be part of an innocent value."""
 
 
-def leak_in(outputs: dict[str, Json], mask: Mask) -> Facts | None:
+def leak_in(outputs: dict[str, Json], mask: Mask, innocent: Collection[str] = ()) -> Facts | None:
     for name, value in outputs.items() if mask else ():
         for text in _texts(value):
-            if source := mask.found_in(text, _TELLING):
+            if source := mask.found_in(text, _TELLING, innocent):
                 return facts("collect", "OutputHoldsSecret", f"output {name} holds {source}")
     return None
 
@@ -30,7 +31,10 @@ def masked(outputs: dict[str, Json], mask: Mask, *, values: bool) -> dict[str, J
 
     def hide(value: Json) -> Json:
         if is_artifact(value):
-            return value | {"metadata": mask.json(value["metadata"])}
+            uri = mask.text(value["uri"]) if values and leak_in({"": value}, mask) else value["uri"]
+            return value | {"uri": uri, "metadata": mask.json(value["metadata"])}
+        if isinstance(value, dict) and not values:
+            return {key: hide(item) for key, item in value.items()}
         if isinstance(value, list):
             return [hide(item) for item in value]
         if values and leak_in({"": value}, mask):
@@ -42,8 +46,9 @@ def masked(outputs: dict[str, Json], mask: Mask, *, values: bool) -> dict[str, J
 
 def _texts(value: Json) -> Iterator[str]:
     if is_artifact(value):
-        return
-    if isinstance(value, dict | list):
+        # A URI has its credentials before the host or in the query. The rest may be any word.
+        yield from re.findall(r"(?<=://)[^/]*@|\?.*", value["uri"] or "")
+    elif isinstance(value, dict | list):
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
             yield from _texts(item)
     elif not isinstance(value, bool | None):

@@ -3,48 +3,16 @@
 import base64
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from typing import Final
 from urllib.parse import quote, unquote_to_bytes
 
+from refloat.credentials import credentials_in, passwords_in
 from refloat.model import Json
 
 HIDDEN: Final = b"***"
 SHORTEST: Final = 4
 """A shorter value occurs in any log by chance, and hiding it there would show what it is."""
-_CREDENTIAL_NAME: Final = re.compile(
-    r"SECRET|TOKEN(?!IZ|S)|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY|AUTHORIZATION|WEBHOOK"
-    r"|(^|_)(KEY|KEY_ID|PASS|AUTH|PAT|DSN|COOKIE|CONNECTION_STRING)$|_(PWD$|(API|PRIVATE)_KEY)"
-)
-_SETTING_NAME: Final = re.compile(
-    r"(_FILE|_PATH|_DIR|_DIRECTORY|_NAME|_TYPE|(?<!WEBHOOK)_URL|_APPLICATION_CREDENTIALS"
-    r"|(^|_)(SORT|PRIMARY|FOREIGN|PARTITION|CACHE|PUBLIC)_KEY|(^|_)(BOS|EOS|PAD|UNK|MAX)_TOKEN)$"
-)
-"""Such a variable holds the place or the kind of a secret, or has nothing to do with one."""
-# A long name with no password is a token, as in a git address.
-_IN_URL: Final = re.compile(r"://(?:[^/@:\s]*:([^/\s]+)|([^/@:\s]{20,}):?)@")
-
-
-def credentials_in(variables: Mapping[str, str]) -> dict[str, str]:
-    """The values to hide among inherited variables, by the variable's name.
-
-    Of a variable that only holds addresses, their passwords are given, one on each line.
-    """
-    found = {}
-    for name, value in variables.items():
-        if (
-            _CREDENTIAL_NAME.search(name.upper())
-            and not _SETTING_NAME.search(name.upper())
-            and value.lower() not in ("true", "false", "none")
-        ):
-            found[name] = value
-        elif passwords := _passwords_in(value):
-            found[name] = "\n".join(passwords)
-    return found
-
-
-def _passwords_in(text: str) -> list[str]:
-    return [password or token for password, token in _IN_URL.findall(text)]
 
 
 def _forms(value: bytes) -> Iterator[bytes]:
@@ -58,9 +26,13 @@ def _forms(value: bytes) -> Iterator[bytes]:
     text = value.decode(errors="replace")
     for quoted in (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text)):
         yield quoted[1:-1].encode()
-    for password in _passwords_in(text):
+    for password in passwords_in(text):
         yield password.encode()
         yield unquote_to_bytes(password)
+    # A secret may be a JSON document, of which a program prints only the credentials.
+    fields = dict(re.findall(r'"([\w-]+)"\s*:\s*"((?:[^"\\]|\\.)+)"', text))
+    for field in credentials_in(fields).values():
+        yield from (line.encode() for line in field.split("\\n"))
 
 
 class Mask:
@@ -92,11 +64,13 @@ class Mask:
             return [self.json(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
 
-    def found_in(self, text: str, shortest: int) -> str | None:
+    def found_in(self, text: str, shortest: int, ignored: Collection[str] = ()) -> str | None:
         """The source of a value that is the whole of `text`, or that is long enough and in it."""
         data = text.encode(errors="replace").strip()
         for value, source in self._sources.items():
-            if value == data or (len(value) >= shortest and value in data):
+            if source not in ignored and (
+                value == data or (len(value) >= shortest and value in data)
+            ):
                 return source
         return None
 

@@ -20,11 +20,12 @@ from refloat.trees import Tree, list_tree
 from refloat.values import ValueType, artifact, check_json, conform, from_text
 from refloat_executor.content import Content
 from refloat_executor.failures import Failed, facts
+from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import MOUNTED
 from refloat_executor.owners import CONTENT
 
 _MOST_SALVAGED: Final = 100
-"""Of the files that no output names, how many are kept after a failure."""
+"""Of the files that no output names, how many are kept."""
 
 
 @dataclass
@@ -50,11 +51,15 @@ class Collector:
     content: Content
     owner: str
     in_pod: bool = False
-    has_secrets: bool = True
+    mask: Mask | None = None
+    """None in a pod's helper, which does not know the secrets."""
     outside: Callable[[str], Path] = Path
     """Where a process's absolute path is for the executor."""
     digests: dict[Path, str] = field(default_factory=dict)
     """Of the files whose digests are known already."""
+    undeclared: dict[str, Json] = field(default_factory=dict)
+    """After `collect`, what no output names. It is kept, because it may be a misnamed model."""
+    _is_lenient: bool = False
     _unstored: list[_Unstored] = field(default_factory=list)
     _taken: set[str] = field(default_factory=set)
     """The entries of the outputs folder that belong to some output."""
@@ -70,29 +75,40 @@ class Collector:
                 self._add_what_lies_beside(values)
         except Invalid as error:
             # A value is quoted cut short, and a mask would not know the part of a secret.
-            is_cut = self.has_secrets and "…" in error.message
+            is_cut = (self.mask is None or self.mask) and "…" in error.message
             message = f"output {name}: {'its content is not valid' if is_cut else error.message}"
             raise Failed(facts("collect", "OutputInvalid", message, fix=error.fix)) from None
-        return self._store(values)
+        kept = self._keep_strays()
+        stored = self._store({**kept, **values})
+        self.undeclared = {name: stored.pop(name) for name in kept if name not in values}
+        return stored
 
     def salvage(self) -> dict[str, Json]:
         """Each output that is sound, and as a path whatever else is in the outputs folder."""
-        report, values = None, dict[str, Json]()
+        report, values, self._is_lenient = None, dict[str, Json](), True
         with suppress(Invalid):
             report = self._read_report()
         for name, output in self.task.outputs.items():
             with suppress(Invalid, Failed, PermissionError):
                 values[name] = self._read(name, output, report)
-        for path in self._strays()[:_MOST_SALVAGED]:
-            with suppress(Invalid, PermissionError):
-                values[_text_name(path.name)] = self._salvage_stray(path)
+        values |= self._keep_strays()
         return {n: value for n, value in self._store(values).items() if value != artifact(None, {})}
 
-    def _salvage_stray(self, path: Path) -> Json:
-        """A value of the wrong type is kept as text, which unlike an artifact can be masked."""
-        if (output := self.task.outputs.get(path.name)) and output.type != "path":
-            with suppress(Invalid):
-                return _read_text(self._own(path.name))
+    def _keep_strays(self) -> dict[str, Json]:
+        kept, self._is_lenient = {}, True
+        for path in self._strays()[:_MOST_SALVAGED]:
+            with suppress(Invalid, PermissionError):
+                kept[_text_name(path.name)] = self._keep_stray(path)
+        return kept
+
+    def _keep_stray(self, path: Path) -> Json:
+        """A value of the wrong type, or a file that holds a secret, is kept as masked text."""
+        output = self.task.outputs.get(path.name)
+        is_value = output is not None and output.type != "path"
+        with suppress(Invalid):
+            text = _read_text(self._own(path.name)) if is_value or self.mask else ""
+            if is_value or (self.mask and self.mask.text(text) != text):
+                return self.mask.text(text) if self.mask else text
         return self._artifact(path, path.name, {})
 
     def _read(self, name: str, output: Output, report: Json) -> Json:
@@ -187,7 +203,8 @@ class Collector:
     def _artifact(self, source: Path, name: str, metadata: Json) -> Json:
         outputs, value = self.folder / "outputs", artifact(None, metadata)
         inner = source.relative_to(outputs).as_posix() if source.is_relative_to(outputs) else None
-        tree = self._list({_text_name(name): source})
+        if not (tree := self._list({_text_name(name): source})):
+            raise Invalid("it is a broken link or a special file")
         self._unstored.append(_Unstored(value, name, tree, inner))
         self._taken.add((inner or "").partition("/")[0])
         return value
@@ -204,6 +221,7 @@ class Collector:
             named = sorted((name for name in paths if stray.name.startswith(name)), key=len)
             for name in named[-1:] or paths:
                 beside.setdefault(name, {})[stray.name] = stray
+                self._taken.add(stray.name)
         for name, sources in beside.items():
             own = next((each for each in self._unstored if each.value is values[name]), None)
             if own is None and values[name]["uri"] is None:
@@ -220,7 +238,9 @@ class Collector:
 
     def _list(self, sources: dict[str, Path]) -> Tree:
         # In a pod's helper, a link could lead to the store's credentials.
-        return list_tree(sources, self.folder.resolve() if self.in_pod else None)
+        return list_tree(
+            sources, self.folder.resolve() if self.in_pod else None, lenient=self._is_lenient
+        )
 
     def _translate(self, location: str) -> Path | None:
         """None for a place in the container, which is out of reach."""

@@ -6,20 +6,21 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Final
+from typing import Any, Final
 
 import structlog
 from faststream import Response
 from nats.aio.msg import Msg
 from pydantic_core import to_json
 
-from refloat import aio, telemetry
+from refloat import shell_variables, telemetry
 from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, Malformed, give_back, persist
 from refloat.bus.journal import Journal
 from refloat.bus.presence import Finding, Replica
+from refloat.bus.provisioning import ensure_queue
 from refloat.bus.puller import Puller
-from refloat.bus.service import Service, log_about
+from refloat.bus.service import NotYet, Service, log_about
 from refloat.bus.topology import Queue
 from refloat.config import ConfigFile
 from refloat.downloads import ERROR_HEADER
@@ -37,8 +38,9 @@ from refloat.messages import (
 from refloat.names import attempt_names, run_folder
 from refloat.problems import Invalid, Problem
 from refloat.settings import Settings
-from refloat_executor import checks, checkup, cleanup, files, uploads, variables
+from refloat_executor import checks, checkup, cleanup, files, uploads
 from refloat_executor.attempt import Attempt, Backend, Workplace
+from refloat_executor.chores import Chores
 from refloat_executor.custody import Custody
 from refloat_executor.job import Job
 from refloat_executor.migration import migrate_store
@@ -47,7 +49,6 @@ from refloat_executor.store import open_store
 
 _TICK: Final = 1.5
 _RECHECK_EVERY: Final = 30
-_CHECKS_AT_ONCE: Final = 16
 _CLEANED_KEPT: Final = 100
 _LAST_WORK: Final = 60
 """How long a shutdown waits for attempts to be stopped and their objects removed."""
@@ -76,7 +77,6 @@ class Executor(Service):
         self._pullers: dict[str, Puller] = {}
         self._held: dict[asyncio.Task[None], Msg] = {}
         self._jobs: dict[str, Job] = {}
-        self._checking: dict[asyncio.Task[None], Msg] = {}
         self.cleaned: OrderedDict[str, str] = OrderedDict()
         """The runs that were lately deleted. For one whose files are still there, the reason."""
         self.interrupted: set[str] = set()
@@ -89,7 +89,6 @@ class Executor(Service):
         subscribe(self.topology.files(settings.backend), queue="executors")(self.on_file_request)
         subscribe(mine(self.id, "checkup"))(self.on_checkup)
         subscribe(mine(self.id, "upload"))(self.on_upload)
-        self.consume(self.topology.cleanups(settings.backend), self.on_deletion)
         if settings.backend == "kubernetes":
             subscribe(self.topology.lookups, queue="executors")(self.on_lookup)
             subscribe(self.topology.dry_run_requests, queue="executors", decoder=self.decode)(
@@ -102,7 +101,7 @@ class Executor(Service):
 
     @property
     def queues(self) -> list[Queue]:
-        pullers = (self._checks, *self._pullers.values())
+        pullers = (*(each.puller for each in self._chores), *self._pullers.values())
         return [*super().queues, *(puller.queue for puller in pullers)]
 
     def describe(self) -> Replica:
@@ -131,7 +130,7 @@ class Executor(Service):
             raise
         await asyncio.to_thread(shutil.rmtree, home / "shared" / folder, True)
         if self._embedded and not await Journal(self.bus, deletion.run_id).end():
-            variables.remove(home, deletion.run_id)
+            shell_variables.remove(home, deletion.run_id)
         self.cleaned[deletion.run_id] = ""
         if len(self.cleaned) > _CLEANED_KEPT:
             self.cleaned.popitem(last=False)
@@ -159,29 +158,9 @@ class Executor(Service):
             return Response(job.attempt.shown_manifest[request.offset :][: files.PIECE])
         return await files.serve(request, self._workplace.content, self._workplace.folder(request))
 
-    def _receive_check(self, message: Msg) -> None:
-        """A check may copy a large input, so its message is kept alive as an attempt's is."""
-
-        def done(task: asyncio.Task[None]) -> None:
-            del self._checking[task]
-            self._checks.wake()
-
-        task = self.spawn(self._check(message))
-        self._checking[task] = message
-        task.add_done_callback(done)
-
-    async def _check(self, message: Msg) -> None:
-        try:
-            compilation = await persist(lambda: self.bus.decode(message.data))
-            if not isinstance(compilation, Compilation):
-                raise Malformed("not a compilation")
-        except Malformed as error:
-            await self.bus.dead_letter(message, str(error))
-            return
+    async def on_compilation(self, compilation: Compilation) -> None:
         if not self._opened or not self.looks_after(compilation.run_id):
-            await give_back(message, 0.1)
-            return
-        log_about(compilation.run_id)
+            raise NotYet(0.1)
         retry = compilation.revising and compilation.revising.retry
         try:
             if not retry or retry.revises:
@@ -196,8 +175,6 @@ class Executor(Service):
         subject = self.topology.report(compilation.run_id)
         subject = self.topology.refusals.subject if compilation.refusals else subject
         await persist(lambda: self.bus.send(subject, compilation))
-        with suppress(*BUS_ERRORS):
-            await message.ack()
 
     async def on_lookup(self, question: list[str]) -> bytes:
         try:
@@ -223,16 +200,17 @@ class Executor(Service):
             self._embedded,
             await Claims(self.bus).hash_key(),
         )
-        self._checks = Puller(
-            self.bus,
-            self.topology.checks(self.settings.backend),
-            self._receive_check,
-            lambda: _CHECKS_AT_ONCE - len(self._checking),
-        )
+        backend = self.settings.backend
+        self._chores: list[Chores[Any]] = [
+            Chores(self.bus, self.topology.checks(backend), Compilation, self.on_compilation),
+            Chores(self.bus, self.topology.cleanups(backend), Deletion, self.on_deletion),
+        ]
 
     async def started(self) -> None:
         self._custody = Custody(self.bus, self.id)
-        await self._checks.start()
+        for chores in self._chores:
+            await ensure_queue(self.bus.js, chores.puller.queue)
+            await chores.puller.start()
         self.keep(self._keep_alive())
         if not self._embedded:
             await self.take("*")
@@ -263,10 +241,10 @@ class Executor(Service):
     async def stopping(self) -> None:
         self._closing = True
         leave = self._backend.outlives_executor and not self._embedded
-        await asyncio.gather(*(each.stop() for each in (self._checks, *self._pullers.values())))
-        unchecked = list(self._checking.values())
-        await aio.end(*self._checking)
-        await asyncio.gather(*(give_back(each) for each in unchecked if not each.is_acked))
+        await asyncio.gather(
+            *(puller.stop() for puller in self._pullers.values()),
+            *(chores.stop(patience=5) for chores in self._chores),
+        )
         can_report = not self.closed.is_set()
         if self._held and can_report and not leave and not self._embedded:
             log.info("draining", attempts=len(self._jobs), seconds=self.settings.drain)
@@ -325,7 +303,7 @@ class Executor(Service):
             return
         log_about(attempt.request.run_id, attempt.request.node_id)
         if self._embedded and attempt.request.epoch == 1:  # A retry has its own shell's.
-            attempt.variables = variables.load(self.settings.home, attempt.request.run_id)
+            attempt.variables = shell_variables.load(self.settings.home, attempt.request.run_id)
             if attempt.variables:
                 self._workplace.variables[attempt.occasion] = attempt.variables
         job = self._jobs[key] = Job(message, attempt, self._backend, self._custody)
@@ -343,7 +321,8 @@ class Executor(Service):
             await asyncio.sleep(_TICK)
             now = time.monotonic()
             with suppress(*BUS_ERRORS):
-                for message in [*self._held.values(), *self._checking.values()]:
+                chores = [message for each in self._chores for message in each.held.values()]
+                for message in [*self._held.values(), *chores]:
                     if not message.is_acked:
                         await message.in_progress()
                 out_of_touch = self.bus.reconnects != reconnects or now - before > 2 * _TICK

@@ -88,8 +88,10 @@ class Store:
 
     def names(self, key: str) -> list[str]:
         """What lies directly below `key`."""
-        found = (path.name for path in (self._root / key).glob("*"))
-        return [name for name in found if not name.startswith(".draft-")]
+        with suppress(FileNotFoundError, NotADirectoryError):
+            found = [path.name for path in (self._root / key).iterdir()]
+            return [name for name in found if not name.startswith(".draft-")]
+        return []
 
     def exists(self, key: str) -> bool:
         return (self._root / key).exists()

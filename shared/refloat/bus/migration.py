@@ -14,8 +14,9 @@ from typing import Final
 import structlog
 from nats.js.errors import NotFoundError
 
-from refloat.bus.connection import Bus, parse, read_json
+from refloat.bus.connection import Bus, Malformed, parse, read_json
 from refloat.bus.format import check_format, record_migrated, stored_format
+from refloat.bus.index import Index
 from refloat.bus.presence import ROLES, every_replica
 from refloat.bus.receipts import Overtaken
 from refloat.errors import Refused
@@ -48,8 +49,11 @@ async def migrate(bus: Bus) -> None:
     async def work() -> None:
         while pending:
             subject = pending.pop()
-            while not await _migrate_journal(bus, subject):
-                await asyncio.sleep(0.1)
+            try:
+                while not await _migrate_journal(bus, subject):
+                    await asyncio.sleep(0.1)
+            except Malformed as error:
+                await _pass_over(bus, subject, error)
 
     await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
     await _move_dry_runs(bus)
@@ -103,6 +107,20 @@ async def _migrate_journal(bus: Bus, subject: str) -> bool:
     if old:
         await bus.js.purge_stream(stream, old_end + 1, subject)
     return True
+
+
+async def _pass_over(bus: Bus, subject: str, error: Malformed) -> None:
+    """A journal that cannot be read must not keep the others from opening.
+
+    A delete removes a run's large events before its journal, so one that broke off leaves this.
+    """
+    stream, run_id = bus.topology.journal_stream, subject.rpartition(".")[2]
+    last = await bus.js.get_last_msg(stream, subject)
+    if read_json(last.data or b"")["events"][-1]["type"] == "RunDeleteRequested":
+        await (index := Index(bus)).remove(run_id, await index.end())
+        await bus.js.purge_stream(stream, (last.seq or 0) + 1, subject)
+    else:
+        log.error("a run cannot be read, and is left as it is", run=run_id, reason=str(error))
 
 
 async def _move_dry_runs(bus: Bus) -> None:

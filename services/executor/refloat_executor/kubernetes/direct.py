@@ -24,12 +24,14 @@ class Direct(Relay):
     async def salvage(self) -> None:
         if not self._attempt.salvaged:
             with suppress(Failed):
-                self._attempt.salvaged = await self._read_outputs("salvage")
+                await self._read_outputs("salvage")
 
     async def _read_outputs(self, verb: str) -> dict[str, Json]:
         request, task = self._attempt.request, self._attempt.task
         seen_at, owner = f"{ROOT}/{outputs_place(request)}", run_folder(request)
-        return dict(await self._ask(DRAIN, verb, task=task, owner=owner, seen_at=seen_at))
+        answer = await self._ask(DRAIN, verb, task=task, owner=owner, seen_at=seen_at)
+        outputs, self._attempt.salvaged = answer
+        return dict(outputs)
 
     async def upload_checkpoint(self, key: str, last: str) -> str:
         return str(await self._ask(DRAIN, "checkpoint", key=key, last=last))

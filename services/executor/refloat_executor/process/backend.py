@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from refloat.bus.presence import Finding
+from refloat.credentials import credentials_in
 from refloat.events import Dependency, Facts, Leftover
 from refloat.inspection import Inspector
 from refloat.messages import Compilation
@@ -19,7 +20,6 @@ from refloat.settings import Settings
 from refloat_executor.attempt import Attempt, Workplace
 from refloat_executor.checkpoints import Checkpoints
 from refloat_executor.failures import Failed, facts, with_declaration
-from refloat_executor.masking import credentials_in
 from refloat_executor.metrics.meter import MOUNTED, inner_place, mount_point
 from refloat_executor.process import environments, isolation, spawner
 from refloat_executor.process.bubblewrap import Bubblewrap, find_bubblewrap
@@ -141,6 +141,10 @@ class _Process:
         is_foreign = attempt.task.isolated or attempt.task.files
         self._needs_pipe = bool(attempt.mask or attempt.meter or is_foreign or names_device)
         await self._backend.dependencies.record(attempt, launch)
+        # A weak password that the task never names, such as "postgres", is also an ordinary word.
+        named = {each.name for each in attempt.dependencies if each.kind == "variable"}
+        weak = {name for name, value in self._backend.credentials.items() if len(value) < 16}
+        attempt.innocent = {f"the variable {name}" for name in weak - named}
         argv, env = await self._prepare(launch, secrets)
         self._group = group = await self._start(argv, env, self._work, _RECORD, self._sandbox)
         await attempt.note_start(await group.start())

@@ -16,7 +16,7 @@ from pathlib import Path
 from string import Template
 from typing import Final
 
-from refloat.events import Dependency
+from refloat.events import UNSET, Dependency
 from refloat.identity import digest
 from refloat.plan import Secret
 from refloat_executor.attempt import Attempt, Workplace
@@ -45,23 +45,24 @@ class Dependencies:
         texts += [launch.script_text, *(v for n, v in own.items() if not n.startswith("REFLOAT_"))]
         # An SDK's own Python may run the task, whatever the command says.
         texts += [sys.executable] if task.setup and task.setup.sdk else []
+        texts += [f'"{text}"' for text in texts if text.startswith("/") and " " in text]
         words = words_of(" ".join(texts).replace(str(attempt.folder), " "))
         bundle = task.files and await self._workplace.bundle(attempt.request.run_id, task.files)
         given = frozenset([*own, *launch.secrets])
-        paths = tuple(own.get(name, "") for name in ("PATH", "PYTHONPATH"))
+        places = {n: v for n, v in own.items() if "/" in v and str(attempt.folder) not in v}
 
         def find() -> list[Dependency]:
             files = (
                 each if isinstance(each, str) else each.base64 for each in (bundle or {}).values()
             )
-            search = _Search(self, self._variables(occasion), occasion, *paths)
+            search = _Search(self, self._variables(occasion), occasion, places)
             return search.run([words, *map(words_of, files)], given)
 
         if attempt.request.cache_key:  # Other runs will trust it, so it may not be a second old.
             attempt.dependencies += await asyncio.to_thread(find)
         else:
             attempt.dependencies += await self._found.get(
-                (occasion, words, task.files, given, paths), find
+                (occasion, words, task.files, given, tuple(places.items())), find
             )
         for variable, name in launch.secrets.items():
             secret = Dependency(kind="secret", name=f"{name}/{task.secrets[variable].key}")
@@ -85,6 +86,10 @@ class Dependencies:
         name, variables = dependency.name, self._variables(occasion)
         path = variables.get("PATH", os.defpath)
         match dependency.kind:
+            case "variable" if name.endswith("*"):
+                return self._keyed(
+                    repr(sorted(v for v in variables.items() if v[0].startswith(name[:-1])))
+                )
             case "variable":
                 return self._keyed(variables.get(name))
             case "secret":
@@ -97,13 +102,13 @@ class Dependencies:
             case "Python environment":
                 python = _which(name, path)
                 survey = python and pythons.survey(python, variables, occasion)
-                return pythons.environment_digest(survey) if survey else None
+                return pythons.environment_digest(survey) if survey else UNSET
             case "module":
                 return pythons.module_digest(Path(dependency.where))
         return None
 
     def _keyed(self, value: str | None) -> str:
-        return "unset" if value is None else self._workplace.keyed_hash(os.fsencode(value))
+        return UNSET if value is None else self._workplace.keyed_hash(os.fsencode(value))
 
 
 class _Search:
@@ -114,46 +119,69 @@ class _Search:
         dependencies: Dependencies,
         variables: Mapping[str, str],
         occasion: str,
-        own_path: str,
-        own_python_path: str,
+        own: Mapping[str, str],
     ) -> None:
         self._with_digest = partial(dependencies.with_digest, occasion=occasion)
         self._variables, self._occasion = variables, occasion
+        self._seen_by_task = {
+            **variables,
+            **{n: Template(v).safe_substitute(variables) for n, v in own.items()},
+        }
         self._inherited_path = variables.get("PATH", os.defpath)
-        self._path = Template(own_path).safe_substitute(variables) or self._inherited_path
-        self._module_folders = [
-            Path(folder)
-            for folder in Template(own_python_path).safe_substitute(variables).split(os.pathsep)
-            if folder.startswith("/")
-        ]
+        self._path = self._seen_by_task.get("PATH", os.defpath)
+        self._folders = dict.fromkeys(
+            self._folders_in("$PYTHONPATH" if "PYTHONPATH" in own else "")
+        )
+        """Where relative paths may start, and where the user's modules may be."""
         self._found: dict[Dependency, None] = {}
         self._system: set[str] = set()
 
-    def run(self, pending: list[Words], given: frozenset[str]) -> list[Dependency]:
-        for words in pending:  # It grows as scripts are met.
-            for name in self._programs(words):
-                pending += self._add_program(name)
-        for words in pending:  # It grows as modules are met.
-            for module in pythons.modules_named(words, self._module_folders):
-                dependency = Dependency(kind="module", name=module.stem, where=str(module))
-                if self._add(dependency):
-                    pending += map(file_words, pythons.module_files(module) or ())
-        for name in sorted(named_variables(pending, self._variables) - given):
-            self._add(Dependency(kind="variable", name=name))
+    def run(self, texts: list[Words], given: frozenset[str]) -> list[Dependency]:
+        # A folder or a Python that turns up late may give a meaning to words that were read before.
+        known = None
+        while known != (known := (len(self._found), len(self._folders))):
+            for words in texts:  # It grows as scripts and modules are met.
+                texts += self._follow(words)
+        prefixes = {f"{prefix}*" for words in texts for prefix in words.prefixes}
+        for name in sorted((named_variables(texts, self._variables) - given) | prefixes):
+            if not name.startswith(("REFLOAT_*", "NATS_*")):
+                self._add(Dependency(kind="variable", name=name))
         if self._system:
-            self._add(
-                Dependency(kind="program", name=_SYSTEM, where=" ".join(sorted(self._system)))
-            )
+            where = " ".join(sorted(self._system))
+            self._add(Dependency(kind="program", name=_SYSTEM, where=where))
         return [self._with_digest(each) for each in self._found]
+
+    def _follow(self, words: Words) -> list[Words]:
+        """Gives the words of the scripts and modules that were not met before."""
+        for written in sorted(words.folders):
+            self._folders |= dict.fromkeys(self._folders_in(written.strip("\"'")))
+        met = [each for name in list(self._programs(words)) for each in self._add_program(name)]
+        if any(each.kind == "Python environment" for each in self._found):
+            for module in pythons.modules_named(words, list(self._folders)):
+                if self._add(Dependency(kind="module", name=module.stem, where=str(module))):
+                    files = pythons.module_files(module) or ()
+                    met += (file_words(path) for path in files if path.suffix == ".py")
+        return met
+
+    def _expanded(self, written: str) -> str:
+        return Template(written.replace("~/", "$HOME/", 1)).safe_substitute(self._seen_by_task)
+
+    def _folders_in(self, written: str) -> list[Path]:
+        folders = (
+            Path(each) for each in self._expanded(written).split(os.pathsep) if each[:1] == "/"
+        )
+        return [folder for folder in folders if os.path.isdir(folder)]  # noqa: PTH112
 
     def _programs(self, words: Words) -> Iterator[str]:
         for folder in self._path.split(os.pathsep):
             yield from sorted(words.commands & _entries(folder))
-        for written in sorted(words.paths):
-            path = Template(written.replace("~/", "$HOME/", 1)).safe_substitute(self._variables)
-            is_code = path.endswith(_CODE) or os.access(path, os.X_OK)
-            if path.startswith("/") and is_code and os.path.isfile(path):  # noqa: PTH113
-                yield path
+        paths = [self._expanded(each) for each in sorted(words.paths | words.quoted_paths)]
+        relative = sorted(
+            each for each in words.relative_paths if each.endswith(_CODE) or each[0] == "."
+        )
+        paths += (os.path.normpath(folder / each) for folder in self._folders for each in relative)
+        files = filter(os.path.isfile, (path for path in paths if path.startswith("/")))
+        yield from (path for path in files if path.endswith(_CODE) or os.access(path, os.X_OK))
 
     def _add_program(self, name: str) -> list[Words]:
         """Gives the program's words, if it is a script of the user's that was not met before."""
@@ -169,16 +197,16 @@ class _Search:
             return []
         if not self._add(Dependency(kind="program", name=name)):
             return []
-        if program.suffix == ".py":
-            self._module_folders.append(program.parent)
         if (python := program.with_name("python3")).exists():  # A package has installed it.
             self._add_python("python3" if "/" not in name else str(python), python)
+        elif program.suffix in _CODE:  # It may import or source what lies beside it.
+            self._folders[program.parent] = None
         return [file_words(program)]
 
     def _add_python(self, name: str, python: Path) -> None:
         survey = pythons.survey(python, self._variables, self._occasion)
-        if survey and self._add(Dependency(kind="Python environment", name=name)):
-            self._module_folders += pythons.own_folders(survey)
+        if self._add(Dependency(kind="Python environment", name=name)) and survey:
+            self._folders |= dict.fromkeys(pythons.own_folders(survey))
 
     def _add(self, dependency: Dependency) -> bool:
         is_new = dependency not in self._found

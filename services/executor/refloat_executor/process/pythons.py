@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -31,8 +32,8 @@ _asking: Final = threading.Lock()
 
 class Survey(NamedTuple):
     version: str
-    sites: list[Path]
-    others: list[Path]
+    sites: tuple[Path, ...]
+    others: tuple[Path, ...]
     """The folders on its path that are neither the standard library nor for installed packages."""
 
 
@@ -63,11 +64,28 @@ def _survey(python: Path, variables: tuple[tuple[str, str], ...], _occasion: str
             f for f in folders if str(f) in sites or f.name in ("site-packages", "dist-packages")
         ]
         others = [f for f in folders if f not in own and not f.is_relative_to(standard)]
-        return Survey(version, own, [folder for folder in others if folder.is_dir()])
+        return Survey(version, tuple(own), tuple(filter(Path.is_dir, others)))
     return None
 
 
 def environment_digest(found: Survey) -> str:
+    return _environment_digest(found, _moment(found))
+
+
+def own_folders(found: Survey) -> list[Path]:
+    """Where it finds the user's modules. Some editable installs add no folder to its path."""
+    return _own_folders(found, _moment(found))
+
+
+def _moment(found: Survey) -> object:
+    """A loop's items share one look at the packages for a second, unless pip changes them."""
+    return int(time.monotonic()), tuple(
+        site.stat().st_mtime_ns for site in found.sites if site.is_dir()
+    )
+
+
+@lru_cache(16)
+def _environment_digest(found: Survey, _moment: object) -> str:
     files = (
         path
         for site in found.sites
@@ -78,8 +96,8 @@ def environment_digest(found: Survey) -> str:
     return digest([found.version, packages, [str(folder) for folder in found.others]])
 
 
-def own_folders(found: Survey) -> list[Path]:
-    """Where it finds the user's modules. Some editable installs add no folder to its path."""
+@lru_cache(16)
+def _own_folders(found: Survey, _moment: object) -> list[Path]:
     folders = list(found.others)
     for site in found.sites:
         for note in (
@@ -105,11 +123,12 @@ def modules_named(words: Words, folders: list[Path]) -> Iterator[Path]:
 
 
 def module_files(module: Path) -> list[Path] | None:
-    """The source files of a module or a package. None if it is too large to look through."""
+    """A module, or a package's source and data files. None if it is too large to look through."""
     files, entries = [module] if module.is_file() else [], 0
     for parent, folders, names in os.walk(module):
-        folders[:] = sorted(name for name in folders if name.isidentifier())
-        files += (Path(parent, name) for name in sorted(names) if name.endswith(_SOURCES))
+        folders[:] = sorted(name for name in folders if name != "__pycache__" and name[0] != ".")
+        visible = (Path(parent, name) for name in sorted(names) if name[0] != ".")
+        files += filter(Path.is_file, visible)
         if (entries := entries + len(names) + 1) > _MOST_ENTRIES:
             return None
     return files

@@ -76,6 +76,9 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             frames.expand(run, node, event.items)
         case messages.NodeScheduled():
             attempt.identity, node.first_at = event.identity, node.first_at or event.time
+            if node.spec.cache:
+                twins = run.twins.setdefault(event.identity, {})
+                twins.setdefault(node.id, len(twins))
             frames.move(run, node, Step.ATTEMPTING)
         case events.NodeWaiting():
             attempt.waiting, attempt.observed_at = event.facts, event.observed_at
@@ -86,7 +89,10 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             if attempt.started:  # It got going again, so the next trouble is a new one.
                 attempt.deadlines.clear()
         case events.NodeStarted():
-            attempt.started = True
+            # However it ends, it may overwrite the side effects of the result before it.
+            attempt.started, node.history.result = True, None
+            if not node.history.removed:
+                _note_run(node, event.seq)
             if attempt.observed_at is None or attempt.observed_at <= event.started_at:
                 attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
             run.unstarted.discard(node.id)
@@ -102,8 +108,6 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case events.NodeFailed() if run.halts(node):
             if node.trial and node.trial.stopping == "early":
                 _record(node, event, stopped=True)
-            elif attempt.started:  # It may have done a part of its work.
-                _note_run(node, event.seq)
             frames.end(run, node, "cancelled")
         case events.NodeFailed():
             attempt.unjudged_seq, node.outcome, node.outputs = event.seq, None, {}

@@ -110,7 +110,7 @@ def _decide_compilation(run: RunState, done: messages.Compilation) -> list[Event
         if not is_new(run, retry):
             return []
         if done.plan is None or done.problems:
-            what = "the fix does not compile" if retry.revises else "its inputs cannot be read"
+            what = "the fix does not compile" if retry.revises else "it cannot be resumed here"
             message = f"{what}, so run {retry.run_id} is as it was"
             raise Refused("invalid", message, done.problems)
         revision = Revision(submission=done.revising.submission, plan=done.plan, params=done.params)

@@ -22,7 +22,7 @@ def ordering_of(run: RunState, spec: Node) -> Ordering:
         return Ordering()
     if id(spec) not in run.orderings:
         assert run.plan is not None
-        everything = any(map(_shares_files, _within(run.plan, spec, inline_only=False)))
+        everything = any(map(_shares_files, within(run.plan, spec, inline_only=False)))
         read = set() if everything or spec.trigger != "succeeded" else _outputs_read(run.plan, spec)
         names = [name for name in spec.after if name not in read or name in spec.follows]
         run.orderings[id(spec)] = Ordering(tuple(names), everything)
@@ -31,6 +31,17 @@ def ordering_of(run: RunState, spec: Node) -> Ordering:
 
 def followed(run: RunState, node: NodeState) -> list[NodeState]:
     return [node.frame.nodes[name] for name in ordering_of(run, node.spec).follows]
+
+
+def is_followed(run: RunState, node: NodeState) -> bool:
+    """Whether a later step may read the side effects of the node, or of a group around it."""
+    around: NodeState | None = node
+    while around:
+        readers = (each for each in around.dependants if each.spec.trigger == "succeeded")
+        if any(around.name in ordering_of(run, each.spec).follows for each in readers):
+            return True
+        around = around.frame.owner
+    return False
 
 
 def effects_before(run: RunState, node: NodeState) -> list[str]:
@@ -63,7 +74,7 @@ def _effects_of(node: NodeState) -> str:
     return node.effects
 
 
-def _within(plan: Plan, spec: Node, *, inline_only: bool) -> Iterator[Node]:
+def within(plan: Plan, spec: Node, *, inline_only: bool) -> Iterator[Node]:
     pending, seen = [spec], set[str]()
     for each in pending:
         yield each
@@ -76,7 +87,7 @@ def _within(plan: Plan, spec: Node, *, inline_only: bool) -> Iterator[Node]:
 
 def _outputs_read(plan: Plan, spec: Node) -> set[str]:
     terms = []
-    for each in _within(plan, spec, inline_only=True):
+    for each in within(plan, spec, inline_only=True):
         terms += each.terms
         if isinstance(each.body, Call) and each.body.inline:
             terms += plan.graphs[each.body.graph].outputs.values()

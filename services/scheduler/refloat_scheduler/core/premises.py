@@ -61,7 +61,7 @@ def undone_by_finally(
             for final in around if other.outcome == "succeeded" else ():
                 is_later = final.history.ran_at > other.history.ran_at > 0
                 if is_later and (other.name in by_order or _is_told_of(final, other)):
-                    yield other, f"{final.id} may have removed what it made"
+                    yield other, f"{final.id} may have removed what it made; --keep keeps it"
                     break
 
 

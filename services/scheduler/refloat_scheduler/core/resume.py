@@ -12,6 +12,7 @@ from refloat.events import Reopening, Revision, RunRetryRequested
 from refloat.problems import Problem, quote, suggest
 from refloat.view import ancestors
 from refloat_scheduler.core.premises import DAMAGED, outdated_by, premises_of, undone_by_finally
+from refloat_scheduler.core.revisions import touched
 from refloat_scheduler.core.state import Frame, NodeState, RunState, Step
 
 
@@ -90,8 +91,10 @@ def decide_retry(
     else:
         closure.add_unfinished(node for node in run.root.nodes.values() if not node.passed)
     closure.add(live[node_id] for node_id in outdated if node_id in live)
-    if revision and (command.params or command.source is not None or not command.trials):
-        closure.add(live.values())  # Which of them the change touches is not known yet.
+    if revision:
+        closure.add(touched(run, revision))
+        searches = (n for n in live.values() if n.inner and n.inner.search and command.trials)
+        closure.add_groups(searches)
     _add_undone(run, closure, event, is_kept)
     if revision:
         return event
@@ -115,6 +118,10 @@ def _add_undone(
     seen = set[str]()
     while fresh := [n for n in (closure.afresh | closure.groups).values() if n.id not in seen]:
         seen.update(node.id for node in fresh)
+        # All that is inside a group which is decided afresh may have to run too.
+        fresh += [
+            each for n in fresh if n.inner and n.id in closure.afresh for each in n.inner.walk()
+        ]
         for node, reason in list(undone_by_finally(run, fresh)):
             inside = (node, *(node.inner.walk() if node.inner else ()))
             # An object that Refloat has removed itself is made again in any case.
@@ -137,6 +144,9 @@ class _Closure:
 
     def add(self, nodes: Iterable[NodeState]) -> None:
         self._spread([(node, self.afresh) for node in nodes])
+
+    def add_groups(self, nodes: Iterable[NodeState]) -> None:
+        self._spread([(node, self.groups) for node in nodes])
 
     def add_unfinished(self, nodes: Iterable[NodeState]) -> None:
         """These, or in a group or a loop that was entered only what did not pass."""

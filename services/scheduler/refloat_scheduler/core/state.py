@@ -249,6 +249,8 @@ class RunState:
     """For a forecast, which must reach every node that can start."""
     identifiers: dict[int, Identifier] = field(default_factory=dict)
     orderings: dict[int, Ordering] = field(default_factory=dict)
+    twins: dict[str, dict[str, int]] = field(default_factory=dict)
+    """A number for each cached node among those of its identity, so that replicates stay apart."""
     bundles: dict[str, dict[str, str]] = field(default_factory=dict)
     """Those of every plan that the run has had."""
     dependencies: dict[tuple[Dependency, ...], tuple[Dependency, ...]] = field(default_factory=dict)

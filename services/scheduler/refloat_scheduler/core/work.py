@@ -12,7 +12,7 @@ from refloat.events import Event, NodeEvent
 from refloat.identity import digest
 from refloat.plan import Resource, Task
 from refloat.results import RunSummary
-from refloat_scheduler.core.ordering import effects_before
+from refloat_scheduler.core.ordering import effects_before, is_followed
 from refloat_scheduler.core.searches import so_far
 from refloat_scheduler.core.state import NodeState, RunState, Step
 from refloat_scheduler.core.trials import collector_for
@@ -79,9 +79,14 @@ def _request(
         log_patterns=[rule.log for rule in node.policy.rules if rule.log],
         collector=collector_for(node),
     )
+    if spec.cache and run.plan and is_followed(run, node):
+        request.effects_key = digest([run.plan.name, node.id, run.summary.backend])
     # An exit handler is there for what it does, so it is never served from the cache.
     if spec.cache and run.cache and not node.final:
-        identity = [event.identity, effects_before(run, node)] if spec.cache.by_identity else ""
+        twin = run.twins[event.identity][node.id]
+        identity = (
+            [event.identity, twin, effects_before(run, node)] if spec.cache.by_identity else ""
+        )
         request.cache_key = digest([spec.cache.scope, identity, run.summary.backend])
         is_superseded = history.result is not None and history.result.seq <= node.floor
         request.use_cache = history.order != "discard" and not is_superseded

@@ -1,0 +1,64 @@
+"""Which of a run's nodes a revision touches, told from the two plans before anything has run."""
+
+from collections.abc import Iterator, Set
+from typing import Final
+
+from refloat.events import Revision
+from refloat.model import Json
+from refloat.plan import Call, Graph, Loop, Node, Search
+from refloat.terms import Term, addresses
+from refloat_scheduler.core.state import Frame, NodeState, RunState
+
+_NO_EFFECT: Final = {
+    "retry": True, "timeout": True, "interruptible": True, "cache": True,
+    "body": {
+        "origins": True, "requests": True, "limits": True, "parallelism": True, "graph": True,
+        "each": True, "study": {"trials"}, "pod": {"lines"}, "manifest": {"lines"},
+    },
+}  # fmt: skip
+
+
+def touched(run: RunState, revision: Revision) -> Iterator[NodeState]:
+    """Those whose definition or parameters differ. What depends on them is not included."""
+    old, new = run.params, revision.params
+    changed = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
+    if run.root:
+        yield from _in_graph(run.root, revision.plan.graphs[revision.plan.entry], changed, revision)
+
+
+def _in_graph(
+    frame: Frame, graph: Graph, changed: Set[str], revision: Revision
+) -> Iterator[NodeState]:
+    if graph.nodes.keys() - frame.nodes.keys():  # A new node may come after any of them.
+        yield from frame.nodes.values()
+        return
+    for name, node in frame.nodes.items():
+        if name in graph.nodes:
+            yield from _in_node(node, graph.nodes[name], changed, revision)
+
+
+def _in_node(
+    node: NodeState, spec: Node, changed: Set[str], revision: Revision
+) -> Iterator[NodeState]:
+    body, inner = spec.body, node.inner
+    passed = {name for name, term in spec.inputs.items() if _reads(term, changed)}
+    conditions = (term for term in (spec.when, spec.requires) if term is not None)
+    if _essence(spec) != _essence(node.spec) or any(_reads(term, changed) for term in conditions):
+        yield node
+    elif isinstance(body, Call) and inner:
+        inherited = changed - spec.inputs.keys() if body.inline else set()
+        yield from _in_graph(inner, revision.plan.graphs[body.graph], inherited | passed, revision)
+    elif passed:
+        yield node
+    elif isinstance(body, Loop | Search) and inner:
+        for item in inner.nodes.values():
+            yield from _in_node(item, body.each, changed, revision)
+
+
+def _essence(spec: Node) -> Json:
+    return spec.model_dump(exclude=_NO_EFFECT)  # type: ignore[arg-type]
+
+
+def _reads(term: Term, params: Set[str]) -> bool:
+    found = (address for address in addresses(term) if address[0] == "params")
+    return bool(params) and any(len(address) == 1 or address[1] in params for address in found)
