@@ -1,8 +1,11 @@
 # Tunes a scikit-learn model by cross-validation, then trains the best on all the training data.
-# It needs scikit-learn: pip install 'refloat[search]'
+# It needs scikit-learn: pip install 'refloat[search]'. As pods, it needs an image that has it.
 name: digits
 params:
   trials: 12
+  image: jupyter/scipy-notebook
+defaults:
+  image: ${{ params.image }}
 files: [digits.py]
 tasks:
   tune:

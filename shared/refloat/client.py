@@ -18,7 +18,7 @@ from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, TypeVar, Un
 
 from nats.js.errors import NoStreamResponseError, NotFoundError
 
-from refloat import downloads, events, loading, local_files, path_params, shell_variables
+from refloat import aio, downloads, events, loading, local_files, path_params, shell_variables
 from refloat.bus.connecting import connect, no_answer
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.index import Index
@@ -196,12 +196,19 @@ class Client:
     async def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
         """The run, once it has ended. After `timeout` seconds it raises TimeoutError instead."""
         run = Run(run_id=run_id)
-        try:
-            async with asyncio.timeout(timeout), aclosing(self.events(run_id)) as happenings:
+
+        async def follow() -> None:
+            async with aclosing(self.events(run_id)) as happenings:
                 async for event in happenings:
                     update(run, event)
-        except TimeoutError:
-            raise TimeoutError(f"run {run_id} is still {run.state} after {timeout} s") from None
+
+        following = asyncio.create_task(follow())
+        try:
+            if not (await asyncio.wait([following], timeout=timeout))[0]:
+                raise TimeoutError(f"run {run_id} is still {run.state} after {timeout} s")
+            await following
+        finally:
+            await aio.end(following)
         return arrange(run)
 
     async def events(self, run_id: str) -> AsyncGenerator[Event, None]:

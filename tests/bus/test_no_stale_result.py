@@ -62,8 +62,8 @@ class World:
     def params(self):
         return {
             "word": self.word,
-            "data": self.folder / "data.csv",
-            "folder": self.folder / "folder",
+            "data": str(self.folder / "data.csv"),  # The executor reads it.
+            "folder": self.folder / "folder",  # The client uploads it.
         }
 
 
@@ -147,8 +147,9 @@ async def test_after_any_change_the_result_is_a_fresh_runs(start, runner, monkey
             try:
                 await runner.client.retry(before.run_id, **options)
             except Refused as refusal:
-                assert (refusal.code, change) == ("changed", "file")
-                await runner.client.retry(before.run_id, pipeline=path)
+                assert refusal.code == "changed"
+                fix = {"file": {"pipeline": path}, "folder": {"params": world.params}}[change]
+                await runner.client.retry(before.run_id, **fix)
             after = await runner.wait(before.run_id)
         fresh = await runner.run(path, world.params, cache=False)
         assert (after.state, after.outputs) == ("succeeded", fresh.outputs), change

@@ -140,4 +140,4 @@ async def test_direct(bucket, start, runner, cli, nats, tmp_path):
     assert (
         await runner.client.download(run.run_id, "resumes", "step", tmp_path / "step")
     ).read_text() == "41\n"
-    assert run.node("links").reason == "output data: data links out of /refloat"
+    assert run.node("links").reason == "output data: it links out of /refloat"

@@ -121,8 +121,8 @@ async def check_what_a_task_gets(cluster, runner):
         tasks:
           t: {image: "python:3.11", script: "true", pod: {spec: {hostPID: true}}}
         """)
-    assert run.state == "failed"
-    assert "PodSecurity" in run.node("t").attempts[0].failure.message
+    assert run.state == "rejected"
+    assert "PodSecurity" in run.problems[0].message
 
     rights = partial(cluster.kubectl, "auth", "can-i", "--list", "--as")
     executor = f"system:serviceaccount:{cluster.namespace}:refloat-executor"

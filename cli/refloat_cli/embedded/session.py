@@ -1,6 +1,7 @@
 """A session that runs the server and the services itself."""
 
 import asyncio
+import time
 from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any, Self
@@ -11,7 +12,7 @@ from refloat.bus.provisioning import provision
 from refloat.client import Client
 from refloat.errors import RefloatError, Refused
 from refloat.plan import Backend
-from refloat.results import RunSummary
+from refloat.results import Run, RunSummary
 from refloat.settings import Settings
 from refloat_cli.embedded.demand import Demand
 from refloat_cli.embedded.ownership import Ownership
@@ -154,11 +155,16 @@ class EmbeddedSession(Session):
         """Give the scheduler a moment to record what the executor stopped, so `get` is truthful."""
         if self._executor is None or not self._executor.interrupted:
             return
-        with suppress(TimeoutError, RefloatError):
-            async with asyncio.timeout(3):
-                for run_id in self._executor.interrupted:
-                    while any(n.state == "running" for n in (await self.client.get(run_id)).nodes):
-                        await asyncio.sleep(0.05)
+        # Not asyncio.timeout, whose cancellation nats-py can lose in a loop as tight as this.
+        deadline = time.monotonic() + 3
+        with suppress(RefloatError):
+            for run_id in self._executor.interrupted:
+                while time.monotonic() < deadline and _has_attempt(await self.client.get(run_id)):
+                    await asyncio.sleep(0.05)
+
+
+def _has_attempt(run: Run) -> bool:
+    return any(node.attempts and not node.attempts[-1].finished_at for node in run.nodes)
 
 
 async def _keep_up(server: Server) -> None:

@@ -74,6 +74,7 @@ class Executor(Service):
         self._backend = _backend(settings)
         self._slots = Slots(settings.slots or self._backend.default_slots, self._wake)
         self._opened = self._closing = False
+        self._opening = asyncio.Lock()
         self._pullers: dict[str, Puller] = {}
         self._held: dict[asyncio.Task[None], Msg] = {}
         self._jobs: dict[str, Job] = {}
@@ -217,9 +218,10 @@ class Executor(Service):
 
     async def open_backend(self) -> None:
         """Raises Refused if the back end is not configured."""
-        if not self._opened:
-            await self._backend.open(self._workplace)
-            self._opened = True
+        async with self._opening:  # A request may come while a command is opening it.
+            if not self._opened:
+                await self._backend.open(self._workplace)
+                self._opened = True
 
     async def take(self, run_id: str) -> None:
         """Start running the attempts of one run, or with `*` of all."""
