@@ -11,6 +11,7 @@ import pexpect
 import psutil
 import pytest
 
+from refloat.endpoint import read_endpoint
 from tests.support.cli import REPOSITORY
 from tests.support.pipelines import held_pids, is_alive, lines, write
 from tests.support.waiting import wait_until
@@ -84,6 +85,17 @@ def test_bad_input_exits_2_and_an_absent_server_3(cli, tmp_path):
     assert "KUBECONFIG" in cli("run", bad, "--backend", "kubernetes", code=2).err
     assert "apt install nats-server" in cli("list", code=3, REFLOAT_NATS_SERVER="absent").err
     assert "REFLOAT_NATS_URL" in cli("serve", "retry", code=3).err
+
+
+@pytest.mark.slow
+def test_a_run_starts_in_a_home_that_a_separate_executor_has_served(cli, tmp_path):
+    up = cli.start("up").ready()
+    url = read_endpoint(tmp_path / "home").url
+    executor = cli.start("serve", "executor", REFLOAT_NATS_URL=url).ready()
+    for command in (executor, up):
+        command.signal(signal.SIGTERM).process.wait()
+    cli("run", write(tmp_path, QUICK))
+    assert lines(tmp_path / "ran") == ["q"]
 
 
 def test_ctrl_c_leaves_no_process_and_only_retry_goes_on(cli, tmp_path):

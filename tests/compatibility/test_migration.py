@@ -87,6 +87,21 @@ async def test_a_later_format_is_refused_by_clients_and_services(start, runner, 
         assert refusal.value.code == "wrong_format"
 
 
+async def test_a_journal_that_cannot_be_read_does_not_hold_the_migration_up(start, runner):
+    await start("retry")
+    bus = runner.client._bus
+    await bus.js.purge_stream("KV_REFLOAT_CLAIMS", subject="$KV.REFLOAT_CLAIMS.format")
+    for run_id, last in (("damaged", "RunFinished"), ("half-deleted", "RunDeleteRequested")):
+        events = [{"version": 1, "stored": f"{run_id}/gone"}, {"version": 1, "type": last}]
+        await bus.js.publish(bus.topology.journal(run_id), json.dumps({"events": events}).encode())
+
+    await provision(bus)
+
+    assert await stored_format(bus) == FORMAT_VERSION
+    assert await Journal(bus, "damaged").end()
+    assert not await Journal(bus, "half-deleted").end()
+
+
 async def test_a_service_of_the_first_format_holds_the_migration_up(start, runner):
     await start("retry")
     bus = runner.client._bus

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat.credentials import credentials_in
+from refloat_executor.leaks import leak_in
 from refloat_executor.masking import Mask, MaskedStream
 from tests.support.pipelines import write
 from tests.support.waiting import wait_until
@@ -58,6 +59,7 @@ def test_any_split_gives_the_same_as_the_whole(values, data):
         ([b"abc"], b"abc YWJj", b"abc YWJj"),
         ([b"first\nsecond"], b"> first\n> second\n", b"> ***\n> ***\n"),
         ([b"pg://me:p%40ss1@db"], b"p@ss1 was refused", b"*** was refused"),
+        ([b'{"type": "account", "private_key": "k3y-text"}'], b"account k3y-text", b"account ***"),
     ],
 )
 def test_what_is_hidden(values, text, shown):
@@ -76,6 +78,19 @@ def test_what_is_hidden(values, text, shown):
 def test_a_quoted_value_is_hidden(spell):
     value = 'it\'s "é"\t\\/x'
     assert mask_of(value.encode()).text(spell(value)).strip("'\"") == "***"
+
+
+@pytest.mark.parametrize(
+    ("uri", "leaks"),
+    [
+        ("https://me:correct-horse@host/data", True),
+        ("https://host/data?signature=correct-horse", True),
+        ("s3://correct-horse/data", False),
+    ],
+)
+def test_a_secret_in_an_artifacts_address_is_a_leak_where_credentials_go(uri, leaks):
+    outputs = {"data": {"type": "path", "uri": uri, "metadata": {}}}
+    assert bool(leak_in(outputs, mask_of(b"correct-horse"))) == leaks
 
 
 def test_which_variables_are_credentials():

@@ -1,5 +1,6 @@
 """Creates the streams and queues that are missing. What exists is left as the operator set it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
@@ -103,6 +104,8 @@ async def ensure_queue(js: JetStreamContext, queue: Queue) -> None:
     try:
         await js.consumer_info(queue.stream, queue.name)
     except NotFoundError:
+        if queue.part_of:
+            await _remove_if_abandoned(js, queue.stream, queue.part_of)
         # No limit on deliveries or on messages held: a timer is held, and redelivered, until due.
         await js.add_consumer(
             queue.stream,
@@ -113,3 +116,10 @@ async def ensure_queue(js: JetStreamContext, queue: Queue) -> None:
             max_deliver=-1,
             max_ack_pending=-1,
         )
+
+
+async def _remove_if_abandoned(js: JetStreamContext, stream: str, name: str) -> None:
+    """Its messages stay in the stream, and claims keep an attempt from starting twice."""
+    with suppress(NotFoundError):
+        if not (await js.consumer_info(stream, name)).num_waiting:
+            await js.delete_consumer(stream, name)

@@ -18,6 +18,8 @@ class Queue:
     name: str
     subject: str
     ack_wait: float
+    part_of: str | None = None
+    """A wider queue that covers this one's subject. The server allows only one of the two."""
 
 
 def partition_of(run_id: str) -> int:
@@ -69,8 +71,10 @@ class Topology:
 
     def attempts(self, backend: Backend, run_id: str = "*") -> Queue:
         """The attempts of every run on a back end, or of one. The two cannot be used together."""
-        name = backend if run_id == "*" else f"{backend}-{run_id}"
-        return Queue(self.work_stream, name, f"{self.prefix}.work.attempts.{backend}.{run_id}", 6)
+        subject = f"{self.prefix}.work.attempts.{backend}.{run_id}"
+        if run_id == "*":
+            return Queue(self.work_stream, backend, subject, 6)
+        return Queue(self.work_stream, f"{backend}-{run_id}", subject, 6, part_of=backend)
 
     def checks(self, backend: Backend) -> Queue:
         """Compilations that wait for what only an executor can find out."""
