@@ -1,4 +1,4 @@
-"""The examples and the tutorial as pods, from a clean install of the wheel and with no setting."""
+"""The examples and the tutorial as pods, from a clean install of the wheel."""
 
 import os
 import re
@@ -13,8 +13,10 @@ pytestmark = pytest.mark.cluster
 EXAMPLES = REPOSITORY / "examples"
 
 
-def test_they_all_succeed(cli, installed, tmp_path):
+def test_they_all_succeed(cli, installed, tmp_path, monkeypatch):
     cli.program = installed
+    # Other tests give this cluster Argo's CRD, but no Argo to run what is applied.
+    monkeypatch.setenv("REFLOAT_ARGO", "compiled")
     blocks = re.findall(
         r"(?s)```yaml\n# (\S+)\n(.*?)```", (REPOSITORY / "docs/tutorial.md").read_text()
     )

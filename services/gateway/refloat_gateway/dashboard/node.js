@@ -74,7 +74,10 @@ export function NodePanel({ run, query, tick, onRetry }) {
   const view = views.includes(query.view) ? query.view : attempt ? "log" : "outputs";
   const record = (name) => runPath(run.run_id, name, { ...about, attempt: attempt.number });
   const save = (more) => (name) => act(() => download(runPath(run.run_id, "/output", { ...about, name, ...more })));
-  const salvaged = Object.keys(attempt?.outputs ?? {}).length > 0;
+  // What is shown as the node's result is not repeated under the attempt that made it.
+  const madeResult = attempt && attempt === node.attempts.at(-1) && !attempt.facts && !node.cached_from;
+  const besides = Object.entries(attempt?.outputs ?? {}).filter(([name]) => !(madeResult && name in node.outputs));
+  const salvaged = besides.length > 0;
   const live = ["pending", "running"].includes(run.state);
   return html`<aside class="card panel" ref=${panel} tabindex="-1" aria-label="Node" onKeyDown=${(event) => event.key === "Escape" && go(closed)}>
     <div class="heading"><h2>${query.node}</h2><a class="button" href=${closed} aria-label="Close">✕</a></div>
@@ -100,8 +103,8 @@ export function NodePanel({ run, query, tick, onRetry }) {
       ${view === "outputs" && html`
         ${(!salvaged || Object.keys(node.outputs).length > 0) && html`<${Values} values=${node.outputs} onDownload=${save()} />`}
         ${salvaged && html`<section aria-label="Outputs of attempt ${attempt.number}">
-          <p class="muted">Attempt ${attempt.number} wrote these before it failed. They may be incomplete.</p>
-          <${Values} values=${attempt.outputs} onDownload=${save({ attempt: attempt.number })} />
+          <p class="muted">Attempt ${attempt.number} wrote these${attempt.facts ? " before it failed. They may be incomplete" : ", which are not part of the node's result"}.</p>
+          <${Values} values=${Object.fromEntries(besides)} onDownload=${save({ attempt: attempt.number })} />
         </section>`}`}`}
   </aside>`;
 }
