@@ -126,6 +126,7 @@ async def _until_signal(body: Coroutine[Any, Any, int], service: bool) -> int:
         received.append(number)
         task.cancel()
 
+    asyncio.get_running_loop().set_exception_handler(on_loop_error)
     for number in _SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
             asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
@@ -133,6 +134,17 @@ async def _until_signal(body: Coroutine[Any, Any, int], service: bool) -> int:
         return await task
     except asyncio.CancelledError:
         return 0 if service else 128 + received[0]
+
+
+def on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop prints a traceback if TLS has something to send on a socket that has just closed.
+
+    Whoever uses that connection hears of its loss in the usual way, so there is nothing to report.
+    """
+    transport = context.get("transport")
+    is_tls = context["message"] == "Fatal error on SSL protocol"
+    if not (is_tls and transport and transport.is_closing()):
+        loop.default_exception_handler(context)
 
 
 def _report(error: RefloatError, arguments: dict[str, Any]) -> int:

@@ -11,6 +11,9 @@ from tests.support.waiting import eventually
 PRINT_ENV = "tasks: {t: {command: [env]}}"
 
 
+# nats-py never closes the plain writer beneath TLS, which warns if it is collected while the TLS
+# layer is still closing their socket.
+@pytest.mark.filterwarnings("ignore:unclosed <StreamWriter:ResourceWarning")
 async def test_tls_with_a_client_certificate_and_a_token(start, tmp_path, monkeypatch):
     (cert, key), (own_cert, own_key) = (
         certificate(tmp_path, "server"),
