@@ -9,7 +9,7 @@ from pathlib import Path
 
 import refloat
 from benchmarks import harness
-from refloat.endpoint import read_endpoint
+from refloat.config.embedded_endpoint import read_endpoint
 from refloat_cli.embedded.program import find_server
 
 REFLOAT = str(Path(sys.executable).with_name("refloat"))

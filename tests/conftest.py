@@ -8,7 +8,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from refloat import Client
-from refloat.settings import load_settings
+from refloat.config.settings import load_settings
 from refloat_cli.services import ServiceName, create_service
 from tests.support import examples
 from tests.support.cli import Cli

@@ -9,9 +9,10 @@ import jsonschema
 import pytest
 import yaml
 
-from refloat import events, telemetry
-from refloat.config import read_config
-from refloat.settings import Settings
+from refloat.common import telemetry
+from refloat.config.operator_file import read_config
+from refloat.config.settings import Settings
+from refloat.protocol import events
 from refloat_compiler.compile import compile_source
 from refloat_retry.judge import check_config
 from tests.support.cli import REPOSITORY

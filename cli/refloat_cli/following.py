@@ -7,12 +7,12 @@ from typing import Final
 
 from rich.console import Console
 
-from refloat import aio
-from refloat.errors import Unreachable
-from refloat.events import Event
-from refloat.problems import count
-from refloat.results import Run
-from refloat.view import arrange, update
+from refloat.common import aio
+from refloat.common.errors import Unreachable
+from refloat.common.problems import count
+from refloat.protocol.events import Event
+from refloat.runs.models import Run
+from refloat.runs.projection import arrange, update
 from refloat_cli.display import reports
 from refloat_cli.display.progress import progress
 from refloat_cli.display.text import console, plain, print_json
@@ -62,7 +62,7 @@ async def _tell_of_absences(
     session: Session, roles: list[str], told: list[str], out: Console
 ) -> list[str]:
     from refloat.bus.connection import BUS_ERRORS
-    from refloat.bus.presence import absence
+    from refloat.bus.discovery import absence
 
     with suppress(*BUS_ERRORS):
         absent = await session.absent(roles) if session.bus.nc.is_connected else told

@@ -17,8 +17,8 @@ import structlog
 import typer
 import uvloop
 
-from refloat.errors import RefloatError, Refused, Unreachable
-from refloat.settings import load_settings
+from refloat.common.errors import RefloatError, Refused, Unreachable
+from refloat.config.settings import load_settings
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
 

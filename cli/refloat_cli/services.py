@@ -3,11 +3,11 @@
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from refloat.home import make_private
-from refloat.settings import Settings
+from refloat.config.home import make_private
+from refloat.config.settings import Settings
 
 if TYPE_CHECKING:
-    from refloat.bus.service import Service
+    from refloat.service.base import Service
 
 
 class ServiceName(StrEnum):

@@ -4,14 +4,14 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
-from refloat.plan import Backend
-from refloat.results import RunSummary
-from refloat.settings import Settings
+from refloat.config.settings import Settings
+from refloat.plan.model import Backend
+from refloat.runs.models import RunSummary
 from refloat_cli.display.text import console, plain
 
 if TYPE_CHECKING:
     from refloat.bus.connection import Bus
-    from refloat.client import Client
+    from refloat.client.asynchronous import Client
 
 
 class Session:
@@ -26,7 +26,7 @@ class Session:
 
     async def absent(self, roles: Iterable[str]) -> list[str]:
         """Those of these services that are not running."""
-        from refloat.bus.presence import any_replica
+        from refloat.bus.discovery import any_replica
 
         return [role for role in roles if await any_replica(self.bus, role) is None]
 
@@ -35,7 +35,7 @@ class Session:
 
     async def accept_commands(self) -> None:
         """Have every service but an executor. They start no task."""
-        from refloat.bus.presence import absence
+        from refloat.bus.discovery import absence
 
         for role in await self.absent(["scheduler"]):
             console(stderr=True).print(plain(f"Waiting: {absence(role)}", "yellow"))
@@ -68,7 +68,7 @@ class Session:
 @asynccontextmanager
 async def open_session(settings: Settings) -> AsyncIterator[Session]:
     if settings.nats_url is not None:
-        from refloat.client import Client
+        from refloat.client.asynchronous import Client
 
         async with Client(settings.nats_url, prefix=settings.prefix) as client:
             yield Session(client, settings)

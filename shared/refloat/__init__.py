@@ -6,8 +6,10 @@ may change in any release.
 
 from typing import TYPE_CHECKING
 
-from refloat.errors import RefloatError, Refused, Unreachable
-from refloat.events import (
+from refloat.common.errors import RefloatError, Refused, Unreachable
+from refloat.common.problems import Problem
+from refloat.plan.search import Trial
+from refloat.protocol.events import (
     Event,
     FailureJudged,
     Forecast,
@@ -26,13 +28,11 @@ from refloat.events import (
     RunSubmitted,
     RunSucceeded,
 )
-from refloat.problems import Problem
-from refloat.results import Attempt, Failure, Node, Run, RunSummary
-from refloat.search import Trial
+from refloat.runs.models import Attempt, Failure, Node, Run, RunSummary
 
 if TYPE_CHECKING:
-    from refloat.blocking import BlockingClient
-    from refloat.client import Client
+    from refloat.client.asynchronous import Client
+    from refloat.client.blocking import BlockingClient
 
 __all__ = [
     "Attempt",
@@ -70,11 +70,11 @@ __all__ = [
 def __getattr__(name: str) -> object:
     # The client brings in the NATS library, which `refloat check` and the cores never need.
     if name == "Client":
-        from refloat.client import Client
+        from refloat.client.asynchronous import Client
 
         return Client
     if name == "BlockingClient":
-        from refloat.blocking import BlockingClient
+        from refloat.client.blocking import BlockingClient
 
         return BlockingClient
     raise AttributeError(f"module 'refloat' has no attribute {name!r}")

@@ -1,8 +1,8 @@
 import pytest
 
-from refloat.kinds import holds
-from refloat.problems import Invalid
-from refloat.terms import NOTHING, evaluate
+from refloat.common.problems import Invalid
+from refloat.plan.resource_kinds import holds
+from refloat.plan.terms import NOTHING, evaluate
 from refloat_compiler.argo.resource import selector
 from refloat_compiler.argo.scope import Scope, fixed, required
 from tests.support.argo import ECHO, workflow

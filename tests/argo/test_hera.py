@@ -16,7 +16,7 @@ from hera.workflows import (
     script,
 )  # fmt: skip
 
-from refloat.sdk_script import compile_file, compile_function
+from refloat.client.compile_script import compile_file, compile_function
 from tests.support.compiling import compile_text
 from tests.support.pipelines import write
 

@@ -10,7 +10,7 @@ import json
 import pytest
 import yaml
 
-from refloat.terms import NOTHING, evaluate
+from refloat.plan.terms import NOTHING, evaluate
 from refloat_compiler.argo.scope import Scope, fixed
 from tests.support.argo import ECHO, workflow
 from tests.support.compiling import compile_text, launch_of

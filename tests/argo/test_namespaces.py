@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from refloat.config import Config
-from refloat.settings import Settings
+from refloat.config.operator_file import Config
+from refloat.config.settings import Settings
 from refloat_compiler.submission import Surroundings
 from tests.support.argo import workflow
 from tests.support.compiling import compile_text

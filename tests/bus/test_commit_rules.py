@@ -7,13 +7,13 @@ import pytest
 
 from refloat import NodeSucceeded, RunSubmitted
 from refloat.bus.claims import Claims
-from refloat.bus.connecting import connect
+from refloat.bus.connect import connect
 from refloat.bus.journal import Journal
-from refloat.bus.provisioning import ensure_queue, provision
+from refloat.bus.streams import ensure_queue, provision
 from refloat.bus.topology import partition_of
-from refloat.events import RunCancelRequested
-from refloat.messages import Compilation
-from refloat.settings import load_settings
+from refloat.config.settings import load_settings
+from refloat.protocol.events import RunCancelRequested
+from refloat.protocol.internal import Compilation
 from refloat_compiler.compile import compile_source
 from refloat_executor.custody import Custody
 from refloat_scheduler.outbox import Outbox

@@ -2,7 +2,7 @@
 
 import json
 
-from refloat.bus.index import Index
+from refloat.bus.run_index import Index
 from refloat_scheduler.deletion import purge
 from tests.support.pipelines import write
 

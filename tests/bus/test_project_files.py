@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from refloat import Refused
-from refloat.loading import load
+from refloat.client.loading import load
 from tests.support.pipelines import write
 
 PROJECT = [

@@ -3,11 +3,11 @@
 import pytest
 
 from refloat import RunSummary
-from refloat.bus.index import Index
 from refloat.bus.journal import Journal
-from refloat.bus.receipts import Overtaken
-from refloat.events import RunCancelled
-from refloat.model import utc_now
+from refloat.bus.publisher import Overtaken
+from refloat.bus.run_index import Index
+from refloat.common.model import utc_now
+from refloat.protocol.events import RunCancelled
 
 
 async def commit(journal, uid, *seqs):

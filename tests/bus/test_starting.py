@@ -1,8 +1,8 @@
 """A service answers as soon as it listens, and listens once it has started."""
 
-from refloat.bus.presence import any_replica
-from refloat.downloads import read_record
-from refloat.settings import load_settings
+from refloat.bus.discovery import any_replica
+from refloat.client.downloads import read_record
+from refloat.config.settings import load_settings
 from refloat_executor.service import Executor
 from tests.support.proxies import Wire
 

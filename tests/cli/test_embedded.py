@@ -11,7 +11,7 @@ import pexpect
 import psutil
 import pytest
 
-from refloat.endpoint import read_endpoint
+from refloat.config.embedded_endpoint import read_endpoint
 from tests.support.cli import REPOSITORY
 from tests.support.pipelines import held_pids, is_alive, lines, write
 from tests.support.waiting import wait_until

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from refloat.events import Dependency
+from refloat.protocol.events import Dependency
 from refloat_executor.kubernetes.sweeper import Sweeper
 from tests.support import registry
 from tests.support.kubernetes import job, manifest

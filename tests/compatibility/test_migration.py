@@ -6,14 +6,15 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from refloat import Client, Refused, messages
-from refloat.bus.connecting import connect
-from refloat.bus.format import stored_format
+from refloat import Client, Refused
+from refloat.bus.connect import connect
 from refloat.bus.journal import Journal
-from refloat.bus.provisioning import provision
-from refloat.events import FORMAT_VERSION
-from refloat.foresight import every_node
-from refloat.settings import load_settings
+from refloat.bus.stored_format import stored_format
+from refloat.bus.streams import provision
+from refloat.config.settings import load_settings
+from refloat.plan.static_inputs import every_node
+from refloat.protocol import internal
+from refloat.protocol.events import FORMAT_VERSION
 from refloat_cli.embedded.server import Server
 from tests.compatibility.old_home import STATES
 
@@ -62,7 +63,7 @@ async def test_a_migration_that_is_cut_short_or_made_twice_at_once_loses_nothing
                 (e.seq, e.type, e.time) for e in before[run]
             ]
             assert {event.version for event in events} == {FORMAT_VERSION}
-            plan = next((e.plan for e in events if isinstance(e, messages.RunCompiled)), None)
+            plan = next((e.plan for e in events if isinstance(e, internal.RunCompiled)), None)
             nodes = every_node(plan) if plan else ()
             isolated = {node.body.isolated for node in nodes if node.body.kind == "task"}
             assert isolated <= {run.startswith(("kfp", "argo", "katib"))}, run

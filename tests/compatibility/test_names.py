@@ -10,8 +10,8 @@ import jsonschema
 import pytest
 import yaml
 
-from refloat.errors import Refused
-from refloat.settings import Settings, load_settings
+from refloat.common.errors import Refused
+from refloat.config.settings import Settings, load_settings
 from tests.compatibility.batch import run_all
 from tests.compatibility.old_home import expect
 from tests.compatibility.releases import blocks, quoted

@@ -7,8 +7,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat import Refused, limits
-from refloat.loading import load
+from refloat import Refused
+from refloat.client.loading import load
+from refloat.common import limits
 from refloat_compiler.compile import compile_source
 from tests.support.compiling import launch_of
 

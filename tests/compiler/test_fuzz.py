@@ -9,13 +9,15 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat import document, kinds, messages
-from refloat.durations import parse_duration
-from refloat.loading import load
-from refloat.problems import Invalid
-from refloat.quantities import check_quantity
-from refloat.reader import Place, Problems
-from refloat.terms import evaluate
+from refloat.client.loading import load
+from refloat.common.durations import parse_duration
+from refloat.common.problems import Invalid
+from refloat.common.quantities import check_quantity
+from refloat.documents import yaml_tree
+from refloat.documents.fields import Place, Problems
+from refloat.plan import resource_kinds
+from refloat.plan.terms import evaluate
+from refloat.protocol import internal
 from refloat_compiler.argo.order import Order, parse_depends
 from refloat_compiler.argo.resource import selector
 from refloat_compiler.argo.scope import Scope, fixed
@@ -27,7 +29,7 @@ from tests.support.examples import examples
 
 ARGO = Scope().extended(fixed({"item": "1", "inputs.parameters.a": '{"b": [1]}'}))
 NATIVE = templates.Scope({"params": {"a": None}, "tasks": {}}, {"a": [1]})
-TASK = Place(document.Mapping(1), "", 1, Problems())
+TASK = Place(yaml_tree.Mapping(1), "", 1, Problems())
 RESOURCE = {"status": {"a": [{"b": 1}], "b": "x"}}
 SIGNS = (
     """( ) [ ] , . ' " ! - + * / % < > == != && || ? : 1 0.5 1e999 99999999999999999999 a b \\"""
@@ -41,8 +43,8 @@ PARSERS = {
     "expr": (lambda text: evaluate(ARGO.expression(text), {}), f"item inputs.parameters.a asInt( jsonpath( sprig.trunc( max( '$.b[0]' ** ?? in not matches nil {SIGNS}"),
     "when": (lambda text: evaluate(ARGO.condition(text), {}), f"{{{{item}}}} true =~ in {SIGNS}"),
     "depends": (lambda text: evaluate(parse_depends(text, Order(dict.fromkeys("ab", TASK)))[1], {}), f".Failed .AllFailed {SIGNS}"),
-    "selector": (lambda text: kinds.holds(selector(text, "&&"), RESOURCE), f"status .a .0 = in notin {SIGNS}"),
-    "gjson": (lambda text: kinds.holds(translate(text), RESOURCE), f'status.a #( )# | [@this] b=="x" b%"*" # é {SIGNS}'),
+    "selector": (lambda text: resource_kinds.holds(selector(text, "&&"), RESOURCE), f"status .a .0 = in notin {SIGNS}"),
+    "gjson": (lambda text: resource_kinds.holds(translate(text), RESOURCE), f'status.a #( )# | [@this] b=="x" b%"*" # é {SIGNS}'),
 }  # fmt: skip
 
 
@@ -134,5 +136,5 @@ def test_a_front_end(sound, data):
         backend=data.draw(st.sampled_from(["process", "kubernetes"])),
     )
     assert bool(compiled.problems) != bool(compiled.plan)
-    reply = messages.Compilation(run_id="r", plan=compiled.plan, problems=compiled.problems)
-    assert messages.parse(json.loads(reply.model_dump_json())).problems == compiled.problems
+    reply = internal.Compilation(run_id="r", plan=compiled.plan, problems=compiled.problems)
+    assert internal.parse(json.loads(reply.model_dump_json())).problems == compiled.problems

@@ -1,6 +1,6 @@
 import pytest
 
-from refloat import limits
+from refloat.common import limits
 from tests.support.compiling import compile_text, launch_of, node_of
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from refloat import Refused
-from refloat.config import Config, ConfigFile, read_config
-from refloat.settings import Settings
+from refloat.config.operator_file import Config, ConfigFile, read_config
+from refloat.config.settings import Settings
 from refloat_compiler.submission import Surroundings
 from refloat_executor.kubernetes.manifest import pod_manifest
 from refloat_executor.kubernetes.objects import resource_manifest

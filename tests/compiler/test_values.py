@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat import expressions
-from refloat.kinds import holds
-from refloat.problems import Invalid
-from refloat.values import artifact, from_text
+from refloat.common.problems import Invalid
+from refloat.common.values import artifact, from_text
+from refloat.expressions import cel
+from refloat.plan.resource_kinds import holds
 from tests.support.compiling import compile_text, launch_of
 
 LONG = 10**20 - 1
@@ -122,7 +122,7 @@ def test_a_large_int_is_read_exactly():
     ],
 )
 def test_cel(source, value):
-    assert expressions.evaluate(source, {"long": LONG, "some": [1, None, 2]}) == value
+    assert cel.evaluate(source, {"long": LONG, "some": [1, None, 2]}) == value
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_cel(source, value):
 )
 def test_what_cel_cannot_compute_is_an_error(source, said):
     with pytest.raises(Invalid) as raised:
-        expressions.evaluate(source, {"long": LONG})
+        cel.evaluate(source, {"long": LONG})
     assert said in f"{raised.value.message} {raised.value.fix}"
 
 

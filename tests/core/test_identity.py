@@ -2,10 +2,10 @@
 
 import pytest
 
-from refloat.identity import Identifier
-from refloat.manifests import merge
-from refloat.plan import Manifest, Resource
-from refloat.terms import Constant
+from refloat.plan.identity import Identifier
+from refloat.plan.manifests import merge
+from refloat.plan.model import Manifest, Resource
+from refloat.plan.terms import Constant
 
 POD = {"containers": [{"name": "main", "image": "i"}]}
 JOB = {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": POD}}}

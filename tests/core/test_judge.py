@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat import NodeFailed, NodeWaiting
-from refloat.config import Config
-from refloat.events import Facts
-from refloat.messages import VerdictRequest
-from refloat.plan import RetryPolicy
+from refloat.config.operator_file import Config
+from refloat.plan.model import RetryPolicy
+from refloat.protocol.events import Facts
+from refloat.protocol.internal import VerdictRequest
 from refloat_retry.judge import backoff, judge
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

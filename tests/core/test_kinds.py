@@ -2,8 +2,8 @@
 
 import pytest
 
-from refloat.config import Config
-from refloat.kinds import WORKLOADS, holds
+from refloat.config.operator_file import Config
+from refloat.plan.resource_kinds import WORKLOADS, holds
 from refloat_executor.kubernetes.objects import own_failure
 
 

@@ -8,9 +8,9 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat import events, messages
-from refloat.results import Run
-from refloat.view import arrange, update
+from refloat.protocol import events, internal
+from refloat.runs.models import Run
+from refloat.runs.projection import arrange, update
 from refloat_compiler.compile import compile_source
 from refloat_scheduler.core.forecast import forecast
 from refloat_scheduler.core.resume import compile_request
@@ -98,7 +98,7 @@ class Machine(World):
         compiled = compile_source(request.submission.source, params)
         assert not compiled.problems
         revising = request if request.retry else None
-        return messages.Compilation(
+        return internal.Compilation(
             run_id="r", run_uid="u", plan=compiled.plan, params=compiled.params, revising=revising
         )
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from refloat.config import Config
-from refloat.events import Facts
-from refloat.plan import CustomRule, Growth, RetryPolicy
+from refloat.config.operator_file import Config
+from refloat.plan.model import CustomRule, Growth, RetryPolicy
+from refloat.protocol.events import Facts
 from refloat_executor.failures import facts
 from refloat_executor.kubernetes.status import keep_pull_error, read_pod
 from refloat_retry.judge import find_rule

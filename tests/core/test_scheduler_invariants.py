@@ -7,11 +7,11 @@ from unittest.mock import patch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat import events
-from refloat.plan import Graph, Node, Plan, RetryPolicy, Task
-from refloat.results import Run
-from refloat.terms import Read
-from refloat.view import update
+from refloat.plan.model import Graph, Node, Plan, RetryPolicy, Task
+from refloat.plan.terms import Read
+from refloat.protocol import events
+from refloat.runs.models import Run
+from refloat.runs.projection import update
 from tests.support.examples import examples
 from tests.support.simulation import World, replay, snapshot, stir
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat.durations import format_duration, parse_duration
-from refloat.problems import Invalid
-from refloat.quantities import check_quantity
-from refloat.requirements import check_image
-from refloat.values import from_text
+from refloat.common.durations import format_duration, parse_duration
+from refloat.common.problems import Invalid
+from refloat.common.quantities import check_quantity
+from refloat.common.values import from_text
+from refloat.plan.requirements import check_image
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from refloat.config import Config
+from refloat.config.operator_file import Config
 from tests.support.deploy import SERVICES, rendered
 
 pytestmark = [pytest.mark.docker, pytest.mark.cluster]

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from refloat import Unreachable
-from refloat.endpoint import Endpoint, endpoint_file, read_endpoint
-from refloat.processes import born
+from refloat.common.pids import born
+from refloat.config.embedded_endpoint import Endpoint, endpoint_file, read_endpoint
 from refloat_cli.embedded import program
 from tests.support.cli import REPOSITORY
 from tests.support.nats import Nats

@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from refloat import Refused
-from refloat.home import FOLDERS, make_private
+from refloat.config.home import FOLDERS, make_private
 from tests.support.pipelines import write
 
 

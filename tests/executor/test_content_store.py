@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from refloat.problems import Invalid
-from refloat.trees import list_tree
+from refloat.common.problems import Invalid
+from refloat.protocol.file_trees import list_tree
 from refloat_executor import cleanup, disk
 from refloat_executor.archives import BLOCK, Archive
 from refloat_executor.content import Content, Damaged

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat.kinds import Kind
-from refloat.problems import Invalid
-from refloat.settings import Settings
-from refloat.trees import list_tree
+from refloat.common.problems import Invalid
+from refloat.config.settings import Settings
+from refloat.plan.resource_kinds import Kind
+from refloat.protocol.file_trees import list_tree
 from refloat_executor.archives import BLOCK, Archive, extract
 from refloat_executor.kubernetes.images import for_any_node, probe_manifests, probe_settings
 from refloat_executor.kubernetes.logs import LogCopy, LogWriter

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from refloat import BlockingClient, Refused
-from refloat.loading import load
+from refloat.client.loading import load
 from tests.support.kfp import compile_to, compiled, pipeline, shown
 from tests.support.pipelines import write
 

@@ -1,10 +1,10 @@
 import pytest
 
 from refloat import Refused, RunSummary
-from refloat.bus.index import Index
-from refloat.bus.provisioning import own_streams
-from refloat.messages import ClaimsExpired
-from refloat.model import utc_now
+from refloat.bus.run_index import Index
+from refloat.bus.streams import own_streams
+from refloat.common.model import utc_now
+from refloat.protocol.internal import ClaimsExpired
 from tests.support.pipelines import stored_files, write
 from tests.support.waiting import eventually
 

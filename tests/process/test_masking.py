@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat.credentials import credentials_in
+from refloat.common.credentials import credentials_in
 from refloat_executor.leaks import leak_in
 from refloat_executor.masking import Mask, MaskedStream
 from tests.support.pipelines import write

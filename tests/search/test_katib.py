@@ -3,8 +3,8 @@ import json
 import pytest
 import yaml
 
-from refloat.kinds import holds
-from refloat.problems import Invalid
+from refloat.common.problems import Invalid
+from refloat.plan.resource_kinds import holds
 from refloat_compiler.katib.gjson import translate
 from tests.support.argo import ECHO, workflow
 from tests.support.compiling import compile_text

@@ -2,8 +2,8 @@ import io
 
 from rich.console import Console
 
-from refloat.results import Node, Run
-from refloat.search import Objective, Trial
+from refloat.plan.search import Objective, Trial
+from refloat.runs.models import Node, Run
 from refloat_cli.display.progress import _fitted
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from refloat.search import Collector
+from refloat.plan.search import Collector
 from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import Meter
 

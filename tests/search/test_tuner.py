@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat.search import Collector, Dimension, Objective, Study, Trial
+from refloat.plan.search import Collector, Dimension, Objective, Study, Trial
 from refloat_tuner.propose import propose
 from refloat_tuner.space import from_unit, key_of
 from tests.support.examples import examples

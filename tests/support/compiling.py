@@ -1,7 +1,7 @@
 import textwrap
 
-from refloat.messages import AttemptRequest
-from refloat.terms import evaluate_all
+from refloat.plan.terms import evaluate_all
+from refloat.protocol.internal import AttemptRequest
 from refloat_compiler.compile import compile_source
 from refloat_executor.render import render
 

@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 from hypothesis import strategies as st
 
-from refloat import events, messages
-from refloat.config import Config
-from refloat.errors import Refused
-from refloat.events import Facts
-from refloat.results import RunSummary
+from refloat.common.errors import Refused
+from refloat.config.operator_file import Config
+from refloat.protocol import events, internal
+from refloat.protocol.events import Facts
+from refloat.runs.models import RunSummary
 from refloat_retry.judge import judge
 from refloat_scheduler import core
 from refloat_scheduler.core.work import work_for
@@ -27,7 +27,7 @@ def replay(journal):
     run = core.RunState.empty("r")
     for event in journal:
         # Through JSON, as a real journal is.
-        core.apply(run, messages.parse(event.model_dump(mode="json")))
+        core.apply(run, internal.parse(event.model_dump(mode="json")))
     return run
 
 
@@ -100,7 +100,7 @@ class World:
         )
 
     def compile(self, request):
-        return messages.Compilation(run_id="r", run_uid="u", plan=self.plan)
+        return internal.Compilation(run_id="r", run_uid="u", plan=self.plan)
 
     def outputs(self, request):
         return {"by": f"{request.node_id}#{request.attempt}"}
@@ -113,21 +113,21 @@ class World:
     def _publish(self, pieces):
         for work in pieces:
             match work:
-                case messages.CompileRequest():
+                case internal.CompileRequest():
                     self.mail.append(self.compile(work))
-                case messages.AttemptRequest():
+                case internal.AttemptRequest():
                     self._execute(work)
-                case messages.NodeStopRequested():
+                case internal.NodeStopRequested():
                     if about := self.hanging.pop((work.node_id, work.attempt), None):
                         stopped = Facts(stage="run", reason="Stopped")
                         self.mail.append(
                             events.NodeFailed(**about, finished_at=self.now, facts=stopped)
                         )
-                case messages.VerdictRequest():
+                case internal.VerdictRequest():
                     self.mail.append(judge(work, Config()))
-                case messages.ProposalRequest():
+                case internal.ProposalRequest():
                     self.mail.append(answer(work))
-                case messages.Timer():
+                case internal.Timer():
                     self.timers.append(work.event)
                 case _:
                     assert isinstance(work, RunSummary)
@@ -143,7 +143,7 @@ class World:
             self.mail.append(events.NodeWaiting(**about, observed_at=self.now, facts=UNSCHEDULABLE))
         if fate == "late":
             self.mail.append(
-                messages.NodeUnblocked(**about, observed_at=self.now + timedelta(seconds=1))
+                internal.NodeUnblocked(**about, observed_at=self.now + timedelta(seconds=1))
             )
         if fate != "stuck":
             self.mail.append(events.NodeStarted(**about, started_at=self.now))

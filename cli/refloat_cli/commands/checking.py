@@ -5,14 +5,14 @@ from typing import Annotated, Final
 
 import typer
 
-from refloat.config import ConfigFile
-from refloat.errors import Unreachable
-from refloat.local_paths import local_paths
-from refloat.messages import Compilation
-from refloat.model import Json
-from refloat.problems import count
-from refloat.settings import Settings
-from refloat.values import is_artifact
+from refloat.client.local_paths import local_paths
+from refloat.common.errors import Unreachable
+from refloat.common.model import Json
+from refloat.common.problems import count
+from refloat.common.values import is_artifact
+from refloat.config.operator_file import ConfigFile
+from refloat.config.settings import Settings
+from refloat.protocol.internal import Compilation
 from refloat_cli.commands.running import File, Params, load_file, parse_params
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
@@ -95,7 +95,7 @@ async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
 
         await dry_run_alone(settings, compilation)
         return compilation
-    from refloat.bus.connecting import connect
+    from refloat.bus.connect import connect
     from refloat.bus.connection import BUS_ERRORS
 
     bus = await connect(settings)
@@ -114,8 +114,8 @@ async def _look_up(settings: Settings, question: tuple[str, ...]) -> Json:
         from refloat_executor.kubernetes.backend import look_up_alone
 
         return await look_up_alone(settings, list(question))
-    from refloat.bus.connecting import connect
-    from refloat.bus.lookups import look_up
+    from refloat.bus.cluster_queries import look_up
+    from refloat.bus.connect import connect
 
     bus = await connect(settings)
     try:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from refloat.errors import Refused
-from refloat.problems import count
-from refloat.settings import Settings
+from refloat.common.errors import Refused
+from refloat.common.problems import count
+from refloat.config.settings import Settings
 from refloat_cli.display.text import console, one_line, plain, print_json
 from refloat_cli.invocation import AsJson, command
 from refloat_cli.session import open_session
@@ -37,14 +37,14 @@ async def delete(
 @command()
 async def doctor(settings: Settings, as_json: AsJson = False) -> int:
     """Check the bus, the services, the store and the cluster, and list dead letters."""
-    from refloat.bus import diagnosis
+    from refloat.service import doctor
 
     async with open_session(settings) as session:
         if settings.nats_url is None:
             await session.accept_commands()
             await session.serve_files(settings.backend)
-        findings = await diagnosis.examine(session.bus, settings)
-        total, letters = await diagnosis.dead_letters(session.bus, _LETTERS_SHOWN)
+        findings = await doctor.examine(session.bus, settings)
+        total, letters = await doctor.dead_letters(session.bus, _LETTERS_SHOWN)
     ok = all(finding.ok for finding in findings)
     if as_json:
         print_json({"ok": ok, "findings": findings, "dead_letters": letters})

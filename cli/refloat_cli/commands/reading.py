@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from refloat.errors import Refused
-from refloat.results import Run, find_attempt
-from refloat.settings import Settings
-from refloat.view import ancestors
+from refloat.common.errors import Refused
+from refloat.config.settings import Settings
+from refloat.runs.models import Run, find_attempt
+from refloat.runs.projection import ancestors
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.following import explain, unattended
@@ -55,7 +55,7 @@ async def list_runs(
     as_json: AsJson = False,
 ) -> int:
     """List runs, the newest first."""
-    from refloat.bus.index import Index
+    from refloat.bus.run_index import Index
 
     async with open_session(settings) as session:
         shown, total = await session.client.list(limit or None), await Index(session.bus).count()

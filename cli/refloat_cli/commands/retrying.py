@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from refloat.errors import Refused
-from refloat.events import Forecast
-from refloat.results import Run
-from refloat.settings import Settings
+from refloat.common.errors import Refused
+from refloat.config.settings import Settings
+from refloat.protocol.events import Forecast
+from refloat.runs.models import Run
 from refloat_cli.commands.running import NoCache, Params, follow_own, load_file, parse_params
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
@@ -18,7 +18,7 @@ from refloat_cli.invocation import AsJson, RunId, command
 from refloat_cli.session import Session, open_session
 
 if TYPE_CHECKING:
-    from refloat.client import RetryOptions
+    from refloat.client.asynchronous import RetryOptions
 
 Nodes: TypeAlias = list[str] | None
 

@@ -9,14 +9,14 @@ from typing import Annotated, Final, TypeAlias
 
 import typer
 
-from refloat.commands import check_run_id, new_run_id
-from refloat.credentials import credentials_in
-from refloat.errors import Refused
-from refloat.loading import Loaded, load
-from refloat.model import utc_now
-from refloat.problems import quote
-from refloat.results import Run
-from refloat.settings import Settings
+from refloat.client.loading import Loaded, load
+from refloat.common.credentials import credentials_in
+from refloat.common.errors import Refused
+from refloat.common.model import utc_now
+from refloat.common.problems import quote
+from refloat.config.settings import Settings
+from refloat.protocol.commands import check_run_id, new_run_id
+from refloat.runs.models import Run
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, one_line, plain, print_json
 from refloat_cli.following import await_compilation, conclude, follow, unattended

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 import structlog
 import typer
 
-from refloat.commands import check_run_id
-from refloat.endpoint import endpoint_file, read_endpoint
-from refloat.settings import Settings
+from refloat.config.embedded_endpoint import endpoint_file, read_endpoint
+from refloat.config.settings import Settings
+from refloat.protocol.commands import check_run_id
 from refloat_cli.invocation import command
 from refloat_cli.services import ServiceName, create_service
 from refloat_cli.session import open_session
 
 if TYPE_CHECKING:
-    from refloat.bus.service import Service
+    from refloat.service.base import Service
 
 log = structlog.get_logger()
 
@@ -102,7 +102,7 @@ async def _serve(names: list[ServiceName], settings: Settings) -> int:
     async with AsyncExitStack() as stack:
         services = [create_service(name, settings) for name in names]
         if settings.health_port:
-            from refloat_cli.health import serving_health
+            from refloat.service.health import serving_health
 
             await stack.enter_async_context(
                 serving_health(services, settings.health_host, settings.health_port)

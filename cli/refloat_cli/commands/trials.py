@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from refloat import leaderboards
-from refloat.errors import Refused
-from refloat.settings import Settings
+from refloat.common.errors import Refused
+from refloat.config.settings import Settings
+from refloat.runs import leaderboards
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
 from refloat_cli.invocation import AsJson, RunId, command

@@ -9,12 +9,12 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from refloat import events, messages
-from refloat.events import Event
-from refloat.leaderboards import leaderboard
-from refloat.problems import count
-from refloat.results import Node, Run
-from refloat.view import in_order
+from refloat.common.problems import count
+from refloat.protocol import events, internal
+from refloat.protocol.events import Event
+from refloat.runs.leaderboards import leaderboard
+from refloat.runs.models import Node, Run
+from refloat.runs.projection import in_order
 from refloat_cli.display import reports
 from refloat_cli.display.text import between, one_line, plain
 
@@ -54,7 +54,7 @@ def describe(run: Run, event: Event) -> str | None:
             kept = sum(node.state == "succeeded" for node in run.nodes)
             revised = isinstance(event, events.RunResumed) and event.revision
             return f"run {run.run_id} resumed" + (" with changes" if revised else f": {kept} kept")
-        case messages.NodeExpanded(objective=None):
+        case internal.NodeExpanded(objective=None):
             return f"{event.node_id} started: {count(len(event.items), 'item')}"
         case events.NodeStarted():
             again = f" (attempt {event.attempt})" if event.attempt > 1 else ""

@@ -8,13 +8,13 @@ from typing import Final
 from rich.table import Table
 from rich.text import Text
 
-from refloat.events import Forecast
-from refloat.leaderboards import leaderboard, trial_columns
-from refloat.model import Json, utc_now
-from refloat.problems import Problem, count
-from refloat.results import Attempt, Node, Run, RunSummary
-from refloat.search import Trial
-from refloat.values import is_artifact, to_text
+from refloat.common.model import Json, utc_now
+from refloat.common.problems import Problem, count
+from refloat.common.values import is_artifact, to_text
+from refloat.plan.search import Trial
+from refloat.protocol.events import Forecast
+from refloat.runs.leaderboards import leaderboard, trial_columns
+from refloat.runs.models import Attempt, Node, Run, RunSummary
 from refloat_cli.display.text import between, one_line, plain, state
 
 _WHOSE_FAULT: Final = {

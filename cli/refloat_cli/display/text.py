@@ -9,8 +9,8 @@ from pydantic_core import to_json
 from rich.console import Console
 from rich.text import Text
 
-from refloat.durations import format_duration
-from refloat.model import Json, utc_now
+from refloat.common.durations import format_duration
+from refloat.common.model import Json, utc_now
 
 STYLES: Final = {
     "succeeded": "green",

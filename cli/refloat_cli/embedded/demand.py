@@ -6,9 +6,9 @@ from contextlib import suppress
 import structlog
 
 from refloat.bus.connection import BUS_ERRORS, Bus
-from refloat.bus.index import Index
-from refloat.plan import Backend
-from refloat.results import RunSummary
+from refloat.bus.run_index import Index
+from refloat.plan.model import Backend
+from refloat.runs.models import RunSummary
 
 log = structlog.get_logger()
 

@@ -10,7 +10,7 @@ import hashlib
 from pathlib import Path
 from typing import Final
 
-from refloat.plan import Backend
+from refloat.plan.model import Backend
 
 _STANDING_BY: Final[dict[Backend, int]] = {"process": 0, "kubernetes": 1}
 """The byte that each `refloat up` holds for its back end."""

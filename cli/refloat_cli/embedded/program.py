@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import Final
 
-from refloat.endpoint import SYNCING_VERSION
-from refloat.errors import Unreachable
+from refloat.common.errors import Unreachable
+from refloat.config.embedded_endpoint import SYNCING_VERSION
 
 _SYSTEM_FOLDERS: Final = ("/usr/sbin", "/usr/local/sbin", "/usr/local/bin", "/opt/homebrew/bin")
 _HOW_TO_INSTALL: Final = (

@@ -16,11 +16,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Final
 
-from refloat.endpoint import Endpoint, endpoint_file, read_endpoint, write_private
-from refloat.errors import Refused, Unreachable
-from refloat.home import make_private
-from refloat.processes import born
-from refloat.settings import Settings
+from refloat.common.errors import Refused, Unreachable
+from refloat.common.pids import born
+from refloat.config.embedded_endpoint import Endpoint, endpoint_file, read_endpoint, write_private
+from refloat.config.home import make_private
+from refloat.config.settings import Settings
 from refloat_cli.embedded.program import find_server
 
 _SYNC_EACH_WRITE: Final = "jetstream { sync_interval: always }"

@@ -6,14 +6,14 @@ from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from refloat import aio
-from refloat.bus.connecting import connect
-from refloat.bus.provisioning import provision
-from refloat.client import Client
-from refloat.errors import RefloatError, Refused
-from refloat.plan import Backend
-from refloat.results import Run, RunSummary
-from refloat.settings import Settings
+from refloat.bus.connect import connect
+from refloat.bus.streams import provision
+from refloat.client.asynchronous import Client
+from refloat.common import aio
+from refloat.common.errors import RefloatError, Refused
+from refloat.config.settings import Settings
+from refloat.plan.model import Backend
+from refloat.runs.models import Run, RunSummary
 from refloat_cli.embedded.demand import Demand
 from refloat_cli.embedded.ownership import Ownership
 from refloat_cli.embedded.server import Server

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from refloat import document
-from refloat.bundles import Files
-from refloat.foresight import foresee
-from refloat.inspection import Inspector
-from refloat.messages import Declared
-from refloat.model import Json
-from refloat.plan import Backend, Origin, Plan
-from refloat.problems import Problem, quote
-from refloat.reader import MAX_PROBLEMS, Problems, TooManyProblems
+from refloat.common.model import Json
+from refloat.common.problems import Problem, quote
+from refloat.documents import yaml_tree
+from refloat.documents.fields import MAX_PROBLEMS, Problems, TooManyProblems
+from refloat.plan.model import Backend, Origin, Plan
+from refloat.plan.static_inputs import foresee
+from refloat.protocol.bundles import Files
+from refloat.protocol.internal import Declared
+from refloat.validation.tasks import Inspector
 from refloat_compiler.params import bind
 from refloat_compiler.processes import fit_to_processes
 from refloat_compiler.sources import Sources
@@ -81,7 +81,7 @@ def compile_source(
         if backend == "process":
             fit_to_processes(plan, problems)
         compiled.plan = None if problems else plan
-    except document.Unreadable as error:
+    except yaml_tree.Unreadable as error:
         problems.append(error.problem)
     except TooManyProblems:
         message, fix = f"stopped after {MAX_PROBLEMS} problems", "Correct these, and check again."

@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Iterable, Mapping
 
-from refloat.plan import Node
-from refloat.reader import Place
-from refloat.terms import Term, addresses
+from refloat.documents.fields import Place
+from refloat.plan.model import Node
+from refloat.plan.terms import Term, addresses
 
 
 def producers(terms: Iterable[Term]) -> list[str]:

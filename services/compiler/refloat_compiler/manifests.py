@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Final, TypeAlias
 
-from refloat.manifests import below
-from refloat.model import Json
-from refloat.plan import Manifest
-from refloat.reader import Place
-from refloat.terms import Constant, Convert, Join, ListOf, MapOf, Term
-from refloat.values import check_json
+from refloat.common.model import Json
+from refloat.common.values import check_json
+from refloat.documents.fields import Place
+from refloat.plan.manifests import below
+from refloat.plan.model import Manifest
+from refloat.plan.terms import Constant, Convert, Join, ListOf, MapOf, Term
 
 Template: TypeAlias = Callable[[Place], Term]
 

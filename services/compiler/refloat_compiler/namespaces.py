@@ -2,9 +2,9 @@
 
 import re
 
-from refloat.config import ANY
-from refloat.problems import quote
-from refloat.reader import Place
+from refloat.common.problems import quote
+from refloat.config.operator_file import ANY
+from refloat.documents.fields import Place
 from refloat_compiler.places import built, text
 from refloat_compiler.submission import Submission
 

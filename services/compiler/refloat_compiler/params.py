@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from refloat.functions import flatten
-from refloat.model import Json
-from refloat.plan import Origin, OutputType
-from refloat.problems import Invalid, quote, suggest
-from refloat.reader import Problems
-from refloat.terms import ABSENT
-from refloat.values import artifact, conform, from_text, is_artifact
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.common.values import artifact, conform, from_text, is_artifact
+from refloat.documents.fields import Problems
+from refloat.plan.functions import flatten
+from refloat.plan.model import Origin, OutputType
+from refloat.plan.terms import ABSENT
 
 
 @dataclass

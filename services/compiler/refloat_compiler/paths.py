@@ -8,8 +8,8 @@ import re
 from contextlib import suppress
 from typing import Final
 
-from refloat.problems import Invalid, quote
-from refloat.values import from_text
+from refloat.common.problems import Invalid, quote
+from refloat.common.values import from_text
 
 WHOLE: Final = "[self]"
 

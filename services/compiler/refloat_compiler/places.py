@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Final
 
-from refloat import document
-from refloat.document import Scalar, Sequence, Tree
-from refloat.reader import Place
-from refloat.values import from_text
+from refloat.common.values import from_text
+from refloat.documents import yaml_tree
+from refloat.documents.fields import Place
+from refloat.documents.yaml_tree import Scalar, Sequence, Tree
 
 _PLACEHOLDER: Final = re.compile(r"\$?\{\{[^\n]{0,2000}?\}\}|\$\{trial[^{}\n]*\}")
 _STAND_IN: Final = re.compile(r"placeholder0x([0-9]+)x0")
@@ -90,17 +90,17 @@ def embedded(place: Place, source: str) -> Place | None:
         for key in filter(_STAND_IN.search, tree.entries):
             place.problem(f"the key {restore(key)} is computed", "Only a value can be.")
         lines = {key: place.line + number for key, number in tree.key_lines.items()}
-        return document.Mapping(line, {k: moved(v) for k, v in tree.entries.items()}, lines)
+        return yaml_tree.Mapping(line, {k: moved(v) for k, v in tree.entries.items()}, lines)
 
     try:
-        trees, faults = document.parse(_PLACEHOLDER.sub(hide, source))
-    except document.Unreadable as error:
+        trees, faults = yaml_tree.parse(_PLACEHOLDER.sub(hide, source))
+    except yaml_tree.Unreadable as error:
         trees, faults = [], [error.problem]
     for fault in faults:
         replace(place, line=place.line + (fault.line or 0)).problem(
             restore(fault.message), fault.fix
         )
-    if len(trees) == 1 and isinstance(trees[0], document.Mapping):
+    if len(trees) == 1 and isinstance(trees[0], yaml_tree.Mapping):
         return replace(place, tree=moved(trees[0]))
     if not faults:
         place.problem(
@@ -114,7 +114,7 @@ def _tree(value: object, line: int) -> Tree:
         return value.tree
     if isinstance(value, Mapping):
         lines = {key: item.line if isinstance(item, Place) else line for key, item in value.items()}
-        return document.Mapping(line, {k: _tree(v, line) for k, v in value.items()}, lines)
+        return yaml_tree.Mapping(line, {k: _tree(v, line) for k, v in value.items()}, lines)
     if isinstance(value, list):
         return Sequence(line, [_tree(item, line) for item in value])
     return Scalar(line, str(value), plain=False)

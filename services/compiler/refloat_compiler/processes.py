@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection
 from typing import Final
 
-from refloat.foresight import every_node
-from refloat.manifests import below
-from refloat.plan import Node, Plan, Resource, RetryPolicy, Secret, Task
-from refloat.reader import Problems
-from refloat.terms import Constant, Convert, Join, Read, Term
+from refloat.documents.fields import Problems
+from refloat.plan.manifests import below
+from refloat.plan.model import Node, Plan, Resource, RetryPolicy, Secret, Task
+from refloat.plan.static_inputs import every_node
+from refloat.plan.terms import Constant, Convert, Join, Read, Term
 from refloat_compiler.manifests import entries_of, items_of
 
 USE_KUBERNETES: Final = "Run it with --backend kubernetes."

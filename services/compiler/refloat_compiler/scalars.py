@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from refloat.model import Json
-from refloat.problems import Invalid, quote, suggest
-from refloat.values import ValueType, from_text
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.common.values import ValueType, from_text
 
 
 def number(kind: ValueType, low: float, high: float, fix: str) -> Callable[[str], Json]:

@@ -6,15 +6,15 @@ from contextlib import suppress
 
 import structlog
 
-from refloat.bus.lookups import look_up
-from refloat.bus.service import NotYet, Service
-from refloat.config import ConfigFile
-from refloat.errors import Unreachable
-from refloat.events import RunSubmitted
-from refloat.messages import Compilation, CompileRequest, Premises
-from refloat.names import content_named, run_folder
-from refloat.problems import Problem
-from refloat.settings import Settings
+from refloat.bus.cluster_queries import look_up
+from refloat.common.errors import Unreachable
+from refloat.common.problems import Problem
+from refloat.config.operator_file import ConfigFile
+from refloat.config.settings import Settings
+from refloat.protocol.attempt_names import content_named, run_folder
+from refloat.protocol.events import RunSubmitted
+from refloat.protocol.internal import Compilation, CompileRequest, Premises
+from refloat.service.base import NotYet, Service
 from refloat_compiler.compile import Compiled, compile_source
 from refloat_compiler.submission import Surroundings
 

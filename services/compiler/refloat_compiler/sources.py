@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Final
 
-from refloat import document
-from refloat.bundles import beside, pack
-from refloat.identity import digest
-from refloat.model import Json
-from refloat.problems import quote
-from refloat.reader import Place, Problems
-from refloat.terms import ABSENT
+from refloat.common.model import Json
+from refloat.common.problems import quote
+from refloat.documents import yaml_tree
+from refloat.documents.fields import Place, Problems
+from refloat.plan.identity import digest
+from refloat.plan.terms import ABSENT
+from refloat.protocol.bundles import beside, pack
 from refloat_compiler.argo.embedding import compile_argo
 from refloat_compiler.katib.experiment import compile_katib
 from refloat_compiler.kfp.pipeline import compile_kfp
@@ -39,14 +39,20 @@ class Sources:
         declare: Callable[[Interface], dict[str, Json]],
         inherited: Inherited,
     ) -> Interface:
-        trees, faults = document.parse(source)
+        trees, faults = yaml_tree.parse(source)
         self._problems.extend(fault.model_copy(update={"file": path}) for fault in faults)
         documents = [Place(tree, "", tree.line, self._problems, path) for tree in trees]
         include = partial(self._include, path)
         return _front_end(
             documents,
             Source(
-                self._submission, graph, path, document.is_json(source), declare, include, inherited
+                self._submission,
+                graph,
+                path,
+                yaml_tree.is_json(source),
+                declare,
+                include,
+                inherited,
             ),
         )
 
@@ -87,7 +93,7 @@ class Sources:
             self._open.append(path)
             try:
                 self.read(self._texts[path], graph, path, declare, inherited)
-            except document.Unreadable as error:
+            except yaml_tree.Unreadable as error:
                 error.problem.file = error.problem.file or path
                 raise
             self._open.pop()
@@ -99,7 +105,7 @@ def _front_end(documents: list[Place], source: Source) -> Interface:
         line = documents[0].line if documents else 1
         message = "this is not a pipeline" if documents else "the source is empty"
         fix = "A pipeline is YAML or JSON: a mapping with `tasks`, or one of KFP, Argo or Katib."
-        raise document.Unreadable(line, message, fix)
+        raise yaml_tree.Unreadable(line, message, fix)
     top = documents[0].entries()
     if top.keys() & {
         "pipelineInfo",
@@ -115,7 +121,7 @@ def _front_end(documents: list[Place], source: Source) -> Interface:
     if kinds & {"Workflow", "WorkflowTemplate", "ClusterWorkflowTemplate", "CronWorkflow"}:
         return compile_argo(documents, source)
     if "apiVersion" in top and "kind" in top:
-        raise document.Unreadable(
+        raise yaml_tree.Unreadable(
             top["kind"].line,
             f"a Kubernetes {top['kind'].text()} is not a pipeline format that Refloat reads",
             "Make it a task's `resource`.",

@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Final
 
-from refloat.model import Json
-from refloat.patterns import compile_pattern
-from refloat.problems import Invalid, quote, suggest
-from refloat.reader import Place
-from refloat.search import Dimension, Study
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.common.regex import compile_pattern
+from refloat.documents.fields import Place
+from refloat.plan.search import Dimension, Study
 from refloat_compiler.scalars import choice, number
 from refloat_compiler.submission import Submission
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from refloat import limits
-from refloat.bundles import Files
-from refloat.config import Config
-from refloat.model import Json
-from refloat.plan import Backend, Graph
-from refloat.problems import Problem
-from refloat.reader import Place
+from refloat.common import limits
+from refloat.common.model import Json
+from refloat.common.problems import Problem
+from refloat.config.operator_file import Config
+from refloat.documents.fields import Place
+from refloat.plan.model import Backend, Graph
+from refloat.protocol.bundles import Files
 from refloat_compiler.params import Param
 
 

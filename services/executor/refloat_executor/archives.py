@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Final
 
-from refloat import limits
-from refloat.bundles import inner_path
-from refloat.messages import Member
-from refloat.problems import Invalid, quote
-from refloat.trees import Tree
+from refloat.common import limits
+from refloat.common.problems import Invalid, quote
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.file_trees import Tree
+from refloat.protocol.internal import Member
 from refloat_executor.disk import copy_stream
 
 BLOCK: Final = 64 * limits.KIB

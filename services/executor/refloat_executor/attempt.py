@@ -17,18 +17,19 @@ from weakref import WeakValueDictionary
 import structlog
 from pydantic_core import to_json
 
-from refloat import bundles, telemetry
 from refloat.bus.connection import Bus, persist
-from refloat.bus.presence import Finding
-from refloat.config import ConfigFile
-from refloat.events import Dependency, Facts, Leftover, NodeEvent, NodeStarted, NodeWaiting
-from refloat.inspection import Inspector
-from refloat.messages import AttemptRequest, Compilation, NodeUnblocked
-from refloat.model import Json, utc_now
-from refloat.names import attempt_names, run_folder
-from refloat.plan import Task
-from refloat.search import Measures
-from refloat.settings import Settings
+from refloat.bus.discovery import Finding
+from refloat.common import telemetry
+from refloat.common.model import Json, utc_now
+from refloat.config.operator_file import ConfigFile
+from refloat.config.settings import Settings
+from refloat.plan.model import Task
+from refloat.plan.search import Measures
+from refloat.protocol import bundles
+from refloat.protocol.attempt_names import attempt_names, run_folder
+from refloat.protocol.events import Dependency, Facts, Leftover, NodeEvent, NodeStarted, NodeWaiting
+from refloat.protocol.internal import AttemptRequest, Compilation, NodeUnblocked
+from refloat.validation.tasks import Inspector
 from refloat_executor.content import Content, fetch_artifact
 from refloat_executor.external import Importer
 from refloat_executor.failures import Failed, facts

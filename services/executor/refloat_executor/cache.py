@@ -8,10 +8,10 @@ import asyncio
 
 import structlog
 
-from refloat.artifacts import artifacts_in
-from refloat.identity import digest
-from refloat.model import Json
-from refloat.names import run_folder
+from refloat.common.artifacts import artifacts_in
+from refloat.common.model import Json
+from refloat.plan.identity import digest
+from refloat.protocol.attempt_names import run_folder
 from refloat_executor import cache_entries
 from refloat_executor.attempt import Attempt, Backend
 from refloat_executor.cache_entries import Entry

@@ -8,10 +8,10 @@ import time
 from contextlib import suppress
 from typing import Final
 
-from refloat.events import Dependency
-from refloat.model import Json, Model
-from refloat.names import PROJECT
-from refloat.search import Measures
+from refloat.common.model import Json, Model
+from refloat.plan.search import Measures
+from refloat.protocol.attempt_names import PROJECT
+from refloat.protocol.events import Dependency
 from refloat_executor.store import Store
 
 _CACHE: Final = f"{PROJECT}/cache"

@@ -12,10 +12,10 @@ from typing import Final, TypeAlias
 
 import structlog
 
-from refloat import aio
-from refloat.credentials import credentials_in
-from refloat.identity import digest
-from refloat.plan import Task
+from refloat.common import aio
+from refloat.common.credentials import credentials_in
+from refloat.plan.identity import digest
+from refloat.plan.model import Task
 from refloat_executor.attempt import Attempt
 from refloat_executor.store import Store
 

@@ -10,12 +10,12 @@ import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 
-from refloat.artifacts import artifacts_in
-from refloat.events import UNSET, Dependency
-from refloat.messages import Compilation, Premises
-from refloat.model import Json
-from refloat.names import content_named, run_folder
-from refloat.problems import Problem
+from refloat.common.artifacts import artifacts_in
+from refloat.common.model import Json
+from refloat.common.problems import Problem
+from refloat.protocol.attempt_names import content_named, run_folder
+from refloat.protocol.events import UNSET, Dependency
+from refloat.protocol.internal import Compilation, Premises
 from refloat_executor import external, inputs, owners, uploads
 from refloat_executor.attempt import Backend, Workplace
 

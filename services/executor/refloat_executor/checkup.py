@@ -5,8 +5,8 @@ import secrets
 import shutil
 from pathlib import Path
 
-from refloat import limits
-from refloat.bus.presence import Finding
+from refloat.bus.discovery import Finding
+from refloat.common import limits
 from refloat_executor.store import Store
 
 

@@ -12,12 +12,12 @@ from typing import Final, Generic, TypeVar
 import structlog
 from nats.aio.msg import Msg
 
-from refloat import aio
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, give_back, persist
-from refloat.bus.puller import Puller
-from refloat.bus.service import NotYet, log_about
+from refloat.bus.consumer import Puller
 from refloat.bus.topology import Queue
-from refloat.events import Message
+from refloat.common import aio
+from refloat.protocol.events import Message
+from refloat.service.base import NotYet, log_about
 
 M = TypeVar("M", bound=Message)
 

@@ -13,10 +13,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from refloat.bundles import inner_path
-from refloat.messages import Member
-from refloat.names import content_named
-from refloat.trees import Tree
+from refloat.protocol.attempt_names import content_named
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.file_trees import Tree
+from refloat.protocol.internal import Member
 from refloat_executor import owners
 from refloat_executor.failures import Failed, facts
 from refloat_executor.owners import CONTENT

@@ -13,7 +13,7 @@ from nats.js.errors import KeyNotFoundError
 
 from refloat.bus.claims import Claim, Claims, Holder
 from refloat.bus.connection import Bus, persist
-from refloat.processes import born, is_running
+from refloat.common.pids import born, is_running
 
 _SILENT_FOR: Final = 8
 """How long a holder on another machine must not answer before it counts as dead."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Final
 
-from refloat import limits
+from refloat.common import limits
 
 _PIECE: Final = limits.MIB
 _FICLONE: Final = 0x40049409

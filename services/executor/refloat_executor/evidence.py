@@ -3,9 +3,9 @@
 import re
 from typing import Final
 
-from refloat import limits
-from refloat.events import Facts
-from refloat.patterns import occurs
+from refloat.common import limits
+from refloat.common.regex import occurs
+from refloat.protocol.events import Facts
 from refloat_executor.attempt import Attempt
 from refloat_executor.disk import read_piece
 

@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
-from refloat.bundles import inner_path
-from refloat.identity import digest
-from refloat.problems import Invalid
-from refloat.trees import Tree, list_tree
+from refloat.common.problems import Invalid
+from refloat.plan.identity import digest
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.file_trees import Tree, list_tree
 from refloat_executor import disk
 from refloat_executor.content import Content
 from refloat_executor.store import versions

@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any
 
-from refloat.durations import parse_duration
-from refloat.events import Facts, Stage
-from refloat.problems import Invalid
+from refloat.common.durations import parse_duration
+from refloat.common.problems import Invalid
+from refloat.protocol.events import Facts, Stage
 
 _MESSAGE_CHARS = 4_000
 

@@ -9,11 +9,11 @@ from typing import Final
 from faststream import Response
 from pydantic_core import to_json
 
-from refloat import limits
-from refloat.bundles import inner_path
-from refloat.downloads import ERROR_HEADER
-from refloat.messages import FileRequest, Member
-from refloat.names import attempt_names
+from refloat.client.downloads import ERROR_HEADER
+from refloat.common import limits
+from refloat.protocol.attempt_names import attempt_names
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.internal import FileRequest, Member
 from refloat_executor.content import Content, Damaged
 from refloat_executor.disk import read_piece
 from refloat_executor.owners import CONTENT

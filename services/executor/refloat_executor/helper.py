@@ -9,9 +9,9 @@ from typing import Final
 
 from pydantic_core import from_json, to_json
 
-from refloat.events import Stage
-from refloat.model import Json
-from refloat.plan import Task
+from refloat.common.model import Json
+from refloat.plan.model import Task
+from refloat.protocol.events import Stage
 from refloat_executor.content import Content, fetch_artifact
 from refloat_executor.failures import Failed, facts
 from refloat_executor.outputs import Collector

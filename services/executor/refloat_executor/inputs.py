@@ -6,12 +6,12 @@ import re
 from contextlib import suppress
 from typing import Final
 
-from refloat.artifacts import artifacts_in
-from refloat.events import Dependency
-from refloat.model import Json, Model
-from refloat.names import run_folder
-from refloat.plan import Task
-from refloat.problems import Invalid
+from refloat.common.artifacts import artifacts_in
+from refloat.common.model import Json, Model
+from refloat.common.problems import Invalid
+from refloat.plan.model import Task
+from refloat.protocol.attempt_names import run_folder
+from refloat.protocol.events import Dependency
 from refloat_executor import external, owners
 from refloat_executor.attempt import Attempt, Workplace
 from refloat_executor.failures import Failed, facts

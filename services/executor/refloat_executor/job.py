@@ -13,11 +13,11 @@ import structlog
 from nats.aio.msg import Msg
 from nats.errors import ConnectionClosedError
 
-from refloat import aio
 from refloat.bus.claims import Claim
 from refloat.bus.connection import BUS_ERRORS, give_back, persist
-from refloat.events import AttemptEnded, Facts, NodeFailed, NodeSucceeded, Stage
-from refloat.model import Json, utc_now
+from refloat.common import aio
+from refloat.common.model import Json, utc_now
+from refloat.protocol.events import AttemptEnded, Facts, NodeFailed, NodeSucceeded, Stage
 from refloat_executor import cache
 from refloat_executor.attempt import Attempt, Backend
 from refloat_executor.checkpoints import clear_checkpoints

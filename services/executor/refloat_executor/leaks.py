@@ -8,9 +8,9 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Final
 
-from refloat.events import Facts
-from refloat.model import Json
-from refloat.values import is_artifact, to_text
+from refloat.common.model import Json
+from refloat.common.values import is_artifact, to_text
+from refloat.protocol.events import Facts
 from refloat_executor.failures import facts
 from refloat_executor.masking import Mask
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Final
 from urllib.parse import quote, unquote_to_bytes
 
-from refloat.credentials import credentials_in, passwords_in
-from refloat.model import Json
+from refloat.common.credentials import credentials_in, passwords_in
+from refloat.common.model import Json
 
 HIDDEN: Final = b"***"
 SHORTEST: Final = 4

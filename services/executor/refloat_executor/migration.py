@@ -8,7 +8,7 @@ import asyncio
 from typing import Final
 
 from refloat.bus.connection import Bus
-from refloat.bus.format import is_store_migrated, record_store_migrated
+from refloat.bus.stored_format import is_store_migrated, record_store_migrated
 from refloat_executor import owners
 from refloat_executor.store import Store
 

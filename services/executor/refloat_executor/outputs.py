@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
-from refloat import limits
-from refloat.messages import Member
-from refloat.model import Json
-from refloat.plan import Output, Task
-from refloat.problems import Invalid, suggest
-from refloat.terms import ABSENT, Address
-from refloat.trees import Tree, list_tree
-from refloat.values import ValueType, artifact, check_json, conform, from_text
+from refloat.common import limits
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, suggest
+from refloat.common.values import ValueType, artifact, check_json, conform, from_text
+from refloat.plan.model import Output, Task
+from refloat.plan.terms import ABSENT, Address
+from refloat.protocol.file_trees import Tree, list_tree
+from refloat.protocol.internal import Member
 from refloat_executor.content import Content
 from refloat_executor.failures import Failed, facts
 from refloat_executor.masking import Mask

@@ -11,7 +11,7 @@ import re
 import time
 from typing import Final
 
-from refloat.names import PROJECT
+from refloat.protocol.attempt_names import PROJECT
 from refloat_executor.store import Store
 
 CONTENT: Final = f"{PROJECT}/content"

@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Final
 
-from refloat.artifacts import map_artifacts
-from refloat.messages import AttemptRequest
-from refloat.model import Json
-from refloat.names import attempt_names, content_named
-from refloat.plan import Task
-from refloat.problems import Invalid
-from refloat.requirements import Requirements, resolve_requirements
-from refloat.terms import ABSENT, Term, evaluate
-from refloat.values import to_text
+from refloat.common.artifacts import map_artifacts
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.common.values import to_text
+from refloat.plan.model import Task
+from refloat.plan.requirements import Requirements, resolve_requirements
+from refloat.plan.terms import ABSENT, Term, evaluate
+from refloat.protocol.attempt_names import attempt_names, content_named
+from refloat.protocol.internal import AttemptRequest
 from refloat_executor.failures import Failed, facts
 
 __all__ = ["Launch", "expand", "map_artifacts", "outputs_place", "render"]

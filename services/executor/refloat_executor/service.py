@@ -13,19 +13,22 @@ from faststream import Response
 from nats.aio.msg import Msg
 from pydantic_core import to_json
 
-from refloat import shell_variables, telemetry
 from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, Malformed, give_back, persist
+from refloat.bus.consumer import Puller
+from refloat.bus.discovery import Finding, Replica
 from refloat.bus.journal import Journal
-from refloat.bus.presence import Finding, Replica
-from refloat.bus.provisioning import ensure_queue
-from refloat.bus.puller import Puller
-from refloat.bus.service import NotYet, Service, log_about
+from refloat.bus.streams import ensure_queue
 from refloat.bus.topology import Queue
-from refloat.config import ConfigFile
-from refloat.downloads import ERROR_HEADER
-from refloat.errors import Refused
-from refloat.messages import (
+from refloat.client.downloads import ERROR_HEADER
+from refloat.common import telemetry
+from refloat.common.errors import Refused
+from refloat.common.problems import Invalid, Problem
+from refloat.config import shell_variables
+from refloat.config.operator_file import ConfigFile
+from refloat.config.settings import Settings
+from refloat.protocol.attempt_names import attempt_names, run_folder
+from refloat.protocol.internal import (
     AttemptRequest,
     Compilation,
     Deletion,
@@ -35,9 +38,7 @@ from refloat.messages import (
     RemovalRequested,
     Upload,
 )
-from refloat.names import attempt_names, run_folder
-from refloat.problems import Invalid, Problem
-from refloat.settings import Settings
+from refloat.service.base import NotYet, Service, log_about
 from refloat_executor import checks, checkup, cleanup, files, uploads
 from refloat_executor.attempt import Attempt, Backend, Workplace
 from refloat_executor.chores import Chores

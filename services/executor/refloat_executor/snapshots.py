@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from refloat.trees import LINK
+from refloat.protocol.file_trees import LINK
 from refloat_executor.store import Store
 
 TRIES: Final = 10

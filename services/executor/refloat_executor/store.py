@@ -16,10 +16,10 @@ from typing import Any, Final
 
 from pydantic_core import from_json, to_json
 
-from refloat import limits
-from refloat.bundles import inner_path
-from refloat.errors import Refused
-from refloat.messages import Member
+from refloat.common import limits
+from refloat.common.errors import Refused
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.internal import Member
 from refloat_executor import disk
 from refloat_executor.disk import read_piece
 

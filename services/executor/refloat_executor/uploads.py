@@ -11,11 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from refloat.bundles import inner_path
-from refloat.messages import Upload
-from refloat.names import PROJECT
-from refloat.problems import Invalid, quote
-from refloat.trees import list_tree
+from refloat.common.problems import Invalid, quote
+from refloat.protocol.attempt_names import PROJECT
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.file_trees import list_tree
+from refloat.protocol.internal import Upload
 from refloat_executor import owners
 from refloat_executor.content import Content
 from refloat_executor.store import Store

@@ -5,10 +5,10 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from refloat.endpoint import write_private
-from refloat.errors import Refused
-from refloat.model import Model
-from refloat.processes import born, is_running
+from refloat.common.errors import Refused
+from refloat.common.model import Model
+from refloat.common.pids import born, is_running
+from refloat.config.embedded_endpoint import write_private
 
 
 class Address(Model):

@@ -8,8 +8,8 @@ from fastapi.security import HTTPBearer
 from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
-from refloat.errors import Refused
-from refloat.model import Json
+from refloat.common.errors import Refused
+from refloat.common.model import Json
 from refloat_gateway.api import commands, files, form, installation, runs
 from refloat_gateway.errors import Error, handle_errors
 from refloat_gateway.guard import Guard

@@ -10,13 +10,13 @@ from fastapi import Depends, Request
 from nats.errors import NoRespondersError
 
 from refloat.bus.connection import Bus
-from refloat.bus.presence import absence
-from refloat.client import Client
-from refloat.errors import Refused
-from refloat.events import Message, RunSubmitted
-from refloat.messages import Compilation, CompileRequest
-from refloat.plan import Backend
-from refloat.settings import Settings
+from refloat.bus.discovery import absence
+from refloat.client.asynchronous import Client
+from refloat.common.errors import Refused
+from refloat.config.settings import Settings
+from refloat.plan.model import Backend
+from refloat.protocol.events import Message, RunSubmitted
+from refloat.protocol.internal import Compilation, CompileRequest
 from refloat_gateway.shelf import Shelf
 from refloat_gateway.stories import Story
 

@@ -9,9 +9,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from refloat.bus.connection import BUS_ERRORS
-from refloat.errors import Refused, Unreachable
-from refloat.model import Json, Model
-from refloat.problems import Problem
+from refloat.common.errors import Refused, Unreachable
+from refloat.common.model import Json, Model
+from refloat.common.problems import Problem
 
 _STATUS: Final = {
     "invalid": 400,

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from refloat import limits
+from refloat.common import limits
 from refloat_gateway.errors import error_body
 
 BODY_BYTES: Final = 64 * limits.MIB

@@ -7,9 +7,9 @@ turned into text here, and the text of an edited field goes to the compiler as i
 import json
 from collections.abc import Mapping
 
-from refloat.messages import Compilation
-from refloat.model import Json, Model
-from refloat.values import to_text
+from refloat.common.model import Json, Model
+from refloat.common.values import to_text
+from refloat.protocol.internal import Compilation
 
 
 class ParameterField(Model):

@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 import structlog
 import uvicorn
 
-from refloat.bus.service import Service
-from refloat.client import Client
-from refloat.errors import Refused
-from refloat.settings import Settings
+from refloat.client.asynchronous import Client
+from refloat.common.errors import Refused
+from refloat.config.settings import Settings
+from refloat.service.base import Service
 from refloat_gateway import address
 from refloat_gateway.app import create_app
 from refloat_gateway.context import Attend, Context

@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final
 
-from refloat import aio, events
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.journal import Journal
-from refloat.commands import check_run_id, no_such_run
-from refloat.events import Event
+from refloat.common import aio
+from refloat.protocol import events
+from refloat.protocol.commands import check_run_id, no_such_run
+from refloat.protocol.events import Event
 from refloat_gateway.stories import Story
 
 _KEPT: Final = 32

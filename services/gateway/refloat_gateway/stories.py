@@ -6,12 +6,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from refloat import events, messages
-from refloat import plan as plans
-from refloat.events import Event, NodeEvent
-from refloat.model import Json, Model
-from refloat.results import Node, Run
-from refloat.view import in_order, update
+from refloat.common.model import Json, Model
+from refloat.plan import model as plans
+from refloat.protocol import events, internal
+from refloat.protocol.events import Event, NodeEvent
+from refloat.runs.models import Node, Run
+from refloat.runs.projection import in_order, update
 
 
 class Span(Model):
@@ -52,11 +52,11 @@ class Story:
         match event:
             case events.RunSubmitted():
                 self.submission = event
-            case messages.RunCompiled():
+            case internal.RunCompiled():
                 self._plan = event.plan
             case events.RunResumed() if event.revision:
                 self.submission, self._plan = event.revision.submission, event.revision.plan
-            case messages.NodeScheduled() | messages.NodeEntered():
+            case internal.NodeScheduled() | internal.NodeEntered():
                 self._inputs[event.node_id] = event.inputs
         if isinstance(event, NodeEvent):
             self._time(event, self._spans[event.node_id])
@@ -122,11 +122,11 @@ class Story:
                 spans.append(Span(kind=kind, attempt=event.attempt, start=at, note=note))
 
         match event:
-            case messages.NodeScheduled():
+            case internal.NodeScheduled():
                 turn("queued", event.time)
             case events.NodeWaiting():
                 turn("waiting", event.observed_at, event.facts.message or event.facts.reason)
-            case messages.NodeUnblocked():
+            case internal.NodeUnblocked():
                 ran = any(
                     span.kind == "running" and span.attempt == event.attempt for span in spans
                 )

@@ -3,10 +3,10 @@
 import math
 from decimal import Decimal
 
-from refloat import limits
-from refloat.events import Resources
-from refloat.plan import Growth
-from refloat.quantities import parse_quantity
+from refloat.common import limits
+from refloat.common.quantities import parse_quantity
+from refloat.plan.model import Growth
+from refloat.protocol.events import Resources
 
 
 def grown(had: Resources, resource: str, growth: Growth) -> Resources | None:

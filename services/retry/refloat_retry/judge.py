@@ -6,13 +6,13 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Final
 
-from refloat.config import Config
-from refloat.durations import format_duration
-from refloat.errors import Refused
-from refloat.events import Budget, Facts, FailureJudged, NodeWaiting, Resources
-from refloat.messages import Refusal, VerdictRequest, WaitExpired
-from refloat.plan import RetryPolicy
-from refloat.problems import Problem, quote, suggest
+from refloat.common.durations import format_duration
+from refloat.common.errors import Refused
+from refloat.common.problems import Problem, quote, suggest
+from refloat.config.operator_file import Config
+from refloat.plan.model import RetryPolicy
+from refloat.protocol.events import Budget, Facts, FailureJudged, NodeWaiting, Resources
+from refloat.protocol.internal import Refusal, VerdictRequest, WaitExpired
 from refloat_retry.growth import grown
 from refloat_retry.rule import Rule, applies
 from refloat_retry.table import RULES

@@ -5,9 +5,9 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Final, Literal
 
-from refloat.events import Facts, Stage, StopCause
-from refloat.patterns import occurs
-from refloat.plan import CustomRule
+from refloat.common.regex import occurs
+from refloat.plan.model import CustomRule
+from refloat.protocol.events import Facts, Stage, StopCause
 
 _OWN_FAILURES: Final = ("Error", "OOMKilled", "ResourceFailed")
 

@@ -4,13 +4,13 @@ from typing import Final
 
 import structlog
 
-from refloat import telemetry
-from refloat.bus.service import NotYet, Service
-from refloat.config import ConfigFile
-from refloat.events import FailureJudged
-from refloat.messages import Compilation, Timer, VerdictRequest
-from refloat.model import utc_now
-from refloat.settings import Settings
+from refloat.common import telemetry
+from refloat.common.model import utc_now
+from refloat.config.operator_file import ConfigFile
+from refloat.config.settings import Settings
+from refloat.protocol.events import FailureJudged
+from refloat.protocol.internal import Compilation, Timer, VerdictRequest
+from refloat.service.base import NotYet, Service
 from refloat_retry.judge import certain_problems, check_config, judge
 
 _LONGEST_DELAY: Final = 300

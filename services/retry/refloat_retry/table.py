@@ -8,8 +8,8 @@ exit code.
 import re
 from typing import Final
 
-from refloat.events import Facts
-from refloat.quantities import parse_quantity
+from refloat.common.quantities import parse_quantity
+from refloat.protocol.events import Facts
 from refloat_retry.rule import Rule
 
 MINUTE: Final = 60

@@ -4,12 +4,12 @@ import math
 import time
 from typing import Final
 
-from refloat import limits
 from refloat.bus.connection import Bus
-from refloat.bus.presence import Replica, any_replica
-from refloat.bus.provisioning import storage_use
-from refloat.errors import Refused
-from refloat.plan import Backend
+from refloat.bus.discovery import Replica, any_replica
+from refloat.bus.streams import storage_use
+from refloat.common import limits
+from refloat.common.errors import Refused
+from refloat.plan.model import Backend
 
 _TRUSTED_FOR: Final = 2
 

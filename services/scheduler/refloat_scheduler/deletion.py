@@ -6,13 +6,13 @@ from contextlib import aclosing, suppress
 from datetime import timedelta
 from typing import Final
 
-from refloat import messages
 from refloat.bus.connection import BUS_ERRORS, Bus
-from refloat.bus.index import Index
 from refloat.bus.journal import Journal
-from refloat.events import RunDeleteRequested
-from refloat.model import utc_now
-from refloat.results import RunSummary
+from refloat.bus.run_index import Index
+from refloat.common.model import utc_now
+from refloat.protocol import internal
+from refloat.protocol.events import RunDeleteRequested
+from refloat.runs.models import RunSummary
 
 _CLAIMS_KEPT: Final = timedelta(hours=1)
 """A scheduler that was paused may still publish an attempt, and its claim must then stop it."""
@@ -22,12 +22,12 @@ _AT_ONCE: Final = 200
 async def purge(bus: Bus, run: RunSummary) -> None:
     """All but the journal, which goes last: while it is there, this is done again after a crash."""
     topology, about = bus.topology, run.model_dump(include={"run_id", "run_uid"})
-    cleanup = messages.Deletion(**about)
+    cleanup = internal.Deletion(**about)
     await bus.send(topology.cleanups(run.backend).subject, cleanup, f"{run.run_uid}.cleanup")
-    timer = messages.Timer(
+    timer = internal.Timer(
         run_id=run.run_id,
         not_before=utc_now() + _CLAIMS_KEPT,
-        event=messages.ClaimsExpired(**about),
+        event=internal.ClaimsExpired(**about),
     )
     await bus.send(topology.timers.subject, timer, f"{run.run_uid}.claims")
     notes = topology.notes_bucket

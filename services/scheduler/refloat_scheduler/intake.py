@@ -9,14 +9,18 @@ from typing import Final
 from nats.aio.msg import Msg
 from pydantic_core import to_json
 
-from refloat.bus import answers
+from refloat.bus import command_replies
 from refloat.bus.connection import Bus, Malformed, persist, read_json
-from refloat.bus.index import Index
+from refloat.bus.consumer import Puller
 from refloat.bus.journal import Journal
-from refloat.bus.puller import Puller
-from refloat.commands import build_command
-from refloat.errors import Refused
-from refloat.events import (
+from refloat.bus.run_index import Index
+from refloat.common.errors import Refused
+from refloat.common.model import Json
+from refloat.common.problems import quote, suggest
+from refloat.config.settings import Settings
+from refloat.plan.model import Backend
+from refloat.protocol.commands import build_command
+from refloat.protocol.events import (
     COMMAND_ID_PATTERN,
     COMMANDS,
     FORMAT_VERSION,
@@ -26,10 +30,6 @@ from refloat.events import (
     RunDeleteRequested,
     RunSubmitted,
 )
-from refloat.model import Json
-from refloat.plan import Backend
-from refloat.problems import quote, suggest
-from refloat.settings import Settings
 from refloat_scheduler.capacity import Capacity
 
 _KINDS: Final[dict[str, type[Command]]] = {kind.__name__: kind for kind in COMMANDS}
@@ -100,7 +100,7 @@ class Intake:
                 run_id=run_id, command_id=command_id, code=code, message=message[:2000]
             )
             if code != "invalid" and re.fullmatch(RUN_ID_PATTERN, run_id or ""):
-                await answers.remember(self._bus, reply)  # A copy might find room.
+                await command_replies.remember(self._bus, reply)  # A copy might find room.
             await self._bus.nc.publish(self._bus.topology.reply(command_id), to_json(reply))
 
 

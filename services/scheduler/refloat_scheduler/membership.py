@@ -7,7 +7,7 @@ journal is the fence.
 from typing import Final
 
 from refloat.bus.topology import PARTITIONS
-from refloat.model import Model
+from refloat.common.model import Model
 
 BEAT_EVERY: Final = 0.75
 DEAD_AFTER: Final = 3.0

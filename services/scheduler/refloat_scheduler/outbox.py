@@ -4,13 +4,13 @@ import asyncio
 
 from pydantic_core import to_json
 
-from refloat import events, messages
 from refloat.bus.claims import Claims
 from refloat.bus.connection import Bus
-from refloat.bus.index import Index
-from refloat.model import utc_now
-from refloat.names import attempt_names
-from refloat.results import RunSummary
+from refloat.bus.run_index import Index
+from refloat.common.model import utc_now
+from refloat.protocol import events, internal
+from refloat.protocol.attempt_names import attempt_names
+from refloat.runs.models import RunSummary
 from refloat_scheduler.announcer import Announcer
 from refloat_scheduler.core.work import Work
 from refloat_scheduler.deletion import purge
@@ -47,28 +47,28 @@ class Outbox:
         """None for what the scheduler does itself."""
         topology = self._bus.topology
         match work:
-            case messages.AttemptRequest() | messages.RemovalRequested():
+            case internal.AttemptRequest() | internal.RemovalRequested():
                 return topology.attempts(run.backend, run.run_id).subject
-            case messages.CompileRequest():
+            case internal.CompileRequest():
                 return topology.compile.subject
-            case messages.VerdictRequest():
+            case internal.VerdictRequest():
                 return topology.verdicts.subject
-            case messages.ProposalRequest():
+            case internal.ProposalRequest():
                 return topology.proposals.subject
-            case messages.Timer():
+            case internal.Timer():
                 return topology.timers.subject
         return None
 
     async def _do(self, run: RunSummary, chore: Work) -> None:
         match chore:
-            case messages.NodeStopRequested():
+            case internal.NodeStopRequested():
                 await self._stop(chore)
-            case messages.Deletion():
+            case internal.Deletion():
                 await purge(self._bus, run)
             case _:
                 raise TypeError(f"nobody is there to do a {type(chore).__name__}")
 
-    async def _stop(self, stop: messages.NodeStopRequested) -> None:
+    async def _stop(self, stop: internal.NodeStopRequested) -> None:
         """Mark the claim, which is what counts. Telling its holder only saves time."""
         key = attempt_names(stop).key
         claim = await self._claims.stop(key)

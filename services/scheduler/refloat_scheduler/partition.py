@@ -7,10 +7,10 @@ from typing import Final
 import structlog
 from nats.aio.msg import Msg
 
-from refloat import aio
 from refloat.bus.connection import BUS_ERRORS, Bus, give_back
-from refloat.bus.puller import Puller
-from refloat.bus.service import log_about
+from refloat.bus.consumer import Puller
+from refloat.common import aio
+from refloat.service.base import log_about
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.writer import RunWriter
 

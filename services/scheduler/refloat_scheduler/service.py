@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from pydantic_core import to_json
 
-from refloat import aio
 from refloat.bus.connection import BUS_ERRORS
-from refloat.bus.service import Service
 from refloat.bus.topology import Queue, partition_of
-from refloat.plan import Backend
-from refloat.settings import Settings
+from refloat.common import aio
+from refloat.config.settings import Settings
+from refloat.plan.model import Backend
+from refloat.service.base import Service
 from refloat_scheduler.deletion import expire
 from refloat_scheduler.intake import Intake
 from refloat_scheduler.membership import BEAT_EVERY, Heartbeat, Membership

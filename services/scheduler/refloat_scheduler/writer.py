@@ -16,15 +16,16 @@ import structlog
 from nats.aio.msg import Msg
 from pydantic_core import to_json
 
-from refloat import limits, telemetry
-from refloat.bus import answers
+from refloat.bus import command_replies
 from refloat.bus.claims import Claims
 from refloat.bus.connection import Bus, Malformed
-from refloat.bus.index import Index
 from refloat.bus.journal import Journal
-from refloat.bus.receipts import Overtaken
-from refloat.errors import Refused
-from refloat.events import (
+from refloat.bus.publisher import Overtaken
+from refloat.bus.run_index import Index
+from refloat.common import limits, telemetry
+from refloat.common.errors import Refused
+from refloat.common.model import utc_now
+from refloat.protocol.events import (
     EPOCH_ENDS,
     Command,
     CommandAccepted,
@@ -33,8 +34,7 @@ from refloat.events import (
     RunDeleteRequested,
     RunRetryRequested,
 )
-from refloat.messages import ClaimsExpired, Compilation
-from refloat.model import utc_now
+from refloat.protocol.internal import ClaimsExpired, Compilation
 from refloat_scheduler import core
 from refloat_scheduler.core.advance import WINDOW
 from refloat_scheduler.core.decide import is_new
@@ -163,7 +163,7 @@ class RunWriter:
                 if refusal and not (isinstance(command, RunRetryRequested) and command.dry_run):
                     commit = await self._append(run, journal, commit)
                     await journal.check_current()
-                    await answers.remember(self._bus, refusal)
+                    await command_replies.remember(self._bus, refusal)
         await self._append(run, journal, commit)
         if journal.position == position:
             await journal.check_current()
@@ -173,7 +173,7 @@ class RunWriter:
         """The answer that another copy of the command got, if the journal does not record it."""
         if command is None or not command.command_id or command.command_id in run.commands:
             return None
-        return await answers.recall(self._bus, self._run_id, command.command_id)
+        return await command_replies.recall(self._bus, self._run_id, command.command_id)
 
     async def _send_to_be_checked(self, run: core.RunState, command: RunRetryRequested) -> bool:
         """A retry's fix goes to the compiler first, and its run's results to an executor.
@@ -225,7 +225,7 @@ class RunWriter:
         # A late copy of one of its commands must not reach a new run that has the same id.
         for command_id, epoch in run.commands.items():
             answer = CommandAccepted(run_id=self._run_id, command_id=command_id, epoch=epoch)
-            await answers.remember(self._bus, answer)
+            await command_replies.remember(self._bus, answer)
         await journal.purge()
         log.info("run deleted")
         return core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)

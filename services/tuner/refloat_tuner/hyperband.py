@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from refloat.search import Trial
+from refloat.plan.search import Trial
 from refloat_tuner.samplers import Question
 from refloat_tuner.space import Point, key_of
 

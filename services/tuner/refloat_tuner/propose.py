@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Final
 
-from refloat.messages import ProposalRequest, TrialsProposed
-from refloat.search import Study, Trial
+from refloat.plan.search import Study, Trial
+from refloat.protocol.internal import ProposalRequest, TrialsProposed
 from refloat_tuner import hyperband
 from refloat_tuner.samplers import SAMPLERS, Question
 from refloat_tuner.space import Point, Space, key_of

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Final
 
-from refloat.search import Study, Trial
+from refloat.plan.search import Study, Trial
 from refloat_tuner.space import Point, Space, from_unit, index_of, to_unit
 
 _CANDIDATES: Final = 2000

@@ -4,9 +4,9 @@ import asyncio
 
 import structlog
 
-from refloat.bus.service import Service
-from refloat.messages import ProposalRequest
-from refloat.settings import Settings
+from refloat.config.settings import Settings
+from refloat.protocol.internal import ProposalRequest
+from refloat.service.base import Service
 from refloat_tuner.propose import answer
 
 log = structlog.get_logger()

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from statistics import NormalDist
 from typing import Final, TypeAlias
 
-from refloat.model import Json
-from refloat.search import Dimension
+from refloat.common.model import Json
+from refloat.plan.search import Dimension
 
 Point: TypeAlias = dict[str, Json]
 

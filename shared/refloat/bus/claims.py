@@ -13,8 +13,8 @@ from nats.js.errors import KeyNotFoundError
 from pydantic_core import to_json
 
 from refloat.bus.connection import Bus
-from refloat.bus.receipts import Overtaken
-from refloat.model import Model
+from refloat.bus.publisher import Overtaken
+from refloat.common.model import Model
 
 
 class Holder(Model):

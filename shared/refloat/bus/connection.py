@@ -16,11 +16,12 @@ from nats.js.errors import NotFoundError
 from nats.js.kv import KeyValue
 from pydantic_core import from_json, to_json
 
-from refloat import limits, messages, telemetry
-from refloat.bus.receipts import PATIENCE, Receipts
+from refloat.bus.publisher import PATIENCE, Receipts
 from refloat.bus.topology import Topology
-from refloat.events import Message
-from refloat.model import Json, utc_now
+from refloat.common import limits, telemetry
+from refloat.common.model import Json, utc_now
+from refloat.protocol import internal
+from refloat.protocol.events import Message
 
 T = TypeVar("T")
 
@@ -151,7 +152,7 @@ class Bus:
 
 def parse(fields: Json) -> Message:
     try:
-        return messages.parse(fields)
+        return internal.parse(fields)
     except ValueError as error:
         raise Malformed(str(error)) from None
 

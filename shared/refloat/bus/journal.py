@@ -9,9 +9,9 @@ from nats.js.api import RawStreamMsg
 from nats.js.errors import NotFoundError
 
 from refloat.bus.connection import Bus, parse, read_json
-from refloat.bus.reading import scan
-from refloat.bus.receipts import Overtaken
-from refloat.events import Event
+from refloat.bus.publisher import Overtaken
+from refloat.bus.scan import scan
+from refloat.protocol.events import Event
 
 _FEW: Final = 32
 """With more events than this to read, a consumer costs less than asking for each commit."""

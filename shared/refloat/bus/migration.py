@@ -15,16 +15,16 @@ import structlog
 from nats.js.errors import NotFoundError
 
 from refloat.bus.connection import Bus, Malformed, parse, read_json
-from refloat.bus.format import check_format, record_migrated, stored_format
-from refloat.bus.index import Index
-from refloat.bus.presence import ROLES, every_replica
-from refloat.bus.receipts import Overtaken
-from refloat.errors import Refused
-from refloat.events import FORMAT_VERSION, Event, RunResumed
-from refloat.foresight import every_node
-from refloat.identity import Identifier
-from refloat.messages import NodeScheduled, RunCompiled
-from refloat.plan import Call, Loop, Node, Plan, Resource, Search, Task
+from refloat.bus.discovery import ROLES, every_replica
+from refloat.bus.publisher import Overtaken
+from refloat.bus.run_index import Index
+from refloat.bus.stored_format import check_format, record_migrated, stored_format
+from refloat.common.errors import Refused
+from refloat.plan.identity import Identifier
+from refloat.plan.model import Call, Loop, Node, Plan, Resource, Search, Task
+from refloat.plan.static_inputs import every_node
+from refloat.protocol.events import FORMAT_VERSION, Event, RunResumed
+from refloat.protocol.internal import NodeScheduled, RunCompiled
 
 _AT_ONCE: Final = 16
 

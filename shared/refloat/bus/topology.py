@@ -4,7 +4,7 @@ import zlib
 from dataclasses import dataclass
 from typing import Final
 
-from refloat.plan import Backend
+from refloat.plan.model import Backend
 
 PARTITIONS: Final = 16
 """Part of the stored format: changing it would strand the reports that are queued."""

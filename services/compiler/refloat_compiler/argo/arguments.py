@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from refloat.problems import Invalid, quote
-from refloat.reader import Place
-from refloat.terms import Constant, FirstOf, Term, loosely
+from refloat.common.problems import Invalid, quote
+from refloat.documents.fields import Place
+from refloat.plan.terms import Constant, FirstOf, Term, loosely
 from refloat_compiler.argo.fields import read_fields
 from refloat_compiler.argo.functions import without_stand_in
 from refloat_compiler.argo.scalars import parameter_text

@@ -3,9 +3,9 @@
 import re
 from typing import Final
 
-from refloat.plan import Output, Secret, Task
-from refloat.reader import Place
-from refloat.terms import Apply, FirstOf, MapOf, Read, Term, loosely
+from refloat.documents.fields import Place
+from refloat.plan.model import Output, Secret, Task
+from refloat.plan.terms import Apply, FirstOf, MapOf, Read, Term, loosely
 from refloat_compiler.argo.arguments import Arguments, read_parameter
 from refloat_compiler.argo.fields import read_fields
 from refloat_compiler.argo.leaves import Leaf

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from refloat.identity import digest
-from refloat.plan import Call, Graph, Node, Resource
-from refloat.reader import Place
-from refloat.terms import Constant, Join, Read, Term, apply, loosely
+from refloat.documents.fields import Place
+from refloat.plan.identity import digest
+from refloat.plan.model import Call, Graph, Node, Resource
+from refloat.plan.terms import Constant, Join, Read, Term, apply, loosely
 from refloat_compiler.argo.fields import by_name
 from refloat_compiler.argo.scope import Scope
 from refloat_compiler.argo.workflow import Workflow

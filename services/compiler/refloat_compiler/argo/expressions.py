@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from refloat import limits
-from refloat.problems import Invalid, quote
-from refloat.terms import NOTHING, Apply, Constant, FirstOf, Term, apply, children, loosely
-from refloat.values import from_text
+from refloat.common import limits
+from refloat.common.problems import Invalid, quote
+from refloat.common.values import from_text
+from refloat.plan.terms import NOTHING, Apply, Constant, FirstOf, Term, apply, children, loosely
 from refloat_compiler.argo.functions import (
     ELEMENT,
     WITH_CLOSURE,

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Final
 
-from refloat.problems import quote
-from refloat.reader import Place
+from refloat.common.problems import quote
+from refloat.documents.fields import Place
 from refloat_compiler.places import text
 from refloat_compiler.submission import Submission
 

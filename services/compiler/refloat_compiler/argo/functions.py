@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from refloat.golang import sprig
-from refloat.problems import Invalid, suggest
-from refloat.terms import (
+from refloat.common.problems import Invalid, suggest
+from refloat.expressions.golang import sprig
+from refloat.plan.terms import (
     Apply,
     Constant,
     Each,

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Final
 
-from refloat.durations import parse_duration
-from refloat.identity import digest
-from refloat.model import Json
-from refloat.plan import Call, Graph, Loop, Node, Task
-from refloat.problems import Invalid
-from refloat.reader import Place
-from refloat.terms import Constant, Read, Term, addresses, apply, loosely
+from refloat.common.durations import parse_duration
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.documents.fields import Place
+from refloat.plan.identity import digest
+from refloat.plan.model import Call, Graph, Loop, Node, Task
+from refloat.plan.terms import Constant, Read, Term, addresses, apply, loosely
 from refloat_compiler.argo.arguments import Arguments, bind_inputs, read_arguments
 from refloat_compiler.argo.container import ContainerReader
 from refloat_compiler.argo.fields import LOOPS, loop_of, read_fields

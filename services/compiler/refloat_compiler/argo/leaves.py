@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from refloat.terms import Read, Term, addresses
+from refloat.plan.terms import Read, Term, addresses
 from refloat_compiler.argo.scope import Scope, Variables
 
 

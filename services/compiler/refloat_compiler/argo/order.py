@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Final
 
-from refloat.problems import Invalid, quote, suggest
-from refloat.reader import Place
-from refloat.terms import Constant, FirstOf, Read, Term, apply, loosely
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.documents.fields import Place
+from refloat.plan.terms import Constant, FirstOf, Read, Term, apply, loosely
 from refloat_compiler.argo.expressions import parse_expr
 from refloat_compiler.argo.fields import by_name, loop_of
 from refloat_compiler.argo.functions import choose

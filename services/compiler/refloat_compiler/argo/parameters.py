@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Final
 
-from refloat.problems import Invalid
-from refloat.reader import Place
-from refloat.terms import ABSENT, FirstOf, Term, children
+from refloat.common.problems import Invalid
+from refloat.documents.fields import Place
+from refloat.plan.terms import ABSENT, FirstOf, Term, children
 from refloat_compiler.argo.arguments import Arguments, read_arguments
 from refloat_compiler.argo.scope import Scope, joined
 from refloat_compiler.submission import Submission

@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from refloat.plan import Manifest
-from refloat.reader import Place
-from refloat.terms import apply
+from refloat.documents.fields import Place
+from refloat.plan.model import Manifest
+from refloat.plan.terms import apply
 from refloat_compiler.argo.fields import POD
 from refloat_compiler.argo.leaves import Leaf
 from refloat_compiler.argo.templates import Template

@@ -4,10 +4,10 @@ import json
 import re
 from typing import Final
 
-from refloat.jsonpath import steps_of
-from refloat.plan import Resource
-from refloat.problems import Invalid, quote
-from refloat.reader import Place
+from refloat.common.problems import Invalid, quote
+from refloat.documents.fields import Place
+from refloat.expressions.jsonpath import steps_of
+from refloat.plan.model import Resource
 from refloat_compiler import paths
 from refloat_compiler.argo.fields import AS_RESOURCE, read_fields
 from refloat_compiler.argo.leaves import Leaf

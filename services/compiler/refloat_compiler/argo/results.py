@@ -2,7 +2,17 @@
 
 from typing import Final
 
-from refloat.terms import NOTHING, Constant, Each, FirstOf, IfPresent, Read, Term, apply, loosely
+from refloat.plan.terms import (
+    NOTHING,
+    Constant,
+    Each,
+    FirstOf,
+    IfPresent,
+    Read,
+    Term,
+    apply,
+    loosely,
+)
 from refloat_compiler.argo.arguments import read_value
 from refloat_compiler.argo.functions import choose, with_stand_in
 from refloat_compiler.argo.scope import Scope

@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from refloat.durations import parse_duration
-from refloat.plan import CustomRule, RetryPolicy
-from refloat.problems import Invalid
-from refloat.reader import Place
+from refloat.common.durations import parse_duration
+from refloat.common.problems import Invalid
+from refloat.documents.fields import Place
+from refloat.plan.model import CustomRule, RetryPolicy
 from refloat_compiler.argo.fields import read_fields
 from refloat_compiler.argo.scope import Scope, fixed
 from refloat_compiler.scalars import choice, number

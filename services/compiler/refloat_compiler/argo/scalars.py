@@ -4,10 +4,10 @@ import math
 import re
 from typing import Final
 
-from refloat.document import Scalar
-from refloat.golang.printing import printed, without_exponent
-from refloat.model import Json
-from refloat.reader import Place
+from refloat.common.model import Json
+from refloat.documents.fields import Place
+from refloat.documents.yaml_tree import Scalar
+from refloat.expressions.golang.printing import printed, without_exponent
 
 _WORDS: Final[dict[str, bool | None]] = {
     spelling: meaning

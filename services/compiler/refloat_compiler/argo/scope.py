@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Final, TypeAlias, TypeVar
 
-from refloat import limits
-from refloat.document import Scalar
-from refloat.golang import conditions
-from refloat.model import Json
-from refloat.problems import Invalid, quote, suggest
-from refloat.reader import Place
-from refloat.terms import (
+from refloat.common import limits
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.documents.fields import Place
+from refloat.documents.yaml_tree import Scalar
+from refloat.expressions.golang import conditions
+from refloat.plan.terms import (
     ABSENT,
     Constant,
     FirstOf,

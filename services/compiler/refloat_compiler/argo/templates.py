@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Final
 
-from refloat.problems import quote, suggest
-from refloat.reader import Place
+from refloat.common.problems import quote, suggest
+from refloat.documents.fields import Place
 from refloat_compiler.argo.fields import BODIES, TEMPLATE, by_name, read_fields
 from refloat_compiler.places import built, child, items, laid_over, text
 from refloat_compiler.submission import Submission

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from itertools import pairwise
 
-from refloat import limits
-from refloat.plan import Call, Graph, Loop, Node
+from refloat.common import limits
+from refloat.plan.model import Call, Graph, Loop, Node
 
 
 def width(graphs: Mapping[str, Graph], name: str, recursion: float) -> float:

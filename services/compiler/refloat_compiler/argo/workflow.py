@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Final
 
-from refloat.durations import parse_duration
-from refloat.plan import Graph, Node, Resource, Task
-from refloat.reader import Place
-from refloat.terms import ABSENT, Read, Term, loosely
+from refloat.common.durations import parse_duration
+from refloat.documents.fields import Place
+from refloat.plan.model import Graph, Node, Resource, Task
+from refloat.plan.terms import ABSENT, Read, Term, loosely
 from refloat_compiler.argo.arguments import Arguments, bind_inputs, read_arguments
 from refloat_compiler.argo.fields import SPEC, read_fields
 from refloat_compiler.argo.graph import GraphReader

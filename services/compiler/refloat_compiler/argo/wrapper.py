@@ -7,7 +7,7 @@ through variables, so none can become code.
 from dataclasses import dataclass, field
 from typing import Final
 
-from refloat.terms import Term
+from refloat.plan.terms import Term
 
 _RESULT_BYTES: Final = 256 * 1024
 # As process 1 of its container, the shell must pass on the signal to stop.

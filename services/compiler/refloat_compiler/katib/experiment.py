@@ -3,9 +3,9 @@
 import re
 from typing import Final
 
-from refloat.plan import Graph, Node, Search
-from refloat.reader import Place
-from refloat.terms import Read, Term
+from refloat.documents.fields import Place
+from refloat.plan.model import Graph, Node, Search
+from refloat.plan.terms import Read, Term
 from refloat_compiler.argo.embedding import TEMPLATE_KINDS
 from refloat_compiler.katib.study import read_study
 from refloat_compiler.katib.trial import TrialReader

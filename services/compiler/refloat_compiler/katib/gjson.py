@@ -7,7 +7,7 @@ import json
 import re
 from typing import Final
 
-from refloat.problems import Invalid, quote
+from refloat.common.problems import Invalid, quote
 from refloat_compiler import paths
 
 _KEY: Final = r"(?:[\w/-]|\\.)+"

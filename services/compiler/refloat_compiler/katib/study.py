@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final, get_args
 
-from refloat.bundles import inner_path
-from refloat.model import Json
-from refloat.problems import quote, suggest
-from refloat.reader import Place, Problems
-from refloat.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
+from refloat.common.model import Json
+from refloat.common.problems import quote, suggest
+from refloat.documents.fields import Place, Problems
+from refloat.plan.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
+from refloat.protocol.bundles import inner_path
 from refloat_compiler import studies
 from refloat_compiler.places import built, child, entries, items, text
 from refloat_compiler.scalars import choice, number

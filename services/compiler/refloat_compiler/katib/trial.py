@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Final
 
-from refloat.document import Scalar
-from refloat.plan import Node, Resource
-from refloat.problems import Invalid, quote, suggest
-from refloat.reader import Place
-from refloat.search import Dimension
-from refloat.terms import Constant, Join, Read, Term, apply, loosely
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.documents.fields import Place
+from refloat.documents.yaml_tree import Scalar
+from refloat.plan.model import Node, Resource
+from refloat.plan.search import Dimension
+from refloat.plan.terms import Constant, Join, Read, Term, apply, loosely
 from refloat_compiler.argo import embedding as argo
 from refloat_compiler.argo.scope import joined
 from refloat_compiler.katib.gjson import translate

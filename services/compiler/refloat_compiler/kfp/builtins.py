@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from refloat.manifests import merge
-from refloat.plan import Call, Graph, Manifest, Node, Resource, Task
-from refloat.reader import Place
-from refloat.terms import NOTHING, Constant, FirstOf, Join, MapOf, Read, Term
-from refloat.values import check_json, whole_numbers
+from refloat.common.values import check_json, whole_numbers
+from refloat.documents.fields import Place
+from refloat.plan.manifests import merge
+from refloat.plan.model import Call, Graph, Manifest, Node, Resource, Task
+from refloat.plan.terms import NOTHING, Constant, FirstOf, Join, MapOf, Read, Term
 from refloat_compiler.kfp.definitions import RECOMPILE
 from refloat_compiler.kfp.placeholders import TASK_UUID
 from refloat_compiler.kfp.pod_values import filled, mapping

@@ -9,10 +9,10 @@ import re
 from collections.abc import Mapping
 from typing import Final
 
-from refloat import expressions
-from refloat.problems import Invalid, quote, suggest
-from refloat.terms import Constant, Convert, IfPresent, MapOf, Term, apply
-from refloat.values import check_json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.common.values import check_json
+from refloat.expressions import cel
+from refloat.plan.terms import Constant, Convert, IfPresent, MapOf, Term, apply
 
 _OPERAND: Final = (
     r"""(?:(?:int|double)\()*"""
@@ -57,7 +57,7 @@ def _operand(text: str, inputs: Mapping[str, Term]) -> Term:
 
 def _as_cel(text: str, inputs: Mapping[str, Term]) -> Term:
     try:
-        expressions.parse(text)
+        cel.parse(text)
     except Invalid as error:
         raise Invalid(error.message, _FIX) from None
     values = MapOf(

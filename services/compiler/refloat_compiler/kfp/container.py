@@ -5,10 +5,10 @@ import re
 from decimal import Decimal
 from typing import Final
 
-from refloat.plan import Backend, Output, Task
-from refloat.quantities import parse_quantity
-from refloat.reader import Place
-from refloat.terms import Read, Term
+from refloat.common.quantities import parse_quantity
+from refloat.documents.fields import Place
+from refloat.plan.model import Backend, Output, Task
+from refloat.plan.terms import Read, Term
 from refloat_compiler.kfp import preamble, python_source
 from refloat_compiler.kfp.definitions import RECOMPILE, Definitions
 from refloat_compiler.kfp.gathering import gather_outputs

@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Final
 
-from refloat.model import Json
-from refloat.plan import Cache, Call, Graph, Loop, Node, Task
-from refloat.problems import quote
-from refloat.reader import Place
-from refloat.terms import Constant, Convert, FirstOf, Read, Term, addresses, apply
-from refloat.values import from_text, whole_numbers
+from refloat.common.model import Json
+from refloat.common.problems import quote
+from refloat.common.values import from_text, whole_numbers
+from refloat.documents.fields import Place
+from refloat.plan.model import Cache, Call, Graph, Loop, Node, Task
+from refloat.plan.terms import Constant, Convert, FirstOf, Read, Term, addresses, apply
 from refloat_compiler.graphs import check_cycles, producers
 from refloat_compiler.kfp import builtins
 from refloat_compiler.kfp.conditions import read_condition

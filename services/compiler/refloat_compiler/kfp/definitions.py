@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass, field
 from typing import Final
 
-from refloat import document
-from refloat.document import Scalar
-from refloat.model import Json
-from refloat.plan import Origin
-from refloat.problems import quote
-from refloat.reader import Place
-from refloat.values import ValueType, conform, to_text, whole_numbers
+from refloat.common.model import Json
+from refloat.common.problems import quote
+from refloat.common.values import ValueType, conform, to_text, whole_numbers
+from refloat.documents import yaml_tree
+from refloat.documents.fields import Place
+from refloat.documents.yaml_tree import Scalar
+from refloat.plan.model import Origin
 from refloat_compiler.params import Param
 from refloat_compiler.places import entries, flag, text
 
@@ -55,7 +55,7 @@ class Dialect:
         return place.value(self._meaning)
 
     def _meaning(self, scalar: Scalar) -> Json:
-        value = document.meaning(scalar)
+        value = yaml_tree.meaning(scalar)
         if isinstance(value, float) and not (
             self.is_json or _YAML_1_1_FLOAT.fullmatch(scalar.text)
         ):

@@ -7,8 +7,8 @@ component's report and copies those files in. Any image that runs the SDK has th
 
 from typing import Final
 
-from refloat.plan import Task
-from refloat.terms import Read
+from refloat.plan.model import Task
+from refloat.plan.terms import Read
 
 _PROGRAM: Final = """
 import json, os, re, shutil, signal, subprocess, sys

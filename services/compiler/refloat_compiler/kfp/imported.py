@@ -6,8 +6,8 @@ A few lines after the component's source then put the bucket's URI back, as KFP 
 
 from typing import Final
 
-from refloat.plan import Task
-from refloat.terms import Constant, Each, FirstOf, Join, ListOf, Read, Term, apply
+from refloat.plan.model import Task
+from refloat.plan.terms import Constant, Each, FirstOf, Join, ListOf, Read, Term, apply
 
 _VARIABLE: Final = "KFP_IMPORTED_ARTIFACTS"
 _EPILOGUE: Final = f"""

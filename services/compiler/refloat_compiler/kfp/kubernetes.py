@@ -3,17 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Final
 
-from refloat.plan import Manifest, Secret, Task
-from refloat.reader import Place
-from refloat.terms import (
-    NOTHING,
-    Constant,
-    Each,
-    MapOf,
-    Read,
-    Term,
-    apply,
-)
+from refloat.documents.fields import Place
+from refloat.plan.model import Manifest, Secret, Task
+from refloat.plan.terms import NOTHING, Constant, Each, MapOf, Read, Term, apply
 from refloat_compiler.kfp import placement
 from refloat_compiler.kfp.placeholders import Placeholders
 from refloat_compiler.kfp.pod_values import PodValues, filled, listed, mapping, only_with

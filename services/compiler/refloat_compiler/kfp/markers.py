@@ -8,8 +8,8 @@ read as the placeholder that means the same.
 import re
 from typing import Final
 
-from refloat.problems import Invalid, quote
-from refloat.reader import Place
+from refloat.common.problems import Invalid, quote
+from refloat.documents.fields import Place
 from refloat_compiler.places import text
 
 CHANNEL: Final = "pipelinechannel--"

@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from refloat.reader import Place
+from refloat.documents.fields import Place
 from refloat_compiler.kfp.builtins import read_workspace
 from refloat_compiler.kfp.dag import COMPONENT, DagReader
 from refloat_compiler.kfp.definitions import RECOMPILE, Dialect, read_definitions

@@ -7,9 +7,9 @@ from typing import Final
 
 from pydantic_core import from_json
 
-from refloat.model import Json
-from refloat.problems import Invalid, quote
-from refloat.terms import (
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote
+from refloat.plan.terms import (
     NOTHING,
     Constant,
     Convert,

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Final
 
-from refloat.model import Json
-from refloat.reader import Place
-from refloat.terms import NOTHING, Constant, FirstOf, IfPresent, Read, Term
+from refloat.common.model import Json
+from refloat.documents.fields import Place
+from refloat.plan.terms import NOTHING, Constant, FirstOf, IfPresent, Read, Term
 from refloat_compiler.kfp.pod_values import filled, listed, mapping
 from refloat_compiler.places import entries, flag, items, text, whole
 

@@ -2,9 +2,19 @@
 
 from dataclasses import dataclass, replace
 
-from refloat import document
-from refloat.reader import Place
-from refloat.terms import NOTHING, Convert, FirstOf, IfPresent, ListOf, MapOf, Read, Term, apply
+from refloat.documents import yaml_tree
+from refloat.documents.fields import Place
+from refloat.plan.terms import (
+    NOTHING,
+    Convert,
+    FirstOf,
+    IfPresent,
+    ListOf,
+    MapOf,
+    Read,
+    Term,
+    apply,
+)
 from refloat_compiler.kfp.placeholders import Placeholders
 from refloat_compiler.kfp.wiring import Wiring
 from refloat_compiler.places import entries
@@ -63,7 +73,7 @@ class PodValues:
         if only:
             kept = {key: each.tree for key, each in spec.entries().items() if key in only}
             lines = dict.fromkeys(kept, spec.line)
-            spec = replace(spec, tree=document.Mapping(spec.line, kept, lines))
+            spec = replace(spec, tree=yaml_tree.Mapping(spec.line, kept, lines))
         task, inputs = self.placeholders.task, self.placeholders.inputs
         name = f"$kubernetes.{sum(key.startswith('$kubernetes') for key in inputs)}"
         wiring = self.wiring

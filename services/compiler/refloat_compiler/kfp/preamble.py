@@ -4,8 +4,8 @@ import re
 import shlex
 from typing import Final
 
-from refloat.identity import digest
-from refloat.plan import Sdk, Setup
+from refloat.plan.identity import digest
+from refloat.plan.model import Sdk, Setup
 
 _HAND_OVER: Final = re.compile(r'\s*&&\s*"\$0" "\$@"\s*$')
 _INSTALL: Final = re.compile(r"python3 -m pip install (?:'[^']*'|\"[^\"]*\"|[^&|;()\\\n'\"])*")

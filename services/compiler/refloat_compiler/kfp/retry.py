@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from refloat.durations import parse_duration
-from refloat.plan import RetryPolicy
-from refloat.reader import Place
-from refloat.values import from_text
+from refloat.common.durations import parse_duration
+from refloat.common.values import from_text
+from refloat.documents.fields import Place
+from refloat.plan.model import RetryPolicy
 
 _POLICIES: Final = {
     # Whether the policy retries a task that exited with an error.

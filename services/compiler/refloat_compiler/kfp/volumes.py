@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Final
 
-from refloat.reader import Place
-from refloat.terms import NOTHING, Constant, MapOf, Term
+from refloat.documents.fields import Place
+from refloat.plan.terms import NOTHING, Constant, MapOf, Term
 from refloat_compiler.kfp.pod_values import PodValues, filled, listed, mapping, only_with
 from refloat_compiler.places import child, flag, items, text
 

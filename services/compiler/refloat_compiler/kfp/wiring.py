@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Final
 
-from refloat.model import Json
-from refloat.problems import Invalid, quote, suggest
-from refloat.reader import Place
-from refloat.terms import (
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.common.values import check_json, whole_numbers
+from refloat.documents.fields import Place
+from refloat.plan.terms import (
     ABSENT,
     NOTHING,
     Constant,
@@ -21,7 +22,6 @@ from refloat.terms import (
     Term,
     apply,
 )
-from refloat.values import check_json, whole_numbers
 from refloat_compiler.kfp import placeholders
 from refloat_compiler.kfp.definitions import RECOMPILE, Definitions, Dialect, typed
 from refloat_compiler.kfp.markers import ARGO_VARIABLE, CHANNEL

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Final
 
-from refloat.document import Scalar
-from refloat.model import Json
-from refloat.problems import Invalid, quote, suggest
-from refloat.reader import Place, Problems
-from refloat.terms import ABSENT, Constant, Convert, Term, addresses
-from refloat.values import to_text
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.common.values import to_text
+from refloat.documents.fields import Place, Problems
+from refloat.documents.yaml_tree import Scalar
+from refloat.plan.terms import ABSENT, Constant, Convert, Term, addresses
 from refloat_compiler.native.files import FileLists
 from refloat_compiler.native.names import named_entries
 from refloat_compiler.native.settings import Settings

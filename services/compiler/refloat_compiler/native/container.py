@@ -3,12 +3,12 @@
 import shlex
 from typing import Final, cast, get_args
 
-from refloat import limits
-from refloat.durations import parse_duration
-from refloat.plan import Output, OutputType, Secret, Task
-from refloat.reader import Place
-from refloat.terms import Read, Term
-from refloat.values import ValueType
+from refloat.common import limits
+from refloat.common.durations import parse_duration
+from refloat.common.values import ValueType
+from refloat.documents.fields import Place
+from refloat.plan.model import Output, OutputType, Secret, Task
+from refloat.plan.terms import Read, Term
 from refloat_compiler.manifests import read_manifest
 from refloat_compiler.native.names import check_variable, named_entries, secret_key, secret_name
 from refloat_compiler.native.policies import read_bool

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from refloat.reader import Place
+from refloat.documents.fields import Place
 from refloat_compiler.native.settings import OF_CONTAINERS, SETTINGS
 
 PIPELINE: Final = (

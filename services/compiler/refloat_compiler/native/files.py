@@ -5,10 +5,12 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from refloat import bundles, file_patterns, limits
-from refloat.bundles import Files
-from refloat.problems import quote
-from refloat.reader import Place
+from refloat.common import limits
+from refloat.common.problems import quote
+from refloat.documents import file_patterns
+from refloat.documents.fields import Place
+from refloat.protocol import bundles
+from refloat.protocol.bundles import Files
 from refloat_compiler.submission import Source
 
 

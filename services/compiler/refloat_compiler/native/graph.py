@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from refloat.plan import Cache, Call, Graph, Loop, Node, Resource, Search, Task
-from refloat.problems import quote, suggest
-from refloat.reader import Place
-from refloat.terms import ABSENT, Address, Constant, Join, Term, addresses
+from refloat.common.problems import quote, suggest
+from refloat.documents.fields import Place
+from refloat.plan.model import Cache, Call, Graph, Loop, Node, Resource, Search, Task
+from refloat.plan.terms import ABSENT, Address, Constant, Join, Term, addresses
 from refloat_compiler.argo import embedding as argo
 from refloat_compiler.graphs import check_cycles, producers
 from refloat_compiler.native import calls, container, policies

@@ -3,8 +3,8 @@
 import re
 from typing import Final
 
-from refloat.problems import Invalid, quote
-from refloat.reader import Place
+from refloat.common.problems import Invalid, quote
+from refloat.documents.fields import Place
 
 _NAME: Final = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,127}")
 _OUTPUT: Final = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")

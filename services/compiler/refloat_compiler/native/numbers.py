@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
-from refloat import document
-from refloat.document import Scalar
-from refloat.problems import quote
-from refloat.reader import Place
-from refloat.terms import Address
-from refloat.values import to_text
+from refloat.common.problems import quote
+from refloat.common.values import to_text
+from refloat.documents import yaml_tree
+from refloat.documents.fields import Place
+from refloat.documents.yaml_tree import Scalar
+from refloat.plan.terms import Address
 from refloat_compiler.params import Param
 
 _LIKE_A_NAME: Final = re.compile(
@@ -86,8 +86,8 @@ def _given(declared: Place, param: Param) -> Place | None:
         return None
     text = param.given.strip()
     if text.startswith(("[", "{")):
-        with suppress(document.Unreadable):
-            trees, _ = document.parse(text)
+        with suppress(yaml_tree.Unreadable):
+            trees, _ = yaml_tree.parse(text)
             return _on_line(replace(declared, tree=trees[0]), declared.line)
         return None
     if param.type in ("int", "float") and _LIKE_A_NAME.fullmatch(text):
@@ -105,9 +105,9 @@ def _on_line(place: Place, line: int) -> Place:
     while pending:
         tree = pending.pop()
         tree.line = line
-        if isinstance(tree, document.Mapping):
+        if isinstance(tree, yaml_tree.Mapping):
             tree.key_lines = dict.fromkeys(tree.key_lines, line)
             pending += tree.entries.values()
-        elif isinstance(tree, document.Sequence):
+        elif isinstance(tree, yaml_tree.Sequence):
             pending += tree.items
     return place

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import cast
 
-from refloat.document import Scalar
-from refloat.plan import OutputType
-from refloat.reader import Place
-from refloat.terms import ABSENT
-from refloat.values import conform, from_text, type_of
+from refloat.common.values import conform, from_text, type_of
+from refloat.documents.fields import Place
+from refloat.documents.yaml_tree import Scalar
+from refloat.plan.model import OutputType
+from refloat.plan.terms import ABSENT
 from refloat_compiler.native import numbers, policies
 from refloat_compiler.native.container import TYPES
 from refloat_compiler.native.fields import NOT_IN_PIPELINE, PIPELINE

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Final
 
-from refloat.durations import parse_duration
-from refloat.plan import Growth, RetryPolicy
-from refloat.quantities import check_quantity
-from refloat.reader import Place
-from refloat.rules import read_rules
-from refloat.values import from_text
+from refloat.common.durations import parse_duration
+from refloat.common.quantities import check_quantity
+from refloat.common.values import from_text
+from refloat.config.retry_rules import read_rules
+from refloat.documents.fields import Place
+from refloat.plan.model import Growth, RetryPolicy
 from refloat_compiler.native.templates import Scope
 from refloat_compiler.scalars import number
 

@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Final, TypeAlias
 
-from refloat import expressions, limits
-from refloat.macros import STRING
-from refloat.problems import Invalid, quote, suggest
-from refloat.terms import Address, Cel, Read, Term
+from refloat.common import limits
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.expressions import cel
+from refloat.expressions.cel_macros import STRING
+from refloat.plan.terms import Address, Cel, Read, Term
 
 Names: TypeAlias = Mapping[str, "Names | None"]
 """What is in scope, as a tree. Below a None lies a value, whose shape is not known."""
@@ -67,9 +68,9 @@ def free_names(source: str) -> list[str]:
 
 
 def check_functions(source: str) -> None:
-    for function in filter(str.isidentifier, expressions.parse(source).functions()):
-        if function not in expressions.FUNCTIONS:
-            fix = suggest(function, expressions.FUNCTIONS, "functions")
+    for function in filter(str.isidentifier, cel.parse(source).functions()):
+        if function not in cel.FUNCTIONS:
+            fix = suggest(function, cel.FUNCTIONS, "functions")
             raise Invalid(f"there is no function {quote(function)}", fix)
 
 

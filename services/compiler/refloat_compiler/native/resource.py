@@ -2,10 +2,10 @@
 
 import re
 
-from refloat.kinds import VARIABLES
-from refloat.plan import Resource
-from refloat.problems import Invalid, quote, suggest
-from refloat.reader import Place
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.documents.fields import Place
+from refloat.plan.model import Resource
+from refloat.plan.resource_kinds import VARIABLES
 from refloat_compiler.manifests import check_kind, read_manifest
 from refloat_compiler.native.container import TYPES
 from refloat_compiler.native.names import named_entries

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from refloat import rules
-from refloat.model import Json
+from refloat.common.model import Json
+from refloat.config import retry_rules
 from refloat_compiler.native import search
 from refloat_compiler.native.container import TYPES
 from refloat_compiler.native.fields import BODIES, PIPELINE, TASK
@@ -31,8 +31,12 @@ def _some(item: Json) -> Json:
 _TASKS: Final = _named({"$ref": "#/$defs/task"})
 _GROWTH: Final = _object({"factor": _NUMBER, "max": _NUMBER}, required=["max"])
 _RULE: Final = _object(
-    dict.fromkeys(rules.FIELDS, _SCALAR)
-    | {"verdict": {"enum": rules.VERDICTS}, "exit_codes": _some(_NUMBER), "reasons": _some(_TEXT)},
+    dict.fromkeys(retry_rules.FIELDS, _SCALAR)
+    | {
+        "verdict": {"enum": retry_rules.VERDICTS},
+        "exit_codes": _some(_NUMBER),
+        "reasons": _some(_TEXT),
+    },
     required=["verdict"],
 )
 _RETRY: Final = _object(

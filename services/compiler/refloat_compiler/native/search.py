@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Final, get_args
 
-from refloat.bundles import inner_path
-from refloat.model import Json
-from refloat.problems import quote
-from refloat.reader import Place
-from refloat.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
-from refloat.terms import ABSENT
+from refloat.common.model import Json
+from refloat.common.problems import quote
+from refloat.documents.fields import Place
+from refloat.plan.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
+from refloat.plan.terms import ABSENT
+from refloat.protocol.bundles import inner_path
 from refloat_compiler import studies
 from refloat_compiler.native.names import named_entries
 from refloat_compiler.native.policies import read_bool

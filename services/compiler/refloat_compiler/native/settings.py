@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Final
 
-from refloat.reader import Place
+from refloat.documents.fields import Place
 from refloat_compiler.native import policies
 
 OF_CONTAINERS: Final = ("image", "env", "resources", "pod", "checkpoint", "files")

@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Final, TypeVar
 
-from refloat.macros import STRING
-from refloat.model import Json
-from refloat.problems import Invalid
-from refloat.reader import Place
-from refloat.terms import (
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.common.values import check_json, to_text
+from refloat.documents.fields import Place
+from refloat.expressions.cel_macros import STRING
+from refloat.plan.terms import (
     ABSENT,
     Address,
     Cel,
@@ -22,7 +23,6 @@ from refloat.terms import (
     apply,
     evaluate,
 )
-from refloat.values import check_json, to_text
 from refloat_compiler.native import numbers
 from refloat_compiler.native.references import Names, parse_expression
 

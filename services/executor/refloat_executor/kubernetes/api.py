@@ -14,8 +14,8 @@ from typing import Any, Final, TypeAlias, TypeVar
 
 import aiohttp
 
-from refloat.errors import Refused
-from refloat.model import Json
+from refloat.common.errors import Refused
+from refloat.common.model import Json
 
 T = TypeVar("T")
 Params: TypeAlias = Sequence[tuple[str, str]]

@@ -4,17 +4,17 @@ import asyncio
 import shutil
 from pathlib import Path
 
-from refloat import aio
 from refloat.bus.claims import Claims
 from refloat.bus.connection import persist
-from refloat.bus.presence import Finding
-from refloat.config import ConfigFile
-from refloat.errors import Unreachable
-from refloat.events import Dependency, Leftover
-from refloat.messages import Compilation
-from refloat.model import Json
-from refloat.plan import Resource
-from refloat.settings import Settings
+from refloat.bus.discovery import Finding
+from refloat.common import aio
+from refloat.common.errors import Unreachable
+from refloat.common.model import Json
+from refloat.config.operator_file import ConfigFile
+from refloat.config.settings import Settings
+from refloat.plan.model import Resource
+from refloat.protocol.events import Dependency, Leftover
+from refloat.protocol.internal import Compilation
 from refloat_executor.attempt import Attempt, Execution, Workplace
 from refloat_executor.kubernetes import removal
 from refloat_executor.kubernetes.api import Api, ApiError

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Final
 from urllib.parse import quote
 
-from refloat.config import ANY, ConfigFile
-from refloat.inspection import Inspector
-from refloat.model import Json
+from refloat.common.model import Json
+from refloat.config.operator_file import ANY, ConfigFile
+from refloat.validation.tasks import Inspector
 from refloat_executor.attempt import Attempt
 from refloat_executor.failures import Blocked, facts
 from refloat_executor.kubernetes.api import Api, ApiError, Params, patiently

@@ -1,6 +1,6 @@
 """A step that deletes an object."""
 
-from refloat.model import Json, utc_now
+from refloat.common.model import Json, utc_now
 from refloat_executor.attempt import Attempt
 from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes.api import ApiError, patiently

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from typing import Final
 
-from refloat import aio
-from refloat.events import Dependency
-from refloat.identity import digest
-from refloat.manifests import at
-from refloat.model import Json
+from refloat.common import aio
+from refloat.common.model import Json
+from refloat.plan.identity import digest
+from refloat.plan.manifests import at
+from refloat.protocol.events import Dependency
 from refloat_executor.kubernetes.api import ApiError, patiently
 from refloat_executor.kubernetes.cluster import Cluster
 from refloat_executor.kubernetes.images import Prober, pinned_digest, what_decides

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from pydantic_core import from_json, to_json
 
-from refloat.events import Facts, Stage
-from refloat.model import Json
-from refloat.names import run_folder
-from refloat.trees import Tree
+from refloat.common.model import Json
+from refloat.protocol.attempt_names import run_folder
+from refloat.protocol.events import Facts, Stage
+from refloat.protocol.file_trees import Tree
 from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes.exec import CommandFailed, run_in
 from refloat_executor.kubernetes.manifest import DRAIN, FILL, ROOT

@@ -7,18 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final
 
-from refloat import aio
-from refloat.foresight import foresee
-from refloat.identity import digest
-from refloat.manifests import at
-from refloat.messages import AttemptRequest, Compilation, Refusal
-from refloat.model import Json
-from refloat.plan import Origin, Resource, Runnable, Task
-from refloat.problems import Invalid, Problem
-from refloat.settings import Settings
-from refloat.shaping import shaping_inputs
-from refloat.terms import evaluate, inputs_read
-from refloat.values import artifact
+from refloat.common import aio
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, Problem
+from refloat.common.values import artifact
+from refloat.config.settings import Settings
+from refloat.plan.identity import digest
+from refloat.plan.manifests import at
+from refloat.plan.model import Origin, Resource, Runnable, Task
+from refloat.plan.pod_inputs import shaping_inputs
+from refloat.plan.static_inputs import foresee
+from refloat.plan.terms import evaluate, inputs_read
+from refloat.protocol.internal import AttemptRequest, Compilation, Refusal
 from refloat_executor.failures import facts
 from refloat_executor.kubernetes import local_paths
 from refloat_executor.kubernetes.api import ApiError

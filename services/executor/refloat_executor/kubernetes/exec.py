@@ -7,7 +7,7 @@ from typing import Final
 
 import aiohttp
 
-from refloat import aio
+from refloat.common import aio
 from refloat_executor.kubernetes.api import Api, ApiError
 
 _STDIN, _STDOUT, _STDERR, _STATUS = range(4)

@@ -15,10 +15,10 @@ from typing import Final
 
 import structlog
 
-from refloat import aio
-from refloat.identity import digest
-from refloat.manifests import at, mappings, select
-from refloat.model import Json
+from refloat.common import aio
+from refloat.common.model import Json
+from refloat.plan.identity import digest
+from refloat.plan.manifests import at, mappings, select
 from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster, below
 from refloat_executor.kubernetes.manifest import MAIN

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Final
 
-from refloat.manifests import mappings, select
-from refloat.model import Json
-from refloat.plan import Loop, Plan, Resource, Search, Task
-from refloat.settings import Settings
-from refloat.terms import Read
-from refloat.values import is_artifact
+from refloat.common.model import Json
+from refloat.common.values import is_artifact
+from refloat.config.settings import Settings
+from refloat.plan.manifests import mappings, select
+from refloat.plan.model import Loop, Plan, Resource, Search, Task
+from refloat.plan.terms import Read
 
 FIX: Final = (
     "Make the step a task, set REFLOAT_STORE to a bucket, or mount the store in the resource's "

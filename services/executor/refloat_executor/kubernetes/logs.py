@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import BinaryIO, Final, Protocol
 
-from refloat import aio
+from refloat.common import aio
 from refloat_executor.kubernetes.api import Api, ApiError, patiently
 from refloat_executor.masking import Mask, MaskedStream
 

@@ -1,7 +1,7 @@
 """Answers what the compiler needs to know of the cluster."""
 
-from refloat.config import ANY
-from refloat.model import Json
+from refloat.common.model import Json
+from refloat.config.operator_file import ANY
 from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster, below
 

@@ -8,13 +8,13 @@ helper keeps the pod up until it has streamed the outputs out.
 import copy
 from typing import Final
 
-from refloat.manifests import as_pod, merge
-from refloat.messages import AttemptRequest
-from refloat.model import Json
-from refloat.names import attempt_names
-from refloat.plan import Task
-from refloat.settings import Settings
-from refloat.terms import evaluate
+from refloat.common.model import Json
+from refloat.config.settings import Settings
+from refloat.plan.manifests import as_pod, merge
+from refloat.plan.model import Task
+from refloat.plan.terms import evaluate
+from refloat.protocol.attempt_names import attempt_names
+from refloat.protocol.internal import AttemptRequest
 from refloat_executor.kubernetes.placement import place
 from refloat_executor.metrics.meter import MOUNTED, mount_point
 from refloat_executor.render import Launch, expand

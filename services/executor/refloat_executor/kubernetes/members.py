@@ -6,11 +6,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Final
 
-from refloat import aio
-from refloat.events import Facts
-from refloat.kinds import WORKLOADS, Kind
-from refloat.manifests import at, containers_of
-from refloat.model import Json
+from refloat.common import aio
+from refloat.common.model import Json
+from refloat.plan.manifests import at, containers_of
+from refloat.plan.resource_kinds import WORKLOADS, Kind
+from refloat.protocol.events import Facts
 from refloat_executor.attempt import STOP_GRACE, Attempt
 from refloat_executor.kubernetes import removal
 from refloat_executor.kubernetes.api import ApiError

@@ -5,18 +5,18 @@ import re
 from dataclasses import replace
 from typing import Final
 
-from refloat import expressions
-from refloat.config import Config
-from refloat.events import Facts
-from refloat.kinds import Kind, read_from
-from refloat.manifests import at, mappings, pod_specs
-from refloat.messages import AttemptRequest
-from refloat.model import Json
-from refloat.names import attempt_names, slug
-from refloat.plan import Resource
-from refloat.problems import Invalid
-from refloat.settings import Settings
-from refloat.terms import evaluate
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.config.operator_file import Config
+from refloat.config.settings import Settings
+from refloat.expressions import cel
+from refloat.plan.manifests import at, mappings, pod_specs
+from refloat.plan.model import Resource
+from refloat.plan.resource_kinds import Kind, read_from
+from refloat.plan.terms import evaluate
+from refloat.protocol.attempt_names import attempt_names, slug
+from refloat.protocol.events import Facts
+from refloat.protocol.internal import AttemptRequest
 from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes import local_paths
 from refloat_executor.kubernetes.manifest import DRAIN, add_metrics_helper
@@ -155,7 +155,7 @@ def read_outputs(resource: Resource, found: Json) -> dict[str, Json]:
         try:
             outputs[name] = read_from(source, found)
         except Invalid as error:
-            reason = "OutputMissing" if isinstance(error, expressions.Missing) else "InvalidInput"
+            reason = "OutputMissing" if isinstance(error, cel.Missing) else "InvalidInput"
             fix = error.fix or "Read a field that the resource has when it succeeds."
             raise Failed(
                 facts("collect", reason, f"output {name}: {error.message}", fix=fix)

@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from refloat.manifests import merge
-from refloat.messages import AttemptRequest
-from refloat.model import Json
-from refloat.names import attempt_names
-from refloat.plan import Resource
+from refloat.common.model import Json
+from refloat.plan.manifests import merge
+from refloat.plan.model import Resource
+from refloat.protocol.attempt_names import attempt_names
+from refloat.protocol.internal import AttemptRequest
 
 INSTALLATION: Final = "refloat/installation"
 """Several installations may share a namespace, and each must leave the others' objects alone."""

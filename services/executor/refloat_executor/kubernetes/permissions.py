@@ -3,7 +3,7 @@
 import asyncio
 from typing import Final
 
-from refloat.bus.presence import Finding
+from refloat.bus.discovery import Finding
 from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster
 

@@ -1,8 +1,8 @@
 """Applies to a pod's spec what earlier attempts have taught."""
 
-from refloat.manifests import containers_of, merge
-from refloat.messages import Placement
-from refloat.model import Json
+from refloat.common.model import Json
+from refloat.plan.manifests import containers_of, merge
+from refloat.protocol.internal import Placement
 
 
 def place(spec: Json, placement: Placement, spot: Json) -> None:

@@ -7,11 +7,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Final, TypeVar
 
-from refloat import aio
-from refloat.events import Stage
-from refloat.manifests import select
-from refloat.model import Json, utc_now
-from refloat.values import is_artifact
+from refloat.common import aio
+from refloat.common.model import Json, utc_now
+from refloat.common.values import is_artifact
+from refloat.plan.manifests import select
+from refloat.protocol.events import Stage
 from refloat_executor.attempt import STOP_GRACE, Attempt
 from refloat_executor.checkpoints import Checkpoints
 from refloat_executor.failures import Failed, facts

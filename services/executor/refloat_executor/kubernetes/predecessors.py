@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from refloat.model import Json
+from refloat.common.model import Json
 from refloat_executor.attempt import Attempt
 from refloat_executor.failures import Blocked, facts
 from refloat_executor.kubernetes.api import ApiError, patiently

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Final, Literal, NamedTuple
 
-from refloat.kinds import Kind
-from refloat.manifests import containers, containers_of, mappings, select
-from refloat.model import Json
-from refloat.values import to_text
+from refloat.common.model import Json
+from refloat.common.values import to_text
+from refloat.plan.manifests import containers, containers_of, mappings, select
+from refloat.plan.resource_kinds import Kind
 from refloat_executor.kubernetes.manifest import HELPERS
 
 SourceKind = Literal["secret", "config map"]

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from refloat.messages import Member
-from refloat.model import Json
-from refloat.problems import Invalid
-from refloat.trees import LINK, Tree
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.protocol.file_trees import LINK, Tree
+from refloat.protocol.internal import Member
 from refloat_executor import snapshots
 from refloat_executor.archives import BLOCK, Archive, extract
 from refloat_executor.attempt import Attempt

@@ -12,7 +12,7 @@ from typing import Final, TypeAlias
 
 import structlog
 
-from refloat.model import Json
+from refloat.common.model import Json
 from refloat_executor.attempt import STOP_GRACE
 from refloat_executor.kubernetes.api import ApiError, patiently
 from refloat_executor.kubernetes.cluster import Cluster

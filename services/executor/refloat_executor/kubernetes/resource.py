@@ -5,13 +5,13 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Final
 
-from refloat import aio
-from refloat.events import Facts, Leftover
-from refloat.kinds import holds
-from refloat.manifests import at
-from refloat.model import Json, utc_now
-from refloat.plan import Resource
-from refloat.problems import Invalid
+from refloat.common import aio
+from refloat.common.model import Json, utc_now
+from refloat.common.problems import Invalid
+from refloat.plan.manifests import at
+from refloat.plan.model import Resource
+from refloat.plan.resource_kinds import holds
+from refloat.protocol.events import Facts, Leftover
 from refloat_executor.attempt import Attempt
 from refloat_executor.failures import Failed, facts
 from refloat_executor.kubernetes import objects, removal

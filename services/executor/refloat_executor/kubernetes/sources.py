@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Final
 
-from refloat.model import Json
+from refloat.common.model import Json
 from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster, below
 from refloat_executor.kubernetes.references import Reference, SourceKind

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Final
 
-from refloat.events import Facts, Resources, Stage
-from refloat.manifests import at, containers_of
-from refloat.model import Json
+from refloat.common.model import Json
+from refloat.plan.manifests import at, containers_of
+from refloat.protocol.events import Facts, Resources, Stage
 from refloat_executor.failures import facts, with_declaration
 from refloat_executor.kubernetes.manifest import DRAIN, FILL, HELPERS, MAIN
 

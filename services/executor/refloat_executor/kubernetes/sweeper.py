@@ -10,9 +10,9 @@ import structlog
 
 from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, Bus
-from refloat.bus.index import Index
-from refloat.config import ANY
-from refloat.model import Json
+from refloat.bus.run_index import Index
+from refloat.common.model import Json
+from refloat.config.operator_file import ANY
 from refloat_executor.kubernetes import removal
 from refloat_executor.kubernetes.api import ApiError
 from refloat_executor.kubernetes.cluster import Cluster, below

@@ -7,10 +7,10 @@ from datetime import datetime
 from functools import partial
 from typing import Final
 
-from refloat.events import Dependency
-from refloat.kinds import Kind
-from refloat.manifests import at
-from refloat.model import Json
+from refloat.common.model import Json
+from refloat.plan.manifests import at
+from refloat.plan.resource_kinds import Kind
+from refloat.protocol.events import Dependency
 from refloat_executor.attempt import Attempt
 from refloat_executor.kubernetes import references
 from refloat_executor.kubernetes.api import ApiError, patiently

@@ -8,8 +8,8 @@ from typing import Final
 
 import structlog
 
-from refloat import aio
-from refloat.model import Json
+from refloat.common import aio
+from refloat.common.model import Json
 from refloat_executor.kubernetes.api import Api, ApiError, Params
 
 _WATCH_SECONDS: Final = 60

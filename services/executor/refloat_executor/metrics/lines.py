@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Final
 
-from refloat.model import Json
-from refloat.patterns import compile_pattern
-from refloat.search import Collector
+from refloat.common.model import Json
+from refloat.common.regex import compile_pattern
+from refloat.plan.search import Collector
 
 _GROUP_MARKS: Final = ",_'\u00a0\u202f\u2009"
 # A value is taken with all that could be a part of it, so that its start is never read alone.

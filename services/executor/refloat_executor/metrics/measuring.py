@@ -4,10 +4,10 @@ import asyncio
 from contextlib import suppress
 from typing import Final
 
-from refloat import aio
-from refloat.events import Facts
-from refloat.messages import NodeMeasured
-from refloat.search import Measures
+from refloat.common import aio
+from refloat.plan.search import Measures
+from refloat.protocol.events import Facts
+from refloat.protocol.internal import NodeMeasured
 from refloat_executor.attempt import Attempt, Execution
 from refloat_executor.failures import facts
 from refloat_executor.metrics.meter import Meter

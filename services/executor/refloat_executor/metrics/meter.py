@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
-from refloat import limits
-from refloat.search import CURVE_POINTS, Collector, Measures, Strategy
+from refloat.common import limits
+from refloat.plan.search import CURVE_POINTS, Collector, Measures, Strategy
 from refloat_executor.masking import Mask, MaskedStream
 from refloat_executor.metrics.lines import LineReader
 from refloat_executor.metrics.tensorboard import read_scalars

@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
-from refloat.manifests import as_pod, at
-from refloat.messages import AttemptRequest
-from refloat.model import Json
-from refloat.plan import Task
-from refloat.problems import Invalid
-from refloat.search import Collector
-from refloat.terms import evaluate
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.plan.manifests import as_pod, at
+from refloat.plan.model import Task
+from refloat.plan.search import Collector
+from refloat.plan.terms import evaluate
+from refloat.protocol.internal import AttemptRequest
 
 
 def is_primary(collector: Collector, pod: Json) -> bool:

@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Final
 
-from refloat.bus.presence import Finding
-from refloat.credentials import credentials_in
-from refloat.events import Dependency, Facts, Leftover
-from refloat.inspection import Inspector
-from refloat.messages import Compilation
-from refloat.model import Json
-from refloat.settings import Settings
+from refloat.bus.discovery import Finding
+from refloat.common.credentials import credentials_in
+from refloat.common.model import Json
+from refloat.config.settings import Settings
+from refloat.protocol.events import Dependency, Facts, Leftover
+from refloat.protocol.internal import Compilation
+from refloat.validation.tasks import Inspector
 from refloat_executor.attempt import Attempt, Workplace
 from refloat_executor.checkpoints import Checkpoints
 from refloat_executor.failures import Failed, facts, with_declaration

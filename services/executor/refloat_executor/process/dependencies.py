@@ -16,9 +16,9 @@ from pathlib import Path
 from string import Template
 from typing import Final
 
-from refloat.events import UNSET, Dependency
-from refloat.identity import digest
-from refloat.plan import Secret
+from refloat.plan.identity import digest
+from refloat.plan.model import Secret
+from refloat.protocol.events import UNSET, Dependency
 from refloat_executor.attempt import Attempt, Workplace
 from refloat_executor.failures import Failed
 from refloat_executor.process import pythons

@@ -22,7 +22,7 @@ from functools import cache
 from pathlib import Path
 from typing import Final, TypeAlias
 
-from refloat.plan import Sdk, Setup
+from refloat.plan.model import Sdk, Setup
 from refloat_executor.attempt import Attempt
 from refloat_executor.failures import Failed, facts
 from refloat_executor.process.locks import locked

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from refloat import aio
-from refloat.processes import is_running
+from refloat.common import aio
+from refloat.common.pids import is_running
 from refloat_executor.attempt import STOP_GRACE
 from refloat_executor.failures import Failed, facts
 from refloat_executor.process import spawner

@@ -10,9 +10,9 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Final
 
-from refloat.bus.presence import Finding
-from refloat.problems import Invalid
-from refloat.terms import evaluate
+from refloat.bus.discovery import Finding
+from refloat.common.problems import Invalid
+from refloat.plan.terms import evaluate
 from refloat_executor.attempt import Attempt
 from refloat_executor.failures import Failed, facts
 from refloat_executor.metrics.meter import mount_point

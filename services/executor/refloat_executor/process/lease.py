@@ -12,9 +12,9 @@ from typing import Final
 
 from nats.js.errors import APIError
 
-from refloat import aio
 from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, persist
+from refloat.common import aio
 from refloat_executor import custody
 from refloat_executor.attempt import Attempt, Workplace
 from refloat_executor.failures import Failed, facts

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from refloat import limits
+from refloat.common import limits
 from refloat_executor.masking import Mask, MaskedStream
 
 _PIECE: Final = limits.MIB

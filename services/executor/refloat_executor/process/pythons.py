@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Final, NamedTuple
 from urllib.parse import unquote
 
-from refloat.identity import digest
+from refloat.plan.identity import digest
 from refloat_executor.process.words import Words, file_digest
 
 _ASK: Final = """

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from refloat.bundles import inner_path
-from refloat.plan import Secret
-from refloat.problems import quote
+from refloat.common.problems import quote
+from refloat.plan.model import Secret
+from refloat.protocol.bundles import inner_path
 from refloat_executor.failures import Failed, facts
 
 

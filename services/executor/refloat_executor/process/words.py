@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from refloat import limits
+from refloat.common import limits
 from refloat_executor import disk
 
 _NAME: Final = re.compile(r"\b[A-Za-z_]\w{0,99}\b", re.ASCII)

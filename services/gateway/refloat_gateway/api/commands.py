@@ -5,8 +5,11 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from refloat.commands import build_command, new_run_id
-from refloat.events import (
+from refloat.common.model import Json, Model, utc_now
+from refloat.common.problems import Problem
+from refloat.plan.model import Backend
+from refloat.protocol.commands import build_command, new_run_id
+from refloat.protocol.events import (
     CommandId,
     EncodedFile,
     Forecast,
@@ -14,10 +17,7 @@ from refloat.events import (
     RunRetryRequested,
     RunSubmitted,
 )
-from refloat.model import Json, Model, utc_now
-from refloat.plan import Backend
-from refloat.problems import Problem
-from refloat.results import Run
+from refloat.runs.models import Run
 from refloat_gateway.context import Ctx
 
 router = APIRouter()

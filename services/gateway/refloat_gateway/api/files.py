@@ -8,9 +8,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
-from refloat import downloads
-from refloat.errors import Refused
-from refloat.results import find_attempt
+from refloat.client import downloads
+from refloat.common.errors import Refused
+from refloat.runs.models import find_attempt
 from refloat_gateway.context import Ctx
 
 router = APIRouter()

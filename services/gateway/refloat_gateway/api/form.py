@@ -5,15 +5,16 @@ import asyncio
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from refloat import document, loading
-from refloat.bundles import Files, beside
-from refloat.commands import build_command
-from refloat.errors import Refused
-from refloat.events import EncodedFile, RunSubmitted
-from refloat.messages import Compilation
-from refloat.model import Json, Model
-from refloat.plan import Backend
-from refloat.problems import quote
+from refloat.client import loading
+from refloat.common.errors import Refused
+from refloat.common.model import Json, Model
+from refloat.common.problems import quote
+from refloat.documents import yaml_tree
+from refloat.plan.model import Backend
+from refloat.protocol.bundles import Files, beside
+from refloat.protocol.commands import build_command
+from refloat.protocol.events import EncodedFile, RunSubmitted
+from refloat.protocol.internal import Compilation
 from refloat_gateway.context import Ctx
 from refloat_gateway.parameters import ParameterField, parameter_fields
 
@@ -107,6 +108,6 @@ def _text_of(name: str, file: EncodedFile) -> str:
         message = f"a task names {name}, which only `refloat run` can read as a pipeline."
         raise Refused("invalid", message)
     try:
-        return document.decode(file.base64)
-    except document.Unreadable as error:
+        return yaml_tree.decode(file.base64)
+    except yaml_tree.Unreadable as error:
         raise Refused("invalid", f"{name}: {error}. {error.problem.fix}") from None

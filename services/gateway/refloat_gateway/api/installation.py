@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Request
 
-from refloat.bus import diagnosis
-from refloat.bus.presence import Finding, absence, any_replica
-from refloat.model import Json, Model
-from refloat.plan import Backend
+from refloat.bus.discovery import Finding, absence, any_replica
+from refloat.common.model import Json, Model
+from refloat.plan.model import Backend
+from refloat.service.doctor import dead_letters, examine
 from refloat_gateway.context import Ctx
 from refloat_gateway.guard import ticket
 
@@ -21,8 +21,8 @@ class Diagnosis(Model):
 @router.get("/doctor")
 async def doctor(context: Ctx) -> Diagnosis:
     """Check the bus, the services, the store and the cluster."""
-    findings = await diagnosis.examine(context.bus, context.settings)
-    _, letters = await diagnosis.dead_letters(context.bus, 20)
+    findings = await examine(context.bus, context.settings)
+    _, letters = await dead_letters(context.bus, 20)
     return Diagnosis(ok=all(each.ok for each in findings), findings=findings, dead_letters=letters)
 
 

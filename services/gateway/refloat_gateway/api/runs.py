@@ -8,12 +8,13 @@ from fastapi import APIRouter, Header, Query
 from pydantic_core import to_json
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
-from refloat import events, leaderboards
-from refloat.bus.index import Index
-from refloat.model import Model
-from refloat.results import NodeState, Run, RunState, RunSummary, find_node
-from refloat.search import Objective, Trial
-from refloat.view import in_order
+from refloat.bus.run_index import Index
+from refloat.common.model import Model
+from refloat.plan.search import Objective, Trial
+from refloat.protocol import events
+from refloat.runs import leaderboards
+from refloat.runs.models import NodeState, Run, RunState, RunSummary, find_node
+from refloat.runs.projection import in_order
 from refloat_gateway.context import Ctx
 from refloat_gateway.stories import GraphNode, NodeDetail
 

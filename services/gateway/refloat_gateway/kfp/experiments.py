@@ -8,9 +8,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from refloat.errors import Refused
-from refloat.model import Json, utc_now
-from refloat.problems import quote
+from refloat.common.errors import Refused
+from refloat.common.model import Json, utc_now
+from refloat.common.problems import quote
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.kfp.listing import Listing
 from refloat_gateway.kfp.notes import Notes

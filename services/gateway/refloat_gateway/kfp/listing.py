@@ -8,9 +8,9 @@ from typing import Final
 
 from pydantic import BaseModel, ConfigDict
 
-from refloat.errors import Refused
-from refloat.model import Json
-from refloat.problems import quote
+from refloat.common.errors import Refused
+from refloat.common.model import Json
+from refloat.common.problems import quote
 
 _OPERATIONS: Final[dict[tuple[int, str], Callable[[Json, Json], bool]]] = {
     (1, "EQUALS"): operator.eq,

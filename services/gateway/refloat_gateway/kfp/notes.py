@@ -8,8 +8,8 @@ from nats.js.errors import KeyNotFoundError
 from pydantic_core import to_json
 
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
-from refloat.bus.receipts import Overtaken
-from refloat.model import Json
+from refloat.bus.publisher import Overtaken
+from refloat.common.model import Json
 
 
 class Notes:

@@ -7,16 +7,16 @@ from typing import Annotated, Final
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from refloat.bus.index import Index
-from refloat.bus.lookups import look_up
-from refloat.commands import build_command, new_run_id
-from refloat.errors import Refused, Unreachable
-from refloat.events import RunCancelRequested
-from refloat.loading import Loaded
-from refloat.model import Json, utc_now
-from refloat.problems import Invalid, quote
-from refloat.results import Node, Run, RunSummary
-from refloat.values import check_json
+from refloat.bus.cluster_queries import look_up
+from refloat.bus.run_index import Index
+from refloat.client.loading import Loaded
+from refloat.common.errors import Refused, Unreachable
+from refloat.common.model import Json, utc_now
+from refloat.common.problems import Invalid, quote
+from refloat.common.values import check_json
+from refloat.protocol.commands import build_command, new_run_id
+from refloat.protocol.events import RunCancelRequested
+from refloat.runs.models import Node, Run, RunSummary
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.kfp.experiments import find_experiment
 from refloat_gateway.kfp.listing import Listing

@@ -11,7 +11,7 @@ may end anywhere, and whoever loads it goes on from there. Each step costs what 
 from collections.abc import Iterator
 from datetime import datetime
 
-from refloat.events import Event
+from refloat.protocol.events import Event
 from refloat_scheduler.core.advance import advance
 from refloat_scheduler.core.apply import apply
 from refloat_scheduler.core.decide import decide

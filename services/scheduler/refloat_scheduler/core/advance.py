@@ -3,14 +3,15 @@
 from datetime import datetime
 from typing import Final
 
-from refloat import events, limits, messages
-from refloat.events import Cause, Event, Facts, NodeOutcome
-from refloat.functions import flatten
-from refloat.identity import digest
-from refloat.model import Json
-from refloat.plan import Call, Loop, Runnable, Search
-from refloat.problems import Invalid, quote
-from refloat.terms import ABSENT, evaluate, evaluate_all
+from refloat.common import limits
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote
+from refloat.plan.functions import flatten
+from refloat.plan.identity import digest
+from refloat.plan.model import Call, Loop, Runnable, Search
+from refloat.plan.terms import ABSENT, evaluate, evaluate_all
+from refloat.protocol import events, internal
+from refloat.protocol.events import Cause, Event, Facts, NodeOutcome
 from refloat_scheduler.core import searches
 from refloat_scheduler.core.frames import space_digest
 from refloat_scheduler.core.premises import makers_of
@@ -37,7 +38,7 @@ def advance(run: RunState, now: datetime) -> Event | None:
         )
     for node in run.to_stop.values():
         number = node.attempt.number
-        return messages.NodeStopRequested(node_id=node.id, attempt=number, cause="cancel")
+        return internal.NodeStopRequested(node_id=node.id, attempt=number, cause="cancel")
     for node in list(run.searches.values()):
         if not run.halts(node) and (event := searches.next_event(node)):
             return event
@@ -105,11 +106,11 @@ def _begin(run: RunState, node: NodeState) -> Event:
         if name not in inputs:
             return _finished(node, "skipped", f"there is no value for {name}")
     if isinstance(spec.body, Loop):
-        return messages.NodeExpanded(node_id=node.id, attempt=last, items=_items(inputs))
+        return internal.NodeExpanded(node_id=node.id, attempt=last, items=_items(inputs))
     if isinstance(spec.body, Search):
         study, (space, points) = spec.body.study, node.history.points or ("", [])
         items = points if space == space_digest(study) else []
-        return messages.NodeExpanded(
+        return internal.NodeExpanded(
             node_id=node.id, attempt=last, items=items, objective=study.objective
         )
     if isinstance(spec.body, Call):
@@ -119,18 +120,18 @@ def _begin(run: RunState, node: NodeState) -> Event:
             )
         assert run.plan is not None
         nodes = [f"{node.id}/{name}" for name in run.plan.graphs[spec.body.graph].nodes]
-        return messages.NodeEntered(node_id=node.id, attempt=last, inputs=inputs, nodes=nodes)
+        return internal.NodeEntered(node_id=node.id, attempt=last, inputs=inputs, nodes=nodes)
     identity = identity_of(run, node, spec.body, inputs)
     if result := kept_result(run, node, identity):
         if result.stopped and node.trial:
             trial = node.trial
-            return messages.TrialStopped(
+            return internal.TrialStopped(
                 node_id=trial.id, attempt=trial.attempt.number, reason="stopped early"
             )
         if result.cause:
             return _finished(node, "failed", result.cause.message, result.outputs, kept=True)
         return _finished(node, "succeeded", outputs=result.outputs, kept=True)
-    return messages.NodeScheduled(
+    return internal.NodeScheduled(
         node_id=node.id, attempt=last + 1, inputs=inputs, identity=identity
     )
 
@@ -242,7 +243,7 @@ def _wind_up(run: RunState, root: Frame) -> Event | None:
         due = not leftover.holds_data or isinstance(end, events.RunSucceeded)
         if due and node_id not in run.removing:
             number = run.nodes[node_id].attempt.number
-            return messages.RemovalRequested(node_id=node_id, attempt=number, leftover=leftover)
+            return internal.RemovalRequested(node_id=node_id, attempt=number, leftover=leftover)
     return None if run.removing else end
 
 

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from refloat import events, messages
-from refloat.durations import format_duration
-from refloat.events import Cause, Event, NodeEvent
-from refloat.names import attempt_names
-from refloat.plan import Task
-from refloat.view import ancestors, summarise
+from refloat.common.durations import format_duration
+from refloat.plan.model import Task
+from refloat.protocol import events, internal
+from refloat.protocol.attempt_names import attempt_names
+from refloat.protocol.events import Cause, Event, NodeEvent
+from refloat.runs.projection import ancestors, summarise
 from refloat_scheduler.core import frames
 from refloat_scheduler.core.state import (
     DEADLINE,
@@ -35,7 +35,7 @@ def apply(run: RunState, event: Event) -> None:
         case events.RunSubmitted():
             run.submission = run.revised = event
             run.cache = event.cache
-        case messages.RunCompiled():
+        case internal.RunCompiled():
             run.plan, run.params = event.plan, event.params
             run.bundles |= event.plan.bundles
         case events.RunStarted():
@@ -46,7 +46,7 @@ def apply(run: RunState, event: Event) -> None:
             frames.halt(run, run.root.walk() if run.root else ())
         case events.RunDeleteRequested():
             run.deleted = True
-        case messages.DeadlineReached():
+        case internal.DeadlineReached():
             _miss_deadline(run)
         case events.Reopening():
             _reopen(run, event)
@@ -69,12 +69,12 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         ):
             attempt.written = {n: v for n, v in event.outputs.items() if n in body.outputs}
     match event:
-        case messages.NodeEntered():
+        case internal.NodeEntered():
             node.first_at = node.first_at or event.time
             frames.enter(run, node, event.inputs)
-        case messages.NodeExpanded():
+        case internal.NodeExpanded():
             frames.expand(run, node, event.items)
-        case messages.NodeScheduled():
+        case internal.NodeScheduled():
             attempt.identity, node.first_at = event.identity, node.first_at or event.time
             if node.spec.cache:
                 twins = run.twins.setdefault(event.identity, {})
@@ -83,7 +83,7 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case events.NodeWaiting():
             attempt.waiting, attempt.observed_at = event.facts, event.observed_at
             attempt.unjudged_seq = event.seq
-        case messages.NodeUnblocked():
+        case internal.NodeUnblocked():
             attempt.observed_at = event.observed_at
             attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
             if attempt.started:  # It got going again, so the next trouble is a new one.
@@ -96,7 +96,7 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             if attempt.observed_at is None or attempt.observed_at <= event.started_at:
                 attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
             run.unstarted.discard(node.id)
-        case messages.NodeStopRequested():
+        case internal.NodeStopRequested():
             attempt.stop = event.cause
             run.to_stop.pop(node.id, None)
         case events.NodeSucceeded():
@@ -121,18 +121,18 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
                 inside.history.result = None
             node.inner = None
             frames.move(run, node, Step.READY)
-        case messages.RemovalRequested():
+        case internal.RemovalRequested():
             run.removing.add(node.id)
-        case messages.LeftoverRemoved():
+        case internal.LeftoverRemoved():
             run.removing.discard(node.id)
             if not run.leftovers.pop(node.id).holds_data:
                 node.history.removed = node.history.result
             node.history.result = None
         case events.NodeFinished():
             _finish(run, node, event)
-        case messages.NodeMeasured():
+        case internal.NodeMeasured():
             attempt.reports.update(enumerate(event.values, event.offset))
-        case messages.TrialStopped():
+        case internal.TrialStopped():
             _stop_trial(run, node, "early", event.reason)
         case _ if node.inner and node.inner.search:
             _apply_to_search(run, node, node.inner, event)
@@ -142,9 +142,9 @@ def _apply_to_search(run: RunState, node: NodeState, frame: Frame, event: NodeEv
     search = frame.search
     assert search is not None
     match event:
-        case messages.TrialsWanted():
+        case internal.TrialsWanted():
             search.wanted, search.dry, search.unweighed = event, True, False
-        case messages.TrialsProposed():
+        case internal.TrialsProposed():
             assert search.wanted is not None
             # It was set when the question was asked, and a trial that has ended since cleared it.
             search.dry = search.dry and len(event.points) < search.wanted.count
@@ -160,7 +160,7 @@ def _apply_to_search(run: RunState, node: NodeState, frame: Frame, event: NodeEv
                     node_id=node.id,
                 )
                 search.unweighed = True
-        case messages.SearchEnded():
+        case internal.SearchEnded():
             search.end, node.cause = event, event.failure
             for name in sorted(frame.active):
                 _stop_trial(run, frame.nodes[name], "unneeded", event.reason)

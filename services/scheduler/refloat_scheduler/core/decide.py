@@ -4,9 +4,9 @@ Any input may come twice, late or out of order. A report that no longer fits the
 gives no events, and a command that cannot apply raises Refused.
 """
 
-from refloat import events, messages
-from refloat.errors import Refused
-from refloat.events import Command, Event, NodeEvent, Revision, StopCause
+from refloat.common.errors import Refused
+from refloat.protocol import events, internal
+from refloat.protocol.events import Command, Event, NodeEvent, Revision, StopCause
 from refloat_scheduler.core.resume import decide_retry
 from refloat_scheduler.core.state import NodeState, RunState, Step
 from refloat_scheduler.core.trials import why_to_stop
@@ -17,11 +17,11 @@ def decide(run: RunState, message: Event) -> list[Event]:
         return _decide_command(run, message)
     if message.run_uid != run.summary.run_uid:
         return []
-    if isinstance(message, messages.Compilation):
+    if isinstance(message, internal.Compilation):
         return _decide_compilation(run, message)
     if run.summary.finished:
         return []
-    if isinstance(message, messages.DeadlineReached):
+    if isinstance(message, internal.DeadlineReached):
         due = message.epoch == run.summary.epoch and run.root and run.root.unfinished
         return [message] if due and not run.halt else []
     if not isinstance(message, NodeEvent):
@@ -30,17 +30,17 @@ def decide(run: RunState, message: Event) -> list[Event]:
     if node is None or message.attempt != node.attempt.number:
         return []
     match node.step, message:
-        case _, messages.LeftoverRemoved() if node.id in run.removing:
+        case _, internal.LeftoverRemoved() if node.id in run.removing:
             return [message]
         case Step.ATTEMPTING, events.NodeSucceeded() | events.NodeFailed():
             return _decide_outcome(node, message)
         case Step.ATTEMPTING, events.NodeStarted() if not node.attempt.started:
             return [message]
-        case Step.ATTEMPTING, messages.NodeMeasured() if node.trial and not run.halts(node):
+        case Step.ATTEMPTING, internal.NodeMeasured() if node.trial and not run.halts(node):
             return _decide_report(node, node.trial, message)
-        case Step.OPEN, messages.TrialsProposed() if node.inner and (search := node.inner.search):
+        case Step.OPEN, internal.TrialsProposed() if node.inner and (search := node.inner.search):
             return [message] if search.wanted and search.wanted.seq == message.wanted_seq else []
-        case Step.ATTEMPTING, messages.TimeoutReached() if node.attempt.stop is None:
+        case Step.ATTEMPTING, internal.TimeoutReached() if node.attempt.stop is None:
             return [_stop(node, "timeout")]
         case Step.ATTEMPTING, _ if node.attempt.stop is None:
             return _decide_waiting(node, message)
@@ -74,12 +74,12 @@ def _decide_outcome(node: NodeState, outcome: events.AttemptEnded) -> list[Event
     return [*decided, outcome]
 
 
-def _decide_report(node: NodeState, trial: NodeState, report: messages.NodeMeasured) -> list[Event]:
+def _decide_report(node: NodeState, trial: NodeState, report: internal.NodeMeasured) -> list[Event]:
     reports = node.attempt.reports | dict(enumerate(report.values, report.offset))
     decided: list[Event] = [report] if len(reports) > len(node.attempt.reports) else []
     if reason := why_to_stop(trial, reports):
         decided.append(
-            messages.TrialStopped(node_id=trial.id, attempt=trial.attempt.number, reason=reason)
+            internal.TrialStopped(node_id=trial.id, attempt=trial.attempt.number, reason=reason)
         )
     return decided
 
@@ -87,7 +87,7 @@ def _decide_report(node: NodeState, trial: NodeState, report: messages.NodeMeasu
 def _decide_waiting(node: NodeState, message: NodeEvent) -> list[Event]:
     attempt = node.attempt
     match message:
-        case events.NodeWaiting() | messages.NodeUnblocked():
+        case events.NodeWaiting() | internal.NodeUnblocked():
             late = attempt.observed_at is not None and message.observed_at <= attempt.observed_at
             same = isinstance(message, events.NodeWaiting) and message.facts == attempt.waiting
             return [] if late or same else [message]
@@ -95,17 +95,17 @@ def _decide_waiting(node: NodeState, message: NodeEvent) -> list[Event]:
             if message.judged_seq == attempt.unjudged_seq and message.rule != attempt.wait_rule:
                 deadline = attempt.deadlines.get(message.rule, deadline)
                 return [message.model_copy(update={"deadline": deadline})]
-        case messages.WaitExpired():
+        case internal.WaitExpired():
             if message.rule == attempt.wait_rule or message.judged_seq == attempt.unjudged_seq:
                 return [_stop(node, "wait")]
     return []
 
 
 def _stop(node: NodeState, cause: StopCause) -> Event:
-    return messages.NodeStopRequested(node_id=node.id, attempt=node.attempt.number, cause=cause)
+    return internal.NodeStopRequested(node_id=node.id, attempt=node.attempt.number, cause=cause)
 
 
-def _decide_compilation(run: RunState, done: messages.Compilation) -> list[Event]:
+def _decide_compilation(run: RunState, done: internal.Compilation) -> list[Event]:
     if done.revising and (retry := done.revising.retry):
         if not is_new(run, retry):
             return []
@@ -120,7 +120,7 @@ def _decide_compilation(run: RunState, done: messages.Compilation) -> list[Event
         return []
     if done.plan is None or done.problems:
         return [events.RunRejected(problems=done.problems)]
-    return [messages.RunCompiled(plan=done.plan, params=done.params)]
+    return [internal.RunCompiled(plan=done.plan, params=done.params)]
 
 
 def is_new(run: RunState, command: Command) -> bool:

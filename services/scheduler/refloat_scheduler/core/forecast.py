@@ -3,10 +3,10 @@
 from contextlib import suppress
 from datetime import datetime
 
-from refloat.events import Event, Forecast
-from refloat.plan import Call, Loop, Search, Task
-from refloat.problems import Invalid
-from refloat.terms import addresses, evaluate_all
+from refloat.common.problems import Invalid
+from refloat.plan.model import Call, Loop, Search, Task
+from refloat.plan.terms import addresses, evaluate_all
+from refloat.protocol.events import Event, Forecast
 from refloat_scheduler.core import handle
 from refloat_scheduler.core.advance import identity_of, kept_result
 from refloat_scheduler.core.ordering import ordering_of

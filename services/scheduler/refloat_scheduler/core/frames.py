@@ -4,11 +4,11 @@ from collections import ChainMap
 from collections.abc import Iterable
 from typing import Final
 
-from refloat.events import NodeOutcome
-from refloat.identity import digest
-from refloat.model import Json
-from refloat.plan import Call, Graph, Loop, Node, RetryPolicy, Search
-from refloat.search import Study
+from refloat.common.model import Json
+from refloat.plan.identity import digest
+from refloat.plan.model import Call, Graph, Loop, Node, RetryPolicy, Search
+from refloat.plan.search import Study
+from refloat.protocol.events import NodeOutcome
 from refloat_scheduler.core.ordering import followed, ordering_of
 from refloat_scheduler.core.scopes import as_read, scope_of
 from refloat_scheduler.core.state import Frame, History, NodeState, RunState, SearchState, Step

@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from refloat.identity import digest
-from refloat.plan import Call, Loop, Node, Plan, Search, Task
-from refloat.terms import addresses
+from refloat.plan.identity import digest
+from refloat.plan.model import Call, Loop, Node, Plan, Search, Task
+from refloat.plan.terms import addresses
 from refloat_scheduler.core.state import NodeState, Ordering, RunState
 
 _SHARED_VOLUME: Final = re.compile(r'"(persistentVolumeClaim|hostPath|nfs|csi|cephfs)":')

@@ -5,10 +5,10 @@ An executor checks what the scheduler cannot see: each result's dependencies and
 
 from collections.abc import Iterable, Iterator
 
-from refloat.artifacts import artifacts_in
-from refloat.events import Dependency
-from refloat.messages import Premises
-from refloat.terms import addresses
+from refloat.common.artifacts import artifacts_in
+from refloat.plan.terms import addresses
+from refloat.protocol.events import Dependency
+from refloat.protocol.internal import Premises
 from refloat_scheduler.core.ordering import followed
 from refloat_scheduler.core.state import Frame, NodeState, Result, RunState
 

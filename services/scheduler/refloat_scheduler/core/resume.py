@@ -6,17 +6,17 @@ changed: a node whose identity is that of its last result keeps the result.
 
 from collections.abc import Callable, Iterable
 
-from refloat import events, messages
-from refloat.errors import Refused
-from refloat.events import Reopening, Revision, RunRetryRequested
-from refloat.problems import Problem, quote, suggest
-from refloat.view import ancestors
+from refloat.common.errors import Refused
+from refloat.common.problems import Problem, quote, suggest
+from refloat.protocol import events, internal
+from refloat.protocol.events import Reopening, Revision, RunRetryRequested
+from refloat.runs.projection import ancestors
 from refloat_scheduler.core.premises import DAMAGED, outdated_by, premises_of, undone_by_finally
 from refloat_scheduler.core.revisions import touched
 from refloat_scheduler.core.state import Frame, NodeState, RunState, Step
 
 
-def compile_request(run: RunState, command: RunRetryRequested) -> messages.CompileRequest:
+def compile_request(run: RunState, command: RunRetryRequested) -> internal.CompileRequest:
     """For a retry that revises the run. Nothing is committed until the revision has compiled."""
     assert run.revised is not None
     _check_combination(command)
@@ -34,27 +34,27 @@ def compile_request(run: RunState, command: RunRetryRequested) -> messages.Compi
         "local": None,
     }
     retry = command.model_copy(update=light | {"if_epoch": run.summary.epoch})
-    return messages.CompileRequest(
+    return internal.CompileRequest(
         run_id=command.run_id, submission=submission, retry=retry, premises=premises_of(run)
     )
 
 
-def check_request(run: RunState, command: RunRetryRequested) -> messages.Compilation | None:
+def check_request(run: RunState, command: RunRetryRequested) -> internal.Compilation | None:
     """For a retry that revises nothing. None if it has nothing for an executor to check."""
     if run.plan is None or (command.only_nodes and not run.summary.finished):
         return None
     request = compile_request(run, command)
-    if request.premises == messages.Premises() and not run.plan.path_params:
+    if request.premises == internal.Premises() and not run.plan.path_params:
         return None
     about = run.summary.model_dump(include={"run_id", "run_uid"})
-    return messages.Compilation(**about, plan=run.plan, params=run.params, revising=request)
+    return internal.Compilation(**about, plan=run.plan, params=run.params, revising=request)
 
 
 def decide_retry(
     run: RunState,
     command: RunRetryRequested,
     revision: Revision | None,
-    broken: messages.Premises | None = None,
+    broken: internal.Premises | None = None,
 ) -> Reopening:
     _check_combination(command)
     live = {node.id: node for node in run.root.walk()} if run.root else {}

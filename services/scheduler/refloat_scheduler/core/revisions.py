@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Set
 from typing import Final
 
-from refloat.events import Revision
-from refloat.model import Json
-from refloat.plan import Call, Graph, Loop, Node, Search
-from refloat.terms import Term, addresses
+from refloat.common.model import Json
+from refloat.plan.model import Call, Graph, Loop, Node, Search
+from refloat.plan.terms import Term, addresses
+from refloat.protocol.events import Revision
 from refloat_scheduler.core.state import Frame, NodeState, RunState
 
 _NO_EFFECT: Final = {

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from refloat.model import Json
+from refloat.common.model import Json
 from refloat_scheduler.core.state import DEADLINE, Frame, NodeState, RunState
 
 

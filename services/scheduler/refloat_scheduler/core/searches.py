@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from refloat import messages
-from refloat.events import Cause, Event
-from refloat.model import Json
-from refloat.search import Trial
+from refloat.common.model import Json
+from refloat.plan.search import Trial
+from refloat.protocol import internal
+from refloat.protocol.events import Cause, Event
 from refloat_scheduler.core.state import Frame, NodeState, SearchState
 
 _HOPELESS_AFTER: Final = 20
@@ -24,7 +24,7 @@ def next_event(node: NodeState) -> Event | None:
         room = (frame.limit or 1) - len(frame.active)
         left = room if study.trials is None else study.trials - len(frame.items)
         if min(room, left) > 0 and not search.dry:
-            return messages.TrialsWanted(
+            return internal.TrialsWanted(
                 node_id=node.id, attempt=node.attempt.number, count=min(room, left)
             )
         if frame.unfinished == 0:
@@ -35,7 +35,7 @@ def next_event(node: NodeState) -> Event | None:
         return None
     reason, cause = ending
     failure = cause and cause.model_copy(update={"message": f"{reason}: {cause.message}"})
-    return messages.SearchEnded(
+    return internal.SearchEnded(
         node_id=node.id, attempt=node.attempt.number, reason=reason, failure=failure
     )
 

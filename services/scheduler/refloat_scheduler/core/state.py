@@ -7,7 +7,11 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Final, Literal, NamedTuple
 
-from refloat.events import (
+from refloat.common.model import Json
+from refloat.plan.identity import Identifier
+from refloat.plan.model import Graph, Node, Plan, RetryPolicy, Runnable
+from refloat.plan.search import Measures, Study, Trial
+from refloat.protocol.events import (
     Cause,
     Dependency,
     Facts,
@@ -17,12 +21,8 @@ from refloat.events import (
     RunSubmitted,
     StopCause,
 )
-from refloat.identity import Identifier
-from refloat.messages import SearchEnded, TrialsWanted
-from refloat.model import Json
-from refloat.plan import Graph, Node, Plan, RetryPolicy, Runnable
-from refloat.results import RunSummary
-from refloat.search import Measures, Study, Trial
+from refloat.protocol.internal import SearchEnded, TrialsWanted
+from refloat.runs.models import RunSummary
 
 DEADLINE: Final = "$deadline"
 """The name under which the deadline stands among the causes of the root frame."""

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Final
 
-from refloat.events import Facts, NodeOutcome
-from refloat.functions import flatten
-from refloat.model import Json
-from refloat.plan import Resource, Task
-from refloat.search import Collector, Study, Trial
-from refloat.shaping import shaping_inputs
-from refloat.terms import addresses, inputs_read
-from refloat.values import is_artifact
+from refloat.common.model import Json
+from refloat.common.values import is_artifact
+from refloat.plan.functions import flatten
+from refloat.plan.model import Resource, Task
+from refloat.plan.pod_inputs import shaping_inputs
+from refloat.plan.search import Collector, Study, Trial
+from refloat.plan.terms import addresses, inputs_read
+from refloat.protocol.events import Facts, NodeOutcome
 from refloat_scheduler.core.state import NodeState, Result, SearchState
 
 _OF_ONE_TRIAL: Final = (

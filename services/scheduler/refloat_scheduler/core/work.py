@@ -7,25 +7,25 @@ publish the last commit's work again, exactly as it was.
 from datetime import datetime, timedelta
 from typing import TypeAlias, TypedDict
 
-from refloat import events, messages
-from refloat.events import Event, NodeEvent
-from refloat.identity import digest
-from refloat.plan import Resource, Task
-from refloat.results import RunSummary
+from refloat.plan.identity import digest
+from refloat.plan.model import Resource, Task
+from refloat.protocol import events, internal
+from refloat.protocol.events import Event, NodeEvent
+from refloat.runs.models import RunSummary
 from refloat_scheduler.core.ordering import effects_before, is_followed
 from refloat_scheduler.core.searches import so_far
 from refloat_scheduler.core.state import NodeState, RunState, Step
 from refloat_scheduler.core.trials import collector_for
 
 Work: TypeAlias = (
-    messages.CompileRequest
-    | messages.AttemptRequest
-    | messages.NodeStopRequested
-    | messages.RemovalRequested
-    | messages.VerdictRequest
-    | messages.ProposalRequest
-    | messages.Timer
-    | messages.Deletion
+    internal.CompileRequest
+    | internal.AttemptRequest
+    | internal.NodeStopRequested
+    | internal.RemovalRequested
+    | internal.VerdictRequest
+    | internal.ProposalRequest
+    | internal.Timer
+    | internal.Deletion
     | RunSummary
 )
 
@@ -42,7 +42,7 @@ def work_for(run: RunState, event: Event) -> list[Work]:
         piece = _node_work(run, run.nodes[event.node_id], event)
         return [] if piece is None else [piece]
     if isinstance(event, events.RunDeleteRequested):
-        return [messages.Deletion(run_id=event.run_id, run_uid=event.run_uid)]
+        return [internal.Deletion(run_id=event.run_id, run_uid=event.run_uid)]
     if not isinstance(
         event, (events.RunSubmitted, events.RunStarted, events.RunResumed, *events.EPOCH_ENDS)
     ):
@@ -51,9 +51,9 @@ def work_for(run: RunState, event: Event) -> list[Work]:
     if run.summary.finished:
         return work
     if run.plan is None and run.submission:
-        work.append(messages.CompileRequest(run_id=event.run_id, submission=run.submission))
+        work.append(internal.CompileRequest(run_id=event.run_id, submission=run.submission))
     elif run.plan and run.plan.deadline and run.root:
-        reached = messages.DeadlineReached(
+        reached = internal.DeadlineReached(
             run_id=event.run_id, run_uid=event.run_uid, epoch=event.epoch
         )
         work.append(_timer(event.time + timedelta(seconds=run.plan.deadline), reached))
@@ -61,19 +61,19 @@ def work_for(run: RunState, event: Event) -> list[Work]:
 
 
 def _request(
-    run: RunState, node: NodeState, event: messages.NodeScheduled, address: _Address
+    run: RunState, node: NodeState, event: internal.NodeScheduled, address: _Address
 ) -> Work:
     spec, history = node.spec, node.history
     assert isinstance(spec.body, Task | Resource)
     # The last attempt that the platform can cost it is not left to chance.
     spot = spec.interruptible and node.system_spent < node.policy.system_limit
-    request = messages.AttemptRequest(
+    request = internal.AttemptRequest(
         **address,
         epoch=event.epoch,
         body=spec.body,
         inputs=event.inputs,
         identity=event.identity,
-        placement=messages.Placement(
+        placement=internal.Placement(
             sizes=history.sizes, avoid_hosts=list(history.avoid_hosts), spot=spot
         ),
         log_patterns=[rule.log for rule in node.policy.rules if rule.log],
@@ -98,19 +98,19 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
         run_id=event.run_id, run_uid=event.run_uid, node_id=event.node_id, attempt=event.attempt
     )
     match event:
-        case messages.NodeScheduled():
+        case internal.NodeScheduled():
             return _request(run, node, event, address)
-        case messages.TrialsWanted() if node.inner and node.inner.search:
+        case internal.TrialsWanted() if node.inner and node.inner.search:
             study, trials = node.inner.search.study, so_far(node.inner)
-            return messages.ProposalRequest(
+            return internal.ProposalRequest(
                 **address, seq=event.seq, study=study, trials=trials, count=event.count
             )
-        case messages.NodeStopRequested() | messages.RemovalRequested():
+        case internal.NodeStopRequested() | internal.RemovalRequested():
             return event
         case events.NodeStarted() if limits := _time_limits(node, event.started_at):
-            return _timer(min(limits), messages.TimeoutReached(**address))
+            return _timer(min(limits), internal.TimeoutReached(**address))
         case events.NodeWaiting() | events.NodeFailed() if node.step is not Step.ENDING:
-            return messages.VerdictRequest(
+            return internal.VerdictRequest(
                 run_id=event.run_id,
                 event=event,
                 policy=node.policy,
@@ -120,7 +120,7 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
                 first_at=node.first_at,
             )
         case events.FailureJudged() if event.deadline is not None:
-            expiry = messages.WaitExpired(**address, rule=event.rule, judged_seq=event.judged_seq)
+            expiry = internal.WaitExpired(**address, rule=event.rule, judged_seq=event.judged_seq)
             return _timer(event.deadline, expiry)
         case events.FailureJudged() if event.retry_at is not None:
             return _timer(event.retry_at, events.RetryRequested(**address))
@@ -135,5 +135,5 @@ def _time_limits(node: NodeState, started_at: datetime) -> list[datetime]:
     return limits
 
 
-def _timer(due: datetime, event: messages.Delayed) -> messages.Timer:
-    return messages.Timer(run_id=event.run_id, not_before=due, event=event)
+def _timer(due: datetime, event: internal.Delayed) -> internal.Timer:
+    return internal.Timer(run_id=event.run_id, not_before=due, event=event)

@@ -1,0 +1,120 @@
+"""How to reach the NATS server, and prove who is asking."""
+
+import asyncio
+import re
+import ssl
+from contextlib import suppress
+from typing import Any, Final
+
+from nats.aio.client import Client as Nats
+
+from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.stored_format import check_format, stored_format
+from refloat.bus.topology import Topology
+from refloat.common import aio, limits
+from refloat.common.errors import Refused, Unreachable
+from refloat.config.settings import Settings
+
+OPTIONS: Final[dict[str, Any]] = {
+    "max_reconnect_attempts": -1,
+    "reconnect_time_wait": 0.2,
+    "ping_interval": 5,
+    "drain_timeout": 2,
+    "pending_size": 32 * limits.MIB,
+}
+_CHECK_CREDENTIALS: Final = "Check REFLOAT_NATS_TOKEN or REFLOAT_NATS_CREDS."
+
+
+def credentials(settings: Settings) -> tuple[str | None, str | None]:
+    """The token and the creds file, unless the URL has credentials of its own."""
+    if "@" in (settings.nats_url or ""):
+        return None, None
+    return settings.nats_token, str(settings.nats_creds) if settings.nats_creds else None
+
+
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    """With one, a server that has no TLS is refused."""
+    if not (settings.nats_ca or settings.nats_cert):
+        return None
+    try:
+        context = ssl.create_default_context(cafile=settings.nats_ca)
+        if settings.nats_cert:
+            context.load_cert_chain(settings.nats_cert, settings.nats_key)
+    except OSError as error:
+        message = f"REFLOAT_NATS_CA, _CERT or _KEY is not a PEM file of its kind: {error}"
+        raise Refused("invalid", message) from None
+    return context
+
+
+def cannot_connect(url: str, error: BaseException | None) -> Unreachable:
+    reason = str(error).removeprefix("nats: ") or "no answer"
+    fix = "Check REFLOAT_NATS_URL, or unset it to have Refloat start its own server."
+    if is_about_credentials(error):
+        fix = _CHECK_CREDENTIALS
+    elif isinstance(error, ssl.SSLError):
+        fix = "Check REFLOAT_NATS_CA, and the host's name in REFLOAT_NATS_URL."
+    return Unreachable(f"cannot connect to NATS at {redact(url)}: {reason}. {fix}")
+
+
+def no_answer(nc: Nats, error: BaseException) -> Unreachable:
+    """For a call that failed. Its own error says only that the connection is closed, not why."""
+    if nc.is_closed and is_about_credentials(nc.last_error):
+        return Unreachable(f"NATS no longer takes these credentials. {_CHECK_CREDENTIALS}")
+    return Unreachable(f"the bus does not answer ({str(error) or 'timeout'})")
+
+
+def is_about_credentials(error: BaseException | None) -> bool:
+    return "authorization" in str(error).lower()
+
+
+def servers(url: str) -> list[str]:
+    return [server.strip() for server in url.split(",")]
+
+
+def redact(url: str) -> str:
+    return re.sub(r"[^/@,]+@", "", url)
+
+
+async def connect(settings: Settings, *, migrating: bool = False) -> Bus:
+    """Connect for a client, which should hear at once that nobody is there.
+
+    Raises Refused if the installation stores another format, unless the caller is `migrating` it.
+    """
+    nc, url = Nats(), settings.nats_url or ""
+    token, creds = credentials(settings)
+    faults: asyncio.Queue[Exception] = asyncio.Queue(len(servers(url)))
+    failed = asyncio.get_running_loop().create_future()
+
+    async def on_error(error: Exception) -> None:
+        if not faults.full():
+            faults.put_nowait(error)
+        if faults.full() and not failed.done():
+            failed.set_result(error)
+
+    connecting = asyncio.create_task(
+        nc.connect(
+            servers(url),
+            error_cb=on_error,
+            tls=tls_context(settings),
+            token=token,
+            user_credentials=creds,
+            **OPTIONS,
+        )
+    )
+    try:
+        await asyncio.wait([connecting, failed], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await aio.end(connecting)
+    if nc.is_connected:
+        bus = await Bus.open(nc, Topology(settings.prefix))
+        try:
+            with suppress(*BUS_ERRORS):  # The first real call says more about what is wrong.
+                check_format(None if migrating else await stored_format(bus))
+        except BaseException:
+            await nc.close()
+            raise
+        return bus
+    error = failed.result() if failed.done() else connecting.exception()
+    with suppress(Exception):
+        await nc.close()
+    raise cannot_connect(url, error)

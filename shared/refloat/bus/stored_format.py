@@ -1,0 +1,70 @@
+"""The one number that says which format an installation stores.
+
+Services and clients check it when they connect, so no other code has to serve two formats.
+"""
+
+import hashlib
+from contextlib import suppress
+from typing import Final
+
+from nats.js.errors import NotFoundError
+
+from refloat.bus.connection import Bus
+from refloat.bus.publisher import Overtaken
+from refloat.common.errors import Refused
+from refloat.protocol.events import FORMAT_VERSION
+
+_KEY: Final = "format"
+
+
+async def stored_format(bus: Bus) -> int | None:
+    """None if Refloat has stored nothing here. Format 1 did not record its number."""
+    if recorded := await _read(bus, _KEY):
+        return recorded
+    try:
+        await bus.js.stream_info(bus.topology.journal_stream)
+    except NotFoundError:
+        return None
+    # A new installation records its format before it makes the journal, perhaps just now.
+    return await _read(bus, _KEY) or 1
+
+
+async def record_new_installation(bus: Bus) -> None:
+    with suppress(Overtaken):
+        await bus.put(bus.topology.claims_bucket, _KEY, b"%d" % FORMAT_VERSION, 0)
+
+
+async def record_migrated(bus: Bus) -> None:
+    await bus.put(bus.topology.claims_bucket, _KEY, b"%d" % FORMAT_VERSION)
+
+
+async def is_store_migrated(bus: Bus, url: str) -> bool:
+    """Each store is migrated by an executor that uses it, since no other service can reach it."""
+    return await _read(bus, _store_key(url)) == FORMAT_VERSION
+
+
+async def record_store_migrated(bus: Bus, url: str) -> None:
+    await bus.put(bus.topology.claims_bucket, _store_key(url), b"%d" % FORMAT_VERSION)
+
+
+def _store_key(url: str) -> str:
+    return f"{_KEY}.store.{hashlib.sha256(url.encode()).hexdigest()[:16]}"
+
+
+async def _read(bus: Bus, key: str) -> int | None:
+    bucket = bus.topology.claims_bucket
+    with suppress(NotFoundError):
+        return int((await bus.js.get_last_msg(f"KV_{bucket}", f"$KV.{bucket}.{key}")).data or b"")
+    return None
+
+
+def check_format(stored: int | None) -> None:
+    if stored in (None, FORMAT_VERSION):
+        return
+    fix = (
+        "Upgrade Refloat here, to the release that the services run."
+        if stored and stored > FORMAT_VERSION
+        else "Upgrade the services, which migrate what is stored when they start."
+    )
+    message = f"the installation stores format {stored}, and this Refloat uses {FORMAT_VERSION}."
+    raise Refused("wrong_format", f"{message} {fix}")

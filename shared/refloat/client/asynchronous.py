@@ -1,0 +1,438 @@
+"""The Python client."""
+
+import asyncio
+import builtins
+import os
+import uuid
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import AsyncExitStack, aclosing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, TypeVar, Unpack, get_args
+
+from nats.js.errors import NoStreamResponseError, NotFoundError
+
+from refloat.bus.connect import connect, no_answer
+from refloat.bus.connection import BUS_ERRORS, Bus, read_json
+from refloat.bus.discovery import any_replica
+from refloat.bus.journal import Journal
+from refloat.bus.run_index import Index
+from refloat.bus.scan import listening
+from refloat.client import downloads, loading, local_files, path_params
+from refloat.client.local_paths import local_paths
+from refloat.common import aio
+from refloat.common.credentials import check_params
+from refloat.common.errors import Refused, Unreachable
+from refloat.common.model import Json, utc_now
+from refloat.config import shell_variables
+from refloat.config.embedded_endpoint import read_endpoint
+from refloat.config.settings import load_settings
+from refloat.plan.model import Backend
+from refloat.protocol import events
+from refloat.protocol.commands import build_command, check_run_id, new_run_id, no_such_run
+from refloat.protocol.events import Command, CommandAccepted, Event, Forecast, RunSubmitted
+from refloat.runs.models import Run, RunSummary, find_attempt
+from refloat.runs.projection import arrange, update
+
+T = TypeVar("T")
+
+
+class HeraWorkflow(Protocol):
+    def to_yaml(self) -> str: ...
+
+
+Pipeline: TypeAlias = (
+    str
+    | os.PathLike[str]
+    | Mapping[str, Json]
+    | Callable[..., object]
+    | HeraWorkflow
+    | loading.Loaded
+)
+
+_REPLY_TIMEOUT: Final = 15
+_SILENCE: Final = 2
+_OUT_OF_STORAGE: Final = (10002, 10023, 10047, 10077)
+
+
+class RetryOptions(TypedDict, total=False):
+    params: Mapping[str, Json]
+    pipeline: Pipeline
+    """A corrected pipeline, in place of the run's."""
+    from_nodes: Sequence[str]
+    """Run these again, and what depends on them, even if they succeeded."""
+    keep_nodes: Sequence[str]
+    """Keep the results of these, even if they have changed."""
+    only_nodes: Sequence[str]
+    """Retry only these failed nodes. The run need not have ended."""
+    trials: int
+    """A new number of trials for the run's searches."""
+    as_submitted: bool
+    """Use the run's own code and data, although their files on this machine have changed."""
+    cache: bool
+    if_epoch: int
+
+
+class Client:
+    """Submits and follows runs. Use it as `async with Client() as client`.
+
+    With no `url` it uses REFLOAT_NATS_URL, or else the server that `refloat up` keeps running for
+    `home`. Every method raises Unreachable if Refloat does not answer, and Refused if it says no.
+    """
+
+    _bus: Bus
+    leaves_variables = True
+    """Whether a submission on this machine leaves its variables for the command that runs it."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        prefix: str | None = None,
+        home: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._settings = load_settings(nats_url=url, prefix=prefix, home=home)
+
+    async def __aenter__(self) -> Self:
+        url, home = self._settings.nats_url, self._settings.home
+        if url is None:
+            endpoint = read_endpoint(home)
+            if endpoint is None or not endpoint.alive:
+                raise Unreachable(
+                    f"Refloat is not running in {home}. "
+                    "Start `refloat up`, or set REFLOAT_NATS_URL."
+                )
+            url = endpoint.url
+        self._bus = await connect(self._settings.model_copy(update={"nats_url": url}))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(*BUS_ERRORS):
+            await self._bus.nc.close()
+
+    async def submit(
+        self,
+        pipeline: Pipeline,
+        params: Mapping[str, Json] | None = None,
+        *,
+        run_id: str | None = None,
+        backend: Backend | None = None,
+        cache: bool = True,
+    ) -> str:
+        """Submit a pipeline, and give the run's id.
+
+        It may be a file's path, text, a mapping, a KFP pipeline function or a Hera workflow.
+        It returns once the submission is stored. A pipeline that does not compile becomes a run
+        whose state is `rejected`. Submitting the same thing under the same id starts nothing.
+        """
+        loaded = await _load(pipeline)
+        command = build_command(
+            events.RunSubmitted,
+            run_id=new_run_id(loaded.name, utc_now()) if run_id is None else run_id,
+            source=loaded.source,
+            params=_as_json(params or {}),
+            files=loaded.files,
+            pipelines=loaded.pipelines,
+            backend=backend or self._settings.chosen_backend,
+            cache=cache,
+        )
+        paths, uploaded = await self._resolve_paths(command, params or {})
+        command.params |= paths
+        command.local = local_files.describe(loaded, uploaded)
+        if self._settings.nats_url is None:
+            with _reaching(self._bus):
+                is_new = not await Journal(self._bus, command.run_id).end()
+            leaves = self.leaves_variables and command.backend != "kubernetes"
+            if is_new:
+                (shell_variables.save if leaves else shell_variables.remove)(
+                    self._settings.home, command.run_id
+                )
+        await self._send(command)
+        return command.run_id
+
+    async def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
+        """Resume a run, keeping each result that still holds. Gives the epoch in which it goes on.
+
+        If a new `pipeline` or new `params` do not compile, the Refused has the `problems`. If the
+        run's files on this machine have changed, it needs `pipeline` or `as_submitted`.
+        """
+        return (await self._send(await self._retry_command(run_id, options, dry_run=False))).epoch
+
+    async def forecast(
+        self, run_id: str, **options: Unpack[RetryOptions]
+    ) -> builtins.list[Forecast]:
+        """What `retry` would do with each node, and why. It changes nothing."""
+        return (
+            await self._send(await self._retry_command(run_id, options, dry_run=True))
+        ).forecast or []
+
+    async def source(self, run_id: str) -> str:
+        """The pipeline's text as it was submitted, or as the last retry revised it."""
+        return (await self._submission(run_id)).source
+
+    async def check_unchanged(self, run_id: str) -> None:
+        """Raises Refused if the run's files on this machine have changed since it was submitted."""
+        local = (await self._submission(run_id)).local
+        await asyncio.to_thread(local_files.check_code, run_id, local)
+
+    async def cancel(self, run_id: str, *, if_epoch: int | None = None) -> None:
+        """Ask a run to stop. It ends once its attempts have; `wait` tells when."""
+        await self._send(build_command(events.RunCancelRequested, run_id=run_id, if_epoch=if_epoch))
+
+    async def delete(self, run_id: str) -> None:
+        """Remove a run that has ended, with its logs and artifacts."""
+        await self._send(build_command(events.RunDeleteRequested, run_id=run_id))
+
+    async def get(self, run_id: str) -> Run:
+        """The run as it is now."""
+        run = Run(run_id=run_id)
+        for event in await self._history(run_id):
+            update(run, event)
+        return arrange(run)
+
+    async def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
+        """The run, once it has ended. After `timeout` seconds it raises TimeoutError instead."""
+        run = Run(run_id=run_id)
+
+        async def follow() -> None:
+            async with aclosing(self.events(run_id)) as happenings:
+                async for event in happenings:
+                    update(run, event)
+
+        following = asyncio.create_task(follow())
+        try:
+            if not (await asyncio.wait([following], timeout=timeout))[0]:
+                raise TimeoutError(f"run {run_id} is still {run.state} after {timeout} s")
+            await following
+        finally:
+            await aio.end(following)
+        return arrange(run)
+
+    async def events(self, run_id: str) -> AsyncGenerator[Event, None]:
+        """Each event of a run, once and in order, from its first until the run has ended.
+
+        It rides out a server restart. Events of types that `refloat` does not export may appear.
+        """
+        journal, seq, ended, tries = Journal(self._bus, check_run_id(run_id)), 0, False, 0
+        async with AsyncExitStack() as stack:
+            with _reaching(self._bus):
+                status = listening(self._bus, self._bus.topology.status(run_id, ">"))
+                live = await stack.enter_async_context(status)
+            while True:
+                try:
+                    with _reaching(self._bus):
+                        async with aclosing(journal.read()) as commits:
+                            async for commit in commits:
+                                for event in commit:
+                                    if event.seq > seq:
+                                        seq, ended = event.seq, isinstance(event, events.EPOCH_ENDS)
+                                        yield event
+                        if not journal.exists:
+                            raise no_such_run(run_id)
+                        # The journal is read again after a gap or a silence.
+                        with suppress(TimeoutError):
+                            while not ended:
+                                news = await self._bus.decode((await live.next(_SILENCE)).data)
+                                if not isinstance(news, Event) or news.seq > seq + 1:
+                                    break
+                                if news.seq > seq:
+                                    seq, ended = news.seq, isinstance(news, events.EPOCH_ENDS)
+                                    yield news
+                except Unreachable:
+                    tries += 1
+                    if self._bus.nc.is_closed or (not seq and tries > 1):
+                        raise
+                    await asyncio.sleep(0.05)
+                else:  # Only now is it known that no later epoch follows.
+                    if ended:
+                        return
+
+    async def logs(
+        self, run: str | Run, node_id: str, attempt: int | None = None, *, follow: bool = False
+    ) -> AsyncGenerator[bytes, None]:
+        """What an attempt printed, by default the node's last. With `follow`, until it ends."""
+        run = await self.get(run) if isinstance(run, str) else run
+        number = find_attempt(run, node_id, attempt).number
+        offset = 0
+        while True:
+            with _reaching(self._bus):
+                async for chunk in downloads.read_record(self._bus, run, node_id, number, offset):
+                    offset += len(chunk)
+                    yield chunk
+            if not follow or find_attempt(run, node_id, number).finished_at:
+                return
+            await asyncio.sleep(0.3)
+            run = await self.get(run.run_id)
+
+    async def download(
+        self,
+        run_id: str,
+        node_id: str,
+        output: str,
+        to: str | os.PathLike[str],
+        *,
+        attempt: int | None = None,
+    ) -> Path:
+        """Save a node's output at `to`, which must not exist: a file, a folder, or a value.
+
+        For a node that did not succeed, or with `attempt`, it is what a failed attempt wrote.
+        """
+        run = await self.get(run_id)
+        value = downloads.find_output(run, node_id, output, attempt)
+        with _reaching(self._bus):
+            await downloads.save_output(self._bus, run, value, Path(to))
+        return Path(to)
+
+    async def list(self, limit: int | None = None) -> list[RunSummary]:
+        """The runs, the newest first. With a `limit`, those that most recently started or ended."""
+
+        async def read() -> builtins.list[RunSummary]:
+            found: dict[str, RunSummary] = {}
+            async with aclosing(Index(self._bus).latest()) as runs:
+                async for _, run in runs:
+                    found.setdefault(run.run_id, run)
+                    if len(found) == limit:
+                        break
+            return [*found.values()]
+
+        return sorted(
+            await _insisting(self._bus, read),
+            key=lambda run: run.started_at or utc_now(),
+            reverse=True,
+        )
+
+    async def _history(self, run_id: str) -> Sequence[Event]:
+        journal, found = Journal(self._bus, check_run_id(run_id)), builtins.list[Event]()
+
+        async def read() -> None:
+            async for commit in journal.read():
+                found.extend(commit)
+
+        await _insisting(self._bus, read)
+        if not found:
+            raise no_such_run(run_id)
+        return found
+
+    async def _send(self, command: Command) -> CommandAccepted:
+        """Publish a command until it is answered. Its id makes the repeats harmless."""
+        command.command_id = command.command_id or uuid.uuid4().hex
+        topology = self._bus.topology
+        is_retry = isinstance(command, events.RunRetryRequested)
+        patience = _REPLY_TIMEOUT * (4 if is_retry else 1)
+        with _reaching(self._bus):
+            data = await self._bus.encode(command)
+            async with listening(self._bus, topology.reply(command.command_id)) as replies:
+                tries = 0
+                while (tries := tries + 1) <= 3 or (is_retry and await self._is_checking()):
+                    if tries <= 3:
+                        await _insisting(
+                            self._bus,
+                            lambda: self._bus.js.publish(topology.command(command.type), data),
+                        )
+                    with suppress(TimeoutError):
+                        answer = await replies.next(patience / 3)
+                        reply = await self._bus.fetch_stored(read_json(answer.data))
+                        if reply["type"] == "CommandRefused":
+                            refusal = events.CommandRefused.model_validate(reply)
+                            raise Refused(refusal.code, refusal.message, refusal.problems)
+                        return CommandAccepted.model_validate(reply)
+        raise Unreachable(
+            f"no answer came in {patience}s. The command for run {command.run_id} is stored, and "
+            f"applies once a scheduler {'and the others are' if is_retry else 'is'} running."
+        )
+
+    async def _is_checking(self) -> bool:
+        """Whether an executor is at work on a check, which takes long if much data has changed."""
+        for backend in get_args(Backend):
+            queue = self._bus.topology.checks(backend)
+            with suppress(NotFoundError):
+                info = await self._bus.js.consumer_info(queue.stream, queue.name)
+                if info.num_ack_pending and await any_replica(self._bus, f"executor.{backend}"):
+                    return True
+        return False
+
+    async def _submission(self, run_id: str) -> RunSubmitted:
+        """As it was submitted, or as the last retry revised it."""
+        history = await self._history(run_id)
+        revisions = [e.revision for e in history if isinstance(e, events.RunResumed) and e.revision]
+        submission = revisions[-1].submission if revisions else history[0]
+        assert isinstance(submission, events.RunSubmitted)
+        return submission
+
+    async def _retry_command(self, run_id: str, options: RetryOptions, *, dry_run: bool) -> Command:
+        fields: dict[str, Any] = {**options, "run_id": run_id, "dry_run": dry_run}
+        as_submitted, params = fields.pop("as_submitted", False), fields.pop("params", {})
+        loaded = (
+            None if (pipeline := fields.pop("pipeline", None)) is None else await _load(pipeline)
+        )
+        code = loaded and {name: getattr(loaded, name) for name in ("source", "files", "pipelines")}
+        command = build_command(
+            events.RunRetryRequested, **fields, **code or {}, params=_as_json(params)
+        )
+        before = await self._submission(run_id)
+        if not as_submitted:
+            if loaded is None:
+                await asyncio.to_thread(local_files.check_code, run_id, before.local)
+            await asyncio.to_thread(local_files.check_uploads, run_id, before.local, set(params))
+        revised = before.model_copy(update={**(code or {}), "params": command.params})
+        paths, uploaded = await self._resolve_paths(revised, params)
+        command.params |= paths
+        earlier = before.local.uploads if before.local else {}
+        uploaded = {name: was for name, was in earlier.items() if name not in params} | uploaded
+        if loaded:
+            command.local = local_files.describe(loaded, uploaded)
+        elif before.local and params:
+            command.local = before.local.model_copy(update={"uploads": uploaded})
+        return command
+
+    async def _resolve_paths(
+        self, submission: RunSubmitted, params: Mapping[str, Json]
+    ) -> tuple[dict[str, Json], dict[str, tuple[str, str]]]:
+        check_params(submission.params, os.environ)
+        candidates, is_local = local_paths(params), self._settings.nats_url is None
+        with _reaching(self._bus):
+            return await path_params.resolve(self._bus, submission, candidates, is_local=is_local)
+
+
+async def _load(pipeline: Pipeline) -> loading.Loaded:
+    if isinstance(pipeline, loading.Loaded):
+        return pipeline
+    # An SDK builds its pipelines in global state, so that stays on the caller's thread.
+    return (
+        loading.load(pipeline)
+        if callable(pipeline)
+        else await asyncio.to_thread(loading.load, pipeline)
+    )
+
+
+def _as_json(params: Mapping[str, Json]) -> dict[str, Json]:
+    return {n: os.fspath(v) if isinstance(v, os.PathLike) else v for n, v in params.items()}
+
+
+@contextmanager
+def _reaching(bus: Bus) -> Iterator[None]:
+    try:
+        yield
+    except (NoStreamResponseError, NotFoundError):
+        message = "Refloat has never run on this NATS server. Start it with `refloat up`."
+        raise Unreachable(message) from None
+    except BUS_ERRORS as error:
+        if getattr(error, "err_code", None) in _OUT_OF_STORAGE:
+            raise Refused(
+                "full", "the NATS server's storage is full. Delete runs, or give it more."
+            ) from None
+        raise no_answer(bus.nc, error) from None
+
+
+async def _insisting(bus: Bus, call: Callable[[], Awaitable[T]]) -> T:
+    """A request that is in flight when the server restarts is lost, so one silence is not final."""
+    with _reaching(bus):
+        with suppress(TimeoutError, ConnectionError):
+            return await call()
+        return await call()

@@ -1,0 +1,183 @@
+"""Fetches logs and artifacts from the executors, a piece at a time."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Final, Literal, TypeAlias
+
+from nats.errors import NoRespondersError
+from pydantic_core import to_json
+
+from refloat.bus.connection import Bus, read_json
+from refloat.common.errors import Refused, Unreachable
+from refloat.common.model import Json
+from refloat.common.problems import quote, suggest
+from refloat.common.values import is_artifact, to_text
+from refloat.plan.functions import flatten
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.internal import FileRequest, Member
+from refloat.runs.models import Run, find_attempt, find_node
+
+ERROR_HEADER: Final = "Refloat-Error"
+_TIMEOUT: Final = 30
+
+Entry: TypeAlias = tuple[Member, Callable[[], AsyncIterator[bytes]]]
+
+
+def read_record(
+    bus: Bus,
+    run: Run,
+    node_id: str,
+    number: int,
+    offset: int = 0,
+    record: Literal["log", "manifest"] = "log",
+) -> AsyncIterator[bytes]:
+    attempt = find_attempt(run, node_id, number)
+    request = _request(run, node_id, number).model_copy(update={"offset": offset, "record": record})
+    # Until an attempt has ended, only the executor that runs it has these.
+    return _read(bus, run, request, None if attempt.finished_at else attempt.executor)
+
+
+def find_output(run: Run, node_id: str, output: str, attempt: int | None = None) -> Json:
+    """The node's output, or else what an attempt wrote under that name."""
+    node = find_node(run, node_id)
+    if attempt is not None:
+        chosen = find_attempt(run, node_id, attempt)
+        is_result = chosen is node.attempts[-1] and not node.cached_from
+        outputs = chosen.outputs | (node.outputs if is_result else {})
+    elif node.state == "succeeded":
+        is_own = node.attempts and not node.cached_from
+        outputs = (node.attempts[-1].outputs if is_own else {}) | node.outputs
+    else:
+        # After a failure the result of an earlier epoch must be asked for by its attempt.
+        failed = (each for each in node.attempts if each.facts)
+        outputs = {name: v for each in failed for name, v in each.outputs.items()} | node.outputs
+    if not outputs:
+        what = f"attempt {attempt} left none" if attempt else f"it is {node.state}"
+        raise Refused("not_found", f"{node_id} has no outputs; {what}.")
+    if output not in outputs:
+        fix = suggest(output, outputs, "outputs")
+        raise Refused("not_found", f"{node_id} has no output {quote(output)}. {fix}")
+    return outputs[output]
+
+
+async def entries_of(bus: Bus, run: Run, value: Json, below: str = "") -> AsyncIterator[Entry]:
+    """An output as files and folders.
+
+    A list of artifacts is a folder with an entry for each index.
+    """
+    if is_artifact(value):
+        request = _request(run, "", 0).model_copy(update={"uri": value["uri"] or ""})
+        listing = b"".join([chunk async for chunk in _read(bus, run, request, None)])
+        for member in map(Member.model_validate, read_json(listing)):
+            if inner_path(member.name) is None:
+                raise Refused(
+                    "invalid", f"the artifact's entry {quote(member.name)} leaves its folder"
+                )
+            content = partial(_read_checked, bus, run, request, member)
+            yield member.model_copy(update={"name": f"{below}/{member.name}".strip("/")}), content
+    elif value and isinstance(value, list) and _are_artifacts(value):
+        yield Member(name=below, size=None), partial(_given, b"")
+        for index, item in enumerate(value):
+            if item is not None:
+                async for entry in entries_of(bus, run, item, f"{below}/{index}".strip("/")):
+                    yield entry
+    else:
+        data = to_text(value).encode()
+        yield Member(name=below, size=len(data)), partial(_given, data)
+
+
+def _are_artifacts(values: list[Json]) -> bool:
+    """A loop's item that failed has left null in its place."""
+    given = [each for each in flatten(values) if each is not None]
+    return all(map(is_artifact, given)) and (bool(given) or not flatten(values))
+
+
+async def save_output(bus: Bus, run: Run, value: Json, to: Path) -> None:
+    if to.exists() or to.is_symlink():
+        raise Refused("conflict", f"{to} already exists. Remove it, or choose another place.")
+    try:
+        to.parent.mkdir(parents=True, exist_ok=True)
+        # Written aside first, so that a download that breaks off leaves no half of an artifact.
+        draft = Path(tempfile.mkdtemp(prefix=".refloat-", dir=to.parent))
+        try:
+            await _save(bus, run, value, draft / "output")
+            (draft / "output").rename(to)
+        finally:
+            shutil.rmtree(draft)
+    except (TimeoutError, ConnectionError):
+        raise
+    except OSError as error:
+        raise Refused("invalid", f"cannot write {to}: {error.strerror}") from None
+
+
+async def _save(bus: Bus, run: Run, value: Json, root: Path) -> None:
+    links = {}
+    async for member, content in entries_of(bus, run, value):
+        path = root / member.name
+        if member.link is not None:
+            links[path] = member.link
+            continue
+        if member.size is None:
+            path.mkdir(parents=True, exist_ok=True)
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as stream:
+            async for chunk in content():
+                stream.write(chunk)
+        if member.executable:
+            path.chmod(0o755)
+    for path, target in links.items():  # They come last, so that nothing is written through one.
+        path.symlink_to(target)
+
+
+async def _read_checked(
+    bus: Bus, run: Run, request: FileRequest, member: Member
+) -> AsyncIterator[bytes]:
+    """A file's pieces. The last is given only once the whole has matched its digest."""
+    hasher, held = hashlib.sha256(), b""
+    async for chunk in _read(bus, run, request.model_copy(update={"member": member.name}), None):
+        if held:
+            yield held
+        hasher.update(held := chunk)
+    if member.digest not in ("", hasher.hexdigest()):
+        place = f"{request.uri}/{member.name}".rstrip("/")
+        message = f"{place} is damaged. `refloat retry {run.run_id}` makes it again."
+        raise Refused("store", message)
+    yield held
+
+
+async def _given(data: bytes) -> AsyncIterator[bytes]:
+    yield data
+
+
+def _request(run: Run, node_id: str, attempt: int) -> FileRequest:
+    return FileRequest(run_id=run.run_id, run_uid=run.run_uid, node_id=node_id, attempt=attempt)
+
+
+async def _read(
+    bus: Bus, run: Run, request: FileRequest, executor: str | None
+) -> AsyncIterator[bytes]:
+    subjects = [bus.topology.executor(executor, "files")] if executor else []
+    subjects.append(bus.topology.files(run.backend))
+    request = request.model_copy()
+    while chunk := await _ask(bus, subjects, request):
+        request.offset += len(chunk)
+        yield chunk
+
+
+async def _ask(bus: Bus, subjects: list[str], request: FileRequest) -> bytes:
+    for subject in subjects:
+        with suppress(NoRespondersError):
+            reply = await bus.nc.request(subject, to_json(request), timeout=_TIMEOUT)
+            if reply.headers and ERROR_HEADER in reply.headers:
+                raise Refused(reply.headers[ERROR_HEADER], reply.data.decode())
+            return reply.data
+    raise Unreachable(
+        "no executor of the run's back end is running, and they keep the logs and artifacts. "
+        "Start one with `refloat serve executor`."
+    )

@@ -1,0 +1,99 @@
+"""Sends a file or a folder to an executor's content store, a piece at a time."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Final
+
+from refloat.bus.connection import Bus
+from refloat.bus.discovery import absence, any_replica
+from refloat.client.downloads import ERROR_HEADER
+from refloat.common import limits
+from refloat.common.errors import Refused, Unreachable
+from refloat.common.problems import Invalid
+from refloat.plan.identity import digest
+from refloat.plan.model import Backend
+from refloat.protocol.file_trees import Tree, list_tree
+from refloat.protocol.internal import Piece, Upload
+
+_REQUEST_BYTES: Final = 384 * limits.KIB
+_TIMEOUT: Final = 60
+_SLOWEST_STORE: Final = limits.MIB
+"""Bytes a second. The last request is answered only when all is in the store."""
+
+
+async def upload(bus: Bus, backend: Backend | None, path: Path) -> str:
+    """Gives the URI of the content."""
+    tree, name = await asyncio.to_thread(_tree, path), path.name or "data"
+    roles = [f"executor.{each}" for each in ([backend] if backend else ["process", "kubernetes"])]
+    executors = [found for role in roles if (found := await any_replica(bus, role))]
+    if not executors:
+        raise Unreachable(f"{path} cannot be uploaded: {absence(roles[0])}")
+    subject, upload_id = bus.topology.executor(executors[0].id, "upload"), secrets.token_hex(8)
+
+    async def send(request: Upload, timeout: float) -> str:
+        reply = await bus.nc.request(subject, request.model_dump_json().encode(), timeout)
+        if reply.headers and ERROR_HEADER in reply.headers:
+            raise Refused(
+                reply.headers[ERROR_HEADER], f"cannot upload {path}: {reply.data.decode()}"
+            )
+        return reply.data.decode()
+
+    batches = _batches(tree)
+    while pieces := await asyncio.to_thread(next, batches, None):
+        await send(Upload(id=upload_id, pieces=pieces), _TIMEOUT)
+    size = sum(member.size or 0 for member, _ in tree)
+    return await send(
+        Upload(id=upload_id, finish=name), _TIMEOUT + len(tree) + size / _SLOWEST_STORE
+    )
+
+
+def listing_digest(path: Path) -> str:
+    return digest(
+        [
+            [member.name, member.size, member.is_file and member.modified]
+            for member, _ in _tree(path)
+        ]
+    )
+
+
+def _tree(path: Path) -> Tree:
+    try:
+        tree = list_tree({path.name or "data": path})
+        for member, _ in tree:
+            member.name.encode()
+    except Invalid as error:
+        raise Refused("invalid", f"cannot upload {path}: {error.message}. {error.fix}") from None
+    except (OSError, UnicodeEncodeError) as error:
+        raise Refused("invalid", f"cannot upload {path}: {error}") from None
+    if unreadable := [each for _, each in tree if not os.access(each, os.R_OK)]:
+        raise Refused("invalid", f"cannot upload {path}: {unreadable[0]} may not be read.")
+    return tree
+
+
+def _batches(tree: Tree) -> Iterator[list[Piece]]:
+    batch, size = list[Piece](), 0
+    for piece in _pieces(tree):
+        cost = len(piece.data or b"") + len(piece.name) + 64
+        if batch and size + cost > _REQUEST_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(piece)
+        size += cost
+    yield batch
+
+
+def _pieces(tree: Tree) -> Iterator[Piece]:
+    for member, path in tree:
+        if member.is_folder:
+            yield Piece(name=member.name)
+            continue
+        with path.open("rb") as stream:
+            offset = 0
+            while (data := stream.read(_REQUEST_BYTES)) or not offset:
+                yield Piece(
+                    name=member.name, offset=offset, data=data, executable=member.executable
+                )
+                offset += len(data) or 1

@@ -1,0 +1,60 @@
+"""Durations as people write them: `10`, `"10"`, `500ms`, `1h30m`, `2 min`, `PT10S`."""
+
+import re
+
+from refloat.common import limits
+from refloat.common.problems import Invalid, quote
+
+_SPELLINGS = {
+    1e-3: "ms msec msecs millisecond milliseconds",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3_600: "h hr hrs hour hours",
+    86_400: "d day days",
+    604_800: "w week weeks",
+}
+_UNITS = {word: size for size, words in _SPELLINGS.items() for word in words.split()}
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_PART = re.compile(rf"({_NUMBER}) *([a-z]+)[ ,]*")
+_ISO = re.compile(
+    rf"p(?:({_NUMBER})w)?(?:({_NUMBER})d)?"
+    rf"(?:t(?=.)(?:({_NUMBER})h)?(?:({_NUMBER})m)?(?:({_NUMBER})s)?)?"
+)
+_FIX = "Write a number of seconds, or a spelling such as 500ms, 10s, 5m, 1h30m or 1d."
+
+
+def parse_duration(text: str) -> float:
+    """The number of seconds that `text` stands for."""
+    spelling = text.strip().lower()
+    if spelling.startswith("-"):
+        raise Invalid(f"{quote(text)} is negative", "A duration is zero or more.")
+    seconds = _seconds(spelling) if len(spelling) <= 100 else None
+    if seconds is None:
+        raise Invalid(f"{quote(text)} is not a duration", _FIX)
+    if seconds > limits.DURATION_SECONDS:
+        raise Invalid(f"{quote(text)} is longer than a year", "Use a shorter duration.")
+    return round(seconds, 9)
+
+
+def _seconds(spelling: str) -> float | None:
+    if re.fullmatch(rf"\+?{_NUMBER}(?:e[-+]?[0-9]+)?", spelling):
+        return float(spelling)
+    if (iso := _ISO.fullmatch(spelling)) and any(iso.groups()):
+        return sum(float(n or 0) * _UNITS[u] for n, u in zip(iso.groups(), "wdhms", strict=True))
+    total, position = 0.0, 0
+    while (part := _PART.match(spelling, position)) and part[2] in _UNITS:
+        total += float(part[1]) * _UNITS[part[2]]
+        position = part.end()
+    return total if 0 < position == len(spelling) else None
+
+
+def format_duration(seconds: float) -> str:
+    """A short spelling for people, rounded to what matters at that length."""
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f}ms" if seconds >= 0.0005 else "0s"
+    if seconds < 59.95:
+        return f"{round(seconds, 1):g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = ((hours, "h"), (minutes, "m")) if hours else ((minutes, "m"), (rest, "s"))
+    return "".join(f"{amount}{unit}" for amount, unit in parts if amount)

@@ -1,0 +1,29 @@
+"""Users' regular expressions. They are RE2, so no pattern can take more than linear time."""
+
+from functools import lru_cache
+from typing import Any
+
+from refloat.common.problems import Invalid, quote
+
+
+@lru_cache(maxsize=512)
+def compile_pattern(pattern: str) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(f"(?m){pattern}", options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace").replace("(?m)", "")
+        fix = "The syntax is RE2's. Put \\ before a bracket that stands for itself."
+        raise Invalid(f"{quote(pattern)} is not a regular expression: {reason}", fix) from None
+
+
+def check_pattern(pattern: str) -> str:
+    compile_pattern(pattern)
+    return pattern
+
+
+def occurs(pattern: str, text: str) -> bool:
+    return compile_pattern(pattern).search(text) is not None

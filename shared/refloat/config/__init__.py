@@ -1,0 +1,1 @@
+"""Settings, the operator's file and the files in REFLOAT_HOME."""

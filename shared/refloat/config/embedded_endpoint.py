@@ -1,0 +1,45 @@
+"""Where the embedded server of a REFLOAT_HOME listens, as recorded in a file of its owner's."""
+
+import os
+from pathlib import Path
+from typing import Final
+
+from refloat.common.model import Model
+from refloat.common.pids import is_running
+
+SYNCING_VERSION: Final = (2, 10)
+"""The first nats-server that can sync each write before it acknowledges it."""
+
+
+class Endpoint(Model):
+    port: int
+    token: str
+    pid: int
+    born: float
+
+    @property
+    def url(self) -> str:
+        return f"nats://{self.token}@127.0.0.1:{self.port}"
+
+    @property
+    def alive(self) -> bool:
+        return is_running(self.pid, self.born)
+
+
+def endpoint_file(home: Path) -> Path:
+    return home / "server" / "endpoint.json"
+
+
+def read_endpoint(home: Path) -> Endpoint | None:
+    try:
+        return Endpoint.model_validate_json(endpoint_file(home).read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file at once with one that only its owner can read."""
+    draft = path.with_suffix(".draft")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as stream:
+        stream.write(text)
+    draft.replace(path)

@@ -1,0 +1,64 @@
+"""Keeps other users out of REFLOAT_HOME, which holds logs, artifacts, journals and secrets."""
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from platformdirs import user_data_path
+
+from refloat.common.errors import Refused
+
+FOLDERS: Final = (
+    "attempts", "environments", "gateway", "imports", "secrets", "server", "shared", "store",
+    "uploads", "variables",
+)  # fmt: skip
+"""Every folder that Refloat keeps directly under a home."""
+_OTHER_ENTRIES: Final = ("config.yaml", "lost+found")
+_HOME_OF_THE_IMAGE: Final = Path("/var/lib/refloat")
+_OTHERS: Final = stat.S_IRWXG | stat.S_IRWXO
+
+
+def make_private(home: Path) -> None:
+    """Create the home if it is missing, and close it to other users.
+
+    Some homes cannot be closed. One such as /tmp has other uses, and a Kubernetes volume belongs
+    to root. There, each of Refloat's own folders is created and closed instead.
+
+    A home that cannot be written is no error here: several services never write to it, and the
+    others report the failure when they do.
+    """
+    with suppress(OSError):
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if home.stat().st_mode & _OTHERS and _is_only_for_refloat(home):
+            _close(home)
+    for folder in (home / name for name in FOLDERS):
+        with suppress(OSError):
+            if home.stat().st_mode & _OTHERS:
+                folder.mkdir(mode=0o700, exist_ok=True)
+                _check_owner(folder)
+                if not folder.is_symlink():  # The user chose its target, which may have other uses.
+                    _close(folder)
+
+
+def _is_only_for_refloat(home: Path) -> bool:
+    if home in (_HOME_OF_THE_IMAGE, user_data_path("refloat").resolve()):
+        return True
+    if home.stat().st_mode & stat.S_ISVTX or home == Path.home().resolve():
+        return False
+    return all(entry.name in FOLDERS + _OTHER_ENTRIES for entry in home.iterdir())
+
+
+def _check_owner(folder: Path) -> None:
+    """In a folder such as /tmp, another user may have been the first to take the name."""
+    if folder.lstat().st_uid not in (os.geteuid(), folder.parent.stat().st_uid):
+        raise Refused(
+            "invalid",
+            f"{folder} belongs to another user, who could read what Refloat keeps there. "
+            "Set REFLOAT_HOME to a folder of your own.",
+        )
+
+
+def _close(folder: Path) -> None:
+    folder.chmod(stat.S_IMODE(folder.stat().st_mode) & ~_OTHERS)

@@ -1,0 +1,167 @@
+"""The operator's file: what runs may use, and what this installation adds to Refloat's tables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Final, get_args
+
+import structlog
+
+from refloat.common.durations import parse_duration
+from refloat.common.errors import Refused
+from refloat.common.model import Json
+from refloat.common.quantities import check_quantity
+from refloat.config.retry_rules import read_rules
+from refloat.config.settings import Settings
+from refloat.documents import yaml_tree
+from refloat.documents.fields import Place, Problems, TooManyProblems
+from refloat.expressions import cel
+from refloat.plan.model import CustomRule
+from refloat.plan.resource_kinds import CLAIM, KINDS, WORKLOADS, Kind, Lifetime
+
+ANY: Final = "*"
+_KIND_FIELDS: Final = (
+    "group", "kind", "success", "failure", "message", "pods", "container", "templates", "lifetime",
+)  # fmt: skip
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Config:
+    allowed_namespaces: list[str] = field(default_factory=list)
+    """Besides the executor's own."""
+    allowed_kinds: list[str] = field(default_factory=lambda: ["default"])
+    allowed_service_accounts: list[str] = field(default_factory=lambda: [ANY])
+    kinds: list[Kind] = field(default_factory=list)
+    rules: list[CustomRule] = field(default_factory=list)
+    grace: dict[str, float] = field(default_factory=dict)
+    spot: Json = None
+    largest_node: dict[str, str] = field(default_factory=dict)
+    finalizer_grace: float = 15
+    """How long a deleted object's finalizers are waited for. They are never taken off."""
+
+    def kind_of(self, manifest: Json) -> Kind:
+        """The row for a manifest. One that is not in the table has no conditions."""
+        group, name = str(manifest.get("apiVersion")).rpartition("/")[0], str(manifest.get("kind"))
+        rows = (row for row in (*self.kinds, *KINDS) if (row.group, row.name) == (group, name))
+        return next(rows, Kind(group, name))
+
+    @property
+    def usable_kinds(self) -> list[str]:
+        """Each as `Kind.group`, or as a `Kind` of any group."""
+        default = [f"{row.name}.{row.group}" for row in (*WORKLOADS, CLAIM, *self.kinds)]
+        return [
+            n for name in self.allowed_kinds for n in (default if name == "default" else [name])
+        ]
+
+
+class ConfigFile:
+    """Read at once, and again whenever it has changed. A change that breaks it is not taken."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.path = settings.config or settings.home / "config.yaml"
+        self._stamp = self._look()
+        self._config = read_config(self.path) if self._stamp or settings.config else Config()
+
+    @property
+    def current(self) -> Config:
+        if (stamp := self._look()) != self._stamp:
+            self._stamp = stamp
+            try:
+                self._config = read_config(self.path)
+            except Refused as error:
+                log.error("keeping the last good configuration", error=error.message)
+        return self._config
+
+    def _look(self) -> tuple[int, int] | None:
+        try:
+            stat = self.path.stat()
+        except OSError:
+            return None
+        return stat.st_mtime_ns, stat.st_size
+
+
+def read_config(path: Path) -> Config:
+    problems = Problems()
+    try:
+        trees, faults = yaml_tree.parse(yaml_tree.decode(path.read_bytes()))
+        problems.extend(faults)
+        places = [Place(tree, "", tree.line, problems) for tree in trees]
+        for extra in places[1:]:
+            extra.problem("a second document begins here", "Merge the two.")
+        config = _read(places[0]) if places else Config()
+    except OSError as error:
+        raise Refused("invalid", f"REFLOAT_CONFIG: cannot read {path}: {error.strerror}") from None
+    except yaml_tree.Unreadable as error:
+        problems.append(error.problem)
+    except TooManyProblems:
+        pass
+    if problems:
+        lines = (f"{path}:{p.line}: {p.path}: {p.message}. {p.fix}" for p in problems)
+        raise Refused("invalid", "\n".join(lines))
+    return config
+
+
+def _read(top: Place) -> Config:
+    config = Config()
+    known = ("allow", "kinds", "rules", "grace", "spot", "largest_node", "finalizer_grace")
+    for key, place in top.fields(known).items():
+        match key:
+            case "allow":
+                for what, names in place.fields(
+                    ("namespaces", "kinds", "service_accounts")
+                ).items():
+                    setattr(config, f"allowed_{what}", _words(names))
+            case "kinds":
+                config.kinds = [_read_kind(item) for item in place.items()]
+            case "rules":
+                config.rules = read_rules(place, "operator")
+            case "grace":
+                config.grace = {n: p.read(parse_duration) or 0 for n, p in place.entries().items()}
+            case "spot":
+                fields = place.fields(
+                    ("nodeSelector", "tolerations", "affinity", "priorityClassName")
+                )
+                config.spot = {name: each.value() for name, each in fields.items()}
+                if selector := fields.get("nodeSelector"):
+                    config.spot["nodeSelector"] = {
+                        n: p.text() for n, p in selector.entries().items()
+                    }
+            case "largest_node":
+                for name, amount in place.entries().items():
+                    config.largest_node[name] = _checked(amount, partial(check_quantity, name))
+            case "finalizer_grace":
+                config.finalizer_grace = place.read(parse_duration) or 0
+    return config
+
+
+def _read_kind(place: Place) -> Kind:
+    fields = place.fields(_KIND_FIELDS)
+    for name in ("kind", "success"):
+        if name not in fields:
+            place.problem(f"the row has no {name}", "A row needs `kind` and `success`.")
+    values: dict[str, Any] = {"group": "", "name": "", "lifetime": "attempt"}
+    for key, each in fields.items():
+        if key in ("success", "failure"):
+            values[key] = _checked(each, cel.parse)
+        elif key == "pods":
+            sets = each.items() if each.is_list else [each]
+            values[key] = [{n: p.text() for n, p in labels.entries().items()} for labels in sets]
+        elif key == "templates":
+            values[key] = tuple(_words(each))
+        elif key == "lifetime":
+            values[key] = each.choice(get_args(Lifetime), "lifetimes")
+        else:
+            values["name" if key == "kind" else key] = each.text()
+    return Kind(**values)
+
+
+def _checked(place: Place, check: Callable[[str], object]) -> str:
+    place.read(check)
+    return place.text() or ""
+
+
+def _words(place: Place) -> list[str]:
+    return [item.text() or "" for item in place.one_or_more()]

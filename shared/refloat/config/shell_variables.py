@@ -1,0 +1,39 @@
+"""The variables of the shell that submitted a run, for whichever command later runs its tasks.
+
+With `refloat run` a process inherits the shell's variables. So that a submission on the same
+machine gives the same result, it leaves them in a private file of the home. Credentials are never
+written down, so a task gets those from the command that runs it.
+"""
+
+import json
+import os
+from pathlib import Path
+
+from refloat.common.credentials import credentials_in
+from refloat.config.embedded_endpoint import write_private
+
+
+def save(home: Path, run_id: str) -> None:
+    left_out = credentials_in(os.environ)
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name and name not in left_out and not name.upper().startswith(("REFLOAT_", "NATS_"))
+    }
+    (home / "variables").mkdir(mode=0o700, exist_ok=True)
+    write_private(_file(home, run_id), json.dumps(kept))
+
+
+def load(home: Path, run_id: str) -> dict[str, str]:
+    try:
+        return dict(json.loads(_file(home, run_id).read_bytes()))
+    except FileNotFoundError:
+        return {}
+
+
+def remove(home: Path, run_id: str) -> None:
+    _file(home, run_id).unlink(missing_ok=True)
+
+
+def _file(home: Path, run_id: str) -> Path:
+    return home / "variables" / f"{run_id}.json"

@@ -1,0 +1,1 @@
+"""Reads YAML and JSON so that each problem can name its line."""

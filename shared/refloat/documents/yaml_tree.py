@@ -1,0 +1,229 @@
+"""YAML or JSON text as a tree that remembers where, and how, each value was written.
+
+A scalar keeps its spelling, and its reader decides what it means. So `1.10` in a command stays
+`1.10`, and `no` is false only where a bool is wanted.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import yaml
+
+from refloat.common import limits
+from refloat.common.model import Json
+from refloat.common.problems import Problem, quote
+
+_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,39})(_[0-9]{3})*")
+_FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+_SURROGATES = re.compile(r"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
+_CORE_TAG = "tag:yaml.org,2002:"
+_MAX_PROBLEMS = 100
+
+
+@dataclass(slots=True)
+class Scalar:
+    line: int
+    text: str
+    plain: bool
+    """Written without quotes, so it may stand for a number, a bool or null."""
+
+
+@dataclass(slots=True)
+class Sequence:
+    line: int
+    items: list["Tree"] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Mapping:
+    line: int
+    entries: dict[str, "Tree"] = field(default_factory=dict)
+    key_lines: dict[str, int] = field(default_factory=dict)
+
+
+Tree: TypeAlias = Scalar | Sequence | Mapping
+
+
+class Unreadable(Exception):
+    """The text cannot be read any further."""
+
+    def __init__(self, line: int | None, message: str, fix: str, path: str = "") -> None:
+        super().__init__(message)
+        self.problem = Problem(path=path, line=line, message=message, fix=fix)
+
+
+def decode(data: bytes) -> str:
+    """The text of a file saved as UTF-8, UTF-16 or UTF-32."""
+    check_size(len(data))
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif data[:4].count(0) == 2:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        message = f"the byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()} text"
+        raise Unreadable(line, message, "Save the file as UTF-8.") from None
+
+
+def check_size(size: int) -> None:
+    if size > limits.SOURCE_BYTES:
+        message = f"the source is larger than {limits.SOURCE_BYTES // limits.MIB} MiB"
+        raise Unreadable(None, message, "Move data out of the pipeline, into files or a store.")
+
+
+def parse(text: str) -> tuple[list[Tree], list[Problem]]:
+    """The documents in `text` that are not empty, and the faults that did not stop the reading."""
+    check_size(len(text))
+    text = text.removeprefix("\ufeff")
+    if is_json(text):
+        # JSON spells an emoji as two escapes, which YAML refuses, and may indent with tabs.
+        text = re.sub(r"(?m)^\t+", " ", _SURROGATES.sub(_join_surrogates, text))
+    builder = _Builder(yaml.parse(text, _Parser))
+    try:
+        return builder.documents(), builder.problems
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text) from None
+    except (yaml.YAMLError, UnicodeError):
+        odd = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff]", text)
+        line = text.count("\n", 0, odd.start()) + 1 if odd else None
+        message = f"the source holds the control character {odd[0]!r}" if odd else "not text"
+        raise Unreadable(line, message, "Remove it, or write it as an escape in quotes.") from None
+
+
+def is_json(text: str) -> bool:
+    return re.match(r'\ufeff?\s*\{\s*"', text) is not None
+
+
+def meaning(scalar: Scalar) -> Json:
+    """What a scalar means where nothing says its type: as in JSON, and otherwise text."""
+    text = scalar.text
+    if not scalar.plain:
+        return text
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if len(text) < 100 and _FLOAT.fullmatch(text) else text
+
+
+def _join_surrogates(match: re.Match[str]) -> str:
+    return bytes.fromhex(match[1] + match[2]).decode("utf-16-be") if match[1] else match[0]
+
+
+def _too_deep(line: int) -> Unreadable:
+    return Unreadable(line, f"nested more than {limits.NESTING} deep", "Flatten it.")
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
+    lines = re.split(r"\r\n|\r|\n", text.rstrip())
+    marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
+    number = next((mark.line for mark in marks if mark.line < len(lines)), len(lines) - 1)
+    line = lines[number][:300]
+    if "nesting depth" in str(error.problem):  # The parser's own limit, met while it looks ahead.
+        return _too_deep(number + 1)
+    if re.match(r" *\t", line):
+        fix = "Indent with spaces, not tabs."
+    elif re.search(r"""(^|[^"'\s])\s*[\[,{:][^"']*\$\{\{""", line):
+        fix = 'Put a value that holds ${{ }} in quotes: "${{ params.name }}".'
+    else:
+        fix = "Check the indentation, and quote any value that holds ': ', ' #' or brackets."
+    context = f" ({error.context})" if error.context else ""
+    return Unreadable(number + 1, f"not valid YAML: {error.problem}{context}", fix)
+
+
+class _Builder:
+    """Builds trees from parser events, counting each alias at its full size as it goes."""
+
+    def __init__(self, events: Iterator[Any]) -> None:
+        self.problems: list[Problem] = []
+        self._events = events
+        self._anchors: dict[str, tuple[Tree, int, int, int]] = {}
+        self._values = self._bytes = self._deepest = 0
+
+    def documents(self) -> list[Tree]:
+        trees = [self._tree(e, "", 0) for e in self._events if isinstance(e, yaml.NodeEvent)]
+        return [tree for tree in trees if not isinstance(tree, Scalar) or tree.text]
+
+    def _tree(self, event: Any, path: str, depth: int) -> Tree:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(str(event.anchor), line, path, depth)
+        values, size, deepest = self._values, self._bytes, self._deepest
+        self._deepest = depth
+        self._count(1, len(getattr(event, "value", "")), depth, line)
+        if event.tag not in (None, "!") and not event.tag.startswith(_CORE_TAG):
+            self._report(path, line, f"the tag {event.tag} means nothing here", "Remove it.")
+        tree: Tree
+        if isinstance(event, yaml.ScalarEvent):
+            tree = Scalar(line, event.value, not event.style and event.tag != _CORE_TAG + "str")
+        elif isinstance(event, yaml.SequenceStartEvent):
+            tree = Sequence(line)
+            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
+                tree.items.append(self._tree(item, f"{path}[{len(tree.items)}]", depth + 1))
+        else:
+            tree = self._mapping(line, path, depth)
+        if event.anchor:
+            cost = (self._values - values, self._bytes - size, self._deepest - depth)
+            self._anchors[event.anchor] = (tree, *cost)
+        self._deepest = max(deepest, self._deepest)
+        return tree
+
+    def _mapping(self, line: int, path: str, depth: int) -> Mapping:
+        mapping, merged = Mapping(line), list[Tree]()
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key = self._tree(event, path, depth + 1)
+            if not isinstance(key, Scalar):
+                fix = "Put a value that starts with {{ in quotes."
+                raise Unreadable(key.line, "a key must be text", fix, path)
+            inner = f"{path}.{key.text[:100]}" if path else key.text[:100]
+            value = self._tree(next(self._events), inner, depth + 1)
+            if key.text == "<<" and key.plain:
+                merged += value.items if isinstance(value, Sequence) else [value]
+            elif key.text in mapping.entries:
+                message = f"{quote(key.text)} is already set on line {mapping.key_lines[key.text]}"
+                self._report(inner, key.line, message, "Remove or rename one of the two.")
+            else:
+                mapping.entries[key.text], mapping.key_lines[key.text] = value, key.line
+        for source in merged:
+            if not isinstance(source, Mapping):
+                raise Unreadable(source.line, "only a mapping can be merged", "Remove <<.", path)
+            for name, value in source.entries.items():
+                mapping.entries.setdefault(name, value)
+                mapping.key_lines.setdefault(name, source.key_lines[name])
+        return mapping
+
+    def _alias(self, name: str, line: int, path: str, depth: int) -> Tree:
+        if name not in self._anchors:
+            fix = f"Define &{name} above it, and not around it; or put the value in quotes."
+            raise Unreadable(line, f"the alias *{name} refers to nothing", fix, path)
+        tree, values, size, height = self._anchors[name]
+        self._count(values, size, depth + height, line)
+        return tree
+
+    def _count(self, values: int, size: int, depth: int, line: int) -> None:
+        self._values += values
+        self._bytes += size
+        self._deepest = max(self._deepest, depth)
+        if depth > limits.NESTING:
+            raise _too_deep(line)
+        if self._values > limits.DOCUMENT_VALUES or self._bytes > limits.EXPANDED_BYTES:
+            message = (
+                f"with its aliases expanded, the source has more than {limits.DOCUMENT_VALUES:,} "
+                f"values or {limits.EXPANDED_BYTES // limits.MIB} MiB of text"
+            )
+            raise Unreadable(line, message, "Use fewer aliases, or split the pipeline.")
+
+    def _report(self, path: str, line: int, message: str, fix: str) -> None:
+        if len(self.problems) < _MAX_PROBLEMS:
+            self.problems.append(Problem(path=path, line=line, message=message, fix=fix))

@@ -1,0 +1,1 @@
+"""The expression languages that a plan can evaluate."""

@@ -1,0 +1,148 @@
+"""The operators and built-in functions of expr, where they differ from Python's."""
+
+import math
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
+from typing import Final
+
+from refloat.common import limits
+from refloat.common.model import Json
+from refloat.expressions import jsonpath
+from refloat.expressions.golang.printing import from_json, to_json
+
+
+def equal(left: Json, right: Json) -> bool:
+    """Text never equals a number, and neither equals a bool."""
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(equal, left, right))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(equal(left[key], right[key]) for key in left)
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+
+
+def sliced(value: Json, start: int | None, end: int | None) -> Json:
+    """Go counts the positions in text in bytes."""
+    if isinstance(value, str):
+        return value.encode()[start:end].decode(errors="replace")
+    return value[start:end]
+
+
+def split(text: str, separator: str, most: int = -1) -> list[str]:
+    if most == 0:
+        return []
+    if separator:
+        return text.split(separator, most - 1 if most > 0 else -1)
+    return [*text[: most - 1], text[most - 1 :]] if 0 < most < len(text) else list(text)
+
+
+def upper(text: str) -> str:
+    """Go maps each character to one character, so `ß` stays as it is."""
+    return "".join(each if len(each.upper()) > 1 else each.upper() for each in text)
+
+
+def lower(text: str) -> str:
+    return "".join(each.lower()[0] for each in text)
+
+
+def whole(function: Callable[[float], int], number: float) -> float:
+    """A rounded number is still a float, and keeps its sign."""
+    return math.copysign(function(number), number)
+
+
+def remainder(left: int, right: int) -> int:
+    """It has the sign of `left`."""
+    return abs(left) % abs(right) * (-1 if left < 0 else 1)
+
+
+def _is_in(item: Json, values: Json) -> bool:
+    if isinstance(values, list):
+        return any(equal(item, each) for each in values)
+    return values is not None and item in values
+
+
+def _round(number: float) -> float:
+    """A half is rounded away from zero."""
+    fraction, truncated = math.modf(number)
+    return truncated + math.copysign(1, number) if abs(fraction) >= 0.5 else truncated
+
+
+def _sum(numbers: list[float]) -> float:
+    """Newer Pythons correct the rounding errors of `sum`, and Go does not."""
+    return reduce(operator.add, numbers, 0)
+
+
+def _extreme(choose: Callable[[list[Json]], Json]) -> Callable[..., Json]:
+    return lambda *given: choose(
+        [each for value in given for each in (value if isinstance(value, list) else [value])]
+    )
+
+
+def _unique(values: list[Json]) -> list[Json]:
+    first: dict[str, Json] = {}
+    for each in values:
+        first.setdefault(to_json(each), each)
+    return list(first.values())
+
+
+def _replace(text: str, old: str, new: str, most: int = -1) -> str:
+    if (text.count(old) + 1) * len(new) > limits.VALUE_BYTES:
+        raise ValueError
+    return text.replace(old, new, most)
+
+
+def _query(text: Json, path: str) -> Json:
+    return _follow(from_json(text), path.removeprefix("$").removesuffix("."))
+
+
+def _follow(value: Json, path: str) -> Json:
+    """Each `*` or filter gives a list, which leaves out what the rest of the path misses."""
+    while path:
+        test = jsonpath.FILTER.match(path)
+        step, path = ("*", path[test.end() :]) if test else jsonpath.first_step(path)
+        if step == "*":
+            members = [value[key] for key in sorted(value)] if isinstance(value, dict) else value
+            found = []
+            for member in members:
+                with suppress(LookupError, TypeError):
+                    if not test or _passes(member, *test.groups()):
+                        found.append(_follow(member, path))
+            return found
+        if isinstance(value, list | str) and step == "length":
+            value = len(value)
+        else:
+            value = value[int(step) if isinstance(value, list | str) else step]
+    return value
+
+
+def _passes(member: Json, key: str, sign: str, written: str) -> bool:
+    found = _follow(member, key)
+    wanted = written[1:-1] if written[0] in "'\"" else from_json(written)
+    if sign in ("==", "!="):
+        return equal(found, wanted) == (sign == "==")
+    return bool(jsonpath.COMPARISONS[sign](found, wanted))
+
+
+OPERATORS: Final[dict[str, Callable[..., Json]]] = {
+    "expr.==": equal,
+    "expr.in": _is_in,
+    "expr.%": remainder,
+    "expr.slice": sliced,
+    "expr.split": split,
+    "expr.replace": _replace,
+    "expr.upper": upper,
+    "expr.lower": lower,
+    "expr.indexOf": lambda text, part: text.encode().find(part.encode()),
+    "expr.ceil": lambda number: whole(math.ceil, number),
+    "expr.floor": lambda number: whole(math.floor, number),
+    "expr.round": _round,
+    "expr.sum": _sum,
+    "expr.mean": lambda numbers: _sum(numbers) / len(numbers) if numbers else 0.0,
+    "expr.min": _extreme(min),
+    "expr.max": _extreme(max),
+    "expr.uniq": _unique,
+    "expr.toJSON": lambda value: to_json(value, indent="  "),
+    "expr.fromJSON": from_json,
+    "expr.jsonpath": _query,
+}

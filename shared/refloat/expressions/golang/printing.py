@@ -1,0 +1,122 @@
+"""How Go reads JSON, and its three ways to write a value: as JSON, with `%v` and with `%q`."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Final
+
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.common.values import from_text
+
+_UNSAFE_IN_HTML: Final = re.compile("[<>&\u2028\u2029]")
+_LINE_SEPARATORS: Final = re.compile("[\u2028\u2029]")
+_SHORT_ESCAPES: Final = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
+
+
+def from_json(text: str) -> Json:
+    """Go has only floats for the numbers in JSON, which shows when one is written again."""
+    return _with_floats(from_text(text, "json") if isinstance(text, str) else text)
+
+
+def to_json(value: Json, *, for_html: bool = True, indent: str = "") -> str:
+    """JSON with sorted keys, and with no fraction on a float that is whole."""
+    return escaped(_json(value, indent, "\n" if indent else ""), for_html=for_html)
+
+
+def escaped(text: str, *, for_html: bool = True) -> str:
+    """JSON text with the escapes that Go adds to any that passes through its encoder."""
+    pattern = _UNSAFE_IN_HTML if for_html else _LINE_SEPARATORS
+    return pattern.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def to_text(value: Json) -> str:
+    """What an expression leaves in the text around it."""
+    if value is None:
+        raise Invalid("an expression gives nil", "Give it a value to fall back on, with ??.")
+    return value if isinstance(value, str) else to_json(value)
+
+
+def printed(value: Json) -> str:
+    """The value as `%v` prints it."""
+    match value:
+        case None:
+            return "<nil>"
+        case str():
+            return value
+        case list():
+            return f"[{' '.join(map(printed, value))}]"
+        case dict():
+            return f"map[{' '.join(f'{key}:{printed(value[key])}' for key in sorted(value))}]"
+        case float() if value and not 1e-4 <= abs(value) < 1e6:
+            return _with_exponent(value, digits=2)
+    return to_json(value)
+
+
+def quoted(text: str) -> str:
+    """The text as `%q` prints it."""
+
+    def spelled(character: str) -> str:
+        code = ord(character)
+        if character in _SHORT_ESCAPES:
+            return "\\" + _SHORT_ESCAPES[character]
+        if character.isprintable():
+            return character
+        if code < 0x80:
+            return f"\\x{code:02x}"
+        return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
+
+    return f'"{"".join(map(spelled, text))}"'
+
+
+def unescaped(text: str) -> str:
+    """The text as the inside of a JSON string, or as it is if it cannot be one."""
+    with suppress(Invalid):
+        return str(from_text(f'"{text}"', "json"))
+    return text
+
+
+def without_exponent(number: float) -> str:
+    """The fewest digits that give the number back, written out in full."""
+    return format(Decimal(repr(number)).normalize(), "f")
+
+
+def _with_exponent(number: float, digits: int) -> str:
+    mantissa, _, exponent = format(Decimal(repr(number)).normalize(), "e").partition("e")
+    return f"{mantissa}e{int(exponent):+0{digits + 1}d}"
+
+
+def _json(value: Json, indent: str, margin: str) -> str:
+    inner = margin + indent
+    if isinstance(value, float):
+        is_moderate = not value or 1e-6 <= abs(value) < 1e21
+        return without_exponent(value) if is_moderate else _with_exponent(value, digits=1)
+    if isinstance(value, list) and value:
+        items = (inner + _json(item, indent, inner) for item in value)
+        return f"[{','.join(items)}{margin}]"
+    if isinstance(value, dict) and value:
+        colon = ": " if indent else ":"
+        entries = (
+            inner + _json(key, "", "") + colon + _json(value[key], indent, inner)
+            for key in sorted(value)
+        )
+        return f"{{{','.join(entries)}{margin}}}"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _with_floats(value: Json) -> Json:
+    if isinstance(value, list):
+        return [_with_floats(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _with_floats(item) for key, item in value.items()}
+    return float(value) if type(value) is int else value
+
+
+OPERATORS: Final[dict[str, Callable[..., Json]]] = {
+    "go.text": to_text,
+    "go.print": printed,
+    "go.json": to_json,
+    "go.unescape": unescaped,
+}

@@ -1,0 +1,303 @@
+"""Operators and functions for formats whose values are mostly text.
+
+Stored plans name them, so one that no compiler emits any more stays here, with its meaning.
+"""
+
+import base64
+import hashlib
+import json
+import math
+import operator
+import posixpath
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Final
+
+from refloat.common import limits
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote
+from refloat.common.regex import compile_pattern, occurs
+from refloat.common.values import check_json, from_text, whole_numbers
+from refloat.expressions.golang import conditions, expr, loops, printing, sprig
+from refloat.expressions.jsonpath import COMPARISONS, FILTER, steps_of
+
+_GO_LAYOUT: Final = {
+    "2006": "%Y", "January": "%B", "Jan": "%b", "Monday": "%A", "Mon": "%a", "Z07:00": "Z",
+    "-0700": "%z", "MST": "%Z", "PM": "%p", "01": "%m", "02": "%d", "03": "%I", "04": "%M",
+    "05": "%S", "06": "%y", "15": "%H", "%": "%%",
+}  # fmt: skip
+_RANGE_ITEMS: Final = 10_000
+
+
+def compact(value: Json) -> str:
+    """Text as it is, and anything else as JSON with no spaces."""
+    return value if isinstance(value, str) else _json(whole_numbers(value))
+
+
+def loose(text: Json, containers: bool = False) -> Json:
+    """A number or a bool, if the text is exactly how that is written."""
+    with suppress(Invalid):
+        value = from_text(text, "json") if isinstance(text, str) else text
+        if isinstance(value, list | dict) and containers:
+            return value
+        if isinstance(value, int | float) and json.dumps(value) == text:
+            return value
+    return text
+
+
+def operate(name: str, *values: Json) -> Json:
+    try:
+        result = OPERATORS[name](*values)
+    except Invalid:
+        raise
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
+        raise Invalid(f"cannot apply {name} to {' and '.join(map(quote, values))}") from None
+    if isinstance(result, int) and abs(result) >= 2**64:
+        raise Invalid(f"the result of {name} is too large")
+    return check_json(result)
+
+
+def _json(value: Json) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _numeric(function: Callable[..., Json]) -> Callable[..., Json]:
+    def call(*values: Json) -> Json:
+        if not all(type(value) in (int, float) for value in values):
+            raise TypeError
+        return function(*values)
+
+    return call
+
+
+def _truth(value: Json) -> bool:
+    if not isinstance(value, bool):
+        raise Invalid(f"{quote(value)} is not true or false", "Compare it with something.")
+    return value
+
+
+def _integer(value: Json) -> int:
+    with suppress(ValueError):
+        return int(value)
+    return int(float(value))
+
+
+def _member(value: Json, key: Json) -> Json:
+    return value[key] if isinstance(value, list) else value.get(key)
+
+
+def _number_or_text(text: str) -> Json:
+    with suppress(Invalid):
+        return whole_numbers(from_text(text, "float"))
+    return {"true": True, "false": False}.get(text, text)
+
+
+def _parsed_or_text(text: Json) -> Json:
+    with suppress(Invalid):
+        return from_text(text, "json") if isinstance(text, str) else text
+    return text
+
+
+def _jsonpath(text: Json, path: str) -> Json:
+    if test := FILTER.search(path):
+        key, sign, written = test.groups()
+        wanted = written[1:-1] if written[0] in "'\"" else _number_or_text(written)
+        found = []
+        for item in _jsonpath(text, f"{path[: test.start()]}[*]"):
+            with suppress(LookupError, TypeError):
+                if COMPARISONS[sign](_jsonpath([item], f"[0]{key}"), wanted):
+                    found.append(item)
+        return _jsonpath(found, f"[*]{path[test.end() :]}")
+    found, steps = [_parsed_or_text(text)], steps_of(path)
+    for step in steps:
+        if step == "*":
+            found = [
+                v for each in found for v in (each.values() if isinstance(each, dict) else each)
+            ]
+        else:
+            found = [each[int(step) if isinstance(each, list) else step] for each in found]
+    return found if "*" in steps else found[0]
+
+
+def _items(value: Json) -> Json:
+    if not isinstance(value, list):
+        raise Invalid(f"{quote(value)} is not a list", "A parameter is text: use fromJSON().")
+    return value
+
+
+def _range(first: int, last: int) -> list[int]:
+    if last - first >= _RANGE_ITEMS:
+        raise Invalid(f"a range may have {_RANGE_ITEMS:,} items", "Use withSequence.")
+    return list(range(first, last + 1))
+
+
+def _get(values: Json, key: Json) -> Json:
+    with suppress(LookupError, TypeError):
+        return values[key]
+    return None
+
+
+def _round(number: float, places: int = 0) -> float:
+    scale = math.pow(10, places)
+    return math.trunc(number * scale + math.copysign(0.5, number)) / scale
+
+
+def _printf(pattern: str, *values: Json) -> str:
+    if re.search(r"%[^a-zA-Z%]*([0-9]{3}|\*)", pattern):
+        raise ValueError
+    words = (each if type(each) in (int, float) else compact(each) for each in values)
+    return pattern.replace("%v", "%s") % tuple(words)
+
+
+def _regex_replace(pattern: str, text: str, new: str) -> str:
+    if (len(text) + 1) * len(new) > limits.VALUE_BYTES:
+        raise ValueError
+
+    def filled(found: re.Match[str]) -> str:
+        return re.sub(r"\$\{?([0-9])\}?", lambda group: found[int(group[1])] or "", new)
+
+    return str(compile_pattern(pattern).sub(filled, text))
+
+
+def _moment(text: str) -> datetime:
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
+def _since(moment: str) -> str:
+    """It reads the clock, so it is for an attempt's words, and never for the scheduler."""
+    return f"{(datetime.now(UTC) - _moment(moment)).total_seconds():.3f}"
+
+
+def _strftime(moment: str, pattern: str) -> str:
+    parsed = _moment(moment)
+    return str(int(parsed.timestamp())) if pattern == "%s" else parsed.strftime(pattern)
+
+
+def _date(moment: str, layout: str) -> str:
+    """Go writes a layout as the way that one fixed moment would look."""
+    return _strftime(moment, re.sub("|".join(_GO_LAYOUT), lambda m: _GO_LAYOUT[m[0]], layout))
+
+
+def _count(start: Json, end: Json, count: Json = None, pattern: str = "%d") -> list[str]:
+    first = _integer(start)
+    last = _integer(end) if count is None else first + _integer(count) - 1
+    step = 1 if count is not None or last >= first else -1
+    if (last - first) * step >= limits.LOOP_ITEMS or re.search(r"%[^a-zA-Z%]*[0-9]{3}", pattern):
+        raise Invalid(f"a sequence may have {limits.LOOP_ITEMS:,} short items")
+    return [pattern.replace("%v", "%d") % number for number in range(first, last + step, step)]
+
+
+def _replace(text: str, old: str, new: str) -> str:
+    if (text.count(old) + 1) * len(new) > limits.VALUE_BYTES:
+        raise ValueError
+    return text.replace(old, new)
+
+
+def _expand(text: str, variables: dict[str, str]) -> str:
+    """As Kubernetes reads an argument: `$(NAME)` is a variable, and `$$` is `$`."""
+    return re.sub(
+        r"\$\$|\$\(([\w.-]+)\)",
+        lambda found: variables.get(found[1], found[0]) if found[1] else "$",
+        text,
+    )
+
+
+def _fail(message: str, fix: str) -> Json:
+    raise Invalid(message, fix)
+
+
+OPERATORS: Final[dict[str, Callable[..., Json]]] = {
+    "+": operator.add,
+    "-": _numeric(operator.sub),
+    "*": _numeric(operator.mul),
+    "/": _numeric(operator.truediv),
+    "%": _numeric(lambda left, right: whole_numbers(math.fmod(left, right))),
+    "**": _numeric(math.pow),
+    "in": lambda item, values: item in values,
+    "matches": lambda text, pattern: occurs(pattern, compact(text)),
+    "contains": lambda text, part: part in text,
+    "startsWith": str.startswith,
+    "endsWith": str.endswith,
+    "truth": _truth,
+    "member": _member,
+    "slice": lambda value, start, end: value[start:end],
+    "fail": _fail,
+    "text": compact,
+    "loose": loose,
+    "word": _number_or_text,
+    "value": _parsed_or_text,
+    "values": lambda texts: [_parsed_or_text(text) for text in texts],
+    "structures": lambda texts: [loose(t, True) if compact(t)[:1] in "[{" else t for t in texts],
+    "zip": lambda names, *columns: [
+        dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)
+    ],
+    "count": _count,
+    "below": lambda found, path: (
+        found | {"uri": found["uri"] and f"{found['uri']}/{path.strip('/')}"}
+    ),
+    "int": _integer,
+    "float": float,
+    "toJson": _json,
+    "fromJson": lambda text: from_text(text, "json"),
+    "jsonpath": _jsonpath,
+    "len": len,
+    "upper": str.upper,
+    "lower": str.lower,
+    "title": str.title,
+    "trim": str.strip,
+    "trimPrefix": str.removeprefix,
+    "trimSuffix": str.removesuffix,
+    "trunc": lambda text, length: text[:length] if length >= 0 else text[length:],
+    "replace": _replace,
+    "split": lambda text, separator: text.split(separator),
+    "join": lambda values, separator="": separator.join(map(compact, values)),
+    "default": lambda value, fallback: value or fallback,
+    "quote": lambda value: _json(compact(value)),
+    "toBase64": lambda text: base64.b64encode(text.encode()).decode(),
+    "fromBase64": lambda text: base64.b64decode(text).decode(),
+    "sha256": lambda text: hashlib.sha256(text.encode()).hexdigest(),
+    "regexFind": lambda text, pattern: (compile_pattern(pattern).search(text) or [""])[0],
+    "abs": _numeric(abs),
+    "ceil": _numeric(math.ceil),
+    "floor": _numeric(math.floor),
+    "round": _numeric(lambda *given: whole_numbers(_round(*given))),
+    "min": min,
+    "max": max,
+    "sum": sum,
+    "keys": lambda values: sorted(values.keys()),
+    "first": lambda values: values[0] if values else None,
+    "last": lambda values: values[-1] if values else None,
+    "..": _range,
+    "until": lambda end: _range(0, end - 1),
+    "items": _items,
+    "kept": lambda pairs: [item for item, keep in pairs if keep],
+    "mean": lambda values: sum(values) / len(values),
+    "sort": lambda values, order="asc": sorted(_items(values), reverse=order == "desc"),
+    "reverse": lambda values: _items(values)[::-1],
+    "uniq": lambda values: list({_json(each): each for each in _items(values)}.values()),
+    "concat": lambda *lists: [each for values in lists for each in _items(values)],
+    "get": _get,
+    "hasKey": lambda values, key: key in values,
+    "mapValues": lambda values: [values[key] for key in sorted(values.keys())],
+    "indexOf": str.find,
+    "substr": lambda text, start, end: text[max(start, 0) : None if end < 0 else end],
+    "nospace": lambda text: "".join(text.split()),
+    "empty": operator.not_,
+    "coalesce": lambda *values: next(filter(None, values), None),
+    "printf": _printf,
+    "regexReplaceAll": _regex_replace,
+    "base": lambda path: posixpath.basename(path.rstrip("/")),
+    "dir": lambda path: posixpath.dirname(path) or ".",
+    "ext": lambda path: posixpath.splitext(path)[1],
+    "strftime": _strftime,
+    "date": _date,
+    "since": _since,
+    "expand": _expand,
+    **conditions.OPERATORS,
+    **expr.OPERATORS,
+    **loops.OPERATORS,
+    **printing.OPERATORS,
+    **sprig.OPERATORS,
+}

@@ -1,0 +1,1 @@
+"""The plan, which every source format compiles to."""

@@ -1,0 +1,92 @@
+"""The functions that a plan may apply, for what other formats mean and CEL does not say.
+
+Plans are journalled, so a function here is never removed and never changes its meaning.
+"""
+
+import operator
+import re
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Final
+
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.common.values import artifact, from_text, to_text, whole_numbers
+from refloat.expressions import cel
+from refloat.expressions.text_operators import OPERATORS, operate
+from refloat.plan.manifests import merge
+
+_COMPARISONS: Final[dict[str, Callable[[Json, Json], bool]]] = {
+    "==": operator.eq, "!=": operator.ne, "<": operator.lt,
+    "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+
+
+def flatten(value: Json) -> list[Json]:
+    return (
+        [leaf for item in value for leaf in flatten(item)] if isinstance(value, list) else [value]
+    )
+
+
+def _parsed(value: Json) -> Json:
+    return from_text(value, "json") if isinstance(value, str) else value
+
+
+def _field(value: Json, key: str) -> Json:
+    if not isinstance(value, dict) or key not in value:
+        fix = suggest(key, value, "keys") if isinstance(value, dict) else "Only a map has keys."
+        raise Invalid(f"{quote(value)} has no key {quote(key)}", fix)
+    return value[key]
+
+
+def _compare(left: Json, sign: str, right: Json) -> bool:
+    """Text beside a number or a bool is read as one, since some formats have only text."""
+    pair = [left, right]
+    for index, other in ((0, right), (1, left)):
+        if isinstance(pair[index], str) and isinstance(other, int | float):
+            with suppress(Invalid):
+                pair[index] = from_text(pair[index], "bool" if isinstance(other, bool) else "float")
+    try:
+        return _COMPARISONS[sign](*pair)
+    except TypeError:
+        raise Invalid(f"cannot tell whether {quote(left)} {sign} {quote(right)}") from None
+
+
+def _imported_uri(value: Json) -> Json:
+    """For each artifact, its URI if that is in a bucket and not in the content store."""
+    if isinstance(value, list):
+        return [_imported_uri(item) for item in value]
+    uri = (value.get("uri") if isinstance(value, dict) else None) or ""
+    return uri if re.match(r"(s3|minio|gs)://(?!.*/content/[0-9a-f]{64}/)", uri) else None
+
+
+def _number(value: Json) -> float:
+    return float(
+        from_text(to_text(value), "float") if not isinstance(value, int | float) else value
+    )
+
+
+FUNCTIONS: Final[dict[str, Callable[..., Json]]] = {
+    "list": lambda *items: list(items),
+    "map": lambda *flat: {
+        to_text(whole_numbers(k)): v for k, v in zip(flat[::2], flat[1::2], strict=True)
+    },
+    "flatten": flatten,
+    "parsed": _parsed,
+    "field": _field,
+    "compare": _compare,
+    "not": operator.not_,
+    "all": lambda *values: all(values),
+    "int": lambda value: value if type(value) is int else int(_number(value)),
+    "float": _number,
+    "or_null": lambda value: value or None,
+    "artifact": artifact,
+    "imported_uri": _imported_uri,
+    "basename": lambda path: str(path).rstrip("/").rpartition("/")[2],
+    "uuid": lambda text: str(uuid.uuid5(uuid.NAMESPACE_URL, text)),
+    "cel": cel.evaluate,
+    "merge": merge,
+    **{f"loosely.{name}": partial(operate, name) for name in OPERATORS},
+}

@@ -1,0 +1,120 @@
+"""What a step computes, as a digest: not where it runs, how large, or how often it is tried.
+
+An artifact's URI holds the digest of its content, so equal inputs mean equal data. What the plan
+cannot know, such as the digest behind an image's tag, is a result's `Dependency` instead.
+
+Identities are journalled and compared later. A release that changes what goes into one needs a new
+format, whose migration works the stored ones out again.
+"""
+
+import copy
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Final
+
+from refloat.common.artifacts import map_artifacts
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.plan import manifests
+from refloat.plan.model import Runnable, Task
+from refloat.plan.resource_kinds import WORKLOADS, Kind
+from refloat.plan.terms import evaluate, inputs_read
+
+_INCIDENTAL: Final = {
+    "requests", "limits", "origins", "pod", "checkpoint_every", "manifest", "isolated",
+    "own_paths", "outputs_after_failure",
+}  # fmt: skip
+_OF_A_POD: Final = {
+    "nodeSelector", "nodeName", "affinity", "tolerations", "topologySpreadConstraints",
+    "priorityClassName", "schedulerName", "activeDeadlineSeconds", "imagePullSecrets",
+    "terminationGracePeriodSeconds", "resourceClaims",
+}  # fmt: skip
+_OF_A_CONTAINER: Final = {"resources", "resourcesPerNode", "computeResources", "imagePullPolicy"}
+
+
+class Identifier:
+    """Made once for a body, since a loop uses the same one many times."""
+
+    def __init__(self, body: Runnable) -> None:
+        self._fixed = digest(
+            body.model_dump(mode="json", exclude={*_INCIDENTAL, "artifacts"}, exclude_defaults=True)
+        )
+        self._is_task, self._artifacts = isinstance(body, Task), body.artifacts
+        if isinstance(body, Task):
+            terms = [
+                body.image or "",
+                body.script or "",
+                *body.command,
+                *body.args,
+                *body.env.values(),
+            ]
+            terms += (secret.name for secret in body.secrets.values())
+            self._read, self._manifest = inputs_read(terms) | body.mounts.keys(), body.pod
+        else:
+            self._read, self._manifest = set(), body.manifest
+
+    def identify(self, inputs: Mapping[str, Json]) -> str:
+        manifest = None
+        if sourced := [name for name in self._artifacts if name in inputs]:
+            inputs = {**inputs, **{n: map_artifacts(inputs[n], _without_source) for n in sourced}}
+        if self._manifest:
+            # The attempt will fail on it, and say why.
+            with suppress(Invalid, AttributeError, TypeError):
+                manifest = copy.deepcopy(evaluate(self._manifest.term, {"inputs": inputs}))
+                manifest = _of_patch(manifest) if self._is_task else _of_resource(manifest)
+        values = digest([{name: inputs.get(name) for name in self._read}, manifest])
+        return f"{self._fixed}-{values}"
+
+    def is_definition_of(self, identity: str) -> bool:
+        return identity.startswith(self._fixed)
+
+
+def digest(value: Json) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _without_source(artifact: Json) -> Json:
+    """Where a parameter's data came from does not matter, once it is in the store."""
+    return {key: value for key, value in artifact.items() if key != "source"}
+
+
+def _of_resource(manifest: Json) -> Json:
+    """Placement and sizes are left out only where a field is known to mean that."""
+    group = str(manifest.get("apiVersion")).rpartition("/")[0]
+    kinds = (row for row in WORKLOADS if (row.group, row.name) == (group, manifest.get("kind")))
+    if (kind := next(kinds, None)) and isinstance(manifest.get("spec"), dict):
+        _drop(manifest["spec"], {*_OF_A_POD, "backoffLimit"})
+    for _, container in list(manifests.containers(manifest, kind or Kind(group, ""))):
+        _drop(container, _OF_A_CONTAINER)
+    for _, spec in list(manifests.mappings(manifest)):
+        if any("image" in container for _, container in manifests.containers_of(spec)):
+            _drop(spec, _OF_A_POD)
+    return manifest
+
+
+def _of_patch(patch: Json) -> Json:
+    """A task's `pod` without its placement and sizes. It is None if nothing else is in it."""
+    pod = manifests.as_pod(patch)
+    # Another namespace has other secrets and volumes.
+    spec = pod["spec"] | {"namespace": pod["metadata"].get("namespace")}
+    _drop(spec, _OF_A_POD)
+    for _, container in manifests.containers_of(spec):
+        _drop(container, _OF_A_CONTAINER)
+    return _without_empties(spec)
+
+
+def _drop(mapping: dict[str, Json], keys: set[str]) -> None:
+    for key in keys & mapping.keys():
+        del mapping[key]
+
+
+def _without_empties(value: Json) -> Json:
+    if isinstance(value, dict):
+        kept = {key: _without_empties(item) for key, item in value.items()}
+        kept = {key: item for key, item in kept.items() if item is not None}
+        return None if kept in ({}, {"name": "main"}) else kept
+    if isinstance(value, list):
+        return [item for item in map(_without_empties, value) if item is not None] or None
+    return value

@@ -1,0 +1,1 @@
+"""A run as users see it, built from its events."""

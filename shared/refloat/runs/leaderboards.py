@@ -1,0 +1,65 @@
+"""A search's trials, as people want to see them."""
+
+import csv
+import io
+from collections.abc import Sequence
+
+from refloat.common.errors import Refused
+from refloat.common.model import Json
+from refloat.common.problems import suggest
+from refloat.common.values import to_text
+from refloat.plan.search import Trial
+from refloat.runs.models import Node, Run
+
+
+def leaderboard(run: Run, search: Node) -> list[Trial]:
+    """A search's trials, the best first. Those that ran to their end come before the rest."""
+    objective = search.objective
+    assert objective is not None
+
+    def rank(trial: Trial) -> tuple[bool, bool, float, int]:
+        value = trial.metrics.get(objective.metric)
+        return trial.state != "succeeded", value is None, objective.loss(value or 0), trial.number
+
+    return sorted(
+        (node.trial for node in run.nodes if node.parent == search.id and node.trial), key=rank
+    )
+
+
+def trial_columns(board: Sequence[Trial]) -> tuple[list[str], list[str]]:
+    metrics = dict.fromkeys(name for trial in board for name in trial.metrics)
+    return list(metrics), list(dict.fromkeys(name for trial in board for name in trial.params))
+
+
+def find_search(run: Run, wanted: str | None) -> Node:
+    searches = {node.id: node for node in run.nodes if node.objective}
+    if not searches:
+        raise Refused("not_found", f"run {run.run_id} has no search, or has not reached it.")
+    if wanted is None and len(searches) == 1:
+        return next(iter(searches.values()))
+    if wanted not in searches:
+        raise Refused(
+            "not_found", f"name one of its searches. {suggest(wanted or '', searches, 'searches')}"
+        )
+    return searches[wanted]
+
+
+def as_csv(board: list[Trial]) -> str:
+    metrics, params = trial_columns(board)
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(
+        ["trial", "state", *(f"metrics.{n}" for n in metrics), *(f"params.{n}" for n in params)]
+    )
+    for trial in board:
+        values = [
+            *(trial.metrics.get(n, "") for n in metrics),
+            *(trial.params.get(n, "") for n in params),
+        ]
+        writer.writerow([trial.number, trial.state, *map(_cell, values)])
+    return text.getvalue()
+
+
+def _cell(value: Json) -> str:
+    """A spreadsheet would take text that begins with one of these for a formula."""
+    text = to_text(value)
+    return f"'{text}" if isinstance(value, str) and text.startswith(tuple("=+-@\t\r")) else text

@@ -1,0 +1,137 @@
+"""A run as users see it."""
+
+import reprlib
+from collections import Counter
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+from pydantic import Field, PrivateAttr
+
+from refloat.common.errors import Refused
+from refloat.common.model import Json, Model
+from refloat.common.problems import Problem, quote, suggest
+from refloat.plan.model import Backend
+from refloat.plan.search import Objective, Trial
+from refloat.protocol.events import Budget, Cause, Facts, Failure, NodeOutcome
+
+__all__ = ["Attempt", "Failure", "Node", "Run", "RunState", "RunSummary"]
+
+RunState: TypeAlias = Literal["pending", "running", "succeeded", "failed", "cancelled", "rejected"]
+NodeState: TypeAlias = Literal["pending", "waiting", "running"] | NodeOutcome
+
+
+class Attempt(Model):
+    """One try at a node. `started_at` is None if its process never started."""
+
+    number: int
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    executor: str | None = None
+    facts: Facts | None = None
+    failure: Failure | None = None
+    evidence: str = ""
+    budget: Budget | None = None
+    outputs: dict[str, Json] = Field(default_factory=dict)
+    """What it wrote besides the node's result: it failed, was retried, or no output names it."""
+
+
+class Node(Model):
+    """A step of a run. `reason` says why it waits or was skipped, and `until` for how long."""
+
+    id: str
+    state: NodeState = "pending"
+    outputs: dict[str, Json] = Field(default_factory=dict)
+    attempts: list[Attempt] = Field(default_factory=list)
+    reason: str = ""
+    until: datetime | None = None
+    wait: Failure | None = None
+    """The verdict on what holds up its attempt."""
+    parent: str | None = None
+    """The group or the loop that it is in."""
+    items: int | None = None
+    """For a loop, how many it has."""
+    objective: Objective | None = None
+    """For a search."""
+    trial: Trial | None = None
+    cached_from: str | None = None
+    kept: bool = False
+    tolerated: bool = False
+
+
+class RunSummary(Model):
+    """A run without its nodes. `seq` is that of the last event it reflects."""
+
+    run_id: str
+    run_uid: str = ""
+    name: str = ""
+    state: RunState = "pending"
+    backend: Backend = "process"
+    epoch: int = 0
+    seq: int = 0
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("pending", "running")
+
+
+class Run(RunSummary):
+    """Everything known about a run."""
+
+    params: dict[str, Json] = Field(default_factory=dict)
+    outputs: dict[str, Json] = Field(default_factory=dict)
+    cause: Cause | None = None
+    problems: list[Problem] = Field(default_factory=list)
+    notes: list[Problem] = Field(default_factory=list)
+    nodes: list[Node] = Field(default_factory=list)
+    _by_id: dict[str, Node] = PrivateAttr(default_factory=dict)
+    _points: dict[str, list[Json]] = PrivateAttr(default_factory=dict)
+    _set_aside: dict[str, Node] = PrivateAttr(default_factory=dict)
+    """Nodes of an earlier epoch that have not been reached again."""
+
+    def __repr__(self) -> str:
+        """Short enough for a notebook or a log, however many nodes the run has."""
+        states = Counter(node.state for node in self.nodes)
+        nodes = ", ".join(f"{number} {state}" for state, number in states.items())
+        cause = f", cause={quote(self.cause.message, 200)}" if self.cause else ""
+        outputs = f", outputs={reprlib.repr(self.outputs)}" if self.outputs else ""
+        return f"Run({self.run_id!r}, state={self.state!r}, nodes=<{nodes or 0}>{outputs}{cause})"
+
+    __str__ = __repr__
+
+    def node(self, node_id: str) -> Node:
+        """The node with this id. Raises KeyError if there is none."""
+        if len(self._by_id) != len(self.nodes):
+            self._by_id = {node.id: node for node in self.nodes}
+        return self._by_id[node_id]
+
+
+def find_node(run: Run, node_id: str) -> Node:
+    try:
+        return run.node(node_id)
+    except KeyError:
+        fix = suggest(node_id, [node.id for node in run.nodes], "nodes")
+        raise Refused(
+            "not_found", f"run {run.run_id} has no node {quote(node_id)}. {fix}"
+        ) from None
+
+
+def find_attempt(run: Run, node_id: str, number: int | None) -> Attempt:
+    """The attempt with this number, or the last one."""
+    node = find_node(run, node_id)
+    for attempt in reversed(node.attempts):
+        if number in (None, attempt.number):
+            return attempt
+    if node.cached_from and not node.attempts:
+        raise Refused(
+            "not_found", f"{node_id} did not run; its result is from run {node.cached_from}."
+        )
+    if inside := [each.id for each in run.nodes if each.parent == node_id]:
+        raise Refused(
+            "not_found", f"{node_id} has no log of its own. Name a node in it, such as {inside[0]}"
+        )
+    if not node.attempts:
+        raise Refused("not_found", f"{node_id} has made no attempt; it is {node.state}.")
+    last = node.attempts[-1].number
+    raise Refused("not_found", f"{node_id} has no attempt {number}; its last is {last}.")

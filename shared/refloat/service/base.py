@@ -1,0 +1,305 @@
+"""What the services have in common: a FastStream app with Refloat's delivery rules."""
+
+import asyncio
+import secrets
+import socket
+import ssl
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any, Final, Self, TypeVar
+
+import structlog
+from faststream import AckPolicy, BaseMiddleware, FastStream, StreamMessage
+from faststream.nats import JStream, NatsBroker, PullSub
+from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken
+from nats.aio.msg import Msg
+from nats.errors import ConnectionClosedError, SecureConnWantedError
+from nats.js.errors import ServiceUnavailableError
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from refloat.bus.connect import (
+    OPTIONS,
+    cannot_connect,
+    credentials,
+    is_about_credentials,
+    redact,
+    servers,
+    tls_context,
+)
+from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, give_back
+from refloat.bus.discovery import Replica
+from refloat.bus.streams import ensure_queue, provision
+from refloat.bus.topology import Queue, Topology
+from refloat.common import aio, telemetry
+from refloat.common.errors import Unreachable
+from refloat.config.settings import Settings
+from refloat.protocol.events import FORMAT_VERSION, Message
+from refloat.service import subscribers
+
+M = TypeVar("M", bound=Message)
+
+_CHECK_EVERY: Final = 10
+_PROVISION_TRIES: Final = 60
+_NOT_A_CLUSTER: Final = 10074
+
+log = structlog.get_logger()
+
+
+def log_about(run_id: str, node_id: str | None = None) -> None:
+    """Have every later line of this task name the run, and the node."""
+    structlog.contextvars.clear_contextvars()
+    structlog.contextvars.bind_contextvars(run=run_id, **({"node": node_id} if node_id else {}))
+
+
+class NotYet(Exception):
+    """Raised by a handler to have its message delivered again later."""
+
+    def __init__(self, delay: float) -> None:
+        self.delay = delay
+
+
+class Service:
+    """Subclasses register handlers in `__init__`, and start and stop their own loops."""
+
+    name: str
+    bus: Bus
+
+    def __init__(self, settings: Settings) -> None:
+        if settings.nats_url is None:
+            raise Unreachable(
+                f"the {self.name} service needs a NATS server: set REFLOAT_NATS_URL. "
+                "To run everything on this machine instead, use `refloat up`."
+            )
+        self.settings = settings
+        self.topology = Topology(settings.prefix)
+        self.closed = asyncio.Event()
+        """Set when the connection is gone for good, and the service with it."""
+        self.id = secrets.token_hex(8)
+        self.is_broken = False
+        """Whether something that it needs to go on doing has died."""
+        self._is_serving = False
+        self._refusal: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+        self._server = redact(settings.nats_url)
+        self._last_error = ""
+        self._queues: list[Queue] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.broker = NatsBroker(
+            servers(settings.nats_url),
+            name=f"refloat-{self.name}",
+            logger=None,
+            graceful_timeout=5,
+            error_cb=self._on_error,
+            closed_cb=self._on_closed,
+            middlewares=[self._acknowledger],
+            security=_security(settings),
+            **OPTIONS,
+        )
+        self.app = FastStream(self.broker, logger=None)
+        self.app.on_startup(self._connect)
+        self.app.after_startup(self._on_listening)
+        self.app.on_shutdown(self.stopping)
+
+    @property
+    def role(self) -> str:
+        return self.name
+
+    @property
+    def is_ready(self) -> bool:
+        return self._is_serving and self.bus.nc.is_connected
+
+    @property
+    def queues(self) -> list[Queue]:
+        """Those that it takes messages from."""
+        return self._queues
+
+    def describe(self) -> Replica:
+        return Replica(
+            role=self.role,
+            id=self.id,
+            host=socket.gethostname(),
+            version=version("refloat"),
+            format=FORMAT_VERSION,
+        )
+
+    def why_closed(self) -> Unreachable:
+        return cannot_connect(self._server, self.bus.nc.last_error)
+
+    async def started(self) -> None:
+        """Called once the handlers are listening."""
+
+    async def stopping(self) -> None:
+        """Called first when the service stops, while the bus can still be used."""
+
+    def consume(self, queue: Queue, handler: Callable[[M], Awaitable[None]]) -> None:
+        """Handle a queue's messages. One is acked only after its handler has returned."""
+        self._queues.append(queue)
+        self.broker.subscriber(
+            queue.subject,
+            stream=JStream(queue.stream, declare=False),
+            durable=queue.name,
+            pull_sub=PullSub(64, timeout=2.5),
+            ack_policy=AckPolicy.MANUAL,
+            no_reply=True,
+            decoder=self.decode,
+        )(handler)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run `work` in the background, for as long as the service lives."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._on_done)
+        return task
+
+    def keep(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """The same for a loop without which the service is broken."""
+
+        def check(task: asyncio.Task[None]) -> None:
+            self.is_broken |= not task.cancelled() and task.exception() is not None
+
+        (task := self.spawn(loop)).add_done_callback(check)
+        return task
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.app.start()
+        except BaseException:
+            await self._close()
+            raise
+        await self.bus.nc.subscribe(self.topology.roll_call(self.role), cb=self._answer_roll_call)
+        self.keep(self._mend_queues())
+        self._is_serving = True
+        # So that a request on another connection finds its subscriptions. It takes two, because
+        # nats-py sends a flush's ping ahead of what it has buffered.
+        with suppress(*BUS_ERRORS):
+            await self.bus.nc.flush()
+            await self.bus.nc.flush()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._is_serving = False
+        try:
+            await self.app.stop()
+        except* BUS_ERRORS:
+            pass  # With the bus gone, there is nothing to unsubscribe from.
+        finally:
+            await self._close()
+
+    async def _connect(self) -> None:
+        """It waits for a server that is not up yet, but not for one that turns it away."""
+        connecting = asyncio.create_task(self.broker.connect())
+        try:
+            either: list[asyncio.Future[Any]] = [connecting, self._refusal]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await aio.end(connecting)
+        if connecting.cancelled() or connecting.exception():
+            error = self._refusal.result() if connecting.cancelled() else connecting.exception()
+            raise cannot_connect(self._server, error)
+        self.bus = await Bus.open(connecting.result(), self.topology)
+        for tries_left in reversed(range(_PROVISION_TRIES)):
+            try:
+                await provision(self.bus, self.settings.nats_replicas)
+                for queue in self._queues:
+                    await ensure_queue(self.bus.js, queue)
+                return
+            except BUS_ERRORS as error:
+                # A cluster that is electing its leader gives a code, and a server without JetStream
+                # none.
+                if (
+                    isinstance(error, ServiceUnavailableError)
+                    and not error.err_code
+                    and not self.settings.nats_replicas
+                ):
+                    raise Unreachable(
+                        f"NATS at {self._server} has no JetStream. Start it with -js."
+                    ) from None
+                if not tries_left or getattr(error, "err_code", None) == _NOT_A_CLUSTER:
+                    raise Unreachable(f"cannot use NATS at {self._server}: {error}") from None
+                await asyncio.sleep(0.5)
+
+    async def _on_listening(self) -> None:
+        subscribers.halt_when_closed(self.broker)
+        await self.started()
+
+    async def _answer_roll_call(self, message: Msg) -> None:
+        if message.reply and self._is_serving:
+            await self.bus.nc.publish(message.reply, to_json(self.describe()))
+
+    async def _close(self) -> None:
+        subscribers.halt(self.broker)
+        await aio.end(*self._tasks)
+        if hasattr(self, "bus"):
+            with suppress(*BUS_ERRORS):
+                await self.bus.nc.close()
+
+    async def _mend_queues(self) -> None:
+        """FastStream stays silent when its consumer is deleted, so look for that."""
+        while self._queues:
+            await asyncio.sleep(_CHECK_EVERY)
+            for queue in self._queues:
+                with suppress(*BUS_ERRORS):
+                    await ensure_queue(self.bus.js, queue)
+
+    async def decode(self, message: StreamMessage[Msg]) -> Any:
+        decoded = await self.bus.decode(message.body)
+        about = getattr(decoded, "event", decoded)
+        log_about(decoded.run_id, getattr(about, "node_id", None))
+        return decoded
+
+    def _acknowledger(self, message: Any, /, *, context: Any) -> BaseMiddleware[Any, Any]:
+        acknowledger = _Acknowledger(message, context=context)
+        acknowledger.service = self
+        return acknowledger
+
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, ConnectionClosedError):  # `why_closed` tells of that.
+            log.error("a background task failed", service=self.name, exc_info=error)
+
+    async def _on_error(self, error: Exception) -> None:
+        if repr(error) != self._last_error:  # Reconnecting fails the same way five times a second.
+            self._last_error = repr(error)
+            is_about_tls = isinstance(error, ssl.SSLError | SecureConnWantedError)
+            if (is_about_tls or is_about_credentials(error)) and not self._refusal.done():
+                self._refusal.set_result(error)
+            log.warning("bus error", service=self.name, server=self._server, error=repr(error))
+
+    async def _on_closed(self) -> None:
+        self.closed.set()
+
+
+def _security(settings: Settings) -> NatsSecurity:
+    context, (token, creds) = tls_context(settings), credentials(settings)
+    if creds:
+        return NatsCredentials(creds, ssl_context=context)
+    return NatsToken(token, ssl_context=context) if token else NatsSecurity(ssl_context=context)
+
+
+class _Acknowledger(BaseMiddleware[Any, Msg]):
+    """FastStream's own policies either drop a message on any error, or redeliver it in a spin."""
+
+    service: Service
+
+    async def consume_scope(
+        self, call_next: Callable[[Any], Awaitable[Any]], msg: StreamMessage[Any]
+    ) -> Any:
+        if not self.msg.reply.startswith("$JS.ACK."):
+            return await call_next(msg)
+        if self.msg.subject != self.service.topology.timers.subject:
+            telemetry.delivered(self.msg)
+        try:
+            await call_next(msg)
+            await self.msg.ack()
+        except NotYet as later:
+            await give_back(self.msg, later.delay)
+        except (Malformed, ValidationError) as error:
+            await self.service.bus.dead_letter(self.msg, str(error))
+        except BUS_ERRORS:
+            await give_back(self.msg, 1)
+        except Exception:
+            log.exception("a handler failed", service=self.service.name, subject=self.msg.subject)
+            await give_back(self.msg, 5)
+        return None

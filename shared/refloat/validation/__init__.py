@@ -1,0 +1,1 @@
+"""Checks on a plan that need no cluster."""

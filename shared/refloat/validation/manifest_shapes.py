@@ -1,0 +1,71 @@
+"""Checks the shape of those parts of a manifest that Refloat itself reads or changes."""
+
+from collections.abc import Iterator
+from typing import Final, TypeAlias
+
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote
+from refloat.plan.manifests import below, select
+from refloat.plan.resource_kinds import Kind
+
+Faults: TypeAlias = Iterator[tuple[str, Invalid]]
+"""Each with its field."""
+
+_METADATA: Final = {"labels": {}, "annotations": {}, "name": "", "namespace": ""}
+_CONTAINER: Final = {
+    "name": "",
+    "resources": {"requests": {}, "limits": {}},
+    "securityContext": {},
+    "env": [{}],
+    "volumeMounts": [{}],
+    "command": [],
+    "args": [],
+}
+_AFFINITY: Final[Json] = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}
+_POD_SPEC: Final = {
+    "containers": [_CONTAINER],
+    "initContainers": [_CONTAINER],
+    "volumes": [{"persistentVolumeClaim": {"claimName": ""}}],
+    "tolerations": [{}],
+    "nodeSelector": {},
+    "securityContext": {},
+    "affinity": _AFFINITY,
+}
+_WORDS: Final[dict[type, tuple[str, str]]] = {
+    dict: ("a mapping", "Write `name: value` pairs."),
+    list: ("a list", "Begin each item with a dash."),
+    str: ("text", "Put it in quotes."),
+}
+
+
+def of_manifest(manifest: Json, kind: Kind) -> Faults:
+    yield from _check(manifest, {"metadata": _METADATA, "spec": {}}, "")
+    for path in kind.templates:
+        for field, template in select(manifest, path):
+            yield from _check(template, {"metadata": _METADATA, "spec": _POD_SPEC}, field)
+
+
+def of_patch(patch: Json) -> Faults:
+    yield from _check(patch, {"metadata": {}, "spec": {}}, "")
+    for field, spec in (*select(patch, ""), *select(patch, "spec")):
+        for key in ("containers", "volumes"):
+            if spec.get(key, ()) is None:
+                yield (
+                    below(field, key),
+                    Invalid(f"this would remove the pod's {key}", "Leave it out."),
+                )
+
+
+def _check(value: Json, shape: Json, field: str) -> Faults:
+    if value is None and not field.endswith("]"):
+        return
+    if type(value) is not type(shape):
+        wanted, fix = _WORDS[type(shape)]
+        found = _WORDS[type(value)][0] if isinstance(value, dict | list) else quote(value)
+        yield field, Invalid(f"expected {wanted}, found {found}", fix)
+    elif isinstance(shape, dict):
+        for key in shape:
+            yield from _check(value.get(key), shape[key], below(field, key))
+    elif shape:
+        for index, item in enumerate(value):
+            yield from _check(item, shape[0], below(field, index))

@@ -1,0 +1,173 @@
+"""What can be found wrong with a task or a resource without a cluster.
+
+The compiler inspects what is known at submission, and the executor inspects it all again with the
+values that arrived since. A value that is not known yet is absent, and passes.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Final, TypeAlias
+
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, Problem, quote, suggest
+from refloat.common.quantities import check_quantity, parse_quantity
+from refloat.common.values import to_text
+from refloat.config.operator_file import ANY, Config
+from refloat.plan import manifests
+from refloat.plan.manifests import at, below
+from refloat.plan.model import Manifest, Origin, Resource, Runnable, Task
+from refloat.plan.requirements import check_image, resolve_requirements
+from refloat.plan.resource_kinds import Kind
+from refloat.plan.terms import evaluate
+from refloat.validation import manifest_shapes
+
+_Faults: TypeAlias = Iterator[tuple[str, Invalid]]
+_RESOURCE_FIELDS: Final = ("resources", "computeResources", "resourcesPerNode")
+_ASK: Final = "The operator can add it to allow.{} in REFLOAT_CONFIG."
+
+
+class Forbidden(Invalid):
+    """Sound, but ruled out by the operator."""
+
+
+@dataclass
+class Findings:
+    invalid: list[Problem] = field(default_factory=list)
+    forbidden: list[Problem] = field(default_factory=list)
+
+    def add(self, origin: Origin, error: Invalid) -> None:
+        problem = Problem(**origin.model_dump(), message=error.message, fix=error.fix)
+        (self.forbidden if isinstance(error, Forbidden) else self.invalid).append(problem)
+
+
+@dataclass
+class Inspector:
+    config: Config
+    namespace: str | None = None
+    """The executor's, as is `account`. Nobody else knows them."""
+    account: str | None = None
+
+    def inspect(self, body: Runnable, inputs: Mapping[str, Json]) -> Findings:
+        findings = Findings()
+        if isinstance(body, Task):
+            needs = resolve_requirements(body, inputs)
+            findings.invalid += needs.problems
+            for name, amount in (needs.limits | needs.requests).items():
+                origin = body.origins.get(f"requests.{name}") or body.origins[f"limits.{name}"]
+                for _, error in self._size("", name, amount):
+                    findings.add(origin, error)
+        if manifest := body.pod if isinstance(body, Task) else body.manifest:
+            self._inspect_manifest(body, manifest, inputs, findings)
+        return findings
+
+    def _inspect_manifest(
+        self, body: Runnable, written: Manifest, inputs: Mapping[str, Json], findings: Findings
+    ) -> None:
+        try:
+            manifest = evaluate(written.term, {"inputs": inputs})
+        except Invalid as error:
+            findings.add(written.origin(), error)
+            return
+        if not isinstance(manifest, dict):  # The front end has said so.
+            return
+        if isinstance(body, Resource):
+            kind = self.config.kind_of(manifest)
+            faults = [*self._kind(kind, body)]
+        elif not (faults := [*manifest_shapes.of_patch(manifest)]):
+            manifest, kind = manifests.as_pod(manifest), Kind("", "Pod", templates=("",))
+            faults = [*_patch(manifest)]
+        else:
+            manifest, kind = {}, Kind("", "Pod")
+        faults += manifest_shapes.of_manifest(manifest, kind)
+        faults += self._identities(manifest)
+        for name, container in manifests.containers(manifest, kind):
+            faults += self._container(name, container)
+        for name, storage in manifests.select(manifest, "spec.resources.*"):
+            if kind.name == "PersistentVolumeClaim":
+                faults += self._amounts(name, storage)
+        for name, error_found in faults:
+            findings.add(written.origin(name), error_found)
+
+    def _kind(self, kind: Kind, body: Resource) -> _Faults:
+        usable = self.config.usable_kinds
+        if not {ANY, kind.name, f"{kind.name}.{kind.group}"} & set(usable):
+            groups = dict(name.partition(".")[::2] for name in usable)
+            fix = suggest(kind.name, groups, "kinds")
+            if kind.name in groups:
+                fix = f"Did you mean apiVersion {groups[kind.name]}/…?".replace(" /…", " v1")
+            fix = fix if fix.startswith("Did") and kind.success is None else ""
+            named = f"{kind.name}.{kind.group}".rstrip(".")
+            advice = f"{fix} {_ASK.format('kinds')}".strip()
+            yield "kind", Forbidden(f"runs may not create the kind {quote(named)}", advice)
+        elif kind.success is None and body.action == "create" and body.success is None:
+            fix = "Give the task `success` in CEL, and `failure`. If existing is enough: true."
+            yield "kind", Invalid(f"Refloat does not know when a {kind.name} has succeeded", fix)
+
+    def _identities(self, manifest: Json) -> _Faults:
+        namespace, allowed = at(manifest, "metadata.namespace"), self.config.allowed_namespaces
+        if (
+            self.namespace
+            and ANY not in allowed
+            and namespace not in [None, self.namespace, *allowed]
+        ):
+            message = f"runs may not use the namespace {quote(namespace)}"
+            fix = f"Leave it out to use {self.namespace}. {_ASK.format('namespaces')}"
+            yield "metadata.namespace", Forbidden(message, fix)
+        accounts = self.config.allowed_service_accounts
+        for name, mapping in manifests.mappings(manifest):
+            for key in ("serviceAccountName", "serviceAccount"):
+                if not isinstance(account := mapping.get(key), str) or account in accounts:
+                    continue
+                if ANY not in accounts or account == self.account:
+                    message = f"runs may not use the service account {quote(account)}"
+                    yield below(name, key), Forbidden(message, _ASK.format("service_accounts"))
+
+    def _container(self, name: str, container: Json) -> _Faults:
+        if isinstance(image := container.get("image"), str) and not _is_template(image):
+            try:
+                check_image(image)
+            except Invalid as error:
+                yield below(name, "image"), error
+        for key in _RESOURCE_FIELDS:
+            sides = {side: at(container, f"{key}.{side}") for side in ("requests", "limits")}
+            sides = {side: amounts for side, amounts in sides.items() if isinstance(amounts, dict)}
+            for side, amounts in sides.items():
+                yield from self._amounts(f"{name}.{key}.{side}", amounts)
+            for resource, text in sides.get("requests", {}).items():
+                limit = sides.get("limits", {}).get(resource)
+                asked, most = parse_quantity(to_text(text)), parse_quantity(to_text(limit))
+                if asked is not None and most is not None and asked > most:
+                    message = f"the {resource} request {text} is above its limit {limit}"
+                    fix = "Lower the request or raise the limit."
+                    yield f"{name}.{key}.requests.{resource}", Invalid(message, fix)
+
+    def _amounts(self, name: str, amounts: dict[str, Json]) -> _Faults:
+        for resource, amount in amounts.items():
+            if amount is not None and not _is_template(text := to_text(amount)):
+                yield from self._size(below(name, resource), resource, text)
+
+    def _size(self, name: str, resource: str, text: str) -> _Faults:
+        try:
+            amount = check_quantity(resource, text)
+        except Invalid as error:
+            yield name, error
+            return
+        largest = self.config.largest_node.get(resource)
+        # A limit may be above what a node has, but for a device it is the request too.
+        is_request = ".limits." not in name or "/" in resource
+        if largest and is_request and amount > check_quantity(resource, largest):
+            message = f"no node has {text} of {resource}; the largest has {largest}"
+            yield name, Forbidden(message, "Ask for less.")
+
+
+def _patch(pod: Json) -> _Faults:
+    if at(pod, "spec.restartPolicy") not in (None, "Never"):
+        yield "spec.restartPolicy", Invalid("Refloat restarts a task itself", "Use `retry`.")
+    for key in ("name", "generateName"):
+        if at(pod, f"metadata.{key}"):
+            yield f"metadata.{key}", Invalid("each attempt's pod has its own name", "Remove it.")
+
+
+def _is_template(text: str) -> bool:
+    """Argo and Tekton fill these in themselves."""
+    return "{{" in text or "$(" in text
