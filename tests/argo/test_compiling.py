@@ -3,8 +3,8 @@ import pytest
 from refloat.common.problems import Invalid
 from refloat.plan.resource_kinds import holds
 from refloat.plan.terms import NOTHING, evaluate
-from refloat_compiler.argo.resource import selector
-from refloat_compiler.argo.scope import Scope, fixed, required
+from refloat_compiler.frontends.argo.resource import selector
+from refloat_compiler.frontends.argo.scope import Scope, fixed, required
 from tests.support.argo import ECHO, workflow
 from tests.support.compiling import compile_text
 

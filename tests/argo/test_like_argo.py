@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from refloat.plan.terms import NOTHING, evaluate
-from refloat_compiler.argo.scope import Scope, fixed
+from refloat_compiler.frontends.argo.scope import Scope, fixed
 from tests.support.argo import ECHO, workflow
 from tests.support.compiling import compile_text, launch_of
 

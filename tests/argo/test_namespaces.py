@@ -7,7 +7,7 @@ import yaml
 
 from refloat.config.operator_file import Config
 from refloat.config.settings import Settings
-from refloat_compiler.submission import Surroundings
+from refloat_compiler.frontends.common.context import Surroundings
 from tests.support.argo import workflow
 from tests.support.compiling import compile_text
 from tests.support.katib import choices, experiment, job

@@ -18,12 +18,12 @@ from refloat.documents.fields import Place, Problems
 from refloat.plan import resource_kinds
 from refloat.plan.terms import evaluate
 from refloat.protocol import internal
-from refloat_compiler.argo.order import Order, parse_depends
-from refloat_compiler.argo.resource import selector
-from refloat_compiler.argo.scope import Scope, fixed
 from refloat_compiler.compile import compile_source
-from refloat_compiler.katib.gjson import translate
-from refloat_compiler.native import templates
+from refloat_compiler.frontends.argo.order import Order, parse_depends
+from refloat_compiler.frontends.argo.resource import selector
+from refloat_compiler.frontends.argo.scope import Scope, fixed
+from refloat_compiler.frontends.katib.gjson import translate
+from refloat_compiler.frontends.native import templates
 from tests.support.cli import REPOSITORY
 from tests.support.examples import examples
 

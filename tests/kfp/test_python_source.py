@@ -2,7 +2,11 @@
 
 import pytest
 
-from refloat_compiler.kfp.python_source import find_function, never_opened, nullable_outputs
+from refloat_compiler.frontends.kfp.python_source import (
+    find_function,
+    never_opened,
+    nullable_outputs,
+)
 
 
 def function(signature, body="pass"):

@@ -5,7 +5,7 @@ import yaml
 
 from refloat.common.problems import Invalid
 from refloat.plan.resource_kinds import holds
-from refloat_compiler.katib.gjson import translate
+from refloat_compiler.frontends.katib.gjson import translate
 from tests.support.argo import ECHO, workflow
 from tests.support.compiling import compile_text
 from tests.support.katib import choices, experiment, job, losses

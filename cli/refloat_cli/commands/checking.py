@@ -33,7 +33,7 @@ async def check(
 ) -> int:
     """Find every problem in a pipeline without running it. Needs no server."""
     from refloat_compiler.compile import compile_source
-    from refloat_compiler.submission import Surroundings
+    from refloat_compiler.frontends.common.context import Surroundings
 
     loaded, config = load_file(file), ConfigFile(settings).current
     surroundings = Surroundings(config, argo=settings.argo)

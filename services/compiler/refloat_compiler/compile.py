@@ -12,10 +12,10 @@ from refloat.plan.static_inputs import foresee
 from refloat.protocol.bundles import Files
 from refloat.protocol.internal import Declared
 from refloat.validation.tasks import Inspector
-from refloat_compiler.params import bind
-from refloat_compiler.processes import fit_to_processes
+from refloat_compiler.frontends.common.context import Inherited, Interface, Submission, Surroundings
+from refloat_compiler.frontends.common.params import bind
+from refloat_compiler.process_backend import fit_to_processes
 from refloat_compiler.sources import Sources
-from refloat_compiler.submission import Inherited, Interface, Submission, Surroundings
 
 
 @dataclass

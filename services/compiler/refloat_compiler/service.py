@@ -16,7 +16,7 @@ from refloat.protocol.events import RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest, Premises
 from refloat.service.base import NotYet, Service
 from refloat_compiler.compile import Compiled, compile_source
-from refloat_compiler.submission import Surroundings
+from refloat_compiler.frontends.common.context import Surroundings
 
 log = structlog.get_logger()
 

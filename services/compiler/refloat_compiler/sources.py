@@ -11,13 +11,13 @@ from refloat.documents.fields import Place, Problems
 from refloat.plan.identity import digest
 from refloat.plan.terms import ABSENT
 from refloat.protocol.bundles import beside, pack
-from refloat_compiler.argo.embedding import compile_argo
-from refloat_compiler.katib.experiment import compile_katib
-from refloat_compiler.kfp.pipeline import compile_kfp
-from refloat_compiler.native.pipeline import compile_native
-from refloat_compiler.params import bind
-from refloat_compiler.places import text
-from refloat_compiler.submission import Inherited, Interface, Source, Submission
+from refloat_compiler.frontends.argo.embedding import compile_argo
+from refloat_compiler.frontends.common.context import Inherited, Interface, Source, Submission
+from refloat_compiler.frontends.common.fields import text
+from refloat_compiler.frontends.common.params import bind
+from refloat_compiler.frontends.katib.experiment import compile_katib
+from refloat_compiler.frontends.kfp.pipeline import compile_kfp
+from refloat_compiler.frontends.native.pipeline import compile_native
 
 _NESTING: Final = 16
 

@@ -1,0 +1,1 @@
+"""One front end for each source format."""

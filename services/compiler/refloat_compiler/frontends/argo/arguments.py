@@ -1,0 +1,140 @@
+"""The values that a template is called with."""
+
+from dataclasses import dataclass, field
+
+from refloat.common.problems import Invalid, quote
+from refloat.documents.fields import Place
+from refloat.plan.terms import Constant, FirstOf, Term, loosely
+from refloat_compiler.frontends.argo.fields import read_fields
+from refloat_compiler.frontends.argo.functions import without_stand_in
+from refloat_compiler.frontends.argo.scalars import parameter_text
+from refloat_compiler.frontends.argo.scope import Scope, as_json, fixed, or_null, required
+from refloat_compiler.frontends.argo.templates import Template
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import child, flag
+
+_PARAMETER = ("name", "value", "default", "enum", "description", "valueFrom")
+_ARTIFACT = (
+    "name",
+    "path",
+    "from",
+    "fromExpression",
+    "subPath",
+    "optional",
+    "raw",
+    "mode",
+    "recurseMode",
+)
+
+
+@dataclass
+class Arguments:
+    """By `parameters.<name>` and `artifacts.<name>`."""
+
+    terms: dict[str, Term] = field(default_factory=dict)
+    raw: set[str] = field(default_factory=set)
+    """The artifacts whose terms give their text."""
+
+    @property
+    def as_inputs(self) -> dict[str, Term]:
+        terms = {"parameters.json": as_json(self.terms)} | self.terms
+        return {f"inputs.{name}": term for name, term in terms.items()}
+
+
+def read_arguments(places: dict[str, Place], scope: Scope, submission: Submission) -> Arguments:
+    arguments = Arguments()
+    for name, place in places.items():
+        is_artifact = name.startswith("artifacts.")
+        fields = read_fields(place, _ARTIFACT if is_artifact else _PARAMETER, submission)
+        term = (
+            read_artifact(fields, scope)
+            if is_artifact
+            else read_parameter(fields, scope, submission)
+        )
+        if term is not None:
+            arguments.terms[name] = term
+        if "raw" in fields:
+            arguments.raw.add(name)
+    return arguments
+
+
+def read_parameter(fields: dict[str, Place], scope: Scope, submission: Submission) -> Term | None:
+    source = read_fields(
+        fields.get("valueFrom"), ("parameter", "expression", "default"), submission
+    )
+    options = [
+        read_value(place, scope)
+        for place in (fields.get("value"), source.get("parameter"))
+        if place
+    ]
+    if "expression" in source:
+        # Nil counts as no value, so the default applies.
+        computed = FirstOf(options=[source["expression"].read(scope.expression) or ""])
+        options.append(loosely("go.print", computed))
+    options += [
+        read_value(each["default"], scope) for each in (source, fields) if "default" in each
+    ]
+    if not options or isinstance(options[0], str) or len(options) == 1:
+        return options[0] if options else None
+    return _with_defaults(options)
+
+
+def read_artifact(fields: dict[str, Place], scope: Scope) -> Term | None:
+    def one(text: str) -> Term:
+        parts = list(scope.parts(text.strip(), raw=True))
+        if len(parts) != 1 or isinstance(parts[0], str):
+            raise Invalid(
+                f"{quote(text)} is not an artifact",
+                "Write {{steps.<step>.outputs.artifacts.<name>}}.",
+            )
+        return parts[0]
+
+    if raw := fields.get("raw"):
+        return scope.template(child(raw, "data") or raw)
+    term = fields["from"].read(one) if "from" in fields else None
+    term = fields["fromExpression"].read(scope.expression) if "fromExpression" in fields else term
+    if term is not None and "subPath" in fields:
+        return loosely("below", term, scope.template(fields["subPath"]))
+    return term
+
+
+def bind_inputs(
+    template: Template, given: Arguments, caller: Place, scope: Scope, submission: Submission
+) -> Arguments:
+    """`scope` has the workflow's variables, which a default may read."""
+    bound = Arguments()
+    for name, place in template.inputs.items():
+        own = read_arguments({name: place}, scope.extended(fixed(bound.as_inputs)), submission)
+        options = [each.terms[name] for each in (given, own) if name in each.terms]
+        if name in (given if name in given.terms else own).raw:
+            bound.raw.add(name)
+        elif name in own.raw:
+            options = options[:1]
+        if name in bound.raw and not template.is_leaf:
+            caller.problem(
+                "a `raw` artifact cannot be passed through steps or a dag",
+                "Give it to the container.",
+            )
+        if options and isinstance(options[0], str):
+            bound.terms[name] = options[0]
+        elif flag(place, "optional"):
+            # Null and not absent, or the input of that name of a template further out would be
+            # seen.
+            bound.terms[name] = or_null(FirstOf(options=options))
+        elif options:
+            bound.terms[name] = required(_with_defaults(options), f"inputs.{name}")
+        else:
+            caller.problem(f"{template.name} needs inputs.{name}", "Give it under `arguments`.")
+            bound.terms[name] = Constant(value=None)
+    return bound
+
+
+def read_value(place: Place, scope: Scope) -> Term:
+    """The value of a parameter, which is always text."""
+    if place.is_list or place.is_mapping:
+        return loosely("go.json", scope.structure(place))
+    return parameter_text(place) or scope.template(place)
+
+
+def _with_defaults(options: list[Term]) -> FirstOf:
+    return FirstOf(options=[*map(without_stand_in, options[:-1]), *options[-1:]])

@@ -1,0 +1,204 @@
+"""A `container` or a `script` template as a task."""
+
+import re
+from typing import Final
+
+from refloat.documents.fields import Place
+from refloat.plan.model import Output, Secret, Task
+from refloat.plan.terms import Apply, FirstOf, MapOf, Read, Term, loosely
+from refloat_compiler.frontends.argo.arguments import Arguments, read_parameter
+from refloat_compiler.frontends.argo.fields import read_fields
+from refloat_compiler.frontends.argo.leaves import Leaf
+from refloat_compiler.frontends.argo.pod import read_pod
+from refloat_compiler.frontends.argo.scope import fixed, joined
+from refloat_compiler.frontends.argo.templates import Template
+from refloat_compiler.frontends.argo.wrapper import Wrapper
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import built, child, flag, items, text
+from refloat_compiler.frontends.common.scalars import number
+from refloat_compiler.process_backend import expand_variables
+
+_OWN: Final = ("name", "image", "command", "args", "source", "env", "resources")
+_OF_THE_POD: Final = (
+    "workingDir", "volumeMounts", "volumeDevices", "envFrom", "ports", "imagePullPolicy",
+    "securityContext", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe", "stdin",
+    "stdinOnce", "tty", "resizePolicy", "terminationMessagePath", "terminationMessagePolicy",
+)  # fmt: skip
+
+
+class ContainerReader:
+    def __init__(self, template: Template, leaf: Leaf, submission: Submission) -> None:
+        self._template, self._leaf, self._submission = template, leaf, submission
+        self._task = Task(origins={"": template.place.origin}, isolated=True)
+        self._wrapper, self._declared = Wrapper(), list[str]()
+        self._has_unknown_variables = False
+        self._fields = read_fields(
+            template.fields[template.body], (*_OWN, *_OF_THE_POD), submission
+        )
+        own: dict[str, Term] = {
+            "retries": loosely("text", Read(address=("attempt", "index"))),
+            "pod.name": Read(address=("attempt", "name")),
+        }
+        for side, declared in (("inputs", template.inputs), ("outputs", template.outputs)):
+            for name, place in declared.items():
+                if path := child(place, "path") or (
+                    side == "outputs" and child(place, "valueFrom", "path")
+                ):
+                    own[f"{side}.{name}.path"] = leaf.inside.template(path)
+        self._scope = leaf.inside.extended({**fixed(own), "workflow.duration": self._duration})
+
+    def read(self, arguments: Arguments, spec: dict[str, Place], *, result: bool) -> Task:
+        task, fields, template = self._task, self._fields, self._template
+        patch: dict[str, object] = {key: fields[key] for key in _OF_THE_POD if key in fields}
+        self._has_unknown_variables = self._submission.backend == "kubernetes" and (
+            "envFrom" in fields or "podSpecPatch" in spec | template.fields
+        )
+        elsewhere = self._read_env(spec.get("namespace"))
+        self._read_needs()
+        self._read_inputs(arguments)
+        self._read_outputs(result=result)
+        command, task.args = (
+            [self._expanded(word) for word in items(fields.get(key))] for key in ("command", "args")
+        )
+        if template.body == "script":
+            task.script = self._scope.template(fields.get("source") or built(template.place, ""))
+            (task.args if command else command).append(Read(address=("attempt", "script")))
+        if not command and (self._wrapper.prefix or self._submission.backend == "process"):
+            fix = "Write it out as `command`. Refloat does not look up an image's entrypoint."
+            template.fields[template.body].problem("the container has no command", fix)
+        task.command, task.env = self._wrapper.prefix + command, task.env | self._wrapper.env
+        task.pod = read_pod(
+            template,
+            patch | ({"env": elsewhere} if elsewhere else {}),
+            spec,
+            self._leaf,
+            self._submission,
+        )
+        return task
+
+    def _duration(self) -> Term:
+        return loosely("since", self._leaf.inside.resolve(["workflow", "creationTimestamp"]))
+
+    def _read_env(self, namespace: Place | None) -> list[Place]:
+        """Gives the variables that only a pod can have."""
+        elsewhere = list[Place]()
+        for place in items(self._fields.get("env")):
+            fields, name = place.fields(("name", "value", "valueFrom")), text(place, "name")
+            if secret := child(fields.get("valueFrom"), "secretKeyRef"):
+                self._task.secrets[name] = self._secret(secret, namespace)
+            elif "valueFrom" in fields or any(
+                f"$({text(other, 'name')})" in text(fields.get("value")) for other in elsewhere
+            ):
+                # These come last in the pod, and a variable can name only those before it.
+                elsewhere.append(place)
+            else:
+                self._task.env[name] = self._expanded(fields["value"]) if "value" in fields else ""
+            self._declared.append(name)
+        return elsewhere
+
+    def _secret(self, place: Place, namespace: Place | None) -> Secret:
+        parts = [child(place, "name") or place]
+        if namespace and self._submission.backend == "process":
+            parts = [namespace, built(place, "/"), *parts]  # Each namespace has its own folder.
+        return Secret(
+            name=joined([self._leaf.inside.template(part) for part in parts]),
+            key=self._leaf.outside.known(child(place, "key") or place, str) or "",
+            optional=flag(place, "optional"),
+        )
+
+    def _expanded(self, place: Place) -> Term:
+        """Argo fills in its placeholders first, so Kubernetes reads `$(NAME)` in their values."""
+        names = list(self._declared)
+        if self._has_unknown_variables:  # Kubernetes leaves a name that it does not know as it is.
+            names += re.findall(r"\$\(([\w.-]+)\)", place.text() or "")
+        variables = MapOf(entries={name: Read(address=("env", name)) for name in names})
+        parts: list[Term] = []
+        for part in place.read(lambda written: list(self._scope.parts(written))) or []:
+            if isinstance(part, str):
+                parts.append(expand_variables(part, names))
+            elif isinstance(part, Apply) and part.function == "loosely.go.text":
+                parts.append(loosely("expand", part, variables))
+            else:  # A value from the pipeline around the workflow stays as it is.
+                parts.append(part)
+        return joined(parts)
+
+    def _read_needs(self) -> None:
+        task, scope = self._task, self._leaf.inside
+        if image := self._fields.get("image"):
+            task.image, task.origins["image"] = scope.template(image), image.origin
+        elif self._submission.backend == "kubernetes":
+            self._template.place.problem("the container has no image", "Add `image`.")
+        for side, amounts in read_fields(
+            self._fields.get("resources"), ("requests", "limits"), self._submission
+        ).items():
+            for name, amount in amounts.entries().items():
+                getattr(task, side)[name] = scope.template(amount)
+                task.origins[f"{side}.{name}"] = amount.origin
+
+    def _read_inputs(self, arguments: Arguments) -> None:
+        for name, place in self._template.inputs.items():
+            if not name.startswith("artifacts."):
+                continue
+            path, term = self._path(child(place, "path") or built(place, "")), arguments.terms[name]
+            if name in arguments.raw:
+                self._wrapper.write(path, self._leaf.take(name, term))
+            else:
+                self._leaf.inputs[name] = term
+                self._task.artifacts.append(name)
+                mount = self._leaf.outside.value_of(
+                    self._leaf.outside.template(child(place, "path") or built(place, ""))
+                )
+                if isinstance(mount, str) and mount.startswith("/"):
+                    self._task.mounts[name] = mount
+                else:
+                    self._wrapper.copy_in(
+                        path, FirstOf(options=[Read(address=("inputs", name)), ""])
+                    )
+            if mode := child(place, "mode"):
+                self._wrapper.set_mode(
+                    path, mode.read(_mode) or 0, recursive=flag(place, "recurseMode")
+                )
+
+    def _read_outputs(self, *, result: bool) -> None:
+        template, task = self._template, self._task
+        for name, place in template.outputs.items():
+            key = template.keys[name]
+            if name.startswith("artifacts."):
+                fields = read_fields(place, ("name", "path", "optional"), self._submission)
+                task.outputs[key] = Output(type="path", optional=flag(place, "optional"))
+                self._wrapper.save_artifact(key, self._path(fields.get("path") or built(place, "")))
+                continue
+            fields = read_fields(
+                place, ("name", "value", "default", "description", "valueFrom"), self._submission
+            )
+            source = read_fields(
+                fields.pop("valueFrom", None), ("path", "default"), self._submission
+            )
+            default = read_parameter(fields | source, self._scope, self._submission)
+            if default is None and "path" not in source:
+                place.problem("the output has no value", "Give it valueFrom.path.")
+            task.outputs[key] = Output(type="str")
+            self._wrapper.save_parameter(
+                key, self._path(source["path"]) if "path" in source else None, default
+            )
+        if result:
+            task.outputs[template.keys["result"]] = Output(type="str")
+            self._wrapper.capture(template.keys["result"])
+
+    def _path(self, place: Place) -> Term:
+        """The place of an input or an output, which the step must have to itself."""
+        if not place.text():
+            place.problem("there is no path", "Give the file's `path` in the container.")
+        term = self._scope.template(place)
+        if not isinstance(term, str) or term.startswith("/"):
+            self._task.own_paths.append(term)
+        return term
+
+
+def _mode(written: str) -> int:
+    """YAML 1.1 reads 0755 as octal."""
+    octal = written.removeprefix("0o").lstrip("0")
+    is_octal = written.startswith("0") and 0 < len(octal) < 5 and set(octal) <= set("01234567")
+    return (
+        int(octal, 8) if is_octal else int(number("int", 0, 0o7777, "Write it as 0755.")(written))
+    )

@@ -1,0 +1,273 @@
+"""The expr language, which Argo reads inside `{{= }}`, as terms."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from refloat.common import limits
+from refloat.common.problems import Invalid, quote
+from refloat.common.values import from_text
+from refloat.plan.terms import NOTHING, Apply, Constant, FirstOf, Term, apply, children, loosely
+from refloat_compiler.frontends.argo.functions import (
+    ELEMENT,
+    WITH_CLOSURE,
+    call,
+    choose,
+    negated,
+    without_stand_in,
+)
+
+Resolve = Callable[[Sequence[str]], Term]
+
+_STRING: Final = r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`)"""
+_SIGN: Final = r"(?P<sign>\*\*|\.\.|\?\?|\?\.|[=!<>]=|[=!]~|&&|\|\||\S)"
+_TOKEN: Final = re.compile(
+    rf"{_STRING}|(?P<number>[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)|(?P<name>[A-Za-z_]\w*)|{_SIGN}"
+)
+_ESCAPE: Final = re.compile(
+    r"""\\(?:[abfnrtv\\'"]|x[0-9a-fA-F]{2}|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|[0-3][0-7]{2})"""
+)
+_ORDERINGS: Final = ("<", "<=", ">", ">=")
+_POWER: Final = {
+    "||": 2, "or": 2, "&&": 3, "and": 3,
+    **dict.fromkeys(("==", "!=", *_ORDERINGS, "=~", "!~", "in", "not"), 4),
+    **dict.fromkeys(("matches", "contains", "startsWith", "endsWith"), 4),
+    "..": 5, "+": 6, "-": 6, "*": 7, "/": 7, "%": 7, "**": 9, "??": 10,
+}  # fmt: skip
+_UNARY: Final = 8
+_NEGATABLE: Final = ("in", "matches", "contains", "startsWith", "endsWith")
+_TRUE, _FALSE, _NULL = Constant(value=True), Constant(value=False), Constant(value=None)
+_LITERALS: Final = {"true": _TRUE, "false": _FALSE, "nil": _NULL}
+
+
+class Undefined(Invalid):
+    """A variable that is not there, for which `??` may give a value."""
+
+
+def parse_expr(source: str, resolve: Resolve) -> Term:
+    return _Parser(source, resolve).whole()
+
+
+class _Parser:
+    def __init__(self, source: str, resolve: Resolve) -> None:
+        self._source, self._resolve = source, resolve
+        self._depth, self._in_closure = 0, False
+        if len(source) > limits.EXPRESSION_CHARS:
+            raise Invalid("the expression is too long", "Compute the value in a step.")
+        self._tokens = [(m.lastgroup or "", m[0]) for m in _TOKEN.finditer(source)][::-1]
+
+    def whole(self) -> Term:
+        term = self._expression()
+        if self._tokens:
+            raise self._unexpected()
+        if _height(term) > 60:
+            raise Invalid("the expression has too many operators", "Compute the value in a step.")
+        return term
+
+    def _expression(self) -> Term:
+        term = self._binary(0)
+        while self._take("|"):
+            name = ".".join(self._path(self._name()))
+            self._expect("(")
+            term = self._call(name, [term])
+        if not self._take("?"):
+            return term
+        then = self._expression()
+        self._expect(":")
+        return choose(term, then, self._expression())
+
+    def _binary(self, floor: int) -> Term:
+        self._depth += 1
+        if self._depth > 150:  # In all, so that it also bounds a long chain.
+            raise Invalid("the expression has too many operators", "Compute the value in a step.")
+        left = self._unary()
+        compared: Term | None = None  # The right side of the comparison just before, if any.
+        while (power := _POWER.get(sign := self._next, 0)) > floor:
+            self._tokens.pop()
+            if negate := sign == "not":
+                self._expect(sign := self._next if self._next in _NEGATABLE else "in")
+            if sign == "..":
+                self._refuse_in_closure("a range")
+            right = self._binary(power - (sign == "**"))
+            if compared is not None and sign in _ORDERINGS:  # `a < b < c` compares b with c.
+                left = _combine("&&", left, _combine(sign, compared, right))
+            else:
+                left = _combine(sign, left, right)
+            compared = right if sign in _ORDERINGS else None
+            left = negated(left) if negate else left
+        return left
+
+    def _unary(self) -> Term:
+        if self._take("!") or self._take("not"):
+            return negated(self._binary(_UNARY))
+        if self._take("-"):
+            return loosely("-", Constant(value=0), self._binary(_UNARY))
+        term = self._atom()
+        for _ in range(20):
+            if (key := self._key()) is not None:
+                term = loosely("member", term, key)
+            elif self._take("["):
+                term = self._index(term)
+        return term
+
+    def _atom(self) -> Term:
+        if self._take("("):
+            values = self._until(")")
+            return values[0] if len(values) == 1 else apply("list", *values)
+        if self._take("["):
+            return apply("list", *self._until("]"))
+        if self._take("{"):
+            return self._map()
+        if self._in_closure and (self._take("#") or self._next == "."):
+            return ELEMENT
+        if not self._tokens or self._tokens[-1][0] == "sign":
+            raise self._unexpected()
+        kind, word = self._tokens.pop()
+        if kind == "string":
+            return _unquoted(word)
+        if kind == "number":
+            return Constant(value=from_text(word, "int" if word.isdigit() else "float"))
+        if word in _LITERALS:
+            return _LITERALS[word]
+        path = self._path(word)
+        if self._take("("):
+            return self._call(".".join(path), [])
+        try:
+            return self._resolve(path)
+        except Undefined:
+            if self._next != "??":
+                raise
+            return NOTHING
+
+    def _name(self) -> str:
+        if not self._tokens or self._tokens[-1][0] == "sign":
+            raise self._unexpected()
+        kind, word = self._tokens.pop()
+        return _unquoted(word) if kind == "string" else word
+
+    def _path(self, first: str) -> list[str]:
+        path = [first]
+        while (key := self._key()) is not None:
+            path.append(key)
+        return path
+
+    def _map(self) -> Term:
+        flat: list[Term] = []
+        while not self._take("}"):
+            if flat:
+                self._expect(",")
+            flat.append(self._name())
+            self._expect(":")
+            flat.append(self._expression())
+        return apply("map", *flat)
+
+    def _call(self, name: str, piped: list[Term]) -> Term:
+        if name in (*WITH_CLOSURE, "sprig.until"):
+            self._refuse_in_closure(name)
+        if name not in WITH_CLOSURE:
+            return call(name, piped + self._until(")"))
+        arguments = piped or [self._expression()]
+        if piped or self._take(","):
+            # The braces are optional, and those of a map are told by its first colon.
+            braces = self._tokens[-3:-2] != [("sign", ":")] and self._take("{")
+            self._in_closure = True
+            arguments.append(self._expression())
+            self._in_closure = False
+            if braces:
+                self._expect("}")
+        self._expect(")")
+        return call(name, arguments)
+
+    def _refuse_in_closure(self, what: str) -> None:
+        """The work would multiply, and it is the scheduler that does it."""
+        if self._in_closure:
+            raise Invalid(f"{what} is not supported in a closure", "Compute the value in a step.")
+
+    def _key(self) -> str | None:
+        """Of `.key` or `['key']`."""
+        ahead = self._tokens[:-4:-1]
+        if self._next in (".", "?.") and ahead[1:] and ahead[1][0] == "name":
+            del self._tokens[-2:]
+            return ahead[1][1]
+        if self._next == "[" and ahead[2:] == [("sign", "]")] and ahead[1][0] == "string":
+            del self._tokens[-3:]
+            return _unquoted(ahead[1][1])
+        return None
+
+    def _index(self, term: Term) -> Term:
+        start = _NULL if self._next == ":" else self._expression()
+        if self._take(":"):
+            term = loosely(
+                "expr.slice", term, start, _NULL if self._next == "]" else self._expression()
+            )
+        else:
+            term = loosely("member", term, start)
+        self._expect("]")
+        return term
+
+    def _until(self, closing: str) -> list[Term]:
+        values: list[Term] = []
+        while not self._take(closing):
+            if values:
+                self._expect(",")
+            values.append(self._expression())
+        return values
+
+    @property
+    def _next(self) -> str:
+        return self._tokens[-1][1] if self._tokens else ""
+
+    def _take(self, word: str) -> bool:
+        return self._next == word and bool(self._tokens.pop())
+
+    def _expect(self, word: str) -> None:
+        if not self._take(word):
+            raise self._unexpected()
+
+    def _unexpected(self) -> Invalid:
+        what = f"{quote(self._next)} is not expected" if self._tokens else "it ends too soon"
+        fix = "Check its quotes and brackets. `let` and `if` are not supported."
+        return Invalid(f"cannot read {quote(self._source)}: {what}", fix)
+
+
+def _combine(sign: str, left: Term, right: Term) -> Term:
+    match sign:
+        case "??":
+            return FirstOf(options=[_lenient(left), right])
+        case "&&" | "and":
+            return choose(left, loosely("truth", right), _FALSE)
+        case "||" | "or":
+            return choose(left, _TRUE, loosely("truth", right))
+        case "==" | "in" | "%":
+            return loosely(f"expr.{sign}", left, right)
+        case "!=":
+            return negated(loosely("expr.==", left, right))
+        case "<" | "<=" | ">" | ">=":
+            return apply("compare", left, sign, right)
+        case "=~":
+            return loosely("matches", left, right)
+        case "!~":
+            return negated(loosely("matches", left, right))
+    return loosely(sign, left, right)
+
+
+def _lenient(term: Term) -> Term:
+    """Null where a key is missing."""
+    if isinstance(term, Apply) and term.function == "loosely.loop.field":
+        return loosely("get", loosely("loop.value", term.arguments[0]), term.arguments[1])
+    if isinstance(term, Apply) and term.function == "loosely.member":
+        return loosely("get", _lenient(term.arguments[0]), term.arguments[1])
+    return without_stand_in(term)
+
+
+def _unquoted(word: str) -> str:
+    if word[0] == "`":
+        return word[1:-1]
+    return _ESCAPE.sub(lambda found: found[0].encode().decode("unicode_escape"), word[1:-1])
+
+
+def _height(term: Term) -> int:
+    level, height = [term], 0
+    while level := [child for each in level for child in children(each)]:
+        height += 1
+    return height

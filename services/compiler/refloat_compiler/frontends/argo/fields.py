@@ -1,0 +1,98 @@
+"""Which of Argo's fields are followed, which have no effect here, and which are refused."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Final
+
+from refloat.common.problems import quote
+from refloat.documents.fields import Place
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import text
+
+AS_RESOURCE: Final = "To have Argo itself run it, make the Workflow a task's `resource`."
+BODIES: Final = ("container", "script", "resource", "steps", "dag")
+LOOPS: Final = ("withItems", "withParam", "withSequence")
+POD: Final = (
+    "nodeSelector", "affinity", "tolerations", "securityContext", "serviceAccountName",
+    "automountServiceAccountToken", "hostAliases", "schedulerName", "imagePullSecrets",
+    "hostNetwork", "dnsPolicy", "dnsConfig", "priorityClassName", "resourceClaims",
+)  # fmt: skip
+SPEC: Final = (
+    *POD, "entrypoint", "templates", "arguments", "onExit", "hooks", "volumes",
+    "volumeClaimTemplates", "parallelism", "activeDeadlineSeconds", "retryStrategy", "podMetadata",
+    "podSpecPatch", "podPriorityClassName", "templateDefaults", "workflowTemplateRef",
+    "workflowMetadata",
+)  # fmt: skip
+TEMPLATE: Final = (
+    *BODIES, *POD, "name", "inputs", "outputs", "metadata", "volumes", "initContainers", "sidecars",
+    "podSpecPatch", "retryStrategy", "parallelism", "timeout", "activeDeadlineSeconds",
+)  # fmt: skip
+_REFUSED: Final = """
+    daemon suspend http plugin data containerSet synchronization memoize failFast shutdown
+    podDisruptionBudget s3 gcs oss azure git hdfs artifactory configMapKeyRef supplied event flags
+    mergeStrategy manifestFrom
+"""
+_KEEPS_NOTHING: Final = (
+    "pods are removed when they end, and logs and artifacts are kept with the run"
+)
+_NO_EFFECT: Final = {
+    **dict.fromkeys(("ttlStrategy", "podGC", "archiveLogs", "artifactGC"), _KEEPS_NOTHING),
+    **dict.fromkeys(
+        ("artifactRepositoryRef", "archiveLocation", "archive"),
+        "artifacts are kept, as they are, in Refloat's store",
+    ),
+    **dict.fromkeys(
+        ("executor", "annotations", "progress", "priority"),
+        "it is for Argo's controller",
+    ),
+    "metrics": "there are no custom Prometheus metrics",
+    "volumeClaimGC": "claims are removed when the run succeeds, and kept for a retry if it fails",
+    "globalName": "a run's outputs are those of its entrypoint",
+}
+_NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,127}")
+_VALUE_NAME: Final = re.compile(r"[A-Za-z0-9_-]{1,128}")
+
+
+def read_fields(
+    place: Place | None, known: Collection[str], submission: Submission
+) -> dict[str, Place]:
+    if place is None:
+        return {}
+    # An SDK may write out a default, such as `daemon: false`.
+    unset = [key for key, each in place.entries().items() if each.value() in (False, None, [])]
+    refused: Mapping[str, str] = dict.fromkeys(_REFUSED.split(), AS_RESOURCE)
+    fields = place.fields([*known, *_NO_EFFECT, *(key for key in unset if key in refused)], refused)
+    for key in [key for key in fields if key in _NO_EFFECT and key not in known]:
+        if key == "archiveLocation":  # It may name a bucket, in which someone expects the outputs.
+            fields[key].fields(["archiveLogs"], refused)
+        submission.note(fields[key], f"`{key}` has no effect: {_NO_EFFECT[key]}")
+    return {key: each for key, each in fields.items() if key in known}
+
+
+def loop_of(step: Place) -> str | None:
+    """The field that makes a step a loop. To Argo an empty one is none, unless `item` is read."""
+    written = step.entries()
+    for key in (key for key in LOOPS if key in written and not written[key].is_null):
+        is_empty = written[key].value() in ([], "")
+        if not is_empty or re.search(r"\{\{[^}]*\bitem\b", repr(step.value())):
+            return key
+    return None
+
+
+def by_name(places: list[Place], *, values: bool = False) -> dict[str, Place]:
+    """Steps and templates, or parameters and artifacts, whose names may also hold `_`."""
+    named: dict[str, Place] = {}
+    for place in places:
+        written = place.entries().get("name")
+        name = text(written)
+        if not (_VALUE_NAME if values else _NAME).fullmatch(name):
+            (written or place).problem(
+                f"{quote(name)} is not a valid name", "Use letters, digits and -."
+            )
+        elif name in named:
+            place.problem(
+                f"the name {name} is used on line {named[name].line}", "Rename one of them."
+            )
+        else:
+            named[name] = place
+    return named

@@ -1,0 +1,348 @@
+"""Templates as nodes, and `steps` and `dag` as graphs.
+
+Every call is inline, so that the workflow's own variables are in scope at any depth.
+"""
+
+import json
+import re
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Final
+
+from refloat.common.durations import parse_duration
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.documents.fields import Place
+from refloat.plan.identity import digest
+from refloat.plan.model import Call, Graph, Loop, Node, Task
+from refloat.plan.terms import Constant, Read, Term, addresses, apply, loosely
+from refloat_compiler.frontends.argo.arguments import Arguments, bind_inputs, read_arguments
+from refloat_compiler.frontends.argo.container import ContainerReader
+from refloat_compiler.frontends.argo.fields import LOOPS, loop_of, read_fields
+from refloat_compiler.frontends.argo.functions import choose
+from refloat_compiler.frontends.argo.leaves import Leaf
+from refloat_compiler.frontends.argo.order import Order, order_dag, order_steps
+from refloat_compiler.frontends.argo.resource import read_resource
+from refloat_compiler.frontends.argo.results import EXIT_CODE, equal, results
+from refloat_compiler.frontends.argo.retry import read_retry
+from refloat_compiler.frontends.argo.scalars import meaning
+from refloat_compiler.frontends.argo.scope import Scope, Variables, fixed
+from refloat_compiler.frontends.argo.templates import Library, Template
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import built, text
+from refloat_compiler.frontends.common.graphs import check_cycles
+from refloat_compiler.frontends.common.searches import COUNT
+
+_CALL: Final = ("template", "templateRef", "inline", "arguments")
+_STEP: Final = (*_CALL, *LOOPS, "name", "when", "continueOn", "onExit", "hooks")
+_RESULT: Final = re.compile(r"([A-Za-z0-9-]{1,128})\W{0,5}outputs\W{1,3}result")
+_VERDICTS: Final = {"failed": ["user", "fatal"], "error": ["system"]}
+
+
+@dataclass
+class _Step:
+    name: str
+    place: Place
+    fields: dict[str, Place]
+    template: Template
+    gives_result: bool
+
+    @property
+    def loop(self) -> str | None:
+        return loop_of(self.place)
+
+    @property
+    def has_hooks(self) -> bool:
+        return bool(self.fields.keys() & {"onExit", "hooks"})
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self.template.keys.values())
+
+
+@dataclass
+class _Called:
+    template: Template
+    known: dict[str, Json]
+    callers: tuple[Template, ...]
+
+
+@dataclass
+class GraphReader:
+    name: str
+    spec: dict[str, Place]
+    library: Library
+    scope: Scope
+    """With the workflow's variables alone."""
+    submission: Submission
+    parallelism: int | None = None
+    """For each graph and loop, where the run as a whole cannot have it."""
+    _pending: dict[str, _Called] = field(default_factory=dict)
+    _callers: tuple[Template, ...] = ()
+    """The template that is being read, and those that led to it."""
+
+    def call(
+        self,
+        template: Template,
+        given: Arguments,
+        caller: Place,
+        outside: Scope,
+        *,
+        result: bool = False,
+    ) -> Node:
+        scope = replace(self.scope, params=outside.params).extended(_names(caller))
+        arguments = bind_inputs(template, given, caller, scope, self.submission)
+        scope, fields = scope.extended(fixed(arguments.as_inputs)), template.fields
+        strategy = fields.get("retryStrategy") or self.spec.get("retryStrategy")
+        retry = read_retry(strategy, scope, self.submission) if strategy else None
+        if not template.is_leaf:
+            known = self._known(template, arguments, scope)
+            graph = f"{self.name}/{template.owner}/{template.name}"
+            graph += f"#{digest(known)[:8]}" if known else ""
+            self._pending.setdefault(graph, _Called(template, known, (*self._callers, template)))
+            return Node(
+                inputs=arguments.terms,
+                retry=retry,
+                body=Call(graph=graph, inline=True, repeats=bool(retry)),
+            )
+        leaf = Leaf(scope)
+        body = (
+            read_resource(template, leaf, self.spec, self.submission)
+            if template.body == "resource"
+            else ContainerReader(template, leaf, self.submission).read(
+                arguments, self.spec, result=result
+            )
+        )
+        timeouts = (
+            scope.known(fields.get(key), parse_duration)
+            for key in ("timeout", "activeDeadlineSeconds")
+        )
+        return Node(
+            inputs=leaf.inputs,
+            retry=retry,
+            timeout=min(filter(None, timeouts), default=None),
+            body=body,
+        )
+
+    def finish(self) -> None:
+        """Read the templates that have been called. Not at once, since one may call itself."""
+        while unread := [name for name in self._pending if name not in self.submission.graphs]:
+            for name in unread:
+                called = self._pending[name]
+                template, self._callers = called.template, called.callers
+                inputs = Arguments({key: Read(address=("params", key)) for key in template.inputs})
+                scope = replace(self.scope, params={**self.scope.params, **called.known})
+                self.submission.graphs[name] = self.graph(name, template, inputs, scope)
+
+    def graph(self, name: str, template: Template, inputs: Arguments, scope: Scope) -> Graph:
+        body, scope = template.fields[template.body], scope.extended(fixed(inputs.as_inputs))
+        if template.body == "dag":
+            # Whatever `failFast` says, Argo lets the tasks that do not depend on a failure go on.
+            read_fields(body, ("tasks", "target", "failFast"), self.submission)
+        order = order_dag(body) if template.body == "dag" else order_steps(body)
+        steps = (
+            self._steps(template, order)
+            if self.submission.has_room(body, len(order.places))
+            else {}
+        )
+        root = "tasks" if template.body == "dag" else "steps"
+        readable = {
+            f"{root}.{step.name}.{key}": (step.name, term)
+            for step in steps.values()
+            for key, term in results(
+                step.name,
+                step.template,
+                self.scope,
+                loop_in=template.body if step.loop else None,
+                in_group=step.has_hooks,
+            ).items()
+        }
+        reading: list[str] = []  # The step that is being read.
+
+        def read(producer: str, term: Term) -> Term:
+            if (
+                reading
+                and producer not in order.after[reading[0]]
+                and producer not in order.ancestors(order.after[reading[0]])
+            ):
+                raise Invalid(
+                    f"{producer} has not run by then", f"Make {reading[0]} come after it."
+                )
+            return term
+
+        scope = scope.extended({key: partial(read, *found) for key, found in readable.items()})
+        own_limit = scope.known(template.fields.get("parallelism"), COUNT)
+        limit = min(filter(None, (own_limit, self.parallelism)), default=None)
+        graph = Graph(nodes={}, parallelism=limit, deciding=order.deciding)
+        for step in steps.values():
+            reading[:] = [step.name]
+            node = graph.nodes[step.name] = self._node(
+                f"{name}/{step.name}", step, template.owner, root, scope, limit
+            )
+            node.after, node.requires = list(order.after[step.name]), order.requires.get(step.name)
+            node.trigger = "succeeded" if node.requires is None else "ended"
+        reading.clear()
+        check_cycles(graph.nodes, order.places)
+        outputs = read_arguments(template.outputs, scope, self.submission).terms
+        graph.outputs = {template.keys[output]: term for output, term in outputs.items()}
+        return graph
+
+    def hooks(
+        self, fields: dict[str, Place], owner: str, scope: Scope, status: str, after: list[str]
+    ) -> dict[str, Node]:
+        """The nodes for `onExit` and `hooks`. `status` is the variable that they watch."""
+        listed = fields["hooks"].entries() if "hooks" in fields else {}
+        if "onExit" in fields:
+            listed["exit"] = built(fields["onExit"], {"template": fields["onExit"]})
+        nodes = {}
+        for name, place in listed.items():
+            own = read_fields(place, (*_CALL, "expression"), self.submission)
+            if not re.fullmatch(r"[\w-]{1,100}", name, re.ASCII) or (
+                name != "exit" and "expression" not in own
+            ):
+                place.problem(
+                    "a hook needs a plain name and an `expression`", "Only `exit` goes without one."
+                )
+            if (template := self.library.for_step(owner, place, own)) is None:
+                continue
+            test, key = own.get("expression"), f"on_{name}"
+            early = scope.extended(fixed({status: "Running"}))
+            at_start = _holds_at_start(test, scope, status) if test and name != "exit" else None
+            known = False if at_start is None else scope.value_of(at_start)
+            if known is not False:
+                key_at_start = key if known is True else f"{key}_at_start"
+                first = self.call(template, self._arguments(own, early), place, early)
+                first.when, first.allow_failure = None if known is True else at_start, True
+                nodes[key_at_start] = first
+            if known is True:
+                continue
+            node = nodes[key] = self.call(template, self._arguments(own, scope), place, scope)
+            node.allow_failure, node.after, node.trigger = name != "exit", list(after), "always"
+            node.when = test.read(scope.expression) if test else None
+            if known is not False and node.when is not None:  # A hook runs only once.
+                node.after.append(key_at_start)
+                unused = equal(Read(address=("tasks", key_at_start, "state")), "skipped")
+                node.when = choose(unused, node.when, Constant(value=False))
+        return nodes
+
+    def _known(self, template: Template, arguments: Arguments, scope: Scope) -> dict[str, Json]:
+        """The inputs for which it gets a graph of its own. With recursion there would be no end."""
+        if not self.library.needs_known_inputs or any(each is template for each in self._callers):
+            return {}
+        values = {name: scope.value_of(term) for name, term in arguments.terms.items()}
+        return {name: value for name, value in values.items() if isinstance(value, str)}
+
+    def _steps(self, template: Template, order: Order) -> dict[str, _Step]:
+        wanted = set(_RESULT.findall(json.dumps(template.place.value())))
+        known = (*_STEP, *(("depends", "dependencies") if template.body == "dag" else ()))
+        steps = {}
+        for name, place in order.places.items():
+            fields = read_fields(place, known, self.submission)
+            if len(fields.keys() & set(LOOPS)) > 1:
+                place.problem("a step has one loop", f"Keep one of {', '.join(LOOPS)}.")
+            if callee := self.library.for_step(template.owner, place, fields):
+                steps[name] = _Step(name, place, fields, callee, name in wanted)
+        return steps
+
+    def _node(
+        self, graph: str, step: _Step, owner: str, root: str, scope: Scope, limit: int | None
+    ) -> Node:
+        fields, inner = step.fields, scope.extended(_names(step.place))
+        if step.loop:
+            inner = inner.extended(fixed({"item": Read(address=("item",))}))
+        node = self.call(
+            step.template,
+            self._arguments(fields, inner),
+            step.place,
+            inner,
+            result=step.gives_result,
+        )
+        if isinstance(node.body, Task) and node.body.outputs:
+            # A loop gathers only from the items that succeeded, though their hooks may read more.
+            node.body.outputs_after_failure = step.has_hooks or not step.loop
+        if step.has_hooks:
+            node = self._with_hooks(graph, step, node, owner, root, inner)
+        if "when" in fields and fields["when"].text():
+            node.when = fields["when"].read(inner.condition)
+        if step.loop:
+            loop = Loop(each=node, parallelism=limit, outputs=step.outputs)
+            written = self._items(step.loop, fields[step.loop], scope)
+            listed: Term = loosely("loop.items", written)
+            if node.when is not None and ("item",) not in addresses(node.when):
+                # The condition may be there to guard against text that is not a list. When it is
+                # false, Argo does not fill in what other steps gave, and so finds no items.
+                reads_steps = any(address[0] == "tasks" for address in addresses(written))
+                unused = Constant(value=[]) if reads_steps else loosely("loop.itemsIfAny", written)
+                listed = choose(node.when, listed, unused)
+            node = Node(inputs={"items": listed}, strict=True, body=loop)
+        for key, place in read_fields(fields.get("continueOn"), _VERDICTS, self.submission).items():
+            if place.value(meaning) is True:
+                node.allow_failure = True
+                node.allowed_verdicts += _VERDICTS[key]
+                if key == "failed" and step.template.body == "steps":  # It never has an `Error`.
+                    node.allowed_verdicts += _VERDICTS["error"]
+        return node
+
+    def _with_hooks(
+        self, graph: str, step: _Step, node: Node, owner: str, root: str, scope: Scope
+    ) -> Node:
+        """A group of the step and its hooks, so that what follows waits for them too."""
+        own = results(step.name, step.template, self.scope, loop_in=None)
+        scope = scope.extended(
+            fixed({f"{root}.{step.name}.{key}": term for key, term in own.items()})
+        )
+        hooks = self.hooks(step.fields, owner, scope, f"{root}.{step.name}.status", [step.name])
+        for hook in hooks.values():
+            hook.allow_failure, hook.trigger = True, "ended"
+        outputs: dict[str, Term] = {
+            key: Read(address=("tasks", step.name, "outputs", key)) for key in step.outputs
+        }
+        outputs[EXIT_CODE] = Read(address=("tasks", step.name, "exit_code"))
+        self.submission.graphs[graph] = Graph(nodes={step.name: node, **hooks}, outputs=outputs)
+        return Node(body=Call(graph=graph, inline=True))
+
+    def _arguments(self, fields: dict[str, Place], scope: Scope) -> Arguments:
+        return read_arguments(
+            self.library.declared(fields.get("arguments")), scope, self.submission
+        )
+
+    def _items(self, kind: str, place: Place, scope: Scope) -> Term:
+        """The items as the text of a JSON list."""
+        if kind == "withItems":
+            return loosely("go.json", apply("list", *map(scope.structure, place.items())))
+        if kind == "withParam":
+            return scope.template(place)
+        fields = read_fields(place, ("start", "end", "count", "format"), self.submission)
+        if ("end" in fields) == ("count" in fields):
+            place.problem("a sequence has an `end` or a `count`", "Give it one of them.")
+        defaults: dict[str, Term] = {
+            "start": "0",
+            "end": "0",
+            "count": Constant(value=None),
+            "format": "%d",
+        }
+        given = (scope.template(fields[k]) if k in fields else v for k, v in defaults.items())
+        return loosely("go.json", loosely("count", *given))
+
+
+def _holds_at_start(test: Place, scope: Scope, status: str) -> Term | None:
+    """Whether a hook's expression holds before its step or its workflow has ended.
+
+    That is None if it reads what the step gives, as it cannot hold before then.
+    """
+    phases = ["Running"] if status == "workflow.status" else ["Running", "Pending"]
+    owner = ("tasks", status.split(".")[1])
+    term: Term = Constant(value=False)
+    for phase in phases:
+        found = test.read(scope.extended(fixed({status: phase})).expression)
+        if found is None or any(address[:2] == owner for address in addresses(found)):
+            return None
+        term = choose(found, Constant(value=True), term)
+    return term
+
+
+def _names(caller: Place) -> Variables:
+    """What a template knows of the step that calls it."""
+    node = Read(address=("node", "id"))
+    name = (caller.is_mapping and text(caller, "name")) or node
+    return fixed({"node.name": node, "steps.name": name, "tasks.name": name})

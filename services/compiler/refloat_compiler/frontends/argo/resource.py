@@ -1,0 +1,104 @@
+"""A `resource` template, and its conditions, which are label selectors over the object's fields."""
+
+import json
+import re
+from typing import Final
+
+from refloat.common.problems import Invalid, quote
+from refloat.documents.fields import Place
+from refloat.expressions.jsonpath import steps_of
+from refloat.plan.model import Resource
+from refloat_compiler.frontends.argo.fields import AS_RESOURCE, read_fields
+from refloat_compiler.frontends.argo.leaves import Leaf
+from refloat_compiler.frontends.argo.pod import in_namespace, read_embedded
+from refloat_compiler.frontends.argo.templates import Template
+from refloat_compiler.frontends.common import cel_paths
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import built, flag, laid_over
+from refloat_compiler.frontends.common.manifests import check_kind, read_manifest
+
+_FIELDS: Final = ("action", "manifest", "successCondition", "failureCondition", "setOwnerReference")
+_REQUIREMENT: Final = re.compile(
+    r"\s*(?P<absent>!)?\s*(?P<key>[\w./-]+)"
+    r"(?:\s*(?P<sign>==?|!=|[<>])\s*(?P<value>[\w.-]*)|\s+(?P<set>in|notin)\s*\((?P<values>[^()]*)\))?"
+    r"\s*(?:,|$)"
+)
+
+
+def read_resource(
+    template: Template, leaf: Leaf, spec: dict[str, Place], submission: Submission
+) -> Resource:
+    place = template.fields["resource"]
+    fields = read_fields(place, _FIELDS, submission)
+    action = leaf.outside.known(fields.get("action"), str)
+    if action not in ("create", "apply", "delete"):
+        fields.get("action", place).problem(
+            f"the action {quote(action)} is not supported", AS_RESOURCE
+        )
+    elif action == "apply":
+        submission.note(
+            fields["action"], "`apply` creates the object, and does not change one that exists"
+        )
+    written = read_embedded(fields.get("manifest") or built(place, ""), leaf)
+    if written and "namespace" in spec:
+        written = laid_over(written, built(written, {"metadata": in_namespace(spec)}))
+    resource = Resource(
+        action="delete" if action == "delete" else "create",
+        manifest=read_manifest(written or built(place, {}), leaf.inside.typed),
+        success=leaf.outside.known(fields.get("successCondition"), lambda t: selector(t, "&&"))
+        or "true",
+        failure=leaf.outside.known(fields.get("failureCondition"), lambda t: selector(t, "||")),
+    )
+    if written:
+        check_kind(resource.manifest, written)
+    # Without a condition the step ends at once, and what it made must go on working.
+    resource.stays = not flag(place, "setOwnerReference") or "successCondition" not in fields
+    for name, output in template.outputs.items():
+        own = read_fields(output, ("name", "valueFrom", "description"), submission)
+        sources = read_fields(own.get("valueFrom"), ("jsonPath", "jqFilter"), submission)
+        if len(sources) != 1:
+            output.problem(
+                "a resource's output is one of its fields", "Give it valueFrom.jsonPath."
+            )
+        for source in sources.values():
+            resource.outputs[template.keys[name]] = source.read(_field) or "self"
+    return resource
+
+
+def selector(source: str, joiner: str) -> str:
+    """As CEL."""
+    tests, position = list[str](), 0
+    while (found := _REQUIREMENT.match(source, position)) and len(tests) < 20:
+        position = found.end()
+        tests.append(_requirement(found))
+    if position < len(source) or not tests:
+        raise Invalid(
+            f"{quote(source)} is not a condition",
+            "Write status.phase == Done, or status.failed > 0.",
+        )
+    return f" {joiner} ".join(tests)
+
+
+def _requirement(found: re.Match[str]) -> str:
+    value, sign = (
+        cel_paths.follow(cel_paths.WHOLE, found["key"].split(".")),
+        found["sign"] or found["set"],
+    )
+    if sign in ("<", ">"):
+        return cel_paths.compared(value, sign, found["value"], text=False)
+    choices = [found["value"]] if found["sign"] else (found["values"] or "").split(",")[:20]
+    test = (
+        " || ".join(cel_paths.compared(value, "==", each.strip()) for each in choices)
+        if sign
+        else f"size({value}) > 0"
+    )
+    return f"{'!' if found['absent'] or sign in ('!=', 'notin') else ''}({test})"
+
+
+def _field(path: str) -> str:
+    steps = steps_of(path.strip().removeprefix("{").removesuffix("}"))
+    if "*" in steps or len(steps) > 12:
+        raise Invalid(f"the path {quote(path)} is not supported", "Use only keys and indexes.")
+    return "self" + "".join(
+        f"[{int(step) if step.isdigit() else json.dumps(step)}]" for step in steps
+    )

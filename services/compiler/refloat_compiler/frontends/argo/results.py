@@ -1,0 +1,122 @@
+"""What later steps can read of a step: its phase and its outputs."""
+
+from typing import Final
+
+from refloat.plan.terms import (
+    NOTHING,
+    Constant,
+    Each,
+    FirstOf,
+    IfPresent,
+    Read,
+    Term,
+    apply,
+    loosely,
+)
+from refloat_compiler.frontends.argo.arguments import read_value
+from refloat_compiler.frontends.argo.functions import choose, with_stand_in
+from refloat_compiler.frontends.argo.scope import Scope
+from refloat_compiler.frontends.argo.templates import Template
+from refloat_compiler.frontends.common.fields import child
+
+EXIT_CODE: Final = "$exitCode"
+"""The output in which the group of a step and its hooks passes on the step's exit code."""
+_PHASES: Final = Constant(
+    value={
+        "succeeded": "Succeeded",
+        "failed": "Failed",
+        "cancelled": "Failed",
+        "skipped": "Skipped",
+    }
+)
+
+
+def equal(left: Term, right: Term) -> Term:
+    return apply("compare", left, "==", right)
+
+
+def phase(*address: str, may_err: bool = True) -> Term:
+    """Of a task, or of the run.
+
+    Argo's `Error` is a failure that is not the command's own. A `steps` template never has it.
+    """
+    state = Read(address=(*address, "state"))
+    verdict, rule = (
+        FirstOf(options=[Read(address=(*address, "failure", key)), ""])
+        for key in ("verdict", "rule")
+    )
+    errs = equal(rule, "bad-output")
+    failed = choose(equal(verdict, "system"), "Error", choose(errs, "Error", "Failed"))
+    ended: Term = apply("field", _PHASES, state)
+    ended = choose(equal(state, "failed"), failed, ended) if may_err else ended
+    omitted = FirstOf(options=[Read(address=(*address, "omitted")), Constant(value=False)])
+    return IfPresent(test=state, then=choose(omitted, "Omitted", ended), otherwise="Running")
+
+
+def loop_phase(name: str, *, in_steps: bool = False) -> Term:
+    """Among steps, Argo gives the phase of the loop's group, which has succeeded by then."""
+    return choose(_has_no_items(name), "Skipped", "Succeeded" if in_steps else phase("tasks", name))
+
+
+def _has_no_items(name: str) -> Term:
+    counts = FirstOf(options=[Read(address=("tasks", name, "items")), "not expanded"])
+    return equal(counts, Constant(value={}))
+
+
+def failures() -> Term:
+    """Every step that failed. A deadline ends steps that have not failed, so it stands for them."""
+    cause = Read(address=("run", "failure"))
+    listed = FirstOf(
+        options=[
+            apply("or_null", Read(address=("run", "failures"))),
+            IfPresent(test=cause, then=apply("list", cause), otherwise=NOTHING),
+        ]
+    )
+    node, message, verdict = (
+        FirstOf(options=[Read(address=("each", key)), ""])
+        for key in ("node_id", "message", "verdict")
+    )
+    status = choose(equal(verdict, "system"), "Error", "Failed")
+    entry = apply(
+        "map", "displayName", apply("basename", node), "message", message, "phase", status
+    )
+    text = loosely("go.json", Each(items=listed, term=entry))
+    return loosely("sprig.quote", FirstOf(options=[text, "null"]))
+
+
+def results(
+    name: str, template: Template, scope: Scope, *, loop_in: str | None, in_group: bool = False
+) -> dict[str, Term]:
+    """By what follows `steps.<name>.`. For a loop, `loop_in` is the body that it stands in."""
+    read: dict[str, Term] = {
+        output: Read(address=("tasks", name, "outputs", key))
+        for output, key in template.keys.items()
+    }
+    if template.body not in ("container", "script"):
+        del read["result"]
+    if loop_in:
+        read = _gathered(name, read)
+    for output, term in read.items():  # A skipped step has its default.
+        default = child(template.outputs.get(output), "valueFrom", "default")
+        if default and "inputs." not in str(default.value()):
+            read[output] = FirstOf(options=[term, read_value(default, scope)])
+        elif loop_in:
+            read[output] = with_stand_in(term)
+    found = {f"outputs.{output}": term for output, term in read.items()}
+    if loop_in:
+        return found | {"status": loop_phase(name, in_steps=loop_in == "steps")}
+    place = ("outputs", EXIT_CODE) if in_group else ("exit_code",)
+    exit_code = FirstOf(options=[Read(address=("tasks", name, *place))])
+    status = phase("tasks", name, may_err=template.body != "steps")
+    return found | {"status": status, "exitCode": loosely("text", exit_code)}
+
+
+def _gathered(name: str, lists: dict[str, Term]) -> dict[str, Term]:
+    """The outputs of a loop. One with no items is skipped, and so has none."""
+    parameters = {key: term for key, term in lists.items() if key.startswith("parameters.")}
+    names = Constant(value=[key.removeprefix("parameters.") for key in parameters])
+    found = {key: loosely("loop.values", term) for key, term in parameters.items()}
+    found["parameters"] = loosely("loop.records", names, *parameters.values())
+    if "result" in lists:
+        found["result"] = loosely("loop.results", lists["result"])
+    return {key: choose(_has_no_items(name), NOTHING, term) for key, term in found.items()}

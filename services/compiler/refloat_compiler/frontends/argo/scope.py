@@ -1,0 +1,196 @@
+"""What `{{ }}` can read at one place in a workflow, and text with it as terms."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Final, TypeAlias, TypeVar
+
+from refloat.common import limits
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.documents.fields import Place
+from refloat.documents.yaml_tree import Scalar
+from refloat.expressions.golang import conditions
+from refloat.plan.terms import (
+    ABSENT,
+    Constant,
+    FirstOf,
+    IfPresent,
+    Join,
+    Term,
+    addresses,
+    apply,
+    evaluate,
+    loosely,
+)
+from refloat_compiler.frontends.argo.expressions import Undefined, parse_expr
+from refloat_compiler.frontends.argo.functions import ELEMENT
+from refloat_compiler.frontends.argo.scalars import meaning
+
+T = TypeVar("T")
+Variables: TypeAlias = Mapping[str, Callable[[], Term]]
+"""By dotted name. A term is made only if it is read, since reading may need to be checked."""
+
+_TAG: Final = re.compile(r"\{\{(?!\{)(.*?)\}\}", re.DOTALL)
+_ROOTS: Final = re.compile(
+    r"(item|retries)$|(item|lastRetry|steps|tasks|inputs|outputs|workflow|pod|node)\."
+)
+_OF_AN_ATTEMPT: Final = "Only a container's command, script or variables can read it."
+_UNSUPPORTED: Final = {
+    r"workflow\.outputs": "Pass the value as a parameter.",
+    r"workflow\.scheduledTime": "Refloat has no schedules. Read workflow.creationTimestamp.",
+    r"lastRetry": "Only lastRetry.exitCode and .status are known, in a retry's `expression`.",
+    r"(retries|pod\.name|workflow\.duration)$": _OF_AN_ATTEMPT,
+    r"(steps|tasks)\.[^.]+\.(id|ip|startedAt|finishedAt|hostNodeName)$": (
+        "Have the step print it, and read its outputs.result."
+    ),
+}
+_LISTED: Final = ("inputs.parameters", "workflow.parameters")
+"""Text in a plain placeholder. In an expression they would be maps."""
+
+
+def as_json(values: Mapping[str, Term]) -> Term:
+    """The parameters among `values`, as Argo lists them."""
+    listed = [
+        apply("map", "name", key.removeprefix("parameters."), "value", term)
+        for key, term in values.items()
+        if key.startswith("parameters.")
+    ]
+    return loosely("go.json", apply("list", *listed))
+
+
+def fixed(terms: Mapping[str, Term]) -> Variables:
+    return {name: partial(terms.__getitem__, name) for name in terms}
+
+
+def joined(parts: list[Term]) -> Term:
+    if all(isinstance(part, str) for part in parts):
+        return "".join(map(str, parts))
+    return parts[0] if len(parts) == 1 else Join(parts=parts)
+
+
+@dataclass(frozen=True)
+class Scope:
+    layers: tuple[Variables, ...] = ()
+    split: Callable[[str], list[Term]] = field(default=lambda text: [text])
+    """Finds the placeholders of the format that the workflow stands in."""
+    params: Mapping[str, Json] = field(default_factory=dict)
+    """Those whose values are known at submission."""
+
+    def extended(self, variables: Variables) -> "Scope":
+        return replace(self, layers=(variables, *self.layers))
+
+    def resolve(self, path: Sequence[str], *, in_expression: bool = False) -> Term:
+        name, keys = ("item", path[1:]) if path[0] == "item" else (".".join(path), ())
+        for layer in (layer for layer in self.layers if name in layer):
+            term = layer[name]()
+            if name == "item" and not keys:
+                return loosely("loop.value" if in_expression else "loop.item", term)
+            for key in keys:
+                term = loosely("loop.field", term, key)
+            return term
+        for pattern in (pattern for pattern in _UNSUPPORTED if re.match(pattern, name)):
+            raise Invalid(f"{name} is not supported here", _UNSUPPORTED[pattern])
+        known = [each for layer in self.layers for each in layer]
+        near = [each for each in known if each.startswith(".".join(path[:2]))]
+        raise Undefined(
+            f"{quote(name)} is not defined here", suggest(name, near or known, "variables")
+        )
+
+    def expression(self, source: str) -> Term:
+        return parse_expr(source, partial(self.resolve, in_expression=True))
+
+    def parts(self, text: str, *, raw: bool = False) -> Iterator[Term]:
+        """Text as it was written is a `str`, and no placeholder is. `raw` is for an artifact."""
+        if "\0" in text:
+            raise Invalid("a NUL character cannot be passed to a program", "Remove it.")
+        for piece in self.split(text):
+            if not isinstance(piece, str):
+                yield loosely("text", piece)
+                continue
+            position = 0
+            for tag in _TAG.finditer(piece):
+                name = tag[1].strip()
+                name += ".json" * (name in _LISTED)
+                # As in Argo, other braces are left for whoever reads the text next.
+                if tag[1].startswith("=") or _ROOTS.match(name):
+                    term = (
+                        self.expression(tag[1][1:])
+                        if tag[1][0] == "="
+                        else self.resolve(name.split("."))
+                    )
+                    yield from filter(None, [piece[position : tag.start()]])
+                    yield term if raw else loosely("go.text", term)
+                    position = tag.end()
+            if "{{=" in piece[position:]:
+                raise Invalid(
+                    "{{= is not closed", "Pass any outer value in as a workflow parameter."
+                )
+            yield from filter(None, [piece[position:]])
+
+    def text(self, text: str) -> Term:
+        return joined(list(self.parts(text)))
+
+    def template(self, place: Place) -> Term:
+        return place.read(self.text) or ""
+
+    def typed(self, place: Place) -> Term:
+        """In a manifest, a placeholder without quotes may give a number or a list."""
+        term = self.template(place)
+        plain = isinstance(place.tree, Scalar) and place.tree.plain and not isinstance(term, str)
+        return loosely("loose", term, Constant(value=True)) if plain else term
+
+    def structure(self, place: Place) -> Term:
+        if place.is_list:
+            return apply("list", *map(self.structure, place.items()))
+        if place.is_mapping:
+            entries = sorted(place.entries().items())
+            return apply("map", *(t for key, item in entries for t in (key, self.structure(item))))
+        if isinstance(value := place.value(meaning), str):
+            return self.template(place)
+        return Constant(value=value)
+
+    def condition(self, text: str) -> Term:
+        if len(text) > limits.EXPRESSION_CHARS:
+            raise Invalid("the condition is too long", "Compute the value in a step.")
+        pieces, values = [""], list[Term]()
+        for part in self.parts(text):
+            if isinstance(part, str):
+                pieces[-1] += part
+            else:
+                pieces.append("")
+                values.append(or_null(part))
+        conditions.check(pieces)
+        return FirstOf(options=[loosely("when", Constant(value=pieces), *values)])
+
+    def value_of(self, term: Term) -> Json:
+        """ABSENT unless it is known at submission."""
+        read = (each for each in addresses(term) if each != ELEMENT.address)
+        if all(each[0] == "params" and each[1] in self.params for each in read):
+            with suppress(Invalid):
+                return evaluate(term, {"params": self.params})
+        return ABSENT
+
+    def known(self, place: Place | None, read: Callable[[str], T]) -> T | None:
+        def resolve(text: str) -> T:
+            if (value := self.value_of(self.text(text))) is ABSENT:
+                raise Invalid(
+                    "this needs a value that is known at submission", "Use a plain value."
+                )
+            return read(value)
+
+        return place.read(resolve) if place else None
+
+
+def or_null(term: Term) -> Term:
+    """Null where the term would be absent."""
+    return IfPresent(test=term, then=term, otherwise=Constant(value=None))
+
+
+def required(term: Term, what: str) -> Term:
+    if isinstance(term, str):
+        return term
+    fix = "The step that gives it was skipped or has failed. Give it a default."
+    return FirstOf(options=[term, loosely("fail", f"there is no value for {what}", fix)])

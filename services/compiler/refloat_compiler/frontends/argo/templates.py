@@ -1,0 +1,114 @@
+"""The templates of a file, and what each takes and gives."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Final
+
+from refloat.common.problems import quote, suggest
+from refloat.documents.fields import Place
+from refloat_compiler.frontends.argo.fields import BODIES, TEMPLATE, by_name, read_fields
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import built, child, items, laid_over, text
+
+_ONLY_LEAVES: Final = ("timeout", "activeDeadlineSeconds")
+_SETTLED_BY_INPUT: Final = re.compile(
+    r'"(limit|retryPolicy|duration|factor|cap|maxDuration|timeout|activeDeadlineSeconds|parallelism'
+    r'|action|successCondition|failureCondition|key|path)": "[^"]{0,200}inputs\W'
+    r'|"(manifest|podSpecPatch)": "\{\{'
+)
+
+
+@dataclass
+class Template:
+    name: str
+    owner: str
+    """The WorkflowTemplate in which its steps find their templates. The workflow's own is ""."""
+    place: Place
+    fields: dict[str, Place]
+    body: str
+    inputs: dict[str, Place]
+    outputs: dict[str, Place]
+    """Both by `parameters.<name>` and `artifacts.<name>`."""
+    keys: dict[str, str] = field(default_factory=dict)
+    """The node's output for each of its outputs, and for `result`."""
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.body not in ("steps", "dag")
+
+
+class Library:
+    def __init__(
+        self, specs: dict[str, Place], defaults: Place | None, submission: Submission
+    ) -> None:
+        self._places = {owner: by_name(items(spec, "templates")) for owner, spec in specs.items()}
+        self._defaults, self._submission = defaults, submission
+        self._read: dict[tuple[str, str], Template | None] = {}
+        self.needs_known_inputs = any(
+            _SETTLED_BY_INPUT.search(json.dumps(spec.value())) for spec in specs.values()
+        )
+        """Whether an input may stand in a field that must be known at submission."""
+
+    def named(self, owner: str, place: Place) -> Template | None:
+        name, places = place.text() or "", self._places[owner]
+        if name not in places:
+            place.problem(f"there is no template {quote(name)}", suggest(name, places, "templates"))
+            return None
+        if (owner, name) not in self._read:
+            self._read[owner, name] = self._template(name, owner, places[name])
+        return self._read[owner, name]
+
+    def for_step(self, owner: str, step: Place, fields: dict[str, Place]) -> Template | None:
+        if len(fields.keys() & {"template", "templateRef", "inline"}) != 1:
+            step.problem(
+                "a step has one template", "Give it `template`, `templateRef` or `inline`."
+            )
+        elif "inline" in fields:
+            return self._template(f"{fields['inline'].path}", owner, fields["inline"])
+        elif "template" in fields:
+            return self.named(owner, fields["template"])
+        elif (other := self.owner_in(fields["templateRef"])) is not None:
+            return self.named(other, child(fields["templateRef"], "template") or built(step, ""))
+        return None
+
+    def owner_in(self, reference: Place) -> str | None:
+        reference.fields(("name", "template", "clusterScope"))
+        if (name := text(reference, "name")) and name in self._places:
+            return name
+        fix = "Put it in the same file, after a line with ---."
+        reference.problem(f"the WorkflowTemplate {quote(name)} is not in this file", fix)
+        return None
+
+    def _template(self, name: str, owner: str, place: Place) -> Template | None:
+        problems = len(place.problems)
+        bodies = [key for key in read_fields(place, TEMPLATE, self._submission) if key in BODIES]
+        if len(bodies) != 1:
+            if len(place.problems) == problems:
+                place.problem("a template has one body", f"Give it one of {', '.join(BODIES)}.")
+            return None
+        misfits = set(BODIES) - {*bodies} | (
+            {*_ONLY_LEAVES} if bodies[0] in ("steps", "dag") else set()
+        )
+        if self._defaults:
+            fitting = {k: v for k, v in self._defaults.entries().items() if k not in misfits}
+            place = laid_over(place, built(self._defaults, fitting))
+        fields = read_fields(place, TEMPLATE, self._submission)
+        for key in misfits & fields.keys():
+            fields[key].problem(f"{bodies[0]} cannot have `{key}`", "Set it on a template in it.")
+        inputs, outputs = (self.declared(fields.get(key)) for key in ("inputs", "outputs"))
+        template = Template(name, owner, place, fields, bodies[0], inputs, outputs)
+        for output in (*outputs, "result"):
+            key = output.rpartition(".")[2]
+            template.keys[output] = (
+                f"{key}.{len(template.keys)}" if key in template.keys.values() else key
+            )
+        return template
+
+    def declared(self, place: Place | None) -> dict[str, Place]:
+        fields = read_fields(place, ("parameters", "artifacts"), self._submission)
+        return {
+            f"{kind}.{name}": each
+            for kind, listed in fields.items()
+            for name, each in by_name(listed.items(), values=True).items()
+        }

@@ -1,0 +1,215 @@
+"""A whole Workflow: its parameters, variables, entrypoint, claims and exit handler."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Final
+
+from refloat.common.durations import parse_duration
+from refloat.documents.fields import Place
+from refloat.plan.model import Graph, Node, Resource, Task
+from refloat.plan.terms import ABSENT, Read, Term, loosely
+from refloat_compiler.frontends.argo.arguments import Arguments, bind_inputs, read_arguments
+from refloat_compiler.frontends.argo.fields import SPEC, read_fields
+from refloat_compiler.frontends.argo.graph import GraphReader
+from refloat_compiler.frontends.argo.leaves import Leaf
+from refloat_compiler.frontends.argo.parameters import ParameterReader
+from refloat_compiler.frontends.argo.pod import claim_name, in_namespace
+from refloat_compiler.frontends.argo.results import failures, phase
+from refloat_compiler.frontends.argo.scalars import parameter_text
+from refloat_compiler.frontends.argo.scope import Scope, as_json, fixed
+from refloat_compiler.frontends.argo.templates import Library, Template
+from refloat_compiler.frontends.argo.widths import width
+from refloat_compiler.frontends.common.context import Interface, Submission
+from refloat_compiler.frontends.common.fields import built, child, entries, items, laid_over, text
+from refloat_compiler.frontends.common.manifests import read_manifest
+from refloat_compiler.frontends.common.namespaces import check_namespace
+from refloat_compiler.frontends.common.params import Param
+from refloat_compiler.frontends.common.searches import COUNT
+from refloat_compiler.process_backend import USE_KUBERNETES
+
+_METADATA: Final = ("labels", "annotations", "labelsFrom")
+_LET_ARGO: Final = "Or have Argo run the Workflow, with REFLOAT_ARGO=resource."
+
+
+class Workflow:
+    def __init__(self, top: Place, others: list[Place], submission: Submission) -> None:
+        self._top, self._submission = top, submission
+        top.fields(("apiVersion", "kind", "metadata", "spec", "status"))
+        spec = child(top, "spec") or built(top, {})
+        specs = {text(each, "metadata", "name"): child(each, "spec") or each for each in others}
+        base = specs.get(text(spec, "workflowTemplateRef", "name"))
+        merged = laid_over(spec, base)
+        self._library = Library(specs | {"": merged}, child(merged, "templateDefaults"), submission)
+        self._spec = read_fields(merged, SPEC, submission)
+        self._metadata = self._spec.get("workflowMetadata")
+        if self._metadata and "labelsFrom" in self._metadata.fields(_METADATA):
+            submission.note(self._metadata, "`labelsFrom` has no effect: it labels Argo's object")
+        self._is_whole = "workflowTemplateRef" not in self._spec or bool(
+            self._library.owner_in(self._spec["workflowTemplateRef"])
+        )
+        self.arguments = self._library.declared(child(base, "arguments")) | self._library.declared(
+            child(spec, "arguments")
+        )
+        self.entry = self._entry() if self._is_whole else None
+
+    def interface(self, graph: str) -> Interface:
+        params = dict[str, Param]()
+        places = {k: place for k, place in self.arguments.items() if k.startswith("parameters.")}
+        unknown = {key: Read(address=("params", key)) for key in places}
+        scope = self._variables(Scope(), unknown, "", "")
+        for name, place in places.items():
+            term = read_arguments({name: place}, scope, self._submission).terms.get(name)
+            plain = child(place, "value") or child(place, "default")
+            # A value that reads variables is not a default, but what stands in for none.
+            value = ABSENT if term is None else scope.value_of(term)
+            choices = [parameter_text(each) or each.text() for each in items(place, "enum")]
+            params[name.partition(".")[2]] = Param(
+                "str", (plain or place).origin, value, term is None, choices or None
+            )
+        metadata = child(self._top, "metadata")
+        name = text(metadata, "name") or text(metadata, "generateName").rstrip("-")
+        outputs = [self.entry.keys[each] for each in self.entry.outputs] if self.entry else []
+        return Interface(name, graph, params, outputs)
+
+    def read(
+        self,
+        graph: str,
+        scope: Scope,
+        given: Mapping[str, Term],
+        name: Term,
+        uid: Term,
+        whole: Interface | None,
+    ) -> None:
+        """Add its graphs to the plan.
+
+        `whole` is the run's interface, if the workflow is the run.
+        """
+        spec, submission = self._spec, self._submission
+        self._read_namespace(scope)
+        own = ParameterReader(
+            self.arguments,
+            given,
+            self._variables(scope, {}, name, uid),
+            submission,
+            is_run=whole is not None,
+        ).read()
+        scope = self._variables(scope, own.terms, name, uid)
+        reader = GraphReader(graph, spec, self._library, scope, submission)
+        limit = scope.known(spec.get("parallelism"), COUNT)
+        deadline = scope.known(spec.get("activeDeadlineSeconds"), parse_duration)
+        if whole:
+            whole.parallelism, whole.deadline = limit, deadline
+        else:
+            reader.parallelism = limit
+        root = submission.graphs[graph] = (
+            self._main(reader, own, self.entry) if self.entry else Graph(nodes={})
+        )
+        hooks = reader.hooks(spec, "", scope, "workflow.status", list(root.nodes))
+        root.nodes |= hooks
+        if root.deciding is not None:
+            root.deciding = [*root.deciding, *hooks]
+        reader.finish()
+        if limit and not whole:
+            self._check_parallelism(graph, limit)
+        if deadline and not whole:
+            self._set_deadline([n for key, n in root.nodes.items() if key not in hooks], deadline)
+
+    def _read_namespace(self, scope: Scope) -> None:
+        """Each step needs the namespace as it needs the spec's pod settings, so it joins them."""
+        if text(self._top, "metadata", "namespace"):
+            place = entries(self._top, "metadata")["namespace"]
+            known = scope.value_of(scope.template(place))
+            if known is ABSENT or check_namespace(place, known, self._submission):
+                self._spec["namespace"] = place
+
+    def _check_parallelism(self, graph: str, limit: int) -> None:
+        if width(self._submission.graphs, graph, recursion=limit) > limit:
+            self._spec["parallelism"].problem(
+                "inside another pipeline, these nested loops and templates could exceed the limit",
+                f"Set `parallelism` on the templates instead. {_LET_ARGO}",
+            )
+
+    def _set_deadline(self, nodes: list[Node], deadline: float) -> None:
+        """Only a whole run has a deadline. For one attempt of one step, a timeout is the same."""
+        if len(nodes) == 1 and isinstance(nodes[0].body, Task | Resource) and not nodes[0].retry:
+            nodes[0].timeout = min(deadline, nodes[0].timeout or deadline)
+        else:
+            self._spec["activeDeadlineSeconds"].problem(
+                "inside another pipeline, a deadline cannot span several steps or attempts",
+                f"Set activeDeadlineSeconds on the templates instead. {_LET_ARGO}",
+            )
+
+    def _entry(self) -> Template | None:
+        if "entrypoint" not in self._spec:
+            self._top.problem(
+                "the workflow has no entrypoint", "Name a template in spec.entrypoint."
+            )
+            return None
+        return self._library.named("", self._spec["entrypoint"])
+
+    def _main(self, reader: GraphReader, arguments: Arguments, entry: Template) -> Graph:
+        claims = {
+            f"claim_{index}": self._claim(place, reader.scope)
+            for index, place in enumerate(items(self._spec.get("volumeClaimTemplates")))
+        }
+        caller = self._spec["entrypoint"]
+        if not (entry.is_leaf or claims or "retryStrategy" in entry.fields | self._spec):
+            # Its steps are the run's own, which keeps their ids short.
+            return reader.graph(
+                reader.name,
+                entry,
+                bind_inputs(entry, arguments, caller, reader.scope, self._submission),
+                reader.scope,
+            )
+        node = reader.call(entry, arguments, caller, reader.scope)
+        node.after = list(claims)
+        keys = (entry.keys[each] for each in entry.outputs)
+        outputs: dict[str, Term] = {
+            key: Read(address=("tasks", entry.name, "outputs", key)) for key in keys
+        }
+        return Graph(nodes={**claims, entry.name: node}, outputs=outputs)
+
+    def _claim(self, place: Place, scope: Scope) -> Node:
+        if self._submission.backend == "process":
+            place.problem("a volume claim needs a cluster", USE_KUBERNETES)
+            return Node(body=Task())
+        leaf = Leaf(scope)
+        own = {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": claim_name(place)} | in_namespace(self._spec),
+        }
+        manifest = read_manifest(laid_over(built(place, own), place), leaf.inside.template)
+        return Node(inputs=leaf.inputs, body=Resource(manifest=manifest))
+
+    def _variables(
+        self, scope: Scope, arguments: Mapping[str, Term], name: Term, uid: Term
+    ) -> Scope:
+        parameters = {key: term for key, term in arguments.items() if key.startswith("parameters.")}
+        started = loosely("strftime", Read(address=("run", "started_at")), "%Y-%m-%dT%H:%M:%SZ")
+        is_steps = self.entry is not None and self.entry.body == "steps"
+        terms: dict[str, Term] = parameters | {
+            "name": name or Read(address=("run", "id")),
+            "uid": uid or Read(address=("run", "uid")),
+            "status": phase("run", may_err=not is_steps),
+            "failures": failures(),
+            "creationTimestamp": started,
+            "creationTimestamp.RFC3339": started,
+            "mainEntrypoint": text(self._spec.get("entrypoint")),
+            "serviceAccountName": text(self._spec.get("serviceAccountName")) or "default",
+            "parameters.json": parameters.get("parameters.json", as_json(parameters)),
+        }
+        for letter in "aAbBcdHIjmMpsSyYzZ":
+            terms[f"creationTimestamp.{letter}"] = loosely("strftime", started, f"%{letter}")
+        variables = dict(fixed({f"workflow.{key}": term for key, term in terms.items()}))
+        # A label may name the workflow's other variables, and is looked at only if it is read.
+        plain = scope.extended(dict(variables))
+        for key in ("labels", "annotations"):
+            written = entries(self._top, "metadata", key) | entries(self._metadata, key)
+            for label, place in written.items():
+                variables[f"workflow.{key}.{label}"] = partial(plain.template, place)
+        variables["workflow.namespace"] = lambda: (
+            scope.text(text(self._top, "metadata", "namespace"))
+            or str(self._submission.ask("namespace") or "default")
+        )
+        return scope.extended(variables)

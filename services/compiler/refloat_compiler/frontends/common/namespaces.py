@@ -1,0 +1,36 @@
+"""The namespace that an Argo or a Katib file names, which decides whose secrets its work gets."""
+
+import re
+
+from refloat.common.problems import quote
+from refloat.config.operator_file import ANY
+from refloat.documents.fields import Place
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import built, text
+
+
+def check_namespace(place: Place, namespace: str, submission: Submission) -> bool:
+    """Whether runs may use the namespace. If they may not, that is a problem at `place`."""
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
+        place.problem(f"{quote(namespace)} is not a namespace", "Use up to 63 of a-z, 0-9 and -.")
+        return False
+    own = submission.ask("namespace")
+    if own is None or {ANY, namespace} & {own, *submission.surroundings.config.allowed_namespaces}:
+        return True
+    place.problem(
+        f"runs may not use the namespace {quote(namespace)}",
+        f"Use Refloat's own, {own}, or have the operator add it to allow.namespaces.",
+    )
+    return False
+
+
+def with_secrets_of(namespace: str, place: Place, key: str = "") -> Place:
+    """A manifest for processes, whose secrets are in the folder secrets/<namespace>."""
+    if place.is_list:
+        return built(place, [with_secrets_of(namespace, each) for each in place.items()])
+    if not place.is_mapping:
+        return place
+    if key == "secretKeyRef":
+        return built(place, place.entries() | {"name": f"{namespace}/{text(place, 'name')}"})
+    entries = place.entries().items()
+    return built(place, {name: with_secrets_of(namespace, each, name) for name, each in entries})

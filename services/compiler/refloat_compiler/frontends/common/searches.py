@@ -1,0 +1,122 @@
+"""What a search needs checked and read alike in every format."""
+
+import importlib.util
+import math
+from collections.abc import Callable, Mapping
+from typing import Final
+
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.common.regex import compile_pattern
+from refloat.documents.fields import Place
+from refloat.plan.search import Dimension, Study
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.scalars import choice, number
+
+COUNT: Final = number("int", 1, 1_000_000, "It is from 1 to 1000000.")
+FAILURES: Final = number("int", 0, 1_000_000, "It is 0 or more.")
+SEED: Final = number("int", 0, 2**63, "It is 0 or more.")
+REAL: Final = number("float", -math.inf, math.inf, "")
+_TPE: Final[dict[str, Callable[[str], Json]]] = {
+    "initial": FAILURES,
+    "candidates": number("int", 1, 10_000, "It is from 1 to 10000."),
+    "gamma": number("float", 1e-6, 1, "It is the share of trials that count as good: up to 1."),
+    "prior_weight": number("float", 1e-9, 1e9, "It is above 0."),
+}
+SETTINGS: Final[dict[str, dict[str, Callable[[str], Json]]]] = {
+    "random": {},
+    "grid": {},
+    "tpe": _TPE,
+    "multivariate-tpe": _TPE,
+    "cmaes": {
+        "sigma": number("float", 1e-9, 1, "It is a share of each range: up to 1."),
+        "restart": choice("none", "ipop", "bipop"),
+    },
+    "sobol": {},
+    "bayesian": {"initial": FAILURES, "acquisition": choice("ei", "pi", "lcb")},
+    "hyperband": {
+        "budget": str,
+        "max_budget": number("float", 1, 1e9, "It is 1 or more."),
+        "eta": number("float", 1.5, 100, "It is 2 or more."),
+    },
+}
+NOT_SUPPORTED: Final = dict.fromkeys(("pbt", "enas", "darts"), "Use tpe or hyperband.")
+_PACKAGES: Final = {"cmaes": "cmaes", "sobol": "scipy", "bayesian": "sklearn"}
+
+
+def metric_pattern(pattern: str) -> str:
+    if compile_pattern(pattern).groups < 2:
+        raise Invalid(
+            f"{quote(pattern)} needs two groups", "The first is the name, the second the value."
+        )
+    return pattern
+
+
+def check_dimension(dimension: Dimension, place: Place) -> None:
+    if dimension.min > dimension.max:
+        place.problem(f"min {dimension.min:g} is above max {dimension.max:g}", "Swap them.")
+    elif dimension.log and dimension.min <= 0:
+        place.problem("a log scale needs a min above 0", "Raise min.")
+    elif dimension.step is not None and dimension.step <= 0:
+        place.problem("the step is not above 0", "Raise it, or leave it out.")
+    elif dimension.integer and any(
+        value % 1 for value in (dimension.min, dimension.max, dimension.step or 1)
+    ):
+        place.problem(
+            "an int's min, max and step are whole numbers", "Round them, or make it a float."
+        )
+    else:
+        return
+    dimension.min, dimension.max, dimension.step = (
+        1,
+        1,
+        1,
+    )  # So that the checks which follow can run.
+
+
+def distinct(choices: list[Json], place: Place) -> list[Json]:
+    if not choices:
+        place.problem("there is nothing to choose from", "List at least one value.")
+    return list({repr(each): each for each in choices}.values())
+
+
+def finish_study(
+    study: Study, algorithm: Place, places: Mapping[str, Place], submission: Submission
+) -> None:
+    """Check the study as a whole. `places` are its dimensions'."""
+    submission.searches += 1
+    study.trials = submission.surroundings.trials or study.trials
+    study.collector.live = study.early_stopping is not None
+    package = _PACKAGES.get(study.algorithm)
+    if package and importlib.util.find_spec(package) is None:
+        algorithm.problem(f"{study.algorithm} needs {package}", "pip install 'refloat[search]'")
+    if study.algorithm == "grid":
+        for name in (name for name, each in study.space.items() if each.size == math.inf):
+            places[name].problem("a grid cannot cover a range without a step", "Give it a step.")
+    if study.algorithm == "cmaes" and len(study.space) < 2:
+        algorithm.problem("cmaes needs two parameters or more", "For one, use tpe or bayesian.")
+    if study.algorithm == "hyperband":
+        _check_hyperband(study, algorithm)
+    if study.early_stopping and study.collector.format == "tensorboard":
+        algorithm.problem(
+            "early stopping cannot follow event files", "Print the objective instead."
+        )
+
+
+def _check_hyperband(study: Study, algorithm: Place) -> None:
+    name, most = study.settings.get("budget"), study.settings.get("max_budget")
+    if name is None or most is None:
+        algorithm.problem(
+            "hyperband needs its budget", "Name the parameter, and give its largest value."
+        )
+    elif name not in study.space:
+        if (close := suggest(name, study.space, "")).startswith("Did"):
+            algorithm.problem(f"there is no parameter {quote(name)}", close)
+        study.space[name] = Dimension(min=1, max=most, step=1, integer=most % 1 == 0)
+    elif study.space[name].choices:
+        algorithm.problem(f"the budget {name} is not a range", "Give it a min and a max.")
+    elif study.space[name].min > most:
+        algorithm.problem(
+            f"the range of {name} starts above the largest budget, {most:g}",
+            "Lower its min, or leave it out of the space.",
+        )

@@ -1,0 +1,68 @@
+"""A Katib Experiment as a plan with one search."""
+
+import re
+from typing import Final
+
+from refloat.documents.fields import Place
+from refloat.plan.model import Graph, Node, Search
+from refloat.plan.terms import Read, Term
+from refloat_compiler.frontends.argo.embedding import TEMPLATE_KINDS
+from refloat_compiler.frontends.common.context import Interface, Source
+from refloat_compiler.frontends.common.fields import built, child, entries, text
+from refloat_compiler.frontends.common.namespaces import check_namespace
+from refloat_compiler.frontends.common.scalars import choice
+from refloat_compiler.frontends.common.searches import COUNT
+from refloat_compiler.frontends.katib.study import read_study
+from refloat_compiler.frontends.katib.trial import TrialReader
+
+_FIELDS: Final = (
+    "objective", "algorithm", "earlyStopping", "parameters", "parallelTrialCount", "maxTrialCount",
+    "maxFailedTrialCount", "resumePolicy", "metricsCollectorSpec", "trialTemplate",
+)  # fmt: skip
+_REFUSED: Final = {"nasConfig": "Refloat has no architecture search. Search over `parameters`."}
+_NODE: Final = "trial"
+_OUTPUTS: Final = ("best", "trials")
+
+
+def compile_katib(documents: list[Place], source: Source) -> Interface:
+    submission = source.submission
+    top = next(each for each in documents if text(each, "kind") == "Experiment")
+    beside = [each for each in documents if text(each, "kind") in ("ConfigMap", *TEMPLATE_KINDS)]
+    for each in documents:
+        if each is not top and each not in beside:
+            each.problem(
+                "this document is not supported here",
+                "Keep one Experiment in a file, with its ConfigMap or WorkflowTemplates.",
+            )
+    fields = top.fields(("apiVersion", "kind", "metadata", "spec", "status"))
+    fields.get("apiVersion", built(top, "")).read(choice("kubeflow.org/v1beta1"))
+    name = text(top, "metadata", "name") or text(top, "metadata", "generateName").rstrip("-")
+    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", name):
+        fix = "Use up to 40 of a-z, digits and -, starting with a letter."
+        (child(top, "metadata", "name") or top).problem("the experiment's name is not valid", fix)
+    namespace = text(top, "metadata", "namespace")
+    if namespace and not check_namespace(
+        entries(top, "metadata")["namespace"], namespace, submission
+    ):
+        namespace = ""  # It is refused, and the trials need not say so again.
+    interface = Interface(name, source.graph, {}, list(_OUTPUTS))
+    source.declare(interface)
+    spec = fields.get("spec") or built(top, {})
+    fields = spec.fields(_FIELDS, _REFUSED)
+    if "resumePolicy" in fields:  # Any search can be resumed.
+        fields["resumePolicy"].read(choice("Never", "LongRunning", "FromVolume"))
+    study = read_study(spec, fields, submission)
+    reader = TrialReader(
+        fields.get("trialTemplate") or built(spec, {}), beside, namespace, submission
+    )
+    study.collector.pod_labels = reader.pod_labels
+    trial = reader.read(f"{source.graph}/{_NODE}", name, study.space) if study.space else None
+    limit = fields["parallelTrialCount"].read(COUNT) if "parallelTrialCount" in fields else None
+    nodes = (
+        {_NODE: Node(body=Search(each=trial, parallelism=limit or 3, study=study))} if trial else {}
+    )
+    outputs: dict[str, Term] = {
+        key: Read(address=("tasks", _NODE, "outputs", key)) for key in _OUTPUTS
+    }
+    submission.graphs[source.graph] = Graph(nodes=nodes, outputs=outputs)
+    return interface

@@ -1,0 +1,237 @@
+"""An Experiment's parameters, objective, algorithm and collector."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Final, get_args
+
+from refloat.common.model import Json
+from refloat.common.problems import quote, suggest
+from refloat.documents.fields import Place, Problems
+from refloat.plan.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
+from refloat.protocol.bundles import inner_path
+from refloat_compiler.frontends.common import searches
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import built, child, entries, items, text
+from refloat_compiler.frontends.common.scalars import choice, number
+
+_ALGORITHMS: Final = {
+    name.replace("bayesian", "bayesianoptimization"): name for name in searches.SETTINGS
+}
+_SETTINGS: Final = {
+    "n_startup_trials": "initial", "n_initial_points": "initial", "n_ei_candidates": "candidates",
+    "restart_strategy": "restart", "acq_func": "acquisition", "resource_name": "budget",
+    "r_l": "max_budget",
+}  # fmt: skip
+_FIXED_IN_BAYESIAN: Final = {
+    "base_estimator": choice("GP"),
+    "acq_optimizer": choice("auto", "sampling", "lbfgs"),
+}
+"""The model is a Gaussian process, and any optimiser seeks the same maximum of its acquisition."""
+_DEFAULT_PATHS: Final = {
+    "File": "/var/log/katib/metrics.log",
+    "TensorFlowEvent": "/var/log/katib/tfevent/",
+}
+_SIGMA: Final = number("float", 1e-12, 1e12, "It is above 0.")
+_DISTRIBUTIONS: Final = choice("uniform", "logUniform", "normal", "logNormal", "unknown")
+
+
+def read_study(spec: Place, fields: dict[str, Place], submission: Submission) -> Study:
+    def read(name: str, convert: Callable[[str], Json]) -> Json:
+        return fields[name].read(convert) if name in fields else None
+
+    places: dict[str, Place] = {}
+    for place in items(fields.get("parameters")):
+        if (name := text(place, "name")) in places or not name:
+            place.problem(f"a parameter needs a name of its own, not {quote(name)}", "Rename it.")
+        places[name] = place
+    if not places and "nasConfig" not in spec.entries():
+        spec.problem("the experiment has no parameters", "List them under `parameters`.")
+    objective, strategies = _read_objective(_needed(spec, "objective"))
+    failures = read("maxFailedTrialCount", searches.FAILURES)
+    study = Study(
+        space={name: _read_dimension(place) for name, place in places.items()},
+        objective=objective,
+        trials=read("maxTrialCount", searches.COUNT),
+        max_failures=None
+        if failures is None
+        else max(failures, 1) - 1,  # Katib stops at its limit.
+        strategies=strategies,
+        collector=_read_collector(fields.get("metricsCollectorSpec"), list(strategies)),
+        early_stopping=_read_early_stopping(fields.get("earlyStopping")),
+    )
+    algorithm = _needed(spec, "algorithm")
+    _read_algorithm(algorithm, study)
+    _fit_space_to_algorithm(study, places)
+    searches.finish_study(study, algorithm, places, submission)
+    return study
+
+
+def _needed(place: Place, key: str) -> Place:
+    if (found := child(place, key)) is None or found.is_null:
+        place.problem(f"`{key}` is missing", "Add it.")
+        return replace(built(place, {}), problems=Problems())  # What it lacks in turn is not news.
+    return found
+
+
+def _read_objective(place: Place) -> tuple[Objective, dict[str, Json]]:
+    fields = place.fields(
+        ("type", "goal", "objectiveMetricName", "additionalMetricNames", "metricStrategies")
+    )
+    objective = Objective(
+        metric=_needed(place, "objectiveMetricName").text() or "objective",
+        maximize=_needed(place, "type").read(choice("minimize", "maximize")) == "maximize",
+        goal=fields["goal"].read(searches.REAL) if "goal" in fields else None,
+    )
+    names = [
+        objective.metric,
+        *(each.text() or "" for each in items(fields.get("additionalMetricNames"))),
+    ]
+    strategies: dict[str, Json] = dict.fromkeys(names, "max" if objective.maximize else "min")
+    for each in items(fields.get("metricStrategies")):
+        each.fields(("name", "value"))
+        if name := _needed(each, "name").read(choice(*names)):
+            strategies[name] = _needed(each, "value").read(choice(*get_args(Strategy))) or "latest"
+    return objective, strategies
+
+
+def _read_dimension(place: Place) -> Dimension:
+    place.fields(("name", "parameterType", "feasibleSpace"))
+    kind = _needed(place, "parameterType").read(choice("int", "double", "categorical", "discrete"))
+    space = _needed(place, "feasibleSpace")
+    # An SDK may write out the fields of the other types, empty.
+    space = built(
+        space, {k: v for k, v in space.entries().items() if v.value() not in ("", [], None)}
+    )
+    if kind not in ("int", "double"):
+        space.fields(("list", "distribution") if kind else space.entries())
+        return Dimension(
+            choices=searches.distinct([each.text() for each in items(space, "list")], space)
+            if kind
+            else [""]
+        )
+    fields = space.fields(("min", "max", "step", "distribution"))
+    shape = (
+        fields["distribution"].read(_DISTRIBUTIONS) if "distribution" in fields else None
+    ) or ""
+    dimension = Dimension(
+        min=_needed(space, "min").read(searches.REAL) or 0,
+        max=_needed(space, "max").read(searches.REAL) or 0,
+        step=fields["step"].read(searches.REAL)
+        if "step" in fields
+        else 1
+        if kind == "int"
+        else None,
+        integer=kind == "int",
+        log=shape.startswith("log"),
+        normal=shape.lower().endswith("normal"),
+    )
+    searches.check_dimension(dimension, space)
+    return dimension
+
+
+def _settings(place: Place) -> dict[str, Place]:
+    place.fields(("algorithmName", "algorithmSettings"))
+    listed = [each for each in items(place, "algorithmSettings") if each.fields(("name", "value"))]
+    return {text(each, "name"): _needed(each, "value") for each in listed}
+
+
+def _read_algorithm(place: Place, study: Study) -> None:
+    named, settings = _needed(place, "algorithmName"), _settings(place)
+    if named.text() in searches.NOT_SUPPORTED:
+        named.problem(f"{named.text()} is not supported", searches.NOT_SUPPORTED[text(named)])
+        return
+    if (name := named.read(choice(*_ALGORITHMS))) is None:
+        return
+    algorithm: Json = _ALGORITHMS[name]
+    study.algorithm, readers = algorithm, searches.SETTINGS[algorithm]
+    for written, value in settings.items():
+        key = _SETTINGS.get(written.lower(), written)
+        if key == "random_state":
+            study.seed = value.read(searches.SEED)
+        elif key in _FIXED_IN_BAYESIAN and algorithm == "bayesian":
+            value.read(_FIXED_IN_BAYESIAN[key])
+        elif key == "acquisition" and key in readers:
+            spelled = text(value).lower().removesuffix("ps").replace("gp_hedge", "ei")
+            study.settings[key] = built(value, spelled).read(readers[key])
+        elif key == "sigma" and key in readers:
+            study.settings[key] = _share(value.read(_SIGMA), study)
+        elif key in readers:
+            study.settings[key] = value.read(readers[key])
+        else:
+            known = [
+                "random_state",
+                *(k for k, v in _SETTINGS.items() if v in readers),
+                *(readers.keys() - _SETTINGS.values()),
+            ]
+            value.problem(
+                f"{name} has no setting {quote(written)}", suggest(written, known, "settings")
+            )
+    study.settings = {key: value for key, value in study.settings.items() if value is not None}
+
+
+def _fit_space_to_algorithm(study: Study, places: dict[str, Place]) -> None:
+    """Two of Katib's algorithms do not take a range as the others do."""
+    for name, each in study.space.items():
+        if study.algorithm == "bayesian" and not each.integer and each.min > 0:
+            each.log = each.log or not text(places[name], "feasibleSpace", "distribution")
+        if name == study.settings.get("budget") and (most := study.settings.get("max_budget")):
+            # Hyperband never reads the range of its budget, and gives it whole numbers.
+            study.space[name] = Dimension(min=1, max=most, step=1, integer=True)
+
+
+def _share(sigma: float | None, study: Study) -> float | None:
+    """Katib's sigma is in the parameters' own units."""
+    widths = [each.max - each.min for each in study.space.values() if each.max > each.min]
+    return sigma and min(sigma / min(widths, default=1), 1)
+
+
+def _read_early_stopping(place: Place | None) -> EarlyStopping | None:
+    if place is None or not place.entries():
+        return None
+    _needed(place, "algorithmName").read(choice("medianstop"))
+    names = {"min_trials_required": "min_trials", "start_step": "start_step"}
+    rule = EarlyStopping(fixed_mean=True)
+    for name, value in _settings(place).items():
+        if built(value, name).read(choice(*names)):
+            setattr(rule, names[name], value.read(searches.COUNT) or 1)
+    return rule
+
+
+def _read_collector(place: Place | None, names: list[str]) -> Collector:
+    collector, kind = Collector(names=names), text(place, "collector", "kind") or "StdOut"
+    if place is None:
+        return collector
+    place.fields(("collector", "source"))
+    if kind not in ("StdOut", *_DEFAULT_PATHS):
+        fix = "Print the metrics, or write them to a file: StdOut, File or TensorFlowEvent."
+        (child(place, "collector", "kind") or place).problem(
+            f"the {kind} collector is not supported", fix
+        )
+        return collector
+    known = {
+        "collector": ["kind"],
+        "source": ["filter", "fileSystemPath"],
+        "source.filter": ["metricsFormat"],
+        "source.fileSystemPath": ["path", "kind", "format"],
+    }
+    for path, keys in known.items():
+        if found := child(place, *path.split(".")):
+            found.fields(keys)
+    file = entries(place, "source", "fileSystemPath")
+    if kind == "StdOut" and file:
+        next(iter(file.values())).problem("StdOut reads no file", "Use the File collector.")
+    elif kind != "StdOut":
+        collector.path = text(file.get("path")) or _DEFAULT_PATHS[kind]
+        if inner_path(collector.path.lstrip("/")) is None or not collector.path.startswith("/"):
+            file["path"].problem(
+                "this is not a plain absolute path", "Write it as /var/log/metrics.log."
+            )
+    if "format" in file and file["format"].read(choice("TEXT", "JSON")) == "JSON":
+        collector.format = "json"
+    if kind == "TensorFlowEvent":
+        collector.format = "tensorboard"
+    for pattern in items(place, "source", "filter", "metricsFormat"):
+        collector.patterns.append(pattern.read(searches.metric_pattern) or "")
+        if collector.format != "text":
+            pattern.problem(f"{collector.format} has no use for a filter", "Remove it.")
+    return collector

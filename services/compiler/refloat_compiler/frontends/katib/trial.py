@@ -1,0 +1,244 @@
+"""An Experiment's `trialTemplate` as the node of each trial."""
+
+import re
+from collections.abc import Mapping
+from typing import Final
+
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.documents.fields import Place
+from refloat.documents.yaml_tree import Scalar
+from refloat.plan.model import Node, Resource
+from refloat.plan.search import Dimension
+from refloat.plan.terms import Constant, Join, Read, Term, apply, loosely
+from refloat_compiler.frontends.argo import embedding as argo
+from refloat_compiler.frontends.argo.scope import joined
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import (
+    built,
+    child,
+    embedded,
+    entries,
+    flag,
+    items,
+    laid_over,
+    text,
+)
+from refloat_compiler.frontends.common.manifests import check_kind, read_manifest
+from refloat_compiler.frontends.common.namespaces import check_namespace, with_secrets_of
+from refloat_compiler.frontends.katib.gjson import translate
+
+_FIELDS: Final = (
+    "trialSpec", "configMap", "trialParameters", "primaryContainerName", "primaryPodLabels",
+    "successCondition", "failureCondition", "retain",
+)  # fmt: skip
+_PLACEHOLDER: Final = re.compile(r"\$\{trialParameters\.([^{}]*)\}")
+_OWN_NAME: Final = "$name"
+_NAME: Final = f"${{trialParameters.{_OWN_NAME}}}"
+_MASTER: Final = {"training.kubeflow.org/job-role": "master"}
+_PRIMARY_LABELS: Final = {
+    **dict.fromkeys(("TFJob", "PyTorchJob", "XGBoostJob", "MPIJob"), _MASTER),
+    "TrainJob": {
+        "jobset.sigs.k8s.io/replicatedjob-name": "node",
+        "batch.kubernetes.io/job-completion-index": "0",
+    },
+}
+_JOB_ENDS: Final = {
+    key: f'status.conditions.#(type=="{kind}")#|#(status=="True")#'
+    for key, kind in (("successCondition", "Complete"), ("failureCondition", "Failed"))
+}
+
+
+class TrialReader:
+    def __init__(
+        self, place: Place, beside: list[Place], namespace: str, submission: Submission
+    ) -> None:
+        """`beside` are the file's ConfigMaps and WorkflowTemplates."""
+        config_maps = [each for each in beside if text(each, "kind") == "ConfigMap"]
+        self._library = [each for each in beside if each not in config_maps]
+        self._place, self._namespace, self._submission = place, namespace, submission
+        self._fields = place.fields(_FIELDS)
+        self._manifest = self._find_manifest(config_maps)
+        self._values: dict[str, Term] = {}
+        self._inputs: dict[str, Term] = {}
+
+    @property
+    def pod_labels(self) -> dict[str, str]:
+        stated = {
+            name: text(each) for name, each in entries(self._place, "primaryPodLabels").items()
+        }
+        kind = text(self._manifest, "kind")
+        is_one_process = self._submission.backend == "process" and kind in ("Job", "Pod")
+        return {} if is_one_process else stated or _PRIMARY_LABELS.get(kind, {})
+
+    def read(self, graph: str, experiment: str, space: Mapping[str, Dimension]) -> Node | None:
+        if self._manifest is None:
+            return None
+        if flag(self._place, "retain"):
+            self._submission.note(
+                self._fields["retain"],
+                "a trial's resource is removed when it ends; its log is kept",
+            )
+        declared = self._read_parameters(self._manifest, experiment, space)
+        primary = text(self._place, "primaryContainerName")
+        metadata = {"name": _NAME} | ({"namespace": self._namespace} if self._namespace else {})
+        manifest = laid_over(
+            _marked(self._manifest, primary), built(self._manifest, {"metadata": metadata})
+        )
+        for key in entries(self._manifest, "metadata").keys() & {"name", "namespace"}:
+            written = entries(self._manifest, "metadata")[key]
+            written.problem(f"each trial gets its own {key}", "Leave it out.")
+        conditions = {key: self._condition(key) for key in _JOB_ENDS}
+        if argo.is_compiled(manifest, self._submission):
+            library = [_marked(each, primary) for each in self._library]
+            node = argo.as_call(manifest, graph, self._submission, self._split, library)
+        else:
+            argo.refuse_templates(self._library)
+            if self._namespace and self._submission.backend == "process":
+                manifest = with_secrets_of(self._namespace, manifest)
+            node = Node(body=self._resource(manifest, *conditions.values()))
+            node.inputs = self._inputs
+        for name in declared.keys() - set(_PLACEHOLDER.findall(repr(manifest.value()))):
+            declared[name].problem(
+                f"{quote(name)} is not used", f"Write ${{trialParameters.{name}}} in the template."
+            )
+        return node
+
+    def _resource(self, manifest: Place, success: str | None, failure: str | None) -> Resource:
+        resource = Resource(
+            manifest=read_manifest(manifest, self._template), success=success, failure=failure
+        )
+        check_kind(resource.manifest, manifest)
+        resource.container = text(self._place, "primaryContainerName") or None
+        if text(manifest, "kind") in ("Job", "Pod") and resource.container:
+            pod = child(manifest, "spec", "template") or manifest
+            names = [text(each, "name") for each in items(pod, "spec", "containers")]
+            if resource.container not in names:
+                message = f"the pod has no container {quote(resource.container)}"
+                self._fields["primaryContainerName"].problem(
+                    message, suggest(resource.container, names, "containers")
+                )
+        return resource
+
+    def _condition(self, key: str) -> str | None:
+        written = text(self._fields.get(key))
+        if not written or (text(self._manifest, "kind") == "Job" and written == _JOB_ENDS[key]):
+            return None
+        return self._fields[key].read(translate)
+
+    def _find_manifest(self, config_maps: list[Place]) -> Place | None:
+        fields = self._fields
+        if ("trialSpec" in fields) == ("configMap" in fields):
+            self._place.problem("a trial has one template", "Give `trialSpec` or `configMap`.")
+            return None
+        if "trialSpec" in fields:
+            return fields["trialSpec"]
+        place, keys = fields["configMap"], ("configMapName", "configMapNamespace", "templatePath")
+        place.fields(keys)
+        name, namespace, key = (text(place, each) for each in keys)
+        found = [
+            entries(each, "data") for each in config_maps if text(each, "metadata", "name") == name
+        ]
+        written = child(place, "configMapNamespace")
+        if not found and written and not check_namespace(written, namespace, self._submission):
+            return None
+        answer = None if found or not name else self._submission.ask("config-map", namespace, name)
+        data = found[0] if found else {k: built(place, v) for k, v in (answer or {}).items()}
+        if key in data:
+            return embedded(data[key], text(data[key]))
+        if data:
+            place.problem(f"the ConfigMap has no key {quote(key)}", suggest(key, data, "keys"))
+        else:
+            fix = "Put it in this file after a line with ---, or in a namespace that runs may use."
+            place.problem(f"the ConfigMap {quote(name)} is not at hand", fix)
+        return None
+
+    def _read_parameters(
+        self, manifest: Place, experiment: str, space: Mapping[str, Dimension]
+    ) -> dict[str, Place]:
+        seed = Join(parts=[Read(address=("run", "uid")), Read(address=("node", "id"))])
+        name = Join(
+            parts=[f"{experiment}-", loosely("trunc", apply("uuid", seed), Constant(value=8))]
+        )
+        references: dict[str, Term] = {key: Read(address=("item", key)) for key in space}
+        for key, dimension in space.items() if "trialSpec" in self._fields else ():
+            if any("\\" in each for each in dimension.choices if isinstance(each, str)):
+                # Katib pastes the value into a JSON string, so its escapes are read.
+                references[key] = loosely("go.unescape", references[key])
+        about: dict[str, Term] = {
+            "Name": name,
+            "Kind": text(manifest, "kind"),
+            "APIVersion": text(manifest, "apiVersion"),
+            "Namespace": "",
+        }
+        for key in ("Labels", "Annotations"):
+            about |= {
+                f"{key}[{k}]": text(v)
+                for k, v in entries(manifest, "metadata", key.lower()).items()
+            }
+        references |= {f"${{trialSpec.{key}}}": term for key, term in about.items()}
+        declared, self._values = dict[str, Place](), {_OWN_NAME: name}
+        for place in items(self._fields.get("trialParameters")):
+            place.fields(("name", "reference", "description"))
+            own, reference = text(place, "name"), text(place, "reference")
+            if own in self._values:
+                place.problem(f"{quote(own)} is declared twice", "Rename one of them.")
+            elif reference not in references:
+                place.problem(
+                    f"there is no parameter {quote(reference)}",
+                    suggest(reference, references, "references"),
+                )
+            declared[own], self._values[own] = place, references.get(reference, "")
+            if reference == "${trialSpec.Namespace}":
+                self._values[own] = (
+                    self._namespace or self._submission.ask("namespace") or "default"
+                )
+        for key in set(space) - {text(place, "reference") for place in declared.values()}:
+            self._place.problem(
+                f"no trial parameter refers to {quote(key)}", "Add it to `trialParameters`."
+            )
+        return declared
+
+    def _split(self, written: str) -> list[Term]:
+        pieces: list[Term] = list(_PLACEHOLDER.split(written))
+        for index in range(1, len(pieces), 2):
+            if (name := str(pieces[index])) not in self._values:
+                known = self._values.keys() - {_OWN_NAME}
+                raise Invalid(
+                    f"trialParameters has no {quote(name)}",
+                    suggest(name, known, "trial parameters"),
+                )
+            pieces[index] = Join(parts=[self._values[name]])
+        return [piece for piece in pieces if piece != ""]
+
+    def _template(self, place: Place) -> Term:
+        parts: list[Term] = []
+        names = iter(_PLACEHOLDER.findall(place.text() or ""))
+        for piece in place.read(self._split) or []:
+            if not isinstance(piece, str):
+                self._inputs[name := next(names)] = piece
+                piece = Read(address=("inputs", name))
+            parts.append(piece)
+        term = joined(parts)
+        # A ConfigMap holds YAML, in which a placeholder without quotes may become a number.
+        plain = "configMap" in self._fields and isinstance(place.tree, Scalar) and place.tree.plain
+        return loosely("loose", term) if plain and not isinstance(term, str) else term
+
+
+def _marked(place: Place, primary: str, key: str = "") -> Place:
+    """With the trial's name where Katib puts it in pods."""
+    if place.is_list:
+        return built(place, [_marked(each, primary, key) for each in place.items()])
+    if not place.is_mapping:
+        return place
+    fields: dict[str, object] = {
+        name: _marked(each, primary, name) for name, each in place.entries().items()
+    }
+    if (key == "containers" and place.entries().get("name", place).value() == primary) or (
+        key in ("container", "script") and primary == "main"
+    ):
+        others = [each for each in items(place, "env") if text(each, "name") != "KATIB_TRIAL_NAME"]
+        fields["env"] = [{"name": "KATIB_TRIAL_NAME", "value": _NAME}, *others]
+    if key == "template" and "spec" in fields:
+        labels = {"metadata": {"labels": {"katib.kubeflow.org/trial": _NAME}}}
+        return laid_over(built(place, fields), built(place, labels))
+    return built(place, fields)

@@ -1,0 +1,127 @@
+"""The steps that KFP's back end does itself: importers, and making and deleting volume claims."""
+
+from typing import Final
+
+from refloat.common.values import check_json, whole_numbers
+from refloat.documents.fields import Place
+from refloat.plan.manifests import merge
+from refloat.plan.model import Call, Graph, Manifest, Node, Resource, Task
+from refloat.plan.terms import NOTHING, Constant, FirstOf, Join, MapOf, Read, Term
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import child, flag, text
+from refloat_compiler.frontends.kfp.definitions import RECOMPILE
+from refloat_compiler.frontends.kfp.placeholders import TASK_UUID
+from refloat_compiler.frontends.kfp.pod_values import filled, mapping
+from refloat_compiler.frontends.kfp.wiring import Wiring
+from refloat_compiler.process_backend import USE_KUBERNETES
+
+CLAIM_IMAGES: Final = ("argostub/createpvc", "argostub/deletepvc")
+WORKSPACE_CLAIM: Final = Join(parts=["workspace-", Read(address=("run", "uid"))])
+_IMPORTER: Final = "$importer"
+_IMPORTER_FIELDS: Final = (
+    "artifactUri",
+    "typeSchema",
+    "metadata",
+    "reimport",
+    "downloadToWorkspace",
+)
+
+
+def read_importer(
+    task: str, place: Place, inputs: dict[str, Term], wiring: Wiring, submission: Submission
+) -> Node:
+    """It starts nothing: it is a graph with no nodes, whose output is its input."""
+    fields = place.fields(_IMPORTER_FIELDS)
+    source = child(place, "artifactUri")
+    # For an f-string, only the task's input is right: the constant keeps the SDK's markers.
+    uri = inputs.get(text(source, "runtimeParameter") or "uri")
+    if uri is None:
+        constant = child(source, "constant") or child(source, "constantValue", "stringValue")
+        uri = (
+            constant.read(lambda written: wiring.expand(written, task, inputs))
+            if constant
+            else None
+        )
+    if uri is None:
+        place.problem("the importer has no URI", RECOMPILE)
+    written = fields.get("metadata")
+    metadata = written and written.attempt(
+        lambda: wiring.expand(
+            whole_numbers(check_json(wiring.dialect.value(written))), task, inputs
+        )
+    )
+    artifact: dict[str, Term] = {
+        "type": "path",
+        "uri": uri or "",
+        "metadata": metadata or Constant(value={}),
+    }
+    if flag(place, "reimport"):  # Its content may have changed, so what reads it is not cached.
+        artifact["version"] = Read(address=("run", "uid"))
+    if flag(place, "downloadToWorkspace"):
+        message = (
+            "an imported artifact is fetched for each task that reads it, not into the workspace"
+        )
+        submission.note(fields["downloadToWorkspace"], message)
+    submission.graphs[_IMPORTER] = Graph(
+        nodes={}, outputs={"artifact": Read(address=("params", "artifact"))}
+    )
+    return Node(inputs={"artifact": MapOf(entries=artifact)}, body=Call(graph=_IMPORTER))
+
+
+def read_claim_step(
+    place: Place, image: str, inputs: dict[str, Term], submission: Submission
+) -> Node:
+    if submission.backend == "process":
+        place.problem("a volume claim needs a cluster", USE_KUBERNETES)
+        return Node(body=Task())
+
+    def given(name: str) -> Term:
+        return Read(address=("inputs", name))
+
+    if image.endswith("deletepvc"):
+        resource = _claim(place, mapping(name=given("pvc_name")), NOTHING)
+        return Node(inputs=inputs, body=resource.model_copy(update={"action": "delete"}))
+    if all(isinstance(inputs.get(name), Constant) for name in ("pvc_name", "pvc_name_suffix")):
+        place.problem("pvc_name and pvc_name_suffix are both given", "Give one of them.")
+    generated = Join(parts=[given("$uuid"), FirstOf(options=[given("pvc_name_suffix"), ""])])
+    metadata = mapping(
+        name=FirstOf(options=[filled(given("pvc_name")), generated]),
+        annotations=given("annotations"),
+    )
+    spec = mapping(
+        accessModes=given("access_modes"),
+        resources=mapping(requests=mapping(storage=given("size"))),
+        storageClassName=given("storage_class_name"),
+        volumeName=filled(given("volume_name")),
+        dataSource=filled(given("data_source")),
+    )
+    resource = _claim(place, metadata, spec)
+    resource.outputs["name"] = "metadata.name"
+    return Node(inputs=inputs | {"$uuid": TASK_UUID}, body=resource)
+
+
+def read_workspace(place: Place, wiring: Wiring) -> Node:
+    place.fields(("size", "kubernetes"))
+    patch = child(place, "kubernetes", "pvcSpecPatch")
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": text(place, "size")}},
+    }
+    spec = merge(spec, whole_numbers(wiring.dialect.value(patch)) if patch else {})
+    body = _claim(place, mapping(name=Read(address=("inputs", "name"))), Constant(value=spec))
+    return Node(inputs={"name": WORKSPACE_CLAIM}, body=body)
+
+
+def _claim(place: Place, metadata: Term, spec: Term) -> Resource:
+    entries = {
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": metadata,
+        "spec": spec,
+    }
+    lines = {"": place.line, "spec": place.line}
+    return Resource(
+        manifest=Manifest(
+            term=MapOf(entries=entries), path=place.path, file=place.file, lines=lines
+        )
+    )

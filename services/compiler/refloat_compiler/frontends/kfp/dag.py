@@ -1,0 +1,307 @@
+"""A DAG component as a graph. Conditions, loops, exit handlers and sub-pipelines all are one."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Final
+
+from refloat.common.model import Json
+from refloat.common.problems import quote
+from refloat.common.values import from_text, whole_numbers
+from refloat.documents.fields import Place
+from refloat.plan.model import Cache, Call, Graph, Loop, Node, Task
+from refloat.plan.terms import Constant, Convert, FirstOf, Read, Term, addresses, apply
+from refloat_compiler.frontends.common.context import Source
+from refloat_compiler.frontends.common.fields import child, entries, flag, items, text, whole
+from refloat_compiler.frontends.common.graphs import check_cycles, producers
+from refloat_compiler.frontends.kfp import builtins
+from refloat_compiler.frontends.kfp.conditions import read_condition
+from refloat_compiler.frontends.kfp.container import read_container
+from refloat_compiler.frontends.kfp.definitions import (
+    RECOMPILE,
+    Definitions,
+    Dialect,
+    read_definitions,
+)
+from refloat_compiler.frontends.kfp.kubernetes import PodSettings
+from refloat_compiler.frontends.kfp.markers import CHANNEL
+from refloat_compiler.frontends.kfp.placeholders import JobFacts, Placeholders
+from refloat_compiler.frontends.kfp.retry import read_retry
+from refloat_compiler.frontends.kfp.wiring import Wiring
+
+COMPONENT: Final = (
+    "inputDefinitions",
+    "outputDefinitions",
+    "executorLabel",
+    "dag",
+    "taskConfigPassthroughs",
+)
+_TASK: Final = (
+    "taskInfo", "componentRef", "inputs", "dependentTasks", "cachingOptions", "retryPolicy",
+    "triggerPolicy", "parameterIterator", "artifactIterator", "iteratorPolicy",
+)  # fmt: skip
+_STRATEGIES: Final = (
+    "TRIGGER_STRATEGY_UNSPECIFIED",
+    "ALL_UPSTREAM_TASKS_SUCCEEDED",
+    "ALL_UPSTREAM_TASKS_COMPLETED",
+)
+_VERTEX_ONLY: Final = dict.fromkeys(
+    ("resolver", "customJob"), "Only Vertex AI runs it. Use a container."
+)
+_NESTING: Final = 40
+_LATE: Final = re.compile(r"\{\{\$(\}|\.outputs\.|\.inputs\.artifacts)")
+"""The placeholders that only an attempt can fill."""
+
+
+@dataclass
+class _Component:
+    name: str
+    place: Place
+    inputs: Definitions
+    outputs: Definitions
+
+
+@dataclass
+class DagReader:
+    source: Source
+    name: str
+    dialect: Dialect
+    job: JobFacts
+    components: dict[str, Place]
+    executors: dict[str, Place]
+    settings: dict[str, Place]
+    """By executor."""
+    values: dict[str, Json]
+    """Those of the pipeline's parameters that are known at submission."""
+    _open: list[str] = field(default_factory=list)
+    _may_cache: bool = True
+    """False inside a sub-pipeline for which caching was turned off."""
+
+    def read(
+        self, graph: str, place: Place, inputs: Definitions, outer: Wiring | None = None
+    ) -> Wiring:
+        """Add a component's DAG to the plan."""
+        submission, dag = self.source.submission, child(place, "dag")
+        places = entries(dag.fields(("tasks", "outputs")).get("tasks") if dag else None)
+        if not submission.has_room(place, len(places)):
+            places = {}
+        self._open.append(graph)
+        components = {name: self._component(task) for name, task in places.items()}
+        outputs = {name: used.outputs for name, used in components.items()}
+        wiring = Wiring(
+            self.dialect,
+            self.job,
+            inputs,
+            outputs,
+            outer,
+            self.values,
+            lambda task: self._success_state(components[task].place),
+        )
+        nodes = {
+            name: self._task(name, task, components[name], wiring) for name, task in places.items()
+        }
+        check_cycles(nodes, places)
+        submission.graphs[graph] = Graph(
+            nodes=nodes, outputs=_read_outputs(child(dag, "outputs"), wiring)
+        )
+        self._open.pop()
+        return wiring
+
+    def _component(self, task: Place) -> _Component:
+        reference = child(task, "componentRef", "name") or task
+        name = reference.choice(self.components, "components") or ""
+        place = self.components.get(name, reference)
+        fields = place.fields(COMPONENT) if name else {}
+        inputs, outputs = (
+            read_definitions(fields.get(f"{side}Definitions"), self.dialect)
+            for side in ("input", "output")
+        )
+        return _Component(name, place, inputs, outputs)
+
+    def _success_state(self, component: Place) -> str:
+        """KFP's SDK and Vertex AI say SUCCEEDED, and KFP's own back end says COMPLETE.
+
+        A component that looks only for the second was written for that back end.
+        """
+        pending, seen, words = [component], set[str](), set[str]()
+        while pending:
+            place = pending.pop()
+            executor = self.executors.get(text(place, "executorLabel"), place)
+            words |= set(re.findall(r"(?<![A-Z_])(COMPLETE|SUCCEEDED)\b", repr(executor.value())))
+            used = {
+                text(t, "componentRef", "name") for t in entries(place, "dag", "tasks").values()
+            }
+            pending += (self.components[name] for name in (used - seen) & self.components.keys())
+            seen |= used
+        return "COMPLETE" if words == {"COMPLETE"} else "SUCCEEDED"
+
+    def _task(self, name: str, place: Place, component: _Component, wiring: Wiring) -> Node:
+        fields = place.fields(_TASK)
+        if not re.fullmatch(r"[^/\[\]]+", name):
+            place.problem(f"{quote(name)} cannot name a task", "Use letters, digits and -.")
+        if not component.name:
+            return Node(body=Task())
+        is_dag = child(component.place, "dag") is not None
+        inputs = wiring.task_inputs(name, place, component.inputs, is_dag=is_dag)
+        # `dependentTasks` can be incomplete.
+        after = [
+            text(item)
+            for item in items(place, "dependentTasks")
+            if wiring.has_task(text(item), item)
+        ]
+        after += producers(inputs.values())
+        iterator = fields.get("parameterIterator") or fields.get("artifactIterator")
+        listed = _read_items(name, iterator, inputs, wiring) if iterator else None
+        if iterator:
+            inputs[text(iterator, "itemInput")] = Read(address=("item",))
+        policy = fields.get("triggerPolicy")
+        trigger = policy.fields(("condition", "strategy")) if policy else {}
+        if is_dag:
+            node = self._call(place, component, inputs, wiring)
+        else:
+            node = self._leaf(name, place, component, inputs, wiring)
+        if condition := trigger.get("condition"):
+            node.when = condition.read(lambda source: read_condition(source, inputs))
+        if retry := fields.get("retryPolicy"):
+            node.retry = read_retry(retry)
+        if listed is not None:
+            node = _loop(node, listed, place, component.outputs)
+        node.after = list(dict.fromkeys(after + producers(node.terms)))
+        if (
+            "strategy" in trigger
+            and trigger["strategy"].choice(_STRATEGIES, "strategies") == _STRATEGIES[-1]
+        ):
+            handles_exit = any(re.fullmatch(r"exit-handler-\d+", other) for other in node.after)
+            node.trigger = "always" if handles_exit else "ended"
+        return node
+
+    def _call(
+        self, task: Place, component: _Component, inputs: dict[str, Term], wiring: Wiring
+    ) -> Node:
+        options = child(task, "cachingOptions")
+        may_cache = self._may_cache and (options is None or flag(options, "enableCache"))
+        graphs = self.source.submission.graphs
+        graph = f"{self.source.graph}/{component.name}{'' if may_cache else '/uncached'}"
+        if len(self._open) > _NESTING:
+            component.place.problem(f"DAGs are nested more than {_NESTING} deep", "Flatten them.")
+            return Node(body=Task())
+        if graph not in graphs and graph not in self._open:
+            replace(self, _may_cache=may_cache).read(
+                graph, component.place, component.inputs, wiring
+            )
+        if graph in graphs:
+            # A loop's DAG is also given the whole list, which would be journalled with each item.
+            found = (address for term in graphs[graph].terms for address in addresses(term))
+            read = {address[1] for address in found if address[0] == "params"}
+            inputs = {
+                name: inputs[name] if name in inputs else wiring.omitted(name)
+                for name in sorted(read)
+                if name in inputs or name.startswith(CHANNEL)
+            }
+        return Node(inputs=inputs, body=Call(graph=graph))
+
+    def _leaf(
+        self,
+        name: str,
+        place: Place,
+        component: _Component,
+        inputs: dict[str, Term],
+        wiring: Wiring,
+    ) -> Node:
+        submission, reference = self.source.submission, child(component.place, "executorLabel")
+        label = reference and reference.choice(self.executors, "executors")
+        executor = (
+            self.executors[label].fields(("container", "importer"), _VERTEX_ONLY) if label else {}
+        )
+        if "importer" in executor:
+            return builtins.read_importer(name, executor["importer"], inputs, wiring, submission)
+        if (container := executor.get("container")) is None:
+            if not place.problems:
+                component.place.problem("the component has no container", RECOMPILE)
+            return Node(body=Task())
+        if (image := text(container, "image")) in builtins.CLAIM_IMAGES:
+            return builtins.read_claim_step(place, image, inputs, submission)
+        placeholders = Placeholders(
+            name, self.job, component.inputs, component.outputs, inputs, wiring.reach
+        )
+        for key, spec in entries(place, "inputs", "parameters").items():
+            constant = child(spec, "runtimeValue", "constant")
+            if constant and isinstance(value := constant.value(), str) and _LATE.search(value):
+                placeholders.late[key] = constant.read(placeholders.text) or ""
+        claim: Term | None = None
+        if self.job.workspace and submission.backend != "process":
+            inputs["$workspace"] = builtins.WORKSPACE_CLAIM
+            claim = Read(address=("inputs", "$workspace"))
+        settings = PodSettings(
+            self.settings.get(label or ""), component.place, wiring, placeholders, submission, claim
+        )
+        task = read_container(container, placeholders, settings, submission.backend)
+        task.origins[""], task.artifacts = place.origin, list(entries(place, "inputs", "artifacts"))
+        task.shared_folder = self.job.workspace if submission.backend == "process" else None
+        task.own_paths = self.job.own_paths
+        return Node(
+            inputs=inputs, timeout=settings.timeout, cache=self._cache(place, component), body=task
+        )
+
+    def _cache(self, task: Place, component: _Component) -> Cache | None:
+        if (options := child(task, "cachingOptions")) is None:
+            return None
+        options.fields(("enableCache", "cacheKey"))
+        if not (self._may_cache and flag(options, "enableCache")):
+            return None
+        if key := text(options, "cacheKey"):
+            return Cache(scope=f"kfp/{self.name}/{component.name}/{key}", by_identity=False)
+        return Cache(scope=f"kfp/{self.name}")
+
+
+def _loop(each: Node, listed: Term, task: Place, outputs: Definitions) -> Node:
+    """`Collected` has no node of its own: every output of a loop is a list."""
+    limit = child(task, "iteratorPolicy", "parallelismLimit")
+    loop = Loop(
+        each=each,
+        parallelism=max(whole(limit), 0) or None if limit else None,
+        outputs=[*outputs.parameters, *outputs.artifacts],
+        flatten=list(outputs.artifacts),
+    )
+    return Node(inputs={"items": listed}, body=loop)
+
+
+def _read_items(task: str, iterator: Place, inputs: dict[str, Term], wiring: Wiring) -> Term:
+    source = iterator.fields(("items", "itemInput")).get("items", iterator)
+    fields = (
+        source.fields(("raw", "inputParameter", "inputArtifact")) if source is not iterator else {}
+    )
+    if raw := fields.get("raw"):
+        return (
+            raw.read(
+                lambda given: wiring.expand(whole_numbers(from_text(given, "list")), task, inputs)
+            )
+            or ""
+        )
+    place = fields.get("inputParameter") or fields.get("inputArtifact")
+    if place is None or (name := place.choice(inputs, "task's inputs")) is None:
+        if not iterator.problems:
+            iterator.problem("the loop has no items", RECOMPILE)
+        return ""
+    given = FirstOf(options=[inputs[name], Constant(value=[])])
+    return (
+        apply("flatten", given)
+        if "inputArtifact" in fields
+        else Convert(term=apply("parsed", given), to="whole")
+    )
+
+
+def _read_outputs(place: Place | None, wiring: Wiring) -> dict[str, Term]:
+    """Of several sources, only the one in the branch that ran is present."""
+    outputs: dict[str, Term] = {}
+    for group, specs in (place.fields(("parameters", "artifacts")) if place else {}).items():
+        for name, spec in specs.entries().items():
+            fields = spec.fields(("valueFromParameter", "valueFromOneof", "artifactSelectors"))
+            sources = [
+                *items(spec, "artifactSelectors"),
+                *items(spec, "valueFromOneof", "parameterSelectors"),
+            ]
+            sources += [fields["valueFromParameter"]] if "valueFromParameter" in fields else []
+            outputs[name] = FirstOf(
+                options=[wiring.output_of(each, "producerSubtask", group) for each in sources]
+            )
+    return outputs

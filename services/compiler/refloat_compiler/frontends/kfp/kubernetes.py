@@ -1,0 +1,249 @@
+"""A task's kfp-kubernetes settings, as a patch on its pod."""
+
+from dataclasses import dataclass, field
+from typing import Final
+
+from refloat.documents.fields import Place
+from refloat.plan.model import Manifest, Secret, Task
+from refloat.plan.terms import NOTHING, Constant, Each, MapOf, Read, Term, apply
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import child, flag, items, text, whole
+from refloat_compiler.frontends.kfp import placement
+from refloat_compiler.frontends.kfp.placeholders import Placeholders
+from refloat_compiler.frontends.kfp.pod_values import PodValues, filled, listed, mapping, only_with
+from refloat_compiler.frontends.kfp.volumes import Volumes
+from refloat_compiler.frontends.kfp.wiring import Wiring
+from refloat_compiler.process_backend import USE_KUBERNETES, expand_variables
+
+_NEED_A_POD: Final = {
+    # Each with the part of a TaskConfig that may take it off the task.
+    "secretAsVolume": "volumes",
+    "configMapAsVolume": "volumes",
+    "pvcMount": "volumes",
+    "genericEphemeralVolume": "volumes",
+    "emptyDirMounts": "volumes",
+    "configMapAsEnv": "env",
+    "fieldPathAsEnv": "env",
+    "initContainers": None,
+}
+_PLACEMENT: Final = (
+    "nodeSelector", "tolerations", "nodeAffinity", "podAffinity", "podMetadata", "imagePullSecret",
+    "imagePullPolicy", "enabledSharedMemory", "securityContext", "podResourceClaims",
+)  # fmt: skip
+_INIT_CONTAINER: Final = (
+    "name", "image", "command", "args", "env", "volumeMounts", "restartPolicy", "resources",
+)  # fmt: skip
+_CLAIM_TEMPLATE: Final = Read(address=("each", "resourceClaimTemplateName"))
+_PASSTHROUGHS: Final = {
+    "RESOURCES": ("resources",),
+    "ENV": ("env",),
+    "KUBERNETES_AFFINITY": ("affinity",),
+    "KUBERNETES_TOLERATIONS": ("tolerations",),
+    "KUBERNETES_NODE_SELECTOR": ("nodeSelector",),
+    "KUBERNETES_VOLUMES": ("volumes", "volumeMounts"),
+    "KUBERNETES_RESOURCE_CLAIMS": ("resourceClaims",),
+    "NONE": (),
+}
+
+
+@dataclass
+class PodSettings:
+    place: Place | None
+    component: Place
+    wiring: Wiring
+    placeholders: Placeholders
+    submission: Submission
+    workspace: Term | None
+    """The name of the run's claim."""
+    accelerator: tuple[Term, Term] | None = None
+    """Its type and count, if the type is not a constant."""
+    variables: list[str] = field(default_factory=list)
+    """The names that `$(NAME)` may refer to."""
+    _from_secrets: list[Term] = field(default_factory=list)
+    _from_cluster: list[Term] = field(default_factory=list)
+    """Variables from config maps and from the pod's own fields."""
+
+    @property
+    def _values(self) -> PodValues:
+        return PodValues(self.wiring, self.placeholders)
+
+    @property
+    def timeout(self) -> int | None:
+        limit = child(self.place, "activeDeadlineSeconds")
+        return (limit and whole(limit)) or None
+
+    def apply(self, task: Task, env: dict[str, Term]) -> None:
+        """Give the task what is meant for it, and its TaskConfig what is passed through."""
+        known = (*_NEED_A_POD, *_PLACEMENT, "secretAsEnv", "activeDeadlineSeconds")
+        fields = self.place.fields(known) if self.place else {}
+        passed, withheld = self._passthroughs()
+        if self.submission.backend == "process":
+            self._check_for_a_process(fields, withheld)
+        secrets = self._read_env(fields)
+        parts = self._parts(fields)
+        own: list[Term] = [mapping(name=name, value=value) for name, value in env.items()]
+        limits = MapOf(entries=task.limits) if self.accelerator is None else self._devices()
+        config = parts | {
+            "env": listed([*own, *self._from_secrets, *self._from_cluster]),
+            "resources": mapping(requests=mapping(**task.requests), limits=filled(limits)),
+        }
+        for name in self.placeholders.declared.task_configs:
+            self.placeholders.late[name] = MapOf(entries={key: config[key] for key in passed})
+        if "resources" in withheld:
+            task.requests, task.limits, self.accelerator = {}, {}, None
+        if "env" not in withheld:
+            task.secrets = secrets
+            for name, value in env.items():
+                task.env[name] = expand_variables(value, [*secrets, *task.env], escapes=False)
+            self.variables += [*env, *secrets]
+        if self.submission.backend != "process" and (fields or self.workspace or self.accelerator):
+            term = self._patch(
+                fields, {k: NOTHING if k in withheld else v for k, v in parts.items()}
+            )
+            where = self.place or self.component
+            task.pod = Manifest(
+                term=term,
+                path=where.path,
+                file=where.file,
+                lines={"": where.line, "spec": where.line},
+            )
+
+    def _check_for_a_process(self, fields: dict[str, Place], withheld: list[str]) -> None:
+        for key, place in fields.items():
+            if key in _PLACEMENT:
+                self.submission.note(place, f"{key} is about pods, and does not apply to processes")
+            elif key in _NEED_A_POD and _NEED_A_POD[key] not in withheld and place.items():
+                # An optional one is refused too: a cluster may have it, and give another result.
+                place.problem(f"a process cannot have {key}", USE_KUBERNETES)
+
+    def _passthroughs(self) -> tuple[list[str], list[str]]:
+        passed: list[str] = []
+        withheld: list[str] = []
+        for item in items(self.component, "taskConfigPassthroughs"):
+            name = item.fields(("field", "applyToTask")).get("field")
+            keys = _PASSTHROUGHS[(name and name.choice(_PASSTHROUGHS, "fields")) or "NONE"]
+            passed += keys
+            withheld += () if flag(item, "applyToTask") else keys
+        return passed, withheld
+
+    def _parts(self, fields: dict[str, Place]) -> dict[str, Term]:
+        volumes, dynamic = Volumes(self._values), self._values.json
+        volumes.read(fields, self.workspace)
+        claims = Each(
+            items=listed([self._claim(item) for item in items(fields.get("podResourceClaims"))]),
+            term=mapping(name=_CLAIM_TEMPLATE, resourceClaimTemplateName=_CLAIM_TEMPLATE),
+        )
+        return {
+            "env": listed(self._from_cluster),
+            "volumes": listed(volumes.volumes),
+            "volumeMounts": listed(volumes.mounts),
+            "resourceClaims": claims,
+            "nodeSelector": placement.read_node_selector(fields.get("nodeSelector"), dynamic),
+            "tolerations": placement.read_tolerations(fields.get("tolerations"), dynamic),
+            "affinity": placement.read_affinity(
+                fields.get("nodeAffinity"), fields.get("podAffinity"), dynamic
+            ),
+        }
+
+    def _patch(self, fields: dict[str, Place], parts: dict[str, Term]) -> Term:
+        security = (
+            fields["securityContext"].fields(("runAsUser", "runAsGroup", "runAsNonRoot"))
+            if "securityContext" in fields
+            else {}
+        )
+        context = {
+            n: text(p) == "true" if n == "runAsNonRoot" else whole(p) for n, p in security.items()
+        }
+        used = Each(
+            items=parts["resourceClaims"], term=mapping(name=Read(address=("each", "name")))
+        )
+        main = mapping(
+            name="main",
+            env=parts.pop("env"),
+            volumeMounts=parts.pop("volumeMounts"),
+            imagePullPolicy=filled(self._values.text(fields.get("imagePullPolicy"))),
+            securityContext=filled(Constant(value=context)),
+            resources=mapping(claims=used, limits=self._devices()),
+        )
+        pulls = [
+            mapping(name=self._values.name(item, "secretName", ()))
+            for item in items(fields.get("imagePullSecret"))
+        ]
+        spec = mapping(
+            containers=listed([main]),
+            initContainers=listed(
+                [self._init_container(item) for item in items(fields.get("initContainers"))]
+            ),
+            imagePullSecrets=listed(pulls),
+            **parts,
+        )
+        return MapOf(
+            entries={"metadata": self._values.metadata(fields.get("podMetadata")), "spec": spec}
+        )
+
+    def _read_env(self, fields: dict[str, Place]) -> dict[str, Secret]:
+        secrets = {}
+        for kind, group in (("secret", self._from_secrets), ("configMap", self._from_cluster)):
+            for item in items(fields.get(f"{kind}AsEnv")):
+                name = self._values.name(item, f"{kind}Name", ("keyToEnv", "optional"))
+                optional = flag(item, "optional")
+                for pair in items(item, "keyToEnv"):
+                    pair.fields((f"{kind}Key", "envVar"))
+                    key, variable = text(pair, f"{kind}Key"), text(pair, "envVar")
+                    source = mapping(name=name, key=key, optional=Constant(value=optional))
+                    entry = mapping(name=variable, valueFrom=mapping(**{f"{kind}KeyRef": source}))
+                    group.append(only_with(name, entry))
+                    if kind == "secret":
+                        secrets[variable] = Secret(name=name, key=key, optional=optional)
+                    else:
+                        self.variables.append(variable)
+        for item in items(fields.get("fieldPathAsEnv")):
+            item.fields(("name", "fieldPath"))
+            source = Constant(value={"fieldRef": {"fieldPath": text(item, "fieldPath")}})
+            self._from_cluster.append(mapping(name=text(item, "name"), valueFrom=source))
+            self.variables.append(text(item, "name"))
+        return secrets
+
+    def _init_container(self, item: Place) -> Term:
+        own = item.fields(_INIT_CONTAINER)
+        mounts = [
+            mapping(name=text(m, "volumeName"), mountPath=text(m, "mountPath"))
+            for m in items(item, "volumeMounts")
+        ]
+        container: dict[str, Term] = {
+            key: self._values.text(own[key])
+            for key in ("name", "image", "restartPolicy")
+            if key in own
+        }
+        container |= {
+            key: listed([self._values.text(word) for word in items(item, key)])
+            for key in ("command", "args")
+        }
+        variables = [
+            mapping(name=text(v, "name"), value=self._values.text(child(v, "value")))
+            for v in items(item, "env")
+        ]
+        sides = {
+            side: self._values.texts(child(item, "resources", side))
+            for side in ("requests", "limits")
+        }
+        return mapping(
+            **container,
+            env=listed(variables),
+            volumeMounts=listed(mounts),
+            resources=mapping(**sides),
+        )
+
+    def _claim(self, item: Place) -> Term:
+        own = item.fields(("resourceClaimTemplateName", "resourceClaimJson"))
+        if "resourceClaimJson" in own:
+            return filled(self._values.json(own["resourceClaimJson"]))
+        return mapping(
+            resourceClaimTemplateName=self._values.text(own.get("resourceClaimTemplateName"))
+        )
+
+    def _devices(self) -> Term:
+        if self.accelerator is None:
+            return NOTHING
+        kind, count = self.accelerator
+        return only_with(kind, apply("map", kind, count))

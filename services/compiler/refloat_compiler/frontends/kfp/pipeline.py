@@ -1,0 +1,126 @@
+"""A whole compiled pipeline, with its platform settings."""
+
+import re
+from typing import Final
+
+from refloat.documents.fields import Place
+from refloat_compiler.frontends.common.context import Interface, Source
+from refloat_compiler.frontends.common.fields import child, entries, flag, text, whole
+from refloat_compiler.frontends.common.params import Param
+from refloat_compiler.frontends.kfp.builtins import read_workspace
+from refloat_compiler.frontends.kfp.dag import COMPONENT, DagReader
+from refloat_compiler.frontends.kfp.definitions import RECOMPILE, Dialect, read_definitions
+from refloat_compiler.frontends.kfp.markers import refuse_unfilled
+from refloat_compiler.frontends.kfp.placeholders import JobFacts
+from refloat_compiler.frontends.kfp.volumes import WORKSPACE
+
+_TOP: Final = (
+    "pipelineInfo", "schemaVersion", "sdkVersion", "root", "components", "deploymentSpec",
+    "defaultPipelineRoot",
+)  # fmt: skip
+_LIFETIMES: Final = ("resourceTtlOnCompletion", "resourceTtlOnSuccess", "resourceTtlOnFailure")
+_IMPORTS_FOLDER: Final = re.compile(r"""[/'"]\.artifacts[/'"\\]""")
+_WORKSPACE_NODE: Final = "kfp-workspace"
+
+
+def compile_kfp(documents: list[Place], source: Source) -> Interface:
+    submission, dialect = source.submission, Dialect(source.is_json)
+    top, *platforms = _unwrapped(documents)
+    fields = top.fields(_TOP)
+    fields.get("schemaVersion", top).choice(["2.1.0"], "schema versions")
+    if "defaultPipelineRoot" in fields:
+        submission.note(
+            fields["defaultPipelineRoot"], "artifacts go to REFLOAT_STORE, not to this root"
+        )
+    settings, config = _read_platforms(platforms)
+    for key in config.keys() & set(_LIFETIMES):
+        submission.note(
+            config[key], "pods are deleted as soon as they end, whatever their time to live"
+        )
+
+    for document in (top, *platforms):
+        refuse_unfilled(document)
+
+    root = fields.get("root", top)
+    own = root.fields(COMPONENT) if root is not top else {}
+    if not entries(own.get("dag"), "tasks"):
+        root.problem("the pipeline has no tasks", RECOMPILE)
+    inputs = read_definitions(own.get("inputDefinitions"), dialect)
+    artifacts = {
+        n: Param("path", a.origin, required=not a.optional) for n, a in inputs.artifacts.items()
+    }
+    outputs = [
+        n
+        for group in ("parameters", "artifacts")
+        for n in entries(own.get("dag"), "outputs", group)
+    ]
+    name = text(top, "pipelineInfo", "name")
+    interface = Interface(name, source.graph, inputs.parameters | artifacts, outputs)
+    if "activeDeadlineSeconds" in config:
+        interface.deadline = max(whole(config["activeDeadlineSeconds"]), 0) or None
+    values = source.declare(interface)
+
+    surroundings, in_pods = submission.surroundings, submission.backend != "process"
+    workspace = (
+        (WORKSPACE if in_pods else surroundings.shared_folder) if "workspace" in config else None
+    )
+    job = JobFacts(text(fields.get("defaultPipelineRoot")) or surroundings.store_url, workspace)
+    if workspace and not in_pods and WORKSPACE in repr([top.value(), values]):
+        job.own_paths = [WORKSPACE]
+    executors = entries(top, "deploymentSpec", "executors")
+    _check_workspace_imports(top, executors)
+    reader = DagReader(
+        source, name, dialect, job, entries(top, "components"), executors, settings, values
+    )
+    wiring = reader.read(source.graph, root, inputs)
+    if workspace and in_pods:
+        graph = submission.graphs[source.graph]
+        for node in graph.nodes.values():
+            node.after += [_WORKSPACE_NODE]
+        graph.nodes = {_WORKSPACE_NODE: read_workspace(config["workspace"], wiring), **graph.nodes}
+    return interface
+
+
+def _check_workspace_imports(top: Place, executors: dict[str, Place]) -> None:
+    """Each task gets its own copy of an import, so none may look for it in the workspace."""
+    for executor in executors.values():
+        importer = child(executor, "importer")
+        if (
+            importer
+            and flag(importer, "downloadToWorkspace")
+            and _IMPORTS_FOLDER.search(repr(top.value()))
+        ):
+            message = "the pipeline reads the workspace's .artifacts folder, which is not filled"
+            importer.problem(message, "Pass the importer's output to the task, and use its path.")
+
+
+def _unwrapped(documents: list[Place]) -> list[Place]:
+    """KFP's API carries the two documents as two fields of one."""
+    wrapper = documents[0].entries()
+    for names in (("pipeline_spec", "platform_spec"), ("pipelineSpec", "platformSpec")):
+        if names[0] in wrapper:
+            fields = documents[0].fields(names)
+            return [
+                wrapper[names[0]],
+                *(fields[n] for n in names[1:] if n in fields),
+                *documents[1:],
+            ]
+    return documents
+
+
+def _read_platforms(documents: list[Place]) -> tuple[dict[str, Place], dict[str, Place]]:
+    """The settings by executor, and those of the pipeline."""
+    settings: dict[str, Place] = {}
+    config: dict[str, Place] = {}
+    for document in documents:
+        for name, platform in entries(document.fields(("platforms",)).get("platforms")).items():
+            if name != "kubernetes":
+                platform.problem(
+                    f"settings for the platform {name!r} cannot be honoured", "Remove them."
+                )
+                continue
+            platform.fields(("deploymentSpec", "pipelineConfig", "platform"))
+            settings |= entries(platform, "deploymentSpec", "executors")
+            if own := child(platform, "pipelineConfig"):
+                config |= own.fields(("workspace", "activeDeadlineSeconds", *_LIFETIMES))
+    return settings, config

@@ -1,0 +1,81 @@
+"""The values in kfp-kubernetes settings, as terms. What is null or empty drops its setting."""
+
+from dataclasses import dataclass, replace
+
+from refloat.documents import yaml_tree
+from refloat.documents.fields import Place
+from refloat.plan.terms import (
+    NOTHING,
+    Convert,
+    FirstOf,
+    IfPresent,
+    ListOf,
+    MapOf,
+    Read,
+    Term,
+    apply,
+)
+from refloat_compiler.frontends.common.fields import entries
+from refloat_compiler.frontends.kfp.placeholders import Placeholders
+from refloat_compiler.frontends.kfp.wiring import Wiring
+
+
+def filled(term: Term) -> Term:
+    """Absent in place of empty."""
+    return FirstOf(options=[apply("or_null", term)])
+
+
+def listed(terms: list[Term]) -> Term:
+    return filled(ListOf(items=terms, splice=True))
+
+
+def mapping(**fields: Term) -> Term:
+    return filled(MapOf(entries=fields))
+
+
+def only_with(name: Term, term: Term) -> Term:
+    return IfPresent(test=filled(name), then=term, otherwise=NOTHING)
+
+
+@dataclass
+class PodValues:
+    wiring: Wiring
+    placeholders: Placeholders
+
+    def text(self, place: Place | None) -> Term:
+        return (place and place.read(self.placeholders.text)) or ""
+
+    def texts(self, place: Place | None) -> Term:
+        pairs = [(self.placeholders.text(k), self.text(v)) for k, v in entries(place).items()]
+        return filled(apply("map", *(term for pair in pairs for term in pair)))
+
+    def metadata(self, place: Place | None) -> Term:
+        fields = place.fields(("labels", "annotations")) if place else {}
+        return mapping(**{key: self.texts(each) for key, each in fields.items()})
+
+    def name(self, item: Place, key: str, others: tuple[str, ...]) -> Term:
+        """A name, from its parameter if there is one. It is absent if that is null."""
+        fields = item.fields((key, f"{key}Parameter", *others))
+        spec = fields.get(f"{key}Parameter")
+        return filled(self.input(spec) if spec else self.text(fields.get(key)))
+
+    def json(self, spec: Place) -> Read:
+        read, inputs = self.input(spec), self.placeholders.inputs
+        parsed = apply("parsed", filled(inputs[read.address[1]]))
+        inputs[read.address[1]] = Convert(term=parsed, to="whole")
+        return read
+
+    def input(self, spec: Place, only: tuple[str, ...] = ()) -> Read:
+        """Makes an input of the task from a spec, which resolves in the DAG around the task.
+
+        With `only`, the spec is just these of the entries.
+        """
+        if only:
+            kept = {key: each.tree for key, each in spec.entries().items() if key in only}
+            lines = dict.fromkeys(kept, spec.line)
+            spec = replace(spec, tree=yaml_tree.Mapping(spec.line, kept, lines))
+        task, inputs = self.placeholders.task, self.placeholders.inputs
+        name = f"$kubernetes.{sum(key.startswith('$kubernetes') for key in inputs)}"
+        wiring = self.wiring
+        inputs[name] = wiring.channel(task, spec) or wiring.constant(task, spec, None, inputs)
+        return Read(address=("inputs", name))

@@ -1,0 +1,128 @@
+"""The `params` of a task that is a group, or another pipeline."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Final
+
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.common.values import to_text
+from refloat.documents.fields import Place, Problems
+from refloat.documents.yaml_tree import Scalar
+from refloat.plan.terms import ABSENT, Constant, Convert, Term, addresses
+from refloat_compiler.frontends.common.context import Inherited, Interface
+from refloat_compiler.frontends.common.fields import built
+from refloat_compiler.frontends.common.params import convert
+from refloat_compiler.frontends.native.files import FileLists
+from refloat_compiler.frontends.native.names import named_entries
+from refloat_compiler.frontends.native.settings import Settings
+from refloat_compiler.frontends.native.templates import OPEN, Scope
+
+_PASSED_WHOLE: Final = ("image", "pod", "checkpoint", "interruptible", "cache")
+"""`retry` and `timeout` reach a pipeline of any format through its node."""
+
+
+def group_params(place: Place | None, scope: Scope) -> tuple[dict[str, Term], Scope]:
+    """The group's inputs, and the scope in which its tasks have them as parameters too."""
+    inputs = {name: scope.structure(each) for name, each in named_entries(place).items()}
+    values = {name: scope.value_of(term) for name, term in inputs.items()}
+    known = {name: value for name, value in (scope.params | values).items() if value is not ABSENT}
+    paths = [("params", name) for name, term in inputs.items() if scope.reads_path(term)]
+    inner = scope.extended({"params": dict.fromkeys(inputs)}, paths)
+    inner = inner.holding({("params", name): each for name, each in named_entries(place).items()})
+    return inputs, replace(inner, params=known, unknown={*scope.unknown, *inputs} - known.keys())
+
+
+def include(
+    fields: dict[str, Place], scope: Scope, settings: Settings, files: FileLists
+) -> Interface | None:
+    """This comes before the task's siblings are read, since they need to know its outputs."""
+    place, given = fields["pipeline"], named_entries(fields.get("params"))
+    if (name := place.text()) is None:
+        return None
+    if OPEN in name:
+        place.problem("a pipeline's path cannot be computed", "Use `when` to choose between two.")
+        return None
+    source, unknown = files.source, list[Place]()
+    passed: dict[str, Place] = {
+        key: settings.whole[key] for key in _PASSED_WHOLE if key in settings.whole
+    }
+    for key, merged in (("env", settings.env), ("resources", settings.resources)):
+        passed |= {key: built(settings.whole[key], merged)} if merged else {}
+    passed = {key: _filled(each, scope, unknown) for key, each in passed.items()}
+    inherited = Inherited(passed, files.select(settings.files))
+    values = {key: _known(each, scope) for key, each in given.items()}
+    callee = source.include(place, name, values, inherited)
+    for each in unknown if callee and callee.inherits else ():
+        fix = "Pass the value under `params`, and write the setting in that file."
+        each.problem(f"this reaches the tasks of {name}, which cannot read its value", fix)
+    if callee and not callee.inherits:
+        if "files" in fields:
+            fields["files"].problem(f"the format of {name} has no `files`", "Remove them.")
+        elif names := sorted(passed.keys() - {"image"} | ({"files"} if inherited.files else set())):
+            listed = ", ".join(f"`{key}`" for key in names)
+            source.submission.note(place, f"{name} runs as its own format says, without {listed}")
+    if callee and (callee.deadline or callee.parallelism):
+        message = f"{name} sets a deadline or a parallelism, which only a whole run can have"
+        place.problem(message, "Move it to the main pipeline.")
+    return callee
+
+
+def arguments(task: Place, place: Place | None, callee: Interface, scope: Scope) -> dict[str, Term]:
+    given, inputs = named_entries(place), dict[str, Term]()
+    for name in given.keys() - callee.params.keys():
+        given[name].problem(
+            f"unknown parameter {quote(name)}", suggest(name, callee.params, "parameters")
+        )
+    for name, param in callee.params.items():
+        if name not in given or given[name].is_null:
+            if param.default is not ABSENT:
+                inputs[name] = Constant(value=param.default)
+            elif param.required:
+                task.problem(f"the parameter {quote(name)} is required", "Give it under `params`.")
+            continue
+        term, value = scope.structure(given[name]), _known(given[name], scope)
+        if param.type == "path" and scope.reads_path(term):
+            inputs[name] = term  # Its value is not final: the data is stored when the run starts.
+        elif value is not ABSENT and not (param.type == "str" and not isinstance(value, str)):
+            inputs[name] = Constant(value=given[name].attempt(partial(convert, value, param)))
+        elif param.type == "path":
+            inputs[name] = term
+        else:
+            inputs[name] = Convert(term=term, to=param.type)
+    return inputs
+
+
+def _filled(place: Place, scope: Scope, unknown: list[Place]) -> Place:
+    """A setting with the caller's parameters filled in, since the callee has others."""
+    if place.is_mapping:
+        return built(
+            place, {k: _filled(each, scope, unknown) for k, each in place.entries().items()}
+        )
+    if place.is_list:
+        return built(place, [_filled(each, scope, unknown) for each in place.items()])
+    if OPEN not in (text := place.text() or ""):
+        return place
+    parts = []
+    with suppress(Invalid):
+        for written, term in scope.parse(text):
+            if {address[0] for address in addresses(term)} == {"run"}:
+                parts.append(f"{OPEN} {written} }}}}")
+            elif (value := scope.value_of(term)) is ABSENT or scope.reads_path(term):
+                break
+            else:
+                parts.append(to_text(value).replace(OPEN, f"{OPEN} '{OPEN}' }}}}"))
+        else:
+            return built(place, "".join(parts))
+    unknown.append(place)
+    return built(place, "")
+
+
+def _known(place: Place, scope: Scope) -> Json:
+    """A plain value is given as it was spelled, as on the command line."""
+    if isinstance(place.tree, Scalar) and OPEN not in place.tree.text:
+        return None if place.is_null else place.tree.text
+    unheard = replace(place, problems=Problems())  # It may read siblings that are not known yet.
+    term = scope.structure(unheard)
+    return ABSENT if unheard.problems else scope.value_of(term)

@@ -1,0 +1,123 @@
+"""A task that is a command or a script."""
+
+import shlex
+from typing import Final, cast, get_args
+
+from refloat.common import limits
+from refloat.common.durations import parse_duration
+from refloat.common.values import ValueType
+from refloat.documents.fields import Place
+from refloat.plan.model import Output, OutputType, Secret, Task
+from refloat.plan.terms import Read, Term
+from refloat_compiler.frontends.common.manifests import read_manifest
+from refloat_compiler.frontends.native.names import (
+    check_variable,
+    named_entries,
+    secret_key,
+    secret_name,
+)
+from refloat_compiler.frontends.native.policies import read_bool
+from refloat_compiler.frontends.native.settings import RESOURCES, Settings
+from refloat_compiler.frontends.native.templates import OPEN, Inputs, Scope
+
+TYPES: Final = (*get_args(ValueType), "path")
+_CHECKPOINT_EVERY: Final = 300
+
+
+def read_outputs(declared: Place | None) -> dict[str, Output]:
+    outputs = {}
+    for name, place in named_entries(declared).items():
+        if place.is_list:
+            if place.value() != ["path"]:
+                place.problem(
+                    "only [path] is written as a list", "For a list of values, use `list`."
+                )
+            outputs[name] = Output(type="path", many=True)
+        else:
+            outputs[name] = Output(type=cast(OutputType, place.choice(TYPES, "types") or "json"))
+    return outputs
+
+
+def read_container(
+    place: Place, fields: dict[str, Place], settings: Settings, inputs: Inputs
+) -> Task:
+    task = Task(outputs=read_outputs(fields.get("outputs")))
+    if "command" in fields:
+        task.command = _read_command(fields["command"], inputs)
+    elif "script" in fields:
+        _read_script(fields["script"], task)
+    task.origins[""] = place.origin
+    if image := settings.whole.get("image"):
+        task.image, task.origins["image"] = inputs.template(image), image.origin
+    _read_env(settings.env, task, inputs)
+    for name, amount in settings.resources.items():
+        key, sides = RESOURCES.get(name, (name, ("limits",)))
+        for side in sides:
+            getattr(task, side)[key] = inputs.template(amount)
+            task.origins[f"{side}.{key}"] = amount.origin
+    if (pod := settings.whole.get("pod")) and pod.entries():
+        task.pod = read_manifest(pod, inputs.template)
+    if checkpoint := settings.whole.get("checkpoint"):
+        task.checkpoint_every = _read_checkpoint(checkpoint, inputs.scope)
+    for name in ("memory", "disk"):
+        own = "retry" in fields and fields["retry"].is_mapping and name in fields["retry"].entries()
+        if own and name not in settings.resources and not task.pod:
+            settings.retry[name].problem("there is no size to grow from", f"Set resources.{name}.")
+    task.artifacts = inputs.artifacts
+    return task
+
+
+def _read_checkpoint(place: Place, scope: Scope) -> float | None:
+    if not place.is_mapping:
+        return _CHECKPOINT_EVERY if read_bool(place, scope) else None
+    if (every := place.fields(("every",)).get("every")) is None:
+        return _CHECKPOINT_EVERY
+    if (seconds := scope.known(every, parse_duration)) == 0:
+        every.problem("the interval is zero", "Give a duration, such as 5m.")
+    return seconds
+
+
+def _read_command(place: Place, inputs: Inputs) -> list[Term]:
+    if not place.is_list:
+        text = place.text() or ""
+        try:
+            example = f"[{', '.join(shlex.split(text))}]" if len(text) < 80 else "[program, arg]"
+        except ValueError:
+            example = "[program, arg]"
+        place.problem("a command is a list", f"Write {example}, or use `script` to have a shell.")
+        return []
+    if not place.items():
+        place.problem("the command is empty", "Name a program.")
+    return [inputs.template(item) for item in place.items()]
+
+
+def _read_script(place: Place, task: Task) -> None:
+    script = task.script = place.text() or ""
+    if OPEN in script:
+        place.problem(
+            "${{ }} is not allowed in a script, where a value could become code",
+            'Pass it through env, as NAME: "${{ … }}", and use "$NAME" in the script.',
+        )
+    if len(script.encode()) > limits.SCRIPT_BYTES:
+        message = f"the script is larger than {limits.SCRIPT_BYTES // limits.KIB} KiB"
+        place.problem(message, "Save it beside the pipeline and list it under `files`.")
+    # As the kernel reads it: the interpreter, and at most one argument.
+    shebang = script.partition("\n")[0][2:].split(None, 1) if script.startswith("#!") else []
+    task.command = [*([word.strip() for word in shebang] or ["sh", "-e"])]
+    task.command.append(Read(address=("attempt", "script")))
+
+
+def _read_env(env: dict[str, Place], task: Task, inputs: Inputs) -> None:
+    for name, place in env.items():
+        check_variable(name, place)
+        if not place.is_mapping:
+            task.env[name] = inputs.template(place)
+            continue
+        fields = place.fields(("secret", "key"))
+        if len(fields) < 2:
+            place.problem("a secret needs its name and a key", "Write {secret: name, key: key}.")
+            continue
+        task.secrets[name] = Secret(
+            name=inputs.scope.known(fields["secret"], secret_name) or "",
+            key=inputs.scope.known(fields["key"], secret_key) or "",
+        )

@@ -1,0 +1,73 @@
+"""Which fields the native format has, and what to say of some that it has not."""
+
+from typing import Final
+
+from refloat.documents.fields import Place
+from refloat_compiler.frontends.native.settings import OF_CONTAINERS, SETTINGS
+
+PIPELINE: Final = (
+    "version", "name", "description", "params", "files", "defaults", "tasks", "finally", "outputs",
+    "deadline", "parallelism",
+)  # fmt: skip
+NOT_IN_PIPELINE: Final = {
+    **dict.fromkeys(("steps", "jobs"), "Did you mean 'tasks'?"),
+    **dict.fromkeys(SETTINGS, "Put it under `defaults`, or in a task."),
+    "timeout": "For the whole run write `deadline`. For each attempt, put it under `defaults`.",
+}
+
+_OF_ANY: Final = (
+    "description",
+    "after",
+    "when",
+    "for_each",
+    "search",
+    "parallelism",
+    "allow_failure",
+)
+_BY_BODY: Final = {
+    "command": ("outputs", *SETTINGS),
+    "script": ("outputs", *SETTINGS),
+    "resource": ("outputs", "success", "failure", "retry", "timeout", "interruptible", "cache"),
+    "tasks": ("outputs", "finally", "params", *SETTINGS),
+    "pipeline": ("params", "retry", "timeout", "files"),
+}
+BODIES: Final = tuple(_BY_BODY)
+TASK: Final = tuple(
+    dict.fromkeys((*BODIES, *_OF_ANY, *(f for own in _BY_BODY.values() for f in own)))
+)
+_NOT_IN_TASK: Final = {
+    "args": "Put the arguments in `command`.",
+    "retries": "Write retry: {limit: 3}.",
+    "if": "Did you mean 'when'?",
+    "defaults": "Write the settings beside `tasks`. They apply to each task in it.",
+    **dict.fromkeys(("depends", "depends_on", "dependencies", "needs"), "Did you mean 'after'?"),
+    **dict.fromkeys(("cpu", "memory", "gpu"), "Put it under `resources`."),
+    **dict.fromkeys(("loop", "withItems", "matrix"), "Did you mean 'for_each'?"),
+}
+
+
+def task_fields(place: Place) -> dict[str, Place]:
+    """The fields of a task that go with its body."""
+    fields = place.fields(TASK, _NOT_IN_TASK)
+    body, *others = [key for key in BODIES if key in fields] or ["command"]
+    if body not in fields and (
+        place.is_null or (place.is_mapping and place.entries().keys() <= set(TASK))
+    ):
+        place.problem("the task has nothing to run", f"Give it one of {', '.join(BODIES)}.")
+    for key in others:
+        fields.pop(key).problem(f"a task has `{body}` or `{key}`, not both", "Remove one.")
+    for key in [key for key in fields if key not in (body, *_OF_ANY, *_BY_BODY[body])]:
+        owners = " or ".join(f"`{other}`" for other, own in _BY_BODY.items() if key in own)
+        fix = f"It goes with {owners}."
+        if body == "resource" and key in OF_CONTAINERS:
+            fix = "Write it in the manifest's own fields."
+        elif body == "pipeline" and key != "success":
+            fix = "That pipeline's own file says it."
+        fields.pop(key).problem(f"a task with `{body}` has no `{key}`", fix)
+    if {"for_each", "search"} <= fields.keys():
+        fields.pop("for_each").problem(
+            "a task has `search` or `for_each`, not both", "Put the search in a group."
+        )
+    if "parallelism" in fields and not fields.keys() & {"for_each", "search", "tasks"}:
+        fields.pop("parallelism").problem("there is nothing here to run side by side", "Remove it.")
+    return fields

@@ -1,0 +1,274 @@
+"""`tasks`, `finally` and `outputs` as a graph, and each task as a node."""
+
+from dataclasses import dataclass, replace
+
+from refloat.common.problems import quote, suggest
+from refloat.documents.fields import Place
+from refloat.plan.model import Cache, Call, Graph, Loop, Node, Resource, Search, Task
+from refloat.plan.terms import ABSENT, Address, Constant, Join, Term, addresses
+from refloat_compiler.frontends.argo import embedding as argo
+from refloat_compiler.frontends.common.context import Interface, Source
+from refloat_compiler.frontends.common.graphs import check_cycles, producers
+from refloat_compiler.frontends.native import calls, container, policies
+from refloat_compiler.frontends.native.fields import task_fields
+from refloat_compiler.frontends.native.files import FileLists
+from refloat_compiler.frontends.native.names import named_entries
+from refloat_compiler.frontends.native.references import Names
+from refloat_compiler.frontends.native.resource import read_resource
+from refloat_compiler.frontends.native.search import choices, read_study
+from refloat_compiler.frontends.native.settings import Settings
+from refloat_compiler.frontends.native.templates import OPEN, Inputs, Scope
+
+
+@dataclass
+class _Entry:
+    """A task, read as far as its siblings need."""
+
+    name: str
+    place: Place
+    fields: dict[str, Place]
+    outputs: list[str]
+    paths: list[str]
+    """Those of its outputs that may hold artifacts."""
+    callee: Interface | None = None
+
+
+@dataclass
+class GraphReader:
+    source: Source
+    files: FileLists
+
+    def read(
+        self, name: str, owner: Place, fields: dict[str, Place], scope: Scope, defaults: Settings
+    ) -> tuple[list[str], list[str]]:
+        """Add the graph to the plan.
+
+        Gives the tasks around it that it must wait for, and those of them that an `after` names.
+        """
+        main, finals = (
+            self._entries(fields.get(key), scope, defaults) for key in ("tasks", "finally")
+        )
+        if not named_entries(fields.get("tasks")):
+            fields.get("tasks", owner).problem("there are no tasks", "Add one under `tasks`.")
+        scope = _with_tasks(scope, main)
+        nodes = {
+            each.name: self._node(f"{name}/{each.name}", each, scope, defaults) for each in main
+        }
+        scope = _with_tasks(scope, finals)
+        last = scope.extended({"run": {"state": None, "failure": None}})
+        for each in finals:
+            if each.name in nodes:
+                each.place.problem(
+                    f"there is a task {quote(each.name)} already", "Rename one of them."
+                )
+                continue
+            node = nodes[each.name] = self._node(f"{name}/{each.name}", each, last, defaults)
+            node.trigger, node.after = (
+                "always",
+                [*dict.fromkeys([*(e.name for e in main), *node.after])],
+            )
+        check_cycles(nodes, {each.name: each.place for each in (*finals, *main)})
+        outputs = {
+            n: scope.structure(place) for n, place in named_entries(fields.get("outputs")).items()
+        }
+        self.source.submission.graphs[name] = Graph(nodes=nodes, outputs=outputs)
+        awaited = [
+            *producers(outputs.values()),
+            *(other for node in nodes.values() for other in node.after),
+        ]
+        followed = [
+            other for node in nodes.values() for other in node.follows if other not in nodes
+        ]
+        for node in nodes.values():
+            node.after = [other for other in node.after if other in nodes]
+            node.follows = [other for other in node.follows if other in nodes]
+            if isinstance(node.body, Loop):
+                read = (nodes.get(name) for name in producers([node.inputs["items"]]))
+                node.body.skips_null = any(n is not None and isinstance(n.body, Loop) for n in read)
+        return [other for other in awaited if other not in nodes], followed
+
+    def _entries(self, listed: Place | None, scope: Scope, defaults: Settings) -> list[_Entry]:
+        places = named_entries(listed)
+        if listed is None or not self.source.submission.has_room(listed, len(places)):
+            return []
+        entries = []
+        for name, place in places.items():
+            fields = task_fields(place)
+            names = list(named_entries(fields.get("outputs")))
+            entry = _Entry(name, place, fields, names, names)
+            if "pipeline" in fields:
+                entry.callee = calls.include(fields, scope, defaults.under(fields), self.files)
+                entry.outputs = entry.paths = entry.callee.outputs if entry.callee else []
+            elif "tasks" not in fields:
+                declared = (
+                    {} if "resource" in fields else container.read_outputs(fields.get("outputs"))
+                )
+                entry.paths = [n for n, output in declared.items() if output.type == "path"]
+            entries.append(entry)
+        return entries
+
+    def _node(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> Node:
+        fields, after = entry.fields, _read_after(entry.fields.get("after"), scope)
+        if "search" in fields:
+            node = self._search(graph, entry, scope, defaults)
+        elif "for_each" not in fields:
+            node = self._single(graph, entry, scope, defaults)
+        else:
+            items = _read_items(fields["for_each"], scope)
+            inner = scope.extended(
+                {"item": None, "index": None}, [("item",)] if scope.reads_path(items) else []
+            ).holding({("item",): fields["for_each"]})
+            each = self._single(graph, entry, inner, defaults)
+            limit = policies.read_parallelism(fields.get("parallelism"), scope)
+            lists = (
+                [n for n, o in each.body.outputs.items() if o.many]
+                if isinstance(each.body, Task)
+                else []
+            )
+            loop = Loop(
+                each=each,
+                parallelism=limit,
+                outputs=entry.outputs,
+                flatten=lists,
+                keeps_places=True,
+            )
+            node = Node(
+                after=each.after,
+                follows=each.follows,
+                inputs={"items": items},
+                strict=True,
+                body=loop,
+            )
+            each.after, each.follows = [], []
+        node.follows = [*dict.fromkeys([*after, *node.follows])]
+        node.after = [*dict.fromkeys([*after, *node.after, *producers(node.terms)])]
+        node.allow_failure = policies.read_bool(fields.get("allow_failure"), scope)
+        return node
+
+    def _search(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> Node:
+        study = read_study(entry.fields["search"], scope, self.source.submission)
+        inner = scope.extended({"item": None, "index": None})
+        inner = inner.extended({"item": dict.fromkeys(study.space)})
+        inner = inner.holding({("item",): choices(entry.fields["search"])})
+        each = self._single(graph, entry, inner, defaults)
+        limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
+        node = Node(
+            after=each.after,
+            follows=each.follows,
+            body=Search(each=each, parallelism=limit or 1, study=study),
+        )
+        each.after, each.follows = [], []
+        # A condition that is not about the point is about the search.
+        if each.when is not None and not {address[0] for address in addresses(each.when)} & {
+            "item",
+            "index",
+        }:
+            node.when, each.when = each.when, None
+        return node
+
+    def _single(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> Node:
+        fields, settings = entry.fields, defaults.under(entry.fields)
+        when = _read_condition(fields["when"], scope) if "when" in fields else None
+        scope = scope if when is None else replace(scope, guarded=True)
+        if "tasks" in fields:
+            node = self._group(graph, entry, scope, settings)
+        else:
+            node = self._leaf(graph, entry, scope, settings)
+            timeout = settings.whole.get("timeout")
+            node.retry = policies.read_retry(settings.retry, scope)
+            node.timeout = policies.read_timeout(timeout, scope) if timeout else None
+        node.when, node.strict = when, True
+        return node
+
+    def _group(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> Node:
+        inputs, inner = calls.group_params(entry.fields.get("params"), scope)
+        after, follows = self.read(graph, entry.place, entry.fields, inner, settings)
+        if not entry.fields.keys() & {"for_each", "search"}:
+            limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
+            self.source.submission.graphs[graph].parallelism = limit
+        return Node(
+            after=after, follows=follows, inputs=inputs, body=Call(graph=graph, inline=True)
+        )
+
+    def _leaf(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> Node:
+        fields, inputs = entry.fields, Inputs(scope)
+        body: Task | Resource = Task()
+        if entry.callee:
+            arguments = calls.arguments(entry.place, fields.get("params"), entry.callee, scope)
+            return Node(inputs=arguments, body=Call(graph=entry.callee.graph))
+        if "resource" in fields:
+            is_plain = not fields.keys() & {"success", "failure", "outputs"}
+            if is_plain and argo.is_compiled(fields["resource"], self.source.submission):
+                return argo.as_call(
+                    fields["resource"],
+                    graph,
+                    self.source.submission,
+                    lambda text: [term for _, term in scope.parse(text)],
+                )
+            body = read_resource(fields, inputs)
+        elif "pipeline" not in fields:
+            body = container.read_container(entry.place, fields, settings, inputs)
+            body.files = self.files.bundle(settings.files)
+            if body.image is None and self.source.submission.backend == "kubernetes":
+                entry.place.problem(
+                    "a pod needs an image", "Set `image` here, or under `defaults`."
+                )
+        return Node(
+            inputs=inputs.terms,
+            interruptible=policies.read_bool(settings.whole.get("interruptible"), scope),
+            cache=Cache() if policies.read_bool(settings.whole.get("cache"), scope) else None,
+            body=body,
+        )
+
+
+def _with_tasks(scope: Scope, entries: list[_Entry]) -> Scope:
+    both = ["best", "trials"]
+    entries = [replace(e, outputs=both, paths=both) if "search" in e.fields else e for e in entries]
+    tasks: Names = {e.name: {"state": None, "outputs": dict.fromkeys(e.outputs)} for e in entries}
+    paths: set[Address] = {
+        ("tasks", entry.name, "outputs", name)[:length]
+        for entry in entries
+        for name in entry.paths
+        for length in (2, 3, 4)
+    }
+    return scope.extended({"tasks": tasks}, paths)
+
+
+def _read_after(listed: Place | None, scope: Scope) -> list[str]:
+    tasks, after = scope.names["tasks"] or {}, []
+    for place in listed.one_or_more() if listed else []:
+        if (name := place.text()) and name in tasks:
+            after.append(name)
+        elif name is not None:
+            place.problem(f"there is no task {quote(name)}", suggest(name, tasks, "tasks"))
+    return after
+
+
+def _read_condition(place: Place, scope: Scope) -> Term:
+    def read(text: str) -> Term:
+        if text.lower() in ("true", "false", "yes", "no"):
+            return Constant(value=text.lower() in ("true", "yes"))
+        return scope.term(text.strip() if OPEN in text else f"{OPEN} {text} }}}}")
+
+    term = place.read(read) or Constant(value=True)
+    if isinstance(term, Join):
+        place.problem(
+            "this gives text, not true or false", "Put the whole condition inside one ${{ }}."
+        )
+    elif not isinstance(value := scope.value_of(term), bool) and value is not ABSENT:
+        place.problem(f"this gives {quote(value)}, not true or false", "Compare it with something.")
+    return term
+
+
+def _read_items(place: Place, scope: Scope) -> Term:
+    term = scope.structure(place)
+    if isinstance(term, Join):
+        place.problem("this gives text, not a list", "Put the whole expression inside one ${{ }}.")
+    elif not isinstance(value := scope.value_of(term), list) and value is not ABSENT and term != "":
+        fix = (
+            f"Write ${{{{ range({value}) }}}}."
+            if type(value) is int
+            else "Write a list, or ${{ }} that gives one."
+        )
+        place.problem(f"{quote(value)} is not a list", fix)
+    return term

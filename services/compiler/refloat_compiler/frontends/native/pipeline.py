@@ -1,0 +1,83 @@
+"""A whole pipeline of the native format."""
+
+from functools import partial
+from typing import cast
+
+from refloat.common.values import conform, from_text, type_of
+from refloat.documents.fields import Place
+from refloat.documents.yaml_tree import Scalar
+from refloat.plan.model import OutputType
+from refloat.plan.terms import ABSENT
+from refloat_compiler.frontends.common.context import Interface, Source
+from refloat_compiler.frontends.common.params import Param, convert
+from refloat_compiler.frontends.native import numbers, policies
+from refloat_compiler.frontends.native.container import TYPES
+from refloat_compiler.frontends.native.fields import NOT_IN_PIPELINE, PIPELINE
+from refloat_compiler.frontends.native.files import FileLists
+from refloat_compiler.frontends.native.graph import GraphReader
+from refloat_compiler.frontends.native.names import named_entries
+from refloat_compiler.frontends.native.references import Names
+from refloat_compiler.frontends.native.settings import SETTINGS, Settings
+from refloat_compiler.frontends.native.templates import Scope
+
+
+def compile_native(top: Place, source: Source) -> Interface:
+    # An `x-` field is a place to define anchors, as in Compose files.
+    anchors = [key for key in top.entries() if key.startswith("x-")]
+    fields = top.fields([*PIPELINE, *anchors], NOT_IN_PIPELINE)
+    if "version" in fields:
+        fields["version"].choice(["1"], "versions")
+    name = fields["name"].text() if "name" in fields else None
+    params = {n: _read_param(place) for n, place in named_entries(fields.get("params")).items()}
+    interface = Interface(
+        name or "", source.graph, params, list(named_entries(fields.get("outputs"))), inherits=True
+    )
+    values = source.declare(interface)
+    names: Names = {
+        "params": dict.fromkeys(params),
+        "run": dict.fromkeys(("id", "name")),
+        "tasks": {},
+    }
+    paths = {("params", name) for name, param in params.items() if param.type == "path"}
+    scope = Scope(
+        names,
+        values,
+        paths,
+        params.keys() - values.keys() if source.path else set(),
+        bool(source.path),
+    ).holding(numbers.parameter_values(fields.get("params"), params))
+    if "deadline" in fields:
+        interface.deadline = policies.read_timeout(fields["deadline"], scope)
+    interface.parallelism = policies.read_parallelism(fields.get("parallelism"), scope)
+    defaults = Settings().under(source.inherited.settings)
+    defaults = defaults.under({"files": fields["files"]} if "files" in fields else {})
+    defaults = defaults.under(fields["defaults"].fields(SETTINGS) if "defaults" in fields else {})
+    reader = GraphReader(source, FileLists(source))
+    for listed in defaults.files:
+        reader.files.check(listed)
+    reader.read(source.graph, top, fields, scope, defaults)
+    return interface
+
+
+def _read_param(place: Place) -> Param:
+    kind: OutputType | None = None
+    default: Place | None = place
+    if place.is_mapping and place.entries().keys() & {"type", "default"}:
+        fields = place.fields(("type", "default", "description"))
+        default = fields.get("default")
+        if "type" in fields:
+            kind = cast(OutputType, fields["type"].choice(TYPES, "types") or "json")
+    if default is None or default.is_null:
+        if kind is None:
+            fix = "Give it a default, or write {type: str} to make it required."
+            place.problem("the parameter has neither a default nor a type", fix)
+        return Param(kind or "json", place.origin, required=kind is not None)
+    tree, param = default.tree, Param(kind or type_of(default.value()), place.origin)
+    if (kind := param.type) == "path":
+        value = default.attempt(lambda: convert(default.value(), param))
+    elif isinstance(tree, Scalar) and kind != "json":
+        value = default.attempt(partial(from_text, tree.text, kind))
+    else:
+        value = default.attempt(partial(conform, default.value(), kind))
+    param.default = ABSENT if value is None else value
+    return param

@@ -1,0 +1,71 @@
+"""The fields whose values are needed at submission: `retry`, limits and switches."""
+
+from collections.abc import Callable
+from typing import Final
+
+from refloat.common.durations import parse_duration
+from refloat.common.quantities import check_quantity
+from refloat.common.values import from_text
+from refloat.config.retry_rules import read_rules
+from refloat.documents.fields import Place
+from refloat.plan.model import Growth, RetryPolicy
+from refloat_compiler.frontends.common.scalars import number
+from refloat_compiler.frontends.native.templates import Scope
+
+_COUNT: Final = number("int", 0, 1_000_000, "It counts retries: from 0 to 1000000.")
+_READERS: Final[dict[str, Callable[[str], float]]] = {
+    "limit": _COUNT,
+    "system_limit": _COUNT,
+    "backoff": parse_duration,
+    "factor": number("float", 1, 1000, "It multiplies each wait: from 1 to 1000."),
+    "max_backoff": parse_duration,
+    "jitter": number("float", 0, 1, "It is a share of the wait: from 0 to 1."),
+}
+_PARALLELISM: Final = number("int", 1, 1_000_000, "It is 1 or more. For no limit, leave it out.")
+_GROWN: Final = {"memory": "memory", "disk": "ephemeral-storage"}
+_GROWTH_FACTOR: Final = number("float", 1.01, 1000, "It multiplies the size: from 1.01 to 1000.")
+RETRY_FIELDS: Final = (*_READERS, "rules", *_GROWN)
+
+
+def read_retry(fields: dict[str, Place], scope: Scope) -> RetryPolicy | None:
+    if not fields:
+        return None
+    values = {n: scope.known(place, _READERS[n]) for n, place in fields.items() if n in _READERS}
+    policy = RetryPolicy.model_validate({k: v for k, v in values.items() if v is not None})
+    if "max_backoff" not in fields:  # A cap that nobody asked for must not shorten the first wait.
+        policy.max_backoff = max(policy.max_backoff, policy.backoff)
+    if "rules" in fields:
+        policy.rules = read_rules(fields["rules"], "task")
+    for name in fields.keys() & _GROWN.keys():
+        policy.growth[_GROWN[name]] = _read_growth(fields[name], _GROWN[name], scope)
+        if "limit" not in fields:
+            fields[name].problem("growing takes a retry, and there are none", "Set retry.limit.")
+    return policy
+
+
+def _read_growth(place: Place, resource: str, scope: Scope) -> Growth:
+    def quantity(text: str) -> str:
+        check_quantity(resource, text)
+        return text
+
+    fields = place.fields(("factor", "max"))
+    if "max" not in fields:
+        place.problem("growth needs a cap", "Write {factor: 2, max: 16Gi}.")
+    factor = scope.known(fields["factor"], _GROWTH_FACTOR) if "factor" in fields else None
+    most = scope.known(fields["max"], quantity) if "max" in fields else None
+    return Growth(factor=factor or 2, max=most or "0")
+
+
+def read_parallelism(place: Place | None, scope: Scope) -> int | None:
+    return int(scope.known(place, _PARALLELISM) or 1) if place else None
+
+
+def read_bool(place: Place | None, scope: Scope) -> bool:
+    return bool(place and scope.known(place, lambda text: from_text(text, "bool")))
+
+
+def read_timeout(place: Place, scope: Scope) -> float | None:
+    seconds = scope.known(place, parse_duration)
+    if seconds == 0:
+        place.problem("a limit of zero would stop everything", "For no limit, leave it out.")
+    return seconds

@@ -1,0 +1,120 @@
+"""The native format's JSON Schema, for editors. The compiler has the last word, and checks more."""
+
+from typing import Final
+
+from refloat.common.model import Json
+from refloat.config import retry_rules
+from refloat_compiler.frontends.native import search
+from refloat_compiler.frontends.native.container import TYPES
+from refloat_compiler.frontends.native.fields import BODIES, PIPELINE, TASK
+from refloat_compiler.frontends.native.settings import RESOURCES, SETTINGS
+
+_SCALAR: Final = {"type": ["string", "number", "boolean"]}
+_NUMBER: Final = {"type": ["number", "string"]}
+_SWITCH: Final = {"type": ["boolean", "string"]}
+_ANY: Final[Json] = {}
+_TEXT: Final = {"type": "string"}
+
+
+def _object(properties: dict[str, Json], **more: Json) -> Json:
+    return {"type": "object", "properties": properties, "additionalProperties": False, **more}
+
+
+def _named(value: Json) -> Json:
+    return {"type": "object", "additionalProperties": value}
+
+
+def _some(item: Json) -> Json:
+    return {"anyOf": [item, {"type": "array", "items": item}]}
+
+
+_TASKS: Final = _named({"$ref": "#/$defs/task"})
+_GROWTH: Final = _object({"factor": _NUMBER, "max": _NUMBER}, required=["max"])
+_RULE: Final = _object(
+    dict.fromkeys(retry_rules.FIELDS, _SCALAR)
+    | {
+        "verdict": {"enum": retry_rules.VERDICTS},
+        "exit_codes": _some(_NUMBER),
+        "reasons": _some(_TEXT),
+    },
+    required=["verdict"],
+)
+_RETRY: Final = _object(
+    dict.fromkeys(("limit", "system_limit", "backoff", "factor", "max_backoff", "jitter"), _NUMBER)
+    | {"rules": {"type": "array", "items": _RULE}, "memory": _GROWTH, "disk": _GROWTH}
+)
+_FIELDS: Final[dict[str, tuple[str, Json]]] = {
+    "version": ("The format's version.", {"enum": [1, "1"]}),
+    "name": ("A name for people.", _SCALAR),
+    "description": ("Words for people.", _SCALAR),
+    "params": (
+        "For a pipeline, each one's default or {type, default}. For a task, its values.",
+        _named({}),
+    ),
+    "files": ("Paths, globs and !exclusions, copied into the working folder.", _some(_TEXT)),
+    "tasks": ("Tasks by name.", _TASKS),
+    "finally": ("Tasks that run last, whatever became of the others.", _TASKS),
+    "outputs": (
+        f"For a command, types: {', '.join(TYPES)} or [path]. Otherwise expressions.",
+        _named({}),
+    ),
+    "deadline": ("How long the whole run may take.", _NUMBER),
+    "parallelism": ("How many run at once.", _NUMBER),
+    "command": (
+        "The program and its arguments.",
+        {"type": "array", "items": _SCALAR, "minItems": 1},
+    ),
+    "script": ("Run by sh -e, or by its #! line.", _SCALAR),
+    "resource": (
+        "Any Kubernetes manifest.",
+        {"type": "object", "required": ["apiVersion", "kind"]},
+    ),
+    "pipeline": ("Another pipeline's file, in any format.", _TEXT),
+    "success": ("CEL over the resource: when it has succeeded.", _SWITCH),
+    "failure": ("CEL over the resource: when it has failed.", _SWITCH),
+    "after": ("Tasks that must end well first.", _some(_SCALAR)),
+    "when": ("A condition. In a loop it is evaluated for each item.", _SWITCH),
+    "for_each": ("A list. `item` and `index` are in scope.", {"type": ["array", "string"]}),
+    "search": (
+        "Trials whose points the tuner proposes. `item` is the point.",
+        _object(dict.fromkeys(search.FIELDS, _ANY) | {"space": _named(_ANY)}, required=["space"]),
+    ),
+    "allow_failure": ("Its failure stops nothing, and does not fail the run.", _SWITCH),
+    "image": ("The container's image.", _TEXT),
+    "env": (
+        "Variables.",
+        _named(
+            {
+                "anyOf": [
+                    _SCALAR,
+                    _object({"secret": _SCALAR, "key": _SCALAR}, required=["secret", "key"]),
+                ]
+            }
+        ),
+    ),
+    "resources": (
+        "Kubernetes quantities.",
+        _object(dict.fromkeys(RESOURCES, _NUMBER), patternProperties={"/": _NUMBER}),
+    ),
+    "pod": ("A strategic merge on the pod, whose container is `main`.", {"type": "object"}),
+    "checkpoint": ("Gives $REFLOAT_CHECKPOINT.", {"anyOf": [_SWITCH, _object({"every": _NUMBER})]}),
+    "retry": ("A number of retries, or a policy.", {"anyOf": [_NUMBER, _RETRY]}),
+    "timeout": ("For each attempt, from when its process starts.", _NUMBER),
+    "interruptible": ("It may run on spot capacity.", _SWITCH),
+    "cache": ("Use an earlier run's result if the task computes the same.", _SWITCH),
+}
+
+
+def json_schema() -> Json:
+    def properties(names: tuple[str, ...]) -> dict[str, Json]:
+        return {name: {"description": _FIELDS[name][0], **_FIELDS[name][1]} for name in names}
+
+    top = properties(tuple(name for name in PIPELINE if name != "defaults"))
+    top["defaults"] = {"description": "Settings for every task.", **_object(properties(SETTINGS))}
+    task = _object(properties(TASK), oneOf=[{"required": [body]} for body in BODIES])
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A Refloat pipeline",
+        **_object(top, required=["tasks"], patternProperties={"^x-": {}}),
+        "$defs": {"task": task},
+    }

@@ -1,0 +1,163 @@
+"""A task's `search`."""
+
+import math
+from collections.abc import Callable
+from typing import Final, get_args
+
+from refloat.common.model import Json
+from refloat.common.problems import quote
+from refloat.documents.fields import Place
+from refloat.plan.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
+from refloat.plan.terms import ABSENT
+from refloat.protocol.bundles import inner_path
+from refloat_compiler.frontends.common import searches
+from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.fields import built, child, entries
+from refloat_compiler.frontends.common.scalars import choice
+from refloat_compiler.frontends.native.names import named_entries
+from refloat_compiler.frontends.native.policies import read_bool
+from refloat_compiler.frontends.native.templates import Scope
+
+FIELDS: Final = (
+    "space", "minimize", "maximize", "goal", "algorithm", "seed", "trials", "max_failures",
+    "metrics", "collect", "early_stopping",
+)  # fmt: skip
+
+
+def read_study(place: Place, scope: Scope, submission: Submission) -> Study:
+    fields = place.fields(FIELDS, {"parallelism": "Put it beside `search`."})
+
+    def known(name: str, read: Callable[[str], Json]) -> Json:
+        return scope.known(fields[name], read) if name in fields else None
+
+    places = named_entries(fields.get("space"))
+    if not places:
+        place.problem("the search has no space", "Write space: {lr: {min: 0.001, max: 0.1}}.")
+    if len(fields.keys() & {"minimize", "maximize"}) != 1:
+        place.problem(
+            "a search has one objective", "Write minimize: <metric> or maximize: <metric>."
+        )
+    metric = known("minimize", str) or known("maximize", str) or "objective"
+    strategies = {metric: "latest"} | _read_metrics(fields.get("metrics"))
+    study = Study(
+        space={name: _read_dimension(each, scope) for name, each in places.items()},
+        objective=Objective(
+            metric=metric, maximize="maximize" in fields, goal=known("goal", searches.REAL)
+        ),
+        seed=known("seed", searches.SEED),
+        trials=known("trials", searches.COUNT),
+        max_failures=known("max_failures", searches.FAILURES),
+        strategies=strategies,
+        collector=_read_collector(fields.get("collect"), list(strategies)),
+        early_stopping=_read_early_stopping(fields.get("early_stopping"), scope),
+    )
+    if "algorithm" in fields:
+        _read_algorithm(fields["algorithm"], study, scope)
+    endless = math.prod(each.size for each in study.space.values()) == math.inf
+    if "trials" not in fields and endless and study.algorithm not in ("grid", "hyperband"):
+        place.problem("the search would never end", "Give it a number of `trials`.")
+    searches.finish_study(study, fields.get("algorithm", place), places, submission)
+    return study
+
+
+def choices(search: Place) -> Place:
+    """The search's space without its ranges, whose bounds can only be numbers."""
+    listed = {name: each for name, each in entries(search, "space").items() if not each.is_mapping}
+    return built(child(search, "space") or search, listed)
+
+
+def _read_dimension(place: Place, scope: Scope) -> Dimension:
+    if not place.is_mapping:
+        values = scope.value_of(scope.structure(place))
+        if not isinstance(values, list):
+            what = (
+                "this is not known at submission"
+                if values is ABSENT
+                else f"{quote(values)} is not a list"
+            )
+            place.problem(what, "Write a list of choices, or {min: …, max: …}.")
+        return Dimension(
+            choices=searches.distinct(values if isinstance(values, list) else [0], place)
+        )
+    fields = place.fields(("min", "max", "step", "log", "type", "distribution"))
+    if not {"min", "max"} <= fields.keys():
+        place.problem("a range needs its min and its max", "For choices, write a list.")
+    spelled = {
+        key: scope.known(fields[key], str) or "1" for key in ("min", "max", "step") if key in fields
+    }
+    numbers = {key: scope.known(fields[key], searches.REAL) for key in spelled}
+    kind = scope.known(fields["type"], choice("int", "float")) if "type" in fields else None
+    integer = (
+        kind == "int" if kind else all(text.lstrip("+-").isdigit() for text in spelled.values())
+    )
+    shape = (
+        fields["distribution"].read(choice("uniform", "normal"))
+        if "distribution" in fields
+        else None
+    )
+    dimension = Dimension(
+        **{"min": 1, "max": 1, "step": 1 if integer else None}
+        | {k: v for k, v in numbers.items() if v is not None},
+        integer=integer,
+        log=read_bool(fields.get("log"), scope),
+        normal=shape == "normal",
+    )
+    searches.check_dimension(dimension, place)
+    return dimension
+
+
+def _read_metrics(place: Place | None) -> dict[str, Json]:
+    if place is None or not place.is_mapping:
+        return {item.text() or "": "latest" for item in (place.one_or_more() if place else [])}
+    return {
+        name: each.read(choice(*get_args(Strategy))) or "latest"
+        for name, each in place.entries().items()
+    }
+
+
+def _read_collector(place: Place | None, names: list[str]) -> Collector:
+    fields = (
+        place.fields(("file", "tensorboard", "format", "patterns", "pod_labels")) if place else {}
+    )
+    collector = Collector(names=names)
+    if "format" in fields:
+        collector.format = fields["format"].read(choice("text", "json")) or "text"
+    if "tensorboard" in fields:
+        collector.format = "tensorboard"
+    for key in fields.keys() & {
+        "tensorboard": {"file", "format", "patterns"},
+        "json": {"patterns"},
+    }.get(collector.format, set()):
+        fields[key].problem(f"{collector.format} has no use for `{key}`", "Remove it.")
+    if written := fields.get("tensorboard") or fields.get("file"):
+        collector.path = written.text() or "."
+        if inner_path(collector.path.lstrip("/")) is None:
+            written.problem("the path leads out of its folder", "Write it without `..`.")
+    patterns = fields["patterns"].one_or_more() if "patterns" in fields else []
+    collector.patterns = [each.read(searches.metric_pattern) or "" for each in patterns]
+    labels = fields["pod_labels"].entries() if "pod_labels" in fields else {}
+    collector.pod_labels = {name: each.text() or "" for name, each in labels.items()}
+    return collector
+
+
+def _read_early_stopping(place: Place | None, scope: Scope) -> EarlyStopping | None:
+    if place is None or not place.is_mapping:
+        return EarlyStopping() if place and place.read(choice("median")) else None
+    fields = place.fields(EarlyStopping.model_fields)
+    return EarlyStopping(
+        **{name: scope.known(each, searches.COUNT) or 1 for name, each in fields.items()}
+    )
+
+
+def _read_algorithm(place: Place, study: Study, scope: Scope) -> None:
+    """A name, or a mapping with the name and its settings."""
+    named = place.entries().get("name", place) if place.is_mapping else place
+    if (text := scope.known(named, str)) in searches.NOT_SUPPORTED:
+        named.problem(f"{text} is not supported", searches.NOT_SUPPORTED[text])
+    elif name := text and scope.known(named, choice(*searches.SETTINGS)):
+        study.algorithm, readers = name, searches.SETTINGS[name]
+        fields = place.fields(("name", *readers)) if place.is_mapping else {}
+        values = {
+            key: scope.known(each, readers[key]) for key, each in fields.items() if key != "name"
+        }
+        study.settings = {key: value for key, value in values.items() if value is not None}

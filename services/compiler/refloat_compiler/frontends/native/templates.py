@@ -1,0 +1,212 @@
+"""Text with `${{ }}` in it, as terms."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Final, TypeVar
+
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.common.values import check_json, to_text
+from refloat.documents.fields import Place
+from refloat.expressions.cel_macros import STRING
+from refloat.plan.terms import (
+    ABSENT,
+    Address,
+    Cel,
+    Constant,
+    Join,
+    Read,
+    Term,
+    addresses,
+    apply,
+    evaluate,
+)
+from refloat_compiler.frontends.native import numbers
+from refloat_compiler.frontends.native.references import Names, parse_expression
+
+T = TypeVar("T")
+
+OPEN: Final = "${{"
+_PIECE: Final = re.compile(rf"{STRING}|\}}\}}|[{{}}]")
+_CONCATENATES: Final = re.compile(r"\+\s*string\(|\bstring\(.*\)\s*\+")
+
+
+@dataclass
+class Scope:
+    """What the expressions of one graph can read."""
+
+    names: Names
+    params: dict[str, Json]
+    """The values that are known already."""
+    paths: Set[Address] = frozenset()
+    """What may hold artifacts."""
+    unknown: Set[str] = frozenset()
+    """The parameters that get their values only at run time."""
+    guarded: bool = False
+    """Whether a condition may keep these expressions from ever being evaluated."""
+    respelled: Mapping[Address, Place] = field(default_factory=dict)
+    """A number that would lose its spelling, for each value that may be one."""
+
+    def extended(self, names: Names, paths: Collection[Address] = ()) -> "Scope":
+        """With more names. Those under the same root are merged."""
+        merged = {
+            root: None if below is None else {**(self.names.get(root) or {}), **below}
+            for root, below in names.items()
+        }
+        return replace(
+            self,
+            names={**self.names, **merged},
+            paths={*self.paths, *paths} if paths else self.paths,
+        )
+
+    def holding(self, values: Mapping[Address, Place | None]) -> "Scope":
+        """With these names taking their values, or their items, from these places."""
+        found = {
+            known: number
+            for known, number in self.respelled.items()
+            if not any(known[: len(address)] == address for address in values)
+        }
+        for address, place in values.items():
+            for keys, each in numbers.scalars(place) if place else ():
+                if numbers.respelled(each):
+                    numbers.check_spelling(each)
+                    found[(*address, *keys)] = each
+                elif self.respelled and OPEN in (text := each.text() or ""):
+                    with suppress(Invalid):  # Whoever reads the place reports that.
+                        for below, number in self._respelled_in(self.term(text)):
+                            found[(*address, *keys, *below)] = number
+        return replace(self, respelled=found)
+
+    def parse(self, text: str) -> Iterator[tuple[str, Term]]:
+        """Each piece of `text`, as it was written and as a term."""
+        position = 0
+        while (start := text.find(OPEN, position)) >= 0:
+            if start > position:
+                yield text[position:start], text[position:start]
+            end = _closing(text, start + len(OPEN))
+            source, position = text[start + len(OPEN) : end].strip(), end + 2
+            term = parse_expression(source, self.names)
+            if self._is_known(term) and not self.guarded:
+                evaluate(term, {"params": self.params})  # So that it fails now, and not later.
+            self._check_pasting(term, numbers.is_in_word(text[:start], text[position:]), source)
+            yield source, term
+        if position < len(text) or not text:
+            yield text[position:], text[position:]
+
+    def term(self, text: str) -> Term:
+        return _joined([term for _, term in self.parse(text)])
+
+    def known(self, place: Place, read: Callable[[str], T]) -> T | None:
+        """A field whose value is needed at submission. None if it, or a parameter, is at fault."""
+
+        def resolve(text: str) -> T | None:
+            term = self.term(text)
+            if any(address[0] != "params" for address in addresses(term)):
+                raise Invalid("only `params` can be read here", "Use one, or a plain value.")
+            if any(address[1:2] and address[1] in self.unknown for address in addresses(term)):
+                raise Invalid(
+                    "this needs a value that is known at submission", "Use a plain value."
+                )
+            value = evaluate(term, {"params": self.params}) if self._is_known(term) else ABSENT
+            return None if value is ABSENT else read(to_text(value))
+
+        return place.read(resolve)
+
+    def structure(self, place: Place) -> Term:
+        """Any value, with expressions anywhere in it. It is absent if any of them is."""
+        if place.is_list:
+            return _folded("list", [self._member(item) for item in place.items()])
+        if place.is_mapping:
+            entries = place.entries().items()
+            return _folded("map", [t for key, item in entries for t in (key, self._member(item))])
+        if not isinstance(value := place.value(), str):
+            return Constant(value=place.attempt(lambda: check_json(value)))
+        return place.read(self.term) or ""
+
+    def value_of(self, term: Term) -> Json:
+        """Its value if that is known already, and otherwise ABSENT."""
+        with suppress(Invalid):
+            return evaluate(term, {"params": self.params}) if self._is_known(term) else ABSENT
+        return ABSENT
+
+    def reads_path(self, term: Term) -> bool:
+        return any(address in self.paths for address in addresses(term))
+
+    def _member(self, place: Place) -> Term:
+        numbers.check_spelling(place)
+        return self.structure(place)
+
+    def _respelled_in(self, term: Term) -> Iterator[tuple[Address, Place]]:
+        """The numbers that `term` may give, each with the keys that lead to it in that value."""
+        reads = [term.address + term.keys] if isinstance(term, Read) else []
+        for read in term.reads if isinstance(term, Cel) else reads:
+            for address, number in self.respelled.items():
+                if address[: len(read)] == read:
+                    yield address[len(read) :], number
+
+    def _check_pasting(self, term: Term, is_in_word: bool, source: str) -> None:
+        if not (is_in_word or _CONCATENATES.search(source)):
+            return
+        for keys, number in self._respelled_in(term):
+            if not keys or (isinstance(term, Cel) and keys[-1] in source):
+                written, shown = number.text() or "", numbers.respelled(number) or ""
+                number.problem(
+                    numbers.ambiguity(written, shown), numbers.how_to_write(written, shown)
+                )
+
+    def _is_known(self, term: Term) -> bool:
+        return all(
+            address[0] == "params"
+            and (address[1] in self.params if address[1:] else not self.unknown)
+            for address in addresses(term)
+        )
+
+
+@dataclass
+class Inputs:
+    """Collects a task's expressions as its node's inputs, each named by its own text."""
+
+    scope: Scope
+    terms: dict[str, Term] = field(default_factory=dict)
+
+    def template(self, place: Place) -> Term:
+        """A term for the task, which reads the inputs that stand for the expressions."""
+        parts: list[Term] = []
+        for source, term in place.read(lambda text: list(self.scope.parse(text))) or []:
+            if not isinstance(term, str):
+                self.terms[source] = term
+                term = Read(address=("inputs", source))
+            elif "\0" in term:
+                place.problem("a NUL character cannot be passed to a program", "Remove it.")
+            parts.append(term)
+        return _joined(parts) if parts else Read(address=("invalid",))
+
+    @property
+    def artifacts(self) -> list[str]:
+        return [name for name, term in self.terms.items() if self.scope.reads_path(term)]
+
+
+def _folded(function: str, arguments: list[Term]) -> Term:
+    term = apply(function, *arguments)
+    is_constant = all(isinstance(argument, str | Constant) for argument in arguments)
+    return Constant(value=evaluate(term, {})) if is_constant else term
+
+
+def _joined(parts: list[Term]) -> Term:
+    return parts[0] if len(parts) == 1 else Join(parts=parts)
+
+
+def _closing(text: str, position: int) -> int:
+    """Where the `}}` is that ends an expression, past any in its strings and map literals."""
+    depth = 0
+    while piece := _PIECE.search(text, position):
+        position = piece.end()
+        if piece[0] == "}}" and depth == 0:
+            return piece.start()
+        if piece[0] in ("}}", "}") and depth:
+            depth, position = depth - 1, piece.start() + 1
+        elif piece[0] == "{":
+            depth += 1
+    raise Invalid("${{ is not closed", "End it with }}. For the text itself, write ${{ '${{' }}.")

@@ -1,0 +1,143 @@
+"""Fits a plan to the process back end, where a one-container Pod or Job runs as a task."""
+
+import re
+from collections.abc import Collection
+from typing import Final
+
+from refloat.documents.fields import Problems
+from refloat.plan.manifests import below
+from refloat.plan.model import Node, Plan, Resource, RetryPolicy, Secret, Task
+from refloat.plan.static_inputs import every_node
+from refloat.plan.terms import Constant, Convert, Join, Read, Term
+from refloat_compiler.frontends.common.manifests import entries_of, items_of
+
+USE_KUBERNETES: Final = "Run it with --backend kubernetes."
+_VARIABLE: Final = re.compile(r"\$\$|\$\(([\w.-]+)\)")
+_NEEDS_A_POD: Final = ("initContainers", "volumeMounts", "volumeDevices", "envFrom", "lifecycle")
+
+
+def fit_to_processes(plan: Plan, problems: Problems) -> None:
+    for node in every_node(plan):
+        if isinstance(node.body, Resource):
+            node.body = _Conversion(node, node.body, problems).task()
+        elif isinstance(node.body, Task) and node.body.pod:
+            _check_patch(node.body, problems)
+
+
+def expand_variables(term: Term, declared: Collection[str], *, escapes: bool = True) -> Term:
+    """As Kubernetes reads an argument: `$(NAME)` is a variable; with `escapes`, `$$` is `$`."""
+    if isinstance(term, Convert) and term.to == "argument":
+        return term.term
+    if isinstance(term, Join):
+        return Join(
+            parts=[expand_variables(part, declared, escapes=escapes) for part in term.parts]
+        )
+    if not isinstance(term, str):
+        return term
+    parts: list[Term] = []
+    position = 0
+    for found in _VARIABLE.finditer(term):
+        if found[1] in declared or (escapes and not found[1]):
+            parts += [
+                term[position : found.start()],
+                Read(address=("env", found[1])) if found[1] else "$",
+            ]
+            position = found.end()
+    return Join(parts=[*parts, term[position:]]) if parts else term
+
+
+def _check_patch(task: Task, problems: Problems) -> None:
+    """Placement means nothing to a process. What would change the task's result is refused."""
+    assert task.pod is not None
+    fields = "|".join((*_NEEDS_A_POD, "env", "command", "args", "workingDir"))
+    pattern = rf"(spec\.)?((containers\[0\]\.)?({fields})|containers\[1\])"
+    for field in task.pod.lines:
+        if re.fullmatch(pattern, field):
+            problems.add(task.pod.origin(field), "a process cannot have this", USE_KUBERNETES)
+
+
+class _Conversion:
+    def __init__(self, node: Node, resource: Resource, problems: Problems) -> None:
+        self._node, self._resource, self._problems = node, resource, problems
+        self._task = Task(artifacts=resource.artifacts, isolated=True)
+
+    def task(self) -> Task:
+        resource = self._resource
+        top = entries_of(resource.manifest.term)
+        spec, field = entries_of(top.get("spec")), "spec"
+        kind = (top.get("apiVersion"), top.get("kind"))
+        if kind not in (("v1", "Pod"), ("batch/v1", "Job")):
+            self._refuse(
+                "kind", f"a {kind[1]} needs a cluster; only a Pod or a Job runs as a process"
+            )
+            return self._task
+        if resource.success or resource.failure or resource.outputs:
+            self._refuse(
+                "", "a process has no status for `success`, `failure` or `outputs` to read"
+            )
+        self._read_limits(spec, field)
+        if top["kind"] == "Job":
+            spec, field = (
+                entries_of(entries_of(spec.get("template")).get("spec")),
+                "spec.template.spec",
+            )
+            self._read_limits(spec, field)
+        containers = items_of(spec.get("containers"))
+        primary = [
+            each for each in containers if entries_of(each).get("name") == resource.container
+        ]
+        index = containers.index(primary[0]) if primary else 0
+        if len(primary or containers) != 1:
+            self._refuse(f"{field}.containers", "only a pod with one container runs as a process")
+            return self._task
+        container, inner = entries_of(containers[index]), f"{field}.containers[{index}]"
+        for where, fields in ((field, spec), (inner, container)):
+            for key in fields.keys() & {*_NEEDS_A_POD, "workingDir"}:
+                self._refuse(below(where, key), "a process cannot have this")
+        self._read_container(container, inner)
+        return self._task
+
+    def _read_limits(self, spec: dict[str, Term], field: str) -> None:
+        for key in ("completions", "parallelism", "backoffLimit", "activeDeadlineSeconds"):
+            term = spec.get(key)
+            number = term.value if isinstance(term, Constant) else None
+            if term is None:
+                continue
+            if not isinstance(number, int) or (
+                key in ("completions", "parallelism") and number != 1
+            ):
+                self._refuse(below(field, key), "a process cannot have this")
+            elif key == "backoffLimit":
+                policy = self._node.retry or RetryPolicy()
+                limit = (policy.limit + 1) * (number + 1) - 1
+                self._node.retry = policy.model_copy(update={"limit": limit})
+            elif key == "activeDeadlineSeconds":
+                self._node.timeout = min(number, self._node.timeout or number)
+
+    def _read_container(self, container: dict[str, Term], field: str) -> None:
+        task, declared = self._task, list[str]()
+        for index, item in enumerate(items_of(container.get("env"))):
+            variable = entries_of(item)
+            name, source = variable.get("name"), entries_of(variable.get("valueFrom"))
+            secret = entries_of(source.get("secretKeyRef"))
+            if isinstance(name, str) and not source:
+                task.env[name] = expand_variables(variable.get("value", ""), declared)
+            elif isinstance(name, str) and "name" in secret and isinstance(secret.get("key"), str):
+                optional = secret.get("optional") == Constant(value=True)
+                task.secrets[name] = Secret(
+                    name=secret["name"], key=str(secret["key"]), optional=optional
+                )
+            else:
+                self._refuse(f"{field}.env[{index}]", "a process can have only values and secrets")
+            declared.append(str(name))
+        for key in ("command", "args"):
+            if term := container.get(key):
+                words = [term] if isinstance(term, Convert) else items_of(term)
+                setattr(task, key, [expand_variables(word, declared) for word in words])
+        if not task.command:
+            self._refuse(
+                field, "the container has no command, and a process has no image to give one"
+            )
+
+    def _refuse(self, field: str, message: str) -> None:
+        self._problems.add(self._resource.manifest.origin(field), message, USE_KUBERNETES)
