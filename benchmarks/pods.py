@@ -12,7 +12,7 @@ from statistics import median
 
 import refloat
 from benchmarks import harness, installation
-from refloat_executor.kubernetes.api import Api
+from refloat_executor.backends.kubernetes.client.api import Api
 
 IMAGE = "python:3.11"
 PODS = "/api/v1/namespaces/default/pods"

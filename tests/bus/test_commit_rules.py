@@ -15,7 +15,7 @@ from refloat.config.settings import load_settings
 from refloat.protocol.events import RunCancelRequested
 from refloat.protocol.internal import Compilation
 from refloat_compiler.compile import compile_source
-from refloat_executor.custody import Custody
+from refloat_executor.attempts.claims import Custody
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.writer import RunWriter
 from tests.support.pipelines import lines

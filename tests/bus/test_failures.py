@@ -6,8 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from refloat_executor import snapshots
-from refloat_executor.store import Store
+from refloat_executor.storage import stable_copy
+from refloat_executor.storage.store import Store
 from tests.support.kubernetes import job
 from tests.support.pipelines import verdicts
 from tests.support.waiting import eventually
@@ -120,5 +120,5 @@ def test_a_folder_that_changes_while_it_is_copied_is_copied_again(tmp_path, monk
             (folder / "weights").write_text("whole")
 
     monkeypatch.setattr(shutil, "copytree", copy_while_the_task_writes)
-    snapshots.save_snapshot(folder, tmp_path / "scratch", Store(tmp_path / "store"), "key", "")
+    stable_copy.save_snapshot(folder, tmp_path / "scratch", Store(tmp_path / "store"), "key", "")
     assert (tmp_path / "store/key/weights").read_text() == "whole"

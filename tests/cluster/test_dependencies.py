@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from refloat.protocol.events import Dependency
-from refloat_executor.kubernetes.sweeper import Sweeper
+from refloat_executor.backends.kubernetes.sweeper import Sweeper
 from tests.support import registry
 from tests.support.kubernetes import job, manifest
 from tests.support.nats import free_port

@@ -2,7 +2,7 @@
 
 import pytest
 
-from refloat_executor.kubernetes import removal
+from refloat_executor.backends.kubernetes.pods import removal
 from tests.support import crds
 from tests.support.kubernetes import job, manifest
 from tests.support.pipelines import verdicts

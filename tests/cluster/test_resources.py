@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from refloat_executor.kubernetes.sweeper import Sweeper
+from refloat_executor.backends.kubernetes.sweeper import Sweeper
 from tests.support import crds
 from tests.support.kubernetes import job, manifest
 from tests.support.pipelines import verdicts

@@ -5,8 +5,8 @@ import pytest
 from refloat.config.operator_file import Config
 from refloat.plan.model import CustomRule, Growth, RetryPolicy
 from refloat.protocol.events import Facts
+from refloat_executor.backends.kubernetes.pods.status import keep_pull_error, read_pod
 from refloat_executor.failures import facts
-from refloat_executor.kubernetes.status import keep_pull_error, read_pod
 from refloat_retry.judge import find_rule
 from refloat_retry.table import RULES
 from tests.core.test_judge import verdict

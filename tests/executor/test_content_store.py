@@ -10,10 +10,10 @@ import pytest
 
 from refloat.common.problems import Invalid
 from refloat.protocol.file_trees import list_tree
-from refloat_executor import cleanup, disk
-from refloat_executor.archives import BLOCK, Archive
-from refloat_executor.content import Content, Damaged
-from refloat_executor.store import RemoteStore, Store
+from refloat_executor.storage import cleanup, disk
+from refloat_executor.storage.archives import BLOCK, Archive
+from refloat_executor.storage.content import Content, Damaged
+from refloat_executor.storage.store import RemoteStore, Store
 
 
 @pytest.fixture(params=["local", "fsspec"])

@@ -12,13 +12,21 @@ from refloat.common.problems import Invalid
 from refloat.config.settings import Settings
 from refloat.plan.resource_kinds import Kind
 from refloat.protocol.file_trees import list_tree
-from refloat_executor.archives import BLOCK, Archive, extract
-from refloat_executor.kubernetes.images import for_any_node, probe_manifests, probe_settings
-from refloat_executor.kubernetes.logs import LogCopy, LogWriter
-from refloat_executor.kubernetes.manifest import pod_manifest
-from refloat_executor.kubernetes.references import WrittenImages, has_unknown_content, references_in
-from refloat_executor.kubernetes.status import read_pod
+from refloat_executor.backends.kubernetes.client.logs import LogCopy, LogWriter
+from refloat_executor.backends.kubernetes.dependencies.images import (
+    for_any_node,
+    probe_manifests,
+    probe_settings,
+)
+from refloat_executor.backends.kubernetes.dependencies.references import (
+    WrittenImages,
+    has_unknown_content,
+    references_in,
+)
+from refloat_executor.backends.kubernetes.pods.manifest import pod_manifest
+from refloat_executor.backends.kubernetes.pods.status import read_pod
 from refloat_executor.masking import Mask
+from refloat_executor.storage.archives import BLOCK, Archive, extract
 from tests.support.compiling import compile_text, launch_of, request_for
 from tests.support.statuses import BEGAN, condition, exited, pod
 

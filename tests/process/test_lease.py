@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from refloat_executor import custody
+from refloat_executor.attempts import claims
 from tests.support.pipelines import held_pids, is_alive, verdicts, write
 from tests.support.proxies import Wire
 from tests.support.waiting import eventually
@@ -25,7 +25,7 @@ LOST = [("system", "executor-lost"), None]
 async def test_an_executor_that_is_cut_off_loses_its_process_first(
     nats, start, runner, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(custody, "LEASE", 20)  # It is longer than a holder may be silent.
+    monkeypatch.setattr(claims, "LEASE", 20)  # It is longer than a holder may be silent.
     await start("compiler", "scheduler", "retry")
     async with Wire("127.0.0.1", nats.port) as wire:
         # With a home of its own, it is as far out of reach as on another machine.
@@ -57,13 +57,13 @@ async def test_a_paused_executor_loses_its_process_first(nats, start, runner, cl
 async def test_only_an_outage_longer_than_the_lease_costs_an_attempt(
     nats, start, runner, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(custody, "LEASE", 15)
+    monkeypatch.setattr(claims, "LEASE", 15)
     await start()
     run_id = await runner.submit(TRAINING)
     [pid] = await runner.held()
     nats.kill()
     nats.start()
-    await asyncio.sleep(custody.LEASE + 2)  # The lease would have ended by now.
+    await asyncio.sleep(claims.LEASE + 2)  # The lease would have ended by now.
     assert is_alive(pid)
 
     nats.kill()
@@ -79,7 +79,7 @@ async def test_a_paused_command_loses_nothing(cli, tmp_path):
     command = cli.start("run", write(tmp_path, TRAINING), "--json")
     await asyncio.to_thread(held_pids, tmp_path)
     command.signal(signal.SIGSTOP)
-    await asyncio.sleep(custody.LEASE + 2)
+    await asyncio.sleep(claims.LEASE + 2)
     command.signal(signal.SIGCONT)
     (tmp_path / "gate").touch()
     assert len(command.finish().json["nodes"][0]["attempts"]) == 1

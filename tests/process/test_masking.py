@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat.common.credentials import credentials_in
-from refloat_executor.leaks import leak_in
+from refloat_executor.attempts.leaks import leak_in
 from refloat_executor.masking import Mask, MaskedStream
 from tests.support.pipelines import write
 from tests.support.waiting import wait_until

@@ -1,7 +1,7 @@
 """Pods and replies in the shape that Kubernetes gives them, reduced to the fields that matter."""
 
+from refloat_executor.backends.kubernetes.pods.status import read_pod
 from refloat_executor.failures import facts
-from refloat_executor.kubernetes.status import read_pod
 
 BEGAN, ENDED = "2030-01-01T00:00:00Z", "2030-01-01T00:01:00Z"
 

@@ -91,7 +91,7 @@ async def check(
 
 async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
     if settings.nats_url is None:
-        from refloat_executor.kubernetes.backend import dry_run_alone
+        from refloat_executor.backends.kubernetes.backend import dry_run_alone
 
         await dry_run_alone(settings, compilation)
         return compilation
@@ -111,7 +111,7 @@ async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
 
 async def _look_up(settings: Settings, question: tuple[str, ...]) -> Json:
     if settings.nats_url is None:
-        from refloat_executor.kubernetes.backend import look_up_alone
+        from refloat_executor.backends.kubernetes.backend import look_up_alone
 
         return await look_up_alone(settings, list(question))
     from refloat.bus.cluster_queries import look_up

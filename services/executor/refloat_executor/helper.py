@@ -12,11 +12,11 @@ from pydantic_core import from_json, to_json
 from refloat.common.model import Json
 from refloat.plan.model import Task
 from refloat.protocol.events import Stage
-from refloat_executor.content import Content, fetch_artifact
+from refloat_executor.attempts.outputs import Collector
 from refloat_executor.failures import Failed, facts
-from refloat_executor.outputs import Collector
-from refloat_executor.snapshots import save_snapshot
-from refloat_executor.store import RemoteStore
+from refloat_executor.storage.content import Content, fetch_artifact
+from refloat_executor.storage.stable_copy import save_snapshot
+from refloat_executor.storage.store import RemoteStore
 
 _BEAT_EVERY: Final = 20
 

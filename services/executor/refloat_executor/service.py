@@ -39,14 +39,15 @@ from refloat.protocol.internal import (
     Upload,
 )
 from refloat.service.base import NotYet, Service, log_about
-from refloat_executor import checks, checkup, cleanup, files, uploads
-from refloat_executor.attempt import Attempt, Backend, Workplace
+from refloat_executor.attempts import checks
+from refloat_executor.attempts.claims import Custody
+from refloat_executor.attempts.context import Attempt, Backend, Workplace
+from refloat_executor.attempts.runner import Job
 from refloat_executor.chores import Chores
-from refloat_executor.custody import Custody
-from refloat_executor.job import Job
-from refloat_executor.migration import migrate_store
 from refloat_executor.slots import Slots
-from refloat_executor.store import open_store
+from refloat_executor.storage import cleanup, file_server, health, uploads
+from refloat_executor.storage.migration import migrate_store
+from refloat_executor.storage.store import open_store
 
 _TICK: Final = 1.5
 _RECHECK_EVERY: Final = 30
@@ -107,12 +108,12 @@ class Executor(Service):
         return [*super().queues, *(puller.queue for puller in pullers)]
 
     def describe(self) -> Replica:
-        full = checkup.shortage(self.settings.home, self._store, self.settings.min_free)
-        faults = {"full": full, "unwritable": checkup.unwritable(self._store)}
+        full = health.shortage(self.settings.home, self._store, self.settings.min_free)
+        faults = {"full": full, "unwritable": health.unwritable(self._store)}
         return super().describe().model_copy(update=faults)
 
     async def on_checkup(self) -> bytes:
-        findings = [await asyncio.to_thread(checkup.check_store, self._store)]
+        findings = [await asyncio.to_thread(health.check_store, self._store)]
         try:
             await self.open_backend()
             findings += await self._backend.check_up()
@@ -157,8 +158,10 @@ class Executor(Service):
     async def on_file_request(self, request: FileRequest) -> Response:
         job = self._jobs.get(attempt_names(request).key)
         if request.record == "manifest" and job and job.attempt.manifest:
-            return Response(job.attempt.shown_manifest[request.offset :][: files.PIECE])
-        return await files.serve(request, self._workplace.content, self._workplace.folder(request))
+            return Response(job.attempt.shown_manifest[request.offset :][: file_server.PIECE])
+        return await file_server.serve(
+            request, self._workplace.content, self._workplace.folder(request)
+        )
 
     async def on_compilation(self, compilation: Compilation) -> None:
         if not self._opened or not self.looks_after(compilation.run_id):
@@ -346,9 +349,9 @@ class Executor(Service):
 
 def _backend(settings: Settings) -> Backend:
     if settings.backend == "kubernetes":
-        from refloat_executor.kubernetes.backend import KubernetesBackend
+        from refloat_executor.backends.kubernetes.backend import KubernetesBackend
 
         return KubernetesBackend(settings)
-    from refloat_executor.process.backend import ProcessBackend
+    from refloat_executor.backends.process.backend import ProcessBackend
 
     return ProcessBackend(settings)

@@ -13,7 +13,7 @@ from refloat.plan.search import CURVE_POINTS, Collector, Measures, Strategy
 from refloat_executor.masking import Mask, MaskedStream
 from refloat_executor.metrics.lines import LineReader
 from refloat_executor.metrics.tensorboard import read_scalars
-from refloat_executor.store import read_piece
+from refloat_executor.storage.store import read_piece
 
 MOUNTED: Final = ".metrics"
 """The folder among the outputs that stands in for one which the collector names absolutely."""

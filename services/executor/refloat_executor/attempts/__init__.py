@@ -1,0 +1,1 @@
+"""The life of an attempt, whichever back end runs it."""

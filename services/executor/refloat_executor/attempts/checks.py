@@ -1,0 +1,110 @@
+"""What only an executor can find out before a run starts or resumes.
+
+It copies each `path` parameter into the content store, so that every task reads the same data and
+is identified by it. For a retry it also finds the results that no longer hold.
+"""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
+
+from refloat.common.artifacts import artifacts_in
+from refloat.common.model import Json
+from refloat.common.problems import Problem
+from refloat.protocol.attempt_names import content_named, run_folder
+from refloat.protocol.events import UNSET, Dependency
+from refloat.protocol.internal import Compilation, Premises
+from refloat_executor.attempts import inputs
+from refloat_executor.attempts.context import Backend, Workplace
+from refloat_executor.storage import external_artifacts, owners, uploads
+
+
+async def check(compilation: Compilation, workplace: Workplace, backend: Backend) -> None:
+    """Bring `compilation` up to date with what is there now."""
+    await asyncio.to_thread(_pin_params, compilation, workplace)
+    if (revising := compilation.revising) and not compilation.problems:
+        premises, occasion = revising.premises, secrets.token_hex(8)
+        owner = run_folder(compilation)
+        compilation.broken = Premises(
+            dependencies=await changed(premises.dependencies, workplace, backend, occasion, owner),
+            artifacts=await asyncio.to_thread(_damaged, premises.artifacts, workplace),
+        )
+        revising.premises = Premises()
+        # In a new terminal a variable is easily forgotten, and a good result would be replaced.
+        for each in compilation.broken.dependencies if workplace.embedded else ():
+            if each.kind == "variable" and await backend.digest_of(each, occasion) == UNSET:
+                message = f"{each.name} was set when the run's steps ran, and is not set now"
+                fix = f"Set it again. To do without it, set it to nothing: {each.name}="
+                compilation.problems.append(Problem(path="", message=message, fix=fix))
+
+
+async def changed(
+    dependencies: Iterable[Dependency],
+    workplace: Workplace,
+    backend: Backend,
+    occasion: str,
+    owner: str,
+) -> list[Dependency]:
+    """Those that are not known to be as they were. `owner` gets what is copied to find out."""
+
+    async def digest_of(dependency: Dependency) -> str | None:
+        if dependency.kind != "input":
+            return await backend.digest_of(dependency, occasion)
+        if external_artifacts.is_in_bucket(dependency.name):
+            return await inputs.bucket_version(workplace, dependency.name)
+        with suppress(Exception):
+            return (await asyncio.to_thread(workplace.importer.bring, dependency.name, owner))[1]
+        return None
+
+    dependencies = list(dependencies)
+    known = [each for each in dependencies if each.digest is not None]
+    now = dict(zip(known, await asyncio.gather(*map(digest_of, known)), strict=True))
+    return [each for each in dependencies if each.digest is None or now[each] != each.digest]
+
+
+def _damaged(uris: list[str], workplace: Workplace) -> list[str]:
+    content = workplace.content
+    # Content in another store is out of this executor's reach, and so as good as missing.
+    ours = (uri for uri in uris if content.store.key_of(uri) or content_named(uri))
+    return [uri for uri in ours if not content.store.key_of(uri) or not content.holds(uri)]
+
+
+def _pin_params(compilation: Compilation, workplace: Workplace) -> None:
+    owner = run_folder(compilation)
+    for name in compilation.plan.path_params if compilation.plan else ():
+        for artifact in artifacts_in(compilation.params.get(name)):
+            given = artifact.get("source") or artifact["uri"]
+            try:
+                _pin(artifact, compilation, workplace)
+            except Exception as error:  # Each fsspec store has errors of its own.
+                message, fix = inputs.describe(error)
+                if isinstance(error, FileNotFoundError) and not workplace.embedded:
+                    fix += " A relative path is uploaded from your machine."
+                problem = Problem(
+                    path=f"params.{name}", message=f"cannot read {given}: {message}", fix=fix
+                )
+                compilation.problems.append(problem)
+    # An artifact lives as long as any run that was given it, as a path or as text.
+    for digest in set(content_named(json.dumps(compilation.params))):
+        with suppress(OSError):  # The first task that reads it tells what is wrong with the store.
+            owners.acquire(workplace.store, owner, digest)
+            uploads.forget(workplace.store, digest)
+
+
+def _pin(artifact: Json, compilation: Compilation, workplace: Workplace) -> None:
+    content, owner, uri = workplace.content, run_folder(compilation), artifact["uri"] or ""
+    source = artifact.get("source") or uri
+    path, pinned = external_artifacts.local_path(source), content.locate(uri)
+    is_in_store = content.store.key_of(source) is not None
+    assert compilation.plan is not None
+    is_readable = path is not None and inputs.can_read(workplace, source, compilation.plan)
+    # A retry takes the data as it is now. If the original is gone, the run's copy serves.
+    if pinned and (is_in_store or not (path and is_readable and path.exists())):
+        if not content.acquire(pinned[0], owner):
+            raise FileNotFoundError(2, "it is not in the store any more, or is damaged")
+    elif is_in_store or (
+        path and is_readable and (path.exists() or workplace.settings.backend == "process")
+    ):
+        artifact |= {"uri": workplace.importer.bring(source, owner)[0], "source": source}

@@ -1,0 +1,123 @@
+"""Gets an attempt's input artifacts ready, and notes the versions of those outside the store."""
+
+import asyncio
+import posixpath
+import re
+from contextlib import suppress
+from typing import Final
+
+from refloat.common.artifacts import artifacts_in
+from refloat.common.model import Json, Model
+from refloat.common.problems import Invalid
+from refloat.plan.model import Task
+from refloat.protocol.attempt_names import run_folder
+from refloat.protocol.events import Dependency
+from refloat_executor.attempts.context import Attempt, Workplace
+from refloat_executor.failures import Failed, facts
+from refloat_executor.storage import external_artifacts, owners
+
+_VERSION_TIMEOUT: Final = 30
+_PERMANENT: Final = (FileNotFoundError, PermissionError, ImportError, Invalid)
+
+
+async def prepare_inputs(attempt: Attempt) -> None:
+    """Raises Failed if the task reads an artifact's path, and the artifact cannot be had."""
+    body, inputs = attempt.request.body, attempt.request.inputs
+    foreign: dict[str, None] = {}
+    for name in body.artifacts:
+        for artifact in artifacts_in(inputs.get(name)):
+            uri = artifact["uri"]
+            if place := attempt.workplace.content.locate(uri or ""):
+                foreign[place[0]] = None
+            elif uri and (key := attempt.workplace.store.key_of(uri)):
+                # It lies in another run's folder, which goes when that run is deleted.
+                if not key.startswith(f"{run_folder(attempt.request)}/"):
+                    with suppress(FileNotFoundError):  # Fetching it tells that it is missing.
+                        artifact["uri"] = (await _bring(attempt, uri))[0]
+            elif uri:
+                is_needed = isinstance(body, Task) and name in body.imports
+                await _prepare_external(attempt, artifact, is_needed)
+    if foreign:
+        await asyncio.to_thread(_acquire, attempt, list(foreign))
+
+
+def _acquire(attempt: Attempt, digests: list[str]) -> None:
+    """An importer may name another run's artifact, which must then live as long as this run."""
+    for digest in digests:
+        owners.acquire(attempt.workplace.store, run_folder(attempt.request), digest)
+
+
+async def _prepare_external(attempt: Attempt, artifact: Json, is_needed: bool) -> None:
+    workplace, uri, version = attempt.workplace, str(artifact["uri"]), None
+    if is_needed and uri.startswith("oci://"):  # KFP would unpack it, and the task expects that.
+        raise _unavailable(uri, Invalid("Refloat cannot unpack an image", "Import from a bucket."))
+    if path := external_artifacts.local_path(uri):
+        artifact["uri"] = str(path)  # To an SDK, only a bare path is a local one.
+        is_ours = isinstance(attempt.request.body, Task) and can_read(
+            workplace, uri, attempt.request.body
+        )
+        is_copied = is_ours and (path.exists() or (is_needed and _runs_here(workplace)))
+    else:
+        is_copied = is_needed and external_artifacts.is_in_bucket(uri)
+    if is_copied:
+        try:
+            artifact["uri"], version = await _bring(attempt, uri)
+        except Exception as error:  # Each fsspec store has errors of its own.
+            raise _unavailable(uri, error) from None
+    elif external_artifacts.is_in_bucket(uri):
+        version = await bucket_version(workplace, uri)
+    attempt.dependencies.append(Dependency(kind="input", name=uri, digest=version))
+
+
+async def _bring(attempt: Attempt, uri: str) -> tuple[str, str]:
+    workplace = attempt.workplace
+    async with workplace.importing.setdefault(uri, asyncio.Lock()):
+        return await asyncio.to_thread(workplace.importer.bring, uri, run_folder(attempt.request))
+
+
+async def bucket_version(workplace: Workplace, uri: str) -> str | None:
+    """None if the executor cannot see it. The task may have a way to it that the executor lacks."""
+
+    def look() -> str | None:
+        with suppress(Exception):
+            return external_artifacts.bucket_version(uri)
+        return None
+
+    with suppress(TimeoutError):
+        async with workplace.asking_buckets, asyncio.timeout(_VERSION_TIMEOUT):
+            return await asyncio.to_thread(look)
+    return None
+
+
+def can_read(workplace: Workplace, uri: str, users: Model) -> bool:
+    """Whether a local path means a file of the executor's machine to the tasks in `users`.
+
+    To a pod it does only if the executor is the user's own command, and no volume is mounted
+    there. A deployed executor must not hand its own files, such as its token, to pods.
+    """
+    if _runs_here(workplace):
+        return True
+    mounts = re.findall(r'"mountPath":\s*"([^"]+)"', users.model_dump_json())
+    path = f"{external_artifacts.local_path(uri)}/"
+    return workplace.embedded and not any(path.startswith(posixpath.join(m, "")) for m in mounts)
+
+
+def _runs_here(workplace: Workplace) -> bool:
+    return workplace.settings.backend == "process"
+
+
+def describe(error: Exception) -> tuple[str, str]:
+    """Why an artifact cannot be had, and what to do."""
+    if isinstance(error, Invalid):
+        return error.message, error.fix
+    reason = getattr(error, "strerror", None) or str(error) or repr(error)
+    if isinstance(error, ImportError):
+        return reason, "Install that for the executor. For S3: pip install 'refloat[s3]'."
+    return reason, "Check that it exists, and that the executor can read it."
+
+
+def _unavailable(uri: str, error: Exception) -> Failed:
+    message, fix = describe(error)
+    is_permanent = isinstance(error, _PERMANENT) or "credentials" in message.lower()
+    reason = "InputUnavailable" if is_permanent else "StorageError"
+    return Failed(facts("prepare", reason, f"cannot fetch {uri}: {message}", fix=fix))

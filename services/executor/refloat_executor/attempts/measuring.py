@@ -1,0 +1,58 @@
+"""Reads an attempt's metrics while it runs and when it has ended, and reports them."""
+
+import asyncio
+from contextlib import suppress
+from typing import Final
+
+from refloat.common import aio
+from refloat.plan.search import Measures
+from refloat.protocol.events import Facts
+from refloat.protocol.internal import NodeMeasured
+from refloat_executor.attempts.context import Attempt, Execution
+from refloat_executor.failures import facts
+from refloat_executor.metrics.meter import Meter
+
+_EVERY: Final = 0.25
+
+
+class Measuring:
+    def __init__(self, attempt: Attempt, meter: Meter, execution: Execution) -> None:
+        self._attempt, self._meter, self._execution = attempt, meter, execution
+        self._over = asyncio.Event()
+        self._live = asyncio.create_task(self._report()) if meter.collector.live else None
+
+    async def finish(self) -> Measures:
+        await self.close()
+        with suppress(Exception):  # Then the objective is missing, and that is told.
+            await self._execution.measure(final=True)
+        return self._meter.finish(self._attempt.mask)
+
+    def complaint(self, measures: Measures) -> Facts | None:
+        collector = self._meter.collector
+        if not collector.required or collector.names[0] in measures.metrics:
+            return None
+        message = f"found no value for {collector.names[0]}: looked for {collector.describe()}"
+        return facts("collect", "MetricMissing", message, log_tail=measures.last_lines)
+
+    async def close(self) -> None:
+        """A read that is under way is finished, since its thread cannot be cancelled."""
+        self._over.set()
+        if self._live:
+            await asyncio.wait([self._live], timeout=10)
+            await aio.end(self._live)
+
+    async def _report(self) -> None:
+        sent = 0
+        while not self._over.is_set():
+            await aio.wait_briefly(
+                self._over,
+                _EVERY * (8 if self._meter.collector.path and self._attempt.launched else 1),
+            )
+            if self._attempt.started_at and not self._attempt.finished_at:
+                with suppress(Exception):  # The next round reads on from the same place.
+                    await self._execution.measure(final=False)
+                if values := self._meter.curve[sent:]:
+                    await self._attempt.report(
+                        NodeMeasured(**self._attempt.about, offset=sent, values=values)
+                    )
+                    sent += len(values)

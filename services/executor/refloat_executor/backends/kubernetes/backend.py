@@ -1,0 +1,100 @@
+"""The Kubernetes back end: a pod for a task, and any object for a resource."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+from refloat.bus.claims import Claims
+from refloat.bus.connection import persist
+from refloat.bus.discovery import Finding
+from refloat.common import aio
+from refloat.common.errors import Unreachable
+from refloat.common.model import Json
+from refloat.config.operator_file import ConfigFile
+from refloat.config.settings import Settings
+from refloat.plan.model import Resource
+from refloat.protocol.events import Dependency, Leftover
+from refloat.protocol.internal import Compilation
+from refloat_executor.attempts.context import Attempt, Execution, Workplace
+from refloat_executor.backends.kubernetes.client.api import Api, ApiError
+from refloat_executor.backends.kubernetes.client.cluster import Cluster
+from refloat_executor.backends.kubernetes.cluster_queries import look_up
+from refloat_executor.backends.kubernetes.dependencies.digests import Dependencies
+from refloat_executor.backends.kubernetes.dry_run import dry_run
+from refloat_executor.backends.kubernetes.permissions import check_permissions
+from refloat_executor.backends.kubernetes.pods import removal
+from refloat_executor.backends.kubernetes.resources.delete_step import Deletion
+from refloat_executor.backends.kubernetes.resources.execution import ResourceAttempt
+from refloat_executor.backends.kubernetes.sweeper import Sweeper
+from refloat_executor.backends.kubernetes.task import TaskPod
+
+
+class KubernetesBackend:
+    default_slots = 256
+    outlives_executor = True
+    place = ""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    async def open(self, workplace: Workplace) -> None:
+        installation = await persist(Claims(workplace.bus).installation)
+        self._cluster = await _connect(self._settings, workplace.config, installation)
+        self.place = self._cluster.api.namespace
+        self._dependencies = Dependencies(self._cluster, workplace.keyed_hash)
+        self._sweeping = asyncio.create_task(Sweeper(self._cluster, workplace.bus).run())
+
+    async def close(self) -> None:
+        await aio.end(self._sweeping)
+        await self._dependencies.close()
+        await self._cluster.close()
+
+    def execution(self, attempt: Attempt) -> Execution:
+        if isinstance(body := attempt.request.body, Resource):
+            if body.action == "delete":
+                return Deletion(self._cluster, attempt)
+            return ResourceAttempt(self._cluster, attempt, body)
+        return TaskPod(self._cluster, attempt)
+
+    async def discard(self, folder: Path) -> None:
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+    async def dry_run(self, compilation: Compilation) -> None:
+        await dry_run(self._cluster, self._settings, compilation)
+
+    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
+        return await self._dependencies.digest_of(dependency, occasion)
+
+    async def look_up(self, question: list[str]) -> Json:
+        return await look_up(self._cluster, question)
+
+    async def check_up(self) -> list[Finding]:
+        return [await check_permissions(self._cluster)]
+
+    async def remove(self, leftover: Leftover) -> None:
+        await removal.remove(self._cluster, leftover.path, leftover.uid)
+
+
+async def dry_run_alone(settings: Settings, compilation: Compilation) -> None:
+    """With this machine's own credentials, and no bus."""
+    cluster = await _connect(settings, ConfigFile(settings), "none")
+    try:
+        await dry_run(cluster, settings, compilation)
+    finally:
+        await cluster.close()
+
+
+async def look_up_alone(settings: Settings, question: list[str]) -> Json:
+    cluster = await _connect(settings, ConfigFile(settings), "none")
+    try:
+        return await look_up(cluster, question)
+    except ApiError as error:
+        raise Unreachable(error.message) from None
+    finally:
+        await cluster.close()
+
+
+async def _connect(settings: Settings, config: ConfigFile, installation: str) -> Cluster:
+    api = Api()
+    await api.open(settings.namespace)
+    return Cluster(api, config, installation)

@@ -1,0 +1,63 @@
+"""Runs a command in one of a pod's helpers, streaming what goes in and what comes out."""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator
+from typing import Final
+
+import aiohttp
+
+from refloat.common import aio
+from refloat_executor.backends.kubernetes.client.api import Api, ApiError
+
+_STDIN, _STDOUT, _STDERR, _STATUS = range(4)
+_SILENCE: Final = 120
+
+
+class CommandFailed(Exception):
+    """The helper ran the command, and it failed."""
+
+
+async def run_in(
+    api: Api,
+    pod: str,
+    container: str,
+    script: str,
+    stdin: Iterator[bytes] | None = None,
+    stdout: Callable[[bytes], object] = lambda _: None,
+) -> None:
+    params = [("container", container), ("stdout", "true"), ("stderr", "true")]
+    params += [("stdin", "true")] if stdin else []
+    params += [("command", word) for word in ("sh", "-c", script)]
+    said = {_STDERR: b"", _STATUS: b""}
+    async with api.socket(f"{pod}/exec", params) as socket, asyncio.timeout(None) as limit:
+
+        def progress() -> None:
+            limit.reschedule(asyncio.get_running_loop().time() + _SILENCE)
+
+        async def send() -> None:
+            while stdin and (piece := await asyncio.to_thread(next, stdin, None)):
+                await socket.send_bytes(bytes([_STDIN]) + piece)
+                progress()
+
+        progress()
+        sending = asyncio.create_task(send())
+        try:
+            async for message in socket:
+                if message.type is not aiohttp.WSMsgType.BINARY:
+                    break
+                progress()
+                channel, data = message.data[0], message.data[1:]
+                if channel == _STDOUT:
+                    stdout(data)
+                elif channel in said:
+                    said[channel] = (said[channel] + data)[-4096:]
+        finally:
+            await aio.end(sending)
+    if not said[_STATUS]:
+        raise ApiError(None, "Unreachable", "the connection to the pod was cut")
+    status = json.loads(said[_STATUS])
+    if status.get("reason") == "NonZeroExitCode" and said[_STDERR]:
+        raise CommandFailed(said[_STDERR].decode(errors="replace").strip())
+    if status.get("status") != "Success":
+        raise ApiError(500, "ExecFailed", status.get("message", ""))

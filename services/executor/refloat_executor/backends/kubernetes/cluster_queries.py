@@ -1,0 +1,28 @@
+"""Answers what the compiler needs to know of the cluster."""
+
+from refloat.common.model import Json
+from refloat.config.operator_file import ANY
+from refloat_executor.backends.kubernetes.client.api import ApiError
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
+
+
+async def look_up(cluster: Cluster, question: list[str]) -> Json:
+    """Raises ApiError if the answer cannot be had at present."""
+    match question:
+        case ["serves", version, kind]:
+            return any(row["kind"] == kind for row in await cluster.resources_in(version))
+        case ["config-map", namespace, name]:
+            allowed = cluster.config.current.allowed_namespaces
+            if namespace and not {ANY, namespace} & {cluster.api.namespace, *allowed}:
+                return None
+            path = below(
+                "/api/v1/namespaces", namespace or cluster.api.namespace, "configmaps", name
+            )
+            try:
+                found = await cluster.get(path)
+            except ApiError as error:
+                if error.may_pass:
+                    raise
+                return None
+            return (found.get("data") or {}) if found else None
+    return cluster.api.namespace

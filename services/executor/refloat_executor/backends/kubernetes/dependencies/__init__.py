@@ -1,0 +1,1 @@
+"""What a pod's result depends on, besides the plan."""

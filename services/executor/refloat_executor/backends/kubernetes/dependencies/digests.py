@@ -1,0 +1,119 @@
+"""Says what digest the cluster, an image, a Secret or a ConfigMap would have for a new pod."""
+
+import asyncio
+import json
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from typing import Final
+
+from refloat.common import aio
+from refloat.common.model import Json
+from refloat.plan.identity import digest
+from refloat.plan.manifests import at
+from refloat.protocol.events import Dependency
+from refloat_executor.backends.kubernetes.client.api import ApiError, patiently
+from refloat_executor.backends.kubernetes.client.cluster import Cluster
+from refloat_executor.backends.kubernetes.dependencies.images import (
+    Prober,
+    pinned_digest,
+    what_decides,
+)
+from refloat_executor.backends.kubernetes.dependencies.references import Reference
+from refloat_executor.backends.kubernetes.dependencies.sources import read_source
+
+ROOT_CERTIFICATE: Final = "kube-root-ca.crt"
+"""The ConfigMap that Kubernetes puts in every namespace."""
+_ANSWERS_KEPT: Final = 1024
+_READ_PATIENCE: Final = 30
+
+
+def where(**parts: Json) -> str:
+    """The `where` of a dependency. Without a `namespace`, the executor's own is meant."""
+    given = {name: part for name, part in parts.items() if part}
+    return json.dumps(given, sort_keys=True, separators=(",", ":")) if given else ""
+
+
+async def cluster_dependency(cluster: Cluster, manifest: Json) -> Dependency:
+    namespace = cluster.namespace_of(manifest)
+    return Dependency(
+        kind="cluster",
+        name=namespace,
+        where=where(namespace=at(manifest, "metadata.namespace")),
+        digest=await patiently(lambda: _identify(cluster, namespace)),
+    )
+
+
+async def _identify(cluster: Cluster, namespace: str) -> str | None:
+    """A digest of one namespace of one cluster, whatever address leads there.
+
+    The certificate itself would not do, since clusters may share one: all of minikube's do.
+    """
+    root = await read_source(cluster, namespace, "config map", ROOT_CERTIFICATE)
+    if root.found:
+        return digest([namespace, root.found["metadata"]["uid"]])
+    try:  # Every service account may read the keys that sign the cluster's tokens.
+        pieces = [piece async for piece in cluster.api.stream("/openid/v1/jwks", (), 10)]
+    except ApiError as error:
+        if error.may_pass:
+            raise
+        return None
+    return digest([namespace, b"".join(pieces).hex()])
+
+
+class Dependencies:
+    def __init__(self, cluster: Cluster, keyed_hash: Callable[[bytes], str]) -> None:
+        self._cluster, self._keyed_hash = cluster, keyed_hash
+        self._prober = Prober(cluster)
+        self._answers: OrderedDict[Hashable, asyncio.Task[str | None]] = OrderedDict()
+
+    async def close(self) -> None:
+        await aio.end(*self._answers.values())
+        await self._prober.close()
+
+    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
+        cluster, name = self._cluster, dependency.name
+        if dependency.kind not in ("cluster", "image", "secret", "config map"):
+            return None
+        try:
+            place = json.loads(dependency.where or "{}")
+        except ValueError:  # Another back end recorded it.
+            return None
+        namespace = place.get("namespace") or cluster.api.namespace
+        if dependency.kind == "cluster":
+            return await self._once(
+                (occasion, namespace), lambda: _briefly(lambda: _identify(cluster, namespace))
+            )
+        if dependency.kind == "image":
+            return pinned_digest(name) or await self._once(
+                (occasion, namespace, name, what_decides(place)),
+                lambda: self._prober.probe(name, namespace, place),
+            )
+        # These are read each time, because an earlier step of the same run may have written one.
+        name, _, key = name.partition("/")
+        reference = Reference(dependency.kind, name, key or None)
+
+        async def read() -> str | None:
+            source = await read_source(cluster, namespace, reference.kind, name)
+            return source.digest(reference, self._keyed_hash)
+
+        return await _briefly(read)
+
+    async def _once(self, key: Hashable, ask: Callable[[], Awaitable[str | None]]) -> str | None:
+        """All who ask share one answer, and one who is cancelled does not cancel it."""
+
+        async def answer() -> str | None:
+            return await ask()
+
+        task = self._answers[key] = self._answers.get(key) or asyncio.create_task(answer())
+        self._answers.move_to_end(key)
+        if len(self._answers) > _ANSWERS_KEPT and next(iter(self._answers.values())).done():
+            self._answers.popitem(last=False)
+        return await asyncio.shield(task)
+
+
+async def _briefly(read: Callable[[], Awaitable[str | None]]) -> str | None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_READ_PATIENCE):
+            return await patiently(read)
+    return None

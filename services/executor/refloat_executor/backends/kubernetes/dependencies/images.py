@@ -1,0 +1,211 @@
+"""Finds out which image a tag stands for, by having the cluster prepare a pod with it.
+
+Only a node can tell: the answer depends on its pull secrets, its mirrors and the images that it
+holds. The probe's command does not exist, so nothing in the image runs. The kubelet reports the
+image's digest all the same.
+"""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Final
+
+import structlog
+
+from refloat.common import aio
+from refloat.common.model import Json
+from refloat.plan.identity import digest
+from refloat.plan.manifests import at, mappings, select
+from refloat_executor.backends.kubernetes.client.api import ApiError
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
+from refloat_executor.backends.kubernetes.client.watch import Follower
+from refloat_executor.backends.kubernetes.labels import INSTALLATION, PROBE_UNTIL
+from refloat_executor.backends.kubernetes.pods.manifest import MAIN
+from refloat_executor.backends.kubernetes.pods.status import container_statuses, read_pod
+
+_PATIENCE: Final = 300
+"""For a whole probe, which may have to pull a large image."""
+_STUCK: Final = 30
+"""For a probe that is refused for now, has no node, or whose pull fails."""
+_HOPELESS: Final = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+_REQUIRED: Final = "requiredDuringSchedulingIgnoredDuringExecution"
+_SELECTION: Final = ("nodeName", "nodeSelector", "affinity")
+_COPIED: Final = (
+    "serviceAccountName", "imagePullSecrets", "nodeSelector", "runtimeClassName",
+    "securityContext", "hostUsers", "os",
+)  # fmt: skip
+_SMALL: Final = {"cpu": "100m", "memory": "64Mi"}
+
+log = structlog.get_logger()
+
+
+def pinned_digest(image: str) -> str | None:
+    return image.partition("@")[2] or None
+
+
+def digest_in(status: Json) -> str | None:
+    """Of the image that a container was made from, if it has been made."""
+    found = re.search(r"\w+:[0-9a-f]{32,}$", status.get("imageID") or "")
+    return found[0] if found else None
+
+
+def probe_settings(pod: Json, container: Json, manifest: Json) -> dict[str, Json]:
+    """What a probe needs in order to be admitted, placed and pulled as this container was."""
+    spec = {field: pod["spec"].get(field) for field in _COPIED}
+    written = [mapping for _, mapping in mappings(manifest)]
+    if any("nodeName" in mapping for mapping in written):
+        spec["nodeName"] = pod["spec"].get("nodeName")
+    if required := at(pod, f"spec.affinity.nodeAffinity.{_REQUIRED}"):
+        spec["affinity"] = {"nodeAffinity": {_REQUIRED: required}}
+    # Admission gives every pod the timed ones, and will give them to the probe too.
+    tolerations = pod["spec"].get("tolerations") or ()
+    spec["tolerations"] = [each for each in tolerations if "tolerationSeconds" not in each]
+    # An operator's own labels are left out, or it would take the probe for one of its pods.
+    keys = {key for mapping in written for _, labels in select(mapping, "labels") for key in labels}
+    labels = pod["metadata"].get("labels") or {}
+    sizes = {side: at(container, f"resources.{side}") or {} for side in ("requests", "limits")}
+    own = {field: container.get(field) for field in ("imagePullPolicy", "securityContext")}
+    return {
+        "spec": _given(spec),
+        "container": _given(own),
+        "labels": {k: v for k, v in labels.items() if k in keys and not k.startswith("refloat/")},
+        "priority": pod["spec"].get("priorityClassName"),
+        "resources": _given(
+            {side: {n: size[n] for n in _SMALL if n in size} for side, size in sizes.items()}
+        ),
+    }
+
+
+def what_decides(settings: Json) -> str:
+    """Containers of one image that agree in this can share a probe."""
+    fields = (*_SELECTION, "serviceAccountName", "imagePullSecrets", "runtimeClassName")
+    policy = at(settings, "container.imagePullPolicy")
+    return digest([policy, *(at(settings, f"spec.{field}") for field in fields)])
+
+
+def probe_manifests(image: str, settings: Json) -> Iterator[Json]:
+    """The probes to try, in order, until the API server admits one."""
+    spec = settings.get("spec", {}) | {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+    }
+    container = settings.get("container", {}) | {
+        "name": MAIN,
+        "image": image,
+        "command": [f"/refloat-probe-{secrets.token_hex(8)}"],
+    }
+    small = {"containers": [container | {"resources": {"requests": _SMALL, "limits": _SMALL}}]}
+    # A policy may demand the task's own labels, size or priority. They are the second choice,
+    # since with them the probe may wait in a queue, wait for room or displace another pod.
+    as_the_task = {
+        "containers": [container | {"resources": settings.get("resources", {})}],
+        "priorityClassName": settings.get("priority"),
+    }
+    # A step of the run may have made the account, which then went with the run.
+    for account in ({}, {"serviceAccountName": None}):
+        for labels, shape in (({}, small), (settings.get("labels", {}), as_the_task)):
+            yield {"metadata": {"labels": labels}, "spec": spec | shape | account}
+
+
+def for_any_node(settings: Json) -> Json:
+    """The settings for when none of the chosen nodes is there, or None if there are no others.
+
+    A pool that has been scaled to zero would get a new node, and that would pull the image.
+    """
+    spec, container = settings.get("spec", {}), settings.get("container", {})
+    if spec.keys().isdisjoint(_SELECTION) or container.get("imagePullPolicy") == "Never":
+        return None
+    return settings | {
+        "spec": {field: value for field, value in spec.items() if field not in _SELECTION},
+        "container": container | {"imagePullPolicy": "Always"},
+    }
+
+
+def _given(fields: dict[str, Json]) -> dict[str, Json]:
+    return {name: value for name, value in fields.items() if value not in (None, {}, [])}
+
+
+class _NoAnswer(Exception):
+    pass
+
+
+class Prober:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._removals: set[asyncio.Task[None]] = set()
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._removals)
+
+    async def probe(self, image: str, namespace: str, settings: Json) -> str | None:
+        pods = below("/api/v1/namespaces", namespace, "pods")
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                found = await self._ask(pods, image, settings)
+                return found or await self._ask(pods, image, for_any_node(settings))
+        except (_NoAnswer, TimeoutError) as error:
+            log.warning("cannot learn an image's digest", image=image, why=str(error) or "too slow")
+            return None
+
+    async def _ask(self, pods: str, image: str, settings: Json) -> str | None:
+        """None if no chosen node has room, and another node could answer."""
+        name, changed = f"refloat-probe-{secrets.token_hex(8)}", asyncio.Event()
+        follower, stuck_at = Follower(changed), None
+        try:
+            with self._cluster.watch(pods, self._cluster.ours).following(follower, [name]):
+                uid = follower.offer(await self._create(pods, name, image, settings))
+                while True:
+                    changed.clear()
+                    pod = follower.objects[uid]
+                    if found := digest_in(container_statuses(pod).get(MAIN, {})):
+                        return found
+                    view = read_pod(pod, gone=uid in follower.gone)
+                    if view.ended:
+                        raise _NoAnswer(view.failure.message if view.failure else "it has no id")
+                    stuck_at = (stuck_at or time.monotonic()) if view.trouble else None
+                    if view.trouble and stuck_at:
+                        if view.trouble.reason == "Unschedulable" and for_any_node(settings):
+                            return None
+                        if view.trouble.reason in _HOPELESS or time.monotonic() > stuck_at + _STUCK:
+                            raise _NoAnswer(view.trouble.message)
+                    await aio.wait_briefly(changed, 1)
+        finally:
+            # It is a task of its own, so that it goes on although the probe is cancelled.
+            removal = asyncio.create_task(self._remove(below(pods, name)))
+            self._removals.add(removal)
+            removal.add_done_callback(self._removals.discard)
+            await asyncio.shield(removal)
+
+    async def _create(self, pods: str, name: str, image: str, settings: Json) -> Json:
+        cluster, give_up_at = self._cluster, time.monotonic() + _STUCK
+        while True:
+            errors = []
+            for pod in probe_manifests(image, settings):
+                metadata = {
+                    "name": name,
+                    "labels": pod["metadata"]["labels"] | {INSTALLATION: cluster.installation},
+                    "annotations": {PROBE_UNTIL: str(int(time.time()) + _PATIENCE)},
+                }
+                manifest = pod | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+                try:
+                    return await cluster.api.call("POST", pods, (), manifest)
+                except ApiError as error:
+                    errors.append(error)
+                with suppress(ApiError):  # A create may have taken effect without an answer.
+                    if errors[-1].reason == "AlreadyExists":
+                        return await cluster.api.call("GET", below(pods, name))
+                if errors[-1].may_pass:
+                    break
+            passes = any(e.may_pass or e.status == 409 or "quota" in e.message for e in errors)
+            if not passes or time.monotonic() > give_up_at:
+                raise _NoAnswer(errors[0].message)
+            await asyncio.sleep(max(2, errors[-1].retry_after))
+
+    async def _remove(self, path: str) -> None:
+        with suppress(ApiError, TimeoutError):  # Then the sweeper will remove it.
+            async with asyncio.timeout(10):
+                await self._cluster.delete(path, grace=0)

@@ -1,0 +1,66 @@
+"""Reads the Secrets and ConfigMaps that pods use."""
+
+import base64
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Final
+
+from refloat.common.model import Json
+from refloat_executor.backends.kubernetes.client.api import ApiError
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
+from refloat_executor.backends.kubernetes.dependencies.references import Reference, SourceKind
+
+ABSENT: Final = "absent"
+"""The digest of an object, or of a key, that is not there."""
+PLURALS: Final[dict[SourceKind, str]] = {"secret": "secrets", "config map": "configmaps"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A Secret or a ConfigMap as it was at one moment."""
+
+    found: Json = None
+    refused: bool = False
+    """Whether the executor may not read it."""
+
+    def values(self, reference: Reference) -> dict[str, bytes]:
+        """Those of its entries that the reference uses."""
+        found = self.found or {}
+        encoded = found.get("data" if reference.kind == "secret" else "binaryData") or {}
+        values = {key: base64.b64decode(value or "") for key, value in encoded.items()}
+        if reference.kind == "config map":
+            values |= {key: text.encode() for key, text in (found.get("data") or {}).items()}
+        return {key: value for key, value in values.items() if reference.key in (None, key)}
+
+    def digest(self, reference: Reference, keyed_hash: Callable[[bytes], str]) -> str | None:
+        if self.refused:
+            return None
+        values = self.values(reference)
+        if self.found is None or (reference.key is not None and not values):
+            return ABSENT
+        return keyed_hash(repr(sorted(values.items())).encode())
+
+    def changed_after(self, moment: datetime) -> bool:
+        """Whether its data may have been written since then. The API server notes each write."""
+        if self.found is None:
+            return False
+        metadata = self.found["metadata"]
+        writes = [
+            entry["time"]
+            for entry in metadata.get("managedFields") or ()
+            if "time" in entry and set(entry.get("fieldsV1") or ()) != {"f:metadata"}
+        ]
+        return datetime.fromisoformat(max([metadata["creationTimestamp"], *writes])) > moment
+
+
+async def read_source(cluster: Cluster, namespace: str, kind: SourceKind, name: str) -> Source:
+    """Raises ApiError only for a failure that may pass."""
+    try:
+        return Source(
+            await cluster.get(below("/api/v1/namespaces", namespace, PLURALS[kind], name))
+        )
+    except ApiError as error:
+        if error.may_pass:
+            raise
+        return Source(refused=True)

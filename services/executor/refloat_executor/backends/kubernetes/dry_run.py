@@ -1,0 +1,191 @@
+"""Asks the API server what it would say to each step, before the first one starts."""
+
+import asyncio
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Final
+
+from refloat.common import aio
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, Problem
+from refloat.common.values import artifact
+from refloat.config.settings import Settings
+from refloat.plan.identity import digest
+from refloat.plan.manifests import at
+from refloat.plan.model import Origin, Resource, Runnable, Task
+from refloat.plan.pod_inputs import shaping_inputs
+from refloat.plan.static_inputs import foresee
+from refloat.plan.terms import evaluate, inputs_read
+from refloat.protocol.internal import AttemptRequest, Compilation, Refusal
+from refloat_executor.backends.kubernetes.client.api import ApiError
+from refloat_executor.backends.kubernetes.client.cluster import Cluster
+from refloat_executor.backends.kubernetes.labels import marked
+from refloat_executor.backends.kubernetes.pods.manifest import ROOT, pod_manifest
+from refloat_executor.backends.kubernetes.resources import local_paths
+from refloat_executor.backends.kubernetes.resources.objects import resource_manifest
+from refloat_executor.failures import facts
+from refloat_executor.render import render
+
+_AT_ONCE: Final = 8
+_PATIENCE: Final = 30
+_PROVISIONS: Final = (
+    "CustomResourceDefinition", "Namespace", "ServiceAccount", "Role", "RoleBinding",
+    "ClusterRoleBinding", "PriorityClass", "RuntimeClass",
+)  # fmt: skip
+
+
+@dataclass
+class _Probe:
+    body: Runnable
+    manifest: Json
+    whole: bool
+    """False if values that are not known yet have left holes in it."""
+    prefix: str = ""
+    """Where in the body's manifest this one lies, if it is only a Job's pod."""
+
+    @property
+    def provisions(self) -> bool:
+        """Whether it might create things that other steps need."""
+        acts = at(self.manifest, "spec.serviceAccountName") is not None
+        return acts or self.manifest["kind"] in _PROVISIONS
+
+
+async def dry_run(cluster: Cluster, settings: Settings, compilation: Compilation) -> None:
+    """Add to `compilation` what the operator's file forbids, and what the server refuses."""
+    probes = await asyncio.to_thread(_probes, cluster, settings, compilation)
+    room = asyncio.Semaphore(_AT_ONCE)
+
+    async def ask(probe: _Probe) -> None:
+        try:
+            async with room:
+                await cluster.dry_run(probe.manifest)
+        except ApiError as error:
+            others = any(each.provisions and each.body is not probe.body for each in probes)
+            compilation.refusals += _refusals(probe, error, others)
+
+    tasks = [asyncio.create_task(ask(probe)) for probe in ([] if compilation.problems else probes)]
+    if tasks:
+        # What a slow server has not answered by then is left for its step to find out.
+        await asyncio.wait(tasks, timeout=_PATIENCE)
+        await aio.end(*tasks)
+    compilation.refusals.sort(key=lambda refusal: refusal.origin.line or 0)
+
+
+def _probes(cluster: Cluster, settings: Settings, compilation: Compilation) -> list[_Probe]:
+    assert compilation.plan is not None
+    distinct: dict[str, _Probe] = {}
+    inspector = cluster.inspector
+    for body, known, may_run in foresee(compilation.plan, compilation.params):
+        if not may_run or (isinstance(body, Resource) and body.action == "delete"):
+            continue
+        for problem in inspector.inspect(body, known).forbidden:
+            if problem not in compilation.problems:
+                compilation.problems.append(problem)
+        request = AttemptRequest(
+            run_id="dry-run", run_uid="0", node_id="dry-run", attempt=1, body=body, inputs=known
+        )
+        with suppress(Exception):  # Its own attempt will say what is wrong with it.
+            for probe in _probes_of(request, cluster, settings):
+                probe.manifest = marked(probe.manifest, request, cluster.installation)
+                distinct.setdefault(digest(_shape(probe)), probe)
+        if isinstance(body, Resource) and local_paths.is_given_a_path(
+            body, compilation.plan, known
+        ):
+            _check_store(body, known, settings, compilation)
+    return list(distinct.values())
+
+
+def _check_store(
+    body: Resource, known: dict[str, Json], settings: Settings, compilation: Compilation
+) -> None:
+    """For a resource that is given an artifact in the store."""
+    problem = Problem(
+        **body.manifest.origin().model_dump(), message=local_paths.MESSAGE, fix=local_paths.FIX
+    )
+    with suppress(Invalid):  # Its own attempt will say what is wrong with it.
+        manifest = evaluate(body.manifest.term, {"inputs": known})
+        unread = local_paths.is_out_of_reach(local_paths.store_uri(settings), manifest)
+        if unread and problem not in compilation.problems:
+            compilation.problems.append(problem)
+
+
+def _probes_of(request: AttemptRequest, cluster: Cluster, settings: Settings) -> Iterator[_Probe]:
+    body, known = request.body, request.inputs
+    if isinstance(body, Task):
+        words = [*body.command, *body.args, *body.env.values(), body.script or ""]
+        read = inputs_read([*words, *([body.pod.term] if body.pod else [])])
+    else:
+        words, read = [], inputs_read([body.manifest.term])
+    holes = shaping_inputs(body) - known.keys()
+    stand_ins = dict.fromkeys(read - holes, "unknown")
+    request = request.model_copy(update={"inputs": stand_ins | known})
+    if isinstance(body, Task):
+        artifacts = dict.fromkeys(body.artifacts, artifact(None, {}))
+        request.inputs = dict.fromkeys(inputs_read(words), "unknown") | request.inputs | artifacts
+        yield _Probe(
+            body, pod_manifest(request, render(request, ROOT, lambda _: None), settings), not holes
+        )
+        return
+    manifest, kind = resource_manifest(request, cluster.config.current)
+    yield _Probe(body, manifest, not holes)
+    # A Job is admitted whatever its pods are, and they would then be refused one by one.
+    if (
+        kind.name == "Job"
+        and not holes
+        and isinstance(template := at(manifest, "spec.template"), dict)
+    ):
+        metadata = (template.get("metadata") or {}) | manifest["metadata"]
+        pod = {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": metadata,
+            "spec": template.get("spec"),
+        }
+        yield _Probe(body, pod, True, "spec.template.")
+
+
+def _shape(probe: _Probe) -> Json:
+    """Tasks that differ only in what they run get the same answer."""
+    if isinstance(probe.body, Resource) or probe.body.pod:
+        return probe.manifest
+    main = probe.manifest["spec"]["containers"][0]
+    return [main.get("image"), main["resources"], len(probe.manifest["spec"]["volumes"])]
+
+
+def _refusals(probe: _Probe, error: ApiError, may_be_created: bool) -> list[Refusal]:
+    unknown = re.findall(r'unknown field "([^"]*)"', error.message)
+    if probe.prefix and re.search("is invalid|cannot be handled|cannot create", error.message):
+        return []  # The Job's own dry run says it, or only the Job's controller needs the right.
+    if unknown:
+        fix = (
+            f"Check its spelling and its indentation: a {probe.manifest['kind']} has no such field."
+        )
+        found = [(field, f"unknown field {field.rpartition('.')[2]!r}", fix) for field in unknown]
+    elif (
+        error.reason == "AlreadyExists"
+        or (not probe.whole and error.status != 404 and "cannot create" not in error.message)
+        or (
+            may_be_created
+            and re.search("no PriorityClass|RuntimeClass .* not found", error.message)
+        )
+    ):
+        return []
+    else:
+        found = [(error.fields[0] if error.fields else "", error.message, "")]
+    return [
+        Refusal(
+            origin=_origin(probe, field),
+            facts=facts("create", error.reason, message, fix=fix, http_status=error.status),
+            may_be_created=may_be_created or "/default: " in message,
+        )
+        for field, message, fix in found
+    ]
+
+
+def _origin(probe: _Probe, field: str) -> Origin:
+    body = probe.body
+    if isinstance(body, Resource):
+        return body.manifest.origin(probe.prefix + field if field else "")
+    return body.pod.origin(field) if body.pod and field else body.origins[""]

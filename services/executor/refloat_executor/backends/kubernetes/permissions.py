@@ -1,0 +1,64 @@
+"""Whether the executor may do in the cluster what it will need to."""
+
+import asyncio
+from typing import Final
+
+from refloat.bus.discovery import Finding
+from refloat_executor.backends.kubernetes.client.api import ApiError
+from refloat_executor.backends.kubernetes.client.cluster import Cluster
+
+_REVIEWS: Final = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_OF_A_KIND: Final = ("create", "get", "list", "watch", "delete")
+_BESIDES: Final = (
+    ("patch", "", "pods"),
+    ("get", "", "pods/log"),
+    ("get", "", "pods/exec"),
+    ("create", "", "pods/exec"),
+    ("list", "", "events"),
+    ("get", "", "secrets"),
+    ("get", "", "configmaps"),
+)
+
+
+async def check_permissions(cluster: Cluster) -> Finding:
+    namespace = cluster.api.namespace
+
+    async def may(verb: str, group: str, name: str) -> bool:
+        resource, _, subresource = name.partition("/")
+        asked = {
+            "namespace": namespace,
+            "verb": verb,
+            "group": group,
+            "resource": resource,
+            "subresource": subresource,
+        }
+        review = await cluster.api.call(
+            "POST", _REVIEWS, (), {"spec": {"resourceAttributes": asked}}
+        )
+        return bool(review["status"]["allowed"])
+
+    try:
+        kinds = {
+            (version.rpartition("/")[0], row["name"])
+            async for version, row in cluster.usable_resources()
+        }
+        needs = [(verb, *kind) for kind in sorted(kinds) for verb in _OF_A_KIND]
+        needs += [need for need in _BESIDES if need not in needs]
+        answers = await asyncio.gather(*(may(*need) for need in needs))
+    except ApiError as error:
+        return Finding(
+            part="cluster", ok=False, message=error.message, fix="Check the executor's kubeconfig."
+        )
+    denied: dict[str, list[str]] = {}
+    for (verb, _, name), allowed in zip(needs, answers, strict=True):
+        if not allowed:
+            denied.setdefault(name, []).append(verb)
+    if not denied:
+        return Finding(
+            part="cluster", ok=True, message=f"it may run {len(kinds)} kinds in {namespace}"
+        )
+    listed = "; ".join(f"{', '.join(verbs)} {name}" for name, verbs in denied.items())
+    fix = "Add these to the executor's Role, or narrow allow.kinds."
+    return Finding(
+        part="cluster", ok=False, message=f"in {namespace} it may not: {listed}", fix=fix
+    )

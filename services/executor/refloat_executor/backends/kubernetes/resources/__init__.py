@@ -1,0 +1,1 @@
+"""Runs any Kubernetes resource as an attempt."""

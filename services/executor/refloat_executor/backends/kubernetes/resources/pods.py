@@ -1,0 +1,307 @@
+"""The pods of a resource: finds them, copies their logs, and remembers how they failed."""
+
+import asyncio
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Final
+
+from refloat.common import aio
+from refloat.common.model import Json
+from refloat.plan.manifests import at, containers_of
+from refloat.plan.resource_kinds import WORKLOADS, Kind
+from refloat.protocol.events import Facts
+from refloat_executor.attempts.context import STOP_GRACE, Attempt
+from refloat_executor.backends.kubernetes.client.api import ApiError
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
+from refloat_executor.backends.kubernetes.client.exec import CommandFailed
+from refloat_executor.backends.kubernetes.client.logs import LogFollower
+from refloat_executor.backends.kubernetes.client.watch import Follower, version
+from refloat_executor.backends.kubernetes.dependencies.usage import Usage
+from refloat_executor.backends.kubernetes.labels import PROBE_UNTIL, STEP, mark
+from refloat_executor.backends.kubernetes.pods import removal
+from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
+from refloat_executor.backends.kubernetes.pods.predecessors import mark_as_predecessor
+from refloat_executor.backends.kubernetes.pods.status import PodView, may_run, read_pod
+from refloat_executor.backends.kubernetes.resources.objects import (
+    is_expendable,
+    is_one_pod,
+    main_containers,
+    refusal_in,
+)
+from refloat_executor.backends.kubernetes.transfer.relay import Relay
+from refloat_executor.metrics.primary import is_primary
+
+_LOG_PATIENCE: Final = 20
+_COLLECTOR_PATIENCE: Final = 5
+
+
+class Members:
+    def __init__(
+        self,
+        cluster: Cluster,
+        attempt: Attempt,
+        manifest: Json,
+        kind: Kind,
+        usage: Usage,
+        changed: asyncio.Event,
+    ) -> None:
+        self._cluster, self._attempt, self._manifest, self._kind = cluster, attempt, manifest, kind
+        self._usage, self._changed = usage, changed
+        self._collection = cluster.core("pods", manifest)
+        self._owner: Json = None
+        self._selectors: list[dict[str, str]] | None = None
+        self._pods = Follower(changed, self._is_member)
+        self._events = Follower(changed, self._is_about_us)
+        self._logs: dict[tuple[str, str], LogFollower] = {}
+        self._stack = ExitStack()
+        self._measuring = asyncio.Lock()
+        self._released: set[str] = set()
+        self._removed: set[str] = set()
+        self.views: dict[str, PodView] = {}
+        """By the pod's name."""
+        self.failures: dict[str, Facts] = {}
+        """In the order in which they were seen."""
+
+    def start(self) -> None:
+        for plural, follower in (("pods", self._pods), ("events", self._events)):
+            watch = self._cluster.watch(self._cluster.core(plural, self._manifest))
+            self._stack.enter_context(watch.following(follower))
+        self._file = self._stack.enter_context(self._attempt.log.open("wb"))
+
+    async def update(self, owner: Json, *, afresh: bool = False) -> None:
+        """With `afresh`, ask the server: the pods' watch may be behind the owner's."""
+        self._owner = owner
+        selectors = [
+            {label: at(owner, field) for label, field in row.items()} for row in self._kind.pods
+        ]
+        selectors = [labels for labels in selectors if all(labels.values())]
+        if afresh or selectors != self._selectors:
+            self._selectors = selectors
+            await self._list()
+        events = sorted(self._events.objects.values(), key=version)
+        for uid, pod in list(self._pods.objects.items()):
+            name, mains = pod["metadata"]["name"], main_containers(pod, self._manifest, self._kind)
+            await self._usage.note(pod, mains)
+            view = read_pod(
+                pod,
+                gone=uid in self._pods.gone and pod is self._pods.objects[uid],
+                mains=mains,
+                events=events,
+                undeleted=self._pods.undeleted.get(uid),
+                withheld=self._usage.withheld,
+            )
+            self.views[name] = view
+            failure = view.failure or (view.taken if view.ended and view.obeyed else None)
+            # A pod that is deleted after it failed has not failed by being deleted.
+            if failure and (failure.reason != "PodDeleted" or name not in self.failures):
+                self.failures[name] = self._from_pod(name, failure)
+            if view.crash and not (failure and failure.disruption):
+                self.failures[name] = self._from_pod(name, view.crash)
+            self._follow_logs(pod, view, mains)
+
+    @property
+    def trouble(self) -> Facts | None:
+        stuck = [(name, view.trouble) for name, view in self.views.items() if view.trouble]
+        # A pod that only waits for room must not hide one that can never start.
+        for name, trouble in sorted(stuck, key=lambda pair: pair[1].reason == "Unschedulable"):
+            return self._from_pod(name, trouble)
+        refused = [e for e in self._events.objects.values() if e.get("reason") == "FailedCreate"]
+        if refused:
+            last = max(refused, key=version)
+            when = last.get("lastTimestamp") or last["metadata"]["creationTimestamp"]
+            created = (pod["metadata"]["creationTimestamp"] for pod in self._pods.objects.values())
+            if all(view.ended for view in self.views.values()) and all(c < when for c in created):
+                return refusal_in(last)
+        return None
+
+    @property
+    def false_success(self) -> Facts | None:
+        """A pod that exited with 0 although it was cut short, and that its owner took for done."""
+        if self._kind.name in ("Pod", "Job"):
+            return next((each for each in self.failures.values() if each.exit_code == 0), None)
+        # An operator that Refloat does not know may delete its workers once they have served.
+        is_known = any(row.name == self._kind.name for row in WORKLOADS)
+        for name, pod in {p["metadata"]["name"]: p for p in self._pods.objects.values()}.items():
+            view = self.views.get(name, PodView())
+            cut = view.failure or (view.taken if view.ended and view.obeyed else None)
+            counts = cut and cut.exit_code == 0 and (is_known or cut.reason != "PodDeleted")
+            if cut and counts and not is_expendable(pod, self._kind) and not self._was_redone(pod):
+                return self._from_pod(name, cut)
+        return None
+
+    def _was_redone(self, pod: Json) -> bool:
+        stem, made = at(pod, "metadata.generateName"), pod["metadata"]["creationTimestamp"]
+        later = (
+            self.views.get(other["metadata"]["name"], PodView())
+            for other in self._pods.objects.values()
+            if stem and at(other, "metadata.generateName") == stem
+            if other["metadata"]["creationTimestamp"] > made
+        )
+        return any(view.ended and not view.failure and not view.obeyed for view in later)
+
+    async def finish_logs(self, patience: float = _LOG_PATIENCE) -> None:
+        await asyncio.gather(*(log.finish(patience) for log in self._logs.values()))
+
+    async def measure(self) -> None:
+        """Read the pods' metrics files, and let the helper of each that has ended go."""
+        if (meter := self._attempt.meter) is None or not meter.collector.path:
+            return
+        async with self._measuring:
+            for pod in list(self._pods.objects.values()):
+                name = pod["metadata"]["name"]
+                view, helper = (
+                    self.views.get(name, PodView()),
+                    Relay(self._cluster.api, below(self._collection, name), self._attempt),
+                )
+                if DRAIN in view.running and name not in self._released:
+                    # The pod's next change, or a timer, brings us back.
+                    with suppress(ApiError, CommandFailed):
+                        if is_primary(meter.collector, pod):
+                            await helper.measure(meter, final=view.ended)
+                        if view.ended:
+                            await helper.release()
+                            self._released.add(name)
+
+    @property
+    def unread(self) -> bool:
+        """Whether a pod has ended whose metrics file is yet to be read."""
+        waiting = (
+            n for n, v in self.views.items() if v.ended and (v.drain_pending or DRAIN in v.running)
+        )
+        return not self._released.issuperset(waiting)
+
+    async def end_failed(self) -> None:
+        """Delete each failed pod that a sidecar keeps alive, so that its owner counts it."""
+        for uid, pod in list(self._pods.objects.items()):
+            name, view = pod["metadata"]["name"], self.views.get(pod["metadata"]["name"], PodView())
+            if view.failure and view.running and not view.taken:
+                with suppress(ApiError):
+                    await self._cluster.delete(below(self._collection, name), uid=uid, grace=1)
+
+    async def remove(self) -> None:
+        """The collector would do it too, but later, and with each pod's own grace period."""
+        removals = []
+        for uid, pod in self._present.items():
+            name, view = pod["metadata"]["name"], self.views.get(pod["metadata"]["name"], PodView())
+            if self._is_certainly_ours(pod) and uid not in self._removed:
+                self._removed.add(uid)
+                grace = 1 if view.ended or (view.trouble and not view.running) else STOP_GRACE
+                removals.append(
+                    removal.remove(self._cluster, below(self._collection, name), uid, grace)
+                )
+        await asyncio.gather(*removals)
+
+    async def mark_running(self) -> None:
+        """Label the pods that the next attempt must wait for, should they be slow to end."""
+        unmarked = {
+            uid: below(self._collection, pod["metadata"]["name"])
+            for uid, pod in self._present.items()
+            if may_run(pod) and not mark(pod, STEP)
+            if self._is_certainly_ours(pod) or at(pod, "metadata.deletionTimestamp")
+        }
+        await asyncio.gather(
+            *(mark_as_predecessor(self._cluster, self._attempt, p, u) for u, p in unmarked.items())
+        )
+
+    async def await_collector(self) -> None:
+        """A pod that only looks like the resource's proves to be so by being deleted after it."""
+        give_up_at = time.monotonic() + _COLLECTOR_PATIENCE
+        while (left := give_up_at - time.monotonic()) > 0 and any(
+            may_run(pod) and at(pod, "metadata.ownerReferences")
+            for pod in self._present.values()
+            if not self._is_certainly_ours(pod) and not at(pod, "metadata.deletionTimestamp")
+        ):
+            self._changed.clear()
+            await aio.wait_briefly(self._changed, left)
+
+    @property
+    def _present(self) -> dict[str, Json]:
+        return {uid: pod for uid, pod in self._pods.objects.items() if uid not in self._pods.gone}
+
+    def _is_certainly_ours(self, pod: Json) -> bool:
+        return bool(self._kind.pods) or self._is_owned(pod)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(log.close() for log in self._logs.values()))
+        self._stack.close()
+
+    async def _list(self) -> None:
+        if self._kind.name == "Pod":
+            self._pods.offer(self._owner)
+            return
+        for labels in self._selectors or [{}]:
+            selector = ",".join(f"{label}={value}" for label, value in labels.items())
+            with suppress(ApiError):  # The watch will tell.
+                listing = await self._cluster.api.call(
+                    "GET", self._collection, [("labelSelector", selector)]
+                )
+                for pod in listing["items"]:
+                    self._pods.offer(pod)
+
+    def _is_owned(self, pod: Json) -> bool:
+        owners = [owner["uid"] for owner in pod["metadata"].get("ownerReferences", ())]
+        return self._owner["metadata"]["uid"] in (pod["metadata"]["uid"], *owners)
+
+    def _is_member(self, pod: Json) -> bool:
+        if self._owner is None or mark(pod, PROBE_UNTIL):
+            return False
+        if self._is_owned(pod):
+            return True
+        own, theirs = self._owner["metadata"], pod["metadata"]
+        labels = theirs.get("labels") or {}
+        if self._kind.name == "Pod" or theirs["creationTimestamp"] < own["creationTimestamp"]:
+            return False
+        # The next attempt may have made a resource of the same name, and its pods look like ours.
+        owners = {(each["kind"], each["name"]) for each in theirs.get("ownerReferences", ())}
+        if (self._kind.name, own["name"]) in owners:
+            return False
+        if self._kind.pods:
+            return any(wanted.items() <= labels.items() for wanted in self._selectors or ())
+        # Nearly every operator labels or names its pods after their resource. A name that the user
+        # chose may stand on anything, so then the label must be the operator's own.
+        keys = [key.lower() for key, value in labels.items() if value == own["name"]]
+        if self._attempt.names.suffix in own["name"] or self._attempt.meter:
+            return bool(keys) or own["name"] in theirs["name"]
+        return any(
+            word in key
+            for key in keys
+            for word in (self._kind.name.lower(), self._kind.group)
+            if word
+        )
+
+    def _is_about_us(self, event: Json) -> bool:
+        about, name = event["involvedObject"], self._manifest["metadata"]["name"]
+        if about.get("kind") == "PersistentVolumeClaim" or about.get("name") in self.views:
+            return True
+        return f"{about.get('name')}-".startswith(f"{name}-")
+
+    def _follow_logs(self, pod: Json, view: PodView, mains: list[str]) -> None:
+        name = pod["metadata"]["name"]
+        everyone = [container["name"] for _, container in containers_of(pod["spec"])]
+        blamed = [view.failure.container] if view.failure else []
+        for container in (c for c in everyone if c in view.begun and c in (*mains, *blamed)):
+            if (name, container) not in self._logs:
+                alone = is_one_pod(self._manifest, self._kind) and mains == [container]
+                self._logs[name, container] = LogFollower(
+                    self._cluster.api,
+                    below(self._collection, name),
+                    container,
+                    self._file,
+                    self._usage,
+                    self._changed,
+                    "" if alone else f"[{name}/{container}] ",
+                )
+                meter = self._attempt.meter
+                if (
+                    meter
+                    and not meter.collector.path
+                    and container in mains
+                    and is_primary(meter.collector, pod)
+                ):
+                    self._logs[name, container].listener = partial(
+                        meter.take, f"{name}/{container}"
+                    )
+
+    def _from_pod(self, name: str, found: Facts) -> Facts:
+        return found.model_copy(update={"message": f"pod {name}: {found.message}"})

@@ -1,0 +1,1 @@
+"""Moves files into and out of pods."""

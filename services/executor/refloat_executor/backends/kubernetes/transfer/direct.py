@@ -1,0 +1,65 @@
+"""The direct route: the helpers are Refloat's own image, and talk to the bucket themselves."""
+
+from contextlib import suppress
+
+from pydantic_core import from_json, to_json
+
+from refloat.common.model import Json
+from refloat.protocol.attempt_names import run_folder
+from refloat.protocol.events import Facts, Stage
+from refloat.protocol.file_trees import Tree
+from refloat_executor.backends.kubernetes.client.exec import CommandFailed, run_in
+from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, FILL, ROOT
+from refloat_executor.backends.kubernetes.transfer.relay import Relay
+from refloat_executor.failures import Failed, facts
+from refloat_executor.render import Launch, outputs_place
+
+
+class Direct(Relay):
+    """Only the pipeline's own `files` still come through the executor."""
+
+    async def collect(self, *, releasing: bool = False) -> dict[str, Json]:
+        return await self._read_outputs("collect")
+
+    async def salvage(self) -> None:
+        if not self._attempt.salvaged:
+            with suppress(Failed):
+                await self._read_outputs("salvage")
+
+    async def _read_outputs(self, verb: str) -> dict[str, Json]:
+        request, task = self._attempt.request, self._attempt.task
+        seen_at, owner = f"{ROOT}/{outputs_place(request)}", run_folder(request)
+        answer = await self._ask(DRAIN, verb, task=task, owner=owner, seen_at=seen_at)
+        outputs, self._attempt.salvaged = answer
+        return dict(outputs)
+
+    async def upload_checkpoint(self, key: str, last: str) -> str:
+        return str(await self._ask(DRAIN, "checkpoint", key=key, last=last))
+
+    async def _bring_inputs(self, launch: Launch) -> Tree:
+        if launch.inputs:
+            await self._ask(FILL, "fetch", inputs=launch.inputs)
+        return []
+
+    async def _ask(self, helper: str, verb: str, **arguments: Json) -> Json:
+        order = {
+            "verb": verb,
+            "root": ROOT,
+            "store": self._attempt.workplace.store.url,
+            **arguments,
+        }
+        script, said = "exec python3 -m refloat_executor.helper", bytearray()
+        try:
+            await run_in(
+                self._api, self._pod, helper, script, iter([to_json(order) + b"\n"]), said.extend
+            )
+        except CommandFailed as error:
+            fix = (
+                "Check that REFLOAT_DIRECT_IMAGE holds this version of Refloat, with its s3 extra."
+            )
+            stage: Stage = "prepare" if helper == FILL else "collect"
+            raise Failed(facts(stage, "HelperFailed", str(error)[-500:], fix=fix)) from None
+        answer = from_json(said)
+        if "facts" in answer:
+            raise Failed(Facts.model_validate(answer["facts"]))
+        return answer["result"]

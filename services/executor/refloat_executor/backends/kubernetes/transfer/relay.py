@@ -1,0 +1,205 @@
+"""The relay route: files pass through the executor, as tar streams in and out of busybox."""
+
+import asyncio
+import shlex
+import shutil
+import tarfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.protocol.file_trees import LINK, Tree
+from refloat.protocol.internal import Member
+from refloat_executor.attempts.context import Attempt
+from refloat_executor.backends.kubernetes.client.api import Api, ApiError
+from refloat_executor.backends.kubernetes.client.exec import CommandFailed, run_in
+from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, DRAINED, FILL, OPEN_GATE, ROOT
+from refloat_executor.failures import Failed, facts
+from refloat_executor.metrics.meter import Meter, inner_place
+from refloat_executor.render import Launch
+from refloat_executor.storage import stable_copy
+from refloat_executor.storage.archives import BLOCK, Archive, extract
+from refloat_executor.storage.content import Content, Damaged
+from refloat_executor.storage.owners import CONTENT
+from refloat_executor.storage.store import members
+
+_WHOLE: Final = "inputs/.whole"
+# What snapshots.py does, for a helper that has no Python. $last is set before it.
+_SNAPSHOT: Final = f"""
+cd {ROOT}
+fingerprint() {{ find checkpoint -exec stat -c '%n %s %y %i' {{}} + | md5sum | cut -c-32; }}
+for try in $(seq {stable_copy.TRIES}); do
+    before=$(fingerprint)
+    [ "$before" = "$last" ] && exec echo "$last"
+    rm -rf scratch/checkpoint
+    if cp -Rp checkpoint scratch/ && [ "$(fingerprint)" = "$before" ]; then
+        find scratch/checkpoint -type l -exec sh -ec \\
+            'for l; do printf %s "$(readlink "$l")" > "$l{LINK}"; rm "$l"; done' sh {{}} +
+        exec echo "$before"
+    fi
+    sleep {stable_copy.PAUSE}
+done
+echo the folder kept changing while it was copied >&2
+exit 1
+"""
+_RESTORE_LINKS: Final = f"""
+find {ROOT}/checkpoint -name '*{LINK}' -exec sh -ec \\
+    'for f; do ln -sfn -- "$(cat "$f")" "${{f%{LINK}}}"; rm "$f"; done' sh {{}} +
+"""
+
+
+class Relay:
+    """Each call may be repeated after an ApiError."""
+
+    def __init__(self, api: Api, pod: str, attempt: Attempt) -> None:
+        self._api, self._pod, self._attempt = api, pod, attempt
+        self._is_released = self._has_outputs = False
+
+    async def fill(self, launch: Launch) -> None:
+        """Put the inputs in place, and let the main container start."""
+        attempt = self._attempt
+        try:
+            tree = await self._bring_inputs(launch)
+            if attempt.task.files:
+                await attempt.write_files(launch)
+                tree += await asyncio.to_thread(_below, "work", attempt.folder / "work")
+            # The last entry, so that a stream which breaks off can never release the task.
+            (whole := attempt.folder / "whole").touch()
+            archive = await asyncio.to_thread(Archive, tree + _below(_WHOLE, whole))
+            # This protocol cannot close standard input, so the helper is told how much will come.
+            steps = [
+                "set -e; umask 0",
+                f"dd bs={BLOCK} count={archive.blocks} iflag=fullblock 2>/dev/null "
+                f"| {{ tar -xo -C {ROOT} && cat >/dev/null; }}",
+                f"rm {ROOT}/{_WHOLE}",
+                _RESTORE_LINKS if "checkpoint" in launch.inputs else "",
+                OPEN_GATE,
+            ]
+            await run_in(self._api, self._pod, FILL, "\n".join(steps), archive.pieces())
+        except CommandFailed as error:
+            if archive.damaged:
+                digest, _, name = archive.damaged.name.removeprefix("inputs/").partition("/")
+                damage = await asyncio.to_thread(attempt.workplace.content.distrust, digest, name)
+                raise Failed(facts("prepare", "ArtifactMissing", str(damage))) from None
+            raise Failed(facts("prepare", "RelayFailed", str(error))) from None
+
+    async def collect(self, *, releasing: bool = False) -> dict[str, Json]:
+        """With `releasing`, it may also do what `release` does, since each call costs the node."""
+        try:
+            await self._receive(ROOT, "outputs", f" && touch {DRAINED}" if releasing else "")
+            self._is_released |= releasing
+            self._has_outputs = True
+        except (Invalid, CommandFailed) as error:
+            fix = "An output holds only files and folders, or links to them under /refloat."
+            raise Failed(facts("collect", "OutputInvalid", str(error), fix=fix)) from None
+        return await self._attempt.collect(ROOT)
+
+    async def salvage(self) -> None:
+        """Store what a failed or stopped task wrote. The drain helper must still be running."""
+        # A broken link makes tar fail at its end, when it has sent all the rest.
+        with suppress(Invalid, CommandFailed):
+            if not self._has_outputs:
+                await self._receive(ROOT, "outputs", " || true")
+        await self._attempt.salvage(ROOT)
+
+    async def upload_checkpoint(self, key: str, last: str) -> str:
+        said = bytearray()
+        await run_in(self._api, self._pod, DRAIN, f"last={last}{_SNAPSHOT}", None, said.extend)
+        if (fingerprint := "".join(filter(str.isalnum, said.decode()))) != last:
+            folder = await self._receive(f"{ROOT}/scratch", "checkpoint")
+            await asyncio.to_thread(self._attempt.workplace.store.take, folder, key)
+        return fingerprint
+
+    async def measure(self, meter: Meter, *, final: bool) -> None:
+        """Read the collector's file or folder through the helper."""
+        place = inner_place(meter.collector)
+        if meter.collector.format != "tensorboard":
+            script = (
+                f"tail -c +{meter.offsets[self._pod] + 1} "
+                f"{shlex.quote(f'{ROOT}/outputs/{place}')} 2>/dev/null || true"
+            )
+            await run_in(
+                self._api, self._pod, DRAIN, script, None, lambda data: meter.take(self._pod, data)
+            )
+        elif final:
+            name = f"events-{self._pod.rpartition('/')[2]}"
+            script = (
+                f"cd {ROOT}; mkdir -p scratch/events; cp -R "
+                f"{shlex.quote(f'outputs/{place}/.')} scratch/events || true"
+            )
+            await run_in(self._api, self._pod, DRAIN, script)
+            folder = self._attempt.folder / "metrics"
+            shutil.rmtree(folder / name, ignore_errors=True)
+            folder.mkdir(exist_ok=True)
+            (await self._receive(f"{ROOT}/scratch", "events")).rename(folder / name)
+            await asyncio.to_thread(meter.read_local, folder)
+
+    async def release(self) -> None:
+        """Let the drain helper end when it is told to."""
+        if not self._is_released:
+            await run_in(self._api, self._pod, DRAIN, f"touch {DRAINED}")
+
+    async def _bring_inputs(self, launch: Launch) -> Tree:
+        """The inputs that are to be sent to the pod. Content in a local store needs no copy."""
+        content, tree = self._attempt.workplace.content, Tree()
+        for place, uri in launch.inputs.items():
+            if found := content.locate(uri):
+                source = content.store.local_path(f"{CONTENT}/{found[0]}")
+                source = source or await self._attempt.fetch(uri, place)
+                tree += await asyncio.to_thread(_content_tree, content, found[0], place, source)
+            else:
+                tree += await asyncio.to_thread(
+                    _below, place, await self._attempt.fetch(uri, place)
+                )
+        return tree
+
+    async def _receive(self, parent: str, name: str, then: str = "") -> Path:
+        folder = self._attempt.folder / name
+        with folder.with_suffix(".tar").open("wb") as spool:
+            await run_in(
+                self._api, self._pod, DRAIN, f"tar -ch -C {parent} {name}{then}", None, spool.write
+            )
+        digests = await asyncio.to_thread(_unpack, folder)
+        if name == "outputs":
+            self._attempt.digests = digests
+        return folder
+
+
+def _below(place: str, source: Path) -> Tree:
+    tree = [
+        (
+            member.model_copy(update={"name": f"{place}/{member.name}".rstrip("/")}),
+            source / member.name,
+        )
+        for member in members(source)
+    ]
+    # A place with no slash is a mount point, which is there already and is not the helper's own.
+    return tree if "/" in place else tree[1:]
+
+
+def _content_tree(content: Content, digest: str, place: str, source: Path) -> Tree:
+    try:
+        listing = [Member(name="", size=None), *content.listing(digest)]
+    except Damaged as error:
+        raise Failed(facts("prepare", "ArtifactMissing", str(error))) from None
+    return [
+        (
+            member.model_copy(update={"name": f"{place}/{member.name}".rstrip("/")}),
+            source / member.name,
+        )
+        for member in listing
+    ]
+
+
+def _unpack(folder: Path) -> dict[Path, str]:
+    shutil.rmtree(folder, ignore_errors=True)
+    spool = folder.with_suffix(".tar")
+    with spool.open("rb") as stream:
+        try:
+            digests = extract(stream, folder.parent, folder.name)
+        except tarfile.TarError as error:
+            raise ApiError(None, "Unreachable", f"the stream was cut short: {error}") from None
+    spool.unlink()
+    return digests

@@ -1,0 +1,1 @@
+"""What a process's result depends on, besides the plan."""

@@ -1,0 +1,239 @@
+"""What stands in for a process's image: the programs, modules and variables that it names.
+
+A task's words are those of its command, its script, its variables and its `files`. Each word that
+is an inherited variable, a program on PATH or one of the user's own Python modules is a dependency,
+and the words of such a script or module count in their turn. A word that only happens to be such a
+name costs a needless rerun at worst.
+"""
+
+import asyncio
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+from string import Template
+from typing import Final
+
+from refloat.plan.identity import digest
+from refloat.plan.model import Secret
+from refloat.protocol.events import UNSET, Dependency
+from refloat_executor.attempts.context import Attempt, Workplace
+from refloat_executor.backends.process.dependencies import pythons
+from refloat_executor.backends.process.dependencies.recent import Recent
+from refloat_executor.backends.process.dependencies.words import (
+    Words,
+    file_digest,
+    file_words,
+    named_variables,
+    words_of,
+)
+from refloat_executor.backends.process.secrets import read_secret
+from refloat_executor.failures import Failed
+from refloat_executor.render import Launch, expand
+
+_SYSTEM: Final = "of the system"
+_SYSTEM_FOLDERS: Final = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
+_CODE: Final = (".py", ".sh", ".R", ".r", ".jl", ".js", ".pl", ".rb", ".sql", ".ipynb", ".jar")
+
+
+class Dependencies:
+    def __init__(self, workplace: Workplace, inherited: Mapping[str, str]) -> None:
+        self._workplace, self._inherited = workplace, inherited
+        self._found: Recent[list[Dependency]] = Recent()
+
+    async def record(self, attempt: Attempt, launch: Launch) -> None:
+        """Note on the attempt what it depends on."""
+        task, occasion = attempt.task, attempt.occasion
+        own = {name: expand(value, "${}".format) for name, value in launch.env.items()}
+        texts = [expand(word, "${}".format) for word in (*launch.command, *launch.args)]
+        texts += [launch.script_text, *(v for n, v in own.items() if not n.startswith("REFLOAT_"))]
+        # An SDK's own Python may run the task, whatever the command says.
+        texts += [sys.executable] if task.setup and task.setup.sdk else []
+        texts += [f'"{text}"' for text in texts if text.startswith("/") and " " in text]
+        words = words_of(" ".join(texts).replace(str(attempt.folder), " "))
+        bundle = task.files and await self._workplace.bundle(attempt.request.run_id, task.files)
+        given = frozenset([*own, *launch.secrets])
+        places = {n: v for n, v in own.items() if "/" in v and str(attempt.folder) not in v}
+
+        def find() -> list[Dependency]:
+            files = (
+                each if isinstance(each, str) else each.base64 for each in (bundle or {}).values()
+            )
+            search = _Search(self, self._variables(occasion), occasion, places)
+            return search.run([words, *map(words_of, files)], given)
+
+        if attempt.request.cache_key:  # Other runs will trust it, so it may not be a second old.
+            attempt.dependencies += await asyncio.to_thread(find)
+        else:
+            attempt.dependencies += await self._found.get(
+                (occasion, words, task.files, given, tuple(places.items())), find
+            )
+        for variable, name in launch.secrets.items():
+            secret = Dependency(kind="secret", name=f"{name}/{task.secrets[variable].key}")
+            attempt.dependencies.append(self.with_digest(secret, occasion))
+
+    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
+        return (await asyncio.to_thread(self.with_digest, dependency, occasion)).digest
+
+    def with_digest(self, dependency: Dependency, occasion: str) -> Dependency:
+        """It blocks."""
+        try:
+            found = self._digest(dependency, occasion)
+        except (OSError, Failed):
+            found = None
+        return dependency.model_copy(update={"digest": found})
+
+    def _variables(self, occasion: str) -> Mapping[str, str]:
+        return {**self._inherited, **self._workplace.variables.get(occasion, {})}
+
+    def _digest(self, dependency: Dependency, occasion: str) -> str | None:
+        name, variables = dependency.name, self._variables(occasion)
+        path = variables.get("PATH", os.defpath)
+        match dependency.kind:
+            case "variable" if name.endswith("*"):
+                return self._keyed(
+                    repr(sorted(v for v in variables.items() if v[0].startswith(name[:-1])))
+                )
+            case "variable":
+                return self._keyed(variables.get(name))
+            case "secret":
+                secret, _, key = name.rpartition("/")
+                wanted = Secret(name=secret, key=key, optional=True)
+                return self._keyed(read_secret(self._workplace.settings.home, secret, wanted))
+            case "program":
+                programs = (_which(each, path) for each in dependency.where.split() or [name])
+                return digest([each and file_digest(each) for each in programs])
+            case "Python environment":
+                python = _which(name, path)
+                survey = python and pythons.survey(python, variables, occasion)
+                return pythons.environment_digest(survey) if survey else UNSET
+            case "module":
+                return pythons.module_digest(Path(dependency.where))
+        return None
+
+    def _keyed(self, value: str | None) -> str:
+        return UNSET if value is None else self._workplace.keyed_hash(os.fsencode(value))
+
+
+class _Search:
+    """Follows one task's words to all that they name. It blocks."""
+
+    def __init__(
+        self,
+        dependencies: Dependencies,
+        variables: Mapping[str, str],
+        occasion: str,
+        own: Mapping[str, str],
+    ) -> None:
+        self._with_digest = partial(dependencies.with_digest, occasion=occasion)
+        self._variables, self._occasion = variables, occasion
+        self._seen_by_task = {
+            **variables,
+            **{n: Template(v).safe_substitute(variables) for n, v in own.items()},
+        }
+        self._inherited_path = variables.get("PATH", os.defpath)
+        self._path = self._seen_by_task.get("PATH", os.defpath)
+        self._folders = dict.fromkeys(
+            self._folders_in("$PYTHONPATH" if "PYTHONPATH" in own else "")
+        )
+        """Where relative paths may start, and where the user's modules may be."""
+        self._found: dict[Dependency, None] = {}
+        self._system: set[str] = set()
+
+    def run(self, texts: list[Words], given: frozenset[str]) -> list[Dependency]:
+        # A folder or a Python that turns up late may give a meaning to words that were read before.
+        known = None
+        while known != (known := (len(self._found), len(self._folders))):
+            for words in texts:  # It grows as scripts and modules are met.
+                texts += self._follow(words)
+        prefixes = {f"{prefix}*" for words in texts for prefix in words.prefixes}
+        for name in sorted((named_variables(texts, self._variables) - given) | prefixes):
+            if not name.startswith(("REFLOAT_*", "NATS_*")):
+                self._add(Dependency(kind="variable", name=name))
+        if self._system:
+            where = " ".join(sorted(self._system))
+            self._add(Dependency(kind="program", name=_SYSTEM, where=where))
+        return [self._with_digest(each) for each in self._found]
+
+    def _follow(self, words: Words) -> list[Words]:
+        """Gives the words of the scripts and modules that were not met before."""
+        for written in sorted(words.folders):
+            self._folders |= dict.fromkeys(self._folders_in(written.strip("\"'")))
+        met = [each for name in list(self._programs(words)) for each in self._add_program(name)]
+        if any(each.kind == "Python environment" for each in self._found):
+            for module in pythons.modules_named(words, list(self._folders)):
+                if self._add(Dependency(kind="module", name=module.stem, where=str(module))):
+                    files = pythons.module_files(module) or ()
+                    met += (file_words(path) for path in files if path.suffix == ".py")
+        return met
+
+    def _expanded(self, written: str) -> str:
+        return Template(written.replace("~/", "$HOME/", 1)).safe_substitute(self._seen_by_task)
+
+    def _folders_in(self, written: str) -> list[Path]:
+        folders = (
+            Path(each) for each in self._expanded(written).split(os.pathsep) if each[:1] == "/"
+        )
+        return [folder for folder in folders if os.path.isdir(folder)]  # noqa: PTH112
+
+    def _programs(self, words: Words) -> Iterator[str]:
+        for folder in self._path.split(os.pathsep):
+            yield from sorted(words.commands & _entries(folder))
+        paths = [self._expanded(each) for each in sorted(words.paths | words.quoted_paths)]
+        relative = sorted(
+            each for each in words.relative_paths if each.endswith(_CODE) or each[0] == "."
+        )
+        paths += (os.path.normpath(folder / each) for folder in self._folders for each in relative)
+        files = filter(os.path.isfile, (path for path in paths if path.startswith("/")))
+        yield from (path for path in files if path.endswith(_CODE) or os.access(path, os.X_OK))
+
+    def _add_program(self, name: str) -> list[Words]:
+        """Gives the program's words, if it is a script of the user's that was not met before."""
+        if (program := _which(name, self._path)) is None:
+            return []
+        if program != _which(name, self._inherited_path):  # Only the task's own PATH finds it.
+            name = str(program)
+        if pythons.is_python(program):
+            self._add_python(name, program)
+            return []
+        if str(program.parent) in _SYSTEM_FOLDERS:
+            self._system.add(name)
+            return []
+        if not self._add(Dependency(kind="program", name=name)):
+            return []
+        if (python := program.with_name("python3")).exists():  # A package has installed it.
+            self._add_python("python3" if "/" not in name else str(python), python)
+        elif program.suffix in _CODE:  # It may import or source what lies beside it.
+            self._folders[program.parent] = None
+        return [file_words(program)]
+
+    def _add_python(self, name: str, python: Path) -> None:
+        survey = pythons.survey(python, self._variables, self._occasion)
+        if self._add(Dependency(kind="Python environment", name=name)) and survey:
+            self._folders |= dict.fromkeys(pythons.own_folders(survey))
+
+    def _add(self, dependency: Dependency) -> bool:
+        is_new = dependency not in self._found
+        self._found[dependency] = None
+        return is_new
+
+
+def _which(name: str, path: str) -> Path | None:
+    if name.startswith("/"):
+        return Path(name) if Path(name).is_file() else None
+    found = (Path(folder, name) for folder in path.split(os.pathsep) if name in _entries(folder))
+    return next((each for each in found if each.is_file() and os.access(each, os.X_OK)), None)
+
+
+def _entries(folder: str) -> frozenset[str]:
+    with suppress(OSError):
+        if folder.startswith("/"):
+            return _listed(folder, Path(folder).stat().st_mtime_ns)
+    return frozenset()
+
+
+@lru_cache(256)
+def _listed(folder: str, _modified: int) -> frozenset[str]:
+    return frozenset(path.name for path in Path(folder).iterdir())

@@ -1,0 +1,139 @@
+"""What a Python can import: its installed packages, and the user's own modules. It blocks.
+
+Installed packages are known by their RECORD files. The user's modules, on PYTHONPATH or installed
+as editable, change without any install, so they are known by their source.
+"""
+
+import json
+import os
+import re
+import subprocess
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Final, NamedTuple
+from urllib.parse import unquote
+
+from refloat.plan.identity import digest
+from refloat_executor.backends.process.dependencies.words import Words, file_digest
+
+_ASK: Final = """
+import json, site, sys, sysconfig
+sites = site.getsitepackages() + [site.getusersitepackages()]
+print(json.dumps([sys.version, sysconfig.get_path("stdlib"), sites, sys.path]))
+"""
+_SOURCES: Final = (".py", ".so")
+_MOST_ENTRIES: Final = 50_000
+_asking: Final = threading.Lock()
+
+
+class Survey(NamedTuple):
+    version: str
+    sites: tuple[Path, ...]
+    others: tuple[Path, ...]
+    """The folders on its path that are neither the standard library nor for installed packages."""
+
+
+def is_python(program: Path) -> bool:
+    return re.fullmatch(r"python[0-9.]*", program.name) is not None
+
+
+def survey(python: Path, variables: Mapping[str, str], occasion: str) -> Survey | None:
+    """None if it does not work. It is started once for each occasion."""
+    with _asking:
+        return _survey(python, tuple(variables.items()), occasion)
+
+
+@lru_cache(64)
+def _survey(python: Path, variables: tuple[tuple[str, str], ...], _occasion: str) -> Survey | None:
+    with suppress(OSError, ValueError, IndexError, subprocess.SubprocessError):
+        said = subprocess.check_output(
+            [python, "-B", "-c", _ASK],
+            env=dict(variables),
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=60,
+        )
+        version, standard, sites, path = json.loads(said.splitlines()[-1])
+        folders = [Path(each) for each in path if each not in ("", "/")]
+        own = [
+            f for f in folders if str(f) in sites or f.name in ("site-packages", "dist-packages")
+        ]
+        others = [f for f in folders if f not in own and not f.is_relative_to(standard)]
+        return Survey(version, tuple(own), tuple(filter(Path.is_dir, others)))
+    return None
+
+
+def environment_digest(found: Survey) -> str:
+    return _environment_digest(found, _moment(found))
+
+
+def own_folders(found: Survey) -> list[Path]:
+    """Where it finds the user's modules. Some editable installs add no folder to its path."""
+    return _own_folders(found, _moment(found))
+
+
+def _moment(found: Survey) -> object:
+    """A loop's items share one look at the packages for a second, unless pip changes them."""
+    return int(time.monotonic()), tuple(
+        site.stat().st_mtime_ns for site in found.sites if site.is_dir()
+    )
+
+
+@lru_cache(16)
+def _environment_digest(found: Survey, _moment: object) -> str:
+    files = (
+        path
+        for site in found.sites
+        for pattern in ("*-info/RECORD", "*-info/PKG-INFO", "*.pth", "*.py")
+        for path in sorted(site.glob(pattern))
+    )
+    packages = [[str(path), file_digest(path)] for path in files]
+    return digest([found.version, packages, [str(folder) for folder in found.others]])
+
+
+@lru_cache(16)
+def _own_folders(found: Survey, _moment: object) -> list[Path]:
+    folders = list(found.others)
+    for site in found.sites:
+        for note in (
+            site.glob("*.dist-info/direct_url.json") if any(site.glob("__editable__*.py")) else ()
+        ):
+            with suppress(OSError, ValueError, KeyError):
+                origin = json.loads(note.read_bytes())
+                if origin["dir_info"]["editable"]:
+                    project = Path(unquote(origin["url"].removeprefix("file://")))
+                    folders += [project, project / "src"]
+    return folders
+
+
+def modules_named(words: Words, folders: list[Path]) -> Iterator[Path]:
+    for folder in folders:
+        for path in sorted(folder.glob("*")):
+            if (name := path.name.partition(".")[0]) not in words.names:
+                continue
+            is_module = path.suffix in _SOURCES or (path / "__init__.py").is_file()
+            # Any folder can be imported, but one that is only mentioned probably holds data.
+            if is_module or (path.name == name and name in words.imported and path.is_dir()):
+                yield path
+
+
+def module_files(module: Path) -> list[Path] | None:
+    """A module, or a package's source and data files. None if it is too large to look through."""
+    files, entries = [module] if module.is_file() else [], 0
+    for parent, folders, names in os.walk(module):
+        folders[:] = sorted(name for name in folders if name != "__pycache__" and name[0] != ".")
+        visible = (Path(parent, name) for name in sorted(names) if name[0] != ".")
+        files += filter(Path.is_file, visible)
+        if (entries := entries + len(names) + 1) > _MOST_ENTRIES:
+            return None
+    return files
+
+
+def module_digest(module: Path) -> str | None:
+    files = module_files(module)
+    return None if files is None else digest([[str(path), file_digest(path)] for path in files])

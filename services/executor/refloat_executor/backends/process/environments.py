@@ -1,0 +1,178 @@
+"""Virtual environments: one for each set of packages, made once, and one for each attempt.
+
+The `python3` on the caller's PATH stands in for the task's image. An environment can import what
+that Python has, so what is there already is not fetched again; the rest is installed into the
+environment alone. As with an image, other packages below mean another environment.
+
+An attempt's own environment lies over those two. It takes what the task installs while it runs.
+"""
+
+import asyncio
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Final, TypeAlias
+
+from refloat.plan.model import Sdk, Setup
+from refloat_executor.attempts.context import Attempt
+from refloat_executor.backends.process.locks import locked
+from refloat_executor.failures import Failed, facts
+
+Install: TypeAlias = Callable[[list[str], dict[str, str], "Python", Path], Awaitable[int]]
+"""Runs a command with these variables and this Python, which may write to the given folder."""
+
+_REDIRECTS: Final = ("PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "PYTHONHOME")
+_DESCRIBE: Final = """
+import glob, importlib.util, json, os, site, sys, sysconfig
+own = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+pip = []
+if not importlib.util.find_spec("pip"):
+    bundled = os.path.join(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")
+    for folder in filter(None, (bundled, sysconfig.get_config_var("WHEEL_PKG_DIR"))):
+        pip += glob.glob(os.path.join(folder, "pip-*.whl"))
+print(json.dumps({
+    "program": os.path.realpath(sys.executable),
+    "version": "%d.%d.%d" % sys.version_info[:3],
+    "prefix": sys.prefix,
+    "library": sysconfig.get_path("purelib", "posix_prefix", {"base": "."}),
+    "sites": own + site.getsitepackages(),
+    "spare_pip": pip[:1],
+    "places": [sys.executable, sys.base_prefix] + sys.path,
+}))
+"""
+_PIP: Final = '#!/bin/sh\nexec "${0%/*}/python3" -m pip "$@"\n'
+
+
+@dataclass(frozen=True)
+class Python:
+    """What an interpreter says of itself."""
+
+    program: str
+    version: str
+    prefix: str
+    library: str
+    """Where a virtual environment of this Python has its packages."""
+    sites: list[str]
+    spare_pip: list[str]
+    """The wheel that comes with Python, if pip is not installed."""
+    places: list[str]
+    """All that it reads in order to run, and to import its packages."""
+
+    def installed(self) -> list[str]:
+        return sorted(path.name for site in self.sites for path in Path(site).glob("*-info"))
+
+
+async def prepare(
+    setup: Setup | None, attempt: Attempt, env: Mapping[str, str], install: Install
+) -> tuple[Python, Path | None]:
+    """The task's Python, and the environment that `setup` asks for, which is built if it is new."""
+    program = shutil.which("python3", path=env.get("PATH")) or sys.executable
+    python = await asyncio.to_thread(_describe, program)
+    if setup is None:
+        return python, None
+    installed, script = await asyncio.to_thread(python.installed), setup.script
+    if setup.sdk and not _has(installed, setup.sdk):
+        own = await asyncio.to_thread(_describe, sys.executable)
+        # Refloat's environment may have the SDK although it is not activated.
+        if _has(own_packages := await asyncio.to_thread(own.installed), setup.sdk):
+            python, installed = own, own_packages
+        else:
+            script = " && ".join(filter(None, (script, setup.sdk.script)))
+    if not script:
+        return python, None
+    # The words are sorted, because the order of requirements does not matter.
+    identity = repr((python.program, python.sites, installed, sorted(shlex.split(script))))
+    name = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    folder = attempt.workplace.settings.home / "environments" / name
+    if not (folder / "ready").exists():
+        await attempt.wait(facts("prepare", "InstallingPackages", "installing its packages"))
+        async with locked(folder.with_suffix(".lock")):
+            if not (folder / "ready").exists():
+                await _build(folder, python, script, attempt, env, install)
+        await attempt.unblocked()
+        await attempt.regain_slot()
+    return python, folder
+
+
+def create(folder: Path, python: Python, below: Path | None = None) -> None:
+    """Make an environment that sees the packages of `python`, and of the environment `below`.
+
+    It takes a millisecond, where `python -m venv` takes fifty.
+    """
+    (programs := folder / "bin").mkdir(parents=True)
+    (library := folder / python.library).mkdir(parents=True)
+    (folder / "lib64").symlink_to("lib")
+    # Python reads `no` as `false`, but only `false` makes pip refuse `--user`, which images allow.
+    (folder / "pyvenv.cfg").write_text(
+        f"home = {Path(python.program).parent}\ninclude-system-site-packages = no\n"
+        f"version = {python.version}\n"
+    )
+    for suffix in ("", "3", python.version.rpartition(".")[0]):
+        (programs / f"python{suffix}").symlink_to(python.program)
+        # Without a `pip` of its own, a task that calls it would install into the caller's.
+        (programs / f"pip{suffix}").write_text(_PIP)
+        (programs / f"pip{suffix}").chmod(0o755)
+    if (configuration := Path(python.prefix, "pip.conf")).is_file():
+        shutil.copyfile(configuration, folder / "pip.conf")
+    sites = [*([str(below / python.library)] if below else []), *python.sites, *python.spare_pip]
+    places = ["site.getusersitepackages()", *map(ascii, sites)]
+    added = "".join(f"; site.addsitedir({place})" for place in places)
+    (library / "caller.pth").write_text(f"import site{added}\n")
+
+
+def activated(env: Mapping[str, str], folder: Path) -> dict[str, str]:
+    active = {key: value for key, value in env.items() if key not in _REDIRECTS}
+    active["VIRTUAL_ENV"] = str(folder)
+    active["PATH"] = f"{folder / 'bin'}{os.pathsep}{env.get('PATH', os.defpath)}"
+    return active
+
+
+def _has(installed: list[str], sdk: Sdk) -> bool:
+    def release(version: str) -> list[int]:
+        return [int(number) for number in re.findall(r"[0-9]+", version)[:3]]
+
+    found = (
+        re.fullmatch(rf"{re.escape(sdk.name)}-([0-9].*)\.dist-info", name) for name in installed
+    )
+    return any(each and release(each[1]) >= release(sdk.version) for each in found)
+
+
+@cache
+def _describe(program: str) -> Python:
+    argv = [program, "-c", _DESCRIBE]
+    asked = subprocess.run(argv, capture_output=True, check=False)
+    if asked.returncode != 0:
+        message = f"{program} does not work: {asked.stderr.decode(errors='replace').strip()}"
+        raise Failed(facts("prepare", "SetupFailed", message, fix="Put a Python 3 on PATH."))
+    return Python(**json.loads(asked.stdout.splitlines()[-1]))
+
+
+async def _build(
+    folder: Path,
+    python: Python,
+    script: str,
+    attempt: Attempt,
+    env: Mapping[str, str],
+    install: Install,
+) -> None:
+    await asyncio.to_thread(shutil.rmtree, folder, True)  # From a build that broke off.
+    create(folder, python)
+    # With PYTHONPATH, pip would take what it finds there as installed.
+    env = {**activated(env, folder), "PYTHONPATH": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    if (code := await install(["sh", "-ec", script], env, python, folder)) == 0:
+        (folder / "ready").touch()
+        return
+    lines = attempt.log.read_text(errors="replace").strip().splitlines()
+    telling = [line for line in lines if line.startswith(("ERROR", "WARNING: Retrying"))] or lines
+    message = "cannot install the component's packages: " + " ".join(telling[-3:])
+    fix = "Install pip for your python3." if "No module named pip" in message else ""
+    raise Failed(facts("prepare", "SetupFailed", message, exit_code=code, fix=fix))

@@ -1,0 +1,124 @@
+"""Keeps a task that was written for a container apart from the user's files and from other tasks.
+
+It gets its own home, temporary folder and Python environment. Where the machine allows it, it runs
+in a sandbox. Elsewhere such tasks take turns, because they share /tmp.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Final
+
+from refloat.bus.discovery import Finding
+from refloat.common.problems import Invalid
+from refloat.plan.terms import evaluate
+from refloat_executor.attempts.context import Attempt
+from refloat_executor.backends.process import homes
+from refloat_executor.backends.process.environments import Python
+from refloat_executor.backends.process.locks import locked
+from refloat_executor.backends.process.sandbox.bubblewrap import Bubblewrap
+from refloat_executor.backends.process.sandbox.launcher import Sandbox
+from refloat_executor.failures import Failed, facts
+from refloat_executor.metrics.meter import mount_point
+from refloat_executor.render import Launch
+
+_WORKSPACE: Final = "/kfp-workspace"
+
+
+class Isolation:
+    def __init__(self, bubblewrap: Bubblewrap, attempt: Attempt, launch: Launch) -> None:
+        """Raises Failed if the task needs a sandbox, and the machine allows none."""
+        self._bubblewrap, self._attempt, self._launch = bubblewrap, attempt, launch
+        self._home = attempt.folder / "home"
+        self._own_paths = _own_paths(attempt)
+        self.has_sandbox = bool(bubblewrap.command)
+        if not self.has_sandbox and (paths := [*attempt.task.mounts.values(), *self._own_paths]):
+            message = f"{paths[0]} needs a sandbox, but {bubblewrap.obstacle}"
+            fix = f"{bubblewrap.fix}, or use a relative path or --backend kubernetes."
+            raise Failed(facts("prepare", "InvalidSpec", message, fix=fix))
+
+    def move_in(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        temporary = Path("/tmp")
+        if not self.has_sandbox:
+            (temporary := self._attempt.folder / "tmp").mkdir()
+        return homes.move_in(self._home, temporary, inherited)
+
+    async def sandbox_for_setup(
+        self, argv: list[str], env: dict[str, str], python: Python, *folders: Path
+    ) -> Sandbox | None:
+        """Installing a package may run its code, so that can write only to `folders`."""
+        if not self.has_sandbox:
+            return None
+        sandbox = await asyncio.to_thread(self._sandbox, "setup", argv, env, python)
+        for folder in folders:
+            sandbox.share(folder)
+        return sandbox
+
+    def sandbox_for_task(
+        self, argv: list[str], env: dict[str, str], python: Python, packages: Path | None
+    ) -> Sandbox:
+        """It blocks."""
+        attempt, launch = self._attempt, self._launch
+        declared = [env[name] for name in launch.env if name in env]
+        sandbox = self._sandbox("task", [*argv, launch.script_text, *declared], env, python)
+        for path in self._own_paths:
+            sandbox.reserve(path)
+        if (collector := attempt.request.collector) and mount_point(collector):
+            sandbox.reserve(collector.path or "")
+        for path, place in sorted(launch.mounts.items()):
+            sandbox.share(attempt.folder / place, path)
+        if packages:
+            sandbox.share(packages, writable=False)
+        if folder := attempt.task.shared_folder:
+            sandbox.share(Path(folder).resolve())
+            sandbox.share(Path(folder), _WORKSPACE)
+        return sandbox
+
+    async def take_turn(self, stack: AsyncExitStack) -> None:
+        """Wait until no other such task runs. The turn lasts until `stack` is closed."""
+        attempt = self._attempt
+        message = (
+            "tasks that were written for a container run one at a time here, because "
+            f"{self._bubblewrap.obstacle}"
+        )
+        reason = facts("prepare", "AwaitingTurn", message, fix=f"{self._bubblewrap.fix}.")
+        # A waiting attempt gives up its slot, so the one whose turn it is can always get one.
+        turn = locked(attempt.workplace.attempts / ".turn", lambda: attempt.wait(reason))
+        await stack.enter_async_context(turn)
+        await attempt.unblocked()
+        await attempt.regain_slot()
+
+    def _sandbox(
+        self, name: str, command: list[str], env: dict[str, str], python: Python
+    ) -> Sandbox:
+        sandbox = Sandbox(self._bubblewrap, self._attempt, name)
+        inherited = [value for key, value in env.items() if key not in self._launch.env]
+        settings = homes.package_settings(self._home, python.prefix, env)
+        sandbox.reveal(
+            [*inherited, *settings, python.program, *python.places, *python.sites], command
+        )
+        return sandbox
+
+
+def describe(bubblewrap: Bubblewrap) -> Finding:
+    if bubblewrap.command:
+        message = "tasks that were written for a container each run in a sandbox"
+        return Finding(part="sandbox", ok=True, message=message)
+    message = (
+        f"there is none, because {bubblewrap.obstacle}. Tasks that were written for a container "
+        f"run one at a time, and share the machine's folders. {bubblewrap.fix} to change that"
+    )
+    return Finding(part="sandbox", ok=True, message=message)
+
+
+def _own_paths(attempt: Attempt) -> list[str]:
+    scope = {
+        "inputs": attempt.request.inputs,
+        "attempt": {"index": attempt.request.attempt - 1, "name": attempt.names.label},
+    }
+    try:
+        paths = [evaluate(term, scope) for term in attempt.task.own_paths]
+    except Invalid as error:
+        raise Failed(facts("prepare", "InvalidSpec", error.message, fix=error.fix)) from None
+    return [path for path in paths if isinstance(path, str) and path.startswith("/")]

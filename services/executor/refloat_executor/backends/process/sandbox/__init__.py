@@ -1,0 +1,1 @@
+"""The sandbox for tasks that were written for a container."""

@@ -1,0 +1,198 @@
+"""A sandbox, in which a task that was written for a container cannot change the user's files.
+
+It guards against accidents. The task still has the user's network and can read the user's files,
+so it is no defence against hostile code.
+"""
+
+# Unlike the tests of a Path, those of os.path give no error for a name that cannot be looked up.
+# ruff: noqa: PTH110, PTH112, PTH113, PTH114
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Final
+
+from refloat.common import limits
+from refloat_executor.attempts.context import Attempt
+from refloat_executor.backends.process.sandbox import entry
+from refloat_executor.backends.process.sandbox.bubblewrap import Bubblewrap
+from refloat_executor.backends.process.sandbox.layout import Layout
+from refloat_executor.failures import Failed, facts
+
+_TEMPORARY: Final = (Path("/tmp"), Path("/var/tmp"))
+_SYSTEM: Final = re.compile(r"/(usr|etc|s?bin|lib(32|64|x32)?|boot|sys|proc|dev|nix|snap)(/.*)?")
+_REFLOATS_OWN: Final = ("store", "secrets", "server", "attempts", "environments", "shared")
+_FEW: Final = 64
+"""A folder with more entries stays read-only, unless the task has declared a path in it."""
+_MOST: Final = 2500
+"""Bubblewrap takes 9,000 arguments, and a mount needs three."""
+_COPIED_BYTES: Final = 16 * limits.MIB
+_PATH: Final = re.compile(r"""(?:/[^/\s'"`\\:;,=|&<>(){}\[\]$*?]+)+""")
+_ENTRY: Final = os.path.realpath(entry.__file__)
+_PYTHON: Final = os.path.realpath(sys.executable)
+
+
+class Sandbox:
+    """Its methods block."""
+
+    def __init__(self, bubblewrap: Bubblewrap, attempt: Attempt, name: str) -> None:
+        self._bubblewrap, self._attempt = bubblewrap, attempt
+        self._ending = attempt.folder / f"{name}-ending"
+        self._layout = layout = Layout(attempt.folder / f"{name}-root")
+        self._home = attempt.workplace.settings.home
+        self._temporary = [folder.resolve() for folder in _TEMPORARY]
+        self._needed: set[Path] = set()
+        tops = [top for top in Path("/").iterdir() if top.name not in ("proc", "dev")]
+        for top in tops:
+            layout.show(top)
+        for top in tops:
+            is_users = top == Path(os.environ.get("HOME", "/root")) or top in self._temporary
+            if not (is_users or _SYSTEM.fullmatch(str(top)) or os.path.islink(top)):
+                layout.open(top, _FEW)
+        for folder in self._temporary:
+            layout.empty(folder)
+        for folder in attempt.workplace.settings.writable:
+            layout.bind(folder, folder, writable=True)
+        self._hide_refloat()
+        layout.bind(attempt.folder, attempt.folder, writable=True)
+
+    def share(self, source: Path, at: str | None = None, *, writable: bool = True) -> None:
+        """Let the task use the machine's `source`, at the same path unless another is given."""
+        path = source if at is None else self._resolved(at)
+        if at is not None:
+            self._make_room(path)
+        self._layout.bind(path, source, writable=writable)
+
+    def reserve(self, written: str) -> None:
+        """Let the task create a path, whether or not the machine has something there."""
+        path = self._resolved(written)
+        # The machine's system stands in for the image, whose files a step may name as outputs.
+        is_images = _SYSTEM.fullmatch(str(path)) and os.path.lexists(path)
+        if not is_images and path not in (path.parent, *self._temporary):
+            self._make_room(path)
+
+    def reveal(self, needed: Iterable[str], command: Iterable[str]) -> None:
+        """Show what these texts name in the folders that the task otherwise has to itself.
+
+        It must be called before `share` and `reserve`, which decide over it.
+        """
+        self._needed = _paths_in([*needed, _ENTRY, _PYTHON, sys.base_prefix])
+        named = _paths_in(command)
+        for path in sorted(self._needed | named):
+            self._reveal(path)
+        for path in sorted(named):
+            self._make_private(path)
+
+    def around(self, argv: list[str], cwd: Path) -> list[str]:
+        """The command that runs `argv` in the sandbox."""
+        return [
+            *self._bubblewrap.around(self._layout.arguments()),
+            *("--chdir", str(cwd), _PYTHON, "-I", "-S", _ENTRY, str(self._ending), *argv),
+        ]
+
+    def exit_code(self, code: int, program: str) -> int:
+        """The task's exit code or minus its signal, given that of bubblewrap."""
+        said = self._ending.read_text() if self._ending.exists() else None
+        if said is None and code > 0:
+            message = "its sandbox could not be made, as its log tells"
+            raise Failed(facts("start", "StartError", message))
+        if not said:  # The whole sandbox was killed.
+            return 128 - code if code > 128 else code
+        if not said.lstrip("-").isdigit():
+            raise Failed(facts("start", "StartError", f"cannot start {program!r}: {said}"))
+        return int(said)
+
+    def outside(self, path: Path | str) -> Path:
+        """Where the machine has what the task, which has ended, left at `path`.
+
+        Links in it are changed so that they can be followed from outside the sandbox.
+        """
+        found = self.locate(path)
+        if found.is_relative_to(self._attempt.folder):
+            self._mend_links(found, Path(path))
+        return found
+
+    def locate(self, path: Path | str) -> Path:
+        return self._layout.outside(self._attempt.folder / "work" / path)
+
+    def _mend_links(self, folder: Path, seen_at: Path) -> None:
+        """Make the links below `folder` lead to the same files outside the sandbox as in it."""
+        pending, mended = [(folder, seen_at)], set()
+        while pending:
+            folder, seen_at = pending.pop()
+            mended.add(folder)
+            for link in [path for path in folder.rglob("*") if path.is_symlink()]:
+                seen = seen_at / link.relative_to(folder)
+                target = self.locate(seen)
+                if Path(os.path.realpath(link)) != target:
+                    link.unlink()
+                    link.symlink_to(target)
+                if target not in mended and target.is_relative_to(self._attempt.folder):
+                    pending.append((target, seen))
+
+    def _hide_refloat(self) -> None:
+        workplace = self._attempt.workplace
+        for folder in (self._home, workplace.store.local_path("")):
+            if folder and self._home not in folder.parents:
+                folder.mkdir(parents=True, exist_ok=True)  # Or it could appear while the task runs.
+                self._layout.empty(folder)
+        for file in (workplace.settings.nats_creds, workplace.settings.nats_key):
+            if file:
+                self._layout.bind(file.resolve(), Path(os.devnull), writable=False)
+
+    def _reveal(self, path: Path) -> None:
+        store = self._attempt.workplace.store.local_path("")
+        for each in dict.fromkeys([path, Path(os.path.realpath(path))]):
+            for folder in [self._home] if each.is_relative_to(self._home) else self._temporary:
+                if each.is_relative_to(folder) and each != folder:
+                    name = each.relative_to(folder).parts[0]
+                    is_secret = folder == self._home and (
+                        name in _REFLOATS_OWN or (store and store.is_relative_to(folder / name))
+                    )
+                    if not is_secret and self._layout.kind_of(folder) == "own":
+                        self._layout.show(folder / name)
+
+    def _make_private(self, path: Path) -> None:
+        """A command that names a path in /tmp may mean to write there, even if it exists."""
+        layout = self._layout
+        if path.is_relative_to(self._home):
+            return
+        for folder in (each for each in self._temporary if path.is_relative_to(each)):
+            for step in reversed([path, *path.parents][: len(path.parts) - len(folder.parts)]):
+                if os.path.islink(step) or layout.kind_of(step) == "writable":
+                    return
+                if os.path.isdir(step):
+                    if layout.kind_of(step) == "read-only" and not layout.open(step, _FEW):
+                        return
+                elif os.path.isfile(step) and step.stat().st_size <= _COPIED_BYTES:
+                    layout.copy(step)
+
+    def _make_room(self, path: Path) -> None:
+        if not self._layout.open(path.parent, _MOST):
+            message = f"a process cannot have {path}: {path.parent} is too large, or no folder"
+            fix = "Choose another path, or use --backend kubernetes."
+            raise Failed(facts("prepare", "InvalidSpec", message, fix=fix))
+        # A step may claim /work or /tmp, where the user happens to keep the Python that runs it.
+        kept = [each for each in self._needed if path in each.parents and os.path.exists(each)]
+        self._layout.remove(path)
+        if kept and os.path.isdir(path):
+            self._layout.empty(path)
+            for each in kept:
+                self._layout.show(Path(*each.parts[: len(path.parts) + 1]))
+        self._hide_refloat()
+
+    def _resolved(self, written: str) -> Path:
+        """The path without the links, such as /bin, that the machine has on the way to it."""
+        path = Path("/", os.path.normpath(written).lstrip("/"))
+        return self._layout.resolve(path.parent) / path.name
+
+
+def _paths_in(texts: Iterable[str]) -> set[Path]:
+    found = set()
+    for text in texts:
+        found.update(_PATH.findall(text))
+        if text.startswith("/"):  # It may be a path with spaces, or a list of them.
+            found.update(part for part in text.split(os.pathsep) if part.startswith("/"))
+    return {Path("/", os.path.normpath(path).lstrip("/")) for path in found if len(path) < 4096}

@@ -1,0 +1,1 @@
+"""The store of artifacts, logs and cache entries."""

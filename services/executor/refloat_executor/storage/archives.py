@@ -1,0 +1,108 @@
+"""Tar streams, written and read a piece at a time so that memory stays flat."""
+
+import hashlib
+import os
+import shutil
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Final
+
+from refloat.common import limits
+from refloat.common.problems import Invalid, quote
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.file_trees import Tree
+from refloat.protocol.internal import Member
+from refloat_executor.storage.disk import copy_stream
+
+BLOCK: Final = 64 * limits.KIB
+_PIECE: Final = 512 * limits.KIB
+
+
+class Archive:
+    """A tar of local files under new names. Its length, in whole BLOCKs, is known beforehand."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._entries = [(_header(member), member, path) for member, path in tree]
+        self._length = sum(len(head) + _padded(member) for head, member, _ in self._entries)
+        self.blocks = (self._length + 1024) // BLOCK + 1
+        self.damaged: Member | None = None
+        """A file that did not match its digest. The archive then ends after that file."""
+
+    def pieces(self) -> Iterator[bytes]:
+        pending, left = bytearray(), self.blocks * BLOCK
+        for header, member, path in self._entries:
+            pending += header
+            if not member.is_file:
+                continue
+            hasher, unread = hashlib.sha256(), member.size or 0
+            with suppress(FileNotFoundError), path.open("rb") as stream:
+                while piece := stream.read(min(_PIECE, unread)):
+                    hasher.update(piece)
+                    pending += piece
+                    unread -= len(piece)
+                    if len(pending) >= _PIECE:
+                        left -= len(pending)
+                        yield bytes(pending)
+                        pending.clear()
+            if unread or member.digest not in ("", hasher.hexdigest()):
+                self.damaged = member
+                break
+            pending += bytes(-(member.size or 0) % 512)
+        left -= len(pending)
+        if pending:
+            yield bytes(pending)
+        for start in range(0, left, _PIECE):
+            yield bytes(min(_PIECE, left - start))
+
+
+def _header(member: Member) -> bytes:
+    info = tarfile.TarInfo(member.name)
+    info.size, info.mtime = member.size or 0, int(member.modified)
+    if member.is_folder:
+        info.type = tarfile.DIRTYPE
+    elif member.link is not None:
+        info.type, info.linkname = tarfile.SYMTYPE, member.link
+    # The task may run as any user, and the copy is its own.
+    info.mode = 0o777 if member.executable or member.is_folder else 0o666
+    return info.tobuf(tarfile.GNU_FORMAT, errors="surrogateescape")
+
+
+def _padded(member: Member) -> int:
+    return (member.size or 0) + -(member.size or 0) % 512
+
+
+def extract(stream: IO[bytes], folder: Path, top: str) -> dict[Path, str]:
+    """Unpack files and folders into `folder`/`top`. No link is made, so none can lead out of it.
+
+    Gives each file's digest, so that storing it need not read it again. Raises tarfile.TarError if
+    the archive is not whole.
+    """
+    digests, folder = dict[Path, str](), folder.resolve()
+
+    def inside(name: str) -> Path:
+        if (inner_path(name) or "").partition("/")[0] != top:
+            raise Invalid(f"the entry {quote(name)} leads out of its folder")
+        return folder / name
+
+    with tarfile.open(fileobj=stream, mode="r:") as archive:
+        while entry := archive.next():
+            path = inside(entry.name)
+            (path if entry.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if entry.islnk():
+                digests.pop(path, None)
+                shutil.copy(inside(entry.linkname), path)
+            elif entry.isfile() and (content := archive.extractfile(entry)):
+                with path.open("wb") as target:
+                    digests[path] = copy_stream(content, target)
+                path.chmod(0o755 if entry.mode & 0o100 else 0o644)
+                os.utime(path, (entry.mtime, entry.mtime))
+            elif not entry.isdir():
+                fix = "An output holds only files and folders, or links to them."
+                raise Invalid(f"{quote(entry.name)} is a special file", fix)
+        # tarfile takes an archive that stops between two entries for a whole one.
+        stream.seek(archive.offset)
+        if stream.read(1024) != bytes(1024):
+            raise tarfile.ReadError("it has no end mark")
+    return digests

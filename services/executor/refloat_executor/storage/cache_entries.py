@@ -1,0 +1,67 @@
+"""Where the cache's entries lie in the store. It blocks.
+
+A key may have several entries, made with different dependencies. Each goes with the run that made
+it.
+"""
+
+import time
+from contextlib import suppress
+from typing import Final
+
+from refloat.common.model import Json, Model
+from refloat.plan.search import Measures
+from refloat.protocol.attempt_names import PROJECT
+from refloat.protocol.events import Dependency
+from refloat_executor.storage.store import Store
+
+_CACHE: Final = f"{PROJECT}/cache"
+_NOTES: Final = ".entries"
+_EXECUTIONS: Final = ".executions"
+_TRIED: Final = 8
+
+
+class Entry(Model):
+    run_id: str
+    node_id: str
+    origin: str
+    """The key of the attempt that made the result."""
+    outputs: dict[str, Json]
+    measures: Measures | None
+    dependencies: list[Dependency]
+
+
+def latest(store: Store, key: str) -> list[Entry]:
+    entries = []
+    for name in sorted(store.names(f"{_CACHE}/{key}"), reverse=True)[:_TRIED]:
+        with suppress(FileNotFoundError, ValueError):
+            entries.append(Entry.model_validate_json(store.read(f"{_CACHE}/{key}/{name}")))
+    return entries
+
+
+def add(store: Store, key: str, run: str, entry: Entry) -> None:
+    name = f"{time.time_ns()}-{entry.origin}"
+    store.write(f"{run}/{_NOTES}/{key}-{name}", b"")
+    store.write(f"{_CACHE}/{key}/{name}", entry.model_dump_json().encode())
+
+
+def note_execution(store: Store, key: str, run: str, origin: str) -> None:
+    store.write(f"{run}/{_EXECUTIONS}/{key}-{origin}", b"")
+    store.write(f"{_CACHE}/{key}", origin.encode())
+
+
+def latest_execution(store: Store, key: str) -> str | None:
+    """The attempt that last ran a step whose side effects others read, unless it is deleted."""
+    with suppress(FileNotFoundError):
+        return store.read(f"{_CACHE}/{key}").decode()
+    return None
+
+
+def remove_all(store: Store, run: str) -> None:
+    for note in store.names(f"{run}/{_EXECUTIONS}"):
+        key, _, origin = note.partition("-")
+        if latest_execution(store, key) == origin:
+            store.remove(f"{_CACHE}/{key}")
+    for note in store.names(f"{run}/{_NOTES}"):
+        key, _, name = note.partition("-")
+        store.remove(f"{_CACHE}/{key}/{name}")
+        store.prune(f"{_CACHE}/{key}")

@@ -1,0 +1,171 @@
+"""The content store: artifacts by the digest of their names and bytes. Its methods block.
+
+A piece of content is a small tree, usually one file or one folder. It lies in the store as it was
+given, so that a resource's pods can read it by its URI. Beside it lies its listing, which has the
+digest of each file, and whose own digest is the content's name. The listing is written last.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from refloat.protocol.attempt_names import content_named
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.file_trees import Tree
+from refloat.protocol.internal import Member
+from refloat_executor.failures import Failed, facts
+from refloat_executor.storage import owners
+from refloat_executor.storage.owners import CONTENT
+from refloat_executor.storage.store import Store
+
+
+class Damaged(Exception):
+    """Content is missing from the store, or is not what was put there."""
+
+
+class Content:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def uri(self, digest: str, name: str) -> str:
+        return f"{self.store.url}/{CONTENT}/{digest}/{name}"
+
+    def locate(self, uri: str) -> tuple[str, str] | None:
+        """The digest of the content that `uri` points into, and the name in it."""
+        key = self.store.key_of(uri) or ""
+        for digest in content_named(f"/{key}")[:1]:
+            if key.startswith(prefix := f"{CONTENT}/{digest}/"):
+                return digest, key.removeprefix(prefix).rstrip("/")
+        return None
+
+    def put(self, tree: Tree, owner: str, movable: Collection[Path] = ()) -> str:
+        """Store a tree, reading each file once, and give its digest.
+
+        Files in `movable` may be moved instead of copied. If the store has the same content in a
+        damaged state, this mends it for all its owners.
+        """
+        draft = f"{owner}/.drafts/{secrets.token_hex(8)}"
+        listing = [member.model_copy() for member, _ in tree]
+        try:
+            for member, (_, path) in zip(listing, tree, strict=True):
+                if member.is_file:
+                    key = f"{draft}/{member.name}"
+                    member.digest = self.store.put_file(
+                        path, key, move=path in movable, digest=member.digest
+                    )
+            digest = _digest(listing)
+            if not self.acquire(digest, owner):
+                self.store.publish(draft, f"{CONTENT}/{digest}", listing)
+                self._write_listing(digest, listing, self.store.stamps(f"{CONTENT}/{digest}"))
+        finally:
+            self.store.remove(draft)
+        return digest
+
+    def acquire(self, digest: str, owner: str) -> bool:
+        """Become an owner. Gives whether the content is intact."""
+        owners.acquire(self.store, owner, digest)
+        return self.is_intact(digest)
+
+    def is_intact(self, digest: str) -> bool:
+        """Only the files that were written since they were last checked are read."""
+        with suppress(Damaged, FileNotFoundError):
+            listing, known = self._read_listing(digest)
+            stamps = self.store.stamps(key := f"{CONTENT}/{digest}")
+            doubtful = [
+                m for m in listing if m.is_file and stamps.get(m.name) != known.get(m.name, "")
+            ]
+            if all(self.store.hash_file(f"{key}/{m.name}") == m.digest for m in doubtful):
+                if doubtful:
+                    with suppress(OSError):  # It only saves the next check the reading.
+                        self._write_listing(digest, listing, stamps)
+                return True
+        return False
+
+    def holds(self, uri: str) -> bool:
+        """Whether an artifact of this store is there and intact."""
+        if place := self.locate(uri):
+            return self.is_intact(place[0])
+        with suppress(FileNotFoundError):
+            return bool(self.store.members(self.store.key_of(uri) or ""))
+        return False
+
+    def listing(self, digest: str) -> list[Member]:
+        return self._read_listing(digest)[0]
+
+    def fetch(self, digest: str, folder: Path) -> None:
+        """Copy the content into `folder`, checking each file against its digest."""
+        listing = self.listing(digest)
+        folder.mkdir(parents=True, exist_ok=True)
+        # Links come last, so that nothing is written through one.
+        for member in sorted(listing, key=lambda member: member.link is not None):
+            path = folder / member.name
+            if member.is_folder:
+                path.mkdir(exist_ok=True)
+                continue
+            path.unlink(missing_ok=True)  # From a try that broke off.
+            if member.link is not None:
+                path.symlink_to(member.link)
+                continue
+            try:
+                copied = self.store.get_file(f"{CONTENT}/{digest}/{member.name}", path)
+            except FileNotFoundError:
+                raise Damaged(f"{self.uri(digest, member.name)} is not there") from None
+            if copied != member.digest:
+                raise self.distrust(digest, member.name)
+            path.chmod(path.stat().st_mode | (0o111 if member.executable else 0))
+            os.utime(path, (member.modified, member.modified))
+
+    def distrust(self, digest: str, name: str) -> Damaged:
+        """Have the next check read every file, since a disk can spoil one and leave its stamp."""
+        with suppress(OSError, Damaged):
+            self._write_listing(digest, self.listing(digest), {})
+        return Damaged(f"{self.uri(digest, name)} is not what was stored")
+
+    def _read_listing(self, digest: str) -> tuple[list[Member], dict[str, str]]:
+        place = f"{self.store.url}/{CONTENT}/{digest}"
+        try:
+            stored = json.loads(self.store.read(owners.listing_key(digest)))
+            listing, stamps = [Member(**each) for each in stored["members"]], stored["stamps"]
+        except FileNotFoundError:
+            raise Damaged(f"{place} is not there") from None
+        except (ValueError, KeyError, TypeError):
+            listing, stamps = [], {}
+        if _digest(listing) != digest or not _is_tree(listing):
+            raise Damaged(f"the listing of {place} is not what was stored")
+        return listing, stamps
+
+    def _write_listing(self, digest: str, listing: list[Member], stamps: dict[str, str]) -> None:
+        # Unlike pydantic, the json module can write a file name that is not UTF-8.
+        stored = {"members": [dict(member) for member in listing], "stamps": stamps}
+        self.store.write(owners.listing_key(digest), json.dumps(stored).encode())
+
+
+def fetch_artifact(content: Content, uri: str, to: Path) -> None:
+    """Copy an attempt's input to its place. Raises Failed if it is missing or damaged."""
+    try:
+        if place := content.locate(uri):
+            content.fetch(place[0], to)
+        else:
+            content.store.fetch(content.store.key_of(uri) or "", to)
+    except Damaged as error:
+        raise Failed(facts("prepare", "ArtifactMissing", str(error))) from None
+    except FileNotFoundError:
+        raise Failed(facts("prepare", "ArtifactMissing", f"{uri} is not there")) from None
+
+
+def _digest(listing: list[Member]) -> str:
+    """Times are left out, so that writing the same bytes again gives the same content."""
+    entries = [[m.name, m.is_folder, m.executable, m.digest, m.link] for m in listing]
+    return hashlib.sha256(json.dumps(entries).encode()).hexdigest()
+
+
+def _is_tree(listing: list[Member]) -> bool:
+    """Whether each entry lies in a folder of the listing. A pod may have written the listing."""
+    folders = {"", *(member.name for member in listing if member.is_folder)}
+    return len({member.name for member in listing}) == len(listing) and all(
+        inner_path(m.name) == m.name and m.name.rpartition("/")[0] in folders for m in listing
+    )

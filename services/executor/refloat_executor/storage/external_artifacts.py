@@ -1,0 +1,128 @@
+"""Artifacts that lie outside the store: on the executor's machine, or in some bucket. It blocks.
+
+Whatever reads such an artifact depends on its version. For a local path that is the digest of its
+content, which is copied into the store, and for a bucket it is made from the objects' etags.
+"""
+
+import json
+import os
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Final
+
+from refloat.common.problems import Invalid
+from refloat.plan.identity import digest
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.file_trees import Tree, list_tree
+from refloat_executor.storage import disk
+from refloat_executor.storage.content import Content
+from refloat_executor.storage.store import versions
+
+_PROTOCOLS: Final = {"s3": "s3", "minio": "s3", "gs": "gs"}
+
+
+def local_path(uri: str) -> Path | None:
+    return Path(uri.removeprefix("file://")) if uri.startswith(("/", "file:///")) else None
+
+
+def is_in_bucket(uri: str) -> bool:
+    return uri.partition("://")[0] in _PROTOCOLS
+
+
+def bucket_version(uri: str) -> str:
+    """Raises Invalid, or an error of the bucket's library, if the version cannot be had."""
+    return digest(_objects(uri)[2])
+
+
+class Importer:
+    """Copies external artifacts into the content store, unless they are there unchanged."""
+
+    def __init__(self, content: Content, home: Path) -> None:
+        self._content, self._folder = content, home / "imports"
+
+    def bring(self, uri: str, owner: str) -> tuple[str, str]:
+        """Gives the URI of the copy, and the version of the original."""
+        name = (Path(uri.rstrip("/")).name.strip(".") and Path(uri.rstrip("/")).name) or "data"
+        if (key := self._content.store.key_of(uri)) is not None:
+            with self._scratch() as scratch:
+                self._content.store.fetch(key, Path(scratch, name))
+                version = stored = self._put(Path(scratch, name), owner)
+        elif path := local_path(uri):
+            version = stored = self._bring_local(uri, name, path, owner)
+        else:
+            files, root, objects = _objects(uri)
+            version = digest(objects)
+            stored = self._known(uri, version, owner)
+            if not stored:
+                with self._scratch() as scratch:
+                    _download(files, root, objects, Path(scratch, name))
+                    stored = self._put(Path(scratch, name), owner)
+                self._note(uri, version, stored)
+        return self._content.uri(stored, name), version
+
+    def _bring_local(self, uri: str, name: str, path: Path, owner: str) -> str:
+        if not path.exists():
+            raise FileNotFoundError(2, "there is no such file or folder", str(path))
+        if (store := self._content.store.local_path("")) and store.is_relative_to(path.resolve()):
+            raise Invalid("it holds Refloat's own store", "Name a folder that holds only the data.")
+        began, tree = time.time(), list_tree({name: path})
+        stamps = _stamps(tree)
+        if stored := self._known(uri, stamps, owner):
+            return stored
+        stored = self._content.put(tree, owner)
+        if _stamps(list_tree({name: path})) != stamps:
+            raise Invalid("it changed while it was copied", "Let its writer finish, and try again.")
+        if all(disk.is_settled(each, began) for _, each in tree):
+            self._note(uri, stamps, stored)
+        return stored
+
+    def _put(self, path: Path, owner: str) -> str:
+        tree = list_tree({path.name: path})
+        return self._content.put(tree, owner, {each for _, each in tree})
+
+    def _known(self, uri: str, version: str, owner: str) -> str:
+        """The content that this version had when it was last copied, if the store still has it."""
+        with suppress(FileNotFoundError, ValueError):
+            seen, stored = json.loads((self._folder / digest(uri)).read_bytes())
+            if seen == version and self._content.acquire(stored, owner):
+                return str(stored)
+        return ""
+
+    def _note(self, uri: str, version: str, stored: str) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / digest(uri)).write_text(json.dumps([version, stored]))
+
+    def _scratch(self) -> "tempfile.TemporaryDirectory[str]":
+        self._folder.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(dir=self._folder)
+
+
+def _stamps(tree: Tree) -> str:
+    return digest([[m.name, str(path), m.is_folder or disk.stamp(path)] for m, path in tree])
+
+
+def _objects(uri: str) -> tuple[Any, str, dict[str, str]]:
+    """A bucket's file system, the path in it, and the version of each object at that path."""
+    import fsspec
+
+    scheme, _, root = uri.rstrip("/").partition("://")
+    endpoints = (os.environ.get(name) for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"))
+    if scheme == "minio" and not any(
+        [*endpoints, fsspec.config.conf.get("s3", {}).get("endpoint_url")]
+    ):
+        fix = "Set AWS_ENDPOINT_URL for the executor to the MinIO server."
+        raise Invalid("no MinIO server is configured", fix)
+    files = fsspec.filesystem(_PROTOCOLS[scheme], use_listings_cache=False)
+    if not (objects := versions(files, root)):
+        raise FileNotFoundError(2, "there is no such object", uri)
+    return files, root, objects
+
+
+def _download(files: Any, root: str, objects: dict[str, str], to: Path) -> None:
+    for name in objects:
+        if inner_path(name) is None:
+            raise Invalid(f"the object {name!r} would lie outside its folder", "Rename it.")
+        (to / name).parent.mkdir(parents=True, exist_ok=True)
+        files.get_file(f"{root}/{name}".rstrip("/"), str(to / name))

@@ -1,0 +1,74 @@
+"""Serves logs and artifacts, a piece for each request."""
+
+import asyncio
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Final
+
+from faststream import Response
+from pydantic_core import to_json
+
+from refloat.client.downloads import ERROR_HEADER
+from refloat.common import limits
+from refloat.protocol.attempt_names import attempt_names
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.internal import FileRequest, Member
+from refloat_executor.storage.content import Content, Damaged
+from refloat_executor.storage.disk import read_piece
+from refloat_executor.storage.owners import CONTENT
+
+PIECE: Final = 384 * limits.KIB
+
+
+async def serve(request: FileRequest, content: Content, folder: Path) -> Response:
+    """`folder` is where the attempt would be if it were running here."""
+    try:
+        return Response(await asyncio.to_thread(_read, request, content, folder))
+    except (FileNotFoundError, Damaged) as error:
+        message = "the task wrote no data for it"
+        if request.uri:
+            what = error if isinstance(error, Damaged) else f"{request.uri} is not there"
+            message = f"{what}. `refloat retry {request.run_id}` makes it again."
+        return Response(message.encode(), headers={ERROR_HEADER: "not_found"})
+    except Exception as error:  # Each fsspec store has errors of its own.
+        return Response(f"cannot read the store: {error}".encode(), headers={ERROR_HEADER: "store"})
+
+
+def _read(request: FileRequest, content: Content, folder: Path) -> bytes:
+    store, base = content.store, attempt_names(request).folder
+    if request.uri is None:
+        with suppress(FileNotFoundError):
+            return read_piece(folder / request.record, request.offset, PIECE)
+        with suppress(FileNotFoundError):
+            return store.read(f"{base}/{request.record}", request.offset, PIECE)
+        return b""  # An empty log is not stored, and a process has no manifest.
+    if (key := store.key_of(request.uri)) is None:
+        raise FileNotFoundError
+    listing = None
+    if place := content.locate(request.uri):
+        key, listing = _shown(content, *place)
+    if request.member is None:
+        return to_json(listing or store.members(key))[request.offset :][:PIECE]
+    if (member := inner_path(f"{key}/{request.member}")) is None:
+        raise FileNotFoundError
+    return store.read(member, request.offset, PIECE)
+
+
+@lru_cache(8)
+def _shown(content: Content, digest: str, name: str) -> tuple[str, list[Member]]:
+    """The key of what a download gives, and its entries. A download asks for this for each piece.
+
+    That is the named entry, unless other files were stored beside it. Then it is a folder of all.
+    """
+    listing = content.listing(digest)
+    tops = [member.name for member in listing if "/" not in member.name and member.link is None]
+    if len(tops) != 1:
+        return f"{CONTENT}/{digest}", [Member(name="", size=None), *listing]
+    top = name if name.startswith(f"{tops[0]}/") else tops[0]
+    inside = [
+        member.model_copy(update={"name": member.name.removeprefix(top).lstrip("/")})
+        for member in listing
+        if f"{member.name}/".startswith(f"{top}/")
+    ]
+    return f"{CONTENT}/{digest}/{top}", inside

@@ -1,0 +1,47 @@
+"""Copies a folder that a task may be writing to. It blocks."""
+
+import hashlib
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from refloat.protocol.file_trees import LINK
+from refloat_executor.storage.store import Store
+
+TRIES: Final = 10
+PAUSE: Final = 0.1
+
+
+def save_snapshot(folder: Path, scratch: Path, store: Store, key: str, last: str) -> str:
+    """Store `folder` as it was at one moment, unless its fingerprint is `last`. Gives that."""
+    for _ in range(TRIES):
+        shutil.rmtree(scratch, ignore_errors=True)
+        whole = False
+        with suppress(FileNotFoundError, shutil.Error):  # A file was renamed under our hands.
+            if (before := _fingerprint(folder)) == last:
+                return last
+            shutil.copytree(folder, scratch, symlinks=True)
+            whole = _fingerprint(folder) == before
+        if whole:
+            for link in [path for path in scratch.rglob("*") if path.is_symlink()]:
+                link.with_name(link.name + LINK).write_bytes(os.fsencode(link.readlink()))
+                link.unlink()
+            store.take(scratch, key)
+            return before
+        time.sleep(PAUSE)
+    raise TimeoutError("the folder kept changing while it was copied")
+
+
+def restore_links(folder: Path) -> None:
+    for note in list(folder.rglob(f"*{LINK}")):
+        note.with_name(note.name.removesuffix(LINK)).symlink_to(os.fsdecode(note.read_bytes()))
+        note.unlink()
+
+
+def _fingerprint(folder: Path) -> str:
+    stats = [(str(path), path.lstat()) for path in sorted(folder.rglob("*"))]
+    listing = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ino) for name, stat in stats]
+    return hashlib.sha256(repr(listing).encode()).hexdigest()

@@ -1,0 +1,307 @@
+"""The store of artifacts and logs, named by an fsspec URL. Its methods block.
+
+A method that writes returns only once the data would survive a power cut. `put_file` is the
+exception: its files count as written when `publish` has moved them to their place.
+"""
+
+import errno
+import hashlib
+import os
+import secrets
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Final
+
+from pydantic_core import from_json, to_json
+
+from refloat.common import limits
+from refloat.common.errors import Refused
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.internal import Member
+from refloat_executor.storage import disk
+from refloat_executor.storage.disk import read_piece
+
+__all__ = ["RemoteStore", "Store", "members", "open_store", "read_piece", "versions"]
+
+_LISTING: Final = ".members"
+_BLOCK: Final = 16 * limits.MIB
+_VERSION_FIELDS: Final = ("size", "ETag", "etag", "generation", "VersionId", "mtime")
+
+
+class Store:
+    """A store in a local folder."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.url = f"file://{root}"
+
+    @property
+    def location(self) -> str:
+        """How a program names the store: by a plain path if it is local."""
+        return self.url.removeprefix("file://")
+
+    def key_of(self, uri: str) -> str | None:
+        """Where in this store `uri` is, if it is in it."""
+        place = uri.removeprefix("file://")
+        key = place.removeprefix(f"{self.location}/")
+        return key if key != place and ".." not in key.split("/") else None
+
+    def local_path(self, key: str) -> Path | None:
+        """A path at which `key` can be read without a copy, if there is one."""
+        return self._root / key
+
+    def take(self, path: Path, key: str) -> None:
+        """Store a file or a folder that holds no links. It may be gone from `path` afterwards."""
+        target = self._with_parent(key)
+        if target.is_dir():  # From an executor that died before it could report.
+            shutil.rmtree(target)
+        shutil.move(path, target)
+        for each in (*target.rglob("*"), target, target.parent):
+            disk.sync(each)
+
+    def fetch(self, key: str, to: Path) -> None:
+        """Raises FileNotFoundError if there is no such key, as every method that reads does."""
+        to.parent.mkdir(parents=True, exist_ok=True)
+        source = self._root / key
+        shutil.copytree(source, to) if source.is_dir() else shutil.copy(source, to)
+
+    def members(self, key: str) -> list[Member]:
+        return members(self._root / key)
+
+    def read(self, key: str, offset: int = 0, size: int = 1024 * limits.MIB) -> bytes:
+        path = self._root / key
+        return read_piece(path, offset, min(size, path.stat().st_size))
+
+    def write(self, key: str, data: bytes) -> None:
+        """Nobody sees a part of `data`."""
+        while True:
+            with suppress(FileNotFoundError):  # `prune` took the folder just after it was made.
+                target = self._with_parent(key)
+                draft = target.with_name(f".draft-{secrets.token_hex(4)}") if data else target
+                draft.write_bytes(data)
+                disk.sync(draft)
+                draft.replace(target)
+                disk.sync(target.parent)
+                return
+
+    def names(self, key: str) -> list[str]:
+        """What lies directly below `key`."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            found = [path.name for path in (self._root / key).iterdir()]
+            return [name for name in found if not name.startswith(".draft-")]
+        return []
+
+    def exists(self, key: str) -> bool:
+        return (self._root / key).exists()
+
+    def remove(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(path) if (path := self._root / key).is_dir() else path.unlink()
+
+    def prune(self, key: str) -> None:
+        """Remove a folder if it is empty."""
+        with suppress(OSError):
+            (self._root / key).rmdir()
+
+    def put_file(self, source: Path, key: str, *, move: bool, digest: str = "") -> str:
+        """Store one file, reading it at most once. Gives its digest, which may be known already."""
+        target, executable = self._root / key, os.access(source, os.X_OK)
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            if move:
+                source.rename(target)
+        except OSError as error:
+            if error.errno not in (errno.EXDEV, errno.EACCES, errno.EPERM):
+                raise
+            move = False
+        digest = (digest or disk.hash_file(target)) if move else disk.copy_file(source, target)
+        target.chmod(0o555 if executable else 0o444)
+        return digest
+
+    def publish(self, draft: str, key: str, listing: Collection[Member]) -> None:
+        """Move the files that were put below `draft` to below `key`, each in one step."""
+        folders = {self._root / key, *(self._root / key / m.name for m in listing if m.is_folder)}
+        for folder in sorted(folders):
+            disk.make_folder(folder)
+        for member in (member for member in listing if member.is_file):
+            disk.sync(path := self._root / draft / member.name)
+            path.replace(self._root / key / member.name)
+        for folder in folders:
+            disk.sync(folder)
+
+    def get_file(self, key: str, target: Path) -> str:
+        """Copy one file out of the store. Gives the digest of the copy."""
+        return disk.copy_file(self._root / key, target)
+
+    def hash_file(self, key: str) -> str:
+        return disk.hash_file(self._root / key)
+
+    def stamps(self, key: str) -> dict[str, str]:
+        """For each file below `key`, a text that changes whenever the file is written."""
+        root = self._root / key
+        files = (path for path in root.rglob("*") if path.is_file())
+        return {path.relative_to(root).as_posix(): disk.stamp(path) for path in files}
+
+    def _with_parent(self, key: str) -> Path:
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        disk.make_folder((self._root / key).parent)
+        return self._root / key
+
+
+class RemoteStore(Store):
+    def __init__(self, url: str) -> None:
+        import fsspec
+
+        self.url = url.rstrip("/")
+        try:
+            self._fs, self._prefix = fsspec.url_to_fs(self.url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            fix = " For S3: pip install 'refloat[s3]'" if url.startswith("s3") else ""
+            raise Refused("invalid", f"REFLOAT_STORE: {error}.{fix}") from None
+        self._is_bucket = url.startswith(("s3", "gs", "gcs", "az", "abfs"))
+        # By default s3fs holds ten parts of 50 MiB at once.
+        self._put = (
+            {"chunksize": 16 * limits.MIB, "max_concurrency": 2} if url.startswith("s3") else {}
+        )
+
+    def local_path(self, key: str) -> Path | None:
+        return None
+
+    # File by file, because fsspec's recursive calls read `[` and `*` in a name as a pattern.
+    def take(self, path: Path, key: str) -> None:
+        listing = members(path)
+        for member in listing:
+            if member.size is not None:
+                self._fs.put_file(
+                    str(path / member.name), self._ready(key, member.name), **self._put
+                )
+        if listing[0].executable:  # A bucket has neither folders nor modes.
+            self.write(f"{key}{_LISTING}", to_json(listing))
+
+    def fetch(self, key: str, to: Path) -> None:
+        for member in self.members(key):
+            path = to / member.name
+            (path if member.size is None else path.parent).mkdir(parents=True, exist_ok=True)
+            if member.size is not None:
+                self._fs.get_file(self._path(key, member.name), str(path))
+                path.chmod(path.stat().st_mode | (0o111 if member.executable else 0))
+                if member.modified:
+                    os.utime(path, (member.modified, member.modified))
+
+    def members(self, key: str) -> list[Member]:
+        try:
+            listing = from_json(self._fs.cat_file(self._path(f"{key}{_LISTING}")))
+        except FileNotFoundError:
+            return [Member(name="", size=self._fs.size(self._path(key)))]
+        found = [Member.model_validate(member) for member in listing]
+        if any(inner_path(member.name) is None for member in found):  # A pod may have written it.
+            raise PermissionError(f"an entry of {key} leads out of its folder")
+        return found
+
+    def write(self, key: str, data: bytes) -> None:
+        self._fs.pipe_file(self._ready(key), data)
+
+    def names(self, key: str) -> list[str]:
+        try:
+            found = self._fs.ls(self._path(key), detail=False)
+        except FileNotFoundError:
+            return []
+        return [name.rstrip("/").rpartition("/")[2] for name in found]
+
+    def exists(self, key: str) -> bool:
+        return bool(self._fs.exists(self._path(key)))
+
+    def remove(self, key: str) -> None:
+        for path in self._fs.find(self._path(key)):
+            with suppress(FileNotFoundError):
+                self._fs.rm_file(path)
+
+    def prune(self, key: str) -> None:
+        """A bucket has no folders."""
+
+    def put_file(self, source: Path, key: str, *, move: bool, digest: str = "") -> str:
+        # An object has at most 10,000 parts.
+        block = max(_BLOCK, source.stat().st_size // 9000)
+        with (
+            source.open("rb") as reader,
+            self._fs.open(self._ready(key), "wb", block_size=block) as writer,
+        ):
+            return disk.copy_stream(reader, writer)
+
+    def publish(self, draft: str, key: str, listing: Collection[Member]) -> None:
+        """A bucket copies an object by itself, so the data does not pass through here again."""
+        for member in (member for member in listing if member.is_file):
+            self._fs.cp_file(self._path(draft, member.name), self._ready(key, member.name))
+
+    def get_file(self, key: str, target: Path) -> str:
+        with self._open(key) as reader, target.open("wb") as writer:
+            return disk.copy_stream(reader, writer)
+
+    def hash_file(self, key: str) -> str:
+        hasher = hashlib.sha256()
+        with self._open(key) as reader:
+            while piece := reader.read(_BLOCK):
+                hasher.update(piece)
+        return hasher.hexdigest()
+
+    def stamps(self, key: str) -> dict[str, str]:
+        return versions(self._fs, self._path(key))
+
+    def _open(self, key: str) -> Any:
+        return self._fs.open(self._path(key), "rb", block_size=_BLOCK)
+
+    def read(self, key: str, offset: int = 0, size: int = 1024 * limits.MIB) -> bytes:
+        end = min(offset + size, self._fs.size(self._path(key)))
+        return (
+            bytes(self._fs.cat_file(self._path(key), start=offset, end=end))
+            if offset < end
+            else b""
+        )
+
+    def _ready(self, key: str, member: str = "") -> str:
+        path = self._path(key, member)
+        if not self._is_bucket:  # There it would try to create the bucket.
+            self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+        return path
+
+    def _path(self, key: str, member: str = "") -> str:
+        return "/".join(filter(None, (self._prefix, key, member)))
+
+
+def open_store(url: str | None, home: Path) -> Store:
+    if url is None:
+        return Store(home / "store")
+    if "://" in url and not url.startswith("file://"):
+        return RemoteStore(url)
+    return Store(Path(url.removeprefix("file://")).expanduser().resolve())
+
+
+def members(root: Path) -> list[Member]:
+    """`root` and everything below it, each folder before what it holds."""
+    found = []
+    for path in [root, *sorted(root.rglob("*"))] if root.is_dir() else [root]:
+        name = "" if path == root else path.relative_to(root).as_posix()
+        if path.is_dir() and not os.access(path, os.R_OK | os.X_OK):  # It would seem to be empty.
+            raise PermissionError(f"the folder {path.name} cannot be read")
+        size = None if path.is_dir() else path.stat().st_size
+        found.append(
+            Member(
+                name=name,
+                size=size,
+                executable=os.access(path, os.X_OK),
+                modified=path.stat().st_mtime,
+            )
+        )
+    return found
+
+
+def versions(files: Any, path: str) -> dict[str, str]:
+    """The version of each file at or below `path` in an fsspec file system, by its inner name."""
+    return {
+        name.removeprefix(path).lstrip("/"): repr([info.get(field) for field in _VERSION_FIELDS])
+        for name, info in files.find(path, detail=True).items()
+        if not name.endswith("/")
+    }

@@ -1,0 +1,71 @@
+"""Receives a client's file or folder, a piece for each request, into the content store.
+
+Until a run is given the content, it is owned by its upload. An upload that no run takes is removed
+after a day. It blocks.
+"""
+
+import re
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from refloat.common.problems import Invalid, quote
+from refloat.protocol.attempt_names import PROJECT
+from refloat.protocol.bundles import inner_path
+from refloat.protocol.file_trees import list_tree
+from refloat.protocol.internal import Upload
+from refloat_executor.storage import owners
+from refloat_executor.storage.content import Content
+from refloat_executor.storage.store import Store
+
+_UPLOADS: Final = f"{PROJECT}/uploads"
+_KEPT: Final = 86_400
+
+
+def receive(upload: Upload, content: Content, home: Path) -> str:
+    """Gives the URI of the content after the last request, and nothing before it."""
+    spool = home / "uploads" / upload.id
+    for piece in upload.pieces:
+        if inner_path(piece.name) != piece.name:
+            raise Invalid(f"the name {quote(piece.name)} leads out of its folder")
+        path = spool / piece.name
+        (path if piece.data is None else path.parent).mkdir(parents=True, exist_ok=True)
+        if piece.data is not None:
+            with path.open("r+b" if piece.offset else "wb") as stream:
+                stream.seek(piece.offset)
+                stream.write(piece.data)
+            path.chmod(0o700 if piece.executable else 0o600)
+    if upload.finish is None:
+        return ""
+    remove_expired(content.store, home)
+    owner = f"{_UPLOADS}/{int(time.time())}-{upload.id}"
+    try:
+        tree = list_tree({upload.finish: spool / upload.finish}, spool.resolve())
+        digest = content.put(tree, owner, {path for _, path in tree})
+    finally:
+        shutil.rmtree(spool, ignore_errors=True)
+    return content.uri(digest, upload.finish)
+
+
+def forget(store: Store, digest: str) -> None:
+    """A run owns this content now, so its oldest upload need not."""
+    for owner in sorted(o for o in owners.of(store, digest) if o.startswith(f"{_UPLOADS}/"))[:1]:
+        _remove(store, owner)
+
+
+def remove_expired(store: Store, home: Path) -> None:
+    limit = time.time() - _KEPT
+    for name in store.names(_UPLOADS):
+        if (began := re.match(r"\d+", name)) and int(began[0]) < limit:
+            _remove(store, f"{_UPLOADS}/{name}")
+    for spool in (home / "uploads").glob("*"):
+        with suppress(FileNotFoundError):
+            if spool.stat().st_mtime < limit:
+                shutil.rmtree(spool)
+
+
+def _remove(store: Store, owner: str) -> None:
+    owners.release_all(store, owner)
+    store.remove(owner)
