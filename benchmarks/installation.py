@@ -10,7 +10,7 @@ from pathlib import Path
 import refloat
 from benchmarks import harness
 from refloat.config.embedded_endpoint import read_endpoint
-from refloat_cli.embedded.program import find_server
+from refloat_cli.embedded.server_program import find_server
 
 REFLOAT = str(Path(sys.executable).with_name("refloat"))
 SERVICES = ("compiler", "scheduler", "executor", "retry")

@@ -12,4 +12,4 @@ def main() -> None:
     gc.set_threshold(50_000, 20, 20)
     for group in _GROUPS:
         import_module(f"refloat_cli.commands.{group}")
-    import_module("refloat_cli.invocation").app(prog_name="refloat")
+    import_module("refloat_cli.app").app(prog_name="refloat")

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from refloat_cli.invocation import on_loop_error
+from refloat_cli.app import on_loop_error
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from refloat.plan.model import CustomRule, Growth, RetryPolicy
 from refloat.protocol.events import Facts
 from refloat_executor.backends.kubernetes.pods.status import keep_pull_error, read_pod
 from refloat_executor.failures import facts
+from refloat_retry.builtin_rules import RULES
 from refloat_retry.judge import find_rule
-from refloat_retry.table import RULES
 from tests.core.test_judge import verdict
 from tests.support.statuses import (
     BEGAN,

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from refloat_cli.embedded.program import find_server
+from refloat_cli.embedded.server_program import find_server
 from tests.cluster import test_large_files
 from tests.support.deploy import helm, provided
 from tests.support.install import call

@@ -12,7 +12,7 @@ import pytest
 from refloat import Unreachable
 from refloat.common.pids import born
 from refloat.config.embedded_endpoint import Endpoint, endpoint_file, read_endpoint
-from refloat_cli.embedded import program
+from refloat_cli.embedded import server_program
 from tests.support.cli import REPOSITORY
 from tests.support.nats import Nats
 from tests.support.pipelines import lines, write
@@ -37,7 +37,7 @@ def synced_streams(cli, folder, *args):
     trace = folder / "trace"
     # With -D the server keeps the process id that Refloat started.
     strace = f"strace -D -f --seccomp-bpf -y -s0 -e trace=pwrite64,fsync -o {trace}"
-    traced = script(folder / "traced", f'exec {strace} {program.find_server()} "$@"')
+    traced = script(folder / "traced", f'exec {strace} {server_program.find_server()} "$@"')
     cli(*args, REFLOAT_NATS_SERVER=str(traced))
     calls = {}
     for call, stream in re.findall(
@@ -91,15 +91,15 @@ def test_the_first_server_that_is_new_enough_is_chosen(tmp_path, monkeypatch):
     broken = script(tmp_path / "broken/nats-server", "exit 1")
     monkeypatch.setenv("PATH", f"{old.parent}:{broken.parent}")
     monkeypatch.setattr(sys, "executable", str(tmp_path / "venv/python"))
-    monkeypatch.setattr(program, "_SYSTEM_FOLDERS", ())
+    monkeypatch.setattr(server_program, "_SYSTEM_FOLDERS", ())
     said = f"{old} is version 2.9.10, and {broken} does not tell.* 2.10 or later.*nats.io/download"
     with pytest.raises(Unreachable, match=said):
-        program.find_server()
+        server_program.find_server()
 
     new = script(tmp_path / "venv/nats-server", "echo 'nats-server: v2.10.0'")
-    assert program.find_server() == str(new)
+    assert server_program.find_server() == str(new)
     with pytest.raises(Unreachable, match="unset REFLOAT_NATS_SERVER"):
-        program.find_server(old)
+        server_program.find_server(old)
 
 
 def test_a_server_that_does_not_sync_is_replaced_once_nobody_uses_it(cli, tmp_path):

@@ -3,7 +3,7 @@ import shutil
 import aiohttp
 import pytest
 
-from refloat_gateway.guard import ticket
+from refloat_gateway.auth import ticket
 from tests.support.waiting import PATIENCE
 
 QUIET = [

@@ -8,7 +8,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from refloat_gateway.guard import BODY_BYTES, ticket
+from refloat_gateway.auth import BODY_BYTES, ticket
 from tests.support.pipelines import HOLD
 from tests.support.waiting import PATIENCE
 

@@ -2,7 +2,7 @@ import signal
 import socket
 import subprocess
 
-from refloat_cli.embedded.program import find_server
+from refloat_cli.embedded.server_program import find_server
 from tests.support.cli import REPOSITORY
 from tests.support.waiting import wait_until
 

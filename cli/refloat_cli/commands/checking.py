@@ -13,10 +13,10 @@ from refloat.common.values import is_artifact
 from refloat.config.operator_file import ConfigFile
 from refloat.config.settings import Settings
 from refloat.protocol.internal import Compilation
+from refloat_cli.app import AsJson, command
 from refloat_cli.commands.running import File, Params, load_file, parse_params
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
-from refloat_cli.invocation import AsJson, command
 
 _PATIENCE: Final = 45
 

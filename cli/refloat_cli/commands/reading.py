@@ -10,10 +10,10 @@ from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.runs.models import Run, find_attempt
 from refloat.runs.projection import ancestors
+from refloat_cli.app import AsJson, RunId, command
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
-from refloat_cli.following import explain, unattended
-from refloat_cli.invocation import AsJson, RunId, command
+from refloat_cli.follow import explain, unattended
 from refloat_cli.session import Session, open_session
 
 

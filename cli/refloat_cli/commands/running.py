@@ -17,10 +17,10 @@ from refloat.common.problems import quote
 from refloat.config.settings import Settings
 from refloat.protocol.commands import check_run_id, new_run_id
 from refloat.runs.models import Run
+from refloat_cli.app import AsJson, RunId, command
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, one_line, plain, print_json
-from refloat_cli.following import await_compilation, conclude, follow, unattended
-from refloat_cli.invocation import AsJson, RunId, command
+from refloat_cli.follow import await_compilation, conclude, follow, unattended
 from refloat_cli.session import Session, open_session
 
 File: TypeAlias = Annotated[

@@ -12,7 +12,7 @@ import typer
 from refloat.config.embedded_endpoint import endpoint_file, read_endpoint
 from refloat.config.settings import Settings
 from refloat.protocol.commands import check_run_id
-from refloat_cli.invocation import command
+from refloat_cli.app import command
 from refloat_cli.services import ServiceName, create_service
 from refloat_cli.session import open_session
 
@@ -55,8 +55,8 @@ async def ui(
 
     If no gateway is running for this home, be one until Ctrl-C.
     """
-    from refloat_gateway.address import running_gateway
-    from refloat_gateway.guard import ticket
+    from refloat_gateway.auth import ticket
+    from refloat_gateway.token_file import running_gateway
 
     def show(url: str, token: str) -> None:
         page = f"runs/{check_run_id(run_id)}" if run_id else "runs"

@@ -8,9 +8,9 @@ import typer
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.runs import leaderboards
+from refloat_cli.app import AsJson, RunId, command
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
-from refloat_cli.invocation import AsJson, RunId, command
 from refloat_cli.session import open_session
 
 

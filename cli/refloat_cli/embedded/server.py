@@ -21,7 +21,7 @@ from refloat.common.pids import born
 from refloat.config.embedded_endpoint import Endpoint, endpoint_file, read_endpoint, write_private
 from refloat.config.home import make_private
 from refloat.config.settings import Settings
-from refloat_cli.embedded.program import find_server
+from refloat_cli.embedded.server_program import find_server
 
 _SYNC_EACH_WRITE: Final = "jetstream { sync_interval: always }"
 _PATIENCE: Final = 60

@@ -14,7 +14,7 @@ from refloat.common.errors import RefloatError, Refused
 from refloat.config.settings import Settings
 from refloat.plan.model import Backend
 from refloat.runs.models import Run, RunSummary
-from refloat_cli.embedded.demand import Demand
+from refloat_cli.embedded.active_runs import Demand
 from refloat_cli.embedded.ownership import Ownership
 from refloat_cli.embedded.server import Server
 from refloat_cli.services import ServiceName, create_service

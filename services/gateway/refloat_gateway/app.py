@@ -11,8 +11,8 @@ from starlette.staticfiles import StaticFiles
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat_gateway.api import commands, files, form, installation, runs
+from refloat_gateway.auth import Guard
 from refloat_gateway.errors import Error, handle_errors
-from refloat_gateway.guard import Guard
 from refloat_gateway.kfp import experiments
 from refloat_gateway.kfp import runs as kfp_runs
 

@@ -17,8 +17,8 @@ from refloat.config.settings import Settings
 from refloat.plan.model import Backend
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest
-from refloat_gateway.shelf import Shelf
-from refloat_gateway.stories import Story
+from refloat_gateway.run_cache import Shelf
+from refloat_gateway.run_details import Story
 
 Attend: TypeAlias = Callable[[str, Backend], Awaitable[None]]
 

@@ -13,10 +13,10 @@ from refloat.client.asynchronous import Client
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.service.base import Service
-from refloat_gateway import address
+from refloat_gateway import token_file
 from refloat_gateway.app import create_app
 from refloat_gateway.context import Attend, Context
-from refloat_gateway.shelf import Shelf
+from refloat_gateway.run_cache import Shelf
 
 log = structlog.get_logger()
 
@@ -40,7 +40,7 @@ class Gateway(Service):
     def __init__(self, settings: Settings, attend: Attend | None = None) -> None:
         super().__init__(settings)
         self._attend = attend
-        self.token = settings.http_token or address.own_token(settings.home)
+        self.token = settings.http_token or token_file.own_token(settings.home)
 
     async def started(self) -> None:
         settings, listener = self.settings, self._listen()
@@ -66,11 +66,11 @@ class Gateway(Service):
         http.closing = self._context.closing
         self._serving = self.keep(http.serve([listener]))
         with suppress(OSError):  # In a container the home may be read-only.
-            address.publish(settings.home, self.url, self.token)
+            token_file.publish(settings.home, self.url, self.token)
         log.info(
             "listening",
             url=self.url,
-            token_in=None if settings.http_token else str(address.token_file(settings.home)),
+            token_in=None if settings.http_token else str(token_file.token_file(settings.home)),
         )
 
     async def stopping(self) -> None:

@@ -13,9 +13,9 @@ from refloat.config.operator_file import Config
 from refloat.plan.model import RetryPolicy
 from refloat.protocol.events import Budget, Facts, FailureJudged, NodeWaiting, Resources
 from refloat.protocol.internal import Refusal, VerdictRequest, WaitExpired
+from refloat_retry.builtin_rules import RULES
 from refloat_retry.growth import grown
 from refloat_retry.rule import Rule, applies
-from refloat_retry.table import RULES
 
 _SYSTEM_BACKOFF: Final = RetryPolicy(backoff=0.5, factor=2, max_backoff=30, jitter=0.2)
 

@@ -11,9 +11,9 @@ from refloat.common.model import utc_now
 from refloat.protocol import events, internal
 from refloat.protocol.attempt_names import attempt_names
 from refloat.runs.models import RunSummary
-from refloat_scheduler.announcer import Announcer
 from refloat_scheduler.core.work import Work
 from refloat_scheduler.deletion import purge
+from refloat_scheduler.status_publisher import Announcer
 
 
 class Outbox:

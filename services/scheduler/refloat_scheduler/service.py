@@ -13,8 +13,8 @@ from refloat.common import aio
 from refloat.config.settings import Settings
 from refloat.plan.model import Backend
 from refloat.service.base import Service
+from refloat_scheduler.command_reader import Intake
 from refloat_scheduler.deletion import expire
-from refloat_scheduler.intake import Intake
 from refloat_scheduler.membership import BEAT_EVERY, Heartbeat, Membership
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.partition import Partition

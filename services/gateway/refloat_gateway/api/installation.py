@@ -6,8 +6,8 @@ from refloat.bus.discovery import Finding, absence, any_replica
 from refloat.common.model import Json, Model
 from refloat.plan.model import Backend
 from refloat.service.doctor import dead_letters, examine
+from refloat_gateway.auth import ticket
 from refloat_gateway.context import Ctx
-from refloat_gateway.guard import ticket
 
 router = APIRouter()
 

@@ -16,7 +16,7 @@ from refloat.runs import leaderboards
 from refloat.runs.models import NodeState, Run, RunState, RunSummary, find_node
 from refloat.runs.projection import in_order
 from refloat_gateway.context import Ctx
-from refloat_gateway.stories import GraphNode, NodeDetail
+from refloat_gateway.run_details import GraphNode, NodeDetail
 
 router = APIRouter()
 

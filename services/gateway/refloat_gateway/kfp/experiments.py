@@ -13,7 +13,7 @@ from refloat.common.model import Json, utc_now
 from refloat.common.problems import quote
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.kfp.listing import Listing
-from refloat_gateway.kfp.notes import Notes
+from refloat_gateway.kfp.metadata import Notes
 
 router = APIRouter(prefix="/experiments")
 

@@ -20,7 +20,7 @@ from refloat.runs.models import Node, Run, RunSummary
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.kfp.experiments import find_experiment
 from refloat_gateway.kfp.listing import Listing
-from refloat_gateway.kfp.notes import Notes
+from refloat_gateway.kfp.metadata import Notes
 
 router = APIRouter(prefix="/runs")
 

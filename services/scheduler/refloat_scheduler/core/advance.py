@@ -14,7 +14,7 @@ from refloat.protocol import events, internal
 from refloat.protocol.events import Cause, Event, Facts, NodeOutcome
 from refloat_scheduler.core import searches
 from refloat_scheduler.core.frames import space_digest
-from refloat_scheduler.core.premises import makers_of
+from refloat_scheduler.core.outdated import makers_of
 from refloat_scheduler.core.scopes import scope_of
 from refloat_scheduler.core.state import OMITTED, Frame, NodeState, Result, RunState
 from refloat_scheduler.core.trials import as_trial, collector_for, missing_objective

@@ -10,7 +10,7 @@ from refloat.protocol.events import Event, Forecast
 from refloat_scheduler.core import handle
 from refloat_scheduler.core.advance import identity_of, kept_result
 from refloat_scheduler.core.ordering import ordering_of
-from refloat_scheduler.core.premises import makers_of
+from refloat_scheduler.core.outdated import makers_of
 from refloat_scheduler.core.scopes import scope_of
 from refloat_scheduler.core.state import NodeState, RunState, Step
 

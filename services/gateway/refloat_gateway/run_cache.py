@@ -14,7 +14,7 @@ from refloat.common import aio
 from refloat.protocol import events
 from refloat.protocol.commands import check_run_id, no_such_run
 from refloat.protocol.events import Event
-from refloat_gateway.stories import Story
+from refloat_gateway.run_details import Story
 
 _KEPT: Final = 32
 _SILENCE: Final = 2

@@ -30,7 +30,7 @@ from refloat.protocol.events import (
     RunDeleteRequested,
     RunSubmitted,
 )
-from refloat_scheduler.capacity import Capacity
+from refloat_scheduler.storage_check import Capacity
 
 _KINDS: Final[dict[str, type[Command]]] = {kind.__name__: kind for kind in COMMANDS}
 _HELD: Final = 64
