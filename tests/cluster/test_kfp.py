@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.kfp import (
+from tests.formats.kfp import (
     test_artifacts,
     test_components,
     test_control_flow,

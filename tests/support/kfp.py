@@ -13,14 +13,14 @@ import pytest
 from tests.support.cli import REPOSITORY
 from tests.support.pipelines import verdicts
 
-PIPELINES = Path(__file__).parents[1] / "kfp_pipelines"
+PIPELINES = Path(__file__).parents[1] / "fixtures/kfp_pipelines"
 
 
 def pipeline(name):
-    """The object `module:pipeline` in tests/kfp_pipelines."""
+    """The object `module:pipeline` in tests/fixtures/kfp_pipelines."""
     module, _, function = name.partition(":")
     with warnings.catch_warnings(action="ignore"):
-        return getattr(importlib.import_module(f"tests.kfp_pipelines.{module}"), function)
+        return getattr(importlib.import_module(f"tests.fixtures.kfp_pipelines.{module}"), function)
 
 
 @functools.cache

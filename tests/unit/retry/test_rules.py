@@ -9,7 +9,6 @@ from refloat_executor.backends.kubernetes.pods.status import keep_pull_error, re
 from refloat_executor.failures import facts
 from refloat_retry.builtin_rules import RULES
 from refloat_retry.judge import find_rule
-from tests.core.test_judge import verdict
 from tests.support.statuses import (
     BEGAN,
     condition,
@@ -22,6 +21,7 @@ from tests.support.statuses import (
     seen,
     waiting,
 )
+from tests.unit.retry.test_judge import verdict
 
 RUNNING = {"running": {"startedAt": BEGAN}}
 CREATING = waiting("ContainerCreating")

@@ -82,9 +82,9 @@ def at(value, path):
 @pytest.fixture(
     scope="module",
     params=[
-        "tests/sources/native.yaml",
-        "tests/sources/workflow.yaml",
-        "tests/sources/experiment.yaml",
+        "tests/fixtures/sources/native.yaml",
+        "tests/fixtures/sources/workflow.yaml",
+        "tests/fixtures/sources/experiment.yaml",
         "examples/katib_argo.yaml",
         "examples/kfp_training.py",
     ],
