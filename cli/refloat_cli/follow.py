@@ -54,7 +54,7 @@ async def follow(
                 raise Unreachable(unattended(run_id))
         await reading
     finally:
-        await aio.end(reading)
+        await aio.cancel_and_wait(reading)
     return arrange(run)
 
 
@@ -62,13 +62,13 @@ async def _tell_of_absences(
     session: Session, roles: list[str], told: list[str], out: Console
 ) -> list[str]:
     from refloat.bus.connection import BUS_ERRORS
-    from refloat.bus.discovery import absence
+    from refloat.bus.discovery import not_running_message
 
     with suppress(*BUS_ERRORS):
         absent = await session.absent(roles) if session.bus.nc.is_connected else told
         for role in absent:
             if role not in told:
-                out.print(plain(f"Waiting: {absence(role)}", "yellow"))
+                out.print(plain(f"Waiting: {not_running_message(role)}", "yellow"))
         return absent
     return told
 
@@ -88,9 +88,9 @@ def _needed(run: Run) -> list[str]:
     return [role for role, needed in needs.items() if needed]
 
 
-async def await_compilation(session: Session, run_id: str, patience: float | None) -> Run:
+async def await_compilation(session: Session, run_id: str, timeout: float | None) -> Run:
     with suppress(TimeoutError):
-        async with asyncio.timeout(patience), aclosing(session.client.events(run_id)) as events:
+        async with asyncio.timeout(timeout), aclosing(session.client.events(run_id)) as events:
             async for event in events:
                 if event.type == "RunStarted":
                     break

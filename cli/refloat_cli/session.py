@@ -35,10 +35,10 @@ class Session:
 
     async def accept_commands(self) -> None:
         """Have every service but an executor. They start no task."""
-        from refloat.bus.discovery import absence
+        from refloat.bus.discovery import not_running_message
 
         for role in await self.absent(["scheduler"]):
-            console(stderr=True).print(plain(f"Waiting: {absence(role)}", "yellow"))
+            console(stderr=True).print(plain(f"Waiting: {not_running_message(role)}", "yellow"))
 
     async def serve_files(self, backend: Backend) -> None:
         """Have an executor that serves logs and artifacts, and starts no task."""
@@ -46,7 +46,7 @@ class Session:
     async def reserve(self, run_id: str, backend: Backend) -> None:
         """Get ready to run a run's attempts, before anyone else takes them."""
 
-    async def drive(self, run_id: str, backend: Backend) -> None:
+    async def run_attempts(self, run_id: str, backend: Backend) -> None:
         """Run a run's attempts from now on, or as soon as no other command does."""
 
     async def attend_submission(self, run_id: str, backend: Backend) -> None:

@@ -10,7 +10,7 @@ from tests.support.argo import workflow
 from tests.support.katib import choices, experiment, job, losses
 from tests.support.kubernetes import manifest
 from tests.support.pipelines import verdicts
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = pytest.mark.cluster
 
@@ -121,7 +121,7 @@ async def test_the_same_experiment_as_a_resource_where_argo_is_installed(refloat
                 await cluster.do(
                     "wait",
                     "--for=jsonpath={.status.phase}=Succeeded",
-                    f"--timeout={PATIENCE}s",
+                    f"--timeout={TIMEOUT}s",
                     "pod",
                     "-l",
                     f"workflows.argoproj.io/workflow={name}",
@@ -236,7 +236,7 @@ async def test_a_trial_of_an_invented_kind_with_its_metric_in_its_status(refloat
     ]
     await cluster.apply(pod)
     await cluster.do(
-        "wait", "--for=jsonpath={.status.phase}=Succeeded", f"--timeout={PATIENCE}s", "pod/worker"
+        "wait", "--for=jsonpath={.status.phase}=Succeeded", f"--timeout={TIMEOUT}s", "pod/worker"
     )
     await cluster.set_status("anneal", found["metadata"]["name"], {"phase": "Cold"})
     assert losses(await refloat.wait(katib)) == {"7": 7}

@@ -20,7 +20,7 @@ from tests.compatibility.releases import quoted
 from tests.compatibility.schemas import Comparison
 from tests.support.cli import REPOSITORY
 from tests.support.nats import free_port
-from tests.support.waiting import PATIENCE, eventually, wait_until
+from tests.support.waiting import TIMEOUT, eventually, wait_until
 
 TOKEN = "a-token-for-the-gateway"
 SLEEPER = "tasks: {t: {command: [sleep, '600']}}"
@@ -39,7 +39,7 @@ def start_gateway(cli, **env):
 
 
 def read(url):
-    with urlopen(url, timeout=PATIENCE) as reply:
+    with urlopen(url, timeout=TIMEOUT) as reply:
         return reply.read().decode()
 
 
@@ -158,7 +158,7 @@ def test_the_routes_of_kfp_client(either):
         return kfp.dsl.ContainerSpec(image="busybox", command=["sh", "-c", script])
 
     def state(run_id):
-        return client.wait_for_run_completion(run_id, PATIENCE, sleep_duration=0.1).state
+        return client.wait_for_run_completion(run_id, TIMEOUT, sleep_duration=0.1).state
 
     client = kfp.Client(host=start_gateway(either)[1], existing_token=TOKEN)
     experiment = client.create_experiment("old").experiment_id
@@ -211,9 +211,9 @@ class Bus:
         command = {"type": kind, "run_id": run_id, "command_id": uuid.uuid4().hex, **fields}
         replies = await self.connection.subscribe(self.subject("replies", **command))
         await self.streams.publish(
-            self.subject("commands", Type=kind), json.dumps(command).encode(), PATIENCE
+            self.subject("commands", Type=kind), json.dumps(command).encode(), TIMEOUT
         )
-        code = self.check(json.loads((await replies.next_msg(PATIENCE)).data)).get("code")
+        code = self.check(json.loads((await replies.next_msg(TIMEOUT)).data)).get("code")
         self.codes.add(code)
         return code
 
@@ -223,7 +223,7 @@ class Bus:
             subject, stream="REFLOAT_JOURNAL", ordered_consumer=True
         )
         while True:
-            commit = await commits.next_msg(PATIENCE)
+            commit = await commits.next_msg(TIMEOUT)
             events += map(self.check, json.loads(commit.data)["events"])
             if not commit.metadata.num_pending:
                 return events
@@ -242,7 +242,7 @@ async def test_subjects_streams_refusals_and_metrics(release, either, nats):
             status = await connection.subscribe(bus.subject("status", run_id=run_id, Type="*"))
             assert await bus.send(command, run_id, **fields) is None
             while True:
-                message = await status.next_msg(PATIENCE)
+                message = await status.next_msg(TIMEOUT)
                 if message.subject == bus.subject("status", run_id=run_id, Type=kind):
                     return json.loads(message.data)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from refloat import Unreachable
-from refloat.common.pids import born
+from refloat.common.pids import start_time
 from refloat.config.embedded_endpoint import Endpoint, endpoint_file, read_endpoint
 from refloat_cli.embedded import server_program
 from tests.support.cli import REPOSITORY
@@ -109,7 +109,7 @@ def test_a_server_that_does_not_sync_is_replaced_once_nobody_uses_it(cli, tmp_pa
         # These are the files that the first release keeps beside its server.
         shutil.copy(server.folder / "conf", server.folder / "server.conf")
         pid = server.process.pid
-        left = Endpoint(port=server.port, token=server.token, pid=pid, born=born(pid))
+        left = Endpoint(port=server.port, token=server.token, pid=pid, born=start_time(pid))
         endpoint_file(home).write_text(left.model_dump_json())
         with (server.folder / "users.lock").open("w") as users:
             fcntl.flock(users, fcntl.LOCK_SH)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.waiting import PATIENCE, wait_until
+from tests.support.waiting import TIMEOUT, wait_until
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -39,7 +39,7 @@ class Command:
         return json.loads(self.out)
 
     def finish(self, code=0):
-        assert self.process.wait(2 * PATIENCE) == code, self.out + self.err
+        assert self.process.wait(2 * TIMEOUT) == code, self.out + self.err
         assert "Traceback" not in self.err, self.err
         return self
 

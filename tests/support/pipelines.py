@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from refloat import Refused
-from tests.support.waiting import PATIENCE, eventually, wait_until
+from tests.support.waiting import TIMEOUT, eventually, wait_until
 
 # For scripts: announce this process, then hold until the test opens the gate.
 HOLD = 'echo $$ >> "$SCRATCH/pids"; until [ -e "$SCRATCH/gate" ]; do sleep 0.05; done'
@@ -69,7 +69,7 @@ class Runner:
     @asynccontextmanager
     async def _patience_with(self, run_id):
         try:
-            async with asyncio.timeout(2 * PATIENCE):
+            async with asyncio.timeout(2 * TIMEOUT):
                 yield
         except TimeoutError:
             events = [event.model_dump_json()[:600] for event in await self.client._history(run_id)]

@@ -5,11 +5,11 @@ import inspect
 import os
 import time
 
-PATIENCE = float(os.environ.get("REFLOAT_TEST_PATIENCE", 150))
+TIMEOUT = float(os.environ.get("REFLOAT_TEST_TIMEOUT", 150))
 
 
 def wait_until(check):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := check()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
@@ -17,7 +17,7 @@ def wait_until(check):
 
 
 async def eventually(check):
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while True:
             result = check()
             if result := await result if inspect.isawaitable(result) else result:

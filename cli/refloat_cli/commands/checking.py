@@ -18,7 +18,7 @@ from refloat_cli.commands.running import File, Params, load_file, parse_params
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
 
-_PATIENCE: Final = 45
+_TIMEOUT: Final = 45
 
 
 @command()
@@ -33,15 +33,15 @@ async def check(
 ) -> int:
     """Find every problem in a pipeline without running it. Needs no server."""
     from refloat_compiler.compile import compile_source
-    from refloat_compiler.frontends.common.context import Surroundings
+    from refloat_compiler.frontends.common.context import CompileEnvironment
 
     loaded, config = load_file(file), ConfigFile(settings).current
-    surroundings = Surroundings(config, argo=settings.argo)
+    environment = CompileEnvironment(config, argo=settings.argo)
     compile_with = partial(
         compile_source,
         loaded.source,
         files=loaded.files,
-        surroundings=surroundings,
+        environment=environment,
         pipelines=loaded.pipelines,
     )
     values = parse_params(params)
@@ -51,9 +51,7 @@ async def check(
     compile_for = partial(compile_with, params=values)
     backend = "kubernetes" if cluster else settings.chosen_backend
     while (compiled := compile_for(backend=backend)).questions and cluster:
-        surroundings.answers |= {
-            each: await _look_up(settings, each) for each in compiled.questions
-        }
+        environment.answers |= {each: await _look_up(settings, each) for each in compiled.questions}
     problems, plan = compiled.problems, compiled.plan
     if plan is not None and cluster:
         from refloat_retry.judge import certain_problems
@@ -101,7 +99,7 @@ async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
     bus = await connect(settings)
     try:
         request = await bus.encode(compilation)
-        reply = await bus.nc.request(bus.topology.dry_run_requests, request, _PATIENCE)
+        reply = await bus.nc.request(bus.topology.dry_run_requests, request, _TIMEOUT)
         return Compilation.model_validate(await bus.decode(reply.data))
     except BUS_ERRORS:
         raise Unreachable("no executor of the kubernetes back end answered the dry run") from None

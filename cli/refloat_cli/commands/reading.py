@@ -55,10 +55,10 @@ async def list_runs(
     as_json: AsJson = False,
 ) -> int:
     """List runs, the newest first."""
-    from refloat.bus.run_index import Index
+    from refloat.bus.run_index import RunIndex
 
     async with open_session(settings) as session:
-        shown, total = await session.client.list(limit or None), await Index(session.bus).count()
+        shown, total = await session.client.list(limit or None), await RunIndex(session.bus).count()
     if as_json:
         print_json({"runs": shown, "total": total})
     elif not shown:

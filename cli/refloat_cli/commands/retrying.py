@@ -83,7 +83,7 @@ async def retry(
             current = await _end_first(session, current)
         if changes or only_nodes or not interrupted:
             await client.retry(run_id, **options | {"if_epoch": current.epoch})
-        await session.drive(run_id, current.backend)
+        await session.run_attempts(run_id, current.backend)
         ended = await follow_own(session, settings, run_id, as_json, after=current.seq)
         failed = any(node.state == "failed" and not node.tolerated for node in current.nodes)
         if interrupted and not (changes or only_nodes) and failed and ended.state == "failed":
@@ -107,7 +107,7 @@ async def _is_outdated(session: Session, run: Run, options: "RetryOptions") -> b
 async def _end_first(session: Session, run: Run) -> Run:
     """Only a run that has ended can be changed, so an interrupted one is cancelled first."""
     await session.client.cancel(run.run_id)
-    await session.drive(run.run_id, run.backend)
+    await session.run_attempts(run.run_id, run.backend)
     return await session.client.wait(run.run_id)
 
 

@@ -37,7 +37,7 @@ NoCache: TypeAlias = Annotated[
     bool, typer.Option("--no-cache", help="Neither use nor fill the cache.")
 ]
 
-_COMPILE_PATIENCE: Final = 30
+_COMPILE_TIMEOUT: Final = 30
 
 
 @command()
@@ -53,7 +53,7 @@ async def run(
     submission = _submitted(settings, file, params, run_id, no_cache, runs_it=True)
     async with submission as (session, run_id, is_new):
         if is_new:
-            await session.drive(run_id, settings.backend)
+            await session.run_attempts(run_id, settings.backend)
         ended = await follow_own(session, settings, run_id, as_json, after=0)
         return conclude(ended, str(file), as_json)
 
@@ -72,8 +72,8 @@ async def submit(
     async with submission as (session, run_id, is_new):
         # With nobody else to do it, this command must stay until the run's data is stored.
         is_alone = session.is_alone(session.backend_for(runs_it=False) or settings.backend)
-        patience = None if is_new and is_alone else _COMPILE_PATIENCE
-        submitted = await await_compilation(session, run_id, patience)
+        timeout = None if is_new and is_alone else _COMPILE_TIMEOUT
+        submitted = await await_compilation(session, run_id, timeout)
         if submitted.state == "rejected":
             return conclude(submitted, str(file), as_json)
         if not submitted.finished and (
@@ -102,7 +102,7 @@ async def cancel(settings: Settings, run_id: RunId, as_json: AsJson = False) -> 
         # By now nothing of the run can start, so driving it only ends what was left running.
         current = await session.client.get(run_id)
         if not current.finished:
-            await session.drive(run_id, current.backend)
+            await session.run_attempts(run_id, current.backend)
         ended = await session.client.wait(run_id)
     print_json(ended) if as_json else console().print(reports.headline(ended))
     return 0

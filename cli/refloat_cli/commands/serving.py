@@ -31,7 +31,7 @@ async def up(settings: Settings) -> int:
 
     async with AsyncExitStack() as stack:
         session = await EmbeddedSession.open(settings, stack)
-        await session.stand_by()
+        await session.own_all()
         await session.accept_commands()
         await stack.enter_async_context(create_service(ServiceName.gateway, session.settings))
         endpoint = read_endpoint(settings.home)
@@ -41,7 +41,7 @@ async def up(settings: Settings) -> int:
             nats=endpoint and f"nats://127.0.0.1:{endpoint.port}",
             token_in=str(endpoint_file(settings.home)),
         )
-        await session.drive_all()
+        await session.run_all_attempts()
     return 0
 
 
@@ -73,7 +73,7 @@ async def ui(
     async with open_session(settings) as session:
         await session.accept_commands()
         await session.serve_files(settings.backend)
-        async with Gateway(session.settings, session.drive) as gateway:
+        async with Gateway(session.settings, session.run_attempts) as gateway:
             show(gateway.url, gateway.token)
             print("Ctrl-C closes it.", flush=True)
             await gateway.closed.wait()

@@ -6,17 +6,17 @@ from contextlib import suppress
 import structlog
 
 from refloat.bus.connection import BUS_ERRORS, Bus
-from refloat.bus.run_index import Index
+from refloat.bus.run_index import RunIndex
 from refloat.plan.model import Backend
 from refloat.runs.models import RunSummary
 
 log = structlog.get_logger()
 
 
-class Demand:
+class ActiveRuns:
     def __init__(self, bus: Bus, backend: Backend) -> None:
         self.changed = asyncio.Event()
-        self._bus, self._backend, self._index = bus, backend, Index(bus)
+        self._bus, self._backend, self._index = bus, backend, RunIndex(bus)
         self._unfinished: set[str] = set()
         self._queued: set[str] = set()
 

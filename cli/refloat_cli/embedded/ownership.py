@@ -34,12 +34,12 @@ class Ownership:
         self.mine.discard(run_id)
         fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _byte(run_id))
 
-    def stand_by(self, backend: Backend) -> None:
+    def own_all(self, backend: Backend) -> None:
         """Let others know that this command takes every run of a back end that has no owner."""
         fcntl.lockf(self._file, fcntl.LOCK_SH, 1, _STANDING_BY[backend])
         self._standing_by = backend
 
-    def looks_after(self, run_id: str) -> bool:
+    def owns(self, run_id: str) -> bool:
         return run_id in self.mine or bool(self._standing_by and self._is_free(_byte(run_id)))
 
     def has_standby(self, backend: Backend) -> bool:

@@ -17,14 +17,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Final
 
 from refloat.common.errors import Refused, Unreachable
-from refloat.common.pids import born
+from refloat.common.pids import start_time
 from refloat.config.embedded_endpoint import Endpoint, endpoint_file, read_endpoint, write_private
 from refloat.config.home import make_private
 from refloat.config.settings import Settings
 from refloat_cli.embedded.server_program import find_server
 
 _SYNC_EACH_WRITE: Final = "jetstream { sync_interval: always }"
-_PATIENCE: Final = 60
+_TIMEOUT: Final = 60
 
 
 class Server:
@@ -117,7 +117,7 @@ class Server:
                     start_new_session=True,  # Ctrl-C must reach it last, through us.
                 )
             pid = self._child.pid
-            endpoint = Endpoint(port=port, token=token, pid=pid, born=born(pid))
+            endpoint = Endpoint(port=port, token=token, pid=pid, born=start_time(pid))
             write_private(endpoint_file(self._settings.home), endpoint.model_dump_json())
             if _await_listening(endpoint):
                 return endpoint
@@ -146,7 +146,7 @@ def _free_port(wanted: int) -> int | None:
 
 
 def _await_listening(endpoint: Endpoint) -> bool:
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     while endpoint.alive and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection(("127.0.0.1", endpoint.port), 1) as probe:
             if probe.recv(4) == b"INFO":

@@ -14,7 +14,7 @@ from refloat.common.errors import RefloatError, Refused
 from refloat.config.settings import Settings
 from refloat.plan.model import Backend
 from refloat.runs.models import Run, RunSummary
-from refloat_cli.embedded.active_runs import Demand
+from refloat_cli.embedded.active_runs import ActiveRuns
 from refloat_cli.embedded.ownership import Ownership
 from refloat_cli.embedded.server import Server
 from refloat_cli.services import ServiceName, create_service
@@ -92,7 +92,7 @@ class EmbeddedSession(Session):
         await (await self._executor_for(backend)).open_backend()
         self._ownership.acquire(run_id)
 
-    async def drive(self, run_id: str, backend: Backend) -> None:
+    async def run_attempts(self, run_id: str, backend: Backend) -> None:
         await self.reserve(run_id, backend)
         if run_id not in self._driven:
             self._driven.add(run_id)
@@ -110,29 +110,29 @@ class EmbeddedSession(Session):
     def is_alone(self, backend: Backend) -> bool:
         return not self._ownership.has_standby(backend)
 
-    async def stand_by(self) -> None:
+    async def own_all(self) -> None:
         await (await self._executor_for(self.settings.backend)).open_backend()
-        self._ownership.stand_by(self.settings.backend)
+        self._ownership.own_all(self.settings.backend)
 
-    async def drive_all(self) -> None:
+    async def run_all_attempts(self) -> None:
         """Run the attempts of every run that no other command does, until cancelled."""
         executor = await self._executor_for(self.settings.backend)
-        demand = Demand(executor.bus, self.settings.backend)
-        _background(self._stack, demand.follow_index())
-        _background(self._stack, demand.follow_queue())
+        active = ActiveRuns(executor.bus, self.settings.backend)
+        _background(self._stack, active.follow_index())
+        _background(self._stack, active.follow_queue())
 
         async def release(run_id: str) -> None:
             await executor.release(run_id)
             self._ownership.release(run_id)
 
         while True:
-            demand.changed.clear()
-            wanted, mine = demand.runs, self._ownership.mine
+            active.changed.clear()
+            wanted, mine = active.runs, self._ownership.mine
             await asyncio.gather(
                 *map(release, mine - wanted),
                 *map(executor.take, filter(self._ownership.acquire, wanted - mine)),
             )
-            await aio.wait_briefly(demand.changed, 1)
+            await aio.wait_for_event(active.changed, 1)
 
     async def _take_when_free(self, run_id: str, executor: "Executor") -> None:
         while not self._ownership.acquire(run_id):
@@ -147,7 +147,7 @@ class EmbeddedSession(Session):
             executor = Executor(
                 self.settings.model_copy(update={"backend": backend}), embedded=True
             )
-            executor.looks_after = self._ownership.looks_after
+            executor.owns = self._ownership.owns
             self._executor = await self._stack.enter_async_context(executor)
         return self._executor
 
@@ -177,6 +177,6 @@ def _background(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
     task = asyncio.create_task(work)
 
     async def stop() -> None:
-        await aio.end(task)
+        await aio.cancel_and_wait(task)
 
     stack.push_async_callback(stop)

@@ -8,11 +8,16 @@ from refloat.common.problems import Problem, quote
 from refloat.documents import yaml_tree
 from refloat.documents.fields import MAX_PROBLEMS, Problems, TooManyProblems
 from refloat.plan.model import Backend, Origin, Plan
-from refloat.plan.static_inputs import foresee
+from refloat.plan.static_inputs import static_nodes
 from refloat.protocol.bundles import Files
 from refloat.protocol.internal import Declared
-from refloat.validation.tasks import Inspector
-from refloat_compiler.frontends.common.context import Inherited, Interface, Submission, Surroundings
+from refloat.validation.tasks import Validator
+from refloat_compiler.frontends.common.context import (
+    CompileEnvironment,
+    Inherited,
+    Interface,
+    Submission,
+)
 from refloat_compiler.frontends.common.params import bind
 from refloat_compiler.process_backend import fit_to_processes
 from refloat_compiler.sources import Sources
@@ -38,7 +43,7 @@ def compile_source(
     params: Mapping[str, Json] | None = None,
     files: Files | None = None,
     backend: Backend | None = "process",
-    surroundings: Surroundings | None = None,
+    environment: CompileEnvironment | None = None,
     pipelines: Mapping[str, str] | None = None,
     inherited: Mapping[str, Json] | None = None,
 ) -> Compiled:
@@ -47,7 +52,7 @@ def compile_source(
     `inherited` are the parameters from before a revision, which may no longer have them all.
     """
     problems = Problems()
-    submission = Submission(files or {}, backend, surroundings or Surroundings())
+    submission = Submission(files or {}, backend, environment or CompileEnvironment())
     compiled = Compiled([], bundles=submission.bundles, questions=submission.questions)
 
     def declare(main: Interface) -> dict[str, Json]:
@@ -66,7 +71,7 @@ def compile_source(
             problems.add(Origin(path="files"), message, "Add it to `files`.")
         for name in sorted(sources.unused if not problems else ()):
             problems.add(Origin(path="pipelines"), f"no task names {quote(name)}", "Leave it out.")
-        if submission.surroundings.trials and not submission.searches and not problems:
+        if submission.environment.trials and not submission.searches and not problems:
             problems.add(Origin(path="trials"), "the pipeline has no search", "Leave it out.")
         plan = Plan(
             name=main.name[:200] or "pipeline",
@@ -94,9 +99,9 @@ def _inspect(
     plan: Plan, params: dict[str, Json], submission: Submission, problems: Problems
 ) -> None:
     """Refuse now what would be fatal later, wherever it depends only on parameters."""
-    inspector = Inspector(submission.surroundings.config)
-    for body, known, _ in foresee(plan, params):
-        findings = inspector.inspect(body, known)
+    validator = Validator(submission.environment.config)
+    for body, known, _ in static_nodes(plan, params):
+        findings = validator.inspect(body, known)
         for found in findings.invalid + (
             [] if submission.backend == "process" else findings.forbidden
         ):

@@ -6,7 +6,7 @@ from typing import Final
 
 from refloat.documents.fields import Problems
 from refloat.plan.manifests import below
-from refloat.plan.model import Node, Plan, Resource, RetryPolicy, Secret, Task
+from refloat.plan.model import NodeSpec, Plan, Resource, RetryPolicy, Secret, Task
 from refloat.plan.static_inputs import every_node
 from refloat.plan.terms import Constant, Convert, Join, Read, Term
 from refloat_compiler.frontends.common.manifests import entries_of, items_of
@@ -57,7 +57,7 @@ def _check_patch(task: Task, problems: Problems) -> None:
 
 
 class _Conversion:
-    def __init__(self, node: Node, resource: Resource, problems: Problems) -> None:
+    def __init__(self, node: NodeSpec, resource: Resource, problems: Problems) -> None:
         self._node, self._resource, self._problems = node, resource, problems
         self._task = Task(artifacts=resource.artifacts, isolated=True)
 

@@ -13,10 +13,10 @@ from refloat.config.operator_file import ConfigFile
 from refloat.config.settings import Settings
 from refloat.protocol.attempt_names import content_named, run_folder
 from refloat.protocol.events import RunSubmitted
-from refloat.protocol.internal import Compilation, CompileRequest, Premises
-from refloat.service.base import NotYet, Service
+from refloat.protocol.internal import Compilation, CompileRequest, ResultsToCheck
+from refloat.service.base import RedeliverLater, Service
 from refloat_compiler.compile import Compiled, compile_source
-from refloat_compiler.frontends.common.context import Surroundings
+from refloat_compiler.frontends.common.context import CompileEnvironment
 
 log = structlog.get_logger()
 
@@ -38,10 +38,10 @@ class Compiler(Service):
 
         It is for both back ends, if it names none.
         """
-        surroundings, compiled = self._surroundings(request.submission), Compiled([])
+        environment, compiled = self._environment(request.submission), Compiled([])
         with suppress(Unreachable):  # What the cluster cannot be asked is left open.
-            while (compiled := await asyncio.to_thread(_compile, request, surroundings)).questions:
-                await self._ask(compiled, surroundings)
+            while (compiled := await asyncio.to_thread(_compile, request, environment)).questions:
+                await self._ask(compiled, environment)
         reply = Compilation(
             run_id=request.run_id,
             plan=compiled.plan,
@@ -53,13 +53,13 @@ class Compiler(Service):
 
     async def on_request(self, request: CompileRequest) -> None:
         submission = request.submission
-        surroundings = self._surroundings(submission)
-        while (compiled := await asyncio.to_thread(_compile, request, surroundings)).questions:
+        environment = self._environment(submission)
+        while (compiled := await asyncio.to_thread(_compile, request, environment)).questions:
             try:
-                await self._ask(compiled, surroundings)
+                await self._ask(compiled, environment)
             except Unreachable as error:
                 log.warning("waiting for the cluster", run=submission.run_id, error=str(error))
-                raise NotYet(2) from None
+                raise RedeliverLater(2) from None
         for digest, bundle in compiled.bundles.items() if compiled.plan else ():
             await self.bus.put_blob(submission.run_id, digest, bundle)
         log.info("compiled", problems=len(compiled.problems))
@@ -77,15 +77,15 @@ class Compiler(Service):
         else:
             await self.bus.report(compilation)
 
-    async def _ask(self, compiled: Compiled, surroundings: Surroundings) -> None:
+    async def _ask(self, compiled: Compiled, environment: CompileEnvironment) -> None:
         for question in compiled.questions:
-            surroundings.answers[question] = await look_up(self.bus, question)
+            environment.answers[question] = await look_up(self.bus, question)
 
-    def _surroundings(self, submission: RunSubmitted) -> Surroundings:
+    def _environment(self, submission: RunSubmitted) -> CompileEnvironment:
         settings, folder = self.settings, run_folder(submission)
         store = settings.store or str(settings.home / "store")
         shared = settings.home / "shared" / folder
-        return Surroundings(
+        return CompileEnvironment(
             self._config.current,
             str(shared),
             f"{store.rstrip('/')}/{folder}",
@@ -98,13 +98,13 @@ def _needs_executor(request: CompileRequest, compiled: Compiled) -> bool:
     """Whether there is a cluster to ask, a result to check, or data to store or to hold on to."""
     return bool(
         request.submission.backend == "kubernetes"
-        or request.premises != Premises()
+        or request.premises != ResultsToCheck()
         or (compiled.plan and compiled.plan.path_params)
         or content_named(json.dumps(compiled.params))
     )
 
 
-def _compile(request: CompileRequest, surroundings: Surroundings) -> Compiled:
+def _compile(request: CompileRequest, environment: CompileEnvironment) -> Compiled:
     submission, retry = request.submission, request.retry
     try:
         return compile_source(
@@ -112,7 +112,7 @@ def _compile(request: CompileRequest, surroundings: Surroundings) -> Compiled:
             (retry or submission).params,
             submission.files,
             submission.backend,
-            surroundings,
+            environment,
             submission.pipelines,
             inherited=submission.params if retry else None,
         )

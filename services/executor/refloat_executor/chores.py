@@ -12,12 +12,12 @@ from typing import Final, Generic, TypeVar
 import structlog
 from nats.aio.msg import Msg
 
-from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, give_back, persist
-from refloat.bus.consumer import Puller
+from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, nak, retry_bus_call
+from refloat.bus.consumer import Consumer
 from refloat.bus.topology import Queue
 from refloat.common import aio
 from refloat.protocol.events import Message
-from refloat.service.base import NotYet, log_about
+from refloat.service.base import RedeliverLater, bind_log_context
 
 M = TypeVar("M", bound=Message)
 
@@ -33,15 +33,15 @@ class Chores(Generic[M]):
         self._bus, self._kind, self._handle = bus, kind, handle
         self.held: dict[asyncio.Task[None], Msg] = {}
         """The executor keeps these alive, as it does its attempts' messages."""
-        self.puller = Puller(bus, queue, self._receive, lambda: _AT_ONCE - len(self.held))
+        self.consumer = Consumer(bus, queue, self._receive, lambda: _AT_ONCE - len(self.held))
 
-    async def stop(self, patience: float) -> None:
-        await self.puller.stop()
+    async def stop(self, timeout: float) -> None:
+        await self.consumer.stop()
         if self.held:
-            await asyncio.wait(self.held, timeout=patience)
+            await asyncio.wait(self.held, timeout=timeout)
         unfinished = list(self.held.values())
-        await aio.end(*self.held)
-        await asyncio.gather(*(give_back(each) for each in unfinished if not each.is_acked))
+        await aio.cancel_and_wait(*self.held)
+        await asyncio.gather(*(nak(each) for each in unfinished if not each.is_acked))
 
     def _receive(self, message: Msg) -> None:
         task = asyncio.create_task(self._see_to(message))
@@ -50,23 +50,23 @@ class Chores(Generic[M]):
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
         del self.held[task]
-        self.puller.wake()
+        self.consumer.wake()
 
     async def _see_to(self, message: Msg) -> None:
         try:
-            decoded = await persist(lambda: self._bus.decode(message.data))
+            decoded = await retry_bus_call(lambda: self._bus.decode(message.data))
             if not isinstance(decoded, self._kind):
                 raise Malformed(f"not a {self._kind.__name__}")
-            log_about(decoded.run_id)
+            bind_log_context(decoded.run_id)
             await self._handle(decoded)
             await message.ack()
-        except NotYet as later:
-            await give_back(message, later.delay)
+        except RedeliverLater as later:
+            await nak(message, later.delay)
         except Malformed as error:
             with suppress(*BUS_ERRORS):
                 await self._bus.dead_letter(message, str(error))
         except BUS_ERRORS:
-            await give_back(message, 1)
+            await nak(message, 1)
         except Exception as error:
             log.warning("it will be tried again", work=self._kind.__name__, error=repr(error))
-            await give_back(message, 5)
+            await nak(message, 5)

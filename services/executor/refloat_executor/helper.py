@@ -12,9 +12,9 @@ from pydantic_core import from_json, to_json
 from refloat.common.model import Json
 from refloat.plan.model import Task
 from refloat.protocol.events import Stage
-from refloat_executor.attempts.outputs import Collector
+from refloat_executor.attempts.outputs import OutputCollector
 from refloat_executor.failures import Failed, facts
-from refloat_executor.storage.content import Content, fetch_artifact
+from refloat_executor.storage.content import ContentStore, fetch_artifact
 from refloat_executor.storage.stable_copy import save_snapshot
 from refloat_executor.storage.store import RemoteStore
 
@@ -24,8 +24,8 @@ _BEAT_EVERY: Final = 20
 def obey(order: Json) -> Json:
     root, store = Path(order["root"]), RemoteStore(order["store"])
     if order["verb"] in ("collect", "salvage"):
-        task, content = Task.model_validate(order["task"]), Content(store)
-        collector = Collector(
+        task, content = Task.model_validate(order["task"]), ContentStore(store)
+        collector = OutputCollector(
             task, root, str(root), order["seen_at"], content, order["owner"], in_pod=True
         )
         if order["verb"] == "salvage":
@@ -35,7 +35,7 @@ def obey(order: Json) -> Json:
         folder, scratch = root / "checkpoint", root / "scratch/checkpoint"
         return save_snapshot(folder, scratch, store, order["key"], order["last"])
     for place, uri in order["inputs"].items():
-        fetch_artifact(Content(store), uri, root / place)
+        fetch_artifact(ContentStore(store), uri, root / place)
     return None
 
 

@@ -14,8 +14,8 @@ from nats.aio.msg import Msg
 from pydantic_core import to_json
 
 from refloat.bus.claims import Claims
-from refloat.bus.connection import BUS_ERRORS, Malformed, give_back, persist
-from refloat.bus.consumer import Puller
+from refloat.bus.connection import BUS_ERRORS, Malformed, nak, retry_bus_call
+from refloat.bus.consumer import Consumer
 from refloat.bus.discovery import Finding, Replica
 from refloat.bus.journal import Journal
 from refloat.bus.streams import ensure_queue
@@ -38,11 +38,11 @@ from refloat.protocol.internal import (
     RemovalRequested,
     Upload,
 )
-from refloat.service.base import NotYet, Service, log_about
+from refloat.service.base import RedeliverLater, Service, bind_log_context
 from refloat_executor.attempts import checks
-from refloat_executor.attempts.claims import Custody
-from refloat_executor.attempts.context import Attempt, Backend, Workplace
-from refloat_executor.attempts.runner import Job
+from refloat_executor.attempts.claims import ClaimManager
+from refloat_executor.attempts.context import AttemptContext, Backend, ExecutorContext
+from refloat_executor.attempts.runner import AttemptRunner
 from refloat_executor.chores import Chores
 from refloat_executor.slots import Slots
 from refloat_executor.storage import cleanup, file_server, health, uploads
@@ -70,21 +70,21 @@ class Executor(Service):
     def __init__(self, settings: Settings, *, embedded: bool = False) -> None:
         super().__init__(settings)
         self._embedded = embedded
-        self.looks_after: Callable[[str], bool] = lambda _: not embedded
+        self.owns: Callable[[str], bool] = lambda _: not embedded
         self._config = ConfigFile(settings)
         self._store = open_store(settings.store, settings.home)
         self._backend = _backend(settings)
         self._slots = Slots(settings.slots or self._backend.default_slots, self._wake)
         self._opened = self._closing = False
         self._opening = asyncio.Lock()
-        self._pullers: dict[str, Puller] = {}
+        self._consumers: dict[str, Consumer] = {}
         self._held: dict[asyncio.Task[None], Msg] = {}
-        self._jobs: dict[str, Job] = {}
+        self._runners: dict[str, AttemptRunner] = {}
         self.cleaned: OrderedDict[str, str] = OrderedDict()
         """The runs that were lately deleted. For one whose files are still there, the reason."""
         self.interrupted: set[str] = set()
         """The runs that had attempts here when the executor stopped."""
-        self.app.on_startup(self._open_workplace)
+        self.app.on_startup(self._open_context)
         subscribe, mine = self.broker.subscriber, self.topology.executor
         subscribe(mine(self.id, "ping"))(self.on_ping)
         subscribe(mine(self.id, "stop"), no_reply=True)(self.on_stop)
@@ -104,8 +104,8 @@ class Executor(Service):
 
     @property
     def queues(self) -> list[Queue]:
-        pullers = (*(each.puller for each in self._chores), *self._pullers.values())
-        return [*super().queues, *(puller.queue for puller in pullers)]
+        consumers = (*(each.consumer for each in self._chores), *self._consumers.values())
+        return [*super().queues, *(consumer.queue for consumer in consumers)]
 
     def describe(self) -> Replica:
         full = health.shortage(self.settings.home, self._store, self.settings.min_free)
@@ -139,7 +139,7 @@ class Executor(Service):
             self.cleaned.popitem(last=False)
 
     async def on_upload(self, upload: Upload) -> Response:
-        content, home = self._workplace.content, self.settings.home
+        content, home = self._context.content, self.settings.home
         try:
             return Response(
                 (await asyncio.to_thread(uploads.receive, upload, content, home)).encode()
@@ -152,26 +152,26 @@ class Executor(Service):
         return b""
 
     async def on_stop(self, stop: NodeStopRequested) -> None:
-        if job := self._jobs.get(attempt_names(stop).key):
-            job.order("stop")
+        if runner := self._runners.get(attempt_names(stop).key):
+            runner.order("stop")
 
     async def on_file_request(self, request: FileRequest) -> Response:
-        job = self._jobs.get(attempt_names(request).key)
-        if request.record == "manifest" and job and job.attempt.manifest:
-            return Response(job.attempt.shown_manifest[request.offset :][: file_server.PIECE])
+        runner = self._runners.get(attempt_names(request).key)
+        if request.record == "manifest" and runner and runner.attempt.manifest:
+            return Response(runner.attempt.shown_manifest[request.offset :][: file_server.PIECE])
         return await file_server.serve(
-            request, self._workplace.content, self._workplace.folder(request)
+            request, self._context.content, self._context.folder(request)
         )
 
     async def on_compilation(self, compilation: Compilation) -> None:
-        if not self._opened or not self.looks_after(compilation.run_id):
-            raise NotYet(0.1)
+        if not self._opened or not self.owns(compilation.run_id):
+            raise RedeliverLater(0.1)
         retry = compilation.revising and compilation.revising.retry
         try:
             if not retry or retry.revises:
                 await self._backend.dry_run(compilation)
             if not compilation.problems:
-                await checks.check(compilation, self._workplace, self._backend)
+                await checks.check(compilation, self._context, self._backend)
         except Exception as error:  # Its submitter is waiting for an answer.
             log.exception("a check failed")
             fix = "Check the executor's store and cluster, and try again."
@@ -179,7 +179,7 @@ class Executor(Service):
             compilation.problems.append(problem)
         subject = self.topology.report(compilation.run_id)
         subject = self.topology.refusals.subject if compilation.refusals else subject
-        await persist(lambda: self.bus.send(subject, compilation))
+        await retry_bus_call(lambda: self.bus.send(subject, compilation))
 
     async def on_lookup(self, question: list[str]) -> bytes:
         try:
@@ -193,9 +193,9 @@ class Executor(Service):
         await self._backend.dry_run(compilation)
         return await self.bus.encode(compilation.model_copy(update={"plan": None}))
 
-    async def _open_workplace(self) -> None:
+    async def _open_context(self) -> None:
         """Before the handlers listen, since a request may come as soon as one does."""
-        self._workplace = Workplace(
+        self._context = ExecutorContext(
             self.id,
             self.settings,
             self.bus,
@@ -212,11 +212,11 @@ class Executor(Service):
         ]
 
     async def started(self) -> None:
-        self._custody = Custody(self.bus, self.id)
+        self._claim_manager = ClaimManager(self.bus, self.id)
         for chores in self._chores:
-            await ensure_queue(self.bus.js, chores.puller.queue)
-            await chores.puller.start()
-        self.keep(self._keep_alive())
+            await ensure_queue(self.bus.js, chores.consumer.queue)
+            await chores.consumer.start()
+        self.spawn_critical(self._keep_alive())
         if not self._embedded:
             await self.take("*")
 
@@ -224,7 +224,7 @@ class Executor(Service):
         """Raises Refused if the back end is not configured."""
         async with self._opening:  # A request may come while a command is opening it.
             if not self._opened:
-                await self._backend.open(self._workplace)
+                await self._backend.open(self._context)
                 self._opened = True
 
     async def take(self, run_id: str) -> None:
@@ -234,34 +234,34 @@ class Executor(Service):
         if run_id != "*":
             # What a killed predecessor held comes back at once, and not after the ack wait.
             await self._delete_queue(queue.stream, queue.name)
-        self._pullers[run_id] = Puller(self.bus, queue, self._receive, self._slots.room)
-        await self._pullers[run_id].start()
+        self._consumers[run_id] = Consumer(self.bus, queue, self._receive, self._slots.room)
+        await self._consumers[run_id].start()
 
     async def release(self, run_id: str) -> None:
         """Stop taking one run's attempts. Those that are queued stay queued."""
-        puller = self._pullers.pop(run_id)
-        await puller.stop()
+        consumer = self._consumers.pop(run_id)
+        await consumer.stop()
         if run_id != "*":
-            await self._delete_queue(puller.queue.stream, puller.queue.name)
+            await self._delete_queue(consumer.queue.stream, consumer.queue.name)
 
     async def stopping(self) -> None:
         self._closing = True
         leave = self._backend.outlives_executor and not self._embedded
         await asyncio.gather(
-            *(puller.stop() for puller in self._pullers.values()),
-            *(chores.stop(patience=5) for chores in self._chores),
+            *(consumer.stop() for consumer in self._consumers.values()),
+            *(chores.stop(timeout=5) for chores in self._chores),
         )
         can_report = not self.closed.is_set()
         if self._held and can_report and not leave and not self._embedded:
-            log.info("draining", attempts=len(self._jobs), seconds=self.settings.drain)
+            log.info("draining", attempts=len(self._runners), seconds=self.settings.drain)
             with suppress(asyncio.CancelledError):  # A second signal will not wait.
                 await asyncio.wait(self._held, timeout=self.settings.drain)
-        for job in self._jobs.values():
-            job.order("leave" if leave else "interrupt")
-            self.interrupted.add(job.attempt.request.run_id)
+        for runner in self._runners.values():
+            runner.order("leave" if leave else "interrupt")
+            self.interrupted.add(runner.attempt.request.run_id)
         if self._held:
             await asyncio.wait(self._held, timeout=_LAST_WORK)
-        for run_id in list(self._pullers):
+        for run_id in list(self._consumers):
             await self.release(run_id)
         if self._opened:
             await self._backend.close()
@@ -274,7 +274,7 @@ class Executor(Service):
 
     async def _handle(self, message: Msg, slot: object, granted: asyncio.Event) -> None:
         try:
-            request = await persist(lambda: self.bus.decode(message.data))
+            request = await retry_bus_call(lambda: self.bus.decode(message.data))
             if isinstance(request, RemovalRequested):
                 self._slots.release(slot)
                 await self._remove(message, request)
@@ -283,9 +283,9 @@ class Executor(Service):
                 raise Malformed("not an attempt")
             await granted.wait()
             if self._closing:
-                await give_back(message)
+                await nak(message)
             else:
-                await self._run(message, Attempt(self._workplace, request, slot))
+                await self._run(message, AttemptContext(self._context, request, slot))
         except Malformed as error:
             await self.bus.dead_letter(message, str(error))
         finally:
@@ -294,31 +294,33 @@ class Executor(Service):
     async def _remove(self, message: Msg, request: RemovalRequested) -> None:
         await self._backend.remove(request.leftover)
         about = request.model_dump(include={"run_id", "run_uid", "node_id", "attempt"})
-        await persist(lambda: self.bus.report(LeftoverRemoved(**about)))
+        await retry_bus_call(lambda: self.bus.report(LeftoverRemoved(**about)))
         with suppress(*BUS_ERRORS):
             await message.ack()
 
-    async def _run(self, message: Msg, attempt: Attempt) -> None:
+    async def _run(self, message: Msg, attempt: AttemptContext) -> None:
         key = attempt.names.key
-        if running := self._jobs.get(key):
+        if running := self._runners.get(key):
             # A copy can go. The message that the job itself came in must stay, in case we die.
             if running.message.metadata.sequence.stream != message.metadata.sequence.stream:
                 await message.ack()
             else:
                 running.message = message
             return
-        log_about(attempt.request.run_id, attempt.request.node_id)
+        bind_log_context(attempt.request.run_id, attempt.request.node_id)
         if self._embedded and attempt.request.epoch == 1:  # A retry has its own shell's.
             attempt.variables = shell_variables.load(self.settings.home, attempt.request.run_id)
             if attempt.variables:
-                self._workplace.variables[attempt.occasion] = attempt.variables
-        job = self._jobs[key] = Job(message, attempt, self._backend, self._custody)
-        telemetry.note("attempts", len(self._jobs), backend=self.settings.backend)
+                self._context.variables[attempt.occasion] = attempt.variables
+        runner = self._runners[key] = AttemptRunner(
+            message, attempt, self._backend, self._claim_manager
+        )
+        telemetry.note("attempts", len(self._runners), backend=self.settings.backend)
         try:
-            await job.run()
+            await runner.run()
         finally:
-            del self._jobs[key]
-            telemetry.note("attempts", len(self._jobs), backend=self.settings.backend)
+            del self._runners[key]
+            telemetry.note("attempts", len(self._runners), backend=self.settings.backend)
 
     async def _keep_alive(self) -> None:
         reconnects, checked = self.bus.reconnects, time.monotonic()
@@ -334,8 +336,8 @@ class Executor(Service):
                 out_of_touch = self.bus.reconnects != reconnects or now - before > 2 * _TICK
                 if out_of_touch or now - checked > _RECHECK_EVERY:
                     reconnects, checked = self.bus.reconnects, now
-                    for job in self._jobs.values():
-                        self.spawn(persist(job.check_claim))
+                    for runner in self._runners.values():
+                        self.spawn(retry_bus_call(runner.check_claim))
 
     async def _delete_queue(self, stream: str, name: str) -> None:
         if self.bus.nc.is_connected:
@@ -343,8 +345,8 @@ class Executor(Service):
                 await self.bus.js.delete_consumer(stream, name)
 
     def _wake(self) -> None:
-        for puller in self._pullers.values():
-            puller.wake()
+        for consumer in self._consumers.values():
+            consumer.wake()
 
 
 def _backend(settings: Settings) -> Backend:

@@ -10,20 +10,20 @@ from fastapi import Depends, Request
 from nats.errors import NoRespondersError
 
 from refloat.bus.connection import Bus
-from refloat.bus.discovery import absence
+from refloat.bus.discovery import not_running_message
 from refloat.client.asynchronous import Client
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.plan.model import Backend
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest
-from refloat_gateway.run_cache import Shelf
-from refloat_gateway.run_details import Story
+from refloat_gateway.run_cache import RunCache
+from refloat_gateway.run_details import RunDetails
 
-Attend: TypeAlias = Callable[[str, Backend], Awaitable[None]]
+OwnRun: TypeAlias = Callable[[str, Backend], Awaitable[None]]
 
-_COMPILE_PATIENCE: Final = 5
-_CHECK_PATIENCE: Final = 45
+_COMPILE_TIMEOUT: Final = 5
+_CHECK_TIMEOUT: Final = 45
 
 
 @dataclass
@@ -31,33 +31,33 @@ class Context:
     settings: Settings
     bus: Bus
     client: Client
-    shelf: Shelf
-    attend: Attend | None = None
+    run_cache: RunCache
+    own_run: OwnRun | None = None
     """In embedded mode, told of each run that someone has asked to go on."""
     closing: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def ready_for(self, run_id: str) -> None:
         """A fix may need a dry run. A run that has ended has no work that this could start."""
-        run = (await self.shelf.story(run_id)).run
-        if self.attend and run.finished:
-            await self.attend(run_id, run.backend)
+        run = (await self.run_cache.details(run_id)).run
+        if self.own_run and run.finished:
+            await self.own_run(run_id, run.backend)
 
-    async def commanded(self, run_id: str) -> Story:
-        story = await self.shelf.story(run_id)
-        if self.attend and not story.run.finished:
-            await self.attend(run_id, story.run.backend)
-        return story
+    async def commanded(self, run_id: str) -> RunDetails:
+        details = await self.run_cache.details(run_id)
+        if self.own_run and not details.run.finished:
+            await self.own_run(run_id, details.run.backend)
+        return details
 
-    async def compiled(self, run_id: str) -> Story:
+    async def compiled(self, run_id: str) -> RunDetails:
         """A new run, once it has started or been rejected, or as it is after a few seconds."""
         await self.commanded(run_id)
         with suppress(TimeoutError):
-            following = self.shelf.follow(run_id, 0, lambda ended: ended)
-            async with asyncio.timeout(_COMPILE_PATIENCE), aclosing(following):
+            following = self.run_cache.follow(run_id, 0, lambda ended: ended)
+            async with asyncio.timeout(_COMPILE_TIMEOUT), aclosing(following):
                 async for event in following:
                     if event and event.type == "RunStarted":
                         break
-        return await self.shelf.story(run_id)
+        return await self.run_cache.details(run_id)
 
     async def check(self, submission: RunSubmitted) -> Compilation:
         """What the compiler makes of a submission. Nothing runs."""
@@ -67,9 +67,9 @@ class Context:
     async def ask(self, subject: str, message: Message, role: str) -> Compilation:
         bus = self.bus
         try:
-            reply = await bus.nc.request(subject, await bus.encode(message), _CHECK_PATIENCE)
+            reply = await bus.nc.request(subject, await bus.encode(message), _CHECK_TIMEOUT)
         except NoRespondersError:
-            raise Refused("absent", absence(role)) from None
+            raise Refused("absent", not_running_message(role)) from None
         return Compilation.model_validate(await bus.decode(reply.data))
 
 

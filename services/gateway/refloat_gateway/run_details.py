@@ -38,7 +38,7 @@ class NodeDetail(GraphNode):
     inputs: dict[str, Json] = Field(default_factory=dict)
 
 
-class Story:
+class RunDetails:
     def __init__(self, run_id: str) -> None:
         self.run = Run(run_id=run_id)
         self.submission = events.RunSubmitted(source="")
@@ -101,7 +101,7 @@ class Story:
     def detail(self, node: Node) -> NodeDetail:
         return NodeDetail(**dict(self.describe([node])[0]), inputs=self._inputs.get(node.id, {}))
 
-    def _spec(self, node: Node) -> plans.Node | None:
+    def _spec(self, node: Node) -> plans.NodeSpec | None:
         if self._plan is None:
             return None
         if node.parent is None:

@@ -15,8 +15,8 @@ from refloat.config.settings import Settings
 from refloat.service.base import Service
 from refloat_gateway import token_file
 from refloat_gateway.app import create_app
-from refloat_gateway.context import Attend, Context
-from refloat_gateway.run_cache import Shelf
+from refloat_gateway.context import Context, OwnRun
+from refloat_gateway.run_cache import RunCache
 
 log = structlog.get_logger()
 
@@ -37,9 +37,9 @@ class _Server(uvicorn.Server):
 class Gateway(Service):
     name = "gateway"
 
-    def __init__(self, settings: Settings, attend: Attend | None = None) -> None:
+    def __init__(self, settings: Settings, own_run: OwnRun | None = None) -> None:
         super().__init__(settings)
-        self._attend = attend
+        self._own_run = own_run
         self.token = settings.http_token or token_file.own_token(settings.home)
 
     async def started(self) -> None:
@@ -49,7 +49,7 @@ class Gateway(Service):
         self.url = f"http://{shown}:{port}"
         client = Client(settings.nats_url, prefix=settings.prefix)
         client._bus = self.bus
-        self._context = Context(settings, self.bus, client, Shelf(self.bus), self._attend)
+        self._context = Context(settings, self.bus, client, RunCache(self.bus), self._own_run)
         app = create_app(self.token, [host, *settings.http_names.replace(",", " ").split()])
         app.state.context = self._context
         config = uvicorn.Config(
@@ -64,7 +64,7 @@ class Gateway(Service):
         )
         http = _Server(config)
         http.closing = self._context.closing
-        self._serving = self.keep(http.serve([listener]))
+        self._serving = self.spawn_critical(http.serve([listener]))
         with suppress(OSError):  # In a container the home may be read-only.
             token_file.publish(settings.home, self.url, self.token)
         log.info(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from refloat.common.errors import Refused
 from refloat.common.model import Model
-from refloat.common.pids import born, is_running
+from refloat.common.pids import is_running, start_time
 from refloat.config.embedded_endpoint import write_private
 
 
@@ -45,7 +45,7 @@ def own_token(home: Path) -> str:
 
 def publish(home: Path, url: str, token: str) -> None:
     _make_folder(home)
-    own = Address(url=url, token=token, pid=os.getpid(), born=born(os.getpid()))
+    own = Address(url=url, token=token, pid=os.getpid(), born=start_time(os.getpid()))
     write_private(home / "gateway" / "address.json", own.model_dump_json())
 
 

@@ -10,7 +10,7 @@ from refloat.config.operator_file import ConfigFile
 from refloat.config.settings import Settings
 from refloat.protocol.events import FailureJudged
 from refloat.protocol.internal import Compilation, Timer, VerdictRequest
-from refloat.service.base import NotYet, Service
+from refloat.service.base import RedeliverLater, Service
 from refloat_retry.judge import certain_problems, check_config, judge
 
 _LONGEST_DELAY: Final = 300
@@ -50,5 +50,5 @@ class Retry(Service):
         # The server may redeliver early after a restart, so the time in the message is what counts.
         remaining = (timer.not_before - utc_now()).total_seconds()
         if remaining > 0:
-            raise NotYet(min(remaining, _LONGEST_DELAY))
+            raise RedeliverLater(min(remaining, _LONGEST_DELAY))
         await self.bus.report(timer.event)

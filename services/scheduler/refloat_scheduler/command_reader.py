@@ -10,10 +10,10 @@ from nats.aio.msg import Msg
 from pydantic_core import to_json
 
 from refloat.bus import command_replies
-from refloat.bus.connection import Bus, Malformed, persist, read_json
-from refloat.bus.consumer import Puller
+from refloat.bus.connection import Bus, Malformed, read_json, retry_bus_call
+from refloat.bus.consumer import Consumer
 from refloat.bus.journal import Journal
-from refloat.bus.run_index import Index
+from refloat.bus.run_index import RunIndex
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import quote, suggest
@@ -30,31 +30,31 @@ from refloat.protocol.events import (
     RunDeleteRequested,
     RunSubmitted,
 )
-from refloat_scheduler.storage_check import Capacity
+from refloat_scheduler.storage_check import StorageCheck
 
 _KINDS: Final[dict[str, type[Command]]] = {kind.__name__: kind for kind in COMMANDS}
 _HELD: Final = 64
 
 
-class Intake:
+class CommandReader:
     """Forwards one command at a time, so that a sender's commands stay in order."""
 
     def __init__(
         self, bus: Bus, settings: Settings, default_backend: Callable[[], Backend]
     ) -> None:
         self._bus, self._default_backend = bus, default_backend
-        self._capacity = Capacity(bus, settings.nats_storage)
+        self._storage_check = StorageCheck(bus, settings.nats_storage)
         self.held: asyncio.Queue[Msg] = asyncio.Queue()
-        self.puller = Puller(
+        self.consumer = Consumer(
             bus, bus.topology.commands, self.held.put_nowait, lambda: _HELD - self.held.qsize()
         )
 
     async def run(self) -> None:
         while True:
             raw = await self.held.get()
-            await persist(lambda: self._forward(raw))  # noqa: B023  It is awaited at once.
+            await retry_bus_call(lambda: self._forward(raw))  # noqa: B023  It is awaited at once.
             self.held.task_done()
-            self.puller.wake()
+            self.consumer.wake()
 
     async def _forward(self, raw: Msg) -> None:
         fields: Json = None
@@ -64,9 +64,9 @@ class Intake:
             if isinstance(command, RunSubmitted):
                 await self._check_room(command)
             elif isinstance(command, RunDeleteRequested) and (
-                run := await Index(self._bus).get(command.run_id)
+                run := await RunIndex(self._bus).get(command.run_id)
             ):
-                await self._capacity.check_store(run.backend)
+                await self._storage_check.check_store(run.backend)
         except (Malformed, Refused) as error:
             # A sender who is told that there is no room needs no dead letter to take up more.
             code = error.code if isinstance(error, Refused) else "invalid"
@@ -87,7 +87,7 @@ class Intake:
         await raw.ack()
 
     async def _check_room(self, command: RunSubmitted) -> None:
-        shortage = await self._capacity.shortage(command.backend or self._default_backend())
+        shortage = await self._storage_check.shortage(command.backend or self._default_backend())
         if shortage and not await Journal(self._bus, command.run_id).end():
             fix = "Make room with `refloat delete` or REFLOAT_RETENTION, or enlarge it."
             raise Refused("full", f"there is no room for a new run: {shortage}. {fix}")
@@ -100,7 +100,7 @@ class Intake:
                 run_id=run_id, command_id=command_id, code=code, message=message[:2000]
             )
             if code != "invalid" and re.fullmatch(RUN_ID_PATTERN, run_id or ""):
-                await command_replies.remember(self._bus, reply)  # A copy might find room.
+                await command_replies.store_reply(self._bus, reply)  # A copy might find room.
             await self._bus.nc.publish(self._bus.topology.reply(command_id), to_json(reply))
 
 

@@ -8,7 +8,7 @@ from typing import Final
 
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.journal import Journal
-from refloat.bus.run_index import Index
+from refloat.bus.run_index import RunIndex
 from refloat.common.model import utc_now
 from refloat.protocol import internal
 from refloat.protocol.events import RunDeleteRequested
@@ -35,7 +35,7 @@ async def purge(bus: Bus, run: RunSummary) -> None:
     # The rest goes by the run's id, which may be a new run's by the time a paused scheduler gets
     # here. So only what was stored before this run's journal was last seen is purged.
     attempts = topology.work_stream, topology.attempts(run.backend, run.run_id).subject
-    subjects, index = [attempts, *await bus.blob_subjects(run.run_id)], Index(bus)
+    subjects, index = [attempts, *await bus.blob_subjects(run.run_id)], RunIndex(bus)
     ends = {stream: await bus.end_of(stream) for stream in {stream for stream, _ in subjects}}
     index_end = await index.end()
     if await Journal(bus, run.run_id).run_uid() == run.run_uid:
@@ -49,7 +49,7 @@ async def expire(bus: Bus, retention: float, is_mine: Callable[[str], bool]) -> 
     while True:
         limit, asked = utc_now() - timedelta(seconds=retention), 0
         with suppress(*BUS_ERRORS):
-            async with aclosing(Index(bus).oldest()) as runs:
+            async with aclosing(RunIndex(bus).oldest()) as runs:
                 async for run in runs:
                     if asked >= _AT_ONCE or (run.finished_at and run.finished_at > limit):
                         break

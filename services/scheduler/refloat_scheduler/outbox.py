@@ -6,20 +6,20 @@ from pydantic_core import to_json
 
 from refloat.bus.claims import Claims
 from refloat.bus.connection import Bus
-from refloat.bus.run_index import Index
+from refloat.bus.run_index import RunIndex
 from refloat.common.model import utc_now
 from refloat.protocol import events, internal
 from refloat.protocol.attempt_names import attempt_names
 from refloat.runs.models import RunSummary
 from refloat_scheduler.core.work import Work
 from refloat_scheduler.deletion import purge
-from refloat_scheduler.status_publisher import Announcer
+from refloat_scheduler.status_publisher import StatusPublisher
 
 
 class Outbox:
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._claims, self._index = bus, Claims(bus), Index(bus)
-        self.announcer = Announcer(bus)
+        self._bus, self._claims, self._index = bus, Claims(bus), RunIndex(bus)
+        self.status = StatusPublisher(bus)
 
     async def publish(self, run: RunSummary, work: list[tuple[int, Work]]) -> None:
         """Return once the streams have acknowledged all of it. Each piece has its event's seq."""

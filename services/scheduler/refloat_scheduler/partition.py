@@ -7,10 +7,10 @@ from typing import Final
 import structlog
 from nats.aio.msg import Msg
 
-from refloat.bus.connection import BUS_ERRORS, Bus, give_back
-from refloat.bus.consumer import Puller
+from refloat.bus.connection import BUS_ERRORS, Bus, nak
+from refloat.bus.consumer import Consumer
 from refloat.common import aio
-from refloat.service.base import log_about
+from refloat.service.base import bind_log_context
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.writer import RunWriter
 
@@ -29,7 +29,7 @@ class Partition:
         self._tasks: set[asyncio.Task[None]] = set()
         self._held = 0
         queue = bus.topology.reports(number)
-        self._puller = Puller(bus, queue, self._receive, lambda: _HELD - self._held)
+        self._puller = Consumer(bus, queue, self._receive, lambda: _HELD - self._held)
 
     async def start(self) -> None:
         await self._puller.start()
@@ -39,7 +39,7 @@ class Partition:
         await self._puller.stop()
         if self._tasks:
             _, unfinished = await asyncio.wait(self._tasks, timeout=3)
-            await aio.end(*unfinished)
+            await aio.cancel_and_wait(*unfinished)
 
     def _receive(self, message: Msg) -> None:
         run_id = message.subject.rpartition(".")[2]
@@ -51,7 +51,7 @@ class Partition:
         self._inboxes.setdefault(run_id, []).append(message)
 
     async def _work_through(self, run_id: str) -> None:
-        log_about(run_id)
+        bind_log_context(run_id)
         writer = self._writers.pop(run_id, None) or RunWriter(self._bus, self._outbox, run_id)
         while batch := self._inboxes[run_id]:
             self._inboxes[run_id] = []
@@ -70,7 +70,7 @@ class Partition:
         except BUS_ERRORS as error:
             log.warning("commit failed", error=repr(error))
             for message in batch:
-                await give_back(message, 0.25)
+                await nak(message, 0.25)
         except Exception as error:
             unacked = [message for message in batch if not message.is_acked]
             if len(batch) > 1:  # So that only the one at fault is held up.
@@ -80,4 +80,4 @@ class Partition:
             log.exception("the scheduler failed on an input")
             with suppress(*BUS_ERRORS):
                 if unacked and not await writer.give_up(batch[0], error):
-                    await give_back(batch[0], 10)
+                    await nak(batch[0], 10)

@@ -13,7 +13,7 @@ from refloat.common import aio
 from refloat.config.settings import Settings
 from refloat.plan.model import Backend
 from refloat.service.base import Service
-from refloat_scheduler.command_reader import Intake
+from refloat_scheduler.command_reader import CommandReader
 from refloat_scheduler.deletion import expire
 from refloat_scheduler.membership import BEAT_EVERY, Heartbeat, Membership
 from refloat_scheduler.outbox import Outbox
@@ -42,19 +42,21 @@ class Scheduler(Service):
             self._changed.set()
 
     async def started(self) -> None:
-        self._intake = Intake(self.bus, self.settings, lambda: self.default_backend())
-        await self._intake.puller.start()
-        self.keep(self._intake.run())
-        self._balancing = self.keep(self._balance())
+        self._command_reader = CommandReader(
+            self.bus, self.settings, lambda: self.default_backend()
+        )
+        await self._command_reader.consumer.start()
+        self.spawn_critical(self._command_reader.run())
+        self._balancing = self.spawn_critical(self._balance())
         if retention := self.settings.retention:
-            self.keep(
+            self.spawn_critical(
                 expire(self.bus, retention, lambda run: partition_of(run) in self._partitions)
             )
 
     async def stopping(self) -> None:
-        await self._intake.puller.stop()
+        await self._command_reader.consumer.stop()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._intake.held.join(), 2)
+            await asyncio.wait_for(self._command_reader.held.join(), 2)
         self._leaving = True
         self._changed.set()
         await self._balancing
@@ -75,6 +77,6 @@ class Scheduler(Service):
             lost = [self._partitions.pop(number) for number in self._partitions.keys() - mine]
             await asyncio.gather(*(partition.stop() for partition in lost))
             if leaving:
-                await outbox.announcer.flush()
+                await outbox.status.flush()
                 return
-            await aio.wait_briefly(self._changed, BEAT_EVERY)
+            await aio.wait_for_event(self._changed, BEAT_EVERY)

@@ -10,7 +10,7 @@ from refloat.bus.connection import BUS_ERRORS, Bus
 _EVERY: Final = 0.03
 
 
-class Announcer:
+class StatusPublisher:
     """In a burst, events go out together, so that subscribers do not take the time of the work."""
 
     def __init__(self, bus: Bus) -> None:
@@ -19,9 +19,7 @@ class Announcer:
         self._sent_at = 0.0
         self._later: asyncio.Task[None] | None = None
 
-    async def announce(
-        self, run_id: str, events: list[tuple[str, bytes]], *, at_once: bool
-    ) -> None:
+    async def publish(self, run_id: str, events: list[tuple[str, bytes]], *, at_once: bool) -> None:
         self._held += [(self._bus.topology.status(run_id, kind), data) for kind, data in events]
         if at_once or time.monotonic() - self._sent_at >= _EVERY:
             await self.flush()

@@ -14,14 +14,14 @@ from refloat.plan.model import Backend
 _TRUSTED_FOR: Final = 2
 
 
-class Capacity:
+class StorageCheck:
     def __init__(self, bus: Bus, storage: int | None) -> None:
         self._bus, self._storage = bus, storage
         self._had_room: dict[Backend, float] = {}
 
     async def check_store(self, backend: Backend) -> None:
         """Raises Refused if an executor could neither add files to the store nor remove them."""
-        self._check_store(await any_replica(self._bus, f"executor.{backend}", patience=0.25))
+        self._check_store(await any_replica(self._bus, f"executor.{backend}", timeout=0.25))
 
     def _check_store(self, executor: Replica | None) -> None:
         if executor and executor.unwritable:
@@ -35,7 +35,7 @@ class Capacity:
         used, most = await storage_use(self._bus, self._storage)
         if most and used >= limits.STORAGE_SHARE * most:
             return f"the NATS server has used {used // limits.MIB} of its {most // limits.MIB} MiB"
-        executor = await any_replica(self._bus, f"executor.{backend}", patience=0.25)
+        executor = await any_replica(self._bus, f"executor.{backend}", timeout=0.25)
         self._check_store(executor)
         if executor and executor.full:
             return executor.full

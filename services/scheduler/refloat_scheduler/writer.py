@@ -20,8 +20,8 @@ from refloat.bus import command_replies
 from refloat.bus.claims import Claims
 from refloat.bus.connection import Bus, Malformed
 from refloat.bus.journal import Journal
-from refloat.bus.publisher import Overtaken
-from refloat.bus.run_index import Index
+from refloat.bus.publisher import SequenceConflict
+from refloat.bus.run_index import RunIndex
 from refloat.common import limits, telemetry
 from refloat.common.errors import Refused
 from refloat.common.model import utc_now
@@ -81,7 +81,7 @@ class RunWriter:
             try:
                 replies = await self._commit([event for _, event in inputs])
                 break
-            except Overtaken:
+            except SequenceConflict:
                 self._loaded = None
             except BaseException:
                 self._loaded = None
@@ -135,7 +135,7 @@ class RunWriter:
                 if isinstance(message, ClaimsExpired):
                     await Claims(self._bus).forget(message.run_uid)
                 if isinstance(message, RunDeleteRequested) and run.submission is None:
-                    await self._forget_ghost(journal)
+                    await self._remove_stale_index_entry(journal)
                 if isinstance(command, RunRetryRequested) and (
                     message is command or command.dry_run
                 ):
@@ -157,13 +157,13 @@ class RunWriter:
                 replies.append(_acceptance(run, command))
                 if run.deleted:
                     commit = await self._append(run, journal, commit)
-                    run, journal = self._loaded = await self._bury(run, journal)
+                    run, journal = self._loaded = await self._purge_journal(run, journal)
             except Refused as error:
                 replies.append(refusal := _refusal(command, error))
                 if refusal and not (isinstance(command, RunRetryRequested) and command.dry_run):
                     commit = await self._append(run, journal, commit)
                     await journal.check_current()
-                    await command_replies.remember(self._bus, refusal)
+                    await command_replies.store_reply(self._bus, refusal)
         await self._append(run, journal, commit)
         if journal.position == position:
             await journal.check_current()
@@ -173,7 +173,7 @@ class RunWriter:
         """The answer that another copy of the command got, if the journal does not record it."""
         if command is None or not command.command_id or command.command_id in run.commands:
             return None
-        return await command_replies.recall(self._bus, self._run_id, command.command_id)
+        return await command_replies.find_reply(self._bus, self._run_id, command.command_id)
 
     async def _send_to_be_checked(self, run: core.RunState, command: RunRetryRequested) -> bool:
         """A retry's fix goes to the compiler first, and its run's results to an executor.
@@ -213,26 +213,28 @@ class RunWriter:
         finally:
             # After the work, so that whoever hears of a run's end also finds it in the index.
             ended = run.summary.finished
-            await self._outbox.announcer.announce(self._run_id, commit.events, at_once=ended)
+            await self._outbox.status.publish(self._run_id, commit.events, at_once=ended)
         return _Commit()
 
     async def _load(self) -> tuple[core.RunState, Journal]:
         run, journal, work = await self._replay()
         await self._outbox.publish(run.summary, work)
-        return await self._bury(run, journal) if run.deleted else (run, journal)
+        return await self._purge_journal(run, journal) if run.deleted else (run, journal)
 
-    async def _bury(self, run: core.RunState, journal: Journal) -> tuple[core.RunState, Journal]:
+    async def _purge_journal(
+        self, run: core.RunState, journal: Journal
+    ) -> tuple[core.RunState, Journal]:
         # A late copy of one of its commands must not reach a new run that has the same id.
         for command_id, epoch in run.commands.items():
             answer = CommandAccepted(run_id=self._run_id, command_id=command_id, epoch=epoch)
-            await command_replies.remember(self._bus, answer)
+            await command_replies.store_reply(self._bus, answer)
         await journal.purge()
         log.info("run deleted")
         return core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)
 
-    async def _forget_ghost(self, journal: Journal) -> None:
+    async def _remove_stale_index_entry(self, journal: Journal) -> None:
         """A scheduler that was paused may have put a deleted run back in the index."""
-        end = await (index := Index(self._bus)).end()
+        end = await (index := RunIndex(self._bus)).end()
         await journal.check_current()
         await index.remove(self._run_id, end)
 

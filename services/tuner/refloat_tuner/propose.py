@@ -13,7 +13,7 @@ from refloat_tuner import hyperband
 from refloat_tuner.samplers import SAMPLERS, Question
 from refloat_tuner.space import Point, Space, key_of
 
-_PATIENCE: Final = 25
+_TIMEOUT: Final = 25
 """How often a sampler may offer points that were tried, before any untried one is taken."""
 
 
@@ -63,7 +63,7 @@ def _next(question: Question) -> Point | None:
         return untried(
             space.nth((len(tried) + n) % int(space.size)) for n in range(int(space.size))
         )
-    offers = _PATIENCE + (len(tried) if study.algorithm in ("sobol", "bayesian") else 0)
+    offers = _TIMEOUT + (len(tried) if study.algorithm in ("sobol", "bayesian") else 0)
     return untried(itertools.islice(SAMPLERS[study.algorithm](question), offers)) or untried(
         _any(space, chance)
     )
@@ -71,7 +71,7 @@ def _next(question: Question) -> Point | None:
 
 def _any(space: Space, chance: random.Random) -> Iterator[Point]:
     """Random points, and then, if the space is finite, all of them."""
-    for _ in range(_PATIENCE):
+    for _ in range(_TIMEOUT):
         yield space.point(chance.random() for _ in space.dimensions)
     if space.size != float("inf"):
         start = chance.randrange(int(space.size))

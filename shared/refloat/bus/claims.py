@@ -13,7 +13,7 @@ from nats.js.errors import KeyNotFoundError
 from pydantic_core import to_json
 
 from refloat.bus.connection import Bus
-from refloat.bus.publisher import Overtaken
+from refloat.bus.publisher import SequenceConflict
 from refloat.common.model import Model
 
 
@@ -55,7 +55,7 @@ class Claims:
         while (wanted := decide(claim)) is not None:
             try:
                 await self._bus.put(self._bucket, key, to_json(wanted), revision)
-            except Overtaken:
+            except SequenceConflict:
                 claim, revision = await self._read(key)
             else:
                 return wanted
@@ -91,7 +91,7 @@ class Claims:
 
     async def _random(self, key: str, size: int) -> bytes:
         """A random value that the first caller chooses for good."""
-        with suppress(Overtaken):
+        with suppress(SequenceConflict):
             await self._bus.put(self._bucket, key, secrets.token_hex(size).encode(), 0)
         return (await (await self._bus.bucket(self._bucket)).get(key)).value or b""
 

@@ -8,13 +8,13 @@ from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.common.errors import Unreachable
 from refloat.common.model import Json
 
-_PATIENCE: Final = 8
+_TIMEOUT: Final = 8
 
 
 async def look_up(bus: Bus, question: tuple[str, ...]) -> Json:
     try:
         reply = read_json(
-            (await bus.nc.request(bus.topology.lookups, to_json(question), _PATIENCE)).data
+            (await bus.nc.request(bus.topology.lookups, to_json(question), _TIMEOUT)).data
         )
     except BUS_ERRORS:
         raise Unreachable("no executor of the kubernetes back end answers") from None

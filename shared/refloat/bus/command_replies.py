@@ -17,7 +17,9 @@ from refloat.protocol.events import CommandAccepted, CommandRefused
 KEPT_FOR: Final = 86_400
 
 
-async def recall(bus: Bus, run_id: str, command_id: str) -> CommandAccepted | CommandRefused | None:
+async def find_reply(
+    bus: Bus, run_id: str, command_id: str
+) -> CommandAccepted | CommandRefused | None:
     bucket = bus.topology.answers_bucket
     try:
         # Not a direct get: only the stream's leader is sure to know.
@@ -30,7 +32,7 @@ async def recall(bus: Bus, run_id: str, command_id: str) -> CommandAccepted | Co
     return (CommandRefused if fields["type"] == "CommandRefused" else CommandAccepted)(**fields)
 
 
-async def remember(bus: Bus, answer: CommandAccepted | CommandRefused) -> None:
+async def store_reply(bus: Bus, answer: CommandAccepted | CommandRefused) -> None:
     key = _key(answer.run_id or "", answer.command_id)
     with suppress(APIError):  # With its storage full, a server must still let runs be deleted.
         await bus.put(bus.topology.answers_bucket, key, to_json(answer))

@@ -104,7 +104,7 @@ async def connect(settings: Settings, *, migrating: bool = False) -> Bus:
     try:
         await asyncio.wait([connecting, failed], return_when=asyncio.FIRST_COMPLETED)
     finally:
-        await aio.end(connecting)
+        await aio.cancel_and_wait(connecting)
     if nc.is_connected:
         bus = await Bus.open(nc, Topology(settings.prefix))
         try:

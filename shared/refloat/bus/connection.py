@@ -16,7 +16,7 @@ from nats.js.errors import NotFoundError
 from nats.js.kv import KeyValue
 from pydantic_core import from_json, to_json
 
-from refloat.bus.publisher import PATIENCE, Receipts
+from refloat.bus.publisher import TIMEOUT, Publisher
 from refloat.bus.topology import Topology
 from refloat.common import limits, telemetry
 from refloat.common.model import Json, utc_now
@@ -44,16 +44,16 @@ class Malformed(ValueError):
 class Bus:
     def __init__(self, nc: Nats, topology: Topology) -> None:
         self.nc = nc
-        self.js = nc.jetstream(timeout=PATIENCE)
+        self.js = nc.jetstream(timeout=TIMEOUT)
         self.topology = topology
         self._buckets: dict[str, KeyValue] = {}
-        self._receipts = Receipts(nc)
-        self.post = self._receipts.post
+        self._publisher = Publisher(nc)
+        self.post = self._publisher.post
 
     @classmethod
     async def open(cls, nc: Nats, topology: Topology) -> Self:
         bus = cls(nc, topology)
-        await bus._receipts.open()
+        await bus._publisher.open()
         return bus
 
     @property
@@ -164,7 +164,7 @@ def read_json(data: bytes) -> Json:
         raise Malformed(f"not JSON: {error}") from None
 
 
-async def persist(call: Callable[[], Awaitable[T]]) -> T:
+async def retry_bus_call(call: Callable[[], Awaitable[T]]) -> T:
     """Repeat an idempotent call until the bus has answered it."""
     delay = 0.1
     while True:
@@ -178,7 +178,7 @@ async def persist(call: Callable[[], Awaitable[T]]) -> T:
             delay = min(delay * 2, 2)
 
 
-async def give_back(message: Msg, delay: float = 0) -> None:
+async def nak(message: Msg, delay: float = 0) -> None:
     """Ask for redelivery. If the server does not hear it, the ack wait has the same effect."""
     with suppress(*BUS_ERRORS):
         await message.nak(delay or None)

@@ -14,7 +14,7 @@ import structlog
 from nats.aio.msg import Msg
 from pydantic_core import to_json
 
-from refloat.bus.connection import BUS_ERRORS, Bus, give_back
+from refloat.bus.connection import BUS_ERRORS, Bus, nak
 from refloat.bus.streams import ensure_queue
 from refloat.bus.topology import Queue
 from refloat.common import aio, telemetry
@@ -26,7 +26,7 @@ _EXPIRED: Final = "408"
 log = structlog.get_logger()
 
 
-class Puller:
+class Consumer:
     def __init__(
         self, bus: Bus, queue: Queue, deliver: Callable[[Msg], None], room: Callable[[], int]
     ) -> None:
@@ -44,7 +44,7 @@ class Puller:
 
     async def stop(self) -> None:
         self._stopping = True
-        await aio.end(self._task)
+        await aio.cancel_and_wait(self._task)
         with suppress(*BUS_ERRORS):
             if self._bus.nc.is_connected:
                 await asyncio.wait_for(self._subscription.drain(), 2)
@@ -60,7 +60,7 @@ class Puller:
         if message.reply:
             self._owed -= 1
             if self._stopping:
-                await give_back(message)
+                await nak(message)
             else:
                 telemetry.delivered(message)
                 self._deliver(message)
@@ -97,7 +97,7 @@ class Puller:
         for _ in range(_EXPIRY + 2):
             self._changed.clear()
             if self._owed > 0:
-                await aio.wait_briefly(self._changed, 1)
+                await aio.wait_for_event(self._changed, 1)
             if self._owed <= 0:
                 return self._status in (None, _EXPIRED)
             if self._bus.reconnects != reconnects:  # A restarted server has forgotten the request.

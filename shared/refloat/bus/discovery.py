@@ -41,25 +41,25 @@ class Finding(Model):
     fix: str = ""
 
 
-async def any_replica(bus: Bus, role: str, patience: float = 2) -> Replica | None:
+async def any_replica(bus: Bus, role: str, timeout: float = 2) -> Replica | None:
     with suppress(NoRespondersError, TimeoutError):
-        reply = await bus.nc.request(bus.topology.roll_call(role), b"", patience)
+        reply = await bus.nc.request(bus.topology.discovery(role), b"", timeout)
         return Replica.model_validate_json(reply.data)
     return None
 
 
-async def every_replica(bus: Bus, role: str, patience: float = 0.5) -> list[Replica]:
+async def every_replica(bus: Bus, role: str, timeout: float = 0.5) -> list[Replica]:
     inbox, found = bus.nc.new_inbox(), list[Replica]()
     replies = await bus.nc.subscribe(inbox)
-    await bus.nc.publish(bus.topology.roll_call(role), b"", reply=inbox)
+    await bus.nc.publish(bus.topology.discovery(role), b"", reply=inbox)
     with suppress(TimeoutError):
-        while data := (await replies.next_msg(patience if found else 4 * patience)).data:
+        while data := (await replies.next_msg(timeout if found else 4 * timeout)).data:
             found.append(Replica.model_validate_json(data))
     await replies.unsubscribe()
     return found
 
 
-def absence(role: str) -> str:
+def not_running_message(role: str) -> str:
     name, _, backend = role.partition(".")
     if backend:
         return (

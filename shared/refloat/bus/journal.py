@@ -9,7 +9,7 @@ from nats.js.api import RawStreamMsg
 from nats.js.errors import NotFoundError
 
 from refloat.bus.connection import Bus, parse, read_json
-from refloat.bus.publisher import Overtaken
+from refloat.bus.publisher import SequenceConflict
 from refloat.bus.scan import scan
 from refloat.protocol.events import Event
 
@@ -104,7 +104,7 @@ class Journal:
 
     async def check_current(self) -> None:
         if await self.end() != self.position:
-            raise Overtaken
+            raise SequenceConflict
 
     async def end(self) -> int:
         """The position of the last commit, or 0 if there is none."""

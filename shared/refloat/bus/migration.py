@@ -16,12 +16,12 @@ from nats.js.errors import NotFoundError
 
 from refloat.bus.connection import Bus, Malformed, parse, read_json
 from refloat.bus.discovery import ROLES, every_replica
-from refloat.bus.publisher import Overtaken
-from refloat.bus.run_index import Index
+from refloat.bus.publisher import SequenceConflict
+from refloat.bus.run_index import RunIndex
 from refloat.bus.stored_format import check_format, record_migrated, stored_format
 from refloat.common.errors import Refused
-from refloat.plan.identity import Identifier
-from refloat.plan.model import Call, Loop, Node, Plan, Resource, Search, Task
+from refloat.plan.identity import IdentityHasher
+from refloat.plan.model import Call, Loop, NodeSpec, Plan, Resource, Search, Task
 from refloat.plan.static_inputs import every_node
 from refloat.protocol.events import FORMAT_VERSION, Event, RunResumed
 from refloat.protocol.internal import NodeScheduled, RunCompiled
@@ -102,7 +102,7 @@ async def _migrate_journal(bus: Bus, subject: str) -> bool:
                             subject, data, message_id=secrets.token_hex(16), after=position
                         )
                     )
-                except Overtaken:
+                except SequenceConflict:
                     return False
     if old:
         await bus.js.purge_stream(stream, old_end + 1, subject)
@@ -117,7 +117,7 @@ async def _pass_over(bus: Bus, subject: str, error: Malformed) -> None:
     stream, run_id = bus.topology.journal_stream, subject.rpartition(".")[2]
     last = await bus.js.get_last_msg(stream, subject)
     if read_json(last.data or b"")["events"][-1]["type"] == "RunDeleteRequested":
-        await (index := Index(bus)).remove(run_id, await index.end())
+        await (index := RunIndex(bus)).remove(run_id, await index.end())
         await bus.js.purge_stream(stream, (last.seq or 0) + 1, subject)
     else:
         log.error("a run cannot be read, and is left as it is", run=run_id, reason=str(error))
@@ -140,7 +140,7 @@ class _Upgrade:
 
     def __init__(self) -> None:
         self._plan: Plan | None = None
-        self._identifiers: dict[int, Identifier] = {}
+        self._hashers: dict[int, IdentityHasher] = {}
 
     def event(self, event: Event) -> None:
         event.version = FORMAT_VERSION
@@ -152,16 +152,16 @@ class _Upgrade:
             case NodeScheduled():
                 body = self._node(event.node_id).body
                 assert isinstance(body, Task | Resource)
-                if id(body) not in self._identifiers:
-                    self._identifiers[id(body)] = Identifier(body)
+                if id(body) not in self._hashers:
+                    self._hashers[id(body)] = IdentityHasher(body)
                 # In a trial, a third part stands for how its metrics are read.
                 metrics = event.identity.split("-")[2:]
-                identity = self._identifiers[id(body)].identify(event.inputs)
+                identity = self._hashers[id(body)].identify(event.inputs)
                 event.identity = "-".join([identity, *metrics])
 
     def _take(self, plan: Plan) -> None:
         """Format 1 did not record which tasks were written for a container."""
-        self._plan, self._identifiers = plan, {}
+        self._plan, self._hashers = plan, {}
         for task in (node.body for node in every_node(plan) if isinstance(node.body, Task)):
             origin = task.origins.get("")
             is_native = origin is not None and (
@@ -170,7 +170,7 @@ class _Upgrade:
             )
             task.isolated = task.report is not None or not is_native
 
-    def _node(self, node_id: str) -> Node:
+    def _node(self, node_id: str) -> NodeSpec:
         assert self._plan is not None
         graph, node = self._plan.entry, None
         for step in node_id.split("/"):

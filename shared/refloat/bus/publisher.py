@@ -14,19 +14,19 @@ from nats.aio.msg import Msg
 from nats.js.errors import APIError, NoStreamResponseError
 from pydantic_core import from_json
 
-PATIENCE: Final = 5
+TIMEOUT: Final = 5
 _WRONG_LAST_SEQUENCE: Final = (10071, 10164)
 
 
-class Overtaken(Exception):
+class SequenceConflict(Exception):
     """Someone else has written to the subject since it was read."""
 
 
-class Receipt:
+class PendingAck:
     """Awaiting it gives the message's position in its stream."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.due = loop.time() + PATIENCE
+        self.due = loop.time() + TIMEOUT
         self._reply: asyncio.Future[Msg | None] = loop.create_future()
 
     def settle(self, reply: Msg | None) -> None:
@@ -41,16 +41,16 @@ class Receipt:
         fields = from_json(reply.data)
         if error := fields.get("error"):
             if error.get("err_code") in _WRONG_LAST_SEQUENCE:
-                raise Overtaken
+                raise SequenceConflict
             APIError.from_error(error)
         return int(fields["seq"])
 
 
-class Receipts:
+class Publisher:
     def __init__(self, nc: Nats) -> None:
         self._nc, self._inbox = nc, nc.new_inbox()
         self._loop = asyncio.get_running_loop()
-        self._awaited: dict[str, Receipt] = {}
+        self._awaited: dict[str, PendingAck] = {}
         self._count = 0
         self._timer: asyncio.TimerHandle | None = None
 
@@ -59,26 +59,26 @@ class Receipts:
 
     async def post(
         self, subject: str, data: bytes, *, message_id: str | None = None, after: int | None = None
-    ) -> Receipt:
+    ) -> PendingAck:
         """An id makes a repeat harmless. `after` is where the subject must end; 0 if it is new."""
         headers = {"Nats-Msg-Id": message_id} if message_id else {}
         if after is not None:
             headers["Nats-Expected-Last-Subject-Sequence"] = str(after)
         self._count += 1
-        reply, receipt = f"{self._inbox}.{self._count}", Receipt(self._loop)
-        self._awaited[reply] = receipt
-        self._timer = self._timer or self._loop.call_at(receipt.due, self._expire)
+        reply, ack = f"{self._inbox}.{self._count}", PendingAck(self._loop)
+        self._awaited[reply] = ack
+        self._timer = self._timer or self._loop.call_at(ack.due, self._expire)
         await self._nc.publish(subject, data, reply, headers or None)
-        return receipt
+        return ack
 
     async def _receive(self, reply: Msg) -> None:
-        if receipt := self._awaited.pop(reply.subject, None):
-            receipt.settle(reply)
+        if ack := self._awaited.pop(reply.subject, None):
+            ack.settle(reply)
 
     def _expire(self) -> None:
         self._timer, now = None, self._loop.time()
-        for reply, receipt in list(self._awaited.items()):
-            if receipt.due > now:
-                self._timer = self._loop.call_at(receipt.due, self._expire)
+        for reply, ack in list(self._awaited.items()):
+            if ack.due > now:
+                self._timer = self._loop.call_at(ack.due, self._expire)
                 return
             self._awaited.pop(reply).settle(None)

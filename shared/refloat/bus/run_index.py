@@ -9,8 +9,8 @@ from nats.js.errors import KeyNotFoundError, NotFoundError
 from pydantic_core import to_json
 
 from refloat.bus.connection import Bus
-from refloat.bus.publisher import Overtaken
-from refloat.bus.scan import listening, scan
+from refloat.bus.publisher import SequenceConflict
+from refloat.bus.scan import scan, subscribed
 from refloat.runs.models import RunSummary
 
 _ASKED_AT_ONCE: Final = 32
@@ -20,7 +20,7 @@ _LARGEST_WINDOW: Final = 8192
 _REMEMBERED: Final = 10_000
 
 
-class Index:
+class RunIndex:
     def __init__(self, bus: Bus) -> None:
         self._bus, self._stream = bus, f"KV_{bus.topology.index_bucket}"
         self._written: dict[str, tuple[int, RunSummary]] = {}
@@ -31,7 +31,7 @@ class Index:
         name, run_id = self._bus.topology.index_bucket, summary.run_id
         revision, stored = self._written.pop(run_id, (0, None))
         while stored is None or (stored.started_at, stored.seq) < (summary.started_at, summary.seq):
-            with suppress(Overtaken):
+            with suppress(SequenceConflict):
                 revision = await self._bus.put(name, run_id, to_json(summary), revision)
                 if not summary.finished and len(self._written) < _REMEMBERED:
                     self._written[run_id] = revision, summary
@@ -110,7 +110,7 @@ class Index:
     async def changes(self) -> AsyncGenerator[RunSummary, None]:
         """Each summary that is sent from now on, stored or not, until the connection is renewed."""
         reconnects, bucket = self._bus.reconnects, self._bus.topology.index_bucket
-        async with listening(self._bus, f"$KV.{bucket}.*") as inbox:
+        async with subscribed(self._bus, f"$KV.{bucket}.*") as inbox:
             while self._bus.reconnects == reconnects:
                 with suppress(TimeoutError):
                     yield RunSummary.model_validate_json((await inbox.next(2)).data)

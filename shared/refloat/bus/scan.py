@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from refloat.bus.connection import BUS_ERRORS, Bus
 
-_PATIENCE: Final = 10
+_TIMEOUT: Final = 10
 _HELD: Final = 65_536
 
 
@@ -27,17 +27,17 @@ class Inbox:
         self._held.append(message)
         self._arrived.set()
 
-    async def next(self, patience: float) -> Msg:
+    async def next(self, timeout: float) -> Msg:
         """Unlike the library's `next_msg`, it makes no task."""
         if not self._held:
             self._arrived.clear()
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 await self._arrived.wait()
         return self._held.popleft()
 
 
 @asynccontextmanager
-async def listening(bus: Bus, subject: str) -> AsyncIterator[Inbox]:
+async def subscribed(bus: Bus, subject: str) -> AsyncIterator[Inbox]:
     inbox = Inbox()
     subscription = await bus.nc.subscribe(subject, cb=inbox.put)
     try:
@@ -64,11 +64,11 @@ async def scan(
     pull, address = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}", bus.nc.new_inbox()
     request, count = to_json({"batch": batch, "no_wait": True}), 0
     try:
-        async with listening(bus, address) as inbox:
+        async with subscribed(bus, address) as inbox:
             while True:
                 if count % batch == 0:
                     await bus.nc.publish(pull, request, address)
-                if not (message := await inbox.next(_PATIENCE)).reply:
+                if not (message := await inbox.next(_TIMEOUT)).reply:
                     if (message.headers or {}).get("Status") in ("404", "408"):
                         return
                     raise ConnectionError(f"reading {stream} broke off")

@@ -10,7 +10,7 @@ from typing import Final
 from nats.js.errors import NotFoundError
 
 from refloat.bus.connection import Bus
-from refloat.bus.publisher import Overtaken
+from refloat.bus.publisher import SequenceConflict
 from refloat.common.errors import Refused
 from refloat.protocol.events import FORMAT_VERSION
 
@@ -30,7 +30,7 @@ async def stored_format(bus: Bus) -> int | None:
 
 
 async def record_new_installation(bus: Bus) -> None:
-    with suppress(Overtaken):
+    with suppress(SequenceConflict):
         await bus.put(bus.topology.claims_bucket, _KEY, b"%d" % FORMAT_VERSION, 0)
 
 

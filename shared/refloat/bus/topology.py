@@ -89,7 +89,7 @@ class Topology:
             self.work_stream, f"cleanup-{backend}", f"{self.prefix}.work.cleanup.{backend}", 60
         )
 
-    def roll_call(self, role: str) -> str:
+    def discovery(self, role: str) -> str:
         """Every replica of a service answers here. An executor's role includes its back end."""
         return f"{self.prefix}.services.{role}"
 

@@ -22,8 +22,8 @@ from refloat.bus.connect import connect, no_answer
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.discovery import any_replica
 from refloat.bus.journal import Journal
-from refloat.bus.run_index import Index
-from refloat.bus.scan import listening
+from refloat.bus.run_index import RunIndex
+from refloat.bus.scan import subscribed
 from refloat.client import downloads, loading, local_files, path_params
 from refloat.client.local_paths import local_paths
 from refloat.common import aio
@@ -211,7 +211,7 @@ class Client:
                 raise TimeoutError(f"run {run_id} is still {run.state} after {timeout} s")
             await following
         finally:
-            await aio.end(following)
+            await aio.cancel_and_wait(following)
         return arrange(run)
 
     async def events(self, run_id: str) -> AsyncGenerator[Event, None]:
@@ -222,7 +222,7 @@ class Client:
         journal, seq, ended, tries = Journal(self._bus, check_run_id(run_id)), 0, False, 0
         async with AsyncExitStack() as stack:
             with _reaching(self._bus):
-                status = listening(self._bus, self._bus.topology.status(run_id, ">"))
+                status = subscribed(self._bus, self._bus.topology.status(run_id, ">"))
                 live = await stack.enter_async_context(status)
             while True:
                 try:
@@ -294,7 +294,7 @@ class Client:
 
         async def read() -> builtins.list[RunSummary]:
             found: dict[str, RunSummary] = {}
-            async with aclosing(Index(self._bus).latest()) as runs:
+            async with aclosing(RunIndex(self._bus).latest()) as runs:
                 async for _, run in runs:
                     found.setdefault(run.run_id, run)
                     if len(found) == limit:
@@ -324,10 +324,10 @@ class Client:
         command.command_id = command.command_id or uuid.uuid4().hex
         topology = self._bus.topology
         is_retry = isinstance(command, events.RunRetryRequested)
-        patience = _REPLY_TIMEOUT * (4 if is_retry else 1)
+        timeout = _REPLY_TIMEOUT * (4 if is_retry else 1)
         with _reaching(self._bus):
             data = await self._bus.encode(command)
-            async with listening(self._bus, topology.reply(command.command_id)) as replies:
+            async with subscribed(self._bus, topology.reply(command.command_id)) as replies:
                 tries = 0
                 while (tries := tries + 1) <= 3 or (is_retry and await self._is_checking()):
                     if tries <= 3:
@@ -336,14 +336,14 @@ class Client:
                             lambda: self._bus.js.publish(topology.command(command.type), data),
                         )
                     with suppress(TimeoutError):
-                        answer = await replies.next(patience / 3)
+                        answer = await replies.next(timeout / 3)
                         reply = await self._bus.fetch_stored(read_json(answer.data))
                         if reply["type"] == "CommandRefused":
                             refusal = events.CommandRefused.model_validate(reply)
                             raise Refused(refusal.code, refusal.message, refusal.problems)
                         return CommandAccepted.model_validate(reply)
         raise Unreachable(
-            f"no answer came in {patience}s. The command for run {command.run_id} is stored, and "
+            f"no answer came in {timeout}s. The command for run {command.run_id} is stored, and "
             f"applies once a scheduler {'and the others are' if is_retry else 'is'} running."
         )
 

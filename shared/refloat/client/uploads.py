@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from refloat.bus.connection import Bus
-from refloat.bus.discovery import absence, any_replica
+from refloat.bus.discovery import any_replica, not_running_message
 from refloat.client.downloads import ERROR_HEADER
 from refloat.common import limits
 from refloat.common.errors import Refused, Unreachable
@@ -30,7 +30,7 @@ async def upload(bus: Bus, backend: Backend | None, path: Path) -> str:
     roles = [f"executor.{each}" for each in ([backend] if backend else ["process", "kubernetes"])]
     executors = [found for role in roles if (found := await any_replica(bus, role))]
     if not executors:
-        raise Unreachable(f"{path} cannot be uploaded: {absence(roles[0])}")
+        raise Unreachable(f"{path} cannot be uploaded: {not_running_message(roles[0])}")
     subject, upload_id = bus.topology.executor(executors[0].id, "upload"), secrets.token_hex(8)
 
     async def send(request: Upload, timeout: float) -> str:

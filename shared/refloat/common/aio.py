@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 
-async def end(*tasks: "asyncio.Task[Any]") -> None:
+async def cancel_and_wait(*tasks: "asyncio.Task[Any]") -> None:
     """Cancel tasks and wait for them.
 
     On Python 3.11 `asyncio.wait_for`, which nats-py uses for every request, loses a cancellation
@@ -20,7 +20,7 @@ async def end(*tasks: "asyncio.Task[Any]") -> None:
             task.exception()  # Nobody is left to hear of it.
 
 
-async def wait_briefly(event: asyncio.Event, seconds: float) -> None:
+async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
     """Wait until `event` is set, or for `seconds`."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):

@@ -3,7 +3,7 @@
 import psutil
 
 
-def born(pid: int) -> float:
+def start_time(pid: int) -> float:
     """When the process began, in seconds after boot. Unlike the date, that never shifts."""
     return psutil.Process(pid).create_time() - psutil.boot_time()
 
@@ -11,7 +11,7 @@ def born(pid: int) -> float:
 def is_running(pid: int, since: float, *, or_earlier: bool = False) -> bool:
     """`or_earlier` is for a moment at which it was known to run, since this boot."""
     try:
-        alive, lead = psutil.Process(pid).status() != psutil.STATUS_ZOMBIE, since - born(pid)
+        alive, lead = psutil.Process(pid).status() != psutil.STATUS_ZOMBIE, since - start_time(pid)
         return alive and lead > -0.05 and (or_earlier or lead < 0.05)
     except psutil.Error:
         return False

@@ -34,7 +34,7 @@ _OF_A_POD: Final = {
 _OF_A_CONTAINER: Final = {"resources", "resourcesPerNode", "computeResources", "imagePullPolicy"}
 
 
-class Identifier:
+class IdentityHasher:
     """Made once for a body, since a loop uses the same one many times."""
 
     def __init__(self, body: Runnable) -> None:

@@ -200,7 +200,7 @@ class Loop(Model):
     """A node for each item of the input `items`. It sees `item` and `index` besides."""
 
     kind: Literal["loop"] = "loop"
-    each: "Node"
+    each: "NodeSpec"
     parallelism: int | None = None
     outputs: list[str] = Field(default_factory=list)
     """Each becomes a list of the items' values, in item order."""
@@ -216,7 +216,7 @@ class Search(Model):
     """A loop whose items the tuner proposes. Its outputs are `best` and `trials`."""
 
     kind: Literal["search"] = "search"
-    each: "Node"
+    each: "NodeSpec"
     parallelism: int = 1
     study: Study
 
@@ -227,7 +227,7 @@ class Cache(Model):
     by_identity: bool = True
 
 
-class Node(Model):
+class NodeSpec(Model):
     """A step of a graph. Its terms read `params`, `tasks.<sibling>`, `run` and `node`."""
 
     after: list[str] = Field(default_factory=list)
@@ -260,7 +260,7 @@ class Node(Model):
 
 
 class Graph(Model):
-    nodes: dict[str, Node]
+    nodes: dict[str, NodeSpec]
     outputs: dict[str, Term] = Field(default_factory=dict)
     parallelism: int | None = None
     """How many of its nodes may be under way at once."""

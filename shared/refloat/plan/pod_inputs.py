@@ -6,7 +6,7 @@ from refloat.plan.model import Runnable, Task
 from refloat.plan.terms import Convert, Term, children, inputs_read
 
 
-def shaping_inputs(body: Runnable) -> set[str]:
+def inputs_affecting_pod(body: Runnable) -> set[str]:
     if isinstance(body, Task):
         terms = [body.image or "", *body.requests.values(), *body.limits.values()]
         terms += [

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.plan.identity import digest
-from refloat.plan.model import Call, Loop, Node, Plan, Runnable, Search
+from refloat.plan.model import Call, Loop, NodeSpec, Plan, Runnable, Search
 from refloat.plan.terms import ABSENT, Term, addresses, evaluate
 
 _ITEMS: Final = 50
@@ -24,14 +24,14 @@ _ANY_RUN: Final = {
 }
 
 
-class Foreseen(NamedTuple):
+class StaticNode(NamedTuple):
     body: Runnable
     inputs: dict[str, Json]
     """Those that depend only on what was submitted."""
     may_run: bool
 
 
-def foresee(plan: Plan, params: dict[str, Json]) -> Iterator[Foreseen]:
+def static_nodes(plan: Plan, params: dict[str, Json]) -> Iterator[StaticNode]:
     uses: dict[str, set[str]] = {plan.entry: set()}
     pending = [
         (node, {"params": params, **_ANY_RUN}, True)
@@ -61,10 +61,10 @@ def foresee(plan: Plan, params: dict[str, Json]) -> Iterator[Foreseen]:
                     seen.add(use)
                     pending += ((each, inner, may_run) for each in plan.graphs[name].nodes.values())
             case body:
-                yield Foreseen(body, inputs, may_run)
+                yield StaticNode(body, inputs, may_run)
 
 
-def every_node(plan: Plan) -> Iterator[Node]:
+def every_node(plan: Plan) -> Iterator[NodeSpec]:
     for graph in plan.graphs.values():
         for node in graph.nodes.values():
             yield node

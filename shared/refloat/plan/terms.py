@@ -140,7 +140,7 @@ def apply(function: str, *arguments: Term) -> Apply:
     return Apply(function=function, arguments=list(arguments))
 
 
-def loosely(operator: str, *arguments: Term) -> Apply:
+def text_operator(operator: str, *arguments: Term) -> Apply:
     """One of operators.py."""
     return apply(f"loosely.{operator}", *arguments)
 

@@ -38,7 +38,7 @@ class Refusal(Model):
     """Whether another step might create something that is missing."""
 
 
-class Premises(Model):
+class ResultsToCheck(Model):
     """What must be as it was for a run's results to hold. Only an executor can check that."""
 
     dependencies: list[Dependency] = Field(default_factory=list)
@@ -51,7 +51,7 @@ class CompileRequest(Message):
     type: Literal["CompileRequest"] = "CompileRequest"
     submission: RunSubmitted
     retry: RunRetryRequested | None = None
-    premises: Premises = Field(default_factory=Premises)
+    premises: ResultsToCheck = Field(default_factory=ResultsToCheck)
 
 
 class Declared(Model):
@@ -76,7 +76,7 @@ class Compilation(Event):
     problems: list[Problem] = Field(default_factory=list)
     refusals: list[Refusal] = Field(default_factory=list)
     revising: CompileRequest | None = None
-    broken: Premises = Field(default_factory=Premises)
+    broken: ResultsToCheck = Field(default_factory=ResultsToCheck)
     """Those of the retry's premises that no longer hold."""
     declared: dict[str, Declared] = Field(default_factory=dict)
     """In the answer to a check: every parameter, also those that have no value."""

@@ -14,10 +14,12 @@ from refloat.plan.model import Backend
 from refloat.plan.search import Objective, Trial
 from refloat.protocol.events import Budget, Cause, Facts, Failure, NodeOutcome
 
-__all__ = ["Attempt", "Failure", "Node", "Run", "RunState", "RunSummary"]
+__all__ = ["Attempt", "Failure", "Node", "Run", "RunStateName", "RunSummary"]
 
-RunState: TypeAlias = Literal["pending", "running", "succeeded", "failed", "cancelled", "rejected"]
-NodeState: TypeAlias = Literal["pending", "waiting", "running"] | NodeOutcome
+RunStateName: TypeAlias = Literal[
+    "pending", "running", "succeeded", "failed", "cancelled", "rejected"
+]
+NodeStateName: TypeAlias = Literal["pending", "waiting", "running"] | NodeOutcome
 
 
 class Attempt(Model):
@@ -39,7 +41,7 @@ class Node(Model):
     """A step of a run. `reason` says why it waits or was skipped, and `until` for how long."""
 
     id: str
-    state: NodeState = "pending"
+    state: NodeStateName = "pending"
     outputs: dict[str, Json] = Field(default_factory=dict)
     attempts: list[Attempt] = Field(default_factory=list)
     reason: str = ""
@@ -64,7 +66,7 @@ class RunSummary(Model):
     run_id: str
     run_uid: str = ""
     name: str = ""
-    state: RunState = "pending"
+    state: RunStateName = "pending"
     backend: Backend = "process"
     epoch: int = 0
     seq: int = 0

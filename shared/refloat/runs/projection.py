@@ -6,7 +6,7 @@ from datetime import datetime
 from refloat.plan.search import Trial
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, Failure, NodeEvent
-from refloat.runs.models import Attempt, Node, NodeState, Run, RunSummary
+from refloat.runs.models import Attempt, Node, NodeStateName, Run, RunSummary
 
 
 def summarise(run: RunSummary, event: Event) -> None:
@@ -170,7 +170,9 @@ def _update_search(run: Run, node: Node, event: NodeEvent) -> None:
         node.trial = Trial(number=number, params=run._points[node.parent][number])
 
 
-def _move(node: Node, state: NodeState, reason: str = "", until: datetime | None = None) -> None:
+def _move(
+    node: Node, state: NodeStateName, reason: str = "", until: datetime | None = None
+) -> None:
     node.__dict__.update(state=state, reason=reason, until=until, wait=None)
 
 

@@ -28,7 +28,7 @@ from refloat.bus.connect import (
     servers,
     tls_context,
 )
-from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, give_back
+from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, nak
 from refloat.bus.discovery import Replica
 from refloat.bus.streams import ensure_queue, provision
 from refloat.bus.topology import Queue, Topology
@@ -47,13 +47,13 @@ _NOT_A_CLUSTER: Final = 10074
 log = structlog.get_logger()
 
 
-def log_about(run_id: str, node_id: str | None = None) -> None:
+def bind_log_context(run_id: str, node_id: str | None = None) -> None:
     """Have every later line of this task name the run, and the node."""
     structlog.contextvars.clear_contextvars()
     structlog.contextvars.bind_contextvars(run=run_id, **({"node": node_id} if node_id else {}))
 
 
-class NotYet(Exception):
+class RedeliverLater(Exception):
     """Raised by a handler to have its message delivered again later."""
 
     def __init__(self, delay: float) -> None:
@@ -152,7 +152,7 @@ class Service:
         task.add_done_callback(self._on_done)
         return task
 
-    def keep(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def spawn_critical(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """The same for a loop without which the service is broken."""
 
         def check(task: asyncio.Task[None]) -> None:
@@ -167,8 +167,8 @@ class Service:
         except BaseException:
             await self._close()
             raise
-        await self.bus.nc.subscribe(self.topology.roll_call(self.role), cb=self._answer_roll_call)
-        self.keep(self._mend_queues())
+        await self.bus.nc.subscribe(self.topology.discovery(self.role), cb=self._answer_discovery)
+        self.spawn_critical(self._mend_queues())
         self._is_serving = True
         # So that a request on another connection finds its subscriptions. It takes two, because
         # nats-py sends a flush's ping ahead of what it has buffered.
@@ -193,7 +193,7 @@ class Service:
             either: list[asyncio.Future[Any]] = [connecting, self._refusal]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            await aio.end(connecting)
+            await aio.cancel_and_wait(connecting)
         if connecting.cancelled() or connecting.exception():
             error = self._refusal.result() if connecting.cancelled() else connecting.exception()
             raise cannot_connect(self._server, error)
@@ -223,13 +223,13 @@ class Service:
         subscribers.halt_when_closed(self.broker)
         await self.started()
 
-    async def _answer_roll_call(self, message: Msg) -> None:
+    async def _answer_discovery(self, message: Msg) -> None:
         if message.reply and self._is_serving:
             await self.bus.nc.publish(message.reply, to_json(self.describe()))
 
     async def _close(self) -> None:
         subscribers.halt(self.broker)
-        await aio.end(*self._tasks)
+        await aio.cancel_and_wait(*self._tasks)
         if hasattr(self, "bus"):
             with suppress(*BUS_ERRORS):
                 await self.bus.nc.close()
@@ -245,7 +245,7 @@ class Service:
     async def decode(self, message: StreamMessage[Msg]) -> Any:
         decoded = await self.bus.decode(message.body)
         about = getattr(decoded, "event", decoded)
-        log_about(decoded.run_id, getattr(about, "node_id", None))
+        bind_log_context(decoded.run_id, getattr(about, "node_id", None))
         return decoded
 
     def _acknowledger(self, message: Any, /, *, context: Any) -> BaseMiddleware[Any, Any]:
@@ -293,13 +293,13 @@ class _Acknowledger(BaseMiddleware[Any, Msg]):
         try:
             await call_next(msg)
             await self.msg.ack()
-        except NotYet as later:
-            await give_back(self.msg, later.delay)
+        except RedeliverLater as later:
+            await nak(self.msg, later.delay)
         except (Malformed, ValidationError) as error:
             await self.service.bus.dead_letter(self.msg, str(error))
         except BUS_ERRORS:
-            await give_back(self.msg, 1)
+            await nak(self.msg, 1)
         except Exception:
             log.exception("a handler failed", service=self.service.name, subject=self.msg.subject)
-            await give_back(self.msg, 5)
+            await nak(self.msg, 5)
         return None

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Final
 
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
-from refloat.bus.discovery import ROLES, Finding, Replica, absence, every_replica
+from refloat.bus.discovery import ROLES, Finding, Replica, every_replica, not_running_message
 from refloat.bus.streams import SOUND_REPLICAS, own_streams, server_version, storage_use
 from refloat.common import limits
 from refloat.common.model import Json
@@ -13,7 +13,7 @@ from refloat.common.problems import count
 from refloat.config.embedded_endpoint import SYNCING_VERSION
 from refloat.config.settings import Settings
 
-_CHECKUP_PATIENCE: Final = 60
+_CHECKUP_TIMEOUT: Final = 60
 
 
 async def examine(bus: Bus, settings: Settings) -> list[Finding]:
@@ -32,7 +32,7 @@ async def examine(bus: Bus, settings: Settings) -> list[Finding]:
                 Finding(part=name, ok=True, message=f"{said}, for {backend}" if backend else said)
             )
         elif role == wanted or not (backend or role == "gateway"):
-            message, _, fix = absence(role).partition(". ")
+            message, _, fix = not_running_message(role).partition(". ")
             findings.append(Finding(part=name, ok=False, message=message, fix=fix))
     for found in await asyncio.gather(*(_examine_executor(bus, each) for each in executors)):
         findings += [finding for finding in found if finding not in findings]
@@ -107,7 +107,7 @@ async def _examine_executor(bus: Bus, executor: Replica) -> list[Finding]:
     ]
     try:
         reply = await bus.nc.request(
-            bus.topology.executor(executor.id, "checkup"), b"", _CHECKUP_PATIENCE
+            bus.topology.executor(executor.id, "checkup"), b"", _CHECKUP_TIMEOUT
         )
     except BUS_ERRORS:
         return [

@@ -41,7 +41,7 @@ class Findings:
 
 
 @dataclass
-class Inspector:
+class Validator:
     config: Config
     namespace: str | None = None
     """The executor's, as is `account`. Nobody else knows them."""

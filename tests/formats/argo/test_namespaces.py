@@ -7,7 +7,7 @@ import yaml
 
 from refloat.config.operator_file import Config
 from refloat.config.settings import Settings
-from refloat_compiler.frontends.common.context import Surroundings
+from refloat_compiler.frontends.common.context import CompileEnvironment
 from tests.support.argo import workflow
 from tests.support.compiling import compile_text
 from tests.support.katib import choices, experiment, job
@@ -42,8 +42,8 @@ async def test_a_process_reads_the_secrets_of_the_namespace(refloat, source, nod
 def test_pods_run_in_the_namespace_if_the_operator_allows_it(source, node):
     def compiled(*allowed):
         config = Config(allowed_namespaces=list(allowed))
-        surroundings = Surroundings(config, answers={("namespace",): "refloat"})
-        return compile_text(json.dumps(source), backend="kubernetes", surroundings=surroundings)
+        environment = CompileEnvironment(config, answers={("namespace",): "refloat"})
+        return compile_text(json.dumps(source), backend="kubernetes", environment=environment)
 
     (problem,) = compiled().problems
     assert (problem.path, "allow.namespaces" in problem.fix) == ("metadata.namespace", True)

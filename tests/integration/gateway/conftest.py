@@ -4,7 +4,7 @@ import aiohttp
 import pytest
 
 from refloat_gateway.auth import ticket
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 QUIET = [
     "--disable-background-networking",
@@ -32,7 +32,7 @@ async def browser_page():
 
     program = shutil.which("chromium")
     assert program, "chromium is not installed; scripts/test --slow installs it"
-    expect.set_options(timeout=PATIENCE * 1000)
+    expect.set_options(timeout=TIMEOUT * 1000)
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=QUIET)
         page, faults = await browser.new_page(), []

@@ -10,7 +10,7 @@ import pytest
 
 from refloat_gateway.auth import BODY_BYTES, ticket
 from tests.support.pipelines import HOLD
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 MAKE = """
 params: {code: 1}
@@ -177,7 +177,7 @@ async def test_events_resume_from_every_seq_of_a_run_that_has_ended(http, refloa
     run = await refloat.run("tasks: {a: {command: [echo]}, b: {command: [echo], after: [a]}}")
     for seq in range(run.seq):
         path, headers = f"runs/{run.run_id}/events", {"Last-Event-ID": str(seq)}
-        async with asyncio.timeout(PATIENCE), http.get(path, headers=headers) as reply:
+        async with asyncio.timeout(TIMEOUT), http.get(path, headers=headers) as reply:
             lines = (await reply.text()).splitlines()
         ids = [int(line.removeprefix("id: ")) for line in lines if line.startswith("id: ")]
         assert ids[0] > seq

@@ -1,7 +1,7 @@
 import pytest
 
 from refloat import Refused, RunSummary
-from refloat.bus.run_index import Index
+from refloat.bus.run_index import RunIndex
 from refloat.bus.streams import own_streams
 from refloat.common.model import utc_now
 from refloat.protocol.internal import ClaimsExpired
@@ -77,7 +77,7 @@ async def test_finished_runs_expire_and_a_live_one_is_never_cut(start, runner):
 
 async def test_listing_pages_backwards_through_the_index(start, client):
     await start("scheduler")
-    index = Index(client._bus)
+    index = RunIndex(client._bus)
     for number in [*range(400), 7]:
         await index.put(
             RunSummary(run_id=f"r{number}", seq=await index.count(), started_at=utc_now())

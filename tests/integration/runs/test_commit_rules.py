@@ -15,7 +15,7 @@ from refloat.config.settings import load_settings
 from refloat.protocol.events import RunCancelRequested
 from refloat.protocol.internal import Compilation
 from refloat_compiler.compile import compile_source
-from refloat_executor.attempts.claims import Custody
+from refloat_executor.attempts.claims import ClaimManager
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.writer import RunWriter
 from tests.support.pipelines import lines
@@ -131,10 +131,10 @@ async def test_a_burst_of_events_is_split_into_commits_that_fit(desk):
 
 
 async def test_a_stop_that_comes_first_keeps_the_attempt_from_starting(desk):
-    claims, custody = Claims(desk.bus), Custody(desk.bus, "executor")
+    claims, claim_manager = Claims(desk.bus), ClaimManager(desk.bus, "executor")
     assert (await claims.stop("early")).state == "withdrawn"
-    assert (await custody.acquire("early")).action == "drop"
-    assert (await custody.acquire("late")).action == "run"
+    assert (await claim_manager.acquire("early")).action == "drop"
+    assert (await claim_manager.acquire("late")).action == "run"
     assert (await claims.stop("late")).model_dump(include={"state", "stop"}) == {
         "state": "held",
         "stop": True,

@@ -2,7 +2,7 @@
 
 import json
 
-from refloat.bus.run_index import Index
+from refloat.bus.run_index import RunIndex
 from refloat_scheduler.deletion import purge
 from tests.support.pipelines import write
 
@@ -38,7 +38,7 @@ async def test_a_late_purge_spares_a_new_run_of_the_same_id(refloat, tmp_path):
     write(tmp_path, "text", "note")
     source = "{params: {big: ''}, files: [note], tasks: {t: {script: cat note; test $REFLOAT_ATTEMPT = 2}}}"
     await refloat.run(source, {"big": "x" * 300_000}, run_id="r")
-    deleted = await Index(bus).get("r")
+    deleted = await RunIndex(bus).get("r")
     await client.delete("r")
     await refloat.run(source, {"big": "x" * 300_000}, run_id="r")
     await purge(bus, deleted)

@@ -4,8 +4,8 @@ import pytest
 
 from refloat import RunSummary
 from refloat.bus.journal import Journal
-from refloat.bus.publisher import Overtaken
-from refloat.bus.run_index import Index
+from refloat.bus.publisher import SequenceConflict
+from refloat.bus.run_index import RunIndex
 from refloat.common.model import utc_now
 from refloat.protocol.events import RunCancelled
 
@@ -34,7 +34,7 @@ async def test_every_commit_is_read_once_however_many_there_are(bus, length):
         await commit(Journal(bus, f"other{first}"), "b", 1)
         assert await read(reader) == [("a", seq) for seq in range(first, first + length)]
     assert await read(reader) == []
-    with pytest.raises(Overtaken):
+    with pytest.raises(SequenceConflict):
         await commit(Journal(bus, "r"), "a", 1)
 
 
@@ -72,7 +72,7 @@ async def test_a_fault_after_an_earlier_epochs_end_does_not_end_the_wait(refloat
 
 
 async def test_a_long_list_has_each_run_once_and_the_latest_first(bus, client):
-    index, now = Index(bus), utc_now()
+    index, now = RunIndex(bus), utc_now()
     for number in range(500):
         for seq in range(1 + number % 3):
             await index.put(RunSummary(run_id=f"r{number}", started_at=now, seq=seq))

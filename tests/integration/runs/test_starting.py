@@ -9,7 +9,7 @@ from tests.support.proxies import Wire
 
 async def test_the_server_has_the_last_subscription_when_a_service_has_started(start, nats, client):
     role = "executor.process"
-    last = f"SUB {client._bus.topology.roll_call(role)} ".encode()
+    last = f"SUB {client._bus.topology.discovery(role)} ".encode()
     async with Wire("127.0.0.1", nats.port, late=last) as wire:
         executor = await start(
             "executor", nats_url=nats.url.replace(str(nats.port), str(wire.port))

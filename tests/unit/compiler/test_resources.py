@@ -5,7 +5,7 @@ import pytest
 from refloat import Refused
 from refloat.config.operator_file import Config, ConfigFile, read_config
 from refloat.config.settings import Settings
-from refloat_compiler.frontends.common.context import Surroundings
+from refloat_compiler.frontends.common.context import CompileEnvironment
 from refloat_executor.backends.kubernetes.pods.manifest import pod_manifest
 from refloat_executor.backends.kubernetes.resources.objects import resource_manifest
 from tests.support.compiling import compile_text, launch_of, request_for
@@ -16,7 +16,7 @@ POD = "{apiVersion: v1, kind: Pod, spec: {containers: [{name: c, image: i, comma
 
 def problems_of(task, backend="kubernetes", **config):
     return compile_text(
-        f"tasks:\n  t: {task}", backend=backend, surroundings=Surroundings(Config(**config))
+        f"tasks:\n  t: {task}", backend=backend, environment=CompileEnvironment(Config(**config))
     ).problems
 
 

@@ -12,14 +12,14 @@ from refloat.common.problems import Invalid
 from refloat.protocol.file_trees import list_tree
 from refloat_executor.storage import cleanup, disk
 from refloat_executor.storage.archives import BLOCK, Archive
-from refloat_executor.storage.content import Content, Damaged
+from refloat_executor.storage.content import ContentStore, Damaged
 from refloat_executor.storage.store import RemoteStore, Store
 
 
 @pytest.fixture(params=["local", "fsspec"])
 def content(request, tmp_path):
     root = tmp_path / "store"
-    return Content(Store(root) if request.param == "local" else RemoteStore(f"local://{root}"))
+    return ContentStore(Store(root) if request.param == "local" else RemoteStore(f"local://{root}"))
 
 
 def model(folder):
@@ -84,7 +84,7 @@ def test_an_output_is_read_once_and_is_on_the_disk_before_its_listing(tmp_path, 
         return int(Path("/proc/thread-self/io").read_text().split()[1])
 
     before = bytes_read()
-    digest = Content(Store(tmp_path / "store")).put(tree, "run", {path for _, path in tree})
+    digest = ContentStore(Store(tmp_path / "store")).put(tree, "run", {path for _, path in tree})
     assert 3_000_000 < bytes_read() - before < 3_500_000
     stored = tmp_path / "store/default/content" / digest
     listing = synced.index(stored.with_suffix(".json").stat().st_ino)

@@ -7,7 +7,7 @@ from unittest.mock import patch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat.plan.model import Graph, Node, Plan, RetryPolicy, Task
+from refloat.plan.model import Graph, NodeSpec, Plan, RetryPolicy, Task
 from refloat.plan.terms import Read
 from refloat.protocol import events
 from refloat.runs.models import Run
@@ -27,7 +27,7 @@ def worlds(draw):
         after = (
             draw(st.lists(st.sampled_from(list(nodes)), unique=True, max_size=3)) if nodes else []
         )
-        nodes[f"n{index}"] = Node(
+        nodes[f"n{index}"] = NodeSpec(
             after=after,
             inputs={name: Read(address=("tasks", name, "outputs", "by")) for name in after},
             retry=RetryPolicy(limit=draw(st.integers(0, 2)), system_limit=draw(st.integers(0, 2))),
@@ -154,7 +154,9 @@ def test_the_outcome_does_not_depend_on_the_order_of_reports(world, data):
 
 def test_an_input_costs_the_same_in_a_large_graph_as_in_a_small_one():
     def lines_run_for_one_step(size):
-        nodes = {f"n{n}": Node(after=[f"n{n - 1}"] if n else [], body=Task()) for n in range(size)}
+        nodes = {
+            f"n{n}": NodeSpec(after=[f"n{n - 1}"] if n else [], body=Task()) for n in range(size)
+        }
         world = World(Plan(name="chain", graphs={"main": Graph(nodes=nodes)}), lambda *_: "ok")
         while len(world.claimed) < 5:
             world.deliver(world.mail.pop(0))

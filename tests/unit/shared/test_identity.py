@@ -2,7 +2,7 @@
 
 import pytest
 
-from refloat.plan.identity import Identifier
+from refloat.plan.identity import IdentityHasher
 from refloat.plan.manifests import merge
 from refloat.plan.model import Manifest, Resource
 from refloat.plan.terms import Constant
@@ -17,9 +17,9 @@ LARGER = {
 
 
 def identity(manifest):
-    return Identifier(Resource(manifest=Manifest(term=Constant(value=manifest), path=""))).identify(
-        {}
-    )
+    return IdentityHasher(
+        Resource(manifest=Manifest(term=Constant(value=manifest), path=""))
+    ).identify({})
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from refloat.common.model import Json
 from refloat.plan.identity import digest
 from refloat.protocol.attempt_names import run_folder
 from refloat_executor.attempts.checks import changed
-from refloat_executor.attempts.context import Attempt, Backend
+from refloat_executor.attempts.context import AttemptContext, Backend
 from refloat_executor.storage import cache_entries
 from refloat_executor.storage.cache_entries import Entry
 
@@ -22,19 +22,19 @@ _MAY_CHANGE_UNDER_A_TASK = ("program", "module", "Python environment", "input")
 log = structlog.get_logger()
 
 
-async def look_up(attempt: Attempt, backend: Backend) -> dict[str, Json] | None:
-    request, workplace = attempt.request, attempt.workplace
+async def look_up(attempt: AttemptContext, backend: Backend) -> dict[str, Json] | None:
+    request, executor = attempt.request, attempt.executor
     try:
         key, run = _key(attempt, backend), run_folder(request)
-        entries = await asyncio.to_thread(cache_entries.latest, workplace.store, key)
+        entries = await asyncio.to_thread(cache_entries.latest, executor.store, key)
         if effects := _effects_key(attempt, backend):
-            last = await asyncio.to_thread(cache_entries.latest_execution, workplace.store, effects)
+            last = await asyncio.to_thread(cache_entries.latest_execution, executor.store, effects)
             entries = [entry for entry in entries if entry.origin == last]
         for entry in entries:
             # Two tasks of one run that look alike are meant to run twice.
             if entry.origin.startswith(request.run_uid) and entry.node_id != request.node_id:
                 continue
-            if await changed(entry.dependencies, workplace, backend, attempt.occasion, run):
+            if await changed(entry.dependencies, executor, backend, attempt.occasion, run):
                 continue
             if await asyncio.to_thread(_acquire_artifacts, attempt, entry):
                 attempt.cached_from, attempt.origin = entry.run_id, entry.origin
@@ -45,15 +45,15 @@ async def look_up(attempt: Attempt, backend: Backend) -> dict[str, Json] | None:
     return None
 
 
-async def note_execution(attempt: Attempt, backend: Backend) -> None:
+async def note_execution(attempt: AttemptContext, backend: Backend) -> None:
     """Call it before the task starts, which may overwrite what an earlier execution did."""
     if key := _effects_key(attempt, backend):
-        store, run = attempt.workplace.store, run_folder(attempt.request)
+        store, run = attempt.executor.store, run_folder(attempt.request)
         await asyncio.to_thread(cache_entries.note_execution, store, key, run, attempt.names.key)
 
 
-async def remember(attempt: Attempt, backend: Backend, outputs: dict[str, Json]) -> None:
-    request, workplace, dependencies = attempt.request, attempt.workplace, attempt.dependencies
+async def remember(attempt: AttemptContext, backend: Backend, outputs: dict[str, Json]) -> None:
+    request, executor, dependencies = attempt.request, attempt.executor, attempt.dependencies
     if not request.cache_key or attempt.cached_from or attempt.leftover or not attempt.cacheable:
         return
     if any(each.digest is None for each in dependencies):
@@ -70,23 +70,23 @@ async def remember(attempt: Attempt, backend: Backend, outputs: dict[str, Json])
         # If one was edited while the task ran, nobody knows which version the task saw.
         mutable = [each for each in dependencies if each.kind in _MAY_CHANGE_UNDER_A_TASK]
         key, run = _key(attempt, backend), run_folder(request)
-        if not await changed(mutable, workplace, backend, attempt.occasion, run):
-            await asyncio.to_thread(cache_entries.add, workplace.store, key, run, entry)
+        if not await changed(mutable, executor, backend, attempt.occasion, run):
+            await asyncio.to_thread(cache_entries.add, executor.store, key, run, entry)
     except Exception as error:
         log.warning("cannot cache a result", attempt=attempt.names.label, error=repr(error))
 
 
-def _key(attempt: Attempt, backend: Backend) -> str:
+def _key(attempt: AttemptContext, backend: Backend) -> str:
     return digest([attempt.request.cache_key, backend.place])
 
 
-def _effects_key(attempt: Attempt, backend: Backend) -> str | None:
+def _effects_key(attempt: AttemptContext, backend: Backend) -> str | None:
     return attempt.request.effects_key and digest([attempt.request.effects_key, backend.place])
 
 
-def _acquire_artifacts(attempt: Attempt, entry: Entry) -> bool:
+def _acquire_artifacts(attempt: AttemptContext, entry: Entry) -> bool:
     """False if one is not intact, or lies in a run's folder, where this run cannot own it."""
-    content, run = attempt.workplace.content, run_folder(attempt.request)
+    content, run = attempt.executor.content, run_folder(attempt.request)
     uris = (each["uri"] or "" for each in artifacts_in(entry.outputs))
     places = [content.locate(uri) for uri in uris if content.store.key_of(uri)]
     return all(place and content.acquire(place[0], run) for place in places)

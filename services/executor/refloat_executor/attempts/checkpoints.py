@@ -16,7 +16,7 @@ from refloat.common import aio
 from refloat.common.credentials import credentials_in
 from refloat.plan.identity import digest
 from refloat.plan.model import Task
-from refloat_executor.attempts.context import Attempt
+from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.storage.store import Store
 
 Upload: TypeAlias = Callable[[str, str], Awaitable[str]]
@@ -29,9 +29,9 @@ log = structlog.get_logger()
 
 
 class Checkpoints:
-    def __init__(self, attempt: Attempt, upload: Upload) -> None:
+    def __init__(self, attempt: AttemptContext, upload: Upload) -> None:
         self._attempt, self._upload = attempt, upload
-        self._store, self._base = attempt.workplace.store, _base(attempt)
+        self._store, self._base = attempt.executor.store, _base(attempt)
         self._fingerprint = ""
         self._saving = asyncio.Lock()
         self._ending = asyncio.Event()
@@ -77,24 +77,24 @@ class Checkpoints:
 
     async def _save_at_intervals(self) -> None:
         while True:
-            await aio.wait_briefly(self._ending, self._attempt.task.checkpoint_every or 0)
+            await aio.wait_for_event(self._ending, self._attempt.task.checkpoint_every or 0)
             if self._ending.is_set():
                 return
             await self.save()
 
 
-async def clear_checkpoints(attempt: Attempt) -> None:
+async def clear_checkpoints(attempt: AttemptContext) -> None:
     """After a success there is nothing to go on from."""
     if isinstance(attempt.request.body, Task) and attempt.task.checkpoint_every:
         with suppress(Exception):  # They only take up room.
-            await asyncio.to_thread(attempt.workplace.store.remove, _base(attempt))
+            await asyncio.to_thread(attempt.executor.store.remove, _base(attempt))
 
 
-def _base(attempt: Attempt) -> str:
+def _base(attempt: AttemptContext) -> str:
     return f"{attempt.names.folder.rpartition('/')[0]}/checkpoints/{attempt.request.identity}"
 
 
-def _basis(attempt: Attempt) -> bytes:
+def _basis(attempt: AttemptContext) -> bytes:
     """What the work in a checkpoint was made from, besides the task's identity.
 
     A new credential, image or package is the usual fix for a crash, and must not cost that work.

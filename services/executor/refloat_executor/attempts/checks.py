@@ -15,25 +15,25 @@ from refloat.common.model import Json
 from refloat.common.problems import Problem
 from refloat.protocol.attempt_names import content_named, run_folder
 from refloat.protocol.events import UNSET, Dependency
-from refloat.protocol.internal import Compilation, Premises
+from refloat.protocol.internal import Compilation, ResultsToCheck
 from refloat_executor.attempts import inputs
-from refloat_executor.attempts.context import Backend, Workplace
+from refloat_executor.attempts.context import Backend, ExecutorContext
 from refloat_executor.storage import external_artifacts, owners, uploads
 
 
-async def check(compilation: Compilation, workplace: Workplace, backend: Backend) -> None:
+async def check(compilation: Compilation, executor: ExecutorContext, backend: Backend) -> None:
     """Bring `compilation` up to date with what is there now."""
-    await asyncio.to_thread(_pin_params, compilation, workplace)
+    await asyncio.to_thread(_pin_params, compilation, executor)
     if (revising := compilation.revising) and not compilation.problems:
         premises, occasion = revising.premises, secrets.token_hex(8)
         owner = run_folder(compilation)
-        compilation.broken = Premises(
-            dependencies=await changed(premises.dependencies, workplace, backend, occasion, owner),
-            artifacts=await asyncio.to_thread(_damaged, premises.artifacts, workplace),
+        compilation.broken = ResultsToCheck(
+            dependencies=await changed(premises.dependencies, executor, backend, occasion, owner),
+            artifacts=await asyncio.to_thread(_damaged, premises.artifacts, executor),
         )
-        revising.premises = Premises()
+        revising.premises = ResultsToCheck()
         # In a new terminal a variable is easily forgotten, and a good result would be replaced.
-        for each in compilation.broken.dependencies if workplace.embedded else ():
+        for each in compilation.broken.dependencies if executor.embedded else ():
             if each.kind == "variable" and await backend.digest_of(each, occasion) == UNSET:
                 message = f"{each.name} was set when the run's steps ran, and is not set now"
                 fix = f"Set it again. To do without it, set it to nothing: {each.name}="
@@ -42,7 +42,7 @@ async def check(compilation: Compilation, workplace: Workplace, backend: Backend
 
 async def changed(
     dependencies: Iterable[Dependency],
-    workplace: Workplace,
+    executor: ExecutorContext,
     backend: Backend,
     occasion: str,
     owner: str,
@@ -53,9 +53,9 @@ async def changed(
         if dependency.kind != "input":
             return await backend.digest_of(dependency, occasion)
         if external_artifacts.is_in_bucket(dependency.name):
-            return await inputs.bucket_version(workplace, dependency.name)
+            return await inputs.bucket_version(executor, dependency.name)
         with suppress(Exception):
-            return (await asyncio.to_thread(workplace.importer.bring, dependency.name, owner))[1]
+            return (await asyncio.to_thread(executor.importer.bring, dependency.name, owner))[1]
         return None
 
     dependencies = list(dependencies)
@@ -64,23 +64,23 @@ async def changed(
     return [each for each in dependencies if each.digest is None or now[each] != each.digest]
 
 
-def _damaged(uris: list[str], workplace: Workplace) -> list[str]:
-    content = workplace.content
+def _damaged(uris: list[str], executor: ExecutorContext) -> list[str]:
+    content = executor.content
     # Content in another store is out of this executor's reach, and so as good as missing.
     ours = (uri for uri in uris if content.store.key_of(uri) or content_named(uri))
     return [uri for uri in ours if not content.store.key_of(uri) or not content.holds(uri)]
 
 
-def _pin_params(compilation: Compilation, workplace: Workplace) -> None:
+def _pin_params(compilation: Compilation, executor: ExecutorContext) -> None:
     owner = run_folder(compilation)
     for name in compilation.plan.path_params if compilation.plan else ():
         for artifact in artifacts_in(compilation.params.get(name)):
             given = artifact.get("source") or artifact["uri"]
             try:
-                _pin(artifact, compilation, workplace)
+                _pin(artifact, compilation, executor)
             except Exception as error:  # Each fsspec store has errors of its own.
                 message, fix = inputs.describe(error)
-                if isinstance(error, FileNotFoundError) and not workplace.embedded:
+                if isinstance(error, FileNotFoundError) and not executor.embedded:
                     fix += " A relative path is uploaded from your machine."
                 problem = Problem(
                     path=f"params.{name}", message=f"cannot read {given}: {message}", fix=fix
@@ -89,22 +89,22 @@ def _pin_params(compilation: Compilation, workplace: Workplace) -> None:
     # An artifact lives as long as any run that was given it, as a path or as text.
     for digest in set(content_named(json.dumps(compilation.params))):
         with suppress(OSError):  # The first task that reads it tells what is wrong with the store.
-            owners.acquire(workplace.store, owner, digest)
-            uploads.forget(workplace.store, digest)
+            owners.acquire(executor.store, owner, digest)
+            uploads.forget(executor.store, digest)
 
 
-def _pin(artifact: Json, compilation: Compilation, workplace: Workplace) -> None:
-    content, owner, uri = workplace.content, run_folder(compilation), artifact["uri"] or ""
+def _pin(artifact: Json, compilation: Compilation, executor: ExecutorContext) -> None:
+    content, owner, uri = executor.content, run_folder(compilation), artifact["uri"] or ""
     source = artifact.get("source") or uri
     path, pinned = external_artifacts.local_path(source), content.locate(uri)
     is_in_store = content.store.key_of(source) is not None
     assert compilation.plan is not None
-    is_readable = path is not None and inputs.can_read(workplace, source, compilation.plan)
+    is_readable = path is not None and inputs.can_read(executor, source, compilation.plan)
     # A retry takes the data as it is now. If the original is gone, the run's copy serves.
     if pinned and (is_in_store or not (path and is_readable and path.exists())):
         if not content.acquire(pinned[0], owner):
             raise FileNotFoundError(2, "it is not in the store any more, or is damaged")
     elif is_in_store or (
-        path and is_readable and (path.exists() or workplace.settings.backend == "process")
+        path and is_readable and (path.exists() or executor.settings.backend == "process")
     ):
-        artifact |= {"uri": workplace.importer.bring(source, owner)[0], "source": source}
+        artifact |= {"uri": executor.importer.bring(source, owner)[0], "source": source}

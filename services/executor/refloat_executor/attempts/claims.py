@@ -12,8 +12,8 @@ from nats.errors import NoRespondersError
 from nats.js.errors import KeyNotFoundError
 
 from refloat.bus.claims import Claim, Claims, Holder
-from refloat.bus.connection import Bus, persist
-from refloat.common.pids import born, is_running
+from refloat.bus.connection import Bus, retry_bus_call
+from refloat.common.pids import is_running, start_time
 
 _SILENT_FOR: Final = 8
 """How long a holder on another machine must not answer before it counts as dead."""
@@ -29,21 +29,23 @@ def lease_key(executor_id: str) -> str:
 
 
 @dataclass
-class Grant:
+class ClaimResult:
     action: Literal["run", "resume", "adopt", "drop", "later"]
     claim: Claim
 
 
-class Custody:
+class ClaimManager:
     def __init__(self, bus: Bus, executor_id: str) -> None:
         self.claims = Claims(bus)
         self._bus = bus
         pid = os.getpid()
-        self._me = Holder(executor=executor_id, host=socket.gethostname(), pid=pid, born=born(pid))
+        self._me = Holder(
+            executor=executor_id, host=socket.gethostname(), pid=pid, born=start_time(pid)
+        )
         self._silent: dict[str, tuple[tuple[int, int], float]] = {}
         """For each holder that does not answer: the circumstances, and since when."""
 
-    async def acquire(self, key: str) -> Grant:
+    async def acquire(self, key: str) -> ClaimResult:
         """Claim an attempt that this executor is not running at present."""
         token = secrets.token_hex(8)
         replaced: Claim | None = None
@@ -57,16 +59,16 @@ class Custody:
             mine = {"state": "held", "holder": self._me, "token": token}
             return (claim or Claim(state="held")).model_copy(update=mine)
 
-        claim = await persist(lambda: self.claims.change(key, take, new=True))
+        claim = await retry_bus_call(lambda: self.claims.change(key, take, new=True))
         if claim and claim.state == "held" and claim.token != token and await self._is_gone(claim):
             orphan = claim
-            claim = await persist(lambda: self.claims.change(key, take))
+            claim = await retry_bus_call(lambda: self.claims.change(key, take))
         assert claim is not None
         if claim.token != token:
-            return Grant("drop" if claim.state in ("done", "withdrawn") else "later", claim)
+            return ClaimResult("drop" if claim.state in ("done", "withdrawn") else "later", claim)
         if replaced is None:
-            return Grant("run", claim)
-        return Grant("resume" if replaced.state == "parked" else "adopt", claim)
+            return ClaimResult("run", claim)
+        return ClaimResult("resume" if replaced.state == "parked" else "adopt", claim)
 
     async def let_go(self, key: str, mine: Claim, **changes: object) -> Claim | None:
         """Give up a claim, so that the next executor to get the attempt takes it at once."""
@@ -76,7 +78,7 @@ class Custody:
                 return None
             return claim.model_copy(update={"holder": None, "token": "", **changes})
 
-        return await persist(lambda: self.claims.change(key, release))
+        return await retry_bus_call(lambda: self.claims.change(key, release))
 
     async def _is_gone(self, claim: Claim) -> bool:
         holder = claim.holder
@@ -92,7 +94,7 @@ class Custody:
         if unheard and holder.host == self._me.host and not is_running(holder.pid, holder.born):
             return True
         asked_at = time.monotonic()
-        renewal = await persist(lambda: self._last_renewal(holder.executor))
+        renewal = await retry_bus_call(lambda: self._last_renewal(holder.executor))
         # After a server restart everyone is silent for a while, so the count starts again.
         circumstances = (self._bus.reconnects, renewal)
         before, since = self._silent.get(holder.executor, (None, 0.0))

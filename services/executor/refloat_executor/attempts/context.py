@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 import structlog
 from pydantic_core import to_json
 
-from refloat.bus.connection import Bus, persist
+from refloat.bus.connection import Bus, retry_bus_call
 from refloat.bus.discovery import Finding
 from refloat.common import telemetry
 from refloat.common.model import Json, utc_now
@@ -29,15 +29,15 @@ from refloat.protocol import bundles
 from refloat.protocol.attempt_names import attempt_names, run_folder
 from refloat.protocol.events import Dependency, Facts, Leftover, NodeEvent, NodeStarted, NodeWaiting
 from refloat.protocol.internal import AttemptRequest, Compilation, NodeUnblocked
-from refloat.validation.tasks import Inspector
-from refloat_executor.attempts.outputs import Collector
+from refloat.validation.tasks import Validator
+from refloat_executor.attempts.outputs import OutputCollector
 from refloat_executor.failures import Failed, facts
 from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import Meter
 from refloat_executor.metrics.primary import reports_metrics
 from refloat_executor.render import Launch, outputs_place, render
 from refloat_executor.slots import Slots
-from refloat_executor.storage.content import Content, fetch_artifact
+from refloat_executor.storage.content import ContentStore, fetch_artifact
 from refloat_executor.storage.external_artifacts import Importer
 from refloat_executor.storage.store import Store
 
@@ -74,11 +74,11 @@ class Backend(Protocol):
     outlives_executor: bool
     """Whether another executor can adopt what this one leaves running."""
 
-    async def open(self, workplace: "Workplace") -> None: ...
+    async def open(self, executor: "ExecutorContext") -> None: ...
 
     async def close(self) -> None: ...
 
-    def execution(self, attempt: "Attempt") -> Execution: ...
+    def execution(self, attempt: "AttemptContext") -> Execution: ...
 
     async def discard(self, folder: Path) -> None:
         """Remove an attempt's folder."""
@@ -101,7 +101,7 @@ class Backend(Protocol):
 
 
 @dataclass
-class Workplace:
+class ExecutorContext:
     """What the attempts of one executor share."""
 
     executor_id: str
@@ -125,8 +125,8 @@ class Workplace:
         return self.settings.home / "attempts"
 
     @cached_property
-    def content(self) -> Content:
-        return Content(self.store)
+    def content(self) -> ContentStore:
+        return ContentStore(self.store)
 
     @cached_property
     def importer(self) -> Importer:
@@ -142,20 +142,22 @@ class Workplace:
     async def bundle(self, run_id: str, digest: str) -> bundles.Files:
         files = self._bundles.pop(digest, None)
         if files is None:
-            files = bundles.load(await persist(lambda: self.bus.get_blob(f"{run_id}/{digest}")))
+            files = bundles.load(
+                await retry_bus_call(lambda: self.bus.get_blob(f"{run_id}/{digest}"))
+            )
         self._bundles[digest] = files
         if len(self._bundles) > _BUNDLES_KEPT:
             self._bundles.popitem(last=False)
         return files
 
 
-class Attempt:
-    def __init__(self, workplace: Workplace, request: AttemptRequest, slot: object) -> None:
+class AttemptContext:
+    def __init__(self, executor: ExecutorContext, request: AttemptRequest, slot: object) -> None:
         if not reports_metrics(request):
             request.collector = None
-        self.workplace, self.request = workplace, request
+        self.executor, self.request = executor, request
         self.names = attempt_names(request)
-        self.folder = workplace.folder(request)
+        self.folder = executor.folder(request)
         self.log = self.folder / "log"
         self.about: dict[str, Any] = {
             name: getattr(request, name) for name in ("run_id", "run_uid", "node_id", "attempt")
@@ -205,9 +207,9 @@ class Attempt:
     def shown_manifest(self) -> bytes:
         return to_json(self.mask.json(self.manifest))
 
-    def inspect(self, inspector: Inspector, *, on_cluster: bool) -> None:
+    def inspect(self, validator: Validator, *, on_cluster: bool) -> None:
         """Raises Failed if a value that has only now arrived rules the attempt out."""
-        found = inspector.inspect(self.request.body, self.request.inputs)
+        found = validator.inspect(self.request.body, self.request.inputs)
         forbidden = found.forbidden if on_cluster else []
         for reason, problems in (("InvalidSpec", found.invalid), ("NotAllowed", forbidden)):
             if problems:
@@ -215,12 +217,12 @@ class Attempt:
                 raise Failed(facts("prepare", reason, message, fix=problems[0].fix))
 
     def render(self, root: str) -> Launch:
-        return render(self.request, root, self.workplace.store.key_of)
+        return render(self.request, root, self.executor.store.key_of)
 
     async def write_files(self, launch: Launch) -> None:
         """Put the pipeline's files and the task's script in the attempt's folder."""
         if self.task.files:
-            files = await self.workplace.bundle(self.request.run_id, self.task.files)
+            files = await self.executor.bundle(self.request.run_id, self.task.files)
             await asyncio.to_thread(bundles.unpack, files, self.folder / "work")
         if self.task.script is not None:
             bundles.unpack({launch.script: launch.script_text}, self.folder)
@@ -229,7 +231,7 @@ class Attempt:
     async def fetch(self, uri: str, place: str) -> Path:
         """Copy an artifact into the attempt's folder."""
         shutil.rmtree(self.folder / place, ignore_errors=True)  # From a try that broke off.
-        await asyncio.to_thread(fetch_artifact, self.workplace.content, uri, self.folder / place)
+        await asyncio.to_thread(fetch_artifact, self.executor.content, uri, self.folder / place)
         return self.folder / place
 
     async def collect(self, root: str) -> dict[str, Json]:
@@ -254,13 +256,13 @@ class Attempt:
             return bool(self.task.outputs or os.listdir(self.folder / "outputs"))  # noqa: PTH208
         return False
 
-    def _collector(self, root: str) -> Collector:
-        return Collector(
+    def _collector(self, root: str) -> OutputCollector:
+        return OutputCollector(
             self.task,
             self.folder,
             root,
             f"{root}/{outputs_place(self.request)}",
-            self.workplace.content,
+            self.executor.content,
             run_folder(self.request),
             in_pod=root != str(self.folder),
             mask=self.mask,
@@ -276,22 +278,22 @@ class Attempt:
         """Without `report_start`, the scheduler learns of it from the outcome."""
         await self.unblocked()
         self.started_at = at
-        self.workplace.slots.take(self._slot)
+        self.executor.slots.take(self._slot)
         if self.scheduled_at:
             waited = max((at - self.scheduled_at).total_seconds(), 0)
-            telemetry.note("dispatch_seconds", waited, backend=self.workplace.settings.backend)
+            telemetry.note("dispatch_seconds", waited, backend=self.executor.settings.backend)
 
     async def report_start(self) -> None:
         assert self.started_at is not None
         log.info("attempt started", attempt=self.request.attempt)
-        executor = self.workplace.executor_id
+        executor = self.executor.executor_id
         await self.report(
             NodeStarted(**self.about, started_at=self.started_at, executor=executor), "started"
         )
 
     async def wait(self, reason: Facts) -> None:
         """Say what holds the attempt up. Meanwhile it holds no slot."""
-        self.workplace.slots.release(self._slot)
+        self.executor.slots.release(self._slot)
         if reason != self.waiting_for:
             self.waiting_for = reason
             await self.report(NodeWaiting(**self.about, observed_at=utc_now(), facts=reason))
@@ -300,12 +302,12 @@ class Attempt:
         if self.waiting_for is not None:
             self.waiting_for = None
             if self.started_at:
-                self.workplace.slots.take(self._slot)
+                self.executor.slots.take(self._slot)
             await self.report(NodeUnblocked(**self.about, observed_at=utc_now()))
 
     async def regain_slot(self) -> None:
-        await self.workplace.slots.ask(self._slot).wait()
+        await self.executor.slots.ask(self._slot).wait()
 
     async def report(self, event: NodeEvent, once_as: str | None = None) -> None:
         message_id = once_as and f"{self.names.key}.{once_as}"
-        await persist(lambda: self.workplace.bus.report(event, message_id))
+        await retry_bus_call(lambda: self.executor.bus.report(event, message_id))

@@ -12,7 +12,7 @@ from refloat.common.problems import Invalid
 from refloat.plan.model import Task
 from refloat.protocol.attempt_names import run_folder
 from refloat.protocol.events import Dependency
-from refloat_executor.attempts.context import Attempt, Workplace
+from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.failures import Failed, facts
 from refloat_executor.storage import external_artifacts, owners
 
@@ -20,16 +20,16 @@ _VERSION_TIMEOUT: Final = 30
 _PERMANENT: Final = (FileNotFoundError, PermissionError, ImportError, Invalid)
 
 
-async def prepare_inputs(attempt: Attempt) -> None:
+async def prepare_inputs(attempt: AttemptContext) -> None:
     """Raises Failed if the task reads an artifact's path, and the artifact cannot be had."""
     body, inputs = attempt.request.body, attempt.request.inputs
     foreign: dict[str, None] = {}
     for name in body.artifacts:
         for artifact in artifacts_in(inputs.get(name)):
             uri = artifact["uri"]
-            if place := attempt.workplace.content.locate(uri or ""):
+            if place := attempt.executor.content.locate(uri or ""):
                 foreign[place[0]] = None
-            elif uri and (key := attempt.workplace.store.key_of(uri)):
+            elif uri and (key := attempt.executor.store.key_of(uri)):
                 # It lies in another run's folder, which goes when that run is deleted.
                 if not key.startswith(f"{run_folder(attempt.request)}/"):
                     with suppress(FileNotFoundError):  # Fetching it tells that it is missing.
@@ -41,22 +41,22 @@ async def prepare_inputs(attempt: Attempt) -> None:
         await asyncio.to_thread(_acquire, attempt, list(foreign))
 
 
-def _acquire(attempt: Attempt, digests: list[str]) -> None:
+def _acquire(attempt: AttemptContext, digests: list[str]) -> None:
     """An importer may name another run's artifact, which must then live as long as this run."""
     for digest in digests:
-        owners.acquire(attempt.workplace.store, run_folder(attempt.request), digest)
+        owners.acquire(attempt.executor.store, run_folder(attempt.request), digest)
 
 
-async def _prepare_external(attempt: Attempt, artifact: Json, is_needed: bool) -> None:
-    workplace, uri, version = attempt.workplace, str(artifact["uri"]), None
+async def _prepare_external(attempt: AttemptContext, artifact: Json, is_needed: bool) -> None:
+    executor, uri, version = attempt.executor, str(artifact["uri"]), None
     if is_needed and uri.startswith("oci://"):  # KFP would unpack it, and the task expects that.
         raise _unavailable(uri, Invalid("Refloat cannot unpack an image", "Import from a bucket."))
     if path := external_artifacts.local_path(uri):
         artifact["uri"] = str(path)  # To an SDK, only a bare path is a local one.
         is_ours = isinstance(attempt.request.body, Task) and can_read(
-            workplace, uri, attempt.request.body
+            executor, uri, attempt.request.body
         )
-        is_copied = is_ours and (path.exists() or (is_needed and _runs_here(workplace)))
+        is_copied = is_ours and (path.exists() or (is_needed and _runs_here(executor)))
     else:
         is_copied = is_needed and external_artifacts.is_in_bucket(uri)
     if is_copied:
@@ -65,17 +65,17 @@ async def _prepare_external(attempt: Attempt, artifact: Json, is_needed: bool) -
         except Exception as error:  # Each fsspec store has errors of its own.
             raise _unavailable(uri, error) from None
     elif external_artifacts.is_in_bucket(uri):
-        version = await bucket_version(workplace, uri)
+        version = await bucket_version(executor, uri)
     attempt.dependencies.append(Dependency(kind="input", name=uri, digest=version))
 
 
-async def _bring(attempt: Attempt, uri: str) -> tuple[str, str]:
-    workplace = attempt.workplace
-    async with workplace.importing.setdefault(uri, asyncio.Lock()):
-        return await asyncio.to_thread(workplace.importer.bring, uri, run_folder(attempt.request))
+async def _bring(attempt: AttemptContext, uri: str) -> tuple[str, str]:
+    executor = attempt.executor
+    async with executor.importing.setdefault(uri, asyncio.Lock()):
+        return await asyncio.to_thread(executor.importer.bring, uri, run_folder(attempt.request))
 
 
-async def bucket_version(workplace: Workplace, uri: str) -> str | None:
+async def bucket_version(executor: ExecutorContext, uri: str) -> str | None:
     """None if the executor cannot see it. The task may have a way to it that the executor lacks."""
 
     def look() -> str | None:
@@ -84,26 +84,26 @@ async def bucket_version(workplace: Workplace, uri: str) -> str | None:
         return None
 
     with suppress(TimeoutError):
-        async with workplace.asking_buckets, asyncio.timeout(_VERSION_TIMEOUT):
+        async with executor.asking_buckets, asyncio.timeout(_VERSION_TIMEOUT):
             return await asyncio.to_thread(look)
     return None
 
 
-def can_read(workplace: Workplace, uri: str, users: Model) -> bool:
+def can_read(executor: ExecutorContext, uri: str, users: Model) -> bool:
     """Whether a local path means a file of the executor's machine to the tasks in `users`.
 
     To a pod it does only if the executor is the user's own command, and no volume is mounted
     there. A deployed executor must not hand its own files, such as its token, to pods.
     """
-    if _runs_here(workplace):
+    if _runs_here(executor):
         return True
     mounts = re.findall(r'"mountPath":\s*"([^"]+)"', users.model_dump_json())
     path = f"{external_artifacts.local_path(uri)}/"
-    return workplace.embedded and not any(path.startswith(posixpath.join(m, "")) for m in mounts)
+    return executor.embedded and not any(path.startswith(posixpath.join(m, "")) for m in mounts)
 
 
-def _runs_here(workplace: Workplace) -> bool:
-    return workplace.settings.backend == "process"
+def _runs_here(executor: ExecutorContext) -> bool:
+    return executor.settings.backend == "process"
 
 
 def describe(error: Exception) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from typing import Final
 from refloat.common import limits
 from refloat.common.regex import occurs
 from refloat.protocol.events import Facts
-from refloat_executor.attempts.context import Attempt
+from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.storage.disk import read_piece
 
 _SEARCHED: Final = 4 * limits.MIB
@@ -16,8 +16,8 @@ _EXCEPTION: Final = re.compile(r"(?m)^  File \".*\n(?:  .*\n)*([A-Za-z_][\w.]*(?
 """The line that ends a Python traceback."""
 
 
-def add_log_evidence(found: Facts, attempt: Attempt) -> None:
-    rules = attempt.workplace.config.current.rules
+def add_log_evidence(found: Facts, attempt: AttemptContext) -> None:
+    rules = attempt.executor.config.current.rules
     patterns = dict.fromkeys([*attempt.request.log_patterns, *(r.log for r in rules if r.log)])
     start = max(attempt.log.stat().st_size - _SEARCHED, 0)
     text = read_piece(attempt.log, start, _SEARCHED).decode(errors="replace")

@@ -8,7 +8,7 @@ from refloat.common import aio
 from refloat.plan.search import Measures
 from refloat.protocol.events import Facts
 from refloat.protocol.internal import NodeMeasured
-from refloat_executor.attempts.context import Attempt, Execution
+from refloat_executor.attempts.context import AttemptContext, Execution
 from refloat_executor.failures import facts
 from refloat_executor.metrics.meter import Meter
 
@@ -16,7 +16,7 @@ _EVERY: Final = 0.25
 
 
 class Measuring:
-    def __init__(self, attempt: Attempt, meter: Meter, execution: Execution) -> None:
+    def __init__(self, attempt: AttemptContext, meter: Meter, execution: Execution) -> None:
         self._attempt, self._meter, self._execution = attempt, meter, execution
         self._over = asyncio.Event()
         self._live = asyncio.create_task(self._report()) if meter.collector.live else None
@@ -39,12 +39,12 @@ class Measuring:
         self._over.set()
         if self._live:
             await asyncio.wait([self._live], timeout=10)
-            await aio.end(self._live)
+            await aio.cancel_and_wait(self._live)
 
     async def _report(self) -> None:
         sent = 0
         while not self._over.is_set():
-            await aio.wait_briefly(
+            await aio.wait_for_event(
                 self._over,
                 _EVERY * (8 if self._meter.collector.path and self._attempt.launched else 1),
             )

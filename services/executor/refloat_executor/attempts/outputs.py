@@ -21,7 +21,7 @@ from refloat.protocol.internal import Member
 from refloat_executor.failures import Failed, facts
 from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import MOUNTED
-from refloat_executor.storage.content import Content
+from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.owners import CONTENT
 
 _MOST_SALVAGED: Final = 100
@@ -40,7 +40,7 @@ class _Unstored:
 
 
 @dataclass
-class Collector:
+class OutputCollector:
     task: Task
     folder: Path
     """The attempt's folder here."""
@@ -48,7 +48,7 @@ class Collector:
     """Where the task saw that folder."""
     seen_at: str
     """Where the task saw its outputs folder."""
-    content: Content
+    content: ContentStore
     owner: str
     in_pod: bool = False
     mask: Mask | None = None

@@ -14,14 +14,14 @@ from nats.aio.msg import Msg
 from nats.errors import ConnectionClosedError
 
 from refloat.bus.claims import Claim
-from refloat.bus.connection import BUS_ERRORS, give_back, persist
+from refloat.bus.connection import BUS_ERRORS, nak, retry_bus_call
 from refloat.common import aio
 from refloat.common.model import Json, utc_now
 from refloat.protocol.events import AttemptEnded, Facts, NodeFailed, NodeSucceeded, Stage
 from refloat_executor.attempts import cache
 from refloat_executor.attempts.checkpoints import clear_checkpoints
-from refloat_executor.attempts.claims import Custody, Grant
-from refloat_executor.attempts.context import Attempt, Backend
+from refloat_executor.attempts.claims import ClaimManager, ClaimResult
+from refloat_executor.attempts.context import AttemptContext, Backend
 from refloat_executor.attempts.inputs import prepare_inputs
 from refloat_executor.attempts.leaks import leak_in, masked
 from refloat_executor.attempts.log_evidence import add_log_evidence
@@ -34,11 +34,13 @@ Order: TypeAlias = Literal["stop", "interrupt", "leave", "forget"]
 log = structlog.get_logger()
 
 
-class Job:
-    def __init__(self, message: Msg, attempt: Attempt, backend: Backend, custody: Custody) -> None:
+class AttemptRunner:
+    def __init__(
+        self, message: Msg, attempt: AttemptContext, backend: Backend, claim_manager: ClaimManager
+    ) -> None:
         self.message, self.attempt = message, attempt
         self.claim: Claim | None = None
-        self._backend, self._custody = backend, custody
+        self._backend, self._claim_manager = backend, claim_manager
         self._key = attempt.names.key
         self._measuring: Measuring | None = None
         self._execution = backend.execution(attempt)
@@ -50,16 +52,16 @@ class Job:
 
     async def check_claim(self) -> None:
         """Look for what may have been missed while this executor was cut off or paused."""
-        if self.claim and (current := await self._custody.claims.get(self._key)):
+        if self.claim and (current := await self._claim_manager.claims.get(self._key)):
             if current.token != self.claim.token:
                 self.order("forget")
             elif current.stop:
                 self.order("stop")
 
     async def run(self) -> None:
-        grant = await self._custody.acquire(self._key)
+        grant = await self._claim_manager.acquire(self._key)
         if grant.action == "later":
-            await give_back(self.message, 1)
+            await nak(self.message, 1)
             return
         if grant.action != "drop":
             self.claim = grant.claim
@@ -72,11 +74,11 @@ class Job:
                 if self._measuring:
                     await self._measuring.close()
                 await self._execution.close()
-            await persist(lambda: self._custody.claims.finish(self._key))
+            await retry_bus_call(lambda: self._claim_manager.claims.finish(self._key))
         with suppress(*BUS_ERRORS):
             await self.message.ack()
 
-    async def _see_through(self, grant: Grant) -> bool:
+    async def _see_through(self, grant: ClaimResult) -> bool:
         """True if the attempt has ended and its outcome is reported."""
         attempt = self.attempt
         self._measuring = (
@@ -127,7 +129,7 @@ class Job:
         await self._backend.discard(self.attempt.folder)
         return True
 
-    async def _execute(self, grant: Grant) -> dict[str, Json] | None:
+    async def _execute(self, grant: ClaimResult) -> dict[str, Json] | None:
         """The attempt's outputs, or None if an order came first."""
         if grant.claim.stop:
             self.order("stop")
@@ -143,10 +145,10 @@ class Job:
             if running.done() or self.attempt.finished_at is not None:
                 return await running
         finally:
-            await aio.end(running)
+            await aio.cancel_and_wait(running)
         return None
 
-    async def _work(self, grant: Grant) -> dict[str, Json]:
+    async def _work(self, grant: ClaimResult) -> dict[str, Json]:
         if grant.action == "run" and self.attempt.request.use_cache:
             outputs = await cache.look_up(self.attempt, self._backend)
             if outputs is not None:
@@ -161,25 +163,25 @@ class Job:
 
     async def _park(self, claim: Claim, blocked: Blocked) -> None:
         launched = self.attempt.launched
-        parked = await self._custody.let_go(self._key, claim, state="parked", launched=launched)
+        parked = await self._claim_manager.let_go(
+            self._key, claim, state="parked", launched=launched
+        )
         await self.attempt.wait(blocked.facts)
         await self._backend.discard(self.attempt.folder)
         delay = min(0.5 * self.message.metadata.num_delivered, 5) * random.uniform(0.8, 1.2)
-        await give_back(
-            self.message, 0 if parked and parked.stop else max(delay, blocked.retry_after)
-        )
+        await nak(self.message, 0 if parked and parked.stop else max(delay, blocked.retry_after))
 
     async def _walk_away(self, claim: Claim) -> None:
         if not self._backend.outlives_executor:
             await self._execution.remove()
-        await self._custody.let_go(self._key, claim)
-        await give_back(self.message)
+        await self._claim_manager.let_go(self._key, claim)
+        await nak(self.message)
 
     async def _conclude(self, outcome: dict[str, Json] | Facts) -> AttemptEnded:
         attempt = self.attempt
         ending: dict[str, Any] = {
             "measures": attempt.measures,
-            "executor": attempt.workplace.executor_id,
+            "executor": attempt.executor.executor_id,
             "started_at": attempt.started_at,
             "finished_at": attempt.finished_at or utc_now(),
             "dependencies": list(dict.fromkeys(attempt.dependencies)),
@@ -226,7 +228,7 @@ class Job:
 
     async def _store_records(self, *, has_log: bool) -> None:
         attempt = self.attempt
-        store, folder = attempt.workplace.store, attempt.names.folder
+        store, folder = attempt.executor.store, attempt.names.folder
         if has_log:
             await asyncio.to_thread(store.take, attempt.log, f"{folder}/log")
         if attempt.manifest:

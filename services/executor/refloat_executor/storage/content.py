@@ -27,7 +27,7 @@ class Damaged(Exception):
     """Content is missing from the store, or is not what was put there."""
 
 
-class Content:
+class ContentStore:
     def __init__(self, store: Store) -> None:
         self.store = store
 
@@ -144,7 +144,7 @@ class Content:
         self.store.write(owners.listing_key(digest), json.dumps(stored).encode())
 
 
-def fetch_artifact(content: Content, uri: str, to: Path) -> None:
+def fetch_artifact(content: ContentStore, uri: str, to: Path) -> None:
     """Copy an attempt's input to its place. Raises Failed if it is missing or damaged."""
     try:
         if place := content.locate(uri):

@@ -17,7 +17,7 @@ from refloat.plan.identity import digest
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.file_trees import Tree, list_tree
 from refloat_executor.storage import disk
-from refloat_executor.storage.content import Content
+from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.store import versions
 
 _PROTOCOLS: Final = {"s3": "s3", "minio": "s3", "gs": "gs"}
@@ -39,7 +39,7 @@ def bucket_version(uri: str) -> str:
 class Importer:
     """Copies external artifacts into the content store, unless they are there unchanged."""
 
-    def __init__(self, content: Content, home: Path) -> None:
+    def __init__(self, content: ContentStore, home: Path) -> None:
         self._content, self._folder = content, home / "imports"
 
     def bring(self, uri: str, owner: str) -> tuple[str, str]:

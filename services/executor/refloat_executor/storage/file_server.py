@@ -14,14 +14,14 @@ from refloat.common import limits
 from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.internal import FileRequest, Member
-from refloat_executor.storage.content import Content, Damaged
+from refloat_executor.storage.content import ContentStore, Damaged
 from refloat_executor.storage.disk import read_piece
 from refloat_executor.storage.owners import CONTENT
 
 PIECE: Final = 384 * limits.KIB
 
 
-async def serve(request: FileRequest, content: Content, folder: Path) -> Response:
+async def serve(request: FileRequest, content: ContentStore, folder: Path) -> Response:
     """`folder` is where the attempt would be if it were running here."""
     try:
         return Response(await asyncio.to_thread(_read, request, content, folder))
@@ -35,7 +35,7 @@ async def serve(request: FileRequest, content: Content, folder: Path) -> Respons
         return Response(f"cannot read the store: {error}".encode(), headers={ERROR_HEADER: "store"})
 
 
-def _read(request: FileRequest, content: Content, folder: Path) -> bytes:
+def _read(request: FileRequest, content: ContentStore, folder: Path) -> bytes:
     store, base = content.store, attempt_names(request).folder
     if request.uri is None:
         with suppress(FileNotFoundError):
@@ -56,7 +56,7 @@ def _read(request: FileRequest, content: Content, folder: Path) -> bytes:
 
 
 @lru_cache(8)
-def _shown(content: Content, digest: str, name: str) -> tuple[str, list[Member]]:
+def _shown(content: ContentStore, digest: str, name: str) -> tuple[str, list[Member]]:
     """The key of what a download gives, and its entries. A download asks for this for each piece.
 
     That is the named entry, unless other files were stored beside it. Then it is a folder of all.

@@ -17,14 +17,14 @@ from refloat.protocol.bundles import inner_path
 from refloat.protocol.file_trees import list_tree
 from refloat.protocol.internal import Upload
 from refloat_executor.storage import owners
-from refloat_executor.storage.content import Content
+from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.store import Store
 
 _UPLOADS: Final = f"{PROJECT}/uploads"
 _KEPT: Final = 86_400
 
 
-def receive(upload: Upload, content: Content, home: Path) -> str:
+def receive(upload: Upload, content: ContentStore, home: Path) -> str:
     """Gives the URI of the content after the last request, and nothing before it."""
     spool = home / "uploads" / upload.id
     for piece in upload.pieces:

@@ -25,7 +25,7 @@ async def get_log(
     offset: Annotated[int, Query(ge=0, le=2**62, description="In bytes, to read on.")] = 0,
 ) -> Response:
     """What an attempt has printed."""
-    run = (await context.shelf.story(run_id)).run
+    run = (await context.run_cache.details(run_id)).run
     number = find_attempt(run, node, attempt).number
     chunks = downloads.read_record(context.bus, run, node, number, offset)
     return StreamingResponse(await _begun(chunks), media_type="text/plain")
@@ -36,7 +36,7 @@ async def get_manifest(
     context: Ctx, run_id: str, node: str, attempt: int | None = None
 ) -> Response:
     """The pod or the resource of an attempt, as it was sent to the cluster."""
-    run = (await context.shelf.story(run_id)).run
+    run = (await context.run_cache.details(run_id)).run
     number = find_attempt(run, node, attempt).number
     chunks = downloads.read_record(context.bus, run, node, number, record="manifest")
     if not (data := b"".join([chunk async for chunk in chunks])):
@@ -60,7 +60,7 @@ async def download_output(
     attempt: Annotated[int | None, Query(description="What this failed attempt wrote.")] = None,
 ) -> Response:
     """An output as a file. A folder, or a list of paths, comes as a tar archive."""
-    run = (await context.shelf.story(run_id)).run
+    run = (await context.run_cache.details(run_id)).run
     value = downloads.find_output(run, node, name, attempt)
     entries = [entry async for entry in downloads.entries_of(context.bus, run, value)]
     stem, is_file = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII), entries[0][0].size is not None

@@ -51,14 +51,14 @@ class Form(Model):
 @router.post("/form")
 async def describe_form(context: Ctx, draft: Draft) -> Form:
     # In embedded mode the scheduler has the gateway's own settings.
-    default = context.settings.backend if context.attend else context.settings.chosen_backend
+    default = context.settings.backend if context.own_run else context.settings.chosen_backend
     backend = draft.backend or default
     code = Code(source="", files={}, pipelines={})
     stored: dict[str, Json] = {}
     unread: dict[str, Json] = {}
     if draft.run_id is not None:
-        story = await context.shelf.story(draft.run_id)
-        run, last = story.run, story.submission
+        details = await context.run_cache.details(draft.run_id)
+        run, last = details.run, details.submission
         code = Code(source=last.source, files=last.files, pipelines=last.pipelines)
         backend = run.backend
         stored, unread = ({}, last.params) if run.state == "rejected" else (run.params, {})

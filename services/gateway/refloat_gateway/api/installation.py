@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request
 
-from refloat.bus.discovery import Finding, absence, any_replica
+from refloat.bus.discovery import Finding, any_replica, not_running_message
 from refloat.common.model import Json, Model
 from refloat.plan.model import Backend
 from refloat.service.doctor import dead_letters, examine
@@ -41,4 +41,6 @@ async def redeem_ticket(request: Request) -> str:
 async def list_absences(context: Ctx, backend: Backend) -> list[str]:
     """Of the services that any run on this back end needs."""
     roles = ("scheduler", "compiler", "retry", f"executor.{backend}")
-    return [absence(role) for role in roles if await any_replica(context.bus, role) is None]
+    return [
+        not_running_message(role) for role in roles if await any_replica(context.bus, role) is None
+    ]

@@ -8,12 +8,12 @@ from fastapi import APIRouter, Header, Query
 from pydantic_core import to_json
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
-from refloat.bus.run_index import Index
+from refloat.bus.run_index import RunIndex
 from refloat.common.model import Model
 from refloat.plan.search import Objective, Trial
 from refloat.protocol import events
 from refloat.runs import leaderboards
-from refloat.runs.models import NodeState, Run, RunState, RunSummary, find_node
+from refloat.runs.models import NodeStateName, Run, RunStateName, RunSummary, find_node
 from refloat.runs.projection import in_order
 from refloat_gateway.context import Ctx
 from refloat_gateway.run_details import GraphNode, NodeDetail
@@ -49,14 +49,14 @@ class Leaderboard(Model):
 @router.get("/runs")
 async def list_runs(
     context: Ctx,
-    state: RunState | None = None,
+    state: RunStateName | None = None,
     search: Annotated[str, Query(description="Part of the id or the name.")] = "",
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     cursor: Annotated[int | None, Query(ge=1)] = None,
 ) -> RunPage:
     """List runs. Those that most recently started or ended come first."""
     runs, scanned, last = list[RunSummary](), 0, None
-    async with aclosing(Index(context.bus).latest(cursor)) as latest:
+    async with aclosing(RunIndex(context.bus).latest(cursor)) as latest:
         async for position, run in latest:
             fits = state in (None, run.state) and _plain(search) in _plain(
                 f"{run.run_id} {run.name}"
@@ -71,7 +71,7 @@ async def list_runs(
 @router.get("/runs/{run_id}")
 async def get_run(context: Ctx, run_id: str, nodes: bool = True) -> RunOverview:
     """A run, with its `cause` if it failed. Leave out the `nodes` of a large one, and page them."""
-    run = (await context.shelf.story(run_id)).run
+    run = (await context.run_cache.details(run_id)).run
     searches = [node.id for node in run.nodes if node.objective]
     return RunOverview(
         **dict(run) | {"nodes": in_order(run.nodes) if nodes else []}, searches=searches
@@ -81,7 +81,7 @@ async def get_run(context: Ctx, run_id: str, nodes: bool = True) -> RunOverview:
 @router.get("/runs/{run_id}/source", response_class=PlainTextResponse)
 async def get_source(context: Ctx, run_id: str) -> str:
     """The pipeline as it was submitted, or as the last retry revised it."""
-    return (await context.shelf.story(run_id)).submission.source
+    return (await context.run_cache.details(run_id)).submission.source
 
 
 @router.get("/runs/{run_id}/nodes")
@@ -92,21 +92,21 @@ async def list_nodes(
         str | None, Query(description="A group or a loop. By default the top.")
     ] = None,
     deep: Annotated[bool, Query(description="All below it that have made an attempt.")] = False,
-    state: NodeState | None = None,
+    state: NodeStateName | None = None,
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 200,
 ) -> NodePage:
     """One level of a run's graph."""
-    story = await context.shelf.story(run_id)
-    nodes = story.select(find_node(story.run, parent).id if parent else None, state, deep=deep)
-    return NodePage(nodes=story.describe(nodes[offset : offset + limit]), total=len(nodes))
+    details = await context.run_cache.details(run_id)
+    nodes = details.select(find_node(details.run, parent).id if parent else None, state, deep=deep)
+    return NodePage(nodes=details.describe(nodes[offset : offset + limit]), total=len(nodes))
 
 
 @router.get("/runs/{run_id}/node")
 async def get_node(context: Ctx, run_id: str, node: str) -> NodeDetail:
     """A node, with its inputs."""
-    story = await context.shelf.story(run_id)
-    return story.detail(find_node(story.run, node))
+    details = await context.run_cache.details(run_id)
+    return details.detail(find_node(details.run, node))
 
 
 @router.get(
@@ -118,7 +118,7 @@ async def list_trials(
     context: Ctx, run_id: str, node: str | None = None, format: Literal["json", "csv"] = "json"
 ) -> Leaderboard | Response:
     """A search's trials, the best first."""
-    run = (await context.shelf.story(run_id)).run
+    run = (await context.run_cache.details(run_id)).run
     search = leaderboards.find_search(run, node)
     board = leaderboards.leaderboard(run, search)
     if format == "csv":
@@ -142,13 +142,13 @@ async def follow_events(
     ] = False,
 ) -> Response:
     """A run's public events as server-sent events, whose ids are their `seq`."""
-    run = (await context.shelf.story(run_id)).run
+    run = (await context.run_cache.details(run_id)).run
     after = after if last_event_id is None else last_event_id
     if run.finished and after >= run.seq and not stay:
         return Response(status_code=204)  # Which tells an EventSource not to come back.
 
     async def lines() -> AsyncIterator[bytes]:
-        following = context.shelf.follow(
+        following = context.run_cache.follow(
             run_id, after, lambda ended: context.closing.is_set() or (ended and not stay)
         )
         async with aclosing(following):

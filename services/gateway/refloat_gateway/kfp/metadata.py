@@ -8,7 +8,7 @@ from nats.js.errors import KeyNotFoundError
 from pydantic_core import to_json
 
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
-from refloat.bus.publisher import Overtaken
+from refloat.bus.publisher import SequenceConflict
 from refloat.common.model import Json
 
 
@@ -27,7 +27,7 @@ class Notes:
 
     async def create(self, key: str, note: dict[str, Json]) -> dict[str, Json]:
         """Gives the note that is there, which is another's if that came first."""
-        with suppress(Overtaken):
+        with suppress(SequenceConflict):
             await self._bus.put(self._name, key, to_json(note), 0)
         return await self.get(key)
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from refloat.bus.cluster_queries import look_up
-from refloat.bus.run_index import Index
+from refloat.bus.run_index import RunIndex
 from refloat.client.loading import Loaded
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, utc_now
@@ -101,7 +101,7 @@ async def list_runs(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
     notes = await Notes(context.bus).all("run")
     runs = [
         _in_brief(run, notes.get(f"run.{run.run_uid}", {}))
-        async for _, run in Index(context.bus).latest()
+        async for _, run in RunIndex(context.bus).latest()
     ]
     wanted = listing.model_dump(include={"experiment_id", "namespace"}, exclude_defaults=True)
     return listing.page("runs", [run for run in runs if wanted.items() <= run.items()])
@@ -109,7 +109,7 @@ async def list_runs(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
 
 @router.get("/{run_id}")
 async def get_run(context: Ctx, run_id: str) -> Json:
-    run = (await context.shelf.story(run_id)).run
+    run = (await context.run_cache.details(run_id)).run
     return _in_full(run, await Notes(context.bus).get(f"run.{run.run_uid}"))
 
 
@@ -123,7 +123,7 @@ async def retry_run(context: Ctx, run_id: str) -> Json:
 @router.post("/{run_id}:terminate")
 async def terminate_run(context: Ctx, run_id: str) -> Json:
     """In KFP a second request changes nothing, so here it must not stop the exit tasks."""
-    epoch = (await context.shelf.story(run_id)).run.epoch
+    epoch = (await context.run_cache.details(run_id)).run.epoch
     once = f"terminate-{run_id}-{epoch}"
     await context.client._send(build_command(RunCancelRequested, run_id=run_id, command_id=once))
     await context.commanded(run_id)
@@ -143,7 +143,7 @@ async def unarchive_run(context: Ctx, run_id: str) -> Json:
 @router.delete("/{run_id}")
 async def delete_run(context: Ctx, run_id: str) -> Json:
     """In KFP this also ends a run that is under way."""
-    if not (await context.shelf.story(run_id)).run.finished:
+    if not (await context.run_cache.details(run_id)).run.finished:
         with suppress(Refused):  # It has ended meanwhile.
             await terminate_run(context, run_id)
         await context.client.wait(run_id)
@@ -196,7 +196,7 @@ def _named(part: Json, name: str) -> Json:
 
 
 async def _store(context: Context, run_id: str, state: str) -> Json:
-    run = (await context.shelf.story(run_id)).run
+    run = (await context.run_cache.details(run_id)).run
     await Notes(context.bus).change(f"run.{run.run_uid}", storage_state=state)
     return {}
 

@@ -52,7 +52,7 @@ def advance(run: RunState, now: datetime) -> Event | None:
                 stage="prepare", reason="InvalidInput", message=error.message, fix=error.fix
             )
             return _failed(node, facts, now)
-    return None if run.root.unfinished else _wind_up(run, run.root)
+    return None if run.root.unfinished else _finish_run(run, run.root)
 
 
 def kept_result(run: RunState, node: NodeState, identity: str) -> Result | None:
@@ -62,7 +62,7 @@ def kept_result(run: RunState, node: NodeState, identity: str) -> Result | None:
         return None
     if result.stopped and (node.trial is None or node.trial.stopping):
         return None
-    holds = result.identity == identity and result.seq > node.floor
+    holds = result.identity == identity and result.seq > node.min_result_seq
     holds = holds and all(
         maker.history.result and maker.history.ran_at < result.seq
         for maker in makers_of(run, result)
@@ -71,7 +71,7 @@ def kept_result(run: RunState, node: NodeState, identity: str) -> Result | None:
 
 
 def identity_of(run: RunState, node: NodeState, body: Runnable, inputs: dict[str, Json]) -> str:
-    identity = run.identifier(body).identify(inputs)
+    identity = run.hasher(body).identify(inputs)
     collector = collector_for(node)
     return (
         f"{identity}-{digest(collector.model_dump(exclude={'live'}))[:8]}"
@@ -236,7 +236,7 @@ def _finished(
     )
 
 
-def _wind_up(run: RunState, root: Frame) -> Event | None:
+def _finish_run(run: RunState, root: Frame) -> Event | None:
     end = _end(run, root)
     for node_id, leftover in run.leftovers.items():
         # Data is kept for as long as the run could be resumed.

@@ -15,9 +15,9 @@ from refloat_scheduler.core.state import (
     AttemptState,
     Frame,
     NodeState,
+    Phase,
     Result,
     RunState,
-    Step,
 )
 from refloat_scheduler.core.trials import curve_of, search_of, would_all_fail
 
@@ -27,7 +27,7 @@ def apply(run: RunState, event: Event) -> None:
     if isinstance(event, NodeEvent):
         node = run.nodes[event.node_id]
         _apply_to_node(run, node, event)
-        frames.tend(run, node.frame)
+        frames.admit_next(run, node.frame)
         return
     if isinstance(event, events.Command | events.Reopening) and event.command_id:
         run.commands[event.command_id] = event.epoch
@@ -79,7 +79,7 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             if node.spec.cache:
                 twins = run.twins.setdefault(event.identity, {})
                 twins.setdefault(node.id, len(twins))
-            frames.move(run, node, Step.ATTEMPTING)
+            frames.move(run, node, Phase.ATTEMPTING)
         case events.NodeWaiting():
             attempt.waiting, attempt.observed_at = event.facts, event.observed_at
             attempt.unjudged_seq = event.seq
@@ -113,14 +113,14 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             attempt.unjudged_seq, node.outcome, node.outputs = event.seq, None, {}
             if not node.inner and not attempt.identity:  # Its result was not good enough.
                 node.history.result = None
-            frames.move(run, node, Step.JUDGING)
+            frames.move(run, node, Phase.JUDGING)
         case events.FailureJudged():
             _judge(run, node, event)
         case events.RetryRequested():
             for inside in node.inner.walk() if node.inner else ():
                 inside.history.result = None
             node.inner = None
-            frames.move(run, node, Step.READY)
+            frames.move(run, node, Phase.READY)
         case internal.RemovalRequested():
             run.removing.add(node.id)
         case internal.LeftoverRemoved():
@@ -143,11 +143,11 @@ def _apply_to_search(run: RunState, node: NodeState, frame: Frame, event: NodeEv
     assert search is not None
     match event:
         case internal.TrialsWanted():
-            search.wanted, search.dry, search.unweighed = event, True, False
+            search.wanted, search.exhausted, search.needs_end_check = event, True, False
         case internal.TrialsProposed():
             assert search.wanted is not None
             # It was set when the question was asked, and a trial that has ended since cleared it.
-            search.dry = search.dry and len(event.points) < search.wanted.count
+            search.exhausted = search.exhausted and len(event.points) < search.wanted.count
             search.wanted = None
             frame.items += event.points
             if event.error:
@@ -159,18 +159,18 @@ def _apply_to_search(run: RunState, node: NodeState, frame: Frame, event: NodeEv
                     advice=advice,
                     node_id=node.id,
                 )
-                search.unweighed = True
+                search.needs_end_check = True
         case internal.SearchEnded():
             search.end, node.cause = event, event.failure
             for name in sorted(frame.active):
                 _stop_trial(run, frame.nodes[name], "unneeded", event.reason)
-    frames.tend(run, frame)
+    frames.admit_next(run, frame)
 
 
 def _stop_trial(
     run: RunState, trial: NodeState, why: Literal["early", "unneeded"], reason: str
 ) -> None:
-    if trial.stopping is None and trial.step is not Step.ENDING:
+    if trial.stopping is None and trial.phase is not Phase.ENDING:
         trial.stopping, trial.stop_reason = why, reason
         frames.halt(run, [trial, *(trial.inner.walk() if trial.inner else ())])
 
@@ -185,8 +185,11 @@ def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> Non
         _record(node, verdict)
         if node.trial and would_all_fail(node):
             search = search_of(node.trial)
-            search.shared_failure, search.unweighed = search.shared_failure or node.cause, True
-            frames.tend(run, node.trial.frame)
+            search.shared_failure, search.needs_end_check = (
+                search.shared_failure or node.cause,
+                True,
+            )
+            frames.admit_next(run, node.trial.frame)
         frames.end(run, node, "failed", verdict.message)
     else:
         if verdict.budget and verdict.verdict == "user":
@@ -196,7 +199,7 @@ def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> Non
         history.sizes = history.sizes | verdict.resize
         if verdict.avoid_host and verdict.avoid_host not in history.avoid_hosts:
             history.avoid_hosts = (*history.avoid_hosts[-4:], verdict.avoid_host)
-        frames.move(run, node, Step.BACKING_OFF)
+        frames.move(run, node, Phase.BACKING_OFF)
 
 
 def _record(node: NodeState, event: NodeEvent, *, stopped: bool = False, origin: str = "") -> None:
@@ -219,7 +222,7 @@ def _record(node: NodeState, event: NodeEvent, *, stopped: bool = False, origin:
     if (
         not is_restored
         or history.order == "discard"
-        or (history.removed and history.removed.seq <= node.floor)
+        or (history.removed and history.removed.seq <= node.min_result_seq)
     ):
         _note_run(node, event.seq)
     history.order, history.removed, history.outdated = None, None, ""
@@ -241,7 +244,11 @@ def _finish(run: RunState, node: NodeState, event: events.NodeFinished) -> None:
     if event.state != node.history.outcome or event.state == "cancelled":
         node.history.outcome, node.history.outcome_at = event.state, event.seq
     if event.trial and (search := node.frame.search):
-        search.trials[event.trial.number], search.dry, search.unweighed = event.trial, False, True
+        search.trials[event.trial.number], search.exhausted, search.needs_end_check = (
+            event.trial,
+            False,
+            True,
+        )
         if event.state == "succeeded":
             search.curves[event.trial.number] = curve_of(node)
     frames.finish(run, node)
@@ -292,7 +299,7 @@ def _reopen(run: RunState, event: events.Reopening) -> None:
         node.history.order = "keep"
     if revision:
         run.revised, run.plan, run.params = revision.submission, revision.plan, revision.params
-        run.root, run.identifiers, run.orderings = None, {}, {}
+        run.root, run.hashers, run.orderings = None, {}, {}
         run.bundles |= revision.plan.bundles
     elif run.root:
         run.root.causes.pop(DEADLINE, None)

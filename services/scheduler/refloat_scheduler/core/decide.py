@@ -8,7 +8,7 @@ from refloat.common.errors import Refused
 from refloat.protocol import events, internal
 from refloat.protocol.events import Command, Event, NodeEvent, Revision, StopCause
 from refloat_scheduler.core.resume import decide_retry
-from refloat_scheduler.core.state import NodeState, RunState, Step
+from refloat_scheduler.core.state import NodeState, Phase, RunState
 from refloat_scheduler.core.trials import why_to_stop
 
 
@@ -29,26 +29,26 @@ def decide(run: RunState, message: Event) -> list[Event]:
     node = run.nodes.get(message.node_id)
     if node is None or message.attempt != node.attempt.number:
         return []
-    match node.step, message:
+    match node.phase, message:
         case _, internal.LeftoverRemoved() if node.id in run.removing:
             return [message]
-        case Step.ATTEMPTING, events.NodeSucceeded() | events.NodeFailed():
+        case Phase.ATTEMPTING, events.NodeSucceeded() | events.NodeFailed():
             return _decide_outcome(node, message)
-        case Step.ATTEMPTING, events.NodeStarted() if not node.attempt.started:
+        case Phase.ATTEMPTING, events.NodeStarted() if not node.attempt.started:
             return [message]
-        case Step.ATTEMPTING, internal.NodeMeasured() if node.trial and not run.halts(node):
+        case Phase.ATTEMPTING, internal.NodeMeasured() if node.trial and not run.halts(node):
             return _decide_report(node, node.trial, message)
-        case Step.OPEN, internal.TrialsProposed() if node.inner and (search := node.inner.search):
+        case Phase.OPEN, internal.TrialsProposed() if node.inner and (search := node.inner.search):
             return [message] if search.wanted and search.wanted.seq == message.wanted_seq else []
-        case Step.ATTEMPTING, internal.TimeoutReached() if node.attempt.stop is None:
+        case Phase.ATTEMPTING, internal.TimeoutReached() if node.attempt.stop is None:
             return [_stop(node, "timeout")]
-        case Step.ATTEMPTING, _ if node.attempt.stop is None:
+        case Phase.ATTEMPTING, _ if node.attempt.stop is None:
             return _decide_waiting(node, message)
-        case Step.JUDGING, events.FailureJudged() if (
+        case Phase.JUDGING, events.FailureJudged() if (
             message.judged_seq == node.attempt.unjudged_seq
         ):
             return [message]
-        case Step.BACKING_OFF, events.RetryRequested():
+        case Phase.BACKING_OFF, events.RetryRequested():
             return [message]
     return []
 

@@ -12,7 +12,7 @@ from refloat_scheduler.core.advance import identity_of, kept_result
 from refloat_scheduler.core.ordering import ordering_of
 from refloat_scheduler.core.outdated import makers_of
 from refloat_scheduler.core.scopes import scope_of
-from refloat_scheduler.core.state import NodeState, RunState, Step
+from refloat_scheduler.core.state import NodeState, Phase, RunState
 
 
 def forecast(spare: RunState, retry: Event, now: datetime) -> list[Forecast]:
@@ -22,7 +22,7 @@ def forecast(spare: RunState, retry: Event, now: datetime) -> list[Forecast]:
     for _ in handle(spare, retry, now):
         pass
     live = list(spare.root.walk()) if spare.root else []
-    shown = (n for n in live if not n.inner or (n.inner.search and n.step is Step.OPEN))
+    shown = (n for n in live if not n.inner or (n.inner.search and n.phase is Phase.OPEN))
     found = {node.id: _forecast(spare, node, before.get(node.id)) for node in shown}
     _spread_by_order(spare, live, found)
     return list(found.values())
@@ -37,7 +37,9 @@ def _spread_by_order(run: RunState, live: list[NodeState], found: dict[str, Fore
             spreads_to = [node.frame.owner] if node.frame.owner else []
             for other in node.dependants if not node.history.removed else ():
                 said = found.get(other.id)
-                is_open = said and other.step is not Step.FINISHED and other.history.order != "keep"
+                is_open = (
+                    said and other.phase is not Phase.FINISHED and other.history.order != "keep"
+                )
                 follows = node.name in ordering_of(run, other.spec).follows
                 if not (said and is_open and follows) or said.action in ("run", action):
                     continue
@@ -63,9 +65,11 @@ def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
         return say("keep", "its failure is allowed" if node.tolerated else "it stays failed")
     if node.outcome == "succeeded":
         return say("keep", "you asked to keep it" if node.history.order else "it is unchanged")
-    if node.step is Step.JUDGING:
+    if node.phase is Phase.JUDGING:
         return say("run", "it will fail: one of its expressions cannot be evaluated")
-    awaited = [name for name in node.spec.after if node.frame.nodes[name].step is not Step.FINISHED]
+    awaited = [
+        name for name in node.spec.after if node.frame.nodes[name].phase is not Phase.FINISHED
+    ]
     if reason := _why_it_must_run(run, node, before, awaited):
         if awaited and node.spec.when is not None:
             return say("undecided", f"it runs if its condition holds: {reason}")
@@ -80,7 +84,7 @@ def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
         if address[0] == "tasks"
     }
     makers = makers_of(run, node.history.result) if node.history.result else []
-    if waited_for := [maker.id for maker in makers if maker.step is not Step.FINISHED]:
+    if waited_for := [maker.id for maker in makers if maker.phase is not Phase.FINISHED]:
         return say("undecided", f"it is kept if {', '.join(waited_for)} makes the same again")
     if not isinstance(body, Call | Loop | Search) and read.isdisjoint(awaited):
         with suppress(Invalid):
@@ -107,7 +111,7 @@ def _why_it_must_run(run: RunState, node: NodeState, before: str | None, awaited
         return "it failed"
     if node.history.order == "keep":
         return ""
-    is_superseded = result is not None and result.seq <= node.floor
+    is_superseded = result is not None and result.seq <= node.min_result_seq
     if node.spec.trigger != "succeeded" and (awaited or is_superseded):
         return "it must see the new outcome"
     if is_superseded:
@@ -116,7 +120,7 @@ def _why_it_must_run(run: RunState, node: NodeState, before: str | None, awaited
         return ""
     if result is None:
         return "what it made was removed when the run ended"
-    if run.identifier(body).is_definition_of(result.identity):
+    if run.hasher(body).is_definition_of(result.identity):
         return ""
     old, new = (
         run.bundles.get(each or "", {})

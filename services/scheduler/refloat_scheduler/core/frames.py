@@ -6,12 +6,12 @@ from typing import Final
 
 from refloat.common.model import Json
 from refloat.plan.identity import digest
-from refloat.plan.model import Call, Graph, Loop, Node, RetryPolicy, Search
+from refloat.plan.model import Call, Graph, Loop, NodeSpec, RetryPolicy, Search
 from refloat.plan.search import Study
 from refloat.protocol.events import NodeOutcome
 from refloat_scheduler.core.ordering import followed, ordering_of
 from refloat_scheduler.core.scopes import as_read, scope_of
-from refloat_scheduler.core.state import Frame, History, NodeState, RunState, SearchState, Step
+from refloat_scheduler.core.state import Frame, History, NodeState, Phase, RunState, SearchState
 
 _DEFAULT_POLICY: Final = RetryPolicy()
 
@@ -37,20 +37,20 @@ def enter(run: RunState, node: NodeState, inputs: dict[str, Json]) -> None:
     scope = {"params": inputs, "run": outer["run"], "tasks": {}}
     if call.inline:
         scope = outer | {"params": outer["params"] | inputs, "tasks": ChainMap({}, outer["tasks"])}
-    move(run, node, Step.OPEN)
+    move(run, node, Phase.OPEN)
     node.inner = open_graph(run, node, run.plan.graphs[call.graph], scope)
-    tend(run, node.inner)
+    admit_next(run, node.inner)
 
 
 def expand(run: RunState, node: NodeState, items: list[Json]) -> None:
     body = node.spec.body
     assert isinstance(body, Loop | Search)
-    move(run, node, Step.OPEN)
+    move(run, node, Phase.OPEN)
     node.inner = Frame(node, scope_of(run, node), body.parallelism, items=list(items))
     if isinstance(body, Search):
         node.inner.search = SearchState(body.study)
         node.history.points = (space_digest(body.study), node.inner.items)
-    tend(run, node.inner)
+    admit_next(run, node.inner)
 
 
 def space_digest(study: Study) -> str:
@@ -63,12 +63,12 @@ def space_digest(study: Study) -> str:
     )
 
 
-def tend(run: RunState, frame: Frame) -> None:
+def admit_next(run: RunState, frame: Frame) -> None:
     """Let in the next node if there is room, and close the frame if nothing is left."""
     owner, count = frame.owner, len(frame.nodes)
     while frame.queued and _has_room(run, frame):
         _admit(run, next(iter(frame.queued.values())))
-    if owner is None or owner.step is not Step.OPEN:
+    if owner is None or owner.phase is not Phase.OPEN:
         return
     going = not run.halts(owner) and not (frame.search and frame.search.end)
     if frame.search and going:
@@ -76,21 +76,21 @@ def tend(run: RunState, frame: Frame) -> None:
     if count < len(frame.items) and going:
         # One item at a time waits to be decided, so that a loop costs only what is under way.
         last = frame.nodes.get(str(count - 1))
-        if _has_room(run, frame) and (last is None or last.step is not Step.READY):
+        if _has_room(run, frame) and (last is None or last.phase is not Phase.READY):
             assert isinstance(owner.spec.body, Loop | Search)
             _admit(run, _make(run, frame, str(count), f"{owner.id}[{count}]", owner.spec.body.each))
     elif frame.unfinished == 0 and not (frame.search and going):
-        move(run, owner, Step.ENDING)
+        move(run, owner, Phase.ENDING)
 
 
 def end(run: RunState, node: NodeState, outcome: NodeOutcome, reason: str = "") -> None:
     node.outcome, node.reason = outcome, reason
-    move(run, node, Step.ENDING)
+    move(run, node, Phase.ENDING)
 
 
 def finish(run: RunState, node: NodeState) -> None:
     frame = node.frame
-    move(run, node, Step.FINISHED)
+    move(run, node, Phase.FINISHED)
     frame.unfinished -= 1
     frame.active.discard(node.name)
     deciding = frame.graph.deciding if frame.graph else None
@@ -112,7 +112,7 @@ def finish(run: RunState, node: NodeState) -> None:
         frame.scope["tasks"][node.name] = as_read(node)
     for dependant in node.dependants:
         dependant.awaited -= 1
-        if dependant.awaited == 0 and dependant.step is Step.BLOCKED:
+        if dependant.awaited == 0 and dependant.phase is Phase.BLOCKED:
             _release(run, dependant)
 
 
@@ -120,7 +120,7 @@ def reopen(run: RunState, afresh: list[NodeState], groups: list[NodeState]) -> N
     """Budgets begin again, and attempt numbers go on rising."""
     for node in (*afresh, *groups):
         frame = node.frame
-        if node.step is Step.FINISHED:
+        if node.phase is Phase.FINISHED:
             frame.unfinished += 1
         frame.causes.pop(node.name, None)
         frame.cancelled.discard(node.name)
@@ -140,56 +140,56 @@ def reopen(run: RunState, afresh: list[NodeState], groups: list[NodeState]) -> N
             frame.search.curves.pop(int(node.name), None)
     for node in groups:
         node.frame.active.add(node.name)
-        move(run, node, Step.OPEN)
+        move(run, node, Phase.OPEN)
         if node.inner and (search := node.inner.search):
             node.inner.search = SearchState(
-                search.study, search.trials, search.curves, unweighed=True
+                search.study, search.trials, search.curves, needs_end_check=True
             )
     for node in afresh:
         node.inner = None
-        move(run, node, Step.BLOCKED)
+        move(run, node, Phase.BLOCKED)
     for node in afresh:
         _count_awaited(run, node)
     for inner in filter(None, (node.inner for node in groups)):
-        tend(run, inner)
+        admit_next(run, inner)
 
 
 def halt(run: RunState, nodes: Iterable[NodeState]) -> None:
     halted = [node for node in nodes if run.halts(node)]
     for node in halted:
-        if node.step is Step.ATTEMPTING:
+        if node.phase is Phase.ATTEMPTING:
             if node.attempt.stop is None:
                 run.to_stop[node.id] = node
-        elif node.step not in (Step.OPEN, Step.ENDING, Step.FINISHED):
+        elif node.phase not in (Phase.OPEN, Phase.ENDING, Phase.FINISHED):
             end(run, node, "cancelled")
     for frame in {node.frame: None for node in halted} | {n.inner: None for n in halted if n.inner}:
-        tend(run, frame)
+        admit_next(run, frame)
 
 
-def move(run: RunState, node: NodeState, step: Step) -> None:
+def move(run: RunState, node: NodeState, phase: Phase) -> None:
     """Change a node's step, and its place on the agenda with it."""
-    if node.step is Step.READY:
+    if node.phase is Phase.READY:
         run.ready.pop(node.id, None)
-    elif node.step is Step.ATTEMPTING:
+    elif node.phase is Phase.ATTEMPTING:
         run.to_stop.pop(node.id, None)
         run.unstarted.discard(node.id)
         run.attempting.discard(node.id)
     else:
         for agenda in (run.ending, run.searches, node.frame.queued):
             agenda.pop(node.id, None)
-    node.step = step
-    if step is Step.READY:
+    node.phase = phase
+    if phase is Phase.READY:
         run.ready[node.id] = node
-    elif step is Step.ENDING:
+    elif phase is Phase.ENDING:
         run.ending[node.id] = node
-    elif step is Step.QUEUED:
+    elif phase is Phase.QUEUED:
         node.frame.queued[node.id] = node
-    elif step is Step.ATTEMPTING:
+    elif phase is Phase.ATTEMPTING:
         run.unstarted.add(node.id)
         run.attempting.add(node.id)
 
 
-def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: Node) -> NodeState:
+def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: NodeSpec) -> NodeState:
     owner, earlier = frame.owner, run.nodes.get(node_id)
     repeated = owner and isinstance(owner.spec.body, Call) and owner.spec.body.repeats
     node = run.nodes[node_id] = frame.nodes[name] = NodeState(
@@ -203,7 +203,7 @@ def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: Node) -> N
         final=spec.trigger == "always" or bool(owner and owner.final),
         tolerated=spec.allow_failure or bool(frame.search or (owner and owner.tolerated)),
         depth=owner.depth + bool(frame.graph) if owner else 0,
-        floor=owner.floor if owner else 0,
+        min_result_seq=owner.min_result_seq if owner else 0,
     )
     node.trial = node if frame.search else owner and owner.trial
     node.rivals = len(frame.search.curves) if frame.search else 0
@@ -213,7 +213,7 @@ def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: Node) -> N
 
 def _count_awaited(run: RunState, node: NodeState) -> None:
     siblings = node.frame.nodes
-    node.awaited = sum(siblings[name].step is not Step.FINISHED for name in node.spec.after)
+    node.awaited = sum(siblings[name].phase is not Phase.FINISHED for name in node.spec.after)
     if node.awaited == 0:
         _release(run, node)
 
@@ -227,12 +227,14 @@ def _release(run: RunState, node: NodeState) -> None:
         )
     for other in followed(run, node):
         # A node that was skipped has done nothing, and stands for those that it follows.
-        passed_on = other.floor if other.outcome == "skipped" else 0
-        node.floor = max(node.floor, other.history.ran_at, passed_on)
+        passed_on = other.min_result_seq if other.outcome == "skipped" else 0
+        node.min_result_seq = max(node.min_result_seq, other.history.ran_at, passed_on)
     if ordering_of(run, node.spec).shares_files:
-        node.floor = max(node.floor, node.upstream_ran_at)
+        node.min_result_seq = max(node.min_result_seq, node.upstream_ran_at)
     if node.spec.trigger != "succeeded":
-        node.floor = max([node.floor, *(other.history.outcome_at for other in before)])
+        node.min_result_seq = max(
+            [node.min_result_seq, *(other.history.outcome_at for other in before)]
+        )
     elif blocker := next((other for other in before if not other.passed), None):
         node.cause, node.blocked = blocker.cause, True
         reason = (
@@ -243,7 +245,7 @@ def _release(run: RunState, node: NodeState) -> None:
     if _has_room(run, node.frame):
         _admit(run, node)
     else:
-        move(run, node, Step.QUEUED)
+        move(run, node, Phase.QUEUED)
 
 
 def _has_room(run: RunState, frame: Frame) -> bool:
@@ -252,4 +254,4 @@ def _has_room(run: RunState, frame: Frame) -> bool:
 
 def _admit(run: RunState, node: NodeState) -> None:
     node.frame.active.add(node.name)
-    move(run, node, Step.READY)
+    move(run, node, Phase.READY)

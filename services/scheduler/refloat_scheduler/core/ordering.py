@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from typing import Final
 
 from refloat.plan.identity import digest
-from refloat.plan.model import Call, Loop, Node, Plan, Search, Task
+from refloat.plan.model import Call, Loop, NodeSpec, Plan, Search, Task
 from refloat.plan.terms import addresses
 from refloat_scheduler.core.state import NodeState, Ordering, RunState
 
 _SHARED_VOLUME: Final = re.compile(r'"(persistentVolumeClaim|hostPath|nfs|csi|cephfs)":')
 
 
-def ordering_of(run: RunState, spec: Node) -> Ordering:
+def ordering_of(run: RunState, spec: NodeSpec) -> Ordering:
     if not spec.after:
         return Ordering()
     if id(spec) not in run.orderings:
@@ -74,7 +74,7 @@ def _effects_of(node: NodeState) -> str:
     return node.effects
 
 
-def within(plan: Plan, spec: Node, *, inline_only: bool) -> Iterator[Node]:
+def within(plan: Plan, spec: NodeSpec, *, inline_only: bool) -> Iterator[NodeSpec]:
     pending, seen = [spec], set[str]()
     for each in pending:
         yield each
@@ -85,7 +85,7 @@ def within(plan: Plan, spec: Node, *, inline_only: bool) -> Iterator[Node]:
             pending += plan.graphs[body.graph].nodes.values()
 
 
-def _outputs_read(plan: Plan, spec: Node) -> set[str]:
+def _outputs_read(plan: Plan, spec: NodeSpec) -> set[str]:
     terms = []
     for each in within(plan, spec, inline_only=True):
         terms += each.terms
@@ -97,7 +97,7 @@ def _outputs_read(plan: Plan, spec: Node) -> set[str]:
     }
 
 
-def _shares_files(spec: Node) -> bool:
+def _shares_files(spec: NodeSpec) -> bool:
     """Such a step may read what any step before it wrote, whatever values it is passed."""
     if isinstance(body := spec.body, Call | Loop | Search):
         return False

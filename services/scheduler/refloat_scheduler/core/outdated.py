@@ -8,21 +8,21 @@ from collections.abc import Iterable, Iterator
 from refloat.common.artifacts import artifacts_in
 from refloat.plan.terms import addresses
 from refloat.protocol.events import Dependency
-from refloat.protocol.internal import Premises
+from refloat.protocol.internal import ResultsToCheck
 from refloat_scheduler.core.ordering import followed
 from refloat_scheduler.core.state import Frame, NodeState, Result, RunState
 
 DAMAGED = "an artifact that it made is missing or damaged"
 
 
-def premises_of(run: RunState) -> Premises:
+def premises_of(run: RunState) -> ResultsToCheck:
     results = [result for _, result in _results(run)]
     dependencies = dict.fromkeys(each for result in results for each in _checked(run, result))
     uris = dict.fromkeys(uri for result in results for uri in _uris(result))
-    return Premises(dependencies=list(dependencies), artifacts=list(uris))
+    return ResultsToCheck(dependencies=list(dependencies), artifacts=list(uris))
 
 
-def outdated_by(run: RunState, broken: Premises) -> dict[str, str]:
+def outdated_by(run: RunState, broken: ResultsToCheck) -> dict[str, str]:
     """The reason for each node whose result rests on one of the `broken` premises."""
     changed, damaged, reasons = set(broken.dependencies), set(broken.artifacts), {}
     for node, result in _results(run) if changed or damaged else ():

@@ -13,7 +13,7 @@ from refloat.protocol.events import Reopening, Revision, RunRetryRequested
 from refloat.runs.projection import ancestors
 from refloat_scheduler.core.outdated import DAMAGED, outdated_by, premises_of, undone_by_finally
 from refloat_scheduler.core.revisions import touched
-from refloat_scheduler.core.state import Frame, NodeState, RunState, Step
+from refloat_scheduler.core.state import Frame, NodeState, Phase, RunState
 
 
 def compile_request(run: RunState, command: RunRetryRequested) -> internal.CompileRequest:
@@ -44,7 +44,7 @@ def check_request(run: RunState, command: RunRetryRequested) -> internal.Compila
     if run.plan is None or (command.only_nodes and not run.summary.finished):
         return None
     request = compile_request(run, command)
-    if request.premises == internal.Premises() and not run.plan.path_params:
+    if request.premises == internal.ResultsToCheck() and not run.plan.path_params:
         return None
     about = run.summary.model_dump(include={"run_id", "run_uid"})
     return internal.Compilation(**about, plan=run.plan, params=run.params, revising=request)
@@ -54,7 +54,7 @@ def decide_retry(
     run: RunState,
     command: RunRetryRequested,
     revision: Revision | None,
-    broken: internal.Premises | None = None,
+    broken: internal.ResultsToCheck | None = None,
 ) -> Reopening:
     _check_combination(command)
     live = {node.id: node for node in run.root.walk()} if run.root else {}
@@ -164,7 +164,7 @@ class _Closure:
 
     def check_idle(self) -> None:
         for node in self.afresh.values():
-            if node.step not in (Step.FINISHED, Step.BLOCKED):
+            if node.phase not in (Phase.FINISHED, Phase.BLOCKED):
                 message = (
                     f"{node.id} is already under way after that failure. Retry once it has ended."
                 )
@@ -175,7 +175,7 @@ class _Closure:
             if node.id not in into:
                 into[node.id] = node
                 pending += ((dependant, self.afresh) for dependant in node.dependants)
-                if (owner := node.frame.owner) and owner.step is Step.FINISHED:
+                if (owner := node.frame.owner) and owner.phase is Phase.FINISHED:
                     pending.append((owner, self.groups))
 
 
@@ -227,7 +227,7 @@ def _check_retryable(run: RunState) -> None:
 
 
 def _check_failed(node: NodeState) -> NodeState:
-    if node.step is not Step.FINISHED or node.outcome not in ("failed", "cancelled"):
+    if node.phase is not Phase.FINISHED or node.outcome not in ("failed", "cancelled"):
         raise Refused(
             "not_retryable", f"{node.id} has not failed; it is {node.outcome or 'under way'}."
         )

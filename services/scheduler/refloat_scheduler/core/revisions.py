@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 from typing import Final
 
 from refloat.common.model import Json
-from refloat.plan.model import Call, Graph, Loop, Node, Search
+from refloat.plan.model import Call, Graph, Loop, NodeSpec, Search
 from refloat.plan.terms import Term, addresses
 from refloat.protocol.events import Revision
 from refloat_scheduler.core.state import Frame, NodeState, RunState
@@ -38,12 +38,14 @@ def _in_graph(
 
 
 def _in_node(
-    node: NodeState, spec: Node, changed: Set[str], revision: Revision
+    node: NodeState, spec: NodeSpec, changed: Set[str], revision: Revision
 ) -> Iterator[NodeState]:
     body, inner = spec.body, node.inner
     passed = {name for name, term in spec.inputs.items() if _reads(term, changed)}
     conditions = (term for term in (spec.when, spec.requires) if term is not None)
-    if _essence(spec) != _essence(node.spec) or any(_reads(term, changed) for term in conditions):
+    if _without_placement(spec) != _without_placement(node.spec) or any(
+        _reads(term, changed) for term in conditions
+    ):
         yield node
     elif isinstance(body, Call) and inner:
         inherited = changed - spec.inputs.keys() if body.inline else set()
@@ -55,7 +57,7 @@ def _in_node(
             yield from _in_node(item, body.each, changed, revision)
 
 
-def _essence(spec: Node) -> Json:
+def _without_placement(spec: NodeSpec) -> Json:
     return spec.model_dump(exclude=_NO_EFFECT)  # type: ignore[arg-type]
 
 

@@ -19,11 +19,11 @@ def next_event(node: NodeState) -> Event | None:
     search, study = frame.search, frame.search.study
     if search.end:
         return None
-    ending = _reason_to_end(frame, search) if search.unweighed else None
+    ending = _reason_to_end(frame, search) if search.needs_end_check else None
     if ending is None and search.wanted is None and len(frame.nodes) == len(frame.items):
         room = (frame.limit or 1) - len(frame.active)
         left = room if study.trials is None else study.trials - len(frame.items)
-        if min(room, left) > 0 and not search.dry:
+        if min(room, left) > 0 and not search.exhausted:
             return internal.TrialsWanted(
                 node_id=node.id, attempt=node.attempt.number, count=min(room, left)
             )

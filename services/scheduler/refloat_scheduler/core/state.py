@@ -8,8 +8,8 @@ from enum import Enum, auto
 from typing import Final, Literal, NamedTuple
 
 from refloat.common.model import Json
-from refloat.plan.identity import Identifier
-from refloat.plan.model import Graph, Node, Plan, RetryPolicy, Runnable
+from refloat.plan.identity import IdentityHasher
+from refloat.plan.model import Graph, NodeSpec, Plan, RetryPolicy, Runnable
 from refloat.plan.search import Measures, Study, Trial
 from refloat.protocol.events import (
     Cause,
@@ -29,7 +29,7 @@ DEADLINE: Final = "$deadline"
 OMITTED: Final = "what it depends on did not happen"
 
 
-class Step(Enum):
+class Phase(Enum):
     """Where a node is in its life."""
 
     BLOCKED = auto()
@@ -63,10 +63,10 @@ class SearchState:
     curves: dict[int, list[float]] = field(default_factory=dict)
     wanted: TrialsWanted | None = None
     """The question that the tuner has not answered yet."""
-    dry: bool = False
+    exhausted: bool = False
     """Whether the tuner has no more to propose until another trial has ended."""
     shared_failure: Cause | None = None
-    unweighed: bool = False
+    needs_end_check: bool = False
     """Whether something has happened that may end it."""
     end: SearchEnded | None = None
 
@@ -174,7 +174,7 @@ class History:
 class NodeState:
     id: str
     name: str
-    spec: Node
+    spec: NodeSpec
     frame: Frame = field(repr=False)
     history: History
     policy: RetryPolicy
@@ -195,10 +195,10 @@ class NodeState:
     omitted: bool = False
     inner: Frame | None = field(default=None, repr=False)
     dependants: list["NodeState"] = field(default_factory=list, repr=False)
-    step: Step = Step.BLOCKED
+    phase: Phase = Phase.BLOCKED
     awaited: int = 0
     """How many of the nodes that it comes after have not ended."""
-    floor: int = 0
+    min_result_seq: int = 0
     """A result from before this `seq` cannot be kept: a node that it follows has run since."""
     upstream_ran_at: int = 0
     """The latest `ran_at` of all the nodes before it, however far."""
@@ -247,7 +247,7 @@ class RunState:
     halt_finals: bool = False
     unbounded: bool = False
     """For a forecast, which must reach every node that can start."""
-    identifiers: dict[int, Identifier] = field(default_factory=dict)
+    hashers: dict[int, IdentityHasher] = field(default_factory=dict)
     orderings: dict[int, Ordering] = field(default_factory=dict)
     twins: dict[str, dict[str, int]] = field(default_factory=dict)
     """A number for each cached node among those of its identity, so that replicates stay apart."""
@@ -278,7 +278,7 @@ class RunState:
             around = around.frame.owner
         return bool(around and around.stopping)
 
-    def identifier(self, body: Runnable) -> Identifier:
-        if id(body) not in self.identifiers:
-            self.identifiers[id(body)] = Identifier(body)
-        return self.identifiers[id(body)]
+    def hasher(self, body: Runnable) -> IdentityHasher:
+        if id(body) not in self.hashers:
+            self.hashers[id(body)] = IdentityHasher(body)
+        return self.hashers[id(body)]

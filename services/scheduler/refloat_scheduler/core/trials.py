@@ -10,7 +10,7 @@ from refloat.common.model import Json
 from refloat.common.values import is_artifact
 from refloat.plan.functions import flatten
 from refloat.plan.model import Resource, Task
-from refloat.plan.pod_inputs import shaping_inputs
+from refloat.plan.pod_inputs import inputs_affecting_pod
 from refloat.plan.search import Collector, Study, Trial
 from refloat.plan.terms import addresses, inputs_read
 from refloat.protocol.events import Facts, NodeOutcome
@@ -111,7 +111,7 @@ def would_all_fail(node: NodeState) -> bool:
         node.attempt.started and not (cause.rule == "command-not-found" and untried)
     ):
         return False
-    names = shaping_inputs(body) | (
+    names = inputs_affecting_pod(body) | (
         inputs_read(body.command[:1]) if isinstance(body, Task) else set()
     )
     constant = ("run", "node", "params", "tasks") if node is node.trial else ("run", "node")

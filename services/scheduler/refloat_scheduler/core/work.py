@@ -14,7 +14,7 @@ from refloat.protocol.events import Event, NodeEvent
 from refloat.runs.models import RunSummary
 from refloat_scheduler.core.ordering import effects_before, is_followed
 from refloat_scheduler.core.searches import so_far
-from refloat_scheduler.core.state import NodeState, RunState, Step
+from refloat_scheduler.core.state import NodeState, Phase, RunState
 from refloat_scheduler.core.trials import collector_for
 
 Work: TypeAlias = (
@@ -88,7 +88,7 @@ def _request(
             [event.identity, twin, effects_before(run, node)] if spec.cache.by_identity else ""
         )
         request.cache_key = digest([spec.cache.scope, identity, run.summary.backend])
-        is_superseded = history.result is not None and history.result.seq <= node.floor
+        is_superseded = history.result is not None and history.result.seq <= node.min_result_seq
         request.use_cache = history.order != "discard" and not is_superseded
     return request
 
@@ -109,7 +109,7 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
             return event
         case events.NodeStarted() if limits := _time_limits(node, event.started_at):
             return _timer(min(limits), internal.TimeoutReached(**address))
-        case events.NodeWaiting() | events.NodeFailed() if node.step is not Step.ENDING:
+        case events.NodeWaiting() | events.NodeFailed() if node.phase is not Phase.ENDING:
             return internal.VerdictRequest(
                 run_id=event.run_id,
                 event=event,

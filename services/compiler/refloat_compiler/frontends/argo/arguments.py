@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from refloat.common.problems import Invalid, quote
 from refloat.documents.fields import Place
-from refloat.plan.terms import Constant, FirstOf, Term, loosely
+from refloat.plan.terms import Constant, FirstOf, Term, text_operator
 from refloat_compiler.frontends.argo.fields import read_fields
 from refloat_compiler.frontends.argo.functions import without_stand_in
 from refloat_compiler.frontends.argo.scalars import parameter_text
@@ -70,7 +70,7 @@ def read_parameter(fields: dict[str, Place], scope: Scope, submission: Submissio
     if "expression" in source:
         # Nil counts as no value, so the default applies.
         computed = FirstOf(options=[source["expression"].read(scope.expression) or ""])
-        options.append(loosely("go.print", computed))
+        options.append(text_operator("go.print", computed))
     options += [
         read_value(each["default"], scope) for each in (source, fields) if "default" in each
     ]
@@ -94,7 +94,7 @@ def read_artifact(fields: dict[str, Place], scope: Scope) -> Term | None:
     term = fields["from"].read(one) if "from" in fields else None
     term = fields["fromExpression"].read(scope.expression) if "fromExpression" in fields else term
     if term is not None and "subPath" in fields:
-        return loosely("below", term, scope.template(fields["subPath"]))
+        return text_operator("below", term, scope.template(fields["subPath"]))
     return term
 
 
@@ -132,7 +132,7 @@ def bind_inputs(
 def read_value(place: Place, scope: Scope) -> Term:
     """The value of a parameter, which is always text."""
     if place.is_list or place.is_mapping:
-        return loosely("go.json", scope.structure(place))
+        return text_operator("go.json", scope.structure(place))
     return parameter_text(place) or scope.template(place)
 
 

@@ -5,7 +5,7 @@ from typing import Final
 
 from refloat.documents.fields import Place
 from refloat.plan.model import Output, Secret, Task
-from refloat.plan.terms import Apply, FirstOf, MapOf, Read, Term, loosely
+from refloat.plan.terms import Apply, FirstOf, MapOf, Read, Term, text_operator
 from refloat_compiler.frontends.argo.arguments import Arguments, read_parameter
 from refloat_compiler.frontends.argo.fields import read_fields
 from refloat_compiler.frontends.argo.leaves import Leaf
@@ -36,7 +36,7 @@ class ContainerReader:
             template.fields[template.body], (*_OWN, *_OF_THE_POD), submission
         )
         own: dict[str, Term] = {
-            "retries": loosely("text", Read(address=("attempt", "index"))),
+            "retries": text_operator("text", Read(address=("attempt", "index"))),
             "pod.name": Read(address=("attempt", "name")),
         }
         for side, declared in (("inputs", template.inputs), ("outputs", template.outputs)):
@@ -77,7 +77,7 @@ class ContainerReader:
         return task
 
     def _duration(self) -> Term:
-        return loosely("since", self._leaf.inside.resolve(["workflow", "creationTimestamp"]))
+        return text_operator("since", self._leaf.inside.resolve(["workflow", "creationTimestamp"]))
 
     def _read_env(self, namespace: Place | None) -> list[Place]:
         """Gives the variables that only a pod can have."""
@@ -117,7 +117,7 @@ class ContainerReader:
             if isinstance(part, str):
                 parts.append(expand_variables(part, names))
             elif isinstance(part, Apply) and part.function == "loosely.go.text":
-                parts.append(loosely("expand", part, variables))
+                parts.append(text_operator("expand", part, variables))
             else:  # A value from the pipeline around the workflow stays as it is.
                 parts.append(part)
         return joined(parts)

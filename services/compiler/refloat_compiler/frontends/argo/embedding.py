@@ -5,8 +5,8 @@ from typing import Final
 
 from refloat.documents.fields import Place
 from refloat.plan.identity import digest
-from refloat.plan.model import Call, Graph, Node, Resource
-from refloat.plan.terms import Constant, Join, Read, Term, apply, loosely
+from refloat.plan.model import Call, Graph, NodeSpec, Resource
+from refloat.plan.terms import Constant, Join, Read, Term, apply, text_operator
 from refloat_compiler.frontends.argo.fields import by_name
 from refloat_compiler.frontends.argo.scope import Scope
 from refloat_compiler.frontends.argo.workflow import Workflow
@@ -19,7 +19,7 @@ VERSION: Final = "argoproj.io/v1alpha1"
 TEMPLATE_KINDS: Final = ("WorkflowTemplate", "ClusterWorkflowTemplate")
 _COMPILED: Final = "the Workflow is compiled: Refloat runs its steps, with no Argo"
 _APPLIED: Final = "the Workflow is applied as a resource, for Argo to run"
-_OF_THE_NODE: Final = loosely(
+_OF_THE_NODE: Final = text_operator(
     "trunc", apply("uuid", Read(address=("node", "id"))), Constant(value=8)
 )
 
@@ -42,7 +42,7 @@ def compile_argo(documents: list[Place], source: Source) -> Interface:
             each.problem(f"this {text(each, 'kind') or 'document'} is not supported here", fix)
     if not runnable:
         return Interface("", source.graph, {}, [])
-    if source.submission.surroundings.argo == "resource" and source.submission.backend != "process":
+    if source.submission.environment.argo == "resource" and source.submission.backend != "process":
         return _as_resource(runnable[0], others, source)
     workflow = Workflow(runnable[0], others, source.submission)
     interface = workflow.interface(source.graph)
@@ -69,7 +69,7 @@ def is_compiled(manifest: Place, submission: Submission) -> bool:
         "Workflow",
     ]:
         return False
-    mode = submission.surroundings.argo
+    mode = submission.environment.argo
     if mode == "auto" and submission.backend == "kubernetes":
         mode = (
             "resource" if submission.ask("serves", VERSION, "Workflow") is not False else "compiled"
@@ -86,7 +86,7 @@ def as_call(
     submission: Submission,
     split: Callable[[str], list[Term]],
     others: Sequence[Place] = (),
-) -> Node:
+) -> NodeSpec:
     """`split` finds the placeholders of the format around it, whose values become the call's
     inputs.
     """
@@ -106,7 +106,7 @@ def as_call(
     Workflow(manifest, list(others), submission).read(
         graph, scope, {}, name, Read(address=("params", "$uid")), None
     )
-    return Node(inputs=inputs, body=Call(graph=graph))
+    return NodeSpec(inputs=inputs, body=Call(graph=graph))
 
 
 def refuse_templates(others: list[Place]) -> None:
@@ -136,6 +136,6 @@ def _as_resource(top: Place, others: list[Place], source: Source) -> Interface:
     if known:
         top = laid_over(built(top, {"spec": {"arguments": {"parameters": changed}}}), top)
     source.submission.note(top, _APPLIED)
-    node = Node(body=Resource(manifest=read_manifest(top, lambda place: place.text() or "")))
+    node = NodeSpec(body=Resource(manifest=read_manifest(top, lambda place: place.text() or "")))
     source.submission.graphs[source.graph] = Graph(nodes={"workflow": node})
     return interface

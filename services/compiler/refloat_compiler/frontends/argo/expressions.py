@@ -7,7 +7,16 @@ from typing import Final
 from refloat.common import limits
 from refloat.common.problems import Invalid, quote
 from refloat.common.values import from_text
-from refloat.plan.terms import NOTHING, Apply, Constant, FirstOf, Term, apply, children, loosely
+from refloat.plan.terms import (
+    NOTHING,
+    Apply,
+    Constant,
+    FirstOf,
+    Term,
+    apply,
+    children,
+    text_operator,
+)
 from refloat_compiler.frontends.argo.functions import (
     ELEMENT,
     WITH_CLOSURE,
@@ -101,11 +110,11 @@ class _Parser:
         if self._take("!") or self._take("not"):
             return negated(self._binary(_UNARY))
         if self._take("-"):
-            return loosely("-", Constant(value=0), self._binary(_UNARY))
+            return text_operator("-", Constant(value=0), self._binary(_UNARY))
         term = self._atom()
         for _ in range(20):
             if (key := self._key()) is not None:
-                term = loosely("member", term, key)
+                term = text_operator("member", term, key)
             elif self._take("["):
                 term = self._index(term)
         return term
@@ -197,11 +206,11 @@ class _Parser:
     def _index(self, term: Term) -> Term:
         start = _NULL if self._next == ":" else self._expression()
         if self._take(":"):
-            term = loosely(
+            term = text_operator(
                 "expr.slice", term, start, _NULL if self._next == "]" else self._expression()
             )
         else:
-            term = loosely("member", term, start)
+            term = text_operator("member", term, start)
         self._expect("]")
         return term
 
@@ -235,28 +244,30 @@ def _combine(sign: str, left: Term, right: Term) -> Term:
         case "??":
             return FirstOf(options=[_lenient(left), right])
         case "&&" | "and":
-            return choose(left, loosely("truth", right), _FALSE)
+            return choose(left, text_operator("truth", right), _FALSE)
         case "||" | "or":
-            return choose(left, _TRUE, loosely("truth", right))
+            return choose(left, _TRUE, text_operator("truth", right))
         case "==" | "in" | "%":
-            return loosely(f"expr.{sign}", left, right)
+            return text_operator(f"expr.{sign}", left, right)
         case "!=":
-            return negated(loosely("expr.==", left, right))
+            return negated(text_operator("expr.==", left, right))
         case "<" | "<=" | ">" | ">=":
             return apply("compare", left, sign, right)
         case "=~":
-            return loosely("matches", left, right)
+            return text_operator("matches", left, right)
         case "!~":
-            return negated(loosely("matches", left, right))
-    return loosely(sign, left, right)
+            return negated(text_operator("matches", left, right))
+    return text_operator(sign, left, right)
 
 
 def _lenient(term: Term) -> Term:
     """Null where a key is missing."""
     if isinstance(term, Apply) and term.function == "loosely.loop.field":
-        return loosely("get", loosely("loop.value", term.arguments[0]), term.arguments[1])
+        return text_operator(
+            "get", text_operator("loop.value", term.arguments[0]), term.arguments[1]
+        )
     if isinstance(term, Apply) and term.function == "loosely.member":
-        return loosely("get", _lenient(term.arguments[0]), term.arguments[1])
+        return text_operator("get", _lenient(term.arguments[0]), term.arguments[1])
     return without_stand_in(term)
 
 

@@ -15,7 +15,7 @@ from refloat.plan.terms import (
     addresses,
     apply,
     children,
-    loosely,
+    text_operator,
 )
 
 ELEMENT: Final = Read(address=("each",))
@@ -58,11 +58,13 @@ _SPECIAL: Final = ("ternary", "list", "dict")
 
 
 def choose(test: Term, then: Term, otherwise: Term) -> Term:
-    return IfPresent(test=apply("or_null", loosely("truth", test)), then=then, otherwise=otherwise)
+    return IfPresent(
+        test=apply("or_null", text_operator("truth", test)), then=then, otherwise=otherwise
+    )
 
 
 def negated(term: Term) -> Term:
-    return apply("not", loosely("truth", term))
+    return apply("not", text_operator("truth", term))
 
 
 def with_stand_in(gathered: Term) -> Term:
@@ -73,14 +75,14 @@ def with_stand_in(gathered: Term) -> Term:
 def without_stand_in(term: Term) -> Term:
     """The term for a reader that has a default of its own."""
     if isinstance(term, Apply) and term.function == "loosely.go.text":
-        return loosely("go.text", without_stand_in(term.arguments[0]))
+        return text_operator("go.text", without_stand_in(term.arguments[0]))
     is_gathered = isinstance(term, FirstOf) and term.options[1:] == [_NO_ITEMS]
     return children(term)[0] if is_gathered else term
 
 
 def call(name: str, arguments: list[Term]) -> Term:
     if name in _FUNCTIONS:
-        return loosely(_FUNCTIONS[name], *arguments)
+        return text_operator(_FUNCTIONS[name], *arguments)
     if name in WITH_CLOSURE:
         return _with_closure(name, arguments)
     of_sprig = [*_SPRIG_SUBJECT_LAST, *_SPRIG_IN_ORDER, *_SPECIAL]
@@ -94,9 +96,9 @@ def _sprig(name: str, arguments: list[Term]) -> Term:
     if name == "date" and arguments:
         _check_moment(arguments[-1])
     if name in _SPRIG_SUBJECT_LAST:
-        return loosely(_SPRIG_SUBJECT_LAST[name], *arguments[-1:], *arguments[:-1])
+        return text_operator(_SPRIG_SUBJECT_LAST[name], *arguments[-1:], *arguments[:-1])
     if name in _SPRIG_IN_ORDER:
-        return loosely(_SPRIG_IN_ORDER[name], *arguments)
+        return text_operator(_SPRIG_IN_ORDER[name], *arguments)
     match name, arguments:
         case "ternary", [then, otherwise, test]:
             return choose(test, then, otherwise)
@@ -124,14 +126,14 @@ def _check_moment(term: Term) -> None:
 def _with_closure(name: str, arguments: list[Term]) -> Term:
     if len(arguments) != 2:
         raise Invalid(f"{name} takes a list and a closure", f"Write {name}(list, # > 1).")
-    listed, closure = loosely("items", arguments[0]), arguments[1]
+    listed, closure = text_operator("items", arguments[0]), arguments[1]
     if name == "map":
         return Each(items=listed, term=closure)
-    test = negated(closure) if name == "all" else loosely("truth", closure)
-    kept = loosely("kept", Each(items=listed, term=apply("list", ELEMENT, test)))
+    test = negated(closure) if name == "all" else text_operator("truth", closure)
+    kept = text_operator("kept", Each(items=listed, term=apply("list", ELEMENT, test)))
     if name in ("filter", "find"):
-        return kept if name == "filter" else loosely("first", kept)
+        return kept if name == "filter" else text_operator("first", kept)
     if name == "count":
-        return loosely("len", kept)
+        return text_operator("len", kept)
     wanted = Constant(value=int(name == "one"))
-    return apply("compare", loosely("len", kept), ">" if name == "any" else "==", wanted)
+    return apply("compare", text_operator("len", kept), ">" if name == "any" else "==", wanted)

@@ -14,8 +14,8 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.documents.fields import Place
 from refloat.plan.identity import digest
-from refloat.plan.model import Call, Graph, Loop, Node, Task
-from refloat.plan.terms import Constant, Read, Term, addresses, apply, loosely
+from refloat.plan.model import Call, Graph, Loop, NodeSpec, Task
+from refloat.plan.terms import Constant, Read, Term, addresses, apply, text_operator
 from refloat_compiler.frontends.argo.arguments import Arguments, bind_inputs, read_arguments
 from refloat_compiler.frontends.argo.container import ContainerReader
 from refloat_compiler.frontends.argo.fields import LOOPS, loop_of, read_fields
@@ -89,7 +89,7 @@ class GraphReader:
         outside: Scope,
         *,
         result: bool = False,
-    ) -> Node:
+    ) -> NodeSpec:
         scope = replace(self.scope, params=outside.params).extended(_names(caller))
         arguments = bind_inputs(template, given, caller, scope, self.submission)
         scope, fields = scope.extended(fixed(arguments.as_inputs)), template.fields
@@ -100,7 +100,7 @@ class GraphReader:
             graph = f"{self.name}/{template.owner}/{template.name}"
             graph += f"#{digest(known)[:8]}" if known else ""
             self._pending.setdefault(graph, _Called(template, known, (*self._callers, template)))
-            return Node(
+            return NodeSpec(
                 inputs=arguments.terms,
                 retry=retry,
                 body=Call(graph=graph, inline=True, repeats=bool(retry)),
@@ -117,7 +117,7 @@ class GraphReader:
             scope.known(fields.get(key), parse_duration)
             for key in ("timeout", "activeDeadlineSeconds")
         )
-        return Node(
+        return NodeSpec(
             inputs=leaf.inputs,
             retry=retry,
             timeout=min(filter(None, timeouts), default=None),
@@ -189,7 +189,7 @@ class GraphReader:
 
     def hooks(
         self, fields: dict[str, Place], owner: str, scope: Scope, status: str, after: list[str]
-    ) -> dict[str, Node]:
+    ) -> dict[str, NodeSpec]:
         """The nodes for `onExit` and `hooks`. `status` is the variable that they watch."""
         listed = fields["hooks"].entries() if "hooks" in fields else {}
         if "onExit" in fields:
@@ -246,7 +246,7 @@ class GraphReader:
 
     def _node(
         self, graph: str, step: _Step, owner: str, root: str, scope: Scope, limit: int | None
-    ) -> Node:
+    ) -> NodeSpec:
         fields, inner = step.fields, scope.extended(_names(step.place))
         if step.loop:
             inner = inner.extended(fixed({"item": Read(address=("item",))}))
@@ -267,14 +267,16 @@ class GraphReader:
         if step.loop:
             loop = Loop(each=node, parallelism=limit, outputs=step.outputs)
             written = self._items(step.loop, fields[step.loop], scope)
-            listed: Term = loosely("loop.items", written)
+            listed: Term = text_operator("loop.items", written)
             if node.when is not None and ("item",) not in addresses(node.when):
                 # The condition may be there to guard against text that is not a list. When it is
                 # false, Argo does not fill in what other steps gave, and so finds no items.
                 reads_steps = any(address[0] == "tasks" for address in addresses(written))
-                unused = Constant(value=[]) if reads_steps else loosely("loop.itemsIfAny", written)
+                unused = (
+                    Constant(value=[]) if reads_steps else text_operator("loop.itemsIfAny", written)
+                )
                 listed = choose(node.when, listed, unused)
-            node = Node(inputs={"items": listed}, strict=True, body=loop)
+            node = NodeSpec(inputs={"items": listed}, strict=True, body=loop)
         for key, place in read_fields(fields.get("continueOn"), _VERDICTS, self.submission).items():
             if place.value(meaning) is True:
                 node.allow_failure = True
@@ -284,8 +286,8 @@ class GraphReader:
         return node
 
     def _with_hooks(
-        self, graph: str, step: _Step, node: Node, owner: str, root: str, scope: Scope
-    ) -> Node:
+        self, graph: str, step: _Step, node: NodeSpec, owner: str, root: str, scope: Scope
+    ) -> NodeSpec:
         """A group of the step and its hooks, so that what follows waits for them too."""
         own = results(step.name, step.template, self.scope, loop_in=None)
         scope = scope.extended(
@@ -299,7 +301,7 @@ class GraphReader:
         }
         outputs[EXIT_CODE] = Read(address=("tasks", step.name, "exit_code"))
         self.submission.graphs[graph] = Graph(nodes={step.name: node, **hooks}, outputs=outputs)
-        return Node(body=Call(graph=graph, inline=True))
+        return NodeSpec(body=Call(graph=graph, inline=True))
 
     def _arguments(self, fields: dict[str, Place], scope: Scope) -> Arguments:
         return read_arguments(
@@ -309,7 +311,7 @@ class GraphReader:
     def _items(self, kind: str, place: Place, scope: Scope) -> Term:
         """The items as the text of a JSON list."""
         if kind == "withItems":
-            return loosely("go.json", apply("list", *map(scope.structure, place.items())))
+            return text_operator("go.json", apply("list", *map(scope.structure, place.items())))
         if kind == "withParam":
             return scope.template(place)
         fields = read_fields(place, ("start", "end", "count", "format"), self.submission)
@@ -322,7 +324,7 @@ class GraphReader:
             "format": "%d",
         }
         given = (scope.template(fields[k]) if k in fields else v for k, v in defaults.items())
-        return loosely("go.json", loosely("count", *given))
+        return text_operator("go.json", text_operator("count", *given))
 
 
 def _holds_at_start(test: Place, scope: Scope, status: str) -> Term | None:

@@ -6,7 +6,7 @@ from typing import Final
 
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.documents.fields import Place
-from refloat.plan.terms import Constant, FirstOf, Read, Term, apply, loosely
+from refloat.plan.terms import Constant, FirstOf, Read, Term, apply, text_operator
 from refloat_compiler.frontends.argo.expressions import parse_expr
 from refloat_compiler.frontends.argo.fields import by_name, loop_of
 from refloat_compiler.frontends.argo.functions import choose
@@ -130,4 +130,4 @@ def _result(name: str, result: str | None, order: Order) -> Term:
             f"a task has no result {quote(result)}", suggest(result or "", known, "results")
         )
     status = loop_phase(name) if loop_of(order.places[name]) else phase("tasks", name)
-    return loosely("in", status, Constant(value=_RESULTS[result]))
+    return text_operator("in", status, Constant(value=_RESULTS[result]))

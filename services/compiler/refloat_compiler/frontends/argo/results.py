@@ -11,7 +11,7 @@ from refloat.plan.terms import (
     Read,
     Term,
     apply,
-    loosely,
+    text_operator,
 )
 from refloat_compiler.frontends.argo.arguments import read_value
 from refloat_compiler.frontends.argo.functions import choose, with_stand_in
@@ -80,8 +80,8 @@ def failures() -> Term:
     entry = apply(
         "map", "displayName", apply("basename", node), "message", message, "phase", status
     )
-    text = loosely("go.json", Each(items=listed, term=entry))
-    return loosely("sprig.quote", FirstOf(options=[text, "null"]))
+    text = text_operator("go.json", Each(items=listed, term=entry))
+    return text_operator("sprig.quote", FirstOf(options=[text, "null"]))
 
 
 def results(
@@ -108,15 +108,15 @@ def results(
     place = ("outputs", EXIT_CODE) if in_group else ("exit_code",)
     exit_code = FirstOf(options=[Read(address=("tasks", name, *place))])
     status = phase("tasks", name, may_err=template.body != "steps")
-    return found | {"status": status, "exitCode": loosely("text", exit_code)}
+    return found | {"status": status, "exitCode": text_operator("text", exit_code)}
 
 
 def _gathered(name: str, lists: dict[str, Term]) -> dict[str, Term]:
     """The outputs of a loop. One with no items is skipped, and so has none."""
     parameters = {key: term for key, term in lists.items() if key.startswith("parameters.")}
     names = Constant(value=[key.removeprefix("parameters.") for key in parameters])
-    found = {key: loosely("loop.values", term) for key, term in parameters.items()}
-    found["parameters"] = loosely("loop.records", names, *parameters.values())
+    found = {key: text_operator("loop.values", term) for key, term in parameters.items()}
+    found["parameters"] = text_operator("loop.records", names, *parameters.values())
     if "result" in lists:
-        found["result"] = loosely("loop.results", lists["result"])
+        found["result"] = text_operator("loop.results", lists["result"])
     return {key: choose(_has_no_items(name), NOTHING, term) for key, term in found.items()}

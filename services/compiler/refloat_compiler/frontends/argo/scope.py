@@ -23,7 +23,7 @@ from refloat.plan.terms import (
     addresses,
     apply,
     evaluate,
-    loosely,
+    text_operator,
 )
 from refloat_compiler.frontends.argo.expressions import Undefined, parse_expr
 from refloat_compiler.frontends.argo.functions import ELEMENT
@@ -58,7 +58,7 @@ def as_json(values: Mapping[str, Term]) -> Term:
         for key, term in values.items()
         if key.startswith("parameters.")
     ]
-    return loosely("go.json", apply("list", *listed))
+    return text_operator("go.json", apply("list", *listed))
 
 
 def fixed(terms: Mapping[str, Term]) -> Variables:
@@ -87,9 +87,9 @@ class Scope:
         for layer in (layer for layer in self.layers if name in layer):
             term = layer[name]()
             if name == "item" and not keys:
-                return loosely("loop.value" if in_expression else "loop.item", term)
+                return text_operator("loop.value" if in_expression else "loop.item", term)
             for key in keys:
-                term = loosely("loop.field", term, key)
+                term = text_operator("loop.field", term, key)
             return term
         for pattern in (pattern for pattern in _UNSUPPORTED if re.match(pattern, name)):
             raise Invalid(f"{name} is not supported here", _UNSUPPORTED[pattern])
@@ -108,7 +108,7 @@ class Scope:
             raise Invalid("a NUL character cannot be passed to a program", "Remove it.")
         for piece in self.split(text):
             if not isinstance(piece, str):
-                yield loosely("text", piece)
+                yield text_operator("text", piece)
                 continue
             position = 0
             for tag in _TAG.finditer(piece):
@@ -122,7 +122,7 @@ class Scope:
                         else self.resolve(name.split("."))
                     )
                     yield from filter(None, [piece[position : tag.start()]])
-                    yield term if raw else loosely("go.text", term)
+                    yield term if raw else text_operator("go.text", term)
                     position = tag.end()
             if "{{=" in piece[position:]:
                 raise Invalid(
@@ -140,7 +140,7 @@ class Scope:
         """In a manifest, a placeholder without quotes may give a number or a list."""
         term = self.template(place)
         plain = isinstance(place.tree, Scalar) and place.tree.plain and not isinstance(term, str)
-        return loosely("loose", term, Constant(value=True)) if plain else term
+        return text_operator("loose", term, Constant(value=True)) if plain else term
 
     def structure(self, place: Place) -> Term:
         if place.is_list:
@@ -163,7 +163,7 @@ class Scope:
                 pieces.append("")
                 values.append(or_null(part))
         conditions.check(pieces)
-        return FirstOf(options=[loosely("when", Constant(value=pieces), *values)])
+        return FirstOf(options=[text_operator("when", Constant(value=pieces), *values)])
 
     def value_of(self, term: Term) -> Json:
         """ABSENT unless it is known at submission."""
@@ -193,4 +193,4 @@ def required(term: Term, what: str) -> Term:
     if isinstance(term, str):
         return term
     fix = "The step that gives it was skipped or has failed. Give it a default."
-    return FirstOf(options=[term, loosely("fail", f"there is no value for {what}", fix)])
+    return FirstOf(options=[term, text_operator("fail", f"there is no value for {what}", fix)])

@@ -10,14 +10,14 @@ from collections.abc import Mapping
 from itertools import pairwise
 
 from refloat.common import limits
-from refloat.plan.model import Call, Graph, Loop, Node
+from refloat.plan.model import Call, Graph, Loop, NodeSpec
 
 
 def width(graphs: Mapping[str, Graph], name: str, recursion: float) -> float:
     """An upper bound, in which a call of a graph from within itself counts as `recursion`."""
     known: dict[str, float] = {}
 
-    def of_node(node: Node, depth: int) -> float:
+    def of_node(node: NodeSpec, depth: int) -> float:
         if isinstance(node.body, Loop):
             return (node.body.parallelism or math.inf) * of_node(node.body.each, depth)
         return of_graph(node.body.graph, depth + 1) if isinstance(node.body, Call) else 1

@@ -6,8 +6,8 @@ from typing import Final
 
 from refloat.common.durations import parse_duration
 from refloat.documents.fields import Place
-from refloat.plan.model import Graph, Node, Resource, Task
-from refloat.plan.terms import ABSENT, Read, Term, loosely
+from refloat.plan.model import Graph, NodeSpec, Resource, Task
+from refloat.plan.terms import ABSENT, Read, Term, text_operator
 from refloat_compiler.frontends.argo.arguments import Arguments, bind_inputs, read_arguments
 from refloat_compiler.frontends.argo.fields import SPEC, read_fields
 from refloat_compiler.frontends.argo.graph import GraphReader
@@ -129,7 +129,7 @@ class Workflow:
                 f"Set `parallelism` on the templates instead. {_LET_ARGO}",
             )
 
-    def _set_deadline(self, nodes: list[Node], deadline: float) -> None:
+    def _set_deadline(self, nodes: list[NodeSpec], deadline: float) -> None:
         """Only a whole run has a deadline. For one attempt of one step, a timeout is the same."""
         if len(nodes) == 1 and isinstance(nodes[0].body, Task | Resource) and not nodes[0].retry:
             nodes[0].timeout = min(deadline, nodes[0].timeout or deadline)
@@ -169,10 +169,10 @@ class Workflow:
         }
         return Graph(nodes={**claims, entry.name: node}, outputs=outputs)
 
-    def _claim(self, place: Place, scope: Scope) -> Node:
+    def _claim(self, place: Place, scope: Scope) -> NodeSpec:
         if self._submission.backend == "process":
             place.problem("a volume claim needs a cluster", USE_KUBERNETES)
-            return Node(body=Task())
+            return NodeSpec(body=Task())
         leaf = Leaf(scope)
         own = {
             "apiVersion": "v1",
@@ -180,13 +180,15 @@ class Workflow:
             "metadata": {"name": claim_name(place)} | in_namespace(self._spec),
         }
         manifest = read_manifest(laid_over(built(place, own), place), leaf.inside.template)
-        return Node(inputs=leaf.inputs, body=Resource(manifest=manifest))
+        return NodeSpec(inputs=leaf.inputs, body=Resource(manifest=manifest))
 
     def _variables(
         self, scope: Scope, arguments: Mapping[str, Term], name: Term, uid: Term
     ) -> Scope:
         parameters = {key: term for key, term in arguments.items() if key.startswith("parameters.")}
-        started = loosely("strftime", Read(address=("run", "started_at")), "%Y-%m-%dT%H:%M:%SZ")
+        started = text_operator(
+            "strftime", Read(address=("run", "started_at")), "%Y-%m-%dT%H:%M:%SZ"
+        )
         is_steps = self.entry is not None and self.entry.body == "steps"
         terms: dict[str, Term] = parameters | {
             "name": name or Read(address=("run", "id")),
@@ -200,7 +202,7 @@ class Workflow:
             "parameters.json": parameters.get("parameters.json", as_json(parameters)),
         }
         for letter in "aAbBcdHIjmMpsSyYzZ":
-            terms[f"creationTimestamp.{letter}"] = loosely("strftime", started, f"%{letter}")
+            terms[f"creationTimestamp.{letter}"] = text_operator("strftime", started, f"%{letter}")
         variables = dict(fixed({f"workflow.{key}": term for key, term in terms.items()}))
         # A label may name the workflow's other variables, and is looked at only if it is read.
         plain = scope.extended(dict(variables))

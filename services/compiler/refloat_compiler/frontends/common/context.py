@@ -14,7 +14,7 @@ from refloat_compiler.frontends.common.params import Param
 
 
 @dataclass
-class Surroundings:
+class CompileEnvironment:
     """What the installation, and not the submitter, says about a run."""
 
     config: Config = field(default_factory=Config)
@@ -34,7 +34,7 @@ class Submission:
 
     files: Files
     backend: Backend | None
-    surroundings: Surroundings
+    environment: CompileEnvironment
     graphs: dict[str, Graph] = field(default_factory=dict)
     bundles: dict[str, bytes] = field(default_factory=dict)
     """By digest."""
@@ -47,9 +47,9 @@ class Submission:
 
     def ask(self, *question: str) -> Json:
         """What the cluster says, or None. Whoever can find out then compiles again."""
-        if self.backend == "kubernetes" and question not in self.surroundings.answers:
+        if self.backend == "kubernetes" and question not in self.environment.answers:
             self.questions.append(question)
-        return self.surroundings.answers.get(question)
+        return self.environment.answers.get(question)
 
     def note(self, place: Place, message: str) -> None:
         """Tell of something that is met in another way than the source says."""

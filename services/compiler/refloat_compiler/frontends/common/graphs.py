@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from refloat.documents.fields import Place
-from refloat.plan.model import Node
+from refloat.plan.model import NodeSpec
 from refloat.plan.terms import Term, addresses
 
 
@@ -13,7 +13,7 @@ def producers(terms: Iterable[Term]) -> list[str]:
     return [address[1] for term in terms for address in addresses(term) if address[0] == "tasks"]
 
 
-def check_cycles(nodes: Mapping[str, Node], places: Mapping[str, Place]) -> None:
+def check_cycles(nodes: Mapping[str, NodeSpec], places: Mapping[str, Place]) -> None:
     """Report each cycle among `nodes` once, at the first of its tasks."""
     waits_for = {name: {a for a in node.after if a in nodes} for name, node in nodes.items()}
     dependants: dict[str, list[str]] = {name: [] for name in nodes}

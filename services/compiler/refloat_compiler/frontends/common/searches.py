@@ -85,7 +85,7 @@ def finish_study(
 ) -> None:
     """Check the study as a whole. `places` are its dimensions'."""
     submission.searches += 1
-    study.trials = submission.surroundings.trials or study.trials
+    study.trials = submission.environment.trials or study.trials
     study.collector.live = study.early_stopping is not None
     package = _PACKAGES.get(study.algorithm)
     if package and importlib.util.find_spec(package) is None:

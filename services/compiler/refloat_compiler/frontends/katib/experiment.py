@@ -4,7 +4,7 @@ import re
 from typing import Final
 
 from refloat.documents.fields import Place
-from refloat.plan.model import Graph, Node, Search
+from refloat.plan.model import Graph, NodeSpec, Search
 from refloat.plan.terms import Read, Term
 from refloat_compiler.frontends.argo.embedding import TEMPLATE_KINDS
 from refloat_compiler.frontends.common.context import Interface, Source
@@ -59,7 +59,9 @@ def compile_katib(documents: list[Place], source: Source) -> Interface:
     trial = reader.read(f"{source.graph}/{_NODE}", name, study.space) if study.space else None
     limit = fields["parallelTrialCount"].read(COUNT) if "parallelTrialCount" in fields else None
     nodes = (
-        {_NODE: Node(body=Search(each=trial, parallelism=limit or 3, study=study))} if trial else {}
+        {_NODE: NodeSpec(body=Search(each=trial, parallelism=limit or 3, study=study))}
+        if trial
+        else {}
     )
     outputs: dict[str, Term] = {
         key: Read(address=("tasks", _NODE, "outputs", key)) for key in _OUTPUTS

@@ -7,9 +7,9 @@ from typing import Final
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.documents.fields import Place
 from refloat.documents.yaml_tree import Scalar
-from refloat.plan.model import Node, Resource
+from refloat.plan.model import NodeSpec, Resource
 from refloat.plan.search import Dimension
-from refloat.plan.terms import Constant, Join, Read, Term, apply, loosely
+from refloat.plan.terms import Constant, Join, Read, Term, apply, text_operator
 from refloat_compiler.frontends.argo import embedding as argo
 from refloat_compiler.frontends.argo.scope import joined
 from refloat_compiler.frontends.common.context import Submission
@@ -70,7 +70,7 @@ class TrialReader:
         is_one_process = self._submission.backend == "process" and kind in ("Job", "Pod")
         return {} if is_one_process else stated or _PRIMARY_LABELS.get(kind, {})
 
-    def read(self, graph: str, experiment: str, space: Mapping[str, Dimension]) -> Node | None:
+    def read(self, graph: str, experiment: str, space: Mapping[str, Dimension]) -> NodeSpec | None:
         if self._manifest is None:
             return None
         if flag(self._place, "retain"):
@@ -95,7 +95,7 @@ class TrialReader:
             argo.refuse_templates(self._library)
             if self._namespace and self._submission.backend == "process":
                 manifest = with_secrets_of(self._namespace, manifest)
-            node = Node(body=self._resource(manifest, *conditions.values()))
+            node = NodeSpec(body=self._resource(manifest, *conditions.values()))
             node.inputs = self._inputs
         for name in declared.keys() - set(_PLACEHOLDER.findall(repr(manifest.value()))):
             declared[name].problem(
@@ -157,13 +157,13 @@ class TrialReader:
     ) -> dict[str, Place]:
         seed = Join(parts=[Read(address=("run", "uid")), Read(address=("node", "id"))])
         name = Join(
-            parts=[f"{experiment}-", loosely("trunc", apply("uuid", seed), Constant(value=8))]
+            parts=[f"{experiment}-", text_operator("trunc", apply("uuid", seed), Constant(value=8))]
         )
         references: dict[str, Term] = {key: Read(address=("item", key)) for key in space}
         for key, dimension in space.items() if "trialSpec" in self._fields else ():
             if any("\\" in each for each in dimension.choices if isinstance(each, str)):
                 # Katib pastes the value into a JSON string, so its escapes are read.
-                references[key] = loosely("go.unescape", references[key])
+                references[key] = text_operator("go.unescape", references[key])
         about: dict[str, Term] = {
             "Name": name,
             "Kind": text(manifest, "kind"),
@@ -221,7 +221,7 @@ class TrialReader:
         term = joined(parts)
         # A ConfigMap holds YAML, in which a placeholder without quotes may become a number.
         plain = "configMap" in self._fields and isinstance(place.tree, Scalar) and place.tree.plain
-        return loosely("loose", term) if plain and not isinstance(term, str) else term
+        return text_operator("loose", term) if plain and not isinstance(term, str) else term
 
 
 def _marked(place: Place, primary: str, key: str = "") -> Place:

@@ -5,7 +5,7 @@ from typing import Final
 from refloat.common.values import check_json, whole_numbers
 from refloat.documents.fields import Place
 from refloat.plan.manifests import merge
-from refloat.plan.model import Call, Graph, Manifest, Node, Resource, Task
+from refloat.plan.model import Call, Graph, Manifest, NodeSpec, Resource, Task
 from refloat.plan.terms import NOTHING, Constant, FirstOf, Join, MapOf, Read, Term
 from refloat_compiler.frontends.common.context import Submission
 from refloat_compiler.frontends.common.fields import child, flag, text
@@ -29,7 +29,7 @@ _IMPORTER_FIELDS: Final = (
 
 def read_importer(
     task: str, place: Place, inputs: dict[str, Term], wiring: Wiring, submission: Submission
-) -> Node:
+) -> NodeSpec:
     """It starts nothing: it is a graph with no nodes, whose output is its input."""
     fields = place.fields(_IMPORTER_FIELDS)
     source = child(place, "artifactUri")
@@ -65,22 +65,22 @@ def read_importer(
     submission.graphs[_IMPORTER] = Graph(
         nodes={}, outputs={"artifact": Read(address=("params", "artifact"))}
     )
-    return Node(inputs={"artifact": MapOf(entries=artifact)}, body=Call(graph=_IMPORTER))
+    return NodeSpec(inputs={"artifact": MapOf(entries=artifact)}, body=Call(graph=_IMPORTER))
 
 
 def read_claim_step(
     place: Place, image: str, inputs: dict[str, Term], submission: Submission
-) -> Node:
+) -> NodeSpec:
     if submission.backend == "process":
         place.problem("a volume claim needs a cluster", USE_KUBERNETES)
-        return Node(body=Task())
+        return NodeSpec(body=Task())
 
     def given(name: str) -> Term:
         return Read(address=("inputs", name))
 
     if image.endswith("deletepvc"):
         resource = _claim(place, mapping(name=given("pvc_name")), NOTHING)
-        return Node(inputs=inputs, body=resource.model_copy(update={"action": "delete"}))
+        return NodeSpec(inputs=inputs, body=resource.model_copy(update={"action": "delete"}))
     if all(isinstance(inputs.get(name), Constant) for name in ("pvc_name", "pvc_name_suffix")):
         place.problem("pvc_name and pvc_name_suffix are both given", "Give one of them.")
     generated = Join(parts=[given("$uuid"), FirstOf(options=[given("pvc_name_suffix"), ""])])
@@ -97,10 +97,10 @@ def read_claim_step(
     )
     resource = _claim(place, metadata, spec)
     resource.outputs["name"] = "metadata.name"
-    return Node(inputs=inputs | {"$uuid": TASK_UUID}, body=resource)
+    return NodeSpec(inputs=inputs | {"$uuid": TASK_UUID}, body=resource)
 
 
-def read_workspace(place: Place, wiring: Wiring) -> Node:
+def read_workspace(place: Place, wiring: Wiring) -> NodeSpec:
     place.fields(("size", "kubernetes"))
     patch = child(place, "kubernetes", "pvcSpecPatch")
     spec = {
@@ -109,7 +109,7 @@ def read_workspace(place: Place, wiring: Wiring) -> Node:
     }
     spec = merge(spec, whole_numbers(wiring.dialect.value(patch)) if patch else {})
     body = _claim(place, mapping(name=Read(address=("inputs", "name"))), Constant(value=spec))
-    return Node(inputs={"name": WORKSPACE_CLAIM}, body=body)
+    return NodeSpec(inputs={"name": WORKSPACE_CLAIM}, body=body)
 
 
 def _claim(place: Place, metadata: Term, spec: Term) -> Resource:

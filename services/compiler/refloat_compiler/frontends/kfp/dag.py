@@ -8,7 +8,7 @@ from refloat.common.model import Json
 from refloat.common.problems import quote
 from refloat.common.values import from_text, whole_numbers
 from refloat.documents.fields import Place
-from refloat.plan.model import Cache, Call, Graph, Loop, Node, Task
+from refloat.plan.model import Cache, Call, Graph, Loop, NodeSpec, Task
 from refloat.plan.terms import Constant, Convert, FirstOf, Read, Term, addresses, apply
 from refloat_compiler.frontends.common.context import Source
 from refloat_compiler.frontends.common.fields import child, entries, flag, items, text, whole
@@ -134,12 +134,12 @@ class DagReader:
             seen |= used
         return "COMPLETE" if words == {"COMPLETE"} else "SUCCEEDED"
 
-    def _task(self, name: str, place: Place, component: _Component, wiring: Wiring) -> Node:
+    def _task(self, name: str, place: Place, component: _Component, wiring: Wiring) -> NodeSpec:
         fields = place.fields(_TASK)
         if not re.fullmatch(r"[^/\[\]]+", name):
             place.problem(f"{quote(name)} cannot name a task", "Use letters, digits and -.")
         if not component.name:
-            return Node(body=Task())
+            return NodeSpec(body=Task())
         is_dag = child(component.place, "dag") is not None
         inputs = wiring.task_inputs(name, place, component.inputs, is_dag=is_dag)
         # `dependentTasks` can be incomplete.
@@ -176,14 +176,14 @@ class DagReader:
 
     def _call(
         self, task: Place, component: _Component, inputs: dict[str, Term], wiring: Wiring
-    ) -> Node:
+    ) -> NodeSpec:
         options = child(task, "cachingOptions")
         may_cache = self._may_cache and (options is None or flag(options, "enableCache"))
         graphs = self.source.submission.graphs
         graph = f"{self.source.graph}/{component.name}{'' if may_cache else '/uncached'}"
         if len(self._open) > _NESTING:
             component.place.problem(f"DAGs are nested more than {_NESTING} deep", "Flatten them.")
-            return Node(body=Task())
+            return NodeSpec(body=Task())
         if graph not in graphs and graph not in self._open:
             replace(self, _may_cache=may_cache).read(
                 graph, component.place, component.inputs, wiring
@@ -197,7 +197,7 @@ class DagReader:
                 for name in sorted(read)
                 if name in inputs or name.startswith(CHANNEL)
             }
-        return Node(inputs=inputs, body=Call(graph=graph))
+        return NodeSpec(inputs=inputs, body=Call(graph=graph))
 
     def _leaf(
         self,
@@ -206,7 +206,7 @@ class DagReader:
         component: _Component,
         inputs: dict[str, Term],
         wiring: Wiring,
-    ) -> Node:
+    ) -> NodeSpec:
         submission, reference = self.source.submission, child(component.place, "executorLabel")
         label = reference and reference.choice(self.executors, "executors")
         executor = (
@@ -217,7 +217,7 @@ class DagReader:
         if (container := executor.get("container")) is None:
             if not place.problems:
                 component.place.problem("the component has no container", RECOMPILE)
-            return Node(body=Task())
+            return NodeSpec(body=Task())
         if (image := text(container, "image")) in builtins.CLAIM_IMAGES:
             return builtins.read_claim_step(place, image, inputs, submission)
         placeholders = Placeholders(
@@ -238,7 +238,7 @@ class DagReader:
         task.origins[""], task.artifacts = place.origin, list(entries(place, "inputs", "artifacts"))
         task.shared_folder = self.job.workspace if submission.backend == "process" else None
         task.own_paths = self.job.own_paths
-        return Node(
+        return NodeSpec(
             inputs=inputs, timeout=settings.timeout, cache=self._cache(place, component), body=task
         )
 
@@ -253,7 +253,7 @@ class DagReader:
         return Cache(scope=f"kfp/{self.name}")
 
 
-def _loop(each: Node, listed: Term, task: Place, outputs: Definitions) -> Node:
+def _loop(each: NodeSpec, listed: Term, task: Place, outputs: Definitions) -> NodeSpec:
     """`Collected` has no node of its own: every output of a loop is a list."""
     limit = child(task, "iteratorPolicy", "parallelismLimit")
     loop = Loop(
@@ -262,7 +262,7 @@ def _loop(each: Node, listed: Term, task: Place, outputs: Definitions) -> Node:
         outputs=[*outputs.parameters, *outputs.artifacts],
         flatten=list(outputs.artifacts),
     )
-    return Node(inputs={"items": listed}, body=loop)
+    return NodeSpec(inputs={"items": listed}, body=loop)
 
 
 def _read_items(task: str, iterator: Place, inputs: dict[str, Term], wiring: Wiring) -> Term:

@@ -60,11 +60,11 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
         interface.deadline = max(whole(config["activeDeadlineSeconds"]), 0) or None
     values = source.declare(interface)
 
-    surroundings, in_pods = submission.surroundings, submission.backend != "process"
+    environment, in_pods = submission.environment, submission.backend != "process"
     workspace = (
-        (WORKSPACE if in_pods else surroundings.shared_folder) if "workspace" in config else None
+        (WORKSPACE if in_pods else environment.shared_folder) if "workspace" in config else None
     )
-    job = JobFacts(text(fields.get("defaultPipelineRoot")) or surroundings.store_url, workspace)
+    job = JobFacts(text(fields.get("defaultPipelineRoot")) or environment.store_url, workspace)
     if workspace and not in_pods and WORKSPACE in repr([top.value(), values]):
         job.own_paths = [WORKSPACE]
     executors = entries(top, "deploymentSpec", "executors")

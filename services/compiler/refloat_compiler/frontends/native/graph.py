@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from refloat.common.problems import quote, suggest
 from refloat.documents.fields import Place
-from refloat.plan.model import Cache, Call, Graph, Loop, Node, Resource, Search, Task
+from refloat.plan.model import Cache, Call, Graph, Loop, NodeSpec, Resource, Search, Task
 from refloat.plan.terms import ABSENT, Address, Constant, Join, Term, addresses
 from refloat_compiler.frontends.argo import embedding as argo
 from refloat_compiler.frontends.common.context import Interface, Source
@@ -107,7 +107,7 @@ class GraphReader:
             entries.append(entry)
         return entries
 
-    def _node(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> Node:
+    def _node(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> NodeSpec:
         fields, after = entry.fields, _read_after(entry.fields.get("after"), scope)
         if "search" in fields:
             node = self._search(graph, entry, scope, defaults)
@@ -132,7 +132,7 @@ class GraphReader:
                 flatten=lists,
                 keeps_places=True,
             )
-            node = Node(
+            node = NodeSpec(
                 after=each.after,
                 follows=each.follows,
                 inputs={"items": items},
@@ -145,14 +145,14 @@ class GraphReader:
         node.allow_failure = policies.read_bool(fields.get("allow_failure"), scope)
         return node
 
-    def _search(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> Node:
+    def _search(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> NodeSpec:
         study = read_study(entry.fields["search"], scope, self.source.submission)
         inner = scope.extended({"item": None, "index": None})
         inner = inner.extended({"item": dict.fromkeys(study.space)})
         inner = inner.holding({("item",): choices(entry.fields["search"])})
         each = self._single(graph, entry, inner, defaults)
         limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
-        node = Node(
+        node = NodeSpec(
             after=each.after,
             follows=each.follows,
             body=Search(each=each, parallelism=limit or 1, study=study),
@@ -166,7 +166,7 @@ class GraphReader:
             node.when, each.when = each.when, None
         return node
 
-    def _single(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> Node:
+    def _single(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> NodeSpec:
         fields, settings = entry.fields, defaults.under(entry.fields)
         when = _read_condition(fields["when"], scope) if "when" in fields else None
         scope = scope if when is None else replace(scope, guarded=True)
@@ -180,22 +180,22 @@ class GraphReader:
         node.when, node.strict = when, True
         return node
 
-    def _group(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> Node:
+    def _group(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> NodeSpec:
         inputs, inner = calls.group_params(entry.fields.get("params"), scope)
         after, follows = self.read(graph, entry.place, entry.fields, inner, settings)
         if not entry.fields.keys() & {"for_each", "search"}:
             limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
             self.source.submission.graphs[graph].parallelism = limit
-        return Node(
+        return NodeSpec(
             after=after, follows=follows, inputs=inputs, body=Call(graph=graph, inline=True)
         )
 
-    def _leaf(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> Node:
+    def _leaf(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> NodeSpec:
         fields, inputs = entry.fields, Inputs(scope)
         body: Task | Resource = Task()
         if entry.callee:
             arguments = calls.arguments(entry.place, fields.get("params"), entry.callee, scope)
-            return Node(inputs=arguments, body=Call(graph=entry.callee.graph))
+            return NodeSpec(inputs=arguments, body=Call(graph=entry.callee.graph))
         if "resource" in fields:
             is_plain = not fields.keys() & {"success", "failure", "outputs"}
             if is_plain and argo.is_compiled(fields["resource"], self.source.submission):
@@ -213,7 +213,7 @@ class GraphReader:
                 entry.place.problem(
                     "a pod needs an image", "Set `image` here, or under `defaults`."
                 )
-        return Node(
+        return NodeSpec(
             inputs=inputs.terms,
             interruptible=policies.read_bool(settings.whole.get("interruptible"), scope),
             cache=Cache() if policies.read_bool(settings.whole.get("cache"), scope) else None,

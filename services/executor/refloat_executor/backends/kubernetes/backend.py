@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from refloat.bus.claims import Claims
-from refloat.bus.connection import persist
+from refloat.bus.connection import retry_bus_call
 from refloat.bus.discovery import Finding
 from refloat.common import aio
 from refloat.common.errors import Unreachable
@@ -15,7 +15,7 @@ from refloat.config.settings import Settings
 from refloat.plan.model import Resource
 from refloat.protocol.events import Dependency, Leftover
 from refloat.protocol.internal import Compilation
-from refloat_executor.attempts.context import Attempt, Execution, Workplace
+from refloat_executor.attempts.context import AttemptContext, Execution, ExecutorContext
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.cluster_queries import look_up
@@ -23,7 +23,7 @@ from refloat_executor.backends.kubernetes.dependencies.digests import Dependenci
 from refloat_executor.backends.kubernetes.dry_run import dry_run
 from refloat_executor.backends.kubernetes.permissions import check_permissions
 from refloat_executor.backends.kubernetes.pods import removal
-from refloat_executor.backends.kubernetes.resources.delete_step import Deletion
+from refloat_executor.backends.kubernetes.resources.delete_step import DeleteStep
 from refloat_executor.backends.kubernetes.resources.execution import ResourceAttempt
 from refloat_executor.backends.kubernetes.sweeper import Sweeper
 from refloat_executor.backends.kubernetes.task import TaskPod
@@ -37,22 +37,22 @@ class KubernetesBackend:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    async def open(self, workplace: Workplace) -> None:
-        installation = await persist(Claims(workplace.bus).installation)
-        self._cluster = await _connect(self._settings, workplace.config, installation)
+    async def open(self, executor: ExecutorContext) -> None:
+        installation = await retry_bus_call(Claims(executor.bus).installation)
+        self._cluster = await _connect(self._settings, executor.config, installation)
         self.place = self._cluster.api.namespace
-        self._dependencies = Dependencies(self._cluster, workplace.keyed_hash)
-        self._sweeping = asyncio.create_task(Sweeper(self._cluster, workplace.bus).run())
+        self._dependencies = Dependencies(self._cluster, executor.keyed_hash)
+        self._sweeping = asyncio.create_task(Sweeper(self._cluster, executor.bus).run())
 
     async def close(self) -> None:
-        await aio.end(self._sweeping)
+        await aio.cancel_and_wait(self._sweeping)
         await self._dependencies.close()
         await self._cluster.close()
 
-    def execution(self, attempt: Attempt) -> Execution:
+    def execution(self, attempt: AttemptContext) -> Execution:
         if isinstance(body := attempt.request.body, Resource):
             if body.action == "delete":
-                return Deletion(self._cluster, attempt)
+                return DeleteStep(self._cluster, attempt)
             return ResourceAttempt(self._cluster, attempt, body)
         return TaskPod(self._cluster, attempt)
 

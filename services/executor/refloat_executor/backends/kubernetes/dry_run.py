@@ -15,8 +15,8 @@ from refloat.config.settings import Settings
 from refloat.plan.identity import digest
 from refloat.plan.manifests import at
 from refloat.plan.model import Origin, Resource, Runnable, Task
-from refloat.plan.pod_inputs import shaping_inputs
-from refloat.plan.static_inputs import foresee
+from refloat.plan.pod_inputs import inputs_affecting_pod
+from refloat.plan.static_inputs import static_nodes
 from refloat.plan.terms import evaluate, inputs_read
 from refloat.protocol.internal import AttemptRequest, Compilation, Refusal
 from refloat_executor.backends.kubernetes.client.api import ApiError
@@ -29,7 +29,7 @@ from refloat_executor.failures import facts
 from refloat_executor.render import render
 
 _AT_ONCE: Final = 8
-_PATIENCE: Final = 30
+_TIMEOUT: Final = 30
 _PROVISIONS: Final = (
     "CustomResourceDefinition", "Namespace", "ServiceAccount", "Role", "RoleBinding",
     "ClusterRoleBinding", "PriorityClass", "RuntimeClass",
@@ -68,19 +68,19 @@ async def dry_run(cluster: Cluster, settings: Settings, compilation: Compilation
     tasks = [asyncio.create_task(ask(probe)) for probe in ([] if compilation.problems else probes)]
     if tasks:
         # What a slow server has not answered by then is left for its step to find out.
-        await asyncio.wait(tasks, timeout=_PATIENCE)
-        await aio.end(*tasks)
+        await asyncio.wait(tasks, timeout=_TIMEOUT)
+        await aio.cancel_and_wait(*tasks)
     compilation.refusals.sort(key=lambda refusal: refusal.origin.line or 0)
 
 
 def _probes(cluster: Cluster, settings: Settings, compilation: Compilation) -> list[_Probe]:
     assert compilation.plan is not None
     distinct: dict[str, _Probe] = {}
-    inspector = cluster.inspector
-    for body, known, may_run in foresee(compilation.plan, compilation.params):
+    validator = cluster.validator
+    for body, known, may_run in static_nodes(compilation.plan, compilation.params):
         if not may_run or (isinstance(body, Resource) and body.action == "delete"):
             continue
-        for problem in inspector.inspect(body, known).forbidden:
+        for problem in validator.inspect(body, known).forbidden:
             if problem not in compilation.problems:
                 compilation.problems.append(problem)
         request = AttemptRequest(
@@ -118,7 +118,7 @@ def _probes_of(request: AttemptRequest, cluster: Cluster, settings: Settings) ->
         read = inputs_read([*words, *([body.pod.term] if body.pod else [])])
     else:
         words, read = [], inputs_read([body.manifest.term])
-    holes = shaping_inputs(body) - known.keys()
+    holes = inputs_affecting_pod(body) - known.keys()
     stand_ins = dict.fromkeys(read - holes, "unknown")
     request = request.model_copy(update={"inputs": stand_ins | known})
     if isinstance(body, Task):

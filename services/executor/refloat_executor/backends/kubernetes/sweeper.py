@@ -10,7 +10,7 @@ import structlog
 
 from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, Bus
-from refloat.bus.run_index import Index
+from refloat.bus.run_index import RunIndex
 from refloat.common.model import Json
 from refloat.config.operator_file import ANY
 from refloat_executor.backends.kubernetes.client.api import ApiError
@@ -33,7 +33,7 @@ log = structlog.get_logger()
 
 class Sweeper:
     def __init__(self, cluster: Cluster, bus: Bus) -> None:
-        self._cluster, self._claims, self._index = cluster, Claims(bus), Index(bus)
+        self._cluster, self._claims, self._index = cluster, Claims(bus), RunIndex(bus)
 
     async def run(self) -> None:
         while True:

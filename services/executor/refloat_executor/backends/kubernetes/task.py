@@ -13,8 +13,8 @@ from refloat.common.values import is_artifact
 from refloat.plan.manifests import select
 from refloat.protocol.events import Stage
 from refloat_executor.attempts.checkpoints import Checkpoints
-from refloat_executor.attempts.context import STOP_GRACE, Attempt
-from refloat_executor.backends.kubernetes.client.api import ApiError, patiently
+from refloat_executor.attempts.context import STOP_GRACE, AttemptContext
+from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed
 from refloat_executor.backends.kubernetes.client.logs import LogFollower
@@ -43,10 +43,10 @@ from refloat_executor.failures import Failed, facts
 
 T = TypeVar("T")
 
-_LOG_PATIENCE: Final = 60
+_LOG_TIMEOUT: Final = 60
 _LATE_EVIDENCE: Final = 1
 _CHECKPOINT_GRACE: Final = 30
-_SALVAGE_PATIENCE: Final = 40
+_SALVAGE_TIMEOUT: Final = 40
 """How long a stop may be put off for the sake of what the task has written."""
 _FORCED_GRACE: Final = 3
 """A kubelet that learns of a forced delete gives the containers 2 s."""
@@ -59,7 +59,7 @@ class TaskPod:
     _route: Relay
     _usage: Usage
 
-    def __init__(self, cluster: Cluster, attempt: Attempt) -> None:
+    def __init__(self, cluster: Cluster, attempt: AttemptContext) -> None:
         self._cluster, self._attempt = cluster, attempt
         self._stack = ExitStack()
         self._changed = asyncio.Event()
@@ -72,7 +72,7 @@ class TaskPod:
 
     async def run(self) -> dict[str, Json]:
         if not self._attempt.launched:
-            self._attempt.inspect(self._cluster.inspector, on_cluster=True)
+            self._attempt.inspect(self._cluster.validator, on_cluster=True)
         manifest = await self._prepare()
         await wait_for_predecessors(self._cluster, self._attempt, manifest)
         await self._usage.read_ahead()
@@ -116,7 +116,7 @@ class TaskPod:
 
     async def _prepare(self) -> Json:
         attempt, cluster = self._attempt, self._cluster
-        settings, launch = attempt.workplace.settings, attempt.render(ROOT)
+        settings, launch = attempt.executor.settings, attempt.render(ROOT)
         if attempt.task.checkpoint_every and (saved := await self._checkpoints.latest()):
             launch.inputs["checkpoint"] = saved
         pod = pod_manifest(attempt.request, launch, settings, cluster.config.current.spot)
@@ -135,7 +135,7 @@ class TaskPod:
 
     async def _find(self) -> bool:
         await self._prepare()
-        if pod := await patiently(lambda: self._cluster.get(self._path)):
+        if pod := await retry_api_call(lambda: self._cluster.get(self._path)):
             self._uid = self._pods.offer(pod)
         return pod is not None
 
@@ -172,7 +172,7 @@ class TaskPod:
         await self._usage.refresh(older_than=0)
         await self._usage.record(self._pod)
         if self._log:
-            await self._log.finish(_LOG_PATIENCE)
+            await self._log.finish(_LOG_TIMEOUT)
         await self._checkpoints.stop()
         self._concluded = True
         try:
@@ -206,7 +206,7 @@ class TaskPod:
                 warned = True
                 await self._save_checkpoint()
             else:
-                await aio.wait_briefly(self._changed, 5 if view.taken else 3600)
+                await aio.wait_for_event(self._changed, 5 if view.taken else 3600)
 
     async def _look(self) -> PodView:
         """The pod as it is now. Once the task has started, its log is followed from here on."""
@@ -283,14 +283,14 @@ class TaskPod:
         if self._attempt.task.checkpoint_every and self._can_save:
             await self._checkpoints.save()
 
-    async def _salvage(self, patience: float | None = None) -> None:
+    async def _salvage(self, timeout: float | None = None) -> None:
         """What an earlier call saved stands, unless this one gets something newer."""
         attempt = self._attempt
         if not attempt.task.outputs or not self._can_save:
             return
         earlier, attempt.salvaged = attempt.salvaged, {}
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 await self._route.salvage()
         except (ApiError, OSError) as error:  # A TimeoutError is one of the latter.
             if not earlier:
@@ -331,7 +331,7 @@ class TaskPod:
         """Save twice: a task may write on SIGTERM, or ignore it and be killed with its helper."""
         assert self._log is not None
         await self._save_checkpoint()
-        await self._salvage(_SALVAGE_PATIENCE)
+        await self._salvage(_SALVAGE_TIMEOUT)
         if self._view.ended:
             return
         with suppress(ApiError):  # The removal that follows reports a refusal.
@@ -368,6 +368,6 @@ class TaskPod:
             await self._change(1 + refusals)
         return None
 
-    async def _change(self, patience: float) -> None:
+    async def _change(self, timeout: float) -> None:
         self._changed.clear()
-        await aio.wait_briefly(self._changed, patience)
+        await aio.wait_for_event(self._changed, timeout)

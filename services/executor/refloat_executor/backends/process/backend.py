@@ -16,9 +16,9 @@ from refloat.common.model import Json
 from refloat.config.settings import Settings
 from refloat.protocol.events import Dependency, Facts, Leftover
 from refloat.protocol.internal import Compilation
-from refloat.validation.tasks import Inspector
+from refloat.validation.tasks import Validator
 from refloat_executor.attempts.checkpoints import Checkpoints
-from refloat_executor.attempts.context import Attempt, Workplace
+from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.backends.process import environments, isolation, spawner
 from refloat_executor.backends.process.dependencies.digests import Dependencies
 from refloat_executor.backends.process.groups import Group, Groups, kill_recorded
@@ -63,16 +63,16 @@ class ProcessBackend:
         self.lease: Lease | None = None
         self._bubblewrap: asyncio.Task[Bubblewrap] | None = None
 
-    async def open(self, workplace: Workplace) -> None:
-        self.dependencies = Dependencies(workplace, self.env)
+    async def open(self, executor: ExecutorContext) -> None:
+        self.dependencies = Dependencies(executor, self.env)
         for name in ("attempts", "environments", "shared"):
-            (folder := workplace.settings.home / name).mkdir(0o700, parents=True, exist_ok=True)
+            (folder := executor.settings.home / name).mkdir(0o700, parents=True, exist_ok=True)
             if folder.stat().st_mode & 0o077:
                 folder.chmod(0o700)
         self.groups.open()
         # In embedded mode whoever takes an attempt over can kill its processes, and does.
-        if not workplace.embedded and self.lease is None:
-            self.lease = Lease(workplace, self.groups)
+        if not executor.embedded and self.lease is None:
+            self.lease = Lease(executor, self.groups)
             await self.lease.open()
 
     async def bubblewrap(self) -> Bubblewrap:
@@ -92,7 +92,7 @@ class ProcessBackend:
     async def discard(self, folder: Path) -> None:
         self.groups.ask("remove", str(folder))
 
-    def execution(self, attempt: Attempt) -> "_Process":
+    def execution(self, attempt: AttemptContext) -> "_Process":
         return _Process(attempt, self)
 
     async def dry_run(self, compilation: Compilation) -> None:
@@ -112,7 +112,7 @@ class ProcessBackend:
 
 
 class _Process:
-    def __init__(self, attempt: Attempt, backend: ProcessBackend) -> None:
+    def __init__(self, attempt: AttemptContext, backend: ProcessBackend) -> None:
         self._attempt, self._backend = attempt, backend
         self._work = attempt.folder / "work"
         self._checkpoints = (
@@ -133,7 +133,7 @@ class _Process:
 
     async def run(self) -> dict[str, Json]:
         attempt, root = self._attempt, str(self._attempt.folder)
-        attempt.inspect(Inspector(attempt.workplace.config.current), on_cluster=False)
+        attempt.inspect(Validator(attempt.executor.config.current), on_cluster=False)
         launch = attempt.render(root)
         secrets = self._read_secrets(launch)
         # Opening /dev/stderr truncates a plain file. A pipe is slower, so not every task gets one.
@@ -212,7 +212,7 @@ class _Process:
             for name, credential in found.items():
                 attempt.mask.add(f"the variable {name}", os.fsencode(credential))
         for name, secret in launch.secrets.items():
-            home, wanted = attempt.workplace.settings.home, attempt.task.secrets[name]
+            home, wanted = attempt.executor.settings.home, attempt.task.secrets[name]
             if (value := read_secret(home, secret, wanted)) is not None:
                 attempt.mask.add(f"the secret {secret}/{wanted.key}", os.fsencode(value))
                 secrets[name] = value
@@ -376,5 +376,5 @@ class _Process:
             await self._attempt.salvage(str(self._attempt.folder))
 
     async def _upload_checkpoint(self, key: str, last: str) -> str:
-        scratch, store = self._attempt.folder / "snapshot", self._attempt.workplace.store
+        scratch, store = self._attempt.folder / "snapshot", self._attempt.executor.store
         return await asyncio.to_thread(save_snapshot, self._checkpoint, scratch, store, key, last)

@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Final, TypeAlias
 
 from refloat.plan.model import Sdk, Setup
-from refloat_executor.attempts.context import Attempt
+from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.process.locks import locked
 from refloat_executor.failures import Failed, facts
 
@@ -72,7 +72,7 @@ class Python:
 
 
 async def prepare(
-    setup: Setup | None, attempt: Attempt, env: Mapping[str, str], install: Install
+    setup: Setup | None, attempt: AttemptContext, env: Mapping[str, str], install: Install
 ) -> tuple[Python, Path | None]:
     """The task's Python, and the environment that `setup` asks for, which is built if it is new."""
     program = shutil.which("python3", path=env.get("PATH")) or sys.executable
@@ -92,7 +92,7 @@ async def prepare(
     # The words are sorted, because the order of requirements does not matter.
     identity = repr((python.program, python.sites, installed, sorted(shlex.split(script))))
     name = hashlib.sha256(identity.encode()).hexdigest()[:16]
-    folder = attempt.workplace.settings.home / "environments" / name
+    folder = attempt.executor.settings.home / "environments" / name
     if not (folder / "ready").exists():
         await attempt.wait(facts("prepare", "InstallingPackages", "installing its packages"))
         async with locked(folder.with_suffix(".lock")):
@@ -160,7 +160,7 @@ async def _build(
     folder: Path,
     python: Python,
     script: str,
-    attempt: Attempt,
+    attempt: AttemptContext,
     env: Mapping[str, str],
     install: Install,
 ) -> None:

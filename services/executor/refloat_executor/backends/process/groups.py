@@ -58,7 +58,7 @@ class Group:
         if not self._over.is_set():
             self._groups.ask("signal", self._number, int(signal.SIGTERM))
             try:
-                await aio.wait_briefly(self._over, STOP_GRACE)
+                await aio.wait_for_event(self._over, STOP_GRACE)
             finally:  # Also when the executor itself is in a hurry to end.
                 self._groups.ask("signal", self._number, int(signal.SIGKILL))
             await self._over.wait()

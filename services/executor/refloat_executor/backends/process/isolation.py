@@ -13,7 +13,7 @@ from typing import Final
 from refloat.bus.discovery import Finding
 from refloat.common.problems import Invalid
 from refloat.plan.terms import evaluate
-from refloat_executor.attempts.context import Attempt
+from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.process import homes
 from refloat_executor.backends.process.environments import Python
 from refloat_executor.backends.process.locks import locked
@@ -27,7 +27,7 @@ _WORKSPACE: Final = "/kfp-workspace"
 
 
 class Isolation:
-    def __init__(self, bubblewrap: Bubblewrap, attempt: Attempt, launch: Launch) -> None:
+    def __init__(self, bubblewrap: Bubblewrap, attempt: AttemptContext, launch: Launch) -> None:
         """Raises Failed if the task needs a sandbox, and the machine allows none."""
         self._bubblewrap, self._attempt, self._launch = bubblewrap, attempt, launch
         self._home = attempt.folder / "home"
@@ -84,7 +84,7 @@ class Isolation:
         )
         reason = facts("prepare", "AwaitingTurn", message, fix=f"{self._bubblewrap.fix}.")
         # A waiting attempt gives up its slot, so the one whose turn it is can always get one.
-        turn = locked(attempt.workplace.attempts / ".turn", lambda: attempt.wait(reason))
+        turn = locked(attempt.executor.attempts / ".turn", lambda: attempt.wait(reason))
         await stack.enter_async_context(turn)
         await attempt.unblocked()
         await attempt.regain_slot()
@@ -112,7 +112,7 @@ def describe(bubblewrap: Bubblewrap) -> Finding:
     return Finding(part="sandbox", ok=True, message=message)
 
 
-def _own_paths(attempt: Attempt) -> list[str]:
+def _own_paths(attempt: AttemptContext) -> list[str]:
     scope = {
         "inputs": attempt.request.inputs,
         "attempt": {"index": attempt.request.attempt - 1, "name": attempt.names.label},

@@ -13,10 +13,10 @@ from typing import Final
 from nats.js.errors import APIError
 
 from refloat.bus.claims import Claims
-from refloat.bus.connection import BUS_ERRORS, persist
+from refloat.bus.connection import BUS_ERRORS, retry_bus_call
 from refloat.common import aio
 from refloat_executor.attempts import claims
-from refloat_executor.attempts.context import Attempt, Workplace
+from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.backends.process import spawner
 from refloat_executor.backends.process.groups import Groups
 from refloat_executor.failures import Failed, facts
@@ -28,20 +28,20 @@ _FULL: Final = (10002, 10023, 10077)
 
 
 class Lease:
-    def __init__(self, workplace: Workplace, groups: Groups) -> None:
-        self._bus, self._executor, self._groups = workplace.bus, workplace.executor_id, groups
+    def __init__(self, executor: ExecutorContext, groups: Groups) -> None:
+        self._bus, self._executor, self._groups = executor.bus, executor.executor_id, groups
         self._key = claims.lease_key(self._executor)
         self._since, self._until = math.inf, -math.inf
         """It has been held without a break between these times of the spawner's clock."""
         self._renewing: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        await persist(self._renew)
+        await retry_bus_call(self._renew)
         self._renewing = asyncio.create_task(self._keep())
 
     async def stop_renewing(self) -> None:
         if self._renewing:
-            await aio.end(self._renewing)
+            await aio.cancel_and_wait(self._renewing)
 
     async def give_up(self) -> None:
         """The processes must be dead by now, because others will no longer wait for the lease."""
@@ -53,12 +53,12 @@ class Lease:
     def has_held(self, since: float) -> bool:
         return self._since <= since and spawner.clock() < self._until
 
-    async def confirm(self, attempt: Attempt, claimed_at: float) -> None:
+    async def confirm(self, attempt: AttemptContext, claimed_at: float) -> None:
         """Return when the attempt may start a process. Raises Failed if it is now another's."""
         while not self.has_held(claimed_at):
             while not self.has_held(claimed_at := spawner.clock()):
                 await asyncio.sleep(0.1)
-            claim = await persist(lambda: Claims(self._bus).get(attempt.names.key))
+            claim = await retry_bus_call(lambda: Claims(self._bus).get(attempt.names.key))
             if not (claim and claim.holder and claim.holder.executor == self._executor):
                 raise Failed(
                     facts("prepare", "ExecutorLost", "its executor lost touch with the bus")

@@ -140,8 +140,8 @@ class Spawner:
             if self._running and self._lease_ends < math.inf:
                 # The timeout of `select` stands still during a suspend, so it is kept short.
                 due = min(due, time.monotonic() + _LEASE_CHECK)
-            patience = None if due == math.inf else max(due - time.monotonic(), 0)
-            ready = select.select([0, woken], [], [], patience)[0]
+            timeout = None if due == math.inf else max(due - time.monotonic(), 0)
+            ready = select.select([0, woken], [], [], timeout)[0]
             self._enforce_lease()
             if woken in ready:
                 os.read(woken, 4096)

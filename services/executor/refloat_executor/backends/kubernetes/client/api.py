@@ -160,7 +160,7 @@ class Api:
         return namespace
 
 
-async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+async def retry_api_call(call: Callable[[], Awaitable[T]]) -> T:
     """Repeat an idempotent call for as long as its failure is one that passes."""
     delay = 0.2
     while True:

@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 from refloat.common.model import Json
 from refloat.config.operator_file import ANY, ConfigFile
-from refloat.validation.tasks import Inspector
-from refloat_executor.attempts.context import Attempt
-from refloat_executor.backends.kubernetes.client.api import Api, ApiError, Params, patiently
+from refloat.validation.tasks import Validator
+from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.backends.kubernetes.client.api import Api, ApiError, Params, retry_api_call
 from refloat_executor.backends.kubernetes.client.watch import Watch
 from refloat_executor.backends.kubernetes.labels import (
     ATTEMPT,
@@ -40,8 +40,8 @@ class Cluster:
         await self.api.close()
 
     @property
-    def inspector(self) -> Inspector:
-        return Inspector(self.config.current, self.api.namespace, self._account)
+    def validator(self) -> Validator:
+        return Validator(self.config.current, self.api.namespace, self._account)
 
     def watch(self, path: str, params: Params = ()) -> Watch:
         return self._watches.setdefault((path, tuple(params)), Watch(self.api, path, params))
@@ -91,7 +91,7 @@ class Cluster:
         path = await self.collection(manifest)
         await self.api.call("POST", path, [*_STRICT, ("dryRun", "All")], manifest)
 
-    async def create(self, attempt: Attempt, manifest: Json, *, reuse: bool = False) -> Json:
+    async def create(self, attempt: AttemptContext, manifest: Json, *, reuse: bool = False) -> Json:
         """The attempt's object, made now or by a create that went unheard. Raises Blocked.
 
         With `reuse`, one that an earlier attempt of the same node made will do.
@@ -117,7 +117,7 @@ class Cluster:
                 attempt, error, launched=existed or (sent and error.in_doubt)
             ) from None
 
-    def blocked(self, attempt: Attempt, error: ApiError, *, launched: bool) -> Blocked:
+    def blocked(self, attempt: AttemptContext, error: ApiError, *, launched: bool) -> Blocked:
         attempt.launched = launched
         is_new = self._pause is None or error is not self._pause[1]
         if is_new and error.status in (429, 502, 503) and "webhook" not in error.message:
@@ -148,7 +148,7 @@ class Cluster:
             "preconditions": {"uid": uid},
         }
         try:
-            reply = await patiently(lambda: self.api.call("DELETE", path, (), options))
+            reply = await retry_api_call(lambda: self.api.call("DELETE", path, (), options))
         except ApiError as error:
             if error.status in (404, 409):  # With 409 the name is another object's by now.
                 return None

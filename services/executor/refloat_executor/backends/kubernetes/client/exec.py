@@ -53,7 +53,7 @@ async def run_in(
                 elif channel in said:
                     said[channel] = (said[channel] + data)[-4096:]
         finally:
-            await aio.end(sending)
+            await aio.cancel_and_wait(sending)
     if not said[_STATUS]:
         raise ApiError(None, "Unreachable", "the connection to the pod was cut")
     status = json.loads(said[_STATUS])

@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from typing import BinaryIO, Final, Protocol
 
 from refloat.common import aio
-from refloat_executor.backends.kubernetes.client.api import Api, ApiError, patiently
+from refloat_executor.backends.kubernetes.client.api import Api, ApiError, retry_api_call
 from refloat_executor.masking import Mask, MaskedStream
 
 _STAMP_BYTES: Final = 40
@@ -128,16 +128,16 @@ class LogFollower:
         """Whether the container seems to have ended. A pod that is being deleted does not say."""
         self._task = asyncio.create_task(self._follow())
 
-    async def finish(self, patience: float) -> None:
+    async def finish(self, timeout: float) -> None:
         """Copy the rest."""
         await self.close()
         with suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(patience) as limit:
-                await patiently(lambda: self._read(follow=False))
+            async with asyncio.timeout(timeout) as limit:
+                await retry_api_call(lambda: self._read(follow=False))
         self._writer.end(whole=not limit.expired())
 
     async def close(self) -> None:
-        await aio.end(self._task)
+        await aio.cancel_and_wait(self._task)
 
     async def _follow(self) -> None:
         ends = 0

@@ -87,7 +87,7 @@ class Watch:
 
     async def close(self) -> None:
         if self._task:
-            await aio.end(self._task)
+            await aio.cancel_and_wait(self._task)
 
     async def _run(self) -> None:
         delay, said = 0.1, ""

@@ -12,7 +12,7 @@ from refloat.common.model import Json
 from refloat.plan.identity import digest
 from refloat.plan.manifests import at
 from refloat.protocol.events import Dependency
-from refloat_executor.backends.kubernetes.client.api import ApiError, patiently
+from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.dependencies.images import (
     Prober,
@@ -25,7 +25,7 @@ from refloat_executor.backends.kubernetes.dependencies.sources import read_sourc
 ROOT_CERTIFICATE: Final = "kube-root-ca.crt"
 """The ConfigMap that Kubernetes puts in every namespace."""
 _ANSWERS_KEPT: Final = 1024
-_READ_PATIENCE: Final = 30
+_READ_TIMEOUT: Final = 30
 
 
 def where(**parts: Json) -> str:
@@ -40,7 +40,7 @@ async def cluster_dependency(cluster: Cluster, manifest: Json) -> Dependency:
         kind="cluster",
         name=namespace,
         where=where(namespace=at(manifest, "metadata.namespace")),
-        digest=await patiently(lambda: _identify(cluster, namespace)),
+        digest=await retry_api_call(lambda: _identify(cluster, namespace)),
     )
 
 
@@ -68,7 +68,7 @@ class Dependencies:
         self._answers: OrderedDict[Hashable, asyncio.Task[str | None]] = OrderedDict()
 
     async def close(self) -> None:
-        await aio.end(*self._answers.values())
+        await aio.cancel_and_wait(*self._answers.values())
         await self._prober.close()
 
     async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
@@ -114,6 +114,6 @@ class Dependencies:
 
 async def _briefly(read: Callable[[], Awaitable[str | None]]) -> str | None:
     with suppress(TimeoutError):
-        async with asyncio.timeout(_READ_PATIENCE):
-            return await patiently(read)
+        async with asyncio.timeout(_READ_TIMEOUT):
+            return await retry_api_call(read)
     return None

@@ -26,7 +26,7 @@ from refloat_executor.backends.kubernetes.labels import INSTALLATION, PROBE_UNTI
 from refloat_executor.backends.kubernetes.pods.manifest import MAIN
 from refloat_executor.backends.kubernetes.pods.status import container_statuses, read_pod
 
-_PATIENCE: Final = 300
+_TIMEOUT: Final = 300
 """For a whole probe, which may have to pull a large image."""
 _STUCK: Final = 30
 """For a probe that is refused for now, has no node, or whose pull fails."""
@@ -144,7 +144,7 @@ class Prober:
     async def probe(self, image: str, namespace: str, settings: Json) -> str | None:
         pods = below("/api/v1/namespaces", namespace, "pods")
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT):
                 found = await self._ask(pods, image, settings)
                 return found or await self._ask(pods, image, for_any_node(settings))
         except (_NoAnswer, TimeoutError) as error:
@@ -172,7 +172,7 @@ class Prober:
                             return None
                         if view.trouble.reason in _HOPELESS or time.monotonic() > stuck_at + _STUCK:
                             raise _NoAnswer(view.trouble.message)
-                    await aio.wait_briefly(changed, 1)
+                    await aio.wait_for_event(changed, 1)
         finally:
             # It is a task of its own, so that it goes on although the probe is cancelled.
             removal = asyncio.create_task(self._remove(below(pods, name)))
@@ -188,7 +188,7 @@ class Prober:
                 metadata = {
                     "name": name,
                     "labels": pod["metadata"]["labels"] | {INSTALLATION: cluster.installation},
-                    "annotations": {PROBE_UNTIL: str(int(time.time()) + _PATIENCE)},
+                    "annotations": {PROBE_UNTIL: str(int(time.time()) + _TIMEOUT)},
                 }
                 manifest = pod | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
                 try:

@@ -11,8 +11,8 @@ from refloat.common.model import Json
 from refloat.plan.manifests import at
 from refloat.plan.resource_kinds import Kind
 from refloat.protocol.events import Dependency
-from refloat_executor.attempts.context import Attempt
-from refloat_executor.backends.kubernetes.client.api import ApiError, patiently
+from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.dependencies import references
 from refloat_executor.backends.kubernetes.dependencies.digests import (
@@ -44,7 +44,9 @@ class Usage:
     again when a container has started, and its digest is known only if all the readings agree.
     """
 
-    def __init__(self, cluster: Cluster, attempt: Attempt, manifest: Json, kind: Kind) -> None:
+    def __init__(
+        self, cluster: Cluster, attempt: AttemptContext, manifest: Json, kind: Kind
+    ) -> None:
         self._cluster, self._attempt, self._manifest = cluster, attempt, manifest
         self._namespace = cluster.namespace_of(manifest)
         self._where = partial(where, namespace=at(manifest, "metadata.namespace"))
@@ -93,7 +95,7 @@ class Usage:
         """Read again what is mounted, since the kubelet may have given the pod a new version."""
         if (now := time.monotonic()) - self._refreshed_at >= older_than:
             mounted = [each for each in self._digests if each.mounted]
-            self._take(await patiently(lambda: self._read(mounted)))
+            self._take(await retry_api_call(lambda: self._read(mounted)))
             self._refreshed_at = now
 
     async def record(self, created: Json) -> None:
@@ -103,7 +105,7 @@ class Usage:
         """
         if self._is_recorded:
             return
-        self._take(await patiently(lambda: self._read(self._written - self._digests.keys())))
+        self._take(await retry_api_call(lambda: self._read(self._written - self._digests.keys())))
         found = [await cluster_dependency(self._cluster, self._manifest)]
         if self._waits_for_pods and not self._noted:  # Its pods, if it had any, were never seen.
             self._images = {(each, pinned_digest(each)): "" for each in self._written_images.images}
@@ -141,7 +143,7 @@ class Usage:
 
     async def _note_references(self, used: set[Reference], started_at: datetime) -> None:
         used = {each for each in used if (each.kind, each.name) != ("config map", ROOT_CERTIFICATE)}
-        sources = await patiently(lambda: self._read(used))
+        sources = await retry_api_call(lambda: self._read(used))
         # After an adoption, or for what only the pod names, there is no earlier reading to go by.
         missed = {
             each
@@ -165,7 +167,7 @@ class Usage:
 
     def _take(self, sources: dict[Reference, Source]) -> None:
         for reference, source in sources.items():
-            keyed_hash = self._attempt.workplace.keyed_hash
+            keyed_hash = self._attempt.executor.keyed_hash
             self._digests[reference].add(source.digest(reference, keyed_hash))
             if source.found or reference not in self._sources:
                 self._sources[reference] = source

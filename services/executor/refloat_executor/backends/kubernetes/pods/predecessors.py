@@ -3,15 +3,15 @@
 from contextlib import suppress
 
 from refloat.common.model import Json
-from refloat_executor.attempts.context import Attempt
-from refloat_executor.backends.kubernetes.client.api import ApiError, patiently
+from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.labels import STEP
 from refloat_executor.backends.kubernetes.pods.status import may_run
 from refloat_executor.failures import Blocked, facts
 
 
-async def wait_for_predecessors(cluster: Cluster, attempt: Attempt, manifest: Json) -> None:
+async def wait_for_predecessors(cluster: Cluster, attempt: AttemptContext, manifest: Json) -> None:
     """Raises Blocked if there is such a pod."""
     if attempt.request.attempt == 1 or attempt.launched:
         return
@@ -28,8 +28,10 @@ async def wait_for_predecessors(cluster: Cluster, attempt: Attempt, manifest: Js
         raise Blocked(facts("create", "EarlierAttemptRunning", message))
 
 
-async def mark_as_predecessor(cluster: Cluster, attempt: Attempt, path: str, uid: str) -> None:
+async def mark_as_predecessor(
+    cluster: Cluster, attempt: AttemptContext, path: str, uid: str
+) -> None:
     """For a pod that an operator made. A task's pod has the label from the start."""
     patch = {"metadata": {"uid": uid, "labels": {STEP: attempt.names.suffix}}}
     with suppress(ApiError):  # It is gone, or the executor lacks a right that `doctor` names.
-        await patiently(lambda: cluster.api.call("PATCH", path, (), patch))
+        await retry_api_call(lambda: cluster.api.call("PATCH", path, (), patch))

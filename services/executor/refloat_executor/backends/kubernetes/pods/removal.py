@@ -14,7 +14,7 @@ import structlog
 
 from refloat.common.model import Json
 from refloat_executor.attempts.context import STOP_GRACE
-from refloat_executor.backends.kubernetes.client.api import ApiError, patiently
+from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.pods.status import may_run
 
@@ -51,11 +51,11 @@ async def _see_off(cluster: Cluster, path: str, found: Json, grace: int, pause: 
     while found and found["metadata"]["uid"] == uid:
         finalizers = found["metadata"].get("finalizers")
         only_held = not is_pod or (finalizers and not may_run(found))
-        patience = cluster.config.current.finalizer_grace if only_held else grace + SILENT_NODE
-        if time.monotonic() - began > patience:
+        timeout = cluster.config.current.finalizer_grace if only_held else grace + SILENT_NODE
+        if time.monotonic() - began > timeout:
             log.warning("going on while it is still being deleted", path=path, held_by=finalizers)
             if not is_pod:  # What it owns would otherwise stay for as long as it does.
                 await cluster.delete(path, uid=uid, foreground=True)
             return
         await pause(delay := min(delay * 1.3, 1))
-        found = await patiently(lambda: cluster.get(path))
+        found = await retry_api_call(lambda: cluster.get(path))

@@ -1,16 +1,16 @@
 """A step that deletes an object."""
 
 from refloat.common.model import Json, utc_now
-from refloat_executor.attempts.context import Attempt
-from refloat_executor.backends.kubernetes.client.api import ApiError, patiently
+from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
 from refloat_executor.backends.kubernetes.dependencies.digests import cluster_dependency
 from refloat_executor.backends.kubernetes.resources.objects import resource_manifest
 from refloat_executor.failures import Failed, facts
 
 
-class Deletion:
-    def __init__(self, cluster: Cluster, attempt: Attempt) -> None:
+class DeleteStep:
+    def __init__(self, cluster: Cluster, attempt: AttemptContext) -> None:
         self._cluster, self._attempt = cluster, attempt
 
     async def run(self) -> dict[str, Json]:
@@ -30,12 +30,12 @@ class Deletion:
 
     async def _delete(self, *, must_exist: bool) -> dict[str, Json]:
         cluster, attempt = self._cluster, self._attempt
-        attempt.inspect(cluster.inspector, on_cluster=True)
+        attempt.inspect(cluster.validator, on_cluster=True)
         manifest, kind = resource_manifest(attempt.request, cluster.config.current)
         name = manifest["metadata"]["name"]
         try:
             path = below(await cluster.collection(manifest), name)
-            if must_exist and await patiently(lambda: cluster.get(path)) is None:
+            if must_exist and await retry_api_call(lambda: cluster.get(path)) is None:
                 raise Failed(facts("run", "NothingToDelete", f"there is no {kind.name} {name}"))
             await cluster.delete(path)
             attempt.dependencies.append(await cluster_dependency(cluster, manifest))

@@ -12,8 +12,8 @@ from refloat.plan.manifests import at
 from refloat.plan.model import Resource
 from refloat.plan.resource_kinds import holds
 from refloat.protocol.events import Facts, Leftover
-from refloat_executor.attempts.context import Attempt
-from refloat_executor.backends.kubernetes.client.api import ApiError, patiently
+from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
 from refloat_executor.backends.kubernetes.client.watch import Follower
 from refloat_executor.backends.kubernetes.dependencies.usage import Usage
@@ -23,7 +23,7 @@ from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.predecessors import wait_for_predecessors
 from refloat_executor.backends.kubernetes.pods.status import PodView, keep_pull_error
 from refloat_executor.backends.kubernetes.resources import objects
-from refloat_executor.backends.kubernetes.resources.pods import Members
+from refloat_executor.backends.kubernetes.resources.pods import ResourcePods
 from refloat_executor.failures import Failed, facts
 
 _SETTLE: Final = 2
@@ -35,12 +35,12 @@ def _is_held_by_sidecar(view: PodView) -> bool:
 
 
 class ResourceAttempt:
-    def __init__(self, cluster: Cluster, attempt: Attempt, resource: Resource) -> None:
+    def __init__(self, cluster: Cluster, attempt: AttemptContext, resource: Resource) -> None:
         self._cluster, self._attempt, self._resource = cluster, attempt, resource
         self._stack = ExitStack()
         self._changed = asyncio.Event()
         self._follower = Follower(self._changed)
-        self._members: Members | None = None
+        self._members: ResourcePods | None = None
         self._uid: str | None = None
         self._stays = False
         self._unmet: Facts | None = None
@@ -48,7 +48,7 @@ class ResourceAttempt:
     async def run(self) -> dict[str, Json]:
         attempt = self._attempt
         if not attempt.launched:
-            attempt.inspect(self._cluster.inspector, on_cluster=True)
+            attempt.inspect(self._cluster.validator, on_cluster=True)
         try:
             await self._prepare()
         except ApiError as error:
@@ -112,16 +112,14 @@ class ResourceAttempt:
     async def _prepare(self) -> None:
         cluster, request = self._cluster, self._attempt.request
         manifest, self._kind = objects.resource_manifest(request, cluster.config.current)
-        objects.with_metrics_helpers(
-            manifest, self._kind, request, self._attempt.workplace.settings
-        )
+        objects.with_metrics_helpers(manifest, self._kind, request, self._attempt.executor.settings)
         self._manifest = marked(manifest, request, cluster.installation)
         collection, name = await cluster.collection(manifest), manifest["metadata"]["name"]
         self._path = below(collection, name)
         watch = cluster.watch(collection, cluster.ours)
         self._stack.enter_context(watch.following(self._follower, [name]))
         self._usage = Usage(cluster, self._attempt, manifest, self._kind)
-        self._members = Members(
+        self._members = ResourcePods(
             cluster, self._attempt, manifest, self._kind, self._usage, self._changed
         )
         self._attempt.folder.mkdir(parents=True, exist_ok=True)
@@ -130,8 +128,8 @@ class ResourceAttempt:
     async def _find(self) -> bool:
         with suppress(ApiError, Invalid, Failed):  # Its kind is gone, or it could never be made.
             if self._members is None:
-                await patiently(self._prepare)
-            found = await patiently(lambda: self._cluster.get(self._path))
+                await retry_api_call(self._prepare)
+            found = await retry_api_call(lambda: self._cluster.get(self._path))
             if found and mark(found, ATTEMPT) == self._attempt.names.key:
                 self._uid = self._follower.offer(found)
         return self._uid is not None
@@ -168,7 +166,7 @@ class ResourceAttempt:
             self._leave()
         return outputs
 
-    async def _follow(self, members: Members) -> bool:
+    async def _follow(self, members: ResourcePods) -> bool:
         """Whether it succeeded."""
         quiet_since, had_status = time.monotonic(), False
         while True:
@@ -177,7 +175,7 @@ class ResourceAttempt:
             if members.unread:
                 await members.measure()
             if members.unread:
-                await aio.wait_briefly(self._changed, 1)
+                await aio.wait_for_event(self._changed, 1)
                 continue
             if (outcome := self._outcome(members)) is not None:
                 return outcome
@@ -187,9 +185,9 @@ class ResourceAttempt:
                 quiet_since, had_status = time.monotonic(), True
             unsettled = quiet_since + _SETTLE - time.monotonic()
             await self._note_progress(members, settled=unsettled <= 0)
-            await aio.wait_briefly(self._changed, unsettled if unsettled > 0 else 3600)
+            await aio.wait_for_event(self._changed, unsettled if unsettled > 0 else 3600)
 
-    def _outcome(self, members: Members) -> bool | None:
+    def _outcome(self, members: ResourcePods) -> bool | None:
         found, kind = self._object, self._kind
         if holds(kind.failure, found):
             return False
@@ -224,7 +222,7 @@ class ResourceAttempt:
         deleted = found["metadata"].get("deletionTimestamp") and kind.name != "Pod"
         return ended or (False if deleted or self._uid in self._follower.gone else None)
 
-    async def _note_progress(self, members: Members, *, settled: bool) -> None:
+    async def _note_progress(self, members: ResourcePods, *, settled: bool) -> None:
         attempt, found = self._attempt, self._object
         name = f"{self._kind.name} {found['metadata']['name']}"
         trouble = members.trouble
@@ -242,7 +240,7 @@ class ResourceAttempt:
         else:
             await attempt.unblocked()
 
-    def _blame(self, members: Members) -> Facts:
+    def _blame(self, members: ResourcePods) -> Facts:
         """The first pod that failed or is stuck knows more than the resource does."""
         found, kind = self._object, self._kind
         name = f"{kind.name} {found['metadata']['name']}"

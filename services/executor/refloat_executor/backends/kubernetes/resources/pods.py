@@ -11,7 +11,7 @@ from refloat.common.model import Json
 from refloat.plan.manifests import at, containers_of
 from refloat.plan.resource_kinds import WORKLOADS, Kind
 from refloat.protocol.events import Facts
-from refloat_executor.attempts.context import STOP_GRACE, Attempt
+from refloat_executor.attempts.context import STOP_GRACE, AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed
@@ -32,15 +32,15 @@ from refloat_executor.backends.kubernetes.resources.objects import (
 from refloat_executor.backends.kubernetes.transfer.relay import Relay
 from refloat_executor.metrics.primary import is_primary
 
-_LOG_PATIENCE: Final = 20
-_COLLECTOR_PATIENCE: Final = 5
+_LOG_TIMEOUT: Final = 20
+_COLLECTOR_TIMEOUT: Final = 5
 
 
-class Members:
+class ResourcePods:
     def __init__(
         self,
         cluster: Cluster,
-        attempt: Attempt,
+        attempt: AttemptContext,
         manifest: Json,
         kind: Kind,
         usage: Usage,
@@ -140,8 +140,8 @@ class Members:
         )
         return any(view.ended and not view.failure and not view.obeyed for view in later)
 
-    async def finish_logs(self, patience: float = _LOG_PATIENCE) -> None:
-        await asyncio.gather(*(log.finish(patience) for log in self._logs.values()))
+    async def finish_logs(self, timeout: float = _LOG_TIMEOUT) -> None:
+        await asyncio.gather(*(log.finish(timeout) for log in self._logs.values()))
 
     async def measure(self) -> None:
         """Read the pods' metrics files, and let the helper of each that has ended go."""
@@ -206,14 +206,14 @@ class Members:
 
     async def await_collector(self) -> None:
         """A pod that only looks like the resource's proves to be so by being deleted after it."""
-        give_up_at = time.monotonic() + _COLLECTOR_PATIENCE
+        give_up_at = time.monotonic() + _COLLECTOR_TIMEOUT
         while (left := give_up_at - time.monotonic()) > 0 and any(
             may_run(pod) and at(pod, "metadata.ownerReferences")
             for pod in self._present.values()
             if not self._is_certainly_ours(pod) and not at(pod, "metadata.deletionTimestamp")
         ):
             self._changed.clear()
-            await aio.wait_briefly(self._changed, left)
+            await aio.wait_for_event(self._changed, left)
 
     @property
     def _present(self) -> dict[str, Json]:

@@ -45,7 +45,7 @@ class Direct(Relay):
         order = {
             "verb": verb,
             "root": ROOT,
-            "store": self._attempt.workplace.store.url,
+            "store": self._attempt.executor.store.url,
             **arguments,
         }
         script, said = "exec python3 -m refloat_executor.helper", bytearray()

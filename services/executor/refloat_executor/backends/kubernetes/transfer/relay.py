@@ -12,7 +12,7 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.protocol.file_trees import LINK, Tree
 from refloat.protocol.internal import Member
-from refloat_executor.attempts.context import Attempt
+from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed, run_in
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, DRAINED, FILL, OPEN_GATE, ROOT
@@ -21,7 +21,7 @@ from refloat_executor.metrics.meter import Meter, inner_place
 from refloat_executor.render import Launch
 from refloat_executor.storage import stable_copy
 from refloat_executor.storage.archives import BLOCK, Archive, extract
-from refloat_executor.storage.content import Content, Damaged
+from refloat_executor.storage.content import ContentStore, Damaged
 from refloat_executor.storage.owners import CONTENT
 from refloat_executor.storage.store import members
 
@@ -53,7 +53,7 @@ find {ROOT}/checkpoint -name '*{LINK}' -exec sh -ec \\
 class Relay:
     """Each call may be repeated after an ApiError."""
 
-    def __init__(self, api: Api, pod: str, attempt: Attempt) -> None:
+    def __init__(self, api: Api, pod: str, attempt: AttemptContext) -> None:
         self._api, self._pod, self._attempt = api, pod, attempt
         self._is_released = self._has_outputs = False
 
@@ -81,7 +81,7 @@ class Relay:
         except CommandFailed as error:
             if archive.damaged:
                 digest, _, name = archive.damaged.name.removeprefix("inputs/").partition("/")
-                damage = await asyncio.to_thread(attempt.workplace.content.distrust, digest, name)
+                damage = await asyncio.to_thread(attempt.executor.content.distrust, digest, name)
                 raise Failed(facts("prepare", "ArtifactMissing", str(damage))) from None
             raise Failed(facts("prepare", "RelayFailed", str(error))) from None
 
@@ -109,7 +109,7 @@ class Relay:
         await run_in(self._api, self._pod, DRAIN, f"last={last}{_SNAPSHOT}", None, said.extend)
         if (fingerprint := "".join(filter(str.isalnum, said.decode()))) != last:
             folder = await self._receive(f"{ROOT}/scratch", "checkpoint")
-            await asyncio.to_thread(self._attempt.workplace.store.take, folder, key)
+            await asyncio.to_thread(self._attempt.executor.store.take, folder, key)
         return fingerprint
 
     async def measure(self, meter: Meter, *, final: bool) -> None:
@@ -143,7 +143,7 @@ class Relay:
 
     async def _bring_inputs(self, launch: Launch) -> Tree:
         """The inputs that are to be sent to the pod. Content in a local store needs no copy."""
-        content, tree = self._attempt.workplace.content, Tree()
+        content, tree = self._attempt.executor.content, Tree()
         for place, uri in launch.inputs.items():
             if found := content.locate(uri):
                 source = content.store.local_path(f"{CONTENT}/{found[0]}")
@@ -179,7 +179,7 @@ def _below(place: str, source: Path) -> Tree:
     return tree if "/" in place else tree[1:]
 
 
-def _content_tree(content: Content, digest: str, place: str, source: Path) -> Tree:
+def _content_tree(content: ContentStore, digest: str, place: str, source: Path) -> Tree:
     try:
         listing = [Member(name="", size=None), *content.listing(digest)]
     except Damaged as error:

@@ -19,7 +19,7 @@ from typing import Final
 from refloat.plan.identity import digest
 from refloat.plan.model import Secret
 from refloat.protocol.events import UNSET, Dependency
-from refloat_executor.attempts.context import Attempt, Workplace
+from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.backends.process.dependencies import pythons
 from refloat_executor.backends.process.dependencies.recent import Recent
 from refloat_executor.backends.process.dependencies.words import (
@@ -39,11 +39,11 @@ _CODE: Final = (".py", ".sh", ".R", ".r", ".jl", ".js", ".pl", ".rb", ".sql", ".
 
 
 class Dependencies:
-    def __init__(self, workplace: Workplace, inherited: Mapping[str, str]) -> None:
-        self._workplace, self._inherited = workplace, inherited
+    def __init__(self, executor: ExecutorContext, inherited: Mapping[str, str]) -> None:
+        self._executor, self._inherited = executor, inherited
         self._found: Recent[list[Dependency]] = Recent()
 
-    async def record(self, attempt: Attempt, launch: Launch) -> None:
+    async def record(self, attempt: AttemptContext, launch: Launch) -> None:
         """Note on the attempt what it depends on."""
         task, occasion = attempt.task, attempt.occasion
         own = {name: expand(value, "${}".format) for name, value in launch.env.items()}
@@ -53,7 +53,7 @@ class Dependencies:
         texts += [sys.executable] if task.setup and task.setup.sdk else []
         texts += [f'"{text}"' for text in texts if text.startswith("/") and " " in text]
         words = words_of(" ".join(texts).replace(str(attempt.folder), " "))
-        bundle = task.files and await self._workplace.bundle(attempt.request.run_id, task.files)
+        bundle = task.files and await self._executor.bundle(attempt.request.run_id, task.files)
         given = frozenset([*own, *launch.secrets])
         places = {n: v for n, v in own.items() if "/" in v and str(attempt.folder) not in v}
 
@@ -86,7 +86,7 @@ class Dependencies:
         return dependency.model_copy(update={"digest": found})
 
     def _variables(self, occasion: str) -> Mapping[str, str]:
-        return {**self._inherited, **self._workplace.variables.get(occasion, {})}
+        return {**self._inherited, **self._executor.variables.get(occasion, {})}
 
     def _digest(self, dependency: Dependency, occasion: str) -> str | None:
         name, variables = dependency.name, self._variables(occasion)
@@ -101,7 +101,7 @@ class Dependencies:
             case "secret":
                 secret, _, key = name.rpartition("/")
                 wanted = Secret(name=secret, key=key, optional=True)
-                return self._keyed(read_secret(self._workplace.settings.home, secret, wanted))
+                return self._keyed(read_secret(self._executor.settings.home, secret, wanted))
             case "program":
                 programs = (_which(each, path) for each in dependency.where.split() or [name])
                 return digest([each and file_digest(each) for each in programs])
@@ -114,7 +114,7 @@ class Dependencies:
         return None
 
     def _keyed(self, value: str | None) -> str:
-        return UNSET if value is None else self._workplace.keyed_hash(os.fsencode(value))
+        return UNSET if value is None else self._executor.keyed_hash(os.fsencode(value))
 
 
 class _Search:

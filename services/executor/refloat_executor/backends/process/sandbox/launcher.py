@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Final
 
 from refloat.common import limits
-from refloat_executor.attempts.context import Attempt
+from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.process.sandbox import entry
 from refloat_executor.backends.process.sandbox.bubblewrap import Bubblewrap
 from refloat_executor.backends.process.sandbox.layout import Layout
@@ -37,11 +37,11 @@ _PYTHON: Final = os.path.realpath(sys.executable)
 class Sandbox:
     """Its methods block."""
 
-    def __init__(self, bubblewrap: Bubblewrap, attempt: Attempt, name: str) -> None:
+    def __init__(self, bubblewrap: Bubblewrap, attempt: AttemptContext, name: str) -> None:
         self._bubblewrap, self._attempt = bubblewrap, attempt
         self._ending = attempt.folder / f"{name}-ending"
         self._layout = layout = Layout(attempt.folder / f"{name}-root")
-        self._home = attempt.workplace.settings.home
+        self._home = attempt.executor.settings.home
         self._temporary = [folder.resolve() for folder in _TEMPORARY]
         self._needed: set[Path] = set()
         tops = [top for top in Path("/").iterdir() if top.name not in ("proc", "dev")]
@@ -53,7 +53,7 @@ class Sandbox:
                 layout.open(top, _FEW)
         for folder in self._temporary:
             layout.empty(folder)
-        for folder in attempt.workplace.settings.writable:
+        for folder in attempt.executor.settings.writable:
             layout.bind(folder, folder, writable=True)
         self._hide_refloat()
         layout.bind(attempt.folder, attempt.folder, writable=True)
@@ -133,17 +133,17 @@ class Sandbox:
                     pending.append((target, seen))
 
     def _hide_refloat(self) -> None:
-        workplace = self._attempt.workplace
-        for folder in (self._home, workplace.store.local_path("")):
+        executor = self._attempt.executor
+        for folder in (self._home, executor.store.local_path("")):
             if folder and self._home not in folder.parents:
                 folder.mkdir(parents=True, exist_ok=True)  # Or it could appear while the task runs.
                 self._layout.empty(folder)
-        for file in (workplace.settings.nats_creds, workplace.settings.nats_key):
+        for file in (executor.settings.nats_creds, executor.settings.nats_key):
             if file:
                 self._layout.bind(file.resolve(), Path(os.devnull), writable=False)
 
     def _reveal(self, path: Path) -> None:
-        store = self._attempt.workplace.store.local_path("")
+        store = self._attempt.executor.store.local_path("")
         for each in dict.fromkeys([path, Path(os.path.realpath(path))]):
             for folder in [self._home] if each.is_relative_to(self._home) else self._temporary:
                 if each.is_relative_to(folder) and each != folder:
