@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Final
 
-from refloat.common.artifacts import map_artifacts
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
-from refloat.common.values import to_text
+from refloat.common.values import map_artifacts, to_text
 from refloat.plan.model import Task
 from refloat.plan.requirements import Requirements, resolve_requirements
 from refloat.plan.terms import ABSENT, Term, evaluate

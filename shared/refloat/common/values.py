@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Literal, TypeAlias
 
@@ -118,3 +119,17 @@ def is_artifact(value: Json) -> bool:
 def _mismatch(value: Json, kind: ValueType) -> Invalid:
     wanted, fix = _WANTED[kind]
     return Invalid(f"{quote(value)} is not {wanted}", fix)
+
+
+def map_artifacts(value: Json, change: Callable[[Json], Json]) -> Json:
+    if is_artifact(value):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: map_artifacts(item, change) for key, item in value.items()}
+    return [map_artifacts(item, change) for item in value] if isinstance(value, list) else value
+
+
+def artifacts_in(value: Json) -> list[Json]:
+    found: list[Json] = []
+    map_artifacts(value, found.append)
+    return found

@@ -14,9 +14,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Final
 
-from refloat.common.artifacts import map_artifacts
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
+from refloat.common.values import map_artifacts
 from refloat.plan import manifests
 from refloat.plan.model import Runnable, Task
 from refloat.plan.resource_kinds import WORKLOADS, Kind

@@ -7,8 +7,8 @@ from typing import Final, NamedTuple
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.plan.identity import digest
-from refloat.plan.model import Call, Loop, NodeSpec, Plan, Runnable, Search
-from refloat.plan.terms import ABSENT, Term, addresses, evaluate
+from refloat.plan.model import Call, Loop, NodeSpec, Plan, Runnable, Search, Task
+from refloat.plan.terms import ABSENT, Convert, Term, addresses, children, evaluate, inputs_read
 
 _ITEMS: Final = 50
 _USES: Final = 20
@@ -89,3 +89,24 @@ def _known(term: Term, scope: dict[str, Json]) -> Json:
         with suppress(Invalid):  # The front end has reported it, or its own attempt will.
             return evaluate(term, scope)
     return ABSENT
+
+
+def inputs_affecting_pod(body: Runnable) -> set[str]:
+    if isinstance(body, Task):
+        terms = [body.image or "", *body.requests.values(), *body.limits.values()]
+        terms += [
+            *(secret.name for secret in body.secrets.values()),
+            *([body.pod.term] if body.pod else []),
+        ]
+    else:
+        terms = [body.manifest.term]
+    return inputs_read(leaf for term in terms for leaf in _outside_arguments(term))
+
+
+def _outside_arguments(term: Term) -> Iterator[Term]:
+    """The innermost terms, but for those in places where any text will do."""
+    if not children(term):
+        yield term
+    elif not (isinstance(term, Convert) and term.to == "argument"):
+        for child in children(term):
+            yield from _outside_arguments(child)

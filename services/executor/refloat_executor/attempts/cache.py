@@ -8,8 +8,8 @@ import asyncio
 
 import structlog
 
-from refloat.common.artifacts import artifacts_in
 from refloat.common.model import Json
+from refloat.common.values import artifacts_in
 from refloat.plan.identity import digest
 from refloat.protocol.attempt_names import run_folder
 from refloat_executor.attempts.checks import changed

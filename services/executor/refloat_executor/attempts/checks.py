@@ -10,9 +10,9 @@ import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 
-from refloat.common.artifacts import artifacts_in
 from refloat.common.model import Json
 from refloat.common.problems import Problem
+from refloat.common.values import artifacts_in
 from refloat.protocol.attempt_names import content_named, run_folder
 from refloat.protocol.events import UNSET, Dependency
 from refloat.protocol.internal import Compilation, ResultsToCheck

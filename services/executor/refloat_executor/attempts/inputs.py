@@ -6,9 +6,9 @@ import re
 from contextlib import suppress
 from typing import Final
 
-from refloat.common.artifacts import artifacts_in
 from refloat.common.model import Json, Model
 from refloat.common.problems import Invalid
+from refloat.common.values import artifacts_in
 from refloat.plan.model import Task
 from refloat.protocol.attempt_names import run_folder
 from refloat.protocol.events import Dependency

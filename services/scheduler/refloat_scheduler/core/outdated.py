@@ -5,7 +5,7 @@ An executor checks what the scheduler cannot see: each result's dependencies and
 
 from collections.abc import Iterable, Iterator
 
-from refloat.common.artifacts import artifacts_in
+from refloat.common.values import artifacts_in
 from refloat.plan.terms import addresses
 from refloat.protocol.events import Dependency
 from refloat.protocol.internal import ResultsToCheck

@@ -10,8 +10,8 @@ from refloat.common.model import Json
 from refloat.common.values import is_artifact
 from refloat.plan.functions import flatten
 from refloat.plan.model import Resource, Task
-from refloat.plan.pod_inputs import inputs_affecting_pod
 from refloat.plan.search import Collector, Study, Trial
+from refloat.plan.static_inputs import inputs_affecting_pod
 from refloat.plan.terms import addresses, inputs_read
 from refloat.protocol.events import Facts, NodeOutcome
 from refloat_scheduler.core.state import NodeState, Result, SearchState

@@ -15,8 +15,7 @@ from refloat.config.settings import Settings
 from refloat.plan.identity import digest
 from refloat.plan.manifests import at
 from refloat.plan.model import Origin, Resource, Runnable, Task
-from refloat.plan.pod_inputs import inputs_affecting_pod
-from refloat.plan.static_inputs import static_nodes
+from refloat.plan.static_inputs import inputs_affecting_pod, static_nodes
 from refloat.plan.terms import evaluate, inputs_read
 from refloat.protocol.internal import AttemptRequest, Compilation, Refusal
 from refloat_executor.backends.kubernetes.client.api import ApiError
