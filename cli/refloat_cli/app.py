@@ -18,6 +18,7 @@ import typer
 import uvloop
 
 from refloat.common.errors import RefloatError, Refused, Unreachable
+from refloat.common.values import valid_unicode
 from refloat.config.settings import load_settings
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
@@ -157,7 +158,7 @@ def _report(error: RefloatError, arguments: dict[str, Any]) -> int:
         console(stderr=True).print(plain("error: ", "bold red") + plain(str(error)))
     if arguments.get("as_json"):
         code = error.code if isinstance(error, Refused) else "unreachable"
-        message = str(error).encode(errors="replace").decode()
+        message = valid_unicode(str(error))
         print_json({"error": {"code": code, "message": message}, "problems": problems})
     return 2 if refused else 3
 

@@ -110,4 +110,7 @@ def test_the_asyncapi_document_refers_only_to_what_it_has():
 
 def test_every_metric_is_documented():
     text = (DOCS / "operations.md").read_text()
-    assert [name for name in telemetry.METRICS if f"`refloat_{name}`" not in text] == []
+    families = [metric.describe()[0] for metric in vars(telemetry.enable()).values()]
+    names = [each.name + "_total" * (each.type == "counter") for each in families]
+    assert len(names) == 8
+    assert [name for name in names if f"`{name}`" not in text] == []

@@ -8,8 +8,8 @@ import typer
 
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
+from refloat.protocol.node_ids import ancestors
 from refloat.runs.models import Run, find_attempt
-from refloat.runs.projection import ancestors
 from refloat_cli.app import AsJson, RunId, command
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json

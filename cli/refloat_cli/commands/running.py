@@ -14,6 +14,7 @@ from refloat.common.credentials import credentials_in
 from refloat.common.errors import Refused
 from refloat.common.model import utc_now
 from refloat.common.problems import quote
+from refloat.common.values import valid_unicode
 from refloat.config.settings import Settings
 from refloat.protocol.commands import check_run_id, new_run_id
 from refloat.runs.models import Run
@@ -181,7 +182,7 @@ def parse_params(pairs: list[str] | None) -> dict[str, str]:
             raise Refused("invalid", f"-p {quote(pair)}: write -p name=value")
         if name in values:
             raise Refused("invalid", f"-p {name} is given twice. Remove one.")
-        if pair.encode(errors="ignore").decode() != pair:
+        if valid_unicode(pair) != pair:
             raise Refused("invalid", f"-p {quote(name)}: the value is not UTF-8 text")
         values[name] = value
     return values

@@ -13,6 +13,7 @@ from refloat.common.problems import Problem, count
 from refloat.common.values import is_artifact, to_text
 from refloat.plan.search import Trial
 from refloat.protocol.events import Forecast
+from refloat.protocol.node_ids import item_id
 from refloat.runs.leaderboards import leaderboard, trial_columns
 from refloat.runs.models import Attempt, Node, Run, RunSummary
 from refloat_cli.display.text import between, one_line, plain, state
@@ -96,7 +97,7 @@ def trial_table(search: Node, board: Sequence[Trial]) -> Table:
             *(trial.params.get(n, "") for n in params),
         ]
         table.add_row(
-            plain(f"{search.id}[{trial.number}]"),
+            plain(item_id(search.id, trial.number)),
             state(trial.state),
             *(plain(_short(v)) for v in values),
         )

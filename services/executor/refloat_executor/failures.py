@@ -6,6 +6,7 @@ from typing import Any
 
 from refloat.common.durations import parse_duration
 from refloat.common.problems import Invalid
+from refloat.common.values import valid_unicode
 from refloat.protocol.events import Facts, Stage
 
 _MESSAGE_CHARS = 4_000
@@ -37,7 +38,7 @@ def with_declaration(found: Facts, text: str) -> Facts:
 
 def _readable(message: str) -> str:
     # A file name may hold bytes that are not text, and JSON cannot.
-    return message.encode(errors="replace").decode()[:_MESSAGE_CHARS]
+    return valid_unicode(message)[:_MESSAGE_CHARS]
 
 
 class Failed(Exception):

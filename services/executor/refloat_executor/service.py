@@ -20,7 +20,6 @@ from refloat.bus.discovery import Finding, Replica
 from refloat.bus.journal import Journal
 from refloat.bus.streams import ensure_queue
 from refloat.bus.topology import Queue
-from refloat.client.downloads import ERROR_HEADER
 from refloat.common import telemetry
 from refloat.common.errors import Refused
 from refloat.common.problems import Invalid, Problem
@@ -29,6 +28,7 @@ from refloat.config.operator_file import ConfigFile
 from refloat.config.settings import Settings
 from refloat.protocol.attempt_names import attempt_names, run_folder
 from refloat.protocol.internal import (
+    ERROR_HEADER,
     AttemptRequest,
     Compilation,
     Deletion,
@@ -315,12 +315,14 @@ class Executor(Service):
         runner = self._runners[key] = AttemptRunner(
             message, attempt, self._backend, self._claim_manager
         )
-        telemetry.note("attempts", len(self._runners), backend=self.settings.backend)
+        if metrics := telemetry.metrics:
+            metrics.attempts.labels(self.settings.backend).set(len(self._runners))
         try:
             await runner.run()
         finally:
             del self._runners[key]
-            telemetry.note("attempts", len(self._runners), backend=self.settings.backend)
+            if metrics := telemetry.metrics:
+                metrics.attempts.labels(self.settings.backend).set(len(self._runners))
 
     async def _keep_alive(self) -> None:
         reconnects, checked = self.bus.reconnects, time.monotonic()

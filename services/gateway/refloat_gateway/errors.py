@@ -12,6 +12,7 @@ from refloat.bus.connection import BUS_ERRORS
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
+from refloat.common.values import valid_unicode
 
 _STATUS: Final = {
     "invalid": 400,
@@ -44,7 +45,7 @@ class Error(Model):
 
 
 def error_body(path: str, code: str, message: str, problems: Sequence[Problem] = ()) -> Json:
-    message = message.encode(errors="replace").decode()
+    message = valid_unicode(message)
     if path.startswith("/apis/"):
         message = " ".join([message, *(f"{p.path}: {p.message}. {p.fix}" for p in problems)])
         return {"code": _GRPC.get(code, 9), "message": message, "error": message, "details": []}

@@ -10,6 +10,7 @@ from refloat.common.model import Json, Model
 from refloat.plan import model as plans
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, NodeEvent
+from refloat.protocol.node_ids import child_id, is_inside, item_number, short_name
 from refloat.runs.models import Node, Run
 from refloat.runs.projection import in_order, update
 
@@ -67,10 +68,10 @@ class RunDetails:
             in_order(self.run.nodes) if deep else [n for n in self.run.nodes if n.parent == parent]
         )
         if deep:
-            inside = (f"{parent}/", f"{parent}[") if parent else ("",)
-            nodes = [n for n in nodes if self._spans.get(n.id) and n.id.startswith(inside)]
+            attempted = (node for node in nodes if self._spans.get(node.id))
+            nodes = [node for node in attempted if not parent or is_inside(node.id, parent)]
         elif parent and self.run.node(parent).items is not None:
-            nodes.sort(key=lambda node: int(node.id[len(parent) + 1 : -1]))
+            nodes.sort(key=lambda node: item_number(node.id))
         return [node for node in nodes if state in (None, node.state)]
 
     def describe(self, nodes: list[Node]) -> list[GraphNode]:
@@ -82,9 +83,12 @@ class RunDetails:
         for node in nodes:
             if unreached := (node.items or 0) - counts[node.id].total():
                 counts[node.id]["pending"] += max(unreached, 0)
-            spec, prefix = self._spec(node), f"{node.parent}/" if node.parent else ""
+            spec = self._spec(node)
             extra = (
-                {"kind": spec.body.kind, "after": [prefix + name for name in spec.after]}
+                {
+                    "kind": spec.body.kind,
+                    "after": [child_id(node.parent, name) for name in spec.after],
+                }
                 if spec
                 else {}
             )
@@ -111,7 +115,7 @@ class RunDetails:
             case plans.Loop(each=each) | plans.Search(each=each):
                 return each
             case plans.Call(graph=graph):
-                return self._plan.graphs[graph].nodes.get(node.id[len(node.parent) + 1 :])
+                return self._plan.graphs[graph].nodes.get(short_name(node.id))
         return None
 
     def _time(self, event: NodeEvent, spans: list[Span]) -> None:

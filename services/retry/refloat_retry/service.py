@@ -39,7 +39,8 @@ class Retry(Service):
         verdict = judge(request, self._config.current)
         await self.bus.report(verdict, f"{request.event.run_uid}.{request.event.seq}.verdict")
         if isinstance(verdict, FailureJudged):
-            telemetry.note("verdicts_total", verdict=verdict.verdict, rule=verdict.rule)
+            if metrics := telemetry.metrics:
+                metrics.verdicts.labels(verdict.verdict, verdict.rule).inc()
             log.info("verdict", attempt=verdict.attempt, verdict=verdict.verdict, rule=verdict.rule)
 
     async def on_refusals(self, compilation: Compilation) -> None:

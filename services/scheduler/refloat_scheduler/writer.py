@@ -205,11 +205,13 @@ class RunWriter:
         began = time.monotonic()
         await journal.append([data for _, data in commit.events])
         if commit.events[-1][0] in _ENDS:
-            telemetry.note("runs_ended_total", state=run.summary.state)
+            if metrics := telemetry.metrics:
+                metrics.runs_ended.labels(run.summary.state).inc()
             log.info("run ended", state=run.summary.state)
         try:
             await self._outbox.publish(run.summary, commit.work)
-            telemetry.note("commit_seconds", time.monotonic() - began)
+            if metrics := telemetry.metrics:
+                metrics.commit.observe(time.monotonic() - began)
         finally:
             # After the work, so that whoever hears of a run's end also finds it in the index.
             ended = run.summary.finished

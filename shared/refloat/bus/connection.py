@@ -4,9 +4,8 @@ import asyncio
 import base64
 import hashlib
 import io
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Final, Self, TypeVar
+from typing import Final, Self
 
 import nats.errors
 import structlog
@@ -20,10 +19,9 @@ from refloat.bus.publisher import TIMEOUT, Publisher
 from refloat.bus.topology import Topology
 from refloat.common import limits, telemetry
 from refloat.common.model import Json, utc_now
+from refloat.common.retrying import Retrier
 from refloat.protocol import internal
 from refloat.protocol.events import Message
-
-T = TypeVar("T")
 
 BUS_ERRORS: Final = (nats.errors.Error, TimeoutError, ConnectionError)
 """What a call may raise while the server is away. Its effect may or may not have happened."""
@@ -138,7 +136,8 @@ class Bus:
     async def dead_letter(self, message: Msg, reason: str) -> None:
         """Set an unreadable message aside, so that it blocks nothing and is not lost."""
         log.warning("dead letter", subject=message.subject, reason=reason[:500])
-        telemetry.note("dead_letters_total")
+        if metrics := telemetry.metrics:
+            metrics.dead_letters.inc()
         letter = {
             "subject": message.subject,
             "time": utc_now(),
@@ -164,18 +163,16 @@ def read_json(data: bytes) -> Json:
         raise Malformed(f"not JSON: {error}") from None
 
 
-async def retry_bus_call(call: Callable[[], Awaitable[T]]) -> T:
-    """Repeat an idempotent call until the bus has answered it."""
-    delay = 0.1
-    while True:
-        try:
-            return await call()
-        except nats.errors.ConnectionClosedError:
-            raise
-        except BUS_ERRORS as error:
-            log.debug("waiting for the bus", error=repr(error))
-            await asyncio.sleep(delay)
-            delay = min(delay * 2, 2)
+def _is_temporary(error: Exception) -> bool:
+    """nats-py reconnects by itself, so only a connection that it has closed is lost for good."""
+    is_closed = isinstance(error, nats.errors.ConnectionClosedError)
+    return isinstance(error, BUS_ERRORS) and not is_closed
+
+
+retry_bus_call: Final = Retrier(
+    is_temporary=_is_temporary, tries=None, first_delay=0.1, max_delay=2
+).retry_until_answered
+"""For services. It outlasts any outage of the server, because giving up would lose a result."""
 
 
 async def nak(message: Msg, delay: float = 0) -> None:

@@ -25,6 +25,7 @@ from refloat.plan.model import Call, Loop, NodeSpec, Plan, Resource, Search, Tas
 from refloat.plan.static_inputs import every_node
 from refloat.protocol.events import FORMAT_VERSION, Event, RunResumed
 from refloat.protocol.internal import NodeScheduled, RunCompiled
+from refloat.protocol.node_ids import names_in
 
 _AT_ONCE: Final = 16
 
@@ -173,11 +174,11 @@ class _Upgrade:
     def _node(self, node_id: str) -> NodeSpec:
         assert self._plan is not None
         graph, node = self._plan.entry, None
-        for step in node_id.split("/"):
+        for name in names_in(node_id):
             if node:
                 assert isinstance(node.body, Call)
                 graph = node.body.graph
-            node = self._plan.graphs[graph].nodes[re.sub(r"(\[\d+\])+$", "", step)]
+            node = self._plan.graphs[graph].nodes[name]
             while isinstance(node.body, Loop | Search):
                 node = node.body.each
         assert node is not None

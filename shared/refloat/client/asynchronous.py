@@ -30,6 +30,7 @@ from refloat.common import aio
 from refloat.common.credentials import check_params
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, utc_now
+from refloat.common.retrying import Retrier
 from refloat.config import shell_variables
 from refloat.config.embedded_endpoint import read_endpoint
 from refloat.config.settings import load_settings
@@ -59,6 +60,13 @@ Pipeline: TypeAlias = (
 _REPLY_TIMEOUT: Final = 15
 _SILENCE: Final = 2
 _OUT_OF_STORAGE: Final = (10002, 10023, 10047, 10077)
+_TWICE: Final = Retrier(
+    is_temporary=lambda error: isinstance(error, TimeoutError | ConnectionError),
+    tries=2,
+    first_delay=0,
+    max_delay=0,
+)
+"""A request that is in flight when the server restarts is lost, so one timeout is not final."""
 
 
 class RetryOptions(TypedDict, total=False):
@@ -302,7 +310,7 @@ class Client:
             return [*found.values()]
 
         return sorted(
-            await _insisting(self._bus, read),
+            await _call_bus(self._bus, read),
             key=lambda run: run.started_at or utc_now(),
             reverse=True,
         )
@@ -314,7 +322,7 @@ class Client:
             async for commit in journal.read():
                 found.extend(commit)
 
-        await _insisting(self._bus, read)
+        await _call_bus(self._bus, read)
         if not found:
             raise no_such_run(run_id)
         return found
@@ -331,7 +339,7 @@ class Client:
                 tries = 0
                 while (tries := tries + 1) <= 3 or (is_retry and await self._is_checking()):
                     if tries <= 3:
-                        await _insisting(
+                        await _call_bus(
                             self._bus,
                             lambda: self._bus.js.publish(topology.command(command.type), data),
                         )
@@ -430,9 +438,6 @@ def _reaching(bus: Bus) -> Iterator[None]:
         raise no_answer(bus.nc, error) from None
 
 
-async def _insisting(bus: Bus, call: Callable[[], Awaitable[T]]) -> T:
-    """A request that is in flight when the server restarts is lost, so one silence is not final."""
+async def _call_bus(bus: Bus, call: Callable[[], Awaitable[T]]) -> T:
     with _reaching(bus):
-        with suppress(TimeoutError, ConnectionError):
-            return await call()
-        return await call()
+        return await _TWICE.retry_until_answered(call)

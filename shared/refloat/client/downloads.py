@@ -19,10 +19,9 @@ from refloat.common.problems import quote, suggest
 from refloat.common.values import is_artifact, to_text
 from refloat.plan.functions import flatten
 from refloat.protocol.bundles import inner_path
-from refloat.protocol.internal import FileRequest, Member
+from refloat.protocol.internal import ERROR_HEADER, FileRequest, Member
 from refloat.runs.models import Run, find_attempt, find_node
 
-ERROR_HEADER: Final = "Refloat-Error"
 _TIMEOUT: Final = 30
 
 Entry: TypeAlias = tuple[Member, Callable[[], AsyncIterator[bytes]]]

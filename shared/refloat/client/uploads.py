@@ -9,14 +9,13 @@ from typing import Final
 
 from refloat.bus.connection import Bus
 from refloat.bus.discovery import any_replica, not_running_message
-from refloat.client.downloads import ERROR_HEADER
 from refloat.common import limits
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.problems import Invalid
 from refloat.plan.identity import digest
 from refloat.plan.model import Backend
 from refloat.protocol.file_trees import Tree, list_tree
-from refloat.protocol.internal import Piece, Upload
+from refloat.protocol.internal import ERROR_HEADER, Piece, Upload
 
 _REQUEST_BYTES: Final = 384 * limits.KIB
 _TIMEOUT: Final = 60

@@ -1,56 +1,59 @@
-"""Prometheus metrics. Until a process asks for them, noting one costs nothing."""
+"""The Prometheus metrics of the services.
+
+`metrics` is None until a process serves them, so other commands pay neither for importing the
+library nor for recording. Callers therefore write `if metrics := telemetry.metrics:`.
+"""
 
 import re
 import time
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Final
 
 if TYPE_CHECKING:
     from nats.aio.msg import Msg
-    from prometheus_client import CollectorRegistry
 
-METRICS: Final = {
-    "queue_messages": (
-        "Gauge",
-        "Messages in a queue, `waiting` or `held` by a replica",
-        "queue state",
-    ),
-    "queue_lag_seconds": (
-        "Histogram",
-        "From when a message is stored until a service first has it",
-        "queue",
-    ),
-    "dispatch_seconds": (
-        "Histogram",
-        "From when an attempt is scheduled until its process starts",
-        "backend",
-    ),
-    "commit_seconds": ("Histogram", "One commit, with the work that it publishes", ""),
-    "runs_ended_total": ("Counter", "Epochs that have ended", "state"),
-    "verdicts_total": ("Counter", "Verdicts given", "verdict rule"),
-    "attempts": ("Gauge", "Attempts that this executor has", "backend"),
-    "dead_letters_total": ("Counter", "Messages that were set aside", ""),
-}
 _BUCKETS: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
-_VERBS: Final = {"Gauge": "set", "Histogram": "observe", "Counter": "inc"}
-
-_live: dict[str, Any] = {}
 
 
-def enable() -> "CollectorRegistry":
-    import prometheus_client
+class Metrics:
+    def __init__(self) -> None:
+        from prometheus_client import Counter, Gauge, Histogram
 
-    for name, (kind, meaning, labels) in METRICS.items():
-        if name not in _live:
-            extra = {"buckets": _BUCKETS} if kind == "Histogram" else {}
-            _live[name] = getattr(prometheus_client, kind)(
-                f"refloat_{name}", meaning, labels.split(), **extra
-            )
-    return prometheus_client.REGISTRY
+        self.queue_messages = Gauge(
+            "refloat_queue_messages",
+            "Messages in a queue, `waiting` or `held` by a replica",
+            ["queue", "state"],
+        )
+        self.queue_lag = Histogram(
+            "refloat_queue_lag_seconds",
+            "From when a message is stored until a service first has it",
+            ["queue"],
+            buckets=_BUCKETS,
+        )
+        self.dispatch = Histogram(
+            "refloat_dispatch_seconds",
+            "From when an attempt is scheduled until its process starts",
+            ["backend"],
+            buckets=_BUCKETS,
+        )
+        self.commit = Histogram(
+            "refloat_commit_seconds",
+            "One commit, with the work that it publishes",
+            buckets=_BUCKETS,
+        )
+        self.runs_ended = Counter("refloat_runs_ended_total", "Epochs that have ended", ["state"])
+        self.verdicts = Counter("refloat_verdicts_total", "Verdicts given", ["verdict", "rule"])
+        self.attempts = Gauge("refloat_attempts", "Attempts that this executor has", ["backend"])
+        self.dead_letters = Counter("refloat_dead_letters_total", "Messages that were set aside")
 
 
-def note(name: str, value: float = 1, **labels: str) -> None:
-    if metric := _live.get(name):
-        getattr(metric.labels(**labels) if labels else metric, _VERBS[METRICS[name][0]])(value)
+metrics: Metrics | None = None
+
+
+def enable() -> Metrics:
+    """Start recording, into the library's default registry."""
+    global metrics
+    metrics = metrics or Metrics()
+    return metrics
 
 
 def queue_label(name: str) -> str:
@@ -59,8 +62,8 @@ def queue_label(name: str) -> str:
 
 
 def delivered(message: "Msg") -> None:
-    if _live and message.metadata.num_delivered == 1:
-        note("queue_lag_seconds", age(message), queue=queue_label(message.metadata.consumer))
+    if metrics and message.metadata.num_delivered == 1:
+        metrics.queue_lag.labels(queue_label(message.metadata.consumer)).observe(age(message))
 
 
 def age(message: "Msg") -> float:

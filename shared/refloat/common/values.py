@@ -133,3 +133,11 @@ def artifacts_in(value: Json) -> list[Json]:
     found: list[Json] = []
     map_artifacts(value, found.append)
     return found
+
+
+def valid_unicode(text: str) -> str:
+    """The text with `?` for each lone surrogate, which JSON cannot hold.
+
+    Python uses those for the bytes of a file name or an argument that are not UTF-8.
+    """
+    return text.encode(errors="replace").decode()

@@ -28,6 +28,9 @@ from refloat.protocol.events import (
     StopCause,
 )
 
+ERROR_HEADER: Final = "Refloat-Error"
+"""Marks an executor's reply about a file as an error. Its value is the error's code."""
+
 
 class Refusal(Model):
     """What the cluster said to a dry run."""

@@ -1,17 +1,18 @@
 """Adds up a run's events to the run that users see."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime
 
 from refloat.plan.search import Trial
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, Failure, NodeEvent
+from refloat.protocol.node_ids import ancestors, item_number
 from refloat.runs.models import Attempt, Node, NodeStateName, Run, RunSummary
 
 
 def summarise(run: RunSummary, event: Event) -> None:
     """Bring a summary up to date with the run's next event."""
-    run.__dict__.update(seq=event.seq, epoch=event.epoch)  # Cheaper than pydantic's assignment.
+    run.seq, run.epoch = event.seq, event.epoch
     match event:
         case NodeEvent():
             return
@@ -81,14 +82,9 @@ def in_order(nodes: Iterable[Node]) -> list[Node]:
         ordered.append(node := pending.pop())
         inside = children.get(node.id, [])
         if node.items is not None:
-            inside.sort(key=lambda item: int(item.id.rpartition("[")[2][:-1]))
+            inside.sort(key=lambda item: item_number(item.id))
         pending += reversed(inside)
     return ordered
-
-
-def ancestors(node_id: str) -> Iterator[str]:
-    while (cut := max(node_id.rfind("/"), node_id.rfind("["))) > 0:
-        yield (node_id := node_id[:cut])
 
 
 def _reach(run: Run, node_id: str) -> Node:
@@ -166,14 +162,14 @@ def _update_search(run: Run, node: Node, event: NodeEvent) -> None:
     elif isinstance(event, events.NodeFinished) and event.trial:
         node.trial = event.trial
     elif node.trial is None and node.parent and run.node(node.parent).objective:
-        number = int(node.id.rpartition("[")[2][:-1])
+        number = item_number(node.id)
         node.trial = Trial(number=number, params=run._points[node.parent][number])
 
 
 def _move(
     node: Node, state: NodeStateName, reason: str = "", until: datetime | None = None
 ) -> None:
-    node.__dict__.update(state=state, reason=reason, until=until, wait=None)
+    node.state, node.reason, node.until, node.wait = state, reason, until, None
 
 
 def _attempt(node: Node, event: NodeEvent) -> Attempt:

@@ -34,6 +34,7 @@ from refloat.bus.streams import ensure_queue, provision
 from refloat.bus.topology import Queue, Topology
 from refloat.common import aio, telemetry
 from refloat.common.errors import Unreachable
+from refloat.common.retrying import Retrier
 from refloat.config.settings import Settings
 from refloat.protocol.events import FORMAT_VERSION, Message
 from refloat.service import subscribers
@@ -198,26 +199,36 @@ class Service:
             error = self._refusal.result() if connecting.cancelled() else connecting.exception()
             raise cannot_connect(self._server, error)
         self.bus = await Bus.open(connecting.result(), self.topology)
-        for tries_left in reversed(range(_PROVISION_TRIES)):
-            try:
-                await provision(self.bus, self.settings.nats_replicas)
-                for queue in self._queues:
-                    await ensure_queue(self.bus.js, queue)
-                return
-            except BUS_ERRORS as error:
-                # A cluster that is electing its leader gives a code, and a server without JetStream
-                # none.
-                if (
-                    isinstance(error, ServiceUnavailableError)
-                    and not error.err_code
-                    and not self.settings.nats_replicas
-                ):
-                    raise Unreachable(
-                        f"NATS at {self._server} has no JetStream. Start it with -js."
-                    ) from None
-                if not tries_left or getattr(error, "err_code", None) == _NOT_A_CLUSTER:
-                    raise Unreachable(f"cannot use NATS at {self._server}: {error}") from None
-                await asyncio.sleep(0.5)
+        retrier = Retrier(
+            is_temporary=self._is_server_starting,
+            tries=_PROVISION_TRIES,
+            first_delay=0.5,
+            max_delay=0.5,
+        )
+        try:
+            await retrier.retry_until_answered(self._provision)
+        except BUS_ERRORS as error:
+            if self._lacks_jetstream(error):
+                message = f"NATS at {self._server} has no JetStream. Start it with -js."
+                raise Unreachable(message) from None
+            raise Unreachable(f"cannot use NATS at {self._server}: {error}") from None
+
+    async def _provision(self) -> None:
+        await provision(self.bus, self.settings.nats_replicas)
+        for queue in self._queues:
+            await ensure_queue(self.bus.js, queue)
+
+    def _is_server_starting(self, error: Exception) -> bool:
+        return (
+            isinstance(error, BUS_ERRORS)
+            and not self._lacks_jetstream(error)
+            and getattr(error, "err_code", None) != _NOT_A_CLUSTER
+        )
+
+    def _lacks_jetstream(self, error: Exception) -> bool:
+        """A cluster that is electing its leader gives the same error, but with a code."""
+        is_unavailable = isinstance(error, ServiceUnavailableError) and not error.err_code
+        return is_unavailable and not self.settings.nats_replicas
 
     async def _on_listening(self) -> None:
         subscribers.halt_when_closed(self.broker)

@@ -15,13 +15,13 @@ from refloat.service.base import Service
 
 @asynccontextmanager
 async def serving_health(services: Sequence[Service], host: str, port: int) -> AsyncIterator[None]:
-    registry = telemetry.enable()
+    metrics = telemetry.enable()
 
     async def handle(request: web.BaseRequest) -> web.Response:
         if request.path == "/metrics":
-            await _count_messages(services)
+            await _count_messages(services, metrics)
             return web.Response(
-                body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
+                body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST}
             )
         # Losing the bus makes a service unready, and not unhealthy: a restart would not help.
         checks = {
@@ -48,7 +48,7 @@ async def serving_health(services: Sequence[Service], host: str, port: int) -> A
         await runner.cleanup()
 
 
-async def _count_messages(services: Sequence[Service]) -> None:
+async def _count_messages(services: Sequence[Service], metrics: telemetry.Metrics) -> None:
     counts = Counter[tuple[str, str]]()
     for service in (each for each in services if each.is_ready):
         for queue in service.queues:
@@ -62,4 +62,4 @@ async def _count_messages(services: Sequence[Service]) -> None:
                     }
                 )
     for (label, state), count in counts.items():
-        telemetry.note("queue_messages", count, queue=label, state=state)
+        metrics.queue_messages.labels(label, state).set(count)

@@ -281,7 +281,8 @@ class AttemptContext:
         self.executor.slots.take(self._slot)
         if self.scheduled_at:
             waited = max((at - self.scheduled_at).total_seconds(), 0)
-            telemetry.note("dispatch_seconds", waited, backend=self.executor.settings.backend)
+            if metrics := telemetry.metrics:
+                metrics.dispatch.labels(self.executor.settings.backend).observe(waited)
 
     async def report_start(self) -> None:
         assert self.started_at is not None

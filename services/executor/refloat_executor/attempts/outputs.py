@@ -13,7 +13,7 @@ from typing import Final
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, suggest
-from refloat.common.values import ValueType, artifact, check_json, conform, from_text
+from refloat.common.values import ValueType, artifact, check_json, conform, from_text, valid_unicode
 from refloat.plan.model import Output, Task
 from refloat.plan.terms import ABSENT, Address
 from refloat.protocol.file_trees import Tree, list_tree
@@ -271,7 +271,7 @@ class OutputCollector:
 
 
 def _text_name(name: str) -> str:
-    if name.encode(errors="ignore").decode() != name:
+    if valid_unicode(name) != name:
         raise Invalid("an entry's name is not UTF-8 text", "Rename it.")
     return name
 

@@ -11,6 +11,7 @@ from typing import IO, Final
 
 from refloat.common import limits
 from refloat.common.problems import Invalid, quote
+from refloat.protocol import tar
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.file_trees import Tree
 from refloat.protocol.internal import Member
@@ -24,9 +25,13 @@ class Archive:
     """A tar of local files under new names. Its length, in whole BLOCKs, is known beforehand."""
 
     def __init__(self, tree: Tree) -> None:
-        self._entries = [(_header(member), member, path) for member, path in tree]
-        self._length = sum(len(head) + _padded(member) for head, member, _ in self._entries)
-        self.blocks = (self._length + 1024) // BLOCK + 1
+        # The task may run as any user and the copy is its own, so everyone may write to it.
+        self._entries = [(tar.header(each, each.name, umask=0), each, path) for each, path in tree]
+        length = sum(
+            len(header) + (member.size or 0) + len(tar.padding(member))
+            for header, member, _ in self._entries
+        )
+        self.blocks = (length + len(tar.END_OF_ARCHIVE)) // BLOCK + 1
         self.damaged: Member | None = None
         """A file that did not match its digest. The archive then ends after that file."""
 
@@ -49,28 +54,12 @@ class Archive:
             if unread or member.digest not in ("", hasher.hexdigest()):
                 self.damaged = member
                 break
-            pending += bytes(-(member.size or 0) % 512)
+            pending += tar.padding(member)
         left -= len(pending)
         if pending:
             yield bytes(pending)
         for start in range(0, left, _PIECE):
             yield bytes(min(_PIECE, left - start))
-
-
-def _header(member: Member) -> bytes:
-    info = tarfile.TarInfo(member.name)
-    info.size, info.mtime = member.size or 0, int(member.modified)
-    if member.is_folder:
-        info.type = tarfile.DIRTYPE
-    elif member.link is not None:
-        info.type, info.linkname = tarfile.SYMTYPE, member.link
-    # The task may run as any user, and the copy is its own.
-    info.mode = 0o777 if member.executable or member.is_folder else 0o666
-    return info.tobuf(tarfile.GNU_FORMAT, errors="surrogateescape")
-
-
-def _padded(member: Member) -> int:
-    return (member.size or 0) + -(member.size or 0) % 512
 
 
 def extract(stream: IO[bytes], folder: Path, top: str) -> dict[Path, str]:

@@ -9,11 +9,10 @@ from typing import Final
 from faststream import Response
 from pydantic_core import to_json
 
-from refloat.client.downloads import ERROR_HEADER
 from refloat.common import limits
 from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.bundles import inner_path
-from refloat.protocol.internal import FileRequest, Member
+from refloat.protocol.internal import ERROR_HEADER, FileRequest, Member
 from refloat_executor.storage.content import ContentStore, Damaged
 from refloat_executor.storage.disk import read_piece
 from refloat_executor.storage.owners import CONTENT

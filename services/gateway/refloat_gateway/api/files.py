@@ -1,7 +1,6 @@
 """The routes for logs, manifests and artifacts. What a task wrote is never served as a page."""
 
 import re
-import tarfile
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
 from refloat.client import downloads
 from refloat.common.errors import Refused
+from refloat.protocol import tar
 from refloat.runs.models import find_attempt
 from refloat_gateway.context import Ctx
 
@@ -85,15 +85,9 @@ async def _begun(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 async def _tar(top: str, entries: list[downloads.Entry]) -> AsyncIterator[bytes]:
     for member, content in entries:
-        info = tarfile.TarInfo(f"{top}/{member.name}".rstrip("/"))
-        info.size, info.mtime = member.size or 0, int(member.modified)
-        info.type = tarfile.DIRTYPE if member.size is None else tarfile.REGTYPE
-        if member.link is not None:
-            info.type, info.linkname = tarfile.SYMTYPE, member.link
-        info.mode = 0o755 if member.executable or member.size is None else 0o644
-        yield info.tobuf()
+        yield tar.header(member, f"{top}/{member.name}".rstrip("/"), umask=0o022)
         if member.size:
             async for chunk in content():
                 yield chunk
-            yield bytes(-member.size % tarfile.BLOCKSIZE)
-    yield bytes(2 * tarfile.BLOCKSIZE)
+            yield tar.padding(member)
+    yield tar.END_OF_ARCHIVE

@@ -16,6 +16,7 @@ from refloat.common.problems import Invalid, quote
 from refloat.common.values import check_json
 from refloat.protocol.commands import build_command, new_run_id
 from refloat.protocol.events import RunCancelRequested
+from refloat.protocol.node_ids import short_name
 from refloat.runs.models import Node, Run, RunSummary
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.kfp.experiments import find_experiment
@@ -231,7 +232,7 @@ def _task(run: Run, node: Node) -> Json:
     return {
         "run_id": run.run_id,
         "task_id": node.id,
-        "display_name": node.id.rpartition("/")[2],
+        "display_name": short_name(node.id),
         "parent_task_id": node.parent,
         "state": "CANCELED"
         if node.state == "cancelled"

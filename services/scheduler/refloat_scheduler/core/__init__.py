@@ -37,13 +37,8 @@ def settle(run: RunState, now: datetime) -> Iterator[Event]:
 
 def _record(run: RunState, event: Event, now: datetime) -> Event:
     summary = run.summary
-    stamp = {
-        "run_id": summary.run_id,
-        "run_uid": summary.run_uid or event.run_uid,
-        "seq": summary.seq + 1,
-        "epoch": summary.epoch + (event.type in ("RunSubmitted", "RunResumed")),
-        "time": now,
-    }
-    event.__dict__.update(stamp)
+    event.run_id, event.run_uid = summary.run_id, summary.run_uid or event.run_uid
+    event.seq, event.time = summary.seq + 1, now
+    event.epoch = summary.epoch + (event.type in ("RunSubmitted", "RunResumed"))
     apply(run, event)
     return event

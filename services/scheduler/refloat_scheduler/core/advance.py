@@ -12,6 +12,7 @@ from refloat.plan.model import Call, Loop, Runnable, Search
 from refloat.plan.terms import ABSENT, evaluate, evaluate_all
 from refloat.protocol import events, internal
 from refloat.protocol.events import Cause, Event, Facts, NodeOutcome
+from refloat.protocol.node_ids import child_id
 from refloat_scheduler.core import searches
 from refloat_scheduler.core.frames import space_digest
 from refloat_scheduler.core.outdated import makers_of
@@ -119,7 +120,7 @@ def _begin(run: RunState, node: NodeState) -> Event:
                 f"calls are nested {limits.DEPTH} deep", "End the recursion with a condition."
             )
         assert run.plan is not None
-        nodes = [f"{node.id}/{name}" for name in run.plan.graphs[spec.body.graph].nodes]
+        nodes = [child_id(node.id, name) for name in run.plan.graphs[spec.body.graph].nodes]
         return internal.NodeEntered(node_id=node.id, attempt=last, inputs=inputs, nodes=nodes)
     identity = identity_of(run, node, spec.body, inputs)
     if result := kept_result(run, node, identity):

@@ -7,7 +7,8 @@ from refloat.plan.model import Task
 from refloat.protocol import events, internal
 from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.events import Cause, Event, NodeEvent
-from refloat.runs.projection import ancestors, summarise
+from refloat.protocol.node_ids import ancestors
+from refloat.runs.projection import summarise
 from refloat_scheduler.core import frames
 from refloat_scheduler.core.state import (
     DEADLINE,

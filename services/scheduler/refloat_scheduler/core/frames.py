@@ -9,6 +9,7 @@ from refloat.plan.identity import digest
 from refloat.plan.model import Call, Graph, Loop, NodeSpec, RetryPolicy, Search
 from refloat.plan.search import Study
 from refloat.protocol.events import NodeOutcome
+from refloat.protocol.node_ids import child_id, item_id
 from refloat_scheduler.core.ordering import followed, ordering_of
 from refloat_scheduler.core.scopes import as_read, scope_of
 from refloat_scheduler.core.state import Frame, History, NodeState, Phase, RunState, SearchState
@@ -21,7 +22,7 @@ def open_graph(
 ) -> Frame:
     frame = Frame(owner, scope, graph.parallelism, graph)
     for name, spec in graph.nodes.items():
-        _make(run, frame, name, f"{owner.id}/{name}" if owner else name, spec)
+        _make(run, frame, name, child_id(owner.id if owner else None, name), spec)
     for node in frame.nodes.values():
         for name in node.spec.after:
             frame.nodes[name].dependants.append(node)
@@ -78,7 +79,9 @@ def admit_next(run: RunState, frame: Frame) -> None:
         last = frame.nodes.get(str(count - 1))
         if _has_room(run, frame) and (last is None or last.phase is not Phase.READY):
             assert isinstance(owner.spec.body, Loop | Search)
-            _admit(run, _make(run, frame, str(count), f"{owner.id}[{count}]", owner.spec.body.each))
+            _admit(
+                run, _make(run, frame, str(count), item_id(owner.id, count), owner.spec.body.each)
+            )
     elif frame.unfinished == 0 and not (frame.search and going):
         move(run, owner, Phase.ENDING)
 

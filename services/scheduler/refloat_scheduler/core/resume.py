@@ -10,7 +10,7 @@ from refloat.common.errors import Refused
 from refloat.common.problems import Problem, quote, suggest
 from refloat.protocol import events, internal
 from refloat.protocol.events import Reopening, Revision, RunRetryRequested
-from refloat.runs.projection import ancestors
+from refloat.protocol.node_ids import ancestors
 from refloat_scheduler.core.outdated import DAMAGED, outdated_by, premises_of, undone_by_finally
 from refloat_scheduler.core.revisions import touched
 from refloat_scheduler.core.state import Frame, NodeState, Phase, RunState

@@ -7,17 +7,17 @@ import importlib.util
 import json
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Final, TypeAlias, TypeVar
+from typing import Any, Final, TypeAlias
 
 import aiohttp
 
 from refloat.common.errors import Refused
 from refloat.common.model import Json
+from refloat.common.retrying import Retrier
 
-T = TypeVar("T")
 Params: TypeAlias = Sequence[tuple[str, str]]
 
 _OWN_NAMESPACE: Final = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -160,16 +160,14 @@ class Api:
         return namespace
 
 
-async def retry_api_call(call: Callable[[], Awaitable[T]]) -> T:
-    """Repeat an idempotent call for as long as its failure is one that passes."""
-    delay = 0.2
-    while True:
-        try:
-            return await call()
-        except ApiError as error:
-            if not error.may_pass:
-                raise
-            await asyncio.sleep(max(delay := min(delay * 2, 5), error.retry_after))
+retry_api_call: Final = Retrier(
+    is_temporary=lambda error: isinstance(error, ApiError) and error.may_pass,
+    tries=None,
+    first_delay=0.4,
+    max_delay=5,
+    retry_after=lambda error: error.retry_after if isinstance(error, ApiError) else 0,
+).retry_until_answered
+"""It outlasts any outage of the API server, because the pods go on running through one."""
 
 
 def _import_library() -> Any:

@@ -17,6 +17,7 @@ from refloat.plan.terms import evaluate
 from refloat.protocol.attempt_names import attempt_names, slug
 from refloat.protocol.events import Facts
 from refloat.protocol.internal import AttemptRequest
+from refloat.protocol.node_ids import short_name
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, add_metrics_helper
 from refloat_executor.backends.kubernetes.pods.placement import place
 from refloat_executor.backends.kubernetes.pods.status import condition
@@ -48,7 +49,7 @@ def resource_manifest(request: AttemptRequest, config: Config) -> tuple[Json, Ki
         kind = replace(kind, lifetime="attempt")
     metadata = manifest["metadata"] = manifest.get("metadata") or {}
     if not metadata.get("name"):
-        stem = slug(str(metadata.pop("generateName", "")) or request.node_id.rpartition("/")[2], 14)
+        stem = slug(str(metadata.pop("generateName", "")) or short_name(request.node_id), 14)
         name = f"{stem if stem[0].isalpha() else f'r{stem}'}-{attempt_names(request).suffix}"
         # What later steps use keeps its name, so that they are kept too when it is made again.
         metadata["name"] = f"{name}-{request.attempt}" if kind.lifetime == "attempt" else name
