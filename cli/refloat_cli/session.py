@@ -1,7 +1,6 @@
 """What a command needs around its client: nothing with a NATS URL, and everything without."""
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from refloat.config.settings import Settings
@@ -63,17 +62,3 @@ class Session:
     def is_unattended(self, run: RunSummary) -> bool:
         """Whether nothing would run this run's attempts."""
         return False
-
-
-@asynccontextmanager
-async def open_session(settings: Settings) -> AsyncIterator[Session]:
-    if settings.nats_url is not None:
-        from refloat.client.asynchronous import Client
-
-        async with Client(settings.nats_url, prefix=settings.prefix) as client:
-            yield Session(client, settings)
-        return
-    from refloat_cli.embedded.session import EmbeddedSession
-
-    async with AsyncExitStack() as stack:
-        yield await EmbeddedSession.open(settings, stack)

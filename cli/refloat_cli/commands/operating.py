@@ -9,8 +9,8 @@ from refloat.common.errors import Refused
 from refloat.common.problems import count
 from refloat.config.settings import Settings
 from refloat_cli.app import AsJson, command
+from refloat_cli.connect import open_session
 from refloat_cli.display.text import console, one_line, plain, print_json
-from refloat_cli.session import open_session
 
 _LETTERS_SHOWN = 20
 

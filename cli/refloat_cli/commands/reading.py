@@ -11,10 +11,11 @@ from refloat.config.settings import Settings
 from refloat.protocol.node_ids import ancestors
 from refloat.runs.models import Run, find_attempt
 from refloat_cli.app import AsJson, RunId, command
+from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.follow import explain, unattended
-from refloat_cli.session import Session, open_session
+from refloat_cli.session import Session
 
 
 @command()

@@ -12,10 +12,11 @@ from refloat.protocol.events import Forecast
 from refloat.runs.models import Run
 from refloat_cli.app import AsJson, RunId, command
 from refloat_cli.commands.running import NoCache, Params, follow_own, load_file, parse_params
+from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
 from refloat_cli.follow import conclude
-from refloat_cli.session import Session, open_session
+from refloat_cli.session import Session
 
 if TYPE_CHECKING:
     from refloat.client.asynchronous import RetryOptions

@@ -19,10 +19,11 @@ from refloat.config.settings import Settings
 from refloat.protocol.commands import check_run_id, new_run_id
 from refloat.runs.models import Run
 from refloat_cli.app import AsJson, RunId, command
+from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, one_line, plain, print_json
 from refloat_cli.follow import await_compilation, conclude, follow, unattended
-from refloat_cli.session import Session, open_session
+from refloat_cli.session import Session
 
 File: TypeAlias = Annotated[
     Path, typer.Argument(help="A pipeline: YAML or JSON, a KFP package, or file.py[:name].")

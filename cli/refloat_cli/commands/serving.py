@@ -13,8 +13,8 @@ from refloat.config.embedded_endpoint import endpoint_file, read_endpoint
 from refloat.config.settings import Settings
 from refloat.protocol.commands import check_run_id
 from refloat_cli.app import command
+from refloat_cli.connect import open_session
 from refloat_cli.services import ServiceName, create_service
-from refloat_cli.session import open_session
 
 if TYPE_CHECKING:
     from refloat.service.base import Service

@@ -9,9 +9,9 @@ from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.runs import leaderboards
 from refloat_cli.app import AsJson, RunId, command
+from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
-from refloat_cli.session import open_session
 
 
 @command()

@@ -19,7 +19,7 @@ from refloat_compiler.frontends.common.context import (
     Submission,
 )
 from refloat_compiler.frontends.common.params import bind
-from refloat_compiler.process_backend import fit_to_processes
+from refloat_compiler.frontends.common.process_backend import fit_to_processes
 from refloat_compiler.sources import Sources
 
 

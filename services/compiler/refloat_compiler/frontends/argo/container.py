@@ -15,8 +15,8 @@ from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.argo.wrapper import Wrapper
 from refloat_compiler.frontends.common.context import Submission
 from refloat_compiler.frontends.common.fields import built, child, flag, items, text
+from refloat_compiler.frontends.common.process_backend import expand_variables
 from refloat_compiler.frontends.common.scalars import number
-from refloat_compiler.process_backend import expand_variables
 
 _OWN: Final = ("name", "image", "command", "args", "source", "env", "resources")
 _OF_THE_POD: Final = (

@@ -24,8 +24,8 @@ from refloat_compiler.frontends.common.fields import built, child, entries, item
 from refloat_compiler.frontends.common.manifests import read_manifest
 from refloat_compiler.frontends.common.namespaces import check_namespace
 from refloat_compiler.frontends.common.params import Param
+from refloat_compiler.frontends.common.process_backend import USE_KUBERNETES
 from refloat_compiler.frontends.common.searches import COUNT
-from refloat_compiler.process_backend import USE_KUBERNETES
 
 _METADATA: Final = ("labels", "annotations", "labelsFrom")
 _LET_ARGO: Final = "Or have Argo run the Workflow, with REFLOAT_ARGO=resource."

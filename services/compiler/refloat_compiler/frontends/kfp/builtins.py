@@ -9,11 +9,11 @@ from refloat.plan.model import Call, Graph, Manifest, NodeSpec, Resource, Task
 from refloat.plan.terms import NOTHING, Constant, FirstOf, Join, MapOf, Read, Term
 from refloat_compiler.frontends.common.context import Submission
 from refloat_compiler.frontends.common.fields import child, flag, text
+from refloat_compiler.frontends.common.process_backend import USE_KUBERNETES
 from refloat_compiler.frontends.kfp.definitions import RECOMPILE
 from refloat_compiler.frontends.kfp.placeholders import TASK_UUID
 from refloat_compiler.frontends.kfp.pod_values import filled, mapping
 from refloat_compiler.frontends.kfp.wiring import Wiring
-from refloat_compiler.process_backend import USE_KUBERNETES
 
 CLAIM_IMAGES: Final = ("argostub/createpvc", "argostub/deletepvc")
 WORKSPACE_CLAIM: Final = Join(parts=["workspace-", Read(address=("run", "uid"))])

@@ -10,13 +10,13 @@ from refloat.documents.fields import Place
 from refloat.plan.model import Backend, Output, Task
 from refloat.plan.terms import Read, Term
 from refloat_compiler.frontends.common.fields import items, text
+from refloat_compiler.frontends.common.process_backend import expand_variables
 from refloat_compiler.frontends.kfp import preamble, python_source
 from refloat_compiler.frontends.kfp.definitions import RECOMPILE, Definitions
 from refloat_compiler.frontends.kfp.gathering import gather_outputs
 from refloat_compiler.frontends.kfp.imported import restore_uris
 from refloat_compiler.frontends.kfp.kubernetes import PodSettings
 from refloat_compiler.frontends.kfp.placeholders import REPORT, Placeholders
-from refloat_compiler.process_backend import expand_variables
 
 _RESOURCES: Final = (
     # The side and the resource; the current field; and the old one, with its unit.

@@ -8,12 +8,12 @@ from refloat.plan.model import Manifest, Secret, Task
 from refloat.plan.terms import NOTHING, Constant, Each, MapOf, Read, Term, apply
 from refloat_compiler.frontends.common.context import Submission
 from refloat_compiler.frontends.common.fields import child, flag, items, text, whole
+from refloat_compiler.frontends.common.process_backend import USE_KUBERNETES, expand_variables
 from refloat_compiler.frontends.kfp import placement
 from refloat_compiler.frontends.kfp.placeholders import Placeholders
 from refloat_compiler.frontends.kfp.pod_values import PodValues, filled, listed, mapping, only_with
 from refloat_compiler.frontends.kfp.volumes import Volumes
 from refloat_compiler.frontends.kfp.wiring import Wiring
-from refloat_compiler.process_backend import USE_KUBERNETES, expand_variables
 
 _NEED_A_POD: Final = {
     # Each with the part of a TaskConfig that may take it off the task.
