@@ -40,8 +40,9 @@ from refloat.protocol.internal import (
 )
 from refloat.service.base import RedeliverLater, Service, bind_log_context
 from refloat_executor.attempts import checks
+from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.claims import ClaimManager
-from refloat_executor.attempts.context import AttemptContext, Backend, ExecutorContext
+from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.attempts.runner import AttemptRunner
 from refloat_executor.chores import Chores
 from refloat_executor.slots import Slots

@@ -12,8 +12,9 @@ from refloat.common.model import Json
 from refloat.common.values import artifacts_in
 from refloat.plan.identity import digest
 from refloat.protocol.attempt_names import run_folder
+from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.checks import changed
-from refloat_executor.attempts.context import AttemptContext, Backend
+from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.storage import cache_entries
 from refloat_executor.storage.cache_entries import Entry
 

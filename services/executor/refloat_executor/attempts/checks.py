@@ -17,7 +17,8 @@ from refloat.protocol.attempt_names import content_named, run_folder
 from refloat.protocol.events import UNSET, Dependency
 from refloat.protocol.internal import Compilation, ResultsToCheck
 from refloat_executor.attempts import inputs
-from refloat_executor.attempts.context import Backend, ExecutorContext
+from refloat_executor.attempts.backend import Backend
+from refloat_executor.attempts.context import ExecutorContext
 from refloat_executor.storage import external_artifacts, owners, uploads
 
 

@@ -1,4 +1,4 @@
-"""An attempt as a back end sees it, and what a back end must provide."""
+"""An attempt as a back end sees it."""
 
 import asyncio
 import hmac
@@ -11,14 +11,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final, Protocol
+from typing import Any, Final
 from weakref import WeakValueDictionary
 
 import structlog
 from pydantic_core import to_json
 
 from refloat.bus.connection import Bus, retry_bus_call
-from refloat.bus.discovery import Finding
 from refloat.common import telemetry
 from refloat.common.model import Json, utc_now
 from refloat.config.operator_file import ConfigFile
@@ -28,7 +27,7 @@ from refloat.plan.search import Measures
 from refloat.protocol import bundles
 from refloat.protocol.attempt_names import attempt_names, run_folder
 from refloat.protocol.events import Dependency, Facts, Leftover, NodeEvent, NodeStarted, NodeWaiting
-from refloat.protocol.internal import AttemptRequest, Compilation, NodeUnblocked
+from refloat.protocol.internal import AttemptRequest, NodeUnblocked
 from refloat.validation.tasks import Validator
 from refloat_executor.attempts.outputs import OutputCollector
 from refloat_executor.failures import Failed, facts
@@ -46,58 +45,6 @@ STOP_GRACE: Final = 5
 _BUNDLES_KEPT: Final = 8
 
 log = structlog.get_logger()
-
-
-class Execution(Protocol):
-    """One attempt on one back end. `run` and `adopt` may be cancelled at any point."""
-
-    async def run(self) -> dict[str, Json]:
-        """Launch it, follow it to its end and give its outputs; or raise Failed or Blocked."""
-
-    async def adopt(self) -> dict[str, Json]:
-        """The same for an attempt whose executor is gone. It must launch nothing."""
-
-    async def remove(self) -> None:
-        """Return once nothing of the attempt is running, whoever launched it."""
-
-    async def measure(self, *, final: bool) -> None:
-        """Give the attempt's meter what is new in its source."""
-
-    async def close(self) -> None:
-        """Stop following it."""
-
-
-class Backend(Protocol):
-    default_slots: int
-    place: str
-    """What sets its results apart from those of another back end of its kind."""
-    outlives_executor: bool
-    """Whether another executor can adopt what this one leaves running."""
-
-    async def open(self, executor: "ExecutorContext") -> None: ...
-
-    async def close(self) -> None: ...
-
-    def execution(self, attempt: "AttemptContext") -> Execution: ...
-
-    async def discard(self, folder: Path) -> None:
-        """Remove an attempt's folder."""
-
-    async def dry_run(self, compilation: Compilation) -> None:
-        """Add what the back end would refuse."""
-
-    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
-        """The digest that a dependency would have for an attempt that started now.
-
-        It is None if that cannot be known. Calls with the same `occasion`, which is one epoch of a
-        run or one retry, may share an answer that is costly to get.
-        """
-
-    async def look_up(self, question: list[str]) -> Json: ...
-
-    async def check_up(self) -> list[Finding]: ...
-
-    async def remove(self, leftover: Leftover) -> None: ...
 
 
 @dataclass

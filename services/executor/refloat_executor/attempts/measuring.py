@@ -8,7 +8,8 @@ from refloat.common import aio
 from refloat.plan.search import Measures
 from refloat.protocol.events import Facts
 from refloat.protocol.internal import NodeMeasured
-from refloat_executor.attempts.context import AttemptContext, Execution
+from refloat_executor.attempts.backend import Execution
+from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.failures import facts
 from refloat_executor.metrics.meter import Meter
 

@@ -19,9 +19,10 @@ from refloat.common import aio
 from refloat.common.model import Json, utc_now
 from refloat.protocol.events import AttemptEnded, Facts, NodeFailed, NodeSucceeded, Stage
 from refloat_executor.attempts import cache
+from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.checkpoints import clear_checkpoints
 from refloat_executor.attempts.claims import ClaimManager, ClaimResult
-from refloat_executor.attempts.context import AttemptContext, Backend
+from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.attempts.inputs import prepare_inputs
 from refloat_executor.attempts.leaks import leak_in, masked
 from refloat_executor.attempts.log_evidence import add_log_evidence

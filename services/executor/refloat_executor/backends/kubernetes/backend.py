@@ -15,7 +15,8 @@ from refloat.config.settings import Settings
 from refloat.plan.model import Resource
 from refloat.protocol.events import Dependency, Leftover
 from refloat.protocol.internal import Compilation
-from refloat_executor.attempts.context import AttemptContext, Execution, ExecutorContext
+from refloat_executor.attempts.backend import Execution
+from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.cluster_queries import look_up
