@@ -1,1 +1,1 @@
-# The operator's file: see docs/kubernetes.md. The services take up a change without a restart.
+# The operator's file: see docs/reference/kubernetes.md. The services take up a change without a restart.

@@ -18,7 +18,8 @@ def test_they_all_succeed(cli, installed, tmp_path, monkeypatch):
     # Other tests give this cluster Argo's CRD, but no Argo to run what is applied.
     monkeypatch.setenv("REFLOAT_ARGO", "compiled")
     blocks = re.findall(
-        r"(?s)```yaml\n# (\S+)\n(.*?)```", (REPOSITORY / "docs/tutorial.md").read_text()
+        r"(?s)```yaml\n# (\S+)\n(.*?)```",
+        (REPOSITORY / "docs/getting-started/tutorial.md").read_text(),
     )
     tutorial = [
         write(tmp_path, f'defaults: {{image: "python:3.11"}}\n{text}', name)

@@ -175,7 +175,7 @@ def searches(release):
 def test_the_names_of_rules(release):
     """Pipelines and the operator's file name rules, and verdicts carry the names."""
     before = release.names("rules.md", "Rule")
-    assert lost(before, re.findall(r"(?m)^\| `([\w-]+)`", GENERATED["rules.md"]())) == []
+    assert lost(before, re.findall(r"(?m)^\| `([\w-]+)`", GENERATED["reference/rules.md"]())) == []
 
 
 def test_the_operators_file(release, cli):

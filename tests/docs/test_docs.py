@@ -20,7 +20,7 @@ from tests.support.pipelines import write
 
 DOCS = REPOSITORY / "docs"
 GENERATED = runpy.run_path(str(REPOSITORY / "scripts/generate"))["PAGES"]
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 
 
 @pytest.mark.parametrize("name", GENERATED)
@@ -70,13 +70,15 @@ def test_the_pipelines_in_the_docs_compile():
 
 
 def test_the_operators_file_in_the_docs_is_valid(tmp_path):
-    block = re.search(r"(?s)```yaml\n(allow:.*?)```", (DOCS / "kubernetes.md").read_text())[1]
+    block = re.search(
+        r"(?s)```yaml\n(allow:.*?)```", (DOCS / "reference/kubernetes.md").read_text()
+    )[1]
     check_config(config := read_config(write(tmp_path, block)))
     assert config.kinds[0].templates == ("spec.workers.*.template",)
 
 
 def test_every_setting_is_documented():
-    text = (DOCS / "commands.md").read_text()
+    text = (DOCS / "reference/commands.md").read_text()
     assert [
         name
         for name in Settings.model_fields
@@ -109,7 +111,7 @@ def test_the_asyncapi_document_refers_only_to_what_it_has():
 
 
 def test_every_metric_is_documented():
-    text = (DOCS / "operations.md").read_text()
+    text = (DOCS / "reference/operations.md").read_text()
     families = [metric.describe()[0] for metric in vars(telemetry.enable()).values()]
     names = [each.name + "_total" * (each.type == "counter") for each in families]
     assert len(names) == 8

@@ -32,7 +32,7 @@ def follow_transcripts(cli, page):
 
 @pytest.mark.slow
 def test_the_tutorial(cli):
-    page = (REPOSITORY / "docs/tutorial.md").read_text()
+    page = (REPOSITORY / "docs/getting-started/tutorial.md").read_text()
     for text in blocks(page, "yaml"):
         (cli.folder / text.split()[1]).write_text(text)
     assert follow_transcripts(cli, page) == [0, 0, 0, 1, 0, 0, 0, 0]
