@@ -19,3 +19,10 @@ def old_home(release, cli, monkeypatch):
     """
     with borrow_home(release, cli, monkeypatch) as home:
         yield home
+
+
+@pytest.fixture(params=["today", pytest.param("then", marks=pytest.mark.slow)])
+def either(request, release, cli):
+    if request.param == "then":
+        cli.program = release.program
+    return cli

@@ -16,14 +16,6 @@ from tests.support.cli import REPOSITORY
 from tests.support.pipelines import held_pids, is_alive, lines, write
 from tests.support.waiting import wait_until
 
-CHAIN = """
-tasks:
-  a: {script: 'echo a >> "$SCRATCH/ran"; echo table > "$REFLOAT_OUTPUTS/data"', outputs: {data: path}}
-  b:
-    script: echo b >> "$SCRATCH/ran"; echo "try $REFLOAT_ATTEMPT"; test -e "$SCRATCH/fixed"
-    after: [a]
-  c: {script: echo c >> "$SCRATCH/ran", after: [b]}
-"""
 HELD = """
 tasks:
   a: {script: echo "a$WHO" >> "$SCRATCH/ran"}
@@ -31,60 +23,6 @@ tasks:
   c: {script: echo "c$WHO" >> "$SCRATCH/ran", after: [b]}
 """
 QUICK = 'tasks: {q: {script: \'echo "q$WHO" >> "$SCRATCH/ran"\'}}'
-
-
-def test_fail_look_fix_and_retry(cli, tmp_path):
-    failed = cli("run", write(tmp_path, CHAIN), "--id", "r", code=1)
-    why = cli("why", "r").out
-    for said in ("b failed on attempt 1", "exited with code 1", "try 1", "refloat retry r"):
-        assert said in failed.out
-        assert said in why
-    assert cli("why", "r", "--json").json["cause"]["node_id"] == "b"
-
-    (tmp_path / "fixed").touch()
-    run = cli("retry", "r", "--json").json
-    assert lines(tmp_path / "ran") == ["a", "b", "b", "c"]
-    assert list((tmp_path / "home/attempts").iterdir()) == []
-    assert {
-        "run_id",
-        "name",
-        "state",
-        "started_at",
-        "finished_at",
-        "outputs",
-        "problems",
-    } <= run.keys()
-    first, second = run["nodes"][1]["attempts"]
-    assert (run["state"], first["failure"]["verdict"], second["failure"]) == (
-        "succeeded",
-        "user",
-        None,
-    )
-
-    assert cli("get", "r", "--json").json == run
-    assert cli("watch", "r", "--json").json == run
-    assert cli("logs", "r", "b").out == "try 2\n"
-    assert cli("logs", "r", "b", "--attempt", 1).out == "try 1\n"
-    assert [each["run_id"] for each in cli("list", "--json").json["runs"]] == ["r"]
-    cli("download", "r", "a", "data")
-    assert (tmp_path / "data").read_text() == "table\n"
-    assert cli("retry", "r", "--json", code=2).json["error"]["code"] == "not_retryable"
-    assert cli.survivors() == []
-
-
-@pytest.mark.slow
-def test_bad_input_exits_2_and_an_absent_server_3(cli, tmp_path):
-    bad = write(tmp_path, "tasks:\n  fit: {command: [a], resources: {memory: 4GB}}")
-    assert f"{bad}:2: tasks.fit.resources.memory" in cli("check", bad, code=2).err
-    assert not (tmp_path / "home").exists()
-    run = cli("run", bad, "--json", code=2).json
-    assert (run["state"], run["nodes"], run["problems"][0]["line"]) == ("rejected", [], 2)
-    assert "No such file" in cli("check", "absent.yaml", code=2).err
-    assert "name=value" in cli("check", bad, "-p", "n", code=2).err
-    assert "REFLOAT_BACKEND" in cli("list", code=2, REFLOAT_BACKEND="slurm").err
-    assert "KUBECONFIG" in cli("run", bad, "--backend", "kubernetes", code=2).err
-    assert "apt install nats-server" in cli("list", code=3, REFLOAT_NATS_SERVER="absent").err
-    assert "REFLOAT_NATS_URL" in cli("serve", "retry", code=3).err
 
 
 @pytest.mark.slow

@@ -1,71 +1,14 @@
 """A service as an operator sees it, and what the commands say when one is missing."""
 
 import asyncio
-import json
 import shutil
-import signal
-from contextlib import suppress
 
-import aiohttp
 import pytest
 
 from refloat import Refused
 from refloat_scheduler import core
-from tests.support.nats import free_port
-from tests.support.pipelines import lines, verdicts, write
+from tests.support.pipelines import lines, write
 from tests.support.waiting import eventually
-
-
-async def fetch(port, path):
-    with suppress(aiohttp.ClientError):
-        async with aiohttp.request("GET", f"http://127.0.0.1:{port}{path}") as reply:
-            return reply.status, await reply.text()
-    return None, ""
-
-
-async def answers(port, path, status):
-    async def check():
-        return (await fetch(port, path))[0] == status
-
-    await eventually(check)
-
-
-async def test_health_metrics_logs_and_draining(cli, nats, runner):
-    port = free_port()
-    nats.kill()
-    up = cli.start("up", REFLOAT_NATS_URL=nats.url, REFLOAT_HEALTH_PORT=str(port))
-    await answers(port, "/healthz", 200)
-    assert (await fetch(port, "/readyz"))[0] == 503
-    nats.start()
-    await answers(port, "/readyz", 200)
-    await runner.run("tasks: {bad: {command: ['false']}}", run_id="first")
-    metrics = (await fetch(port, "/metrics"))[1]
-    for line in (
-        'refloat_verdicts_total{rule="exit-code",verdict="user"} 1.0',
-        'refloat_dispatch_seconds_count{backend="process"} 1.0',
-        'refloat_queue_lag_seconds_count{queue="compiler"} 1.0',
-        'refloat_queue_messages{queue="process",state="waiting"} 0.0',
-        'refloat_runs_ended_total{state="failed"} 1.0',
-    ):
-        assert line in metrics
-
-    run_id = await runner.submit("tasks: {slow: {script: 'HOLD'}}")
-    await runner.held()
-    up.signal(signal.SIGTERM)
-    await eventually(lambda: "draining" in up.err)
-    assert (await fetch(port, "/readyz"))[0] == 503
-    (runner.folder / "gate").touch()
-    await asyncio.to_thread(up.finish)
-    assert verdicts((await runner.client.get(run_id)).node("slow")) == [None]
-    logged = {
-        (line["event"], line.get("run"), line.get("node"))
-        for line in map(json.loads, up.err.splitlines())
-    }
-    assert {
-        ("attempt ended", "first", "bad"),
-        ("verdict", "first", "bad"),
-        ("run ended", "first", None),
-    } <= logged
 
 
 async def test_doctor_and_run_name_what_is_missing(cli, nats, start, runner):

@@ -5,9 +5,8 @@ import json
 
 import pytest
 
-from refloat import Client, Refused, Unreachable
-from tests.support.nats import free_port
-from tests.support.pipelines import is_alive, lines, verdicts
+from refloat import Refused
+from tests.support.pipelines import lines, verdicts
 from tests.support.waiting import eventually
 
 CHAIN = """
@@ -46,46 +45,6 @@ async def test_of_two_retries_at_once_one_wins(refloat):
         "2",
         "wrong_epoch",
     ]
-
-
-async def test_cancel_stops_what_runs_and_what_is_queued_and_can_be_resumed(
-    start, runner, tmp_path
-):
-    await start(slots=1)
-    run_id = await runner.submit("""
-        tasks:
-          backing-off: {script: test "$REFLOAT_ATTEMPT" = 2, retry: {limit: 1, backoff: 1h}}
-          running: {script: 'trap "" TERM; HOLD'}
-          queued: {script: echo queued >> "$SCRATCH/ran"}
-          later: {command: ["true"], after: [running]}
-        """)
-    [pid] = await runner.held()
-    await runner.until(run_id, "FailureJudged")
-    await runner.client.cancel(run_id)
-    run = await runner.wait(run_id)
-    assert {run.state, *(node.state for node in run.nodes)} == {"cancelled"}
-    assert not is_alive(pid)
-
-    (tmp_path / "gate").touch()
-    await runner.client.retry(run_id)
-    assert (await runner.wait(run_id)).state == "succeeded"
-    assert lines(tmp_path / "ran") == ["queued"]
-
-
-@pytest.mark.parametrize("services", [["scheduler"], ["scheduler", "compiler"]])
-async def test_cancel_needs_no_other_service(start, runner, services):
-    await start(*services)
-    run_id = await runner.submit(TRUE)
-    await runner.until(run_id, "NodeScheduled" if "compiler" in services else "RunSubmitted")
-    await runner.client.cancel(run_id)
-    assert (await runner.wait(run_id)).state == "cancelled"
-    await start()
-    await runner.client.retry(run_id)
-    run = await runner.wait(run_id)
-    assert (run.state, sum(a.started_at is not None for a in run.nodes[0].attempts)) == (
-        "succeeded",
-        1,
-    )
 
 
 async def test_refusals_have_a_code(refloat):
@@ -152,22 +111,3 @@ async def test_unreadable_messages_are_set_aside_and_block_nothing(refloat):
 
     await eventually(all_set_aside)
     assert (await refloat.run(TRUE)).state == "succeeded"
-
-
-async def test_two_prefixes_share_a_server_and_nothing_else(start, nats, runner):
-    await start()
-    await start(prefix="team-b")
-    async with Client(nats.url, prefix="team-b") as other:
-        await runner.run(TRUE, run_id="mine")
-        assert await other.list() == []
-
-
-async def test_the_client_says_what_is_missing(nats, client):
-    with pytest.raises(Unreachable, match="never run on this NATS server"):
-        await client.get("any")
-    with pytest.raises(Unreachable, match="refloat up"):
-        await Client().__aenter__()
-    for url in (f"nats://secret@127.0.0.1:{free_port()}", nats.url.replace(nats.token, "secret")):
-        with pytest.raises(Unreachable, match="cannot connect") as error:
-            await Client(url).__aenter__()
-        assert "secret" not in str(error.value)

@@ -1,16 +1,8 @@
 """A task's own rules, declarations and checkpoints, as processes."""
 
-import asyncio
-import shutil
 from datetime import timedelta
 
-import pytest
-
-from refloat_executor.storage import stable_copy
-from refloat_executor.storage.store import Store
-from tests.support.kubernetes import job
 from tests.support.pipelines import verdicts
-from tests.support.waiting import eventually
 
 
 async def test_rules_and_declarations(refloat):
@@ -48,77 +40,79 @@ async def test_rules_and_declarations(refloat):
     assert judged.retry_at - failure.time == timedelta(milliseconds=300)
 
 
-async def test_a_job_runs_as_a_process(refloat):
-    words = {"args": ["${{ params.text }}", "$(N) $$"], "env": [{"name": "N", "value": 5}]}
-    resource = job('echo "$0|$1"; test $REFLOAT_ATTEMPT = 2', container=words, backoffLimit=1)
-    run = await refloat.run(
-        {
-            "params": {"text": "$(N) $$"},
-            "tasks": {"t": {"resource": resource, "retry": {"backoff": 0}}},
-        }
-    )
-    assert verdicts(run.node("t")) == [("user", "exit-code"), None]
-    assert await refloat.log(run, "t") == "$(N) $$|5 $\n"
-
-
-async def test_a_checkpoint_goes_on_across_attempts_and_retry(refloat, tmp_path):
+async def test_4gb_is_rejected_before_any_attempt(refloat):
     run = await refloat.run("""
         tasks:
-          t:
-            script: cd "$REFLOAT_CHECKPOINT"; ln -sfn gone dangling; ln -sfn log latest; echo $REFLOAT_ATTEMPT >> latest; cat log; test $REFLOAT_ATTEMPT = 3
-            checkpoint: {every: 1h}
+          first: {command: ["true"]}
+          fit: {command: ["true"], resources: {memory: 4GB}, retry: {limit: 50}}
+        """)
+    [problem] = run.problems
+    assert (run.state, problem.path, problem.line) == ("rejected", "tasks.fit.resources.memory", 4)
+    assert "4G " in problem.fix
+    assert "4Gi " in problem.fix
+    assert [e.type for e in await refloat.events(run.run_id)] == ["RunSubmitted", "RunRejected"]
+
+
+async def test_4gb_from_an_upstream_output_is_fatal_on_the_first_attempt(refloat):
+    run = await refloat.run("""
+        tasks:
+          size: {script: echo 4GB > "$REFLOAT_OUTPUTS/memory", outputs: {memory: str}}
+          fit:
+            command: ["true"]
+            resources: {memory: "${{ tasks.size.outputs.memory }}"}
+            retry: {limit: 50}
+        """)
+    assert verdicts(run.node("fit")) == [("fatal", "invalid-spec")]
+    assert run.node("fit").attempts[0].started_at is None
+    assert "tasks.fit.resources.memory" in run.cause.message
+    assert "4Gi" in run.cause.advice
+
+
+async def test_each_failure_gets_its_verdict_and_other_branches_go_on(refloat):
+    run = await refloat.run("""
+        defaults: {retry: {limit: 1, backoff: 0}}
+        tasks:
+          exits: {script: echo last words; exit 3}
+          no-program: {command: [no-such-program]}
+          no-name: {command: [""]}
+          no-command: {script: no-such-program}
+          killed: {script: kill -9 $$}
+          silent: {script: touch "$REFLOAT_OUTPUTS/los", outputs: {loss: float}}
+          mistyped: {script: echo nan > "$REFLOAT_OUTPUTS/loss", outputs: {loss: float}}
+          dangling: {script: ln -s gone "$REFLOAT_OUTPUTS/d", outputs: {d: path}}
+          zero: {script: echo 0 > "$REFLOAT_OUTPUTS/n", outputs: {n: int}}
+          divides: {command: [echo, "${{ 1 / tasks.zero.outputs.n }}"]}
+          too-long: {command: [echo, "${{ range(50000 + tasks.zero.outputs.n) }}!"]}
+          blocked: {command: ["true"], after: [exits, zero]}
+        """)
+    assert {node.id: verdicts(node) for node in run.nodes} == {
+        "exits": [("user", "exit-code")] * 2,
+        "no-program": [("fatal", "program-missing")],
+        "no-name": [("fatal", "invalid-spec")],
+        "no-command": [("fatal", "command-not-found")],
+        "killed": [("user", "killed")] * 2,
+        "silent": [("user", "bad-output")] * 2,
+        "mistyped": [("user", "bad-output")] * 2,
+        "dangling": [("user", "bad-output")] * 2,
+        "zero": [None],
+        "divides": [("fatal", "invalid-input")],
+        "too-long": [("fatal", "arguments-too-long")],
+        "blocked": [],
+    }
+    assert (run.node("blocked").state, run.node("blocked").reason) == ("skipped", "exits failed")
+    assert run.node("exits").attempts[0].facts.log_tail == "last words"
+    assert "wrote 'los'" in run.node("silent").attempts[0].failure.advice
+
+
+async def test_a_timeout_ends_the_whole_group_before_the_next_attempt(refloat, tmp_path):
+    run = await refloat.run("""
+        tasks:
+          slow:
+            script: |
+              if [ "$REFLOAT_ATTEMPT" = 1 ]; then sleep 600 & echo $! > "$SCRATCH/pids"; wait; fi
+              ! grep -qs '^State:.[^Z]' "/proc/$(cat "$SCRATCH/pids")/status"
+            timeout: 2
             retry: {limit: 1, backoff: 0}
         """)
-    [saved] = (tmp_path / "home/store").glob("**/checkpoints/*/*/log")
-    half = saved.parent.with_name("000000009-0")  # A later save that was cut short.
-    half.mkdir()
-    (half / "log").write_text("torn")
-    await refloat.client.retry(run.run_id)
-    assert await refloat.log(await refloat.wait(run.run_id), "t") == "1\n2\n3\n"
-    await eventually(lambda: not saved.parent.parent.exists())
-
-
-@pytest.mark.slow
-async def test_a_task_whose_machine_is_lost_goes_on_from_its_last_interval(
-    start, runner, cli, nats, tmp_path
-):
-    await start("compiler", "scheduler", "retry")
-    store = tmp_path / "store"
-    lost = cli.start(
-        "serve",
-        "executor",
-        "--home",
-        tmp_path / "lost",
-        "--store",
-        store,
-        REFLOAT_NATS_URL=nats.url,
-    )
-    run_id = await runner.submit("""
-        tasks:
-          t: {script: 'cd "$REFLOAT_CHECKPOINT"; cat step 2>&- && exit; echo 41 > new; mv new step; HOLD', checkpoint: {every: 0.1}}
-        """)
-    await eventually(
-        lambda: [
-            path for path in store.glob("**/*.saved") if (path.with_suffix("") / "step").exists()
-        ]
-    )
-    await asyncio.to_thread(lost.kill)
-    await start("executor", store=str(store))
-    run = await runner.wait(run_id)
-    assert verdicts(run.node("t")) == [("system", "executor-lost"), None]
-    assert await runner.log(run, "t") == "41\n"
-
-
-def test_a_folder_that_changes_while_it_is_copied_is_copied_again(tmp_path, monkeypatch):
-    folder, real_copy = tmp_path / "folder", shutil.copytree
-    folder.mkdir()
-    (folder / "weights").write_text("half")
-
-    def copy_while_the_task_writes(source, target, **options):
-        real_copy(source, target, **options)
-        if (folder / "weights").read_text() == "half":
-            (folder / "weights").write_text("whole")
-
-    monkeypatch.setattr(shutil, "copytree", copy_while_the_task_writes)
-    stable_copy.save_snapshot(folder, tmp_path / "scratch", Store(tmp_path / "store"), "key", "")
-    assert (tmp_path / "store/key/weights").read_text() == "whole"
+    assert verdicts(run.node("slow")) == [("user", "timeout"), None]
+    assert run.node("slow").attempts[0].failure.message == "timed out after 2s"

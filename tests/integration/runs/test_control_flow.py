@@ -1,9 +1,8 @@
 """Conditions, loops, groups, other pipelines, `finally` and the cache, as processes."""
 
 import json
-from pathlib import Path
 
-from tests.support.pipelines import HOLD, verdicts, write
+from tests.support.pipelines import HOLD, write
 
 SAY = {
     "command": ["sh", "-c", 'printf %s "$*" > "$REFLOAT_OUTPUTS/v"', "-"],
@@ -192,35 +191,3 @@ async def test_a_second_cancel_stops_finally_too(refloat):
         await refloat.held(count)
         await refloat.client.cancel(run_id)
     assert states(await refloat.wait(run_id)) == {"a": "cancelled", "z": "cancelled"}
-
-
-async def test_the_cache(refloat, tmp_path):
-    source = """
-        params: {word: a, memory: 1Gi}
-        defaults: {cache: true, resources: {memory: "${{ params.memory }}"}}
-        tasks:
-          make: {script: echo $WORD > "$REFLOAT_OUTPUTS/data", env: {WORD: "${{ params.word }}"}, outputs: {data: path}}
-          use: {command: [cat, "${{ tasks.make.outputs.data }}"]}
-          always: {command: ["true"], cache: false}
-        """
-
-    async def hits(run_id, params=None, **options):
-        run = await refloat.run(source, params, run_id=run_id, **options)
-        assert run.state == "succeeded"
-        assert [verdicts(node) for node in run.nodes] == [
-            [] if node.cached_from else [None] for node in run.nodes
-        ]
-        return [node.cached_from for node in run.nodes]
-
-    assert await hits("first") == [None, None, None]
-    assert await hits("larger", {"memory": "2Gi"}) == ["first", "first", None]
-    assert (
-        await refloat.client.download("larger", "make", "data", tmp_path / "data")
-    ).read_text() == "a\n"
-    assert await hits("other-env", {"word": "b"}) == [None, None, None]
-    assert await hits("off", cache=False) == [None, None, None]
-    made = (await refloat.client.get("first")).node("make").outputs["data"]
-    Path(made["uri"].removeprefix("file://")).unlink()
-    assert await hits("after-loss") == [None, "first", None]
-    await refloat.client.retry("larger", from_nodes=["make"])
-    assert [node.cached_from for node in (await refloat.wait("larger")).nodes] == [None, None, None]

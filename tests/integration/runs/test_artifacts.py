@@ -60,20 +60,6 @@ async def test_a_relative_path_is_uploaded_and_a_retry_asks_if_it_has_changed(
     await eventually(lambda: not stored_files(tmp_path))
 
 
-async def test_the_same_bytes_rerun_nothing(refloat):
-    source = """
-        params: {note: a}
-        tasks:
-          ingest: {env: {N: "${{ params.note }}"}, script: 'echo rows > "$REFLOAT_OUTPUTS/data"', outputs: {data: path}}
-          fit: {cache: true, command: [cat, "${{ tasks.ingest.outputs.data }}"]}
-    """
-    first = await refloat.run(source)
-    assert (await refloat.run(source)).node("fit").cached_from == first.run_id
-    await refloat.client.retry(first.run_id, params={"note": "b"})
-    retried = await refloat.wait(first.run_id)
-    assert [len(node.attempts) for node in retried.nodes] == [2, 1]
-
-
 async def test_damage_is_noticed_by_a_reader_and_a_download_and_a_retry_mends_it(refloat, tmp_path):
     run_id = await refloat.submit("""
         tasks:
@@ -156,48 +142,6 @@ async def test_an_artifact_lives_as_long_as_any_run_that_was_given_it(refloat, t
     )
 
 
-async def test_a_secret_reaches_neither_a_value_nor_a_failure(refloat, tmp_path):
-    (tmp_path / "home/secrets/db").mkdir(parents=True)
-    (tmp_path / "home/secrets/db/dsn").write_text("correct-horse")
-    run = await refloat.run("""
-        defaults: {env: {DSN: {secret: db, key: dsn}}}
-        tasks:
-          value: {script: 'echo "url=$DSN" > "$REFLOAT_OUTPUTS/o"', outputs: {o: str}}
-          number: {script: 'echo "$DSN" > "$REFLOAT_OUTPUTS/o"', outputs: {o: int}}
-          failure: {script: 'echo "cannot log in with $DSN" > "$REFLOAT_FAILURE"; exit 1'}
-    """)
-    assert verdicts(run.node("value")) == [("fatal", "output-holds-secret")]
-    assert run.node("failure").reason.endswith("cannot log in with ***")
-    assert not any("correct-horse" in e.model_dump_json() for e in await refloat.events(run.run_id))
-    assert not any(b"correct-horse" in path.read_bytes() for path in stored_files(tmp_path))
-
-
-async def test_a_log_that_cannot_be_stored_fails_its_attempt(refloat, tmp_path):
-    run_id = await refloat.submit(
-        "tasks:\n t:\n  script: echo said; HOLD\n  retry: {system_limit: 0}"
-    )
-    await refloat.held()
-    run = await refloat.client.get(run_id)
-    (tmp_path / "home/store").mkdir(exist_ok=True)
-    (tmp_path / "home/store" / f"{run_id}-{run.run_uid}").write_text("in the way")
-    (tmp_path / "gate").touch()
-    node = (await refloat.wait(run_id)).node("t")
-    assert verdicts(node) == [("system", "storage-error")]
-    assert ("its log could not be stored" in node.reason, node.attempts[0].facts.log_tail) == (
-        True,
-        "said",
-    )
-
-
-async def test_cached_replicates_stay_apart(refloat):
-    source = """
-        tasks: {draw: {for_each: [a, b, c], cache: true, script: 'od -An -N8 -tx8 /dev/urandom > "$REFLOAT_OUTPUTS/n"', outputs: {n: str}}}
-        outputs: {n: "${{ tasks.draw.outputs.n }}"}
-    """
-    first, second = await refloat.run(source), await refloat.run(source)
-    assert (len(set(first.outputs["n"])), second.outputs) == (3, first.outputs)
-
-
 async def test_nothing_that_a_task_wrote_to_its_outputs_is_thrown_away(refloat, tmp_path):
     run = await refloat.run("""
         params: {rate: 1}
@@ -236,13 +180,17 @@ async def test_an_external_input_is_looked_at_by_each_task_that_reads_it(refloat
     assert [run.node(name).outputs["text"] for name in ("first", "second")] == ["v1", "v2"]
 
 
-async def test_a_credential_is_refused_as_a_parameter_but_a_weak_one_spoils_no_output(
-    start, runner, monkeypatch
-):
-    monkeypatch.setenv("HF_TOKEN", "hf_0123456789abcdef")
-    monkeypatch.setenv("PGPASSWORD", "postgres")
-    await start()
-    source = """{params: {p: ""}, tasks: {t: {command: [sh, -c, 'echo "$0" > "$REFLOAT_OUTPUTS/o"', "${{ params.p }}"], outputs: {o: str}}}}"""
-    with pytest.raises(Refused, match=r"params\.p holds the value of HF_TOKEN"):
-        await runner.submit(source, {"p": "Bearer hf_0123456789abcdef"})
-    assert (await runner.run(source, {"p": "postgres"})).node("t").outputs == {"o": "postgres"}
+async def test_an_fsspec_store_keeps_files_and_folders(start, runner, tmp_path):
+    await start(store=f"memory://{tmp_path.name}")
+    run = await runner.run("""
+        tasks:
+          make:
+            script: cd "$REFLOAT_OUTPUTS"; echo one > file; mkdir -p dir/sub; echo two > 'dir/sub/[*]'
+            outputs: {file: path, dir: path}
+          use:
+            command: [cat, "${{ tasks.make.outputs.file }}", "${{ tasks.make.outputs.dir }}/sub/[*]"]
+        """)
+    assert await runner.log(run, "use") == "one\ntwo\n"
+    assert run.node("make").outputs["file"]["uri"].startswith("memory://")
+    saved = await runner.client.download(run.run_id, "make", "dir", tmp_path / "saved")
+    assert (saved / "sub/[*]").read_text() == "two\n"

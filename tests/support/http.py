@@ -1,0 +1,6 @@
+async def ask(http, method, path, status=200, **options):
+    async with http.request(method, path, **options) as reply:
+        assert reply.status == status, await reply.text()
+        return (
+            await reply.json() if reply.content_type == "application/json" else await reply.read()
+        )

@@ -1,0 +1,22 @@
+import subprocess
+
+PROJECT = [
+    "fit.py",
+    "pkg/a.py",
+    "pkg/.env",
+    "pkg/deep/b.py",
+    "pkg/deep/big.csv",
+    "pkg/__pycache__/a.pyc",
+    "build/out.bin",
+    "build/.env",
+    "[id].py",
+]
+
+
+def project(folder, *, is_repository=True):
+    for name in PROJECT:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(name)
+    (folder / ".gitignore").write_text(".env\nbuild/\n*.yaml\nhome\nnats\n")
+    if is_repository:
+        subprocess.run(["git", "init", "--quiet", folder], check=True)
