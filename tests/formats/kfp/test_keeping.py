@@ -23,7 +23,7 @@ async def test_the_cache_misses_after_a_secret_or_a_module_changes(
         if not is_cached:
             secret.write_text(word)
             module.write_text(f"WORD = {word[::-1]!r}")
-        run = await run_kfp(runner, "keeping:surroundings")
+        run = await run_kfp(runner, "keeping:environment")
         assert run.node("from-module").outputs == {"Output": word[::-1]}
         assert run.node("shell").outputs == {"said": str(len(word))}
         assert [bool(node.cached_from) for node in run.nodes] == [is_cached] * 2
