@@ -16,17 +16,17 @@ from nats.errors import ConnectionClosedError
 from refloat.bus.claims import Claim
 from refloat.bus.connection import BUS_ERRORS, nak, retry_bus_call
 from refloat.common import aio
-from refloat.common.model import Json, utc_now
-from refloat.protocol.events import AttemptEnded, Facts, NodeFailed, NodeSucceeded, Stage
+from refloat.common.model import Json
+from refloat.protocol.events import Facts, NodeFailed, NodeSucceeded, Stage
 from refloat_executor.attempts import cache
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.checkpoints import clear_checkpoints
 from refloat_executor.attempts.claims import ClaimManager, ClaimResult
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.attempts.inputs import prepare_inputs
-from refloat_executor.attempts.leaks import leak_in, masked
-from refloat_executor.attempts.log_evidence import add_log_evidence
+from refloat_executor.attempts.leaks import leak_in
 from refloat_executor.attempts.measuring import Measuring
+from refloat_executor.attempts.outcome import build_end_event
 from refloat_executor.failures import Blocked, Failed, facts
 
 Order: TypeAlias = Literal["stop", "interrupt", "leave", "forget"]
@@ -120,7 +120,9 @@ class AttemptRunner:
             attempt.salvaged, outcome = attempt.salvaged | outcome, leak
         if not ended:
             await self._execution.remove()
-        await attempt.report(end := await self._conclude(outcome), "outcome")
+        await attempt.report(
+            end := await build_end_event(attempt, self._backend, outcome), "outcome"
+        )
         reason = end.facts.reason if isinstance(end, NodeFailed) else "Succeeded"
         log.info("attempt ended", attempt=attempt.request.attempt, reason=reason)
         if ended:
@@ -177,63 +179,6 @@ class AttemptRunner:
             await self._execution.remove()
         await self._claim_manager.let_go(self._key, claim)
         await nak(self.message)
-
-    async def _conclude(self, outcome: dict[str, Json] | Facts) -> AttemptEnded:
-        attempt = self.attempt
-        ending: dict[str, Any] = {
-            "measures": attempt.measures,
-            "executor": attempt.executor.executor_id,
-            "started_at": attempt.started_at,
-            "finished_at": attempt.finished_at or utc_now(),
-            "dependencies": list(dict.fromkeys(attempt.dependencies)),
-        }
-        size = 0
-        with suppress(FileNotFoundError):
-            size = attempt.log.stat().st_size
-        if isinstance(outcome, Facts) and size:
-            await asyncio.to_thread(add_log_evidence, outcome, attempt)
-        try:
-            await self._store_records(has_log=size > 0)
-        except Exception as error:  # Each fsspec store has errors of its own.
-            attempt.remarks.append(f"its log could not be stored: {error}")
-            if not isinstance(outcome, Facts):  # A success without its log would hide the loss.
-                attempt.salvaged, outcome = (
-                    attempt.salvaged | outcome,
-                    facts("collect", "StorageError"),
-                )
-                with suppress(OSError):
-                    await asyncio.to_thread(add_log_evidence, outcome, attempt)
-        mask = attempt.mask
-        if isinstance(outcome, Facts):
-            outcome.message = "; ".join(filter(None, [outcome.message, *attempt.remarks[:3]]))
-            said = {
-                name: mask.text(getattr(outcome, name)) for name in ("message", "fix", "log_tail")
-            }
-            return NodeFailed(
-                **attempt.about,
-                **ending,
-                facts=outcome.model_copy(update=said),
-                outputs=masked(attempt.salvaged, mask, values=True),
-            )
-        outputs = masked(outcome, mask, values=False)
-        await cache.remember(attempt, self._backend, outputs)
-        return NodeSucceeded(
-            **attempt.about,
-            **ending,
-            outputs=outputs,
-            cached_from=attempt.cached_from,
-            origin=attempt.origin,
-            undeclared=masked(attempt.salvaged, mask, values=True),
-            leftover=attempt.leftover,
-        )
-
-    async def _store_records(self, *, has_log: bool) -> None:
-        attempt = self.attempt
-        store, folder = attempt.executor.store, attempt.names.folder
-        if has_log:
-            await asyncio.to_thread(store.take, attempt.log, f"{folder}/log")
-        if attempt.manifest:
-            await asyncio.to_thread(store.write, f"{folder}/manifest", attempt.shown_manifest)
 
     @property
     def _stage(self) -> Stage:
