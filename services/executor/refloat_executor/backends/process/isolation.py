@@ -5,8 +5,9 @@ in a sandbox. Elsewhere such tasks take turns, because they share /tmp.
 """
 
 import asyncio
+import shutil
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Final
 
@@ -14,7 +15,6 @@ from refloat.bus.discovery import Finding
 from refloat.common.problems import Invalid
 from refloat.plan.terms import evaluate
 from refloat_executor.attempts.context import AttemptContext
-from refloat_executor.backends.process import homes
 from refloat_executor.backends.process.environments import Python
 from refloat_executor.backends.process.locks import locked
 from refloat_executor.backends.process.sandbox.bubblewrap import Bubblewrap
@@ -24,6 +24,15 @@ from refloat_executor.metrics.meter import mount_point
 from refloat_executor.render import Launch
 
 _WORKSPACE: Final = "/kfp-workspace"
+_FOLDERS: Final = {
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_CACHE_HOME": ".cache",
+    "XDG_DATA_HOME": ".local/share",
+    "XDG_STATE_HOME": ".local/state",
+    "XDG_RUNTIME_DIR": ".run",
+    "PYTHONUSERBASE": ".local",
+    "PIP_CACHE_DIR": ".cache/pip",
+}
 
 
 class Isolation:
@@ -42,7 +51,7 @@ class Isolation:
         temporary = Path("/tmp")
         if not self.has_sandbox:
             (temporary := self._attempt.folder / "tmp").mkdir()
-        return homes.move_in(self._home, temporary, inherited)
+        return move_in(self._home, temporary, inherited)
 
     async def sandbox_for_setup(
         self, argv: list[str], env: dict[str, str], python: Python, *folders: Path
@@ -94,7 +103,7 @@ class Isolation:
     ) -> Sandbox:
         sandbox = Sandbox(self._bubblewrap, self._attempt, name)
         inherited = [value for key, value in env.items() if key not in self._launch.env]
-        settings = homes.package_settings(self._home, python.prefix, env)
+        settings = package_settings(self._home, python.prefix, env)
         sandbox.reveal(
             [*inherited, *settings, python.program, *python.places, *python.sites], command
         )
@@ -122,3 +131,35 @@ def _own_paths(attempt: AttemptContext) -> list[str]:
     except Invalid as error:
         raise Failed(facts("prepare", "InvalidSpec", error.message, fix=error.fix)) from None
     return [path for path in paths if isinstance(path, str) and path.startswith("/")]
+
+
+def move_in(home: Path, temporary: Path, inherited: Mapping[str, str]) -> dict[str, str]:
+    """Create `home`, with the user's settings for installing packages. Gives the new variables."""
+    users = Path(inherited.get("HOME") or "/root")
+    configuration = Path(inherited.get("XDG_CONFIG_HOME") or users / ".config")
+    (home / ".run").mkdir(0o700, parents=True)
+    for source, place in (
+        (configuration / "pip/pip.conf", ".config/pip/pip.conf"),
+        (configuration / "uv/uv.toml", ".config/uv/uv.toml"),
+        (users / ".pip/pip.conf", ".pip/pip.conf"),
+        (users / ".netrc", ".netrc"),  # It holds the password of a private index.
+    ):
+        with suppress(PermissionError):
+            if source.is_file():
+                (home / place).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(source, home / place)
+    # A variable that the user has not set stays unset, and so follows a HOME that the task sets.
+    moved = {name: str(home / place) for name, place in _FOLDERS.items() if name in inherited}
+    moved |= {name: str(temporary) for name in ("TMP", "TEMP") if name in inherited}
+    return {**inherited, **moved, "HOME": str(home), "TMPDIR": str(temporary)}
+
+
+def package_settings(home: Path, prefix: str, env: Mapping[str, str]) -> list[str]:
+    """The text of pip's settings, which may name folders of wheels, constraints or certificates."""
+    files = [home / ".config/pip/pip.conf", home / ".pip/pip.conf", Path(prefix, "pip.conf")]
+    files += [Path("/etc/pip.conf"), Path(env.get("PIP_CONFIG_FILE", ""))]
+    texts = []
+    for file in files:
+        with suppress(OSError):
+            texts.append(file.read_text(errors="replace"))
+    return texts
