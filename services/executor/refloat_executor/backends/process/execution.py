@@ -1,0 +1,306 @@
+"""Runs an attempt in a fresh folder and a process group of its own."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+from refloat.common.credentials import credentials_in
+from refloat.common.model import Json
+from refloat.protocol.events import Facts
+from refloat.validation.tasks import Validator
+from refloat_executor.attempts.checkpoints import Checkpoints
+from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.backends.process import environments, spawner
+from refloat_executor.backends.process.context import ProcessContext
+from refloat_executor.backends.process.groups import Group, kill_recorded
+from refloat_executor.backends.process.isolation import Isolation
+from refloat_executor.backends.process.logs import MaskedLog
+from refloat_executor.backends.process.sandbox.launcher import Sandbox
+from refloat_executor.backends.process.secrets import read_secret
+from refloat_executor.failures import Failed, facts, with_declaration
+from refloat_executor.metrics.meter import MOUNTED, inner_place, mount_point
+from refloat_executor.render import Launch, expand
+from refloat_executor.storage.stable_copy import restore_links, save_snapshot
+from refloat_executor.storage.store import read_piece
+
+_DECLARATION: Final = "failure"
+_PIPE: Final = "log-pipe"
+_RECORD: Final = "group"
+_SETUP_RECORD: Final = "setup-group"
+# Python warns of a hook that it cannot import, with this text and the line, and then goes on.
+_NO_DEBUGGER: Final = "a task has no terminal, so it goes on past this breakpoint"
+
+
+class ProcessExecution:
+    def __init__(self, attempt: AttemptContext, shared: ProcessContext) -> None:
+        self._attempt, self._shared = attempt, shared
+        self._work = attempt.folder / "work"
+        self._checkpoints = (
+            Checkpoints(attempt, self._upload_checkpoint) if attempt.task.checkpoint_every else None
+        )
+        self._group: Group | None = None
+        self._claimed_at = spawner.clock()
+        self._masked_log: MaskedLog | None = None
+        self._needs_pipe = False
+        self._isolation: Isolation | None = None
+        self._sandbox: Sandbox | None = None
+        self._turn = AsyncExitStack()
+        self._measuring = asyncio.Lock()
+
+    @property
+    def _checkpoint(self) -> Path:
+        return self._attempt.folder / "checkpoint"
+
+    async def run(self) -> dict[str, Json]:
+        attempt, root = self._attempt, str(self._attempt.folder)
+        attempt.inspect(Validator(attempt.executor.config.current), on_cluster=False)
+        launch = attempt.render(root)
+        secrets = self._read_secrets(launch)
+        # Opening /dev/stderr truncates a plain file. A pipe is slower, so not every task gets one.
+        names_device = "/dev/std" in " ".join([launch.script_text, *launch.command, *launch.args])
+        is_foreign = attempt.task.isolated or attempt.task.files
+        self._needs_pipe = bool(attempt.mask or attempt.meter or is_foreign or names_device)
+        await self._shared.dependencies.record(attempt, launch)
+        # A weak password that the task never names, such as "postgres", is also an ordinary word.
+        named = {each.name for each in attempt.dependencies if each.kind == "variable"}
+        weak = {name for name, value in self._shared.credentials.items() if len(value) < 16}
+        attempt.innocent = {f"the variable {name}" for name in weak - named}
+        argv, env = await self._prepare(launch, secrets)
+        self._group = group = await self._start(argv, env, self._work, _RECORD, self._sandbox)
+        await attempt.note_start(await group.start())
+        if group.finished_at is None:
+            await attempt.report_start()
+        if self._checkpoints:
+            self._checkpoints.start()
+        code = await group.wait()
+        attempt.finished_at = group.finished_at
+        await self._after_end()
+        await self.measure(final=True)  # Its file may be an output too, and about to be moved.
+        try:
+            if code != 0:
+                raise Failed(self._exit_facts(code))
+            return await attempt.collect(root)
+        except Failed:
+            await self._rescue()
+            raise
+        finally:
+            await self._turn.aclose()
+
+    async def adopt(self) -> dict[str, Json]:
+        with suppress(Failed):  # What it wrote is kept, so its secrets must be known again.
+            self._read_secrets(self._attempt.render(str(self._attempt.folder)))
+        # Only its parent could have learnt how the process ended.
+        raise Failed(facts("run", "ExecutorLost", "the executor died while the attempt ran"))
+
+    async def remove(self) -> None:
+        if self._group:
+            await self._group.stop()
+            self._attempt.started_at = self._group.started_at
+        else:
+            for name in (_RECORD, _SETUP_RECORD):
+                await kill_recorded(self._attempt.folder / name)
+        if self._attempt.finished_at is None:
+            await self._after_end()
+            await self._rescue()
+
+    async def close(self) -> None:
+        await self._stop_following()
+        await self._turn.aclose()
+
+    async def measure(self, *, final: bool) -> None:
+        attempt = self._attempt
+        if (meter := attempt.meter) is None:
+            return
+        if self._sandbox and mount_point(meter.collector):
+            path = self._sandbox.locate(meter.collector.path or "")
+        elif meter.collector.path:
+            path = attempt.folder / "outputs" / inner_place(meter.collector)
+        elif not (attempt.folder / _PIPE).exists():
+            path = attempt.log
+        else:  # Stars could cut a number short, so the meter is given the text before the mask.
+            if self._masked_log and final:
+                await asyncio.to_thread(self._masked_log.catch_up, last_for_listener=True)
+            return
+        async with self._measuring:
+            if path.exists():
+                await asyncio.to_thread(meter.read_local, path)
+
+    def _read_secrets(self, launch: Launch) -> dict[str, str]:
+        """The task's secrets by variable. They and its inherited credentials join the mask."""
+        attempt, secrets = self._attempt, {}
+        for found in (self._shared.credentials, credentials_in(attempt.variables)):
+            for name, credential in found.items():
+                attempt.mask.add(f"the variable {name}", os.fsencode(credential))
+        for name, secret in launch.secrets.items():
+            home, wanted = attempt.executor.settings.home, attempt.task.secrets[name]
+            if (value := read_secret(home, secret, wanted)) is not None:
+                attempt.mask.add(f"the secret {secret}/{wanted.key}", os.fsencode(value))
+                secrets[name] = value
+        return secrets
+
+    async def _start(
+        self, argv: list[str], env: dict[str, str], cwd: Path, record: str, sandbox: Sandbox | None
+    ) -> Group:
+        attempt, meter = self._attempt, self._attempt.meter
+        if self._shared.lease:
+            await self._shared.lease.confirm(attempt, self._claimed_at)
+        log = attempt.folder / _PIPE if self._needs_pipe else attempt.log
+        if self._needs_pipe and not self._masked_log:
+            listener = partial(meter.take, "log") if meter and not meter.collector.path else None
+            self._masked_log = MaskedLog(log, attempt.log, attempt.mask, listener)
+        return self._shared.groups.start(argv, env, cwd, log, attempt.folder / record, sandbox)
+
+    def _redirect_metrics(self, launch: Launch) -> None:
+        """Trials that have no sandbox cannot share an absolute path, so each is told of a folder
+        of its own.
+        """
+        if (mount := mount_point(self._attempt.request.collector)) is None:
+            return
+        own = str(self._attempt.folder / "outputs" / MOUNTED)
+        pattern = re.compile(rf"(?<![\w/]){re.escape(mount)}(?![\w.-])")
+        if not any(
+            pattern.search(word) for word in (*launch.command, *launch.args, *launch.env.values())
+        ):
+            message = f"the metrics are in {mount}, which a process cannot have to itself"
+            raise Failed(
+                facts(
+                    "prepare",
+                    "InvalidSpec",
+                    message,
+                    fix="Pass that path as an argument, or use --backend kubernetes.",
+                )
+            )
+        Path(own).mkdir()
+        launch.command, launch.args = (
+            [pattern.sub(lambda _: own, w) for w in words]
+            for words in (launch.command, launch.args)
+        )
+        launch.env = {name: pattern.sub(lambda _: own, value) for name, value in launch.env.items()}
+
+    async def _prepare(
+        self, launch: Launch, secrets: dict[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """Make all that the task needs in order to start. Gives its command and its variables."""
+        attempt, task = self._attempt, self._attempt.task
+        if task.isolated:
+            self._isolation = Isolation(await self._shared.bubblewrap(), attempt, launch)
+        self._make_folders(launch)
+        if not (self._isolation and self._isolation.has_sandbox):
+            self._redirect_metrics(launch)
+        env = self._variables(launch, secrets)
+        if task.isolated or task.setup:
+            python, packages = await environments.prepare(task.setup, attempt, env, self._install)
+            environments.create(own := attempt.folder / "python", python, packages)
+            for folder in filter(None, (packages, own)):
+                env = environments.activated(env, folder)
+        await self._fetch(launch)
+        argv = [
+            expand(word, lambda name: env.get(name, "")) for word in launch.command + launch.args
+        ]
+        if self._isolation and self._isolation.has_sandbox:
+            self._sandbox = await asyncio.to_thread(
+                self._isolation.sandbox_for_task, argv, env, python, packages
+            )
+            attempt.outside = self._sandbox.outside
+        elif self._isolation:
+            await self._isolation.take_turn(self._turn)
+        return argv, env
+
+    def _make_folders(self, launch: Launch) -> None:
+        attempt = self._attempt
+        self._work.mkdir()
+        (attempt.folder / "outputs").mkdir()
+        if launch.outputs != "outputs":
+            seen = attempt.folder / launch.outputs
+            seen.parent.mkdir(parents=True)
+            seen.symlink_to(attempt.folder / "outputs")
+        if attempt.task.shared_folder:
+            Path(attempt.task.shared_folder).mkdir(parents=True, exist_ok=True)
+
+    def _variables(self, launch: Launch, secrets: dict[str, str]) -> dict[str, str]:
+        attempt = self._attempt
+        env = {"PYTHONBREAKPOINT": _NO_DEBUGGER, **self._shared.env, **attempt.variables}
+        if self._isolation:
+            env = self._isolation.move_in(env)
+        env |= {"PWD": str(self._work), "REFLOAT_FAILURE": f"{attempt.folder}/{_DECLARATION}"}
+        env |= secrets
+        for name, word in launch.env.items():
+            env[name] = expand(word, lambda other: env.get(other, ""))
+        return env
+
+    async def _install(
+        self, argv: list[str], env: dict[str, str], python: environments.Python, folder: Path
+    ) -> int:
+        attempt, sandbox = self._attempt, None
+        if self._isolation:
+            # The attempt's home is new, so without this each set would download everything again.
+            (cache := folder.with_name("pip-cache")).mkdir(exist_ok=True)
+            env = env | {"PIP_CACHE_DIR": str(cache)}
+            sandbox = await self._isolation.sandbox_for_setup(argv, env, python, folder, cache)
+        group = await self._start(argv, env, attempt.folder, _SETUP_RECORD, sandbox)
+        try:
+            return await group.wait()
+        finally:
+            await group.stop()
+            if self._masked_log:  # If the installation failed, its last lines are quoted.
+                await asyncio.to_thread(self._masked_log.catch_up)
+
+    async def _fetch(self, launch: Launch) -> None:
+        attempt = self._attempt
+        await attempt.write_files(launch)
+        for place, uri in launch.inputs.items():
+            await attempt.fetch(uri, place)
+        if self._checkpoints:
+            if saved := await self._checkpoints.latest():
+                # Renamed when whole, so that half of it can never be saved in its turn.
+                restore_links(restored := await attempt.fetch(saved, "restoring"))
+                restored.rename(self._checkpoint)
+            self._checkpoint.mkdir(exist_ok=True)
+
+    def _exit_facts(self, code: int) -> Facts:
+        found = facts("run", "Error", f"exited with code {code}", exit_code=code)
+        if code < 0:
+            message = f"killed by signal {-code} ({signal.strsignal(-code)})"
+            found = facts("run", "Error", message, exit_code=128 - code)
+        if (declaration := self._attempt.folder / _DECLARATION).is_file():
+            text = read_piece(declaration, 0, 1 << 20).decode(errors="replace")
+            # A long message is cut short, after which a secret at the cut could not be found.
+            try:
+                text = json.dumps(self._attempt.mask.json(json.loads(text)), ensure_ascii=False)
+            except (ValueError, RecursionError):
+                text = self._attempt.mask.text(text)
+            return with_declaration(found, text)
+        return found
+
+    async def _stop_following(self) -> None:
+        if self._checkpoints:
+            await self._checkpoints.stop()
+        if masked_log := self._masked_log:
+            await asyncio.to_thread(masked_log.close)
+            self._masked_log = None
+            if masked_log.error:
+                self._attempt.remarks.append(f"a part of the log was lost: {masked_log.error}")
+
+    async def _after_end(self) -> None:
+        await self._stop_following()
+        if self._sandbox:
+            await asyncio.to_thread(self._sandbox.outside, self._attempt.folder / "outputs")
+
+    async def _rescue(self) -> None:
+        """Keep the work of a process that has ended without success."""
+        if self._group and self._group.expired:
+            return  # The attempt may be another executor's by now, and have a successor.
+        if self._checkpoints and self._checkpoint.is_dir():
+            await self._checkpoints.save()
+        if (self._attempt.folder / _RECORD).is_symlink():
+            await self._attempt.salvage(str(self._attempt.folder))
+
+    async def _upload_checkpoint(self, key: str, last: str) -> str:
+        scratch, store = self._attempt.folder / "snapshot", self._attempt.executor.store
+        return await asyncio.to_thread(save_snapshot, self._checkpoint, scratch, store, key, last)
