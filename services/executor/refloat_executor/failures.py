@@ -19,17 +19,19 @@ def facts(stage: Stage, reason: str, message: str = "", **more: Any) -> Facts:
 def with_declaration(found: Facts, text: str) -> Facts:
     """Add what the task wrote to $REFLOAT_FAILURE: a message, or a JSON object."""
     try:
-        said = json.loads(text)
+        declared = json.loads(text)
     except (ValueError, RecursionError):
         # Kubernetes keeps only 4 KiB of it, so what it says may have lost one of its ends.
-        said = {"fatal": True, "message": text} if re.search(r'"fatal": *true', text) else None
-    if not isinstance(said, dict) or not said.keys() <= {"message", "fatal", "retry_after"}:
-        said = {"message": text.strip()}
-    found = found.model_copy(update={"declared": "fatal" if said.get("fatal") is True else None})
-    message = str(said.get("message") or "")
-    if "retry_after" in said:
+        declared = {"fatal": True, "message": text} if re.search(r'"fatal": *true', text) else None
+    if not isinstance(declared, dict) or not declared.keys() <= {"message", "fatal", "retry_after"}:
+        declared = {"message": text.strip()}
+    found = found.model_copy(
+        update={"declared": "fatal" if declared.get("fatal") is True else None}
+    )
+    message = str(declared.get("message") or "")
+    if "retry_after" in declared:
         try:
-            found.retry_after = parse_duration(str(said["retry_after"]))
+            found.retry_after = parse_duration(str(declared["retry_after"]))
         except Invalid as error:
             message += f" (retry_after: {error.message})"
     found.message = _readable(f"{found.message}: {message}") if message else found.message

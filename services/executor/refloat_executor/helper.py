@@ -18,52 +18,52 @@ from refloat_executor.storage.content import ContentStore, fetch_artifact
 from refloat_executor.storage.stable_copy import save_snapshot
 from refloat_executor.storage.store import RemoteStore
 
-_BEAT_EVERY: Final = 20
+_HEARTBEAT_INTERVAL: Final = 20
 
 
-def obey(order: Json) -> Json:
-    root, store = Path(order["root"]), RemoteStore(order["store"])
-    if order["verb"] in ("collect", "salvage"):
-        task, content = Task.model_validate(order["task"]), ContentStore(store)
+def handle(request: Json) -> Json:
+    root, store = Path(request["root"]), RemoteStore(request["store"])
+    if request["verb"] in ("collect", "salvage"):
+        task, content = Task.model_validate(request["task"]), ContentStore(store)
         collector = OutputCollector(
-            task, root, str(root), order["seen_at"], content, order["owner"], in_pod=True
+            task, root, str(root), request["seen_at"], content, request["owner"], in_pod=True
         )
-        if order["verb"] == "salvage":
-            return {}, collector.salvage()
+        if request["verb"] == "salvage":
+            return {}, collector.collect_partial()
         return collector.collect(), collector.undeclared
-    if order["verb"] == "checkpoint":
+    if request["verb"] == "checkpoint":
         folder, scratch = root / "checkpoint", root / "scratch/checkpoint"
-        return save_snapshot(folder, scratch, store, order["key"], order["last"])
-    for place, uri in order["inputs"].items():
+        return save_snapshot(folder, scratch, store, request["key"], request["last"])
+    for place, uri in request["inputs"].items():
         fetch_artifact(ContentStore(store), uri, root / place)
     return None
 
 
 def main() -> None:
-    order = from_json(sys.stdin.buffer.readline())
+    request = from_json(sys.stdin.buffer.readline())
     os.umask(0)  # The task may run as another user.
     done = threading.Event()
-    beat = threading.Thread(target=_beat, args=[done])
-    beat.start()
+    heartbeat = threading.Thread(target=_send_heartbeats, args=[done])
+    heartbeat.start()
     try:
         # An order whose connection was cut may still be at work.
-        fcntl.flock(os.open(order["root"], os.O_RDONLY), fcntl.LOCK_EX)
-        answer = {"result": obey(order)}
+        fcntl.flock(os.open(request["root"], os.O_RDONLY), fcntl.LOCK_EX)
+        answer = {"result": handle(request)}
     except Failed as failure:
         answer = {"facts": failure.facts}
     except Exception as error:  # Each fsspec store has errors of its own.
-        stage: Stage = "prepare" if order["verb"] == "fetch" else "collect"
+        stage: Stage = "prepare" if request["verb"] == "fetch" else "collect"
         fix = "Check that pods can reach the store, with the settings in REFLOAT_DIRECT_SECRET."
         answer = {"facts": facts(stage, "StorageError", str(error), fix=fix)}
     finally:
         done.set()
-        beat.join()
+        heartbeat.join()
     sys.stdout.buffer.write(to_json(answer))
 
 
-def _beat(done: threading.Event) -> None:
+def _send_heartbeats(done: threading.Event) -> None:
     """The executor takes a long silence for a dead connection."""
-    while not done.wait(_BEAT_EVERY):
+    while not done.wait(_HEARTBEAT_INTERVAL):
         print(flush=True)
 
 

@@ -15,7 +15,7 @@ SHORTEST: Final = 4
 """A shorter value occurs in any log by chance, and hiding it there would show what it is."""
 
 
-def _forms(value: bytes) -> Iterator[bytes]:
+def _printed_forms(value: bytes) -> Iterator[bytes]:
     """The ways in which programs commonly print a value, or its telling parts."""
     yield base64.b64encode(value)
     yield (value := value.strip())
@@ -48,7 +48,7 @@ class Mask:
         """`source` names the value for users, as in "the secret warehouse/dsn"."""
         if len(value.strip()) >= SHORTEST:
             # The dictionary is replaced and not changed, because a thread may be reading it.
-            forms = {form: source for form in _forms(value) if len(form) >= SHORTEST}
+            forms = {form: source for form in _printed_forms(value) if len(form) >= SHORTEST}
             self._sources = forms | self._sources
 
     def data(self, data: bytes) -> bytes:
@@ -83,7 +83,7 @@ class Mask:
                 found.append((at, at + len(value)))
         return found
 
-    def undecided(self, data: bytes) -> int:
+    def partial_match_start(self, data: bytes) -> int:
         """Where the end of `data` begins that might be the start of a value."""
         start = len(data)
         for value in self._sources:
@@ -105,15 +105,15 @@ class MaskedStream:
 
     def write(self, data: bytes) -> None:
         data = self._held + data
-        self._pass_on(data, self._mask.spans(data), self._mask.undecided(data))
+        self._write_masked(data, self._mask.spans(data), self._mask.partial_match_start(data))
 
     def close(self) -> None:
         """A task that was killed may have printed only the start of a value. That is hidden too."""
         held = self._held
         unfinished = [(0, len(held))] if len(held) >= SHORTEST else []
-        self._pass_on(held, unfinished, len(held))
+        self._write_masked(held, unfinished, len(held))
 
-    def _pass_on(self, data: bytes, spans: list[tuple[int, int]], cut: int) -> None:
+    def _write_masked(self, data: bytes, spans: list[tuple[int, int]], cut: int) -> None:
         masked, reached = _hide(data, spans, self._covered, cut)
         self._held, self._covered = data[cut:], reached - cut
         if masked:

@@ -46,7 +46,7 @@ class Launch:
     """The URI of the artifact for each place, relative to the root."""
 
 
-class _Variables(dict[str, str]):
+class _VariableReferences(dict[str, str]):
     def __contains__(self, name: object) -> bool:
         return True
 
@@ -74,7 +74,7 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
     script = "work/.refloat-script" if task.files else "script/run"
     launch = Launch(resolve_requirements(task, request.inputs), script)
 
-    def localise(artifact: Json) -> Json:
+    def local_path(artifact: Json) -> Json:
         uri = artifact["uri"]
         if uri is None:
             return f"{root}/inputs/unwritten"
@@ -82,20 +82,21 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
             return uri  # It lives elsewhere, and the task fetches it itself.
         # Content is fetched whole, since a task may read what lies beside its artifact.
         digests = content_named(f"/{key}")
-        inner = key[key.index(digests[0]) :] if digests else key
-        launch.inputs.setdefault(f"inputs/{digests[0] if digests else key}", uri)
+        fetched = digests[0] if digests else key
+        launch.inputs.setdefault(f"inputs/{fetched}", uri)
+        inner = key[key.index(fetched) :]
         return f"{root}/inputs/{inner}"
 
     launch.outputs = outputs_place(request)
 
     artifacts = {name: request.inputs[name] for name in task.artifacts if name in request.inputs}
     scope: dict[str, Json] = {
-        "inputs": request.inputs | map_artifacts(artifacts, localise),
+        "inputs": request.inputs | map_artifacts(artifacts, local_path),
         "artifacts": map_artifacts(
-            artifacts, lambda artifact: artifact | {"path": localise(artifact)}
+            artifacts, lambda artifact: artifact | {"path": local_path(artifact)}
         ),
         "outputs": {name: f"{root}/{launch.outputs}/{name}" for name in task.outputs},
-        "env": _Variables(),
+        "env": _VariableReferences(),
         "attempt": {
             "index": request.attempt - 1,
             "name": attempt_names(request).label,

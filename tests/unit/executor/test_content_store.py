@@ -37,19 +37,15 @@ def test_content_comes_back_whole_is_stored_once_and_goes_with_its_last_owner(co
     assert len(list((tmp_path / "store").rglob("weights"))) == 1
     cleanup.remove_run(content.store, "first")
     content.fetch(digest, copy := tmp_path / "copy")
-    assert ((copy / "model/latest").readlink(), (copy / "model/empty").is_dir()) == (
-        Path("weights"),
-        True,
-    )
-    assert ((copy / "model/latest").stat().st_size, os.access(copy / "model/run", os.X_OK)) == (
-        3_000_000,
-        True,
-    )
+    assert (copy / "model/latest").readlink() == Path("weights")
+    assert (copy / "model/empty").is_dir()
+    assert (copy / "model/latest").stat().st_size == 3_000_000
+    assert os.access(copy / "model/run", os.X_OK)
     cleanup.remove_run(content.store, "second")
     assert [path for path in (tmp_path / "store").rglob("*") if path.is_file()] == []
 
 
-def test_a_file_that_was_spoilt_without_a_trace_is_caught_when_it_is_read(
+def test_a_file_that_was_corrupted_without_a_new_stamp_is_caught_when_it_is_read(
     content, tmp_path, monkeypatch
 ):
     digest = content.put(model(tmp_path / "a"), "run")
@@ -99,17 +95,15 @@ def test_an_archive_ends_at_a_damaged_file_and_keeps_its_length(tmp_path):
     next(member for member, _ in tree if member.name == "model/run").digest = "0" * 64
     archive = Archive(tree)
     data = b"".join(archive.pieces())
-    assert (archive.damaged.name, len(data), b"weights\0" in data[2048:]) == (
-        "model/run",
-        archive.blocks * BLOCK,
-        False,
-    )
+    assert archive.damaged.name == "model/run"
+    assert len(data) == archive.blocks * BLOCK
+    assert b"weights\0" not in data[2048:]
 
 
 @pytest.mark.parametrize(
-    ("target", "said"), [(".", "links to a folder around it"), ("absent", "broken link")]
+    ("target", "message"), [(".", "links to a folder around it"), ("absent", "broken link")]
 )
-def test_what_cannot_be_stored_is_named(tmp_path, target, said):
+def test_what_cannot_be_stored_is_named(tmp_path, target, message):
     (tmp_path / "link").symlink_to(target)
-    with pytest.raises(Invalid, match=said):
+    with pytest.raises(Invalid, match=message):
         list_tree({"out": tmp_path})

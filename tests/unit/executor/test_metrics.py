@@ -37,7 +37,7 @@ def measure(*pieces, **collector):
         ("loss=2 100%|##|", 2),
     ],
 )
-def test_text(text, latest):
+def test_the_latest_value_is_read_from_text(text, latest):
     assert measure(text).metrics.get("loss", {}).get("latest") == latest
 
 
@@ -52,18 +52,18 @@ def test_what_could_be_several_numbers_is_not_read_as_one(value):
     assert measure(f"loss={value}\nloss=3").metrics == {"loss": {"latest": 3}}
 
 
-def test_a_number_that_is_split_between_reads():
+def test_a_number_that_is_split_between_reads_is_read_whole():
     assert measure("loss=3\nloss=0.1", "25\nloss=2").metrics == {
         "loss": {"latest": 2, "min": 0.125, "max": 3}
     }
 
 
-def test_json_takes_numbers_and_text_and_passes_over_a_bad_line():
+def test_json_takes_numbers_and_text_and_skips_a_bad_line():
     found = measure('{"loss": 1}\nwarning\n{"loss": "0.5"}\n{"loss": true}', format="json")
     assert found.metrics["loss"] == {"latest": 0.5, "min": 0.5, "max": 1}
 
 
-def test_a_pattern():
+def test_a_custom_pattern_replaces_the_default_one():
     assert (
         measure("{name: loss, value: 4} loss=9", patterns=[r"name: (\w+), value: (\d+)"]).metrics[
             "loss"

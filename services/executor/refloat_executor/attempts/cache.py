@@ -13,12 +13,12 @@ from refloat.common.values import artifacts_in
 from refloat.plan.identity import digest
 from refloat.protocol.attempt_names import run_folder
 from refloat_executor.attempts.backend import Backend
-from refloat_executor.attempts.checks import changed
+from refloat_executor.attempts.checks import changed_dependencies
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.storage import cache_entries
 from refloat_executor.storage.cache_entries import Entry
 
-_MAY_CHANGE_UNDER_A_TASK = ("program", "module", "Python environment", "input")
+_MAY_CHANGE_WHILE_RUNNING = ("program", "module", "Python environment", "input")
 
 log = structlog.get_logger()
 
@@ -35,7 +35,9 @@ async def look_up(attempt: AttemptContext, backend: Backend) -> dict[str, Json] 
             # Two tasks of one run that look alike are meant to run twice.
             if entry.origin.startswith(request.run_uid) and entry.node_id != request.node_id:
                 continue
-            if await changed(entry.dependencies, executor, backend, attempt.occasion, run):
+            if await changed_dependencies(
+                entry.dependencies, executor, backend, attempt.occasion, run
+            ):
                 continue
             if await asyncio.to_thread(_acquire_artifacts, attempt, entry):
                 attempt.cached_from, attempt.origin = entry.run_id, entry.origin
@@ -46,14 +48,14 @@ async def look_up(attempt: AttemptContext, backend: Backend) -> dict[str, Json] 
     return None
 
 
-async def note_execution(attempt: AttemptContext, backend: Backend) -> None:
+async def record_execution(attempt: AttemptContext, backend: Backend) -> None:
     """Call it before the task starts, which may overwrite what an earlier execution did."""
     if key := _effects_key(attempt, backend):
         store, run = attempt.executor.store, run_folder(attempt.request)
-        await asyncio.to_thread(cache_entries.note_execution, store, key, run, attempt.names.key)
+        await asyncio.to_thread(cache_entries.record_execution, store, key, run, attempt.names.key)
 
 
-async def remember(attempt: AttemptContext, backend: Backend, outputs: dict[str, Json]) -> None:
+async def save_result(attempt: AttemptContext, backend: Backend, outputs: dict[str, Json]) -> None:
     request, executor, dependencies = attempt.request, attempt.executor, attempt.dependencies
     if not request.cache_key or attempt.cached_from or attempt.leftover or not attempt.cacheable:
         return
@@ -69,9 +71,9 @@ async def remember(attempt: AttemptContext, backend: Backend, outputs: dict[str,
     )
     try:
         # If one was edited while the task ran, nobody knows which version the task saw.
-        mutable = [each for each in dependencies if each.kind in _MAY_CHANGE_UNDER_A_TASK]
+        mutable = [each for each in dependencies if each.kind in _MAY_CHANGE_WHILE_RUNNING]
         key, run = _key(attempt, backend), run_folder(request)
-        if not await changed(mutable, executor, backend, attempt.occasion, run):
+        if not await changed_dependencies(mutable, executor, backend, attempt.occasion, run):
             await asyncio.to_thread(cache_entries.add, executor.store, key, run, entry)
     except Exception as error:
         log.warning("cannot cache a result", attempt=attempt.names.label, error=repr(error))
@@ -89,5 +91,5 @@ def _acquire_artifacts(attempt: AttemptContext, entry: Entry) -> bool:
     """False if one is not intact, or lies in a run's folder, where this run cannot own it."""
     content, run = attempt.executor.content, run_folder(attempt.request)
     uris = (each["uri"] or "" for each in artifacts_in(entry.outputs))
-    places = [content.locate(uri) for uri in uris if content.store.key_of(uri)]
-    return all(place and content.acquire(place[0], run) for place in places)
+    located = [content.locate(uri) for uri in uris if content.store.key_of(uri)]
+    return all(each and content.acquire(each[0], run) for each in located)

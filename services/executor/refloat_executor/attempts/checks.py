@@ -24,24 +24,29 @@ from refloat_executor.storage import external_artifacts, owners, uploads
 
 async def check(compilation: Compilation, executor: ExecutorContext, backend: Backend) -> None:
     """Bring `compilation` up to date with what is there now."""
-    await asyncio.to_thread(_pin_params, compilation, executor)
+    await asyncio.to_thread(_store_path_params, compilation, executor)
     if (revising := compilation.revising) and not compilation.problems:
-        premises, occasion = revising.premises, secrets.token_hex(8)
+        premises = revising.premises
+        occasion = secrets.token_hex(8)  # A new scope, so that no earlier lookup is reused.
         owner = run_folder(compilation)
         compilation.broken = ResultsToCheck(
-            dependencies=await changed(premises.dependencies, executor, backend, occasion, owner),
-            artifacts=await asyncio.to_thread(_damaged, premises.artifacts, executor),
+            dependencies=await changed_dependencies(
+                premises.dependencies, executor, backend, occasion, owner
+            ),
+            artifacts=await asyncio.to_thread(_damaged_artifacts, premises.artifacts, executor),
         )
         revising.premises = ResultsToCheck()
-        # In a new terminal a variable is easily forgotten, and a good result would be replaced.
-        for each in compilation.broken.dependencies if executor.embedded else ():
+        if not executor.embedded:
+            return
+        # In a new terminal a variable is easily forgotten.
+        for each in compilation.broken.dependencies:
             if each.kind == "variable" and await backend.digest_of(each, occasion) == UNSET:
                 message = f"{each.name} was set when the run's steps ran, and is not set now"
                 fix = f"Set it again. To do without it, set it to nothing: {each.name}="
                 compilation.problems.append(Problem(path="", message=message, fix=fix))
 
 
-async def changed(
+async def changed_dependencies(
     dependencies: Iterable[Dependency],
     executor: ExecutorContext,
     backend: Backend,
@@ -56,7 +61,7 @@ async def changed(
         if external_artifacts.is_in_bucket(dependency.name):
             return await inputs.bucket_version(executor, dependency.name)
         with suppress(Exception):
-            return (await asyncio.to_thread(executor.importer.bring, dependency.name, owner))[1]
+            return (await asyncio.to_thread(executor.importer.copy_in, dependency.name, owner))[1]
         return None
 
     dependencies = list(dependencies)
@@ -65,22 +70,22 @@ async def changed(
     return [each for each in dependencies if each.digest is None or now[each] != each.digest]
 
 
-def _damaged(uris: list[str], executor: ExecutorContext) -> list[str]:
+def _damaged_artifacts(uris: list[str], executor: ExecutorContext) -> list[str]:
     content = executor.content
     # Content in another store is out of this executor's reach, and so as good as missing.
     ours = (uri for uri in uris if content.store.key_of(uri) or content_named(uri))
     return [uri for uri in ours if not content.store.key_of(uri) or not content.holds(uri)]
 
 
-def _pin_params(compilation: Compilation, executor: ExecutorContext) -> None:
+def _store_path_params(compilation: Compilation, executor: ExecutorContext) -> None:
     owner = run_folder(compilation)
     for name in compilation.plan.path_params if compilation.plan else ():
         for artifact in artifacts_in(compilation.params.get(name)):
             given = artifact.get("source") or artifact["uri"]
             try:
-                _pin(artifact, compilation, executor)
+                _store_path_param(artifact, compilation, executor)
             except Exception as error:  # Each fsspec store has errors of its own.
-                message, fix = inputs.describe(error)
+                message, fix = inputs.explain_error(error)
                 if isinstance(error, FileNotFoundError) and not executor.embedded:
                     fix += " A relative path is uploaded from your machine."
                 problem = Problem(
@@ -91,21 +96,21 @@ def _pin_params(compilation: Compilation, executor: ExecutorContext) -> None:
     for digest in set(content_named(json.dumps(compilation.params))):
         with suppress(OSError):  # The first task that reads it tells what is wrong with the store.
             owners.acquire(executor.store, owner, digest)
-            uploads.forget(executor.store, digest)
+            uploads.release_oldest(executor.store, digest)
 
 
-def _pin(artifact: Json, compilation: Compilation, executor: ExecutorContext) -> None:
+def _store_path_param(artifact: Json, compilation: Compilation, executor: ExecutorContext) -> None:
     content, owner, uri = executor.content, run_folder(compilation), artifact["uri"] or ""
     source = artifact.get("source") or uri
-    path, pinned = external_artifacts.local_path(source), content.locate(uri)
+    path, stored = external_artifacts.local_path(source), content.locate(uri)
     is_in_store = content.store.key_of(source) is not None
     assert compilation.plan is not None
     is_readable = path is not None and inputs.can_read(executor, source, compilation.plan)
     # A retry takes the data as it is now. If the original is gone, the run's copy serves.
-    if pinned and (is_in_store or not (path and is_readable and path.exists())):
-        if not content.acquire(pinned[0], owner):
+    if stored and (is_in_store or not (path and is_readable and path.exists())):
+        if not content.acquire(stored[0], owner):
             raise FileNotFoundError(2, "it is not in the store any more, or is damaged")
     elif is_in_store or (
         path and is_readable and (path.exists() or executor.settings.backend == "process")
     ):
-        artifact |= {"uri": executor.importer.bring(source, owner)[0], "source": source}
+        artifact |= {"uri": executor.importer.copy_in(source, owner)[0], "source": source}

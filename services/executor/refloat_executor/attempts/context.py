@@ -42,7 +42,7 @@ from refloat_executor.storage.store import Store
 
 STOP_GRACE: Final = 5
 """Seconds between asking a task to end and killing it."""
-_BUNDLES_KEPT: Final = 8
+_CACHED_BUNDLES: Final = 8
 
 log = structlog.get_logger()
 
@@ -62,9 +62,11 @@ class ExecutorContext:
     hash_key: bytes
     variables: dict[str, dict[str, str]] = field(default_factory=dict)
     """By occasion, those that `refloat submit` has left for a run."""
-    importing: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    import_locks: WeakValueDictionary[str, asyncio.Lock] = field(
+        default_factory=WeakValueDictionary
+    )
     """By URI. An attempt that has waited for another's copy need not make a second."""
-    asking_buckets: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
+    bucket_lookups: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
     _bundles: OrderedDict[str, bundles.Files] = field(default_factory=OrderedDict)
 
     @cached_property
@@ -83,8 +85,8 @@ class ExecutorContext:
         """A digest of a secret, from which even a weak one cannot be guessed without the key."""
         return hmac.digest(self.hash_key, value, "sha256").hex()[:32]
 
-    def folder(self, about: NodeEvent) -> Path:
-        return self.attempts / attempt_names(about).label
+    def folder(self, event: NodeEvent) -> Path:
+        return self.attempts / attempt_names(event).label
 
     async def bundle(self, run_id: str, digest: str) -> bundles.Files:
         files = self._bundles.pop(digest, None)
@@ -93,7 +95,7 @@ class ExecutorContext:
                 await retry_bus_call(lambda: self.bus.get_blob(f"{run_id}/{digest}"))
             )
         self._bundles[digest] = files
-        if len(self._bundles) > _BUNDLES_KEPT:
+        if len(self._bundles) > _CACHED_BUNDLES:
             self._bundles.popitem(last=False)
         return files
 
@@ -123,7 +125,7 @@ class AttemptContext:
         self.origin = ""
         """For a result from the cache, the key of the attempt that made it."""
         self.occasion = f"{request.run_uid}.{request.epoch}"
-        self.outside: Callable[[str], Path] = Path
+        self.host_path: Callable[[str], Path] = Path
         """Where a path that a process names is for the executor, if the two see different files."""
         self.leftover: Leftover | None = None
         self.manifest: Json = None
@@ -133,7 +135,7 @@ class AttemptContext:
         """Those of the shell that submitted the run, which a process gets over the executor's."""
         self.mask = Mask()
         """The back end adds each secret that the attempt is given, before anything is logged."""
-        self.innocent: set[str] = set()
+        self.weak_credentials: set[str] = set()
         """Sources in the mask whose values an output may hold, since they are there by chance."""
         self.dependencies: list[Dependency] = []
         """The back end adds what the attempt really had, before it gives the outputs."""
@@ -193,7 +195,7 @@ class AttemptContext:
         """Store whatever a failed or stopped attempt left in its outputs folder."""
         if self._may_have_written and not self.salvaged:
             try:
-                self.salvaged = await asyncio.to_thread(self._collector(root).salvage)
+                self.salvaged = await asyncio.to_thread(self._collector(root).collect_partial)
             except Exception as error:  # Each fsspec store has errors of its own.
                 self.remarks.append(f"what it wrote could not be stored: {error}")
 
@@ -213,15 +215,15 @@ class AttemptContext:
             run_folder(self.request),
             in_pod=root != str(self.folder),
             mask=self.mask,
-            outside=self.outside,
+            host_path=self.host_path,
             digests=self.digests,
         )
 
     async def started(self, at: datetime) -> None:
-        await self.note_start(at)
-        await self.report_start()
+        await self.record_start(at)
+        await self.publish_start()
 
-    async def note_start(self, at: datetime) -> None:
+    async def record_start(self, at: datetime) -> None:
         """Without `report_start`, the scheduler learns of it from the outcome."""
         await self.unblocked()
         self.started_at = at
@@ -231,13 +233,12 @@ class AttemptContext:
             if metrics := telemetry.metrics:
                 metrics.dispatch.labels(self.executor.settings.backend).observe(waited)
 
-    async def report_start(self) -> None:
+    async def publish_start(self) -> None:
         assert self.started_at is not None
         log.info("attempt started", attempt=self.request.attempt)
-        executor = self.executor.executor_id
-        await self.report(
-            NodeStarted(**self.about, started_at=self.started_at, executor=executor), "started"
-        )
+        executor_id = self.executor.executor_id
+        event = NodeStarted(**self.about, started_at=self.started_at, executor=executor_id)
+        await self.report(event, "started")
 
     async def wait(self, reason: Facts) -> None:
         """Say what holds the attempt up. Meanwhile it holds no slot."""
@@ -256,6 +257,6 @@ class AttemptContext:
     async def regain_slot(self) -> None:
         await self.executor.slots.ask(self._slot).wait()
 
-    async def report(self, event: NodeEvent, once_as: str | None = None) -> None:
-        message_id = once_as and f"{self.names.key}.{once_as}"
+    async def report(self, event: NodeEvent, deduplicate_as: str | None = None) -> None:
+        message_id = deduplicate_as and f"{self.names.key}.{deduplicate_as}"
         await retry_bus_call(lambda: self.executor.bus.report(event, message_id))

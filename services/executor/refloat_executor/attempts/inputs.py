@@ -17,28 +17,28 @@ from refloat_executor.failures import Failed, facts
 from refloat_executor.storage import external_artifacts, owners
 
 _VERSION_TIMEOUT: Final = 30
-_PERMANENT: Final = (FileNotFoundError, PermissionError, ImportError, Invalid)
+_PERMANENT_ERRORS: Final = (FileNotFoundError, PermissionError, ImportError, Invalid)
 
 
 async def prepare_inputs(attempt: AttemptContext) -> None:
     """Raises Failed if the task reads an artifact's path, and the artifact cannot be had."""
     body, inputs = attempt.request.body, attempt.request.inputs
-    foreign: dict[str, None] = {}
+    digests: dict[str, None] = {}
     for name in body.artifacts:
         for artifact in artifacts_in(inputs.get(name)):
             uri = artifact["uri"]
             if place := attempt.executor.content.locate(uri or ""):
-                foreign[place[0]] = None
+                digests[place[0]] = None
             elif uri and (key := attempt.executor.store.key_of(uri)):
                 # It lies in another run's folder, which goes when that run is deleted.
                 if not key.startswith(f"{run_folder(attempt.request)}/"):
                     with suppress(FileNotFoundError):  # Fetching it tells that it is missing.
-                        artifact["uri"] = (await _bring(attempt, uri))[0]
+                        artifact["uri"] = (await _copy_in(attempt, uri))[0]
             elif uri:
                 is_needed = isinstance(body, Task) and name in body.imports
                 await _prepare_external(attempt, artifact, is_needed)
-    if foreign:
-        await asyncio.to_thread(_acquire, attempt, list(foreign))
+    if digests:
+        await asyncio.to_thread(_acquire, attempt, list(digests))
 
 
 def _acquire(attempt: AttemptContext, digests: list[str]) -> None:
@@ -53,15 +53,15 @@ async def _prepare_external(attempt: AttemptContext, artifact: Json, is_needed: 
         raise _unavailable(uri, Invalid("Refloat cannot unpack an image", "Import from a bucket."))
     if path := external_artifacts.local_path(uri):
         artifact["uri"] = str(path)  # To an SDK, only a bare path is a local one.
-        is_ours = isinstance(attempt.request.body, Task) and can_read(
+        is_readable = isinstance(attempt.request.body, Task) and can_read(
             executor, uri, attempt.request.body
         )
-        is_copied = is_ours and (path.exists() or (is_needed and _runs_here(executor)))
+        is_copied = is_readable and (path.exists() or (is_needed and _runs_processes(executor)))
     else:
         is_copied = is_needed and external_artifacts.is_in_bucket(uri)
     if is_copied:
         try:
-            artifact["uri"], version = await _bring(attempt, uri)
+            artifact["uri"], version = await _copy_in(attempt, uri)
         except Exception as error:  # Each fsspec store has errors of its own.
             raise _unavailable(uri, error) from None
     elif external_artifacts.is_in_bucket(uri):
@@ -69,10 +69,10 @@ async def _prepare_external(attempt: AttemptContext, artifact: Json, is_needed: 
     attempt.dependencies.append(Dependency(kind="input", name=uri, digest=version))
 
 
-async def _bring(attempt: AttemptContext, uri: str) -> tuple[str, str]:
+async def _copy_in(attempt: AttemptContext, uri: str) -> tuple[str, str]:
     executor = attempt.executor
-    async with executor.importing.setdefault(uri, asyncio.Lock()):
-        return await asyncio.to_thread(executor.importer.bring, uri, run_folder(attempt.request))
+    async with executor.import_locks.setdefault(uri, asyncio.Lock()):
+        return await asyncio.to_thread(executor.importer.copy_in, uri, run_folder(attempt.request))
 
 
 async def bucket_version(executor: ExecutorContext, uri: str) -> str | None:
@@ -84,7 +84,7 @@ async def bucket_version(executor: ExecutorContext, uri: str) -> str | None:
         return None
 
     with suppress(TimeoutError):
-        async with executor.asking_buckets, asyncio.timeout(_VERSION_TIMEOUT):
+        async with executor.bucket_lookups, asyncio.timeout(_VERSION_TIMEOUT):
             return await asyncio.to_thread(look)
     return None
 
@@ -95,18 +95,18 @@ def can_read(executor: ExecutorContext, uri: str, users: Model) -> bool:
     To a pod it does only if the executor is the user's own command, and no volume is mounted
     there. A deployed executor must not hand its own files, such as its token, to pods.
     """
-    if _runs_here(executor):
+    if _runs_processes(executor):
         return True
     mounts = re.findall(r'"mountPath":\s*"([^"]+)"', users.model_dump_json())
     path = f"{external_artifacts.local_path(uri)}/"
     return executor.embedded and not any(path.startswith(posixpath.join(m, "")) for m in mounts)
 
 
-def _runs_here(executor: ExecutorContext) -> bool:
+def _runs_processes(executor: ExecutorContext) -> bool:
     return executor.settings.backend == "process"
 
 
-def describe(error: Exception) -> tuple[str, str]:
+def explain_error(error: Exception) -> tuple[str, str]:
     """Why an artifact cannot be had, and what to do."""
     if isinstance(error, Invalid):
         return error.message, error.fix
@@ -117,7 +117,7 @@ def describe(error: Exception) -> tuple[str, str]:
 
 
 def _unavailable(uri: str, error: Exception) -> Failed:
-    message, fix = describe(error)
-    is_permanent = isinstance(error, _PERMANENT) or "credentials" in message.lower()
+    message, fix = explain_error(error)
+    is_permanent = isinstance(error, _PERMANENT_ERRORS) or "credentials" in message.lower()
     reason = "InputUnavailable" if is_permanent else "StorageError"
     return Failed(facts("prepare", reason, f"cannot fetch {uri}: {message}", fix=fix))

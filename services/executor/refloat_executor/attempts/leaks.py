@@ -14,30 +14,34 @@ from refloat.protocol.events import Facts
 from refloat_executor.failures import facts
 from refloat_executor.masking import Mask
 
-_TELLING: Final = 8
+_SHORTEST_SUBSTRING: Final = 8
 """A shorter secret, such as a user's name, may well be part of an innocent value."""
 
 
-def leak_in(outputs: dict[str, Json], mask: Mask, innocent: Collection[str] = ()) -> Facts | None:
-    for name, value in outputs.items() if mask else ():
+def leak_in(outputs: dict[str, Json], mask: Mask, ignored: Collection[str] = ()) -> Facts | None:
+    if not mask:
+        return None
+    for name, value in outputs.items():
         for text in _texts(value):
-            if source := mask.found_in(text, _TELLING, innocent):
+            if source := mask.found_in(text, _SHORTEST_SUBSTRING, ignored):
                 return facts("collect", "OutputHoldsSecret", f"output {name} holds {source}")
     return None
 
 
-def masked(outputs: dict[str, Json], mask: Mask, *, values: bool) -> dict[str, Json]:
+def masked(outputs: dict[str, Json], mask: Mask, *, mask_values: bool) -> dict[str, Json]:
     """`outputs` with their artifacts' metadata masked, and with `values` all the rest too."""
 
     def hide(value: Json) -> Json:
         if is_artifact(value):
-            uri = mask.text(value["uri"]) if values and leak_in({"": value}, mask) else value["uri"]
+            uri = value["uri"]
+            if mask_values and leak_in({"": value}, mask):
+                uri = mask.text(uri)
             return value | {"uri": uri, "metadata": mask.json(value["metadata"])}
-        if isinstance(value, dict) and not values:
+        if isinstance(value, dict) and not mask_values:
             return {key: hide(item) for key, item in value.items()}
         if isinstance(value, list):
             return [hide(item) for item in value]
-        if values and leak_in({"": value}, mask):
+        if mask_values and leak_in({"": value}, mask):
             return mask.text(to_text(value))
         return value
 

@@ -13,14 +13,16 @@ from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.failures import facts
 from refloat_executor.metrics.meter import Meter
 
-_EVERY: Final = 0.25
+_POLL_INTERVAL: Final = 0.25
 
 
-class Measuring:
+class MetricsReporter:
     def __init__(self, attempt: AttemptContext, meter: Meter, execution: Execution) -> None:
         self._attempt, self._meter, self._execution = attempt, meter, execution
-        self._over = asyncio.Event()
-        self._live = asyncio.create_task(self._report()) if meter.collector.live else None
+        self._closing = asyncio.Event()
+        self._reporting = (
+            asyncio.create_task(self._report_while_running()) if meter.collector.live else None
+        )
 
     async def finish(self) -> Measures:
         await self.close()
@@ -28,7 +30,7 @@ class Measuring:
             await self._execution.measure(final=True)
         return self._meter.finish(self._attempt.mask)
 
-    def complaint(self, measures: Measures) -> Facts | None:
+    def missing_objective(self, measures: Measures) -> Facts | None:
         collector = self._meter.collector
         if not collector.required or collector.names[0] in measures.metrics:
             return None
@@ -37,18 +39,17 @@ class Measuring:
 
     async def close(self) -> None:
         """A read that is under way is finished, since its thread cannot be cancelled."""
-        self._over.set()
-        if self._live:
-            await asyncio.wait([self._live], timeout=10)
-            await aio.cancel_and_wait(self._live)
+        self._closing.set()
+        if self._reporting:
+            await asyncio.wait([self._reporting], timeout=10)
+            await aio.cancel_and_wait(self._reporting)
 
-    async def _report(self) -> None:
+    async def _report_while_running(self) -> None:
         sent = 0
-        while not self._over.is_set():
-            await aio.wait_for_event(
-                self._over,
-                _EVERY * (8 if self._meter.collector.path and self._attempt.launched else 1),
-            )
+        while not self._closing.is_set():
+            # A pod's file is read with an `exec` call, so it is polled less often.
+            is_in_pod_file = self._meter.collector.path and self._attempt.launched
+            await aio.wait_for_event(self._closing, _POLL_INTERVAL * (8 if is_in_pod_file else 1))
             if self._attempt.started_at and not self._attempt.finished_at:
                 with suppress(Exception):  # The next round reads on from the same place.
                     await self._execution.measure(final=False)

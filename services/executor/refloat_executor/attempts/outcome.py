@@ -16,7 +16,7 @@ from refloat_executor.attempts.leaks import masked
 from refloat_executor.failures import facts
 from refloat_executor.storage.disk import read_piece
 
-_SEARCHED: Final = 4 * limits.MIB
+_SEARCHED_BYTES: Final = 4 * limits.MIB
 _TAIL_CHARS: Final = 4096
 _TAIL_LINES: Final = 30
 _EXCEPTION: Final = re.compile(r"(?m)^  File \".*\n(?:  .*\n)*([A-Za-z_][\w.]*(?:: .*)?)$")
@@ -26,48 +26,48 @@ _EXCEPTION: Final = re.compile(r"(?m)^  File \".*\n(?:  .*\n)*([A-Za-z_][\w.]*(?
 async def build_end_event(
     attempt: AttemptContext, backend: Backend, outcome: dict[str, Json] | Facts
 ) -> AttemptEnded:
-    ending: dict[str, Any] = {
+    common: dict[str, Any] = {
         "measures": attempt.measures,
         "executor": attempt.executor.executor_id,
         "started_at": attempt.started_at,
         "finished_at": attempt.finished_at or utc_now(),
         "dependencies": list(dict.fromkeys(attempt.dependencies)),
     }
-    size = 0
+    log_size = 0
     with suppress(FileNotFoundError):
-        size = attempt.log.stat().st_size
-    if isinstance(outcome, Facts) and size:
-        await asyncio.to_thread(add_log_evidence, outcome, attempt)
+        log_size = attempt.log.stat().st_size
+    if isinstance(outcome, Facts) and log_size:
+        await asyncio.to_thread(_add_log_evidence, outcome, attempt)
     try:
-        await _store_records(attempt, has_log=size > 0)
+        await _store_records(attempt, has_log=log_size > 0)
     except Exception as error:  # Each fsspec store has errors of its own.
         attempt.remarks.append(f"its log could not be stored: {error}")
         if not isinstance(outcome, Facts):  # A success without its log would hide the loss.
-            attempt.salvaged, outcome = (
-                attempt.salvaged | outcome,
-                facts("collect", "StorageError"),
-            )
+            attempt.salvaged = attempt.salvaged | outcome
+            outcome = facts("collect", "StorageError")
             with suppress(OSError):
-                await asyncio.to_thread(add_log_evidence, outcome, attempt)
+                await asyncio.to_thread(_add_log_evidence, outcome, attempt)
     mask = attempt.mask
     if isinstance(outcome, Facts):
         outcome.message = "; ".join(filter(None, [outcome.message, *attempt.remarks[:3]]))
-        said = {name: mask.text(getattr(outcome, name)) for name in ("message", "fix", "log_tail")}
+        masked_texts = {
+            name: mask.text(getattr(outcome, name)) for name in ("message", "fix", "log_tail")
+        }
         return NodeFailed(
             **attempt.about,
-            **ending,
-            facts=outcome.model_copy(update=said),
-            outputs=masked(attempt.salvaged, mask, values=True),
+            **common,
+            facts=outcome.model_copy(update=masked_texts),
+            outputs=masked(attempt.salvaged, mask, mask_values=True),
         )
-    outputs = masked(outcome, mask, values=False)
-    await cache.remember(attempt, backend, outputs)
+    outputs = masked(outcome, mask, mask_values=False)
+    await cache.save_result(attempt, backend, outputs)
     return NodeSucceeded(
         **attempt.about,
-        **ending,
+        **common,
         outputs=outputs,
         cached_from=attempt.cached_from,
         origin=attempt.origin,
-        undeclared=masked(attempt.salvaged, mask, values=True),
+        undeclared=masked(attempt.salvaged, mask, mask_values=True),
         leftover=attempt.leftover,
     )
 
@@ -80,11 +80,11 @@ async def _store_records(attempt: AttemptContext, *, has_log: bool) -> None:
         await asyncio.to_thread(store.write, f"{folder}/manifest", attempt.shown_manifest)
 
 
-def add_log_evidence(found: Facts, attempt: AttemptContext) -> None:
+def _add_log_evidence(found: Facts, attempt: AttemptContext) -> None:
     rules = attempt.executor.config.current.rules
     patterns = dict.fromkeys([*attempt.request.log_patterns, *(r.log for r in rules if r.log)])
-    start = max(attempt.log.stat().st_size - _SEARCHED, 0)
-    text = read_piece(attempt.log, start, _SEARCHED).decode(errors="replace")
+    start = max(attempt.log.stat().st_size - _SEARCHED_BYTES, 0)
+    text = read_piece(attempt.log, start, _SEARCHED_BYTES).decode(errors="replace")
     found.log_matches = [pattern for pattern in patterns if occurs(pattern, text)]
     if not found.log_tail:
         found.log_tail = "\n".join(text[-_TAIL_CHARS:].splitlines()[-_TAIL_LINES:])

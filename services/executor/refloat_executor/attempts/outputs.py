@@ -24,12 +24,12 @@ from refloat_executor.metrics.meter import MOUNTED
 from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.owners import CONTENT
 
-_MOST_SALVAGED: Final = 100
+_MAX_UNDECLARED: Final = 100
 """Of the files that no output names, how many are kept."""
 
 
 @dataclass
-class _Unstored:
+class _PendingArtifact:
     """An artifact whose `value` gets its URI once its tree is stored."""
 
     value: Json
@@ -53,60 +53,64 @@ class OutputCollector:
     in_pod: bool = False
     mask: Mask | None = None
     """None in a pod's helper, which does not know the secrets."""
-    outside: Callable[[str], Path] = Path
+    host_path: Callable[[str], Path] = Path
     """Where a process's absolute path is for the executor."""
     digests: dict[Path, str] = field(default_factory=dict)
     """Of the files whose digests are known already."""
     undeclared: dict[str, Json] = field(default_factory=dict)
     """After `collect`, what no output names. It is kept, because it may be a misnamed model."""
     _is_lenient: bool = False
-    _unstored: list[_Unstored] = field(default_factory=list)
-    _taken: set[str] = field(default_factory=set)
+    _pending: list[_PendingArtifact] = field(default_factory=list)
+    _claimed_entries: set[str] = field(default_factory=set)
     """The entries of the outputs folder that belong to some output."""
 
     def collect(self) -> dict[str, Json]:
         """Raises Failed before it has moved anything, so that `salvage` can follow."""
-        name, values = self.task.report or "", dict[str, Json]()
+        values: dict[str, Json] = {}
+        name = self.task.report or ""  # The output that is being read, for the error message.
         try:
             report = self._read_report()
             for name, output in self.task.outputs.items():
                 values[name] = self._read(name, output, report)
             if self.task.report:
-                self._add_what_lies_beside(values)
+                self._add_sibling_files(values)
         except Invalid as error:
             # A value is quoted cut short, and a mask would not know the part of a secret.
             is_cut = (self.mask is None or self.mask) and "…" in error.message
             message = f"output {name}: {'its content is not valid' if is_cut else error.message}"
             raise Failed(facts("collect", "OutputInvalid", message, fix=error.fix)) from None
-        kept = self._keep_strays()
-        stored = self._store({**kept, **values})
-        self.undeclared = {name: stored.pop(name) for name in kept if name not in values}
+        undeclared = self._read_undeclared()
+        stored = self._store({**undeclared, **values})
+        self.undeclared = {name: stored.pop(name) for name in undeclared if name not in values}
         return stored
 
-    def salvage(self) -> dict[str, Json]:
+    def collect_partial(self) -> dict[str, Json]:
         """Each output that is sound, and as a path whatever else is in the outputs folder."""
-        report, values, self._is_lenient = None, dict[str, Json](), True
+        self._is_lenient = True
+        report = None
+        values: dict[str, Json] = {}
         with suppress(Invalid):
             report = self._read_report()
         for name, output in self.task.outputs.items():
             with suppress(Invalid, Failed, PermissionError):
                 values[name] = self._read(name, output, report)
-        values |= self._keep_strays()
+        values |= self._read_undeclared()
         return {n: value for n, value in self._store(values).items() if value != artifact(None, {})}
 
-    def _keep_strays(self) -> dict[str, Json]:
-        kept, self._is_lenient = {}, True
-        for path in self._strays()[:_MOST_SALVAGED]:
+    def _read_undeclared(self) -> dict[str, Json]:
+        self._is_lenient = True
+        undeclared = {}
+        for path in self._undeclared_entries()[:_MAX_UNDECLARED]:
             with suppress(Invalid, PermissionError):
-                kept[_text_name(path.name)] = self._keep_stray(path)
-        return kept
+                undeclared[_utf8_name(path.name)] = self._read_undeclared_entry(path)
+        return undeclared
 
-    def _keep_stray(self, path: Path) -> Json:
+    def _read_undeclared_entry(self, path: Path) -> Json:
         """A value of the wrong type, or a file that holds a secret, is kept as masked text."""
         output = self.task.outputs.get(path.name)
         is_value = output is not None and output.type != "path"
         with suppress(Invalid):
-            text = _read_text(self._own(path.name)) if is_value or self.mask else ""
+            text = _read_text(self._output_path(path.name)) if is_value or self.mask else ""
             if is_value or (self.mask and self.mask.text(text) != text):
                 return self.mask.text(text) if self.mask else text
         return self._artifact(path, path.name, {})
@@ -118,12 +122,12 @@ class OutputCollector:
             value = self._find_artifact(name, output, report)
         else:
             value = self._read_value(name, output, output.type, report)
-        self._taken.add(name)
+        self._claimed_entries.add(name)
         return value
 
     def _store(self, values: dict[str, Json]) -> dict[str, Json]:
         # A file is moved only if it is the attempt's own and nothing else needs it where it is.
-        uses = Counter(path for each in self._unstored for m, path in each.tree if m.is_file)
+        uses = Counter(path for each in self._pending for m, path in each.tree if m.is_file)
         folder = self.folder.resolve()
         movable = {
             path
@@ -132,7 +136,7 @@ class OutputCollector:
         }
         location = self.content.store.location
         stored_at: dict[str, str] = {}
-        for each in self._unstored:
+        for each in self._pending:
             for member, path in each.tree:
                 member.digest = self.digests.get(path, "") if member.is_file else ""
             digest = self.content.put(each.tree, self.owner, movable)
@@ -152,7 +156,7 @@ class OutputCollector:
         return {name: _map_text(v, relocate) for name, v in values.items() if v is not ABSENT}
 
     def _read_report(self) -> Json:
-        if self.task.report is None or not (path := self._own(self.task.report)).exists():
+        if self.task.report is None or not (path := self._output_path(self.task.report)).exists():
             return None
         try:
             return json.loads(_read_text(path) or "null")
@@ -160,21 +164,21 @@ class OutputCollector:
             raise Invalid(f"not JSON: {error}") from None
 
     def _read_value(self, name: str, output: Output, kind: ValueType, report: Json) -> Json:
-        if (reported := _at(report, output.value_at)) is not None:
+        if (reported := _value_at(report, output.value_at)) is not None:
             return conform(reported, kind)
-        if not self._own(name).exists():
+        if not self._output_path(name).exists():
             return self._missing(name, output)
-        text = _read_text(self._own(name))
+        text = _read_text(self._output_path(name))
         return from_text(text if output.verbatim else text.removesuffix("\n"), kind)
 
     def _find_artifact(self, name: str, output: Output, report: Json) -> Json:
-        metadata = _at(report, output.metadata_at)
-        metadata = check_json(_finite(metadata)) if isinstance(metadata, dict) else {}
-        locations = (_at(report, address) for address in output.location_at)
+        metadata = _value_at(report, output.metadata_at)
+        metadata = check_json(_without_nan(metadata)) if isinstance(metadata, dict) else {}
+        locations = (_value_at(report, address) for address in output.location_at)
         location = next((place for place in locations if place and isinstance(place, str)), None)
         if location and "://" in location:
             return artifact(location, metadata)
-        source = self._translate(location) if location else self._own(name)
+        source = self._local_path(location) if location else self._output_path(name)
         if source is None and location and location.startswith(f"{self.root}/inputs/"):
             return artifact(self._input_uri(location), metadata)
         if source is None or not source.exists():
@@ -189,51 +193,56 @@ class OutputCollector:
     def _input_uri(self, location: str) -> str:
         inner = location.removeprefix(f"{self.root}/inputs/")
         is_content = re.match("[0-9a-f]{64}/", inner)
-        return f"{self.content.store.url}/{f'{CONTENT}/{inner}' if is_content else inner}"
+        key = f"{CONTENT}/{inner}" if is_content else inner
+        return f"{self.content.store.url}/{key}"
 
     def _find_artifacts(self, name: str, output: Output) -> Json:
-        if not self._own(name).exists():
+        if not self._output_path(name).exists():
             return self._missing(name, output)
-        if not self._own(name).is_dir():
+        if not self._output_path(name).is_dir():
             raise Invalid("it is not a folder", "A [path] is a folder with an entry for each path.")
         # Numbers in names count as numbers, so part-10 comes after part-9.
-        entries = sorted(self._own(name).iterdir(), key=lambda path: _natural(path.name))
+        entries = sorted(
+            self._output_path(name).iterdir(), key=lambda path: _natural_sort_key(path.name)
+        )
         return [self._artifact(path, path.name, {}) for path in entries]
 
     def _artifact(self, source: Path, name: str, metadata: Json) -> Json:
-        outputs, value = self.folder / "outputs", artifact(None, metadata)
+        outputs = self.folder / "outputs"
+        value = artifact(None, metadata)
         inner = source.relative_to(outputs).as_posix() if source.is_relative_to(outputs) else None
-        if not (tree := self._list({_text_name(name): source})):
+        if not (tree := self._list({_utf8_name(name): source})):
             raise Invalid("it is a broken link or a special file")
-        self._unstored.append(_Unstored(value, name, tree, inner))
-        self._taken.add((inner or "").partition("/")[0])
+        self._pending.append(_PendingArtifact(value, name, tree, inner))
+        self._claimed_entries.add((inner or "").partition("/")[0])
         return value
 
-    def _add_what_lies_beside(self, values: dict[str, Json]) -> None:
+    def _add_sibling_files(self, values: dict[str, Json]) -> None:
         """An SDK gives a task a path, and tasks also write at `path + ".pkl"` or in its folder.
 
         Such a file travels with the output whose name it begins with, or else with every artifact,
         and its readers find it in the same place beside their copy.
         """
         paths = [name for name, output in self.task.outputs.items() if output.type == "path"]
-        beside: dict[str, dict[str, Path]] = {}
-        for stray in self._strays():
-            named = sorted((name for name in paths if stray.name.startswith(name)), key=len)
+        siblings: dict[str, dict[str, Path]] = {}
+        for entry_path in self._undeclared_entries():
+            named = sorted((name for name in paths if entry_path.name.startswith(name)), key=len)
             for name in named[-1:] or paths:
-                beside.setdefault(name, {})[stray.name] = stray
-                self._taken.add(stray.name)
-        for name, sources in beside.items():
-            own = next((each for each in self._unstored if each.value is values[name]), None)
+                siblings.setdefault(name, {})[entry_path.name] = entry_path
+                self._claimed_entries.add(entry_path.name)
+        for name, sources in siblings.items():
+            own = next((each for each in self._pending if each.value is values[name]), None)
             if own is None and values[name]["uri"] is None:
-                self._unstored.append(own := _Unstored(values[name], name, [], name))
+                own = _PendingArtifact(values[name], name, [], name)
+                self._pending.append(own)
                 if len(extended := [each for each in sources if each.startswith(name)]) == 1:
                     own.tree.append((Member(name=name, size=0, link=extended[0]), Path()))
             if own:
                 own.tree += self._list({n: path for n, path in sources.items() if n != own.name})
                 own.tree.sort(key=lambda entry: entry[0].name)
 
-    def _strays(self) -> list[Path]:
-        known = {*self._taken, self.task.report, MOUNTED}
+    def _undeclared_entries(self) -> list[Path]:
+        known = {*self._claimed_entries, self.task.report, MOUNTED}
         return sorted(p for p in (self.folder / "outputs").glob("*") if p.name not in known)
 
     def _list(self, sources: dict[str, Path]) -> Tree:
@@ -242,16 +251,16 @@ class OutputCollector:
             sources, self.folder.resolve() if self.in_pod else None, lenient=self._is_lenient
         )
 
-    def _translate(self, location: str) -> Path | None:
+    def _local_path(self, location: str) -> Path | None:
         """None for a place in the container, which is out of reach."""
         inside = location.removeprefix(f"{self.seen_at}/")
         if inside != location and ".." not in inside.split("/") and not inside.startswith("/"):
-            return self._own(inside)
+            return self._output_path(inside)
         if self.in_pod:
             return None
-        return (
-            self.outside(location) if location.startswith("/") else self.folder / "work" / location
-        )
+        if location.startswith("/"):
+            return self.host_path(location)
+        return self.folder / "work" / location
 
     def _missing(self, name: str, output: Output) -> Json:
         if output.optional:
@@ -263,14 +272,14 @@ class OutputCollector:
         message = f"the task exited 0 but did not write its output {name}"
         raise Failed(facts("collect", "OutputMissing", message, fix=fix))
 
-    def _own(self, name: str) -> Path:
+    def _output_path(self, name: str) -> Path:
         path = self.folder / "outputs" / name
         if self.in_pod and not path.resolve().is_relative_to(self.folder.resolve()):
             raise Invalid(f"it links out of {self.root}", "Copy what it points to.")
         return path
 
 
-def _text_name(name: str) -> str:
+def _utf8_name(name: str) -> str:
     if valid_unicode(name) != name:
         raise Invalid("an entry's name is not UTF-8 text", "Rename it.")
     return name
@@ -284,7 +293,7 @@ def _map_text(value: Json, change: Callable[[str], str]) -> Json:
     return change(value) if isinstance(value, str) else value
 
 
-def _natural(name: str) -> str:
+def _natural_sort_key(name: str) -> str:
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(24), name)
 
 
@@ -300,7 +309,7 @@ def _read_text(path: Path) -> str:
         raise Invalid("it is not UTF-8 text", fix) from None
 
 
-def _at(report: Json, address: Address | None) -> Json:
+def _value_at(report: Json, address: Address | None) -> Json:
     for key in address or ():
         if isinstance(report, list):
             report = report[int(key)] if key.isdigit() and int(key) < len(report) else None
@@ -309,10 +318,10 @@ def _at(report: Json, address: Address | None) -> Json:
     return report if address else None
 
 
-def _finite(value: Json) -> Json:
+def _without_nan(value: Json) -> Json:
     """A metric may well be NaN. JSON has no such number, so it is kept as text."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _without_nan(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_finite(item) for item in value]
+        return [_without_nan(item) for item in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

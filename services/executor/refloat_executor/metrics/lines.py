@@ -10,20 +10,20 @@ from refloat.common.model import Json
 from refloat.common.regex import compile_pattern
 from refloat.plan.search import Collector
 
-_GROUP_MARKS: Final = ",_'\u00a0\u202f\u2009"
+_SEPARATORS: Final = ",_'\u00a0\u202f\u2009"
 # A value is taken with all that could be a part of it, so that its start is never read alone.
 _VALUE: Final = rf"""[-+\u2212]?(?:(?i:nan|inf(?:inity)?)\b|\.?\d(?:
     \d
     | \.(?=\d|[eE][-+]?\d)
     | (?<=\d)[eEdD][-+]?(?=\d) | (?<=\.)[eE][-+]?(?=\d)
-    | [{_GROUP_MARKS}](?=\d)(?!\w+[ ]?=)   # Unless it starts the next pair, as in `a=1,2nd=3`.
+    | [{_SEPARATORS}](?=\d)(?!\w+[ ]?=)   # Unless it starts the next pair, as in `a=1,2nd=3`.
     | [ ](?=\d{{3}}[.,]\d)                  # 1 234.5
     | [/:^*x\u00d7hm](?=\d)                 # 9/10, 1:30, 0x1F, 1m30s
     | (?:[kKMGT]i?|B)B?\b                   # 1.5k, 2GiB
 )*)"""
 # One comma before three digits may be a decimal comma, so it needs a point or a second comma.
 _GROUPED: Final = re.compile(
-    rf"[-+]?[1-9]\d{{0,2}}(?!,\d{{3}}$)([{_GROUP_MARKS}])\d{{3}}(?:\1\d{{3}})*(?:\.\d+)?"
+    rf"[-+]?[1-9]\d{{0,2}}(?!,\d{{3}}$)([{_SEPARATORS}])\d{{3}}(?:\1\d{{3}})*(?:\.\d+)?"
 )
 _COLOURS: Final = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -33,7 +33,7 @@ class LineReader:
         self._collector = collector
         names = "|".join(re.escape(name) for name in sorted(collector.names, key=len, reverse=True))
         # `val/loss` and `val_loss` are not `loss`.
-        self._usual = re.compile(
+        self._default_pattern = re.compile(
             rf"""(?<![\w/.-])({names})["']?[ \t]*([=:])[ \t]*["']?((?x:{_VALUE}))"""
         )
 
@@ -47,7 +47,9 @@ class LineReader:
             matches = (m for line in text.splitlines() for p in patterns for m in p.finditer(line))
             pairs = (((match[1] or "").strip(), match[2]) for match in matches)
         else:
-            yield from ((m[1], _number(m[3]), m[2] == "=") for m in self._usual.finditer(text))
+            yield from (
+                (m[1], _number(m[3]), m[2] == "=") for m in self._default_pattern.finditer(text)
+            )
             return
         for name, value in pairs:
             if name in self._collector.names and not isinstance(value, bool):

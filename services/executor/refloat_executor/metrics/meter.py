@@ -13,13 +13,13 @@ from refloat.plan.search import CURVE_POINTS, Collector, Measures, Strategy
 from refloat_executor.masking import Mask, MaskedStream
 from refloat_executor.metrics.lines import LineReader
 from refloat_executor.metrics.tensorboard import read_scalars
-from refloat_executor.storage.store import read_piece
+from refloat_executor.storage.disk import read_piece
 
 MOUNTED: Final = ".metrics"
 """The folder among the outputs that stands in for one which the collector names absolutely."""
 _PIECE: Final = limits.MIB
-_QUOTED: Final = 2000
-_TAIL: Final = 64 * limits.KIB
+_QUOTED_BYTES: Final = 2000
+_TAIL_BYTES: Final = 64 * limits.KIB
 """It is far more than is quoted, so that a secret in the quote is whole when it is masked."""
 
 
@@ -45,7 +45,8 @@ class _Series:
 
     def add(self, value: float | None) -> None:
         if value is None:
-            self.summary, self.has_gap = {}, True
+            self.summary = {}
+            self.has_gap = True
             return
         if not math.isfinite(value):  # It has diverged, and its earlier value is not its last.
             self.summary.pop("latest", None)
@@ -70,7 +71,7 @@ class Meter:
 
     def take(self, source: str, data: bytes) -> None:
         self.offsets[source] += len(data)
-        self._tail = (self._tail + data)[-_TAIL:]
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
         data = self._partial[source] + data.replace(b"\r", b"\n")
         lines, _, rest = data.rpartition(b"\n")
         self._partial[source] = rest[-_PIECE:]
@@ -89,13 +90,15 @@ class Meter:
 
     @property
     def curve(self) -> list[float]:
-        return self._of(self.collector.names[0]).curve
+        return self._series_of(self.collector.names[0]).curve
 
     def finish(self, mask: Mask) -> Measures:
         for source in list(self._partial):
             self._read(self._partial.pop(source))
         metrics = {
-            name: summary for name in self.collector.names if (summary := self._of(name).summary)
+            name: summary
+            for name in self.collector.names
+            if (summary := self._series_of(name).summary)
         }
         measures = Measures(metrics=metrics, curve=self.curve if self.collector.live else [])
         if "latest" not in metrics.get(self.collector.names[0], {}):
@@ -104,16 +107,16 @@ class Meter:
 
     def _last_lines(self, mask: Mask) -> str:
         tail, masked = self._tail, bytearray()
-        if mask and len(tail) == _TAIL:  # Its first line may begin in the middle of a secret.
+        if mask and len(tail) == _TAIL_BYTES:  # Its first line may begin in the middle of a secret.
             tail = tail.replace(b"\r", b"\n").partition(b"\n")[2]
         stream = MaskedStream(mask, masked.extend)
         stream.write(tail)
         stream.close()
-        return "\n".join(masked[-_QUOTED:].decode(errors="replace").splitlines()[-10:])
+        return "\n".join(masked[-_QUOTED_BYTES:].decode(errors="replace").splitlines()[-10:])
 
-    def _of(self, name: str) -> _Series:
+    def _series_of(self, name: str) -> _Series:
         return self._series.get((name, True)) or self._series.get((name, False)) or _Series()
 
     def _read(self, lines: bytes) -> None:
-        for name, value, sure in self._reader.read(lines.decode(errors="replace")):
-            self._series[name, sure].add(value)
+        for name, value, is_certain in self._reader.read(lines.decode(errors="replace")):
+            self._series[name, is_certain].add(value)

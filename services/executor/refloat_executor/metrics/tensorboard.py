@@ -29,10 +29,8 @@ def read_scalars(root: Path, names: list[str]) -> Iterator[tuple[str, float]]:
             for _, folder, tag, v in found
             if name == tag or (f"/{folder}/{tag}".endswith(f"/{name}") and "/" in name)
         ]
-        yield from (
-            (name, value)
-            for value in exact or [v for _, _, tag, v in found if tag.startswith(name)]
-        )
+        values = exact or [v for _, _, tag, v in found if tag.startswith(name)]
+        yield from ((name, value) for value in values)
 
 
 def _scalars(path: Path) -> Iterator[tuple[float, str, float]]:

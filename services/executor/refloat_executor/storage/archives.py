@@ -36,7 +36,8 @@ class Archive:
         """A file that did not match its digest. The archive then ends after that file."""
 
     def pieces(self) -> Iterator[bytes]:
-        pending, left = bytearray(), self.blocks * BLOCK
+        pending = bytearray()
+        left = self.blocks * BLOCK
         for header, member, path in self._entries:
             pending += header
             if not member.is_file:
@@ -68,7 +69,8 @@ def extract(stream: IO[bytes], folder: Path, top: str) -> dict[Path, str]:
     Gives each file's digest, so that storing it need not read it again. Raises tarfile.TarError if
     the archive is not whole.
     """
-    digests, folder = dict[Path, str](), folder.resolve()
+    digests: dict[Path, str] = {}
+    folder = folder.resolve()
 
     def inside(name: str) -> Path:
         if (inner_path(name) or "").partition("/")[0] != top:

@@ -15,9 +15,9 @@ from refloat.protocol.events import Dependency
 from refloat_executor.storage.store import Store
 
 _CACHE: Final = f"{PROJECT}/cache"
-_NOTES: Final = ".entries"
-_EXECUTIONS: Final = ".executions"
-_TRIED: Final = 8
+_ENTRY_MARKS: Final = ".entries"
+_EXECUTION_MARKS: Final = ".executions"
+_MAX_ENTRIES_TRIED: Final = 8
 
 
 class Entry(Model):
@@ -32,7 +32,7 @@ class Entry(Model):
 
 def latest(store: Store, key: str) -> list[Entry]:
     entries = []
-    for name in sorted(store.names(f"{_CACHE}/{key}"), reverse=True)[:_TRIED]:
+    for name in sorted(store.names(f"{_CACHE}/{key}"), reverse=True)[:_MAX_ENTRIES_TRIED]:
         with suppress(FileNotFoundError, ValueError):
             entries.append(Entry.model_validate_json(store.read(f"{_CACHE}/{key}/{name}")))
     return entries
@@ -40,12 +40,12 @@ def latest(store: Store, key: str) -> list[Entry]:
 
 def add(store: Store, key: str, run: str, entry: Entry) -> None:
     name = f"{time.time_ns()}-{entry.origin}"
-    store.write(f"{run}/{_NOTES}/{key}-{name}", b"")
+    store.write(f"{run}/{_ENTRY_MARKS}/{key}-{name}", b"")
     store.write(f"{_CACHE}/{key}/{name}", entry.model_dump_json().encode())
 
 
-def note_execution(store: Store, key: str, run: str, origin: str) -> None:
-    store.write(f"{run}/{_EXECUTIONS}/{key}-{origin}", b"")
+def record_execution(store: Store, key: str, run: str, origin: str) -> None:
+    store.write(f"{run}/{_EXECUTION_MARKS}/{key}-{origin}", b"")
     store.write(f"{_CACHE}/{key}", origin.encode())
 
 
@@ -57,11 +57,11 @@ def latest_execution(store: Store, key: str) -> str | None:
 
 
 def remove_all(store: Store, run: str) -> None:
-    for note in store.names(f"{run}/{_EXECUTIONS}"):
-        key, _, origin = note.partition("-")
+    for mark in store.names(f"{run}/{_EXECUTION_MARKS}"):
+        key, _, origin = mark.partition("-")
         if latest_execution(store, key) == origin:
             store.remove(f"{_CACHE}/{key}")
-    for note in store.names(f"{run}/{_NOTES}"):
-        key, _, name = note.partition("-")
+    for mark in store.names(f"{run}/{_ENTRY_MARKS}"):
+        key, _, name = mark.partition("-")
         store.remove(f"{_CACHE}/{key}/{name}")
         store.prune(f"{_CACHE}/{key}")

@@ -75,11 +75,11 @@ class ContentStore:
         with suppress(Damaged, FileNotFoundError):
             listing, known = self._read_listing(digest)
             stamps = self.store.stamps(key := f"{CONTENT}/{digest}")
-            doubtful = [
+            rewritten = [
                 m for m in listing if m.is_file and stamps.get(m.name) != known.get(m.name, "")
             ]
-            if all(self.store.hash_file(f"{key}/{m.name}") == m.digest for m in doubtful):
-                if doubtful:
+            if all(self.store.hash_file(f"{key}/{m.name}") == m.digest for m in rewritten):
+                if rewritten:
                     with suppress(OSError):  # It only saves the next check the reading.
                         self._write_listing(digest, listing, stamps)
                 return True

@@ -42,47 +42,50 @@ class Importer:
     def __init__(self, content: ContentStore, home: Path) -> None:
         self._content, self._folder = content, home / "imports"
 
-    def bring(self, uri: str, owner: str) -> tuple[str, str]:
+    def copy_in(self, uri: str, owner: str) -> tuple[str, str]:
         """Gives the URI of the copy, and the version of the original."""
-        name = (Path(uri.rstrip("/")).name.strip(".") and Path(uri.rstrip("/")).name) or "data"
+        name = Path(uri.rstrip("/")).name
+        if not name.strip("."):
+            name = "data"
         if (key := self._content.store.key_of(uri)) is not None:
             with self._scratch() as scratch:
                 self._content.store.fetch(key, Path(scratch, name))
                 version = stored = self._put(Path(scratch, name), owner)
         elif path := local_path(uri):
-            version = stored = self._bring_local(uri, name, path, owner)
+            version = stored = self._copy_local(uri, name, path, owner)
         else:
             files, root, objects = _objects(uri)
             version = digest(objects)
-            stored = self._known(uri, version, owner)
+            stored = self._earlier_copy(uri, version, owner)
             if not stored:
                 with self._scratch() as scratch:
                     _download(files, root, objects, Path(scratch, name))
                     stored = self._put(Path(scratch, name), owner)
-                self._note(uri, version, stored)
+                self._record_copy(uri, version, stored)
         return self._content.uri(stored, name), version
 
-    def _bring_local(self, uri: str, name: str, path: Path, owner: str) -> str:
+    def _copy_local(self, uri: str, name: str, path: Path, owner: str) -> str:
         if not path.exists():
             raise FileNotFoundError(2, "there is no such file or folder", str(path))
         if (store := self._content.store.local_path("")) and store.is_relative_to(path.resolve()):
             raise Invalid("it holds Refloat's own store", "Name a folder that holds only the data.")
-        began, tree = time.time(), list_tree({name: path})
+        began = time.time()
+        tree = list_tree({name: path})
         stamps = _stamps(tree)
-        if stored := self._known(uri, stamps, owner):
+        if stored := self._earlier_copy(uri, stamps, owner):
             return stored
         stored = self._content.put(tree, owner)
         if _stamps(list_tree({name: path})) != stamps:
             raise Invalid("it changed while it was copied", "Let its writer finish, and try again.")
         if all(disk.is_settled(each, began) for _, each in tree):
-            self._note(uri, stamps, stored)
+            self._record_copy(uri, stamps, stored)
         return stored
 
     def _put(self, path: Path, owner: str) -> str:
         tree = list_tree({path.name: path})
         return self._content.put(tree, owner, {each for _, each in tree})
 
-    def _known(self, uri: str, version: str, owner: str) -> str:
+    def _earlier_copy(self, uri: str, version: str, owner: str) -> str:
         """The content that this version had when it was last copied, if the store still has it."""
         with suppress(FileNotFoundError, ValueError):
             seen, stored = json.loads((self._folder / digest(uri)).read_bytes())
@@ -90,7 +93,7 @@ class Importer:
                 return str(stored)
         return ""
 
-    def _note(self, uri: str, version: str, stored: str) -> None:
+    def _record_copy(self, uri: str, version: str, stored: str) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         (self._folder / digest(uri)).write_text(json.dumps([version, stored]))
 

@@ -46,7 +46,7 @@ def _read(request: FileRequest, content: ContentStore, folder: Path) -> bytes:
         raise FileNotFoundError
     listing = None
     if place := content.locate(request.uri):
-        key, listing = _shown(content, *place)
+        key, listing = _download_listing(content, *place)
     if request.member is None:
         return to_json(listing or store.members(key))[request.offset :][:PIECE]
     if (member := inner_path(f"{key}/{request.member}")) is None:
@@ -55,7 +55,7 @@ def _read(request: FileRequest, content: ContentStore, folder: Path) -> bytes:
 
 
 @lru_cache(8)
-def _shown(content: ContentStore, digest: str, name: str) -> tuple[str, list[Member]]:
+def _download_listing(content: ContentStore, digest: str, name: str) -> tuple[str, list[Member]]:
     """The key of what a download gives, and its entries. A download asks for this for each piece.
 
     That is the named entry, unless other files were stored beside it. Then it is a folder of all.

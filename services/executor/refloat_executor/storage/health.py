@@ -37,5 +37,5 @@ def check_store(store: Store) -> Finding:
     except Exception as error:  # Each fsspec store has errors of its own.
         fix = "Check REFLOAT_STORE, and the executor's right to write there."
         return Finding(part="store", ok=False, message=f"cannot use {store.url}: {error}", fix=fix)
-    said = "can be written and read" if intact else "gave back something else than was written"
-    return Finding(part="store", ok=intact, message=f"{store.url} {said}")
+    result = "can be written and read" if intact else "gave back something else than was written"
+    return Finding(part="store", ok=intact, message=f"{store.url} {result}")

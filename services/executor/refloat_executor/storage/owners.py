@@ -39,17 +39,18 @@ def release_all(store: Store, owner: str) -> None:
         marks, name = f"{_OWNERS}/{owned}", owner.replace("/", "+")
         store.remove(f"{marks}/{name}")
         try:
-            if not of(store, owned):
+            if not owners_of(store, owned):
                 store.write(f"{marks}/{_REMOVING}{name}", b"")
-                for key in () if of(store, owned) else _keys_of(owned):
-                    store.remove(key)
+                if not owners_of(store, owned):  # A new owner may have come in the meantime.
+                    for key in _keys_of(owned):
+                        store.remove(key)
         finally:
             store.remove(f"{marks}/{_REMOVING}{name}")
         store.prune(marks)
     store.remove(f"{owner}/{_OWNS}")
 
 
-def of(store: Store, owned: str) -> list[str]:
+def owners_of(store: Store, owned: str) -> list[str]:
     marks = store.names(f"{_OWNERS}/{owned}")
     return [mark.replace("+", "/") for mark in marks if not mark.startswith(_REMOVING)]
 

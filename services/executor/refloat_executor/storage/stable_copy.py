@@ -19,13 +19,13 @@ def save_snapshot(folder: Path, scratch: Path, store: Store, key: str, last: str
     """Store `folder` as it was at one moment, unless its fingerprint is `last`. Gives that."""
     for _ in range(TRIES):
         shutil.rmtree(scratch, ignore_errors=True)
-        whole = False
+        is_consistent = False
         with suppress(FileNotFoundError, shutil.Error):  # A file was renamed under our hands.
             if (before := _fingerprint(folder)) == last:
                 return last
             shutil.copytree(folder, scratch, symlinks=True)
-            whole = _fingerprint(folder) == before
-        if whole:
+            is_consistent = _fingerprint(folder) == before
+        if is_consistent:
             for link in [path for path in scratch.rglob("*") if path.is_symlink()]:
                 link.with_name(link.name + LINK).write_bytes(os.fsencode(link.readlink()))
                 link.unlink()
@@ -36,9 +36,11 @@ def save_snapshot(folder: Path, scratch: Path, store: Store, key: str, last: str
 
 
 def restore_links(folder: Path) -> None:
-    for note in list(folder.rglob(f"*{LINK}")):
-        note.with_name(note.name.removesuffix(LINK)).symlink_to(os.fsdecode(note.read_bytes()))
-        note.unlink()
+    for link_file in list(folder.rglob(f"*{LINK}")):
+        link_file.with_name(link_file.name.removesuffix(LINK)).symlink_to(
+            os.fsdecode(link_file.read_bytes())
+        )
+        link_file.unlink()
 
 
 def _fingerprint(folder: Path) -> str:

@@ -21,9 +21,6 @@ from refloat.common.errors import Refused
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.internal import Member
 from refloat_executor.storage import disk
-from refloat_executor.storage.disk import read_piece
-
-__all__ = ["RemoteStore", "Store", "members", "open_store", "read_piece", "versions"]
 
 _LISTING: Final = ".members"
 _BLOCK: Final = 16 * limits.MIB
@@ -65,14 +62,17 @@ class Store:
         """Raises FileNotFoundError if there is no such key, as every method that reads does."""
         to.parent.mkdir(parents=True, exist_ok=True)
         source = self._root / key
-        shutil.copytree(source, to) if source.is_dir() else shutil.copy(source, to)
+        if source.is_dir():
+            shutil.copytree(source, to)
+        else:
+            shutil.copy(source, to)
 
     def members(self, key: str) -> list[Member]:
         return members(self._root / key)
 
     def read(self, key: str, offset: int = 0, size: int = 1024 * limits.MIB) -> bytes:
         path = self._root / key
-        return read_piece(path, offset, min(size, path.stat().st_size))
+        return disk.read_piece(path, offset, min(size, path.stat().st_size))
 
     def write(self, key: str, data: bytes) -> None:
         """Nobody sees a part of `data`."""
@@ -97,8 +97,12 @@ class Store:
         return (self._root / key).exists()
 
     def remove(self, key: str) -> None:
+        path = self._root / key
         with suppress(FileNotFoundError):
-            shutil.rmtree(path) if (path := self._root / key).is_dir() else path.unlink()
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
     def prune(self, key: str) -> None:
         """Remove a folder if it is empty."""
@@ -107,7 +111,8 @@ class Store:
 
     def put_file(self, source: Path, key: str, *, move: bool, digest: str = "") -> str:
         """Store one file, reading it at most once. Gives its digest, which may be known already."""
-        target, executable = self._root / key, os.access(source, os.X_OK)
+        target = self._root / key
+        executable = os.access(source, os.X_OK)
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -127,7 +132,8 @@ class Store:
         for folder in sorted(folders):
             disk.make_folder(folder)
         for member in (member for member in listing if member.is_file):
-            disk.sync(path := self._root / draft / member.name)
+            path = self._root / draft / member.name
+            disk.sync(path)
             path.replace(self._root / key / member.name)
         for folder in folders:
             disk.sync(folder)
@@ -163,7 +169,7 @@ class RemoteStore(Store):
             raise Refused("invalid", f"REFLOAT_STORE: {error}.{fix}") from None
         self._is_bucket = url.startswith(("s3", "gs", "gcs", "az", "abfs"))
         # By default s3fs holds ten parts of 50 MiB at once.
-        self._put = (
+        self._upload_options = (
             {"chunksize": 16 * limits.MIB, "max_concurrency": 2} if url.startswith("s3") else {}
         )
 
@@ -176,7 +182,9 @@ class RemoteStore(Store):
         for member in listing:
             if member.size is not None:
                 self._fs.put_file(
-                    str(path / member.name), self._ready(key, member.name), **self._put
+                    str(path / member.name),
+                    self._path_for_writing(key, member.name),
+                    **self._upload_options,
                 )
         if listing[0].executable:  # A bucket has neither folders nor modes.
             self.write(f"{key}{_LISTING}", to_json(listing))
@@ -202,7 +210,7 @@ class RemoteStore(Store):
         return found
 
     def write(self, key: str, data: bytes) -> None:
-        self._fs.pipe_file(self._ready(key), data)
+        self._fs.pipe_file(self._path_for_writing(key), data)
 
     def names(self, key: str) -> list[str]:
         try:
@@ -227,14 +235,16 @@ class RemoteStore(Store):
         block = max(_BLOCK, source.stat().st_size // 9000)
         with (
             source.open("rb") as reader,
-            self._fs.open(self._ready(key), "wb", block_size=block) as writer,
+            self._fs.open(self._path_for_writing(key), "wb", block_size=block) as writer,
         ):
             return disk.copy_stream(reader, writer)
 
     def publish(self, draft: str, key: str, listing: Collection[Member]) -> None:
         """A bucket copies an object by itself, so the data does not pass through here again."""
         for member in (member for member in listing if member.is_file):
-            self._fs.cp_file(self._path(draft, member.name), self._ready(key, member.name))
+            self._fs.cp_file(
+                self._path(draft, member.name), self._path_for_writing(key, member.name)
+            )
 
     def get_file(self, key: str, target: Path) -> str:
         with self._open(key) as reader, target.open("wb") as writer:
@@ -255,13 +265,11 @@ class RemoteStore(Store):
 
     def read(self, key: str, offset: int = 0, size: int = 1024 * limits.MIB) -> bytes:
         end = min(offset + size, self._fs.size(self._path(key)))
-        return (
-            bytes(self._fs.cat_file(self._path(key), start=offset, end=end))
-            if offset < end
-            else b""
-        )
+        if offset >= end:
+            return b""
+        return bytes(self._fs.cat_file(self._path(key), start=offset, end=end))
 
-    def _ready(self, key: str, member: str = "") -> str:
+    def _path_for_writing(self, key: str, member: str = "") -> str:
         path = self._path(key, member)
         if not self._is_bucket:  # There it would try to create the bucket.
             self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)

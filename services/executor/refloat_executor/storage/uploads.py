@@ -21,7 +21,7 @@ from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.store import Store
 
 _UPLOADS: Final = f"{PROJECT}/uploads"
-_KEPT: Final = 86_400
+_KEPT_SECONDS: Final = 86_400
 
 
 def receive(upload: Upload, content: ContentStore, home: Path) -> str:
@@ -49,14 +49,15 @@ def receive(upload: Upload, content: ContentStore, home: Path) -> str:
     return content.uri(digest, upload.finish)
 
 
-def forget(store: Store, digest: str) -> None:
+def release_oldest(store: Store, digest: str) -> None:
     """A run owns this content now, so its oldest upload need not."""
-    for owner in sorted(o for o in owners.of(store, digest) if o.startswith(f"{_UPLOADS}/"))[:1]:
-        _remove(store, owner)
+    uploads = [each for each in owners.owners_of(store, digest) if each.startswith(f"{_UPLOADS}/")]
+    if uploads:
+        _remove(store, min(uploads))
 
 
 def remove_expired(store: Store, home: Path) -> None:
-    limit = time.time() - _KEPT
+    limit = time.time() - _KEPT_SECONDS
     for name in store.names(_UPLOADS):
         if (began := re.match(r"\d+", name)) and int(began[0]) < limit:
             _remove(store, f"{_UPLOADS}/{name}")

@@ -29,7 +29,7 @@ class ProcessBackend:
         await self._shared.close()
 
     async def discard(self, folder: Path) -> None:
-        self._shared.groups.ask("remove", str(folder))
+        self._shared.groups.send("remove", str(folder))
 
     def execution(self, attempt: AttemptContext) -> ProcessExecution:
         return ProcessExecution(attempt, self._shared)
@@ -44,7 +44,7 @@ class ProcessBackend:
         """Only a cluster is asked anything."""
 
     async def check_up(self) -> list[Finding]:
-        return [isolation.describe(await self._shared.bubblewrap())]
+        return [isolation.sandbox_finding(await self._shared.bubblewrap())]
 
     async def remove(self, leftover: Leftover) -> None:
         """A process leaves nothing for later steps."""

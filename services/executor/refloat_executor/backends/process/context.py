@@ -53,4 +53,4 @@ class ProcessContext:
             await self.lease.stop_renewing()
         await self.groups.close()
         if self.lease:
-            await self.lease.give_up()
+            await self.lease.release()

@@ -30,7 +30,14 @@ from refloat_executor.failures import Failed, facts
 Install: TypeAlias = Callable[[list[str], dict[str, str], "Python", Path], Awaitable[int]]
 """Runs a command with these variables and this Python, which may write to the given folder."""
 
-_REDIRECTS: Final = ("PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON", "PYTHONHOME")
+_REDIRECTING_VARIABLES: Final = (
+    "PIP_USER",
+    "PIP_TARGET",
+    "PIP_PREFIX",
+    "PIP_ROOT",
+    "PIP_PYTHON",
+    "PYTHONHOME",
+)
 _DESCRIBE: Final = """
 import glob, importlib.util, json, os, site, sys, sysconfig
 own = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
@@ -45,7 +52,7 @@ print(json.dumps({
     "prefix": sys.prefix,
     "library": sysconfig.get_path("purelib", "posix_prefix", {"base": "."}),
     "sites": own + site.getsitepackages(),
-    "spare_pip": pip[:1],
+    "bundled_pip": pip[:1],
     "places": [sys.executable, sys.base_prefix] + sys.path,
 }))
 """
@@ -62,7 +69,7 @@ class Python:
     library: str
     """Where a virtual environment of this Python has its packages."""
     sites: list[str]
-    spare_pip: list[str]
+    bundled_pip: list[str]
     """The wheel that comes with Python, if pip is not installed."""
     places: list[str]
     """All that it reads in order to run, and to import its packages."""
@@ -79,11 +86,12 @@ async def prepare(
     python = await asyncio.to_thread(_describe, program)
     if setup is None:
         return python, None
-    installed, script = await asyncio.to_thread(python.installed), setup.script
-    if setup.sdk and not _has(installed, setup.sdk):
+    installed = await asyncio.to_thread(python.installed)
+    script = setup.script
+    if setup.sdk and not _has_sdk(installed, setup.sdk):
         own = await asyncio.to_thread(_describe, sys.executable)
         # Refloat's environment may have the SDK although it is not activated.
-        if _has(own_packages := await asyncio.to_thread(own.installed), setup.sdk):
+        if _has_sdk(own_packages := await asyncio.to_thread(own.installed), setup.sdk):
             python, installed = own, own_packages
         else:
             script = " && ".join(filter(None, (script, setup.sdk.script)))
@@ -103,13 +111,14 @@ async def prepare(
     return python, folder
 
 
-def create(folder: Path, python: Python, below: Path | None = None) -> None:
+def create(folder: Path, python: Python, base: Path | None = None) -> None:
     """Make an environment that sees the packages of `python`, and of the environment `below`.
 
     It takes a millisecond, where `python -m venv` takes fifty.
     """
-    (programs := folder / "bin").mkdir(parents=True)
-    (library := folder / python.library).mkdir(parents=True)
+    programs, library = folder / "bin", folder / python.library
+    programs.mkdir(parents=True)
+    library.mkdir(parents=True)
     (folder / "lib64").symlink_to("lib")
     # Python reads `no` as `false`, but only `false` makes pip refuse `--user`, which images allow.
     (folder / "pyvenv.cfg").write_text(
@@ -123,20 +132,20 @@ def create(folder: Path, python: Python, below: Path | None = None) -> None:
         (programs / f"pip{suffix}").chmod(0o755)
     if (configuration := Path(python.prefix, "pip.conf")).is_file():
         shutil.copyfile(configuration, folder / "pip.conf")
-    sites = [*([str(below / python.library)] if below else []), *python.sites, *python.spare_pip]
+    sites = [*([str(base / python.library)] if base else []), *python.sites, *python.bundled_pip]
     places = ["site.getusersitepackages()", *map(ascii, sites)]
     added = "".join(f"; site.addsitedir({place})" for place in places)
     (library / "caller.pth").write_text(f"import site{added}\n")
 
 
 def activated(env: Mapping[str, str], folder: Path) -> dict[str, str]:
-    active = {key: value for key, value in env.items() if key not in _REDIRECTS}
+    active = {key: value for key, value in env.items() if key not in _REDIRECTING_VARIABLES}
     active["VIRTUAL_ENV"] = str(folder)
     active["PATH"] = f"{folder / 'bin'}{os.pathsep}{env.get('PATH', os.defpath)}"
     return active
 
 
-def _has(installed: list[str], sdk: Sdk) -> bool:
+def _has_sdk(installed: list[str], sdk: Sdk) -> bool:
     def release(version: str) -> list[int]:
         return [int(number) for number in re.findall(r"[0-9]+", version)[:3]]
 
@@ -149,11 +158,11 @@ def _has(installed: list[str], sdk: Sdk) -> bool:
 @cache
 def _describe(program: str) -> Python:
     argv = [program, "-c", _DESCRIBE]
-    asked = subprocess.run(argv, capture_output=True, check=False)
-    if asked.returncode != 0:
-        message = f"{program} does not work: {asked.stderr.decode(errors='replace').strip()}"
+    result = subprocess.run(argv, capture_output=True, check=False)
+    if result.returncode != 0:
+        message = f"{program} does not work: {result.stderr.decode(errors='replace').strip()}"
         raise Failed(facts("prepare", "SetupFailed", message, fix="Put a Python 3 on PATH."))
-    return Python(**json.loads(asked.stdout.splitlines()[-1]))
+    return Python(**json.loads(result.stdout.splitlines()[-1]))
 
 
 async def _build(
@@ -172,7 +181,7 @@ async def _build(
         (folder / "ready").touch()
         return
     lines = attempt.log.read_text(errors="replace").strip().splitlines()
-    telling = [line for line in lines if line.startswith(("ERROR", "WARNING: Retrying"))] or lines
-    message = "cannot install the component's packages: " + " ".join(telling[-3:])
+    errors = [line for line in lines if line.startswith(("ERROR", "WARNING: Retrying"))] or lines
+    message = "cannot install the component's packages: " + " ".join(errors[-3:])
     fix = "Install pip for your python3." if "No module named pip" in message else ""
     raise Failed(facts("prepare", "SetupFailed", message, exit_code=code, fix=fix))

@@ -26,13 +26,13 @@ from refloat_executor.backends.process.secrets import read_secret
 from refloat_executor.failures import Failed, facts, with_declaration
 from refloat_executor.metrics.meter import MOUNTED, inner_place, mount_point
 from refloat_executor.render import Launch, expand
+from refloat_executor.storage.disk import read_piece
 from refloat_executor.storage.stable_copy import restore_links, save_snapshot
-from refloat_executor.storage.store import read_piece
 
-_DECLARATION: Final = "failure"
+_FAILURE_FILE: Final = "failure"
 _PIPE: Final = "log-pipe"
-_RECORD: Final = "group"
-_SETUP_RECORD: Final = "setup-group"
+_GROUP_RECORD: Final = "group"
+_SETUP_GROUP_RECORD: Final = "setup-group"
 # Python warns of a hook that it cannot import, with this text and the line, and then goes on.
 _NO_DEBUGGER: Final = "a task has no terminal, so it goes on past this breakpoint"
 
@@ -51,7 +51,7 @@ class ProcessExecution:
         self._isolation: Isolation | None = None
         self._sandbox: Sandbox | None = None
         self._turn = AsyncExitStack()
-        self._measuring = asyncio.Lock()
+        self._measure_lock = asyncio.Lock()
 
     @property
     def _checkpoint(self) -> Path:
@@ -64,30 +64,30 @@ class ProcessExecution:
         secrets = self._read_secrets(launch)
         # Opening /dev/stderr truncates a plain file. A pipe is slower, so not every task gets one.
         names_device = "/dev/std" in " ".join([launch.script_text, *launch.command, *launch.args])
-        is_foreign = attempt.task.isolated or attempt.task.files
-        self._needs_pipe = bool(attempt.mask or attempt.meter or is_foreign or names_device)
+        may_name_device = attempt.task.isolated or attempt.task.files
+        self._needs_pipe = bool(attempt.mask or attempt.meter or may_name_device or names_device)
         await self._shared.dependencies.record(attempt, launch)
         # A weak password that the task never names, such as "postgres", is also an ordinary word.
         named = {each.name for each in attempt.dependencies if each.kind == "variable"}
         weak = {name for name, value in self._shared.credentials.items() if len(value) < 16}
-        attempt.innocent = {f"the variable {name}" for name in weak - named}
+        attempt.weak_credentials = {f"the variable {name}" for name in weak - named}
         argv, env = await self._prepare(launch, secrets)
-        self._group = group = await self._start(argv, env, self._work, _RECORD, self._sandbox)
-        await attempt.note_start(await group.start())
+        self._group = group = await self._start(argv, env, self._work, _GROUP_RECORD, self._sandbox)
+        await attempt.record_start(await group.wait_started())
         if group.finished_at is None:
-            await attempt.report_start()
+            await attempt.publish_start()
         if self._checkpoints:
             self._checkpoints.start()
         code = await group.wait()
         attempt.finished_at = group.finished_at
-        await self._after_end()
+        await self._finish_files()
         await self.measure(final=True)  # Its file may be an output too, and about to be moved.
         try:
             if code != 0:
                 raise Failed(self._exit_facts(code))
             return await attempt.collect(root)
         except Failed:
-            await self._rescue()
+            await self._save_partial_work()
             raise
         finally:
             await self._turn.aclose()
@@ -103,11 +103,11 @@ class ProcessExecution:
             await self._group.stop()
             self._attempt.started_at = self._group.started_at
         else:
-            for name in (_RECORD, _SETUP_RECORD):
+            for name in (_GROUP_RECORD, _SETUP_GROUP_RECORD):
                 await kill_recorded(self._attempt.folder / name)
         if self._attempt.finished_at is None:
-            await self._after_end()
-            await self._rescue()
+            await self._finish_files()
+            await self._save_partial_work()
 
     async def close(self) -> None:
         await self._stop_following()
@@ -125,9 +125,9 @@ class ProcessExecution:
             path = attempt.log
         else:  # Stars could cut a number short, so the meter is given the text before the mask.
             if self._masked_log and final:
-                await asyncio.to_thread(self._masked_log.catch_up, last_for_listener=True)
+                await asyncio.to_thread(self._masked_log.drain, last_for_listener=True)
             return
-        async with self._measuring:
+        async with self._measure_lock:
             if path.exists():
                 await asyncio.to_thread(meter.read_local, path)
 
@@ -168,19 +168,11 @@ class ProcessExecution:
             pattern.search(word) for word in (*launch.command, *launch.args, *launch.env.values())
         ):
             message = f"the metrics are in {mount}, which a process cannot have to itself"
-            raise Failed(
-                facts(
-                    "prepare",
-                    "InvalidSpec",
-                    message,
-                    fix="Pass that path as an argument, or use --backend kubernetes.",
-                )
-            )
+            fix = "Pass that path as an argument, or use --backend kubernetes."
+            raise Failed(facts("prepare", "InvalidSpec", message, fix=fix))
         Path(own).mkdir()
-        launch.command, launch.args = (
-            [pattern.sub(lambda _: own, w) for w in words]
-            for words in (launch.command, launch.args)
-        )
+        launch.command = [pattern.sub(lambda _: own, word) for word in launch.command]
+        launch.args = [pattern.sub(lambda _: own, word) for word in launch.args]
         launch.env = {name: pattern.sub(lambda _: own, value) for name, value in launch.env.items()}
 
     async def _prepare(
@@ -196,7 +188,8 @@ class ProcessExecution:
         env = self._variables(launch, secrets)
         if task.isolated or task.setup:
             python, packages = await environments.prepare(task.setup, attempt, env, self._install)
-            environments.create(own := attempt.folder / "python", python, packages)
+            own = attempt.folder / "python"
+            environments.create(own, python, packages)
             for folder in filter(None, (packages, own)):
                 env = environments.activated(env, folder)
         await self._fetch(launch)
@@ -207,9 +200,9 @@ class ProcessExecution:
             self._sandbox = await asyncio.to_thread(
                 self._isolation.sandbox_for_task, argv, env, python, packages
             )
-            attempt.outside = self._sandbox.outside
+            attempt.host_path = self._sandbox.host_path_after_exit
         elif self._isolation:
-            await self._isolation.take_turn(self._turn)
+            await self._isolation.wait_for_turn(self._turn)
         return argv, env
 
     def _make_folders(self, launch: Launch) -> None:
@@ -227,8 +220,8 @@ class ProcessExecution:
         attempt = self._attempt
         env = {"PYTHONBREAKPOINT": _NO_DEBUGGER, **self._shared.env, **attempt.variables}
         if self._isolation:
-            env = self._isolation.move_in(env)
-        env |= {"PWD": str(self._work), "REFLOAT_FAILURE": f"{attempt.folder}/{_DECLARATION}"}
+            env = self._isolation.create_home(env)
+        env |= {"PWD": str(self._work), "REFLOAT_FAILURE": f"{attempt.folder}/{_FAILURE_FILE}"}
         env |= secrets
         for name, word in launch.env.items():
             env[name] = expand(word, lambda other: env.get(other, ""))
@@ -240,16 +233,17 @@ class ProcessExecution:
         attempt, sandbox = self._attempt, None
         if self._isolation:
             # The attempt's home is new, so without this each set would download everything again.
-            (cache := folder.with_name("pip-cache")).mkdir(exist_ok=True)
+            cache = folder.with_name("pip-cache")
+            cache.mkdir(exist_ok=True)
             env = env | {"PIP_CACHE_DIR": str(cache)}
             sandbox = await self._isolation.sandbox_for_setup(argv, env, python, folder, cache)
-        group = await self._start(argv, env, attempt.folder, _SETUP_RECORD, sandbox)
+        group = await self._start(argv, env, attempt.folder, _SETUP_GROUP_RECORD, sandbox)
         try:
             return await group.wait()
         finally:
             await group.stop()
             if self._masked_log:  # If the installation failed, its last lines are quoted.
-                await asyncio.to_thread(self._masked_log.catch_up)
+                await asyncio.to_thread(self._masked_log.drain)
 
     async def _fetch(self, launch: Launch) -> None:
         attempt = self._attempt
@@ -259,7 +253,8 @@ class ProcessExecution:
         if self._checkpoints:
             if saved := await self._checkpoints.latest():
                 # Renamed when whole, so that half of it can never be saved in its turn.
-                restore_links(restored := await attempt.fetch(saved, "restoring"))
+                restored = await attempt.fetch(saved, "restoring")
+                restore_links(restored)
                 restored.rename(self._checkpoint)
             self._checkpoint.mkdir(exist_ok=True)
 
@@ -268,7 +263,7 @@ class ProcessExecution:
         if code < 0:
             message = f"killed by signal {-code} ({signal.strsignal(-code)})"
             found = facts("run", "Error", message, exit_code=128 - code)
-        if (declaration := self._attempt.folder / _DECLARATION).is_file():
+        if (declaration := self._attempt.folder / _FAILURE_FILE).is_file():
             text = read_piece(declaration, 0, 1 << 20).decode(errors="replace")
             # A long message is cut short, after which a secret at the cut could not be found.
             try:
@@ -287,18 +282,20 @@ class ProcessExecution:
             if masked_log.error:
                 self._attempt.remarks.append(f"a part of the log was lost: {masked_log.error}")
 
-    async def _after_end(self) -> None:
+    async def _finish_files(self) -> None:
         await self._stop_following()
         if self._sandbox:
-            await asyncio.to_thread(self._sandbox.outside, self._attempt.folder / "outputs")
+            await asyncio.to_thread(
+                self._sandbox.host_path_after_exit, self._attempt.folder / "outputs"
+            )
 
-    async def _rescue(self) -> None:
+    async def _save_partial_work(self) -> None:
         """Keep the work of a process that has ended without success."""
         if self._group and self._group.expired:
             return  # The attempt may be another executor's by now, and have a successor.
         if self._checkpoints and self._checkpoint.is_dir():
             await self._checkpoints.save()
-        if (self._attempt.folder / _RECORD).is_symlink():
+        if (self._attempt.folder / _GROUP_RECORD).is_symlink():
             await self._attempt.salvage(str(self._attempt.folder))
 
     async def _upload_checkpoint(self, key: str, last: str) -> str:

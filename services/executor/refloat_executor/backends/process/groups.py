@@ -33,14 +33,14 @@ class Group:
         self.expired = False
         """Whether the spawner killed it, or did not start it, because the lease had ended."""
         self._code: int | None = None
-        self._refusal: str | None = None
-        self._heard_of, self._over = asyncio.Event(), asyncio.Event()
+        self._start_error: str | None = None
+        self._reported, self._ended = asyncio.Event(), asyncio.Event()
 
-    async def start(self) -> datetime:
+    async def wait_started(self) -> datetime:
         """When it started. This returns once it has run for a moment, or has ended."""
-        await self._heard_of.wait()
-        if self._refusal is not None:
-            message = f"cannot start {self._program!r}: {self._refusal}"
+        await self._reported.wait()
+        if self._start_error is not None:
+            message = f"cannot start {self._program!r}: {self._start_error}"
             raise Failed(facts("start", "StartError", message))
         if self.started_at is None:
             raise self._lost()
@@ -48,31 +48,32 @@ class Group:
 
     async def wait(self) -> int:
         """The leader's exit code, or minus its signal."""
-        await self.start()
-        await self._over.wait()
+        await self.wait_started()
+        await self._ended.wait()
         if self._code is None:
             raise self._lost()
         return self._sandbox.exit_code(self._code, self._program) if self._sandbox else self._code
 
     async def stop(self) -> None:
-        if not self._over.is_set():
-            self._groups.ask("signal", self._number, int(signal.SIGTERM))
+        if not self._ended.is_set():
+            self._groups.send("signal", self._number, int(signal.SIGTERM))
             try:
-                await aio.wait_for_event(self._over, STOP_GRACE)
+                await aio.wait_for_event(self._ended, STOP_GRACE)
             finally:  # Also when the executor itself is in a hurry to end.
-                self._groups.ask("signal", self._number, int(signal.SIGKILL))
-            await self._over.wait()
-        if self._code is None and self._refusal is None:
+                self._groups.send("signal", self._number, int(signal.SIGKILL))
+            await self._ended.wait()
+        if self._code is None and self._start_error is None:
             await kill_recorded(self._record)
 
     def on_running(self, started: float) -> None:
         self.started_at = datetime.fromtimestamp(started, UTC)
-        self._heard_of.set()
+        self._reported.set()
 
     def on_ended(self, started: float, finished: float, code: int) -> None:
         self.on_running(started)
-        self.finished_at, self._code = datetime.fromtimestamp(finished, UTC), code
-        self._over.set()
+        self.finished_at = datetime.fromtimestamp(finished, UTC)
+        self._code = code
+        self._ended.set()
 
     def on_expired(self, started: float | None) -> None:
         self.expired = True
@@ -82,9 +83,9 @@ class Group:
 
     def on_refused(self, reason: str | None) -> None:
         """With no reason, the spawner has died."""
-        self._refusal = reason
-        self._heard_of.set()
-        self._over.set()
+        self._start_error = reason
+        self._reported.set()
+        self._ended.set()
 
     def _lost(self) -> Failed:
         message = "the process that watched the attempt was killed"
@@ -102,7 +103,7 @@ class Groups:
         self._numbers = itertools.count()
         self._live: dict[int, Group] = {}
         self._requests: list[tuple[object, ...]] = []
-        self._line: asyncio.StreamWriter | None = None
+        self._writer: asyncio.StreamWriter | None = None
         self._listening: asyncio.Task[None] | None = None
 
     def open(self) -> None:
@@ -119,15 +120,15 @@ class Groups:
                     start_new_session=True,
                 )
             self._listening = asyncio.create_task(self._listen(ours, child))
-            self._requests.insert(0, ("allow_until", self._lease_ends))
+            self._requests.insert(0, ("set_lease_end", self._lease_ends))
 
     async def close(self) -> None:
         """Returns when every group is dead, and every folder removed."""
         while self._listening and not self._listening.done():
-            if self._line:
+            if self._writer:
                 self._flush()
                 with suppress(OSError):
-                    self._line.write_eof()
+                    self._writer.write_eof()
             await asyncio.wait([self._listening], timeout=0.05)
 
     def start(
@@ -140,28 +141,28 @@ class Groups:
         sandbox: Sandbox | None,
     ) -> Group:
         number = next(self._numbers)
-        whole = sandbox.around(argv, cwd) if sandbox else argv
-        self.ask("start", number, whole, env, str(cwd), str(log), str(record), bool(sandbox))
+        command = sandbox.command_for(argv, cwd) if sandbox else argv
+        self.send("start", number, command, env, str(cwd), str(log), str(record), bool(sandbox))
         return self._live.setdefault(number, Group(self, number, argv[0], record, sandbox))
 
-    def allow_until(self, moment: float) -> None:
+    def set_lease_end(self, moment: float) -> None:
         """Have every group killed at that time of the spawner's clock, unless it is put off."""
         self._lease_ends = moment
-        self.ask("allow_until", moment)
+        self.send("set_lease_end", moment)
 
-    def ask(self, *request: object) -> None:
+    def send(self, *request: object) -> None:
         self.open()
         if not self._requests:
             asyncio.get_running_loop().call_soon(self._flush)
         self._requests.append(request)
 
     def _flush(self) -> None:
-        if self._line and self._requests and not self._line.is_closing():
-            self._line.write(spawner.pack(self._requests))
+        if self._writer and self._requests and not self._writer.is_closing():
+            self._writer.write(spawner.pack(self._requests))
             self._requests = []
 
-    async def _listen(self, line: socket.socket, child: "subprocess.Popen[bytes]") -> None:
-        reader, self._line = await asyncio.open_unix_connection(sock=line)
+    async def _listen(self, connection: socket.socket, child: "subprocess.Popen[bytes]") -> None:
+        reader, self._writer = await asyncio.open_unix_connection(sock=connection)
         self._flush()
         buffer = bytearray()
         try:
@@ -172,8 +173,9 @@ class Groups:
                         group = self._live[number] if verb == "running" else self._live.pop(number)
                         getattr(group, f"on_{verb}")(*arguments)
         finally:
-            self._line.transport.abort()
-            self._line, self._requests = None, []
+            self._writer.transport.abort()
+            self._writer = None
+            self._requests = []
             while self._live:
                 self._live.popitem()[1].on_refused(None)
             with suppress(subprocess.TimeoutExpired):
@@ -186,12 +188,12 @@ async def kill_recorded(path: Path) -> None:
         number, since, boot = str(path.readlink()).split()
     except (OSError, ValueError):
         return
-    pid, by = int(number), float(since)
+    pid, running_at = int(number), float(since)
     if abs(float(boot) - psutil.boot_time()) > 60:
         return
     # An id is not reused while a group bears it, so a group without a leader is still the same.
-    if is_running(pid, by, or_earlier=True) or not psutil.pid_exists(pid):
+    if is_running(pid, running_at, or_earlier=True) or not psutil.pid_exists(pid):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
-        while is_running(pid, by, or_earlier=True):
+        while is_running(pid, running_at, or_earlier=True):
             await asyncio.sleep(0.02)

@@ -47,11 +47,12 @@ class Isolation:
             fix = f"{bubblewrap.fix}, or use a relative path or --backend kubernetes."
             raise Failed(facts("prepare", "InvalidSpec", message, fix=fix))
 
-    def move_in(self, inherited: Mapping[str, str]) -> dict[str, str]:
+    def create_home(self, inherited: Mapping[str, str]) -> dict[str, str]:
         temporary = Path("/tmp")
         if not self.has_sandbox:
-            (temporary := self._attempt.folder / "tmp").mkdir()
-        return move_in(self._home, temporary, inherited)
+            temporary = self._attempt.folder / "tmp"
+            temporary.mkdir()
+        return _create_home(self._home, temporary, inherited)
 
     async def sandbox_for_setup(
         self, argv: list[str], env: dict[str, str], python: Python, *folders: Path
@@ -84,7 +85,7 @@ class Isolation:
             sandbox.share(Path(folder), _WORKSPACE)
         return sandbox
 
-    async def take_turn(self, stack: AsyncExitStack) -> None:
+    async def wait_for_turn(self, stack: AsyncExitStack) -> None:
         """Wait until no other such task runs. The turn lasts until `stack` is closed."""
         attempt = self._attempt
         message = (
@@ -103,14 +104,14 @@ class Isolation:
     ) -> Sandbox:
         sandbox = Sandbox(self._bubblewrap, self._attempt, name)
         inherited = [value for key, value in env.items() if key not in self._launch.env]
-        settings = package_settings(self._home, python.prefix, env)
-        sandbox.reveal(
+        settings = _pip_settings(self._home, python.prefix, env)
+        sandbox.show_named_paths(
             [*inherited, *settings, python.program, *python.places, *python.sites], command
         )
         return sandbox
 
 
-def describe(bubblewrap: Bubblewrap) -> Finding:
+def sandbox_finding(bubblewrap: Bubblewrap) -> Finding:
     if bubblewrap.command:
         message = "tasks that were written for a container each run in a sandbox"
         return Finding(part="sandbox", ok=True, message=message)
@@ -133,16 +134,16 @@ def _own_paths(attempt: AttemptContext) -> list[str]:
     return [path for path in paths if isinstance(path, str) and path.startswith("/")]
 
 
-def move_in(home: Path, temporary: Path, inherited: Mapping[str, str]) -> dict[str, str]:
+def _create_home(home: Path, temporary: Path, inherited: Mapping[str, str]) -> dict[str, str]:
     """Create `home`, with the user's settings for installing packages. Gives the new variables."""
-    users = Path(inherited.get("HOME") or "/root")
-    configuration = Path(inherited.get("XDG_CONFIG_HOME") or users / ".config")
+    user_home = Path(inherited.get("HOME") or "/root")
+    configuration = Path(inherited.get("XDG_CONFIG_HOME") or user_home / ".config")
     (home / ".run").mkdir(0o700, parents=True)
     for source, place in (
         (configuration / "pip/pip.conf", ".config/pip/pip.conf"),
         (configuration / "uv/uv.toml", ".config/uv/uv.toml"),
-        (users / ".pip/pip.conf", ".pip/pip.conf"),
-        (users / ".netrc", ".netrc"),  # It holds the password of a private index.
+        (user_home / ".pip/pip.conf", ".pip/pip.conf"),
+        (user_home / ".netrc", ".netrc"),  # It holds the password of a private index.
     ):
         with suppress(PermissionError):
             if source.is_file():
@@ -154,7 +155,7 @@ def move_in(home: Path, temporary: Path, inherited: Mapping[str, str]) -> dict[s
     return {**inherited, **moved, "HOME": str(home), "TMPDIR": str(temporary)}
 
 
-def package_settings(home: Path, prefix: str, env: Mapping[str, str]) -> list[str]:
+def _pip_settings(home: Path, prefix: str, env: Mapping[str, str]) -> list[str]:
     """The text of pip's settings, which may name folders of wheels, constraints or certificates."""
     files = [home / ".config/pip/pip.conf", home / ".pip/pip.conf", Path(prefix, "pip.conf")]
     files += [Path("/etc/pip.conf"), Path(env.get("PIP_CONFIG_FILE", ""))]

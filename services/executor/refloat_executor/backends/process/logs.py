@@ -34,17 +34,17 @@ class MaskedLog:
         # It is open for writing too, so that it does not end between the set-up and the task.
         self._pipe = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         self._lock = threading.Lock()
-        self._closing = self._widened = False
+        self._closing = self._enlarged = False
         self._woken, self._wake = os.pipe()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
 
-    def catch_up(self, *, last_for_listener: bool = False) -> None:
+    def drain(self, *, last_for_listener: bool = False) -> None:
         """Pass on all that has been printed so far. It blocks."""
         with self._lock:
             with suppress(BlockingIOError):
                 if not self._file.closed:
-                    self._take(os.read(self._pipe, _PIECE))
+                    self._process(os.read(self._pipe, _PIECE))
             if last_for_listener:
                 self._listener = None
 
@@ -63,8 +63,8 @@ class MaskedLog:
         try:
             while not self._closing:
                 waiting.poll()
-                self.catch_up()
-            self.catch_up()
+                self.drain()
+            self.drain()
         finally:
             with self._lock:
                 self._stream.close()
@@ -73,10 +73,10 @@ class MaskedLog:
                 with suppress(OSError):
                     self._file.close()
 
-    def _take(self, data: bytes) -> None:
+    def _process(self, data: bytes) -> None:
         # Linux limits the room in all of a user's pipes, so only a busy one gets more of it.
-        if len(data) >= 32 * limits.KIB and not self._widened:
-            self._widened = True
+        if len(data) >= 32 * limits.KIB and not self._enlarged:
+            self._enlarged = True
             with suppress(OSError, AttributeError):
                 fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _PIECE)
         if self._listener:

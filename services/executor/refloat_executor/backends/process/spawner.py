@@ -20,18 +20,18 @@ TYPE_CHECKING = False  # Importing `typing` would slow its start.
 if TYPE_CHECKING:
     from typing import Any
 
-BRIEF = 0.1
+_START_REPORT_DELAY = 0.1
 """Of a process that ends this soon, only the end is told."""
-_QUIET = (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)
-_FOR_THE_TASK = (
+_DISCARD_STDERR = (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)
+_TASK_SIGNALS = (
     signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2,
 )  # fmt: skip
 """Bubblewrap must outlive these, since it is in the task's group. See entry.py."""
 # A task may leave folders that it has made read-only, as Go does in its home.
 _REMOVE = 'rm -rf -- "$@" || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }'
-_LEASE_CHECK = 0.5
-_SWEEP_AFTER = 0.25
-_SWEPT_AT_ONCE = 200
+_LEASE_CHECK_INTERVAL = 0.5
+_REMOVAL_DELAY = 0.25
+_REMOVAL_BATCH = 200
 
 
 def pack(message: list[tuple[object, ...]]) -> bytes:
@@ -67,13 +67,13 @@ class Spawner:
         self._running: dict[int, tuple[int, float]] = {}
         """By pid: the executor's number for it, and when it started."""
         self._pids: dict[int, int] = {}
-        self._untold: dict[int, float] = {}
-        self._litter: list[str] = []
-        self._sweep_at = math.inf
+        self._unreported: dict[int, float] = {}
+        self._to_remove: list[str] = []
+        self._remove_at = math.inf
         self._lease_ends = math.inf
         self._expired: set[int] = set()
         """The pids that were killed because the lease had ended."""
-        self._news: list[tuple[object, ...]] = []
+        self._reports: list[tuple[object, ...]] = []
 
     def start(
         self,
@@ -86,7 +86,7 @@ class Spawner:
         sandboxed: bool,
     ) -> None:
         if clock() >= self._lease_ends:
-            self._news.append(("expired", number, None))
+            self._reports.append(("expired", number, None))
             return
         files = [
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
@@ -105,18 +105,19 @@ class Spawner:
                 file_actions=files,
                 setpgroup=0,  # Not `setsid`, which the Python of conda-forge lacks.
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-                setsigmask=_FOR_THE_TASK if sandboxed else (),
+                setsigmask=_TASK_SIGNALS if sandboxed else (),
             )
         except (OSError, ValueError) as error:
-            self._news.append(("refused", number, getattr(error, "strerror", str(error))))
+            self._reports.append(("refused", number, getattr(error, "strerror", str(error))))
             return
-        self._running[pid], self._pids[number] = (number, started), pid
-        self._untold[pid] = time.monotonic() + BRIEF
+        self._running[pid] = (number, started)
+        self._pids[number] = pid
+        self._unreported[pid] = time.monotonic() + _START_REPORT_DELAY
         # For when both die. The text of a link is written whole, and with one call.
         with suppress(OSError):
             os.symlink(f"{pid} {_uptime(self._boot)} {self._boot}", record)
 
-    def allow_until(self, moment: float) -> None:
+    def set_lease_end(self, moment: float) -> None:
         self._lease_ends = moment
 
     def signal(self, number: int, which: int) -> None:
@@ -124,10 +125,10 @@ class Spawner:
             _signal_group(self._pids[number], which)
 
     def remove(self, folder: str) -> None:
-        self._litter.append(folder)
-        self._sweep_at = min(self._sweep_at, time.monotonic() + _SWEEP_AFTER)
-        if len(self._litter) >= _SWEPT_AT_ONCE:
-            self._sweep()
+        self._to_remove.append(folder)
+        self._remove_at = min(self._remove_at, time.monotonic() + _REMOVAL_DELAY)
+        if len(self._to_remove) >= _REMOVAL_BATCH:
+            self._remove_folders()
 
     def serve(self) -> None:
         woken, wake = os.pipe()
@@ -136,10 +137,10 @@ class Spawner:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         buffer = bytearray()
         while True:
-            due = min(next(iter(self._untold.values()), math.inf), self._sweep_at)
+            due = min(next(iter(self._unreported.values()), math.inf), self._remove_at)
             if self._running and self._lease_ends < math.inf:
                 # The timeout of `select` stands still during a suspend, so it is kept short.
-                due = min(due, time.monotonic() + _LEASE_CHECK)
+                due = min(due, time.monotonic() + _LEASE_CHECK_INTERVAL)
             timeout = None if due == math.inf else max(due - time.monotonic(), 0)
             ready = select.select([0, woken], [], [], timeout)[0]
             self._enforce_lease()
@@ -152,14 +153,14 @@ class Spawner:
                 for verb, *arguments in unpack(buffer):
                     getattr(self, verb)(*arguments)
             self._reap()
-            self._tell()
-            if time.monotonic() >= self._sweep_at:
-                self._sweep()
+            self._send_reports()
+            if time.monotonic() >= self._remove_at:
+                self._remove_folders()
 
     def close(self) -> None:
         for pid in self._running:
             _signal_group(pid, signal.SIGKILL)
-        self._sweep()
+        self._remove_folders()
         with suppress(ChildProcessError):
             while True:
                 os.wait()
@@ -171,13 +172,16 @@ class Spawner:
                 _signal_group(pid, signal.SIGKILL)
                 self._expired.add(pid)
 
-    def _sweep(self) -> None:
+    def _remove_folders(self) -> None:
         """Removing waits for the disk, so it is left to `rm`."""
-        litter, self._litter, self._sweep_at = self._litter, [], math.inf
-        if litter:
+        folders, self._to_remove = self._to_remove, []
+        self._remove_at = math.inf
+        if folders:
             with suppress(OSError):
-                argv = ["sh", "-c", _REMOVE, "sh", *litter]
-                os.posix_spawn("/bin/sh", argv, {"PATH": self._path}, file_actions=[_QUIET])
+                argv = ["sh", "-c", _REMOVE, "sh", *folders]
+                os.posix_spawn(
+                    "/bin/sh", argv, {"PATH": self._path}, file_actions=[_DISCARD_STDERR]
+                )
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
@@ -186,21 +190,21 @@ class Spawner:
                     _signal_group(pid, signal.SIGKILL)  # The rest of a group dies with its leader.
                     number, started = self._running.pop(pid)
                     del self._pids[number]
-                    self._untold.pop(pid, None)
+                    self._unreported.pop(pid, None)
                     code = os.waitstatus_to_exitcode(ended[1])
                     if pid in self._expired:
                         self._expired.remove(pid)
-                        self._news.append(("expired", number, started))
+                        self._reports.append(("expired", number, started))
                     else:
-                        self._news.append(("ended", number, started, time.time(), code))
+                        self._reports.append(("ended", number, started, time.time(), code))
 
-    def _tell(self) -> None:
+    def _send_reports(self) -> None:
         now = time.monotonic()
-        for pid in [pid for pid, due in self._untold.items() if due <= now]:
-            del self._untold[pid]
-            self._news.append(("running", *self._running[pid]))
-        if self._news:
-            data, self._news = pack(self._news), []
+        for pid in [pid for pid, due in self._unreported.items() if due <= now]:
+            del self._unreported[pid]
+            self._reports.append(("running", *self._running[pid]))
+        if self._reports:
+            data, self._reports = pack(self._reports), []
             while data:
                 data = data[os.write(0, data) :]
 

@@ -21,7 +21,7 @@ from refloat.plan.model import Secret
 from refloat.protocol.events import UNSET, Dependency
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.backends.process.dependencies import pythons
-from refloat_executor.backends.process.dependencies.recent import Recent
+from refloat_executor.backends.process.dependencies.memo import ExpiringMemo
 from refloat_executor.backends.process.dependencies.words import (
     Words,
     file_digest,
@@ -41,7 +41,7 @@ _CODE: Final = (".py", ".sh", ".R", ".r", ".jl", ".js", ".pl", ".rb", ".sql", ".
 class Dependencies:
     def __init__(self, executor: ExecutorContext, inherited: Mapping[str, str]) -> None:
         self._executor, self._inherited = executor, inherited
-        self._found: Recent[list[Dependency]] = Recent()
+        self._memo: ExpiringMemo[list[Dependency]] = ExpiringMemo()
 
     async def record(self, attempt: AttemptContext, launch: Launch) -> None:
         """Note on the attempt what it depends on."""
@@ -61,13 +61,13 @@ class Dependencies:
             files = (
                 each if isinstance(each, str) else each.base64 for each in (bundle or {}).values()
             )
-            search = _Search(self, self._variables(occasion), occasion, places)
-            return search.run([words, *map(words_of, files)], given)
+            finder = _DependencyFinder(self, self._variables(occasion), occasion, places)
+            return finder.run([words, *map(words_of, files)], given)
 
         if attempt.request.cache_key:  # Other runs will trust it, so it may not be a second old.
             attempt.dependencies += await asyncio.to_thread(find)
         else:
-            attempt.dependencies += await self._found.get(
+            attempt.dependencies += await self._memo.get(
                 (occasion, words, task.files, given, tuple(places.items())), find
             )
         for variable, name in launch.secrets.items():
@@ -93,9 +93,8 @@ class Dependencies:
         path = variables.get("PATH", os.defpath)
         match dependency.kind:
             case "variable" if name.endswith("*"):
-                return self._keyed(
-                    repr(sorted(v for v in variables.items() if v[0].startswith(name[:-1])))
-                )
+                matching = sorted(v for v in variables.items() if v[0].startswith(name[:-1]))
+                return self._keyed(repr(matching))
             case "variable":
                 return self._keyed(variables.get(name))
             case "secret":
@@ -107,8 +106,8 @@ class Dependencies:
                 return digest([each and file_digest(each) for each in programs])
             case "Python environment":
                 python = _which(name, path)
-                survey = python and pythons.survey(python, variables, occasion)
-                return pythons.environment_digest(survey) if survey else UNSET
+                paths = python and pythons.paths_of(python, variables, occasion)
+                return pythons.environment_digest(paths) if paths else UNSET
             case "module":
                 return pythons.module_digest(Path(dependency.where))
         return None
@@ -117,7 +116,7 @@ class Dependencies:
         return UNSET if value is None else self._executor.keyed_hash(os.fsencode(value))
 
 
-class _Search:
+class _DependencyFinder:
     """Follows one task's words to all that they name. It blocks."""
 
     def __init__(
@@ -145,7 +144,8 @@ class _Search:
     def run(self, texts: list[Words], given: frozenset[str]) -> list[Dependency]:
         # A folder or a Python that turns up late may give a meaning to words that were read before.
         known = None
-        while known != (known := (len(self._found), len(self._folders))):
+        while known != (len(self._found), len(self._folders)):
+            known = (len(self._found), len(self._folders))
             for words in texts:  # It grows as scripts and modules are met.
                 texts += self._follow(words)
         prefixes = {f"{prefix}*" for words in texts for prefix in words.prefixes}
@@ -161,13 +161,15 @@ class _Search:
         """Gives the words of the scripts and modules that were not met before."""
         for written in sorted(words.folders):
             self._folders |= dict.fromkeys(self._folders_in(written.strip("\"'")))
-        met = [each for name in list(self._programs(words)) for each in self._add_program(name)]
+        new_words = [
+            each for name in list(self._programs(words)) for each in self._add_program(name)
+        ]
         if any(each.kind == "Python environment" for each in self._found):
             for module in pythons.modules_named(words, list(self._folders)):
                 if self._add(Dependency(kind="module", name=module.stem, where=str(module))):
                     files = pythons.module_files(module) or ()
-                    met += (file_words(path) for path in files if path.suffix == ".py")
-        return met
+                    new_words += (file_words(path) for path in files if path.suffix == ".py")
+        return new_words
 
     def _expanded(self, written: str) -> str:
         return Template(written.replace("~/", "$HOME/", 1)).safe_substitute(self._seen_by_task)
@@ -210,9 +212,9 @@ class _Search:
         return [file_words(program)]
 
     def _add_python(self, name: str, python: Path) -> None:
-        survey = pythons.survey(python, self._variables, self._occasion)
-        if self._add(Dependency(kind="Python environment", name=name)) and survey:
-            self._folders |= dict.fromkeys(pythons.own_folders(survey))
+        paths = pythons.paths_of(python, self._variables, self._occasion)
+        if self._add(Dependency(kind="Python environment", name=name)) and paths:
+            self._folders |= dict.fromkeys(pythons.own_folders(paths))
 
     def _add(self, dependency: Dependency) -> bool:
         is_new = dependency not in self._found

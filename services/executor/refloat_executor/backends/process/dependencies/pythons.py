@@ -20,17 +20,17 @@ from urllib.parse import unquote
 from refloat.plan.identity import digest
 from refloat_executor.backends.process.dependencies.words import Words, file_digest
 
-_ASK: Final = """
+_PROBE: Final = """
 import json, site, sys, sysconfig
 sites = site.getsitepackages() + [site.getusersitepackages()]
 print(json.dumps([sys.version, sysconfig.get_path("stdlib"), sites, sys.path]))
 """
 _SOURCES: Final = (".py", ".so")
-_MOST_ENTRIES: Final = 50_000
-_asking: Final = threading.Lock()
+_MAX_ENTRIES: Final = 50_000
+_probe_lock: Final = threading.Lock()
 
 
-class Survey(NamedTuple):
+class PythonPaths(NamedTuple):
     version: str
     sites: tuple[Path, ...]
     others: tuple[Path, ...]
@@ -41,43 +41,45 @@ def is_python(program: Path) -> bool:
     return re.fullmatch(r"python[0-9.]*", program.name) is not None
 
 
-def survey(python: Path, variables: Mapping[str, str], occasion: str) -> Survey | None:
+def paths_of(python: Path, variables: Mapping[str, str], occasion: str) -> PythonPaths | None:
     """None if it does not work. It is started once for each occasion."""
-    with _asking:
-        return _survey(python, tuple(variables.items()), occasion)
+    with _probe_lock:
+        return _paths_of(python, tuple(variables.items()), occasion)
 
 
 @lru_cache(64)
-def _survey(python: Path, variables: tuple[tuple[str, str], ...], _occasion: str) -> Survey | None:
+def _paths_of(
+    python: Path, variables: tuple[tuple[str, str], ...], _occasion: str
+) -> PythonPaths | None:
     with suppress(OSError, ValueError, IndexError, subprocess.SubprocessError):
-        said = subprocess.check_output(
-            [python, "-B", "-c", _ASK],
+        output = subprocess.check_output(
+            [python, "-B", "-c", _PROBE],
             env=dict(variables),
             cwd="/",
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             timeout=60,
         )
-        version, standard, sites, path = json.loads(said.splitlines()[-1])
+        version, standard, sites, path = json.loads(output.splitlines()[-1])
         folders = [Path(each) for each in path if each not in ("", "/")]
         own = [
             f for f in folders if str(f) in sites or f.name in ("site-packages", "dist-packages")
         ]
         others = [f for f in folders if f not in own and not f.is_relative_to(standard)]
-        return Survey(version, tuple(own), tuple(filter(Path.is_dir, others)))
+        return PythonPaths(version, tuple(own), tuple(filter(Path.is_dir, others)))
     return None
 
 
-def environment_digest(found: Survey) -> str:
-    return _environment_digest(found, _moment(found))
+def environment_digest(found: PythonPaths) -> str:
+    return _environment_digest(found, _cache_token(found))
 
 
-def own_folders(found: Survey) -> list[Path]:
+def own_folders(found: PythonPaths) -> list[Path]:
     """Where it finds the user's modules. Some editable installs add no folder to its path."""
-    return _own_folders(found, _moment(found))
+    return _own_folders(found, _cache_token(found))
 
 
-def _moment(found: Survey) -> object:
+def _cache_token(found: PythonPaths) -> object:
     """A loop's items share one look at the packages for a second, unless pip changes them."""
     return int(time.monotonic()), tuple(
         site.stat().st_mtime_ns for site in found.sites if site.is_dir()
@@ -85,7 +87,7 @@ def _moment(found: Survey) -> object:
 
 
 @lru_cache(16)
-def _environment_digest(found: Survey, _moment: object) -> str:
+def _environment_digest(found: PythonPaths, _cache_token: object) -> str:
     files = (
         path
         for site in found.sites
@@ -97,14 +99,14 @@ def _environment_digest(found: Survey, _moment: object) -> str:
 
 
 @lru_cache(16)
-def _own_folders(found: Survey, _moment: object) -> list[Path]:
+def _own_folders(found: PythonPaths, _cache_token: object) -> list[Path]:
     folders = list(found.others)
     for site in found.sites:
-        for note in (
-            site.glob("*.dist-info/direct_url.json") if any(site.glob("__editable__*.py")) else ()
-        ):
+        if not any(site.glob("__editable__*.py")):
+            continue
+        for direct_url in site.glob("*.dist-info/direct_url.json"):
             with suppress(OSError, ValueError, KeyError):
-                origin = json.loads(note.read_bytes())
+                origin = json.loads(direct_url.read_bytes())
                 if origin["dir_info"]["editable"]:
                     project = Path(unquote(origin["url"].removeprefix("file://")))
                     folders += [project, project / "src"]
@@ -124,12 +126,14 @@ def modules_named(words: Words, folders: list[Path]) -> Iterator[Path]:
 
 def module_files(module: Path) -> list[Path] | None:
     """A module, or a package's source and data files. None if it is too large to look through."""
-    files, entries = [module] if module.is_file() else [], 0
+    files = [module] if module.is_file() else []
+    entries = 0
     for parent, folders, names in os.walk(module):
         folders[:] = sorted(name for name in folders if name != "__pycache__" and name[0] != ".")
         visible = (Path(parent, name) for name in sorted(names) if name[0] != ".")
         files += filter(Path.is_file, visible)
-        if (entries := entries + len(names) + 1) > _MOST_ENTRIES:
+        entries += len(names) + 1
+        if entries > _MAX_ENTRIES:
             return None
     return files
 

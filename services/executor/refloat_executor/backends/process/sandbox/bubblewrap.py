@@ -23,7 +23,7 @@ class Bubblewrap:
     obstacle: str = ""
     fix: str = ""
 
-    def around(self, mounts: list[str]) -> list[str]:
+    def command_for(self, mounts: list[str]) -> list[str]:
         """The command for a sandbox with these mounts, and with the machine's accelerators."""
         devices = [str(path) for pattern in _DEVICES for path in Path("/dev").glob(pattern)]
         return [
@@ -45,13 +45,13 @@ def find_bubblewrap(path: str | None) -> Bubblewrap:
         command += [word for name in _CAPABILITIES for word in ("--cap-add", f"CAP_{name}")]
         choices.append([*command, "--unshare-user"])  # For a root that may not mount by itself.
     for choice in map(Bubblewrap, choices):
-        argv = [*choice.around(["--ro-bind", "/", "/"]), "/bin/sh", "-c", ":"]
+        argv = [*choice.command_for(["--ro-bind", "/", "/"]), "/bin/sh", "-c", ":"]
         try:
-            tried = subprocess.run(argv, capture_output=True, check=False, env={})
+            result = subprocess.run(argv, capture_output=True, check=False, env={})
         except OSError as error:
-            said = f"{program}: {error.strerror}"
+            obstacle = f"{program}: {error.strerror}"
             continue
-        if tried.returncode == 0:
+        if result.returncode == 0:
             return choice
-        said = tried.stderr.decode(errors="replace").strip().rstrip(".") or "bwrap fails"
-    return Bubblewrap([], said, "Let bwrap create user namespaces")
+        obstacle = result.stderr.decode(errors="replace").strip().rstrip(".") or "bwrap fails"
+    return Bubblewrap([], obstacle, "Let bwrap create user namespaces")

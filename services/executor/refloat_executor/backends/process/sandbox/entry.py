@@ -37,5 +37,5 @@ def run(argv: list[str]) -> str:
 
 
 if __name__ == "__main__":
-    with open(sys.argv[1], "w") as ending:
-        ending.write(run(sys.argv[2:]))
+    with open(sys.argv[1], "w") as exit_file:
+        exit_file.write(run(sys.argv[2:]))

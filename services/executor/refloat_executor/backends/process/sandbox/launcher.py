@@ -23,12 +23,12 @@ from refloat_executor.failures import Failed, facts
 
 _TEMPORARY: Final = (Path("/tmp"), Path("/var/tmp"))
 _SYSTEM: Final = re.compile(r"/(usr|etc|s?bin|lib(32|64|x32)?|boot|sys|proc|dev|nix|snap)(/.*)?")
-_REFLOATS_OWN: Final = ("store", "secrets", "server", "attempts", "environments", "shared")
-_FEW: Final = 64
+_HIDDEN_IN_HOME: Final = ("store", "secrets", "server", "attempts", "environments", "shared")
+_MAX_ENTRIES: Final = 64
 """A folder with more entries stays read-only, unless the task has declared a path in it."""
-_MOST: Final = 2500
+_MAX_ENTRIES_IF_DECLARED: Final = 2500
 """Bubblewrap takes 9,000 arguments, and a mount needs three."""
-_COPIED_BYTES: Final = 16 * limits.MIB
+_MAX_COPIED_BYTES: Final = 16 * limits.MIB
 _PATH: Final = re.compile(r"""(?:/[^/\s'"`\\:;,=|&<>(){}\[\]$*?]+)+""")
 _ENTRY: Final = os.path.realpath(entry.__file__)
 _PYTHON: Final = os.path.realpath(sys.executable)
@@ -39,7 +39,7 @@ class Sandbox:
 
     def __init__(self, bubblewrap: Bubblewrap, attempt: AttemptContext, name: str) -> None:
         self._bubblewrap, self._attempt = bubblewrap, attempt
-        self._ending = attempt.folder / f"{name}-ending"
+        self._exit_file = attempt.folder / f"{name}-ending"
         self._layout = layout = Layout(attempt.folder / f"{name}-root")
         self._home = attempt.executor.settings.home
         self._temporary = [folder.resolve() for folder in _TEMPORARY]
@@ -48,9 +48,9 @@ class Sandbox:
         for top in tops:
             layout.show(top)
         for top in tops:
-            is_users = top == Path(os.environ.get("HOME", "/root")) or top in self._temporary
-            if not (is_users or _SYSTEM.fullmatch(str(top)) or os.path.islink(top)):
-                layout.open(top, _FEW)
+            is_private = top == Path(os.environ.get("HOME", "/root")) or top in self._temporary
+            if not (is_private or _SYSTEM.fullmatch(str(top)) or os.path.islink(top)):
+                layout.make_writable(top, _MAX_ENTRIES)
         for folder in self._temporary:
             layout.empty(folder)
         for folder in attempt.executor.settings.writable:
@@ -69,11 +69,11 @@ class Sandbox:
         """Let the task create a path, whether or not the machine has something there."""
         path = self._resolved(written)
         # The machine's system stands in for the image, whose files a step may name as outputs.
-        is_images = _SYSTEM.fullmatch(str(path)) and os.path.lexists(path)
-        if not is_images and path not in (path.parent, *self._temporary):
+        is_system_file = _SYSTEM.fullmatch(str(path)) and os.path.lexists(path)
+        if not is_system_file and path not in (path.parent, *self._temporary):
             self._make_room(path)
 
-    def reveal(self, needed: Iterable[str], command: Iterable[str]) -> None:
+    def show_named_paths(self, needed: Iterable[str], command: Iterable[str]) -> None:
         """Show what these texts name in the folders that the task otherwise has to itself.
 
         It must be called before `share` and `reserve`, which decide over it.
@@ -81,55 +81,55 @@ class Sandbox:
         self._needed = _paths_in([*needed, _ENTRY, _PYTHON, sys.base_prefix])
         named = _paths_in(command)
         for path in sorted(self._needed | named):
-            self._reveal(path)
+            self._show(path)
         for path in sorted(named):
             self._make_private(path)
 
-    def around(self, argv: list[str], cwd: Path) -> list[str]:
+    def command_for(self, argv: list[str], cwd: Path) -> list[str]:
         """The command that runs `argv` in the sandbox."""
         return [
-            *self._bubblewrap.around(self._layout.arguments()),
-            *("--chdir", str(cwd), _PYTHON, "-I", "-S", _ENTRY, str(self._ending), *argv),
+            *self._bubblewrap.command_for(self._layout.arguments()),
+            *("--chdir", str(cwd), _PYTHON, "-I", "-S", _ENTRY, str(self._exit_file), *argv),
         ]
 
     def exit_code(self, code: int, program: str) -> int:
         """The task's exit code or minus its signal, given that of bubblewrap."""
-        said = self._ending.read_text() if self._ending.exists() else None
-        if said is None and code > 0:
+        recorded = self._exit_file.read_text() if self._exit_file.exists() else None
+        if recorded is None and code > 0:
             message = "its sandbox could not be made, as its log tells"
             raise Failed(facts("start", "StartError", message))
-        if not said:  # The whole sandbox was killed.
+        if not recorded:  # The whole sandbox was killed.
             return 128 - code if code > 128 else code
-        if not said.lstrip("-").isdigit():
-            raise Failed(facts("start", "StartError", f"cannot start {program!r}: {said}"))
-        return int(said)
+        if not recorded.lstrip("-").isdigit():
+            raise Failed(facts("start", "StartError", f"cannot start {program!r}: {recorded}"))
+        return int(recorded)
 
-    def outside(self, path: Path | str) -> Path:
+    def host_path_after_exit(self, path: Path | str) -> Path:
         """Where the machine has what the task, which has ended, left at `path`.
 
         Links in it are changed so that they can be followed from outside the sandbox.
         """
         found = self.locate(path)
         if found.is_relative_to(self._attempt.folder):
-            self._mend_links(found, Path(path))
+            self._rewrite_links(found, Path(path))
         return found
 
     def locate(self, path: Path | str) -> Path:
-        return self._layout.outside(self._attempt.folder / "work" / path)
+        return self._layout.host_path(self._attempt.folder / "work" / path)
 
-    def _mend_links(self, folder: Path, seen_at: Path) -> None:
+    def _rewrite_links(self, folder: Path, seen_at: Path) -> None:
         """Make the links below `folder` lead to the same files outside the sandbox as in it."""
-        pending, mended = [(folder, seen_at)], set()
+        pending, visited = [(folder, seen_at)], set()
         while pending:
             folder, seen_at = pending.pop()
-            mended.add(folder)
+            visited.add(folder)
             for link in [path for path in folder.rglob("*") if path.is_symlink()]:
                 seen = seen_at / link.relative_to(folder)
                 target = self.locate(seen)
                 if Path(os.path.realpath(link)) != target:
                     link.unlink()
                     link.symlink_to(target)
-                if target not in mended and target.is_relative_to(self._attempt.folder):
+                if target not in visited and target.is_relative_to(self._attempt.folder):
                     pending.append((target, seen))
 
     def _hide_refloat(self) -> None:
@@ -142,14 +142,14 @@ class Sandbox:
             if file:
                 self._layout.bind(file.resolve(), Path(os.devnull), writable=False)
 
-    def _reveal(self, path: Path) -> None:
+    def _show(self, path: Path) -> None:
         store = self._attempt.executor.store.local_path("")
         for each in dict.fromkeys([path, Path(os.path.realpath(path))]):
             for folder in [self._home] if each.is_relative_to(self._home) else self._temporary:
                 if each.is_relative_to(folder) and each != folder:
                     name = each.relative_to(folder).parts[0]
                     is_secret = folder == self._home and (
-                        name in _REFLOATS_OWN or (store and store.is_relative_to(folder / name))
+                        name in _HIDDEN_IN_HOME or (store and store.is_relative_to(folder / name))
                     )
                     if not is_secret and self._layout.kind_of(folder) == "own":
                         self._layout.show(folder / name)
@@ -160,17 +160,19 @@ class Sandbox:
         if path.is_relative_to(self._home):
             return
         for folder in (each for each in self._temporary if path.is_relative_to(each)):
-            for step in reversed([path, *path.parents][: len(path.parts) - len(folder.parts)]):
-                if os.path.islink(step) or layout.kind_of(step) == "writable":
+            for part in reversed([path, *path.parents][: len(path.parts) - len(folder.parts)]):
+                if os.path.islink(part) or layout.kind_of(part) == "writable":
                     return
-                if os.path.isdir(step):
-                    if layout.kind_of(step) == "read-only" and not layout.open(step, _FEW):
+                if os.path.isdir(part):
+                    if layout.kind_of(part) == "read-only" and not layout.make_writable(
+                        part, _MAX_ENTRIES
+                    ):
                         return
-                elif os.path.isfile(step) and step.stat().st_size <= _COPIED_BYTES:
-                    layout.copy(step)
+                elif os.path.isfile(part) and part.stat().st_size <= _MAX_COPIED_BYTES:
+                    layout.copy(part)
 
     def _make_room(self, path: Path) -> None:
-        if not self._layout.open(path.parent, _MOST):
+        if not self._layout.make_writable(path.parent, _MAX_ENTRIES_IF_DECLARED):
             message = f"a process cannot have {path}: {path.parent} is too large, or no folder"
             fix = "Choose another path, or use --backend kubernetes."
             raise Failed(facts("prepare", "InvalidSpec", message, fix=fix))

@@ -48,7 +48,7 @@ class Layout:
                 shutil.copy2(path, self._own(path))
                 del self._mounts[path]
 
-    def open(self, folder: Path, most: int) -> bool:
+    def make_writable(self, folder: Path, max_entries: int) -> bool:
         """Let the task add entries to `folder`, which is created if it is missing.
 
         This fails if that would take more than `most` mounts, each of which takes time.
@@ -62,7 +62,7 @@ class Layout:
                 entries = []
             except OSError:
                 return False
-            if len(entries) > most:
+            if len(entries) > max_entries:
                 return False
             self.empty(existing)
             for entry in entries:
@@ -97,7 +97,7 @@ class Layout:
             )
         ]
 
-    def outside(self, path: Path) -> Path:
+    def host_path(self, path: Path) -> Path:
         """Where the machine has what the task sees at `path`."""
         return self._source_of(self.resolve(path))
 
@@ -106,12 +106,12 @@ class Layout:
         seen, rest, followed = Path("/"), list(path.parts), 0
         while rest:
             name = rest.pop(0)
-            step = seen.parent if name == ".." else seen / name
-            if followed < _LINKS_FOLLOWED and (target := _target(self._source_of(step))):
+            candidate = seen.parent if name == ".." else seen / name
+            if followed < _LINKS_FOLLOWED and (target := _target(self._source_of(candidate))):
                 rest[:0] = target.parts
                 followed += 1
             else:
-                seen = step
+                seen = candidate
         return seen
 
     def _source_of(self, path: Path) -> Path:
