@@ -1,4 +1,7 @@
-"""How a back end says that an attempt did not work."""
+"""The exceptions with which a back end says that an attempt did not work.
+
+Each carries `Facts`: what was seen, with no judgement. The retry service makes the verdict.
+"""
 
 import json
 import re
@@ -13,15 +16,21 @@ _MESSAGE_CHARS = 4_000
 
 
 def facts(stage: Stage, reason: str, message: str = "", **more: Any) -> Facts:
+    """Build `Facts` with a message that is valid Unicode and of bounded length."""
     return Facts(stage=stage, reason=reason, message=_readable(message), **more)
 
 
 def with_declaration(found: Facts, text: str) -> Facts:
-    """Add what the task wrote to $REFLOAT_FAILURE: a message, or a JSON object."""
+    """Add what the task wrote to $REFLOAT_FAILURE to the facts of its failure.
+
+    `text` is a JSON object with any of `message`, `fatal` and `retry_after`. Anything else is taken
+    as a plain message.
+    """
     try:
         declared = json.loads(text)
     except (ValueError, RecursionError):
-        # Kubernetes keeps only 4 KiB of it, so what it says may have lost one of its ends.
+        # Kubernetes keeps only 4 KiB of a termination message, so this may be truncated JSON that
+        # still says `fatal`.
         declared = {"fatal": True, "message": text} if re.search(r'"fatal": *true', text) else None
     if not isinstance(declared, dict) or not declared.keys() <= {"message", "fatal", "retry_after"}:
         declared = {"message": text.strip()}
@@ -39,12 +48,12 @@ def with_declaration(found: Facts, text: str) -> Facts:
 
 
 def _readable(message: str) -> str:
-    # A file name may hold bytes that are not text, and JSON cannot.
+    # A message may quote a file name that is not UTF-8, which JSON cannot hold.
     return valid_unicode(message)[:_MESSAGE_CHARS]
 
 
 class Failed(Exception):
-    """The attempt is over."""
+    """The attempt is over and has failed. Another try needs a new attempt."""
 
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts.message)
@@ -52,7 +61,11 @@ class Failed(Exception):
 
 
 class Blocked(Exception):
-    """The attempt could not be launched. It may be tried again as the same attempt."""
+    """The attempt cannot be launched at present, for example because a quota is used up.
+
+    The runner parks it, and the same attempt is delivered again, no sooner than `retry_after`
+    seconds from now.
+    """
 
     def __init__(self, facts: Facts, retry_after: float = 0) -> None:
         super().__init__(facts.message)

@@ -1,4 +1,11 @@
-"""What a pod's helpers run on the direct route: one order from standard input, one answer out."""
+"""The program that a pod's helper containers run on the direct route.
+
+On that route the helpers move files between the pod and the bucket themselves. The executor runs
+`python3 -m refloat_executor.helper` in them with `exec`, so this module must keep its name. It
+reads one JSON request from standard input. It writes one JSON answer to standard output, with
+either a `result` or the `facts` of a failure. The other side is
+backends/kubernetes/transfer/direct.py.
+"""
 
 import fcntl
 import os
@@ -19,9 +26,15 @@ from refloat_executor.storage.stable_copy import save_snapshot
 from refloat_executor.storage.store import RemoteStore
 
 _HEARTBEAT_INTERVAL: Final = 20
+"""Seconds between the empty lines that show the executor that the helper is still working."""
 
 
 def handle(request: Json) -> Json:
+    """Carry out a request, whose `verb` is `fetch`, `collect`, `salvage` or `checkpoint`.
+
+    `salvage` stores what a failed task wrote. It and `collect` return a pair: the outputs, and the
+    files that are kept although they are no result.
+    """
     root, store = Path(request["root"]), RemoteStore(request["store"])
     if request["verb"] in ("collect", "salvage"):
         task, content = Task.model_validate(request["task"]), ContentStore(store)
@@ -46,12 +59,13 @@ def main() -> None:
     heartbeat = threading.Thread(target=_send_heartbeats, args=[done])
     heartbeat.start()
     try:
-        # An order whose connection was cut may still be at work.
+        # The helper of an earlier request may still be running after its connection broke. Wait for
+        # it.
         fcntl.flock(os.open(request["root"], os.O_RDONLY), fcntl.LOCK_EX)
         answer = {"result": handle(request)}
     except Failed as failure:
         answer = {"facts": failure.facts}
-    except Exception as error:  # Each fsspec store has errors of its own.
+    except Exception as error:  # Each fsspec driver raises its own error types.
         stage: Stage = "prepare" if request["verb"] == "fetch" else "collect"
         fix = "Check that pods can reach the store, with the settings in REFLOAT_DIRECT_SECRET."
         answer = {"facts": facts(stage, "StorageError", str(error), fix=fix)}
@@ -62,7 +76,7 @@ def main() -> None:
 
 
 def _send_heartbeats(done: threading.Event) -> None:
-    """The executor takes a long silence for a dead connection."""
+    """Print empty lines, because the executor takes a long silence for a dead connection."""
     while not done.wait(_HEARTBEAT_INTERVAL):
         print(flush=True)
 

@@ -1,4 +1,8 @@
-"""Hides the values of secrets in whatever an attempt says, before it is stored or shown."""
+"""Replaces the values of secrets by `***` in an attempt's log, messages and manifest.
+
+A `Mask` holds the values, each in the forms in which programs commonly print it. A `MaskedStream`
+applies a mask to a log that arrives in pieces.
+"""
 
 import base64
 import json
@@ -12,11 +16,14 @@ from refloat.common.model import Json
 
 HIDDEN: Final = b"***"
 SHORTEST: Final = 4
-"""A shorter value occurs in any log by chance, and hiding it there would show what it is."""
+"""The length of the shortest value that is masked.
+
+A shorter one occurs in any log by chance, and masking it in ordinary words would reveal it.
+"""
 
 
 def _printed_forms(value: bytes) -> Iterator[bytes]:
-    """The ways in which programs commonly print a value, or its telling parts."""
+    """The forms in which programs commonly print a secret, or the sensitive parts of it."""
     yield base64.b64encode(value)
     yield (value := value.strip())
     yield from (line.strip() for line in value.splitlines())
@@ -36,16 +43,17 @@ def _printed_forms(value: bytes) -> Iterator[bytes]:
 
 
 class Mask:
-    """The values to hide in one attempt. It is false for as long as it has none."""
+    """The values to hide in one attempt. A mask with no values is falsy."""
 
     def __init__(self) -> None:
         self._sources: dict[bytes, str] = {}
+        """Maps each form of each value to the name of its source."""
 
     def __bool__(self) -> bool:
         return bool(self._sources)
 
     def add(self, source: str, value: bytes) -> None:
-        """`source` names the value for users, as in "the secret warehouse/dsn"."""
+        """Hide `value`. `source` names it for users, as in "the secret warehouse/dsn"."""
         if len(value.strip()) >= SHORTEST:
             # The dictionary is replaced and not changed, because a thread may be reading it.
             forms = {form: source for form in _printed_forms(value) if len(form) >= SHORTEST}
@@ -65,7 +73,10 @@ class Mask:
         return self.text(value) if isinstance(value, str) else value
 
     def found_in(self, text: str, shortest: int, ignored: Collection[str] = ()) -> str | None:
-        """The source of a value that is the whole of `text`, or that is long enough and in it."""
+        """The source of a secret that `text` holds, or None. Sources in `ignored` do not count.
+
+        A secret that is shorter than `shortest` counts only if it is the whole text.
+        """
         data = text.encode(errors="replace").strip()
         for value, source in self._sources.items():
             if source not in ignored and (
@@ -75,7 +86,7 @@ class Mask:
         return None
 
     def spans(self, data: bytes) -> list[tuple[int, int]]:
-        """Where each value in `data` starts and ends. Two of them may overlap."""
+        """The start and end of each secret in `data`. Two spans may overlap."""
         found = []
         for value in self._sources:
             at = -1
@@ -84,7 +95,10 @@ class Mask:
         return found
 
     def partial_match_start(self, data: bytes) -> int:
-        """Where the end of `data` begins that might be the start of a value."""
+        """The offset from which the rest of `data` could be the beginning of a secret.
+
+        It is `len(data)` if there is no such offset.
+        """
         start = len(data)
         for value in self._sources:
             at = data.find(value[:1], max(len(data) - len(value) + 1, 0))
@@ -95,20 +109,23 @@ class Mask:
 
 
 class MaskedStream:
-    """Masks bytes that arrive in pieces, where a piece may end in the middle of a value."""
+    """Masks bytes that arrive in pieces, where a piece may end in the middle of a secret.
+
+    Bytes that could be the beginning of a secret are held back until the next piece decides it.
+    """
 
     def __init__(self, mask: Mask, write: Callable[[bytes], object]) -> None:
         self._mask, self._write = mask, write
         self._held = b""
         self._covered = 0
-        """How many of the held bytes belong to a value whose stars are written already."""
+        """How many of the held bytes belong to a secret whose `***` has been written already."""
 
     def write(self, data: bytes) -> None:
         data = self._held + data
         self._write_masked(data, self._mask.spans(data), self._mask.partial_match_start(data))
 
     def close(self) -> None:
-        """A task that was killed may have printed only the start of a value. That is hidden too."""
+        """Flush the held bytes, masked: a killed task may have printed a part of a secret."""
         held = self._held
         unfinished = [(0, len(held))] if len(held) >= SHORTEST else []
         self._write_masked(held, unfinished, len(held))
@@ -121,7 +138,11 @@ class MaskedStream:
 
 
 def _hide(data: bytes, spans: list[tuple[int, int]], at: int, cut: int) -> tuple[bytes, int]:
-    """`data[at:cut]` with stars for each run of spans that overlap, and how far that reaches."""
+    """Mask `data[at:cut]`, with one `***` for each run of overlapping spans.
+
+    Also returns the offset up to which `data` is dealt with. That is beyond `cut` if a span crosses
+    it.
+    """
     parts = []
     for start, end in sorted(spans):
         if start >= cut:

@@ -1,7 +1,8 @@
-"""A task and its inputs as the exact arguments, environment and files of one attempt.
+"""Turns a task and its inputs into the exact command, variables and files of one attempt.
 
-Both back ends lay out an attempt alike, under a root that is a local folder or /refloat:
-`work` holds the pipeline's files, `inputs` the artifacts to read, and `outputs` what is written.
+This module does no I/O. Both back ends lay out an attempt in the same way, under a root that is a
+local folder for a process and /refloat for a pod: `work` holds the pipeline's files, `inputs` the
+artifacts to read, and `outputs` what the task writes.
 """
 
 import re
@@ -22,19 +23,26 @@ from refloat_executor.failures import Failed, facts
 __all__ = ["Launch", "expand", "map_artifacts", "outputs_place", "render"]
 
 _MARK: Final = "\ud800"
-"""Stands around a variable's name. It is not valid Unicode, so no value can hold it."""
+"""Encloses the name of a variable in a rendered word, until `expand` replaces the reference.
+
+It is a lone surrogate, which is not valid Unicode, so no value from a user can contain it.
+"""
 
 
 @dataclass
 class Launch:
-    """Its words may name variables, which only the back end can `expand`."""
+    """All that a back end needs in order to start a task.
+
+    The command, the arguments and the values in `env` may refer to environment variables. Only the
+    back end knows their values, so it must pass each word through `expand`.
+    """
 
     requirements: Requirements
     script: str
     """Where the task's script goes, relative to the root."""
     script_text: str = ""
     mounts: dict[str, str] = field(default_factory=dict)
-    """For a path in the pod, the input's place that is to be there."""
+    """Maps a path at which the task expects an input to that input's path under the root."""
     command: list[str] = field(default_factory=list)
     args: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
@@ -43,10 +51,12 @@ class Launch:
     outputs: str = "outputs"
     """Where the task sees its outputs folder, relative to the root."""
     inputs: dict[str, str] = field(default_factory=dict)
-    """The URI of the artifact for each place, relative to the root."""
+    """The artifacts to fetch: maps a path under the root to the URI of what belongs there."""
 
 
 class _VariableReferences(dict[str, str]):
+    """The `env` that a task's terms read. It gives a marked reference for any name."""
+
     def __contains__(self, name: object) -> bool:
         return True
 
@@ -55,19 +65,28 @@ class _VariableReferences(dict[str, str]):
 
 
 def outputs_place(request: AttemptRequest) -> str:
-    """A task that reports its outputs takes their paths for URIs, so no two may be alike."""
+    """Where the task sees its outputs folder, relative to the root.
+
+    A task that writes a report, as a KFP component does, uses the paths of its outputs as their
+    URIs. So each such attempt gets a path that no other attempt has.
+    """
     reports = isinstance(request.body, Task) and request.body.report
     return f"at/{attempt_names(request).folder}/outputs" if reports else "outputs"
 
 
 def expand(word: str, variable: Callable[[str], str]) -> str:
+    """Replace each reference to a variable in `word` by `variable(name)`."""
     if _MARK not in word:
         return word
     return re.sub(f"{_MARK}(.*?){_MARK}", lambda found: variable(found[1]), word)
 
 
 def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | None]) -> Launch:
-    """Raises Failed if a value that has only now arrived makes the task invalid."""
+    """Evaluate a task's terms for an attempt that sees its files under `root`.
+
+    `key_of` gives a URI's key in the store, or None for a URI outside it. Raises Failed if an
+    input, which the compiler could not know, makes the task invalid.
+    """
     task = request.body
     assert isinstance(task, Task)
     # A script lies beside the pipeline's files if there are any, so that it can import them.
@@ -79,8 +98,9 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
         if uri is None:
             return f"{root}/inputs/unwritten"
         if (key := key_of(uri)) is None:
-            return uri  # It lives elsewhere, and the task fetches it itself.
-        # Content is fetched whole, since a task may read what lies beside its artifact.
+            return uri  # It is outside the store, so the task fetches it itself.
+        # The whole piece of content is fetched, since a task may read the files beside its
+        # artifact.
         digests = content_named(f"/{key}")
         fetched = digests[0] if digests else key
         launch.inputs.setdefault(f"inputs/{fetched}", uri)
@@ -121,7 +141,7 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
     except Invalid as error:
         raise Failed(facts("prepare", "InvalidSpec", error.message, fix=error.fix)) from None
     launch.env = {
-        # Unbuffered, so that a log is live and a killed task has said its last words.
+        # Unbuffered, so that the log is live and a killed task's last lines are not lost.
         "PYTHONUNBUFFERED": "1",
         **launch.env,
         "REFLOAT_RUN_ID": request.run_id,

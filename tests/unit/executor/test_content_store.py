@@ -23,6 +23,7 @@ def content(request, tmp_path):
 
 
 def model(folder):
+    """Write a folder with a large file, a program, a link and an empty folder, and list it."""
     (folder / "model/empty").mkdir(parents=True)
     (folder / "model/weights").write_bytes(b"w" * 3_000_000)
     (folder / "model/run").write_text("#!/bin/sh")

@@ -1,3 +1,5 @@
+"""Reading a trial's metrics from text, JSON lines and TensorBoard's event files."""
+
 import pytest
 
 from refloat.plan.search import Collector
@@ -6,6 +8,7 @@ from refloat_executor.metrics.meter import Meter
 
 
 def measure(*pieces, **collector):
+    """What a meter for `loss` finds in a log that arrives in these pieces."""
     meter = Meter(Collector(names=["loss"], **collector))
     for piece in pieces:
         meter.take("log", piece.encode())

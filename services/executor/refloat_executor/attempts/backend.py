@@ -1,4 +1,25 @@
-"""What a back end must provide."""
+"""The interface between the executor and a back end, and how to write a new back end.
+
+A back end is two classes. The executor has one `Backend`, and asks it for one `Execution` each time
+that an attempt is delivered. The back end only launches the work and watches it. Claims, the cache,
+the outcome's report and the storing of logs are done for it by runner.py, which calls an execution
+in this order:
+
+1. `run`, or `adopt` if another executor had the attempt before. Neither is called if the cache has
+   a result, if the inputs cannot be had, or if the attempt was stopped before it began.
+2. `measure(final=True)`, if the attempt is part of a trial.
+3. `remove`, and the report of the outcome. `remove` comes before the report unless
+   `attempt.finished_at` is set, because the scheduler may start a replacement as soon as it has the
+   report.
+4. `Backend.discard`, and then `close`.
+
+An attempt that is parked (see `Blocked`) skips steps 2 and 3. One that is left to another executor
+gets only `close`, and `remove` before it unless the back end `outlives_executor`.
+
+To add a back end, implement both protocols in a package under `backends`, add its name to the
+`backend` setting, and construct it in service.py. The compiler looks at that name too, to refuse
+what a back end cannot run. backends/process is the shorter example to follow.
+"""
 
 from pathlib import Path
 from typing import Protocol
@@ -11,52 +32,121 @@ from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 
 
 class Execution(Protocol):
-    """One attempt on one back end. `run` and `adopt` may be cancelled at any point."""
+    """One delivery of one attempt on one back end.
+
+    The executor stops an attempt by cancelling `run` or `adopt`, which may happen at any `await`,
+    and then calling `remove`. So an execution must remember what it has launched before it awaits
+    anything else. Once `attempt.finished_at` is set, a stop no longer cancels it.
+    """
 
     async def run(self) -> dict[str, Json]:
-        """Launch it, follow it to its end and give its outputs; or raise Failed or Blocked."""
+        """Launch the attempt, wait for its end, and return its outputs by name.
+
+        The `AttemptContext` has a method or a field for each step:
+
+        1. Check the late inputs (`inspect`), and build the command and the variables (`render`).
+        2. Add each secret to `mask` before anything is logged, and each thing outside the plan that
+           can change the result to `dependencies`.
+        3. Put the files in place (`write_files`, `fetch`), and launch the work. If the work can
+           outlive the executor, set `launched` before the request that creates it.
+        4. Call `wait` while something holds the work up, `unblocked` when that is
+           over, and `started` when it runs. Write what it prints to the file `log`, masked.
+        5. Set `finished_at` when it has ended. After a success return `collect`, and after a
+           failure call `salvage`.
+
+        Raise `Failed` with the facts of a failure. Raise `Blocked` if the work cannot be created at
+        present: the same attempt is then delivered again later. The runner reports an OSError as a
+        `StorageError`, and any other exception as an `ExecutorError`.
+        """
 
     async def adopt(self) -> dict[str, Json]:
-        """The same for an attempt whose executor is gone. It must launch nothing."""
+        """Follow an attempt that another executor claimed, and return or raise as `run` does.
+
+        It must launch nothing, because an attempt starts at most once. Find the work by
+        `attempt.names`, which are the same in every executor. If it is not there or cannot be
+        followed, raise `Failed` with the reason `ExecutorLost`.
+        """
 
     async def remove(self) -> None:
-        """Return once nothing of the attempt is running, whoever launched it."""
+        """Stop the attempt, and return only when nothing of it is running.
+
+        It must also stop work that an earlier executor launched, and do nothing if no work was
+        launched. A task gets `STOP_GRACE` seconds to end by itself. This is the last chance to save
+        a stopped task's checkpoint and partial outputs.
+        """
 
     async def measure(self, *, final: bool) -> None:
-        """Give the attempt's meter what is new in its source."""
+        """Pass the new part of a trial's log or metrics file to `attempt.meter`.
+
+        If the search stops trials early, this is called repeatedly while the attempt runs. It is
+        called with `final` before the outcome is reported. A back end that passes the log to the
+        meter as it arrives has nothing to do here for that log. Exceptions are ignored.
+        """
 
     async def close(self) -> None:
-        """Stop following it."""
+        """Release this executor's watches, tasks and files for the attempt.
+
+        It is always the last call. It must not stop the work, which another executor may adopt.
+        """
 
 
 class Backend(Protocol):
+    """A place where attempts run. All the attempts of one executor share one instance."""
+
     default_slots: int
+    """How many attempts run at once, unless the `slots` setting gives another number."""
     place: str
-    """What sets its results apart from those of another back end of its kind."""
+    """A text that is hashed into every cache key, such as the Kubernetes namespace.
+
+    Two executors with the same kind of back end share cached results only if it is the same for
+    both.
+    """
     outlives_executor: bool
-    """Whether another executor can adopt what this one leaves running."""
+    """Whether work goes on when its executor exits, so that another executor can adopt it."""
 
-    async def open(self, executor: ExecutorContext) -> None: ...
+    async def open(self, executor: ExecutorContext) -> None:
+        """Connect and start any background tasks. Raises Refused if it is not configured.
 
-    async def close(self) -> None: ...
-
-    def execution(self, attempt: AttemptContext) -> Execution: ...
-
-    async def discard(self, folder: Path) -> None:
-        """Remove an attempt's folder."""
-
-    async def dry_run(self, compilation: Compilation) -> None:
-        """Add what the back end would refuse."""
-
-    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
-        """The digest that a dependency would have for an attempt that started now.
-
-        It is None if that cannot be known. Calls with the same `occasion`, which is one epoch of a
-        run or one retry, may share an answer that is costly to get.
+        It is called before any other method. If it raises, it may be called again.
         """
 
-    async def look_up(self, question: list[str]) -> Json: ...
+    async def close(self) -> None:
+        """Undo `open`. The executor calls it at shutdown, after it has waited for its attempts."""
 
-    async def check_up(self) -> list[Finding]: ...
+    def execution(self, attempt: AttemptContext) -> Execution:
+        """Create the object that will run `attempt`. This must not launch anything."""
 
-    async def remove(self, leftover: Leftover) -> None: ...
+    async def discard(self, folder: Path) -> None:
+        """Remove an attempt's local folder, now or soon. The folder may not exist."""
+
+    async def dry_run(self, compilation: Compilation) -> None:
+        """Find out before a run starts which parts of its plan this back end would refuse.
+
+        It adds them to the `problems` or the `refusals` of `compilation`.
+        """
+
+    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
+        """The digest that `dependency` would have for an attempt that started now.
+
+        The cache and a resume compare it with the digest that an execution recorded, so both must
+        be computed in the same way. Return None if it cannot be known, which counts as a change.
+
+        `occasion` names one epoch of a run, or the check before one resume. Calls with the same
+        scope may share an answer that is costly to get.
+        """
+
+    async def look_up(self, question: list[str]) -> Json:
+        """Answer one of the compiler's questions about the cluster, such as which kinds it serves.
+
+        Only executors of the Kubernetes back end are asked. Another back end returns None.
+        """
+
+    async def check_up(self) -> list[Finding]:
+        """Test what the back end needs, such as its permissions, for `refloat doctor`."""
+
+    async def remove(self, leftover: Leftover) -> None:
+        """Remove an object that an attempt left for later nodes, because its run is ending.
+
+        It may be called twice for one object. A back end that never sets `attempt.leftover` has
+        nothing to do.
+        """

@@ -1,7 +1,10 @@
-"""Gives an attempt the result of an earlier one, if that result still holds.
+"""Reuses the result of an earlier attempt, and saves results for later ones.
 
-The cache's key covers what the plan says. A result holds if, besides, each of its dependencies is
-unchanged and each of its artifacts is intact. What cannot be known is a miss.
+The scheduler computes the cache key from what the plan says. An entry under that key is used only
+if each of its dependencies is unchanged and each of its artifacts is intact. Anything that cannot
+be checked is a miss, and an error in reading or adding an entry never fails the attempt.
+
+storage/cache_entries.py has the layout of the entries in the store.
 """
 
 import asyncio
@@ -19,20 +22,28 @@ from refloat_executor.storage import cache_entries
 from refloat_executor.storage.cache_entries import Entry
 
 _MAY_CHANGE_WHILE_RUNNING = ("program", "module", "Python environment", "input")
+"""The kinds of dependency that a task reads as it goes, and is not given once at its start."""
 
 log = structlog.get_logger()
 
 
 async def look_up(attempt: AttemptContext, backend: Backend) -> dict[str, Json] | None:
+    """The outputs of the newest entry that still holds, or None for a miss.
+
+    On a hit, the attempt gets the entry's origin, metrics and dependencies, and its run becomes an
+    owner of the entry's artifacts.
+    """
     request, executor = attempt.request, attempt.executor
     try:
         key, run = _key(attempt, backend), run_folder(request)
         entries = await asyncio.to_thread(cache_entries.latest, executor.store, key)
+        # Later nodes read this task's side effects, and only its last execution left those in
+        # place.
         if effects := _effects_key(attempt, backend):
             last = await asyncio.to_thread(cache_entries.latest_execution, executor.store, effects)
             entries = [entry for entry in entries if entry.origin == last]
         for entry in entries:
-            # Two tasks of one run that look alike are meant to run twice.
+            # Two identical nodes in one run are both meant to run, so one does not serve the other.
             if entry.origin.startswith(request.run_uid) and entry.node_id != request.node_id:
                 continue
             if await changed_dependencies(
@@ -43,19 +54,24 @@ async def look_up(attempt: AttemptContext, backend: Backend) -> dict[str, Json] 
                 attempt.cached_from, attempt.origin = entry.run_id, entry.origin
                 attempt.measures, attempt.dependencies = entry.measures, entry.dependencies
                 return entry.outputs
-    except Exception as error:  # Each fsspec store has errors of its own.
+    except Exception as error:  # Each fsspec driver raises its own error types.
         log.warning("cannot read the cache", attempt=attempt.names.label, error=repr(error))
     return None
 
 
 async def record_execution(attempt: AttemptContext, backend: Backend) -> None:
-    """Call it before the task starts, which may overwrite what an earlier execution did."""
+    """Record that this attempt is the last to run a task whose side effects others read.
+
+    Call it before the task starts, because even a failing task may overwrite an earlier execution's
+    effects.
+    """
     if key := _effects_key(attempt, backend):
         store, run = attempt.executor.store, run_folder(attempt.request)
         await asyncio.to_thread(cache_entries.record_execution, store, key, run, attempt.names.key)
 
 
 async def save_result(attempt: AttemptContext, backend: Backend, outputs: dict[str, Json]) -> None:
+    """Add a successful attempt's result to the cache, unless it is unsafe to reuse."""
     request, executor, dependencies = attempt.request, attempt.executor, attempt.dependencies
     if not request.cache_key or attempt.cached_from or attempt.leftover or not attempt.cacheable:
         return
@@ -70,7 +86,7 @@ async def save_result(attempt: AttemptContext, backend: Backend, outputs: dict[s
         dependencies=dependencies,
     )
     try:
-        # If one was edited while the task ran, nobody knows which version the task saw.
+        # If a dependency was edited while the task ran, nobody knows which version the task saw.
         mutable = [each for each in dependencies if each.kind in _MAY_CHANGE_WHILE_RUNNING]
         key, run = _key(attempt, backend), run_folder(request)
         if not await changed_dependencies(mutable, executor, backend, attempt.occasion, run):
@@ -88,7 +104,11 @@ def _effects_key(attempt: AttemptContext, backend: Backend) -> str | None:
 
 
 def _acquire_artifacts(attempt: AttemptContext, entry: Entry) -> bool:
-    """False if one is not intact, or lies in a run's folder, where this run cannot own it."""
+    """Make the attempt's run an owner of the entry's artifacts.
+
+    Returns False if one of them is damaged, or is in another run's folder and not in the content
+    store, where this run cannot own it.
+    """
     content, run = attempt.executor.content, run_folder(attempt.request)
     uris = (each["uri"] or "" for each in artifacts_in(entry.outputs))
     located = [content.locate(uri) for uri in uris if content.store.key_of(uri)]

@@ -1,7 +1,8 @@
-"""An attempt's checkpoint folder, saved to the store and given to the next attempt.
+"""Saves an attempt's checkpoint folder to the store, and finds it for the next attempt.
 
-Each save has a key of its own, and counts only once a marker stands beside it. So a save that was
-cut short is never restored, and never spoils the one before it.
+Each save goes to a new key, and counts only once a marker file has been written beside it. Older
+saves are removed after that. So an interrupted save is never restored, and never damages the one
+before it.
 """
 
 import asyncio
@@ -20,15 +21,21 @@ from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.storage.store import Store
 
 Upload: TypeAlias = Callable[[str, str], Awaitable[str]]
-"""Given a key and the fingerprint last saved, stores the folder if it differs. Gives the
-fingerprint of what the store now has."""
+"""The back end's function that copies the checkpoint folder to the store.
+
+It takes a key and the fingerprint of the last save, and stores the folder under the key unless its
+fingerprint is still that one. It returns the fingerprint of what the store then has.
+"""
 
 _MARKER: Final = ".saved"
+"""The suffix of the file that marks a save as complete. It holds `_dependencies_digest`."""
 
 log = structlog.get_logger()
 
 
 class Checkpoints:
+    """The checkpoints of one attempt. A failed save is logged, and does not fail the attempt."""
+
     def __init__(self, attempt: AttemptContext, upload: Upload) -> None:
         self._attempt, self._upload = attempt, upload
         self._store, self._prefix = attempt.executor.store, _prefix(attempt)
@@ -38,7 +45,7 @@ class Checkpoints:
         self._loop: asyncio.Task[None] | None = None
 
     async def latest(self) -> str | None:
-        """The URI of the last whole save, unless it was made from other data or code."""
+        """The URI of the last complete save, or None if it was made from other data or code."""
         names = await asyncio.to_thread(self._store.names, self._prefix)
         saved = [name.removesuffix(_MARKER) for name in names if name.endswith(_MARKER)]
         if not saved:
@@ -52,16 +59,22 @@ class Checkpoints:
         )
 
     def start(self) -> None:
+        """Start saving at the task's `checkpoint_every` interval. It may be called repeatedly."""
         self._loop = self._loop or asyncio.create_task(self._save_at_intervals())
 
     async def stop(self) -> None:
-        """A save that is under way is finished, since its thread cannot be cancelled."""
+        """Stop saving at intervals.
+
+        This waits for a running save, whose thread cannot be cancelled.
+        """
         self._stopping.set()
         if self._loop:
             await asyncio.shield(self._loop)
 
     async def save(self) -> None:
+        """Save the folder now, if it has changed since the last save."""
         async with self._saving:
+            # The names sort by attempt and then by time, so the greatest is the newest.
             name = f"{self._attempt.request.attempt:09}-{time.time_ns()}"
             try:
                 fingerprint = await self._upload(f"{self._prefix}/{name}", self._fingerprint)
@@ -74,7 +87,7 @@ class Checkpoints:
                         _dependencies_digest(self._attempt),
                     )
                     self._fingerprint = fingerprint
-            except Exception as error:  # The task goes on, and the last good save stands.
+            except Exception as error:  # The task goes on, and the last good save remains.
                 hint = f"a checkpoint could not be saved: {error}"
                 if hint not in self._attempt.remarks:
                     self._attempt.remarks.append(hint)
@@ -91,20 +104,22 @@ class Checkpoints:
 
 
 async def clear_checkpoints(attempt: AttemptContext) -> None:
-    """After a success there is nothing to go on from."""
+    """Remove a node's checkpoints after it has succeeded, since no attempt will need them."""
     if isinstance(attempt.request.body, Task) and attempt.task.checkpoint_every:
-        with suppress(Exception):  # They only take up room.
+        with suppress(Exception):  # If this fails, they only waste space.
             await asyncio.to_thread(attempt.executor.store.remove, _prefix(attempt))
 
 
 def _prefix(attempt: AttemptContext) -> str:
+    """Where a node's checkpoints are. All its attempts with the same identity share them."""
     return f"{attempt.names.folder.rpartition('/')[0]}/checkpoints/{attempt.request.identity}"
 
 
 def _dependencies_digest(attempt: AttemptContext) -> bytes:
-    """What the work in a checkpoint was made from, besides the task's identity.
+    """A digest of the inputs, modules and variables that the work in a checkpoint came from.
 
-    A new credential, image or package is the usual fix for a crash, and must not cost that work.
+    Credentials, images and packages are left out. Changing one of them is the usual fix for a
+    crash, and must not discard the checkpoint.
     """
     found = sorted(
         [each.kind, each.name, each.digest or ""]
@@ -116,12 +131,14 @@ def _dependencies_digest(attempt: AttemptContext) -> bytes:
 
 
 def _may_be_credential(name: str) -> bool:
-    """A name that ends in a star stands for all variables with its prefix."""
+    """A name that ends in `*` stands for all variables with that prefix, so it may include one."""
     return name.endswith("*") or bool(credentials_in({name: ""}))
 
 
 def _commit(store: Store, base: str, name: str, made_from: bytes) -> None:
+    """Mark the save `name` as complete, and remove the older ones."""
     store.write(f"{base}/{name}{_MARKER}", made_from)
     older = [other for other in store.names(base) if other < name]
+    # Markers go first, so that a half-removed save never counts as complete.
     for other in sorted(older, key=lambda each: not each.endswith(_MARKER)):
         store.remove(f"{base}/{other}")

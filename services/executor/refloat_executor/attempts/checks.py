@@ -1,7 +1,9 @@
-"""What only an executor can find out before a run starts or resumes.
+"""The checks before a run starts or resumes that need the store or the back end.
 
-It copies each `path` parameter into the content store, so that every task reads the same data and
-is identified by it. For a retry it also finds the results that no longer hold.
+The data of each `path` parameter is copied into the content store. Every task then reads the same
+data, and the data's digest becomes part of each task's identity. For a resume, this module also
+finds the dependencies that have changed and the artifacts that are damaged, so that the scheduler
+runs their nodes again.
 """
 
 import asyncio
@@ -23,7 +25,10 @@ from refloat_executor.storage import external_artifacts, owners, uploads
 
 
 async def check(compilation: Compilation, executor: ExecutorContext, backend: Backend) -> None:
-    """Bring `compilation` up to date with what is there now."""
+    """Store the `path` parameters, and for a resume find what is outdated.
+
+    The results and any problems are written into `compilation`.
+    """
     await asyncio.to_thread(_store_path_params, compilation, executor)
     if (revising := compilation.revising) and not compilation.problems:
         premises = revising.premises
@@ -38,7 +43,8 @@ async def check(compilation: Compilation, executor: ExecutorContext, backend: Ba
         revising.premises = ResultsToCheck()
         if not executor.embedded:
             return
-        # In a new terminal a variable is easily forgotten.
+        # A resume from a new terminal easily lacks a variable that the first one had. Refuse it,
+        # because otherwise a good result would be replaced by one made without the variable.
         for each in compilation.broken.dependencies:
             if each.kind == "variable" and await backend.digest_of(each, occasion) == UNSET:
                 message = f"{each.name} was set when the run's steps ran, and is not set now"
@@ -53,7 +59,10 @@ async def changed_dependencies(
     occasion: str,
     owner: str,
 ) -> list[Dependency]:
-    """Those that are not known to be as they were. `owner` gets what is copied to find out."""
+    """The dependencies whose digests have changed, or cannot be known.
+
+    Checking a local input copies it into the store. `owner` becomes the owner of that copy.
+    """
 
     async def digest_of(dependency: Dependency) -> str | None:
         if dependency.kind != "input":
@@ -71,8 +80,9 @@ async def changed_dependencies(
 
 
 def _damaged_artifacts(uris: list[str], executor: ExecutorContext) -> list[str]:
+    """The URIs that are missing or damaged. External artifacts are not checked."""
     content = executor.content
-    # Content in another store is out of this executor's reach, and so as good as missing.
+    # This executor cannot read content in another Refloat store, so that counts as missing.
     ours = (uri for uri in uris if content.store.key_of(uri) or content_named(uri))
     return [uri for uri in ours if not content.store.key_of(uri) or not content.holds(uri)]
 
@@ -84,7 +94,7 @@ def _store_path_params(compilation: Compilation, executor: ExecutorContext) -> N
             given = artifact.get("source") or artifact["uri"]
             try:
                 _store_path_param(artifact, compilation, executor)
-            except Exception as error:  # Each fsspec store has errors of its own.
+            except Exception as error:  # Each fsspec driver raises its own error types.
                 message, fix = inputs.explain_error(error)
                 if isinstance(error, FileNotFoundError) and not executor.embedded:
                     fix += " A relative path is uploaded from your machine."
@@ -92,21 +102,24 @@ def _store_path_params(compilation: Compilation, executor: ExecutorContext) -> N
                     path=f"params.{name}", message=f"cannot read {given}: {message}", fix=fix
                 )
                 compilation.problems.append(problem)
-    # An artifact lives as long as any run that was given it, as a path or as text.
+    # The run owns all content that its parameters name, as a path or inside a text, so that the
+    # content is kept for as long as the run is.
     for digest in set(content_named(json.dumps(compilation.params))):
-        with suppress(OSError):  # The first task that reads it tells what is wrong with the store.
+        with suppress(OSError):  # The first task to read the artifact reports the error.
             owners.acquire(executor.store, owner, digest)
             uploads.release_oldest(executor.store, digest)
 
 
 def _store_path_param(artifact: Json, compilation: Compilation, executor: ExecutorContext) -> None:
+    """Point `artifact` at a copy in the content store, if the executor can read its source."""
     content, owner, uri = executor.content, run_folder(compilation), artifact["uri"] or ""
     source = artifact.get("source") or uri
     path, stored = external_artifacts.local_path(source), content.locate(uri)
     is_in_store = content.store.key_of(source) is not None
     assert compilation.plan is not None
     is_readable = path is not None and inputs.can_read(executor, source, compilation.plan)
-    # A retry takes the data as it is now. If the original is gone, the run's copy serves.
+    # A resume copies the source again, as it is now. The stored copy is used only if the source is
+    # gone, cannot be read from here, or is itself in the store.
     if stored and (is_in_store or not (path and is_readable and path.exists())):
         if not content.acquire(stored[0], owner):
             raise FileNotFoundError(2, "it is not in the store any more, or is damaged")

@@ -1,4 +1,10 @@
-"""Decides whether an attempt is this executor's to run, adopt or leave alone."""
+"""Decides whether this executor may run an attempt, must adopt it, or must leave it alone.
+
+JetStream can deliver an attempt more than once, so an executor first writes the attempt's claim
+with a compare-and-swap (see refloat/bus/claims.py). If another executor holds the claim, this one
+takes it over only when it is sure that the holder is dead, or that the holder's lease has ended and
+its processes have been killed.
+"""
 
 import asyncio
 import os
@@ -16,11 +22,15 @@ from refloat.bus.connection import Bus, retry_bus_call
 from refloat.common.pids import is_running, start_time
 
 _SILENCE_TIMEOUT: Final = 8
-"""How long a holder on another machine must not answer before it counts as dead."""
-LEASE = 60.0
-"""How long an executor's processes outlive its last contact with the bus.
+"""Seconds for which a holder must not answer pings before it counts as dead.
 
-It is long enough for a server to restart, and it delays only the attempts of a lost machine.
+A holder whose process is seen to be gone from this machine counts as dead at once.
+"""
+LEASE = 60.0
+"""Seconds for which an executor's processes may run on after its last contact with the bus.
+
+That is long enough for the NATS server to restart. Its only cost is that the attempts of a lost
+machine are taken over this much later.
 """
 
 
@@ -31,10 +41,20 @@ def lease_key(executor_id: str) -> str:
 @dataclass
 class ClaimResult:
     action: Literal["run", "unpark", "adopt", "drop", "later"]
+    """What the executor must do with the attempt.
+
+    - run: nobody had claimed it, so launch it.
+    - unpark: it was parked, so try again to launch it.
+    - adopt: its holder has died or handed it over, so follow what that holder launched.
+    - drop: it is done or withdrawn, so ack the message.
+    - later: its holder may be alive, so have the message redelivered.
+    """
     claim: Claim
 
 
 class ClaimManager:
+    """Takes and releases claims in the name of one executor."""
+
     def __init__(self, bus: Bus, executor_id: str) -> None:
         self.claims = Claims(bus)
         self._bus = bus
@@ -43,10 +63,10 @@ class ClaimManager:
             executor=executor_id, host=socket.gethostname(), pid=pid, born=start_time(pid)
         )
         self._silent_since: dict[str, tuple[tuple[int, int], float]] = {}
-        """For each holder that does not answer: the circumstances, and since when."""
+        """For each holder that does not answer: its last signs of life, and when they changed."""
 
     async def acquire(self, key: str) -> ClaimResult:
-        """Claim an attempt that this executor is not running at present."""
+        """Try to claim an attempt. The caller must not be running that attempt already."""
         token = secrets.token_hex(8)
         replaced: Claim | None = None
         orphan: Claim | None = None
@@ -76,7 +96,11 @@ class ClaimManager:
         return ClaimResult("unpark" if replaced.state == "parked" else "adopt", claim)
 
     async def release(self, key: str, mine: Claim, **changes: object) -> Claim | None:
-        """Give up a claim, so that the next executor to get the attempt takes it at once."""
+        """Give up a claim, so that the next executor that gets the attempt takes it at once.
+
+        `changes` are other fields to set on the claim. A claim that is no longer ours is left as it
+        is.
+        """
 
         def without_holder(claim: Claim | None) -> Claim | None:
             if claim is None or claim.token != mine.token:
@@ -86,7 +110,10 @@ class ClaimManager:
         return await retry_bus_call(lambda: self.claims.change(key, without_holder))
 
     async def _holder_is_dead(self, claim: Claim) -> bool:
+        """Whether the claim may be taken over. Each redelivery of the attempt asks again."""
         holder = claim.holder
+        # A claim in this executor's own name is stale, since `acquire` is not called for an attempt
+        # that is running here.
         if holder is None or holder.executor == self._me.executor:
             return True
         try:
@@ -104,14 +131,16 @@ class ClaimManager:
             return True
         asked_at = time.monotonic()
         renewal = await retry_bus_call(lambda: self._last_renewal(holder.executor))
-        # After a server restart everyone is silent for a while, so the count starts again.
+        # The timeout starts again when the holder renews its lease, and also when this executor
+        # reconnects, because after a restart of the server every executor is silent for a while.
         signs_of_life = (self._bus.reconnects, renewal)
         before, since = self._silent_since.get(holder.executor, (None, 0.0))
         if before != signs_of_life or not self._bus.nc.is_connected:
             self._silent_since[holder.executor] = (signs_of_life, time.monotonic())
             return False
-        # A holder with a lease runs processes, which its spawner kills when the lease ends. One
-        # without has pods, which are adopted, or is on this machine, where the taker kills them.
+        # A holder with a lease runs processes, so wait until its spawner has killed them at the
+        # lease's end. A holder without one needs no such wait. Either it runs pods, which are
+        # adopted, or it is on this machine, where the new holder kills its processes.
         return asked_at - since >= _SILENCE_TIMEOUT + (LEASE if renewal else 0)
 
     async def _last_renewal(self, executor_id: str) -> int:

@@ -1,4 +1,8 @@
-"""An attempt as a back end sees it."""
+"""What a back end is given: the state of its executor, and the state of one attempt.
+
+`AttemptContext` is also how a back end talks back. Its methods report progress to the scheduler,
+and the runner reads its fields to build the attempt's outcome. backend.py says when to use which.
+"""
 
 import asyncio
 import hmac
@@ -41,8 +45,9 @@ from refloat_executor.storage.external_artifacts import Importer
 from refloat_executor.storage.store import Store
 
 STOP_GRACE: Final = 5
-"""Seconds between asking a task to end and killing it."""
+"""Seconds between asking a task to end (SIGTERM) and killing it."""
 _CACHED_BUNDLES: Final = 8
+"""How many bundles an executor keeps in memory. The least recently used one is dropped."""
 
 log = structlog.get_logger()
 
@@ -58,19 +63,25 @@ class ExecutorContext:
     slots: Slots
     config: ConfigFile
     embedded: bool
-    """Whether every executor of the installation is on this machine, with this home."""
+    """Whether this is embedded mode, where all executors share one machine and one home folder."""
     hash_key: bytes
+    """The key for `keyed_hash`. Every executor of the installation has the same one."""
     variables: dict[str, dict[str, str]] = field(default_factory=dict)
-    """By occasion, those that `refloat submit` has left for a run."""
+    """The shell variables that `refloat submit` saved for a run, by `occasion`."""
     import_locks: WeakValueDictionary[str, asyncio.Lock] = field(
         default_factory=WeakValueDictionary
     )
-    """By URI. An attempt that has waited for another's copy need not make a second."""
+    """A lock for each URI that is being copied into the store.
+
+    Attempts that need the same URI wait for the first one's copy, and need not make another.
+    """
     bucket_lookups: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
+    """Limits how many threads ask buckets for the versions of their objects at once."""
     _bundles: OrderedDict[str, bundles.Files] = field(default_factory=OrderedDict)
 
     @cached_property
     def attempts(self) -> Path:
+        """The local folder that holds the folder of each attempt."""
         return self.settings.home / "attempts"
 
     @cached_property
@@ -82,13 +93,15 @@ class ExecutorContext:
         return Importer(self.content, self.settings.home)
 
     def keyed_hash(self, value: bytes) -> str:
-        """A digest of a secret, from which even a weak one cannot be guessed without the key."""
+        """Hash a secret with HMAC, so that even a weak one cannot be guessed without the key."""
         return hmac.digest(self.hash_key, value, "sha256").hex()[:32]
 
     def folder(self, event: NodeEvent) -> Path:
+        """The local folder of the attempt that `event` names."""
         return self.attempts / attempt_names(event).label
 
     async def bundle(self, run_id: str, digest: str) -> bundles.Files:
+        """A pipeline's `files`, from memory or else from the bus's object store."""
         files = self._bundles.pop(digest, None)
         if files is None:
             files = bundles.load(
@@ -101,6 +114,8 @@ class ExecutorContext:
 
 
 class AttemptContext:
+    """One delivery of an attempt: its request, its local folder, and what is known of it so far."""
+
     def __init__(self, executor: ExecutorContext, request: AttemptRequest, slot: object) -> None:
         if not reports_metrics(request):
             request.collector = None
@@ -111,41 +126,54 @@ class AttemptContext:
         self.about: dict[str, Any] = {
             name: getattr(request, name) for name in ("run_id", "run_uid", "node_id", "attempt")
         }
+        """The fields that identify this attempt in an event."""
         self.launched = False
-        """Whether something of the attempt may exist on the back end."""
+        """Whether something of the attempt, such as a pod, may exist on the back end."""
         self.started_at: datetime | None = None
         self.finished_at: datetime | None = None
-        """Set when the task's process has ended. From then on a stop has nothing to stop."""
+        """Set when the task's process has ended. A stop that comes later does not cancel it."""
         self.waiting_for: Facts | None = None
+        """The reason for waiting that the scheduler was last told, until it is unblocked."""
         self.remarks: list[str] = []
-        """What might explain a failure, should there be one."""
+        """Side problems, such as a checkpoint that was not saved, to add to a failure's message."""
         self.meter = Meter(request.collector) if request.collector else None
         self.measures: Measures | None = None
         self.cached_from: str | None = None
+        """For a result from the cache, the id of the run that made it."""
         self.origin = ""
         """For a result from the cache, the key of the attempt that made it."""
         self.occasion = f"{request.run_uid}.{request.epoch}"
+        """Names this epoch of the run. Its attempts may share costly lookups of dependencies."""
         self.host_path: Callable[[str], Path] = Path
-        """Where a path that a process names is for the executor, if the two see different files."""
+        """Maps a path that the task saw to the executor's path. The two differ in a sandbox."""
         self.leftover: Leftover | None = None
+        """An object that the attempt leaves for later nodes, to be removed when the run ends."""
         self.manifest: Json = None
-        """What was sent to the cluster."""
+        """The object that was sent to the cluster. It is stored beside the log."""
         self.scheduled_at: datetime | None = None
+        """When the attempt's message was queued, for the metric of how long a start takes."""
         self.variables: dict[str, str] = {}
-        """Those of the shell that submitted the run, which a process gets over the executor's."""
+        """The variables of the shell that submitted the run. They override the executor's own."""
         self.mask = Mask()
-        """The back end adds each secret that the attempt is given, before anything is logged."""
+        """The secrets to hide. The back end adds each one before the attempt logs anything."""
         self.weak_credentials: set[str] = set()
-        """Sources in the mask whose values an output may hold, since they are there by chance."""
+        """The sources in `mask` whose values may well be in an output by chance.
+
+        An output that holds such a value does not fail the attempt.
+        """
         self.dependencies: list[Dependency] = []
-        """The back end adds what the attempt really had, before it gives the outputs."""
+        """What the attempt really ran with. The back end adds these before it returns outputs."""
         self.cacheable = True
-        """False if it could read something whose content cannot be known, such as a volume."""
+        """False if the task could read something whose content is unknown, such as a volume."""
         self.digests: dict[Path, str] = {}
-        """Of the files among its outputs that were hashed while they were copied here."""
+        """The digests of output files that were hashed while they were copied from a pod."""
         self.salvaged: dict[str, Json] = {}
-        """What it wrote that is no result: all of it after a failure, or what no output names."""
+        """What the task wrote that is kept although it is no result.
+
+        After a failure that is everything. After a success it is the files that no output declares.
+        """
         self._slot = slot
+        """The token under which this attempt holds its slot in `executor.slots`."""
 
     @property
     def task(self) -> Task:
@@ -154,10 +182,14 @@ class AttemptContext:
 
     @property
     def shown_manifest(self) -> bytes:
+        """The manifest as JSON, with its secrets masked."""
         return to_json(self.mask.json(self.manifest))
 
     def inspect(self, validator: Validator, *, on_cluster: bool) -> None:
-        """Raises Failed if a value that has only now arrived rules the attempt out."""
+        """Validate the attempt with its actual inputs, which the compiler could not know.
+
+        Raises Failed if it is invalid, or with `on_cluster` if the operator's file forbids it.
+        """
         found = validator.inspect(self.request.body, self.request.inputs)
         forbidden = found.forbidden if on_cluster else []
         for reason, problems in (("InvalidSpec", found.invalid), ("NotAllowed", forbidden)):
@@ -166,6 +198,7 @@ class AttemptContext:
                 raise Failed(facts("prepare", reason, message, fix=problems[0].fix))
 
     def render(self, root: str) -> Launch:
+        """The task's command and variables, given that it sees the attempt's folder at `root`."""
         return render(self.request, root, self.executor.store.key_of)
 
     async def write_files(self, launch: Launch) -> None:
@@ -178,12 +211,17 @@ class AttemptContext:
             (self.folder / launch.script).chmod(0o755)
 
     async def fetch(self, uri: str, place: str) -> Path:
-        """Copy an artifact into the attempt's folder."""
-        shutil.rmtree(self.folder / place, ignore_errors=True)  # From a try that broke off.
+        """Copy an artifact to the path `place` in the attempt's folder."""
+        # An interrupted copy may have left files.
+        shutil.rmtree(self.folder / place, ignore_errors=True)
         await asyncio.to_thread(fetch_artifact, self.executor.content, uri, self.folder / place)
         return self.folder / place
 
     async def collect(self, root: str) -> dict[str, Json]:
+        """Read and store the outputs of a task that exited with 0. Raises Failed for a bad one.
+
+        `root` is where the task saw the attempt's folder, as in `render`.
+        """
         if not self._may_have_written:
             return {}
         collector = self._collector(root)
@@ -196,7 +234,7 @@ class AttemptContext:
         if self._may_have_written and not self.salvaged:
             try:
                 self.salvaged = await asyncio.to_thread(self._collector(root).collect_partial)
-            except Exception as error:  # Each fsspec store has errors of its own.
+            except Exception as error:  # Each fsspec driver raises its own error types.
                 self.remarks.append(f"what it wrote could not be stored: {error}")
 
     @property
@@ -220,11 +258,16 @@ class AttemptContext:
         )
 
     async def started(self, at: datetime) -> None:
+        """Record that the task began to run at the time `at`, and tell the scheduler."""
         await self.record_start(at)
         await self.publish_start()
 
     async def record_start(self, at: datetime) -> None:
-        """Without `report_start`, the scheduler learns of it from the outcome."""
+        """Record the start without telling the scheduler.
+
+        Unless `publish_start` follows, the scheduler learns of the start from the outcome. That
+        saves a message for a task that has already ended.
+        """
         await self.unblocked()
         self.started_at = at
         self.executor.slots.take(self._slot)
@@ -234,6 +277,7 @@ class AttemptContext:
                 metrics.dispatch.labels(self.executor.settings.backend).observe(waited)
 
     async def publish_start(self) -> None:
+        """Tell the scheduler of the start that `record_start` recorded."""
         assert self.started_at is not None
         log.info("attempt started", attempt=self.request.attempt)
         executor_id = self.executor.executor_id
@@ -241,13 +285,14 @@ class AttemptContext:
         await self.report(event, "started")
 
     async def wait(self, reason: Facts) -> None:
-        """Say what holds the attempt up. Meanwhile it holds no slot."""
+        """Tell the scheduler what holds the attempt up, and give its slot to another attempt."""
         self.executor.slots.release(self._slot)
         if reason != self.waiting_for:
             self.waiting_for = reason
             await self.report(NodeWaiting(**self.about, observed_at=utc_now(), facts=reason))
 
     async def unblocked(self) -> None:
+        """Tell the scheduler that the attempt no longer waits. Does nothing if it did not wait."""
         if self.waiting_for is not None:
             self.waiting_for = None
             if self.started_at:
@@ -255,8 +300,14 @@ class AttemptContext:
             await self.report(NodeUnblocked(**self.about, observed_at=utc_now()))
 
     async def regain_slot(self) -> None:
+        """Queue for a slot again, after `wait` has given it up."""
         await self.executor.slots.ask(self._slot).wait()
 
     async def report(self, event: NodeEvent, deduplicate_as: str | None = None) -> None:
+        """Send an event to the scheduler, retrying until the bus has it.
+
+        `deduplicate_as` becomes part of the message id, so JetStream drops a second report of that
+        name for this attempt, even if another executor sends it.
+        """
         message_id = deduplicate_as and f"{self.names.key}.{deduplicate_as}"
         await retry_bus_call(lambda: self.executor.bus.report(event, message_id))

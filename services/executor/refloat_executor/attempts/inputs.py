@@ -1,4 +1,9 @@
-"""Gets an attempt's input artifacts ready, and notes the versions of those outside the store."""
+"""Prepares an attempt's input artifacts, before the back end is called.
+
+The run becomes an owner of each input that is in the content store. An input from elsewhere is
+copied into the store if the task needs that, and its URI in the request is replaced by the copy's.
+The version of each external input is recorded as a dependency.
+"""
 
 import asyncio
 import posixpath
@@ -17,11 +22,13 @@ from refloat_executor.failures import Failed, facts
 from refloat_executor.storage import external_artifacts, owners
 
 _VERSION_TIMEOUT: Final = 30
+"""Seconds to wait for a bucket to give an input's version. After that the version is unknown."""
 _PERMANENT_ERRORS: Final = (FileNotFoundError, PermissionError, ImportError, Invalid)
+"""Errors that another attempt would meet again. Any other is reported as a `StorageError`."""
 
 
 async def prepare_inputs(attempt: AttemptContext) -> None:
-    """Raises Failed if the task reads an artifact's path, and the artifact cannot be had."""
+    """Raises Failed if an artifact must be copied for the task, and cannot be."""
     body, inputs = attempt.request.body, attempt.request.inputs
     digests: dict[str, None] = {}
     for name in body.artifacts:
@@ -30,9 +37,9 @@ async def prepare_inputs(attempt: AttemptContext) -> None:
             if place := attempt.executor.content.locate(uri or ""):
                 digests[place[0]] = None
             elif uri and (key := attempt.executor.store.key_of(uri)):
-                # It lies in another run's folder, which goes when that run is deleted.
+                # An artifact in another run's folder is deleted with that run, so copy it.
                 if not key.startswith(f"{run_folder(attempt.request)}/"):
-                    with suppress(FileNotFoundError):  # Fetching it tells that it is missing.
+                    with suppress(FileNotFoundError):  # The later fetch reports that it is missing.
                         artifact["uri"] = (await _copy_in(attempt, uri))[0]
             elif uri:
                 is_needed = isinstance(body, Task) and name in body.imports
@@ -42,17 +49,22 @@ async def prepare_inputs(attempt: AttemptContext) -> None:
 
 
 def _acquire(attempt: AttemptContext, digests: list[str]) -> None:
-    """An importer may name another run's artifact, which must then live as long as this run."""
+    """Own the inputs, since a KFP importer may name content that only another run owns."""
     for digest in digests:
         owners.acquire(attempt.executor.store, run_folder(attempt.request), digest)
 
 
 async def _prepare_external(attempt: AttemptContext, artifact: Json, is_needed: bool) -> None:
+    """Record an external input's version, and copy it into the store if that is called for.
+
+    `is_needed` means that the task expects a local file, and will not fetch the URI itself.
+    """
     executor, uri, version = attempt.executor, str(artifact["uri"]), None
-    if is_needed and uri.startswith("oci://"):  # KFP would unpack it, and the task expects that.
+    # KFP would unpack the image, and the task relies on that.
+    if is_needed and uri.startswith("oci://"):
         raise _unavailable(uri, Invalid("Refloat cannot unpack an image", "Import from a bucket."))
     if path := external_artifacts.local_path(uri):
-        artifact["uri"] = str(path)  # To an SDK, only a bare path is a local one.
+        artifact["uri"] = str(path)  # An SDK takes only a path without `file://` for a local one.
         is_readable = isinstance(attempt.request.body, Task) and can_read(
             executor, uri, attempt.request.body
         )
@@ -62,7 +74,7 @@ async def _prepare_external(attempt: AttemptContext, artifact: Json, is_needed: 
     if is_copied:
         try:
             artifact["uri"], version = await _copy_in(attempt, uri)
-        except Exception as error:  # Each fsspec store has errors of its own.
+        except Exception as error:  # Each fsspec driver raises its own error types.
             raise _unavailable(uri, error) from None
     elif external_artifacts.is_in_bucket(uri):
         version = await bucket_version(executor, uri)
@@ -76,7 +88,10 @@ async def _copy_in(attempt: AttemptContext, uri: str) -> tuple[str, str]:
 
 
 async def bucket_version(executor: ExecutorContext, uri: str) -> str | None:
-    """None if the executor cannot see it. The task may have a way to it that the executor lacks."""
+    """The version of the objects at `uri`, or None if the executor cannot see them.
+
+    That is not an error, because the task may have credentials or a route that the executor lacks.
+    """
 
     def look() -> str | None:
         with suppress(Exception):
@@ -90,10 +105,11 @@ async def bucket_version(executor: ExecutorContext, uri: str) -> str | None:
 
 
 def can_read(executor: ExecutorContext, uri: str, users: Model) -> bool:
-    """Whether a local path means a file of the executor's machine to the tasks in `users`.
+    """Whether the executor may read a local path on behalf of `users`, a task or a whole plan.
 
-    To a pod it does only if the executor is the user's own command, and no volume is mounted
-    there. A deployed executor must not hand its own files, such as its token, to pods.
+    For processes it always may. For pods it may only in embedded mode, where the executor is the
+    user's own command, and only if no pod mounts a volume at that path. A deployed executor must
+    not hand its own files, such as its token, to pods.
     """
     if _runs_processes(executor):
         return True
@@ -107,7 +123,7 @@ def _runs_processes(executor: ExecutorContext) -> bool:
 
 
 def explain_error(error: Exception) -> tuple[str, str]:
-    """Why an artifact cannot be had, and what to do."""
+    """The message and the fix for an error in reading an artifact."""
     if isinstance(error, Invalid):
         return error.message, error.fix
     reason = getattr(error, "strerror", None) or str(error) or repr(error)

@@ -1,7 +1,8 @@
-"""Keeps secrets out of an attempt's outputs, which the journal holds for good.
+"""Keeps secrets out of an attempt's outputs, which are written to the run's journal.
 
-A value that later tasks read cannot be masked, because they would compute with the mask. So an
-attempt that writes a secret to such a value fails.
+A value that later tasks read cannot be masked, because they would compute with the `***`. So an
+attempt that writes a secret to such a value fails. An artifact's metadata, and values that are only
+kept for display, are masked.
 """
 
 import re
@@ -15,10 +16,14 @@ from refloat_executor.failures import facts
 from refloat_executor.masking import Mask
 
 _SHORTEST_SUBSTRING: Final = 8
-"""A shorter secret, such as a user's name, may well be part of an innocent value."""
+"""A shorter secret is a leak only if it is the whole value.
+
+Such a secret, a user's name for example, may well be part of a harmless value.
+"""
 
 
 def leak_in(outputs: dict[str, Json], mask: Mask, ignored: Collection[str] = ()) -> Facts | None:
+    """The failure to report if an output holds a secret. Sources in `ignored` do not count."""
     if not mask:
         return None
     for name, value in outputs.items():
@@ -29,7 +34,7 @@ def leak_in(outputs: dict[str, Json], mask: Mask, ignored: Collection[str] = ())
 
 
 def masked(outputs: dict[str, Json], mask: Mask, *, mask_values: bool) -> dict[str, Json]:
-    """`outputs` with their artifacts' metadata masked, and with `values` all the rest too."""
+    """`outputs` with each artifact's metadata masked, and with `mask_values` the rest too."""
 
     def hide(value: Json) -> Json:
         if is_artifact(value):
@@ -49,8 +54,10 @@ def masked(outputs: dict[str, Json], mask: Mask, *, mask_values: bool) -> dict[s
 
 
 def _texts(value: Json) -> Iterator[str]:
+    """Each piece of text in a value that must be searched for secrets."""
     if is_artifact(value):
-        # A URI has its credentials before the host or in the query. The rest may be any word.
+        # A URI has its credentials before the host or in the query. The rest is not searched, since
+        # a name in its path may equal a secret by chance.
         yield from re.findall(r"(?<=://)[^/]*@|\?.*", value["uri"] or "")
     elif isinstance(value, dict | list):
         for item in [*value, *value.values()] if isinstance(value, dict) else value:

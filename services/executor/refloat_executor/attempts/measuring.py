@@ -1,4 +1,8 @@
-"""Reads an attempt's metrics while it runs and when it has ended, and reports them."""
+"""Polls a trial's metrics while its attempt runs, and takes the final ones when it has ended.
+
+If the search stops trials early, each new value of the objective is sent to the scheduler as
+`NodeMeasured`. The `metrics` package does the parsing.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -14,6 +18,7 @@ from refloat_executor.failures import facts
 from refloat_executor.metrics.meter import Meter
 
 _POLL_INTERVAL: Final = 0.25
+"""Seconds between two reads of a running trial's metrics."""
 
 
 class MetricsReporter:
@@ -25,12 +30,14 @@ class MetricsReporter:
         )
 
     async def finish(self) -> Measures:
+        """Stop polling, read what is left, and return all that the attempt reported."""
         await self.close()
-        with suppress(Exception):  # Then the objective is missing, and that is told.
+        with suppress(Exception):  # If this fails, a missing objective is reported as such.
             await self._execution.measure(final=True)
         return self._meter.finish(self._attempt.mask)
 
     def missing_objective(self, measures: Measures) -> Facts | None:
+        """The failure to report if the objective is required, and was not found."""
         collector = self._meter.collector
         if not collector.required or collector.names[0] in measures.metrics:
             return None
@@ -38,7 +45,7 @@ class MetricsReporter:
         return facts("collect", "MetricMissing", message, log_tail=measures.last_lines)
 
     async def close(self) -> None:
-        """A read that is under way is finished, since its thread cannot be cancelled."""
+        """Stop polling. A running read gets 10 s to finish, as its thread cannot be cancelled."""
         self._closing.set()
         if self._reporting:
             await asyncio.wait([self._reporting], timeout=10)
@@ -51,7 +58,7 @@ class MetricsReporter:
             is_in_pod_file = self._meter.collector.path and self._attempt.launched
             await aio.wait_for_event(self._closing, _POLL_INTERVAL * (8 if is_in_pod_file else 1))
             if self._attempt.started_at and not self._attempt.finished_at:
-                with suppress(Exception):  # The next round reads on from the same place.
+                with suppress(Exception):  # The next poll continues from the same offset.
                     await self._execution.measure(final=False)
                 if values := self._meter.curve[sent:]:
                     await self._attempt.report(

@@ -1,4 +1,9 @@
-"""What a failed attempt's log adds to the facts. The log is masked already."""
+"""Builds the event that ends an attempt, `NodeSucceeded` or `NodeFailed`.
+
+The attempt's log and manifest are stored first, so they can be read as soon as anyone sees the
+event. A failure gets evidence from the log, which the retry rules match against. Secrets are masked
+in the event's messages and outputs.
+"""
 
 import asyncio
 import re
@@ -17,15 +22,20 @@ from refloat_executor.failures import facts
 from refloat_executor.storage.disk import read_piece
 
 _SEARCHED_BYTES: Final = 4 * limits.MIB
+"""How much of the end of a log is searched for the patterns of retry rules."""
 _TAIL_CHARS: Final = 4096
 _TAIL_LINES: Final = 30
 _EXCEPTION: Final = re.compile(r"(?m)^  File \".*\n(?:  .*\n)*([A-Za-z_][\w.]*(?:: .*)?)$")
-"""The line that ends a Python traceback."""
+"""Captures the line that ends a Python traceback, such as `KeyError: 'x'`."""
 
 
 async def build_end_event(
     attempt: AttemptContext, backend: Backend, outcome: dict[str, Json] | Facts
 ) -> AttemptEnded:
+    """Store the attempt's records, cache a success, and return the event to report.
+
+    `outcome` is the outputs of a success, or the facts of a failure.
+    """
     common: dict[str, Any] = {
         "measures": attempt.measures,
         "executor": attempt.executor.executor_id,
@@ -40,9 +50,9 @@ async def build_end_event(
         await asyncio.to_thread(_add_log_evidence, outcome, attempt)
     try:
         await _store_records(attempt, has_log=log_size > 0)
-    except Exception as error:  # Each fsspec store has errors of its own.
+    except Exception as error:  # Each fsspec driver raises its own error types.
         attempt.remarks.append(f"its log could not be stored: {error}")
-        if not isinstance(outcome, Facts):  # A success without its log would hide the loss.
+        if not isinstance(outcome, Facts):  # Reporting a success would hide that the log is lost.
             attempt.salvaged = attempt.salvaged | outcome
             outcome = facts("collect", "StorageError")
             with suppress(OSError):
@@ -81,6 +91,10 @@ async def _store_records(attempt: AttemptContext, *, has_log: bool) -> None:
 
 
 def _add_log_evidence(found: Facts, attempt: AttemptContext) -> None:
+    """Add the log's tail, and the rules' patterns that match the log, to a failure's facts.
+
+    The log was masked when it was written. This does blocking I/O.
+    """
     rules = attempt.executor.config.current.rules
     patterns = dict.fromkeys([*attempt.request.log_patterns, *(r.log for r in rules if r.log)])
     start = max(attempt.log.stat().st_size - _SEARCHED_BYTES, 0)
@@ -88,7 +102,8 @@ def _add_log_evidence(found: Facts, attempt: AttemptContext) -> None:
     found.log_matches = [pattern for pattern in patterns if occurs(pattern, text)]
     if not found.log_tail:
         found.log_tail = "\n".join(text[-_TAIL_CHARS:].splitlines()[-_TAIL_LINES:])
-    # Python exits with 1 on an exception. A traceback further up was handled.
+    # Python exits with 1 on an uncaught exception. Only the last lines are searched for it, because
+    # a traceback further up is from an exception that the task handled.
     last_lines = "\n".join(found.log_tail.splitlines()[-12:])
     if found.message.endswith("exited with code 1") and (raised := _EXCEPTION.findall(last_lines)):
         found.message += f": {raised[-1][:300]}"

@@ -1,4 +1,12 @@
-"""Reads what a task wrote: values are parsed, and paths go to the content store. It blocks."""
+"""Reads a task's outputs: values are parsed, and paths are put in the content store.
+
+An output is normally the file of its name in the outputs folder. A task that uses an SDK, as a KFP
+component does, may also write a *report*: a JSON file that gives values, and the metadata and
+locations of artifacts.
+
+All outputs are read and checked before any file is moved to the store. This module does blocking
+I/O. It runs in the executor, or on the direct route in a pod's helper.
+"""
 
 import json
 import math
@@ -25,12 +33,12 @@ from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.owners import CONTENT
 
 _MAX_UNDECLARED: Final = 100
-"""Of the files that no output names, how many are kept."""
+"""How many entries of the outputs folder are kept although no output declares them."""
 
 
 @dataclass
 class _PendingArtifact:
-    """An artifact whose `value` gets its URI once its tree is stored."""
+    """An artifact that is listed and not yet stored. Storing it sets the URI in `value`."""
 
     value: Json
     name: str
@@ -41,31 +49,40 @@ class _PendingArtifact:
 
 @dataclass
 class OutputCollector:
+    """Reads the outputs of one attempt. Call either `collect` or `collect_partial`, once."""
+
     task: Task
     folder: Path
-    """The attempt's folder here."""
+    """The attempt's folder, as this process sees it."""
     root: str
-    """Where the task saw that folder."""
+    """The attempt's folder, as the task saw it."""
     seen_at: str
-    """Where the task saw its outputs folder."""
+    """The outputs folder, as the task saw it."""
     content: ContentStore
     owner: str
+    """The owner of the stored content, which is the run's folder in the store."""
     in_pod: bool = False
+    """Whether the task ran in a pod. Only files in the attempt's folder may then be read."""
     mask: Mask | None = None
     """None in a pod's helper, which does not know the secrets."""
     host_path: Callable[[str], Path] = Path
-    """Where a process's absolute path is for the executor."""
+    """Maps an absolute path that a process saw to the executor's path."""
     digests: dict[Path, str] = field(default_factory=dict)
-    """Of the files whose digests are known already."""
+    """The digests that are known already, so that those files need not be read again."""
     undeclared: dict[str, Json] = field(default_factory=dict)
-    """After `collect`, what no output names. It is kept, because it may be a misnamed model."""
+    """After `collect`, the files that no output declares. One may be a misnamed model."""
     _is_lenient: bool = False
+    """Whether an entry that cannot be stored, such as a broken link, is skipped and no error."""
     _pending: list[_PendingArtifact] = field(default_factory=list)
     _claimed_entries: set[str] = field(default_factory=set)
     """The entries of the outputs folder that belong to some output."""
 
     def collect(self) -> dict[str, Json]:
-        """Raises Failed before it has moved anything, so that `salvage` can follow."""
+        """Store and return the outputs of a task that succeeded.
+
+        If one is missing or invalid, this raises Failed before it has moved any file, so that a new
+        collector's `collect_partial` still finds them all.
+        """
         values: dict[str, Json] = {}
         name = self.task.report or ""  # The output that is being read, for the error message.
         try:
@@ -75,7 +92,8 @@ class OutputCollector:
             if self.task.report:
                 self._add_sibling_files(values)
         except Invalid as error:
-            # A value is quoted cut short, and a mask would not know the part of a secret.
+            # The message may quote a truncated value, and the mask would not recognise a part of a
+            # secret.
             is_cut = (self.mask is None or self.mask) and "…" in error.message
             message = f"output {name}: {'its content is not valid' if is_cut else error.message}"
             raise Failed(facts("collect", "OutputInvalid", message, fix=error.fix)) from None
@@ -85,7 +103,7 @@ class OutputCollector:
         return stored
 
     def collect_partial(self) -> dict[str, Json]:
-        """Each output that is sound, and as a path whatever else is in the outputs folder."""
+        """Store and return what a failed task wrote: each valid output, and any other file."""
         self._is_lenient = True
         report = None
         values: dict[str, Json] = {}
@@ -106,7 +124,7 @@ class OutputCollector:
         return undeclared
 
     def _read_undeclared_entry(self, path: Path) -> Json:
-        """A value of the wrong type, or a file that holds a secret, is kept as masked text."""
+        """An artifact, or masked text for an invalid value or a file that holds a secret."""
         output = self.task.outputs.get(path.name)
         is_value = output is not None and output.type != "path"
         with suppress(Invalid):
@@ -126,7 +144,9 @@ class OutputCollector:
         return value
 
     def _store(self, values: dict[str, Json]) -> dict[str, Json]:
-        # A file is moved only if it is the attempt's own and nothing else needs it where it is.
+        """Store the pending artifacts, and return `values` with their URIs filled in."""
+        # Moving a file is cheaper than copying it. That is safe only if it is in the attempt's
+        # folder, belongs to one artifact, and has no other hard link.
         uses = Counter(path for each in self._pending for m, path in each.tree if m.is_file)
         folder = self.folder.resolve()
         movable = {
@@ -145,7 +165,7 @@ class OutputCollector:
                 stored_at[f"{seen}/{each.inner}"] = f"{location}/{CONTENT}/{digest}/{each.name}"
 
         def relocate(text: str) -> str:
-            """A task may hand on the path of an artifact, which is about to be removed."""
+            """Replace paths in the attempt's temporary folder by paths in the store."""
             if f"{self.root}/" not in text:
                 return text
             for seen in sorted(stored_at, key=len, reverse=True):
@@ -172,6 +192,7 @@ class OutputCollector:
         return from_text(text if output.verbatim else text.removesuffix("\n"), kind)
 
     def _find_artifact(self, name: str, output: Output, report: Json) -> Json:
+        """Find a `path` output, at the location in the report or else in the outputs folder."""
         metadata = _value_at(report, output.metadata_at)
         metadata = check_json(_without_nan(metadata)) if isinstance(metadata, dict) else {}
         locations = (_value_at(report, address) for address in output.location_at)
@@ -183,20 +204,23 @@ class OutputCollector:
             return artifact(self._input_uri(location), metadata)
         if source is None or not source.exists():
             self._missing(name, output)
-            # A place that is not the task's own may mean something to the next task.
+            # A location outside the outputs folder is passed on, since the next task may be able to
+            # read it.
             is_own = source is not None and source.is_relative_to(self.folder / "outputs")
             return artifact(None if is_own else location, metadata)
-        # The name that the task chose is kept, since a reader may go by its extension.
+        # The file keeps the name that the task chose, since a reader may rely on its extension.
         is_named = source != self.folder / "outputs" and source.name not in ("", "..")
         return self._artifact(source, source.name if is_named else name, metadata)
 
     def _input_uri(self, location: str) -> str:
+        """The URI of an input that the task has passed on as its output."""
         inner = location.removeprefix(f"{self.root}/inputs/")
         is_content = re.match("[0-9a-f]{64}/", inner)
         key = f"{CONTENT}/{inner}" if is_content else inner
         return f"{self.content.store.url}/{key}"
 
     def _find_artifacts(self, name: str, output: Output) -> Json:
+        """Find a `[path]` output, which is a folder with an entry for each artifact."""
         if not self._output_path(name).exists():
             return self._missing(name, output)
         if not self._output_path(name).is_dir():
@@ -218,10 +242,12 @@ class OutputCollector:
         return value
 
     def _add_sibling_files(self, values: dict[str, Json]) -> None:
-        """An SDK gives a task a path, and tasks also write at `path + ".pkl"` or in its folder.
+        """Add the undeclared files in the outputs folder to the declared artifacts.
 
-        Such a file travels with the output whose name it begins with, or else with every artifact,
-        and its readers find it in the same place beside their copy.
+        An SDK gives a task a path for each artifact, but tasks also write to `path + ".pkl"`, or to
+        other names in the same folder. Such a file is stored with the output whose name it begins
+        with, or else with every artifact. A reader then finds it beside its own copy of the
+        artifact.
         """
         paths = [name for name, output in self.task.outputs.items() if output.type == "path"]
         siblings: dict[str, dict[str, Path]] = {}
@@ -232,6 +258,8 @@ class OutputCollector:
                 self._claimed_entries.add(entry_path.name)
         for name, sources in siblings.items():
             own = next((each for each in self._pending if each.value is values[name]), None)
+            # The task wrote nothing at the path itself. If it wrote exactly one file such as `path
+            # + ".pkl"`, the path becomes a link to that file.
             if own is None and values[name]["uri"] is None:
                 own = _PendingArtifact(values[name], name, [], name)
                 self._pending.append(own)
@@ -246,13 +274,14 @@ class OutputCollector:
         return sorted(p for p in (self.folder / "outputs").glob("*") if p.name not in known)
 
     def _list(self, sources: dict[str, Path]) -> Tree:
-        # In a pod's helper, a link could lead to the store's credentials.
+        # A pod's links must stay in its folder: in a helper, one could lead to the store's
+        # credentials.
         return list_tree(
             sources, self.folder.resolve() if self.in_pod else None, lenient=self._is_lenient
         )
 
     def _local_path(self, location: str) -> Path | None:
-        """None for a place in the container, which is out of reach."""
+        """The local path of a location in the report, or None if only the container has it."""
         inside = location.removeprefix(f"{self.seen_at}/")
         if inside != location and ".." not in inside.split("/") and not inside.startswith("/"):
             return self._output_path(inside)
@@ -263,6 +292,7 @@ class OutputCollector:
         return self.folder / "work" / location
 
     def _missing(self, name: str, output: Output) -> Json:
+        """ABSENT if the output is optional. Otherwise this raises Failed."""
         if output.optional:
             return ABSENT
         fix = f'Write it to "$REFLOAT_OUTPUTS/{name}".'
@@ -310,6 +340,7 @@ def _read_text(path: Path) -> str:
 
 
 def _value_at(report: Json, address: Address | None) -> Json:
+    """What the report has at `address`, or None."""
     for key in address or ():
         if isinstance(report, list):
             report = report[int(key)] if key.isdigit() and int(key) < len(report) else None
@@ -319,7 +350,7 @@ def _value_at(report: Json, address: Address | None) -> Json:
 
 
 def _without_nan(value: Json) -> Json:
-    """A metric may well be NaN. JSON has no such number, so it is kept as text."""
+    """Replace NaN and infinity by text. A metric may well be one, and JSON has no such numbers."""
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
     if isinstance(value, list):

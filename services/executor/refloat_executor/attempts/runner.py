@@ -1,7 +1,10 @@
-"""One delivery of an attempt, from its claim to its ack.
+"""Runs one delivery of an attempt, from its claim to its ack.
 
-The message stays unacked until the outcome has been reported. So if the executor dies, the attempt
-is delivered again, and whoever gets it finds the claim and adopts what is there.
+The steps are: claim the attempt, look in the cache, prepare the inputs, let the back end run it,
+report the outcome, mark the claim as done, and ack the message.
+
+The message stays unacked until the outcome has been reported. So if the executor dies, JetStream
+redelivers it, and the next executor finds the claim and adopts whatever was launched.
 """
 
 import asyncio
@@ -30,17 +33,26 @@ from refloat_executor.attempts.outcome import build_end_event
 from refloat_executor.failures import Blocked, Failed, facts
 
 AbortReason: TypeAlias = Literal["stop", "interrupt", "leave", "claim_lost"]
-"""Stop it for the scheduler, or for a shutdown; leave it to be adopted; or it is another's."""
+"""Why a runner must give up its attempt early.
+
+- stop: the scheduler has asked for it. The attempt fails as `Stopped`.
+- interrupt: the executor is shutting down. The attempt fails as `Interrupted`.
+- leave: the executor is shutting down, and leaves the work running for another to adopt.
+- claim_lost: another executor has taken the claim. This one reports nothing.
+"""
 
 log = structlog.get_logger()
 
 
 class AttemptRunner:
+    """Drives one attempt. The service calls `run` once, and may call `order` at any time."""
+
     def __init__(
         self, message: Msg, attempt: AttemptContext, backend: Backend, claim_manager: ClaimManager
     ) -> None:
         self.message, self.attempt = message, attempt
         self.claim: Claim | None = None
+        """Set once this executor holds the claim."""
         self._backend, self._claim_manager = backend, claim_manager
         self._key = attempt.names.key
         self._metrics: MetricsReporter | None = None
@@ -48,11 +60,15 @@ class AttemptRunner:
         self._abort: asyncio.Future[AbortReason] = asyncio.get_running_loop().create_future()
 
     def order(self, reason: AbortReason) -> None:
+        """Make `run` end early. Only the first reason counts."""
         if not self._abort.done():
             self._abort.set_result(reason)
 
     async def check_claim(self) -> None:
-        """Look for what may have been missed while this executor was cut off or paused."""
+        """Read the claim again, to find a stop or a takeover that this executor has missed.
+
+        That can happen while the executor is disconnected or paused.
+        """
         if self.claim and (current := await self._claim_manager.claims.get(self._key)):
             if current.token != self.claim.token:
                 self.order("claim_lost")
@@ -60,6 +76,7 @@ class AttemptRunner:
                 self.order("stop")
 
     async def run(self) -> None:
+        """Handle the message. It is acked if the attempt is over, and nak'd if it is not."""
         acquired = await self._claim_manager.acquire(self._key)
         if acquired.action == "later":
             await nak(self.message, 1)
@@ -80,7 +97,7 @@ class AttemptRunner:
             await self.message.ack()
 
     async def _run_and_report(self, acquired: ClaimResult) -> bool:
-        """True if the attempt has ended and its outcome is reported."""
+        """Return True if the outcome was reported, and False if the message was nak'd."""
         attempt = self.attempt
         if attempt.meter:
             self._metrics = MetricsReporter(attempt, attempt.meter, self._execution)
@@ -102,10 +119,13 @@ class AttemptRunner:
         except OSError as error:
             outcome = facts(self._stage, "StorageError", str(error))
         except Exception as error:
-            if not isinstance(error, ConnectionClosedError):  # The executor exits, and says why.
+            # When the connection closes for good, the executor exits and logs the reason itself.
+            if not isinstance(error, ConnectionClosedError):
                 log.exception("an attempt failed unexpectedly", attempt=attempt.names.label)
             outcome = facts(self._stage, "ExecutorError", repr(error))
-        # A replacement may follow the report at once, so by then the task must have ended.
+        # The scheduler may start a replacement as soon as it has the report, so a task that is
+        # still running is removed first. One that has ended is removed afterwards, so that the
+        # report is not delayed.
         ended = attempt.finished_at is not None
         outcome = await self._check_outcome(outcome)
         if not ended:
@@ -122,6 +142,7 @@ class AttemptRunner:
         return True
 
     async def _check_outcome(self, outcome: dict[str, Json] | Facts) -> dict[str, Json] | Facts:
+        """Take the final metrics, and fail a success that lacks its objective or leaks a secret."""
         attempt, failure = self.attempt, None
         if self._metrics and not attempt.cached_from:
             attempt.measures = await self._metrics.finish()
@@ -136,12 +157,13 @@ class AttemptRunner:
         return failure
 
     async def _run_until_aborted(self, acquired: ClaimResult) -> dict[str, Json] | None:
-        """The attempt's outputs, or None if an order came first."""
+        """The attempt's outputs, or None if it was aborted before its task ended."""
         if acquired.claim.stop:
             self.order("stop")
         if self._abort.done() and self._abort.result() != "leave":
             return None
-        if acquired.action != "run":  # An earlier holder may have said that it is waiting.
+        # An earlier holder may have reported a wait, which this one must then report as over.
+        if acquired.action != "run":
             self.attempt.waiting_for = facts("create", "Unknown")
         self.attempt.folder.mkdir(parents=True, exist_ok=True)
         running = asyncio.create_task(self._produce_outputs(acquired))
@@ -161,7 +183,8 @@ class AttemptRunner:
                 return outputs
         await cache.record_execution(self.attempt, self._backend)
         await prepare_inputs(self.attempt)
-        if acquired.action == "adopt":  # Which versions the first executor gave it is not known.
+        if acquired.action == "adopt":
+            # Nobody knows which versions of the inputs the first executor gave the task.
             self.attempt.dependencies = [
                 each.model_copy(update={"digest": None}) for each in self.attempt.dependencies
             ]
@@ -169,16 +192,21 @@ class AttemptRunner:
         return await self._execution.run()
 
     async def _park(self, claim: Claim, blocked: Blocked) -> None:
+        """Give up the claim and the slot, and have the message redelivered after a delay."""
         launched = self.attempt.launched
         parked = await self._claim_manager.release(
             self._key, claim, state="parked", launched=launched
         )
         await self.attempt.wait(blocked.facts)
         await self._backend.discard(self.attempt.folder)
+        # The delay grows with each delivery, up to about 5 s. The jitter spreads out attempts that
+        # were blocked together. An attempt that was stopped meanwhile comes back at once, to be
+        # ended.
         delay = min(0.5 * self.message.metadata.num_delivered, 5) * random.uniform(0.8, 1.2)
         await nak(self.message, 0 if parked and parked.stop else max(delay, blocked.retry_after))
 
     async def _hand_over(self, claim: Claim) -> None:
+        """Leave the attempt to another executor, without reporting an outcome."""
         if not self._backend.outlives_executor:
             await self._execution.remove()
         await self._claim_manager.release(self._key, claim)

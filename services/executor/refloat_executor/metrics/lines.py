@@ -1,4 +1,8 @@
-"""Metrics in lines of text or of JSON."""
+"""Parses metrics from lines of text or of JSON.
+
+A value that could stand for more than one number, such as `1,5` or `1.5k`, is reported as
+unreadable. A guess could make a search choose the wrong trial.
+"""
 
 import json
 import re
@@ -11,7 +15,9 @@ from refloat.common.regex import compile_pattern
 from refloat.plan.search import Collector
 
 _SEPARATORS: Final = ",_'\u00a0\u202f\u2009"
-# A value is taken with all that could be a part of it, so that its start is never read alone.
+"""The characters that may separate groups of thousands."""
+# This matches everything that could be part of a value, so that `1.5k` is never read as 1.5.
+# `_number` then decides whether the match is a number.
 _VALUE: Final = rf"""[-+\u2212]?(?:(?i:nan|inf(?:inity)?)\b|\.?\d(?:
     \d
     | \.(?=\d|[eE][-+]?\d)
@@ -21,7 +27,8 @@ _VALUE: Final = rf"""[-+\u2212]?(?:(?i:nan|inf(?:inity)?)\b|\.?\d(?:
     | [/:^*x\u00d7hm](?=\d)                 # 9/10, 1:30, 0x1F, 1m30s
     | (?:[kKMGT]i?|B)B?\b                   # 1.5k, 2GiB
 )*)"""
-# One comma before three digits may be a decimal comma, so it needs a point or a second comma.
+# A number with separators of thousands. In `1,234` the comma may be a decimal comma, so a number
+# with commas must also have a point or a second comma.
 _GROUPED: Final = re.compile(
     rf"[-+]?[1-9]\d{{0,2}}(?!,\d{{3}}$)([{_SEPARATORS}])\d{{3}}(?:\1\d{{3}})*(?:\.\d+)?"
 )
@@ -29,6 +36,8 @@ _COLOURS: Final = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class LineReader:
+    """Finds the collector's metrics by its patterns, as JSON fields, or as `name=value`."""
+
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
         names = "|".join(re.escape(name) for name in sorted(collector.names, key=len, reverse=True))
@@ -38,7 +47,11 @@ class LineReader:
         )
 
     def read(self, text: str) -> Iterator[tuple[str, float | None, bool]]:
-        """Each name and value, and whether it is sure: `loss: 3` may be only a remark."""
+        """Yield each metric's name, its value, and whether it is certainly a report.
+
+        The value is None if it is unreadable. `loss=3` is certain, while `loss: 3` may be part of a
+        sentence.
+        """
         text = _COLOURS.sub("", text)
         if self._collector.format == "json":
             pairs = (pair for line in text.splitlines() for pair in _fields(line))

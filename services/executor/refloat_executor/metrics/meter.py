@@ -1,4 +1,8 @@
-"""The metrics of one attempt, from sources that are read a piece at a time."""
+"""Collects the metrics of one attempt, from a log or from files that are read as they grow.
+
+For each metric, a `Meter` keeps the latest, lowest and highest value, and the curve of its values.
+The plan's `Collector` says which metrics to look for, and where.
+"""
 
 import math
 import posixpath
@@ -16,14 +20,21 @@ from refloat_executor.metrics.tensorboard import read_scalars
 from refloat_executor.storage.disk import read_piece
 
 MOUNTED: Final = ".metrics"
-"""The folder among the outputs that stands in for one which the collector names absolutely."""
+"""The folder among the outputs that stands in for a collector's absolute folder."""
 _PIECE: Final = limits.MIB
+"""How much of a file is read at once, and the most that is kept of an unfinished line."""
 _QUOTED_BYTES: Final = 2000
+"""The most of a source's end that is quoted to the user when the objective is missing."""
 _TAIL_BYTES: Final = 64 * limits.KIB
-"""It is far more than is quoted, so that a secret in the quote is whole when it is masked."""
+"""How much of a source's end is kept for that quote.
+
+It is far more than is quoted, so that a secret at the start of the quote is whole when it is
+masked.
+"""
 
 
 def mount_point(collector: Collector | None) -> str | None:
+    """The folder that the task must be able to write, if the collector's path is absolute."""
     if collector is None or not (collector.path or "").startswith("/"):
         return None
     path = posixpath.normpath(collector.path or "")
@@ -31,24 +42,27 @@ def mount_point(collector: Collector | None) -> str | None:
 
 
 def inner_place(collector: Collector) -> str:
-    """Where the collector's file or folder is, in the outputs folder."""
+    """The path of the collector's file or folder, relative to the outputs folder."""
     path, mount = posixpath.normpath(collector.path or ""), mount_point(collector)
     return MOUNTED + path.removeprefix(mount) if mount else path
 
 
 @dataclass
 class _Series:
+    """The values that were reported for one metric."""
+
     summary: dict[Strategy, float] = field(default_factory=dict)
     curve: list[float] = field(default_factory=list)
     has_gap: bool = False
-    """Whether a report could not be read. It may have been the lowest or the highest."""
+    """Whether a value was unreadable. The minimum and the maximum are then unknown."""
 
     def add(self, value: float | None) -> None:
         if value is None:
             self.summary = {}
             self.has_gap = True
             return
-        if not math.isfinite(value):  # It has diverged, and its earlier value is not its last.
+        # The trial has diverged, so its earlier value must not count as its latest.
+        if not math.isfinite(value):
             self.summary.pop("latest", None)
             return
         low, high = self.summary.get("min", value), self.summary.get("max", value)
@@ -63,13 +77,16 @@ class Meter:
     def __init__(self, collector: Collector) -> None:
         self.collector = collector
         self.offsets: dict[str, int] = defaultdict(int)
-        """How much of each source has been read."""
+        """How many bytes of each source have been read."""
         self._reader = LineReader(collector)
         self._series: dict[tuple[str, bool], _Series] = defaultdict(_Series)
+        """By the metric's name, and by whether the values are certain (see `LineReader.read`)."""
         self._partial: dict[str, bytes] = defaultdict(bytes)
+        """The unfinished last line of each source."""
         self._tail = b""
 
     def take(self, source: str, data: bytes) -> None:
+        """Parse the next bytes of `source`, which is any name for a log or a file."""
         self.offsets[source] += len(data)
         self._tail = (self._tail + data)[-_TAIL_BYTES:]
         data = self._partial[source] + data.replace(b"\r", b"\n")
@@ -78,7 +95,7 @@ class Meter:
         self._read(lines)
 
     def read_local(self, path: Path) -> None:
-        """It blocks."""
+        """Parse what is new in a file, or all of a TensorBoard folder. It does blocking I/O."""
         if self.collector.format == "tensorboard":
             self._series.clear()
             for name, value in read_scalars(path, self.collector.names):
@@ -90,9 +107,11 @@ class Meter:
 
     @property
     def curve(self) -> list[float]:
+        """The objective's values so far."""
         return self._series_of(self.collector.names[0]).curve
 
     def finish(self, mask: Mask) -> Measures:
+        """Parse any unfinished lines, and return the result. `mask` is applied to quoted lines."""
         for source in list(self._partial):
             self._read(self._partial.pop(source))
         metrics = {
@@ -115,6 +134,7 @@ class Meter:
         return "\n".join(masked[-_QUOTED_BYTES:].decode(errors="replace").splitlines()[-10:])
 
     def _series_of(self, name: str) -> _Series:
+        """A metric's certain values, or if it has none its uncertain ones."""
         return self._series.get((name, True)) or self._series.get((name, False)) or _Series()
 
     def _read(self, lines: bytes) -> None:

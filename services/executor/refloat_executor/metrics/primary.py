@@ -12,11 +12,15 @@ from refloat.protocol.internal import AttemptRequest
 
 
 def is_primary(collector: Collector, pod: Json) -> bool:
+    """Whether `pod` has the labels with which the collector selects the pods that report."""
     return collector.pod_labels.items() <= (at(pod, "metadata.labels") or {}).items()
 
 
 def reports_metrics(request: AttemptRequest) -> bool:
-    """For a resource that is decided pod by pod."""
+    """Whether the attempt's metrics are to be read.
+
+    It is true for any resource with a collector, because `is_primary` then decides pod by pod.
+    """
     body, collector = request.body, request.collector
     if collector is None or not collector.pod_labels or not isinstance(body, Task):
         return collector is not None

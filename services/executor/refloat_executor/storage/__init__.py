@@ -1,1 +1,15 @@
-"""The store of artifacts, logs and cache entries."""
+"""The store, which holds artifacts, logs, checkpoints and the cache in a folder or a bucket.
+
+Read store.py first: it gives both the same interface of keys and bytes. content.py keeps artifacts
+in it by their digests, and owners.py decides when they can be removed.
+
+Every function here that is not `async` does blocking I/O, so async code calls it in a thread. The
+store has these keys:
+
+- `<run>/<node>/<attempt>/`: an attempt's log and manifest. `<run>` is the run's id and uid.
+- `<run>/<node>/checkpoints/`: a node's checkpoints.
+- `default/content/`: artifacts, by digest.
+- `default/owners/`: who needs each artifact.
+- `default/cache/`: the cache's entries.
+- `default/uploads/`: the owners of uploads that no run has used yet.
+"""

@@ -1,4 +1,8 @@
-"""Tar streams, written and read a piece at a time so that memory stays flat."""
+"""Writes and reads the tar streams in which files travel to and from pods.
+
+Both directions work a piece at a time, so memory use does not grow with the size of the files. Each
+file is hashed on its way.
+"""
 
 import hashlib
 import os
@@ -18,14 +22,16 @@ from refloat.protocol.internal import Member
 from refloat_executor.storage.disk import copy_stream
 
 BLOCK: Final = 64 * limits.KIB
+"""An archive is padded to a multiple of this, so that `dd` in a pod can read an exact length."""
 _PIECE: Final = 512 * limits.KIB
 
 
 class Archive:
-    """A tar of local files under new names. Its length, in whole BLOCKs, is known beforehand."""
+    """A tar stream of local files under new names. Its length, `blocks`, is known in advance."""
 
     def __init__(self, tree: Tree) -> None:
-        # The task may run as any user and the copy is its own, so everyone may write to it.
+        # Everyone may write to the files, because the task may run as any user and they are its own
+        # copy.
         self._entries = [(tar.header(each, each.name, umask=0), each, path) for each, path in tree]
         length = sum(
             len(header) + (member.size or 0) + len(tar.padding(member))
@@ -33,9 +39,10 @@ class Archive:
         )
         self.blocks = (length + len(tar.END_OF_ARCHIVE)) // BLOCK + 1
         self.damaged: Member | None = None
-        """A file that did not match its digest. The archive then ends after that file."""
+        """A file that was missing or did not match its digest. No entry follows that file."""
 
     def pieces(self) -> Iterator[bytes]:
+        """Yield the stream, padded with zeros to its full length even if a file is damaged."""
         pending = bytearray()
         left = self.blocks * BLOCK
         for header, member, path in self._entries:
@@ -64,10 +71,11 @@ class Archive:
 
 
 def extract(stream: IO[bytes], folder: Path, top: str) -> dict[Path, str]:
-    """Unpack files and folders into `folder`/`top`. No link is made, so none can lead out of it.
+    """Unpack an archive whose entries are all in `top`, into `folder`.
 
-    Gives each file's digest, so that storing it need not read it again. Raises tarfile.TarError if
-    the archive is not whole.
+    No link is created, so no entry can be written outside `folder`/`top`. Returns the digest of
+    each file, so that storing it need not read it again. Raises tarfile.TarError if the archive is
+    truncated.
     """
     digests: dict[Path, str] = {}
     folder = folder.resolve()
@@ -92,7 +100,8 @@ def extract(stream: IO[bytes], folder: Path, top: str) -> dict[Path, str]:
             elif not entry.isdir():
                 fix = "An output holds only files and folders, or links to them."
                 raise Invalid(f"{quote(entry.name)} is a special file", fix)
-        # tarfile takes an archive that stops between two entries for a whole one.
+        # tarfile accepts an archive that is truncated between two entries, so look for the end
+        # mark.
         stream.seek(archive.offset)
         if stream.read(1024) != bytes(1024):
             raise tarfile.ReadError("it has no end mark")

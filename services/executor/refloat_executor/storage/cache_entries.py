@@ -1,7 +1,8 @@
-"""Where the cache's entries lie in the store. It blocks.
+"""Reads and writes the cache's entries in the store. attempts/cache.py decides which to use.
 
-A key may have several entries, made with different dependencies. Each goes with the run that made
-it.
+One cache key may have several entries, made with different dependencies. For each entry, an empty
+mark is first written in the folder of the run that made it, so that deleting the run finds and
+removes its entries. Every function does blocking I/O.
 """
 
 import time
@@ -21,6 +22,8 @@ _MAX_ENTRIES_TRIED: Final = 8
 
 
 class Entry(Model):
+    """A cached result."""
+
     run_id: str
     node_id: str
     origin: str
@@ -31,6 +34,7 @@ class Entry(Model):
 
 
 def latest(store: Store, key: str) -> list[Entry]:
+    """The newest entries under `key`, newest first. An unreadable entry is skipped."""
     entries = []
     for name in sorted(store.names(f"{_CACHE}/{key}"), reverse=True)[:_MAX_ENTRIES_TRIED]:
         with suppress(FileNotFoundError, ValueError):
@@ -39,24 +43,27 @@ def latest(store: Store, key: str) -> list[Entry]:
 
 
 def add(store: Store, key: str, run: str, entry: Entry) -> None:
+    """Add an entry under `key`. `run` is the folder of the run that made it."""
     name = f"{time.time_ns()}-{entry.origin}"
     store.write(f"{run}/{_ENTRY_MARKS}/{key}-{name}", b"")
     store.write(f"{_CACHE}/{key}/{name}", entry.model_dump_json().encode())
 
 
 def record_execution(store: Store, key: str, run: str, origin: str) -> None:
+    """Record that the attempt `origin` is the last to run the task with the effects key `key`."""
     store.write(f"{run}/{_EXECUTION_MARKS}/{key}-{origin}", b"")
     store.write(f"{_CACHE}/{key}", origin.encode())
 
 
 def latest_execution(store: Store, key: str) -> str | None:
-    """The attempt that last ran a step whose side effects others read, unless it is deleted."""
+    """The attempt that `record_execution` last recorded, or None if its run has been deleted."""
     with suppress(FileNotFoundError):
         return store.read(f"{_CACHE}/{key}").decode()
     return None
 
 
 def remove_all(store: Store, run: str) -> None:
+    """Remove the entries and the records of execution that a run made."""
     for mark in store.names(f"{run}/{_EXECUTION_MARKS}"):
         key, _, origin = mark.partition("-")
         if latest_execution(store, key) == origin:

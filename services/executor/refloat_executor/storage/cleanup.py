@@ -6,12 +6,14 @@ from refloat_executor.storage.store import Store
 
 
 def remove_run(store: Store, run: str) -> None:
+    """Remove a deleted run's files, cache entries and ownerships. It is safe to repeat."""
     cache_entries.remove_all(store, run)
     release_all(store, run)
     if not owners_of(store, run):
         store.remove(run)
         return
-    # Other runs use artifacts that lie in this folder. The last of them removes it.
+    # Other runs own this folder, because they use artifacts that were stored in it. Remove only
+    # what is not an artifact. `release_all` removes the rest with the last owner.
     for node in (name for name in store.names(run) if not name.startswith(".")):
         for attempt in store.names(f"{run}/{node}"):
             key = f"{run}/{node}/{attempt}"

@@ -1,8 +1,12 @@
-"""The content store: artifacts by the digest of their names and bytes. Its methods block.
+"""The content store, which keeps each artifact under the digest of its names and bytes.
 
-A piece of content is a small tree, usually one file or one folder. It lies in the store as it was
-given, so that a resource's pods can read it by its URI. Beside it lies its listing, which has the
-digest of each file, and whose own digest is the content's name. The listing is written last.
+A piece of content is a tree of files, usually with one file or one folder at its top. It is stored
+as plain files, so that a resource's pods can read it by its URI. Beside it is its *listing*, which
+has the digest of each file. The digest of the listing is the content's name. The listing is written
+last, so content without one counts as absent.
+
+The listing's file also has a *stamp* for each file, such as its size and times or its etag.
+Checking content reads only the files whose stamps have changed. All I/O here is blocking.
 """
 
 import hashlib
@@ -35,7 +39,7 @@ class ContentStore:
         return f"{self.store.url}/{CONTENT}/{digest}/{name}"
 
     def locate(self, uri: str) -> tuple[str, str] | None:
-        """The digest of the content that `uri` points into, and the name in it."""
+        """The content's digest and the path inside it, or None if `uri` names no content."""
         key = self.store.key_of(uri) or ""
         for digest in content_named(f"/{key}")[:1]:
             if key.startswith(prefix := f"{CONTENT}/{digest}/"):
@@ -43,11 +47,12 @@ class ContentStore:
         return None
 
     def put(self, tree: Tree, owner: str, movable: Collection[Path] = ()) -> str:
-        """Store a tree, reading each file once, and give its digest.
+        """Store a tree for `owner`, and return its digest. Each file is read once.
 
-        Files in `movable` may be moved instead of copied. If the store has the same content in a
-        damaged state, this mends it for all its owners.
+        Files in `movable` may be moved instead of copied. If the store has a damaged copy of the
+        same content, this repairs it for all its owners.
         """
+        # The digest is known only when every file has been read, so the files go to a draft first.
         draft = f"{owner}/.drafts/{secrets.token_hex(8)}"
         listing = [member.model_copy() for member, _ in tree]
         try:
@@ -66,12 +71,12 @@ class ContentStore:
         return digest
 
     def acquire(self, digest: str, owner: str) -> bool:
-        """Become an owner. Gives whether the content is intact."""
+        """Make `owner` an owner of the content, and return whether the content is intact."""
         owners.acquire(self.store, owner, digest)
         return self.is_intact(digest)
 
     def is_intact(self, digest: str) -> bool:
-        """Only the files that were written since they were last checked are read."""
+        """Whether every file matches the listing. Only those whose stamps changed are hashed."""
         with suppress(Damaged, FileNotFoundError):
             listing, known = self._read_listing(digest)
             stamps = self.store.stamps(key := f"{CONTENT}/{digest}")
@@ -80,7 +85,8 @@ class ContentStore:
             ]
             if all(self.store.hash_file(f"{key}/{m.name}") == m.digest for m in rewritten):
                 if rewritten:
-                    with suppress(OSError):  # It only saves the next check the reading.
+                    # The new stamps only spare the next check from hashing.
+                    with suppress(OSError):
                         self._write_listing(digest, listing, stamps)
                 return True
         return False
@@ -94,10 +100,11 @@ class ContentStore:
         return False
 
     def listing(self, digest: str) -> list[Member]:
+        """The content's entries. Raises Damaged if the listing is missing or altered."""
         return self._read_listing(digest)[0]
 
     def fetch(self, digest: str, folder: Path) -> None:
-        """Copy the content into `folder`, checking each file against its digest."""
+        """Copy the content into `folder`. Raises Damaged if a file does not match its digest."""
         listing = self.listing(digest)
         folder.mkdir(parents=True, exist_ok=True)
         # Links come last, so that nothing is written through one.
@@ -106,7 +113,7 @@ class ContentStore:
             if member.is_folder:
                 path.mkdir(exist_ok=True)
                 continue
-            path.unlink(missing_ok=True)  # From a try that broke off.
+            path.unlink(missing_ok=True)  # An interrupted copy may have left it.
             if member.link is not None:
                 path.symlink_to(member.link)
                 continue
@@ -120,7 +127,11 @@ class ContentStore:
             os.utime(path, (member.modified, member.modified))
 
     def distrust(self, digest: str, name: str) -> Damaged:
-        """Have the next check read every file, since a disk can spoil one and leave its stamp."""
+        """Record that the file `name` did not match its digest, and return the error to raise.
+
+        A disk can corrupt a file without changing its stamp. So this drops the content's stamps,
+        and the next `is_intact` hashes every file.
+        """
         with suppress(OSError, Damaged):
             self._write_listing(digest, self.listing(digest), {})
         return Damaged(f"{self.uri(digest, name)} is not what was stored")
@@ -145,7 +156,7 @@ class ContentStore:
 
 
 def fetch_artifact(content: ContentStore, uri: str, to: Path) -> None:
-    """Copy an attempt's input to its place. Raises Failed if it is missing or damaged."""
+    """Copy an attempt's input to `to`. Raises Failed if it is missing or damaged."""
     try:
         if place := content.locate(uri):
             content.fetch(place[0], to)
@@ -158,13 +169,17 @@ def fetch_artifact(content: ContentStore, uri: str, to: Path) -> None:
 
 
 def _digest(listing: list[Member]) -> str:
-    """Times are left out, so that writing the same bytes again gives the same content."""
+    """The content's name. It leaves out times, so the same files always get the same name."""
     entries = [[m.name, m.is_folder, m.executable, m.digest, m.link] for m in listing]
     return hashlib.sha256(json.dumps(entries).encode()).hexdigest()
 
 
 def _is_tree(listing: list[Member]) -> bool:
-    """Whether each entry lies in a folder of the listing. A pod may have written the listing."""
+    """Whether the names are unique, and each is directly inside a folder of the listing.
+
+    A pod may have written the listing, so `fetch` must not rely on it to stay inside the target
+    folder.
+    """
     folders = {"", *(member.name for member in listing if member.is_folder)}
     return len({member.name for member in listing}) == len(listing) and all(
         inner_path(m.name) == m.name and m.name.rpartition("/")[0] in folders for m in listing

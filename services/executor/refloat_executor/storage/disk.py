@@ -1,6 +1,6 @@
-"""Local files: copies that are hashed on their way, and writes that survive a power cut.
+"""Operations on local files: copies that are hashed on their way, and durable writes.
 
-Every function blocks.
+Every function does blocking I/O. A digest is a SHA-256 in hexadecimal.
 """
 
 import fcntl
@@ -14,7 +14,7 @@ from refloat.common import limits
 
 _PIECE: Final = limits.MIB
 _FICLONE: Final = 0x40049409
-"""Linux's request for a reflink. Python names it only from 3.12 on."""
+"""Linux's ioctl for a reflink, a copy-on-write clone. `fcntl` names it only from Python 3.12."""
 
 
 def hash_file(path: Path) -> str:
@@ -23,7 +23,7 @@ def hash_file(path: Path) -> str:
 
 
 def copy_stream(reader: IO[bytes], writer: IO[bytes]) -> str:
-    """Gives the digest of what was copied."""
+    """Copy a stream, and return the digest of what was copied."""
     hasher = hashlib.sha256()
     while piece := reader.read(_PIECE):
         hasher.update(piece)
@@ -32,7 +32,7 @@ def copy_stream(reader: IO[bytes], writer: IO[bytes]) -> str:
 
 
 def copy_file(source: Path, target: Path) -> str:
-    """Copy by a reflink where the file system has them. Gives the digest of the copy."""
+    """Copy a file, as a reflink if the file system can. Returns the digest of the copy."""
     with source.open("rb") as reader, target.open("wb") as writer:
         try:
             fcntl.ioctl(writer, _FICLONE, reader.fileno())
@@ -42,13 +42,19 @@ def copy_file(source: Path, target: Path) -> str:
 
 
 def stamp(path: Path) -> str:
-    """It changes whenever the file is written, and no program can set it back."""
+    """A text that changes whenever the file is written.
+
+    It includes the ctime, which unlike the mtime no program can set back.
+    """
     stat = path.stat()
     return f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
 
 
 def is_settled(path: Path, now: float) -> bool:
-    """False for a file that was written so lately that it could change again and keep its stamp."""
+    """Whether the file was last changed long enough ago for its stamp to be trusted.
+
+    File times are coarse, so a file that was just written could change again and keep its stamp.
+    """
     return now - path.stat().st_ctime > 2
 
 
@@ -75,6 +81,8 @@ def make_folder(folder: Path) -> None:
 
 
 def read_piece(path: Path, offset: int, size: int) -> bytes:
+    """Read up to `size` bytes from `offset`. The result is empty beyond the end of the file."""
     with path.open("rb") as stream:
-        stream.seek(min(offset, stream.seek(0, os.SEEK_END)))  # A file system may refuse more.
+        # A file system may refuse to seek far beyond the end.
+        stream.seek(min(offset, stream.seek(0, os.SEEK_END)))
         return stream.read(size)

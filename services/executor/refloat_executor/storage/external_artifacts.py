@@ -1,7 +1,9 @@
-"""Artifacts that lie outside the store: on the executor's machine, or in some bucket. It blocks.
+"""Finds the versions of artifacts outside the store, and copies such artifacts into it.
 
-Whatever reads such an artifact depends on its version. For a local path that is the digest of its
-content, which is copied into the store, and for a bucket it is made from the objects' etags.
+An external artifact is a path on the executor's machine, or objects in some bucket. A task that
+reads one depends on its version. For a local path, the version is the digest of its content. For a
+bucket, it is a digest of the objects' etags and similar fields, so it needs no download. All I/O
+here is blocking.
 """
 
 import json
@@ -21,9 +23,11 @@ from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.store import versions
 
 _PROTOCOLS: Final = {"s3": "s3", "minio": "s3", "gs": "gs"}
+"""The fsspec protocol for each URI scheme that names a bucket."""
 
 
 def local_path(uri: str) -> Path | None:
+    """The path that `uri` names, if it is an absolute path or a `file://` URI."""
     return Path(uri.removeprefix("file://")) if uri.startswith(("/", "file:///")) else None
 
 
@@ -32,18 +36,22 @@ def is_in_bucket(uri: str) -> bool:
 
 
 def bucket_version(uri: str) -> str:
-    """Raises Invalid, or an error of the bucket's library, if the version cannot be had."""
+    """The version of the objects at `uri`. Raises Invalid, or an error of the bucket's library."""
     return digest(_objects(uri)[2])
 
 
 class Importer:
-    """Copies external artifacts into the content store, unless they are there unchanged."""
+    """Copies external artifacts into the content store, unless an unchanged copy is there.
+
+    The folder `imports` in the home has a small file for each URI, which holds the version that was
+    last copied and the digest of the copy.
+    """
 
     def __init__(self, content: ContentStore, home: Path) -> None:
         self._content, self._folder = content, home / "imports"
 
     def copy_in(self, uri: str, owner: str) -> tuple[str, str]:
-        """Gives the URI of the copy, and the version of the original."""
+        """Copy `uri` for `owner`. Returns the URI of the copy, and the version of the original."""
         name = Path(uri.rstrip("/")).name
         if not name.strip("."):
             name = "data"
@@ -77,6 +85,8 @@ class Importer:
         stored = self._content.put(tree, owner)
         if _stamps(list_tree({name: path})) != stamps:
             raise Invalid("it changed while it was copied", "Let its writer finish, and try again.")
+        # A file that was just written could change and keep its stamp, so such a copy is not
+        # recorded for reuse.
         if all(disk.is_settled(each, began) for _, each in tree):
             self._record_copy(uri, stamps, stored)
         return stored
@@ -86,7 +96,7 @@ class Importer:
         return self._content.put(tree, owner, {each for _, each in tree})
 
     def _earlier_copy(self, uri: str, version: str, owner: str) -> str:
-        """The content that this version had when it was last copied, if the store still has it."""
+        """The digest of an intact copy of this version, which `owner` then owns, or else ""."""
         with suppress(FileNotFoundError, ValueError):
             seen, stored = json.loads((self._folder / digest(uri)).read_bytes())
             if seen == version and self._content.acquire(stored, owner):

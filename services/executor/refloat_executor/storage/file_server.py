@@ -1,4 +1,8 @@
-"""Serves logs and artifacts, a piece for each request."""
+"""Answers clients' requests for logs, manifests and artifacts, with one piece in each reply.
+
+Clients have no access to the store, so they download through an executor, over the bus. A reply
+that is an error has the header `ERROR_HEADER`.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -18,10 +22,11 @@ from refloat_executor.storage.disk import read_piece
 from refloat_executor.storage.owners import CONTENT
 
 PIECE: Final = 384 * limits.KIB
+"""The most bytes in one reply, which must fit in a NATS message."""
 
 
 async def serve(request: FileRequest, content: ContentStore, folder: Path) -> Response:
-    """`folder` is where the attempt would be if it were running here."""
+    """Answer one request. A running attempt's log is read from its local `folder`."""
     try:
         return Response(await asyncio.to_thread(_read, request, content, folder))
     except (FileNotFoundError, Damaged) as error:
@@ -30,7 +35,7 @@ async def serve(request: FileRequest, content: ContentStore, folder: Path) -> Re
             what = error if isinstance(error, Damaged) else f"{request.uri} is not there"
             message = f"{what}. `refloat retry {request.run_id}` makes it again."
         return Response(message.encode(), headers={ERROR_HEADER: "not_found"})
-    except Exception as error:  # Each fsspec store has errors of its own.
+    except Exception as error:  # Each fsspec driver raises its own error types.
         return Response(f"cannot read the store: {error}".encode(), headers={ERROR_HEADER: "store"})
 
 
@@ -56,9 +61,10 @@ def _read(request: FileRequest, content: ContentStore, folder: Path) -> bytes:
 
 @lru_cache(8)
 def _download_listing(content: ContentStore, digest: str, name: str) -> tuple[str, list[Member]]:
-    """The key of what a download gives, and its entries. A download asks for this for each piece.
+    """The key and the entries of what a download of the artifact `name` contains.
 
-    That is the named entry, unless other files were stored beside it. Then it is a folder of all.
+    That is the artifact itself, unless other files were stored beside it. Then it is a folder with
+    all of them. The result is cached, because a download needs it for each piece.
     """
     listing = content.listing(digest)
     tops = [member.name for member in listing if "/" not in member.name and member.link is None]

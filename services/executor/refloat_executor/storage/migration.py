@@ -1,7 +1,8 @@
-"""Brings a store from format 1 to format 2. It is the only code that knows format 1's store.
+"""Migrates a store from format 1 to format 2. No other code knows the layout of format 1.
 
-Artifacts stay where they are, in their runs' folders, because journals and users name them by those
-URIs. What changes is the record of which runs use them. It may be interrupted.
+Artifacts stay in their runs' folders, because journals and users refer to them by those URIs. What
+changes is the record of which runs use them: format 1's "borrowers" of a run's folder become its
+owners. An interrupted migration can be run again.
 """
 
 import asyncio
@@ -18,7 +19,11 @@ _DELETED: Final = ".deleted"
 
 
 async def migrate_store(bus: Bus, store: Store) -> None:
-    """Only deleting needs it, so it is done before the first run is deleted."""
+    """Migrate the store, unless the bus records that this has been done.
+
+    Only the deletion of a run needs the new records, so the executor calls this before each
+    deletion.
+    """
     if not await is_store_migrated(bus, store.url):
         await asyncio.to_thread(_migrate, store)
         await record_store_migrated(bus, store.url)

@@ -1,10 +1,14 @@
-"""Who needs what in the store, so that content goes when its last owner does. It blocks.
+"""Records who needs each piece of content, and removes the content with its last owner.
 
-An owner is a folder of the store, such as a run's. What it owns is content, named by its digest.
-A run's folder can be owned in the same way, if it holds artifacts that other runs use.
+An owner is a folder of the store, such as a run's or an upload's. It owns content, which is named
+by its digest. A run's folder can be owned in the same way, if it holds artifacts that other runs
+use. Ownership is two empty files, called marks: one in the owner's folder, and one in the list of
+the content's owners.
 
-Stores have no locks. So whoever acquires content and whoever removes it both write a mark first,
-and then look for the other's mark. At least one of them then sees the other.
+Stores have no locks, so acquiring and removing could race. To prevent that, each side first writes
+its own mark and then looks for the other's, so at least one sees the other. A remover that sees a
+new owner leaves the content alone. An acquirer that sees a removal waits for its end. All I/O here
+is blocking.
 """
 
 import re
@@ -19,10 +23,14 @@ _OWNERS: Final = f"{PROJECT}/owners"
 _OWNS: Final = ".owns"
 _REMOVING: Final = ".removing-"
 _REMOVAL_TIMEOUT: Final = 300
+"""Seconds for which `acquire` waits for a removal to end."""
 
 
 def acquire(store: Store, owner: str, owned: str) -> None:
-    """After this returns, `owned` is either whole or absent, and nobody removes it."""
+    """Make `owner` an owner of `owned`, which need not exist yet.
+
+    After this returns, `owned` is either complete or absent, and nobody will remove it.
+    """
     if not store.exists(mark := f"{_OWNERS}/{owned}/{owner.replace('/', '+')}"):
         store.write(f"{owner}/{_OWNS}/{owned}", b"")
         store.write(mark, b"")
@@ -34,7 +42,10 @@ def acquire(store: Store, owner: str, owned: str) -> None:
 
 
 def release_all(store: Store, owner: str) -> None:
-    """It may be repeated, and then finishes what a crash has left."""
+    """Give up all that `owner` owns, and remove whatever has no other owner.
+
+    After a crash, calling it again finishes the work.
+    """
     for owned in store.names(f"{owner}/{_OWNS}"):
         marks, name = f"{_OWNERS}/{owned}", owner.replace("/", "+")
         store.remove(f"{marks}/{name}")
@@ -60,6 +71,7 @@ def listing_key(digest: str) -> str:
 
 
 def _keys_of(owned: str) -> list[str]:
+    """The keys to remove for `owned`, which is a digest or a run's folder."""
     # The listing goes first, because content without one counts as absent.
     is_content = re.fullmatch("[0-9a-f]{64}", owned)
     return [listing_key(owned), f"{CONTENT}/{owned}"] if is_content else [owned]

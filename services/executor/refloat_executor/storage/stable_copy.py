@@ -1,4 +1,8 @@
-"""Copies a folder that a task may be writing to. It blocks."""
+"""Takes a consistent copy of a checkpoint folder while its task may be writing to it.
+
+The folder's fingerprint, made from its files' names, sizes, times and inodes, is taken before and
+after the copy. If the two differ, the copy is made again. All I/O here is blocking.
+"""
 
 import hashlib
 import os
@@ -12,20 +16,27 @@ from refloat.protocol.file_trees import LINK
 from refloat_executor.storage.store import Store
 
 TRIES: Final = 10
+"""How many copies are tried before a save fails."""
 PAUSE: Final = 0.1
+"""Seconds between two tries."""
 
 
 def save_snapshot(folder: Path, scratch: Path, store: Store, key: str, last: str) -> str:
-    """Store `folder` as it was at one moment, unless its fingerprint is `last`. Gives that."""
+    """Store a consistent copy of `folder` under `key`, and return its fingerprint.
+
+    Nothing is stored if the fingerprint is `last`. The copy is made in `scratch`. Raises
+    TimeoutError if the folder keeps changing.
+    """
     for _ in range(TRIES):
         shutil.rmtree(scratch, ignore_errors=True)
         is_consistent = False
-        with suppress(FileNotFoundError, shutil.Error):  # A file was renamed under our hands.
+        with suppress(FileNotFoundError, shutil.Error):  # The task renamed a file during the copy.
             if (before := _fingerprint(folder)) == last:
                 return last
             shutil.copytree(folder, scratch, symlinks=True)
             is_consistent = _fingerprint(folder) == before
         if is_consistent:
+            # The store holds no links, so each becomes a file with the link's target.
             for link in [path for path in scratch.rglob("*") if path.is_symlink()]:
                 link.with_name(link.name + LINK).write_bytes(os.fsencode(link.readlink()))
                 link.unlink()
@@ -36,6 +47,7 @@ def save_snapshot(folder: Path, scratch: Path, store: Store, key: str, last: str
 
 
 def restore_links(folder: Path) -> None:
+    """Turn the files that stand for links in a fetched checkpoint back into links."""
     for link_file in list(folder.rglob(f"*{LINK}")):
         link_file.with_name(link_file.name.removesuffix(LINK)).symlink_to(
             os.fsdecode(link_file.read_bytes())

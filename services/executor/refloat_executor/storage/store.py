@@ -1,7 +1,10 @@
-"""The store of artifacts and logs, named by an fsspec URL. Its methods block.
+"""The store's basic operations, on a local folder or on any file system of fsspec.
+
+A *key* is a path relative to the store's root. All I/O here is blocking, and a method that reads
+raises FileNotFoundError if there is no such key.
 
 A method that writes returns only once the data would survive a power cut. `put_file` is the
-exception: its files count as written when `publish` has moved them to their place.
+exception: its files are durable only when `publish` has moved them to their final keys.
 """
 
 import errno
@@ -23,12 +26,14 @@ from refloat.protocol.internal import Member
 from refloat_executor.storage import disk
 
 _LISTING: Final = ".members"
+"""The suffix of the file in which a remote store keeps the entries and modes of a tree."""
 _BLOCK: Final = 16 * limits.MIB
 _VERSION_FIELDS: Final = ("size", "ETag", "etag", "generation", "VersionId", "mtime")
+"""The fields that change when an object is rewritten. Each file system has some of them."""
 
 
 class Store:
-    """A store in a local folder."""
+    """A store in a local folder. `RemoteStore` has the same interface."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -36,11 +41,11 @@ class Store:
 
     @property
     def location(self) -> str:
-        """How a program names the store: by a plain path if it is local."""
+        """The store's address as a task would use it: a plain path if it is local, or its URL."""
         return self.url.removeprefix("file://")
 
     def key_of(self, uri: str) -> str | None:
-        """Where in this store `uri` is, if it is in it."""
+        """The key that `uri` names, or None if it is outside this store."""
         place = uri.removeprefix("file://")
         key = place.removeprefix(f"{self.location}/")
         return key if key != place and ".." not in key.split("/") else None
@@ -50,16 +55,16 @@ class Store:
         return self._root / key
 
     def take(self, path: Path, key: str) -> None:
-        """Store a file or a folder that holds no links. It may be gone from `path` afterwards."""
+        """Store a file, or a folder that holds no links. It may be moved away from `path`."""
         target = self._with_parent(key)
-        if target.is_dir():  # From an executor that died before it could report.
+        if target.is_dir():  # An executor stored it, and died before it could report.
             shutil.rmtree(target)
         shutil.move(path, target)
         for each in (*target.rglob("*"), target, target.parent):
             disk.sync(each)
 
     def fetch(self, key: str, to: Path) -> None:
-        """Raises FileNotFoundError if there is no such key, as every method that reads does."""
+        """Copy a file or a folder that is not in the content store to the local path `to`."""
         to.parent.mkdir(parents=True, exist_ok=True)
         source = self._root / key
         if source.is_dir():
@@ -68,6 +73,7 @@ class Store:
             shutil.copy(source, to)
 
     def members(self, key: str) -> list[Member]:
+        """The entries of the file or the folder at `key`."""
         return members(self._root / key)
 
     def read(self, key: str, offset: int = 0, size: int = 1024 * limits.MIB) -> bytes:
@@ -75,9 +81,10 @@ class Store:
         return disk.read_piece(path, offset, min(size, path.stat().st_size))
 
     def write(self, key: str, data: bytes) -> None:
-        """Nobody sees a part of `data`."""
+        """Write atomically, so that no reader sees a part of `data`."""
         while True:
-            with suppress(FileNotFoundError):  # `prune` took the folder just after it was made.
+            # Try again if `prune` has just removed the new folder.
+            with suppress(FileNotFoundError):
                 target = self._with_parent(key)
                 draft = target.with_name(f".draft-{secrets.token_hex(4)}") if data else target
                 draft.write_bytes(data)
@@ -87,7 +94,7 @@ class Store:
                 return
 
     def names(self, key: str) -> list[str]:
-        """What lies directly below `key`."""
+        """The names directly below `key`. The list is empty if there is no such folder."""
         with suppress(FileNotFoundError, NotADirectoryError):
             found = [path.name for path in (self._root / key).iterdir()]
             return [name for name in found if not name.startswith(".draft-")]
@@ -97,6 +104,7 @@ class Store:
         return (self._root / key).exists()
 
     def remove(self, key: str) -> None:
+        """Remove a file or a whole folder, if it exists."""
         path = self._root / key
         with suppress(FileNotFoundError):
             if path.is_dir():
@@ -110,7 +118,11 @@ class Store:
             (self._root / key).rmdir()
 
     def put_file(self, source: Path, key: str, *, move: bool, digest: str = "") -> str:
-        """Store one file, reading it at most once. Gives its digest, which may be known already."""
+        """Store one file, reading it at most once, and return its digest.
+
+        With `move`, the file is renamed if that is possible. It is then not read at all if the
+        caller gives its `digest`.
+        """
         target = self._root / key
         executable = os.access(source, os.X_OK)
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -127,7 +139,7 @@ class Store:
         return digest
 
     def publish(self, draft: str, key: str, listing: Collection[Member]) -> None:
-        """Move the files that were put below `draft` to below `key`, each in one step."""
+        """Move the files that `put_file` put below `draft` to below `key`, each atomically."""
         folders = {self._root / key, *(self._root / key / m.name for m in listing if m.is_folder)}
         for folder in sorted(folders):
             disk.make_folder(folder)
@@ -139,7 +151,7 @@ class Store:
             disk.sync(folder)
 
     def get_file(self, key: str, target: Path) -> str:
-        """Copy one file out of the store. Gives the digest of the copy."""
+        """Copy one file out of the store, and return the digest of the copy."""
         return disk.copy_file(self._root / key, target)
 
     def hash_file(self, key: str) -> str:
@@ -158,6 +170,8 @@ class Store:
 
 
 class RemoteStore(Store):
+    """A store in a bucket, or in another file system that fsspec can open."""
+
     def __init__(self, url: str) -> None:
         import fsspec
 
@@ -176,7 +190,8 @@ class RemoteStore(Store):
     def local_path(self, key: str) -> Path | None:
         return None
 
-    # File by file, because fsspec's recursive calls read `[` and `*` in a name as a pattern.
+    # `take` and `fetch` go file by file, because fsspec's recursive calls read `[` and `*` in a
+    # name as a glob pattern.
     def take(self, path: Path, key: str) -> None:
         listing = members(path)
         for member in listing:
@@ -186,7 +201,9 @@ class RemoteStore(Store):
                     self._path_for_writing(key, member.name),
                     **self._upload_options,
                 )
-        if listing[0].executable:  # A bucket has neither folders nor modes.
+        # A bucket has neither folders nor modes, so a listing records them. A plain file needs
+        # none.
+        if listing[0].executable:
             self.write(f"{key}{_LISTING}", to_json(listing))
 
     def fetch(self, key: str, to: Path) -> None:
@@ -228,10 +245,10 @@ class RemoteStore(Store):
                 self._fs.rm_file(path)
 
     def prune(self, key: str) -> None:
-        """A bucket has no folders."""
+        """Do nothing, since a bucket has no folders."""
 
     def put_file(self, source: Path, key: str, *, move: bool, digest: str = "") -> str:
-        # An object has at most 10,000 parts.
+        # S3 allows 10,000 parts for an object, so a very large file needs larger parts.
         block = max(_BLOCK, source.stat().st_size // 9000)
         with (
             source.open("rb") as reader,
@@ -240,7 +257,7 @@ class RemoteStore(Store):
             return disk.copy_stream(reader, writer)
 
     def publish(self, draft: str, key: str, listing: Collection[Member]) -> None:
-        """A bucket copies an object by itself, so the data does not pass through here again."""
+        """Copy the files inside the bucket, so that their data does not pass through here again."""
         for member in (member for member in listing if member.is_file):
             self._fs.cp_file(
                 self._path(draft, member.name), self._path_for_writing(key, member.name)
@@ -271,7 +288,7 @@ class RemoteStore(Store):
 
     def _path_for_writing(self, key: str, member: str = "") -> str:
         path = self._path(key, member)
-        if not self._is_bucket:  # There it would try to create the bucket.
+        if not self._is_bucket:  # In a bucket, `makedirs` would try to create the bucket.
             self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
         return path
 
@@ -280,6 +297,7 @@ class RemoteStore(Store):
 
 
 def open_store(url: str | None, home: Path) -> Store:
+    """Open the store that the `store` setting names. The default is a folder in the home."""
     if url is None:
         return Store(home / "store")
     if "://" in url and not url.startswith("file://"):
@@ -307,7 +325,7 @@ def members(root: Path) -> list[Member]:
 
 
 def versions(files: Any, path: str) -> dict[str, str]:
-    """The version of each file at or below `path` in an fsspec file system, by its inner name."""
+    """The version of each file at or below `path` in an fsspec file system, by relative name."""
     return {
         name.removeprefix(path).lstrip("/"): repr([info.get(field) for field in _VERSION_FIELDS])
         for name, info in files.find(path, detail=True).items()

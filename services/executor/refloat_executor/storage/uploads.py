@@ -1,7 +1,8 @@
-"""Receives a client's file or folder, a piece for each request, into the content store.
+"""Receives a client's file or folder into the content store, in one piece for each request.
 
-Until a run is given the content, it is owned by its upload. An upload that no run takes is removed
-after a day. It blocks.
+The pieces are gathered in the executor's home folder, and stored with the last request. The upload
+itself owns the content until a run is given it. An upload that no run uses is removed after a day.
+All I/O here is blocking.
 """
 
 import re
@@ -25,7 +26,7 @@ _KEPT_SECONDS: Final = 86_400
 
 
 def receive(upload: Upload, content: ContentStore, home: Path) -> str:
-    """Gives the URI of the content after the last request, and nothing before it."""
+    """Handle one request. Returns the content's URI after the last one, and "" before that."""
     spool = home / "uploads" / upload.id
     for piece in upload.pieces:
         if inner_path(piece.name) != piece.name:
@@ -50,13 +51,18 @@ def receive(upload: Upload, content: ContentStore, home: Path) -> str:
 
 
 def release_oldest(store: Store, digest: str) -> None:
-    """A run owns this content now, so its oldest upload need not."""
+    """Remove the oldest upload that owns this content, because a run has become an owner.
+
+    Any other upload of the same content stays, since it may be meant for a run that is still to
+    come.
+    """
     uploads = [each for each in owners.owners_of(store, digest) if each.startswith(f"{_UPLOADS}/")]
     if uploads:
         _remove(store, min(uploads))
 
 
 def remove_expired(store: Store, home: Path) -> None:
+    """Remove the uploads, finished or not, that are more than a day old."""
     limit = time.time() - _KEPT_SECONDS
     for name in store.names(_UPLOADS):
         if (began := re.match(r"\d+", name)) and int(began[0]) < limit:

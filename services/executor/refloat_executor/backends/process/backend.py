@@ -1,4 +1,4 @@
-"""Runs an attempt in a fresh folder and a process group of its own."""
+"""The process back end's implementation of the `Backend` protocol in attempts/backend.py."""
 
 import os
 from pathlib import Path
@@ -35,16 +35,16 @@ class ProcessBackend:
         return ProcessExecution(attempt, self._shared)
 
     async def dry_run(self, compilation: Compilation) -> None:
-        """The compiler has found all that this back end would refuse."""
+        """Do nothing: the compiler has already found all that this back end would refuse."""
 
     async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
         return await self._shared.dependencies.digest_of(dependency, occasion)
 
     async def look_up(self, question: list[str]) -> Json:
-        """Only a cluster is asked anything."""
+        """Return None: the compiler asks only the Kubernetes back end."""
 
     async def check_up(self) -> list[Finding]:
         return [isolation.sandbox_finding(await self._shared.bubblewrap())]
 
     async def remove(self, leftover: Leftover) -> None:
-        """A process leaves nothing for later steps."""
+        """Do nothing: a process has no leftovers."""

@@ -1,4 +1,4 @@
-"""Runs an attempt in a fresh folder and a process group of its own."""
+"""What all the process attempts of one executor share."""
 
 import asyncio
 import os
@@ -13,8 +13,11 @@ from refloat_executor.backends.process.sandbox.bubblewrap import Bubblewrap, fin
 
 
 class ProcessContext:
+    """The variables that tasks inherit, the spawner, the lease and the test of bubblewrap."""
+
     def __init__(self, settings: Settings) -> None:
-        # Whoever can reach the bus can run code, so a task does not get the means.
+        # Whoever can reach the bus can run code, so tasks do not inherit the variables that give
+        # access to it.
         self.env = {
             name: value
             for name, value in os.environ.items()
@@ -25,30 +28,34 @@ class ProcessContext:
             and not (settings.nats_url and settings.nats_url in value)
         }
         self.credentials = credentials_in(self.env)
+        """The credentials among the inherited variables, by name. Every attempt masks them."""
         self.groups = Groups(self.env)
         self.lease: Lease | None = None
         self._bubblewrap: asyncio.Task[Bubblewrap] | None = None
 
     async def open(self, executor: ExecutorContext) -> None:
+        """Create the private folders, start the spawner and take the lease."""
         self.dependencies = Dependencies(executor, self.env)
         for name in ("attempts", "environments", "shared"):
             (folder := executor.settings.home / name).mkdir(0o700, parents=True, exist_ok=True)
             if folder.stat().st_mode & 0o077:
                 folder.chmod(0o700)
         self.groups.open()
-        # In embedded mode whoever takes an attempt over can kill its processes, and does.
+        # Embedded mode needs no lease. An executor that takes over an attempt is on the same
+        # machine there, and kills the attempt's processes itself.
         if not executor.embedded and self.lease is None:
             self.lease = Lease(executor, self.groups)
             await self.lease.open()
 
     async def bubblewrap(self) -> Bubblewrap:
-        """It is tried once, when it is first needed."""
+        """Whether and how this machine can make a sandbox. It is tested once, on first use."""
         if self._bubblewrap is None:
             finding = asyncio.to_thread(find_bubblewrap, self.env.get("PATH"))
             self._bubblewrap = asyncio.create_task(finding)
         return await asyncio.shield(self._bubblewrap)
 
     async def close(self) -> None:
+        """Kill all processes, and only then release the lease."""
         if self.lease:
             await self.lease.stop_renewing()
         await self.groups.close()

@@ -1,10 +1,12 @@
-"""Virtual environments: one for each set of packages, made once, and one for each attempt.
+"""Builds the Python virtual environments that stand in for a task's image.
 
-The `python3` on the caller's PATH stands in for the task's image. An environment can import what
-that Python has, so what is there already is not fetched again; the rest is installed into the
-environment alone. As with an image, other packages below mean another environment.
+A task sees three layers of packages:
 
-An attempt's own environment lies over those two. It takes what the task installs while it runs.
+1. Those of the `python3` on the executor's PATH, which takes the place of the image.
+2. A shared environment with what the task's setup installs. It is built once for each set of
+   packages. What the first layer has is not fetched again, so when that layer changes a new
+   environment is built, as it would be for a new image.
+3. The attempt's own environment, which receives whatever the task installs while it runs.
 """
 
 import asyncio
@@ -28,7 +30,10 @@ from refloat_executor.backends.process.locks import locked
 from refloat_executor.failures import Failed, facts
 
 Install: TypeAlias = Callable[[list[str], dict[str, str], "Python", Path], Awaitable[int]]
-"""Runs a command with these variables and this Python, which may write to the given folder."""
+"""Runs a command with these variables and this Python, and returns its exit code.
+
+The path is the folder that the command may write to.
+"""
 
 _REDIRECTING_VARIABLES: Final = (
     "PIP_USER",
@@ -38,6 +43,7 @@ _REDIRECTING_VARIABLES: Final = (
     "PIP_PYTHON",
     "PYTHONHOME",
 )
+"""The variables that would make pip or Python use a place outside the environment."""
 _DESCRIBE: Final = """
 import glob, importlib.util, json, os, site, sys, sysconfig
 own = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
@@ -56,12 +62,13 @@ print(json.dumps({
     "places": [sys.executable, sys.base_prefix] + sys.path,
 }))
 """
+"""The script that prints the fields of `Python` for the interpreter that runs it."""
 _PIP: Final = '#!/bin/sh\nexec "${0%/*}/python3" -m pip "$@"\n'
 
 
 @dataclass(frozen=True)
 class Python:
-    """What an interpreter says of itself."""
+    """An interpreter and its folders, as it reports them itself."""
 
     program: str
     version: str
@@ -69,19 +76,25 @@ class Python:
     library: str
     """Where a virtual environment of this Python has its packages."""
     sites: list[str]
+    """Its site-packages folders."""
     bundled_pip: list[str]
-    """The wheel that comes with Python, if pip is not installed."""
+    """The pip wheel that comes with Python, if pip is not installed."""
     places: list[str]
-    """All that it reads in order to run, and to import its packages."""
+    """The paths that it must be able to read in order to run and to import its packages."""
 
     def installed(self) -> list[str]:
+        """The names of its packages' metadata folders, which include their versions."""
         return sorted(path.name for site in self.sites for path in Path(site).glob("*-info"))
 
 
 async def prepare(
     setup: Setup | None, attempt: AttemptContext, env: Mapping[str, str], install: Install
 ) -> tuple[Python, Path | None]:
-    """The task's Python, and the environment that `setup` asks for, which is built if it is new."""
+    """Choose the task's Python, and build the shared environment for `setup` if it is new.
+
+    The environment is None if nothing has to be installed. While it is built, the attempt is
+    reported as waiting and holds no slot.
+    """
     program = shutil.which("python3", path=env.get("PATH")) or sys.executable
     python = await asyncio.to_thread(_describe, program)
     if setup is None:
@@ -112,22 +125,23 @@ async def prepare(
 
 
 def create(folder: Path, python: Python, base: Path | None = None) -> None:
-    """Make an environment that sees the packages of `python`, and of the environment `below`.
+    """Make an environment that sees the packages of `python`, and of the environment `base`.
 
-    It takes a millisecond, where `python -m venv` takes fifty.
+    Writing its files directly takes a millisecond, where `python -m venv` takes fifty.
     """
     programs, library = folder / "bin", folder / python.library
     programs.mkdir(parents=True)
     library.mkdir(parents=True)
     (folder / "lib64").symlink_to("lib")
-    # Python reads `no` as `false`, but only `false` makes pip refuse `--user`, which images allow.
+    # Python treats `no` like `false`. But pip refuses `--user` only for `false`, and tasks may use
+    # `--user`, since it works in an image.
     (folder / "pyvenv.cfg").write_text(
         f"home = {Path(python.program).parent}\ninclude-system-site-packages = no\n"
         f"version = {python.version}\n"
     )
     for suffix in ("", "3", python.version.rpartition(".")[0]):
         (programs / f"python{suffix}").symlink_to(python.program)
-        # Without a `pip` of its own, a task that calls it would install into the caller's.
+        # Without a `pip` here, a task that calls `pip` would install into the user's Python.
         (programs / f"pip{suffix}").write_text(_PIP)
         (programs / f"pip{suffix}").chmod(0o755)
     if (configuration := Path(python.prefix, "pip.conf")).is_file():
@@ -139,6 +153,7 @@ def create(folder: Path, python: Python, base: Path | None = None) -> None:
 
 
 def activated(env: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """`env` with the virtual environment in `folder` activated."""
     active = {key: value for key, value in env.items() if key not in _REDIRECTING_VARIABLES}
     active["VIRTUAL_ENV"] = str(folder)
     active["PATH"] = f"{folder / 'bin'}{os.pathsep}{env.get('PATH', os.defpath)}"
@@ -146,6 +161,8 @@ def activated(env: Mapping[str, str], folder: Path) -> dict[str, str]:
 
 
 def _has_sdk(installed: list[str], sdk: Sdk) -> bool:
+    """Whether the SDK is installed, in the wanted version or a later one."""
+
     def release(version: str) -> list[int]:
         return [int(number) for number in re.findall(r"[0-9]+", version)[:3]]
 
@@ -173,7 +190,8 @@ async def _build(
     env: Mapping[str, str],
     install: Install,
 ) -> None:
-    await asyncio.to_thread(shutil.rmtree, folder, True)  # From a build that broke off.
+    # An interrupted build may have left files.
+    await asyncio.to_thread(shutil.rmtree, folder, True)
     create(folder, python)
     # With PYTHONPATH, pip would take what it finds there as installed.
     env = {**activated(env, folder), "PYTHONPATH": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}

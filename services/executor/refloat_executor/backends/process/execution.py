@@ -1,4 +1,8 @@
-"""Runs an attempt in a fresh folder and a process group of its own."""
+"""Runs one attempt as a process, in a fresh folder and a process group of its own.
+
+This implements the `Execution` protocol in attempts/backend.py. Besides what render.py lays out,
+the attempt's folder holds its log, its checkpoint and the files that are named below.
+"""
 
 import asyncio
 import json
@@ -30,10 +34,15 @@ from refloat_executor.storage.disk import read_piece
 from refloat_executor.storage.stable_copy import restore_links, save_snapshot
 
 _FAILURE_FILE: Final = "failure"
+"""The file that $REFLOAT_FAILURE names, in which a task may describe its failure."""
 _PIPE: Final = "log-pipe"
+"""The named pipe that the task prints to, if it does not print straight to its log."""
 _GROUP_RECORD: Final = "group"
+"""The spawner's record of the task's process group. With it, another executor can kill that."""
 _SETUP_GROUP_RECORD: Final = "setup-group"
-# Python warns of a hook that it cannot import, with this text and the line, and then goes on.
+"""The same record for the process that installs the task's packages."""
+# The value of PYTHONBREAKPOINT. It is no importable hook, so `breakpoint()` prints a warning with
+# this text and the line, and the task goes on.
 _NO_DEBUGGER: Final = "a task has no terminal, so it goes on past this breakpoint"
 
 
@@ -51,6 +60,7 @@ class ProcessExecution:
         self._isolation: Isolation | None = None
         self._sandbox: Sandbox | None = None
         self._turn = AsyncExitStack()
+        """Holds the lock that makes isolated tasks run one at a time if there is no sandbox."""
         self._measure_lock = asyncio.Lock()
 
     @property
@@ -62,12 +72,15 @@ class ProcessExecution:
         attempt.inspect(Validator(attempt.executor.config.current), on_cluster=False)
         launch = attempt.render(root)
         secrets = self._read_secrets(launch)
-        # Opening /dev/stderr truncates a plain file. A pipe is slower, so not every task gets one.
+        # Printing through a pipe is slower than printing to a file, so a task gets one only if its
+        # log is masked or measured, or if it may open /dev/stdout or /dev/stderr, which would
+        # truncate a plain file.
         names_device = "/dev/std" in " ".join([launch.script_text, *launch.command, *launch.args])
         may_name_device = attempt.task.isolated or attempt.task.files
         self._needs_pipe = bool(attempt.mask or attempt.meter or may_name_device or names_device)
         await self._shared.dependencies.record(attempt, launch)
-        # A weak password that the task never names, such as "postgres", is also an ordinary word.
+        # A short password such as "postgres" is also an ordinary word. Unless the task names its
+        # variable, that word in an output is taken for chance.
         named = {each.name for each in attempt.dependencies if each.kind == "variable"}
         weak = {name for name, value in self._shared.credentials.items() if len(value) < 16}
         attempt.weak_credentials = {f"the variable {name}" for name in weak - named}
@@ -81,7 +94,8 @@ class ProcessExecution:
         code = await group.wait()
         attempt.finished_at = group.finished_at
         await self._finish_files()
-        await self.measure(final=True)  # Its file may be an output too, and about to be moved.
+        # Read the metrics now, since their file may be an output and be moved to the store.
+        await self.measure(final=True)
         try:
             if code != 0:
                 raise Failed(self._exit_facts(code))
@@ -93,9 +107,10 @@ class ProcessExecution:
             await self._turn.aclose()
 
     async def adopt(self) -> dict[str, Json]:
-        with suppress(Failed):  # What it wrote is kept, so its secrets must be known again.
+        # `remove` stores what the task wrote, so the mask needs its secrets.
+        with suppress(Failed):
             self._read_secrets(self._attempt.render(str(self._attempt.folder)))
-        # Only its parent could have learnt how the process ended.
+        # Only a process's parent can learn its exit code, so a process cannot be adopted.
         raise Failed(facts("run", "ExecutorLost", "the executor died while the attempt ran"))
 
     async def remove(self) -> None:
@@ -123,7 +138,9 @@ class ProcessExecution:
             path = attempt.folder / "outputs" / inner_place(meter.collector)
         elif not (attempt.folder / _PIPE).exists():
             path = attempt.log
-        else:  # Stars could cut a number short, so the meter is given the text before the mask.
+        else:
+            # The meter is given the text as it passes the pipe, before a mask could hide digits of
+            # a number.
             if self._masked_log and final:
                 await asyncio.to_thread(self._masked_log.drain, last_for_listener=True)
             return
@@ -132,7 +149,7 @@ class ProcessExecution:
                 await asyncio.to_thread(meter.read_local, path)
 
     def _read_secrets(self, launch: Launch) -> dict[str, str]:
-        """The task's secrets by variable. They and its inherited credentials join the mask."""
+        """Return the task's secrets by variable, and mask them and all inherited credentials."""
         attempt, secrets = self._attempt, {}
         for found in (self._shared.credentials, credentials_in(attempt.variables)):
             for name, credential in found.items():
@@ -147,6 +164,7 @@ class ProcessExecution:
     async def _start(
         self, argv: list[str], env: dict[str, str], cwd: Path, record: str, sandbox: Sandbox | None
     ) -> Group:
+        """Start the task or its setup, once the lease allows it."""
         attempt, meter = self._attempt, self._attempt.meter
         if self._shared.lease:
             await self._shared.lease.confirm(attempt, self._claimed_at)
@@ -157,8 +175,9 @@ class ProcessExecution:
         return self._shared.groups.start(argv, env, cwd, log, attempt.folder / record, sandbox)
 
     def _redirect_metrics(self, launch: Launch) -> None:
-        """Trials that have no sandbox cannot share an absolute path, so each is told of a folder
-        of its own.
+        """Replace the metrics' absolute folder in the command by a folder of the attempt's own.
+
+        Without a sandbox, trials that run at the same time would all write to the same path.
         """
         if (mount := mount_point(self._attempt.request.collector)) is None:
             return
@@ -178,7 +197,7 @@ class ProcessExecution:
     async def _prepare(
         self, launch: Launch, secrets: dict[str, str]
     ) -> tuple[list[str], dict[str, str]]:
-        """Make all that the task needs in order to start. Gives its command and its variables."""
+        """Create all that the task needs in order to start. Returns its command and variables."""
         attempt, task = self._attempt, self._attempt.task
         if task.isolated:
             self._isolation = Isolation(await self._shared.bubblewrap(), attempt, launch)
@@ -230,9 +249,11 @@ class ProcessExecution:
     async def _install(
         self, argv: list[str], env: dict[str, str], python: environments.Python, folder: Path
     ) -> int:
+        """Run the command that installs packages into `folder`, and return its exit code."""
         attempt, sandbox = self._attempt, None
         if self._isolation:
-            # The attempt's home is new, so without this each set would download everything again.
+            # The attempt's home is new, so without a shared cache pip would download everything
+            # again for each environment.
             cache = folder.with_name("pip-cache")
             cache.mkdir(exist_ok=True)
             env = env | {"PIP_CACHE_DIR": str(cache)}
@@ -242,30 +263,35 @@ class ProcessExecution:
             return await group.wait()
         finally:
             await group.stop()
-            if self._masked_log:  # If the installation failed, its last lines are quoted.
+            # A failure quotes the log's last lines, so they must be on the disk.
+            if self._masked_log:
                 await asyncio.to_thread(self._masked_log.drain)
 
     async def _fetch(self, launch: Launch) -> None:
+        """Put the pipeline's files, the inputs and the last checkpoint in the attempt's folder."""
         attempt = self._attempt
         await attempt.write_files(launch)
         for place, uri in launch.inputs.items():
             await attempt.fetch(uri, place)
         if self._checkpoints:
             if saved := await self._checkpoints.latest():
-                # Renamed when whole, so that half of it can never be saved in its turn.
+                # It is fetched under another name, so that an incomplete copy is never saved as the
+                # next checkpoint.
                 restored = await attempt.fetch(saved, "restoring")
                 restore_links(restored)
                 restored.rename(self._checkpoint)
             self._checkpoint.mkdir(exist_ok=True)
 
     def _exit_facts(self, code: int) -> Facts:
+        """The facts of a failed exit. A negative `code` is minus the signal that killed it."""
         found = facts("run", "Error", f"exited with code {code}", exit_code=code)
         if code < 0:
             message = f"killed by signal {-code} ({signal.strsignal(-code)})"
             found = facts("run", "Error", message, exit_code=128 - code)
         if (declaration := self._attempt.folder / _FAILURE_FILE).is_file():
             text = read_piece(declaration, 0, 1 << 20).decode(errors="replace")
-            # A long message is cut short, after which a secret at the cut could not be found.
+            # Mask the text first, because a long message is truncated later, and the mask would not
+            # find a secret that was cut in two.
             try:
                 text = json.dumps(self._attempt.mask.json(json.loads(text)), ensure_ascii=False)
             except (ValueError, RecursionError):
@@ -283,6 +309,7 @@ class ProcessExecution:
                 self._attempt.remarks.append(f"a part of the log was lost: {masked_log.error}")
 
     async def _finish_files(self) -> None:
+        """Complete the log, and make the links in the outputs work outside the sandbox."""
         await self._stop_following()
         if self._sandbox:
             await asyncio.to_thread(
@@ -290,11 +317,14 @@ class ProcessExecution:
             )
 
     async def _save_partial_work(self) -> None:
-        """Keep the work of a process that has ended without success."""
+        """Store the checkpoint and the partial outputs of a process that did not succeed."""
         if self._group and self._group.expired:
-            return  # The attempt may be another executor's by now, and have a successor.
+            # The lease has ended, so another executor may have taken the attempt and started the
+            # next one.
+            return
         if self._checkpoints and self._checkpoint.is_dir():
             await self._checkpoints.save()
+        # The record exists only if the task was started.
         if (self._attempt.folder / _GROUP_RECORD).is_symlink():
             await self._attempt.salvage(str(self._attempt.folder))
 

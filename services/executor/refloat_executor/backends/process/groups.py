@@ -1,4 +1,9 @@
-"""A process in a group of its own, so that whatever it starts can be ended with it."""
+"""Starts and stops process groups, through the spawner.
+
+Each task runs in a process group of its own, so that whatever it starts can be killed with it. The
+executor does not start a task itself. It sends requests over a socket to spawner.py, and this
+module is the executor's side of that socket.
+"""
 
 import asyncio
 import itertools
@@ -23,6 +28,8 @@ from refloat_executor.failures import Failed, facts
 
 
 class Group:
+    """One process group. `Groups` calls the `on_*` methods with the spawner's reports."""
+
     def __init__(
         self, groups: "Groups", number: int, program: str, record: Path, sandbox: Sandbox | None
     ) -> None:
@@ -31,13 +38,13 @@ class Group:
         self._groups, self._number, self._program, self._record = groups, number, program, record
         self._sandbox = sandbox
         self.expired = False
-        """Whether the spawner killed it, or did not start it, because the lease had ended."""
+        """Whether the spawner killed or refused the group because the lease had ended."""
         self._code: int | None = None
         self._start_error: str | None = None
         self._reported, self._ended = asyncio.Event(), asyncio.Event()
 
     async def wait_started(self) -> datetime:
-        """When it started. This returns once it has run for a moment, or has ended."""
+        """Return the time of the start, once the process has run for 0.1 s or has ended."""
         await self._reported.wait()
         if self._start_error is not None:
             message = f"cannot start {self._program!r}: {self._start_error}"
@@ -47,7 +54,7 @@ class Group:
         return self.started_at
 
     async def wait(self) -> int:
-        """The leader's exit code, or minus its signal."""
+        """Wait for the first process to end, and return its exit code or minus its signal."""
         await self.wait_started()
         await self._ended.wait()
         if self._code is None:
@@ -55,13 +62,15 @@ class Group:
         return self._sandbox.exit_code(self._code, self._program) if self._sandbox else self._code
 
     async def stop(self) -> None:
+        """Send SIGTERM, then SIGKILL after `STOP_GRACE` seconds, and wait for the group's end."""
         if not self._ended.is_set():
             self._groups.send("signal", self._number, int(signal.SIGTERM))
             try:
                 await aio.wait_for_event(self._ended, STOP_GRACE)
-            finally:  # Also when the executor itself is in a hurry to end.
+            finally:  # Kill it even if this wait is cancelled, as at a hurried shutdown.
                 self._groups.send("signal", self._number, int(signal.SIGKILL))
             await self._ended.wait()
+        # No exit was reported, so the spawner may have died and left the group running.
         if self._code is None and self._start_error is None:
             await kill_recorded(self._record)
 
@@ -82,7 +91,7 @@ class Group:
         self.on_refused(None)
 
     def on_refused(self, reason: str | None) -> None:
-        """With no reason, the spawner has died."""
+        """The process could not be started. With no `reason`, its outcome is lost instead."""
         self._start_error = reason
         self._reported.set()
         self._ended.set()
@@ -95,7 +104,7 @@ class Group:
 
 
 class Groups:
-    """The executor's end of the line to its spawner, which is started again if it dies."""
+    """The executor's connection to its spawner, which is started again if it dies."""
 
     def __init__(self, env: dict[str, str]) -> None:
         self._env = env
@@ -107,6 +116,7 @@ class Groups:
         self._listening: asyncio.Task[None] | None = None
 
     def open(self) -> None:
+        """Start the spawner, unless it is running."""
         if self._listening is None or self._listening.done():
             ours, theirs = socket.socketpair()
             with theirs:
@@ -123,7 +133,7 @@ class Groups:
             self._requests.insert(0, ("set_lease_end", self._lease_ends))
 
     async def close(self) -> None:
-        """Returns when every group is dead, and every folder removed."""
+        """Let the spawner exit. Returns when every group is dead and every folder is removed."""
         while self._listening and not self._listening.done():
             if self._writer:
                 self._flush()
@@ -140,17 +150,22 @@ class Groups:
         record: Path,
         sandbox: Sandbox | None,
     ) -> Group:
+        """Ask the spawner to start `argv`. It writes the group's id to `record`."""
         number = next(self._numbers)
         command = sandbox.command_for(argv, cwd) if sandbox else argv
         self.send("start", number, command, env, str(cwd), str(log), str(record), bool(sandbox))
         return self._live.setdefault(number, Group(self, number, argv[0], record, sandbox))
 
     def set_lease_end(self, moment: float) -> None:
-        """Have every group killed at that time of the spawner's clock, unless it is put off."""
+        """Have every group killed at `moment` of `spawner.clock`, unless a later call moves it."""
         self._lease_ends = moment
         self.send("set_lease_end", moment)
 
     def send(self, *request: object) -> None:
+        """Queue a request, which is the name of a method of `Spawner` and its arguments.
+
+        The requests of one turn of the event loop are sent in one write.
+        """
         self.open()
         if not self._requests:
             asyncio.get_running_loop().call_soon(self._flush)
@@ -183,15 +198,20 @@ class Groups:
 
 
 async def kill_recorded(path: Path) -> None:
-    """Kill the group that a dead spawner left, if it is still that group."""
+    """Kill the process group that a dead spawner recorded at `path`, and wait for its leader.
+
+    It does nothing if the group's id may belong to another process by now.
+    """
     try:
         number, since, boot = str(path.readlink()).split()
     except (OSError, ValueError):
         return
     pid, running_at = int(number), float(since)
+    # Another boot time means that the machine has restarted since the record was written.
     if abs(float(boot) - psutil.boot_time()) > 60:
         return
-    # An id is not reused while a group bears it, so a group without a leader is still the same.
+    # A pid is not reused while a group has it as its id. So if the leader is gone, a group with
+    # that id is still the recorded one.
     if is_running(pid, running_at, or_earlier=True) or not psutil.pid_exists(pid):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)

@@ -1,7 +1,7 @@
-"""Keeps a task that was written for a container apart from the user's files and from other tasks.
+"""Keeps a task that was written for a container apart from the user's files and other tasks.
 
-It gets its own home, temporary folder and Python environment. Where the machine allows it, it runs
-in a sandbox. Elsewhere such tasks take turns, because they share /tmp.
+Such a task gets its own home, temporary folder and Python environment. If the machine allows it,
+the task runs in a sandbox. Otherwise such tasks run one at a time, because they share /tmp.
 """
 
 import asyncio
@@ -24,6 +24,7 @@ from refloat_executor.metrics.meter import mount_point
 from refloat_executor.render import Launch
 
 _WORKSPACE: Final = "/kfp-workspace"
+"""Where KFP components expect the folder that all the tasks of a run share."""
 _FOLDERS: Final = {
     "XDG_CONFIG_HOME": ".config",
     "XDG_CACHE_HOME": ".cache",
@@ -33,9 +34,12 @@ _FOLDERS: Final = {
     "PYTHONUSERBASE": ".local",
     "PIP_CACHE_DIR": ".cache/pip",
 }
+"""The variables that name folders of the user's, and the place of each in a new home."""
 
 
 class Isolation:
+    """The isolation of one attempt, with a sandbox or without."""
+
     def __init__(self, bubblewrap: Bubblewrap, attempt: AttemptContext, launch: Launch) -> None:
         """Raises Failed if the task needs a sandbox, and the machine allows none."""
         self._bubblewrap, self._attempt, self._launch = bubblewrap, attempt, launch
@@ -48,6 +52,7 @@ class Isolation:
             raise Failed(facts("prepare", "InvalidSpec", message, fix=fix))
 
     def create_home(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """Create the attempt's home and temporary folder, and return variables that name them."""
         temporary = Path("/tmp")
         if not self.has_sandbox:
             temporary = self._attempt.folder / "tmp"
@@ -57,7 +62,11 @@ class Isolation:
     async def sandbox_for_setup(
         self, argv: list[str], env: dict[str, str], python: Python, *folders: Path
     ) -> Sandbox | None:
-        """Installing a package may run its code, so that can write only to `folders`."""
+        """A sandbox for installing packages, or None if the machine allows none.
+
+        Installing a package may run its code, so of the machine's folders it adds only `folders` as
+        writable.
+        """
         if not self.has_sandbox:
             return None
         sandbox = await asyncio.to_thread(self._sandbox, "setup", argv, env, python)
@@ -68,7 +77,7 @@ class Isolation:
     def sandbox_for_task(
         self, argv: list[str], env: dict[str, str], python: Python, packages: Path | None
     ) -> Sandbox:
-        """It blocks."""
+        """A sandbox with the task's inputs, packages and declared paths. It does blocking I/O."""
         attempt, launch = self._attempt, self._launch
         declared = [env[name] for name in launch.env if name in env]
         sandbox = self._sandbox("task", [*argv, launch.script_text, *declared], env, python)
@@ -86,14 +95,15 @@ class Isolation:
         return sandbox
 
     async def wait_for_turn(self, stack: AsyncExitStack) -> None:
-        """Wait until no other such task runs. The turn lasts until `stack` is closed."""
+        """Wait until no other isolated task runs, and keep them out until `stack` is closed."""
         attempt = self._attempt
         message = (
             "tasks that were written for a container run one at a time here, because "
             f"{self._bubblewrap.obstacle}"
         )
         reason = facts("prepare", "AwaitingTurn", message, fix=f"{self._bubblewrap.fix}.")
-        # A waiting attempt gives up its slot, so the one whose turn it is can always get one.
+        # A waiting attempt gives up its slot. Otherwise the waiters could hold all the slots, and
+        # the attempt that has the lock could never get one.
         turn = locked(attempt.executor.attempts / ".turn", lambda: attempt.wait(reason))
         await stack.enter_async_context(turn)
         await attempt.unblocked()
@@ -112,6 +122,7 @@ class Isolation:
 
 
 def sandbox_finding(bubblewrap: Bubblewrap) -> Finding:
+    """What `refloat doctor` says about the sandbox. Having none is not a fault."""
     if bubblewrap.command:
         message = "tasks that were written for a container each run in a sandbox"
         return Finding(part="sandbox", ok=True, message=message)
@@ -123,6 +134,7 @@ def sandbox_finding(bubblewrap: Bubblewrap) -> Finding:
 
 
 def _own_paths(attempt: AttemptContext) -> list[str]:
+    """The absolute paths that the task expects to have to itself."""
     scope = {
         "inputs": attempt.request.inputs,
         "attempt": {"index": attempt.request.attempt - 1, "name": attempt.names.label},
@@ -135,7 +147,7 @@ def _own_paths(attempt: AttemptContext) -> list[str]:
 
 
 def _create_home(home: Path, temporary: Path, inherited: Mapping[str, str]) -> dict[str, str]:
-    """Create `home`, with the user's settings for installing packages. Gives the new variables."""
+    """Create `home` with the user's settings for installing packages. Returns the variables."""
     user_home = Path(inherited.get("HOME") or "/root")
     configuration = Path(inherited.get("XDG_CONFIG_HOME") or user_home / ".config")
     (home / ".run").mkdir(0o700, parents=True)
@@ -143,7 +155,7 @@ def _create_home(home: Path, temporary: Path, inherited: Mapping[str, str]) -> d
         (configuration / "pip/pip.conf", ".config/pip/pip.conf"),
         (configuration / "uv/uv.toml", ".config/uv/uv.toml"),
         (user_home / ".pip/pip.conf", ".pip/pip.conf"),
-        (user_home / ".netrc", ".netrc"),  # It holds the password of a private index.
+        (user_home / ".netrc", ".netrc"),  # It may hold the password of a private index.
     ):
         with suppress(PermissionError):
             if source.is_file():

@@ -1,4 +1,7 @@
-"""Locks that hold for every executor with the same home, and end with the one that holds them."""
+"""File locks that exclude all the executors that share a home folder.
+
+They use `flock`, so the kernel releases a lock when its holder dies.
+"""
 
 import asyncio
 import fcntl
@@ -8,14 +11,14 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 _queues: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
-"""The waiters in one executor line up here, so that only the first of them polls the file."""
+"""The waiters in one executor queue here, so that only the first of them polls the file."""
 
 
 @asynccontextmanager
 async def locked(
     path: Path, on_wait: Callable[[], Awaitable[None]] | None = None
 ) -> AsyncIterator[None]:
-    """`on_wait` is called, perhaps many times, if another holds the lock."""
+    """Hold the lock `path`. While another holds it, `on_wait` is called, perhaps many times."""
     queue = _queues.setdefault(path, asyncio.Lock())
     if on_wait and queue.locked():
         await on_wait()

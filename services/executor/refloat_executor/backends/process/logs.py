@@ -1,7 +1,7 @@
 """Masks a process's log on its way to the disk.
 
-The process writes to a named pipe, and a thread passes on what it reads there. So the values of
-secrets are never in the log, even if the executor is killed.
+The process prints to a named pipe, and a thread masks what it reads there and appends it to the
+log. So a secret never reaches the log's file, even if the executor is killed.
 """
 
 import fcntl
@@ -17,21 +17,22 @@ from refloat.common import limits
 from refloat_executor.masking import Mask, MaskedStream
 
 _PIECE: Final = limits.MIB
-"""It is the most that a pipe can be made to hold, so one read empties the pipe."""
+"""The largest size that the pipe is given, so that one read of this size empties it."""
 
 
 class MaskedLog:
     def __init__(
         self, pipe: Path, log: Path, mask: Mask, listener: Callable[[bytes], None] | None
     ) -> None:
-        """`listener` is given the text as it was printed. It is called in a thread."""
+        """Create the pipe and start the thread, which calls `listener` with the unmasked text."""
         self._listener = listener
         self.error: OSError | None = None
         """Why a part of the log is missing, if one is."""
         self._file = log.open("ab")
         self._stream = MaskedStream(mask, self._write)
         os.mkfifo(pipe, 0o600)
-        # It is open for writing too, so that it does not end between the set-up and the task.
+        # The pipe is open for writing too, so that the reader sees no end of file between the
+        # setup's process and the task's.
         self._pipe = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         self._lock = threading.Lock()
         self._closing = self._enlarged = False
@@ -40,7 +41,10 @@ class MaskedLog:
         self._thread.start()
 
     def drain(self, *, last_for_listener: bool = False) -> None:
-        """Pass on all that has been printed so far. It blocks."""
+        """Process all that has been printed so far. It does blocking I/O.
+
+        With `last_for_listener`, the listener is not called again afterwards.
+        """
         with self._lock:
             with suppress(BlockingIOError):
                 if not self._file.closed:
@@ -49,7 +53,10 @@ class MaskedLog:
                 self._listener = None
 
     def close(self) -> None:
-        """It blocks, but does not wait for a process that has left its group and holds the pipe."""
+        """Process what is left in the pipe, and block until the thread has ended.
+
+        It does not wait for a process that has left its group and still has the pipe open.
+        """
         with self._lock:
             is_first, self._closing = not self._closing, True
         if is_first:
@@ -74,7 +81,7 @@ class MaskedLog:
                     self._file.close()
 
     def _process(self, data: bytes) -> None:
-        # Linux limits the room in all of a user's pipes, so only a busy one gets more of it.
+        # Linux limits the total size of a user's pipes, so only a busy pipe is enlarged.
         if len(data) >= 32 * limits.KIB and not self._enlarged:
             self._enlarged = True
             with suppress(OSError, AttributeError):
@@ -88,5 +95,5 @@ class MaskedLog:
         try:
             self._file.write(data)
             self._file.flush()
-        except OSError as error:  # The pipe is still emptied, or a full disk would hang the task.
+        except OSError as error:  # Keep emptying the pipe, or a full disk would hang the task.
             self.error = error

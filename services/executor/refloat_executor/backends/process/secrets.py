@@ -1,4 +1,4 @@
-"""Reads a process's secrets, each of which is a file under REFLOAT_HOME."""
+"""Reads the secrets of a process, each from the file `secrets/<name>/<key>` in the home folder."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,7 @@ from refloat_executor.failures import Failed, facts
 
 
 def read_secret(home: Path, name: str, secret: Secret) -> str | None:
+    """The secret's value, or None if it is optional and cannot be read. Raises Failed."""
     if inner_path(f"{name}/{secret.key}") is None:
         raise Failed(facts("prepare", "InvalidSpec", f"{quote(name)} is not a secret's name"))
     path = home / "secrets" / name / secret.key

@@ -1,10 +1,16 @@
-"""A small program that starts, reaps and clears up after the processes of one executor.
+"""A small program that starts, reaps and cleans up after the processes of one executor.
 
-Each of those holds up its caller, so the executor leaves them to this one. And when the executor
-dies, however it does, this one sees its input end and kills what is still running. It does
-the same when the executor's lease ends.
+It is a process of its own for two reasons. Starting a process and removing a folder are blocking
+calls, which would hold up the executor's event loop. And it can kill the tasks when the executor
+cannot: when the executor dies in any way, which closes the socket, and when the executor's lease
+ends.
 
-It imports nothing of Refloat's, so that it starts at once. Each message is a list of tuples.
+Standard input is a socket to groups.py, used in both directions. Each message is a list of tuples.
+A request is the name of a method of `Spawner` and its arguments. A report is `running`, `ended`,
+`refused` or `expired`, then the number of the process, and then the arguments of the method
+`on_<report>` of `Group`.
+
+It imports nothing of Refloat's, so that it starts quickly.
 """
 
 import marshal
@@ -21,26 +27,32 @@ if TYPE_CHECKING:
     from typing import Any
 
 _START_REPORT_DELAY = 0.1
-"""Of a process that ends this soon, only the end is told."""
+"""Seconds before a start is reported. If the process ends sooner, only its end is reported."""
 _DISCARD_STDERR = (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)
 _TASK_SIGNALS = (
     signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2,
 )  # fmt: skip
-"""Bubblewrap must outlive these, since it is in the task's group. See entry.py."""
+"""The signals that are blocked in bubblewrap, which is in the task's group and must survive them.
+
+sandbox/entry.py unblocks them for the task.
+"""
 # A task may leave folders that it has made read-only, as Go does in its home.
 _REMOVE = 'rm -rf -- "$@" || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }'
 _LEASE_CHECK_INTERVAL = 0.5
+"""The longest that the spawner sleeps, in seconds, while a lease covers running processes."""
 _REMOVAL_DELAY = 0.25
+"""Seconds for which folders are gathered, so that one `rm` removes many of them."""
 _REMOVAL_BATCH = 200
 
 
 def pack(message: list[tuple[object, ...]]) -> bytes:
+    """Encode a message, with its length in front."""
     data = marshal.dumps(message)
     return len(data).to_bytes(8) + data
 
 
 def unpack(buffer: bytearray) -> "list[Any]":
-    """Takes the whole messages out of `buffer`."""
+    """Remove the complete messages from `buffer`, and return the tuples in them."""
     items = []
     while len(buffer) >= (end := 8 + int.from_bytes(buffer[:8])):
         items += marshal.loads(buffer[8:end])
@@ -49,12 +61,12 @@ def unpack(buffer: bytearray) -> "list[Any]":
 
 
 def clock() -> float:
-    """The time in which leases are told. It goes on while the machine is suspended."""
+    """The clock for leases. On Linux it keeps counting while the machine is suspended."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def _uptime(boot: float) -> float:
-    """Unlike the date, Linux's clock for it never shifts."""
+    """Seconds since boot. On Linux this is unaffected by changes to the system's date."""
     if sys.platform == "linux":
         return time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.time() - boot
@@ -65,9 +77,11 @@ class Spawner:
         self._boot = boot
         self._path = os.pathsep.join([os.defpath, *os.get_exec_path()])
         self._running: dict[int, tuple[int, float]] = {}
-        """By pid: the executor's number for it, and when it started."""
+        """By pid: the executor's number for the process, and when it started."""
         self._pids: dict[int, int] = {}
+        """The pid for each of the executor's numbers."""
         self._unreported: dict[int, float] = {}
+        """By pid: when to report that the process is running."""
         self._to_remove: list[str] = []
         self._remove_at = math.inf
         self._lease_ends = math.inf
@@ -85,12 +99,13 @@ class Spawner:
         record: str,
         sandboxed: bool,
     ) -> None:
+        """Start a process in a new group, with both its output streams appended to `log`."""
         if clock() >= self._lease_ends:
             self._reports.append(("expired", number, None))
             return
         files = [
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            # The log may be a pipe, and opening one only to write waits until it has a reader.
+            # The log may be a named pipe, and opening one write-only blocks until it has a reader.
             (os.POSIX_SPAWN_OPEN, 1, log, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666),
             (os.POSIX_SPAWN_DUP2, 1, 2),
         ]
@@ -113,7 +128,9 @@ class Spawner:
         self._running[pid] = (number, started)
         self._pids[number] = pid
         self._unreported[pid] = time.monotonic() + _START_REPORT_DELAY
-        # For when both die. The text of a link is written whole, and with one call.
+        # Record the group, so that the next executor can kill it if this spawner and its executor
+        # both die. The record is a symbolic link, whose text is written atomically and with one
+        # call.
         with suppress(OSError):
             os.symlink(f"{pid} {_uptime(self._boot)} {self._boot}", record)
 
@@ -125,12 +142,14 @@ class Spawner:
             _signal_group(self._pids[number], which)
 
     def remove(self, folder: str) -> None:
+        """Remove a folder soon."""
         self._to_remove.append(folder)
         self._remove_at = min(self._remove_at, time.monotonic() + _REMOVAL_DELAY)
         if len(self._to_remove) >= _REMOVAL_BATCH:
             self._remove_folders()
 
     def serve(self) -> None:
+        """Handle requests and reap processes until the executor closes the socket."""
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -158,6 +177,7 @@ class Spawner:
                 self._remove_folders()
 
     def close(self) -> None:
+        """Kill every group, and wait for all children, including those that remove folders."""
         for pid in self._running:
             _signal_group(pid, signal.SIGKILL)
         self._remove_folders()
@@ -167,13 +187,13 @@ class Spawner:
 
     def _enforce_lease(self) -> None:
         if clock() >= self._lease_ends:
-            self._reap()  # What has ended by itself keeps its result.
+            self._reap()  # A process that has already ended keeps its exit code.
             for pid in self._running:
                 _signal_group(pid, signal.SIGKILL)
                 self._expired.add(pid)
 
     def _remove_folders(self) -> None:
-        """Removing waits for the disk, so it is left to `rm`."""
+        """Start `rm` for the gathered folders, so that this loop does not wait for the disk."""
         folders, self._to_remove = self._to_remove, []
         self._remove_at = math.inf
         if folders:

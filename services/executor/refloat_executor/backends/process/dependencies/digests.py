@@ -1,9 +1,11 @@
-"""What stands in for a process's image: the programs, modules and variables that it names.
+"""Finds the programs, modules and variables that a process depends on, and their digests.
 
-A task's words are those of its command, its script, its variables and its `files`. Each word that
-is an inherited variable, a program on PATH or one of the user's own Python modules is a dependency,
-and the words of such a script or module count in their turn. A word that only happens to be such a
-name costs a needless rerun at worst.
+A pod's result depends on its image. A process has no image, so its dependencies are found from the
+words in its command, its script, its variables and its `files`. A word is a dependency if it is the
+name of an inherited variable, of a program on PATH or of one of the user's own Python modules. The
+words of such a script or module are then searched too.
+
+This is a heuristic. A word that is such a name only by chance costs a needless rerun at worst.
 """
 
 import asyncio
@@ -34,23 +36,28 @@ from refloat_executor.failures import Failed
 from refloat_executor.render import Launch, expand
 
 _SYSTEM: Final = "of the system"
+"""The name of the one dependency that stands for all the programs in `_SYSTEM_FOLDERS`."""
 _SYSTEM_FOLDERS: Final = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 _CODE: Final = (".py", ".sh", ".R", ".r", ".jl", ".js", ".pl", ".rb", ".sql", ".ipynb", ".jar")
+"""A file with one of these suffixes counts as a program even if it is not executable."""
 
 
 class Dependencies:
+    """Records the dependencies of attempts, and computes their digests again later."""
+
     def __init__(self, executor: ExecutorContext, inherited: Mapping[str, str]) -> None:
         self._executor, self._inherited = executor, inherited
         self._memo: ExpiringMemo[list[Dependency]] = ExpiringMemo()
 
     async def record(self, attempt: AttemptContext, launch: Launch) -> None:
-        """Note on the attempt what it depends on."""
+        """Add all that the task depends on to `attempt.dependencies`, with the present digests."""
         task, occasion = attempt.task, attempt.occasion
         own = {name: expand(value, "${}".format) for name, value in launch.env.items()}
         texts = [expand(word, "${}".format) for word in (*launch.command, *launch.args)]
         texts += [launch.script_text, *(v for n, v in own.items() if not n.startswith("REFLOAT_"))]
         # An SDK's own Python may run the task, whatever the command says.
         texts += [sys.executable] if task.setup and task.setup.sdk else []
+        # A path with spaces is recognised only in quotes.
         texts += [f'"{text}"' for text in texts if text.startswith("/") and " " in text]
         words = words_of(" ".join(texts).replace(str(attempt.folder), " "))
         bundle = task.files and await self._executor.bundle(attempt.request.run_id, task.files)
@@ -64,7 +71,9 @@ class Dependencies:
             finder = _DependencyFinder(self, self._variables(occasion), occasion, places)
             return finder.run([words, *map(words_of, files)], given)
 
-        if attempt.request.cache_key:  # Other runs will trust it, so it may not be a second old.
+        # Other runs will rely on a cached result, so its dependencies are never taken from the
+        # memo, which may be a second old or more.
+        if attempt.request.cache_key:
             attempt.dependencies += await asyncio.to_thread(find)
         else:
             attempt.dependencies += await self._memo.get(
@@ -78,7 +87,7 @@ class Dependencies:
         return (await asyncio.to_thread(self.with_digest, dependency, occasion)).digest
 
     def with_digest(self, dependency: Dependency, occasion: str) -> Dependency:
-        """It blocks."""
+        """`dependency` with its present digest, or with None if unknown. It does blocking I/O."""
         try:
             found = self._digest(dependency, occasion)
         except (OSError, Failed):
@@ -113,11 +122,15 @@ class Dependencies:
         return None
 
     def _keyed(self, value: str | None) -> str:
+        """Hash a value that may be a secret, so that the journal does not reveal it."""
         return UNSET if value is None else self._executor.keyed_hash(os.fsencode(value))
 
 
 class _DependencyFinder:
-    """Follows one task's words to all that they name. It blocks."""
+    """Finds all that one task's words name, directly or through scripts. It does blocking I/O.
+
+    `variables` are those that the task inherits, and `own` those of its own that may hold paths.
+    """
 
     def __init__(
         self,
@@ -137,16 +150,18 @@ class _DependencyFinder:
         self._folders = dict.fromkeys(
             self._folders_in("$PYTHONPATH" if "PYTHONPATH" in own else "")
         )
-        """Where relative paths may start, and where the user's modules may be."""
+        """The folders in which relative paths and the user's modules are looked for."""
         self._found: dict[Dependency, None] = {}
         self._system: set[str] = set()
 
     def run(self, texts: list[Words], given: frozenset[str]) -> list[Dependency]:
-        # A folder or a Python that turns up late may give a meaning to words that were read before.
+        """The dependencies of `texts`, without the variables in `given`, which the task sets."""
+        # Repeat until nothing new is found, because a new folder or Python may give a meaning to
+        # words that were read before.
         known = None
         while known != (len(self._found), len(self._folders)):
             known = (len(self._found), len(self._folders))
-            for words in texts:  # It grows as scripts and modules are met.
+            for words in texts:  # The list grows as scripts and modules are found.
                 texts += self._follow(words)
         prefixes = {f"{prefix}*" for words in texts for prefix in words.prefixes}
         for name in sorted((named_variables(texts, self._variables) - given) | prefixes):
@@ -158,7 +173,7 @@ class _DependencyFinder:
         return [self._with_digest(each) for each in self._found]
 
     def _follow(self, words: Words) -> list[Words]:
-        """Gives the words of the scripts and modules that were not met before."""
+        """Add the programs and modules that `words` name, and return the words of the new ones."""
         for written in sorted(words.folders):
             self._folders |= dict.fromkeys(self._folders_in(written.strip("\"'")))
         new_words = [
@@ -192,7 +207,7 @@ class _DependencyFinder:
         yield from (path for path in files if path.endswith(_CODE) or os.access(path, os.X_OK))
 
     def _add_program(self, name: str) -> list[Words]:
-        """Gives the program's words, if it is a script of the user's that was not met before."""
+        """Add a program. Returns its words if it is a script of the user's that is new here."""
         if (program := _which(name, self._path)) is None:
             return []
         if program != _which(name, self._inherited_path):  # Only the task's own PATH finds it.
@@ -205,9 +220,10 @@ class _DependencyFinder:
             return []
         if not self._add(Dependency(kind="program", name=name)):
             return []
-        if (python := program.with_name("python3")).exists():  # A package has installed it.
+        # The program is in a Python environment, so a package installed it.
+        if (python := program.with_name("python3")).exists():
             self._add_python("python3" if "/" not in name else str(python), python)
-        elif program.suffix in _CODE:  # It may import or source what lies beside it.
+        elif program.suffix in _CODE:  # It may import or source the files beside it.
             self._folders[program.parent] = None
         return [file_words(program)]
 
@@ -230,6 +246,7 @@ def _which(name: str, path: str) -> Path | None:
 
 
 def _entries(folder: str) -> frozenset[str]:
+    """The names in a folder of PATH. They are cached until the folder's mtime changes."""
     with suppress(OSError):
         if folder.startswith("/"):
             return _listed(folder, Path(folder).stat().st_mtime_ns)

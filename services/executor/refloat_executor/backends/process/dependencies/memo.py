@@ -1,4 +1,4 @@
-"""Shares one answer among the attempts that ask the same costly question at about the same time."""
+"""Shares the result of a costly call among the attempts that need it at about the same time."""
 
 import asyncio
 import time
@@ -12,13 +12,17 @@ _COST_FACTOR: Final = 20
 
 
 class ExpiringMemo(Generic[T]):
-    """An answer is kept for a second, or for so long that asking takes little of the time."""
+    """Memoises results for a short time. A failure is not kept.
+
+    A result is kept for 20 times as long as it took to compute, and for at least a second. So
+    computing it again takes only a small share of the time.
+    """
 
     def __init__(self) -> None:
         self._tasks: dict[Hashable, asyncio.Task[T]] = {}
 
     async def get(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """`answer` blocks, so it is called in a thread."""
+        """The result for `key`. If there is none, the blocking `compute` is run in a thread."""
         if (task := self._tasks.get(key)) is None:
             task = self._tasks[key] = asyncio.create_task(asyncio.to_thread(compute))
             began = time.monotonic()

@@ -1,7 +1,8 @@
-"""What a Python can import: its installed packages, and the user's own modules. It blocks.
+"""Computes digests of what a Python can import: installed packages, and the user's own modules.
 
-Installed packages are known by their RECORD files. The user's modules, on PYTHONPATH or installed
-as editable, change without any install, so they are known by their source.
+Installed packages are identified by their RECORD files, which pip rewrites with each install. The
+user's modules, on PYTHONPATH or installed as editable, change without any install, so their source
+is hashed. All I/O here is blocking.
 """
 
 import json
@@ -27,12 +28,17 @@ print(json.dumps([sys.version, sysconfig.get_path("stdlib"), sites, sys.path]))
 """
 _SOURCES: Final = (".py", ".so")
 _MAX_ENTRIES: Final = 50_000
+"""A package with more files and folders is not hashed, and its digest counts as unknown."""
 _probe_lock: Final = threading.Lock()
+"""Makes threads that ask at the same time share one run of the interpreter."""
 
 
 class PythonPaths(NamedTuple):
+    """An interpreter's version, and the folders that it imports from."""
+
     version: str
     sites: tuple[Path, ...]
+    """The folders for installed packages."""
     others: tuple[Path, ...]
     """The folders on its path that are neither the standard library nor for installed packages."""
 
@@ -42,7 +48,7 @@ def is_python(program: Path) -> bool:
 
 
 def paths_of(python: Path, variables: Mapping[str, str], occasion: str) -> PythonPaths | None:
-    """None if it does not work. It is started once for each occasion."""
+    """Ask an interpreter for its paths, once in each `occasion`. None if it does not work."""
     with _probe_lock:
         return _paths_of(python, tuple(variables.items()), occasion)
 
@@ -71,16 +77,24 @@ def _paths_of(
 
 
 def environment_digest(found: PythonPaths) -> str:
+    """A digest of an interpreter's version, its installed packages and its import path."""
     return _environment_digest(found, _cache_token(found))
 
 
 def own_folders(found: PythonPaths) -> list[Path]:
-    """Where it finds the user's modules. Some editable installs add no folder to its path."""
+    """The folders in which an interpreter finds the user's own modules.
+
+    Some editable installs use an import hook and add no folder to `sys.path`, so their projects'
+    folders are added.
+    """
     return _own_folders(found, _cache_token(found))
 
 
 def _cache_token(found: PythonPaths) -> object:
-    """A loop's items share one look at the packages for a second, unless pip changes them."""
+    """A value that changes each second, and whenever pip changes a folder of packages.
+
+    As part of a cache key, it lets the items of a loop share one scan of the packages.
+    """
     return int(time.monotonic()), tuple(
         site.stat().st_mtime_ns for site in found.sites if site.is_dir()
     )
@@ -114,18 +128,20 @@ def _own_folders(found: PythonPaths, _cache_token: object) -> list[Path]:
 
 
 def modules_named(words: Words, folders: list[Path]) -> Iterator[Path]:
+    """The modules and packages in `folders` whose names are among `words`."""
     for folder in folders:
         for path in sorted(folder.glob("*")):
             if (name := path.name.partition(".")[0]) not in words.names:
                 continue
             is_module = path.suffix in _SOURCES or (path / "__init__.py").is_file()
-            # Any folder can be imported, but one that is only mentioned probably holds data.
+            # Python can import a folder without `__init__.py`, but one that is only mentioned and
+            # never imported probably holds data.
             if is_module or (path.name == name and name in words.imported and path.is_dir()):
                 yield path
 
 
 def module_files(module: Path) -> list[Path] | None:
-    """A module, or a package's source and data files. None if it is too large to look through."""
+    """A module's file, or a package's source and data files. None if there are too many."""
     files = [module] if module.is_file() else []
     entries = 0
     for parent, folders, names in os.walk(module):

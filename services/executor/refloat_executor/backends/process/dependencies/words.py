@@ -1,4 +1,8 @@
-"""The names that stand in a command, a script or a source file, whatever its language."""
+"""Extracts the names, paths and variables from a command, a script or a source file.
+
+It uses regular expressions and no parser, so that it works for any language. It finds many words
+that mean nothing, and digests.py keeps those that name something on this machine.
+"""
 
 import re
 import time
@@ -29,27 +33,40 @@ _IMPORTED: Final = re.compile(r"(?:\bimport|\bfrom|-m)\s+(\w+)")
 _INCIDENTAL: Final = re.compile(
     r"_|SHLVL|PWD|OLDPWD|PATH|HOSTNAME|TERM|COLUMNS|LINES|REFLOAT_(OUTPUTS|FAILURE|CHECKPOINT)"
 )
-"""These differ from shell to shell, or count through the programs found, or are Refloat's own."""
+"""The variables that are never dependencies.
+
+They differ from shell to shell, or are Refloat's own. PATH counts through the programs that are
+found on it.
+"""
 _LARGEST_READ: Final = 64 * limits.MIB
+"""A larger file is not hashed."""
 _LARGEST_SCRIPT: Final = 2 * limits.MIB
+"""A larger file is not searched for words."""
 
 
 class Words(NamedTuple):
+    """The words of one text, by what they might name."""
+
     names: frozenset[str]
+    """Every identifier. Each might be a variable or a module."""
     commands: frozenset[str]
+    """The words that might be programs on PATH."""
     paths: frozenset[str]
+    """Absolute paths, including those that start with `~` or a variable."""
     variables: frozenset[str]
-    """Those that are plainly read, and so matter even while they are unset."""
+    """The variables that are clearly read, as in `$NAME`. They count even while unset."""
     imported: frozenset[str]
+    """The words after `import`, `from` or `-m`."""
     quoted_paths: frozenset[str]
     relative_paths: frozenset[str]
     folders: frozenset[str]
-    """Those that it changes to, or puts on Python's path."""
+    """The folders that the text changes to, or puts on Python's path."""
     prefixes: frozenset[str]
-    """Of variables that may all be read, as settings libraries do with "APP_"."""
+    """Quoted prefixes such as "APP_". A settings library reads every variable with one."""
 
 
 def words_of(text: str | bytes) -> Words:
+    """The words of a text. Binary data has none."""
     if isinstance(text, bytes):
         text = "" if b"\0" in text else text.decode(errors="replace")
     patterns: tuple[re.Pattern[str], ...] = (_NAME, _COMMAND, _PATH, _VARIABLE, _IMPORTED)
@@ -58,7 +75,7 @@ def words_of(text: str | bytes) -> Words:
 
 
 def named_variables(texts: Collection[Words], variables: Mapping[str, str]) -> set[str]:
-    """The variables that these texts plainly read, and those of `variables` that they mention."""
+    """The variables that the texts clearly read, and those in `variables` that they mention."""
     named = {name for each in texts for name in each.variables | (each.names & variables.keys())}
     return {name for name in named if not _INCIDENTAL.fullmatch(name)}
 
@@ -71,13 +88,14 @@ def file_words(path: Path) -> Words:
 
 
 def file_digest(path: Path) -> str:
-    """Each version of a file is read once. A very large one is known by its size and its time."""
+    """A file's digest, cached until the file changes. A very large one gives its size and time."""
     if (status := path.stat()).st_size > _LARGEST_READ:
         return f"{status.st_size}-{status.st_mtime_ns}"
     return _file_digest(path, _version(path))
 
 
 def _version(path: Path) -> object:
+    """A cache key for a file's content. A file that was just written gets a unique one."""
     return disk.stamp(path) if disk.is_settled(path, time.time()) else object()
 
 

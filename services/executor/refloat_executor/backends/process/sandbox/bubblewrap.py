@@ -10,7 +10,9 @@ from typing import Final
 _DEVICES: Final = (
     "nvidia*", "dri", "kfd", "dxg", "accel*", "neuron*", "vfio", "infiniband", "kvm",
 )  # fmt: skip
-# Root keeps what it needs to unpack an archive or change user, but cannot undo a mount.
+"""The devices in /dev that a task may use, which are mostly accelerators."""
+# The capabilities that a task keeps if it runs as root. They let it unpack an archive or change
+# user, but not undo a mount.
 _CAPABILITIES: Final = (
     "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "NET_BIND_SERVICE",
 )  # fmt: skip
@@ -18,9 +20,12 @@ _CAPABILITIES: Final = (
 
 @dataclass(frozen=True)
 class Bubblewrap:
+    """How to run bubblewrap on this machine, or why that cannot be done."""
+
     command: list[str]
     """The program and its options. It is empty if there can be no sandbox."""
     obstacle: str = ""
+    """Why there can be no sandbox, in words for the user."""
     fix: str = ""
 
     def command_for(self, mounts: list[str]) -> list[str]:
@@ -35,7 +40,7 @@ class Bubblewrap:
 
 
 def find_bubblewrap(path: str | None) -> Bubblewrap:
-    """It blocks."""
+    """Look for `bwrap` in the folders of `path`, and try it out. This blocks while it runs."""
     if (program := shutil.which("bwrap", path=path)) is None:
         return Bubblewrap([], "bwrap is not on PATH", "Install the package bubblewrap")
     command = [program, "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--die-with-parent"]
@@ -43,7 +48,8 @@ def find_bubblewrap(path: str | None) -> Bubblewrap:
     if os.getuid() == 0:
         command += ["--cap-drop", "ALL"]
         command += [word for name in _CAPABILITIES for word in ("--cap-add", f"CAP_{name}")]
-        choices.append([*command, "--unshare-user"])  # For a root that may not mount by itself.
+        # For a root user who is not allowed to mount outside a user namespace.
+        choices.append([*command, "--unshare-user"])
     for choice in map(Bubblewrap, choices):
         argv = [*choice.command_for(["--ro-bind", "/", "/"]), "/bin/sh", "-c", ":"]
         try:

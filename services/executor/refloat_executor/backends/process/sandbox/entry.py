@@ -1,10 +1,12 @@
-"""The first process in a sandbox. It starts the task, and writes down how that ended.
+"""The first process in a sandbox. It starts the task, and writes how the task ended to a file.
 
-Bubblewrap alone would end at a SIGTERM and so cut the task's grace short, and its exit code tells
-neither a signal nor a missing program from the task's own code. So bubblewrap and this program run
-with the signals that stop a task blocked, and only the task gets them.
+Bubblewrap alone has two faults. It exits on SIGTERM, which would kill the task before its grace
+period is over. And its exit code does not distinguish a signal or a missing program from the task's
+own code. So bubblewrap and this program run with the stop signals blocked, and only the task
+receives them.
 
-It imports nothing of Refloat's, so that it starts at once.
+Its arguments are the file to write and the task's command. It imports nothing of Refloat's, so that
+it starts quickly.
 """
 
 # ruff: noqa: PTH123
@@ -15,10 +17,11 @@ import sys
 
 
 def run(argv: list[str]) -> str:
-    """Gives the task's exit code, minus its signal, or the reason why it cannot start."""
-    # Python may have added a locale to its own variables, so these are the original ones.
+    """Run the task. Returns its exit code, or minus its signal, or why it could not start."""
+    # Python may have added a locale to `os.environ`, so read the original variables.
     with open("/proc/self/environ", "rb") as stream:
         pairs = [pair.partition(b"=") for pair in stream.read().split(b"\0") if pair]
+    # The task was stopped before it could start.
     if _signal.SIGTERM in _signal.sigpending():
         return str(-_signal.SIGTERM)
     try:
@@ -31,7 +34,7 @@ def run(argv: list[str]) -> str:
         )
     except OSError as error:
         return str(error.strerror)
-    while (ended := os.wait())[0] != task:  # The first process inherits every orphan.
+    while (ended := os.wait())[0] != task:  # As pid 1, this process also reaps every orphan.
         pass
     return str(os.waitstatus_to_exitcode(ended[1]))
 

@@ -1,10 +1,14 @@
-"""A sandbox, in which a task that was written for a container cannot change the user's files.
+"""Builds the sandbox in which a task written for a container cannot change the user's files.
 
-It guards against accidents. The task still has the user's network and can read the user's files,
-so it is no defence against hostile code.
+The task sees the machine's files read-only. It has its own /tmp and /var/tmp, and may create paths
+such as /out/x, which really are in the attempt's folder. Refloat's home and store are hidden.
+
+The sandbox guards against accidents. The task still has the user's network and can read the user's
+files, so it is no defence against hostile code.
 """
 
-# Unlike the tests of a Path, those of os.path give no error for a name that cannot be looked up.
+# `os.path.exists` and its like are used because, unlike the methods of Path, they raise no error
+# for a name that cannot be looked up.
 # ruff: noqa: PTH110, PTH112, PTH113, PTH114
 
 import os
@@ -23,19 +27,30 @@ from refloat_executor.failures import Failed, facts
 
 _TEMPORARY: Final = (Path("/tmp"), Path("/var/tmp"))
 _SYSTEM: Final = re.compile(r"/(usr|etc|s?bin|lib(32|64|x32)?|boot|sys|proc|dev|nix|snap)(/.*)?")
+"""The machine's system folders, which stand in for the task's image."""
 _HIDDEN_IN_HOME: Final = ("store", "secrets", "server", "attempts", "environments", "shared")
+"""The folders of Refloat's home that stay hidden even if a task names them."""
 _MAX_ENTRIES: Final = 64
-"""A folder with more entries stays read-only, unless the task has declared a path in it."""
+"""A folder with more entries stays read-only, unless the task has declared a path in it.
+
+Making a folder writable takes one mount for each of its entries.
+"""
 _MAX_ENTRIES_IF_DECLARED: Final = 2500
-"""Bubblewrap takes 9,000 arguments, and a mount needs three."""
+"""The same limit for a declared path. Bubblewrap takes 9,000 arguments, three for each mount."""
 _MAX_COPIED_BYTES: Final = 16 * limits.MIB
+"""A larger file in /tmp that a command names stays read-only, and is not copied for the task."""
 _PATH: Final = re.compile(r"""(?:/[^/\s'"`\\:;,=|&<>(){}\[\]$*?]+)+""")
+"""Matches an absolute path in a command, a script or a variable."""
 _ENTRY: Final = os.path.realpath(entry.__file__)
 _PYTHON: Final = os.path.realpath(sys.executable)
 
 
 class Sandbox:
-    """Its methods block."""
+    """The sandbox of one process. Its methods do blocking I/O.
+
+    Call `show_named_paths`, then `share` and `reserve` as needed, and run `command_for`. `name`
+    tells the sandboxes of one attempt apart: its setup's and its task's.
+    """
 
     def __init__(self, bubblewrap: Bubblewrap, attempt: AttemptContext, name: str) -> None:
         self._bubblewrap, self._attempt = bubblewrap, attempt
@@ -68,15 +83,18 @@ class Sandbox:
     def reserve(self, written: str) -> None:
         """Let the task create a path, whether or not the machine has something there."""
         path = self._resolved(written)
-        # The machine's system stands in for the image, whose files a step may name as outputs.
+        # The machine's system folders stand in for the image, and a task may name a file of its
+        # image as an output. So such a file stays visible.
         is_system_file = _SYSTEM.fullmatch(str(path)) and os.path.lexists(path)
         if not is_system_file and path not in (path.parent, *self._temporary):
             self._make_room(path)
 
     def show_named_paths(self, needed: Iterable[str], command: Iterable[str]) -> None:
-        """Show what these texts name in the folders that the task otherwise has to itself.
+        """Show the paths that these texts name in /tmp, /var/tmp and Refloat's home.
 
-        It must be called before `share` and `reserve`, which decide over it.
+        The task would otherwise find those folders empty. A path in `needed` is only read, while
+        one in `command` may be written, so the task gets its own copy if it can. Call this before
+        `share` and `reserve`, which override it.
         """
         self._needed = _paths_in([*needed, _ENTRY, _PYTHON, sys.base_prefix])
         named = _paths_in(command)
@@ -93,7 +111,10 @@ class Sandbox:
         ]
 
     def exit_code(self, code: int, program: str) -> int:
-        """The task's exit code or minus its signal, given that of bubblewrap."""
+        """The task's exit code or minus its signal, from the file that entry.py wrote.
+
+        `code` is bubblewrap's own exit code. Raises Failed if the task could not start.
+        """
         recorded = self._exit_file.read_text() if self._exit_file.exists() else None
         if recorded is None and code > 0:
             message = "its sandbox could not be made, as its log tells"
@@ -105,9 +126,9 @@ class Sandbox:
         return int(recorded)
 
     def host_path_after_exit(self, path: Path | str) -> Path:
-        """Where the machine has what the task, which has ended, left at `path`.
+        """Like `locate`, but also rewrites the links below `path` to work outside the sandbox.
 
-        Links in it are changed so that they can be followed from outside the sandbox.
+        That changes the task's files, so the task must have ended.
         """
         found = self.locate(path)
         if found.is_relative_to(self._attempt.folder):
@@ -115,6 +136,7 @@ class Sandbox:
         return found
 
     def locate(self, path: Path | str) -> Path:
+        """The machine's path for what the task sees at `path`, which may be relative to `work`."""
         return self._layout.host_path(self._attempt.folder / "work" / path)
 
     def _rewrite_links(self, folder: Path, seen_at: Path) -> None:
@@ -133,16 +155,19 @@ class Sandbox:
                     pending.append((target, seen))
 
     def _hide_refloat(self) -> None:
+        """Hide Refloat's home, a local store, and the credentials for the bus."""
         executor = self._attempt.executor
         for folder in (self._home, executor.store.local_path("")):
             if folder and self._home not in folder.parents:
-                folder.mkdir(parents=True, exist_ok=True)  # Or it could appear while the task runs.
+                # Create it, since otherwise it could appear unhidden while the task runs.
+                folder.mkdir(parents=True, exist_ok=True)
                 self._layout.empty(folder)
         for file in (executor.settings.nats_creds, executor.settings.nats_key):
             if file:
                 self._layout.bind(file.resolve(), Path(os.devnull), writable=False)
 
     def _show(self, path: Path) -> None:
+        """Show the entry of /tmp, /var/tmp or Refloat's home that contains `path`."""
         store = self._attempt.executor.store.local_path("")
         for each in dict.fromkeys([path, Path(os.path.realpath(path))]):
             for folder in [self._home] if each.is_relative_to(self._home) else self._temporary:
@@ -155,7 +180,10 @@ class Sandbox:
                         self._layout.show(folder / name)
 
     def _make_private(self, path: Path) -> None:
-        """A command that names a path in /tmp may mean to write there, even if it exists."""
+        """Make an existing path in /tmp writable, since a command that names it may write there.
+
+        The task gets a copy, so the machine's file does not change.
+        """
         layout = self._layout
         if path.is_relative_to(self._home):
             return
@@ -172,11 +200,13 @@ class Sandbox:
                     layout.copy(part)
 
     def _make_room(self, path: Path) -> None:
+        """Make the folder of `path` writable, and hide what the machine has at `path`."""
         if not self._layout.make_writable(path.parent, _MAX_ENTRIES_IF_DECLARED):
             message = f"a process cannot have {path}: {path.parent} is too large, or no folder"
             fix = "Choose another path, or use --backend kubernetes."
             raise Failed(facts("prepare", "InvalidSpec", message, fix=fix))
-        # A step may claim /work or /tmp, where the user happens to keep the Python that runs it.
+        # A task may declare /work or /tmp, where the user happens to keep the Python that runs the
+        # task. What is needed below `path` therefore stays visible.
         kept = [each for each in self._needed if path in each.parents and os.path.exists(each)]
         self._layout.remove(path)
         if kept and os.path.isdir(path):
@@ -186,7 +216,7 @@ class Sandbox:
         self._hide_refloat()
 
     def _resolved(self, written: str) -> Path:
-        """The path without the links, such as /bin, that the machine has on the way to it."""
+        """The path with the links in its parent folders resolved, such as /bin to /usr/bin."""
         path = Path("/", os.path.normpath(written).lstrip("/"))
         return self._layout.resolve(path.parent) / path.name
 

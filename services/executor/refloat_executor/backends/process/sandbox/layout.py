@@ -1,7 +1,8 @@
 """The file system that a sandbox shows, as a list of mounts.
 
-Its root is a folder of the attempt's own. The machine's folders are mounted in it read-only, and a
-folder that the task must write to is rebuilt in the root from the entries that the machine's has.
+The sandbox's root is a folder in the attempt's folder, and the machine's folders are mounted in it
+read-only. To let the task add files to one of them, that folder is replaced by an empty one under
+the root, in which each of the machine's entries is mounted read-only.
 """
 
 import os
@@ -11,11 +12,18 @@ from pathlib import Path
 from typing import Final, Literal, TypeAlias
 
 _Kind: TypeAlias = Literal["own", "read-only", "writable"]
+"""How a path is mounted.
+
+- own: a folder under the sandbox's root, which the task may write and which goes with the attempt.
+- read-only: a path of the machine that the task can only read.
+- writable: a path of the machine that the task can change.
+"""
 _LINKS_FOLLOWED: Final = 40
+"""The most links that are followed in one path, as in Linux. It ends a cycle of links."""
 
 
 class Layout:
-    """A later call decides over an earlier one about the same path."""
+    """The mounts of one sandbox. A later call overrides an earlier one for the same path."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -42,7 +50,7 @@ class Layout:
                 self.bind(path, path, writable=False)
 
     def copy(self, path: Path) -> None:
-        """Give the task a copy of a file that it sees directly in a folder of its own."""
+        """Replace a file that `show` mounted by a copy that the task may change."""
         if self._mounts.get(path) == ("read-only", path):
             with suppress(OSError):
                 shutil.copy2(path, self._own(path))
@@ -51,7 +59,8 @@ class Layout:
     def make_writable(self, folder: Path, max_entries: int) -> bool:
         """Let the task add entries to `folder`, which is created if it is missing.
 
-        This fails if that would take more than `most` mounts, each of which takes time.
+        Each existing entry needs a mount, and each mount takes time. So this returns False if there
+        are more than `max_entries`, or if the path is not a folder.
         """
         kind = self.kind_of(folder)
         if kind == "read-only":
@@ -72,7 +81,7 @@ class Layout:
         return True
 
     def remove(self, path: Path) -> None:
-        """Take away what the task would see of the machine at `path`, in a folder of its own."""
+        """Hide what the machine has at `path`. This works only if its parent's kind is `own`."""
         if self.kind_of(path.parent) != "own":
             return
         for mount, (kind, _) in list(self._mounts.items()):
@@ -86,7 +95,7 @@ class Layout:
         return self._mounts[self._mount_of(path)][0]
 
     def arguments(self) -> list[str]:
-        """The mounts as bubblewrap takes them, each after the one that it lies in."""
+        """The mounts as arguments for bubblewrap, with each parent before the mounts inside it."""
         return [
             word
             for path, (kind, source) in sorted(self._mounts.items(), key=lambda each: each[0].parts)
@@ -98,7 +107,7 @@ class Layout:
         ]
 
     def host_path(self, path: Path) -> Path:
-        """Where the machine has what the task sees at `path`."""
+        """The machine's path for what the task sees at `path`."""
         return self._source_of(self.resolve(path))
 
     def resolve(self, path: Path) -> Path:
@@ -122,8 +131,9 @@ class Layout:
         return next(each for each in (path, *path.parents) if each in self._mounts)
 
     def _own(self, path: Path) -> Path:
+        """The place of `path` under the sandbox's root."""
         inner = path.relative_to("/")
-        # A link in the root leads to the machine's own files, which nothing here may change.
+        # A link under the root may lead to the machine's real files, which must not be changed.
         if os.path.realpath(self._root / inner.parent) != str(self._root.resolve() / inner.parent):
             raise PermissionError(f"{path} lies behind a link")
         return self._root / inner
