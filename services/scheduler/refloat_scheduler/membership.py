@@ -23,7 +23,7 @@ class Membership:
         self.replica = replica
         self._heard: dict[str, float] = {}
 
-    def hear(self, beat: Heartbeat, now: float) -> bool:
+    def record(self, beat: Heartbeat, now: float) -> bool:
         """Note a heartbeat. True if it tells of a replica that came or went."""
         if beat.replica == self.replica:
             return False

@@ -38,7 +38,7 @@ class Scheduler(Service):
         return [self.topology.commands, *map(self.topology.reports, self._partitions)]
 
     async def on_heartbeat(self, beat: Heartbeat) -> None:
-        if self._membership.hear(beat, time.monotonic()):
+        if self._membership.record(beat, time.monotonic()):
             self._changed.set()
 
     async def started(self) -> None:

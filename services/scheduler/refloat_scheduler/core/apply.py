@@ -16,10 +16,10 @@ from refloat_scheduler.core.state import (
     AttemptState,
     Frame,
     NodeState,
-    Phase,
     Result,
     RunState,
 )
+from refloat_scheduler.core.transitions import Phase, Transition
 from refloat_scheduler.core.trials import curve_of, search_of, would_all_fail
 
 
@@ -80,7 +80,7 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             if node.spec.cache:
                 twins = run.twins.setdefault(event.identity, {})
                 twins.setdefault(node.id, len(twins))
-            frames.move(run, node, Phase.ATTEMPTING)
+            frames.move(run, node, Transition.SCHEDULE)
         case events.NodeWaiting():
             attempt.waiting, attempt.observed_at = event.facts, event.observed_at
             attempt.unjudged_seq = event.seq
@@ -105,23 +105,23 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             _record(node, event, origin=event.origin)
             if event.leftover:
                 run.leftovers[node.id] = event.leftover
-            frames.end(run, node, "succeeded")
+            frames.end(run, node, Transition.SUCCEED, "succeeded")
         case events.NodeFailed() if run.halts(node):
             if node.trial and node.trial.stopping == "early":
                 _record(node, event, stopped=True)
-            frames.end(run, node, "cancelled")
+            frames.end(run, node, Transition.STOP, "cancelled")
         case events.NodeFailed():
             attempt.unjudged_seq, node.outcome, node.outputs = event.seq, None, {}
             if not node.inner and not attempt.identity:  # Its result was not good enough.
                 node.history.result = None
-            frames.move(run, node, Phase.JUDGING)
+            frames.move(run, node, Transition.FAIL)
         case events.FailureJudged():
             _judge(run, node, event)
         case events.RetryRequested():
             for inside in node.inner.walk() if node.inner else ():
                 inside.history.result = None
             node.inner = None
-            frames.move(run, node, Phase.READY)
+            frames.move(run, node, Transition.RETRY)
         case internal.RemovalRequested():
             run.removing.add(node.id)
         case internal.LeftoverRemoved():
@@ -191,7 +191,7 @@ def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> Non
                 True,
             )
             frames.admit_next(run, node.trial.frame)
-        frames.end(run, node, "failed", verdict.message)
+        frames.end(run, node, Transition.GIVE_UP, "failed", verdict.message)
     else:
         if verdict.budget and verdict.verdict == "user":
             node.user_spent = verdict.budget.spent
@@ -200,7 +200,7 @@ def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> Non
         history.sizes = history.sizes | verdict.resize
         if verdict.avoid_host and verdict.avoid_host not in history.avoid_hosts:
             history.avoid_hosts = (*history.avoid_hosts[-4:], verdict.avoid_host)
-        frames.move(run, node, Phase.BACKING_OFF)
+        frames.move(run, node, Transition.BACK_OFF)
 
 
 def _record(node: NodeState, event: NodeEvent, *, stopped: bool = False, origin: str = "") -> None:

@@ -4,12 +4,22 @@ Any input may come twice, late or out of order. A report that no longer fits the
 gives no events, and a command that cannot apply raises Refused.
 """
 
+from typing import Final
+
 from refloat.common.errors import Refused
 from refloat.protocol import events, internal
 from refloat.protocol.events import Command, Event, NodeEvent, Revision, StopCause
 from refloat_scheduler.core.resume import decide_retry
-from refloat_scheduler.core.state import NodeState, Phase, RunState
+from refloat_scheduler.core.state import NodeState, RunState
+from refloat_scheduler.core.transitions import Phase
 from refloat_scheduler.core.trials import why_to_stop
+
+_CONTENT: Final = [
+    name
+    for name in events.RunSubmitted.model_fields
+    if name not in Command.model_fields and name != "local"
+]
+"""The fields that say what a submission runs. `local` only says which machine it came from."""
 
 
 def decide(run: RunState, message: Event) -> list[Event]:
@@ -158,11 +168,7 @@ def _decide_submission(run: RunState, command: events.RunSubmitted) -> list[Even
     if first is None:
         _check_epoch(run, command)
         return [command]
-    differing = [
-        name
-        for name in ("source", "params", "files", "pipelines", "backend", "cache", "trials")
-        if getattr(command, name) != getattr(first, name)
-    ]
+    differing = [name for name in _CONTENT if getattr(command, name) != getattr(first, name)]
     if differing:
         raise Refused(
             "conflict",

@@ -12,7 +12,8 @@ from refloat_scheduler.core.advance import identity_of, kept_result
 from refloat_scheduler.core.ordering import ordering_of
 from refloat_scheduler.core.outdated import makers_of
 from refloat_scheduler.core.scopes import scope_of
-from refloat_scheduler.core.state import NodeState, Phase, RunState
+from refloat_scheduler.core.state import NodeState, RunState
+from refloat_scheduler.core.transitions import Phase
 
 
 def forecast(spare: RunState, retry: Event, now: datetime) -> list[Forecast]:

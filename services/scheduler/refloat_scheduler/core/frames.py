@@ -12,7 +12,8 @@ from refloat.protocol.events import NodeOutcome
 from refloat.protocol.node_ids import child_id, item_id
 from refloat_scheduler.core.ordering import followed, ordering_of
 from refloat_scheduler.core.scopes import as_read, scope_of
-from refloat_scheduler.core.state import Frame, History, NodeState, Phase, RunState, SearchState
+from refloat_scheduler.core.state import Frame, History, NodeState, RunState, SearchState
+from refloat_scheduler.core.transitions import IllegalTransition, Phase, Transition
 
 _DEFAULT_POLICY: Final = RetryPolicy()
 
@@ -38,7 +39,7 @@ def enter(run: RunState, node: NodeState, inputs: dict[str, Json]) -> None:
     scope = {"params": inputs, "run": outer["run"], "tasks": {}}
     if call.inline:
         scope = outer | {"params": outer["params"] | inputs, "tasks": ChainMap({}, outer["tasks"])}
-    move(run, node, Phase.OPEN)
+    move(run, node, Transition.ENTER)
     node.inner = open_graph(run, node, run.plan.graphs[call.graph], scope)
     admit_next(run, node.inner)
 
@@ -46,7 +47,7 @@ def enter(run: RunState, node: NodeState, inputs: dict[str, Json]) -> None:
 def expand(run: RunState, node: NodeState, items: list[Json]) -> None:
     body = node.spec.body
     assert isinstance(body, Loop | Search)
-    move(run, node, Phase.OPEN)
+    move(run, node, Transition.ENTER)
     node.inner = Frame(node, scope_of(run, node), body.parallelism, items=list(items))
     if isinstance(body, Search):
         node.inner.search = SearchState(body.study)
@@ -83,17 +84,19 @@ def admit_next(run: RunState, frame: Frame) -> None:
                 run, _make(run, frame, str(count), item_id(owner.id, count), owner.spec.body.each)
             )
     elif frame.unfinished == 0 and not (frame.search and going):
-        move(run, owner, Phase.ENDING)
+        move(run, owner, Transition.CLOSE)
 
 
-def end(run: RunState, node: NodeState, outcome: NodeOutcome, reason: str = "") -> None:
+def end(
+    run: RunState, node: NodeState, transition: Transition, outcome: NodeOutcome, reason: str = ""
+) -> None:
     node.outcome, node.reason = outcome, reason
-    move(run, node, Phase.ENDING)
+    move(run, node, transition)
 
 
 def finish(run: RunState, node: NodeState) -> None:
     frame = node.frame
-    move(run, node, Phase.FINISHED)
+    move(run, node, Transition.FINISH)
     frame.unfinished -= 1
     frame.active.discard(node.name)
     deciding = frame.graph.deciding if frame.graph else None
@@ -129,13 +132,8 @@ def reopen(run: RunState, afresh: list[NodeState], groups: list[NodeState]) -> N
         frame.cancelled.discard(node.name)
         if frame.graph:
             frame.scope["tasks"].pop(node.name, None)
-        node.outcome, node.outputs, node.reason, node.cause, node.blocked = (
-            None,
-            {},
-            "",
-            None,
-            False,
-        )
+        node.outcome, node.outputs, node.reason = None, {}, ""
+        node.cause, node.blocked = None, False
         node.user_spent = node.system_spent = 0
         node.stopping, node.first_at, node.omitted, node.effects = None, None, False, ""
         if frame.search:
@@ -143,14 +141,14 @@ def reopen(run: RunState, afresh: list[NodeState], groups: list[NodeState]) -> N
             frame.search.curves.pop(int(node.name), None)
     for node in groups:
         node.frame.active.add(node.name)
-        move(run, node, Phase.OPEN)
+        move(run, node, Transition.REOPEN)
         if node.inner and (search := node.inner.search):
             node.inner.search = SearchState(
                 search.study, search.trials, search.curves, needs_end_check=True
             )
     for node in afresh:
         node.inner = None
-        move(run, node, Phase.BLOCKED)
+        move(run, node, Transition.RESET)
     for node in afresh:
         _count_awaited(run, node)
     for inner in filter(None, (node.inner for node in groups)):
@@ -163,14 +161,16 @@ def halt(run: RunState, nodes: Iterable[NodeState]) -> None:
         if node.phase is Phase.ATTEMPTING:
             if node.attempt.stop is None:
                 run.to_stop[node.id] = node
-        elif node.phase not in (Phase.OPEN, Phase.ENDING, Phase.FINISHED):
-            end(run, node, "cancelled")
+        elif node.phase in Transition.CANCEL.sources:
+            end(run, node, Transition.CANCEL, "cancelled")
     for frame in {node.frame: None for node in halted} | {n.inner: None for n in halted if n.inner}:
         admit_next(run, frame)
 
 
-def move(run: RunState, node: NodeState, phase: Phase) -> None:
+def move(run: RunState, node: NodeState, transition: Transition) -> None:
     """Change a node's step, and its place on the agenda with it."""
+    if node.phase not in transition.sources:
+        raise IllegalTransition(node.id, node.phase, transition)
     if node.phase is Phase.READY:
         run.ready.pop(node.id, None)
     elif node.phase is Phase.ATTEMPTING:
@@ -180,7 +180,7 @@ def move(run: RunState, node: NodeState, phase: Phase) -> None:
     else:
         for agenda in (run.ending, run.searches, node.frame.queued):
             agenda.pop(node.id, None)
-    node.phase = phase
+    node.phase = phase = transition.target
     if phase is Phase.READY:
         run.ready[node.id] = node
     elif phase is Phase.ENDING:
@@ -243,12 +243,12 @@ def _release(run: RunState, node: NodeState) -> None:
         reason = (
             f"{blocker.cause.node_id} failed" if blocker.cause else f"{blocker.id} was cancelled"
         )
-        end(run, node, "skipped", reason)
+        end(run, node, Transition.SKIP, "skipped", reason)
         return
     if _has_room(run, node.frame):
         _admit(run, node)
     else:
-        move(run, node, Phase.QUEUED)
+        move(run, node, Transition.QUEUE)
 
 
 def _has_room(run: RunState, frame: Frame) -> bool:
@@ -257,4 +257,4 @@ def _has_room(run: RunState, frame: Frame) -> bool:
 
 def _admit(run: RunState, node: NodeState) -> None:
     node.frame.active.add(node.name)
-    move(run, node, Phase.READY)
+    move(run, node, Transition.ADMIT)

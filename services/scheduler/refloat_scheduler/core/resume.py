@@ -13,7 +13,8 @@ from refloat.protocol.events import Reopening, Revision, RunRetryRequested
 from refloat.protocol.node_ids import ancestors
 from refloat_scheduler.core.outdated import DAMAGED, outdated_by, premises_of, undone_by_finally
 from refloat_scheduler.core.revisions import touched
-from refloat_scheduler.core.state import Frame, NodeState, Phase, RunState
+from refloat_scheduler.core.state import Frame, NodeState, RunState
+from refloat_scheduler.core.transitions import Phase
 
 
 def compile_request(run: RunState, command: RunRetryRequested) -> internal.CompileRequest:

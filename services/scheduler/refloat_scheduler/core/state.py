@@ -4,7 +4,6 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import Enum, auto
 from typing import Final, Literal, NamedTuple
 
 from refloat.common.model import Json
@@ -23,29 +22,11 @@ from refloat.protocol.events import (
 )
 from refloat.protocol.internal import SearchEnded, TrialsWanted
 from refloat.runs.models import RunSummary
+from refloat_scheduler.core.transitions import Phase
 
 DEADLINE: Final = "$deadline"
 """The name under which the deadline stands among the causes of the root frame."""
 OMITTED: Final = "what it depends on did not happen"
-
-
-class Phase(Enum):
-    """Where a node is in its life."""
-
-    BLOCKED = auto()
-    """Something that it comes after has not ended."""
-    QUEUED = auto()
-    """Its graph's parallelism is used up."""
-    READY = auto()
-    """It is decided as soon as the window has room."""
-    ATTEMPTING = auto()
-    JUDGING = auto()
-    BACKING_OFF = auto()
-    OPEN = auto()
-    """A call or a loop whose own nodes are under way."""
-    ENDING = auto()
-    """NodeFinished is next. A call or a loop has no outcome until then."""
-    FINISHED = auto()
 
 
 class Ordering(NamedTuple):

@@ -14,7 +14,8 @@ from refloat.protocol.events import Event, NodeEvent
 from refloat.runs.models import RunSummary
 from refloat_scheduler.core.ordering import effects_before, is_followed
 from refloat_scheduler.core.searches import so_far
-from refloat_scheduler.core.state import NodeState, Phase, RunState
+from refloat_scheduler.core.state import NodeState, RunState
+from refloat_scheduler.core.transitions import Phase
 from refloat_scheduler.core.trials import collector_for
 
 Work: TypeAlias = (

@@ -1,0 +1,75 @@
+"""The phases of a node, and the one table of the transitions between them.
+
+`frames.move` is the only code that changes a node's phase, and it refuses whatever this table does
+not allow. `scripts/generate` draws docs/explanation/node-phases.md from the same table, so the
+diagram cannot drift from the code.
+"""
+
+from enum import Enum
+
+
+class Phase(Enum):
+    """Where a node is in its life. Each value describes the phase, for the docs."""
+
+    BLOCKED = "The node waits for the nodes that it comes after. Every node starts here"
+    QUEUED = "The node could start, but its group's `parallelism` is used up"
+    READY = "The node's condition and inputs are evaluated as soon as its run has room"
+    ATTEMPTING = "An attempt is waiting for an executor, or is running"
+    JUDGING = "The node has failed, and waits for the retry service's verdict"
+    BACKING_OFF = "The node waits for the timer of its next attempt"
+    OPEN = "The node is a group, a loop or a search, and the nodes inside it are under way"
+    ENDING = "The node has nothing left to wait for, and its outcome is about to be recorded"
+    FINISHED = "The node's outcome is in the journal, and the nodes after it can go on"
+
+
+class Transition(Enum):
+    """A row of the table: the phases that it may leave, the one it enters, and when it happens."""
+
+    # fmt: off
+    QUEUE = ((Phase.BLOCKED,), Phase.QUEUED,
+             "All nodes before it have ended, and its group is full")
+    ADMIT = ((Phase.BLOCKED, Phase.QUEUED), Phase.READY,
+             "All nodes before it have ended, and its group has room")
+    SKIP = ((Phase.BLOCKED,), Phase.ENDING,
+            "A node that it comes after has failed or was cancelled")
+    SCHEDULE = ((Phase.READY,), Phase.ATTEMPTING,
+                "`NodeScheduled` sends an attempt to the executors")
+    ENTER = ((Phase.READY,), Phase.OPEN,
+             "`NodeEntered` opens a group, or `NodeExpanded` a loop or a search")
+    SUCCEED = ((Phase.ATTEMPTING,), Phase.ENDING,
+               "An executor reports `NodeSucceeded`")
+    FAIL = ((Phase.ATTEMPTING, Phase.READY, Phase.ENDING), Phase.JUDGING,
+            "An executor reports `NodeFailed`, or the scheduler finds a failure in the node's "
+            "inputs or its result")
+    BACK_OFF = ((Phase.JUDGING,), Phase.BACKING_OFF,
+                "`FailureJudged` grants another attempt")
+    GIVE_UP = ((Phase.JUDGING,), Phase.ENDING,
+               "`FailureJudged` grants none: the verdict is `fatal`, or the budget is spent")
+    RETRY = ((Phase.BACKING_OFF,), Phase.READY,
+             "The timer delivers `RetryRequested`")
+    CLOSE = ((Phase.OPEN,), Phase.ENDING,
+             "The last node inside it has finished")
+    CANCEL = ((Phase.BLOCKED, Phase.QUEUED, Phase.READY, Phase.JUDGING, Phase.BACKING_OFF),
+              Phase.ENDING,
+              "Its run or its trial is being stopped, and it has no attempt to wait for")
+    STOP = ((Phase.ATTEMPTING, Phase.ENDING), Phase.ENDING,
+            "`NodeFailed` comes while its run or its trial is being stopped, so no verdict follows")
+    FINISH = ((Phase.ENDING, Phase.READY), Phase.FINISHED,
+              "`NodeFinished` records the outcome. A ready node finishes at once if it is skipped "
+              "by its condition or a missing input, or if its earlier result is kept")
+    RESET = ((Phase.FINISHED, Phase.BLOCKED), Phase.BLOCKED,
+             "A resume has the node decided again")
+    REOPEN = ((Phase.FINISHED,), Phase.OPEN,
+              "A resume continues a group, a loop or a search where it stopped")
+    # fmt: on
+
+    def __init__(self, sources: tuple[Phase, ...], target: Phase, when: str) -> None:
+        self.sources, self.target, self.when = sources, target, when
+
+
+class IllegalTransition(Exception):
+    """A bug in the core. The writer commits nothing that follows from it, so journals stay valid."""
+
+    def __init__(self, node_id: str, phase: Phase, transition: Transition) -> None:
+        allowed = " or ".join(each.name for each in transition.sources)
+        super().__init__(f"{transition.name} needs {node_id} to be {allowed}, not {phase.name}")
