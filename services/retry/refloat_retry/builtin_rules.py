@@ -1,8 +1,10 @@
-"""The rules, in order. The first that matches gives the verdict.
+"""The failures that Refloat recognises. The first rule that matches gives the verdict.
 
-Evidence is weighed from the most certain to the least: Refloat's own stops and checks, what the
+The order goes from the most certain evidence to the least: Refloat's own stops and checks, what the
 task says, the API server's replies, the pod's own limits, signs of disruption, and last of all the
-exit code.
+exit code. A new rule must therefore stand before any more general one that also matches.
+
+CONTRIBUTING.md shows how to add a rule, and docs/reference/rules.md is generated from this table.
 """
 
 import re
@@ -21,12 +23,14 @@ _DENIED: Final = "admission webhook .* denied the request"
 _ABSENT: Final = "not found|couldn't find key"
 _OWN_DISK: Final = r"ephemeral (local )?storage (usage exceeds|limit)|Usage of EmptyDir"
 _NOT_ADMITTED: Final = ("UnexpectedAdmissionError", "NodeAffinity", "TopologyAffinityError")
-_BLAMELESS: Final = "Nothing is wrong with the task."
+_NOT_THE_TASKS_FAULT: Final = "Nothing is wrong with the task."
 _CREATE_IT: Final = "Create what the message names, then retry the run."
 _CHECK_NODE: Final = "The operator should look at the node."
 
 
 def _above_whole_quota(facts: Facts) -> bool:
+    """Whether the pod asks for more than the entire quota, so that waiting cannot help."""
+
     def amounts(label: str) -> dict[str, str]:
         listed = re.search(rf"{label}: (\S+)", facts.message)
         return dict(re.findall(r"([^=,]+)=([^,]+)", listed[1])) if listed else {}
@@ -44,7 +48,7 @@ _REFLOAT: Final = (
     Rule("timeout", "user", "The attempt ran past its `timeout`",
          "Raise the task's timeout, or make it do less.", stopped="timeout"),
     Rule("interrupted", "system", "Refloat was shut down while the attempt ran; the retry is free",
-         _BLAMELESS, free=True, reasons="Interrupted"),
+         _NOT_THE_TASKS_FAULT, free=True, reasons="Interrupted"),
     Rule("executor-lost", "system", "The executor died, and the attempt could not be adopted",
          "See the executor's log for why it ended.", reasons="ExecutorLost"),
     Rule("invalid-input", "fatal", "An expression cannot be evaluated",
@@ -83,7 +87,7 @@ _REFLOAT: Final = (
          "Check REFLOAT_STORE, and the free space there and under REFLOAT_HOME.",
          reasons="StorageError"),
     Rule("helper-failed", "system", "A helper of Refloat's in the pod failed, or ran out of memory",
-         _BLAMELESS, reasons="HelperFailed"),
+         _NOT_THE_TASKS_FAULT, reasons="HelperFailed"),
     Rule("relay-failed", "system", "Files could not be moved through a helper",
          "Check that the executor may use pods/exec, and that the node has disk space.",
          reasons="RelayFailed"),
@@ -223,7 +227,7 @@ _START: Final = (
     Rule("unschedulable", "fatal", "No node has room for the pod",
          "Ask for less, or add a node that fits.",
          grace=DAY, reasons="Unschedulable SchedulingGated"),
-    Rule("kubelet-rejected", "system", "The node would not admit the pod", _BLAMELESS,
+    Rule("kubelet-rejected", "system", "The node would not admit the pod", _NOT_THE_TASKS_FAULT,
          check=lambda f: f.reason.startswith("OutOf") or f.reason in _NOT_ADMITTED),
     Rule("program-missing", "fatal", "The program or a mount path is missing, or cannot be used",
          "Check the command's first word, and that the image or this machine has it.",
@@ -237,14 +241,14 @@ _START: Final = (
 
 _RUN: Final = (
     Rule("out-of-disk", "user", "The task went over its disk limit, and `retry.disk` gives it more",
-         "Raise resources.disk.", reasons="Evicted", text=_OWN_DISK, grows=_DISK, room="left"),
+         "Raise resources.disk.", reasons="Evicted", text=_OWN_DISK, grows=_DISK, growth="left"),
     Rule("disk-limit", "fatal", "The task went over its disk limit, and can have no more",
          "Raise resources.disk, or set retry.disk.", reasons="Evicted", text=_OWN_DISK),
     Rule("pod-deadline", "user", "It ran past its own activeDeadlineSeconds",
          "Raise activeDeadlineSeconds.", reasons="DeadlineExceeded"),
     Rule("memory-at-cap", "fatal", "The task ran out of memory at `retry.memory.max`",
          "Raise retry.memory.max, or make the task use less.",
-         reasons="OOMKilled", grows="memory", room="none"),
+         reasons="OOMKilled", grows="memory", growth="none"),
     Rule("out-of-memory", "user",
          "A container ran out of memory, even if it then exited with 0; `retry.memory` grows it",
          "Raise resources.memory, or set retry.memory.", reasons="OOMKilled", grows="memory"),
@@ -252,19 +256,19 @@ _RUN: Final = (
          "Ask for as much as the task uses, so that it is not the first to go.",
          reasons="Evicted", text="has larger consumption|exceeds its request"),
     Rule("node-pressure", "system", "The node ran short of memory or disk",
-         _BLAMELESS, reasons="Evicted"),
+         _NOT_THE_TASKS_FAULT, reasons="Evicted"),
     Rule("preempted", "system", "A pod of higher priority took its place",
-         _BLAMELESS, reasons="PreemptionByScheduler Preempting"),
+         _NOT_THE_TASKS_FAULT, reasons="PreemptionByScheduler Preempting"),
     Rule("node-shutdown", "system", "The node shut down",
-         _BLAMELESS, reasons="Terminated Shutdown NodeShutdown"),
+         _NOT_THE_TASKS_FAULT, reasons="Terminated Shutdown NodeShutdown"),
     Rule("node-lost", "system", "The node stopped answering",
-         _BLAMELESS, grace=5 * MINUTE, reasons="NodeLost"),
+         _NOT_THE_TASKS_FAULT, grace=5 * MINUTE, reasons="NodeLost"),
     Rule("disrupted", "system", "The pod was drained, tainted off or collected",
-         _BLAMELESS, check=lambda f: f.disruption is not None),
+         _NOT_THE_TASKS_FAULT, check=lambda f: f.disruption is not None),
     Rule("deleted", "system", "Someone else deleted the pod or the resource",
-         _BLAMELESS, reasons="PodDeleted ResourceDeleted"),
+         _NOT_THE_TASKS_FAULT, reasons="PodDeleted ResourceDeleted"),
     Rule("container-lost", "system", "The node lost track of the container",
-         _BLAMELESS, reasons="ContainerStatusUnknown"),
+         _NOT_THE_TASKS_FAULT, reasons="ContainerStatusUnknown"),
     Rule("command-not-found", "fatal", "Exit 126 or 127: a shell could not find or run a command",
          "Check the command's name, and that the image or this machine has it.",
          reasons="Error", exit_codes={126, 127}),
@@ -273,7 +277,7 @@ _RUN: Final = (
          reasons="Error", exit_codes={137}),
     Rule("segfault", "user", "Exit 139; the retry prefers another node",
          "Look for a fault in native code, or in the node's hardware.",
-         moves=True, reasons="Error", exit_codes={139}),
+         avoids_host=True, reasons="Error", exit_codes={139}),
     Rule("terminated", "user", "Exit 143, and neither Refloat nor the cluster asked it to stop",
          "Find what sent it SIGTERM.", reasons="Error", exit_codes={143}),
     Rule("exit-code", "user", "The task exited with an error",
@@ -319,4 +323,4 @@ NO_VERDICT: Final = {
         "The main container is judged, and the pod deleted",
     ),
 }
-"""Situations that need none: what each is, and what happens."""
+"""Situations that are handled without a rule: what each is, and what happens. For the docs."""

@@ -1,4 +1,8 @@
-"""Facts and budgets in, a verdict out. The same request always gets the same verdict."""
+"""Turns the facts of a failure and a task's budgets into a verdict.
+
+This module does no I/O and reads no clock. The same request always gets the same verdict, so a
+request that is delivered twice, or to two replicas, does no harm.
+"""
 
 import hashlib
 import math
@@ -14,13 +18,20 @@ from refloat.plan.model import RetryPolicy
 from refloat.protocol.events import Budget, Facts, FailureJudged, NodeWaiting, Resources
 from refloat.protocol.internal import Refusal, VerdictRequest, WaitExpired
 from refloat_retry.builtin_rules import RULES
-from refloat_retry.growth import grown
-from refloat_retry.rule import Rule, applies
+from refloat_retry.growth import grow
+from refloat_retry.rule import Rule, overrides
 
 _SYSTEM_BACKOFF: Final = RetryPolicy(backoff=0.5, factor=2, max_backoff=30, jitter=0.2)
+"""The waits after `system` verdicts. A task's own backoff is meant for its own failures."""
 
 
 def judge(request: VerdictRequest, config: Config) -> FailureJudged | WaitExpired:
+    """Judge a NodeFailed or a NodeWaiting.
+
+    A waiting attempt gets a `wait` verdict with a deadline. If its rule allows no waiting, the
+    answer is WaitExpired, on which the scheduler stops the attempt. That then fails with the same
+    facts, and is judged again.
+    """
     event, facts = request.event, request.event.facts
     rule = find_rule(facts, request.policy, config)
     about = event.model_dump(include={"run_id", "run_uid", "node_id", "attempt"})
@@ -40,10 +51,14 @@ def judge(request: VerdictRequest, config: Config) -> FailureJudged | WaitExpire
     elif rule.free:
         verdict.retry_at = event.time
     elif rule.verdict != "fatal":
-        _charge(verdict, request)
-    if verdict.retry_at and (rule.moves or rule.verdict == "system"):
+        _grant_retry(verdict, request)
+    if verdict.retry_at and (rule.avoids_host or rule.verdict == "system"):
         verdict.avoid_host = facts.host
-    if verdict.retry_at and facts.container and (more := _more(facts, request.policy, rule)):
+    if (
+        verdict.retry_at
+        and facts.container
+        and (more := _grown_resources(facts, request.policy, rule))
+    ):
         verdict.resize = {facts.container: more}
         size = (more.requests | more.limits)[rule.grows or ""]
         verdict.message += f"; the next attempt gets {size}"
@@ -51,12 +66,16 @@ def judge(request: VerdictRequest, config: Config) -> FailureJudged | WaitExpire
 
 
 def find_rule(facts: Facts, policy: RetryPolicy, config: Config) -> Rule:
-    """The task's rules come first, then the operator's, then Refloat's."""
-    rule = next(rule for rule in RULES if rule.matches(facts, _room(facts, policy, rule)))
+    """Return the rule for these facts.
+
+    The first built-in rule that matches is the base. The task's own rules, and then the operator's,
+    may override its name, verdict, advice and grace period.
+    """
+    rule = next(rule for rule in RULES if rule.matches(facts, _growth_state(facts, policy, rule)))
     if rule.name in config.grace:
         rule = replace(rule, grace=config.grace[rule.name])
     for custom in () if rule.free else (*policy.rules, *config.rules):
-        if applies(custom, facts, rule):
+        if overrides(custom, facts, rule):
             # A rule that says `fatal` means now, unless it says how long to wait.
             grace = 0 if custom.verdict == "fatal" else rule.grace
             return replace(
@@ -71,7 +90,7 @@ def find_rule(facts: Facts, policy: RetryPolicy, config: Config) -> Rule:
 
 
 def certain_problems(refusals: list[Refusal], config: Config) -> list[Problem]:
-    """Those refusals of a dry run that waiting will not mend."""
+    """Return those refusals of a dry run that no waiting would cure. They reject the run."""
     problems = []
     for refusal in refusals:
         rule = find_rule(refusal.facts, RetryPolicy(), config)
@@ -85,43 +104,45 @@ def certain_problems(refusals: list[Refusal], config: Config) -> list[Problem]:
 
 
 def check_config(config: Config) -> None:
+    """Refuse an operator's file that sets a grace period for a rule which does not exist."""
     names = [rule.name for rule in RULES]
     for name in config.grace.keys() - set(names):
         fix = suggest(name, names, "rules")
         raise Refused("invalid", f"REFLOAT_CONFIG: grace: there is no rule {quote(name)}. {fix}")
 
 
-def backoff(policy: RetryPolicy, retry: int, chance: float) -> float:
-    """The wait before retry number `retry`, from 1. `chance` is between 0 and 1."""
+def backoff(policy: RetryPolicy, retry: int, draw: float) -> float:
+    """Return the wait before retry number `retry`, from 1. `draw` is the jitter's, from 0 to 1."""
     try:
         wait = policy.backoff * policy.factor ** (retry - 1)
     except OverflowError:
         wait = math.inf if policy.backoff else 0
     wait = min(wait, policy.max_backoff)
-    return min(wait * (1 + policy.jitter * (2 * chance - 1)), policy.max_backoff)
+    return min(wait * (1 + policy.jitter * (2 * draw - 1)), policy.max_backoff)
 
 
-def _more(facts: Facts, policy: RetryPolicy, rule: Rule) -> Resources | None:
+def _grown_resources(facts: Facts, policy: RetryPolicy, rule: Rule) -> Resources | None:
     growth = policy.growth.get(rule.grows or "")
-    return grown(facts.resources, rule.grows or "", growth) if growth and facts.resources else None
+    return grow(facts.resources, rule.grows or "", growth) if growth and facts.resources else None
 
 
-def _room(facts: Facts, policy: RetryPolicy, rule: Rule) -> str | None:
+def _growth_state(facts: Facts, policy: RetryPolicy, rule: Rule) -> str | None:
+    """Say whether the resource that ran out can grow further, or None if it is not set to grow."""
     had = facts.resources or Resources()
     if rule.grows not in policy.growth or rule.grows not in had.requests | had.limits:
         return None
-    return "left" if _more(facts, policy, rule) else "none"
+    return "left" if _grown_resources(facts, policy, rule) else "none"
 
 
-def _charge(verdict: FailureJudged, request: VerdictRequest) -> None:
-    """Grant a retry on the verdict's budget, if any of it is left."""
+def _grant_retry(verdict: FailureJudged, request: VerdictRequest) -> None:
+    """Set the time of the next attempt, if the budget for this verdict has any left."""
     if verdict.verdict == "user":
         policy, spent, limit = request.policy, request.user_spent, request.policy.limit
     else:
         policy, spent, limit = _SYSTEM_BACKOFF, request.system_spent, request.policy.system_limit
     if spent < limit:
         spent += 1
-        # Drawn from the attempt's name, so that a redelivered request is answered alike.
+        # The jitter comes from the attempt's name, so a redelivered request gets the same answer.
         seed = hashlib.sha256(f"{verdict.run_uid}/{verdict.node_id}/{verdict.attempt}".encode())
         wait = backoff(policy, spent, int.from_bytes(seed.digest()[:4]) / 2**32)
         if (asked := request.event.facts.retry_after) is not None:
@@ -135,10 +156,8 @@ def _charge(verdict: FailureJudged, request: VerdictRequest) -> None:
 def _message(request: VerdictRequest, rule: Rule) -> str:
     facts = request.event.facts
     if facts.stopped == "timeout":
-        policy, spent = (
-            request.policy,
-            request.event.time - (request.first_at or request.event.time),
-        )
+        policy, now = request.policy, request.event.time
+        spent = now - (request.first_at or now)
         if policy.stops_at_within and policy.within and spent.total_seconds() >= policy.within:
             return f"timed out {format_duration(policy.within)} after its first attempt"
         return f"timed out after {format_duration(request.timeout or 0)}"

@@ -1,4 +1,4 @@
-"""What a rule is, and when it matches."""
+"""What a failure rule consists of, and when it matches."""
 
 import re
 from collections.abc import Callable, Container
@@ -10,41 +10,52 @@ from refloat.plan.model import CustomRule
 from refloat.protocol.events import Facts, Stage, StopCause
 
 _OWN_FAILURES: Final = ("Error", "OOMKilled", "ResourceFailed")
+"""The reasons that mean that the task's own code ran and failed."""
 
 
 @dataclass(frozen=True)
 class Rule:
-    """It matches when every condition that it sets holds."""
+    """A condition on an attempt's facts, and the verdict that follows from it.
+
+    The fields from `stage` on are the conditions. A rule matches when all that it sets hold.
+    """
 
     name: str
+    """Users see it in `refloat why`, and can name it in their own rules, so it never changes."""
     verdict: Literal["fatal", "system", "user"]
     situation: str
+    """What has happened, for the docs. It is also the message if the facts have none."""
     advice: str
+    """What the user should do, unless the facts bring a more exact fix."""
     grace: float = 0
-    """How long an attempt may wait before the verdict falls."""
+    """How many seconds an attempt may wait in this situation before the verdict applies."""
     free: bool = False
-    """The retry spends no budget and is due at once."""
-    moves: bool = False
-    """The next attempt prefers another host, as after any `system` verdict."""
+    """Whether the next attempt is due at once, and spends no budget."""
+    avoids_host: bool = False
+    """Whether the next attempt prefers another host, as it does after any `system` verdict."""
     grows: str | None = None
-    """The resource that ran out."""
+    """The resource that ran out, which the task's retry policy may increase."""
     at_submission: Literal["certain", "missing"] | None = None
-    """Whether a dry run that meets it rejects the run, although it has a grace period: always, or
-    if no other step could create what is missing."""
+    """Whether a dry run that meets this situation rejects the run, despite the grace period.
+
+    With `certain` it always does. With `missing` it does unless another node of the run could
+    create what is missing.
+    """
 
     stage: Stage | None = None
     stopped: StopCause | None = None
     reasons: str = ""
-    """Separated by spaces. A disruption's reason counts too."""
+    """Any of these reasons, separated by spaces. The reason of a disruption counts too."""
     http: Container[int | None] | None = None
     exit_codes: Container[int | None] | None = None
     text: str = ""
-    """A pattern to find in the message, whatever its case."""
+    """A regular expression to find in the message, ignoring case."""
     check: Callable[[Facts], bool] | None = None
-    room: Literal["left", "none"] | None = None
-    """Whether the task's policy lets `grows` grow further, or has reached its cap."""
+    """Any condition that the other fields cannot state."""
+    growth: Literal["left", "none"] | None = None
+    """Whether the policy has growth `left` for the resource in `grows`, or `none` any more."""
 
-    def matches(self, facts: Facts, room: str | None) -> bool:
+    def matches(self, facts: Facts, growth: str | None) -> bool:
         return (
             self.stage in (None, facts.stage)
             and self.stopped in (None, facts.stopped)
@@ -56,12 +67,12 @@ class Rule:
             and (self.exit_codes is None or facts.exit_code in self.exit_codes)
             and re.search(self.text, facts.message, re.IGNORECASE | re.DOTALL) is not None
             and (self.check is None or self.check(facts))
-            and self.room in (None, room)
+            and self.growth in (None, growth)
         )
 
 
-def applies(custom: CustomRule, facts: Facts, built_in: Rule) -> bool:
-    """Whether a custom rule overrides the built-in one that matched."""
+def overrides(custom: CustomRule, facts: Facts, built_in: Rule) -> bool:
+    """Whether a task's or the operator's rule replaces the built-in one that matched."""
     if custom.reasons:
         if {facts.reason, facts.disruption, built_in.name}.isdisjoint(custom.reasons):
             return False

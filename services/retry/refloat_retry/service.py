@@ -1,4 +1,8 @@
-"""The retry service. It keeps nothing in memory: a waiting retry is a message in a stream."""
+"""The retry service on the bus. It answers requests for verdicts, and delivers timers.
+
+It keeps nothing in memory. A timer is a message in a stream, which is nakked with a delay until it
+is due, so it survives the loss of this service and of the server.
+"""
 
 from typing import Final
 
@@ -14,6 +18,7 @@ from refloat.service.base import RedeliverLater, Service
 from refloat_retry.judge import certain_problems, check_config, judge
 
 _LONGEST_DELAY: Final = 300
+"""A timer that is further off than this many seconds is looked at again after that long."""
 
 log = structlog.get_logger()
 
@@ -32,6 +37,7 @@ class Retry(Service):
         subscribe(self.topology.refusal_requests, queue="retry", decoder=self.decode)(self.on_check)
 
     async def on_check(self, compilation: Compilation) -> bytes:
+        """Judge the dry run of a `check`, which has no run, and reply to whoever asked."""
         compilation.problems += certain_problems(compilation.refusals, self._config.current)
         return await self.bus.encode(compilation)
 
@@ -44,6 +50,7 @@ class Retry(Service):
             log.info("verdict", attempt=verdict.attempt, verdict=verdict.verdict, rule=verdict.rule)
 
     async def on_refusals(self, compilation: Compilation) -> None:
+        """Judge the dry run of a submission, and pass the result on to the scheduler."""
         compilation.problems += certain_problems(compilation.refusals, self._config.current)
         await self.bus.report(compilation)
 

@@ -1,4 +1,9 @@
-"""Reads commands from anyone, and forwards the sound ones to their run's partition."""
+"""Reads users' commands, and forwards the valid ones to their run's partition.
+
+Any NATS client may publish a command, so nothing about one is trusted. An invalid command is
+refused and kept as a dead letter. A valid one is acked only after the partition's stream has stored
+it, so a crash here cannot lose it.
+"""
 
 import asyncio
 import re
@@ -33,7 +38,8 @@ from refloat.protocol.events import (
 from refloat_scheduler.storage_check import StorageCheck
 
 _KINDS: Final[dict[str, type[Command]]] = {kind.__name__: kind for kind in COMMANDS}
-_HELD: Final = 64
+_MAX_UNACKED: Final = 64
+"""How many commands are fetched ahead of the one that is being forwarded."""
 
 
 class CommandReader:
@@ -46,7 +52,10 @@ class CommandReader:
         self._storage_check = StorageCheck(bus, settings.nats_storage)
         self.held: asyncio.Queue[Msg] = asyncio.Queue()
         self.consumer = Consumer(
-            bus, bus.topology.commands, self.held.put_nowait, lambda: _HELD - self.held.qsize()
+            bus,
+            bus.topology.commands,
+            self.held.put_nowait,
+            lambda: _MAX_UNACKED - self.held.qsize(),
         )
 
     async def run(self) -> None:
@@ -68,7 +77,8 @@ class CommandReader:
             ):
                 await self._storage_check.check_store(run.backend)
         except (Malformed, Refused) as error:
-            # A sender who is told that there is no room needs no dead letter to take up more.
+            # When storage is short, a dead letter would use up more. A sender who gets a reply
+            # does not need one.
             code = error.code if isinstance(error, Refused) else "invalid"
             told = code in ("full", "store") and fields.get("command_id")
             await (raw.ack_sync(5) if told else self._bus.dead_letter(raw, str(error)))
@@ -76,7 +86,8 @@ class CommandReader:
             return
         if re.fullmatch(rf"{command.run_id}/[\w-]+", str(fields.get("stored")), re.ASCII):
             await self._bus.note_blob(fields["stored"])
-        # The stream's own stamp names a command that has no id, so that it too applies once.
+        # A command without an id gets one from its place in the stream, so that it too applies
+        # only once if it is delivered again.
         stamp = f"{raw.metadata.sequence.stream}-{raw.metadata.timestamp.timestamp() * 1e6:.0f}"
         command.command_id = command.command_id or f"_{stamp}"
         command.run_uid = ""
@@ -87,6 +98,7 @@ class CommandReader:
         await raw.ack()
 
     async def _check_room(self, command: RunSubmitted) -> None:
+        """A repeated submission starts nothing, so it is let through although there is no room."""
         shortage = await self._storage_check.shortage(command.backend or self._default_backend())
         if shortage and not await Journal(self._bus, command.run_id).end():
             fix = "Make room with `refloat delete` or REFLOAT_RETENTION, or enlarge it."
@@ -99,8 +111,9 @@ class CommandReader:
             reply = CommandRefused(
                 run_id=run_id, command_id=command_id, code=code, message=message[:2000]
             )
+            # The refusal is stored, or a late copy of the command might find room and be applied.
             if code != "invalid" and re.fullmatch(RUN_ID_PATTERN, run_id or ""):
-                await command_replies.store_reply(self._bus, reply)  # A copy might find room.
+                await command_replies.store_reply(self._bus, reply)
             await self._bus.nc.publish(self._bus.topology.reply(command_id), to_json(reply))
 
 

@@ -1,4 +1,8 @@
-"""Removes a deleted run from the bus, and deletes the runs that have been kept long enough."""
+"""Removes a deleted run from the bus, and deletes runs that are older than REFLOAT_RETENTION.
+
+A delete is committed to the journal before anything is removed, and the journal is purged last. So
+after a crash the journal still says that the run is deleted, and the removal is repeated.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -15,12 +19,14 @@ from refloat.protocol.events import RunDeleteRequested
 from refloat.runs.models import RunSummary
 
 _CLAIMS_KEPT: Final = timedelta(hours=1)
-"""A scheduler that was paused may still publish an attempt, and its claim must then stop it."""
-_AT_ONCE: Final = 200
+"""How long a deleted run's claims stay. A scheduler that was paused may still publish one of the
+run's attempts, and only the claim keeps that from starting again.
+"""
+_DELETES_PER_PASS: Final = 200
 
 
 async def purge(bus: Bus, run: RunSummary) -> None:
-    """All but the journal, which goes last: while it is there, this is done again after a crash."""
+    """Remove everything of a run but its journal, and ask an executor to remove its files."""
     topology, about = bus.topology, run.model_dump(include={"run_id", "run_uid"})
     cleanup = internal.Deletion(**about)
     await bus.send(topology.cleanups(run.backend).subject, cleanup, f"{run.run_uid}.cleanup")
@@ -44,17 +50,21 @@ async def purge(bus: Bus, run: RunSummary) -> None:
         await index.remove(run.run_id, index_end)
 
 
-async def expire(bus: Bus, retention: float, is_mine: Callable[[str], bool]) -> None:
-    """The index is in the order of change, so the runs that ended first come first."""
+async def enforce_retention(bus: Bus, retention: float, is_mine: Callable[[str], bool]) -> None:
+    """Keep asking for the deletion of this replica's runs that ended over `retention` seconds ago.
+
+    The run index is ordered by last change, so a pass can stop at the first run that ended too
+    recently. Each request names the run's epoch, so a run that is resumed meanwhile is not deleted.
+    """
     while True:
         limit, asked = utc_now() - timedelta(seconds=retention), 0
         with suppress(*BUS_ERRORS):
             async with aclosing(RunIndex(bus).oldest()) as runs:
                 async for run in runs:
-                    if asked >= _AT_ONCE or (run.finished_at and run.finished_at > limit):
+                    if asked >= _DELETES_PER_PASS or (run.finished_at and run.finished_at > limit):
                         break
                     if run.finished_at and is_mine(run.run_id):
                         about = run.model_dump(include={"run_id", "run_uid"})
                         await bus.report(RunDeleteRequested(**about, if_epoch=run.epoch))
                         asked += 1
-        await asyncio.sleep(5 if asked >= _AT_ONCE else min(max(retention / 2, 0.5), 60))
+        await asyncio.sleep(5 if asked >= _DELETES_PER_PASS else min(max(retention / 2, 0.5), 60))

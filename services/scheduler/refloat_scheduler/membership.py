@@ -1,7 +1,9 @@
-"""Which partitions are this replica's, from the heartbeats of all of them.
+"""Works out which partitions belong to this scheduler, from the heartbeats of all replicas.
 
-Two replicas may for a moment both think that a partition is theirs. That is harmless, because the
-journal is the fence.
+Every replica sorts the names that it has heard lately and deals the partitions out in turn, so all
+reach the same answer without a leader. When one comes or goes, two may briefly handle the same run.
+That is safe, because NATS accepts a commit only if it names the journal's last message, so one of
+the two fails and reloads.
 """
 
 from typing import Final
@@ -9,30 +11,36 @@ from typing import Final
 from refloat.bus.topology import PARTITIONS
 from refloat.common.model import Model
 
-BEAT_EVERY: Final = 0.75
+HEARTBEAT_INTERVAL: Final = 0.75
 DEAD_AFTER: Final = 3.0
+"""A replica that misses four heartbeats in a row is taken to be dead."""
 
 
 class Heartbeat(Model):
     replica: str
     leaving: bool = False
+    """Set in the last heartbeat of a clean shutdown, so that the others take over at once."""
 
 
 class Membership:
+    """One replica's view of which replicas are alive. The time is an argument."""
+
     def __init__(self, replica: str) -> None:
         self.replica = replica
-        self._heard: dict[str, float] = {}
+        self._last_seen: dict[str, float] = {}
 
     def record(self, beat: Heartbeat, now: float) -> bool:
-        """Note a heartbeat. True if it tells of a replica that came or went."""
+        """Note a heartbeat. Return True if it shows that a replica has joined or left."""
         if beat.replica == self.replica:
             return False
-        known = self._heard.pop(beat.replica, None) is not None
+        known = self._last_seen.pop(beat.replica, None) is not None
         if not beat.leaving:
-            self._heard[beat.replica] = now
+            self._last_seen[beat.replica] = now
         return known == beat.leaving
 
     def partitions(self, now: float) -> set[int]:
-        self._heard = {name: at for name, at in self._heard.items() if now - at < DEAD_AFTER}
-        live = sorted([self.replica, *self._heard])
+        self._last_seen = {
+            name: at for name, at in self._last_seen.items() if now - at < DEAD_AFTER
+        }
+        live = sorted([self.replica, *self._last_seen])
         return {p for p in range(PARTITIONS) if live[p % len(live)] == self.replica}

@@ -1,4 +1,10 @@
-"""Publishes the work that commits imply. Publishing the same work twice is harmless."""
+"""Publishes the work that a commit implies, such as an attempt, a request for a verdict or a timer.
+
+Work is published after its commit, so a crash between the two could lose it. Whoever loads the
+journal next therefore publishes the last commit's work again. A repeat is harmless: each message's
+id is made from the run's uid and the event's `seq`, which lets JetStream drop a recent duplicate,
+and an attempt's claim stops an older one.
+"""
 
 import asyncio
 
@@ -22,29 +28,27 @@ class Outbox:
         self.status = StatusPublisher(bus)
 
     async def publish(self, run: RunSummary, work: list[tuple[int, Work]]) -> None:
-        """Return once the streams have acknowledged all of it. Each piece has its event's seq."""
-        receipts, chores, summary = [], list[Work](), None
+        """Return once the streams have stored all the work. Each piece has its event's seq."""
+        acks, own_work, summary = [], list[Work](), None
         for seq, piece in work:
             if isinstance(piece, RunSummary):
                 summary = piece
             elif subject := self._subject_for(run, piece):
                 data = await self._bus.encode(piece)
-                receipts.append(
-                    await self._bus.post(subject, data, message_id=f"{run.run_uid}.{seq}")
-                )
+                acks.append(await self._bus.post(subject, data, message_id=f"{run.run_uid}.{seq}"))
             else:
-                chores.append(piece)
+                own_work.append(piece)
         if summary:
             await self._index.put(summary)
-        doing = (self._do(run, chore) for chore in chores)
-        for result in await asyncio.gather(*doing, return_exceptions=True) if chores else ():
+        doing = (self._do(run, piece) for piece in own_work)
+        for result in await asyncio.gather(*doing, return_exceptions=True) if own_work else ():
             if isinstance(result, BaseException):
                 raise result
-        for receipt in receipts:
-            await receipt
+        for ack in acks:
+            await ack
 
     def _subject_for(self, run: RunSummary, work: Work) -> str | None:
-        """None for what the scheduler does itself."""
+        """Return the queue's subject, or None for work that the scheduler does itself."""
         topology = self._bus.topology
         match work:
             case internal.AttemptRequest() | internal.RemovalRequested():
@@ -59,17 +63,21 @@ class Outbox:
                 return topology.timers.subject
         return None
 
-    async def _do(self, run: RunSummary, chore: Work) -> None:
-        match chore:
+    async def _do(self, run: RunSummary, piece: Work) -> None:
+        match piece:
             case internal.NodeStopRequested():
-                await self._stop(chore)
+                await self._stop(piece)
             case internal.Deletion():
                 await purge(self._bus, run)
             case _:
-                raise TypeError(f"nobody is there to do a {type(chore).__name__}")
+                raise TypeError(f"nobody is there to do a {type(piece).__name__}")
 
     async def _stop(self, stop: internal.NodeStopRequested) -> None:
-        """Mark the claim, which is what counts. Telling its holder only saves time."""
+        """Stop an attempt by marking its claim.
+
+        The executor is also told directly, but only to save time: if it misses that message, it
+        finds the mark when it next checks its claims.
+        """
         key = attempt_names(stop).key
         claim = await self._claims.stop(key)
         if claim and claim.state == "withdrawn":

@@ -1,4 +1,4 @@
-"""The scheduler as a service: takes in commands, and runs the partitions that are its own."""
+"""The scheduler as a service. It reads commands, and runs the partitions that belong to it."""
 
 import asyncio
 import time
@@ -14,8 +14,8 @@ from refloat.config.settings import Settings
 from refloat.plan.model import Backend
 from refloat.service.base import Service
 from refloat_scheduler.command_reader import CommandReader
-from refloat_scheduler.deletion import expire
-from refloat_scheduler.membership import BEAT_EVERY, Heartbeat, Membership
+from refloat_scheduler.deletion import enforce_retention
+from refloat_scheduler.membership import HEARTBEAT_INTERVAL, Heartbeat, Membership
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.partition import Partition
 
@@ -30,7 +30,7 @@ class Scheduler(Service):
         self._changed = asyncio.Event()
         self._leaving = False
         self.default_backend: Callable[[], Backend] = lambda: settings.backend
-        """For a submission that names none."""
+        """Gives the back end for a submission that names none. Embedded mode replaces it."""
         self.broker.subscriber(self.topology.heartbeats, no_reply=True)(self.on_heartbeat)
 
     @property
@@ -50,7 +50,9 @@ class Scheduler(Service):
         self._balancing = self.spawn_critical(self._balance())
         if retention := self.settings.retention:
             self.spawn_critical(
-                expire(self.bus, retention, lambda run: partition_of(run) in self._partitions)
+                enforce_retention(
+                    self.bus, retention, lambda run: partition_of(run) in self._partitions
+                )
             )
 
     async def stopping(self) -> None:
@@ -62,6 +64,7 @@ class Scheduler(Service):
         await self._balancing
 
     async def _balance(self) -> None:
+        """Send heartbeats, and start or stop partitions as other replicas come and go."""
         outbox = Outbox(self.bus)
         while True:
             self._changed.clear()
@@ -79,4 +82,4 @@ class Scheduler(Service):
             if leaving:
                 await outbox.status.flush()
                 return
-            await aio.wait_for_event(self._changed, BEAT_EVERY)
+            await aio.wait_for_event(self._changed, HEARTBEAT_INTERVAL)

@@ -1,4 +1,8 @@
-"""Publishes committed events to status subscribers."""
+"""Publishes committed events on the status subjects, for whoever follows a run live.
+
+These are plain NATS messages, which may be lost. That is safe, because a subscriber who sees a gap
+in `seq` reads the journal.
+"""
 
 import asyncio
 import time
@@ -7,11 +11,14 @@ from typing import Final
 
 from refloat.bus.connection import BUS_ERRORS, Bus
 
-_EVERY: Final = 0.03
+_FLUSH_INTERVAL: Final = 0.03
+"""During a burst, events are held for up to this many seconds and sent together. Waking each
+subscriber for each commit would take the processor away from the work.
+"""
 
 
 class StatusPublisher:
-    """In a burst, events go out together, so that subscribers do not take the time of the work."""
+    """Sends an event at once when things are quiet, and in batches during a burst."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
@@ -20,8 +27,9 @@ class StatusPublisher:
         self._later: asyncio.Task[None] | None = None
 
     async def publish(self, run_id: str, events: list[tuple[str, bytes]], *, at_once: bool) -> None:
+        """Each event is its type and its JSON. `at_once` is for the end of a run."""
         self._held += [(self._bus.topology.status(run_id, kind), data) for kind, data in events]
-        if at_once or time.monotonic() - self._sent_at >= _EVERY:
+        if at_once or time.monotonic() - self._sent_at >= _FLUSH_INTERVAL:
             await self.flush()
         elif self._later is None:
             self._later = asyncio.create_task(self._flush_later())
@@ -33,6 +41,6 @@ class StatusPublisher:
                 await self._bus.nc.publish(subject, data)
 
     async def _flush_later(self) -> None:
-        await asyncio.sleep(_EVERY)
+        await asyncio.sleep(_FLUSH_INTERVAL)
         self._later = None
         await self.flush()

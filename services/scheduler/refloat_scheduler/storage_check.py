@@ -1,4 +1,8 @@
-"""Whether there is room for a new run. The last of a disk is kept for those that are under way."""
+"""Checks that there is room for a new run, before its submission is accepted.
+
+New runs are refused while some space is still free, so that the runs under way can finish. If no
+executor answers in time, its disk is taken to have room.
+"""
 
 import math
 import time
@@ -11,7 +15,8 @@ from refloat.common import limits
 from refloat.common.errors import Refused
 from refloat.plan.model import Backend
 
-_TRUSTED_FOR: Final = 2
+_RECHECK_AFTER: Final = 2
+"""For how many seconds a good answer is reused, so that a burst of submissions asks once."""
 
 
 class StorageCheck:
@@ -30,7 +35,8 @@ class StorageCheck:
             )
 
     async def shortage(self, backend: Backend) -> str | None:
-        if time.monotonic() - self._had_room.get(backend, -math.inf) < _TRUSTED_FOR:
+        """Say what is too full, or return None. Raises Refused if the store cannot be written."""
+        if time.monotonic() - self._had_room.get(backend, -math.inf) < _RECHECK_AFTER:
             return None
         used, most = await storage_use(self._bus, self._storage)
         if most and used >= limits.STORAGE_SHARE * most:

@@ -1,11 +1,17 @@
-"""The commit: turns one run's inputs into journal entries and work, and only then acks them.
+"""Turns a batch of one run's inputs into a commit and its work, and only then acks the inputs.
+
+The writer caches the run's state between batches. A commit is a compare-and-swap on the journal, so
+a writer whose cache is stale gets `SequenceConflict`, reloads and decides again.
 
 Four rules keep a run from hanging or forking, whatever fails and however many writers there are:
 
-1. A commit waits until the streams have acknowledged the previous commit's work.
-2. Any error or timeout drops the cached state. A commit that timed out may have been stored.
-3. A load publishes the last commit's work again, before anything is decided or acked.
-4. A batch that commits nothing is acked only after checking that the state was current.
+1. A commit waits until the streams have stored the previous commit's work. So only the work of the
+   last commit can ever be missing.
+2. Any error or timeout drops the cached state, because a commit that timed out may have been
+   stored.
+3. Loading a journal publishes the last commit's work again, before anything is decided or acked.
+4. A batch that commits nothing is acked only after checking that the cached state was current.
+   Otherwise a stale writer could drop an input as irrelevant.
 """
 
 import time
@@ -45,7 +51,9 @@ from refloat_scheduler.outbox import Outbox
 
 _Reply: TypeAlias = CommandAccepted | CommandRefused | None
 _COMMIT_BYTES: Final = 256 * limits.KIB
-"""A commit is closed once it is this full. With one more event it is still under 512 KiB."""
+"""A commit is closed once it is this large. Larger events are stored as blobs, so with one more
+event it is still under 512 KiB, which fits in a NATS message.
+"""
 _ENDS: Final = {kind.__name__ for kind in EPOCH_ENDS}
 
 log = structlog.get_logger()
@@ -53,6 +61,8 @@ log = structlog.get_logger()
 
 @dataclass
 class _Commit:
+    """The commit that is being built: each event's type and JSON, and the work with its seq."""
+
     events: list[tuple[str, bytes]] = field(default_factory=list)
     work: list[tuple[int, Work]] = field(default_factory=list)
     size: int = 0
@@ -64,18 +74,21 @@ class RunWriter:
         self._loaded: tuple[core.RunState, Journal] | None = None
 
     @property
-    def worth_keeping(self) -> bool:
-        """Whether the cached state is that of a run which expects more inputs."""
+    def expects_more(self) -> bool:
+        """Whether the cached state is worth keeping, because its run is still under way."""
         run = self._loaded[0] if self._loaded else None
         return run is not None and run.submission is not None and not run.summary.finished
 
     @property
     def has_backlog(self) -> bool:
-        """Whether so many of its attempts are queued that nothing waits for the next commit."""
+        """Whether so many attempts are queued that the executors can do without the next commit."""
         return self._loaded is not None and len(self._loaded[0].unstarted) >= WINDOW
 
     async def process(self, batch: list[Msg]) -> None:
-        """Commit what follows from `batch`, answer its commands and ack it; or raise."""
+        """Commit what follows from `batch`, answer its commands and ack it.
+
+        If this raises, whatever is not acked yet can safely be delivered again.
+        """
         inputs = [(raw, event) for raw in batch if (event := await self._read(raw))]
         while True:
             try:
@@ -101,8 +114,13 @@ class RunWriter:
             if not raw.is_acked:
                 await raw.ack()
 
-    async def give_up(self, raw: Msg, error: Exception) -> bool:
-        """Refuse a command that the scheduler fails on. A report must wait for a mended release."""
+    async def refuse_after_error(self, raw: Msg, error: Exception) -> bool:
+        """Refuse a command that hits a bug in the scheduler, so that its sender is not left
+        waiting.
+
+        Return False for a report. Dropping one would hang its run, so it stays queued until a
+        corrected release can handle it.
+        """
         command = await self._read(raw)
         if not isinstance(command, Command):
             return False
@@ -123,11 +141,12 @@ class RunWriter:
         return message
 
     async def _commit(self, inputs: list[Event]) -> list[_Reply]:
+        """Apply the inputs and commit their events. Return the reply to each input, or None."""
         run, journal = self._loaded = self._loaded or await self._load()
         position, commit = journal.position, _Commit()
         replies: list[_Reply] = []
         for message in inputs:
-            command = _command_in(message)
+            command = _command_behind(message)
             try:
                 if answer := await self._earlier_answer(run, command):
                     replies.append(answer)
@@ -170,15 +189,16 @@ class RunWriter:
         return replies
 
     async def _earlier_answer(self, run: core.RunState, command: Command | None) -> _Reply:
-        """The answer that another copy of the command got, if the journal does not record it."""
+        """Find the reply to an earlier copy of this command, if the journal does not show it."""
         if command is None or not command.command_id or command.command_id in run.commands:
             return None
         return await command_replies.find_reply(self._bus, self._run_id, command.command_id)
 
     async def _send_to_be_checked(self, run: core.RunState, command: RunRetryRequested) -> bool:
-        """A retry's fix goes to the compiler first, and its run's results to an executor.
+        """Have a resume checked before it is committed. Return False if there is nothing to check.
 
-        False if there is no need. Nothing is committed until the answer comes back.
+        A changed pipeline goes to the compiler first. Then an executor checks the results that
+        might be kept. The answer comes back as a `Compilation`, which carries the command.
         """
         if not is_new(run, command):
             return False
@@ -192,14 +212,15 @@ class RunWriter:
         return True
 
     async def _forecast(self, run: core.RunState, message: Event, command: Command) -> _Reply:
+        """Answer `retry --dry-run`, from a second copy of the state that is then thrown away."""
         reply = _acceptance(run, command)
         if is_new(run, command) and reply:
-            spare, _, _ = await self._replay()
-            reply.epoch, reply.forecast = run.summary.epoch, forecast(spare, message, utc_now())
+            copy, _, _ = await self._replay()
+            reply.epoch, reply.forecast = run.summary.epoch, forecast(copy, message, utc_now())
         return reply
 
     async def _append(self, run: core.RunState, journal: Journal, commit: _Commit) -> _Commit:
-        """Gives the next, empty commit."""
+        """Store the commit and publish its work and its events. Return a new, empty commit."""
         if not commit.events:
             return commit
         began = time.monotonic()
@@ -226,6 +247,7 @@ class RunWriter:
     async def _purge_journal(
         self, run: core.RunState, journal: Journal
     ) -> tuple[core.RunState, Journal]:
+        """Finish a delete. Return the empty state and journal that the run's id then has."""
         # A late copy of one of its commands must not reach a new run that has the same id.
         for command_id, epoch in run.commands.items():
             answer = CommandAccepted(run_id=self._run_id, command_id=command_id, epoch=epoch)
@@ -235,13 +257,16 @@ class RunWriter:
         return core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)
 
     async def _remove_stale_index_entry(self, journal: Journal) -> None:
-        """A scheduler that was paused may have put a deleted run back in the index."""
+        """Handle a delete of a run that has no journal.
+
+        A scheduler that was paused may have written a deleted run back into the index.
+        """
         end = await (index := RunIndex(self._bus)).end()
         await journal.check_current()
         await index.remove(self._run_id, end)
 
     async def _replay(self) -> tuple[core.RunState, Journal, list[tuple[int, Work]]]:
-        """The state, and the work of the last commit."""
+        """Read the journal. Return the state, the journal's cursor and the last commit's work."""
         run, journal = core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)
         work: list[tuple[int, Work]] = []
         async for commit in journal.read():
@@ -254,8 +279,8 @@ class RunWriter:
         return run, journal, work
 
 
-def _command_in(message: Event) -> Command | None:
-    """The command that an input is, or is the compiler's answer to."""
+def _command_behind(message: Event) -> Command | None:
+    """Return the input if it is a command, or the resume that it answers if it is a Compilation."""
     if isinstance(message, Compilation) and message.revising:
         return message.revising.retry
     return message if isinstance(message, Command) else None

@@ -1,1 +1,6 @@
-"""Proposes a search's trials. It keeps nothing: each request carries the trials so far."""
+"""The tuner proposes the trials of a search.
+
+It keeps no state, because each request carries the study and all trials so far. `propose` is the
+entry point, `samplers` and `hyperband` hold the algorithms, and `space` converts their numbers to a
+search's values.
+"""

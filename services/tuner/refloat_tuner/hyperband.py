@@ -1,21 +1,27 @@
-"""Hyperband: the best of each rung are tried again with a larger budget, which is a parameter."""
+"""Hyperband, which tries many points on a small budget and the best of them on larger ones.
+
+The budget is one of the search's parameters, such as the number of epochs. A *rung* is a set of
+trials with the same budget, and a *bracket* is a series of rungs, each with the best `1 / eta` of
+the one before.
+"""
 
 import math
 from collections.abc import Callable
 
 from refloat.plan.search import Trial
-from refloat_tuner.samplers import Question
+from refloat_tuner.samplers import SamplerInput
 from refloat_tuner.space import Point, key_of
 
 
-def next_point(question: Question, fresh: Callable[[Point], Point | None]) -> Point | None:
-    """Walks the schedule up to the trials so far. `fresh` draws an untried point with a budget.
+def next_point(given: SamplerInput, draw_untried: Callable[[Point], Point | None]) -> Point | None:
+    """Return the next point, or None if a rung must end first or the schedule is complete.
 
-    None means that a rung must end first, or that the schedule is through.
+    The tuner keeps no state, so this replays the schedule over the trials so far to find its place.
+    `draw_untried` returns a new point with the given budget.
     """
-    settings, trials = question.study.settings, question.trials
+    settings, trials = given.study.settings, given.trials
     name, most, eta = settings["budget"], settings["max_budget"], settings.get("eta", 3)
-    dimension = question.space.dimensions[name]
+    dimension = given.space.dimensions[name]
     brackets, position = int(math.log(most) / math.log(eta) + 1e-9), 0
 
     def budget(rungs_left: int) -> Point:
@@ -32,14 +38,16 @@ def next_point(question: Question, fresh: Callable[[Point], Point | None]) -> Po
         ):
             rung.append(trials[position])
             position += 1
-        if len(rung) < count and position == len(trials) and (point := fresh(budget(bracket))):
+        if (
+            len(rung) < count
+            and position == len(trials)
+            and (point := draw_untried(budget(bracket)))
+        ):
             return point
         for step in range(1, bracket + 1):
             if any(trial.state == "running" for trial in rung):
                 return None
-            ranked = sorted(
-                (loss, t.number) for t in rung if (loss := question.loss(t)) is not None
-            )
+            ranked = sorted((loss, t.number) for t in rung if (loss := given.loss(t)) is not None)
             tried = {key_of(trial.params) for trial in trials[:position]}
             best = (
                 trials[number].params | budget(bracket - step)

@@ -1,4 +1,8 @@
-"""The next points of a search. The same request always gets the same answer."""
+"""Proposes the next points of a search, and never one that has been tried.
+
+All randomness comes from seeds in the request. So the same request always gets the same answer, and
+one that is delivered twice does no harm.
+"""
 
 import hashlib
 import itertools
@@ -10,14 +14,15 @@ from typing import Final
 from refloat.plan.search import Study, Trial
 from refloat.protocol.internal import ProposalRequest, TrialsProposed
 from refloat_tuner import hyperband
-from refloat_tuner.samplers import SAMPLERS, Question
+from refloat_tuner.samplers import SAMPLERS, SamplerInput
 from refloat_tuner.space import Point, Space, key_of
 
-_TIMEOUT: Final = 25
-"""How often a sampler may offer points that were tried, before any untried one is taken."""
+_MAX_REPEATS: Final = 25
+"""How many tried points a sampler may offer, before any untried point is taken instead."""
 
 
 def answer(request: ProposalRequest) -> TrialsProposed:
+    """Answer a request. An error goes into the reply, where it fails the search."""
     about = request.model_dump(include={"run_id", "run_uid", "node_id", "attempt"})
     reply = TrialsProposed(**about, wanted_seq=request.seq, points=[])
     seed = request.study.seed
@@ -32,22 +37,22 @@ def answer(request: ProposalRequest) -> TrialsProposed:
 
 
 def propose(study: Study, trials: list[Trial], count: int, seed: int) -> list[Point]:
-    """Fewer than `count` if there are no more, at least until another trial has ended."""
+    """Return `count` new points, or fewer if there are no more until another trial has ended."""
     space, trials, known = Space(study.space), list(trials), len(trials)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Of experimental samplers, and of fits that are rough.
+        # The libraries warn of experimental samplers and rough fits, which users cannot act on.
+        warnings.simplefilter("ignore")
         while len(trials) < known + count:
-            if (
-                point := _next(Question(study, space, trials, seed, _seed(seed, len(trials))))
-            ) is None:
+            point = _next(SamplerInput(study, space, trials, seed, _seed(seed, len(trials))))
+            if point is None:
                 break
             trials.append(Trial(number=len(trials), params=point))
     return [trial.params for trial in trials[known:]]
 
 
-def _next(question: Question) -> Point | None:
-    study, space, chance = question.study, question.space, random.Random(question.own_seed)
-    tried = {key_of(trial.params) for trial in question.trials}
+def _next(given: SamplerInput) -> Point | None:
+    study, space, rng = given.study, given.space, random.Random(given.proposal_seed)
+    tried = {key_of(trial.params) for trial in given.trials}
 
     def untried(candidates: Iterator[Point]) -> Point | None:
         return next((point for point in candidates if key_of(point) not in tried), None)
@@ -55,7 +60,7 @@ def _next(question: Question) -> Point | None:
     if study.algorithm == "hyperband":
         rest = Space({n: each for n, each in study.space.items() if n != study.settings["budget"]})
         return hyperband.next_point(
-            question, lambda budget: untried(p | budget for p in _any(rest, chance))
+            given, lambda budget: untried(p | budget for p in _random_then_all(rest, rng))
         )
     if len(tried) >= space.size:
         return None
@@ -63,18 +68,18 @@ def _next(question: Question) -> Point | None:
         return untried(
             space.nth((len(tried) + n) % int(space.size)) for n in range(int(space.size))
         )
-    offers = _TIMEOUT + (len(tried) if study.algorithm in ("sobol", "bayesian") else 0)
-    return untried(itertools.islice(SAMPLERS[study.algorithm](question), offers)) or untried(
-        _any(space, chance)
+    offers = _MAX_REPEATS + (len(tried) if study.algorithm in ("sobol", "bayesian") else 0)
+    return untried(itertools.islice(SAMPLERS[study.algorithm](given), offers)) or untried(
+        _random_then_all(space, rng)
     )
 
 
-def _any(space: Space, chance: random.Random) -> Iterator[Point]:
-    """Random points, and then, if the space is finite, all of them."""
-    for _ in range(_TIMEOUT):
-        yield space.point(chance.random() for _ in space.dimensions)
+def _random_then_all(space: Space, rng: random.Random) -> Iterator[Point]:
+    """Yield some random points and then, if the space is finite, every point."""
+    for _ in range(_MAX_REPEATS):
+        yield space.point(rng.random() for _ in space.dimensions)
     if space.size != float("inf"):
-        start = chance.randrange(int(space.size))
+        start = rng.randrange(int(space.size))
         yield from (space.nth((start + n) % int(space.size)) for n in range(int(space.size)))
 
 

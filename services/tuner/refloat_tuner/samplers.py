@@ -1,4 +1,8 @@
-"""Each algorithm as a stream of candidates, given the trials so far. Heavy imports are lazy."""
+"""The search algorithms. Each yields candidate points, best first, given the trials so far.
+
+The caller takes the first candidate that has not been tried. Libraries are imported inside the
+functions, because they load slowly and some are an optional extra.
+"""
 
 import math
 import random
@@ -10,38 +14,43 @@ from refloat.plan.search import Study, Trial
 from refloat_tuner.space import Point, Space, from_unit, index_of, to_unit
 
 _CANDIDATES: Final = 2000
+"""How many random points Bayesian optimisation scores to choose one."""
 _GP_TRIALS: Final = 300
+"""The Gaussian process is fitted to this many of the latest trials, as its cost is cubic."""
 
 
 @dataclass
-class Question:
+class SamplerInput:
     study: Study
     space: Space
     trials: list[Trial]
-    """Including those that are still running."""
+    """All trials, including those that are still running."""
     seed: int
-    """The search's, and `own_seed` is this proposal's."""
-    own_seed: int
+    """The same for the whole search, for algorithms that follow one sequence."""
+    proposal_seed: int
+    """Different for each proposal."""
 
     def loss(self, trial: Trial) -> float | None:
+        """Return the trial's objective so that lower is better, or None if it has none."""
         value = trial.metrics.get(self.study.objective.metric)
         return None if value is None else self.study.objective.loss(value)
 
     @property
     def measured(self) -> list[tuple[list[float], float]]:
+        """The trials that have a loss, each as its point in the unit cube and that loss."""
         losses = ((trial, self.loss(trial)) for trial in self.trials)
         return [
             (self.space.units(trial.params), loss) for trial, loss in losses if loss is not None
         ]
 
 
-def sample_random(question: Question) -> Iterator[Point]:
+def sample_random(given: SamplerInput) -> Iterator[Point]:
     optuna = _optuna()
-    return _ask(question, optuna.samplers.RandomSampler(question.own_seed), history=False)
+    return _ask(given, optuna.samplers.RandomSampler(given.proposal_seed), history=False)
 
 
-def sample_tpe(question: Question) -> Iterator[Point]:
-    settings = question.study.settings
+def sample_tpe(given: SamplerInput) -> Iterator[Point]:
+    settings = given.study.settings
     options = {
         "n_startup_trials": settings.get("initial", 10),
         "n_ei_candidates": settings.get("candidates", 24),
@@ -50,34 +59,35 @@ def sample_tpe(question: Question) -> Iterator[Point]:
         options["gamma"] = lambda count: math.ceil(settings["gamma"] * count)
     if "prior_weight" in settings:
         options["prior_weight"] = settings["prior_weight"]
-    multivariate = question.study.algorithm == "multivariate-tpe"
+    multivariate = given.study.algorithm == "multivariate-tpe"
     sampler = _optuna().samplers.TPESampler(
-        seed=question.own_seed, multivariate=multivariate, constant_liar=True, **options
+        seed=given.proposal_seed, multivariate=multivariate, constant_liar=True, **options
     )
-    return _ask(question, sampler, history=True)
+    return _ask(given, sampler, history=True)
 
 
-def sample_sobol(question: Question) -> Iterator[Point]:
-    """The sequence from its start. The caller passes over the points that were tried."""
-    optuna, names = _optuna(), question.space.dimensions
-    study = optuna.create_study(
-        sampler=optuna.samplers.QMCSampler(scramble=True, seed=question.seed)
-    )
+def sample_sobol(given: SamplerInput) -> Iterator[Point]:
+    """Yield the Sobol sequence from its start. The caller skips the points that were tried."""
+    optuna, names = _optuna(), given.space.dimensions
+    study = optuna.create_study(sampler=optuna.samplers.QMCSampler(scramble=True, seed=given.seed))
     units = dict.fromkeys(names, optuna.distributions.FloatDistribution(0, 1))
     study.tell(study.ask(units), 0)  # Its first point is random: from that it learns the space.
     while True:
         trial = study.ask(units)
         study.tell(trial, 0)
-        yield question.space.point(trial.params[name] for name in names)
+        yield given.space.point(trial.params[name] for name in names)
 
 
-def sample_cmaes(question: Question) -> Iterator[Point]:
-    """Optuna's sampler keeps a pickled optimiser, so this tells its package the trials anew."""
+def sample_cmaes(given: SamplerInput) -> Iterator[Point]:
+    """CMA-ES from the `cmaes` package, with the optimiser rebuilt from the trials each time.
+
+    Optuna's sampler cannot be used, because it keeps a pickled optimiser between trials.
+    """
     import numpy
     from cmaes import CMA
 
-    settings, size = question.study.settings, len(question.space.dimensions)
-    restarts, chance = settings.get("restart", "none"), random.Random(question.seed)
+    settings, size = given.study.settings, len(given.space.dimensions)
+    restarts, rng = settings.get("restart", "none"), random.Random(given.seed)
 
     def optimiser(mean: list[float], population: int | None) -> Any:
         bounds = numpy.array([[0.0, 1.0]] * size)
@@ -85,7 +95,7 @@ def sample_cmaes(question: Question) -> Iterator[Point]:
             numpy.array(mean), settings.get("sigma", 1 / 6), bounds, population_size=population
         )
 
-    current, measured, restarted = optimiser([0.5] * size, None), question.measured, 0
+    current, measured, restarted = optimiser([0.5] * size, None), given.measured, 0
     smallest = current.population_size
     while len(measured) >= (count := current.population_size):
         current.tell([(numpy.array(units), loss) for units, loss in measured[:count]])
@@ -94,42 +104,40 @@ def sample_cmaes(question: Question) -> Iterator[Point]:
             restarted += 1
             # IPOP doubles the population each time, and BIPOP goes back to a small one in between.
             doublings = restarted if restarts == "ipop" else (restarted + 1) // 2 * (restarted % 2)
-            current = optimiser([chance.random() for _ in range(size)], smallest * 2**doublings)
-    current.reseed_rng(question.own_seed)
+            current = optimiser([rng.random() for _ in range(size)], smallest * 2**doublings)
+    current.reseed_rng(given.proposal_seed)
     while True:
-        yield question.space.point(current.ask())
+        yield given.space.point(current.ask())
 
 
-def sample_bayesian(question: Question) -> Iterator[Point]:
-    """A Gaussian process from scikit-learn. Optuna's needs torch."""
+def sample_bayesian(given: SamplerInput) -> Iterator[Point]:
+    """Bayesian optimisation with scikit-learn's Gaussian process. Optuna's would need torch."""
     settings, space, measured = (
-        question.study.settings,
-        question.space,
-        question.measured[-_GP_TRIALS:],
+        given.study.settings,
+        given.space,
+        given.measured[-_GP_TRIALS:],
     )
     if len(measured) < max(settings.get("initial", 10), 2):
-        yield from sample_random(question)
+        yield from sample_random(given)
         return
     import numpy
     from scipy.stats import norm
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
     best_units, best = min(measured, key=lambda pair: pair[1])
-    # A trial that is under way, or failed, is taken to be middling, so its place is not tried
-    # again.
-    middling = float(numpy.median([loss for _, loss in measured]))
-    unknown = [
-        (space.units(t.params), middling) for t in question.trials if question.loss(t) is None
-    ]
+    # A trial that is running or has failed counts as having the median loss, which keeps the model
+    # from proposing the same place again.
+    median_loss = float(numpy.median([loss for _, loss in measured]))
+    unknown = [(space.units(t.params), median_loss) for t in given.trials if given.loss(t) is None]
     inputs, losses = zip(*measured, *unknown[-_GP_TRIALS:], strict=True)
     size = len(best_units)
     kernel = kernels.ConstantKernel() * kernels.Matern(
         [0.3] * size, (0.01, 10), nu=2.5
     ) + kernels.WhiteKernel(1e-4, (1e-8, 1))
     model = GaussianProcessRegressor(kernel, normalize_y=True).fit(inputs, losses)
-    chance = numpy.random.default_rng(question.own_seed)
-    near = numpy.array(best_units) + chance.normal(0, 0.05, (_CANDIDATES // 4, size))
-    points = [space.point(units) for units in (*chance.random((_CANDIDATES, size)), *near)]
+    rng = numpy.random.default_rng(given.proposal_seed)
+    near = numpy.array(best_units) + rng.normal(0, 0.05, (_CANDIDATES // 4, size))
+    points = [space.point(units) for units in (*rng.random((_CANDIDATES, size)), *near)]
     mean, spread = model.predict([space.units(point) for point in points], return_std=True)
     gain = (best - mean) / numpy.maximum(spread, 1e-12)
     scores = {
@@ -142,7 +150,7 @@ def sample_bayesian(question: Question) -> Iterator[Point]:
     )
 
 
-SAMPLERS: Final[dict[str, Callable[[Question], Iterator[Point]]]] = {
+SAMPLERS: Final[dict[str, Callable[[SamplerInput], Iterator[Point]]]] = {
     "random": sample_random,
     "tpe": sample_tpe,
     "multivariate-tpe": sample_tpe,
@@ -159,9 +167,13 @@ def _optuna() -> Any:
     return optuna
 
 
-def _ask(question: Question, sampler: Any, *, history: bool) -> Iterator[Point]:
-    """Choices stay unordered and every range is a unit one, so Optuna needs no distribution."""
-    optuna, dimensions = _optuna(), question.space.dimensions
+def _ask(given: SamplerInput, sampler: Any, *, history: bool) -> Iterator[Point]:
+    """Yield the points of an Optuna sampler. With `history` it is first told the trials so far.
+
+    Optuna sees each range as 0 to 1, and `space` applies steps and distributions. Choices are
+    passed as categories, so that Optuna assumes no order among them.
+    """
+    optuna, dimensions = _optuna(), given.space.dimensions
     kinds = optuna.distributions
     distributions = {
         name: kinds.CategoricalDistribution(range(len(each.choices)))
@@ -170,8 +182,8 @@ def _ask(question: Question, sampler: Any, *, history: bool) -> Iterator[Point]:
         for name, each in dimensions.items()
     }
     study = optuna.create_study(sampler=sampler)
-    for trial in question.trials if history else ():
-        loss = question.loss(trial)
+    for trial in given.trials if history else ():
+        loss = given.loss(trial)
         if loss is not None or trial.state == "running":
             params = {
                 name: index_of(each.choices, trial.params[name])

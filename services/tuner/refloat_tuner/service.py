@@ -1,4 +1,4 @@
-"""The tuner as a service."""
+"""The tuner on the bus. Samplers run in a thread, so a slow one does not block the connection."""
 
 import asyncio
 
@@ -17,7 +17,8 @@ class Tuner(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._one_at_a_time = asyncio.Lock()  # Samplers share the process's filter of warnings.
+        # `propose` changes the warnings filter, which all threads share.
+        self._one_at_a_time = asyncio.Lock()
         self.consume(self.topology.proposals, self.on_request)
 
     async def on_request(self, request: ProposalRequest) -> None:

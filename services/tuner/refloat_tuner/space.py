@@ -1,4 +1,8 @@
-"""A space as samplers want it: every point also as numbers between 0 and 1."""
+"""Converts between a search's points and the unit cube, in which the samplers work.
+
+Each dimension maps to a number from 0 to 1. The mapping applies the dimension's bounds, step and
+distribution, so no sampler needs to know about those.
+"""
 
 import json
 import math
@@ -11,9 +15,10 @@ from refloat.plan.search import Dimension
 
 Point: TypeAlias = dict[str, Json]
 
-_BELL: Final = NormalDist(0.5, 1 / 6)
-_CUT: Final = _BELL.cdf(0)
-"""The share of the bell that lies beyond each bound, and is left out."""
+_NORMAL: Final = NormalDist(0.5, 1 / 6)
+"""A normal distribution whose bounds are three standard deviations from its middle."""
+_TAIL: Final = _NORMAL.cdf(0)
+"""The share of that distribution which lies beyond each bound, and is cut off."""
 
 
 class Space:
@@ -29,7 +34,7 @@ class Space:
         return [to_unit(each, point[name]) for name, each in self.dimensions.items()]
 
     def nth(self, index: int) -> Point:
-        """The points of a finite space in order. The last dimension changes fastest."""
+        """Return a point of a finite space by its number. The last dimension changes fastest."""
         point = {}
         for name, each in reversed(self.dimensions.items()):
             index, own = divmod(index, int(each.size))
@@ -38,7 +43,7 @@ class Space:
 
 
 def key_of(point: Json) -> str:
-    """Tells 1 from true, as equality would not."""
+    """Return a key for comparing points. Unlike Python's equality, it tells 1 from true."""
     return json.dumps(point, sort_keys=True)
 
 
@@ -51,7 +56,7 @@ def from_unit(each: Dimension, unit: float) -> Json:
     if each.choices:
         return each.choices[min(int(unit * len(each.choices)), len(each.choices) - 1)]
     if each.normal:
-        unit = _BELL.inv_cdf(_CUT + unit * (1 - 2 * _CUT))
+        unit = _NORMAL.inv_cdf(_TAIL + unit * (1 - 2 * _TAIL))
     low, high = _bounds(each)
     value = low + unit * (high - low)
     value = math.exp(value) if each.log else value
@@ -66,12 +71,16 @@ def to_unit(each: Dimension, value: Json) -> float:
     low, high = _bounds(each)
     unit = ((math.log(value) if each.log else value) - low) / (high - low) if high > low else 0.5
     if each.normal:
-        unit = (_BELL.cdf(unit) - _CUT) / (1 - 2 * _CUT)
+        unit = (_NORMAL.cdf(unit) - _TAIL) / (1 - 2 * _TAIL)
     return float(min(max(unit, 0), 1))
 
 
 def _bounds(each: Dimension) -> tuple[float, float]:
-    """With a step they are half a step wider, so that the ends are as likely as the rest."""
+    """Return the range that 0 to 1 maps to.
+
+    With a step it is half a step wider on each side, so that the first and the last value are as
+    likely as the others.
+    """
     low, high = each.min, each.max
     if each.step is not None:
         low, high = low - each.step / 2, each.at(int(each.size) - 1) + each.step / 2

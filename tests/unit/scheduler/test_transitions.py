@@ -1,4 +1,4 @@
-"""The table of transitions is complete, holds no dead row, and is enforced."""
+"""The table of transitions describes what nodes really do, and is enforced."""
 
 from datetime import UTC, datetime
 from itertools import product
@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from refloat.plan.model import Call, Graph, NodeSpec, Plan, RetryPolicy, Task
-from refloat.plan.terms import Cel
+from refloat.plan.terms import Cel, Constant
 from refloat.protocol import events
 from refloat_scheduler import core
 from refloat_scheduler.core import frames
@@ -79,7 +79,9 @@ def test_a_cancel_waits_for_an_attempt_and_ends_a_queued_node_at_once(taken):
 
 
 def test_a_false_condition_finishes_a_node_and_a_broken_one_fails_it(taken):
-    world_of({}, a=task(when=False), b=task(when=Cel(source="1 / 0 > 1"))).drain()
+    world_of(
+        {}, a=task(when=Constant(value=False)), b=task(when=Cel(source="1 / 0 > 1", reads=[]))
+    ).drain()
     assert taken == {"a": ["ADMIT", "FINISH"], "b": ["ADMIT", "FAIL", "GIVE_UP", "FINISH"]}
 
 

@@ -1,11 +1,18 @@
 """The scheduler's core. It does no I/O, and the time is an argument.
 
-- `decide(run, input)` gives the events that an input causes directly.
-- `advance(run)` gives the next event that the state itself calls for.
-- `apply(run, event)` is the only thing that changes a state, live and in replay alike.
+Three functions do everything:
 
-What remains to be done is part of the state, so the journal is valid after any event: a commit
-may end anywhere, and whoever loads it goes on from there. Each step costs what it changes.
+- `decide(run, input)` returns the events that an input causes directly.
+- `advance(run)` returns the next event that follows from the state alone, such as scheduling a node
+  whose upstream nodes have finished.
+- `apply(run, event)` is the only function that changes a state. Live events and replayed ones both
+  go through it, so a state is a function of its journal.
+
+`handle` puts them together, and `work.work_for` says which messages an event calls for.
+
+The state includes what remains to be done. So a commit may end after any event, and whoever loads
+the journal goes on from there. No function walks the whole graph for an ordinary input, so the cost
+of an input does not grow with the size of the run.
 """
 
 from collections.abc import Iterator
@@ -21,21 +28,24 @@ __all__ = ["RunState", "advance", "apply", "decide", "handle", "settle"]
 
 
 def handle(run: RunState, message: Event, now: datetime) -> Iterator[Event]:
-    """Apply and yield what follows from one input. Raises Refused, having changed nothing."""
+    """Apply and yield the events that follow from one input.
+
+    Raises Refused for a command that cannot apply, which then has changed nothing.
+    """
     yield from settle(run, now)
     for event in decide(run, message):
-        # An input is left as it is, since it may be handled again after a lost commit.
-        yield _record(run, event.model_copy() if event is message else event, now)
+        # The input itself is not stamped, because it is handled again if the commit fails.
+        yield _stamp_and_apply(run, event.model_copy() if event is message else event, now)
     yield from settle(run, now)
 
 
 def settle(run: RunState, now: datetime) -> Iterator[Event]:
     """Apply and yield events until the run has to wait for an input."""
     while (event := advance(run, now)) is not None:
-        yield _record(run, event, now)
+        yield _stamp_and_apply(run, event, now)
 
 
-def _record(run: RunState, event: Event, now: datetime) -> Event:
+def _stamp_and_apply(run: RunState, event: Event, now: datetime) -> Event:
     summary = run.summary
     event.run_id, event.run_uid = summary.run_id, summary.run_uid or event.run_uid
     event.seq, event.time = summary.seq + 1, now

@@ -1,4 +1,9 @@
-"""The next event that a run's state calls for, with no input."""
+"""Finds the next event that follows from a run's state alone, with no new input.
+
+This is where conditions, inputs and outputs are evaluated. The results go into events, so replaying
+a journal evaluates nothing, and later changes to the expression languages cannot alter a stored
+run.
+"""
 
 from datetime import datetime
 from typing import Final
@@ -21,11 +26,17 @@ from refloat_scheduler.core.state import OMITTED, Frame, NodeState, Result, RunS
 from refloat_scheduler.core.trials import as_trial, collector_for, missing_objective
 
 WINDOW: Final = 128
-"""The most attempts that one run may have scheduled but not started, so it buries no other."""
+"""The most attempts that one run may have scheduled and not yet started. Without this limit a large
+loop would fill the executors' queue, and other runs would wait behind all of it.
+"""
 _NO_ITEM: Final = "the item that was to produce its value failed"
 
 
 def advance(run: RunState, now: datetime) -> Event | None:
+    """Return the next event, or None if the run has to wait for an input.
+
+    Stops come first, then searches, then nodes that are ending, and only then new attempts.
+    """
     if run.submission is None or run.summary.finished:
         return None
     if run.root is None:
@@ -43,11 +54,13 @@ def advance(run: RunState, now: datetime) -> Event | None:
     for node in list(run.searches.values()):
         if not run.halts(node) and (event := searches.next_event(node)):
             return event
-        del run.searches[node.id]  # Looking again would find the same, so replay need not do this.
+        # This is the one change of state outside `apply`. It only saves looking at the search
+        # again, which would find nothing, so a replay that omits it decides the same.
+        del run.searches[node.id]
     if run.ending or (run.ready and _has_room(run)):
         node = next(iter((run.ending or run.ready).values()))
         try:
-            return _conclude(run, node, now) if run.ending else _begin(run, node)
+            return _finish_node(run, node, now) if run.ending else _start_node(run, node)
         except Invalid as error:
             facts = Facts(
                 stage="prepare", reason="InvalidInput", message=error.message, fix=error.fix
@@ -57,7 +70,11 @@ def advance(run: RunState, now: datetime) -> Event | None:
 
 
 def kept_result(run: RunState, node: NodeState, identity: str) -> Result | None:
-    """The node's earlier result, if it still holds."""
+    """Return the node's result from before a resume, if it can be kept.
+
+    It can if the node's identity is the same, and nothing whose side effects it may have read has
+    run since. `--keep` overrides both conditions.
+    """
     result = node.history.result
     if result is None or (result.cause and not node.tolerated):
         return None
@@ -68,10 +85,11 @@ def kept_result(run: RunState, node: NodeState, identity: str) -> Result | None:
         maker.history.result and maker.history.ran_at < result.seq
         for maker in makers_of(run, result)
     )
-    return result if holds or node.history.order == "keep" else None
+    return result if holds or node.history.resume_action == "keep" else None
 
 
 def identity_of(run: RunState, node: NodeState, body: Runnable, inputs: dict[str, Json]) -> str:
+    """Return the node's identity. In a trial it also covers how the metrics are read."""
     identity = run.hasher(body).identify(inputs)
     collector = collector_for(node)
     return (
@@ -88,7 +106,8 @@ def _has_room(run: RunState) -> bool:
     )
 
 
-def _begin(run: RunState, node: NodeState) -> Event:
+def _start_node(run: RunState, node: NodeState) -> Event:
+    """Decide what a ready node does: it is skipped, opened, kept or given an attempt."""
     spec, scope, last = node.spec, scope_of(run, node), node.attempt.number
     loop = node.frame.owner and not node.frame.graph and node.frame.owner.spec.body
     if isinstance(loop, Loop) and loop.skips_null and scope["item"] is None:
@@ -146,20 +165,26 @@ def _items(inputs: dict[str, Json]) -> list[Json]:
     return items
 
 
-def _conclude(run: RunState, node: NodeState, now: datetime) -> Event:
+def _finish_node(run: RunState, node: NodeState, now: datetime) -> Event:
+    """Return an ending node's NodeFinished, or NodeFailed if its result turns out to be a failure.
+
+    A group, a loop or a search gets its outcome and its outputs here, from the nodes inside it.
+    """
     outcome, reason, outputs = node.outcome, node.reason, node.outputs
     if outcome is None:
         frame, call = node.inner, node.spec.body
         assert frame is not None
         cause = node.cause if frame.search else frame.cause
-        outcome = "cancelled" if frame.cut_short else "failed" if cause else "succeeded"
+        outcome = "cancelled" if frame.was_stopped else "failed" if cause else "succeeded"
         reason = f"{cause.node_id} failed" if cause and outcome == "failed" else ""
         if frame.search and frame.search.end:
             reason, outputs = (
                 cause.message if cause else frame.search.end.reason,
                 searches.outputs(frame),
             )
-        elif outcome == "succeeded" or (outcome == "failed" and _is_read_anyway(node)):
+        elif outcome == "succeeded" or (
+            outcome == "failed" and _are_outputs_read_after_failure(node)
+        ):
             outputs = _outputs(node, frame)
         again = isinstance(call, Call) and call.repeats and node.user_spent < node.policy.limit
         if (
@@ -184,20 +209,21 @@ def _conclude(run: RunState, node: NodeState, now: datetime) -> Event:
     )
 
 
-def _is_read_anyway(node: NodeState) -> bool:
-    """Whether others may go on after its failure, with what it did produce."""
+def _are_outputs_read_after_failure(node: NodeState) -> bool:
+    """Whether later nodes may run after this one fails, and read what it did produce."""
     graph = node.frame.graph
     return node.spec.allow_failure or (graph is not None and graph.deciding is not None)
 
 
 def _failed(node: NodeState, facts: Facts, now: datetime) -> Event:
-    """A failure that the scheduler itself finds. It counts as an attempt, and is judged as one."""
+    """Report a failure that the scheduler found itself. It is numbered and judged as an attempt."""
     return events.NodeFailed(
         node_id=node.id, attempt=node.attempt.number + 1, finished_at=now, facts=facts
     )
 
 
 def _outputs(node: NodeState, frame: Frame) -> dict[str, Json]:
+    """Evaluate a group's outputs, or gather a loop's into lists in the order of its items."""
     if frame.graph:
         return evaluate_all(frame.graph.outputs, frame.scope)
     loop, items = node.spec.body, frame.nodes.values()
@@ -238,9 +264,10 @@ def _finished(
 
 
 def _finish_run(run: RunState, root: Frame) -> Event | None:
+    """Return the run's last event, after having its leftovers removed."""
     end = _end(run, root)
     for node_id, leftover in run.leftovers.items():
-        # Data is kept for as long as the run could be resumed.
+        # A leftover that holds data stays after a failure, because a resume will need it.
         due = not leftover.holds_data or isinstance(end, events.RunSucceeded)
         if due and node_id not in run.removing:
             number = run.nodes[node_id].attempt.number
@@ -251,7 +278,7 @@ def _finish_run(run: RunState, root: Frame) -> Event | None:
 def _end(run: RunState, root: Frame) -> Event:
     if root.cause and run.halt != "cancel":
         return events.RunFailed(cause=root.cause)
-    if run.halt or root.cut_short:
+    if run.halt or root.was_stopped:
         return events.RunCancelled()
     assert root.graph is not None
     outputs = {}

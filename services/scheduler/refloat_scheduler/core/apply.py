@@ -1,4 +1,8 @@
-"""How each event changes a run's state. Nothing here decides, evaluates or refuses."""
+"""Changes a run's state by one event.
+
+Nothing here evaluates an expression, reads the clock or refuses an input. That was done before the
+event was committed, so applying a journal always gives the same state.
+"""
 
 from typing import Literal
 
@@ -78,8 +82,8 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case internal.NodeScheduled():
             attempt.identity, node.first_at = event.identity, node.first_at or event.time
             if node.spec.cache:
-                twins = run.twins.setdefault(event.identity, {})
-                twins.setdefault(node.id, len(twins))
+                replicates = run.replicates.setdefault(event.identity, {})
+                replicates.setdefault(node.id, len(replicates))
             frames.move(run, node, Transition.SCHEDULE)
         case events.NodeWaiting():
             attempt.waiting, attempt.observed_at = event.facts, event.observed_at
@@ -87,13 +91,13 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case internal.NodeUnblocked():
             attempt.observed_at = event.observed_at
             attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
-            if attempt.started:  # It got going again, so the next trouble is a new one.
+            if attempt.started:  # It is running again, so the next wait gets a new grace period.
                 attempt.deadlines.clear()
         case events.NodeStarted():
-            # However it ends, it may overwrite the side effects of the result before it.
+            # The attempt may overwrite the last result's side effects, so that result is void.
             attempt.started, node.history.result = True, None
             if not node.history.removed:
-                _note_run(node, event.seq)
+                _set_ran_at(node, event.seq)
             if attempt.observed_at is None or attempt.observed_at <= event.started_at:
                 attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
             run.unstarted.discard(node.id)
@@ -102,17 +106,18 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             run.to_stop.pop(node.id, None)
         case events.NodeSucceeded():
             node.outputs = event.outputs
-            _record(node, event, origin=event.origin)
+            _store_result(node, event, origin=event.origin)
             if event.leftover:
                 run.leftovers[node.id] = event.leftover
             frames.end(run, node, Transition.SUCCEED, "succeeded")
         case events.NodeFailed() if run.halts(node):
             if node.trial and node.trial.stopping == "early":
-                _record(node, event, stopped=True)
+                _store_result(node, event, stopped=True)
             frames.end(run, node, Transition.STOP, "cancelled")
         case events.NodeFailed():
             attempt.unjudged_seq, node.outcome, node.outputs = event.seq, None, {}
-            if not node.inner and not attempt.identity:  # Its result was not good enough.
+            # If the scheduler found the failure itself, a stored result must not be kept either.
+            if not node.inner and not attempt.identity:
                 node.history.result = None
             frames.move(run, node, Transition.FAIL)
         case events.FailureJudged():
@@ -147,7 +152,8 @@ def _apply_to_search(run: RunState, node: NodeState, frame: Frame, event: NodeEv
             search.wanted, search.exhausted, search.needs_end_check = event, True, False
         case internal.TrialsProposed():
             assert search.wanted is not None
-            # It was set when the question was asked, and a trial that has ended since cleared it.
+            # `exhausted` was set with the request. If a trial has ended since, that cleared it,
+            # and the tuner is asked again even though it proposed too few.
             search.exhausted = search.exhausted and len(event.points) < search.wanted.count
             search.wanted = None
             frame.items += event.points
@@ -171,19 +177,21 @@ def _apply_to_search(run: RunState, node: NodeState, frame: Frame, event: NodeEv
 def _stop_trial(
     run: RunState, trial: NodeState, why: Literal["early", "unneeded"], reason: str
 ) -> None:
+    """Stop a trial and everything in it, unless it is already stopping or ending."""
     if trial.stopping is None and trial.phase is not Phase.ENDING:
         trial.stopping, trial.stop_reason = why, reason
         frames.halt(run, [trial, *(trial.inner.walk() if trial.inner else ())])
 
 
 def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> None:
+    """Apply a verdict. It lets the attempt wait, ends the node, or grants another attempt."""
     history = node.history
     if verdict.deadline is not None:
         node.attempt.wait_rule = verdict.rule
         node.attempt.deadlines[verdict.rule] = verdict.deadline
     elif verdict.retry_at is None:
         node.cause, node.outputs = Cause(**dict(verdict)), node.attempt.written or {}
-        _record(node, verdict)
+        _store_result(node, verdict)
         if node.trial and would_all_fail(node):
             search = search_of(node.trial)
             search.shared_failure, search.needs_end_check = (
@@ -203,7 +211,10 @@ def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> Non
         frames.move(run, node, Transition.BACK_OFF)
 
 
-def _record(node: NodeState, event: NodeEvent, *, stopped: bool = False, origin: str = "") -> None:
+def _store_result(
+    node: NodeState, event: NodeEvent, *, stopped: bool = False, origin: str = ""
+) -> None:
+    """Remember the outcome of a node's last attempt, so that a resume can keep it."""
     attempt, history, body = node.attempt, node.history, node.spec.body
     history.result = Result(
         attempt.identity,
@@ -216,20 +227,22 @@ def _record(node: NodeState, event: NodeEvent, *, stopped: bool = False, origin:
         attempt.dependencies,
         body.files if isinstance(body, Task) else None,
     )
-    # An object that is made again as it was, such as a ConfigMap, changes nothing for later steps.
+    # A leftover that is created again as it was, such as a ConfigMap, changes nothing for later
+    # nodes, so it does not count as having run.
     is_restored = (
         history.removed and history.removed.identity == attempt.identity and not node.cause
     )
     if (
         not is_restored
-        or history.order == "discard"
+        or history.resume_action == "discard"
         or (history.removed and history.removed.seq <= node.min_result_seq)
     ):
-        _note_run(node, event.seq)
-    history.order, history.removed, history.outdated = None, None, ""
+        _set_ran_at(node, event.seq)
+    history.resume_action, history.removed, history.outdated = None, None, ""
 
 
-def _note_run(node: NodeState, seq: int) -> None:
+def _set_ran_at(node: NodeState, seq: int) -> None:
+    """Record that a node has run, on the node and on every group around it."""
     around: NodeState | None = node
     while around:
         around.history.ran_at, around = seq, around.frame.owner
@@ -281,43 +294,54 @@ def _miss_deadline(run: RunState) -> None:
 
 
 def _reopen(run: RunState, event: events.Reopening) -> None:
+    """Apply a resume. With a revision the graph is dropped, and RunStarted builds the new one."""
     run.halt, run.halt_finals = None, False
     run.cache = run.cache if event.cache is None else event.cache
     revision = event.revision if isinstance(event, events.RunResumed) else None
     for node in run.nodes.values() if revision else ():
-        # The revision may state a new size, and what was kept by order may have changed again.
+        # The revision may state new sizes, and may change a node that an earlier `--keep` kept.
         node.history.sizes = {}
-        node.history.order = None if node.history.order == "keep" else node.history.order
+        node.history.resume_action = (
+            None if node.history.resume_action == "keep" else node.history.resume_action
+        )
     for node_id, reason in event.outdated.items():
         history = run.nodes[node_id].history
         history.result, history.outdated = None, reason
-    for node in _with_insides(run, event.discard):
-        node.history.result, node.history.order, node.history.points = None, "discard", None
+    for node in _with_descendants(run, event.discard):
+        node.history.result, node.history.resume_action, node.history.points = None, "discard", None
     for node in run.root.walk() if run.root else ():
         if node.inner and node.inner.search and node.outcome == "failed" and not node.tolerated:
-            _forget_failures(node.inner)
-    for node in _with_insides(run, event.keep):
-        node.history.order = "keep"
+            _drop_failed_trials(node.inner)
+    for node in _with_descendants(run, event.keep):
+        node.history.resume_action = "keep"
     if revision:
         run.revised, run.plan, run.params = revision.submission, revision.plan, revision.params
         run.root, run.hashers, run.orderings = None, {}, {}
         run.bundles |= revision.plan.bundles
     elif run.root:
         run.root.causes.pop(DEADLINE, None)
-        afresh, groups = ([run.nodes[name] for name in ids] for ids in (event.nodes, event.groups))
-        frames.reopen(run, afresh, groups)
+        reset, groups = ([run.nodes[name] for name in ids] for ids in (event.nodes, event.groups))
+        frames.reopen(run, reset, groups)
 
 
-def _forget_failures(search: Frame) -> None:
-    """A trial may fail, but when its search has failed for it, it is to be tried again."""
+def _drop_failed_trials(search: Frame) -> None:
+    """Have a failed search try its failed trials again.
+
+    A trial's failure is normally allowed and kept. But if the search has failed because of it,
+    keeping it would only fail the search again.
+    """
     for node in search.walk():
         silent = node.trial and node.trial.cause and node.trial.cause.node_id == node.trial.id
         if node.outcome == "failed" or silent:
             node.history.result = None
 
 
-def _with_insides(run: RunState, ids: list[str]) -> list[NodeState]:
-    """By id and not by frame, to reach also what an earlier retry has left behind."""
+def _with_descendants(run: RunState, ids: list[str]) -> list[NodeState]:
+    """Return these nodes and all inside them.
+
+    The search goes by id and not through the frames, so it also finds nodes of an earlier epoch
+    that are no longer in the graph, but whose results could be used again.
+    """
     if not ids:
         return []
     wanted = set(ids)

@@ -1,7 +1,8 @@
-"""What an input means for a run.
+"""Decides which events an input causes.
 
-Any input may come twice, late or out of order. A report that no longer fits the attempt it names
-gives no events, and a command that cannot apply raises Refused.
+Any input may arrive twice, late or out of order. Each report names its attempt, and is accepted
+only if that is the node's current attempt and the node is in the right phase. Otherwise it causes
+no events. A command that cannot apply raises Refused.
 """
 
 from typing import Final
@@ -23,6 +24,7 @@ _CONTENT: Final = [
 
 
 def decide(run: RunState, message: Event) -> list[Event]:
+    """Return the events to commit, which is usually the input itself or nothing."""
     if isinstance(message, Command):
         return _decide_command(run, message)
     if message.run_uid != run.summary.run_uid:
@@ -65,7 +67,7 @@ def decide(run: RunState, message: Event) -> list[Event]:
 
 def _decide_outcome(node: NodeState, outcome: events.AttemptEnded) -> list[Event]:
     attempt, decided = node.attempt, list[Event]()
-    if outcome.started_at and not attempt.started:  # It was brief, or its start came late.
+    if outcome.started_at and not attempt.started:  # NodeStarted was left out or is late.
         decided.append(
             events.NodeStarted(
                 node_id=node.id,
@@ -75,7 +77,7 @@ def _decide_outcome(node: NodeState, outcome: events.AttemptEnded) -> list[Event
             )
         )
     if isinstance(outcome, events.NodeFailed) and attempt.stop:
-        # The executor only knows that it was told to stop. Why is known here.
+        # The executor knows only that it was told to stop, so the scheduler adds the reason.
         facts = attempt.waiting if attempt.stop == "wait" and attempt.waiting else outcome.facts
         facts = facts.model_copy(
             update={"stopped": attempt.stop, "log_tail": outcome.facts.log_tail}
@@ -85,6 +87,7 @@ def _decide_outcome(node: NodeState, outcome: events.AttemptEnded) -> list[Event
 
 
 def _decide_report(node: NodeState, trial: NodeState, report: internal.NodeMeasured) -> list[Event]:
+    """Record a running trial's new metrics, and stop the trial if they are poor enough."""
     reports = node.attempt.reports | dict(enumerate(report.values, report.offset))
     decided: list[Event] = [report] if len(reports) > len(node.attempt.reports) else []
     if reason := why_to_stop(trial, reports):
@@ -95,6 +98,7 @@ def _decide_report(node: NodeState, trial: NodeState, report: internal.NodeMeasu
 
 
 def _decide_waiting(node: NodeState, message: NodeEvent) -> list[Event]:
+    """Handle the messages about an attempt that is held up, for example by a full quota."""
     attempt = node.attempt
     match message:
         case events.NodeWaiting() | internal.NodeUnblocked():
@@ -116,6 +120,7 @@ def _stop(node: NodeState, cause: StopCause) -> Event:
 
 
 def _decide_compilation(run: RunState, done: internal.Compilation) -> list[Event]:
+    """Handle the compiler's answer to a submission, or the checked result of a resume."""
     if done.revising and (retry := done.revising.retry):
         if not is_new(run, retry):
             return []
@@ -134,8 +139,11 @@ def _decide_compilation(run: RunState, done: internal.Compilation) -> list[Event
 
 
 def is_new(run: RunState, command: Command) -> bool:
-    """False if the command has been applied. Raises Refused if it is not for this run as it is."""
-    # Retention names the run by its uid too, since the id may be another's by now.
+    """Return False if this command has been applied already.
+
+    Raises Refused if the run does not exist, or is not in the epoch that the command names.
+    """
+    # A delete by retention names the run's uid too, because a new run may have the id by now.
     if run.submission is None or command.run_uid not in ("", run.summary.run_uid):
         raise Refused("not_found", f"there is no run {run.summary.run_id!r}")
     if command.command_id in run.commands:
@@ -164,6 +172,7 @@ def _decide_command(run: RunState, command: Command) -> list[Event]:
 
 
 def _decide_submission(run: RunState, command: events.RunSubmitted) -> list[Event]:
+    """Accept a new run. An id that is in use is accepted only for the same content."""
     first = run.submission
     if first is None:
         _check_epoch(run, command)

@@ -1,4 +1,9 @@
-"""What a retry would do, found by letting a spare copy of the state go as far as it can."""
+"""Works out what a resume would do with each node, for `refloat retry --dry-run`.
+
+The real resume is applied to a copy of the state, which then advances as far as it can without
+running anything. So the forecast cannot disagree with the resume about the nodes that it reaches.
+The nodes beyond those wait for results that do not exist yet, and this module reasons about them.
+"""
 
 from contextlib import suppress
 from datetime import datetime
@@ -16,67 +21,75 @@ from refloat_scheduler.core.state import NodeState, RunState
 from refloat_scheduler.core.transitions import Phase
 
 
-def forecast(spare: RunState, retry: Event, now: datetime) -> list[Forecast]:
-    """Raises Refused as the retry itself would. `spare` is of no use afterwards."""
-    before = {node.id: node.outcome for node in spare.nodes.values()}
-    spare.unbounded = True
-    for _ in handle(spare, retry, now):
+def forecast(copy: RunState, retry: Event, now: datetime) -> list[Forecast]:
+    """Raises Refused if the resume would be refused. `copy` must be thrown away afterwards."""
+    before = {node.id: node.outcome for node in copy.nodes.values()}
+    copy.unbounded = True
+    for _ in handle(copy, retry, now):
         pass
-    live = list(spare.root.walk()) if spare.root else []
+    live = list(copy.root.walk()) if copy.root else []
     shown = (n for n in live if not n.inner or (n.inner.search and n.phase is Phase.OPEN))
-    found = {node.id: _forecast(spare, node, before.get(node.id)) for node in shown}
-    _spread_by_order(spare, live, found)
+    found = {node.id: _forecast(copy, node, before.get(node.id)) for node in shown}
+    _propagate_through_after(copy, live, found)
     return list(found.values())
 
 
-def _spread_by_order(run: RunState, live: list[NodeState], found: dict[str, Forecast]) -> None:
-    """A node runs if one that it follows does, and is undecided if that one is."""
+def _propagate_through_after(
+    run: RunState, live: list[NodeState], found: dict[str, Forecast]
+) -> None:
+    """Pass `run` and `undecided` on to the nodes that may read such a node's side effects."""
     for action in ("run", "undecided"):
         pending = [n for n in live if n.id in found and found[n.id].action == action]
         seen = {node.id for node in pending}
         for node in pending:
             spreads_to = [node.frame.owner] if node.frame.owner else []
             for other in node.dependants if not node.history.removed else ():
-                said = found.get(other.id)
+                entry = found.get(other.id)
                 is_open = (
-                    said and other.phase is not Phase.FINISHED and other.history.order != "keep"
+                    entry
+                    and other.phase is not Phase.FINISHED
+                    and other.history.resume_action != "keep"
                 )
                 follows = node.name in ordering_of(run, other.spec).follows
-                if not (said and is_open and follows) or said.action in ("run", action):
+                if not (entry and is_open and follows) or entry.action in ("run", action):
                     continue
                 if action == "run" and other.spec.when is None:
-                    said.action, said.reason = "run", f"it comes after {node.id}, which runs"
+                    entry.action, entry.reason = "run", f"it comes after {node.id}, which runs"
                     spreads_to.append(other)
                 else:
-                    said.action, said.reason = "undecided", f"it may run again after {node.id}"
+                    entry.action, entry.reason = "undecided", f"it may run again after {node.id}"
                     spreads_to += [other] if action == "undecided" else []
             pending += (each for each in spreads_to if each.id not in seen)
             seen.update(each.id for each in spreads_to)
 
 
 def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
-    def say(action: str, reason: str) -> Forecast:
+    """Forecast one node. `before` is its outcome before the resume."""
+
+    def entry_for(action: str, reason: str) -> Forecast:
         return Forecast.model_validate({"node_id": node.id, "action": action, "reason": reason})
 
     if node.inner:
-        return say("run", "the search goes on")
+        return entry_for("run", "the search goes on")
     if node.outcome in ("skipped", "cancelled"):
-        return say("skip", node.reason or "it stays cancelled")
+        return entry_for("skip", node.reason or "it stays cancelled")
     if node.outcome == "failed":
-        return say("keep", "its failure is allowed" if node.tolerated else "it stays failed")
+        return entry_for("keep", "its failure is allowed" if node.tolerated else "it stays failed")
     if node.outcome == "succeeded":
-        return say("keep", "you asked to keep it" if node.history.order else "it is unchanged")
+        return entry_for(
+            "keep", "you asked to keep it" if node.history.resume_action else "it is unchanged"
+        )
     if node.phase is Phase.JUDGING:
-        return say("run", "it will fail: one of its expressions cannot be evaluated")
-    awaited = [
+        return entry_for("run", "it will fail: one of its expressions cannot be evaluated")
+    unfinished_upstream = [
         name for name in node.spec.after if node.frame.nodes[name].phase is not Phase.FINISHED
     ]
-    if reason := _why_it_must_run(run, node, before, awaited):
-        if awaited and node.spec.when is not None:
-            return say("undecided", f"it runs if its condition holds: {reason}")
-        return say("run", reason)
-    if node.history.order == "keep":
-        return say("keep", "you asked to keep it")
+    if reason := _why_it_must_run(run, node, before, unfinished_upstream):
+        if unfinished_upstream and node.spec.when is not None:
+            return entry_for("undecided", f"it runs if its condition holds: {reason}")
+        return entry_for("run", reason)
+    if node.history.resume_action == "keep":
+        return entry_for("keep", "you asked to keep it")
     body = node.spec.body
     read = {
         address[1]
@@ -86,23 +99,28 @@ def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
     }
     makers = makers_of(run, node.history.result) if node.history.result else []
     if waited_for := [maker.id for maker in makers if maker.phase is not Phase.FINISHED]:
-        return say("undecided", f"it is kept if {', '.join(waited_for)} makes the same again")
-    if not isinstance(body, Call | Loop | Search) and read.isdisjoint(awaited):
+        return entry_for("undecided", f"it is kept if {', '.join(waited_for)} makes the same again")
+    if not isinstance(body, Call | Loop | Search) and read.isdisjoint(unfinished_upstream):
         with suppress(Invalid):
             identity = identity_of(
                 run, node, body, evaluate_all(node.spec.inputs, scope_of(run, node))
             )
             if kept_result(run, node, identity):
-                return say("keep", "it is unchanged")
-            return say("run", "its inputs have changed")
-    return say("undecided", f"it is kept if what it gets from {', '.join(awaited)} is the same")
+                return entry_for("keep", "it is unchanged")
+            return entry_for("run", "its inputs have changed")
+    return entry_for(
+        "undecided", f"it is kept if what it gets from {', '.join(unfinished_upstream)} is the same"
+    )
 
 
-def _why_it_must_run(run: RunState, node: NodeState, before: str | None, awaited: list[str]) -> str:
+def _why_it_must_run(
+    run: RunState, node: NodeState, before: str | None, unfinished_upstream: list[str]
+) -> str:
+    """Return why the node runs whatever the nodes before it produce, or "" if it might be kept."""
     result, body = node.history.result, node.spec.body
     if node.history.outdated:
         return node.history.outdated
-    if node.history.order == "discard":
+    if node.history.resume_action == "discard":
         return "you asked to rerun it, or what it depends on"
     if before is None:
         return "it is new"
@@ -110,10 +128,10 @@ def _why_it_must_run(run: RunState, node: NodeState, before: str | None, awaited
         return "it was cancelled" if before == "cancelled" else "it has not run"
     if before == "failed" and not node.tolerated:
         return "it failed"
-    if node.history.order == "keep":
+    if node.history.resume_action == "keep":
         return ""
     is_superseded = result is not None and result.seq <= node.min_result_seq
-    if node.spec.trigger != "succeeded" and (awaited or is_superseded):
+    if node.spec.trigger != "succeeded" and (unfinished_upstream or is_superseded):
         return "it must see the new outcome"
     if is_superseded:
         return "what it comes after has run again"

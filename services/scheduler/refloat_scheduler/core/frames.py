@@ -1,4 +1,9 @@
-"""How nodes move through their frames: made, released by their siblings, ended and reopened."""
+"""Moves nodes through their phases, and keeps the frames that hold them up to date.
+
+A frame holds the nodes of one group, loop or search. Each node counts its unfinished upstream
+nodes, and is released when that count reaches zero, so finishing a node touches only its own
+dependants. Only `apply` calls these functions.
+"""
 
 from collections import ChainMap
 from collections.abc import Iterable
@@ -11,7 +16,7 @@ from refloat.plan.search import Study
 from refloat.protocol.events import NodeOutcome
 from refloat.protocol.node_ids import child_id, item_id
 from refloat_scheduler.core.ordering import followed, ordering_of
-from refloat_scheduler.core.scopes import as_read, scope_of
+from refloat_scheduler.core.scopes import readable_fields, scope_of
 from refloat_scheduler.core.state import Frame, History, NodeState, RunState, SearchState
 from refloat_scheduler.core.transitions import IllegalTransition, Phase, Transition
 
@@ -21,6 +26,7 @@ _DEFAULT_POLICY: Final = RetryPolicy()
 def open_graph(
     run: RunState, owner: NodeState | None, graph: Graph, scope: dict[str, Json]
 ) -> Frame:
+    """Create a graph's nodes, and release those that come after no other."""
     frame = Frame(owner, scope, graph.parallelism, graph)
     for name, spec in graph.nodes.items():
         _make(run, frame, name, child_id(owner.id if owner else None, name), spec)
@@ -28,11 +34,12 @@ def open_graph(
         for name in node.spec.after:
             frame.nodes[name].dependants.append(node)
     for node in frame.nodes.values():
-        _count_awaited(run, node)
+        _count_upstream(run, node)
     return frame
 
 
 def enter(run: RunState, node: NodeState, inputs: dict[str, Json]) -> None:
+    """Open a group. An inline one can also read the parameters and the tasks around it."""
     call, outer = node.spec.body, scope_of(run, node)
     assert run.plan is not None
     assert isinstance(call, Call)
@@ -45,6 +52,7 @@ def enter(run: RunState, node: NodeState, inputs: dict[str, Json]) -> None:
 
 
 def expand(run: RunState, node: NodeState, items: list[Json]) -> None:
+    """Open a loop or a search. Its items get their nodes one at a time, in `admit_next`."""
     body = node.spec.body
     assert isinstance(body, Loop | Search)
     move(run, node, Transition.ENTER)
@@ -56,7 +64,7 @@ def expand(run: RunState, node: NodeState, items: list[Json]) -> None:
 
 
 def space_digest(study: Study) -> str:
-    """A search goes on from its earlier points for as long as this stays the same."""
+    """Digest a search's space. A resume keeps the earlier points if this has not changed."""
     return digest(
         [
             study.model_dump(include={"space", "seed"}, exclude_defaults=True),
@@ -66,7 +74,7 @@ def space_digest(study: Study) -> str:
 
 
 def admit_next(run: RunState, frame: Frame) -> None:
-    """Let in the next node if there is room, and close the frame if nothing is left."""
+    """Admit the frame's next nodes if it has room, and close its owner if nothing is left to do."""
     owner, count = frame.owner, len(frame.nodes)
     while frame.queued and _has_room(run, frame):
         _admit(run, next(iter(frame.queued.values())))
@@ -76,7 +84,8 @@ def admit_next(run: RunState, frame: Frame) -> None:
     if frame.search and going:
         run.searches[owner.id] = owner
     if count < len(frame.items) and going:
-        # One item at a time waits to be decided, so that a loop costs only what is under way.
+        # The next item gets its node only when the last one has left READY. So a loop of a million
+        # items has nodes only for those that have begun.
         last = frame.nodes.get(str(count - 1))
         if _has_room(run, frame) and (last is None or last.phase is not Phase.READY):
             assert isinstance(owner.spec.body, Loop | Search)
@@ -90,11 +99,13 @@ def admit_next(run: RunState, frame: Frame) -> None:
 def end(
     run: RunState, node: NodeState, transition: Transition, outcome: NodeOutcome, reason: str = ""
 ) -> None:
+    """Give a node its outcome. `advance` then records that with NodeFinished."""
     node.outcome, node.reason = outcome, reason
     move(run, node, transition)
 
 
 def finish(run: RunState, node: NodeState) -> None:
+    """Pass a node's outcome on to its frame, and release the nodes that were waiting for it."""
     frame = node.frame
     move(run, node, Transition.FINISH)
     frame.unfinished -= 1
@@ -115,16 +126,19 @@ def finish(run: RunState, node: NodeState) -> None:
     ):
         frame.causes[node.name] = node.cause
     if frame.graph:
-        frame.scope["tasks"][node.name] = as_read(node)
+        frame.scope["tasks"][node.name] = readable_fields(node)
     for dependant in node.dependants:
-        dependant.awaited -= 1
-        if dependant.awaited == 0 and dependant.phase is Phase.BLOCKED:
+        dependant.unfinished_upstream -= 1
+        if dependant.unfinished_upstream == 0 and dependant.phase is Phase.BLOCKED:
             _release(run, dependant)
 
 
-def reopen(run: RunState, afresh: list[NodeState], groups: list[NodeState]) -> None:
-    """Budgets begin again, and attempt numbers go on rising."""
-    for node in (*afresh, *groups):
+def reopen(run: RunState, reset: list[NodeState], groups: list[NodeState]) -> None:
+    """Resume a run: `reset` are decided again, and `groups` go on from where they stopped.
+
+    Budgets start again from zero. Attempt numbers go on rising, so that logs are never overwritten.
+    """
+    for node in (*reset, *groups):
         frame = node.frame
         if node.phase is Phase.FINISHED:
             frame.unfinished += 1
@@ -146,16 +160,17 @@ def reopen(run: RunState, afresh: list[NodeState], groups: list[NodeState]) -> N
             node.inner.search = SearchState(
                 search.study, search.trials, search.curves, needs_end_check=True
             )
-    for node in afresh:
+    for node in reset:
         node.inner = None
         move(run, node, Transition.RESET)
-    for node in afresh:
-        _count_awaited(run, node)
+    for node in reset:
+        _count_upstream(run, node)
     for inner in filter(None, (node.inner for node in groups)):
         admit_next(run, inner)
 
 
 def halt(run: RunState, nodes: Iterable[NodeState]) -> None:
+    """Cancel those of `nodes` that are halted. A running attempt is asked to stop first."""
     halted = [node for node in nodes if run.halts(node)]
     for node in halted:
         if node.phase is Phase.ATTEMPTING:
@@ -168,7 +183,7 @@ def halt(run: RunState, nodes: Iterable[NodeState]) -> None:
 
 
 def move(run: RunState, node: NodeState, transition: Transition) -> None:
-    """Change a node's step, and its place on the agenda with it."""
+    """Change a node's phase by one row of the table, and update the lists that `advance` reads."""
     if node.phase not in transition.sources:
         raise IllegalTransition(node.id, node.phase, transition)
     if node.phase is Phase.READY:
@@ -193,6 +208,7 @@ def move(run: RunState, node: NodeState, transition: Transition) -> None:
 
 
 def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: NodeSpec) -> NodeState:
+    """Create a node. It inherits the history of any node that had its id in an earlier epoch."""
     owner, earlier = frame.owner, run.nodes.get(node_id)
     repeated = owner and isinstance(owner.spec.body, Call) and owner.spec.body.repeats
     node = run.nodes[node_id] = frame.nodes[name] = NodeState(
@@ -209,27 +225,29 @@ def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: NodeSpec) 
         min_result_seq=owner.min_result_seq if owner else 0,
     )
     node.trial = node if frame.search else owner and owner.trial
-    node.rivals = len(frame.search.curves) if frame.search else 0
+    node.trials_succeeded_before = len(frame.search.curves) if frame.search else 0
     frame.unfinished += 1
     return node
 
 
-def _count_awaited(run: RunState, node: NodeState) -> None:
+def _count_upstream(run: RunState, node: NodeState) -> None:
     siblings = node.frame.nodes
-    node.awaited = sum(siblings[name].phase is not Phase.FINISHED for name in node.spec.after)
-    if node.awaited == 0:
+    node.unfinished_upstream = sum(
+        siblings[name].phase is not Phase.FINISHED for name in node.spec.after
+    )
+    if node.unfinished_upstream == 0:
         _release(run, node)
 
 
 def _release(run: RunState, node: NodeState) -> None:
-    """Everything that it comes after has ended."""
+    """Admit, queue or skip a node, now that all the nodes it comes after have finished."""
     before = [node.frame.nodes[name] for name in node.spec.after]
     for other in before:
         node.upstream_ran_at = max(
             node.upstream_ran_at, other.upstream_ran_at, other.history.ran_at
         )
     for other in followed(run, node):
-        # A node that was skipped has done nothing, and stands for those that it follows.
+        # A skipped node has no side effects, but passes on those of the nodes that it follows.
         passed_on = other.min_result_seq if other.outcome == "skipped" else 0
         node.min_result_seq = max(node.min_result_seq, other.history.ran_at, passed_on)
     if ordering_of(run, node.spec).shares_files:

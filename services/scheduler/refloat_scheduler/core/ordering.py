@@ -1,8 +1,8 @@
-"""Which of the nodes before it a node depends on by their side effects, and not by their outputs.
+"""Finds the upstream nodes whose side effects a node may read.
 
-`after` is how people say that a step reads what another wrote somewhere else, such as in a table or
-on a volume. No digest covers that. So such a step's result holds only for as long as the steps that
-it follows have not run again.
+`after` is how people say that a task reads what another wrote somewhere else, such as in a table or
+on a volume. No digest covers such data. We say that the node *follows* those upstream nodes, and
+its result holds only until one of them runs again.
 """
 
 import re
@@ -18,6 +18,11 @@ _SHARED_VOLUME: Final = re.compile(r'"(persistentVolumeClaim|hostPath|nfs|csi|ce
 
 
 def ordering_of(run: RunState, spec: NodeSpec) -> Ordering:
+    """Work out which upstream nodes a node follows, once for each spec.
+
+    An upstream node whose outputs it reads is covered by its identity instead, unless the user also
+    named that node in `after`, or the node shares files with others.
+    """
     if not spec.after:
         return Ordering()
     if id(spec) not in run.orderings:
@@ -30,11 +35,12 @@ def ordering_of(run: RunState, spec: NodeSpec) -> Ordering:
 
 
 def followed(run: RunState, node: NodeState) -> list[NodeState]:
+    """Return the upstream nodes that this node follows."""
     return [node.frame.nodes[name] for name in ordering_of(run, node.spec).follows]
 
 
 def is_followed(run: RunState, node: NodeState) -> bool:
-    """Whether a later step may read the side effects of the node, or of a group around it."""
+    """Whether a later node may read the side effects of this one, or of a group around it."""
     around: NodeState | None = node
     while around:
         readers = (each for each in around.dependants if each.spec.trigger == "succeeded")
@@ -45,9 +51,10 @@ def is_followed(run: RunState, node: NodeState) -> bool:
 
 
 def effects_before(run: RunState, node: NodeState) -> list[str]:
-    """For the cache's key: which attempts made the side effects that the node may read.
+    """Name the attempts whose side effects the node may read, for its cache key.
 
-    So it is served from the cache only if all that it follows was, with the same results.
+    So the node is served from the cache only if the nodes that it follows were too, with the same
+    results.
     """
     found, around = [], list[NodeState]([node])
     for each in around:
@@ -66,7 +73,11 @@ def effects_before(run: RunState, node: NodeState) -> list[str]:
 
 
 def _effects_of(node: NodeState) -> str:
-    """It is kept on the node, because every item of a loop may ask it of a large group."""
+    """Digest which attempts made a node's results.
+
+    The digest is stored on the node, because every item of a loop may ask for that of a large
+    group.
+    """
     if not node.effects:
         inside = (node, *(node.inner.walk() if node.inner else ()))
         ran = (each for each in inside if each.outcome != "skipped" and not each.inner)
@@ -75,6 +86,7 @@ def _effects_of(node: NodeState) -> str:
 
 
 def within(plan: Plan, spec: NodeSpec, *, inline_only: bool) -> Iterator[NodeSpec]:
+    """Yield a spec and every spec nested in it. A recursive pipeline is visited once."""
     pending, seen = [spec], set[str]()
     for each in pending:
         yield each

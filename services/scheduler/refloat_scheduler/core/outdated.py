@@ -1,6 +1,8 @@
-"""Which of a run's results no longer hold when it is retried, although their identity is the same.
+"""Finds the results that a resume must not keep, although their identity is unchanged.
 
-An executor checks what the scheduler cannot see: each result's dependencies and artifacts.
+A result is outdated if one of its dependencies has changed, if one of its artifacts is damaged, or
+if a `finally` task may have undone its work. Only an executor can see the first two. So the
+scheduler sends it `results_to_check`, and gives the part that failed the check to `outdated_by`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -15,7 +17,8 @@ from refloat_scheduler.core.state import Frame, NodeState, Result, RunState
 DAMAGED = "an artifact that it made is missing or damaged"
 
 
-def premises_of(run: RunState) -> ResultsToCheck:
+def results_to_check(run: RunState) -> ResultsToCheck:
+    """List the run's dependencies and artifacts, each once however many results share it."""
     results = [result for _, result in _results(run)]
     dependencies = dict.fromkeys(each for result in results for each in _checked(run, result))
     uris = dict.fromkeys(uri for result in results for uri in _uris(result))
@@ -23,7 +26,7 @@ def premises_of(run: RunState) -> ResultsToCheck:
 
 
 def outdated_by(run: RunState, broken: ResultsToCheck) -> dict[str, str]:
-    """The reason for each node whose result rests on one of the `broken` premises."""
+    """Return, by node id, the reason for each result that relies on something in `broken`."""
     changed, damaged, reasons = set(broken.dependencies), set(broken.artifacts), {}
     for node, result in _results(run) if changed or damaged else ():
         if not damaged.isdisjoint(_uris(result)):
@@ -39,10 +42,12 @@ def outdated_by(run: RunState, broken: ResultsToCheck) -> dict[str, str]:
 def undone_by_finally(
     run: RunState, rerunning: Iterable[NodeState]
 ) -> Iterator[tuple[NodeState, str]]:
-    """The steps that `rerunning` depend on, and whose work a `finally` task may have removed.
+    """Yield the upstream nodes of `rerunning` whose work a `finally` task may have removed.
 
-    Nobody can tell a clean-up from a notification. But neither can touch an artifact or a number,
-    so this concerns only side effects, and text that the `finally` task reads, such as a name.
+    Refloat cannot tell a `finally` task that cleans up from one that only notifies. But neither
+    kind can touch an artifact or a number. So this concerns only nodes that are followed for their
+    side effects, and nodes that gave the `finally` task some text, which may be the name of what to
+    remove.
     """
     finals: dict[Frame, list[NodeState]] = {}
 
@@ -60,12 +65,12 @@ def undone_by_finally(
         for other in (node.frame.nodes[name] for name in node.spec.after):
             for final in around if other.outcome == "succeeded" else ():
                 is_later = final.history.ran_at > other.history.ran_at > 0
-                if is_later and (other.name in by_order or _is_told_of(final, other)):
+                if is_later and (other.name in by_order or _may_know_names_from(final, other)):
                     yield other, f"{final.id} may have removed what it made; --keep keeps it"
                     break
 
 
-def _is_told_of(final: NodeState, other: NodeState) -> bool:
+def _may_know_names_from(final: NodeState, other: NodeState) -> bool:
     if final.frame is not other.frame:
         return False
     found = (address for term in final.spec.terms for address in addresses(term))
@@ -76,15 +81,15 @@ def _is_told_of(final: NodeState, other: NodeState) -> bool:
 
 
 def _results(run: RunState) -> Iterator[tuple[NodeState, Result]]:
-    """Those that an earlier retry has left behind count too, since they may be reached again."""
+    """Yield every stored result, even of nodes that have left the graph, as they may return."""
     return ((node, node.history.result) for node in run.nodes.values() if node.history.result)
 
 
 def makers_of(run: RunState, result: Result) -> list[NodeState]:
-    """The nodes that made a Secret or a ConfigMap for it.
+    """Return the nodes of this run that created a Secret or a ConfigMap which the result used.
 
-    Such an object is gone by the time of a retry, so it cannot be checked. It counts as unchanged
-    once its node has made it again as it was.
+    Such an object is removed when the run ends, so a resume cannot check it. It counts as unchanged
+    once its node has created it again with the same identity.
     """
     return [run.nodes[each.made_by] for each in result.dependencies if each.made_by in run.nodes]
 

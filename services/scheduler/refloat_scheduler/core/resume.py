@@ -1,7 +1,8 @@
-"""What a retry reopens.
+"""Decides which nodes a resume (`refloat retry`) reopens.
 
-Whatever might come out differently is decided afresh. That costs no work where nothing has
-changed: a node whose identity is that of its last result keeps the result.
+Every node that might come out differently is reset: those that did not pass, those that the user or
+a revision names, those that are outdated, and all that depend on them. Resetting too many costs no
+work, because a reset node whose identity is that of its last result keeps that result.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,23 +12,29 @@ from refloat.common.problems import Problem, quote, suggest
 from refloat.protocol import events, internal
 from refloat.protocol.events import Reopening, Revision, RunRetryRequested
 from refloat.protocol.node_ids import ancestors
-from refloat_scheduler.core.outdated import DAMAGED, outdated_by, premises_of, undone_by_finally
-from refloat_scheduler.core.revisions import touched
+from refloat_scheduler.core.outdated import (
+    DAMAGED,
+    outdated_by,
+    results_to_check,
+    undone_by_finally,
+)
+from refloat_scheduler.core.revisions import changed_nodes
 from refloat_scheduler.core.state import Frame, NodeState, RunState
 from refloat_scheduler.core.transitions import Phase
 
 
 def compile_request(run: RunState, command: RunRetryRequested) -> internal.CompileRequest:
-    """For a retry that revises the run. Nothing is committed until the revision has compiled."""
+    """Build the request to compile a revised run. Nothing is committed until that succeeds."""
     assert run.revised is not None
     _check_combination(command)
-    if not command.dry_run:  # A dry run tells of a fix's problems first.
+    if not command.dry_run:  # A forecast reports a fix's problems first.
         _check_ended(run)
     replaced = [] if command.source is None else ["source", "files", "pipelines"]
     replaced += ["trials"] if replaced or command.trials else []
     replaced += ["local"] if command.source is not None or command.local else []
     submission = run.revised.model_copy(update={name: getattr(command, name) for name in replaced})
-    # The source itself is in the submission. That the retry has one is still of interest.
+    # The new source travels in the submission. The copy of the command keeps only an empty one,
+    # which shows that it revises the run.
     light: dict[str, object] = {
         "source": None if command.source is None else "",
         "files": {},
@@ -36,12 +43,15 @@ def compile_request(run: RunState, command: RunRetryRequested) -> internal.Compi
     }
     retry = command.model_copy(update=light | {"if_epoch": run.summary.epoch})
     return internal.CompileRequest(
-        run_id=command.run_id, submission=submission, retry=retry, premises=premises_of(run)
+        run_id=command.run_id, submission=submission, retry=retry, premises=results_to_check(run)
     )
 
 
 def check_request(run: RunState, command: RunRetryRequested) -> internal.Compilation | None:
-    """For a retry that revises nothing. None if it has nothing for an executor to check."""
+    """Build the request for an executor to check the results of a run that is not revised.
+
+    Return None if there is nothing to check.
+    """
     if run.plan is None or (command.only_nodes and not run.summary.finished):
         return None
     request = compile_request(run, command)
@@ -57,9 +67,13 @@ def decide_retry(
     revision: Revision | None,
     broken: internal.ResultsToCheck | None = None,
 ) -> Reopening:
+    """Return the event that resumes the run, or raise Refused.
+
+    `broken` holds the dependencies and artifacts that failed the executor's check.
+    """
     _check_combination(command)
     live = {node.id: node for node in run.root.walk()} if run.root else {}
-    kept = {n.id for n in live.values() if n.history.order == "keep" and not revision}
+    kept = {n.id for n in live.values() if n.history.resume_action == "keep" and not revision}
     kept |= set(command.keep_nodes)
     kept -= set(command.from_nodes)
 
@@ -79,7 +93,7 @@ def decide_retry(
     event = events.RunResumed(
         command_id=command.command_id,
         nodes=[],
-        discard=[name for name in closure.afresh if name not in command.keep_nodes],
+        discard=[name for name in closure.reset if name not in command.keep_nodes],
         keep=command.keep_nodes,
         cache=command.cache,
         revision=revision,
@@ -93,13 +107,13 @@ def decide_retry(
         closure.add_unfinished(node for node in run.root.nodes.values() if not node.passed)
     closure.add(live[node_id] for node_id in outdated if node_id in live)
     if revision:
-        closure.add(touched(run, revision))
+        closure.add(changed_nodes(run, revision))
         searches = (n for n in live.values() if n.inner and n.inner.search and command.trials)
         closure.add_groups(searches)
     _add_undone(run, closure, event, is_kept)
     if revision:
         return event
-    # What a node made for later steps has been removed, and they may need it again.
+    # These nodes created leftovers that have been removed, and later nodes may need them again.
     closure.add(
         n
         for n in live.values()
@@ -115,13 +129,13 @@ def decide_retry(
 def _add_undone(
     run: RunState, closure: "_Closure", event: Reopening, is_kept: Callable[[str], bool]
 ) -> None:
-    """Have those steps run again whose work `finally` may have removed, and so on upstream."""
+    """Rerun the nodes whose work `finally` may have removed, and so on upstream from those."""
     seen = set[str]()
-    while fresh := [n for n in (closure.afresh | closure.groups).values() if n.id not in seen]:
+    while fresh := [n for n in (closure.reset | closure.groups).values() if n.id not in seen]:
         seen.update(node.id for node in fresh)
-        # All that is inside a group which is decided afresh may have to run too.
+        # Everything inside a group that is reset may have to run too.
         fresh += [
-            each for n in fresh if n.inner and n.id in closure.afresh for each in n.inner.walk()
+            each for n in fresh if n.inner and n.id in closure.reset for each in n.inner.walk()
         ]
         for node, reason in list(undone_by_finally(run, fresh)):
             inside = (node, *(node.inner.walk() if node.inner else ()))
@@ -136,46 +150,54 @@ def _add_undone(
 
 
 class _Closure:
-    """The nodes to decide afresh, and the groups around them, which go on where they were."""
+    """Collects the nodes to reset and the groups to reopen.
+
+    Adding a node also resets all that come after it, and reopens the finished groups around it.
+    """
 
     def __init__(self, nodes: Iterable[NodeState]) -> None:
-        self.afresh: dict[str, NodeState] = {}
+        self.reset: dict[str, NodeState] = {}
         self.groups: dict[str, NodeState] = {}
         self.add(nodes)
 
     def add(self, nodes: Iterable[NodeState]) -> None:
-        self._spread([(node, self.afresh) for node in nodes])
+        self._add_with_dependants([(node, self.reset) for node in nodes])
 
     def add_groups(self, nodes: Iterable[NodeState]) -> None:
-        self._spread([(node, self.groups) for node in nodes])
+        self._add_with_dependants([(node, self.groups) for node in nodes])
 
     def add_unfinished(self, nodes: Iterable[NodeState]) -> None:
-        """These, or in a group or a loop that was entered only what did not pass."""
+        """Reset these nodes. Of a group or a loop, reset only the nodes that did not pass."""
         pending = list(nodes)
         for node in pending:
             pending += (each for each in _inside(node.inner) if not each.passed)
-        self._spread([(node, self.groups if node.inner else self.afresh) for node in pending])
+        self._add_with_dependants(
+            [(node, self.groups if node.inner else self.reset) for node in pending]
+        )
 
     def outermost(self) -> tuple[list[str], list[str]]:
-        def stands(node_id: str) -> bool:
-            return self.afresh.keys().isdisjoint(ancestors(node_id))
+        """Return the ids to reset and to reopen, without those inside a node that is reset."""
 
-        groups = [name for name in self.groups if name not in self.afresh]
-        return list(filter(stands, self.afresh)), list(filter(stands, groups))
+        def stands(node_id: str) -> bool:
+            return self.reset.keys().isdisjoint(ancestors(node_id))
+
+        groups = [name for name in self.groups if name not in self.reset]
+        return list(filter(stands, self.reset)), list(filter(stands, groups))
 
     def check_idle(self) -> None:
-        for node in self.afresh.values():
+        """Refuse to reset a node that is under way, as one that runs after a failure may be."""
+        for node in self.reset.values():
             if node.phase not in (Phase.FINISHED, Phase.BLOCKED):
                 message = (
                     f"{node.id} is already under way after that failure. Retry once it has ended."
                 )
                 raise Refused("not_finished", message)
 
-    def _spread(self, pending: list[tuple[NodeState, dict[str, NodeState]]]) -> None:
+    def _add_with_dependants(self, pending: list[tuple[NodeState, dict[str, NodeState]]]) -> None:
         for node, into in pending:
             if node.id not in into:
                 into[node.id] = node
-                pending += ((dependant, self.afresh) for dependant in node.dependants)
+                pending += ((dependant, self.reset) for dependant in node.dependants)
                 if (owner := node.frame.owner) and owner.phase is Phase.FINISHED:
                     pending.append((owner, self.groups))
 
@@ -204,7 +226,11 @@ def _check_combination(command: RunRetryRequested) -> None:
 
 
 def _check_ended(run: RunState, outdated: dict[str, str] | None = None) -> None:
-    """The refusal names what is `outdated`, so that a caller can tell whether to end the run."""
+    """Refuse a run that has not ended.
+
+    The refusal lists what is `outdated`, so that the caller can tell whether it must cancel the
+    run.
+    """
     summary = run.summary
     if not summary.finished:
         first = list((outdated or {}).items())[:10]

@@ -1,4 +1,9 @@
-"""Which of a run's nodes a revision touches, told from the two plans before anything has run."""
+"""Compares two plans, to find the nodes that a revision of a run changes.
+
+A revision is a resume with a new source or new parameters. Identities decide in the end what runs
+again. This comparison is needed earlier, to tell which `finally` tasks may have undone work that
+the changed nodes will need.
+"""
 
 from collections.abc import Iterator, Set
 from typing import Final
@@ -16,10 +21,11 @@ _NO_EFFECT: Final = {
         "each": True, "study": {"trials"}, "pod": {"lines"}, "manifest": {"lines"},
     },
 }  # fmt: skip
+"""The fields of a NodeSpec that cannot change its result, or that are compared separately."""
 
 
-def touched(run: RunState, revision: Revision) -> Iterator[NodeState]:
-    """Those whose definition or parameters differ. What depends on them is not included."""
+def changed_nodes(run: RunState, revision: Revision) -> Iterator[NodeState]:
+    """Yield the nodes whose definition or parameters differ, but not those that depend on them."""
     old, new = run.params, revision.params
     changed = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
     if run.root:

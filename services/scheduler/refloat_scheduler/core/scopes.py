@@ -1,4 +1,8 @@
-"""What a node's terms can read."""
+"""Builds the scope in which a node's terms are evaluated.
+
+A scope is what expressions can name: `params`, `tasks`, `run` and `node`, and in a loop also `item`
+and `index`.
+"""
 
 from collections import Counter
 
@@ -13,26 +17,23 @@ def scope_of(run: RunState, node: NodeState) -> dict[str, Json]:
         scope["index"] = index = int(node.name)
         scope["item"] = frame.items[index]
     if node.spec.trigger == "always":
-        scope["run"] = scope["run"] | _ending(run, frame)
+        scope["run"] = scope["run"] | _outcome_for_finally(run, frame)
     return scope
 
 
-def _ending(run: RunState, frame: Frame) -> dict[str, Json]:
-    """What became of a frame's own tasks, as its `finally` tasks see it."""
+def _outcome_for_finally(run: RunState, frame: Frame) -> dict[str, Json]:
+    """Describe how a frame's ordinary tasks ended, as `run.state` and `run.failure`."""
     assert run.root is not None
     causes = (
         c
         for name, c in frame.causes.items()
         if name == DEADLINE or frame.nodes[name].spec.trigger != "always"
     )
-    cause = next(causes, run.root.causes.get(DEADLINE) if frame.cut_short else None)
-    state = (
-        "cancelled"
-        if frame.cut_short and run.halt != "deadline"
-        else "failed"
-        if cause
-        else "succeeded"
-    )
+    cause = next(causes, run.root.causes.get(DEADLINE) if frame.was_stopped else None)
+    if frame.was_stopped and run.halt != "deadline":
+        state = "cancelled"
+    else:
+        state = "failed" if cause else "succeeded"
     failures = [
         {"node_id": node.id, "verdict": node.cause.verdict, "message": node.cause.message}
         for node in frame.walk()
@@ -41,8 +42,8 @@ def _ending(run: RunState, frame: Frame) -> dict[str, Json]:
     return {"state": state, "failure": cause and cause.model_dump(), "failures": failures}
 
 
-def as_read(node: NodeState) -> dict[str, Json]:
-    """A finished node, as `tasks.<name>`."""
+def readable_fields(node: NodeState) -> dict[str, Json]:
+    """Return what expressions can read of a finished node, as `tasks.<name>`."""
     failure = node.cause and node.cause.model_dump()
     read: dict[str, Json] = {"state": node.outcome, "outputs": node.outputs, "failure": failure}
     read |= {

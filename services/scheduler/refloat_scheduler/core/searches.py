@@ -1,4 +1,8 @@
-"""When a search needs more trials, when it is over, and what it then gives."""
+"""Decides when a search asks the tuner for more trials, when it ends, and what its outputs are.
+
+A search is a loop whose items arrive in `TrialsProposed` events. At most one request to the tuner
+is open at a time, so each proposal takes account of all earlier trials.
+"""
 
 from typing import Final
 
@@ -8,11 +12,13 @@ from refloat.protocol import internal
 from refloat.protocol.events import Cause, Event
 from refloat_scheduler.core.state import Frame, NodeState, SearchState
 
-_HOPELESS_AFTER: Final = 20
-"""A search with no limit of its own ends when this many have failed and none has succeeded."""
+_DEFAULT_MAX_FAILURES: Final = 20
+"""A search without limits of its own ends when this many trials have failed and none has succeeded.
+"""
 
 
 def next_event(node: NodeState) -> Event | None:
+    """Return TrialsWanted or SearchEnded, or None if the search has to wait."""
     frame = node.inner
     assert frame is not None
     assert frame.search is not None
@@ -53,7 +59,8 @@ def outputs(frame: Frame) -> dict[str, Json]:
     return found
 
 
-def so_far(frame: Frame) -> list[Trial]:
+def trials_so_far(frame: Frame) -> list[Trial]:
+    """Return every trial that was proposed, including those that have not ended."""
     assert frame.search is not None
     ended = frame.search.trials
     return [ended.get(n) or Trial(number=n, params=point) for n, point in enumerate(frame.items)]
@@ -72,6 +79,7 @@ def _best(search: SearchState) -> Trial | None:
 
 
 def _reason_to_end(frame: Frame, search: SearchState) -> tuple[str, Cause | None] | None:
+    """Return why the search ends ahead of time, with the cause if that is a failure."""
     study, best = search.study, _best(search)
     objective = study.objective
     if (
@@ -81,21 +89,16 @@ def _reason_to_end(frame: Frame, search: SearchState) -> tuple[str, Cause | None
     ):
         return "the goal is reached", None
     if cause := search.shared_failure:
-        return "every trial would fail so" if cause.node_id != _owner_id(
-            frame
-        ) else "the tuner failed", cause
+        is_the_tuners = frame.owner is not None and cause.node_id == frame.owner.id
+        return "the tuner failed" if is_the_tuners else "every trial would fail so", cause
     failed = sum(trial.state == "failed" for trial in search.trials.values())
     unlimited = study.trials is None and study.max_failures is None
     if (study.max_failures is not None and failed > study.max_failures) or (
-        unlimited and not best and failed >= _HOPELESS_AFTER
+        unlimited and not best and failed >= _DEFAULT_MAX_FAILURES
     ):
         assert frame.owner is not None
         return f"{failed} of its trials failed", _first_failure(frame.owner, frame)
     return None
-
-
-def _owner_id(frame: Frame) -> str | None:
-    return frame.owner.id if frame.owner else None
 
 
 def _first_failure(node: NodeState, frame: Frame) -> Cause:

@@ -1,4 +1,9 @@
-"""A run's state: a function of its journal and of nothing else."""
+"""The scheduler's state of one run. It is a function of the run's journal and of nothing else.
+
+A `RunState` has a root `Frame`, a frame has a `NodeState` for each of its nodes, and a group, a
+loop or a search has a frame inside it in turn. The state lives only in memory, so its fields can
+change freely between releases.
+"""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -25,50 +30,61 @@ from refloat.runs.models import RunSummary
 from refloat_scheduler.core.transitions import Phase
 
 DEADLINE: Final = "$deadline"
-"""The name under which the deadline stands among the causes of the root frame."""
+"""The key under which a missed deadline is stored among the root frame's causes."""
 OMITTED: Final = "what it depends on did not happen"
 
 
 class Ordering(NamedTuple):
+    """Which side effects a node may read. See `ordering`."""
+
     follows: tuple[str, ...] = ()
-    """The siblings whose side effects a node may read."""
+    """The names of the upstream nodes whose side effects it may read."""
     shares_files: bool = False
-    """Whether it may also read those of all that come before these."""
+    """Whether it uses shared files, and so may read what any earlier node wrote, however far back.
+    """
 
 
 @dataclass(slots=True)
 class SearchState:
     study: Study
     trials: dict[int, Trial] = field(default_factory=dict)
-    """Those that have ended."""
+    """The trials that have ended, by number."""
     curves: dict[int, list[float]] = field(default_factory=dict)
+    """The objective's reported values for each trial that succeeded, for early stopping."""
     wanted: TrialsWanted | None = None
-    """The question that the tuner has not answered yet."""
+    """The request that the tuner has not answered yet."""
     exhausted: bool = False
-    """Whether the tuner has no more to propose until another trial has ended."""
+    """Whether the tuner has nothing more to propose until another trial has ended."""
     shared_failure: Cause | None = None
+    """A failure that every further trial would meet too, and which therefore ends the search."""
     needs_end_check: bool = False
-    """Whether something has happened that may end it."""
+    """Whether something has happened that may end the search."""
     end: SearchEnded | None = None
 
 
 @dataclass(slots=True, eq=False)
 class Frame:
-    """One use of a graph, or one expansion of a loop: its nodes, and the scope that they read."""
+    """The nodes of one open group, loop or search, and the scope that their terms read."""
 
     owner: "NodeState | None"
+    """The node that this frame is inside. It is None at the top of the run."""
     scope: dict[str, Json]
     limit: int | None
+    """How many of its nodes may be active at once."""
     graph: Graph | None = None
+    """The group's graph. It is None for a loop or a search."""
     items: list[Json] = field(default_factory=list)
-    """A loop's. Each gets its node only when its turn is near, so `nodes` is the cursor."""
+    """A loop's items. Each gets its node only when its turn is near, so `len(nodes)` is the next.
+    """
     search: SearchState | None = None
     nodes: dict[str, "NodeState"] = field(default_factory=dict)
     unfinished: int = 0
     active: set[str] = field(default_factory=set)
+    """The names of the nodes that have been admitted and have not finished."""
     queued: "OrderedDict[str, NodeState]" = field(default_factory=OrderedDict)
     causes: dict[str, Cause] = field(default_factory=dict)
-    """Of the failures that are not allowed, by node, the first one first."""
+    """The failures that fail this frame, by the node's name, in the order in which they happened.
+    """
     cancelled: set[str] = field(default_factory=set)
 
     @property
@@ -76,13 +92,14 @@ class Frame:
         return next(iter(self.causes.values()), None)
 
     @property
-    def cut_short(self) -> bool:
+    def was_stopped(self) -> bool:
+        """Whether a cancel or a deadline kept some of its nodes from ending by themselves."""
         if self.search:
             return self.search.end is None
         return bool(self.cancelled) or len(self.nodes) < len(self.items)
 
     def walk(self) -> Iterator["NodeState"]:
-        """Its nodes and all inside them."""
+        """Yield its nodes and all inside them, each before those that it contains."""
         pending = list(reversed(self.nodes.values()))
         while pending:
             yield (node := pending.pop())
@@ -91,29 +108,35 @@ class Frame:
 
 @dataclass(slots=True)
 class AttemptState:
+    """A node's latest attempt."""
+
     number: int = 0
     identity: str = ""
     started: bool = False
     stop: StopCause | None = None
+    """Why the scheduler has asked for the attempt to be stopped, if it has."""
     waiting: Facts | None = None
+    """What holds the attempt up at present."""
     observed_at: datetime | None = None
-    """Of the newest report about waiting, so that an older one is known when it comes late."""
+    """The time of the newest report about waiting, by which a late, older one is recognised."""
     unjudged_seq: int | None = None
+    """The seq of the NodeFailed or NodeWaiting that awaits a verdict. Other verdicts are stale."""
     wait_rule: str | None = None
     deadlines: dict[str, datetime] = field(default_factory=dict)
-    """By rule. A grace period counts from the first time its trouble was seen."""
+    """When waiting ends, by rule. A grace period counts from the first time that its rule matched.
+    """
     exit_code: int | None = None
     dependencies: tuple[Dependency, ...] = ()
     written: dict[str, Json] | None = None
-    """What it had written when it failed, if later nodes may read that."""
+    """The outputs that the attempt had written when it failed, if later nodes may read those."""
     measures: Measures | None = None
     reports: dict[int, float] = field(default_factory=dict)
-    """Of the objective while it runs, by their number."""
+    """The objective's values that the running attempt has reported, by their number."""
 
 
 @dataclass(slots=True)
 class Result:
-    """What a node's attempts came to, and for which identity."""
+    """The outcome of a node's last attempt, which a resume may keep."""
 
     identity: str
     seq: int
@@ -121,38 +144,42 @@ class Result:
     cause: Cause | None = None
     measures: Measures | None = None
     stopped: bool = False
-    """Whether its trial was stopped early."""
+    """Whether the attempt ended because its trial was stopped early."""
     origin: str = ""
-    """The key of the attempt that made it, here or in the run that the cache had it from."""
+    """The key of the attempt that made the result. For a cached one, that is in another run."""
     dependencies: tuple[Dependency, ...] = ()
     files: str | None = None
+    """The digest of the task's bundle, so that a forecast can name the files that changed."""
 
 
 @dataclass(slots=True)
 class History:
-    """What is known of a node's id. It outlives the node when a retry makes the graph anew."""
+    """What is remembered under a node's id. It survives when a revision builds the graph anew."""
 
     attempt: AttemptState = field(default_factory=AttemptState)
     result: Result | None = None
     ran_at: int = 0
-    """The `seq` at which an attempt of it, or of anything in it, last ended."""
+    """The seq at which an attempt of the node, or of a node inside it, last started or ended."""
     outcome: NodeOutcome | None = None
     outcome_at: int = 0
-    """The `seq` since which it has had that outcome."""
+    """The seq since which the node has had that outcome."""
     removed: Result | None = None
-    """Its last result, if that was an object which was removed when the run ended."""
+    """The node's last result, if that was a leftover which was removed when the run ended."""
     outdated: str = ""
-    """Why a retry dropped its result, until it has a new one."""
+    """Why a resume dropped the node's result. It is cleared when there is a new one."""
     sizes: dict[str, Resources] = field(default_factory=dict)
+    """The memory and disk that its containers have grown to after running out, by container."""
     avoid_hosts: tuple[str, ...] = ()
-    order: Literal["keep", "discard"] | None = None
-    """What a retry said of its result, until that is done."""
+    resume_action: Literal["keep", "discard"] | None = None
+    """What a resume said to do with the result, whatever its identity. A new result clears it."""
     points: tuple[str, list[Json]] | None = None
-    """A search's, with the digest of what they were proposed for."""
+    """For a search, the digest of its space and the points that were proposed in that space."""
 
 
 @dataclass(slots=True, eq=False)
 class NodeState:
+    """A node in the present graph. `spec` is its definition in the plan."""
+
     id: str
     name: str
     spec: NodeSpec
@@ -161,38 +188,45 @@ class NodeState:
     policy: RetryPolicy
     timeout: float | None
     final: bool
-    """Whether it, or something around it, runs even when the run is halted."""
+    """Whether it is a `finally` task or inside one, and so runs even when the run is halted."""
     tolerated: bool
-    """Whether it, or something around it, may fail."""
+    """Whether the run can succeed although this node fails."""
     depth: int
     trial: "NodeState | None" = field(default=None, repr=False)
-    """The trial that it is, or is in."""
+    """The trial that this node is, or is inside."""
     stopping: Literal["early", "unneeded"] | None = None
-    """Why this trial is being stopped."""
+    """Set on a trial that is being stopped: for poor metrics, or because its search has ended."""
     stop_reason: str = ""
-    rivals: int = 0
-    """How many trials had succeeded when this trial was made."""
+    trials_succeeded_before: int = 0
+    """How many trials had succeeded when this one began. Katib's stopping rule compares with those.
+    """
     first_at: datetime | None = None
+    """When the node first began in this epoch. A retry policy's `within` counts from then."""
     omitted: bool = False
+    """Whether it was skipped because its `requires` did not hold, which Argo calls Omitted."""
     inner: Frame | None = field(default=None, repr=False)
+    """The frame of a group, a loop or a search, once that has been opened."""
     dependants: list["NodeState"] = field(default_factory=list, repr=False)
     phase: Phase = Phase.BLOCKED
-    awaited: int = 0
-    """How many of the nodes that it comes after have not ended."""
+    unfinished_upstream: int = 0
+    """How many of the nodes that it comes after have not finished."""
     min_result_seq: int = 0
-    """A result from before this `seq` cannot be kept: a node that it follows has run since."""
+    """A result from this seq or earlier cannot be kept. Since then, a node that this one follows
+    has run again, or has changed the outcome that this one reacts to.
+    """
     upstream_ran_at: int = 0
-    """The latest `ran_at` of all the nodes before it, however far."""
+    """The latest `ran_at` of all the nodes before this one, however far back."""
     effects: str = ""
+    """The stored answer of `ordering._effects_of`."""
     user_spent: int = 0
     system_spent: int = 0
     outcome: NodeOutcome | None = None
     outputs: dict[str, Json] = field(default_factory=dict)
     reason: str = ""
     cause: Cause | None = None
-    """Why it failed, or the failure for which it was skipped."""
+    """Why the node failed, or the upstream failure for which it was skipped."""
     blocked: bool = False
-    """Whether it was skipped for what became of another node, and not by its own condition."""
+    """Whether it was skipped because of another node's outcome, and not by its own condition."""
 
     @property
     def attempt(self) -> AttemptState:
@@ -200,7 +234,7 @@ class NodeState:
 
     @property
     def passed(self) -> bool:
-        """Whether it has ended in a way that lets its dependants run."""
+        """Whether the node has ended in a way that lets its dependants run."""
         if self.outcome == "failed":
             verdicts = self.spec.allowed_verdicts
             return self.spec.allow_failure and (
@@ -213,29 +247,36 @@ class NodeState:
 class RunState:
     summary: RunSummary
     submission: RunSubmitted | None = None
-    """As it was first submitted, and `revised` as it is now."""
+    """The submission as it was first made."""
     revised: RunSubmitted | None = None
+    """The submission with the changes that resumes have made to it."""
     commands: dict[str, int] = field(default_factory=dict)
-    """The epoch in which each command took effect, by its id."""
+    """The epoch in which each command took effect, by command id. A repeat is recognised by this.
+    """
     plan: Plan | None = None
     params: dict[str, Json] = field(default_factory=dict)
     cache: bool = True
     deleted: bool = False
     root: Frame | None = None
     nodes: dict[str, NodeState] = field(default_factory=dict)
-    """The latest node of each id, including those that a retry has left behind."""
+    """The latest node of each id, including those that a resume has taken out of the graph."""
     halt: Literal["cancel", "deadline"] | None = None
+    """Why the run is being stopped, if it is."""
     halt_finals: bool = False
+    """Whether `finally` tasks are stopped too, as they are after a second cancel."""
     unbounded: bool = False
-    """For a forecast, which must reach every node that can start."""
+    """Set for a forecast, which ignores limits on parallelism to reach every node that can start.
+    """
     hashers: dict[int, IdentityHasher] = field(default_factory=dict)
     orderings: dict[int, Ordering] = field(default_factory=dict)
-    twins: dict[str, dict[str, int]] = field(default_factory=dict)
-    """A number for each cached node among those of its identity, so that replicates stay apart."""
+    replicates: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Numbers the cached nodes that have the same identity. The number goes into the cache key, so
+    that tasks which are repeated on purpose do not all get one result.
+    """
     bundles: dict[str, dict[str, str]] = field(default_factory=dict)
-    """Those of every plan that the run has had."""
+    """The file lists of every plan that the run has had, by the bundle's digest."""
     dependencies: dict[tuple[Dependency, ...], tuple[Dependency, ...]] = field(default_factory=dict)
-    """One copy of each distinct list, which the items of a loop then share."""
+    """One copy of each distinct list of dependencies, which a loop's items share to save memory."""
 
     # The agenda. Each is a set that keeps its order, so that replay decides as the first run did.
     ending: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
@@ -245,6 +286,7 @@ class RunState:
     attempting: set[str] = field(default_factory=set)
     unstarted: set[str] = field(default_factory=set)
     leftovers: dict[str, Leftover] = field(default_factory=dict)
+    """The objects to remove when the run ends, by the id of the node that created them."""
     removing: set[str] = field(default_factory=set)
 
     @classmethod
@@ -252,6 +294,7 @@ class RunState:
         return cls(RunSummary(run_id=run_id))
 
     def halts(self, node: NodeState) -> bool:
+        """Whether this node is to be stopped, because its run or its trial is."""
         if self.halt is not None and (self.halt_finals or not node.final):
             return True
         around = node if node.trial else None

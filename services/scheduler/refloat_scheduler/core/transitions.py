@@ -68,7 +68,7 @@ class Transition(Enum):
 
 
 class IllegalTransition(Exception):
-    """A bug in the core. The writer commits nothing that follows from it, so journals stay valid."""
+    """A bug in the core. The writer does not commit the event, so the journal stays valid."""
 
     def __init__(self, node_id: str, phase: Phase, transition: Transition) -> None:
         allowed = " or ".join(each.name for each in transition.sources)

@@ -1,4 +1,7 @@
-"""A trial's metrics, whether to stop it early, and whether every trial would fail as it did."""
+"""Works out a trial's metrics, and whether to stop the trial or its whole search early.
+
+A trial may be one task or a whole pipeline, so its metrics are gathered from all nodes inside it.
+"""
 
 import math
 import statistics
@@ -16,12 +19,13 @@ from refloat.plan.terms import addresses, inputs_read
 from refloat.protocol.events import Facts, NodeOutcome
 from refloat_scheduler.core.state import NodeState, Result, SearchState
 
-_OF_ONE_TRIAL: Final = (
+_RULES_ABOUT_ONE_TRIAL: Final = (
     "invalid-input",
     "arguments-too-long",
     "request-too-large",
     "artifact-missing",
 )
+"""Fatal failures that may be caused by one trial's values, and so say nothing of the others."""
 
 
 def search_of(trial: NodeState) -> SearchState:
@@ -30,7 +34,11 @@ def search_of(trial: NodeState) -> SearchState:
 
 
 def collector_for(node: NodeState) -> Collector | None:
-    """A trial that is one attempt can fail by itself if it does not report its objective."""
+    """Return how the executor reads this node's metrics, or None if it is not in a trial.
+
+    If the node is the whole trial and has no output for the objective, it must report that metric,
+    and the executor fails an attempt that does not.
+    """
     if node.trial is None or not isinstance(body := node.spec.body, Task | Resource):
         return None
     collector = search_of(node.trial).study.collector
@@ -53,12 +61,14 @@ def as_trial(node: NodeState, outcome: NodeOutcome, outputs: dict[str, Json]) ->
 
 
 def curve_of(trial: NodeState) -> list[float]:
+    """Return the objective's values over time, from the last node that reported any."""
     return next(
         (r.measures.curve for r in reversed(_results(trial)) if r.measures and r.measures.curve), []
     )
 
 
 def missing_objective(trial: NodeState, outputs: dict[str, Json]) -> Facts | None:
+    """Return the facts of a failure if the trial has ended with no value for its objective."""
     study = search_of(trial).study
     if study.objective.metric in _metrics(trial, study, outputs):
         return None
@@ -74,7 +84,11 @@ def missing_objective(trial: NodeState, outputs: dict[str, Json]) -> Facts | Non
 
 
 def why_to_stop(trial: NodeState, reports: dict[int, float]) -> str | None:
-    """The median rule: its best so far is worse than the median of the others' running means."""
+    """Apply the median rule, and return the reason if the trial should stop.
+
+    A trial stops if its best value so far is worse than the median of the other trials' means over
+    as many reports.
+    """
     search = search_of(trial)
     rule, objective = search.study.early_stopping, search.study.objective
     step = next(number for number in range(len(reports) + 1) if number not in reports)
@@ -82,7 +96,7 @@ def why_to_stop(trial: NodeState, reports: dict[int, float]) -> str | None:
         return None
     curves, length = list(search.curves.values()), step
     if rule.fixed_mean:
-        curves, length = curves[: trial.rivals], rule.start_step
+        curves, length = curves[: trial.trials_succeeded_before], rule.start_step
     means = [statistics.fmean(curve[:length]) for curve in curves if curve]
     if len(means) < rule.min_trials:
         return None
@@ -97,7 +111,11 @@ def why_to_stop(trial: NodeState, reports: dict[int, float]) -> str | None:
 
 
 def would_all_fail(node: NodeState) -> bool:
-    """Whether this node's failure is fatal for a reason that no point of the space can change."""
+    """Whether this node's failure is fatal for a reason that no other trial would escape.
+
+    That is so if the attempt could not start, and nothing that shapes its pod or names its program
+    depends on the trial's parameters. A missing image is an example.
+    """
     cause, body = node.cause, node.spec.body
     if (
         node.trial is None
@@ -107,7 +125,7 @@ def would_all_fail(node: NodeState) -> bool:
     ):
         return False
     untried = not any(trial.state == "succeeded" for trial in search_of(node.trial).trials.values())
-    if cause.rule in _OF_ONE_TRIAL or (
+    if cause.rule in _RULES_ABOUT_ONE_TRIAL or (
         node.attempt.started and not (cause.rule == "command-not-found" and untried)
     ):
         return False
@@ -120,7 +138,7 @@ def would_all_fail(node: NodeState) -> bool:
 
 
 def _results(trial: NodeState) -> list[Result]:
-    """Of the attempts in it that count, the earliest first."""
+    """Return the results inside a trial that count for its metrics, the earliest first."""
     nodes = [trial, *(trial.inner.walk() if trial.inner else ())]
     # A trial whose result is kept has no outcome yet.
     results = [
@@ -137,7 +155,7 @@ def _results(trial: NodeState) -> list[Result]:
 
 
 def _metrics(trial: NodeState, study: Study, outputs: dict[str, Json]) -> dict[str, float]:
-    """What is said later wins, and an output wins over a report."""
+    """Gather a trial's metrics. A later node wins, and an output wins over a reported value."""
     found: dict[str, float] = {}
     for result in _results(trial):
         for name, reported in result.measures.metrics.items() if result.measures else ():

@@ -1,7 +1,7 @@
-"""The work that a committed event implies.
+"""Says which messages a committed event calls for, such as an attempt or a timer.
 
-It is derived from the event and the state just after it, so a scheduler that loads a journal can
-publish the last commit's work again, exactly as it was.
+The work depends only on the event and on the state just after it. So a scheduler that loads a
+journal can publish the last commit's work again, exactly as it was first published.
 """
 
 from datetime import datetime, timedelta
@@ -13,7 +13,7 @@ from refloat.protocol import events, internal
 from refloat.protocol.events import Event, NodeEvent
 from refloat.runs.models import RunSummary
 from refloat_scheduler.core.ordering import effects_before, is_followed
-from refloat_scheduler.core.searches import so_far
+from refloat_scheduler.core.searches import trials_so_far
 from refloat_scheduler.core.state import NodeState, RunState
 from refloat_scheduler.core.transitions import Phase
 from refloat_scheduler.core.trials import collector_for
@@ -29,6 +29,7 @@ Work: TypeAlias = (
     | internal.Deletion
     | RunSummary
 )
+"""A RunSummary stands for an update of the run index. `Outbox` knows where each of these goes."""
 
 
 class _Address(TypedDict):
@@ -64,9 +65,11 @@ def work_for(run: RunState, event: Event) -> list[Work]:
 def _request(
     run: RunState, node: NodeState, event: internal.NodeScheduled, address: _Address
 ) -> Work:
+    """Build an attempt's request, which holds all that the executor needs to know of the run."""
     spec, history = node.spec, node.history
     assert isinstance(spec.body, Task | Resource)
-    # The last attempt that the platform can cost it is not left to chance.
+    # Once the system budget is used up, run on regular hosts and not on spot ones, because
+    # another preemption would fail the task.
     spot = spec.interruptible and node.system_spent < node.policy.system_limit
     request = internal.AttemptRequest(
         **address,
@@ -82,15 +85,15 @@ def _request(
     )
     if spec.cache and run.plan and is_followed(run, node):
         request.effects_key = digest([run.plan.name, node.id, run.summary.backend])
-    # An exit handler is there for what it does, so it is never served from the cache.
+    # A `finally` task is run for its side effects, so it is never served from the cache.
     if spec.cache and run.cache and not node.final:
-        twin = run.twins[event.identity][node.id]
+        replicate = run.replicates[event.identity][node.id]
         identity = (
-            [event.identity, twin, effects_before(run, node)] if spec.cache.by_identity else ""
+            [event.identity, replicate, effects_before(run, node)] if spec.cache.by_identity else ""
         )
         request.cache_key = digest([spec.cache.scope, identity, run.summary.backend])
         is_superseded = history.result is not None and history.result.seq <= node.min_result_seq
-        request.use_cache = history.order != "discard" and not is_superseded
+        request.use_cache = history.resume_action != "discard" and not is_superseded
     return request
 
 
@@ -102,7 +105,7 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
         case internal.NodeScheduled():
             return _request(run, node, event, address)
         case internal.TrialsWanted() if node.inner and node.inner.search:
-            study, trials = node.inner.search.study, so_far(node.inner)
+            study, trials = node.inner.search.study, trials_so_far(node.inner)
             return internal.ProposalRequest(
                 **address, seq=event.seq, study=study, trials=trials, count=event.count
             )
