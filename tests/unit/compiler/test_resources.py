@@ -7,7 +7,7 @@ from refloat.config.operator_file import Config, ConfigFile, read_config
 from refloat.config.settings import Settings
 from refloat_compiler.frontends.common.context import CompileEnvironment
 from refloat_executor.backends.kubernetes.pods.manifest import pod_manifest
-from refloat_executor.backends.kubernetes.resources.objects import resource_manifest
+from refloat_executor.backends.kubernetes.resources.manifest import resource_manifest
 from tests.support.compiling import compile_text, launch_of, request_for
 from tests.support.pipelines import write
 

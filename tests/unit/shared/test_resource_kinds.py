@@ -4,7 +4,7 @@ import pytest
 
 from refloat.config.operator_file import Config
 from refloat.plan.resource_kinds import WORKLOADS, holds
-from refloat_executor.backends.kubernetes.resources.objects import own_failure
+from refloat_executor.backends.kubernetes.resources.status import own_failure
 
 
 def conditions(*pairs):

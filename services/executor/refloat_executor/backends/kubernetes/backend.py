@@ -24,10 +24,10 @@ from refloat_executor.backends.kubernetes.dependencies.digests import Dependenci
 from refloat_executor.backends.kubernetes.dry_run import dry_run
 from refloat_executor.backends.kubernetes.permissions import check_permissions
 from refloat_executor.backends.kubernetes.pods import removal
-from refloat_executor.backends.kubernetes.resources.delete_step import DeleteStep
+from refloat_executor.backends.kubernetes.resources.delete import DeleteStep
 from refloat_executor.backends.kubernetes.resources.execution import ResourceAttempt
 from refloat_executor.backends.kubernetes.sweeper import Sweeper
-from refloat_executor.backends.kubernetes.task import TaskPod
+from refloat_executor.backends.kubernetes.tasks.execution import TaskPod
 
 
 class KubernetesBackend:

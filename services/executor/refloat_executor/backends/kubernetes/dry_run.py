@@ -23,7 +23,7 @@ from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.labels import marked
 from refloat_executor.backends.kubernetes.pods.manifest import ROOT, pod_manifest
 from refloat_executor.backends.kubernetes.resources import local_paths
-from refloat_executor.backends.kubernetes.resources.objects import resource_manifest
+from refloat_executor.backends.kubernetes.resources.manifest import resource_manifest
 from refloat_executor.failures import facts
 from refloat_executor.render import render
 

@@ -14,13 +14,13 @@ from refloat.plan.manifests import at
 from refloat.protocol.events import Dependency
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
+from refloat_executor.backends.kubernetes.dependencies.config_objects import read_source
 from refloat_executor.backends.kubernetes.dependencies.images import (
     Prober,
     pinned_digest,
     what_decides,
 )
 from refloat_executor.backends.kubernetes.dependencies.references import Reference
-from refloat_executor.backends.kubernetes.dependencies.sources import read_source
 
 ROOT_CERTIFICATE: Final = "kube-root-ca.crt"
 """The ConfigMap that Kubernetes puts in every namespace."""

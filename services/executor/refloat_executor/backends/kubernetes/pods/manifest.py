@@ -10,12 +10,11 @@ from typing import Final
 
 from refloat.common.model import Json
 from refloat.config.settings import Settings
-from refloat.plan.manifests import as_pod, merge
+from refloat.plan.manifests import as_pod, containers_of, merge
 from refloat.plan.model import Task
 from refloat.plan.terms import evaluate
 from refloat.protocol.attempt_names import attempt_names
-from refloat.protocol.internal import AttemptRequest
-from refloat_executor.backends.kubernetes.pods.placement import place
+from refloat.protocol.internal import AttemptRequest, Placement
 from refloat_executor.metrics.meter import MOUNTED, mount_point
 from refloat_executor.render import Launch, expand
 
@@ -192,3 +191,22 @@ def _mounts(folders: list[str]) -> list[Json]:
 def _literal(text: str) -> str:
     """Kubernetes reads `$(NAME)` as a variable and `$$` as `$`."""
     return expand(text.replace("$", "$$"), lambda name: f"$({name})")
+
+
+def place(spec: Json, placement: Placement, spot: Json) -> None:
+    for _, container in containers_of(spec):
+        if size := placement.sizes.get(container.get("name", "")):
+            container["resources"] = merge(container.get("resources"), size.model_dump())
+    if placement.spot and spot:
+        tolerations = [*(spec.get("tolerations") or ()), *spot.get("tolerations", ())]
+        spec.update(merge(spec, spot | {"tolerations": tolerations}))
+    if placement.avoid_hosts:
+        # Preferred and never required: the same node is better than none.
+        others = [
+            {"key": "metadata.name", "operator": "NotIn", "values": [host]}
+            for host in placement.avoid_hosts
+        ]
+        field = "preferredDuringSchedulingIgnoredDuringExecution"
+        own = ((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(field) or []
+        terms = [*own, {"weight": 100, "preference": {"matchFields": others}}]
+        spec["affinity"] = merge(spec.get("affinity"), {"nodeAffinity": {field: terms}})

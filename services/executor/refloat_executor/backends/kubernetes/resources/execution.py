@@ -16,14 +16,24 @@ from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
 from refloat_executor.backends.kubernetes.client.watch import Follower
-from refloat_executor.backends.kubernetes.dependencies.usage import Usage
+from refloat_executor.backends.kubernetes.dependencies.recorder import Usage
 from refloat_executor.backends.kubernetes.labels import ATTEMPT, is_named_by_us, mark, marked
 from refloat_executor.backends.kubernetes.pods import removal
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.predecessors import wait_for_predecessors
 from refloat_executor.backends.kubernetes.pods.status import PodView, keep_pull_error
-from refloat_executor.backends.kubernetes.resources import objects
+from refloat_executor.backends.kubernetes.resources import local_paths
+from refloat_executor.backends.kubernetes.resources.manifest import (
+    resource_manifest,
+    with_metrics_helpers,
+)
 from refloat_executor.backends.kubernetes.resources.pods import ResourcePods
+from refloat_executor.backends.kubernetes.resources.status import (
+    is_one_pod,
+    is_suspended,
+    own_failure,
+    read_outputs,
+)
 from refloat_executor.failures import Failed, facts
 
 _SETTLE: Final = 2
@@ -53,7 +63,7 @@ class ResourceAttempt:
             await self._prepare()
         except ApiError as error:
             raise self._cluster.blocked(attempt, error, launched=attempt.launched) from None
-        objects.check_artifacts(attempt.request, self._manifest)
+        local_paths.check_artifacts(attempt.request, self._manifest)
         await wait_for_predecessors(self._cluster, attempt, self._manifest)
         await self._usage.read_ahead()
         reuse = self._kind.lifetime != "attempt"
@@ -111,8 +121,8 @@ class ResourceAttempt:
 
     async def _prepare(self) -> None:
         cluster, request = self._cluster, self._attempt.request
-        manifest, self._kind = objects.resource_manifest(request, cluster.config.current)
-        objects.with_metrics_helpers(manifest, self._kind, request, self._attempt.executor.settings)
+        manifest, self._kind = resource_manifest(request, cluster.config.current)
+        with_metrics_helpers(manifest, self._kind, request, self._attempt.executor.settings)
         self._manifest = marked(manifest, request, cluster.installation)
         collection, name = await cluster.collection(manifest), manifest["metadata"]["name"]
         self._path = below(collection, name)
@@ -155,7 +165,7 @@ class ResourceAttempt:
                 raise Failed(self._unmet or self._blame(members))
             if failure := members.false_success:
                 raise Failed(failure)
-            outputs = objects.read_outputs(self._resource, self._object)
+            outputs = read_outputs(self._resource, self._object)
         except Failed:
             # Its other pods may still be running, and its operator may make more. The attempt is
             # not over, so its failure is reported only after they have been removed.
@@ -226,7 +236,7 @@ class ResourceAttempt:
         attempt, found = self._attempt, self._object
         name = f"{self._kind.name} {found['metadata']['name']}"
         trouble = members.trouble
-        if objects.is_suspended(found):
+        if is_suspended(found):
             trouble = facts("start", "Suspended", f"{name} is suspended")
         elif settled and not found.get("status") and not members.views:
             trouble = facts("start", "NotPickedUp", f"no operator has picked up {name}")
@@ -247,7 +257,7 @@ class ResourceAttempt:
         deleted = found["metadata"].get("deletionTimestamp") or self._uid in self._follower.gone
         if deleted and kind.name != "Pod" and not holds(kind.failure, found):
             return facts("run", "ResourceDeleted", f"{name} was deleted")
-        reason, message = objects.own_failure(found, kind)
+        reason, message = own_failure(found, kind)
         if message and self._usage.withheld:  # An operator may quote a pod's log or its message.
             message = f"its message is withheld: {self._usage.withheld}"
         said = ": ".join(filter(None, (f"{name} failed", reason, message)))
@@ -259,7 +269,7 @@ class ResourceAttempt:
         evidence += filter(None, [members.trouble, *(members.failures.values() if counts else ())])
         if not evidence:
             return facts("run", "ResourceFailed", said)
-        suffix = "" if objects.is_one_pod(found, kind) else f" ({said})"
+        suffix = "" if is_one_pod(found, kind) else f" ({said})"
         return evidence[0].model_copy(update={"message": evidence[0].message + suffix})
 
     def _leave(self) -> None:

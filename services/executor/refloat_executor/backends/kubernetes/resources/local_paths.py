@@ -10,6 +10,9 @@ from refloat.config.settings import Settings
 from refloat.plan.manifests import mappings, select
 from refloat.plan.model import Loop, Plan, Resource, Search, Task
 from refloat.plan.terms import Read
+from refloat.protocol.internal import AttemptRequest
+from refloat_executor.failures import Failed, facts
+from refloat_executor.render import map_artifacts
 
 FIX: Final = (
     "Make the step a task, set REFLOAT_STORE to a bucket, or mount the store in the resource's "
@@ -50,3 +53,15 @@ def _types_read_by(resource: Resource, plan: Plan) -> Iterator[str]:
                         maker = graph.nodes[task].body if task in graph.nodes else None
                         if isinstance(maker, Task) and name in maker.outputs:
                             yield maker.outputs[name].type
+
+
+def check_artifacts(request: AttemptRequest, manifest: Json) -> None:
+    """Raises Failed if the resource is given a URI that its pods cannot read."""
+    assert isinstance(request.body, Resource)
+    uris: list[str] = []
+    given = [request.inputs.get(name) for name in request.body.artifacts]
+    map_artifacts(given, lambda artifact: uris.append(artifact["uri"] or ""))
+    for uri in uris:
+        if is_out_of_reach(uri, manifest):
+            message = f"{MESSAGE}: {uri}"
+            raise Failed(facts("prepare", "InvalidSpec", message, fix=FIX))

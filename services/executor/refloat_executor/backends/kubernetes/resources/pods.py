@@ -17,13 +17,13 @@ from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed
 from refloat_executor.backends.kubernetes.client.logs import LogFollower
 from refloat_executor.backends.kubernetes.client.watch import Follower, version
-from refloat_executor.backends.kubernetes.dependencies.usage import Usage
+from refloat_executor.backends.kubernetes.dependencies.recorder import Usage
 from refloat_executor.backends.kubernetes.labels import PROBE_UNTIL, STEP, mark
 from refloat_executor.backends.kubernetes.pods import removal
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.predecessors import mark_as_predecessor
 from refloat_executor.backends.kubernetes.pods.status import PodView, may_run, read_pod
-from refloat_executor.backends.kubernetes.resources.objects import (
+from refloat_executor.backends.kubernetes.resources.status import (
     is_expendable,
     is_one_pod,
     main_containers,

@@ -5,7 +5,7 @@ from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
 from refloat_executor.backends.kubernetes.dependencies.digests import cluster_dependency
-from refloat_executor.backends.kubernetes.resources.objects import resource_manifest
+from refloat_executor.backends.kubernetes.resources.manifest import resource_manifest
 from refloat_executor.failures import Failed, facts
 
 

@@ -19,7 +19,7 @@ from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed
 from refloat_executor.backends.kubernetes.client.logs import LogFollower
 from refloat_executor.backends.kubernetes.client.watch import Follower, version
-from refloat_executor.backends.kubernetes.dependencies.usage import Usage
+from refloat_executor.backends.kubernetes.dependencies.recorder import Usage
 from refloat_executor.backends.kubernetes.labels import marked
 from refloat_executor.backends.kubernetes.pods import removal
 from refloat_executor.backends.kubernetes.pods.manifest import (

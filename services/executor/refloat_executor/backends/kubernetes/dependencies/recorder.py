@@ -15,6 +15,11 @@ from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.dependencies import references
+from refloat_executor.backends.kubernetes.dependencies.config_objects import (
+    ABSENT,
+    Source,
+    read_source,
+)
 from refloat_executor.backends.kubernetes.dependencies.digests import (
     ROOT_CERTIFICATE,
     cluster_dependency,
@@ -30,7 +35,6 @@ from refloat_executor.backends.kubernetes.dependencies.references import (
     SourceKind,
     references_in,
 )
-from refloat_executor.backends.kubernetes.dependencies.sources import ABSENT, Source, read_source
 from refloat_executor.backends.kubernetes.labels import NODE_ID, RUN_UID, STAYS, mark
 from refloat_executor.backends.kubernetes.pods.status import container_statuses, start_of
 
