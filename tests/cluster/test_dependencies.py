@@ -144,7 +144,7 @@ async def test_a_probe_is_admitted_where_its_task_was_and_always_removed(backend
     await cluster.only("pods")
     await Sweeper(backend._cluster, runner.client._bus).sweep()
     assert len(await cluster.pods()) == 1
-    await backend._dependencies.close()
+    await backend._resolver.close()
     await asyncio.wait([asking])
     assert await cluster.pods() == []
 

@@ -12,11 +12,11 @@ from refloat.common.problems import Invalid
 from refloat.config.settings import Settings
 from refloat.plan.resource_kinds import Kind
 from refloat.protocol.file_trees import list_tree
-from refloat_executor.backends.kubernetes.client.logs import LogCopy, LogWriter
+from refloat_executor.backends.kubernetes.client.logs import LogDecoder, LogWriter
 from refloat_executor.backends.kubernetes.dependencies.images import (
-    for_any_node,
     probe_manifests,
     probe_settings,
+    settings_for_any_node,
 )
 from refloat_executor.backends.kubernetes.dependencies.references import (
     WrittenImages,
@@ -91,7 +91,7 @@ def test_a_log_is_whole_wherever_its_stream_breaks(lines, data):
         tick += later
         stream += f"2030-01-01T00:00:00.{tick:09}Z {text}\n".encode()
     file = io.BytesIO()
-    log = LogCopy(file.write)
+    log = LogDecoder(file.write)
     for end in [*data.draw(st.lists(st.integers(0, len(stream)), max_size=3)), len(stream)]:
         log.restart()
         middle = data.draw(st.integers(0, end))
@@ -111,11 +111,11 @@ def test_a_secret_is_hidden_wherever_its_stream_breaks(label, expected, data):
     secrets.mask.add("a password", b"hunter2")
     secrets.mask.add("lines that are too short to hide alone", b"ab\ncd")
     writer = LogWriter(file, secrets, label)
-    log = LogCopy(writer.write)
+    log = LogDecoder(writer.write)
     for end in [*data.draw(st.lists(st.integers(0, len(stream)), max_size=3)), len(stream)]:
         log.restart()
         log.feed(stream[:end])
-    writer.end(whole=True)
+    writer.end(complete=True)
     assert file.getvalue() == expected
 
 
@@ -148,7 +148,7 @@ def test_an_exit_with_0_is_trusted_only_if_it_certainly_came_first(
     """The container ends at 01:00."""
     found = pod(exited(0, "Completed"), "Succeeded", **status)
     found["metadata"] |= metadata
-    view = read_pod(found, undeleted=before and pod(before))
+    view = read_pod(found, before_deletion=before and pod(before))
     assert (view.taken is not None, view.obeyed) == (True, not trusted)
 
 
@@ -188,7 +188,7 @@ def test_a_probe_asks_for_no_device_and_turns_to_any_node_with_a_fresh_pull():
     probes = list(probe_manifests("fit:1", settings))
     assert all(each["spec"]["nodeSelector"] == {"pool": "gpu"} for each in probes)
     assert not any(word in repr(probes) for word in ("nvidia", "gpu-1", "job-name", "'fit'"))
-    anywhere = next(probe_manifests("fit:1", for_any_node(settings)))["spec"]
+    anywhere = next(probe_manifests("fit:1", settings_for_any_node(settings)))["spec"]
     assert "nodeSelector" not in anywhere
     assert anywhere["containers"][0]["imagePullPolicy"] == "Always"
-    assert for_any_node(for_any_node(settings)) is None
+    assert settings_for_any_node(settings_for_any_node(settings)) is None

@@ -20,14 +20,14 @@ from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.cluster_queries import look_up
-from refloat_executor.backends.kubernetes.dependencies.digests import Dependencies
+from refloat_executor.backends.kubernetes.dependencies.digests import DigestResolver
 from refloat_executor.backends.kubernetes.dry_run import dry_run
 from refloat_executor.backends.kubernetes.permissions import check_permissions
 from refloat_executor.backends.kubernetes.pods import removal
-from refloat_executor.backends.kubernetes.resources.delete import DeleteStep
-from refloat_executor.backends.kubernetes.resources.execution import ResourceAttempt
+from refloat_executor.backends.kubernetes.resources.delete import DeleteExecution
+from refloat_executor.backends.kubernetes.resources.execution import ResourceExecution
 from refloat_executor.backends.kubernetes.sweeper import Sweeper
-from refloat_executor.backends.kubernetes.tasks.execution import TaskPod
+from refloat_executor.backends.kubernetes.tasks.execution import TaskExecution
 
 
 class KubernetesBackend:
@@ -42,20 +42,20 @@ class KubernetesBackend:
         installation = await retry_bus_call(Claims(executor.bus).installation)
         self._cluster = await _connect(self._settings, executor.config, installation)
         self.place = self._cluster.api.namespace
-        self._dependencies = Dependencies(self._cluster, executor.keyed_hash)
+        self._resolver = DigestResolver(self._cluster, executor.keyed_hash)
         self._sweeping = asyncio.create_task(Sweeper(self._cluster, executor.bus).run())
 
     async def close(self) -> None:
         await aio.cancel_and_wait(self._sweeping)
-        await self._dependencies.close()
+        await self._resolver.close()
         await self._cluster.close()
 
     def execution(self, attempt: AttemptContext) -> Execution:
         if isinstance(body := attempt.request.body, Resource):
             if body.action == "delete":
-                return DeleteStep(self._cluster, attempt)
-            return ResourceAttempt(self._cluster, attempt, body)
-        return TaskPod(self._cluster, attempt)
+                return DeleteExecution(self._cluster, attempt)
+            return ResourceExecution(self._cluster, attempt, body)
+        return TaskExecution(self._cluster, attempt)
 
     async def discard(self, folder: Path) -> None:
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
@@ -64,7 +64,7 @@ class KubernetesBackend:
         await dry_run(self._cluster, self._settings, compilation)
 
     async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
-        return await self._dependencies.digest_of(dependency, occasion)
+        return await self._resolver.digest_of(dependency, occasion)
 
     async def look_up(self, question: list[str]) -> Json:
         return await look_up(self._cluster, question)

@@ -3,7 +3,7 @@
 from refloat.common.model import Json
 from refloat.config.operator_file import ANY
 from refloat_executor.backends.kubernetes.client.api import ApiError
-from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
 
 
 async def look_up(cluster: Cluster, question: list[str]) -> Json:
@@ -15,13 +15,13 @@ async def look_up(cluster: Cluster, question: list[str]) -> Json:
             allowed = cluster.config.current.allowed_namespaces
             if namespace and not {ANY, namespace} & {cluster.api.namespace, *allowed}:
                 return None
-            path = below(
+            path = join_path(
                 "/api/v1/namespaces", namespace or cluster.api.namespace, "configmaps", name
             )
             try:
                 found = await cluster.get(path)
             except ApiError as error:
-                if error.may_pass:
+                if error.is_temporary:
                     raise
                 return None
             return (found.get("data") or {}) if found else None

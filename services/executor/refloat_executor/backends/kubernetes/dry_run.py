@@ -20,51 +20,53 @@ from refloat.plan.terms import evaluate, inputs_read
 from refloat.protocol.internal import AttemptRequest, Compilation, Refusal
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
-from refloat_executor.backends.kubernetes.labels import marked
+from refloat_executor.backends.kubernetes.labels import with_marks
 from refloat_executor.backends.kubernetes.pods.manifest import ROOT, pod_manifest
 from refloat_executor.backends.kubernetes.resources import local_paths
 from refloat_executor.backends.kubernetes.resources.manifest import resource_manifest
 from refloat_executor.failures import facts
 from refloat_executor.render import render
 
-_AT_ONCE: Final = 8
+_CONCURRENCY: Final = 8
 _TIMEOUT: Final = 30
-_PROVISIONS: Final = (
+_PREREQUISITE_KINDS: Final = (
     "CustomResourceDefinition", "Namespace", "ServiceAccount", "Role", "RoleBinding",
     "ClusterRoleBinding", "PriorityClass", "RuntimeClass",
 )  # fmt: skip
 
 
 @dataclass
-class _Probe:
+class _Check:
     body: Runnable
     manifest: Json
-    whole: bool
+    complete: bool
     """False if values that are not known yet have left holes in it."""
     prefix: str = ""
     """Where in the body's manifest this one lies, if it is only a Job's pod."""
 
     @property
-    def provisions(self) -> bool:
+    def may_create_prerequisites(self) -> bool:
         """Whether it might create things that other steps need."""
-        acts = at(self.manifest, "spec.serviceAccountName") is not None
-        return acts or self.manifest["kind"] in _PROVISIONS
+        has_own_account = at(self.manifest, "spec.serviceAccountName") is not None
+        return has_own_account or self.manifest["kind"] in _PREREQUISITE_KINDS
 
 
 async def dry_run(cluster: Cluster, settings: Settings, compilation: Compilation) -> None:
     """Add to `compilation` what the operator's file forbids, and what the server refuses."""
-    probes = await asyncio.to_thread(_probes, cluster, settings, compilation)
-    room = asyncio.Semaphore(_AT_ONCE)
+    checks = await asyncio.to_thread(_plan_checks, cluster, settings, compilation)
+    concurrency = asyncio.Semaphore(_CONCURRENCY)
 
-    async def ask(probe: _Probe) -> None:
+    async def ask(check: _Check) -> None:
         try:
-            async with room:
-                await cluster.dry_run(probe.manifest)
+            async with concurrency:
+                await cluster.dry_run(check.manifest)
         except ApiError as error:
-            others = any(each.provisions and each.body is not probe.body for each in probes)
-            compilation.refusals += _refusals(probe, error, others)
+            others = any(
+                each.may_create_prerequisites and each.body is not check.body for each in checks
+            )
+            compilation.refusals += _refusals(check, error, others)
 
-    tasks = [asyncio.create_task(ask(probe)) for probe in ([] if compilation.problems else probes)]
+    tasks = [asyncio.create_task(ask(check)) for check in ([] if compilation.problems else checks)]
     if tasks:
         # What a slow server has not answered by then is left for its step to find out.
         await asyncio.wait(tasks, timeout=_TIMEOUT)
@@ -72,9 +74,9 @@ async def dry_run(cluster: Cluster, settings: Settings, compilation: Compilation
     compilation.refusals.sort(key=lambda refusal: refusal.origin.line or 0)
 
 
-def _probes(cluster: Cluster, settings: Settings, compilation: Compilation) -> list[_Probe]:
+def _plan_checks(cluster: Cluster, settings: Settings, compilation: Compilation) -> list[_Check]:
     assert compilation.plan is not None
-    distinct: dict[str, _Probe] = {}
+    distinct: dict[str, _Check] = {}
     validator = cluster.validator
     for body, known, may_run in static_nodes(compilation.plan, compilation.params):
         if not may_run or (isinstance(body, Resource) and body.action == "delete"):
@@ -86,9 +88,9 @@ def _probes(cluster: Cluster, settings: Settings, compilation: Compilation) -> l
             run_id="dry-run", run_uid="0", node_id="dry-run", attempt=1, body=body, inputs=known
         )
         with suppress(Exception):  # Its own attempt will say what is wrong with it.
-            for probe in _probes_of(request, cluster, settings):
-                probe.manifest = marked(probe.manifest, request, cluster.installation)
-                distinct.setdefault(digest(_shape(probe)), probe)
+            for check in _checks_of(request, cluster, settings):
+                check.manifest = with_marks(check.manifest, request, cluster.installation)
+                distinct.setdefault(digest(_deduplication_key(check)), check)
         if isinstance(body, Resource) and local_paths.is_given_a_path(
             body, compilation.plan, known
         ):
@@ -105,34 +107,38 @@ def _check_store(
     )
     with suppress(Invalid):  # Its own attempt will say what is wrong with it.
         manifest = evaluate(body.manifest.term, {"inputs": known})
-        unread = local_paths.is_out_of_reach(local_paths.store_uri(settings), manifest)
-        if unread and problem not in compilation.problems:
+        has_unread_metrics = local_paths.is_unreadable_by_pods(
+            local_paths.store_uri(settings), manifest
+        )
+        if has_unread_metrics and problem not in compilation.problems:
             compilation.problems.append(problem)
 
 
-def _probes_of(request: AttemptRequest, cluster: Cluster, settings: Settings) -> Iterator[_Probe]:
+def _checks_of(request: AttemptRequest, cluster: Cluster, settings: Settings) -> Iterator[_Check]:
     body, known = request.body, request.inputs
     if isinstance(body, Task):
         words = [*body.command, *body.args, *body.env.values(), body.script or ""]
         read = inputs_read([*words, *([body.pod.term] if body.pod else [])])
     else:
         words, read = [], inputs_read([body.manifest.term])
-    holes = inputs_affecting_pod(body) - known.keys()
-    stand_ins = dict.fromkeys(read - holes, "unknown")
+    unknown_inputs = inputs_affecting_pod(body) - known.keys()
+    stand_ins = dict.fromkeys(read - unknown_inputs, "unknown")
     request = request.model_copy(update={"inputs": stand_ins | known})
     if isinstance(body, Task):
         artifacts = dict.fromkeys(body.artifacts, artifact(None, {}))
         request.inputs = dict.fromkeys(inputs_read(words), "unknown") | request.inputs | artifacts
-        yield _Probe(
-            body, pod_manifest(request, render(request, ROOT, lambda _: None), settings), not holes
+        yield _Check(
+            body,
+            pod_manifest(request, render(request, ROOT, lambda _: None), settings),
+            not unknown_inputs,
         )
         return
     manifest, kind = resource_manifest(request, cluster.config.current)
-    yield _Probe(body, manifest, not holes)
+    yield _Check(body, manifest, not unknown_inputs)
     # A Job is admitted whatever its pods are, and they would then be refused one by one.
     if (
         kind.name == "Job"
-        and not holes
+        and not unknown_inputs
         and isinstance(template := at(manifest, "spec.template"), dict)
     ):
         metadata = (template.get("metadata") or {}) | manifest["metadata"]
@@ -142,29 +148,29 @@ def _probes_of(request: AttemptRequest, cluster: Cluster, settings: Settings) ->
             "metadata": metadata,
             "spec": template.get("spec"),
         }
-        yield _Probe(body, pod, True, "spec.template.")
+        yield _Check(body, pod, True, "spec.template.")
 
 
-def _shape(probe: _Probe) -> Json:
+def _deduplication_key(check: _Check) -> Json:
     """Tasks that differ only in what they run get the same answer."""
-    if isinstance(probe.body, Resource) or probe.body.pod:
-        return probe.manifest
-    main = probe.manifest["spec"]["containers"][0]
-    return [main.get("image"), main["resources"], len(probe.manifest["spec"]["volumes"])]
+    if isinstance(check.body, Resource) or check.body.pod:
+        return check.manifest
+    main = check.manifest["spec"]["containers"][0]
+    return [main.get("image"), main["resources"], len(check.manifest["spec"]["volumes"])]
 
 
-def _refusals(probe: _Probe, error: ApiError, may_be_created: bool) -> list[Refusal]:
+def _refusals(check: _Check, error: ApiError, may_be_created: bool) -> list[Refusal]:
     unknown = re.findall(r'unknown field "([^"]*)"', error.message)
-    if probe.prefix and re.search("is invalid|cannot be handled|cannot create", error.message):
+    if check.prefix and re.search("is invalid|cannot be handled|cannot create", error.message):
         return []  # The Job's own dry run says it, or only the Job's controller needs the right.
     if unknown:
         fix = (
-            f"Check its spelling and its indentation: a {probe.manifest['kind']} has no such field."
+            f"Check its spelling and its indentation: a {check.manifest['kind']} has no such field."
         )
         found = [(field, f"unknown field {field.rpartition('.')[2]!r}", fix) for field in unknown]
     elif (
         error.reason == "AlreadyExists"
-        or (not probe.whole and error.status != 404 and "cannot create" not in error.message)
+        or (not check.complete and error.status != 404 and "cannot create" not in error.message)
         or (
             may_be_created
             and re.search("no PriorityClass|RuntimeClass .* not found", error.message)
@@ -175,7 +181,7 @@ def _refusals(probe: _Probe, error: ApiError, may_be_created: bool) -> list[Refu
         found = [(error.fields[0] if error.fields else "", error.message, "")]
     return [
         Refusal(
-            origin=_origin(probe, field),
+            origin=_origin(check, field),
             facts=facts("create", error.reason, message, fix=fix, http_status=error.status),
             may_be_created=may_be_created or "/default: " in message,
         )
@@ -183,8 +189,8 @@ def _refusals(probe: _Probe, error: ApiError, may_be_created: bool) -> list[Refu
     ]
 
 
-def _origin(probe: _Probe, field: str) -> Origin:
-    body = probe.body
+def _origin(check: _Check, field: str) -> Origin:
+    body = check.body
     if isinstance(body, Resource):
-        return body.manifest.origin(probe.prefix + field if field else "")
+        return body.manifest.origin(check.prefix + field if field else "")
     return body.pod.origin(field) if body.pod and field else body.origins[""]

@@ -8,8 +8,8 @@ from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 
 _REVIEWS: Final = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-_OF_A_KIND: Final = ("create", "get", "list", "watch", "delete")
-_BESIDES: Final = (
+_VERBS_FOR_EACH_KIND: Final = ("create", "get", "list", "watch", "delete")
+_OTHER_PERMISSIONS: Final = (
     ("patch", "", "pods"),
     ("get", "", "pods/log"),
     ("get", "", "pods/exec"),
@@ -23,9 +23,9 @@ _BESIDES: Final = (
 async def check_permissions(cluster: Cluster) -> Finding:
     namespace = cluster.api.namespace
 
-    async def may(verb: str, group: str, name: str) -> bool:
+    async def is_allowed(verb: str, group: str, name: str) -> bool:
         resource, _, subresource = name.partition("/")
-        asked = {
+        attributes = {
             "namespace": namespace,
             "verb": verb,
             "group": group,
@@ -33,7 +33,7 @@ async def check_permissions(cluster: Cluster) -> Finding:
             "subresource": subresource,
         }
         review = await cluster.api.call(
-            "POST", _REVIEWS, (), {"spec": {"resourceAttributes": asked}}
+            "POST", _REVIEWS, (), {"spec": {"resourceAttributes": attributes}}
         )
         return bool(review["status"]["allowed"])
 
@@ -42,9 +42,9 @@ async def check_permissions(cluster: Cluster) -> Finding:
             (version.rpartition("/")[0], row["name"])
             async for version, row in cluster.usable_resources()
         }
-        needs = [(verb, *kind) for kind in sorted(kinds) for verb in _OF_A_KIND]
-        needs += [need for need in _BESIDES if need not in needs]
-        answers = await asyncio.gather(*(may(*need) for need in needs))
+        needs = [(verb, *kind) for kind in sorted(kinds) for verb in _VERBS_FOR_EACH_KIND]
+        needs += [need for need in _OTHER_PERMISSIONS if need not in needs]
+        answers = await asyncio.gather(*(is_allowed(*need) for need in needs))
     except ApiError as error:
         return Finding(
             part="cluster", ok=False, message=error.message, fix="Check the executor's kubeconfig."

@@ -14,19 +14,19 @@ from refloat.bus.run_index import RunIndex
 from refloat.common.model import Json
 from refloat.config.operator_file import ANY
 from refloat_executor.backends.kubernetes.client.api import ApiError
-from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
 from refloat_executor.backends.kubernetes.labels import (
     ATTEMPT,
     PROBE_UNTIL,
     RUN_ID,
     RUN_UID,
     STAYS,
-    is_named_by_us,
-    mark,
+    has_generated_name,
+    read_mark,
 )
 from refloat_executor.backends.kubernetes.pods import removal
 
-_EVERY: Final = 120
+_INTERVAL: Final = 120
 
 log = structlog.get_logger()
 
@@ -39,38 +39,40 @@ class Sweeper:
         while True:
             with suppress(ApiError, *BUS_ERRORS):
                 await self.sweep()
-            await asyncio.sleep(_EVERY)
+            await asyncio.sleep(_INTERVAL)
 
     async def sweep(self) -> None:
         removals = []
         async for collection, kind in self._collections():
             with suppress(ApiError):  # What may not be listed was not created either.
-                listing = await self._cluster.api.call("GET", collection, self._cluster.ours)
+                listing = await self._cluster.api.call(
+                    "GET", collection, self._cluster.installation_selector
+                )
                 for found in listing["items"]:
                     if await self._is_orphan(kind | found):
-                        path = below(collection, found["metadata"]["name"])
+                        path = join_path(collection, found["metadata"]["name"])
                         log.info("removing an orphan", path=path)
                         removals.append((path, found["metadata"]["uid"]))
         await asyncio.gather(*(removal.remove(self._cluster, *orphan) for orphan in removals))
 
     async def _collections(self) -> AsyncIterator[tuple[str, Json]]:
         cluster = self._cluster
-        spaces = {cluster.api.namespace, *cluster.config.current.allowed_namespaces} - {ANY}
+        namespaces = {cluster.api.namespace, *cluster.config.current.allowed_namespaces} - {ANY}
         async for version, row in cluster.usable_resources():
             kind = {"apiVersion": version, "kind": row["kind"]}
-            for namespace in spaces:
+            for namespace in namespaces:
                 yield await cluster.collection(kind | {"metadata": {"namespace": namespace}}), kind
 
     async def _is_orphan(self, found: Json) -> bool:
         if found["metadata"].get("deletionTimestamp"):
             return False
-        if (until := mark(found, PROBE_UNTIL)).isdecimal():
+        if (until := read_mark(found, PROBE_UNTIL)).isdecimal():
             return int(until) < time.time()
         # An operator may copy our labels to what it makes, which then goes with its owner.
         if (
             found["metadata"].get("ownerReferences")
-            or mark(found, STAYS)
-            or not (key := mark(found, ATTEMPT))
+            or read_mark(found, STAYS)
+            or not (key := read_mark(found, ATTEMPT))
         ):
             return False
         claim = await self._claims.get(key)
@@ -79,9 +81,9 @@ class Sweeper:
         lifetime = self._cluster.config.current.kind_of(found).lifetime
         if lifetime == "attempt":
             return True
-        run = await self._index.get(mark(found, RUN_ID))
-        if run and run.run_uid != mark(found, RUN_UID):
+        run = await self._index.get(read_mark(found, RUN_ID))
+        if run and run.run_uid != read_mark(found, RUN_UID):
             run = None
         if lifetime == "run":
             return run is None or run.finished
-        return is_named_by_us(found) and (run is None or run.state == "succeeded")
+        return has_generated_name(found) and (run is None or run.state == "succeeded")

@@ -21,7 +21,7 @@ from refloat.common.retrying import Retrier
 Params: TypeAlias = Sequence[tuple[str, str]]
 
 _OWN_NAMESPACE: Final = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_CALL: Final = aiohttp.ClientTimeout(total=40, sock_connect=5)
+_CALL_TIMEOUT: Final = aiohttp.ClientTimeout(total=40, sock_connect=5)
 
 
 class ApiError(Exception):
@@ -33,17 +33,17 @@ class ApiError(Exception):
         self.retry_after = 0.0
         self.fields: list[str] = []
         """Those that the server blames."""
-        self.in_doubt = status is None or status >= 500
+        self.may_have_taken_effect = status is None or status >= 500
         """Whether the request may have taken effect all the same."""
 
     @property
-    def may_pass(self) -> bool:
+    def is_temporary(self) -> bool:
         return self.status is None or self.status in (401, 429) or self.status >= 500
 
 
 class Api:
     namespace: str
-    _expired = False
+    _credentials_expired = False
     _loaded_at = 0.0
 
     async def open(self, namespace: str | None) -> None:
@@ -75,46 +75,46 @@ class Api:
         return None
 
     async def call(self, method: str, path: str, params: Params = (), body: Json = None) -> Json:
-        async with self._request(method, path, params, body, _CALL) as response:
+        async with self._request(method, path, params, body, _CALL_TIMEOUT) as response:
             return json.loads(await response.read())
 
     async def stream(
-        self, path: str, params: Params, silence: float | None
+        self, path: str, params: Params, read_timeout: float | None
     ) -> AsyncGenerator[bytes, None]:
         """The body of a reply as it arrives. Close the iterator to end it early."""
-        timeout = aiohttp.ClientTimeout(total=None, sock_connect=5, sock_read=silence)
+        timeout = aiohttp.ClientTimeout(total=None, sock_connect=5, sock_read=read_timeout)
         async with self._request("GET", path, params, None, timeout) as response:
             async for chunk in response.content.iter_any():
                 yield chunk
 
     @asynccontextmanager
-    async def socket(
+    async def websocket(
         self, path: str, params: Params
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-        with _translated(), self._noting_expiry():
+        with _as_api_errors(), self._noting_expiry():
             async with self._session.ws_connect(
                 self._configuration.host + path,
                 params=list(params),
                 protocols=["v4.channel.k8s.io"],
                 max_msg_size=0,
-                **await self._options(),
-            ) as socket:
-                yield socket
+                **await self._request_options(),
+            ) as websocket:
+                yield websocket
 
     @asynccontextmanager
     async def _request(
         self, method: str, path: str, params: Params, body: Json, timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        url, options = self._configuration.host + path, await self._options()
+        url, options = self._configuration.host + path, await self._request_options()
         if method == "PATCH":
             options["headers"]["Content-Type"] = "application/merge-patch+json"
-        with _translated():
+        with _as_api_errors():
             async with self._session.request(
                 method, url, params=list(params), json=body, timeout=timeout, **options
             ) as response:
                 if response.status >= 400:
-                    self._expired = self._expired or response.status == 401
-                    raise await _refusal(response)
+                    self._credentials_expired = self._credentials_expired or response.status == 401
+                    raise await _error_from(response)
                 try:
                     yield response
                 finally:
@@ -128,11 +128,11 @@ class Api:
         try:
             yield
         except aiohttp.WSServerHandshakeError as error:
-            self._expired = self._expired or error.status == 401
+            self._credentials_expired = self._credentials_expired or error.status == 401
             raise
 
-    async def _options(self) -> dict[str, Any]:
-        if self._expired and time.monotonic() - self._loaded_at > 1:
+    async def _request_options(self) -> dict[str, Any]:
+        if self._credentials_expired and time.monotonic() - self._loaded_at > 1:
             self._loaded_at = time.monotonic()
             with suppress(Exception):  # The 401 that follows tells the user more.
                 await self._load_credentials()
@@ -156,12 +156,16 @@ class Api:
                 path or "~/.kube/config", client_configuration=configuration, persist_config=False
             )
             namespace = loader.current_context["context"].get("namespace", "default")
-        self._configuration, self._loaded_at, self._expired = configuration, time.monotonic(), False
+        self._configuration, self._loaded_at, self._credentials_expired = (
+            configuration,
+            time.monotonic(),
+            False,
+        )
         return namespace
 
 
 retry_api_call: Final = Retrier(
-    is_temporary=lambda error: isinstance(error, ApiError) and error.may_pass,
+    is_temporary=lambda error: isinstance(error, ApiError) and error.is_temporary,
     tries=None,
     first_delay=0.4,
     max_delay=5,
@@ -177,7 +181,7 @@ def _import_library() -> Any:
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _as_api_errors() -> Iterator[None]:
     try:
         yield
     except aiohttp.WSServerHandshakeError as error:
@@ -189,11 +193,11 @@ def _translated() -> Iterator[None]:
             else "Unreachable"
         )
         failure = ApiError(None, reason, f"the API server: {str(error) or 'no answer'}")
-        failure.in_doubt = not isinstance(error, aiohttp.ClientConnectorError)
+        failure.may_have_taken_effect = not isinstance(error, aiohttp.ClientConnectorError)
         raise failure from None
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+async def _error_from(response: aiohttp.ClientResponse) -> ApiError:
     text = (await response.read()).decode(errors="replace")
     error = ApiError(response.status, response.reason or "", text.strip())
     # A proxy, or throttling, answers in plain text.

@@ -17,7 +17,7 @@ from refloat_executor.backends.kubernetes.labels import (
     INSTALLATION,
     NODE_ID,
     RUN_UID,
-    mark,
+    read_mark,
 )
 from refloat_executor.failures import Blocked, facts
 
@@ -28,7 +28,7 @@ _PODS: Final = {"name": "pods", "namespaced": True}
 class Cluster:
     def __init__(self, api: Api, config: ConfigFile, installation: str) -> None:
         self.api, self.config, self.installation = api, config, installation
-        self.ours: Params = (("labelSelector", f"{INSTALLATION}={installation}"),)
+        self.installation_selector: Params = (("labelSelector", f"{INSTALLATION}={installation}"),)
         self._account = api.account
         self._served: dict[tuple[str, str], Json] = {("v1", "Pod"): _PODS}
         self._watches: dict[tuple[str, Params], Watch] = {}
@@ -49,9 +49,9 @@ class Cluster:
     def namespace_of(self, manifest: Json) -> str:
         return str((manifest.get("metadata") or {}).get("namespace") or self.api.namespace)
 
-    def core(self, plural: str, manifest: Json) -> str:
+    def core_collection(self, plural: str, manifest: Json) -> str:
         """The collection of a core kind in the manifest's namespace."""
-        return below("/api/v1/namespaces", self.namespace_of(manifest), plural)
+        return join_path("/api/v1/namespaces", self.namespace_of(manifest), plural)
 
     async def collection(self, manifest: Json) -> str:
         """Where objects like this one are served. A miss is looked up afresh each time."""
@@ -60,13 +60,13 @@ class Cluster:
             for row in await self.resources_in(version):
                 self._served[version, row["kind"]] = row
         if key not in self._served:
-            raise await self._unserved(version, kind)
+            raise await self._not_served_error(version, kind)
         row = self._served[key]
         scope = ("namespaces", self.namespace_of(manifest)) if row["namespaced"] else ()
-        return below(_root(version), *scope, row["name"])
+        return join_path(_api_root(version), *scope, row["name"])
 
     async def resources_in(self, version: str) -> list[Json]:
-        listing = await self.get(_root(version)) or {}
+        listing = await self.get(_api_root(version)) or {}
         return [row for row in listing.get("resources", ()) if "/" not in row["name"]]
 
     async def usable_resources(self) -> AsyncIterator[tuple[str, Json]]:
@@ -107,17 +107,17 @@ class Cluster:
                 return await self.api.call("POST", path, _STRICT, manifest)
             except ApiError as error:
                 # A quota refuses a second create before the server notices that the name is taken.
-                if error.reason != "AlreadyExists" and (error.may_pass or not existed):
+                if error.reason != "AlreadyExists" and (error.is_temporary or not existed):
                     raise
-                return await self._existing(
-                    below(path, manifest["metadata"]["name"]), manifest, error, reuse
+                return await self._take_existing(
+                    join_path(path, manifest["metadata"]["name"]), manifest, error, reuse
                 )
         except ApiError as error:
-            raise self.blocked(
-                attempt, error, launched=existed or (sent and error.in_doubt)
+            raise self.as_blocked(
+                attempt, error, launched=existed or (sent and error.may_have_taken_effect)
             ) from None
 
-    def blocked(self, attempt: AttemptContext, error: ApiError, *, launched: bool) -> Blocked:
+    def as_blocked(self, attempt: AttemptContext, error: ApiError, *, launched: bool) -> Blocked:
         attempt.launched = launched
         is_new = self._pause is None or error is not self._pause[1]
         if is_new and error.status in (429, 502, 503) and "webhook" not in error.message:
@@ -155,9 +155,9 @@ class Cluster:
             raise
         return None if reply.get("kind") == "Status" else reply
 
-    async def _existing(self, path: str, manifest: Json, error: ApiError, reuse: bool) -> Json:
+    async def _take_existing(self, path: str, manifest: Json, error: ApiError, reuse: bool) -> Json:
         found = await self.get(path)
-        if found and mark(found, ATTEMPT) == mark(manifest, ATTEMPT):
+        if found and read_mark(found, ATTEMPT) == read_mark(manifest, ATTEMPT):
             return found
         if (
             not found
@@ -165,16 +165,18 @@ class Cluster:
             or found["metadata"].get("deletionTimestamp")
         ):
             raise error
-        if any(mark(found, name) != mark(manifest, name) for name in (RUN_UID, NODE_ID)):
+        if any(read_mark(found, name) != read_mark(manifest, name) for name in (RUN_UID, NODE_ID)):
             raise ApiError(409, "NameTaken", f"{error.message}, and is not this step's")
         if reuse:
             return found
         await self.delete(path, uid=found["metadata"]["uid"])
         raise error
 
-    async def _unserved(self, version: str, kind: str) -> ApiError:
+    async def _not_served_error(self, version: str, kind: str) -> ApiError:
         group = version.rpartition("/")[0]
-        listed = (await self.get(below("/apis", group)) or {}).get("versions", ()) if group else ()
+        listed = (
+            (await self.get(join_path("/apis", group)) or {}).get("versions", ()) if group else ()
+        )
         for other in [each["groupVersion"] for each in listed] if group else ["v1"]:
             if any(row["kind"] == kind for row in await self.resources_in(other)):
                 message = f"the cluster serves {kind} as {other}, not as {version}"
@@ -182,11 +184,13 @@ class Cluster:
         return ApiError(404, "NotFound", f"the cluster has no kind {kind} in {version}")
 
 
-def below(path: str, *names: str) -> str:
+def join_path(path: str, *names: str) -> str:
     """Names are users' text, and must stay one step of the path each."""
-    steps = (quote(name, safe=":") for name in names)
-    return "/".join((path, *("-" if step in ("", ".", "..") else step for step in steps)))
+    segments = (quote(name, safe=":") for name in names)
+    return "/".join(
+        (path, *("-" if segment in ("", ".", "..") else segment for segment in segments))
+    )
 
 
-def _root(version: str) -> str:
-    return below("/apis" if "/" in version else "/api", *version.split("/", 1))
+def _api_root(version: str) -> str:
+    return join_path("/apis" if "/" in version else "/api", *version.split("/", 1))

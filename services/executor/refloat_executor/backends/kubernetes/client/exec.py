@@ -11,16 +11,16 @@ from refloat.common import aio
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError
 
 _STDIN, _STDOUT, _STDERR, _STATUS = range(4)
-_SILENCE: Final = 120
+_IDLE_TIMEOUT: Final = 120
 
 
 class CommandFailed(Exception):
     """The helper ran the command, and it failed."""
 
 
-async def run_in(
+async def exec_script(
     api: Api,
-    pod: str,
+    pod_path: str,
     container: str,
     script: str,
     stdin: Iterator[bytes] | None = None,
@@ -29,35 +29,38 @@ async def run_in(
     params = [("container", container), ("stdout", "true"), ("stderr", "true")]
     params += [("stdin", "true")] if stdin else []
     params += [("command", word) for word in ("sh", "-c", script)]
-    said = {_STDERR: b"", _STATUS: b""}
-    async with api.socket(f"{pod}/exec", params) as socket, asyncio.timeout(None) as limit:
+    received = {_STDERR: b"", _STATUS: b""}
+    async with (
+        api.websocket(f"{pod_path}/exec", params) as websocket,
+        asyncio.timeout(None) as limit,
+    ):
 
-        def progress() -> None:
-            limit.reschedule(asyncio.get_running_loop().time() + _SILENCE)
+        def reset_timeout() -> None:
+            limit.reschedule(asyncio.get_running_loop().time() + _IDLE_TIMEOUT)
 
         async def send() -> None:
             while stdin and (piece := await asyncio.to_thread(next, stdin, None)):
-                await socket.send_bytes(bytes([_STDIN]) + piece)
-                progress()
+                await websocket.send_bytes(bytes([_STDIN]) + piece)
+                reset_timeout()
 
-        progress()
+        reset_timeout()
         sending = asyncio.create_task(send())
         try:
-            async for message in socket:
+            async for message in websocket:
                 if message.type is not aiohttp.WSMsgType.BINARY:
                     break
-                progress()
+                reset_timeout()
                 channel, data = message.data[0], message.data[1:]
                 if channel == _STDOUT:
                     stdout(data)
-                elif channel in said:
-                    said[channel] = (said[channel] + data)[-4096:]
+                elif channel in received:
+                    received[channel] = (received[channel] + data)[-4096:]
         finally:
             await aio.cancel_and_wait(sending)
-    if not said[_STATUS]:
+    if not received[_STATUS]:
         raise ApiError(None, "Unreachable", "the connection to the pod was cut")
-    status = json.loads(said[_STATUS])
-    if status.get("reason") == "NonZeroExitCode" and said[_STDERR]:
-        raise CommandFailed(said[_STDERR].decode(errors="replace").strip())
+    status = json.loads(received[_STATUS])
+    if status.get("reason") == "NonZeroExitCode" and received[_STDERR]:
+        raise CommandFailed(received[_STDERR].decode(errors="replace").strip())
     if status.get("status") != "Success":
         raise ApiError(500, "ExecFailed", status.get("message", ""))

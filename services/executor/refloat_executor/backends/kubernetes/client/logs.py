@@ -13,7 +13,7 @@ _STAMP_BYTES: Final = 40
 _LONGEST_LINE: Final = 1 << 20
 
 
-class LogCopy:
+class LogDecoder:
     """Takes the timestamps off a log's lines, and uses them to go on where a stream broke."""
 
     def __init__(self, write: Callable[[bytes], object]) -> None:
@@ -26,25 +26,25 @@ class LogCopy:
 
     def restart(self) -> None:
         """A new stream begins, which repeats some of what is written."""
-        self._head: bytes | None = b""
+        self._partial_stamp: bytes | None = b""
         self._line_stamp = b""
         self._repeating, self._to_skip = True, self._written
 
     def feed(self, chunk: bytes) -> None:
         while chunk:
-            if self._head is not None:
-                stamp, space, chunk = (self._head + chunk).partition(b" ")
+            if self._partial_stamp is not None:
+                stamp, space, chunk = (self._partial_stamp + chunk).partition(b" ")
                 if not space and len(stamp) < _STAMP_BYTES:
-                    self._head = stamp
+                    self._partial_stamp = stamp
                     break
                 if not stamp[:4].isdigit():  # The kubelet's own words, once the container is gone.
                     break
-                self._head, self._line_stamp = None, stamp
+                self._partial_stamp, self._line_stamp = None, stamp
                 self._repeating = self._repeating and stamp <= self.stamp
             text, newline, chunk = chunk.partition(b"\n")
             self._write(text + newline)
             if newline:
-                self._head = b""
+                self._partial_stamp = b""
 
     def _write(self, text: bytes) -> None:
         if self._repeating:
@@ -74,7 +74,7 @@ class LogWriter:
         """With a `label`, others share `file`, so only whole lines are written, each behind it."""
         self._file, self._secrets, self._label = file, secrets, label.encode()
         # The mask comes before the labels, which would otherwise cut a value of several lines.
-        self._masked = MaskedStream(secrets.mask, self._put)
+        self._masked = MaskedStream(secrets.mask, self._write_labelled)
         self._partial = b""
         self._explained = False
 
@@ -83,18 +83,18 @@ class LogWriter:
             self._masked.write(text)
         elif not self._explained:
             self._explained = True
-            self._put(f"refloat: this log is withheld: {reason}.\n".encode())
+            self._write_labelled(f"refloat: this log is withheld: {reason}.\n".encode())
         self._file.flush()
 
-    def end(self, *, whole: bool) -> None:
+    def end(self, *, complete: bool) -> None:
         """Unless the log is `whole`, what may be the start of a secret waits for its rest."""
-        if whole and not self._secrets.withheld:
+        if complete and not self._secrets.withheld:
             self._masked.close()
         if self._partial:
-            self._put(b"\n")
+            self._write_labelled(b"\n")
         self._file.flush()
 
-    def _put(self, text: bytes) -> None:
+    def _write_labelled(self, text: bytes) -> None:
         if not self._label:
             self._file.write(text)
             return
@@ -110,21 +110,21 @@ class LogFollower:
     def __init__(
         self,
         api: Api,
-        pod: str,
+        pod_path: str,
         container: str,
         file: BinaryIO,
         secrets: Secrets,
         changed: asyncio.Event,
         label: str = "",
     ) -> None:
-        self._api, self._path, self._container = api, f"{pod}/log", container
+        self._api, self._path, self._container = api, f"{pod_path}/log", container
         self._secrets, self._changed = secrets, changed
         self._writer = LogWriter(file, secrets, label)
         self.listener: Callable[[bytes], object] = lambda _: None
         """It gets the text as the container wrote it, with no label and nothing hidden."""
         self._lines: list[bytes] = []
-        self._copy = LogCopy(self._lines.append)
-        self.closed = False
+        self._decoder = LogDecoder(self._lines.append)
+        self.container_ended = False
         """Whether the container seems to have ended. A pod that is being deleted does not say."""
         self._task = asyncio.create_task(self._follow())
 
@@ -134,37 +134,37 @@ class LogFollower:
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(timeout) as limit:
                 await retry_api_call(lambda: self._read(follow=False))
-        self._writer.end(whole=not limit.expired())
+        self._writer.end(complete=not limit.expired())
 
     async def close(self) -> None:
         await aio.cancel_and_wait(self._task)
 
     async def _follow(self) -> None:
-        ends = 0
+        clean_ends = 0
         while True:
             try:
                 await self._read(follow=True)
-                ends += 1
+                clean_ends += 1
             except ApiError as error:
                 if error.status in (403, 404):
                     return
-                ends = 0
+                clean_ends = 0
             # A stream can end early without an error, but not twice running.
-            if ends == 2:
-                self.closed = True
+            if clean_ends == 2:
+                self.container_ended = True
                 self._changed.set()
-            await asyncio.sleep(0.2 if ends == 1 else min(1 + ends, 30))
+            await asyncio.sleep(0.2 if clean_ends == 1 else min(1 + clean_ends, 30))
 
     async def _read(self, *, follow: bool) -> None:
-        copy = self._copy
+        decoder = self._decoder
         params = [("container", self._container), ("timestamps", "true")]
         params += [("follow", "true")] if follow else []
-        params += [("sinceTime", copy.stamp.decode()[:19] + "Z")] if copy.stamp else []
-        copy.restart()
+        params += [("sinceTime", decoder.stamp.decode()[:19] + "Z")] if decoder.stamp else []
+        decoder.restart()
         async with aclosing(self._api.stream(self._path, params, None)) as stream:
             async for chunk in stream:
                 await self._secrets.refresh()
-                copy.feed(chunk)
+                decoder.feed(chunk)
                 if text := b"".join(self._lines):
                     self._lines.clear()
                     self.listener(text)

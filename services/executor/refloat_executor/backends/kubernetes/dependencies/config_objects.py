@@ -8,16 +8,16 @@ from typing import Final
 
 from refloat.common.model import Json
 from refloat_executor.backends.kubernetes.client.api import ApiError
-from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
-from refloat_executor.backends.kubernetes.dependencies.references import Reference, SourceKind
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
+from refloat_executor.backends.kubernetes.dependencies.references import ConfigKind, Reference
 
 ABSENT: Final = "absent"
 """The digest of an object, or of a key, that is not there."""
-PLURALS: Final[dict[SourceKind, str]] = {"secret": "secrets", "config map": "configmaps"}
+PLURALS: Final[dict[ConfigKind, str]] = {"secret": "secrets", "config map": "configmaps"}
 
 
 @dataclass(frozen=True)
-class Source:
+class ConfigObject:
     """A Secret or a ConfigMap as it was at one moment."""
 
     found: Json = None
@@ -54,13 +54,15 @@ class Source:
         return datetime.fromisoformat(max([metadata["creationTimestamp"], *writes])) > moment
 
 
-async def read_source(cluster: Cluster, namespace: str, kind: SourceKind, name: str) -> Source:
+async def read_config_object(
+    cluster: Cluster, namespace: str, kind: ConfigKind, name: str
+) -> ConfigObject:
     """Raises ApiError only for a failure that may pass."""
     try:
-        return Source(
-            await cluster.get(below("/api/v1/namespaces", namespace, PLURALS[kind], name))
+        return ConfigObject(
+            await cluster.get(join_path("/api/v1/namespaces", namespace, PLURALS[kind], name))
         )
     except ApiError as error:
-        if error.may_pass:
+        if error.is_temporary:
             raise
-        return Source(refused=True)
+        return ConfigObject(refused=True)

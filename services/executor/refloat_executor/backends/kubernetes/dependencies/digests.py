@@ -14,11 +14,11 @@ from refloat.plan.manifests import at
 from refloat.protocol.events import Dependency
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
-from refloat_executor.backends.kubernetes.dependencies.config_objects import read_source
+from refloat_executor.backends.kubernetes.dependencies.config_objects import read_config_object
 from refloat_executor.backends.kubernetes.dependencies.images import (
     Prober,
     pinned_digest,
-    what_decides,
+    probe_key,
 )
 from refloat_executor.backends.kubernetes.dependencies.references import Reference
 
@@ -40,28 +40,28 @@ async def cluster_dependency(cluster: Cluster, manifest: Json) -> Dependency:
         kind="cluster",
         name=namespace,
         where=where(namespace=at(manifest, "metadata.namespace")),
-        digest=await retry_api_call(lambda: _identify(cluster, namespace)),
+        digest=await retry_api_call(lambda: _cluster_digest(cluster, namespace)),
     )
 
 
-async def _identify(cluster: Cluster, namespace: str) -> str | None:
+async def _cluster_digest(cluster: Cluster, namespace: str) -> str | None:
     """A digest of one namespace of one cluster, whatever address leads there.
 
     The certificate itself would not do, since clusters may share one: all of minikube's do.
     """
-    root = await read_source(cluster, namespace, "config map", ROOT_CERTIFICATE)
+    root = await read_config_object(cluster, namespace, "config map", ROOT_CERTIFICATE)
     if root.found:
         return digest([namespace, root.found["metadata"]["uid"]])
     try:  # Every service account may read the keys that sign the cluster's tokens.
         pieces = [piece async for piece in cluster.api.stream("/openid/v1/jwks", (), 10)]
     except ApiError as error:
-        if error.may_pass:
+        if error.is_temporary:
             raise
         return None
     return digest([namespace, b"".join(pieces).hex()])
 
 
-class Dependencies:
+class DigestResolver:
     def __init__(self, cluster: Cluster, keyed_hash: Callable[[bytes], str]) -> None:
         self._cluster, self._keyed_hash = cluster, keyed_hash
         self._prober = Prober(cluster)
@@ -81,12 +81,13 @@ class Dependencies:
             return None
         namespace = place.get("namespace") or cluster.api.namespace
         if dependency.kind == "cluster":
-            return await self._once(
-                (occasion, namespace), lambda: _briefly(lambda: _identify(cluster, namespace))
+            return await self._shared_answer(
+                (occasion, namespace),
+                lambda: _retry_with_timeout(lambda: _cluster_digest(cluster, namespace)),
             )
         if dependency.kind == "image":
-            return pinned_digest(name) or await self._once(
-                (occasion, namespace, name, what_decides(place)),
+            return pinned_digest(name) or await self._shared_answer(
+                (occasion, namespace, name, probe_key(place)),
                 lambda: self._prober.probe(name, namespace, place),
             )
         # These are read each time, because an earlier step of the same run may have written one.
@@ -94,12 +95,14 @@ class Dependencies:
         reference = Reference(dependency.kind, name, key or None)
 
         async def read() -> str | None:
-            source = await read_source(cluster, namespace, reference.kind, name)
-            return source.digest(reference, self._keyed_hash)
+            config_object = await read_config_object(cluster, namespace, reference.kind, name)
+            return config_object.digest(reference, self._keyed_hash)
 
-        return await _briefly(read)
+        return await _retry_with_timeout(read)
 
-    async def _once(self, key: Hashable, ask: Callable[[], Awaitable[str | None]]) -> str | None:
+    async def _shared_answer(
+        self, key: Hashable, ask: Callable[[], Awaitable[str | None]]
+    ) -> str | None:
         """All who ask share one answer, and one who is cancelled does not cancel it."""
 
         async def answer() -> str | None:
@@ -112,7 +115,7 @@ class Dependencies:
         return await asyncio.shield(task)
 
 
-async def _briefly(read: Callable[[], Awaitable[str | None]]) -> str | None:
+async def _retry_with_timeout(read: Callable[[], Awaitable[str | None]]) -> str | None:
     with suppress(TimeoutError):
         async with asyncio.timeout(_READ_TIMEOUT):
             return await retry_api_call(read)

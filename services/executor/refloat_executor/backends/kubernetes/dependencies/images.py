@@ -20,7 +20,7 @@ from refloat.common.model import Json
 from refloat.plan.identity import digest
 from refloat.plan.manifests import at, mappings, select
 from refloat_executor.backends.kubernetes.client.api import ApiError
-from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
 from refloat_executor.backends.kubernetes.client.watch import Follower
 from refloat_executor.backends.kubernetes.labels import INSTALLATION, PROBE_UNTIL
 from refloat_executor.backends.kubernetes.pods.manifest import MAIN
@@ -28,12 +28,12 @@ from refloat_executor.backends.kubernetes.pods.status import container_statuses,
 
 _TIMEOUT: Final = 300
 """For a whole probe, which may have to pull a large image."""
-_STUCK: Final = 30
+_STUCK_TIMEOUT: Final = 30
 """For a probe that is refused for now, has no node, or whose pull fails."""
-_HOPELESS: Final = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+_PERMANENT_REASONS: Final = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 _REQUIRED: Final = "requiredDuringSchedulingIgnoredDuringExecution"
-_SELECTION: Final = ("nodeName", "nodeSelector", "affinity")
-_COPIED: Final = (
+_NODE_SELECTION: Final = ("nodeName", "nodeSelector", "affinity")
+_COPIED_FIELDS: Final = (
     "serviceAccountName", "imagePullSecrets", "nodeSelector", "runtimeClassName",
     "securityContext", "hostUsers", "os",
 )  # fmt: skip
@@ -46,7 +46,7 @@ def pinned_digest(image: str) -> str | None:
     return image.partition("@")[2] or None
 
 
-def digest_in(status: Json) -> str | None:
+def image_digest(status: Json) -> str | None:
     """Of the image that a container was made from, if it has been made."""
     found = re.search(r"\w+:[0-9a-f]{32,}$", status.get("imageID") or "")
     return found[0] if found else None
@@ -54,7 +54,7 @@ def digest_in(status: Json) -> str | None:
 
 def probe_settings(pod: Json, container: Json, manifest: Json) -> dict[str, Json]:
     """What a probe needs in order to be admitted, placed and pulled as this container was."""
-    spec = {field: pod["spec"].get(field) for field in _COPIED}
+    spec = {field: pod["spec"].get(field) for field in _COPIED_FIELDS}
     written = [mapping for _, mapping in mappings(manifest)]
     if any("nodeName" in mapping for mapping in written):
         spec["nodeName"] = pod["spec"].get("nodeName")
@@ -69,19 +69,19 @@ def probe_settings(pod: Json, container: Json, manifest: Json) -> dict[str, Json
     sizes = {side: at(container, f"resources.{side}") or {} for side in ("requests", "limits")}
     own = {field: container.get(field) for field in ("imagePullPolicy", "securityContext")}
     return {
-        "spec": _given(spec),
-        "container": _given(own),
+        "spec": _without_empty(spec),
+        "container": _without_empty(own),
         "labels": {k: v for k, v in labels.items() if k in keys and not k.startswith("refloat/")},
         "priority": pod["spec"].get("priorityClassName"),
-        "resources": _given(
+        "resources": _without_empty(
             {side: {n: size[n] for n in _SMALL if n in size} for side, size in sizes.items()}
         ),
     }
 
 
-def what_decides(settings: Json) -> str:
+def probe_key(settings: Json) -> str:
     """Containers of one image that agree in this can share a probe."""
-    fields = (*_SELECTION, "serviceAccountName", "imagePullSecrets", "runtimeClassName")
+    fields = (*_NODE_SELECTION, "serviceAccountName", "imagePullSecrets", "runtimeClassName")
     policy = at(settings, "container.imagePullPolicy")
     return digest([policy, *(at(settings, f"spec.{field}") for field in fields)])
 
@@ -111,21 +111,21 @@ def probe_manifests(image: str, settings: Json) -> Iterator[Json]:
             yield {"metadata": {"labels": labels}, "spec": spec | shape | account}
 
 
-def for_any_node(settings: Json) -> Json:
+def settings_for_any_node(settings: Json) -> Json:
     """The settings for when none of the chosen nodes is there, or None if there are no others.
 
     A pool that has been scaled to zero would get a new node, and that would pull the image.
     """
     spec, container = settings.get("spec", {}), settings.get("container", {})
-    if spec.keys().isdisjoint(_SELECTION) or container.get("imagePullPolicy") == "Never":
+    if spec.keys().isdisjoint(_NODE_SELECTION) or container.get("imagePullPolicy") == "Never":
         return None
     return settings | {
-        "spec": {field: value for field, value in spec.items() if field not in _SELECTION},
+        "spec": {field: value for field, value in spec.items() if field not in _NODE_SELECTION},
         "container": container | {"imagePullPolicy": "Always"},
     }
 
 
-def _given(fields: dict[str, Json]) -> dict[str, Json]:
+def _without_empty(fields: dict[str, Json]) -> dict[str, Json]:
     return {name: value for name, value in fields.items() if value not in (None, {}, [])}
 
 
@@ -142,46 +142,53 @@ class Prober:
         await asyncio.gather(*self._removals)
 
     async def probe(self, image: str, namespace: str, settings: Json) -> str | None:
-        pods = below("/api/v1/namespaces", namespace, "pods")
+        pods = join_path("/api/v1/namespaces", namespace, "pods")
         try:
             async with asyncio.timeout(_TIMEOUT):
-                found = await self._ask(pods, image, settings)
-                return found or await self._ask(pods, image, for_any_node(settings))
+                found = await self._run_probe(pods, image, settings)
+                return found or await self._run_probe(pods, image, settings_for_any_node(settings))
         except (_NoAnswer, TimeoutError) as error:
             log.warning("cannot learn an image's digest", image=image, why=str(error) or "too slow")
             return None
 
-    async def _ask(self, pods: str, image: str, settings: Json) -> str | None:
+    async def _run_probe(self, pods: str, image: str, settings: Json) -> str | None:
         """None if no chosen node has room, and another node could answer."""
         name, changed = f"refloat-probe-{secrets.token_hex(8)}", asyncio.Event()
         follower, stuck_at = Follower(changed), None
         try:
-            with self._cluster.watch(pods, self._cluster.ours).following(follower, [name]):
-                uid = follower.offer(await self._create(pods, name, image, settings))
+            with self._cluster.watch(pods, self._cluster.installation_selector).following(
+                follower, [name]
+            ):
+                uid = follower.observe(await self._create(pods, name, image, settings))
                 while True:
                     changed.clear()
                     pod = follower.objects[uid]
-                    if found := digest_in(container_statuses(pod).get(MAIN, {})):
+                    if found := image_digest(container_statuses(pod).get(MAIN, {})):
                         return found
                     view = read_pod(pod, gone=uid in follower.gone)
                     if view.ended:
                         raise _NoAnswer(view.failure.message if view.failure else "it has no id")
                     stuck_at = (stuck_at or time.monotonic()) if view.trouble else None
                     if view.trouble and stuck_at:
-                        if view.trouble.reason == "Unschedulable" and for_any_node(settings):
+                        if view.trouble.reason == "Unschedulable" and settings_for_any_node(
+                            settings
+                        ):
                             return None
-                        if view.trouble.reason in _HOPELESS or time.monotonic() > stuck_at + _STUCK:
+                        if (
+                            view.trouble.reason in _PERMANENT_REASONS
+                            or time.monotonic() > stuck_at + _STUCK_TIMEOUT
+                        ):
                             raise _NoAnswer(view.trouble.message)
                     await aio.wait_for_event(changed, 1)
         finally:
             # It is a task of its own, so that it goes on although the probe is cancelled.
-            removal = asyncio.create_task(self._remove(below(pods, name)))
+            removal = asyncio.create_task(self._remove(join_path(pods, name)))
             self._removals.add(removal)
             removal.add_done_callback(self._removals.discard)
             await asyncio.shield(removal)
 
     async def _create(self, pods: str, name: str, image: str, settings: Json) -> Json:
-        cluster, give_up_at = self._cluster, time.monotonic() + _STUCK
+        cluster, give_up_at = self._cluster, time.monotonic() + _STUCK_TIMEOUT
         while True:
             errors = []
             for pod in probe_manifests(image, settings):
@@ -197,11 +204,13 @@ class Prober:
                     errors.append(error)
                 with suppress(ApiError):  # A create may have taken effect without an answer.
                     if errors[-1].reason == "AlreadyExists":
-                        return await cluster.api.call("GET", below(pods, name))
-                if errors[-1].may_pass:
+                        return await cluster.api.call("GET", join_path(pods, name))
+                if errors[-1].is_temporary:
                     break
-            passes = any(e.may_pass or e.status == 409 or "quota" in e.message for e in errors)
-            if not passes or time.monotonic() > give_up_at:
+            worth_retrying = any(
+                e.is_temporary or e.status == 409 or "quota" in e.message for e in errors
+            )
+            if not worth_retrying or time.monotonic() > give_up_at:
                 raise _NoAnswer(errors[0].message)
             await asyncio.sleep(max(2, errors[-1].retry_after))
 

@@ -17,8 +17,8 @@ from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.dependencies import references
 from refloat_executor.backends.kubernetes.dependencies.config_objects import (
     ABSENT,
-    Source,
-    read_source,
+    ConfigObject,
+    read_config_object,
 )
 from refloat_executor.backends.kubernetes.dependencies.digests import (
     ROOT_CERTIFICATE,
@@ -26,24 +26,24 @@ from refloat_executor.backends.kubernetes.dependencies.digests import (
     where,
 )
 from refloat_executor.backends.kubernetes.dependencies.images import (
-    digest_in,
+    image_digest,
     pinned_digest,
     probe_settings,
 )
 from refloat_executor.backends.kubernetes.dependencies.references import (
+    ConfigKind,
     Reference,
-    SourceKind,
     references_in,
 )
-from refloat_executor.backends.kubernetes.labels import NODE_ID, RUN_UID, STAYS, mark
-from refloat_executor.backends.kubernetes.pods.status import container_statuses, start_of
+from refloat_executor.backends.kubernetes.labels import NODE_ID, RUN_UID, STAYS, read_mark
+from refloat_executor.backends.kubernetes.pods.status import container_statuses, start_time
 
-_FRESH_FOR: Final = 5
+_REFRESH_INTERVAL: Final = 5
 """How old, in seconds, a reading of a mounted Secret may be when a piece of a log is copied."""
 _QUOTED_LINES: Final = 10
 
 
-class Usage:
+class DependencyRecorder:
     """Nothing says which version of a Secret a pod got. So it is read before the pod is created and
     again when a container has started, and its digest is known only if all the readings agree.
     """
@@ -54,37 +54,37 @@ class Usage:
         self._cluster, self._attempt, self._manifest = cluster, attempt, manifest
         self._namespace = cluster.namespace_of(manifest)
         self._where = partial(where, namespace=at(manifest, "metadata.namespace"))
-        self._written = references_in(manifest)
+        self._in_manifest = references_in(manifest)
         self._written_images = references.WrittenImages(manifest, kind)
         self._waits_for_pods = kind.success != "true"
         self._digests: dict[Reference, set[str | None]] = defaultdict(set)
-        self._sources: dict[Reference, Source] = {}
+        self._objects: dict[Reference, ConfigObject] = {}
         self._images: dict[tuple[str, str | None], str] = {}
         """The `where` of each image that ran, by its name and its digest."""
-        self._noted: set[tuple[str, str, datetime]] = set()
+        self._seen_starts: set[tuple[str, str, datetime]] = set()
         self._refreshed_at = time.monotonic()
         self._is_recorded = False
         self.mask = attempt.mask
         self.withheld: str | None = None
         """Why nothing that the pods say may be shown, if a secret's value could not be learnt."""
-        for key, value in references.own_secret_values(manifest):
+        for key, value in references.secret_values_in(manifest):
             self.mask.add(f"the secret {manifest['metadata']['name']}/{key}", value)
         if references.has_unknown_content(manifest):
             attempt.cacheable = False
 
-    async def read_ahead(self) -> None:
+    async def read_before_create(self) -> None:
         """Call it before the create. Raises Blocked."""
         try:
             if not self._attempt.launched:
-                self._take(await self._read(self._written))
+                self._add_readings(await self._read(self._in_manifest))
         except ApiError as error:
-            raise self._cluster.blocked(self._attempt, error, launched=False) from None
+            raise self._cluster.as_blocked(self._attempt, error, launched=False) from None
 
-    async def note(self, pod: Json, mains: Collection[str]) -> bool:
+    async def note_started_containers(self, pod: Json, mains: Collection[str]) -> bool:
         """Call it before anything that the pod says is used. True if a container had started."""
         uid, statuses = pod["metadata"]["uid"], container_statuses(pod)
-        starts = {(uid, name, when) for name, s in statuses.items() if (when := start_of(s))}
-        new = {name: moment for _, name, moment in starts - self._noted}
+        starts = {(uid, name, when) for name, s in statuses.items() if (when := start_time(s))}
+        new = {name: moment for _, name, moment in starts - self._seen_starts}
         for container, image in self._written_images.in_pod(pod, mains) if new else ():
             if container["name"] in new:
                 self._note_image(pod, container, image, statuses[container["name"]])
@@ -92,14 +92,14 @@ class Usage:
                 if references.has_unknown_content(used):
                     self._attempt.cacheable = False
                 await self._note_references(references_in(used), new[container["name"]])
-        self._noted |= starts
+        self._seen_starts |= starts
         return bool(new)
 
-    async def refresh(self, older_than: float = _FRESH_FOR) -> None:
+    async def refresh(self, older_than: float = _REFRESH_INTERVAL) -> None:
         """Read again what is mounted, since the kubelet may have given the pod a new version."""
         if (now := time.monotonic()) - self._refreshed_at >= older_than:
             mounted = [each for each in self._digests if each.mounted]
-            self._take(await retry_api_call(lambda: self._read(mounted)))
+            self._add_readings(await retry_api_call(lambda: self._read(mounted)))
             self._refreshed_at = now
 
     async def record(self, created: Json) -> None:
@@ -109,14 +109,18 @@ class Usage:
         """
         if self._is_recorded:
             return
-        self._take(await retry_api_call(lambda: self._read(self._written - self._digests.keys())))
+        self._add_readings(
+            await retry_api_call(lambda: self._read(self._in_manifest - self._digests.keys()))
+        )
         found = [await cluster_dependency(self._cluster, self._manifest)]
-        if self._waits_for_pods and not self._noted:  # Its pods, if it had any, were never seen.
+        if (
+            self._waits_for_pods and not self._seen_starts
+        ):  # Its pods, if it had any, were never seen.
             self._images = {(each, pinned_digest(each)): "" for each in self._written_images.images}
         for (image, digest), place in self._images.items():
             found.append(Dependency(kind="image", name=image, where=place, digest=digest))
         for reference, digests in self._digests.items():
-            if reference in self._written or not self._is_made_for(created, reference):
+            if reference in self._in_manifest or not self._is_made_for(created, reference):
                 # A pod does not start without what it requires, so it never ran with that absent.
                 had = digests if reference.optional else digests - {ABSENT} or digests
                 digest = next(iter(had)) if len(had) == 1 else None
@@ -132,7 +136,7 @@ class Usage:
         self._attempt.dependencies += dict.fromkeys(found)
         self._is_recorded = True
 
-    def cover_last_lines(self) -> None:
+    def withhold_last_lines(self) -> None:
         """Call it after the last measuring. A meter that finds no metric quotes its last lines."""
         if self.withheld and self._attempt.meter:
             notice = "\n" * _QUOTED_LINES + f"The last lines are withheld: {self.withheld}.\n"
@@ -143,18 +147,18 @@ class Usage:
             self._images[image, pinned] = ""
         else:
             place = self._where(**probe_settings(pod, container, self._manifest))
-            self._images.setdefault((image, digest_in(status)), place)
+            self._images.setdefault((image, image_digest(status)), place)
 
     async def _note_references(self, used: set[Reference], started_at: datetime) -> None:
         used = {each for each in used if (each.kind, each.name) != ("config map", ROOT_CERTIFICATE)}
-        sources = await retry_api_call(lambda: self._read(used))
+        readings = await retry_api_call(lambda: self._read(used))
         # After an adoption, or for what only the pod names, there is no earlier reading to go by.
         missed = {
             each
-            for each, source in sources.items()
-            if each not in self._digests and source.changed_after(started_at)
+            for each, reading in readings.items()
+            if each not in self._digests and reading.changed_after(started_at)
         }
-        self._take(sources)
+        self._add_readings(readings)
         missed |= {each for each in used if not each.optional and self._digests[each] == {ABSENT}}
         for reference in missed:
             self._digests[reference].add(None)
@@ -164,34 +168,40 @@ class Usage:
                     "executor could read it, so the value that the pod got cannot be hidden"
                 )
 
-    async def _read(self, wanted: Collection[Reference]) -> dict[Reference, Source]:
-        objects: set[tuple[SourceKind, str]] = {(each.kind, each.name) for each in wanted}
-        read = {key: await read_source(self._cluster, self._namespace, *key) for key in objects}
+    async def _read(self, wanted: Collection[Reference]) -> dict[Reference, ConfigObject]:
+        objects: set[tuple[ConfigKind, str]] = {(each.kind, each.name) for each in wanted}
+        read = {
+            key: await read_config_object(self._cluster, self._namespace, *key) for key in objects
+        }
         return {each: read[each.kind, each.name] for each in sorted(wanted, key=str)}
 
-    def _take(self, sources: dict[Reference, Source]) -> None:
-        for reference, source in sources.items():
+    def _add_readings(self, readings: dict[Reference, ConfigObject]) -> None:
+        for reference, reading in readings.items():
             keyed_hash = self._attempt.executor.keyed_hash
-            self._digests[reference].add(source.digest(reference, keyed_hash))
-            if source.found or reference not in self._sources:
-                self._sources[reference] = source
+            self._digests[reference].add(reading.digest(reference, keyed_hash))
+            if reading.found or reference not in self._objects:
+                self._objects[reference] = reading
             if reference.kind == "secret":
-                for key, value in source.values(reference).items():
+                for key, value in reading.values(reference).items():
                     self.mask.add(f"the secret {reference.name}/{key}", value)
-            if reference.kind == "secret" and source.refused:
+            if reference.kind == "secret" and reading.refused:
                 self.withheld = (
                     f"the executor may not read the secret {reference.name}, so it cannot hide its "
                     f"value. Grant the executor `get` on secrets in {self._namespace}"
                 )
 
     def _maker_of(self, reference: Reference) -> str:
-        found, run_uid = self._sources[reference].found, self._attempt.request.run_uid
-        is_ours = found and mark(found, RUN_UID) == run_uid and not mark(found, STAYS)
+        found, run_uid = self._objects[reference].found, self._attempt.request.run_uid
+        is_ours = found and read_mark(found, RUN_UID) == run_uid and not read_mark(found, STAYS)
         # An operator may copy the marks of a step's resource to what it makes for that resource.
-        return mark(found, NODE_ID) if is_ours and not at(found, "metadata.ownerReferences") else ""
+        return (
+            read_mark(found, NODE_ID)
+            if is_ours and not at(found, "metadata.ownerReferences")
+            else ""
+        )
 
     def _is_made_for(self, created: Json, reference: Reference) -> bool:
         """What an operator makes for this very resource follows from it, and goes with it."""
-        metadata = at(self._sources[reference].found, "metadata") or {}
+        metadata = at(self._objects[reference].found, "metadata") or {}
         began = created["metadata"]["creationTimestamp"]
         return bool(metadata.get("ownerReferences") and metadata["creationTimestamp"] >= began)

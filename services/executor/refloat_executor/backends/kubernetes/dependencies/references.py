@@ -11,16 +11,16 @@ from refloat.plan.manifests import containers, containers_of, mappings, select
 from refloat.plan.resource_kinds import Kind
 from refloat_executor.backends.kubernetes.pods.manifest import HELPERS
 
-SourceKind = Literal["secret", "config map"]
+ConfigKind = Literal["secret", "config map"]
 
-_PREFIXES: Final[dict[str, SourceKind]] = {"secret": "secret", "configMap": "config map"}
+_PREFIXES: Final[dict[str, ConfigKind]] = {"secret": "secret", "configMap": "config map"}
 _KNOWN_CONTENT: Final = {"name", "emptyDir", "secret", "configMap", "projected", "downwardAPI"}
 
 
 class Reference(NamedTuple):
     """The use of a Secret or a ConfigMap."""
 
-    kind: SourceKind
+    kind: ConfigKind
     name: str
     key: str | None
     """None if every key is used."""
@@ -36,11 +36,11 @@ class Reference(NamedTuple):
 def references_in(value: Json) -> set[Reference]:
     """They are found by their shape, so that this works in a resource of any kind."""
     found = set()
-    of_helpers: tuple[str, ...] = ()
+    helper_prefixes: tuple[str, ...] = ()
     for field, mapping in mappings(value):
         if mapping.get("name") in HELPERS:
-            of_helpers += (f"{field}.",)
-        elif not field.startswith(of_helpers):
+            helper_prefixes += (f"{field}.",)
+        elif not field.startswith(helper_prefixes):
             found |= {*_references_at(mapping)}
     # An operator fills in its own placeholders, and its pods then show the real names.
     return {each for each in found if each.name and not is_placeholder(each.label)}
@@ -58,7 +58,7 @@ def _references_at(mapping: Json) -> Iterator[Reference]:
                 yield _reference(kind, source, key)._replace(mounted=True)
 
 
-def _reference(kind: SourceKind, source: Json, key: str | None) -> Reference:
+def _reference(kind: ConfigKind, source: Json, key: str | None) -> Reference:
     name = source.get("secretName") or source.get("name") or ""
     return Reference(kind, str(name), key, source.get("optional") is True)
 
@@ -95,27 +95,27 @@ class WrittenImages:
         }
         self.images = {image for _, image in self._pairs}
         # Some kinds, such as SparkApplication, name an image outside any container.
-        self._words = {
-            word
+        self._strings = {
+            value
             for _, each in mappings(manifest)
-            for word in each.values()
-            if isinstance(word, str)
+            for value in each.values()
+            if isinstance(value, str)
         }
 
     def in_pod(self, pod: Json, mains: Collection[str]) -> Iterator[tuple[Json, str]]:
         """Each of the user's containers, with the name by which it asks for its image."""
         for _, container in containers_of(pod["spec"]):
             name, image = container["name"], container.get("image", "")
-            if name in HELPERS or not (name in (*mains, *self._names) or image in self._words):
+            if name in HELPERS or not (name in (*mains, *self._names) or image in self._strings):
                 continue
             # A webhook may have replaced a tag by its digest. The tag can still move.
             asked = {each for owner, each in self._pairs if owner == name} or self.images
-            if "@" in image and image not in self._words and len(asked) == 1:
+            if "@" in image and image not in self._strings and len(asked) == 1:
                 [image] = asked
             yield container, image
 
 
-def own_secret_values(manifest: Json) -> Iterator[tuple[str, bytes]]:
+def secret_values_in(manifest: Json) -> Iterator[tuple[str, bytes]]:
     """The values that the manifest of a Secret holds, by key, both as written and as stored."""
     if (manifest.get("apiVersion"), manifest.get("kind")) != ("v1", "Secret"):
         return

@@ -51,14 +51,14 @@ def pod_manifest(
     task = request.body
     assert isinstance(task, Task)
     own = [*(["work"] if task.files else []), *(["checkpoint"] if task.checkpoint_every else [])]
-    fills, drains = (
+    needs_fill, needs_drain = (
         bool(task.files or launch.inputs),
         bool(
             task.outputs or task.checkpoint_every or (request.collector and request.collector.path)
         ),
     )
-    folders = [*(["inputs"] if fills else []), *own, "outputs"]
-    helper_folders = [*folders, *(["scratch"] if drains else [])]
+    folders = [*(["inputs"] if needs_fill else []), *own, "outputs"]
+    helper_folders = [*folders, *(["scratch"] if needs_drain else [])]
     volumes: list[Json] = [{"name": f"refloat-{name}", "emptyDir": {}} for name in helper_folders]
     annotations = {"kubectl.kubernetes.io/default-container": MAIN}
     if task.script is not None and not task.files:
@@ -80,7 +80,7 @@ def pod_manifest(
         "spec": {
             "restartPolicy": "Never",
             "enableServiceLinks": False,
-            "containers": [_main(task, launch, settings, folders)],
+            "containers": [_main_container(task, launch, settings, folders)],
             "volumes": volumes,
         },
     }
@@ -93,12 +93,12 @@ def pod_manifest(
         for path, inner in launch.mounts.items()
     )
     mounts += _metrics_mount(request)
-    place(spec, request.placement, spot)
-    helper = _helper(spec, helper_folders, settings, is_direct(task, launch, settings))
-    if fills:  # First, so that the user's own init containers find the files too.
+    apply_placement(spec, request.placement, spot)
+    helper = _helper_container(spec, helper_folders, settings, is_direct(task, launch, settings))
+    if needs_fill:  # First, so that the user's own init containers find the files too.
         fill = helper | {"name": FILL, "command": ["sh", "-c", _FILL_SCRIPT]}
         spec["initContainers"] = [fill, *spec.get("initContainers", ())]
-    if drains:
+    if needs_drain:
         spec["containers"].append(helper | {"name": DRAIN, "command": ["sh", "-c", _DRAIN_SCRIPT]})
     return pod
 
@@ -114,7 +114,7 @@ def add_metrics_helper(
         *({"name": f"refloat-{n}", "emptyDir": {}} for n in folders),
     ]
     script = f"trap 'exit 0' TERM; until [ -e {DRAINED} ]; do sleep 0.2; done"
-    helper = _helper(spec | {"containers": [container]}, folders, settings, direct=False)
+    helper = _helper_container(spec | {"containers": [container]}, folders, settings, direct=False)
     spec["containers"].append(helper | {"name": DRAIN, "command": ["sh", "-c", script]})
 
 
@@ -123,7 +123,7 @@ def _metrics_mount(request: AttemptRequest) -> list[Json]:
     return [{"name": "refloat-outputs", "mountPath": mount, "subPath": MOUNTED}] if mount else []
 
 
-def _main(task: Task, launch: Launch, settings: Settings, folders: list[str]) -> Json:
+def _main_container(task: Task, launch: Launch, settings: Settings, folders: list[str]) -> Json:
     env: list[Json] = []
     for name, secret in launch.secrets.items():
         source = {
@@ -133,14 +133,14 @@ def _main(task: Task, launch: Launch, settings: Settings, folders: list[str]) ->
         }
         env.append({"name": name, "valueFrom": {"secretKeyRef": source}})
     variables = launch.env | {"REFLOAT_FAILURE": "/dev/termination-log"}
-    env += ({"name": name, "value": _literal(value)} for name, value in variables.items())
+    env += ({"name": name, "value": _escape(value)} for name, value in variables.items())
     needs = launch.requirements
     main = {
         "name": MAIN,
         "image": needs.image,
         "imagePullPolicy": settings.image_pull_policy,
-        "command": [*map(_literal, (task.setup.wrapper if task.setup else []) + launch.command)],
-        "args": [*map(_literal, launch.args)],
+        "command": [*map(_escape, (task.setup.wrapper if task.setup else []) + launch.command)],
+        "args": [*map(_escape, launch.args)],
         "env": env,
         "workingDir": f"{ROOT}/work" if task.files else None,
         "resources": {"requests": needs.requests, "limits": needs.limits},
@@ -154,7 +154,7 @@ def _main(task: Task, launch: Launch, settings: Settings, folders: list[str]) ->
     return {key: value for key, value in main.items() if value}
 
 
-def _helper(spec: Json, folders: list[str], settings: Settings, direct: bool) -> Json:
+def _helper_container(spec: Json, folders: list[str], settings: Settings, direct: bool) -> Json:
     main = spec["containers"][0]
     # It states what `main` states and no more: enough for a quota that demands it, and no burden
     # on one that does not.
@@ -188,12 +188,12 @@ def _mounts(folders: list[str]) -> list[Json]:
     return [{"name": f"refloat-{name}", "mountPath": f"{ROOT}/{name}"} for name in folders]
 
 
-def _literal(text: str) -> str:
+def _escape(text: str) -> str:
     """Kubernetes reads `$(NAME)` as a variable and `$$` as `$`."""
     return expand(text.replace("$", "$$"), lambda name: f"$({name})")
 
 
-def place(spec: Json, placement: Placement, spot: Json) -> None:
+def apply_placement(spec: Json, placement: Placement, spot: Json) -> None:
     for _, container in containers_of(spec):
         if size := placement.sizes.get(container.get("name", "")):
             container["resources"] = merge(container.get("resources"), size.model_dump())

@@ -19,7 +19,7 @@ from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.pods.status import may_run
 
 _Pause: TypeAlias = Callable[[float], Awaitable[None]]
-SILENT_NODE: Final = 30
+NODE_ANSWER_TIMEOUT: Final = 30
 """How long after a pod's grace period its node is given to say that the pod has ended."""
 
 log = structlog.get_logger()
@@ -40,18 +40,24 @@ async def remove(
         found = await cluster.delete(path, uid=uid, grace=grace if "/pods/" in path else None)
         # These go only after all that uses them, and nothing of theirs can run.
         if found and found["kind"] not in ("PersistentVolumeClaim", "Namespace"):
-            await _see_off(cluster, path, found, grace, pause)
+            await _wait_until_gone(cluster, path, found, grace, pause)
     except ApiError as error:
         log.warning("cannot delete", path=path, error=error.message)
 
 
-async def _see_off(cluster: Cluster, path: str, found: Json, grace: int, pause: _Pause) -> None:
+async def _wait_until_gone(
+    cluster: Cluster, path: str, found: Json, grace: int, pause: _Pause
+) -> None:
     uid, is_pod = found["metadata"]["uid"], found["kind"] == "Pod"
     began, delay = time.monotonic(), 0.05
     while found and found["metadata"]["uid"] == uid:
         finalizers = found["metadata"].get("finalizers")
-        only_held = not is_pod or (finalizers and not may_run(found))
-        timeout = cluster.config.current.finalizer_grace if only_held else grace + SILENT_NODE
+        only_finalizers_remain = not is_pod or (finalizers and not may_run(found))
+        timeout = (
+            cluster.config.current.finalizer_grace
+            if only_finalizers_remain
+            else grace + NODE_ANSWER_TIMEOUT
+        )
         if time.monotonic() - began > timeout:
             log.warning("going on while it is still being deleted", path=path, held_by=finalizers)
             if not is_pod:  # What it owns would otherwise stay for as long as it does.

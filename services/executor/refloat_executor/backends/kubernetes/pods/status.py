@@ -11,7 +11,7 @@ from refloat.protocol.events import Facts, Resources, Stage
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, FILL, HELPERS, MAIN
 from refloat_executor.failures import facts, with_declaration
 
-_ON_ITS_WAY: Final = ("", "ContainerCreating", "PodInitializing")
+_NORMAL_WAITING: Final = ("", "ContainerCreating", "PodInitializing")
 _SETUP_EVENTS: Final = (
     "FailedMount",
     "FailedAttachVolume",
@@ -29,7 +29,7 @@ class PodView:
     """What keeps it from starting, or from going on."""
     running: Collection[str] = ()
     """The containers that are."""
-    begun: Collection[str] = ()
+    with_logs: Collection[str] = ()
     """The containers that have a log."""
     drain_pending: bool = False
     started_at: datetime | None = None
@@ -50,7 +50,7 @@ def read_pod(
     gone: bool = False,
     mains: Collection[str] = (MAIN,),
     events: Iterable[Json] = (),
-    undeleted: Json = None,
+    before_deletion: Json = None,
     withheld: str | None = None,
 ) -> PodView:
     """`mains` are the containers whose end is the pod's. `events` come oldest first.
@@ -62,30 +62,30 @@ def read_pod(
     statuses = container_statuses(pod).values()
     states = {each["name"]: each.get("state") or {} for each in statuses}
     exits = {name: states.get(name, {}).get("terminated") for name in mains}
-    bad = [name for name, exit in exits.items() if exit and _is_bad(exit)]
+    failed = [name for name, exit in exits.items() if exit and _is_failure(exit)]
     restarts = pod["spec"].get("restartPolicy") != "Never"
     over = gone or status.get("phase") in ("Failed", "Succeeded")
-    starts = [each for each in statuses if start_of(each)]
+    starts = [each for each in statuses if start_time(each)]
     view = PodView(
         running=[name for name, state in states.items() if "running" in state and not gone],
-        begun=[each["name"] for each in starts],
-        drain_pending=not over and _reason(states.get(DRAIN, {})) in _ON_ITS_WAY[1:],
+        with_logs=[each["name"] for each in starts],
+        drain_pending=not over and _waiting_reason(states.get(DRAIN, {})) in _NORMAL_WAITING[1:],
         started_at=min(
-            filter(None, (start_of(s) for s in starts if s["name"] in mains)), default=None
+            filter(None, (start_time(s) for s in starts if s["name"] in mains)), default=None
         ),
         finished_at=max(
             filter(None, (_time(e.get("finishedAt")) for e in exits.values() if e)), default=None
         ),
-        ended=over or (not restarts if bad else all(exits.values())),
+        ended=over or (not restarts if failed else all(exits.values())),
     )
     stage: Stage = "run" if view.started_at else "start"
-    view.taken = _taken(pod, stage, exits[(bad or [*mains])[0]] or {}, gone)
+    view.taken = _taken(pod, stage, exits[(failed or [*mains])[0]] or {}, gone)
     if view.taken:
-        view.obeyed = not _ended_first(pod, undeleted, mains, view.finished_at)
-    lasts = {each["name"]: each.get("lastState") or {} for each in statuses}
+        view.obeyed = not _ended_first(pod, before_deletion, mains, view.finished_at)
+    last_states = {each["name"]: each.get("lastState") or {} for each in statuses}
     crashed = {
-        name: states[name] if name in bad and not view.taken else last
-        for name, last in lasts.items()
+        name: states[name] if name in failed and not view.taken else last
+        for name, last in last_states.items()
     }
     if restarts and (crash := _failure(pod, crashed, mains, stage, withheld)).exit_code is not None:
         view.crash = crash
@@ -94,7 +94,7 @@ def read_pod(
     elif not view.ended:
         watched = {n: state for n, state in states.items() if n in mains or not view.started_at}
         view.trouble = _trouble(pod, watched, stage, list(events))
-    elif bad or not all(exits.values()):
+    elif failed or not all(exits.values()):
         own = _failure(pod, states, mains, stage, withheld)
         view.failure = own if own.reason == "OOMKilled" else view.taken or own
     for found in filter(None, (view.trouble, view.failure, view.crash, view.taken)):
@@ -124,11 +124,11 @@ def may_run(pod: Json) -> bool:
     )
 
 
-def _is_bad(exit: Json) -> bool:
+def _is_failure(exit: Json) -> bool:
     return bool(exit["exitCode"] != 0 or exit.get("reason") == "OOMKilled")
 
 
-def start_of(status: Json) -> datetime | None:
+def start_time(status: Json) -> datetime | None:
     state, last = status.get("state") or {}, status.get("lastState") or {}
     run = state.get("running") or state.get("terminated") or last.get("terminated") or {}
     return _time(run.get("startedAt"))
@@ -139,32 +139,32 @@ def _taken(pod: Json, stage: Stage, exit: Json, gone: bool) -> Facts | None:
     disruption = condition(status, "DisruptionTarget", "True") or {}
     deleted = gone or pod["metadata"].get("deletionTimestamp")
     # The condition alone is only an intention, which may come to nothing.
-    meant = deleted or code or status.get("phase") == "Failed"
-    meant = meant or (exit and disruption.get("reason") == _BY_KUBELET)
-    if reason := status.get("reason") or (meant and disruption.get("reason")):
+    carried_out = deleted or code or status.get("phase") == "Failed"
+    carried_out = carried_out or (exit and disruption.get("reason") == _BY_KUBELET)
+    if reason := status.get("reason") or (carried_out and disruption.get("reason")):
         message = status.get("message") or disruption.get("message") or reason
         return facts(stage, reason, message, exit_code=code, disruption=disruption.get("reason"))
     return facts(stage, "PodDeleted", "the pod was deleted", exit_code=code) if deleted else None
 
 
 def _ended_first(
-    pod: Json, undeleted: Json, mains: Collection[str], finished_at: datetime | None
+    pod: Json, before_deletion: Json, mains: Collection[str], finished_at: datetime | None
 ) -> bool:
     """Whether its containers had certainly ended before anything told them to."""
     metadata, status = pod["metadata"], pod.get("status") or {}
     disruption = condition(status, "DisruptionTarget", "True") or {}
     if status.get("reason") or disruption.get("reason") == _BY_KUBELET:
         return False  # The kubelet ends the containers first, and says so only afterwards.
-    before = container_statuses(undeleted or {})
+    before = container_statuses(before_deletion or {})
     if all(at(before.get(name), "state.terminated") for name in mains):
         return True
-    told_at = [_time(disruption.get("lastTransitionTime"))]
+    signalled_at = [_time(disruption.get("lastTransitionTime"))]
     # The last delete, whose grace is 0 or 1, may overwrite the time of the first.
     if (grace := metadata.get("deletionGracePeriodSeconds", 0)) > 1:
-        told_at += [
+        signalled_at += [
             datetime.fromisoformat(metadata["deletionTimestamp"]) - timedelta(seconds=grace)
         ]
-    first = min(filter(None, told_at), default=None)
+    first = min(filter(None, signalled_at), default=None)
     return bool(first and finished_at and finished_at + _CLOCKS_AGREE_WITHIN < first)
 
 
@@ -177,23 +177,23 @@ def _failure(
     ]
     for name in (*inits, *mains):
         exit = states.get(name, {}).get("terminated")
-        if exit is None or not _is_bad(exit):
+        if exit is None or not _is_failure(exit):
             continue
-        reason, code, said = (
+        reason, code, message = (
             exit.get("reason") or "Error",
             exit["exitCode"],
             exit.get("message", ""),
         )
         if name == FILL:
             return facts(stage, "HelperFailed", f"{FILL} ended: {reason}, exit code {code}")
-        found = facts(stage, reason, said.strip() or reason, exit_code=code, container=name)
+        found = facts(stage, reason, message.strip() or reason, exit_code=code, container=name)
         if reason == "OOMKilled":
             limit = (_resources(pod, name) or Resources()).limits.get("memory")
             found.message = "ran out of memory" + (f" at {limit}" if limit else "")
         elif reason == "Error":
             found.message = f"exited with code {code}"
-            found = with_declaration(found, said)
-            if said and withheld:
+            found = with_declaration(found, message)
+            if message and withheld:
                 found.message = f"exited with code {code}. Its message is withheld: {withheld}"
         found.message = found.message if name == MAIN else f"container {name}: {found.message}"
         return found
@@ -213,7 +213,7 @@ def _trouble(pod: Json, states: dict[str, Json], stage: Stage, events: list[Json
     if status.get("phase") == "Unknown" or (unready and not pod["spec"].get("readinessGates")):
         return facts(stage, "NodeLost", f"the node {pod['spec'].get('nodeName')} does not answer")
     for name, state in states.items():
-        if (reason := _reason(state)) not in _ON_ITS_WAY:
+        if (reason := _waiting_reason(state)) not in _NORMAL_WAITING:
             return facts(stage, reason, state["waiting"].get("message", ""), container=name)
     own = [e for e in events if e["involvedObject"].get("uid") == pod["metadata"].get("uid")]
     if stage == "start" and own and own[-1]["reason"] in _SETUP_EVENTS:
@@ -229,7 +229,7 @@ def _resources(pod: Json, container: str | None) -> Resources | None:
     return next((Resources.model_validate(each.get("resources") or {}) for each in found), None)
 
 
-def _reason(state: Json) -> str:
+def _waiting_reason(state: Json) -> str:
     """Why a container is waiting, if it is."""
     return str((state.get("waiting") or {}).get("reason") or "")
 

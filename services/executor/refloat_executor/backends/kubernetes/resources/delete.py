@@ -3,13 +3,13 @@
 from refloat.common.model import Json, utc_now
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
-from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
 from refloat_executor.backends.kubernetes.dependencies.digests import cluster_dependency
 from refloat_executor.backends.kubernetes.resources.manifest import resource_manifest
 from refloat_executor.failures import Failed, facts
 
 
-class DeleteStep:
+class DeleteExecution:
     def __init__(self, cluster: Cluster, attempt: AttemptContext) -> None:
         self._cluster, self._attempt = cluster, attempt
 
@@ -34,12 +34,12 @@ class DeleteStep:
         manifest, kind = resource_manifest(attempt.request, cluster.config.current)
         name = manifest["metadata"]["name"]
         try:
-            path = below(await cluster.collection(manifest), name)
+            path = join_path(await cluster.collection(manifest), name)
             if must_exist and await retry_api_call(lambda: cluster.get(path)) is None:
                 raise Failed(facts("run", "NothingToDelete", f"there is no {kind.name} {name}"))
             await cluster.delete(path)
             attempt.dependencies.append(await cluster_dependency(cluster, manifest))
         except ApiError as error:
-            raise cluster.blocked(attempt, error, launched=False) from None
+            raise cluster.as_blocked(attempt, error, launched=False) from None
         await attempt.started(utc_now())
         return {}

@@ -21,7 +21,7 @@ FIX: Final = (
 MESSAGE: Final = "a resource gets a path as its URI, and its pods cannot read the executor's files"
 
 
-def is_out_of_reach(uri: str, manifest: Json) -> bool:
+def is_unreadable_by_pods(uri: str, manifest: Json) -> bool:
     if not (path := uri.removeprefix("file://")).startswith("/"):
         return False
     mounts = (m for _, mapping in mappings(manifest) for _, m in select(mapping, "volumeMounts.*"))
@@ -36,7 +36,7 @@ def store_uri(settings: Settings) -> str:
 def is_given_a_path(resource: Resource, plan: Plan, known: dict[str, Json]) -> bool:
     """Whether that is certain before the run. Otherwise the resource's attempt finds it out."""
     given = [known[name] for name in resource.artifacts if name in known]
-    if any(is_artifact(each) and is_out_of_reach(each["uri"] or "", None) for each in given):
+    if any(is_artifact(each) and is_unreadable_by_pods(each["uri"] or "", None) for each in given):
         return True
     return any(output == "path" for output in _types_read_by(resource, plan))
 
@@ -62,6 +62,6 @@ def check_artifacts(request: AttemptRequest, manifest: Json) -> None:
     given = [request.inputs.get(name) for name in request.body.artifacts]
     map_artifacts(given, lambda artifact: uris.append(artifact["uri"] or ""))
     for uri in uris:
-        if is_out_of_reach(uri, manifest):
+        if is_unreadable_by_pods(uri, manifest):
             message = f"{MESSAGE}: {uri}"
             raise Failed(facts("prepare", "InvalidSpec", message, fix=FIX))

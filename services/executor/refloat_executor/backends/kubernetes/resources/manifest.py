@@ -13,7 +13,11 @@ from refloat.plan.terms import evaluate
 from refloat.protocol.attempt_names import attempt_names, slug
 from refloat.protocol.internal import AttemptRequest
 from refloat.protocol.node_ids import short_name
-from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, add_metrics_helper, place
+from refloat_executor.backends.kubernetes.pods.manifest import (
+    DRAIN,
+    add_metrics_helper,
+    apply_placement,
+)
 from refloat_executor.failures import Failed, facts
 from refloat_executor.metrics.meter import mount_point
 from refloat_executor.render import map_artifacts
@@ -45,7 +49,7 @@ def resource_manifest(request: AttemptRequest, config: Config) -> tuple[Json, Ki
         metadata["name"] = f"{name}-{request.attempt}" if kind.lifetime == "attempt" else name
     metadata["name"] = str(metadata["name"])
     for _, spec in pod_specs(manifest, kind):
-        place(spec, request.placement, config.spot)
+        apply_placement(spec, request.placement, config.spot)
         if kind.name in ("Pod", "Job"):
             spec.setdefault("restartPolicy", "Never")
     job = manifest.get("spec") if kind.name == "Job" else None
@@ -54,17 +58,17 @@ def resource_manifest(request: AttemptRequest, config: Config) -> tuple[Json, Ki
     return manifest, kind
 
 
-def with_metrics_helpers(
+def add_metrics_helpers(
     manifest: Json, kind: Kind, request: AttemptRequest, settings: Settings
 ) -> None:
     """Which pods are primary may show only once an operator has labelled them, so all get one."""
     if mount_point(request.collector) is None:
         return
-    shaped = [spec for _, spec in mappings(manifest) if isinstance(spec.get("containers"), list)]
-    for spec in shaped:
+    specs = [spec for _, spec in mappings(manifest) if isinstance(spec.get("containers"), list)]
+    for spec in specs:
         named = [each for each in spec["containers"] if each.get("name") == kind.container]
         for container in named if kind.container else spec["containers"][:1]:
             add_metrics_helper(spec, container, request, settings)
-    if not any(each.get("name") == DRAIN for spec in shaped for each in spec["containers"]):
+    if not any(each.get("name") == DRAIN for spec in specs for each in spec["containers"]):
         message = f"a {kind.name} has no pod template through which a metrics file could be read"
         raise Failed(facts("prepare", "InvalidSpec", message, fix="Print the metrics instead."))

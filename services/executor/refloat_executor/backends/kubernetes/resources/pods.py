@@ -13,12 +13,12 @@ from refloat.plan.resource_kinds import WORKLOADS, Kind
 from refloat.protocol.events import Facts
 from refloat_executor.attempts.context import STOP_GRACE, AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError
-from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed
 from refloat_executor.backends.kubernetes.client.logs import LogFollower
-from refloat_executor.backends.kubernetes.client.watch import Follower, version
-from refloat_executor.backends.kubernetes.dependencies.recorder import Usage
-from refloat_executor.backends.kubernetes.labels import PROBE_UNTIL, STEP, mark
+from refloat_executor.backends.kubernetes.client.watch import Follower, version_of
+from refloat_executor.backends.kubernetes.dependencies.recorder import DependencyRecorder
+from refloat_executor.backends.kubernetes.labels import NODE_DIGEST, PROBE_UNTIL, read_mark
 from refloat_executor.backends.kubernetes.pods import removal
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.predecessors import mark_as_predecessor
@@ -27,13 +27,13 @@ from refloat_executor.backends.kubernetes.resources.status import (
     is_expendable,
     is_one_pod,
     main_containers,
-    refusal_in,
+    refusal_facts,
 )
-from refloat_executor.backends.kubernetes.transfer.relay import Relay
+from refloat_executor.backends.kubernetes.transfer.relay import RelayRoute
 from refloat_executor.metrics.primary import is_primary
 
 _LOG_TIMEOUT: Final = 20
-_COLLECTOR_TIMEOUT: Final = 5
+_GARBAGE_COLLECTOR_TIMEOUT: Final = 5
 
 
 class ResourcePods:
@@ -43,16 +43,16 @@ class ResourcePods:
         attempt: AttemptContext,
         manifest: Json,
         kind: Kind,
-        usage: Usage,
+        recorder: DependencyRecorder,
         changed: asyncio.Event,
     ) -> None:
         self._cluster, self._attempt, self._manifest, self._kind = cluster, attempt, manifest, kind
-        self._usage, self._changed = usage, changed
-        self._collection = cluster.core("pods", manifest)
+        self._recorder, self._changed = recorder, changed
+        self._collection = cluster.core_collection("pods", manifest)
         self._owner: Json = None
         self._selectors: list[dict[str, str]] | None = None
         self._pods = Follower(changed, self._is_member)
-        self._events = Follower(changed, self._is_about_us)
+        self._events = Follower(changed, self._is_relevant_event)
         self._logs: dict[tuple[str, str], LogFollower] = {}
         self._stack = ExitStack()
         self._measuring = asyncio.Lock()
@@ -65,39 +65,39 @@ class ResourcePods:
 
     def start(self) -> None:
         for plural, follower in (("pods", self._pods), ("events", self._events)):
-            watch = self._cluster.watch(self._cluster.core(plural, self._manifest))
+            watch = self._cluster.watch(self._cluster.core_collection(plural, self._manifest))
             self._stack.enter_context(watch.following(follower))
         self._file = self._stack.enter_context(self._attempt.log.open("wb"))
 
-    async def update(self, owner: Json, *, afresh: bool = False) -> None:
+    async def update(self, owner: Json, *, relist: bool = False) -> None:
         """With `afresh`, ask the server: the pods' watch may be behind the owner's."""
         self._owner = owner
         selectors = [
             {label: at(owner, field) for label, field in row.items()} for row in self._kind.pods
         ]
         selectors = [labels for labels in selectors if all(labels.values())]
-        if afresh or selectors != self._selectors:
+        if relist or selectors != self._selectors:
             self._selectors = selectors
             await self._list()
-        events = sorted(self._events.objects.values(), key=version)
+        events = sorted(self._events.objects.values(), key=version_of)
         for uid, pod in list(self._pods.objects.items()):
             name, mains = pod["metadata"]["name"], main_containers(pod, self._manifest, self._kind)
-            await self._usage.note(pod, mains)
+            await self._recorder.note_started_containers(pod, mains)
             view = read_pod(
                 pod,
                 gone=uid in self._pods.gone and pod is self._pods.objects[uid],
                 mains=mains,
                 events=events,
-                undeleted=self._pods.undeleted.get(uid),
-                withheld=self._usage.withheld,
+                before_deletion=self._pods.before_deletion.get(uid),
+                withheld=self._recorder.withheld,
             )
             self.views[name] = view
             failure = view.failure or (view.taken if view.ended and view.obeyed else None)
             # A pod that is deleted after it failed has not failed by being deleted.
             if failure and (failure.reason != "PodDeleted" or name not in self.failures):
-                self.failures[name] = self._from_pod(name, failure)
+                self.failures[name] = self._with_pod_name(name, failure)
             if view.crash and not (failure and failure.disruption):
-                self.failures[name] = self._from_pod(name, view.crash)
+                self.failures[name] = self._with_pod_name(name, view.crash)
             self._follow_logs(pod, view, mains)
 
     @property
@@ -105,14 +105,14 @@ class ResourcePods:
         stuck = [(name, view.trouble) for name, view in self.views.items() if view.trouble]
         # A pod that only waits for room must not hide one that can never start.
         for name, trouble in sorted(stuck, key=lambda pair: pair[1].reason == "Unschedulable"):
-            return self._from_pod(name, trouble)
+            return self._with_pod_name(name, trouble)
         refused = [e for e in self._events.objects.values() if e.get("reason") == "FailedCreate"]
         if refused:
-            last = max(refused, key=version)
+            last = max(refused, key=version_of)
             when = last.get("lastTimestamp") or last["metadata"]["creationTimestamp"]
             created = (pod["metadata"]["creationTimestamp"] for pod in self._pods.objects.values())
             if all(view.ended for view in self.views.values()) and all(c < when for c in created):
-                return refusal_in(last)
+                return refusal_facts(last)
         return None
 
     @property
@@ -124,18 +124,25 @@ class ResourcePods:
         is_known = any(row.name == self._kind.name for row in WORKLOADS)
         for name, pod in {p["metadata"]["name"]: p for p in self._pods.objects.values()}.items():
             view = self.views.get(name, PodView())
-            cut = view.failure or (view.taken if view.ended and view.obeyed else None)
-            counts = cut and cut.exit_code == 0 and (is_known or cut.reason != "PodDeleted")
-            if cut and counts and not is_expendable(pod, self._kind) and not self._was_redone(pod):
-                return self._from_pod(name, cut)
+            failure = view.failure or (view.taken if view.ended and view.obeyed else None)
+            counts = (
+                failure and failure.exit_code == 0 and (is_known or failure.reason != "PodDeleted")
+            )
+            if (
+                failure
+                and counts
+                and not is_expendable(pod, self._kind)
+                and not self._was_replaced(pod)
+            ):
+                return self._with_pod_name(name, failure)
         return None
 
-    def _was_redone(self, pod: Json) -> bool:
-        stem, made = at(pod, "metadata.generateName"), pod["metadata"]["creationTimestamp"]
+    def _was_replaced(self, pod: Json) -> bool:
+        name_prefix, made = at(pod, "metadata.generateName"), pod["metadata"]["creationTimestamp"]
         later = (
             self.views.get(other["metadata"]["name"], PodView())
             for other in self._pods.objects.values()
-            if stem and at(other, "metadata.generateName") == stem
+            if name_prefix and at(other, "metadata.generateName") == name_prefix
             if other["metadata"]["creationTimestamp"] > made
         )
         return any(view.ended and not view.failure and not view.obeyed for view in later)
@@ -152,7 +159,7 @@ class ResourcePods:
                 name = pod["metadata"]["name"]
                 view, helper = (
                     self.views.get(name, PodView()),
-                    Relay(self._cluster.api, below(self._collection, name), self._attempt),
+                    RelayRoute(self._cluster.api, join_path(self._collection, name), self._attempt),
                 )
                 if DRAIN in view.running and name not in self._released:
                     # The pod's next change, or a timer, brings us back.
@@ -164,20 +171,20 @@ class ResourcePods:
                             self._released.add(name)
 
     @property
-    def unread(self) -> bool:
+    def has_unread_metrics(self) -> bool:
         """Whether a pod has ended whose metrics file is yet to be read."""
         waiting = (
             n for n, v in self.views.items() if v.ended and (v.drain_pending or DRAIN in v.running)
         )
         return not self._released.issuperset(waiting)
 
-    async def end_failed(self) -> None:
+    async def delete_failed(self) -> None:
         """Delete each failed pod that a sidecar keeps alive, so that its owner counts it."""
         for uid, pod in list(self._pods.objects.items()):
             name, view = pod["metadata"]["name"], self.views.get(pod["metadata"]["name"], PodView())
             if view.failure and view.running and not view.taken:
                 with suppress(ApiError):
-                    await self._cluster.delete(below(self._collection, name), uid=uid, grace=1)
+                    await self._cluster.delete(join_path(self._collection, name), uid=uid, grace=1)
 
     async def remove(self) -> None:
         """The collector would do it too, but later, and with each pod's own grace period."""
@@ -188,25 +195,25 @@ class ResourcePods:
                 self._removed.add(uid)
                 grace = 1 if view.ended or (view.trouble and not view.running) else STOP_GRACE
                 removals.append(
-                    removal.remove(self._cluster, below(self._collection, name), uid, grace)
+                    removal.remove(self._cluster, join_path(self._collection, name), uid, grace)
                 )
         await asyncio.gather(*removals)
 
     async def mark_running(self) -> None:
         """Label the pods that the next attempt must wait for, should they be slow to end."""
         unmarked = {
-            uid: below(self._collection, pod["metadata"]["name"])
+            uid: join_path(self._collection, pod["metadata"]["name"])
             for uid, pod in self._present.items()
-            if may_run(pod) and not mark(pod, STEP)
+            if may_run(pod) and not read_mark(pod, NODE_DIGEST)
             if self._is_certainly_ours(pod) or at(pod, "metadata.deletionTimestamp")
         }
         await asyncio.gather(
             *(mark_as_predecessor(self._cluster, self._attempt, p, u) for u, p in unmarked.items())
         )
 
-    async def await_collector(self) -> None:
+    async def wait_for_garbage_collector(self) -> None:
         """A pod that only looks like the resource's proves to be so by being deleted after it."""
-        give_up_at = time.monotonic() + _COLLECTOR_TIMEOUT
+        give_up_at = time.monotonic() + _GARBAGE_COLLECTOR_TIMEOUT
         while (left := give_up_at - time.monotonic()) > 0 and any(
             may_run(pod) and at(pod, "metadata.ownerReferences")
             for pod in self._present.values()
@@ -228,7 +235,7 @@ class ResourcePods:
 
     async def _list(self) -> None:
         if self._kind.name == "Pod":
-            self._pods.offer(self._owner)
+            self._pods.observe(self._owner)
             return
         for labels in self._selectors or [{}]:
             selector = ",".join(f"{label}={value}" for label, value in labels.items())
@@ -237,14 +244,14 @@ class ResourcePods:
                     "GET", self._collection, [("labelSelector", selector)]
                 )
                 for pod in listing["items"]:
-                    self._pods.offer(pod)
+                    self._pods.observe(pod)
 
     def _is_owned(self, pod: Json) -> bool:
         owners = [owner["uid"] for owner in pod["metadata"].get("ownerReferences", ())]
         return self._owner["metadata"]["uid"] in (pod["metadata"]["uid"], *owners)
 
     def _is_member(self, pod: Json) -> bool:
-        if self._owner is None or mark(pod, PROBE_UNTIL):
+        if self._owner is None or read_mark(pod, PROBE_UNTIL):
             return False
         if self._is_owned(pod):
             return True
@@ -270,7 +277,7 @@ class ResourcePods:
             if word
         )
 
-    def _is_about_us(self, event: Json) -> bool:
+    def _is_relevant_event(self, event: Json) -> bool:
         about, name = event["involvedObject"], self._manifest["metadata"]["name"]
         if about.get("kind") == "PersistentVolumeClaim" or about.get("name") in self.views:
             return True
@@ -280,15 +287,15 @@ class ResourcePods:
         name = pod["metadata"]["name"]
         everyone = [container["name"] for _, container in containers_of(pod["spec"])]
         blamed = [view.failure.container] if view.failure else []
-        for container in (c for c in everyone if c in view.begun and c in (*mains, *blamed)):
+        for container in (c for c in everyone if c in view.with_logs and c in (*mains, *blamed)):
             if (name, container) not in self._logs:
                 alone = is_one_pod(self._manifest, self._kind) and mains == [container]
                 self._logs[name, container] = LogFollower(
                     self._cluster.api,
-                    below(self._collection, name),
+                    join_path(self._collection, name),
                     container,
                     self._file,
-                    self._usage,
+                    self._recorder,
                     self._changed,
                     "" if alone else f"[{name}/{container}] ",
                 )
@@ -303,5 +310,5 @@ class ResourcePods:
                         meter.take, f"{name}/{container}"
                     )
 
-    def _from_pod(self, name: str, found: Facts) -> Facts:
+    def _with_pod_name(self, name: str, found: Facts) -> Facts:
         return found.model_copy(update={"message": f"pod {name}: {found.message}"})

@@ -58,14 +58,14 @@ def own_failure(found: Json, kind: Kind) -> tuple[str, str]:
     """The reason and the message that a failed object gives."""
     status = found.get("status") or {}
     listed = isinstance(status.get("conditions"), list)
-    said = (
+    failed = (
         listed and (condition(status, "Failed", "True") or condition(status, "Succeeded", "False"))
     ) or {}
-    reason = str(said.get("reason") or status.get("reason") or "")
-    return reason, str(said.get("message") or at(found, kind.message) or "")
+    reason = str(failed.get("reason") or status.get("reason") or "")
+    return reason, str(failed.get("message") or at(found, kind.message) or "")
 
 
-def refusal_in(event: Json) -> Facts:
+def refusal_facts(event: Json) -> Facts:
     """A controller's FailedCreate, as the API server's reply that it quotes."""
     message = event.get("message", "")
     statuses = {"is invalid": 422, "is forbidden": 403, "denied the request": 400}

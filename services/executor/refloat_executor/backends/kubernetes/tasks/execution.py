@@ -15,12 +15,12 @@ from refloat.protocol.events import Stage
 from refloat_executor.attempts.checkpoints import Checkpoints
 from refloat_executor.attempts.context import STOP_GRACE, AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
-from refloat_executor.backends.kubernetes.client.cluster import Cluster, below
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed
 from refloat_executor.backends.kubernetes.client.logs import LogFollower
-from refloat_executor.backends.kubernetes.client.watch import Follower, version
-from refloat_executor.backends.kubernetes.dependencies.recorder import Usage
-from refloat_executor.backends.kubernetes.labels import marked
+from refloat_executor.backends.kubernetes.client.watch import Follower, version_of
+from refloat_executor.backends.kubernetes.dependencies.recorder import DependencyRecorder
+from refloat_executor.backends.kubernetes.labels import with_marks
 from refloat_executor.backends.kubernetes.pods import removal
 from refloat_executor.backends.kubernetes.pods.manifest import (
     DRAIN,
@@ -37,8 +37,8 @@ from refloat_executor.backends.kubernetes.pods.status import (
     may_run,
     read_pod,
 )
-from refloat_executor.backends.kubernetes.transfer.direct import Direct
-from refloat_executor.backends.kubernetes.transfer.relay import Relay
+from refloat_executor.backends.kubernetes.transfer.direct import DirectRoute
+from refloat_executor.backends.kubernetes.transfer.relay import RelayRoute
 from refloat_executor.failures import Failed, facts
 
 T = TypeVar("T")
@@ -54,10 +54,10 @@ _REFUSALS: Final = 6
 _LOOK_EVERY: Final = 3
 
 
-class TaskPod:
+class TaskExecution:
     _path: str
-    _route: Relay
-    _usage: Usage
+    _route: RelayRoute
+    _recorder: DependencyRecorder
 
     def __init__(self, cluster: Cluster, attempt: AttemptContext) -> None:
         self._cluster, self._attempt = cluster, attempt
@@ -75,9 +75,9 @@ class TaskPod:
             self._attempt.inspect(self._cluster.validator, on_cluster=True)
         manifest = await self._prepare()
         await wait_for_predecessors(self._cluster, self._attempt, manifest)
-        await self._usage.read_ahead()
-        self._uid = self._pods.offer(await self._cluster.create(self._attempt, manifest))
-        return await self._see_through()
+        await self._recorder.read_before_create()
+        self._uid = self._pods.observe(await self._cluster.create(self._attempt, manifest))
+        return await self._follow_to_end()
 
     async def adopt(self) -> dict[str, Json]:
         if not await self._find():
@@ -85,7 +85,7 @@ class TaskPod:
             raise Failed(facts("run", "ExecutorLost", message))
         if started_at := self._view.started_at:
             await self._attempt.started(started_at)
-        return await self._see_through()
+        return await self._follow_to_end()
 
     async def remove(self) -> None:
         with suppress(Failed):  # A task that cannot be rendered has no pod.
@@ -106,7 +106,7 @@ class TaskPod:
                 await self._route.measure(meter, final=False)
         finally:
             if final:
-                self._usage.cover_last_lines()
+                self._recorder.withhold_last_lines()
 
     async def close(self) -> None:
         await self._checkpoints.stop()
@@ -120,23 +120,27 @@ class TaskPod:
         if attempt.task.checkpoint_every and (saved := await self._checkpoints.latest()):
             launch.inputs["checkpoint"] = saved
         pod = pod_manifest(attempt.request, launch, settings, cluster.config.current.spot)
-        name, pods = attempt.names.label, cluster.core("pods", pod)
-        self._launch, self._path = launch, below(pods, name)
-        self._usage = Usage(cluster, attempt, pod, cluster.config.current.kind_of(pod))
-        route = Direct if is_direct(attempt.task, launch, settings) else Relay
+        name, pods = attempt.names.label, cluster.core_collection("pods", pod)
+        self._launch, self._path = launch, join_path(pods, name)
+        self._recorder = DependencyRecorder(
+            cluster, attempt, pod, cluster.config.current.kind_of(pod)
+        )
+        route = DirectRoute if is_direct(attempt.task, launch, settings) else RelayRoute
         self._route = route(cluster.api, self._path, attempt)
         claims = [
             c.get("claimName", "") for _, c in select(pod, "spec.volumes.*.persistentVolumeClaim")
         ]
-        self._stack.enter_context(cluster.watch(pods, cluster.ours).following(self._pods, [name]))
-        events = cluster.watch(cluster.core("events", pod))
+        self._stack.enter_context(
+            cluster.watch(pods, cluster.installation_selector).following(self._pods, [name])
+        )
+        events = cluster.watch(cluster.core_collection("events", pod))
         self._stack.enter_context(events.following(self._events, [name, *claims]))
-        return marked(pod, attempt.request, cluster.installation)
+        return with_marks(pod, attempt.request, cluster.installation)
 
     async def _find(self) -> bool:
         await self._prepare()
         if pod := await retry_api_call(lambda: self._cluster.get(self._path)):
-            self._uid = self._pods.offer(pod)
+            self._uid = self._pods.observe(pod)
         return pod is not None
 
     @property
@@ -148,13 +152,13 @@ class TaskPod:
         pod = self._pod
         if self._give_up_at is None and pod["metadata"].get("deletionTimestamp"):
             grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
-            self._give_up_at = time.monotonic() + grace + removal.SILENT_NODE
+            self._give_up_at = time.monotonic() + grace + removal.NODE_ANSWER_TIMEOUT
         return read_pod(
             pod,
             gone=self._uid in self._pods.gone or self._is_overdue,
-            events=sorted(self._events.objects.values(), key=version),
-            undeleted=self._pods.undeleted.get(self._uid or ""),
-            withheld=self._usage.withheld,
+            events=sorted(self._events.objects.values(), key=version_of),
+            before_deletion=self._pods.before_deletion.get(self._uid or ""),
+            withheld=self._recorder.withheld,
         )
 
     @property
@@ -162,15 +166,15 @@ class TaskPod:
         """A deleted pod on a node that is lost never ends."""
         return self._give_up_at is not None and time.monotonic() > self._give_up_at
 
-    async def _see_through(self) -> dict[str, Json]:
+    async def _follow_to_end(self) -> dict[str, Json]:
         attempt = self._attempt
         view = await self._follow()
         attempt.finished_at = utc_now()
         if view.failure and view.failure.exit_code == 137 and view.failure.reason == "Error":
             await self._change(_LATE_EVIDENCE)
             view = self._view
-        await self._usage.refresh(older_than=0)
-        await self._usage.record(self._pod)
+        await self._recorder.refresh(older_than=0)
+        await self._recorder.record(self._pod)
         if self._log:
             await self._log.finish(_LOG_TIMEOUT)
         await self._checkpoints.stop()
@@ -200,7 +204,7 @@ class TaskPod:
             if FILL in view.running and not filled:
                 await self._through(FILL, "prepare", lambda: self._route.fill(self._launch))
                 filled = True
-            elif ending and (self._log is None or self._log.closed):
+            elif ending and (self._log is None or self._log.container_ended):
                 await self._rescue()
             elif ending and not warned:  # In case it is killed before it ends by itself.
                 warned = True
@@ -210,13 +214,13 @@ class TaskPod:
 
     async def _look(self) -> PodView:
         """The pod as it is now. Once the task has started, its log is followed from here on."""
-        while await self._usage.note(self._pod, [MAIN]):
+        while await self._recorder.note_started_containers(self._pod, [MAIN]):
             pass  # The pod may have changed again while its secrets were read.
         attempt, view = self._attempt, self._view
         if view.started_at and self._log is None:
             file = self._stack.enter_context(attempt.log.open("wb"))
             self._log = LogFollower(
-                self._cluster.api, self._path, MAIN, file, self._usage, self._changed
+                self._cluster.api, self._path, MAIN, file, self._recorder, self._changed
             )
             if attempt.meter and not attempt.meter.collector.path:
                 self._log.listener = partial(attempt.meter.take, MAIN)
@@ -244,8 +248,12 @@ class TaskPod:
             return await self._collect() if self._attempt.task.outputs else {}
         except Failed as error:
             found = self._view.taken or error.facts
-            if self._usage.withheld and found.reason == "OutputInvalid":  # It may quote the value.
-                found.message = f"an output is not valid. Why is withheld: {self._usage.withheld}"
+            if (
+                self._recorder.withheld and found.reason == "OutputInvalid"
+            ):  # It may quote the value.
+                found.message = (
+                    f"an output is not valid. Why is withheld: {self._recorder.withheld}"
+                )
             raise Failed(found) from None
 
     async def _until_drain_starts(self) -> None:
@@ -302,7 +310,7 @@ class TaskPod:
             attempt.salvaged = {
                 name: each
                 for name, each in saved.items()
-                if is_artifact(each) or not self._usage.withheld
+                if is_artifact(each) or not self._recorder.withheld
             }
 
     async def _release(self) -> None:
@@ -313,7 +321,7 @@ class TaskPod:
 
     async def _remove(self) -> None:
         view, grace = await self._look(), STOP_GRACE
-        await self._usage.record(self._pod)
+        await self._recorder.record(self._pod)
         if not self._concluded and self._can_save:
             grace = _CHECKPOINT_GRACE if self._attempt.task.checkpoint_every else STOP_GRACE
             await self._stop_and_save(grace)
@@ -337,7 +345,11 @@ class TaskPod:
         with suppress(ApiError):  # The removal that follows reports a refusal.
             await self._cluster.delete(self._path, uid=self._uid, grace=grace)
             killed_at = time.monotonic() + grace
-            while not self._log.closed and not self._view.ended and time.monotonic() < killed_at:
+            while (
+                not self._log.container_ended
+                and not self._view.ended
+                and time.monotonic() < killed_at
+            ):
                 await self._change(1)
             if time.monotonic() < killed_at:
                 await self._save_checkpoint()
@@ -361,7 +373,7 @@ class TaskPod:
                 return await move()
             except ApiError as error:
                 # An outage is ridden out however long it lasts; the files are safe in the pod.
-                refusals += not error.may_pass or error.reason == "ExecFailed"
+                refusals += not error.is_temporary or error.reason == "ExecFailed"
                 if refusals == _REFUSALS:
                     reason = facts(stage, "RelayFailed", error.message, http_status=error.status)
                     raise Failed(reason) from None

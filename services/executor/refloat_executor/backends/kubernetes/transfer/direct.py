@@ -8,14 +8,14 @@ from refloat.common.model import Json
 from refloat.protocol.attempt_names import run_folder
 from refloat.protocol.events import Facts, Stage
 from refloat.protocol.file_trees import Tree
-from refloat_executor.backends.kubernetes.client.exec import CommandFailed, run_in
+from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec_script
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, FILL, ROOT
-from refloat_executor.backends.kubernetes.transfer.relay import Relay
+from refloat_executor.backends.kubernetes.transfer.relay import RelayRoute
 from refloat_executor.failures import Failed, facts
 from refloat_executor.render import Launch, outputs_place
 
 
-class Direct(Relay):
+class DirectRoute(RelayRoute):
     """Only the pipeline's own `files` still come through the executor."""
 
     async def collect(self, *, releasing: bool = False) -> dict[str, Json]:
@@ -29,29 +29,34 @@ class Direct(Relay):
     async def _read_outputs(self, verb: str) -> dict[str, Json]:
         request, task = self._attempt.request, self._attempt.task
         seen_at, owner = f"{ROOT}/{outputs_place(request)}", run_folder(request)
-        answer = await self._ask(DRAIN, verb, task=task, owner=owner, seen_at=seen_at)
+        answer = await self._run_helper(DRAIN, verb, task=task, owner=owner, seen_at=seen_at)
         outputs, self._attempt.salvaged = answer
         return dict(outputs)
 
     async def upload_checkpoint(self, key: str, last: str) -> str:
-        return str(await self._ask(DRAIN, "checkpoint", key=key, last=last))
+        return str(await self._run_helper(DRAIN, "checkpoint", key=key, last=last))
 
-    async def _bring_inputs(self, launch: Launch) -> Tree:
+    async def _prepare_inputs(self, launch: Launch) -> Tree:
         if launch.inputs:
-            await self._ask(FILL, "fetch", inputs=launch.inputs)
+            await self._run_helper(FILL, "fetch", inputs=launch.inputs)
         return []
 
-    async def _ask(self, helper: str, verb: str, **arguments: Json) -> Json:
+    async def _run_helper(self, helper: str, verb: str, **arguments: Json) -> Json:
         order = {
             "verb": verb,
             "root": ROOT,
             "store": self._attempt.executor.store.url,
             **arguments,
         }
-        script, said = "exec python3 -m refloat_executor.helper", bytearray()
+        script, output = "exec python3 -m refloat_executor.helper", bytearray()
         try:
-            await run_in(
-                self._api, self._pod, helper, script, iter([to_json(order) + b"\n"]), said.extend
+            await exec_script(
+                self._api,
+                self._pod_path,
+                helper,
+                script,
+                iter([to_json(order) + b"\n"]),
+                output.extend,
             )
         except CommandFailed as error:
             fix = (
@@ -59,7 +64,7 @@ class Direct(Relay):
             )
             stage: Stage = "prepare" if helper == FILL else "collect"
             raise Failed(facts(stage, "HelperFailed", str(error)[-500:], fix=fix)) from None
-        answer = from_json(said)
+        answer = from_json(output)
         if "facts" in answer:
             raise Failed(Facts.model_validate(answer["facts"]))
         return answer["result"]

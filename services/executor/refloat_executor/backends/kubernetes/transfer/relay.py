@@ -14,7 +14,7 @@ from refloat.protocol.file_trees import LINK, Tree
 from refloat.protocol.internal import Member
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError
-from refloat_executor.backends.kubernetes.client.exec import CommandFailed, run_in
+from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec_script
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, DRAINED, FILL, OPEN_GATE, ROOT
 from refloat_executor.failures import Failed, facts
 from refloat_executor.metrics.meter import Meter, inner_place
@@ -25,7 +25,7 @@ from refloat_executor.storage.content import ContentStore, Damaged
 from refloat_executor.storage.owners import CONTENT
 from refloat_executor.storage.store import members
 
-_WHOLE: Final = "inputs/.whole"
+_END_MARKER: Final = "inputs/.whole"
 # What snapshots.py does, for a helper that has no Python. $last is set before it.
 _SNAPSHOT: Final = f"""
 cd {ROOT}
@@ -50,34 +50,34 @@ find {ROOT}/checkpoint -name '*{LINK}' -exec sh -ec \\
 """
 
 
-class Relay:
+class RelayRoute:
     """Each call may be repeated after an ApiError."""
 
-    def __init__(self, api: Api, pod: str, attempt: AttemptContext) -> None:
-        self._api, self._pod, self._attempt = api, pod, attempt
+    def __init__(self, api: Api, pod_path: str, attempt: AttemptContext) -> None:
+        self._api, self._pod_path, self._attempt = api, pod_path, attempt
         self._is_released = self._has_outputs = False
 
     async def fill(self, launch: Launch) -> None:
         """Put the inputs in place, and let the main container start."""
         attempt = self._attempt
         try:
-            tree = await self._bring_inputs(launch)
+            tree = await self._prepare_inputs(launch)
             if attempt.task.files:
                 await attempt.write_files(launch)
-                tree += await asyncio.to_thread(_below, "work", attempt.folder / "work")
+                tree += await asyncio.to_thread(_local_tree, "work", attempt.folder / "work")
             # The last entry, so that a stream which breaks off can never release the task.
-            (whole := attempt.folder / "whole").touch()
-            archive = await asyncio.to_thread(Archive, tree + _below(_WHOLE, whole))
+            (marker := attempt.folder / "whole").touch()
+            archive = await asyncio.to_thread(Archive, tree + _local_tree(_END_MARKER, marker))
             # This protocol cannot close standard input, so the helper is told how much will come.
             steps = [
                 "set -e; umask 0",
                 f"dd bs={BLOCK} count={archive.blocks} iflag=fullblock 2>/dev/null "
                 f"| {{ tar -xo -C {ROOT} && cat >/dev/null; }}",
-                f"rm {ROOT}/{_WHOLE}",
+                f"rm {ROOT}/{_END_MARKER}",
                 _RESTORE_LINKS if "checkpoint" in launch.inputs else "",
                 OPEN_GATE,
             ]
-            await run_in(self._api, self._pod, FILL, "\n".join(steps), archive.pieces())
+            await exec_script(self._api, self._pod_path, FILL, "\n".join(steps), archive.pieces())
         except CommandFailed as error:
             if archive.damaged:
                 digest, _, name = archive.damaged.name.removeprefix("inputs/").partition("/")
@@ -105,9 +105,11 @@ class Relay:
         await self._attempt.salvage(ROOT)
 
     async def upload_checkpoint(self, key: str, last: str) -> str:
-        said = bytearray()
-        await run_in(self._api, self._pod, DRAIN, f"last={last}{_SNAPSHOT}", None, said.extend)
-        if (fingerprint := "".join(filter(str.isalnum, said.decode()))) != last:
+        output = bytearray()
+        await exec_script(
+            self._api, self._pod_path, DRAIN, f"last={last}{_SNAPSHOT}", None, output.extend
+        )
+        if (fingerprint := "".join(filter(str.isalnum, output.decode()))) != last:
             folder = await self._receive(f"{ROOT}/scratch", "checkpoint")
             await asyncio.to_thread(self._attempt.executor.store.take, folder, key)
         return fingerprint
@@ -117,19 +119,24 @@ class Relay:
         place = inner_place(meter.collector)
         if meter.collector.format != "tensorboard":
             script = (
-                f"tail -c +{meter.offsets[self._pod] + 1} "
+                f"tail -c +{meter.offsets[self._pod_path] + 1} "
                 f"{shlex.quote(f'{ROOT}/outputs/{place}')} 2>/dev/null || true"
             )
-            await run_in(
-                self._api, self._pod, DRAIN, script, None, lambda data: meter.take(self._pod, data)
+            await exec_script(
+                self._api,
+                self._pod_path,
+                DRAIN,
+                script,
+                None,
+                lambda data: meter.take(self._pod_path, data),
             )
         elif final:
-            name = f"events-{self._pod.rpartition('/')[2]}"
+            name = f"events-{self._pod_path.rpartition('/')[2]}"
             script = (
                 f"cd {ROOT}; mkdir -p scratch/events; cp -R "
                 f"{shlex.quote(f'outputs/{place}/.')} scratch/events || true"
             )
-            await run_in(self._api, self._pod, DRAIN, script)
+            await exec_script(self._api, self._pod_path, DRAIN, script)
             folder = self._attempt.folder / "metrics"
             shutil.rmtree(folder / name, ignore_errors=True)
             folder.mkdir(exist_ok=True)
@@ -139,9 +146,9 @@ class Relay:
     async def release(self) -> None:
         """Let the drain helper end when it is told to."""
         if not self._is_released:
-            await run_in(self._api, self._pod, DRAIN, f"touch {DRAINED}")
+            await exec_script(self._api, self._pod_path, DRAIN, f"touch {DRAINED}")
 
-    async def _bring_inputs(self, launch: Launch) -> Tree:
+    async def _prepare_inputs(self, launch: Launch) -> Tree:
         """The inputs that are to be sent to the pod. Content in a local store needs no copy."""
         content, tree = self._attempt.executor.content, Tree()
         for place, uri in launch.inputs.items():
@@ -151,15 +158,20 @@ class Relay:
                 tree += await asyncio.to_thread(_content_tree, content, found[0], place, source)
             else:
                 tree += await asyncio.to_thread(
-                    _below, place, await self._attempt.fetch(uri, place)
+                    _local_tree, place, await self._attempt.fetch(uri, place)
                 )
         return tree
 
     async def _receive(self, parent: str, name: str, then: str = "") -> Path:
         folder = self._attempt.folder / name
         with folder.with_suffix(".tar").open("wb") as spool:
-            await run_in(
-                self._api, self._pod, DRAIN, f"tar -ch -C {parent} {name}{then}", None, spool.write
+            await exec_script(
+                self._api,
+                self._pod_path,
+                DRAIN,
+                f"tar -ch -C {parent} {name}{then}",
+                None,
+                spool.write,
             )
         digests = await asyncio.to_thread(_unpack, folder)
         if name == "outputs":
@@ -167,7 +179,7 @@ class Relay:
         return folder
 
 
-def _below(place: str, source: Path) -> Tree:
+def _local_tree(place: str, source: Path) -> Tree:
     tree = [
         (
             member.model_copy(update={"name": f"{place}/{member.name}".rstrip("/")}),
