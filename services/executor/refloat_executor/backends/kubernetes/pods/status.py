@@ -43,6 +43,11 @@ class PodView:
     obeyed: bool = False
     """False only if it had certainly ended before that, so that an exit with 0 can be trusted."""
 
+    @property
+    def needs_grace(self) -> bool:
+        """Whether deleting the pod could interrupt the work, and not only sidecars and helpers."""
+        return not (self.ended or (self.trouble and not self.running))
+
 
 def read_pod(
     pod: Json,

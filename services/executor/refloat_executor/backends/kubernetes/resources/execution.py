@@ -75,13 +75,13 @@ class ResourceExecution:
         self._uid = self._follower.observe(
             await self._cluster.create(attempt, self._manifest, reuse=reuse)
         )
-        return await self._follow_to_end()
+        return await self._run_to_end()
 
     async def adopt(self) -> dict[str, Json]:
         if not await self._find():
             message = "the executor died, and the attempt's resource is not there"
             raise Failed(facts("run", "ExecutorLost", message))
-        return await self._follow_to_end()
+        return await self._run_to_end()
 
     async def remove(self) -> None:
         attempt = self._attempt
@@ -149,7 +149,7 @@ class ResourceExecution:
                 self._uid = self._follower.observe(found)
         return self._uid is not None
 
-    async def _follow_to_end(self) -> dict[str, Json]:
+    async def _run_to_end(self) -> dict[str, Json]:
         attempt, pods = self._attempt, self._pods
         assert pods is not None
         try:

@@ -193,7 +193,7 @@ class ResourcePods:
             name, view = pod["metadata"]["name"], self.views.get(pod["metadata"]["name"], PodView())
             if self._is_certainly_ours(pod) and uid not in self._removed:
                 self._removed.add(uid)
-                grace = 1 if view.ended or (view.trouble and not view.running) else STOP_GRACE
+                grace = STOP_GRACE if view.needs_grace else 1
                 removals.append(
                     removal.remove(self._cluster, join_path(self._collection, name), uid, grace)
                 )

@@ -1,1 +1,4 @@
-"""Runs a task as a pod."""
+"""Runs a task as a pod.
+
+Read `execution` first. It follows the pod through `pod`, and moves its files through `files`.
+"""

@@ -1,0 +1,147 @@
+"""Moves a task's inputs, outputs, checkpoints and metrics through the helpers in its pod.
+
+The routes in `transfer` do the copying. This module adds what depends on the pod's state: it waits
+for a helper to start, repeats a copy that broke off, and stops once the helper has ended.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Final, TypeVar
+
+from refloat.common.model import Json
+from refloat.common.values import is_artifact
+from refloat.protocol.events import Stage
+from refloat_executor.attempts.checkpoints import Checkpoints
+from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.backends.kubernetes.client.api import ApiError
+from refloat_executor.backends.kubernetes.client.cluster import Cluster
+from refloat_executor.backends.kubernetes.client.exec import CommandFailed
+from refloat_executor.backends.kubernetes.pods.manifest import (
+    DRAIN,
+    FILL,
+    is_direct,
+)
+from refloat_executor.backends.kubernetes.tasks.pod import TaskPod
+from refloat_executor.backends.kubernetes.transfer.direct import DirectRoute
+from refloat_executor.backends.kubernetes.transfer.relay import RelayRoute
+from refloat_executor.failures import Failed, facts
+from refloat_executor.metrics.meter import Meter
+from refloat_executor.render import Launch
+
+T = TypeVar("T")
+
+_MAX_REFUSALS: Final = 6
+"""How often an `exec` may be refused or fail before the attempt fails. An outage does not count."""
+
+
+class TaskFiles:
+    """The files of one attempt. Call `choose_route` once the pod's path is known."""
+
+    _launch: Launch
+    _route: RelayRoute
+
+    def __init__(self, cluster: Cluster, attempt: AttemptContext, pod: TaskPod) -> None:
+        self._cluster, self._attempt, self._pod = cluster, attempt, pod
+        self.checkpoints = Checkpoints(attempt, lambda *key: self._route.upload_checkpoint(*key))
+        self.released = False
+        """Whether the drain helper has been allowed to exit. Nothing is saved after that."""
+
+    def choose_route(self, launch: Launch) -> None:
+        attempt = self._attempt
+        direct = is_direct(attempt.task, launch, attempt.executor.settings)
+        route = DirectRoute if direct else RelayRoute
+        self._launch = launch
+        self._route = route(self._cluster.api, self._pod.path, attempt)
+
+    async def fill(self) -> None:
+        """Put the inputs in place, which lets the main container start."""
+        await self._transfer(FILL, "prepare", lambda: self._route.fill(self._launch))
+
+    async def collect(self) -> dict[str, Json]:
+        """Store and return the outputs of a task that has succeeded."""
+        await self.wait_for_drain_helper()
+        outputs = await self._transfer(
+            DRAIN, "collect", lambda: self._route.collect(releasing=not self._pod.view.taken)
+        )
+        if outputs is None:
+            message = f"the container {DRAIN} is not running, so the outputs cannot be read"
+            raise Failed(facts("collect", "HelperFailed", message))
+        return outputs
+
+    async def measure(self, meter: Meter, *, final: bool) -> None:
+        """Give `meter` what is new in the task's metrics file."""
+        if final and self._pod.view.ended:
+            await self.wait_for_drain_helper()
+            await self._transfer(DRAIN, "collect", partial(self._route.measure, meter, final=True))
+        else:
+            await self._route.measure(meter, final=False)
+
+    async def wait_for_drain_helper(self) -> None:
+        """Wait while the helper is starting. A short task can end before its helper has started."""
+        while self._pod.view.drain_pending:
+            await self._pod.wait_for_change(5)
+
+    @property
+    def can_save(self) -> bool:
+        """Whether the task has started, and its files can still be reached."""
+        view = self._pod.view
+        lost = view.trouble and view.trouble.reason == "NodeLost"
+        return bool(self._pod.log and DRAIN in view.running and not self.released and not lost)
+
+    async def save_checkpoint(self) -> None:
+        if self._attempt.task.checkpoint_every and self.can_save:
+            await self.checkpoints.save()
+
+    async def salvage(self, timeout: float | None = None) -> None:
+        """Store what a failed or stopped task has written so far, as `attempt.salvaged`.
+
+        If this call saves nothing, the result of an earlier call is kept.
+        """
+        attempt = self._attempt
+        if not attempt.task.outputs or not self.can_save:
+            return
+        earlier = attempt.salvaged
+        attempt.salvaged = {}
+        try:
+            async with asyncio.timeout(timeout):
+                await self._route.salvage()
+        except (ApiError, OSError) as error:  # TimeoutError is an OSError.
+            if not earlier:
+                why = str(error) or "copying it took too long"
+                attempt.remarks.append(f"what it wrote could not be saved: {why}")
+        finally:
+            saved = attempt.salvaged or earlier
+            # A value goes into the journal, and may hold a secret that the mask does not know.
+            attempt.salvaged = {
+                name: each
+                for name, each in saved.items()
+                if is_artifact(each) or not self._pod.recorder.withheld
+            }
+
+    async def release(self) -> None:
+        """Let the drain helper exit on SIGTERM. Until then it ignores the signal."""
+        if DRAIN in self._pod.view.running and not self.released:
+            # If this fails, the kubelet kills the helper at the end of the grace period.
+            with suppress(ApiError, CommandFailed, TimeoutError):
+                await asyncio.wait_for(self._route.release(), 5)
+        self.released = True
+
+    async def _transfer(
+        self, helper: str, stage: Stage, move: Callable[[], Awaitable[T]]
+    ) -> T | None:
+        """Repeat `move` until it succeeds. Returns None if the helper ends before that."""
+        refusals = 0
+        while helper in self._pod.view.running:
+            try:
+                return await move()
+            except ApiError as error:
+                # An outage is waited out however long it lasts, as the files are safe in the pod.
+                if not error.is_temporary or error.reason == "ExecFailed":
+                    refusals += 1
+                if refusals == _MAX_REFUSALS:
+                    reason = facts(stage, "RelayFailed", error.message, http_status=error.status)
+                    raise Failed(reason) from None
+            await self._pod.wait_for_change(1 + refusals)
+        return None
