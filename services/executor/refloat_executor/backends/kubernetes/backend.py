@@ -1,4 +1,9 @@
-"""The Kubernetes back end: a pod for a task, and any object for a resource."""
+"""The executor's entry point to the Kubernetes back end.
+
+`KubernetesBackend` implements `Backend`. It holds what all attempts share, such as the connection
+to the cluster, and hands each call to the module that does the work. The functions after it serve
+`refloat check --cluster` where no executor is running.
+"""
 
 import asyncio
 import shutil
@@ -34,6 +39,7 @@ class KubernetesBackend:
     default_slots = 256
     outlives_executor = True
     place = ""
+    """The executor's namespace, once `open` has run."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -77,7 +83,7 @@ class KubernetesBackend:
 
 
 async def dry_run_alone(settings: Settings, compilation: Compilation) -> None:
-    """With this machine's own credentials, and no bus."""
+    """Do a dry run with this machine's own credentials, without a bus or an executor."""
     cluster = await _connect(settings, ConfigFile(settings), "none")
     try:
         await dry_run(cluster, settings, compilation)
@@ -86,6 +92,7 @@ async def dry_run_alone(settings: Settings, compilation: Compilation) -> None:
 
 
 async def look_up_alone(settings: Settings, question: list[str]) -> Json:
+    """Answer the compiler's question with this machine's own credentials."""
     cluster = await _connect(settings, ConfigFile(settings), "none")
     try:
         return await look_up(cluster, question)

@@ -1,4 +1,4 @@
-"""Answers what the compiler needs to know of the cluster."""
+"""Answers the compiler's questions about the cluster, since only executors have credentials."""
 
 from refloat.common.model import Json
 from refloat.config.operator_file import ANY
@@ -7,7 +7,13 @@ from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_pa
 
 
 async def look_up(cluster: Cluster, question: list[str]) -> Json:
-    """Raises ApiError if the answer cannot be had at present."""
+    """Answer a question, or raise ApiError if the API server cannot at present.
+
+    - `serves VERSION KIND` gives whether the cluster has that kind.
+    - `config-map NAMESPACE NAME` gives the ConfigMap's data, or None if the ConfigMap is missing or
+      may not be read.
+    - Any other question gives the executor's namespace.
+    """
     match question:
         case ["serves", version, kind]:
             return any(row["kind"] == kind for row in await cluster.resources_in(version))

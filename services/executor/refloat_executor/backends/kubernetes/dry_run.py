@@ -1,4 +1,10 @@
-"""Asks the API server what it would say to each step, before the first one starts."""
+"""Asks the API server whether it would accept each node's object, before a run starts.
+
+Each manifest is built as the node's attempt would build it, and sent as a server-side dry run.
+Values that come from earlier nodes are not known yet, so they are left out or replaced by a
+stand-in, and a refusal that this may have caused is dropped. The other refusals go to the retry
+service, which decides whether they reject the run.
+"""
 
 import asyncio
 import re
@@ -29,6 +35,7 @@ from refloat_executor.render import render
 
 _CONCURRENCY: Final = 8
 _TIMEOUT: Final = 30
+"""Seconds for all the requests of one pipeline together."""
 _PREREQUISITE_KINDS: Final = (
     "CustomResourceDefinition", "Namespace", "ServiceAccount", "Role", "RoleBinding",
     "ClusterRoleBinding", "PriorityClass", "RuntimeClass",
@@ -37,16 +44,21 @@ _PREREQUISITE_KINDS: Final = (
 
 @dataclass
 class _Check:
+    """One manifest to send, with the body of the node that it comes from."""
+
     body: Runnable
     manifest: Json
     complete: bool
-    """False if values that are not known yet have left holes in it."""
+    """False if the manifest lacks values that are not known before the run."""
     prefix: str = ""
-    """Where in the body's manifest this one lies, if it is only a Job's pod."""
+    """For the pod of a Job, the path of its template in the Job's manifest."""
 
     @property
     def may_create_prerequisites(self) -> bool:
-        """Whether it might create things that other steps need."""
+        """Whether the node might create something that other nodes need.
+
+        A pod that has a service account of its own could create anything.
+        """
         has_own_account = at(self.manifest, "spec.serviceAccountName") is not None
         return has_own_account or self.manifest["kind"] in _PREREQUISITE_KINDS
 
@@ -66,15 +78,16 @@ async def dry_run(cluster: Cluster, settings: Settings, compilation: Compilation
             )
             compilation.refusals += _refusals(check, error, others)
 
-    tasks = [asyncio.create_task(ask(check)) for check in ([] if compilation.problems else checks)]
-    if tasks:
-        # What a slow server has not answered by then is left for its step to find out.
+    if checks and not compilation.problems:
+        tasks = [asyncio.create_task(ask(check)) for check in checks]
+        # If the server has not answered by then, the node's own attempt meets any refusal.
         await asyncio.wait(tasks, timeout=_TIMEOUT)
         await aio.cancel_and_wait(*tasks)
     compilation.refusals.sort(key=lambda refusal: refusal.origin.line or 0)
 
 
 def _plan_checks(cluster: Cluster, settings: Settings, compilation: Compilation) -> list[_Check]:
+    """Return the distinct manifests to send, and add the problems that need no server."""
     assert compilation.plan is not None
     distinct: dict[str, _Check] = {}
     validator = cluster.validator
@@ -87,7 +100,8 @@ def _plan_checks(cluster: Cluster, settings: Settings, compilation: Compilation)
         request = AttemptRequest(
             run_id="dry-run", run_uid="0", node_id="dry-run", attempt=1, body=body, inputs=known
         )
-        with suppress(Exception):  # Its own attempt will say what is wrong with it.
+        # If the manifest cannot be built, the node's own attempt will say why.
+        with suppress(Exception):
             for check in _checks_of(request, cluster, settings):
                 check.manifest = with_marks(check.manifest, request, cluster.installation)
                 distinct.setdefault(digest(_deduplication_key(check)), check)
@@ -101,26 +115,26 @@ def _plan_checks(cluster: Cluster, settings: Settings, compilation: Compilation)
 def _check_store(
     body: Resource, known: dict[str, Json], settings: Settings, compilation: Compilation
 ) -> None:
-    """For a resource that is given an artifact in the store."""
+    """Add a problem if a resource that is given an artifact could not read the store."""
     problem = Problem(
         **body.manifest.origin().model_dump(), message=local_paths.MESSAGE, fix=local_paths.FIX
     )
-    with suppress(Invalid):  # Its own attempt will say what is wrong with it.
+    # If the manifest cannot be evaluated, the node's own attempt will say why.
+    with suppress(Invalid):
         manifest = evaluate(body.manifest.term, {"inputs": known})
-        has_unread_metrics = local_paths.is_unreadable_by_pods(
-            local_paths.store_uri(settings), manifest
-        )
-        if has_unread_metrics and problem not in compilation.problems:
+        unreadable = local_paths.is_unreadable_by_pods(local_paths.store_uri(settings), manifest)
+        if unreadable and problem not in compilation.problems:
             compilation.problems.append(problem)
 
 
 def _checks_of(request: AttemptRequest, cluster: Cluster, settings: Settings) -> Iterator[_Check]:
+    """Yield the node's manifest, and for a Job also the manifest of its pod."""
     body, known = request.body, request.inputs
     if isinstance(body, Task):
         words = [*body.command, *body.args, *body.env.values(), body.script or ""]
         read = inputs_read([*words, *([body.pod.term] if body.pod else [])])
     else:
-        words, read = [], inputs_read([body.manifest.term])
+        read = inputs_read([body.manifest.term])
     unknown_inputs = inputs_affecting_pod(body) - known.keys()
     stand_ins = dict.fromkeys(read - unknown_inputs, "unknown")
     request = request.model_copy(update={"inputs": stand_ins | known})
@@ -135,7 +149,8 @@ def _checks_of(request: AttemptRequest, cluster: Cluster, settings: Settings) ->
         return
     manifest, kind = resource_manifest(request, cluster.config.current)
     yield _Check(body, manifest, not unknown_inputs)
-    # A Job is admitted whatever its pods are, and they would then be refused one by one.
+    # The server admits a Job without checking whether it would admit the Job's pods, so the pod
+    # template gets a dry run of its own.
     if (
         kind.name == "Job"
         and not unknown_inputs
@@ -152,7 +167,7 @@ def _checks_of(request: AttemptRequest, cluster: Cluster, settings: Settings) ->
 
 
 def _deduplication_key(check: _Check) -> Json:
-    """Tasks that differ only in what they run get the same answer."""
+    """What the server's answer depends on. Tasks that differ only in their commands share it."""
     if isinstance(check.body, Resource) or check.body.pod:
         return check.manifest
     main = check.manifest["spec"]["containers"][0]
@@ -160,22 +175,21 @@ def _deduplication_key(check: _Check) -> Json:
 
 
 def _refusals(check: _Check, error: ApiError, may_be_created: bool) -> list[Refusal]:
+    """Turn the server's error into refusals, one for each field that it blames.
+
+    `may_be_created` says whether another node might create what this one is missing.
+    """
     unknown = re.findall(r'unknown field "([^"]*)"', error.message)
     if check.prefix and re.search("is invalid|cannot be handled|cannot create", error.message):
-        return []  # The Job's own dry run says it, or only the Job's controller needs the right.
+        # An invalid template shows in the Job's own dry run too. The permission to create pods is
+        # needed by the Job's controller, and not by the executor.
+        return []
     if unknown:
         fix = (
             f"Check its spelling and its indentation: a {check.manifest['kind']} has no such field."
         )
         found = [(field, f"unknown field {field.rpartition('.')[2]!r}", fix) for field in unknown]
-    elif (
-        error.reason == "AlreadyExists"
-        or (not check.complete and error.status != 404 and "cannot create" not in error.message)
-        or (
-            may_be_created
-            and re.search("no PriorityClass|RuntimeClass .* not found", error.message)
-        )
-    ):
+    elif _may_be_accepted_later(check, error, may_be_created):
         return []
     else:
         found = [(error.fields[0] if error.fields else "", error.message, "")]
@@ -183,13 +197,25 @@ def _refusals(check: _Check, error: ApiError, may_be_created: bool) -> list[Refu
         Refusal(
             origin=_origin(check, field),
             facts=facts("create", error.reason, message, fix=fix, http_status=error.status),
+            # Kubernetes creates a namespace's `default` service account a moment after it.
             may_be_created=may_be_created or "/default: " in message,
         )
         for field, message, fix in found
     ]
 
 
+def _may_be_accepted_later(check: _Check, error: ApiError, may_be_created: bool) -> bool:
+    if error.reason == "AlreadyExists":
+        return True
+    # Of an incomplete manifest, only a missing kind, namespace or permission is certain.
+    if not check.complete and error.status != 404 and "cannot create" not in error.message:
+        return True
+    missing_class = re.search("no PriorityClass|RuntimeClass .* not found", error.message)
+    return may_be_created and bool(missing_class)
+
+
 def _origin(check: _Check, field: str) -> Origin:
+    """Where in the pipeline's source a field of the manifest was written."""
     body = check.body
     if isinstance(body, Resource):
         return body.manifest.origin(check.prefix + field if field else "")

@@ -1,4 +1,8 @@
-"""The labels and annotations by which Refloat knows its own objects."""
+"""The labels and annotations by which Refloat recognises its own objects.
+
+Both are called marks here. Labels are for selecting objects. Annotations are for values that a
+label could not hold, such as a node's id.
+"""
 
 from typing import Final
 
@@ -14,14 +18,17 @@ RUN_UID: Final = "refloat/run-uid"
 RUN_ID: Final = "refloat/run-id"
 NODE_ID: Final = "refloat/node-id"
 ATTEMPT: Final = "refloat/attempt"
+"""The key of the attempt that created the object, which is also the key of that attempt's claim."""
 STAYS: Final = "refloat/stays"
+"""Marks a resource that is to outlive its run. The sweeper leaves it alone."""
 NODE_DIGEST: Final = "refloat/step"
-"""A label that the pods of all of a node's attempts share, by which one finds the earlier ones."""
+"""A label that the pods of all attempts of a node share, so that an attempt finds earlier pods."""
 PROBE_UNTIL: Final = "refloat/probe-until"
-"""Marks a pod that only finds out an image's digest, with the time when it is given up."""
+"""Marks a pod that only finds out an image's digest. The value is its deadline, in Unix time."""
 
 
 def with_marks(manifest: Json, request: AttemptRequest, installation: str) -> Json:
+    """Return a copy of `manifest` that is marked as this attempt's."""
     labels = {INSTALLATION: installation, RUN_UID: request.run_uid}
     annotations = {
         RUN_ID: request.run_id,
@@ -38,11 +45,12 @@ def with_marks(manifest: Json, request: AttemptRequest, installation: str) -> Js
 
 
 def read_mark(found: Json, name: str) -> str:
+    """Return the value of a label or an annotation, or "" if the object has neither."""
     metadata = found["metadata"]
     return str(((metadata.get("annotations") or {}) | (metadata.get("labels") or {})).get(name, ""))
 
 
 def has_generated_name(found: Json) -> bool:
-    """Whether its name holds its run's uid or its node's digest, as no user's would."""
+    """Whether Refloat chose the name. No user's name holds the run's uid or the node's digest."""
     uid, _, digest = read_mark(found, ATTEMPT).partition(".")
     return any(part in found["metadata"]["name"] for part in (uid, digest[:10]))

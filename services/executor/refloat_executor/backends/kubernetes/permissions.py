@@ -1,4 +1,7 @@
-"""Whether the executor may do in the cluster what it will need to."""
+"""Checks, for `refloat doctor`, that RBAC allows the executor what it will need to do.
+
+Each permission is one SelfSubjectAccessReview, as with `kubectl auth can-i`.
+"""
 
 import asyncio
 from typing import Final
@@ -18,6 +21,7 @@ _OTHER_PERMISSIONS: Final = (
     ("get", "", "secrets"),
     ("get", "", "configmaps"),
 )
+"""Each is a verb, an API group and a resource."""
 
 
 async def check_permissions(cluster: Cluster) -> Finding:

@@ -1,4 +1,9 @@
-"""Removes this installation's objects that no attempt and no run has a use for any more."""
+"""Removes orphans: this installation's objects that no attempt and no run needs any more.
+
+An attempt normally removes its own objects. One stays behind when its executor dies at the wrong
+moment, or when the API server refuses the delete. Every executor sweeps, which is safe because each
+delete names the object's uid.
+"""
 
 import asyncio
 import time
@@ -27,6 +32,7 @@ from refloat_executor.backends.kubernetes.labels import (
 from refloat_executor.backends.kubernetes.pods import removal
 
 _INTERVAL: Final = 120
+"""Seconds between sweeps."""
 
 log = structlog.get_logger()
 
@@ -44,7 +50,8 @@ class Sweeper:
     async def sweep(self) -> None:
         removals = []
         async for collection, kind in self._collections():
-            with suppress(ApiError):  # What may not be listed was not created either.
+            # An executor that may not list a kind has not created any of it either.
+            with suppress(ApiError):
                 listing = await self._cluster.api.call(
                     "GET", collection, self._cluster.installation_selector
                 )
@@ -56,6 +63,10 @@ class Sweeper:
         await asyncio.gather(*(removal.remove(self._cluster, *orphan) for orphan in removals))
 
     async def _collections(self) -> AsyncIterator[tuple[str, Json]]:
+        """Yield the path of each collection to sweep, with its `apiVersion` and `kind`.
+
+        The items of a list may lack those two fields.
+        """
         cluster = self._cluster
         namespaces = {cluster.api.namespace, *cluster.config.current.allowed_namespaces} - {ANY}
         async for version, row in cluster.usable_resources():
@@ -64,11 +75,13 @@ class Sweeper:
                 yield await cluster.collection(kind | {"metadata": {"namespace": namespace}}), kind
 
     async def _is_orphan(self, found: Json) -> bool:
+        """Whether the object has outlived the attempt or the run that its kind's lifetime names."""
         if found["metadata"].get("deletionTimestamp"):
             return False
         if (until := read_mark(found, PROBE_UNTIL)).isdecimal():
             return int(until) < time.time()
-        # An operator may copy our labels to what it makes, which then goes with its owner.
+        # An operator may copy our marks to the objects that it makes. Those have an owner, and
+        # Kubernetes deletes them with it.
         if (
             found["metadata"].get("ownerReferences")
             or read_mark(found, STAYS)
@@ -83,7 +96,8 @@ class Sweeper:
             return True
         run = await self._index.get(read_mark(found, RUN_ID))
         if run and run.run_uid != read_mark(found, RUN_UID):
-            run = None
+            run = None  # The run was deleted, and another run has its id.
         if lifetime == "run":
             return run is None or run.finished
+        # Data is kept for a resume until its run succeeds, and for ever if the user named it.
         return has_generated_name(found) and (run is None or run.state == "succeeded")

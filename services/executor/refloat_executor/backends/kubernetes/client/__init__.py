@@ -1,1 +1,5 @@
-"""Talks to the API server."""
+"""Talks to the Kubernetes API server.
+
+Read `api` first, which sends the requests. `cluster` creates and deletes objects, `watch` follows
+their changes, `logs` copies a container's log, and `exec` runs a command in a container.
+"""

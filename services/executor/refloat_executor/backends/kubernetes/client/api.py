@@ -1,4 +1,12 @@
-"""The API server, as plain JSON over the connection that `kubernetes.aio` sets up."""
+"""Sends requests to the API server, as plain JSON over aiohttp.
+
+The Kubernetes library loads the credentials, from a kubeconfig or from the pod's service account.
+Its typed models are not used, because a resource can be of any kind.
+
+Every failure is raised as `ApiError`, and no request is repeated here: a caller that wants that
+uses `retry_api_call`. After a 401 the credentials are loaded again, so a new token needs no
+restart.
+"""
 
 import asyncio
 import base64
@@ -25,28 +33,33 @@ _CALL_TIMEOUT: Final = aiohttp.ClientTimeout(total=40, sock_connect=5)
 
 
 class ApiError(Exception):
-    """A refusal, or with no `status` a connection that failed."""
+    """An error reply from the API server or, if `status` is None, a failed connection."""
 
     def __init__(self, status: int | None, reason: str, message: str) -> None:
         super().__init__(message)
         self.status, self.reason, self.message = status, reason, message
         self.retry_after = 0.0
+        """The seconds in the reply's Retry-After header."""
         self.fields: list[str] = []
-        """Those that the server blames."""
+        """The paths of the manifest's fields that the server blames."""
         self.may_have_taken_effect = status is None or status >= 500
-        """Whether the request may have taken effect all the same."""
+        """Whether the server may have carried out the request in spite of the error."""
 
     @property
     def is_temporary(self) -> bool:
+        """Whether the same request may succeed later. A 401 may, with reloaded credentials."""
         return self.status is None or self.status in (401, 429) or self.status >= 500
 
 
 class Api:
+    """A pool of connections to one API server. Call `open` before anything else."""
+
     namespace: str
     _credentials_expired = False
     _loaded_at = 0.0
 
     async def open(self, namespace: str | None) -> None:
+        """Load the credentials, or raise Refused. `namespace` overrides the one that they name."""
         self._library = await asyncio.to_thread(_import_library)
         try:
             default_namespace = await self._load_credentials()
@@ -68,7 +81,7 @@ class Api:
 
     @property
     def account(self) -> str | None:
-        """The service account that this is, if it runs in the cluster."""
+        """The name of the executor's service account, if the executor runs in a pod."""
         with suppress(OSError, ValueError, KeyError, IndexError):
             claims = _OWN_NAMESPACE.with_name("token").read_text().split(".")[1]
             return str(json.loads(base64.urlsafe_b64decode(claims + "=="))["sub"]).split(":")[3]
@@ -81,7 +94,10 @@ class Api:
     async def stream(
         self, path: str, params: Params, read_timeout: float | None
     ) -> AsyncGenerator[bytes, None]:
-        """The body of a reply as it arrives. Close the iterator to end it early."""
+        """Yield the body of a GET as it arrives. Close the iterator to end the request early.
+
+        It fails if nothing arrives for `read_timeout` seconds.
+        """
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=5, sock_read=read_timeout)
         async with self._request("GET", path, params, None, timeout) as response:
             async for chunk in response.content.iter_any():
@@ -91,6 +107,7 @@ class Api:
     async def websocket(
         self, path: str, params: Params
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """Open a WebSocket with the channel protocol that `exec` uses."""
         with _as_api_errors(), self._noting_expiry():
             async with self._session.ws_connect(
                 self._configuration.host + path,
@@ -105,7 +122,8 @@ class Api:
     async def _request(
         self, method: str, path: str, params: Params, body: Json, timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        url, options = self._configuration.host + path, await self._request_options()
+        url = self._configuration.host + path
+        options = await self._request_options()
         if method == "PATCH":
             options["headers"]["Content-Type"] = "application/merge-patch+json"
         with _as_api_errors():
@@ -118,8 +136,9 @@ class Api:
                 try:
                     yield response
                 finally:
-                    # A reply that is left unread costs its connection. A polite TLS close would
-                    # wait for the server, and so outlive an executor that is shutting down.
+                    # The connection is still held only if the reply was not read to its end, and
+                    # then it cannot be reused. It is aborted, because a clean TLS shutdown waits
+                    # for the server, and so would outlive an executor that is exiting.
                     if response.connection and response.connection.transport:
                         response.connection.transport.abort()
 
@@ -132,9 +151,12 @@ class Api:
             raise
 
     async def _request_options(self) -> dict[str, Any]:
+        """The options of a request. After a 401, the credentials are reloaded first."""
+        # At most once a second, since loading may run a credential plug-in.
         if self._credentials_expired and time.monotonic() - self._loaded_at > 1:
             self._loaded_at = time.monotonic()
-            with suppress(Exception):  # The 401 that follows tells the user more.
+            # If the reload fails, the 401 that follows tells the user more than this error would.
+            with suppress(Exception):
                 await self._load_credentials()
         settings = await self._configuration.auth_settings()
         return {
@@ -144,8 +166,9 @@ class Api:
         }
 
     async def _load_credentials(self) -> str:
-        """Read the configuration afresh. Gives the namespace that it names."""
-        config, configuration = self._library.config, self._library.client.Configuration()
+        """Load the configuration, and return the namespace that it names."""
+        config = self._library.config
+        configuration = self._library.client.Configuration()
         configuration.connection_pool_maxsize = 0  # No limit: each running pod has a log stream.
         path = os.environ.get("KUBECONFIG")
         if not path and "KUBERNETES_SERVICE_HOST" in os.environ:
@@ -156,11 +179,9 @@ class Api:
                 path or "~/.kube/config", client_configuration=configuration, persist_config=False
             )
             namespace = loader.current_context["context"].get("namespace", "default")
-        self._configuration, self._loaded_at, self._credentials_expired = (
-            configuration,
-            time.monotonic(),
-            False,
-        )
+        self._configuration = configuration
+        self._loaded_at = time.monotonic()
+        self._credentials_expired = False
         return namespace
 
 
@@ -171,17 +192,19 @@ retry_api_call: Final = Retrier(
     max_delay=5,
     retry_after=lambda error: error.retry_after if isinstance(error, ApiError) else 0,
 ).retry_until_answered
-"""It outlasts any outage of the API server, because the pods go on running through one."""
+"""Repeats a call for as long as the API server is down, because pods run on through an outage."""
 
 
 def _import_library() -> Any:
-    # kfp holds `kubernetes` at a release that has no `aio`; the same client exists on its own.
+    # kfp pins `kubernetes` to a release that has no `aio`. The package `kubernetes_asyncio` is the
+    # same client under another name.
     name = "kubernetes.aio" if importlib.util.find_spec("kubernetes.aio") else "kubernetes_asyncio"
     return importlib.import_module(name)
 
 
 @contextmanager
 def _as_api_errors() -> Iterator[None]:
+    """Turn the errors of a connection into ApiError."""
     try:
         yield
     except aiohttp.WSServerHandshakeError as error:
@@ -200,7 +223,8 @@ def _as_api_errors() -> Iterator[None]:
 async def _error_from(response: aiohttp.ClientResponse) -> ApiError:
     text = (await response.read()).decode(errors="replace")
     error = ApiError(response.status, response.reason or "", text.strip())
-    # A proxy, or throttling, answers in plain text.
+    # The body is normally a Status object, but a proxy or the server's throttling may answer in
+    # plain text.
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         status = json.loads(text)
         error = ApiError(response.status, status.get("reason") or error.reason, status["message"])

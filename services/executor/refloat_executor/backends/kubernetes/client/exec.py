@@ -1,4 +1,8 @@
-"""Runs a command in one of a pod's helpers, streaming what goes in and what comes out."""
+"""Runs a shell script in one of a pod's helpers, as `kubectl exec` does.
+
+Input and output are streamed over one WebSocket. The first byte of each message names its channel:
+standard input, standard output, standard error, or the command's final status.
+"""
 
 import asyncio
 import json
@@ -12,10 +16,13 @@ from refloat_executor.backends.kubernetes.client.api import Api, ApiError
 
 _STDIN, _STDOUT, _STDERR, _STATUS = range(4)
 _IDLE_TIMEOUT: Final = 120
+"""Seconds without data in either direction after which the connection counts as dead."""
+_KEPT_BYTES: Final = 4096
+"""How much of the end of standard error is kept for the error's message."""
 
 
 class CommandFailed(Exception):
-    """The helper ran the command, and it failed."""
+    """The script ran and exited with an error. The message is its standard error."""
 
 
 async def exec_script(
@@ -26,6 +33,11 @@ async def exec_script(
     stdin: Iterator[bytes] | None = None,
     stdout: Callable[[bytes], object] = lambda _: None,
 ) -> None:
+    """Run `script` to its end, and pass each piece of its output to `stdout`.
+
+    `stdin` is read in a thread, so it may block. Raises CommandFailed if the script fails and says
+    why on standard error, and ApiError for any other failure.
+    """
     params = [("container", container), ("stdout", "true"), ("stderr", "true")]
     params += [("stdin", "true")] if stdin else []
     params += [("command", word) for word in ("sh", "-c", script)]
@@ -54,7 +66,7 @@ async def exec_script(
                 if channel == _STDOUT:
                     stdout(data)
                 elif channel in received:
-                    received[channel] = (received[channel] + data)[-4096:]
+                    received[channel] = (received[channel] + data)[-_KEPT_BYTES:]
         finally:
             await aio.cancel_and_wait(sending)
     if not received[_STATUS]:

@@ -1,4 +1,12 @@
-"""One list and watch of a collection, shared by every attempt that follows something in it."""
+"""Follows a collection of objects with one list and watch, which all attempts share.
+
+An attempt registers a `Follower` for the names that it cares about, and is woken through an
+`asyncio.Event` when one of those objects changes. A follower may skip versions of an object, but it
+never goes back to an older one.
+
+When the server ends a watch, the next one resumes from the last resourceVersion. After any error
+the collection is listed again, and a known object that the list lacks counts as deleted.
+"""
 
 import asyncio
 import json
@@ -13,29 +21,42 @@ from refloat.common.model import Json
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError, Params
 
 _WATCH_SECONDS: Final = 60
+"""How long the server is asked to keep each watch request open."""
 _IDLE_SECONDS: Final = 60
+"""How long a watch runs on without followers, so that the next attempt needs no new list."""
 _ALL: Final = "*"
 
 log = structlog.get_logger()
 
 
 class Follower:
-    """The latest that is known of the objects that it accepts, by uid."""
+    """Holds the latest version of some objects, and sets `changed` when one of them changes.
+
+    `accept` chooses the objects. Once it has accepted an object, it is not asked about that one
+    again.
+    """
 
     def __init__(
         self, changed: asyncio.Event, accept: Callable[[Json], bool] = lambda _: True
     ) -> None:
         self.objects: dict[str, Json] = {}
+        """The latest version of each object, by uid. A deleted object keeps its last version."""
         self.before_deletion: dict[str, Json] = {}
-        """The latest version of each from before it was asked to go."""
+        """The latest version of each object that had no `deletionTimestamp` yet, by uid."""
         self.gone: set[str] = set()
+        """The uids of the objects that no longer exist."""
         self._changed, self._accept = changed, accept
 
     def observe(self, found: Json, *, gone: bool = False) -> str:
-        """Take a copy from a watch or from a reply, unless a later one is here. Gives its uid."""
+        """Take a version of an object, unless a newer one is known, and return the object's uid.
+
+        Versions come both from the watch and from the replies to requests, so they can arrive out
+        of order.
+        """
         uid: str = found["metadata"]["uid"]
         known = self.objects.get(uid)
-        if version_of(found) >= version_of(known) if known else self._accept(found):
+        is_wanted = version_of(found) >= version_of(known) if known else self._accept(found)
+        if is_wanted:
             self.objects[uid] = found
             self._changed.set()
         if uid in self.objects and not gone and not found["metadata"].get("deletionTimestamp"):
@@ -56,20 +77,23 @@ def version_of(found: Json) -> int:
 
 
 class Watch:
-    """It runs while it has followers, and for a while after."""
+    """The list and watch of one collection. It runs while it has followers, and a while longer."""
 
     def __init__(self, api: Api, path: str, params: Params) -> None:
         self._api, self._path, self._params = api, path, params
         self._watches_events = path.endswith("/events")
         self._followers: dict[str, set[Follower]] = {}
+        """The followers of each name. Those under `_ALL` are offered every object."""
         self._task: asyncio.Task[None] | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
 
     @contextmanager
     def following(self, follower: Follower, names: Collection[str] = (_ALL,)) -> Iterator[None]:
-        """Enter it before creating or reading an object, so that no change is missed.
+        """Pass the objects with these names to `follower` while the block runs.
 
-        An event goes by the name of the object that it is about.
+        Enter the block before creating or reading an object, so that no later change is missed. A
+        running watch does not repeat earlier changes for a new follower. In a watch of Kubernetes
+        events, the names are those of the objects that the events are about.
         """
         if self._idle_timer:
             self._idle_timer.cancel()
@@ -102,28 +126,34 @@ class Watch:
                     resource_version = await self._watch(resource_version)
                     delay, last_warning = 0.1, ""
             except ApiError as error:
-                # It says nothing about any task. List again, and see what has changed.
+                # A broken watch says nothing about any object, so list again to see what has
+                # changed. A 410 is routine: the resourceVersion has become too old.
                 if error.status != 410 and error.message != last_warning:
-                    log.warning(
-                        "cannot watch", path=self._path, error=(last_warning := error.message)
-                    )
-                await asyncio.sleep(max(delay := min(delay * 2, 3), error.retry_after))
+                    last_warning = error.message
+                    log.warning("cannot watch", path=self._path, error=error.message)
+                delay = min(delay * 2, 3)
+                await asyncio.sleep(max(delay, error.retry_after))
 
     async def _list(self) -> str:
+        """Bring the followers up to date from a list, and return the list's resourceVersion."""
         everyone = {follower for named in self._followers.values() for follower in named}
         known = [(follower, uid) for follower in everyone for uid in follower.objects]
-        # A namespace may hold very many events, and one that still matters is repeated.
+        # Events are listed only to get a resourceVersion. A namespace may hold very many, and
+        # Kubernetes repeats any event that still matters.
         params = [*self._params, *([("limit", "1")] if self._watches_events else [])]
         listing = await self._api.call("GET", self._path, params)
         present = {found["metadata"]["uid"] for found in listing["items"]}
         for found in listing["items"]:
             self._dispatch(found, gone=False)
-        for follower, uid in known:  # Each existed before this list was made.
+        # Only objects that were known before the request can be missed from the list. One that was
+        # created meanwhile may be newer than the list, and is not gone.
+        for follower, uid in known:
             if uid not in present:
                 follower.mark_gone(uid)
         return str(listing["metadata"]["resourceVersion"])
 
     async def _watch(self, resource_version: str) -> str:
+        """Pass on changes until the server ends the request, and return where to resume."""
         params = [
             *self._params,
             ("watch", "true"),
@@ -132,6 +162,7 @@ class Watch:
             ("timeoutSeconds", str(_WATCH_SECONDS)),
         ]
         pending = b""
+        # The server ends a quiet watch on time, so a longer silence means a dead connection.
         stream = self._api.stream(self._path, params, read_timeout=_WATCH_SECONDS + 15)
         async with aclosing(stream):
             async for chunk in stream:

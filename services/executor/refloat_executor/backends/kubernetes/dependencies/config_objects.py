@@ -1,4 +1,4 @@
-"""Reads the Secrets and ConfigMaps that pods use."""
+"""Reads the Secrets and ConfigMaps that pods use, and makes digests of their values."""
 
 import base64
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_pa
 from refloat_executor.backends.kubernetes.dependencies.references import ConfigKind, Reference
 
 ABSENT: Final = "absent"
-"""The digest of an object, or of a key, that is not there."""
+"""The digest of an object, or of a key, that does not exist."""
 PLURALS: Final[dict[ConfigKind, str]] = {"secret": "secrets", "config map": "configmaps"}
 
 
@@ -21,11 +21,12 @@ class ConfigObject:
     """A Secret or a ConfigMap as it was at one moment."""
 
     found: Json = None
+    """The object, or None if it does not exist or could not be read."""
     refused: bool = False
-    """Whether the executor may not read it."""
+    """Whether the API server refused to let the executor read it."""
 
     def values(self, reference: Reference) -> dict[str, bytes]:
-        """Those of its entries that the reference uses."""
+        """The decoded entries that the reference uses."""
         found = self.found or {}
         encoded = found.get("data" if reference.kind == "secret" else "binaryData") or {}
         values = {key: base64.b64decode(value or "") for key, value in encoded.items()}
@@ -34,6 +35,7 @@ class ConfigObject:
         return {key: value for key, value in values.items() if reference.key in (None, key)}
 
     def digest(self, reference: Reference, keyed_hash: Callable[[bytes], str]) -> str | None:
+        """A digest of the entries that the reference uses, or None if they could not be read."""
         if self.refused:
             return None
         values = self.values(reference)
@@ -42,7 +44,11 @@ class ConfigObject:
         return keyed_hash(repr(sorted(values.items())).encode())
 
     def changed_after(self, moment: datetime) -> bool:
-        """Whether its data may have been written since then. The API server notes each write."""
+        """Whether the object's data may have been written after `moment`.
+
+        The API server notes the time of each writer's last change in `managedFields`. A writer that
+        set only metadata does not count.
+        """
         if self.found is None:
             return False
         metadata = self.found["metadata"]
@@ -57,7 +63,7 @@ class ConfigObject:
 async def read_config_object(
     cluster: Cluster, namespace: str, kind: ConfigKind, name: str
 ) -> ConfigObject:
-    """Raises ApiError only for a failure that may pass."""
+    """Read the object. Raises ApiError only for a temporary failure."""
     try:
         return ConfigObject(
             await cluster.get(join_path("/api/v1/namespaces", namespace, PLURALS[kind], name))

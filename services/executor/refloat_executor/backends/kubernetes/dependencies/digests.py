@@ -1,4 +1,8 @@
-"""Says what digest the cluster, an image, a Secret or a ConfigMap would have for a new pod."""
+"""Finds the digest that a dependency would have for a pod that started now.
+
+The caller compares it with the digest that a result recorded. A digest that cannot be found is
+None, which never counts as unchanged.
+"""
 
 import asyncio
 import json
@@ -29,12 +33,16 @@ _READ_TIMEOUT: Final = 30
 
 
 def where(**parts: Json) -> str:
-    """The `where` of a dependency. Without a `namespace`, the executor's own is meant."""
+    """Encode a dependency's `where`, which says how to look the dependency up again.
+
+    Without a `namespace` part, the executor's own namespace is meant.
+    """
     given = {name: part for name, part in parts.items() if part}
     return json.dumps(given, sort_keys=True, separators=(",", ":")) if given else ""
 
 
 async def cluster_dependency(cluster: Cluster, manifest: Json) -> Dependency:
+    """The dependency on the cluster and the namespace that the manifest's object is in."""
     namespace = cluster.namespace_of(manifest)
     return Dependency(
         kind="cluster",
@@ -45,14 +53,16 @@ async def cluster_dependency(cluster: Cluster, manifest: Json) -> Dependency:
 
 
 async def _cluster_digest(cluster: Cluster, namespace: str) -> str | None:
-    """A digest of one namespace of one cluster, whatever address leads there.
+    """A digest that identifies one namespace of one cluster, whatever address leads there.
 
-    The certificate itself would not do, since clusters may share one: all of minikube's do.
+    It uses the uid of the ConfigMap that holds the root certificate. The certificate itself would
+    not do, since clusters may share one, as all of minikube's do.
     """
     root = await read_config_object(cluster, namespace, "config map", ROOT_CERTIFICATE)
     if root.found:
         return digest([namespace, root.found["metadata"]["uid"]])
-    try:  # Every service account may read the keys that sign the cluster's tokens.
+    # Otherwise use the keys that sign the cluster's tokens, which every service account may read.
+    try:
         pieces = [piece async for piece in cluster.api.stream("/openid/v1/jwks", (), 10)]
     except ApiError as error:
         if error.is_temporary:
@@ -62,6 +72,8 @@ async def _cluster_digest(cluster: Cluster, namespace: str) -> str | None:
 
 
 class DigestResolver:
+    """Implements `Backend.digest_of`. Calls for one occasion share the costly answers."""
+
     def __init__(self, cluster: Cluster, keyed_hash: Callable[[bytes], str]) -> None:
         self._cluster, self._keyed_hash = cluster, keyed_hash
         self._prober = Prober(cluster)
@@ -90,7 +102,8 @@ class DigestResolver:
                 (occasion, namespace, name, probe_key(place)),
                 lambda: self._prober.probe(name, namespace, place),
             )
-        # These are read each time, because an earlier step of the same run may have written one.
+        # A Secret or a ConfigMap is read each time, because an earlier node of the same run may
+        # have written it.
         name, _, key = name.partition("/")
         reference = Reference(dependency.kind, name, key or None)
 
@@ -103,12 +116,14 @@ class DigestResolver:
     async def _shared_answer(
         self, key: Hashable, ask: Callable[[], Awaitable[str | None]]
     ) -> str | None:
-        """All who ask share one answer, and one who is cancelled does not cancel it."""
+        """Call `ask` once for each key. A caller that is cancelled does not cancel the others."""
 
         async def answer() -> str | None:
             return await ask()
 
-        task = self._answers[key] = self._answers.get(key) or asyncio.create_task(answer())
+        if key not in self._answers:
+            self._answers[key] = asyncio.create_task(answer())
+        task = self._answers[key]
         self._answers.move_to_end(key)
         if len(self._answers) > _ANSWERS_KEPT and next(iter(self._answers.values())).done():
             self._answers.popitem(last=False)
@@ -116,6 +131,7 @@ class DigestResolver:
 
 
 async def _retry_with_timeout(read: Callable[[], Awaitable[str | None]]) -> str | None:
+    """Retry `read` through an outage, but return None after `_READ_TIMEOUT` seconds."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_READ_TIMEOUT):
             return await retry_api_call(read)

@@ -1,8 +1,8 @@
-"""Finds out which image a tag stands for, by having the cluster prepare a pod with it.
+"""Finds out which image a tag stands for, by having the cluster start a probe pod with it.
 
-Only a node can tell: the answer depends on its pull secrets, its mirrors and the images that it
-holds. The probe's command does not exist, so nothing in the image runs. The kubelet reports the
-image's digest all the same.
+Only a cluster node can tell, because the answer depends on its pull secrets, its mirrors and the
+images that it already holds. The probe's command does not exist, so nothing in the image runs. The
+kubelet reports the image's digest all the same.
 """
 
 import asyncio
@@ -27,10 +27,11 @@ from refloat_executor.backends.kubernetes.pods.manifest import MAIN
 from refloat_executor.backends.kubernetes.pods.status import container_statuses, read_pod
 
 _TIMEOUT: Final = 300
-"""For a whole probe, which may have to pull a large image."""
+"""Seconds for a whole probe, which may have to pull a large image."""
 _STUCK_TIMEOUT: Final = 30
-"""For a probe that is refused for now, has no node, or whose pull fails."""
+"""Seconds for a probe that is temporarily refused, is not scheduled, or cannot pull its image."""
 _PERMANENT_REASONS: Final = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+"""A probe that waits for one of these reasons is given up at once."""
 _REQUIRED: Final = "requiredDuringSchedulingIgnoredDuringExecution"
 _NODE_SELECTION: Final = ("nodeName", "nodeSelector", "affinity")
 _COPIED_FIELDS: Final = (
@@ -43,27 +44,33 @@ log = structlog.get_logger()
 
 
 def pinned_digest(image: str) -> str | None:
+    """The digest in an image's name, if the name has one."""
     return image.partition("@")[2] or None
 
 
 def image_digest(status: Json) -> str | None:
-    """Of the image that a container was made from, if it has been made."""
+    """The digest of the image in a container's status, once the container has been created."""
     found = re.search(r"\w+:[0-9a-f]{32,}$", status.get("imageID") or "")
     return found[0] if found else None
 
 
 def probe_settings(pod: Json, container: Json, manifest: Json) -> dict[str, Json]:
-    """What a probe needs in order to be admitted, placed and pulled as this container was."""
+    """What a probe needs in order to be admitted, placed and pulled as this container was.
+
+    `pod` is the pod as it ran, and `manifest` is what the user wrote. The result is stored in the
+    dependency's `where`.
+    """
     spec = {field: pod["spec"].get(field) for field in _COPIED_FIELDS}
     written = [mapping for _, mapping in mappings(manifest)]
     if any("nodeName" in mapping for mapping in written):
         spec["nodeName"] = pod["spec"].get("nodeName")
     if required := at(pod, f"spec.affinity.nodeAffinity.{_REQUIRED}"):
         spec["affinity"] = {"nodeAffinity": {_REQUIRED: required}}
-    # Admission gives every pod the timed ones, and will give them to the probe too.
+    # Admission adds the tolerations with a time limit to every pod, and so to the probe too.
     tolerations = pod["spec"].get("tolerations") or ()
     spec["tolerations"] = [each for each in tolerations if "tolerationSeconds" not in each]
-    # An operator's own labels are left out, or it would take the probe for one of its pods.
+    # Only labels that the user wrote are copied. With an operator's labels, the operator would take
+    # the probe for one of its own pods.
     keys = {key for mapping in written for _, labels in select(mapping, "labels") for key in labels}
     labels = pod["metadata"].get("labels") or {}
     sizes = {side: at(container, f"resources.{side}") or {} for side in ("requests", "limits")}
@@ -80,14 +87,14 @@ def probe_settings(pod: Json, container: Json, manifest: Json) -> dict[str, Json
 
 
 def probe_key(settings: Json) -> str:
-    """Containers of one image that agree in this can share a probe."""
+    """A digest of the settings that decide which image is pulled. Equal keys can share a probe."""
     fields = (*_NODE_SELECTION, "serviceAccountName", "imagePullSecrets", "runtimeClassName")
     policy = at(settings, "container.imagePullPolicy")
     return digest([policy, *(at(settings, f"spec.{field}") for field in fields)])
 
 
 def probe_manifests(image: str, settings: Json) -> Iterator[Json]:
-    """The probes to try, in order, until the API server admits one."""
+    """The probe pods to try, in order, until the API server admits one."""
     spec = settings.get("spec", {}) | {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
@@ -100,21 +107,23 @@ def probe_manifests(image: str, settings: Json) -> Iterator[Json]:
     }
     small = {"containers": [container | {"resources": {"requests": _SMALL, "limits": _SMALL}}]}
     # A policy may demand the task's own labels, size or priority. They are the second choice,
-    # since with them the probe may wait in a queue, wait for room or displace another pod.
+    # because with them the probe may wait in a queue, wait for room or preempt another pod.
     as_the_task = {
         "containers": [container | {"resources": settings.get("resources", {})}],
         "priorityClassName": settings.get("priority"),
     }
-    # A step of the run may have made the account, which then went with the run.
+    # The last two tries have no service account. A node of the run may have created the account,
+    # which was then deleted with the run.
     for account in ({}, {"serviceAccountName": None}):
         for labels, shape in (({}, small), (settings.get("labels", {}), as_the_task)):
             yield {"metadata": {"labels": labels}, "spec": spec | shape | account}
 
 
 def settings_for_any_node(settings: Json) -> Json:
-    """The settings for when none of the chosen nodes is there, or None if there are no others.
+    """The settings for when no selected cluster node is available, or None if there are none.
 
-    A pool that has been scaled to zero would get a new node, and that would pull the image.
+    A pool that has been scaled to zero would get a new cluster node, which would pull the image. So
+    a fresh pull on any other cluster node gives the same answer.
     """
     spec, container = settings.get("spec", {}), settings.get("container", {})
     if spec.keys().isdisjoint(_NODE_SELECTION) or container.get("imagePullPolicy") == "Never":
@@ -130,18 +139,22 @@ def _without_empty(fields: dict[str, Json]) -> dict[str, Json]:
 
 
 class _NoAnswer(Exception):
-    pass
+    """The probe cannot give a digest, for the reason in the message."""
 
 
 class Prober:
+    """Runs probe pods, and deletes each one afterwards."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._removals: set[asyncio.Task[None]] = set()
 
     async def close(self) -> None:
+        """Wait for the deletes that are under way."""
         await asyncio.gather(*self._removals)
 
     async def probe(self, image: str, namespace: str, settings: Json) -> str | None:
+        """Return the digest that `image` stands for, or None if it cannot be found out in time."""
         pods = join_path("/api/v1/namespaces", namespace, "pods")
         try:
             async with asyncio.timeout(_TIMEOUT):
@@ -152,9 +165,14 @@ class Prober:
             return None
 
     async def _run_probe(self, pods: str, image: str, settings: Json) -> str | None:
-        """None if no chosen node has room, and another node could answer."""
-        name, changed = f"refloat-probe-{secrets.token_hex(8)}", asyncio.Event()
-        follower, stuck_at = Follower(changed), None
+        """Return the digest from one probe pod, or raise _NoAnswer.
+
+        Returns None if no selected cluster node has room, and any other could answer instead.
+        """
+        name = f"refloat-probe-{secrets.token_hex(8)}"
+        changed = asyncio.Event()
+        follower = Follower(changed)
+        stuck_at = None
         try:
             with self._cluster.watch(pods, self._cluster.installation_selector).following(
                 follower, [name]
@@ -181,14 +199,16 @@ class Prober:
                             raise _NoAnswer(view.trouble.message)
                     await aio.wait_for_event(changed, 1)
         finally:
-            # It is a task of its own, so that it goes on although the probe is cancelled.
+            # The removal is a task of its own, so that it goes on if this call is cancelled.
             removal = asyncio.create_task(self._remove(join_path(pods, name)))
             self._removals.add(removal)
             removal.add_done_callback(self._removals.discard)
             await asyncio.shield(removal)
 
     async def _create(self, pods: str, name: str, image: str, settings: Json) -> Json:
-        cluster, give_up_at = self._cluster, time.monotonic() + _STUCK_TIMEOUT
+        """Create the first probe pod that the API server admits, or raise _NoAnswer."""
+        cluster = self._cluster
+        give_up_at = time.monotonic() + _STUCK_TIMEOUT
         while True:
             errors = []
             for pod in probe_manifests(image, settings):

@@ -1,4 +1,12 @@
-"""What one attempt's pods really had: the secrets to hide, and what its result depends on."""
+"""Records what one attempt's pods really used: the dependencies, and the secrets to mask.
+
+Kubernetes does not say which version of a Secret or a ConfigMap a pod got. So each is read before
+the pod is created, again when a container has started, and from time to time if it is mounted. Its
+digest counts as known only if all these readings agree.
+
+Every value of a Secret that is read goes into the attempt's mask. If a value that the pod got could
+not be read, the mask is incomplete, and the pod's log and messages are withheld altogether.
+"""
 
 import time
 from collections import defaultdict
@@ -41,12 +49,11 @@ from refloat_executor.backends.kubernetes.pods.status import container_statuses,
 _REFRESH_INTERVAL: Final = 5
 """How old, in seconds, a reading of a mounted Secret may be when a piece of a log is copied."""
 _QUOTED_LINES: Final = 10
+"""How many of the last lines a meter quotes when it finds no metric."""
 
 
 class DependencyRecorder:
-    """Nothing says which version of a Secret a pod got. So it is read before the pod is created and
-    again when a container has started, and its digest is known only if all the readings agree.
-    """
+    """The recorder of one attempt. It also serves the attempt's logs as their `Secrets`."""
 
     def __init__(
         self, cluster: Cluster, attempt: AttemptContext, manifest: Json, kind: Kind
@@ -57,23 +64,28 @@ class DependencyRecorder:
         self._in_manifest = references_in(manifest)
         self._written_images = references.WrittenImages(manifest, kind)
         self._waits_for_pods = kind.success != "true"
+        """False for a kind that succeeds by existing, whose images do not affect the result."""
         self._digests: dict[Reference, set[str | None]] = defaultdict(set)
+        """The distinct digests that the readings of each reference have given."""
         self._objects: dict[Reference, ConfigObject] = {}
+        """The last reading of each reference that found the object, or else its first reading."""
         self._images: dict[tuple[str, str | None], str] = {}
         """The `where` of each image that ran, by its name and its digest."""
         self._seen_starts: set[tuple[str, str, datetime]] = set()
+        """The pod's uid, the container's name and the time, for each start that has been handled.
+        """
         self._refreshed_at = time.monotonic()
         self._is_recorded = False
         self.mask = attempt.mask
         self.withheld: str | None = None
-        """Why nothing that the pods say may be shown, if a secret's value could not be learnt."""
+        """If a secret's value could not be read, the reason to show in place of the pods' text."""
         for key, value in references.secret_values_in(manifest):
             self.mask.add(f"the secret {manifest['metadata']['name']}/{key}", value)
         if references.has_unknown_content(manifest):
             attempt.cacheable = False
 
     async def read_before_create(self) -> None:
-        """Call it before the create. Raises Blocked."""
+        """Take the first reading of each reference in the manifest. Raises Blocked."""
         try:
             if not self._attempt.launched:
                 self._add_readings(await self._read(self._in_manifest))
@@ -81,7 +93,11 @@ class DependencyRecorder:
             raise self._cluster.as_blocked(self._attempt, error, launched=False) from None
 
     async def note_started_containers(self, pod: Json, mains: Collection[str]) -> bool:
-        """Call it before anything that the pod says is used. True if a container had started."""
+        """Record the image and the references of each container that has newly started.
+
+        Call it before using anything that the pod has written, such as its log. Returns whether any
+        container had newly started.
+        """
         uid, statuses = pod["metadata"]["uid"], container_statuses(pod)
         starts = {(uid, name, when) for name, s in statuses.items() if (when := start_time(s))}
         new = {name: moment for _, name, moment in starts - self._seen_starts}
@@ -96,16 +112,17 @@ class DependencyRecorder:
         return bool(new)
 
     async def refresh(self, older_than: float = _REFRESH_INTERVAL) -> None:
-        """Read again what is mounted, since the kubelet may have given the pod a new version."""
+        """Read the mounted objects again, since the kubelet updates them in a running pod."""
         if (now := time.monotonic()) - self._refreshed_at >= older_than:
             mounted = [each for each in self._digests if each.mounted]
             self._add_readings(await retry_api_call(lambda: self._read(mounted)))
             self._refreshed_at = now
 
     async def record(self, created: Json) -> None:
-        """Tell the attempt, whose object is `created`, what its outcome depends on.
+        """Add the dependencies to the attempt, once. `created` is the attempt's pod or resource.
 
-        A failure needs this too, since a retry keeps one that `allow_failure` tolerates.
+        A failed attempt needs them too, because a resume keeps a failure that `allow_failure`
+        tolerates.
         """
         if self._is_recorded:
             return
@@ -115,14 +132,16 @@ class DependencyRecorder:
         found = [await cluster_dependency(self._cluster, self._manifest)]
         if (
             self._waits_for_pods and not self._seen_starts
-        ):  # Its pods, if it had any, were never seen.
+            # If no pod was ever seen, an image's digest is known only if its name is pinned.
+        ):
             self._images = {(each, pinned_digest(each)): "" for each in self._written_images.images}
         for (image, digest), place in self._images.items():
             found.append(Dependency(kind="image", name=image, where=place, digest=digest))
         for reference, digests in self._digests.items():
             if reference in self._in_manifest or not self._is_made_for(created, reference):
-                # A pod does not start without what it requires, so it never ran with that absent.
-                had = digests if reference.optional else digests - {ABSENT} or digests
+                # A pod does not start while a required reference is missing, so an ABSENT reading
+                # is not what it ran with, unless there is no other.
+                had = digests if reference.optional else (digests - {ABSENT} or digests)
                 digest = next(iter(had)) if len(had) == 1 else None
                 found.append(
                     Dependency(
@@ -137,7 +156,11 @@ class DependencyRecorder:
         self._is_recorded = True
 
     def withhold_last_lines(self) -> None:
-        """Call it after the last measuring. A meter that finds no metric quotes its last lines."""
+        """If the log is withheld, push its last lines out of what the meter would quote.
+
+        Call it after the last measurement. A meter that finds no metric quotes the last lines that
+        it read, and those may hold a secret.
+        """
         if self.withheld and self._attempt.meter:
             notice = "\n" * _QUOTED_LINES + f"The last lines are withheld: {self.withheld}.\n"
             self._attempt.meter.take("refloat", notice.encode())
@@ -152,13 +175,15 @@ class DependencyRecorder:
     async def _note_references(self, used: set[Reference], started_at: datetime) -> None:
         used = {each for each in used if (each.kind, each.name) != ("config map", ROOT_CERTIFICATE)}
         readings = await retry_api_call(lambda: self._read(used))
-        # After an adoption, or for what only the pod names, there is no earlier reading to go by.
+        # After an adoption, or for a reference that only the pod has, there is no earlier reading.
+        # If the object has changed since the container started, its value is unknown.
         missed = {
             each
             for each, reading in readings.items()
             if each not in self._digests and reading.changed_after(started_at)
         }
         self._add_readings(readings)
+        # A required object that every reading found absent must have existed in between.
         missed |= {each for each in used if not each.optional and self._digests[each] == {ABSENT}}
         for reference in missed:
             self._digests[reference].add(None)
@@ -191,9 +216,10 @@ class DependencyRecorder:
                 )
 
     def _maker_of(self, reference: Reference) -> str:
+        """The node of this run that created the object, if the object goes with the run."""
         found, run_uid = self._objects[reference].found, self._attempt.request.run_uid
         is_ours = found and read_mark(found, RUN_UID) == run_uid and not read_mark(found, STAYS)
-        # An operator may copy the marks of a step's resource to what it makes for that resource.
+        # An operator may copy a resource's marks to the objects that it makes for the resource.
         return (
             read_mark(found, NODE_ID)
             if is_ours and not at(found, "metadata.ownerReferences")
@@ -201,7 +227,10 @@ class DependencyRecorder:
         )
 
     def _is_made_for(self, created: Json, reference: Reference) -> bool:
-        """What an operator makes for this very resource follows from it, and goes with it."""
+        """Whether an operator made the object for this resource.
+
+        Such an object follows from the resource and is deleted with it, so it is no dependency.
+        """
         metadata = at(self._objects[reference].found, "metadata") or {}
         began = created["metadata"]["creationTimestamp"]
         return bool(metadata.get("ownerReferences") and metadata["creationTimestamp"] >= began)

@@ -1,4 +1,8 @@
-"""What a manifest or a pod takes from outside itself: images, Secrets, ConfigMaps and volumes."""
+"""Finds what a manifest or a pod takes from outside: images, Secrets, ConfigMaps and volumes.
+
+They are recognised by their shape and not by their path, so this works for a resource of any kind.
+Refloat's own helpers are left out, since they do not affect a result.
+"""
 
 import base64
 from collections.abc import Collection, Iterator
@@ -15,10 +19,11 @@ ConfigKind = Literal["secret", "config map"]
 
 _PREFIXES: Final[dict[str, ConfigKind]] = {"secret": "secret", "configMap": "config map"}
 _KNOWN_CONTENT: Final = {"name", "emptyDir", "secret", "configMap", "projected", "downwardAPI"}
+"""The fields of a volume whose content is empty, or comes from objects that Refloat can read."""
 
 
 class Reference(NamedTuple):
-    """The use of a Secret or a ConfigMap."""
+    """One use of a Secret or a ConfigMap."""
 
     kind: ConfigKind
     name: str
@@ -34,7 +39,7 @@ class Reference(NamedTuple):
 
 
 def references_in(value: Json) -> set[Reference]:
-    """They are found by their shape, so that this works in a resource of any kind."""
+    """Every use of a Secret or a ConfigMap in a manifest, or in a part of one."""
     found = set()
     helper_prefixes: tuple[str, ...] = ()
     for field, mapping in mappings(value):
@@ -42,7 +47,8 @@ def references_in(value: Json) -> set[Reference]:
             helper_prefixes += (f"{field}.",)
         elif not field.startswith(helper_prefixes):
             found |= {*_references_at(mapping)}
-    # An operator fills in its own placeholders, and its pods then show the real names.
+    # A name with a placeholder is left out. The operator fills it in, and the real name is then
+    # found in the operator's pods.
     return {each for each in found if each.name and not is_placeholder(each.label)}
 
 
@@ -64,10 +70,12 @@ def _reference(kind: ConfigKind, source: Json, key: str | None) -> Reference:
 
 
 def is_placeholder(text: str) -> bool:
+    """Whether the text has a part that an operator has yet to fill in."""
     return "{{" in text or "$(" in text
 
 
 def volumes_of(pod: Json, container: Json) -> list[Json]:
+    """The pod's volumes that this container uses."""
     used = {
         each.get("name")
         for field in ("volumeMounts", "volumeDevices")
@@ -77,13 +85,16 @@ def volumes_of(pod: Json, container: Json) -> list[Json]:
 
 
 def has_unknown_content(value: Json) -> bool:
-    """Whether it has a volume, such as a claim, whose files can change without Refloat's seeing."""
+    """Whether a manifest has a volume, such as a claim, whose files can change unseen."""
     volumes = (v for _, mapping in mappings(value) for _, v in select(mapping, "volumes.*"))
     return any(not volume.keys() <= _KNOWN_CONTENT for volume in volumes)
 
 
 class WrittenImages:
-    """Tells the user's containers from those that an operator, a webhook or Refloat adds."""
+    """The images that the user wrote in a manifest.
+
+    It tells the user's containers from those that an operator, a webhook or Refloat adds to a pod.
+    """
 
     def __init__(self, manifest: Json, kind: Kind) -> None:
         written = [c for _, c in containers(manifest, kind) if c.get("name") not in HELPERS]
@@ -93,6 +104,7 @@ class WrittenImages:
             for each in written
             if isinstance(image := each.get("image"), str) and not is_placeholder(image)
         }
+        """The name and the image of each container in the manifest."""
         self.images = {image for _, image in self._pairs}
         # Some kinds, such as SparkApplication, name an image outside any container.
         self._strings = {
@@ -103,12 +115,13 @@ class WrittenImages:
         }
 
     def in_pod(self, pod: Json, mains: Collection[str]) -> Iterator[tuple[Json, str]]:
-        """Each of the user's containers, with the name by which it asks for its image."""
+        """Yield each of the user's containers in a pod, with its image as the user named it."""
         for _, container in containers_of(pod["spec"]):
             name, image = container["name"], container.get("image", "")
             if name in HELPERS or not (name in (*mains, *self._names) or image in self._strings):
                 continue
-            # A webhook may have replaced a tag by its digest. The tag can still move.
+            # An admission webhook may have replaced a tag by its digest. The result still depends
+            # on the tag, which can move.
             asked = {each for owner, each in self._pairs if owner == name} or self.images
             if "@" in image and image not in self._strings and len(asked) == 1:
                 [image] = asked
@@ -116,12 +129,14 @@ class WrittenImages:
 
 
 def secret_values_in(manifest: Json) -> Iterator[tuple[str, bytes]]:
-    """The values that the manifest of a Secret holds, by key, both as written and as stored."""
+    """If the manifest is a Secret, yield each key with its value, both plain and in base64."""
     if (manifest.get("apiVersion"), manifest.get("kind")) != ("v1", "Secret"):
         return
     for field in ("data", "stringData"):
         for _, entries in select(manifest, field):
             for key, value in entries.items():
-                yield key, (written := to_text(value).encode(errors="replace"))
+                written = to_text(value).encode(errors="replace")
+                yield key, written
+                convert = base64.b64decode if field == "data" else base64.b64encode
                 with suppress(ValueError):  # The API server will refuse what is not base64.
-                    yield key, (base64.b64decode if field == "data" else base64.b64encode)(written)
+                    yield key, convert(written)

@@ -1,8 +1,10 @@
-"""The pod of an attempt.
+"""Builds the manifest of a task's pod. It does no I/O.
 
-The user's command is never rewritten, and the image needs no shell. Files pass through emptyDirs:
-the `fill` helper holds back `main` until the executor has streamed the inputs in, and the `drain`
-helper keeps the pod up until it has streamed the outputs out.
+The user's command is never rewritten, and the image needs no shell. Files pass through emptyDir
+volumes that the container `main` shares with up to two helpers. The fill helper is an init
+container, which keeps `main` from starting until the executor has put the inputs in place. The
+drain helper runs beside `main`, and keeps the pod alive until the executor has read the outputs. A
+pod gets only the helpers that it needs.
 """
 
 import copy
@@ -19,25 +21,34 @@ from refloat_executor.metrics.meter import MOUNTED, mount_point
 from refloat_executor.render import Launch, expand
 
 ROOT: Final = "/refloat"
+"""Where the shared volumes are mounted, in `main` and in the helpers."""
 MAIN: Final = "main"
 FILL: Final = "refloat-fill"
 DRAIN: Final = "refloat-drain"
 HELPERS: Final = (FILL, DRAIN)
 _GATE: Final = f"{ROOT}/inputs/.gate"
-# The fill helper reads a pipe, and so ends only when the shell that opened it has exited.
 OPEN_GATE: Final = f"mkfifo {_GATE} 2>/dev/null || true; exec 3>{_GATE}; rm {_GATE}"
+"""Shell commands that let the fill helper exit, so that `main` can start.
+
+The helper reads a named pipe until it is closed. The pipe is closed only when the shell that ran
+these commands has exited, so the helper's exit cannot cut off that `exec`.
+"""
 DRAINED: Final = f"{ROOT}/scratch/drained"
+"""The file that the executor creates to let the drain helper exit."""
 _SCRIPT: Final = "refloat/script"
 _FILL_SCRIPT: Final = f"trap 'exit 143' TERM; mkfifo {_GATE} 2>/dev/null; cat {_GATE} & wait $!"
-# When the pod is evicted it holds out, so that a result or a checkpoint can still be saved.
 _DRAIN_SCRIPT: Final = (
     f"trap 'until [ -e {DRAINED} ]; do sleep 0.1; done; exit 0' TERM; sleep 2147483647 & wait"
 )
+"""On SIGTERM the helper waits for `DRAINED`, so that an evicted task's files can be saved."""
 _NOBODY: Final = 65534
 
 
 def is_direct(task: Task, launch: Launch, settings: Settings) -> bool:
-    """Whether the helpers talk to the store themselves. Values alone are not worth that."""
+    """Whether the helpers talk to the store's bucket themselves, instead of through the executor.
+
+    That is worth doing only for artifacts and checkpoints, and not for small values.
+    """
     in_bucket = "://" in (settings.store or "") and not (settings.store or "").startswith("file:")
     paths = any(output.type == "path" for output in task.outputs.values())
     return bool(
@@ -48,21 +59,27 @@ def is_direct(task: Task, launch: Launch, settings: Settings) -> bool:
 def pod_manifest(
     request: AttemptRequest, launch: Launch, settings: Settings, spot: Json = None
 ) -> Json:
+    """Return the pod for an attempt, with the task's `pod` patch merged in.
+
+    `spot` is the operator's patch for tasks that may run on spot hosts.
+    """
     task = request.body
     assert isinstance(task, Task)
-    own = [*(["work"] if task.files else []), *(["checkpoint"] if task.checkpoint_every else [])]
-    needs_fill, needs_drain = (
-        bool(task.files or launch.inputs),
-        bool(
-            task.outputs or task.checkpoint_every or (request.collector and request.collector.path)
-        ),
-    )
-    folders = [*(["inputs"] if needs_fill else []), *own, "outputs"]
+    has_metrics_file = bool(request.collector and request.collector.path)
+    needs_fill = bool(task.files or launch.inputs)
+    needs_drain = bool(task.outputs or task.checkpoint_every or has_metrics_file)
+    is_needed = {
+        "inputs": needs_fill,
+        "work": task.files,
+        "checkpoint": task.checkpoint_every,
+        "outputs": True,
+    }
+    folders = [name for name, needed in is_needed.items() if needed]
     helper_folders = [*folders, *(["scratch"] if needs_drain else [])]
     volumes: list[Json] = [{"name": f"refloat-{name}", "emptyDir": {}} for name in helper_folders]
     annotations = {"kubectl.kubernetes.io/default-container": MAIN}
     if task.script is not None and not task.files:
-        # The downward API makes a file of an annotation, so a script needs no helper.
+        # The downward API turns an annotation into a file, so a script needs no helper.
         annotations[_SCRIPT] = launch.script_text
         item = {"path": "run", "fieldRef": {"fieldPath": f"metadata.annotations['{_SCRIPT}']"}}
         volumes.append(
@@ -95,7 +112,8 @@ def pod_manifest(
     mounts += _metrics_mount(request)
     apply_placement(spec, request.placement, spot)
     helper = _helper_container(spec, helper_folders, settings, is_direct(task, launch, settings))
-    if needs_fill:  # First, so that the user's own init containers find the files too.
+    # The helper comes first, so that the user's own init containers find the files too.
+    if needs_fill:
         fill = helper | {"name": FILL, "command": ["sh", "-c", _FILL_SCRIPT]}
         spec["initContainers"] = [fill, *spec.get("initContainers", ())]
     if needs_drain:
@@ -106,7 +124,7 @@ def pod_manifest(
 def add_metrics_helper(
     spec: Json, container: Json, request: AttemptRequest, settings: Settings
 ) -> None:
-    """To a resource's pod, whose `container` writes its metrics to a file."""
+    """Add a drain helper to a resource's pod, to read the metrics file that `container` writes."""
     folders = ["outputs", "scratch"]
     container["volumeMounts"] = [*(container.get("volumeMounts") or ()), *_metrics_mount(request)]
     spec["volumes"] = [
@@ -119,6 +137,7 @@ def add_metrics_helper(
 
 
 def _metrics_mount(request: AttemptRequest) -> list[Json]:
+    """The mount that lets the helper read a metrics file whose path is absolute."""
     mount = mount_point(request.collector)
     return [{"name": "refloat-outputs", "mountPath": mount, "subPath": MOUNTED}] if mount else []
 
@@ -132,6 +151,7 @@ def _main_container(task: Task, launch: Launch, settings: Settings, folders: lis
             "optional": task.secrets[name].optional,
         }
         env.append({"name": name, "valueFrom": {"secretKeyRef": source}})
+    # The kubelet copies this file into the pod's status, where the executor reads it.
     variables = launch.env | {"REFLOAT_FAILURE": "/dev/termination-log"}
     env += ({"name": name, "value": _escape(value)} for name, value in variables.items())
     needs = launch.requirements
@@ -146,7 +166,7 @@ def _main_container(task: Task, launch: Launch, settings: Settings, folders: lis
         "resources": {"requests": needs.requests, "limits": needs.limits},
         "volumeMounts": _mounts(folders),
     }
-    if launch.outputs != "outputs":
+    if launch.outputs != "outputs":  # The task sees its outputs at a path of this attempt's own.
         main["volumeMounts"] = [
             *_mounts(folders),
             {"name": "refloat-outputs", "mountPath": f"{ROOT}/{launch.outputs}"},
@@ -155,20 +175,23 @@ def _main_container(task: Task, launch: Launch, settings: Settings, folders: lis
 
 
 def _helper_container(spec: Json, folders: list[str], settings: Settings, direct: bool) -> Json:
+    """The fields that both helpers have, which is all but the name and the command."""
     main = spec["containers"][0]
-    # It states what `main` states and no more: enough for a quota that demands it, and no burden
-    # on one that does not.
+    # The helper sets only the requests and limits that `main` sets. A quota that demands them is
+    # then met, and one that does not is not charged for the helper.
     resources = main.get("resources") or {}
     limits = resources.get("limits") or {}
     stated = {"requests": (resources.get("requests") or {}) | limits, "limits": limits}
     memory = "512Mi" if direct else "128Mi"
     needs = {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": memory}}
-    # As `main`, so that it can read what `main` writes and meets the same PodSecurity level.
+    # The helper gets the security context of `main`, so that it can read the files that `main`
+    # writes, and meets the same PodSecurity level.
     security = {k: v for k, v in (main.get("securityContext") or {}).items() if k != "privileged"}
     effective = (spec.get("securityContext") or {}) | security
     if "runAsUser" not in effective and effective.get("runAsNonRoot"):
         security["runAsUser"] = _NOBODY
-    elif "runAsUser" not in effective:  # Refloat's own image is not root, and `main` may be.
+    # `main` may be running as root, and Refloat's own image does not by default.
+    elif "runAsUser" not in effective:
         security["runAsUser"] = 0
     secrets = [settings.direct_secret] if direct and settings.direct_secret else []
     return {
@@ -189,11 +212,15 @@ def _mounts(folders: list[str]) -> list[Json]:
 
 
 def _escape(text: str) -> str:
-    """Kubernetes reads `$(NAME)` as a variable and `$$` as `$`."""
+    """Escape text for a container's command or environment, and insert references to variables.
+
+    Kubernetes reads `$(NAME)` as a variable and `$$` as `$`.
+    """
     return expand(text.replace("$", "$$"), lambda name: f"$({name})")
 
 
 def apply_placement(spec: Json, placement: Placement, spot: Json) -> None:
+    """Change a pod's spec for this attempt: container sizes, spot hosts and hosts to avoid."""
     for _, container in containers_of(spec):
         if size := placement.sizes.get(container.get("name", "")):
             container["resources"] = merge(container.get("resources"), size.model_dump())
@@ -201,7 +228,7 @@ def apply_placement(spec: Json, placement: Placement, spot: Json) -> None:
         tolerations = [*(spec.get("tolerations") or ()), *spot.get("tolerations", ())]
         spec.update(merge(spec, spot | {"tolerations": tolerations}))
     if placement.avoid_hosts:
-        # Preferred and never required: the same node is better than none.
+        # The affinity is only preferred, because the same host is better than none.
         others = [
             {"key": "metadata.name", "operator": "NotIn", "values": [host]}
             for host in placement.avoid_hosts

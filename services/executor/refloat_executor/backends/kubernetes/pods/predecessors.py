@@ -1,4 +1,9 @@
-"""Keeps an attempt from starting while a pod of an earlier one may still be running."""
+"""Keeps an attempt from starting while a pod of an earlier attempt may still be running.
+
+`removal` waits only a limited time for a pod to end, so a pod on a cluster node that does not
+answer can outlast its attempt. The next attempt finds such a pod by the label `NODE_DIGEST`, and is
+parked until Kubernetes says that the pod has ended.
+"""
 
 from contextlib import suppress
 
@@ -12,7 +17,7 @@ from refloat_executor.failures import Blocked, facts
 
 
 async def wait_for_predecessors(cluster: Cluster, attempt: AttemptContext, manifest: Json) -> None:
-    """Raises Blocked if there is such a pod."""
+    """Raise Blocked if a pod of an earlier attempt of this node may still be running."""
     if attempt.request.attempt == 1 or attempt.launched:
         return
     selector = [("labelSelector", f"{NODE_DIGEST}={attempt.names.suffix}")]
@@ -31,7 +36,8 @@ async def wait_for_predecessors(cluster: Cluster, attempt: AttemptContext, manif
 async def mark_as_predecessor(
     cluster: Cluster, attempt: AttemptContext, path: str, uid: str
 ) -> None:
-    """For a pod that an operator made. A task's pod has the label from the start."""
+    """Label a resource's pod so that later attempts find it. A task's pod always has the label."""
     patch = {"metadata": {"uid": uid, "labels": {NODE_DIGEST: attempt.names.suffix}}}
-    with suppress(ApiError):  # It is gone, or the executor lacks a right that `doctor` names.
+    # The pod is gone, or the executor may not patch pods, which `refloat doctor` reports.
+    with suppress(ApiError):
         await retry_api_call(lambda: cluster.api.call("PATCH", path, (), patch))

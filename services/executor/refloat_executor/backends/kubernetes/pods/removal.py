@@ -1,8 +1,8 @@
-"""Removes an object, and waits a limited time for it to go.
+"""Deletes an object of any kind, and waits a limited time for it to go.
 
-Nothing is removed by force. A finalizer stands for another controller's clean-up, and a pod that is
-deleted by force may run on unseen. What stays behind holds back the next attempt instead: see
-`predecessors`.
+Nothing is removed by force. A finalizer stands for another controller's clean-up, so it is never
+taken off, and a pod that is deleted by force may go on running unseen. A pod that outlasts the wait
+holds back the next attempt instead: see `predecessors`.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from refloat_executor.backends.kubernetes.pods.status import may_run
 
 _Pause: TypeAlias = Callable[[float], Awaitable[None]]
 NODE_ANSWER_TIMEOUT: Final = 30
-"""How long after a pod's grace period its node is given to say that the pod has ended."""
+"""Seconds after a pod's grace period in which its kubelet must confirm that the pod has ended."""
 
 log = structlog.get_logger()
 
@@ -32,13 +32,15 @@ async def remove(
     grace: int = STOP_GRACE,
     pause: _Pause = asyncio.sleep,
 ) -> None:
-    """`grace` is for a pod, and is at least 1. A refusal is logged, and left to the sweeper.
+    """Delete the object and wait for it. A refusal is logged, and left to the sweeper.
 
-    `pause` waits between looks. A caller that watches the object can wait until it is gone.
+    `grace` applies only to a pod. It must be at least 1, because 0 is a forced delete. `pause` is
+    awaited between reads of the object, so a caller that watches the object can end the wait early.
     """
     try:
         found = await cluster.delete(path, uid=uid, grace=grace if "/pods/" in path else None)
-        # These go only after all that uses them, and nothing of theirs can run.
+        # These kinds go only after everything that uses them, and run nothing themselves, so there
+        # is no reason to wait for them.
         if found and found["kind"] not in ("PersistentVolumeClaim", "Namespace"):
             await _wait_until_gone(cluster, path, found, grace, pause)
     except ApiError as error:
@@ -60,8 +62,10 @@ async def _wait_until_gone(
         )
         if time.monotonic() - began > timeout:
             log.warning("going on while it is still being deleted", path=path, held_by=finalizers)
-            if not is_pod:  # What it owns would otherwise stay for as long as it does.
+            # The objects that it owns would otherwise stay until its finalizers are removed.
+            if not is_pod:
                 await cluster.delete(path, uid=uid, foreground=True)
             return
-        await pause(delay := min(delay * 1.3, 1))
+        delay = min(delay * 1.3, 1)
+        await pause(delay)
         found = await retry_api_call(lambda: cluster.get(path))

@@ -1,4 +1,8 @@
-"""A step that deletes an object."""
+"""Runs a resource whose action is `delete`, such as KFP's DeletePVC.
+
+The attempt succeeds once the API server has accepted the delete. It fails if there is no such
+object.
+"""
 
 from refloat.common.model import Json, utc_now
 from refloat_executor.attempts.context import AttemptContext
@@ -10,6 +14,8 @@ from refloat_executor.failures import Failed, facts
 
 
 class DeleteExecution:
+    """The `Execution` of a resource that deletes an object."""
+
     def __init__(self, cluster: Cluster, attempt: AttemptContext) -> None:
         self._cluster, self._attempt = cluster, attempt
 
@@ -17,16 +23,17 @@ class DeleteExecution:
         return await self._delete(must_exist=True)
 
     async def adopt(self) -> dict[str, Json]:
+        """Delete again. The object may be gone already, if the first executor got that far."""
         return await self._delete(must_exist=False)
 
     async def remove(self) -> None:
-        """It makes nothing."""
+        """A delete leaves nothing to remove."""
 
     async def measure(self, *, final: bool) -> None:
-        """It reports nothing."""
+        """A delete has no metrics."""
 
     async def close(self) -> None:
-        """It follows nothing."""
+        """A delete starts no watch."""
 
     async def _delete(self, *, must_exist: bool) -> dict[str, Json]:
         cluster, attempt = self._cluster, self._attempt

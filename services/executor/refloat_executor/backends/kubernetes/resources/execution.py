@@ -1,7 +1,17 @@
-"""Any resource as an attempt: creates it, reads its status and its pods, and removes it."""
+"""Runs one attempt of a resource: creates the object, waits for its outcome, and removes it.
+
+The outcome comes from the kind's `success` and `failure` conditions. The object's pods are followed
+too, because they say more than its status does: why it is stuck, why it failed, and whether a
+reported success was really cut short by an eviction.
+
+When the object is removed depends on its kind's lifetime. A workload goes with its attempt. An
+object that later nodes use, such as a volume claim, is reported as a leftover, and is removed when
+the run no longer needs it.
+"""
 
 import asyncio
 import time
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from typing import Final
 
@@ -42,14 +52,34 @@ from refloat_executor.backends.kubernetes.resources.status import (
 from refloat_executor.failures import Failed, facts
 
 _OPERATOR_DELAY: Final = 2
-"""An operator is given this long to write a status, and then to make a pod, before it is missed."""
+"""Seconds that an operator gets to write a first status, and then again to make a first pod.
+
+Without a status by then, the attempt is reported as waiting for the operator. With a status and no
+pod, it is reported as started.
+"""
 
 
 def _is_held_by_sidecar(view: PodView) -> bool:
+    """Whether the pod's work has ended while a container other than the helper still runs."""
     return view.ended and any(name != DRAIN for name in view.running)
 
 
+def _has_enough_completions(job: Json, views: Collection[PodView]) -> bool:
+    """Whether enough pods have succeeded. Raises Failed if sidecars leave no room for the rest."""
+    succeeded = [view for view in views if view.ended and not view.failure]
+    parallelism = at(job, "spec.parallelism") or 1
+    if len(succeeded) >= (at(job, "spec.completions") or parallelism):
+        return True
+    if sum(map(_is_held_by_sidecar, succeeded)) >= parallelism:
+        message = "a sidecar keeps the Job from its next pod"
+        fix = "Make the sidecar an init container with restartPolicy: Always."
+        raise Failed(facts("run", "InvalidSpec", message, fix=fix))
+    return False
+
+
 class ResourceExecution:
+    """The `Execution` of a resource that creates an object."""
+
     def __init__(self, cluster: Cluster, attempt: AttemptContext, resource: Resource) -> None:
         self._cluster, self._attempt, self._resource = cluster, attempt, resource
         self._stack = ExitStack()
@@ -58,7 +88,9 @@ class ResourceExecution:
         self._pods: ResourcePods | None = None
         self._uid: str | None = None
         self._stays = False
+        """Whether the object is to outlive this attempt, so that `remove` must leave it alone."""
         self._unmet_success: Facts | None = None
+        """The failure of an object that ended without meeting the node's own `success`."""
 
     async def run(self) -> dict[str, Json]:
         attempt = self._attempt
@@ -71,6 +103,7 @@ class ResourceExecution:
         local_paths.check_artifacts(attempt.request, self._manifest)
         await wait_for_predecessors(self._cluster, attempt, self._manifest)
         await self._recorder.read_before_create()
+        # An object that outlives its attempt has the same name in each, and is used again.
         reuse = self._kind.lifetime != "attempt"
         self._uid = self._follower.observe(
             await self._cluster.create(attempt, self._manifest, reuse=reuse)
@@ -89,17 +122,19 @@ class ResourceExecution:
             return
         assert self._pods is not None
         if self._kind.lifetime == "data" and read_mark(self._object, ATTEMPT) != attempt.names.key:
-            return  # An earlier attempt made it, and later steps may have filled it since.
+            # An earlier attempt created it, and later nodes may have written data to it since.
+            return
         await self._pods.update(self._object, relist=True)
         await self._recorder.record(self._object)
         await self._pods.mark_running()
-        # The owner goes first, or its operator would replace the pods.
+        # The resource is deleted before its pods, or its operator would replace them.
         with suppress(ApiError):
             if self._kind.name != "Pod":
                 await self._cluster.delete(self._path, uid=self._uid)
         await asyncio.gather(
             self._pods.remove(), removal.remove(self._cluster, self._path, self._uid)
         )
+        # The operator may have made more pods before it saw the delete.
         await self._pods.update(self._object, relist=True)
         await self._pods.wait_for_garbage_collector()
         await self._pods.mark_running()
@@ -125,6 +160,7 @@ class ResourceExecution:
         return self._follower.objects[self._uid or ""]
 
     async def _prepare(self) -> None:
+        """Build the manifest, and start to watch for the object and its pods."""
         cluster, request = self._cluster, self._attempt.request
         manifest, self._kind = resource_manifest(request, cluster.config.current)
         add_metrics_helpers(manifest, self._kind, request, self._attempt.executor.settings)
@@ -141,7 +177,9 @@ class ResourceExecution:
         self._pods.start()
 
     async def _find(self) -> bool:
-        with suppress(ApiError, Invalid, Failed):  # Its kind is gone, or it could never be made.
+        """Look for the object that this attempt created earlier, and return whether it exists."""
+        # There is no object if its kind is gone, or if its manifest cannot be built.
+        with suppress(ApiError, Invalid, Failed):
             if self._pods is None:
                 await retry_api_call(self._prepare)
             found = await retry_api_call(lambda: self._cluster.get(self._path))
@@ -150,10 +188,11 @@ class ResourceExecution:
         return self._uid is not None
 
     async def _run_to_end(self) -> dict[str, Json]:
+        """Wait for the object's outcome, and return its outputs or raise Failed."""
         attempt, pods = self._attempt, self._pods
         assert pods is not None
         try:
-            succeeded = await self._follow(pods)
+            succeeded = await self._wait_until_ended(pods)
         except Invalid as error:
             raise Failed(facts("run", "InvalidInput", error.message, fix=error.fix)) from None
         attempt.finished_at = utc_now()
@@ -161,9 +200,7 @@ class ResourceExecution:
         await self._recorder.refresh(older_than=0)
         await self._recorder.record(self._object)
         await pods.finish_logs()
-        if attempt.started_at is None and (
-            succeeded or any(v.started_at for v in pods.views.values())
-        ):
+        if attempt.started_at is None and (succeeded or pods.any_started):
             await attempt.started(attempt.finished_at)
         try:
             if not succeeded:
@@ -172,8 +209,8 @@ class ResourceExecution:
                 raise Failed(failure)
             outputs = read_outputs(self._resource, self._object)
         except Failed:
-            # Its other pods may still be running, and its operator may make more. The attempt is
-            # not over, so its failure is reported only after they have been removed.
+            # Other pods may still be running, and the operator may make more. Without
+            # `finished_at`, the runner removes them before it reports the failure.
             attempt.finished_at = None
             raise
         self._stays = self._resource.stays
@@ -181,8 +218,8 @@ class ResourceExecution:
             self._keep_as_leftover()
         return outputs
 
-    async def _follow(self, pods: ResourcePods) -> bool:
-        """Whether it succeeded."""
+    async def _wait_until_ended(self, pods: ResourcePods) -> bool:
+        """React to each change of the object or its pods, and return whether it succeeded."""
         quiet_since, had_status = time.monotonic(), False
         while True:
             self._changed.clear()
@@ -199,45 +236,41 @@ class ResourceExecution:
             if not had_status and self._object.get("status"):
                 quiet_since, had_status = time.monotonic(), True
             unsettled = quiet_since + _OPERATOR_DELAY - time.monotonic()
-            await self._note_progress(pods, settled=unsettled <= 0)
+            await self._report_progress(pods, settled=unsettled <= 0)
             await aio.wait_for_event(self._changed, unsettled if unsettled > 0 else 3600)
 
     def _outcome(self, pods: ResourcePods) -> bool | None:
+        """True if the object has succeeded, False if it has failed, and None if it goes on."""
         found, kind = self._object, self._kind
         if holds(kind.failure, found):
             return False
         if holds(kind.success or "false", found):
             return True
+        # The node's own `success` may never hold. The table's then says when the object has ended.
         row = self._cluster.config.current.kind_of(found)
         ended = row.lifetime == "attempt" and holds(row.success or "false", found)
-        if kind.name in ("Pod", "Job") and any(map(_is_held_by_sidecar, pods.views.values())):
-            # A sidecar that never exits keeps the pod, and so its Job, from ending.
-            if any(view.failure for view in pods.views.values()) and not at(
-                found, "spec.backoffLimit"
-            ):
+        views = pods.views.values()
+        if kind.name in ("Pod", "Job") and any(map(_is_held_by_sidecar, views)):
+            # A sidecar that never exits keeps its pod, and so its Job, from ending. The outcome is
+            # then counted here, as the Job's controller would count it.
+            if any(view.failure for view in views) and not at(found, "spec.backoffLimit"):
                 return False
-            done = sum(view.ended and not view.failure for view in pods.views.values())
-            parallelism = at(found, "spec.parallelism") or 1
-            ended = done >= (at(found, "spec.completions") or parallelism)
-            if (
-                not ended
-                and sum(_is_held_by_sidecar(v) and not v.failure for v in pods.views.values())
-                >= parallelism
-            ):
-                fix = "Make the sidecar an init container with restartPolicy: Always."
-                raise Failed(
-                    facts(
-                        "run", "InvalidSpec", "a sidecar keeps the Job from its next pod", fix=fix
-                    )
-                )
+            ended = _has_enough_completions(found, views)
         if ended and self._resource.success:
             message = f"the {kind.name} has ended, and `success` is not true: {kind.success}"
             self._unmet_success = facts("run", "ResourceFailed", message)
             return False
+        if ended:
+            return True
+        # A Pod that is being deleted runs on through its grace period, and then has a status.
         deleted = found["metadata"].get("deletionTimestamp") and kind.name != "Pod"
-        return ended or (False if deleted or self._uid in self._follower.gone else None)
+        return False if deleted or self._uid in self._follower.gone else None
 
-    async def _note_progress(self, pods: ResourcePods, *, settled: bool) -> None:
+    async def _report_progress(self, pods: ResourcePods, *, settled: bool) -> None:
+        """Tell the scheduler when the attempt has started, and what it is waiting for.
+
+        `settled` says that the operator has had `_OPERATOR_DELAY` to act.
+        """
         attempt, found = self._attempt, self._object
         name = f"{self._kind.name} {found['metadata']['name']}"
         trouble = pods.trouble
@@ -246,9 +279,7 @@ class ResourceExecution:
         elif settled and not found.get("status") and not pods.views:
             trouble = facts("start", "NotPickedUp", f"no operator has picked up {name}")
         runs_without_pods = settled and not pods.views and not trouble
-        if attempt.started_at is None and (
-            runs_without_pods or any(v.started_at for v in pods.views.values())
-        ):
+        if attempt.started_at is None and (runs_without_pods or pods.any_started):
             await attempt.started(utc_now())
         if trouble:
             await attempt.wait(keep_pull_error(attempt.waiting_for, trouble))
@@ -256,7 +287,7 @@ class ResourceExecution:
             await attempt.unblocked()
 
     def _failure_facts(self, pods: ResourcePods) -> Facts:
-        """The first pod that failed or is stuck knows more than the resource does."""
+        """Why the object failed, preferably as told by the first pod that failed or is stuck."""
         found, kind = self._object, self._kind
         name = f"{kind.name} {found['metadata']['name']}"
         deleted = found["metadata"].get("deletionTimestamp") or self._uid in self._follower.gone
@@ -268,18 +299,21 @@ class ResourceExecution:
         summary = ": ".join(filter(None, (f"{name} failed", reason, message)))
         if reason == "DeadlineExceeded":
             return facts("run", reason, summary)
-        # Operators delete the pods of what has failed, which says nothing about why it did.
-        deletions_count = kind.name == "Pod" or reason == "BackoffLimitExceeded"
+        # An operator deletes the pods of a failed resource, so a deleted pod is no evidence of why
+        # it failed. The exceptions are a bare Pod, and a Job that counted the deleted pod against
+        # its backoff limit.
         evidence = [f for f in pods.failures.values() if f.reason != "PodDeleted"]
-        evidence += filter(
-            None, [pods.trouble, *(pods.failures.values() if deletions_count else ())]
-        )
+        if trouble := pods.trouble:
+            evidence.append(trouble)
+        if kind.name == "Pod" or reason == "BackoffLimitExceeded":
+            evidence += pods.failures.values()
         if not evidence:
             return facts("run", "ResourceFailed", summary)
         suffix = "" if is_one_pod(found, kind) else f" ({summary})"
         return evidence[0].model_copy(update={"message": evidence[0].message + suffix})
 
     def _keep_as_leftover(self) -> None:
+        """Leave the object for later nodes, and have it removed when the run is done with it."""
         holds_data = self._kind.lifetime == "data"
         is_ours = has_generated_name(self._manifest)
         self._stays = True

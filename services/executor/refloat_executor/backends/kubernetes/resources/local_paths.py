@@ -1,4 +1,8 @@
-"""A resource gets an artifact as its URI. A file on the executor's disk is of no use to a pod."""
+"""Refuses to give a resource an artifact that is a file on the executor's disk.
+
+A task gets its input artifacts as files, but a resource gets only their URIs. Its pods can read a
+URI in a bucket. They can read a local path only if they mount a volume there.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -22,6 +26,7 @@ MESSAGE: Final = "a resource gets a path as its URI, and its pods cannot read th
 
 
 def is_unreadable_by_pods(uri: str, manifest: Json) -> bool:
+    """Whether `uri` is a local path that no volume mount in the manifest covers."""
     if not (path := uri.removeprefix("file://")).startswith("/"):
         return False
     mounts = (m for _, mapping in mappings(manifest) for _, m in select(mapping, "volumeMounts.*"))
@@ -34,7 +39,10 @@ def store_uri(settings: Settings) -> str:
 
 
 def is_given_a_path(resource: Resource, plan: Plan, known: dict[str, Json]) -> bool:
-    """Whether that is certain before the run. Otherwise the resource's attempt finds it out."""
+    """Whether it is certain before the run that the resource gets an artifact from the store.
+
+    What is not certain is left to `check_artifacts`, in the resource's attempt.
+    """
     given = [known[name] for name in resource.artifacts if name in known]
     if any(is_artifact(each) and is_unreadable_by_pods(each["uri"] or "", None) for each in given):
         return True
@@ -42,7 +50,7 @@ def is_given_a_path(resource: Resource, plan: Plan, known: dict[str, Json]) -> b
 
 
 def _types_read_by(resource: Resource, plan: Plan) -> Iterator[str]:
-    """The declared types of the tasks' outputs that it reads whole."""
+    """The declared type of each task output that the resource takes, unchanged, as an input."""
     for graph in plan.graphs.values():
         for node in graph.nodes.values():
             while isinstance(node.body, Loop | Search):
@@ -56,7 +64,7 @@ def _types_read_by(resource: Resource, plan: Plan) -> Iterator[str]:
 
 
 def check_artifacts(request: AttemptRequest, manifest: Json) -> None:
-    """Raises Failed if the resource is given a URI that its pods cannot read."""
+    """Raise Failed if the resource is given a URI that its pods cannot read."""
     assert isinstance(request.body, Resource)
     uris: list[str] = []
     given = [request.inputs.get(name) for name in request.body.artifacts]

@@ -1,4 +1,8 @@
-"""The manifest of a resource's attempt, and what the object's status says. No I/O."""
+"""Builds the manifest of a resource's attempt. It does no I/O.
+
+The user's manifest is evaluated with the node's inputs, and then completed with a name, the
+attempt's placement, and defaults that leave retrying to Refloat.
+"""
 
 import copy
 from dataclasses import replace
@@ -24,7 +28,7 @@ from refloat_executor.render import map_artifacts
 
 
 def resource_manifest(request: AttemptRequest, config: Config) -> tuple[Json, Kind]:
-    """What to create, and how to read it."""
+    """Return the manifest, and its kind's row with the node's own conditions applied."""
     resource = request.body
     assert isinstance(resource, Resource)
     artifacts = {
@@ -33,19 +37,23 @@ def resource_manifest(request: AttemptRequest, config: Config) -> tuple[Json, Ki
     inputs = request.inputs | map_artifacts(artifacts, lambda artifact: artifact["uri"])
     manifest = copy.deepcopy(evaluate(resource.manifest.term, {"inputs": inputs}))
     kind = config.kind_of(manifest)
-    # The task's `failure` adds to the table's, so a failure that it forgot cannot hang the run.
+    # The node's `failure` adds to the kind's and does not replace it, so that a failure which the
+    # user forgot cannot hang the run.
     failure = f"({resource.failure}) || ({kind.failure})" if resource.failure else kind.failure
     kind = replace(kind, success=resource.success or kind.success, failure=failure)
     kind = replace(kind, container=resource.container or kind.container)
-    if (
-        request.collector and kind.lifetime == "run" and resource.success
-    ):  # No trial outlives its search.
+    # A resource that is measured and waited for is a trial, which must not outlive its search.
+    if request.collector and kind.lifetime == "run" and resource.success:
         kind = replace(kind, lifetime="attempt")
     metadata = manifest["metadata"] = manifest.get("metadata") or {}
     if not metadata.get("name"):
+        # The name is kept short, because operators build longer names on it.
         stem = slug(str(metadata.pop("generateName", "")) or short_name(request.node_id), 14)
-        name = f"{stem if stem[0].isalpha() else f'r{stem}'}-{attempt_names(request).suffix}"
-        # What later steps use keeps its name, so that they are kept too when it is made again.
+        if not stem[0].isalpha():  # A Service's name, for one, must start with a letter.
+            stem = f"r{stem}"
+        name = f"{stem}-{attempt_names(request).suffix}"
+        # An object that later nodes use has the same name in every attempt. Their inputs then stay
+        # the same when it is created again, so a resume can keep their results.
         metadata["name"] = f"{name}-{request.attempt}" if kind.lifetime == "attempt" else name
     metadata["name"] = str(metadata["name"])
     for _, spec in pod_specs(manifest, kind):
@@ -54,14 +62,19 @@ def resource_manifest(request: AttemptRequest, config: Config) -> tuple[Json, Ki
             spec.setdefault("restartPolicy", "Never")
     job = manifest.get("spec") if kind.name == "Job" else None
     if isinstance(job, dict) and "backoffLimitPerIndex" not in job:
-        job.setdefault("backoffLimit", 0)  # Only one layer is to retry, and a Job would six times.
+        # Refloat does the retrying. By default a Job would retry six times within each attempt.
+        job.setdefault("backoffLimit", 0)
     return manifest, kind
 
 
 def add_metrics_helpers(
     manifest: Json, kind: Kind, request: AttemptRequest, settings: Settings
 ) -> None:
-    """Which pods are primary may show only once an operator has labelled them, so all get one."""
+    """If metrics are read from a file, add a drain helper to every pod template in the manifest.
+
+    Every template gets one, because which pods report the metrics may show only once the operator
+    has labelled them. Raises Failed if there is no template to add one to.
+    """
     if mount_point(request.collector) is None:
         return
     specs = [spec for _, spec in mappings(manifest) if isinstance(spec.get("containers"), list)]

@@ -1,4 +1,7 @@
-"""What a resource's status says."""
+"""Reads a resource and its pods: which containers count, why it failed, and its outputs.
+
+It does no I/O. The few rules for particular kinds that the table of kinds cannot express are here.
+"""
 
 import re
 from typing import Final
@@ -18,7 +21,11 @@ _DEFAULT_CONTAINER: Final = "kubectl.kubernetes.io/default-container"
 
 
 def main_containers(pod: Json, manifest: Json, kind: Kind) -> list[str]:
-    """Those whose end is the pod's. The rest are sidecars, whether written or injected."""
+    """The containers that do the pod's work. The rest are sidecars, written or injected.
+
+    The first choice is the kind's `container`, then the pod's default container, and then one named
+    "main". Without any of these, all the containers that the user wrote count.
+    """
     names = [each["name"] for each in pod["spec"]["containers"] if each["name"] != DRAIN]
     chosen = (
         kind.container,
@@ -28,20 +35,20 @@ def main_containers(pod: Json, manifest: Json, kind: Kind) -> list[str]:
     written = {
         c.get("name") for _, spec in pod_specs(manifest, kind) for c in spec.get("containers", ())
     }
-    return (
-        [str(name) for name in chosen if name in names][:1]
-        or [n for n in names if n in written]
-        or names
-    )
+    for name in chosen:
+        if name in names:
+            return [str(name)]
+    return [name for name in names if name in written] or names
 
 
 def is_one_pod(manifest: Json, kind: Kind) -> bool:
+    """Whether the resource runs only one pod at a time, to one completion."""
     counts = {at(manifest, f"spec.{key}") for key in ("completions", "parallelism")}
     return kind.name == "Pod" or (kind.name == "Job" and counts <= {None, 1})
 
 
 def is_expendable(pod: Json, kind: Kind) -> bool:
-    """Whether its owner's success does not rest on how this pod exited."""
+    """Whether the resource can succeed even though this pod was cut short."""
     return (
         pod["spec"].get("restartPolicy") == "Always"
         or kind.name == "RayJob"
@@ -50,32 +57,39 @@ def is_expendable(pod: Json, kind: Kind) -> bool:
 
 
 def is_suspended(found: Json) -> bool:
+    """Whether the object is held back, in any of the ways that the known kinds have."""
     held = at(found, "spec.suspend") or at(found, "spec.runPolicy.suspend")
     return held is True or at(found, "spec.status") == "PipelineRunPending"
 
 
 def own_failure(found: Json, kind: Kind) -> tuple[str, str]:
-    """The reason and the message that a failed object gives."""
+    """The reason and the message that a failed object gives in its status."""
     status = found.get("status") or {}
-    listed = isinstance(status.get("conditions"), list)
-    failed = (
-        listed and (condition(status, "Failed", "True") or condition(status, "Succeeded", "False"))
-    ) or {}
+    failed: Json = None
+    if isinstance(status.get("conditions"), list):
+        failed = condition(status, "Failed", "True") or condition(status, "Succeeded", "False")
+    failed = failed or {}
     reason = str(failed.get("reason") or status.get("reason") or "")
     return reason, str(failed.get("message") or at(found, kind.message) or "")
 
 
 def refusal_facts(event: Json) -> Facts:
-    """A controller's FailedCreate, as the API server's reply that it quotes."""
+    """Turn a controller's FailedCreate event into the facts of the refusal that it quotes.
+
+    The event has no HTTP status, so one is inferred from its text. The rules for a refused create
+    then apply as they do to a task's pod.
+    """
     message = event.get("message", "")
     statuses = {"is invalid": 422, "is forbidden": 403, "denied the request": 400}
     status = next((code for text, code in statuses.items() if text in message), 500)
+    # Kubernetes puts "(combined from similar events): " before an event that it has merged.
     return facts(
         "create", "FailedCreate", re.sub(r"^\(combined.*?\): ", "", message), http_status=status
     )
 
 
 def read_outputs(resource: Resource, found: Json) -> dict[str, Json]:
+    """Evaluate the resource's `outputs` against the object, or raise Failed."""
     outputs = {}
     for name, source in resource.outputs.items():
         try:

@@ -1,4 +1,8 @@
-"""The direct route: the helpers are Refloat's own image, and talk to the bucket themselves."""
+"""The direct route: the helpers run Refloat's own image, and talk to the bucket themselves.
+
+The executor starts `refloat_executor.helper` in a helper with `exec`, sends it one request as JSON,
+and reads one answer. Artifacts and checkpoints therefore never pass through the executor.
+"""
 
 from contextlib import suppress
 
@@ -16,7 +20,7 @@ from refloat_executor.render import Launch, outputs_place
 
 
 class DirectRoute(RelayRoute):
-    """Only the pipeline's own `files` still come through the executor."""
+    """Only the pipeline's own `files` and a metrics file still go through the executor."""
 
     async def collect(self, *, releasing: bool = False) -> dict[str, Json]:
         return await self._read_outputs("collect")
@@ -28,7 +32,8 @@ class DirectRoute(RelayRoute):
 
     async def _read_outputs(self, verb: str) -> dict[str, Json]:
         request, task = self._attempt.request, self._attempt.task
-        seen_at, owner = f"{ROOT}/{outputs_place(request)}", run_folder(request)
+        seen_at = f"{ROOT}/{outputs_place(request)}"
+        owner = run_folder(request)
         answer = await self._run_helper(DRAIN, verb, task=task, owner=owner, seen_at=seen_at)
         outputs, self._attempt.salvaged = answer
         return dict(outputs)
@@ -42,13 +47,15 @@ class DirectRoute(RelayRoute):
         return []
 
     async def _run_helper(self, helper: str, verb: str, **arguments: Json) -> Json:
+        """Have a helper carry out one request. Returns its result, or raises Failed."""
         order = {
             "verb": verb,
             "root": ROOT,
             "store": self._attempt.executor.store.url,
             **arguments,
         }
-        script, output = "exec python3 -m refloat_executor.helper", bytearray()
+        script = "exec python3 -m refloat_executor.helper"
+        output = bytearray()
         try:
             await exec_script(
                 self._api,

@@ -1,4 +1,8 @@
-"""The relay route: files pass through the executor, as tar streams in and out of busybox."""
+"""The relay route: files pass through the executor, as tar streams to and from the helpers.
+
+The helpers need only a shell and the tools of busybox, and no access to the store. Streams are sent
+in pieces and received into a file, so the executor's memory does not grow with an artifact's size.
+"""
 
 import asyncio
 import shlex
@@ -26,7 +30,6 @@ from refloat_executor.storage.owners import CONTENT
 from refloat_executor.storage.store import members
 
 _END_MARKER: Final = "inputs/.whole"
-# What snapshots.py does, for a helper that has no Python. $last is set before it.
 _SNAPSHOT: Final = f"""
 cd {ROOT}
 fingerprint() {{ find checkpoint -exec stat -c '%n %s %y %i' {{}} + | md5sum | cut -c-32; }}
@@ -44,14 +47,20 @@ done
 echo the folder kept changing while it was copied >&2
 exit 1
 """
+"""Copies the checkpoint folder as it was at one moment, and prints its fingerprint.
+
+It is `stable_copy` as a shell script, for a helper that has no Python. The caller sets `$last` to
+the fingerprint of the last save, and nothing is copied if that is unchanged.
+"""
 _RESTORE_LINKS: Final = f"""
 find {ROOT}/checkpoint -name '*{LINK}' -exec sh -ec \\
     'for f; do ln -sfn -- "$(cat "$f")" "${{f%{LINK}}}"; rm "$f"; done' sh {{}} +
 """
+"""Turns the files that stand for symbolic links in a saved checkpoint back into links."""
 
 
 class RelayRoute:
-    """Each call may be repeated after an ApiError."""
+    """Copies the files of one pod. Every method is safe to call again after an ApiError."""
 
     def __init__(self, api: Api, pod_path: str, attempt: AttemptContext) -> None:
         self._api, self._pod_path, self._attempt = api, pod_path, attempt
@@ -65,10 +74,12 @@ class RelayRoute:
             if attempt.task.files:
                 await attempt.write_files(launch)
                 tree += await asyncio.to_thread(_local_tree, "work", attempt.folder / "work")
-            # The last entry, so that a stream which breaks off can never release the task.
-            (marker := attempt.folder / "whole").touch()
+            # The marker is the archive's last entry, and the script fails if it is missing. So a
+            # stream that breaks off can never start the task.
+            marker = attempt.folder / "whole"
+            marker.touch()
             archive = await asyncio.to_thread(Archive, tree + _local_tree(_END_MARKER, marker))
-            # This protocol cannot close standard input, so the helper is told how much will come.
+            # The `exec` protocol cannot close standard input, so `dd` is told how much to read.
             steps = [
                 "set -e; umask 0",
                 f"dd bs={BLOCK} count={archive.blocks} iflag=fullblock 2>/dev/null "
@@ -86,7 +97,11 @@ class RelayRoute:
             raise Failed(facts("prepare", "RelayFailed", str(error))) from None
 
     async def collect(self, *, releasing: bool = False) -> dict[str, Json]:
-        """With `releasing`, it may also do what `release` does, since each call costs the node."""
+        """Fetch, store and return the task's outputs.
+
+        With `releasing`, the same `exec` may also release the helper. That saves one `exec`, each
+        of which is costly for the cluster node.
+        """
         try:
             await self._receive(ROOT, "outputs", f" && touch {DRAINED}" if releasing else "")
             self._is_released |= releasing
@@ -98,13 +113,16 @@ class RelayRoute:
 
     async def salvage(self) -> None:
         """Store what a failed or stopped task wrote. The drain helper must still be running."""
-        # A broken link makes tar fail at its end, when it has sent all the rest.
+        # A broken link makes tar exit with an error, but only after it has sent everything else.
         with suppress(Invalid, CommandFailed):
             if not self._has_outputs:
                 await self._receive(ROOT, "outputs", " || true")
         await self._attempt.salvage(ROOT)
 
     async def upload_checkpoint(self, key: str, last: str) -> str:
+        """Store the checkpoint under `key` unless its fingerprint is `last`. Returns the
+        fingerprint.
+        """
         output = bytearray()
         await exec_script(
             self._api, self._pod_path, DRAIN, f"last={last}{_SNAPSHOT}", None, output.extend
@@ -115,7 +133,9 @@ class RelayRoute:
         return fingerprint
 
     async def measure(self, meter: Meter, *, final: bool) -> None:
-        """Read the collector's file or folder through the helper."""
+        """Give `meter` what is new in the metrics file. TensorBoard's files are read only at the
+        end.
+        """
         place = inner_place(meter.collector)
         if meter.collector.format != "tensorboard":
             script = (
@@ -144,12 +164,12 @@ class RelayRoute:
             await asyncio.to_thread(meter.read_local, folder)
 
     async def release(self) -> None:
-        """Let the drain helper end when it is told to."""
+        """Let the drain helper exit: a task's on SIGTERM, and a resource's at once."""
         if not self._is_released:
             await exec_script(self._api, self._pod_path, DRAIN, f"touch {DRAINED}")
 
     async def _prepare_inputs(self, launch: Launch) -> Tree:
-        """The inputs that are to be sent to the pod. Content in a local store needs no copy."""
+        """List the input files to send. Those in a local store are not copied first."""
         content, tree = self._attempt.executor.content, Tree()
         for place, uri in launch.inputs.items():
             if found := content.locate(uri):
@@ -163,6 +183,10 @@ class RelayRoute:
         return tree
 
     async def _receive(self, parent: str, name: str, then: str = "") -> Path:
+        """Copy the pod's folder `parent`/`name` into the attempt's folder, and return the copy.
+
+        `then` is appended to the tar command.
+        """
         folder = self._attempt.folder / name
         with folder.with_suffix(".tar").open("wb") as spool:
             await exec_script(
@@ -180,6 +204,7 @@ class RelayRoute:
 
 
 def _local_tree(place: str, source: Path) -> Tree:
+    """The entries for a local file or folder that is to be at `place` in the pod."""
     tree = [
         (
             member.model_copy(update={"name": f"{place}/{member.name}".rstrip("/")}),
@@ -187,11 +212,13 @@ def _local_tree(place: str, source: Path) -> Tree:
         )
         for member in members(source)
     ]
-    # A place with no slash is a mount point, which is there already and is not the helper's own.
+    # A place without a slash is a mount point. Its own entry is left out, because the folder exists
+    # already and the helper does not own it.
     return tree if "/" in place else tree[1:]
 
 
 def _content_tree(content: ContentStore, digest: str, place: str, source: Path) -> Tree:
+    """The entries for stored content. They have digests, so damage shows while they are sent."""
     try:
         listing = [Member(name="", size=None), *content.listing(digest)]
     except Damaged as error:
@@ -206,6 +233,7 @@ def _content_tree(content: ContentStore, digest: str, place: str, source: Path) 
 
 
 def _unpack(folder: Path) -> dict[Path, str]:
+    """Unpack the tar file beside `folder`, and return the digest of each file."""
     shutil.rmtree(folder, ignore_errors=True)
     spool = folder.with_suffix(".tar")
     with spool.open("rb") as stream:
