@@ -1,7 +1,8 @@
 """Sends requests to the API server, as plain JSON over aiohttp.
 
-The Kubernetes library loads the credentials, from a kubeconfig or from the pod's service account.
-Its typed models are not used, because a resource can be of any kind.
+The Kubernetes library only loads the credentials, from a kubeconfig or from the pod's service
+account. Its client is not used, because a resource can be of any kind, and because `exec` needs a
+WebSocket that can be streamed in both directions.
 
 Every failure is raised as `ApiError`, and no request is repeated here: a caller that wants that
 uses `retry_api_call`. After a 401 the credentials are loaded again, so a new token needs no
@@ -14,6 +15,7 @@ import importlib
 import importlib.util
 import json
 import os
+import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -30,6 +32,8 @@ Params: TypeAlias = Sequence[tuple[str, str]]
 
 _OWN_NAMESPACE: Final = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CALL_TIMEOUT: Final = aiohttp.ClientTimeout(total=40, sock_connect=5)
+_READ_BUFFER: Final = 2 << 20
+"""As in the library's own sessions. It holds the largest object that etcd stores by default."""
 
 
 class ApiError(Exception):
@@ -63,7 +67,7 @@ class Api:
         self._library = await asyncio.to_thread(_import_library)
         try:
             default_namespace = await self._load_credentials()
-            self._client = self._library.client.ApiClient(self._configuration)
+            tls = _tls_context(self._configuration)
         except Exception as error:  # The loaders raise whatever a bad file or plug-in makes them.
             raise Refused(
                 "invalid",
@@ -71,13 +75,15 @@ class Api:
                 "kubeconfig file, or use --backend process.",
             ) from None
         self.namespace = namespace or default_namespace
-        rest = self._client.rest_client
-        # The library opens its session on first use, and has no call that streams a web socket.
-        rest.pool_manager = rest.pool_manager or rest._create_pool_manager()
-        self._session: aiohttp.ClientSession = rest.pool_manager
+        self._session = aiohttp.ClientSession(
+            # Connections are not limited, because each running pod holds one for its log.
+            connector=aiohttp.TCPConnector(ssl=tls, limit=0),
+            trust_env=True,  # HTTPS_PROXY and NO_PROXY apply, as they do to kubectl.
+            read_bufsize=_READ_BUFFER,
+        )
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._session.close()
 
     @property
     def account(self) -> str | None:
@@ -169,7 +175,6 @@ class Api:
         """Load the configuration, and return the namespace that it names."""
         config = self._library.config
         configuration = self._library.client.Configuration()
-        configuration.connection_pool_maxsize = 0  # No limit: each running pod has a log stream.
         path = os.environ.get("KUBECONFIG")
         if not path and "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config(configuration)
@@ -200,6 +205,17 @@ def _import_library() -> Any:
     # same client under another name.
     name = "kubernetes.aio" if importlib.util.find_spec("kubernetes.aio") else "kubernetes_asyncio"
     return importlib.import_module(name)
+
+
+def _tls_context(configuration: Any) -> ssl.SSLContext:
+    """The certificate authority and the client certificate that the configuration names."""
+    context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+    if configuration.cert_file:
+        context.load_cert_chain(configuration.cert_file, configuration.key_file)
+    if not configuration.verify_ssl:  # The kubeconfig says `insecure-skip-tls-verify`.
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
 
 
 @contextmanager
