@@ -1,3 +1,8 @@
+"""Every test here gets a namespace of its own in a real cluster, and the Kubernetes back end.
+
+A pod takes seconds to start. So many tests put several cases into one run, as tasks side by side.
+"""
+
 import os
 
 import pytest

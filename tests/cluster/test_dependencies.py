@@ -127,17 +127,27 @@ async def test_a_probe_is_admitted_where_its_task_was_and_always_removed(backend
     run = await runner.run({"tasks": {"t": task}})
     [image] = [d for d in (await dependencies_of(runner, run))["t"] if d.kind == "image"]
     assert await backend.digest_of(image, "now") == image.digest
+    await check_an_absent_image_has_no_digest(backend, image)
+    await check_a_pinned_image_needs_no_probe(backend)
+    await cluster.emptied()
+    await check_a_waiting_probe_is_removed_only_at_shutdown(backend, runner, cluster, image)
 
+
+async def check_a_pinned_image_needs_no_probe(backend):
+    pinned = Dependency(kind="image", name=f"absent@sha256:{'0' * 64}")
+    assert await backend.digest_of(pinned, "now") == f"sha256:{'0' * 64}"
+
+
+async def check_an_absent_image_has_no_digest(backend, image):
     never = image.where.replace("IfNotPresent", "Never")
     assert (
         await backend.digest_of(Dependency(kind="image", name="absent:1", where=never), "") is None
     )
-    pinned = Dependency(kind="image", name=f"absent@sha256:{'0' * 64}")
-    assert await backend.digest_of(pinned, "now") == f"sha256:{'0' * 64}"
-    await cluster.emptied()
 
-    # This probe waits for a node until the executor stops.
-    nowhere = json.loads(never)
+
+async def check_a_waiting_probe_is_removed_only_at_shutdown(backend, runner, cluster, image):
+    """No cluster node matches this probe, so it waits. The sweeper must leave it alone."""
+    nowhere = json.loads(image.where.replace("IfNotPresent", "Never"))
     nowhere["spec"]["nodeSelector"] = {"pool": "none"}
     waiting = image.model_copy(update={"where": json.dumps(nowhere)})
     asking = asyncio.create_task(backend.digest_of(waiting, "now"))
@@ -197,16 +207,16 @@ async def test_without_the_right_to_read_a_secret_nothing_that_could_hold_it_is_
     monkeypatch.setenv("KUBECONFIG", cluster.kubeconfig_via(tmp_path, token=token))
     await start()
     task = {"image": "python:3.11", "env": {"DSN": {"secret": "db", "key": "dsn"}}}
-    tells = """echo '{"fatal": true, "message": "'$DSN'"}' | tee $REFLOAT_FAILURE; exit 1"""
+    leaks = """echo '{"fatal": true, "message": "'$DSN'"}' | tee $REFLOAT_FAILURE; exit 1"""
     good = {**task, "script": "echo $DSN"}
     search = good | {"search": {"space": {"x": [1]}, "minimize": "loss", "trials": 1}}
-    run = await runner.run({"tasks": {"good": good, "bad": {**task, "script": tells}, "s": search}})
+    run = await runner.run({"tasks": {"good": good, "bad": {**task, "script": leaks}, "s": search}})
     assert verdicts(run.node("s[0]")) == [("user", "metric-missing")]
     assert verdicts(run.node("bad")) == [("fatal", "declared-fatal")]
     logs = [await runner.log(run, node) for node in ("good", "bad")]
-    for said in (*logs, run.node("bad").reason):
-        assert "`get` on secrets" in said
-        assert "hunter2" not in said
+    for text in (*logs, run.node("bad").reason):
+        assert "`get` on secrets" in text
+        assert "hunter2" not in text
     assert "hunter2" not in repr(await runner.client._history(run.run_id))
     known = {d.kind: bool(d.digest) for d in (await dependencies_of(runner, run))["good"]}
     assert known == {"cluster": True, "image": True, "secret": False}
@@ -219,7 +229,8 @@ async def test_an_adopted_pods_log_is_masked_or_withheld(start, runner, cluster)
     script = "echo $K holding; sleep 2; echo later; until [ -e /tmp/gate ]; do sleep 0.1; done"
     tasks = {n: {"script": script, "env": {"K": {"secret": n, "key": "k"}}} for n in ("same", "rotated")}  # fmt: skip
     run_id = await runner.submit({"defaults": {"image": "python:3.11"}, "tasks": tasks})
-    for name in tasks:  # Kubernetes tells whole seconds, so the rotation must come a little later.
+    # Kubernetes gives times in whole seconds, so the rotation must come a little after the start.
+    for name in tasks:
         await runner.printed(run_id, name, "later")
     await first.__aexit__(None, None, None)
     await cluster.apply(secret("rotated", k="another"))

@@ -25,6 +25,8 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
 
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
 
 async def test_prepare_train_evaluate(refloat, cluster, tmp_path):
     await check_training(refloat, await refloat.run(compile_training(tmp_path), {"rows": 50}))
@@ -61,8 +63,7 @@ async def test_secrets_and_volumes_reach_the_container(refloat, cluster):
 
 async def test_placement_reaches_the_pod(refloat, cluster, tmp_path):
     linux = {"matchExpressions": [pipeline("pods:LINUX")]}
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
-    affinity = {required: {"nodeSelectorTerms": [linux]}}
+    affinity = {REQUIRED: {"nodeSelectorTerms": [linux]}}
     run_id = await refloat.submit(compile_to(tmp_path, "pods:placed"), {"affinity": affinity})
     waiting = await refloat.until(run_id, "NodeWaiting")
     assert '"gpus" not found' in waiting.facts.message
@@ -72,6 +73,13 @@ async def test_placement_reaches_the_pod(refloat, cluster, tmp_path):
 
     spec, main = pod["spec"], pod["spec"]["containers"][0]
     assert pod["metadata"]["annotations"]["note"] == "true"
+    check_scheduling(spec, affinity, linux)
+    check_image(spec, main)
+    check_devices(spec, main)
+    check_volumes(spec, main)
+
+
+def check_scheduling(spec, affinity, linux):
     assert spec["nodeSelector"] == {"disk": "ssd"}
     assert spec["tolerations"][:2] == [
         {"key": "a", "operator": "Equal", "value": "1", "effect": "NoExecute", "tolerationSeconds": 0},
@@ -79,16 +87,25 @@ async def test_placement_reaches_the_pod(refloat, cluster, tmp_path):
     ]  # fmt: skip
     preferred = [{"weight": 5, "preference": linux}]
     assert spec["affinity"] == {
-        "nodeAffinity": affinity | {required.replace("required", "preferred"): preferred},
+        "nodeAffinity": affinity | {REQUIRED.replace("required", "preferred"): preferred},
         "podAntiAffinity": {
-            required: [{"topologyKey": "zone", "labelSelector": {"matchLabels": {"a": "b"}}}]
+            REQUIRED: [{"topologyKey": "zone", "labelSelector": {"matchLabels": {"a": "b"}}}]
         },
     }
+
+
+def check_image(spec, main):
     assert spec["imagePullSecrets"] == [{"name": "first"}, {"name": "second"}]
-    assert spec["resourceClaims"] == [{"name": "gpus", "resourceClaimTemplateName": "gpus"}]
     assert (main["image"], main["imagePullPolicy"]) == (pipeline("common:IMAGE"), "Never")
+
+
+def check_devices(spec, main):
+    assert spec["resourceClaims"] == [{"name": "gpus", "resourceClaimTemplateName": "gpus"}]
     assert main["resources"]["limits"] == {"memory": "64Mi", "example.com/gpu": "2"}
     assert main["resources"]["claims"] == [{"name": "gpus"}]
+
+
+def check_volumes(spec, main):
     volumes = {volume["name"]: volume for volume in spec["volumes"]}
     mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in main["volumeMounts"]}
     assert mounts["/dev/shm"]["emptyDir"] == {"medium": "Memory", "sizeLimit": "16Mi"}
@@ -118,6 +135,9 @@ async def test_a_claim_is_created_shared_and_deleted(refloat, cluster, volume):
     assert run.outputs == {"Output": "kept"}
     assert run.node("createpvc").outputs["name"].endswith("-data")
     await no_claim_stays(cluster)
+
+
+async def test_deleting_a_claim_that_does_not_exist_fails(refloat):
     run = await run_kfp(refloat, "pods:deletes_nothing", state="failed")
     assert "no-such" in run.cause.message
 

@@ -37,7 +37,7 @@ def counter(process, file, name):
 
 
 async def pass_a_gigabyte(start, runner, cli, nats):
-    """Gives the executor, having checked that its memory did not grow with the artifact."""
+    """Check that the executor's memory does not grow with an artifact, and return its process."""
     await start("compiler", "scheduler", "retry")
     executor = cli.start("serve", "executor", REFLOAT_NATS_URL=nats.url).process
     assert (await runner.run(SOURCE, {"megabytes": 1})).state == "succeeded"
@@ -124,6 +124,11 @@ async def test_by_relay(start, runner, cli, nats, tmp_path):
 async def test_direct(bucket, start, runner, cli, nats, tmp_path):
     executor = await pass_a_gigabyte(start, runner, cli, nats)
     assert counter(executor, "io", "wchar") < 100_000_000, "the bytes skip the executor"
+    await check_checkpoints_credentials_and_links(runner, tmp_path)
+
+
+async def check_checkpoints_credentials_and_links(runner, tmp_path):
+    """A checkpoint is restored, the task never sees the bucket's keys, and a link is refused."""
     run = await runner.run("""
         defaults: {image: "python:3.11"}
         tasks:

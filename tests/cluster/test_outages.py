@@ -52,9 +52,8 @@ async def test_a_cut_connection(start, runner, cluster, tmp_path, monkeypatch):
 
 
 async def test_throttling_expiry_and_a_lost_reply(start, runner, cluster, tmp_path, monkeypatch):
-    await cluster.quota(
-        pods="1"
-    )  # So that a second create is refused by the quota, not for its name.
+    # With this quota, a second create is refused for the quota and not for its name.
+    await cluster.quota(pods="1")
     token = await cluster.account_token({"apiGroups": [""], "resources": ["*"], "verbs": ["*"]})
     gate = Gate()
     async with gate.serving(server_of(cluster), token) as url:

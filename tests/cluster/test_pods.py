@@ -118,10 +118,8 @@ def test_ctrl_c_on_an_embedded_run_removes_its_pods(cli, cluster, tmp_path):
 
 
 async def test_the_gateway_shows_a_manifest_and_checks_against_the_cluster(refloat, start):
-    gateway, source = (
-        await start("gateway"),
-        "tasks: {t: {image: 'python:3.11', command: [echo, shown]}}",
-    )
+    gateway = await start("gateway")
+    source = "tasks: {t: {image: 'python:3.11', command: [echo, shown]}}"
     run = await refloat.run(source)
     headers = {"Authorization": f"Bearer {gateway.token}"}
     async with aiohttp.ClientSession(f"{gateway.url}/api/v1/", headers=headers) as http:

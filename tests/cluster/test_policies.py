@@ -67,7 +67,7 @@ async def admission_policy(cluster):
     )
 
 
-async def in_force(cluster):
+async def wait_until_enforced(cluster):
     """Admission learns of a new policy a moment after it is stored."""
     probe = {
         "containers": [{"name": "c", "image": "i", "resources": {"limits": {"memory": "200Mi"}}}]
@@ -89,7 +89,7 @@ async def in_force(cluster):
 
 
 @pytest.mark.parametrize(
-    ("policy", "rule", "said"),
+    ("policy", "rule", "quoted"),
     [
         (lambda cluster: cluster.quota(requests_memory="100Mi"), "quota-too-small", "200Mi"),
         (lambda cluster: cluster.quota(limits_cpu="4"), "quota-needs-resources", "limits.cpu"),
@@ -98,7 +98,7 @@ async def in_force(cluster):
         (admission_policy, "policy-denied", "name your team"),
     ],
 )
-async def test_a_policy_that_no_wait_can_satisfy(refloat, cluster, policy, rule, said):
+async def test_a_policy_that_no_wait_can_satisfy(refloat, cluster, policy, rule, quoted):
     in_job = {
         "resource": job("true", container={"resources": {"limits": {"memory": "200Mi"}}}),
         "retry": 50,
@@ -109,21 +109,23 @@ async def test_a_policy_that_no_wait_can_satisfy(refloat, cluster, policy, rule,
     run_id = await refloat.submit(source)
     await refloat.printed(run_id, "first", "holding")
     await policy(cluster)
-    await in_force(cluster)
+    await wait_until_enforced(cluster)
 
     rejected = await refloat.run(source)
     assert (rejected.state, rejected.nodes) == ("rejected", [])
     assert {"tasks.last", "tasks.in_job.resource"} <= {
-        p.path for p in rejected.problems if said in p.message
+        p.path for p in rejected.problems if quoted in p.message
     }
 
     await cluster.do("exec", await cluster.pod_of("first"), "--", "touch", "/tmp/gate")
     run = await refloat.wait(run_id)
     assert verdicts(run.node("last")) == verdicts(run.node("in_job")) == [("fatal", rule)]
-    assert said in run.cause.message
+    assert quoted in run.cause.message
 
 
-async def test_rbac(start, runner, cluster, tmp_path, monkeypatch):
+async def test_a_permission_that_is_withdrawn_fails_a_node_and_rejects_the_next_run(
+    start, runner, cluster, tmp_path, monkeypatch
+):
     runner.configure(grace={"rbac-denied": 1})
     token = await cluster.account_token(POD_RIGHTS, POD_RIGHTS | {"verbs": ["create"]})
     monkeypatch.setenv("KUBECONFIG", cluster.kubeconfig_via(tmp_path, token=token))
@@ -187,7 +189,7 @@ async def test_an_unknown_kind(refloat, cluster):
     assert verdicts((await refloat.wait(run_id)).node("last")) == [("fatal", "kind-unknown")]
 
 
-async def test_the_operator_limits_namespaces_and_accounts(refloat, cluster):
+async def test_the_operators_file_limits_namespaces(refloat, cluster):
     elsewhere = job("true") | {"metadata": {"namespace": "default"}}
     [problem] = (await refloat.run(pipeline(t={"resource": elsewhere}))).problems
     assert (problem.path, "allow.namespaces" in problem.fix) == (
@@ -195,6 +197,8 @@ async def test_the_operator_limits_namespaces_and_accounts(refloat, cluster):
         True,
     )
 
+
+async def test_a_limit_on_accounts_applies_to_a_run_that_has_started(refloat, cluster):
     as_default = {**LAST, "pod": {"serviceAccountName": "default"}, "after": "first"}
     run_id = await refloat.submit(pipeline(first=GATED, last=as_default))
     await refloat.printed(run_id, "first", "holding")
@@ -203,7 +207,7 @@ async def test_the_operator_limits_namespaces_and_accounts(refloat, cluster):
     assert verdicts((await refloat.wait(run_id)).node("last")) == [("fatal", "not-allowed")]
 
 
-async def test_what_an_earlier_step_creates_does_not_reject_the_run(refloat, cluster):
+async def test_what_an_earlier_node_creates_does_not_reject_the_run(refloat, cluster):
     refloat.configure(allow={"kinds": ["ServiceAccount"]})
     last = {**LAST, "pod": {"serviceAccountName": "trainer"}}
     [problem] = (await refloat.run(pipeline(last=last))).problems

@@ -9,9 +9,9 @@ from tests.support.pipelines import verdicts
 
 pytestmark = pytest.mark.cluster
 
-OBEYS = "trap 'exit 0' TERM; echo holding; sleep 600 & wait"
+EXITS_0_ON_SIGTERM = "trap 'exit 0' TERM; echo holding; sleep 600 & wait"
 FINALIZER = "example.com/clean-up"
-SAID = {"status": "True", "reason": "Why", "lastTransitionTime": "2030-01-01T00:00:00Z"}
+CONDITION = {"status": "True", "reason": "Why", "lastTransitionTime": "2030-01-01T00:00:00Z"}
 
 
 async def test_a_replacement_waits_until_a_silent_node_confirms_the_end(
@@ -44,7 +44,13 @@ async def test_a_finalizer_is_left_on_and_holds_nothing_up(refloat, cluster):
     refloat.configure(finalizer_grace=1)
     held = {"metadata": {"finalizers": [FINALIZER]}}
     retry = {"limit": 1, "backoff": 0}
-    task = {"image": "python:3.11", "script": OBEYS, "timeout": 1, "pod": held, "retry": retry}
+    task = {
+        "image": "python:3.11",
+        "script": EXITS_0_ON_SIGTERM,
+        "timeout": 1,
+        "pod": held,
+        "retry": retry,
+    }
     run = await refloat.run(
         {"tasks": {"task": task, "job": {"resource": job("exit 1") | held, "retry": retry}}}
     )
@@ -61,7 +67,7 @@ async def test_a_training_job_is_judged_by_its_pods_and_ends_before_its_replacem
     refloat, cluster
 ):
     """The test is the operator, which takes any exit with 0 for a success."""
-    template = job(OBEYS, container={"name": "pytorch"})["spec"]["template"]
+    template = job(EXITS_0_ON_SIGTERM, container={"name": "pytorch"})["spec"]["template"]
     spec = {"pytorchReplicaSpecs": {"Master": {"template": template}}}
     version = await crds.install(cluster, "PyTorchJob")
     resource = manifest(version, "PyTorchJob", "fit", spec=spec)
@@ -74,7 +80,9 @@ async def test_a_training_job_is_judged_by_its_pods_and_ends_before_its_replacem
         await refloat.printed(run_id, "t", f"[{name}/pytorch] holding")
     await cluster.evict("master")
     await cluster.down_to(1, "pods")
-    await cluster.set_status("pytorchjob", "fit", {"conditions": [SAID | {"type": "Succeeded"}]})
+    await cluster.set_status(
+        "pytorchjob", "fit", {"conditions": [CONDITION | {"type": "Succeeded"}]}
+    )
     judged = await refloat.until(run_id, "FailureJudged", verdict="system")
     assert (judged.rule, await cluster.pods()) == ("disrupted", [])
     await refloat.client.cancel(run_id)

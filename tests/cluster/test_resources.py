@@ -18,12 +18,12 @@ def template(name):
 
 
 def condition(kind):
-    said = {
+    fields = {
         "reason": "Why",
         "message": "the operator's words",
         "lastTransitionTime": "2030-01-01T00:00:00Z",
     }
-    return {"conditions": [{"type": kind, "status": "True", **said}]}
+    return {"conditions": [{"type": kind, "status": "True", **fields}]}
 
 
 RAY = {
@@ -59,6 +59,7 @@ OPERATED = {
         {"phase": "Succeeded"},
     ),
 }
+"""For each kind: a spec, a status that means failure, and one that means success."""
 
 
 def restarting(made):
@@ -66,7 +67,9 @@ def restarting(made):
     return made
 
 
-async def named(cluster, kind, ending=""):
+async def wait_for_name(cluster, kind, ending=""):
+    """Wait for an object whose name has this ending, and return the name."""
+
     async def find():
         names = [each["metadata"]["name"] for each in await asyncio.to_thread(cluster.get, kind)]
         return [name for name in names if name.endswith(ending)]
@@ -81,91 +84,110 @@ async def nothing_left(cluster, kinds):
     return await eventually(empty)
 
 
-async def test_jobs_and_pods_run_for_real(refloat, cluster):
-    await cluster.apply(
-        manifest(
-            "batch/v1",
-            "Job",
-            "theirs",
-            spec={
-                "suspend": True,
-                "template": {"spec": {**template("c")["spec"], "restartPolicy": "Never"}},
-            },
-        )
-    )
-    sidecar = {"name": "proxy", "image": "python:3.11", "command": ["sleep", "600"]}
+def jobs_that_succeed():
     words = {"args": ["${{ params.text }}", "$(N)"], "env": [{"name": "N", "value": 5}]}
-    run = await refloat.run(
-        {
-            "params": {"text": "$(N) $$"},
-            "tasks": {
-                "one": {
-                    "resource": job('echo "$0|$1"', container=words),
-                    "outputs": {"done": "status.succeeded"},
-                },
-                "two": {"resource": job("echo part", completions=2, parallelism=2)},
-                "exits": {
-                    "resource": job("echo last words; exit 3") | {"metadata": {"name": "mine"}},
-                    "retry": {"limit": 1, "backoff": 0},
-                },
-                "sidecar": {
-                    "resource": job("true", container={"name": "main"}, sidecars=[sidecar])
-                },
-                "sidecars": {
-                    "resource": job(
-                        "exit 3", container={"name": "main"}, sidecars=[sidecar], backoffLimit=1
-                    )
-                },
-                "restarted": {"resource": restarting(job("exit 3"))},
-                "no-program": {
-                    "resource": restarting(
-                        job("", container={"command": ["absent"]}, backoffLimit=9)
-                    )
-                },
-                "unmet": {"resource": job("true"), "success": "status.succeded == 1"},
-                "pod": {
-                    "resource": {
-                        "apiVersion": "v1",
-                        "kind": "Pod",
-                        "spec": job("echo bare")["spec"]["template"]["spec"],
-                    }
-                },
-                "taken": {"resource": job("true") | {"metadata": {"name": "theirs"}}, "retry": 50},
-                "slow": {"resource": job("trap exit TERM; sleep 600 & wait"), "timeout": 1},
-            },
-        }
-    )
-    assert {node.id: verdicts(node) for node in run.nodes} == {
-        "one": [None],
-        "two": [None],
-        "exits": [("user", "exit-code")] * 2,
-        "sidecar": [None],
-        "sidecars": [("user", "exit-code")],
-        "restarted": [("user", "exit-code")],
-        "no-program": [("fatal", "program-missing")],
-        "unmet": [("user", "resource-failed")],
-        "pod": [None],
-        "taken": [("fatal", "name-taken")],
-        "slow": [("user", "timeout")],
+    bare_pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "spec": job("echo bare")["spec"]["template"]["spec"],
     }
+    return {
+        "one": {
+            "resource": job('echo "$0|$1"', container=words),
+            "outputs": {"done": "status.succeeded"},
+        },
+        "two": {"resource": job("echo part", completions=2, parallelism=2)},
+        "pod": {"resource": bare_pod},
+    }
+
+
+async def check_jobs_that_succeed(refloat, run):
+    assert [verdicts(run.node(name)) for name in ("one", "two", "pod")] == [[None]] * 3
     assert run.node("one").outputs == {"done": 1}
-    assert run.node("exits").attempts[1].facts.log_tail == "last words"
-    await cluster.emptied()
-    assert [each["metadata"]["name"] for each in await cluster.down_to(1, "jobs")] == ["theirs"]
     assert await refloat.log(run, "one") == "$(N) $$|5\n"
     assert await refloat.log(run, "pod") == "bare\n"
-    assert [line.partition("/")[2] for line in (await refloat.log(run, "two")).splitlines()] == [
-        "work] part"
-    ] * 2
+    lines = (await refloat.log(run, "two")).splitlines()
+    assert [line.partition("/")[2] for line in lines] == ["work] part"] * 2
+
+
+def jobs_that_fail():
+    exits = job("echo last words; exit 3") | {"metadata": {"name": "mine"}}
+    return {
+        "exits": {"resource": exits, "retry": {"limit": 1, "backoff": 0}},
+        "unmet": {"resource": job("true"), "success": "status.succeded == 1"},
+        "slow": {"resource": job("trap exit TERM; sleep 600 & wait"), "timeout": 1},
+    }
+
+
+def check_jobs_that_fail(run):
+    assert verdicts(run.node("exits")) == [("user", "exit-code")] * 2
+    assert run.node("exits").attempts[1].facts.log_tail == "last words"
+    assert verdicts(run.node("unmet")) == [("user", "resource-failed")]
+    assert verdicts(run.node("slow")) == [("user", "timeout")]
+
+
+def jobs_with_a_sidecar_that_never_exits():
+    sidecar = {"name": "proxy", "image": "python:3.11", "command": ["sleep", "600"]}
+    beside = {"container": {"name": "main"}, "sidecars": [sidecar]}
+    return {
+        "sidecar": {"resource": job("true", **beside)},
+        "sidecars": {"resource": job("exit 3", **beside, backoffLimit=1)},
+    }
+
+
+def check_jobs_with_a_sidecar(run):
+    assert verdicts(run.node("sidecar")) == [None]
+    assert verdicts(run.node("sidecars")) == [("user", "exit-code")]
+
+
+def jobs_that_restart_their_containers():
+    no_program = job("", container={"command": ["absent"]}, backoffLimit=9)
+    return {
+        "restarted": {"resource": restarting(job("exit 3"))},
+        "no-program": {"resource": restarting(no_program)},
+    }
+
+
+def check_jobs_that_restart(run):
+    assert verdicts(run.node("restarted")) == [("user", "exit-code")]
+    assert verdicts(run.node("no-program")) == [("fatal", "program-missing")]
+
+
+async def job_whose_name_is_taken(cluster):
+    pod = {"spec": {**template("c")["spec"], "restartPolicy": "Never"}}
+    await cluster.apply(
+        manifest("batch/v1", "Job", "theirs", spec={"suspend": True, "template": pod})
+    )
+    return {"taken": {"resource": job("true") | {"metadata": {"name": "theirs"}}, "retry": 50}}
+
+
+async def test_jobs_and_pods_run_for_real(refloat, cluster):
+    """The cases share one run, so that their pods start side by side."""
+    tasks = {
+        **jobs_that_succeed(),
+        **jobs_that_fail(),
+        **jobs_with_a_sidecar_that_never_exits(),
+        **jobs_that_restart_their_containers(),
+        **await job_whose_name_is_taken(cluster),
+    }
+    run = await refloat.run({"params": {"text": "$(N) $$"}, "tasks": tasks})
+    assert {node.id for node in run.nodes} == tasks.keys()
+    await cluster.emptied()
+    await check_jobs_that_succeed(refloat, run)
+    check_jobs_that_fail(run)
+    check_jobs_with_a_sidecar(run)
+    check_jobs_that_restart(run)
+    assert verdicts(run.node("taken")) == [("fatal", "name-taken")]
+    assert [each["metadata"]["name"] for each in await cluster.down_to(1, "jobs")] == ["theirs"]
 
 
 async def test_an_evicted_or_deleted_job_costs_the_user_nothing(refloat, cluster):
     holds = job("trap 'exit 0' TERM; echo holding; sleep 600 & wait")
     run_id = await refloat.submit({"tasks": {"t": {"resource": holds}}})
     await refloat.printed(run_id, "t", "holding")
-    await cluster.evict(await named(cluster, "pods"))
+    await cluster.evict(await wait_for_name(cluster, "pods"))
     await refloat.until(run_id, "NodeStarted", attempt=2)
-    await cluster.do("delete", "job", await named(cluster, "jobs", "-2"))
+    await cluster.do("delete", "job", await wait_for_name(cluster, "jobs", "-2"))
     await refloat.until(run_id, "NodeStarted", attempt=3)
     await cluster.down_to(2, "jobs,pods")
     await refloat.client.cancel(run_id)
@@ -183,7 +205,7 @@ async def test_the_kinds_of_the_table_need_no_conditions(refloat, cluster):
     for kind, (_, *statuses) in OPERATED.items():
         for attempt, status in enumerate(statuses, 1):
             await cluster.set_status(
-                kind, await named(cluster, kind, f"-{attempt}"), status, kind != "Workflow"
+                kind, await wait_for_name(cluster, kind, f"-{attempt}"), status, kind != "Workflow"
             )
     run = await refloat.wait(run_id)
     assert [verdicts(node) for node in run.nodes] == [[("user", "resource-failed"), None]] * 4
@@ -218,7 +240,7 @@ async def test_a_ray_worker_with_a_bad_image_says_so(refloat, cluster):
     run_id = await refloat.submit({"tasks": {"t": {"resource": ray, "retry": 50}}})
     await cluster.set_status(
         "rayjob",
-        await named(cluster, "rayjobs"),
+        await wait_for_name(cluster, "rayjobs"),
         {"jobDeploymentStatus": "Initializing", "rayClusterName": "c"},
     )
 
@@ -286,7 +308,7 @@ async def test_a_kind_of_ones_own(refloat, cluster):
     assert await refloat.log(run, "own") == "[made/work] broken\n"
 
 
-async def test_what_later_steps_use_lasts_as_long_as_they_need_it(refloat, cluster):
+async def test_what_later_nodes_use_lasts_as_long_as_they_need_it(refloat, cluster):
     refloat.configure(allow={"kinds": ["default", "Secret"]})
     claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
     claim["spec"] = {

@@ -65,7 +65,7 @@ async def test_a_trial_frees_the_one_gpu_for_the_next_while_it_benchmarks(start,
     run_id = await runner.submit(argo_experiment())
     turn = asyncio.Lock()
 
-    async def let_end(node_id):
+    async def open_gate(node_id):
         pod = await cluster.pod_of(node_id)
         await cluster.do("exec", pod, "-c", "main", "--", "touch", "/tmp/gate")
 
@@ -73,12 +73,12 @@ async def test_a_trial_frees_the_one_gpu_for_the_next_while_it_benchmarks(start,
         """No training ends until the one before it has its benchmark running."""
         await runner.until(run_id, "NodeStarted", node_id=f"trial[{n}]/train")
         async with turn:
-            await let_end(f"trial[{n}]/train")
+            await open_gate(f"trial[{n}]/train")
             await runner.until(run_id, "NodeStarted", node_id=f"trial[{n}]/benchmark")
 
     await asyncio.gather(*map(train, range(3)))
     for n in range(3):
-        await let_end(f"trial[{n}]/benchmark")
+        await open_gate(f"trial[{n}]/benchmark")
     run = await runner.wait(run_id)
     assert (losses(run), run.outputs["best"]["params"]) == ({1: 1, 2: 0, 3: 1}, {"x": 2})
     trainings, benchmarks = (
@@ -98,12 +98,10 @@ async def test_the_same_experiment_as_a_resource_where_argo_is_installed(refloat
     run_id, seen = await refloat.submit(argo_experiment()), set()
 
     async def control():
-        """As Argo would, but the last trial meets an error that the user's condition forgets."""
+        """Play Argo. The last trial ends in Error, which the user's failure condition omits."""
         for found in await asyncio.to_thread(cluster.get, "workflows"):
-            name, x = (
-                found["metadata"]["name"],
-                int(found["spec"]["templates"][1]["container"]["command"][3]),
-            )
+            name = found["metadata"]["name"]
+            x = int(found["spec"]["templates"][1]["container"]["command"][3])
             if name in seen:
                 continue
             seen.add(name)
@@ -193,9 +191,14 @@ async def test_a_bad_trial_is_stopped_early_and_an_evicted_one_is_retried(refloa
     assert verdicts(run.node("trial[2]")) == [("system", "disrupted"), None]
 
 
-async def test_a_trial_of_an_invented_kind_with_its_metric_in_its_status(refloat, cluster):
+async def test_a_trial_of_an_invented_kind(refloat, cluster):
     version = await crds.install(cluster, "Anneal", "tuning.example.com")
     refloat.configure(allow={"kinds": ["Anneal.tuning.example.com"]})
+    await check_a_native_search_reads_the_metric_from_the_status(refloat, cluster, version)
+    await check_katib_reads_the_metric_from_an_owned_pods_log(refloat, cluster, version)
+
+
+async def check_a_native_search_reads_the_metric_from_the_status(refloat, cluster, version):
     task = {
         "search": {"space": {"heat": [3, 1]}, "minimize": "energy", "algorithm": "grid"},
         "resource": {"apiVersion": version, "kind": "Anneal", "spec": {"heat": "${{ item.heat }}"}},
@@ -214,6 +217,8 @@ async def test_a_trial_of_an_invented_kind_with_its_metric_in_its_status(refloat
         await eventually(lambda: found["metadata"]["name"] not in str(cluster.get("anneals")))  # noqa: B023
     assert (await refloat.wait(native)).node("t").outputs["best"]["metrics"] == {"energy": 0.5}
 
+
+async def check_katib_reads_the_metric_from_an_owned_pods_log(refloat, cluster, version):
     conditions = {
         "successCondition": 'status.[@this].#(phase=="Cold")#',
         "failureCondition": 'status.[@this].#(phase=="Cracked")#',

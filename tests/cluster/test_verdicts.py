@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.cluster
 
 TRUE = {"command": ["true"]}
-ONCE = (
+FIRST_ATTEMPT_WAITS = (
     'if [ "$REFLOAT_ATTEMPT" = 1 ]; then trap "exit $CODE" TERM; echo holding; sleep 600 & wait; fi'
 )
 
@@ -161,9 +161,9 @@ async def test_a_pod_that_is_taken_away_costs_the_user_nothing(refloat, cluster)
         """
     run_id = await refloat.submit(
         pipeline(
-            evicted={"script": ONCE, "env": {"CODE": 143}},
-            deleted={"script": ONCE, "env": {"CODE": 1}},
-            polite={"script": ONCE, "env": {"CODE": 0}},
+            evicted={"script": FIRST_ATTEMPT_WAITS, "env": {"CODE": 143}},
+            deleted={"script": FIRST_ATTEMPT_WAITS, "env": {"CODE": 1}},
+            polite={"script": FIRST_ATTEMPT_WAITS, "env": {"CODE": 0}},
             saves={"script": saves, "outputs": {"model": "str"}},
             spot={"script": "echo holding; trap 'exit 1' TERM; until [ -e /tmp/gate ]; do sleep 0.1; done",
                   "interruptible": True, "retry": {"system_limit": 1}},
@@ -173,11 +173,11 @@ async def test_a_pod_that_is_taken_away_costs_the_user_nothing(refloat, cluster)
         await refloat.printed(run_id, node, "holding")
         pod = await cluster.pod_of(node)
         first = await cluster.do("get", "pod", pod, "-o", "json")
-        await (
-            cluster.do("delete", "pod", pod, "--wait=false")
-            if node == "deleted"
-            else cluster.evict(pod)
-        )
+        if node == "deleted":
+            await cluster.do("delete", "pod", pod, "--wait=false")
+        else:
+            await cluster.evict(pod)
+    # `pod` and `first` are those of "spot", whose last system retry must avoid spot hosts.
     await refloat.until(run_id, "NodeStarted", node_id="spot", attempt=2)
     last = json.loads(await cluster.do("get", "pod", pod[:-1] + "2", "-o", "json"))["spec"]
     assert spot["tolerations"][0] in json.loads(first)["spec"]["tolerations"]

@@ -152,7 +152,9 @@ def test_an_exit_with_0_is_trusted_only_if_it_certainly_came_first(
     assert (view.taken is not None, view.obeyed) == (True, not trusted)
 
 
-def test_what_a_manifest_of_any_kind_takes_from_outside():
+@pytest.fixture
+def written():
+    """A manifest of an unknown kind, with one container of the user's and one of Refloat's."""
     main = {
         "name": "main",
         "image": "fit:1",
@@ -167,13 +169,23 @@ def test_what_a_manifest_of_any_kind_takes_from_outside():
         "imagePullSecrets": [{"name": "registry"}],
         "volumes": [{"name": "v", "projected": {"sources": [{"secret": {"name": "s"}}]}}],
     }
-    written = {"spec": {"workers": [{"spec": spec}]}}
+    return {"spec": {"workers": [{"spec": spec}]}}
+
+
+def test_secrets_and_config_maps_are_found_in_a_manifest_of_any_kind(written):
     assert {(r.kind, r.label) for r in references_in(written)} == {
         ("config map", "c/k"),
         ("secret", "s"),
     }
+
+
+def test_only_a_volume_that_refloat_cannot_read_has_unknown_content(written):
     assert not has_unknown_content(written)
     assert has_unknown_content({"volumes": [{"name": "v", "nfs": {"path": "/"}}]})
+
+
+def test_only_the_users_images_count_and_by_the_names_that_the_user_wrote(written):
+    main, helper = written["spec"]["workers"][0]["spec"]["containers"]
     admitted = [main | {"image": "fit@sha256:1"}, helper, {"name": "mesh", "image": "proxy:1"}]
     own = WrittenImages(written, Kind("", "Any")).in_pod({"spec": {"containers": admitted}}, [])
     assert [image for _, image in own] == ["fit:1"]
