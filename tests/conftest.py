@@ -1,7 +1,4 @@
-import os
-import sys
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck
@@ -12,6 +9,7 @@ from refloat.config.settings import load_settings
 from refloat_cli.services import ServiceName, create_service
 from tests.support import examples
 from tests.support.cli import Cli
+from tests.support.environment import isolate
 from tests.support.install import install_wheel
 from tests.support.nats import Nats
 from tests.support.pipelines import Runner
@@ -56,17 +54,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     """No test sees the user's Refloat, cluster or terminal."""
-    for name in list(os.environ):
-        ours = name.startswith("REFLOAT_") and not name.startswith("REFLOAT_TEST_")
-        if ours or name in ("KUBERNETES_SERVICE_HOST", "FORCE_COLOR"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("REFLOAT_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("REFLOAT_HTTP_PORT", "0")
-    monkeypatch.setenv("SCRATCH", str(tmp_path))
-    # Tasks that were written for a container signal through $SCRATCH too.
-    monkeypatch.setenv("REFLOAT_WRITABLE", str(tmp_path))
+    isolate(monkeypatch, tmp_path)
 
 
 @pytest.fixture

@@ -69,6 +69,42 @@ async def has_settled(bus):
     return before == await look() and not any(waiting for waiting, _, _ in before)
 
 
+async def check_nothing_is_left_behind(cli, client, runs):
+    await eventually(lambda: has_settled(client._bus))
+    assert [process.cmdline() for process in cli.survivors()] == []
+    assert {run.run_id: run.state for run in await client.list()} == {
+        run.run_id: run.state for run in runs
+    }
+    assert (await client._bus.js.stream_info("REFLOAT_DEAD")).state.messages == 0
+
+
+def check_each_start_is_one_known_attempt(folder, attempts):
+    starts = Counter(lines(folder / "starts"))
+    assert [name for name, count in starts.items() if count > 1 or name not in attempts] == []
+
+
+def check_users_pay_only_for_their_own_failures(failures):
+    assert [
+        each
+        for each in failures
+        if each.failure.verdict != "system" and each.facts.exit_code != workload.OWN_FAULT
+    ] == []
+
+
+def check_no_service_printed_a_traceback(storm):
+    assert [
+        line
+        for command in storm.commands
+        for line in command.err.splitlines()
+        if "Traceback" in line
+    ] == []
+
+
+def check_the_faults_took_place(storm, rules):
+    assert storm.faults.keys() >= {"scheduler", "executor", "pause", "server", "cut"}
+    assert rules["executor-lost"]
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(RUNS + 2 * RECOVERY)
 @pytest.mark.parametrize("nodes", [1, 3])
@@ -98,36 +134,20 @@ async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, nodes):
             assert not hung, [await runner.client.get(run_id) for run_id in hung[:2]]
             runs, took = await asyncio.gather(*following), time.monotonic() - began
 
-            await eventually(lambda: has_settled(client._bus))
-            assert [process.cmdline() for process in cli.survivors()] == []
-            assert {run.run_id: run.state for run in await client.list()} == {
-                run.run_id: run.state for run in runs
-            }
-            assert (await client._bus.js.stream_info("REFLOAT_DEAD")).state.messages == 0
+            await check_nothing_is_left_behind(cli, client, runs)
 
-    starts = Counter(lines(tmp_path / "starts"))
     attempts = {
         f"{run.run_id}/{node.id}/{each.number}": each
         for run in runs
         for node in run.nodes
         for each in node.attempts
     }
-    assert [name for name, count in starts.items() if count > 1 or name not in attempts] == []
     failures = [each for each in attempts.values() if each.failure]
-    assert [
-        each
-        for each in failures
-        if each.failure.verdict != "system" and each.facts.exit_code != workload.OWN_FAULT
-    ] == []
-    assert [
-        line
-        for command in storm.commands
-        for line in command.err.splitlines()
-        if "Traceback" in line
-    ] == []
-    assert storm.faults.keys() >= {"scheduler", "executor", "pause", "server", "cut"}
     rules = Counter(each.failure.rule for each in failures)
-    assert rules["executor-lost"]
+    check_each_start_is_one_known_attempt(tmp_path, attempts)
+    check_users_pay_only_for_their_own_failures(failures)
+    check_no_service_printed_a_traceback(storm)
+    check_the_faults_took_place(storm, rules)
     print(
         f"\n{RUNS} runs, {len(attempts)} attempts, {took:.0f} s; faults {dict(storm.faults)}; verdicts {dict(rules)}"
     )

@@ -66,10 +66,12 @@ def test_stored_runs_are_shown_as_the_release_showed_them(old_home, cli):
     assert old_home.differences(cli) == []
 
 
-def test_stored_runs_are_resumed_and_then_deleted(old_home, cli):
+def delete_a_run_whose_result_another_has_cached(old_home, cli):
     cli("delete", "lender")
     assert old_home.differences(cli, ["borrower", "orphan", "long-backoff"]) == []
 
+
+def resume_every_run_and_keep_its_finished_work(old_home, cli):
     cli("cancel", "long-backoff")
     resumed = [*OUTPUTS, "search"]
     said = expect(cli, *((0, "retry", run, *FIXES.get(run, ()), "--json") for run in resumed))
@@ -85,6 +87,8 @@ def test_stored_runs_are_resumed_and_then_deleted(old_home, cli):
     assert now["katib-failed"]["outputs"]["best"]["params"] == {"width": 3}
     assert old_home.differences(cli, ["succeeded", "kfp", "katib"]) == []
 
+
+def delete_every_run_and_leave_nothing(old_home, cli):
     *_, listing, diagnosis = expect(
         cli,
         *((0, "delete", run) for run in STATES if run != "lender"),
@@ -93,6 +97,12 @@ def test_stored_runs_are_resumed_and_then_deleted(old_home, cli):
     )
     assert (json.loads(listing)["runs"], json.loads(diagnosis)["dead_letters"]) == ([], [])
     assert [path for path in old_home.path.glob("store/**/*") if not path.is_dir()] == []
+
+
+def test_stored_runs_are_resumed_and_then_deleted(old_home, cli):
+    delete_a_run_whose_result_another_has_cached(old_home, cli)
+    resume_every_run_and_keep_its_finished_work(old_home, cli)
+    delete_every_run_and_leave_nothing(old_home, cli)
 
 
 def test_refloat_up_goes_on_with_stored_runs(old_home, cli):

@@ -88,7 +88,8 @@ def in_executor(cluster, *args):
     return cluster.kubectl("exec", "deploy/refloat-executor", "--", *args)
 
 
-async def check_what_a_task_gets(cluster, runner):
+async def check_a_task_gets_no_access_to_the_bus(cluster, runner):
+    """Returns the service account that the task ran as."""
     run = await runner.run("""
         defaults: {image: "python:3.11"}
         tasks:
@@ -109,7 +110,10 @@ async def check_what_a_task_gets(cluster, runner):
     claims = run.node("looks").outputs["token"].split(".")[1]
     account = json.loads(base64.urlsafe_b64decode(claims + "=="))["sub"]
     assert account == f"system:serviceaccount:{cluster.namespace}-tasks:default"
+    return account
 
+
+async def check_a_task_cannot_take_the_executors_account(runner):
     run = await runner.run("""
         tasks:
           t: {image: "python:3.11", script: "true", pod: {spec: {serviceAccountName: refloat-executor}}}
@@ -117,6 +121,8 @@ async def check_what_a_task_gets(cluster, runner):
     assert run.state == "rejected"
     assert "may not use the service account" in run.problems[0].message
 
+
+async def check_pod_security_is_enforced(runner):
     run = await runner.run("""
         tasks:
           t: {image: "python:3.11", script: "true", pod: {spec: {hostPID: true}}}
@@ -124,24 +130,37 @@ async def check_what_a_task_gets(cluster, runner):
     assert run.state == "rejected"
     assert "PodSecurity" in run.problems[0].message
 
+
+def check_the_executor_has_no_rights_in_its_own_namespace(cluster, account):
     rights = partial(cluster.kubectl, "auth", "can-i", "--list", "--as")
     executor = f"system:serviceaccount:{cluster.namespace}:refloat-executor"
     assert rights(executor) == rights(account), "it has no rights beside the bus's Secret"
+
+
+def check_the_bus_syncs_each_write(cluster):
+    settings = ("wget", "-qO-", "http://127.0.0.1:8222/jsz")
+    jetstream = json.loads(cluster.kubectl("exec", "refloat-nats-0", "--", *settings))
+    assert jetstream["config"]["sync_always"]
+
+
+def check_the_service_reaches_the_dashboard(cluster):
+    ip = cluster.kubectl("get", "service/refloat-gateway", "-o", "jsonpath={.spec.clusterIP}")
+    page = f"import http.client as h; c = h.HTTPConnection('{ip}', 8642); c.request('GET', '/', headers={{'Host': 'refloat-gateway'}}); print(c.getresponse().read())"
+    assert "<title>Refloat" in in_executor(cluster, "python3", "-c", page)
 
 
 async def test_a_kfp_pipeline_runs_and_outlives_an_upgrade(cluster, install, volumes, tmp_path):
     notes = install(store={"volume": volumes})
     token = token_of(cluster)
     assert "gateway" in in_executor(cluster, "refloat", "doctor")
-    settings = ("wget", "-qO-", "http://127.0.0.1:8222/jsz")
-    jetstream = json.loads(cluster.kubectl("exec", "refloat-nats-0", "--", *settings))
-    assert jetstream["config"]["sync_always"]
-    ip = cluster.kubectl("get", "service/refloat-gateway", "-o", "jsonpath={.spec.clusterIP}")
-    page = f"import http.client as h; c = h.HTTPConnection('{ip}', 8642); c.request('GET', '/', headers={{'Host': 'refloat-gateway'}}); print(c.getresponse().read())"
-    assert "<title>Refloat" in in_executor(cluster, "python3", "-c", page)
+    check_the_bus_syncs_each_write(cluster)
+    check_the_service_reaches_the_dashboard(cluster)
     async with cluster.connected(notes, tmp_path) as runner:
         training = await runner.submit(compile_training(tmp_path), {"rows": 50})
-        await check_what_a_task_gets(cluster, runner)
+        account = await check_a_task_gets_no_access_to_the_bus(cluster, runner)
+        await check_a_task_cannot_take_the_executors_account(runner)
+        await check_pod_security_is_enforced(runner)
+        check_the_executor_has_no_rights_in_its_own_namespace(cluster, account)
         run = await runner.client.wait(training)
         await check_training(runner, run)
 

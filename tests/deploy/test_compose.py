@@ -31,8 +31,7 @@ def test_it_does_not_start_without_a_token(compose):
         compose("up", "--detach")
 
 
-def test_it_runs_a_pipeline_and_keeps_it_over_a_restart(compose, tmp_path):
-    compose.up()
+def check_containers_are_healthy_and_listen_only_on_loopback(compose):
     containers = compose.containers()
     health = {name: each["State"]["Health"]["Status"] for name, each in containers.items()}
     assert health == dict.fromkeys({"nats", *SERVICES}, "healthy")
@@ -43,26 +42,39 @@ def test_it_runs_a_pipeline_and_keeps_it_over_a_restart(compose, tmp_path):
         for binding in bindings or ()
     ]
     assert sorted(published) == [("gateway", "127.0.0.1"), ("nats", "127.0.0.1")]
+
+
+def check_the_bus_needs_its_token_and_syncs_each_write(compose):
     with pytest.raises(AssertionError, match="Authorization Violation"):
         compose("exec", "-T", "-e", "REFLOAT_NATS_TOKEN=", "executor", "refloat", "list")
     compose("exec", "-T", "executor", "refloat", "doctor")
     jetstream = compose("exec", "-T", "nats", "wget", "-qO-", "-Yoff", "http://127.0.0.1:8222/jsz")
     assert json.loads(jetstream)["config"]["sync_always"]
 
+
+def run_the_example(compose):
     run = json.loads(compose.refloat("run", FLAKY, "--id", "first", "--json"))
     assert run["outputs"] == {"slope": pytest.approx(3)}
+    return run
+
+
+def submit_a_run_that_waits_for_a_file(compose, folder):
     waits = """
         tasks:
           t: {script: test -e /var/lib/refloat/gate, retry: {limit: 1000, max_backoff: 1s}}
         """
-    compose.refloat("submit", write(tmp_path, waits), "--id", "live")
+    compose.refloat("submit", write(folder, waits), "--id", "live")
 
-    settings = (compose.folder / ".env").read_text()
+
+def check_the_generated_tokens(compose, settings, run):
     assert re.search(r"(?m)^REFLOAT_NATS_TOKEN=[0-9a-f]{48}$", settings)
     token = re.search(r"(?m)^REFLOAT_HTTP_TOKEN=(.+)$", settings)[1]
     url = f"http://{compose('port', 'gateway', '8642').strip()}/api/v1/runs/first"
     reply = call(*beside_engine(), sys.executable, "-c", GET, url, token)
     assert json.loads(reply)["outputs"] == run["outputs"]
+
+
+def check_a_restart_keeps_settings_and_runs(compose, settings, run):
     # The first release made the volume readable by all.
     compose("exec", "-T", "executor", "chmod", "755", "/var/lib/refloat")
     compose("restart")
@@ -73,10 +85,23 @@ def test_it_runs_a_pipeline_and_keeps_it_over_a_restart(compose, tmp_path):
     compose("exec", "-T", "executor", "touch", "/var/lib/refloat/gate")
     assert json.loads(compose.refloat("watch", "live", "--json"))["state"] == "succeeded"
 
-    # New containers have only what the volumes hold.
+
+def check_new_containers_find_the_runs_in_the_volumes(compose):
     compose("down")
     compose.up()
     assert "The slope is 3" in compose.refloat("logs", "first", "report")
+
+
+def test_it_runs_a_pipeline_and_keeps_it_over_a_restart(compose, tmp_path):
+    compose.up()
+    check_containers_are_healthy_and_listen_only_on_loopback(compose)
+    check_the_bus_needs_its_token_and_syncs_each_write(compose)
+    run = run_the_example(compose)
+    submit_a_run_that_waits_for_a_file(compose, tmp_path)
+    settings = (compose.folder / ".env").read_text()
+    check_the_generated_tokens(compose, settings, run)
+    check_a_restart_keeps_settings_and_runs(compose, settings, run)
+    check_new_containers_find_the_runs_in_the_volumes(compose)
 
 
 @pytest.mark.cluster

@@ -31,21 +31,43 @@ def events_in(stream):
     return [(int(each["id"]), each["event"]) for each in fields]
 
 
-async def test_all_that_the_command_line_does(http):
+async def test_check_reports_a_mistake_with_its_line(http):
     checked = await ask(http, "POST", "check", json={"source": MAKE.replace("after", "aftr")})
     assert (checked["valid"], checked["problems"][0]["line"]) == (False, 7)
+
+
+@pytest.fixture
+async def failed_run(http, refloat):
+    """Submits MAKE as the run `r`, and waits until it has failed at the node `each[1]`."""
+    await ask(http, "POST", "runs", 201, json={"source": MAKE, "run_id": "r"})
+    await refloat.wait("r")
+
+
+async def test_a_submitted_run_is_followed_to_its_end(http):
     submitted = await ask(http, "POST", "runs", 201, json={"source": MAKE, "run_id": "r"})
     assert submitted["params"] == {"code": 1}
     first = events_in(await ask(http, "GET", "runs/r/events"))
     assert (first[0], first[-1][1]) == ((1, "RunSubmitted"), "RunFailed")
+
+
+async def test_a_run_is_served_with_its_cause_and_its_source(http, failed_run):
     assert (await ask(http, "GET", "runs/r"))["cause"]["node_id"] == "each[1]"
     assert await ask(http, "GET", "runs/r/source") == MAKE.encode()
+
+
+async def test_a_log_is_served_from_an_offset(http, failed_run):
     assert await ask(http, "GET", "runs/r/logs?node=make&offset=1") == b"ade\n"
+
+
+async def test_a_file_is_served_as_it_is_and_a_folder_as_a_tar_archive(http, failed_run):
     assert await ask(http, "GET", "runs/r/output?node=make&name=file") == b"<b>\n"
     with tarfile.open(
         fileobj=io.BytesIO(await ask(http, "GET", "runs/r/output?node=make&name=folder"))
     ) as archive:
         assert archive.extractfile("folder/in/a").read() == b"a\n"
+
+
+async def test_nodes_are_served_with_their_edges_inputs_and_timeline(http, failed_run):
     top = (await ask(http, "GET", "runs/r/nodes"))["nodes"]
     assert [(n["kind"], n["after"], n["counts"]) for n in top] == [
         ("task", [], {}),
@@ -57,6 +79,9 @@ async def test_all_that_the_command_line_does(http):
         ["queued", "running"],
     )
 
+
+async def test_a_resume_is_forecast_and_then_followed(http, failed_run):
+    first = events_in(await ask(http, "GET", "runs/r/events"))
     fix = {"params": {"code": 0}}
     forecast = (await ask(http, "POST", "runs/r/retry", json=fix | {"dry_run": True}))["forecast"]
     assert [each["node_id"] for each in forecast if each["action"] == "run"] == ["each[1]"]
@@ -68,6 +93,8 @@ async def test_all_that_the_command_line_does(http):
     await ask(http, "GET", f"runs/r/events?after={second[-1][0]}", 204)
     assert (await ask(http, "POST", "runs/r/retry", 409))["error"]["code"] == "not_retryable"
 
+
+async def test_a_deleted_run_frees_its_id_for_a_run_that_is_then_cancelled(http, failed_run):
     await ask(http, "DELETE", "runs/r", 204)
     await ask(http, "GET", "runs/r", 404)
     await ask(
@@ -80,6 +107,9 @@ async def test_all_that_the_command_line_does(http):
     await ask(http, "POST", "runs/r/cancel", 409, json={"if_epoch": 7})
     await ask(http, "POST", "runs/r/cancel", 204)
     assert events_in(await ask(http, "GET", "runs/r/events"))[-1][1] == "RunCancelled"
+
+
+async def test_the_doctor_finds_a_working_installation_ok(http):
     assert (await ask(http, "GET", "doctor"))["ok"]
 
 

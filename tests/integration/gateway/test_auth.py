@@ -5,7 +5,7 @@ from refloat_gateway.auth import BODY_BYTES, ticket
 from tests.support.http import ask
 
 
-async def test_the_guard(gateway, http):
+async def test_the_api_needs_the_token_or_a_valid_ticket_for_the_same_url(gateway):
     good, old = (ticket(gateway.token, "/api/v1/runs?limit=1", expires) for expires in (None, 1))
     async with aiohttp.ClientSession(f"{gateway.url}/api/v1/") as stranger:
         for path, status in (
@@ -19,15 +19,23 @@ async def test_the_guard(gateway, http):
         await ask(stranger, "GET", "runs", 401, headers={"Authorization": "Bearer é"})
         await ask(stranger, "GET", "/apis/v2beta1/runs", 401)
         assert b"<title>" in await ask(stranger, "GET", "/")
+
+
+async def test_another_host_or_origin_is_forbidden(gateway, http):
     await ask(http, "GET", "runs", 403, headers={"Host": "elsewhere.example"})
     await ask(http, "GET", "runs", 403, headers={"Origin": "http://127.0.0.1:1"})
     await ask(http, "GET", "runs", headers={"Origin": gateway.url})
 
+
+async def test_a_body_that_is_too_large_is_refused(http):
     async def endless():
         for _ in range(BODY_BYTES // 2**20 + 1):
             yield bytes(2**20)
 
     await ask(http, "POST", "runs", 413, data=endless())
+
+
+async def test_a_malformed_body_is_refused_with_the_reason(http):
     refusal = await ask(http, "POST", "runs", 400, data='{"source": ""}')
     assert "Content-Type" in refusal["error"]["message"]
     refusal = await ask(http, "POST", "runs", 400, json={"source": "", "parms": {}})

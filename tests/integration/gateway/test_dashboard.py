@@ -12,9 +12,11 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.slow
 
 HTML = "<img src=x onerror=alert(1)>"
+"""Markup that the dashboard must show as text. The `browser_page` fixture looks for its image."""
+NEEDS_PARAMETER = "params: {n: {type: int}}\ntasks: {t: {command: ['true']}}"
 
 
-async def test_a_run_fails_is_retried_and_succeeds(page, refloat):
+async def watch_a_run_fail(page, refloat):
     tasks = {
         "prepare": {
             "script": 'echo "$X" | tee "$REFLOAT_OUTPUTS/data"',
@@ -35,7 +37,9 @@ async def test_a_run_fails_is_retried_and_succeeds(page, refloat):
     for text in ("train: exited with code 1", f"bad rate {HTML}", "Fix: Read the log"):
         await expect(cause).to_contain_text(text)
 
-    # By keyboard alone.
+
+async def retry_by_keyboard_alone(page):
+    cause = page.get_by_role("region", name="Root cause")
     await page.get_by_role("button", name="Retry", exact=True).press("Enter")
     await expect(page.get_by_label("rate")).to_be_focused()
     await page.keyboard.press("Control+a")
@@ -45,6 +49,8 @@ async def test_a_run_fails_is_retried_and_succeeds(page, refloat):
     await expect(page.locator(".heading .state")).to_contain_text("succeeded")
     await expect(cause).to_have_count(0)
 
+
+async def read_a_log_an_output_and_the_timeline(page):
     await page.locator(".node", has_text="prepare").click()
     await page.reload()
     await expect(page.get_by_label("Log")).to_have_text(HTML)
@@ -54,6 +60,12 @@ async def test_a_run_fails_is_retried_and_succeeds(page, refloat):
     assert (await (await saving.value).path()).read_text() == f"{HTML}\n"
     await page.get_by_role("link", name="Timeline").click()
     await expect(page.locator(".track .span.broke")).to_have_count(1)
+
+
+async def test_a_run_fails_is_retried_and_succeeds(page, refloat):
+    await watch_a_run_fail(page, refloat)
+    await retry_by_keyboard_alone(page)
+    await read_a_log_an_output_and_the_timeline(page)
 
 
 async def test_submitting_a_search_and_cancelling_it(page, refloat):
@@ -91,8 +103,8 @@ async def test_submitting_a_search_and_cancelling_it(page, refloat):
     await expect(page.get_by_text("There are no runs yet")).to_be_visible()
 
 
-async def test_parameters_that_are_missing_or_gone(page, refloat, gateway):
-    source = "params: {n: {type: int}}\ntasks: {t: {command: ['true']}}"
+async def test_a_parameter_that_leaves_the_source_leaves_the_form(page):
+    source = NEEDS_PARAMETER
     await page.get_by_role("link", name="Submit", exact=True).click()
     await page.get_by_label("Source").fill(source)
     await page.get_by_label("n", exact=True).fill("1")
@@ -100,6 +112,11 @@ async def test_parameters_that_are_missing_or_gone(page, refloat, gateway):
     await expect(page.get_by_label("n", exact=True)).to_have_count(0)
     await expect(page.get_by_role("status")).to_contain_text("is valid")
 
+
+async def test_a_rejected_run_gets_its_missing_parameter_and_is_opened_by_keyboard(
+    page, refloat, gateway
+):
+    source = NEEDS_PARAMETER
     await page.goto(f"{gateway.url}/#/runs/{(await refloat.run(source)).run_id}")
     await page.get_by_role("button", name="Retry", exact=True).click()
     await page.get_by_label("n", exact=True).fill("1")

@@ -138,7 +138,7 @@ async def test_an_edit_changes_only_what_was_typed(user, refloat, form):
 
 
 @pytest.mark.filterwarnings("ignore")
-async def test_optional_parameters_and_json_text(user, refloat):
+async def test_an_optional_parameter_is_unset_until_it_is_edited(user, refloat):
     from kfp import compiler, dsl
 
     @dsl.container_component
@@ -158,6 +158,8 @@ async def test_optional_parameters_and_json_text(user, refloat):
     await user.type("unset", "now")
     assert (await user.run()).params == {"empty": "", "count": 7, "unset": "now"}
 
+
+async def test_a_json_parameter_that_holds_text_stays_text(user):
     await user.open_submit(reporting({"word": {"type": "json", "default": "12"}}))
     await user.type("word", "<ArrowLeft>", "3")
     assert (await user.run()).params == {"word": "123"}

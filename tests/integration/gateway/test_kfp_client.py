@@ -1,6 +1,7 @@
 """The real kfp.Client, as it comes."""
 
 import asyncio
+import functools
 import json
 
 import aiohttp
@@ -12,91 +13,159 @@ from tests.support.pipelines import HOLD
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def drive(gateway, folder):
+def in_thread(test):
+    """Runs a test in a thread, because kfp.Client blocks and the gateway needs the event loop."""
+
+    @functools.wraps(test)
+    async def threaded(**fixtures):
+        await asyncio.to_thread(test, **fixtures)
+
+    return threaded
+
+
+@pytest.fixture
+async def kfp_client(gateway):
+    """A kfp.Client that is signed in to the gateway."""
     import kfp
+
+    return await asyncio.to_thread(kfp.Client, host=gateway.url, existing_token=gateway.token)
+
+
+@pytest.fixture
+def package(tmp_path):
+    """A compiled pipeline that runs until it is terminated."""
+    return str(compile_to(tmp_path, "served:sleeps"))
+
+
+def refused(call, *arguments, **options):
+    """Makes a call that must fail, and returns the reply's HTTP status and message."""
     from kfp_server_api import ApiException
 
-    def refused(call, *arguments, **options):
-        with pytest.raises(ApiException) as caught:
-            call(*arguments, **options)
-        return caught.value.status, json.loads(caught.value.body)["message"]
+    with pytest.raises(ApiException) as caught:
+        call(*arguments, **options)
+    return caught.value.status, json.loads(caught.value.body)["message"]
 
-    def wait(run_id):
-        return client.wait_for_run_completion(run_id, timeout=60, sleep_duration=0.05)
 
-    client, flag = kfp.Client(host=gateway.url, existing_token=gateway.token), folder / "mended"
-    first = client.create_run_from_pipeline_func(
+def wait(client, run_id):
+    return client.wait_for_run_completion(run_id, timeout=60, sleep_duration=0.05)
+
+
+def submit_to_trials(client, flag):
+    """Submits a run to the experiment `trials`. The run fails unless the file `flag` exists."""
+    return client.create_run_from_pipeline_func(
         pipeline("served:needs_file"),
         {"path": str(flag)},
         "first try",
         "trials",
         pipeline_root="gs://unused",
     ).run_id
-    failed = wait(first)
+
+
+def two_finished_runs(client, package, folder):
+    """Returns the ids of a run in the experiment `trials`, and of a later one in the default."""
+    first = submit_to_trials(client, folder)
+    wait(client, first)
+    second = client.create_run_from_pipeline_package(package, run_name="sleeper").run_id
+    client.terminate_run(second)
+    wait(client, second)
+    return first, second
+
+
+@in_thread
+def test_a_run_fails_and_succeeds_after_a_retry(kfp_client, tmp_path):
+    flag = tmp_path / "fixed"
+    first = submit_to_trials(kfp_client, flag)
+    failed = wait(kfp_client, first)
     assert (failed.state, failed.display_name, "exited with code 1" in failed.error.message) == (
         "FAILED",
         "first try",
         True,
     )
     flag.touch()
-    client._run_api.run_service_retry_run(first)
-    mended = wait(first)
+    kfp_client._run_api.run_service_retry_run(first)
+    mended = wait(kfp_client, first)
     assert (
         mended.state,
         mended.error,
         {task.state for task in mended.run_details.task_details},
     ) == ("SUCCEEDED", None, {"SUCCEEDED"})
 
-    package = str(compile_to(folder, "served:sleeps"))
-    second = client.create_run_from_pipeline_package(package, run_name="sleeper").run_id
-    client.terminate_run(second)
-    assert wait(second).error.message == "the run was terminated"
 
-    trials = client.get_experiment(experiment_name="trials")
-    assert [each.display_name for each in client.list_experiments(sort_by="name").experiments] == [
+@in_thread
+def test_a_run_is_terminated(kfp_client, package):
+    second = kfp_client.create_run_from_pipeline_package(package, run_name="sleeper").run_id
+    kfp_client.terminate_run(second)
+    assert wait(kfp_client, second).error.message == "the run was terminated"
+
+
+@in_thread
+def test_experiments_and_runs_are_listed_filtered_and_paged(kfp_client, package, tmp_path):
+    first, second = two_finished_runs(kfp_client, package, tmp_path)
+    trials = kfp_client.get_experiment(experiment_name="trials")
+    assert [
+        each.display_name for each in kfp_client.list_experiments(sort_by="name").experiments
+    ] == [
         "Default",
         "trials",
     ]
-    assert [run.run_id for run in client.list_runs(experiment_id=trials.experiment_id).runs] == [
-        first
-    ]
-    page = client.list_runs(page_size=1, sort_by="created_at desc")
-    rest = client.list_runs(page_size=1, sort_by="created_at desc", page_token=page.next_page_token)
+    assert [
+        run.run_id for run in kfp_client.list_runs(experiment_id=trials.experiment_id).runs
+    ] == [first]
+    page = kfp_client.list_runs(page_size=1, sort_by="created_at desc")
+    rest = kfp_client.list_runs(
+        page_size=1, sort_by="created_at desc", page_token=page.next_page_token
+    )
     assert ([page.runs[0].run_id, rest.runs[0].run_id], rest.total_size, rest.next_page_token) == (
         [second, first],
         2,
         None,
     )
-    client.archive_run(second)
+
+
+@in_thread
+def test_runs_and_experiments_are_archived_and_deleted(kfp_client, package, tmp_path):
+    first, second = two_finished_runs(kfp_client, package, tmp_path)
+    trials = kfp_client.get_experiment(experiment_name="trials")
+    kfp_client.archive_run(second)
     archived = json.dumps(
         {"predicates": [{"key": "storage_state", "operation": "EQUALS", "stringValue": "ARCHIVED"}]}
     )
-    assert [run.run_id for run in client.list_runs(filter=archived).runs] == [second]
-    client.archive_experiment(trials.experiment_id)
-    assert client.get_run(first).storage_state == "ARCHIVED"
-    client.delete_experiment(trials.experiment_id)
-    client.delete_run(second)
-    assert refused(client.get_run, second)[0] == 404
+    assert [run.run_id for run in kfp_client.list_runs(filter=archived).runs] == [second]
+    kfp_client.archive_experiment(trials.experiment_id)
+    assert kfp_client.get_run(first).storage_state == "ARCHIVED"
+    kfp_client.delete_experiment(trials.experiment_id)
+    kfp_client.delete_run(second)
+    assert refused(kfp_client.get_run, second)[0] == 404
+    assert kfp_client.list_runs().total_size == 1
 
-    status, message = refused(client.create_run_from_pipeline_package, package, {"typo": 1})
-    assert (status, "unknown parameter 'typo'" in message, client.list_runs().total_size) == (
+
+@in_thread
+def test_an_unknown_parameter_is_refused_and_leaves_no_run(kfp_client, package):
+    kfp_client.create_run_from_pipeline_package(package)
+    status, message = refused(kfp_client.create_run_from_pipeline_package, package, {"typo": 1})
+    assert (status, "unknown parameter 'typo'" in message, kfp_client.list_runs().total_size) == (
         400,
         True,
         1,
     )
+
+
+@in_thread
+def test_stored_pipelines_and_recurring_runs_are_not_implemented(kfp_client, package):
     for call in (
-        client.list_pipelines,
-        client.list_recurring_runs,
-        lambda: client.upload_pipeline(package),
+        kfp_client.list_pipelines,
+        kfp_client.list_recurring_runs,
+        lambda: kfp_client.upload_pipeline(package),
     ):
         status, message = refused(call)
         assert (status, "no stored pipelines" in message) == (501, True)
+
+
+@in_thread
+def test_a_client_without_the_token_is_refused(gateway):
+    import kfp
+
     assert refused(kfp.Client(host=gateway.url).list_runs)[0] == 401
-
-
-async def test_a_failure_a_retry_and_a_success(gateway, tmp_path):
-    pipeline("served:needs_file")
-    await asyncio.to_thread(drive, gateway, tmp_path)
 
 
 def spec_of(folder, script, cleanup="true"):

@@ -47,29 +47,50 @@ async def test_of_two_retries_at_once_one_wins(refloat):
     ]
 
 
-async def test_refusals_have_a_code(refloat):
-    client = refloat.client
+async def code(command):
+    """Awaits a command that must be refused, and returns the code of the refusal."""
+    with pytest.raises(Refused) as refusal:
+        await command
+    return refusal.value.code
+
+
+async def test_a_run_id_can_be_submitted_again_only_with_the_same_source(refloat, client):
     await refloat.run(TRUE, run_id="good")
-    await refloat.run("tasks: {}", run_id="bad")
-    await refloat.submit("tasks: {held: {script: 'HOLD'}}", run_id="live")
-
-    async def code(command):
-        with pytest.raises(Refused) as refusal:
-            await command
-        return refusal.value.code
-
     assert await refloat.submit(TRUE, run_id="good") == "good"
     assert await code(refloat.submit(TRUE + " # changed", run_id="good")) == "conflict"
+    assert verdicts((await client.get("good")).node("only")) == [None]
+
+
+async def test_a_run_that_has_succeeded_can_be_neither_resumed_nor_cancelled(refloat, client):
+    await refloat.run(TRUE, run_id="good")
     assert await code(client.retry("good")) == "not_retryable"
-    assert await code(client.retry("bad")) == "not_retryable"
-    assert await code(client.retry("live")) == "not_finished"
     assert await code(client.cancel("good")) == "finished"
+    assert verdicts((await client.get("good")).node("only")) == [None]
+
+
+async def test_a_rejected_run_cannot_be_resumed_as_it_is(refloat, client):
+    await refloat.run("tasks: {}", run_id="bad")
+    assert await code(client.retry("bad")) == "not_retryable"
+
+
+async def test_a_run_that_has_not_ended_cannot_be_resumed(refloat, client):
+    await refloat.submit("tasks: {held: {script: 'HOLD'}}", run_id="live")
+    assert await code(client.retry("live")) == "not_finished"
+
+
+async def test_a_command_for_another_epoch_is_refused(refloat, client):
+    await refloat.submit("tasks: {held: {script: 'HOLD'}}", run_id="live")
     assert await code(client.cancel("live", if_epoch=2)) == "wrong_epoch"
+
+
+async def test_an_unknown_run_is_not_found(refloat, client):
     assert await code(client.cancel("nobody")) == "not_found"
     assert await code(client.wait("nobody")) == "not_found"
+
+
+async def test_a_malformed_run_id_or_parameter_is_invalid(refloat, client):
     assert await code(client.get("a.*")) == "invalid"
     assert await code(refloat.submit(TRUE, {"x": float("nan")})) == "invalid"
-    assert verdicts((await client.get("good")).node("only")) == [None]
 
 
 async def test_a_command_applies_once_however_often_it_is_sent(refloat):

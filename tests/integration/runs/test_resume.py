@@ -70,15 +70,23 @@ async def test_loops_conditions_and_handlers_after_everything_was_restarted(
     ]
 
 
-async def test_fix_and_resume(refloat, ran, tmp_path):
+@pytest.fixture
+async def run_id(refloat, ran):
+    """A run of CHAIN that has failed at its last node."""
     run_id = (await refloat.run(CHAIN)).run_id
     assert ran() == ["a", "b", "c"]
 
+    return run_id
+
+
+async def test_an_invalid_fix_is_refused_and_changes_nothing(refloat, run_id):
     with pytest.raises(Refused, match="as it was") as refusal:
         await refloat.client.retry(run_id, params={"memory": "4GB"})
     assert "4Gi" in refusal.value.problems[0].fix
     assert (await refloat.client.get(run_id)).epoch == 1
 
+
+async def test_new_parameters_rerun_only_the_nodes_that_they_change(refloat, run_id, ran):
     run = await retried(refloat, run_id, params={"word": "good", "memory": "2Gi"})
     assert (run.state, ran(), [node.kept for node in run.nodes]) == (
         "succeeded",
@@ -86,6 +94,17 @@ async def test_fix_and_resume(refloat, ran, tmp_path):
         [True, True, False],
     )
 
+
+@pytest.fixture
+async def fixed(refloat, run_id, ran):
+    """Resumes the failed run with parameters that let it succeed, in its second epoch."""
+    await retried(refloat, run_id, params={"word": "good", "memory": "2Gi"})
+    ran()
+
+
+async def test_an_edit_that_gives_the_same_output_reruns_only_its_node(
+    refloat, run_id, fixed, ran, tmp_path
+):
     same_output = write(tmp_path, CHAIN.replace("echo 1 >", "printf 1 >"), "same.yaml")
     told = await refloat.client.forecast(run_id, pipeline=same_output)
     assert [(each.action, each.reason) for each in told] == [
@@ -97,6 +116,10 @@ async def test_fix_and_resume(refloat, ran, tmp_path):
     assert (ran(), run.epoch, run.params["word"]) == (["a"], 3, "good")
     assert await refloat.client.source(run_id) == same_output.read_text()
 
+
+async def test_a_node_can_be_kept_although_its_input_changes_and_be_rerun_later(
+    refloat, run_id, fixed, ran, tmp_path
+):
     other_output = write(tmp_path, CHAIN.replace("echo 1 >", "echo 2 >"), "other.yaml")
     await retried(refloat, run_id, pipeline=other_output, keep_nodes=["b"])
     assert ran() == ["a"]

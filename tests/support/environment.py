@@ -1,0 +1,17 @@
+import os
+import sys
+from pathlib import Path
+
+
+def isolate(monkeypatch, folder):
+    for name in list(os.environ):
+        is_setting = name.startswith("REFLOAT_") and not name.startswith("REFLOAT_TEST_")
+        if is_setting or name in ("KUBERNETES_SERVICE_HOST", "FORCE_COLOR"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("REFLOAT_HOME", str(folder / "home"))
+    monkeypatch.setenv("KUBECONFIG", str(folder / "no-kubeconfig"))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("REFLOAT_HTTP_PORT", "0")
+    monkeypatch.setenv("SCRATCH", str(folder))
+    # Tasks that were written for a container signal through $SCRATCH too.
+    monkeypatch.setenv("REFLOAT_WRITABLE", str(folder))
