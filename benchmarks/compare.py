@@ -36,8 +36,10 @@ def main(rounds):
                 continue
             # Prefect's server may answer 503 under this load. What it finished by then counts.
             argv, check = [*command(module), *workloads], module != "prefect"
-            said = subprocess.run(argv, env=os.environ | env, stdout=subprocess.PIPE, check=check)
-            for result in map(json.loads, said.stdout.splitlines()):
+            finished = subprocess.run(
+                argv, env=os.environ | env, stdout=subprocess.PIPE, check=check
+            )
+            for result in map(json.loads, finished.stdout.splitlines()):
                 seconds[name, result["shape"]].append(result["seconds"])
                 cpu[name, result["shape"]].append(result["cpu"])
     for shape, size in harness.WORKLOADS.items():
@@ -47,14 +49,14 @@ def main(rounds):
             if not times:
                 print(f"  {name:24} did not finish")
                 continue
-            middle = median(times)
+            typical = median(times)
             pace = (
-                f"{1000 * middle / size:.1f} ms a step"
+                f"{1000 * typical / size:.1f} ms a step"
                 if shape == "chain"
-                else f"{size / middle:.0f} a second"
+                else f"{size / typical:.0f} a second"
             )
             print(
-                f"  {name:24} {pace:>16}  {median(seconds['Temporal', shape]) / middle:5.2f}x Temporal"
+                f"  {name:24} {pace:>16}  {median(seconds['Temporal', shape]) / typical:5.2f}x Temporal"
                 f"  {1000 * median(cpu[name, shape]) / tasks:5.1f} ms of CPU a task"
                 f"  ({min(times):.2f} to {max(times):.2f} s)"
             )

@@ -81,12 +81,10 @@ def cpu_seconds(*pids: int) -> float:
     for path in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
             stats[int(path.parent.name)] = path.read_text().rpartition(")")[2].split()
-    family = set(pids)
-    while more := {pid for pid, stat in stats.items() if int(stat[1]) in family} - family:
-        family |= more
-    return sum(int(ticks) for pid in family for ticks in stats[pid][11:15]) / os.sysconf(
-        "SC_CLK_TCK"
-    )
+    tree = set(pids)
+    while more := {pid for pid, stat in stats.items() if int(stat[1]) in tree} - tree:
+        tree |= more
+    return sum(int(ticks) for pid in tree for ticks in stats[pid][11:15]) / os.sysconf("SC_CLK_TCK")
 
 
 def megabytes(pid: int, field: str = "VmHWM") -> float:

@@ -37,7 +37,7 @@ def lab_cluster(folder):
         subprocess.run(["scripts/lab/cluster", "down"], env=env, check=False, stdout=2)
 
 
-async def changes(api):
+async def pod_changes(api):
     rest = b""
     async for chunk in api.stream(PODS, [("watch", "true")], None):
         *lines, rest = (rest + chunk).split(b"\n")
@@ -45,7 +45,7 @@ async def changes(api):
             yield json.loads(line)["object"]
 
 
-async def bare(api, count):
+async def run_bare_pods(api, count):
     container = {"name": "main", "image": IMAGE, "command": [harness.TASK]}
     spec = {"restartPolicy": "Never", "enableServiceLinks": False, "containers": [container]}
     waiting = set(itertools.islice(names, count))
@@ -56,7 +56,7 @@ async def bare(api, count):
         )
     )
     while waiting:  # The server may end a watch.
-        async with aclosing(changes(api)) as pods:
+        async with aclosing(pod_changes(api)) as pods:
             async for pod in pods:
                 if pod.get("kind") == "Pod" and pod["status"]["phase"] == "Succeeded":
                     waiting.discard(pod["metadata"]["name"])
@@ -86,7 +86,7 @@ def with_files(folder, shape, size):
     return path
 
 
-async def clear(api):
+async def delete_all_pods(api):
     await api.call("DELETE", PODS)
     while (await api.call("GET", PODS))["items"]:
         await asyncio.sleep(0.5)
@@ -96,7 +96,7 @@ async def clear(api):
 async def compare(api, client, folder, shape, size, rounds):
     async def on_bare():
         for count in [1] * size if shape == "chain" else [size]:
-            await bare(api, count)
+            await run_bare_pods(api, count)
 
     async def on_refloat(path):
         await installation.follow(client, await client.submit(path, backend="kubernetes"))
@@ -110,7 +110,7 @@ async def compare(api, client, folder, shape, size, rounds):
     times = defaultdict(list)
     for _ in range(rounds):
         for name, run in runs.items():
-            await clear(api)
+            await delete_all_pods(api)
             start = time.perf_counter()
             await run()
             times[name].append(time.perf_counter() - start)
@@ -124,7 +124,7 @@ async def time_failure(api, client, folder, reason, task):
     """From the first status that shows the failure until the client has the run's end."""
 
     async def first_shown(run_id):
-        async with aclosing(changes(api)) as pods:
+        async with aclosing(pod_changes(api)) as pods:
             async for pod in pods:
                 if pod["metadata"]["name"].startswith(
                     run_id

@@ -29,15 +29,17 @@ async def timed(client, path):
     return time.perf_counter() - start
 
 
-async def many(client, path, count):
-    async def some(share):
+async def run_many(client, path, count):
+    async def run_some(share):
         for _ in range(share):
             await timed(client, path)
 
-    await asyncio.gather(*(some(len(range(n, count, harness.SLOTS))) for n in range(harness.SLOTS)))
+    await asyncio.gather(
+        *(run_some(len(range(n, count, harness.SLOTS))) for n in range(harness.SLOTS))
+    )
 
 
-async def after_successes(client, run_id, count):
+async def wait_for_successes(client, run_id, count):
     async with aclosing(client.events(run_id)) as events:
         async for event in events:
             if (count := count - isinstance(event, refloat.NodeSucceeded)) == 0:
@@ -50,16 +52,18 @@ async def sizes():
         for size in (small, 10 * small):
             async with installed() as (folder, running, client):
                 costs.append(1000 * await timed(client, pipeline(folder, shape, size)) / size)
-                held = {name: round(harness.megabytes(pid)) for name, pid in running.pids.items()}
+                megabytes = {
+                    name: round(harness.megabytes(pid)) for name, pid in running.pids.items()
+                }
         print(
-            f"{shape}: {costs[0]:.2f} ms a task at {small}, {costs[1]:.2f} at {size}: {costs[1] / costs[0]:.2f}x. Peak MB: {held}"
+            f"{shape}: {costs[0]:.2f} ms a task at {small}, {costs[1]:.2f} at {size}: {costs[1] / costs[0]:.2f}x. Peak MB: {megabytes}"
         )
 
 
 async def takeover():
     async with installed() as (folder, running, client):
         run_id = await client.submit(pipeline(folder, "fanout", 100_000))
-        nearly_done = asyncio.create_task(after_successes(client, run_id, 90_000))
+        nearly_done = asyncio.create_task(wait_for_successes(client, run_id, 90_000))
         small = []
         while not (await asyncio.wait([nearly_done], timeout=10))[0]:
             small.append(await timed(client, pipeline(folder, "chain", 1)))
@@ -106,16 +110,16 @@ async def stored():
             with installation.embedded(home) as running:
                 async with refloat.Client(running.url) as client:
                     for batch in range(batches):
-                        await many(client, path, count)
-                        held = {
+                        await run_many(client, path, count)
+                        megabytes = {
                             name: round(harness.megabytes(pid, "VmRSS"))
                             for name, pid in running.pids.items()
                         }
-                        print(f"after {(batch + 1) * count} runs, MB: {held}")
+                        print(f"after {(batch + 1) * count} runs, MB: {megabytes}")
                     run_id = (await client.list(1))[0].run_id
                     warm = {
-                        "Client.list": await typical(client.list, 20),
-                        "Client.get": await typical(client.get, run_id),
+                        "Client.list": await median_seconds(client.list, 20),
+                        "Client.get": await median_seconds(client.get, run_id),
                     }
             found.append(command_times(home, run_id) | warm)
     for name, few in found[0].items():
@@ -124,7 +128,7 @@ async def stored():
         )
 
 
-async def typical(call, *arguments):
+async def median_seconds(call, *arguments):
     times = []
     for _ in range(21):
         start = time.perf_counter()
@@ -153,14 +157,14 @@ async def retries():
     }
     async with installed() as (folder, running, client):
 
-        async def paces():
+        async def typical_seconds():
             shapes = (("chain", 100), ("fanout", 1000))
             return [
                 median([await timed(client, pipeline(folder, *each)) for _ in range(5)])
                 for each in shapes
             ]
 
-        before, waiting = await paces(), 20_000
+        before, waiting = await typical_seconds(), 20_000
         async with aclosing(
             client.events(await client.submit(pipeline(folder, "fanout", waiting, failing)))
         ) as events:
@@ -168,7 +172,9 @@ async def retries():
                 if (waiting := waiting - isinstance(event, refloat.FailureJudged)) == 0:
                     break
         share = await idle_share(running)
-        chain, fanout = (now / then for now, then in zip(await paces(), before, strict=True))
+        chain, fanout = (
+            now / then for now, then in zip(await typical_seconds(), before, strict=True)
+        )
         print(
             f"with 20,000 retries waiting: a chain takes {chain:.2f}x, a fan-out {fanout:.2f}x; idle, {share}"
         )

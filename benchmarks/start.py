@@ -7,14 +7,14 @@ from statistics import median
 from benchmarks import compare, harness, installation
 
 
-def until(command, word):
+def time_command(command, word):
     """Seconds until `command` prints `word`, and until it has exited."""
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        said = [time.perf_counter() - start for line in process.stdout if word in line]
-    if process.returncode or not said:
+        printed_after = [time.perf_counter() - start for line in process.stdout if word in line]
+    if process.returncode or not printed_after:
         raise SystemExit(f"{command} failed")
-    return said[-1], time.perf_counter() - start
+    return printed_after[-1], time.perf_counter() - start
 
 
 def main(rounds):
@@ -23,9 +23,9 @@ def main(rounds):
         with harness.scratch() as folder:
             path = installation.pipeline(folder, "chain", 1)
             command = [installation.REFLOAT, "run", path, f"--home={folder}/home"]
-            times["Refloat"].append(until(command, "succeeded"))
+            times["Refloat"].append(time_command(command, "succeeded"))
         for name in ("Temporal", "Prefect"):
-            times[name].append(until([*compare.command(name.lower()), "cold"], "done"))
+            times[name].append(time_command([*compare.command(name.lower()), "cold"], "done"))
     result = {name: median(each[0] for each in pairs) for name, pairs in times.items()}
     for name, pairs in times.items():
         print(

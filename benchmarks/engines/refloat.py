@@ -8,10 +8,10 @@ from benchmarks import harness, installation
 
 
 async def main(folder, running):
-    gate, loop = asyncio.Semaphore(harness.SLOTS), asyncio.get_running_loop()
+    limit, loop = asyncio.Semaphore(harness.SLOTS), asyncio.get_running_loop()
 
     async def one(path):
-        async with gate:
+        async with limit:
             count = await installation.follow(client, await client.submit(path))
             harness.done.extend([None] * count)
 

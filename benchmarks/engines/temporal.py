@@ -66,10 +66,10 @@ async def connect(port):
 
 async def main(port):
     client = await connect(port)
-    loop, gate = asyncio.get_running_loop(), asyncio.Semaphore(harness.SLOTS)
+    loop, limit = asyncio.get_running_loop(), asyncio.Semaphore(harness.SLOTS)
 
     async def one(definition, size):
-        async with gate:
+        async with limit:
             await client.execute_workflow(
                 definition.run,
                 size,

@@ -11,7 +11,7 @@ import pytest
 
 from refloat import Client, Refused, Unreachable
 from tests.chaos import workload
-from tests.chaos.storm import Storm
+from tests.chaos.faults import FaultInjector
 from tests.support.nats import Nats, three_nodes
 from tests.support.pipelines import Runner, lines
 from tests.support.waiting import eventually
@@ -21,7 +21,7 @@ SEED = int(os.environ.get("REFLOAT_TEST_CHAOS_SEED", 1))
 RECOVERY = 240
 
 
-async def insist(call):
+async def retry_until_answered(call):
     """As a user would, with a command that is safe to repeat."""
     while True:
         with suppress(Unreachable):
@@ -29,20 +29,20 @@ async def insist(call):
         await asyncio.sleep(0.2)
 
 
-async def see_through(runner, kind, number, delay):
+async def run_to_end(runner, kind, number, delay):
     client, run_id = runner.client, f"{kind.__name__}-{number}"
     source, expected = workload.pipeline(kind, number)
     await asyncio.sleep(delay)
-    await insist(lambda: runner.submit(source, run_id=run_id))
+    await retry_until_answered(lambda: runner.submit(source, run_id=run_id))
     if kind is workload.cancelled:
         await asyncio.sleep(number % 3)
         with suppress(Refused):  # An earlier try has taken effect.
-            await insist(lambda: client.cancel(run_id))
-    run = await insist(lambda: client.wait(run_id))
+            await retry_until_answered(lambda: client.cancel(run_id))
+    run = await retry_until_answered(lambda: client.wait(run_id))
     if kind is workload.resumed and run.state == "failed":
         with suppress(Refused):
-            await insist(lambda: client.retry(run_id, if_epoch=1))
-        run = await insist(lambda: client.wait(run_id))
+            await retry_until_answered(lambda: client.retry(run_id, if_epoch=1))
+        run = await retry_until_answered(lambda: client.wait(run_id))
     assert (run.state, run.outputs.get("n")) == (
         "cancelled" if expected is None else "succeeded",
         expected,
@@ -91,17 +91,17 @@ def check_users_pay_only_for_their_own_failures(failures):
     ] == []
 
 
-def check_no_service_printed_a_traceback(storm):
+def check_no_service_printed_a_traceback(injector):
     assert [
         line
-        for command in storm.commands
+        for command in injector.commands
         for line in command.err.splitlines()
         if "Traceback" in line
     ] == []
 
 
-def check_the_faults_took_place(storm, rules):
-    assert storm.faults.keys() >= {"scheduler", "executor", "pause", "server", "cut"}
+def check_the_faults_took_place(injector, rules):
+    assert injector.faults.keys() >= {"scheduler", "executor", "pause", "server", "cut"}
     assert rules["executor-lost"]
 
 
@@ -109,25 +109,25 @@ def check_the_faults_took_place(storm, rules):
 @pytest.mark.timeout(RUNS + 2 * RECOVERY)
 @pytest.mark.parametrize("nodes", [1, 3])
 async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, nodes):
-    chance, calm = random.Random(SEED), asyncio.Event()
+    rng, stop = random.Random(SEED), asyncio.Event()
     with ExitStack() as stack:
         servers = [
             stack.enter_context(s)
             for s in (three_nodes(tmp_path) if nodes == 3 else [Nats(tmp_path / "nats")])
         ]
         async with (
-            Storm(cli, servers, SEED) as storm,
+            FaultInjector(cli, servers, SEED) as injector,
             Client(",".join(server.url for server in servers)) as client,
         ):
             runner, began = Runner(client, tmp_path), time.monotonic()
-            raging = asyncio.create_task(storm.rage(calm))
-            asyncio.get_running_loop().call_later(RUNS + 5, calm.set)
+            injecting = asyncio.create_task(injector.inject_until(stop))
+            asyncio.get_running_loop().call_later(RUNS + 5, stop.set)
             kinds = [workload.KINDS[number % len(workload.KINDS)] for number in range(RUNS)]
             following = [
-                asyncio.create_task(see_through(runner, kind, n, chance.uniform(0, RUNS)))
+                asyncio.create_task(run_to_end(runner, kind, n, rng.uniform(0, RUNS)))
                 for n, kind in enumerate(kinds)
             ]
-            await asyncio.wait([*following, raging], timeout=RUNS + RECOVERY)
+            await asyncio.wait([*following, injecting], timeout=RUNS + RECOVERY)
             hung = [
                 f"{kind.__name__}-{n}" for n, kind in enumerate(kinds) if not following[n].done()
             ]
@@ -146,8 +146,8 @@ async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, nodes):
     rules = Counter(each.failure.rule for each in failures)
     check_each_start_is_one_known_attempt(tmp_path, attempts)
     check_users_pay_only_for_their_own_failures(failures)
-    check_no_service_printed_a_traceback(storm)
-    check_the_faults_took_place(storm, rules)
+    check_no_service_printed_a_traceback(injector)
+    check_the_faults_took_place(injector, rules)
     print(
-        f"\n{RUNS} runs, {len(attempts)} attempts, {took:.0f} s; faults {dict(storm.faults)}; verdicts {dict(rules)}"
+        f"\n{RUNS} runs, {len(attempts)} attempts, {took:.0f} s; faults {dict(injector.faults)}; verdicts {dict(rules)}"
     )

@@ -5,7 +5,7 @@ OWN_FAULT = 7
 """The only exit code for which a user's budget may be charged."""
 
 
-def step(script, **env):
+def task(script, **env):
     return {
         "script": f'{RECORD}{script} > "$REFLOAT_OUTPUTS/n"',
         "env": env,
@@ -24,15 +24,15 @@ def read(task):
 
 def chain(n):
     tasks = {
-        "a": step(f"echo {n}"),
-        "b": step("sleep 3; echo $((A + 1))", A=read("a")),
-        "c": step("echo $((B * 2))", B=read("b")),
+        "a": task(f"echo {n}"),
+        "b": task("sleep 3; echo $((A + 1))", A=read("a")),
+        "c": task("echo $((B * 2))", B=read("b")),
     }
     return tasks, read("c"), (n + 1) * 2
 
 
 def fan_out(n):
-    each = step("sleep 1; echo $((I * I))", I="${{ item }}") | {
+    each = task("sleep 1; echo $((I * I))", I="${{ item }}") | {
         "for_each": [n, n + 1, n + 2, n + 3],
         "parallelism": 3,
     }
@@ -42,7 +42,7 @@ def fan_out(n):
 def flaky(n):
     return (
         {
-            "a": step(f"{fails_once('a')}echo {n}")
+            "a": task(f"{fails_once('a')}echo {n}")
             | {"retry": {"limit": 1, "backoff": 1}, "timeout": 600}
         },
         read("a"),
@@ -51,14 +51,14 @@ def flaky(n):
 
 
 def artifact(n):
-    make = step(f"seq {n + 1}") | {"outputs": {"n": "path"}}
-    return {"make": make, "count": step('wc -l < "$F"', F=read("make"))}, read("count"), n + 1
+    make = task(f"seq {n + 1}") | {"outputs": {"n": "path"}}
+    return {"make": make, "count": task('wc -l < "$F"', F=read("make"))}, read("count"), n + 1
 
 
 def search(n):
     study = {"space": {"x": [n + 2, n, n + 1]}, "minimize": "n", "algorithm": "grid"}
     return (
-        {"tune": step("echo $X", X="${{ item.x }}") | {"search": study, "parallelism": 2}},
+        {"tune": task("echo $X", X="${{ item.x }}") | {"search": study, "parallelism": 2}},
         "${{ tasks.tune.outputs.best.params.x }}",
         n,
     )
@@ -67,14 +67,14 @@ def search(n):
 def resumed(n):
     """It fails, and is retried as a run."""
     return (
-        {"a": step(f"echo {n}"), "b": step(f"{fails_once('b')}echo $A", A=read("a"))},
+        {"a": task(f"echo {n}"), "b": task(f"{fails_once('b')}echo $A", A=read("a"))},
         read("b"),
         n,
     )
 
 
 def cancelled(n):
-    return {"a": step("sleep 900; echo 0")}, read("a"), None
+    return {"a": task("sleep 900; echo 0")}, read("a"), None
 
 
 KINDS = (chain, fan_out, flaky, artifact, search, resumed, cancelled)

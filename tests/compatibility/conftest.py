@@ -1,6 +1,6 @@
 import pytest
 
-from tests.compatibility.old_home import borrow_home
+from tests.compatibility.old_home import lock_and_restore_home
 from tests.compatibility.releases import RELEASES, Release
 
 
@@ -17,12 +17,12 @@ def old_home(release, cli, monkeypatch):
 
     It is this test's REFLOAT_HOME, so `cli` runs today's code in it.
     """
-    with borrow_home(release, cli, monkeypatch) as home:
+    with lock_and_restore_home(release, cli, monkeypatch) as home:
         yield home
 
 
 @pytest.fixture(params=["today", pytest.param("then", marks=pytest.mark.slow)])
-def either(request, release, cli):
+def today_or_release(request, release, cli):
     if request.param == "then":
         cli.program = release.program
     return cli

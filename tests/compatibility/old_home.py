@@ -63,7 +63,7 @@ class OldHome:
 
 
 @contextmanager
-def borrow_home(release, cli, monkeypatch):
+def lock_and_restore_home(release, cli, monkeypatch):
     live, record = release.folder / "live", release.folder / "shown.json"
     old_cli = Cli(cli.folder / "release")
     old_cli.folder.mkdir()

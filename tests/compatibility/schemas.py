@@ -27,9 +27,12 @@ class Comparison:
                 yield f"{where} may now be {kind}"
         for kind, schema in before:
             fits = (kind, "number") if is_input and kind == "integer" else (kind,)
-            heirs = [heir for other, heir in now if other in fits]
+            candidates = [candidate for other, candidate in now if other in fits]
             yield from min(
-                (list(self._parts(schema, heir, where, is_input, above)) for heir in heirs),
+                (
+                    list(self._parts(schema, candidate, where, is_input, above))
+                    for candidate in candidates
+                ),
                 key=len,
                 default=[f"{where} can no longer be {kind}"],
             )

@@ -17,7 +17,7 @@ from tests.support.nats import free_port
 from tests.support.waiting import TIMEOUT, wait_until
 
 
-def test_exit_codes_and_a_tasks_variables(release, either):
+def test_exit_codes_and_a_tasks_variables(release, today_or_release):
     pages = release.text("docs/format.md") + release.text("docs/failures.md")
     variables = set(re.findall(r"REFLOAT_[A-Z_]+", pages)) - {"REFLOAT_HOME"}
     files = {
@@ -27,9 +27,9 @@ def test_exit_codes_and_a_tasks_variables(release, either):
         "long": {"command": ["sleep", "600"]},
     }
     for name, task in files.items():
-        (either.folder / f"{name}.yaml").write_text(json.dumps({"tasks": {"t": task}}))
+        (today_or_release.folder / f"{name}.yaml").write_text(json.dumps({"tasks": {"t": task}}))
     expect(
-        either,
+        today_or_release,
         (0, "run", "good.yaml"),
         (1, "run", "bad.yaml", "--id", "bad"),
         (1, "watch", "bad"),
@@ -41,7 +41,7 @@ def test_exit_codes_and_a_tasks_variables(release, either):
         (1, "watch", "cancelled"),
         (3, "list", "--nats-url", f"nats://127.0.0.1:{free_port()}"),
     )
-    command = either.start("run", "long.yaml")
+    command = today_or_release.start("run", "long.yaml")
     wait_until(lambda: "started" in command.out or command.process.poll() is not None)
     command.signal(signal.SIGTERM).finish(128 + signal.SIGTERM)
 
@@ -75,9 +75,9 @@ def test_the_fields_of_json_output(release, cli):
             (2, "get", "r"),
             (0, "doctor"),
         ]
-        said = expect(cli, *((*step, "--json", "--home", name) for step in steps))
+        printed = expect(cli, *((*step, "--json", "--home", name) for step in steps))
         labels = (f"{step[1]} (step {number})" for number, step in enumerate(steps))
-        documents.append(shape(dict(zip(labels, map(json.loads, said), strict=True))))
+        documents.append(shape(dict(zip(labels, map(json.loads, printed), strict=True))))
     assert list(differences(*documents)) == []
 
 
@@ -124,7 +124,7 @@ def test_the_http_api(release, cli):
 
 
 @pytest.mark.filterwarnings("ignore")  # The client warns of its own use.
-def test_the_routes_of_kfp_client(either):
+def test_the_routes_of_kfp_client(today_or_release):
     import kfp
 
     @kfp.dsl.container_component
@@ -134,7 +134,7 @@ def test_the_routes_of_kfp_client(either):
     def state(run_id):
         return client.wait_for_run_completion(run_id, TIMEOUT, sleep_duration=0.1).state
 
-    client = kfp.Client(host=start_gateway(either)[1], existing_token=TOKEN)
+    client = kfp.Client(host=start_gateway(today_or_release)[1], existing_token=TOKEN)
     experiment = client.create_experiment("old").experiment_id
     flaky = client.create_run_from_pipeline_func(
         shell, {"script": "test $REFLOAT_ATTEMPT = 2"}, experiment_id=experiment
@@ -143,7 +143,7 @@ def test_the_routes_of_kfp_client(either):
     client._run_api.run_service_retry_run(flaky)
     assert state(flaky) == "SUCCEEDED"
 
-    kfp.compiler.Compiler().compile(shell, package := str(either.folder / "shell.yaml"))
+    kfp.compiler.Compiler().compile(shell, package := str(today_or_release.folder / "shell.yaml"))
     long = client.create_run_from_pipeline_package(package, {"script": "sleep 600"}).run_id
     client.terminate_run(long)
     assert state(long) == "FAILED"
@@ -161,7 +161,7 @@ def test_the_routes_of_kfp_client(either):
     assert "old" not in [each.display_name for each in client.list_experiments().experiments]
 
 
-def test_a_full_disk_is_refused(either):
-    (either.folder / "p.yaml").write_text("tasks: {t: {command: ['true']}}")
-    refusal = either("run", "p.yaml", "--json", code=2, REFLOAT_MIN_FREE="900Pi").json
+def test_a_full_disk_is_refused(today_or_release):
+    (today_or_release.folder / "p.yaml").write_text("tasks: {t: {command: ['true']}}")
+    refusal = today_or_release("run", "p.yaml", "--json", code=2, REFLOAT_MIN_FREE="900Pi").json
     assert refusal["error"]["code"] == "full"

@@ -139,9 +139,9 @@ def check_every_documented_refusal_was_seen(release, bus):
     )
 
 
-async def test_subjects_streams_refusals_and_metrics(release, either, nats):
+async def test_subjects_streams_refusals_and_metrics(release, today_or_release, nats):
     port = free_port()
-    start_gateway(either, REFLOAT_NATS_URL=nats.url, REFLOAT_HEALTH_PORT=str(port))
+    start_gateway(today_or_release, REFLOAT_NATS_URL=nats.url, REFLOAT_HEALTH_PORT=str(port))
     async with await nats_py.connect(nats.url) as connection:
         bus = Bus(release, connection)
         await check_streams_exist(release, bus)

@@ -50,8 +50,8 @@ def test_the_programs(release, cli, examples, nats, monkeypatch):
     judged, ended = call(sys.executable, examples / "client.py").splitlines()
     assert re.fullmatch(r"train: .+ \(user\)", judged)
     assert ended == "succeeded {'slope': 3.0}"
-    heard = call(sys.executable, examples / "raw_events.py", nats.url).splitlines()
-    *_, end, conflict, needless = map(json.loads, heard)
+    received = call(sys.executable, examples / "raw_events.py", nats.url).splitlines()
+    *_, end, conflict, needless = map(json.loads, received)
     assert end["outputs"] == {"square": 9}
     assert (conflict["code"], needless["code"]) == ("conflict", "not_retryable")
 
@@ -66,16 +66,16 @@ def commands(page):
 def test_the_readme_and_the_tutorial(release, cli, examples):
     """The wording of what a command prints may change, so only codes and results are compared."""
     readme = commands(release.text("README.md"))
-    said = expect(cli, *((2 if "mistake" in words[1] else 0, *words) for words in readme))
-    assert any("fitted 200 rows" in out for out in said)
+    printed = expect(cli, *((2 if "mistake" in words[1] else 0, *words) for words in readme))
+    assert any("fitted 200 rows" in out for out in printed)
 
     cli("delete", "first")  # The tutorial uses this id too.
     tutorial = release.text("docs/tutorial.md")
     for text in blocks(tutorial, "yaml"):
         (cli.folder / text.split()[1]).write_text(text)
     expect(cli, *((int("least=500" in words), *words) for words in commands(tutorial)))
-    said = expect(cli, *((0, "get", run, "--json") for run in ("first", "second", "tuned")))
-    first, second, tuned = map(json.loads, said)
+    printed = expect(cli, *((0, "get", run, "--json") for run in ("first", "second", "tuned")))
+    first, second, tuned = map(json.loads, printed)
     assert first["outputs"] == second["outputs"] == {"words": 144}
     assert [node["id"] for node in second["nodes"] if len(node["attempts"]) > 1] == ["check"]
     assert tuned["outputs"] == {"best": {"depth": 4, "rate": 0.1}}

@@ -74,8 +74,8 @@ def delete_a_run_whose_result_another_has_cached(old_home, cli):
 def resume_every_run_and_keep_its_finished_work(old_home, cli):
     cli("cancel", "long-backoff")
     resumed = [*OUTPUTS, "search"]
-    said = expect(cli, *((0, "retry", run, *FIXES.get(run, ()), "--json") for run in resumed))
-    now = dict(zip(resumed, map(json.loads, said), strict=True))
+    printed = expect(cli, *((0, "retry", run, *FIXES.get(run, ()), "--json") for run in resumed))
+    now = dict(zip(resumed, map(json.loads, printed), strict=True))
     for run_id, run in now.items():
         wanted = OUTPUTS.get(run_id, {})
         assert (run_id, run["state"]) == (run_id, "succeeded")
@@ -108,6 +108,6 @@ def test_stored_runs_are_resumed_and_then_deleted(old_home, cli):
 def test_refloat_up_goes_on_with_stored_runs(old_home, cli):
     cli.start("up").ready()
     unfinished = ["submitted", "interrupted", "killed", "backoff"]
-    said = expect(cli, *((0, "watch", run, "--json") for run in unfinished))
-    assert [json.loads(run)["outputs"] for run in said] == [OUTPUTS[run] for run in unfinished]
+    printed = expect(cli, *((0, "watch", run, "--json") for run in unfinished))
+    assert [json.loads(run)["outputs"] for run in printed] == [OUTPUTS[run] for run in unfinished]
     assert old_home.differences(cli, ["long-backoff"]) == []

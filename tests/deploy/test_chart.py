@@ -9,7 +9,7 @@ import pytest
 
 from refloat_cli.embedded.server_program import find_server
 from tests.cluster import test_large_files
-from tests.support.deploy import helm, provided
+from tests.support.deploy import helm, required_setting
 from tests.support.install import call
 from tests.support.kfp import check_training, compile_training
 from tests.support.kubernetes import NODE_IP, manifest
@@ -32,12 +32,14 @@ def install(cluster, tmp_path):
     def install(nats=None, **values):
         cluster.kubectl("label", "namespace", cluster.namespace, level)
         bundled = {
-            "image": provided("NATS_IMAGE"),
+            "image": required_setting("NATS_IMAGE"),
             "volume": values.get("store", {}).get("volume", {}),
         }
         values |= {"nats": nats or {"bundled": bundled | SMALL}, "serviceDefaults": SMALL}
         options = ("--install", "--wait", "--timeout=4m", f"--namespace={cluster.namespace}")
-        return helm(tmp_path, "upgrade", *options, "refloat", image=provided("IMAGE"), **values)
+        return helm(
+            tmp_path, "upgrade", *options, "refloat", image=required_setting("IMAGE"), **values
+        )
 
     yield install
     print(cluster.kubectl("get", "pods"))

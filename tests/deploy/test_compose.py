@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.deploy import FLAKY, SERVICES, Compose, beside_engine
+from tests.support.deploy import FLAKY, SERVICES, Compose, on_engine_network
 from tests.support.install import call
 from tests.support.pipelines import write
 
@@ -70,7 +70,7 @@ def check_the_generated_tokens(compose, settings, run):
     assert re.search(r"(?m)^REFLOAT_NATS_TOKEN=[0-9a-f]{48}$", settings)
     token = re.search(r"(?m)^REFLOAT_HTTP_TOKEN=(.+)$", settings)[1]
     url = f"http://{compose('port', 'gateway', '8642').strip()}/api/v1/runs/first"
-    reply = call(*beside_engine(), sys.executable, "-c", GET, url, token)
+    reply = call(*on_engine_network(), sys.executable, "-c", GET, url, token)
     assert json.loads(reply)["outputs"] == run["outputs"]
 
 

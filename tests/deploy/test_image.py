@@ -9,7 +9,7 @@ from testcontainers.core.network import Network
 from testcontainers.core.wait_strategies import HttpWaitStrategy, LogMessageWaitStrategy
 
 from refloat import Client
-from tests.support.deploy import FLAKY, SERVICES, provided
+from tests.support.deploy import FLAKY, SERVICES, required_setting
 from tests.support.pipelines import Runner, verdicts
 
 pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("engine")]
@@ -21,12 +21,16 @@ def deployed():
     token = secrets.token_hex(16)
     with ExitStack() as stack:
         network = stack.enter_context(Network())
-        nats = DockerContainer(provided("NATS_IMAGE"), network=network, network_aliases=["nats"])
+        nats = DockerContainer(
+            required_setting("NATS_IMAGE"), network=network, network_aliases=["nats"]
+        )
         nats.with_command(f"--jetstream --auth {token}").with_exposed_ports(4222)
         stack.enter_context(nats.waiting_for(LogMessageWaitStrategy("Server is ready")))
         containers = {}
         for name in SERVICES:
-            container = DockerContainer(provided("IMAGE"), network=network, command=f"serve {name}")
+            container = DockerContainer(
+                required_setting("IMAGE"), network=network, command=f"serve {name}"
+            )
             container.with_exposed_ports(9464).with_envs(
                 REFLOAT_NATS_URL="nats://nats:4222",
                 REFLOAT_NATS_TOKEN=token,

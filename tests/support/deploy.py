@@ -24,15 +24,15 @@ FLAKY = REPOSITORY / "examples/flaky.yaml"
 SERVICES = {name.value for name in ServiceName}
 
 
-def provided(name):
+def required_setting(name):
     value = os.environ.get(f"REFLOAT_TEST_{name}")
     assert value, f"use scripts/test --docker, or set REFLOAT_TEST_{name}"
     return value
 
 
-def beside_engine():
+def on_engine_network():
     """What to put before a command so that its loopback is the engine's."""
-    state = Path(provided("DOCKER_HOST").removeprefix("unix://")).parent
+    state = Path(required_setting("DOCKER_HOST").removeprefix("unix://")).parent
     if not (state / ".lab-docker").exists():
         return []
     return ["env", f"LAB_DOCKER_DIR={state}", REPOSITORY / "scripts/lab/docker", "exec"]
@@ -48,8 +48,8 @@ class Compose:
         (folder / ".env").touch(0o600)
         self.set(
             COMPOSE_PROJECT_NAME=f"refloat-test-{secrets.token_hex(4)}",
-            REFLOAT_IMAGE=provided("IMAGE"),
-            REFLOAT_NATS_IMAGE=provided("NATS_IMAGE"),
+            REFLOAT_IMAGE=required_setting("IMAGE"),
+            REFLOAT_NATS_IMAGE=required_setting("NATS_IMAGE"),
             REFLOAT_NATS_PORT=0,
             REFLOAT_HTTP_PORT=0,
         )
@@ -67,7 +67,7 @@ class Compose:
     def refloat(self, *args):
         """The command on this machine, in a shell that did what `up` said."""
         script = "; ".join([*self._exports, 'exec refloat "$@"'])
-        return call(*beside_engine(), "bash", "-ec", script, "bash", *args)
+        return call(*on_engine_network(), "bash", "-ec", script, "bash", *args)
 
     def containers(self):
         found = json.loads(call("docker", "inspect", *self("ps", "--quiet").split()))
@@ -77,7 +77,7 @@ class Compose:
     def route_to(self, cluster):
         """Gives a kubeconfig for containers. The two labs share only a Unix socket."""
         socket = Path(cluster.kubeconfig).with_name("api.sock")
-        if not (beside_engine() and socket.exists()):
+        if not (on_engine_network() and socket.exists()):
             pytest.skip("needs the lab's engine and cluster")
         host, port = os.environ["TESTCONTAINERS_HOST_OVERRIDE"], 6443
         path = Path(cluster.kubeconfig_via(self.folder.parent, server=f"https://{host}:{port}"))
@@ -87,7 +87,7 @@ class Compose:
         path.write_text(json.dumps(config))
         path.chmod(0o600)
         listen = f"TCP-LISTEN:{port},bind={host},reuseaddr,fork"
-        argv = [*beside_engine(), "socat", "-lf/dev/null", listen, f"UNIX:{socket}"]
+        argv = [*on_engine_network(), "socat", "-lf/dev/null", listen, f"UNIX:{socket}"]
         with subprocess.Popen(argv) as relay:
             try:
                 yield path
@@ -114,7 +114,7 @@ class ChartCluster(Cluster):
 
 def helm(folder, *args, **values):
     (folder / "values.json").write_text(json.dumps(values))
-    return call(provided("HELM"), *args, CHART, "--values", folder / "values.json")
+    return call(required_setting("HELM"), *args, CHART, "--values", folder / "values.json")
 
 
 def rendered(folder, **values):

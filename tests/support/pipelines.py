@@ -63,11 +63,11 @@ class Runner:
         return await self.wait(await self.submit(source, params, **options))
 
     async def wait(self, run_id):
-        async with self._patience_with(run_id):
+        async with self._time_limit(run_id):
             return await self.client.wait(run_id)
 
     @asynccontextmanager
-    async def _patience_with(self, run_id):
+    async def _time_limit(self, run_id):
         try:
             async with asyncio.timeout(2 * TIMEOUT):
                 yield
@@ -82,7 +82,7 @@ class Runner:
 
     async def until(self, run_id, kind, **fields):
         """The first event of this type with these fields."""
-        async with self._patience_with(run_id), aclosing(self.client.events(run_id)) as events:
+        async with self._time_limit(run_id), aclosing(self.client.events(run_id)) as events:
             async for event in events:
                 if event.type == kind and all(getattr(event, k) == v for k, v in fields.items()):
                     return event

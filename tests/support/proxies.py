@@ -32,15 +32,15 @@ class Wire:
 
     async def _serve(self, reader, writer):
         try:
-            far_reader, far_writer = await asyncio.open_connection(*self._target)
+            server_reader, server_writer = await asyncio.open_connection(*self._target)
         except OSError:
             writer.transport.abort()
             return
-        self._writers |= {writer, far_writer}
+        self._writers |= {writer, server_writer}
         if self.is_cut:
             self.cut()
         await asyncio.gather(
-            self._pump(reader, far_writer, self._late), self._pump(far_reader, writer)
+            self._pump(reader, server_writer, self._late), self._pump(server_reader, writer)
         )
 
     async def _pump(self, reader, writer, late=None):

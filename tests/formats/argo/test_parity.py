@@ -23,7 +23,7 @@ def main(**body):
     return {"name": "main", **body}
 
 
-async def said(refloat, source, params=None):
+async def echoed(refloat, source, params=None):
     run = await refloat.run(source, params)
     assert run.state == "succeeded", (run.problems, run.cause)
     return {node.id: node.outputs.get("said") for node in run.nodes}
@@ -47,7 +47,7 @@ async def test_items_and_gathered_outputs_keep_their_text(refloat):
     ]
     source = workflow("templates:", main(steps=steps), ECHO)
     items = "[0.00001, 1.0, 1e-7, 1e21, 010, y, '1.0', {b: 1.0, a: 0.00001}]"
-    found = await said(refloat, source.replace("ITEMS", items))
+    found = await echoed(refloat, source.replace("ITEMS", items))
     whole = '{"a":{"y":1,"x":2.0},"z":1.50}'
     assert [found[f"param[{n}]"] for n in range(4)] == ["1.0", "0.10", "3e4", whole]
     assert [found[f"file[{n}]"] for n in range(8)] == [
@@ -69,7 +69,7 @@ async def test_a_loop_with_no_items_is_skipped(refloat):
         say("never", "x", depends="none.Succeeded"),
         say("default", gathered, depends="none", template="careful"),
     ]
-    found = await said(refloat, workflow("templates:", main(dag={"tasks": tasks}), ECHO, careful))
+    found = await echoed(refloat, workflow("templates:", main(dag={"tasks": tasks}), ECHO, careful))
     assert found == {"none": [], "status": "Skipped []", "never": None, "default": "nothing"}
 
 
@@ -107,7 +107,7 @@ async def test_outputs_of_templates_phases_retries_and_hooks(refloat):
         """,
         ECHO,
     )
-    found = await said(refloat, source)
+    found = await echoed(refloat, source)
     assert found["tell"] == "[1 2e+07]"
     assert (found["list/on_watch_at_start"], found["list/on_watch"]) == ("Running", None)
 

@@ -8,7 +8,7 @@ from tests.support.argo import ECHO, workflow
 from tests.support.pipelines import lines, verdicts
 
 
-async def outputs_of(refloat, source, params=None):
+async def run_to_success(refloat, source, params=None):
     run = await refloat.run(source, params)
     assert run.state == "succeeded", (run.problems, run.cause)
     return run
@@ -61,7 +61,7 @@ async def test_parameters_results_and_artifacts_pass_between_steps(refloat):
               print([open(p).read().strip() for p in ("in/all/a", "{{inputs.artifacts.one.path}}", "note")], os.access("note", os.X_OK), os.path.exists("maybe"))
     """)
     who = """it's "$HOME" {{item}} $(TEXT)"""
-    run = await outputs_of(refloat, source, {"who": who})
+    run = await run_to_success(refloat, source, {"who": who})
     assert run.outputs == {
         "printed": f"hello {who}",
         "size": "7",
@@ -102,7 +102,7 @@ async def test_loops_gather_their_outputs_in_item_order(refloat):
         """,
         ECHO,
     )
-    assert (await outputs_of(refloat, source)).outputs == {
+    assert (await run_to_success(refloat, source)).outputs == {
         "each": '[{"n":1,"whole":{"n":1,"tags":["a"]}},{"n":2.5,"whole":{"n":2.5,"tags":[]}}]',
         "odd": '[1,3,"four"]',
         "down": '["n03","n02","n01"]',
@@ -127,7 +127,7 @@ async def test_a_template_calls_itself_until_its_condition_ends_it(refloat):
             - name: factorial
               valueFrom: {expression: "steps.less.status == 'Skipped' ? 1 : asInt(inputs.parameters.n) * asInt(steps.less.outputs.parameters.factorial)"}
     """)
-    assert (await outputs_of(refloat, source)).outputs == {"factorial": "120"}
+    assert (await run_to_success(refloat, source)).outputs == {"factorial": "120"}
 
 
 DEPENDS = """
@@ -150,7 +150,7 @@ DEPENDS = """
 
 async def test_a_dag_takes_its_outcome_from_its_leaves(refloat):
     handled = "mend && never.Omitted && off.Skipped && some.AnySucceeded && !some.AllFailed"
-    run = await outputs_of(refloat, workflow(DEPENDS.replace("DEPENDS", handled), ECHO))
+    run = await run_to_success(refloat, workflow(DEPENDS.replace("DEPENDS", handled), ECHO))
     assert run.node("mend").outputs == {"said": "Failed 3"}
     assert run.node("last").outputs == {"said": "Omitted Skipped [0]"}
     run = await refloat.run(workflow(DEPENDS.replace("DEPENDS", "mend && never && some"), ECHO))
@@ -223,7 +223,7 @@ async def test_parallelism_and_a_target(refloat):
         - name: alone
           container: {image: busybox, command: [sh, -c, 'mkdir "$SCRATCH/lock" && sleep 0.05 && rmdir "$SCRATCH/lock"']}
     """)
-    run = await outputs_of(refloat, source)
+    run = await run_to_success(refloat, source)
     assert [node.id for node in run.nodes] == ["a", "a[0]", "a[1]", "a[2]", "b"]
 
 
@@ -256,7 +256,7 @@ async def test_workflow_templates_in_the_same_file(refloat):
           - name: main
             container: {image: busybox, command: [echo, "{{workflow.parameters.a}}", "{{workflow.parameters.b}}", "$(FROM)"]}
     """
-    run = await outputs_of(refloat, source)
+    run = await run_to_success(refloat, source)
     assert await refloat.log(run, "call/inner") == "base own defaults\n"
 
 
@@ -291,7 +291,7 @@ async def test_a_workflow_is_a_task_and_a_trial_of_a_native_pipeline(refloat):
     )
     search = {"space": {"x": [1, 2, 4]}, "minimize": "loss", "algorithm": "grid"}
     tasks = {"tune": {"search": search, "resource": yaml.safe_load(inner)}}
-    run = await outputs_of(
+    run = await run_to_success(
         refloat, {"tasks": tasks, "outputs": {"x": "${{ tasks.tune.outputs.best.params.x }}"}}
     )
     assert run.outputs == {"x": 2}
@@ -313,7 +313,7 @@ async def test_variables_a_guarded_loop_and_the_exit_code_of_a_step_with_a_hook(
             image: busybox
             command: [echo, "{{inputs.parameters}}", "{{steps.name}}", "{{workflow.creationTimestamp.Y}}", "{{workflow.duration}}"]
     """
-    run = await outputs_of(refloat, workflow(spec))
+    run = await run_to_success(refloat, workflow(spec))
     *words, duration = (await refloat.log(run, "tell")).split()
     assert words == ['[{"name":"code","value":"3"}]', "tell", str(run.started_at.year)]
     assert 0 <= float(duration) < 60

@@ -81,7 +81,7 @@ async def test_each_run_has_a_workspace_of_its_own(refloat):
     assert "not into the workspace" in notes(run)
 
 
-async def test_the_cache(refloat):
+async def test_the_cache_follows_each_tasks_caching_options(refloat):
     def hits(run):
         return {node.id for node in run.nodes if node.cached_from}
 

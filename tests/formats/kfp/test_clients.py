@@ -45,7 +45,7 @@ def test_the_command_runs_the_outermost_pipeline_or_the_named_one(cli, script):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "name", "said"),
+    ("old", "new", "name", "phrase"),
     [
         ("=text)", "=text).set_retry(1, backoff_duration=10)", "", r"flow.py:10: .*backoff_duration='10s'"),
         ("inner(text=WORD)", "say(text=WORD)", "", "several: inner, outer"),
@@ -53,9 +53,9 @@ def test_the_command_runs_the_outermost_pipeline_or_the_named_one(cli, script):
         ("WORD).output", "WORD.output", "", r"flow.py:14: '\(' was never closed"),
     ],
 )  # fmt: skip
-def test_a_mistake_in_the_file_is_told_with_its_place(script, old, new, name, said):
+def test_a_mistake_in_the_file_is_told_with_its_place(script, old, new, name, phrase):
     script.write_text(script.read_text().replace(old, new))
-    with pytest.raises(Refused, match=said):
+    with pytest.raises(Refused, match=phrase):
         load(f"{script}{name}")
 
 

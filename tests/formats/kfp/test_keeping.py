@@ -46,13 +46,13 @@ async def test_an_import_that_cannot_be_fetched_fails_its_reader(refloat, tmp_pa
     for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr("fsspec.filesystem", lambda *_, **__: pytest.fail("a bucket was asked"))
-    for uri, said in (
+    for uri, phrase in (
         (f"{tmp_path}/data", "no such file"),
         ("minio://bucket/data", "no MinIO server"),
         ("oci://registry.invalid/model", "cannot unpack an image"),
     ):
         run = await run_kfp(refloat, "keeping:counts", {"uri": uri}, "failed")
-        assert said in run.cause.message
+        assert phrase in run.cause.message
 
 
 async def test_files_beside_an_output_and_its_returned_uri_outlive_the_task(refloat):

@@ -57,9 +57,9 @@ def cli(history, isolated, monkeypatch):
 
 def test_run_and_why_explain_the_failure(history):
     failed, why = history.failed, history.why
-    for said in ("b failed on attempt 1", "exited with code 1", "try 1", "refloat retry r"):
-        assert said in failed.out
-        assert said in why
+    for phrase in ("b failed on attempt 1", "exited with code 1", "try 1", "refloat retry r"):
+        assert phrase in failed.out
+        assert phrase in why
     assert history.why_json["cause"]["node_id"] == "b"
 
 

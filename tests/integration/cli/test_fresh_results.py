@@ -31,8 +31,8 @@ def test_an_interrupted_run_goes_on_with_the_data_as_it_is_now(cli, tmp_path):
     data.write_text("v2")
     (tmp_path / "gate").touch()
     assert cli("retry", "r", "--json", TABLE="dev").json["outputs"] == {"text": "v2 dev"}
-    told = cli("retry", "r", "--from", "hold", "--dry-run", TABLE="prod").out
-    assert "the variable TABLE has changed" in told
+    preview = cli("retry", "r", "--from", "hold", "--dry-run", TABLE="prod").out
+    assert "the variable TABLE has changed" in preview
     assert "TABLE was set when" in cli("retry", "r", "--from", "hold", code=2).err
 
     path.write_text(f"{path.read_text()}# A comment.\n")
@@ -44,10 +44,10 @@ def test_submit_passes_the_shells_variables_but_no_credential(cli, tmp_path):
     path = write(tmp_path, READ.replace("$TABLE", "$TABLE${API_TOKEN:+!}"))
     write(tmp_path, "v1", "d.csv")
     (tmp_path / "gate").touch()
-    said = cli(
+    submitted = cli(
         "submit", path, "-p", "data=d.csv", "--id", "r", TABLE="prod", API_TOKEN="t0k3n-v4lue"
     )
-    assert "API_TOKEN is not stored" in said.err
+    assert "API_TOKEN is not stored" in submitted.err
     (tmp_path / "d.csv").unlink()
     cli.start("up", TABLE="dev").ready()
     assert cli("watch", "r", "--json").json["outputs"] == {"text": "v1 prod"}

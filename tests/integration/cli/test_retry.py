@@ -14,7 +14,7 @@ tasks:
 
 
 @pytest.mark.slow
-def test_an_interrupted_run_is_mended_with_a_file(cli, tmp_path):
+def test_an_interrupted_run_is_fixed_with_a_file(cli, tmp_path):
     running = cli.start("run", write(tmp_path, SOURCE), "--id", "r")
     held_pids(tmp_path)
     running.signal(signal.SIGINT).finish(130)
@@ -25,8 +25,8 @@ def test_an_interrupted_run_is_mended_with_a_file(cli, tmp_path):
     out = cli("retry", "r", "--file", fixed).out
     assert ("first kept" in out, "second succeeded" in out) == (True, True)
     assert cli("get", "r", "--source").out == fixed.read_text()
-    told = cli("retry", "r", "--from", "second", "--dry-run", "--json").json["nodes"]
-    assert [(each["node_id"], each["action"]) for each in told] == [
+    forecast = cli("retry", "r", "--from", "second", "--dry-run", "--json").json["nodes"]
+    assert [(each["node_id"], each["action"]) for each in forecast] == [
         ("first", "keep"),
         ("second", "run"),
     ]

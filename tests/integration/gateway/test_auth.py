@@ -7,7 +7,7 @@ from tests.support.http import ask
 
 async def test_the_api_needs_the_token_or_a_valid_ticket_for_the_same_url(gateway):
     good, old = (ticket(gateway.token, "/api/v1/runs?limit=1", expires) for expires in (None, 1))
-    async with aiohttp.ClientSession(f"{gateway.url}/api/v1/") as stranger:
+    async with aiohttp.ClientSession(f"{gateway.url}/api/v1/") as anonymous:
         for path, status in (
             ("runs", 401),
             (f"runs?limit=1&ticket={good}", 200),
@@ -15,10 +15,10 @@ async def test_the_api_needs_the_token_or_a_valid_ticket_for_the_same_url(gatewa
             (f"runs?limit=1&ticket={old}", 401),
             (f"token?ticket={good}", 401),
         ):
-            await ask(stranger, "GET", path, status)
-        await ask(stranger, "GET", "runs", 401, headers={"Authorization": "Bearer é"})
-        await ask(stranger, "GET", "/apis/v2beta1/runs", 401)
-        assert b"<title>" in await ask(stranger, "GET", "/")
+            await ask(anonymous, "GET", path, status)
+        await ask(anonymous, "GET", "runs", 401, headers={"Authorization": "Bearer é"})
+        await ask(anonymous, "GET", "/apis/v2beta1/runs", 401)
+        assert b"<title>" in await ask(anonymous, "GET", "/")
 
 
 async def test_another_host_or_origin_is_forbidden(gateway, http):

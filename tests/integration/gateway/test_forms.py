@@ -87,7 +87,7 @@ def user(page, refloat, gateway):
     return User(page, refloat, gateway)
 
 
-async def test_fields_stay_in_place_and_edits_outlive_a_slip_in_the_source(user):
+async def test_fields_stay_in_place_and_edits_outlive_a_typo_in_the_source(user):
     source = reporting({"epochs": 10, "batch": 32, "toString": "d"})
     await user.open_submit(source)
     await user.type("epochs", "<Backspace>", "<Backspace>")
@@ -213,7 +213,7 @@ async def test_a_preview_is_only_ever_of_what_would_run(user, refloat):
     assert (run.epoch, run.params, len(run.node("each[0]").attempts)) == (2, {"word": "a"}, 1)
 
 
-async def test_chosen_files(user, refloat):
+async def test_a_run_gets_the_chosen_files_as_they_are_at_the_click(user, refloat):
     def choose(label, *paths):
         return user.field(label).set_input_files(paths)
 
@@ -256,7 +256,7 @@ async def test_chosen_files(user, refloat):
     assert len(await refloat.client.list()) == 1
 
 
-async def test_mending_a_rejected_run_keeps_its_files_and_parameters(user, refloat):
+async def test_fixing_a_rejected_run_keeps_its_files_and_parameters(user, refloat):
     write(refloat.folder, "kept", "data")
     source = """
     files: [data]
@@ -270,7 +270,7 @@ async def test_mending_a_rejected_run_keeps_its_files_and_parameters(user, reflo
     assert await refloat.log(await user.run(), "t") == "kept 2 b\n"
 
 
-async def test_valid_is_said_of_the_back_end_that_would_run_it(user):
+async def test_the_form_checks_for_the_back_end_that_would_run_it(user):
     await user.open_submit("tasks: {t: {resource: {apiVersion: batch/v1, kind: Job, spec: {}}}}")
     await expect(user.status).to_contain_text("without choosing a back end")
     await user.field("Back end").select_option("process")

@@ -83,11 +83,11 @@ def test_a_run_fails_and_succeeds_after_a_retry(kfp_client, tmp_path):
     )
     flag.touch()
     kfp_client._run_api.run_service_retry_run(first)
-    mended = wait(kfp_client, first)
+    retried = wait(kfp_client, first)
     assert (
-        mended.state,
-        mended.error,
-        {task.state for task in mended.run_details.task_details},
+        retried.state,
+        retried.error,
+        {task.state for task in retried.run_details.task_details},
     ) == ("SUCCEEDED", None, {"SUCCEEDED"})
 
 
@@ -202,14 +202,14 @@ async def test_each_field_is_honoured_or_refused(http, refloat):
     ended = await refloat.wait(made["run_id"])
     assert await refloat.log(ended, "exit-handler-1/shell-2") == 'my "1st" try\n'
 
-    for change, said in (
+    for change, phrase in (
         (in_team | {"namespace": "other"}, "'n' and as 'other'"),
         ({"service_account": "default"}, "service_account"),
         ({"display_name": "{{$.pipeline_root}}"}, "would not arrive as it is"),
         ({"plugins_input": {}}, "plugins_input"),
     ):
         status, refusal = await kfp_call(http, "POST", "runs", json=run | change)
-        assert (status, said in refusal["message"]) == (400, True), refusal
+        assert (status, phrase in refusal["message"]) == (400, True), refusal
 
     state = {"key": "state", "operation": "EQUALS"}
     for written, found in (

@@ -92,8 +92,10 @@ def test_the_first_server_that_is_new_enough_is_chosen(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{old.parent}:{broken.parent}")
     monkeypatch.setattr(sys, "executable", str(tmp_path / "venv/python"))
     monkeypatch.setattr(server_program, "_SYSTEM_FOLDERS", ())
-    said = f"{old} is version 2.9.10, and {broken} does not tell.* 2.10 or later.*nats.io/download"
-    with pytest.raises(Unreachable, match=said):
+    phrase = (
+        f"{old} is version 2.9.10, and {broken} does not tell.* 2.10 or later.*nats.io/download"
+    )
+    with pytest.raises(Unreachable, match=phrase):
         server_program.find_server()
 
     new = script(tmp_path / "venv/nats-server", "echo 'nats-server: v2.10.0'")

@@ -137,9 +137,9 @@ async def test_trials_in_sandboxes_write_their_metrics_to_one_absolute_path(refl
 
 
 @pytest.mark.parametrize(
-    ("mode", "said"),
+    ("mode", "phrase"),
     [("sandbox", "each run in a sandbox"), ("no_sandbox", "one at a time")],
     indirect=["mode"],
 )
-def test_the_doctor_tells_the_mode(mode, said, cli):
-    assert said in " ".join(cli("doctor").out.split())
+def test_the_doctor_tells_the_mode(mode, phrase, cli):
+    assert phrase in " ".join(cli("doctor").out.split())

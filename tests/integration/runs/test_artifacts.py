@@ -60,7 +60,9 @@ async def test_a_relative_path_is_uploaded_and_a_retry_asks_if_it_has_changed(
     await eventually(lambda: not stored_files(tmp_path))
 
 
-async def test_damage_is_noticed_by_a_reader_and_a_download_and_a_retry_mends_it(refloat, tmp_path):
+async def test_damage_is_noticed_by_a_reader_and_a_download_and_a_retry_repairs_it(
+    refloat, tmp_path
+):
     run_id = await refloat.submit("""
         tasks:
           make: {script: 'echo rows > "$REFLOAT_OUTPUTS/data"', outputs: {data: path}}
@@ -77,11 +79,11 @@ async def test_damage_is_noticed_by_a_reader_and_a_download_and_a_retry_mends_it
     assert verdicts((await refloat.wait(run_id)).node("use")) == [("fatal", "artifact-missing")]
     with pytest.raises(Refused, match="is damaged"):
         await refloat.client.download(run_id, "make", "data", tmp_path / "data")
-    told = {
+    forecast = {
         each.node_id: (each.action, each.reason) for each in await refloat.client.forecast(run_id)
     }
-    assert told["make"] == ("run", "an artifact that it made is missing or damaged")
-    assert told["wait"] == ("run", "it comes after make, which runs")
+    assert forecast["make"] == ("run", "an artifact that it made is missing or damaged")
+    assert forecast["wait"] == ("run", "it comes after make, which runs")
     await refloat.client.retry(run_id)
     assert (await refloat.wait(run_id)).state == "succeeded"
     assert path.read_text() == "rows\n"

@@ -104,11 +104,11 @@ async def test_a_command_applies_once_however_often_it_is_sent(refloat):
         assert (await refloat.wait(run.run_id)).epoch == 2
 
 
-async def test_unreadable_messages_are_set_aside_and_block_nothing(refloat):
+async def test_unreadable_messages_become_dead_letters_and_block_nothing(refloat):
     bus = refloat.client._bus
     good = {"type": "RunSubmitted", "run_id": "x", "source": TRUE, "command_id": "c"}
     replies = await bus.nc.subscribe("refloat.replies.c")
-    for change, said in [
+    for change, phrase in [
         ({"parms": {}}, "Did you mean 'params'?"),
         ({"run_id": "a.b"}, "not a run id"),
         ({"source": 3}, "source:"),
@@ -121,7 +121,7 @@ async def test_unreadable_messages_are_set_aside_and_block_nothing(refloat):
         await bus.js.publish("refloat.commands.RunSubmitted", json.dumps(good | change).encode())
         reply = json.loads((await replies.next_msg(60)).data)
         assert (reply["type"], reply["code"]) == ("CommandRefused", "invalid")
-        assert said in reply["message"]
+        assert phrase in reply["message"]
     subjects = ["commands.RunSubmitted", "reports.0.x", "work.compile", "work.verdicts", "timers"]
     for subject in [*subjects, "work.attempts.process.x"]:
         for junk in (b"\xff{", b"[]", b'{"type": "Other", "run_id": "y"}'):

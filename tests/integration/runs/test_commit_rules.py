@@ -31,7 +31,7 @@ def succeeded(node):
     return NodeSucceeded(**RUN, node_id=node, attempt=1, finished_at=datetime.now(UTC), outputs={})
 
 
-class Desk:
+class WriterHarness:
     """Hands real reports to writers one at a time, as a partition would."""
 
     async def open(self, url):
@@ -58,11 +58,11 @@ class Desk:
 
 
 @pytest.fixture
-async def desk(nats):
-    desk = Desk()
-    await desk.open(nats.url)
-    yield desk
-    await desk.bus.nc.close()
+async def harness(nats):
+    harness = WriterHarness()
+    await harness.open(nats.url)
+    yield harness
+    await harness.bus.nc.close()
 
 
 def fail_once(monkeypatch, owner, method, *, after):
@@ -85,12 +85,19 @@ def fail_once(monkeypatch, owner, method, *, after):
         (Outbox, "publish", False),
         (Outbox, "publish", True),
     ],
-    ids=["commit lost", "commit stored unheard", "work lost", "work stored unheard"],
+    ids=[
+        "commit lost",
+        "commit stored but its ack lost",
+        "work lost",
+        "work stored but its ack lost",
+    ],
 )
-async def test_a_failed_commit_is_neither_lost_nor_doubled(desk, monkeypatch, owner, method, after):
-    writer = desk.writer()
-    await writer.process(await desk.batch(SUBMITTED))
-    batch = await desk.batch(COMPILED)
+async def test_a_failed_commit_is_neither_lost_nor_doubled(
+    harness, monkeypatch, owner, method, after
+):
+    writer = harness.writer()
+    await writer.process(await harness.batch(SUBMITTED))
+    batch = await harness.batch(COMPILED)
     fail_once(monkeypatch, owner, method, after=after)
     with pytest.raises(TimeoutError):
         await writer.process(batch)
@@ -98,40 +105,42 @@ async def test_a_failed_commit_is_neither_lost_nor_doubled(desk, monkeypatch, ow
 
     await writer.process(batch)
     assert batch[0].is_acked
-    assert await desk.journal() == ["RunSubmitted", "RunCompiled", "RunStarted", "NodeScheduled"]
-    assert await desk.attempts_queued() == 1
+    assert await harness.journal() == ["RunSubmitted", "RunCompiled", "RunStarted", "NodeScheduled"]
+    assert await harness.attempts_queued() == 1
 
 
-async def test_a_stale_writer_cannot_fork_the_journal(desk):
-    stale, other = desk.writer(), desk.writer()
-    await stale.process(await desk.batch(SUBMITTED, COMPILED))
-    await other.process(await desk.batch(succeeded("a")))
-    await stale.process(await desk.batch(succeeded("a")))
-    assert (await desk.journal()).count("NodeSucceeded") == 1
+async def test_a_stale_writer_cannot_fork_the_journal(harness):
+    stale, other = harness.writer(), harness.writer()
+    await stale.process(await harness.batch(SUBMITTED, COMPILED))
+    await other.process(await harness.batch(succeeded("a")))
+    await stale.process(await harness.batch(succeeded("a")))
+    assert (await harness.journal()).count("NodeSucceeded") == 1
 
 
-async def test_a_stale_writer_does_not_drop_a_report_that_it_cannot_place(desk):
-    stale, other = desk.writer(), desk.writer()
-    await stale.process(await desk.batch(SUBMITTED, COMPILED))
-    await other.process(await desk.batch(succeeded("a")))
-    await stale.process(await desk.batch(succeeded("b")))
-    assert (await desk.journal())[-1] == "RunSucceeded"
+async def test_a_stale_writer_does_not_drop_a_report_that_it_cannot_place(harness):
+    stale, other = harness.writer(), harness.writer()
+    await stale.process(await harness.batch(SUBMITTED, COMPILED))
+    await other.process(await harness.batch(succeeded("a")))
+    await stale.process(await harness.batch(succeeded("b")))
+    assert (await harness.journal())[-1] == "RunSucceeded"
 
 
-async def test_a_burst_of_events_is_split_into_commits_that_fit(desk):
+async def test_a_burst_of_events_is_split_into_commits_that_fit(harness):
     source = "tasks:\n" + "".join(f"  t{n}: {{command: ['true']}}\n" for n in range(4000))
     compiled = Compilation(**RUN, plan=compile_source(source).plan, params={})
-    await desk.writer().process(await desk.batch(SUBMITTED, compiled, RunCancelRequested(**RUN)))
-    count = (await desk.bus.js.stream_info("REFLOAT_JOURNAL")).state.messages
-    commits = [(await desk.bus.js.get_msg("REFLOAT_JOURNAL", n + 1)).data for n in range(count)]
+    await harness.writer().process(
+        await harness.batch(SUBMITTED, compiled, RunCancelRequested(**RUN))
+    )
+    count = (await harness.bus.js.stream_info("REFLOAT_JOURNAL")).state.messages
+    commits = [(await harness.bus.js.get_msg("REFLOAT_JOURNAL", n + 1)).data for n in range(count)]
     assert count > 1
     assert max(map(len, commits)) <= 512 * 1024
     numbers = [event["seq"] for commit in commits for event in json.loads(commit)["events"]]
     assert numbers == list(range(1, len(numbers) + 1))
 
 
-async def test_a_stop_that_comes_first_keeps_the_attempt_from_starting(desk):
-    claims, claim_manager = Claims(desk.bus), ClaimManager(desk.bus, "executor")
+async def test_a_stop_that_comes_first_keeps_the_attempt_from_starting(harness):
+    claims, claim_manager = Claims(harness.bus), ClaimManager(harness.bus, "executor")
     assert (await claims.stop("early")).state == "withdrawn"
     assert (await claim_manager.acquire("early")).action == "drop"
     assert (await claim_manager.acquire("late")).action == "run"

@@ -5,7 +5,7 @@ from datetime import timedelta
 from tests.support.pipelines import verdicts
 
 
-async def test_rules_and_declarations(refloat):
+async def test_rules_and_a_tasks_own_declaration_decide_its_verdict(refloat):
     refloat.configure(
         rules=[{"name": "bad-gpu", "log": "ECC error", "verdict": "system", "advice": "Drain it."}]
     )

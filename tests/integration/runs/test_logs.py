@@ -10,11 +10,11 @@ async def test_a_breakpoint_is_passed_with_a_warning(refloat):
 async def test_a_log_can_be_followed_while_it_is_written(refloat, tmp_path):
     run_id = await refloat.submit("tasks: {talk: {script: 'echo one; HOLD; echo two'}}")
     await refloat.until(run_id, "NodeStarted")
-    heard = []
+    received = []
     async for chunk in refloat.client.logs(run_id, "talk", follow=True):
-        heard.append(chunk)
+        received.append(chunk)
         (tmp_path / "gate").touch()
-    assert heard == [b"one\n", b"two\n"]
+    assert received == [b"one\n", b"two\n"]
 
 
 async def test_a_log_that_cannot_be_stored_fails_its_attempt(refloat, tmp_path):

@@ -24,10 +24,10 @@ SOURCES = {
     "program": "my-tool",
     "module": "python3 -S -c 'import my_module'",
 }
-CHANGES = [*SOURCES, "artifact spoilt", "artifact gone"]
+CHANGES = [*SOURCES, "artifact damaged", "artifact gone"]
 
 
-class World:
+class Dependencies:
     """All that a task could depend on. Each change gives one of them new content."""
 
     def __init__(self, folder, monkeypatch, start):
@@ -67,19 +67,19 @@ class World:
         }
 
 
-def generate(chance):
+def generate(rng):
     """Tasks that read the world, each other's values and artifacts, and each other's side effects."""
     tasks, reads = {}, {}
     for name in (f"t{number}" for number in range(6)):
-        own = chance.sample(sorted(SOURCES), chance.randint(0, 3))
+        own = rng.sample(sorted(SOURCES), rng.randint(0, 3))
         task = {"cache": True, "env": {}, "outputs": {"value": "str", "made": "path"}}
         for source in set(own) & {"word", "data", "folder"}:
             task["env"][source.upper()] = f"${{{{ params.{source} }}}}"
         task |= {"files": ["code"]} if "file" in own else {}
         task["env"] |= {"LOGIN": {"secret": "db", "key": "login"}} if "secret" in own else {}
         lines, reads[name] = [f"echo {name}", *(SOURCES[source] for source in own)], set(own)
-        for other in chance.sample(sorted(tasks), min(len(tasks), chance.randint(0, 2))):
-            how = chance.choice(["value", "made", "after"])
+        for other in rng.sample(sorted(tasks), min(len(tasks), rng.randint(0, 2))):
+            how = rng.choice(["value", "made", "after"])
             reads[name] |= reads[other]
             if how == "after":
                 task.setdefault("after", []).append(other)
@@ -109,10 +109,8 @@ def generate(chance):
     }, reads
 
 
-def spoil(run, chance, *, remove):
-    folder = Path(
-        run.node(f"t{chance.randrange(6)}").outputs["made"]["uri"].removeprefix("file://")
-    )
+def damage_artifact(run, rng, *, remove):
+    folder = Path(run.node(f"t{rng.randrange(6)}").outputs["made"]["uri"].removeprefix("file://"))
     if remove:
         shutil.rmtree(folder)
         return
@@ -125,33 +123,35 @@ def spoil(run, chance, *, remove):
 @pytest.mark.parametrize("how", ["cache", "retry"])
 @pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3, 4))])
 async def test_after_any_change_the_result_is_a_fresh_runs(start, runner, monkeypatch, seed, how):
-    chance, folder = random.Random(seed), runner.folder
-    world, (pipeline, reads) = World(folder, monkeypatch, start), generate(chance)
+    rng, folder = random.Random(seed), runner.folder
+    dependencies, (pipeline, reads) = Dependencies(folder, monkeypatch, start), generate(rng)
     (path := folder / "pipeline.json").write_text(json.dumps(pipeline))
     for source in SOURCES:
-        await world.change(source, 0)
-    changes = chance.sample(CHANGES, len(CHANGES) if examples.SCALE == 1 else 4)
+        await dependencies.change(source, 0)
+    changes = rng.sample(CHANGES, len(CHANGES) if examples.SCALE == 1 else 4)
     for version, change in enumerate(changes, 1):
         (folder / "open").unlink(missing_ok=True)
-        before = await runner.run(path, world.params, cache=how == "cache")
+        before = await runner.run(path, dependencies.params, cache=how == "cache")
         assert before.cause.node_id == "gate"
         if change in SOURCES:
-            await world.change(change, version)
+            await dependencies.change(change, version)
         else:
-            spoil(before, chance, remove=change == "artifact gone")
+            damage_artifact(before, rng, remove=change == "artifact gone")
         (folder / "open").touch()
         if how == "cache":
-            after = await runner.run(path, world.params)
+            after = await runner.run(path, dependencies.params)
         else:
-            options = {"params": {"word": world.word}} if change == "word" else {}
+            options = {"params": {"word": dependencies.word}} if change == "word" else {}
             try:
                 await runner.client.retry(before.run_id, **options)
             except Refused as refusal:
                 assert refusal.code == "changed"
-                fix = {"file": {"pipeline": path}, "folder": {"params": world.params}}[change]
+                fix = {"file": {"pipeline": path}, "folder": {"params": dependencies.params}}[
+                    change
+                ]
                 await runner.client.retry(before.run_id, **fix)
             after = await runner.wait(before.run_id)
-        fresh = await runner.run(path, world.params, cache=False)
+        fresh = await runner.run(path, dependencies.params, cache=False)
         assert (after.state, after.outputs) == ("succeeded", fresh.outputs), change
         if change in SOURCES:
             # A node that the retry did not reopen has only its first attempt, as a kept one has.

@@ -38,8 +38,8 @@ async def test_an_edit_reruns_only_the_tasks_that_list_the_file(refloat, tmp_pat
     (tmp_path / "pkg/new.py").touch()
     with pytest.raises(Refused, match=r"pkg/new\.py"):
         await refloat.client.retry(run.run_id, from_nodes=["hi"])
-    told = await refloat.client.forecast(run.run_id, pipeline=path)
-    assert [(each.action, each.reason) for each in told] == [
+    forecast = await refloat.client.forecast(run.run_id, pipeline=path)
+    assert [(each.action, each.reason) for each in forecast] == [
         ("keep", "it is unchanged"),
         ("run", "its files have changed: pkg/new.py"),
         ("run", "it comes after prepare, which runs"),

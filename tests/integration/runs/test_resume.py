@@ -106,8 +106,8 @@ async def test_an_edit_that_gives_the_same_output_reruns_only_its_node(
     refloat, run_id, fixed, ran, tmp_path
 ):
     same_output = write(tmp_path, CHAIN.replace("echo 1 >", "printf 1 >"), "same.yaml")
-    told = await refloat.client.forecast(run_id, pipeline=same_output)
-    assert [(each.action, each.reason) for each in told] == [
+    forecast = await refloat.client.forecast(run_id, pipeline=same_output)
+    assert [(each.action, each.reason) for each in forecast] == [
         ("run", "its definition has changed"),
         ("undecided", "it is kept if what it gets from a is the same"),
         ("undecided", "it is kept if what it gets from b is the same"),
@@ -127,7 +127,7 @@ async def test_a_node_can_be_kept_although_its_input_changes_and_be_rerun_later(
     assert (ran(), run.node("b").outputs) == (["b", "c"], {"n": 2})
 
 
-async def test_a_file_mends_a_rejected_run(refloat, tmp_path):
+async def test_a_file_fixes_a_rejected_run(refloat, tmp_path):
     run = await refloat.run("tasks: {t: {comand: [x]}}", {"typo": 1})
     with pytest.raises(Refused, match="corrected file"):
         await refloat.client.retry(run.run_id)
@@ -157,8 +157,8 @@ async def test_one_node_is_retried_while_others_run(refloat, tmp_path):
           next: {command: ["true"], after: group}
         """)
     await refloat.until(run_id, "NodeFinished", node_id="next", state="skipped")
-    for name, said in (("slow", "has not failed"), ("group/flky", "Did you mean 'group/flaky'")):
-        with pytest.raises(Refused, match=said):
+    for name, phrase in (("slow", "has not failed"), ("group/flky", "Did you mean 'group/flaky'")):
+        with pytest.raises(Refused, match=phrase):
             await refloat.client.retry(run_id, only_nodes=[name])
     assert await refloat.client.retry(run_id, only_nodes=["group/flaky"]) == 1
     await refloat.until(run_id, "NodeFinished", node_id="next", state="succeeded")

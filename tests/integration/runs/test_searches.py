@@ -36,10 +36,10 @@ async def test_seeded_tpe_beats_seeded_random(refloat):
     sources = [
         search(script, space, 1, algorithm=name, seed=1, trials=50) for name in ("tpe", "random")
     ]
-    tpe, chance = [
+    tpe, at_random = [
         best(run)["metrics"]["loss"] for run in await asyncio.gather(*map(refloat.run, sources))
     ]
-    assert tpe < chance / 2
+    assert tpe < at_random / 2
 
 
 async def test_a_trial_of_several_tasks_feeds_the_tasks_after_it(refloat):
@@ -145,7 +145,7 @@ async def test_killing_the_tuner_loses_and_repeats_nothing(start, runner, cli, n
     assert states(killed) == ["succeeded"] * 5
 
 
-async def test_the_leaderboard(refloat, cli, nats):
+async def test_trials_prints_the_leaderboard_as_a_table_csv_or_json(refloat, cli, nats):
     source = search(
         'echo "loss=${#X}" > "$REFLOAT_OUTPUTS/m.log"',
         {"x": ['=1+1,"a"', "[b]"]},
@@ -179,12 +179,12 @@ async def test_the_leaderboard(refloat, cli, nats):
         ({"x": [1]}, {"maximize": "a"}, "one objective"),
     ],
 )
-def test_refusals(space, fields, words):
+def test_an_invalid_search_is_refused_with_the_reason(space, fields, words):
     (problem,) = compile_text(json.dumps(search("true", space, **fields))).problems
     assert words in f"{problem.message} {problem.fix}"
 
 
-async def test_the_examples(refloat):
+async def test_the_search_examples_find_their_best_trials(refloat):
     tuned, katib = await asyncio.gather(
         refloat.run(REPOSITORY / "examples/tune.yaml", {"trials": 2}),
         refloat.run(REPOSITORY / "examples/katib_argo.yaml"),

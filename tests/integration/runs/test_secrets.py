@@ -38,7 +38,7 @@ async def test_a_secret_reaches_neither_a_value_nor_a_failure(refloat, tmp_path)
     assert not any(b"correct-horse" in path.read_bytes() for path in stored_files(tmp_path))
 
 
-async def test_a_credential_is_refused_as_a_parameter_but_a_weak_one_spoils_no_output(
+async def test_a_credential_is_refused_as_a_parameter_but_a_weak_one_fails_no_output(
     start, runner, monkeypatch
 ):
     monkeypatch.setenv("HF_TOKEN", "hf_0123456789abcdef")

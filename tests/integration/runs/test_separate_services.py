@@ -35,12 +35,12 @@ def test_a_program_that_uses_only_nats_py(serve, nats):
         [sys.executable, program, nats.url], capture_output=True, text=True, timeout=90
     )
     assert done.returncode == 0, done.stderr
-    heard = [json.loads(line) for line in done.stdout.splitlines()]
-    events = [each for each in heard if "seq" in each]
+    received = [json.loads(line) for line in done.stdout.splitlines()]
+    events = [each for each in received if "seq" in each]
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
     assert (events[0]["type"], events[-1]["type"]) == ("RunSubmitted", "RunSucceeded")
     assert events[-1]["outputs"] == {"square": 9}
-    replies = [(each["type"], each.get("code")) for each in heard if "seq" not in each]
+    replies = [(each["type"], each.get("code")) for each in received if "seq" not in each]
     assert replies == [
         ("CommandAccepted", None),
         ("CommandRefused", "conflict"),

@@ -12,7 +12,7 @@ TABLE = """
 """
 
 
-async def test_a_step_runs_again_after_one_that_ran_again_unless_it_is_kept(refloat):
+async def test_a_node_runs_again_after_one_that_ran_again_unless_it_is_kept(refloat):
     run = await refloat.run(TABLE)
     await refloat.client.retry(run.run_id, params={"day": "tue"})
     assert (await refloat.wait(run.run_id)).outputs == {"day": "tue"}
@@ -20,7 +20,7 @@ async def test_a_step_runs_again_after_one_that_ran_again_unless_it_is_kept(refl
     assert (await refloat.wait(run.run_id)).outputs == {"day": "tue"}
 
 
-async def test_a_step_whose_work_finally_removed_runs_again(refloat, tmp_path):
+async def test_a_node_whose_work_finally_removed_runs_again(refloat, tmp_path):
     run = await refloat.run("""
         tasks:
           fit: {script: 'echo model > "$REFLOAT_OUTPUTS/model"', outputs: {model: path}}
@@ -33,8 +33,12 @@ async def test_a_step_whose_work_finally_removed_runs_again(refloat, tmp_path):
           clean: {command: [sh, -c, 'rm "$0" "$SCRATCH/table"', "${{ tasks.name.outputs.at }}"]}
     """)
     (tmp_path / "fixed").touch()
-    told = {each.node_id: each.reason for each in await refloat.client.forecast(run.run_id)}
-    assert told["stage"] == told["name"] == "clean may have removed what it made; --keep keeps it"
+    forecast = {each.node_id: each.reason for each in await refloat.client.forecast(run.run_id)}
+    assert (
+        forecast["stage"]
+        == forecast["name"]
+        == "clean may have removed what it made; --keep keeps it"
+    )
     await refloat.client.retry(run.run_id)
     run = await refloat.wait(run.run_id)
     assert (run.state, [len(node.attempts) for node in run.nodes]) == ("succeeded", [1, 2, 2, 2, 2])
@@ -88,7 +92,7 @@ async def test_the_cache_serves_side_effects_only_while_they_are_the_latest(refl
     assert [run.node("load").cached_from for run in runs] == [None, runs[0].run_id, None, None]
 
 
-async def test_a_fix_to_the_last_step_spares_the_others_although_finally_has_run(refloat):
+async def test_a_fix_to_the_last_node_spares_the_others_although_finally_has_run(refloat):
     run = await refloat.run("""
         params: {ok: "no", rate: 1}
         tasks:
@@ -98,5 +102,5 @@ async def test_a_fix_to_the_last_step_spares_the_others_although_finally_has_run
         finally: {notify: {command: ["true"]}}
     """)
     for params, actions in (({"ok": "yes"}, ["keep", "keep"]), ({"rate": 2}, ["run", "run"])):
-        told = await refloat.client.forecast(run.run_id, params=params)
-        assert [each.action for each in told[:2]] == actions
+        forecast = await refloat.client.forecast(run.run_id, params=params)
+        assert [each.action for each in forecast[:2]] == actions

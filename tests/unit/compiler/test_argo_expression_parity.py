@@ -20,7 +20,7 @@ VALUES = {
 SCOPE = Scope().extended(fixed({f"inputs.parameters.{k}": v for k, v in VALUES.items()}))
 
 
-def spelled(text):
+def expanded(text):
     return text.replace("P.", "inputs.parameters.")
 
 
@@ -54,7 +54,7 @@ def spelled(text):
     ],
 )  # fmt: skip
 def test_expressions(source, text):
-    assert evaluate(SCOPE.text("{{=" + spelled(source) + " }}"), {}) == text
+    assert evaluate(SCOPE.text("{{=" + expanded(source) + " }}"), {}) == text
 
 
 @pytest.mark.parametrize(
@@ -76,8 +76,8 @@ def test_expressions(source, text):
     ],
 )
 def test_conditions(source, holds):
-    assert evaluate(SCOPE.condition(spelled(source)), {}) is holds
+    assert evaluate(SCOPE.condition(expanded(source)), {}) is holds
 
 
 def test_a_condition_needs_only_the_values_that_decide_it():
-    assert evaluate(SCOPE.condition(spelled("{{P.t}} || {{P.absent}} == 1")), {}) is True
+    assert evaluate(SCOPE.condition(expanded("{{P.t}} || {{P.absent}} == 1")), {}) is True

@@ -18,7 +18,7 @@ SCOPE = Scope().extended(
 )
 
 
-def spelled(text):
+def expanded(text):
     return text.replace("P.", "inputs.parameters.").replace("P[", "inputs.parameters[")
 
 
@@ -60,7 +60,7 @@ def spelled(text):
     ],
 )
 def test_expr(source, value):
-    assert evaluate(SCOPE.text("{{=" + spelled(source) + "}}"), {}) == value
+    assert evaluate(SCOPE.text("{{=" + expanded(source) + "}}"), {}) == value
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_expr(source, value):
     ],
 )
 def test_when(source, value):
-    assert evaluate(SCOPE.condition(spelled(source)), {}) is value
+    assert evaluate(SCOPE.condition(expanded(source)), {}) is value
 
 
 def test_braces_that_are_not_argos_are_left_alone():
@@ -108,7 +108,7 @@ def test_selectors(source, joiner, value):
 )
 def test_an_expression_that_cannot_be_read(source):
     with pytest.raises(Invalid):
-        SCOPE.expression(spelled(source))
+        SCOPE.expression(expanded(source))
 
 
 def test_an_operator_that_fails_keeps_its_own_message():

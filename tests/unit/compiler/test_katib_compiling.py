@@ -24,7 +24,7 @@ X = "${trialParameters.x}"
         ({"template": {"primaryContainerName": "trainer"}}, "primaryContainerName", "Did you mean 'training'"),
     ],
 )  # fmt: skip
-def test_refusals(change, path, words):
+def test_an_invalid_experiment_is_refused_at_its_field(change, path, words):
     source = experiment(change.pop("trial", job("echo", X)), choices("x", "1Gi", "4GB"), **change)
     (problem,) = compile_text(json.dumps(source), backend=None).problems
     assert problem.path.endswith(path)

@@ -20,17 +20,17 @@ def test_retry_and_resources():
 
 
 @pytest.mark.parametrize(
-    ("params", "path", "said"),
+    ("params", "path", "phrase"),
     [
         ({"limit": "4GB"}, "resourceMemoryLimit", "4Gi"),
         ({"limt": "4G"}, "params.limt", "Did you mean 'limit'?"),
         ({"limit": 4}, "params.limit", "not text"),
     ],
 )
-def test_bad_parameters(params, path, said):
+def test_bad_parameters(params, path, phrase):
     [problem] = compile_source(compiled("flat:sized"), params).problems
     assert problem.path.endswith(path)
-    assert said in f"{problem.message} {problem.fix}"
+    assert phrase in f"{problem.message} {problem.fix}"
 
 
 def test_json_and_yaml_give_the_same_parameters():
@@ -53,7 +53,7 @@ def test_a_producer_is_a_dependency_even_if_it_is_not_listed():
 
 
 @pytest.mark.parametrize(
-    ("fields", "said"),
+    ("fields", "phrase"),
     [
         ({"retryPolcy": {"maxRetryCount": 1}}, "Did you mean 'retryPolicy'?"),
         ({"dependentTasks": ["by-path"]}, "cycle"),
@@ -62,14 +62,14 @@ def test_a_producer_is_a_dependency_even_if_it_is_not_listed():
         ({"inputs": {}}, "'source' has no value"),
     ],
 )
-def test_a_damaged_task_is_refused_by_name(fields, said):
+def test_a_damaged_task_is_refused_by_name(fields, phrase):
     [problem] = edited(lambda task: task.update(fields)).problems
     assert problem.path.startswith("root.dag.tasks.by-path")
-    assert said in f"{problem.message} {problem.fix}"
+    assert phrase in f"{problem.message} {problem.fix}"
 
 
 @pytest.mark.parametrize(
-    ("name", "path", "said"),
+    ("name", "path", "phrase"),
     [
         ("branches:mistyped", "triggerPolicy.condition", "same type"),
         ("containers:entry_point", "container", "entry point"),
@@ -84,10 +84,10 @@ def test_a_damaged_task_is_refused_by_name(fields, said):
         ("failures:guarded", "params.script", "required"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused_by_name(name, path, said):
+def test_what_cannot_be_honoured_is_refused_by_name(name, path, phrase):
     [problem] = compile_source(compiled(name)).problems
     assert problem.path.endswith(path)
-    assert said in f"{problem.message} {problem.fix}"
+    assert phrase in f"{problem.message} {problem.fix}"
 
 
 def test_a_process_is_refused_each_setting_that_needs_a_pod():
@@ -99,7 +99,7 @@ def test_a_process_is_refused_each_setting_that_needs_a_pod():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "said"),
+    ("old", "new", "phrase"),
     [
         ("schemaVersion: 2.1.0", "schemaVersion: 2.0.0", "schema versions"),
         ("      container:", "      resolver:", "Vertex AI"),
@@ -108,15 +108,15 @@ def test_a_process_is_refused_each_setting_that_needs_a_pod():
         ("nodeSelector:", "nodeChooser:", "unknown field 'nodeChooser'"),
     ],
 )
-def test_what_the_sdk_does_not_write_is_refused_by_name(old, new, said):
+def test_what_the_sdk_does_not_write_is_refused_by_name(old, new, phrase):
     [problem] = compile_source(compiled("pods:selected").replace(old, new, 1)).problems
-    assert said in f"{problem.message} {problem.fix}"
+    assert phrase in f"{problem.message} {problem.fix}"
 
 
 def test_what_is_met_in_another_way_is_noted():
     notes = compile_source(compiled("containers:met_otherwise")).plan.notes
-    said = " ".join(note.message for note in notes)
-    assert [word for word in ("REFLOAT_STORE", "set_debug_pause") if word not in said] == []
+    phrase = " ".join(note.message for note in notes)
+    assert [word for word in ("REFLOAT_STORE", "set_debug_pause") if word not in phrase] == []
 
 
 def test_a_parameter_keeps_to_its_literals():

@@ -13,10 +13,10 @@ from tests.support.proxies import Wire
 SERVICES = ("scheduler", "compiler", "executor", "retry", "tuner")
 
 
-class Storm:
+class FaultInjector:
     def __init__(self, cli, servers, seed):
         self.faults = Counter()
-        self._cli, self._servers, self._chance = cli, servers, random.Random(seed)
+        self._cli, self._servers, self._rng = cli, servers, random.Random(seed)
         self._stack, self._wires, self._replicas = AsyncExitStack(), {}, {}
         self.commands = []
 
@@ -34,19 +34,19 @@ class Storm:
             command.kill()
         await self._stack.aclose()
 
-    async def rage(self, calm):
+    async def inject_until(self, stop):
         """Each kind of fault in a shuffled order, again and again, until `calm` is set."""
         kinds = [*SERVICES, "scheduler", "executor", "pause", "server", "cut"]
         while True:
-            self._chance.shuffle(kinds)
+            self._rng.shuffle(kinds)
             for kind in kinds:
-                if calm.is_set():
+                if stop.is_set():
                     return
-                await self._strike(kind, self._chance.randrange(2), self._chance.uniform(0.1, 1))
+                await self._inject(kind, self._rng.randrange(2), self._rng.uniform(0.1, 1))
                 self.faults[kind] += 1
-                await asyncio.sleep(self._chance.uniform(0.5, 2))
+                await asyncio.sleep(self._rng.uniform(0.5, 2))
 
-    async def _strike(self, kind, number, share):
+    async def _inject(self, kind, number, share):
         if kind == "executor":
             number = await self._busy_executor(number)
         if kind in SERVICES:
@@ -57,12 +57,12 @@ class Storm:
             await asyncio.sleep(2 + 5 * share)
             paused.signal(signal.SIGCONT)
         elif kind == "server":
-            server = self._chance.choice(self._servers)
+            server = self._rng.choice(self._servers)
             server.kill()
             await asyncio.sleep(2 * share * len(self._servers))
             await asyncio.to_thread(server.start)
         else:
-            wires = self._wires[self._chance.choice(SERVICES), number]
+            wires = self._wires[self._rng.choice(SERVICES), number]
             for wire in wires:
                 wire.cut()
             await asyncio.sleep(3 * share)
