@@ -1,0 +1,1 @@
+"""The benchmarks behind the published figures. Read `run` first, then harness.py."""

@@ -1,4 +1,4 @@
-"""Started by benchmarks/run, which installs the peers and describes the parts."""
+"""Runs the chosen parts. It is started by benchmarks/run, which describes them."""
 
 import argparse
 from importlib import import_module

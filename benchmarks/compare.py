@@ -1,4 +1,7 @@
-"""Every engine on the same workloads. They take turns, so that a slow spell falls on all."""
+"""Runs the same workloads on every engine, and prints each one's speed beside Temporal's.
+
+The engines take turns in each round, so that a slow period of the machine affects all of them.
+"""
 
 import json
 import os
@@ -19,10 +22,11 @@ ENGINES = {
     "Prefect": ("prefect", {}),
 }
 ONCE = ("DBOS, steps queued", "Prefect")
-"""They take most of the time, and are too far behind for more rounds to matter."""
+"""These engines run in the first round only. They are too far behind for more rounds to matter."""
 
 
 def command(module):
+    """Returns the command that runs an engine's module. Other engines have a Python of their own."""
     python = sys.executable if module in ("floor", "refloat") else os.environ["PEERS_PYTHON"]
     return [python, "-m", f"benchmarks.engines.{module}"]
 

@@ -1,4 +1,9 @@
-"""What every engine's side shares: the workloads, the task, the clocks and a server's lifetime."""
+"""What the modules under engines/ share: the workloads, the task, the timing and starting a server.
+
+A workload is a shape and a size. A `chain` runs that many tasks one after another, a `fanout` runs
+them in parallel, and `runs` is that many short chains. Other engines' environments import this
+module, so it uses only the standard library.
+"""
 
 import json
 import os
@@ -13,11 +18,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 SLOTS = 32
-"""Tasks, and runs, in flight."""
+"""How many tasks, and how many runs, an engine may have in progress at once."""
 TASK = "/bin/true"
 WORKLOADS = {"chain": 100, "fanout": 1000, "runs": 200}
 STEPS = 3
-"""Of each of the `runs`."""
+"""The length of each chain in the `runs` workload."""
 _WARM_UP = {"chain": 10, "fanout": 20, "runs": 5}
 
 done: list[None] = []
@@ -49,7 +54,10 @@ def scratch() -> Iterator[Path]:
 
 @contextmanager
 def server(command: Sequence[str], log: Path, ready: int | str, **env: str) -> Iterator[int]:
-    """Gives its pid once it is `ready`: when that port is open, or its log has that text."""
+    """Runs a server for the length of the block, and yields its process id once it is ready.
+
+    `ready` is a port that must be open, or a text that its log must contain.
+    """
 
     def is_ready() -> bool:
         if isinstance(ready, str):
@@ -76,7 +84,7 @@ def server(command: Sequence[str], log: Path, ready: int | str, **env: str) -> I
 
 
 def cpu_seconds(*pids: int) -> float:
-    """Of these processes and of all that they have started, each counted once."""
+    """Returns the CPU time of these processes and all their descendants, each counted once."""
     stats = {}
     for path in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
@@ -84,16 +92,21 @@ def cpu_seconds(*pids: int) -> float:
     tree = set(pids)
     while more := {pid for pid, stat in stats.items() if int(stat[1]) in tree} - tree:
         tree |= more
-    return sum(int(ticks) for pid in tree for ticks in stats[pid][11:15]) / os.sysconf("SC_CLK_TCK")
+    # These fields are the user and system time of a process, and of the children it has reaped.
+    ticks = sum(int(field) for pid in tree for field in stats[pid][11:15])
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def megabytes(pid: int, field: str = "VmHWM") -> float:
-    """By default the most that it has held."""
+    """Returns a process's resident memory: by default its peak, and with VmRSS its current size."""
     return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
 
 def measure(run: Callable[[str, int], object]) -> None:
-    """Time `run(shape, size)` for each `shape=size` of the command line."""
+    """Times `run(shape, size)` for each `shape=size` on the command line, and prints JSON lines.
+
+    With the one argument `cold`, it runs a single task without a warm-up, for start.py.
+    """
     if sys.argv[1:] == ["cold"]:
         run("chain", 1)
         print("done", flush=True)

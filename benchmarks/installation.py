@@ -18,6 +18,8 @@ SERVICES = ("compiler", "scheduler", "executor", "retry")
 
 @dataclass
 class Installation:
+    """A running Refloat: the URL of its bus, and its process ids by name."""
+
     url: str
     pids: dict[str, int]
 
@@ -51,6 +53,7 @@ def separate(home: Path, services: tuple[str, ...] = SERVICES) -> Iterator[Insta
 
 @contextmanager
 def service(name: str, home: Path, url: str) -> Iterator[int]:
+    """Runs `refloat serve` for one service, and yields its process id."""
     command = [REFLOAT, "serve", name, f"--home={home}", f"--slots={harness.SLOTS}"]
     log = home / f"{name}-{len(list(home.glob('*.log')))}.log"
     with harness.server(command, log, '"ready"', REFLOAT_NATS_URL=url) as pid:

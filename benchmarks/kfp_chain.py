@@ -28,6 +28,7 @@ def chain(start: int) -> int:
 
 
 def timed(run, start):
+    """Runs the chain, checks its result, and returns the elapsed seconds and the CPU seconds."""
     cpu, began = harness.cpu_seconds(os.getpid()), time.perf_counter()
     if (result := run(start)) != start + LENGTH:
         raise SystemExit(f"the chain gave {result}")

@@ -1,4 +1,7 @@
-"""Pods on a lab cluster, against a loop that only creates them and waits for their phase."""
+"""Times pods on a lab cluster, against a bare loop that only creates pods and waits for them.
+
+It also times how soon Refloat reports a failure that no retry could fix.
+"""
 
 import asyncio
 import itertools
@@ -38,6 +41,7 @@ def lab_cluster(folder):
 
 
 async def pod_changes(api):
+    """Yields a pod each time that it changes, until the API server ends the watch."""
     rest = b""
     async for chunk in api.stream(PODS, [("watch", "true")], None):
         *lines, rest = (rest + chunk).split(b"\n")
@@ -46,6 +50,7 @@ async def pod_changes(api):
 
 
 async def run_bare_pods(api, count):
+    """Creates `count` pods at once without Refloat, and waits until all have succeeded."""
     container = {"name": "main", "image": IMAGE, "command": [harness.TASK]}
     spec = {"restartPolicy": "Never", "enableServiceLinks": False, "containers": [container]}
     waiting = set(itertools.islice(names, count))
@@ -65,7 +70,10 @@ async def run_bare_pods(api, count):
 
 
 def with_files(folder, shape, size):
-    """Each task reads a file and writes one. The first, or each in a fan-out, reads a `files`."""
+    """Writes a pipeline in which each task reads a file and writes one.
+
+    A task in a chain reads the output of the one before. The others read a file from the bundle.
+    """
     (folder / "seed").write_bytes(bytes(1024))
 
     def task(source):
@@ -121,7 +129,7 @@ async def compare(api, client, folder, shape, size, rounds):
 
 
 async def time_failure(api, client, folder, reason, task):
-    """From the first status that shows the failure until the client has the run's end."""
+    """Prints the delay from a pod's first failed status until the client sees the run end."""
 
     async def first_shown(run_id):
         async with aclosing(pod_changes(api)) as pods:

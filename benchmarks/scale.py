@@ -1,4 +1,7 @@
-"""Whether anything grows that should not. Each measure has a new installation, and runs once."""
+"""Checks that time and memory do not grow faster than the work does.
+
+Each measurement has a new installation, and runs once.
+"""
 
 import asyncio
 import os
@@ -17,6 +20,7 @@ from refloat.bus.topology import Topology
 
 @asynccontextmanager
 async def installed(start=installation.separate):
+    """Yields the folder, the processes and a client of a new installation that has been warmed up."""
     with harness.scratch() as folder, start(folder) as running:
         async with refloat.Client(running.url) as client:
             await timed(client, pipeline(folder, "fanout", 50))
@@ -30,6 +34,8 @@ async def timed(client, path):
 
 
 async def run_many(client, path, count):
+    """Runs a pipeline `count` times, with SLOTS runs in progress at once."""
+
     async def run_some(share):
         for _ in range(share):
             await timed(client, path)
@@ -47,6 +53,7 @@ async def wait_for_successes(client, run_id, count):
 
 
 async def sizes():
+    """Prints the time for each task in a run, and in a run ten times as large."""
     for shape, small in (("chain", 1000), ("wide", 1000), ("fanout", 10_000)):
         costs = []
         for size in (small, 10 * small):
@@ -61,6 +68,7 @@ async def sizes():
 
 
 async def takeover():
+    """Prints how a large fan-out delays small runs, and how soon a new scheduler continues it."""
     async with installed() as (folder, running, client):
         run_id = await client.submit(pipeline(folder, "fanout", 100_000))
         nearly_done = asyncio.create_task(wait_for_successes(client, run_id, 90_000))
@@ -84,6 +92,8 @@ async def takeover():
 
 
 def command_times(home, run_id):
+    """Returns the median seconds of `up`, `list` and `get` in a home where nothing is running."""
+
     def seconds(*words):
         start = time.perf_counter()
         subprocess.run([REFLOAT, *words, f"--home={home}"], check=True, capture_output=True)
@@ -103,7 +113,11 @@ def command_times(home, run_id):
 
 
 async def stored():
-    """Filling it is the soak. The commands then find nothing running, and start the server too."""
+    """Prints how the commands slow down between 50 and 50,000 stored runs.
+
+    Storing those runs is also the soak test, which shows whether memory grows. The commands then
+    find nothing running, so their times include starting the NATS server.
+    """
     with harness.scratch() as home:
         path, found = pipeline(home, "chain", 1), []
         for batches, count in ((1, 50), (5, 9_990)):
@@ -138,6 +152,7 @@ async def median_seconds(call, *arguments):
 
 
 async def idle_share(running):
+    """Measures for 30 seconds how much of a core the installation uses."""
     await asyncio.sleep(5)
     before = harness.cpu_seconds(*running.pids.values())
     await asyncio.sleep(30)
@@ -151,6 +166,7 @@ async def idle():
 
 
 async def retries():
+    """Prints how much 20,000 retries that wait for their backoff slow other runs down."""
     failing = {
         "command": ["/bin/false"],
         "retry": {"limit": 1, "backoff": "1h", "max_backoff": "1h"},

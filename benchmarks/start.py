@@ -1,4 +1,4 @@
-"""From nothing running and nothing stored until one task is said to have ended."""
+"""Times a cold start: from nothing running and nothing stored until one task is reported done."""
 
 import subprocess
 import time
@@ -8,7 +8,7 @@ from benchmarks import compare, harness, installation
 
 
 def time_command(command, word):
-    """Seconds until `command` prints `word`, and until it has exited."""
+    """Returns the seconds until `command` last prints `word`, and until it has exited."""
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         printed_after = [time.perf_counter() - start for line in process.stdout if word in line]

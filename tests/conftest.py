@@ -1,3 +1,5 @@
+"""The options and the fixtures that all tests share. README.md describes the tiers."""
+
 from contextlib import AsyncExitStack
 
 import pytest
@@ -14,6 +16,7 @@ from tests.support.install import install_wheel
 from tests.support.nats import Nats
 from tests.support.pipelines import Runner
 
+# Property tests draw the same examples each time, and a slow machine does not fail them.
 hypothesis_settings.register_profile(
     "seeded",
     derandomize=True,
@@ -43,22 +46,24 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    """Leaves out the tests of each tier whose option was not given."""
     off = [name for name in TIERS if not config.getoption(name)]
     left_out = {item for item in items if any(map(item.get_closest_marker, off))}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
-    # These take minutes, and at the end would keep all the other workers waiting.
+    # The tests of large files take minutes. Started last, they would keep the other workers waiting.
     items.sort(key=lambda item: item.path.name != "test_large_files.py")
 
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
-    """No test sees the user's Refloat, cluster or terminal."""
+    """Keeps every test away from the user's own Refloat home, cluster and terminal."""
     isolate(monkeypatch, tmp_path)
 
 
 @pytest.fixture
 def nats(tmp_path):
+    """A NATS server with JetStream, for this test alone."""
     server = Nats(tmp_path / "nats")
     server.start()
     yield server
@@ -67,7 +72,12 @@ def nats(tmp_path):
 
 @pytest.fixture
 async def start(nats):
-    """Starts services in this process, and stops them after the test."""
+    """Starts services in this process, and stops them after the test.
+
+    `await start()` starts all but the gateway. `await start("executor", slots=2)` starts only the
+    named ones with those settings, and returns the last. `await start.stop()` stops all of them
+    early.
+    """
     async with AsyncExitStack() as stack:
 
         async def start(*names, **overrides):
@@ -84,24 +94,27 @@ async def start(nats):
 
 @pytest.fixture
 async def client(nats):
+    """A `Client` that is connected to the test's NATS server."""
     async with Client(nats.url) as client:
         yield client
 
 
 @pytest.fixture
 def runner(client, tmp_path):
-    """For tests that start their own choice of services."""
+    """A `Runner` with no service behind it, for tests that call `start` themselves."""
     return Runner(client, tmp_path)
 
 
 @pytest.fixture
 async def refloat(start, runner):
+    """A `Runner` with every service but the gateway running in this process."""
     await start()
     return runner
 
 
 @pytest.fixture
 def cli(tmp_path):
+    """Runs the `refloat` command as a subprocess, and kills what is left of it after the test."""
     cli = Cli(tmp_path)
     yield cli
     cli.close()

@@ -1,4 +1,4 @@
-"""No engine: the tasks alone, spawned from one thread, with nothing stored."""
+"""The lower bound for any engine: it spawns the tasks from one thread, and stores nothing."""
 
 import os
 

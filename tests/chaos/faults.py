@@ -1,4 +1,4 @@
-"""Two replicas of every service as real processes, and the faults that befall them."""
+"""Runs two replicas of each service as real processes, and injects faults into them."""
 
 import asyncio
 import random
@@ -14,6 +14,11 @@ SERVICES = ("scheduler", "compiler", "executor", "retry", "tuner")
 
 
 class FaultInjector:
+    """Kills services and NATS servers, pauses schedulers and cuts connections.
+
+    Each replica reaches each server through a proxy of its own, so that it can be cut off alone.
+    """
+
     def __init__(self, cli, servers, seed):
         self.faults = Counter()
         self._cli, self._servers, self._rng = cli, servers, random.Random(seed)
@@ -35,7 +40,7 @@ class FaultInjector:
         await self._stack.aclose()
 
     async def inject_until(self, stop):
-        """Each kind of fault in a shuffled order, again and again, until `calm` is set."""
+        """Injects each kind of fault in a shuffled order, again and again, until `stop` is set."""
         kinds = [*SERVICES, "scheduler", "executor", "pause", "server", "cut"]
         while True:
             self._rng.shuffle(kinds)
@@ -47,12 +52,15 @@ class FaultInjector:
                 await asyncio.sleep(self._rng.uniform(0.5, 2))
 
     async def _inject(self, kind, number, share):
+        """Injects one fault into replica `number`. `share`, from 0 to 1, scales how long it lasts."""
         if kind == "executor":
             number = await self._busy_executor(number)
         if kind in SERVICES:
             self._replicas[kind, number].kill()
             self._start((kind, number))
-        elif kind == "pause":  # Often for longer than its peer waits before it takes over.
+        elif (
+            kind == "pause"
+        ):  # The pause is often long enough for the other scheduler to take over.
             paused = self._replicas["scheduler", number].signal(signal.SIGSTOP)
             await asyncio.sleep(2 + 5 * share)
             paused.signal(signal.SIGCONT)
@@ -70,7 +78,7 @@ class FaultInjector:
                 wire.is_cut = False
 
     async def _busy_executor(self, first):
-        """An idle one's death proves little."""
+        """Prefers an executor that is running a task, because killing an idle one proves little."""
         for number in [first, 1 - first] * 30:
             executor = psutil.Process(self._replicas["executor", number].process.pid)
             with suppress(psutil.Error):

@@ -1,4 +1,7 @@
-"""Mixed runs under faults. docs/operations.md has the command for the long form."""
+"""Runs of many kinds end with the right results while services and servers keep failing.
+
+REFLOAT_TEST_CHAOS_RUNS and REFLOAT_TEST_CHAOS_SEED give a longer or a different test.
+"""
 
 import asyncio
 import os
@@ -19,10 +22,11 @@ from tests.support.waiting import eventually
 RUNS = int(os.environ.get("REFLOAT_TEST_CHAOS_RUNS", 35))
 SEED = int(os.environ.get("REFLOAT_TEST_CHAOS_SEED", 1))
 RECOVERY = 240
+"""Seconds that the runs get to finish once all have been submitted."""
 
 
 async def retry_until_answered(call):
-    """As a user would, with a command that is safe to repeat."""
+    """Repeats a command while the bus is unreachable, as a user would. It must be safe to repeat."""
     while True:
         with suppress(Unreachable):
             return await call()
@@ -30,6 +34,7 @@ async def retry_until_answered(call):
 
 
 async def run_to_end(runner, kind, number, delay):
+    """Submits one run after `delay`, cancels or resumes it if its kind says so, and checks its end."""
     client, run_id = runner.client, f"{kind.__name__}-{number}"
     source, expected = workload.pipeline(kind, number)
     await asyncio.sleep(delay)
@@ -51,9 +56,10 @@ async def run_to_end(runner, kind, number, delay):
 
 
 async def has_settled(bus):
-    """Nothing waits, and nothing is delivered again within the longest ack wait of a busy queue.
+    """Whether no message waits, and none is redelivered within a busy queue's longest ack wait.
 
-    After kill -9, nats-server 2.9 may go on counting a message as held that is gone.
+    It does not ask for zero unacked messages, because after kill -9 nats-server 2.9 may go on
+    counting a message that is gone.
     """
 
     async def look():

@@ -1,4 +1,8 @@
-"""Pipelines whose tasks record their own starts, each with the outputs that it must come to."""
+"""The pipelines of the chaos test. Every attempt records its start in `$SCRATCH/starts`.
+
+Each function in KINDS takes a number, and returns the tasks, the expression for the run's output,
+and the value that the output must have.
+"""
 
 RECORD = 'echo "$REFLOAT_RUN_ID/$REFLOAT_NODE_ID/$REFLOAT_ATTEMPT" >> "$SCRATCH/starts"\n'
 OWN_FAULT = 7
@@ -65,7 +69,7 @@ def search(n):
 
 
 def resumed(n):
-    """It fails, and is retried as a run."""
+    """The run fails once, and the test resumes it."""
     return (
         {"a": task(f"echo {n}"), "b": task(f"{fails_once('b')}echo $A", A=read("a"))},
         read("b"),

@@ -1,3 +1,5 @@
+"""Starts the gateway of any release, and reads from it with the standard library alone."""
+
 import re
 from urllib.request import urlopen
 

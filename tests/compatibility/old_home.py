@@ -24,8 +24,8 @@ STATES = {
     "rejected": "rejected",
     "search": "succeeded",
     "lender": "failed",
-    "borrower": "failed",
-    "orphan": "failed",  # It borrows from a run that has been deleted.
+    "borrower": "failed",  # Its cached result comes from `lender`.
+    "orphan": "failed",  # Its cached result comes from a run that has been deleted.
     "kfp": "succeeded",
     "kfp-failed": "failed",
     "argo": "failed",
@@ -43,6 +43,8 @@ STATES = {
 
 @dataclass
 class OldHome:
+    """The home of a release, with what that release showed of the runs in it."""
+
     path: Path
     pipelines: Path
     """The folder from which the runs were submitted."""
@@ -64,6 +66,7 @@ class OldHome:
 
 @contextmanager
 def lock_and_restore_home(release, cli, monkeypatch):
+    """Yields the home as the release left it, and keeps other tests out. The first use builds it."""
     live, record = release.folder / "live", release.folder / "shown.json"
     old_cli = Cli(cli.folder / "release")
     old_cli.folder.mkdir()
@@ -93,7 +96,10 @@ def lock_and_restore_home(release, cli, monkeypatch):
 
 
 def expect(cli, *steps):
-    """Each step is an exit code and a command's words. Gives what each command printed."""
+    """Runs commands in one process, checks their exit codes, and returns what each printed.
+
+    Each step is the expected exit code followed by the command's arguments.
+    """
     results = run_all(cli.program, [words for _, *words in steps], cli.folder)
     for (wanted, *words), (code, out, err) in zip(steps, results, strict=True):
         assert (code, "Traceback" in err) == (wanted, False), f"{words}\n{out[-500:]}\n{err}"
@@ -194,7 +200,7 @@ def _contents(root):
 
 
 def differences(old, new, where=""):
-    """Where `new` departs from `old`. It may have fields that `old` has not."""
+    """Yields each place where `new` differs from `old`. Fields that `new` adds are allowed."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():
             if key in new:

@@ -58,7 +58,7 @@ class Release:
         return [[cell.strip() for cell in line[1:-1].split("|")] for line in lines]
 
     def names(self, page, heading):
-        """What stands as code in the first column of those tables."""
+        """Returns the names in backticks in the first column of the tables that `rows` finds."""
         return [name for row in self.rows(page, heading) for name in quoted(row[0])]
 
     @cached_property
@@ -101,8 +101,10 @@ class Release:
 
 
 def quoted(text):
+    """Returns the words that Markdown text has in backticks."""
     return re.findall(r"`([^`]+)`", text)
 
 
 def blocks(page, language):
+    """Returns a Markdown page's code blocks in one language."""
     return re.findall(rf"(?s)```{language}\n(.*?)```", page)

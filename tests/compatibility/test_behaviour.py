@@ -1,8 +1,4 @@
-"""What only a running Refloat can show: exit codes, routes, subjects, refusals and metrics.
-
-With `--slow`, the tests that take `either` also run on the release, which proves that they ask only
-for what the release did.
-"""
+"""A release's exit codes, JSON output and HTTP routes are still there in today's code."""
 
 import json
 import re

@@ -1,3 +1,5 @@
+"""A program written for a release's subjects, events and metrics works with today's code."""
+
 import json
 import re
 import uuid

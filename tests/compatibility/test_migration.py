@@ -1,4 +1,4 @@
-"""One format at a time: the migration from the first, and what a mismatch is told."""
+"""Migrating from the first stored format, and the refusals when two formats meet."""
 
 import asyncio
 import json

@@ -1,3 +1,5 @@
+"""The comparison in schemas.py finds each kind of breaking change."""
+
 import pytest
 
 from tests.compatibility.schemas import Comparison

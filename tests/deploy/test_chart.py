@@ -50,7 +50,7 @@ def install(cluster, tmp_path):
 
 @pytest.fixture
 async def volumes(cluster):
-    """A claim's values, for two volumes that belong to root as a provisioner's would."""
+    """Makes two volumes that belong to root, as a provisioner's would. Yields the chart's values."""
     name, folder = cluster.namespace, f"/var/lib/{cluster.namespace}"
     container = {
         "name": "mkdir",

@@ -1,3 +1,5 @@
+"""Refloat as deploy/up starts it with Docker Compose."""
+
 import json
 import re
 import sys
@@ -19,6 +21,7 @@ print(web.urlopen(web.Request(sys.argv[1], headers=headers)).read().decode())
 
 @pytest.fixture
 def compose(engine, tmp_path):
+    """A Compose project that is not started yet. Afterwards its logs are printed and it is removed."""
     compose = Compose(tmp_path / "deploy")
     yield compose
     compose.set(REFLOAT_NATS_TOKEN="wanted-even-by-down")

@@ -1,3 +1,5 @@
+"""Builds the text of Argo Workflows."""
+
 import textwrap
 
 import yaml
@@ -11,10 +13,14 @@ ECHO = {
     },
     "outputs": {"parameters": [{"name": "said", "valueFrom": {"path": "said"}}]},
 }
+"""A template that prints its input `text`, and also gives it as its output `said`."""
 
 
 def workflow(spec, *templates):
-    """The text of a Workflow whose entrypoint is `main`. `spec` ends with its templates."""
+    """Returns the text of a Workflow whose entrypoint is `main`.
+
+    `spec` is YAML that ends with its list of templates, and `templates` are appended to that list.
+    """
     spec = (
         textwrap.dedent(spec).strip("\n")
         + "\n"

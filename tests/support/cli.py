@@ -1,3 +1,5 @@
+"""Runs the `refloat` command as a user does: in a process of its own."""
+
 import json
 import os
 import signal
@@ -14,6 +16,8 @@ REPOSITORY = Path(__file__).parents[2]
 
 
 class Command:
+    """One started command. Its output goes to files, so a test can read it while it runs."""
+
     def __init__(self, argv, folder, output, env):
         self._out, self._err = output.with_suffix(".out"), output.with_suffix(".err")
         with self._out.open("w") as out, self._err.open("w") as err:
@@ -39,6 +43,7 @@ class Command:
         return json.loads(self.out)
 
     def finish(self, code=0):
+        """Waits for the exit, and checks the exit code and that no traceback was printed."""
         assert self.process.wait(2 * TIMEOUT) == code, self.out + self.err
         assert "Traceback" not in self.err, self.err
         return self
@@ -51,13 +56,18 @@ class Command:
         self.signal(signal.SIGKILL).process.wait()
 
     def ready(self):
+        """Waits until a service has logged that it is ready."""
         wait_until(lambda: '"ready"' in self.err or self.process.poll() is not None)
         assert self.process.poll() is None, self.err
         return self
 
 
 class Cli:
-    """Runs the installed `refloat` command in a test's folder."""
+    """Runs the installed `refloat` command in a test's folder.
+
+    Calling it runs a command to its end, and `start` returns at once. Keyword arguments are
+    environment variables, except for `code`, the expected exit code.
+    """
 
     def __init__(self, folder):
         self.folder, self.program = folder, Path(sys.executable).with_name("refloat")
@@ -72,12 +82,16 @@ class Cli:
         return self.start(*args, **env).finish(code)
 
     def survivors(self):
-        """Whatever this test's commands started that is still running."""
+        """Returns the processes that this test's commands started and that are still running.
+
+        They are recognised by the `$SCRATCH` that they inherit. The commands themselves do not
+        count.
+        """
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 ours = process.environ().get("SCRATCH") == str(self.folder)
-                # A spawner belongs to its command for as long as that runs.
+                # A spawner does not count either while the command that started it is running.
                 is_spawner = ours and "spawner.py" in "".join(process.cmdline())
                 if ours and (process.parent() if is_spawner else process).ppid() != os.getpid():
                     found.append(process)

@@ -1,4 +1,8 @@
-"""Custom kinds: under their projects' own CRDs where those are at hand, and otherwise schemaless."""
+"""Installs the CRDs of custom kinds, such as RayJob, in the test cluster.
+
+A kind gets its project's own CRD if the folder REFLOAT_TEST_CRDS has it, and otherwise a CRD
+without a schema. No controller is installed, so tests write the status themselves.
+"""
 
 import gzip
 import os
@@ -20,6 +24,7 @@ KINDS = {
 
 
 def schemaless(group, version, kind):
+    """Returns a CRD that accepts any fields."""
     schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     served = {
         "name": version,
@@ -39,7 +44,7 @@ def schemaless(group, version, kind):
 
 
 async def install(cluster, kind, group=None):
-    """Gives the kind's apiVersion."""
+    """Installs a kind's CRD if it is missing and waits for it. Returns the apiVersion."""
     group, version, file = KINDS.get(kind, (group, "v1", "none"))
     crd = schemaless(group, version, kind)
     name = crd["metadata"]["name"]

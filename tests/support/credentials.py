@@ -9,7 +9,7 @@ import nkeys
 
 
 def certificate(folder, name):
-    """One for 127.0.0.1 that signs itself. Gives its path and its key's."""
+    """Makes a self-signed certificate for 127.0.0.1. Returns its path and the path of its key."""
     cert, key = folder / f"{name}.pem", folder / f"{name}.key"
     argv = [
         "openssl",
@@ -32,7 +32,10 @@ def certificate(folder, name):
 
 
 def operator_mode(folder, storage=-1):
-    """The server's configuration, and the path of a user's creds file."""
+    """Returns the configuration of a server in operator mode, and the path of a user's creds file.
+
+    `storage` is the account's limit on disk in bytes, and -1 means none.
+    """
     prefixes = (
         nkeys.PREFIX_BYTE_OPERATOR,
         nkeys.PREFIX_BYTE_ACCOUNT,

@@ -25,13 +25,17 @@ SERVICES = {name.value for name in ServiceName}
 
 
 def required_setting(name):
+    """Returns the variable REFLOAT_TEST_<name>, which scripts/test sets."""
     value = os.environ.get(f"REFLOAT_TEST_{name}")
     assert value, f"use scripts/test --docker, or set REFLOAT_TEST_{name}"
     return value
 
 
 def on_engine_network():
-    """What to put before a command so that its loopback is the engine's."""
+    """Returns the words to put before a command so that it reaches the engine's published ports.
+
+    The lab's engine has a network namespace of its own. Another engine needs no prefix.
+    """
     state = Path(required_setting("DOCKER_HOST").removeprefix("unix://")).parent
     if not (state / ".lab-docker").exists():
         return []
@@ -39,7 +43,10 @@ def on_engine_network():
 
 
 class Compose:
-    """A copy of deploy/, since `up` writes beside itself."""
+    """A Compose project with a name of its own. Calling it runs `docker compose`.
+
+    It works in a copy of deploy/, because the `up` script writes files into its own folder.
+    """
 
     def __init__(self, folder):
         self.folder = folder
@@ -55,6 +62,7 @@ class Compose:
         )
 
     def set(self, **variables):
+        """Adds variables to the project's .env file."""
         with (self.folder / ".env").open("a") as file:
             file.writelines(f"{name}={value}\n" for name, value in variables.items())
 
@@ -65,17 +73,22 @@ class Compose:
         self._exports = re.findall(r"(?m)^ +(export .*)", call(self.folder / "up", *args))
 
     def refloat(self, *args):
-        """The command on this machine, in a shell that did what `up` said."""
+        """Runs the `refloat` command on this machine, with the exports that `up` printed."""
         script = "; ".join([*self._exports, 'exec refloat "$@"'])
         return call(*on_engine_network(), "bash", "-ec", script, "bash", *args)
 
     def containers(self):
+        """Returns what `docker inspect` shows of each container, by service."""
         found = json.loads(call("docker", "inspect", *self("ps", "--quiet").split()))
         return {each["Config"]["Labels"]["com.docker.compose.service"]: each for each in found}
 
     @contextmanager
     def route_to(self, cluster):
-        """Gives a kubeconfig for containers. The two labs share only a Unix socket."""
+        """Yields a kubeconfig with which containers reach the lab's cluster.
+
+        The lab's engine and cluster share no network, so socat relays to the API server's Unix
+        socket.
+        """
         socket = Path(cluster.kubeconfig).with_name("api.sock")
         if not (on_engine_network() and socket.exists()):
             pytest.skip("needs the lab's engine and cluster")
@@ -96,9 +109,11 @@ class Compose:
 
 
 class ChartCluster(Cluster):
+    """A test namespace in which the chart is installed."""
+
     @asynccontextmanager
     async def connected(self, notes, folder):
-        """A client that does what the chart's notes say, but on a free port."""
+        """Yields a `Runner` that connects as the chart's notes say, but on a free port."""
         export = re.search(r"export REFLOAT_NATS_TOKEN=.*", notes)[0]
         script = f'PATH={Path(self._kubectl).parent}; {export}; printf %s "$REFLOAT_NATS_TOKEN"'
         token = call("bash", "-ec", script)
@@ -113,12 +128,13 @@ class ChartCluster(Cluster):
 
 
 def helm(folder, *args, **values):
+    """Runs Helm on the chart with these values, and returns what it printed."""
     (folder / "values.json").write_text(json.dumps(values))
     return call(required_setting("HELM"), *args, CHART, "--values", folder / "values.json")
 
 
 def rendered(folder, **values):
-    """The chart's objects by kind."""
+    """Renders the chart without installing it, and returns its objects by kind."""
     text = helm(folder, "template", "--namespace=ml", "refloat", **{"image": "refloat:1"} | values)
     kinds = {}
     for each in filter(None, yaml.safe_load_all(text)):

@@ -1,9 +1,15 @@
+"""The environment variables under which a test runs."""
+
 import os
 import sys
 from pathlib import Path
 
 
 def isolate(monkeypatch, folder):
+    """Removes the user's settings, and points Refloat's home and `$SCRATCH` at `folder`.
+
+    Tasks inherit `$SCRATCH`, and exchange files with the test through it.
+    """
     for name in list(os.environ):
         is_setting = name.startswith("REFLOAT_") and not name.startswith("REFLOAT_TEST_")
         if is_setting or name in ("KUBERNETES_SERVICE_HOST", "FORCE_COLOR"):

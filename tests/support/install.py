@@ -10,6 +10,7 @@ from tests.support.cli import REPOSITORY
 
 
 def call(*argv, cwd=None):
+    """Runs a program that must succeed, and returns its standard output."""
     done = subprocess.run(
         list(map(str, argv)), cwd=cwd, capture_output=True, text=True, check=False
     )
@@ -18,7 +19,7 @@ def call(*argv, cwd=None):
 
 
 def copy_repository(to):
-    """The working tree as a git repository, so that what is tested need not be committed yet."""
+    """Copies the working tree into a new git repository, so that uncommitted changes are tested."""
     listed = call(
         "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=REPOSITORY
     )
@@ -34,6 +35,7 @@ def copy_repository(to):
 
 
 def pip_install(environment, *arguments):
+    """Installs into a virtual environment, which is made if need be. Returns its `refloat` command."""
     if not environment.exists():
         call(sys.executable, "-m", "venv", "--without-pip", environment)
     python = environment / "bin/python"

@@ -1,10 +1,15 @@
+"""Builds Katib Experiments as dictionaries."""
+
+
 def job(*command, **container):
+    """Returns a Job to use as a trial. Its one container is named `training`."""
     primary = {"name": "training", "image": "python:3.11", "command": list(command), **container}
     pod = {"containers": [primary], "restartPolicy": "Never"}
     return {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": pod}}}
 
 
 def choices(name, *values):
+    """Returns a categorical parameter."""
     return {
         "name": name,
         "parameterType": "categorical",
@@ -13,7 +18,7 @@ def choices(name, *values):
 
 
 def experiment(trial, *parameters, template=None, **spec):
-    """A grid that minimises `loss`, unless `spec` says otherwise."""
+    """Returns an Experiment: a grid search that minimises `loss`, unless `spec` says otherwise."""
     own = {
         "primaryContainerName": "training",
         "trialParameters": [
@@ -36,4 +41,5 @@ def experiment(trial, *parameters, template=None, **spec):
 
 
 def losses(run):
+    """Returns each trial's loss by its value of the parameter `x`."""
     return {trial["params"]["x"]: trial["metrics"].get("loss") for trial in run.outputs["trials"]}

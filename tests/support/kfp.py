@@ -1,3 +1,8 @@
+"""Compiles the pipelines of tests/fixtures/kfp_pipelines with the real KFP SDK, and runs them.
+
+A pipeline is named as `module:function`, such as `loops:collected`.
+"""
+
 import functools
 import importlib
 import json
@@ -17,7 +22,7 @@ PIPELINES = Path(__file__).parents[1] / "fixtures/kfp_pipelines"
 
 
 def pipeline(name):
-    """The object `module:pipeline` in tests/fixtures/kfp_pipelines."""
+    """Imports the object `module:function` from tests/fixtures/kfp_pipelines."""
     module, _, function = name.partition(":")
     with warnings.catch_warnings(action="ignore"):
         return getattr(importlib.import_module(f"tests.fixtures.kfp_pipelines.{module}"), function)
@@ -25,7 +30,7 @@ def pipeline(name):
 
 @functools.cache
 def compiled(name, suffix=".yaml"):
-    """What the real SDK makes of it."""
+    """Returns the text to which the KFP SDK compiles a pipeline."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder) / f"pipeline{suffix}"
         importlib.import_module("kfp.compiler").Compiler().compile(pipeline(name), str(path))
@@ -33,17 +38,19 @@ def compiled(name, suffix=".yaml"):
 
 
 async def run_kfp(runner, name, params=None, state="succeeded", **options):
+    """Runs a pipeline to its end, checks that it ends in `state`, and returns the run."""
     run = await runner.run(compile_to(runner.folder, name), params, **options)
     assert run.state == state, (run.cause, run.problems)
     return run
 
 
 def nodes_of(run, component):
+    """Returns the nodes of a component at any depth. The SDK names them `show`, `show-2` and so on."""
     return [node for node in run.nodes if re.fullmatch(rf"(.*/)?{component}(-\d+)?", node.id)]
 
 
 def shown(run):
-    """What the run's `show` tasks were given."""
+    """Returns the texts that the run's `show` tasks were given, sorted."""
     return sorted(node.outputs["said"] for node in nodes_of(run, "show") if node.outputs)
 
 
@@ -58,12 +65,14 @@ def compile_to(folder, name, suffix=".yaml"):
 
 
 def compile_training(folder):
+    """Compiles examples/kfp_training.py, and returns the path of the result."""
     path = folder / "training.yaml"
     subprocess.run([sys.executable, REPOSITORY / "examples/kfp_training.py", path], check=True)
     return path
 
 
 async def check_training(runner, run):
+    """Checks a run of examples/kfp_training.py with 50 rows, on either back end."""
     assert run.state == "succeeded", run
     assert run.outputs["prediction"] == pytest.approx(3 * 50 + 2)
     assert run.outputs["model"]["metadata"] == {"features": ["x"]}
@@ -75,6 +84,7 @@ async def check_training(runner, run):
 
 
 def check_values(run):
+    """Checks a run of `flat:values` with `whole` set to 5, on either back end."""
     outputs = {node.id: node.outputs for node in run.nodes}
     assert run.state == "succeeded", run.cause
     assert outputs["describe"]["Output"] == repr(

@@ -1,3 +1,5 @@
+"""Builds manifests, and lets a test look at and change the test cluster through kubectl."""
+
 import asyncio
 import json
 import os
@@ -13,6 +15,7 @@ from tests.support.cli import REPOSITORY
 from tests.support.waiting import eventually, wait_until
 
 NODE_IP = "10.244.0.1"
+"""The address at which pods reach the lab's cluster node. scripts/lab/cluster sets it."""
 
 
 def manifest(version, kind, name, **fields):
@@ -20,6 +23,7 @@ def manifest(version, kind, name, **fields):
 
 
 def job(script, **spec):
+    """Returns a Job that runs a shell script. `container` and `sidecars` in `spec` change its pod."""
     container = {"name": "work", "image": "python:3.11", "command": ["sh", "-c", script]}
     container |= spec.pop("container", {})
     pod = {"containers": [container, *spec.pop("sidecars", [])]}
@@ -27,7 +31,7 @@ def job(script, **spec):
 
 
 class Cluster:
-    """A namespace of its own in the test cluster, seen through kubectl."""
+    """A new namespace in the test cluster, for one test. `close` deletes it."""
 
     def __init__(self, kubeconfig):
         lab = Path(os.environ.get("LAB_CACHE_DIR", f"{tempfile.gettempdir()}/lab-cache"))
@@ -45,7 +49,7 @@ class Cluster:
         return done.stdout
 
     async def do(self, *args, body=None):
-        """The same, without holding up services that run in the test's own loop."""
+        """Runs kubectl in a thread, so that it does not block services on the test's event loop."""
         return await asyncio.to_thread(self.kubectl, *args, body=body)
 
     def get(self, kind):
@@ -55,6 +59,8 @@ class Cluster:
         return await asyncio.to_thread(self.get, "pods")
 
     async def pod_of(self, node_id):
+        """Waits until a node has a pod, and returns the pod's name."""
+
         async def find():
             pods = await self.pods()
             return [
@@ -66,9 +72,10 @@ class Cluster:
         return (await eventually(find))[0]["metadata"]["name"]
 
     async def down_to(self, count, kind):
-        """The objects, once just so many are left.
+        """Waits until exactly `count` objects of a kind exist, and returns them.
 
-        An attempt that ends by itself is reported first, and removed afterwards.
+        An executor reports an attempt's end first and deletes its objects afterwards, so objects
+        may outlast their run for a moment.
         """
         found = []
 
@@ -87,6 +94,7 @@ class Cluster:
         await self.do("apply", "--server-side", "-f", "-", body=body)
 
     async def only(self, kind):
+        """Waits until an object of this kind exists, and returns the first."""
         return (await eventually(lambda: asyncio.to_thread(self.get, kind)))[0]
 
     async def evict(self, pod):
@@ -95,17 +103,18 @@ class Cluster:
         await self.do("create", "--raw", path, "-f", "-", body=body)
 
     async def set_status(self, kind, name, status, subresource=True):
-        """Write what the kind's operator would."""
+        """Writes an object's status, as the kind's controller would."""
         options = ["--subresource=status"] if subresource else []
         await self.do(
             "patch", kind, name, "--type=merge", *options, "-p", json.dumps({"status": status})
         )
 
     async def let_go(self, kind, name):
-        """Take off the finalizers, as their controllers would."""
+        """Removes an object's finalizers, as their controllers would."""
         await self.do("patch", kind, name, "--type=merge", "-p", '{"metadata":{"finalizers":null}}')
 
     async def quota(self, **hard):
+        """Sets a ResourceQuota and waits until it is in force. `requests_cpu` means `requests.cpu`."""
         hard = {name.replace("_", "."): amount for name, amount in hard.items()}
         await self.apply(manifest("v1", "ResourceQuota", "quota", spec={"hard": hard}))
 
@@ -115,7 +124,7 @@ class Cluster:
         await eventually(counted)
 
     def on_node(self, *argv):
-        """Start a server on the lab node's network. It ends with the test."""
+        """Starts a server on the network of the lab's cluster node. `close` kills it."""
         argv = [REPOSITORY / "scripts/lab/cluster", "exec", *map(str, argv)]
         env = os.environ | {"LAB_CLUSTER_DIR": str(self._lab)}
         self._servers.append(
@@ -123,7 +132,7 @@ class Cluster:
         )
 
     def tag(self, image):
-        """Point this test's own tag at one of the lab node's images. Gives the tag."""
+        """Points this test's own tag at one of the lab's images, and returns the tag."""
         self._tag = f"localhost/{self.namespace}:moving"
         self._images("tag", "--force", image, self._tag)
         return self._tag
@@ -140,7 +149,7 @@ class Cluster:
         return state
 
     def kubeconfig_via(self, folder, server=None, token=None):
-        """A kubeconfig for the same cluster, by another address or as another user."""
+        """Writes a kubeconfig for this cluster with another address or user, and returns its path."""
         config = json.loads(self.kubectl("config", "view", "--flatten", "--minify", "-o", "json"))
         if server:
             config["clusters"][0]["cluster"]["server"] = server
@@ -150,7 +159,7 @@ class Cluster:
         return str(folder / "kubeconfig")
 
     async def account_token(self, *rules):
-        """A token of a new service account that may do only this."""
+        """Returns a token of a new service account that has only these RBAC rules."""
         role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "limited"}
         subjects = [{"kind": "ServiceAccount", "name": "limited", "namespace": self.namespace}]
         await self.apply(

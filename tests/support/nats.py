@@ -1,3 +1,5 @@
+"""Real NATS servers for tests, on the loopback interface."""
+
 import signal
 import socket
 import subprocess
@@ -14,12 +16,15 @@ def free_port():
 
 
 class Nats:
-    """A real server that can be killed and started again with its state. It does not sync."""
+    """A server that can be killed, and started again with its state and on the same port.
+
+    It does not sync its writes to disk.
+    """
 
     token = "test-token-5f1c"
 
     def __init__(self, folder, config=None, program=None):
-        """A `config` takes the place of the token."""
+        """A `config` replaces the default configuration, which asks for `token`."""
         self.folder, self.port, self._config, self._program = folder, None, config, program
 
     @property
@@ -48,6 +53,7 @@ class Nats:
         self.port = int(text.split("127.0.0.1:")[1].split('"')[0])
 
     def reload(self, config):
+        """Gives the running server another configuration."""
         (self.folder / "conf").write_text(config)
         self.process.send_signal(signal.SIGHUP)
 
@@ -64,7 +70,7 @@ class Nats:
 
 
 def three_nodes(folder):
-    """A cluster of servers that are new enough for replicas. They are not started yet."""
+    """Returns three servers, not yet started, that form a cluster and can replicate streams."""
     program = subprocess.check_output([REPOSITORY / "scripts/lab/nats"], text=True).strip()
     ports = [free_port() for _ in range(3)]
     routes = ", ".join(f'"nats://127.0.0.1:{port}"' for port in ports)

@@ -1,3 +1,10 @@
+"""Submits pipelines from tests, and follows their runs.
+
+A test that needs a task to stay running puts the word HOLD in its script. The task then appends its
+process id to `$SCRATCH/pids`, and waits until the test creates the file `$SCRATCH/gate`. `$SCRATCH`
+is the test's `tmp_path`.
+"""
+
 import asyncio
 import itertools
 import json
@@ -11,29 +18,33 @@ import psutil
 from refloat import Refused
 from tests.support.waiting import TIMEOUT, eventually, wait_until
 
-# For scripts: announce this process, then hold until the test opens the gate.
 HOLD = 'echo $$ >> "$SCRATCH/pids"; until [ -e "$SCRATCH/gate" ]; do sleep 0.05; done'
 
 
 def write(folder, source, name="pipeline.yaml"):
+    """Writes a source without its indentation and with HOLD expanded, and returns its path."""
     path = folder / name
     path.write_text(textwrap.dedent(source).replace("HOLD", HOLD))
     return path
 
 
 def stored_files(folder):
-    """Unlike `rglob`, `os.walk` bears with folders that are removed meanwhile."""
+    """Returns the files in the store of the test's home.
+
+    It uses `os.walk`, which unlike `rglob` tolerates folders that are removed during the walk.
+    """
     return [
         Path(parent, name) for parent, _, names in os.walk(folder / "home/store") for name in names
     ]
 
 
 def lines(path):
+    """Returns the words in a file, or none if the file does not exist."""
     return path.read_text().split() if path.exists() else []
 
 
 def held_pids(folder, count=1):
-    """The processes that have reached HOLD, once there are `count` of them."""
+    """Waits until `count` processes have reached HOLD, and returns their ids."""
     wait_until(lambda: len(lines(folder / "pids")) >= count)
     return [int(pid) for pid in lines(folder / "pids")]
 
@@ -46,20 +57,25 @@ def is_alive(pid):
 
 
 def verdicts(node):
+    """Returns `(verdict, rule)` for each failed attempt of a node, and None for each other one."""
     return [a.failure and (a.failure.verdict, a.failure.rule) for a in node.attempts]
 
 
 class Runner:
+    """A `Client` with shortcuts for tests. Its waits fail with the run's last events on a timeout."""
+
     def __init__(self, client, folder):
         self.client, self.folder = client, folder
         self._names = (f"pipeline-{number}.yaml" for number in itertools.count())
 
     async def submit(self, source, params=None, **options):
+        """Submits a pipeline that is given as text, a dictionary or a path. Returns the run id."""
         source = json.dumps(source, indent=1) if isinstance(source, dict) else source
         path = write(self.folder, source, next(self._names)) if isinstance(source, str) else source
         return await self.client.submit(path, params, **options)
 
     async def run(self, source, params=None, **options):
+        """Submits a pipeline, and returns the run once it has ended in any state."""
         return await self.wait(await self.submit(source, params, **options))
 
     async def wait(self, run_id):
@@ -74,14 +90,14 @@ class Runner:
         except TimeoutError:
             events = [event.model_dump_json()[:600] for event in await self.client._history(run_id)]
             raise AssertionError(
-                "\n".join(["the run stands still after:", *events[-20:]])
+                "\n".join(["the run made no progress after:", *events[-20:]])
             ) from None
 
     async def events(self, run_id):
         return [event async for event in self.client.events(run_id)]
 
     async def until(self, run_id, kind, **fields):
-        """The first event of this type with these fields."""
+        """Waits for the run's first event of this type with these fields, and returns it."""
         async with self._time_limit(run_id), aclosing(self.client.events(run_id)) as events:
             async for event in events:
                 if event.type == kind and all(getattr(event, k) == v for k, v in fields.items()):
@@ -106,4 +122,5 @@ class Runner:
         (self.folder / "home/config.yaml").write_text(json.dumps(config))
 
     async def held(self, count=1):
+        """Waits until `count` processes have reached HOLD, and returns their ids."""
         return await asyncio.to_thread(held_pids, self.folder, count)

@@ -4,7 +4,7 @@ import zipfile
 
 
 def pod(*command, **fields):
-    """A task that was written for a container. One word is a script for the shell."""
+    """Returns a task that was written for a container. A single argument is run as a shell script."""
     command = ["sh", "-ec", *command] if len(command) == 1 else list(command)
     container = {"name": "main", "image": "busybox", "command": command}
     spec = {"restartPolicy": "Never", "containers": [container]}
@@ -12,6 +12,7 @@ def pod(*command, **fields):
 
 
 def build_wheel(folder, name, word):
+    """Writes a wheel with one module, `name`, whose constant WORD is `word`."""
     with zipfile.ZipFile(folder / f"{name}-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr(f"{name}.py", f"WORD = {word!r}")
         info = f"{name}-1.dist-info"

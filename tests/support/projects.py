@@ -1,3 +1,5 @@
+"""A small project on disk, for the tests of which files travel with a pipeline."""
+
 import subprocess
 
 PROJECT = [
@@ -14,6 +16,7 @@ PROJECT = [
 
 
 def project(folder, *, is_repository=True):
+    """Writes the files of PROJECT and a .gitignore. Each file contains its own name."""
     for name in PROJECT:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(name)

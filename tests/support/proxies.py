@@ -1,4 +1,4 @@
-"""Things that stand between a service and its server, and misbehave on request."""
+"""Proxies that a test puts between a service and its server, to inject network faults."""
 
 import asyncio
 import json
@@ -9,7 +9,11 @@ from aiohttp import web
 
 
 class Wire:
-    """Passes bytes on, until it is cut. It pauses before it gives the server those of `late`."""
+    """A TCP proxy whose connections a test can cut.
+
+    `cut` drops every connection, and new ones too until `is_cut` is set to False. If a client sends
+    the bytes `late`, the proxy waits half a second before it passes them on.
+    """
 
     def __init__(self, host, port, late=None):
         self._target, self._writers, self.is_cut = (host, port), set(), False
@@ -56,7 +60,12 @@ class Wire:
 
 
 class Gate:
-    """An HTTP proxy. `faults` says what becomes of the next creates, one each."""
+    """An HTTP proxy for the Kubernetes API server, which injects faults.
+
+    Each request to create an object takes the next entry of `faults`: an HTTP status to answer
+    with, or "lost reply" to create the object and then drop the connection. The first two watches
+    of pods expire at once with status 410. A request without the current `token` gets 401.
+    """
 
     def __init__(self):
         self.faults, self.token = [], "first"

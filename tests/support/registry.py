@@ -11,7 +11,7 @@ OCI = "application/vnd.oci.image"
 
 
 def push(folder, repository, tag, version):
-    """Point a tag at an image that has no files. Gives the image's digest."""
+    """Points a tag at an empty image, and returns its digest, which depends on `version`."""
 
     def store(kind, media_type, data):
         digest = f"sha256:{hashlib.sha256(data).hexdigest()}"

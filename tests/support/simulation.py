@@ -1,4 +1,8 @@
-"""The scheduler's core and the real judge, in a world where the test chooses every misfortune."""
+"""Runs the scheduler's core with the real retry rules and tuner, but with no bus and no executor.
+
+Messages wait in lists, so a test chooses the order of delivery, the duplicates and the crashes.
+Time advances by one millisecond for each delivery.
+"""
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -24,15 +28,16 @@ UNSCHEDULABLE = Facts(stage="start", reason="Unschedulable", message="no room")
 
 
 def replay(journal):
+    """Rebuilds a run's state from its journal, as a scheduler does after a restart."""
     run = core.RunState.empty("r")
     for event in journal:
-        # Through JSON, as a real journal is.
+        # Each event passes through JSON, as it does in a real journal.
         core.apply(run, internal.parse(event.model_dump(mode="json")))
     return run
 
 
 def snapshot(run):
-    """All of a state that a later decision could depend on."""
+    """Returns every part of a run's state that a later decision could depend on, for comparison."""
 
     def frame(of):
         return of and [
@@ -60,7 +65,13 @@ def snapshot(run):
 
 
 class World:
-    """`fate(node_id, attempt)` says how each attempt goes. `mail` is what is on its way."""
+    """One simulated run, and the messages around it.
+
+    `fate(node_id, attempt)` says how an attempt goes: "ok", a key of FAILURES, "hang" (it runs
+    until it is stopped), "stuck" (its pod is never scheduled) or "late" (its pod is scheduled after
+    a wait, and succeeds). `mail` holds the messages that have been sent to the scheduler and not
+    yet delivered.
+    """
 
     def __init__(self, plan, fate):
         self.plan, self.fate = plan, fate
@@ -73,7 +84,11 @@ class World:
         self.commands = Counter()
 
     def deliver(self, message, crash_after=None):
-        """With `crash_after`, only that many events are committed, and their work is lost."""
+        """Gives one message to the core, commits its events and publishes their work.
+
+        With `crash_after`, the scheduler crashes after committing that many of the events. The
+        state is rebuilt from the journal, and the message is queued again.
+        """
         self.now += timedelta(milliseconds=1)
         self.delivered.append(message)
         made = []
@@ -91,9 +106,10 @@ class World:
             self.journal.append(event)
             core.apply(self.run, event)
             self._publish(work_for(self.run, event))
-        self.mail.append(message)  # It was never acked.
+        self.mail.append(message)  # The message was never acked, so NATS redelivers it.
 
     def command(self, kind, **fields):
+        """Queues a user's command."""
         self.commands[kind] += 1
         self.mail.append(
             kind(run_id="r", command_id=f"{kind.__name__}-{self.commands[kind]}", **fields)
@@ -157,7 +173,12 @@ class World:
 
 
 def stir(world, data, actions):
-    """Deliver in any order, repeat anything ever delivered, and crash in the middle of a commit."""
+    """Takes random actions from `actions`, and then delivers everything that is left.
+
+    An action delivers any waiting message ("deliver") or timer ("timer"), repeats a message that
+    was delivered before ("repeat"), crashes in the middle of a commit ("crash"), sends a command
+    ("cancel", "retry"), or is a function to call.
+    """
     for action in data.draw(st.lists(st.sampled_from(actions), min_size=20, max_size=120)):
         pool = {"repeat": list(world.delivered), "timer": world.timers}.get(action, world.mail)
         if action == "cancel":

@@ -7,6 +7,7 @@ BEGAN, ENDED = "2030-01-01T00:00:00Z", "2030-01-01T00:01:00Z"
 
 
 def pod(main=None, phase="Pending", init=None, conditions=(), deleted=False, **status):
+    """Returns a pod. `main` is the state of its container, and `init` that of each init container."""
     limits = {"memory": "1Gi", "ephemeral-storage": "1Gi"}
     spec = {
         "restartPolicy": "Never",
@@ -69,14 +70,16 @@ def event(reason, message, kind="Pod"):
 
 
 def seen(*args, events=(), **options):
-    """The facts that the executor would report of such a pod."""
+    """Returns the facts that the executor would report of such a pod, or None."""
     view = read_pod(pod(*args, **options), events=events)
     return view.failure or view.trouble or (view.taken if view.obeyed else None)
 
 
 def failed(*args, **options):
+    """Returns the facts that the executor would report of such a pod in the phase Failed."""
     return seen(*args, phase="Failed", **options)
 
 
 def reply(status, message, reason=""):
+    """Returns the facts of the API server's refusal to create an object."""
     return facts("create", reason, message, http_status=status)

@@ -1,4 +1,7 @@
-"""Waiting for a condition. The limits only keep a broken test from hanging; none measures speed."""
+"""Waits for a condition by polling.
+
+TIMEOUT only keeps a broken test from hanging. It is not a measure of speed.
+"""
 
 import asyncio
 import inspect
@@ -9,6 +12,7 @@ TIMEOUT = float(os.environ.get("REFLOAT_TEST_TIMEOUT", 150))
 
 
 def wait_until(check):
+    """Calls `check` until its result is true, and returns that result."""
     deadline = time.monotonic() + TIMEOUT
     while not (result := check()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -17,6 +21,7 @@ def wait_until(check):
 
 
 async def eventually(check):
+    """Like `wait_until`, but does not block the event loop. `check` may be a coroutine function."""
     async with asyncio.timeout(TIMEOUT):
         while True:
             result = check()

@@ -1,3 +1,5 @@
+"""A KFP pipeline that a release stores as a failed run, for a later resume."""
+
 from kfp import dsl
 
 

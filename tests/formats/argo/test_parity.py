@@ -1,8 +1,6 @@
-"""Files give what Argo 4.0.10 gives.
+"""Workflows give the results that Argo 4.0.10 gives.
 
-The tables of expressions and conditions hold what the versions of expr, sprig, jsonpath and
-govaluate in that release returned. The workflows hold results that were measured under Argo, and
-their relatives, which follow its source.
+The expected results were measured under Argo, or follow its source for closely related cases.
 """
 
 import json

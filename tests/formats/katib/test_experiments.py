@@ -1,3 +1,5 @@
+"""Katib Experiments, compiled and run as processes."""
+
 import yaml
 
 from tests.support.argo import ECHO, workflow

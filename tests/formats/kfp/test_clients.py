@@ -1,4 +1,4 @@
-"""The ways in which a pipeline is handed over."""
+"""The ways to submit a KFP pipeline: as a Python file, a function or an archive."""
 
 import asyncio
 import shutil
@@ -34,6 +34,7 @@ SCRIPT = """\
 
 @pytest.fixture
 def script(tmp_path):
+    """A Python file with two pipelines, which imports a module beside it."""
     write(tmp_path, "WORD = 'beside'", "beside.py")
     return write(tmp_path, SCRIPT, "flow.py")
 

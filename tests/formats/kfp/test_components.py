@@ -116,7 +116,7 @@ async def test_placement_is_noted_and_does_not_hold_a_process_up(refloat):
 
 @pytest.fixture
 def index(tmp_path, monkeypatch):
-    """All that pip can find."""
+    """Makes two local wheels the only packages that pip can find."""
     build_wheel(tmp_path, "greeting", "hello")
     build_wheel(tmp_path, "farewell", "goodbye")
     monkeypatch.setenv("PIP_NO_INDEX", "1")

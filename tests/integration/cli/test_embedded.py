@@ -1,4 +1,4 @@
-"""The command with no NATS URL, where it runs the server and the services itself."""
+"""Embedded mode, in which a command runs the bus and the services itself: signals and sharing."""
 
 import json
 import os

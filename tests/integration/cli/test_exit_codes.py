@@ -1,3 +1,5 @@
+"""Bad input exits with 2 and an absent server with 3, each with a message that names the fix."""
+
 import pytest
 
 from tests.support.pipelines import write

@@ -1,3 +1,5 @@
+"""Refloat works when it is installed from a wheel or from a git URL."""
+
 import shutil
 
 import pytest
@@ -31,7 +33,7 @@ def test_an_install_from_git_runs_an_example(cli, installed, tmp_path):
     url = f"git+{copy_repository(tmp_path / 'origin').as_uri()}"
     program = pip_install(tmp_path / "env", "--no-deps", url)
     shutil.rmtree(tmp_path / "origin")
-    # The same metadata gave the wheel its dependencies, so they are borrowed, not fetched again.
+    # The same metadata gave the wheel its dependencies, so this install reuses those.
     [theirs], [ours] = (
         path.parents[1].glob("lib/*/site-packages") for path in (installed, program)
     )

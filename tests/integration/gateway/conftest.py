@@ -1,3 +1,5 @@
+"""A gateway, and an HTTP session or a browser page that is signed in to it."""
+
 import shutil
 
 import aiohttp
@@ -6,6 +8,7 @@ import pytest
 from refloat_gateway.auth import ticket
 from tests.support.waiting import TIMEOUT
 
+# These keep Chromium from making network requests of its own.
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -16,11 +19,13 @@ QUIET = [
 
 @pytest.fixture
 async def gateway(refloat, start):
+    """A gateway, with all the other services running."""
     return await start("gateway")
 
 
 @pytest.fixture
 async def http(gateway):
+    """An HTTP session that has the gateway's token. Its paths are relative to /api/v1/."""
     headers = {"Authorization": f"Bearer {gateway.token}"}
     async with aiohttp.ClientSession(f"{gateway.url}/api/v1/", headers=headers) as session:
         yield session
@@ -28,6 +33,11 @@ async def http(gateway):
 
 @pytest.fixture
 async def browser_page():
+    """A blank page in Chromium.
+
+    Afterwards the test fails if a script raised an error, if a request left the loopback interface,
+    or if the page has an image, which would mean that a test's markup was not escaped.
+    """
     from playwright.async_api import async_playwright, expect
 
     program = shutil.which("chromium")
@@ -50,6 +60,7 @@ async def browser_page():
 
 @pytest.fixture
 async def page(browser_page, gateway):
+    """The dashboard, signed in and showing its empty list of runs."""
     await browser_page.goto(f"{gateway.url}/#/runs?signin={ticket(gateway.token, '/api/v1/token')}")
     await browser_page.get_by_text("There are no runs yet").wait_for()
     return browser_page

@@ -1,3 +1,5 @@
+"""The gateway's HTTP API does all that the command line does."""
+
 import asyncio
 import io
 import json
@@ -22,6 +24,7 @@ tasks:
 
 
 def events_in(stream):
+    """Returns the id and the type of each event in a stream of server-sent events."""
     fields = [
         dict(line.split(": ", 1) for line in block.splitlines())
         for block in stream.decode().split("\n\n")
@@ -155,7 +158,7 @@ async def test_schemathesis_finds_no_server_error(gateway, refloat, tmp_path):
         "--phases=coverage,fuzzing",
         "--generation-database=none",
     ]
-    # The first has no input, and takes a second. With `stay`, the second never ends.
+    # `doctor` has no input to fuzz and is slow. `follow_events` never ends if it is given `stay`.
     argv += ["--exclude-operation-id=doctor", "--exclude-operation-id=follow_events"]
     process = await asyncio.create_subprocess_exec(
         *argv, cwd=tmp_path, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT

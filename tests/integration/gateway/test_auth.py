@@ -1,3 +1,5 @@
+"""The gateway refuses requests that are unauthorised, too large or malformed, and hides its token."""
+
 import aiohttp
 import pytest
 

@@ -13,6 +13,7 @@ from tests.support.pipelines import HOLD, lines, write
 pytestmark = pytest.mark.slow
 
 LARGE = 2**53 + 1
+"""The first integer that a JavaScript number cannot hold."""
 REPORT = (
     "import json, sys; print(json.dumps([a[1:] for a in sys.argv[2:]])); sys.exit(int(sys.argv[1]))"
 )
@@ -27,6 +28,8 @@ def reporting(params, exit_code=0):
 
 
 class User:
+    """Fills in and sends the Submit and Retry forms. `go` is the button that sends a form."""
+
     def __init__(self, page, refloat, gateway):
         self.page, self.refloat, self.url = page, refloat, gateway.url
         self.status = page.locator("form").get_by_role("status")
@@ -47,11 +50,11 @@ class User:
         await self.page.get_by_role("button", name="Retry", exact=True).click()
 
     async def pause(self):
-        """Until the page has done whatever it does when the typing stops."""
+        """Waits until the form has finished checking what was typed."""
         await expect(self.status).not_to_contain_text("Checking")
 
     async def type(self, name, *strokes):
-        """Keys in <brackets> and text, with a pause after each. The caret begins at the end."""
+        """Types text, or keys in <brackets>, at the end of a field, with a pause after each stroke."""
         await self.field(name).click()
         await self.page.keyboard.press("Control+End")
         for stroke in strokes:
@@ -70,6 +73,7 @@ class User:
         return await self.refloat.wait(self.page.url.rpartition("/")[2])
 
     async def received(self):
+        """Sends the form of a `reporting` pipeline, and returns the values that its task got."""
         return json.loads(await self.refloat.log(await self.run(), "t"))
 
     async def lose_next_reply(self, path):
@@ -326,7 +330,7 @@ async def test_a_cancel_that_is_sent_again_spares_the_cleanup(user, refloat):
 
 
 async def test_changed_files_and_the_outputs_of_a_failed_attempt(user, refloat):
-    """The gateway's side of both is played by the test, which is about the page."""
+    """This test is about the page, so it fakes the gateway's replies for both cases."""
     page, retries = user.page, []
 
     async def refuse_if_unasked(route):

@@ -1,4 +1,4 @@
-"""The real kfp.Client, as it comes."""
+"""The gateway's KFP API, called by an unmodified kfp.Client and by plain HTTP."""
 
 import asyncio
 import functools

@@ -1,4 +1,4 @@
-"""Tokens, TLS, creds files, replicas and a full server."""
+"""Connecting to NATS with a token, TLS or a creds file, and refusals for lack of room or version."""
 
 import pytest
 

@@ -1,3 +1,5 @@
+"""Deleting a run, by a command or after the retention period, removes all that only it needs."""
+
 import pytest
 
 from refloat import Refused, RunSummary

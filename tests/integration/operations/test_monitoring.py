@@ -1,3 +1,5 @@
+"""What an operator sees of a service: its probes, metrics and logs, and how it drains."""
+
 import asyncio
 import json
 import signal
@@ -19,6 +21,8 @@ async def fetch(port, path):
 
 
 async def answers(port, path, status):
+    """Waits until a path answers with this HTTP status."""
+
     async def check():
         return (await fetch(port, path))[0] == status
 

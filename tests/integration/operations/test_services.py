@@ -1,4 +1,4 @@
-"""A service as an operator sees it, and what the commands say when one is missing."""
+"""Diagnosing an installation with `refloat doctor`, and recovering from a bug or a backup."""
 
 import asyncio
 import shutil
@@ -49,7 +49,7 @@ async def test_a_command_that_the_scheduler_fails_on_is_refused_and_blocks_nothi
 
 
 async def test_a_backup_is_restored_and_its_runs_go_on(start, runner, nats, tmp_path):
-    """The steps of docs/operations.md."""
+    """It follows the steps that the manual gives for a backup and a restore."""
     await start()
     run_id = await runner.submit("""
         tasks:

@@ -1,3 +1,5 @@
+"""Stand-ins for the user's home and virtual environment, and for a machine with no sandbox."""
+
 import os
 import subprocess
 import sys
@@ -38,6 +40,7 @@ def no_sandbox(monkeypatch, tmp_path):
 
 @pytest.fixture(params=["sandbox", "no_sandbox"])
 def mode(request):
+    """Runs the test twice: with a sandbox, and on a machine that allows none."""
     if request.param == "no_sandbox":
         request.getfixturevalue("no_sandbox")
     return request.param

@@ -25,7 +25,9 @@ LOST = [("system", "executor-lost"), None]
 async def test_an_executor_that_is_cut_off_loses_its_process_first(
     nats, start, runner, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(claims, "LEASE", 20)  # It is longer than a holder may be silent.
+    # The lease is longer than the silence after which a holder counts as dead, so a takeover that
+    # ignored the lease would find the first attempt still running.
+    monkeypatch.setattr(claims, "LEASE", 20)
     await start("compiler", "scheduler", "retry")
     async with Wire("127.0.0.1", nats.port) as wire:
         # With a home of its own, it is as far out of reach as on another machine.

@@ -1,4 +1,4 @@
-"""Artifacts by content: what is kept, for how long, and what a task may do to it."""
+"""Artifacts and path parameters: what is stored, for how long, and what a task may do to it."""
 
 import os
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""When a node takes its result from another run, and when it runs again."""
+
 from pathlib import Path
 
 import pytest

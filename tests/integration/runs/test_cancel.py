@@ -1,3 +1,5 @@
+"""A cancel stops every node of a run, and the run can be resumed afterwards."""
+
 import pytest
 
 from tests.support.pipelines import is_alive, lines

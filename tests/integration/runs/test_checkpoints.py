@@ -1,3 +1,5 @@
+"""A checkpoint reaches the next attempt, also after a resume or the loss of an executor."""
+
 import asyncio
 
 import pytest

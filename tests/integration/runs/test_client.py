@@ -1,3 +1,5 @@
+"""The Python client's inputs, timeouts, prefixes and connection errors."""
+
 import pytest
 
 from refloat import Client, Unreachable

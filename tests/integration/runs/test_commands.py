@@ -1,4 +1,4 @@
-"""Cancel, retry, and the answers to commands."""
+"""How the scheduler answers commands: resumes, refusals, duplicates and unreadable messages."""
 
 import asyncio
 import json

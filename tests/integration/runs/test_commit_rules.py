@@ -1,4 +1,7 @@
-"""The four commit rules and the claim, each against a real server with the fault it guards against."""
+"""A commit is never lost, doubled or forked, and an attempt starts at most once.
+
+Each test injects, against a real NATS server, the fault that one of these rules guards against.
+"""
 
 import json
 from datetime import UTC, datetime
@@ -32,7 +35,7 @@ def succeeded(node):
 
 
 class WriterHarness:
-    """Hands real reports to writers one at a time, as a partition would."""
+    """Gives real reports to a run's writers one batch at a time, as the scheduler does."""
 
     async def open(self, url):
         self.bus = await connect(load_settings(nats_url=url))
@@ -66,6 +69,7 @@ async def harness(nats):
 
 
 def fail_once(monkeypatch, owner, method, *, after):
+    """Makes a method time out once: before it has any effect, or `after` it has taken effect."""
     real = getattr(owner, method)
 
     async def failing(*args):

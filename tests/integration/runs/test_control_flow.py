@@ -1,4 +1,4 @@
-"""Conditions, loops, groups, other pipelines, `finally` and the cache, as processes."""
+"""Conditions, loops, groups, other pipelines and `finally`, on the process back end."""
 
 import json
 
@@ -11,6 +11,7 @@ SAY = {
 
 
 def say(*words, **fields):
+    """Returns a task whose output `v` is its words."""
     return SAY | {"command": [*SAY["command"], *words]} | fields
 
 

@@ -1,4 +1,4 @@
-"""A task's own rules, declarations and checkpoints, as processes."""
+"""Which verdict each failure of a process gets, and how rules and declarations change it."""
 
 from datetime import timedelta
 

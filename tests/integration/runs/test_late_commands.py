@@ -1,4 +1,4 @@
-"""A copy of a command, or a scheduler, that comes after things have moved on."""
+"""A duplicate of a command, or a purge, that arrives late does no harm to a newer run."""
 
 import json
 
@@ -10,6 +10,7 @@ TRUE = "tasks: {t: {command: ['true']}}"
 
 
 async def answer(bus, kind, command_id, **fields):
+    """Sends a command about the run `r`, and returns "accepted" or the code of its refusal."""
     replies = await bus.nc.subscribe(f"refloat.replies.{command_id}")
     command = {"type": kind, "run_id": "r", "command_id": command_id, **fields}
     await bus.js.publish(f"refloat.commands.{kind}", json.dumps(command).encode())

@@ -1,3 +1,5 @@
+"""Following and storing a task's log."""
+
 from tests.support.pipelines import verdicts
 
 

@@ -1,6 +1,7 @@
-"""Generated pipelines on real services: after any change, a cached or retried result is a fresh run's.
+"""After any change, a cached or resumed run gives the same result as a fresh run.
 
-Each task hashes all that it can see, so a stale step anywhere changes the run's outputs.
+The pipelines are generated, and run on real services. Each task hashes all that it can see, so a
+stale node anywhere changes the run's outputs.
 """
 
 import json
@@ -28,7 +29,7 @@ CHANGES = [*SOURCES, "artifact damaged", "artifact gone"]
 
 
 class Dependencies:
-    """All that a task could depend on. Each change gives one of them new content."""
+    """All that a task could read from outside the pipeline. `change` edits one part of it."""
 
     def __init__(self, folder, monkeypatch, start):
         self.folder, self._monkeypatch, self._start, self.word = folder, monkeypatch, start, ""
@@ -68,7 +69,10 @@ class Dependencies:
 
 
 def generate(rng):
-    """Tasks that read the world, each other's values and artifacts, and each other's side effects."""
+    """Returns a random pipeline, and for each task the SOURCES that it reads, directly or not.
+
+    Tasks depend on each other through values, artifacts and side effects.
+    """
     tasks, reads = {}, {}
     for name in (f"t{number}" for number in range(6)):
         own = rng.sample(sorted(SOURCES), rng.randint(0, 3))
@@ -110,6 +114,7 @@ def generate(rng):
 
 
 def damage_artifact(run, rng, *, remove):
+    """Removes a random artifact, or changes its bytes but not its size or its modification time."""
     folder = Path(run.node(f"t{rng.randrange(6)}").outputs["made"]["uri"].removeprefix("file://"))
     if remove:
         shutil.rmtree(folder)

@@ -1,4 +1,4 @@
-"""A journal's readers, when it changes or the bus fails under them."""
+"""Reading journals and the run index, also while they change or the bus fails."""
 
 import pytest
 
@@ -22,6 +22,7 @@ async def read(journal):
 
 @pytest.fixture
 async def bus(start, client):
+    """A connection to a bus with its streams. No scheduler runs, so only the test writes journals."""
     await start("retry")
     return client._bus
 

@@ -1,4 +1,4 @@
-"""Retrying a run: as it is, with a fix, from a node, and while it goes on."""
+"""Resuming a run (`refloat retry`): as it is, with a fix, from a node, and while it is running."""
 
 import asyncio
 
@@ -20,7 +20,7 @@ tasks:
 
 @pytest.fixture
 def ran(tmp_path):
-    """The nodes that have run since it was last called."""
+    """A function that returns the nodes that have run since it was last called, sorted."""
 
     def ran():
         names = sorted(lines(tmp_path / "ran"))

@@ -12,6 +12,7 @@ from tests.support.pipelines import HOLD, is_alive, lines, verdicts, write
 
 
 def search(script, space, parallelism=2, **fields):
+    """Returns a pipeline with one search, `tune`. The script gets the parameter `x` as `$X`."""
     task = {
         "search": {"space": space, "minimize": "loss", "algorithm": "grid", **fields},
         "parallelism": parallelism,

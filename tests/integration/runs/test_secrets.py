@@ -1,3 +1,5 @@
+"""A task gets its secrets, and their values reach no log, output, event or parameter."""
+
 import pytest
 
 from refloat import Refused

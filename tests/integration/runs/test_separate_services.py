@@ -1,4 +1,4 @@
-"""The four services as processes of their own, with nothing between them but the server."""
+"""Each service as a process of its own, which shares nothing with the others but the NATS server."""
 
 import json
 import signal
@@ -16,6 +16,8 @@ SERVICES = ("compiler", "scheduler", "executor", "retry")
 
 @pytest.fixture
 def serve(cli, nats):
+    """Starts `refloat serve` for each name, and returns the commands by name once they are ready."""
+
     def serve(*names):
         started = {name: cli.start("serve", name, REFLOAT_NATS_URL=nats.url) for name in names}
         return {name: service.ready() for name, service in started.items()}

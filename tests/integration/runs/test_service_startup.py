@@ -1,4 +1,4 @@
-"""A service answers as soon as it listens, and listens once it has started."""
+"""A service can answer as soon as it subscribes, and has subscribed when its start returns."""
 
 from refloat.bus.discovery import any_replica
 from refloat.client.downloads import read_record

@@ -1,4 +1,4 @@
-"""A retry, for steps that depend on each other by what they do and not by their outputs."""
+"""Resumes and the cache, for nodes that depend on each other through side effects."""
 
 from tests.support.pipelines import lines
 

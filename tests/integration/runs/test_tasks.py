@@ -1,4 +1,4 @@
-"""What a pipeline's tasks are given, and what comes of them."""
+"""What a task is given, what it passes on, and the limits under which it runs."""
 
 import json
 

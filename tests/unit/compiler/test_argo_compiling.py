@@ -1,3 +1,5 @@
+"""Argo Workflows, compiled but not run: parameters, defaults, notes and refusals."""
+
 import pytest
 
 from tests.support.argo import ECHO, workflow

@@ -1,3 +1,8 @@
+"""Expressions and conditions give the values that Argo 4.0.10 gives.
+
+The tables hold what the versions of expr, sprig, jsonpath and govaluate in that release returned.
+"""
+
 import pytest
 
 from refloat.plan.terms import NOTHING, evaluate
@@ -21,6 +26,7 @@ SCOPE = Scope().extended(fixed({f"inputs.parameters.{k}": v for k, v in VALUES.i
 
 
 def expanded(text):
+    """Expands `P`, which the tables use as short for `inputs.parameters`."""
     return text.replace("P.", "inputs.parameters.")
 
 

@@ -1,3 +1,5 @@
+"""Argo's expressions, `when` conditions and resource selectors."""
+
 import pytest
 
 from refloat.common.problems import Invalid
@@ -19,6 +21,7 @@ SCOPE = Scope().extended(
 
 
 def expanded(text):
+    """Expands `P`, which the tables use as short for `inputs.parameters`."""
     return text.replace("P.", "inputs.parameters.").replace("P[", "inputs.parameters[")
 
 

@@ -1,3 +1,5 @@
+"""Katib Experiments, compiled but not run: algorithms, spaces and refusals."""
+
 import json
 
 import pytest

@@ -1,3 +1,5 @@
+"""Translating Katib's success and failure conditions, which are written in GJSON."""
+
 import pytest
 
 from refloat.common.problems import Invalid

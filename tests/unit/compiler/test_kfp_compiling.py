@@ -1,4 +1,4 @@
-"""IR from the real SDK, compiled but not run."""
+"""Pipelines from the real KFP SDK, compiled but not run: settings, notes and refusals."""
 
 import pytest
 import yaml

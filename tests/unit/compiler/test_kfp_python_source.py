@@ -1,4 +1,4 @@
-"""What is read from a Python component's source."""
+"""What the compiler learns from a KFP Python component's source."""
 
 import pytest
 

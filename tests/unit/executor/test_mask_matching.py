@@ -1,3 +1,5 @@
+"""Which values count as secrets, and how they are masked in a stream that arrives in pieces."""
+
 import base64
 import itertools
 import json

@@ -1,3 +1,5 @@
+"""Copying a folder that a task is still writing to."""
+
 import shutil
 
 from refloat_executor.storage import stable_copy

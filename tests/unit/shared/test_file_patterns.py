@@ -1,3 +1,5 @@
+"""Which files the patterns under `files` select."""
+
 import pytest
 
 from refloat import Refused
