@@ -1,4 +1,4 @@
-"""Fits a line to a file of x,y rows. It drops its first attempt, to show a retry."""
+"""Fits a line to a file of x,y rows. Its first attempt fails on purpose, to show a retry."""
 
 import csv
 import json

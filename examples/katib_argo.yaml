@@ -1,4 +1,4 @@
-# A Katib Experiment whose trial is a two-step Argo Workflow. Neither need be installed.
+# A Katib Experiment whose trial is a two-step Argo Workflow. It needs neither Katib nor Argo.
 apiVersion: kubeflow.org/v1beta1
 kind: Experiment
 metadata: {name: two-steps}

@@ -1,1 +1,2 @@
-# The operator's file: see docs/reference/kubernetes.md. The services take up a change without a restart.
+# The operator's file: see docs/reference/operator-file.md.
+# The services pick up a change without a restart.

@@ -1,4 +1,4 @@
-"""The docs say what the product does."""
+"""The manual agrees with the code: its links, examples, schemas and lists are checked here."""
 
 import functools
 import json
@@ -52,6 +52,13 @@ def test_links_to_sections_lead_to_a_heading():
     assert [(page.name, anchor) for page, anchor in links if anchor not in anchors(page)] == []
 
 
+def test_the_index_lists_every_page():
+    index = (DOCS / "README.md").read_text()
+    pages = [str(page.relative_to(DOCS)) for page in DOCS.glob("*/*.md")]
+    assert pages
+    assert [page for page in pages if f"]({page})" not in index] == []
+
+
 def test_the_pipelines_in_the_docs_compile():
     blocks = [b for page in PAGES for b in re.findall(r"(?s)```yaml\n(.*?)```", page.read_text())]
     pipelines = [block for block in blocks if re.search(r"(?m)^tasks:", block)]
@@ -71,19 +78,16 @@ def test_the_pipelines_in_the_docs_compile():
 
 def test_the_operators_file_in_the_docs_is_valid(tmp_path):
     block = re.search(
-        r"(?s)```yaml\n(allow:.*?)```", (DOCS / "reference/kubernetes.md").read_text()
+        r"(?s)```yaml\n(allow:.*?)```", (DOCS / "reference/operator-file.md").read_text()
     )[1]
     check_config(config := read_config(write(tmp_path, block)))
     assert config.kinds[0].templates == ("spec.workers.*.template",)
 
 
 def test_every_setting_is_documented():
-    text = (DOCS / "reference/commands.md").read_text()
-    assert [
-        name
-        for name in Settings.model_fields
-        if not re.search(rf"[|,] `{name.upper()}`(,| \|)", text)
-    ] == []
+    text = (DOCS / "reference/settings.md").read_text()
+    documented = re.findall(r"(?m)^\| `REFLOAT_(\w+)` \|", text)
+    assert sorted(documented) == sorted(name.upper() for name in Settings.model_fields)
 
 
 async def test_real_events_fit_the_schema(refloat):

@@ -26,7 +26,7 @@ serviceDefaults:
   tolerations: []
   affinity: {}
 
-# The operator's file: see docs/reference/kubernetes.md.
+# The operator's file: see docs/reference/operator-file.md.
 config: {}
 
 # How long a finished run is kept, such as 30d. Empty keeps it for good.
