@@ -1,12 +1,16 @@
-"""Drives Refloat with nothing but a NATS library, and prints each message that it hears.
+"""Submits a run with nothing but a NATS library, and prints each reply and event that it receives.
 
-python examples/raw_events.py nats://127.0.0.1:4222
+    python examples/raw_events.py [URL]
+
+Without a URL it connects to REFLOAT_NATS_URL, or else to the server of a running `refloat up`.
 """
 
 import asyncio
 import json
+import os
 import sys
 import uuid
+from pathlib import Path
 
 import nats
 
@@ -22,7 +26,19 @@ outputs: {square: "${{ tasks.square.outputs.result }}"}
 ENDS = ("RunSucceeded", "RunFailed", "RunCancelled", "RunRejected")
 
 
+def url_of_refloat_up():
+    """`refloat up` records its server's port and token in a file under its home."""
+    data_folder = Path(os.getenv("XDG_DATA_HOME") or "~/.local/share")
+    home = Path(os.getenv("REFLOAT_HOME") or data_folder / "refloat").expanduser()
+    try:
+        endpoint = json.loads((home / "server/endpoint.json").read_text())
+    except FileNotFoundError:
+        sys.exit(f"Refloat is not running in {home}. Start `refloat up`, or set REFLOAT_NATS_URL.")
+    return f"nats://{endpoint['token']}@127.0.0.1:{endpoint['port']}"
+
+
 async def send(nc, **command):
+    """Publish a command, and print its reply."""
     command["command_id"] = uuid.uuid4().hex
     replies = await nc.subscribe(f"refloat.replies.{command['command_id']}", max_msgs=1)
     await nc.jetstream().publish(
@@ -32,7 +48,8 @@ async def send(nc, **command):
 
 
 async def main(url):
-    nc = await nats.connect(url)
+    token = None if "@" in url else os.getenv("REFLOAT_NATS_TOKEN")
+    nc = await nats.connect(url, token=token)
     run_id = f"square-{uuid.uuid4().hex[:6]}"
     status = await nc.subscribe(f"refloat.status.{run_id}.>")
     await send(nc, type="RunSubmitted", run_id=run_id, source=PIPELINE, params={"n": 3})
@@ -47,4 +64,5 @@ async def main(url):
     await nc.close()
 
 
-asyncio.run(main(sys.argv[1]))
+given_url = sys.argv[1] if len(sys.argv) > 1 else os.getenv("REFLOAT_NATS_URL")
+asyncio.run(main(given_url or url_of_refloat_up()))

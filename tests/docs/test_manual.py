@@ -1,17 +1,21 @@
-"""The commands of the README and the tutorial do what those say."""
+"""Follows the README, the tutorial and the events page with the real `refloat` command."""
 
+import json
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
 
+import nats
 import pytest
 
 from tests.support.cli import REPOSITORY
-from tests.support.waiting import wait_until
+from tests.support.waiting import TIMEOUT
 
 README = (REPOSITORY / "README.md").read_text()
+EVENTS_PAGE = (REPOSITORY / "docs/reference/events.md").read_text()
 
 
 def blocks(page, language):
@@ -19,14 +23,19 @@ def blocks(page, language):
 
 
 def follow_transcripts(cli, page):
-    """Gives the exit code of each command."""
+    """Run each command in the page's console blocks, check its output, and return the exit codes.
+
+    In the output that the page shows, `…` matches any text.
+    """
     codes = []
     for step in re.split(r"(?m)^\$ refloat ", "".join(blocks(page, "console")))[1:]:
         words, _, shown = step.partition("\n")
         command = cli.start(*shlex.split(words))
         codes.append(command.process.wait())
-        said = re.sub(r"(?m) +$", "", command.out + command.err)
-        assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), said, re.DOTALL), said
+        printed = re.sub(r"(?m) +$", "", command.out + command.err)
+        assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), printed, re.DOTALL), (
+            printed
+        )
     return codes
 
 
@@ -43,21 +52,78 @@ def test_the_readmes_commands(cli):
     lines = [
         shlex.split(line, comments=True) for line in "".join(blocks(README, "sh")).splitlines()
     ]
-    # The cluster's tests run the one that needs it.
-    said = [
+    # The command that needs Kubernetes is left to tests/cluster.
+    printed = [
         cli(*words[1:]).out
         for words in lines
         if words[0] == "refloat" and "kubernetes" not in words
     ]
-    assert "Run first succeeded" in said[0]
-    assert "fitted 200 rows" in said[1]
+    assert "Run first succeeded" in printed[0]
+    assert "fitted 200 rows" in printed[1]
     assert follow_transcripts(cli, README) == [2]
 
 
 @pytest.mark.slow
 def test_the_readmes_program(cli):
     [program] = blocks(README, "python")
-    up = cli.start("up")
-    wait_until(lambda: '"ready"' in up.err)
-    said = subprocess.check_output([sys.executable, "-c", program], cwd=REPOSITORY, text=True)
-    assert said == "succeeded {'slope': 3.0}\n"
+    cli.start("up").ready()
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=REPOSITORY, text=True)
+    assert printed == "succeeded {'slope': 3.0}\n"
+
+
+def start_as_the_events_page_says(cli):
+    """Start Refloat with the page's first command, and return the command's `ready` log line."""
+    program, *arguments = shlex.split(blocks(EVENTS_PAGE, "sh")[0])
+    assert program == "refloat"
+    log = cli.start(*arguments).ready().err
+    return next(json.loads(line) for line in log.splitlines() if '"ready"' in line)
+
+
+def assert_the_events_example_works(**variables):
+    """Run the page's second command in a shell, and check the messages that it prints."""
+    printed = subprocess.check_output(
+        ["sh", "-c", blocks(EVENTS_PAGE, "sh")[1]],
+        cwd=REPOSITORY,
+        env=os.environ | variables,
+        text=True,
+        timeout=TIMEOUT,
+    )
+    accepted, *_, end, conflict, needless = map(json.loads, printed.splitlines())
+    assert accepted["type"] == "CommandAccepted"
+    assert (end["type"], end["outputs"]) == ("RunSucceeded", {"square": 9})
+    assert (conflict["code"], needless["code"]) == ("conflict", "not_retryable")
+
+
+def test_the_events_example_finds_refloat_up_in_the_default_home(cli, monkeypatch):
+    monkeypatch.delenv("REFLOAT_HOME")
+    monkeypatch.delenv("XDG_DATA_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(cli.folder))
+    start_as_the_events_page_says(cli)
+    assert_the_events_example_works()
+
+
+async def test_a_program_connects_and_submits_as_the_events_page_says(cli):
+    ready = start_as_the_events_page_says(cli)
+    endpoint_file = cli.folder / "home/server/endpoint.json"
+    assert str(endpoint_file) in ready.values()
+    endpoint = json.loads(endpoint_file.read_text())
+    token, address = endpoint["token"], f"127.0.0.1:{endpoint['port']}"
+
+    command = blocks(EVENTS_PAGE, "json")[0]
+    async with await nats.connect(f"nats://{token}@{address}") as connection:
+        replies = await connection.subscribe("refloat.replies.a1")
+        successes = await connection.subscribe("refloat.status.nightly-42.RunSucceeded")
+        await connection.jetstream().publish("refloat.commands.RunSubmitted", command.encode())
+        assert json.loads((await replies.next_msg(TIMEOUT)).data)["type"] == "CommandAccepted"
+        success = json.loads((await successes.next_msg(TIMEOUT)).data)
+    varying = {"time": success["time"], "seq": success["seq"]}
+    shown = json.loads(blocks(EVENTS_PAGE, "json")[-1]) | varying
+    assert {field: success[field] for field in shown} == shown
+
+    assert_the_events_example_works()
+    # With an empty home, the example can reach the server only through the variables.
+    assert_the_events_example_works(
+        REFLOAT_HOME=str(cli.folder / "empty"),
+        REFLOAT_NATS_URL=f"nats://{address}",
+        REFLOAT_NATS_TOKEN=token,
+    )
