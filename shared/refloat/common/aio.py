@@ -17,7 +17,7 @@ async def cancel_and_wait(*tasks: "asyncio.Task[Any]") -> None:
         await asyncio.wait(pending, timeout=0.25)
     for task in tasks:
         if not task.cancelled():
-            task.exception()  # Nobody is left to hear of it.
+            task.exception()  # Retrieved, so that asyncio does not log it as unhandled.
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float) -> None:

@@ -8,7 +8,7 @@ from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.values import to_text
 
-_UNMISTAKABLE: Final = 12
+_MIN_CHECKED_LENGTH: Final = 12
 """A shorter password, such as a development database's, may equal an innocent value."""
 _CREDENTIAL_NAME: Final = re.compile(
     r"SECRET|TOKEN(?!IZ|S)|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY|AUTHORIZATION|WEBHOOK"
@@ -19,8 +19,7 @@ _SETTING_NAME: Final = re.compile(
     r"|(^|_)(SORT|PRIMARY|FOREIGN|PARTITION|CACHE|PUBLIC)_KEY|(^|_)(BOS|EOS|PAD|UNK|MAX)_TOKEN)$"
 )
 """Such a variable holds the place or the kind of a secret, or has nothing to do with one."""
-# A long name with no password is a token, as in a git address.
-_IN_URL: Final = re.compile(r"://(?:[^/@:\s]*:([^/\s]+)|([^/@:\s]{20,}):?)@")
+_PASSWORD_IN_URL: Final = re.compile(r"://(?:[^/@:\s]*:([^/\s]+)|([^/@:\s]{20,}):?)@")
 
 
 def credentials_in(variables: Mapping[str, str]) -> dict[str, str]:
@@ -42,14 +41,16 @@ def credentials_in(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def passwords_in(text: str) -> list[str]:
-    return [password or token for password, token in _IN_URL.findall(text)]
+    return [password or token for password, token in _PASSWORD_IN_URL.findall(text)]
 
 
 def check_params(params: Mapping[str, Json], variables: Mapping[str, str]) -> None:
     """Raises Refused if a parameter holds a credential, since parameters are stored for good."""
-    for variable, credential in credentials_in(variables).items() if params else ():
+    if not params:
+        return
+    for variable, credential in credentials_in(variables).items():
         for name, value in params.items():
-            if len(credential) >= _UNMISTAKABLE and credential in to_text(value):
+            if len(credential) >= _MIN_CHECKED_LENGTH and credential in to_text(value):
                 raise Refused(
                     "invalid",
                     f"params.{name} holds the value of {variable}, and parameters are stored and "

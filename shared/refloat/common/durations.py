@@ -16,7 +16,7 @@ _SPELLINGS = {
 _UNITS = {word: size for size, words in _SPELLINGS.items() for word in words.split()}
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _PART = re.compile(rf"({_NUMBER}) *([a-z]+)[ ,]*")
-_ISO = re.compile(
+_ISO_8601 = re.compile(
     rf"p(?:({_NUMBER})w)?(?:({_NUMBER})d)?"
     rf"(?:t(?=.)(?:({_NUMBER})h)?(?:({_NUMBER})m)?(?:({_NUMBER})s)?)?"
 )
@@ -28,7 +28,7 @@ def parse_duration(text: str) -> float:
     spelling = text.strip().lower()
     if spelling.startswith("-"):
         raise Invalid(f"{quote(text)} is negative", "A duration is zero or more.")
-    seconds = _seconds(spelling) if len(spelling) <= 100 else None
+    seconds = _parse_seconds(spelling) if len(spelling) <= 100 else None
     if seconds is None:
         raise Invalid(f"{quote(text)} is not a duration", _FIX)
     if seconds > limits.DURATION_SECONDS:
@@ -36,12 +36,13 @@ def parse_duration(text: str) -> float:
     return round(seconds, 9)
 
 
-def _seconds(spelling: str) -> float | None:
+def _parse_seconds(spelling: str) -> float | None:
     if re.fullmatch(rf"\+?{_NUMBER}(?:e[-+]?[0-9]+)?", spelling):
         return float(spelling)
-    if (iso := _ISO.fullmatch(spelling)) and any(iso.groups()):
+    if (iso := _ISO_8601.fullmatch(spelling)) and any(iso.groups()):
         return sum(float(n or 0) * _UNITS[u] for n, u in zip(iso.groups(), "wdhms", strict=True))
-    total, position = 0.0, 0
+    total = 0.0
+    position = 0
     while (part := _PART.match(spelling, position)) and part[2] in _UNITS:
         total += float(part[1]) * _UNITS[part[2]]
         position = part.end()
@@ -50,6 +51,7 @@ def _seconds(spelling: str) -> float | None:
 
 def format_duration(seconds: float) -> str:
     """A short spelling for people, rounded to what matters at that length."""
+    # Each threshold is where rounding would reach the next unit, and print 1000ms or 60s.
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f}ms" if seconds >= 0.0005 else "0s"
     if seconds < 59.95:

@@ -2,6 +2,8 @@
 
 import psutil
 
+_TOLERANCE_SECONDS = 0.05
+
 
 def start_time(pid: int) -> float:
     """When the process began, in seconds after boot. Unlike the date, that never shifts."""
@@ -11,7 +13,11 @@ def start_time(pid: int) -> float:
 def is_running(pid: int, since: float, *, or_earlier: bool = False) -> bool:
     """`or_earlier` is for a moment at which it was known to run, since this boot."""
     try:
-        alive, lead = psutil.Process(pid).status() != psutil.STATUS_ZOMBIE, since - start_time(pid)
-        return alive and lead > -0.05 and (or_earlier or lead < 0.05)
+        if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+            return False
+        started_earlier_by = since - start_time(pid)
     except psutil.Error:
         return False
+    if or_earlier:
+        return started_earlier_by > -_TOLERANCE_SECONDS
+    return abs(started_earlier_by) < _TOLERANCE_SECONDS

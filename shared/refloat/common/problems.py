@@ -5,8 +5,8 @@ from difflib import get_close_matches
 
 from refloat.common.model import Model
 
-_LISTED = 12
-_COMPARED = 2_000
+_MAX_NAMES_LISTED = 12
+_MAX_NAMES_COMPARED = 2_000
 
 
 class Problem(Model):
@@ -38,14 +38,17 @@ def suggest(word: str, known: Collection[str], what: str) -> str:
     """The fix for an unknown name: the nearest known one, or else the choices."""
     if not known:
         return f"There are no {what}."
-    # Comparing is quadratic over a file full of mistakes, so a huge pool is narrowed first.
-    pool = known if len(known) <= _COMPARED else [k for k in known if k[-2:] == word[-2:]]
-    by_folded = {name.lower(): name for name in pool}
-    if close := get_close_matches(word[:100].lower(), by_folded, n=1, cutoff=0.65):
-        return f"Did you mean {by_folded[close[0]]!r}?"
+    # A large file full of mistakes would compare each wrong name with each known one, which is
+    # quadratic. So among very many names, only those with the same last two letters are compared.
+    candidates = (
+        known if len(known) <= _MAX_NAMES_COMPARED else [k for k in known if k[-2:] == word[-2:]]
+    )
+    by_lowercase = {name.lower(): name for name in candidates}
+    if close := get_close_matches(word[:100].lower(), by_lowercase, n=1, cutoff=0.65):
+        return f"Did you mean {by_lowercase[close[0]]!r}?"
     names = sorted(known)
-    more = ", …" if len(names) > _LISTED else ""
-    return f"The {what} are: {', '.join(names[:_LISTED])}{more}."
+    more = ", …" if len(names) > _MAX_NAMES_LISTED else ""
+    return f"The {what} are: {', '.join(names[:_MAX_NAMES_LISTED])}{more}."
 
 
 def count(number: int, noun: str) -> str:

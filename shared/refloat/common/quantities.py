@@ -13,8 +13,10 @@ _SUFFIXES = {
 }
 _NUMBER = r"[-+]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"
 _QUANTITY = re.compile(rf"({_NUMBER}[eE][-+]?[0-9]{{1,2}})|({_NUMBER})([a-zA-Z]{{0,2}})")
-_NEAR_BYTES = re.compile(rf"\s*({_NUMBER})\s*([kmgtp])(i?)(?:b|o|igs?|egs?)?\s*", re.IGNORECASE)
-_IN_BYTES = ("memory", "ephemeral-storage", "storage")
+_MISSPELLED_BYTES = re.compile(
+    rf"\s*({_NUMBER})\s*([kmgtp])(i?)(?:b|o|igs?|egs?)?\s*", re.IGNORECASE
+)
+_MEASURED_IN_BYTES = ("memory", "ephemeral-storage", "storage")
 
 
 def parse_quantity(text: str) -> Decimal | None:
@@ -31,26 +33,27 @@ def check_quantity(resource: str, text: str) -> Decimal:
     """The amount of `resource` that `text` asks for, if a container could run with it."""
     amount = parse_quantity(text)
     if amount is None:
-        raise Invalid(f"{quote(text)} is not a Kubernetes quantity", _fix(resource, text))
+        raise Invalid(f"{quote(text)} is not a Kubernetes quantity", _suggest_fix(resource, text))
     if amount < 0:
         raise Invalid(f"{quote(text)} is negative", "Ask for zero or more.")
-    # These are legal, but `512m` is half a byte and `512` is 512 bytes. Nobody means that.
+    # Kubernetes accepts `512m` (half a byte) and `512` (512 bytes), but both are typos for 512Mi.
     if resource == "memory" and 0 < amount < 1_000_000:
         message = f"{quote(text)} is only {amount.normalize():f} bytes of memory"
         if text[-1].isdigit():
             raise Invalid(message, f"Add a unit: {text}Mi or {text}Gi.")
-        raise Invalid(message, _fix(resource, text if text.endswith("m") else ""))
+        raise Invalid(message, _suggest_fix(resource, text if text.endswith("m") else ""))
+    # A name with a slash is an extended resource, such as a GPU, which cannot be divided.
     if "/" in resource and amount != amount.to_integral_value():
         raise Invalid(f"{quote(text)} is not a whole number of {resource}", "Ask for 1, 2, …")
     return amount
 
 
-def _fix(resource: str, text: str) -> str:
+def _suggest_fix(resource: str, text: str) -> str:
     if resource == "cpu":
         return "Write a number of cores, such as 2, 0.5 or 500m."
-    if resource not in _IN_BYTES and not resource.startswith("hugepages-"):
+    if resource not in _MEASURED_IN_BYTES and not resource.startswith("hugepages-"):
         return "Write a whole number, such as 1."
-    near = _NEAR_BYTES.fullmatch(text)
+    near = _MISSPELLED_BYTES.fullmatch(text)
     if near is None:
         return "Write a number and a unit, such as 512Mi or 4Gi."
     number, unit = near[1], near[2].upper()

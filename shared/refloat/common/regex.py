@@ -8,7 +8,7 @@ from refloat.common.problems import Invalid, quote
 
 @lru_cache(maxsize=512)
 def compile_pattern(pattern: str) -> Any:
-    import re2
+    import re2  # Imported on first use, to keep the command's start fast.
 
     options = re2.Options()
     options.log_errors = False

@@ -34,7 +34,8 @@ class Retrier:
 
         The call must be idempotent, because a try that timed out may have taken effect.
         """
-        tried, delay = 0, self.first_delay
+        tried = 0
+        delay = self.first_delay
         while True:
             try:
                 return await call()

@@ -63,8 +63,10 @@ def queue_label(name: str) -> str:
 
 def delivered(message: "Msg") -> None:
     if metrics and message.metadata.num_delivered == 1:
-        metrics.queue_lag.labels(queue_label(message.metadata.consumer)).observe(age(message))
+        metrics.queue_lag.labels(queue_label(message.metadata.consumer)).observe(
+            _seconds_since_stored(message)
+        )
 
 
-def age(message: "Msg") -> float:
+def _seconds_since_stored(message: "Msg") -> float:
     return max(time.time() - message.metadata.timestamp.timestamp(), 0)

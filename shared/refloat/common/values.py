@@ -17,7 +17,7 @@ ValueType: TypeAlias = Literal["str", "int", "float", "bool", "list", "map", "js
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,40}(?:_[0-9]{3})*")
-_WANTED: dict[ValueType, tuple[str, str]] = {
+_DESCRIPTION_AND_FIX: dict[ValueType, tuple[str, str]] = {
     "str": ("text", "Put it in quotes."),
     "int": ("an int", "Write a whole number, such as 3."),
     "float": ("a float", "Write a finite number, such as 0.5 or 1e-3."),
@@ -44,7 +44,8 @@ def from_text(text: str, kind: ValueType) -> Json:
         return int(word)
     try:
         value = float(word) if kind in ("int", "float") else from_json(word, allow_inf_nan=False)
-        if kind == "int" and 2**53 <= abs(value) < 1e308:  # A float has lost its last digits.
+        if kind == "int" and 2**53 <= abs(value) < 1e308:
+            # A float this large has lost its last digits, so the text is parsed again exactly.
             value = int(Decimal(word))
         return conform(value, kind)
     except ValueError:
@@ -53,8 +54,8 @@ def from_text(text: str, kind: ValueType) -> Json:
 
 def conform(value: Json, kind: ValueType) -> Json:
     """`value` as a `kind`. Numbers convert where nothing is lost; nothing else does."""
-    number = isinstance(value, int | float) and not isinstance(value, bool)
-    if number and abs(value) < 1e308:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if is_number and abs(value) < 1e308:
         if kind == "float":
             return float(value)
         if kind == "int" and value == int(value):
@@ -117,7 +118,7 @@ def is_artifact(value: Json) -> bool:
 
 
 def _mismatch(value: Json, kind: ValueType) -> Invalid:
-    wanted, fix = _WANTED[kind]
+    wanted, fix = _DESCRIPTION_AND_FIX[kind]
     return Invalid(f"{quote(value)} is not {wanted}", fix)
 
 

@@ -39,7 +39,7 @@ def read_endpoint(home: Path) -> Endpoint | None:
 
 def write_private(path: Path, text: str) -> None:
     """Replace a file at once with one that only its owner can read."""
-    draft = path.with_suffix(".draft")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as stream:
+    temporary = path.with_suffix(".draft")
+    with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as stream:
         stream.write(text)
-    draft.replace(path)
+    temporary.replace(path)

@@ -16,8 +16,8 @@ FOLDERS: Final = (
 )  # fmt: skip
 """Every folder that Refloat keeps directly under a home."""
 _OTHER_ENTRIES: Final = ("config.yaml", "lost+found")
-_HOME_OF_THE_IMAGE: Final = Path("/var/lib/refloat")
-_OTHERS: Final = stat.S_IRWXG | stat.S_IRWXO
+_HOME_IN_DOCKER_IMAGE: Final = Path("/var/lib/refloat")
+_GROUP_AND_OTHER_BITS: Final = stat.S_IRWXG | stat.S_IRWXO
 
 
 def make_private(home: Path) -> None:
@@ -31,19 +31,20 @@ def make_private(home: Path) -> None:
     """
     with suppress(OSError):
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if home.stat().st_mode & _OTHERS and _is_only_for_refloat(home):
-            _close(home)
+        if home.stat().st_mode & _GROUP_AND_OTHER_BITS and _is_only_for_refloat(home):
+            _restrict_to_owner(home)
     for folder in (home / name for name in FOLDERS):
         with suppress(OSError):
-            if home.stat().st_mode & _OTHERS:
+            if home.stat().st_mode & _GROUP_AND_OTHER_BITS:
                 folder.mkdir(mode=0o700, exist_ok=True)
                 _check_owner(folder)
-                if not folder.is_symlink():  # The user chose its target, which may have other uses.
-                    _close(folder)
+                # The user chose a link's target, which may have other uses.
+                if not folder.is_symlink():
+                    _restrict_to_owner(folder)
 
 
 def _is_only_for_refloat(home: Path) -> bool:
-    if home in (_HOME_OF_THE_IMAGE, user_data_path("refloat").resolve()):
+    if home in (_HOME_IN_DOCKER_IMAGE, user_data_path("refloat").resolve()):
         return True
     if home.stat().st_mode & stat.S_ISVTX or home == Path.home().resolve():
         return False
@@ -60,5 +61,5 @@ def _check_owner(folder: Path) -> None:
         )
 
 
-def _close(folder: Path) -> None:
-    folder.chmod(stat.S_IMODE(folder.stat().st_mode) & ~_OTHERS)
+def _restrict_to_owner(folder: Path) -> None:
+    folder.chmod(stat.S_IMODE(folder.stat().st_mode) & ~_GROUP_AND_OTHER_BITS)

@@ -44,7 +44,8 @@ class Config:
 
     def kind_of(self, manifest: Json) -> Kind:
         """The row for a manifest. One that is not in the table has no conditions."""
-        group, name = str(manifest.get("apiVersion")).rpartition("/")[0], str(manifest.get("kind"))
+        group = str(manifest.get("apiVersion")).rpartition("/")[0]
+        name = str(manifest.get("kind"))
         rows = (row for row in (*self.kinds, *KINDS) if (row.group, row.name) == (group, name))
         return next(rows, Kind(group, name))
 
@@ -62,20 +63,20 @@ class ConfigFile:
 
     def __init__(self, settings: Settings) -> None:
         self.path = settings.config or settings.home / "config.yaml"
-        self._stamp = self._look()
-        self._config = read_config(self.path) if self._stamp or settings.config else Config()
+        self._version = self._current_version()
+        self._config = read_config(self.path) if self._version or settings.config else Config()
 
     @property
     def current(self) -> Config:
-        if (stamp := self._look()) != self._stamp:
-            self._stamp = stamp
+        if (version := self._current_version()) != self._version:
+            self._version = version
             try:
                 self._config = read_config(self.path)
             except Refused as error:
                 log.error("keeping the last good configuration", error=error.message)
         return self._config
 
-    def _look(self) -> tuple[int, int] | None:
+    def _current_version(self) -> tuple[int, int] | None:
         try:
             stat = self.path.stat()
         except OSError:
@@ -91,29 +92,28 @@ def read_config(path: Path) -> Config:
         places = [Place(tree, "", tree.line, problems) for tree in trees]
         for extra in places[1:]:
             extra.problem("a second document begins here", "Merge the two.")
-        config = _read(places[0]) if places else Config()
+        config = _read_document(places[0]) if places else Config()
     except OSError as error:
         raise Refused("invalid", f"REFLOAT_CONFIG: cannot read {path}: {error.strerror}") from None
     except yaml_tree.Unreadable as error:
         problems.append(error.problem)
     except TooManyProblems:
-        pass
+        pass  # Those that were collected are reported below.
     if problems:
         lines = (f"{path}:{p.line}: {p.path}: {p.message}. {p.fix}" for p in problems)
         raise Refused("invalid", "\n".join(lines))
     return config
 
 
-def _read(top: Place) -> Config:
+def _read_document(top: Place) -> Config:
     config = Config()
     known = ("allow", "kinds", "rules", "grace", "spot", "largest_node", "finalizer_grace")
     for key, place in top.fields(known).items():
         match key:
             case "allow":
-                for what, names in place.fields(
-                    ("namespaces", "kinds", "service_accounts")
-                ).items():
-                    setattr(config, f"allowed_{what}", _words(names))
+                allowed = place.fields(("namespaces", "kinds", "service_accounts"))
+                for what, names in allowed.items():
+                    setattr(config, f"allowed_{what}", _texts(names))
             case "kinds":
                 config.kinds = [_read_kind(item) for item in place.items()]
             case "rules":
@@ -121,20 +121,22 @@ def _read(top: Place) -> Config:
             case "grace":
                 config.grace = {n: p.read(parse_duration) or 0 for n, p in place.entries().items()}
             case "spot":
-                fields = place.fields(
-                    ("nodeSelector", "tolerations", "affinity", "priorityClassName")
-                )
-                config.spot = {name: each.value() for name, each in fields.items()}
-                if selector := fields.get("nodeSelector"):
-                    config.spot["nodeSelector"] = {
-                        n: p.text() for n, p in selector.entries().items()
-                    }
+                config.spot = _read_spot(place)
             case "largest_node":
                 for name, amount in place.entries().items():
-                    config.largest_node[name] = _checked(amount, partial(check_quantity, name))
+                    config.largest_node[name] = _checked_text(amount, partial(check_quantity, name))
             case "finalizer_grace":
                 config.finalizer_grace = place.read(parse_duration) or 0
     return config
+
+
+def _read_spot(place: Place) -> Json:
+    fields = place.fields(("nodeSelector", "tolerations", "affinity", "priorityClassName"))
+    spot = {name: each.value() for name, each in fields.items()}
+    if selector := fields.get("nodeSelector"):
+        # A label's value is text, even if it is written as `true` or as a number.
+        spot["nodeSelector"] = {label: each.text() for label, each in selector.entries().items()}
+    return spot
 
 
 def _read_kind(place: Place) -> Kind:
@@ -145,12 +147,12 @@ def _read_kind(place: Place) -> Kind:
     values: dict[str, Any] = {"group": "", "name": "", "lifetime": "attempt"}
     for key, each in fields.items():
         if key in ("success", "failure"):
-            values[key] = _checked(each, cel.parse)
+            values[key] = _checked_text(each, cel.parse)
         elif key == "pods":
             sets = each.items() if each.is_list else [each]
             values[key] = [{n: p.text() for n, p in labels.entries().items()} for labels in sets]
         elif key == "templates":
-            values[key] = tuple(_words(each))
+            values[key] = tuple(_texts(each))
         elif key == "lifetime":
             values[key] = each.choice(get_args(Lifetime), "lifetimes")
         else:
@@ -158,10 +160,10 @@ def _read_kind(place: Place) -> Kind:
     return Kind(**values)
 
 
-def _checked(place: Place, check: Callable[[str], object]) -> str:
+def _checked_text(place: Place, check: Callable[[str], object]) -> str:
     place.read(check)
     return place.text() or ""
 
 
-def _words(place: Place) -> list[str]:
+def _texts(place: Place) -> list[str]:
     return [item.text() or "" for item in place.one_or_more()]

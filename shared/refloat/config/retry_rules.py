@@ -24,18 +24,21 @@ def _read_rule(place: Place, name: str) -> CustomRule:
         place.problem("the rule has no condition", f"Give it one of {', '.join(CONDITIONS)}.")
     if "verdict" not in fields:
         place.problem("the rule has no verdict", f"Give it one of {', '.join(VERDICTS)}.")
+    # "fatal" only stands in for a missing or wrong verdict, which is reported as a problem.
     values = {"name": name, "verdict": "fatal"} | {
-        key: value for key, field in fields.items() if (value := _read(key, field)) is not None
+        key: value
+        for key, field in fields.items()
+        if (value := _read_field(key, field)) is not None
     }
     return CustomRule.model_validate(values)
 
 
-def _read(key: str, place: Place) -> object:
+def _read_field(key: str, place: Place) -> object:
     match key:
         case "verdict":
             return place.choice(VERDICTS, "verdicts")
         case "exit_codes":
-            return [item.read(_exit_code) or 0 for item in place.one_or_more()]
+            return [item.read(_parse_exit_code) or 0 for item in place.one_or_more()]
         case "reasons":
             return [item.text() or "" for item in place.one_or_more()]
         case "message" | "log":
@@ -45,7 +48,7 @@ def _read(key: str, place: Place) -> object:
     return place.text()
 
 
-def _exit_code(text: str) -> int:
+def _parse_exit_code(text: str) -> int:
     code: int = from_text(text, "int")
     if not 1 <= code <= 255:
         raise Invalid(f"{quote(text)} is not a failure's exit code", "It is from 1 to 255.")

@@ -54,13 +54,13 @@ class Settings(BaseSettings):
 
     @field_validator("home")
     @classmethod
-    def _absolute(cls, home: Path) -> Path:
-        # Attempts run in other folders and are handed paths under this one.
+    def _make_absolute(cls, home: Path) -> Path:
+        # Attempts get paths under the home, and run in other working folders.
         return home.expanduser().resolve()
 
     @field_validator("writable", mode="before")
     @classmethod
-    def _folders(cls, given: Any) -> tuple[Path, ...]:
+    def _parse_folders(cls, given: Any) -> tuple[Path, ...]:
         names = filter(None, given.split(os.pathsep)) if isinstance(given, str) else given
         folders = tuple(Path(name).expanduser().resolve() for name in names)
         for folder in folders:
@@ -70,7 +70,7 @@ class Settings(BaseSettings):
 
     @field_validator("retention", "drain", mode="before")
     @classmethod
-    def _seconds(cls, given: object) -> object:
+    def _parse_duration(cls, given: object) -> object:
         try:
             return parse_duration(given) if isinstance(given, str) else given
         except Invalid as error:
@@ -78,7 +78,7 @@ class Settings(BaseSettings):
 
     @field_validator("nats_storage", "min_free", mode="before")
     @classmethod
-    def _bytes(cls, given: object) -> object:
+    def _parse_size(cls, given: object) -> object:
         try:
             return int(check_quantity("storage", given)) if isinstance(given, str) else given
         except Invalid as error:
@@ -86,7 +86,7 @@ class Settings(BaseSettings):
 
     @field_validator("nats_url")
     @classmethod
-    def _servers(cls, url: str | None) -> str | None:
+    def _check_urls(cls, url: str | None) -> str | None:
         server = r"((nats|tls|wss?)://)?([^/@\s]+@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?/?"
         if url is not None and not all(re.fullmatch(server, s.strip()) for s in url.split(",")):
             raise ValueError("should look like nats://[token@]host:4222")
@@ -103,7 +103,7 @@ def load_settings(**given: Any) -> Settings:
     try:
         return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
-        # The value is not quoted: a URL may hold a password.
+        # The message leaves the value out, because a URL may hold a password.
         faults = (
             f"REFLOAT_{str(fault['loc'][0]).upper()}: {fault['msg'].removeprefix('Value error, ')}"
             for fault in error.errors()

@@ -14,11 +14,11 @@ from refloat.config.embedded_endpoint import write_private
 
 
 def save(home: Path, run_id: str) -> None:
-    left_out = credentials_in(os.environ)
+    credentials = credentials_in(os.environ)
     kept = {
         name: value
         for name, value in os.environ.items()
-        if name and name not in left_out and not name.upper().startswith(("REFLOAT_", "NATS_"))
+        if name and name not in credentials and not name.upper().startswith(("REFLOAT_", "NATS_"))
     }
     (home / "variables").mkdir(mode=0o700, exist_ok=True)
     write_private(_file(home, run_id), json.dumps(kept))

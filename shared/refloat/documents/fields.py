@@ -16,7 +16,7 @@ MAX_PROBLEMS: Final = 200
 
 
 class TooManyProblems(Exception):
-    pass
+    """x"""
 
 
 class Problems(list[Problem]):
@@ -63,9 +63,10 @@ class Place:
         """The entries of a mapping whose keys are the user's own."""
         if not isinstance(self.tree, yaml_tree.Mapping):
             if not self.is_null:
-                self._expected("a mapping", "Write `name: value` pairs.")
+                self._report_wrong_shape("a mapping", "Write `name: value` pairs.")
             return {}
-        dot, lines = "." if self.path else "", self.tree.key_lines
+        dot = "." if self.path else ""
+        lines = self.tree.key_lines
         return {
             key: Place(tree, f"{self.path}{dot}{key[:100]}", lines[key], self.problems, self.file)
             for key, tree in self.tree.entries.items()
@@ -89,7 +90,7 @@ class Place:
     def items(self) -> list["Place"]:
         if not isinstance(self.tree, yaml_tree.Sequence):
             if not self.is_null:
-                self._expected("a list", "Write it as [a, b].")
+                self._report_wrong_shape("a list", "Write it as [a, b].")
             return []
         return [
             Place(tree, f"{self.path}[{index}]", tree.line, self.problems, self.file)
@@ -103,7 +104,7 @@ class Place:
         """A scalar exactly as it was spelled."""
         if isinstance(self.tree, Scalar):
             return self.tree.text
-        self._expected("a single value", "If it is meant as text, put it in quotes.")
+        self._report_wrong_shape("a single value", "If it is meant as text, put it in quotes.")
         return None
 
     def read(self, convert: Callable[[str], T]) -> T | None:
@@ -127,17 +128,19 @@ class Place:
 
     def value(self, meaning: Callable[[Scalar], Json] = yaml_tree.meaning) -> Json:
         """Whatever is here, as JSON."""
-        return _value(self.tree, meaning)
+        return _to_json(self.tree, meaning)
 
-    def _expected(self, wanted: str, fix: str) -> None:
-        found = "a list" if self.is_list else "a mapping"
-        found = quote(self.tree.text) if isinstance(self.tree, Scalar) else found
+    def _report_wrong_shape(self, wanted: str, fix: str) -> None:
+        if isinstance(self.tree, Scalar):
+            found = quote(self.tree.text)
+        else:
+            found = "a list" if self.is_list else "a mapping"
         self.problem(f"expected {wanted}, found {found}", fix)
 
 
-def _value(tree: Tree, meaning: Callable[[Scalar], Json]) -> Json:
+def _to_json(tree: Tree, meaning: Callable[[Scalar], Json]) -> Json:
     if isinstance(tree, Scalar):
         return meaning(tree)
     if isinstance(tree, yaml_tree.Sequence):
-        return [_value(item, meaning) for item in tree.items]
-    return {key: _value(item, meaning) for key, item in tree.entries.items()}
+        return [_to_json(item, meaning) for item in tree.items]
+    return {key: _to_json(item, meaning) for key, item in tree.entries.items()}

@@ -11,12 +11,14 @@ from pathlib import PurePosixPath
 
 def is_selected(name: str, patterns: Sequence[str]) -> bool:
     """The last pattern that matches decides."""
-    last = next((each for each in reversed(patterns) if matches(name, each)), "!")
-    return not last.startswith("!")
+    for pattern in reversed(patterns):
+        if matches(name, pattern):
+            return not pattern.startswith("!")
+    return False
 
 
 def matches(name: str, pattern: str) -> bool:
-    return _match(name.split("/"), _steps(pattern), if_short=False)
+    return _match(name.split("/"), _segments(pattern), prefix_matches=False)
 
 
 def may_hold_selected(folder: str, patterns: Sequence[str]) -> bool:
@@ -24,33 +26,39 @@ def may_hold_selected(folder: str, patterns: Sequence[str]) -> bool:
         if pattern.startswith("!"):
             if matches(folder, pattern):
                 return False
-        elif _match(folder.split("/"), _steps(pattern), if_short=True):
+        elif _match(folder.split("/"), _segments(pattern), prefix_matches=True):
             return True
     return False
 
 
 def named(patterns: Iterable[str]) -> set[str]:
     """The paths that the patterns spell out, with the folders on the way to them."""
-    lists = (_steps(each) for each in patterns if not each.startswith("!"))
-    return {"/".join(steps[:end]) for steps in lists for end in range(1, len(steps) + 1)}
+    lists = (_segments(each) for each in patterns if not each.startswith("!"))
+    return {"/".join(segments[:end]) for segments in lists for end in range(1, len(segments) + 1)}
 
 
-def _steps(pattern: str) -> tuple[str, ...]:
+def _segments(pattern: str) -> tuple[str, ...]:
     path = pattern.removeprefix("!")
-    is_anywhere = pattern.startswith("!") and "/" not in path.rstrip("/")
-    steps = ("**",) * is_anywhere + PurePosixPath(path).parts
+    at_any_depth = pattern.startswith("!") and "/" not in path.rstrip("/")
+    segments = PurePosixPath(path).parts
+    if at_any_depth:
+        segments = ("**", *segments)
+    # Several `**` in a row mean the same as one.
     return tuple(
-        step for n, step in enumerate(steps) if step != "**" or steps[n + 1 : n + 2] != ("**",)
+        segment
+        for n, segment in enumerate(segments)
+        if segment != "**" or segments[n + 1 : n + 2] != ("**",)
     )
 
 
-def _match(parts: Sequence[str], steps: Sequence[str], *, if_short: bool) -> bool:
+def _match(parts: Sequence[str], segments: Sequence[str], *, prefix_matches: bool) -> bool:
     """`if_short` is the answer when the name ends before the pattern does."""
-    reached = {0}
+    reached = {0}  # Each position in the pattern to which the parts so far can lead.
     for part in parts:
-        reached |= {n + 1 for n in reached if n < len(steps) and steps[n] == "**"}
-        if len(steps) in reached:
-            return True
-        fitting = (n for n in reached if steps[n] == part or fnmatchcase(part, steps[n]))
-        reached = {n if steps[n] == "**" else n + 1 for n in fitting}
-    return len(steps) in reached or (if_short and bool(reached))
+        # `**` may match no part at all.
+        reached |= {n + 1 for n in reached if n < len(segments) and segments[n] == "**"}
+        if len(segments) in reached:
+            return True  # The pattern matches a folder that contains the path.
+        fitting = (n for n in reached if segments[n] == part or fnmatchcase(part, segments[n]))
+        reached = {n if segments[n] == "**" else n + 1 for n in fitting}
+    return len(segments) in reached or (prefix_matches and bool(reached))

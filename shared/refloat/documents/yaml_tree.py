@@ -8,7 +8,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import yaml
 
@@ -17,10 +17,10 @@ from refloat.common.model import Json
 from refloat.common.problems import Problem, quote
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_KEYWORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,39})(_[0-9]{3})*")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
-_SURROGATES = re.compile(r"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
+_SURROGATE_PAIR = re.compile(r"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
 _CORE_TAG = "tag:yaml.org,2002:"
 _MAX_PROBLEMS = 100
 
@@ -64,7 +64,7 @@ def decode(data: bytes) -> str:
         encoding = "utf-32"
     elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
-    elif data[:4].count(0) == 2:
+    elif data[:4].count(0) == 2:  # Two ASCII characters in UTF-16, with no byte order mark.
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     else:
         encoding = "utf-8-sig"
@@ -87,17 +87,21 @@ def parse(text: str) -> tuple[list[Tree], list[Problem]]:
     check_size(len(text))
     text = text.removeprefix("\ufeff")
     if is_json(text):
-        # JSON spells an emoji as two escapes, which YAML refuses, and may indent with tabs.
-        text = re.sub(r"(?m)^\t+", " ", _SURROGATES.sub(_join_surrogates, text))
-    builder = _Builder(yaml.parse(text, _Parser))
+        # The YAML parser reads JSON too, with two exceptions: it refuses tabs as indentation, and
+        # the surrogate pair of two escapes with which JSON spells an emoji.
+        text = re.sub(r"(?m)^\t+", " ", _SURROGATE_PAIR.sub(_join_surrogates, text))
+    builder = _TreeBuilder(yaml.parse(text, _Parser))
     try:
         return builder.documents(), builder.problems
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text) from None
     except (yaml.YAMLError, UnicodeError):
-        odd = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff]", text)
-        line = text.count("\n", 0, odd.start()) + 1 if odd else None
-        message = f"the source holds the control character {odd[0]!r}" if odd else "not text"
+        # These errors are about a character that YAML forbids, and they name no line.
+        control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff]", text)
+        line = text.count("\n", 0, control.start()) + 1 if control else None
+        message = (
+            f"the source holds the control character {control[0]!r}" if control else "not text"
+        )
         raise Unreadable(line, message, "Remove it, or write it as an escape in quotes.") from None
 
 
@@ -110,8 +114,8 @@ def meaning(scalar: Scalar) -> Json:
     text = scalar.text
     if not scalar.plain:
         return text
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
+    if text.lower() in _KEYWORDS:
+        return _KEYWORDS[text.lower()]
     if _INTEGER.fullmatch(text):
         return int(text)
     return float(text) if len(text) < 100 and _FLOAT.fullmatch(text) else text
@@ -130,7 +134,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     number = next((mark.line for mark in marks if mark.line < len(lines)), len(lines) - 1)
     line = lines[number][:300]
-    if "nesting depth" in str(error.problem):  # The parser's own limit, met while it looks ahead.
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and can hit its own limit.
         return _too_deep(number + 1)
     if re.match(r" *\t", line):
         fix = "Indent with spaces, not tabs."
@@ -142,13 +146,22 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
     return Unreadable(number + 1, f"not valid YAML: {error.problem}{context}", fix)
 
 
-class _Builder:
+class _Anchor(NamedTuple):
+    """The tree that an anchor names, and what each alias to it adds towards the limits."""
+
+    tree: Tree
+    values: int
+    size: int
+    height: int
+
+
+class _TreeBuilder:
     """Builds trees from parser events, counting each alias at its full size as it goes."""
 
     def __init__(self, events: Iterator[Any]) -> None:
         self.problems: list[Problem] = []
         self._events = events
-        self._anchors: dict[str, tuple[Tree, int, int, int]] = {}
+        self._anchors: dict[str, _Anchor] = {}
         self._values = self._bytes = self._deepest = 0
 
     def documents(self) -> list[Tree]:
@@ -159,6 +172,7 @@ class _Builder:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), line, path, depth)
+        # The totals before this value. If it has an anchor, the differences give its own size.
         values, size, deepest = self._values, self._bytes, self._deepest
         self._deepest = depth
         self._count(1, len(getattr(event, "value", "")), depth, line)
@@ -174,13 +188,15 @@ class _Builder:
         else:
             tree = self._mapping(line, path, depth)
         if event.anchor:
-            cost = (self._values - values, self._bytes - size, self._deepest - depth)
-            self._anchors[event.anchor] = (tree, *cost)
+            self._anchors[event.anchor] = _Anchor(
+                tree, self._values - values, self._bytes - size, self._deepest - depth
+            )
         self._deepest = max(deepest, self._deepest)
         return tree
 
     def _mapping(self, line: int, path: str, depth: int) -> Mapping:
-        mapping, merged = Mapping(line), list[Tree]()
+        mapping = Mapping(line)
+        merged: list[Tree] = []  # The values of `<<`, which only add the keys that are not set.
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key = self._tree(event, path, depth + 1)
             if not isinstance(key, Scalar):
@@ -194,7 +210,8 @@ class _Builder:
                 message = f"{quote(key.text)} is already set on line {mapping.key_lines[key.text]}"
                 self._report(inner, key.line, message, "Remove or rename one of the two.")
             else:
-                mapping.entries[key.text], mapping.key_lines[key.text] = value, key.line
+                mapping.entries[key.text] = value
+                mapping.key_lines[key.text] = key.line
         for source in merged:
             if not isinstance(source, Mapping):
                 raise Unreadable(source.line, "only a mapping can be merged", "Remove <<.", path)

@@ -16,7 +16,7 @@ STRING: Final = (
     r"""[rR](?:"[^"\n]*"|'[^'\n]*')|"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}"""
     r"""|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 )
-UNDECIDED: Final = "refloat_answer"
+ANSWER_KEY: Final = "refloat_answer"
 """The key that is missing if no element decided the answer, and one gave an error."""
 _TOKEN: Final = re.compile(
     rf"{STRING}|//[^\n]*|\.\s*(?P<macro>all|exists|map|filter)\s*\(\s*\w+\s*,|\w+|[\s\S]"
@@ -24,19 +24,19 @@ _TOKEN: Final = re.compile(
 
 
 @lru_cache(maxsize=4096)
-def rewritten(source: str, *, past_errors: bool) -> str:
+def rewrite(source: str, *, absorb_errors: bool) -> str:
     """`source` with maps gone through in order, and `exists` and `all` going on after an error."""
     pieces: list[str] = []
-    closings: list[str] = []
+    closings: list[str] = []  # For each open bracket, the text that replaces its `)`.
     for number, token in enumerate(_TOKEN.finditer(source)):
         piece, macro = token[0], token["macro"]
-        if macro in ("all", "exists") and past_errors:
-            # `|| true` absorbs the condition's error, and in that case nothing has been held.
+        if macro in ("all", "exists") and absorb_errors:
+            # One element for which the condition has this value decides the whole answer.
             deciding = "true" if macro == "exists" else "false"
             piece += "(refloat_hold("
             closings.append(
                 f"\n) || true) && refloat_release({number}, {deciding}))"
-                f".refloat_conclude({number}, {deciding}).{UNDECIDED}"
+                f".refloat_conclude({number}, {deciding}).{ANSWER_KEY}"
             )
         elif macro or piece == "(":
             piece = f".refloat_in_order(){piece}" if macro in ("map", "filter") else piece
@@ -50,7 +50,7 @@ def rewritten(source: str, *, past_errors: bool) -> str:
 def functions() -> dict[str, Callable[..., Json]]:
     """What a rewritten expression calls. They keep state, so each evaluation needs its own."""
     held: list[Json] = []
-    met_errors: set[int] = set()
+    macros_with_errors: set[int] = set()
 
     def hold(value: Json) -> bool:
         held.append(value)
@@ -59,13 +59,13 @@ def functions() -> dict[str, Callable[..., Json]]:
     def release(macro: int, deciding: bool) -> bool:
         if held and isinstance(value := held.pop(), bool):
             return value
-        met_errors.add(macro)
+        macros_with_errors.add(macro)
         return not deciding
 
     def conclude(answer: bool, macro: int, deciding: bool) -> dict[str, bool]:
-        is_known = answer == deciding or macro not in met_errors
-        met_errors.discard(macro)
-        return {UNDECIDED: answer} if is_known else {}
+        is_known = answer == deciding or macro not in macros_with_errors
+        macros_with_errors.discard(macro)
+        return {ANSWER_KEY: answer} if is_known else {}
 
     return {
         "refloat_hold": hold,

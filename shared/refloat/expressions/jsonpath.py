@@ -8,7 +8,7 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote
 
-_STEP: Final = re.compile(r"""\.([\w-]+|\*)|\.?\[(?:(-?[0-9]{1,9}|\*)|'([^']*)'|"([^"]*)")\]""")
+_SEGMENT: Final = re.compile(r"""\.([\w-]+|\*)|\.?\[(?:(-?[0-9]{1,9}|\*)|'([^']*)'|"([^"]*)")\]""")
 FILTER: Final = re.compile(
     r"""\[\?\(\s*@((?:\.[\w-]+)*)\s*([=!<>]=|[<>])\s*('[^']*'|"[^"]*"|[\w.+-]+)\s*\)\]"""
 )
@@ -20,16 +20,17 @@ COMPARISONS: Final[dict[str, Callable[[Json, Json], Json]]] = {
 
 def steps_of(path: str) -> list[str]:
     """The keys of a JSONPath that has only keys, indexes and `*`."""
-    rest, steps = path.removeprefix("$").removesuffix("."), []
+    rest = path.removeprefix("$").removesuffix(".")
+    segments = []
     while rest:
-        step, rest = first_step(rest)
-        steps.append(step)
-    return steps
+        segment, rest = first_segment(rest)
+        segments.append(segment)
+    return segments
 
 
-def first_step(path: str) -> tuple[str, str]:
+def first_segment(path: str) -> tuple[str, str]:
     """The first key of a path that has no `$`, and the rest of the path."""
-    if (step := _STEP.match(path)) is None:
+    if (segment := _SEGMENT.match(path)) is None:
         message = f"the path is not supported from {quote(path)} on"
         raise Invalid(message, "Use only keys, indexes and *.")
-    return next(group for group in step.groups() if group is not None), path[step.end() :]
+    return next(group for group in segment.groups() if group is not None), path[segment.end() :]

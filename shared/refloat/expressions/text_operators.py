@@ -28,15 +28,15 @@ _GO_LAYOUT: Final = {
     "-0700": "%z", "MST": "%Z", "PM": "%p", "01": "%m", "02": "%d", "03": "%I", "04": "%M",
     "05": "%S", "06": "%y", "15": "%H", "%": "%%",
 }  # fmt: skip
-_RANGE_ITEMS: Final = 10_000
+_MAX_RANGE_ITEMS: Final = 10_000
 
 
-def compact(value: Json) -> str:
+def _compact_text(value: Json) -> str:
     """Text as it is, and anything else as JSON with no spaces."""
     return value if isinstance(value, str) else _json(whole_numbers(value))
 
 
-def loose(text: Json, containers: bool = False) -> Json:
+def _typed_if_exact(text: Json, containers: bool = False) -> Json:
     """A number or a bool, if the text is exactly how that is written."""
     with suppress(Invalid):
         value = from_text(text, "json") if isinstance(text, str) else text
@@ -47,7 +47,7 @@ def loose(text: Json, containers: bool = False) -> Json:
     return text
 
 
-def operate(name: str, *values: Json) -> Json:
+def apply_operator(name: str, *values: Json) -> Json:
     try:
         result = OPERATORS[name](*values)
     except Invalid:
@@ -72,7 +72,7 @@ def _numeric(function: Callable[..., Json]) -> Callable[..., Json]:
     return call
 
 
-def _truth(value: Json) -> bool:
+def _require_bool(value: Json) -> bool:
     if not isinstance(value, bool):
         raise Invalid(f"{quote(value)} is not true or false", "Compare it with something.")
     return value
@@ -102,34 +102,35 @@ def _parsed_or_text(text: Json) -> Json:
 
 def _jsonpath(text: Json, path: str) -> Json:
     if test := FILTER.search(path):
-        key, sign, written = test.groups()
+        key, comparison, written = test.groups()
         wanted = written[1:-1] if written[0] in "'\"" else _number_or_text(written)
         found = []
         for item in _jsonpath(text, f"{path[: test.start()]}[*]"):
             with suppress(LookupError, TypeError):
-                if COMPARISONS[sign](_jsonpath([item], f"[0]{key}"), wanted):
+                if COMPARISONS[comparison](_jsonpath([item], f"[0]{key}"), wanted):
                     found.append(item)
         return _jsonpath(found, f"[*]{path[test.end() :]}")
-    found, steps = [_parsed_or_text(text)], steps_of(path)
-    for step in steps:
-        if step == "*":
+    found = [_parsed_or_text(text)]
+    segments = steps_of(path)
+    for segment in segments:
+        if segment == "*":
             found = [
                 v for each in found for v in (each.values() if isinstance(each, dict) else each)
             ]
         else:
-            found = [each[int(step) if isinstance(each, list) else step] for each in found]
-    return found if "*" in steps else found[0]
+            found = [each[int(segment) if isinstance(each, list) else segment] for each in found]
+    return found if "*" in segments else found[0]
 
 
-def _items(value: Json) -> Json:
+def _require_list(value: Json) -> Json:
     if not isinstance(value, list):
         raise Invalid(f"{quote(value)} is not a list", "A parameter is text: use fromJSON().")
     return value
 
 
 def _range(first: int, last: int) -> list[int]:
-    if last - first >= _RANGE_ITEMS:
-        raise Invalid(f"a range may have {_RANGE_ITEMS:,} items", "Use withSequence.")
+    if last - first >= _MAX_RANGE_ITEMS:
+        raise Invalid(f"a range may have {_MAX_RANGE_ITEMS:,} items", "Use withSequence.")
     return list(range(first, last + 1))
 
 
@@ -145,9 +146,10 @@ def _round(number: float, places: int = 0) -> float:
 
 
 def _printf(pattern: str, *values: Json) -> str:
+    # A width of three digits, or one taken from an argument, could make the text huge.
     if re.search(r"%[^a-zA-Z%]*([0-9]{3}|\*)", pattern):
         raise ValueError
-    words = (each if type(each) in (int, float) else compact(each) for each in values)
+    words = (each if type(each) in (int, float) else _compact_text(each) for each in values)
     return pattern.replace("%v", "%s") % tuple(words)
 
 
@@ -161,26 +163,26 @@ def _regex_replace(pattern: str, text: str, new: str) -> str:
     return str(compile_pattern(pattern).sub(filled, text))
 
 
-def _moment(text: str) -> datetime:
+def _parse_time(text: str) -> datetime:
     return datetime.fromisoformat(text.replace("Z", "+00:00"))
 
 
-def _since(moment: str) -> str:
+def _seconds_since(timestamp: str) -> str:
     """It reads the clock, so it is for an attempt's words, and never for the scheduler."""
-    return f"{(datetime.now(UTC) - _moment(moment)).total_seconds():.3f}"
+    return f"{(datetime.now(UTC) - _parse_time(timestamp)).total_seconds():.3f}"
 
 
-def _strftime(moment: str, pattern: str) -> str:
-    parsed = _moment(moment)
+def _strftime(timestamp: str, pattern: str) -> str:
+    parsed = _parse_time(timestamp)
     return str(int(parsed.timestamp())) if pattern == "%s" else parsed.strftime(pattern)
 
 
-def _date(moment: str, layout: str) -> str:
+def _format_go_date(timestamp: str, layout: str) -> str:
     """Go writes a layout as the way that one fixed moment would look."""
-    return _strftime(moment, re.sub("|".join(_GO_LAYOUT), lambda m: _GO_LAYOUT[m[0]], layout))
+    return _strftime(timestamp, re.sub("|".join(_GO_LAYOUT), lambda m: _GO_LAYOUT[m[0]], layout))
 
 
-def _count(start: Json, end: Json, count: Json = None, pattern: str = "%d") -> list[str]:
+def _sequence(start: Json, end: Json, count: Json = None, pattern: str = "%d") -> list[str]:
     first = _integer(start)
     last = _integer(end) if count is None else first + _integer(count) - 1
     step = 1 if count is not None or last >= first else -1
@@ -195,7 +197,7 @@ def _replace(text: str, old: str, new: str) -> str:
     return text.replace(old, new)
 
 
-def _expand(text: str, variables: dict[str, str]) -> str:
+def _expand_variables(text: str, variables: dict[str, str]) -> str:
     """As Kubernetes reads an argument: `$(NAME)` is a variable, and `$$` is `$`."""
     return re.sub(
         r"\$\$|\$\(([\w.-]+)\)",
@@ -209,39 +211,52 @@ def _fail(message: str, fix: str) -> Json:
 
 
 OPERATORS: Final[dict[str, Callable[..., Json]]] = {
+    # --- Arithmetic ---
     "+": operator.add,
     "-": _numeric(operator.sub),
     "*": _numeric(operator.mul),
     "/": _numeric(operator.truediv),
     "%": _numeric(lambda left, right: whole_numbers(math.fmod(left, right))),
     "**": _numeric(math.pow),
+    "abs": _numeric(abs),
+    "ceil": _numeric(math.ceil),
+    "floor": _numeric(math.floor),
+    "round": _numeric(lambda *given: whole_numbers(_round(*given))),
+    "min": min,
+    "max": max,
+    "sum": sum,
+    "mean": lambda values: sum(values) / len(values),
+    # --- Tests ---
     "in": lambda item, values: item in values,
-    "matches": lambda text, pattern: occurs(pattern, compact(text)),
+    "matches": lambda text, pattern: occurs(pattern, _compact_text(text)),
     "contains": lambda text, part: part in text,
     "startsWith": str.startswith,
     "endsWith": str.endswith,
-    "truth": _truth,
-    "member": _member,
-    "slice": lambda value, start, end: value[start:end],
+    "hasKey": lambda values, key: key in values,
+    "empty": operator.not_,
+    "truth": _require_bool,
+    # --- Missing values ---
+    "default": lambda value, fallback: value or fallback,
+    "coalesce": lambda *values: next(filter(None, values), None),
     "fail": _fail,
-    "text": compact,
-    "loose": loose,
+    # --- Conversions between text and typed values ---
+    "text": _compact_text,
+    "loose": _typed_if_exact,
     "word": _number_or_text,
     "value": _parsed_or_text,
     "values": lambda texts: [_parsed_or_text(text) for text in texts],
-    "structures": lambda texts: [loose(t, True) if compact(t)[:1] in "[{" else t for t in texts],
-    "zip": lambda names, *columns: [
-        dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)
+    "structures": lambda texts: [
+        _typed_if_exact(t, True) if _compact_text(t)[:1] in "[{" else t for t in texts
     ],
-    "count": _count,
-    "below": lambda found, path: (
-        found | {"uri": found["uri"] and f"{found['uri']}/{path.strip('/')}"}
-    ),
     "int": _integer,
     "float": float,
     "toJson": _json,
     "fromJson": lambda text: from_text(text, "json"),
-    "jsonpath": _jsonpath,
+    "quote": lambda value: _json(_compact_text(value)),
+    "toBase64": lambda text: base64.b64encode(text.encode()).decode(),
+    "fromBase64": lambda text: base64.b64decode(text).decode(),
+    "sha256": lambda text: hashlib.sha256(text.encode()).hexdigest(),
+    # --- Text ---
     "len": len,
     "upper": str.upper,
     "lower": str.lower,
@@ -252,49 +267,50 @@ OPERATORS: Final[dict[str, Callable[..., Json]]] = {
     "trunc": lambda text, length: text[:length] if length >= 0 else text[length:],
     "replace": _replace,
     "split": lambda text, separator: text.split(separator),
-    "join": lambda values, separator="": separator.join(map(compact, values)),
-    "default": lambda value, fallback: value or fallback,
-    "quote": lambda value: _json(compact(value)),
-    "toBase64": lambda text: base64.b64encode(text.encode()).decode(),
-    "fromBase64": lambda text: base64.b64decode(text).decode(),
-    "sha256": lambda text: hashlib.sha256(text.encode()).hexdigest(),
-    "regexFind": lambda text, pattern: (compile_pattern(pattern).search(text) or [""])[0],
-    "abs": _numeric(abs),
-    "ceil": _numeric(math.ceil),
-    "floor": _numeric(math.floor),
-    "round": _numeric(lambda *given: whole_numbers(_round(*given))),
-    "min": min,
-    "max": max,
-    "sum": sum,
-    "keys": lambda values: sorted(values.keys()),
-    "first": lambda values: values[0] if values else None,
-    "last": lambda values: values[-1] if values else None,
-    "..": _range,
-    "until": lambda end: _range(0, end - 1),
-    "items": _items,
-    "kept": lambda pairs: [item for item, keep in pairs if keep],
-    "mean": lambda values: sum(values) / len(values),
-    "sort": lambda values, order="asc": sorted(_items(values), reverse=order == "desc"),
-    "reverse": lambda values: _items(values)[::-1],
-    "uniq": lambda values: list({_json(each): each for each in _items(values)}.values()),
-    "concat": lambda *lists: [each for values in lists for each in _items(values)],
-    "get": _get,
-    "hasKey": lambda values, key: key in values,
-    "mapValues": lambda values: [values[key] for key in sorted(values.keys())],
+    "join": lambda values, separator="": separator.join(map(_compact_text, values)),
     "indexOf": str.find,
     "substr": lambda text, start, end: text[max(start, 0) : None if end < 0 else end],
     "nospace": lambda text: "".join(text.split()),
-    "empty": operator.not_,
-    "coalesce": lambda *values: next(filter(None, values), None),
     "printf": _printf,
+    "regexFind": lambda text, pattern: (compile_pattern(pattern).search(text) or [""])[0],
     "regexReplaceAll": _regex_replace,
+    "expand": _expand_variables,
+    # --- Lists and maps ---
+    "member": _member,
+    "get": _get,
+    "slice": lambda value, start, end: value[start:end],
+    "jsonpath": _jsonpath,
+    "keys": lambda values: sorted(values.keys()),
+    "mapValues": lambda values: [values[key] for key in sorted(values.keys())],
+    "first": lambda values: values[0] if values else None,
+    "last": lambda values: values[-1] if values else None,
+    "items": _require_list,
+    # The items of [item, keep] pairs whose second entry is true.
+    "kept": lambda pairs: [item for item, keep in pairs if keep],
+    "sort": lambda values, order="asc": sorted(_require_list(values), reverse=order == "desc"),
+    "reverse": lambda values: _require_list(values)[::-1],
+    "uniq": lambda values: list({_json(each): each for each in _require_list(values)}.values()),
+    "concat": lambda *lists: [each for values in lists for each in _require_list(values)],
+    # One map for each row of the columns, with `names` as its keys.
+    "zip": lambda names, *columns: [
+        dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)
+    ],
+    "..": _range,
+    "until": lambda end: _range(0, end - 1),
+    "count": _sequence,
+    # --- Paths ---
     "base": lambda path: posixpath.basename(path.rstrip("/")),
     "dir": lambda path: posixpath.dirname(path) or ".",
     "ext": lambda path: posixpath.splitext(path)[1],
+    # An artifact whose URI points to a path inside the given artifact.
+    "below": lambda found, path: (
+        found | {"uri": found["uri"] and f"{found['uri']}/{path.strip('/')}"}
+    ),
+    # --- Times ---
     "strftime": _strftime,
-    "date": _date,
-    "since": _since,
-    "expand": _expand,
+    "date": _format_go_date,
+    "since": _seconds_since,
+    # --- Argo's languages, with the exact behaviour of their Go implementations ---
     **conditions.OPERATORS,
     **expr.OPERATORS,
     **loops.OPERATORS,

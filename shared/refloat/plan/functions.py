@@ -15,7 +15,7 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.values import artifact, from_text, to_text, whole_numbers
 from refloat.expressions import cel
-from refloat.expressions.text_operators import OPERATORS, operate
+from refloat.expressions.text_operators import OPERATORS, apply_operator
 from refloat.plan.manifests import merge
 
 _COMPARISONS: Final[dict[str, Callable[[Json, Json], bool]]] = {
@@ -25,12 +25,12 @@ _COMPARISONS: Final[dict[str, Callable[[Json, Json], bool]]] = {
 
 
 def flatten(value: Json) -> list[Json]:
-    return (
-        [leaf for item in value for leaf in flatten(item)] if isinstance(value, list) else [value]
-    )
+    if not isinstance(value, list):
+        return [value]
+    return [leaf for item in value for leaf in flatten(item)]
 
 
-def _parsed(value: Json) -> Json:
+def _parse_if_text(value: Json) -> Json:
     return from_text(value, "json") if isinstance(value, str) else value
 
 
@@ -41,7 +41,7 @@ def _field(value: Json, key: str) -> Json:
     return value[key]
 
 
-def _compare(left: Json, sign: str, right: Json) -> bool:
+def _compare(left: Json, comparison: str, right: Json) -> bool:
     """Text beside a number or a bool is read as one, since some formats have only text."""
     pair = [left, right]
     for index, other in ((0, right), (1, left)):
@@ -49,9 +49,9 @@ def _compare(left: Json, sign: str, right: Json) -> bool:
             with suppress(Invalid):
                 pair[index] = from_text(pair[index], "bool" if isinstance(other, bool) else "float")
     try:
-        return _COMPARISONS[sign](*pair)
+        return _COMPARISONS[comparison](*pair)
     except TypeError:
-        raise Invalid(f"cannot tell whether {quote(left)} {sign} {quote(right)}") from None
+        raise Invalid(f"cannot tell whether {quote(left)} {comparison} {quote(right)}") from None
 
 
 def _imported_uri(value: Json) -> Json:
@@ -62,31 +62,34 @@ def _imported_uri(value: Json) -> Json:
     return uri if re.match(r"(s3|minio|gs)://(?!.*/content/[0-9a-f]{64}/)", uri) else None
 
 
-def _number(value: Json) -> float:
-    return float(
-        from_text(to_text(value), "float") if not isinstance(value, int | float) else value
-    )
+def _to_float(value: Json) -> float:
+    if isinstance(value, int | float):
+        return float(value)
+    return float(from_text(to_text(value), "float"))
 
 
 FUNCTIONS: Final[dict[str, Callable[..., Json]]] = {
     "list": lambda *items: list(items),
+    # The arguments are keys and values in turn.
     "map": lambda *flat: {
         to_text(whole_numbers(k)): v for k, v in zip(flat[::2], flat[1::2], strict=True)
     },
     "flatten": flatten,
-    "parsed": _parsed,
+    "parsed": _parse_if_text,
     "field": _field,
     "compare": _compare,
     "not": operator.not_,
     "all": lambda *values: all(values),
-    "int": lambda value: value if type(value) is int else int(_number(value)),
-    "float": _number,
+    "int": lambda value: value if type(value) is int else int(_to_float(value)),
+    "float": _to_float,
     "or_null": lambda value: value or None,
     "artifact": artifact,
     "imported_uri": _imported_uri,
     "basename": lambda path: str(path).rstrip("/").rpartition("/")[2],
+    # The same text always gives the same UUID.
     "uuid": lambda text: str(uuid.uuid5(uuid.NAMESPACE_URL, text)),
     "cel": cel.evaluate,
     "merge": merge,
-    **{f"loosely.{name}": partial(operate, name) for name in OPERATORS},
+    # The text operators. Stored plans name them with this prefix.
+    **{f"loosely.{name}": partial(apply_operator, name) for name in OPERATORS},
 }

@@ -22,26 +22,34 @@ from refloat.plan.model import Runnable, Task
 from refloat.plan.resource_kinds import WORKLOADS, Kind
 from refloat.plan.terms import evaluate, inputs_read
 
-_INCIDENTAL: Final = {
+_NOT_IN_DEFINITION: Final = {
     "requests", "limits", "origins", "pod", "checkpoint_every", "manifest", "isolated",
     "own_paths", "outputs_after_failure",
 }  # fmt: skip
-_OF_A_POD: Final = {
+_IGNORED_POD_FIELDS: Final = {
     "nodeSelector", "nodeName", "affinity", "tolerations", "topologySpreadConstraints",
     "priorityClassName", "schedulerName", "activeDeadlineSeconds", "imagePullSecrets",
     "terminationGracePeriodSeconds", "resourceClaims",
 }  # fmt: skip
-_OF_A_CONTAINER: Final = {"resources", "resourcesPerNode", "computeResources", "imagePullPolicy"}
+_IGNORED_CONTAINER_FIELDS: Final = {
+    "resources",
+    "resourcesPerNode",
+    "computeResources",
+    "imagePullPolicy",
+}
 
 
 class IdentityHasher:
     """Made once for a body, since a loop uses the same one many times."""
 
     def __init__(self, body: Runnable) -> None:
-        self._fixed = digest(
-            body.model_dump(mode="json", exclude={*_INCIDENTAL, "artifacts"}, exclude_defaults=True)
+        self._definition_digest = digest(
+            body.model_dump(
+                mode="json", exclude={*_NOT_IN_DEFINITION, "artifacts"}, exclude_defaults=True
+            )
         )
-        self._is_task, self._artifacts = isinstance(body, Task), body.artifacts
+        self._is_task = isinstance(body, Task)
+        self._artifacts = body.artifacts
         if isinstance(body, Task):
             terms = [
                 body.image or "",
@@ -51,24 +59,32 @@ class IdentityHasher:
                 *body.env.values(),
             ]
             terms += (secret.name for secret in body.secrets.values())
-            self._read, self._manifest = inputs_read(terms) | body.mounts.keys(), body.pod
+            self._inputs_read = inputs_read(terms) | body.mounts.keys()
+            self._manifest = body.pod
         else:
-            self._read, self._manifest = set(), body.manifest
+            self._inputs_read = set()  # The evaluated manifest holds their values.
+            self._manifest = body.manifest
 
     def identify(self, inputs: Mapping[str, Json]) -> str:
         manifest = None
-        if sourced := [name for name in self._artifacts if name in inputs]:
-            inputs = {**inputs, **{n: map_artifacts(inputs[n], _without_source) for n in sourced}}
+        if artifact_inputs := [name for name in self._artifacts if name in inputs]:
+            inputs = {
+                **inputs,
+                **{n: map_artifacts(inputs[n], _without_source) for n in artifact_inputs},
+            }
         if self._manifest:
-            # The attempt will fail on it, and say why.
+            # A malformed manifest needs no exact identity. Its attempt fails, and reports why.
             with suppress(Invalid, AttributeError, TypeError):
                 manifest = copy.deepcopy(evaluate(self._manifest.term, {"inputs": inputs}))
-                manifest = _of_patch(manifest) if self._is_task else _of_resource(manifest)
-        values = digest([{name: inputs.get(name) for name in self._read}, manifest])
-        return f"{self._fixed}-{values}"
+                if self._is_task:
+                    manifest = _patch_without_placement(manifest)
+                else:
+                    manifest = _resource_without_placement(manifest)
+        values = digest([{name: inputs.get(name) for name in self._inputs_read}, manifest])
+        return f"{self._definition_digest}-{values}"
 
     def is_definition_of(self, identity: str) -> bool:
-        return identity.startswith(self._fixed)
+        return identity.startswith(self._definition_digest)
 
 
 def digest(value: Json) -> str:
@@ -80,28 +96,28 @@ def _without_source(artifact: Json) -> Json:
     return {key: value for key, value in artifact.items() if key != "source"}
 
 
-def _of_resource(manifest: Json) -> Json:
+def _resource_without_placement(manifest: Json) -> Json:
     """Placement and sizes are left out only where a field is known to mean that."""
     group = str(manifest.get("apiVersion")).rpartition("/")[0]
     kinds = (row for row in WORKLOADS if (row.group, row.name) == (group, manifest.get("kind")))
     if (kind := next(kinds, None)) and isinstance(manifest.get("spec"), dict):
-        _drop(manifest["spec"], {*_OF_A_POD, "backoffLimit"})
+        _drop(manifest["spec"], {*_IGNORED_POD_FIELDS, "backoffLimit"})
     for _, container in list(manifests.containers(manifest, kind or Kind(group, ""))):
-        _drop(container, _OF_A_CONTAINER)
+        _drop(container, _IGNORED_CONTAINER_FIELDS)
     for _, spec in list(manifests.mappings(manifest)):
         if any("image" in container for _, container in manifests.containers_of(spec)):
-            _drop(spec, _OF_A_POD)
+            _drop(spec, _IGNORED_POD_FIELDS)
     return manifest
 
 
-def _of_patch(patch: Json) -> Json:
+def _patch_without_placement(patch: Json) -> Json:
     """A task's `pod` without its placement and sizes. It is None if nothing else is in it."""
     pod = manifests.as_pod(patch)
-    # Another namespace has other secrets and volumes.
+    # The namespace counts, because another namespace has other secrets and volumes.
     spec = pod["spec"] | {"namespace": pod["metadata"].get("namespace")}
-    _drop(spec, _OF_A_POD)
+    _drop(spec, _IGNORED_POD_FIELDS)
     for _, container in manifests.containers_of(spec):
-        _drop(container, _OF_A_CONTAINER)
+        _drop(container, _IGNORED_CONTAINER_FIELDS)
     return _without_empties(spec)
 
 

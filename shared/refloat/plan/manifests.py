@@ -37,9 +37,9 @@ def select(value: Json, path: str, field: str = "") -> Found:
         if isinstance(value, dict):
             yield field, value
         return
-    step, _, rest = path.partition(".")
-    for key, item in _items(value):
-        if step in ("*", key):
+    segment, _, rest = path.partition(".")
+    for key, item in _children(value):
+        if segment in ("*", key):
             yield from select(item, rest, below(field, key))
 
 
@@ -47,7 +47,7 @@ def mappings(value: Json, field: str = "") -> Found:
     """Every mapping in `value`, each before those inside it."""
     if isinstance(value, dict):
         yield field, value
-    for key, item in _items(value):
+    for key, item in _children(value):
         yield from mappings(item, below(field, key))
 
 
@@ -81,11 +81,13 @@ def merge(base: Json, patch: Json, key: str = "") -> Json:
         return {name: item for name, item in merged.items() if item is not None}
     if key not in _MERGE_KEYS or not isinstance(base, list) or not isinstance(patch, list):
         return patch
-    items, by = list(base), _MERGE_KEYS[key]
+    items = list(base)
+    merge_key = _MERGE_KEYS[key]
     for item in patch:
-        names = [at(each, by) for each in items]
-        if at(item, by) is not None and item[by] in names:
-            items[names.index(item[by])] = merge(items[names.index(item[by])], item)
+        names = [at(each, merge_key) for each in items]
+        if at(item, merge_key) is not None and item[merge_key] in names:
+            index = names.index(item[merge_key])
+            items[index] = merge(items[index], item)
         else:
             items.append(item)
     return items
@@ -97,7 +99,7 @@ def as_pod(patch: Json) -> Json:
     return {"metadata": patch.get("metadata") or {}, "spec": spec | (patch.get("spec") or {})}
 
 
-def _items(value: Json) -> list[tuple[str | int, Json]]:
+def _children(value: Json) -> list[tuple[str | int, Json]]:
     if isinstance(value, dict):
         return list(value.items())
     return list(enumerate(value)) if isinstance(value, list) else []

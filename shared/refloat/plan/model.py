@@ -38,11 +38,11 @@ class Manifest(Model):
     """By field, as in `spec.containers[0].image`. The whole is the empty field."""
 
     def origin(self, field: str = "") -> Origin:
-        if "spec" not in self.lines:  # A task's `pod` may leave that level out.
+        if "spec" not in self.lines:  # A task's `pod` may have the fields of `spec` at its top.
             field = field.removeprefix("spec.")
         known = field
         while known and known not in self.lines:
-            known = re.sub(r"[.\[]?[^.\[]*$", "", known)
+            known = re.sub(r"[.\[]?[^.\[]*$", "", known)  # Drop the last key or index.
         return Origin(
             path=f"{self.path}.{field}".rstrip("."), line=self.lines.get(known), file=self.file
         )

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, Problem, quote
@@ -16,6 +17,7 @@ from refloat.common.values import to_text
 from refloat.plan.model import Origin, Task
 from refloat.plan.terms import ABSENT, Term, addresses, evaluate
 
+# An image reference is [registry/]repository[:tag][@digest].
 _LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _REGISTRY = rf"(?:{_LABEL}(?:\.{_LABEL})+|localhost|{_LABEL}(?=:)|\[[0-9a-fA-F:]+\])(?::[0-9]+)?/"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
@@ -36,11 +38,11 @@ class Requirements:
 def resolve_requirements(task: Task, inputs: Mapping[str, Json]) -> Requirements:
     """Evaluate and check the task's image and resources. Those that are absent are left out."""
     found = Requirements()
-    amounts: dict[str, Decimal] = {}
+    limit_amounts: dict[str, Decimal] = {}
 
     def resolve(name: str, term: Term, check: Callable[[str], object]) -> str | None:
         if any(address[-1] not in inputs for address in addresses(term)):
-            return None
+            return None  # The term reads an input that is not known yet.
         try:
             if (value := evaluate(term, {"inputs": inputs})) is not ABSENT:
                 check(to_text(value))
@@ -52,22 +54,22 @@ def resolve_requirements(task: Task, inputs: Mapping[str, Json]) -> Requirements
                 found.problems.append(problem)
         return None
 
-    def check_limit(text: str) -> None:
-        amounts[resource] = check_quantity(resource, text)
+    def check_limit(resource: str, text: str) -> None:
+        limit_amounts[resource] = check_quantity(resource, text)
 
-    def check_request(text: str) -> None:
+    def check_request(resource: str, text: str) -> None:
         amount = check_quantity(resource, text)
-        if amount > amounts.get(resource, amount):
+        if amount > limit_amounts.get(resource, amount):
             message = f"the {resource} request {text} is above its limit {found.limits[resource]}"
             raise Invalid(message, "Lower the request or raise the limit.")
 
     if task.image is not None:
         found.image = resolve("image", task.image, check_image)
     for resource, term in task.limits.items():
-        if text := resolve(f"limits.{resource}", term, check_limit):
+        if text := resolve(f"limits.{resource}", term, partial(check_limit, resource)):
             found.limits[resource] = text
     for resource, term in task.requests.items():
-        if text := resolve(f"requests.{resource}", term, check_request):
+        if text := resolve(f"requests.{resource}", term, partial(check_request, resource)):
             found.requests[resource] = text
     return found
 

@@ -33,6 +33,133 @@ class Kind:
     """Until its attempt ends, until its run does, or as `data` until its run succeeds."""
 
 
+def _has_condition(type_: str, status: str = "True") -> str:
+    return f"status.conditions.exists(c, c.type == '{type_}' && c.status == '{status}')"
+
+
+def _labels_holding_name(*labels: str) -> list[dict[str, str]]:
+    return [{label: "metadata.name"} for label in labels]
+
+
+def _training_job(name: str, replicas: str) -> Kind:
+    return Kind(
+        "kubeflow.org",
+        name,
+        success=_has_condition("Succeeded"),
+        failure=_has_condition("Failed"),
+        pods=_labels_holding_name("training.kubeflow.org/job-name"),
+        templates=(f"spec.{replicas}ReplicaSpecs.*.template",),
+        lifetime="attempt",
+    )
+
+
+_JOB_LABEL: Final = "batch.kubernetes.io/job-name"
+_JOBSET_LABEL: Final = "jobset.sigs.k8s.io/jobset-name"
+_CONTAINERS_IN_ARGO_TEMPLATE: Final = (
+    "container", "script", "containerSet.containers.*", "initContainers.*", "sidecars.*",
+)  # fmt: skip
+
+WORKLOADS: Final = (
+    Kind(
+        "",
+        "Pod",
+        success="status.phase == 'Succeeded'",
+        failure="status.phase == 'Failed'",
+        templates=("",),
+        lifetime="attempt",
+    ),
+    Kind(
+        "batch",
+        "Job",
+        success=_has_condition("Complete"),
+        failure=_has_condition("Failed"),
+        pods=_labels_holding_name(_JOB_LABEL),
+        templates=("spec.template",),
+        lifetime="attempt",
+    ),
+    Kind(
+        "argoproj.io",
+        "Workflow",
+        success="status.phase == 'Succeeded'",
+        failure="status.phase in ['Failed', 'Error']",
+        pods=_labels_holding_name("workflows.argoproj.io/workflow"),
+        container="main",
+        containers=tuple(f"spec.templates.*.{place}" for place in _CONTAINERS_IN_ARGO_TEMPLATE),
+        lifetime="attempt",
+    ),
+    Kind(
+        "ray.io",
+        "RayJob",
+        success="status.jobDeploymentStatus == 'Complete' && status.jobStatus == 'SUCCEEDED'",
+        failure="status.jobDeploymentStatus in ['Failed', 'ValidationFailed']"
+        " || status.jobDeploymentStatus == 'Complete' && status.jobStatus != 'SUCCEEDED'",
+        pods=[{"ray.io/cluster": "status.rayClusterName"}, *_labels_holding_name(_JOB_LABEL)],
+        templates=(
+            "spec.rayClusterSpec.headGroupSpec.template",
+            "spec.rayClusterSpec.workerGroupSpecs.*.template",
+            "spec.submitterPodTemplate",
+        ),
+        lifetime="attempt",
+    ),
+    _training_job("PyTorchJob", "pytorch"),
+    _training_job("TFJob", "tf"),
+    _training_job("XGBoostJob", "xgb"),
+    _training_job("MPIJob", "mpi"),
+    Kind(
+        "trainer.kubeflow.org",
+        "TrainJob",
+        success=_has_condition("Complete"),
+        failure=_has_condition("Failed"),
+        pods=_labels_holding_name(_JOBSET_LABEL),
+        containers=("spec.trainer",),
+        lifetime="attempt",
+    ),
+    Kind(
+        "jobset.x-k8s.io",
+        "JobSet",
+        success=_has_condition("Completed"),
+        failure=_has_condition("Failed"),
+        pods=_labels_holding_name(_JOBSET_LABEL),
+        templates=("spec.replicatedJobs.*.template.spec.template",),
+        lifetime="attempt",
+    ),
+    Kind(
+        "sparkoperator.k8s.io",
+        "SparkApplication",
+        success="status.applicationState.state == 'COMPLETED'",
+        failure="status.applicationState.state == 'FAILED'",
+        message="status.applicationState.errorMessage",
+        pods=_labels_holding_name("sparkoperator.k8s.io/app-name"),
+        templates=("spec.driver.template", "spec.executor.template"),
+        lifetime="attempt",
+    ),
+    Kind(
+        "tekton.dev",
+        "PipelineRun",
+        success=_has_condition("Succeeded"),
+        failure=_has_condition("Succeeded", "False"),
+        pods=_labels_holding_name("tekton.dev/pipelineRun"),
+        containers=(
+            "spec.pipelineSpec.tasks.*.taskSpec.steps.*",
+            "spec.pipelineSpec.finally.*.taskSpec.steps.*",
+        ),
+        lifetime="attempt",
+    ),
+    # Add a new kind here. The top of this file lists the steps.
+)
+
+CLAIM: Final = Kind("", "PersistentVolumeClaim", success="true", lifetime="data")
+"""It is not waited for: many storage classes bind a claim only when a pod uses it."""
+KINDS: Final = (
+    *WORKLOADS,
+    CLAIM,
+    *(
+        Kind("", name, success="true")
+        for name in ("ConfigMap", "Secret", "Service", "ServiceAccount")
+    ),
+)
+
+
 def holds(condition: str, resource: Json) -> bool:
     """Whether a condition is true of a resource. A field that is not there yet makes it false."""
     try:
@@ -48,7 +175,11 @@ def holds(condition: str, resource: Json) -> bool:
 def read_from(source: str, resource: Json) -> Json:
     wanted = cel.parse(source).variables()
     whole = _without_nulls({"status": {}, **resource})
-    variables = {n: whole if n == "self" else whole.get(n, {}) for n in VARIABLES if n in wanted}
+    variables = {
+        name: whole if name == "self" else whole.get(name, {})
+        for name in VARIABLES
+        if name in wanted
+    }
     return cel.evaluate(source, variables)
 
 
@@ -57,73 +188,3 @@ def _without_nulls(value: Json) -> Json:
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
-def _condition(kind: str, status: str = "True") -> str:
-    return f"status.conditions.exists(c, c.type == '{kind}' && c.status == '{status}')"
-
-
-def _named(*labels: str) -> list[dict[str, str]]:
-    return [{label: "metadata.name"} for label in labels]
-
-
-def _training_job(name: str, replicas: str) -> Kind:
-    return Kind(
-        "kubeflow.org", name, _condition("Succeeded"), _condition("Failed"),
-        pods=_named("training.kubeflow.org/job-name"),
-        templates=(f"spec.{replicas}ReplicaSpecs.*.template",), lifetime="attempt",
-    )  # fmt: skip
-
-
-_JOB_NAME: Final = "batch.kubernetes.io/job-name"
-_JOBSET_NAME: Final = "jobset.sigs.k8s.io/jobset-name"
-_IN_ARGO_TEMPLATE: Final = (
-    "container", "script", "containerSet.containers.*", "initContainers.*", "sidecars.*",
-)  # fmt: skip
-
-# fmt: off
-WORKLOADS: Final = (
-    Kind("", "Pod", "status.phase == 'Succeeded'", "status.phase == 'Failed'",
-         templates=("",), lifetime="attempt"),
-    Kind("batch", "Job", _condition("Complete"), _condition("Failed"),
-         pods=_named(_JOB_NAME), templates=("spec.template",), lifetime="attempt"),
-    Kind("argoproj.io", "Workflow",
-         "status.phase == 'Succeeded'", "status.phase in ['Failed', 'Error']",
-         pods=_named("workflows.argoproj.io/workflow"), container="main", lifetime="attempt",
-         containers=tuple(f"spec.templates.*.{place}" for place in _IN_ARGO_TEMPLATE)),
-    Kind("ray.io", "RayJob",
-         "status.jobDeploymentStatus == 'Complete' && status.jobStatus == 'SUCCEEDED'",
-         "status.jobDeploymentStatus in ['Failed', 'ValidationFailed']"
-         " || status.jobDeploymentStatus == 'Complete' && status.jobStatus != 'SUCCEEDED'",
-         pods=[{"ray.io/cluster": "status.rayClusterName"}, *_named(_JOB_NAME)],
-         templates=("spec.rayClusterSpec.headGroupSpec.template",
-                    "spec.rayClusterSpec.workerGroupSpecs.*.template",
-                    "spec.submitterPodTemplate"), lifetime="attempt"),
-    _training_job("PyTorchJob", "pytorch"),
-    _training_job("TFJob", "tf"),
-    _training_job("XGBoostJob", "xgb"),
-    _training_job("MPIJob", "mpi"),
-    Kind("trainer.kubeflow.org", "TrainJob", _condition("Complete"), _condition("Failed"),
-         pods=_named(_JOBSET_NAME), containers=("spec.trainer",), lifetime="attempt"),
-    Kind("jobset.x-k8s.io", "JobSet", _condition("Completed"), _condition("Failed"),
-         pods=_named(_JOBSET_NAME),
-         templates=("spec.replicatedJobs.*.template.spec.template",), lifetime="attempt"),
-    Kind("sparkoperator.k8s.io", "SparkApplication",
-         "status.applicationState.state == 'COMPLETED'",
-         "status.applicationState.state == 'FAILED'",
-         message="status.applicationState.errorMessage",
-         pods=_named("sparkoperator.k8s.io/app-name"),
-         templates=("spec.driver.template", "spec.executor.template"), lifetime="attempt"),
-    Kind("tekton.dev", "PipelineRun", _condition("Succeeded"), _condition("Succeeded", "False"),
-         pods=_named("tekton.dev/pipelineRun"), lifetime="attempt",
-         containers=("spec.pipelineSpec.tasks.*.taskSpec.steps.*",
-                     "spec.pipelineSpec.finally.*.taskSpec.steps.*")),
-)
-# fmt: on
-CLAIM: Final = Kind("", "PersistentVolumeClaim", "true", lifetime="data")
-"""It is not waited for: many storage classes bind a claim only when a pod uses it."""
-KINDS: Final = (
-    *WORKLOADS,
-    CLAIM,
-    *(Kind("", name, "true") for name in ("ConfigMap", "Secret", "Service", "ServiceAccount")),
-)

@@ -32,8 +32,11 @@ class Dimension(Model):
 
     @property
     def size(self) -> float:
-        if self.choices or self.step is None:
-            return len(self.choices) or (1 if self.min == self.max else math.inf)
+        if self.choices:
+            return len(self.choices)
+        if self.step is None:
+            return 1 if self.min == self.max else math.inf
+        # In decimal, because with floats 0.3 / 0.1 is just below 3.
         return int((Decimal(str(self.max)) - Decimal(str(self.min))) / Decimal(str(self.step))) + 1
 
     def at(self, index: int) -> Json:
@@ -68,7 +71,8 @@ class Collector(Model):
     required: bool = False
 
     def describe(self) -> str:
-        name, place = self.names[0], self.path or "the log"
+        name = self.names[0]
+        place = self.path or "the log"
         looked_for = {"text": f"{name}=<number>", "json": f'lines such as {{"{name}": <number>}}'}
         what = " or ".join(self.patterns) or looked_for.get(self.format, f"the scalar {name}")
         labels = ",".join(f"{key}={value}" for key, value in self.pod_labels.items())
@@ -111,11 +115,9 @@ class Study(Model):
         def value(each: Dimension, index: int) -> Json:
             if each.choices:
                 return each.choices[min(index, len(each.choices) - 1)]
-            return (
-                each.at(0 if not index else int(each.size) - 1)
-                if each.step
-                else [each.min, each.max][index > 0]
-            )
+            if each.step:
+                return each.at(0 if index == 0 else int(each.size) - 1)
+            return each.min if index == 0 else each.max
 
         return [{name: value(each, n) for name, each in self.space.items()} for n in range(rounds)]
 

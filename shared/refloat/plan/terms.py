@@ -153,11 +153,12 @@ def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
         case Constant():
             return term.value
         case Read():
-            return _select(_look_up(scope, term.address), term)
+            return _select_keys(_look_up(scope, term.address), term)
         case Cel():
             try:
-                return cel.evaluate(term.source, _project(scope, term.reads))
+                return cel.evaluate(term.source, _restrict_scope(scope, term.reads))
             except cel.Missing:
+                # A missing key is a mistake, unless its source produced nothing.
                 if any(_look_up(scope, address) is ABSENT for address in term.reads):
                     return ABSENT
                 raise
@@ -173,29 +174,17 @@ def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
             return ABSENT if ABSENT in parts else "".join(map(to_text, parts))
         case ListOf():
             items = [v for item in term.items if (v := evaluate(item, scope)) is not ABSENT]
-            return [each for v in items for each in _listed(v)] if term.splice else items
+            return [each for v in items for each in _as_list(v)] if term.splice else items
         case MapOf():
             return evaluate_all(term.entries, scope)
         case FirstOf():
             values = (evaluate(option, scope) for option in term.options)
-            return next(filter(_is_given, values), ABSENT)
+            return next(filter(_has_value, values), ABSENT)
         case IfPresent():
-            given = _is_given(evaluate(term.test, scope))
+            given = _has_value(evaluate(term.test, scope))
             return evaluate(term.then if given else term.otherwise, scope)
         case Convert():
-            value = evaluate(term.term, scope)
-            if not _is_given(value):
-                return value
-            if term.to == "argument":
-                words = [to_text(word).replace("$", "$$") for word in _listed(value)]
-                return words if isinstance(value, list) else words[0]
-            if term.to == "whole":
-                return whole_numbers(value)
-            if term.to == "str" and is_artifact(value):
-                raise Invalid(
-                    "a path is passed where text is wanted", "Declare it as {type: path}."
-                )
-            return to_text(value) if term.to == "str" else conform(value, term.to)
+            return _convert(evaluate(term.term, scope), term)
 
 
 def evaluate_all(terms: Mapping[str, Term], scope: Mapping[str, Json]) -> dict[str, Json]:
@@ -236,11 +225,24 @@ def inputs_read(terms: Iterable[Term]) -> set[str]:
     return {address[1] for address in found if address[0] in ("inputs", "artifacts")}
 
 
-def _listed(value: Json) -> list[Json]:
+def _convert(value: Json, term: Convert) -> Json:
+    if not _has_value(value):
+        return value
+    if term.to == "argument":
+        words = [to_text(word).replace("$", "$$") for word in _as_list(value)]
+        return words if isinstance(value, list) else words[0]
+    if term.to == "whole":
+        return whole_numbers(value)
+    if term.to == "str" and is_artifact(value):
+        raise Invalid("a path is passed where text is wanted", "Declare it as {type: path}.")
+    return to_text(value) if term.to == "str" else conform(value, term.to)
+
+
+def _as_list(value: Json) -> list[Json]:
     return value if isinstance(value, list) else [value]
 
 
-def _is_given(value: Json) -> bool:
+def _has_value(value: Json) -> bool:
     return value is not ABSENT and value is not None
 
 
@@ -253,8 +255,10 @@ def _look_up(scope: Mapping[str, Json], address: Address) -> Json:
     return value
 
 
-def _select(value: Json, read: Read) -> Json:
-    for key in () if value is ABSENT else read.keys:
+def _select_keys(value: Json, read: Read) -> Json:
+    if value is ABSENT:
+        return ABSENT
+    for key in read.keys:
         if value is None:
             return None
         if not isinstance(value, dict) or key not in value:
@@ -264,13 +268,14 @@ def _select(value: Json, read: Read) -> Json:
     return value
 
 
-def _project(scope: Mapping[str, Json], reads: list[Address]) -> dict[str, Json]:
+def _restrict_scope(scope: Mapping[str, Json], reads: list[Address]) -> dict[str, Json]:
     """The part of `scope` that `reads` lead to. Parents of an absent value stay, for `has()`."""
-    projection: dict[str, Json] = {}
-    for address in sorted(reads, key=len, reverse=True):  # So a whole replaces its parts.
-        parent = projection
+    restricted: dict[str, Json] = {}
+    # Longer addresses go first, so that a map which is read whole replaces its partial copy.
+    for address in sorted(reads, key=len, reverse=True):
+        parent = restricted
         for key in address[:-1]:
             parent = parent.setdefault(key, {})
         if (value := _look_up(scope, address)) is not ABSENT:
             parent[address[-1]] = value
-    return projection
+    return restricted

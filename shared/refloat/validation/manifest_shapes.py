@@ -31,21 +31,21 @@ _POD_SPEC: Final = {
     "securityContext": {},
     "affinity": _AFFINITY,
 }
-_WORDS: Final[dict[type, tuple[str, str]]] = {
+_DESCRIPTION_AND_FIX: Final[dict[type, tuple[str, str]]] = {
     dict: ("a mapping", "Write `name: value` pairs."),
     list: ("a list", "Begin each item with a dash."),
     str: ("text", "Put it in quotes."),
 }
 
 
-def of_manifest(manifest: Json, kind: Kind) -> Faults:
+def check_manifest(manifest: Json, kind: Kind) -> Faults:
     yield from _check(manifest, {"metadata": _METADATA, "spec": {}}, "")
     for path in kind.templates:
         for field, template in select(manifest, path):
             yield from _check(template, {"metadata": _METADATA, "spec": _POD_SPEC}, field)
 
 
-def of_patch(patch: Json) -> Faults:
+def check_pod_patch(patch: Json) -> Faults:
     yield from _check(patch, {"metadata": {}, "spec": {}}, "")
     for field, spec in (*select(patch, ""), *select(patch, "spec")):
         for key in ("containers", "volumes"):
@@ -57,11 +57,14 @@ def of_patch(patch: Json) -> Faults:
 
 
 def _check(value: Json, shape: Json, field: str) -> Faults:
+    # A field may be left out or null, but an item of a list may not.
     if value is None and not field.endswith("]"):
         return
     if type(value) is not type(shape):
-        wanted, fix = _WORDS[type(shape)]
-        found = _WORDS[type(value)][0] if isinstance(value, dict | list) else quote(value)
+        wanted, fix = _DESCRIPTION_AND_FIX[type(shape)]
+        found = (
+            _DESCRIPTION_AND_FIX[type(value)][0] if isinstance(value, dict | list) else quote(value)
+        )
         yield field, Invalid(f"expected {wanted}, found {found}", fix)
     elif isinstance(shape, dict):
         for key in shape:

@@ -4,9 +4,9 @@ The compiler inspects what is known at submission, and the executor inspects it 
 values that arrived since. A value that is not known yet is absent, and passes.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Final, TypeAlias
+from typing import Final
 
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, Problem, quote, suggest
@@ -20,10 +20,10 @@ from refloat.plan.requirements import check_image, resolve_requirements
 from refloat.plan.resource_kinds import Kind
 from refloat.plan.terms import evaluate
 from refloat.validation import manifest_shapes
+from refloat.validation.manifest_shapes import Faults
 
-_Faults: TypeAlias = Iterator[tuple[str, Invalid]]
 _RESOURCE_FIELDS: Final = ("resources", "computeResources", "resourcesPerNode")
-_ASK: Final = "The operator can add it to allow.{} in REFLOAT_CONFIG."
+_ALLOW_HINT: Final = "The operator can add it to allow.{} in REFLOAT_CONFIG."
 
 
 class Forbidden(Invalid):
@@ -50,13 +50,14 @@ class Validator:
     def inspect(self, body: Runnable, inputs: Mapping[str, Json]) -> Findings:
         findings = Findings()
         if isinstance(body, Task):
-            needs = resolve_requirements(body, inputs)
-            findings.invalid += needs.problems
-            for name, amount in (needs.limits | needs.requests).items():
+            requirements = resolve_requirements(body, inputs)
+            findings.invalid += requirements.problems
+            for name, amount in (requirements.limits | requirements.requests).items():
                 origin = body.origins.get(f"requests.{name}") or body.origins[f"limits.{name}"]
-                for _, error in self._size("", name, amount):
+                for _, error in self._check_amount("", name, amount):
                     findings.add(origin, error)
-        if manifest := body.pod if isinstance(body, Task) else body.manifest:
+        manifest = body.pod if isinstance(body, Task) else body.manifest
+        if manifest:
             self._inspect_manifest(body, manifest, inputs, findings)
         return findings
 
@@ -68,61 +69,72 @@ class Validator:
         except Invalid as error:
             findings.add(written.origin(), error)
             return
-        if not isinstance(manifest, dict):  # The front end has said so.
+        if not isinstance(manifest, dict):  # The front end has already reported this.
             return
         if isinstance(body, Resource):
             kind = self.config.kind_of(manifest)
-            faults = [*self._kind(kind, body)]
-        elif not (faults := [*manifest_shapes.of_patch(manifest)]):
-            manifest, kind = manifests.as_pod(manifest), Kind("", "Pod", templates=("",))
-            faults = [*_patch(manifest)]
+            faults = [*self._check_kind(kind, body)]
+        elif not (faults := [*manifest_shapes.check_pod_patch(manifest)]):
+            manifest = manifests.as_pod(manifest)
+            kind = Kind("", "Pod", templates=("",))
+            faults = [*_check_reserved_pod_fields(manifest)]
         else:
-            manifest, kind = {}, Kind("", "Pod")
-        faults += manifest_shapes.of_manifest(manifest, kind)
-        faults += self._identities(manifest)
+            # The patch is too malformed to look inside, so the checks below get nothing to check.
+            manifest = {}
+            kind = Kind("", "Pod")
+        faults += manifest_shapes.check_manifest(manifest, kind)
+        faults += self._check_namespace_and_accounts(manifest)
         for name, container in manifests.containers(manifest, kind):
-            faults += self._container(name, container)
-        for name, storage in manifests.select(manifest, "spec.resources.*"):
-            if kind.name == "PersistentVolumeClaim":
-                faults += self._amounts(name, storage)
+            faults += self._check_container(name, container)
+        if kind.name == "PersistentVolumeClaim":
+            for name, storage in manifests.select(manifest, "spec.resources.*"):
+                faults += self._check_amounts(name, storage)
         for name, error_found in faults:
             findings.add(written.origin(name), error_found)
 
-    def _kind(self, kind: Kind, body: Resource) -> _Faults:
+    def _check_kind(self, kind: Kind, body: Resource) -> Faults:
         usable = self.config.usable_kinds
         if not {ANY, kind.name, f"{kind.name}.{kind.group}"} & set(usable):
             groups = dict(name.partition(".")[::2] for name in usable)
             fix = suggest(kind.name, groups, "kinds")
             if kind.name in groups:
                 fix = f"Did you mean apiVersion {groups[kind.name]}/…?".replace(" /…", " v1")
-            fix = fix if fix.startswith("Did") and kind.success is None else ""
+            # A correction only helps for a near miss. A kind that the table knows is no typo.
+            if not fix.startswith("Did") or kind.success is not None:
+                fix = ""
             named = f"{kind.name}.{kind.group}".rstrip(".")
-            advice = f"{fix} {_ASK.format('kinds')}".strip()
+            advice = f"{fix} {_ALLOW_HINT.format('kinds')}".strip()
             yield "kind", Forbidden(f"runs may not create the kind {quote(named)}", advice)
         elif kind.success is None and body.action == "create" and body.success is None:
             fix = "Give the task `success` in CEL, and `failure`. If existing is enough: true."
             yield "kind", Invalid(f"Refloat does not know when a {kind.name} has succeeded", fix)
 
-    def _identities(self, manifest: Json) -> _Faults:
-        namespace, allowed = at(manifest, "metadata.namespace"), self.config.allowed_namespaces
+    def _check_namespace_and_accounts(self, manifest: Json) -> Faults:
+        namespace = at(manifest, "metadata.namespace")
+        allowed = self.config.allowed_namespaces
         if (
             self.namespace
             and ANY not in allowed
             and namespace not in [None, self.namespace, *allowed]
         ):
             message = f"runs may not use the namespace {quote(namespace)}"
-            fix = f"Leave it out to use {self.namespace}. {_ASK.format('namespaces')}"
+            fix = f"Leave it out to use {self.namespace}. {_ALLOW_HINT.format('namespaces')}"
             yield "metadata.namespace", Forbidden(message, fix)
         accounts = self.config.allowed_service_accounts
         for name, mapping in manifests.mappings(manifest):
             for key in ("serviceAccountName", "serviceAccount"):
-                if not isinstance(account := mapping.get(key), str) or account in accounts:
+                account = mapping.get(key)
+                if not isinstance(account, str) or account in accounts:
                     continue
+                # `*` does not cover the executor's own account, which must be allowed by name.
                 if ANY not in accounts or account == self.account:
                     message = f"runs may not use the service account {quote(account)}"
-                    yield below(name, key), Forbidden(message, _ASK.format("service_accounts"))
+                    yield (
+                        below(name, key),
+                        Forbidden(message, _ALLOW_HINT.format("service_accounts")),
+                    )
 
-    def _container(self, name: str, container: Json) -> _Faults:
+    def _check_container(self, name: str, container: Json) -> Faults:
         if isinstance(image := container.get("image"), str) and not _is_template(image):
             try:
                 check_image(image)
@@ -132,35 +144,37 @@ class Validator:
             sides = {side: at(container, f"{key}.{side}") for side in ("requests", "limits")}
             sides = {side: amounts for side, amounts in sides.items() if isinstance(amounts, dict)}
             for side, amounts in sides.items():
-                yield from self._amounts(f"{name}.{key}.{side}", amounts)
+                yield from self._check_amounts(f"{name}.{key}.{side}", amounts)
             for resource, text in sides.get("requests", {}).items():
                 limit = sides.get("limits", {}).get(resource)
-                asked, most = parse_quantity(to_text(text)), parse_quantity(to_text(limit))
-                if asked is not None and most is not None and asked > most:
+                requested = parse_quantity(to_text(text))
+                limit_amount = parse_quantity(to_text(limit))
+                if requested is not None and limit_amount is not None and requested > limit_amount:
                     message = f"the {resource} request {text} is above its limit {limit}"
                     fix = "Lower the request or raise the limit."
                     yield f"{name}.{key}.requests.{resource}", Invalid(message, fix)
 
-    def _amounts(self, name: str, amounts: dict[str, Json]) -> _Faults:
+    def _check_amounts(self, name: str, amounts: dict[str, Json]) -> Faults:
         for resource, amount in amounts.items():
             if amount is not None and not _is_template(text := to_text(amount)):
-                yield from self._size(below(name, resource), resource, text)
+                yield from self._check_amount(below(name, resource), resource, text)
 
-    def _size(self, name: str, resource: str, text: str) -> _Faults:
+    def _check_amount(self, name: str, resource: str, text: str) -> Faults:
         try:
             amount = check_quantity(resource, text)
         except Invalid as error:
             yield name, error
             return
         largest = self.config.largest_node.get(resource)
-        # A limit may be above what a node has, but for a device it is the request too.
+        # A limit may exceed what a cluster node has. For a device such as a GPU, whose name has a
+        # slash, Kubernetes takes the limit as the request too.
         is_request = ".limits." not in name or "/" in resource
         if largest and is_request and amount > check_quantity(resource, largest):
             message = f"no node has {text} of {resource}; the largest has {largest}"
             yield name, Forbidden(message, "Ask for less.")
 
 
-def _patch(pod: Json) -> _Faults:
+def _check_reserved_pod_fields(pod: Json) -> Faults:
     if at(pod, "spec.restartPolicy") not in (None, "Never"):
         yield "spec.restartPolicy", Invalid("Refloat restarts a task itself", "Use `retry`.")
     for key in ("name", "generateName"):

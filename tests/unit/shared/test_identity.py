@@ -9,8 +9,12 @@ from refloat.plan.terms import Constant
 
 POD = {"containers": [{"name": "main", "image": "i"}]}
 JOB = {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": POD}}}
-OWN = {"apiVersion": "example.com/v1", "kind": "LoadTest", "spec": {"worker": POD, "requests": 100}}
-LARGER = {
+CUSTOM = {
+    "apiVersion": "example.com/v1",
+    "kind": "LoadTest",
+    "spec": {"worker": POD, "requests": 100},
+}
+OTHER_SIZE_AND_PLACEMENT = {
     "containers": [{"name": "main", "resources": {"limits": {"memory": "1Gi"}}}],
     "nodeSelector": {"a": "b"},
 }
@@ -25,15 +29,15 @@ def identity(manifest):
 @pytest.mark.parametrize(
     ("manifest", "spec", "is_same"),
     [
-        (JOB, {"template": {"spec": LARGER}, "backoffLimit": 3}, True),
+        (JOB, {"template": {"spec": OTHER_SIZE_AND_PLACEMENT}, "backoffLimit": 3}, True),
         (JOB, {"completions": 2}, False),
-        (OWN, {"worker": LARGER}, True),
-        (OWN, {"requests": 5000}, False),
-        (OWN, {"limits": {"rate": 1}}, False),
-        (OWN, {"affinity": "session"}, False),
-        (OWN, {"activeDeadlineSeconds": 60}, False),
-        (OWN, {"tls": {}}, False),
-        (OWN, {"targets": [None]}, False),
+        (CUSTOM, {"worker": OTHER_SIZE_AND_PLACEMENT}, True),
+        (CUSTOM, {"requests": 5000}, False),
+        (CUSTOM, {"limits": {"rate": 1}}, False),
+        (CUSTOM, {"affinity": "session"}, False),
+        (CUSTOM, {"activeDeadlineSeconds": 60}, False),
+        (CUSTOM, {"tls": {}}, False),
+        (CUSTOM, {"targets": [None]}, False),
     ],
 )
 def test_only_placement_and_size_are_left_out(manifest, spec, is_same):

@@ -9,11 +9,13 @@ from refloat_executor.backends.kubernetes.resources.status import own_failure
 
 def conditions(*pairs):
     return {
-        "conditions": [{"type": kind, "status": value, "message": "said"} for kind, value in pairs]
+        "conditions": [
+            {"type": kind, "status": value, "message": "the reason"} for kind, value in pairs
+        ]
     }
 
 
-def ending_in(success):
+def statuses_with_conditions(success):
     running = conditions(
         ("Failed", "False"), ("FailureTarget", "True"), ("SuccessCriteriaMet", "True")
     )
@@ -25,21 +27,31 @@ def ending_in(success):
 
 
 def spark(state):
-    return {"applicationState": {"state": state, "errorMessage": "said"}}
+    return {"applicationState": {"state": state, "errorMessage": "the reason"}}
 
 
-# Still running, succeeded, failed.
+# For each kind, its status while it runs, after it has succeeded, and after it has failed.
 STATUSES = {
-    "Pod": ({"phase": "Running"}, {"phase": "Succeeded"}, {"phase": "Failed", "message": "said"}),
-    "Workflow": ({"phase": ""}, {"phase": "Succeeded"}, {"phase": "Error", "message": "said"}),
+    "Pod": (
+        {"phase": "Running"},
+        {"phase": "Succeeded"},
+        {"phase": "Failed", "message": "the reason"},
+    ),
+    "Workflow": (
+        {"phase": ""},
+        {"phase": "Succeeded"},
+        {"phase": "Error", "message": "the reason"},
+    ),
     "RayJob": (
         {"jobDeploymentStatus": "Retrying", "jobStatus": "FAILED"},
         {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"},
-        {"jobDeploymentStatus": "ValidationFailed", "message": "said"},
+        {"jobDeploymentStatus": "ValidationFailed", "message": "the reason"},
     ),
-    **dict.fromkeys(("Job", "TrainJob"), ending_in("Complete")),
-    **dict.fromkeys(("PyTorchJob", "TFJob", "XGBoostJob", "MPIJob"), ending_in("Succeeded")),
-    "JobSet": ending_in("Completed"),
+    **dict.fromkeys(("Job", "TrainJob"), statuses_with_conditions("Complete")),
+    **dict.fromkeys(
+        ("PyTorchJob", "TFJob", "XGBoostJob", "MPIJob"), statuses_with_conditions("Succeeded")
+    ),
+    "JobSet": statuses_with_conditions("Completed"),
     "SparkApplication": (spark("SUBMISSION_FAILED"), spark("COMPLETED"), spark("FAILED")),
     "PipelineRun": tuple(
         conditions(("Succeeded", value)) for value in ("Unknown", "True", "False")
@@ -49,14 +61,14 @@ STATUSES = {
 
 @pytest.mark.parametrize("kind", WORKLOADS, ids=lambda kind: kind.name)
 def test_a_kind_is_read_from_its_status(kind):
-    found = [
+    objects = [
         {},
         {"status": {"conditions": None}},
         *({"status": each} for each in STATUSES[kind.name]),
     ]
-    assert [holds(kind.success, each) for each in found] == [False, False, False, True, False]
-    assert [holds(kind.failure, each) for each in found] == [False, False, False, False, True]
-    assert own_failure(found[-1], kind)[1] == "said"
+    assert [holds(kind.success, each) for each in objects] == [False, False, False, True, False]
+    assert [holds(kind.failure, each) for each in objects] == [False, False, False, False, True]
+    assert own_failure(objects[-1], kind)[1] == "the reason"
 
 
 def test_a_kind_of_another_group_is_another_kind():

@@ -21,21 +21,21 @@ from refloat.expressions import jsonpath
 from refloat.expressions.golang.expr import equal
 from refloat.expressions.golang.printing import printed
 
-_HOLE: Final = "\ud800"
+_PLACEHOLDER: Final = "\ud800"
 """Stands for a value. It is not valid Unicode, so no source holds it."""
 _STRING: Final = r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\[(?:[^\]\\]|\\.)*\])"""
-_SIGN: Final = r"(?P<sign>\*\*|\?\?|[=!<>]=|[=!]~|&&|\|\||\S)"
-_PASTED: Final = re.compile(
-    rf"{_STRING}|(?P<word>0x[0-9a-fA-F]+|[0-9.]+|[^\W\d_][\w.]*)|{_SIGN}", re.DOTALL
+_SYMBOL: Final = r"(?P<symbol>\*\*|\?\?|[=!<>]=|[=!]~|&&|\|\||\S)"
+_GOVALUATE_TOKEN: Final = re.compile(
+    rf"{_STRING}|(?P<word>0x[0-9a-fA-F]+|[0-9.]+|[^\W\d_][\w.]*)|{_SYMBOL}", re.DOTALL
 )
-_LETTER: Final = rf"[\w.{_HOLE}]"
-_WORDS: Final = re.compile(
-    rf"{_STRING}|(?P<word>[A-Za-z_](?:{_LETTER}|-(?={_LETTER}))*|[0-9.]+[eE][-+][0-9]+|{_LETTER}+)"
-    rf"|{_SIGN}",
+_WORD_CHARACTER: Final = rf"[\w.{_PLACEHOLDER}]"
+_LENIENT_TOKEN: Final = re.compile(
+    rf"{_STRING}|(?P<word>[A-Za-z_](?:{_WORD_CHARACTER}|-(?={_WORD_CHARACTER}))*|[0-9.]+[eE][-+][0-9]+|{_WORD_CHARACTER}+)"
+    rf"|{_SYMBOL}",
     re.DOTALL,
 )
 _NUMBER: Final = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-_POWER: Final = {
+_PRECEDENCE: Final = {
     "?": 1, ":": 1, "??": 1, "||": 2, "&&": 3,
     **dict.fromkeys(("==", "!=", "<", "<=", ">", ">=", "=~", "!~", "in", "IN"), 4),
     "+": 5, "-": 5, "*": 6, "/": 6, "%": 6, "**": 7,
@@ -47,7 +47,7 @@ _ARITHMETIC: Final[dict[str, Callable[[float, float], float]]] = {
 _DATE: Final = re.compile(
     r"\d{4}-\d\d-\d\d( \d\d:\d\d(:\d\d([-+]\d\d:\d\d)?)?|T\d\d[0-9:.]*(Z|[-+]\d\d:?\d\d))?"
 )
-_MOST_TOKENS: Final = 10_000
+_MAX_TOKENS: Final = 10_000
 
 
 class _NoValue(Exception):
@@ -56,7 +56,9 @@ class _NoValue(Exception):
 
 def check(pieces: list[str]) -> None:
     """Raises Invalid unless these pieces, with a value between each two, are a condition."""
-    _Reader(_HOLE.join(pieces), _WORDS, [""] * len(pieces)).whole(live=False)
+    _Interpreter(_PLACEHOLDER.join(pieces), _LENIENT_TOKEN, [""] * len(pieces)).run(
+        evaluating=False
+    )
 
 
 def holds(pieces: list[str], *values: str | None) -> bool | None:
@@ -64,97 +66,111 @@ def holds(pieces: list[str], *values: str | None) -> bool | None:
     if None not in values:
         pasted = "".join(f"{a}{b}" for a, b in zip(pieces, [*values, ""], strict=True))
         with suppress(Invalid):
-            return _truth(_Reader(pasted, _PASTED, []).whole(live=True))
+            return _require_bool(_Interpreter(pasted, _GOVALUATE_TOKEN, []).run(evaluating=True))
     with suppress(_NoValue):
-        return _truth(_Reader(_HOLE.join(pieces), _WORDS, list(values)).whole(live=True))
+        return _require_bool(
+            _Interpreter(_PLACEHOLDER.join(pieces), _LENIENT_TOKEN, list(values)).run(
+                evaluating=True
+            )
+        )
     return None
 
 
-class _Reader:
+class _Interpreter:
     """Evaluates as it reads. A part that is not `live` is only read, as after `false &&`."""
 
     def __init__(self, source: str, token: re.Pattern[str], values: list[str | None]) -> None:
-        self._source, self._values, self._depth = source, values[::-1], 0
+        self._source = source
+        self._depth = 0
+        # The values and the (kind, text) tokens are stacks: the next one to read is the last.
+        self._values = values[::-1]
         self._tokens: list[tuple[str, str]] = []
         for found in token.finditer(source):
             self._tokens.append((found.lastgroup or "", found[0]))
-            if len(self._tokens) > _MOST_TOKENS or found[0] in ("'", '"', "["):
+            if len(self._tokens) > _MAX_TOKENS or found[0] in ("'", '"', "["):
                 raise self._unreadable("it is too long, or a quote or a bracket is not closed")
         self._tokens.reverse()
 
-    def whole(self, *, live: bool) -> Json:
-        value = self._binary(0, live)
+    def run(self, *, evaluating: bool) -> Json:
+        value = self._binary(0, evaluating)
         if self._tokens:
             raise self._unexpected()
         return value
 
-    def _binary(self, floor: int, live: bool) -> Json:
-        left = self._operand(live)
-        while self._tokens and (power := _POWER.get(sign := self._tokens[-1][1], 0)) > floor:
+    def _binary(self, min_precedence: int, evaluating: bool) -> Json:
+        left = self._operand(evaluating)
+        while self._tokens:
+            symbol = self._tokens[-1][1]
+            precedence = _PRECEDENCE.get(symbol, 0)
+            if precedence <= min_precedence:
+                break
             self._tokens.pop()
-            needed = live and _needs_right(sign, left)
-            right = self._binary(power, needed)
+            needed = evaluating and _needs_right(symbol, left)
+            right = self._binary(precedence, needed)
             if needed:
-                left = _operate(sign, left, right)
-            elif sign == "?":
-                left = None
+                left = _apply_binary(symbol, left, right)
+            elif symbol == "?":
+                left = None  # A false `a ? b` gives null, which a following `: c` replaces.
         return left
 
-    def _operand(self, live: bool) -> Json:
+    def _operand(self, evaluating: bool) -> Json:
         self._depth += 1
         if self._depth > limits.EXPRESSION_NESTING:
             raise self._unreadable("it is nested too deeply")
-        if self._take("!"):
-            value = self._operand(live)
-            value = live and not _truth(value)
-        elif self._take("-"):
-            value = self._operand(live)
-            value = live and _operate("-", 0.0, value)
-        elif self._take("("):
-            listed = [self._binary(0, live)]
-            while self._take(","):
-                listed.append(self._binary(0, live))
-            if not self._take(")"):
+        if self._accept("!"):
+            value = self._operand(evaluating)
+            value = evaluating and not _require_bool(value)
+        elif self._accept("-"):
+            value = self._operand(evaluating)
+            value = evaluating and _apply_binary("-", 0.0, value)
+        elif self._accept("("):
+            listed = [self._binary(0, evaluating)]
+            while self._accept(","):
+                listed.append(self._binary(0, evaluating))
+            if not self._accept(")"):
                 raise self._unexpected()
-            value = listed if listed[1:] else listed[0]
+            value = listed if len(listed) > 1 else listed[0]
         else:
-            value = self._literal(live)
+            value = self._literal(evaluating)
         self._depth -= 1
         return value
 
-    def _literal(self, live: bool) -> Json:
-        if not self._tokens or self._tokens[-1][0] == "sign":
+    def _literal(self, evaluating: bool) -> Json:
+        if not self._tokens or self._tokens[-1][0] == "symbol":
             raise self._unexpected()
         kind, written = self._tokens.pop()
         text = re.sub(r"(?s)\\(.)", r"\1", written[1:-1]) if kind == "string" else written
-        values = [self._values.pop() for _ in range(text.count(_HOLE))]
-        if not live:
+        values = [self._values.pop() for _ in range(text.count(_PLACEHOLDER))]
+        if not evaluating:
             return None
         if None in values:
             raise _NoValue
-        text = re.sub(_HOLE, lambda _: values.pop(0) or "", text)
+        text = re.sub(_PLACEHOLDER, lambda _: values.pop(0) or "", text)
         if kind == "word":
-            return _word(text.strip())
+            return _word_value(text.strip())
         return text if written.startswith("[") else _time_or_text(text)
 
-    def _take(self, sign: str) -> bool:
-        return self._tokens[-1:] == [("sign", sign)] and bool(self._tokens.pop())
+    def _accept(self, symbol: str) -> bool:
+        if self._tokens[-1:] != [("symbol", symbol)]:
+            return False
+        self._tokens.pop()
+        return True
 
     def _unexpected(self) -> Invalid:
         if not self._tokens:
             return self._unreadable("it ends too soon")
-        return self._unreadable(f"{_shown(self._tokens[-1][1])} is not expected")
+        return self._unreadable(f"{_quote_source(self._tokens[-1][1])} is not expected")
 
     def _unreadable(self, why: str) -> Invalid:
         fix = "Check its quotes and brackets. Join its parts with && and ||."
-        return Invalid(f"cannot read {_shown(self._source)}: {why}", fix)
+        return Invalid(f"cannot read {_quote_source(self._source)}: {why}", fix)
 
 
-def _shown(text: str) -> str:
-    return quote(text.replace(_HOLE, "{{…}}"))
+def _quote_source(text: str) -> str:
+    return quote(text.replace(_PLACEHOLDER, "{{…}}"))
 
 
-def _word(text: str) -> Json:
+def _word_value(text: str) -> Json:
     """Any word but `true` and `false` is text, and so is `True`."""
     if re.fullmatch("0x[0-9a-fA-F]{1,16}", text):
         return float(int(text, 16))
@@ -172,41 +188,41 @@ def _time_or_text(text: str) -> Json:
     return text
 
 
-def _truth(value: Json) -> bool:
+def _require_bool(value: Json) -> bool:
     if not isinstance(value, bool):
         raise Invalid(f"{quote(value)} is not true or false", "Compare it with something.")
     return value
 
 
-def _needs_right(sign: str, left: Json) -> bool:
-    if sign in ("&&", "||", "?"):
-        return _truth(left) != (sign == "||")
-    return left is None or sign not in (":", "??")
+def _needs_right(symbol: str, left: Json) -> bool:
+    if symbol in ("&&", "||", "?"):
+        return _require_bool(left) != (symbol == "||")
+    return left is None or symbol not in (":", "??")
 
 
-def _operate(sign: str, left: Json, right: Json) -> Json:
-    match sign:
+def _apply_binary(symbol: str, left: Json, right: Json) -> Json:
+    match symbol:
         case "&&" | "||":
-            return _truth(right)
+            return _require_bool(right)
         case "?" | ":" | "??":
             return right
         case "==" | "!=":
-            return equal(left, right) == (sign == "==")
+            return equal(left, right) == (symbol == "==")
         case "in" | "IN":
             listed = right if isinstance(right, list) else [right]
             return any(equal(left, each) for each in listed)
         case "=~" | "!~":
-            return occurs(printed(right), printed(left)) == (sign == "=~")
+            return occurs(printed(right), printed(left)) == (symbol == "=~")
         case "+" if isinstance(left, str) or isinstance(right, str):
             return printed(left) + printed(right)
-    if isinstance(left, str) and isinstance(right, str) and sign in jsonpath.COMPARISONS:
-        return jsonpath.COMPARISONS[sign](left, right)
-    # Argo fails on a number in quotes here. Its meaning is plain, so it is read as a number.
-    numbers = [_word(each) if isinstance(each, str) else each for each in (left, right)]
+    if isinstance(left, str) and isinstance(right, str) and symbol in jsonpath.COMPARISONS:
+        return jsonpath.COMPARISONS[symbol](left, right)
+    # Argo fails on `'3' > 2`. The intent is clear, so Refloat reads the quoted number as a number.
+    numbers = [_word_value(each) if isinstance(each, str) else each for each in (left, right)]
     with suppress(ArithmeticError, ValueError):
         if all(isinstance(each, float) for each in numbers):
-            return (_ARITHMETIC | jsonpath.COMPARISONS)[sign](*numbers)
-    raise Invalid(f"cannot work out {quote(left)} {sign} {quote(right)}")
+            return (_ARITHMETIC | jsonpath.COMPARISONS)[symbol](*numbers)
+    raise Invalid(f"cannot work out {quote(left)} {symbol} {quote(right)}")
 
 
 OPERATORS: Final[dict[str, Callable[..., Json]]] = {"when": holds}

@@ -29,12 +29,12 @@ def sliced(value: Json, start: int | None, end: int | None) -> Json:
     return value[start:end]
 
 
-def split(text: str, separator: str, most: int = -1) -> list[str]:
-    if most == 0:
+def split(text: str, separator: str, limit: int = -1) -> list[str]:
+    if limit == 0:
         return []
     if separator:
-        return text.split(separator, most - 1 if most > 0 else -1)
-    return [*text[: most - 1], text[most - 1 :]] if 0 < most < len(text) else list(text)
+        return text.split(separator, limit - 1 if limit > 0 else -1)
+    return [*text[: limit - 1], text[limit - 1 :]] if 0 < limit < len(text) else list(text)
 
 
 def upper(text: str) -> str:
@@ -46,7 +46,7 @@ def lower(text: str) -> str:
     return "".join(each.lower()[0] for each in text)
 
 
-def whole(function: Callable[[float], int], number: float) -> float:
+def round_to_float(function: Callable[[float], int], number: float) -> float:
     """A rounded number is still a float, and keeps its sign."""
     return math.copysign(function(number), number)
 
@@ -73,10 +73,12 @@ def _sum(numbers: list[float]) -> float:
     return reduce(operator.add, numbers, 0)
 
 
-def _extreme(choose: Callable[[list[Json]], Json]) -> Callable[..., Json]:
-    return lambda *given: choose(
-        [each for value in given for each in (value if isinstance(value, list) else [value])]
-    )
+def _min_or_max(choose: Callable[[list[Json]], Json]) -> Callable[..., Json]:
+    def call(*arguments: Json) -> Json:
+        lists = (each if isinstance(each, list) else [each] for each in arguments)
+        return choose([item for items in lists for item in items])
+
+    return call
 
 
 def _unique(values: list[Json]) -> list[Json]:
@@ -86,42 +88,46 @@ def _unique(values: list[Json]) -> list[Json]:
     return list(first.values())
 
 
-def _replace(text: str, old: str, new: str, most: int = -1) -> str:
+def _replace(text: str, old: str, new: str, limit: int = -1) -> str:
     if (text.count(old) + 1) * len(new) > limits.VALUE_BYTES:
         raise ValueError
-    return text.replace(old, new, most)
+    return text.replace(old, new, limit)
 
 
-def _query(text: Json, path: str) -> Json:
-    return _follow(from_json(text), path.removeprefix("$").removesuffix("."))
+def _jsonpath(text: Json, path: str) -> Json:
+    return _follow_path(from_json(text), path.removeprefix("$").removesuffix("."))
 
 
-def _follow(value: Json, path: str) -> Json:
+def _follow_path(value: Json, path: str) -> Json:
     """Each `*` or filter gives a list, which leaves out what the rest of the path misses."""
     while path:
         test = jsonpath.FILTER.match(path)
-        step, path = ("*", path[test.end() :]) if test else jsonpath.first_step(path)
-        if step == "*":
+        if test:
+            segment = "*"
+            path = path[test.end() :]
+        else:
+            segment, path = jsonpath.first_segment(path)
+        if segment == "*":
             members = [value[key] for key in sorted(value)] if isinstance(value, dict) else value
             found = []
             for member in members:
                 with suppress(LookupError, TypeError):
-                    if not test or _passes(member, *test.groups()):
-                        found.append(_follow(member, path))
+                    if not test or _passes_filter(member, *test.groups()):
+                        found.append(_follow_path(member, path))
             return found
-        if isinstance(value, list | str) and step == "length":
+        if isinstance(value, list | str) and segment == "length":
             value = len(value)
         else:
-            value = value[int(step) if isinstance(value, list | str) else step]
+            value = value[int(segment) if isinstance(value, list | str) else segment]
     return value
 
 
-def _passes(member: Json, key: str, sign: str, written: str) -> bool:
-    found = _follow(member, key)
+def _passes_filter(member: Json, key: str, comparison: str, written: str) -> bool:
+    found = _follow_path(member, key)
     wanted = written[1:-1] if written[0] in "'\"" else from_json(written)
-    if sign in ("==", "!="):
-        return equal(found, wanted) == (sign == "==")
-    return bool(jsonpath.COMPARISONS[sign](found, wanted))
+    if comparison in ("==", "!="):
+        return equal(found, wanted) == (comparison == "==")
+    return bool(jsonpath.COMPARISONS[comparison](found, wanted))
 
 
 OPERATORS: Final[dict[str, Callable[..., Json]]] = {
@@ -134,15 +140,15 @@ OPERATORS: Final[dict[str, Callable[..., Json]]] = {
     "expr.upper": upper,
     "expr.lower": lower,
     "expr.indexOf": lambda text, part: text.encode().find(part.encode()),
-    "expr.ceil": lambda number: whole(math.ceil, number),
-    "expr.floor": lambda number: whole(math.floor, number),
+    "expr.ceil": lambda number: round_to_float(math.ceil, number),
+    "expr.floor": lambda number: round_to_float(math.floor, number),
     "expr.round": _round,
     "expr.sum": _sum,
     "expr.mean": lambda numbers: _sum(numbers) / len(numbers) if numbers else 0.0,
-    "expr.min": _extreme(min),
-    "expr.max": _extreme(max),
+    "expr.min": _min_or_max(min),
+    "expr.max": _min_or_max(max),
     "expr.uniq": _unique,
     "expr.toJSON": lambda value: to_json(value, indent="  "),
     "expr.fromJSON": from_json,
-    "expr.jsonpath": _query,
+    "expr.jsonpath": _jsonpath,
 }

@@ -26,7 +26,7 @@ def _items(text: str) -> list[str]:
         return []
     if not isinstance(value, list):
         raise Invalid(f"a loop needs a list, and got {quote(text)}", "Give it a JSON list.")
-    return _members(text)
+    return _split_json(text)
 
 
 def _items_if_any(text: str) -> list[str]:
@@ -35,9 +35,11 @@ def _items_if_any(text: str) -> list[str]:
     return []
 
 
-def _members(text: str) -> list[str]:
+def _split_json(text: str) -> list[str]:
     """The items of a JSON list, or the keys and values of a map by turns."""
-    members, tokens, depth = list[str](), list[str](), 0
+    members: list[str] = []
+    tokens: list[str] = []
+    depth = 0
     for token in _TOKEN.findall(text)[1:-1]:
         depth += _DEPTH_CHANGE.get(token, 0)
         if depth == 0 and token in (",", ":"):
@@ -49,11 +51,11 @@ def _members(text: str) -> list[str]:
 
 
 def _entries(item: str) -> dict[str, str]:
-    members = _members(item) if item.startswith("{") else []
+    members = _split_json(item) if item.startswith("{") else []
     return dict(zip(map(json.loads, members[::2]), members[1::2], strict=True))
 
 
-def _whole(item: str) -> str:
+def _item_text(item: str) -> str:
     """What `{{item}}` gives. Only the outermost keys of a map are sorted."""
     if item.startswith('"'):
         return str(json.loads(item))
@@ -73,24 +75,24 @@ def _field(item: str, key: str) -> str:
     return re.sub(r"\\u00(3c|3e|26)", lambda found: _HTML_ESCAPES[found[0]], text)
 
 
-def _in_expression(item: str) -> Json:
+def _item_in_expression(item: str) -> Json:
     """What `item` is in an expression: text, or a map of texts."""
-    return {key: _field(item, key) for key in _entries(item)} or _whole(item)
+    return {key: _field(item, key) for key in _entries(item)} or _item_text(item)
 
 
-def _results(texts: list[str | None]) -> str:
+def _gather_results(texts: list[str | None]) -> str:
     """A result that is not JSON is gathered as a string. Argo itself would fail on it."""
 
-    def spelled(text: str) -> str:
+    def as_json(text: str) -> str:
         with suppress(Invalid):
             from_text(text, "json")
             return escaped("".join(_TOKEN.findall(text)))
         return to_json(text)
 
-    return f"[{','.join(spelled(text) for text in texts if text is not None)}]"
+    return f"[{','.join(as_json(text) for text in texts if text is not None)}]"
 
 
-def _values(texts: list[str | None]) -> str:
+def _gather_parameter(texts: list[str | None]) -> str:
     """The values of one output parameter. They are parsed only if all are lists or maps."""
     given = [text for text in texts if text is not None]
     with suppress(Invalid):
@@ -100,7 +102,7 @@ def _values(texts: list[str | None]) -> str:
     return to_json(given)
 
 
-def _records(names: list[str], *columns: list[str | None]) -> str:
+def _gather_all_parameters(names: list[str], *columns: list[str | None]) -> str:
     """All the output parameters, as one map for each item that has them."""
     rows = (row for row in zip(*columns, strict=True) if None not in row)
     return to_json([dict(zip(names, row, strict=True)) for row in rows])
@@ -109,10 +111,10 @@ def _records(names: list[str], *columns: list[str | None]) -> str:
 OPERATORS: Final[dict[str, Callable[..., Json]]] = {
     "loop.items": _items,
     "loop.itemsIfAny": _items_if_any,
-    "loop.item": _whole,
+    "loop.item": _item_text,
     "loop.field": _field,
-    "loop.value": _in_expression,
-    "loop.results": _results,
-    "loop.values": _values,
-    "loop.records": _records,
+    "loop.value": _item_in_expression,
+    "loop.results": _gather_results,
+    "loop.values": _gather_parameter,
+    "loop.records": _gather_all_parameters,
 }

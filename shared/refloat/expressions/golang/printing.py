@@ -58,7 +58,7 @@ def printed(value: Json) -> str:
 def quoted(text: str) -> str:
     """The text as `%q` prints it."""
 
-    def spelled(character: str) -> str:
+    def escape(character: str) -> str:
         code = ord(character)
         if character in _SHORT_ESCAPES:
             return "\\" + _SHORT_ESCAPES[character]
@@ -68,7 +68,7 @@ def quoted(text: str) -> str:
             return f"\\x{code:02x}"
         return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
 
-    return f'"{"".join(map(spelled, text))}"'
+    return f'"{"".join(map(escape, text))}"'
 
 
 def unescaped(text: str) -> str:
@@ -91,8 +91,8 @@ def _with_exponent(number: float, digits: int) -> str:
 def _json(value: Json, indent: str, margin: str) -> str:
     inner = margin + indent
     if isinstance(value, float):
-        is_moderate = not value or 1e-6 <= abs(value) < 1e21
-        return without_exponent(value) if is_moderate else _with_exponent(value, digits=1)
+        is_written_in_full = not value or 1e-6 <= abs(value) < 1e21
+        return without_exponent(value) if is_written_in_full else _with_exponent(value, digits=1)
     if isinstance(value, list) and value:
         items = (inner + _json(item, indent, inner) for item in value)
         return f"[{','.join(items)}{margin}]"

@@ -22,9 +22,8 @@ from refloat.common.regex import compile_pattern
 from refloat.expressions.golang import expr
 from refloat.expressions.golang.printing import from_json, printed, quoted, to_json
 
-_RANGE_ITEMS: Final = 10_000
-_GROUP: Final = re.compile(r"\$(?:\$|(\w+)|\{(\w+)\})")
-# A layout shows how one fixed moment, in January 2006, would look. Longer spellings come first.
+_MAX_RANGE_ITEMS: Final = 10_000
+_GROUP_REFERENCE: Final = re.compile(r"\$(?:\$|(\w+)|\{(\w+)\})")
 _LAYOUT: Final = {
     "January": "%B", "Jan": "%b", "Monday": "%A", "Mon": "%a", "MST": "UTC", "2006": "%Y",
     "_2006": "_%Y", "Z07:00": "Z", "Z0700": "Z", "Z07": "Z", "-07:00": "+00:00", "-0700": "+0000",
@@ -75,7 +74,7 @@ def _round(value: Json, places: int = 0, threshold: float = 0.5) -> float:
     scale = math.pow(10, places)
     scaled = _float(value) * scale
     rounding = math.ceil if math.modf(scaled)[0] >= threshold else math.floor
-    return expr.whole(rounding, scaled) / scale
+    return expr.round_to_float(rounding, scaled) / scale
 
 
 def _texts(values: Json) -> list[str]:
@@ -84,8 +83,8 @@ def _texts(values: Json) -> list[str]:
 
 
 def _until(end: int) -> list[int]:
-    if abs(end) > _RANGE_ITEMS:
-        raise Invalid(f"a range may have {_RANGE_ITEMS:,} items", "Use withSequence.")
+    if abs(end) > _MAX_RANGE_ITEMS:
+        raise Invalid(f"a range may have {_MAX_RANGE_ITEMS:,} items", "Use withSequence.")
     return list(range(0, end, -1 if end < 0 else 1))
 
 
@@ -111,15 +110,17 @@ def _replace_all(pattern: str, text: str, new: str) -> str:
             return found[int(name) if name.isdigit() else name] or ""
         return ""
 
-    pieces, position, size, last = list[str](), 0, 0, -1
+    pieces: list[str] = []
+    position = size = 0
+    previous_end = -1
     for found in compile_pattern(pattern).finditer(text):
-        if found.end() == last:  # Go passes over an empty match that follows another match.
+        if found.end() == previous_end:  # Go skips an empty match right after another match.
             continue
-        filled = _GROUP.sub(partial(group, found), new)
+        filled = _GROUP_REFERENCE.sub(partial(group, found), new)
         if (size := size + len(filled)) > limits.VALUE_BYTES:
             raise ValueError
         pieces += [text[position : found.start()], filled]
-        position = last = found.end()
+        position = previous_end = found.end()
     return "".join(pieces) + text[position:]
 
 
@@ -156,8 +157,8 @@ _FUNCTIONS: Final[dict[str, Callable[..., Json]]] = {
     "divf": _on_decimals(_divide),
     "minf": _on_decimals(min),
     "maxf": _on_decimals(max),
-    "ceil": lambda value: expr.whole(math.ceil, _float(value)),
-    "floor": lambda value: expr.whole(math.floor, _float(value)),
+    "ceil": lambda value: expr.round_to_float(math.ceil, _float(value)),
+    "floor": lambda value: expr.round_to_float(math.floor, _float(value)),
     "round": _round,
     "title": lambda text: re.sub(r"\b\w", lambda found: expr.upper(found[0]), text),
     "trunc": _truncate,
