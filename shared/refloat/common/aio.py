@@ -1,4 +1,4 @@
-"""Two things that are easy to get wrong with asyncio."""
+"""Helpers for two things that are easy to get wrong with asyncio: cancelling, and timed waits."""
 
 import asyncio
 from contextlib import suppress
@@ -6,10 +6,11 @@ from typing import Any
 
 
 async def cancel_and_wait(*tasks: "asyncio.Task[Any]") -> None:
-    """Cancel tasks and wait for them.
+    """Cancel the tasks and wait until they have ended. Their exceptions are discarded.
 
-    On Python 3.11 `asyncio.wait_for`, which nats-py uses for every request, loses a cancellation
-    that comes together with its result. So it is repeated until it takes.
+    On Python 3.11, `asyncio.wait_for` swallows a cancellation that arrives together with its
+    result, and nats-py uses it for every request. So a task that is still running is cancelled
+    again.
     """
     while pending := [task for task in tasks if not task.done()]:
         for task in pending:
@@ -21,7 +22,7 @@ async def cancel_and_wait(*tasks: "asyncio.Task[Any]") -> None:
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
-    """Wait until `event` is set, or for `seconds`."""
+    """Wait until `event` is set, for at most `seconds`. A timeout is not an error."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

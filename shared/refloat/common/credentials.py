@@ -1,4 +1,8 @@
-"""Tells which variables hold credentials, by their names and by passwords in addresses."""
+"""Recognises credentials among environment variables, so that they are neither stored nor shown.
+
+This is a heuristic. A variable holds a credential if its name suggests one, as `API_TOKEN` does, or
+if its value contains a URL with a password.
+"""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +13,9 @@ from refloat.common.model import Json
 from refloat.common.values import to_text
 
 _MIN_CHECKED_LENGTH: Final = 12
-"""A shorter password, such as a development database's, may equal an innocent value."""
+"""`check_params` ignores shorter credentials. A short password, such as a development database's,
+may occur in an ordinary value by chance.
+"""
 _CREDENTIAL_NAME: Final = re.compile(
     r"SECRET|TOKEN(?!IZ|S)|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY|AUTHORIZATION|WEBHOOK"
     r"|(^|_)(KEY|KEY_ID|PASS|AUTH|PAT|DSN|COOKIE|CONNECTION_STRING)$|_(PWD$|(API|PRIVATE)_KEY)"
@@ -18,14 +24,20 @@ _SETTING_NAME: Final = re.compile(
     r"(_FILE|_PATH|_DIR|_DIRECTORY|_NAME|_TYPE|(?<!WEBHOOK)_URL|_APPLICATION_CREDENTIALS"
     r"|(^|_)(SORT|PRIMARY|FOREIGN|PARTITION|CACHE|PUBLIC)_KEY|(^|_)(BOS|EOS|PAD|UNK|MAX)_TOKEN)$"
 )
-"""Such a variable holds the place or the kind of a secret, or has nothing to do with one."""
+"""Exceptions to `_CREDENTIAL_NAME`. Such a variable holds the location or the type of a secret
+(`TOKEN_FILE`), or has nothing to do with one (`SORT_KEY`, `EOS_TOKEN`).
+"""
 _PASSWORD_IN_URL: Final = re.compile(r"://(?:[^/@:\s]*:([^/\s]+)|([^/@:\s]{20,}):?)@")
+"""Matches `://user:password@`, and also `://token@`, as in a git URL. A user name of 20 or more
+characters with no password is taken to be a token.
+"""
 
 
 def credentials_in(variables: Mapping[str, str]) -> dict[str, str]:
-    """The values to hide among inherited variables, by the variable's name.
+    """Return the values that must be hidden, by the name of their variable.
 
-    Of a variable that only holds addresses, their passwords are given, one on each line.
+    If a variable counts only because it contains URLs with passwords, the value to hide is those
+    passwords, one on each line.
     """
     found = {}
     for name, value in variables.items():
@@ -41,11 +53,15 @@ def credentials_in(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def passwords_in(text: str) -> list[str]:
+    """Return the password or the token of each URL in `text` that has one."""
     return [password or token for password, token in _PASSWORD_IN_URL.findall(text)]
 
 
 def check_params(params: Mapping[str, Json], variables: Mapping[str, str]) -> None:
-    """Raises Refused if a parameter holds a credential, since parameters are stored for good."""
+    """Raise Refused if a parameter contains the value of a credential among `variables`.
+
+    Parameters are written to the run's journal, where they stay and are shown.
+    """
     if not params:
         return
     for variable, credential in credentials_in(variables).items():

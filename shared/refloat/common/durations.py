@@ -1,4 +1,7 @@
-"""Durations as people write them: `10`, `"10"`, `500ms`, `1h30m`, `2 min`, `PT10S`."""
+"""Parses durations as people write them, and formats them for messages.
+
+Accepted spellings include `10` (seconds), `500ms`, `1h30m`, `2 min` and ISO 8601's `PT10S`.
+"""
 
 import re
 
@@ -24,7 +27,7 @@ _FIX = "Write a number of seconds, or a spelling such as 500ms, 10s, 5m, 1h30m o
 
 
 def parse_duration(text: str) -> float:
-    """The number of seconds that `text` stands for."""
+    """Return the number of seconds that `text` stands for, or raise Invalid."""
     spelling = text.strip().lower()
     if spelling.startswith("-"):
         raise Invalid(f"{quote(text)} is negative", "A duration is zero or more.")
@@ -37,6 +40,7 @@ def parse_duration(text: str) -> float:
 
 
 def _parse_seconds(spelling: str) -> float | None:
+    """Try a bare number, then ISO 8601, then a series of numbers with units."""
     if re.fullmatch(rf"\+?{_NUMBER}(?:e[-+]?[0-9]+)?", spelling):
         return float(spelling)
     if (iso := _ISO_8601.fullmatch(spelling)) and any(iso.groups()):
@@ -50,7 +54,7 @@ def _parse_seconds(spelling: str) -> float | None:
 
 
 def format_duration(seconds: float) -> str:
-    """A short spelling for people, rounded to what matters at that length."""
+    """Return a short spelling such as `250ms`, `1.5s` or `1h30m`, rounded to at most two units."""
     # Each threshold is where rounding would reach the next unit, and print 1000ms or 60s.
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f}ms" if seconds >= 0.0005 else "0s"

@@ -1,4 +1,7 @@
-"""The errors a caller can act on. Each message is written to be shown as it is."""
+"""The exceptions that Refloat raises to its callers.
+
+Each message is written for the user, so that it can be shown unchanged and without a traceback.
+"""
 
 from collections.abc import Sequence
 
@@ -14,7 +17,11 @@ class Unreachable(RefloatError):
 
 
 class Refused(RefloatError):
-    """A request was understood and turned down. `code` says why, for programs."""
+    """A request was understood and turned down.
+
+    `code` gives the reason to programs, and `message` gives it to people. If the reason is a faulty
+    input, `problems` lists each mistake with its place.
+    """
 
     def __init__(self, code: str, message: str, problems: Sequence[Problem] = ()) -> None:
         super().__init__(code, message)

@@ -1,25 +1,32 @@
-"""How large an input may be. docs/format.md states the same numbers to users."""
+"""The limits on the size of inputs. The reference of the pipeline format states them to users."""
 
 KIB = 1024
 MIB = 1024 * KIB
 
 SOURCE_BYTES = 16 * MIB
+"""The size of one pipeline's text."""
 FILES_BYTES = 16 * MIB
 FILES_COUNT = 2_000
+"""This and `FILES_BYTES` limit the `files` that travel with a pipeline."""
 NESTING = 64
+"""How deeply lists and mappings may be nested, in a source or in a value."""
 DOCUMENT_VALUES = 1_000_000
-"""Scalars, lists and mappings in a source, with every alias counted as what it stands for."""
+"""How many scalars, lists and mappings a source may have once its YAML aliases are expanded."""
 EXPANDED_BYTES = 64 * MIB
+"""How much text a source may have once its YAML aliases are expanded."""
 NODES = 20_000
+"""How many tasks a pipeline may declare. The items of a loop do not count."""
 LOOP_ITEMS = 1_000_000
 DEPTH = 100
-"""Of pipelines and groups inside each other, as recursion makes them."""
+"""How deeply pipelines and groups may be nested at run time. This ends a runaway recursion."""
 EXPRESSION_CHARS = 2_000
 EXPRESSION_NESTING = 32
 RANGE_ITEMS = 1_000_000
+"""How many numbers all the `range()` calls of one CEL evaluation may produce together."""
 SCRIPT_BYTES = 200 * KIB
 """A script reaches its pod in an annotation, and Kubernetes allows 256 KiB of those."""
 VALUE_BYTES = 4 * MIB
+"""The size of an output that is a value, and of the text that a replacement may produce."""
 DURATION_SECONDS = 366 * 86_400
 STORAGE_SHARE = 0.9
-"""Of the NATS server's storage, what may be used before new runs are refused."""
+"""New runs are refused once more than this share of the NATS server's storage is used."""

@@ -1,4 +1,4 @@
-"""The base of everything that travels as JSON."""
+"""The base class of everything that is stored or sent as JSON."""
 
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, ConfigDict
 
 Json: TypeAlias = Any
+"""Any value that JSON can hold. The alias only informs the reader, and mypy checks nothing."""
 
 
 class Model(BaseModel):

@@ -1,4 +1,8 @@
-"""What is wrong with an input, where, and what to do about it."""
+"""Describes a mistake in a user's input: what is wrong, where, and how to fix it.
+
+Code that checks a single value raises `Invalid`. A caller that knows where the value was written
+catches it and turns it into a `Problem`. The functions here help to word both.
+"""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -10,9 +14,13 @@ _MAX_NAMES_COMPARED = 2_000
 
 
 class Problem(Model):
-    """One fault in a submission. It has a `file` if it is in a pipeline that a task names."""
+    """One mistake in an input, with its place and its fix.
+
+    `file` is set only if the mistake is in another pipeline's file, which a task refers to.
+    """
 
     path: str
+    """The field, such as `tasks.train.image`. It is empty for the document as a whole."""
     line: int | None = None
     file: str | None = None
     message: str
@@ -29,13 +37,16 @@ class Invalid(ValueError):
 
 
 def quote(value: object, limit: int = 60) -> str:
-    """Show a user's value inside a message, on one line and at a readable length."""
+    """Format a user's value for a message: in quotes, on one line, and cut at `limit`."""
     text = value if isinstance(value, str) else repr(value)
     return repr(text if len(text) <= limit else text[:limit] + "…")
 
 
 def suggest(word: str, known: Collection[str], what: str) -> str:
-    """The fix for an unknown name: the nearest known one, or else the choices."""
+    """Return the fix for an unknown name: the most similar known name, or else the choices.
+
+    `what` is the plural noun for the known names, such as "fields".
+    """
     if not known:
         return f"There are no {what}."
     # A large file full of mistakes would compare each wrong name with each known one, which is
@@ -52,4 +63,5 @@ def suggest(word: str, known: Collection[str], what: str) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 task" or "2 tasks"."""
     return f"{number} {noun}" + ("" if number == 1 else "s")

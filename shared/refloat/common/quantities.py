@@ -1,4 +1,8 @@
-"""Kubernetes resource quantities, checked before a cluster has to refuse them."""
+"""Parses Kubernetes quantities, such as `500m` and `4Gi`.
+
+Checking them here finds a mistake at submission, before a cluster refuses the pod, and allows a
+better message than the cluster's.
+"""
 
 import re
 from decimal import Decimal
@@ -16,11 +20,14 @@ _QUANTITY = re.compile(rf"({_NUMBER}[eE][-+]?[0-9]{{1,2}})|({_NUMBER})([a-zA-Z]{
 _MISSPELLED_BYTES = re.compile(
     rf"\s*({_NUMBER})\s*([kmgtp])(i?)(?:b|o|igs?|egs?)?\s*", re.IGNORECASE
 )
+"""A size whose intent is clear although Kubernetes reads it otherwise or not at all: `4GB`, `4
+gigs`.
+"""
 _MEASURED_IN_BYTES = ("memory", "ephemeral-storage", "storage")
 
 
 def parse_quantity(text: str) -> Decimal | None:
-    """The amount, or None if Kubernetes would not read `text` as a quantity."""
+    """Return the amount, or None if Kubernetes would not accept `text` as a quantity."""
     match = _QUANTITY.fullmatch(text)
     if match is None:
         return None
@@ -30,7 +37,7 @@ def parse_quantity(text: str) -> Decimal | None:
 
 
 def check_quantity(resource: str, text: str) -> Decimal:
-    """The amount of `resource` that `text` asks for, if a container could run with it."""
+    """Return the amount of `resource`, or raise Invalid if no container could run with it."""
     amount = parse_quantity(text)
     if amount is None:
         raise Invalid(f"{quote(text)} is not a Kubernetes quantity", _suggest_fix(resource, text))

@@ -1,7 +1,7 @@
-"""Repeats a call that failed for a temporary reason. Every such loop in Refloat is this one.
+"""Repeats a call that failed for a temporary reason, with exponential backoff.
 
-It is about calls to NATS and Kubernetes. Whether a user's task gets another attempt is a different
-question, which the retry service answers.
+This is the one retry loop for Refloat's own calls to NATS and Kubernetes. Whether a user's task
+gets another attempt is a different question, which the retry service answers.
 """
 
 import asyncio
@@ -22,12 +22,14 @@ class Retrier:
 
     is_temporary: Callable[[Exception], bool]
     tries: int | None
-    """None is for work that must not be dropped. Only cancelling the caller then ends the tries."""
+    """The most tries to make. None is for work that must not be dropped: the tries then go on until
+    the caller is cancelled.
+    """
     first_delay: float
     max_delay: float
     """The pause doubles after each try, up to this many seconds."""
     retry_after: Callable[[Exception], float] = lambda _: 0
-    """Gives the least pause that an error asks for, as HTTP's Retry-After header does."""
+    """Returns the shortest pause that an error asks for, as HTTP's Retry-After header does."""
 
     async def retry_until_answered(self, call: Callable[[], Awaitable[T]]) -> T:
         """Return the call's result, or raise the first lasting error or the last temporary one.

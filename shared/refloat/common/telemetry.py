@@ -15,6 +15,8 @@ _BUCKETS: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30,
 
 
 class Metrics:
+    """Every metric that a service can export. Creating this object registers them."""
+
     def __init__(self) -> None:
         from prometheus_client import Counter, Gauge, Histogram
 
@@ -57,11 +59,15 @@ def enable() -> Metrics:
 
 
 def queue_label(name: str) -> str:
-    """Without a partition's number or a run's id, which would make a series each."""
+    """Return a queue's name without its partition number or run id, for use as a label.
+
+    Otherwise Prometheus would keep a separate time series for every partition and every run.
+    """
     return re.sub(r"^(partition|process|kubernetes)-.*", r"\1", name)
 
 
 def delivered(message: "Msg") -> None:
+    """Record how long a message waited in its queue. Redeliveries are not counted."""
     if metrics and message.metadata.num_delivered == 1:
         metrics.queue_lag.labels(queue_label(message.metadata.consumer)).observe(
             _seconds_since_stored(message)

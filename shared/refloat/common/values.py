@@ -1,4 +1,9 @@
-"""The types of parameters and outputs, and how their values become text and back."""
+"""The values of parameters and outputs: their types, and conversion to text and back.
+
+Every value is JSON, because values are written to the journal. An artifact is a value too: a small
+map with the URI of its data, as `artifact` builds it. A function that cannot convert a value raises
+`Invalid`.
+"""
 
 import json
 import math
@@ -29,12 +34,12 @@ _DESCRIPTION_AND_FIX: dict[ValueType, tuple[str, str]] = {
 
 
 def to_text(value: Json) -> str:
-    """A value as it appears in an argument: text as it is, anything else as JSON."""
+    """Return a value as it appears in a command's argument: text unchanged, the rest as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def from_text(text: str, kind: ValueType) -> Json:
-    """Read what a person typed or a task wrote."""
+    """Parse text that a person typed or a task wrote, as a value of the type `kind`."""
     if kind == "str":
         return text
     word = text.strip()
@@ -53,7 +58,10 @@ def from_text(text: str, kind: ValueType) -> Json:
 
 
 def conform(value: Json, kind: ValueType) -> Json:
-    """`value` as a `kind`. Numbers convert where nothing is lost; nothing else does."""
+    """Return `value` as the type `kind`, or raise Invalid.
+
+    An int becomes a float, and a whole float becomes an int. No other value is converted.
+    """
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if is_number and abs(value) < 1e308:
         if kind == "float":
@@ -75,7 +83,7 @@ def type_of(value: Json) -> ValueType:
 
 
 def check_json(value: Json, depth: int = 0) -> Json:
-    """Return `value` if it would come back from a journal unchanged."""
+    """Return `value` if it survives being written as JSON and read back, or raise Invalid."""
     if depth > limits.NESTING:
         raise Invalid(f"the value is nested more than {limits.NESTING} deep", "Flatten it.")
     if isinstance(value, dict):
@@ -94,7 +102,7 @@ def check_json(value: Json, depth: int = 0) -> Json:
 
 
 def whole_numbers(value: Json) -> Json:
-    """`value` with 2.0 turned into 2 at any depth, for formats that have only doubles."""
+    """Turn 2.0 into 2 at any depth. This is for formats in which every number is a float."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
         return int(value)
     if isinstance(value, list):
@@ -105,11 +113,12 @@ def whole_numbers(value: Json) -> Json:
 
 
 def artifact(uri: str | None, metadata: dict[str, Json]) -> Json:
-    """The value of a `path` output. It has no `uri` if the task wrote no data for it."""
+    """Build the value of a `path` output. `uri` is None if the task wrote no data for it."""
     return {"type": "path", "uri": uri, "metadata": metadata}
 
 
 def is_artifact(value: Json) -> bool:
+    """Whether `value` has the shape that `artifact` builds, with at most two optional keys more."""
     return (
         isinstance(value, dict)
         and value.keys() - {"version", "source"} == {"type", "uri", "metadata"}
@@ -123,6 +132,7 @@ def _mismatch(value: Json, kind: ValueType) -> Invalid:
 
 
 def map_artifacts(value: Json, change: Callable[[Json], Json]) -> Json:
+    """Return a copy of `value` in which each artifact, at any depth, has gone through `change`."""
     if is_artifact(value):
         return change(value)
     if isinstance(value, dict):
@@ -137,8 +147,9 @@ def artifacts_in(value: Json) -> list[Json]:
 
 
 def valid_unicode(text: str) -> str:
-    """The text with `?` for each lone surrogate, which JSON cannot hold.
+    """Replace each lone surrogate with `?`, because JSON in UTF-8 cannot hold one.
 
-    Python uses those for the bytes of a file name or an argument that are not UTF-8.
+    Python uses lone surrogates for those bytes of a file name or an argument that are not valid
+    UTF-8.
     """
     return text.encode(errors="replace").decode()

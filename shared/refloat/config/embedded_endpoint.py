@@ -1,4 +1,8 @@
-"""Where the embedded server of a REFLOAT_HOME listens, as recorded in a file of its owner's."""
+"""The file that tells commands how to reach the NATS server of embedded mode.
+
+The command that starts the server writes this file under the home folder, and later commands read
+it to use the same server. Only its owner can read it, because it holds the server's token.
+"""
 
 import os
 from pathlib import Path
@@ -16,6 +20,7 @@ class Endpoint(Model):
     token: str
     pid: int
     born: float
+    """The `start_time` of the server's process, which tells it from a later one with its pid."""
 
     @property
     def url(self) -> str:
@@ -31,6 +36,7 @@ def endpoint_file(home: Path) -> Path:
 
 
 def read_endpoint(home: Path) -> Endpoint | None:
+    """Return the recorded endpoint, or None. Its server may have ended, so check `alive`."""
     try:
         return Endpoint.model_validate_json(endpoint_file(home).read_bytes())
     except (OSError, ValueError):
@@ -38,7 +44,7 @@ def read_endpoint(home: Path) -> Endpoint | None:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Replace a file at once with one that only its owner can read."""
+    """Replace a file atomically with one that only its owner can read."""
     temporary = path.with_suffix(".draft")
     with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as stream:
         stream.write(text)

@@ -1,4 +1,7 @@
-"""Keeps other users out of REFLOAT_HOME, which holds logs, artifacts, journals and secrets."""
+"""Keeps other users of the machine out of the home folder, `REFLOAT_HOME`.
+
+That folder holds logs, artifacts, journals and secrets.
+"""
 
 import os
 import stat
@@ -21,12 +24,12 @@ _GROUP_AND_OTHER_BITS: Final = stat.S_IRWXG | stat.S_IRWXO
 
 
 def make_private(home: Path) -> None:
-    """Create the home if it is missing, and close it to other users.
+    """Create the home if it is missing, and remove other users' permissions on it.
 
-    Some homes cannot be closed. One such as /tmp has other uses, and a Kubernetes volume belongs
-    to root. There, each of Refloat's own folders is created and closed instead.
+    That is not possible for every home: /tmp has other uses, and a Kubernetes volume belongs to
+    root. In such a home, each of Refloat's own folders is created and made private instead.
 
-    A home that cannot be written is no error here: several services never write to it, and the
+    A home that cannot be written is not an error here. Several services never write to it, and the
     others report the failure when they do.
     """
     with suppress(OSError):
@@ -44,6 +47,7 @@ def make_private(home: Path) -> None:
 
 
 def _is_only_for_refloat(home: Path) -> bool:
+    """Whether nothing else uses the folder, so that its permissions can safely be changed."""
     if home in (_HOME_IN_DOCKER_IMAGE, user_data_path("refloat").resolve()):
         return True
     if home.stat().st_mode & stat.S_ISVTX or home == Path.home().resolve():
@@ -52,7 +56,7 @@ def _is_only_for_refloat(home: Path) -> bool:
 
 
 def _check_owner(folder: Path) -> None:
-    """In a folder such as /tmp, another user may have been the first to take the name."""
+    """Refuse a folder that another user created first, as can happen in a home such as /tmp."""
     if folder.lstat().st_uid not in (os.geteuid(), folder.parent.stat().st_uid):
         raise Refused(
             "invalid",

@@ -1,4 +1,9 @@
-"""The operator's file: what runs may use, and what this installation adds to Refloat's tables."""
+"""Reads the operator's file, in which whoever runs an installation configures it.
+
+The file restricts what runs may use, describes the cluster, and adds to the built-in tables of
+resource kinds and retry rules. Its path is `REFLOAT_CONFIG`, or else `config.yaml` in the home
+folder. Services notice a change to it without a restart.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,6 +26,7 @@ from refloat.plan.model import CustomRule
 from refloat.plan.resource_kinds import CLAIM, KINDS, WORKLOADS, Kind, Lifetime
 
 ANY: Final = "*"
+"""In a list under `allow`, this entry allows every name."""
 _KIND_FIELDS: Final = (
     "group", "kind", "success", "failure", "message", "pods", "container", "templates", "lifetime",
 )  # fmt: skip
@@ -30,20 +36,27 @@ log = structlog.get_logger()
 
 @dataclass
 class Config:
+    """The contents of the operator's file. The defaults apply when there is no file."""
+
     allowed_namespaces: list[str] = field(default_factory=list)
-    """Besides the executor's own."""
+    """The namespaces that runs may use besides the executor's own."""
     allowed_kinds: list[str] = field(default_factory=lambda: ["default"])
+    """The entries as they were written. `usable_kinds` expands `default`."""
     allowed_service_accounts: list[str] = field(default_factory=lambda: [ANY])
     kinds: list[Kind] = field(default_factory=list)
+    """Further kinds. One with the group and the name of a built-in kind replaces that kind."""
     rules: list[CustomRule] = field(default_factory=list)
     grace: dict[str, float] = field(default_factory=dict)
+    """By the name of a rule, the seconds for which it lets a stuck attempt wait."""
     spot: Json = None
+    """The fields of a pod's spec that place an interruptible task on spot hosts."""
     largest_node: dict[str, str] = field(default_factory=dict)
+    """By resource, the most that any cluster node has. A larger request is refused."""
     finalizer_grace: float = 15
-    """How long a deleted object's finalizers are waited for. They are never taken off."""
+    """How many seconds to wait for a deleted object's finalizers. Refloat never removes them."""
 
     def kind_of(self, manifest: Json) -> Kind:
-        """The row for a manifest. One that is not in the table has no conditions."""
+        """Return the kind of a manifest. For one that is in neither table, `success` is None."""
         group = str(manifest.get("apiVersion")).rpartition("/")[0]
         name = str(manifest.get("kind"))
         rows = (row for row in (*self.kinds, *KINDS) if (row.group, row.name) == (group, name))
@@ -51,7 +64,7 @@ class Config:
 
     @property
     def usable_kinds(self) -> list[str]:
-        """Each as `Kind.group`, or as a `Kind` of any group."""
+        """The kinds that runs may create, each as `Kind.group`, or as `Kind` for any group."""
         default = [f"{row.name}.{row.group}" for row in (*WORKLOADS, CLAIM, *self.kinds)]
         return [
             n for name in self.allowed_kinds for n in (default if name == "default" else [name])
@@ -59,7 +72,11 @@ class Config:
 
 
 class ConfigFile:
-    """Read at once, and again whenever it has changed. A change that breaks it is not taken."""
+    """Keeps the configuration up to date with its file.
+
+    The constructor reads the file, and raises Refused if it is invalid. A later change that makes
+    it invalid is only logged, and the last good configuration stays in use.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.path = settings.config or settings.home / "config.yaml"
@@ -68,6 +85,7 @@ class ConfigFile:
 
     @property
     def current(self) -> Config:
+        """The configuration, which is read again first if the file has changed."""
         if (version := self._current_version()) != self._version:
             self._version = version
             try:
@@ -77,6 +95,7 @@ class ConfigFile:
         return self._config
 
     def _current_version(self) -> tuple[int, int] | None:
+        """Return the file's modification time and size, or None if there is no file."""
         try:
             stat = self.path.stat()
         except OSError:
@@ -85,6 +104,7 @@ class ConfigFile:
 
 
 def read_config(path: Path) -> Config:
+    """Read the file, or raise Refused with one line for each of its problems."""
     problems = Problems()
     try:
         trees, faults = yaml_tree.parse(yaml_tree.decode(path.read_bytes()))

@@ -1,4 +1,7 @@
-"""Reads the rules that a task or the operator adds to the table."""
+"""Reads the custom rules that give a failure its verdict.
+
+A task's `retry` and the operator's file write rules in the same way, so both use this module.
+"""
 
 from typing import Final
 
@@ -15,6 +18,7 @@ VERDICTS: Final = ("fatal", "system", "user")
 
 
 def read_rules(place: Place, owner: str) -> list[CustomRule]:
+    """Read a list of rules. A rule that has no `name` is called `<owner>-rule-<number>`."""
     return [_read_rule(item, f"{owner}-rule-{n}") for n, item in enumerate(place.items(), 1)]
 
 

@@ -1,4 +1,9 @@
-"""Settings, from arguments or `REFLOAT_*` variables."""
+"""The settings of a command or a service, from `REFLOAT_*` variables and from flags.
+
+The field `nats_url` is the variable `REFLOAT_NATS_URL`, and so on. The table of settings in the
+docs says what each one means. Use `load_settings`, which turns a bad value into a message for the
+user.
+"""
 
 import os
 import re
@@ -28,28 +33,38 @@ class Settings(BaseSettings):
     nats_key: FilePath | None = None
     nats_replicas: int | None = Field(default=None, ge=1, le=5)
     nats_storage: int | None = None
+    """The size of the NATS server's storage in bytes. None means the account's limit."""
     nats_server: Path | None = None
+    """The nats-server program that embedded mode starts."""
     prefix: str = Field(default="refloat", pattern=r"^[a-z][a-z0-9_-]{0,31}$")
+    """The first word of every subject and stream."""
     home: Path = Field(default_factory=lambda: user_data_path("refloat"))
     backend: Backend = "process"
     namespace: str | None = Field(default=None, pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")
     store: str | None = None
     slots: int | None = Field(default=None, ge=1)
     writable: Annotated[tuple[Path, ...], NoDecode] = ()
+    """The folders to which a sandboxed process may write, besides its own."""
     config: Path | None = None
     argo: Literal["auto", "compiled", "resource"] = "auto"
     retention: float | None = Field(default=None, gt=0)
+    """For how many seconds a run is kept after its end. None keeps it for ever."""
     min_free: int = 256 * limits.MIB
+    """New runs are refused while an executor's disk has fewer free bytes than this."""
     drain: float = 20
+    """For how many seconds an executor that is told to stop lets its processes run on."""
     health_host: str = "127.0.0.1"
     health_port: int | None = Field(default=None, ge=1, le=65535)
     http_host: str = "127.0.0.1"
     http_port: int = Field(default=8642, ge=0, le=65535)
     http_token: str | None = Field(default=None, repr=False, pattern=r"^[!-~]+$")
     http_names: str = ""
+    """The host names that the gateway answers to besides loopback's, separated by commas."""
     helper_image: str = "busybox"
     direct_image: str | None = None
+    """Refloat's own image. With it, a pod's helpers talk to the store's bucket themselves."""
     direct_secret: str | None = None
+    """A Secret with the variables that those helpers need to reach the bucket."""
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
 
     @field_validator("home")
@@ -94,12 +109,15 @@ class Settings(BaseSettings):
 
     @property
     def chosen_backend(self) -> Backend | None:
-        """The back end, if one was named. Otherwise the scheduler's default applies."""
+        """The back end, if the user set one. None leaves the choice to the scheduler's default."""
         return self.backend if "backend" in self.model_fields_set else None
 
 
 def load_settings(**given: Any) -> Settings:
-    """Settings from the environment, overridden by those of `given` that are not None."""
+    """Read the settings from the environment, or raise Refused.
+
+    Each argument that is not None overrides its variable.
+    """
     try:
         return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:

@@ -1,8 +1,9 @@
-"""The variables of the shell that submitted a run, for whichever command later runs its tasks.
+"""Saves the environment of the shell that submitted a run, for the command that later runs it.
 
-With `refloat run` a process inherits the shell's variables. So that a submission on the same
-machine gives the same result, it leaves them in a private file of the home. Credentials are never
-written down, so a task gets those from the command that runs it.
+With `refloat run`, a task's process inherits the shell's variables. A run that is only submitted on
+the same machine should give the same result, so the submitting command saves its variables in a
+private file in the home folder. Credentials are never saved. A task gets those from the command
+that runs it.
 """
 
 import json
@@ -14,6 +15,7 @@ from refloat.config.embedded_endpoint import write_private
 
 
 def save(home: Path, run_id: str) -> None:
+    """Save this process's variables, except for credentials and Refloat's and NATS's settings."""
     credentials = credentials_in(os.environ)
     kept = {
         name: value

@@ -1,4 +1,13 @@
-"""Reads a document's values as the types that are wanted, collecting every problem on the way."""
+"""Reads typed values from a document's tree, and collects every problem on the way.
+
+A wrong value does not raise an exception. `Place` records a problem with the path and the line, and
+returns None or an empty collection. The caller carries on, so that the user sees all the mistakes
+of a file at once:
+
+    fields = place.fields(("image", "timeout"))  # Records a problem for any other field.
+    if "timeout" in fields:
+        seconds = fields["timeout"].read(parse_duration)  # None if it is not a duration.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -16,11 +25,11 @@ MAX_PROBLEMS: Final = 200
 
 
 class TooManyProblems(Exception):
-    """x"""
+    """`MAX_PROBLEMS` have been collected, so the reading stops."""
 
 
 class Problems(list[Problem]):
-    """Each problem once, and no more than a person would read."""
+    """The problems found so far. `add` drops duplicates, and may raise TooManyProblems."""
 
     def add(self, origin: Origin, message: str, fix: str) -> None:
         problem = Problem(**origin.model_dump(), message=message, fix=fix)
@@ -32,7 +41,7 @@ class Problems(list[Problem]):
 
 @dataclass(slots=True, frozen=True)
 class Place:
-    """A value in a document. Asking it for the wrong kind notes a problem and gives nothing."""
+    """A value in a document, with its path and its line, and the list that its problems go to."""
 
     tree: Tree
     path: str
@@ -57,10 +66,11 @@ class Place:
         return isinstance(self.tree, yaml_tree.Sequence)
 
     def problem(self, message: str, fix: str) -> None:
+        """Record a problem at this place."""
         self.problems.add(self.origin, message, fix)
 
     def entries(self) -> dict[str, "Place"]:
-        """The entries of a mapping whose keys are the user's own."""
+        """Return all the entries of a mapping. This is for keys that the user chooses."""
         if not isinstance(self.tree, yaml_tree.Mapping):
             if not self.is_null:
                 self._report_wrong_shape("a mapping", "Write `name: value` pairs.")
@@ -75,7 +85,10 @@ class Place:
     def fields(
         self, known: Collection[str], refused: Mapping[str, str] | None = None
     ) -> dict[str, "Place"]:
-        """The `known` fields that have a value. `refused` gives the fix for some other names."""
+        """Return the `known` fields that are not null, and record a problem for each unknown one.
+
+        `refused` lists fields that are deliberately not supported, each with the fix to show.
+        """
         fields = {}
         for key, place in self.entries().items():
             if key in known:
@@ -98,21 +111,23 @@ class Place:
         ]
 
     def one_or_more(self) -> list["Place"]:
+        """Return the items of a list, or a single scalar as if it were a list of one."""
         return [self] if isinstance(self.tree, Scalar) else self.items()
 
     def text(self) -> str | None:
-        """A scalar exactly as it was spelled."""
+        """Return a scalar exactly as it was spelled."""
         if isinstance(self.tree, Scalar):
             return self.tree.text
         self._report_wrong_shape("a single value", "If it is meant as text, put it in quotes.")
         return None
 
     def read(self, convert: Callable[[str], T]) -> T | None:
-        """A scalar's text, converted by a function that may raise Invalid."""
+        """Convert a scalar's text. If `convert` raises Invalid, record that and return None."""
         text = self.text()
         return None if text is None else self.attempt(lambda: convert(text))
 
     def attempt(self, compute: Callable[[], T]) -> T | None:
+        """Call `compute`. If it raises Invalid, record that at this place and return None."""
         try:
             return compute()
         except Invalid as error:
@@ -120,6 +135,7 @@ class Place:
             return None
 
     def choice(self, choices: Collection[str], what: str) -> str | None:
+        """Return the text if it is among `choices`. `what` is the plural noun for them."""
         text = self.text()
         if text is not None and text not in choices:
             self.problem(f"{quote(text)} is not one of the {what}", suggest(text, choices, what))
@@ -127,7 +143,7 @@ class Place:
         return text
 
     def value(self, meaning: Callable[[Scalar], Json] = yaml_tree.meaning) -> Json:
-        """Whatever is here, as JSON."""
+        """Return the value at this place as JSON. `meaning` converts each scalar."""
         return _to_json(self.tree, meaning)
 
     def _report_wrong_shape(self, wanted: str, fix: str) -> None:

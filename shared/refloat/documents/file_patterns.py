@@ -1,7 +1,11 @@
-"""What a list under `files` selects. The client and the compiler both go by this.
+"""Decides which files the patterns under a pipeline's `files` select.
 
-A pattern is a path or a glob, and selects a folder with all that is in it. One that begins with `!`
-takes away what earlier ones selected; without a slash it applies at any depth.
+The client uses this to choose the files to upload, and the compiler to choose those of each task,
+so the two always agree.
+
+A pattern is a path or a glob. If it matches a folder, it selects all that is in the folder. A
+pattern that begins with `!` excludes what earlier patterns selected. Such a pattern applies at any
+depth, unless it has a slash before its end.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,7 +14,7 @@ from pathlib import PurePosixPath
 
 
 def is_selected(name: str, patterns: Sequence[str]) -> bool:
-    """The last pattern that matches decides."""
+    """Whether the patterns select the file `name`. The last pattern that matches it decides."""
     for pattern in reversed(patterns):
         if matches(name, pattern):
             return not pattern.startswith("!")
@@ -18,10 +22,12 @@ def is_selected(name: str, patterns: Sequence[str]) -> bool:
 
 
 def matches(name: str, pattern: str) -> bool:
+    """Whether `pattern`, without its `!`, matches the path `name` or a folder above it."""
     return _match(name.split("/"), _segments(pattern), prefix_matches=False)
 
 
 def may_hold_selected(folder: str, patterns: Sequence[str]) -> bool:
+    """Whether a selected file could be inside `folder`. If not, a search can skip the folder."""
     for pattern in reversed(patterns):
         if pattern.startswith("!"):
             if matches(folder, pattern):
@@ -32,7 +38,7 @@ def may_hold_selected(folder: str, patterns: Sequence[str]) -> bool:
 
 
 def named(patterns: Iterable[str]) -> set[str]:
-    """The paths that the patterns spell out, with the folders on the way to them."""
+    """Return the paths that the including patterns spell out, and the folders above them."""
     lists = (_segments(each) for each in patterns if not each.startswith("!"))
     return {"/".join(segments[:end]) for segments in lists for end in range(1, len(segments) + 1)}
 
@@ -52,7 +58,10 @@ def _segments(pattern: str) -> tuple[str, ...]:
 
 
 def _match(parts: Sequence[str], segments: Sequence[str], *, prefix_matches: bool) -> bool:
-    """`if_short` is the answer when the name ends before the pattern does."""
+    """Whether the `segments` of a pattern match the `parts` of a path, or a folder above it.
+
+    `prefix_matches` is the answer if the path matches so far, but ends before the pattern does.
+    """
     reached = {0}  # Each position in the pattern to which the parts so far can lead.
     for part in parts:
         # `**` may match no part at all.

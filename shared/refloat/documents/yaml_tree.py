@@ -1,7 +1,13 @@
-"""YAML or JSON text as a tree that remembers where, and how, each value was written.
+"""Parses YAML or JSON text into a tree that records where, and how, each value was written.
 
-A scalar keeps its spelling, and its reader decides what it means. So `1.10` in a command stays
-`1.10`, and `no` is false only where a bool is wanted.
+`yaml.safe_load` would lose two things that Refloat needs. One is the line of each value, which
+every problem names. The other is the spelling of a scalar. Here a scalar stays text, and the code
+that reads it decides on its type. So `1.10` in a command stays `1.10`, and `no` is false only where
+a bool is expected.
+
+The tree is built from the events of PyYAML's parser. Its depth and its size are checked against
+`limits` along the way, with aliases counted as expanded, so that a small file cannot exhaust the
+memory or the stack of the code that walks the tree.
 """
 
 import codecs
@@ -19,8 +25,10 @@ from refloat.common.problems import Problem, quote
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _KEYWORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,39})(_[0-9]{3})*")
+"""A number with a leading zero does not match, so a value such as `0755` stays text."""
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
+"""An escaped backslash matches too, so that a `u` after it is not taken for an escape."""
 _CORE_TAG = "tag:yaml.org,2002:"
 _MAX_PROBLEMS = 100
 
@@ -30,7 +38,7 @@ class Scalar:
     line: int
     text: str
     plain: bool
-    """Written without quotes, so it may stand for a number, a bool or null."""
+    """Whether it was written without quotes, and so may stand for a number, a bool or null."""
 
 
 @dataclass(slots=True)
@@ -50,7 +58,7 @@ Tree: TypeAlias = Scalar | Sequence | Mapping
 
 
 class Unreadable(Exception):
-    """The text cannot be read any further."""
+    """The text has a mistake after which it cannot be read any further."""
 
     def __init__(self, line: int | None, message: str, fix: str, path: str = "") -> None:
         super().__init__(message)
@@ -58,7 +66,7 @@ class Unreadable(Exception):
 
 
 def decode(data: bytes) -> str:
-    """The text of a file saved as UTF-8, UTF-16 or UTF-32."""
+    """Return the text of a file that was saved as UTF-8, UTF-16 or UTF-32, or raise Unreadable."""
     check_size(len(data))
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
@@ -83,7 +91,11 @@ def check_size(size: int) -> None:
 
 
 def parse(text: str) -> tuple[list[Tree], list[Problem]]:
-    """The documents in `text` that are not empty, and the faults that did not stop the reading."""
+    """Return a tree for each document in `text` that is not empty, and the problems found.
+
+    Those problems are mistakes that do not stop the parsing, such as a duplicate key. Any other
+    mistake raises Unreadable.
+    """
     check_size(len(text))
     text = text.removeprefix("\ufeff")
     if is_json(text):
@@ -106,11 +118,16 @@ def parse(text: str) -> tuple[list[Tree], list[Problem]]:
 
 
 def is_json(text: str) -> bool:
+    """Whether the text begins like a JSON object."""
     return re.match(r'\ufeff?\s*\{\s*"', text) is not None
 
 
 def meaning(scalar: Scalar) -> Json:
-    """What a scalar means where nothing says its type: as in JSON, and otherwise text."""
+    """Return the value of a scalar whose type is not declared.
+
+    Without quotes, it is a number, a bool or null if it looks like one. Otherwise it is text.
+    Unlike in YAML 1.1, `no`, `on` and dates are text.
+    """
     text = scalar.text
     if not scalar.plain:
         return text
@@ -130,6 +147,7 @@ def _too_deep(line: int) -> Unreadable:
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
+    """Describe the parser's error, with a fix that is guessed from the text of its line."""
     lines = re.split(r"\r\n|\r|\n", text.rstrip())
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     number = next((mark.line for mark in marks if mark.line < len(lines)), len(lines) - 1)
@@ -156,7 +174,11 @@ class _Anchor(NamedTuple):
 
 
 class _TreeBuilder:
-    """Builds trees from parser events, counting each alias at its full size as it goes."""
+    """Builds trees from the parser's events, and enforces the limits on depth and size.
+
+    An alias shares the tree of its anchor, but counts as a full copy, because a reader walks it
+    again.
+    """
 
     def __init__(self, events: Iterator[Any]) -> None:
         self.problems: list[Problem] = []
@@ -169,6 +191,7 @@ class _TreeBuilder:
         return [tree for tree in trees if not isinstance(tree, Scalar) or tree.text]
 
     def _tree(self, event: Any, path: str, depth: int) -> Tree:
+        """Build the value that begins with `event`, and consume its remaining events."""
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), line, path, depth)
@@ -229,6 +252,7 @@ class _TreeBuilder:
         return tree
 
     def _count(self, values: int, size: int, depth: int, line: int) -> None:
+        """Add to the totals, and raise Unreadable if one of them passes its limit."""
         self._values += values
         self._bytes += size
         self._deepest = max(self._deepest, depth)

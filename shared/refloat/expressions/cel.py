@@ -1,4 +1,12 @@
-"""CEL, with `range`, `min`, `max` and `sum` added, and every failure turned into Invalid."""
+"""Evaluates CEL, the Common Expression Language, on JSON values.
+
+This module wraps the `cel` library, which is written in Rust. It adds the functions `range`, `min`,
+`max` and `sum`, and gives three guarantees that the library does not:
+
+- Every failure is raised as `Invalid`, with a message for the user.
+- The same inputs give the same result, including the order of a map's keys.
+- An integer of more than 64 bits passes through with all its digits.
+"""
 
 import json
 import re
@@ -22,7 +30,9 @@ _STANDARD_FUNCTIONS = """
     size startsWith string timestamp uint
 """
 FUNCTIONS = frozenset(_ADDED_FUNCTIONS | set(_STANDARD_FUNCTIONS.split()))
+"""The names that an expression may call. The compiler checks expressions against them."""
 _LONG_NUMBER = re.compile(r"[ \[-][0-9]{19}")
+"""A quick test on JSON text for a number that may not fit in 64 bits, which takes 19 digits."""
 _BOX_KEY = "refloat.integer"
 
 
@@ -32,6 +42,7 @@ class Missing(Invalid):
 
 @lru_cache(maxsize=4096)
 def parse(source: str) -> "Program":
+    """Compile an expression, or raise Invalid with the position of its syntax error."""
     import cel  # The import takes a third of a second, and plain references do not need it.
 
     try:
@@ -46,6 +57,7 @@ def parse(source: str) -> "Program":
 
 
 def evaluate(source: str, variables: dict[str, Json]) -> Json:
+    """Return the value of an expression. Raise Missing or Invalid if it has none."""
     parse(source)  # A syntax error must quote the user's text, and not the rewritten one.
     if _LONG_NUMBER.search(json.dumps(variables, default=str)):
         variables = _box_big_integers(variables)
@@ -93,11 +105,12 @@ def _execute(source: str, variables: dict[str, Json], *, absorb_errors: bool) ->
 
 
 def _without_nulls(items: Json) -> list[Json]:
-    """A loop's output is null for an item that failed, and a summary passes over those."""
+    """Leave out nulls, so that `min`, `max` and `sum` ignore a loop's items that failed."""
     return [_from_cel(item) for item in items if item is not None]
 
 
 def _min_or_max(choose: Callable[[list[Json]], Json], *arguments: Json) -> Json:
+    """Apply `choose` to one list, or to several arguments."""
     if not (values := _without_nulls(arguments[0] if len(arguments) == 1 else arguments)):
         raise ValueError(
             f"{choose.__name__}() got no value. Check that the list has one, with `when`."
@@ -106,7 +119,7 @@ def _min_or_max(choose: Callable[[list[Json]], Json], *arguments: Json) -> Json:
 
 
 def _string(value: Json) -> str:
-    """The library calls this only for what it cannot convert itself."""
+    """Convert a bool or a boxed integer. The library's `string()` handles the other types."""
     value = _from_cel(value)
     if not isinstance(value, int):
         raise TypeError(f"string() cannot convert {quote(value)}")
@@ -120,7 +133,10 @@ def _bool(value: Json) -> bool:
 
 
 def _bounded_range() -> Callable[..., list[int]]:
-    """A `range` with one allowance for a whole evaluation, so that nesting cannot multiply it."""
+    """Return a `range` function whose calls all share one limit on the number of items.
+
+    With a limit for each call, nested calls could multiply it.
+    """
     remaining = limits.RANGE_ITEMS
 
     def bounded(*bounds: int) -> list[int]:
@@ -137,9 +153,10 @@ def _bounded_range() -> Callable[..., list[int]]:
 
 
 def _box_big_integers(value: Json) -> Json:
-    """The library would round an integer of more than 64 bits to a float.
+    """Wrap each integer of more than 64 bits in a map that holds its digits as text.
 
-    Inside a map its digits pass through unchanged, and arithmetic on it is an error.
+    The library would round such an integer to a float. In a map, it passes through unchanged, and
+    arithmetic on it is an error. `_from_cel` unwraps it.
     """
     if isinstance(value, dict):
         return {key: _box_big_integers(item) for key, item in value.items()}
@@ -149,7 +166,10 @@ def _box_big_integers(value: Json) -> Json:
 
 
 def _from_cel(value: Json) -> Json:
-    """The evaluator's maps come out in random order; the same inputs must give the same text."""
+    """Unwrap boxed integers, and sort the keys of each map.
+
+    The library returns a map's keys in random order, but the same inputs must give the same text.
+    """
     if isinstance(value, dict):
         if value.keys() == {_BOX_KEY} and re.fullmatch(r"-?[0-9]{19,400}", str(value[_BOX_KEY])):
             return int(value[_BOX_KEY])

@@ -1,8 +1,19 @@
-"""Mends the CEL library's macros, by rewriting an expression to call the functions below.
+"""Corrects two faults in the CEL library's macros, by rewriting the text of an expression.
 
-The library ends `exists` and `all` at the first element that gives an error, whereas in the
-specification an element that decides the answer wins over errors. It also goes through a map's keys
-in an order that changes from one evaluation to the next.
+First, the library iterates over a map's keys in an order that changes from one evaluation to the
+next. So `m.map(k, …)` becomes `m.refloat_in_order().map(k, …)`, and `filter` likewise.
+
+Second, the library ends `exists` and `all` at the first element whose condition gives an error. The
+CEL specification says that an element which decides the answer wins over errors from other
+elements. So `items.exists(x, CONDITION)` becomes, with N as a number for this use of the macro:
+
+    items.exists(x, (refloat_hold(CONDITION) || true) && refloat_release(N, true))
+        .refloat_conclude(N, true).refloat_answer
+
+`refloat_hold` saves the condition's value. If the condition gives an error, nothing is saved, and
+`|| true` absorbs the error. `refloat_release` returns the saved value, or else records the error
+and lets the iteration go on. `refloat_conclude` returns a map with the answer. It leaves the answer
+out if there was an error and no element decided, so that reading the key fails.
 """
 
 import re
@@ -16,8 +27,9 @@ STRING: Final = (
     r"""[rR](?:"[^"\n]*"|'[^'\n]*')|"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}"""
     r"""|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 )
+"""A regular expression for a string literal in CEL: raw, in triple quotes, or plain."""
 ANSWER_KEY: Final = "refloat_answer"
-"""The key that is missing if no element decided the answer, and one gave an error."""
+"""The key under which `refloat_conclude` returns the answer, if there is one."""
 _TOKEN: Final = re.compile(
     rf"{STRING}|//[^\n]*|\.\s*(?P<macro>all|exists|map|filter)\s*\(\s*\w+\s*,|\w+|[\s\S]"
 )
@@ -25,7 +37,10 @@ _TOKEN: Final = re.compile(
 
 @lru_cache(maxsize=4096)
 def rewrite(source: str, *, absorb_errors: bool) -> str:
-    """`source` with maps gone through in order, and `exists` and `all` going on after an error."""
+    """Return `source` with `map` and `filter` corrected.
+
+    With `absorb_errors`, `exists` and `all` are corrected too.
+    """
     pieces: list[str] = []
     closings: list[str] = []  # For each open bracket, the text that replaces its `)`.
     for number, token in enumerate(_TOKEN.finditer(source)):
@@ -48,7 +63,10 @@ def rewrite(source: str, *, absorb_errors: bool) -> str:
 
 
 def functions() -> dict[str, Callable[..., Json]]:
-    """What a rewritten expression calls. They keep state, so each evaluation needs its own."""
+    """Return the functions that a rewritten expression calls.
+
+    They share state, so each evaluation needs a set of its own.
+    """
     held: list[Json] = []
     macros_with_errors: set[int] = set()
 

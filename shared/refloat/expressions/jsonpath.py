@@ -1,4 +1,8 @@
-"""The part of JSONPath's syntax that Refloat reads: keys, indexes, `*` and simple filters."""
+"""Parses the subset of JSONPath that Refloat supports: keys, indexes, `*` and simple filters.
+
+Only the syntax is here. `text_operators.py` and `golang/expr.py` each follow a path in their own
+way.
+"""
 
 import operator
 import re
@@ -12,6 +16,9 @@ _SEGMENT: Final = re.compile(r"""\.([\w-]+|\*)|\.?\[(?:(-?[0-9]{1,9}|\*)|'([^']*
 FILTER: Final = re.compile(
     r"""\[\?\(\s*@((?:\.[\w-]+)*)\s*([=!<>]=|[<>])\s*('[^']*'|"[^"]*"|[\w.+-]+)\s*\)\]"""
 )
+"""Matches a filter such as `[?(@.name == 'a')]`. Its groups are the path after `@`, the comparison,
+and the literal.
+"""
 COMPARISONS: Final[dict[str, Callable[[Json, Json], Json]]] = {
     "==": operator.eq, "!=": operator.ne, "<": operator.lt,
     "<=": operator.le, ">": operator.gt, ">=": operator.ge,
@@ -19,7 +26,7 @@ COMPARISONS: Final[dict[str, Callable[[Json, Json], Json]]] = {
 
 
 def steps_of(path: str) -> list[str]:
-    """The keys of a JSONPath that has only keys, indexes and `*`."""
+    """Split a path that has no filter into its segments: `$.a[0].*` gives `a`, `0` and `*`."""
     rest = path.removeprefix("$").removesuffix(".")
     segments = []
     while rest:
@@ -29,7 +36,7 @@ def steps_of(path: str) -> list[str]:
 
 
 def first_segment(path: str) -> tuple[str, str]:
-    """The first key of a path that has no `$`, and the rest of the path."""
+    """Return the first segment of a path that has no leading `$`, and the rest of the path."""
     if (segment := _SEGMENT.match(path)) is None:
         message = f"the path is not supported from {quote(path)} on"
         raise Invalid(message, "Use only keys, indexes and *.")

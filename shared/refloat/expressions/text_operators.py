@@ -1,6 +1,11 @@
-"""Operators and functions for formats whose values are mostly text.
+"""The operators and functions for formats whose values are mostly text, such as Argo and Katib.
 
-Stored plans name them, so one that no compiler emits any more stays here, with its meaning.
+A front end translates an expression of its format into nested `Apply` terms, which it builds with
+`terms.text_operator(name, …)`. `OPERATORS`, at the end of this file, maps each name to its
+function.
+
+Stored plans refer to these operators by name. So an operator is never removed and never changes its
+meaning, even when no front end emits it any more. New behaviour needs a new name.
 """
 
 import base64
@@ -28,16 +33,21 @@ _GO_LAYOUT: Final = {
     "-0700": "%z", "MST": "%Z", "PM": "%p", "01": "%m", "02": "%d", "03": "%I", "04": "%M",
     "05": "%S", "06": "%y", "15": "%H", "%": "%%",
 }  # fmt: skip
+"""For each part of a Go time layout, the `strftime` directive that means the same."""
 _MAX_RANGE_ITEMS: Final = 10_000
 
 
 def _compact_text(value: Json) -> str:
-    """Text as it is, and anything else as JSON with no spaces."""
+    """Return text unchanged, and any other value as JSON with no spaces."""
     return value if isinstance(value, str) else _json(whole_numbers(value))
 
 
 def _typed_if_exact(text: Json, containers: bool = False) -> Json:
-    """A number or a bool, if the text is exactly how that is written."""
+    """Return the number or the bool that `text` spells, if no character is lost that way.
+
+    So `1.5` becomes a number, but `1.50` stays text. With `containers`, a JSON list or map is
+    parsed too.
+    """
     with suppress(Invalid):
         value = from_text(text, "json") if isinstance(text, str) else text
         if isinstance(value, list | dict) and containers:
@@ -48,6 +58,10 @@ def _typed_if_exact(text: Json, containers: bool = False) -> Json:
 
 
 def apply_operator(name: str, *values: Json) -> Json:
+    """Call the operator of this name, and raise Invalid if the values do not suit it.
+
+    An operator therefore needs no checks of its own: it may simply raise TypeError or ValueError.
+    """
     try:
         result = OPERATORS[name](*values)
     except Invalid:
@@ -64,6 +78,8 @@ def _json(value: Json) -> str:
 
 
 def _numeric(function: Callable[..., Json]) -> Callable[..., Json]:
+    """Restrict a function to numbers. Python would also accept bools, or repeat text with `*`."""
+
     def call(*values: Json) -> Json:
         if not all(type(value) in (int, float) for value in values):
             raise TypeError
@@ -101,6 +117,7 @@ def _parsed_or_text(text: Json) -> Json:
 
 
 def _jsonpath(text: Json, path: str) -> Json:
+    """Return the value at `path`, or the list of all matches if the path has `*` or a filter."""
     if test := FILTER.search(path):
         key, comparison, written = test.groups()
         wanted = written[1:-1] if written[0] in "'\"" else _number_or_text(written)
@@ -129,6 +146,7 @@ def _require_list(value: Json) -> Json:
 
 
 def _range(first: int, last: int) -> list[int]:
+    """Return the integers from `first` to `last`, including both."""
     if last - first >= _MAX_RANGE_ITEMS:
         raise Invalid(f"a range may have {_MAX_RANGE_ITEMS:,} items", "Use withSequence.")
     return list(range(first, last + 1))
@@ -141,6 +159,7 @@ def _get(values: Json, key: Json) -> Json:
 
 
 def _round(number: float, places: int = 0) -> float:
+    """Round a half away from zero. Python's `round` goes to the nearest even digit."""
     scale = math.pow(10, places)
     return math.trunc(number * scale + math.copysign(0.5, number)) / scale
 
@@ -168,7 +187,11 @@ def _parse_time(text: str) -> datetime:
 
 
 def _seconds_since(timestamp: str) -> str:
-    """It reads the clock, so it is for an attempt's words, and never for the scheduler."""
+    """Return the time since `timestamp`, as text.
+
+    This reads the clock, so it may be used only in a task's own terms, which the executor
+    evaluates. What the scheduler evaluates must give the same value every time.
+    """
     return f"{(datetime.now(UTC) - _parse_time(timestamp)).total_seconds():.3f}"
 
 
@@ -178,11 +201,12 @@ def _strftime(timestamp: str, pattern: str) -> str:
 
 
 def _format_go_date(timestamp: str, layout: str) -> str:
-    """Go writes a layout as the way that one fixed moment would look."""
+    """Format a time by a Go layout, which shows how one fixed moment in 2006 would look."""
     return _strftime(timestamp, re.sub("|".join(_GO_LAYOUT), lambda m: _GO_LAYOUT[m[0]], layout))
 
 
 def _sequence(start: Json, end: Json, count: Json = None, pattern: str = "%d") -> list[str]:
+    """Return the items of Argo's `withSequence`, which counts down if `end` is below `start`."""
     first = _integer(start)
     last = _integer(end) if count is None else first + _integer(count) - 1
     step = 1 if count is not None or last >= first else -1
@@ -198,7 +222,7 @@ def _replace(text: str, old: str, new: str) -> str:
 
 
 def _expand_variables(text: str, variables: dict[str, str]) -> str:
-    """As Kubernetes reads an argument: `$(NAME)` is a variable, and `$$` is `$`."""
+    """Expand text as Kubernetes expands an argument: `$(NAME)` is a variable, and `$$` is `$`."""
     return re.sub(
         r"\$\$|\$\(([\w.-]+)\)",
         lambda found: variables.get(found[1], found[0]) if found[1] else "$",

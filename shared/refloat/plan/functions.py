@@ -1,6 +1,10 @@
-"""The functions that a plan may apply, for what other formats mean and CEL does not say.
+"""The built-in functions that an `Apply` term can call.
 
-Plans are journalled, so a function here is never removed and never changes its meaning.
+They express what other formats mean and CEL cannot say. For example, KFP compares a number with
+text, which in CEL is always false.
+
+Plans are stored in journals and refer to these functions by name. So a function is never removed
+and never changes its meaning. New behaviour needs a new name.
 """
 
 import operator
@@ -25,6 +29,7 @@ _COMPARISONS: Final[dict[str, Callable[[Json, Json], bool]]] = {
 
 
 def flatten(value: Json) -> list[Json]:
+    """Return the values in nested lists as one flat list. Any other value gives a list of one."""
     if not isinstance(value, list):
         return [value]
     return [leaf for item in value for leaf in flatten(item)]
@@ -42,7 +47,10 @@ def _field(value: Json, key: str) -> Json:
 
 
 def _compare(left: Json, comparison: str, right: Json) -> bool:
-    """Text beside a number or a bool is read as one, since some formats have only text."""
+    """Compare two values. Text that is compared with a number or a bool is first parsed as one.
+
+    That is needed because some formats pass every value as text.
+    """
     pair = [left, right]
     for index, other in ((0, right), (1, left)):
         if isinstance(pair[index], str) and isinstance(other, int | float):
@@ -55,7 +63,10 @@ def _compare(left: Json, comparison: str, right: Json) -> bool:
 
 
 def _imported_uri(value: Json) -> Json:
-    """For each artifact, its URI if that is in a bucket and not in the content store."""
+    """Return the URI of an artifact that is in a bucket outside the content store, or else None.
+
+    For a list of artifacts, the result is a list.
+    """
     if isinstance(value, list):
         return [_imported_uri(item) for item in value]
     uri = (value.get("uri") if isinstance(value, dict) else None) or ""

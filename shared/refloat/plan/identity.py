@@ -1,10 +1,18 @@
-"""What a step computes, as a digest: not where it runs, how large, or how often it is tried.
+"""Computes a node's identity: a digest of what the node computes.
 
-An artifact's URI holds the digest of its content, so equal inputs mean equal data. What the plan
-cannot know, such as the digest behind an image's tag, is a result's `Dependency` instead.
+A resume keeps a result, and the cache serves one, only if the identity is the same. It covers the
+body's definition and the values of the inputs that the body reads. It leaves out where the node
+runs, how much CPU and memory it has, and how often it is tried. So a user can give a task more
+memory and resume without losing results.
 
-Identities are journalled and compared later. A release that changes what goes into one needs a new
-format, whose migration works the stored ones out again.
+An artifact's URI contains the digest of its content, so equal inputs mean equal data. What the plan
+cannot know, such as the digest behind an image's tag, is not part of the identity. The executor
+records that as a `Dependency` of the result.
+
+Identities are stored in journals and compared later. A release that changes what goes into one
+needs a new stored format, with a migration that computes the stored identities again. Fields at
+their default values are not hashed, so adding a field with a default to `Task` or `Resource` is
+safe.
 """
 
 import copy
@@ -26,6 +34,11 @@ _NOT_IN_DEFINITION: Final = {
     "requests", "limits", "origins", "pod", "checkpoint_every", "manifest", "isolated",
     "own_paths", "outputs_after_failure",
 }  # fmt: skip
+"""The fields of a body that are left out of its definition's digest.
+
+`pod` and `manifest` still count. They are evaluated first, and hashed with the inputs once the
+fields below are removed. The other fields here do not affect the result.
+"""
 _IGNORED_POD_FIELDS: Final = {
     "nodeSelector", "nodeName", "affinity", "tolerations", "topologySpreadConstraints",
     "priorityClassName", "schedulerName", "activeDeadlineSeconds", "imagePullSecrets",
@@ -40,7 +53,11 @@ _IGNORED_CONTAINER_FIELDS: Final = {
 
 
 class IdentityHasher:
-    """Made once for a body, since a loop uses the same one many times."""
+    """Computes the identities of one body, each as `<definition's digest>-<inputs' digest>`.
+
+    The definition is hashed only once, because a loop uses the same body with many different
+    inputs.
+    """
 
     def __init__(self, body: Runnable) -> None:
         self._definition_digest = digest(
@@ -66,6 +83,7 @@ class IdentityHasher:
             self._manifest = body.manifest
 
     def identify(self, inputs: Mapping[str, Json]) -> str:
+        """Return the identity of the body with these inputs."""
         manifest = None
         if artifact_inputs := [name for name in self._artifacts if name in inputs]:
             inputs = {
@@ -84,20 +102,26 @@ class IdentityHasher:
         return f"{self._definition_digest}-{values}"
 
     def is_definition_of(self, identity: str) -> bool:
+        """Whether `identity` comes from the same definition, whatever its inputs were."""
         return identity.startswith(self._definition_digest)
 
 
 def digest(value: Json) -> str:
+    """Return a 128-bit hash of a JSON value, in hex. The order of a map's keys does not matter."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _without_source(artifact: Json) -> Json:
-    """Where a parameter's data came from does not matter, once it is in the store."""
+    """Drop where a parameter's data came from, which does not matter once it is in the store."""
     return {key: value for key, value in artifact.items() if key != "source"}
 
 
 def _resource_without_placement(manifest: Json) -> Json:
-    """Placement and sizes are left out only where a field is known to mean that."""
+    """Remove the fields for placement and size from a resource's manifest, in place.
+
+    A field is removed only where its meaning is certain: in the `spec` of a built-in workload, or
+    in something shaped like a pod's spec. Elsewhere a name such as `affinity` may mean anything.
+    """
     group = str(manifest.get("apiVersion")).rpartition("/")[0]
     kinds = (row for row in WORKLOADS if (row.group, row.name) == (group, manifest.get("kind")))
     if (kind := next(kinds, None)) and isinstance(manifest.get("spec"), dict):
@@ -111,7 +135,7 @@ def _resource_without_placement(manifest: Json) -> Json:
 
 
 def _patch_without_placement(patch: Json) -> Json:
-    """A task's `pod` without its placement and sizes. It is None if nothing else is in it."""
+    """Return a task's `pod` without placement and size, or None if nothing else is in it."""
     pod = manifests.as_pod(patch)
     # The namespace counts, because another namespace has other secrets and volumes.
     spec = pod["spec"] | {"namespace": pod["metadata"].get("namespace")}
@@ -127,6 +151,11 @@ def _drop(mapping: dict[str, Json], keys: set[str]) -> None:
 
 
 def _without_empties(value: Json) -> Json:
+    """Remove what has become empty, so that a patch with only placement equals no patch at all.
+
+    An entry that has only the name `main` counts as empty, since it changes nothing in that
+    container.
+    """
     if isinstance(value, dict):
         kept = {key: _without_empties(item) for key, item in value.items()}
         kept = {key: item for key, item in kept.items() if item is not None}

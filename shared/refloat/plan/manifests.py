@@ -1,4 +1,10 @@
-"""Finds the pods and containers inside any manifest, and merges patches into them."""
+"""Finds the pods and containers inside a Kubernetes manifest of any kind, and merges patches.
+
+Two notations name a place in a manifest. A *path* says what to look for, as in `spec.containers.*`.
+A *field* says where something was found, as in `spec.containers[0]`, and is what a problem shows.
+
+The functions that search return the manifest's own mappings, so a caller can change them in place.
+"""
 
 from collections.abc import Iterator
 from typing import Final, TypeAlias
@@ -7,7 +13,7 @@ from refloat.common.model import Json
 from refloat.plan.resource_kinds import Kind
 
 Found: TypeAlias = Iterator[tuple[str, dict[str, Json]]]
-"""Mappings, each with its field's name."""
+"""Mappings inside a manifest, each as its field and the mapping itself."""
 
 _MERGE_KEYS: Final = {
     **dict.fromkeys(("containers", "initContainers", "volumes", "env"), "name"),
@@ -18,21 +24,26 @@ _MERGE_KEYS: Final = {
     "hostAliases": "ip",
     "topologySpreadConstraints": "topologyKey",
 }
+"""The lists of a pod that a strategic merge combines, each with the key that pairs their items."""
 
 
 def at(value: Json, path: str) -> Json:
-    """What is at a dotted path, or None."""
+    """Return the value at a dotted path, or None if there is none."""
     for key in filter(None, path.split(".")):
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def below(field: str, key: str | int) -> str:
+    """Return the field of a key or an index inside `field`, such as `spec.env` or `env[0]`."""
     return f"{field}[{key}]" if isinstance(key, int) else f"{field}.{key}".lstrip(".")
 
 
 def select(value: Json, path: str, field: str = "") -> Found:
-    """The mappings at a dotted path, in which `*` is every item."""
+    """Yield the mappings at a dotted path, in which `*` matches every item of a list or a map.
+
+    `field` is the field of `value` itself, with which the yielded fields begin.
+    """
     if not path:
         if isinstance(value, dict):
             yield field, value
@@ -44,7 +55,7 @@ def select(value: Json, path: str, field: str = "") -> Found:
 
 
 def mappings(value: Json, field: str = "") -> Found:
-    """Every mapping in `value`, each before those inside it."""
+    """Yield every mapping in `value`, each before the mappings inside it."""
     if isinstance(value, dict):
         yield field, value
     for key, item in _children(value):
@@ -52,19 +63,25 @@ def mappings(value: Json, field: str = "") -> Found:
 
 
 def pod_specs(manifest: Json, kind: Kind) -> Found:
-    """The specs of the templates that the table names."""
+    """Yield the `spec` of each pod template that `kind.templates` names."""
     for template in kind.templates:
         yield from select(manifest, below(template, "spec"))
 
 
 def containers_of(spec: Json, field: str = "") -> Found:
+    """Yield the init containers and the containers of one pod's spec."""
     for group in ("initContainers", "containers"):
         if isinstance(spec.get(group), list):
             yield from select(spec, f"{group}.*", field)
 
 
 def containers(manifest: Json, kind: Kind) -> Found:
-    """Those that the table names, and those of anything that has the shape of a pod's spec."""
+    """Yield every container of a manifest.
+
+    These are the containers that `kind` points to, and those of any mapping that looks like a pod's
+    spec because it has a container with an `image`. The latter makes this work for unknown kinds
+    too.
+    """
     found = dict(each for path in kind.containers for each in select(manifest, path))
     specs = dict(pod_specs(manifest, kind))
     for field, mapping in mappings(manifest):
@@ -75,7 +92,11 @@ def containers(manifest: Json, kind: Kind) -> Found:
 
 
 def merge(base: Json, patch: Json, key: str = "") -> Json:
-    """A strategic merge: null removes, the lists above merge by key, and other lists replace."""
+    """Apply a strategic merge patch, and return the result. `key` is the name that `base` is under.
+
+    Mappings are merged key by key, and null removes a key. The lists in `_MERGE_KEYS` are merged
+    item by item. Any other value of the patch replaces that of the base.
+    """
     if isinstance(base, dict) and isinstance(patch, dict):
         merged = base | {name: merge(base.get(name), item, name) for name, item in patch.items()}
         return {name: item for name, item in merged.items() if item is not None}
@@ -94,7 +115,10 @@ def merge(base: Json, patch: Json, key: str = "") -> Json:
 
 
 def as_pod(patch: Json) -> Json:
-    """A task's `pod` as a patch on a whole pod. The fields of `spec` may stand at its top."""
+    """Normalise a task's `pod` to a patch with `metadata` and `spec`.
+
+    Users may write the fields of `spec` directly at the top of `pod`.
+    """
     spec = {key: value for key, value in patch.items() if key not in ("metadata", "spec")}
     return {"metadata": patch.get("metadata") or {}, "spec": spec | (patch.get("spec") or {})}
 

@@ -1,8 +1,41 @@
-"""The plan: what every source format compiles to. Nothing after the compiler knows the format.
+"""The plan: the one description of a pipeline that every source format compiles to.
 
-A plan is a set of named graphs. A node says when it may run and which inputs it takes from its
-graph; its body says what to do with them. A body sees only its inputs, so the same body with the
-same inputs computes the same thing wherever it stands.
+The compiler turns native, KFP, Argo and Katib sources into a `Plan`. The scheduler and the
+executors read only the plan, so nothing after the compiler knows the format.
+
+A `Plan` is a set of named `Graph`s, and a graph is a set of named `NodeSpec`s. A node has two
+halves. Its own fields connect it to its graph: which nodes it waits for, whether it runs, and where
+its `inputs` come from. Its `body` says what to do with those inputs:
+
+    Task       run a command or a script, as a process or in a pod
+    Resource   create or delete a Kubernetes object
+    Call       run another graph of the plan
+    Loop       run one node for each item of a list
+    Search     run one node for each trial that the tuner proposes
+
+Wherever a value is not known until run time, the plan holds a term (see `terms.py`). For example,
+this native task:
+
+    report:
+      command: [echo, "loss: ${{ tasks.train.outputs.loss }}"]
+
+compiles to this node, apart from the input's name and some bookkeeping:
+
+    NodeSpec(
+        after=["train"],
+        inputs={"loss": Read(address=("tasks", "train", "outputs", "loss"))},
+        body=Task(command=["echo", Join(parts=["loss: ", Read(address=("inputs", "loss"))])]),
+    )
+
+When `train` has succeeded, the scheduler evaluates `inputs` to, say, `{"loss": 0.25}`, and writes
+that to the journal. An executor gets the body with those inputs, and runs `echo "loss: 0.25"`.
+
+A task or a resource never refers to another node, only to its own inputs. So an executor needs no
+view of the run, and the same body with the same inputs computes the same thing wherever it stands
+in a graph. That is what lets a resume or the cache reuse a result (see `identity.py`).
+
+Plans are stored in journals, so the names and the defaults of these fields are part of the stored
+format. All durations are in seconds.
 """
 
 import re
@@ -21,7 +54,7 @@ OutputType: TypeAlias = ValueType | Literal["path"]
 
 
 class Origin(Model):
-    """Where a field was written, so that a fault found at run time can still name it."""
+    """Where a field was written in the source, so that a problem at run time can still name it."""
 
     path: str
     line: int | None = None
@@ -29,15 +62,20 @@ class Origin(Model):
 
 
 class Manifest(Model):
-    """JSON for Kubernetes, and where each of its fields was written."""
+    """A Kubernetes manifest or a patch on one, and where each of its fields was written."""
 
     term: Term
+    """Evaluates to the manifest, given the body's inputs."""
     path: str
+    """The manifest's own place in the source, such as `tasks.fit.resource`."""
     file: str | None = None
     lines: dict[str, int] = Field(default_factory=dict)
-    """By field, as in `spec.containers[0].image`. The whole is the empty field."""
+    """The line of each field, by a name such as `spec.containers[0].image`. The key "" is the
+    manifest itself.
+    """
 
     def origin(self, field: str = "") -> Origin:
+        """Return where `field` was written, with the line of its nearest parent if it has none."""
         if "spec" not in self.lines:  # A task's `pod` may have the fields of `spec` at its top.
             field = field.removeprefix("spec.")
         known = field
@@ -49,7 +87,11 @@ class Manifest(Model):
 
 
 class CustomRule(Model):
-    """A rule of a task or of the operator. It matches when every condition that it sets holds."""
+    """A rule that gives a failure its verdict, written in a task or in the operator's file.
+
+    Its conditions are `exit_codes`, `reasons`, and the regular expressions `message` and `log`. It
+    matches when every condition that it sets holds.
+    """
 
     name: str
     verdict: Literal["fatal", "system", "user"]
@@ -58,56 +100,70 @@ class CustomRule(Model):
     message: str = ""
     log: str = ""
     grace: float | None = None
+    """How long a stuck attempt may wait before the verdict applies."""
     advice: str = ""
 
 
 class Growth(Model):
+    """How a resource grows after an attempt ran out of it: times `factor`, up to `max`."""
+
     factor: float
     max: str
 
 
 class RetryPolicy(Model):
+    """How often a node gets another attempt, and how long it waits before each."""
+
     limit: int = 0
+    """The budget of retries after `user` verdicts."""
     system_limit: int = 5
+    """The budget of retries after `system` verdicts, such as for an eviction."""
     backoff: float = 1
+    """The wait before the first retry. It grows by `factor` each time, up to `max_backoff`."""
     factor: float = 2
     max_backoff: float = 3600
     jitter: float = 0
+    """The fraction by which a wait is made longer or shorter at random."""
     within: float | None = None
-    """No retry is due later than this after the first attempt."""
+    """No retry is made that would be due more than this long after the first attempt."""
     stops_at_within: bool = False
-    """Whether a retry that is still running by then is stopped."""
+    """Whether a retry that is still running when `within` has passed is stopped."""
     rules: list[CustomRule] = Field(default_factory=list)
     growth: dict[str, Growth] = Field(default_factory=dict)
-    """By the resource that ran out."""
+    """By the name of a resource, such as `memory`, how to raise it when it ran out."""
 
 
 class Secret(Model):
+    """One key of a named secret, which a task gets as an environment variable."""
+
     name: Term
     key: str
     optional: bool = False
 
 
 class Output(Model):
-    """One result of a task: the file of its name in the outputs folder, unless it is reported.
+    """One output of a task. The task writes it as a file of that name in its outputs folder.
 
-    The `…_at` fields are addresses in the task's report, for tasks that write one.
+    A task that has a `report` may describe the output there instead. The fields whose names end in
+    `_at` are addresses in that report.
     """
 
     type: OutputType
     many: bool = False
-    """A folder, each of whose entries is a `path` of its own."""
+    """Whether the output is a folder whose entries become a list, with one artifact for each."""
     optional: bool = False
     verbatim: bool = False
-    """Keep the final newline of a `str`."""
+    """Whether a `str` keeps its final newline, which is otherwise removed."""
     value_at: Address | None = None
     metadata_at: Address | None = None
     location_at: list[Address] = Field(default_factory=list)
-    """Where the report may say that a `path` was written somewhere else. The first one wins."""
+    """Where the report may say that a `path` was written somewhere else. The first address that has
+    a value is used.
+    """
 
 
 class Sdk(Model):
-    """A package that is installed apart, unless this version or a later one is at hand."""
+    """A package that `script` installs separately, unless `version` or a later one is installed."""
 
     name: str
     version: str
@@ -115,105 +171,139 @@ class Sdk(Model):
 
 
 class Setup(Model):
-    """A step that installs Python packages before the command."""
+    """How to install Python packages before a task's command runs."""
 
     wrapper: list[str]
-    """What a container runs, with the task's command as its arguments."""
+    """The command that a container runs, with the task's own command as its arguments."""
     script: str
-    """The same installs alone, for a back end that keeps the environment between attempts."""
+    """The same installs without the command, for a back end that reuses the environment."""
     sdk: Sdk | None = None
 
 
 class Task(Model):
-    """A container. Its terms read `inputs`, `outputs` (their paths), `attempt` and `env`."""
+    """A body that runs a command or a script, as a process or in a pod.
+
+    The executor evaluates its terms. They can read `inputs`, `artifacts` (the inputs' artifacts
+    with their local paths), `outputs` (the paths to write to), `attempt` and `env`.
+    """
 
     kind: Literal["task"] = "task"
     image: Term | None = None
     command: list[Term] = Field(default_factory=list)
     args: list[Term] = Field(default_factory=list)
-    """In both, a term that gives a list stands for that many arguments."""
+    """In `command` and `args`, a term that evaluates to a list gives one argument for each item."""
     script: Term | None = None
-    """Text for the file at `attempt.script`."""
+    """Text that the executor writes to a file. The command reads its path as `attempt.script`."""
     setup: Setup | None = None
     env: dict[str, Term] = Field(default_factory=dict)
     secrets: dict[str, Secret] = Field(default_factory=dict)
+    """By the name of the environment variable that gets the secret's value."""
     files: str | None = None
     """The digest of the bundle that is unpacked into the working folder."""
     artifacts: list[str] = Field(default_factory=list)
-    """The inputs that hold artifacts. Any other input is data, whatever it looks like."""
+    """The inputs that hold artifacts. Any other input is a plain value, even if it has the shape of
+    an artifact.
+    """
     outputs: dict[str, Output] = Field(default_factory=dict)
     report: str | None = None
     """The name of a JSON file among the outputs, in which the task may describe the others."""
     requests: dict[str, Term] = Field(default_factory=dict)
     limits: dict[str, Term] = Field(default_factory=dict)
     origins: dict[str, Origin] = Field(default_factory=dict)
-    """By field: `image`, `requests.<resource>` or `limits.<resource>`; "" is the task."""
+    """Where the fields `image`, `requests.<resource>` and `limits.<resource>` were written. The key
+    "" is the task itself.
+    """
     pod: Manifest | None = None
-    """A strategic merge on the task's pod."""
+    """A strategic merge patch on the task's pod."""
     checkpoint_every: float | None = None
+    """How often the checkpoint folder is saved. None means that the task has no checkpoint."""
     imports: list[str] = Field(default_factory=list)
-    """The artifacts to fetch even if they are in a bucket other than the store."""
+    """The inputs whose artifacts must be fetched even from a bucket other than the store."""
     mounts: dict[str, str] = Field(default_factory=dict)
-    """Inputs that a pod must find at a path of their own, by input."""
+    """The inputs that the task must find at a fixed path: that path, by the input's name."""
     shared_folder: str | None = None
-    """A folder that a process must find, and shares with the others of its run."""
+    """A folder that must exist for a process, and that the run's other processes share."""
     isolated: bool = False
-    """Whether it was written for a container, and so must not share the machine's folders."""
+    """Whether the task was written for a container, so that as a process it must not share the
+    machine's folders.
+    """
     own_paths: list[Term] = Field(default_factory=list)
-    """Absolute paths that it expects to have to itself, besides those of `mounts`."""
+    """Absolute paths that the task expects to have to itself, besides those of `mounts`."""
     outputs_after_failure: bool = False
-    """Whether later nodes can read what it wrote although it failed."""
+    """Whether later nodes can read the outputs that the task wrote before it failed."""
 
 
 class Resource(Model):
-    """Any Kubernetes object. Its conditions and outputs are CEL over the object itself."""
+    """A body that creates or deletes a Kubernetes object of any kind.
+
+    `success`, `failure` and `outputs` are CEL expressions that read the object as the cluster
+    reports it. `success` replaces the condition of the object's kind, and `failure` adds to that of
+    its kind.
+    """
 
     kind: Literal["resource"] = "resource"
     action: Literal["create", "delete"] = "create"
     manifest: Manifest
     artifacts: list[str] = Field(default_factory=list)
+    """The inputs that hold artifacts. The manifest gets their URIs."""
     container: str | None = None
-    """The one in its pods that does the work."""
+    """The container that does the work in the object's pods. The others are sidecars."""
     stays: bool = False
-    """Whether it is left for good once it has succeeded."""
+    """Whether the object is left on the cluster for good once it has succeeded."""
     success: str | None = None
     failure: str | None = None
     outputs: dict[str, str] = Field(default_factory=dict)
 
 
 Runnable: TypeAlias = Annotated[Task | Resource, Field(discriminator="kind")]
-"""A body that an executor runs."""
+"""A body that an executor runs. The scheduler handles the other bodies itself."""
 
 
 class Call(Model):
-    """Another graph, whose `params` are this node's inputs and whose outputs are this node's."""
+    """A body that runs another graph of the plan, which users see as a group.
+
+    The node's inputs become the graph's `params`, and the graph's outputs become the node's.
+    """
 
     kind: Literal["call"] = "call"
     graph: str
     inline: bool = False
-    """Whether the graph also sees all that this node sees."""
+    """Whether the graph's terms can also read all that the calling node's terms can."""
     repeats: bool = False
-    """Whether the node's `retry` runs the whole graph again, and is not for the nodes in it."""
+    """Whether the node's `retry` runs the whole graph again. Otherwise that policy is the default
+    for each node in the graph.
+    """
 
 
 class Loop(Model):
-    """A node for each item of the input `items`. It sees `item` and `index` besides."""
+    """A body that runs the node `each` once for every item of the input `items`.
+
+    The terms of `each` can read `item` and `index`, besides all that the loop's own node can.
+    """
 
     kind: Literal["loop"] = "loop"
     each: "NodeSpec"
     parallelism: int | None = None
+    """How many items may be under way at once."""
     outputs: list[str] = Field(default_factory=list)
-    """Each becomes a list of the items' values, in item order."""
+    """The outputs of `each` to collect. Each becomes a list of the items' values, in item order."""
     flatten: list[str] = Field(default_factory=list)
-    """Those of them in which an item's own list stands for its items."""
+    """Those `outputs` for which the items' lists are joined into one flat list."""
     keeps_places: bool = False
-    """Whether an item that gave no value, other than by its condition, leaves null in its place."""
+    """Whether a failed item leaves null in the collected lists, so that the later values keep their
+    positions. An item that its condition skipped leaves nothing.
+    """
     skips_null: bool = False
-    """Whether its items are another loop's outputs, in which null stands for no value."""
+    """Whether a null item is skipped. This is set when the items are another loop's outputs, in
+    which null marks an item that gave no value.
+    """
 
 
 class Search(Model):
-    """A loop whose items the tuner proposes. Its outputs are `best` and `trials`."""
+    """A body like a loop, whose items are the trials that the tuner proposes.
+
+    Its outputs are `best` and `trials`.
+    """
 
     kind: Literal["search"] = "search"
     each: "NodeSpec"
@@ -222,50 +312,75 @@ class Search(Model):
 
 
 class Cache(Model):
+    """Allows a node's result to be taken from another run."""
+
     scope: str = ""
-    """A result is shared only within the same scope."""
+    """Only nodes with the same scope share results."""
     by_identity: bool = True
+    """Whether the node's identity is part of the cache key. KFP's custom cache keys turn this off,
+    and the scope then stands in for the identity.
+    """
 
 
 class NodeSpec(Model):
-    """A step of a graph. Its terms read `params`, `tasks.<sibling>`, `run` and `node`."""
+    """One node of a graph: when it runs, which inputs it takes, and the body that it runs.
+
+    The scheduler evaluates its terms. They can read `params`, `tasks.<sibling>`, `run` and `node`.
+    A sibling is another node of the same graph.
+
+    When the siblings in `after` have ended, the scheduler checks `trigger`, `requires` and `when`,
+    in that order. If all allow the node to run, it evaluates `inputs` and starts the body.
+    """
 
     after: list[str] = Field(default_factory=list)
     """Every sibling that must end first, including those that the terms read."""
     follows: list[str] = Field(default_factory=list)
-    """Those of them that the user named, and whose side effects it may therefore read."""
+    """Those siblings in `after` that the user named explicitly. The node may depend on their side
+    effects, so its result is not reused once one of them has run again.
+    """
     trigger: Literal["succeeded", "ended", "always"] = "succeeded"
-    """What must become of those for it to run. With `always` it runs even on a cancel."""
+    """Whether the siblings in `after` must have `succeeded`, or only have `ended`. With `always`,
+    the node runs even if the run is cancelled.
+    """
     requires: Term | None = None
-    """A condition on what became of those. If it is false, the node is skipped as `omitted`."""
+    """A condition on how those siblings ended. If it is false, the node is skipped as `omitted`."""
     when: Term | None = None
+    """The user's condition. If it is false or absent, the node is skipped."""
     inputs: dict[str, Term] = Field(default_factory=dict)
     strict: bool = False
-    """Whether it is skipped if an input is absent."""
+    """Whether the node is skipped if an input is absent. Otherwise that input is left out."""
     allow_failure: bool = False
+    """Whether the nodes after this one still run if it fails."""
     allowed_verdicts: list[str] = Field(default_factory=list)
-    """If there are any, only such failures are allowed."""
+    """If this is not empty, `allow_failure` covers only failures with one of these verdicts."""
     retry: RetryPolicy | None = None
+    """None inherits the policy of the enclosing group, loop or search."""
     timeout: float | None = None
-    """If either of these two is None, that of the node around it applies."""
+    """How long each attempt may run. None inherits the timeout in the same way."""
     interruptible: bool = False
+    """Whether the node may run on spot hosts."""
     cache: Cache | None = None
     body: Annotated[Task | Resource | Call | Loop | Search, Field(discriminator="kind")]
 
     @property
     def terms(self) -> list[Term]:
-        """All that it evaluates in its graph's scope."""
+        """Every term that is evaluated in the graph's scope, including those of a loop's `each`."""
         own = [*self.inputs.values(), *(t for t in (self.requires, self.when) if t is not None)]
         return own + (self.body.each.terms if isinstance(self.body, Loop | Search) else [])
 
 
 class Graph(Model):
+    """A set of nodes. The order in which they run follows from each node's `after`."""
+
     nodes: dict[str, NodeSpec]
     outputs: dict[str, Term] = Field(default_factory=dict)
+    """Terms that are evaluated in the graph's scope when the nodes have ended."""
     parallelism: int | None = None
     """How many of its nodes may be under way at once."""
     deciding: list[str] | None = None
-    """If given, only these nodes can fail it, and a skipped node fails as those before it did."""
+    """If this is given, only these nodes can fail the graph, as with the targets of an Argo DAG. A
+    skipped node then carries the failure of the nodes before it.
+    """
 
     @property
     def terms(self) -> list[Term]:
@@ -273,15 +388,22 @@ class Graph(Model):
 
 
 class Plan(Model):
+    """A compiled pipeline. A run starts with the graph `entry`, and calls reach the others."""
+
     name: str
     graphs: dict[str, Graph]
     entry: str = "main"
     deadline: float | None = None
+    """How long the run may take. A resume gets the whole time again."""
     parallelism: int | None = None
-    """How many attempts may be under way at once."""
+    """How many attempts may be under way at once, in the whole run."""
     path_params: list[str] = Field(default_factory=list)
-    """The parameters that hold artifacts. Any other is data, whatever it looks like."""
+    """The parameters that hold artifacts. Any other parameter is a plain value, even if it has the
+    shape of an artifact.
+    """
     bundles: dict[str, dict[str, str]] = Field(default_factory=dict)
-    """For each bundle's digest, that of each file in it. A dry run names the changed ones."""
+    """By the digest of a bundle, the digest of each file in it. A forecast compares these to name
+    the files that have changed.
+    """
     notes: list[Problem] = Field(default_factory=list)
-    """What the source asks for that is met in another way."""
+    """Notes for the user on what the source asks for and Refloat provides in another way."""

@@ -1,7 +1,7 @@
-"""What a task needs from a cluster: its image and resources.
+"""Evaluates and checks what a task needs from a cluster: its image, its requests and its limits.
 
-The compiler checks what is known at submission and the executor checks the rest, both here, so a
-bad value gets the same words whenever it turns up.
+The compiler checks the values that are known at submission, and the executor checks the rest. Both
+use this module, so a bad value gets the same message whenever it is found.
 """
 
 import re
@@ -29,6 +29,8 @@ _IMAGE = re.compile(
 
 @dataclass
 class Requirements:
+    """The values that are known and valid, and a problem for each that is invalid."""
+
     image: str | None = None
     requests: dict[str, str] = field(default_factory=dict)
     limits: dict[str, str] = field(default_factory=dict)
@@ -36,7 +38,7 @@ class Requirements:
 
 
 def resolve_requirements(task: Task, inputs: Mapping[str, Json]) -> Requirements:
-    """Evaluate and check the task's image and resources. Those that are absent are left out."""
+    """Evaluate and check a task's image, requests and limits. Absent values are left out."""
     found = Requirements()
     limit_amounts: dict[str, Decimal] = {}
 
@@ -75,6 +77,7 @@ def resolve_requirements(task: Task, inputs: Mapping[str, Json]) -> Requirements
 
 
 def check_image(name: str) -> None:
+    """Raise Invalid unless `name` has the syntax of an image reference."""
     if len(name) > 500 or not _IMAGE.fullmatch(name):
         tidied = name.strip().lower().split("://")[-1]
         close = len(name) <= 500 and _IMAGE.fullmatch(tidied)

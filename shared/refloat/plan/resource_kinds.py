@@ -1,4 +1,33 @@
-"""How to read each kind of resource. The operator's file can add to this table, or replace rows."""
+"""The table of the Kubernetes kinds that Refloat can run as a task. Add a new kind here.
+
+Refloat has no class or plugin for each kind. A `Kind` is one row of data, which says how to tell
+that an object has succeeded or failed, and where its pods are.
+
+To add a kind:
+
+1. Add a row to `WORKLOADS`. `Kind` explains each field.
+
+       Kind(
+           "example.com",
+           "Simulation",
+           success="status.phase == 'Done'",
+           failure="status.phase == 'Failed'",
+           pods=_labels_holding_name("example.com/simulation"),
+           templates=("spec.workers.*.template",),
+           lifetime="attempt",
+       ),
+
+2. Add a running, a succeeded and a failed status to `STATUSES` in
+   tests/unit/shared/test_resource_kinds.py.
+3. Let the executor manage the kind, in deploy/helm/refloat/templates/rbac.yaml.
+4. Add its name to the list of kinds in the docs.
+
+A new row also lets `identity.py` ignore more of that kind's placement fields. A stored result of
+that kind whose manifest sets such a field then gets another identity, and is computed again.
+
+An installation can add a kind without changing the code. `kinds` in the operator's file holds
+such rows in YAML, and they take precedence over the ones here.
+"""
 
 from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
@@ -8,40 +37,62 @@ from refloat.common.problems import Invalid, quote
 from refloat.expressions import cel
 
 Lifetime: TypeAlias = Literal["attempt", "run", "data"]
+"""When Refloat deletes an object.
+
+- `attempt`: when its attempt ends. This is for workloads.
+- `run`: when its run ends. This is for objects that later nodes use, such as a Service.
+- `data`: when its run succeeds, so that a failed run can be resumed with the data.
+"""
 
 VARIABLES: Final[tuple[str, ...]] = ("self", "metadata", "spec", "status")
-"""What a condition or an output can read."""
+"""The variables that a condition or an output can read. `self` is the whole object."""
 
 
 @dataclass(frozen=True)
 class Kind:
-    """Fields are named by dotted paths, in which `*` is every item of a list or a map."""
+    """How to run and observe the objects of one Kubernetes kind.
+
+    A place in the object is given as a dotted path. In `templates` and `containers`, `*` matches
+    every item of a list or a map.
+    """
 
     group: str
+    """The API group, which is `apiVersion` without the version. It is "" for the core group."""
     name: str
+    """The manifest's `kind`."""
     success: str | None = None
+    """A CEL condition that is true once the object has succeeded. None means that the kind is
+    unknown, so the task must bring its own condition.
+    """
     failure: str = "false"
+    """A CEL condition that is true once the object has failed. It is checked before `success`."""
     message: str = "status.message"
+    """The path of the text that explains a failure, if the failed condition has no message."""
     pods: list[dict[str, str]] = field(default_factory=list)
-    """Sets of labels, any of which marks its pods. Each label's value is in the field named."""
+    """Label selectors for the object's pods. A pod needs to match only one of them. Each maps a
+    label to the path in the object that holds the label's value.
+    """
     container: str | None = None
-    """The one that does the work, where the operator adds others."""
+    """The container that does the work, if the kind's controller adds others to its pods."""
     templates: tuple[str, ...] = ()
+    """The paths of the pod templates. Refloat checks them, and sets their placement."""
     containers: tuple[str, ...] = ()
-    """Containers that stand outside any pod template."""
+    """The paths of containers that are outside any pod template."""
     lifetime: Lifetime = "run"
-    """Until its attempt ends, until its run does, or as `data` until its run succeeds."""
 
 
 def _has_condition(type_: str, status: str = "True") -> str:
+    """Return the CEL for "the object has a status condition of this type and status"."""
     return f"status.conditions.exists(c, c.type == '{type_}' && c.status == '{status}')"
 
 
 def _labels_holding_name(*labels: str) -> list[dict[str, str]]:
+    """Return a selector for each of these labels, whose value is the object's name."""
     return [{label: "metadata.name"} for label in labels]
 
 
 def _training_job(name: str, replicas: str) -> Kind:
+    """Return the row for a job of Kubeflow's training operator. They differ only in two names."""
     return Kind(
         "kubeflow.org",
         name,
@@ -147,9 +198,12 @@ WORKLOADS: Final = (
     ),
     # Add a new kind here. The top of this file lists the steps.
 )
+"""The kinds that do work and then end. Runs may create them unless the operator forbids it."""
 
 CLAIM: Final = Kind("", "PersistentVolumeClaim", success="true", lifetime="data")
-"""It is not waited for: many storage classes bind a claim only when a pod uses it."""
+"""A volume claim succeeds as soon as it exists. Waiting until it is bound could take for ever,
+because many storage classes bind a claim only when a pod uses it.
+"""
 KINDS: Final = (
     *WORKLOADS,
     CLAIM,
@@ -158,10 +212,15 @@ KINDS: Final = (
         for name in ("ConfigMap", "Secret", "Service", "ServiceAccount")
     ),
 )
+"""Every built-in kind. A kind whose `success` is "true" has succeeded once it exists."""
 
 
 def holds(condition: str, resource: Json) -> bool:
-    """Whether a condition is true of a resource. A field that is not there yet makes it false."""
+    """Whether a CEL condition is true of an object.
+
+    A condition that reads a missing field is false, because a controller fills in `status`
+    gradually.
+    """
     try:
         value = read_from(condition, resource)
     except cel.Missing:
@@ -173,6 +232,7 @@ def holds(condition: str, resource: Json) -> bool:
 
 
 def read_from(source: str, resource: Json) -> Json:
+    """Evaluate a CEL expression on an object. Raises `cel.Missing` if it reads a missing field."""
     wanted = cel.parse(source).variables()
     whole = _without_nulls({"status": {}, **resource})
     variables = {
@@ -184,7 +244,10 @@ def read_from(source: str, resource: Json) -> Json:
 
 
 def _without_nulls(value: Json) -> Json:
-    """Operators write `conditions: null` for "none yet", which CEL could not step into."""
+    """Remove null fields, so that they count as missing.
+
+    Controllers write `conditions: null` for "none yet", and CEL would fail on iterating over null.
+    """
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -1,4 +1,9 @@
-"""What a search looks through, how, and what it learns of each trial."""
+"""The definition of a hyperparameter search, and the record of its trials.
+
+A `Study` is the definition, and is part of the plan. The tuner proposes points in its space, the
+scheduler runs a `Trial` for each point, and the executor reads each attempt's metrics as the
+`Collector` describes and reports them as `Measures`.
+"""
 
 import math
 from decimal import Decimal
@@ -12,14 +17,18 @@ Algorithm: TypeAlias = Literal[
     "random", "grid", "tpe", "multivariate-tpe", "cmaes", "sobol", "bayesian", "hyperband"
 ]
 Strategy: TypeAlias = Literal["latest", "min", "max"]
+"""Which value of a metric counts, when a trial reports that metric more than once."""
 TrialState: TypeAlias = Literal["running", "succeeded", "failed", "stopped", "cancelled", "skipped"]
 
 CURVE_POINTS: Final = 1000
-"""How many of a trial's first reports early stopping looks at."""
+"""Early stopping looks at no more than this many of a trial's first reports."""
 
 
 class Dimension(Model):
-    """Choices, or a range. A range with a `step` has only the values `min + n * step`."""
+    """The values that one parameter of a search can take: `choices`, or a range.
+
+    A range with a `step` has only the values `min + n * step`.
+    """
 
     choices: list[Json] = Field(default_factory=list)
     min: float = 0
@@ -27,11 +36,15 @@ class Dimension(Model):
     step: float | None = None
     integer: bool = False
     log: bool = False
+    """Whether the range is sampled on a logarithmic scale."""
     normal: bool = False
-    """Centred on the middle, with a sixth of the range as its deviation."""
+    """Whether the range is sampled from a normal distribution. Its mean is the middle of the range,
+    and its standard deviation is a sixth of the range.
+    """
 
     @property
     def size(self) -> float:
+        """The number of values, which is infinite for a continuous range."""
         if self.choices:
             return len(self.choices)
         if self.step is None:
@@ -40,7 +53,7 @@ class Dimension(Model):
         return int((Decimal(str(self.max)) - Decimal(str(self.min))) / Decimal(str(self.step))) + 1
 
     def at(self, index: int) -> Json:
-        """One value of a dimension that has only so many."""
+        """Return the value with this index. The dimension must have a finite size."""
         if self.choices:
             return self.choices[index]
         value = Decimal(str(self.min)) + index * Decimal(str(self.step or 0))
@@ -48,29 +61,36 @@ class Dimension(Model):
 
 
 class Objective(Model):
+    """The metric that a search optimises. The search ends early if a trial reaches `goal`."""
+
     metric: str
     maximize: bool
     goal: float | None = None
 
     def loss(self, value: float) -> float:
-        """Lower is better."""
+        """Convert a value of the metric so that lower is always better."""
         return -value if self.maximize else value
 
 
 class Collector(Model):
-    """Where an attempt's metrics are, and how they are written."""
+    """Where the executor finds an attempt's metrics, and the format that they are written in."""
 
     names: list[str]
-    """The objective comes first."""
+    """The metrics to collect. The first one is the objective."""
     format: Literal["text", "json", "tensorboard"] = "text"
     path: str | None = None
-    """None is the log. A relative one is in the outputs folder."""
+    """The file or folder to read. None means the log. A relative path is in the outputs folder."""
     patterns: list[str] = Field(default_factory=list)
+    """Regular expressions that find the metrics in text, in place of `name=<number>`."""
     pod_labels: dict[str, str] = Field(default_factory=dict)
+    """Of a resource's pods, only those with these labels are read."""
     live: bool = False
+    """Whether metrics are reported while the attempt runs, which early stopping needs."""
     required: bool = False
+    """Whether an attempt fails if it does not report the objective."""
 
     def describe(self) -> str:
+        """Say what is looked for and where, for the message about a missing metric."""
         name = self.names[0]
         place = self.path or "the log"
         looked_for = {"text": f"{name}=<number>", "json": f'lines such as {{"{name}": <number>}}'}
@@ -80,36 +100,57 @@ class Collector(Model):
 
 
 class Measures(Model):
-    """What one attempt reported."""
+    """The metrics that one attempt reported."""
 
     metrics: dict[str, dict[Strategy, float]] = Field(default_factory=dict)
+    """By the name of a metric, its value under each strategy."""
     curve: list[float] = Field(default_factory=list)
+    """The objective's first values, in order. It is filled only if the collector is `live`."""
     last_lines: str = ""
-    """If the objective was not among them."""
+    """The end of the text that was read, to show to the user if the objective was not found."""
 
 
 class EarlyStopping(Model):
+    """The median rule, which stops a trial that is doing worse than the trials that have ended.
+
+    After n reports, a trial's best value is compared with the median of the other trials' means
+    over their first n reports.
+    """
+
     min_trials: int = 3
+    """No trial is stopped until there are this many others to compare it with."""
     start_step: int = 4
+    """No trial is stopped until it has made this many reports."""
     fixed_mean: bool = False
-    """Katib's rule: the bar is the mean of the first reports of the trials that ended earlier."""
+    """Whether to use Katib's variant. It takes the mean and not the median, over only the first
+    `start_step` reports of the trials that had ended before this one began.
+    """
 
 
 class Study(Model):
+    """The definition of a search: its space, its objective, its algorithm, and when it ends."""
+
     space: dict[str, Dimension]
     objective: Objective
     algorithm: Algorithm = "tpe"
     settings: dict[str, Json] = Field(default_factory=dict)
+    """The algorithm's own settings."""
     seed: int | None = None
     trials: int | None = None
+    """The largest number of trials to run."""
     max_failures: int | None = None
+    """The search fails when more trials than this have failed."""
     strategies: dict[str, Strategy]
-    """For each metric, which of its reports counts."""
+    """By the name of a metric, which of its reported values counts."""
     collector: Collector
     early_stopping: EarlyStopping | None = None
 
     def samples(self) -> list[dict[str, Json]]:
-        """A few points to check a trial with: the lowest, and then the other ends and choices."""
+        """Return a few points of the space, with which a trial is checked before the search runs.
+
+        The first point has each range's minimum and each first choice. The others have each range's
+        maximum, and go through the remaining choices.
+        """
         rounds = min(max([2, *(len(each.choices) for each in self.space.values())]), 20)
 
         def value(each: Dimension, index: int) -> Json:
@@ -123,7 +164,7 @@ class Study(Model):
 
 
 class Trial(Model):
-    """One point of a search, and what came of it."""
+    """One point of a search's space, with its state and the metrics that it reached."""
 
     number: int
     params: dict[str, Json]

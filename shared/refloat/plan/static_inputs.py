@@ -1,4 +1,12 @@
-"""What is known about each step of a plan before anything has run."""
+"""Works out which inputs of each task and resource are known before anything has run.
+
+An input is known if it depends only on constants and on the run's parameters, and not on another
+node's output. The compiler validates bodies with those inputs, and the executor uses them for its
+dry run. A mistake such as a bad image name is thus found at submission, and not when the run
+reaches that node.
+
+Large loops and recursive graphs are only sampled. The executor checks every attempt again anyway.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,8 +28,9 @@ from refloat.plan.terms import (
 )
 
 _MAX_LOOP_ITEMS: Final = 50
+"""How many of a loop's first items are looked at."""
 _MAX_GRAPH_USES: Final = 20
-"""How many of a loop's items, and of a graph's different uses, are looked at."""
+"""With how many different sets of inputs a graph is looked at. This also ends a recursion."""
 _SAMPLE_RUN: Final = {
     "run": {
         "id": "sample",
@@ -31,16 +40,25 @@ _SAMPLE_RUN: Final = {
     },
     "node": {"id": "sample"},
 }
+"""Made-up values for `run` and `node`, so that terms which read them can be evaluated."""
 
 
 class StaticNode(NamedTuple):
+    """One use of a task or a resource, with what is known about it at submission."""
+
     body: Runnable
     inputs: dict[str, Json]
-    """Those that depend only on what was submitted."""
+    """The inputs that depend only on what was submitted. The others are left out."""
     may_run: bool
+    """False if a condition already rules the node out, and for a search's later samples."""
 
 
 def static_nodes(plan: Plan, params: dict[str, Json]) -> Iterator[StaticNode]:
+    """Yield each task and resource that can be reached from the plan's entry graph.
+
+    A body is yielded once for each loop item or call that is looked at, with the inputs of that
+    use.
+    """
     uses: dict[str, set[str]] = {plan.entry: set()}
     pending = [
         (node, {"params": params, **_SAMPLE_RUN}, True)
@@ -78,6 +96,7 @@ def static_nodes(plan: Plan, params: dict[str, Json]) -> Iterator[StaticNode]:
 
 
 def every_node(plan: Plan) -> Iterator[NodeSpec]:
+    """Yield each node of each graph once, including the `each` of loops and searches."""
     for graph in plan.graphs.values():
         for node in graph.nodes.values():
             yield node
@@ -87,12 +106,19 @@ def every_node(plan: Plan) -> Iterator[NodeSpec]:
 
 
 def _item_scopes(scope: dict[str, Json], inputs: dict[str, Json]) -> list[dict[str, Json]]:
+    """Return a scope for each known item of a loop, or else one scope with no item."""
     outer = {"params": scope.get("params", {}), **_SAMPLE_RUN}
     items = inputs["items"][:_MAX_LOOP_ITEMS] if isinstance(inputs.get("items"), list) else []
     return [outer | {"item": item, "index": n} for n, item in enumerate(items)] or [outer]
 
 
 def _evaluate_if_known(term: Term, scope: dict[str, Json]) -> Json:
+    """Return the value of `term` if all that it reads is in `scope`, and otherwise ABSENT.
+
+    Simply evaluating it would be wrong. A term with a default would give that default for a value
+    that is only unknown so far.
+    """
+
     def is_known(address: Address) -> bool:
         root = address[0]
         if root in ("run", "params"):  # These two may be known only in part.
@@ -106,6 +132,11 @@ def _evaluate_if_known(term: Term, scope: dict[str, Json]) -> Json:
 
 
 def inputs_affecting_pod(body: Runnable) -> set[str]:
+    """Return the inputs whose values can decide whether the cluster accepts the body's object.
+
+    These are the inputs that the image, the resources, a secret's name or a manifest reads. An
+    input that is only used as an argument does not count.
+    """
     if isinstance(body, Task):
         terms = [body.image or "", *body.requests.values(), *body.limits.values()]
         terms += (secret.name for secret in body.secrets.values())
@@ -117,7 +148,7 @@ def inputs_affecting_pod(body: Runnable) -> set[str]:
 
 
 def _outside_arguments(term: Term) -> Iterator[Term]:
-    """The innermost terms, but for those in places where any text will do."""
+    """Yield the leaves of `term`, except those in an `argument`, where any text is valid."""
     if not children(term):
         yield term
     elif not (isinstance(term, Convert) and term.to == "argument"):

@@ -1,8 +1,33 @@
 """Terms: how a plan says where a value comes from.
 
-A front end parses its own placeholders into terms once, so a value that looks like a placeholder
-is never read again. The scheduler evaluates a node's inputs against its graph, and the executor
-evaluates the task against those inputs and its own paths. A plain string is a term for itself.
+Every format has its own placeholders, such as `${{ params.rate }}` or `{{inputs.parameters.rate}}`.
+A front end parses them once, at compile time, into terms. A term is a small expression tree that
+can be stored as JSON, and a plain string is a term that stands for itself.
+
+`evaluate` computes a term's value from a scope, which is a nested mapping. The text `--rate=${{
+params.rate }}` works like this:
+
+    >>> term = Join(parts=["--rate=", Read(address=("params", "rate"))])
+    >>> evaluate(term, {"params": {"rate": 0.1}})
+    '--rate=0.1'
+    >>> evaluate(term, {"params": {}}) is ABSENT
+    True
+    >>> evaluate(FirstOf(options=[term, "--auto"]), {"params": {}})
+    '--auto'
+
+Terms are evaluated in two stages, with different scopes (`model.py` has an example):
+
+1. The scheduler evaluates a node's conditions and inputs. Their scope has the graph's parameters
+   and the outputs of the nodes that have ended.
+2. The executor evaluates the terms of the body. Their scope has those inputs, and what only the
+   executor knows, such as the local paths of artifacts.
+
+A value is never searched for placeholders, so an output that happens to contain `${{ … }}` stays as
+it is. And because a term is data, `addresses` can tell what it reads without evaluating it.
+
+A term whose source produced nothing, such as the output of a skipped node, evaluates to `ABSENT`.
+That is not an error. Most terms pass it on, `ListOf` and `MapOf` leave the entry out, and `FirstOf`
+and `IfPresent` choose an alternative.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,16 +51,22 @@ class _Absent(Enum):
 
 
 ABSENT: Final = _Absent.ABSENT
-"""What a term gives when its source produced nothing. It is not null, 0 or the empty string."""
+"""The value of a term whose source produced nothing. It differs from null, 0 and ""."""
 
 
 class Constant(Model):
+    """A fixed JSON value."""
+
     op: Literal["constant"] = "constant"
     value: Json
 
 
 class Read(Model):
-    """The value at `address`, if there is one, and then its `keys`, which must be there."""
+    """The value at `address` in the scope, or the part of it to which `keys` lead.
+
+    The two differ in what a missing key means. If nothing is at `address`, the term is absent. If
+    the value is there but lacks one of the `keys`, that is an error.
+    """
 
     op: Literal["read"] = "read"
     address: Address
@@ -43,7 +74,11 @@ class Read(Model):
 
 
 class Cel(Model):
-    """A CEL expression. It sees only what it `reads`, so its cost does not grow with the run."""
+    """A CEL expression, and the addresses that it `reads`.
+
+    The expression is given only those parts of the scope, so its cost does not grow with the size
+    of the run. It is absent if it fails on a missing key while one of those addresses is absent.
+    """
 
     op: Literal["cel"] = "cel"
     source: str
@@ -51,14 +86,17 @@ class Cel(Model):
 
 
 class Join(Model):
-    """The text of each part, end to end. Absent if any part is."""
+    """The text of all the parts, concatenated. It is absent if any part is absent."""
 
     op: Literal["join"] = "join"
     parts: list["Term"]
 
 
 class ListOf(Model):
-    """A list of the items that are present. With `splice`, a list stands for its own items."""
+    """A list of those items that are not absent.
+
+    With `splice`, an item that is itself a list is replaced by its own items.
+    """
 
     op: Literal["list"] = "list"
     items: list["Term"]
@@ -66,20 +104,25 @@ class ListOf(Model):
 
 
 class MapOf(Model):
-    """A map of the entries that are present."""
+    """A map of those entries that are not absent."""
 
     op: Literal["map"] = "map"
     entries: dict[str, "Term"]
 
 
 class FirstOf(Model):
-    """The first option that is neither absent nor null: a default, or the branch that ran."""
+    """The first option that is neither absent nor null. It is absent if there is none.
+
+    This expresses a default, or the output of whichever branch ran.
+    """
 
     op: Literal["first"] = "first"
     options: list["Term"]
 
 
 class IfPresent(Model):
+    """The value of `then` if `test` is neither absent nor null, and else that of `otherwise`."""
+
     op: Literal["if"] = "if"
     test: "Term"
     then: "Term"
@@ -87,9 +130,11 @@ class IfPresent(Model):
 
 
 class Convert(Model):
-    """A value as another type. `whole` turns 2.0 into 2 at any depth.
+    """The value of `term`, converted to the type `to`. Absent and null are passed on unchanged.
 
-    `argument` is text, or a list of it, in which Kubernetes will expand nothing.
+    Besides the value types, there are two special conversions. `whole` turns 2.0 into 2 at any
+    depth. `argument` gives text, or a list of texts, with each `$` doubled so that Kubernetes does
+    not expand `$(NAME)` in it.
     """
 
     op: Literal["convert"] = "convert"
@@ -98,15 +143,16 @@ class Convert(Model):
 
 
 class Apply(Model):
-    """One of functions.py. Absent if any argument is."""
+    """The result of a built-in function. It is absent if any argument is absent."""
 
     op: Literal["apply"] = "apply"
     function: str
+    """A key of `functions.FUNCTIONS`."""
     arguments: list["Term"]
 
 
 class Each(Model):
-    """A list of what `term` gives for each item of `items`, which it reads as `each`."""
+    """A list with the value of `term` for each item of `items`. `term` reads the item as `each`."""
 
     op: Literal["each"] = "each"
     items: "Term"
@@ -137,16 +183,20 @@ NOTHING: Final = FirstOf(options=[])
 
 
 def apply(function: str, *arguments: Term) -> Apply:
+    """Build a term that applies a function of `functions.py`."""
     return Apply(function=function, arguments=list(arguments))
 
 
 def text_operator(operator: str, *arguments: Term) -> Apply:
-    """One of operators.py."""
+    """Build a term that applies an operator of `expressions/text_operators.py`."""
     return apply(f"loosely.{operator}", *arguments)
 
 
 def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
-    """The value of `term`, or ABSENT. Raises Invalid if it can have neither."""
+    """Return the value of `term` in `scope`, or ABSENT.
+
+    Raises Invalid if a value does not suit the term, such as text that is converted to an int.
+    """
     match term:
         case str():
             return term
@@ -188,11 +238,12 @@ def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
 
 
 def evaluate_all(terms: Mapping[str, Term], scope: Mapping[str, Json]) -> dict[str, Json]:
-    """The values of those `terms` that are present."""
+    """Evaluate each of the `terms`, and leave out those that are absent."""
     return {name: v for name, term in terms.items() if (v := evaluate(term, scope)) is not ABSENT}
 
 
 def children(term: Term) -> list[Term]:
+    """Return the terms that are directly inside `term`."""
     match term:
         case Join(parts=terms) | ListOf(items=terms) | FirstOf(options=terms):
             return terms
@@ -210,7 +261,7 @@ def children(term: Term) -> list[Term]:
 
 
 def addresses(term: Term) -> Iterator[Address]:
-    """Everything that `term` may read from its scope."""
+    """Yield every address that `term` may read from its scope."""
     if isinstance(term, Read):
         yield term.address
     elif isinstance(term, Cel):
@@ -220,7 +271,7 @@ def addresses(term: Term) -> Iterator[Address]:
 
 
 def inputs_read(terms: Iterable[Term]) -> set[str]:
-    """The names of the inputs that a body's `terms` read."""
+    """Return the names of the inputs that the `terms` of a body read."""
     found = (address for term in terms for address in addresses(term))
     return {address[1] for address in found if address[0] in ("inputs", "artifacts")}
 
@@ -256,6 +307,7 @@ def _look_up(scope: Mapping[str, Json], address: Address) -> Json:
 
 
 def _select_keys(value: Json, read: Read) -> Json:
+    """Follow the `keys` of a read into the value at its address. A null on the way gives null."""
     if value is ABSENT:
         return ABSENT
     for key in read.keys:
@@ -269,7 +321,11 @@ def _select_keys(value: Json, read: Read) -> Json:
 
 
 def _restrict_scope(scope: Mapping[str, Json], reads: list[Address]) -> dict[str, Json]:
-    """The part of `scope` that `reads` lead to. Parents of an absent value stay, for `has()`."""
+    """Return only those parts of `scope` to which `reads` lead.
+
+    The parents of an absent value are still created, because CEL's `has(a.b)` fails if `a` is
+    missing.
+    """
     restricted: dict[str, Json] = {}
     # Longer addresses go first, so that a map which is read whole replaces its partial copy.
     for address in sorted(reads, key=len, reverse=True):

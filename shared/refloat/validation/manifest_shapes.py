@@ -1,4 +1,12 @@
-"""Checks the shape of those parts of a manifest that Refloat itself reads or changes."""
+"""Checks the structure of those parts of a manifest that Refloat itself reads or changes.
+
+Later code can then rely on, say, `containers` being a list of mappings. The rest of a manifest is
+left for the Kubernetes API server to check.
+
+A shape is written as an example of the value. `""` stands for any text, `{}` for any mapping and
+`[]` for any list. A mapping with keys gives the shape of those keys, and `[shape]` that of each
+item.
+"""
 
 from collections.abc import Iterator
 from typing import Final, TypeAlias
@@ -9,7 +17,7 @@ from refloat.plan.manifests import below, select
 from refloat.plan.resource_kinds import Kind
 
 Faults: TypeAlias = Iterator[tuple[str, Invalid]]
-"""Each with its field."""
+"""Mistakes in a manifest, each as the name of its field and the error."""
 
 _METADATA: Final = {"labels": {}, "annotations": {}, "name": "", "namespace": ""}
 _CONTAINER: Final = {
@@ -39,6 +47,7 @@ _DESCRIPTION_AND_FIX: Final[dict[type, tuple[str, str]]] = {
 
 
 def check_manifest(manifest: Json, kind: Kind) -> Faults:
+    """Check a manifest's metadata, and each pod template that its kind has."""
     yield from _check(manifest, {"metadata": _METADATA, "spec": {}}, "")
     for path in kind.templates:
         for field, template in select(manifest, path):
@@ -46,6 +55,7 @@ def check_manifest(manifest: Json, kind: Kind) -> Faults:
 
 
 def check_pod_patch(patch: Json) -> Faults:
+    """Check the top level of a task's `pod`, before `manifests.as_pod` is applied to it."""
     yield from _check(patch, {"metadata": {}, "spec": {}}, "")
     for field, spec in (*select(patch, ""), *select(patch, "spec")):
         for key in ("containers", "volumes"):

@@ -1,7 +1,9 @@
-"""What can be found wrong with a task or a resource without a cluster.
+"""Finds what is wrong with a task or a resource without asking a cluster.
 
-The compiler inspects what is known at submission, and the executor inspects it all again with the
-values that arrived since. A value that is not known yet is absent, and passes.
+It checks images, quantities, the structure of manifests, and the restrictions in the operator's
+file. The compiler runs these checks on the values that are known at submission. The executor runs
+them again before an attempt, when all inputs are known. A value that is not known yet is absent,
+and passes.
 """
 
 from collections.abc import Mapping
@@ -23,15 +25,18 @@ from refloat.validation import manifest_shapes
 from refloat.validation.manifest_shapes import Faults
 
 _RESOURCE_FIELDS: Final = ("resources", "computeResources", "resourcesPerNode")
+"""The names under which the known kinds keep a container's `requests` and `limits`."""
 _ALLOW_HINT: Final = "The operator can add it to allow.{} in REFLOAT_CONFIG."
 
 
 class Forbidden(Invalid):
-    """Sound, but ruled out by the operator."""
+    """A value that is valid in itself, but that the operator's file rules out."""
 
 
 @dataclass
 class Findings:
+    """The problems of one body, with those that come from the operator's restrictions apart."""
+
     invalid: list[Problem] = field(default_factory=list)
     forbidden: list[Problem] = field(default_factory=list)
 
@@ -42,12 +47,16 @@ class Findings:
 
 @dataclass
 class Validator:
+    """Checks bodies against one version of the operator's file."""
+
     config: Config
     namespace: str | None = None
-    """The executor's, as is `account`. Nobody else knows them."""
+    """The executor's own namespace. Only the executor knows it, and None skips that check."""
     account: str | None = None
+    """The executor's own service account, which also only the executor knows."""
 
     def inspect(self, body: Runnable, inputs: Mapping[str, Json]) -> Findings:
+        """Return every problem that `body` has with these inputs."""
         findings = Findings()
         if isinstance(body, Task):
             requirements = resolve_requirements(body, inputs)
@@ -93,6 +102,7 @@ class Validator:
             findings.add(written.origin(name), error_found)
 
     def _check_kind(self, kind: Kind, body: Resource) -> Faults:
+        """Check that runs may create this kind, and that its success can be recognised."""
         usable = self.config.usable_kinds
         if not {ANY, kind.name, f"{kind.name}.{kind.group}"} & set(usable):
             groups = dict(name.partition(".")[::2] for name in usable)
@@ -160,6 +170,7 @@ class Validator:
                 yield from self._check_amount(below(name, resource), resource, text)
 
     def _check_amount(self, name: str, resource: str, text: str) -> Faults:
+        """Check that a quantity is valid, and that the largest cluster node could provide it."""
         try:
             amount = check_quantity(resource, text)
         except Invalid as error:
@@ -175,6 +186,7 @@ class Validator:
 
 
 def _check_reserved_pod_fields(pod: Json) -> Faults:
+    """Check that a task's `pod` sets none of the fields that Refloat must control."""
     if at(pod, "spec.restartPolicy") not in (None, "Never"):
         yield "spec.restartPolicy", Invalid("Refloat restarts a task itself", "Use `retry`.")
     for key in ("name", "generateName"):
@@ -183,5 +195,5 @@ def _check_reserved_pod_fields(pod: Json) -> Faults:
 
 
 def _is_template(text: str) -> bool:
-    """Argo and Tekton fill these in themselves."""
+    """Whether the text has a placeholder that Argo or Tekton fills in on the cluster."""
     return "{{" in text or "$(" in text

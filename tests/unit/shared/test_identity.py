@@ -1,4 +1,4 @@
-"""Which changes to a manifest change what a resource computes."""
+"""A resource's identity ignores its placement and size, and changes with anything else."""
 
 import pytest
 

@@ -1,4 +1,7 @@
-"""How each kind of the table is read."""
+"""Each built-in kind tells success, failure and the failure's message from an object's status.
+
+A kind that is added to `WORKLOADS` needs an entry in `STATUSES`.
+"""
 
 import pytest
 
@@ -16,6 +19,7 @@ def conditions(*pairs):
 
 
 def statuses_with_conditions(success):
+    """The three statuses of a kind that succeeds with the condition of the type `success`."""
     running = conditions(
         ("Failed", "False"), ("FailureTarget", "True"), ("SuccessCriteriaMet", "True")
     )

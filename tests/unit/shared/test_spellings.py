@@ -1,4 +1,4 @@
-"""Durations, quantities, images and typed values, as people write them."""
+"""Durations, quantities, images and typed values are read as people write them, or refused."""
 
 import pytest
 from hypothesis import given

@@ -1,8 +1,12 @@
-"""Argo's `when`, which is written in govaluate.
+"""Evaluates Argo's `when` conditions, which are written in the language of the library govaluate.
 
-Argo pastes the values into the condition and then parses it, so a value may bring quotes or
-operators of its own. That reading comes first here too. Where it fails, as it does for the value
-`a b` or `1e-3`, the condition is read again with each value as one word.
+Argo pastes the values of the placeholders into the condition's text, and only then parses it. A
+value may therefore bring quotes or operators of its own, and the condition cannot be parsed at
+compile time. A plan holds it as `pieces`, the text around the placeholders: `{{a}} == {{b}}` is
+`["", " == ", ""]`.
+
+Refloat first parses the pasted text, as Argo does. That fails for some values, such as `a b` or
+`1e-3`. The condition is then parsed again leniently, with each value as one word.
 """
 
 import math
@@ -22,7 +26,7 @@ from refloat.expressions.golang.expr import equal
 from refloat.expressions.golang.printing import printed
 
 _PLACEHOLDER: Final = "\ud800"
-"""Stands for a value. It is not valid Unicode, so no source holds it."""
+"""Marks where a value belongs. It is a lone surrogate, which no valid source can contain."""
 _STRING: Final = r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\[(?:[^\]\\]|\\.)*\])"""
 _SYMBOL: Final = r"(?P<symbol>\*\*|\?\?|[=!<>]=|[=!]~|&&|\|\||\S)"
 _GOVALUATE_TOKEN: Final = re.compile(
@@ -51,18 +55,18 @@ _MAX_TOKENS: Final = 10_000
 
 
 class _NoValue(Exception):
-    """The condition depends on a value that no step has produced."""
+    """The condition depends on a value that no node has produced."""
 
 
 def check(pieces: list[str]) -> None:
-    """Raises Invalid unless these pieces, with a value between each two, are a condition."""
+    """Raise Invalid unless the pieces, with a value between each two, form a condition."""
     _Interpreter(_PLACEHOLDER.join(pieces), _LENIENT_TOKEN, [""] * len(pieces)).run(
         evaluating=False
     )
 
 
 def holds(pieces: list[str], *values: str | None) -> bool | None:
-    """Whether the condition holds, or None if that depends on a value that is None."""
+    """Whether the condition is true. The result is None if it depends on a value that is None."""
     if None not in values:
         pasted = "".join(f"{a}{b}" for a, b in zip(pieces, [*values, ""], strict=True))
         with suppress(Invalid):
@@ -77,7 +81,11 @@ def holds(pieces: list[str], *values: str | None) -> bool | None:
 
 
 class _Interpreter:
-    """Evaluates as it reads. A part that is not `live` is only read, as after `false &&`."""
+    """Parses a condition by precedence climbing, and evaluates it in the same pass.
+
+    Where `evaluating` is false, only the syntax is checked. That is how the right side of `false &&
+    …` is skipped, and how `check` works without values.
+    """
 
     def __init__(self, source: str, token: re.Pattern[str], values: list[str | None]) -> None:
         self._source = source
@@ -98,6 +106,7 @@ class _Interpreter:
         return value
 
     def _binary(self, min_precedence: int, evaluating: bool) -> Json:
+        """Parse an operand, and the operators after it that bind tighter than `min_precedence`."""
         left = self._operand(evaluating)
         while self._tokens:
             symbol = self._tokens[-1][1]
@@ -151,6 +160,7 @@ class _Interpreter:
         return text if written.startswith("[") else _time_or_text(text)
 
     def _accept(self, symbol: str) -> bool:
+        """Consume the next token if it is this symbol, and return whether it was."""
         if self._tokens[-1:] != [("symbol", symbol)]:
             return False
         self._tokens.pop()
@@ -171,7 +181,10 @@ def _quote_source(text: str) -> str:
 
 
 def _word_value(text: str) -> Json:
-    """Any word but `true` and `false` is text, and so is `True`."""
+    """Return the value of an unquoted word: a number, `true`, `false`, or else text.
+
+    Case matters, so `True` is text.
+    """
     if re.fullmatch("0x[0-9a-fA-F]{1,16}", text):
         return float(int(text, 16))
     if _NUMBER.fullmatch(text):
@@ -180,7 +193,7 @@ def _word_value(text: str) -> Json:
 
 
 def _time_or_text(text: str) -> Json:
-    """Govaluate takes a date in quotes for its number of seconds since 1970."""
+    """Return the value of a quoted string. Govaluate turns a date into seconds since 1970."""
     with suppress(ValueError, OverflowError):
         if _DATE.fullmatch(text):
             moment = datetime.fromisoformat(text)
@@ -195,6 +208,7 @@ def _require_bool(value: Json) -> bool:
 
 
 def _needs_right(symbol: str, left: Json) -> bool:
+    """Whether the right operand must be evaluated, or the left one short-circuits it."""
     if symbol in ("&&", "||", "?"):
         return _require_bool(left) != (symbol == "||")
     return left is None or symbol not in (":", "??")

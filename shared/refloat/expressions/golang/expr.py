@@ -1,4 +1,7 @@
-"""The operators and built-in functions of expr, where they differ from Python's."""
+"""The operators and built-in functions of expr, the language of Argo's `{{= … }}` expressions.
+
+Only those that differ from Python's are here. The others are in `text_operators.py`.
+"""
 
 import math
 import operator
@@ -14,7 +17,7 @@ from refloat.expressions.golang.printing import from_json, to_json
 
 
 def equal(left: Json, right: Json) -> bool:
-    """Text never equals a number, and neither equals a bool."""
+    """Compare as expr does: text never equals a number, and a bool equals only a bool."""
     if isinstance(left, list) and isinstance(right, list):
         return len(left) == len(right) and all(map(equal, left, right))
     if isinstance(left, dict) and isinstance(right, dict):
@@ -23,13 +26,17 @@ def equal(left: Json, right: Json) -> bool:
 
 
 def sliced(value: Json, start: int | None, end: int | None) -> Json:
-    """Go counts the positions in text in bytes."""
+    """Slice a list or text. Go counts positions in text in bytes, and not in characters."""
     if isinstance(value, str):
         return value.encode()[start:end].decode(errors="replace")
     return value[start:end]
 
 
 def split(text: str, separator: str, limit: int = -1) -> list[str]:
+    """Split into at most `limit` pieces, if that is not negative.
+
+    An empty separator splits between the characters.
+    """
     if limit == 0:
         return []
     if separator:
@@ -38,7 +45,7 @@ def split(text: str, separator: str, limit: int = -1) -> list[str]:
 
 
 def upper(text: str) -> str:
-    """Go maps each character to one character, so `ß` stays as it is."""
+    """Change case as Go does, which maps each character to exactly one. So `ß` stays `ß`."""
     return "".join(each if len(each.upper()) > 1 else each.upper() for each in text)
 
 
@@ -47,12 +54,12 @@ def lower(text: str) -> str:
 
 
 def round_to_float(function: Callable[[float], int], number: float) -> float:
-    """A rounded number is still a float, and keeps its sign."""
+    """Round with `function`. As in Go, the result is a float and keeps its sign, even at zero."""
     return math.copysign(function(number), number)
 
 
 def remainder(left: int, right: int) -> int:
-    """It has the sign of `left`."""
+    """Return Go's `%`, which has the sign of `left`. Python's has the sign of `right`."""
     return abs(left) % abs(right) * (-1 if left < 0 else 1)
 
 
@@ -63,13 +70,13 @@ def _is_in(item: Json, values: Json) -> bool:
 
 
 def _round(number: float) -> float:
-    """A half is rounded away from zero."""
+    """Round a half away from zero. Python's `round` goes to the nearest even digit."""
     fraction, truncated = math.modf(number)
     return truncated + math.copysign(1, number) if abs(fraction) >= 0.5 else truncated
 
 
 def _sum(numbers: list[float]) -> float:
-    """Newer Pythons correct the rounding errors of `sum`, and Go does not."""
+    """Add from left to right, as Go does. Since Python 3.12, `sum` corrects rounding errors."""
     return reduce(operator.add, numbers, 0)
 
 
@@ -99,7 +106,11 @@ def _jsonpath(text: Json, path: str) -> Json:
 
 
 def _follow_path(value: Json, path: str) -> Json:
-    """Each `*` or filter gives a list, which leaves out what the rest of the path misses."""
+    """Return the value at a JSONPath.
+
+    Each `*` or filter gives a list. A member in which the rest of the path does not exist is left
+    out.
+    """
     while path:
         test = jsonpath.FILTER.match(path)
         if test:

@@ -1,7 +1,8 @@
-"""The items of an Argo loop, and the outputs that are gathered from them.
+"""Splits the list of an Argo loop into items, and gathers the outputs of the items.
 
-Argo never parses an item, so `0.10` and `3e4` reach a step as they were written. An item here is
-therefore its own JSON text, with the spaces between its tokens removed.
+Argo never parses the numbers in an item, so `0.10` and `3e4` reach a container as they were
+written. To match that, an item here is its own JSON text, with only the spaces between its tokens
+removed.
 """
 
 import json
@@ -21,6 +22,7 @@ _HTML_ESCAPES: Final = {"\\u003c": "<", "\\u003e": ">", "\\u0026": "&"}
 
 
 def _items(text: str) -> list[str]:
+    """Return the JSON text of each item of a JSON list. `null` is an empty list."""
     value = from_text(text, "json")
     if value is None:
         return []
@@ -36,7 +38,7 @@ def _items_if_any(text: str) -> list[str]:
 
 
 def _split_json(text: str) -> list[str]:
-    """The items of a JSON list, or the keys and values of a map by turns."""
+    """Return the JSON text of a list's items, or of a map's keys and values in turn."""
     members: list[str] = []
     tokens: list[str] = []
     depth = 0
@@ -51,12 +53,13 @@ def _split_json(text: str) -> list[str]:
 
 
 def _entries(item: str) -> dict[str, str]:
+    """Return the JSON text of each value of a map, by key. An item that is no map has none."""
     members = _split_json(item) if item.startswith("{") else []
     return dict(zip(map(json.loads, members[::2]), members[1::2], strict=True))
 
 
 def _item_text(item: str) -> str:
-    """What `{{item}}` gives. Only the outermost keys of a map are sorted."""
+    """Return the text of `{{item}}`. As in Argo, only the outermost keys of a map are sorted."""
     if item.startswith('"'):
         return str(json.loads(item))
     if item.startswith("{"):
@@ -66,7 +69,7 @@ def _item_text(item: str) -> str:
 
 
 def _field(item: str, key: str) -> str:
-    """What `{{item.key}}` gives. Argo takes the quotes off a string, and leaves its escapes in."""
+    """Return the text of `{{item.key}}`. Argo removes a string's quotes, but keeps its escapes."""
     entries = _entries(item)
     if key not in entries:
         fix = suggest(key, entries, "keys") if entries else "Only a map has keys."
@@ -76,12 +79,15 @@ def _field(item: str, key: str) -> str:
 
 
 def _item_in_expression(item: str) -> Json:
-    """What `item` is in an expression: text, or a map of texts."""
+    """Return the value of `item` inside `{{= … }}`, which is text or a map of texts."""
     return {key: _field(item, key) for key in _entries(item)} or _item_text(item)
 
 
 def _gather_results(texts: list[str | None]) -> str:
-    """A result that is not JSON is gathered as a string. Argo itself would fail on it."""
+    """Gather each item's `result` into a JSON list.
+
+    A result that is not JSON is added as a string, where Argo itself would fail.
+    """
 
     def as_json(text: str) -> str:
         with suppress(Invalid):
@@ -93,7 +99,11 @@ def _gather_results(texts: list[str | None]) -> str:
 
 
 def _gather_parameter(texts: list[str | None]) -> str:
-    """The values of one output parameter. They are parsed only if all are lists or maps."""
+    """Gather one output parameter of each item into a JSON list.
+
+    The values are parsed only if all of them are lists or maps. Otherwise they are added as
+    strings.
+    """
     given = [text for text in texts if text is not None]
     with suppress(Invalid):
         parsed = [from_json(text) for text in given]
@@ -103,7 +113,7 @@ def _gather_parameter(texts: list[str | None]) -> str:
 
 
 def _gather_all_parameters(names: list[str], *columns: list[str | None]) -> str:
-    """All the output parameters, as one map for each item that has them."""
+    """Gather all output parameters into a JSON list, with a map for each item that has them all."""
     rows = (row for row in zip(*columns, strict=True) if None not in row)
     return to_json([dict(zip(names, row, strict=True)) for row in rows])
 

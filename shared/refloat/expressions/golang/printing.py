@@ -1,4 +1,4 @@
-"""How Go reads JSON, and its three ways to write a value: as JSON, with `%v` and with `%q`."""
+"""Reads JSON as Go does, and writes values in Go's three ways: as JSON, `%v` and `%q`."""
 
 import json
 import re
@@ -17,30 +17,33 @@ _SHORT_ESCAPES: Final = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True)
 
 
 def from_json(text: str) -> Json:
-    """Go has only floats for the numbers in JSON, which shows when one is written again."""
+    """Parse JSON with every number as a float, as Go does. That shows when one is printed."""
     return _with_floats(from_text(text, "json") if isinstance(text, str) else text)
 
 
 def to_json(value: Json, *, for_html: bool = True, indent: str = "") -> str:
-    """JSON with sorted keys, and with no fraction on a float that is whole."""
+    """Write JSON as Go does: with sorted keys, and with no `.0` on a whole float."""
     return escaped(_json(value, indent, "\n" if indent else ""), for_html=for_html)
 
 
 def escaped(text: str, *, for_html: bool = True) -> str:
-    """JSON text with the escapes that Go adds to any that passes through its encoder."""
+    """Add the escapes that Go's encoder puts into JSON text.
+
+    Go always escapes Unicode's line and paragraph separators, and by default also `<`, `>` and `&`.
+    """
     pattern = _UNSAFE_IN_HTML if for_html else _LINE_SEPARATORS
     return pattern.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def to_text(value: Json) -> str:
-    """What an expression leaves in the text around it."""
+    """Return the text that replaces `{{= … }}` when the expression has this value."""
     if value is None:
         raise Invalid("an expression gives nil", "Give it a value to fall back on, with ??.")
     return value if isinstance(value, str) else to_json(value)
 
 
 def printed(value: Json) -> str:
-    """The value as `%v` prints it."""
+    """Format a value as Go's `%v` does."""
     match value:
         case None:
             return "<nil>"
@@ -56,7 +59,7 @@ def printed(value: Json) -> str:
 
 
 def quoted(text: str) -> str:
-    """The text as `%q` prints it."""
+    """Put text in quotes as Go's `%q` does."""
 
     def escape(character: str) -> str:
         code = ord(character)
@@ -72,23 +75,25 @@ def quoted(text: str) -> str:
 
 
 def unescaped(text: str) -> str:
-    """The text as the inside of a JSON string, or as it is if it cannot be one."""
+    """Resolve JSON's backslash escapes. Text that is not valid inside a JSON string is kept."""
     with suppress(Invalid):
         return str(from_text(f'"{text}"', "json"))
     return text
 
 
 def without_exponent(number: float) -> str:
-    """The fewest digits that give the number back, written out in full."""
+    """Write a float with no exponent, in the fewest digits that parse back to the same number."""
     return format(Decimal(repr(number)).normalize(), "f")
 
 
 def _with_exponent(number: float, digits: int) -> str:
+    """Write a float in scientific notation, with at least `digits` digits in the exponent."""
     mantissa, _, exponent = format(Decimal(repr(number)).normalize(), "e").partition("e")
     return f"{mantissa}e{int(exponent):+0{digits + 1}d}"
 
 
 def _json(value: Json, indent: str, margin: str) -> str:
+    """`indent` is one level of indentation, and `margin` is what starts a line at this level."""
     inner = margin + indent
     if isinstance(value, float):
         is_written_in_full = not value or 1e-6 <= abs(value) < 1e21

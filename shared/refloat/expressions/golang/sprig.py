@@ -1,6 +1,8 @@
-"""The functions of sprig, where they differ from expr's. Arguments come in sprig's own order.
+"""The functions of the Go library sprig, which Argo's expressions call as `sprig.<name>(…)`.
 
-Sprig takes text that is not a number for 0, and workflows rely on that for an empty parameter.
+Only those that differ from expr's functions are here. They take their arguments in sprig's own
+order. Sprig reads text that is not a number as 0, and workflows rely on that for an empty
+parameter.
 """
 
 import base64
@@ -24,6 +26,7 @@ from refloat.expressions.golang.printing import from_json, printed, quoted, to_j
 
 _MAX_RANGE_ITEMS: Final = 10_000
 _GROUP_REFERENCE: Final = re.compile(r"\$(?:\$|(\w+)|\{(\w+)\})")
+"""Matches `$1`, `$name`, `${name}` or `$$` in the replacement for a regular expression."""
 _LAYOUT: Final = {
     "January": "%B", "Jan": "%b", "Monday": "%A", "Mon": "%a", "MST": "UTC", "2006": "%Y",
     "_2006": "_%Y", "Z07:00": "Z", "Z0700": "Z", "Z07": "Z", "-07:00": "+00:00", "-0700": "+0000",
@@ -31,11 +34,16 @@ _LAYOUT: Final = {
     "06": "%y", "15": "%H", "_2": "%e", "1": "%-m", "2": "%-d", "3": "%-I", "4": "%-M",
     "5": "%-S", "PM": "%p", "%": "%%",
 }  # fmt: skip
+"""For each part of a Go time layout, the `strftime` directive or the text that it gives in UTC.
+
+A layout shows how one fixed moment, in January 2006, would look. The first part that matches is
+taken, so a longer spelling must come before its prefixes.
+"""
 _LAYOUT_PART: Final = re.compile("|".join([r"[.,](?:0+|9+)(?![0-9])", *_LAYOUT]))
 
 
 def _integer(value: Json) -> int:
-    """Text is read as Go source would be, so `010` is octal."""
+    """Convert to an int. Text is parsed like a literal in Go source, so `010` is octal."""
     if isinstance(value, str):
         digits = re.sub(r"\.0+\Z", "", value)
         with suppress(ValueError):
@@ -56,7 +64,7 @@ def _on_integers(function: Callable[[int, int], int]) -> Callable[..., int]:
 
 
 def _on_decimals(function: Callable[[Decimal, Decimal], Decimal]) -> Callable[..., float]:
-    """Sprig works in decimal, so that 0.1 and 0.2 add up to 0.3."""
+    """Apply `function` in decimal arithmetic, as sprig does, so that 0.1 + 0.2 is 0.3."""
 
     def call(*values: Json) -> float:
         with localcontext(prec=1000):
@@ -70,7 +78,10 @@ def _divide(left: Decimal, right: Decimal) -> Decimal:
 
 
 def _round(value: Json, places: int = 0, threshold: float = 0.5) -> float:
-    """The fraction of a negative number is below any threshold, so such a number goes down."""
+    """Round up if the fraction reaches `threshold`, and otherwise down.
+
+    As in sprig, a negative number has a negative fraction, so it is always rounded down.
+    """
     scale = math.pow(10, places)
     scaled = _float(value) * scale
     rounding = math.ceil if math.modf(scaled)[0] >= threshold else math.floor
@@ -125,7 +136,10 @@ def _replace_all(pattern: str, text: str, new: str) -> str:
 
 
 def _date(layout: str, moment: Json) -> str:
-    """`moment` is a whole second: a number since 1970, or text as RFC 3339 has it."""
+    """Format a time by a Go layout.
+
+    `moment` is a number of seconds since 1970, or RFC 3339 text. It must be a whole second.
+    """
 
     def directive(found: re.Match[str]) -> str:
         return _LAYOUT.get(found[0], "" if found[0].endswith("9") else found[0])
