@@ -22,7 +22,6 @@ from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Problem, quote
 
-_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _KEYWORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,39})(_[0-9]{3})*")
 """A number with a leading zero does not match, so a value such as `0755` stays text."""
@@ -102,7 +101,9 @@ def parse(text: str) -> tuple[list[Tree], list[Problem]]:
         # The YAML parser reads JSON too, with two exceptions: it refuses tabs as indentation, and
         # the surrogate pair of two escapes with which JSON spells an emoji.
         text = re.sub(r"(?m)^\t+", " ", _SURROGATE_PAIR.sub(_join_surrogates, text))
-    builder = _TreeBuilder(yaml.parse(text, _Parser))
+    # This is libyaml, which PyYAML's wheels include. The pure Python parser is no substitute: it is
+    # much slower, and it refuses valid YAML such as a tab after a colon.
+    builder = _TreeBuilder(yaml.parse(text, yaml.CBaseLoader))
     try:
         return builder.documents(), builder.problems
     except yaml.MarkedYAMLError as error:
