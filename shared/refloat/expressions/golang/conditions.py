@@ -34,8 +34,8 @@ _GOVALUATE_TOKEN: Final = re.compile(
 )
 _WORD_CHARACTER: Final = rf"[\w.{_PLACEHOLDER}]"
 _LENIENT_TOKEN: Final = re.compile(
-    rf"{_STRING}|(?P<word>[A-Za-z_](?:{_WORD_CHARACTER}|-(?={_WORD_CHARACTER}))*|[0-9.]+[eE][-+][0-9]+|{_WORD_CHARACTER}+)"
-    rf"|{_SYMBOL}",
+    rf"{_STRING}|(?P<word>[A-Za-z_](?:{_WORD_CHARACTER}|-(?={_WORD_CHARACTER}))*"
+    rf"|[0-9.]+[eE][-+][0-9]+|{_WORD_CHARACTER}+)|{_SYMBOL}",
     re.DOTALL,
 )
 _NUMBER: Final = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -60,9 +60,8 @@ class _NoValue(Exception):
 
 def check(pieces: list[str]) -> None:
     """Raise Invalid unless the pieces, with a value between each two, form a condition."""
-    _Interpreter(_PLACEHOLDER.join(pieces), _LENIENT_TOKEN, [""] * len(pieces)).run(
-        evaluating=False
-    )
+    lenient = _Interpreter(_PLACEHOLDER.join(pieces), _LENIENT_TOKEN, [""] * len(pieces))
+    lenient.run(evaluating=False)
 
 
 def holds(pieces: list[str], *values: str | None) -> bool | None:
@@ -72,19 +71,16 @@ def holds(pieces: list[str], *values: str | None) -> bool | None:
         with suppress(Invalid):
             return _require_bool(_Interpreter(pasted, _GOVALUATE_TOKEN, []).run(evaluating=True))
     with suppress(_NoValue):
-        return _require_bool(
-            _Interpreter(_PLACEHOLDER.join(pieces), _LENIENT_TOKEN, list(values)).run(
-                evaluating=True
-            )
-        )
+        lenient = _Interpreter(_PLACEHOLDER.join(pieces), _LENIENT_TOKEN, list(values))
+        return _require_bool(lenient.run(evaluating=True))
     return None
 
 
 class _Interpreter:
     """Parses a condition by precedence climbing, and evaluates it in the same pass.
 
-    Where `evaluating` is false, only the syntax is checked. That is how the right side of `false &&
-    …` is skipped, and how `check` works without values.
+    Where `evaluating` is false, only the syntax is checked. That is how the right side of
+    `false && …` is skipped, and how `check` works without values.
     """
 
     def __init__(self, source: str, token: re.Pattern[str], values: list[str | None]) -> None:
