@@ -20,7 +20,11 @@ from tests.support.pipelines import write
 
 DOCS = REPOSITORY / "docs"
 GENERATED = runpy.run_path(str(REPOSITORY / "scripts/generate"))["PAGES"]
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [
+    *sorted(REPOSITORY.glob("*.md")),
+    REPOSITORY / "tests/README.md",
+    *sorted(DOCS.rglob("*.md")),
+]
 
 
 @pytest.mark.parametrize("name", GENERATED)
