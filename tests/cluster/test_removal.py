@@ -17,7 +17,7 @@ CONDITION = {"status": "True", "reason": "Why", "lastTransitionTime": "2030-01-0
 async def test_a_replacement_waits_until_a_silent_node_confirms_the_end(
     refloat, cluster, monkeypatch
 ):
-    monkeypatch.setattr(removal, "SILENT_NODE", 0)
+    monkeypatch.setattr(removal, "NODE_ANSWER_TIMEOUT", 0)
     # No kubelet answers for this node, so the test writes what one would.
     on_silent_node = job("true")
     on_silent_node["spec"]["template"]["spec"]["nodeName"] = cluster.namespace
