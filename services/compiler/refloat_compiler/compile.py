@@ -12,6 +12,7 @@ from refloat.plan.static_inputs import static_nodes
 from refloat.protocol.bundles import Files
 from refloat.protocol.internal import Declared
 from refloat.validation.tasks import Validator
+from refloat_compiler.capabilities import CAPABILITIES
 from refloat_compiler.frontends.common.context import (
     CompileEnvironment,
     Inherited,
@@ -19,7 +20,7 @@ from refloat_compiler.frontends.common.context import (
     Submission,
 )
 from refloat_compiler.frontends.common.params import bind
-from refloat_compiler.frontends.common.process_backend import fit_to_processes
+from refloat_compiler.frontends.common.process_backend import fit_to_capabilities
 from refloat_compiler.sources import Sources
 
 
@@ -52,7 +53,7 @@ def compile_source(
     `inherited` are the parameters from before a revision, which may no longer have them all.
     """
     problems = Problems()
-    submission = Submission(files or {}, backend, environment or CompileEnvironment())
+    submission = Submission(files or {}, CAPABILITIES[backend], environment or CompileEnvironment())
     compiled = Compiled([], bundles=submission.bundles, questions=submission.questions)
 
     def declare(main: Interface) -> dict[str, Json]:
@@ -83,8 +84,7 @@ def compile_source(
             notes=submission.notes,
         )
         _inspect(plan, compiled.params, submission, problems)
-        if backend == "process":
-            fit_to_processes(plan, problems)
+        fit_to_capabilities(plan, submission.capabilities, problems)
         compiled.plan = None if problems else plan
     except yaml_tree.Unreadable as error:
         problems.append(error.problem)
@@ -102,9 +102,8 @@ def _inspect(
     validator = Validator(submission.environment.config)
     for body, known, _ in static_nodes(plan, params):
         findings = validator.inspect(body, known)
-        for found in findings.invalid + (
-            [] if submission.backend == "process" else findings.forbidden
-        ):
+        forbidden = findings.forbidden if submission.capabilities.enforces_restrictions else []
+        for found in findings.invalid + forbidden:
             problems.add(Origin(**dict(found)), found.message, found.fix)
 
 

@@ -15,6 +15,7 @@ from refloat.protocol.attempt_names import content_named, run_folder
 from refloat.protocol.events import RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest, ResultsToCheck
 from refloat.service.base import RedeliverLater, Service
+from refloat_compiler.capabilities import CAPABILITIES
 from refloat_compiler.compile import Compiled, compile_source
 from refloat_compiler.frontends.common.context import CompileEnvironment
 
@@ -97,7 +98,7 @@ class Compiler(Service):
 def _needs_executor(request: CompileRequest, compiled: Compiled) -> bool:
     """Whether there is a cluster to ask, a result to check, or data to store or to hold on to."""
     return bool(
-        request.submission.backend == "kubernetes"
+        CAPABILITIES[request.submission.backend].has_cluster
         or request.premises != ResultsToCheck()
         or (compiled.plan and compiled.plan.path_params)
         or content_named(json.dumps(compiled.params))

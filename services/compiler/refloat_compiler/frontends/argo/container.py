@@ -15,7 +15,7 @@ from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.argo.wrapper import Wrapper
 from refloat_compiler.frontends.common.context import Submission
 from refloat_compiler.frontends.common.fields import built, child, flag, items, text
-from refloat_compiler.frontends.common.process_backend import expand_variables
+from refloat_compiler.frontends.common.manifests import expand_variables
 from refloat_compiler.frontends.common.scalars import number
 
 _OWN: Final = ("name", "image", "command", "args", "source", "env", "resources")
@@ -49,8 +49,9 @@ class ContainerReader:
 
     def read(self, arguments: Arguments, spec: dict[str, Place], *, result: bool) -> Task:
         task, fields, template = self._task, self._fields, self._template
+        capabilities = self._submission.capabilities
         patch: dict[str, object] = {key: fields[key] for key in _OF_THE_POD if key in fields}
-        self._has_unknown_variables = self._submission.backend == "kubernetes" and (
+        self._has_unknown_variables = capabilities.expands_pod_variables and (
             "envFrom" in fields or "podSpecPatch" in spec | template.fields
         )
         elsewhere = self._read_env(spec.get("namespace"))
@@ -63,7 +64,7 @@ class ContainerReader:
         if template.body == "script":
             task.script = self._scope.template(fields.get("source") or built(template.place, ""))
             (task.args if command else command).append(Read(address=("attempt", "script")))
-        if not command and (self._wrapper.prefix or self._submission.backend == "process"):
+        if not command and (self._wrapper.prefix or not capabilities.runs_images):
             fix = "Write it out as `command`. Refloat does not look up an image's entrypoint."
             template.fields[template.body].problem("the container has no command", fix)
         task.command, task.env = self._wrapper.prefix + command, task.env | self._wrapper.env
@@ -98,7 +99,7 @@ class ContainerReader:
 
     def _secret(self, place: Place, namespace: Place | None) -> Secret:
         parts = [child(place, "name") or place]
-        if namespace and self._submission.backend == "process":
+        if namespace and not self._submission.capabilities.has_namespaces:
             parts = [namespace, built(place, "/"), *parts]  # Each namespace has its own folder.
         return Secret(
             name=joined([self._leaf.inside.template(part) for part in parts]),
@@ -126,7 +127,7 @@ class ContainerReader:
         task, scope = self._task, self._leaf.inside
         if image := self._fields.get("image"):
             task.image, task.origins["image"] = scope.template(image), image.origin
-        elif self._submission.backend == "kubernetes":
+        elif self._submission.capabilities.requires_image:
             self._template.place.problem("the container has no image", "Add `image`.")
         for side, amounts in read_fields(
             self._fields.get("resources"), ("requests", "limits"), self._submission

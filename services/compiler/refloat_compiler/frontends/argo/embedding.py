@@ -42,7 +42,8 @@ def compile_argo(documents: list[Place], source: Source) -> Interface:
             each.problem(f"this {text(each, 'kind') or 'document'} is not supported here", fix)
     if not runnable:
         return Interface("", source.graph, {}, [])
-    if source.submission.environment.argo == "resource" and source.submission.backend != "process":
+    submission = source.submission
+    if submission.environment.argo == "resource" and submission.capabilities.creates_resources:
         return _as_resource(runnable[0], others, source)
     workflow = Workflow(runnable[0], others, source.submission)
     interface = workflow.interface(source.graph)
@@ -70,12 +71,13 @@ def is_compiled(manifest: Place, submission: Submission) -> bool:
     ]:
         return False
     mode = submission.environment.argo
-    if mode == "auto" and submission.backend == "kubernetes":
-        mode = (
-            "resource" if submission.ask("serves", VERSION, "Workflow") is not False else "compiled"
-        )
-    compiled = mode == "compiled" or submission.backend == "process"
-    if submission.backend:
+    capabilities = submission.capabilities
+    if mode == "auto" and capabilities.has_cluster:
+        # Until the cluster has answered, Argo is assumed to be installed.
+        has_argo = submission.ask("serves", VERSION, "Workflow") is not False
+        mode = "resource" if has_argo else "compiled"
+    compiled = mode == "compiled" or not capabilities.creates_resources
+    if capabilities.is_chosen:
         submission.note(manifest, _COMPILED if compiled else _APPLIED)
     return compiled
 

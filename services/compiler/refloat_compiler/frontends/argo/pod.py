@@ -46,7 +46,7 @@ def read_pod(
         pod.setdefault("priorityClassName", spec["podPriorityClassName"])
     if metadata := fields.get("metadata") or spec.get("podMetadata"):
         pod["metadata"] = laid_over(metadata, spec.get("podMetadata"))
-    if "namespace" in spec and submission.backend != "process":
+    if "namespace" in spec and submission.capabilities.has_namespaces:
         own = built(place, in_namespace(spec))
         pod["metadata"] = laid_over(own, built(place, pod.get("metadata", {})))
     mounts = items(fields[template.body], "volumeMounts")

@@ -8,6 +8,7 @@ from refloat.common.durations import parse_duration
 from refloat.documents.fields import Place
 from refloat.plan.model import Graph, NodeSpec, Resource, Task
 from refloat.plan.terms import ABSENT, Read, Term, text_operator
+from refloat_compiler.capabilities import USE_KUBERNETES
 from refloat_compiler.frontends.argo.arguments import Arguments, bind_inputs, read_arguments
 from refloat_compiler.frontends.argo.fields import SPEC, read_fields
 from refloat_compiler.frontends.argo.graph import GraphReader
@@ -24,7 +25,6 @@ from refloat_compiler.frontends.common.fields import built, child, entries, item
 from refloat_compiler.frontends.common.manifests import read_manifest
 from refloat_compiler.frontends.common.namespaces import check_namespace
 from refloat_compiler.frontends.common.params import Param
-from refloat_compiler.frontends.common.process_backend import USE_KUBERNETES
 from refloat_compiler.frontends.common.searches import COUNT
 
 _METADATA: Final = ("labels", "annotations", "labelsFrom")
@@ -170,7 +170,7 @@ class Workflow:
         return Graph(nodes={**claims, entry.name: node}, outputs=outputs)
 
     def _claim(self, place: Place, scope: Scope) -> NodeSpec:
-        if self._submission.backend == "process":
+        if not self._submission.capabilities.creates_resources:
             place.problem("a volume claim needs a cluster", USE_KUBERNETES)
             return NodeSpec(body=Task())
         leaf = Leaf(scope)

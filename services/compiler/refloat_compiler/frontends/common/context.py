@@ -8,8 +8,9 @@ from refloat.common.model import Json
 from refloat.common.problems import Problem
 from refloat.config.operator_file import Config
 from refloat.documents.fields import Place
-from refloat.plan.model import Backend, Graph
+from refloat.plan.model import Graph
 from refloat.protocol.bundles import Files
+from refloat_compiler.capabilities import Capabilities
 from refloat_compiler.frontends.common.params import Param
 
 
@@ -33,7 +34,7 @@ class Submission:
     """What the sources of one run have in common."""
 
     files: Files
-    backend: Backend | None
+    capabilities: Capabilities
     environment: CompileEnvironment
     graphs: dict[str, Graph] = field(default_factory=dict)
     bundles: dict[str, bytes] = field(default_factory=dict)
@@ -47,7 +48,7 @@ class Submission:
 
     def ask(self, *question: str) -> Json:
         """What the cluster says, or None. Whoever can find out then compiles again."""
-        if self.backend == "kubernetes" and question not in self.environment.answers:
+        if self.capabilities.has_cluster and question not in self.environment.answers:
             self.questions.append(question)
         return self.environment.answers.get(question)
 

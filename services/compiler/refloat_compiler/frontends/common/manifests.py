@@ -1,6 +1,7 @@
 """Reads a Kubernetes manifest whose values may hold placeholders, for any front end."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 from typing import Final, TypeAlias
 
 from refloat.common.model import Json
@@ -8,10 +9,11 @@ from refloat.common.values import check_json
 from refloat.documents.fields import Place
 from refloat.plan.manifests import below
 from refloat.plan.model import Manifest
-from refloat.plan.terms import Constant, Convert, Join, ListOf, MapOf, Term
+from refloat.plan.terms import Constant, Convert, Join, ListOf, MapOf, Read, Term
 
 Template: TypeAlias = Callable[[Place], Term]
 
+_VARIABLE: Final = re.compile(r"\$\$|\$\(([\w.-]+)\)")
 _MAPS_OF_TEXT: Final = ("labels", "annotations", "nodeSelector", "matchLabels", "stringData")
 
 
@@ -65,6 +67,28 @@ def as_argument(term: Term) -> Term:
             parts=[p if isinstance(p, str) else Convert(term=p, to="argument") for p in parts]
         )
     return term if isinstance(term, str) else Convert(term=term, to="argument")
+
+
+def expand_variables(term: Term, declared: Collection[str], *, escapes: bool = True) -> Term:
+    """As Kubernetes reads an argument: `$(NAME)` is a variable; with `escapes`, `$$` is `$`."""
+    if isinstance(term, Convert) and term.to == "argument":
+        return term.term
+    if isinstance(term, Join):
+        return Join(
+            parts=[expand_variables(part, declared, escapes=escapes) for part in term.parts]
+        )
+    if not isinstance(term, str):
+        return term
+    parts: list[Term] = []
+    position = 0
+    for found in _VARIABLE.finditer(term):
+        if found[1] in declared or (escapes and not found[1]):
+            parts += [
+                term[position : found.start()],
+                Read(address=("env", found[1])) if found[1] else "$",
+            ]
+            position = found.end()
+    return Join(parts=[*parts, term[position:]]) if parts else term
 
 
 def entries_of(term: Term | None) -> dict[str, Term]:

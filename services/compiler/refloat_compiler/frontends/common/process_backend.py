@@ -1,52 +1,30 @@
 """Fits a plan to the process back end, where a one-container Pod or Job runs as a task."""
 
 import re
-from collections.abc import Collection
 from typing import Final
 
 from refloat.documents.fields import Problems
 from refloat.plan.manifests import below
 from refloat.plan.model import NodeSpec, Plan, Resource, RetryPolicy, Secret, Task
 from refloat.plan.static_inputs import every_node
-from refloat.plan.terms import Constant, Convert, Join, Read, Term
-from refloat_compiler.frontends.common.manifests import entries_of, items_of
+from refloat.plan.terms import Constant, Convert, Term
+from refloat_compiler.capabilities import USE_KUBERNETES, Capabilities
+from refloat_compiler.frontends.common.manifests import entries_of, expand_variables, items_of
 
-USE_KUBERNETES: Final = "Run it with --backend kubernetes."
-_VARIABLE: Final = re.compile(r"\$\$|\$\(([\w.-]+)\)")
 _NEEDS_A_POD: Final = ("initContainers", "volumeMounts", "volumeDevices", "envFrom", "lifecycle")
 
 
-def fit_to_processes(plan: Plan, problems: Problems) -> None:
+def fit_to_capabilities(plan: Plan, capabilities: Capabilities, problems: Problems) -> None:
+    if capabilities.creates_resources and capabilities.runs_pods:
+        return
     for node in every_node(plan):
-        if isinstance(node.body, Resource):
-            node.body = _Conversion(node, node.body, problems).task()
-        elif isinstance(node.body, Task) and node.body.pod:
-            _check_patch(node.body, problems)
+        if isinstance(node.body, Resource) and not capabilities.creates_resources:
+            node.body = _ResourceAsTask(node, node.body, problems).task()
+        elif isinstance(node.body, Task) and node.body.pod and not capabilities.runs_pods:
+            _check_patch_without_pod(node.body, problems)
 
 
-def expand_variables(term: Term, declared: Collection[str], *, escapes: bool = True) -> Term:
-    """As Kubernetes reads an argument: `$(NAME)` is a variable; with `escapes`, `$$` is `$`."""
-    if isinstance(term, Convert) and term.to == "argument":
-        return term.term
-    if isinstance(term, Join):
-        return Join(
-            parts=[expand_variables(part, declared, escapes=escapes) for part in term.parts]
-        )
-    if not isinstance(term, str):
-        return term
-    parts: list[Term] = []
-    position = 0
-    for found in _VARIABLE.finditer(term):
-        if found[1] in declared or (escapes and not found[1]):
-            parts += [
-                term[position : found.start()],
-                Read(address=("env", found[1])) if found[1] else "$",
-            ]
-            position = found.end()
-    return Join(parts=[*parts, term[position:]]) if parts else term
-
-
-def _check_patch(task: Task, problems: Problems) -> None:
+def _check_patch_without_pod(task: Task, problems: Problems) -> None:
     """Placement means nothing to a process. What would change the task's result is refused."""
     assert task.pod is not None
     fields = "|".join((*_NEEDS_A_POD, "env", "command", "args", "workingDir"))
@@ -56,7 +34,7 @@ def _check_patch(task: Task, problems: Problems) -> None:
             problems.add(task.pod.origin(field), "a process cannot have this", USE_KUBERNETES)
 
 
-class _Conversion:
+class _ResourceAsTask:
     def __init__(self, node: NodeSpec, resource: Resource, problems: Problems) -> None:
         self._node, self._resource, self._problems = node, resource, problems
         self._task = Task(artifacts=resource.artifacts, isolated=True)

@@ -67,8 +67,9 @@ class TrialReader:
             name: text(each) for name, each in entries(self._place, "primaryPodLabels").items()
         }
         kind = text(self._manifest, "kind")
-        is_one_process = self._submission.backend == "process" and kind in ("Job", "Pod")
-        return {} if is_one_process else stated or _PRIMARY_LABELS.get(kind, {})
+        if kind in ("Job", "Pod") and not self._submission.capabilities.creates_resources:
+            return {}  # The trial becomes one task, so there are no pods to choose among.
+        return stated or _PRIMARY_LABELS.get(kind, {})
 
     def read(self, graph: str, experiment: str, space: Mapping[str, Dimension]) -> NodeSpec | None:
         if self._manifest is None:
@@ -93,7 +94,7 @@ class TrialReader:
             node = argo.as_call(manifest, graph, self._submission, self._split, library)
         else:
             argo.refuse_templates(self._library)
-            if self._namespace and self._submission.backend == "process":
+            if self._namespace and not self._submission.capabilities.has_namespaces:
                 manifest = with_secrets_of(self._namespace, manifest)
             node = NodeSpec(body=self._resource(manifest, *conditions.values()))
             node.inputs = self._inputs

@@ -7,9 +7,9 @@ from refloat.documents.fields import Place
 from refloat.plan.manifests import merge
 from refloat.plan.model import Call, Graph, Manifest, NodeSpec, Resource, Task
 from refloat.plan.terms import NOTHING, Constant, FirstOf, Join, MapOf, Read, Term
+from refloat_compiler.capabilities import USE_KUBERNETES
 from refloat_compiler.frontends.common.context import Submission
 from refloat_compiler.frontends.common.fields import child, flag, text
-from refloat_compiler.frontends.common.process_backend import USE_KUBERNETES
 from refloat_compiler.frontends.kfp.definitions import RECOMPILE
 from refloat_compiler.frontends.kfp.placeholders import TASK_UUID
 from refloat_compiler.frontends.kfp.pod_values import filled, mapping
@@ -71,7 +71,7 @@ def read_importer(
 def read_claim_step(
     place: Place, image: str, inputs: dict[str, Term], submission: Submission
 ) -> NodeSpec:
-    if submission.backend == "process":
+    if not submission.capabilities.creates_resources:
         place.problem("a volume claim needs a cluster", USE_KUBERNETES)
         return NodeSpec(body=Task())
 

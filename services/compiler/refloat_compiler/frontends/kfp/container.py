@@ -7,10 +7,11 @@ from typing import Final
 
 from refloat.common.quantities import parse_quantity
 from refloat.documents.fields import Place
-from refloat.plan.model import Backend, Output, Task
+from refloat.plan.model import Output, Task
 from refloat.plan.terms import Read, Term
+from refloat_compiler.capabilities import Capabilities
 from refloat_compiler.frontends.common.fields import items, text
-from refloat_compiler.frontends.common.process_backend import expand_variables
+from refloat_compiler.frontends.common.manifests import expand_variables
 from refloat_compiler.frontends.kfp import preamble, python_source
 from refloat_compiler.frontends.kfp.definitions import RECOMPILE, Definitions
 from refloat_compiler.frontends.kfp.gathering import gather_outputs
@@ -30,7 +31,7 @@ _OWN_PATHS: Final = re.compile(r"""(?<![\w/.])/(gcs|s3|minio)/""")
 
 
 def read_container(
-    place: Place, placeholders: Placeholders, settings: PodSettings, backend: Backend | None
+    place: Place, placeholders: Placeholders, settings: PodSettings, capabilities: Capabilities
 ) -> Task:
     fields = place.fields(("image", "command", "args", "env", "resources"))
     command, args = items(place, "command"), items(place, "args")
@@ -50,12 +51,12 @@ def read_container(
     if "resources" in fields:
         _read_resources(fields["resources"], task, placeholders, settings)
     settings.apply(task, env)
-    _read_command(task, command, args, placeholders, settings, backend)
+    _read_command(task, command, args, placeholders, settings, capabilities)
     task.env["KFP_RETRY_INDEX"] = Read(address=("attempt", "index"))
     _read_imports(task, placeholders, function, words, len(command))
     if command and "--function_to_execute" in words and placeholders.outputs.artifacts:
         gather_outputs(task)
-    if backend == "process" and not command:
+    if not command and not capabilities.runs_images:
         message = "the component relies on its image's entry point"
         place.problem(message, "Give it a command, or use --backend kubernetes.")
     if any(name.startswith("ARGO_DEBUG_PAUSE") for name in env):
@@ -69,16 +70,17 @@ def _read_command(
     args: list[Place],
     placeholders: Placeholders,
     settings: PodSettings,
-    backend: Backend | None,
+    capabilities: Capabilities,
 ) -> None:
     def read(word: str) -> Term:
-        word = preamble.with_current_executor(word) if backend == "process" else word
+        if not capabilities.runs_images:
+            word = preamble.with_current_executor(word)
         return expand_variables(placeholders.argument(word), settings.variables, escapes=False)
 
     if setup := preamble.read_preamble([text(word) for word in command]):
         command = command[len(setup.wrapper) :]
-    if backend == "process":
-        setup = preamble.for_a_process(setup, [text(word) for word in (*command, *args)])
+    if not capabilities.runs_images:
+        setup = preamble.setup_without_image(setup, [text(word) for word in (*command, *args)])
     task.setup = setup
     task.command = [word.read(read) or "" for word in command]
     task.args = [word.read(read) or "" for word in args]

@@ -228,15 +228,15 @@ class DagReader:
             if constant and isinstance(value := constant.value(), str) and _LATE.search(value):
                 placeholders.late[key] = constant.read(placeholders.text) or ""
         claim: Term | None = None
-        if self.job.workspace and submission.backend != "process":
+        if self.job.workspace and submission.capabilities.runs_pods:
             inputs["$workspace"] = builtins.WORKSPACE_CLAIM
             claim = Read(address=("inputs", "$workspace"))
         settings = PodSettings(
             self.settings.get(label or ""), component.place, wiring, placeholders, submission, claim
         )
-        task = read_container(container, placeholders, settings, submission.backend)
+        task = read_container(container, placeholders, settings, submission.capabilities)
         task.origins[""], task.artifacts = place.origin, list(entries(place, "inputs", "artifacts"))
-        task.shared_folder = self.job.workspace if submission.backend == "process" else None
+        task.shared_folder = None if submission.capabilities.runs_pods else self.job.workspace
         task.own_paths = self.job.own_paths
         return NodeSpec(
             inputs=inputs, timeout=settings.timeout, cache=self._cache(place, component), body=task

@@ -6,9 +6,10 @@ from typing import Final
 from refloat.documents.fields import Place
 from refloat.plan.model import Manifest, Secret, Task
 from refloat.plan.terms import NOTHING, Constant, Each, MapOf, Read, Term, apply
+from refloat_compiler.capabilities import USE_KUBERNETES
 from refloat_compiler.frontends.common.context import Submission
 from refloat_compiler.frontends.common.fields import child, flag, items, text, whole
-from refloat_compiler.frontends.common.process_backend import USE_KUBERNETES, expand_variables
+from refloat_compiler.frontends.common.manifests import expand_variables
 from refloat_compiler.frontends.kfp import placement
 from refloat_compiler.frontends.kfp.placeholders import Placeholders
 from refloat_compiler.frontends.kfp.pod_values import PodValues, filled, listed, mapping, only_with
@@ -77,8 +78,9 @@ class PodSettings:
         known = (*_NEED_A_POD, *_PLACEMENT, "secretAsEnv", "activeDeadlineSeconds")
         fields = self.place.fields(known) if self.place else {}
         passed, withheld = self._passthroughs()
-        if self.submission.backend == "process":
-            self._check_for_a_process(fields, withheld)
+        runs_pods = self.submission.capabilities.runs_pods
+        if not runs_pods:
+            self._check_without_pod(fields, withheld)
         secrets = self._read_env(fields)
         parts = self._parts(fields)
         own: list[Term] = [mapping(name=name, value=value) for name, value in env.items()]
@@ -96,7 +98,7 @@ class PodSettings:
             for name, value in env.items():
                 task.env[name] = expand_variables(value, [*secrets, *task.env], escapes=False)
             self.variables += [*env, *secrets]
-        if self.submission.backend != "process" and (fields or self.workspace or self.accelerator):
+        if runs_pods and (fields or self.workspace or self.accelerator):
             term = self._patch(
                 fields, {k: NOTHING if k in withheld else v for k, v in parts.items()}
             )
@@ -108,7 +110,7 @@ class PodSettings:
                 lines={"": where.line, "spec": where.line},
             )
 
-    def _check_for_a_process(self, fields: dict[str, Place], withheld: list[str]) -> None:
+    def _check_without_pod(self, fields: dict[str, Place], withheld: list[str]) -> None:
         for key, place in fields.items():
             if key in _PLACEMENT:
                 self.submission.note(place, f"{key} is about pods, and does not apply to processes")

@@ -20,6 +20,7 @@ _TOP: Final = (
 )  # fmt: skip
 _LIFETIMES: Final = ("resourceTtlOnCompletion", "resourceTtlOnSuccess", "resourceTtlOnFailure")
 _IMPORTS_FOLDER: Final = re.compile(r"""[/'"]\.artifacts[/'"\\]""")
+_PLATFORM: Final = "kubernetes"
 _WORKSPACE_NODE: Final = "kfp-workspace"
 
 
@@ -60,10 +61,11 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
         interface.deadline = max(whole(config["activeDeadlineSeconds"]), 0) or None
     values = source.declare(interface)
 
-    environment, in_pods = submission.environment, submission.backend != "process"
-    workspace = (
-        (WORKSPACE if in_pods else environment.shared_folder) if "workspace" in config else None
-    )
+    environment = submission.environment
+    in_pods = submission.capabilities.runs_pods
+    workspace = None
+    if "workspace" in config:
+        workspace = WORKSPACE if in_pods else environment.shared_folder
     job = JobFacts(text(fields.get("defaultPipelineRoot")) or environment.store_url, workspace)
     if workspace and not in_pods and WORKSPACE in repr([top.value(), values]):
         job.own_paths = [WORKSPACE]
@@ -114,7 +116,7 @@ def _read_platforms(documents: list[Place]) -> tuple[dict[str, Place], dict[str,
     config: dict[str, Place] = {}
     for document in documents:
         for name, platform in entries(document.fields(("platforms",)).get("platforms")).items():
-            if name != "kubernetes":
+            if name != _PLATFORM:
                 platform.problem(
                     f"settings for the platform {name!r} cannot be honoured", "Remove them."
                 )

@@ -46,7 +46,7 @@ def read_preamble(command: list[str]) -> Setup | None:
     return setup
 
 
-def for_a_process(setup: Setup | None, rest: list[str]) -> Setup | None:
+def setup_without_image(setup: Setup | None, rest: list[str]) -> Setup | None:
     """What else a process needs, having no image. `rest` is the command after the preamble."""
     source = "\n".join(rest)
     found = setup or Setup(wrapper=[], script="")

@@ -209,7 +209,7 @@ class GraphReader:
         elif "pipeline" not in fields:
             body = container.read_container(entry.place, fields, settings, inputs)
             body.files = self.files.bundle(settings.files)
-            if body.image is None and self.source.submission.backend == "kubernetes":
+            if body.image is None and self.source.submission.capabilities.requires_image:
                 entry.place.problem(
                     "a pod needs an image", "Set `image` here, or under `defaults`."
                 )
