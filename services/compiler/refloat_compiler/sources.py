@@ -11,13 +11,9 @@ from refloat.documents.fields import Place, Problems
 from refloat.plan.identity import digest
 from refloat.plan.terms import ABSENT
 from refloat.protocol.bundles import beside, pack
-from refloat_compiler.frontends.argo.embedding import compile_argo
+from refloat_compiler.formats import detect_format
 from refloat_compiler.frontends.common.context import Inherited, Interface, Source, Submission
-from refloat_compiler.frontends.common.fields import text
 from refloat_compiler.frontends.common.params import bind
-from refloat_compiler.frontends.katib.experiment import compile_katib
-from refloat_compiler.frontends.kfp.pipeline import compile_kfp
-from refloat_compiler.frontends.native.pipeline import compile_native
 
 _NESTING: Final = 16
 
@@ -33,28 +29,25 @@ class Sources:
 
     def read(
         self,
-        source: str,
+        text: str,
         graph: str,
         path: str | None,
         declare: Callable[[Interface], dict[str, Json]],
         inherited: Inherited,
     ) -> Interface:
-        trees, faults = yaml_tree.parse(source)
+        trees, faults = yaml_tree.parse(text)
         self._problems.extend(fault.model_copy(update={"file": path}) for fault in faults)
         documents = [Place(tree, "", tree.line, self._problems, path) for tree in trees]
-        include = partial(self._include, path)
-        return _front_end(
-            documents,
-            Source(
-                self._submission,
-                graph,
-                path,
-                yaml_tree.is_json(source),
-                declare,
-                include,
-                inherited,
-            ),
+        source = Source(
+            submission=self._submission,
+            graph=graph,
+            path=path,
+            is_json=yaml_tree.is_json(text),
+            declare=declare,
+            include=partial(self._include, path),
+            inherited=inherited,
         )
+        return detect_format(documents).compile(documents, source)
 
     def _include(
         self,
@@ -98,35 +91,3 @@ class Sources:
                 raise
             self._open.pop()
         return self._interfaces[graph]
-
-
-def _front_end(documents: list[Place], source: Source) -> Interface:
-    if not documents or not documents[0].is_mapping:
-        line = documents[0].line if documents else 1
-        message = "this is not a pipeline" if documents else "the source is empty"
-        fix = "A pipeline is YAML or JSON: a mapping with `tasks`, or one of KFP, Argo or Katib."
-        raise yaml_tree.Unreadable(line, message, fix)
-    top = documents[0].entries()
-    if top.keys() & {
-        "pipelineInfo",
-        "deploymentSpec",
-        "schemaVersion",
-        "pipelineSpec",
-        "pipeline_spec",
-    }:
-        return compile_kfp(documents, source)
-    kinds = {text(each, "kind") for each in documents if each.is_mapping}
-    if "Experiment" in kinds:
-        return compile_katib(documents, source)
-    if kinds & {"Workflow", "WorkflowTemplate", "ClusterWorkflowTemplate", "CronWorkflow"}:
-        return compile_argo(documents, source)
-    if "apiVersion" in top and "kind" in top:
-        raise yaml_tree.Unreadable(
-            top["kind"].line,
-            f"a Kubernetes {top['kind'].text()} is not a pipeline format that Refloat reads",
-            "Make it a task's `resource`.",
-            "kind",
-        )
-    for extra in documents[1:]:
-        extra.problem("a second document begins here", "Keep one pipeline in a file.")
-    return compile_native(documents[0], source)

@@ -11,7 +11,7 @@ from refloat_compiler.frontends.argo.fields import by_name
 from refloat_compiler.frontends.argo.scope import Scope
 from refloat_compiler.frontends.argo.workflow import Workflow
 from refloat_compiler.frontends.common.context import Interface, Source, Submission
-from refloat_compiler.frontends.common.fields import built, child, items, laid_over, text
+from refloat_compiler.frontends.common.fields import built, child, items, kinds_of, laid_over, text
 from refloat_compiler.frontends.common.manifests import read_manifest
 from refloat_compiler.frontends.common.params import Param
 
@@ -22,6 +22,10 @@ _APPLIED: Final = "the Workflow is applied as a resource, for Argo to run"
 _OF_THE_NODE: Final = text_operator(
     "trunc", apply("uuid", Read(address=("node", "id"))), Constant(value=8)
 )
+
+
+def is_argo(documents: list[Place]) -> bool:
+    return not kinds_of(documents).isdisjoint(("Workflow", "CronWorkflow", *TEMPLATE_KINDS))
 
 
 def compile_argo(documents: list[Place], source: Source) -> Interface:

@@ -47,6 +47,11 @@ def items(place: Place | None, *keys: str) -> list[Place]:
     return found.items() if found else []
 
 
+def kinds_of(documents: list[Place]) -> set[str]:
+    """The Kubernetes `kind` of each document in a file."""
+    return {text(each, "kind") for each in documents if each.is_mapping}
+
+
 def built(at: Place, value: object) -> Place:
     """A place for a value of dicts, lists, text and other places, as if it were written `at`."""
     return replace(at, tree=_tree(value, at.line))

@@ -8,7 +8,7 @@ from refloat.plan.model import Graph, NodeSpec, Search
 from refloat.plan.terms import Read, Term
 from refloat_compiler.frontends.argo.embedding import TEMPLATE_KINDS
 from refloat_compiler.frontends.common.context import Interface, Source
-from refloat_compiler.frontends.common.fields import built, child, entries, text
+from refloat_compiler.frontends.common.fields import built, child, entries, kinds_of, text
 from refloat_compiler.frontends.common.namespaces import check_namespace
 from refloat_compiler.frontends.common.scalars import choice
 from refloat_compiler.frontends.common.searches import COUNT
@@ -22,6 +22,10 @@ _FIELDS: Final = (
 _REFUSED: Final = {"nasConfig": "Refloat has no architecture search. Search over `parameters`."}
 _NODE: Final = "trial"
 _OUTPUTS: Final = ("best", "trials")
+
+
+def is_katib(documents: list[Place]) -> bool:
+    return "Experiment" in kinds_of(documents)
 
 
 def compile_katib(documents: list[Place], source: Source) -> Interface:

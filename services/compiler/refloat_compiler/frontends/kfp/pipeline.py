@@ -22,6 +22,13 @@ _LIFETIMES: Final = ("resourceTtlOnCompletion", "resourceTtlOnSuccess", "resourc
 _IMPORTS_FOLDER: Final = re.compile(r"""[/'"]\.artifacts[/'"\\]""")
 _PLATFORM: Final = "kubernetes"
 _WORKSPACE_NODE: Final = "kfp-workspace"
+_IDENTIFYING_FIELDS: Final = (
+    "pipelineInfo", "deploymentSpec", "schemaVersion", "pipelineSpec", "pipeline_spec",
+)  # fmt: skip
+
+
+def is_kfp(documents: list[Place]) -> bool:
+    return not documents[0].entries().keys().isdisjoint(_IDENTIFYING_FIELDS)
 
 
 def compile_kfp(documents: list[Place], source: Source) -> Interface:

@@ -21,7 +21,15 @@ from refloat_compiler.frontends.native.settings import SETTINGS, Settings
 from refloat_compiler.frontends.native.templates import Scope
 
 
-def compile_native(top: Place, source: Source) -> Interface:
+def is_native(documents: list[Place]) -> bool:
+    """True for any mapping but a Kubernetes object, so a misspelt `tasks` is reported as such."""
+    return not documents[0].entries().keys() >= {"apiVersion", "kind"}
+
+
+def compile_native(documents: list[Place], source: Source) -> Interface:
+    top, *others = documents
+    for extra in others:
+        extra.problem("a second document begins here", "Keep one pipeline in a file.")
     # An `x-` field is a place to define anchors, as in Compose files.
     anchors = [key for key in top.entries() if key.startswith("x-")]
     fields = top.fields([*PIPELINE, *anchors], NOT_IN_PIPELINE)
