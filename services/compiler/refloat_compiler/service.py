@@ -39,7 +39,8 @@ class Compiler(Service):
 
         It is for both back ends, if it names none.
         """
-        environment, compiled = self._environment(request.submission), Compiled([])
+        environment = self._environment(request.submission)
+        compiled = Compiled([])
         with suppress(Unreachable):  # What the cluster cannot be asked is left open.
             while (compiled := await asyncio.to_thread(_compile, request, environment)).questions:
                 await self._ask(compiled, environment)
@@ -61,8 +62,9 @@ class Compiler(Service):
             except Unreachable as error:
                 log.warning("waiting for the cluster", run=submission.run_id, error=str(error))
                 raise RedeliverLater(2) from None
-        for digest, bundle in compiled.bundles.items() if compiled.plan else ():
-            await self.bus.put_blob(submission.run_id, digest, bundle)
+        if compiled.plan:
+            for digest, bundle in compiled.bundles.items():
+                await self.bus.put_blob(submission.run_id, digest, bundle)
         log.info("compiled", problems=len(compiled.problems))
         compilation = Compilation(
             run_id=submission.run_id,
@@ -87,11 +89,11 @@ class Compiler(Service):
         store = settings.store or str(settings.home / "store")
         shared = settings.home / "shared" / folder
         return CompileEnvironment(
-            self._config.current,
-            str(shared),
-            f"{store.rstrip('/')}/{folder}",
-            settings.argo,
-            submission.trials,
+            config=self._config.current,
+            shared_folder=str(shared),
+            store_url=f"{store.rstrip('/')}/{folder}",
+            argo=settings.argo,
+            trials=submission.trials,
         )
 
 

@@ -30,7 +30,8 @@ class ContainerReader:
     def __init__(self, template: Template, leaf: Leaf, submission: Submission) -> None:
         self._template, self._leaf, self._submission = template, leaf, submission
         self._task = Task(origins={"": template.place.origin}, isolated=True)
-        self._wrapper, self._declared = Wrapper(), list[str]()
+        self._wrapper = Wrapper()
+        self._declared: list[str] = []
         self._has_unknown_variables = False
         self._fields = read_fields(
             template.fields[template.body], (*_OWN, *_OF_THE_POD), submission
@@ -41,9 +42,10 @@ class ContainerReader:
         }
         for side, declared in (("inputs", template.inputs), ("outputs", template.outputs)):
             for name, place in declared.items():
-                if path := child(place, "path") or (
-                    side == "outputs" and child(place, "valueFrom", "path")
-                ):
+                path = child(place, "path")
+                if path is None and side == "outputs":
+                    path = child(place, "valueFrom", "path")
+                if path:
                     own[f"{side}.{name}.path"] = leaf.inside.template(path)
         self._scope = leaf.inside.extended({**fixed(own), "workflow.duration": self._duration})
 
@@ -58,16 +60,16 @@ class ContainerReader:
         self._read_needs()
         self._read_inputs(arguments)
         self._read_outputs(result=result)
-        command, task.args = (
-            [self._expanded(word) for word in items(fields.get(key))] for key in ("command", "args")
-        )
+        command = [self._expanded(word) for word in items(fields.get("command"))]
+        task.args = [self._expanded(word) for word in items(fields.get("args"))]
         if template.body == "script":
             task.script = self._scope.template(fields.get("source") or built(template.place, ""))
             (task.args if command else command).append(Read(address=("attempt", "script")))
         if not command and (self._wrapper.prefix or not capabilities.runs_images):
             fix = "Write it out as `command`. Refloat does not look up an image's entrypoint."
             template.fields[template.body].problem("the container has no command", fix)
-        task.command, task.env = self._wrapper.prefix + command, task.env | self._wrapper.env
+        task.command = self._wrapper.prefix + command
+        task.env |= self._wrapper.env
         task.pod = read_pod(
             template,
             patch | ({"env": elsewhere} if elsewhere else {}),
@@ -140,15 +142,15 @@ class ContainerReader:
         for name, place in self._template.inputs.items():
             if not name.startswith("artifacts."):
                 continue
-            path, term = self._path(child(place, "path") or built(place, "")), arguments.terms[name]
+            written = child(place, "path") or built(place, "")
+            path = self._path(written)
+            term = arguments.terms[name]
             if name in arguments.raw:
                 self._wrapper.write(path, self._leaf.take(name, term))
             else:
                 self._leaf.inputs[name] = term
                 self._task.artifacts.append(name)
-                mount = self._leaf.outside.value_of(
-                    self._leaf.outside.template(child(place, "path") or built(place, ""))
-                )
+                mount = self._leaf.outside.value_of(self._leaf.outside.template(written))
                 if isinstance(mount, str) and mount.startswith("/"):
                     self._task.mounts[name] = mount
                 else:

@@ -69,10 +69,9 @@ def compile_argo(documents: list[Place], source: Source) -> Interface:
 
 def is_compiled(manifest: Place, submission: Submission) -> bool:
     """Whether a resource is a Workflow that Refloat is to run by itself."""
-    if not manifest.is_mapping or [text(manifest, "apiVersion"), text(manifest, "kind")] != [
-        VERSION,
-        "Workflow",
-    ]:
+    if not manifest.is_mapping:
+        return False
+    if (text(manifest, "apiVersion"), text(manifest, "kind")) != (VERSION, "Workflow"):
         return False
     mode = submission.environment.argo
     capabilities = submission.capabilities
@@ -103,7 +102,8 @@ def as_call(
     }
 
     def passed(term: Term) -> Term:
-        inputs[name := f"${digest(repr(term))[:8]}"] = term
+        name = f"${digest(repr(term))[:8]}"
+        inputs[name] = term
         return Read(address=("params", name))
 
     scope = Scope(split=lambda text: [p if isinstance(p, str) else passed(p) for p in split(text)])

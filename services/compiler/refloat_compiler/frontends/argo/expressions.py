@@ -44,6 +44,8 @@ _POWER: Final = {
     "..": 5, "+": 6, "-": 6, "*": 7, "/": 7, "%": 7, "**": 9, "??": 10,
 }  # fmt: skip
 _UNARY: Final = 8
+_MAX_HEIGHT: Final = 60
+_MAX_OPERANDS: Final = 150
 _NEGATABLE: Final = ("in", "matches", "contains", "startsWith", "endsWith")
 _TRUE, _FALSE, _NULL = Constant(value=True), Constant(value=False), Constant(value=None)
 _LITERALS: Final = {"true": _TRUE, "false": _FALSE, "nil": _NULL}
@@ -60,7 +62,8 @@ def parse_expr(source: str, resolve: Resolve) -> Term:
 class _Parser:
     def __init__(self, source: str, resolve: Resolve) -> None:
         self._source, self._resolve = source, resolve
-        self._depth, self._in_closure = 0, False
+        self._depth = 0
+        self._in_closure = False
         if len(source) > limits.EXPRESSION_CHARS:
             raise Invalid("the expression is too long", "Compute the value in a step.")
         self._tokens = [(m.lastgroup or "", m[0]) for m in _TOKEN.finditer(source)][::-1]
@@ -69,7 +72,7 @@ class _Parser:
         term = self._expression()
         if self._tokens:
             raise self._unexpected()
-        if _height(term) > 60:
+        if _height(term) > _MAX_HEIGHT:
             raise Invalid("the expression has too many operators", "Compute the value in a step.")
         return term
 
@@ -87,17 +90,20 @@ class _Parser:
 
     def _binary(self, floor: int) -> Term:
         self._depth += 1
-        if self._depth > 150:  # In all, so that it also bounds a long chain.
+        if self._depth > _MAX_OPERANDS:
             raise Invalid("the expression has too many operators", "Compute the value in a step.")
         left = self._unary()
         compared: Term | None = None  # The right side of the comparison just before, if any.
         while (power := _POWER.get(sign := self._next, 0)) > floor:
             self._tokens.pop()
-            if negate := sign == "not":
-                self._expect(sign := self._next if self._next in _NEGATABLE else "in")
+            negate = sign == "not"
+            if negate:
+                sign = self._next if self._next in _NEGATABLE else "in"
+                self._expect(sign)
             if sign == "..":
                 self._refuse_in_closure("a range")
-            right = self._binary(power - (sign == "**"))
+            # `**` alone groups to the right, so its right side may hold another `**`.
+            right = self._binary(power - 1 if sign == "**" else power)
             if compared is not None and sign in _ORDERINGS:  # `a < b < c` compares b with c.
                 left = _combine("&&", left, _combine(sign, compared, right))
             else:

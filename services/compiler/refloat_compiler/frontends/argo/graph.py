@@ -92,7 +92,8 @@ class GraphReader:
     ) -> NodeSpec:
         scope = replace(self.scope, params=outside.params).extended(_names(caller))
         arguments = bind_inputs(template, given, caller, scope, self.submission)
-        scope, fields = scope.extended(fixed(arguments.as_inputs)), template.fields
+        scope = scope.extended(fixed(arguments.as_inputs))
+        fields = template.fields
         strategy = fields.get("retryStrategy") or self.spec.get("retryStrategy")
         retry = read_retry(strategy, scope, self.submission) if strategy else None
         if not template.is_leaf:
@@ -129,13 +130,15 @@ class GraphReader:
         while unread := [name for name in self._pending if name not in self.submission.graphs]:
             for name in unread:
                 called = self._pending[name]
-                template, self._callers = called.template, called.callers
+                template = called.template
+                self._callers = called.callers
                 inputs = Arguments({key: Read(address=("params", key)) for key in template.inputs})
                 scope = replace(self.scope, params={**self.scope.params, **called.known})
                 self.submission.graphs[name] = self.graph(name, template, inputs, scope)
 
     def graph(self, name: str, template: Template, inputs: Arguments, scope: Scope) -> Graph:
-        body, scope = template.fields[template.body], scope.extended(fixed(inputs.as_inputs))
+        body = template.fields[template.body]
+        scope = scope.extended(fixed(inputs.as_inputs))
         if template.body == "dag":
             # Whatever `failFast` says, Argo lets the tasks that do not depend on a failure go on.
             read_fields(body, ("tasks", "target", "failFast"), self.submission)
@@ -179,7 +182,8 @@ class GraphReader:
             node = graph.nodes[step.name] = self._node(
                 f"{name}/{step.name}", step, template.owner, root, scope, limit
             )
-            node.after, node.requires = list(order.after[step.name]), order.requires.get(step.name)
+            node.after = list(order.after[step.name])
+            node.requires = order.requires.get(step.name)
             node.trigger = "succeeded" if node.requires is None else "ended"
         reading.clear()
         check_cycles(graph.nodes, order.places)
@@ -212,12 +216,15 @@ class GraphReader:
             if known is not False:
                 key_at_start = key if known is True else f"{key}_at_start"
                 first = self.call(template, self._arguments(own, early), place, early)
-                first.when, first.allow_failure = None if known is True else at_start, True
+                first.when = None if known is True else at_start
+                first.allow_failure = True
                 nodes[key_at_start] = first
             if known is True:
                 continue
             node = nodes[key] = self.call(template, self._arguments(own, scope), place, scope)
-            node.allow_failure, node.after, node.trigger = name != "exit", list(after), "always"
+            node.allow_failure = name != "exit"
+            node.after = list(after)
+            node.trigger = "always"
             node.when = test.read(scope.expression) if test else None
             if known is not False and node.when is not None:  # A hook runs only once.
                 node.after.append(key_at_start)

@@ -32,7 +32,8 @@ class Order:
         """These, and all that they wait for."""
         found, pending = set(names), list(names)
         while pending:
-            pending += (more := set(self.after[pending.pop()]) - found)
+            more = set(self.after[pending.pop()]) - found
+            pending += more
             found |= more
         return found
 
@@ -67,9 +68,8 @@ def order_dag(dag: Place) -> Order:
             if parsed := depends.attempt(lambda: parse_depends(source, order)):
                 order.after[name], order.requires[name] = parsed
             plain = plain and not re.search(r"[|!.]", source)
-    targets = (target := child(dag, "target")) and target.read(
-        lambda t: [_known(n, order) for n in t.split()]
-    )
+    target = child(dag, "target")
+    targets = target.read(lambda t: [_known(n, order) for n in t.split()]) if target else None
     if targets:
         wanted = order.ancestors(targets)
         order.places = {name: place for name, place in order.places.items() if name in wanted}
@@ -87,7 +87,8 @@ def order_dag(dag: Place) -> Order:
 
 def parse_depends(source: str, order: Order) -> tuple[list[str], Term]:
     found = [(_known(each[1], order), each[2]) for each in _TASK.finditer(source)]
-    names, skeleton = [*dict.fromkeys(name for name, _ in found)], _TASK.sub("t", source)
+    names = [*dict.fromkeys(name for name, _ in found)]
+    skeleton = _TASK.sub("t", source)
     tests = [_result(*each, order) for each in found]
     if re.fullmatch(r"\s*t(\s*&&\s*t)*\s*", skeleton):  # It may be very long.
         return names, apply("all", *tests)

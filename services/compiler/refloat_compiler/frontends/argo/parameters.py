@@ -31,7 +31,9 @@ class ParameterReader:
     ) -> None:
         """With `is_run`, the scope knows every value that was given."""
         self._places, self._given, self._submission = places, given, submission
-        self._is_run, self._arguments, self._reading = is_run, Arguments(), list[str]()
+        self._is_run = is_run
+        self._arguments = Arguments()
+        self._reading: list[str] = []
         names = (name for name in places if name.startswith("parameters."))
         self._scope = scope.extended(
             {f"workflow.{name}": partial(self._named, name) for name in names}

@@ -110,9 +110,8 @@ def _without_argos_own(patch: Place, submission: Submission) -> Place:
     fields: dict[str, object] = dict(patch.entries())
     for key in ("containers", "initContainers"):
         listed = items(patch, key)
-        if len(kept := [each for each in listed if text(each, "name") not in _ARGOS_OWN]) < len(
-            listed
-        ):
+        kept = [each for each in listed if text(each, "name") not in _ARGOS_OWN]
+        if len(kept) < len(listed):
             submission.note(
                 child(patch, key) or patch, "a pod has none of Argo's own containers to patch"
             )

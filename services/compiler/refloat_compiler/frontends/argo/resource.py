@@ -80,10 +80,8 @@ def selector(source: str, joiner: str) -> str:
 
 
 def _requirement(found: re.Match[str]) -> str:
-    value, sign = (
-        cel_paths.follow(cel_paths.WHOLE, found["key"].split(".")),
-        found["sign"] or found["set"],
-    )
+    value = cel_paths.follow(cel_paths.WHOLE, found["key"].split("."))
+    sign = found["sign"] or found["set"]
     if sign in ("<", ">"):
         return cel_paths.compared(value, sign, found["value"], text=False)
     choices = [found["value"]] if found["sign"] else (found["values"] or "").split(",")[:20]

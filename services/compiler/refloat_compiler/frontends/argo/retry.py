@@ -12,6 +12,7 @@ from refloat_compiler.frontends.common.context import Submission
 from refloat_compiler.frontends.common.scalars import choice, number
 
 _FOR_EVER: Final = 1_000_000
+_DAY: Final = 86_400
 _POLICIES: Final = choice("OnFailure", "OnError", "Always", "OnTransientError")
 
 
@@ -35,7 +36,7 @@ def read_retry(place: Place, scope: Scope, submission: Submission) -> RetryPolic
         scope.known(backoff.get("factor"), number("float", 0, 1000, "It is 1 or more.")) or 1
     )
     policy.max_backoff = scope.known(backoff.get("cap"), parse_duration) or max(
-        86_400, policy.backoff
+        _DAY, policy.backoff
     )
     policy.within = scope.known(backoff.get("maxDuration"), parse_duration)
     policy.stops_at_within = policy.within is not None
@@ -66,5 +67,6 @@ def _ruled_out(source: str, scope: Scope) -> list[int]:
                 "this does not give true or false at submission",
                 "Compare asInt(lastRetry.exitCode).",
             )
-        codes += [] if again else [code]
+        if not again:
+            codes.append(code)
     return codes

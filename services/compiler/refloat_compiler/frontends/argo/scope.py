@@ -113,7 +113,8 @@ class Scope:
             position = 0
             for tag in _TAG.finditer(piece):
                 name = tag[1].strip()
-                name += ".json" * (name in _LISTED)
+                if name in _LISTED:
+                    name += ".json"
                 # As in Argo, other braces are left for whoever reads the text next.
                 if tag[1].startswith("=") or _ROOTS.match(name):
                     term = (

@@ -87,9 +87,9 @@ class Library:
             if len(place.problems) == problems:
                 place.problem("a template has one body", f"Give it one of {', '.join(BODIES)}.")
             return None
-        misfits = set(BODIES) - {*bodies} | (
-            {*_ONLY_LEAVES} if bodies[0] in ("steps", "dag") else set()
-        )
+        misfits = set(BODIES) - {*bodies}
+        if bodies[0] in ("steps", "dag"):
+            misfits |= {*_ONLY_LEAVES}
         if self._defaults:
             fitting = {k: v for k, v in self._defaults.entries().items() if k not in misfits}
             place = laid_over(place, built(self._defaults, fitting))

@@ -24,7 +24,8 @@ def width(graphs: Mapping[str, Graph], name: str, recursion: float) -> float:
 
     def of_graph(name: str, depth: int) -> float:
         if name not in known and depth < limits.DEPTH:
-            known[name], graph = recursion, graphs[name]
+            known[name] = recursion  # What a call from within the graph itself will find.
+            graph = graphs[name]
             widest = 0.0
             for stage in _stages(graph):
                 widths = [of_node(graph.nodes[each], depth) for each in stage]

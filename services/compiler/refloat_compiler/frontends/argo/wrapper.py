@@ -42,11 +42,13 @@ class Wrapper:
     _saves_links: bool = False
 
     def write(self, path: Term, text: Term) -> None:
-        self._place(target := self._variable(path))
+        target = self._variable(path)
+        self._make_parent(target)
         self._before.append(f"printf %s {self._variable(text)} > {target}")
 
     def copy_in(self, path: Term, artifact: Term) -> None:
-        self._place(target := self._variable(path))
+        target = self._variable(path)
+        self._make_parent(target)
         source = self._variable(artifact)
         # A folder is copied by its content, since the target may be a folder that exists.
         self._before.append(
@@ -97,11 +99,12 @@ class Wrapper:
         lines += (f'{line} || [ "$code" != 0 ] || code=1' for line in self._after)
         return ["sh", "-c", "\n".join([*lines, 'exit "$code"']), "sh"]
 
-    def _place(self, target: str) -> None:
+    def _make_parent(self, target: str) -> None:
         self._before.append(f'mkdir -p "$(dirname {target})"')
 
     def _variable(self, term: Term) -> str:
-        self.env[name := f"REFLOAT_ARGO_{len(self.env)}"] = term
+        name = f"REFLOAT_ARGO_{len(self.env)}"
+        self.env[name] = term
         return f'"${name}"'
 
 

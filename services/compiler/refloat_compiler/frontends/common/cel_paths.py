@@ -33,9 +33,9 @@ def follow(found: str, keys: list[str]) -> str:
 
 def compared(found: str, sign: str, written: str, *, text: bool = True) -> str:
     """The value's own type decides how `written` is read."""
-    tests = (
-        [f"type(v) == string && v {sign} {json.dumps(written, ensure_ascii=False)}"] if text else []
-    )
+    tests = []
+    if text:
+        tests.append(f"type(v) == string && v {sign} {json.dumps(written, ensure_ascii=False)}")
     with suppress(Invalid):
         number = from_text(written, "float")
         tests.append(f"(type(v) == int || type(v) == double) && double(v) {sign} {number:f}")

@@ -15,7 +15,10 @@ def check_namespace(place: Place, namespace: str, submission: Submission) -> boo
         place.problem(f"{quote(namespace)} is not a namespace", "Use up to 63 of a-z, 0-9 and -.")
         return False
     own = submission.ask("namespace")
-    if own is None or {ANY, namespace} & {own, *submission.environment.config.allowed_namespaces}:
+    if own is None:
+        return True
+    allowed = {own, *submission.environment.config.allowed_namespaces}
+    if namespace in allowed or ANY in allowed:
         return True
     place.problem(
         f"runs may not use the namespace {quote(namespace)}",

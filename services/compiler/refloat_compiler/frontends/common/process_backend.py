@@ -55,10 +55,8 @@ class _ResourceAsTask:
             )
         self._read_limits(spec, field)
         if top["kind"] == "Job":
-            spec, field = (
-                entries_of(entries_of(spec.get("template")).get("spec")),
-                "spec.template.spec",
-            )
+            spec = entries_of(entries_of(spec.get("template")).get("spec"))
+            field = "spec.template.spec"
             self._read_limits(spec, field)
         containers = items_of(spec.get("containers"))
         primary = [
@@ -87,6 +85,7 @@ class _ResourceAsTask:
                 self._refuse(below(field, key), "a process cannot have this")
             elif key == "backoffLimit":
                 policy = self._node.retry or RetryPolicy()
+                # Each attempt at the Job would have run up to backoffLimit + 1 pods.
                 limit = (policy.limit + 1) * (number + 1) - 1
                 self._node.retry = policy.model_copy(update={"limit": limit})
             elif key == "activeDeadlineSeconds":

@@ -67,11 +67,8 @@ def check_dimension(dimension: Dimension, place: Place) -> None:
         )
     else:
         return
-    dimension.min, dimension.max, dimension.step = (
-        1,
-        1,
-        1,
-    )  # So that the checks which follow can run.
+    # A valid range takes its place, so that the checks of the whole study can still run.
+    dimension.min = dimension.max = dimension.step = 1
 
 
 def distinct(choices: list[Json], place: Place) -> list[Json]:

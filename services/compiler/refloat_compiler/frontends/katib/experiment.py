@@ -20,6 +20,7 @@ _FIELDS: Final = (
     "maxFailedTrialCount", "resumePolicy", "metricsCollectorSpec", "trialTemplate",
 )  # fmt: skip
 _REFUSED: Final = {"nasConfig": "Refloat has no architecture search. Search over `parameters`."}
+_DEFAULT_PARALLELISM: Final = 3
 _NODE: Final = "trial"
 _OUTPUTS: Final = ("best", "trials")
 
@@ -62,11 +63,10 @@ def compile_katib(documents: list[Place], source: Source) -> Interface:
     study.collector.pod_labels = reader.pod_labels
     trial = reader.read(f"{source.graph}/{_NODE}", name, study.space) if study.space else None
     limit = fields["parallelTrialCount"].read(COUNT) if "parallelTrialCount" in fields else None
-    nodes = (
-        {_NODE: NodeSpec(body=Search(each=trial, parallelism=limit or 3, study=study))}
-        if trial
-        else {}
-    )
+    nodes = {}
+    if trial:
+        search = Search(each=trial, parallelism=limit or _DEFAULT_PARALLELISM, study=study)
+        nodes[_NODE] = NodeSpec(body=search)
     outputs: dict[str, Term] = {
         key: Read(address=("tasks", _NODE, "outputs", key)) for key in _OUTPUTS
     }

@@ -19,22 +19,23 @@ _FILTER: Final = (
 _SEGMENT: Final = re.compile(
     rf"(?:{_FILTER}|(?P<this>\[@this\]|@this)|(?P<key>{_KEY}))(?P<then>[.|]|$)"
 )
+_MAX_SEGMENTS: Final = 12
 _NEVER_OBJECTS: Final = ("phase", "state", "succeeded", "failed", "reason", "type", "jobStatus")
 _EXAMPLE: Final = 'Write it as status.[@this].#(phase=="Succeeded")#, with one test in each #( ).'
 
 
 def translate(source: str) -> str:
-    found, position, spread, key = cel_paths.WHOLE, 0, False, None
-    for _ in range(12):
+    found = cel_paths.WHOLE
+    position = 0
+    spread = False
+    for _ in range(_MAX_SEGMENTS):
         if len(source) > 1000 or not (segment := _SEGMENT.match(source.strip(), position)):
             break
         key = segment["key"] and _keys(segment["key"])[0]
         # After a filter for all matches, a dot goes on in each match, and a bar in their list.
         found = f"{found}.map(all, {_step('all', segment)})" if spread else _step(found, segment)
-        position, spread = (
-            segment.end(),
-            (spread or bool(segment["all"])) and segment["then"] == ".",
-        )
+        position = segment.end()
+        spread = (spread or bool(segment["all"])) and segment["then"] == "."
         if not segment["then"]:
             if key in _NEVER_OBJECTS:
                 raise Invalid(

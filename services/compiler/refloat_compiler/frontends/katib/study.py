@@ -48,13 +48,13 @@ def read_study(spec: Place, fields: dict[str, Place], submission: Submission) ->
         spec.problem("the experiment has no parameters", "List them under `parameters`.")
     objective, strategies = _read_objective(_needed(spec, "objective"))
     failures = read("maxFailedTrialCount", searches.FAILURES)
+    # Katib fails a search on reaching its limit, and a study counts the failures that it tolerates.
+    tolerated = None if failures is None else max(failures, 1) - 1
     study = Study(
         space={name: _read_dimension(place) for name, place in places.items()},
         objective=objective,
         trials=read("maxTrialCount", searches.COUNT),
-        max_failures=None
-        if failures is None
-        else max(failures, 1) - 1,  # Katib stops at its limit.
+        max_failures=tolerated,
         strategies=strategies,
         collector=_read_collector(fields.get("metricsCollectorSpec"), list(strategies)),
         early_stopping=_read_early_stopping(fields.get("earlyStopping")),
@@ -102,25 +102,21 @@ def _read_dimension(place: Place) -> Dimension:
     space = built(
         space, {k: v for k, v in space.entries().items() if v.value() not in ("", [], None)}
     )
-    if kind not in ("int", "double"):
-        space.fields(("list", "distribution") if kind else space.entries())
-        return Dimension(
-            choices=searches.distinct([each.text() for each in items(space, "list")], space)
-            if kind
-            else [""]
-        )
+    if kind is None:  # The type has been reported, and there is no telling which fields fit it.
+        return Dimension(choices=[""])
+    if kind in ("categorical", "discrete"):
+        space.fields(("list", "distribution"))
+        choices = [each.text() for each in items(space, "list")]
+        return Dimension(choices=searches.distinct(choices, space))
     fields = space.fields(("min", "max", "step", "distribution"))
-    shape = (
-        fields["distribution"].read(_DISTRIBUTIONS) if "distribution" in fields else None
-    ) or ""
+    shape = ""
+    if "distribution" in fields:
+        shape = fields["distribution"].read(_DISTRIBUTIONS) or ""
+    default_step = 1 if kind == "int" else None
     dimension = Dimension(
         min=_needed(space, "min").read(searches.REAL) or 0,
         max=_needed(space, "max").read(searches.REAL) or 0,
-        step=fields["step"].read(searches.REAL)
-        if "step" in fields
-        else 1
-        if kind == "int"
-        else None,
+        step=fields["step"].read(searches.REAL) if "step" in fields else default_step,
         integer=kind == "int",
         log=shape.startswith("log"),
         normal=shape.lower().endswith("normal"),

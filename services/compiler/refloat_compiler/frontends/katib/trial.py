@@ -142,8 +142,11 @@ class TrialReader:
         written = child(place, "configMapNamespace")
         if not found and written and not check_namespace(written, namespace, self._submission):
             return None
-        answer = None if found or not name else self._submission.ask("config-map", namespace, name)
-        data = found[0] if found else {k: built(place, v) for k, v in (answer or {}).items()}
+        if found:
+            data = found[0]
+        else:
+            answer = self._submission.ask("config-map", namespace, name) if name else None
+            data = {k: built(place, v) for k, v in (answer or {}).items()}
         if key in data:
             return embedded(data[key], text(data[key]))
         if data:
@@ -177,7 +180,8 @@ class TrialReader:
                 for k, v in entries(manifest, "metadata", key.lower()).items()
             }
         references |= {f"${{trialSpec.{key}}}": term for key, term in about.items()}
-        declared, self._values = dict[str, Place](), {_OWN_NAME: name}
+        declared: dict[str, Place] = {}
+        self._values = {_OWN_NAME: name}
         for place in items(self._fields.get("trialParameters")):
             place.fields(("name", "reference", "description"))
             own, reference = text(place, "name"), text(place, "reference")
@@ -188,7 +192,8 @@ class TrialReader:
                     f"there is no parameter {quote(reference)}",
                     suggest(reference, references, "references"),
                 )
-            declared[own], self._values[own] = place, references.get(reference, "")
+            declared[own] = place
+            self._values[own] = references.get(reference, "")
             if reference == "${trialSpec.Namespace}":
                 self._values[own] = (
                     self._namespace or self._submission.ask("namespace") or "default"
@@ -216,7 +221,8 @@ class TrialReader:
         names = iter(_PLACEHOLDER.findall(place.text() or ""))
         for piece in place.read(self._split) or []:
             if not isinstance(piece, str):
-                self._inputs[name := next(names)] = piece
+                name = next(names)
+                self._inputs[name] = piece
                 piece = Read(address=("inputs", name))
             parts.append(piece)
         term = joined(parts)

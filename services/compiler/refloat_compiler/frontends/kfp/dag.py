@@ -39,10 +39,11 @@ _TASK: Final = (
     "taskInfo", "componentRef", "inputs", "dependentTasks", "cachingOptions", "retryPolicy",
     "triggerPolicy", "parameterIterator", "artifactIterator", "iteratorPolicy",
 )  # fmt: skip
+_AFTER_ANY_OUTCOME: Final = "ALL_UPSTREAM_TASKS_COMPLETED"
 _STRATEGIES: Final = (
     "TRIGGER_STRATEGY_UNSPECIFIED",
     "ALL_UPSTREAM_TASKS_SUCCEEDED",
-    "ALL_UPSTREAM_TASKS_COMPLETED",
+    _AFTER_ANY_OUTCOME,
 )
 _VERTEX_ONLY: Final = dict.fromkeys(
     ("resolver", "customJob"), "Only Vertex AI runs it. Use a container."
@@ -168,7 +169,7 @@ class DagReader:
         node.after = list(dict.fromkeys(after + producers(node.terms)))
         if (
             "strategy" in trigger
-            and trigger["strategy"].choice(_STRATEGIES, "strategies") == _STRATEGIES[-1]
+            and trigger["strategy"].choice(_STRATEGIES, "strategies") == _AFTER_ANY_OUTCOME
         ):
             handles_exit = any(re.fullmatch(r"exit-handler-\d+", other) for other in node.after)
             node.trigger = "always" if handles_exit else "ended"
@@ -235,7 +236,8 @@ class DagReader:
             self.settings.get(label or ""), component.place, wiring, placeholders, submission, claim
         )
         task = read_container(container, placeholders, settings, submission.capabilities)
-        task.origins[""], task.artifacts = place.origin, list(entries(place, "inputs", "artifacts"))
+        task.origins[""] = place.origin
+        task.artifacts = list(entries(place, "inputs", "artifacts"))
         task.shared_folder = None if submission.capabilities.runs_pods else self.job.workspace
         task.own_paths = self.job.own_paths
         return NodeSpec(
@@ -255,10 +257,11 @@ class DagReader:
 
 def _loop(each: NodeSpec, listed: Term, task: Place, outputs: Definitions) -> NodeSpec:
     """`Collected` has no node of its own: every output of a loop is a list."""
-    limit = child(task, "iteratorPolicy", "parallelismLimit")
+    written = child(task, "iteratorPolicy", "parallelismLimit")
+    limit = whole(written) if written else 0
     loop = Loop(
         each=each,
-        parallelism=max(whole(limit), 0) or None if limit else None,
+        parallelism=limit if limit > 0 else None,
         outputs=[*outputs.parameters, *outputs.artifacts],
         flatten=list(outputs.artifacts),
     )

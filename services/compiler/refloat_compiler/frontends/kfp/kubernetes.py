@@ -153,7 +153,7 @@ class PodSettings:
             if "securityContext" in fields
             else {}
         )
-        context = {
+        security_context = {
             n: text(p) == "true" if n == "runAsNonRoot" else whole(p) for n, p in security.items()
         }
         used = Each(
@@ -164,7 +164,7 @@ class PodSettings:
             env=parts.pop("env"),
             volumeMounts=parts.pop("volumeMounts"),
             imagePullPolicy=filled(self._values.text(fields.get("imagePullPolicy"))),
-            securityContext=filled(Constant(value=context)),
+            securityContext=filled(Constant(value=security_context)),
             resources=mapping(claims=used, limits=self._devices()),
         )
         pulls = [

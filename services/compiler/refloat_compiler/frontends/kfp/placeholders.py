@@ -45,8 +45,8 @@ def substitute(
     parts: list[Term] = []
     position = 0
     for found in pattern.finditer(text):
-        is_own = found[0].startswith("{{$")
-        inside = found["inside"] or "" if is_own else markers.as_placeholder(found)
+        is_kfp_placeholder = found[0].startswith("{{$")
+        inside = (found["inside"] or "") if is_kfp_placeholder else markers.as_placeholder(found)
         parts += [text[position : found.start()], resolve(inside)]
         position = found.end()
     return Join(parts=[part for part in (*parts, text[position:]) if part != ""]) if parts else text
@@ -146,13 +146,13 @@ class Placeholders:
         if "Concat" in value:
             parts = self._structure(value["Concat"])
             return [only_if(Join(parts=[FirstOf(options=[part, ""]) for part in parts]))]
-        spec, nothing = value["IfPresent"], NOTHING
+        spec = value["IfPresent"]
         test = Read(address=("inputs", spec["InputName"]))
         then = self._structure(
-            spec["Then"], lambda t: only_if(IfPresent(test=test, then=t, otherwise=nothing))
+            spec["Then"], lambda t: only_if(IfPresent(test=test, then=t, otherwise=NOTHING))
         )
         otherwise = self._structure(
-            spec.get("Else", []), lambda t: only_if(IfPresent(test=test, then=nothing, otherwise=t))
+            spec.get("Else", []), lambda t: only_if(IfPresent(test=test, then=NOTHING, otherwise=t))
         )
         return then + otherwise
 

@@ -30,7 +30,8 @@ def read_preamble(command: list[str]) -> Setup | None:
     installs = [install.strip() for install in _INSTALL.findall(script)]
     if not installs or _BOILERPLATE.sub("", _INSTALL.sub("", script)):
         return None
-    setup, kept = Setup(wrapper=command[:3], script=""), []
+    setup = Setup(wrapper=command[:3], script="")
+    kept = []
     for install in installs:
         words = shlex.split(install)
         if "--user" in words and len(installs) > 1:

@@ -44,7 +44,8 @@ def include(
     if OPEN in name:
         place.problem("a pipeline's path cannot be computed", "Use `when` to choose between two.")
         return None
-    source, unknown = files.source, list[Place]()
+    source = files.source
+    unknown: list[Place] = []
     passed: dict[str, Place] = {
         key: settings.whole[key] for key in _PASSED_WHOLE if key in settings.whole
     }
@@ -54,23 +55,27 @@ def include(
     inherited = Inherited(passed, files.select(settings.files))
     values = {key: _known(each, scope) for key, each in given.items()}
     callee = source.include(place, name, values, inherited)
-    for each in unknown if callee and callee.inherits else ():
-        fix = "Pass the value under `params`, and write the setting in that file."
-        each.problem(f"this reaches the tasks of {name}, which cannot read its value", fix)
-    if callee and not callee.inherits:
+    if callee is None:
+        return None
+    if callee.inherits:
+        for each in unknown:
+            fix = "Pass the value under `params`, and write the setting in that file."
+            each.problem(f"this reaches the tasks of {name}, which cannot read its value", fix)
+    else:
         if "files" in fields:
             fields["files"].problem(f"the format of {name} has no `files`", "Remove them.")
         elif names := sorted(passed.keys() - {"image"} | ({"files"} if inherited.files else set())):
             listed = ", ".join(f"`{key}`" for key in names)
             source.submission.note(place, f"{name} runs as its own format says, without {listed}")
-    if callee and (callee.deadline or callee.parallelism):
+    if callee.deadline or callee.parallelism:
         message = f"{name} sets a deadline or a parallelism, which only a whole run can have"
         place.problem(message, "Move it to the main pipeline.")
     return callee
 
 
 def arguments(task: Place, place: Place | None, callee: Interface, scope: Scope) -> dict[str, Term]:
-    given, inputs = named_entries(place), dict[str, Term]()
+    given = named_entries(place)
+    inputs: dict[str, Term] = {}
     for name in given.keys() - callee.params.keys():
         given[name].problem(
             f"unknown parameter {quote(name)}", suggest(name, callee.params, "parameters")

@@ -24,7 +24,8 @@ class FileLists:
 
     def __post_init__(self) -> None:
         folder = posixpath.dirname(self.source.path or "")
-        self._prefix, sent = f"{folder}/" if folder else "", self.source.submission.files
+        self._prefix = f"{folder}/" if folder else ""
+        sent = self.source.submission.files
         self._beside = [n.removeprefix(self._prefix) for n in sent if n.startswith(self._prefix)]
 
     def check(self, listed: Place) -> list[str]:
@@ -49,7 +50,8 @@ class FileLists:
                 place.problem(f"there is no file {quote(text)}", fix)
         for name in self._beside:
             if any(text[0] != "!" and file_patterns.matches(name, text) for text in patterns):
-                submission.listed_files.add(whole := self._prefix + name)
+                whole = self._prefix + name
+                submission.listed_files.add(whole)
                 folders = (whole[:index] for index, char in enumerate(whole) if char == "/")
                 if bundles.inner_path(name) != name or any(f in submission.files for f in folders):
                     listed.problem(
@@ -77,8 +79,10 @@ class FileLists:
         if key not in self._bundles:
             self._bundles[key] = None
             if files := self.select(lists):
-                submission, (digest, data) = self.source.submission, bundles.pack(files)
-                self._bundles[key], submission.bundles[digest] = digest, data
+                submission = self.source.submission
+                digest, data = bundles.pack(files)
+                self._bundles[key] = digest
+                submission.bundles[digest] = data
                 submission.bundle_listings[digest] = {
                     name: hashlib.sha256(bundles.pack({"": file})[1]).hexdigest()[:12]
                     for name, file in files.items()

@@ -63,10 +63,8 @@ class GraphReader:
                 )
                 continue
             node = nodes[each.name] = self._node(f"{name}/{each.name}", each, last, defaults)
-            node.trigger, node.after = (
-                "always",
-                [*dict.fromkeys([*(e.name for e in main), *node.after])],
-            )
+            node.trigger = "always"
+            node.after = [*dict.fromkeys([*(e.name for e in main), *node.after])]
         check_cycles(nodes, {each.name: each.place for each in (*finals, *main)})
         outputs = {
             n: scope.structure(place) for n, place in named_entries(fields.get("outputs")).items()
@@ -111,38 +109,34 @@ class GraphReader:
         fields, after = entry.fields, _read_after(entry.fields.get("after"), scope)
         if "search" in fields:
             node = self._search(graph, entry, scope, defaults)
-        elif "for_each" not in fields:
-            node = self._single(graph, entry, scope, defaults)
+        elif "for_each" in fields:
+            node = self._loop(graph, entry, scope, defaults)
         else:
-            items = _read_items(fields["for_each"], scope)
-            inner = scope.extended(
-                {"item": None, "index": None}, [("item",)] if scope.reads_path(items) else []
-            ).holding({("item",): fields["for_each"]})
-            each = self._single(graph, entry, inner, defaults)
-            limit = policies.read_parallelism(fields.get("parallelism"), scope)
-            lists = (
-                [n for n, o in each.body.outputs.items() if o.many]
-                if isinstance(each.body, Task)
-                else []
-            )
-            loop = Loop(
-                each=each,
-                parallelism=limit,
-                outputs=entry.outputs,
-                flatten=lists,
-                keeps_places=True,
-            )
-            node = NodeSpec(
-                after=each.after,
-                follows=each.follows,
-                inputs={"items": items},
-                strict=True,
-                body=loop,
-            )
-            each.after, each.follows = [], []
+            node = self._single(graph, entry, scope, defaults)
         node.follows = [*dict.fromkeys([*after, *node.follows])]
         node.after = [*dict.fromkeys([*after, *node.after, *producers(node.terms)])]
         node.allow_failure = policies.read_bool(fields.get("allow_failure"), scope)
+        return node
+
+    def _loop(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> NodeSpec:
+        fields = entry.fields
+        items = _read_items(fields["for_each"], scope)
+        paths = [("item",)] if scope.reads_path(items) else []
+        inner = scope.extended({"item": None, "index": None}, paths)
+        inner = inner.holding({("item",): fields["for_each"]})
+        each = self._single(graph, entry, inner, defaults)
+        outputs = each.body.outputs if isinstance(each.body, Task) else {}
+        loop = Loop(
+            each=each,
+            parallelism=policies.read_parallelism(fields.get("parallelism"), scope),
+            outputs=entry.outputs,
+            flatten=[name for name, output in outputs.items() if output.many],
+            keeps_places=True,
+        )
+        node = NodeSpec(
+            after=each.after, follows=each.follows, inputs={"items": items}, strict=True, body=loop
+        )
+        each.after, each.follows = [], []
         return node
 
     def _search(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> NodeSpec:
@@ -159,10 +153,9 @@ class GraphReader:
         )
         each.after, each.follows = [], []
         # A condition that is not about the point is about the search.
-        if each.when is not None and not {address[0] for address in addresses(each.when)} & {
-            "item",
-            "index",
-        }:
+        if each.when is not None and not any(
+            address[0] in ("item", "index") for address in addresses(each.when)
+        ):
             node.when, each.when = each.when, None
         return node
 

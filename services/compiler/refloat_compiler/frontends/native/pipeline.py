@@ -48,11 +48,11 @@ def compile_native(documents: list[Place], source: Source) -> Interface:
     }
     paths = {("params", name) for name, param in params.items() if param.type == "path"}
     scope = Scope(
-        names,
-        values,
-        paths,
-        params.keys() - values.keys() if source.path else set(),
-        bool(source.path),
+        names=names,
+        params=values,
+        paths=paths,
+        unknown=params.keys() - values.keys() if source.path else set(),
+        guarded=bool(source.path),
     ).holding(numbers.parameter_values(fields.get("params"), params))
     if "deadline" in fields:
         interface.deadline = policies.read_timeout(fields["deadline"], scope)
@@ -80,8 +80,10 @@ def _read_param(place: Place) -> Param:
             fix = "Give it a default, or write {type: str} to make it required."
             place.problem("the parameter has neither a default nor a type", fix)
         return Param(kind or "json", place.origin, required=kind is not None)
-    tree, param = default.tree, Param(kind or type_of(default.value()), place.origin)
-    if (kind := param.type) == "path":
+    tree = default.tree
+    param = Param(kind or type_of(default.value()), place.origin)
+    kind = param.type
+    if kind == "path":
         value = default.attempt(lambda: convert(default.value(), param))
     elif isinstance(tree, Scalar) and kind != "json":
         value = default.attempt(partial(from_text, tree.text, kind))

@@ -49,7 +49,8 @@ def parse_expression(source: str, names: Names) -> Term:
         chain = _follow(source, position, name, names)
         if not pieces and chain.is_value and re.fullmatch(r"(\.\w+)*", source[chain.end :]):
             return Read(address=chain.address, keys=tuple(source[chain.end :].split(".")[1:]))
-        position, reads[chain.address] = chain.end, None
+        position = chain.end
+        reads[chain.address] = None
         pieces += [name, *map(_spell, chain.address[1:])]
     check_functions(rewritten := "".join(pieces))
     return Cel(source=rewritten, reads=list(reads))

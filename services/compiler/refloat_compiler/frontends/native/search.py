@@ -124,10 +124,8 @@ def _read_collector(place: Place | None, names: list[str]) -> Collector:
         collector.format = fields["format"].read(choice("text", "json")) or "text"
     if "tensorboard" in fields:
         collector.format = "tensorboard"
-    for key in fields.keys() & {
-        "tensorboard": {"file", "format", "patterns"},
-        "json": {"patterns"},
-    }.get(collector.format, set()):
+    unused = {"tensorboard": {"file", "format", "patterns"}, "json": {"patterns"}}
+    for key in fields.keys() & unused.get(collector.format, set()):
         fields[key].problem(f"{collector.format} has no use for `{key}`", "Remove it.")
     if written := fields.get("tensorboard") or fields.get("file"):
         collector.path = written.text() or "."
