@@ -19,8 +19,8 @@ from refloat_compiler.frontends.common.context import (
     Interface,
     Submission,
 )
+from refloat_compiler.frontends.common.missing_capabilities import fit_to_capabilities
 from refloat_compiler.frontends.common.params import bind
-from refloat_compiler.frontends.common.process_backend import fit_to_capabilities
 from refloat_compiler.sources import Sources
 
 

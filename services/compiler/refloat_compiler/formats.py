@@ -9,9 +9,9 @@ from typing import Final
 
 from refloat.documents import yaml_tree
 from refloat.documents.fields import Place
-from refloat_compiler.frontends.argo.embedding import compile_argo, is_argo
+from refloat_compiler.frontends.argo.pipeline import compile_argo, is_argo
 from refloat_compiler.frontends.common.context import Interface, Source
-from refloat_compiler.frontends.katib.experiment import compile_katib, is_katib
+from refloat_compiler.frontends.katib.pipeline import compile_katib, is_katib
 from refloat_compiler.frontends.kfp.pipeline import compile_kfp, is_kfp
 from refloat_compiler.frontends.native.pipeline import compile_native, is_native
 

@@ -23,12 +23,12 @@ from refloat_compiler.frontends.argo.order import Order, parse_depends
 from refloat_compiler.frontends.argo.resource import selector
 from refloat_compiler.frontends.argo.scope import Scope, fixed
 from refloat_compiler.frontends.katib.gjson import translate
-from refloat_compiler.frontends.native import templates
+from refloat_compiler.frontends.native import scope
 from tests.support.cli import REPOSITORY
 from tests.support.examples import examples
 
 ARGO = Scope().extended(fixed({"item": "1", "inputs.parameters.a": '{"b": [1]}'}))
-NATIVE = templates.Scope({"params": {"a": None}, "tasks": {}}, {"a": [1]})
+NATIVE = scope.Scope({"params": {"a": None}, "tasks": {}}, {"a": [1]})
 TASK = Place(yaml_tree.Mapping(1), "", 1, Problems())
 RESOURCE = {"status": {"a": [{"b": 1}], "b": "x"}}
 SIGNS = (

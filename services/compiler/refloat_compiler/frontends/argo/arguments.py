@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from refloat.common.problems import Invalid, quote
 from refloat.documents.fields import Place
 from refloat.plan.terms import Constant, FirstOf, Term, text_operator
-from refloat_compiler.frontends.argo.fields import read_fields
+from refloat_compiler.frontends.argo.fields import parameter_text, read_fields
 from refloat_compiler.frontends.argo.functions import without_stand_in
-from refloat_compiler.frontends.argo.scalars import parameter_text
 from refloat_compiler.frontends.argo.scope import Scope, as_json, fixed, or_null, required
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.common.context import Submission

@@ -8,15 +8,13 @@ from refloat.plan.model import Output, Secret, Task
 from refloat.plan.terms import Apply, FirstOf, MapOf, Read, Term, text_operator
 from refloat_compiler.frontends.argo.arguments import Arguments, read_parameter
 from refloat_compiler.frontends.argo.fields import read_fields
-from refloat_compiler.frontends.argo.leaves import Leaf
 from refloat_compiler.frontends.argo.pod import read_pod
-from refloat_compiler.frontends.argo.scope import fixed, joined
+from refloat_compiler.frontends.argo.scope import Leaf, fixed, joined
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.argo.wrapper import Wrapper
 from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.fields import built, child, flag, items, text
+from refloat_compiler.frontends.common.fields import built, child, flag, items, number, text
 from refloat_compiler.frontends.common.manifests import expand_variables
-from refloat_compiler.frontends.common.scalars import number
 
 _OWN: Final = ("name", "image", "command", "args", "source", "env", "resources")
 _OF_THE_POD: Final = (

@@ -18,15 +18,13 @@ from refloat.plan.model import Call, Graph, Loop, NodeSpec, Task
 from refloat.plan.terms import Constant, Read, Term, addresses, apply, text_operator
 from refloat_compiler.frontends.argo.arguments import Arguments, bind_inputs, read_arguments
 from refloat_compiler.frontends.argo.container import ContainerReader
-from refloat_compiler.frontends.argo.fields import LOOPS, loop_of, read_fields
+from refloat_compiler.frontends.argo.fields import LOOPS, loop_of, meaning, read_fields
 from refloat_compiler.frontends.argo.functions import choose
-from refloat_compiler.frontends.argo.leaves import Leaf
 from refloat_compiler.frontends.argo.order import Order, order_dag, order_steps
 from refloat_compiler.frontends.argo.resource import read_resource
 from refloat_compiler.frontends.argo.results import EXIT_CODE, equal, results
 from refloat_compiler.frontends.argo.retry import read_retry
-from refloat_compiler.frontends.argo.scalars import meaning
-from refloat_compiler.frontends.argo.scope import Scope, Variables, fixed
+from refloat_compiler.frontends.argo.scope import Leaf, Scope, Variables, fixed
 from refloat_compiler.frontends.argo.templates import Library, Template
 from refloat_compiler.frontends.common.context import Submission
 from refloat_compiler.frontends.common.fields import built, text

@@ -6,7 +6,7 @@ from refloat.documents.fields import Place
 from refloat.plan.model import Manifest
 from refloat.plan.terms import apply
 from refloat_compiler.frontends.argo.fields import POD
-from refloat_compiler.frontends.argo.leaves import Leaf
+from refloat_compiler.frontends.argo.scope import Leaf
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.common.context import Submission
 from refloat_compiler.frontends.common.fields import (

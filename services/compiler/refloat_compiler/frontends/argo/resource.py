@@ -9,8 +9,8 @@ from refloat.documents.fields import Place
 from refloat.expressions.jsonpath import steps_of
 from refloat.plan.model import Resource
 from refloat_compiler.frontends.argo.fields import AS_RESOURCE, read_fields
-from refloat_compiler.frontends.argo.leaves import Leaf
 from refloat_compiler.frontends.argo.pod import in_namespace, read_embedded
+from refloat_compiler.frontends.argo.scope import Leaf
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.common import cel_paths
 from refloat_compiler.frontends.common.context import Submission

@@ -9,7 +9,7 @@ from refloat.plan.model import CustomRule, RetryPolicy
 from refloat_compiler.frontends.argo.fields import read_fields
 from refloat_compiler.frontends.argo.scope import Scope, fixed
 from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.scalars import choice, number
+from refloat_compiler.frontends.common.fields import choice, number
 
 _FOR_EVER: Final = 1_000_000
 _DAY: Final = 86_400

@@ -19,6 +19,7 @@ from refloat.plan.terms import (
     FirstOf,
     IfPresent,
     Join,
+    Read,
     Term,
     addresses,
     apply,
@@ -26,8 +27,8 @@ from refloat.plan.terms import (
     text_operator,
 )
 from refloat_compiler.frontends.argo.expressions import Undefined, parse_expr
+from refloat_compiler.frontends.argo.fields import meaning
 from refloat_compiler.frontends.argo.functions import ELEMENT
-from refloat_compiler.frontends.argo.scalars import meaning
 
 T = TypeVar("T")
 Variables: TypeAlias = Mapping[str, Callable[[], Term]]
@@ -195,3 +196,30 @@ def required(term: Term, what: str) -> Term:
         return term
     fix = "The step that gives it was skipped or has failed. Give it a default."
     return FirstOf(options=[term, text_operator("fail", f"there is no value for {what}", fix)])
+
+
+@dataclass
+class Leaf:
+    outside: Scope
+    """Its terms read the graph, and those of `inside` the node's inputs."""
+    inputs: dict[str, Term] = field(default_factory=dict)
+
+    @property
+    def inside(self) -> Scope:
+        layers: list[Variables] = [
+            {name: partial(self._variable, name) for name in layer} for layer in self.outside.layers
+        ]
+        return replace(self.outside, layers=tuple(layers), split=self._split, params={})
+
+    def take(self, name: str, term: Term) -> Term:
+        if not any(addresses(term)):
+            return term
+        self.inputs[name] = term
+        return Read(address=("inputs", name))
+
+    def _variable(self, name: str) -> Term:
+        return self.take(name, self.outside.resolve(name.split(".")))
+
+    def _split(self, text: str) -> list[Term]:
+        pieces = self.outside.split(text)
+        return [p if isinstance(p, str) else self.take(next(addresses(p))[1], p) for p in pieces]

@@ -10,16 +10,14 @@ from refloat.plan.model import Graph, NodeSpec, Resource, Task
 from refloat.plan.terms import ABSENT, Read, Term, text_operator
 from refloat_compiler.capabilities import USE_KUBERNETES
 from refloat_compiler.frontends.argo.arguments import Arguments, bind_inputs, read_arguments
-from refloat_compiler.frontends.argo.fields import SPEC, read_fields
+from refloat_compiler.frontends.argo.fields import SPEC, parameter_text, read_fields
 from refloat_compiler.frontends.argo.graph import GraphReader
-from refloat_compiler.frontends.argo.leaves import Leaf
+from refloat_compiler.frontends.argo.parallelism import width
 from refloat_compiler.frontends.argo.parameters import ParameterReader
 from refloat_compiler.frontends.argo.pod import claim_name, in_namespace
 from refloat_compiler.frontends.argo.results import failures, phase
-from refloat_compiler.frontends.argo.scalars import parameter_text
-from refloat_compiler.frontends.argo.scope import Scope, as_json, fixed
+from refloat_compiler.frontends.argo.scope import Leaf, Scope, as_json, fixed
 from refloat_compiler.frontends.argo.templates import Library, Template
-from refloat_compiler.frontends.argo.widths import width
 from refloat_compiler.frontends.common.context import Interface, Submission
 from refloat_compiler.frontends.common.fields import built, child, entries, items, laid_over, text
 from refloat_compiler.frontends.common.manifests import read_manifest

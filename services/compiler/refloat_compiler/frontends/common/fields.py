@@ -1,11 +1,13 @@
 """Short ways into a document whose fields may be absent, and ways to put one together."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Final
 
-from refloat.common.values import from_text
+from refloat.common.model import Json
+from refloat.common.problems import Invalid, quote, suggest
+from refloat.common.values import ValueType, from_text
 from refloat.documents import yaml_tree
 from refloat.documents.fields import Place
 from refloat.documents.yaml_tree import Scalar, Sequence, Tree
@@ -123,3 +125,24 @@ def _tree(value: object, line: int) -> Tree:
     if isinstance(value, list):
         return Sequence(line, [_tree(item, line) for item in value])
     return Scalar(line, str(value), plain=False)
+
+
+def number(kind: ValueType, low: float, high: float, fix: str) -> Callable[[str], Json]:
+    def read(text: str) -> Json:
+        value = from_text(text, kind)
+        if not low <= value <= high:
+            raise Invalid(f"{quote(text)} is out of range", fix)
+        return value
+
+    return read
+
+
+def choice(*choices: str) -> Callable[[str], Json]:
+    def read(text: str) -> Json:
+        if text not in choices:
+            raise Invalid(
+                f"{quote(text)} is not one of the choices", suggest(text, choices, "choices")
+            )
+        return text
+
+    return read

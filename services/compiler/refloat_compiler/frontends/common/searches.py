@@ -11,7 +11,7 @@ from refloat.common.regex import compile_pattern
 from refloat.documents.fields import Place
 from refloat.plan.search import Dimension, Study
 from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.scalars import choice, number
+from refloat_compiler.frontends.common.fields import choice, number
 
 COUNT: Final = number("int", 1, 1_000_000, "It is from 1 to 1000000.")
 FAILURES: Final = number("int", 0, 1_000_000, "It is 0 or more.")

@@ -11,8 +11,15 @@ from refloat.plan.search import Collector, Dimension, EarlyStopping, Objective, 
 from refloat.protocol.bundles import inner_path
 from refloat_compiler.frontends.common import searches
 from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.fields import built, child, entries, items, text
-from refloat_compiler.frontends.common.scalars import choice, number
+from refloat_compiler.frontends.common.fields import (
+    built,
+    child,
+    choice,
+    entries,
+    items,
+    number,
+    text,
+)
 
 _ALGORITHMS: Final = {
     name.replace("bayesian", "bayesianoptimization"): name for name in searches.SETTINGS

@@ -13,7 +13,7 @@ from refloat_compiler.frontends.common.fields import child, flag, text
 from refloat_compiler.frontends.kfp.definitions import RECOMPILE
 from refloat_compiler.frontends.kfp.placeholders import TASK_UUID
 from refloat_compiler.frontends.kfp.pod_values import filled, mapping
-from refloat_compiler.frontends.kfp.wiring import Wiring
+from refloat_compiler.frontends.kfp.scope import Wiring
 
 CLAIM_IMAGES: Final = ("argostub/createpvc", "argostub/deletepvc")
 WORKSPACE_CLAIM: Final = Join(parts=["workspace-", Read(address=("run", "uid"))])

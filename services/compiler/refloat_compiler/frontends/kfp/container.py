@@ -14,10 +14,10 @@ from refloat_compiler.frontends.common.fields import items, text
 from refloat_compiler.frontends.common.manifests import expand_variables
 from refloat_compiler.frontends.kfp import preamble, python_source
 from refloat_compiler.frontends.kfp.definitions import RECOMPILE, Definitions
-from refloat_compiler.frontends.kfp.gathering import gather_outputs
-from refloat_compiler.frontends.kfp.imported import restore_uris
-from refloat_compiler.frontends.kfp.kubernetes import PodSettings
+from refloat_compiler.frontends.kfp.imported_uris import restore_uris
+from refloat_compiler.frontends.kfp.moved_outputs import gather_outputs
 from refloat_compiler.frontends.kfp.placeholders import REPORT, Placeholders
+from refloat_compiler.frontends.kfp.pod import PodSettings
 
 _RESOURCES: Final = (
     # The side and the resource; the current field; and the old one, with its unit.

@@ -8,8 +8,8 @@ from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.fields import child, entries, flag, text, whole
 from refloat_compiler.frontends.common.params import Param
 from refloat_compiler.frontends.kfp.builtins import read_workspace
-from refloat_compiler.frontends.kfp.dag import COMPONENT, DagReader
 from refloat_compiler.frontends.kfp.definitions import RECOMPILE, Dialect, read_definitions
+from refloat_compiler.frontends.kfp.graph import COMPONENT, DagReader
 from refloat_compiler.frontends.kfp.markers import refuse_unfilled
 from refloat_compiler.frontends.kfp.placeholders import JobFacts
 from refloat_compiler.frontends.kfp.volumes import WORKSPACE

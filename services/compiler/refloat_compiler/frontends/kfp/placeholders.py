@@ -25,7 +25,7 @@ from refloat.plan.terms import (
 )
 from refloat_compiler.frontends.kfp import markers
 from refloat_compiler.frontends.kfp.definitions import Definitions
-from refloat_compiler.frontends.kfp.imported import imported_uri
+from refloat_compiler.frontends.kfp.imported_uris import imported_uri
 
 REPORT: Final = "executor_output.json"
 TASK_UUID: Final = apply(

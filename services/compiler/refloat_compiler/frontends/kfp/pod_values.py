@@ -17,7 +17,7 @@ from refloat.plan.terms import (
 )
 from refloat_compiler.frontends.common.fields import entries
 from refloat_compiler.frontends.kfp.placeholders import Placeholders
-from refloat_compiler.frontends.kfp.wiring import Wiring
+from refloat_compiler.frontends.kfp.scope import Wiring
 
 
 def filled(term: Term) -> Term:

@@ -16,8 +16,8 @@ from refloat_compiler.frontends.common.fields import built
 from refloat_compiler.frontends.common.params import convert
 from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.names import named_entries
+from refloat_compiler.frontends.native.scope import OPEN, Scope
 from refloat_compiler.frontends.native.settings import Settings
-from refloat_compiler.frontends.native.templates import OPEN, Scope
 
 _PASSED_WHOLE: Final = ("image", "pod", "checkpoint", "interruptible", "cache")
 """`retry` and `timeout` reach a pipeline of any format through its node."""

@@ -17,8 +17,8 @@ from refloat_compiler.frontends.native.names import (
     secret_name,
 )
 from refloat_compiler.frontends.native.policies import read_bool
+from refloat_compiler.frontends.native.scope import OPEN, Inputs, Scope
 from refloat_compiler.frontends.native.settings import RESOURCES, Settings
-from refloat_compiler.frontends.native.templates import OPEN, Inputs, Scope
 
 TYPES: Final = (*get_args(ValueType), "path")
 _CHECKPOINT_EVERY: Final = 300

@@ -15,9 +15,9 @@ from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.references import Names
 from refloat_compiler.frontends.native.resource import read_resource
-from refloat_compiler.frontends.native.search import choices, read_study
+from refloat_compiler.frontends.native.scope import OPEN, Inputs, Scope
 from refloat_compiler.frontends.native.settings import Settings
-from refloat_compiler.frontends.native.templates import OPEN, Inputs, Scope
+from refloat_compiler.frontends.native.study import choices, read_study
 
 
 @dataclass

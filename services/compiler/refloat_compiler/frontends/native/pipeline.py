@@ -17,8 +17,8 @@ from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.graph import GraphReader
 from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.references import Names
+from refloat_compiler.frontends.native.scope import Scope
 from refloat_compiler.frontends.native.settings import SETTINGS, Settings
-from refloat_compiler.frontends.native.templates import Scope
 
 
 def is_native(documents: list[Place]) -> bool:

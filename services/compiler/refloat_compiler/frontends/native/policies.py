@@ -9,8 +9,8 @@ from refloat.common.values import from_text
 from refloat.config.retry_rules import read_rules
 from refloat.documents.fields import Place
 from refloat.plan.model import Growth, RetryPolicy
-from refloat_compiler.frontends.common.scalars import number
-from refloat_compiler.frontends.native.templates import Scope
+from refloat_compiler.frontends.common.fields import number
+from refloat_compiler.frontends.native.scope import Scope
 
 _COUNT: Final = number("int", 0, 1_000_000, "It counts retries: from 0 to 1000000.")
 _READERS: Final[dict[str, Callable[[str], float]]] = {

@@ -11,7 +11,7 @@ from refloat_compiler.frontends.native.container import TYPES
 from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.numbers import check_spelling
 from refloat_compiler.frontends.native.references import check_functions, check_size, free_names
-from refloat_compiler.frontends.native.templates import Inputs
+from refloat_compiler.frontends.native.scope import Inputs
 
 
 def read_resource(fields: dict[str, Place], inputs: Inputs) -> Resource:

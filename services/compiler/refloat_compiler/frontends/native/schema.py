@@ -4,7 +4,7 @@ from typing import Final
 
 from refloat.common.model import Json
 from refloat.config import retry_rules
-from refloat_compiler.frontends.native import search
+from refloat_compiler.frontends.native import study
 from refloat_compiler.frontends.native.container import TYPES
 from refloat_compiler.frontends.native.fields import BODIES, PIPELINE, TASK
 from refloat_compiler.frontends.native.settings import RESOURCES, SETTINGS
@@ -77,7 +77,7 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
     "for_each": ("A list. `item` and `index` are in scope.", {"type": ["array", "string"]}),
     "search": (
         "Trials whose points the tuner proposes. `item` is the point.",
-        _object(dict.fromkeys(search.FIELDS, _ANY) | {"space": _named(_ANY)}, required=["space"]),
+        _object(dict.fromkeys(study.FIELDS, _ANY) | {"space": _named(_ANY)}, required=["space"]),
     ),
     "allow_failure": ("Its failure stops nothing, and does not fail the run.", _SWITCH),
     "image": ("The container's image.", _TEXT),

@@ -22,11 +22,11 @@ from refloat_compiler.frontends.kfp.definitions import (
     Dialect,
     read_definitions,
 )
-from refloat_compiler.frontends.kfp.kubernetes import PodSettings
 from refloat_compiler.frontends.kfp.markers import CHANNEL
 from refloat_compiler.frontends.kfp.placeholders import JobFacts, Placeholders
+from refloat_compiler.frontends.kfp.pod import PodSettings
 from refloat_compiler.frontends.kfp.retry import read_retry
-from refloat_compiler.frontends.kfp.wiring import Wiring
+from refloat_compiler.frontends.kfp.scope import Wiring
 
 COMPONENT: Final = (
     "inputDefinitions",

@@ -13,8 +13,8 @@ from refloat_compiler.frontends.common.manifests import expand_variables
 from refloat_compiler.frontends.kfp import placement
 from refloat_compiler.frontends.kfp.placeholders import Placeholders
 from refloat_compiler.frontends.kfp.pod_values import PodValues, filled, listed, mapping, only_with
+from refloat_compiler.frontends.kfp.scope import Wiring
 from refloat_compiler.frontends.kfp.volumes import Volumes
-from refloat_compiler.frontends.kfp.wiring import Wiring
 
 _NEED_A_POD: Final = {
     # Each with the part of a TaskConfig that may take it off the task.

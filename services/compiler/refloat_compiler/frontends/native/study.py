@@ -12,11 +12,10 @@ from refloat.plan.terms import ABSENT
 from refloat.protocol.bundles import inner_path
 from refloat_compiler.frontends.common import searches
 from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.fields import built, child, entries
-from refloat_compiler.frontends.common.scalars import choice
+from refloat_compiler.frontends.common.fields import built, child, choice, entries
 from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.policies import read_bool
-from refloat_compiler.frontends.native.templates import Scope
+from refloat_compiler.frontends.native.scope import Scope
 
 FIELDS: Final = (
     "space", "minimize", "maximize", "goal", "algorithm", "seed", "trials", "max_failures",

@@ -8,9 +8,8 @@ from refloat.plan.model import Graph, NodeSpec, Search
 from refloat.plan.terms import Read, Term
 from refloat_compiler.frontends.argo.embedding import TEMPLATE_KINDS
 from refloat_compiler.frontends.common.context import Interface, Source
-from refloat_compiler.frontends.common.fields import built, child, entries, kinds_of, text
+from refloat_compiler.frontends.common.fields import built, child, choice, entries, kinds_of, text
 from refloat_compiler.frontends.common.namespaces import check_namespace
-from refloat_compiler.frontends.common.scalars import choice
 from refloat_compiler.frontends.common.searches import COUNT
 from refloat_compiler.frontends.katib.study import read_study
 from refloat_compiler.frontends.katib.trial import TrialReader

@@ -1,0 +1,79 @@
+"""The ways to run a Workflow: as a file or inside another pipeline, compiled or by Argo."""
+
+from refloat.documents.fields import Place
+from refloat.plan.model import Graph, NodeSpec, Resource
+from refloat.plan.terms import Join, Read, Term, apply
+from refloat_compiler.frontends.argo.embedding import APPLIED_NOTE, TEMPLATE_KINDS, refuse_templates
+from refloat_compiler.frontends.argo.fields import by_name
+from refloat_compiler.frontends.argo.scope import Scope
+from refloat_compiler.frontends.argo.workflow import Workflow
+from refloat_compiler.frontends.common.context import Interface, Source
+from refloat_compiler.frontends.common.fields import built, child, items, kinds_of, laid_over, text
+from refloat_compiler.frontends.common.manifests import read_manifest
+from refloat_compiler.frontends.common.params import Param
+
+
+def is_argo(documents: list[Place]) -> bool:
+    return not kinds_of(documents).isdisjoint(("Workflow", "CronWorkflow", *TEMPLATE_KINDS))
+
+
+def compile_argo(documents: list[Place], source: Source) -> Interface:
+    others = [each for each in documents if text(each, "kind") in TEMPLATE_KINDS]
+    runnable = [each for each in documents if text(each, "kind") == "Workflow"]
+    runnable = (
+        runnable
+        or [each for each in others if child(each, "spec", "entrypoint")][-1:]
+        or others[:1]
+    )
+    for each in documents:
+        if each not in (*runnable[:1], *others):
+            fix = (
+                "Refloat has no schedules: run its workflowSpec as a Workflow."
+                if text(each, "kind") == "CronWorkflow"
+                else "Keep one Workflow in a file, with its WorkflowTemplates."
+            )
+            each.problem(f"this {text(each, 'kind') or 'document'} is not supported here", fix)
+    if not runnable:
+        return Interface("", source.graph, {}, [])
+    submission = source.submission
+    if submission.environment.argo == "resource" and submission.capabilities.creates_resources:
+        return _as_resource(runnable[0], others, source)
+    workflow = Workflow(runnable[0], others, source.submission)
+    interface = workflow.interface(source.graph)
+    known = source.declare(interface)
+    given: dict[str, Term] = {
+        f"parameters.{name}": Read(address=("params", name)) for name in interface.params
+    }
+    uid = (
+        Join(parts=[Read(address=("run", "uid")), "-", apply("uuid", source.graph)])
+        if source.path
+        else ""
+    )
+    name = text(runnable[0], "metadata", "name") if text(runnable[0], "kind") == "Workflow" else ""
+    workflow.read(
+        source.graph, Scope(params=known), given, name, uid, None if source.path else interface
+    )
+    return interface
+
+
+def _as_resource(top: Place, others: list[Place], source: Source) -> Interface:
+    refuse_templates(others)
+    listed = by_name(items(top, "spec", "arguments", "parameters"), values=True)
+    params = {name: Param("str", each.origin) for name, each in listed.items()}
+    interface = Interface(
+        text(top, "metadata", "name") or text(top, "metadata", "generateName").rstrip("-"),
+        source.graph,
+        params,
+        [],
+    )
+    known = source.declare(interface)
+    changed = [
+        built(each, each.entries() | ({"value": known[name]} if name in known else {}))
+        for name, each in listed.items()
+    ]
+    if known:
+        top = laid_over(built(top, {"spec": {"arguments": {"parameters": changed}}}), top)
+    source.submission.note(top, APPLIED_NOTE)
+    node = NodeSpec(body=Resource(manifest=read_manifest(top, lambda place: place.text() or "")))
+    source.submission.graphs[source.graph] = Graph(nodes={"workflow": node})
+    return interface
