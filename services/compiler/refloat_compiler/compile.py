@@ -14,10 +14,10 @@ from refloat.protocol.internal import Declared
 from refloat.validation.tasks import Validator
 from refloat_compiler.capabilities import CAPABILITIES
 from refloat_compiler.frontends.common.context import (
+    CompileContext,
     CompileEnvironment,
     Inherited,
     Interface,
-    Submission,
 )
 from refloat_compiler.frontends.common.missing_capabilities import fit_to_capabilities
 from refloat_compiler.frontends.common.params import bind
@@ -53,8 +53,10 @@ def compile_source(
     `inherited` are the parameters from before a revision, which may no longer have them all.
     """
     problems = Problems()
-    submission = Submission(files or {}, CAPABILITIES[backend], environment or CompileEnvironment())
-    compiled = Compiled([], bundles=submission.bundles, questions=submission.questions)
+    context = CompileContext(
+        files or {}, CAPABILITIES[backend], environment or CompileEnvironment()
+    )
+    compiled = Compiled([], bundles=context.bundles, questions=context.questions)
 
     def declare(main: Interface) -> dict[str, Json]:
         for name, param in main.params.items():
@@ -65,47 +67,49 @@ def compile_source(
         return compiled.params
 
     try:
-        sources = Sources(submission, pipelines or {}, problems)
+        sources = Sources(context, pipelines or {}, problems)
         main = sources.read(source, "main", None, declare, Inherited())
-        for name in sorted(submission.files.keys() - submission.listed_files):
+        for name in sorted(context.files.keys() - context.listed_files):
             message = f"the file {quote(name)} was sent but not listed"
             problems.add(Origin(path="files"), message, "Add it to `files`.")
         for name in sorted(sources.unused if not problems else ()):
             problems.add(Origin(path="pipelines"), f"no task names {quote(name)}", "Leave it out.")
-        if submission.environment.trials and not submission.searches and not problems:
+        if context.environment.trials and not context.searches and not problems:
             problems.add(Origin(path="trials"), "the pipeline has no search", "Leave it out.")
         plan = Plan(
             name=main.name[:200] or "pipeline",
-            graphs=submission.graphs,
+            graphs=context.graphs,
             deadline=main.deadline,
             parallelism=main.parallelism,
             path_params=[name for name, param in main.params.items() if param.type == "path"],
-            bundles=submission.bundle_listings,
-            notes=submission.notes,
+            bundles=context.bundle_listings,
+            notes=context.notes,
         )
-        _inspect(plan, compiled.params, submission, problems)
-        fit_to_capabilities(plan, submission.capabilities, problems)
+        _validate(plan, compiled.params, context, problems)
+        fit_to_capabilities(plan, context.capabilities, problems)
         compiled.plan = None if problems else plan
     except yaml_tree.Unreadable as error:
         problems.append(error.problem)
     except TooManyProblems:
         message, fix = f"stopped after {MAX_PROBLEMS} problems", "Correct these, and check again."
-        return Compiled([*_in_order(problems), Problem(path="", message=message, fix=fix)])
-    compiled.problems = _in_order(problems)
+        return Compiled(
+            [*_sorted_by_position(problems), Problem(path="", message=message, fix=fix)]
+        )
+    compiled.problems = _sorted_by_position(problems)
     return compiled
 
 
-def _inspect(
-    plan: Plan, params: dict[str, Json], submission: Submission, problems: Problems
+def _validate(
+    plan: Plan, params: dict[str, Json], context: CompileContext, problems: Problems
 ) -> None:
     """Refuse now what would be fatal later, wherever it depends only on parameters."""
-    validator = Validator(submission.environment.config)
+    validator = Validator(context.environment.config)
     for body, known, _ in static_nodes(plan, params):
         findings = validator.inspect(body, known)
-        forbidden = findings.forbidden if submission.capabilities.enforces_restrictions else []
+        forbidden = findings.forbidden if context.capabilities.enforces_restrictions else []
         for found in findings.invalid + forbidden:
             problems.add(Origin(**dict(found)), found.message, found.fix)
 
 
-def _in_order(problems: list[Problem]) -> list[Problem]:
+def _sorted_by_position(problems: list[Problem]) -> list[Problem]:
     return sorted(problems, key=lambda problem: (problem.file or "", problem.line or 0))

@@ -43,7 +43,7 @@ class Compiler(Service):
         compiled = Compiled([])
         with suppress(Unreachable):  # What the cluster cannot be asked is left open.
             while (compiled := await asyncio.to_thread(_compile, request, environment)).questions:
-                await self._ask(compiled, environment)
+                await self._ask_cluster(compiled, environment)
         reply = Compilation(
             run_id=request.run_id,
             plan=compiled.plan,
@@ -58,7 +58,7 @@ class Compiler(Service):
         environment = self._environment(submission)
         while (compiled := await asyncio.to_thread(_compile, request, environment)).questions:
             try:
-                await self._ask(compiled, environment)
+                await self._ask_cluster(compiled, environment)
             except Unreachable as error:
                 log.warning("waiting for the cluster", run=submission.run_id, error=str(error))
                 raise RedeliverLater(2) from None
@@ -80,7 +80,7 @@ class Compiler(Service):
         else:
             await self.bus.report(compilation)
 
-    async def _ask(self, compiled: Compiled, environment: CompileEnvironment) -> None:
+    async def _ask_cluster(self, compiled: Compiled, environment: CompileEnvironment) -> None:
         for question in compiled.questions:
             environment.answers[question] = await look_up(self.bus, question)
 

@@ -12,19 +12,19 @@ from refloat.plan.identity import digest
 from refloat.plan.terms import ABSENT
 from refloat.protocol.bundles import beside, pack
 from refloat_compiler.formats import detect_format
-from refloat_compiler.frontends.common.context import Inherited, Interface, Source, Submission
+from refloat_compiler.frontends.common.context import CompileContext, Inherited, Interface, Source
 from refloat_compiler.frontends.common.params import bind
 
-_NESTING: Final = 16
+_MAX_NESTING: Final = 16
 
 
 class Sources:
     def __init__(
-        self, submission: Submission, texts: Mapping[str, str], problems: Problems
+        self, context: CompileContext, texts: Mapping[str, str], problems: Problems
     ) -> None:
-        self._submission, self._texts, self._problems = submission, texts, problems
+        self._context, self._texts, self._problems = context, texts, problems
         self._interfaces: dict[str, Interface] = {}
-        self._open: list[str] = []
+        self._being_read: list[str] = []
         self.unused = set(texts)
 
     def read(
@@ -39,7 +39,7 @@ class Sources:
         self._problems.extend(fault.model_copy(update={"file": path}) for fault in faults)
         documents = [Place(tree, "", tree.line, self._problems, path) for tree in trees]
         source = Source(
-            submission=self._submission,
+            context=self._context,
             graph=graph,
             path=path,
             is_json=yaml_tree.is_json(text),
@@ -64,7 +64,7 @@ class Sources:
             place.problem(f"there is no pipeline {quote(name)}", fix)
             return None
         # A file is compiled once for each set of known values. One that names itself has none.
-        recursive = path in self._open
+        recursive = path in self._being_read
         known = {name: value for name, value in given.items() if value is not ABSENT}
         settings = {name: each.value(lambda s: s.text) for name, each in inherited.settings.items()}
         variant = [known, sorted(given), settings, pack(inherited.files)[0]]
@@ -72,22 +72,24 @@ class Sources:
 
         def declare(interface: Interface) -> dict[str, Json]:
             self._interfaces[graph] = interface
-            fixed = {
+            bindable = {
                 n: param for n, param in interface.params.items() if n in known or n not in given
             }
-            return {} if recursive else bind(fixed, known, Problems())  # The caller reports faults.
+            return (
+                {} if recursive else bind(bindable, known, Problems())
+            )  # The caller reports faults.
 
         if graph not in self._interfaces:
-            if len(self._open) >= _NESTING:
+            if len(self._being_read) >= _MAX_NESTING:
                 place.problem(
-                    f"pipelines name each other more than {_NESTING} deep", "Flatten them."
+                    f"pipelines name each other more than {_MAX_NESTING} deep", "Flatten them."
                 )
                 return None
-            self._open.append(path)
+            self._being_read.append(path)
             try:
                 self.read(self._texts[path], graph, path, declare, inherited)
             except yaml_tree.Unreadable as error:
                 error.problem.file = error.problem.file or path
                 raise
-            self._open.pop()
+            self._being_read.pop()
         return self._interfaces[graph]

@@ -48,7 +48,7 @@ def test_it_means_the_same(saved, tmp_path):
     assert compiled.plan.graphs["main"].nodes["t"].body.script == "echo one\necho two\n"
 
 
-def laughs(levels):
+def billion_laughs(levels):
     rows = (f"x-{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(levels))
     return "x-0: &a0 [lol]\n" + "".join(rows)
 
@@ -69,7 +69,7 @@ UNREADABLE = {
         65,
         "nested",
     ),
-    "many aliases": (laughs(30), 7, "aliases expanded"),
+    "many aliases": (billion_laughs(30), 7, "aliases expanded"),
     "large aliases": (f"a: &a {'x' * 10**6}\nb: [{'*a,' * 100}]", 2, "aliases expanded"),
     "large": ("#" * (limits.SOURCE_BYTES + 1), None, "16 MiB"),
     "deep expression": (
@@ -82,10 +82,10 @@ UNREADABLE = {
 
 @pytest.mark.parametrize("case", UNREADABLE)
 def test_it_is_refused_with_its_line(case):
-    source, line, said = UNREADABLE[case]
+    source, line, expected_text = UNREADABLE[case]
     [problem] = compile_source(source).problems
     assert problem.line == line
-    assert said in f"{problem.message} {problem.fix}"
+    assert expected_text in f"{problem.message} {problem.fix}"
 
 
 def test_a_file_in_a_legacy_encoding_is_not_guessed_at(tmp_path):

@@ -37,8 +37,8 @@ SIGNS = (
 PARSERS = {
     "duration": (parse_duration, "1 . 5 e - + h m s ms d P T W min , 999999999 inf"),
     "quantity": (lambda text: check_quantity("memory", text), "1 . 0 e E - + Gi G B m n k 99 _"),
-    "native": (lambda text: evaluate(NATIVE.term(text), {"params": NATIVE.params}), f"${{{{ }}}} {{ }} params .a range has map in {SIGNS}"),
-    "native expression": (lambda text: evaluate(NATIVE.term(f"${{{{{text}}}}}"), {"params": NATIVE.params}), f"params .a range( sum( has( .map(a, in {SIGNS}"),
+    "native": (lambda text: evaluate(NATIVE.text(text), {"params": NATIVE.params}), f"${{{{ }}}} {{ }} params .a range has map in {SIGNS}"),
+    "native expression": (lambda text: evaluate(NATIVE.text(f"${{{{{text}}}}}"), {"params": NATIVE.params}), f"params .a range( sum( has( .map(a, in {SIGNS}"),
     "argo": (lambda text: evaluate(ARGO.text(text), {}), "{{ }} {{= { } item inputs .parameters .a . ' 1"),
     "expr": (lambda text: evaluate(ARGO.expression(text), {}), f"item inputs.parameters.a asInt( jsonpath( sprig.trunc( max( '$.b[0]' ** ?? in not matches nil {SIGNS}"),
     "when": (lambda text: evaluate(ARGO.condition(text), {}), f"{{{{item}}}} true =~ in {SIGNS}"),
@@ -84,7 +84,7 @@ def at(value, path):
         "examples/kfp_training.py",
     ],
 )
-def sound(request):
+def valid_source(request):
     source = load(REPOSITORY / request.param).source
     assert compile_source(source, backend="kubernetes").problems == []
     return next(yaml.safe_load_all(source))
@@ -114,8 +114,8 @@ ODD = [
 
 @examples(250)
 @given(data=st.data())
-def test_a_front_end(sound, data):
-    source = copy.deepcopy(sound)
+def test_a_front_end(valid_source, data):
+    source = copy.deepcopy(valid_source)
     for _ in range(data.draw(st.integers(1, 2))):
         paths = st.sampled_from([path for path in places(source) if path])
         *parent, key = data.draw(paths)

@@ -42,7 +42,7 @@ def test_every_problem_is_reported_at_once_with_its_place_and_fix():
 
 
 @pytest.mark.parametrize(
-    ("task", "path", "said"),
+    ("task", "path", "expected_text"),
     [
         ("{}", "", "nothing to run"),
         ("{command: python fit.py}", ".command", "[python, fit.py]"),
@@ -94,10 +94,10 @@ def test_every_problem_is_reported_at_once_with_its_place_and_fix():
         ("{command: [a], depends_on: [b]}", ".depends_on", "after"),
     ],
 )
-def test_a_bad_task(task, path, said):
+def test_a_bad_task(task, path, expected_text):
     [problem] = compile_text(f"params: {{n: 1}}\ntasks:\n  t: {task}").problems
     assert (problem.path, problem.line) == (f"tasks.t{path}", 3)
-    assert said in f"{problem.message} {problem.fix}"
+    assert expected_text in f"{problem.message} {problem.fix}"
 
 
 def test_a_problem_in_another_pipeline_names_its_file():
@@ -125,7 +125,7 @@ def test_a_pod_needs_an_image_and_a_process_does_not():
 
 
 @pytest.mark.parametrize(
-    ("listed", "sent", "said"),
+    ("listed", "sent", "expected_text"),
     [
         ("[a.py]", {}, "no file 'a.py'"),
         ("[../a.py]", {}, "not beside"),
@@ -134,11 +134,11 @@ def test_a_pod_needs_an_image_and_a_process_does_not():
         ("[lib]", {"lib/a": "", "lib/a/b": ""}, "cannot be named"),
     ],
 )
-def test_bad_files(listed, sent, said):
+def test_bad_files(listed, sent, expected_text):
     [problem] = compile_text(
         f"files: {listed}\ntasks: {{t: {{command: [a]}}}}", files=sent
     ).problems
-    assert said in problem.message
+    assert expected_text in problem.message
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_4gb_deep_in_a_ray_job_is_found_and_sparks_4g_is_left_alone():
 
 
 @pytest.mark.parametrize(
-    ("task", "path", "said"),
+    ("task", "path", "expected_text"),
     [
         ("{resource: {kind: Job}}", "resource", "needs `apiVersion`"),
         ("{resource: {apiVersion: batch/v1, kind: Jbo}}", "resource.kind", "Did you mean 'Job'?"),
@@ -127,10 +127,10 @@ def test_4gb_deep_in_a_ray_job_is_found_and_sparks_4g_is_left_alone():
         ),
     ],
 )
-def test_a_bad_task(task, path, said):
+def test_a_bad_task(task, path, expected_text):
     problem = problems_of(task)[0]
     assert problem.path == f"tasks.t.{path}"
-    assert said in f"{problem.message} {problem.fix}"
+    assert expected_text in f"{problem.message} {problem.fix}"
 
 
 def test_the_operator_decides():

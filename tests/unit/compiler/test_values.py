@@ -126,7 +126,7 @@ def test_cel(source, value):
 
 
 @pytest.mark.parametrize(
-    ("source", "said"),
+    ("source", "expected_text"),
     [
         ("long + 1", "64 bits"),
         ("long > 1.0", "64 bits"),
@@ -136,10 +136,10 @@ def test_cel(source, value):
         ("[{}, {'a': 1}].exists(m, m.a == 1) && 1 / 0 == 1", "zero"),
     ],
 )
-def test_what_cel_cannot_compute_is_an_error(source, said):
+def test_what_cel_cannot_compute_is_an_error(source, expected_text):
     with pytest.raises(Invalid) as raised:
         cel.evaluate(source, {"long": LONG})
-    assert said in f"{raised.value.message} {raised.value.fix}"
+    assert expected_text in f"{raised.value.message} {raised.value.fix}"
 
 
 MACROS = st.sampled_from(["exists", "all"])

@@ -6,10 +6,10 @@ from refloat.common.problems import Invalid, quote
 from refloat.documents.fields import Place
 from refloat.plan.terms import Constant, FirstOf, Term, text_operator
 from refloat_compiler.frontends.argo.fields import parameter_text, read_fields
-from refloat_compiler.frontends.argo.functions import without_stand_in
+from refloat_compiler.frontends.argo.functions import without_empty_fallback
 from refloat_compiler.frontends.argo.scope import Scope, as_json, fixed, or_null, required
 from refloat_compiler.frontends.argo.templates import Template
-from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, flag
 
 _PARAMETER = ("name", "value", "default", "enum", "description", "valueFrom")
@@ -40,15 +40,13 @@ class Arguments:
         return {f"inputs.{name}": term for name, term in terms.items()}
 
 
-def read_arguments(places: dict[str, Place], scope: Scope, submission: Submission) -> Arguments:
+def read_arguments(places: dict[str, Place], scope: Scope, context: CompileContext) -> Arguments:
     arguments = Arguments()
     for name, place in places.items():
         is_artifact = name.startswith("artifacts.")
-        fields = read_fields(place, _ARTIFACT if is_artifact else _PARAMETER, submission)
+        fields = read_fields(place, _ARTIFACT if is_artifact else _PARAMETER, context)
         term = (
-            read_artifact(fields, scope)
-            if is_artifact
-            else read_parameter(fields, scope, submission)
+            read_artifact(fields, scope) if is_artifact else read_parameter(fields, scope, context)
         )
         if term is not None:
             arguments.terms[name] = term
@@ -57,10 +55,8 @@ def read_arguments(places: dict[str, Place], scope: Scope, submission: Submissio
     return arguments
 
 
-def read_parameter(fields: dict[str, Place], scope: Scope, submission: Submission) -> Term | None:
-    source = read_fields(
-        fields.get("valueFrom"), ("parameter", "expression", "default"), submission
-    )
+def read_parameter(fields: dict[str, Place], scope: Scope, context: CompileContext) -> Term | None:
+    source = read_fields(fields.get("valueFrom"), ("parameter", "expression", "default"), context)
     options = [
         read_value(place, scope)
         for place in (fields.get("value"), source.get("parameter"))
@@ -89,21 +85,21 @@ def read_artifact(fields: dict[str, Place], scope: Scope) -> Term | None:
         return parts[0]
 
     if raw := fields.get("raw"):
-        return scope.template(child(raw, "data") or raw)
+        return scope.text_at(child(raw, "data") or raw)
     term = fields["from"].read(one) if "from" in fields else None
     term = fields["fromExpression"].read(scope.expression) if "fromExpression" in fields else term
     if term is not None and "subPath" in fields:
-        return text_operator("below", term, scope.template(fields["subPath"]))
+        return text_operator("below", term, scope.text_at(fields["subPath"]))
     return term
 
 
 def bind_inputs(
-    template: Template, given: Arguments, caller: Place, scope: Scope, submission: Submission
+    template: Template, given: Arguments, caller: Place, scope: Scope, context: CompileContext
 ) -> Arguments:
     """`scope` has the workflow's variables, which a default may read."""
     bound = Arguments()
     for name, place in template.inputs.items():
-        own = read_arguments({name: place}, scope.extended(fixed(bound.as_inputs)), submission)
+        own = read_arguments({name: place}, scope.extended(fixed(bound.as_inputs)), context)
         options = [each.terms[name] for each in (given, own) if name in each.terms]
         if name in (given if name in given.terms else own).raw:
             bound.raw.add(name)
@@ -132,8 +128,8 @@ def read_value(place: Place, scope: Scope) -> Term:
     """The value of a parameter, which is always text."""
     if place.is_list or place.is_mapping:
         return text_operator("go.json", scope.structure(place))
-    return parameter_text(place) or scope.template(place)
+    return parameter_text(place) or scope.text_at(place)
 
 
 def _with_defaults(options: list[Term]) -> FirstOf:
-    return FirstOf(options=[*map(without_stand_in, options[:-1]), *options[-1:]])
+    return FirstOf(options=[*map(without_empty_fallback, options[:-1]), *options[-1:]])

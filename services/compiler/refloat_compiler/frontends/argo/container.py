@@ -9,15 +9,15 @@ from refloat.plan.terms import Apply, FirstOf, MapOf, Read, Term, text_operator
 from refloat_compiler.frontends.argo.arguments import Arguments, read_parameter
 from refloat_compiler.frontends.argo.fields import read_fields
 from refloat_compiler.frontends.argo.pod import read_pod
-from refloat_compiler.frontends.argo.scope import Leaf, fixed, joined
+from refloat_compiler.frontends.argo.scope import NodeInputs, fixed, joined
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.argo.wrapper import Wrapper
-from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.fields import built, child, flag, items, number, text
+from refloat_compiler.frontends.common.context import CompileContext
+from refloat_compiler.frontends.common.fields import child, flag, items, make_place, number, text
 from refloat_compiler.frontends.common.manifests import expand_variables
 
-_OWN: Final = ("name", "image", "command", "args", "source", "env", "resources")
-_OF_THE_POD: Final = (
+_TASK_FIELDS: Final = ("name", "image", "command", "args", "source", "env", "resources")
+_POD_FIELDS: Final = (
     "workingDir", "volumeMounts", "volumeDevices", "envFrom", "ports", "imagePullPolicy",
     "securityContext", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe", "stdin",
     "stdinOnce", "tty", "resizePolicy", "terminationMessagePath", "terminationMessagePolicy",
@@ -25,14 +25,16 @@ _OF_THE_POD: Final = (
 
 
 class ContainerReader:
-    def __init__(self, template: Template, leaf: Leaf, submission: Submission) -> None:
-        self._template, self._leaf, self._submission = template, leaf, submission
+    def __init__(
+        self, template: Template, node_inputs: NodeInputs, context: CompileContext
+    ) -> None:
+        self._template, self._node_inputs, self._context = template, node_inputs, context
         self._task = Task(origins={"": template.place.origin}, isolated=True)
         self._wrapper = Wrapper()
         self._declared: list[str] = []
         self._has_unknown_variables = False
         self._fields = read_fields(
-            template.fields[template.body], (*_OWN, *_OF_THE_POD), submission
+            template.fields[template.body], (*_TASK_FIELDS, *_POD_FIELDS), context
         )
         own: dict[str, Term] = {
             "retries": text_operator("text", Read(address=("attempt", "index"))),
@@ -44,24 +46,28 @@ class ContainerReader:
                 if path is None and side == "outputs":
                     path = child(place, "valueFrom", "path")
                 if path:
-                    own[f"{side}.{name}.path"] = leaf.inside.template(path)
-        self._scope = leaf.inside.extended({**fixed(own), "workflow.duration": self._duration})
+                    own[f"{side}.{name}.path"] = node_inputs.body_scope.text_at(path)
+        self._scope = node_inputs.body_scope.extended(
+            {**fixed(own), "workflow.duration": self._duration}
+        )
 
     def read(self, arguments: Arguments, spec: dict[str, Place], *, result: bool) -> Task:
         task, fields, template = self._task, self._fields, self._template
-        capabilities = self._submission.capabilities
-        patch: dict[str, object] = {key: fields[key] for key in _OF_THE_POD if key in fields}
+        capabilities = self._context.capabilities
+        patch: dict[str, object] = {key: fields[key] for key in _POD_FIELDS if key in fields}
         self._has_unknown_variables = capabilities.expands_pod_variables and (
             "envFrom" in fields or "podSpecPatch" in spec | template.fields
         )
-        elsewhere = self._read_env(spec.get("namespace"))
-        self._read_needs()
+        pod_only = self._read_env(spec.get("namespace"))
+        self._read_image_and_resources()
         self._read_inputs(arguments)
         self._read_outputs(result=result)
         command = [self._expanded(word) for word in items(fields.get("command"))]
         task.args = [self._expanded(word) for word in items(fields.get("args"))]
         if template.body == "script":
-            task.script = self._scope.template(fields.get("source") or built(template.place, ""))
+            task.script = self._scope.text_at(
+                fields.get("source") or make_place(template.place, "")
+            )
             (task.args if command else command).append(Read(address=("attempt", "script")))
         if not command and (self._wrapper.prefix or not capabilities.runs_images):
             fix = "Write it out as `command`. Refloat does not look up an image's entrypoint."
@@ -70,40 +76,46 @@ class ContainerReader:
         task.env |= self._wrapper.env
         task.pod = read_pod(
             template,
-            patch | ({"env": elsewhere} if elsewhere else {}),
+            patch | ({"env": pod_only} if pod_only else {}),
             spec,
-            self._leaf,
-            self._submission,
+            self._node_inputs,
+            self._context,
         )
         return task
 
     def _duration(self) -> Term:
-        return text_operator("since", self._leaf.inside.resolve(["workflow", "creationTimestamp"]))
+        return text_operator(
+            "since", self._node_inputs.body_scope.resolve(["workflow", "creationTimestamp"])
+        )
 
     def _read_env(self, namespace: Place | None) -> list[Place]:
         """Gives the variables that only a pod can have."""
-        elsewhere = list[Place]()
+        pod_only = list[Place]()
         for place in items(self._fields.get("env")):
             fields, name = place.fields(("name", "value", "valueFrom")), text(place, "name")
             if secret := child(fields.get("valueFrom"), "secretKeyRef"):
                 self._task.secrets[name] = self._secret(secret, namespace)
             elif "valueFrom" in fields or any(
-                f"$({text(other, 'name')})" in text(fields.get("value")) for other in elsewhere
+                f"$({text(other, 'name')})" in text(fields.get("value")) for other in pod_only
             ):
                 # These come last in the pod, and a variable can name only those before it.
-                elsewhere.append(place)
+                pod_only.append(place)
             else:
                 self._task.env[name] = self._expanded(fields["value"]) if "value" in fields else ""
             self._declared.append(name)
-        return elsewhere
+        return pod_only
 
     def _secret(self, place: Place, namespace: Place | None) -> Secret:
         parts = [child(place, "name") or place]
-        if namespace and not self._submission.capabilities.has_namespaces:
-            parts = [namespace, built(place, "/"), *parts]  # Each namespace has its own folder.
+        if namespace and not self._context.capabilities.has_namespaces:
+            parts = [
+                namespace,
+                make_place(place, "/"),
+                *parts,
+            ]  # Each namespace has its own folder.
         return Secret(
-            name=joined([self._leaf.inside.template(part) for part in parts]),
-            key=self._leaf.outside.known(child(place, "key") or place, str) or "",
+            name=joined([self._node_inputs.body_scope.text_at(part) for part in parts]),
+            key=self._node_inputs.graph_scope.read_static(child(place, "key") or place, str) or "",
             optional=flag(place, "optional"),
         )
 
@@ -123,32 +135,34 @@ class ContainerReader:
                 parts.append(part)
         return joined(parts)
 
-    def _read_needs(self) -> None:
-        task, scope = self._task, self._leaf.inside
+    def _read_image_and_resources(self) -> None:
+        task, scope = self._task, self._node_inputs.body_scope
         if image := self._fields.get("image"):
-            task.image, task.origins["image"] = scope.template(image), image.origin
-        elif self._submission.capabilities.requires_image:
+            task.image, task.origins["image"] = scope.text_at(image), image.origin
+        elif self._context.capabilities.requires_image:
             self._template.place.problem("the container has no image", "Add `image`.")
         for side, amounts in read_fields(
-            self._fields.get("resources"), ("requests", "limits"), self._submission
+            self._fields.get("resources"), ("requests", "limits"), self._context
         ).items():
             for name, amount in amounts.entries().items():
-                getattr(task, side)[name] = scope.template(amount)
+                getattr(task, side)[name] = scope.text_at(amount)
                 task.origins[f"{side}.{name}"] = amount.origin
 
     def _read_inputs(self, arguments: Arguments) -> None:
         for name, place in self._template.inputs.items():
             if not name.startswith("artifacts."):
                 continue
-            written = child(place, "path") or built(place, "")
+            written = child(place, "path") or make_place(place, "")
             path = self._path(written)
             term = arguments.terms[name]
             if name in arguments.raw:
-                self._wrapper.write(path, self._leaf.take(name, term))
+                self._wrapper.write(path, self._node_inputs.add(name, term))
             else:
-                self._leaf.inputs[name] = term
+                self._node_inputs.terms[name] = term
                 self._task.artifacts.append(name)
-                mount = self._leaf.outside.value_of(self._leaf.outside.template(written))
+                mount = self._node_inputs.graph_scope.static_value(
+                    self._node_inputs.graph_scope.text_at(written)
+                )
                 if isinstance(mount, str) and mount.startswith("/"):
                     self._task.mounts[name] = mount
                 else:
@@ -165,17 +179,17 @@ class ContainerReader:
         for name, place in template.outputs.items():
             key = template.keys[name]
             if name.startswith("artifacts."):
-                fields = read_fields(place, ("name", "path", "optional"), self._submission)
+                fields = read_fields(place, ("name", "path", "optional"), self._context)
                 task.outputs[key] = Output(type="path", optional=flag(place, "optional"))
-                self._wrapper.save_artifact(key, self._path(fields.get("path") or built(place, "")))
+                self._wrapper.save_artifact(
+                    key, self._path(fields.get("path") or make_place(place, ""))
+                )
                 continue
             fields = read_fields(
-                place, ("name", "value", "default", "description", "valueFrom"), self._submission
+                place, ("name", "value", "default", "description", "valueFrom"), self._context
             )
-            source = read_fields(
-                fields.pop("valueFrom", None), ("path", "default"), self._submission
-            )
-            default = read_parameter(fields | source, self._scope, self._submission)
+            source = read_fields(fields.pop("valueFrom", None), ("path", "default"), self._context)
+            default = read_parameter(fields | source, self._scope, self._context)
             if default is None and "path" not in source:
                 place.problem("the output has no value", "Give it valueFrom.path.")
             task.outputs[key] = Output(type="str")
@@ -190,7 +204,7 @@ class ContainerReader:
         """The place of an input or an output, which the step must have to itself."""
         if not place.text():
             place.problem("there is no path", "Give the file's `path` in the container.")
-        term = self._scope.template(place)
+        term = self._scope.text_at(place)
         if not isinstance(term, str) or term.startswith("/"):
             self._task.own_paths.append(term)
         return term

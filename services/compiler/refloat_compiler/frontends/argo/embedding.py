@@ -9,50 +9,50 @@ from refloat.plan.model import Call, NodeSpec
 from refloat.plan.terms import Constant, Join, Read, Term, apply, text_operator
 from refloat_compiler.frontends.argo.scope import Scope
 from refloat_compiler.frontends.argo.workflow import Workflow
-from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, text
 
 VERSION: Final = "argoproj.io/v1alpha1"
 TEMPLATE_KINDS: Final = ("WorkflowTemplate", "ClusterWorkflowTemplate")
 _COMPILED_NOTE: Final = "the Workflow is compiled: Refloat runs its steps, with no Argo"
 APPLIED_NOTE: Final = "the Workflow is applied as a resource, for Argo to run"
-_OF_THE_NODE: Final = text_operator(
+_NODE_SUFFIX: Final = text_operator(
     "trunc", apply("uuid", Read(address=("node", "id"))), Constant(value=8)
 )
 
 
-def is_compiled(manifest: Place, submission: Submission) -> bool:
+def is_compiled(manifest: Place, context: CompileContext) -> bool:
     """Whether a resource is a Workflow that Refloat is to run by itself."""
     if not manifest.is_mapping:
         return False
     if (text(manifest, "apiVersion"), text(manifest, "kind")) != (VERSION, "Workflow"):
         return False
-    mode = submission.environment.argo
-    capabilities = submission.capabilities
+    mode = context.environment.argo
+    capabilities = context.capabilities
     if mode == "auto" and capabilities.has_cluster:
         # Until the cluster has answered, Argo is assumed to be installed.
-        has_argo = submission.ask("serves", VERSION, "Workflow") is not False
+        has_argo = context.ask_cluster("serves", VERSION, "Workflow") is not False
         mode = "resource" if has_argo else "compiled"
     compiled = mode == "compiled" or not capabilities.creates_resources
     if capabilities.is_chosen:
-        submission.note(manifest, _COMPILED_NOTE if compiled else APPLIED_NOTE)
+        context.note(manifest, _COMPILED_NOTE if compiled else APPLIED_NOTE)
     return compiled
 
 
 def as_call(
     manifest: Place,
     graph: str,
-    submission: Submission,
+    context: CompileContext,
     split: Callable[[str], list[Term]],
     others: Sequence[Place] = (),
 ) -> NodeSpec:
     """`split` finds the placeholders of the format around it, whose values become the call's
     inputs.
     """
-    uid = Join(parts=[Read(address=("run", "uid")), "-", _OF_THE_NODE])
+    uid = Join(parts=[Read(address=("run", "uid")), "-", _NODE_SUFFIX])
     inputs: dict[str, Term] = {
         "$uid": uid,
-        "$name": Join(parts=[Read(address=("run", "id")), "-", _OF_THE_NODE]),
+        "$name": Join(parts=[Read(address=("run", "id")), "-", _NODE_SUFFIX]),
     }
 
     def passed(term: Term) -> Term:
@@ -62,8 +62,8 @@ def as_call(
 
     scope = Scope(split=lambda text: [p if isinstance(p, str) else passed(p) for p in split(text)])
     written = child(manifest, "metadata", "name")
-    name = scope.template(written) if written else Read(address=("params", "$name"))
-    Workflow(manifest, list(others), submission).read(
+    name = scope.text_at(written) if written else Read(address=("params", "$name"))
+    Workflow(manifest, list(others), context).read(
         graph, scope, {}, name, Read(address=("params", "$uid")), None
     )
     return NodeSpec(inputs=inputs, body=Call(graph=graph))

@@ -23,7 +23,7 @@ from refloat_compiler.frontends.argo.functions import (
     call,
     choose,
     negated,
-    without_stand_in,
+    without_empty_fallback,
 )
 
 Resolve = Callable[[Sequence[str]], Term]
@@ -37,13 +37,13 @@ _ESCAPE: Final = re.compile(
     r"""\\(?:[abfnrtv\\'"]|x[0-9a-fA-F]{2}|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|[0-3][0-7]{2})"""
 )
 _ORDERINGS: Final = ("<", "<=", ">", ">=")
-_POWER: Final = {
+_PRECEDENCE: Final = {
     "||": 2, "or": 2, "&&": 3, "and": 3,
     **dict.fromkeys(("==", "!=", *_ORDERINGS, "=~", "!~", "in", "not"), 4),
     **dict.fromkeys(("matches", "contains", "startsWith", "endsWith"), 4),
     "..": 5, "+": 6, "-": 6, "*": 7, "/": 7, "%": 7, "**": 9, "??": 10,
 }  # fmt: skip
-_UNARY: Final = 8
+_UNARY_PRECEDENCE: Final = 8
 _MAX_HEIGHT: Final = 60
 _MAX_OPERANDS: Final = 150
 _NEGATABLE: Final = ("in", "matches", "contains", "startsWith", "endsWith")
@@ -56,19 +56,19 @@ class Undefined(Invalid):
 
 
 def parse_expr(source: str, resolve: Resolve) -> Term:
-    return _Parser(source, resolve).whole()
+    return _Parser(source, resolve).parse()
 
 
 class _Parser:
     def __init__(self, source: str, resolve: Resolve) -> None:
         self._source, self._resolve = source, resolve
-        self._depth = 0
+        self._operands = 0
         self._in_closure = False
         if len(source) > limits.EXPRESSION_CHARS:
             raise Invalid("the expression is too long", "Compute the value in a step.")
         self._tokens = [(m.lastgroup or "", m[0]) for m in _TOKEN.finditer(source)][::-1]
 
-    def whole(self) -> Term:
+    def parse(self) -> Term:
         term = self._expression()
         if self._tokens:
             raise self._unexpected()
@@ -89,12 +89,12 @@ class _Parser:
         return choose(term, then, self._expression())
 
     def _binary(self, floor: int) -> Term:
-        self._depth += 1
-        if self._depth > _MAX_OPERANDS:
+        self._operands += 1
+        if self._operands > _MAX_OPERANDS:
             raise Invalid("the expression has too many operators", "Compute the value in a step.")
         left = self._unary()
         compared: Term | None = None  # The right side of the comparison just before, if any.
-        while (power := _POWER.get(sign := self._next, 0)) > floor:
+        while (precedence := _PRECEDENCE.get(sign := self._next, 0)) > floor:
             self._tokens.pop()
             negate = sign == "not"
             if negate:
@@ -103,7 +103,7 @@ class _Parser:
             if sign == "..":
                 self._refuse_in_closure("a range")
             # `**` alone groups to the right, so its right side may hold another `**`.
-            right = self._binary(power - 1 if sign == "**" else power)
+            right = self._binary(precedence - 1 if sign == "**" else precedence)
             if compared is not None and sign in _ORDERINGS:  # `a < b < c` compares b with c.
                 left = _combine("&&", left, _combine(sign, compared, right))
             else:
@@ -114,9 +114,9 @@ class _Parser:
 
     def _unary(self) -> Term:
         if self._take("!") or self._take("not"):
-            return negated(self._binary(_UNARY))
+            return negated(self._binary(_UNARY_PRECEDENCE))
         if self._take("-"):
-            return text_operator("-", Constant(value=0), self._binary(_UNARY))
+            return text_operator("-", Constant(value=0), self._binary(_UNARY_PRECEDENCE))
         term = self._atom()
         for _ in range(20):
             if (key := self._key()) is not None:
@@ -274,7 +274,7 @@ def _lenient(term: Term) -> Term:
         )
     if isinstance(term, Apply) and term.function == "loosely.member":
         return text_operator("get", _lenient(term.arguments[0]), term.arguments[1])
-    return without_stand_in(term)
+    return without_empty_fallback(term)
 
 
 def _unquoted(word: str) -> str:

@@ -10,7 +10,7 @@ from refloat.common.problems import quote
 from refloat.documents.fields import Place
 from refloat.documents.yaml_tree import Scalar
 from refloat.expressions.golang.printing import printed, without_exponent
-from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import text
 
 AS_RESOURCE: Final = "To have Argo itself run it, make the Workflow a task's `resource`."
@@ -36,11 +36,11 @@ _REFUSED: Final = """
     podDisruptionBudget s3 gcs oss azure git hdfs artifactory configMapKeyRef supplied event flags
     mergeStrategy manifestFrom
 """
-_KEEPS_NOTHING: Final = (
+_CLEANUP_REASON: Final = (
     "pods are removed when they end, and logs and artifacts are kept with the run"
 )
 _NO_EFFECT: Final = {
-    **dict.fromkeys(("ttlStrategy", "podGC", "archiveLogs", "artifactGC"), _KEEPS_NOTHING),
+    **dict.fromkeys(("ttlStrategy", "podGC", "archiveLogs", "artifactGC"), _CLEANUP_REASON),
     **dict.fromkeys(
         ("artifactRepositoryRef", "archiveLocation", "archive"),
         "artifacts are kept, as they are, in Refloat's store",
@@ -58,7 +58,7 @@ _VALUE_NAME: Final = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 
 def read_fields(
-    place: Place | None, known: Collection[str], submission: Submission
+    place: Place | None, known: Collection[str], context: CompileContext
 ) -> dict[str, Place]:
     if place is None:
         return {}
@@ -69,7 +69,7 @@ def read_fields(
     for key in [key for key in fields if key in _NO_EFFECT and key not in known]:
         if key == "archiveLocation":  # It may name a bucket, in which someone expects the outputs.
             fields[key].fields(["archiveLogs"], refused)
-        submission.note(fields[key], f"`{key}` has no effect: {_NO_EFFECT[key]}")
+        context.note(fields[key], f"`{key}` has no effect: {_NO_EFFECT[key]}")
     return {key: each for key, each in fields.items() if key in known}
 
 

@@ -67,15 +67,15 @@ def negated(term: Term) -> Term:
     return apply("not", text_operator("truth", term))
 
 
-def with_stand_in(gathered: Term) -> Term:
+def with_empty_fallback(gathered: Term) -> Term:
     """An output of a loop. If it had no items and the reader has no default, that is `[]`."""
     return FirstOf(options=[gathered, _NO_ITEMS])
 
 
-def without_stand_in(term: Term) -> Term:
+def without_empty_fallback(term: Term) -> Term:
     """The term for a reader that has a default of its own."""
     if isinstance(term, Apply) and term.function == "loosely.go.text":
-        return text_operator("go.text", without_stand_in(term.arguments[0]))
+        return text_operator("go.text", without_empty_fallback(term.arguments[0]))
     is_gathered = isinstance(term, FirstOf) and term.options[1:] == [_NO_ITEMS]
     return children(term)[0] if is_gathered else term
 
@@ -94,7 +94,7 @@ def call(name: str, arguments: list[Term]) -> Term:
 
 def _sprig(name: str, arguments: list[Term]) -> Term:
     if name == "date" and arguments:
-        _check_moment(arguments[-1])
+        _check_date_argument(arguments[-1])
     if name in _SPRIG_SUBJECT_LAST:
         return text_operator(_SPRIG_SUBJECT_LAST[name], *arguments[-1:], *arguments[:-1])
     if name in _SPRIG_IN_ORDER:
@@ -109,7 +109,7 @@ def _sprig(name: str, arguments: list[Term]) -> Term:
     raise Invalid(f"sprig.{name} cannot take {len(arguments)} arguments", "Check the call.")
 
 
-def _check_moment(term: Term) -> None:
+def _check_date_argument(term: Term) -> None:
     """Sprig reads the clock when it is given text. Only the workflow's start is near to that."""
     if isinstance(term, Apply) and term.function.rpartition(".")[2] in ("int", "int64", "atoi"):
         return

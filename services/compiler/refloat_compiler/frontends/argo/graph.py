@@ -24,10 +24,10 @@ from refloat_compiler.frontends.argo.order import Order, order_dag, order_steps
 from refloat_compiler.frontends.argo.resource import read_resource
 from refloat_compiler.frontends.argo.results import EXIT_CODE, equal, results
 from refloat_compiler.frontends.argo.retry import read_retry
-from refloat_compiler.frontends.argo.scope import Leaf, Scope, Variables, fixed
+from refloat_compiler.frontends.argo.scope import NodeInputs, Scope, Variables, fixed
 from refloat_compiler.frontends.argo.templates import Library, Template
-from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.fields import built, text
+from refloat_compiler.frontends.common.context import CompileContext
+from refloat_compiler.frontends.common.fields import make_place, text
 from refloat_compiler.frontends.common.graphs import check_cycles
 from refloat_compiler.frontends.common.searches import COUNT
 
@@ -72,7 +72,7 @@ class GraphReader:
     library: Library
     scope: Scope
     """With the workflow's variables alone."""
-    submission: Submission
+    context: CompileContext
     parallelism: int | None = None
     """For each graph and loop, where the run as a whole cannot have it."""
     _pending: dict[str, _Called] = field(default_factory=dict)
@@ -84,18 +84,18 @@ class GraphReader:
         template: Template,
         given: Arguments,
         caller: Place,
-        outside: Scope,
+        graph_scope: Scope,
         *,
         result: bool = False,
     ) -> NodeSpec:
-        scope = replace(self.scope, params=outside.params).extended(_names(caller))
-        arguments = bind_inputs(template, given, caller, scope, self.submission)
+        scope = replace(self.scope, params=graph_scope.params).extended(_caller_variables(caller))
+        arguments = bind_inputs(template, given, caller, scope, self.context)
         scope = scope.extended(fixed(arguments.as_inputs))
         fields = template.fields
         strategy = fields.get("retryStrategy") or self.spec.get("retryStrategy")
-        retry = read_retry(strategy, scope, self.submission) if strategy else None
+        retry = read_retry(strategy, scope, self.context) if strategy else None
         if not template.is_leaf:
-            known = self._known(template, arguments, scope)
+            known = self._static_inputs(template, arguments, scope)
             graph = f"{self.name}/{template.owner}/{template.name}"
             graph += f"#{digest(known)[:8]}" if known else ""
             self._pending.setdefault(graph, _Called(template, known, (*self._callers, template)))
@@ -104,20 +104,20 @@ class GraphReader:
                 retry=retry,
                 body=Call(graph=graph, inline=True, repeats=bool(retry)),
             )
-        leaf = Leaf(scope)
+        node_inputs = NodeInputs(scope)
         body = (
-            read_resource(template, leaf, self.spec, self.submission)
+            read_resource(template, node_inputs, self.spec, self.context)
             if template.body == "resource"
-            else ContainerReader(template, leaf, self.submission).read(
+            else ContainerReader(template, node_inputs, self.context).read(
                 arguments, self.spec, result=result
             )
         )
         timeouts = (
-            scope.known(fields.get(key), parse_duration)
+            scope.read_static(fields.get(key), parse_duration)
             for key in ("timeout", "activeDeadlineSeconds")
         )
         return NodeSpec(
-            inputs=leaf.inputs,
+            inputs=node_inputs.terms,
             retry=retry,
             timeout=min(filter(None, timeouts), default=None),
             body=body,
@@ -125,25 +125,25 @@ class GraphReader:
 
     def finish(self) -> None:
         """Read the templates that have been called. Not at once, since one may call itself."""
-        while unread := [name for name in self._pending if name not in self.submission.graphs]:
+        while unread := [name for name in self._pending if name not in self.context.graphs]:
             for name in unread:
                 called = self._pending[name]
                 template = called.template
                 self._callers = called.callers
                 inputs = Arguments({key: Read(address=("params", key)) for key in template.inputs})
                 scope = replace(self.scope, params={**self.scope.params, **called.known})
-                self.submission.graphs[name] = self.graph(name, template, inputs, scope)
+                self.context.graphs[name] = self.graph(name, template, inputs, scope)
 
     def graph(self, name: str, template: Template, inputs: Arguments, scope: Scope) -> Graph:
         body = template.fields[template.body]
         scope = scope.extended(fixed(inputs.as_inputs))
         if template.body == "dag":
             # Whatever `failFast` says, Argo lets the tasks that do not depend on a failure go on.
-            read_fields(body, ("tasks", "target", "failFast"), self.submission)
+            read_fields(body, ("tasks", "target", "failFast"), self.context)
         order = order_dag(body) if template.body == "dag" else order_steps(body)
         steps = (
             self._steps(template, order)
-            if self.submission.has_room(body, len(order.places))
+            if self.context.reserve_nodes(body, len(order.places))
             else {}
         )
         root = "tasks" if template.body == "dag" else "steps"
@@ -172,7 +172,7 @@ class GraphReader:
             return term
 
         scope = scope.extended({key: partial(read, *found) for key, found in readable.items()})
-        own_limit = scope.known(template.fields.get("parallelism"), COUNT)
+        own_limit = scope.read_static(template.fields.get("parallelism"), COUNT)
         limit = min(filter(None, (own_limit, self.parallelism)), default=None)
         graph = Graph(nodes={}, parallelism=limit, deciding=order.deciding)
         for step in steps.values():
@@ -185,7 +185,7 @@ class GraphReader:
             node.trigger = "succeeded" if node.requires is None else "ended"
         reading.clear()
         check_cycles(graph.nodes, order.places)
-        outputs = read_arguments(template.outputs, scope, self.submission).terms
+        outputs = read_arguments(template.outputs, scope, self.context).terms
         graph.outputs = {template.keys[output]: term for output, term in outputs.items()}
         return graph
 
@@ -195,10 +195,10 @@ class GraphReader:
         """The nodes for `onExit` and `hooks`. `status` is the variable that they watch."""
         listed = fields["hooks"].entries() if "hooks" in fields else {}
         if "onExit" in fields:
-            listed["exit"] = built(fields["onExit"], {"template": fields["onExit"]})
+            listed["exit"] = make_place(fields["onExit"], {"template": fields["onExit"]})
         nodes = {}
         for name, place in listed.items():
-            own = read_fields(place, (*_CALL, "expression"), self.submission)
+            own = read_fields(place, (*_CALL, "expression"), self.context)
             if not re.fullmatch(r"[\w-]{1,100}", name, re.ASCII) or (
                 name != "exit" and "expression" not in own
             ):
@@ -210,7 +210,7 @@ class GraphReader:
             test, key = own.get("expression"), f"on_{name}"
             early = scope.extended(fixed({status: "Running"}))
             at_start = _holds_at_start(test, scope, status) if test and name != "exit" else None
-            known = False if at_start is None else scope.value_of(at_start)
+            known = False if at_start is None else scope.static_value(at_start)
             if known is not False:
                 key_at_start = key if known is True else f"{key}_at_start"
                 first = self.call(template, self._arguments(own, early), place, early)
@@ -226,15 +226,17 @@ class GraphReader:
             node.when = test.read(scope.expression) if test else None
             if known is not False and node.when is not None:  # A hook runs only once.
                 node.after.append(key_at_start)
-                unused = equal(Read(address=("tasks", key_at_start, "state")), "skipped")
-                node.when = choose(unused, node.when, Constant(value=False))
+                has_not_run = equal(Read(address=("tasks", key_at_start, "state")), "skipped")
+                node.when = choose(has_not_run, node.when, Constant(value=False))
         return nodes
 
-    def _known(self, template: Template, arguments: Arguments, scope: Scope) -> dict[str, Json]:
+    def _static_inputs(
+        self, template: Template, arguments: Arguments, scope: Scope
+    ) -> dict[str, Json]:
         """The inputs for which it gets a graph of its own. With recursion there would be no end."""
-        if not self.library.needs_known_inputs or any(each is template for each in self._callers):
+        if not self.library.needs_static_inputs or any(each is template for each in self._callers):
             return {}
-        values = {name: scope.value_of(term) for name, term in arguments.terms.items()}
+        values = {name: scope.static_value(term) for name, term in arguments.terms.items()}
         return {name: value for name, value in values.items() if isinstance(value, str)}
 
     def _steps(self, template: Template, order: Order) -> dict[str, _Step]:
@@ -242,7 +244,7 @@ class GraphReader:
         known = (*_STEP, *(("depends", "dependencies") if template.body == "dag" else ()))
         steps = {}
         for name, place in order.places.items():
-            fields = read_fields(place, known, self.submission)
+            fields = read_fields(place, known, self.context)
             if len(fields.keys() & set(LOOPS)) > 1:
                 place.problem("a step has one loop", f"Keep one of {', '.join(LOOPS)}.")
             if callee := self.library.for_step(template.owner, place, fields):
@@ -252,7 +254,7 @@ class GraphReader:
     def _node(
         self, graph: str, step: _Step, owner: str, root: str, scope: Scope, limit: int | None
     ) -> NodeSpec:
-        fields, inner = step.fields, scope.extended(_names(step.place))
+        fields, inner = step.fields, scope.extended(_caller_variables(step.place))
         if step.loop:
             inner = inner.extended(fixed({"item": Read(address=("item",))}))
         node = self.call(
@@ -277,12 +279,12 @@ class GraphReader:
                 # The condition may be there to guard against text that is not a list. When it is
                 # false, Argo does not fill in what other steps gave, and so finds no items.
                 reads_steps = any(address[0] == "tasks" for address in addresses(written))
-                unused = (
+                fallback = (
                     Constant(value=[]) if reads_steps else text_operator("loop.itemsIfAny", written)
                 )
-                listed = choose(node.when, listed, unused)
+                listed = choose(node.when, listed, fallback)
             node = NodeSpec(inputs={"items": listed}, strict=True, body=loop)
-        for key, place in read_fields(fields.get("continueOn"), _VERDICTS, self.submission).items():
+        for key, place in read_fields(fields.get("continueOn"), _VERDICTS, self.context).items():
             if place.value(meaning) is True:
                 node.allow_failure = True
                 node.allowed_verdicts += _VERDICTS[key]
@@ -305,21 +307,19 @@ class GraphReader:
             key: Read(address=("tasks", step.name, "outputs", key)) for key in step.outputs
         }
         outputs[EXIT_CODE] = Read(address=("tasks", step.name, "exit_code"))
-        self.submission.graphs[graph] = Graph(nodes={step.name: node, **hooks}, outputs=outputs)
+        self.context.graphs[graph] = Graph(nodes={step.name: node, **hooks}, outputs=outputs)
         return NodeSpec(body=Call(graph=graph, inline=True))
 
     def _arguments(self, fields: dict[str, Place], scope: Scope) -> Arguments:
-        return read_arguments(
-            self.library.declared(fields.get("arguments")), scope, self.submission
-        )
+        return read_arguments(self.library.declared(fields.get("arguments")), scope, self.context)
 
     def _items(self, kind: str, place: Place, scope: Scope) -> Term:
         """The items as the text of a JSON list."""
         if kind == "withItems":
             return text_operator("go.json", apply("list", *map(scope.structure, place.items())))
         if kind == "withParam":
-            return scope.template(place)
-        fields = read_fields(place, ("start", "end", "count", "format"), self.submission)
+            return scope.text_at(place)
+        fields = read_fields(place, ("start", "end", "count", "format"), self.context)
         if ("end" in fields) == ("count" in fields):
             place.problem("a sequence has an `end` or a `count`", "Give it one of them.")
         defaults: dict[str, Term] = {
@@ -328,7 +328,7 @@ class GraphReader:
             "count": Constant(value=None),
             "format": "%d",
         }
-        given = (scope.template(fields[k]) if k in fields else v for k, v in defaults.items())
+        given = (scope.text_at(fields[k]) if k in fields else v for k, v in defaults.items())
         return text_operator("go.json", text_operator("count", *given))
 
 
@@ -348,7 +348,7 @@ def _holds_at_start(test: Place, scope: Scope, status: str) -> Term | None:
     return term
 
 
-def _names(caller: Place) -> Variables:
+def _caller_variables(caller: Place) -> Variables:
     """What a template knows of the step that calls it."""
     node = Read(address=("node", "id"))
     name = (caller.is_mapping and text(caller, "name")) or node

@@ -57,7 +57,7 @@ def order_dag(dag: Place) -> Order:
         order.after[name] = [
             n
             for each in items(place, "dependencies")
-            if (n := each.read(lambda t: _known(t, order)))
+            if (n := each.read(lambda t: _existing_task(t, order)))
         ]
         if (depends := child(place, "depends")) and (source := (depends.text() or "").strip()):
             if order.after[name] or child(place, "continueOn"):
@@ -69,7 +69,9 @@ def order_dag(dag: Place) -> Order:
                 order.after[name], order.requires[name] = parsed
             plain = plain and not re.search(r"[|!.]", source)
     target = child(dag, "target")
-    targets = target.read(lambda t: [_known(n, order) for n in t.split()]) if target else None
+    targets = (
+        target.read(lambda t: [_existing_task(n, order) for n in t.split()]) if target else None
+    )
     if targets:
         wanted = order.ancestors(targets)
         order.places = {name: place for name, place in order.places.items() if name in wanted}
@@ -86,7 +88,7 @@ def order_dag(dag: Place) -> Order:
 
 
 def parse_depends(source: str, order: Order) -> tuple[list[str], Term]:
-    found = [(_known(each[1], order), each[2]) for each in _TASK.finditer(source)]
+    found = [(_existing_task(each[1], order), each[2]) for each in _TASK.finditer(source)]
     names = [*dict.fromkeys(name for name, _ in found)]
     skeleton = _TASK.sub("t", source)
     tests = [_result(*each, order) for each in found]
@@ -104,7 +106,7 @@ def parse_depends(source: str, order: Order) -> tuple[list[str], Term]:
         raise unreadable from None
 
 
-def _known(name: str, order: Order) -> str:
+def _existing_task(name: str, order: Order) -> str:
     if name not in order.places:
         raise Invalid(f"there is no task {quote(name)}", suggest(name, order.places, "tasks"))
     return name

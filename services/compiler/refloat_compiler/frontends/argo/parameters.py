@@ -10,11 +10,11 @@ from refloat.documents.fields import Place
 from refloat.plan.terms import ABSENT, FirstOf, Term, children
 from refloat_compiler.frontends.argo.arguments import Arguments, read_arguments
 from refloat_compiler.frontends.argo.scope import Scope, joined
-from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.context import CompileContext
 
 _VARIABLE: Final = re.compile(r"(\{\{\s*workflow\.[^{}]*\}\})")
-_LONGEST_CHAIN: Final = 12
-_MOST_TERMS: Final = 500
+_MAX_CHAIN: Final = 12
+_MAX_TERMS: Final = 500
 
 
 class ParameterReader:
@@ -25,12 +25,12 @@ class ParameterReader:
         places: Mapping[str, Place],
         given: Mapping[str, Term],
         scope: Scope,
-        submission: Submission,
+        context: CompileContext,
         *,
         is_run: bool,
     ) -> None:
         """With `is_run`, the scope knows every value that was given."""
-        self._places, self._given, self._submission = places, given, submission
+        self._places, self._given, self._context = places, given, context
         self._is_run = is_run
         self._arguments = Arguments()
         self._reading: list[str] = []
@@ -48,7 +48,7 @@ class ParameterReader:
     def _named(self, name: str) -> Term:
         if name in self._reading:
             raise Invalid(f"the value of {name} depends on itself", "Give it a plain value.")
-        if len(self._reading) < _LONGEST_CHAIN:
+        if len(self._reading) < _MAX_CHAIN:
             self._read(name)
         if (term := self._arguments.terms.get(name)) is None or _is_large(term):
             raise Invalid(
@@ -61,12 +61,12 @@ class ParameterReader:
             return
         self._reading.append(name)
         place, given = self._places[name], self._given.get(name)
-        value = self._scope.value_of(given) if given and self._is_run else ABSENT
+        value = self._scope.static_value(given) if given and self._is_run else ABSENT
         if isinstance(value, str):
-            filled = _VARIABLE.search(value) and place.attempt(lambda: self._filled(value))
+            filled = _VARIABLE.search(value) and place.attempt(lambda: self._with_variables(value))
             self._arguments.terms[name] = filled or given or ""
         else:
-            own = read_arguments({name: place}, self._scope, self._submission)
+            own = read_arguments({name: place}, self._scope, self._context)
             self._arguments.raw |= own.raw
             if name in own.terms and given and not self._is_run:
                 self._arguments.terms[name] = FirstOf(options=[given, own.terms[name]])
@@ -74,7 +74,7 @@ class ParameterReader:
                 self._arguments.terms[name] = term
         self._reading.pop()
 
-    def _filled(self, value: str) -> Term:
+    def _with_variables(self, value: str) -> Term:
         """Argo fills in the workflow's variables in `-p out=runs/{{workflow.uid}}` too."""
         pieces = enumerate(_VARIABLE.split(value))
         return joined([self._scope.text(piece) if n % 2 else piece for n, piece in pieces if piece])
@@ -85,6 +85,6 @@ def _is_large(term: Term) -> bool:
     found = [term]
     for each in found:
         found += children(each)
-        if len(found) > _MOST_TERMS:
+        if len(found) > _MAX_TERMS:
             return True
     return False

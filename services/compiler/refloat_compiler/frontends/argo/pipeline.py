@@ -8,7 +8,14 @@ from refloat_compiler.frontends.argo.fields import by_name
 from refloat_compiler.frontends.argo.scope import Scope
 from refloat_compiler.frontends.argo.workflow import Workflow
 from refloat_compiler.frontends.common.context import Interface, Source
-from refloat_compiler.frontends.common.fields import built, child, items, kinds_of, laid_over, text
+from refloat_compiler.frontends.common.fields import (
+    child,
+    items,
+    kinds_of,
+    make_place,
+    overlay,
+    text,
+)
 from refloat_compiler.frontends.common.manifests import read_manifest
 from refloat_compiler.frontends.common.params import Param
 
@@ -35,10 +42,10 @@ def compile_argo(documents: list[Place], source: Source) -> Interface:
             each.problem(f"this {text(each, 'kind') or 'document'} is not supported here", fix)
     if not runnable:
         return Interface("", source.graph, {}, [])
-    submission = source.submission
-    if submission.environment.argo == "resource" and submission.capabilities.creates_resources:
+    context = source.context
+    if context.environment.argo == "resource" and context.capabilities.creates_resources:
         return _as_resource(runnable[0], others, source)
-    workflow = Workflow(runnable[0], others, source.submission)
+    workflow = Workflow(runnable[0], others, source.context)
     interface = workflow.interface(source.graph)
     known = source.declare(interface)
     given: dict[str, Term] = {
@@ -68,12 +75,12 @@ def _as_resource(top: Place, others: list[Place], source: Source) -> Interface:
     )
     known = source.declare(interface)
     changed = [
-        built(each, each.entries() | ({"value": known[name]} if name in known else {}))
+        make_place(each, each.entries() | ({"value": known[name]} if name in known else {}))
         for name, each in listed.items()
     ]
     if known:
-        top = laid_over(built(top, {"spec": {"arguments": {"parameters": changed}}}), top)
-    source.submission.note(top, APPLIED_NOTE)
+        top = overlay(make_place(top, {"spec": {"arguments": {"parameters": changed}}}), top)
+    source.context.note(top, APPLIED_NOTE)
     node = NodeSpec(body=Resource(manifest=read_manifest(top, lambda place: place.text() or "")))
-    source.submission.graphs[source.graph] = Graph(nodes={"workflow": node})
+    source.context.graphs[source.graph] = Graph(nodes={"workflow": node})
     return interface

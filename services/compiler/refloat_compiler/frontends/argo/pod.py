@@ -6,21 +6,21 @@ from refloat.documents.fields import Place
 from refloat.plan.model import Manifest
 from refloat.plan.terms import apply
 from refloat_compiler.frontends.argo.fields import POD
-from refloat_compiler.frontends.argo.scope import Leaf
+from refloat_compiler.frontends.argo.scope import NodeInputs
 from refloat_compiler.frontends.argo.templates import Template
-from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import (
-    built,
     child,
-    embedded,
     flag,
     items,
-    laid_over,
+    make_place,
+    overlay,
+    parse_embedded,
     text,
 )
 from refloat_compiler.frontends.common.manifests import read_manifest
 
-_ARGOS_OWN: Final = ("wait", "init", "supervisor")
+_ARGO_CONTAINERS: Final = ("wait", "init", "supervisor")
 
 
 def claim_name(claim: Place) -> str:
@@ -36,8 +36,8 @@ def read_pod(
     template: Template,
     main: dict[str, object],
     spec: dict[str, Place],
-    leaf: Leaf,
-    submission: Submission,
+    node_inputs: NodeInputs,
+    context: CompileContext,
 ) -> Manifest | None:
     """`main` is the part of the container that is not the task's own."""
     fields, place = template.fields, template.place
@@ -45,15 +45,16 @@ def read_pod(
     if "podPriorityClassName" in spec:
         pod.setdefault("priorityClassName", spec["podPriorityClassName"])
     if metadata := fields.get("metadata") or spec.get("podMetadata"):
-        pod["metadata"] = laid_over(metadata, spec.get("podMetadata"))
-    if "namespace" in spec and submission.capabilities.has_namespaces:
-        own = built(place, in_namespace(spec))
-        pod["metadata"] = laid_over(own, built(place, pod.get("metadata", {})))
+        pod["metadata"] = overlay(metadata, spec.get("podMetadata"))
+    if "namespace" in spec and context.capabilities.has_namespaces:
+        own = make_place(place, in_namespace(spec))
+        pod["metadata"] = overlay(own, make_place(place, pod.get("metadata", {})))
     mounts = items(fields[template.body], "volumeMounts")
     # A sidecar is an init container that keeps running, and Kubernetes ends it after `main`.
-    others = [_beside(each, mounts, {}) for each in items(fields.get("initContainers"))]
+    others = [_extra_container(each, mounts, {}) for each in items(fields.get("initContainers"))]
     others += [
-        _beside(each, mounts, {"restartPolicy": "Always"}) for each in items(fields.get("sidecars"))
+        _extra_container(each, mounts, {"restartPolicy": "Always"})
+        for each in items(fields.get("sidecars"))
     ]
     mounts += [mount for each in others for mount in items(each, "volumeMounts")]
     lists = {
@@ -62,31 +63,35 @@ def read_pod(
         "volumes": _volumes(mounts, fields, spec),
     }
     pod |= {key: listed for key, listed in lists.items() if listed}
-    patches = [read_manifest(built(place, pod), leaf.inside.template)] if pod else []
+    patches = [read_manifest(make_place(place, pod), node_inputs.body_scope.text_at)] if pod else []
     for written in filter(None, (spec.get("podSpecPatch"), fields.get("podSpecPatch"))):
-        if patch := read_embedded(written, leaf):
-            patches.append(read_manifest(_without_argos_own(patch, submission), leaf.inside.typed))
+        if patch := read_embedded(written, node_inputs):
+            patches.append(
+                read_manifest(
+                    _without_argo_containers(patch, context), node_inputs.body_scope.typed_at
+                )
+            )
     for manifest in patches[1:]:
         patches[0].term = apply("merge", patches[0].term, manifest.term)
         patches[0].lines |= manifest.lines
     return patches[0] if patches else None
 
 
-def read_embedded(place: Place, leaf: Leaf) -> Place | None:
+def read_embedded(place: Place, node_inputs: NodeInputs) -> Place | None:
     source = (place.text() or "").strip()
     if source.startswith("{{") and source.count("{{") == 1 and source.endswith("}}"):
-        known = leaf.outside.known(place, str)
-        return None if known is None else embedded(place, known)
-    return embedded(place, place.text() or "")
+        known = node_inputs.graph_scope.read_static(place, str)
+        return None if known is None else parse_embedded(place, known)
+    return parse_embedded(place, place.text() or "")
 
 
-def _beside(container: Place, mounts: list[Place], added: dict[str, object]) -> Place:
+def _extra_container(container: Place, mounts: list[Place], added: dict[str, object]) -> Place:
     fields: dict[str, object] = {
         k: v for k, v in container.entries().items() if k != "mirrorVolumeMounts"
     }
     if flag(container, "mirrorVolumeMounts"):
         fields["volumeMounts"] = [*items(container, "volumeMounts"), *mounts]
-    return built(container, fields | added)
+    return make_place(container, fields | added)
 
 
 def _volumes(mounts: list[Place], fields: dict[str, Place], spec: dict[str, Place]) -> list[object]:
@@ -106,14 +111,14 @@ def _volumes(mounts: list[Place], fields: dict[str, Place], spec: dict[str, Plac
     return [volume for name, volume in volumes.items() if name in wanted]
 
 
-def _without_argos_own(patch: Place, submission: Submission) -> Place:
+def _without_argo_containers(patch: Place, context: CompileContext) -> Place:
     fields: dict[str, object] = dict(patch.entries())
     for key in ("containers", "initContainers"):
         listed = items(patch, key)
-        kept = [each for each in listed if text(each, "name") not in _ARGOS_OWN]
+        kept = [each for each in listed if text(each, "name") not in _ARGO_CONTAINERS]
         if len(kept) < len(listed):
-            submission.note(
+            context.note(
                 child(patch, key) or patch, "a pod has none of Argo's own containers to patch"
             )
             fields[key] = kept
-    return built(patch, fields)
+    return make_place(patch, fields)

@@ -10,11 +10,11 @@ from refloat.expressions.jsonpath import steps_of
 from refloat.plan.model import Resource
 from refloat_compiler.frontends.argo.fields import AS_RESOURCE, read_fields
 from refloat_compiler.frontends.argo.pod import in_namespace, read_embedded
-from refloat_compiler.frontends.argo.scope import Leaf
+from refloat_compiler.frontends.argo.scope import NodeInputs
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.common import cel_paths
-from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.fields import built, flag, laid_over
+from refloat_compiler.frontends.common.context import CompileContext
+from refloat_compiler.frontends.common.fields import flag, make_place, overlay
 from refloat_compiler.frontends.common.manifests import check_kind, read_manifest
 
 _FIELDS: Final = ("action", "manifest", "successCondition", "failureCondition", "setOwnerReference")
@@ -26,36 +26,40 @@ _REQUIREMENT: Final = re.compile(
 
 
 def read_resource(
-    template: Template, leaf: Leaf, spec: dict[str, Place], submission: Submission
+    template: Template, node_inputs: NodeInputs, spec: dict[str, Place], context: CompileContext
 ) -> Resource:
     place = template.fields["resource"]
-    fields = read_fields(place, _FIELDS, submission)
-    action = leaf.outside.known(fields.get("action"), str)
+    fields = read_fields(place, _FIELDS, context)
+    action = node_inputs.graph_scope.read_static(fields.get("action"), str)
     if action not in ("create", "apply", "delete"):
         fields.get("action", place).problem(
             f"the action {quote(action)} is not supported", AS_RESOURCE
         )
     elif action == "apply":
-        submission.note(
+        context.note(
             fields["action"], "`apply` creates the object, and does not change one that exists"
         )
-    written = read_embedded(fields.get("manifest") or built(place, ""), leaf)
+    written = read_embedded(fields.get("manifest") or make_place(place, ""), node_inputs)
     if written and "namespace" in spec:
-        written = laid_over(written, built(written, {"metadata": in_namespace(spec)}))
+        written = overlay(written, make_place(written, {"metadata": in_namespace(spec)}))
     resource = Resource(
         action="delete" if action == "delete" else "create",
-        manifest=read_manifest(written or built(place, {}), leaf.inside.typed),
-        success=leaf.outside.known(fields.get("successCondition"), lambda t: selector(t, "&&"))
+        manifest=read_manifest(written or make_place(place, {}), node_inputs.body_scope.typed_at),
+        success=node_inputs.graph_scope.read_static(
+            fields.get("successCondition"), lambda t: selector(t, "&&")
+        )
         or "true",
-        failure=leaf.outside.known(fields.get("failureCondition"), lambda t: selector(t, "||")),
+        failure=node_inputs.graph_scope.read_static(
+            fields.get("failureCondition"), lambda t: selector(t, "||")
+        ),
     )
     if written:
         check_kind(resource.manifest, written)
     # Without a condition the step ends at once, and what it made must go on working.
     resource.stays = not flag(place, "setOwnerReference") or "successCondition" not in fields
     for name, output in template.outputs.items():
-        own = read_fields(output, ("name", "valueFrom", "description"), submission)
-        sources = read_fields(own.get("valueFrom"), ("jsonPath", "jqFilter"), submission)
+        own = read_fields(output, ("name", "valueFrom", "description"), context)
+        sources = read_fields(own.get("valueFrom"), ("jsonPath", "jqFilter"), context)
         if len(sources) != 1:
             output.problem(
                 "a resource's output is one of its fields", "Give it valueFrom.jsonPath."
@@ -80,13 +84,13 @@ def selector(source: str, joiner: str) -> str:
 
 
 def _requirement(found: re.Match[str]) -> str:
-    value = cel_paths.follow(cel_paths.WHOLE, found["key"].split("."))
+    value = cel_paths.follow(cel_paths.ROOT, found["key"].split("."))
     sign = found["sign"] or found["set"]
     if sign in ("<", ">"):
-        return cel_paths.compared(value, sign, found["value"], text=False)
+        return cel_paths.comparison(value, sign, found["value"], text=False)
     choices = [found["value"]] if found["sign"] else (found["values"] or "").split(",")[:20]
     test = (
-        " || ".join(cel_paths.compared(value, "==", each.strip()) for each in choices)
+        " || ".join(cel_paths.comparison(value, "==", each.strip()) for each in choices)
         if sign
         else f"size({value}) > 0"
     )

@@ -14,7 +14,7 @@ from refloat.plan.terms import (
     text_operator,
 )
 from refloat_compiler.frontends.argo.arguments import read_value
-from refloat_compiler.frontends.argo.functions import choose, with_stand_in
+from refloat_compiler.frontends.argo.functions import choose, with_empty_fallback
 from refloat_compiler.frontends.argo.scope import Scope
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.common.fields import child
@@ -101,7 +101,7 @@ def results(
         if default and "inputs." not in str(default.value()):
             read[output] = FirstOf(options=[term, read_value(default, scope)])
         elif loop_in:
-            read[output] = with_stand_in(term)
+            read[output] = with_empty_fallback(term)
     found = {f"outputs.{output}": term for output, term in read.items()}
     if loop_in:
         return found | {"status": loop_phase(name, in_steps=loop_in == "steps")}

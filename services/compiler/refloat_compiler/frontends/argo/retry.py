@@ -8,61 +8,63 @@ from refloat.documents.fields import Place
 from refloat.plan.model import CustomRule, RetryPolicy
 from refloat_compiler.frontends.argo.fields import read_fields
 from refloat_compiler.frontends.argo.scope import Scope, fixed
-from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import choice, number
 
-_FOR_EVER: Final = 1_000_000
+_UNLIMITED: Final = 1_000_000
 _DAY: Final = 86_400
 _POLICIES: Final = choice("OnFailure", "OnError", "Always", "OnTransientError")
 
 
-def read_retry(place: Place, scope: Scope, submission: Submission) -> RetryPolicy:
+def read_retry(place: Place, scope: Scope, context: CompileContext) -> RetryPolicy:
     fields = read_fields(
-        place, ("limit", "retryPolicy", "expression", "backoff", "affinity"), submission
+        place, ("limit", "retryPolicy", "expression", "backoff", "affinity"), context
     )
-    limit = scope.known(fields.get("limit"), number("int", 0, _FOR_EVER, "It is 0 or more."))
-    covers = scope.known(fields.get("retryPolicy"), _POLICIES)
+    limit = scope.read_static(fields.get("limit"), number("int", 0, _UNLIMITED, "It is 0 or more."))
+    covers = scope.read_static(fields.get("retryPolicy"), _POLICIES)
     covers = covers or ("Always" if "expression" in fields else "OnFailure")
     policy = RetryPolicy(backoff=1 if limit is None else 0, factor=1)
-    limit = _FOR_EVER if limit is None else limit
+    limit = _UNLIMITED if limit is None else limit
     policy.limit = limit if covers in ("OnFailure", "Always") else 0
     if covers != "OnFailure":
         policy.system_limit = max(policy.system_limit, limit)
     backoff = read_fields(
-        fields.get("backoff"), ("duration", "factor", "cap", "maxDuration"), submission
+        fields.get("backoff"), ("duration", "factor", "cap", "maxDuration"), context
     )
-    policy.backoff = scope.known(backoff.get("duration"), parse_duration) or policy.backoff
+    policy.backoff = scope.read_static(backoff.get("duration"), parse_duration) or policy.backoff
     policy.factor = (
-        scope.known(backoff.get("factor"), number("float", 0, 1000, "It is 1 or more.")) or 1
+        scope.read_static(backoff.get("factor"), number("float", 0, 1000, "It is 1 or more.")) or 1
     )
-    policy.max_backoff = scope.known(backoff.get("cap"), parse_duration) or max(
+    policy.max_backoff = scope.read_static(backoff.get("cap"), parse_duration) or max(
         _DAY, policy.backoff
     )
-    policy.within = scope.known(backoff.get("maxDuration"), parse_duration)
+    policy.within = scope.read_static(backoff.get("maxDuration"), parse_duration)
     policy.stops_at_within = policy.within is not None
     if "affinity" in fields:
-        submission.note(
+        context.note(
             fields["affinity"], "a retry prefers another node only if the node was at fault"
         )
     if "expression" in fields and (
-        codes := fields["expression"].read(lambda t: _ruled_out(t, scope))
+        codes := fields["expression"].read(lambda t: _codes_not_retried(t, scope))
     ):
         advice = "The template's retryStrategy.expression rules out a retry."
         policy.rules = [
             CustomRule(name="retry-expression", verdict="fatal", exit_codes=codes, advice=advice)
         ]
-    if 0 < policy.limit < _FOR_EVER:
+    if 0 < policy.limit < _UNLIMITED:
         # Refloat takes these for a missing command and gives up, but Argo retries any exit code.
         policy.rules.append(CustomRule(name="exit-code", verdict="user", exit_codes=[126, 127]))
     return policy
 
 
-def _ruled_out(source: str, scope: Scope) -> list[int]:
+def _codes_not_retried(source: str, scope: Scope) -> list[int]:
     """There are few enough exit codes to try them all."""
     codes = []
     for code in range(1, 256):
         last = fixed({"lastRetry.exitCode": str(code), "lastRetry.status": "Failed"})
-        if not isinstance(again := scope.value_of(scope.extended(last).expression(source)), bool):
+        if not isinstance(
+            again := scope.static_value(scope.extended(last).expression(source)), bool
+        ):
             raise Invalid(
                 "this does not give true or false at submission",
                 "Compare asInt(lastRetry.exitCode).",

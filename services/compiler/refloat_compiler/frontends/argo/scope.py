@@ -38,12 +38,12 @@ _TAG: Final = re.compile(r"\{\{(?!\{)(.*?)\}\}", re.DOTALL)
 _ROOTS: Final = re.compile(
     r"(item|retries)$|(item|lastRetry|steps|tasks|inputs|outputs|workflow|pod|node)\."
 )
-_OF_AN_ATTEMPT: Final = "Only a container's command, script or variables can read it."
+_ATTEMPT_ONLY: Final = "Only a container's command, script or variables can read it."
 _UNSUPPORTED: Final = {
     r"workflow\.outputs": "Pass the value as a parameter.",
     r"workflow\.scheduledTime": "Refloat has no schedules. Read workflow.creationTimestamp.",
     r"lastRetry": "Only lastRetry.exitCode and .status are known, in a retry's `expression`.",
-    r"(retries|pod\.name|workflow\.duration)$": _OF_AN_ATTEMPT,
+    r"(retries|pod\.name|workflow\.duration)$": _ATTEMPT_ONLY,
     r"(steps|tasks)\.[^.]+\.(id|ip|startedAt|finishedAt|hostNodeName)$": (
         "Have the step print it, and read its outputs.result."
     ),
@@ -135,12 +135,12 @@ class Scope:
     def text(self, text: str) -> Term:
         return joined(list(self.parts(text)))
 
-    def template(self, place: Place) -> Term:
+    def text_at(self, place: Place) -> Term:
         return place.read(self.text) or ""
 
-    def typed(self, place: Place) -> Term:
+    def typed_at(self, place: Place) -> Term:
         """In a manifest, a placeholder without quotes may give a number or a list."""
-        term = self.template(place)
+        term = self.text_at(place)
         plain = isinstance(place.tree, Scalar) and place.tree.plain and not isinstance(term, str)
         return text_operator("loose", term, Constant(value=True)) if plain else term
 
@@ -151,7 +151,7 @@ class Scope:
             entries = sorted(place.entries().items())
             return apply("map", *(t for key, item in entries for t in (key, self.structure(item))))
         if isinstance(value := place.value(meaning), str):
-            return self.template(place)
+            return self.text_at(place)
         return Constant(value=value)
 
     def condition(self, text: str) -> Term:
@@ -167,7 +167,7 @@ class Scope:
         conditions.check(pieces)
         return FirstOf(options=[text_operator("when", Constant(value=pieces), *values)])
 
-    def value_of(self, term: Term) -> Json:
+    def static_value(self, term: Term) -> Json:
         """ABSENT unless it is known at submission."""
         read = (each for each in addresses(term) if each != ELEMENT.address)
         if all(each[0] == "params" and each[1] in self.params for each in read):
@@ -175,9 +175,9 @@ class Scope:
                 return evaluate(term, {"params": self.params})
         return ABSENT
 
-    def known(self, place: Place | None, read: Callable[[str], T]) -> T | None:
+    def read_static(self, place: Place | None, read: Callable[[str], T]) -> T | None:
         def resolve(text: str) -> T:
-            if (value := self.value_of(self.text(text))) is ABSENT:
+            if (value := self.static_value(self.text(text))) is ABSENT:
                 raise Invalid(
                     "this needs a value that is known at submission", "Use a plain value."
                 )
@@ -199,27 +199,28 @@ def required(term: Term, what: str) -> Term:
 
 
 @dataclass
-class Leaf:
-    outside: Scope
+class NodeInputs:
+    graph_scope: Scope
     """Its terms read the graph, and those of `inside` the node's inputs."""
-    inputs: dict[str, Term] = field(default_factory=dict)
+    terms: dict[str, Term] = field(default_factory=dict)
 
     @property
-    def inside(self) -> Scope:
+    def body_scope(self) -> Scope:
         layers: list[Variables] = [
-            {name: partial(self._variable, name) for name in layer} for layer in self.outside.layers
+            {name: partial(self._variable, name) for name in layer}
+            for layer in self.graph_scope.layers
         ]
-        return replace(self.outside, layers=tuple(layers), split=self._split, params={})
+        return replace(self.graph_scope, layers=tuple(layers), split=self._split, params={})
 
-    def take(self, name: str, term: Term) -> Term:
+    def add(self, name: str, term: Term) -> Term:
         if not any(addresses(term)):
             return term
-        self.inputs[name] = term
+        self.terms[name] = term
         return Read(address=("inputs", name))
 
     def _variable(self, name: str) -> Term:
-        return self.take(name, self.outside.resolve(name.split(".")))
+        return self.add(name, self.graph_scope.resolve(name.split(".")))
 
     def _split(self, text: str) -> list[Term]:
-        pieces = self.outside.split(text)
-        return [p if isinstance(p, str) else self.take(next(addresses(p))[1], p) for p in pieces]
+        pieces = self.graph_scope.split(text)
+        return [p if isinstance(p, str) else self.add(next(addresses(p))[1], p) for p in pieces]

@@ -8,11 +8,11 @@ from typing import Final
 from refloat.common.problems import quote, suggest
 from refloat.documents.fields import Place
 from refloat_compiler.frontends.argo.fields import BODIES, TEMPLATE, by_name, read_fields
-from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.fields import built, child, items, laid_over, text
+from refloat_compiler.frontends.common.context import CompileContext
+from refloat_compiler.frontends.common.fields import child, items, make_place, overlay, text
 
-_ONLY_LEAVES: Final = ("timeout", "activeDeadlineSeconds")
-_SETTLED_BY_INPUT: Final = re.compile(
+_LEAF_ONLY: Final = ("timeout", "activeDeadlineSeconds")
+_INPUT_IN_STATIC_FIELD: Final = re.compile(
     r'"(limit|retryPolicy|duration|factor|cap|maxDuration|timeout|activeDeadlineSeconds|parallelism'
     r'|action|successCondition|failureCondition|key|path)": "[^"]{0,200}inputs\W'
     r'|"(manifest|podSpecPatch)": "\{\{'
@@ -40,13 +40,13 @@ class Template:
 
 class Library:
     def __init__(
-        self, specs: dict[str, Place], defaults: Place | None, submission: Submission
+        self, specs: dict[str, Place], defaults: Place | None, context: CompileContext
     ) -> None:
         self._places = {owner: by_name(items(spec, "templates")) for owner, spec in specs.items()}
-        self._defaults, self._submission = defaults, submission
+        self._defaults, self._context = defaults, context
         self._read: dict[tuple[str, str], Template | None] = {}
-        self.needs_known_inputs = any(
-            _SETTLED_BY_INPUT.search(json.dumps(spec.value())) for spec in specs.values()
+        self.needs_static_inputs = any(
+            _INPUT_IN_STATIC_FIELD.search(json.dumps(spec.value())) for spec in specs.values()
         )
         """Whether an input may stand in a field that must be known at submission."""
 
@@ -69,7 +69,9 @@ class Library:
         elif "template" in fields:
             return self.named(owner, fields["template"])
         elif (other := self.owner_in(fields["templateRef"])) is not None:
-            return self.named(other, child(fields["templateRef"], "template") or built(step, ""))
+            return self.named(
+                other, child(fields["templateRef"], "template") or make_place(step, "")
+            )
         return None
 
     def owner_in(self, reference: Place) -> str | None:
@@ -82,19 +84,21 @@ class Library:
 
     def _template(self, name: str, owner: str, place: Place) -> Template | None:
         problems = len(place.problems)
-        bodies = [key for key in read_fields(place, TEMPLATE, self._submission) if key in BODIES]
+        bodies = [key for key in read_fields(place, TEMPLATE, self._context) if key in BODIES]
         if len(bodies) != 1:
             if len(place.problems) == problems:
                 place.problem("a template has one body", f"Give it one of {', '.join(BODIES)}.")
             return None
-        misfits = set(BODIES) - {*bodies}
+        inapplicable = set(BODIES) - {*bodies}
         if bodies[0] in ("steps", "dag"):
-            misfits |= {*_ONLY_LEAVES}
+            inapplicable |= {*_LEAF_ONLY}
         if self._defaults:
-            fitting = {k: v for k, v in self._defaults.entries().items() if k not in misfits}
-            place = laid_over(place, built(self._defaults, fitting))
-        fields = read_fields(place, TEMPLATE, self._submission)
-        for key in misfits & fields.keys():
+            applicable = {
+                k: v for k, v in self._defaults.entries().items() if k not in inapplicable
+            }
+            place = overlay(place, make_place(self._defaults, applicable))
+        fields = read_fields(place, TEMPLATE, self._context)
+        for key in inapplicable & fields.keys():
             fields[key].problem(f"{bodies[0]} cannot have `{key}`", "Set it on a template in it.")
         inputs, outputs = (self.declared(fields.get(key)) for key in ("inputs", "outputs"))
         template = Template(name, owner, place, fields, bodies[0], inputs, outputs)
@@ -106,7 +110,7 @@ class Library:
         return template
 
     def declared(self, place: Place | None) -> dict[str, Place]:
-        fields = read_fields(place, ("parameters", "artifacts"), self._submission)
+        fields = read_fields(place, ("parameters", "artifacts"), self._context)
         return {
             f"{kind}.{name}": each
             for kind, listed in fields.items()

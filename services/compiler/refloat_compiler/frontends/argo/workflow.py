@@ -16,39 +16,46 @@ from refloat_compiler.frontends.argo.parallelism import width
 from refloat_compiler.frontends.argo.parameters import ParameterReader
 from refloat_compiler.frontends.argo.pod import claim_name, in_namespace
 from refloat_compiler.frontends.argo.results import failures, phase
-from refloat_compiler.frontends.argo.scope import Leaf, Scope, as_json, fixed
+from refloat_compiler.frontends.argo.scope import NodeInputs, Scope, as_json, fixed
 from refloat_compiler.frontends.argo.templates import Library, Template
-from refloat_compiler.frontends.common.context import Interface, Submission
-from refloat_compiler.frontends.common.fields import built, child, entries, items, laid_over, text
+from refloat_compiler.frontends.common.context import CompileContext, Interface
+from refloat_compiler.frontends.common.fields import (
+    child,
+    entries,
+    items,
+    make_place,
+    overlay,
+    text,
+)
 from refloat_compiler.frontends.common.manifests import read_manifest
 from refloat_compiler.frontends.common.namespaces import check_namespace
 from refloat_compiler.frontends.common.params import Param
 from refloat_compiler.frontends.common.searches import COUNT
 
 _METADATA: Final = ("labels", "annotations", "labelsFrom")
-_LET_ARGO: Final = "Or have Argo run the Workflow, with REFLOAT_ARGO=resource."
+_OR_USE_ARGO: Final = "Or have Argo run the Workflow, with REFLOAT_ARGO=resource."
 
 
 class Workflow:
-    def __init__(self, top: Place, others: list[Place], submission: Submission) -> None:
-        self._top, self._submission = top, submission
+    def __init__(self, top: Place, others: list[Place], context: CompileContext) -> None:
+        self._top, self._context = top, context
         top.fields(("apiVersion", "kind", "metadata", "spec", "status"))
-        spec = child(top, "spec") or built(top, {})
+        spec = child(top, "spec") or make_place(top, {})
         specs = {text(each, "metadata", "name"): child(each, "spec") or each for each in others}
         base = specs.get(text(spec, "workflowTemplateRef", "name"))
-        merged = laid_over(spec, base)
-        self._library = Library(specs | {"": merged}, child(merged, "templateDefaults"), submission)
-        self._spec = read_fields(merged, SPEC, submission)
+        merged = overlay(spec, base)
+        self._library = Library(specs | {"": merged}, child(merged, "templateDefaults"), context)
+        self._spec = read_fields(merged, SPEC, context)
         self._metadata = self._spec.get("workflowMetadata")
         if self._metadata and "labelsFrom" in self._metadata.fields(_METADATA):
-            submission.note(self._metadata, "`labelsFrom` has no effect: it labels Argo's object")
-        self._is_whole = "workflowTemplateRef" not in self._spec or bool(
+            context.note(self._metadata, "`labelsFrom` has no effect: it labels Argo's object")
+        self._has_spec = "workflowTemplateRef" not in self._spec or bool(
             self._library.owner_in(self._spec["workflowTemplateRef"])
         )
         self.arguments = self._library.declared(child(base, "arguments")) | self._library.declared(
             child(spec, "arguments")
         )
-        self.entry = self._entry() if self._is_whole else None
+        self.entry = self._entry() if self._has_spec else None
 
     def interface(self, graph: str) -> Interface:
         params = dict[str, Param]()
@@ -56,10 +63,10 @@ class Workflow:
         unknown = {key: Read(address=("params", key)) for key in places}
         scope = self._variables(Scope(), unknown, "", "")
         for name, place in places.items():
-            term = read_arguments({name: place}, scope, self._submission).terms.get(name)
+            term = read_arguments({name: place}, scope, self._context).terms.get(name)
             plain = child(place, "value") or child(place, "default")
             # A value that reads variables is not a default, but what stands in for none.
-            value = ABSENT if term is None else scope.value_of(term)
+            value = ABSENT if term is None else scope.static_value(term)
             choices = [parameter_text(each) or each.text() for each in items(place, "enum")]
             params[name.partition(".")[2]] = Param(
                 "str", (plain or place).origin, value, term is None, choices or None
@@ -76,30 +83,30 @@ class Workflow:
         given: Mapping[str, Term],
         name: Term,
         uid: Term,
-        whole: Interface | None,
+        run_interface: Interface | None,
     ) -> None:
         """Add its graphs to the plan.
 
         `whole` is the run's interface, if the workflow is the run.
         """
-        spec, submission = self._spec, self._submission
+        spec, context = self._spec, self._context
         self._read_namespace(scope)
         own = ParameterReader(
             self.arguments,
             given,
             self._variables(scope, {}, name, uid),
-            submission,
-            is_run=whole is not None,
+            context,
+            is_run=run_interface is not None,
         ).read()
         scope = self._variables(scope, own.terms, name, uid)
-        reader = GraphReader(graph, spec, self._library, scope, submission)
-        limit = scope.known(spec.get("parallelism"), COUNT)
-        deadline = scope.known(spec.get("activeDeadlineSeconds"), parse_duration)
-        if whole:
-            whole.parallelism, whole.deadline = limit, deadline
+        reader = GraphReader(graph, spec, self._library, scope, context)
+        limit = scope.read_static(spec.get("parallelism"), COUNT)
+        deadline = scope.read_static(spec.get("activeDeadlineSeconds"), parse_duration)
+        if run_interface:
+            run_interface.parallelism, run_interface.deadline = limit, deadline
         else:
             reader.parallelism = limit
-        root = submission.graphs[graph] = (
+        root = context.graphs[graph] = (
             self._main(reader, own, self.entry) if self.entry else Graph(nodes={})
         )
         hooks = reader.hooks(spec, "", scope, "workflow.status", list(root.nodes))
@@ -107,24 +114,24 @@ class Workflow:
         if root.deciding is not None:
             root.deciding = [*root.deciding, *hooks]
         reader.finish()
-        if limit and not whole:
+        if limit and not run_interface:
             self._check_parallelism(graph, limit)
-        if deadline and not whole:
+        if deadline and not run_interface:
             self._set_deadline([n for key, n in root.nodes.items() if key not in hooks], deadline)
 
     def _read_namespace(self, scope: Scope) -> None:
         """Each step needs the namespace as it needs the spec's pod settings, so it joins them."""
         if text(self._top, "metadata", "namespace"):
             place = entries(self._top, "metadata")["namespace"]
-            known = scope.value_of(scope.template(place))
-            if known is ABSENT or check_namespace(place, known, self._submission):
+            known = scope.static_value(scope.text_at(place))
+            if known is ABSENT or check_namespace(place, known, self._context):
                 self._spec["namespace"] = place
 
     def _check_parallelism(self, graph: str, limit: int) -> None:
-        if width(self._submission.graphs, graph, recursion=limit) > limit:
+        if width(self._context.graphs, graph, recursion=limit) > limit:
             self._spec["parallelism"].problem(
                 "inside another pipeline, these nested loops and templates could exceed the limit",
-                f"Set `parallelism` on the templates instead. {_LET_ARGO}",
+                f"Set `parallelism` on the templates instead. {_OR_USE_ARGO}",
             )
 
     def _set_deadline(self, nodes: list[NodeSpec], deadline: float) -> None:
@@ -134,7 +141,7 @@ class Workflow:
         else:
             self._spec["activeDeadlineSeconds"].problem(
                 "inside another pipeline, a deadline cannot span several steps or attempts",
-                f"Set activeDeadlineSeconds on the templates instead. {_LET_ARGO}",
+                f"Set activeDeadlineSeconds on the templates instead. {_OR_USE_ARGO}",
             )
 
     def _entry(self) -> Template | None:
@@ -156,7 +163,7 @@ class Workflow:
             return reader.graph(
                 reader.name,
                 entry,
-                bind_inputs(entry, arguments, caller, reader.scope, self._submission),
+                bind_inputs(entry, arguments, caller, reader.scope, self._context),
                 reader.scope,
             )
         node = reader.call(entry, arguments, caller, reader.scope)
@@ -168,17 +175,19 @@ class Workflow:
         return Graph(nodes={**claims, entry.name: node}, outputs=outputs)
 
     def _claim(self, place: Place, scope: Scope) -> NodeSpec:
-        if not self._submission.capabilities.creates_resources:
+        if not self._context.capabilities.creates_resources:
             place.problem("a volume claim needs a cluster", USE_KUBERNETES)
             return NodeSpec(body=Task())
-        leaf = Leaf(scope)
+        node_inputs = NodeInputs(scope)
         own = {
             "apiVersion": "v1",
             "kind": "PersistentVolumeClaim",
             "metadata": {"name": claim_name(place)} | in_namespace(self._spec),
         }
-        manifest = read_manifest(laid_over(built(place, own), place), leaf.inside.template)
-        return NodeSpec(inputs=leaf.inputs, body=Resource(manifest=manifest))
+        manifest = read_manifest(
+            overlay(make_place(place, own), place), node_inputs.body_scope.text_at
+        )
+        return NodeSpec(inputs=node_inputs.terms, body=Resource(manifest=manifest))
 
     def _variables(
         self, scope: Scope, arguments: Mapping[str, Term], name: Term, uid: Term
@@ -207,9 +216,9 @@ class Workflow:
         for key in ("labels", "annotations"):
             written = entries(self._top, "metadata", key) | entries(self._metadata, key)
             for label, place in written.items():
-                variables[f"workflow.{key}.{label}"] = partial(plain.template, place)
+                variables[f"workflow.{key}.{label}"] = partial(plain.text_at, place)
         variables["workflow.namespace"] = lambda: (
             scope.text(text(self._top, "metadata", "namespace"))
-            or str(self._submission.ask("namespace") or "default")
+            or str(self._context.ask_cluster("namespace") or "default")
         )
         return scope.extended(variables)

@@ -11,7 +11,7 @@ from typing import Final
 from refloat.common.problems import Invalid, quote
 from refloat.common.values import from_text
 
-WHOLE: Final = "[self]"
+ROOT: Final = "[self]"
 
 
 def step(found: str, key: str) -> str:
@@ -31,7 +31,7 @@ def follow(found: str, keys: list[str]) -> str:
     return found
 
 
-def compared(found: str, sign: str, written: str, *, text: bool = True) -> str:
+def comparison(found: str, sign: str, written: str, *, text: bool = True) -> str:
     """The value's own type decides how `written` is read."""
     tests = []
     if text:

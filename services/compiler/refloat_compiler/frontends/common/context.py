@@ -30,7 +30,7 @@ class CompileEnvironment:
 
 
 @dataclass
-class Submission:
+class CompileContext:
     """What the sources of one run have in common."""
 
     files: Files
@@ -44,9 +44,9 @@ class Submission:
     notes: list[Problem] = field(default_factory=list)
     questions: list[tuple[str, ...]] = field(default_factory=list)
     searches: int = 0
-    _nodes: int = 0
+    _node_count: int = 0
 
-    def ask(self, *question: str) -> Json:
+    def ask_cluster(self, *question: str) -> Json:
         """What the cluster says, or None. Whoever can find out then compiles again."""
         if self.capabilities.has_cluster and question not in self.environment.answers:
             self.questions.append(question)
@@ -57,11 +57,11 @@ class Submission:
         if all(note.message != message for note in self.notes):
             self.notes.append(Problem(**place.origin.model_dump(), message=message))
 
-    def has_room(self, place: Place, nodes: int) -> bool:
-        self._nodes += nodes
-        if self._nodes > limits.NODES:
+    def reserve_nodes(self, place: Place, nodes: int) -> bool:
+        self._node_count += nodes
+        if self._node_count > limits.NODES:
             place.problem(f"a pipeline may have {limits.NODES:,} tasks", "Use a loop, or split it.")
-        return self._nodes <= limits.NODES
+        return self._node_count <= limits.NODES
 
 
 @dataclass
@@ -90,7 +90,7 @@ class Inherited:
 class Source:
     """One file: the main one, or one that a task names."""
 
-    submission: Submission
+    context: CompileContext
     graph: str
     """The name for its graph. Those of the graphs in it begin with it."""
     path: str | None

@@ -13,7 +13,7 @@ from refloat.documents.fields import Place
 from refloat.documents.yaml_tree import Scalar, Sequence, Tree
 
 _PLACEHOLDER: Final = re.compile(r"\$?\{\{[^\n]{0,2000}?\}\}|\$\{trial[^{}\n]*\}")
-_STAND_IN: Final = re.compile(r"placeholder0x([0-9]+)x0")
+_MASK: Final = re.compile(r"placeholder0x([0-9]+)x0")
 _MERGED_BY: Final = {
     **dict.fromkeys(("env", "volumes", "initContainers", "sidecars", "imagePullSecrets"), "name"),
     "volumeMounts": "mountPath",
@@ -40,7 +40,7 @@ def flag(place: Place | None, key: str) -> bool:
     return text(place, key).lower() == "true"
 
 
-def whole(place: Place) -> int:
+def integer(place: Place) -> int:
     return int(place.read(lambda number: from_text(number, "int")) or 0)
 
 
@@ -54,61 +54,61 @@ def kinds_of(documents: list[Place]) -> set[str]:
     return {text(each, "kind") for each in documents if each.is_mapping}
 
 
-def built(at: Place, value: object) -> Place:
+def make_place(at: Place, value: object) -> Place:
     """A place for a value of dicts, lists, text and other places, as if it were written `at`."""
     return replace(at, tree=_tree(value, at.line))
 
 
-def laid_over(top: Place, base: Place | None, key: str = "") -> Place:
+def overlay(top: Place, base: Place | None, key: str = "") -> Place:
     """`top`, with what it lacks taken from `base`: in mappings, and in a pod's lists of names."""
     if base and top.is_list and base.is_list and (by := _MERGED_BY.get(key)):
         own = {text(each, by) for each in top.items()}
-        return built(
+        return make_place(
             top, [*(each for each in base.items() if text(each, by) not in own), *top.items()]
         )
     if base is None or not (top.is_mapping and base.is_mapping):
         return top
     under = base.entries()
-    return built(top, under | {k: laid_over(v, under.get(k), k) for k, v in top.entries().items()})
+    return make_place(
+        top, under | {k: overlay(v, under.get(k), k) for k, v in top.entries().items()}
+    )
 
 
-def embedded(place: Place, source: str) -> Place | None:
+def parse_embedded(place: Place, source: str) -> Place | None:
     """A mapping that is written as YAML inside a string, and may have placeholders in it.
 
     It is parsed before they are filled, so that no value can change its shape.
     """
     found: list[str] = []
 
-    def hide(match: re.Match[str]) -> str:
+    def mask(match: re.Match[str]) -> str:
         found.append(match[0])
         return f"placeholder0x{len(found) - 1}x0"
 
-    def restore(written: str) -> str:
-        return _STAND_IN.sub(
-            lambda m: found[int(m[1])] if int(m[1]) < len(found) else m[0], written
-        )
+    def unmask(written: str) -> str:
+        return _MASK.sub(lambda m: found[int(m[1])] if int(m[1]) < len(found) else m[0], written)
 
-    def moved(tree: Tree) -> Tree:
+    def relocated(tree: Tree) -> Tree:
         line = place.line + tree.line
         if isinstance(tree, Scalar):
-            return Scalar(line, restore(tree.text), tree.plain)
+            return Scalar(line, unmask(tree.text), tree.plain)
         if isinstance(tree, Sequence):
-            return Sequence(line, [moved(item) for item in tree.items])
-        for key in filter(_STAND_IN.search, tree.entries):
-            place.problem(f"the key {restore(key)} is computed", "Only a value can be.")
+            return Sequence(line, [relocated(item) for item in tree.items])
+        for key in filter(_MASK.search, tree.entries):
+            place.problem(f"the key {unmask(key)} is computed", "Only a value can be.")
         lines = {key: place.line + number for key, number in tree.key_lines.items()}
-        return yaml_tree.Mapping(line, {k: moved(v) for k, v in tree.entries.items()}, lines)
+        return yaml_tree.Mapping(line, {k: relocated(v) for k, v in tree.entries.items()}, lines)
 
     try:
-        trees, faults = yaml_tree.parse(_PLACEHOLDER.sub(hide, source))
+        trees, faults = yaml_tree.parse(_PLACEHOLDER.sub(mask, source))
     except yaml_tree.Unreadable as error:
         trees, faults = [], [error.problem]
     for fault in faults:
         replace(place, line=place.line + (fault.line or 0)).problem(
-            restore(fault.message), fault.fix
+            unmask(fault.message), fault.fix
         )
     if len(trees) == 1 and isinstance(trees[0], yaml_tree.Mapping):
-        return replace(place, tree=moved(trees[0]))
+        return replace(place, tree=relocated(trees[0]))
     if not faults:
         place.problem(
             "this is not one YAML mapping", "Write it out, with placeholders only as values."

@@ -11,14 +11,14 @@ from refloat.plan.manifests import below
 from refloat.plan.model import Manifest
 from refloat.plan.terms import Constant, Convert, Join, ListOf, MapOf, Read, Term
 
-Template: TypeAlias = Callable[[Place], Term]
+ParseText: TypeAlias = Callable[[Place], Term]
 
 _VARIABLE: Final = re.compile(r"\$\$|\$\(([\w.-]+)\)")
 _MAPS_OF_TEXT: Final = ("labels", "annotations", "nodeSelector", "matchLabels", "stringData")
 
 
 def read_manifest(
-    place: Place, template: Template, check: Callable[[Place], None] | None = None
+    place: Place, parse_text: ParseText, check: Callable[[Place], None] | None = None
 ) -> Manifest:
     """Where Kubernetes wants text, a bare `1` or `true` is text, as its author meant.
 
@@ -31,15 +31,15 @@ def read_manifest(
         lines[field] = here.line
         if here.is_mapping:
             entries = here.entries().items()
-            return _folded(
+            return _constant_folded(
                 MapOf(entries={k: read(p, below(field, k), (*keys, k)) for k, p in entries})
             )
         if here.is_list:
             items = [read(p, below(field, n), (*keys, "*")) for n, p in enumerate(here.items())]
-            return _folded(ListOf(items=items, splice=_is_argument((*keys, "*"))))
+            return _constant_folded(ListOf(items=items, splice=_is_argument((*keys, "*"))))
         if here.is_null:
             return Constant(value=None)
-        term = template(here)
+        term = parse_text(here)
         if _is_argument(keys) or (_is_argument((*keys, "*")) and not isinstance(term, str)):
             return as_argument(term)
         if _is_text(keys) or (is_config_map and keys[0] == "data"):
@@ -107,7 +107,7 @@ def _constant(value: Json) -> Term:
     return value if isinstance(value, str) else Constant(value=value)
 
 
-def _folded(term: MapOf | ListOf) -> Term:
+def _constant_folded(term: MapOf | ListOf) -> Term:
     parts = list(term.entries.values()) if isinstance(term, MapOf) else term.items
     if not all(isinstance(part, str | Constant) for part in parts):
         return term

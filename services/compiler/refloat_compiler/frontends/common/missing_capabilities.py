@@ -11,7 +11,13 @@ from refloat.plan.terms import Constant, Convert, Term
 from refloat_compiler.capabilities import USE_KUBERNETES, Capabilities
 from refloat_compiler.frontends.common.manifests import entries_of, expand_variables, items_of
 
-_NEEDS_A_POD: Final = ("initContainers", "volumeMounts", "volumeDevices", "envFrom", "lifecycle")
+_POD_ONLY_FIELDS: Final = (
+    "initContainers",
+    "volumeMounts",
+    "volumeDevices",
+    "envFrom",
+    "lifecycle",
+)
 
 
 def fit_to_capabilities(plan: Plan, capabilities: Capabilities, problems: Problems) -> None:
@@ -27,7 +33,7 @@ def fit_to_capabilities(plan: Plan, capabilities: Capabilities, problems: Proble
 def _check_patch_without_pod(task: Task, problems: Problems) -> None:
     """Placement means nothing to a process. What would change the task's result is refused."""
     assert task.pod is not None
-    fields = "|".join((*_NEEDS_A_POD, "env", "command", "args", "workingDir"))
+    fields = "|".join((*_POD_ONLY_FIELDS, "env", "command", "args", "workingDir"))
     pattern = rf"(spec\.)?((containers\[0\]\.)?({fields})|containers\[1\])"
     for field in task.pod.lines:
         if re.fullmatch(pattern, field):
@@ -68,7 +74,7 @@ class _ResourceAsTask:
             return self._task
         container, inner = entries_of(containers[index]), f"{field}.containers[{index}]"
         for where, fields in ((field, spec), (inner, container)):
-            for key in fields.keys() & {*_NEEDS_A_POD, "workingDir"}:
+            for key in fields.keys() & {*_POD_ONLY_FIELDS, "workingDir"}:
                 self._refuse(below(where, key), "a process cannot have this")
         self._read_container(container, inner)
         return self._task

@@ -5,19 +5,19 @@ import re
 from refloat.common.problems import quote
 from refloat.config.operator_file import ANY
 from refloat.documents.fields import Place
-from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.fields import built, text
+from refloat_compiler.frontends.common.context import CompileContext
+from refloat_compiler.frontends.common.fields import make_place, text
 
 
-def check_namespace(place: Place, namespace: str, submission: Submission) -> bool:
+def check_namespace(place: Place, namespace: str, context: CompileContext) -> bool:
     """Whether runs may use the namespace. If they may not, that is a problem at `place`."""
     if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
         place.problem(f"{quote(namespace)} is not a namespace", "Use up to 63 of a-z, 0-9 and -.")
         return False
-    own = submission.ask("namespace")
+    own = context.ask_cluster("namespace")
     if own is None:
         return True
-    allowed = {own, *submission.environment.config.allowed_namespaces}
+    allowed = {own, *context.environment.config.allowed_namespaces}
     if namespace in allowed or ANY in allowed:
         return True
     place.problem(
@@ -30,10 +30,12 @@ def check_namespace(place: Place, namespace: str, submission: Submission) -> boo
 def with_secrets_of(namespace: str, place: Place, key: str = "") -> Place:
     """A manifest for processes, whose secrets are in the folder secrets/<namespace>."""
     if place.is_list:
-        return built(place, [with_secrets_of(namespace, each) for each in place.items()])
+        return make_place(place, [with_secrets_of(namespace, each) for each in place.items()])
     if not place.is_mapping:
         return place
     if key == "secretKeyRef":
-        return built(place, place.entries() | {"name": f"{namespace}/{text(place, 'name')}"})
+        return make_place(place, place.entries() | {"name": f"{namespace}/{text(place, 'name')}"})
     entries = place.entries().items()
-    return built(place, {name: with_secrets_of(namespace, each, name) for name, each in entries})
+    return make_place(
+        place, {name: with_secrets_of(namespace, each, name) for name, each in entries}
+    )

@@ -10,7 +10,7 @@ from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.regex import compile_pattern
 from refloat.documents.fields import Place
 from refloat.plan.search import Dimension, Study
-from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import choice, number
 
 COUNT: Final = number("int", 1, 1_000_000, "It is from 1 to 1000000.")
@@ -78,11 +78,11 @@ def distinct(choices: list[Json], place: Place) -> list[Json]:
 
 
 def finish_study(
-    study: Study, algorithm: Place, places: Mapping[str, Place], submission: Submission
+    study: Study, algorithm: Place, places: Mapping[str, Place], context: CompileContext
 ) -> None:
     """Check the study as a whole. `places` are its dimensions'."""
-    submission.searches += 1
-    study.trials = submission.environment.trials or study.trials
+    context.searches += 1
+    study.trials = context.environment.trials or study.trials
     study.collector.live = study.early_stopping is not None
     package = _PACKAGES.get(study.algorithm)
     if package and importlib.util.find_spec(package) is None:
@@ -101,19 +101,19 @@ def finish_study(
 
 
 def _check_hyperband(study: Study, algorithm: Place) -> None:
-    name, most = study.settings.get("budget"), study.settings.get("max_budget")
-    if name is None or most is None:
+    name, max_budget = study.settings.get("budget"), study.settings.get("max_budget")
+    if name is None or max_budget is None:
         algorithm.problem(
             "hyperband needs its budget", "Name the parameter, and give its largest value."
         )
     elif name not in study.space:
-        if (close := suggest(name, study.space, "")).startswith("Did"):
-            algorithm.problem(f"there is no parameter {quote(name)}", close)
-        study.space[name] = Dimension(min=1, max=most, step=1, integer=most % 1 == 0)
+        if (hint := suggest(name, study.space, "")).startswith("Did"):
+            algorithm.problem(f"there is no parameter {quote(name)}", hint)
+        study.space[name] = Dimension(min=1, max=max_budget, step=1, integer=max_budget % 1 == 0)
     elif study.space[name].choices:
         algorithm.problem(f"the budget {name} is not a range", "Give it a min and a max.")
-    elif study.space[name].min > most:
+    elif study.space[name].min > max_budget:
         algorithm.problem(
-            f"the range of {name} starts above the largest budget, {most:g}",
+            f"the range of {name} starts above the largest budget, {max_budget:g}",
             "Lower its min, or leave it out of the space.",
         )

@@ -25,7 +25,7 @@ _EXAMPLE: Final = 'Write it as status.[@this].#(phase=="Succeeded")#, with one t
 
 
 def translate(source: str) -> str:
-    found = cel_paths.WHOLE
+    found = cel_paths.ROOT
     position = 0
     spread = False
     for _ in range(_MAX_SEGMENTS):
@@ -63,7 +63,7 @@ def _test(segment: re.Match[str]) -> str:
     written = segment["value"]
     written = re.sub(r"\\(.)", r"\1", written[1:-1]) if written.startswith('"') else written
     if not sign.endswith("%"):
-        return cel_paths.compared(value, "==" if sign == "=" else sign, written)
+        return cel_paths.comparison(value, "==" if sign == "=" else sign, written)
     glob = "".join(
         {"*": ".*", "?": "."}.get(c) or (c if c.isalnum() else f"\\x{{{ord(c):x}}}")
         for c in written

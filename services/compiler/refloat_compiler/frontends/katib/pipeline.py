@@ -8,7 +8,14 @@ from refloat.plan.model import Graph, NodeSpec, Search
 from refloat.plan.terms import Read, Term
 from refloat_compiler.frontends.argo.embedding import TEMPLATE_KINDS
 from refloat_compiler.frontends.common.context import Interface, Source
-from refloat_compiler.frontends.common.fields import built, child, choice, entries, kinds_of, text
+from refloat_compiler.frontends.common.fields import (
+    child,
+    choice,
+    entries,
+    kinds_of,
+    make_place,
+    text,
+)
 from refloat_compiler.frontends.common.namespaces import check_namespace
 from refloat_compiler.frontends.common.searches import COUNT
 from refloat_compiler.frontends.katib.study import read_study
@@ -29,35 +36,35 @@ def is_katib(documents: list[Place]) -> bool:
 
 
 def compile_katib(documents: list[Place], source: Source) -> Interface:
-    submission = source.submission
+    context = source.context
     top = next(each for each in documents if text(each, "kind") == "Experiment")
-    beside = [each for each in documents if text(each, "kind") in ("ConfigMap", *TEMPLATE_KINDS)]
+    supporting = [
+        each for each in documents if text(each, "kind") in ("ConfigMap", *TEMPLATE_KINDS)
+    ]
     for each in documents:
-        if each is not top and each not in beside:
+        if each is not top and each not in supporting:
             each.problem(
                 "this document is not supported here",
                 "Keep one Experiment in a file, with its ConfigMap or WorkflowTemplates.",
             )
     fields = top.fields(("apiVersion", "kind", "metadata", "spec", "status"))
-    fields.get("apiVersion", built(top, "")).read(choice("kubeflow.org/v1beta1"))
+    fields.get("apiVersion", make_place(top, "")).read(choice("kubeflow.org/v1beta1"))
     name = text(top, "metadata", "name") or text(top, "metadata", "generateName").rstrip("-")
     if not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", name):
         fix = "Use up to 40 of a-z, digits and -, starting with a letter."
         (child(top, "metadata", "name") or top).problem("the experiment's name is not valid", fix)
     namespace = text(top, "metadata", "namespace")
-    if namespace and not check_namespace(
-        entries(top, "metadata")["namespace"], namespace, submission
-    ):
+    if namespace and not check_namespace(entries(top, "metadata")["namespace"], namespace, context):
         namespace = ""  # It is refused, and the trials need not say so again.
     interface = Interface(name, source.graph, {}, list(_OUTPUTS))
     source.declare(interface)
-    spec = fields.get("spec") or built(top, {})
+    spec = fields.get("spec") or make_place(top, {})
     fields = spec.fields(_FIELDS, _REFUSED)
     if "resumePolicy" in fields:  # Any search can be resumed.
         fields["resumePolicy"].read(choice("Never", "LongRunning", "FromVolume"))
-    study = read_study(spec, fields, submission)
+    study = read_study(spec, fields, context)
     reader = TrialReader(
-        fields.get("trialTemplate") or built(spec, {}), beside, namespace, submission
+        fields.get("trialTemplate") or make_place(spec, {}), supporting, namespace, context
     )
     study.collector.pod_labels = reader.pod_labels
     trial = reader.read(f"{source.graph}/{_NODE}", name, study.space) if study.space else None
@@ -69,5 +76,5 @@ def compile_katib(documents: list[Place], source: Source) -> Interface:
     outputs: dict[str, Term] = {
         key: Read(address=("tasks", _NODE, "outputs", key)) for key in _OUTPUTS
     }
-    submission.graphs[source.graph] = Graph(nodes=nodes, outputs=outputs)
+    context.graphs[source.graph] = Graph(nodes=nodes, outputs=outputs)
     return interface

@@ -10,13 +10,13 @@ from refloat.documents.fields import Place, Problems
 from refloat.plan.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
 from refloat.protocol.bundles import inner_path
 from refloat_compiler.frontends.common import searches
-from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import (
-    built,
     child,
     choice,
     entries,
     items,
+    make_place,
     number,
     text,
 )
@@ -42,7 +42,7 @@ _SIGMA: Final = number("float", 1e-12, 1e12, "It is above 0.")
 _DISTRIBUTIONS: Final = choice("uniform", "logUniform", "normal", "logNormal", "unknown")
 
 
-def read_study(spec: Place, fields: dict[str, Place], submission: Submission) -> Study:
+def read_study(spec: Place, fields: dict[str, Place], context: CompileContext) -> Study:
     def read(name: str, convert: Callable[[str], Json]) -> Json:
         return fields[name].read(convert) if name in fields else None
 
@@ -53,7 +53,7 @@ def read_study(spec: Place, fields: dict[str, Place], submission: Submission) ->
         places[name] = place
     if not places and "nasConfig" not in spec.entries():
         spec.problem("the experiment has no parameters", "List them under `parameters`.")
-    objective, strategies = _read_objective(_needed(spec, "objective"))
+    objective, strategies = _read_objective(_required(spec, "objective"))
     failures = read("maxFailedTrialCount", searches.FAILURES)
     # Katib fails a search on reaching its limit, and a study counts the failures that it tolerates.
     tolerated = None if failures is None else max(failures, 1) - 1
@@ -66,17 +66,19 @@ def read_study(spec: Place, fields: dict[str, Place], submission: Submission) ->
         collector=_read_collector(fields.get("metricsCollectorSpec"), list(strategies)),
         early_stopping=_read_early_stopping(fields.get("earlyStopping")),
     )
-    algorithm = _needed(spec, "algorithm")
+    algorithm = _required(spec, "algorithm")
     _read_algorithm(algorithm, study)
     _fit_space_to_algorithm(study, places)
-    searches.finish_study(study, algorithm, places, submission)
+    searches.finish_study(study, algorithm, places, context)
     return study
 
 
-def _needed(place: Place, key: str) -> Place:
+def _required(place: Place, key: str) -> Place:
     if (found := child(place, key)) is None or found.is_null:
         place.problem(f"`{key}` is missing", "Add it.")
-        return replace(built(place, {}), problems=Problems())  # What it lacks in turn is not news.
+        return replace(
+            make_place(place, {}), problems=Problems()
+        )  # What it lacks in turn is not news.
     return found
 
 
@@ -85,8 +87,8 @@ def _read_objective(place: Place) -> tuple[Objective, dict[str, Json]]:
         ("type", "goal", "objectiveMetricName", "additionalMetricNames", "metricStrategies")
     )
     objective = Objective(
-        metric=_needed(place, "objectiveMetricName").text() or "objective",
-        maximize=_needed(place, "type").read(choice("minimize", "maximize")) == "maximize",
+        metric=_required(place, "objectiveMetricName").text() or "objective",
+        maximize=_required(place, "type").read(choice("minimize", "maximize")) == "maximize",
         goal=fields["goal"].read(searches.REAL) if "goal" in fields else None,
     )
     names = [
@@ -96,17 +98,21 @@ def _read_objective(place: Place) -> tuple[Objective, dict[str, Json]]:
     strategies: dict[str, Json] = dict.fromkeys(names, "max" if objective.maximize else "min")
     for each in items(fields.get("metricStrategies")):
         each.fields(("name", "value"))
-        if name := _needed(each, "name").read(choice(*names)):
-            strategies[name] = _needed(each, "value").read(choice(*get_args(Strategy))) or "latest"
+        if name := _required(each, "name").read(choice(*names)):
+            strategies[name] = (
+                _required(each, "value").read(choice(*get_args(Strategy))) or "latest"
+            )
     return objective, strategies
 
 
 def _read_dimension(place: Place) -> Dimension:
     place.fields(("name", "parameterType", "feasibleSpace"))
-    kind = _needed(place, "parameterType").read(choice("int", "double", "categorical", "discrete"))
-    space = _needed(place, "feasibleSpace")
+    kind = _required(place, "parameterType").read(
+        choice("int", "double", "categorical", "discrete")
+    )
+    space = _required(place, "feasibleSpace")
     # An SDK may write out the fields of the other types, empty.
-    space = built(
+    space = make_place(
         space, {k: v for k, v in space.entries().items() if v.value() not in ("", [], None)}
     )
     if kind is None:  # The type has been reported, and there is no telling which fields fit it.
@@ -121,8 +127,8 @@ def _read_dimension(place: Place) -> Dimension:
         shape = fields["distribution"].read(_DISTRIBUTIONS) or ""
     default_step = 1 if kind == "int" else None
     dimension = Dimension(
-        min=_needed(space, "min").read(searches.REAL) or 0,
-        max=_needed(space, "max").read(searches.REAL) or 0,
+        min=_required(space, "min").read(searches.REAL) or 0,
+        max=_required(space, "max").read(searches.REAL) or 0,
         step=fields["step"].read(searches.REAL) if "step" in fields else default_step,
         integer=kind == "int",
         log=shape.startswith("log"),
@@ -135,11 +141,11 @@ def _read_dimension(place: Place) -> Dimension:
 def _settings(place: Place) -> dict[str, Place]:
     place.fields(("algorithmName", "algorithmSettings"))
     listed = [each for each in items(place, "algorithmSettings") if each.fields(("name", "value"))]
-    return {text(each, "name"): _needed(each, "value") for each in listed}
+    return {text(each, "name"): _required(each, "value") for each in listed}
 
 
 def _read_algorithm(place: Place, study: Study) -> None:
-    named, settings = _needed(place, "algorithmName"), _settings(place)
+    named, settings = _required(place, "algorithmName"), _settings(place)
     if named.text() in searches.NOT_SUPPORTED:
         named.problem(f"{named.text()} is not supported", searches.NOT_SUPPORTED[text(named)])
         return
@@ -155,9 +161,9 @@ def _read_algorithm(place: Place, study: Study) -> None:
             value.read(_FIXED_IN_BAYESIAN[key])
         elif key == "acquisition" and key in readers:
             spelled = text(value).lower().removesuffix("ps").replace("gp_hedge", "ei")
-            study.settings[key] = built(value, spelled).read(readers[key])
+            study.settings[key] = make_place(value, spelled).read(readers[key])
         elif key == "sigma" and key in readers:
-            study.settings[key] = _share(value.read(_SIGMA), study)
+            study.settings[key] = _relative_sigma(value.read(_SIGMA), study)
         elif key in readers:
             study.settings[key] = value.read(readers[key])
         else:
@@ -177,12 +183,14 @@ def _fit_space_to_algorithm(study: Study, places: dict[str, Place]) -> None:
     for name, each in study.space.items():
         if study.algorithm == "bayesian" and not each.integer and each.min > 0:
             each.log = each.log or not text(places[name], "feasibleSpace", "distribution")
-        if name == study.settings.get("budget") and (most := study.settings.get("max_budget")):
+        if name == study.settings.get("budget") and (
+            max_budget := study.settings.get("max_budget")
+        ):
             # Hyperband never reads the range of its budget, and gives it whole numbers.
-            study.space[name] = Dimension(min=1, max=most, step=1, integer=True)
+            study.space[name] = Dimension(min=1, max=max_budget, step=1, integer=True)
 
 
-def _share(sigma: float | None, study: Study) -> float | None:
+def _relative_sigma(sigma: float | None, study: Study) -> float | None:
     """Katib's sigma is in the parameters' own units."""
     widths = [each.max - each.min for each in study.space.values() if each.max > each.min]
     return sigma and min(sigma / min(widths, default=1), 1)
@@ -191,11 +199,11 @@ def _share(sigma: float | None, study: Study) -> float | None:
 def _read_early_stopping(place: Place | None) -> EarlyStopping | None:
     if place is None or not place.entries():
         return None
-    _needed(place, "algorithmName").read(choice("medianstop"))
+    _required(place, "algorithmName").read(choice("medianstop"))
     names = {"min_trials_required": "min_trials", "start_step": "start_step"}
     rule = EarlyStopping(fixed_mean=True)
     for name, value in _settings(place).items():
-        if built(value, name).read(choice(*names)):
+        if make_place(value, name).read(choice(*names)):
             setattr(rule, names[name], value.read(searches.COUNT) or 1)
     return rule
 

@@ -12,15 +12,15 @@ from refloat.plan.search import Dimension
 from refloat.plan.terms import Constant, Join, Read, Term, apply, text_operator
 from refloat_compiler.frontends.argo import embedding as argo
 from refloat_compiler.frontends.argo.scope import joined
-from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import (
-    built,
     child,
-    embedded,
     entries,
     flag,
     items,
-    laid_over,
+    make_place,
+    overlay,
+    parse_embedded,
     text,
 )
 from refloat_compiler.frontends.common.manifests import check_kind, read_manifest
@@ -32,8 +32,8 @@ _FIELDS: Final = (
     "successCondition", "failureCondition", "retain",
 )  # fmt: skip
 _PLACEHOLDER: Final = re.compile(r"\$\{trialParameters\.([^{}]*)\}")
-_OWN_NAME: Final = "$name"
-_NAME: Final = f"${{trialParameters.{_OWN_NAME}}}"
+_TRIAL_NAME_KEY: Final = "$name"
+_TRIAL_NAME: Final = f"${{trialParameters.{_TRIAL_NAME_KEY}}}"
 _MASTER: Final = {"training.kubeflow.org/job-role": "master"}
 _PRIMARY_LABELS: Final = {
     **dict.fromkeys(("TFJob", "PyTorchJob", "XGBoostJob", "MPIJob"), _MASTER),
@@ -42,7 +42,7 @@ _PRIMARY_LABELS: Final = {
         "batch.kubernetes.io/job-completion-index": "0",
     },
 }
-_JOB_ENDS: Final = {
+_JOB_CONDITIONS: Final = {
     key: f'status.conditions.#(type=="{kind}")#|#(status=="True")#'
     for key, kind in (("successCondition", "Complete"), ("failureCondition", "Failed"))
 }
@@ -50,12 +50,12 @@ _JOB_ENDS: Final = {
 
 class TrialReader:
     def __init__(
-        self, place: Place, beside: list[Place], namespace: str, submission: Submission
+        self, place: Place, supporting: list[Place], namespace: str, context: CompileContext
     ) -> None:
         """`beside` are the file's ConfigMaps and WorkflowTemplates."""
-        config_maps = [each for each in beside if text(each, "kind") == "ConfigMap"]
-        self._library = [each for each in beside if each not in config_maps]
-        self._place, self._namespace, self._submission = place, namespace, submission
+        config_maps = [each for each in supporting if text(each, "kind") == "ConfigMap"]
+        self._library = [each for each in supporting if each not in config_maps]
+        self._place, self._namespace, self._context = place, namespace, context
         self._fields = place.fields(_FIELDS)
         self._manifest = self._find_manifest(config_maps)
         self._values: dict[str, Term] = {}
@@ -67,7 +67,7 @@ class TrialReader:
             name: text(each) for name, each in entries(self._place, "primaryPodLabels").items()
         }
         kind = text(self._manifest, "kind")
-        if kind in ("Job", "Pod") and not self._submission.capabilities.creates_resources:
+        if kind in ("Job", "Pod") and not self._context.capabilities.creates_resources:
             return {}  # The trial becomes one task, so there are no pods to choose among.
         return stated or _PRIMARY_LABELS.get(kind, {})
 
@@ -75,26 +75,29 @@ class TrialReader:
         if self._manifest is None:
             return None
         if flag(self._place, "retain"):
-            self._submission.note(
+            self._context.note(
                 self._fields["retain"],
                 "a trial's resource is removed when it ends; its log is kept",
             )
         declared = self._read_parameters(self._manifest, experiment, space)
         primary = text(self._place, "primaryContainerName")
-        metadata = {"name": _NAME} | ({"namespace": self._namespace} if self._namespace else {})
-        manifest = laid_over(
-            _marked(self._manifest, primary), built(self._manifest, {"metadata": metadata})
+        metadata = {"name": _TRIAL_NAME} | (
+            {"namespace": self._namespace} if self._namespace else {}
+        )
+        manifest = overlay(
+            _with_trial_name(self._manifest, primary),
+            make_place(self._manifest, {"metadata": metadata}),
         )
         for key in entries(self._manifest, "metadata").keys() & {"name", "namespace"}:
             written = entries(self._manifest, "metadata")[key]
             written.problem(f"each trial gets its own {key}", "Leave it out.")
-        conditions = {key: self._condition(key) for key in _JOB_ENDS}
-        if argo.is_compiled(manifest, self._submission):
-            library = [_marked(each, primary) for each in self._library]
-            node = argo.as_call(manifest, graph, self._submission, self._split, library)
+        conditions = {key: self._condition(key) for key in _JOB_CONDITIONS}
+        if argo.is_compiled(manifest, self._context):
+            library = [_with_trial_name(each, primary) for each in self._library]
+            node = argo.as_call(manifest, graph, self._context, self._split, library)
         else:
             argo.refuse_templates(self._library)
-            if self._namespace and not self._submission.capabilities.has_namespaces:
+            if self._namespace and not self._context.capabilities.has_namespaces:
                 manifest = with_secrets_of(self._namespace, manifest)
             node = NodeSpec(body=self._resource(manifest, *conditions.values()))
             node.inputs = self._inputs
@@ -106,7 +109,7 @@ class TrialReader:
 
     def _resource(self, manifest: Place, success: str | None, failure: str | None) -> Resource:
         resource = Resource(
-            manifest=read_manifest(manifest, self._template), success=success, failure=failure
+            manifest=read_manifest(manifest, self._text_at), success=success, failure=failure
         )
         check_kind(resource.manifest, manifest)
         resource.container = text(self._place, "primaryContainerName") or None
@@ -122,7 +125,9 @@ class TrialReader:
 
     def _condition(self, key: str) -> str | None:
         written = text(self._fields.get(key))
-        if not written or (text(self._manifest, "kind") == "Job" and written == _JOB_ENDS[key]):
+        if not written or (
+            text(self._manifest, "kind") == "Job" and written == _JOB_CONDITIONS[key]
+        ):
             return None
         return self._fields[key].read(translate)
 
@@ -140,15 +145,15 @@ class TrialReader:
             entries(each, "data") for each in config_maps if text(each, "metadata", "name") == name
         ]
         written = child(place, "configMapNamespace")
-        if not found and written and not check_namespace(written, namespace, self._submission):
+        if not found and written and not check_namespace(written, namespace, self._context):
             return None
         if found:
             data = found[0]
         else:
-            answer = self._submission.ask("config-map", namespace, name) if name else None
-            data = {k: built(place, v) for k, v in (answer or {}).items()}
+            answer = self._context.ask_cluster("config-map", namespace, name) if name else None
+            data = {k: make_place(place, v) for k, v in (answer or {}).items()}
         if key in data:
-            return embedded(data[key], text(data[key]))
+            return parse_embedded(data[key], text(data[key]))
         if data:
             place.problem(f"the ConfigMap has no key {quote(key)}", suggest(key, data, "keys"))
         else:
@@ -168,35 +173,35 @@ class TrialReader:
             if any("\\" in each for each in dimension.choices if isinstance(each, str)):
                 # Katib pastes the value into a JSON string, so its escapes are read.
                 references[key] = text_operator("go.unescape", references[key])
-        about: dict[str, Term] = {
+        trial_fields: dict[str, Term] = {
             "Name": name,
             "Kind": text(manifest, "kind"),
             "APIVersion": text(manifest, "apiVersion"),
             "Namespace": "",
         }
         for key in ("Labels", "Annotations"):
-            about |= {
+            trial_fields |= {
                 f"{key}[{k}]": text(v)
                 for k, v in entries(manifest, "metadata", key.lower()).items()
             }
-        references |= {f"${{trialSpec.{key}}}": term for key, term in about.items()}
+        references |= {f"${{trialSpec.{key}}}": term for key, term in trial_fields.items()}
         declared: dict[str, Place] = {}
-        self._values = {_OWN_NAME: name}
+        self._values = {_TRIAL_NAME_KEY: name}
         for place in items(self._fields.get("trialParameters")):
             place.fields(("name", "reference", "description"))
-            own, reference = text(place, "name"), text(place, "reference")
-            if own in self._values:
-                place.problem(f"{quote(own)} is declared twice", "Rename one of them.")
+            parameter, reference = text(place, "name"), text(place, "reference")
+            if parameter in self._values:
+                place.problem(f"{quote(parameter)} is declared twice", "Rename one of them.")
             elif reference not in references:
                 place.problem(
                     f"there is no parameter {quote(reference)}",
                     suggest(reference, references, "references"),
                 )
-            declared[own] = place
-            self._values[own] = references.get(reference, "")
+            declared[parameter] = place
+            self._values[parameter] = references.get(reference, "")
             if reference == "${trialSpec.Namespace}":
-                self._values[own] = (
-                    self._namespace or self._submission.ask("namespace") or "default"
+                self._values[parameter] = (
+                    self._namespace or self._context.ask_cluster("namespace") or "default"
                 )
         for key in set(space) - {text(place, "reference") for place in declared.values()}:
             self._place.problem(
@@ -208,7 +213,7 @@ class TrialReader:
         pieces: list[Term] = list(_PLACEHOLDER.split(written))
         for index in range(1, len(pieces), 2):
             if (name := str(pieces[index])) not in self._values:
-                known = self._values.keys() - {_OWN_NAME}
+                known = self._values.keys() - {_TRIAL_NAME_KEY}
                 raise Invalid(
                     f"trialParameters has no {quote(name)}",
                     suggest(name, known, "trial parameters"),
@@ -216,7 +221,7 @@ class TrialReader:
             pieces[index] = Join(parts=[self._values[name]])
         return [piece for piece in pieces if piece != ""]
 
-    def _template(self, place: Place) -> Term:
+    def _text_at(self, place: Place) -> Term:
         parts: list[Term] = []
         names = iter(_PLACEHOLDER.findall(place.text() or ""))
         for piece in place.read(self._split) or []:
@@ -231,21 +236,21 @@ class TrialReader:
         return text_operator("loose", term) if plain and not isinstance(term, str) else term
 
 
-def _marked(place: Place, primary: str, key: str = "") -> Place:
+def _with_trial_name(place: Place, primary: str, key: str = "") -> Place:
     """With the trial's name where Katib puts it in pods."""
     if place.is_list:
-        return built(place, [_marked(each, primary, key) for each in place.items()])
+        return make_place(place, [_with_trial_name(each, primary, key) for each in place.items()])
     if not place.is_mapping:
         return place
     fields: dict[str, object] = {
-        name: _marked(each, primary, name) for name, each in place.entries().items()
+        name: _with_trial_name(each, primary, name) for name, each in place.entries().items()
     }
     if (key == "containers" and place.entries().get("name", place).value() == primary) or (
         key in ("container", "script") and primary == "main"
     ):
         others = [each for each in items(place, "env") if text(each, "name") != "KATIB_TRIAL_NAME"]
-        fields["env"] = [{"name": "KATIB_TRIAL_NAME", "value": _NAME}, *others]
+        fields["env"] = [{"name": "KATIB_TRIAL_NAME", "value": _TRIAL_NAME}, *others]
     if key == "template" and "spec" in fields:
-        labels = {"metadata": {"labels": {"katib.kubeflow.org/trial": _NAME}}}
-        return laid_over(built(place, fields), built(place, labels))
-    return built(place, fields)
+        labels = {"metadata": {"labels": {"katib.kubeflow.org/trial": _TRIAL_NAME}}}
+        return overlay(make_place(place, fields), make_place(place, labels))
+    return make_place(place, fields)

@@ -8,12 +8,12 @@ from refloat.plan.manifests import merge
 from refloat.plan.model import Call, Graph, Manifest, NodeSpec, Resource, Task
 from refloat.plan.terms import NOTHING, Constant, FirstOf, Join, MapOf, Read, Term
 from refloat_compiler.capabilities import USE_KUBERNETES
-from refloat_compiler.frontends.common.context import Submission
+from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, flag, text
 from refloat_compiler.frontends.kfp.definitions import RECOMPILE
 from refloat_compiler.frontends.kfp.placeholders import TASK_UUID
-from refloat_compiler.frontends.kfp.pod_values import filled, mapping
-from refloat_compiler.frontends.kfp.scope import Wiring
+from refloat_compiler.frontends.kfp.pod_values import mapping, non_empty
+from refloat_compiler.frontends.kfp.scope import Scope
 
 CLAIM_IMAGES: Final = ("argostub/createpvc", "argostub/deletepvc")
 WORKSPACE_CLAIM: Final = Join(parts=["workspace-", Read(address=("run", "uid"))])
@@ -28,7 +28,7 @@ _IMPORTER_FIELDS: Final = (
 
 
 def read_importer(
-    task: str, place: Place, inputs: dict[str, Term], wiring: Wiring, submission: Submission
+    task: str, place: Place, inputs: dict[str, Term], scope: Scope, context: CompileContext
 ) -> NodeSpec:
     """It starts nothing: it is a graph with no nodes, whose output is its input."""
     fields = place.fields(_IMPORTER_FIELDS)
@@ -38,17 +38,13 @@ def read_importer(
     if uri is None:
         constant = child(source, "constant") or child(source, "constantValue", "stringValue")
         uri = (
-            constant.read(lambda written: wiring.expand(written, task, inputs))
-            if constant
-            else None
+            constant.read(lambda written: scope.expand(written, task, inputs)) if constant else None
         )
     if uri is None:
         place.problem("the importer has no URI", RECOMPILE)
     written = fields.get("metadata")
     metadata = written and written.attempt(
-        lambda: wiring.expand(
-            whole_numbers(check_json(wiring.dialect.value(written))), task, inputs
-        )
+        lambda: scope.expand(whole_numbers(check_json(scope.dialect.value(written))), task, inputs)
     )
     artifact: dict[str, Term] = {
         "type": "path",
@@ -61,17 +57,17 @@ def read_importer(
         message = (
             "an imported artifact is fetched for each task that reads it, not into the workspace"
         )
-        submission.note(fields["downloadToWorkspace"], message)
-    submission.graphs[_IMPORTER] = Graph(
+        context.note(fields["downloadToWorkspace"], message)
+    context.graphs[_IMPORTER] = Graph(
         nodes={}, outputs={"artifact": Read(address=("params", "artifact"))}
     )
     return NodeSpec(inputs={"artifact": MapOf(entries=artifact)}, body=Call(graph=_IMPORTER))
 
 
-def read_claim_step(
-    place: Place, image: str, inputs: dict[str, Term], submission: Submission
+def read_claim_task(
+    place: Place, image: str, inputs: dict[str, Term], context: CompileContext
 ) -> NodeSpec:
-    if not submission.capabilities.creates_resources:
+    if not context.capabilities.creates_resources:
         place.problem("a volume claim needs a cluster", USE_KUBERNETES)
         return NodeSpec(body=Task())
 
@@ -85,29 +81,29 @@ def read_claim_step(
         place.problem("pvc_name and pvc_name_suffix are both given", "Give one of them.")
     generated = Join(parts=[given("$uuid"), FirstOf(options=[given("pvc_name_suffix"), ""])])
     metadata = mapping(
-        name=FirstOf(options=[filled(given("pvc_name")), generated]),
+        name=FirstOf(options=[non_empty(given("pvc_name")), generated]),
         annotations=given("annotations"),
     )
     spec = mapping(
         accessModes=given("access_modes"),
         resources=mapping(requests=mapping(storage=given("size"))),
         storageClassName=given("storage_class_name"),
-        volumeName=filled(given("volume_name")),
-        dataSource=filled(given("data_source")),
+        volumeName=non_empty(given("volume_name")),
+        dataSource=non_empty(given("data_source")),
     )
     resource = _claim(place, metadata, spec)
     resource.outputs["name"] = "metadata.name"
     return NodeSpec(inputs=inputs | {"$uuid": TASK_UUID}, body=resource)
 
 
-def read_workspace(place: Place, wiring: Wiring) -> NodeSpec:
+def read_workspace(place: Place, scope: Scope) -> NodeSpec:
     place.fields(("size", "kubernetes"))
     patch = child(place, "kubernetes", "pvcSpecPatch")
     spec = {
         "accessModes": ["ReadWriteOnce"],
         "resources": {"requests": {"storage": text(place, "size")}},
     }
-    spec = merge(spec, whole_numbers(wiring.dialect.value(patch)) if patch else {})
+    spec = merge(spec, whole_numbers(scope.dialect.value(patch)) if patch else {})
     body = _claim(place, mapping(name=Read(address=("inputs", "name"))), Constant(value=spec))
     return NodeSpec(inputs={"name": WORKSPACE_CLAIM}, body=body)
 

@@ -15,7 +15,7 @@ from refloat_compiler.frontends.common.manifests import expand_variables
 from refloat_compiler.frontends.kfp import preamble, python_source
 from refloat_compiler.frontends.kfp.definitions import RECOMPILE, Definitions
 from refloat_compiler.frontends.kfp.imported_uris import restore_uris
-from refloat_compiler.frontends.kfp.moved_outputs import gather_outputs
+from refloat_compiler.frontends.kfp.moved_outputs import collect_moved_outputs
 from refloat_compiler.frontends.kfp.placeholders import REPORT, Placeholders
 from refloat_compiler.frontends.kfp.pod import PodSettings
 
@@ -26,7 +26,7 @@ _RESOURCES: Final = (
     ("limits", "memory", "resourceMemoryLimit", "memoryLimit", 10**9),
     ("requests", "memory", "resourceMemoryRequest", "memoryRequest", 10**9),
 )
-_OWN_PATHS: Final = re.compile(r"""(?<![\w/.])/(gcs|s3|minio)/""")
+_BUCKET_MOUNT_PATH: Final = re.compile(r"""(?<![\w/.])/(gcs|s3|minio)/""")
 """Such code may work out a path from a URI, which must then be the fetched copy's own path."""
 
 
@@ -38,7 +38,7 @@ def read_container(
     words = [text(item) for item in (*command, *args)]
     function = python_source.find_function(words)
     nullable = python_source.nullable_outputs(function) if function else set()
-    placeholders.has_local_uris = _OWN_PATHS.search("\n".join(words)) is not None
+    placeholders.has_local_uris = _BUCKET_MOUNT_PATH.search("\n".join(words)) is not None
     task = Task(outputs=_outputs(placeholders.outputs, nullable), report=REPORT, isolated=True)
     if image := fields.get("image"):
         task.image, task.origins["image"] = image.read(placeholders.text), image.origin
@@ -55,12 +55,12 @@ def read_container(
     task.env["KFP_RETRY_INDEX"] = Read(address=("attempt", "index"))
     _read_imports(task, placeholders, function, words, len(command))
     if command and "--function_to_execute" in words and placeholders.outputs.artifacts:
-        gather_outputs(task)
+        collect_moved_outputs(task)
     if not command and not capabilities.runs_images:
         message = "the component relies on its image's entry point"
         place.problem(message, "Give it a command, or use --backend kubernetes.")
     if any(name.startswith("ARGO_DEBUG_PAUSE") for name in env):
-        settings.submission.note(fields["env"], "set_debug_pause pauses nothing: it needs Argo")
+        settings.context.note(fields["env"], "set_debug_pause pauses nothing: it needs Argo")
     return task
 
 

@@ -11,7 +11,7 @@ from refloat.documents.fields import Place
 from refloat.plan.model import Cache, Call, Graph, Loop, NodeSpec, Task
 from refloat.plan.terms import Constant, Convert, FirstOf, Read, Term, addresses, apply
 from refloat_compiler.frontends.common.context import Source
-from refloat_compiler.frontends.common.fields import child, entries, flag, items, text, whole
+from refloat_compiler.frontends.common.fields import child, entries, flag, integer, items, text
 from refloat_compiler.frontends.common.graphs import check_cycles, producers
 from refloat_compiler.frontends.kfp import builtins
 from refloat_compiler.frontends.kfp.conditions import read_condition
@@ -23,10 +23,10 @@ from refloat_compiler.frontends.kfp.definitions import (
     read_definitions,
 )
 from refloat_compiler.frontends.kfp.markers import CHANNEL
-from refloat_compiler.frontends.kfp.placeholders import JobFacts, Placeholders
+from refloat_compiler.frontends.kfp.placeholders import Placeholders, RunPlaceholders
 from refloat_compiler.frontends.kfp.pod import PodSettings
 from refloat_compiler.frontends.kfp.retry import read_retry
-from refloat_compiler.frontends.kfp.scope import Wiring
+from refloat_compiler.frontends.kfp.scope import Scope
 
 COMPONENT: Final = (
     "inputDefinitions",
@@ -48,8 +48,8 @@ _STRATEGIES: Final = (
 _VERTEX_ONLY: Final = dict.fromkeys(
     ("resolver", "customJob"), "Only Vertex AI runs it. Use a container."
 )
-_NESTING: Final = 40
-_LATE: Final = re.compile(r"\{\{\$(\}|\.outputs\.|\.inputs\.artifacts)")
+_MAX_NESTING: Final = 40
+_ATTEMPT_PLACEHOLDER: Final = re.compile(r"\{\{\$(\}|\.outputs\.|\.inputs\.artifacts)")
 """The placeholders that only an attempt can fill."""
 
 
@@ -62,33 +62,33 @@ class _Component:
 
 
 @dataclass
-class DagReader:
+class GraphReader:
     source: Source
     name: str
     dialect: Dialect
-    job: JobFacts
+    job: RunPlaceholders
     components: dict[str, Place]
     executors: dict[str, Place]
     settings: dict[str, Place]
     """By executor."""
     values: dict[str, Json]
     """Those of the pipeline's parameters that are known at submission."""
-    _open: list[str] = field(default_factory=list)
+    _being_read: list[str] = field(default_factory=list)
     _may_cache: bool = True
     """False inside a sub-pipeline for which caching was turned off."""
 
     def read(
-        self, graph: str, place: Place, inputs: Definitions, outer: Wiring | None = None
-    ) -> Wiring:
+        self, graph: str, place: Place, inputs: Definitions, outer: Scope | None = None
+    ) -> Scope:
         """Add a component's DAG to the plan."""
-        submission, dag = self.source.submission, child(place, "dag")
+        context, dag = self.source.context, child(place, "dag")
         places = entries(dag.fields(("tasks", "outputs")).get("tasks") if dag else None)
-        if not submission.has_room(place, len(places)):
+        if not context.reserve_nodes(place, len(places)):
             places = {}
-        self._open.append(graph)
+        self._being_read.append(graph)
         components = {name: self._component(task) for name, task in places.items()}
         outputs = {name: used.outputs for name, used in components.items()}
-        wiring = Wiring(
+        scope = Scope(
             self.dialect,
             self.job,
             inputs,
@@ -98,14 +98,14 @@ class DagReader:
             lambda task: self._success_state(components[task].place),
         )
         nodes = {
-            name: self._task(name, task, components[name], wiring) for name, task in places.items()
+            name: self._node(name, task, components[name], scope) for name, task in places.items()
         }
         check_cycles(nodes, places)
-        submission.graphs[graph] = Graph(
-            nodes=nodes, outputs=_read_outputs(child(dag, "outputs"), wiring)
+        context.graphs[graph] = Graph(
+            nodes=nodes, outputs=_read_outputs(child(dag, "outputs"), scope)
         )
-        self._open.pop()
-        return wiring
+        self._being_read.pop()
+        return scope
 
     def _component(self, task: Place) -> _Component:
         reference = child(task, "componentRef", "name") or task
@@ -135,31 +135,31 @@ class DagReader:
             seen |= used
         return "COMPLETE" if words == {"COMPLETE"} else "SUCCEEDED"
 
-    def _task(self, name: str, place: Place, component: _Component, wiring: Wiring) -> NodeSpec:
+    def _node(self, name: str, place: Place, component: _Component, scope: Scope) -> NodeSpec:
         fields = place.fields(_TASK)
         if not re.fullmatch(r"[^/\[\]]+", name):
             place.problem(f"{quote(name)} cannot name a task", "Use letters, digits and -.")
         if not component.name:
             return NodeSpec(body=Task())
         is_dag = child(component.place, "dag") is not None
-        inputs = wiring.task_inputs(name, place, component.inputs, is_dag=is_dag)
+        inputs = scope.task_inputs(name, place, component.inputs, is_dag=is_dag)
         # `dependentTasks` can be incomplete.
         after = [
             text(item)
             for item in items(place, "dependentTasks")
-            if wiring.has_task(text(item), item)
+            if scope.has_task(text(item), item)
         ]
         after += producers(inputs.values())
         iterator = fields.get("parameterIterator") or fields.get("artifactIterator")
-        listed = _read_items(name, iterator, inputs, wiring) if iterator else None
+        listed = _read_items(name, iterator, inputs, scope) if iterator else None
         if iterator:
             inputs[text(iterator, "itemInput")] = Read(address=("item",))
         policy = fields.get("triggerPolicy")
         trigger = policy.fields(("condition", "strategy")) if policy else {}
         if is_dag:
-            node = self._call(place, component, inputs, wiring)
+            node = self._call(place, component, inputs, scope)
         else:
-            node = self._leaf(name, place, component, inputs, wiring)
+            node = self._leaf(name, place, component, inputs, scope)
         if condition := trigger.get("condition"):
             node.when = condition.read(lambda source: read_condition(source, inputs))
         if retry := fields.get("retryPolicy"):
@@ -176,25 +176,27 @@ class DagReader:
         return node
 
     def _call(
-        self, task: Place, component: _Component, inputs: dict[str, Term], wiring: Wiring
+        self, task: Place, component: _Component, inputs: dict[str, Term], scope: Scope
     ) -> NodeSpec:
         options = child(task, "cachingOptions")
         may_cache = self._may_cache and (options is None or flag(options, "enableCache"))
-        graphs = self.source.submission.graphs
+        graphs = self.source.context.graphs
         graph = f"{self.source.graph}/{component.name}{'' if may_cache else '/uncached'}"
-        if len(self._open) > _NESTING:
-            component.place.problem(f"DAGs are nested more than {_NESTING} deep", "Flatten them.")
+        if len(self._being_read) > _MAX_NESTING:
+            component.place.problem(
+                f"DAGs are nested more than {_MAX_NESTING} deep", "Flatten them."
+            )
             return NodeSpec(body=Task())
-        if graph not in graphs and graph not in self._open:
+        if graph not in graphs and graph not in self._being_read:
             replace(self, _may_cache=may_cache).read(
-                graph, component.place, component.inputs, wiring
+                graph, component.place, component.inputs, scope
             )
         if graph in graphs:
             # A loop's DAG is also given the whole list, which would be journalled with each item.
             found = (address for term in graphs[graph].terms for address in addresses(term))
             read = {address[1] for address in found if address[0] == "params"}
             inputs = {
-                name: inputs[name] if name in inputs else wiring.omitted(name)
+                name: inputs[name] if name in inputs else scope.unpassed_value(name)
                 for name in sorted(read)
                 if name in inputs or name.startswith(CHANNEL)
             }
@@ -206,39 +208,43 @@ class DagReader:
         place: Place,
         component: _Component,
         inputs: dict[str, Term],
-        wiring: Wiring,
+        scope: Scope,
     ) -> NodeSpec:
-        submission, reference = self.source.submission, child(component.place, "executorLabel")
+        context, reference = self.source.context, child(component.place, "executorLabel")
         label = reference and reference.choice(self.executors, "executors")
         executor = (
             self.executors[label].fields(("container", "importer"), _VERTEX_ONLY) if label else {}
         )
         if "importer" in executor:
-            return builtins.read_importer(name, executor["importer"], inputs, wiring, submission)
+            return builtins.read_importer(name, executor["importer"], inputs, scope, context)
         if (container := executor.get("container")) is None:
             if not place.problems:
                 component.place.problem("the component has no container", RECOMPILE)
             return NodeSpec(body=Task())
         if (image := text(container, "image")) in builtins.CLAIM_IMAGES:
-            return builtins.read_claim_step(place, image, inputs, submission)
+            return builtins.read_claim_task(place, image, inputs, context)
         placeholders = Placeholders(
-            name, self.job, component.inputs, component.outputs, inputs, wiring.reach
+            name, self.job, component.inputs, component.outputs, inputs, scope.outer_value
         )
         for key, spec in entries(place, "inputs", "parameters").items():
             constant = child(spec, "runtimeValue", "constant")
-            if constant and isinstance(value := constant.value(), str) and _LATE.search(value):
-                placeholders.late[key] = constant.read(placeholders.text) or ""
+            if (
+                constant
+                and isinstance(value := constant.value(), str)
+                and _ATTEMPT_PLACEHOLDER.search(value)
+            ):
+                placeholders.attempt_values[key] = constant.read(placeholders.text) or ""
         claim: Term | None = None
-        if self.job.workspace and submission.capabilities.runs_pods:
+        if self.job.workspace and context.capabilities.runs_pods:
             inputs["$workspace"] = builtins.WORKSPACE_CLAIM
             claim = Read(address=("inputs", "$workspace"))
         settings = PodSettings(
-            self.settings.get(label or ""), component.place, wiring, placeholders, submission, claim
+            self.settings.get(label or ""), component.place, scope, placeholders, context, claim
         )
-        task = read_container(container, placeholders, settings, submission.capabilities)
+        task = read_container(container, placeholders, settings, context.capabilities)
         task.origins[""] = place.origin
         task.artifacts = list(entries(place, "inputs", "artifacts"))
-        task.shared_folder = None if submission.capabilities.runs_pods else self.job.workspace
+        task.shared_folder = None if context.capabilities.runs_pods else self.job.workspace
         task.own_paths = self.job.own_paths
         return NodeSpec(
             inputs=inputs, timeout=settings.timeout, cache=self._cache(place, component), body=task
@@ -258,7 +264,7 @@ class DagReader:
 def _loop(each: NodeSpec, listed: Term, task: Place, outputs: Definitions) -> NodeSpec:
     """`Collected` has no node of its own: every output of a loop is a list."""
     written = child(task, "iteratorPolicy", "parallelismLimit")
-    limit = whole(written) if written else 0
+    limit = integer(written) if written else 0
     loop = Loop(
         each=each,
         parallelism=limit if limit > 0 else None,
@@ -268,7 +274,7 @@ def _loop(each: NodeSpec, listed: Term, task: Place, outputs: Definitions) -> No
     return NodeSpec(inputs={"items": listed}, body=loop)
 
 
-def _read_items(task: str, iterator: Place, inputs: dict[str, Term], wiring: Wiring) -> Term:
+def _read_items(task: str, iterator: Place, inputs: dict[str, Term], scope: Scope) -> Term:
     source = iterator.fields(("items", "itemInput")).get("items", iterator)
     fields = (
         source.fields(("raw", "inputParameter", "inputArtifact")) if source is not iterator else {}
@@ -276,7 +282,7 @@ def _read_items(task: str, iterator: Place, inputs: dict[str, Term], wiring: Wir
     if raw := fields.get("raw"):
         return (
             raw.read(
-                lambda given: wiring.expand(whole_numbers(from_text(given, "list")), task, inputs)
+                lambda given: scope.expand(whole_numbers(from_text(given, "list")), task, inputs)
             )
             or ""
         )
@@ -293,7 +299,7 @@ def _read_items(task: str, iterator: Place, inputs: dict[str, Term], wiring: Wir
     )
 
 
-def _read_outputs(place: Place | None, wiring: Wiring) -> dict[str, Term]:
+def _read_outputs(place: Place | None, scope: Scope) -> dict[str, Term]:
     """Of several sources, only the one in the branch that ran is present."""
     outputs: dict[str, Term] = {}
     for group, specs in (place.fields(("parameters", "artifacts")) if place else {}).items():
@@ -305,6 +311,6 @@ def _read_outputs(place: Place | None, wiring: Wiring) -> dict[str, Term]:
             ]
             sources += [fields["valueFromParameter"]] if "valueFromParameter" in fields else []
             outputs[name] = FirstOf(
-                options=[wiring.output_of(each, "producerSubtask", group) for each in sources]
+                options=[scope.output_of(each, "producerSubtask", group) for each in sources]
             )
     return outputs

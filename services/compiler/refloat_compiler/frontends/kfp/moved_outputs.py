@@ -42,6 +42,6 @@ with open(report_file, "w") as stream:
 """
 
 
-def gather_outputs(task: Task) -> None:
+def collect_moved_outputs(task: Task) -> None:
     report = Read(address=("attempt", "report"))
     task.command = ["python3", "-IS", "-c", _PROGRAM, report, *task.command]

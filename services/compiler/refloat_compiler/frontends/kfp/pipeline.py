@@ -5,13 +5,13 @@ from typing import Final
 
 from refloat.documents.fields import Place
 from refloat_compiler.frontends.common.context import Interface, Source
-from refloat_compiler.frontends.common.fields import child, entries, flag, text, whole
+from refloat_compiler.frontends.common.fields import child, entries, flag, integer, text
 from refloat_compiler.frontends.common.params import Param
 from refloat_compiler.frontends.kfp.builtins import read_workspace
 from refloat_compiler.frontends.kfp.definitions import RECOMPILE, Dialect, read_definitions
-from refloat_compiler.frontends.kfp.graph import COMPONENT, DagReader
+from refloat_compiler.frontends.kfp.graph import COMPONENT, GraphReader
 from refloat_compiler.frontends.kfp.markers import refuse_unfilled
-from refloat_compiler.frontends.kfp.placeholders import JobFacts
+from refloat_compiler.frontends.kfp.placeholders import RunPlaceholders
 from refloat_compiler.frontends.kfp.volumes import WORKSPACE
 
 _TOP: Final = (
@@ -32,17 +32,17 @@ def is_kfp(documents: list[Place]) -> bool:
 
 
 def compile_kfp(documents: list[Place], source: Source) -> Interface:
-    submission, dialect = source.submission, Dialect(source.is_json)
+    context, dialect = source.context, Dialect(source.is_json)
     top, *platforms = _unwrapped(documents)
     fields = top.fields(_TOP)
     fields.get("schemaVersion", top).choice(["2.1.0"], "schema versions")
     if "defaultPipelineRoot" in fields:
-        submission.note(
+        context.note(
             fields["defaultPipelineRoot"], "artifacts go to REFLOAT_STORE, not to this root"
         )
     settings, config = _read_platforms(platforms)
     for key in config.keys() & set(_LIFETIMES):
-        submission.note(
+        context.note(
             config[key], "pods are deleted as soon as they end, whatever their time to live"
         )
 
@@ -65,28 +65,30 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
     name = text(top, "pipelineInfo", "name")
     interface = Interface(name, source.graph, inputs.parameters | artifacts, outputs)
     if "activeDeadlineSeconds" in config:
-        interface.deadline = max(whole(config["activeDeadlineSeconds"]), 0) or None
+        interface.deadline = max(integer(config["activeDeadlineSeconds"]), 0) or None
     values = source.declare(interface)
 
-    environment = submission.environment
-    in_pods = submission.capabilities.runs_pods
+    environment = context.environment
+    in_pods = context.capabilities.runs_pods
     workspace = None
     if "workspace" in config:
         workspace = WORKSPACE if in_pods else environment.shared_folder
-    job = JobFacts(text(fields.get("defaultPipelineRoot")) or environment.store_url, workspace)
+    job = RunPlaceholders(
+        text(fields.get("defaultPipelineRoot")) or environment.store_url, workspace
+    )
     if workspace and not in_pods and WORKSPACE in repr([top.value(), values]):
         job.own_paths = [WORKSPACE]
     executors = entries(top, "deploymentSpec", "executors")
     _check_workspace_imports(top, executors)
-    reader = DagReader(
+    reader = GraphReader(
         source, name, dialect, job, entries(top, "components"), executors, settings, values
     )
-    wiring = reader.read(source.graph, root, inputs)
+    scope = reader.read(source.graph, root, inputs)
     if workspace and in_pods:
-        graph = submission.graphs[source.graph]
+        graph = context.graphs[source.graph]
         for node in graph.nodes.values():
             node.after += [_WORKSPACE_NODE]
-        graph.nodes = {_WORKSPACE_NODE: read_workspace(config["workspace"], wiring), **graph.nodes}
+        graph.nodes = {_WORKSPACE_NODE: read_workspace(config["workspace"], scope), **graph.nodes}
     return interface
 
 

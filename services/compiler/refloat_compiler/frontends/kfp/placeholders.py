@@ -52,17 +52,17 @@ def substitute(
     return Join(parts=[part for part in (*parts, text[position:]) if part != ""]) if parts else text
 
 
-def is_in(value: Json, pattern: re.Pattern[str] = PLACEHOLDER) -> bool:
+def has_placeholder(value: Json, pattern: re.Pattern[str] = PLACEHOLDER) -> bool:
     """Whether there is a placeholder anywhere in `value`."""
     if isinstance(value, dict):
         value = [*value, *value.values()]
     if isinstance(value, list):
-        return any(is_in(item, pattern) for item in value)
+        return any(has_placeholder(item, pattern) for item in value)
     return isinstance(value, str) and pattern.search(value) is not None
 
 
 @dataclass
-class JobFacts:
+class RunPlaceholders:
     """The placeholders about the run, as terms in a graph's scope."""
 
     root: str
@@ -94,7 +94,7 @@ def input_parameter(inside: str) -> str | None:
     return found[3] if found and found.group(1, 2, 4) == ("inputs", "parameters", None) else None
 
 
-def unknown(inside: str) -> Term:
+def unknown_placeholder(inside: str) -> Term:
     """What is no placeholder of this task stays text, as in KFP: it may be a Go template."""
     text = "{{$" + inside + "}}"
     if re.match(r"\.(json_escape|pipeline_google_cloud|pipeline_service_account)", inside):
@@ -109,18 +109,18 @@ class Placeholders:
     """The placeholders of one task's container, as terms in its attempt's scope."""
 
     task: str
-    job: JobFacts
+    job: RunPlaceholders
     declared: Definitions
     outputs: Definitions
     inputs: dict[str, Term]
     """The node's inputs. A fact about the run is added when a placeholder asks for it."""
-    reach: Callable[[str], Term]
+    outer_value: Callable[[str], Term]
     """Gives a value of the pipeline that the SDK did not make an input."""
     opened: set[str] = field(default_factory=set)
     """The input artifacts whose paths the container is given."""
     has_local_uris: bool = False
     """Whether an input from another bucket has its copy's path for a `uri`."""
-    late: dict[str, Term] = field(default_factory=dict)
+    attempt_values: dict[str, Term] = field(default_factory=dict)
     """Parameters whose values only the attempt knows."""
 
     def argument(self, text: str) -> Term:
@@ -166,12 +166,12 @@ class Placeholders:
             self.inputs[f"${inside}"] = fact
             return Read(address=("inputs", f"${inside}"))
         if (found := _FIELD.fullmatch(inside)) is None:
-            return unknown(inside)
+            return unknown_placeholder(inside)
         side, group, name, attribute, key = found.groups()
         if input_parameter(inside) and name.startswith(markers.CHANNEL) and name not in self.inputs:
-            self.inputs[name] = self.reach(name)
+            self.inputs[name] = self.outer_value(name)
         if not self._is_declared(side, group, name):
-            return unknown(inside)
+            return unknown_placeholder(inside)
         if (side, group) == ("inputs", "artifacts") and attribute in ("path", None):
             self.opened.add(name)
         match side, group, attribute:
@@ -190,10 +190,10 @@ class Placeholders:
                 return FirstOf(options=[Convert(term=metadata, to="whole"), ""])
             case _, "artifacts", None:
                 return FirstOf(options=[self._artifacts(side, name), "[]"])
-        return unknown(inside)
+        return unknown_placeholder(inside)
 
     def _parameter(self, name: str) -> Term:
-        return self.late.get(name) or Read(address=("inputs", name))
+        return self.attempt_values.get(name) or Read(address=("inputs", name))
 
     def _is_declared(self, side: str, group: str, name: str) -> bool:
         known = {*getattr(self.outputs if side == "outputs" else self.declared, group)}

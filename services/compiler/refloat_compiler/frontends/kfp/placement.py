@@ -6,8 +6,8 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.documents.fields import Place
 from refloat.plan.terms import NOTHING, Constant, FirstOf, IfPresent, Read, Term
-from refloat_compiler.frontends.common.fields import entries, flag, items, text, whole
-from refloat_compiler.frontends.kfp.pod_values import filled, listed, mapping
+from refloat_compiler.frontends.common.fields import entries, flag, integer, items, text
+from refloat_compiler.frontends.kfp.pod_values import listed, mapping, non_empty
 
 _REQUIRED: Final = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED: Final = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -22,8 +22,8 @@ Dynamic = Callable[[Place], Read]
 
 def read_node_selector(place: Place | None, dynamic: Dynamic) -> Term:
     fields = place.fields(("labels", "nodeSelectorJson")) if place else {}
-    given = [filled(dynamic(fields["nodeSelectorJson"]))] if "nodeSelectorJson" in fields else []
-    return FirstOf(options=[*given, filled(Constant(value=_texts(place, "labels")))])
+    given = [non_empty(dynamic(fields["nodeSelectorJson"]))] if "nodeSelectorJson" in fields else []
+    return FirstOf(options=[*given, non_empty(Constant(value=_texts(place, "labels")))])
 
 
 def read_tolerations(place: Place | None, dynamic: Dynamic) -> Term:
@@ -33,10 +33,10 @@ def read_tolerations(place: Place | None, dynamic: Dynamic) -> Term:
             ("key", "operator", "value", "effect", "tolerationSeconds", "tolerationJson")
         )
         if "tolerationJson" in fields:
-            terms.append(filled(dynamic(fields["tolerationJson"])))
+            terms.append(non_empty(dynamic(fields["tolerationJson"])))
         else:
             values = {
-                n: whole(p) if n == "tolerationSeconds" else text(p) for n, p in fields.items()
+                n: integer(p) if n == "tolerationSeconds" else text(p) for n, p in fields.items()
             }
             terms.append(Constant(value=values))
     return listed(terms)
@@ -54,11 +54,11 @@ def read_affinity(nodes: Place | None, pods: Place | None, dynamic: Dynamic) -> 
         }
         if "nodeAffinityJson" in fields:
             address = dynamic(fields["nodeAffinityJson"]).address
-            required.append(filled(Read(address=(*address, _REQUIRED, "nodeSelectorTerms"))))
-            preferred.append(filled(Read(address=(*address, _PREFERRED))))
+            required.append(non_empty(Read(address=(*address, _REQUIRED, "nodeSelectorTerms"))))
+            preferred.append(non_empty(Read(address=(*address, _PREFERRED))))
         elif "weight" in fields:
             preferred.append(
-                Constant(value={"weight": whole(fields["weight"]), "preference": term})
+                Constant(value={"weight": integer(fields["weight"]), "preference": term})
             )
         else:
             required.append(Constant(value=term))
@@ -86,7 +86,7 @@ def _pod_affinities(place: Place | None) -> dict[str, Json]:
         side = found.setdefault("podAntiAffinity" if flag(item, "anti") else "podAffinity", {})
         if "weight" in fields:
             side.setdefault(_PREFERRED, []).append(
-                {"weight": whole(fields["weight"]), "podAffinityTerm": term}
+                {"weight": integer(fields["weight"]), "podAffinityTerm": term}
             )
         else:
             side.setdefault(_REQUIRED, []).append(term)

@@ -7,16 +7,22 @@ from refloat.documents.fields import Place
 from refloat.plan.model import Manifest, Secret, Task
 from refloat.plan.terms import NOTHING, Constant, Each, MapOf, Read, Term, apply
 from refloat_compiler.capabilities import USE_KUBERNETES
-from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.fields import child, flag, items, text, whole
+from refloat_compiler.frontends.common.context import CompileContext
+from refloat_compiler.frontends.common.fields import child, flag, integer, items, text
 from refloat_compiler.frontends.common.manifests import expand_variables
 from refloat_compiler.frontends.kfp import placement
 from refloat_compiler.frontends.kfp.placeholders import Placeholders
-from refloat_compiler.frontends.kfp.pod_values import PodValues, filled, listed, mapping, only_with
-from refloat_compiler.frontends.kfp.scope import Wiring
+from refloat_compiler.frontends.kfp.pod_values import (
+    PodValues,
+    listed,
+    mapping,
+    non_empty,
+    only_if_given,
+)
+from refloat_compiler.frontends.kfp.scope import Scope
 from refloat_compiler.frontends.kfp.volumes import Volumes
 
-_NEED_A_POD: Final = {
+_POD_ONLY_FIELDS: Final = {
     # Each with the part of a TaskConfig that may take it off the task.
     "secretAsVolume": "volumes",
     "configMapAsVolume": "volumes",
@@ -51,9 +57,9 @@ _PASSTHROUGHS: Final = {
 class PodSettings:
     place: Place | None
     component: Place
-    wiring: Wiring
+    scope: Scope
     placeholders: Placeholders
-    submission: Submission
+    context: CompileContext
     workspace: Term | None
     """The name of the run's claim."""
     accelerator: tuple[Term, Term] | None = None
@@ -66,19 +72,19 @@ class PodSettings:
 
     @property
     def _values(self) -> PodValues:
-        return PodValues(self.wiring, self.placeholders)
+        return PodValues(self.scope, self.placeholders)
 
     @property
     def timeout(self) -> int | None:
         limit = child(self.place, "activeDeadlineSeconds")
-        return (limit and whole(limit)) or None
+        return (limit and integer(limit)) or None
 
     def apply(self, task: Task, env: dict[str, Term]) -> None:
         """Give the task what is meant for it, and its TaskConfig what is passed through."""
-        known = (*_NEED_A_POD, *_PLACEMENT, "secretAsEnv", "activeDeadlineSeconds")
+        known = (*_POD_ONLY_FIELDS, *_PLACEMENT, "secretAsEnv", "activeDeadlineSeconds")
         fields = self.place.fields(known) if self.place else {}
         passed, withheld = self._passthroughs()
-        runs_pods = self.submission.capabilities.runs_pods
+        runs_pods = self.context.capabilities.runs_pods
         if not runs_pods:
             self._check_without_pod(fields, withheld)
         secrets = self._read_env(fields)
@@ -87,10 +93,12 @@ class PodSettings:
         limits = MapOf(entries=task.limits) if self.accelerator is None else self._devices()
         config = parts | {
             "env": listed([*own, *self._from_secrets, *self._from_cluster]),
-            "resources": mapping(requests=mapping(**task.requests), limits=filled(limits)),
+            "resources": mapping(requests=mapping(**task.requests), limits=non_empty(limits)),
         }
         for name in self.placeholders.declared.task_configs:
-            self.placeholders.late[name] = MapOf(entries={key: config[key] for key in passed})
+            self.placeholders.attempt_values[name] = MapOf(
+                entries={key: config[key] for key in passed}
+            )
         if "resources" in withheld:
             task.requests, task.limits, self.accelerator = {}, {}, None
         if "env" not in withheld:
@@ -113,8 +121,10 @@ class PodSettings:
     def _check_without_pod(self, fields: dict[str, Place], withheld: list[str]) -> None:
         for key, place in fields.items():
             if key in _PLACEMENT:
-                self.submission.note(place, f"{key} is about pods, and does not apply to processes")
-            elif key in _NEED_A_POD and _NEED_A_POD[key] not in withheld and place.items():
+                self.context.note(place, f"{key} is about pods, and does not apply to processes")
+            elif (
+                key in _POD_ONLY_FIELDS and _POD_ONLY_FIELDS[key] not in withheld and place.items()
+            ):
                 # An optional one is refused too: a cluster may have it, and give another result.
                 place.problem(f"a process cannot have {key}", USE_KUBERNETES)
 
@@ -154,7 +164,7 @@ class PodSettings:
             else {}
         )
         security_context = {
-            n: text(p) == "true" if n == "runAsNonRoot" else whole(p) for n, p in security.items()
+            n: text(p) == "true" if n == "runAsNonRoot" else integer(p) for n, p in security.items()
         }
         used = Each(
             items=parts["resourceClaims"], term=mapping(name=Read(address=("each", "name")))
@@ -163,8 +173,8 @@ class PodSettings:
             name="main",
             env=parts.pop("env"),
             volumeMounts=parts.pop("volumeMounts"),
-            imagePullPolicy=filled(self._values.text(fields.get("imagePullPolicy"))),
-            securityContext=filled(Constant(value=security_context)),
+            imagePullPolicy=non_empty(self._values.text(fields.get("imagePullPolicy"))),
+            securityContext=non_empty(Constant(value=security_context)),
             resources=mapping(claims=used, limits=self._devices()),
         )
         pulls = [
@@ -194,7 +204,7 @@ class PodSettings:
                     key, variable = text(pair, f"{kind}Key"), text(pair, "envVar")
                     source = mapping(name=name, key=key, optional=Constant(value=optional))
                     entry = mapping(name=variable, valueFrom=mapping(**{f"{kind}KeyRef": source}))
-                    group.append(only_with(name, entry))
+                    group.append(only_if_given(name, entry))
                     if kind == "secret":
                         secrets[variable] = Secret(name=name, key=key, optional=optional)
                     else:
@@ -239,7 +249,7 @@ class PodSettings:
     def _claim(self, item: Place) -> Term:
         own = item.fields(("resourceClaimTemplateName", "resourceClaimJson"))
         if "resourceClaimJson" in own:
-            return filled(self._values.json(own["resourceClaimJson"]))
+            return non_empty(self._values.json(own["resourceClaimJson"]))
         return mapping(
             resourceClaimTemplateName=self._values.text(own.get("resourceClaimTemplateName"))
         )
@@ -248,4 +258,4 @@ class PodSettings:
         if self.accelerator is None:
             return NOTHING
         kind, count = self.accelerator
-        return only_with(kind, apply("map", kind, count))
+        return only_if_given(kind, apply("map", kind, count))

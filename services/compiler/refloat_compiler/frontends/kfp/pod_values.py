@@ -17,29 +17,29 @@ from refloat.plan.terms import (
 )
 from refloat_compiler.frontends.common.fields import entries
 from refloat_compiler.frontends.kfp.placeholders import Placeholders
-from refloat_compiler.frontends.kfp.scope import Wiring
+from refloat_compiler.frontends.kfp.scope import Scope
 
 
-def filled(term: Term) -> Term:
+def non_empty(term: Term) -> Term:
     """Absent in place of empty."""
     return FirstOf(options=[apply("or_null", term)])
 
 
 def listed(terms: list[Term]) -> Term:
-    return filled(ListOf(items=terms, splice=True))
+    return non_empty(ListOf(items=terms, splice=True))
 
 
 def mapping(**fields: Term) -> Term:
-    return filled(MapOf(entries=fields))
+    return non_empty(MapOf(entries=fields))
 
 
-def only_with(name: Term, term: Term) -> Term:
-    return IfPresent(test=filled(name), then=term, otherwise=NOTHING)
+def only_if_given(name: Term, term: Term) -> Term:
+    return IfPresent(test=non_empty(name), then=term, otherwise=NOTHING)
 
 
 @dataclass
 class PodValues:
-    wiring: Wiring
+    scope: Scope
     placeholders: Placeholders
 
     def text(self, place: Place | None) -> Term:
@@ -47,7 +47,7 @@ class PodValues:
 
     def texts(self, place: Place | None) -> Term:
         pairs = [(self.placeholders.text(k), self.text(v)) for k, v in entries(place).items()]
-        return filled(apply("map", *(term for pair in pairs for term in pair)))
+        return non_empty(apply("map", *(term for pair in pairs for term in pair)))
 
     def metadata(self, place: Place | None) -> Term:
         fields = place.fields(("labels", "annotations")) if place else {}
@@ -57,11 +57,11 @@ class PodValues:
         """A name, from its parameter if there is one. It is absent if that is null."""
         fields = item.fields((key, f"{key}Parameter", *others))
         spec = fields.get(f"{key}Parameter")
-        return filled(self.input(spec) if spec else self.text(fields.get(key)))
+        return non_empty(self.input(spec) if spec else self.text(fields.get(key)))
 
     def json(self, spec: Place) -> Read:
         read, inputs = self.input(spec), self.placeholders.inputs
-        parsed = apply("parsed", filled(inputs[read.address[1]]))
+        parsed = apply("parsed", non_empty(inputs[read.address[1]]))
         inputs[read.address[1]] = Convert(term=parsed, to="whole")
         return read
 
@@ -76,6 +76,6 @@ class PodValues:
             spec = replace(spec, tree=yaml_tree.Mapping(spec.line, kept, lines))
         task, inputs = self.placeholders.task, self.placeholders.inputs
         name = f"$kubernetes.{sum(key.startswith('$kubernetes') for key in inputs)}"
-        wiring = self.wiring
-        inputs[name] = wiring.channel(task, spec) or wiring.constant(task, spec, None, inputs)
+        scope = self.scope
+        inputs[name] = scope.channel(task, spec) or scope.constant(task, spec, None, inputs)
         return Read(address=("inputs", name))

@@ -7,7 +7,7 @@ from typing import Final
 from refloat.plan.identity import digest
 from refloat.plan.model import Sdk, Setup
 
-_HAND_OVER: Final = re.compile(r'\s*&&\s*"\$0" "\$@"\s*$')
+_RUNS_COMMAND: Final = re.compile(r'\s*&&\s*"\$0" "\$@"\s*$')
 _INSTALL: Final = re.compile(r"python3 -m pip install (?:'[^']*'|\"[^\"]*\"|[^&|;()\\\n'\"])*")
 # All else in a preamble of the SDK's: it bootstraps pip, or makes a throw-away environment.
 _BOILERPLATE: Final = re.compile(
@@ -24,9 +24,9 @@ _EXECUTOR: Final = "-m kfp.dsl.executor_main"
 
 def read_preamble(command: list[str]) -> Setup | None:
     """None if there is none, or if it does more than install, as one written by hand may."""
-    if len(command) <= 3 or command[:2] != ["sh", "-c"] or not _HAND_OVER.search(command[2]):
+    if len(command) <= 3 or command[:2] != ["sh", "-c"] or not _RUNS_COMMAND.search(command[2]):
         return None
-    script = _HAND_OVER.sub("", command[2])
+    script = _RUNS_COMMAND.sub("", command[2])
     installs = [install.strip() for install in _INSTALL.findall(script)]
     if not installs or _BOILERPLATE.sub("", _INSTALL.sub("", script)):
         return None

@@ -11,7 +11,7 @@ from typing import Final
 
 _WITHOUT_DATA: Final = ("uri", "metadata", "name", "framework")
 """The attributes of an artifact that do not lead to its files."""
-_REACH_ANY_NAME: Final = {"locals", "vars", "eval", "exec"}
+_DYNAMIC_LOOKUPS: Final = {"locals", "vars", "eval", "exec"}
 
 
 def find_function(words: list[str]) -> ast.FunctionDef | None:
@@ -39,7 +39,7 @@ def never_opened(function: ast.FunctionDef, inputs: Collection[str]) -> set[str]
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             uses.setdefault(node.id, []).append(node)
 
-    if uses.keys() & _REACH_ANY_NAME:
+    if uses.keys() & _DYNAMIC_LOOKUPS:
         return set()
 
     def may_open(name: str) -> bool:
@@ -62,7 +62,9 @@ def never_opened(function: ast.FunctionDef, inputs: Collection[str]) -> set[str]
                 ):
                     pending += () if alias in followed else uses.get(alias, ())
                     followed.add(alias)
-                case ast.Return() as statement if _owner(statement, parents) is function:
+                case ast.Return() as statement if (
+                    _enclosing_function(statement, parents) is function
+                ):
                     pass  # It is passed on as an output.
                 case _:
                     return True
@@ -80,7 +82,7 @@ def nullable_outputs(function: ast.FunctionDef) -> set[str]:
     return {name for name, annotation in _returned(function.returns) if _allows_none(annotation)}
 
 
-def _owner(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> ast.AST:
+def _enclosing_function(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> ast.AST:
     while not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         node = parents[node]
     return node

@@ -44,14 +44,14 @@ _UNKNOWN_ERROR: Final = 2
 
 
 @dataclass
-class Wiring:
+class Scope:
     """What the tasks of one DAG can read: its inputs, and each other's outputs."""
 
     dialect: Dialect
-    job: placeholders.JobFacts
+    job: placeholders.RunPlaceholders
     inputs: Definitions
     outputs: dict[str, Definitions]
-    outer: "Wiring | None"
+    outer: "Scope | None"
     """That of the DAG around this one."""
     values: Mapping[str, Json]
     """Those of the pipeline's parameters that are known at submission."""
@@ -90,24 +90,24 @@ class Wiring:
                 terms[name] = _as_declared(terms.get(name), param, default)
         return dict(sorted(terms.items()))
 
-    def omitted(self, name: str) -> Term:
+    def unpassed_value(self, name: str) -> Term:
         """A value that a group reads and the SDK did not pass it, as happens around f-strings."""
-        return self._at_hand(name) or Read(address=("params", name))
+        return self._local_value(name) or Read(address=("params", name))
 
-    def reach(self, name: str) -> Term:
+    def outer_value(self, name: str) -> Term:
         """A value that a task names in its text, from this DAG or from one around it."""
         item, _, key = name.rpartition("-subvar-")
         if item and not key.endswith(f"-{_ITEM}"):
-            return _fields(self.reach(item), [key])
-        wiring: Wiring | None = self
-        while wiring is not None:
-            if name in wiring.inputs.parameters or wiring._at_hand(name):
-                return self.omitted(name)
-            wiring = wiring.outer
+            return _fields(self.outer_value(item), [key])
+        scope: Scope | None = self
+        while scope is not None:
+            if name in scope.inputs.parameters or scope._local_value(name):
+                return self.unpassed_value(name)
+            scope = scope.outer
         message = f"the value of {quote(name.removeprefix(CHANNEL))} is not in this task's reach"
         raise Invalid(message, "Pass it to the component as an input.")
 
-    def _at_hand(self, name: str) -> Term | None:
+    def _local_value(self, name: str) -> Term | None:
         plain = name.removeprefix(CHANNEL)
         for task, outputs in self.outputs.items():
             key = plain.removeprefix(f"{task}-")
@@ -123,10 +123,12 @@ class Wiring:
         return {
             name: source
             for name, source in entries(task, "inputs", group).items()
-            if not (name.startswith(CHANNEL) and _ITEM in name and self._is_stray(source, group))
+            if not (
+                name.startswith(CHANNEL) and _ITEM in name and self._is_unresolvable(source, group)
+            )
         }
 
-    def _is_stray(self, source: Place, group: str) -> bool:
+    def _is_unresolvable(self, source: Place, group: str) -> bool:
         kind = "Artifact" if group == "artifacts" else "Parameter"
         if origin := child(source, f"taskOutput{kind}"):
             known = getattr(self.outputs.get(text(origin, "producerTask")), group, ())
@@ -173,7 +175,7 @@ class Wiring:
             producer, key = text(origin, "producerTask"), text(origin, "outputParameterKey")
             name = f"{CHANNEL}{producer}-{key}"
             if not self.is_root and (name in self.inputs.parameters or _ITEM in key):
-                term = self._threaded(name)
+                term = self._nested_input(name)
             else:
                 term = self.output_of(origin, "producerTask", "parameters")
         elif origin := fields.get("componentInputParameter"):
@@ -198,7 +200,7 @@ class Wiring:
             value = whole_numbers(check_json(self.dialect.value(written)))
             if selector := child(source, "parameterExpressionSelector"):
                 return _selected(self.expand(value, task, inputs), selector)
-            if value is None or param is None or placeholders.is_in(value):
+            if value is None or param is None or placeholders.has_placeholder(value):
                 return self.expand(value, task, inputs)
             return Constant(value=typed(value, param))
 
@@ -216,11 +218,11 @@ class Wiring:
         def resolve(inside: str) -> Term:
             name = placeholders.input_parameter(inside) or ""
             if name not in inputs and not name.startswith(CHANNEL):
-                return self.job.get(inside, task) or placeholders.unknown(inside)
-            term = inputs[name] if name in inputs else self.reach(name)
+                return self.job.get(inside, task) or placeholders.unknown_placeholder(inside)
+            term = inputs[name] if name in inputs else self.outer_value(name)
             return FirstOf(options=[Convert(term=term, to="whole"), "null"])
 
-        if not placeholders.is_in(value, pattern):
+        if not placeholders.has_placeholder(value, pattern):
             return Constant(value=value)
         if isinstance(value, str):
             return placeholders.substitute(value, resolve, pattern)
@@ -233,7 +235,7 @@ class Wiring:
     def _own_input(self, task: str, place: Place) -> Term:
         name, known = text(place), self.inputs.parameters
         if not self.is_root:
-            return self._threaded(name)
+            return self._nested_input(name)
         if place.choice(known, "pipeline's parameters") is None:
             return Read(address=("params", ""))
         return place.attempt(lambda: self._root_parameter(task, name)) or ""
@@ -243,14 +245,14 @@ class Wiring:
         given, default = Read(address=("params", name)), self.inputs.parameters[name].default
         value = self.values.get(name, default)
         pattern = placeholders.PLACEHOLDER if value == default else _IN_SUBMITTED_VALUES
-        if not placeholders.is_in(value, pattern):
+        if not placeholders.has_placeholder(value, pattern):
             return given
         if CHANNEL in repr(value) or "{{channel:" in repr(value):
             return given  # A parameter that names a parameter might name itself.
         is_same = apply("or_null", apply("compare", given, "==", Constant(value=value)))
         return IfPresent(test=is_same, then=self.expand(value, task, {}, pattern), otherwise=given)
 
-    def _threaded(self, name: str) -> Term:
+    def _nested_input(self, name: str) -> Term:
         """An input of a nested DAG, to which Kubernetes settings may give its outer name."""
         known = self.inputs.parameters
         if name not in known and (CHANNEL + name in known or _ITEM in name):
@@ -258,7 +260,7 @@ class Wiring:
         # An f-string names an item's field as if it were an input, and nothing passes it.
         item, _, key = name.rpartition("-subvar-")
         if item and not key.endswith(f"-{_ITEM}"):
-            return _fields(self._threaded(item), [key])
+            return _fields(self._nested_input(item), [key])
         return Read(address=("params", name))
 
     def _final_status(self, task: str, reader: str) -> Term:

@@ -7,7 +7,13 @@ from typing import Final
 from refloat.documents.fields import Place
 from refloat.plan.terms import NOTHING, Constant, MapOf, Term
 from refloat_compiler.frontends.common.fields import child, flag, items, text
-from refloat_compiler.frontends.kfp.pod_values import PodValues, filled, listed, mapping, only_with
+from refloat_compiler.frontends.kfp.pod_values import (
+    PodValues,
+    listed,
+    mapping,
+    non_empty,
+    only_if_given,
+)
 
 WORKSPACE: Final = "/kfp-workspace"
 _OLD_CLAIM_NAMES: Final = ("constant", "taskOutputParameter", "componentInputParameter")
@@ -48,7 +54,7 @@ class Volumes:
             self._mount(item, text(item, "volumeName"), "ephemeral", self._ephemeral(item))
         if memory := fields.get("enabledSharedMemory"):
             size = values.text(memory.fields(("volumeName", "size")).get("size"))
-            source = mapping(medium="Memory", sizeLimit=filled(size))
+            source = mapping(medium="Memory", sizeLimit=non_empty(size))
             self._mount("/dev/shm", text(memory, "volumeName") or "shm", "emptyDir", source)
         if workspace:
             source = mapping(claimName=workspace)
@@ -59,9 +65,9 @@ class Volumes:
     ) -> None:
         """It is left out if `needs`, the name of its source, turns out to be null."""
         path = at if isinstance(at, str) else self.values.text(child(at, "mountPath"))
-        part = NOTHING if isinstance(at, str) else filled(self.values.text(child(at, "subPath")))
-        self.volumes.append(only_with(needs, mapping(name=volume, **{kind: source})))
-        self.mounts.append(only_with(needs, mapping(name=volume, mountPath=path, subPath=part)))
+        part = NOTHING if isinstance(at, str) else non_empty(self.values.text(child(at, "subPath")))
+        self.volumes.append(only_if_given(needs, mapping(name=volume, **{kind: source})))
+        self.mounts.append(only_if_given(needs, mapping(name=volume, mountPath=path, subPath=part)))
 
     def _volume_for(self, kind: str, item: Place, literal: str) -> str:
         """Named after its source where that is possible, since an init container may mount it."""

@@ -12,25 +12,27 @@ from refloat.documents.fields import Place, Problems
 from refloat.documents.yaml_tree import Scalar
 from refloat.plan.terms import ABSENT, Constant, Convert, Term, addresses
 from refloat_compiler.frontends.common.context import Inherited, Interface
-from refloat_compiler.frontends.common.fields import built
+from refloat_compiler.frontends.common.fields import make_place
 from refloat_compiler.frontends.common.params import convert
 from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.scope import OPEN, Scope
 from refloat_compiler.frontends.native.settings import Settings
 
-_PASSED_WHOLE: Final = ("image", "pod", "checkpoint", "interruptible", "cache")
+_PASSED_UNMERGED: Final = ("image", "pod", "checkpoint", "interruptible", "cache")
 """`retry` and `timeout` reach a pipeline of any format through its node."""
 
 
 def group_params(place: Place | None, scope: Scope) -> tuple[dict[str, Term], Scope]:
     """The group's inputs, and the scope in which its tasks have them as parameters too."""
     inputs = {name: scope.structure(each) for name, each in named_entries(place).items()}
-    values = {name: scope.value_of(term) for name, term in inputs.items()}
+    values = {name: scope.static_value(term) for name, term in inputs.items()}
     known = {name: value for name, value in (scope.params | values).items() if value is not ABSENT}
     paths = [("params", name) for name, term in inputs.items() if scope.reads_path(term)]
     inner = scope.extended({"params": dict.fromkeys(inputs)}, paths)
-    inner = inner.holding({("params", name): each for name, each in named_entries(place).items()})
+    inner = inner.with_spellings(
+        {("params", name): each for name, each in named_entries(place).items()}
+    )
     return inputs, replace(inner, params=known, unknown={*scope.unknown, *inputs} - known.keys())
 
 
@@ -47,13 +49,13 @@ def include(
     source = files.source
     unknown: list[Place] = []
     passed: dict[str, Place] = {
-        key: settings.whole[key] for key in _PASSED_WHOLE if key in settings.whole
+        key: settings.latest[key] for key in _PASSED_UNMERGED if key in settings.latest
     }
     for key, merged in (("env", settings.env), ("resources", settings.resources)):
-        passed |= {key: built(settings.whole[key], merged)} if merged else {}
-    passed = {key: _filled(each, scope, unknown) for key, each in passed.items()}
+        passed |= {key: make_place(settings.latest[key], merged)} if merged else {}
+    passed = {key: _with_params_filled_in(each, scope, unknown) for key, each in passed.items()}
     inherited = Inherited(passed, files.select(settings.files))
-    values = {key: _known(each, scope) for key, each in given.items()}
+    values = {key: _static_argument(each, scope) for key, each in given.items()}
     callee = source.include(place, name, values, inherited)
     if callee is None:
         return None
@@ -66,7 +68,7 @@ def include(
             fields["files"].problem(f"the format of {name} has no `files`", "Remove them.")
         elif names := sorted(passed.keys() - {"image"} | ({"files"} if inherited.files else set())):
             listed = ", ".join(f"`{key}`" for key in names)
-            source.submission.note(place, f"{name} runs as its own format says, without {listed}")
+            source.context.note(place, f"{name} runs as its own format says, without {listed}")
     if callee.deadline or callee.parallelism:
         message = f"{name} sets a deadline or a parallelism, which only a whole run can have"
         place.problem(message, "Move it to the main pipeline.")
@@ -87,7 +89,7 @@ def arguments(task: Place, place: Place | None, callee: Interface, scope: Scope)
             elif param.required:
                 task.problem(f"the parameter {quote(name)} is required", "Give it under `params`.")
             continue
-        term, value = scope.structure(given[name]), _known(given[name], scope)
+        term, value = scope.structure(given[name]), _static_argument(given[name], scope)
         if param.type == "path" and scope.reads_path(term):
             inputs[name] = term  # Its value is not final: the data is stored when the run starts.
         elif value is not ABSENT and not (param.type == "str" and not isinstance(value, str)):
@@ -99,14 +101,20 @@ def arguments(task: Place, place: Place | None, callee: Interface, scope: Scope)
     return inputs
 
 
-def _filled(place: Place, scope: Scope, unknown: list[Place]) -> Place:
+def _with_params_filled_in(place: Place, scope: Scope, unknown: list[Place]) -> Place:
     """A setting with the caller's parameters filled in, since the callee has others."""
     if place.is_mapping:
-        return built(
-            place, {k: _filled(each, scope, unknown) for k, each in place.entries().items()}
+        return make_place(
+            place,
+            {
+                k: _with_params_filled_in(each, scope, unknown)
+                for k, each in place.entries().items()
+            },
         )
     if place.is_list:
-        return built(place, [_filled(each, scope, unknown) for each in place.items()])
+        return make_place(
+            place, [_with_params_filled_in(each, scope, unknown) for each in place.items()]
+        )
     if OPEN not in (text := place.text() or ""):
         return place
     parts = []
@@ -114,20 +122,20 @@ def _filled(place: Place, scope: Scope, unknown: list[Place]) -> Place:
         for written, term in scope.parse(text):
             if {address[0] for address in addresses(term)} == {"run"}:
                 parts.append(f"{OPEN} {written} }}}}")
-            elif (value := scope.value_of(term)) is ABSENT or scope.reads_path(term):
+            elif (value := scope.static_value(term)) is ABSENT or scope.reads_path(term):
                 break
             else:
                 parts.append(to_text(value).replace(OPEN, f"{OPEN} '{OPEN}' }}}}"))
         else:
-            return built(place, "".join(parts))
+            return make_place(place, "".join(parts))
     unknown.append(place)
-    return built(place, "")
+    return make_place(place, "")
 
 
-def _known(place: Place, scope: Scope) -> Json:
+def _static_argument(place: Place, scope: Scope) -> Json:
     """A plain value is given as it was spelled, as on the command line."""
     if isinstance(place.tree, Scalar) and OPEN not in place.tree.text:
         return None if place.is_null else place.tree.text
-    unheard = replace(place, problems=Problems())  # It may read siblings that are not known yet.
-    term = scope.structure(unheard)
-    return ABSENT if unheard.problems else scope.value_of(term)
+    silenced = replace(place, problems=Problems())  # It may read siblings that are not known yet.
+    term = scope.structure(silenced)
+    return ABSENT if silenced.problems else scope.static_value(term)

@@ -17,7 +17,7 @@ from refloat_compiler.frontends.native.names import (
     secret_name,
 )
 from refloat_compiler.frontends.native.policies import read_bool
-from refloat_compiler.frontends.native.scope import OPEN, Inputs, Scope
+from refloat_compiler.frontends.native.scope import OPEN, NodeInputs, Scope
 from refloat_compiler.frontends.native.settings import RESOURCES, Settings
 
 TYPES: Final = (*get_args(ValueType), "path")
@@ -39,7 +39,7 @@ def read_outputs(declared: Place | None) -> dict[str, Output]:
 
 
 def read_container(
-    place: Place, fields: dict[str, Place], settings: Settings, inputs: Inputs
+    place: Place, fields: dict[str, Place], settings: Settings, inputs: NodeInputs
 ) -> Task:
     task = Task(outputs=read_outputs(fields.get("outputs")))
     if "command" in fields:
@@ -47,17 +47,17 @@ def read_container(
     elif "script" in fields:
         _read_script(fields["script"], task)
     task.origins[""] = place.origin
-    if image := settings.whole.get("image"):
-        task.image, task.origins["image"] = inputs.template(image), image.origin
+    if image := settings.latest.get("image"):
+        task.image, task.origins["image"] = inputs.text_at(image), image.origin
     _read_env(settings.env, task, inputs)
     for name, amount in settings.resources.items():
         key, sides = RESOURCES.get(name, (name, ("limits",)))
         for side in sides:
-            getattr(task, side)[key] = inputs.template(amount)
+            getattr(task, side)[key] = inputs.text_at(amount)
             task.origins[f"{side}.{key}"] = amount.origin
-    if (pod := settings.whole.get("pod")) and pod.entries():
-        task.pod = read_manifest(pod, inputs.template)
-    if checkpoint := settings.whole.get("checkpoint"):
+    if (pod := settings.latest.get("pod")) and pod.entries():
+        task.pod = read_manifest(pod, inputs.text_at)
+    if checkpoint := settings.latest.get("checkpoint"):
         task.checkpoint_every = _read_checkpoint(checkpoint, inputs.scope)
     for name in ("memory", "disk"):
         own = "retry" in fields and fields["retry"].is_mapping and name in fields["retry"].entries()
@@ -72,12 +72,12 @@ def _read_checkpoint(place: Place, scope: Scope) -> float | None:
         return _CHECKPOINT_EVERY if read_bool(place, scope) else None
     if (every := place.fields(("every",)).get("every")) is None:
         return _CHECKPOINT_EVERY
-    if (seconds := scope.known(every, parse_duration)) == 0:
+    if (seconds := scope.read_static(every, parse_duration)) == 0:
         every.problem("the interval is zero", "Give a duration, such as 5m.")
     return seconds
 
 
-def _read_command(place: Place, inputs: Inputs) -> list[Term]:
+def _read_command(place: Place, inputs: NodeInputs) -> list[Term]:
     if not place.is_list:
         text = place.text() or ""
         try:
@@ -88,7 +88,7 @@ def _read_command(place: Place, inputs: Inputs) -> list[Term]:
         return []
     if not place.items():
         place.problem("the command is empty", "Name a program.")
-    return [inputs.template(item) for item in place.items()]
+    return [inputs.text_at(item) for item in place.items()]
 
 
 def _read_script(place: Place, task: Task) -> None:
@@ -107,17 +107,17 @@ def _read_script(place: Place, task: Task) -> None:
     task.command.append(Read(address=("attempt", "script")))
 
 
-def _read_env(env: dict[str, Place], task: Task, inputs: Inputs) -> None:
+def _read_env(env: dict[str, Place], task: Task, inputs: NodeInputs) -> None:
     for name, place in env.items():
         check_variable(name, place)
         if not place.is_mapping:
-            task.env[name] = inputs.template(place)
+            task.env[name] = inputs.text_at(place)
             continue
         fields = place.fields(("secret", "key"))
         if len(fields) < 2:
             place.problem("a secret needs its name and a key", "Write {secret: name, key: key}.")
             continue
         task.secrets[name] = Secret(
-            name=inputs.scope.known(fields["secret"], secret_name) or "",
-            key=inputs.scope.known(fields["key"], secret_key) or "",
+            name=inputs.scope.read_static(fields["secret"], secret_name) or "",
+            key=inputs.scope.read_static(fields["key"], secret_key) or "",
         )

@@ -3,7 +3,7 @@
 from typing import Final
 
 from refloat.documents.fields import Place
-from refloat_compiler.frontends.native.settings import OF_CONTAINERS, SETTINGS
+from refloat_compiler.frontends.native.settings import CONTAINER_SETTINGS, SETTINGS
 
 PIPELINE: Final = (
     "version", "name", "description", "params", "files", "defaults", "tasks", "finally", "outputs",
@@ -15,7 +15,7 @@ NOT_IN_PIPELINE: Final = {
     "timeout": "For the whole run write `deadline`. For each attempt, put it under `defaults`.",
 }
 
-_OF_ANY: Final = (
+_FOR_ANY_BODY: Final = (
     "description",
     "after",
     "when",
@@ -33,7 +33,7 @@ _BY_BODY: Final = {
 }
 BODIES: Final = tuple(_BY_BODY)
 TASK: Final = tuple(
-    dict.fromkeys((*BODIES, *_OF_ANY, *(f for own in _BY_BODY.values() for f in own)))
+    dict.fromkeys((*BODIES, *_FOR_ANY_BODY, *(f for own in _BY_BODY.values() for f in own)))
 )
 _NOT_IN_TASK: Final = {
     "args": "Put the arguments in `command`.",
@@ -56,10 +56,10 @@ def task_fields(place: Place) -> dict[str, Place]:
         place.problem("the task has nothing to run", f"Give it one of {', '.join(BODIES)}.")
     for key in others:
         fields.pop(key).problem(f"a task has `{body}` or `{key}`, not both", "Remove one.")
-    for key in [key for key in fields if key not in (body, *_OF_ANY, *_BY_BODY[body])]:
+    for key in [key for key in fields if key not in (body, *_FOR_ANY_BODY, *_BY_BODY[body])]:
         owners = " or ".join(f"`{other}`" for other, own in _BY_BODY.items() if key in own)
         fix = f"It goes with {owners}."
-        if body == "resource" and key in OF_CONTAINERS:
+        if body == "resource" and key in CONTAINER_SETTINGS:
             fix = "Write it in the manifest's own fields."
         elif body == "pipeline" and key != "success":
             fix = "That pipeline's own file says it."

@@ -25,15 +25,15 @@ class FileLists:
     def __post_init__(self) -> None:
         folder = posixpath.dirname(self.source.path or "")
         self._prefix = f"{folder}/" if folder else ""
-        sent = self.source.submission.files
-        self._beside = [n.removeprefix(self._prefix) for n in sent if n.startswith(self._prefix)]
+        sent = self.source.context.files
+        self._nearby = [n.removeprefix(self._prefix) for n in sent if n.startswith(self._prefix)]
 
     def check(self, listed: Place) -> list[str]:
         """Report what is wrong with one list. Gives its patterns."""
         if id(listed.tree) in self._patterns:
             return self._patterns[id(listed.tree)]
         patterns = self._patterns[id(listed.tree)] = []
-        submission = self.source.submission
+        context = self.source.context
         for place in listed.one_or_more():
             if (text := place.text()) is None:
                 continue
@@ -42,30 +42,30 @@ class FileLists:
                 place.problem(f"{quote(text)} is not beside the pipeline", fix)
                 continue
             patterns.append(text)
-            if text[0] != "!" and not any(file_patterns.matches(n, text) for n in self._beside):
+            if text[0] != "!" and not any(file_patterns.matches(n, text) for n in self._nearby):
                 fix = (
                     "Its path is relative to the pipeline file, and what git ignores must be named "
                     "itself. An event carries it in `files`."
                 )
                 place.problem(f"there is no file {quote(text)}", fix)
-        for name in self._beside:
+        for name in self._nearby:
             if any(text[0] != "!" and file_patterns.matches(name, text) for text in patterns):
-                whole = self._prefix + name
-                submission.listed_files.add(whole)
-                folders = (whole[:index] for index, char in enumerate(whole) if char == "/")
-                if bundles.inner_path(name) != name or any(f in submission.files for f in folders):
+                full_name = self._prefix + name
+                context.listed_files.add(full_name)
+                folders = (full_name[:index] for index, char in enumerate(full_name) if char == "/")
+                if bundles.inner_path(name) != name or any(f in context.files for f in folders):
                     listed.problem(
-                        f"a file cannot be named {quote(whole)}", "Use a plain relative path."
+                        f"a file cannot be named {quote(full_name)}", "Use a plain relative path."
                     )
         return patterns
 
     def select(self, lists: Sequence[Place]) -> Files:
         patterns = [text for listed in lists for text in self.check(listed)]
-        inherited, sent = self.source.inherited.files, self.source.submission.files
+        inherited, sent = self.source.inherited.files, self.source.context.files
         files = {
             n: f for n, f in inherited.items() if file_patterns.is_selected(n, [".", *patterns])
         }
-        own = (name for name in self._beside if file_patterns.is_selected(name, patterns))
+        own = (name for name in self._nearby if file_patterns.is_selected(name, patterns))
         files |= {name: sent[self._prefix + name] for name in own}
         if lists and len(files) > limits.FILES_COUNT:
             lists[-1].problem(
@@ -79,11 +79,11 @@ class FileLists:
         if key not in self._bundles:
             self._bundles[key] = None
             if files := self.select(lists):
-                submission = self.source.submission
+                context = self.source.context
                 digest, data = bundles.pack(files)
                 self._bundles[key] = digest
-                submission.bundles[digest] = data
-                submission.bundle_listings[digest] = {
+                context.bundles[digest] = data
+                context.bundle_listings[digest] = {
                     name: hashlib.sha256(bundles.pack({"": file})[1]).hexdigest()[:12]
                     for name, file in files.items()
                 }

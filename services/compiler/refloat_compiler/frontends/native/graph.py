@@ -15,7 +15,7 @@ from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.references import Names
 from refloat_compiler.frontends.native.resource import read_resource
-from refloat_compiler.frontends.native.scope import OPEN, Inputs, Scope
+from refloat_compiler.frontends.native.scope import OPEN, NodeInputs, Scope
 from refloat_compiler.frontends.native.settings import Settings
 from refloat_compiler.frontends.native.study import choices, read_study
 
@@ -55,21 +55,21 @@ class GraphReader:
             each.name: self._node(f"{name}/{each.name}", each, scope, defaults) for each in main
         }
         scope = _with_tasks(scope, finals)
-        last = scope.extended({"run": {"state": None, "failure": None}})
+        final_scope = scope.extended({"run": {"state": None, "failure": None}})
         for each in finals:
             if each.name in nodes:
                 each.place.problem(
                     f"there is a task {quote(each.name)} already", "Rename one of them."
                 )
                 continue
-            node = nodes[each.name] = self._node(f"{name}/{each.name}", each, last, defaults)
+            node = nodes[each.name] = self._node(f"{name}/{each.name}", each, final_scope, defaults)
             node.trigger = "always"
             node.after = [*dict.fromkeys([*(e.name for e in main), *node.after])]
         check_cycles(nodes, {each.name: each.place for each in (*finals, *main)})
         outputs = {
             n: scope.structure(place) for n, place in named_entries(fields.get("outputs")).items()
         }
-        self.source.submission.graphs[name] = Graph(nodes=nodes, outputs=outputs)
+        self.source.context.graphs[name] = Graph(nodes=nodes, outputs=outputs)
         awaited = [
             *producers(outputs.values()),
             *(other for node in nodes.values() for other in node.after),
@@ -87,7 +87,7 @@ class GraphReader:
 
     def _entries(self, listed: Place | None, scope: Scope, defaults: Settings) -> list[_Entry]:
         places = named_entries(listed)
-        if listed is None or not self.source.submission.has_room(listed, len(places)):
+        if listed is None or not self.source.context.reserve_nodes(listed, len(places)):
             return []
         entries = []
         for name, place in places.items():
@@ -95,7 +95,9 @@ class GraphReader:
             names = list(named_entries(fields.get("outputs")))
             entry = _Entry(name, place, fields, names, names)
             if "pipeline" in fields:
-                entry.callee = calls.include(fields, scope, defaults.under(fields), self.files)
+                entry.callee = calls.include(
+                    fields, scope, defaults.merged_with(fields), self.files
+                )
                 entry.outputs = entry.paths = entry.callee.outputs if entry.callee else []
             elif "tasks" not in fields:
                 declared = (
@@ -112,7 +114,7 @@ class GraphReader:
         elif "for_each" in fields:
             node = self._loop(graph, entry, scope, defaults)
         else:
-            node = self._single(graph, entry, scope, defaults)
+            node = self._without_loop(graph, entry, scope, defaults)
         node.follows = [*dict.fromkeys([*after, *node.follows])]
         node.after = [*dict.fromkeys([*after, *node.after, *producers(node.terms)])]
         node.allow_failure = policies.read_bool(fields.get("allow_failure"), scope)
@@ -123,8 +125,8 @@ class GraphReader:
         items = _read_items(fields["for_each"], scope)
         paths = [("item",)] if scope.reads_path(items) else []
         inner = scope.extended({"item": None, "index": None}, paths)
-        inner = inner.holding({("item",): fields["for_each"]})
-        each = self._single(graph, entry, inner, defaults)
+        inner = inner.with_spellings({("item",): fields["for_each"]})
+        each = self._without_loop(graph, entry, inner, defaults)
         outputs = each.body.outputs if isinstance(each.body, Task) else {}
         loop = Loop(
             each=each,
@@ -140,11 +142,11 @@ class GraphReader:
         return node
 
     def _search(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> NodeSpec:
-        study = read_study(entry.fields["search"], scope, self.source.submission)
+        study = read_study(entry.fields["search"], scope, self.source.context)
         inner = scope.extended({"item": None, "index": None})
         inner = inner.extended({"item": dict.fromkeys(study.space)})
-        inner = inner.holding({("item",): choices(entry.fields["search"])})
-        each = self._single(graph, entry, inner, defaults)
+        inner = inner.with_spellings({("item",): choices(entry.fields["search"])})
+        each = self._without_loop(graph, entry, inner, defaults)
         limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
         node = NodeSpec(
             after=each.after,
@@ -159,15 +161,17 @@ class GraphReader:
             node.when, each.when = each.when, None
         return node
 
-    def _single(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> NodeSpec:
-        fields, settings = entry.fields, defaults.under(entry.fields)
+    def _without_loop(
+        self, graph: str, entry: _Entry, scope: Scope, defaults: Settings
+    ) -> NodeSpec:
+        fields, settings = entry.fields, defaults.merged_with(entry.fields)
         when = _read_condition(fields["when"], scope) if "when" in fields else None
         scope = scope if when is None else replace(scope, guarded=True)
         if "tasks" in fields:
             node = self._group(graph, entry, scope, settings)
         else:
             node = self._leaf(graph, entry, scope, settings)
-            timeout = settings.whole.get("timeout")
+            timeout = settings.latest.get("timeout")
             node.retry = policies.read_retry(settings.retry, scope)
             node.timeout = policies.read_timeout(timeout, scope) if timeout else None
         node.when, node.strict = when, True
@@ -178,45 +182,48 @@ class GraphReader:
         after, follows = self.read(graph, entry.place, entry.fields, inner, settings)
         if not entry.fields.keys() & {"for_each", "search"}:
             limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
-            self.source.submission.graphs[graph].parallelism = limit
+            self.source.context.graphs[graph].parallelism = limit
         return NodeSpec(
             after=after, follows=follows, inputs=inputs, body=Call(graph=graph, inline=True)
         )
 
     def _leaf(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> NodeSpec:
-        fields, inputs = entry.fields, Inputs(scope)
+        fields, inputs = entry.fields, NodeInputs(scope)
         body: Task | Resource = Task()
         if entry.callee:
             arguments = calls.arguments(entry.place, fields.get("params"), entry.callee, scope)
             return NodeSpec(inputs=arguments, body=Call(graph=entry.callee.graph))
         if "resource" in fields:
             is_plain = not fields.keys() & {"success", "failure", "outputs"}
-            if is_plain and argo.is_compiled(fields["resource"], self.source.submission):
+            if is_plain and argo.is_compiled(fields["resource"], self.source.context):
                 return argo.as_call(
                     fields["resource"],
                     graph,
-                    self.source.submission,
+                    self.source.context,
                     lambda text: [term for _, term in scope.parse(text)],
                 )
             body = read_resource(fields, inputs)
         elif "pipeline" not in fields:
             body = container.read_container(entry.place, fields, settings, inputs)
             body.files = self.files.bundle(settings.files)
-            if body.image is None and self.source.submission.capabilities.requires_image:
+            if body.image is None and self.source.context.capabilities.requires_image:
                 entry.place.problem(
                     "a pod needs an image", "Set `image` here, or under `defaults`."
                 )
         return NodeSpec(
             inputs=inputs.terms,
-            interruptible=policies.read_bool(settings.whole.get("interruptible"), scope),
-            cache=Cache() if policies.read_bool(settings.whole.get("cache"), scope) else None,
+            interruptible=policies.read_bool(settings.latest.get("interruptible"), scope),
+            cache=Cache() if policies.read_bool(settings.latest.get("cache"), scope) else None,
             body=body,
         )
 
 
 def _with_tasks(scope: Scope, entries: list[_Entry]) -> Scope:
-    both = ["best", "trials"]
-    entries = [replace(e, outputs=both, paths=both) if "search" in e.fields else e for e in entries]
+    search_outputs = ["best", "trials"]
+    entries = [
+        replace(e, outputs=search_outputs, paths=search_outputs) if "search" in e.fields else e
+        for e in entries
+    ]
     tasks: Names = {e.name: {"state": None, "outputs": dict.fromkeys(e.outputs)} for e in entries}
     paths: set[Address] = {
         ("tasks", entry.name, "outputs", name)[:length]
@@ -241,14 +248,14 @@ def _read_condition(place: Place, scope: Scope) -> Term:
     def read(text: str) -> Term:
         if text.lower() in ("true", "false", "yes", "no"):
             return Constant(value=text.lower() in ("true", "yes"))
-        return scope.term(text.strip() if OPEN in text else f"{OPEN} {text} }}}}")
+        return scope.text(text.strip() if OPEN in text else f"{OPEN} {text} }}}}")
 
     term = place.read(read) or Constant(value=True)
     if isinstance(term, Join):
         place.problem(
             "this gives text, not true or false", "Put the whole condition inside one ${{ }}."
         )
-    elif not isinstance(value := scope.value_of(term), bool) and value is not ABSENT:
+    elif not isinstance(value := scope.static_value(term), bool) and value is not ABSENT:
         place.problem(f"this gives {quote(value)}, not true or false", "Compare it with something.")
     return term
 
@@ -257,7 +264,11 @@ def _read_items(place: Place, scope: Scope) -> Term:
     term = scope.structure(place)
     if isinstance(term, Join):
         place.problem("this gives text, not a list", "Put the whole expression inside one ${{ }}.")
-    elif not isinstance(value := scope.value_of(term), list) and value is not ABSENT and term != "":
+    elif (
+        not isinstance(value := scope.static_value(term), list)
+        and value is not ABSENT
+        and term != ""
+    ):
         fix = (
             f"Write ${{{{ range({value}) }}}}."
             if type(value) is int

@@ -53,13 +53,15 @@ def compile_native(documents: list[Place], source: Source) -> Interface:
         paths=paths,
         unknown=params.keys() - values.keys() if source.path else set(),
         guarded=bool(source.path),
-    ).holding(numbers.parameter_values(fields.get("params"), params))
+    ).with_spellings(numbers.parameter_values(fields.get("params"), params))
     if "deadline" in fields:
         interface.deadline = policies.read_timeout(fields["deadline"], scope)
     interface.parallelism = policies.read_parallelism(fields.get("parallelism"), scope)
-    defaults = Settings().under(source.inherited.settings)
-    defaults = defaults.under({"files": fields["files"]} if "files" in fields else {})
-    defaults = defaults.under(fields["defaults"].fields(SETTINGS) if "defaults" in fields else {})
+    defaults = Settings().merged_with(source.inherited.settings)
+    defaults = defaults.merged_with({"files": fields["files"]} if "files" in fields else {})
+    defaults = defaults.merged_with(
+        fields["defaults"].fields(SETTINGS) if "defaults" in fields else {}
+    )
     reader = GraphReader(source, FileLists(source))
     for listed in defaults.files:
         reader.files.check(listed)

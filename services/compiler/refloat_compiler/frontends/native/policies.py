@@ -30,7 +30,9 @@ RETRY_FIELDS: Final = (*_READERS, "rules", *_GROWN)
 def read_retry(fields: dict[str, Place], scope: Scope) -> RetryPolicy | None:
     if not fields:
         return None
-    values = {n: scope.known(place, _READERS[n]) for n, place in fields.items() if n in _READERS}
+    values = {
+        n: scope.read_static(place, _READERS[n]) for n, place in fields.items() if n in _READERS
+    }
     policy = RetryPolicy.model_validate({k: v for k, v in values.items() if v is not None})
     if "max_backoff" not in fields:  # A cap that nobody asked for must not shorten the first wait.
         policy.max_backoff = max(policy.max_backoff, policy.backoff)
@@ -51,21 +53,21 @@ def _read_growth(place: Place, resource: str, scope: Scope) -> Growth:
     fields = place.fields(("factor", "max"))
     if "max" not in fields:
         place.problem("growth needs a cap", "Write {factor: 2, max: 16Gi}.")
-    factor = scope.known(fields["factor"], _GROWTH_FACTOR) if "factor" in fields else None
-    most = scope.known(fields["max"], quantity) if "max" in fields else None
-    return Growth(factor=factor or 2, max=most or "0")
+    factor = scope.read_static(fields["factor"], _GROWTH_FACTOR) if "factor" in fields else None
+    cap = scope.read_static(fields["max"], quantity) if "max" in fields else None
+    return Growth(factor=factor or 2, max=cap or "0")
 
 
 def read_parallelism(place: Place | None, scope: Scope) -> int | None:
-    return int(scope.known(place, _PARALLELISM) or 1) if place else None
+    return int(scope.read_static(place, _PARALLELISM) or 1) if place else None
 
 
 def read_bool(place: Place | None, scope: Scope) -> bool:
-    return bool(place and scope.known(place, lambda text: from_text(text, "bool")))
+    return bool(place and scope.read_static(place, lambda text: from_text(text, "bool")))
 
 
 def read_timeout(place: Place, scope: Scope) -> float | None:
-    seconds = scope.known(place, parse_duration)
+    seconds = scope.read_static(place, parse_duration)
     if seconds == 0:
         place.problem("a limit of zero would stop everything", "For no limit, leave it out.")
     return seconds

@@ -19,7 +19,7 @@ _STEP: Final = re.compile(r"""\s*(?:\.\s*([\w-]+)|\[\s*(?:"([^"\\]*)"|'([^'\\]*)
 _BINDER: Final = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)\s*,")
 _IDENTIFIER: Final = re.compile(r"(?!(?:in|true|false|null)$)[A-Za-z_]\w*", re.ASCII)
 _LITERALS: Final = {"true", "false", "null", "in"}
-_WHAT: Final = {
+_NOUNS: Final = {
     1: {"tasks": "tasks", "params": "parameters", "item": "parameters"},
     3: {"tasks": "outputs"},
 }
@@ -51,7 +51,7 @@ def parse_expression(source: str, names: Names) -> Term:
             return Read(address=chain.address, keys=tuple(source[chain.end :].split(".")[1:]))
         position = chain.end
         reads[chain.address] = None
-        pieces += [name, *map(_spell, chain.address[1:])]
+        pieces += [name, *map(_as_cel_access, chain.address[1:])]
     check_functions(rewritten := "".join(pieces))
     return Cel(source=rewritten, reads=list(reads))
 
@@ -81,14 +81,14 @@ def _follow(source: str, position: int, root: str, names: Names) -> _Chain:
     while below is not None and (step := _STEP.match(source, position)):
         if step[1] and source[step.end() :].lstrip().startswith("("):
             break  # A method, such as params.size().
-        key = _longest(step[1], below) if step[1] else step[2] or step[3] or ""
-        if step[1] and (dotted := _dotted(source[step.start(1) :], key, below)):
+        key = _name_before_minus(step[1], below) if step[1] else step[2] or step[3] or ""
+        if step[1] and (dotted := _dotted_name(source[step.start(1) :], key, below)):
             fix = f"Write {'.'.join(address)}['{dotted}']."
             raise Invalid(f"the name {quote(dotted)} holds a dot, so it needs brackets", fix)
         if key not in below:
             if address == ["run"] and key in ("state", "failure"):
                 raise Invalid(f"run.{key} is not known yet", "Only `finally` can read it.")
-            what = _WHAT.get(len(address), {}).get(root, "names")
+            what = _NOUNS.get(len(address), {}).get(root, "names")
             raise Invalid(f"{'.'.join(address)} has no {quote(key)}", suggest(key, below, what))
         position = step.start(1) + len(key) if step[1] else step.end()
         address.append(key)
@@ -100,7 +100,7 @@ def _follow(source: str, position: int, root: str, names: Names) -> _Chain:
     return _Chain(tuple(address), position, below is None)
 
 
-def _longest(word: str, known: Collection[str]) -> str:
+def _name_before_minus(word: str, known: Collection[str]) -> str:
     """In `tasks.fit-model` the hyphen is part of a name, and in `params.n-1` it subtracts."""
     candidate = word
     while candidate not in known and "-" in candidate:
@@ -109,13 +109,13 @@ def _longest(word: str, known: Collection[str]) -> str:
     return candidate if candidate in known and subtracts else word
 
 
-def _dotted(rest: str, key: str, known: Collection[str]) -> str | None:
+def _dotted_name(rest: str, key: str, known: Collection[str]) -> str | None:
     """The name, such as `report.html`, with which `rest` begins although `key` names nothing."""
     names = () if key in known else known
     return next((name for name in names if "." in name and rest.startswith(name)), None)
 
 
-def _spell(key: str) -> str:
+def _as_cel_access(key: str) -> str:
     return f".{key}" if _IDENTIFIER.fullmatch(key) else f'["{key}"]'
 
 

@@ -11,22 +11,22 @@ from refloat_compiler.frontends.native.container import TYPES
 from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.numbers import check_spelling
 from refloat_compiler.frontends.native.references import check_functions, check_size, free_names
-from refloat_compiler.frontends.native.scope import Inputs
+from refloat_compiler.frontends.native.scope import NodeInputs
 
 
-def read_resource(fields: dict[str, Place], inputs: Inputs) -> Resource:
+def read_resource(fields: dict[str, Place], inputs: NodeInputs) -> Resource:
     place = fields["resource"]
-    resource = Resource(manifest=read_manifest(place, inputs.template, check_spelling))
+    resource = Resource(manifest=read_manifest(place, inputs.text_at, check_spelling))
     check_kind(resource.manifest, place)
     for key in ("success", "failure"):
-        setattr(resource, key, fields[key].read(_over_the_resource) if key in fields else None)
+        setattr(resource, key, fields[key].read(_resource_expression) if key in fields else None)
     for name, output in named_entries(fields.get("outputs")).items():
-        resource.outputs[name] = output.read(_over_the_resource) or ""
+        resource.outputs[name] = output.read(_resource_expression) or ""
     resource.artifacts = inputs.artifacts
     return resource
 
 
-def _over_the_resource(text: str) -> str:
+def _resource_expression(text: str) -> str:
     """CEL, with or without `${{ }}` around it."""
     wrapped = re.fullmatch(r"(?s)\s*\$\{\{(.*)\}\}\s*", text)
     source = (wrapped[1] if wrapped else text).strip()

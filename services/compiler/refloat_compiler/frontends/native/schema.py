@@ -20,22 +20,22 @@ def _object(properties: dict[str, Json], **more: Json) -> Json:
     return {"type": "object", "properties": properties, "additionalProperties": False, **more}
 
 
-def _named(value: Json) -> Json:
+def _map_of(value: Json) -> Json:
     return {"type": "object", "additionalProperties": value}
 
 
-def _some(item: Json) -> Json:
+def _one_or_more(item: Json) -> Json:
     return {"anyOf": [item, {"type": "array", "items": item}]}
 
 
-_TASKS: Final = _named({"$ref": "#/$defs/task"})
+_TASKS: Final = _map_of({"$ref": "#/$defs/task"})
 _GROWTH: Final = _object({"factor": _NUMBER, "max": _NUMBER}, required=["max"])
 _RULE: Final = _object(
     dict.fromkeys(retry_rules.FIELDS, _SCALAR)
     | {
         "verdict": {"enum": retry_rules.VERDICTS},
-        "exit_codes": _some(_NUMBER),
-        "reasons": _some(_TEXT),
+        "exit_codes": _one_or_more(_NUMBER),
+        "reasons": _one_or_more(_TEXT),
     },
     required=["verdict"],
 )
@@ -49,14 +49,14 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
     "description": ("Words for people.", _SCALAR),
     "params": (
         "For a pipeline, each one's default or {type, default}. For a task, its values.",
-        _named({}),
+        _map_of({}),
     ),
-    "files": ("Paths, globs and !exclusions, copied into the working folder.", _some(_TEXT)),
+    "files": ("Paths, globs and !exclusions, copied into the working folder.", _one_or_more(_TEXT)),
     "tasks": ("Tasks by name.", _TASKS),
     "finally": ("Tasks that run last, whatever became of the others.", _TASKS),
     "outputs": (
         f"For a command, types: {', '.join(TYPES)} or [path]. Otherwise expressions.",
-        _named({}),
+        _map_of({}),
     ),
     "deadline": ("How long the whole run may take.", _NUMBER),
     "parallelism": ("How many run at once.", _NUMBER),
@@ -72,18 +72,18 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
     "pipeline": ("Another pipeline's file, in any format.", _TEXT),
     "success": ("CEL over the resource: when it has succeeded.", _SWITCH),
     "failure": ("CEL over the resource: when it has failed.", _SWITCH),
-    "after": ("Tasks that must end well first.", _some(_SCALAR)),
+    "after": ("Tasks that must end well first.", _one_or_more(_SCALAR)),
     "when": ("A condition. In a loop it is evaluated for each item.", _SWITCH),
     "for_each": ("A list. `item` and `index` are in scope.", {"type": ["array", "string"]}),
     "search": (
         "Trials whose points the tuner proposes. `item` is the point.",
-        _object(dict.fromkeys(study.FIELDS, _ANY) | {"space": _named(_ANY)}, required=["space"]),
+        _object(dict.fromkeys(study.FIELDS, _ANY) | {"space": _map_of(_ANY)}, required=["space"]),
     ),
     "allow_failure": ("Its failure stops nothing, and does not fail the run.", _SWITCH),
     "image": ("The container's image.", _TEXT),
     "env": (
         "Variables.",
-        _named(
+        _map_of(
             {
                 "anyOf": [
                     _SCALAR,

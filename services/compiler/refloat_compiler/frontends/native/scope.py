@@ -61,7 +61,7 @@ class Scope:
             paths={*self.paths, *paths} if paths else self.paths,
         )
 
-    def holding(self, values: Mapping[Address, Place | None]) -> "Scope":
+    def with_spellings(self, values: Mapping[Address, Place | None]) -> "Scope":
         """With these names taking their values, or their items, from these places."""
         found = {
             known: number
@@ -75,7 +75,7 @@ class Scope:
                     found[(*address, *keys)] = each
                 elif self.respelled and OPEN in (text := each.text() or ""):
                     with suppress(Invalid):  # Whoever reads the place reports that.
-                        for below, number in self._respelled_in(self.term(text)):
+                        for below, number in self._respelled_in(self.text(text)):
                             found[(*address, *keys, *below)] = number
         return replace(self, respelled=found)
 
@@ -85,31 +85,33 @@ class Scope:
         while (start := text.find(OPEN, position)) >= 0:
             if start > position:
                 yield text[position:start], text[position:start]
-            end = _closing(text, start + len(OPEN))
+            end = _find_closing_braces(text, start + len(OPEN))
             source, position = text[start + len(OPEN) : end].strip(), end + 2
             term = parse_expression(source, self.names)
-            if self._is_known(term) and not self.guarded:
+            if self._is_static(term) and not self.guarded:
                 evaluate(term, {"params": self.params})  # So that it fails now, and not later.
-            self._check_pasting(term, numbers.is_in_word(text[:start], text[position:]), source)
+            self._check_interpolation(
+                term, numbers.is_in_word(text[:start], text[position:]), source
+            )
             yield source, term
         if position < len(text) or not text:
             yield text[position:], text[position:]
 
-    def term(self, text: str) -> Term:
+    def text(self, text: str) -> Term:
         return _joined([term for _, term in self.parse(text)])
 
-    def known(self, place: Place, read: Callable[[str], T]) -> T | None:
+    def read_static(self, place: Place, read: Callable[[str], T]) -> T | None:
         """A field whose value is needed at submission. None if it, or a parameter, is at fault."""
 
         def resolve(text: str) -> T | None:
-            term = self.term(text)
+            term = self.text(text)
             if any(address[0] != "params" for address in addresses(term)):
                 raise Invalid("only `params` can be read here", "Use one, or a plain value.")
             if any(address[1:2] and address[1] in self.unknown for address in addresses(term)):
                 raise Invalid(
                     "this needs a value that is known at submission", "Use a plain value."
                 )
-            value = evaluate(term, {"params": self.params}) if self._is_known(term) else ABSENT
+            value = evaluate(term, {"params": self.params}) if self._is_static(term) else ABSENT
             return None if value is ABSENT else read(to_text(value))
 
         return place.read(resolve)
@@ -117,18 +119,20 @@ class Scope:
     def structure(self, place: Place) -> Term:
         """Any value, with expressions anywhere in it. It is absent if any of them is."""
         if place.is_list:
-            return _folded("list", [self._member(item) for item in place.items()])
+            return _constant_folded("list", [self._member(item) for item in place.items()])
         if place.is_mapping:
             entries = place.entries().items()
-            return _folded("map", [t for key, item in entries for t in (key, self._member(item))])
+            return _constant_folded(
+                "map", [t for key, item in entries for t in (key, self._member(item))]
+            )
         if not isinstance(value := place.value(), str):
             return Constant(value=place.attempt(lambda: check_json(value)))
-        return place.read(self.term) or ""
+        return place.read(self.text) or ""
 
-    def value_of(self, term: Term) -> Json:
+    def static_value(self, term: Term) -> Json:
         """Its value if that is known already, and otherwise ABSENT."""
         with suppress(Invalid):
-            return evaluate(term, {"params": self.params}) if self._is_known(term) else ABSENT
+            return evaluate(term, {"params": self.params}) if self._is_static(term) else ABSENT
         return ABSENT
 
     def reads_path(self, term: Term) -> bool:
@@ -146,7 +150,7 @@ class Scope:
                 if address[: len(read)] == read:
                     yield address[len(read) :], number
 
-    def _check_pasting(self, term: Term, is_in_word: bool, source: str) -> None:
+    def _check_interpolation(self, term: Term, is_in_word: bool, source: str) -> None:
         if not (is_in_word or _CONCATENATES.search(source)):
             return
         for keys, number in self._respelled_in(term):
@@ -156,7 +160,7 @@ class Scope:
                     numbers.ambiguity(written, shown), numbers.how_to_write(written, shown)
                 )
 
-    def _is_known(self, term: Term) -> bool:
+    def _is_static(self, term: Term) -> bool:
         return all(
             address[0] == "params"
             and (address[1] in self.params if address[1:] else not self.unknown)
@@ -165,13 +169,13 @@ class Scope:
 
 
 @dataclass
-class Inputs:
+class NodeInputs:
     """Collects a task's expressions as its node's inputs, each named by its own text."""
 
     scope: Scope
     terms: dict[str, Term] = field(default_factory=dict)
 
-    def template(self, place: Place) -> Term:
+    def text_at(self, place: Place) -> Term:
         """A term for the task, which reads the inputs that stand for the expressions."""
         parts: list[Term] = []
         for source, term in place.read(lambda text: list(self.scope.parse(text))) or []:
@@ -188,7 +192,7 @@ class Inputs:
         return [name for name, term in self.terms.items() if self.scope.reads_path(term)]
 
 
-def _folded(function: str, arguments: list[Term]) -> Term:
+def _constant_folded(function: str, arguments: list[Term]) -> Term:
     term = apply(function, *arguments)
     is_constant = all(isinstance(argument, str | Constant) for argument in arguments)
     return Constant(value=evaluate(term, {})) if is_constant else term
@@ -198,7 +202,7 @@ def _joined(parts: list[Term]) -> Term:
     return parts[0] if len(parts) == 1 else Join(parts=parts)
 
 
-def _closing(text: str, position: int) -> int:
+def _find_closing_braces(text: str, position: int) -> int:
     """Where the `}}` is that ends an expression, past any in its strings and map literals."""
     depth = 0
     while piece := _PIECE.search(text, position):

@@ -6,8 +6,8 @@ from typing import Final
 from refloat.documents.fields import Place
 from refloat_compiler.frontends.native import policies
 
-OF_CONTAINERS: Final = ("image", "env", "resources", "pod", "checkpoint", "files")
-SETTINGS: Final = (*OF_CONTAINERS, "retry", "timeout", "interruptible", "cache")
+CONTAINER_SETTINGS: Final = ("image", "env", "resources", "pod", "checkpoint", "files")
+SETTINGS: Final = (*CONTAINER_SETTINGS, "retry", "timeout", "interruptible", "cache")
 RESOURCES: Final = {
     "cpu": ("cpu", ("requests",)),
     "memory": ("memory", ("requests", "limits")),
@@ -23,14 +23,14 @@ _NOT_RESOURCES: Final = dict.fromkeys(
 class Settings:
     """`env`, `resources` and `retry` are merged by key, and `files` add up."""
 
-    whole: dict[str, Place] = field(default_factory=dict)
+    latest: dict[str, Place] = field(default_factory=dict)
     """Those that replace each other."""
     env: dict[str, Place] = field(default_factory=dict)
     resources: dict[str, Place] = field(default_factory=dict)
     retry: dict[str, Place] = field(default_factory=dict)
     files: tuple[Place, ...] = ()
 
-    def under(self, fields: dict[str, Place]) -> "Settings":
+    def merged_with(self, fields: dict[str, Place]) -> "Settings":
         env = fields["env"].entries() if "env" in fields else {}
         resources, policy = {}, {}
         if place := fields.get("resources"):
@@ -39,7 +39,7 @@ class Settings:
         if place := fields.get("retry"):  # `retry: 3` is short for its limit.
             policy = place.fields(policies.RETRY_FIELDS) if place.is_mapping else {"limit": place}
         return Settings(
-            self.whole | {name: fields[name] for name in SETTINGS if name in fields},
+            self.latest | {name: fields[name] for name in SETTINGS if name in fields},
             self.env | env,
             self.resources | resources,
             self.retry | policy,

@@ -11,8 +11,8 @@ from refloat.plan.search import Collector, Dimension, EarlyStopping, Objective, 
 from refloat.plan.terms import ABSENT
 from refloat.protocol.bundles import inner_path
 from refloat_compiler.frontends.common import searches
-from refloat_compiler.frontends.common.context import Submission
-from refloat_compiler.frontends.common.fields import built, child, choice, entries
+from refloat_compiler.frontends.common.context import CompileContext
+from refloat_compiler.frontends.common.fields import child, choice, entries, make_place
 from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.policies import read_bool
 from refloat_compiler.frontends.native.scope import Scope
@@ -23,11 +23,11 @@ FIELDS: Final = (
 )  # fmt: skip
 
 
-def read_study(place: Place, scope: Scope, submission: Submission) -> Study:
+def read_study(place: Place, scope: Scope, context: CompileContext) -> Study:
     fields = place.fields(FIELDS, {"parallelism": "Put it beside `search`."})
 
-    def known(name: str, read: Callable[[str], Json]) -> Json:
-        return scope.known(fields[name], read) if name in fields else None
+    def read_optional(name: str, read: Callable[[str], Json]) -> Json:
+        return scope.read_static(fields[name], read) if name in fields else None
 
     places = named_entries(fields.get("space"))
     if not places:
@@ -36,16 +36,16 @@ def read_study(place: Place, scope: Scope, submission: Submission) -> Study:
         place.problem(
             "a search has one objective", "Write minimize: <metric> or maximize: <metric>."
         )
-    metric = known("minimize", str) or known("maximize", str) or "objective"
+    metric = read_optional("minimize", str) or read_optional("maximize", str) or "objective"
     strategies = {metric: "latest"} | _read_metrics(fields.get("metrics"))
     study = Study(
         space={name: _read_dimension(each, scope) for name, each in places.items()},
         objective=Objective(
-            metric=metric, maximize="maximize" in fields, goal=known("goal", searches.REAL)
+            metric=metric, maximize="maximize" in fields, goal=read_optional("goal", searches.REAL)
         ),
-        seed=known("seed", searches.SEED),
-        trials=known("trials", searches.COUNT),
-        max_failures=known("max_failures", searches.FAILURES),
+        seed=read_optional("seed", searches.SEED),
+        trials=read_optional("trials", searches.COUNT),
+        max_failures=read_optional("max_failures", searches.FAILURES),
         strategies=strategies,
         collector=_read_collector(fields.get("collect"), list(strategies)),
         early_stopping=_read_early_stopping(fields.get("early_stopping"), scope),
@@ -55,19 +55,19 @@ def read_study(place: Place, scope: Scope, submission: Submission) -> Study:
     endless = math.prod(each.size for each in study.space.values()) == math.inf
     if "trials" not in fields and endless and study.algorithm not in ("grid", "hyperband"):
         place.problem("the search would never end", "Give it a number of `trials`.")
-    searches.finish_study(study, fields.get("algorithm", place), places, submission)
+    searches.finish_study(study, fields.get("algorithm", place), places, context)
     return study
 
 
 def choices(search: Place) -> Place:
     """The search's space without its ranges, whose bounds can only be numbers."""
     listed = {name: each for name, each in entries(search, "space").items() if not each.is_mapping}
-    return built(child(search, "space") or search, listed)
+    return make_place(child(search, "space") or search, listed)
 
 
 def _read_dimension(place: Place, scope: Scope) -> Dimension:
     if not place.is_mapping:
-        values = scope.value_of(scope.structure(place))
+        values = scope.static_value(scope.structure(place))
         if not isinstance(values, list):
             what = (
                 "this is not known at submission"
@@ -82,10 +82,12 @@ def _read_dimension(place: Place, scope: Scope) -> Dimension:
     if not {"min", "max"} <= fields.keys():
         place.problem("a range needs its min and its max", "For choices, write a list.")
     spelled = {
-        key: scope.known(fields[key], str) or "1" for key in ("min", "max", "step") if key in fields
+        key: scope.read_static(fields[key], str) or "1"
+        for key in ("min", "max", "step")
+        if key in fields
     }
-    numbers = {key: scope.known(fields[key], searches.REAL) for key in spelled}
-    kind = scope.known(fields["type"], choice("int", "float")) if "type" in fields else None
+    numbers = {key: scope.read_static(fields[key], searches.REAL) for key in spelled}
+    kind = scope.read_static(fields["type"], choice("int", "float")) if "type" in fields else None
     integer = (
         kind == "int" if kind else all(text.lstrip("+-").isdigit() for text in spelled.values())
     )
@@ -142,19 +144,21 @@ def _read_early_stopping(place: Place | None, scope: Scope) -> EarlyStopping | N
         return EarlyStopping() if place and place.read(choice("median")) else None
     fields = place.fields(EarlyStopping.model_fields)
     return EarlyStopping(
-        **{name: scope.known(each, searches.COUNT) or 1 for name, each in fields.items()}
+        **{name: scope.read_static(each, searches.COUNT) or 1 for name, each in fields.items()}
     )
 
 
 def _read_algorithm(place: Place, study: Study, scope: Scope) -> None:
     """A name, or a mapping with the name and its settings."""
     named = place.entries().get("name", place) if place.is_mapping else place
-    if (text := scope.known(named, str)) in searches.NOT_SUPPORTED:
+    if (text := scope.read_static(named, str)) in searches.NOT_SUPPORTED:
         named.problem(f"{text} is not supported", searches.NOT_SUPPORTED[text])
-    elif name := text and scope.known(named, choice(*searches.SETTINGS)):
+    elif name := text and scope.read_static(named, choice(*searches.SETTINGS)):
         study.algorithm, readers = name, searches.SETTINGS[name]
         fields = place.fields(("name", *readers)) if place.is_mapping else {}
         values = {
-            key: scope.known(each, readers[key]) for key, each in fields.items() if key != "name"
+            key: scope.read_static(each, readers[key])
+            for key, each in fields.items()
+            if key != "name"
         }
         study.settings = {key: value for key, value in values.items() if value is not None}
