@@ -1,4 +1,9 @@
-"""Source text to a plan: runs the front ends, and checks what is already known."""
+"""Compiles a source to a plan: runs its front end, and validates what is already known.
+
+Compiling does no I/O. When it needs a fact about the cluster, it lists the question in its result,
+and the caller finds the answer and compiles again. Problems are collected and not raised, so that a
+user sees all of them at once.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,17 +31,20 @@ from refloat_compiler.sources import Sources
 
 @dataclass
 class Compiled:
-    """A plan if there are no problems, and otherwise none."""
+    """The result of compiling. It has a plan only if it has no problems."""
 
     problems: list[Problem]
     plan: Plan | None = None
     params: dict[str, Json] = field(default_factory=dict)
+    """The value of each parameter, converted to its type and with defaults applied."""
     declared: dict[str, Declared] = field(default_factory=dict)
     given: dict[str, Json] = field(default_factory=dict)
     """The parameters as they were given, the inherited ones included."""
     bundles: dict[str, bytes] = field(default_factory=dict)
+    """The packed `files` of the tasks, by digest. The caller stores them for the executors."""
     questions: list[tuple[str, ...]] = field(default_factory=list)
-    """For the cluster. With their answers in the surroundings, the result may differ."""
+    """Unanswered questions for the cluster. If there are any, the result is provisional: put their
+    answers in `CompileEnvironment.answers` and compile again."""
 
 
 def compile_source(
@@ -48,9 +56,13 @@ def compile_source(
     pipelines: Mapping[str, str] | None = None,
     inherited: Mapping[str, Json] | None = None,
 ) -> Compiled:
-    """With no `backend`, only what would be wrong on both is a problem.
+    """Compile `source`, which may be in any format.
 
-    `inherited` are the parameters from before a revision, which may no longer have them all.
+    `pipelines` holds the other pipeline files that tasks name, by path. With no `backend`, a
+    pipeline is accepted if some back end could run it, within the operator's restrictions.
+
+    `inherited` holds a run's earlier parameters when a resume revises it. Those that the revised
+    source does not declare are dropped, whereas an undeclared name in `params` is a problem.
     """
     problems = Problems()
     context = CompileContext(
@@ -102,7 +114,7 @@ def compile_source(
 def _validate(
     plan: Plan, params: dict[str, Json], context: CompileContext, problems: Problems
 ) -> None:
-    """Refuse now what would be fatal later, wherever it depends only on parameters."""
+    """Report what an executor would refuse later, as far as it depends only on parameters."""
     validator = Validator(context.environment.config)
     for body, known, _ in static_nodes(plan, params):
         findings = validator.inspect(body, known)

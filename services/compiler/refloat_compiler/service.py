@@ -1,4 +1,9 @@
-"""The compiler as a service."""
+"""The compiler as a service on the bus.
+
+It takes `CompileRequest`s from two places: the scheduler's queue, for runs and resumes, and a
+request-reply subject, for checks that start no run. It keeps no state between requests. Compiling
+runs in a thread, so that a large pipeline does not block the event loop.
+"""
 
 import asyncio
 import json
@@ -35,13 +40,14 @@ class Compiler(Service):
         )
 
     async def on_check(self, request: CompileRequest) -> bytes:
-        """Compile for someone who only wants to know.
+        """Compile without starting a run, and reply with the result.
 
-        It is for both back ends, if it names none.
+        If the request names no back end, the pipeline only has to suit one of them.
         """
         environment = self._environment(request.submission)
         compiled = Compiled([])
-        with suppress(Unreachable):  # What the cluster cannot be asked is left open.
+        # If no executor answers for the cluster, the reply is the provisional result.
+        with suppress(Unreachable):
             while (compiled := await asyncio.to_thread(_compile, request, environment)).questions:
                 await self._ask_cluster(compiled, environment)
         reply = Compilation(
@@ -54,6 +60,11 @@ class Compiler(Service):
         return await self.bus.encode(reply)
 
     async def on_request(self, request: CompileRequest) -> None:
+        """Compile for a run or a resume, store the bundles, and pass the result on.
+
+        The result goes to an executor if one has to check or store something first, and otherwise
+        straight to the scheduler.
+        """
         submission = request.submission
         environment = self._environment(submission)
         while (compiled := await asyncio.to_thread(_compile, request, environment)).questions:
@@ -98,7 +109,11 @@ class Compiler(Service):
 
 
 def _needs_executor(request: CompileRequest, compiled: Compiled) -> bool:
-    """Whether there is a cluster to ask, a result to check, or data to store or to hold on to."""
+    """Whether the compilation must pass an executor before the scheduler gets it.
+
+    An executor makes the dry run, checks the results that a resume would keep, stores the data of
+    `path` parameters, and makes the run an owner of stored artifacts that its parameters name.
+    """
     return bool(
         CAPABILITIES[request.submission.backend].has_cluster
         or request.premises != ResultsToCheck()
@@ -120,7 +135,8 @@ def _compile(request: CompileRequest, environment: CompileEnvironment) -> Compil
             inherited=submission.params if retry else None,
         )
     except Exception as error:
-        # The same source would fail the same way, and its submitter is waiting for an answer.
+        # A redelivery would fail in the same way, and the submitter is waiting for an answer, so
+        # the crash is reported as a problem.
         log.exception("the compiler failed", run=submission.run_id)
         message = f"the compiler failed on this source: {error!r}"
         return Compiled([Problem(path="", message=message, fix="Report it as a bug in Refloat.")])

@@ -1,4 +1,8 @@
-"""Finds each source's format and runs its front end: for the main one, and those that it names."""
+"""Compiles the files of one run: the main source, and the pipelines that its tasks name.
+
+Each file goes to the front end of its own format, so a native pipeline can call one in any other
+format. All of them add their graphs to the same `CompileContext`.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -35,6 +39,7 @@ class Sources:
         declare: Callable[[Interface], dict[str, Json]],
         inherited: Inherited,
     ) -> Interface:
+        """Parse one file and compile it, under the graph name `graph`."""
         trees, faults = yaml_tree.parse(text)
         self._problems.extend(fault.model_copy(update={"file": path}) for fault in faults)
         documents = [Place(tree, "", tree.line, self._problems, path) for tree in trees]
@@ -57,13 +62,16 @@ class Sources:
         given: Mapping[str, Json],
         inherited: Inherited,
     ) -> Interface | None:
+        """Compile the pipeline that a task in the file `caller` names. See `Source.include`."""
         path = beside(caller, name)
         self.unused.discard(path)
         if path not in self._texts:
             fix = "Its path is relative to this file. An event carries it in `pipelines`."
             place.problem(f"there is no pipeline {quote(name)}", fix)
             return None
-        # A file is compiled once for each set of known values. One that names itself has none.
+        # Some fields need their values at submission, so a file gets a separate graph for each set
+        # of known arguments and inherited settings. A recursive call could produce new values
+        # without end, so it gets one shared graph in which no value is known.
         recursive = path in self._being_read
         known = {name: value for name, value in given.items() if value is not ABSENT}
         settings = {name: each.value(lambda s: s.text) for name, each in inherited.settings.items()}
@@ -75,9 +83,8 @@ class Sources:
             bindable = {
                 n: param for n, param in interface.params.items() if n in known or n not in given
             }
-            return (
-                {} if recursive else bind(bindable, known, Problems())
-            )  # The caller reports faults.
+            # These problems are dropped, because the calling task reports bad arguments itself.
+            return {} if recursive else bind(bindable, known, Problems())
 
         if graph not in self._interfaces:
             if len(self._being_read) >= _MAX_NESTING:

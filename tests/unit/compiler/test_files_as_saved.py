@@ -1,4 +1,4 @@
-"""A file means the same however it was saved, and one that is unreadable or too much says why."""
+"""A file compiles to the same plan in any encoding and layout, or is refused with the reason."""
 
 import json
 

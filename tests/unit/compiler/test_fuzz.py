@@ -1,4 +1,7 @@
-"""Any text gives a value or an Invalid, and any source a plan or problems. Nothing else."""
+"""Fuzz tests: no input crashes a parser or a front end.
+
+A parser returns a value or raises Invalid. A front end gives a plan or problems.
+"""
 
 import copy
 import json

@@ -1,3 +1,5 @@
+"""The native format: what it compiles to, and the place and the fix of each problem."""
+
 import pytest
 
 from refloat.common import limits

@@ -1,4 +1,8 @@
-"""The values that a template is called with."""
+"""Reads the arguments of a call, and binds them to the inputs of its template.
+
+An input takes the caller's argument, or else its own value or default. An argument may be absent at
+run time, when the step that gives it was skipped, so the choice is itself a term.
+"""
 
 from dataclasses import dataclass, field
 
@@ -28,14 +32,15 @@ _ARTIFACT = (
 
 @dataclass
 class Arguments:
-    """By `parameters.<name>` and `artifacts.<name>`."""
+    """The terms for a call's values, by `parameters.<name>` and `artifacts.<name>`."""
 
     terms: dict[str, Term] = field(default_factory=dict)
     raw: set[str] = field(default_factory=set)
-    """The artifacts whose terms give their text."""
+    """The `raw` artifacts. Their terms give the text of a file, and not an artifact."""
 
     @property
     def as_inputs(self) -> dict[str, Term]:
+        """The values under the names by which the template reads them."""
         terms = {"parameters.json": as_json(self.terms)} | self.terms
         return {f"inputs.{name}": term for name, term in terms.items()}
 
@@ -56,6 +61,7 @@ def read_arguments(places: dict[str, Place], scope: Scope, context: CompileConte
 
 
 def read_parameter(fields: dict[str, Place], scope: Scope, context: CompileContext) -> Term | None:
+    """The term for a parameter's value with its defaults, or None if it has neither."""
     source = read_fields(fields.get("valueFrom"), ("parameter", "expression", "default"), context)
     options = [
         read_value(place, scope)
@@ -96,7 +102,7 @@ def read_artifact(fields: dict[str, Place], scope: Scope) -> Term | None:
 def bind_inputs(
     template: Template, given: Arguments, caller: Place, scope: Scope, context: CompileContext
 ) -> Arguments:
-    """`scope` has the workflow's variables, which a default may read."""
+    """The value of each input of `template`. `scope` has the variables that a default may read."""
     bound = Arguments()
     for name, place in template.inputs.items():
         own = read_arguments({name: place}, scope.extended(fixed(bound.as_inputs)), context)
@@ -113,8 +119,8 @@ def bind_inputs(
         if options and isinstance(options[0], str):
             bound.terms[name] = options[0]
         elif flag(place, "optional"):
-            # Null and not absent, or the input of that name of a template further out would be
-            # seen.
+            # A missing optional input is null. If it were absent, an input with the same name in a
+            # calling template would show through, because calls are inline.
             bound.terms[name] = or_null(FirstOf(options=options))
         elif options:
             bound.terms[name] = required(_with_defaults(options), f"inputs.{name}")

@@ -1,4 +1,8 @@
-"""A `container` or a `script` template as a task."""
+"""Reads a `container` or a `script` template as a `Task`.
+
+The fields that any back end understands go on the task, and the rest into its pod patch. Inputs and
+outputs at paths of their own need a shell wrapper around the command: see `wrapper.py`.
+"""
 
 import re
 from typing import Final
@@ -52,6 +56,7 @@ class ContainerReader:
         )
 
     def read(self, arguments: Arguments, spec: dict[str, Place], *, result: bool) -> Task:
+        """`spec` is the workflow's. With `result`, standard output is saved as `outputs.result`."""
         task, fields, template = self._task, self._fields, self._template
         capabilities = self._context.capabilities
         patch: dict[str, object] = {key: fields[key] for key in _POD_FIELDS if key in fields}
@@ -89,7 +94,7 @@ class ContainerReader:
         )
 
     def _read_env(self, namespace: Place | None) -> list[Place]:
-        """Gives the variables that only a pod can have."""
+        """Put variables and secrets on the task. Returns those that must go in the pod patch."""
         pod_only = list[Place]()
         for place in items(self._fields.get("env")):
             fields, name = place.fields(("name", "value", "valueFrom")), text(place, "name")
@@ -98,7 +103,8 @@ class ContainerReader:
             elif "valueFrom" in fields or any(
                 f"$({text(other, 'name')})" in text(fields.get("value")) for other in pod_only
             ):
-                # These come last in the pod, and a variable can name only those before it.
+                # The patch's variables come last in the pod, and `$(NAME)` can name only an earlier
+                # variable. So one that names a variable of the patch goes there too.
                 pod_only.append(place)
             else:
                 self._task.env[name] = self._expanded(fields["value"]) if "value" in fields else ""
@@ -107,12 +113,9 @@ class ContainerReader:
 
     def _secret(self, place: Place, namespace: Place | None) -> Secret:
         parts = [child(place, "name") or place]
+        # Without namespaces, the secrets of each namespace are in a folder of their own.
         if namespace and not self._context.capabilities.has_namespaces:
-            parts = [
-                namespace,
-                make_place(place, "/"),
-                *parts,
-            ]  # Each namespace has its own folder.
+            parts = [namespace, make_place(place, "/"), *parts]
         return Secret(
             name=joined([self._node_inputs.body_scope.text_at(part) for part in parts]),
             key=self._node_inputs.graph_scope.read_static(child(place, "key") or place, str) or "",
@@ -120,9 +123,15 @@ class ContainerReader:
         )
 
     def _expanded(self, place: Place) -> Term:
-        """Argo fills in its placeholders first, so Kubernetes reads `$(NAME)` in their values."""
+        """The term for an argument or a variable's value, with `$(NAME)` expanded.
+
+        Argo fills in its placeholders before Kubernetes sees the text, so `$(NAME)` is expanded in
+        their values too.
+        """
         names = list(self._declared)
-        if self._has_unknown_variables:  # Kubernetes leaves a name that it does not know as it is.
+        # Any name might be defined in the pod. Passing on one that is not does no harm, because
+        # Kubernetes leaves an unknown name as it is.
+        if self._has_unknown_variables:
             names += re.findall(r"\$\(([\w.-]+)\)", place.text() or "")
         variables = MapOf(entries={name: Read(address=("env", name)) for name in names})
         parts: list[Term] = []
@@ -201,7 +210,10 @@ class ContainerReader:
             self._wrapper.capture(template.keys["result"])
 
     def _path(self, place: Place) -> Term:
-        """The place of an input or an output, which the step must have to itself."""
+        """The term for the path of an input or an output.
+
+        A path that may be absolute is added to `own_paths`, because steps must not share it.
+        """
         if not place.text():
             place.problem("there is no path", "Give the file's `path` in the container.")
         term = self._scope.text_at(place)
@@ -211,7 +223,7 @@ class ContainerReader:
 
 
 def _mode(written: str) -> int:
-    """YAML 1.1 reads 0755 as octal."""
+    """A file mode. Argo's YAML 1.1 reads a number with a leading zero, such as 0755, as octal."""
     octal = written.removeprefix("0o").lstrip("0")
     is_octal = written.startswith("0") and 0 < len(octal) < 5 and set(octal) <= set("01234567")
     return (

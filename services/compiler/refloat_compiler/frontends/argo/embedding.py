@@ -1,4 +1,8 @@
-"""The ways to run a Workflow: as a file or inside another pipeline, compiled or by Argo."""
+"""Handles a Workflow that is a resource inside another pipeline: a native task, or a Katib trial.
+
+Such a Workflow is either applied to the cluster for Argo to run, or compiled to graphs that Refloat
+runs itself. REFLOAT_ARGO decides, and by default Argo is used if the cluster has it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Final
@@ -19,10 +23,11 @@ APPLIED_NOTE: Final = "the Workflow is applied as a resource, for Argo to run"
 _NODE_SUFFIX: Final = text_operator(
     "trunc", apply("uuid", Read(address=("node", "id"))), Constant(value=8)
 )
+"""Gives each node that runs a Workflow its own `workflow.name` and `workflow.uid`."""
 
 
 def is_compiled(manifest: Place, context: CompileContext) -> bool:
-    """Whether a resource is a Workflow that Refloat is to run by itself."""
+    """Whether a resource is a Workflow that Refloat compiles. A note tells the user the choice."""
     if not manifest.is_mapping:
         return False
     if (text(manifest, "apiVersion"), text(manifest, "kind")) != (VERSION, "Workflow"):
@@ -46,8 +51,10 @@ def as_call(
     split: Callable[[str], list[Term]],
     others: Sequence[Place] = (),
 ) -> NodeSpec:
-    """`split` finds the placeholders of the format around it, whose values become the call's
-    inputs.
+    """Compile a Workflow to the graph `graph`, and return a node that calls it.
+
+    `split` parses the placeholders of the surrounding format, whose values become the call's
+    inputs. `others` are the WorkflowTemplates that the Workflow may refer to.
     """
     uid = Join(parts=[Read(address=("run", "uid")), "-", _NODE_SUFFIX])
     inputs: dict[str, Term] = {
@@ -70,7 +77,7 @@ def as_call(
 
 
 def refuse_templates(others: list[Place]) -> None:
-    """For a Workflow that is applied as a resource."""
+    """Refuse the WorkflowTemplates in a file whose Workflow is applied as a resource."""
     for each in others:
         each.problem(
             "Argo finds its WorkflowTemplates in the cluster",

@@ -1,4 +1,8 @@
-"""The expr language, which Argo reads inside `{{= }}`, as terms."""
+"""Parses expr, the language that Argo evaluates inside `{{= }}`, into terms.
+
+The parser is recursive descent, with precedence climbing for the binary operators. The size of an
+expression is limited, because both parsing it and evaluating its term are recursive.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -27,6 +31,7 @@ from refloat_compiler.frontends.argo.functions import (
 )
 
 Resolve = Callable[[Sequence[str]], Term]
+"""Gives the term for a variable, from the parts of its dotted name."""
 
 _STRING: Final = r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`)"""
 _SIGN: Final = r"(?P<sign>\*\*|\.\.|\?\?|\?\.|[=!<>]=|[=!]~|&&|\|\||\S)"
@@ -46,13 +51,15 @@ _PRECEDENCE: Final = {
 _UNARY_PRECEDENCE: Final = 8
 _MAX_HEIGHT: Final = 60
 _MAX_OPERANDS: Final = 150
+"""This counts the operands of the whole expression, so it bounds a long chain as well as
+nesting."""
 _NEGATABLE: Final = ("in", "matches", "contains", "startsWith", "endsWith")
 _TRUE, _FALSE, _NULL = Constant(value=True), Constant(value=False), Constant(value=None)
 _LITERALS: Final = {"true": _TRUE, "false": _FALSE, "nil": _NULL}
 
 
 class Undefined(Invalid):
-    """A variable that is not there, for which `??` may give a value."""
+    """A variable does not exist. That is allowed on the left of `??`, which gives a default."""
 
 
 def parse_expr(source: str, resolve: Resolve) -> Term:
@@ -66,6 +73,7 @@ class _Parser:
         self._in_closure = False
         if len(source) > limits.EXPRESSION_CHARS:
             raise Invalid("the expression is too long", "Compute the value in a step.")
+        # The tokens are kept in reverse, so that the next one can be popped from the end.
         self._tokens = [(m.lastgroup or "", m[0]) for m in _TOKEN.finditer(source)][::-1]
 
     def parse(self) -> Term:
@@ -89,6 +97,7 @@ class _Parser:
         return choose(term, then, self._expression())
 
     def _binary(self, floor: int) -> Term:
+        """Parse operands joined by operators whose precedence is above `floor`."""
         self._operands += 1
         if self._operands > _MAX_OPERANDS:
             raise Invalid("the expression has too many operators", "Compute the value in a step.")
@@ -183,7 +192,8 @@ class _Parser:
             return call(name, piped + self._until(")"))
         arguments = piped or [self._expression()]
         if piped or self._take(","):
-            # The braces are optional, and those of a map are told by its first colon.
+            # A closure's braces are optional. A brace with a colon after its first key opens a map
+            # instead.
             braces = self._tokens[-3:-2] != [("sign", ":")] and self._take("{")
             self._in_closure = True
             arguments.append(self._expression())
@@ -194,12 +204,12 @@ class _Parser:
         return call(name, arguments)
 
     def _refuse_in_closure(self, what: str) -> None:
-        """The work would multiply, and it is the scheduler that does it."""
+        """Refuse a loop in a closure, because nested loops would multiply the scheduler's work."""
         if self._in_closure:
             raise Invalid(f"{what} is not supported in a closure", "Compute the value in a step.")
 
     def _key(self) -> str | None:
-        """Of `.key` or `['key']`."""
+        """Consume `.key`, `?.key` or `['key']` if one comes next, and return the key."""
         ahead = self._tokens[:-4:-1]
         if self._next in (".", "?.") and ahead[1:] and ahead[1][0] == "name":
             del self._tokens[-2:]
@@ -221,6 +231,7 @@ class _Parser:
         return term
 
     def _until(self, closing: str) -> list[Term]:
+        """Parse expressions with commas between them, up to and including `closing`."""
         values: list[Term] = []
         while not self._take(closing):
             if values:
@@ -267,7 +278,7 @@ def _combine(sign: str, left: Term, right: Term) -> Term:
 
 
 def _lenient(term: Term) -> Term:
-    """Null where a key is missing."""
+    """Rewrite the left side of `??` so that a missing key gives null, and not an error."""
     if isinstance(term, Apply) and term.function == "loosely.loop.field":
         return text_operator(
             "get", text_operator("loop.value", term.arguments[0]), term.arguments[1]

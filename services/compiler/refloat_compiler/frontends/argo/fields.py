@@ -1,4 +1,9 @@
-"""Which of Argo's fields are followed, which have no effect here, and which are refused."""
+"""Reads Argo's fields and scalars as Argo does.
+
+Each field is supported, or has no effect here and gets a note, or is refused. Argo reads a file as
+YAML 1.1, so an unquoted scalar such as `yes` or `0755` means something else than in the native
+format.
+"""
 
 import math
 import re
@@ -46,8 +51,7 @@ _NO_EFFECT: Final = {
         "artifacts are kept, as they are, in Refloat's store",
     ),
     **dict.fromkeys(
-        ("executor", "annotations", "progress", "priority"),
-        "it is for Argo's controller",
+        ("executor", "annotations", "progress", "priority"), "it is for Argo's controller"
     ),
     "metrics": "there are no custom Prometheus metrics",
     "volumeClaimGC": "claims are removed when the run succeeds, and kept for a retry if it fails",
@@ -56,25 +60,41 @@ _NO_EFFECT: Final = {
 _NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,127}")
 _VALUE_NAME: Final = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
+# The unquoted scalars that are not text in YAML 1.1.
+_WORDS: Final[dict[str, bool | None]] = {
+    spelling: meaning
+    for words, meaning in (("true yes y on", True), ("false no n off", False), ("null ~", None))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
+_OCTAL: Final = re.compile(r"[-+]?0[0-7]+")
+_INTEGER: Final = re.compile(r"[-+]?(0|[1-9][0-9]*|0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+)")
+_FLOAT: Final = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+
 
 def read_fields(
     place: Place | None, known: Collection[str], context: CompileContext
 ) -> dict[str, Place]:
+    """Like `Place.fields`, but a field without effect gets a note, and a refused one a fix."""
     if place is None:
         return {}
-    # An SDK may write out a default, such as `daemon: false`.
+    # An SDK may write out a default, such as `daemon: false`, which is no reason to refuse.
     unset = [key for key, each in place.entries().items() if each.value() in (False, None, [])]
     refused: Mapping[str, str] = dict.fromkeys(_REFUSED.split(), AS_RESOURCE)
     fields = place.fields([*known, *_NO_EFFECT, *(key for key in unset if key in refused)], refused)
     for key in [key for key in fields if key in _NO_EFFECT and key not in known]:
-        if key == "archiveLocation":  # It may name a bucket, in which someone expects the outputs.
+        # A bucket in it is refused and not ignored, because someone may expect the outputs there.
+        if key == "archiveLocation":
             fields[key].fields(["archiveLogs"], refused)
         context.note(fields[key], f"`{key}` has no effect: {_NO_EFFECT[key]}")
     return {key: each for key, each in fields.items() if key in known}
 
 
 def loop_of(step: Place) -> str | None:
-    """The field that makes a step a loop. To Argo an empty one is none, unless `item` is read."""
+    """The field that makes a step a loop, if there is one.
+
+    Argo runs a step with an empty loop field as an ordinary step, unless the step reads `item`.
+    """
     written = step.entries()
     for key in (key for key in LOOPS if key in written and not written[key].is_null):
         is_empty = written[key].value() in ([], "")
@@ -84,7 +104,10 @@ def loop_of(step: Place) -> str | None:
 
 
 def by_name(places: list[Place], *, values: bool = False) -> dict[str, Place]:
-    """Steps and templates, or parameters and artifacts, whose names may also hold `_`."""
+    """Index a list by its items' `name`, and report names that are invalid or repeated.
+
+    With `values` the items are parameters or artifacts, whose names may also hold `_`.
+    """
     named: dict[str, Place] = {}
     for place in places:
         written = place.entries().get("name")
@@ -102,18 +125,8 @@ def by_name(places: list[Place], *, values: bool = False) -> dict[str, Place]:
     return named
 
 
-_WORDS: Final[dict[str, bool | None]] = {
-    spelling: meaning
-    for words, meaning in (("true yes y on", True), ("false no n off", False), ("null ~", None))
-    for word in words.split()
-    for spelling in (word, word.title(), word.upper())
-}
-_OCTAL: Final = re.compile(r"[-+]?0[0-7]+")
-_INTEGER: Final = re.compile(r"[-+]?(0|[1-9][0-9]*|0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+)")
-_FLOAT: Final = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-
-
 def meaning(scalar: Scalar) -> Json:
+    """The value of a scalar in YAML 1.1, for `Place.value`."""
     text = scalar.text
     if not scalar.plain or len(text) > 300 or text.startswith("_"):
         return text
@@ -129,7 +142,7 @@ def meaning(scalar: Scalar) -> Json:
 
 
 def parameter_text(place: Place) -> str | None:
-    """A number or a bool as the value of a parameter. Any other value gives None."""
+    """The text that Argo makes of a number or a bool in a parameter. None for any other value."""
     value = place.value(meaning)
     if isinstance(value, bool):
         return printed(value)

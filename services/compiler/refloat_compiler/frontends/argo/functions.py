@@ -1,4 +1,8 @@
-"""The functions of expr and of sprig, as terms."""
+"""Turns calls of expr's and sprig's functions into terms.
+
+Sprig is the library of Go template functions that Argo offers as `sprig.*`. The functions
+themselves are operators in `refloat.expressions`, and this module maps names and argument orders.
+"""
 
 from typing import Final
 
@@ -19,12 +23,12 @@ from refloat.plan.terms import (
 )
 
 ELEMENT: Final = Read(address=("each",))
-"""A closure's `#`."""
+"""The current element, which a closure writes as `#`."""
 WITH_CLOSURE: Final = ("map", "filter", "find", "count", "all", "any", "one", "none")
 
 _NO_ITEMS: Final = Constant(value="[]")
 
-# Each table gives the operator of a function.
+# Each table maps a function's name to the operator that implements it.
 _SAME_NAME: Final = """
     int float len trim trimPrefix trimSuffix join toBase64 fromBase64 abs keys first last sort
     reverse concat get
@@ -49,7 +53,7 @@ _SPRIG_SUBJECT_LAST: Final = {
     "splitList": "expr.split", "hasPrefix": "startsWith", "hasSuffix": "endsWith",
     "b64enc": "toBase64", "sha256sum": "sha256", "regexMatch": "matches", "trimAll": "trim",
 }  # fmt: skip
-"""Sprig takes what a function works on as its last argument, and these operators as the first."""
+"""Sprig takes the value to work on as the last argument, and these operators take it first."""
 _SPRIG_IN_ORDER: Final = {
     **{name: name for name in ("printf", "coalesce", "hasKey", "concat")},
     **{name.removeprefix("sprig."): name for name in sprig.OPERATORS},
@@ -58,6 +62,7 @@ _SPECIAL: Final = ("ternary", "list", "dict")
 
 
 def choose(test: Term, then: Term, otherwise: Term) -> Term:
+    """The term for `test ? then : otherwise`. Only the chosen side is evaluated."""
     return IfPresent(
         test=apply("or_null", text_operator("truth", test)), then=then, otherwise=otherwise
     )
@@ -68,12 +73,12 @@ def negated(term: Term) -> Term:
 
 
 def with_empty_fallback(gathered: Term) -> Term:
-    """An output of a loop. If it had no items and the reader has no default, that is `[]`."""
+    """A loop's output, which is the text `[]` if the loop had no items."""
     return FirstOf(options=[gathered, _NO_ITEMS])
 
 
 def without_empty_fallback(term: Term) -> Term:
-    """The term for a reader that has a default of its own."""
+    """Undo `with_empty_fallback`, for a reader whose own default should apply instead."""
     if isinstance(term, Apply) and term.function == "loosely.go.text":
         return text_operator("go.text", without_empty_fallback(term.arguments[0]))
     is_gathered = isinstance(term, FirstOf) and term.options[1:] == [_NO_ITEMS]
@@ -81,6 +86,7 @@ def without_empty_fallback(term: Term) -> Term:
 
 
 def call(name: str, arguments: list[Term]) -> Term:
+    """The term for a call of the function `name`. Raises Invalid if it is not supported."""
     if name in _FUNCTIONS:
         return text_operator(_FUNCTIONS[name], *arguments)
     if name in WITH_CLOSURE:
@@ -110,7 +116,11 @@ def _sprig(name: str, arguments: list[Term]) -> Term:
 
 
 def _check_date_argument(term: Term) -> None:
-    """Sprig reads the clock when it is given text. Only the workflow's start is near to that."""
+    """Refuse an argument for which `sprig.date` would give the current time.
+
+    Sprig ignores a time that is given as text, and reads the clock. The workflow's start is
+    allowed, because it is close to that time. A number of seconds is used as it is.
+    """
     if isinstance(term, Apply) and term.function.rpartition(".")[2] in ("int", "int64", "atoi"):
         return
     if isinstance(term, Constant) and isinstance(term.value, int):

@@ -1,6 +1,7 @@
-"""Templates as nodes, and `steps` and `dag` as graphs.
+"""Reads a call of a template as a node, and a `steps` or `dag` template as a graph.
 
-Every call is inline, so that the workflow's own variables are in scope at any depth.
+Every call of a graph is inline, which means that the graph also sees its caller's scope. That keeps
+the workflow's own variables in scope at any depth.
 """
 
 import json
@@ -35,6 +36,7 @@ _CALL: Final = ("template", "templateRef", "inline", "arguments")
 _STEP: Final = (*_CALL, *LOOPS, "name", "when", "continueOn", "onExit", "hooks")
 _RESULT: Final = re.compile(r"([A-Za-z0-9-]{1,128})\W{0,5}outputs\W{1,3}result")
 _VERDICTS: Final = {"failed": ["user", "fatal"], "error": ["system"]}
+"""The verdicts that each field of `continueOn` allows."""
 
 
 @dataclass
@@ -44,6 +46,7 @@ class _Step:
     fields: dict[str, Place]
     template: Template
     gives_result: bool
+    """Whether anything reads its `outputs.result`. Standard output is saved only then."""
 
     @property
     def loop(self) -> str | None:
@@ -60,6 +63,8 @@ class _Step:
 
 @dataclass
 class _Called:
+    """A `steps` or `dag` template that has been called, with its static inputs and its callers."""
+
     template: Template
     known: dict[str, Json]
     callers: tuple[Template, ...]
@@ -71,10 +76,10 @@ class GraphReader:
     spec: dict[str, Place]
     library: Library
     scope: Scope
-    """With the workflow's variables alone."""
+    """A scope that has only the workflow's variables."""
     context: CompileContext
     parallelism: int | None = None
-    """For each graph and loop, where the run as a whole cannot have it."""
+    """The limit for each graph and loop, when the workflow is only a part of the run."""
     _pending: dict[str, _Called] = field(default_factory=dict)
     _callers: tuple[Template, ...] = ()
     """The template that is being read, and those that led to it."""
@@ -88,6 +93,7 @@ class GraphReader:
         *,
         result: bool = False,
     ) -> NodeSpec:
+        """The node that calls `template`. If that is no leaf, `finish` adds its graph later."""
         scope = replace(self.scope, params=graph_scope.params).extended(_caller_variables(caller))
         arguments = bind_inputs(template, given, caller, scope, self.context)
         scope = scope.extended(fixed(arguments.as_inputs))
@@ -124,7 +130,10 @@ class GraphReader:
         )
 
     def finish(self) -> None:
-        """Read the templates that have been called. Not at once, since one may call itself."""
+        """Add a graph for each template that has been called.
+
+        This is not done at the call, because a template may call itself.
+        """
         while unread := [name for name in self._pending if name not in self.context.graphs]:
             for name in unread:
                 called = self._pending[name]
@@ -135,6 +144,7 @@ class GraphReader:
                 self.context.graphs[name] = self.graph(name, template, inputs, scope)
 
     def graph(self, name: str, template: Template, inputs: Arguments, scope: Scope) -> Graph:
+        """The graph for a `steps` or a `dag` template."""
         body = template.fields[template.body]
         scope = scope.extended(fixed(inputs.as_inputs))
         if template.body == "dag":
@@ -161,6 +171,7 @@ class GraphReader:
         reading: list[str] = []  # The step that is being read.
 
         def read(producer: str, term: Term) -> Term:
+            """Give `term`, if the step that is being read runs after `producer`."""
             if (
                 reading
                 and producer not in order.after[reading[0]]
@@ -192,7 +203,12 @@ class GraphReader:
     def hooks(
         self, fields: dict[str, Place], owner: str, scope: Scope, status: str, after: list[str]
     ) -> dict[str, NodeSpec]:
-        """The nodes for `onExit` and `hooks`. `status` is the variable that they watch."""
+        """The nodes for `onExit` and `hooks`.
+
+        `status` names the variable that their expressions watch, and `after` the nodes that they
+        follow. Argo runs a hook as soon as its expression holds. Here the expression is tested at
+        the start and at the end, so a hook may get a node for each.
+        """
         listed = fields["hooks"].entries() if "hooks" in fields else {}
         if "onExit" in fields:
             listed["exit"] = make_place(fields["onExit"], {"template": fields["onExit"]})
@@ -224,7 +240,8 @@ class GraphReader:
             node.after = list(after)
             node.trigger = "always"
             node.when = test.read(scope.expression) if test else None
-            if known is not False and node.when is not None:  # A hook runs only once.
+            # A hook runs only once, so the node at the end runs only if the first was skipped.
+            if known is not False and node.when is not None:
                 node.after.append(key_at_start)
                 has_not_run = equal(Read(address=("tasks", key_at_start, "state")), "skipped")
                 node.when = choose(has_not_run, node.when, Constant(value=False))
@@ -233,7 +250,11 @@ class GraphReader:
     def _static_inputs(
         self, template: Template, arguments: Arguments, scope: Scope
     ) -> dict[str, Json]:
-        """The inputs for which it gets a graph of its own. With recursion there would be no end."""
+        """The static inputs of a call, for which the template gets a graph of its own.
+
+        They are needed only if some field that must be static reads an input. A recursive call has
+        none, because it could ask for new graphs without end.
+        """
         if not self.library.needs_static_inputs or any(each is template for each in self._callers):
             return {}
         values = {name: scope.static_value(term) for name, term in arguments.terms.items()}
@@ -265,7 +286,8 @@ class GraphReader:
             result=step.gives_result,
         )
         if isinstance(node.body, Task) and node.body.outputs:
-            # A loop gathers only from the items that succeeded, though their hooks may read more.
+            # A loop gathers outputs only from the items that succeeded, but an item's hooks may
+            # read the outputs of one that failed.
             node.body.outputs_after_failure = step.has_hooks or not step.loop
         if step.has_hooks:
             node = self._with_hooks(graph, step, node, owner, root, inner)
@@ -277,7 +299,7 @@ class GraphReader:
             listed: Term = text_operator("loop.items", written)
             if node.when is not None and ("item",) not in addresses(node.when):
                 # The condition may be there to guard against text that is not a list. When it is
-                # false, Argo does not fill in what other steps gave, and so finds no items.
+                # false, Argo does not fill in the outputs of other steps, and so finds no items.
                 reads_steps = any(address[0] == "tasks" for address in addresses(written))
                 fallback = (
                     Constant(value=[]) if reads_steps else text_operator("loop.itemsIfAny", written)
@@ -288,7 +310,8 @@ class GraphReader:
             if place.value(meaning) is True:
                 node.allow_failure = True
                 node.allowed_verdicts += _VERDICTS[key]
-                if key == "failed" and step.template.body == "steps":  # It never has an `Error`.
+                # In Argo a `steps` template ends as Failed, and never as Error.
+                if key == "failed" and step.template.body == "steps":
                     node.allowed_verdicts += _VERDICTS["error"]
         return node
 
@@ -333,9 +356,9 @@ class GraphReader:
 
 
 def _holds_at_start(test: Place, scope: Scope, status: str) -> Term | None:
-    """Whether a hook's expression holds before its step or its workflow has ended.
+    """A term for whether a hook's expression holds before its step or its workflow has ended.
 
-    That is None if it reads what the step gives, as it cannot hold before then.
+    Returns None if the expression reads the step's results, because then it cannot hold so early.
     """
     phases = ["Running"] if status == "workflow.status" else ["Running", "Pending"]
     owner = ("tasks", status.split(".")[1])
@@ -349,7 +372,7 @@ def _holds_at_start(test: Place, scope: Scope, status: str) -> Term | None:
 
 
 def _caller_variables(caller: Place) -> Variables:
-    """What a template knows of the step that calls it."""
+    """The variables in which a template finds the name of the step that calls it."""
     node = Read(address=("node", "id"))
     name = (caller.is_mapping and text(caller, "name")) or node
     return fixed({"node.name": node, "steps.name": name, "tasks.name": name})

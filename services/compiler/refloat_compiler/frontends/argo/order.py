@@ -1,4 +1,8 @@
-"""In which order the steps of a template run, and on what outcomes of the others."""
+"""Works out the order of a template's steps, and on which outcomes of the others each one runs.
+
+In `steps`, each group waits for the group before it. In a `dag`, a task has `dependencies` or a
+`depends` expression, which can also run it after a failure.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -18,6 +22,7 @@ _RESULTS: Final[dict[str | None, list[str]]] = {
     None: ["Succeeded", "Skipped"], "Errored": ["Error"], "Daemoned": [],
     **{name: [name] for name in ("Succeeded", "Failed", "Skipped", "Omitted")},
 }  # fmt: skip
+"""The phases that satisfy each result in `depends`. None stands for a task's name alone."""
 
 
 @dataclass
@@ -25,11 +30,14 @@ class Order:
     places: dict[str, Place]
     after: dict[str, list[str]] = field(default_factory=dict)
     requires: dict[str, Term] = field(default_factory=dict)
+    """For each task, the condition on its dependencies' phases. Empty if all simply have to
+    succeed."""
     deciding: list[str] | None = None
-    """In a dag that acts on failures, the tasks from which it takes its own outcome."""
+    """In a dag with such conditions, the tasks whose outcome is the dag's: its targets, or else the
+    tasks that nothing depends on."""
 
     def ancestors(self, names: list[str]) -> set[str]:
-        """These, and all that they wait for."""
+        """The steps in `names`, and all that they wait for, directly or not."""
         found, pending = set(names), list(names)
         while pending:
             more = set(self.after[pending.pop()]) - found
@@ -88,11 +96,13 @@ def order_dag(dag: Place) -> Order:
 
 
 def parse_depends(source: str, order: Order) -> tuple[list[str], Term]:
+    """The tasks that a `depends` expression names, and the term for its condition."""
     found = [(_existing_task(each[1], order), each[2]) for each in _TASK.finditer(source)]
     names = [*dict.fromkeys(name for name, _ in found)]
     skeleton = _TASK.sub("t", source)
     tests = [_result(*each, order) for each in found]
-    if re.fullmatch(r"\s*t(\s*&&\s*t)*\s*", skeleton):  # It may be very long.
+    # A plain conjunction skips the parser, whose size limit a task with many dependencies exceeds.
+    if re.fullmatch(r"\s*t(\s*&&\s*t)*\s*", skeleton):
         return names, apply("all", *tests)
     unreadable = Invalid(
         f"cannot read {quote(source)}", "Join up to 50 tasks with &&, || and !, and brackets."
@@ -113,6 +123,8 @@ def _existing_task(name: str, order: Order) -> str:
 
 
 def _result(name: str, result: str | None, order: Order) -> Term:
+    """The term for `<name>.<result>` in a `depends` expression."""
+
     def none_has(outcome: str) -> Term:
         count = FirstOf(
             options=[Read(address=("tasks", name, "items", outcome)), Constant(value=0)]

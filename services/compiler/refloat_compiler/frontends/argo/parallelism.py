@@ -1,7 +1,7 @@
-"""How many steps of a compiled workflow could run at once.
+"""Works out how many steps of a compiled workflow could run at once.
 
 Inside another pipeline, a workflow's `parallelism` can only be put on each of its graphs and loops.
-That keeps the whole within the limit for most workflows, and this module tells for which.
+For most workflows that keeps the total within the limit, and `width` tells whether it does.
 """
 
 import math
@@ -14,7 +14,7 @@ from refloat.plan.model import Call, Graph, Loop, NodeSpec
 
 
 def width(graphs: Mapping[str, Graph], name: str, recursion: float) -> float:
-    """An upper bound, in which a call of a graph from within itself counts as `recursion`."""
+    """An upper bound for the graph `name`. A recursive call counts as `recursion` steps."""
     known: dict[str, float] = {}
 
     def of_node(node: NodeSpec, depth: int) -> float:
@@ -37,7 +37,7 @@ def width(graphs: Mapping[str, Graph], name: str, recursion: float) -> float:
 
 
 def _stages(graph: Graph) -> list[list[str]]:
-    """Groups of nodes of which no two groups overlap in time. A dag may be all one group."""
+    """Divide a graph's nodes into groups that never overlap in time. A dag may be all one group."""
     groups: dict[frozenset[str], list[str]] = defaultdict(list)
     for name, node in graph.nodes.items():
         groups[frozenset(node.after)].append(name)

@@ -1,4 +1,4 @@
-"""A workflow's own arguments, whose values may name each other."""
+"""Reads a workflow's own arguments, whose values may refer to each other."""
 
 import re
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ class ParameterReader:
         *,
         is_run: bool,
     ) -> None:
-        """With `is_run`, the scope knows every value that was given."""
+        """`is_run` says that the workflow is the whole run, so that every given value is static."""
         self._places, self._given, self._context = places, given, context
         self._is_run = is_run
         self._arguments = Arguments()
@@ -75,13 +75,16 @@ class ParameterReader:
         self._reading.pop()
 
     def _with_variables(self, value: str) -> Term:
-        """Argo fills in the workflow's variables in `-p out=runs/{{workflow.uid}}` too."""
+        """Fill in the workflow's variables in a given value, such as `runs/{{workflow.uid}}`.
+
+        Argo does the same for the values of `-p`.
+        """
         pieces = enumerate(_VARIABLE.split(value))
         return joined([self._scope.text(piece) if n % 2 else piece for n, piece in pieces if piece])
 
 
 def _is_large(term: Term) -> bool:
-    """A value that names another twice, which does the same, would double at each step."""
+    """Whether a term is too large. Values that each name the next one twice grow exponentially."""
     found = [term]
     for each in found:
         found += children(each)

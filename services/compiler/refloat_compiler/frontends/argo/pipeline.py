@@ -1,4 +1,8 @@
-"""The ways to run a Workflow: as a file or inside another pipeline, compiled or by Argo."""
+"""Compiles a file that holds an Argo Workflow, WorkflowTemplates or both.
+
+The file's Workflow is run. If it has none, the last WorkflowTemplate with an entrypoint is run.
+With REFLOAT_ARGO=resource the Workflow is not compiled, but applied for Argo to run.
+"""
 
 from refloat.documents.fields import Place
 from refloat.plan.model import Graph, NodeSpec, Resource
@@ -25,6 +29,7 @@ def is_argo(documents: list[Place]) -> bool:
 
 
 def compile_argo(documents: list[Place], source: Source) -> Interface:
+    context = source.context
     others = [each for each in documents if text(each, "kind") in TEMPLATE_KINDS]
     runnable = [each for each in documents if text(each, "kind") == "Workflow"]
     runnable = (
@@ -42,15 +47,15 @@ def compile_argo(documents: list[Place], source: Source) -> Interface:
             each.problem(f"this {text(each, 'kind') or 'document'} is not supported here", fix)
     if not runnable:
         return Interface("", source.graph, {}, [])
-    context = source.context
     if context.environment.argo == "resource" and context.capabilities.creates_resources:
         return _as_resource(runnable[0], others, source)
-    workflow = Workflow(runnable[0], others, source.context)
+    workflow = Workflow(runnable[0], others, context)
     interface = workflow.interface(source.graph)
     known = source.declare(interface)
     given: dict[str, Term] = {
         f"parameters.{name}": Read(address=("params", name)) for name in interface.params
     }
+    # The main file takes the run's uid. A file that a task names needs one of its own.
     uid = (
         Join(parts=[Read(address=("run", "uid")), "-", apply("uuid", source.graph)])
         if source.path
@@ -64,6 +69,7 @@ def compile_argo(documents: list[Place], source: Source) -> Interface:
 
 
 def _as_resource(top: Place, others: list[Place], source: Source) -> Interface:
+    """A graph whose one node applies the Workflow, with the given parameters written into it."""
     refuse_templates(others)
     listed = by_name(items(top, "spec", "arguments", "parameters"), values=True)
     params = {name: Param("str", each.origin) for name, each in listed.items()}

@@ -1,4 +1,4 @@
-"""What a workflow and its template say of a step's pod, as a patch."""
+"""Builds a step's pod patch from what the workflow and the template say about pods."""
 
 from typing import Final
 
@@ -24,6 +24,7 @@ _ARGO_CONTAINERS: Final = ("wait", "init", "supervisor")
 
 
 def claim_name(claim: Place) -> str:
+    """The name of the claim that is made for an entry of `volumeClaimTemplates`."""
     return text(claim, "metadata", "name") + "-{{workflow.uid}}"
 
 
@@ -39,7 +40,11 @@ def read_pod(
     node_inputs: NodeInputs,
     context: CompileContext,
 ) -> Manifest | None:
-    """`main` is the part of the container that is not the task's own."""
+    """The pod patch, or None if there is nothing to patch.
+
+    `main` holds the fields of the main container that a `Task` has no place for. The template's
+    settings take precedence over those of the workflow's `spec`, and `podSpecPatch` over both.
+    """
     fields, place = template.fields, template.place
     pod: dict[str, object] = {key: each for key, each in (spec | fields).items() if key in POD}
     if "podPriorityClassName" in spec:
@@ -50,7 +55,7 @@ def read_pod(
         own = make_place(place, in_namespace(spec))
         pod["metadata"] = overlay(own, make_place(place, pod.get("metadata", {})))
     mounts = items(fields[template.body], "volumeMounts")
-    # A sidecar is an init container that keeps running, and Kubernetes ends it after `main`.
+    # A sidecar becomes an init container that keeps running, which Kubernetes stops after `main`.
     others = [_extra_container(each, mounts, {}) for each in items(fields.get("initContainers"))]
     others += [
         _extra_container(each, mounts, {"restartPolicy": "Always"})
@@ -78,6 +83,7 @@ def read_pod(
 
 
 def read_embedded(place: Place, node_inputs: NodeInputs) -> Place | None:
+    """Parse a field that holds YAML as text. If it is one placeholder, its value must be static."""
     source = (place.text() or "").strip()
     if source.startswith("{{") and source.count("{{") == 1 and source.endswith("}}"):
         known = node_inputs.graph_scope.read_static(place, str)
@@ -86,6 +92,7 @@ def read_embedded(place: Place, node_inputs: NodeInputs) -> Place | None:
 
 
 def _extra_container(container: Place, mounts: list[Place], added: dict[str, object]) -> Place:
+    """An init container or a sidecar, with the main container's mounts if it mirrors them."""
     fields: dict[str, object] = {
         k: v for k, v in container.entries().items() if k != "mirrorVolumeMounts"
     }
@@ -95,7 +102,7 @@ def _extra_container(container: Place, mounts: list[Place], added: dict[str, obj
 
 
 def _volumes(mounts: list[Place], fields: dict[str, Place], spec: dict[str, Place]) -> list[object]:
-    """Those that are mounted."""
+    """The volumes that the pod mounts, or all of them if a patch or a placeholder may mount any."""
     volumes: dict[str, object] = {}
     for claim in items(spec.get("volumeClaimTemplates")):
         name = text(claim, "metadata", "name")

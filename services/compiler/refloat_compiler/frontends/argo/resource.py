@@ -1,4 +1,8 @@
-"""A `resource` template, and its conditions, which are label selectors over the object's fields."""
+"""Reads a `resource` template as a `Resource`.
+
+Argo writes its success and failure conditions as Kubernetes label selectors whose keys are paths
+into the object, such as `status.succeeded > 0`. They are translated to CEL.
+"""
 
 import json
 import re
@@ -55,7 +59,7 @@ def read_resource(
     )
     if written:
         check_kind(resource.manifest, written)
-    # Without a condition the step ends at once, and what it made must go on working.
+    # Without a success condition the step ends at once, and the object must go on working.
     resource.stays = not flag(place, "setOwnerReference") or "successCondition" not in fields
     for name, output in template.outputs.items():
         own = read_fields(output, ("name", "valueFrom", "description"), context)
@@ -70,7 +74,11 @@ def read_resource(
 
 
 def selector(source: str, joiner: str) -> str:
-    """As CEL."""
+    """The CEL for a condition.
+
+    Its requirements are joined by `joiner`: all must hold for success (`&&`), and any one for
+    failure (`||`).
+    """
     tests, position = list[str](), 0
     while (found := _REQUIREMENT.match(source, position)) and len(tests) < 20:
         position = found.end()
@@ -98,6 +106,7 @@ def _requirement(found: re.Match[str]) -> str:
 
 
 def _field(path: str) -> str:
+    """The CEL for an output's `jsonPath` or `jqFilter`, which may hold only keys and indexes."""
     steps = steps_of(path.strip().removeprefix("{").removesuffix("}"))
     if "*" in steps or len(steps) > 12:
         raise Invalid(f"the path {quote(path)} is not supported", "Use only keys and indexes.")

@@ -1,4 +1,7 @@
-"""What later steps can read of a step: its phase and its outputs."""
+"""Terms for what later steps can read of a step: its phase, its exit code and its outputs.
+
+A phase is Argo's word for a state, such as `Succeeded`, `Failed` or `Error`.
+"""
 
 from typing import Final
 
@@ -36,9 +39,10 @@ def equal(left: Term, right: Term) -> Term:
 
 
 def phase(*address: str, may_err: bool = True) -> Term:
-    """Of a task, or of the run.
+    """The phase of a node, as in `phase("tasks", name)`, or of the run, as in `phase("run")`.
 
-    Argo's `Error` is a failure that is not the command's own. A `steps` template never has it.
+    Argo's `Error` is a failure that is not the command's own. A `steps` template never ends in it,
+    and passes `may_err=False`.
     """
     state = Read(address=(*address, "state"))
     verdict, rule = (
@@ -54,7 +58,11 @@ def phase(*address: str, may_err: bool = True) -> Term:
 
 
 def loop_phase(name: str, *, in_steps: bool = False) -> Term:
-    """Among steps, Argo gives the phase of the loop's group, which has succeeded by then."""
+    """The phase of a loop, which is `Skipped` if it had no items.
+
+    In `steps`, Argo gives the phase of the loop's group, which has succeeded when a later step
+    runs.
+    """
     return choose(_has_no_items(name), "Skipped", "Succeeded" if in_steps else phase("tasks", name))
 
 
@@ -64,7 +72,10 @@ def _has_no_items(name: str) -> Term:
 
 
 def failures() -> Term:
-    """Every step that failed. A deadline ends steps that have not failed, so it stands for them."""
+    """The term for `workflow.failures`, which lists every step that failed.
+
+    A deadline stops steps without any of them failing, and then the run's cause is listed.
+    """
     cause = Read(address=("run", "failure"))
     listed = FirstOf(
         options=[
@@ -87,7 +98,11 @@ def failures() -> Term:
 def results(
     name: str, template: Template, scope: Scope, *, loop_in: str | None, in_group: bool = False
 ) -> dict[str, Term]:
-    """By what follows `steps.<name>.`. For a loop, `loop_in` is the body that it stands in."""
+    """The variables that describe the step `name`, without their prefix `steps.<name>.`.
+
+    If the step is a loop, `loop_in` is `steps` or `dag`, whichever holds it. `in_group` says that
+    the step's node is a group of the step and its hooks.
+    """
     read: dict[str, Term] = {
         output: Read(address=("tasks", name, "outputs", key))
         for output, key in template.keys.items()
@@ -96,7 +111,8 @@ def results(
         del read["result"]
     if loop_in:
         read = _gathered(name, read)
-    for output, term in read.items():  # A skipped step has its default.
+    # The output of a skipped step is its default.
+    for output, term in read.items():
         default = child(template.outputs.get(output), "valueFrom", "default")
         if default and "inputs." not in str(default.value()):
             read[output] = FirstOf(options=[term, read_value(default, scope)])
@@ -112,7 +128,7 @@ def results(
 
 
 def _gathered(name: str, lists: dict[str, Term]) -> dict[str, Term]:
-    """The outputs of a loop. One with no items is skipped, and so has none."""
+    """A loop's outputs, as Argo's JSON lists. A loop with no items is skipped, and has none."""
     parameters = {key: term for key, term in lists.items() if key.startswith("parameters.")}
     names = Constant(value=[key.removeprefix("parameters.") for key in parameters])
     found = {key: text_operator("loop.values", term) for key, term in parameters.items()}

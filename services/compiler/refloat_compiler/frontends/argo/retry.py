@@ -1,4 +1,7 @@
-"""A `retryStrategy` as a retry policy."""
+"""Reads a `retryStrategy` as a `RetryPolicy`.
+
+Argo's failures count against the `user` budget, and its errors against the `system` budget.
+"""
 
 from typing import Final
 
@@ -12,7 +15,9 @@ from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import choice, number
 
 _UNLIMITED: Final = 1_000_000
+"""The limit that stands for none. Argo retries for ever if a strategy sets no limit."""
 _DAY: Final = 86_400
+"""The longest wait in seconds, if the backoff has no `cap`."""
 _POLICIES: Final = choice("OnFailure", "OnError", "Always", "OnTransientError")
 
 
@@ -52,13 +57,14 @@ def read_retry(place: Place, scope: Scope, context: CompileContext) -> RetryPoli
             CustomRule(name="retry-expression", verdict="fatal", exit_codes=codes, advice=advice)
         ]
     if 0 < policy.limit < _UNLIMITED:
-        # Refloat takes these for a missing command and gives up, but Argo retries any exit code.
+        # Refloat takes 126 and 127 for a command that cannot run, and gives up. Argo retries any
+        # code.
         policy.rules.append(CustomRule(name="exit-code", verdict="user", exit_codes=[126, 127]))
     return policy
 
 
 def _codes_not_retried(source: str, scope: Scope) -> list[int]:
-    """There are few enough exit codes to try them all."""
+    """The exit codes for which the strategy's `expression` is false, found by trying all 255."""
     codes = []
     for code in range(1, 256):
         last = fixed({"lastRetry.exitCode": str(code), "lastRetry.status": "Failed"})

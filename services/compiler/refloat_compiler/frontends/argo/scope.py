@@ -1,4 +1,8 @@
-"""What `{{ }}` can read at one place in a workflow, and text with it as terms."""
+"""What `{{ }}` can read at one place in a workflow, and how text becomes a term.
+
+`{{name}}` reads a variable, and `{{=…}}` holds an expression. A leaf template's body cannot read
+its graph, so `NodeInputs` makes each variable that it uses an input of the node.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -32,7 +36,8 @@ from refloat_compiler.frontends.argo.functions import ELEMENT
 
 T = TypeVar("T")
 Variables: TypeAlias = Mapping[str, Callable[[], Term]]
-"""By dotted name. A term is made only if it is read, since reading may need to be checked."""
+"""Variables by dotted name. Each is a function that makes the term, because a read may have to be
+checked or recorded."""
 
 _TAG: Final = re.compile(r"\{\{(?!\{)(.*?)\}\}", re.DOTALL)
 _ROOTS: Final = re.compile(
@@ -49,11 +54,11 @@ _UNSUPPORTED: Final = {
     ),
 }
 _LISTED: Final = ("inputs.parameters", "workflow.parameters")
-"""Text in a plain placeholder. In an expression they would be maps."""
+"""In a plain placeholder these give the parameters as JSON. In an expression they would be maps."""
 
 
 def as_json(values: Mapping[str, Term]) -> Term:
-    """The parameters among `values`, as Argo lists them."""
+    """The parameters among `values`, as Argo's JSON list of names and values."""
     listed = [
         apply("map", "name", key.removeprefix("parameters."), "value", term)
         for key, term in values.items()
@@ -63,10 +68,12 @@ def as_json(values: Mapping[str, Term]) -> Term:
 
 
 def fixed(terms: Mapping[str, Term]) -> Variables:
+    """Variables for terms that are already made, and whose reading needs no check."""
     return {name: partial(terms.__getitem__, name) for name in terms}
 
 
 def joined(parts: list[Term]) -> Term:
+    """One term for the text of `parts`, end to end."""
     if all(isinstance(part, str) for part in parts):
         return "".join(map(str, parts))
     return parts[0] if len(parts) == 1 else Join(parts=parts)
@@ -75,15 +82,18 @@ def joined(parts: list[Term]) -> Term:
 @dataclass(frozen=True)
 class Scope:
     layers: tuple[Variables, ...] = ()
+    """The variables, innermost first."""
     split: Callable[[str], list[Term]] = field(default=lambda text: [text])
-    """Finds the placeholders of the format that the workflow stands in."""
+    """Parses the placeholders of the surrounding format, if the workflow is inside another
+    pipeline."""
     params: Mapping[str, Json] = field(default_factory=dict)
-    """Those whose values are known at submission."""
+    """The values of the parameters that are static."""
 
     def extended(self, variables: Variables) -> "Scope":
         return replace(self, layers=(variables, *self.layers))
 
     def resolve(self, path: Sequence[str], *, in_expression: bool = False) -> Term:
+        """The term for a variable, given the parts of its name. Raises Invalid if there is none."""
         name, keys = ("item", path[1:]) if path[0] == "item" else (".".join(path), ())
         for layer in (layer for layer in self.layers if name in layer):
             term = layer[name]()
@@ -104,7 +114,10 @@ class Scope:
         return parse_expr(source, partial(self.resolve, in_expression=True))
 
     def parts(self, text: str, *, raw: bool = False) -> Iterator[Term]:
-        """Text as it was written is a `str`, and no placeholder is. `raw` is for an artifact."""
+        """Split `text` into literal pieces and placeholders. Only a literal piece is a `str`.
+
+        A placeholder's term gives text. With `raw` it gives the value itself, as an artifact needs.
+        """
         if "\0" in text:
             raise Invalid("a NUL character cannot be passed to a program", "Remove it.")
         for piece in self.split(text):
@@ -116,7 +129,8 @@ class Scope:
                 name = tag[1].strip()
                 if name in _LISTED:
                     name += ".json"
-                # As in Argo, other braces are left for whoever reads the text next.
+                # As in Argo, any other text in braces stays as it is, since it may be another
+                # tool's template.
                 if tag[1].startswith("=") or _ROOTS.match(name):
                     term = (
                         self.expression(tag[1][1:])
@@ -139,12 +153,13 @@ class Scope:
         return place.read(self.text) or ""
 
     def typed_at(self, place: Place) -> Term:
-        """In a manifest, a placeholder without quotes may give a number or a list."""
+        """Like `text_at`, but an unquoted placeholder may give a number or a list, as in YAML."""
         term = self.text_at(place)
         plain = isinstance(place.tree, Scalar) and place.tree.plain and not isinstance(term, str)
         return text_operator("loose", term, Constant(value=True)) if plain else term
 
     def structure(self, place: Place) -> Term:
+        """The term for any YAML value with placeholders in it."""
         if place.is_list:
             return apply("list", *map(self.structure, place.items()))
         if place.is_mapping:
@@ -155,6 +170,12 @@ class Scope:
         return Constant(value=value)
 
     def condition(self, text: str) -> Term:
+        """The term for a `when`.
+
+        Argo puts the values into the text before it parses it, so a value may bring quotes or
+        operators. The term therefore keeps the pieces of text, and parses them when it is
+        evaluated.
+        """
         if len(text) > limits.EXPRESSION_CHARS:
             raise Invalid("the condition is too long", "Compute the value in a step.")
         pieces, values = [""], list[Term]()
@@ -168,7 +189,7 @@ class Scope:
         return FirstOf(options=[text_operator("when", Constant(value=pieces), *values)])
 
     def static_value(self, term: Term) -> Json:
-        """ABSENT unless it is known at submission."""
+        """The term's value if it is static, and otherwise ABSENT."""
         read = (each for each in addresses(term) if each != ELEMENT.address)
         if all(each[0] == "params" and each[1] in self.params for each in read):
             with suppress(Invalid):
@@ -176,6 +197,8 @@ class Scope:
         return ABSENT
 
     def read_static(self, place: Place | None, read: Callable[[str], T]) -> T | None:
+        """Evaluate a field that must be static, and convert its text with `read`."""
+
         def resolve(text: str) -> T:
             if (value := self.static_value(self.text(text))) is ABSENT:
                 raise Invalid(
@@ -187,11 +210,12 @@ class Scope:
 
 
 def or_null(term: Term) -> Term:
-    """Null where the term would be absent."""
+    """A term that is null where `term` is absent."""
     return IfPresent(test=term, then=term, otherwise=Constant(value=None))
 
 
 def required(term: Term, what: str) -> Term:
+    """A term that fails with a message about `what` where `term` is absent or null."""
     if isinstance(term, str):
         return term
     fix = "The step that gives it was skipped or has failed. Give it a default."
@@ -200,12 +224,15 @@ def required(term: Term, what: str) -> Term:
 
 @dataclass
 class NodeInputs:
+    """Collects what a leaf template's body reads as the inputs of its node."""
+
     graph_scope: Scope
-    """Its terms read the graph, and those of `inside` the node's inputs."""
+    """The scope around the node, whose terms read the graph."""
     terms: dict[str, Term] = field(default_factory=dict)
 
     @property
     def body_scope(self) -> Scope:
+        """A scope with the same variables, whose terms read inputs. Each read adds its input."""
         layers: list[Variables] = [
             {name: partial(self._variable, name) for name in layer}
             for layer in self.graph_scope.layers
@@ -213,6 +240,7 @@ class NodeInputs:
         return replace(self.graph_scope, layers=tuple(layers), split=self._split, params={})
 
     def add(self, name: str, term: Term) -> Term:
+        """Make `term` an input, unless it is constant, and return the term for the body to use."""
         if not any(addresses(term)):
             return term
         self.terms[name] = term

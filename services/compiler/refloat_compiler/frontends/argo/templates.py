@@ -1,4 +1,4 @@
-"""The templates of a file, and what each takes and gives."""
+"""Finds the templates of a file, applies `templateDefaults`, and lists their inputs and outputs."""
 
 import json
 import re
@@ -17,21 +17,24 @@ _INPUT_IN_STATIC_FIELD: Final = re.compile(
     r'|action|successCondition|failureCondition|key|path)": "[^"]{0,200}inputs\W'
     r'|"(manifest|podSpecPatch)": "\{\{'
 )
+"""Matches the JSON of a spec in which a field that must be static may read an input."""
 
 
 @dataclass
 class Template:
     name: str
     owner: str
-    """The WorkflowTemplate in which its steps find their templates. The workflow's own is ""."""
+    """The WorkflowTemplate in which its steps look up templates, or "" for the workflow itself."""
     place: Place
     fields: dict[str, Place]
     body: str
+    """The field that says what it does: one of `BODIES`."""
     inputs: dict[str, Place]
     outputs: dict[str, Place]
-    """Both by `parameters.<name>` and `artifacts.<name>`."""
+    """Like `inputs`, by `parameters.<name>` and `artifacts.<name>`."""
     keys: dict[str, str] = field(default_factory=dict)
-    """The node's output for each of its outputs, and for `result`."""
+    """The name of the node's output for each of `outputs`, and for `result`. A parameter and an
+    artifact may have the same name, and then the later one gets a number."""
 
     @property
     def is_leaf(self) -> bool:
@@ -39,6 +42,8 @@ class Template:
 
 
 class Library:
+    """The templates of a workflow and of the WorkflowTemplates in its file, read on first use."""
+
     def __init__(
         self, specs: dict[str, Place], defaults: Place | None, context: CompileContext
     ) -> None:
@@ -51,6 +56,7 @@ class Library:
         """Whether an input may stand in a field that must be known at submission."""
 
     def named(self, owner: str, place: Place) -> Template | None:
+        """The template of `owner` whose name is written at `place`."""
         name, places = place.text() or "", self._places[owner]
         if name not in places:
             place.problem(f"there is no template {quote(name)}", suggest(name, places, "templates"))
@@ -60,6 +66,7 @@ class Library:
         return self._read[owner, name]
 
     def for_step(self, owner: str, step: Place, fields: dict[str, Place]) -> Template | None:
+        """The template that a step or a hook calls, by `template`, `templateRef` or `inline`."""
         if len(fields.keys() & {"template", "templateRef", "inline"}) != 1:
             step.problem(
                 "a step has one template", "Give it `template`, `templateRef` or `inline`."
@@ -75,6 +82,7 @@ class Library:
         return None
 
     def owner_in(self, reference: Place) -> str | None:
+        """The name of the WorkflowTemplate that `reference` names, if that is in the file."""
         reference.fields(("name", "template", "clusterScope"))
         if (name := text(reference, "name")) and name in self._places:
             return name
@@ -110,6 +118,7 @@ class Library:
         return template
 
     def declared(self, place: Place | None) -> dict[str, Place]:
+        """The entries of `inputs`, `outputs` or `arguments`, by `<kind>.<name>`."""
         fields = read_fields(place, ("parameters", "artifacts"), self._context)
         return {
             f"{kind}.{name}": each

@@ -1,4 +1,9 @@
-"""A whole Workflow: its parameters, variables, entrypoint, claims and exit handler."""
+"""Reads a whole Workflow: its parameters, variables, entrypoint, volume claims and hooks.
+
+A workflow that is the whole run gives the run its `parallelism` and its deadline. Inside another
+pipeline these have to be put on its graphs and nodes, and are refused where that would not mean the
+same.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -37,6 +42,8 @@ _OR_USE_ARGO: Final = "Or have Argo run the Workflow, with REFLOAT_ARGO=resource
 
 
 class Workflow:
+    """One Workflow, at `top`, with the WorkflowTemplates that it may refer to in `others`."""
+
     def __init__(self, top: Place, others: list[Place], context: CompileContext) -> None:
         self._top, self._context = top, context
         top.fields(("apiVersion", "kind", "metadata", "spec", "status"))
@@ -65,7 +72,8 @@ class Workflow:
         for name, place in places.items():
             term = read_arguments({name: place}, scope, self._context).terms.get(name)
             plain = child(place, "value") or child(place, "default")
-            # A value that reads variables is not a default, but what stands in for none.
+            # A value that reads variables is not static, so it cannot be the parameter's default.
+            # `read` applies it if no value is given.
             value = ABSENT if term is None else scope.static_value(term)
             choices = [parameter_text(each) or each.text() for each in items(place, "enum")]
             params[name.partition(".")[2]] = Param(
@@ -85,9 +93,11 @@ class Workflow:
         uid: Term,
         run_interface: Interface | None,
     ) -> None:
-        """Add its graphs to the plan.
+        """Add the workflow's graphs to the plan.
 
-        `whole` is the run's interface, if the workflow is the run.
+        `given` has the terms for the caller's parameters. `name` and `uid` are the terms for those
+        variables, or empty to use the run's. `run_interface` is given if the workflow is the whole
+        run.
         """
         spec, context = self._spec, self._context
         self._read_namespace(scope)
@@ -120,7 +130,7 @@ class Workflow:
             self._set_deadline([n for key, n in root.nodes.items() if key not in hooks], deadline)
 
     def _read_namespace(self, scope: Scope) -> None:
-        """Each step needs the namespace as it needs the spec's pod settings, so it joins them."""
+        """Check the namespace, and keep it with the spec's pod settings, where each step looks."""
         if text(self._top, "metadata", "namespace"):
             place = entries(self._top, "metadata")["namespace"]
             known = scope.static_value(scope.text_at(place))
@@ -135,7 +145,10 @@ class Workflow:
             )
 
     def _set_deadline(self, nodes: list[NodeSpec], deadline: float) -> None:
-        """Only a whole run has a deadline. For one attempt of one step, a timeout is the same."""
+        """Turn the deadline into a timeout, which means the same for one attempt of one step.
+
+        Any other case is refused, because only a whole run can have a deadline.
+        """
         if len(nodes) == 1 and isinstance(nodes[0].body, Task | Resource) and not nodes[0].retry:
             nodes[0].timeout = min(deadline, nodes[0].timeout or deadline)
         else:
@@ -153,13 +166,15 @@ class Workflow:
         return self._library.named("", self._spec["entrypoint"])
 
     def _main(self, reader: GraphReader, arguments: Arguments, entry: Template) -> Graph:
+        """The top graph: the volume claims, and then the entrypoint."""
         claims = {
             f"claim_{index}": self._claim(place, reader.scope)
             for index, place in enumerate(items(self._spec.get("volumeClaimTemplates")))
         }
         caller = self._spec["entrypoint"]
         if not (entry.is_leaf or claims or "retryStrategy" in entry.fields | self._spec):
-            # Its steps are the run's own, which keeps their ids short.
+            # The entrypoint's steps go straight into the top graph, which keeps their node ids
+            # short.
             return reader.graph(
                 reader.name,
                 entry,
@@ -192,6 +207,7 @@ class Workflow:
     def _variables(
         self, scope: Scope, arguments: Mapping[str, Term], name: Term, uid: Term
     ) -> Scope:
+        """`scope` with the `workflow.*` variables added."""
         parameters = {key: term for key, term in arguments.items() if key.startswith("parameters.")}
         started = text_operator(
             "strftime", Read(address=("run", "started_at")), "%Y-%m-%dT%H:%M:%SZ"
@@ -211,7 +227,7 @@ class Workflow:
         for letter in "aAbBcdHIjmMpsSyYzZ":
             terms[f"creationTimestamp.{letter}"] = text_operator("strftime", started, f"%{letter}")
         variables = dict(fixed({f"workflow.{key}": term for key, term in terms.items()}))
-        # A label may name the workflow's other variables, and is looked at only if it is read.
+        # A label may name the workflow's other variables. It is parsed only if something reads it.
         plain = scope.extended(dict(variables))
         for key in ("labels", "annotations"):
             written = entries(self._top, "metadata", key) | entries(self._metadata, key)

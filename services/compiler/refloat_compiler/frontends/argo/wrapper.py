@@ -1,7 +1,12 @@
-"""A few lines of `sh` around a command, for what Argo's own executor does beside it.
+"""A shell script around a command, which does the work of Argo's own helper containers.
 
-A template that needs none of it runs its command as it is. Paths and values reach the lines only
-through variables, so none can become code.
+Before the command it puts input files at their paths. Afterwards it copies the outputs, and
+standard output if that is wanted, to the outputs folder. A template that needs none of this runs
+its command as it is. Paths and values reach the script only through variables, so none can become
+code.
+
+The script is part of the task's command, and so of its identity. After any change to its text,
+stored results of these tasks are no longer kept by a resume.
 """
 
 from dataclasses import dataclass, field
@@ -10,17 +15,20 @@ from typing import Final
 from refloat.plan.terms import Term
 
 _RESULT_BYTES: Final = 256 * 1024
+"""Argo keeps this much of the end of standard output as `outputs.result`."""
 # As process 1 of its container, the shell must pass on the signal to stop.
 _WAIT: Final = """task=$!
 trap 'kill $task' TERM INT
 wait $task; code=$?
 while kill -0 $task 2>/dev/null; do wait $task; code=$?; done"""
-# A server that the command left running may hold its standard output open for ever.
+# A server that the command left running may hold standard output open for ever, so `tee` gets five
+# seconds to finish.
 _WAIT_FOR_COPIER: Final = """(sleep 5; kill $copier) > /dev/null 2>&1 &
 patience=$!
 wait $copier
 kill $patience 2>/dev/null"""
-# A store has no links, so each becomes a file that holds its target. Not every image has `find`.
+# The store holds no symbolic links, so each becomes a file that holds its target. The script walks
+# the folders itself, because not every image has `find`.
 _SAVE_LINKS: Final = """save_links() {
   for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
     if [ -L "$entry" ]; then
@@ -35,7 +43,10 @@ _SAVE_LINKS: Final = """save_links() {
 
 @dataclass
 class Wrapper:
+    """Builds the script for one task."""
+
     env: dict[str, Term] = field(default_factory=dict)
+    """The variables that the script reads, which the task must be given."""
     _before: list[str] = field(default_factory=list)
     _after: list[str] = field(default_factory=list)
     _result: str | None = None
@@ -76,11 +87,12 @@ class Wrapper:
         self._saves_links = True
 
     def capture(self, key: str) -> None:
+        """Save the command's standard output as the output `key`."""
         self._result = key
 
     @property
     def prefix(self) -> list[Term]:
-        """What comes before the command."""
+        """The words to put before the command, or none if there is nothing for the script to do."""
         if not (self._before or self._after or self._result):
             return []
         lines = ["set -e", *self._before]
@@ -95,7 +107,8 @@ class Wrapper:
         else:
             lines += ["set +e", '"$@" &', _WAIT] if self._after else ['exec "$@"']
         lines += [_SAVE_LINKS] if self._saves_links else []
-        # Each output is tried, also after a failure, and the command's own exit code comes first.
+        # Every output is saved, even after a failure. A failure to save sets the exit code only if
+        # the command itself succeeded.
         lines += (f'{line} || [ "$code" != 0 ] || code=1' for line in self._after)
         return ["sh", "-c", "\n".join([*lines, 'exit "$code"']), "sh"]
 
@@ -103,6 +116,7 @@ class Wrapper:
         self._before.append(f'mkdir -p "$(dirname {target})"')
 
     def _variable(self, term: Term) -> str:
+        """Pass `term` in a new variable, and return the quoted shell word that reads it."""
         name = f"REFLOAT_ARGO_{len(self.env)}"
         self.env[name] = term
         return f'"${name}"'

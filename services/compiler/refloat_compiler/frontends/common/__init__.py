@@ -1,1 +1,1 @@
-"""What several front ends need."""
+"""What several front ends share. Read `context.py` first, and then `fields.py`."""

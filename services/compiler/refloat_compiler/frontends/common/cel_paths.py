@@ -1,6 +1,8 @@
-"""Builds CEL that steps through a resource, where any field may be missing or of another type.
+"""Builds CEL that follows a path through a resource, in which any field may be missing.
 
-A path stands for a list of the one value that it leads to, or for an empty list.
+Argo and Katib write conditions on a resource in their own path languages. In those a missing or
+mistyped field makes a test false, but in CEL it is an error. So each expression here, called
+`found`, evaluates to a list: of the one value that the path leads to, or an empty one.
 """
 
 import json
@@ -15,6 +17,7 @@ ROOT: Final = "[self]"
 
 
 def step(found: str, key: str) -> str:
+    """The expression for one key further. A key of digits is an index into a list."""
     name = json.dumps(key)
     if re.fullmatch(r"[0-9]{1,9}", key):
         return f"{found}.filter(v, type(v) == list && size(v) > {int(key)}).map(v, v[{int(key)}])"
@@ -32,7 +35,11 @@ def follow(found: str, keys: list[str]) -> str:
 
 
 def comparison(found: str, sign: str, written: str, *, text: bool = True) -> str:
-    """The value's own type decides how `written` is read."""
+    """CEL that compares the value at `found` with `written`, using the operator `sign`.
+
+    `written` is read as text, a number or a bool, according to the type of the value. With
+    `text=False`, a value that is text never matches.
+    """
     tests = []
     if text:
         tests.append(f"type(v) == string && v {sign} {json.dumps(written, ensure_ascii=False)}")

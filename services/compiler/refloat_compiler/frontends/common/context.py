@@ -1,4 +1,8 @@
-"""What a front end is given besides its documents, and what it leaves behind."""
+"""What a front end is given besides its documents, and where it puts its results.
+
+A front end gets a `Source` for its file and returns an `Interface`. It adds its graphs, bundles and
+notes to the `CompileContext`, which all the files of one run share.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,48 +20,59 @@ from refloat_compiler.frontends.common.params import Param
 
 @dataclass
 class CompileEnvironment:
-    """What the installation, and not the submitter, says about a run."""
+    """The inputs of a compilation that come from the installation and the run, not the source."""
 
     config: Config = field(default_factory=Config)
     shared_folder: str = "/refloat/shared"
-    """Where the run's processes can share files."""
+    """The folder in which the run's processes can share files."""
     store_url: str = ""
+    """The run's folder in the store, which is a KFP pipeline's root unless it names its own."""
     argo: str = "auto"
+    """The REFLOAT_ARGO setting: whether a Workflow is compiled, or applied for Argo to run."""
     trials: int | None = None
-    """In place of each search's own number."""
+    """A number of trials that overrides the one in each search."""
     answers: dict[tuple[str, ...], Json] = field(default_factory=dict)
-    """What an executor has said of its cluster."""
+    """An executor's answers about its cluster, by question."""
 
 
 @dataclass
 class CompileContext:
-    """What the sources of one run have in common."""
+    """The state of one compilation, which the main source and the files that it names share."""
 
     files: Files
     capabilities: Capabilities
     environment: CompileEnvironment
     graphs: dict[str, Graph] = field(default_factory=dict)
     bundles: dict[str, bytes] = field(default_factory=dict)
-    """By digest."""
+    """The packed `files` of the tasks, by digest."""
     bundle_listings: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each bundle, a short digest of each file, so that a forecast can name those that
+    changed."""
     listed_files: set[str] = field(default_factory=set)
+    """The files that some `files` list matches. Any other that was sent is a problem."""
     notes: list[Problem] = field(default_factory=list)
     questions: list[tuple[str, ...]] = field(default_factory=list)
     searches: int = 0
+    """How many searches have been read."""
     _node_count: int = 0
 
     def ask_cluster(self, *question: str) -> Json:
-        """What the cluster says, or None. Whoever can find out then compiles again."""
+        """The cluster's answer, or None if it is not known.
+
+        On a back end with a cluster, an unanswered question is recorded, so that the caller of
+        `compile_source` can find the answer and compile again.
+        """
         if self.capabilities.has_cluster and question not in self.environment.answers:
             self.questions.append(question)
         return self.environment.answers.get(question)
 
     def note(self, place: Place, message: str) -> None:
-        """Tell of something that is met in another way than the source says."""
+        """Tell the user, once, that something is done differently from what the source says."""
         if all(note.message != message for note in self.notes):
             self.notes.append(Problem(**place.origin.model_dump(), message=message))
 
     def reserve_nodes(self, place: Place, nodes: int) -> bool:
+        """Count `nodes` towards the plan's limit. Reports a problem and returns False beyond it."""
         self._node_count += nodes
         if self._node_count > limits.NODES:
             place.problem(f"a pipeline may have {limits.NODES:,} tasks", "Use a loop, or split it.")
@@ -66,7 +81,7 @@ class CompileContext:
 
 @dataclass
 class Interface:
-    """A pipeline as its caller sees it."""
+    """A pipeline as its caller sees it: its parameters, its outputs and its graph."""
 
     name: str
     graph: str
@@ -75,12 +90,15 @@ class Interface:
     deadline: float | None = None
     parallelism: int | None = None
     inherits: bool = False
-    """Whether its format has a place for its caller's settings and files."""
+    """Whether its tasks take the caller's settings and files. Only the native format's do."""
 
 
 @dataclass
 class Inherited:
-    """What a pipeline's tasks get from the pipeline that names it, unless they have their own."""
+    """The settings and files that a pipeline's tasks take from the pipeline that calls it.
+
+    A task's own settings take precedence.
+    """
 
     settings: dict[str, Place] = field(default_factory=dict)
     files: Files = field(default_factory=dict)
@@ -88,15 +106,18 @@ class Inherited:
 
 @dataclass
 class Source:
-    """One file: the main one, or one that a task names."""
+    """One file to compile: the main one, or one that a task names."""
 
     context: CompileContext
     graph: str
-    """The name for its graph. Those of the graphs in it begin with it."""
+    """The name for the file's top graph, and the prefix for the names of its other graphs."""
     path: str | None
+    """None for the main file."""
     is_json: bool
     declare: Callable[[Interface], dict[str, Json]]
-    """Called as soon as the interface is known. Gives the parameters' values, where known."""
+    """The front end calls this as soon as it knows the interface, and gets the values of those
+    parameters that are static."""
     include: Callable[[Place, str, Mapping[str, Json], Inherited], Interface | None]
-    """Compiles another file, with the values of its parameters. Those not known are ABSENT."""
+    """Compiles another file, given the place that names it, its path, its arguments and what it
+    inherits. An argument that is not static is ABSENT. Returns None after reporting a problem."""
     inherited: Inherited

@@ -1,4 +1,8 @@
-"""Short ways into a document whose fields may be absent, and ways to put one together."""
+"""Helpers to read a document whose fields may be missing, and to build or merge documents.
+
+`child`, `entries`, `items`, `text` and `flag` follow keys down from a place. They accept None, and
+return an empty value if a key is missing. `number` and `choice` make converters for `Place.read`.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -18,6 +22,7 @@ _MERGED_BY: Final = {
     **dict.fromkeys(("env", "volumes", "initContainers", "sidecars", "imagePullSecrets"), "name"),
     "volumeMounts": "mountPath",
 }
+"""The lists in a pod that `overlay` merges, each with the key that identifies an item."""
 
 
 def child(place: Place | None, *keys: str) -> Place | None:
@@ -55,12 +60,19 @@ def kinds_of(documents: list[Place]) -> set[str]:
 
 
 def make_place(at: Place, value: object) -> Place:
-    """A place for a value of dicts, lists, text and other places, as if it were written `at`."""
+    """A place for a value made of dicts, lists, text and other places, as if written at `at`.
+
+    This lets a front end rewrite part of a document and still report problems on the user's lines.
+    """
     return replace(at, tree=_tree(value, at.line))
 
 
 def overlay(top: Place, base: Place | None, key: str = "") -> Place:
-    """`top`, with what it lacks taken from `base`: in mappings, and in a pod's lists of names."""
+    """Merge `top` over `base`.
+
+    Mappings are merged by key, and the lists in `_MERGED_BY` by item. Anywhere else `top` wins.
+    `key` is the name of the field that holds the two values.
+    """
     if base and top.is_list and base.is_list and (by := _MERGED_BY.get(key)):
         own = {text(each, by) for each in top.items()}
         return make_place(
@@ -75,9 +87,11 @@ def overlay(top: Place, base: Place | None, key: str = "") -> Place:
 
 
 def parse_embedded(place: Place, source: str) -> Place | None:
-    """A mapping that is written as YAML inside a string, and may have placeholders in it.
+    """Parse a mapping that is written as YAML inside a string, and may hold placeholders.
 
-    It is parsed before they are filled, so that no value can change its shape.
+    It is parsed before the placeholders are filled, so that no value can change its structure. A
+    placeholder such as `{{x}}` would itself parse as YAML, so each is masked by a plain word and
+    put back afterwards. Returns None after reporting a problem.
     """
     found: list[str] = []
 
@@ -128,6 +142,8 @@ def _tree(value: object, line: int) -> Tree:
 
 
 def number(kind: ValueType, low: float, high: float, fix: str) -> Callable[[str], Json]:
+    """A converter for a number from `low` to `high`, both included."""
+
     def read(text: str) -> Json:
         value = from_text(text, kind)
         if not low <= value <= high:
@@ -138,6 +154,8 @@ def number(kind: ValueType, low: float, high: float, fix: str) -> Callable[[str]
 
 
 def choice(*choices: str) -> Callable[[str], Json]:
+    """A converter that accepts only one of `choices`."""
+
     def read(text: str) -> Json:
         if text not in choices:
             raise Invalid(

@@ -1,4 +1,4 @@
-"""Checks on a graph that every front end needs."""
+"""Finds the dependencies among a graph's nodes, and the cycles in them."""
 
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -9,12 +9,16 @@ from refloat.plan.terms import Term, addresses
 
 
 def producers(terms: Iterable[Term]) -> list[str]:
-    """The siblings that `terms` read."""
+    """The names of the sibling nodes that `terms` read."""
     return [address[1] for term in terms for address in addresses(term) if address[0] == "tasks"]
 
 
 def check_cycles(nodes: Mapping[str, NodeSpec], places: Mapping[str, Place]) -> None:
-    """Report each cycle among `nodes` once, at the first of its tasks."""
+    """Report each cycle among `nodes` once, at one of its tasks.
+
+    A topological sort removes every node that can run. Each node that is left waits for another
+    that is left, so following those edges must come round to a cycle.
+    """
     waits_for = {name: {a for a in node.after if a in nodes} for name, node in nodes.items()}
     dependants: dict[str, list[str]] = {name: [] for name in nodes}
     for name, awaited in waits_for.items():
@@ -22,7 +26,7 @@ def check_cycles(nodes: Mapping[str, NodeSpec], places: Mapping[str, Place]) -> 
             dependants[other].append(name)
 
     def remove(names: Iterable[str]) -> None:
-        """Take these away, and then everything that waited only for what is gone."""
+        """Remove these nodes, and then each node that has nothing left to wait for."""
         queue = deque(names)
         while queue:
             if waits_for.pop(name := queue.popleft(), None) is not None:

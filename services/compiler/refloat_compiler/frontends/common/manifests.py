@@ -1,4 +1,9 @@
-"""Reads a Kubernetes manifest whose values may hold placeholders, for any front end."""
+"""Reads a Kubernetes manifest whose values may hold placeholders, for any front end.
+
+The manifest becomes one term, and the line of each field is kept, so that an error from the API
+server can name the line. The module also deals with `$(NAME)`, which Kubernetes expands in a
+container's command, arguments and variables.
+"""
 
 import re
 from collections.abc import Callable, Collection
@@ -12,6 +17,7 @@ from refloat.plan.model import Manifest
 from refloat.plan.terms import Constant, Convert, Join, ListOf, MapOf, Read, Term
 
 ParseText: TypeAlias = Callable[[Place], Term]
+"""Turns a scalar into a term, by the placeholder syntax of the calling format."""
 
 _VARIABLE: Final = re.compile(r"\$\$|\$\(([\w.-]+)\)")
 _MAPS_OF_TEXT: Final = ("labels", "annotations", "nodeSelector", "matchLabels", "stringData")
@@ -20,9 +26,10 @@ _MAPS_OF_TEXT: Final = ("labels", "annotations", "nodeSelector", "matchLabels", 
 def read_manifest(
     place: Place, parse_text: ParseText, check: Callable[[Place], None] | None = None
 ) -> Manifest:
-    """Where Kubernetes wants text, a bare `1` or `true` is text, as its author meant.
+    """Read the manifest at `place`.
 
-    `check` is called for each plain value that stands anywhere else.
+    Where Kubernetes wants text, an unquoted `1` or `true` is read as text, as its author meant.
+    `check` is called for each scalar without placeholders in any other field.
     """
     lines: dict[str, int] = {}
     is_config_map = "kind" in place.entries() and place.entries()["kind"].value() == "ConfigMap"
@@ -60,7 +67,7 @@ def check_kind(manifest: Manifest, place: Place) -> None:
 
 
 def as_argument(term: Term) -> Term:
-    """What was written keeps Kubernetes' meaning of `$(NAME)`. What is filled in stays text."""
+    """Escape the values in `term`, so that Kubernetes expands `$(NAME)` only in literal text."""
     if isinstance(term, Join):
         parts = (p if isinstance(p, str) else Join(parts=[p]) for p in term.parts)
         return Join(
@@ -70,7 +77,11 @@ def as_argument(term: Term) -> Term:
 
 
 def expand_variables(term: Term, declared: Collection[str], *, escapes: bool = True) -> Term:
-    """As Kubernetes reads an argument: `$(NAME)` is a variable; with `escapes`, `$$` is `$`."""
+    """Make a term that expands `$(NAME)` itself, as Kubernetes would in an argument.
+
+    Only the `declared` variables are expanded. With `escapes`, `$$` becomes `$`. The escaping that
+    `as_argument` added is removed.
+    """
     if isinstance(term, Convert) and term.to == "argument":
         return term.term
     if isinstance(term, Join):
@@ -92,12 +103,14 @@ def expand_variables(term: Term, declared: Collection[str], *, escapes: bool = T
 
 
 def entries_of(term: Term | None) -> dict[str, Term]:
+    """The entries of a term that is a map, whether or not it was folded into a constant."""
     if isinstance(term, Constant) and isinstance(term.value, dict):
         return {key: _constant(value) for key, value in term.value.items() if value is not None}
     return term.entries if isinstance(term, MapOf) else {}
 
 
 def items_of(term: Term | None) -> list[Term]:
+    """The items of a term that is a list, whether or not it was folded into a constant."""
     if isinstance(term, Constant) and isinstance(term.value, list):
         return [_constant(value) for value in term.value]
     return term.items if isinstance(term, ListOf) else []
@@ -108,6 +121,7 @@ def _constant(value: Json) -> Term:
 
 
 def _constant_folded(term: MapOf | ListOf) -> Term:
+    """One constant in place of a map or a list whose parts are all constant."""
     parts = list(term.entries.values()) if isinstance(term, MapOf) else term.items
     if not all(isinstance(part, str | Constant) for part in parts):
         return term
@@ -118,12 +132,14 @@ def _constant_folded(term: MapOf | ListOf) -> Term:
 
 
 def _is_argument(keys: tuple[str, ...]) -> bool:
+    """Whether Kubernetes expands `$(NAME)` in this field. In `keys`, `*` is any list index."""
     in_container = {"containers", "initContainers", "container", "script", "sidecars"} & set(keys)
     ends = keys[-2:] in (("command", "*"), ("args", "*")) or keys[-3:] == ("env", "*", "value")
     return bool(in_container) and ends
 
 
 def _is_text(keys: tuple[str, ...]) -> bool:
+    """Whether this field is one in which a number or a bool must be sent as a string."""
     if keys == ("metadata", "name") or keys[-3:] == ("containers", "*", "name"):
         return True
     if keys[-3:-1] in (("resources", "requests"), ("resources", "limits")):

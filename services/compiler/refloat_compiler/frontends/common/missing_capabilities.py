@@ -1,4 +1,9 @@
-"""Fits a plan to the process back end, where a one-container Pod or Job runs as a task."""
+"""Fits a finished plan to a back end that cannot create resources, or cannot run pods.
+
+Without resources, a Pod or a Job with one container is converted to a task, and any other kind is
+refused. Without pods, a task's pod patch is ignored if it only affects placement, and is refused if
+it would change the task's result.
+"""
 
 import re
 from typing import Final
@@ -21,6 +26,7 @@ _POD_ONLY_FIELDS: Final = (
 
 
 def fit_to_capabilities(plan: Plan, capabilities: Capabilities, problems: Problems) -> None:
+    """Change `plan` in place, and report whatever the back end cannot run."""
     if capabilities.creates_resources and capabilities.runs_pods:
         return
     for node in every_node(plan):
@@ -31,7 +37,7 @@ def fit_to_capabilities(plan: Plan, capabilities: Capabilities, problems: Proble
 
 
 def _check_patch_without_pod(task: Task, problems: Problems) -> None:
-    """Placement means nothing to a process. What would change the task's result is refused."""
+    """Refuse the fields of a pod patch that would change the task's result, or add a container."""
     assert task.pod is not None
     fields = "|".join((*_POD_ONLY_FIELDS, "env", "command", "args", "workingDir"))
     pattern = rf"(spec\.)?((containers\[0\]\.)?({fields})|containers\[1\])"
@@ -41,6 +47,8 @@ def _check_patch_without_pod(task: Task, problems: Problems) -> None:
 
 
 class _ResourceAsTask:
+    """Converts a Pod or a Job to a task. Its retry limit and its deadline move to the node."""
+
     def __init__(self, node: NodeSpec, resource: Resource, problems: Problems) -> None:
         self._node, self._resource, self._problems = node, resource, problems
         self._task = Task(artifacts=resource.artifacts, isolated=True)

@@ -1,4 +1,7 @@
-"""The namespace that an Argo or a Katib file names, which decides whose secrets its work gets."""
+"""Handles the namespace that an Argo or a Katib file names.
+
+The namespace decides which secrets the file's tasks can read, so the operator must allow it.
+"""
 
 import re
 
@@ -10,7 +13,10 @@ from refloat_compiler.frontends.common.fields import make_place, text
 
 
 def check_namespace(place: Place, namespace: str, context: CompileContext) -> bool:
-    """Whether runs may use the namespace. If they may not, that is a problem at `place`."""
+    """Whether runs may use the namespace. If they may not, a problem is reported at `place`.
+
+    When Refloat's own namespace is not known, as without a cluster, any valid name passes.
+    """
     if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
         place.problem(f"{quote(namespace)} is not a namespace", "Use up to 63 of a-z, 0-9 and -.")
         return False
@@ -28,7 +34,10 @@ def check_namespace(place: Place, namespace: str, context: CompileContext) -> bo
 
 
 def with_secrets_of(namespace: str, place: Place, key: str = "") -> Place:
-    """A manifest for processes, whose secrets are in the folder secrets/<namespace>."""
+    """Rewrite a manifest for a back end that has no namespaces.
+
+    Each secret's name gets the namespace as a prefix, so it is read from secrets/<namespace>.
+    """
     if place.is_list:
         return make_place(place, [with_secrets_of(namespace, each) for each in place.items()])
     if not place.is_mapping:

@@ -14,19 +14,21 @@ from refloat.plan.terms import ABSENT
 
 @dataclass
 class Param:
+    """A parameter as a pipeline declares it."""
+
     type: OutputType
     origin: Origin
     default: Json = ABSENT
     required: bool = False
     choices: list[Json] | None = None
     given: Json = None
-    """The submitted value as it was spelled, once the parameter is bound."""
+    """The submitted value before it was converted. `bind` sets it."""
 
 
 def bind(
     declared: Mapping[str, Param], given: Mapping[str, Json], problems: Problems
 ) -> dict[str, Json]:
-    """The value of each parameter that has one."""
+    """The value of each parameter that is given or has a default. Null counts as not given."""
     for name in given:
         if name not in declared:
             fix = suggest(name, declared, "parameters")
@@ -50,6 +52,7 @@ def bind(
 
 
 def convert(value: Json, param: Param) -> Json:
+    """Convert a given value to the parameter's type. Raises Invalid if it does not fit."""
     if param.type == "path":
         if isinstance(value, str) and (value.startswith("/") or "://" in value):
             return artifact(value, {})
@@ -57,7 +60,8 @@ def convert(value: Json, param: Param) -> Json:
         if not all(map(is_artifact, flatten(value))):
             raise Invalid(f"{quote(value)} is not a path", fix)
         return value
-    # A command line has only text. For `json`, text that does not try to be JSON is a string.
+    # Values from a command line are all text, so text is parsed as the declared type. For the type
+    # `json`, text that does not parse stays a string, unless it begins like a list or a map.
     if isinstance(value, str):
         try:
             value = from_text(value, param.type)

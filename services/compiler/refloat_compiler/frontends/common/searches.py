@@ -1,4 +1,4 @@
-"""What a search needs checked and read alike in every format."""
+"""The converters and checks for a search, which the native and the Katib front end share."""
 
 import importlib.util
 import math
@@ -40,11 +40,14 @@ SETTINGS: Final[dict[str, dict[str, Callable[[str], Json]]]] = {
         "eta": number("float", 1.5, 100, "It is 2 or more."),
     },
 }
+"""For each algorithm, its settings and the converter for each."""
 NOT_SUPPORTED: Final = dict.fromkeys(("pbt", "enas", "darts"), "Use tpe or hyperband.")
 _PACKAGES: Final = {"cmaes": "cmaes", "sobol": "scipy", "bayesian": "sklearn"}
+"""The optional package that the tuner imports for an algorithm."""
 
 
 def metric_pattern(pattern: str) -> str:
+    """A converter for a regular expression that captures a metric's name and its value."""
     if compile_pattern(pattern).groups < 2:
         raise Invalid(
             f"{quote(pattern)} needs two groups", "The first is the name, the second the value."
@@ -53,6 +56,7 @@ def metric_pattern(pattern: str) -> str:
 
 
 def check_dimension(dimension: Dimension, place: Place) -> None:
+    """Report a range that is not valid."""
     if dimension.min > dimension.max:
         place.problem(f"min {dimension.min:g} is above max {dimension.max:g}", "Swap them.")
     elif dimension.log and dimension.min <= 0:
@@ -72,6 +76,7 @@ def check_dimension(dimension: Dimension, place: Place) -> None:
 
 
 def distinct(choices: list[Json], place: Place) -> list[Json]:
+    """The choices without repeats. They are compared by `repr`, so 1, 1.0 and true all stay."""
     if not choices:
         place.problem("there is nothing to choose from", "List at least one value.")
     return list({repr(each): each for each in choices}.values())
@@ -80,7 +85,10 @@ def distinct(choices: list[Json], place: Place) -> list[Json]:
 def finish_study(
     study: Study, algorithm: Place, places: Mapping[str, Place], context: CompileContext
 ) -> None:
-    """Check the study as a whole. `places` are its dimensions'."""
+    """Apply the run's number of trials, and check the study as a whole.
+
+    `places` says where each dimension was written.
+    """
     context.searches += 1
     study.trials = context.environment.trials or study.trials
     study.collector.live = study.early_stopping is not None
@@ -109,6 +117,7 @@ def _check_hyperband(study: Study, algorithm: Place) -> None:
     elif name not in study.space:
         if (hint := suggest(name, study.space, "")).startswith("Did"):
             algorithm.problem(f"there is no parameter {quote(name)}", hint)
+        # The budget need not be listed in the space.
         study.space[name] = Dimension(min=1, max=max_budget, step=1, integer=max_budget % 1 == 0)
     elif study.space[name].choices:
         algorithm.problem(f"the budget {name} is not a range", "Give it a min and a max.")

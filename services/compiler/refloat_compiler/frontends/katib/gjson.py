@@ -1,6 +1,8 @@
-"""The part of GJSON that Katib's conditions use, as CEL.
+"""Translates Katib's success and failure conditions from GJSON to CEL.
 
-A condition holds if its path leads to an object, or to a list that is not empty.
+GJSON is a path language for JSON. Only the part that conditions need is supported: keys, `#(test)`
+for the first match in a list, `#(test)#` for all matches, `|` and `@this`. As in Katib, a condition
+holds if its path leads to an object, or to a list that is not empty.
 """
 
 import json
@@ -21,10 +23,12 @@ _SEGMENT: Final = re.compile(
 )
 _MAX_SEGMENTS: Final = 12
 _NEVER_OBJECTS: Final = ("phase", "state", "succeeded", "failed", "reason", "type", "jobStatus")
+"""Status fields that hold a single value. A path that ends in one never holds, so it is refused."""
 _EXAMPLE: Final = 'Write it as status.[@this].#(phase=="Succeeded")#, with one test in each #( ).'
 
 
 def translate(source: str) -> str:
+    """The CEL for a condition. Raises Invalid if it is not supported, or can never hold."""
     found = cel_paths.ROOT
     position = 0
     spread = False
@@ -32,7 +36,8 @@ def translate(source: str) -> str:
         if len(source) > 1000 or not (segment := _SEGMENT.match(source.strip(), position)):
             break
         key = segment["key"] and _keys(segment["key"])[0]
-        # After a filter for all matches, a dot goes on in each match, and a bar in their list.
+        # After a filter for all matches, `.` applies the next segment to each match (`spread`), and
+        # `|` applies it to the list of matches.
         found = f"{found}.map(all, {_step('all', segment)})" if spread else _step(found, segment)
         position = segment.end()
         spread = (spread or bool(segment["all"])) and segment["then"] == "."
@@ -57,6 +62,7 @@ def _step(found: str, segment: re.Match[str]) -> str:
 
 
 def _test(segment: re.Match[str]) -> str:
+    """The CEL for the test inside `#( )`, applied to `item`. The operator `%` matches a glob."""
     value, sign = cel_paths.follow("[item]", _keys(segment["path"] or "")), segment["sign"]
     if not sign:
         return f"size({value}) > 0"

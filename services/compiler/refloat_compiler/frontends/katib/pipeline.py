@@ -1,4 +1,7 @@
-"""A Katib Experiment as a plan with one search."""
+"""Compiles a Katib Experiment to a graph with one search.
+
+The file may also hold the ConfigMap or the WorkflowTemplates that its trial template refers to.
+"""
 
 import re
 from typing import Final
@@ -27,6 +30,7 @@ _FIELDS: Final = (
 )  # fmt: skip
 _REFUSED: Final = {"nasConfig": "Refloat has no architecture search. Search over `parameters`."}
 _DEFAULT_PARALLELISM: Final = 3
+"""Katib's default for `parallelTrialCount`."""
 _NODE: Final = "trial"
 _OUTPUTS: Final = ("best", "trials")
 
@@ -55,12 +59,14 @@ def compile_katib(documents: list[Place], source: Source) -> Interface:
         (child(top, "metadata", "name") or top).problem("the experiment's name is not valid", fix)
     namespace = text(top, "metadata", "namespace")
     if namespace and not check_namespace(entries(top, "metadata")["namespace"], namespace, context):
-        namespace = ""  # It is refused, and the trials need not say so again.
+        # Drop the refused namespace, so that the trial does not report it a second time.
+        namespace = ""
     interface = Interface(name, source.graph, {}, list(_OUTPUTS))
     source.declare(interface)
     spec = fields.get("spec") or make_place(top, {})
     fields = spec.fields(_FIELDS, _REFUSED)
-    if "resumePolicy" in fields:  # Any search can be resumed.
+    # The policy is only validated, because Refloat can resume any search.
+    if "resumePolicy" in fields:
         fields["resumePolicy"].read(choice("Never", "LongRunning", "FromVolume"))
     study = read_study(spec, fields, context)
     reader = TrialReader(

@@ -1,4 +1,4 @@
-"""An Experiment's parameters, objective, algorithm and collector."""
+"""Reads an Experiment's parameters, objective, algorithm and metrics collector as a `Study`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,16 +24,19 @@ from refloat_compiler.frontends.common.fields import (
 _ALGORITHMS: Final = {
     name.replace("bayesian", "bayesianoptimization"): name for name in searches.SETTINGS
 }
+"""Refloat's name for each of Katib's algorithms."""
 _SETTINGS: Final = {
     "n_startup_trials": "initial", "n_initial_points": "initial", "n_ei_candidates": "candidates",
     "restart_strategy": "restart", "acq_func": "acquisition", "resource_name": "budget",
     "r_l": "max_budget",
 }  # fmt: skip
+"""Refloat's name for each algorithm setting that Katib names differently."""
 _FIXED_IN_BAYESIAN: Final = {
     "base_estimator": choice("GP"),
     "acq_optimizer": choice("auto", "sampling", "lbfgs"),
 }
-"""The model is a Gaussian process, and any optimiser seeks the same maximum of its acquisition."""
+"""Settings that are validated and have no effect. The model is always a Gaussian process, and every
+optimiser looks for the same maximum of the acquisition function."""
 _DEFAULT_PATHS: Final = {
     "File": "/var/log/katib/metrics.log",
     "TensorFlowEvent": "/var/log/katib/tfevent/",
@@ -74,15 +77,16 @@ def read_study(spec: Place, fields: dict[str, Place], context: CompileContext) -
 
 
 def _required(place: Place, key: str) -> Place:
+    """The field `key`. If it is missing, that is reported and an empty mapping is returned."""
     if (found := child(place, key)) is None or found.is_null:
         place.problem(f"`{key}` is missing", "Add it.")
-        return replace(
-            make_place(place, {}), problems=Problems()
-        )  # What it lacks in turn is not news.
+        # The substitute drops its problems, so its own fields are not reported as missing too.
+        return replace(make_place(place, {}), problems=Problems())
     return found
 
 
 def _read_objective(place: Place) -> tuple[Objective, dict[str, Json]]:
+    """The objective, and each metric's strategy: whether its min, max or latest value counts."""
     fields = place.fields(
         ("type", "goal", "objectiveMetricName", "additionalMetricNames", "metricStrategies")
     )
@@ -111,7 +115,7 @@ def _read_dimension(place: Place) -> Dimension:
         choice("int", "double", "categorical", "discrete")
     )
     space = _required(place, "feasibleSpace")
-    # An SDK may write out the fields of the other types, empty.
+    # An SDK may write out the fields of the other parameter types with empty values.
     space = make_place(
         space, {k: v for k, v in space.entries().items() if v.value() not in ("", [], None)}
     )
@@ -179,19 +183,21 @@ def _read_algorithm(place: Place, study: Study) -> None:
 
 
 def _fit_space_to_algorithm(study: Study, places: dict[str, Place]) -> None:
-    """Two of Katib's algorithms do not take a range as the others do."""
+    """Adjust the ranges for the two algorithms of Katib that read them in their own way."""
     for name, each in study.space.items():
+        # Katib's Bayesian optimisation samples a double on a log scale.
         if study.algorithm == "bayesian" and not each.integer and each.min > 0:
             each.log = each.log or not text(places[name], "feasibleSpace", "distribution")
         if name == study.settings.get("budget") and (
             max_budget := study.settings.get("max_budget")
         ):
-            # Hyperband never reads the range of its budget, and gives it whole numbers.
+            # Katib's Hyperband ignores the range of its budget parameter, and gives it whole
+            # numbers.
             study.space[name] = Dimension(min=1, max=max_budget, step=1, integer=True)
 
 
 def _relative_sigma(sigma: float | None, study: Study) -> float | None:
-    """Katib's sigma is in the parameters' own units."""
+    """Convert CMA-ES's sigma from the parameters' own units to a share of the narrowest range."""
     widths = [each.max - each.min for each in study.space.values() if each.max > each.min]
     return sigma and min(sigma / min(widths, default=1), 1)
 

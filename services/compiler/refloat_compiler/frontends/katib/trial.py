@@ -1,4 +1,9 @@
-"""An Experiment's `trialTemplate` as the node of each trial."""
+"""Reads an Experiment's `trialTemplate` as the node that each trial runs.
+
+The template is a Kubernetes manifest with `${trialParameters.NAME}` placeholders, written inline or
+in a ConfigMap. It becomes a resource, or a call of a graph if it is an Argo Workflow that Refloat
+compiles.
+"""
 
 import re
 from collections.abc import Mapping
@@ -34,6 +39,7 @@ _FIELDS: Final = (
 _PLACEHOLDER: Final = re.compile(r"\$\{trialParameters\.([^{}]*)\}")
 _TRIAL_NAME_KEY: Final = "$name"
 _TRIAL_NAME: Final = f"${{trialParameters.{_TRIAL_NAME_KEY}}}"
+"""A placeholder of Refloat's own for the trial's name, which is filled like a trial parameter."""
 _MASTER: Final = {"training.kubeflow.org/job-role": "master"}
 _PRIMARY_LABELS: Final = {
     **dict.fromkeys(("TFJob", "PyTorchJob", "XGBoostJob", "MPIJob"), _MASTER),
@@ -42,17 +48,19 @@ _PRIMARY_LABELS: Final = {
         "batch.kubernetes.io/job-completion-index": "0",
     },
 }
+"""Katib's default `primaryPodLabels` for each kind."""
 _JOB_CONDITIONS: Final = {
     key: f'status.conditions.#(type=="{kind}")#|#(status=="True")#'
     for key, kind in (("successCondition", "Complete"), ("failureCondition", "Failed"))
 }
+"""Katib's default conditions for a Job."""
 
 
 class TrialReader:
     def __init__(
         self, place: Place, supporting: list[Place], namespace: str, context: CompileContext
     ) -> None:
-        """`beside` are the file's ConfigMaps and WorkflowTemplates."""
+        """`supporting` holds the file's ConfigMaps and WorkflowTemplates."""
         config_maps = [each for each in supporting if text(each, "kind") == "ConfigMap"]
         self._library = [each for each in supporting if each not in config_maps]
         self._place, self._namespace, self._context = place, namespace, context
@@ -63,6 +71,7 @@ class TrialReader:
 
     @property
     def pod_labels(self) -> dict[str, str]:
+        """The labels that select the pods from which metrics are read."""
         stated = {
             name: text(each) for name, each in entries(self._place, "primaryPodLabels").items()
         }
@@ -72,6 +81,7 @@ class TrialReader:
         return stated or _PRIMARY_LABELS.get(kind, {})
 
     def read(self, graph: str, experiment: str, space: Mapping[str, Dimension]) -> NodeSpec | None:
+        """The node for one trial, or None if there is no template to read."""
         if self._manifest is None:
             return None
         if flag(self._place, "retain"):
@@ -124,6 +134,7 @@ class TrialReader:
         return resource
 
     def _condition(self, key: str) -> str | None:
+        """A condition as CEL, or None to use Refloat's own rule for the kind."""
         written = text(self._fields.get(key))
         if not written or (
             text(self._manifest, "kind") == "Job" and written == _JOB_CONDITIONS[key]
@@ -132,6 +143,7 @@ class TrialReader:
         return self._fields[key].read(translate)
 
     def _find_manifest(self, config_maps: list[Place]) -> Place | None:
+        """The inline template, or the one in a ConfigMap of this file or else of the cluster."""
         fields = self._fields
         if ("trialSpec" in fields) == ("configMap" in fields):
             self._place.problem("a trial has one template", "Give `trialSpec` or `configMap`.")
@@ -164,6 +176,7 @@ class TrialReader:
     def _read_parameters(
         self, manifest: Place, experiment: str, space: Mapping[str, Dimension]
     ) -> dict[str, Place]:
+        """Store each trial parameter's term in `_values`, and return where each is declared."""
         seed = Join(parts=[Read(address=("run", "uid")), Read(address=("node", "id"))])
         name = Join(
             parts=[f"{experiment}-", text_operator("trunc", apply("uuid", seed), Constant(value=8))]
@@ -210,6 +223,7 @@ class TrialReader:
         return declared
 
     def _split(self, written: str) -> list[Term]:
+        """Split text into its literal pieces and a term for each placeholder."""
         pieces: list[Term] = list(_PLACEHOLDER.split(written))
         for index in range(1, len(pieces), 2):
             if (name := str(pieces[index])) not in self._values:
@@ -222,6 +236,7 @@ class TrialReader:
         return [piece for piece in pieces if piece != ""]
 
     def _text_at(self, place: Place) -> Term:
+        """The term for a scalar of the manifest. Each placeholder becomes an input of the node."""
         parts: list[Term] = []
         names = iter(_PLACEHOLDER.findall(place.text() or ""))
         for piece in place.read(self._split) or []:
@@ -237,7 +252,7 @@ class TrialReader:
 
 
 def _with_trial_name(place: Place, primary: str, key: str = "") -> Place:
-    """With the trial's name where Katib puts it in pods."""
+    """Add the trial's name as Katib does: as a pod label, and in the primary container's `env`."""
     if place.is_list:
         return make_place(place, [_with_trial_name(each, primary, key) for each in place.items()])
     if not place.is_mapping:

@@ -1,4 +1,7 @@
-"""The steps that KFP's back end does itself: importers, and making and deleting volume claims."""
+"""The tasks that KFP performs without a container: importers, and creating and deleting claims.
+
+The claim for a pipeline's workspace is made here too.
+"""
 
 from typing import Final
 
@@ -16,6 +19,7 @@ from refloat_compiler.frontends.kfp.pod_values import mapping, non_empty
 from refloat_compiler.frontends.kfp.scope import Scope
 
 CLAIM_IMAGES: Final = ("argostub/createpvc", "argostub/deletepvc")
+"""The images that mark a task as CreatePVC or DeletePVC. They are never pulled."""
 WORKSPACE_CLAIM: Final = Join(parts=["workspace-", Read(address=("run", "uid"))])
 _IMPORTER: Final = "$importer"
 _IMPORTER_FIELDS: Final = (
@@ -30,10 +34,11 @@ _IMPORTER_FIELDS: Final = (
 def read_importer(
     task: str, place: Place, inputs: dict[str, Term], scope: Scope, context: CompileContext
 ) -> NodeSpec:
-    """It starts nothing: it is a graph with no nodes, whose output is its input."""
+    """The node for an importer. It runs nothing: it calls an empty graph that returns its input."""
     fields = place.fields(_IMPORTER_FIELDS)
     source = child(place, "artifactUri")
-    # For an f-string, only the task's input is right: the constant keeps the SDK's markers.
+    # The task's input is preferred, because for an f-string the importer's own constant still holds
+    # the SDK's unfilled markers.
     uri = inputs.get(text(source, "runtimeParameter") or "uri")
     if uri is None:
         constant = child(source, "constant") or child(source, "constantValue", "stringValue")
@@ -51,7 +56,9 @@ def read_importer(
         "uri": uri or "",
         "metadata": metadata or Constant(value={}),
     }
-    if flag(place, "reimport"):  # Its content may have changed, so what reads it is not cached.
+    # The content may have changed. A version that differs in each run keeps the tasks that read the
+    # artifact from being served by the cache.
+    if flag(place, "reimport"):
         artifact["version"] = Read(address=("run", "uid"))
     if flag(place, "downloadToWorkspace"):
         message = (
@@ -67,6 +74,7 @@ def read_importer(
 def read_claim_task(
     place: Place, image: str, inputs: dict[str, Term], context: CompileContext
 ) -> NodeSpec:
+    """The node that creates or deletes a PersistentVolumeClaim."""
     if not context.capabilities.creates_resources:
         place.problem("a volume claim needs a cluster", USE_KUBERNETES)
         return NodeSpec(body=Task())
@@ -97,6 +105,7 @@ def read_claim_task(
 
 
 def read_workspace(place: Place, scope: Scope) -> NodeSpec:
+    """The node that creates the claim for the run's workspace."""
     place.fields(("size", "kubernetes"))
     patch = child(place, "kubernetes", "pvcSpecPatch")
     spec = {

@@ -1,7 +1,9 @@
-"""The conditions that the SDK compiles, as terms.
+"""Turns the conditions of `dsl.If` and `dsl.Condition` into terms.
 
-It writes an item's field as text even when it is a number, so its comparisons cannot be left to
-CEL. What is outside its small grammar was written by hand, and is CEL.
+A condition looks like CEL, but the SDK writes a loop item's field as text even when it is a number,
+and in CEL text never equals a number. So the comparisons that the SDK writes, joined by `&&`, are
+parsed here and use the plan's `compare` function. Any other condition was written by hand, and is
+evaluated as CEL.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""A component's container, as a task."""
+"""Reads a component's container as a `Task`.
+
+The command keeps the protocol of KFP's Python executor: it gets its inputs as JSON in `{{$}}`, and
+describes its outputs in a JSON file, which is the task's report.
+"""
 
 import ast
 import re
@@ -20,14 +24,16 @@ from refloat_compiler.frontends.kfp.placeholders import REPORT, Placeholders
 from refloat_compiler.frontends.kfp.pod import PodSettings
 
 _RESOURCES: Final = (
-    # The side and the resource; the current field; and the old one, with its unit.
+    # Each row has the side, the resource, the IR's current field, its legacy field, and the legacy
+    # field's unit (cores, or decimal gigabytes).
     ("limits", "cpu", "resourceCpuLimit", "cpuLimit", 1),
     ("requests", "cpu", "resourceCpuRequest", "cpuRequest", 1),
     ("limits", "memory", "resourceMemoryLimit", "memoryLimit", 10**9),
     ("requests", "memory", "resourceMemoryRequest", "memoryRequest", 10**9),
 )
 _BUCKET_MOUNT_PATH: Final = re.compile(r"""(?<![\w/.])/(gcs|s3|minio)/""")
-"""Such code may work out a path from a URI, which must then be the fetched copy's own path."""
+"""A folder under which KFP mounts buckets. Code that names one may work out a path from a URI, so
+it is given the local copy's path as the URI."""
 
 
 def read_container(
@@ -93,7 +99,7 @@ def _read_imports(
     words: list[str],
     length: int,
 ) -> None:
-    """Choose the inputs to fetch from other buckets. One that is never opened is left there.
+    """Choose the input artifacts to fetch from other buckets. Those never opened are not fetched.
 
     The first `length` of the `words` are the command, and the rest are its arguments.
     """
@@ -108,6 +114,7 @@ def _read_imports(
 
 
 def _outputs(declared: Definitions, nullable: set[str]) -> dict[str, Output]:
+    """The task's outputs, with the addresses at which the SDK's report describes each one."""
     outputs = {
         name: Output(
             type=param.type,

@@ -1,4 +1,4 @@
-"""The inputs and outputs that a component declares, and how the IR spells values."""
+"""Reads the inputs and outputs that a component declares, and the values in the IR."""
 
 import re
 from dataclasses import dataclass, field
@@ -39,6 +39,8 @@ class Artifact:
 
 @dataclass
 class Definitions:
+    """A component's declared inputs, or its declared outputs."""
+
     parameters: dict[str, Param] = field(default_factory=dict)
     artifacts: dict[str, Artifact] = field(default_factory=dict)
     task_configs: list[str] = field(default_factory=list)
@@ -47,7 +49,10 @@ class Definitions:
 
 @dataclass
 class Dialect:
-    """The SDK writes YAML 1.1, where a bare `1e-3` is a string. In its JSON, that is a number."""
+    """Reads values as the SDK meant them, which depends on whether the file is YAML or JSON.
+
+    The SDK writes YAML 1.1, in which an unquoted `1e-3` is a string. In JSON it is a number.
+    """
 
     is_json: bool
 
@@ -64,7 +69,10 @@ class Dialect:
 
 
 def typed(value: Json, param: Param) -> Json:
-    """Every number in the IR is a double, so whole ones are ints unless a float is wanted."""
+    """Convert a value to its parameter's type.
+
+    Every number in the IR is a double, so a whole one becomes an int unless a float is declared.
+    """
     kind = "json" if param.type == "path" else param.type
     return to_text(whole_numbers(value)) if kind == "str" else conform(whole_numbers(value), kind)
 

@@ -1,4 +1,8 @@
-"""A DAG component as a graph. Conditions, loops, exit handlers and sub-pipelines all are one."""
+"""Reads a DAG component as a graph, and each of its tasks as a node.
+
+The SDK compiles conditions, loops, exit handlers and sub-pipelines all to nested DAGs. Each becomes
+a call of another graph, with a `when` for a condition and a `Loop` around it for a loop.
+"""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -50,7 +54,7 @@ _VERTEX_ONLY: Final = dict.fromkeys(
 )
 _MAX_NESTING: Final = 40
 _ATTEMPT_PLACEHOLDER: Final = re.compile(r"\{\{\$(\}|\.outputs\.|\.inputs\.artifacts)")
-"""The placeholders that only an attempt can fill."""
+"""The placeholders that only an attempt can fill, because they hold its local paths."""
 
 
 @dataclass
@@ -70,9 +74,9 @@ class GraphReader:
     components: dict[str, Place]
     executors: dict[str, Place]
     settings: dict[str, Place]
-    """By executor."""
+    """The kfp-kubernetes settings, by executor label."""
     values: dict[str, Json]
-    """Those of the pipeline's parameters that are known at submission."""
+    """The values of the pipeline's static parameters."""
     _being_read: list[str] = field(default_factory=list)
     _may_cache: bool = True
     """False inside a sub-pipeline for which caching was turned off."""
@@ -80,7 +84,7 @@ class GraphReader:
     def read(
         self, graph: str, place: Place, inputs: Definitions, outer: Scope | None = None
     ) -> Scope:
-        """Add a component's DAG to the plan."""
+        """Add a component's DAG to the plan as `graph`, and return the scope of its tasks."""
         context, dag = self.source.context, child(place, "dag")
         places = entries(dag.fields(("tasks", "outputs")).get("tasks") if dag else None)
         if not context.reserve_nodes(place, len(places)):
@@ -119,9 +123,10 @@ class GraphReader:
         return _Component(name, place, inputs, outputs)
 
     def _success_state(self, component: Place) -> str:
-        """KFP's SDK and Vertex AI say SUCCEEDED, and KFP's own back end says COMPLETE.
+        """The word for success in the final status that `component` receives.
 
-        A component that looks only for the second was written for that back end.
+        KFP's SDK and Vertex AI say SUCCEEDED, and KFP's own server says COMPLETE. A component whose
+        code mentions only COMPLETE was written for that server, and gets that word.
         """
         pending, seen, words = [component], set[str](), set[str]()
         while pending:
@@ -143,7 +148,7 @@ class GraphReader:
             return NodeSpec(body=Task())
         is_dag = child(component.place, "dag") is not None
         inputs = scope.task_inputs(name, place, component.inputs, is_dag=is_dag)
-        # `dependentTasks` can be incomplete.
+        # `dependentTasks` can be incomplete, so the tasks that the inputs read are added to it.
         after = [
             text(item)
             for item in items(place, "dependentTasks")
@@ -171,6 +176,8 @@ class GraphReader:
             "strategy" in trigger
             and trigger["strategy"].choice(_STRATEGIES, "strategies") == _AFTER_ANY_OUTCOME
         ):
+            # The SDK writes this strategy both for an exit task, which also runs after a cancel,
+            # and for `ignore_upstream_failure`, which does not.
             handles_exit = any(re.fullmatch(r"exit-handler-\d+", other) for other in node.after)
             node.trigger = "always" if handles_exit else "ended"
         return node
@@ -178,6 +185,7 @@ class GraphReader:
     def _call(
         self, task: Place, component: _Component, inputs: dict[str, Term], scope: Scope
     ) -> NodeSpec:
+        """The node for a task whose component is a DAG. The DAG is read at its first call."""
         options = child(task, "cachingOptions")
         may_cache = self._may_cache and (options is None or flag(options, "enableCache"))
         graphs = self.source.context.graphs
@@ -192,7 +200,8 @@ class GraphReader:
                 graph, component.place, component.inputs, scope
             )
         if graph in graphs:
-            # A loop's DAG is also given the whole list, which would be journalled with each item.
+            # Pass only what the graph reads. The SDK also gives a loop's DAG the whole list, which
+            # would be written to the journal again with each item.
             found = (address for term in graphs[graph].terms for address in addresses(term))
             read = {address[1] for address in found if address[0] == "params"}
             inputs = {
@@ -203,13 +212,9 @@ class GraphReader:
         return NodeSpec(inputs=inputs, body=Call(graph=graph))
 
     def _leaf(
-        self,
-        name: str,
-        place: Place,
-        component: _Component,
-        inputs: dict[str, Term],
-        scope: Scope,
+        self, name: str, place: Place, component: _Component, inputs: dict[str, Term], scope: Scope
     ) -> NodeSpec:
+        """The node for a task whose component is a container or an importer."""
         context, reference = self.source.context, child(component.place, "executorLabel")
         label = reference and reference.choice(self.executors, "executors")
         executor = (
@@ -251,6 +256,10 @@ class GraphReader:
         )
 
     def _cache(self, task: Place, component: _Component) -> Cache | None:
+        """The task's cache settings, if it may be cached.
+
+        As in KFP, results are shared within one pipeline name, and a `cacheKey` ignores the inputs.
+        """
         if (options := child(task, "cachingOptions")) is None:
             return None
         options.fields(("enableCache", "cacheKey"))
@@ -262,7 +271,7 @@ class GraphReader:
 
 
 def _loop(each: NodeSpec, listed: Term, task: Place, outputs: Definitions) -> NodeSpec:
-    """`Collected` has no node of its own: every output of a loop is a list."""
+    """Wrap `each` in a loop. Every output of a loop is a list, so `Collected` needs no node."""
     written = child(task, "iteratorPolicy", "parallelismLimit")
     limit = integer(written) if written else 0
     loop = Loop(
@@ -300,7 +309,7 @@ def _read_items(task: str, iterator: Place, inputs: dict[str, Term], scope: Scop
 
 
 def _read_outputs(place: Place | None, scope: Scope) -> dict[str, Term]:
-    """Of several sources, only the one in the branch that ran is present."""
+    """A DAG's outputs. One with several sources (`dsl.OneOf`) comes from the branch that ran."""
     outputs: dict[str, Term] = {}
     for group, specs in (place.fields(("parameters", "artifacts")) if place else {}).items():
         for name, spec in specs.entries().items():

@@ -1,7 +1,8 @@
-"""Lets a component see an imported artifact's own `uri`, while its `path` is the fetched copy.
+"""Lets a component see an imported artifact's original `uri`, while its `path` is the local copy.
 
-The SDK works out an artifact's path from its URI, so the executor's input can only name the copy.
-A few lines after the component's source then put the bucket's URI back, as KFP would give it.
+The SDK works out an artifact's path from its URI, so the SDK must be given the copy's path as the
+URI. A few lines of Python, appended to the component's source, then put the bucket's URI back, as
+KFP would give it.
 """
 
 from typing import Final
@@ -10,6 +11,8 @@ from refloat.plan.model import Task
 from refloat.plan.terms import Constant, Each, FirstOf, Join, ListOf, Read, Term, apply
 
 _VARIABLE: Final = "KFP_IMPORTED_ARTIFACTS"
+# This text is part of the task's command, and so of its identity. After any edit, stored results of
+# these tasks are no longer kept or found in the cache.
 _EPILOGUE: Final = f"""
 
 def _restore_imported_uris():
@@ -37,23 +40,24 @@ _restore_imported_uris()
 
 
 def imported_uri(name: str, inputs: dict[str, Term]) -> Term:
-    """Reads the URI of an input that is in another bucket than the store, and otherwise null.
+    """A term for the URI of an input that is in a bucket outside the store, or else for null.
 
-    For a list of artifacts it reads a list. The executor replaces the URI in an artifact that it
-    fetches, so this adds an input that is plain data.
+    For a list of artifacts the term gives a list. The executor replaces the URI in each artifact
+    that it fetches, so the original is added to `inputs` as plain data.
     """
     inputs[f"$uri.{name}"] = apply("imported_uri", inputs[name])
     return Read(address=("inputs", f"$uri.{name}"))
 
 
 def restore_uris(task: Task, names: list[str], inputs: dict[str, Term]) -> None:
-    """For a task whose command ends with the source of its Python function."""
+    """Append the epilogue to a task whose command ends with the source of its Python function."""
 
     def listed(term: Term) -> Term:
         return apply("flatten", FirstOf(options=[term, Constant(value=[])]))
 
     pairs: list[Term] = []
-    for name in sorted(names):  # The SDK makes the artifacts in this order.
+    # The SDK constructs the artifacts in this order, and the epilogue hands out the URIs in turn.
+    for name in sorted(names):
         artifacts = listed(Read(address=("artifacts", name)))
         paths = Each(items=artifacts, term=Read(address=("each", "path")))
         pairs.append(ListOf(items=[listed(imported_uri(name, inputs)), paths]))

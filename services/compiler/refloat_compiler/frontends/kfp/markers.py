@@ -1,8 +1,8 @@
-"""Text that stands for a value, and is not one of KFP's own `{{$…}}` placeholders.
+"""Recognises two kinds of text that stand for a value, besides KFP's `{{$…}}` placeholders.
 
-The SDK leaves a `{{channel:…}}` marker where it cannot pass an f-string's value, as in a variable.
-And since KFP runs on Argo, a pipeline can use Argo's variables, such as `{{workflow.uid}}`. Each is
-read as the placeholder that means the same.
+The SDK leaves a `{{channel:…}}` marker where it cannot pass an f-string's value, as in an
+environment variable. And since KFP runs on Argo, a pipeline can use Argo's variables, such as
+`{{workflow.uid}}`. Each marker is read as the placeholder that means the same.
 """
 
 import re
@@ -13,7 +13,8 @@ from refloat.documents.fields import Place
 from refloat_compiler.frontends.common.fields import text
 
 CHANNEL: Final = "pipelinechannel--"
-"""How the SDK names a value that it threads into a nested DAG. Its declared type may be wrong."""
+"""The SDK's prefix for a value that it passes into a nested DAG. The type that it declares for such
+a value may be wrong."""
 ARGO_VARIABLE: Final = r"\{\{ *(?P<variable>workflow\.[\w./-]+|pod\.name) *\}\}"
 MARKER: Final = (
     r"\{\{channel:task=(?P<task>[\w -]*);name=(?P<name>[\w -]+);type=[^;]{0,200};\}\}"
@@ -32,6 +33,7 @@ _FILLED_OR_UNUSED: Final = re.compile(
     r"|(AsEnv|AsVolume|Mounts?(?<!volumeMounts)|Volume|PullSecret)\[\d+\]"
     r"\.(mountPath|subPath|secretName|configMapName|constant)$"
 )
+"""The paths of the fields in which a marker is filled in, or has no effect on the run."""
 
 
 def as_placeholder(marker: re.Match[str]) -> str:
@@ -46,7 +48,7 @@ def as_placeholder(marker: re.Match[str]) -> str:
 
 
 def refuse_unfilled(place: Place) -> None:
-    """A marker in a field that takes only plain text would be the same text in every run."""
+    """Report each marker in a field that takes only plain text, where it would never be filled."""
     if place.is_mapping or place.is_list:
         for inner in place.items() if place.is_list else place.entries().values():
             refuse_unfilled(inner)

@@ -1,8 +1,9 @@
 """Keeps an artifact that a Python component wrote outside its outputs folder.
 
-A component may move an output anywhere, through `set_path` or a new `uri`, and such a file would
-end with its container or sandbox. So the command runs under a small program that then reads the
-component's report and copies those files in. Any image that runs the SDK has the Python for it.
+A component may move an output anywhere, through `set_path` or a new `uri`, and such a file would be
+lost with its container or sandbox. So the command runs under a small Python program, which
+afterwards reads the component's report and copies those files into the outputs folder. Any image
+that can run the SDK has the Python for it.
 """
 
 from typing import Final
@@ -10,6 +11,8 @@ from typing import Final
 from refloat.plan.model import Task
 from refloat.plan.terms import Read
 
+# This text is part of the task's command, and so of its identity. After any edit, even to a
+# comment, stored results of these tasks are no longer kept or found in the cache.
 _PROGRAM: Final = """
 import json, os, re, shutil, signal, subprocess, sys
 report_file = sys.argv[1]

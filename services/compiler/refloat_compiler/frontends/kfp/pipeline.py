@@ -1,4 +1,8 @@
-"""A whole compiled pipeline, with its platform settings."""
+"""Compiles a KFP file: the pipeline's document, and the platform settings that may follow it.
+
+If the pipeline has a workspace, pods share a volume claim that a first node creates. Without pods,
+the tasks share a folder.
+"""
 
 import re
 from typing import Final
@@ -93,7 +97,10 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
 
 
 def _check_workspace_imports(top: Place, executors: dict[str, Place]) -> None:
-    """Each task gets its own copy of an import, so none may look for it in the workspace."""
+    """Refuse a pipeline that looks for an imported artifact in the workspace.
+
+    Refloat fetches a copy for each task, and puts none in the workspace.
+    """
     for executor in executors.values():
         importer = child(executor, "importer")
         if (
@@ -106,7 +113,7 @@ def _check_workspace_imports(top: Place, executors: dict[str, Place]) -> None:
 
 
 def _unwrapped(documents: list[Place]) -> list[Place]:
-    """KFP's API carries the two documents as two fields of one."""
+    """The pipeline and its platform settings as two documents. KFP's API wraps both in one."""
     wrapper = documents[0].entries()
     for names in (("pipeline_spec", "platform_spec"), ("pipelineSpec", "platformSpec")):
         if names[0] in wrapper:
@@ -120,7 +127,7 @@ def _unwrapped(documents: list[Place]) -> list[Place]:
 
 
 def _read_platforms(documents: list[Place]) -> tuple[dict[str, Place], dict[str, Place]]:
-    """The settings by executor, and those of the pipeline."""
+    """The kfp-kubernetes settings by executor label, and the pipeline's `pipelineConfig`."""
     settings: dict[str, Place] = {}
     config: dict[str, Place] = {}
     for document in documents:

@@ -1,4 +1,8 @@
-"""`{{$…}}` placeholders as terms. They are parsed once, so a value that looks like one stays."""
+"""Turns KFP's `{{$…}}` placeholders into terms.
+
+Text is parsed once, before any value is known, so a value that looks like a placeholder is never
+expanded. In this module, `inside` is the text between `{{$` and `}}`.
+"""
 
 import re
 from collections.abc import Callable
@@ -63,14 +67,16 @@ def has_placeholder(value: Json, pattern: re.Pattern[str] = PLACEHOLDER) -> bool
 
 @dataclass
 class RunPlaceholders:
-    """The placeholders about the run, as terms in a graph's scope."""
+    """The placeholders that describe the run (KFP's "job"), as terms in a graph's scope."""
 
     root: str
     workspace: str | None
     own_paths: list[Term] = field(default_factory=list)
-    """The workspace's fixed path, if a process needs it there, which takes a sandbox."""
+    """The workspace's fixed path, if the pipeline spells it out and runs without pods. A process
+    then needs a sandbox to find the workspace there."""
 
     def get(self, inside: str, task: str) -> Term | None:
+        """The term for a placeholder in the task `task`, or None if it is not about the run."""
         if inside == ".workspace_path" and self.workspace is None:
             fix = "Give the pipeline a dsl.PipelineConfig with a workspace."
             raise Invalid("the workspace is used, but the pipeline has none", fix)
@@ -90,12 +96,13 @@ class RunPlaceholders:
 
 
 def input_parameter(inside: str) -> str | None:
+    """The name in a placeholder for an input parameter, or None for any other placeholder."""
     found = _FIELD.fullmatch(inside)
     return found[3] if found and found.group(1, 2, 4) == ("inputs", "parameters", None) else None
 
 
 def unknown_placeholder(inside: str) -> Term:
-    """What is no placeholder of this task stays text, as in KFP: it may be a Go template."""
+    """Leave an unknown placeholder as text, as KFP does, because it may be a Go template."""
     text = "{{$" + inside + "}}"
     if re.match(r"\.(json_escape|pipeline_google_cloud|pipeline_service_account)", inside):
         raise Invalid(
@@ -111,34 +118,44 @@ class Placeholders:
     task: str
     job: RunPlaceholders
     declared: Definitions
+    """The inputs that the component declares."""
     outputs: Definitions
     inputs: dict[str, Term]
-    """The node's inputs. A fact about the run is added when a placeholder asks for it."""
+    """The node's inputs. A value of the run is added when a placeholder needs it."""
     outer_value: Callable[[str], Term]
-    """Gives a value of the pipeline that the SDK did not make an input."""
+    """Finds a value of the pipeline that the task's text names, though the SDK passes no such
+    input."""
     opened: set[str] = field(default_factory=set)
     """The input artifacts whose paths the container is given."""
     has_local_uris: bool = False
-    """Whether an input from another bucket has its copy's path for a `uri`."""
+    """Whether an input from another bucket gets the path of its local copy as its `uri`."""
     attempt_values: dict[str, Term] = field(default_factory=dict)
-    """Parameters whose values only the attempt knows."""
+    """The terms for parameters that only the attempt can evaluate. They replace the node's
+    inputs."""
 
     def argument(self, text: str) -> Term:
-        """An element of `command` or `args`, which may stand for any number of arguments."""
+        """The term for an item of `command` or `args`.
+
+        The item may be the JSON of a `Concat` or an `IfPresent`, and give any number of arguments.
+        """
         if re.match(r'\{\s*"(Concat|IfPresent)"', text):
             try:
                 return ListOf(items=self._structure(from_json(text)))
             except Invalid:
                 raise
             except (ValueError, KeyError, TypeError):
-                pass  # It only looks like a placeholder.
+                # The text only begins like such JSON, so it is read as ordinary text.
+                pass
         return self.text(text)
 
     def text(self, text: str) -> Term:
         return substitute(text, self._resolve)
 
     def _structure(self, value: Json, only_if: Callable[[Term], Term] = lambda t: t) -> list[Term]:
-        """Terms for the arguments of a structure. Each is absent unless its conditions hold."""
+        """The arguments in a `Concat` or an `IfPresent`.
+
+        `only_if` wraps a term so that it is absent unless the conditions around it hold.
+        """
         if isinstance(value, list):
             return [term for item in value for term in self._structure(item, only_if)]
         if not isinstance(value, dict):
@@ -201,7 +218,7 @@ class Placeholders:
         return name in known
 
     def _artifacts(self, side: str, name: str) -> Term:
-        """The list that the SDK's executor expects. A plain path is its own `uri`."""
+        """The list of artifacts that the SDK's executor expects, with local paths as their URIs."""
         declared = (self.declared if side == "inputs" else self.outputs).artifacts.get(name)
         record: dict[str, Term] = {"type": Constant(value=declared.type if declared else {})}
         if side == "outputs":
@@ -217,6 +234,8 @@ class Placeholders:
         return Each(items=listed, term=MapOf(entries=record))
 
     def _executor_input(self) -> Term:
+        """The value of `{{$}}`, which tells the SDK's executor all its inputs and output paths."""
+
         def artifacts(side: str, names: list[str]) -> Term:
             lists = {
                 name: MapOf(entries={"artifacts": self._artifacts(side, name)}) for name in names

@@ -1,4 +1,4 @@
-"""The kfp-kubernetes settings that say where a pod may run."""
+"""Reads the kfp-kubernetes settings for where a pod may run: selectors, tolerations, affinity."""
 
 from collections.abc import Callable
 from typing import Final
@@ -17,7 +17,7 @@ _POD_TERM: Final = (
 )  # fmt: skip
 
 Dynamic = Callable[[Place], Read]
-"""Makes an input of the task from a parameter's spec, and gives the term that reads it."""
+"""For a setting that comes from a parameter: adds an input to the node, and returns its `Read`."""
 
 
 def read_node_selector(place: Place | None, dynamic: Dynamic) -> Term:

@@ -1,4 +1,9 @@
-"""A task's kfp-kubernetes settings, as a patch on its pod."""
+"""Reads a task's kfp-kubernetes settings as its variables, its secrets and a patch on its pod.
+
+A component may also ask for some of the settings as an input of type TaskConfig, to use them for a
+workload that it starts. Those settings are *passed* through to it, and are *withheld* from its own
+pod unless it sets `applyToTask`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Final
@@ -23,7 +28,7 @@ from refloat_compiler.frontends.kfp.scope import Scope
 from refloat_compiler.frontends.kfp.volumes import Volumes
 
 _POD_ONLY_FIELDS: Final = {
-    # Each with the part of a TaskConfig that may take it off the task.
+    # The settings that need a pod, each with the part of a TaskConfig that can withhold it.
     "secretAsVolume": "volumes",
     "configMapAsVolume": "volumes",
     "pvcMount": "volumes",
@@ -55,15 +60,18 @@ _PASSTHROUGHS: Final = {
 
 @dataclass
 class PodSettings:
+    """The kfp-kubernetes settings of one task, which are at `place` if it has any."""
+
     place: Place | None
     component: Place
     scope: Scope
     placeholders: Placeholders
     context: CompileContext
     workspace: Term | None
-    """The name of the run's claim."""
+    """The name of the claim for the run's workspace, if the pod mounts one."""
     accelerator: tuple[Term, Term] | None = None
-    """Its type and count, if the type is not a constant."""
+    """The accelerator's type and count, if its type is computed. A constant one is a task's
+    limit."""
     variables: list[str] = field(default_factory=list)
     """The names that `$(NAME)` may refer to."""
     _from_secrets: list[Term] = field(default_factory=list)
@@ -80,7 +88,7 @@ class PodSettings:
         return (limit and integer(limit)) or None
 
     def apply(self, task: Task, env: dict[str, Term]) -> None:
-        """Give the task what is meant for it, and its TaskConfig what is passed through."""
+        """Put the settings and the container's `env` on `task`, and fill its TaskConfig inputs."""
         known = (*_POD_ONLY_FIELDS, *_PLACEMENT, "secretAsEnv", "activeDeadlineSeconds")
         fields = self.place.fields(known) if self.place else {}
         passed, withheld = self._passthroughs()
@@ -125,10 +133,12 @@ class PodSettings:
             elif (
                 key in _POD_ONLY_FIELDS and _POD_ONLY_FIELDS[key] not in withheld and place.items()
             ):
-                # An optional one is refused too: a cluster may have it, and give another result.
+                # An optional source is refused too, because on a cluster it may exist and change
+                # the result.
                 place.problem(f"a process cannot have {key}", USE_KUBERNETES)
 
     def _passthroughs(self) -> tuple[list[str], list[str]]:
+        """The parts of a TaskConfig that are passed, and those withheld from the pod."""
         passed: list[str] = []
         withheld: list[str] = []
         for item in items(self.component, "taskConfigPassthroughs"):
@@ -139,6 +149,7 @@ class PodSettings:
         return passed, withheld
 
     def _parts(self, fields: dict[str, Place]) -> dict[str, Term]:
+        """The settings that can go to the pod or to a TaskConfig, by their Kubernetes names."""
         volumes, dynamic = Volumes(self._values), self._values.json
         volumes.read(fields, self.workspace)
         claims = Each(
@@ -194,6 +205,7 @@ class PodSettings:
         )
 
     def _read_env(self, fields: dict[str, Place]) -> dict[str, Secret]:
+        """Collect the variables from secrets, config maps and pod fields. Returns the secrets."""
         secrets = {}
         for kind, group in (("secret", self._from_secrets), ("configMap", self._from_cluster)):
             for item in items(fields.get(f"{kind}AsEnv")):

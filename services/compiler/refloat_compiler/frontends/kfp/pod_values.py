@@ -1,4 +1,8 @@
-"""The values in kfp-kubernetes settings, as terms. What is null or empty drops its setting."""
+"""Builds terms for the values in kfp-kubernetes settings.
+
+A value may come from a parameter, and one that is null or empty drops its setting. So these terms
+are absent when they are empty, and an absent term is left out of the map or the list around it.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -21,24 +25,29 @@ from refloat_compiler.frontends.kfp.scope import Scope
 
 
 def non_empty(term: Term) -> Term:
-    """Absent in place of empty."""
+    """A term that is absent when `term` is null, empty, zero or false."""
     return FirstOf(options=[apply("or_null", term)])
 
 
 def listed(terms: list[Term]) -> Term:
+    """A list of the terms that are present, with nested lists spliced in. Absent if it is empty."""
     return non_empty(ListOf(items=terms, splice=True))
 
 
 def mapping(**fields: Term) -> Term:
+    """A map of the fields that are present. Absent if it is empty."""
     return non_empty(MapOf(entries=fields))
 
 
 def only_if_given(name: Term, term: Term) -> Term:
+    """`term`, which is absent when `name` is null or empty."""
     return IfPresent(test=non_empty(name), then=term, otherwise=NOTHING)
 
 
 @dataclass
 class PodValues:
+    """Reads the values in one task's settings, and adds the inputs that they need to its node."""
+
     scope: Scope
     placeholders: Placeholders
 
@@ -54,21 +63,25 @@ class PodValues:
         return mapping(**{key: self.texts(each) for key, each in fields.items()})
 
     def name(self, item: Place, key: str, others: tuple[str, ...]) -> Term:
-        """A name, from its parameter if there is one. It is absent if that is null."""
+        """The name in the field `<key>Parameter`, or else in `key`. Absent if it is null.
+
+        `others` are the other fields that `item` may have.
+        """
         fields = item.fields((key, f"{key}Parameter", *others))
         spec = fields.get(f"{key}Parameter")
         return non_empty(self.input(spec) if spec else self.text(fields.get(key)))
 
     def json(self, spec: Place) -> Read:
+        """Like `input`, for a value that may arrive as JSON text."""
         read, inputs = self.input(spec), self.placeholders.inputs
         parsed = apply("parsed", non_empty(inputs[read.address[1]]))
         inputs[read.address[1]] = Convert(term=parsed, to="whole")
         return read
 
     def input(self, spec: Place, only: tuple[str, ...] = ()) -> Read:
-        """Makes an input of the task from a spec, which resolves in the DAG around the task.
+        """Add an input to the node for a parameter's spec, and return the term that reads it.
 
-        With `only`, the spec is just these of the entries.
+        The spec refers to the DAG around the task. With `only`, its other entries are ignored.
         """
         if only:
             kept = {key: each.tree for key, each in spec.entries().items() if key in only}

@@ -1,4 +1,9 @@
-"""The `sh -c` that the SDK puts before a Python component to install its packages."""
+"""Recognises the `sh -c` script with which the SDK installs a Python component's packages.
+
+This preamble is taken out of the command and becomes the task's `Setup`. A pod runs it unchanged. A
+back end without images runs only the installs, in an environment that it keeps between attempts,
+and installs the SDK only if a recent enough version is missing.
+"""
 
 import re
 import shlex
@@ -9,7 +14,8 @@ from refloat.plan.model import Sdk, Setup
 
 _RUNS_COMMAND: Final = re.compile(r'\s*&&\s*"\$0" "\$@"\s*$')
 _INSTALL: Final = re.compile(r"python3 -m pip install (?:'[^']*'|\"[^\"]*\"|[^&|;()\\\n'\"])*")
-# All else in a preamble of the SDK's: it bootstraps pip, or makes a throw-away environment.
+# The other commands in the SDK's preambles: they bootstrap pip, or make a temporary virtual
+# environment.
 _BOILERPLATE: Final = re.compile(
     r'(?s)if ! \[ -x "\$\(command -v pip\)" \]; then.*?\bfi\b'
     r'|tmp=\$\(mktemp -d\).*?/bin/activate"'
@@ -23,7 +29,10 @@ _EXECUTOR: Final = "-m kfp.dsl.executor_main"
 
 
 def read_preamble(command: list[str]) -> Setup | None:
-    """None if there is none, or if it does more than install, as one written by hand may."""
+    """The setup in a command, or None if it has no preamble.
+
+    A script that does more than install, as one written by hand may, is not taken for a preamble.
+    """
     if len(command) <= 3 or command[:2] != ["sh", "-c"] or not _RUNS_COMMAND.search(command[2]):
         return None
     script = _RUNS_COMMAND.sub("", command[2])
@@ -35,7 +44,8 @@ def read_preamble(command: list[str]) -> Setup | None:
     for install in installs:
         words = shlex.split(install)
         if "--user" in words and len(installs) > 1:
-            continue  # Version 1 tries each install again in this way.
+            # KFP 1 repeats each install with --user as a fallback.
+            continue
         if pin := next(filter(None, map(_PIN.fullmatch, words)), None):
             setup.sdk = Sdk(name="kfp", version=pin[1], script=install)
             # The first releases install the SDK and the user's packages in one go.
@@ -48,16 +58,18 @@ def read_preamble(command: list[str]) -> Setup | None:
 
 
 def setup_without_image(setup: Setup | None, rest: list[str]) -> Setup | None:
-    """What else a process needs, having no image. `rest` is the command after the preamble."""
+    """Add to `setup` what an image would supply. `rest` is the command after the preamble."""
     source = "\n".join(rest)
     found = setup or Setup(wrapper=[], script="")
     if _OLD_EXECUTOR in source or (_EXECUTOR in source and setup is None):
         found.sdk = _ANY_SDK
-    if _USES_PIP.search(source):  # What it installs must not reach the user's Python, or a task's.
+    # The component runs pip itself, and must not change the user's Python or another task's. A
+    # no-op with the digest of its source makes the script unique, so it gets its own environment.
+    if _USES_PIP.search(source):
         found.script = " && ".join(filter(None, (found.script, f": {digest(source)}")))
     return found if setup or found.sdk or found.script else None
 
 
 def with_current_executor(word: str) -> str:
-    """The SDK that stands in for 2.0 keeps its executor in another module."""
+    """Replace the executor module of SDK 2.0 with that of the newer SDK that runs in its place."""
     return word.replace(_OLD_EXECUTOR, _EXECUTOR)

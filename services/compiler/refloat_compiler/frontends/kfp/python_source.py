@@ -1,7 +1,9 @@
-"""What the source of a Python component says, where the IR is silent. It is parsed, never run.
+"""Finds in a Python component's source two things that the IR does not say.
 
-Each answer errs on the side that cannot give a wrong result unnoticed: an input that may be opened
-is fetched, and an output must have a value unless its annotation allows None.
+They are which input artifacts the function never opens, and which outputs may be None. The source
+is parsed and never run. In doubt, each answer is the one that cannot give a wrong result unnoticed:
+an input that may be opened is fetched, and an output must have a value unless its annotation allows
+None.
 """
 
 import ast
@@ -12,6 +14,7 @@ from typing import Final
 _WITHOUT_DATA: Final = ("uri", "metadata", "name", "framework")
 """The attributes of an artifact that do not lead to its files."""
 _DYNAMIC_LOOKUPS: Final = {"locals", "vars", "eval", "exec"}
+"""Built-ins through which a function could use an input without naming it."""
 
 
 def find_function(words: list[str]) -> ast.FunctionDef | None:
@@ -65,7 +68,8 @@ def never_opened(function: ast.FunctionDef, inputs: Collection[str]) -> set[str]
                 case ast.Return() as statement if (
                     _enclosing_function(statement, parents) is function
                 ):
-                    pass  # It is passed on as an output.
+                    # Returning an artifact passes it on as an output, without opening it.
+                    pass
                 case _:
                     return True
         return False
@@ -79,6 +83,7 @@ def never_opened(function: ast.FunctionDef, inputs: Collection[str]) -> set[str]
 
 
 def nullable_outputs(function: ast.FunctionDef) -> set[str]:
+    """The outputs whose annotation allows None."""
     return {name for name, annotation in _returned(function.returns) if _allows_none(annotation)}
 
 

@@ -1,4 +1,8 @@
-"""`set_retry`, as a policy."""
+"""Reads the `retryPolicy` that `set_retry` writes as a `RetryPolicy`.
+
+KFP has one count for all failures. It raises the `system` budget if it is larger, and sets the
+`user` budget unless the policy covers only errors of the platform.
+"""
 
 from typing import Final
 

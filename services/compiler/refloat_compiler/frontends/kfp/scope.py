@@ -1,4 +1,9 @@
-"""Where a task's inputs, and the pipeline's outputs, come from."""
+"""Resolves where a task's inputs, and a DAG's outputs, come from.
+
+A task sees only its siblings and its own DAG's inputs. The SDK passes an outer value down through
+each nested DAG as an input named `pipelinechannel--…`, which it calls a channel. It sometimes
+leaves a channel out, or passes one that does not exist, and this module makes up for both.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -29,7 +34,7 @@ from refloat_compiler.frontends.kfp.definitions import RECOMPILE, Definitions, D
 from refloat_compiler.frontends.kfp.markers import ARGO_VARIABLE, CHANNEL
 
 _ITEM: Final = "loop-item"
-"""In the name of each value that comes from a loop's item."""
+"""Part of the SDK's name for each value that comes from a loop's item."""
 _SOURCES: Final = (
     "runtimeValue",
     "componentInputParameter",
@@ -40,7 +45,7 @@ _SELECTOR: Final = re.compile(r"""parseJson\(string_value\)((?:\[(?:"[^"]*"|'[^'
 _KEY: Final = re.compile(r"""'[^']*'|"[^"]*\"""")
 _IN_SUBMITTED_VALUES: Final = re.compile(ARGO_VARIABLE)
 _UNKNOWN_ERROR: Final = 2
-"""Of gRPC's status codes."""
+"""The gRPC status code UNKNOWN, which is the code of each failure in a final status."""
 
 
 @dataclass
@@ -51,12 +56,13 @@ class Scope:
     job: placeholders.RunPlaceholders
     inputs: Definitions
     outputs: dict[str, Definitions]
+    """The outputs of each task in the DAG."""
     outer: "Scope | None"
-    """That of the DAG around this one."""
+    """The scope of the DAG around this one."""
     values: Mapping[str, Json]
-    """Those of the pipeline's parameters that are known at submission."""
+    """The values of the pipeline's static parameters."""
     success_state: Callable[[str], str]
-    """What a task expects a final status to call success."""
+    """Given a task's name, the word for success that it expects in a final status."""
 
     @property
     def is_root(self) -> bool:
@@ -65,6 +71,7 @@ class Scope:
     def task_inputs(
         self, task: str, place: Place, declared: Definitions, *, is_dag: bool
     ) -> dict[str, Term]:
+        """The terms for a task's inputs, with their declared types and their defaults."""
         if given := child(place, "inputs"):
             given.fields(("parameters", "artifacts"))
         params = {
@@ -91,11 +98,11 @@ class Scope:
         return dict(sorted(terms.items()))
 
     def unpassed_value(self, name: str) -> Term:
-        """A value that a group reads and the SDK did not pass it, as happens around f-strings."""
+        """The term for a value that a nested DAG reads and the SDK left out, as with f-strings."""
         return self._local_value(name) or Read(address=("params", name))
 
     def outer_value(self, name: str) -> Term:
-        """A value that a task names in its text, from this DAG or from one around it."""
+        """The term for a value that a task names in its text, from this DAG or one around it."""
         item, _, key = name.rpartition("-subvar-")
         if item and not key.endswith(f"-{_ITEM}"):
             return _fields(self.outer_value(item), [key])
@@ -108,6 +115,7 @@ class Scope:
         raise Invalid(message, "Pass it to the component as an input.")
 
     def _local_value(self, name: str) -> Term | None:
+        """The output of a sibling, or the input of this DAG, that a channel's name refers to."""
         plain = name.removeprefix(CHANNEL)
         for task, outputs in self.outputs.items():
             key = plain.removeprefix(f"{task}-")
@@ -119,7 +127,10 @@ class Scope:
         return Read(address=("params", plain)) if is_own else None
 
     def _sources(self, task: Place, group: str) -> dict[str, Place]:
-        """The SDK may pass a group the items of the loops inside it, as if they were outside."""
+        """A task's `parameters` or `artifacts`, without those that cannot exist.
+
+        The SDK may pass a DAG the items of the loops inside it, as if they came from outside.
+        """
         return {
             name: source
             for name, source in entries(task, "inputs", group).items()
@@ -141,7 +152,8 @@ class Scope:
     ) -> dict[str, Term]:
         channels = {name: self.channel(task, source) for name, source in sources.items()}
         terms = {name: term for name, term in channels.items() if term is not None}
-        # A constant may name another input of the same task: that is how an f-string compiles.
+        # An f-string compiles to a constant that names other inputs of the same task, so such
+        # constants are read last.
         constants = [name for name in sources if name not in terms]
         for name in sorted(constants, key=lambda name: "{{$.inputs" in repr(sources[name].tree)):
             terms[name] = self.constant(task, sources[name], params.get(name), terms)
@@ -153,6 +165,7 @@ class Scope:
         return place.attempt(lambda: self.expand(param.default, task, {}))
 
     def output_of(self, place: Place, producer_field: str, group: str) -> Term:
+        """The term for the output that `place` names. `group` is "parameters" or "artifacts"."""
         key_field = "outputArtifactKey" if group == "artifacts" else "outputParameterKey"
         place.fields((producer_field, key_field))
         task, key = text(place, producer_field), text(place, key_field)
@@ -168,7 +181,7 @@ class Scope:
         return task in self.outputs
 
     def channel(self, task: str, source: Place) -> Term | None:
-        """The term for a value that comes from elsewhere. None for a constant."""
+        """The term for an input that comes from a task or from the DAG. None for a constant."""
         fields = source.fields((*_SOURCES, "parameterExpressionSelector"))
         term: Term
         if origin := fields.get("taskOutputParameter"):
@@ -213,7 +226,7 @@ class Scope:
         inputs: Mapping[str, Term],
         pattern: re.Pattern[str] = placeholders.PLACEHOLDER,
     ) -> Term:
-        """A value with placeholders anywhere in it, for other inputs or the run's facts."""
+        """The term for a value with placeholders at any depth, for other inputs or the run."""
 
         def resolve(inside: str) -> Term:
             name = placeholders.input_parameter(inside) or ""
@@ -241,29 +254,39 @@ class Scope:
         return place.attempt(lambda: self._root_parameter(task, name)) or ""
 
     def _root_parameter(self, task: str, name: str) -> Term:
-        """Any placeholder counts in its default. In a submitted value only Argo's variables do."""
+        """The term for a parameter of the pipeline, with the placeholders in its value filled.
+
+        In a default every placeholder is filled, and in a submitted value only Argo's variables
+        are.
+        """
         given, default = Read(address=("params", name)), self.inputs.parameters[name].default
         value = self.values.get(name, default)
         pattern = placeholders.PLACEHOLDER if value == default else _IN_SUBMITTED_VALUES
         if not placeholders.has_placeholder(value, pattern):
             return given
         if CHANNEL in repr(value) or "{{channel:" in repr(value):
-            return given  # A parameter that names a parameter might name itself.
+            # A value that names a parameter is left as it is, because it might name itself.
+            return given
         is_same = apply("or_null", apply("compare", given, "==", Constant(value=value)))
         return IfPresent(test=is_same, then=self.expand(value, task, {}, pattern), otherwise=given)
 
     def _nested_input(self, name: str) -> Term:
-        """An input of a nested DAG, to which Kubernetes settings may give its outer name."""
+        """The term for an input of a nested DAG.
+
+        Kubernetes settings may use the value's outer name, without the channel's prefix.
+        """
         known = self.inputs.parameters
         if name not in known and (CHANNEL + name in known or _ITEM in name):
             name = CHANNEL + name.removeprefix(CHANNEL)
-        # An f-string names an item's field as if it were an input, and nothing passes it.
+        # An f-string names a field of a loop's item as if it were an input of its own. Nothing
+        # passes such an input, so the field is read from the item.
         item, _, key = name.rpartition("-subvar-")
         if item and not key.endswith(f"-{_ITEM}"):
             return _fields(self._nested_input(item), [key])
         return Read(address=("params", name))
 
     def _final_status(self, task: str, reader: str) -> Term:
+        """The PipelineTaskFinalStatus of `task`, as the exit task `reader` gets it."""
         success = self.success_state(reader)
         states = {"succeeded": success, "skipped": success, "cancelled": "CANCELLED"}
         failure = Read(address=("tasks", task, "failure"))
@@ -284,6 +307,8 @@ class Scope:
 
 
 def _selected(term: Term, selector: Place | None) -> Term:
+    """Apply a `parameterExpressionSelector`, which picks a field out of the value."""
+
     def read(expression: str) -> list[str]:
         if (found := _SELECTOR.fullmatch(expression)) is None:
             raise Invalid(
@@ -301,7 +326,7 @@ def _fields(term: Term, keys: list[str]) -> Term:
 
 
 def _as_declared(term: Term | None, param: Param, default: Term | None) -> Term:
-    """An input as its component sees it: of its type, and with its default if it is null."""
+    """An input as its component sees it: converted to its type, and its default if it is null."""
     if isinstance(term, Constant) and term.value is not None:
         return term
     options: list[Term] = []

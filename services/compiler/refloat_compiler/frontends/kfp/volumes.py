@@ -1,4 +1,4 @@
-"""The kfp-kubernetes settings that mount something."""
+"""Reads the kfp-kubernetes settings that mount a volume."""
 
 import re
 from dataclasses import dataclass, field
@@ -26,6 +26,8 @@ _DNS_LABEL: Final = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 @dataclass
 class Volumes:
+    """Collects the `volumes` of a pod, and the `volumeMounts` of its main container."""
+
     values: PodValues
     volumes: list[Term] = field(default_factory=list)
     mounts: list[Term] = field(default_factory=list)
@@ -63,19 +65,24 @@ class Volumes:
     def _mount(
         self, at: Place | str, volume: str, kind: str, source: Term, needs: Term = "-"
     ) -> None:
-        """It is left out if `needs`, the name of its source, turns out to be null."""
+        """Add a volume and its mount. Both are left out if `needs`, the source's name, is null."""
         path = at if isinstance(at, str) else self.values.text(child(at, "mountPath"))
         part = NOTHING if isinstance(at, str) else non_empty(self.values.text(child(at, "subPath")))
         self.volumes.append(only_if_given(needs, mapping(name=volume, **{kind: source})))
         self.mounts.append(only_if_given(needs, mapping(name=volume, mountPath=path, subPath=part)))
 
     def _volume_for(self, kind: str, item: Place, literal: str) -> str:
-        """Named after its source where that is possible, since an init container may mount it."""
+        """The name for a volume, which is the same for all mounts of one source.
+
+        It is the source's own name where possible, because an init container may mount it by that
+        name.
+        """
         name = text(item, literal)
         specs = [
             place.value()
             for key, place in item.entries().items()
-            if key.endswith("Parameter")  # Where its name comes from.
+            # Such a field says which parameter gives the source's name.
+            if key.endswith("Parameter")
         ]
         usable = _DNS_LABEL.fullmatch(name) and name not in self._names.values()
         chosen = name if usable else f"kfp-{len(self._names)}"

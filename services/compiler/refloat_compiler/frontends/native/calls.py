@@ -1,4 +1,8 @@
-"""The `params` of a task that is a group, or another pipeline."""
+"""Reads what a task passes to a group, or to another pipeline that it names.
+
+A group gets its `params` in addition to everything in the scope around it. Another pipeline sees
+only its own parameters, and the settings and files that it inherits.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -20,11 +24,12 @@ from refloat_compiler.frontends.native.scope import OPEN, Scope
 from refloat_compiler.frontends.native.settings import Settings
 
 _PASSED_UNMERGED: Final = ("image", "pod", "checkpoint", "interruptible", "cache")
-"""`retry` and `timeout` reach a pipeline of any format through its node."""
+"""The settings that another pipeline inherits as they are. `retry` and `timeout` are not listed,
+because they are set on the calling node, and so reach a pipeline of any format."""
 
 
 def group_params(place: Place | None, scope: Scope) -> tuple[dict[str, Term], Scope]:
-    """The group's inputs, and the scope in which its tasks have them as parameters too."""
+    """The inputs of a group's node, and a scope in which its tasks read them as `params`."""
     inputs = {name: scope.structure(each) for name, each in named_entries(place).items()}
     values = {name: scope.static_value(term) for name, term in inputs.items()}
     known = {name: value for name, value in (scope.params | values).items() if value is not ABSENT}
@@ -39,7 +44,11 @@ def group_params(place: Place | None, scope: Scope) -> tuple[dict[str, Term], Sc
 def include(
     fields: dict[str, Place], scope: Scope, settings: Settings, files: FileLists
 ) -> Interface | None:
-    """This comes before the task's siblings are read, since they need to know its outputs."""
+    """Compile the pipeline that a task names, and return its interface.
+
+    This is done before any node of the graph is built, because the task's siblings must know its
+    outputs.
+    """
     place, given = fields["pipeline"], named_entries(fields.get("params"))
     if (name := place.text()) is None:
         return None
@@ -76,6 +85,7 @@ def include(
 
 
 def arguments(task: Place, place: Place | None, callee: Interface, scope: Scope) -> dict[str, Term]:
+    """The inputs of the node that calls `callee`: a term for each parameter, of its type."""
     given = named_entries(place)
     inputs: dict[str, Term] = {}
     for name in given.keys() - callee.params.keys():
@@ -91,7 +101,8 @@ def arguments(task: Place, place: Place | None, callee: Interface, scope: Scope)
             continue
         term, value = scope.structure(given[name]), _static_argument(given[name], scope)
         if param.type == "path" and scope.reads_path(term):
-            inputs[name] = term  # Its value is not final: the data is stored when the run starts.
+            # This stays a reference, because the value changes when the run stores the data.
+            inputs[name] = term
         elif value is not ABSENT and not (param.type == "str" and not isinstance(value, str)):
             inputs[name] = Constant(value=given[name].attempt(partial(convert, value, param)))
         elif param.type == "path":
@@ -102,7 +113,11 @@ def arguments(task: Place, place: Place | None, callee: Interface, scope: Scope)
 
 
 def _with_params_filled_in(place: Place, scope: Scope, unknown: list[Place]) -> Place:
-    """A setting with the caller's parameters filled in, since the callee has others."""
+    """A setting with the caller's parameters filled in, since the callee cannot read them.
+
+    An expression that reads only `run` is kept, because it means the same in the callee. A scalar
+    with any other expression that is not static, or that reads a path, is added to `unknown`.
+    """
     if place.is_mapping:
         return make_place(
             place,
@@ -125,6 +140,7 @@ def _with_params_filled_in(place: Place, scope: Scope, unknown: list[Place]) -> 
             elif (value := scope.static_value(term)) is ABSENT or scope.reads_path(term):
                 break
             else:
+                # Escape any `${{` in the value, because the callee parses this text again.
                 parts.append(to_text(value).replace(OPEN, f"{OPEN} '{OPEN}' }}}}"))
         else:
             return make_place(place, "".join(parts))
@@ -133,9 +149,11 @@ def _with_params_filled_in(place: Place, scope: Scope, unknown: list[Place]) -> 
 
 
 def _static_argument(place: Place, scope: Scope) -> Json:
-    """A plain value is given as it was spelled, as on the command line."""
+    """An argument's value, or ABSENT. A plain scalar stays text, as on the command line."""
     if isinstance(place.tree, Scalar) and OPEN not in place.tree.text:
         return None if place.is_null else place.tree.text
-    silenced = replace(place, problems=Problems())  # It may read siblings that are not known yet.
+    # The argument may read siblings that are not in scope yet, so problems are dropped here.
+    # `arguments` reads it again, and reports them.
+    silenced = replace(place, problems=Problems())
     term = scope.structure(silenced)
     return ABSENT if silenced.problems else scope.static_value(term)

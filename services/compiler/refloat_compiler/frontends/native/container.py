@@ -1,4 +1,4 @@
-"""A task that is a command or a script."""
+"""Reads a task that has a `command` or a `script` as a `Task`."""
 
 import shlex
 from typing import Final, cast, get_args
@@ -22,6 +22,7 @@ from refloat_compiler.frontends.native.settings import RESOURCES, Settings
 
 TYPES: Final = (*get_args(ValueType), "path")
 _CHECKPOINT_EVERY: Final = 300
+"""The default number of seconds between saves of a checkpoint."""
 
 
 def read_outputs(declared: Place | None) -> dict[str, Output]:
@@ -59,6 +60,7 @@ def read_container(
         task.pod = read_manifest(pod, inputs.text_at)
     if checkpoint := settings.latest.get("checkpoint"):
         task.checkpoint_every = _read_checkpoint(checkpoint, inputs.scope)
+    # Growth is checked only if the task asks for it itself, and not through `defaults`.
     for name in ("memory", "disk"):
         own = "retry" in fields and fields["retry"].is_mapping and name in fields["retry"].entries()
         if own and name not in settings.resources and not task.pod:
@@ -68,6 +70,7 @@ def read_container(
 
 
 def _read_checkpoint(place: Place, scope: Scope) -> float | None:
+    """The seconds between saves, or None if the task has no checkpoint."""
     if not place.is_mapping:
         return _CHECKPOINT_EVERY if read_bool(place, scope) else None
     if (every := place.fields(("every",)).get("every")) is None:
@@ -101,7 +104,7 @@ def _read_script(place: Place, task: Task) -> None:
     if len(script.encode()) > limits.SCRIPT_BYTES:
         message = f"the script is larger than {limits.SCRIPT_BYTES // limits.KIB} KiB"
         place.problem(message, "Save it beside the pipeline and list it under `files`.")
-    # As the kernel reads it: the interpreter, and at most one argument.
+    # Split the #! line as the kernel does: into the interpreter and at most one argument.
     shebang = script.partition("\n")[0][2:].split(None, 1) if script.startswith("#!") else []
     task.command = [*([word.strip() for word in shebang] or ["sh", "-e"])]
     task.command.append(Read(address=("attempt", "script")))

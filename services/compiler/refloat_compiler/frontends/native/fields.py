@@ -1,4 +1,4 @@
-"""Which fields the native format has, and what to say of some that it has not."""
+"""The fields of the native format, and the fixes to suggest for common wrong ones."""
 
 from typing import Final
 
@@ -31,6 +31,7 @@ _BY_BODY: Final = {
     "tasks": ("outputs", "finally", "params", *SETTINGS),
     "pipeline": ("params", "retry", "timeout", "files"),
 }
+"""For each field that says what a task runs, the other fields that go with it."""
 BODIES: Final = tuple(_BY_BODY)
 TASK: Final = tuple(
     dict.fromkeys((*BODIES, *_FOR_ANY_BODY, *(f for own in _BY_BODY.values() for f in own)))
@@ -47,9 +48,10 @@ _NOT_IN_TASK: Final = {
 
 
 def task_fields(place: Place) -> dict[str, Place]:
-    """The fields of a task that go with its body."""
+    """A task's fields. Those that do not go with its body are reported and left out."""
     fields = place.fields(TASK, _NOT_IN_TASK)
     body, *others = [key for key in BODIES if key in fields] or ["command"]
+    # An unknown field may be a misspelt body, and has been reported already.
     if body not in fields and (
         place.is_null or (place.is_mapping and place.entries().keys() <= set(TASK))
     ):

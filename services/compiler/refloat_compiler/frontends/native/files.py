@@ -1,4 +1,8 @@
-"""The lists under `files`, as the bundle that each task gets in its working folder."""
+"""Turns the lists under `files` into the bundle that each task gets in its working folder.
+
+The compiler reads no disk. The patterns select among the files that were sent with the submission,
+and tasks that select the same files share one bundle.
+"""
 
 import hashlib
 import posixpath
@@ -16,7 +20,10 @@ from refloat_compiler.frontends.common.context import Source
 
 @dataclass
 class FileLists:
-    """For one source. A task's lists are the pipeline's, its groups' and its own, in that order."""
+    """Resolves the `files` lists of one source.
+
+    A task's lists are those of the pipeline, of its groups and its own, in that order.
+    """
 
     source: Source
     _patterns: dict[int, list[str]] = field(default_factory=dict)
@@ -29,7 +36,7 @@ class FileLists:
         self._nearby = [n.removeprefix(self._prefix) for n in sent if n.startswith(self._prefix)]
 
     def check(self, listed: Place) -> list[str]:
-        """Report what is wrong with one list. Gives its patterns."""
+        """Report what is wrong with one list, and return its valid patterns."""
         if id(listed.tree) in self._patterns:
             return self._patterns[id(listed.tree)]
         patterns = self._patterns[id(listed.tree)] = []
@@ -60,6 +67,7 @@ class FileLists:
         return patterns
 
     def select(self, lists: Sequence[Place]) -> Files:
+        """The files that `lists` select, with the inherited ones that they do not exclude."""
         patterns = [text for listed in lists for text in self.check(listed)]
         inherited, sent = self.source.inherited.files, self.source.context.files
         files = {
@@ -74,7 +82,7 @@ class FileLists:
         return files
 
     def bundle(self, lists: Sequence[Place]) -> str | None:
-        """The digest of the bundle, or None if it would be empty."""
+        """Pack the selected files and return the bundle's digest, or None if there are no files."""
         key = tuple(text for listed in lists for text in self.check(listed))
         if key not in self._bundles:
             self._bundles[key] = None

@@ -1,4 +1,9 @@
-"""`tasks`, `finally` and `outputs` as a graph, and each task as a node."""
+"""Reads `tasks`, `finally` and `outputs` as a graph, and each task as a node.
+
+A graph is read in two passes. The first finds each task's outputs, so that the second can check the
+references between tasks in whatever order they are written. A node runs after the tasks that its
+`after` names, and after every task that its expressions read.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -22,14 +27,14 @@ from refloat_compiler.frontends.native.study import choices, read_study
 
 @dataclass
 class _Entry:
-    """A task, read as far as its siblings need."""
+    """A task after the first pass, which finds what its siblings can refer to."""
 
     name: str
     place: Place
     fields: dict[str, Place]
     outputs: list[str]
     paths: list[str]
-    """Those of its outputs that may hold artifacts."""
+    """The outputs that may hold artifacts."""
     callee: Interface | None = None
 
 
@@ -41,9 +46,11 @@ class GraphReader:
     def read(
         self, name: str, owner: Place, fields: dict[str, Place], scope: Scope, defaults: Settings
     ) -> tuple[list[str], list[str]]:
-        """Add the graph to the plan.
+        """Add the graph `name` to the plan.
 
-        Gives the tasks around it that it must wait for, and those of them that an `after` names.
+        A task in a group may depend on a task outside it, and then the whole group must wait. So
+        this returns the `after` and the `follows` for the group's node: all the outside tasks that
+        the graph depends on, and those of them that an `after` names.
         """
         main, finals = (
             self._entries(fields.get(key), scope, defaults) for key in ("tasks", "finally")
@@ -154,7 +161,7 @@ class GraphReader:
             body=Search(each=each, parallelism=limit or 1, study=study),
         )
         each.after, each.follows = [], []
-        # A condition that is not about the point is about the search.
+        # A condition that does not read the trial's point decides whether the whole search runs.
         if each.when is not None and not any(
             address[0] in ("item", "index") for address in addresses(each.when)
         ):
@@ -164,6 +171,7 @@ class GraphReader:
     def _without_loop(
         self, graph: str, entry: _Entry, scope: Scope, defaults: Settings
     ) -> NodeSpec:
+        """The node for a task without its `for_each` or `search`: what runs for each item."""
         fields, settings = entry.fields, defaults.merged_with(entry.fields)
         when = _read_condition(fields["when"], scope) if "when" in fields else None
         scope = scope if when is None else replace(scope, guarded=True)
@@ -188,6 +196,7 @@ class GraphReader:
         )
 
     def _leaf(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> NodeSpec:
+        """The node for a command, a script, a resource or a call of another pipeline."""
         fields, inputs = entry.fields, NodeInputs(scope)
         body: Task | Resource = Task()
         if entry.callee:
@@ -219,6 +228,7 @@ class GraphReader:
 
 
 def _with_tasks(scope: Scope, entries: list[_Entry]) -> Scope:
+    """The scope with these tasks' states and outputs added."""
     search_outputs = ["best", "trials"]
     entries = [
         replace(e, outputs=search_outputs, paths=search_outputs) if "search" in e.fields else e
@@ -245,6 +255,8 @@ def _read_after(listed: Place | None, scope: Scope) -> list[str]:
 
 
 def _read_condition(place: Place, scope: Scope) -> Term:
+    """A `when`, which may be written with or without `${{ }}` around it."""
+
     def read(text: str) -> Term:
         if text.lower() in ("true", "false", "yes", "no"):
             return Constant(value=text.lower() in ("true", "yes"))

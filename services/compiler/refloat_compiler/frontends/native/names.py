@@ -1,4 +1,4 @@
-"""What a user may call a task, a parameter, an output, a variable or a secret."""
+"""The rules for the names of tasks, parameters, outputs, variables and secrets."""
 
 import re
 from typing import Final
@@ -22,7 +22,7 @@ _SET_BY_REFLOAT: Final = (
 
 
 def named_entries(place: Place | None) -> dict[str, Place]:
-    """The entries of a mapping whose keys become parts of ids and paths."""
+    """A mapping's entries. The keys are checked, because they become parts of ids and paths."""
     entries = place.entries() if place else {}
     # An output is a file, so its name may have an extension.
     of_outputs = place is not None and place.path.rpartition(".")[2] == "outputs"

@@ -1,7 +1,8 @@
-"""Finds bare numbers that may be meant as text, since a number does not keep its spelling.
+"""Finds unquoted numbers that may be meant as text, since a number does not keep its spelling.
 
-The version 3.10 is the number 3.1. A spelling that looks like a version or an id is refused where
-it is written. Any other that would change, such as 0.10, is refused only inside a larger word.
+In YAML the version 3.10 is the number 3.1. A number that looks like a version or an id is refused
+where it is written. Any other number whose spelling would change, such as 0.10, is refused only
+when an expression puts it inside a longer word, such as a file name.
 """
 
 import re
@@ -28,7 +29,7 @@ _AFTER_IN_WORD: Final = re.compile(r"[\w/@-]|\.\w")
 
 
 def scalars(place: Place, keys: Address = ()) -> Iterator[tuple[Address, Place]]:
-    """Each single value in `place`, with the keys of the maps that lead to it."""
+    """Each scalar under `place`, with the map keys that lead to it. List indexes are left out."""
     if place.is_mapping:
         for key, item in place.entries().items():
             yield from scalars(item, (*keys, key))
@@ -40,11 +41,12 @@ def scalars(place: Place, keys: Address = ()) -> Iterator[tuple[Address, Place]]
 
 
 def respelled(place: Place) -> str | None:
-    """How the number here comes out as text, if that is not how it was written."""
+    """The text that the number at `place` turns into, if that differs from how it is written."""
     if not (isinstance(place.tree, Scalar) and type(value := place.value()) in (int, float)):
         return None
     written, shown = place.tree.text, to_text(value)
-    # Only a quantity is written with a signed exponent, or is small enough to be given one.
+    # A number with a signed exponent, or one so small that it is printed with one, is surely meant
+    # as a number.
     is_quantity = re.search(r"[eE][-+]", written) or "e-" in shown
     return None if is_quantity or written == shown else shown
 
@@ -56,7 +58,10 @@ def check_spelling(place: Place) -> None:
 
 
 def is_in_word(before: str, after: str) -> bool:
-    """Whether a value between these texts is part of a name, as it is not in `--lr=0.10`."""
+    """Whether a value between these two texts is part of a longer word, as in `v0.10/model`.
+
+    The value in `--lr=0.10` is not.
+    """
     return bool(_BEFORE_IN_WORD.search(before[-2:]) or _AFTER_IN_WORD.match(after))
 
 
@@ -69,7 +74,7 @@ def how_to_write(written: str, shown: str) -> str:
 
 
 def parameter_values(listed: Place | None, params: dict[str, Param]) -> dict[Address, Place | None]:
-    """Where each parameter's value is spelled, for those whose type leaves any doubt."""
+    """The place of each parameter's value, leaving out those whose type settles what is meant."""
     found: dict[Address, Place | None] = {}
     for name, place in (listed.entries() if listed else {}).items():
         param, fields = params[name], place.entries() if place.is_mapping else {}
@@ -81,7 +86,10 @@ def parameter_values(listed: Place | None, params: dict[str, Param]) -> dict[Add
 
 
 def _given(declared: Place, param: Param) -> Place | None:
-    """A value from the command line, as if it stood in the file. JSON has no spelling left."""
+    """A place for a value from the command line, as if it were written in the file.
+
+    Returns None for a value that was not given as text, because its spelling is already lost.
+    """
     if not isinstance(param.given, str):
         return None
     text = param.given.strip()
@@ -100,7 +108,7 @@ def _given(declared: Place, param: Param) -> Place | None:
 
 
 def _on_line(place: Place, line: int) -> Place:
-    """The lines of a given value mean nothing in the file, so it takes its parameter's."""
+    """Put a whole value on `line`, because a given value's own lines mean nothing in the file."""
     pending = [place.tree]
     while pending:
         tree = pending.pop()

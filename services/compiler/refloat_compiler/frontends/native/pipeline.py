@@ -1,4 +1,4 @@
-"""A whole pipeline of the native format."""
+"""Compiles a file in the native format: its parameters, its defaults and its top graph."""
 
 from functools import partial
 from typing import cast
@@ -70,6 +70,7 @@ def compile_native(documents: list[Place], source: Source) -> Interface:
 
 
 def _read_param(place: Place) -> Param:
+    """A parameter, written as its default alone, or as a mapping with `type` or `default`."""
     kind: OutputType | None = None
     default: Place | None = place
     if place.is_mapping and place.entries().keys() & {"type", "default"}:

@@ -1,4 +1,8 @@
-"""The fields whose values are needed at submission: `retry`, limits and switches."""
+"""Reads the fields that must be static: `retry`, timeouts, parallelism and switches.
+
+The plan holds these as plain values and not as terms, so their expressions may read only
+parameters.
+"""
 
 from collections.abc import Callable
 from typing import Final
@@ -23,6 +27,7 @@ _READERS: Final[dict[str, Callable[[str], float]]] = {
 }
 _PARALLELISM: Final = number("int", 1, 1_000_000, "It is 1 or more. For no limit, leave it out.")
 _GROWN: Final = {"memory": "memory", "disk": "ephemeral-storage"}
+"""The fields of `retry` that grow a size, each with its Kubernetes resource name."""
 _GROWTH_FACTOR: Final = number("float", 1.01, 1000, "It multiplies the size: from 1.01 to 1000.")
 RETRY_FIELDS: Final = (*_READERS, "rules", *_GROWN)
 
@@ -34,7 +39,8 @@ def read_retry(fields: dict[str, Place], scope: Scope) -> RetryPolicy | None:
         n: scope.read_static(place, _READERS[n]) for n, place in fields.items() if n in _READERS
     }
     policy = RetryPolicy.model_validate({k: v for k, v in values.items() if v is not None})
-    if "max_backoff" not in fields:  # A cap that nobody asked for must not shorten the first wait.
+    # The default cap must not shorten a longer `backoff` that the user wrote.
+    if "max_backoff" not in fields:
         policy.max_backoff = max(policy.max_backoff, policy.backoff)
     if "rules" in fields:
         policy.rules = read_rules(fields["rules"], "task")

@@ -1,4 +1,9 @@
-"""Finds what an expression reads, and checks that it exists."""
+"""Parses the expression inside `${{ }}`: finds what it reads, and checks that each name exists.
+
+Expressions are CEL, except that a name may hold hyphens, as in `tasks.fit-model`. Such names are
+rewritten with brackets. The term lists the addresses that it reads, and from those the graph gets
+its dependencies.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -12,28 +17,33 @@ from refloat.expressions.cel_macros import STRING
 from refloat.plan.terms import Address, Cel, Read, Term
 
 Names: TypeAlias = Mapping[str, "Names | None"]
-"""What is in scope, as a tree. Below a None lies a value, whose shape is not known."""
+"""The names in scope, as a tree. None marks a value, whose own keys are not known."""
 
 _TOKEN: Final = re.compile(rf"[bB]?(?:{STRING})|[0-9][\w.]*|\.\s*\w+|(?P<name>[A-Za-z_]\w*)|[\s\S]")
 _STEP: Final = re.compile(r"""\s*(?:\.\s*([\w-]+)|\[\s*(?:"([^"\\]*)"|'([^'\\]*)')\s*\])""")
 _BINDER: Final = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)\s*,")
+"""A CEL macro such as `.map(x, …)`, which defines a variable of its own."""
 _IDENTIFIER: Final = re.compile(r"(?!(?:in|true|false|null)$)[A-Za-z_]\w*", re.ASCII)
 _LITERALS: Final = {"true", "false", "null", "in"}
 _NOUNS: Final = {
     1: {"tasks": "tasks", "params": "parameters", "item": "parameters"},
     3: {"tasks": "outputs"},
 }
+"""What a suggestion calls the known names, by the depth and the root of an address."""
 
 
 @dataclass
 class _Chain:
+    """A reference such as `tasks.fit.outputs.loss`, and where it ends in the source."""
+
     address: Address
     end: int
     is_value: bool
+    """Whether the address leads to a value, and not to a set of names such as `params`."""
 
 
 def parse_expression(source: str, names: Names) -> Term:
-    """A term for `source`. A plain reference needs no CEL, here or when it is evaluated."""
+    """The term for `source`. A plain reference becomes a `Read`, which needs no CEL to evaluate."""
     check_size(source)
     bound = set(_BINDER.findall(source))
     pieces: list[str] = []
@@ -101,7 +111,10 @@ def _follow(source: str, position: int, root: str, names: Names) -> _Chain:
 
 
 def _name_before_minus(word: str, known: Collection[str]) -> str:
-    """In `tasks.fit-model` the hyphen is part of a name, and in `params.n-1` it subtracts."""
+    """The part of `word` that is a name.
+
+    In `tasks.fit-model` the hyphen is part of the name, and in `params.n-1` it subtracts.
+    """
     candidate = word
     while candidate not in known and "-" in candidate:
         candidate = candidate.rpartition("-")[0]
@@ -110,7 +123,7 @@ def _name_before_minus(word: str, known: Collection[str]) -> str:
 
 
 def _dotted_name(rest: str, key: str, known: Collection[str]) -> str | None:
-    """The name, such as `report.html`, with which `rest` begins although `key` names nothing."""
+    """If `key` is unknown, the known name with a dot, such as `report.html`, that begins `rest`."""
     names = () if key in known else known
     return next((name for name in names if "." in name and rest.startswith(name)), None)
 
@@ -129,6 +142,7 @@ def _fix_name(name: str, names: Names) -> str:
 
 
 def check_size(source: str) -> None:
+    """Refuse an expression that is empty, too long or too deeply nested."""
     if not source:
         raise Invalid("the expression is empty", "Write ${{ params.name }}, for example.")
     if len(source) > limits.EXPRESSION_CHARS:

@@ -1,4 +1,4 @@
-"""A task that is a Kubernetes resource."""
+"""Reads a task that is a Kubernetes resource, with its conditions and its outputs."""
 
 import re
 
@@ -27,7 +27,7 @@ def read_resource(fields: dict[str, Place], inputs: NodeInputs) -> Resource:
 
 
 def _resource_expression(text: str) -> str:
-    """CEL, with or without `${{ }}` around it."""
+    """Check a CEL expression over the resource, and return it without any `${{ }}` around it."""
     wrapped = re.fullmatch(r"(?s)\s*\$\{\{(.*)\}\}\s*", text)
     source = (wrapped[1] if wrapped else text).strip()
     if source in TYPES:

@@ -1,4 +1,8 @@
-"""The native format's JSON Schema, for editors. The compiler has the last word, and checks more."""
+"""The JSON Schema of the native format, for editors.
+
+The compiler does not use the schema, and checks more than a schema can. `scripts/generate` writes
+it to a file.
+"""
 
 from typing import Final
 

@@ -1,4 +1,8 @@
-"""Text with `${{ }}` in it, as terms."""
+"""What `${{ }}` expressions can read at one place in a pipeline, and how text becomes a term.
+
+A `Scope` checks each reference, and evaluates an expression at once if it is static. A task's body
+cannot read its graph, so `NodeInputs` makes each expression in it an input of the node.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Set
@@ -39,18 +43,20 @@ class Scope:
 
     names: Names
     params: dict[str, Json]
-    """The values that are known already."""
+    """The values of the parameters that are static."""
     paths: Set[Address] = frozenset()
-    """What may hold artifacts."""
+    """The addresses that may hold artifacts."""
     unknown: Set[str] = frozenset()
     """The parameters that get their values only at run time."""
     guarded: bool = False
-    """Whether a condition may keep these expressions from ever being evaluated."""
+    """Whether a condition may skip these expressions. If so, one that would fail is not a
+    problem."""
     respelled: Mapping[Address, Place] = field(default_factory=dict)
-    """A number that would lose its spelling, for each value that may be one."""
+    """For each address that may hold a number which loses its spelling, where that number is
+    written. See `numbers.py`."""
 
     def extended(self, names: Names, paths: Collection[Address] = ()) -> "Scope":
-        """With more names. Those under the same root are merged."""
+        """A scope with more names, which are merged with existing ones under the same root."""
         merged = {
             root: None if below is None else {**(self.names.get(root) or {}), **below}
             for root, below in names.items()
@@ -62,7 +68,11 @@ class Scope:
         )
 
     def with_spellings(self, values: Mapping[Address, Place | None]) -> "Scope":
-        """With these names taking their values, or their items, from these places."""
+        """A scope that knows where the values, or the items, at these addresses are written.
+
+        It refuses the numbers among them that look like versions or ids, and records in `respelled`
+        those that could lose their spelling later.
+        """
         found = {
             known: number
             for known, number in self.respelled.items()
@@ -74,13 +84,14 @@ class Scope:
                     numbers.check_spelling(each)
                     found[(*address, *keys)] = each
                 elif self.respelled and OPEN in (text := each.text() or ""):
-                    with suppress(Invalid):  # Whoever reads the place reports that.
+                    # An invalid expression is reported when its own field is read.
+                    with suppress(Invalid):
                         for below, number in self._respelled_in(self.text(text)):
                             found[(*address, *keys, *below)] = number
         return replace(self, respelled=found)
 
     def parse(self, text: str) -> Iterator[tuple[str, Term]]:
-        """Each piece of `text`, as it was written and as a term."""
+        """Split `text` into literal pieces and expressions. Yields each one's source and term."""
         position = 0
         while (start := text.find(OPEN, position)) >= 0:
             if start > position:
@@ -89,7 +100,8 @@ class Scope:
             source, position = text[start + len(OPEN) : end].strip(), end + 2
             term = parse_expression(source, self.names)
             if self._is_static(term) and not self.guarded:
-                evaluate(term, {"params": self.params})  # So that it fails now, and not later.
+                # An expression that must fail is reported at submission, and not in the run.
+                evaluate(term, {"params": self.params})
             self._check_interpolation(
                 term, numbers.is_in_word(text[:start], text[position:]), source
             )
@@ -98,10 +110,14 @@ class Scope:
             yield text[position:], text[position:]
 
     def text(self, text: str) -> Term:
+        """The term for text with expressions in it. An expression on its own keeps its type."""
         return _joined([term for _, term in self.parse(text)])
 
     def read_static(self, place: Place, read: Callable[[str], T]) -> T | None:
-        """A field whose value is needed at submission. None if it, or a parameter, is at fault."""
+        """Evaluate a field that must be static, and convert its text with `read`.
+
+        Returns None if the field, or a parameter that it reads, has a problem.
+        """
 
         def resolve(text: str) -> T | None:
             term = self.text(text)
@@ -117,7 +133,7 @@ class Scope:
         return place.read(resolve)
 
     def structure(self, place: Place) -> Term:
-        """Any value, with expressions anywhere in it. It is absent if any of them is."""
+        """The term for any YAML value with expressions in it. It is absent if any expression is."""
         if place.is_list:
             return _constant_folded("list", [self._member(item) for item in place.items()])
         if place.is_mapping:
@@ -130,7 +146,7 @@ class Scope:
         return place.read(self.text) or ""
 
     def static_value(self, term: Term) -> Json:
-        """Its value if that is known already, and otherwise ABSENT."""
+        """The term's value if it is static, and otherwise ABSENT."""
         with suppress(Invalid):
             return evaluate(term, {"params": self.params}) if self._is_static(term) else ABSENT
         return ABSENT
@@ -151,6 +167,7 @@ class Scope:
                     yield address[len(read) :], number
 
     def _check_interpolation(self, term: Term, is_in_word: bool, source: str) -> None:
+        """Refuse a number that loses its spelling when `term` makes it part of a longer word."""
         if not (is_in_word or _CONCATENATES.search(source)):
             return
         for keys, number in self._respelled_in(term):
@@ -170,13 +187,13 @@ class Scope:
 
 @dataclass
 class NodeInputs:
-    """Collects a task's expressions as its node's inputs, each named by its own text."""
+    """Collects the expressions in a task's body as inputs of its node, each named by its source."""
 
     scope: Scope
     terms: dict[str, Term] = field(default_factory=dict)
 
     def text_at(self, place: Place) -> Term:
-        """A term for the task, which reads the inputs that stand for the expressions."""
+        """The term for a scalar of the body, in which each expression is a read of its input."""
         parts: list[Term] = []
         for source, term in place.read(lambda text: list(self.scope.parse(text))) or []:
             if not isinstance(term, str):
@@ -189,6 +206,7 @@ class NodeInputs:
 
     @property
     def artifacts(self) -> list[str]:
+        """The inputs that may hold artifacts."""
         return [name for name, term in self.terms.items() if self.scope.reads_path(term)]
 
 
@@ -203,7 +221,7 @@ def _joined(parts: list[Term]) -> Term:
 
 
 def _find_closing_braces(text: str, position: int) -> int:
-    """Where the `}}` is that ends an expression, past any in its strings and map literals."""
+    """The position of the `}}` that ends an expression, skipping strings and map literals."""
     depth = 0
     while piece := _PIECE.search(text, position):
         position = piece.end()

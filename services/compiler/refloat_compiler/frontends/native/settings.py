@@ -14,6 +14,7 @@ RESOURCES: Final = {
     "disk": ("ephemeral-storage", ("requests", "limits")),
     "gpu": ("nvidia.com/gpu", ("limits",)),
 }
+"""For each short name, the Kubernetes resource, and whether it sets the request or the limit."""
 _NOT_RESOURCES: Final = dict.fromkeys(
     ("requests", "limits"), "Write resources: {cpu: 1, memory: 4Gi}; memory sets both."
 )
@@ -21,16 +22,20 @@ _NOT_RESOURCES: Final = dict.fromkeys(
 
 @dataclass
 class Settings:
-    """`env`, `resources` and `retry` are merged by key, and `files` add up."""
+    """The settings that apply at one level of a pipeline.
+
+    `env`, `resources` and `retry` are merged by key, and the `files` lists are appended.
+    """
 
     latest: dict[str, Place] = field(default_factory=dict)
-    """Those that replace each other."""
+    """Each setting as the innermost level wrote it, with no merging."""
     env: dict[str, Place] = field(default_factory=dict)
     resources: dict[str, Place] = field(default_factory=dict)
     retry: dict[str, Place] = field(default_factory=dict)
     files: tuple[Place, ...] = ()
 
     def merged_with(self, fields: dict[str, Place]) -> "Settings":
+        """The settings one level further in, where `fields` take precedence."""
         env = fields["env"].entries() if "env" in fields else {}
         resources, policy = {}, {}
         if place := fields.get("resources"):

@@ -1,4 +1,4 @@
-"""A task's `search`."""
+"""Reads a task's `search` as a `Study`."""
 
 import math
 from collections.abc import Callable
@@ -60,12 +60,16 @@ def read_study(place: Place, scope: Scope, context: CompileContext) -> Study:
 
 
 def choices(search: Place) -> Place:
-    """The search's space without its ranges, whose bounds can only be numbers."""
+    """The part of a search's space that lists choices, whose spelling has to be checked.
+
+    Ranges are left out, because their bounds can only be numbers.
+    """
     listed = {name: each for name, each in entries(search, "space").items() if not each.is_mapping}
     return make_place(child(search, "space") or search, listed)
 
 
 def _read_dimension(place: Place, scope: Scope) -> Dimension:
+    """A list of choices, or a range. Without `type`, a range of whole numbers gives ints."""
     if not place.is_mapping:
         values = scope.static_value(scope.structure(place))
         if not isinstance(values, list):
@@ -149,7 +153,7 @@ def _read_early_stopping(place: Place | None, scope: Scope) -> EarlyStopping | N
 
 
 def _read_algorithm(place: Place, study: Study, scope: Scope) -> None:
-    """A name, or a mapping with the name and its settings."""
+    """Read `algorithm`, which is a name, or a mapping with the name and its settings."""
     named = place.entries().get("name", place) if place.is_mapping else place
     if (text := scope.read_static(named, str)) in searches.NOT_SUPPORTED:
         named.problem(f"{text} is not supported", searches.NOT_SUPPORTED[text])
