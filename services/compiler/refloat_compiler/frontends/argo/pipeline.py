@@ -5,8 +5,8 @@ With REFLOAT_ARGO=resource the Workflow is not compiled, but applied for Argo to
 """
 
 from refloat.documents.fields import Place
-from refloat.plan.model import Graph, NodeSpec, Resource
-from refloat.plan.terms import Join, Read, Term, apply
+from refloat.plan.model import Graph, Manifest, NodeSpec, Resource
+from refloat.plan.terms import FirstOf, Join, ListOf, MapOf, Read, Term, apply
 from refloat_compiler.frontends.argo.embedding import APPLIED_NOTE, TEMPLATE_KINDS, refuse_templates
 from refloat_compiler.frontends.argo.fields import by_name
 from refloat_compiler.frontends.argo.scope import Scope
@@ -20,7 +20,7 @@ from refloat_compiler.frontends.common.fields import (
     overlay,
     text,
 )
-from refloat_compiler.frontends.common.manifests import read_manifest
+from refloat_compiler.frontends.common.manifests import entries_of, items_of, read_manifest
 from refloat_compiler.frontends.common.params import Param
 
 
@@ -46,7 +46,9 @@ def compile_argo(documents: list[Place], source: Source) -> Interface:
             )
             each.problem(f"this {text(each, 'kind') or 'document'} is not supported here", fix)
     if not runnable:
-        return Interface("", source.graph, {}, [])
+        context.graphs[source.graph] = Graph(nodes={})
+        source.declare(interface := Interface("", source.graph, {}, []))
+        return interface
     if context.environment.argo == "resource" and context.capabilities.creates_resources:
         return _as_resource(runnable[0], others, source)
     workflow = Workflow(runnable[0], others, context)
@@ -87,6 +89,29 @@ def _as_resource(top: Place, others: list[Place], source: Source) -> Interface:
     if known:
         top = overlay(make_place(top, {"spec": {"arguments": {"parameters": changed}}}), top)
     source.context.note(top, APPLIED_NOTE)
-    node = NodeSpec(body=Resource(manifest=read_manifest(top, lambda place: place.text() or "")))
+    manifest = read_manifest(top, lambda place: place.text() or "")
+    # A task that names this file may pass values that exist only at run time.
+    late = [name for name in listed if name not in known] if source.path else []
+    if late:
+        _read_parameters_from_inputs(manifest, late)
+    inputs: dict[str, Term] = {name: Read(address=("params", name)) for name in late}
+    node = NodeSpec(inputs=inputs, body=Resource(manifest=manifest))
     source.context.graphs[source.graph] = Graph(nodes={"workflow": node})
     return interface
+
+
+def _read_parameters_from_inputs(manifest: Manifest, names: list[str]) -> None:
+    """Have each of these parameters take the node's input of that name, if there is one."""
+    top = entries_of(manifest.term)
+    spec = entries_of(top["spec"])
+    arguments = entries_of(spec["arguments"])
+    parameters: list[Term] = []
+    for fields in map(entries_of, items_of(arguments["parameters"])):
+        if (name := fields.get("name")) in names:
+            own = [fields["value"]] if "value" in fields else []
+            value = FirstOf(options=[Read(address=("inputs", str(name))), *own])
+            fields = fields | {"value": value}
+        parameters.append(MapOf(entries=fields))
+    arguments = arguments | {"parameters": ListOf(items=parameters)}
+    spec = spec | {"arguments": MapOf(entries=arguments)}
+    manifest.term = MapOf(entries=top | {"spec": MapOf(entries=spec)})
