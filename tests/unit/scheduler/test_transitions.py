@@ -5,6 +5,7 @@ from itertools import product
 
 import pytest
 
+from refloat.common.errors import Refused
 from refloat.plan.model import Call, Graph, NodeSpec, Plan, RetryPolicy, Task
 from refloat.plan.terms import Cel, Constant
 from refloat.protocol import events
@@ -118,3 +119,14 @@ def test_an_event_that_does_not_fit_the_phase_cannot_be_applied():
     late = events.NodeSucceeded(node_id="a", attempt=1, finished_at=datetime.now(UTC), outputs={})
     with pytest.raises(IllegalTransition, match="SUCCEED needs a to be ATTEMPTING, not FINISHED"):
         core.apply(world.run, late)
+
+
+def test_a_node_is_not_resumed_alone_while_its_group_waits_to_be_repeated():
+    group = NodeSpec(body=Call(graph="inner", repeats=True), retry=RetryPolicy(limit=1))
+    world = world_of({("g/a", 1): "user"}, Graph(nodes={"a": task()}), g=group)
+    deliver_until(world, "g", Phase.BACKING_OFF)
+    retry = events.RunRetryRequested(run_id="r", command_id="one", only_nodes=["g/a"])
+    with pytest.raises(Refused, match="g is about to run again"):
+        list(core.handle(world.run, retry, world.now))
+    world.drain()
+    assert world.run.summary.state == "succeeded"

@@ -258,6 +258,13 @@ def _check_failed(node: NodeState) -> NodeState:
         raise Refused(
             "not_retryable", f"{node.id} has not failed; it is {node.outcome or 'under way'}."
         )
+    owner = node.frame.owner
+    while owner:
+        # Repeating a group replaces the nodes inside it, so nothing would wait for this attempt.
+        if owner.phase in (Phase.JUDGING, Phase.BACKING_OFF):
+            message = f"{owner.id} is about to run again by itself. Retry once it has ended."
+            raise Refused("not_finished", message)
+        owner = owner.frame.owner
     for each in (node, *(node.inner.walk() if node.inner else ())):
         if each.tolerated and each.outcome == "failed":
             message = (
