@@ -110,8 +110,10 @@ async def prepare(
             script = " && ".join(filter(None, (script, setup.sdk.script)))
     if not script:
         return python, None
-    # The words are sorted, because the order of requirements does not matter.
-    identity = repr((python.program, python.sites, installed, sorted(shlex.split(script))))
+    # The order of requirements does not matter, but that of package indexes does.
+    words = shlex.split(script)
+    indexes = [word for word in words if "://" in word]
+    identity = repr((python.program, python.sites, installed, sorted(words), indexes))
     name = hashlib.sha256(identity.encode()).hexdigest()[:16]
     folder = attempt.executor.settings.home / "environments" / name
     if not (folder / "ready").exists():
