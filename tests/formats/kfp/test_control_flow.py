@@ -83,8 +83,14 @@ async def test_text_stays_text_and_f_strings_are_filled_at_any_depth(refloat):
     }
 
 
-async def test_pydantic_models_are_parameters(start, runner, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))  # The component imports its model.
+async def test_pydantic_models_are_parameters(start, runner, monkeypatch, tmp_path):
+    # The component imports its model. It gets a copy of that one file, because the executor
+    # would search every module of `tests` for dependencies if the repository were on its path.
+    model = "tests/fixtures/kfp_pipelines/models.py"
+    copy = tmp_path / "modules" / model
+    copy.parent.mkdir(parents=True)
+    copy.write_text((REPOSITORY / model).read_text())
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "modules"))
     await start()
     run = await run_kfp(runner, "nesting:models", {"settings": {"depth": 1, "tags": []}})
     assert run.outputs == {"Output": {"depth": 3, "tags": ["Settings", "Settings"]}}
