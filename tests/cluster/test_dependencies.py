@@ -161,7 +161,8 @@ async def check_a_waiting_probe_is_removed_only_at_shutdown(backend, runner, clu
 
 async def test_the_registry_is_asked_when_the_tasks_nodes_are_gone(backend, cluster, tmp_path):
     port = free_port()
-    cluster.on_node(sys.executable, registry.__file__, tmp_path, port)
+    # Without -P, the modules beside the script would hide the standard library's, such as `http`.
+    cluster.on_node(sys.executable, "-P", registry.__file__, tmp_path, port)
     place = {
         "spec": {"nodeSelector": {"pool": "scaled-to-zero"}},
         "container": {"imagePullPolicy": "IfNotPresent"},
