@@ -12,7 +12,7 @@ from refloat.common.errors import Unreachable
 from refloat.common.problems import count
 from refloat.protocol.events import Event
 from refloat.runs.models import Run
-from refloat.runs.projection import arrange, update
+from refloat.runs.projection import RunProjection
 from refloat_cli.display import reports
 from refloat_cli.display.progress import progress
 from refloat_cli.display.text import console, plain, print_json
@@ -30,12 +30,13 @@ async def follow(
     session: Session, run_id: str, out: Console, shown: Callable[[Event], bool]
 ) -> Run:
     """The run once it has ended. Of its events, those that are `shown` are printed as lines."""
-    run = Run(run_id=run_id)
+    projection = RunProjection(run_id)
+    run = projection.run
 
     async def read() -> None:
-        with progress(out, run) as show:
+        with progress(out, projection) as show:
             async for event in session.client.events(run_id):
-                update(run, event)
+                projection.apply(event)
                 if shown(event):
                     show(event)
 
@@ -55,7 +56,7 @@ async def follow(
         await reading
     finally:
         await aio.cancel_and_wait(reading)
-    return arrange(run)
+    return projection.sorted_run()
 
 
 async def _tell_of_absences(

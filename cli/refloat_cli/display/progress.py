@@ -14,7 +14,7 @@ from refloat.protocol import events, internal
 from refloat.protocol.events import Event
 from refloat.runs.leaderboards import leaderboard
 from refloat.runs.models import Node, Run
-from refloat.runs.projection import in_order
+from refloat.runs.projection import RunProjection, in_tree_order
 from refloat_cli.display import reports
 from refloat_cli.display.text import between, one_line, plain
 
@@ -22,12 +22,13 @@ _MOST_TELLING_FIRST: Final = ("failed", "running", "waiting", "pending")
 
 
 @contextmanager
-def progress(console: Console, run: Run) -> Iterator[Callable[[Event], None]]:
+def progress(console: Console, projection: RunProjection) -> Iterator[Callable[[Event], None]]:
     """Gives a function to call after each event has been applied to `run`."""
+    run = projection.run
     if not console.is_terminal or console.is_dumb_terminal:
 
         def print_line(event: Event) -> None:
-            if line := describe(run, event):
+            if line := describe(projection, event):
                 console.print(plain(f"{event.time.astimezone():%H:%M:%S} {line}"))
 
         yield print_line
@@ -45,7 +46,8 @@ def progress(console: Console, run: Run) -> Iterator[Callable[[Event], None]]:
         console.print(_board(run, 40).renderables[1], soft_wrap=False)
 
 
-def describe(run: Run, event: Event) -> str | None:
+def describe(projection: RunProjection, event: Event) -> str | None:
+    run = projection.run
     match event:
         case events.RunStarted():
             started = f"run {run.run_id} started: {count(len(event.nodes), 'task')}"
@@ -65,11 +67,11 @@ def describe(run: Run, event: Event) -> str | None:
         case events.FailureJudged(retry_at=retry_at) if retry_at:
             budget = event.budget
             which = f"{event.verdict} retry {budget.spent} of {budget.limit}" if budget else "again"
-            failed = run.node(event.node_id).attempts[-1].finished_at
+            failed = projection.node(event.node_id).attempts[-1].finished_at
             wait = between(failed, retry_at)
             return f"{event.node_id}: {one_line(event.message)}; {which} in {wait}"
         case events.NodeFinished(trial=trial, state="succeeded", kept=False) if trial:
-            search = run.node(run.node(event.node_id).parent or "")
+            search = projection.node(projection.node(event.node_id).parent or "")
             is_best = leaderboard(run, search)[0].number == trial.number
             return (
                 f"{event.node_id} succeeded: "
@@ -79,10 +81,10 @@ def describe(run: Run, event: Event) -> str | None:
             return f"{event.node_id} {one_line(event.reason)}"
         case events.NodeFinished(kept=True):
             return f"{event.node_id} kept" + (", as failed" if event.state == "failed" else "")
-        case events.NodeFinished() if origin := run.node(event.node_id).cached_from:
+        case events.NodeFinished() if origin := projection.node(event.node_id).cached_from:
             return f"{event.node_id} cached from run {origin}"
-        case events.NodeFinished(state="succeeded") if run.node(event.node_id).attempts:
-            last = run.node(event.node_id).attempts[-1]
+        case events.NodeFinished(state="succeeded") if projection.node(event.node_id).attempts:
+            last = projection.node(event.node_id).attempts[-1]
             return f"{event.node_id} succeeded in {between(last.started_at, last.finished_at)}"
         case events.NodeFinished():
             reason = f": {one_line(event.reason)}" if event.reason else ""
@@ -114,7 +116,7 @@ def _rank(node: Node) -> int:
 
 
 def _board(run: Run, rows: int) -> Group:
-    nodes = in_order(run.nodes)
+    nodes = in_tree_order(run.nodes)
     tally = Counter(node.state for node in nodes)
     if len(nodes) > rows:
         nodes = sorted(nodes, key=_rank)[: max(rows, 1)]

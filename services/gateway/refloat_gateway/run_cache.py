@@ -91,7 +91,7 @@ class RunCache:
                     if event.seq == entry.details.run.seq + 1:
                         if event is commit[0]:
                             entry.marks.append((event.seq - 1, entry.journal.position))
-                        entry.details.add(event)
+                        entry.details.apply(event)
             if not entry.journal.exists:
                 self._entries.pop(run_id, None)
                 raise no_such_run(run_id)

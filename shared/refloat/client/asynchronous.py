@@ -39,7 +39,7 @@ from refloat.protocol import events
 from refloat.protocol.commands import build_command, check_run_id, new_run_id, no_such_run
 from refloat.protocol.events import Command, CommandAccepted, Event, Forecast, RunSubmitted
 from refloat.runs.models import Run, RunSummary, find_attempt
-from refloat.runs.projection import arrange, update
+from refloat.runs.projection import RunProjection
 
 T = TypeVar("T")
 
@@ -199,28 +199,30 @@ class Client:
 
     async def get(self, run_id: str) -> Run:
         """The run as it is now."""
-        run = Run(run_id=run_id)
+        projection = RunProjection(run_id)
         for event in await self._history(run_id):
-            update(run, event)
-        return arrange(run)
+            projection.apply(event)
+        return projection.sorted_run()
 
     async def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
         """The run, once it has ended. After `timeout` seconds it raises TimeoutError instead."""
-        run = Run(run_id=run_id)
+        projection = RunProjection(run_id)
 
         async def follow() -> None:
             async with aclosing(self.events(run_id)) as happenings:
                 async for event in happenings:
-                    update(run, event)
+                    projection.apply(event)
 
         following = asyncio.create_task(follow())
         try:
             if not (await asyncio.wait([following], timeout=timeout))[0]:
-                raise TimeoutError(f"run {run_id} is still {run.state} after {timeout} s")
+                raise TimeoutError(
+                    f"run {run_id} is still {projection.run.state} after {timeout} s"
+                )
             await following
         finally:
             await aio.cancel_and_wait(following)
-        return arrange(run)
+        return projection.sorted_run()
 
     async def events(self, run_id: str) -> AsyncGenerator[Event, None]:
         """Each event of a run, once and in order, from its first until the run has ended.

@@ -3,9 +3,10 @@
 import reprlib
 from collections import Counter
 from datetime import datetime
+from functools import cached_property
 from typing import Literal, TypeAlias
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
 from refloat.common.errors import Refused
 from refloat.common.model import Json, Model
@@ -87,10 +88,6 @@ class Run(RunSummary):
     problems: list[Problem] = Field(default_factory=list)
     notes: list[Problem] = Field(default_factory=list)
     nodes: list[Node] = Field(default_factory=list)
-    _by_id: dict[str, Node] = PrivateAttr(default_factory=dict)
-    _points: dict[str, list[Json]] = PrivateAttr(default_factory=dict)
-    _set_aside: dict[str, Node] = PrivateAttr(default_factory=dict)
-    """Nodes of an earlier epoch that have not been reached again."""
 
     def __repr__(self) -> str:
         """Short enough for a notebook or a log, however many nodes the run has."""
@@ -104,9 +101,19 @@ class Run(RunSummary):
 
     def node(self, node_id: str) -> Node:
         """The node with this id. Raises KeyError if there is none."""
-        if len(self._by_id) != len(self.nodes):
-            self._by_id = {node.id: node for node in self.nodes}
-        return self._by_id[node_id]
+        position = self._positions.get(node_id, len(self.nodes))
+        if position >= len(self.nodes) or self.nodes[position].id != node_id:
+            self._positions.clear()
+            self._positions.update({node.id: index for index, node in enumerate(self.nodes)})
+        return self.nodes[self._positions[node_id]]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        """Each node's index in `nodes`. `node` builds it again whenever it finds it out of date.
+
+        It is not a pydantic private attribute, because `==` would compare that.
+        """
+        return {}
 
 
 def find_node(run: Run, node_id: str) -> Node:

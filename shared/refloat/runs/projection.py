@@ -1,8 +1,14 @@
-"""Adds up a run's events to the run that users see."""
+"""Builds the `Run` that users see from the events of a run's journal. It does no I/O.
+
+The clients, the command line and the gateway all use `RunProjection`, so they show the same thing.
+It only records what the events say. What happens next is decided by the scheduler, which has its
+own state and takes only `summarise` from here.
+"""
 
 from collections.abc import Iterable
 from datetime import datetime
 
+from refloat.common.model import Json
 from refloat.plan.search import Trial
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, Failure, NodeEvent
@@ -14,7 +20,7 @@ def summarise(run: RunSummary, event: Event) -> None:
     """Bring a summary up to date with the run's next event."""
     run.seq, run.epoch = event.seq, event.epoch
     match event:
-        case NodeEvent():
+        case NodeEvent():  # Most events are these, so they skip the checks below.
             return
         case events.RunSubmitted():
             run.run_uid, run.started_at = event.run_uid, event.time
@@ -22,7 +28,9 @@ def summarise(run: RunSummary, event: Event) -> None:
         case events.RunStarted():
             run.name, run.state = event.name, "running"
         case events.RunResumed():
-            run.state, run.finished_at = "running" if run.name else "pending", None
+            # A run has no name until it has compiled, so a rejected one is pending again.
+            run.state = "running" if run.name else "pending"
+            run.finished_at = None
         case events.RunSucceeded():
             run.state, run.finished_at = "succeeded", event.time
         case events.RunFailed():
@@ -33,81 +41,124 @@ def summarise(run: RunSummary, event: Event) -> None:
             run.state, run.finished_at = "rejected", event.time
 
 
-def update(run: Run, event: Event) -> None:
-    """Bring a run up to date with its next event."""
-    summarise(run, event)
-    match event:
-        case events.RunSubmitted():
-            run.params = event.params
-        case events.RunStarted():
-            run.params, run.notes = event.params, event.notes
-            _set_aside(run, run.nodes)
-            for node_id in event.nodes:
-                _reach(run, node_id)
-        case events.Reopening():
-            run.cause, run.outputs, run.problems = None, {}, []
-            afresh = set(event.nodes)
-            _set_aside(run, (n for n in run.nodes if not afresh.isdisjoint(ancestors(n.id))))
-            for node in map(run.node, event.nodes):
-                _reset(node)
-            for node in map(run.node, event.groups):
-                node.trial = None
-                _move(node, "running")
-        case events.RunSucceeded():
-            run.outputs = event.outputs
-        case events.RunFailed():
-            run.cause = event.cause
-        case events.RunRejected():
-            run.problems = event.problems
-        case NodeEvent():
-            node = _reach(run, event.node_id)
-            _update_node(node, event)
-            _update_search(run, node, event)
-            for node_id in event.nodes if isinstance(event, internal.NodeEntered) else ():
-                _reach(run, node_id)
+class RunProjection:
+    """Keeps `run` up to date. Give it each event of the journal once, in order."""
+
+    def __init__(self, run_id: str) -> None:
+        self.run = Run(run_id=run_id)
+        """It is changed in place. Its nodes are in the order in which the run reached them."""
+        self._nodes: dict[str, Node] = {}
+        """The nodes of `run`, by id."""
+        self._hidden_nodes: dict[str, Node] = {}
+        """Nodes that the run has not reached again since a resume. They keep their attempts."""
+        self._trial_params: dict[str, list[Json]] = {}
+        """For each search, the parameters of its trials, by trial number."""
+
+    def apply(self, event: Event) -> None:
+        run = self.run
+        summarise(run, event)
+        match event:
+            case events.RunSubmitted():
+                run.params = event.params
+            case events.RunStarted():
+                run.params, run.notes = event.params, event.notes
+                # This event also follows a revision, whose pipeline may have other tasks.
+                self._hide(run.nodes)
+                for node_id in event.nodes:
+                    self._get_or_add(node_id)
+            case events.Reopening():
+                self._reopen(event)
+            case events.RunSucceeded():
+                run.outputs = event.outputs
+            case events.RunFailed():
+                run.cause = event.cause
+            case events.RunRejected():
+                run.problems = event.problems
+            case NodeEvent():
+                node = self._get_or_add(event.node_id)
+                _update_node(node, event)
+                self._update_search(node, event)
+                if isinstance(event, internal.NodeEntered):
+                    for node_id in event.nodes:
+                        self._get_or_add(node_id)
+
+    def node(self, node_id: str) -> Node:
+        """Like `Run.node`, but it takes constant time even while nodes are being added."""
+        return self._nodes[node_id]
+
+    def sorted_run(self) -> Run:
+        """Sort the nodes of `run` into tree order, and return it."""
+        self.run.nodes = in_tree_order(self.run.nodes)
+        return self.run
+
+    def _get_or_add(self, node_id: str) -> Node:
+        node = self._nodes.get(node_id)
+        if node is None:
+            node = self._hidden_nodes.pop(node_id, None)
+            node = node or Node(id=node_id, parent=next(ancestors(node_id), None))
+            self._nodes[node_id] = node
+            self.run.nodes.append(node)
+        return node
+
+    def _hide(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            self._hidden_nodes[node.id] = self._nodes.pop(node.id)
+            _reset(node)
+        self.run.nodes = list(self._nodes.values())
+
+    def _reopen(self, event: events.Reopening) -> None:
+        run = self.run
+        run.cause, run.outputs, run.problems = None, {}, []
+        # A reopened group or loop may get other children, so the old ones are hidden until then.
+        reopened = set(event.nodes)
+        self._hide(node for node in run.nodes if not reopened.isdisjoint(ancestors(node.id)))
+        for node in map(self.node, event.nodes):
+            _reset(node)
+        for node in map(self.node, event.groups):
+            node.trial = None
+            _set_state(node, "running")
+
+    def _update_search(self, node: Node, event: NodeEvent) -> None:
+        """Record a search's proposals, and give each trial's node its `Trial`."""
+        if isinstance(event, internal.NodeExpanded) and event.objective:
+            node.objective = event.objective
+            self._trial_params[node.id] = list(event.items)
+        elif isinstance(event, internal.TrialsProposed):
+            self._trial_params[node.id] += event.points
+            node.items = len(self._trial_params[node.id])
+        elif isinstance(event, events.NodeFinished) and event.trial:
+            node.trial = event.trial
+        elif node.trial is None and node.parent and self._nodes[node.parent].objective:
+            number = item_number(node.id)
+            node.trial = Trial(number=number, params=self._trial_params[node.parent][number])
 
 
-def arrange(run: Run) -> Run:
-    run.nodes = in_order(run.nodes)
-    return run
-
-
-def in_order(nodes: Iterable[Node]) -> list[Node]:
-    """Each node after its group or loop. A run adds them in the order in which they are reached."""
+def in_tree_order(nodes: Iterable[Node]) -> list[Node]:
+    """Order nodes depth first: each group or loop is followed by its children, items by number."""
     children: dict[str | None, list[Node]] = {}
-    for node in list(nodes):
+    for node in list(nodes):  # A copy, because the live table calls this from another thread.
         children.setdefault(node.parent, []).append(node)
-    pending, ordered = children.get(None, [])[::-1], []
-    while pending:
-        ordered.append(node := pending.pop())
+    ordered = []
+    stack = children.get(None, [])[::-1]
+    while stack:
+        node = stack.pop()
+        ordered.append(node)
         inside = children.get(node.id, [])
         if node.items is not None:
             inside.sort(key=lambda item: item_number(item.id))
-        pending += reversed(inside)
+        stack += reversed(inside)
     return ordered
 
 
-def _reach(run: Run, node_id: str) -> Node:
-    if (node := run._by_id.get(node_id)) is None:
-        node = run._set_aside.pop(node_id, None)
-        node = node or Node(id=node_id, parent=next(ancestors(node_id), None))
-        run.nodes.append(run._by_id.setdefault(node_id, node))
-    return node
-
-
-def _set_aside(run: Run, nodes: Iterable[Node]) -> None:
-    for node in nodes:
-        _reset(run._set_aside.setdefault(node.id, run._by_id.pop(node.id)))
-    run.nodes = list(run._by_id.values())
-
-
 def _reset(node: Node) -> None:
+    """Make a node pending again. Its attempts stay."""
     if node.state == "succeeded" and node.attempts and not node.cached_from:
-        # A retry may replace the result, which can then still be downloaded from its attempt.
+        # A resume may replace the result, which can then still be downloaded from its attempt.
         node.attempts[-1].outputs = node.attempts[-1].outputs | node.outputs
-    node.outputs, node.items, node.kept, node.tolerated = {}, None, False, False
-    node.objective = node.trial = None
-    _move(node, "pending")
+    node.outputs = {}
+    node.kept = node.tolerated = False
+    node.items = node.objective = node.trial = None
+    _set_state(node, "pending")
 
 
 def _update_node(node: Node, event: NodeEvent) -> None:
@@ -115,64 +166,52 @@ def _update_node(node: Node, event: NodeEvent) -> None:
         case internal.NodeScheduled():
             node.cached_from = None
         case internal.NodeEntered():
-            _move(node, "running")
+            _set_state(node, "running")
         case internal.NodeExpanded():
             node.items = len(event.items)
-            _move(node, "running")
+            _set_state(node, "running")
         case events.NodeSucceeded() if event.cached_from:
             node.cached_from = event.cached_from
         case events.NodeWaiting():
-            _attempt(node, event)
+            _attempt_of(node, event)
             node.state, node.reason = "waiting", event.facts.message or event.facts.reason
         case events.NodeStarted():
-            attempt = _attempt(node, event)
+            attempt = _attempt_of(node, event)
             attempt.started_at, attempt.executor = event.started_at, event.executor
-            _move(node, "running")
+            _set_state(node, "running")
         case events.NodeSucceeded():
-            attempt = _attempt(node, event)
+            attempt = _attempt_of(node, event)
             attempt.finished_at, attempt.outputs = event.finished_at, event.undeclared
         case events.NodeFailed():
-            attempt = _attempt(node, event)
+            attempt = _attempt_of(node, event)
             attempt.finished_at, attempt.facts = event.finished_at, event.facts
             attempt.outputs = event.outputs
         case events.FailureJudged(verdict="wait"):
             node.until, node.wait = event.deadline, Failure(**dict(event))
         case events.FailureJudged():
-            attempt = _attempt(node, event)
+            attempt = _attempt_of(node, event)
             attempt.failure, attempt.budget = Failure(**dict(event)), event.budget
             attempt.evidence = event.evidence
             if event.retry_at:
-                _move(node, "waiting", event.message, event.retry_at)
+                _set_state(node, "waiting", event.message, event.retry_at)
         case events.RetryRequested():
-            _move(node, "pending")
+            _set_state(node, "pending")
         case internal.NodeUnblocked() if node.attempts:
             last = node.attempts[-1]
-            _move(node, "running" if last.started_at and not last.finished_at else "pending")
+            _set_state(node, "running" if last.started_at and not last.finished_at else "pending")
         case events.NodeFinished():
             node.outputs, node.kept, node.tolerated = event.outputs, event.kept, event.tolerated
-            _move(node, event.state, event.reason)
+            _set_state(node, event.state, event.reason)
 
 
-def _update_search(run: Run, node: Node, event: NodeEvent) -> None:
-    if isinstance(event, internal.NodeExpanded) and event.objective:
-        node.objective, run._points[node.id] = event.objective, list(event.items)
-    elif isinstance(event, internal.TrialsProposed):
-        run._points[node.id] += event.points
-        node.items = len(run._points[node.id])
-    elif isinstance(event, events.NodeFinished) and event.trial:
-        node.trial = event.trial
-    elif node.trial is None and node.parent and run.node(node.parent).objective:
-        number = item_number(node.id)
-        node.trial = Trial(number=number, params=run._points[node.parent][number])
-
-
-def _move(
+def _set_state(
     node: Node, state: NodeStateName, reason: str = "", until: datetime | None = None
 ) -> None:
     node.state, node.reason, node.until, node.wait = state, reason, until, None
 
 
-def _attempt(node: Node, event: NodeEvent) -> Attempt:
+def _attempt_of(node: Node, event: NodeEvent) -> Attempt:
+    """The attempt that an event is about. The first event of an attempt adds it to the node."""
     if not node.attempts or node.attempts[-1].number != event.attempt:
         node.attempts.append(Attempt(number=event.attempt))
     return node.attempts[-1]

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from refloat.plan.model import Graph, NodeSpec, Plan, RetryPolicy, Task
 from refloat.plan.terms import Read
 from refloat.protocol import events
-from refloat.runs.models import Run
-from refloat.runs.projection import update
+from refloat.runs.projection import RunProjection
 from tests.support.examples import examples
 from tests.support.simulation import World, replay, snapshot, stir
 
@@ -144,9 +143,10 @@ def test_the_outcome_does_not_depend_on_the_order_of_reports(world, data):
     with patch.object(ADVANCE, "WINDOW", WINDOW):
         stir(world, data, ["deliver"] * 4 + ["repeat"] * 2 + ["crash"])
     check_journal(world)
-    seen = Run(run_id="r")
+    projection = RunProjection("r")
     for event in world.journal:
-        update(seen, event)
+        projection.apply(event)
+    seen = projection.run
     expected = expected_states(world)
     assert {node.id: node.state for node in seen.nodes} == expected
     assert seen.state == ("failed" if "failed" in expected.values() else "succeeded")

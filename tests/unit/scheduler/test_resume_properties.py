@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat.protocol import events, internal
-from refloat.runs.models import Run
-from refloat.runs.projection import arrange, update
+from refloat.runs.projection import RunProjection
 from refloat_compiler.compile import compile_source
 from refloat_scheduler.core.forecast import forecast
 from refloat_scheduler.core.resume import compile_request
@@ -116,13 +115,14 @@ class Machine(World):
         self.drain()
         assert self.run.summary.finished, "no run hangs"
         assert snapshot(replay(self.journal)) == snapshot(self.run)
-        seen = Run(run_id="r")
+        projection = RunProjection("r")
         for event in self.journal:
-            update(seen, event)
+            projection.apply(event)
+        seen = projection.sorted_run()
         return (
             seen.state,
             seen.outputs,
-            [(node.id, node.state, node.outputs) for node in arrange(seen).nodes],
+            [(node.id, node.state, node.outputs) for node in seen.nodes],
         )
 
     def retry_a_failed_node(self):

@@ -14,7 +14,7 @@ from refloat.plan.search import Objective, Trial
 from refloat.protocol import events
 from refloat.runs import leaderboards
 from refloat.runs.models import NodeStateName, Run, RunStateName, RunSummary, find_node
-from refloat.runs.projection import in_order
+from refloat.runs.projection import in_tree_order
 from refloat_gateway.context import Ctx
 from refloat_gateway.run_details import GraphNode, NodeDetail
 
@@ -74,7 +74,7 @@ async def get_run(context: Ctx, run_id: str, nodes: bool = True) -> RunOverview:
     run = (await context.run_cache.details(run_id)).run
     searches = [node.id for node in run.nodes if node.objective]
     return RunOverview(
-        **dict(run) | {"nodes": in_order(run.nodes) if nodes else []}, searches=searches
+        **dict(run) | {"nodes": in_tree_order(run.nodes) if nodes else []}, searches=searches
     )
 
 
@@ -99,14 +99,14 @@ async def list_nodes(
     """One level of a run's graph."""
     details = await context.run_cache.details(run_id)
     nodes = details.select(find_node(details.run, parent).id if parent else None, state, deep=deep)
-    return NodePage(nodes=details.describe(nodes[offset : offset + limit]), total=len(nodes))
+    return NodePage(nodes=details.graph_nodes(nodes[offset : offset + limit]), total=len(nodes))
 
 
 @router.get("/runs/{run_id}/node")
 async def get_node(context: Ctx, run_id: str, node: str) -> NodeDetail:
     """A node, with its inputs."""
     details = await context.run_cache.details(run_id)
-    return details.detail(find_node(details.run, node))
+    return details.node_detail(find_node(details.run, node))
 
 
 @router.get(
