@@ -21,7 +21,9 @@ class Session:
 
     @property
     def bus(self) -> "Bus":
-        return self.client._bus
+        from refloat.client.asynchronous import bus_of
+
+        return bus_of(self.client)
 
     async def absent(self, roles: Iterable[str]) -> list[str]:
         """Those of these services that are not running."""

@@ -52,7 +52,7 @@ class Context:
         """A new run, once it has started or been rejected, or as it is after a few seconds."""
         await self.commanded(run_id)
         with suppress(TimeoutError):
-            following = self.run_cache.follow(run_id, 0, lambda ended: ended)
+            following = self.run_cache.follow(run_id)
             async with asyncio.timeout(_COMPILE_TIMEOUT), aclosing(following):
                 async for event in following:
                     if event and event.type == "RunStarted":

@@ -1,96 +1,88 @@
-"""The runs that were asked for lately, each read on from where its journal was left."""
+"""Keeps the most recently requested runs in memory, so that a request replays no whole journal.
+
+A cached run is never stale. Each request first reads the commits that its journal has gained since
+the last request, and notices if the run was deleted or its id was given to a new run.
+"""
 
 import asyncio
 import bisect
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Final
 
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.journal import Journal
-from refloat.common import aio
-from refloat.protocol import events
+from refloat.client.following import Bookmark, RunFollower
+from refloat.common.errors import Refused
 from refloat.protocol.commands import check_run_id, no_such_run
 from refloat.protocol.events import Event
 from refloat_gateway.run_details import RunDetails
 
-_KEPT: Final = 32
-_SILENCE: Final = 2
+_MAX_RUNS: Final = 32
 
 
 @dataclass
 class _Entry:
     details: RunDetails
     journal: Journal
-    marks: list[tuple[int, int]] = field(default_factory=lambda: [(0, 0)])
-    """Where a reader can begin: the last `seq` of a commit, and its position."""
+    commit_starts: list[tuple[int, int]] = field(default_factory=lambda: [(0, 0)])
+    """For each commit, the `seq` and the position just before it. A follower can start there."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Lets one request at a time move the journal's cursor."""
+
+    def bookmark(self, after: int) -> Bookmark:
+        """The latest place from which a follower sees every event after the `seq` `after`."""
+        index = bisect.bisect_right(self.commit_starts, after, key=lambda start: start[0]) - 1
+        seq, position = self.commit_starts[index]
+        return Bookmark(seq, position, self.details.run.run_uid)
 
 
 class RunCache:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        """The least recently used comes first."""
 
     async def details(self, run_id: str) -> RunDetails:
-        return (await self._current(run_id)).details
+        """The run as it is now. Raises Refused if there is none."""
+        return (await self._refresh(run_id)).details
 
     async def follow(
-        self, run_id: str, after: int, is_over: Callable[[bool], bool]
+        self, run_id: str, after: int = 0, *, stay: bool = False, stop: asyncio.Event | None = None
     ) -> AsyncGenerator[Event | None, None]:
-        """The events after `after`, and None for a silence.
+        """The events of a `RunFollower` that starts as late in the journal as it can.
 
-        `is_over` is told whether the run has ended.
+        If the run is deleted or the connection is closed, the events just end. An HTTP response
+        that has begun has no way to report an error.
         """
-        entry, news = await self._current(run_id), asyncio.Event()
-        mark = entry.marks[bisect.bisect_right(entry.marks, after, key=lambda m: m[0]) - 1]
-        journal, uid = Journal(self._bus, run_id, *mark), entry.details.run.run_uid
-        ended = entry.details.run.finished
-
-        async def wake(_: object) -> None:
-            news.set()
-
-        live = await self._bus.nc.subscribe(self._bus.topology.status(run_id, ">"), cb=wake)
-        try:
-            while True:
-                news.clear()
-                with suppress(*BUS_ERRORS):
-                    async for commit in journal.read():
-                        for event in commit:
-                            if event.run_uid != uid:
-                                return
-                            ended = isinstance(event, events.EPOCH_ENDS)
-                            if event.seq > after:
-                                after = event.seq
-                                yield event
-                    if is_over(ended) or not journal.exists:
-                        return
-                if self._bus.nc.is_closed:
-                    return
-                await aio.wait_for_event(news, _SILENCE)
-                if not news.is_set():
-                    yield None
-        finally:
-            with suppress(*BUS_ERRORS):
-                await live.unsubscribe()
-
-    async def _current(self, run_id: str) -> _Entry:
-        entry = self._entries.pop(check_run_id(run_id), None)
-        entry = self._entries[run_id] = entry or _Entry(
-            RunDetails(run_id), Journal(self._bus, run_id)
+        start = (await self._refresh(run_id)).bookmark(after)
+        follower = RunFollower(
+            self._bus, run_id, interactive=False, start=start, after=after, stay=stay, stop=stop
         )
-        if len(self._entries) > _KEPT:
+        with suppress(Refused, *BUS_ERRORS):
+            async with aclosing(follower.events()) as followed:
+                async for event in followed:
+                    yield event
+
+    async def _refresh(self, run_id: str) -> _Entry:
+        entry = self._entries.pop(check_run_id(run_id), None)
+        if entry is None:
+            entry = _Entry(RunDetails(run_id), Journal(self._bus, run_id))
+        self._entries[run_id] = entry
+        if len(self._entries) > _MAX_RUNS:
             self._entries.popitem(last=False)
         async with entry.lock:
             async for commit in entry.journal.read():
                 for event in commit:
-                    if event.run_uid != entry.details.run.run_uid:  # The id is a new run's.
-                        entry.details, entry.marks = RunDetails(run_id), [(0, 0)]
+                    if event.run_uid != entry.details.run.run_uid:  # A new run has this id.
+                        entry.details = RunDetails(run_id)
+                        entry.commit_starts = [(0, 0)]
                     if event.seq == entry.details.run.seq + 1:
                         if event is commit[0]:
-                            entry.marks.append((event.seq - 1, entry.journal.position))
+                            # The cursor moves past a commit only after it has been handled.
+                            entry.commit_starts.append((event.seq - 1, entry.journal.position))
                         entry.details.apply(event)
             if not entry.journal.exists:
                 self._entries.pop(run_id, None)

@@ -3,45 +3,38 @@
 import asyncio
 import builtins
 import os
-import uuid
 from collections.abc import (
     AsyncGenerator,
-    Awaitable,
     Callable,
-    Iterator,
     Mapping,
     Sequence,
 )
-from contextlib import AsyncExitStack, aclosing, contextmanager, suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, TypeVar, Unpack, get_args
+from typing import Any, Protocol, Self, TypeAlias, TypedDict, Unpack
 
-from nats.js.errors import NoStreamResponseError, NotFoundError
-
-from refloat.bus.connect import connect, no_answer
-from refloat.bus.connection import BUS_ERRORS, Bus, read_json
-from refloat.bus.discovery import any_replica
+from refloat.bus.connect import connect
+from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.journal import Journal
 from refloat.bus.run_index import RunIndex
-from refloat.bus.scan import subscribed
 from refloat.client import downloads, loading, local_files, path_params
+from refloat.client.bus_errors import call_bus, translating_errors
+from refloat.client.following import RunFollower
 from refloat.client.local_paths import local_paths
+from refloat.client.sending import send_command
 from refloat.common import aio
 from refloat.common.credentials import check_params
-from refloat.common.errors import Refused, Unreachable
+from refloat.common.errors import Unreachable
 from refloat.common.model import Json, utc_now
-from refloat.common.retrying import Retrier
 from refloat.config import shell_variables
 from refloat.config.embedded_endpoint import read_endpoint
-from refloat.config.settings import load_settings
+from refloat.config.settings import Settings, load_settings
 from refloat.plan.model import Backend
 from refloat.protocol import events
 from refloat.protocol.commands import build_command, check_run_id, new_run_id, no_such_run
-from refloat.protocol.events import Command, CommandAccepted, Event, Forecast, RunSubmitted
+from refloat.protocol.events import Command, Event, Forecast, RunSubmitted
 from refloat.runs.models import Run, RunSummary, find_attempt
 from refloat.runs.projection import RunProjection
-
-T = TypeVar("T")
 
 
 class HeraWorkflow(Protocol):
@@ -56,17 +49,6 @@ Pipeline: TypeAlias = (
     | HeraWorkflow
     | loading.Loaded
 )
-
-_REPLY_TIMEOUT: Final = 15
-_SILENCE: Final = 2
-_OUT_OF_STORAGE: Final = (10002, 10023, 10047, 10077)
-_TWICE: Final = Retrier(
-    is_temporary=lambda error: isinstance(error, TimeoutError | ConnectionError),
-    tries=2,
-    first_delay=0,
-    max_delay=0,
-)
-"""A request that is in flight when the server restarts is lost, so one timeout is not final."""
 
 
 class RetryOptions(TypedDict, total=False):
@@ -154,14 +136,14 @@ class Client:
         command.params |= paths
         command.local = local_files.describe(loaded, uploaded)
         if self._settings.nats_url is None:
-            with _reaching(self._bus):
+            with translating_errors(self._bus):
                 is_new = not await Journal(self._bus, command.run_id).end()
             leaves = self.leaves_variables and command.backend != "kubernetes"
             if is_new:
                 (shell_variables.save if leaves else shell_variables.remove)(
                     self._settings.home, command.run_id
                 )
-        await self._send(command)
+        await send_command(self._bus, command)
         return command.run_id
 
     async def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
@@ -170,14 +152,16 @@ class Client:
         If a new `pipeline` or new `params` do not compile, the Refused has the `problems`. If the
         run's files on this machine have changed, it needs `pipeline` or `as_submitted`.
         """
-        return (await self._send(await self._retry_command(run_id, options, dry_run=False))).epoch
+        return (
+            await send_command(self._bus, await self._retry_command(run_id, options, dry_run=False))
+        ).epoch
 
     async def forecast(
         self, run_id: str, **options: Unpack[RetryOptions]
     ) -> builtins.list[Forecast]:
         """What `retry` would do with each node, and why. It changes nothing."""
         return (
-            await self._send(await self._retry_command(run_id, options, dry_run=True))
+            await send_command(self._bus, await self._retry_command(run_id, options, dry_run=True))
         ).forecast or []
 
     async def source(self, run_id: str) -> str:
@@ -191,11 +175,13 @@ class Client:
 
     async def cancel(self, run_id: str, *, if_epoch: int | None = None) -> None:
         """Ask a run to stop. It ends once its attempts have; `wait` tells when."""
-        await self._send(build_command(events.RunCancelRequested, run_id=run_id, if_epoch=if_epoch))
+        await send_command(
+            self._bus, build_command(events.RunCancelRequested, run_id=run_id, if_epoch=if_epoch)
+        )
 
     async def delete(self, run_id: str) -> None:
         """Remove a run that has ended, with its logs and artifacts."""
-        await self._send(build_command(events.RunDeleteRequested, run_id=run_id))
+        await send_command(self._bus, build_command(events.RunDeleteRequested, run_id=run_id))
 
     async def get(self, run_id: str) -> Run:
         """The run as it is now."""
@@ -229,39 +215,12 @@ class Client:
 
         It rides out a server restart. Events of types that `refloat` does not export may appear.
         """
-        journal, seq, ended, tries = Journal(self._bus, check_run_id(run_id)), 0, False, 0
-        async with AsyncExitStack() as stack:
-            with _reaching(self._bus):
-                status = subscribed(self._bus, self._bus.topology.status(run_id, ">"))
-                live = await stack.enter_async_context(status)
-            while True:
-                try:
-                    with _reaching(self._bus):
-                        async with aclosing(journal.read()) as commits:
-                            async for commit in commits:
-                                for event in commit:
-                                    if event.seq > seq:
-                                        seq, ended = event.seq, isinstance(event, events.EPOCH_ENDS)
-                                        yield event
-                        if not journal.exists:
-                            raise no_such_run(run_id)
-                        # The journal is read again after a gap or a silence.
-                        with suppress(TimeoutError):
-                            while not ended:
-                                news = await self._bus.decode((await live.next(_SILENCE)).data)
-                                if not isinstance(news, Event) or news.seq > seq + 1:
-                                    break
-                                if news.seq > seq:
-                                    seq, ended = news.seq, isinstance(news, events.EPOCH_ENDS)
-                                    yield news
-                except Unreachable:
-                    tries += 1
-                    if self._bus.nc.is_closed or (not seq and tries > 1):
-                        raise
-                    await asyncio.sleep(0.05)
-                else:  # Only now is it known that no later epoch follows.
-                    if ended:
-                        return
+        follower = RunFollower(self._bus, check_run_id(run_id), interactive=True)
+        with translating_errors(self._bus):
+            async with aclosing(follower.events()) as followed:
+                async for event in followed:
+                    if event is not None:
+                        yield event
 
     async def logs(
         self, run: str | Run, node_id: str, attempt: int | None = None, *, follow: bool = False
@@ -271,7 +230,7 @@ class Client:
         number = find_attempt(run, node_id, attempt).number
         offset = 0
         while True:
-            with _reaching(self._bus):
+            with translating_errors(self._bus):
                 async for chunk in downloads.read_record(self._bus, run, node_id, number, offset):
                     offset += len(chunk)
                     yield chunk
@@ -295,7 +254,7 @@ class Client:
         """
         run = await self.get(run_id)
         value = downloads.find_output(run, node_id, output, attempt)
-        with _reaching(self._bus):
+        with translating_errors(self._bus):
             await downloads.save_output(self._bus, run, value, Path(to))
         return Path(to)
 
@@ -312,7 +271,7 @@ class Client:
             return [*found.values()]
 
         return sorted(
-            await _call_bus(self._bus, read),
+            await call_bus(self._bus, read),
             key=lambda run: run.started_at or utc_now(),
             reverse=True,
         )
@@ -324,48 +283,10 @@ class Client:
             async for commit in journal.read():
                 found.extend(commit)
 
-        await _call_bus(self._bus, read)
+        await call_bus(self._bus, read)
         if not found:
             raise no_such_run(run_id)
         return found
-
-    async def _send(self, command: Command) -> CommandAccepted:
-        """Publish a command until it is answered. Its id makes the repeats harmless."""
-        command.command_id = command.command_id or uuid.uuid4().hex
-        topology = self._bus.topology
-        is_retry = isinstance(command, events.RunRetryRequested)
-        timeout = _REPLY_TIMEOUT * (4 if is_retry else 1)
-        with _reaching(self._bus):
-            data = await self._bus.encode(command)
-            async with subscribed(self._bus, topology.reply(command.command_id)) as replies:
-                tries = 0
-                while (tries := tries + 1) <= 3 or (is_retry and await self._is_checking()):
-                    if tries <= 3:
-                        await _call_bus(
-                            self._bus,
-                            lambda: self._bus.js.publish(topology.command(command.type), data),
-                        )
-                    with suppress(TimeoutError):
-                        answer = await replies.next(timeout / 3)
-                        reply = await self._bus.fetch_stored(read_json(answer.data))
-                        if reply["type"] == "CommandRefused":
-                            refusal = events.CommandRefused.model_validate(reply)
-                            raise Refused(refusal.code, refusal.message, refusal.problems)
-                        return CommandAccepted.model_validate(reply)
-        raise Unreachable(
-            f"no answer came in {timeout}s. The command for run {command.run_id} is stored, and "
-            f"applies once a scheduler {'and the others are' if is_retry else 'is'} running."
-        )
-
-    async def _is_checking(self) -> bool:
-        """Whether an executor is at work on a check, which takes long if much data has changed."""
-        for backend in get_args(Backend):
-            queue = self._bus.topology.checks(backend)
-            with suppress(NotFoundError):
-                info = await self._bus.js.consumer_info(queue.stream, queue.name)
-                if info.num_ack_pending and await any_replica(self._bus, f"executor.{backend}"):
-                    return True
-        return False
 
     async def _submission(self, run_id: str) -> RunSubmitted:
         """As it was submitted, or as the last retry revised it."""
@@ -406,8 +327,23 @@ class Client:
     ) -> tuple[dict[str, Json], dict[str, tuple[str, str]]]:
         check_params(submission.params, os.environ)
         candidates, is_local = local_paths(params), self._settings.nats_url is None
-        with _reaching(self._bus):
+        with translating_errors(self._bus):
             return await path_params.resolve(self._bus, submission, candidates, is_local=is_local)
+
+
+def client_on_bus(bus: Bus, settings: Settings) -> Client:
+    """A client that uses a service's own connection. For Refloat's own code only.
+
+    Do not enter it with `async with`: the service opens and closes the connection.
+    """
+    client = Client(settings.nats_url, prefix=settings.prefix)
+    client._bus = bus
+    return client
+
+
+def bus_of(client: Client) -> Bus:
+    """The connection of a client that is open. For Refloat's own code only."""
+    return client._bus
 
 
 async def _load(pipeline: Pipeline) -> loading.Loaded:
@@ -423,23 +359,3 @@ async def _load(pipeline: Pipeline) -> loading.Loaded:
 
 def _as_json(params: Mapping[str, Json]) -> dict[str, Json]:
     return {n: os.fspath(v) if isinstance(v, os.PathLike) else v for n, v in params.items()}
-
-
-@contextmanager
-def _reaching(bus: Bus) -> Iterator[None]:
-    try:
-        yield
-    except (NoStreamResponseError, NotFoundError):
-        message = "Refloat has never run on this NATS server. Start it with `refloat up`."
-        raise Unreachable(message) from None
-    except BUS_ERRORS as error:
-        if getattr(error, "err_code", None) in _OUT_OF_STORAGE:
-            raise Refused(
-                "full", "the NATS server's storage is full. Delete runs, or give it more."
-            ) from None
-        raise no_answer(bus.nc, error) from None
-
-
-async def _call_bus(bus: Bus, call: Callable[[], Awaitable[T]]) -> T:
-    with _reaching(bus):
-        return await _TWICE.retry_until_answered(call)

@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
+from refloat.client.sending import send_command
 from refloat.common.model import Json, Model, utc_now
 from refloat.common.problems import Problem
 from refloat.plan.model import Backend
@@ -94,7 +95,7 @@ async def submit(context: Ctx, body: Submission) -> Run:
     fields["backend"] = body.backend or context.settings.chosen_backend
     fields["run_id"] = new_run_id("run", utc_now()) if body.run_id is None else body.run_id
     command = build_command(RunSubmitted, **fields)
-    await context.client._send(command)
+    await send_command(context.bus, command)
     return (await context.compiled(command.run_id)).run
 
 
@@ -130,7 +131,7 @@ async def retry(context: Ctx, run_id: str, body: Retry | None = None) -> Retried
         await context.client.check_unchanged(run_id)
     command = build_command(RunRetryRequested, run_id=run_id, **fields)
     await context.ready_for(run_id)
-    accepted = await context.client._send(command)
+    accepted = await send_command(context.bus, command)
     if not command.dry_run:
         await context.commanded(run_id)
     return Retried(epoch=accepted.epoch, forecast=accepted.forecast)
@@ -140,7 +141,7 @@ async def retry(context: Ctx, run_id: str, body: Retry | None = None) -> Retried
 async def cancel(context: Ctx, run_id: str, body: Cancel | None = None) -> None:
     """Ask a run to stop. It ends once its attempts have. Asking again stops its `finally` too."""
     command = build_command(RunCancelRequested, run_id=run_id, **dict(body or Cancel()))
-    await context.client._send(command)
+    await send_command(context.bus, command)
     await context.commanded(run_id)
 
 

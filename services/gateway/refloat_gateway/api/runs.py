@@ -148,9 +148,7 @@ async def follow_events(
         return Response(status_code=204)  # Which tells an EventSource not to come back.
 
     async def lines() -> AsyncIterator[bytes]:
-        following = context.run_cache.follow(
-            run_id, after, lambda ended: context.closing.is_set() or (ended and not stay)
-        )
+        following = context.run_cache.follow(run_id, after, stay=stay, stop=context.closing)
         async with aclosing(following):
             async for event in following:
                 if isinstance(event, events.PUBLIC_EVENTS):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from refloat.bus.cluster_queries import look_up
 from refloat.bus.run_index import RunIndex
 from refloat.client.loading import Loaded
+from refloat.client.sending import send_command
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, utc_now
 from refloat.common.problems import Invalid, quote
@@ -126,7 +127,9 @@ async def terminate_run(context: Ctx, run_id: str) -> Json:
     """In KFP a second request changes nothing, so here it must not stop the exit tasks."""
     epoch = (await context.run_cache.details(run_id)).run.epoch
     once = f"terminate-{run_id}-{epoch}"
-    await context.client._send(build_command(RunCancelRequested, run_id=run_id, command_id=once))
+    await send_command(
+        context.bus, build_command(RunCancelRequested, run_id=run_id, command_id=once)
+    )
     await context.commanded(run_id)
     return {}
 
