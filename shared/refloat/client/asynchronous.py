@@ -114,6 +114,7 @@ class Client:
         run_id: str | None = None,
         backend: Backend | None = None,
         cache: bool = True,
+        trials: int | None = None,
     ) -> str:
         """Submit a pipeline, and give the run's id.
 
@@ -131,6 +132,7 @@ class Client:
             pipelines=loaded.pipelines,
             backend=backend or self._settings.chosen_backend,
             cache=cache,
+            trials=trials,
         )
         paths, uploaded = await self._resolve_paths(command, params or {})
         command.params |= paths

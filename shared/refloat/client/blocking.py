@@ -56,9 +56,12 @@ class BlockingClient:
         run_id: str | None = None,
         backend: Backend | None = None,
         cache: bool = True,
+        trials: int | None = None,
     ) -> str:
         return self._await(
-            self._client.submit(pipeline, params, run_id=run_id, backend=backend, cache=cache)
+            self._client.submit(
+                pipeline, params, run_id=run_id, backend=backend, cache=cache, trials=trials
+            )
         )
 
     def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:

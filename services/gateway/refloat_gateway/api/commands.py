@@ -3,16 +3,16 @@
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from refloat.client.sending import send_command
 from refloat.common.model import Json, Model, utc_now
 from refloat.common.problems import Problem
-from refloat.plan.model import Backend
 from refloat.protocol.commands import build_command, new_run_id
 from refloat.protocol.events import (
+    Command,
     CommandId,
-    EncodedFile,
+    Event,
     Forecast,
     RunCancelRequested,
     RunRetryRequested,
@@ -27,25 +27,43 @@ router = APIRouter()
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
-    params: dict[str, Json] = Field(default_factory=dict)
-    files: dict[str, str | EncodedFile] = Field(default_factory=dict)
-    pipelines: dict[str, str] = Field(default_factory=dict)
+
+def _body_of(command: type[Command], *, without: tuple[str, ...] = ()) -> type[BaseModel]:
+    """A base class for a request's body, which has the fields that a caller may set in `command`.
+
+    It never has the fields of every event, which the route or the scheduler fills in, nor `local`,
+    which describes files that only a Python client can read.
+    """
+    left_out = {*Event.model_fields, "local", *without}
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for name, field in command.model_fields.items()
+        if name not in left_out
+    }
+    return create_model(f"{command.__name__}Body", __base__=_Body, **fields)
 
 
-class Submission(_Body):
-    source: str
+# mypy cannot see into a base class that is made at run time.
+class Submission(_body_of(RunSubmitted, without=("command_id", "if_epoch"))):  # type: ignore[misc]
     run_id: str | None = None
-    """The same submission under the same id starts nothing."""
-    backend: Backend | None = None
-    cache: bool = True
-    trials: PositiveInt | None = None
+    """By default a new id. Sending the same submission under the same id again starts nothing."""
 
 
-class Check(_Body):
-    source: str
-    backend: Backend | None = None
+class Check(_body_of(RunSubmitted, without=("command_id", "if_epoch", "cache", "trials"))):  # type: ignore[misc]
     cluster: bool = False
     """Also make a dry run on Kubernetes."""
+
+
+class Retry(_body_of(RunRetryRequested)):  # type: ignore[misc]
+    command_id: CommandId | None = None
+    """A request that is sent again with the same id is applied only once."""
+    as_submitted: bool = False
+    """Run the code that was submitted, even if its files have changed since."""
+
+
+class Cancel(_body_of(RunCancelRequested)):  # type: ignore[misc]
+    command_id: CommandId | None = None
+    """A request that is sent again with the same id is applied only once, so `finally` goes on."""
 
 
 class Checked(Model):
@@ -54,29 +72,6 @@ class Checked(Model):
     notes: list[Problem] = Field(default_factory=list)
     name: str = ""
     params: dict[str, Json] = Field(default_factory=dict)
-
-
-class Retry(_Body):
-    source: str | None = None
-    from_nodes: list[str] = Field(default_factory=list)
-    keep_nodes: list[str] = Field(default_factory=list)
-    only_nodes: list[str] = Field(default_factory=list)
-    trials: PositiveInt | None = None
-    cache: bool | None = None
-    if_epoch: int | None = None
-    command_id: CommandId | None = None
-    """A request that is sent again with the same id applies once."""
-    dry_run: bool = False
-    as_submitted: bool = False
-    """Run the code that was submitted, even if its files have changed since."""
-
-
-class Cancel(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
-
-    if_epoch: int | None = None
-    command_id: CommandId | None = None
-    """A request that is sent again with the same id applies once, and so spares `finally`."""
 
 
 class Retried(Model):
