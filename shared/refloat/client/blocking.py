@@ -1,12 +1,18 @@
-"""The client for scripts and notebooks."""
+"""The client for scripts and notebooks, which has no `await`.
 
-import asyncio
+It wraps a `Client` whose event loop runs in a background thread, and each method blocks until that
+loop has the result. So it also works in a thread that has a running loop already, as in Jupyter.
+"""
+
 import builtins
 import os
-import threading
-from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
+from typing import ParamSpec, Self, TypeVar, Unpack
+
+from anyio.from_thread import start_blocking_portal
 
 from refloat.client.asynchronous import Client, Pipeline, RetryOptions
 from refloat.common.model import Json
@@ -14,11 +20,15 @@ from refloat.plan.model import Backend
 from refloat.protocol.events import Event, Forecast
 from refloat.runs.models import Run, RunSummary
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class BlockingClient:
-    """`Client` without `await`. It connects at once, and works inside a running event loop too."""
+    """`Client` without `await`. See that class for what each method does.
+
+    It connects when it is created, and works inside a running event loop too.
+    """
 
     def __init__(
         self,
@@ -28,14 +38,12 @@ class BlockingClient:
         home: str | os.PathLike[str] | None = None,
     ) -> None:
         self._client = Client(url, prefix=prefix, home=home)
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        try:
-            self._await(self._client.__aenter__())
-        except BaseException:
-            self._stop()
-            raise
+        with ExitStack() as stack:
+            self._portal = stack.enter_context(start_blocking_portal())
+            # True cancels the calls that are still running, which `close` would otherwise wait for.
+            stack.callback(self._portal.call, self._portal.stop, True)
+            stack.enter_context(self._portal.wrap_async_context_manager(self._connected()))
+            self._resources = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -44,9 +52,8 @@ class BlockingClient:
         self.close()
 
     def close(self) -> None:
-        if not self._loop.is_closed():
-            self._await(self._client.__aexit__())
-            self._stop()
+        """Disconnect and end the background thread. A program may also exit without this."""
+        self._resources.close()
 
     def submit(
         self,
@@ -58,32 +65,36 @@ class BlockingClient:
         cache: bool = True,
         trials: int | None = None,
     ) -> str:
-        return self._await(
-            self._client.submit(
-                pipeline, params, run_id=run_id, backend=backend, cache=cache, trials=trials
-            )
+        return self._call(
+            self._client.submit,
+            pipeline,
+            params,
+            run_id=run_id,
+            backend=backend,
+            cache=cache,
+            trials=trials,
         )
 
     def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
-        return self._await(self._client.retry(run_id, **options))
+        return self._call(self._client.retry, run_id, **options)
 
     def forecast(self, run_id: str, **options: Unpack[RetryOptions]) -> builtins.list[Forecast]:
-        return self._await(self._client.forecast(run_id, **options))
+        return self._call(self._client.forecast, run_id, **options)
 
     def source(self, run_id: str) -> str:
-        return self._await(self._client.source(run_id))
+        return self._call(self._client.source, run_id)
 
     def cancel(self, run_id: str, *, if_epoch: int | None = None) -> None:
-        self._await(self._client.cancel(run_id, if_epoch=if_epoch))
+        self._call(self._client.cancel, run_id, if_epoch=if_epoch)
 
     def delete(self, run_id: str) -> None:
-        self._await(self._client.delete(run_id))
+        self._call(self._client.delete, run_id)
 
     def get(self, run_id: str) -> Run:
-        return self._await(self._client.get(run_id))
+        return self._call(self._client.get, run_id)
 
     def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
-        return self._await(self._client.wait(run_id, timeout=timeout))
+        return self._call(self._client.wait, run_id, timeout=timeout)
 
     def events(self, run_id: str) -> Iterator[Event]:
         return self._iterate(self._client.events(run_id))
@@ -102,29 +113,29 @@ class BlockingClient:
         *,
         attempt: int | None = None,
     ) -> Path:
-        return self._await(self._client.download(run_id, node_id, output, to, attempt=attempt))
+        return self._call(self._client.download, run_id, node_id, output, to, attempt=attempt)
 
     def list(self, limit: int | None = None) -> builtins.list[RunSummary]:
-        return self._await(self._client.list(limit))
+        return self._call(self._client.list, limit)
 
-    def _await(self, call: Coroutine[Any, Any, T]) -> T:
-        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[None]:
+        # Through `self`, the loop's thread keeps the portal from being garbage collected. At exit,
+        # collecting an open portal would wait for ever on that daemon thread, which no longer runs.
+        async with self._client:
+            yield
+
+    def _call(self, method: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        future = self._portal.start_task_soon(partial(method, *args, **kwargs))
         try:
             return future.result()
         finally:
-            future.cancel()  # After Ctrl-C.
+            future.cancel()  # If Ctrl-C interrupted the wait, this stops the call too.
 
     def _iterate(self, source: AsyncGenerator[T, None]) -> Iterator[T]:
-        async def step() -> builtins.list[T]:
-            async for item in source:
-                return [item]
-            return []
-
-        while found := self._await(step()):
-            yield found[0]
-
-    def _stop(self) -> None:
-        self._await(self._loop.shutdown_asyncgens())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        while True:
+            try:
+                item = self._call(source.__anext__)
+            except StopAsyncIteration:
+                return
+            yield item
