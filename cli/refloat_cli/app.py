@@ -26,8 +26,6 @@ from refloat_cli.display.text import console, plain, print_json
 Body: TypeAlias = Callable[..., Coroutine[Any, Any, int]]
 B = TypeVar("B", bound=Body)
 
-AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-RunId: TypeAlias = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 
 _SETTINGS: Final[dict[str, tuple[Any, str]]] = {
     "nats_url": (str, "The NATS server. Without one, Refloat starts its own."),

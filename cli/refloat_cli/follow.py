@@ -10,6 +10,7 @@ from rich.console import Console
 from refloat.common import aio
 from refloat.common.errors import Unreachable
 from refloat.common.problems import count
+from refloat.config.settings import Settings
 from refloat.protocol.events import Event
 from refloat.runs.models import Run
 from refloat.runs.projection import RunProjection
@@ -136,3 +137,21 @@ def explain(run: Run, source: str, out: Console) -> None:
             out.print(*reports.waiting(node), sep="\n")
     if run.state in ("failed", "cancelled"):
         out.print(plain(f"\nTo resume, keeping what succeeded: refloat retry {run.run_id}"))
+
+
+async def follow_own(
+    session: Session, settings: Settings, run_id: str, as_json: bool, after: int
+) -> Run:
+    try:
+        return await follow(session, run_id, console(stderr=as_json), lambda e: e.seq > after)
+    except asyncio.CancelledError:
+        note = f"Stopping. To go on from here: refloat retry {run_id}"
+        if settings.nats_url:
+            note = f"The run goes on. To stop it: refloat cancel {run_id}"
+        console(stderr=True).print(plain(f"\n{note}"))
+        raise
+
+
+def note_if_unattended(session: Session, run: Run) -> None:
+    if not run.finished and session.is_unattended(run):
+        console().print(plain(f"Interrupted: {unattended(run.run_id)}", "yellow"))

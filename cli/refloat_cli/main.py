@@ -1,15 +1,19 @@
-"""The entry point."""
+"""The entry point of the `refloat` command."""
 
 import gc
 from importlib import import_module
 
-_GROUPS = ("running", "retrying", "checking", "reading", "trials", "operating", "serving")
-"""In the order of the help."""
+_COMMANDS = (
+    "run", "submit", "watch", "cancel", "retry", "check", "get", "list", "why", "logs", "download",
+    "trials", "delete", "doctor", "up", "ui", "serve",
+)  # fmt: skip
+"""The modules in `commands`. Importing one registers its command, so `--help` has this order."""
 
 
 def main() -> None:
-    # Imports, and a large run, are many objects that live long, and each collection visits them.
+    # Imports and large runs make many long-lived objects, which each garbage collection visits.
+    # So collect less often, and say so before anything is imported.
     gc.set_threshold(50_000, 20, 20)
-    for group in _GROUPS:
-        import_module(f"refloat_cli.commands.{group}")
+    for name in _COMMANDS:
+        import_module(f"refloat_cli.commands.{name}")
     import_module("refloat_cli.app").app(prog_name="refloat")

@@ -1,13 +1,19 @@
 """The services by name. Each is imported only when it is wanted."""
 
+import asyncio
+from contextlib import AsyncExitStack
 from enum import StrEnum
 from typing import TYPE_CHECKING
+
+import structlog
 
 from refloat.config.home import make_private
 from refloat.config.settings import Settings
 
 if TYPE_CHECKING:
     from refloat.service.base import Service
+
+log = structlog.get_logger()
 
 
 class ServiceName(StrEnum):
@@ -46,3 +52,33 @@ def create_service(name: ServiceName, settings: Settings) -> "Service":
             from refloat_gateway.service import Gateway
 
             return Gateway(settings)
+
+
+async def serve_until_closed(names: list[ServiceName], settings: Settings) -> int:
+    async with AsyncExitStack() as stack:
+        services = [create_service(name, settings) for name in names]
+        if settings.health_port:
+            from refloat.service.health import serving_health
+
+            await stack.enter_async_context(
+                serving_health(services, settings.health_host, settings.health_port)
+            )
+        for index, name in enumerate(names):
+            while not await _has_started(services[index], stack):
+                services[index] = create_service(name, settings)
+        log.info("ready", services=",".join(names))
+        closings = [asyncio.create_task(service.closed.wait()) for service in services]
+        await asyncio.wait(closings, return_when=asyncio.FIRST_COMPLETED)
+        raise next(each for each in services if each.closed.is_set()).why_closed()
+
+
+async def _has_started(service: "Service", stack: AsyncExitStack) -> bool:
+    from refloat.bus.connection import BUS_ERRORS
+
+    try:
+        await stack.enter_async_context(service)
+    except BUS_ERRORS as error:
+        log.warning("the bus went away while starting", service=service.name, error=repr(error))
+        await asyncio.sleep(1)
+        return False
+    return True

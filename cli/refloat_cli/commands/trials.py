@@ -1,4 +1,4 @@
-"""The command that shows a search's trials."""
+"""`refloat trials`, which shows the trials of a search."""
 
 import sys
 from typing import Annotated
@@ -8,7 +8,8 @@ import typer
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.runs import leaderboards
-from refloat_cli.app import AsJson, RunId, command
+from refloat_cli.app import command
+from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json

@@ -1,4 +1,4 @@
-"""The command that finds problems without running anything."""
+"""`refloat check`, which finds a pipeline's problems without running it."""
 
 from functools import partial
 from typing import Annotated, Final
@@ -13,8 +13,8 @@ from refloat.common.values import is_artifact
 from refloat.config.operator_file import ConfigFile
 from refloat.config.settings import Settings
 from refloat.protocol.internal import Compilation
-from refloat_cli.app import AsJson, command
-from refloat_cli.commands.running import File, Params, load_file, parse_params
+from refloat_cli.app import command
+from refloat_cli.arguments import AsJson, File, Params, load_file, parse_params
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
 

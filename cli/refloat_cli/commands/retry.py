@@ -1,4 +1,4 @@
-"""The command that resumes a run."""
+"""`refloat retry`, which resumes a run."""
 
 from collections import Counter
 from pathlib import Path
@@ -10,12 +10,12 @@ from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.protocol.events import Forecast
 from refloat.runs.models import Run
-from refloat_cli.app import AsJson, RunId, command
-from refloat_cli.commands.running import NoCache, Params, follow_own, load_file, parse_params
+from refloat_cli.app import command
+from refloat_cli.arguments import AsJson, NoCache, Params, RunId, load_file, parse_params
 from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
-from refloat_cli.follow import conclude
+from refloat_cli.follow import conclude, follow_own
 from refloat_cli.session import Session
 
 if TYPE_CHECKING:

@@ -1,0 +1,54 @@
+"""The arguments and options that several commands take, and the functions that read them."""
+
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import typer
+
+from refloat.client.loading import Loaded, load
+from refloat.common.errors import Refused
+from refloat.common.problems import quote
+from refloat.common.values import valid_unicode
+from refloat_cli.display.text import console, one_line, plain
+
+AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+RunId: TypeAlias = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+
+File: TypeAlias = Annotated[
+    Path, typer.Argument(help="A pipeline: YAML or JSON, a KFP package, or file.py[:name].")
+]
+
+Params: TypeAlias = Annotated[
+    list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter.")
+]
+
+NewId: TypeAlias = Annotated[
+    str | None, typer.Option("--id", help="The run's id. The same submission again starts nothing.")
+]
+
+NoCache: TypeAlias = Annotated[
+    bool, typer.Option("--no-cache", help="Neither use nor fill the cache.")
+]
+
+
+def load_file(file: Path) -> Loaded:
+    loaded = load(file)
+    if names := loaded.left_behind:
+        note = f"note: git ignores {one_line(', '.join(names), 200)}, so `files` leaves that behind"
+        console(stderr=True).print(plain(note, "yellow"))
+    return loaded
+
+
+def parse_params(pairs: list[str] | None) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pair in pairs or []:
+        name, equals, value = pair.partition("=")
+        if not name or not equals:
+            raise Refused("invalid", f"-p {quote(pair)}: write -p name=value")
+        if name in values:
+            raise Refused("invalid", f"-p {name} is given twice. Remove one.")
+        if valid_unicode(pair) != pair:
+            raise Refused("invalid", f"-p {quote(name)}: the value is not UTF-8 text")
+        values[name] = value
+    return values

@@ -1,0 +1,31 @@
+"""`refloat download`, which saves one output of a node."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from refloat.config.settings import Settings
+from refloat_cli.app import command
+from refloat_cli.arguments import AsJson, RunId
+from refloat_cli.connect import open_session
+from refloat_cli.display.text import print_json
+
+
+@command()
+async def download(
+    settings: Settings,
+    run_id: RunId,
+    node: str,
+    output: str,
+    to: Annotated[Path | None, typer.Option("--to", "-o", help="By default ./OUTPUT.")] = None,
+    attempt: Annotated[int | None, typer.Option(help="What this failed attempt wrote.")] = None,
+    as_json: AsJson = False,
+) -> int:
+    """Save a node's output as a file or a folder."""
+    async with open_session(settings) as session:
+        await session.serve_files((await session.client.get(run_id)).backend)
+        path = to / output if to and to.is_dir() else to or Path(output)
+        await session.client.download(run_id, node, output, path, attempt=attempt)
+    print_json({"path": path.resolve()}) if as_json else print(path)
+    return 0

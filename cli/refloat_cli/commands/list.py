@@ -1,0 +1,34 @@
+"""`refloat list`, which lists the runs."""
+
+from typing import Annotated
+
+import typer
+
+from refloat.config.settings import Settings
+from refloat_cli.app import command
+from refloat_cli.arguments import AsJson
+from refloat_cli.connect import open_session
+from refloat_cli.display import reports
+from refloat_cli.display.text import console, print_json
+
+
+@command("list")
+async def list_runs(
+    settings: Settings,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="0 lists them all.")] = 50,
+    as_json: AsJson = False,
+) -> int:
+    """List runs, the newest first."""
+    from refloat.bus.run_index import RunIndex
+
+    async with open_session(settings) as session:
+        shown, total = await session.client.list(limit or None), await RunIndex(session.bus).count()
+    if as_json:
+        print_json({"runs": shown, "total": total})
+    elif not shown:
+        console().print("There are no runs yet. Start one with `refloat run FILE`.")
+    else:
+        console().print(reports.run_table(shown), soft_wrap=False)
+        if len(shown) < total:
+            console(stderr=True).print(f"{total - len(shown)} more; --limit 0 lists them all.")
+    return 0

@@ -1,0 +1,25 @@
+"""`refloat run`, which submits a pipeline and follows its run to the end."""
+
+from refloat.config.settings import Settings
+from refloat_cli.app import command
+from refloat_cli.arguments import AsJson, File, NewId, NoCache, Params
+from refloat_cli.follow import conclude, follow_own
+from refloat_cli.submitting import open_submission
+
+
+@command()
+async def run(
+    settings: Settings,
+    file: File,
+    params: Params = None,
+    run_id: NewId = None,
+    no_cache: NoCache = False,
+    as_json: AsJson = False,
+) -> int:
+    """Submit a pipeline and follow it to its end."""
+    submission = open_submission(settings, file, params, run_id, no_cache, runs_it=True)
+    async with submission as (session, run_id, is_new):
+        if is_new:
+            await session.run_attempts(run_id, settings.backend)
+        ended = await follow_own(session, settings, run_id, as_json, after=0)
+        return conclude(ended, str(file), as_json)

@@ -1,0 +1,47 @@
+"""`refloat ui`, which opens the dashboard, and starts a gateway if none is running."""
+
+import threading
+import webbrowser
+from typing import Annotated
+
+import typer
+
+from refloat.config.settings import Settings
+from refloat.protocol.commands import check_run_id
+from refloat_cli.app import command
+from refloat_cli.connect import open_session
+
+
+@command()
+async def ui(
+    settings: Settings,
+    run_id: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run to show.")] = None,
+    browser: Annotated[bool, typer.Option(help="Open it, or only print the link.")] = True,
+) -> int:
+    """Open the dashboard, signed in.
+
+    If no gateway is running for this home, be one until Ctrl-C.
+    """
+    from refloat_gateway.auth import ticket
+    from refloat_gateway.token_file import running_gateway
+
+    def show(url: str, token: str) -> None:
+        page = f"runs/{check_run_id(run_id)}" if run_id else "runs"
+        link = f"{url}/#/{page}?signin={ticket(token, '/api/v1/token')}"
+        print(f"The dashboard, with a sign-in that is good for two minutes:\n{link}", flush=True)
+        if browser:
+            threading.Thread(target=webbrowser.open, args=[link]).start()
+
+    if found := running_gateway(settings.home):
+        show(found.url, found.token)
+        return 0
+    from refloat_gateway.service import Gateway
+
+    async with open_session(settings) as session:
+        await session.accept_commands()
+        await session.serve_files(settings.backend)
+        async with Gateway(session.settings, session.run_attempts) as gateway:
+            show(gateway.url, gateway.token)
+            print("Ctrl-C closes it.", flush=True)
+            await gateway.closed.wait()
+            raise gateway.why_closed()

@@ -1,0 +1,61 @@
+"""What `refloat run` and `refloat submit` share: loading a pipeline and submitting it."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from refloat.client.loading import Loaded
+from refloat.common.credentials import credentials_in
+from refloat.common.errors import Refused
+from refloat.common.model import utc_now
+from refloat.config.settings import Settings
+from refloat.protocol.commands import check_run_id, new_run_id
+from refloat_cli.arguments import load_file, parse_params
+from refloat_cli.connect import open_session
+from refloat_cli.display.text import console, plain
+from refloat_cli.session import Session
+
+
+@asynccontextmanager
+async def open_submission(
+    settings: Settings,
+    file: Path,
+    params: list[str] | None,
+    run_id: str | None,
+    no_cache: bool,
+    *,
+    runs_it: bool,
+) -> AsyncIterator[tuple[Session, str, bool]]:
+    """The session, the run's id, and whether the run is new."""
+    values, loaded = parse_params(params), load_file(file)
+    run_id = new_run_id(loaded.name, utc_now()) if run_id is None else check_run_id(run_id)
+    async with open_session(settings) as session:
+        await session.accept_commands()
+        backend = session.backend_for(runs_it=runs_it)
+        if is_new := not await _exists(session, run_id):
+            get_ready = session.reserve if runs_it else session.attend_submission
+            await get_ready(run_id, backend or settings.backend)
+        session.client.leaves_variables = not runs_it
+        if is_new and not runs_it and settings.nats_url is None and backend == "process":
+            _note_credentials(loaded)
+        await session.client.submit(
+            loaded, values, run_id=run_id, backend=backend, cache=not no_cache
+        )
+        yield session, run_id, is_new
+
+
+def _note_credentials(loaded: Loaded) -> None:
+    files = (each if isinstance(each, str) else str(each.base64) for each in loaded.files.values())
+    text = "\n".join([loaded.source, *loaded.pipelines.values(), *files])
+    for name in filter(text.__contains__, credentials_in(os.environ)):
+        note = f"note: {name} is not stored, so tasks get it from the command that runs them"
+        console(stderr=True).print(plain(note, "yellow"))
+
+
+async def _exists(session: Session, run_id: str) -> bool:
+    try:
+        await session.client.get(run_id)
+    except Refused:
+        return False
+    return True
