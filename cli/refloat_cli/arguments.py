@@ -34,7 +34,7 @@ NoCache: TypeAlias = Annotated[
 
 def load_file(file: Path) -> Loaded:
     loaded = load(file)
-    if names := loaded.left_behind:
+    if names := loaded.git_ignored:
         note = f"note: git ignores {one_line(', '.join(names), 200)}, so `files` leaves that behind"
         console(stderr=True).print(plain(note, "yellow"))
     return loaded

@@ -1,7 +1,8 @@
 """Refloat runs ML pipelines on Kubernetes or as local processes.
 
-Only the names in `__all__` are public. The submodules are what Refloat's own services share, and
-may change in any release.
+Only the names in `__all__` are public. The subpackages hold the code that Refloat's own services
+share, and may change in any release. To use Refloat from Python, start with `Client` or
+`BlockingClient`.
 """
 
 from typing import TYPE_CHECKING
@@ -68,7 +69,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    # The client brings in the NATS library, which `refloat check` and the cores never need.
+    # The clients are imported on first use, because they import the NATS library. That is slow, and
+    # `refloat check` and the services' cores never need it.
     if name == "Client":
         from refloat.client.asynchronous import Client
 

@@ -1,4 +1,9 @@
-"""The Python client."""
+"""`Client`, the Python client. It talks to the services over NATS, and not through the gateway.
+
+A method that changes a run sends a command to the scheduler and waits for its reply. A method that
+reads a run replays its journal, so it needs no service to be running. Only logs and artifacts come
+from an executor.
+"""
 
 import asyncio
 import builtins
@@ -11,7 +16,7 @@ from collections.abc import (
 )
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeAlias, TypedDict, Unpack
+from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, Unpack
 
 from refloat.bus.connect import connect
 from refloat.bus.connection import BUS_ERRORS, Bus
@@ -38,6 +43,8 @@ from refloat.runs.projection import RunProjection
 
 
 class HeraWorkflow(Protocol):
+    """A workflow of the Hera SDK, described without importing Hera."""
+
     def to_yaml(self) -> str: ...
 
 
@@ -51,8 +58,14 @@ Pipeline: TypeAlias = (
 )
 
 
+_LOG_POLL_INTERVAL: Final = 0.3
+
+
 class RetryOptions(TypedDict, total=False):
+    """The options of `retry` and `forecast`. A test keeps them in step with the command."""
+
     params: Mapping[str, Json]
+    """New values for some of the run's parameters."""
     pipeline: Pipeline
     """A corrected pipeline, in place of the run's."""
     from_nodes: Sequence[str]
@@ -66,19 +79,25 @@ class RetryOptions(TypedDict, total=False):
     as_submitted: bool
     """Use the run's own code and data, although their files on this machine have changed."""
     cache: bool
+    """Whether to use and fill the cache from now on."""
     if_epoch: int
+    """Resume only if the run is still in this epoch, so that two callers cannot both do it."""
 
 
 class Client:
     """Submits and follows runs. Use it as `async with Client() as client`.
 
     With no `url` it uses REFLOAT_NATS_URL, or else the server that `refloat up` keeps running for
-    `home`. Every method raises Unreachable if Refloat does not answer, and Refused if it says no.
+    `home`. Every method raises Unreachable if Refloat does not answer, and Refused if Refloat turns
+    the request down.
     """
 
     _bus: Bus
     leaves_variables = True
-    """Whether a submission on this machine leaves its variables for the command that runs it."""
+    """Whether `submit` saves this process's environment variables for the run's tasks.
+
+    It applies in embedded mode only. `refloat run` turns it off, because it runs the tasks itself.
+    """
 
     def __init__(
         self,
@@ -116,18 +135,20 @@ class Client:
         cache: bool = True,
         trials: int | None = None,
     ) -> str:
-        """Submit a pipeline, and give the run's id.
+        """Submit a pipeline, and return the run's id as soon as the submission is stored.
 
-        It may be a file's path, text, a mapping, a KFP pipeline function or a Hera workflow.
-        It returns once the submission is stored. A pipeline that does not compile becomes a run
-        whose state is `rejected`. Submitting the same thing under the same id starts nothing.
+        `pipeline` may be a file's path, text, a mapping, a KFP pipeline function or a Hera
+        workflow. `trials` replaces the number of trials of each of its searches.
+
+        A pipeline that does not compile becomes a run whose state is `rejected`. Submitting the
+        same thing under the same id again starts nothing.
         """
         loaded = await _load(pipeline)
         command = build_command(
             events.RunSubmitted,
             run_id=new_run_id(loaded.name, utc_now()) if run_id is None else run_id,
             source=loaded.source,
-            params=_as_json(params or {}),
+            params=_paths_as_text(params or {}),
             files=loaded.files,
             pipelines=loaded.pipelines,
             backend=backend or self._settings.chosen_backend,
@@ -138,45 +159,37 @@ class Client:
         command.params |= paths
         command.local = local_files.describe(loaded, uploaded)
         if self._settings.nats_url is None:
-            with translating_errors(self._bus):
-                is_new = not await Journal(self._bus, command.run_id).end()
-            leaves = self.leaves_variables and command.backend != "kubernetes"
-            if is_new:
-                (shell_variables.save if leaves else shell_variables.remove)(
-                    self._settings.home, command.run_id
-                )
+            await self._record_shell_variables(command)
         await send_command(self._bus, command)
         return command.run_id
 
     async def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
-        """Resume a run, keeping each result that still holds. Gives the epoch in which it goes on.
+        """Resume a run, keeping each result that still holds. Returns the run's epoch.
 
-        If a new `pipeline` or new `params` do not compile, the Refused has the `problems`. If the
-        run's files on this machine have changed, it needs `pipeline` or `as_submitted`.
+        If a new `pipeline` or new `params` do not compile, it raises Refused with the `problems`.
+        If the run's files on this machine have changed, pass either `pipeline` or `as_submitted`.
         """
-        return (
-            await send_command(self._bus, await self._retry_command(run_id, options, dry_run=False))
-        ).epoch
+        command = await self._retry_command(run_id, options, dry_run=False)
+        return (await send_command(self._bus, command)).epoch
 
     async def forecast(
         self, run_id: str, **options: Unpack[RetryOptions]
     ) -> builtins.list[Forecast]:
         """What `retry` would do with each node, and why. It changes nothing."""
-        return (
-            await send_command(self._bus, await self._retry_command(run_id, options, dry_run=True))
-        ).forecast or []
+        command = await self._retry_command(run_id, options, dry_run=True)
+        return (await send_command(self._bus, command)).forecast or []
 
     async def source(self, run_id: str) -> str:
-        """The pipeline's text as it was submitted, or as the last retry revised it."""
-        return (await self._submission(run_id)).source
+        """The pipeline's text as it was submitted, or as the last resume revised it."""
+        return (await self._latest_submission(run_id)).source
 
     async def check_unchanged(self, run_id: str) -> None:
         """Raises Refused if the run's files on this machine have changed since it was submitted."""
-        local = (await self._submission(run_id)).local
+        local = (await self._latest_submission(run_id)).local
         await asyncio.to_thread(local_files.check_code, run_id, local)
 
     async def cancel(self, run_id: str, *, if_epoch: int | None = None) -> None:
-        """Ask a run to stop. It ends once its attempts have; `wait` tells when."""
+        """Ask a run to stop. It ends once its attempts have ended, which `wait` waits for."""
         await send_command(
             self._bus, build_command(events.RunCancelRequested, run_id=run_id, if_epoch=if_epoch)
         )
@@ -188,22 +201,24 @@ class Client:
     async def get(self, run_id: str) -> Run:
         """The run as it is now."""
         projection = RunProjection(run_id)
-        for event in await self._history(run_id):
+        for event in await self._read_events(run_id):
             projection.apply(event)
         return projection.sorted_run()
 
     async def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
-        """The run, once it has ended. After `timeout` seconds it raises TimeoutError instead."""
+        """Return the run once it has ended. Raises TimeoutError after `timeout` seconds."""
         projection = RunProjection(run_id)
 
         async def follow() -> None:
-            async with aclosing(self.events(run_id)) as happenings:
-                async for event in happenings:
+            async with aclosing(self.events(run_id)) as followed:
+                async for event in followed:
                     projection.apply(event)
 
+        # Not asyncio.timeout, because nats-py can lose a cancellation. See `cancel_and_wait`.
         following = asyncio.create_task(follow())
         try:
-            if not (await asyncio.wait([following], timeout=timeout))[0]:
+            await asyncio.wait([following], timeout=timeout)
+            if not following.done():
                 raise TimeoutError(
                     f"run {run_id} is still {projection.run.state} after {timeout} s"
                 )
@@ -215,7 +230,8 @@ class Client:
     async def events(self, run_id: str) -> AsyncGenerator[Event, None]:
         """Each event of a run, once and in order, from its first until the run has ended.
 
-        It rides out a server restart. Events of types that `refloat` does not export may appear.
+        It goes on across a restart of the server. Some of the events have internal types, which
+        `refloat` does not export.
         """
         follower = RunFollower(self._bus, check_run_id(run_id), interactive=True)
         with translating_errors(self._bus):
@@ -227,7 +243,10 @@ class Client:
     async def logs(
         self, run: str | Run, node_id: str, attempt: int | None = None, *, follow: bool = False
     ) -> AsyncGenerator[bytes, None]:
-        """What an attempt printed, by default the node's last. With `follow`, until it ends."""
+        """An attempt's log, in chunks. By default it is that of the node's last attempt.
+
+        With `follow`, it keeps reading until the attempt has ended.
+        """
         run = await self.get(run) if isinstance(run, str) else run
         number = find_attempt(run, node_id, attempt).number
         offset = 0
@@ -238,7 +257,7 @@ class Client:
                     yield chunk
             if not follow or find_attempt(run, node_id, number).finished_at:
                 return
-            await asyncio.sleep(0.3)
+            await asyncio.sleep(_LOG_POLL_INTERVAL)
             run = await self.get(run.run_id)
 
     async def download(
@@ -250,9 +269,10 @@ class Client:
         *,
         attempt: int | None = None,
     ) -> Path:
-        """Save a node's output at `to`, which must not exist: a file, a folder, or a value.
+        """Save a node's output, which is a file, a folder or a value, at the new path `to`.
 
-        For a node that did not succeed, or with `attempt`, it is what a failed attempt wrote.
+        For a node that did not succeed, it saves what a failed attempt wrote. With `attempt`, it
+        saves what that attempt wrote.
         """
         run = await self.get(run_id)
         value = downloads.find_output(run, node_id, output, attempt)
@@ -278,8 +298,9 @@ class Client:
             reverse=True,
         )
 
-    async def _history(self, run_id: str) -> Sequence[Event]:
-        journal, found = Journal(self._bus, check_run_id(run_id)), builtins.list[Event]()
+    async def _read_events(self, run_id: str) -> Sequence[Event]:
+        journal = Journal(self._bus, check_run_id(run_id))
+        found: builtins.list[Event] = []  # A second try goes on from the journal's cursor.
 
         async def read() -> None:
             async for commit in journal.read():
@@ -290,34 +311,50 @@ class Client:
             raise no_such_run(run_id)
         return found
 
-    async def _submission(self, run_id: str) -> RunSubmitted:
-        """As it was submitted, or as the last retry revised it."""
-        history = await self._history(run_id)
+    async def _latest_submission(self, run_id: str) -> RunSubmitted:
+        """The original submission, or the revision that the last resume made of it."""
+        history = await self._read_events(run_id)
         revisions = [e.revision for e in history if isinstance(e, events.RunResumed) and e.revision]
         submission = revisions[-1].submission if revisions else history[0]
         assert isinstance(submission, events.RunSubmitted)
         return submission
 
+    async def _record_shell_variables(self, submission: RunSubmitted) -> None:
+        """In embedded mode, save this process's variables for the command that runs the tasks."""
+        with translating_errors(self._bus):
+            if await Journal(self._bus, submission.run_id).end():
+                return  # The run exists, and keeps the variables of its first submission.
+        if self.leaves_variables and submission.backend != "kubernetes":
+            shell_variables.save(self._settings.home, submission.run_id)
+        else:  # An earlier run with this id may have left its own.
+            shell_variables.remove(self._settings.home, submission.run_id)
+
     async def _retry_command(self, run_id: str, options: RetryOptions, *, dry_run: bool) -> Command:
+        """Build the command for a resume. It checks local files, and uploads new data."""
         fields: dict[str, Any] = {**options, "run_id": run_id, "dry_run": dry_run}
-        as_submitted, params = fields.pop("as_submitted", False), fields.pop("params", {})
-        loaded = (
-            None if (pipeline := fields.pop("pipeline", None)) is None else await _load(pipeline)
-        )
-        code = loaded and {name: getattr(loaded, name) for name in ("source", "files", "pipelines")}
+        as_submitted = fields.pop("as_submitted", False)
+        params = fields.pop("params", {})
+        pipeline = fields.pop("pipeline", None)
+        loaded = None if pipeline is None else await _load(pipeline)
+        code: dict[str, Any] = {}
+        if loaded:
+            code = {"source": loaded.source, "files": loaded.files, "pipelines": loaded.pipelines}
         command = build_command(
-            events.RunRetryRequested, **fields, **code or {}, params=_as_json(params)
+            events.RunRetryRequested, **fields, **code, params=_paths_as_text(params)
         )
-        before = await self._submission(run_id)
+
+        before = await self._latest_submission(run_id)
         if not as_submitted:
             if loaded is None:
                 await asyncio.to_thread(local_files.check_code, run_id, before.local)
             await asyncio.to_thread(local_files.check_uploads, run_id, before.local, set(params))
-        revised = before.model_copy(update={**(code or {}), "params": command.params})
+
+        revised = before.model_copy(update={**code, "params": command.params})
         paths, uploaded = await self._resolve_paths(revised, params)
         command.params |= paths
+        # The record of an earlier upload stays, unless its parameter is given again.
         earlier = before.local.uploads if before.local else {}
-        uploaded = {name: was for name, was in earlier.items() if name not in params} | uploaded
+        uploaded = {name: each for name, each in earlier.items() if name not in params} | uploaded
         if loaded:
             command.local = local_files.describe(loaded, uploaded)
         elif before.local and params:
@@ -327,8 +364,10 @@ class Client:
     async def _resolve_paths(
         self, submission: RunSubmitted, params: Mapping[str, Json]
     ) -> tuple[dict[str, Json], dict[str, tuple[str, str]]]:
+        """Refuse parameters that hold credentials, and then call `path_params.resolve`."""
         check_params(submission.params, os.environ)
-        candidates, is_local = local_paths(params), self._settings.nats_url is None
+        candidates = local_paths(params)
+        is_local = self._settings.nats_url is None
         with translating_errors(self._bus):
             return await path_params.resolve(self._bus, submission, candidates, is_local=is_local)
 
@@ -351,13 +390,11 @@ def bus_of(client: Client) -> Bus:
 async def _load(pipeline: Pipeline) -> loading.Loaded:
     if isinstance(pipeline, loading.Loaded):
         return pipeline
-    # An SDK builds its pipelines in global state, so that stays on the caller's thread.
-    return (
-        loading.load(pipeline)
-        if callable(pipeline)
-        else await asyncio.to_thread(loading.load, pipeline)
-    )
+    if callable(pipeline):
+        # An SDK builds a pipeline in global state, so it must not run in a worker thread.
+        return loading.load(pipeline)
+    return await asyncio.to_thread(loading.load, pipeline)
 
 
-def _as_json(params: Mapping[str, Json]) -> dict[str, Json]:
+def _paths_as_text(params: Mapping[str, Json]) -> dict[str, Json]:
     return {n: os.fspath(v) if isinstance(v, os.PathLike) else v for n, v in params.items()}

@@ -1,4 +1,9 @@
-"""Fetches logs and artifacts from the executors, a piece at a time."""
+"""Fetches logs, manifests and artifacts from the executors, for the client and the gateway.
+
+Only executors can reach the store, so everything is read from them over NATS, with one request for
+each chunk. An artifact's files are checked against their digests, and no entry can be written
+outside the folder that is being saved.
+"""
 
 import hashlib
 import shutil
@@ -22,9 +27,10 @@ from refloat.protocol.bundles import inner_path
 from refloat.protocol.internal import ERROR_HEADER, FileRequest, Member
 from refloat.runs.models import Run, find_attempt, find_node
 
-_TIMEOUT: Final = 30
+_CHUNK_TIMEOUT: Final = 30
 
 Entry: TypeAlias = tuple[Member, Callable[[], AsyncIterator[bytes]]]
+"""A file, folder or link of an output, and a function that reads its content."""
 
 
 def read_record(
@@ -35,24 +41,26 @@ def read_record(
     offset: int = 0,
     record: Literal["log", "manifest"] = "log",
 ) -> AsyncIterator[bytes]:
+    """An attempt's log or manifest, from `offset` to where it ends at present."""
     attempt = find_attempt(run, node_id, number)
     request = _request(run, node_id, number).model_copy(update={"offset": offset, "record": record})
-    # Until an attempt has ended, only the executor that runs it has these.
+    # Until an attempt has ended, only the executor that runs it has its log and manifest.
     return _read(bus, run, request, None if attempt.finished_at else attempt.executor)
 
 
 def find_output(run: Run, node_id: str, output: str, attempt: int | None = None) -> Json:
-    """The node's output, or else what an attempt wrote under that name."""
+    """The value of a node's output, or of what one of its attempts wrote. Raises Refused."""
     node = find_node(run, node_id)
     if attempt is not None:
         chosen = find_attempt(run, node_id, attempt)
         is_result = chosen is node.attempts[-1] and not node.cached_from
         outputs = chosen.outputs | (node.outputs if is_result else {})
     elif node.state == "succeeded":
-        is_own = node.attempts and not node.cached_from
-        outputs = (node.attempts[-1].outputs if is_own else {}) | node.outputs
+        made_the_result = node.attempts and not node.cached_from
+        outputs = (node.attempts[-1].outputs if made_the_result else {}) | node.outputs
     else:
-        # After a failure the result of an earlier epoch must be asked for by its attempt.
+        # Only failed attempts count here. A result from an earlier epoch must be asked for by its
+        # attempt's number, so that nobody takes it for the current one.
         failed = (each for each in node.attempts if each.facts)
         outputs = {name: v for each in failed for name, v in each.outputs.items()} | node.outputs
     if not outputs:
@@ -64,10 +72,11 @@ def find_output(run: Run, node_id: str, output: str, attempt: int | None = None)
     return outputs[output]
 
 
-async def entries_of(bus: Bus, run: Run, value: Json, below: str = "") -> AsyncIterator[Entry]:
-    """An output as files and folders.
+async def entries_of(bus: Bus, run: Run, value: Json, prefix: str = "") -> AsyncIterator[Entry]:
+    """An output as files and folders, with each folder before its contents.
 
-    A list of artifacts is a folder with an entry for each index.
+    A list of artifacts is a folder with an entry for each index. Any other value is one file that
+    holds its text.
     """
     if is_artifact(value):
         request = _request(run, "", 0).model_copy(update={"uri": value["uri"] or ""})
@@ -78,37 +87,38 @@ async def entries_of(bus: Bus, run: Run, value: Json, below: str = "") -> AsyncI
                     "invalid", f"the artifact's entry {quote(member.name)} leaves its folder"
                 )
             content = partial(_read_checked, bus, run, request, member)
-            yield member.model_copy(update={"name": f"{below}/{member.name}".strip("/")}), content
+            yield member.model_copy(update={"name": f"{prefix}/{member.name}".strip("/")}), content
     elif value and isinstance(value, list) and _are_artifacts(value):
-        yield Member(name=below, size=None), partial(_given, b"")
+        yield Member(name=prefix, size=None), partial(_as_chunks, b"")
         for index, item in enumerate(value):
             if item is not None:
-                async for entry in entries_of(bus, run, item, f"{below}/{index}".strip("/")):
+                async for entry in entries_of(bus, run, item, f"{prefix}/{index}".strip("/")):
                     yield entry
     else:
         data = to_text(value).encode()
-        yield Member(name=below, size=len(data)), partial(_given, data)
+        yield Member(name=prefix, size=len(data)), partial(_as_chunks, data)
 
 
 def _are_artifacts(values: list[Json]) -> bool:
-    """A loop's item that failed has left null in its place."""
-    given = [each for each in flatten(values) if each is not None]
-    return all(map(is_artifact, given)) and (bool(given) or not flatten(values))
+    """Whether a list holds only artifacts, apart from the null of a loop's failed item."""
+    present = [each for each in flatten(values) if each is not None]
+    return all(map(is_artifact, present)) and (bool(present) or not flatten(values))
 
 
 async def save_output(bus: Bus, run: Run, value: Json, to: Path) -> None:
+    """Write an output to the new path `to`, either whole or not at all. Raises Refused."""
     if to.exists() or to.is_symlink():
         raise Refused("conflict", f"{to} already exists. Remove it, or choose another place.")
     try:
         to.parent.mkdir(parents=True, exist_ok=True)
-        # Written aside first, so that a download that breaks off leaves no half of an artifact.
-        draft = Path(tempfile.mkdtemp(prefix=".refloat-", dir=to.parent))
+        # Write beside `to` and then rename, so an interrupted download leaves nothing partial.
+        staging = Path(tempfile.mkdtemp(prefix=".refloat-", dir=to.parent))
         try:
-            await _save(bus, run, value, draft / "output")
-            (draft / "output").rename(to)
+            await _save(bus, run, value, staging / "output")
+            (staging / "output").rename(to)
         finally:
-            shutil.rmtree(draft)
-    except (TimeoutError, ConnectionError):
+            shutil.rmtree(staging)
+    except (TimeoutError, ConnectionError):  # These are OSErrors too, but come from the bus.
         raise
     except OSError as error:
         raise Refused("invalid", f"cannot write {to}: {error.strerror}") from None
@@ -130,27 +140,33 @@ async def _save(bus: Bus, run: Run, value: Json, root: Path) -> None:
                 stream.write(chunk)
         if member.executable:
             path.chmod(0o755)
-    for path, target in links.items():  # They come last, so that nothing is written through one.
+    # Links are made last, so that no file can be written through one to outside the folder.
+    for path, target in links.items():
         path.symlink_to(target)
 
 
 async def _read_checked(
     bus: Bus, run: Run, request: FileRequest, member: Member
 ) -> AsyncIterator[bytes]:
-    """A file's pieces. The last is given only once the whole has matched its digest."""
-    hasher, held = hashlib.sha256(), b""
+    """A file's chunks, of which the last is held back until the digest has been checked.
+
+    So a reader that streams them onward never delivers the whole of a damaged file.
+    """
+    hasher = hashlib.sha256()
+    previous = b""
     async for chunk in _read(bus, run, request.model_copy(update={"member": member.name}), None):
-        if held:
-            yield held
-        hasher.update(held := chunk)
+        if previous:
+            yield previous
+        hasher.update(chunk)
+        previous = chunk
     if member.digest not in ("", hasher.hexdigest()):
         place = f"{request.uri}/{member.name}".rstrip("/")
         message = f"{place} is damaged. `refloat retry {run.run_id}` makes it again."
         raise Refused("store", message)
-    yield held
+    yield previous
 
 
-async def _given(data: bytes) -> AsyncIterator[bytes]:
+async def _as_chunks(data: bytes) -> AsyncIterator[bytes]:
     yield data
 
 
@@ -161,18 +177,19 @@ def _request(run: Run, node_id: str, attempt: int) -> FileRequest:
 async def _read(
     bus: Bus, run: Run, request: FileRequest, executor: str | None
 ) -> AsyncIterator[bytes]:
+    """Ask `executor` if it is given and running, and otherwise any of the run's back end."""
     subjects = [bus.topology.executor(executor, "files")] if executor else []
     subjects.append(bus.topology.files(run.backend))
     request = request.model_copy()
-    while chunk := await _ask(bus, subjects, request):
+    while chunk := await _read_chunk(bus, subjects, request):
         request.offset += len(chunk)
         yield chunk
 
 
-async def _ask(bus: Bus, subjects: list[str], request: FileRequest) -> bytes:
+async def _read_chunk(bus: Bus, subjects: list[str], request: FileRequest) -> bytes:
     for subject in subjects:
         with suppress(NoRespondersError):
-            reply = await bus.nc.request(subject, to_json(request), timeout=_TIMEOUT)
+            reply = await bus.nc.request(subject, to_json(request), timeout=_CHUNK_TIMEOUT)
             if reply.headers and ERROR_HEADER in reply.headers:
                 raise Refused(reply.headers[ERROR_HEADER], reply.data.decode())
             return reply.data

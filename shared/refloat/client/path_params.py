@@ -1,6 +1,7 @@
 """Turns the relative paths that a user gives for `path` parameters into what a run can read.
 
-Only the compiler knows a parameter's type, so it is asked whenever a value names a local file.
+A value such as `data` may be a path or just text, and only the compiler knows a parameter's type.
+So the compiler is asked whenever a value names a local file.
 """
 
 import asyncio
@@ -22,23 +23,28 @@ _COMPILE_TIMEOUT: Final = 45
 async def resolve(
     bus: Bus, submission: RunSubmitted, candidates: dict[str, str], *, is_local: bool
 ) -> tuple[dict[str, Json], dict[str, tuple[str, str]]]:
-    """New values for the `candidates` that are paths, and a record of those that were uploaded.
+    """Return new values for the `candidates` that are paths, and a record of the uploads.
 
-    If the installation `is_local`, its executor reads the files itself.
+    If the installation `is_local`, a new value is an absolute path, which the executor reads
+    itself. Otherwise the data is uploaded, and the new value is an artifact. The record has the
+    shape of `LocalFiles.uploads`.
     """
     if not candidates:
         return {}, {}
-    unplaced = submission.model_copy(update={"backend": None})
-    request = await bus.encode(CompileRequest(run_id=submission.run_id, submission=unplaced))
+    without_backend = submission.model_copy(update={"backend": None})
+    request = await bus.encode(CompileRequest(run_id=submission.run_id, submission=without_backend))
     try:
         reply = await bus.nc.request(bus.topology.check_requests, request, _COMPILE_TIMEOUT)
     except NoRespondersError:
-        return {}, {}  # When a compiler comes, it refuses a relative path, and says why.
+        # No compiler is running. When one starts, it rejects a relative path and says why.
+        return {}, {}
     declared = Compilation.model_validate(await bus.decode(reply.data)).declared
     paths = {name for name, each in declared.items() if each.type == "path"}
     values: dict[str, Json] = {name: path for name, path in candidates.items() if name in paths}
+    if is_local:
+        return values, {}
     uploaded = {}
-    for name, path in [] if is_local else list(values.items()):
+    for name, path in list(values.items()):
         uploaded[name] = path, await asyncio.to_thread(uploads.listing_digest, Path(path))
         values[name] = artifact(await uploads.upload(bus, submission.backend, Path(path)), {})
     return values, uploaded

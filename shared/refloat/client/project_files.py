@@ -1,7 +1,7 @@
-"""Finds the files on the client's machine that a list under `files` selects.
+"""Finds the files on the user's machine that the patterns under `files` select.
 
-What git ignores stays behind unless a pattern names it itself, because that is where people keep
-credentials and data.
+A file that git ignores is left out, because that is where people keep credentials and data. It is
+included only if a pattern names it explicitly. Git itself is asked, so its rules apply exactly.
 """
 
 import os
@@ -15,7 +15,8 @@ from typing import Final
 from refloat.common.errors import Refused
 from refloat.documents import file_patterns
 
-_LITTER: Final = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints"}
+_ALWAYS_IGNORED: Final = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints"}
+"""What tools leave in a project. These too are included only if a pattern names them."""
 _LIST_IGNORED: Final = (
     "ls-files",
     "-z",
@@ -27,60 +28,80 @@ _LIST_IGNORED: Final = (
 
 
 class ProjectFiles:
+    """The files in the folder of one pipeline."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
         self._ignored: dict[Path, set[Path]] = {}
-        self.left_behind: set[str] = set()
-        """What a pattern selected, and git ignores."""
+        self.git_ignored: set[str] = set()
+        """The paths that a pattern selected, and that were left out because git ignores them."""
 
     def select(self, listed: Sequence[str]) -> Iterator[str]:
+        """The relative path of each file that the patterns select. Raises Refused."""
         named = file_patterns.named(listed)
         pending = [("", self._folder, self._ignored_in(self._folder), frozenset[Path](), listed)]
-        for below, folder, ignored, around, patterns in pending:
-            if folder.resolve() in around:
-                message = (
-                    f"files: {folder} links to a folder around it. Exclude it with '!{below[:-1]}'."
-                )
+        # A breadth-first walk. `outer_folders` is for noticing a link that leads back up.
+        for prefix, folder, ignored, outer_folders, patterns in pending:
+            if folder.resolve() in outer_folders:
+                message = f"files: {folder} links to a folder around it. Exclude it with '!{prefix[:-1]}'."
                 raise Refused("invalid", message)
             for path in sorted(folder.iterdir()):
-                name, is_folder = f"{below}{path.name}", path.is_dir()
-                wanted = file_patterns.may_hold_selected if is_folder else file_patterns.is_selected
-                if not wanted(name, patterns) or (path.name in _LITTER and name not in named):
+                name, is_folder = f"{prefix}{path.name}", path.is_dir()
+                matches = (
+                    file_patterns.may_hold_selected if is_folder else file_patterns.is_selected
+                )
+                if not matches(name, patterns) or (
+                    path.name in _ALWAYS_IGNORED and name not in named
+                ):
                     continue
                 if path in ignored and name not in named:
-                    self.left_behind.add(name)
+                    self.git_ignored.add(name)
                 elif is_folder:
-                    # Git does not look into a link, an ignored folder or another repository.
-                    is_unseen = path in ignored or path.is_symlink() or (path / ".git").exists()
-                    inside = self._ignored_in(path) if is_unseen else ignored
+                    # Git does not look into a link, an ignored folder or another repository, so it
+                    # is asked again from inside.
+                    is_opaque_to_git = (
+                        path in ignored or path.is_symlink() or (path / ".git").exists()
+                    )
+                    inner_ignored = self._ignored_in(path) if is_opaque_to_git else ignored
                     # In an ignored folder, only the patterns that name it select anything.
-                    own = [
+                    inner_patterns = [
                         p
                         for p in patterns
                         if path not in ignored or p[0] == "!" or name in file_patterns.named([p])
                     ]
-                    pending.append((f"{name}/", path, inside, around | {folder.resolve()}, own))
+                    pending.append(
+                        (
+                            f"{name}/",
+                            path,
+                            inner_ignored,
+                            outer_folders | {folder.resolve()},
+                            inner_patterns,
+                        )
+                    )
                 elif path.is_file():
                     yield name
 
     def _ignored_in(self, folder: Path) -> set[Path]:
         if folder not in self._ignored:
-            self._ignored[folder] = {folder / name for name in _ask_git(folder)}
+            self._ignored[folder] = {folder / name for name in _ignored_by_git(folder)}
         return self._ignored[folder]
 
 
-def _ask_git(folder: Path) -> list[str]:
+def _ignored_by_git(folder: Path) -> list[str]:
+    """The files and folders below `folder` that git ignores, as relative paths."""
     outer = [each / ".gitignore" for each in reversed(folder.parents)]
     if shutil.which("git") is None:
         if next(folder.rglob(".gitignore"), None) or any(each.is_file() for each in outer):
             message = "files: git is needed to leave out what .gitignore lists. Install it."
             raise Refused("invalid", message)
         return []
+    # The exit code 1 means that the folder is in a repository, and is not ignored there.
     if _git(folder, "check-ignore", "--quiet", ".").returncode == 1:
         listed = _git(folder, *_LIST_IGNORED)
     else:
-        # The folder is in no repository, or is ignored as a whole. Git then judges it as a project
-        # of its own, by its .gitignore files and by those rules around it that single out files.
+        # The folder is in no repository, or its repository ignores all of it. So git is run on it
+        # as a project of its own, with an empty repository elsewhere. The .gitignore files of the
+        # folders around it still apply, except for rules such as `*` that would ignore everything.
         with tempfile.TemporaryDirectory() as scratch:
             _git(folder, "init", "--quiet", "--bare", "--template=", scratch)
             lines = (

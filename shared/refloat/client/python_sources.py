@@ -1,4 +1,7 @@
-"""Compiles a pipeline that is Python, with the user's own SDK and on the user's own machine."""
+"""Compiles a pipeline that is written in Python, with the user's SDK on the user's machine.
+
+The services only ever see the resulting YAML. `compile_script.py` does the work.
+"""
 
 import importlib.util
 import json
@@ -13,7 +16,7 @@ from refloat.common.errors import Refused
 
 
 def compile_object(pipeline: object) -> tuple[str, str]:
-    """The pipeline's name and source."""
+    """The name and the source of a KFP pipeline or a Hera workflow. Raises Refused."""
     if not callable(pipeline) and not compile_script.is_workflow(pipeline):
         message = (
             f"a {type(pipeline).__name__} is not a pipeline. Give a path, a KFP "
@@ -22,36 +25,36 @@ def compile_object(pipeline: object) -> tuple[str, str]:
         raise Refused("invalid", message)
     try:
         source = compile_script.compile_function(pipeline)
-    except compile_script.Mistake as error:
+    except compile_script.UserCodeError as error:
         raise Refused("invalid", str(error)) from error.__cause__
     names = (getattr(pipeline, key, None) for key in ("name", "generate_name", "__name__"))
     return str(next(filter(None, names), "run")), source
 
 
 def compile_file(path: Path, name: str) -> tuple[str, list[Path]]:
-    """The source, and the user's own modules that the file imported.
+    """The source of a file's pipeline, and the user's own modules that the file imported.
 
-    It runs in a process of its own, so that the file's imports and side effects stay there.
+    The file is executed in another process, so that its imports and side effects stay there.
     """
-    path.stat()
+    path.stat()  # A missing file raises OSError here, which the caller reports.
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "pipeline.yaml"
-        argv = [_python(), compile_script.__file__, str(path), name, str(output)]
+        argv = [_python_with_sdk(), compile_script.__file__, str(path), name, str(output)]
+        # What the file prints goes to standard error, to keep it out of a command's own output.
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=2, check=False)
-        said = output.read_text(encoding="utf-8") if output.exists() else ""
+        written = output.read_text(encoding="utf-8") if output.exists() else ""
         listing = output.with_suffix(".modules")
         modules = json.loads(listing.read_bytes()) if listing.exists() else []
-    if done.returncode != 0 or not said:
+    if done.returncode != 0 or not written:
         raise Refused(
-            "invalid", said or f"{path}: Python ended with code {done.returncode} while reading it"
+            "invalid",
+            written or f"{path}: Python ended with code {done.returncode} while reading it",
         )
-    return said, [Path(module) for module in modules]
+    return written, [Path(module) for module in modules]
 
 
-def _python() -> str:
-    """This one if it has an SDK. Refloat may also be installed apart, as pipx does it."""
-    return (
-        sys.executable
-        if any(map(importlib.util.find_spec, ("kfp", "hera")))
-        else shutil.which("python3") or sys.executable
-    )
+def _python_with_sdk() -> str:
+    """This Python if it has an SDK, or else the one on PATH, as when pipx installed Refloat."""
+    if any(map(importlib.util.find_spec, ("kfp", "hera"))):
+        return sys.executable
+    return shutil.which("python3") or sys.executable

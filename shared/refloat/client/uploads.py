@@ -1,4 +1,8 @@
-"""Sends a file or a folder to an executor's content store, a piece at a time."""
+"""Uploads a file or a folder to the store, for a `path` parameter of a remote installation.
+
+The data goes over NATS to one executor, in requests that are small enough for a NATS message. A
+last request tells that executor to move it all into the store.
+"""
 
 import asyncio
 import os
@@ -19,18 +23,20 @@ from refloat.protocol.internal import ERROR_HEADER, Piece, Upload
 
 _REQUEST_BYTES: Final = 384 * limits.KIB
 _TIMEOUT: Final = 60
-_SLOWEST_STORE: Final = limits.MIB
-"""Bytes a second. The last request is answered only when all is in the store."""
+_SLOWEST_STORE_SPEED: Final = limits.MIB
+"""In bytes a second. It sets the last request's timeout, which covers storing everything."""
 
 
 async def upload(bus: Bus, backend: Backend | None, path: Path) -> str:
-    """Gives the URI of the content."""
-    tree, name = await asyncio.to_thread(_tree, path), path.name or "data"
+    """Upload `path`, and return the URI of the artifact that it has become."""
+    tree = await asyncio.to_thread(_readable_tree, path)
+    name = path.name or "data"
     roles = [f"executor.{each}" for each in ([backend] if backend else ["process", "kubernetes"])]
     executors = [found for role in roles if (found := await any_replica(bus, role))]
     if not executors:
         raise Unreachable(f"{path} cannot be uploaded: {not_running_message(roles[0])}")
-    subject, upload_id = bus.topology.executor(executors[0].id, "upload"), secrets.token_hex(8)
+    subject = bus.topology.executor(executors[0].id, "upload")
+    upload_id = secrets.token_hex(8)
 
     async def send(request: Upload, timeout: float) -> str:
         reply = await bus.nc.request(subject, request.model_dump_json().encode(), timeout)
@@ -45,24 +51,26 @@ async def upload(bus: Bus, backend: Backend | None, path: Path) -> str:
         await send(Upload(id=upload_id, pieces=pieces), _TIMEOUT)
     size = sum(member.size or 0 for member, _ in tree)
     return await send(
-        Upload(id=upload_id, finish=name), _TIMEOUT + len(tree) + size / _SLOWEST_STORE
+        Upload(id=upload_id, finish=name), _TIMEOUT + len(tree) + size / _SLOWEST_STORE_SPEED
     )
 
 
 def listing_digest(path: Path) -> str:
+    """A digest of the names, sizes and times of the files, to tell cheaply if any has changed."""
     return digest(
         [
             [member.name, member.size, member.is_file and member.modified]
-            for member, _ in _tree(path)
+            for member, _ in _readable_tree(path)
         ]
     )
 
 
-def _tree(path: Path) -> Tree:
+def _readable_tree(path: Path) -> Tree:
+    """List what is at `path`. Raises Refused, before anything is sent, if any of it is unfit."""
     try:
         tree = list_tree({path.name or "data": path})
         for member, _ in tree:
-            member.name.encode()
+            member.name.encode()  # Raises for a name that is not UTF-8.
     except Invalid as error:
         raise Refused("invalid", f"cannot upload {path}: {error.message}. {error.fix}") from None
     except (OSError, UnicodeEncodeError) as error:
@@ -73,9 +81,10 @@ def _tree(path: Path) -> Tree:
 
 
 def _batches(tree: Tree) -> Iterator[list[Piece]]:
+    """Group the pieces into requests, so that many small files need few round trips."""
     batch, size = list[Piece](), 0
     for piece in _pieces(tree):
-        cost = len(piece.data or b"") + len(piece.name) + 64
+        cost = len(piece.data or b"") + len(piece.name) + 64  # 64 for the JSON around them.
         if batch and size + cost > _REQUEST_BYTES:
             yield batch
             batch, size = [], 0
@@ -91,6 +100,7 @@ def _pieces(tree: Tree) -> Iterator[Piece]:
             continue
         with path.open("rb") as stream:
             offset = 0
+            # An empty file needs one piece too. `or 1` below then ends the loop.
             while (data := stream.read(_REQUEST_BYTES)) or not offset:
                 yield Piece(
                     name=member.name, offset=offset, data=data, executable=member.executable

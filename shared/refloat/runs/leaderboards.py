@@ -1,4 +1,4 @@
-"""A search's trials, as people want to see them."""
+"""Ranks the trials of a search and exports them, for the command line and the dashboard."""
 
 import csv
 import io
@@ -13,7 +13,7 @@ from refloat.runs.models import Node, Run
 
 
 def leaderboard(run: Run, search: Node) -> list[Trial]:
-    """A search's trials, the best first. Those that ran to their end come before the rest."""
+    """A search's trials, the best first. Trials that succeeded come before all the others."""
     objective = search.objective
     assert objective is not None
 
@@ -27,26 +27,29 @@ def leaderboard(run: Run, search: Node) -> list[Trial]:
 
 
 def trial_columns(board: Sequence[Trial]) -> tuple[list[str], list[str]]:
+    """The names of the metrics and of the parameters that any of the trials has."""
     metrics = dict.fromkeys(name for trial in board for name in trial.metrics)
     return list(metrics), list(dict.fromkeys(name for trial in board for name in trial.params))
 
 
-def find_search(run: Run, wanted: str | None) -> Node:
+def find_search(run: Run, node_id: str | None) -> Node:
+    """The search with this id, or with None the run's only search. Raises Refused."""
     searches = {node.id: node for node in run.nodes if node.objective}
     if not searches:
         raise Refused("not_found", f"run {run.run_id} has no search, or has not reached it.")
-    if wanted is None and len(searches) == 1:
+    if node_id is None and len(searches) == 1:
         return next(iter(searches.values()))
-    if wanted not in searches:
+    if node_id not in searches:
         raise Refused(
-            "not_found", f"name one of its searches. {suggest(wanted or '', searches, 'searches')}"
+            "not_found", f"name one of its searches. {suggest(node_id or '', searches, 'searches')}"
         )
-    return searches[wanted]
+    return searches[node_id]
 
 
 def as_csv(board: list[Trial]) -> str:
     metrics, params = trial_columns(board)
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
     writer.writerow(
         ["trial", "state", *(f"metrics.{n}" for n in metrics), *(f"params.{n}" for n in params)]
     )
@@ -55,11 +58,11 @@ def as_csv(board: list[Trial]) -> str:
             *(trial.metrics.get(n, "") for n in metrics),
             *(trial.params.get(n, "") for n in params),
         ]
-        writer.writerow([trial.number, trial.state, *map(_cell, values)])
+        writer.writerow([trial.number, trial.state, *map(_csv_cell, values)])
     return text.getvalue()
 
 
-def _cell(value: Json) -> str:
-    """A spreadsheet would take text that begins with one of these for a formula."""
+def _csv_cell(value: Json) -> str:
+    """A value as text. A leading `'` keeps a spreadsheet from running text as a formula."""
     text = to_text(value)
     return f"'{text}" if isinstance(value, str) and text.startswith(tuple("=+-@\t\r")) else text

@@ -1,4 +1,8 @@
-"""A run as users see it."""
+"""The models of a run that users see: `Run`, its `Node`s and their `Attempt`s.
+
+They are public. The Python clients return them, and the HTTP API and `--json` send them as JSON, so
+the names of their fields must not change. `projection.py` fills them in from a run's events.
+"""
 
 import reprlib
 from collections import Counter
@@ -35,11 +39,18 @@ class Attempt(Model):
     evidence: str = ""
     budget: Budget | None = None
     outputs: dict[str, Json] = Field(default_factory=dict)
-    """What it wrote besides the node's result: it failed, was retried, or no output names it."""
+    """What it wrote that is not the node's result.
+
+    That is so if the attempt failed, if a resume reopened the node, or if no output names it.
+    """
 
 
 class Node(Model):
-    """A step of a run. `reason` says why it waits or was skipped, and `until` for how long."""
+    """A task as it occurs in a run.
+
+    `reason` says why the node is waiting, was skipped or failed. While it waits, `until` is when
+    its next attempt is due or when the wait gives up.
+    """
 
     id: str
     state: NodeStateName = "pending"
@@ -48,21 +59,25 @@ class Node(Model):
     reason: str = ""
     until: datetime | None = None
     wait: Failure | None = None
-    """The verdict on what holds up its attempt."""
+    """The `wait` verdict on whatever keeps its attempt from starting or going on."""
     parent: str | None = None
-    """The group or the loop that it is in."""
+    """The id of the group, loop or search that contains it."""
     items: int | None = None
-    """For a loop, how many it has."""
+    """For a loop or a search, how many items or trials it has."""
     objective: Objective | None = None
-    """For a search."""
+    """For a search, the metric that it optimises."""
     trial: Trial | None = None
+    """For a trial of a search, its parameters and metrics."""
     cached_from: str | None = None
+    """The id of the run that made its result, if that came from the cache."""
     kept: bool = False
+    """Whether a resume took its result from earlier in this run."""
     tolerated: bool = False
+    """Whether its failure is allowed, and so does not fail the run."""
 
 
 class RunSummary(Model):
-    """A run without its nodes. `seq` is that of the last event it reflects."""
+    """A run without its nodes. `seq` is the number of the last event that it reflects."""
 
     run_id: str
     run_uid: str = ""
@@ -87,6 +102,7 @@ class Run(RunSummary):
     cause: Cause | None = None
     problems: list[Problem] = Field(default_factory=list)
     notes: list[Problem] = Field(default_factory=list)
+    """What the compiler had to say that is only information."""
     nodes: list[Node] = Field(default_factory=list)
 
     def __repr__(self) -> str:
@@ -117,6 +133,7 @@ class Run(RunSummary):
 
 
 def find_node(run: Run, node_id: str) -> Node:
+    """Like `Run.node`, but it raises Refused, with the ids that are similar."""
     try:
         return run.node(node_id)
     except KeyError:
@@ -127,7 +144,7 @@ def find_node(run: Run, node_id: str) -> Node:
 
 
 def find_attempt(run: Run, node_id: str, number: int | None) -> Attempt:
-    """The attempt with this number, or the last one."""
+    """The attempt with this number, or with None the last. Raises Refused, saying why not."""
     node = find_node(run, node_id)
     for attempt in reversed(node.attempts):
         if number in (None, attempt.number):
