@@ -1,1 +1,6 @@
-"""The gateway: an HTTP API, the dashboard, and the routes that kfp.Client calls."""
+"""The gateway: an HTTP API, the dashboard, and the routes that kfp.Client calls.
+
+It is a client of the other services, and decides nothing about runs itself. Read `app.py` first,
+which puts together the routes in `api/` and `kfp/` and the files in `dashboard/`. `context.py` has
+what the routes share, and `service.py` runs the HTTP server.
+"""

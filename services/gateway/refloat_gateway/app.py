@@ -1,4 +1,4 @@
-"""The routes and the dashboard's files as one application."""
+"""Builds the FastAPI application from the routes, the guard and the dashboard's files."""
 
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,11 @@ _ERRORS: dict[int | str, dict[str, Any]] = {"default": {"model": Error, "descrip
 
 
 def create_app(token: str, names: list[str]) -> FastAPI:
-    # FastAPI's own pages for the document load their scripts from a CDN.
+    """The application, which answers requests for the loopback address and the host `names`.
+
+    The caller must put a `Context` in `app.state.context` before serving it.
+    """
+    # FastAPI's Swagger and ReDoc pages are turned off, because they load scripts from a CDN.
     app = FastAPI(
         title="Refloat",
         version="1",
@@ -31,13 +35,14 @@ def create_app(token: str, names: list[str]) -> FastAPI:
     app.state.token = token
     app.add_middleware(Guard, token=token, names=names)
     handle_errors(app)
-    documented = [Depends(HTTPBearer(auto_error=False))]  # The guard has checked it already.
+    # This only declares the token in the OpenAPI document. `Guard` is what checks it.
+    bearer_scheme = [Depends(HTTPBearer(auto_error=False))]
     for routes in (runs, commands, files, installation):
         app.include_router(
-            routes.router, prefix="/api/v1", dependencies=documented, responses=_ERRORS
+            routes.router, prefix="/api/v1", dependencies=bearer_scheme, responses=_ERRORS
         )
     app.include_router(form.router, prefix="/api/v1", include_in_schema=False)
-    for router in (kfp_runs.router, experiments.router, _rest_of_kfp()):
+    for router in (kfp_runs.router, experiments.router, _other_kfp_routes()):
         app.include_router(router, prefix="/apis/v2beta1", include_in_schema=False)
     dashboard = Path(__file__).with_name("dashboard")
     app.mount("/dashboard", StaticFiles(directory=dashboard))
@@ -45,7 +50,8 @@ def create_app(token: str, names: list[str]) -> FastAPI:
     return app
 
 
-def _rest_of_kfp() -> APIRouter:
+def _other_kfp_routes() -> APIRouter:
+    """KFP's health check, and a clear refusal for each route that Refloat does not have."""
     router = APIRouter()
 
     @router.get("/healthz")

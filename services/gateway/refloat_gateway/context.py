@@ -1,4 +1,7 @@
-"""What the routes work with."""
+"""What every route needs: the settings, the bus, a client and the cache of runs.
+
+A route gets the `Context` by declaring a parameter of the type `Ctx`.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -32,25 +35,35 @@ class Context:
     bus: Bus
     client: Client
     run_cache: RunCache
-    own_run: OwnRun | None = None
-    """In embedded mode, told of each run that someone has asked to go on."""
+    run_attempts: OwnRun | None = None
+    """Makes this process run a run's attempts. Only `refloat ui` sets it.
+
+    In embedded mode an executor takes only the runs that it is told to, so a run that is started or
+    resumed from the dashboard would otherwise have none.
+    """
     closing: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the gateway begins to shut down. It ends the event streams."""
 
-    async def ready_for(self, run_id: str) -> None:
-        """A fix may need a dry run. A run that has ended has no work that this could start."""
+    async def prepare_resume(self, run_id: str) -> None:
+        """Call this before sending a resume, which an executor may have to check or dry-run.
+
+        It does nothing for a run that is under way. A run that has ended has no attempts to start,
+        so this is harmless even if the resume is refused or is only a forecast.
+        """
         run = (await self.run_cache.details(run_id)).run
-        if self.own_run and run.finished:
-            await self.own_run(run_id, run.backend)
+        if self.run_attempts and run.finished:
+            await self.run_attempts(run_id, run.backend)
 
-    async def commanded(self, run_id: str) -> RunDetails:
+    async def after_command(self, run_id: str) -> RunDetails:
+        """Call this once a command is accepted, so that the work it causes has an executor."""
         details = await self.run_cache.details(run_id)
-        if self.own_run and not details.run.finished:
-            await self.own_run(run_id, details.run.backend)
+        if self.run_attempts and not details.run.finished:
+            await self.run_attempts(run_id, details.run.backend)
         return details
 
-    async def compiled(self, run_id: str) -> RunDetails:
-        """A new run, once it has started or been rejected, or as it is after a few seconds."""
-        await self.commanded(run_id)
+    async def wait_until_compiled(self, run_id: str) -> RunDetails:
+        """Return a new run once it has started or been rejected, or after a few seconds."""
+        await self.after_command(run_id)
         with suppress(TimeoutError):
             following = self.run_cache.follow(run_id)
             async with asyncio.timeout(_COMPILE_TIMEOUT), aclosing(following):
@@ -60,11 +73,12 @@ class Context:
         return await self.run_cache.details(run_id)
 
     async def check(self, submission: RunSubmitted) -> Compilation:
-        """What the compiler makes of a submission. Nothing runs."""
+        """Have a submission compiled, without creating a run."""
         request = CompileRequest(run_id=submission.run_id, submission=submission)
-        return await self.ask(self.bus.topology.check_requests, request, "compiler")
+        return await self.request(self.bus.topology.check_requests, request, "compiler")
 
-    async def ask(self, subject: str, message: Message, role: str) -> Compilation:
+    async def request(self, subject: str, message: Message, role: str) -> Compilation:
+        """Send a request to the service `role`. Raises Refused if no replica is running."""
         bus = self.bus
         try:
             reply = await bus.nc.request(subject, await bus.encode(message), _CHECK_TIMEOUT)

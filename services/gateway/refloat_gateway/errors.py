@@ -1,4 +1,8 @@
-"""Errors as replies: in Refloat's own shape, and under /apis in KFP's."""
+"""Turns exceptions into JSON responses.
+
+Refloat's own routes answer with an `Error`. The routes under /apis answer in the shape of a gRPC
+status, which is what kfp.Client expects.
+"""
 
 from collections.abc import Sequence
 from typing import Final
@@ -14,7 +18,7 @@ from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.common.values import valid_unicode
 
-_STATUS: Final = {
+_HTTP_STATUS: Final = {
     "invalid": 400,
     "not_found": 404,
     "absent": 424,
@@ -23,7 +27,8 @@ _STATUS: Final = {
     "store": 502,
     "full": 507,
 }
-_GRPC: Final = {
+"""For each code of `Refused`. Any other code means a conflict with the run's state, 409."""
+_GRPC_CODE: Final = {
     "invalid": 3,
     "not_found": 5,
     "conflict": 6,
@@ -32,6 +37,7 @@ _GRPC: Final = {
     "unreachable": 14,
     "unauthorized": 16,
 }
+"""For each code of an error. Any other is 9, FAILED_PRECONDITION."""
 
 
 class Reason(Model):
@@ -45,21 +51,39 @@ class Error(Model):
 
 
 def error_body(path: str, code: str, message: str, problems: Sequence[Problem] = ()) -> Json:
+    """An error's JSON, in the shape that the request's `path` calls for."""
     message = valid_unicode(message)
     if path.startswith("/apis/"):
         message = " ".join([message, *(f"{p.path}: {p.message}. {p.fix}" for p in problems)])
-        return {"code": _GRPC.get(code, 9), "message": message, "error": message, "details": []}
+        return {
+            "code": _GRPC_CODE.get(code, 9),
+            "message": message,
+            "error": message,
+            "details": [],
+        }
     return Error(error=Reason(code=code, message=message), problems=list(problems)).model_dump()
 
 
 def handle_errors(app: FastAPI) -> None:
+    """Register one handler for all the errors that a route is expected to raise."""
+
     async def reply(request: Request, error: Exception) -> JSONResponse:
-        status, code, message, problems, headers = 503, "unreachable", str(error), [], None
+        status, code, message = 503, "unreachable", str(error)
+        problems: Sequence[Problem] = ()
+        headers = None
         match error:
             case Refused():
-                status, code, problems = _STATUS.get(error.code, 409), error.code, error.problems
+                status, code, problems = (
+                    _HTTP_STATUS.get(error.code, 409),
+                    error.code,
+                    error.problems,
+                )
             case RequestValidationError():
-                status, code, message = 400, "invalid", " ".join(map(_fault, error.errors()[:20]))
+                status, code, message = (
+                    400,
+                    "invalid",
+                    " ".join(map(_describe_invalid_field, error.errors()[:20])),
+                )
             case HTTPException():
                 code = {404: "not_found", 413: "too_large"}.get(error.status_code, "invalid")
                 status, message, headers = error.status_code, error.detail, error.headers
@@ -71,7 +95,7 @@ def handle_errors(app: FastAPI) -> None:
         app.add_exception_handler(kind, reply)
 
 
-def _fault(error: Json) -> str:
+def _describe_invalid_field(error: Json) -> str:
     if error["type"] == "json_invalid":
         return f"The body is not valid JSON, at character {error['loc'][-1]}."
     if isinstance(error.get("input"), bytes):

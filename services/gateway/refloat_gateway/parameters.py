@@ -1,7 +1,8 @@
-"""A pipeline's parameters as the fields of a form. No I/O.
+"""Describes a pipeline's parameters as the fields of a form. It does no I/O.
 
-A browser cannot hold every value: it rounds large integers, and takes 1.0 for 1. So each value is
-turned into text here, and the text of an edited field goes to the compiler as it was typed.
+JavaScript cannot hold every value: it rounds large integers, and does not tell 1.0 from 1. So each
+value is turned into text here, and the text of an edited field goes to the compiler as it was
+typed.
 """
 
 import json
@@ -17,22 +18,22 @@ class ParameterField(Model):
     type: str
     required: bool
     text: str | None
-    """What the parameter is if the field is left alone, or None if it then has no value."""
+    """The parameter's value if the field is not edited, or None if it then has no value."""
 
 
 def parameter_fields(
-    compiled: Compilation, stored: Mapping[str, Json], unread: Mapping[str, Json]
+    compiled: Compilation, stored: Mapping[str, Json], rejected: Mapping[str, Json]
 ) -> list[ParameterField]:
     """A field for each parameter, in the order of the source.
 
-    `stored` are the values of a run that has started. `unread` are those that a rejected run was
-    given, of which the ones that the compiler could not read are shown as they were typed.
+    `stored` are the values of a run that has started. `rejected` are the values that a rejected run
+    was given. Any of those that the compiler could not read is shown as it was typed.
     """
     values, fields = {**compiled.params, **stored}, []
     for name, declared in compiled.declared.items():
         text = _editable(values[name], declared.type) if name in values else None
-        if text is None and unread.get(name) is not None:
-            text = to_text(unread[name])
+        if text is None and rejected.get(name) is not None:
+            text = to_text(rejected[name])
         fields.append(
             ParameterField(name=name, type=declared.type, required=declared.required, text=text)
         )

@@ -1,4 +1,7 @@
-"""Where a home's gateway listens, and its token, in files that only their owner can read."""
+"""Keeps a gateway's token and address in its home, in files that only their owner can read.
+
+`refloat ui` reads the address to find a gateway that is running already.
+"""
 
 import os
 import secrets
@@ -12,10 +15,13 @@ from refloat.config.embedded_endpoint import write_private
 
 
 class Address(Model):
+    """Where a gateway listens, and the process that it runs in."""
+
     url: str
     token: str
     pid: int
     born: float
+    """When the process started. It tells the process from a later one with the same pid."""
 
 
 def token_file(home: Path) -> Path:
@@ -23,13 +29,18 @@ def token_file(home: Path) -> Path:
 
 
 def own_token(home: Path) -> str:
-    """It is kept, so that browsers and scripts stay signed in across restarts."""
+    """The home's token, which is generated on first use.
+
+    It is kept on disk, so that browsers and scripts stay signed in when the gateway restarts.
+    """
     path = token_file(home)
     try:
         _make_folder(home)
         if not path.exists():
-            write_private(draft := path.with_name(f"token-{os.getpid()}"), secrets.token_hex(24))
-            with suppress(FileExistsError):  # Another gateway was quicker.
+            # A hard link makes the whole file appear at once, and fails if it exists already.
+            draft = path.with_name(f"token-{os.getpid()}")
+            write_private(draft, secrets.token_hex(24))
+            with suppress(FileExistsError):  # Another gateway was quicker, so its token is used.
                 path.hardlink_to(draft)
             draft.unlink()
         _make_private(path)
@@ -44,12 +55,14 @@ def own_token(home: Path) -> str:
 
 
 def publish(home: Path, url: str, token: str) -> None:
+    """Record that this process is the home's gateway."""
     _make_folder(home)
-    own = Address(url=url, token=token, pid=os.getpid(), born=start_time(os.getpid()))
-    write_private(home / "gateway" / "address.json", own.model_dump_json())
+    address = Address(url=url, token=token, pid=os.getpid(), born=start_time(os.getpid()))
+    write_private(home / "gateway" / "address.json", address.model_dump_json())
 
 
 def running_gateway(home: Path) -> Address | None:
+    """The address of the home's gateway, if its process is still alive."""
     with suppress(OSError, ValueError):
         found = Address.model_validate_json((home / "gateway" / "address.json").read_bytes())
         return found if is_running(found.pid, found.born) else None
@@ -57,7 +70,7 @@ def running_gateway(home: Path) -> Address | None:
 
 
 def _make_folder(home: Path) -> None:
-    # `mkdir` gives its mode to the last folder only, and to none that is there already.
+    # `mkdir` applies its mode neither to parent folders nor to a folder that exists already.
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     (home / "gateway").mkdir(mode=0o700, exist_ok=True)
     _make_private(home / "gateway")

@@ -1,4 +1,8 @@
-"""The routes that change runs, and the one that only checks a pipeline."""
+"""The routes that change runs, and the one that only checks a pipeline.
+
+A request's body has the fields of the command that it becomes, and is derived from that command's
+model in `protocol/events.py`. A field that is added there appears here too.
+"""
 
 from typing import Any
 
@@ -77,21 +81,21 @@ class Checked(Model):
 class Retried(Model):
     epoch: int
     forecast: list[Forecast] | None
-    """For a dry run."""
+    """What the resume would do with each node. It is given only with `dry_run`."""
 
 
 @router.post("/runs", status_code=201)
 async def submit(context: Ctx, body: Submission) -> Run:
     """Submit a pipeline.
 
-    One that does not compile becomes a `rejected` run, with its `problems`.
+    A pipeline that does not compile becomes a run whose state is `rejected`, with its `problems`.
     """
     fields: dict[str, Any] = dict(body)
     fields["backend"] = body.backend or context.settings.chosen_backend
     fields["run_id"] = new_run_id("run", utc_now()) if body.run_id is None else body.run_id
     command = build_command(RunSubmitted, **fields)
     await send_command(context.bus, command)
-    return (await context.compiled(command.run_id)).run
+    return (await context.wait_until_compiled(command.run_id)).run
 
 
 @router.post("/check")
@@ -102,8 +106,9 @@ async def check(context: Ctx, body: Check) -> Checked:
     topology = context.bus.topology
     judged = compiled = await context.check(build_command(RunSubmitted, **fields))
     if compiled.plan and body.cluster:
-        tried = await context.ask(topology.dry_run_requests, compiled, "executor.kubernetes")
-        judged = await context.ask(topology.refusal_requests, tried, "retry")
+        # An executor makes the dry run, and the retry service says which refusals are certain.
+        dry_run = await context.request(topology.dry_run_requests, compiled, "executor.kubernetes")
+        judged = await context.request(topology.refusal_requests, dry_run, "retry")
     if judged.problems or compiled.plan is None:
         return Checked(valid=False, problems=judged.problems, params=compiled.params)
     return Checked(
@@ -119,25 +124,28 @@ async def check(context: Ctx, body: Check) -> Checked:
 async def retry(context: Ctx, run_id: str, body: Retry | None = None) -> Retried:
     """Resume a run, keeping each result that still holds.
 
-    With `dry_run`, only tell what would run.
+    With `dry_run`, it changes nothing and returns a `forecast` of what would run.
     """
     fields: dict[str, Any] = dict(body or Retry())
     if not fields.pop("as_submitted") and fields["source"] is None:
         await context.client.check_unchanged(run_id)
     command = build_command(RunRetryRequested, run_id=run_id, **fields)
-    await context.ready_for(run_id)
+    await context.prepare_resume(run_id)
     accepted = await send_command(context.bus, command)
     if not command.dry_run:
-        await context.commanded(run_id)
+        await context.after_command(run_id)
     return Retried(epoch=accepted.epoch, forecast=accepted.forecast)
 
 
 @router.post("/runs/{run_id}/cancel", status_code=204)
 async def cancel(context: Ctx, run_id: str, body: Cancel | None = None) -> None:
-    """Ask a run to stop. It ends once its attempts have. Asking again stops its `finally` too."""
+    """Ask a run to stop. It ends once its attempts have ended.
+
+    A second request also stops the run's `finally` tasks.
+    """
     command = build_command(RunCancelRequested, run_id=run_id, **dict(body or Cancel()))
     await send_command(context.bus, command)
-    await context.commanded(run_id)
+    await context.after_command(run_id)
 
 
 @router.delete("/runs/{run_id}", status_code=204)

@@ -1,4 +1,8 @@
-"""The routes for logs, manifests and artifacts. What a task wrote is never served as a page."""
+"""The routes for logs, manifests and artifacts, which are streamed from an executor.
+
+What a task wrote is served as plain text or as a download, and never as HTML. A page from this
+origin could read the dashboard's token.
+"""
 
 import re
 from collections.abc import AsyncIterator
@@ -22,13 +26,13 @@ async def get_log(
     run_id: str,
     node: str,
     attempt: Annotated[int | None, Query(description="By default the last.")] = None,
-    offset: Annotated[int, Query(ge=0, le=2**62, description="In bytes, to read on.")] = 0,
+    offset: Annotated[int, Query(ge=0, le=2**62, description="The first byte to send.")] = 0,
 ) -> Response:
     """What an attempt has printed."""
     run = (await context.run_cache.details(run_id)).run
     number = find_attempt(run, node, attempt).number
     chunks = downloads.read_record(context.bus, run, node, number, offset)
-    return StreamingResponse(await _begun(chunks), media_type="text/plain")
+    return StreamingResponse(await _with_first_chunk_read(chunks), media_type="text/plain")
 
 
 @router.get("/runs/{run_id}/manifest")
@@ -57,22 +61,30 @@ async def download_output(
     run_id: str,
     node: str,
     name: str,
-    attempt: Annotated[int | None, Query(description="What this failed attempt wrote.")] = None,
+    attempt: Annotated[int | None, Query(description="Take what this attempt wrote.")] = None,
 ) -> Response:
     """An output as a file. A folder, or a list of paths, comes as a tar archive."""
     run = (await context.run_cache.details(run_id)).run
     value = downloads.find_output(run, node, name, attempt)
     entries = [entry async for entry in downloads.entries_of(context.bus, run, value)]
-    stem, is_file = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII), entries[0][0].size is not None
-    headers = {"Content-Disposition": f'attachment; filename="{stem}{"" if is_file else ".tar"}"'}
-    chunks = entries[0][1]() if is_file else _tar(stem, entries)
+    stem = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
+    root, read_root = entries[0]
+    if root.is_folder:
+        filename, chunks = f"{stem}.tar", _tar(stem, entries)
+    else:
+        filename, chunks = stem, read_root()
+    headers = {"Content-Disposition": f'attachment; filename="{filename}"'}
     return StreamingResponse(
-        await _begun(chunks), media_type="application/octet-stream", headers=headers
+        await _with_first_chunk_read(chunks), media_type="application/octet-stream", headers=headers
     )
 
 
-async def _begun(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """With its first piece read, so that a failure can still be the reply's status."""
+async def _with_first_chunk_read(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """The same chunks, of which the first has been read already.
+
+    An error in that read can still become the response's status, which is impossible once streaming
+    has begun.
+    """
     first = await anext(chunks, b"")
 
     async def whole() -> AsyncIterator[bytes]:

@@ -1,4 +1,8 @@
-"""The dashboard's own route, which tells its form what to show and what to send."""
+"""The route behind the dashboard's Submit and Retry forms. It is not part of the public API.
+
+The browser cannot read a pipeline. So it sends what the user has typed and chosen, and gets back
+the parameters to show as fields, and the code to put in its request.
+"""
 
 import asyncio
 
@@ -14,7 +18,6 @@ from refloat.plan.model import Backend
 from refloat.protocol.bundles import Files, beside
 from refloat.protocol.commands import build_command
 from refloat.protocol.events import EncodedFile, RunSubmitted
-from refloat.protocol.internal import Compilation
 from refloat_gateway.context import Ctx
 from refloat_gateway.parameters import ParameterField, parameter_fields
 
@@ -22,17 +25,20 @@ router = APIRouter()
 
 
 class Draft(BaseModel):
-    """A new pipeline, or with a `run_id` the changes to that run's."""
+    """What is in the form: a new pipeline, or with a `run_id` the changes to that run's."""
 
     model_config = ConfigDict(extra="forbid")
 
     run_id: str | None = None
     source: str | None = None
     chosen: dict[str, EncodedFile] = Field(default_factory=dict)
+    """The files that the user has chosen in the browser, by name."""
     backend: Backend | None = None
 
 
 class Code(Model):
+    """A pipeline's source with all that travels with it."""
+
     source: str
     files: Files
     pipelines: dict[str, str]
@@ -41,7 +47,7 @@ class Code(Model):
 class Form(Model):
     fields: list[ParameterField]
     backend: Backend | None
-    """None if it is left to the scheduler, whose default the gateway does not know."""
+    """None if the choice is left to the scheduler, whose default the gateway does not know."""
     code: Code | None
     """What the submission or the retry must carry, or None if the run's own code is unchanged."""
     inherited: list[str]
@@ -50,40 +56,40 @@ class Form(Model):
 
 @router.post("/form")
 async def describe_form(context: Ctx, draft: Draft) -> Form:
-    # In embedded mode the scheduler has the gateway's own settings.
-    default = context.settings.backend if context.own_run else context.settings.chosen_backend
+    # In embedded mode the scheduler has the gateway's settings, so its default back end is known.
+    default = context.settings.backend if context.run_attempts else context.settings.chosen_backend
     backend = draft.backend or default
     code = Code(source="", files={}, pipelines={})
     stored: dict[str, Json] = {}
-    unread: dict[str, Json] = {}
+    rejected_params: dict[str, Json] = {}
     if draft.run_id is not None:
         details = await context.run_cache.details(draft.run_id)
         run, last = details.run, details.submission
         code = Code(source=last.source, files=last.files, pipelines=last.pipelines)
         backend = run.backend
-        stored, unread = ({}, last.params) if run.state == "rejected" else (run.params, {})
-
-    async def compiled(code: Code) -> Compilation:
-        fields = dict(code) | {"params": unread, "backend": backend}
-        return await context.check(build_command(RunSubmitted, run_id="check", **fields))
-
-    is_new = draft.source is not None or bool(draft.chosen)
-    if is_new:
+        if run.state == "rejected":
+            rejected_params = last.params
+        else:
+            stored = run.params
+    is_changed = draft.source is not None or bool(draft.chosen)
+    if is_changed:
         code = await asyncio.to_thread(_revised, code, draft)
-    compilation = await compiled(code)
-    # Only the compiler knows what `files` lists. A file that was chosen for no purpose at all
-    # stays in, so that the check tells the user of it.
-    said = {problem.message for problem in compilation.problems}
+    fields = dict(code) | {"params": rejected_params, "backend": backend}
+    compilation = await context.check(build_command(RunSubmitted, run_id="check", **fields))
+    # A submission is rejected if it has a file that `files` does not list, and only the compiler
+    # knows which those are. They are dropped here if they came from the earlier submission or were
+    # chosen as a pipeline. Any other file that the user chose stays, so that the check reports it.
+    messages = {problem.message for problem in compilation.problems}
     code.files = {
         name: content
         for name, content in code.files.items()
-        if f"the file {quote(name)} was sent but not listed" not in said
+        if f"the file {quote(name)} was sent but not listed" not in messages
         or (name in draft.chosen and name not in code.pipelines)
     }
     return Form(
-        fields=parameter_fields(compilation, stored, unread),
+        fields=parameter_fields(compilation, stored, rejected_params),
         backend=backend,
-        code=code if is_new else None,
+        code=code if is_changed else None,
         inherited=sorted({*code.files, *code.pipelines} - draft.chosen.keys()),
     )
 
@@ -93,7 +99,7 @@ def _revised(code: Code, draft: Draft) -> Code:
     source = code.source if draft.source is None else draft.source
     pipelines: dict[str, str] = {}
     pending: list[tuple[str | None, str]] = [(None, source)]
-    for caller, text in pending:
+    for caller, text in pending:  # The list grows as pipelines are found.
         for named in loading.named_pipelines(text):
             name = beside(caller, named)
             if name not in pipelines and (name in draft.chosen or name in code.pipelines):

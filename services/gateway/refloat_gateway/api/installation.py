@@ -1,4 +1,4 @@
-"""The routes about the installation, and those with which the dashboard signs in."""
+"""The routes about the health of the installation, and those for the dashboard's sign-in."""
 
 from fastapi import APIRouter, Request
 
@@ -28,18 +28,22 @@ async def doctor(context: Ctx) -> Diagnosis:
 
 @router.post("/tickets", include_in_schema=False)
 async def make_ticket(request: Request, target: str) -> str:
+    """A ticket for a download link. See `auth.ticket`."""
     return ticket(request.app.state.token, target)
 
 
 @router.get("/token", include_in_schema=False)
 async def redeem_ticket(request: Request) -> str:
-    """`refloat ui` hands the browser a ticket for this, so the token is in no command line."""
+    """Give the token to a browser that has a ticket for this route.
+
+    `refloat ui` puts such a ticket in the link that it opens, so the token is in no command line.
+    """
     return str(request.app.state.token)
 
 
 @router.get("/absences", include_in_schema=False)
 async def list_absences(context: Ctx, backend: Backend) -> list[str]:
-    """Of the services that any run on this back end needs."""
+    """A message for each service that every run on this back end needs and that is down."""
     roles = ("scheduler", "compiler", "retry", f"executor.{backend}")
     return [
         not_running_message(role) for role in roles if await any_replica(context.bus, role) is None

@@ -1,4 +1,4 @@
-"""The routes that only look at runs."""
+"""The routes that read runs and change nothing. All but the list are served from the `RunCache`."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -20,8 +20,8 @@ from refloat_gateway.run_details import GraphNode, NodeDetail
 
 router = APIRouter()
 
-_SCANNED: Final = 20_000
-"""How many runs one request looks through. A page may be short, and still have a `next`."""
+_MAX_SCANNED: Final = 20_000
+"""How many runs one request looks through. So a page may be short and still have a `next`."""
 
 
 class RunPage(Model):
@@ -55,22 +55,29 @@ async def list_runs(
     cursor: Annotated[int | None, Query(ge=1)] = None,
 ) -> RunPage:
     """List runs. Those that most recently started or ended come first."""
-    runs, scanned, last = list[RunSummary](), 0, None
+    runs: list[RunSummary] = []
+    scanned = 0
+    last_position = None
+    wanted = _normalised(search)
     async with aclosing(RunIndex(context.bus).latest(cursor)) as latest:
         async for position, run in latest:
-            fits = state in (None, run.state) and _plain(search) in _plain(
-                f"{run.run_id} {run.name}"
-            )
-            if (fits and len(runs) == limit) or scanned == _SCANNED:
-                return RunPage(runs=runs, next=last)
-            runs += [run] if fits else []
-            scanned, last = scanned + 1, position
+            has_state = state in (None, run.state)
+            matches = has_state and wanted in _normalised(f"{run.run_id} {run.name}")
+            if (matches and len(runs) == limit) or scanned == _MAX_SCANNED:
+                return RunPage(runs=runs, next=last_position)
+            if matches:
+                runs.append(run)
+            scanned += 1
+            last_position = position
     return RunPage(runs=runs, next=None)
 
 
 @router.get("/runs/{run_id}")
 async def get_run(context: Ctx, run_id: str, nodes: bool = True) -> RunOverview:
-    """A run, with its `cause` if it failed. Leave out the `nodes` of a large one, and page them."""
+    """A run, with its `cause` if it failed.
+
+    For a large run, pass `nodes=false` and read its nodes in pages from `/runs/{run_id}/nodes`.
+    """
     run = (await context.run_cache.details(run_id)).run
     searches = [node.id for node in run.nodes if node.objective]
     return RunOverview(
@@ -89,9 +96,9 @@ async def list_nodes(
     context: Ctx,
     run_id: str,
     parent: Annotated[
-        str | None, Query(description="A group or a loop. By default the top.")
+        str | None, Query(description="A group or a loop. By default the top level.")
     ] = None,
-    deep: Annotated[bool, Query(description="All below it that have made an attempt.")] = False,
+    deep: Annotated[bool, Query(description="List descendants that have had an attempt.")] = False,
     state: NodeStateName | None = None,
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 200,
@@ -137,16 +144,16 @@ async def follow_events(
     run_id: str,
     after: Annotated[int, Query(ge=0, description="The last `seq` that was seen.")] = 0,
     last_event_id: Annotated[int | None, Header(ge=0)] = None,
-    stay: Annotated[
-        bool, Query(description="Do not end with the run, as it may be retried.")
-    ] = False,
+    stay: Annotated[bool, Query(description="Stay open after the run ends, for a retry.")] = False,
 ) -> Response:
     """A run's public events as server-sent events, whose ids are their `seq`."""
     run = (await context.run_cache.details(run_id)).run
     after = after if last_event_id is None else last_event_id
     if run.finished and after >= run.seq and not stay:
-        return Response(status_code=204)  # Which tells an EventSource not to come back.
+        return Response(status_code=204)  # This status tells an EventSource not to reconnect.
 
+    # `fastapi.sse` does not fit here. A route that yields cannot answer 204, and its keep-alive is
+    # longer than the three bytes by which the dashboard tells a keep-alive from an event.
     async def lines() -> AsyncIterator[bytes]:
         following = context.run_cache.follow(run_id, after, stay=stay, stop=context.closing)
         async with aclosing(following):
@@ -160,11 +167,15 @@ async def follow_events(
                 elif event is None:
                     yield b":\n\n"
 
+    # The header keeps nginx from buffering the stream.
     return StreamingResponse(
         lines(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"}
     )
 
 
-def _plain(text: str) -> str:
-    """A name that kfp.Client gave a run lives on in its id, with hyphens for its spaces."""
+def _normalised(text: str) -> str:
+    """Text as a search compares it: in lower case, and with hyphens for spaces.
+
+    The display name that kfp.Client gives a run is in the run's id, with hyphens for its spaces.
+    """
     return text.lower().replace(" ", "-")

@@ -1,10 +1,11 @@
-// The HTTP API, and hooks that keep a page up to date with it.
+// Calls the gateway's HTTP API, and has the Preact hooks that keep a page up to date with it.
 import { useEffect, useRef, useState } from "./vendor/libraries.js";
 
 const REFRESH_MS = 300;
-const PATIENCE_MS = 120_000; // Longer than the gateway itself waits for any service.
+const TIMEOUT_MS = 120_000; // Longer than the gateway itself waits for any service.
 const NO_ANSWER = "The gateway does not answer.";
 
+// The token is in local storage. A cookie would also go to every other server on 127.0.0.1.
 export const session = {
   get token() {
     return localStorage.getItem("token");
@@ -22,6 +23,8 @@ export function address(path, query = {}) {
 
 export const runPath = (id, rest = "", query = {}) => address(`runs/${encodeURIComponent(id)}${rest}`, query);
 
+// Returns the response, or throws an Error with the gateway's `code` and `problems`. A 401 signs
+// the user out.
 export async function request(path, { method = "GET", body, signal } = {}) {
   const headers = { Authorization: `Bearer ${session.token}`, "Content-Type": "application/json" };
   const reply = await fetch(`api/v1/${path}`, { method, headers, signal, body: body && JSON.stringify(body) }).catch(() => {
@@ -34,59 +37,63 @@ export async function request(path, { method = "GET", body, signal } = {}) {
   throw Object.assign(error, { code: refusal.error?.code, problems: refusal.problems ?? [] });
 }
 
-// Whether a request may have been carried out although it failed, so that it can be sent again.
+// Whether a request failed without an answer. It may still have been carried out, so it must be
+// sent again unchanged.
 export const isUnanswered = (error) => [undefined, "unreachable"].includes(error.code);
 
 export const randomId = (bytes) => [...crypto.getRandomValues(new Uint8Array(bytes))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 
-// JavaScript rounds a large integer, and takes 1.0 for 1. Such a number stays the text that it
-// came as, which JSON.stringify writes out unchanged.
-const keeping = (exact) => (_, value, { source } = {}) =>
+// Makes a reviver for JSON.parse. JavaScript rounds large integers, and does not tell 1.0 from 1.
+// If `exact` accepts such a number, it is kept as raw JSON, which JSON.stringify writes unchanged.
+const exactNumberReviver = (exact) => (_, value, { source } = {}) =>
   typeof value === "number" && source && source !== `${value}` && exact(source) ? JSON.rawJSON(source) : value;
 
 export const allNumbers = () => true;
 export const largeIntegers = (source) => /^-?\d+$/.test(source);
 
-// `exact` says which numbers to keep in that way. They can be shown, but not calculated with.
+// Makes a request and returns its body. `exact` is `allNumbers` or `largeIntegers`, and says which
+// numbers to keep as raw JSON. Those can be shown, but not calculated with.
 export async function call(path, { exact, ...options } = {}) {
   const reply = await request(path, options);
   if (reply.status === 204) return;
   const text = await reply.text().catch(() => {
     throw new Error(NO_ANSWER);
   });
-  return reply.headers.get("Content-Type")?.includes("json") ? JSON.parse(text, exact && keeping(exact)) : text;
+  return reply.headers.get("Content-Type")?.includes("json") ? JSON.parse(text, exact && exactNumberReviver(exact)) : text;
 }
 
-export const post = (path, body) => call(path, { method: "POST", body, signal: AbortSignal.timeout(PATIENCE_MS) });
+export const post = (path, body) => call(path, { method: "POST", body, signal: AbortSignal.timeout(TIMEOUT_MS) });
 
-// A link cannot carry the token, so it gets a ticket for its one address.
+// A link cannot send the token as a header, so it gets a ticket that is valid for this one address.
 export async function download(path) {
   const ticket = await call(address("tickets", { target: `/api/v1/${path}` }), { method: "POST" });
   Object.assign(document.createElement("a"), { href: `api/v1/${path}&ticket=${ticket}`, download: "" }).click();
 }
 
-// What is at `path`, read again when `tick` changes. One request is under way at a time.
+// Fetches `path`, and again whenever `tick` changes. Returns { data, error }. Only one request is
+// in flight at a time: ticks that come during it cause one more request afterwards.
 export function useData(path, tick = 0, { exact } = {}) {
   const [result, setResult] = useState({});
   const reader = useRef();
   useEffect(() => {
-    let gone = false, busy = false, stale = false;
+    let isObsolete = false, busy = false, stale = false;
     reader.current = async () => {
       stale = true;
       if (busy || !path) return;
-      for (busy = true; stale && !gone; ) {
+      for (busy = true; stale && !isObsolete; ) {
         stale = false;
         const outcome = await call(path, { exact }).then((data) => ({ data }), (error) => ({ error }));
-        if (!gone) setResult((last) => ({ path, data: last.path === path ? last.data : undefined, ...outcome }));
+        if (!isObsolete) setResult((last) => ({ path, data: last.path === path ? last.data : undefined, ...outcome }));
       }
       busy = false;
     };
-    return () => (gone = true);
+    return () => (isObsolete = true);
   }, [path]);
   useEffect(() => void reader.current(), [path, tick]);
   return result.path === path ? result : {};
 }
 
+// A counter that goes up at this interval while the tab is visible. With 0 it stands still.
 export function useClock(milliseconds) {
   const [tick, setTick] = useState(0);
   useEffect(() => {
@@ -96,28 +103,30 @@ export function useClock(milliseconds) {
   return tick;
 }
 
-// Calls `changed` when the run has events after `seq`, a few times a second at most.
+// Calls `changed` when the run has events after `seq`, a few times a second at most. The events are
+// not parsed. They only tell the page to fetch its data again.
 export function useEvents(id, seq, changed) {
   const seen = useRef();
   seen.current = seq;
   useEffect(() => {
     if (seq === undefined) return;
     let stop, timer;
-    const soon = () => (timer ??= setTimeout(() => ((timer = null), changed()), REFRESH_MS));
+    const refreshSoon = () => (timer ??= setTimeout(() => ((timer = null), changed()), REFRESH_MS));
     async function listen({ signal }) {
       while (!signal.aborted) {
         try {
           const reply = await request(runPath(id, "/events", { after: seen.current, stay: true }), { signal });
           const reader = reply.body.getReader();
-          for (let piece; !(piece = await reader.read()).done; ) if (piece.value.length > 3) soon();
+          // A keep-alive has three bytes, so anything longer holds an event.
+          for (let piece; !(piece = await reader.read()).done; ) if (piece.value.length > 3) refreshSoon();
         } catch {
-          // The page's own request, which follows, shows what is wrong.
+          // The refresh below makes the page fetch its data, and that request shows the error.
         }
-        if (!signal.aborted) soon();
+        if (!signal.aborted) refreshSoon();
         await new Promise((resume) => setTimeout(resume, 2000));
       }
     }
-    // A browser has only six connections to a host, so a tab that is not seen gives up its own.
+    // A browser opens only six connections to a host, so a hidden tab closes its event stream.
     function follow() {
       stop?.abort();
       if (!document.hidden) listen((stop = new AbortController()));
@@ -128,8 +137,9 @@ export function useEvents(id, seq, changed) {
   }, [id, seq === undefined]);
 }
 
-// Wraps what a button does, so that the page can show that it is under way, or why it failed.
-// A second click can come before the button is drawn as disabled, and does nothing.
+// Returns [act, { busy, error }]. `act(work)` makes a button's handler, whose progress and failure
+// the page can show. A second click can come before the button is drawn as disabled, and is
+// ignored.
 export function useAction() {
   const [state, setState] = useState({});
   const underWay = useRef(false);

@@ -1,4 +1,5 @@
-// The frame around every page, and signing in.
+// The dashboard's entry point: the header, the choice of page, and signing in. Read this file
+// first, and then api.js and run.js.
 import { address, session, useAction } from "./api.js";
 import { Fault } from "./parts.js";
 import { current, swap } from "./route.js";
@@ -52,6 +53,7 @@ function App() {
     <main>${session.token ? content : html`<${SignIn} />`}</main>`;
 }
 
+// `refloat ui` opens a link with a ticket. This removes it from the address, and gets the token.
 async function redeemTicket() {
   const { signin } = current().query;
   if (!signin) return;

@@ -1,26 +1,30 @@
-// What the user has typed and chosen. Each change makes a new draft object, so comparing two drafts
-// with === tells whether anything that was worked out from one of them still holds.
+// The state of a form: what the user has typed, and which files they have chosen. Each change makes
+// a new draft object, so === tells whether a result that was computed from a draft is still
+// current.
 import { asChanged, choose, choosePipeline, hasChanged } from "./files.js";
 import { useEffect, useRef, useState } from "./vendor/libraries.js";
 
 const WATCH_MS = 1500;
 
-// `source` is undefined while it is the run's own. `pipeline` is the file that it was read from,
-// until it is edited. `edits` has the text of each parameter that the user has edited.
+// source    the pipeline's text, or undefined while it is still that of the run being retried
+// pipeline  the file that the source was read from, until the source is edited
+// beside    the other files that the user has chosen
+// edits     the text of each parameter that the user has edited
+// reading   how many choices of files are still being read
 const EMPTY = { source: undefined, pipeline: null, beside: [], edits: new Map(), reading: 0 };
 
 export function useDraft() {
   const [draft, setDraft] = useState(EMPTY);
   const change = (how) => setDraft((last) => ({ ...last, ...how(last) }));
 
-  // Files are taken in the order of choosing, however long each takes to read.
+  // Reads are queued, so files apply in the order they were chosen, however long each takes.
   const queue = useRef(Promise.resolve());
   function read(work, take) {
     change((last) => ({ reading: last.reading + 1 }));
     queue.current = queue.current.then(work).then((result) => change((last) => ({ ...take(result, last), reading: last.reading - 1 })));
   }
 
-  // Marks each chosen file that is no longer what is on disk, and tells whether there was any.
+  // Marks each chosen file that has changed on disk since it was read. Returns whether any has.
   async function noticeChanges() {
     const stale = new Set();
     for (const each of [draft.pipeline, ...draft.beside]) if (each?.file && (await hasChanged(each))) stale.add(each);

@@ -1,4 +1,4 @@
-// The pipeline's text, and the choosing of it and of the files beside it.
+// The editor for a pipeline's source, with inputs for choosing its file and the files beside it.
 import { asShown, edited } from "./text.js";
 import { html, useRef } from "./vendor/libraries.js";
 
@@ -12,8 +12,9 @@ export function selectLine(textarea, line) {
   textarea.scrollTop = (line - 1) * parseFloat(getComputedStyle(textarea).lineHeight) - 100;
 }
 
-// A browser reports no change if the same file is chosen again, unless the input has been emptied.
-const taking = (use) => ({ target }) => {
+// Makes the handler of a file input. It empties the input, because a browser otherwise reports no
+// change when the same file is chosen again.
+const onFilesChosen = (use) => ({ target }) => {
   const files = [...target.files];
   target.value = "";
   if (files.length) use(files);
@@ -25,8 +26,8 @@ export function Editor({ source, textarea, problems, chosen, inherited, onSource
   const faulty = new Set(problems.filter((each) => !each.file).map((each) => each.line));
   return html`<section>
     <div class="toolbar">
-      <label>Pipeline <input type="file" onChange=${taking(([file]) => onPipeline(file))} /></label>
-      <label>Files beside it <input type="file" multiple onChange=${taking(onBeside)} /></label>
+      <label>Pipeline <input type="file" onChange=${onFilesChosen(([file]) => onPipeline(file))} /></label>
+      <label>Files beside it <input type="file" multiple onChange=${onFilesChosen(onBeside)} /></label>
     </div>
     ${chosen.length + inherited.length > 0 && html`<ul class="chosen" aria-label="Files">
       ${chosen.map(({ name }) => html`<li key=${name}>

@@ -1,8 +1,8 @@
-// A field for each parameter. A value is edited as text, which only the compiler interprets.
+// A form field for each parameter. A value is edited as text, which only the compiler interprets.
 import { asShown, edited } from "./text.js";
 import { html } from "./vendor/libraries.js";
 
-const MOST_ROWS = 8;
+const MAX_ROWS = 8;
 
 // `typed` is undefined until the user edits the field. From then on even empty text is a value.
 function Field({ field, typed, onType }) {
@@ -19,7 +19,7 @@ function Field({ field, typed, onType }) {
   return html`
     <div class="name"><label for=${id}><code>${field.name}</code></label> <small>${field.type}</small></div>
     <div>
-      <textarea id=${id} class=${typed === undefined ? "" : "edited"} rows=${Math.min(rows, MOST_ROWS)} value=${asShown(text)}
+      <textarea id=${id} class=${typed === undefined ? "" : "edited"} rows=${Math.min(rows, MAX_ROWS)} value=${asShown(text)}
         spellcheck=${false} autocapitalize="off" autocomplete="off" placeholder=${!isUnset ? "empty" : field.required ? "required" : "not set"}
         onInput=${(event) => onType(edited(text, event.target.value))} onKeyDown=${submitOnEnter}></textarea>
       <small>

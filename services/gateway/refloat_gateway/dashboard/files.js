@@ -1,17 +1,18 @@
-// Files that the user has chosen. Each is read once, and those bytes are what is checked and run.
+// Reads the files that the user has chosen. Each is read once, so the bytes that were checked are
+// the bytes that run.
 
-const MOST_BYTES = 16 * 2 ** 20;
+const MAX_BYTES = 16 * 2 ** 20;
 
 const contentOf = async (file) => new Uint8Array(await file.arrayBuffer());
 
-// Gives { name, file, bytes }, or { name, fault } if the file cannot be used.
+// Returns { name, file, bytes }, or { name, fault } if the file cannot be used.
 export async function choose(file) {
   const { name } = file;
-  if (file.size > MOST_BYTES) return { name, fault: `The file ${name} is larger than 16 MiB.` };
+  if (file.size > MAX_BYTES) return { name, fault: `The file ${name} is larger than 16 MiB.` };
   return contentOf(file).then((bytes) => ({ name, file, bytes }), () => ({ name, fault: `The file ${name} cannot be read. Choose it again.` }));
 }
 
-// As `choose`, and with the file's `text`.
+// Like `choose`, but it also decodes the file, and adds its `text`.
 export async function choosePipeline(file) {
   const { name } = file;
   if (/\.(py|zip|tar\.gz|tgz)$/.test(name)) return { name, fault: `Submit ${name} with \`refloat run\`, or choose the YAML that it compiles to.` };
@@ -25,7 +26,8 @@ export async function choosePipeline(file) {
   }
 }
 
-// Some browsers refuse to read a file that has changed since it was chosen, and others read it anew.
+// Some browsers refuse to read a file that has changed since it was chosen, and others give the new
+// bytes. So both a failure and a difference count as a change.
 export async function hasChanged({ file, bytes }) {
   const now = await contentOf(file).catch(() => null);
   return now === null || now.length !== bytes.length || now.some((byte, n) => byte !== bytes[n]);
@@ -33,6 +35,7 @@ export async function hasChanged({ file, bytes }) {
 
 export const asChanged = ({ name }) => ({ name, fault: `The file ${name} has changed on disk since you chose it. Choose it again.` });
 
+// It works in pieces, because a function can take only so many arguments.
 export function base64(bytes) {
   const pieces = [];
   for (let start = 0; start < bytes.length; start += 8192) pieces.push(String.fromCharCode(...bytes.subarray(start, start + 8192)));

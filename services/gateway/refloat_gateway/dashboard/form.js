@@ -1,7 +1,8 @@
-// The form of Submit and of Retry.
+// The form that the Submit page and the Retry dialog share.
 //
-// It keeps one rule: what is sent is the very body that was checked, and a verdict is shown, and the
-// button works, only while nothing has been changed since that check was asked for.
+// It guarantees that the request which is sent is exactly the one that was checked. As soon as the
+// user changes anything, the result of the check is hidden and the button is disabled, until the
+// new input has been checked.
 import { isUnanswered, post, useAction } from "./api.js";
 import { useDraft } from "./draft.js";
 import { Editor, selectLine } from "./editor.js";
@@ -10,11 +11,12 @@ import { base64 } from "./files.js";
 import { Fault } from "./parts.js";
 import { html, useEffect, useMemo, useRef, useState } from "./vendor/libraries.js";
 
-const PAUSE_MS = 250;
+const DEBOUNCE_MS = 250;
 
-// Calls `ask` once `inputs` have been left alone for a moment, unless it is false. `current` is
-// { data } or { error } for these very inputs, or undefined. `latest` is the last data of any.
-function useAnswer(ask, inputs) {
+// A debounced request: calls `ask` once `inputs` have not changed for a moment, unless `ask` is
+// false. `current` is { data } or { error } for the present inputs, or undefined until that answer
+// comes. `latest` is the last data that came, even if it was for earlier inputs.
+function useDebounced(ask, inputs) {
   const question = useMemo(() => ({}), inputs);
   const [answer, setAnswer] = useState({});
   useEffect(() => {
@@ -23,20 +25,20 @@ function useAnswer(ask, inputs) {
     const timer = setTimeout(async () => {
       const outcome = await ask().then((data) => ({ data }), (error) => ({ error }));
       if (wanted) setAnswer((last) => ({ question, outcome, latest: outcome.data ?? last.latest }));
-    }, answer.question ? PAUSE_MS : 0);
+    }, answer.question ? DEBOUNCE_MS : 0);
     return () => ((wanted = false), clearTimeout(timer));
   }, [question]);
   return { current: answer.question === question ? answer.outcome : undefined, latest: answer.latest };
 }
 
-// The caller gives:
+// Its props:
 //   runId     the run to retry, if any
 //   original  the text that the editor begins with; without it there is no editor
-//   settings  the values of the caller's own fields, which are its children
-//   check     ({ code, params, backend }) => a verdict: { body, ready, problems, ... }
-//   show      (verdict, selectLine) => what to show of it
-//   label     (verdict or undefined) => the text of the button
-//   send      (the verdict's body) => a promise
+//   settings  the values of the caller's own fields, which it passes as children
+//   check     ({ code, params, backend }) => a result: { body, ready, problems, ... }
+//   show      (result, selectLine) => what to show of that result
+//   label     (result or undefined) => the text of the button
+//   send      (the result's body) => a promise
 //   obstacle  why nothing can be sent at present, if that is so
 export function PipelineForm({ runId, original, withFields = true, settings, check, show, label, send, obstacle, onBack, children }) {
   const [draft, actions] = useDraft();
@@ -54,12 +56,12 @@ export function PipelineForm({ runId, original, withFields = true, settings, che
     backend: settings.backend || null,
     chosen: Object.fromEntries(beside.map(({ name, bytes }) => [name, { base64: base64(bytes) }])),
   });
-  const form = useAnswer(canAsk && describe, [canAsk, source, beside, settings.backend, round]);
+  const form = useDebounced(canAsk && describe, [canAsk, source, beside, settings.backend, round]);
   const described = form.current?.data;
-  // An edit whose parameter has left the source is not sent, but is kept for when it comes back.
+  // If a parameter is removed from the source, its edit is not sent, but is kept in case it returns.
   const params = () => Object.fromEntries(described.fields.filter(({ name }) => edits.has(name)).map(({ name }) => [name, edits.get(name)]));
-  const checked = useAnswer(described && (() => check({ ...described, params: params() })), [described, edits, JSON.stringify(settings)]);
-  const verdict = checked.current?.data;
+  const checked = useDebounced(described && (() => check({ ...described, params: params() })), [described, edits, JSON.stringify(settings)]);
+  const result = checked.current?.data;
   const failure = form.current?.error ?? checked.current?.error;
   const fields = withFields && !isBlank ? (form.latest?.fields ?? []) : [];
 
@@ -69,20 +71,22 @@ export function PipelineForm({ runId, original, withFields = true, settings, che
   const sendChecked = act(async () => {
     sent.current = [draft, JSON.stringify(settings)];
     if (await actions.noticeChanges()) return;
-    await send(verdict.body).catch((error) => {
-      // Without an answer the same body must be sent again. After a refusal its verdict is in doubt.
+    await send(result.body).catch((error) => {
+      // With no answer, the user must be able to send the same body again. After a refusal, the
+      // earlier check may be out of date, so it is made again.
       if (isUnanswered(error)) error.message += " The request may have arrived. You can send it again: it is carried out only once.";
       else askAgain();
       throw error;
     });
   });
-  // Enter submits even while the button is disabled, and must not then take the focus from the field.
-  const submit = (event) => (verdict?.ready ? sendChecked(event) : event.preventDefault());
+  // Enter submits the form even while the button is disabled. Nothing may be sent then, because
+  // sending disables the fields, which takes the focus away from the one being edited.
+  const submit = (event) => (result?.ready ? sendChecked(event) : event.preventDefault());
   const isAsSent = sent.current?.[0] === draft && sent.current[1] === JSON.stringify(settings);
   const refusal = isAsSent && !obstacle && error?.code !== "changed" && !failure && error;
 
   return html`<form ref=${element} onSubmit=${submit}><fieldset class="split" disabled=${busy}>
-    ${original !== undefined && html`<${Editor} source=${source ?? original} textarea=${textarea} problems=${(verdict ?? failure)?.problems ?? []}
+    ${original !== undefined && html`<${Editor} source=${source ?? original} textarea=${textarea} problems=${(result ?? failure)?.problems ?? []}
       chosen=${beside} inherited=${form.latest?.inherited ?? []}
       onSource=${actions.setSource} onPipeline=${actions.setPipeline} onBeside=${actions.addBeside} onRemove=${actions.removeBeside} />`}
     <div class=${runId ? "" : "card panel"}>
@@ -91,12 +95,12 @@ export function PipelineForm({ runId, original, withFields = true, settings, che
       ${faults.map((message) => html`<${Fault} error=${{ message }} />`)}
       <${Fault} error=${failure || refusal} />
       <div role="status">
-        ${verdict ? show(verdict, (line) => selectLine(textarea.current, line)) : canAsk && !failure && html`<p class="banner">Checking…</p>`}
+        ${result ? show(result, (line) => selectLine(textarea.current, line)) : canAsk && !failure && html`<p class="banner">Checking…</p>`}
       </div>
       <div class="actions">
         ${failure && failure.code !== "invalid" && html`<button type="button" onClick=${askAgain}>Check again</button>`}
         ${onBack && html`<button type="button" onClick=${onBack}>Back</button>`}
-        <button class="primary" disabled=${!verdict?.ready}>${label(verdict)}</button>
+        <button class="primary" disabled=${!result?.ready}>${label(result)}</button>
       </div>
     </div>
   </fieldset></form>`;

@@ -1,17 +1,18 @@
-// One level of a run: a drawn graph, or a table if it is a loop's items or too many to lay out.
+// The Graph tab, which shows one level of a run at a time. The level is drawn as a graph, or listed
+// in a table if it is a loop's items or has too many nodes or edges to lay out.
 import { runPath, useData } from "./api.js";
 import { Fault, Filter, Pager, State, remark, stateOf } from "./parts.js";
 import { changed } from "./route.js";
 import { dagre, html, useMemo } from "./vendor/libraries.js";
 
 const PAGE = 100;
-const MOST_EDGES = 400;
+const MAX_EDGES = 400;
 const [WIDTH, HEIGHT] = [184, 72];
 const STATES = ["running", "waiting", "failed", "succeeded", "skipped", "cancelled", "pending"];
 
-const isFolded = (node) => !["task", "resource"].includes(node.kind) && Object.keys(node.counts).length > 0;
+const hasChildren = (node) => !["task", "resource"].includes(node.kind) && Object.keys(node.counts).length > 0;
 const enter = (id) => changed({ in: id, node: null, offset: null, state: null });
-const target = (node) => (isFolded(node) ? enter(node.id) : changed({ node: node.id, attempt: null }));
+const target = (node) => (hasChildren(node) ? enter(node.id) : changed({ node: node.id, attempt: null }));
 const shortName = (node) => (node.id.endsWith("]") ? node.id.split("/").at(-1) : node.id.slice(node.parent ? node.parent.length + 1 : 0));
 
 function Counts({ counts }) {
@@ -20,7 +21,7 @@ function Counts({ counts }) {
     <span title=${state} aria-label="${counts[state]} ${state}"><${State} state=${state} label=${counts[state].toLocaleString()} /></span>`)}</span>`;
 }
 
-function Crumbs({ inside }) {
+function Breadcrumbs({ inside }) {
   const ids = [...inside.matchAll(/\/?[^/[]+|\[\d+\]/g)].map((step) => [step[0].replace("/", ""), inside.slice(0, step.index + step[0].length)]);
   return html`<nav class="crumbs" aria-label="Level">
     <a href=${enter(null)}>Run</a>${ids.map(([name, id]) => html`<span aria-hidden="true">›</span><a href=${enter(id)}>${name}</a>`)}
@@ -36,7 +37,8 @@ function layOut(nodes) {
   const above = (id) => ancestors.get(id) ?? ancestors.set(id, new Set((before.get(id) ?? []).flatMap((other) => [other, ...above(other)]))).get(id);
   for (const node of nodes) graph.setNode(numbers.get(node.id), { width: WIDTH, height: HEIGHT });
   for (const node of nodes) {
-    // An edge that a longer path implies says nothing, and a `finally` task has one from every task.
+    // Leave out each edge that a longer path implies (a transitive reduction). Otherwise a
+    // `finally` task would have an edge from every task.
     const direct = node.after.filter((id) => numbers.has(id) && !node.after.some((other) => above(other).has(id)));
     for (const id of direct) graph.setEdge(numbers.get(id), numbers.get(node.id), {});
   }
@@ -58,10 +60,10 @@ function Drawing({ nodes, chosen }) {
       ${edges.map((path) => html`<path d=${path} marker-end="url(#arrow)" />`)}
     </svg>
     ${nodes.map((node, n) => html`<a key=${node.id} href=${target(node)} title=${node.reason || node.id} aria-current=${node.id === chosen}
-      class="node ${node.state} ${isFolded(node) ? "folded" : ""}"
+      class="node ${node.state} ${hasChildren(node) ? "folded" : ""}"
       style=${{ left: `${places[n].x - WIDTH / 2}px`, top: `${places[n].y - HEIGHT / 2}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` }}>
       <b>${shortName(node)}</b>
-      ${isFolded(node) ? html`<${Counts} counts=${node.counts} />` : html`<${State} state=${stateOf(node)} />${remark(node) && html`<small>${remark(node)}</small>`}`}
+      ${hasChildren(node) ? html`<${Counts} counts=${node.counts} />` : html`<${State} state=${stateOf(node)} />${remark(node) && html`<small>${remark(node)}</small>`}`}
     </a>`)}
   </div></div>`;
 }
@@ -71,7 +73,7 @@ const Table = ({ nodes, chosen }) => html`<div class="card flush"><table>
   <tbody>${nodes.map((node) => html`<tr key=${node.id} aria-current=${node.id === chosen}>
     <td><a href=${target(node)}>${shortName(node)}</a></td>
     <td><${State} state=${stateOf(node)} /></td>
-    <td>${isFolded(node) ? html`<${Counts} counts=${node.counts} />` : remark(node)}</td>
+    <td>${hasChildren(node) ? html`<${Counts} counts=${node.counts} />` : remark(node)}</td>
     <td class="muted">${node.reason}</td>
   </tr>`)}</tbody>
 </table></div>`;
@@ -81,10 +83,10 @@ export function Graph({ run, query, tick }) {
   const { data, error } = useData(runPath(run.run_id, "/nodes", { parent: query.in, state: query.state, offset, limit: PAGE }), tick);
   const nodes = data?.nodes ?? [];
   const edges = nodes.reduce((sum, node) => sum + node.after.length, 0);
-  const listed = Boolean(query.state) || data?.total > PAGE || edges > MOST_EDGES || nodes.some((node) => node.id.endsWith("]"));
+  const listed = Boolean(query.state) || data?.total > PAGE || edges > MAX_EDGES || nodes.some((node) => node.id.endsWith("]"));
   return html`
     ${(query.in || listed) && html`<div class="toolbar">
-      ${query.in && html`<${Crumbs} inside=${query.in} />`}
+      ${query.in && html`<${Breadcrumbs} inside=${query.in} />`}
       ${listed && html`<${Filter} states=${STATES} chosen=${query.state} reset=${{ offset: null }} />`}
     </div>`}
     <${Fault} error=${error} />

@@ -1,4 +1,4 @@
-// The panel for one node.
+// The side panel for one node: its state, attempts, log, inputs, outputs and manifest.
 import { allNumbers, download, request, runPath, useAction, useClock, useData } from "./api.js";
 import { Fault, State, Time, asText, remark, sentence, stateOf, took } from "./parts.js";
 import { changed, go, swap } from "./route.js";
@@ -23,7 +23,7 @@ export function Values({ values, onDownload }) {
   })}</dl>`;
 }
 
-// Reads on from where it was while the attempt runs, and keeps only the end of a long log.
+// While the attempt runs, this fetches the new bytes each second. It keeps only a long log's end.
 function Log({ path, running }) {
   const [log, setLog] = useState({ text: "" });
   const place = useRef({ offset: 0, text: "", decoder: new TextDecoder(), reading: Promise.resolve() }).current;
@@ -42,6 +42,7 @@ function Log({ path, running }) {
       if (atEnd) requestAnimationFrame(() => view.current?.scrollTo(0, view.current.scrollHeight));
     }).catch((error) => setLog({ text: place.text, error }));
   }, [clock, running]);
+  // Remove colour codes, and what a progress bar has overwritten with a carriage return.
   const shown = log.text.replace(/\x1b\[[0-9;]*[A-Za-z]/g, "").replace(/^.*\r(?!\n|$)/gm, "");
   return html`<${Fault} error=${log.error} />
     ${log.text.length >= LOG_CHARS && html`<p class="muted">This is the end of it. <button onClick=${() => download(path)}>Download all</button></p>`}

@@ -1,4 +1,5 @@
-// What several pages show alike. Users' text reaches the page only as text nodes.
+// The small components and formatting functions that several pages share. Text from users is only
+// ever rendered as text nodes, and never as HTML.
 import { changed } from "./route.js";
 import { html, useEffect, useRef } from "./vendor/libraries.js";
 
@@ -13,6 +14,7 @@ export const asText = (value) => (typeof value === "string" ? value : JSON.strin
 
 export const asNumber = (value) => (typeof value === "number" && !Number.isInteger(value) ? `${+value.toPrecision(5)}` : asText(value));
 
+// Capitalises the first word, unless it looks like part of an id or a path.
 export const sentence = (text) => text.replace(/^[a-z]+\b(?![-/[.:=])/, (word) => word[0].toUpperCase() + word.slice(1));
 
 export function duration(milliseconds) {

@@ -1,4 +1,5 @@
-// All that a page shows is in its address, so any link can be shared.
+// Routing, by the part of the address after the #. The address holds the page and everything that
+// is selected on it, so any view can be shared as a link.
 import { address } from "./api.js";
 
 export function current() {
@@ -10,8 +11,10 @@ export function current() {
 
 export const link = (path, query) => `#/${address(path, query)}`;
 
+// A link to the current page with some of its query replaced. A null removes that key.
 export const changed = (query) => link(current().path, { ...current().query, ...query });
 
 export const go = (href) => location.assign(href);
 
+// Changes the query without adding an entry to the browser's history.
 export const swap = (query) => location.replace(changed(query));

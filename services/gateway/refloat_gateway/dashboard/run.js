@@ -1,4 +1,4 @@
-// A run's page: how it stands, what can be done about it, and its views.
+// A run's page: its state, the buttons that cancel, retry and delete it, and its tabs.
 import { allNumbers, call, post, randomId, runPath, useAction, useClock, useData, useEvents } from "./api.js";
 import { Graph } from "./graph.js";
 import { NodePanel, Values } from "./node.js";
@@ -45,7 +45,8 @@ function Confirm({ title, text, work, onClose }) {
 export function Run({ id, query, theme }) {
   const [tick, setTick] = useState(0);
   const [dialog, setDialog] = useState();
-  // A second cancel would stop the run's `finally`, so one that got no answer is sent again under its id.
+  // A second cancel would stop the run's `finally` tasks. So a cancel that got no answer is sent
+  // again with the same command id, which the scheduler applies only once.
   const [cancelId, setCancelId] = useState(() => randomId(16));
   const { data: run, error } = useData(runPath(id, "", { nodes: false }), tick, { exact: allNumbers });
   const refresh = () => setTick((n) => n + 1);

@@ -1,3 +1,4 @@
+// The list of runs, with search, a filter by state and paging. It is fetched every two seconds.
 import { address, useClock, useData } from "./api.js";
 import { Fault, Filter, State, Time, took } from "./parts.js";
 import { changed, link, swap } from "./route.js";

@@ -1,4 +1,4 @@
-// Submitting a pipeline, which is checked while it is typed.
+// The Submit page. The pipeline is checked while it is typed.
 import { post, randomId } from "./api.js";
 import { PipelineForm } from "./form.js";
 import { Problems } from "./parts.js";
@@ -21,7 +21,7 @@ const show = ({ valid, name, problems, notes, body }, selectLine) =>
 export function Submit() {
   const [id, setId] = useState("");
   const [backend, setBackend] = useState("");
-  // The page names the run, so that sending it again after a lost reply cannot start a second one.
+  // The page chooses the run's id, so sending again after a lost reply cannot start a second run.
   const ownId = useRef(newRunId());
   async function send(body) {
     const run = await post("runs", { ...body, run_id: id || ownId.current }).catch((error) => {

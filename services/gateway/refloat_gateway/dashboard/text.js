@@ -1,9 +1,9 @@
-// Editing text in a <textarea>, which turns every line break into LF.
+// Preserves carriage returns in text that is edited in a <textarea>, which turns them all into LF.
 
 export const asShown = (text) => text.replace(/\r\n?/g, "\n");
 
-// `text` with the edit that made it read `shown`. The line breaks that were not touched stay as they
-// were, and a new one is CR LF only if all the others are.
+// Applies the user's edit to the original `text`, given that the textarea now holds `shown`. Line
+// breaks outside the edit stay as they were, and a new one is CR LF only if all the others are.
 export function edited(text, shown) {
   const before = asShown(text);
   if (before === text) return shown;
@@ -15,6 +15,6 @@ export function edited(text, shown) {
   const lineBreak = /[\r\n]/.test(text.replaceAll("\r\n", "")) ? "\n" : "\r\n";
   const inserted = shown.slice(start, shown.length - end).replaceAll("\n", lineBreak);
   const result = units.slice(0, start).join("") + inserted + units.slice(units.length - end).join("");
-  // A lone CR that has come to stand before an LF would make one line break of two.
+  // If the edit put a lone CR before an LF, two line breaks would merge. Then use `shown` as it is.
   return asShown(result) === shown ? result : shown;
 }

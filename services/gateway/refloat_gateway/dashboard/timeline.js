@@ -1,4 +1,4 @@
-// When each node was queued, waited, ran and backed off.
+// The Timeline tab: bars that show when each node was queued, waited, ran and backed off.
 import { runPath, useData } from "./api.js";
 import { Fault, Pager, duration, took } from "./parts.js";
 import { changed } from "./route.js";
@@ -9,8 +9,8 @@ const LEGEND = { queued: "queued", waiting: "waiting", running: "running", "runn
 const LONGEST_GAP = 0.08;
 const SHORTEST_GAP_MS = 3000;
 
-// From a moment to a share of the width. The hours before someone pressed Retry would leave no room
-// for the attempts, so a stretch in which nothing happened is shortened.
+// Maps a time to a fraction of the chart's width. Long periods in which nothing happened are
+// shortened, because the hours before someone pressed Retry would leave no room for the attempts.
 function scale(spans) {
   const busy = [];
   for (const [start, end] of spans.toSorted((a, b) => a[0] - b[0])) {

@@ -1,4 +1,5 @@
-// A search: its objective over time, its points in parallel coordinates, and its leaderboard.
+// The Trials tab of a search: its objective over time, its parameters in parallel coordinates, and
+// its leaderboard.
 import { download, largeIntegers, runPath, useData } from "./api.js";
 import { Fault, Pager, State, asNumber, asText } from "./parts.js";
 import { changed } from "./route.js";
@@ -42,7 +43,7 @@ function overTime(trials, { metric, maximize }, colour) {
   const record = points.filter((point) => point[2] === "succeeded").map(([n, value]) => [n, (best = Math[maximize ? "max" : "min"](best ?? value, value))]);
   return {
     grid: { left: 56, right: 16, top: 28, bottom: 40 },
-    // Drawn on the canvas, as its default would be built from HTML.
+    // richText draws the tooltip on the canvas. By default ECharts would build it from HTML.
     tooltip: { renderMode: "richText", formatter: ({ value }) => `trial ${value[0]}: ${asNumber(value[1])}` },
     xAxis: { ...axis(colour), name: "trial", nameLocation: "middle", nameGap: 24, minInterval: 1, splitLine: { show: false } },
     yAxis: { ...axis(colour), name: metric, ...scaleOf(points.map((point) => point[1])) },

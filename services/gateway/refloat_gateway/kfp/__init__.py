@@ -1,1 +1,5 @@
-"""The routes under /apis/v2beta1, as kfp.Client calls them."""
+"""The part of the Kubeflow Pipelines API, under /apis/v2beta1, that kfp.Client needs for runs.
+
+Read `runs.py` first. What KFP knows and Refloat does not, such as experiments, is kept by
+`metadata.py`.
+"""

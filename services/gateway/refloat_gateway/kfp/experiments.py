@@ -1,4 +1,4 @@
-"""Experiments, which are only names to group runs under."""
+"""KFP's routes for experiments. Here an experiment is only a name to group runs under."""
 
 import re
 import uuid
@@ -13,7 +13,7 @@ from refloat.common.model import Json, utc_now
 from refloat.common.problems import quote
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.kfp.listing import Listing
-from refloat_gateway.kfp.metadata import Notes
+from refloat_gateway.kfp.metadata import MetadataStore
 
 router = APIRouter(prefix="/experiments")
 
@@ -28,22 +28,22 @@ class NewExperiment(BaseModel):
 
 @router.post("")
 async def create_experiment(context: Ctx, body: NewExperiment) -> Json:
-    # The id follows from the name, so two scripts that start at once make one experiment.
-    own = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{body.namespace}/{body.display_name}"))
-    note = dict(body) | {
-        "experiment_id": own,
+    # The id is derived from the name, so two scripts that create it at once get one experiment.
+    experiment_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{body.namespace}/{body.display_name}"))
+    record = dict(body) | {
+        "experiment_id": experiment_id,
         "created_at": utc_now(),
         "storage_state": "AVAILABLE",
     }
-    return await Notes(context.bus).create(f"experiment.{own}", note)
+    return await MetadataStore(context.bus).create(f"experiment.{experiment_id}", record)
 
 
 @router.get("")
 async def list_experiments(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
-    notes = (await Notes(context.bus).all("experiment")).values()
+    records = (await MetadataStore(context.bus).all("experiment")).values()
     found = [
         n | {"created_at": datetime.fromisoformat(n["created_at"])}
-        for n in notes
+        for n in records
         if n["namespace"] == listing.namespace
     ]
     return listing.page("experiments", found)
@@ -56,34 +56,39 @@ async def get_experiment(context: Ctx, experiment_id: str) -> Json:
 
 @router.post("/{experiment_id}:archive")
 async def archive_experiment(context: Ctx, experiment_id: str) -> Json:
-    """Its runs are archived with it, and stay so."""
-    notes = Notes(context.bus)
-    await notes.change(await _key(context, experiment_id), storage_state="ARCHIVED")
-    for key, note in (await notes.all("run")).items():
-        if note.get("experiment_id") == experiment_id:
-            await notes.change(key, storage_state="ARCHIVED")
+    """Archive an experiment and its runs. Unarchiving it later leaves the runs archived."""
+    store = MetadataStore(context.bus)
+    await store.change(await _existing_key(context, experiment_id), storage_state="ARCHIVED")
+    for key, record in (await store.all("run")).items():
+        if record.get("experiment_id") == experiment_id:
+            await store.change(key, storage_state="ARCHIVED")
     return {}
 
 
 @router.post("/{experiment_id}:unarchive")
 async def unarchive_experiment(context: Ctx, experiment_id: str) -> Json:
-    await Notes(context.bus).change(await _key(context, experiment_id), storage_state="AVAILABLE")
+    await MetadataStore(context.bus).change(
+        await _existing_key(context, experiment_id), storage_state="AVAILABLE"
+    )
     return {}
 
 
 @router.delete("/{experiment_id}")
 async def delete_experiment(context: Ctx, experiment_id: str) -> Json:
-    await Notes(context.bus).remove(await _key(context, experiment_id))
+    await MetadataStore(context.bus).remove(await _existing_key(context, experiment_id))
     return {}
 
 
 async def find_experiment(context: Context, experiment_id: str) -> dict[str, Json]:
+    """An experiment's record. Raises Refused if there is none."""
     is_id = re.fullmatch(r"[0-9a-f-]{36}", experiment_id)
-    if not is_id or not (note := await Notes(context.bus).get(f"experiment.{experiment_id}")):
+    if not is_id or not (
+        record := await MetadataStore(context.bus).get(f"experiment.{experiment_id}")
+    ):
         raise Refused("not_found", f"there is no experiment {quote(experiment_id)}")
-    return note
+    return record
 
 
-async def _key(context: Context, experiment_id: str) -> str:
+async def _existing_key(context: Context, experiment_id: str) -> str:
     await find_experiment(context, experiment_id)
     return f"experiment.{experiment_id}"

@@ -1,4 +1,7 @@
-"""KFP's filters, sorting and pages."""
+"""Filters, sorts and pages a list in the way that KFP's list routes do.
+
+It all happens in memory, and a page token is just an offset into the sorted list.
+"""
 
 import json
 import operator
@@ -22,6 +25,7 @@ _OPERATIONS: Final[dict[tuple[int, str], Callable[[Json, Json], bool]]] = {
     (8, "IN"): lambda value, values: value in values,
     (9, "IS_SUBSTRING"): lambda value, part: part in value,
 }
+"""A filter names an operation by its number or its name in KFP's protocol."""
 _KEYS: Final = (
     "run_id", "experiment_id", "display_name", "description", "namespace", "state", "storage_state",
     "created_at", "scheduled_at", "finished_at",
@@ -29,7 +33,7 @@ _KEYS: Final = (
 
 
 class Listing(BaseModel):
-    """The client sends an empty string for what it leaves unset."""
+    """The query of a list request. kfp.Client sends an empty string for what is not set."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -40,9 +44,10 @@ class Listing(BaseModel):
     namespace: str = ""
     experiment_id: str = ""
     skip_count: bool = False
-    """It only allows a server to leave out the total."""
+    """It allows a server to leave out the total. Refloat accepts it, and counts anyway."""
 
     def page(self, name: str, items: list[Json]) -> Json:
+        """The response's body, which has one page of `items` under the key `name`."""
         try:
             tests = _predicates(json.loads(self.filter or "{}"))
             items = [item for item in items if all(test(item) for test in tests)]
@@ -72,6 +77,7 @@ def _predicates(written: Json) -> list[Callable[[Json], bool]]:
 
 
 def _predicate(predicate: Json) -> Callable[[Json], bool]:
+    """Turn one predicate of a filter into a function that tests an item."""
     key = _key(predicate["key"])
     holds = next(test for names, test in _OPERATIONS.items() if predicate["operation"] in names)
     # The SDK's own model of a predicate has every kind of value, with None for the unused ones.

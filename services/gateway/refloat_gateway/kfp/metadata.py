@@ -1,5 +1,6 @@
-"""What KFP knows of runs and Refloat does not: their names, their experiments, and what is
-archived.
+"""Stores what KFP knows and Refloat does not: display names, experiments, and what is archived.
+
+Only the KFP routes read these records. They have no effect on a run.
 """
 
 from contextlib import suppress
@@ -12,23 +13,26 @@ from refloat.bus.publisher import SequenceConflict
 from refloat.common.model import Json
 
 
-class Notes:
-    """Under `run.<uid>`, which goes when its run is deleted, and `experiment.<id>`."""
+class MetadataStore:
+    """JSON records in a key-value bucket, under `run.<uid>` and `experiment.<id>`.
+
+    A run's record is removed when the run is deleted.
+    """
 
     def __init__(self, bus: Bus) -> None:
         self._bus, self._name = bus, bus.topology.notes_bucket
 
     async def get(self, key: str) -> dict[str, Json]:
+        """The record, or an empty one if there is none."""
         with suppress(KeyNotFoundError):
-            return dict(
-                read_json((await (await self._bus.bucket(self._name)).get(key)).value or b"")
-            )
+            bucket = await self._bus.bucket(self._name)
+            return dict(read_json((await bucket.get(key)).value or b""))
         return {}
 
-    async def create(self, key: str, note: dict[str, Json]) -> dict[str, Json]:
-        """Gives the note that is there, which is another's if that came first."""
+    async def create(self, key: str, record: dict[str, Json]) -> dict[str, Json]:
+        """Store a record unless the key has one already, and return the one that is there."""
         with suppress(SequenceConflict):
-            await self._bus.put(self._name, key, to_json(note), 0)
+            await self._bus.put(self._name, key, to_json(record), 0)
         return await self.get(key)
 
     async def change(self, key: str, **fields: Json) -> None:
@@ -38,8 +42,12 @@ class Notes:
         await self._bus.js.purge_stream(f"KV_{self._name}", subject=f"$KV.{self._name}.{key}")
 
     async def all(self, kind: str) -> dict[str, dict[str, Json]]:
-        watcher, found = await (await self._bus.bucket(self._name)).watch(f"{kind}.*"), {}
+        """Every record of a `kind`, which is `run` or `experiment`, by its key."""
+        bucket = await self._bus.bucket(self._name)
+        watcher = await bucket.watch(f"{kind}.*")
+        found = {}
         try:
+            # The watcher gives None once it has delivered all the existing keys.
             while entry := await watcher.updates(timeout=10):
                 found[entry.key] = read_json(entry.value or b"{}")
         finally:

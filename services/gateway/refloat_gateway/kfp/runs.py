@@ -1,4 +1,4 @@
-"""Runs, as KFP shows them."""
+"""KFP's routes for runs. They turn its requests into commands, and runs into its JSON."""
 
 import json
 from contextlib import suppress
@@ -22,7 +22,7 @@ from refloat.runs.models import Node, Run, RunSummary
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.kfp.experiments import find_experiment
 from refloat_gateway.kfp.listing import Listing
-from refloat_gateway.kfp.metadata import Notes
+from refloat_gateway.kfp.metadata import MetadataStore
 
 router = APIRouter(prefix="/runs")
 
@@ -30,8 +30,11 @@ NOT_BUILT: Final = (
     "Refloat has no stored pipelines and no recurring runs. Create a run from "
     "a function or a package."
 )
-# The client would wait for a CANCELED run until its timeout.
 _STATES: Final = {"rejected": "FAILED", "cancelled": "FAILED", "waiting": "PENDING"}
+"""KFP's name for each state where that is not just the same word in upper case.
+
+A cancelled run is FAILED, because kfp.Client would wait for a CANCELED run until its timeout.
+"""
 _JOB_NAME: Final = "{{$.pipeline_job_name}}"
 
 
@@ -59,20 +62,18 @@ class NewRun(BaseModel):
 async def create_run(
     context: Ctx, body: NewRun, experiment_id: str = "", namespace: str = ""
 ) -> Json:
-    if body.pipeline_version_reference or body.pipeline_spec is None:
-        raise (
-            Refused("not_implemented", NOT_BUILT)
-            if body.pipeline_version_reference
-            else Refused("invalid", "pipeline_spec is missing")
-        )
+    if body.pipeline_version_reference:
+        raise Refused("not_implemented", NOT_BUILT)
+    if body.pipeline_spec is None:
+        raise Refused("invalid", "pipeline_spec is missing")
     if body.service_account:
         raise Refused(
             "invalid",
             "service_account is not supported: a KFP run's pods use their namespace's default.",
         )
-    body.experiment_id = _agreed("experiment_id", body.experiment_id, experiment_id)
+    body.experiment_id = _single_value("experiment_id", body.experiment_id, experiment_id)
     experiment = await find_experiment(context, body.experiment_id) if body.experiment_id else {}
-    body.namespace = _agreed(
+    body.namespace = _single_value(
         "namespace", body.namespace, namespace, experiment.get("namespace", "")
     )
     await _check_namespace(context, body.namespace)
@@ -85,24 +86,27 @@ async def create_run(
         raise Refused("invalid", f"pipeline_spec: {error.message}. {error.fix}") from None
     run_id = new_run_id(body.display_name, utc_now())
     source = Loaded(
-        run_id, json.dumps(_named(spec, body.display_name or run_id), indent=1, ensure_ascii=False)
+        run_id,
+        json.dumps(_with_job_name(spec, body.display_name or run_id), indent=1, ensure_ascii=False),
     )
     await context.client.submit(
         source, config.parameters, run_id=run_id, backend=context.settings.chosen_backend
     )
-    run = (await context.compiled(run_id)).run
-    if run.state == "rejected":
+    run = (await context.wait_until_compiled(run_id)).run
+    if run.state == "rejected":  # In KFP an invalid pipeline is an error, and leaves no run.
         await context.client.delete(run_id)
         raise Refused("invalid", "the pipeline cannot run.", run.problems)
-    note = body.model_dump(include={"display_name", "description", "experiment_id", "namespace"})
-    return _in_full(run, await Notes(context.bus).create(f"run.{run.run_uid}", note))
+    record = body.model_dump(include={"display_name", "description", "experiment_id", "namespace"})
+    return _run_with_details(
+        run, await MetadataStore(context.bus).create(f"run.{run.run_uid}", record)
+    )
 
 
 @router.get("")
 async def list_runs(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
-    notes = await Notes(context.bus).all("run")
+    records = await MetadataStore(context.bus).all("run")
     runs = [
-        _in_brief(run, notes.get(f"run.{run.run_uid}", {}))
+        _run_summary(run, records.get(f"run.{run.run_uid}", {}))
         async for _, run in RunIndex(context.bus).latest()
     ]
     wanted = listing.model_dump(include={"experiment_id", "namespace"}, exclude_defaults=True)
@@ -112,51 +116,55 @@ async def list_runs(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
 @router.get("/{run_id}")
 async def get_run(context: Ctx, run_id: str) -> Json:
     run = (await context.run_cache.details(run_id)).run
-    return _in_full(run, await Notes(context.bus).get(f"run.{run.run_uid}"))
+    return _run_with_details(run, await MetadataStore(context.bus).get(f"run.{run.run_uid}"))
 
 
 @router.post("/{run_id}:retry")
 async def retry_run(context: Ctx, run_id: str) -> Json:
     await context.client.retry(run_id)
-    await context.commanded(run_id)
+    await context.after_command(run_id)
     return {}
 
 
 @router.post("/{run_id}:terminate")
 async def terminate_run(context: Ctx, run_id: str) -> Json:
-    """In KFP a second request changes nothing, so here it must not stop the exit tasks."""
+    """Cancel a run, at most once in each epoch.
+
+    In KFP a second request changes nothing, whereas a second cancel in Refloat stops the exit
+    tasks. So all requests in one epoch share a command id.
+    """
     epoch = (await context.run_cache.details(run_id)).run.epoch
-    once = f"terminate-{run_id}-{epoch}"
+    command_id = f"terminate-{run_id}-{epoch}"
     await send_command(
-        context.bus, build_command(RunCancelRequested, run_id=run_id, command_id=once)
+        context.bus, build_command(RunCancelRequested, run_id=run_id, command_id=command_id)
     )
-    await context.commanded(run_id)
+    await context.after_command(run_id)
     return {}
 
 
 @router.post("/{run_id}:archive")
 async def archive_run(context: Ctx, run_id: str) -> Json:
-    return await _store(context, run_id, "ARCHIVED")
+    return await _set_storage_state(context, run_id, "ARCHIVED")
 
 
 @router.post("/{run_id}:unarchive")
 async def unarchive_run(context: Ctx, run_id: str) -> Json:
-    return await _store(context, run_id, "AVAILABLE")
+    return await _set_storage_state(context, run_id, "AVAILABLE")
 
 
 @router.delete("/{run_id}")
 async def delete_run(context: Ctx, run_id: str) -> Json:
-    """In KFP this also ends a run that is under way."""
+    """Delete a run. As in KFP, a run that is under way is ended first."""
     if not (await context.run_cache.details(run_id)).run.finished:
-        with suppress(Refused):  # It has ended meanwhile.
+        with suppress(Refused):  # The run may have ended in the meantime.
             await terminate_run(context, run_id)
         await context.client.wait(run_id)
     await context.client.delete(run_id)
     return {}
 
 
-def _agreed(field: str, *given: str) -> str:
-    """The value of a field that a request can give in several places."""
+def _single_value(field: str, *given: str) -> str:
+    """The value of a field that a request can give in several places, which must agree."""
     if len(values := sorted(set(given) - {""})) > 1:
         message = f"the run's {field} is given as {' and as '.join(map(quote, values))}. Give one."
         raise Refused("invalid", message)
@@ -164,33 +172,42 @@ def _agreed(field: str, *given: str) -> str:
 
 
 async def _check_namespace(context: Context, namespace: str) -> None:
-    """Pods in another namespace than the one that was asked for would get other secrets."""
+    """Refuse a run that asks for another namespace than the one in which pods run.
+
+    Ignoring the request would be unsafe, because its pods would get other secrets than it expects.
+    """
     backend = context.settings.chosen_backend
     if not namespace or backend == "process":
         return
     try:
-        own = await look_up(context.bus, ("namespace",))
+        actual = await look_up(context.bus, ("namespace",))
     except Unreachable:
         if backend is None:  # The scheduler chooses, and this installation reaches no cluster.
             return
         raise
-    if own != namespace:
+    if actual != namespace:
         raise Refused(
             "invalid",
             f"the run asks for the namespace {quote(namespace)}, but this Refloat runs pods in "
-            f"{quote(own)}. Give the run and its experiment that namespace, or none.",
+            f"{quote(actual)}. Give the run and its experiment that namespace, or none.",
         )
 
 
-def _named(part: Json, name: str) -> Json:
-    """KFP fills in the run's display name where the compiler would fill in its id."""
+def _with_job_name(part: Json, name: str) -> Json:
+    """A pipeline's spec, with `name` in place of each job name placeholder.
+
+    KFP fills in the run's display name there. The compiler does not know it, and would use the id.
+    """
     if isinstance(part, dict):  # A parameter's default is a value, and holds no placeholders.
-        return {key: v if key == "defaultValue" else _named(v, name) for key, v in part.items()}
+        return {
+            key: v if key == "defaultValue" else _with_job_name(v, name) for key, v in part.items()
+        }
     if isinstance(part, list):
-        return [_named(item, name) for item in part]
+        return [_with_job_name(item, name) for item in part]
     if not isinstance(part, str) or _JOB_NAME not in part:
         return part
-    # An argument that begins with a brace is JSON, in which the name is inside a string.
+    # A brace in the name could be read as a placeholder. And an argument that begins with `{"` is
+    # JSON, where the name is inside a string, so it must need no escaping.
     if "{" in name or (
         part.startswith('{"') and name != json.dumps(name, ensure_ascii=False)[1:-1]
     ):
@@ -199,13 +216,13 @@ def _named(part: Json, name: str) -> Json:
     return part.replace(_JOB_NAME, name)
 
 
-async def _store(context: Context, run_id: str, state: str) -> Json:
+async def _set_storage_state(context: Context, run_id: str, state: str) -> Json:
     run = (await context.run_cache.details(run_id)).run
-    await Notes(context.bus).change(f"run.{run.run_uid}", storage_state=state)
+    await MetadataStore(context.bus).change(f"run.{run.run_uid}", storage_state=state)
     return {}
 
 
-def _in_brief(run: RunSummary, note: dict[str, Json]) -> dict[str, Json]:
+def _run_summary(run: RunSummary, record: dict[str, Json]) -> dict[str, Json]:
     return {
         "run_id": run.run_id,
         "display_name": run.name or run.run_id,
@@ -214,32 +231,32 @@ def _in_brief(run: RunSummary, note: dict[str, Json]) -> dict[str, Json]:
         "created_at": run.started_at,
         "scheduled_at": run.started_at,
         "finished_at": run.finished_at,
-    } | {key: value for key, value in note.items() if value}
+    } | {key: value for key, value in record.items() if value}
 
 
-def _in_full(run: Run, note: dict[str, Json]) -> Json:
+def _run_with_details(run: Run, record: dict[str, Json]) -> Json:
     message = {"cancelled": "the run was terminated", "rejected": "the pipeline cannot run"}.get(
         run.state
     )
     if cause := run.cause:
         message = f"{cause.node_id or 'the run'}: {cause.message}. {cause.advice}"
-    return _in_brief(run, note) | {
+    return _run_summary(run, record) | {
         "runtime_config": {"parameters": run.params},
+        # The gRPC codes 1 and 2 are CANCELLED and UNKNOWN.
         "error": message and {"code": 1 if run.state == "cancelled" else 2, "message": message},
-        "run_details": {"task_details": [_task(run, node) for node in run.nodes]},
+        "run_details": {"task_details": [_task_detail(run, node) for node in run.nodes]},
     }
 
 
-def _task(run: Run, node: Node) -> Json:
+def _task_detail(run: Run, node: Node) -> Json:
     last = node.attempts[-1] if node.attempts else None
+    state = _STATES.get(node.state, node.state.upper())
     return {
         "run_id": run.run_id,
         "task_id": node.id,
         "display_name": short_name(node.id),
         "parent_task_id": node.parent,
-        "state": "CANCELED"
-        if node.state == "cancelled"
-        else _STATES.get(node.state, node.state.upper()),
+        "state": "CANCELED" if node.state == "cancelled" else state,
         "start_time": last and last.started_at,
         "end_time": last and last.finished_at,
         "error": {"code": 2, "message": node.reason} if node.state == "failed" else None,
