@@ -1,4 +1,8 @@
-"""What every command shares: the settings flags, signals, logging, errors and exit codes."""
+"""The Typer application, and the `command` decorator that does what every command needs.
+
+The decorator adds the flags for settings, sets up logging, runs the command on an event loop,
+cancels it on a signal, and turns errors into messages and exit codes.
+"""
 
 import asyncio
 import gc
@@ -24,10 +28,11 @@ from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
 
 Body: TypeAlias = Callable[..., Coroutine[Any, Any, int]]
+"""A command: it takes the settings and its own arguments, and returns the exit code."""
 B = TypeVar("B", bound=Body)
 
 
-_SETTINGS: Final[dict[str, tuple[Any, str]]] = {
+_SETTING_FLAGS: Final[dict[str, tuple[Any, str]]] = {
     "nats_url": (str, "The NATS server. Without one, Refloat starts its own."),
     "home": (Path, "Where local state is kept."),
     "backend": (str, "process (the default) or kubernetes."),
@@ -35,6 +40,7 @@ _SETTINGS: Final[dict[str, tuple[Any, str]]] = {
     "store": (str, "A folder or an fsspec URL for artifacts and logs."),
     "slots": (int, "How many attempts run at once."),
 }
+"""The settings that every command also takes as flags, with their types and their help."""
 _SIGNALS: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 app = typer.Typer(
@@ -64,30 +70,32 @@ def _options(
 def command(name: str | None = None, *, service: bool = False) -> Callable[[B], B]:
     """Register a coroutine whose first argument is the settings, and whose result is the exit code.
 
-    For a `service`, a signal is the normal way to end.
+    A `service` logs what it does, and a signal is its normal way to end, with the exit code 0.
     """
 
     def register(body: B) -> B:
         def invoke(**arguments: Any) -> None:
-            given = {setting: arguments.pop(setting) for setting in _SETTINGS}
+            given = {setting: arguments.pop(setting) for setting in _SETTING_FLAGS}
             _configure_logging(service)
             try:
                 settings = load_settings(**given)
                 if not (settings.nats_url or "").startswith("ws"):
-                    _spare_aiohttp()
-                code = uvloop.run(_until_signal(body(settings, **arguments), service))
+                    import_nats_without_aiohttp()
+                code = uvloop.run(_run_until_signal(body(settings, **arguments), service))
             except RefloatError as error:
-                code = _report(error, arguments)
+                code = _report_error(error, arguments)
             except BrokenPipeError:  # As in `refloat logs RUN | head`.
+                # Otherwise Python's last flush at exit would fail too, and print an error.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 code = 128 + signal.SIGPIPE
             except (TimeoutError, ConnectionError) as error:
-                code = _report(Unreachable(f"the bus does not answer ({error!r})"), arguments)
-            gc.freeze()  # Or the interpreter's exit walks through all of it once more.
+                code = _report_error(Unreachable(f"the bus does not answer ({error!r})"), arguments)
+            gc.freeze()  # This spares the garbage collection of every object at exit.
             raise typer.Exit(code)
 
-        own = list(inspect.signature(body).parameters.values())[1:]
-        parameters = [*own, *(_flag(setting) for setting in _SETTINGS)]
+        # Typer builds the command's options from the signature of the function that it is given.
+        own_parameters = list(inspect.signature(body).parameters.values())[1:]
+        parameters = [*own_parameters, *(_flag(setting) for setting in _SETTING_FLAGS)]
         invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         invoke.__annotations__ = {each.name: each.annotation for each in parameters}
         app.command(name or body.__name__, help=inspect.getdoc(body))(invoke)
@@ -96,8 +104,12 @@ def command(name: str | None = None, *, service: bool = False) -> Callable[[B], 
     return register
 
 
-def _spare_aiohttp() -> None:
-    """nats-py imports it, for WebSockets, if it can. That takes a quarter of a second."""
+def import_nats_without_aiohttp() -> None:
+    """Import nats-py while aiohttp is hidden, which saves a quarter of a second at each start.
+
+    nats-py imports aiohttp if it can, and uses it only for WebSocket URLs. A None in `sys.modules`
+    makes that import fail, which nats-py accepts. tests/unit/cli/test_imports.py pins this.
+    """
     if "aiohttp" not in sys.modules:
         sys.modules["aiohttp"] = None  # type: ignore[assignment]
         try:
@@ -107,7 +119,7 @@ def _spare_aiohttp() -> None:
 
 
 def _flag(setting: str) -> inspect.Parameter:
-    kind, meaning = _SETTINGS[setting]
+    kind, meaning = _SETTING_FLAGS[setting]
     option = typer.Option(
         help=f"{meaning} Or REFLOAT_{setting.upper()}.", rich_help_panel="Settings"
     )
@@ -117,9 +129,14 @@ def _flag(setting: str) -> inspect.Parameter:
     )
 
 
-async def _until_signal(body: Coroutine[Any, Any, int], service: bool) -> int:
-    """A signal cancels the command, which unwinds in order. A second one hurries it."""
-    task, received = asyncio.create_task(body), list[int]()
+async def _run_until_signal(body: Coroutine[Any, Any, int], service: bool) -> int:
+    """Run a command and return its exit code.
+
+    A signal cancels the command, which then stops what it started, in order. A second signal
+    cancels it again, which cuts short whatever it is waiting for.
+    """
+    task = asyncio.create_task(body)
+    received: list[int] = []
 
     def on_signal(number: int) -> None:
         received.append(number)
@@ -127,7 +144,8 @@ async def _until_signal(body: Coroutine[Any, Any, int], service: bool) -> int:
 
     asyncio.get_running_loop().set_exception_handler(on_loop_error)
     for number in _SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+        is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN
+        if not is_under_nohup:
             asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
     try:
         return await task
@@ -136,9 +154,11 @@ async def _until_signal(body: Coroutine[Any, Any, int], service: bool) -> int:
 
 
 def on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop prints a traceback if TLS has something to send on a socket that has just closed.
+    """Report an error of the event loop, except for one that is only noise.
 
-    Whoever uses that connection hears of its loss in the usual way, so there is nothing to report.
+    uvloop prints a traceback if TLS has something to send on a socket that has just closed. The
+    code that uses the connection learns of its loss in the usual way, so there is nothing to
+    report.
     """
     transport = context.get("transport")
     is_tls = context["message"] == "Fatal error on SSL protocol"
@@ -146,7 +166,8 @@ def on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> N
         loop.default_exception_handler(context)
 
 
-def _report(error: RefloatError, arguments: dict[str, Any]) -> int:
+def _report_error(error: RefloatError, arguments: dict[str, Any]) -> int:
+    """Print an error. Returns the exit code: 2 if it was refused, and 3 if nothing answered."""
     refused = isinstance(error, Refused)
     problems = error.problems if isinstance(error, Refused) and error.code == "invalid" else []
     if problems:
@@ -162,15 +183,18 @@ def _report(error: RefloatError, arguments: dict[str, Any]) -> int:
 
 
 def _configure_logging(service: bool) -> None:
-    """In any other command the services are a detail, and speak only of their own faults."""
-    shown: list[Any] = [
+    """Log to standard error. A `service` logs at INFO, as JSON unless that is a terminal.
+
+    Any other command logs only errors, because its user need not know of the embedded services.
+    """
+    renderers: list[Any] = [
         structlog.processors.TimeStamper("%H:%M:%S", utc=False),
         structlog.dev.ConsoleRenderer(
             colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
         ),
     ]
     if service and not sys.stderr.isatty():
-        shown = [
+        renderers = [
             structlog.processors.TimeStamper("iso", key="time"),
             structlog.processors.format_exc_info,
             structlog.processors.JSONRenderer(),
@@ -179,7 +203,7 @@ def _configure_logging(service: bool) -> None:
         processors=[
             structlog.contextvars.merge_contextvars,
             structlog.processors.add_log_level,
-            *shown,
+            *renderers,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(
             logging.INFO if service else logging.ERROR

@@ -33,6 +33,7 @@ NoCache: TypeAlias = Annotated[
 
 
 def load_file(file: Path) -> Loaded:
+    """Load a pipeline, and name any files that were left out because git ignores them."""
     loaded = load(file)
     if names := loaded.git_ignored:
         note = f"note: git ignores {one_line(', '.join(names), 200)}, so `files` leaves that behind"
@@ -41,6 +42,7 @@ def load_file(file: Path) -> Loaded:
 
 
 def parse_params(pairs: list[str] | None) -> dict[str, str]:
+    """The `-p name=value` options as a mapping. The compiler converts the text to each type."""
     values: dict[str, str] = {}
     for pair in pairs or []:
         name, equals, value = pair.partition("=")

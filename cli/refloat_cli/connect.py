@@ -1,4 +1,7 @@
-"""Opens the session that the settings call for: with a deployment, or in embedded mode."""
+"""Opens the session that the settings call for: with a deployment, or in embedded mode.
+
+It is apart from `session.py`, because `EmbeddedSession` imports that module.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager

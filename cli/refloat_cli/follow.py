@@ -1,4 +1,8 @@
-"""Follows a run to its end, and says how it ended."""
+"""Follows a run to its end, and prints how it ended.
+
+While the run makes no progress, the user is told which of the services that it needs are not
+running.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -19,18 +23,23 @@ from refloat_cli.display.progress import progress
 from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.session import Session
 
-EXIT_CODES: Final = {"failed": 1, "cancelled": 1, "rejected": 2}
+_EXIT_CODES: Final = {"failed": 1, "cancelled": 1, "rejected": 2}
 _FAILURES_SHOWN: Final = 3
+_CHECK_INTERVAL: Final = 0.5
 
 
-def unattended(run_id: str) -> str:
+def no_executor_message(run_id: str) -> str:
     return f"nothing is running {run_id}. It goes on with `refloat retry {run_id}` or `refloat up`."
 
 
 async def follow(
-    session: Session, run_id: str, out: Console, shown: Callable[[Event], bool]
+    session: Session, run_id: str, out: Console, is_shown: Callable[[Event], bool]
 ) -> Run:
-    """The run once it has ended. Of its events, those that are `shown` are printed as lines."""
+    """Show a run's progress, and return the run once it has ended.
+
+    Where progress is printed as lines, `is_shown` selects the events. Raises Unreachable in
+    embedded mode if no command is left to run the attempts.
+    """
     projection = RunProjection(run_id)
     run = projection.run
 
@@ -38,45 +47,54 @@ async def follow(
         with progress(out, projection) as show:
             async for event in session.client.events(run_id):
                 projection.apply(event)
-                if shown(event):
+                if is_shown(event):
                     show(event)
 
     reading = asyncio.create_task(read())
-    told, seq = list[str](), -1
+    reported: list[str] = []
+    last_seq = -1
     try:
-        while not (await asyncio.wait([reading], timeout=0.5))[0]:
-            if seq == (seq := run.seq):
-                told = await _tell_of_absences(session, _needed(run), told, out)
-            # Its owner may have let go because it ended, and the news is on its way.
+        while True:
+            await asyncio.wait([reading], timeout=_CHECK_INTERVAL)
+            if reading.done():
+                break
+            is_stalled = run.seq == last_seq
+            last_seq = run.seq
+            if is_stalled:
+                needed = _services_needed(run)
+                reported = await _report_missing_services(session, needed, reported, out)
+            # A command also releases a run's lock when the run ends, and that event may not have
+            # arrived here yet. So the journal is asked before giving up.
             if (
                 run.seq
-                and session.is_unattended(run)
+                and not session.has_executor(run)
                 and not (await session.client.get(run_id)).finished
             ):
-                raise Unreachable(unattended(run_id))
+                raise Unreachable(no_executor_message(run_id))
         await reading
     finally:
         await aio.cancel_and_wait(reading)
     return projection.sorted_run()
 
 
-async def _tell_of_absences(
-    session: Session, roles: list[str], told: list[str], out: Console
+async def _report_missing_services(
+    session: Session, roles: list[str], reported: list[str], out: Console
 ) -> list[str]:
+    """Print a line for each missing service not yet `reported`. Returns all that are missing."""
     from refloat.bus.connection import BUS_ERRORS
     from refloat.bus.discovery import not_running_message
 
     with suppress(*BUS_ERRORS):
-        absent = await session.absent(roles) if session.bus.nc.is_connected else told
-        for role in absent:
-            if role not in told:
+        missing = await session.missing_services(roles) if session.bus.nc.is_connected else reported
+        for role in missing:
+            if role not in reported:
                 out.print(plain(f"Waiting: {not_running_message(role)}", "yellow"))
-        return absent
-    return told
+        return missing
+    return reported
 
 
-def _needed(run: Run) -> list[str]:
-    """The services that it may be waiting for."""
+def _services_needed(run: Run) -> list[str]:
+    """The services that the run may be waiting for."""
     unfinished = [node for node in run.nodes if node.state in ("pending", "running", "waiting")]
     needs = {
         "scheduler": True,
@@ -90,7 +108,8 @@ def _needed(run: Run) -> list[str]:
     return [role for role, needed in needs.items() if needed]
 
 
-async def await_compilation(session: Session, run_id: str, timeout: float | None) -> Run:
+async def wait_until_compiled(session: Session, run_id: str, timeout: float | None) -> Run:
+    """Return a run once it has started or been rejected, or as it is after `timeout` seconds."""
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout), aclosing(session.client.events(run_id)) as events:
             async for event in events:
@@ -99,8 +118,8 @@ async def await_compilation(session: Session, run_id: str, timeout: float | None
     return await session.client.get(run_id)
 
 
-def conclude(run: Run, source: str, as_json: bool) -> int:
-    """Print how a run ended, and give the exit code for it."""
+def report_outcome(run: Run, source: str, as_json: bool) -> int:
+    """Print how a run ended, and return the exit code. `source` names its file in problems."""
     out = console(stderr=as_json or run.state == "rejected")
     if run.state != "rejected":
         out.print(reports.headline(run))
@@ -109,19 +128,20 @@ def conclude(run: Run, source: str, as_json: bool) -> int:
     explain(run, source, out)
     if as_json:
         print_json(run)
-    return EXIT_CODES.get(run.state, 0)
+    return _EXIT_CODES.get(run.state, 0)
 
 
 def explain(run: Run, source: str, out: Console) -> None:
     """Print why a run did not succeed, or what holds it up."""
     if run.problems:
         out.print(*reports.problems(source, run.problems), sep="\n")
-    first = run.cause and run.cause.node_id
+    cause_id = run.cause and run.cause.node_id
     failed = [
         n
         for n in run.nodes
-        if n.state == "failed" and n.attempts and (not n.tolerated or n.id == first)
+        if n.state == "failed" and n.attempts and (not n.tolerated or n.id == cause_id)
     ]
+    # The failure that ended the run comes first.
     failed.sort(key=lambda node: not run.cause or node.id != run.cause.node_id)
     for node in (n for n in run.nodes if n.objective and n.state == "failed"):
         out.print(plain(f"{node.id}: {node.reason}"))
@@ -130,7 +150,7 @@ def explain(run: Run, source: str, out: Console) -> None:
         out.print(*reports.failure(node, node.attempts[-1], run.run_id), sep="\n")
     if others := failed[_FAILURES_SHOWN:]:
         out.print(plain(f"\n{count(len(others), 'more node')} failed: `refloat get {run.run_id}`"))
-    if run.cause and first not in [node.id for node in failed]:
+    if run.cause and cause_id not in [node.id for node in failed]:
         out.print(plain(f"{run.cause.message}\n    {run.cause.advice}"))
     for node in run.nodes:
         if node.state == "waiting":
@@ -139,9 +159,13 @@ def explain(run: Run, source: str, out: Console) -> None:
         out.print(plain(f"\nTo resume, keeping what succeeded: refloat retry {run.run_id}"))
 
 
-async def follow_own(
+async def follow_with_interrupt_hint(
     session: Session, settings: Settings, run_id: str, as_json: bool, after: int
 ) -> Run:
+    """Follow a run that this command started or resumed, showing the events past `after`.
+
+    On Ctrl-C it says what becomes of the run: an embedded one stops, and a deployment's goes on.
+    """
     try:
         return await follow(session, run_id, console(stderr=as_json), lambda e: e.seq > after)
     except asyncio.CancelledError:
@@ -152,6 +176,7 @@ async def follow_own(
         raise
 
 
-def note_if_unattended(session: Session, run: Run) -> None:
-    if not run.finished and session.is_unattended(run):
-        console().print(plain(f"Interrupted: {unattended(run.run_id)}", "yellow"))
+def note_if_interrupted(session: Session, run: Run) -> None:
+    """If the run has not ended and no command is running it, say how to make it go on."""
+    if not run.finished and not session.has_executor(run):
+        console().print(plain(f"Interrupted: {no_executor_message(run.run_id)}", "yellow"))

@@ -1,4 +1,4 @@
-"""The services by name. Each is imported only when it is wanted."""
+"""Creates and runs the services by name. Each is imported only when it is needed."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -55,6 +55,7 @@ def create_service(name: ServiceName, settings: Settings) -> "Service":
 
 
 async def serve_until_closed(names: list[ServiceName], settings: Settings) -> int:
+    """Run services until cancelled. If one of them closes, stop them all and raise its reason."""
     async with AsyncExitStack() as stack:
         services = [create_service(name, settings) for name in names]
         if settings.health_port:
@@ -64,7 +65,7 @@ async def serve_until_closed(names: list[ServiceName], settings: Settings) -> in
                 serving_health(services, settings.health_host, settings.health_port)
             )
         for index, name in enumerate(names):
-            while not await _has_started(services[index], stack):
+            while not await _try_to_start(services[index], stack):
                 services[index] = create_service(name, settings)
         log.info("ready", services=",".join(names))
         closings = [asyncio.create_task(service.closed.wait()) for service in services]
@@ -72,7 +73,8 @@ async def serve_until_closed(names: list[ServiceName], settings: Settings) -> in
         raise next(each for each in services if each.closed.is_set()).why_closed()
 
 
-async def _has_started(service: "Service", stack: AsyncExitStack) -> bool:
+async def _try_to_start(service: "Service", stack: AsyncExitStack) -> bool:
+    """Start a service. Returns False, after a pause, if the bus was lost while it started."""
     from refloat.bus.connection import BUS_ERRORS
 
     try:

@@ -1,4 +1,9 @@
-"""What a command needs around its client: nothing with a NATS URL, and everything without."""
+"""A command's connection to Refloat, through which it says which services it needs.
+
+With a NATS URL the services run elsewhere, so most methods of `Session` do nothing. In embedded
+mode, `EmbeddedSession` overrides them to start the services in this process. The commands are
+written once, for both.
+"""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -14,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Session:
-    """A session with services that run elsewhere, which has nothing to arrange."""
+    """A session with a deployment. The docstrings also say what embedded mode does."""
 
     def __init__(self, client: "Client", settings: Settings) -> None:
         self.client, self.settings = client, settings
@@ -25,42 +30,52 @@ class Session:
 
         return bus_of(self.client)
 
-    async def absent(self, roles: Iterable[str]) -> list[str]:
-        """Those of these services that are not running."""
+    async def missing_services(self, roles: Iterable[str]) -> list[str]:
+        """Those of these services that have no running replica."""
         from refloat.bus.discovery import any_replica
 
         return [role for role in roles if await any_replica(self.bus, role) is None]
 
-    async def clean_up(self, run_id: str, backend: Backend) -> None:
-        """See to it that a deleted run's files are removed."""
+    async def wait_for_cleanup(self, run_id: str, backend: Backend) -> None:
+        """In embedded mode, wait until an executor has removed a deleted run's files."""
 
-    async def accept_commands(self) -> None:
-        """Have every service but an executor. They start no task."""
+    async def ensure_control_services(self) -> None:
+        """Call this before sending a command. It starts no task.
+
+        In embedded mode it starts the scheduler, the compiler, the retry service and the tuner.
+        With a deployment it can only warn that no scheduler is running.
+        """
         from refloat.bus.discovery import not_running_message
 
-        for role in await self.absent(["scheduler"]):
+        for role in await self.missing_services(["scheduler"]):
             console(stderr=True).print(plain(f"Waiting: {not_running_message(role)}", "yellow"))
 
-    async def serve_files(self, backend: Backend) -> None:
-        """Have an executor that serves logs and artifacts, and starts no task."""
+    async def ensure_executor(self, backend: Backend) -> None:
+        """In embedded mode, start an executor that serves logs and artifacts, but runs no task."""
 
-    async def reserve(self, run_id: str, backend: Backend) -> None:
-        """Get ready to run a run's attempts, before anyone else takes them."""
+    async def prepare_to_run(self, run_id: str, backend: Backend) -> None:
+        """In embedded mode, open the back end and try to lock the run, but start no attempt yet.
+
+        Locking a new run before it is submitted keeps `refloat up` from taking its attempts.
+        """
 
     async def run_attempts(self, run_id: str, backend: Backend) -> None:
-        """Run a run's attempts from now on, or as soon as no other command does."""
+        """In embedded mode, start running a run's attempts, once no other command has its lock."""
 
-    async def attend_submission(self, run_id: str, backend: Backend) -> None:
-        """Have an executor that checks the run and stores its data, and starts no task."""
+    async def prepare_to_submit(self, run_id: str, backend: Backend) -> None:
+        """In embedded mode, see that an executor will check a new run and store its data.
 
-    def backend_for(self, *, runs_it: bool) -> Backend | None:
-        """The back end for a new run. None leaves it to the scheduler."""
+        That is the executor of `refloat up`, or else this command's own, which starts no task.
+        """
+
+    def backend_for_new_run(self, *, will_run_it: bool) -> Backend | None:
+        """The back end to submit a run with. None leaves the choice to the scheduler."""
         return self.settings.chosen_backend
 
-    def is_alone(self, backend: Backend) -> bool:
-        """Whether nothing will be running for a back end once this command has ended."""
-        return False
+    def has_lasting_executor(self, backend: Backend) -> bool:
+        """Whether a back end's runs go on after this command ends. A deployment's do."""
+        return True
 
-    def is_unattended(self, run: RunSummary) -> bool:
-        """Whether nothing would run this run's attempts."""
-        return False
+    def has_executor(self, run: RunSummary) -> bool:
+        """Whether any executor would take this run's attempts. A deployment's would."""
+        return True

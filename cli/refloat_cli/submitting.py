@@ -25,19 +25,24 @@ async def open_submission(
     run_id: str | None,
     no_cache: bool,
     *,
-    runs_it: bool,
+    will_run_it: bool,
 ) -> AsyncIterator[tuple[Session, str, bool]]:
-    """The session, the run's id, and whether the run is new."""
+    """Submit a pipeline. Yields the open session, the run's id, and whether the run is new.
+
+    `will_run_it` says whether this command goes on to run the attempts, as `refloat run` does.
+    """
     values, loaded = parse_params(params), load_file(file)
     run_id = new_run_id(loaded.name, utc_now()) if run_id is None else check_run_id(run_id)
     async with open_session(settings) as session:
-        await session.accept_commands()
-        backend = session.backend_for(runs_it=runs_it)
-        if is_new := not await _exists(session, run_id):
-            get_ready = session.reserve if runs_it else session.attend_submission
-            await get_ready(run_id, backend or settings.backend)
-        session.client.leaves_variables = not runs_it
-        if is_new and not runs_it and settings.nats_url is None and backend == "process":
+        await session.ensure_control_services()
+        backend = session.backend_for_new_run(will_run_it=will_run_it)
+        is_new = not await _exists(session, run_id)
+        if is_new and will_run_it:
+            await session.prepare_to_run(run_id, backend or settings.backend)
+        elif is_new:
+            await session.prepare_to_submit(run_id, backend or settings.backend)
+        session.client.leaves_variables = not will_run_it
+        if is_new and not will_run_it and settings.nats_url is None and backend == "process":
             _note_credentials(loaded)
         await session.client.submit(
             loaded, values, run_id=run_id, backend=backend, cache=not no_cache
@@ -46,6 +51,7 @@ async def open_submission(
 
 
 def _note_credentials(loaded: Loaded) -> None:
+    """Warn of each credential variable that the pipeline mentions, since none is saved."""
     files = (each if isinstance(each, str) else str(each.base64) for each in loaded.files.values())
     text = "\n".join([loaded.source, *loaded.pipelines.values(), *files])
     for name in filter(text.__contains__, credentials_in(os.environ)):

@@ -12,12 +12,16 @@ from refloat_cli.display.text import console, print_json
 async def cancel(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int:
     """Stop a run, and wait until its attempts have ended."""
     async with open_session(settings) as session:
-        await session.accept_commands()
+        await session.ensure_control_services()
         await session.client.cancel(run_id)
-        # By now nothing of the run can start, so driving it only ends what was left running.
+        # A run ends only when an executor has stopped its attempts, and an interrupted run has no
+        # executor. Taking it now starts nothing, because the cancel is committed.
         current = await session.client.get(run_id)
         if not current.finished:
             await session.run_attempts(run_id, current.backend)
         ended = await session.client.wait(run_id)
-    print_json(ended) if as_json else console().print(reports.headline(ended))
+    if as_json:
+        print_json(ended)
+    else:
+        console().print(reports.headline(ended))
     return 0

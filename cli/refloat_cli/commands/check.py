@@ -1,4 +1,7 @@
-"""`refloat check`, which finds a pipeline's problems without running it."""
+"""`refloat check`, which finds a pipeline's problems without running it.
+
+It calls the compiler in this process, so it starts no server. Only `--cluster` reaches outside.
+"""
 
 from functools import partial
 from typing import Annotated, Final
@@ -18,7 +21,7 @@ from refloat_cli.arguments import AsJson, File, Params, load_file, parse_params
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
 
-_TIMEOUT: Final = 45
+_DRY_RUN_TIMEOUT: Final = 45
 
 
 @command()
@@ -46,10 +49,12 @@ async def check(
     )
     values = parse_params(params)
     if candidates := local_paths(values):
+        # Only the compiler knows which parameters are paths, so compile once to find out.
         bound = compile_with(params=values | candidates, backend=None).params
         values |= {name: path for name, path in candidates.items() if is_artifact(bound.get(name))}
     compile_for = partial(compile_with, params=values)
     backend = "kubernetes" if cluster else settings.chosen_backend
+    # The compiler may have questions for the cluster. Answer them until it has no more.
     while (compiled := compile_for(backend=backend)).questions and cluster:
         environment.answers |= {each: await _look_up(settings, each) for each in compiled.questions}
     problems, plan = compiled.problems, compiled.plan
@@ -61,7 +66,7 @@ async def check(
         )
         problems = answer.problems + certain_problems(answer.refusals, config)
         for refusal in answer.refusals:
-            if refusal.facts.http_status in (None, 401):
+            if refusal.facts.http_status in (None, 401):  # No answer, or no valid credentials.
                 raise Unreachable(f"cannot make a dry run: {refusal.facts.message}")
             if not certain_problems([refusal], config):
                 note = (
@@ -88,6 +93,7 @@ async def check(
 
 
 async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
+    """Make the dry run through a deployment's executor, or else with the user's kubeconfig."""
     if settings.nats_url is None:
         from refloat_executor.backends.kubernetes.backend import dry_run_alone
 
@@ -99,7 +105,7 @@ async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
     bus = await connect(settings)
     try:
         request = await bus.encode(compilation)
-        reply = await bus.nc.request(bus.topology.dry_run_requests, request, _TIMEOUT)
+        reply = await bus.nc.request(bus.topology.dry_run_requests, request, _DRY_RUN_TIMEOUT)
         return Compilation.model_validate(await bus.decode(reply.data))
     except BUS_ERRORS:
         raise Unreachable("no executor of the kubernetes back end answered the dry run") from None
@@ -108,6 +114,7 @@ async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
 
 
 async def _look_up(settings: Settings, question: tuple[str, ...]) -> Json:
+    """Answer one of the compiler's questions about the cluster, by the same two routes."""
     if settings.nats_url is None:
         from refloat_executor.backends.kubernetes.backend import look_up_alone
 

@@ -22,11 +22,15 @@ async def delete(
     """Remove a run, with its logs and artifacts."""
     async with open_session(settings) as session:
         backend = settings.backend
-        with suppress(Refused):  # The scheduler has the last word on whether it exists.
+        with suppress(Refused):  # If there is no such run, the delete below says so.
             backend = (await session.client.get(run_id)).backend
-        await session.accept_commands()
-        await session.serve_files(backend)  # So that a store which is read-only is noticed first.
+        await session.ensure_control_services()
+        # The executor starts first, so that a read-only store is noticed before the delete.
+        await session.ensure_executor(backend)
         await session.client.delete(run_id)
-        await session.clean_up(run_id, backend)
-    print_json({"run_id": run_id, "deleted": True}) if as_json else print(f"Deleted {run_id}.")
+        await session.wait_for_cleanup(run_id, backend)
+    if as_json:
+        print_json({"run_id": run_id, "deleted": True})
+    else:
+        print(f"Deleted {run_id}.")
     return 0

@@ -7,7 +7,7 @@ from refloat_cli.arguments import AsJson
 from refloat_cli.connect import open_session
 from refloat_cli.display.text import console, one_line, plain, print_json
 
-_LETTERS_SHOWN = 20
+_DEAD_LETTERS_SHOWN = 20
 
 
 @command()
@@ -17,10 +17,10 @@ async def doctor(settings: Settings, as_json: AsJson = False) -> int:
 
     async with open_session(settings) as session:
         if settings.nats_url is None:
-            await session.accept_commands()
-            await session.serve_files(settings.backend)
+            await session.ensure_control_services()
+            await session.ensure_executor(settings.backend)
         findings = await doctor.examine(session.bus, settings)
-        total, letters = await doctor.dead_letters(session.bus, _LETTERS_SHOWN)
+        total, letters = await doctor.dead_letters(session.bus, _DEAD_LETTERS_SHOWN)
     ok = all(finding.ok for finding in findings)
     if as_json:
         print_json({"ok": ok, "findings": findings, "dead_letters": letters})

@@ -24,8 +24,13 @@ async def download(
 ) -> int:
     """Save a node's output as a file or a folder."""
     async with open_session(settings) as session:
-        await session.serve_files((await session.client.get(run_id)).backend)
-        path = to / output if to and to.is_dir() else to or Path(output)
+        await session.ensure_executor((await session.client.get(run_id)).backend)
+        path = to or Path(output)
+        if to and to.is_dir():
+            path = to / output
         await session.client.download(run_id, node, output, path, attempt=attempt)
-    print_json({"path": path.resolve()}) if as_json else print(path)
+    if as_json:
+        print_json({"path": path.resolve()})
+    else:
+        print(path)
     return 0

@@ -11,7 +11,7 @@ from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
-from refloat_cli.follow import note_if_unattended
+from refloat_cli.follow import note_if_interrupted
 
 
 @command()
@@ -25,9 +25,10 @@ async def get(
     async with open_session(settings) as session:
         if source:
             text = await session.client.source(run_id)
-            print_json({"run_id": run_id, "source": text}) if as_json else sys.stdout.buffer.write(
-                text.encode()
-            )
+            if as_json:
+                print_json({"run_id": run_id, "source": text})
+            else:
+                sys.stdout.buffer.write(text.encode())
             return 0
         run = await session.client.get(run_id)
         if as_json:
@@ -41,5 +42,5 @@ async def get(
             out.print(*reports.problems(run_id, run.problems), sep="\n")
         if run.nodes:
             out.print(reports.node_table(run.nodes), soft_wrap=False)
-        note_if_unattended(session, run)
+        note_if_interrupted(session, run)
     return 0

@@ -22,7 +22,8 @@ async def list_runs(
     from refloat.bus.run_index import RunIndex
 
     async with open_session(settings) as session:
-        shown, total = await session.client.list(limit or None), await RunIndex(session.bus).count()
+        shown = await session.client.list(limit or None)
+        total = await RunIndex(session.bus).count()
     if as_json:
         print_json({"runs": shown, "total": total})
     elif not shown:

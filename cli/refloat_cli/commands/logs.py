@@ -30,21 +30,24 @@ async def logs(
     async with open_session(settings) as session:
         run = await session.client.get(run_id)
         wanted = [(each.id, one.number) for each in run.nodes for one in each.attempts]
+        # For a group or a loop, print the logs of all the nodes in it, each under a heading.
         inside = [pair for pair in wanted if node and node in ancestors(pair[0])]
         if inside and not follow and attempt is None:
             wanted, node = inside, None
         elif node is not None:
             wanted = [(node, find_attempt(run, node, attempt).number)]
-        await session.serve_files(run.backend)
-        follow = follow and not session.is_unattended(run)
-        collected, out = [], sys.stdout.buffer
+        await session.ensure_executor(run.backend)
+        # The attempt of an interrupted run would never end.
+        follow = follow and session.has_executor(run)
+        collected = []
+        out = sys.stdout.buffer
         for node_id, number in wanted:
             chunks = session.client.logs(run, node_id, number, follow=follow)
             if as_json:
                 text = b"".join([chunk async for chunk in chunks]).decode(errors="replace")
                 collected.append({"node_id": node_id, "attempt": number, "text": text})
                 continue
-            chunk = b"\n"
+            chunk = b"\n"  # So that an empty log gets no extra line break below.
             if node is None:
                 out.write(f"==> {node_id}, attempt {number} <==\n".encode())
             async for chunk in chunks:

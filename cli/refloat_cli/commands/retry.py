@@ -1,4 +1,9 @@
-"""`refloat retry`, which resumes a run."""
+"""`refloat retry`, which resumes a run.
+
+In embedded mode a run can also be interrupted: it has not ended, but the command that ran it is
+gone. Such a run needs no resume, only an executor. If the user asks for changes, or some of its
+results are outdated, it is cancelled first and then resumed.
+"""
 
 from collections import Counter
 from pathlib import Path
@@ -15,7 +20,7 @@ from refloat_cli.arguments import AsJson, NoCache, Params, RunId, load_file, par
 from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
-from refloat_cli.follow import conclude, follow_own
+from refloat_cli.follow import follow_with_interrupt_hint, report_outcome
 from refloat_cli.session import Session
 
 if TYPE_CHECKING:
@@ -70,32 +75,41 @@ async def retry(
     if no_cache:
         options["cache"] = False
     async with open_session(settings) as session:
-        client, current = session.client, await session.client.get(run_id)
-        interrupted = not current.finished and session.is_unattended(current)
-        changes = bool(file or params or trials or from_nodes or keep_nodes or no_cache)
-        await session.accept_commands()
-        await session.reserve(run_id, current.backend)
+        client = session.client
+        current = await client.get(run_id)
+        interrupted = not current.finished and not session.has_executor(current)
+        has_changes = bool(file or params or trials or from_nodes or keep_nodes or no_cache)
+        await session.ensure_control_services()
+        await session.prepare_to_run(run_id, current.backend)
         if dry_run:
             _print_forecast(run_id, await client.forecast(run_id, **options), as_json)
             return 0
         if interrupted and not only_nodes:
-            changes |= await _is_outdated(session, current, options)
-        if interrupted and changes:
-            current = await _end_first(session, current)
-        if changes or only_nodes or not interrupted:
+            has_changes |= await _is_outdated(session, current, options)
+        if interrupted and has_changes:
+            current = await _cancel_and_wait(session, current)
+        if has_changes or only_nodes or not interrupted:
             await client.retry(run_id, **options | {"if_epoch": current.epoch})
         await session.run_attempts(run_id, current.backend)
-        ended = await follow_own(session, settings, run_id, as_json, after=current.seq)
+        ended = await follow_with_interrupt_hint(
+            session, settings, run_id, as_json, after=current.seq
+        )
         failed = any(node.state == "failed" and not node.tolerated for node in current.nodes)
-        if interrupted and not (changes or only_nodes) and failed and ended.state == "failed":
-            # These failed before the interruption, and can run again only in a new epoch.
+        if interrupted and not (has_changes or only_nodes) and failed and ended.state == "failed":
+            # Some nodes had failed before the interruption. They run again only in a new epoch.
             await client.retry(run_id, if_epoch=ended.epoch)
-            ended = await follow_own(session, settings, run_id, as_json, after=ended.seq)
-        return conclude(ended, run_id, as_json)
+            ended = await follow_with_interrupt_hint(
+                session, settings, run_id, as_json, after=ended.seq
+            )
+        return report_outcome(ended, run_id, as_json)
 
 
 async def _is_outdated(session: Session, run: Run, options: "RetryOptions") -> bool:
-    """Whether an interrupted run has results that no longer hold. It also tries out a fix."""
+    """Whether an interrupted run has results that no longer hold.
+
+    It asks for a forecast, which the scheduler refuses with the outdated results as its problems. A
+    fix that does not compile raises here, before the run has been cancelled for it.
+    """
     try:
         await session.client.forecast(run.run_id, **options)
     except Refused as refusal:
@@ -105,8 +119,8 @@ async def _is_outdated(session: Session, run: Run, options: "RetryOptions") -> b
     return False
 
 
-async def _end_first(session: Session, run: Run) -> Run:
-    """Only a run that has ended can be changed, so an interrupted one is cancelled first."""
+async def _cancel_and_wait(session: Session, run: Run) -> Run:
+    """End an interrupted run, because only a run that has ended can be changed."""
     await session.client.cancel(run.run_id)
     await session.run_attempts(run.run_id, run.backend)
     return await session.client.wait(run.run_id)

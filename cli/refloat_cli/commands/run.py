@@ -3,7 +3,7 @@
 from refloat.config.settings import Settings
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, File, NewId, NoCache, Params
-from refloat_cli.follow import conclude, follow_own
+from refloat_cli.follow import follow_with_interrupt_hint, report_outcome
 from refloat_cli.submitting import open_submission
 
 
@@ -17,9 +17,9 @@ async def run(
     as_json: AsJson = False,
 ) -> int:
     """Submit a pipeline and follow it to its end."""
-    submission = open_submission(settings, file, params, run_id, no_cache, runs_it=True)
+    submission = open_submission(settings, file, params, run_id, no_cache, will_run_it=True)
     async with submission as (session, run_id, is_new):
         if is_new:
             await session.run_attempts(run_id, settings.backend)
-        ended = await follow_own(session, settings, run_id, as_json, after=0)
-        return conclude(ended, str(file), as_json)
+        ended = await follow_with_interrupt_hint(session, settings, run_id, as_json, after=0)
+        return report_outcome(ended, str(file), as_json)

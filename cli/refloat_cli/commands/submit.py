@@ -6,7 +6,7 @@ from refloat.config.settings import Settings
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, File, NewId, NoCache, Params
 from refloat_cli.display.text import console, plain, print_json
-from refloat_cli.follow import await_compilation, conclude, unattended
+from refloat_cli.follow import no_executor_message, report_outcome, wait_until_compiled
 from refloat_cli.submitting import open_submission
 
 _COMPILE_TIMEOUT: Final = 30
@@ -22,17 +22,25 @@ async def submit(
     as_json: AsJson = False,
 ) -> int:
     """Submit a pipeline, and print its run's id once it has compiled."""
-    submission = open_submission(settings, file, params, run_id, no_cache, runs_it=False)
+    submission = open_submission(settings, file, params, run_id, no_cache, will_run_it=False)
     async with submission as (session, run_id, is_new):
-        # With nobody else to do it, this command must stay until the run's data is stored.
-        is_alone = session.is_alone(session.backend_for(runs_it=False) or settings.backend)
-        timeout = None if is_new and is_alone else _COMPILE_TIMEOUT
-        submitted = await await_compilation(session, run_id, timeout)
+        # Without `refloat up`, this command's own executor stores the run's data. The command must
+        # then stay until that is done, however long it takes.
+        backend = session.backend_for_new_run(will_run_it=False) or settings.backend
+        must_stay = is_new and not session.has_lasting_executor(backend)
+        timeout = None if must_stay else _COMPILE_TIMEOUT
+        submitted = await wait_until_compiled(session, run_id, timeout)
         if submitted.state == "rejected":
-            return conclude(submitted, str(file), as_json)
-        if not submitted.finished and (
-            session.is_alone(submitted.backend) if is_new else session.is_unattended(submitted)
-        ):
-            console(stderr=True).print(plain(f"Submitted, but {unattended(run_id)}"))
-    print_json(submitted) if as_json else print(run_id)
+            return report_outcome(submitted, str(file), as_json)
+        if not submitted.finished:
+            if is_new:  # This command may hold the run's lock, but is about to release it.
+                will_run = session.has_lasting_executor(submitted.backend)
+            else:
+                will_run = session.has_executor(submitted)
+            if not will_run:
+                console(stderr=True).print(plain(f"Submitted, but {no_executor_message(run_id)}"))
+    if as_json:
+        print_json(submitted)
+    else:
+        print(run_id)
     return 0

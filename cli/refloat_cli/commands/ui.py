@@ -20,7 +20,7 @@ async def ui(
 ) -> int:
     """Open the dashboard, signed in.
 
-    If no gateway is running for this home, be one until Ctrl-C.
+    If no gateway is running for this home, run one until Ctrl-C.
     """
     from refloat_gateway.auth import ticket
     from refloat_gateway.token_file import running_gateway
@@ -29,7 +29,7 @@ async def ui(
         page = f"runs/{check_run_id(run_id)}" if run_id else "runs"
         link = f"{url}/#/{page}?signin={ticket(token, '/api/v1/token')}"
         print(f"The dashboard, with a sign-in that is good for two minutes:\n{link}", flush=True)
-        if browser:
+        if browser:  # In a thread, because `open` can block until the browser is closed.
             threading.Thread(target=webbrowser.open, args=[link]).start()
 
     if found := running_gateway(settings.home):
@@ -38,8 +38,8 @@ async def ui(
     from refloat_gateway.service import Gateway
 
     async with open_session(settings) as session:
-        await session.accept_commands()
-        await session.serve_files(settings.backend)
+        await session.ensure_control_services()
+        await session.ensure_executor(settings.backend)
         async with Gateway(session.settings, session.run_attempts) as gateway:
             show(gateway.url, gateway.token)
             print("Ctrl-C closes it.", flush=True)

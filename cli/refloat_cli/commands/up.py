@@ -21,8 +21,8 @@ async def up(settings: Settings) -> int:
 
     async with AsyncExitStack() as stack:
         session = await EmbeddedSession.open(settings, stack)
-        await session.own_all()
-        await session.accept_commands()
+        await session.prepare_to_run_all()
+        await session.ensure_control_services()
         await stack.enter_async_context(create_service(ServiceName.gateway, session.settings))
         endpoint = read_endpoint(settings.home)
         log.info(

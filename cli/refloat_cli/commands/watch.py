@@ -5,7 +5,7 @@ from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
 from refloat_cli.display.text import console
-from refloat_cli.follow import conclude, follow
+from refloat_cli.follow import follow, report_outcome
 
 
 @command()
@@ -14,4 +14,4 @@ async def watch(settings: Settings, run_id: RunId, as_json: AsJson = False) -> i
     async with open_session(settings) as session:
         epoch = (await session.client.get(run_id)).epoch
         ended = await follow(session, run_id, console(stderr=as_json), lambda e: e.epoch >= epoch)
-        return conclude(ended, run_id, as_json)
+        return report_outcome(ended, run_id, as_json)

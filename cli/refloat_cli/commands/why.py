@@ -6,7 +6,7 @@ from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
-from refloat_cli.follow import explain, note_if_unattended
+from refloat_cli.follow import explain, note_if_interrupted
 
 
 @command()
@@ -22,5 +22,5 @@ async def why(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int
             return 0
         console().print(reports.headline(run))
         explain(run, run_id, console())
-        note_if_unattended(session, run)
+        note_if_interrupted(session, run)
     return 0

@@ -1,4 +1,4 @@
-"""A run as it happens: a live table on a terminal, and a line for each event elsewhere."""
+"""Shows a run as it goes on: a live table on a terminal, and a line for each event elsewhere."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -16,14 +16,18 @@ from refloat.runs.leaderboards import leaderboard
 from refloat.runs.models import Node, Run
 from refloat.runs.projection import RunProjection, in_tree_order
 from refloat_cli.display import reports
-from refloat_cli.display.text import between, one_line, plain
+from refloat_cli.display.text import elapsed, one_line, plain
 
-_MOST_TELLING_FIRST: Final = ("failed", "running", "waiting", "pending")
+_STATES_BY_PRIORITY: Final = ("failed", "running", "waiting", "pending")
 
 
 @contextmanager
 def progress(console: Console, projection: RunProjection) -> Iterator[Callable[[Event], None]]:
-    """Gives a function to call after each event has been applied to `run`."""
+    """Yields a function to call with each event, after `projection` has applied it.
+
+    On a terminal that function does nothing, because a thread of Rich redraws the table from the
+    run.
+    """
     run = projection.run
     if not console.is_terminal or console.is_dumb_terminal:
 
@@ -42,11 +46,12 @@ def progress(console: Console, projection: RunProjection) -> Iterator[Callable[[
         yield lambda _: None
     for note in reports.notes(run.notes):
         console.print(note)
-    if run.nodes:
-        console.print(_board(run, 40).renderables[1], soft_wrap=False)
+    if run.nodes:  # The live view has been erased, so print its table once more, to stay.
+        console.print(_live_view(run, 40).renderables[1], soft_wrap=False)
 
 
 def describe(projection: RunProjection, event: Event) -> str | None:
+    """The line to print for an event, or None if it is not worth one."""
     run = projection.run
     match event:
         case events.RunStarted():
@@ -62,21 +67,19 @@ def describe(projection: RunProjection, event: Event) -> str | None:
             again = f" (attempt {event.attempt})" if event.attempt > 1 else ""
             return f"{event.node_id} started{again}"
         case events.FailureJudged(deadline=deadline) if deadline:
-            limit = between(event.time, deadline)
+            limit = elapsed(event.time, deadline)
             return f"{event.node_id} waiting, for up to {limit}: {one_line(event.message)}"
         case events.FailureJudged(retry_at=retry_at) if retry_at:
             budget = event.budget
             which = f"{event.verdict} retry {budget.spent} of {budget.limit}" if budget else "again"
             failed = projection.node(event.node_id).attempts[-1].finished_at
-            wait = between(failed, retry_at)
+            wait = elapsed(failed, retry_at)
             return f"{event.node_id}: {one_line(event.message)}; {which} in {wait}"
         case events.NodeFinished(trial=trial, state="succeeded", kept=False) if trial:
             search = projection.node(projection.node(event.node_id).parent or "")
             is_best = leaderboard(run, search)[0].number == trial.number
-            return (
-                f"{event.node_id} succeeded: "
-                f"{reports.describe_trial(trial)}{', the best so far' * is_best}"
-            )
+            best = ", the best so far" if is_best else ""
+            return f"{event.node_id} succeeded: {reports.describe_trial(trial)}{best}"
         case events.NodeFinished(trial=trial, kept=False) if trial and trial.state == "stopped":
             return f"{event.node_id} {one_line(event.reason)}"
         case events.NodeFinished(kept=True):
@@ -85,41 +88,48 @@ def describe(projection: RunProjection, event: Event) -> str | None:
             return f"{event.node_id} cached from run {origin}"
         case events.NodeFinished(state="succeeded") if projection.node(event.node_id).attempts:
             last = projection.node(event.node_id).attempts[-1]
-            return f"{event.node_id} succeeded in {between(last.started_at, last.finished_at)}"
+            return f"{event.node_id} succeeded in {elapsed(last.started_at, last.finished_at)}"
         case events.NodeFinished():
             reason = f": {one_line(event.reason)}" if event.reason else ""
-            return (
-                f"{event.node_id} "
-                f"{event.state}{' (allowed)' * (event.tolerated and not event.trial)}{reason}"
-            )
+            allowed = " (allowed)" if event.tolerated and not event.trial else ""
+            return f"{event.node_id} {event.state}{allowed}{reason}"
     return None
 
 
 def _fitted(run: Run, console: Console) -> Group:
-    """Rows may wrap, and what does not fit is cut from the end, where the best so far is."""
-    rows, room = console.height - 6, console.height - 1
+    """The live view, with as many rows as fit on the screen.
+
+    Rows may wrap, so the view is rendered to measure it. Rich would cut a view that is too tall at
+    its end, which is where the best trial so far is shown.
+    """
+    rows = console.height - 6
+    max_height = console.height - 1
     while True:
-        board, rows = _board(run, rows), min(rows, len(run.nodes))
-        height = len(console.render_lines(board, pad=False))
-        if height <= room or rows <= 1:
-            return board
-        rows = rows * room // height
+        view = _live_view(run, rows)
+        rows = min(rows, len(run.nodes))
+        height = len(console.render_lines(view, pad=False))
+        if height <= max_height or rows <= 1:
+            return view
+        rows = rows * max_height // height
 
 
-def _rank(node: Node) -> int:
-    """A failure that is allowed, as a trial's is, must not push out what is running."""
-    if node.state not in _MOST_TELLING_FIRST:
-        return len(_MOST_TELLING_FIRST) + 1
+def _priority(node: Node) -> int:
+    """Which nodes get a row when not all fit. The lowest number comes first.
+
+    A failure that is allowed, such as a trial's, must not push out the nodes that are running.
+    """
+    if node.state not in _STATES_BY_PRIORITY:
+        return len(_STATES_BY_PRIORITY) + 1
     if node.state == "failed" and node.tolerated:
-        return len(_MOST_TELLING_FIRST)
-    return _MOST_TELLING_FIRST.index(node.state)
+        return len(_STATES_BY_PRIORITY)
+    return _STATES_BY_PRIORITY.index(node.state)
 
 
-def _board(run: Run, rows: int) -> Group:
+def _live_view(run: Run, rows: int) -> Group:
     nodes = in_tree_order(run.nodes)
     tally = Counter(node.state for node in nodes)
     if len(nodes) > rows:
-        nodes = sorted(nodes, key=_rank)[: max(rows, 1)]
+        nodes = sorted(nodes, key=_priority)[: max(rows, 1)]
     summary = Text(", ".join(f"{number} {state}" for state, number in tally.items()), "dim")
     return Group(
         reports.headline(run), reports.node_table(nodes), summary, *reports.best_so_far(run)

@@ -1,4 +1,7 @@
-"""Runs, failures and problems, as text for people."""
+"""Formats runs, failures and problems as lines and tables for people. It prints nothing itself.
+
+Text that comes from a pipeline or a task goes through `plain`, so it cannot control the terminal.
+"""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -16,17 +19,18 @@ from refloat.protocol.events import Forecast
 from refloat.protocol.node_ids import item_id
 from refloat.runs.leaderboards import leaderboard, trial_columns
 from refloat.runs.models import Attempt, Node, Run, RunSummary
-from refloat_cli.display.text import between, one_line, plain, state
+from refloat_cli.display.text import elapsed, one_line, plain, state
 
 _WHOSE_FAULT: Final = {
     "fatal": "it cannot work as it is, so it was not retried",
     "user": "the task's own failure",
     "system": "the platform's fault",
 }
-TAIL_LINES: Final = 12
+_TAIL_LINES: Final = 12
 
 
 def problems(source: str, found: Sequence[Problem]) -> Iterator[Text]:
+    """Each problem as `file:line: path: message` with its fix. `source` is the main file."""
     for problem in found:
         file = str(Path(source).parent / problem.file) if problem.file else source
         place = file if problem.line is None else f"{file}:{problem.line}"
@@ -51,18 +55,29 @@ def forecast_table(forecast: Sequence[Forecast]) -> Table:
 
 
 def headline(run: RunSummary) -> Text:
-    took = between(run.started_at, run.finished_at)
-    link = "in" if run.state == "succeeded" else "after" if run.finished else "for"
+    """One line with a run's id, its state and its duration."""
+    took = elapsed(run.started_at, run.finished_at)
+    if run.state == "succeeded":
+        preposition = "in"
+    elif run.finished:
+        preposition = "after"
+    else:
+        preposition = "for"
     epoch = f", retried {count(run.epoch - 1, 'time')}" if run.epoch > 1 else ""
-    return plain(f"Run {run.run_id} ", "bold") + state(run.state) + plain(f" {link} {took}{epoch}")
+    return (
+        plain(f"Run {run.run_id} ", "bold")
+        + state(run.state)
+        + plain(f" {preposition} {took}{epoch}")
+    )
 
 
 def outputs(run: Run) -> Iterator[Text]:
+    """A run's outputs. A search's list of trials is long, so only its length is shown."""
     yield from best_so_far(run)
     for name, value in run.outputs.items():
         if any(node.objective and value == node.outputs.get("trials") for node in run.nodes):
             value = f"{len(value)}, which `refloat trials {run.run_id}` shows"
-        yield plain(f"  {name}: {_value(value)}")
+        yield plain(f"  {name}: {_output_value(value)}")
 
 
 def node_table(nodes: Sequence[Node]) -> Table:
@@ -70,7 +85,7 @@ def node_table(nodes: Sequence[Node]) -> Table:
     table.columns[-1].overflow = "ellipsis"
     for node in nodes:
         last = node.attempts[-1] if node.attempts else None
-        took = between(last.started_at, last.finished_at) if last else ""
+        took = elapsed(last.started_at, last.finished_at) if last else ""
         attempts = str(len(node.attempts) or "")
         shown = "stopped" if node.trial and node.trial.state == "stopped" else node.state
         table.add_row(plain(node.id), state(shown), attempts, took, plain(remark(node)))
@@ -81,7 +96,7 @@ def run_table(runs: Sequence[RunSummary]) -> Table:
     table = _table("RUN", "NAME", "STATE", "STARTED", "TIME")
     for run in runs:
         started = f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}" if run.started_at else ""
-        took = between(run.started_at, run.finished_at)
+        took = elapsed(run.started_at, run.finished_at)
         table.add_row(run.run_id, plain(one_line(run.name, 40)), state(run.state), started, took)
     return table
 
@@ -99,14 +114,14 @@ def trial_table(search: Node, board: Sequence[Trial]) -> Table:
         table.add_row(
             plain(item_id(search.id, trial.number)),
             state(trial.state),
-            *(plain(_short(v)) for v in values),
+            *(plain(_short_value(v)) for v in values),
         )
     return table
 
 
 def describe_trial(trial: Trial) -> str:
     metrics, params = (
-        ", ".join(f"{n}={_short(v)}" for n, v in each.items())
+        ", ".join(f"{n}={_short_value(v)}" for n, v in each.items())
         for each in (trial.metrics, trial.params)
     )
     return f"{metrics} with {params}" if metrics else params
@@ -121,28 +136,32 @@ def best_so_far(run: Run) -> Iterator[Text]:
                 )
 
 
-def _short(value: Json) -> str:
+def _short_value(value: Json) -> str:
     return f"{value:.6g}" if isinstance(value, float) else one_line(to_text(value), 60)
 
 
 def remark(node: Node) -> str:
-    """Why a node waits or ended as it did; or what it produced."""
+    """The last column of a node's row: why it waits or ended as it did, or what it produced."""
     if node.state == "waiting" and node.until:
         what = "next attempt" if node.attempts[-1].finished_at else "gives up"
-        return f"{what} in {between(utc_now(), node.until)}: {one_line(node.reason)}"
-    produced = ", ".join(f"{name}={_value(value, 40)}" for name, value in node.outputs.items())
+        return f"{what} in {elapsed(utc_now(), node.until)}: {one_line(node.reason)}"
+    produced = ", ".join(
+        f"{name}={_output_value(value, 40)}" for name, value in node.outputs.items()
+    )
     if node.trial or node.objective:
         produced = describe_trial(node.trial) if node.trial else ""
     marks = [f"cached from run {node.cached_from}"] if node.cached_from else []
-    marks += ["kept"] * node.kept + ["allowed"] * (node.tolerated and not node.trial)
-    marks += (
-        [] if node.items is None else [count(node.items, "trial" if node.objective else "item")]
-    )
+    if node.kept:
+        marks.append("kept")
+    if node.tolerated and not node.trial:
+        marks.append("allowed")
+    if node.items is not None:
+        marks.append(count(node.items, "trial" if node.objective else "item"))
     return one_line("; ".join(filter(None, [*marks, node.reason or produced])))
 
 
 def failure(node: Node, attempt: Attempt, run_id: str) -> Iterator[Text]:
-    """The root cause in a few lines."""
+    """Why an attempt failed, in a few lines: the verdict, the evidence, the log and the fix."""
     if (judged := attempt.failure) is None:
         return
     yield plain(f"{node.id} failed on attempt {attempt.number}: ", "bold red") + plain(
@@ -154,7 +173,7 @@ def failure(node: Node, attempt: Attempt, run_id: str) -> Iterator[Text]:
         field = "retry.limit" if judged.verdict == "user" else "retry.system_limit"
         yield _row("Retries", f"{budget.spent} of {budget.limit} used ({field})")
     tail = attempt.facts.log_tail if attempt.facts else ""
-    for index, line in enumerate(tail.splitlines()[-TAIL_LINES:]):
+    for index, line in enumerate(tail.splitlines()[-_TAIL_LINES:]):
         yield _row("" if index else "Log", line[:300], "dim")
     if attempt.outputs:
         command = f"refloat download {run_id} {shlex.quote(node.id)} OUTPUT"
@@ -180,7 +199,8 @@ def _table(*headers: str) -> Table:
     return table
 
 
-def _value(value: Json, limit: int = 300) -> str:
+def _output_value(value: Json, limit: int = 300) -> str:
+    """A value on one line. An artifact's URI is shown only with the full `limit`."""
     if is_artifact(value):
         return value["uri"] if value["uri"] and limit >= 300 else "<path>"
     if isinstance(value, list) and value and all(map(is_artifact, value)):

@@ -1,4 +1,8 @@
-"""Where output goes, and how users' text is kept from acting on the terminal."""
+"""The console that commands print to, and helpers that make text safe to print.
+
+Logs and names come from users' tasks, and could hold escape sequences that control the terminal.
+`plain` removes them.
+"""
 
 import re
 import sys
@@ -12,7 +16,7 @@ from rich.text import Text
 from refloat.common.durations import format_duration
 from refloat.common.model import Json, utc_now
 
-STYLES: Final = {
+_STYLES: Final = {
     "succeeded": "green",
     "failed": "red",
     "rejected": "red",
@@ -29,18 +33,19 @@ _CONTROLS: Final = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        # Rich would exit from inside whichever task is printing, and nothing would be unwound.
+        # Rich would exit from inside whichever task is printing, and no service would be stopped.
         raise BrokenPipeError
 
 
 def console(*, stderr: bool = False) -> Console:
     made = _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not made.is_terminal:
-        made.width = 10_000  # A pipe has no edge to fit a table to.
+        made.width = 10_000  # Output to a pipe or a file must not be wrapped.
     return made
 
 
 def plain(text: str, style: str = "") -> Text:
+    """Text without ANSI escape sequences, and with U+FFFD for other control characters."""
     return Text(_CONTROLS.sub("\ufffd", _ESCAPES.sub("", text)), style=style)
 
 
@@ -50,10 +55,11 @@ def one_line(text: str, limit: int = 300) -> str:
 
 
 def state(name: str) -> Text:
-    return Text(name, style=STYLES[name])
+    """The name of a state, in its colour."""
+    return Text(name, style=_STYLES[name])
 
 
-def between(start: datetime | None, end: datetime | None) -> str:
+def elapsed(start: datetime | None, end: datetime | None) -> str:
     """How long something took, or has taken so far."""
     return format_duration(((end or utc_now()) - start).total_seconds()) if start else ""
 

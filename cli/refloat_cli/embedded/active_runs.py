@@ -1,4 +1,8 @@
-"""Which runs need an executor. It reads only what is under way, however many runs are stored."""
+"""Tells `refloat up` which runs need an executor.
+
+It reads only the runs that are under way, so its cost does not grow with the number of stored runs.
+It has two sources: changes to the run index, and the queue of attempts.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -14,8 +18,11 @@ log = structlog.get_logger()
 
 
 class ActiveRuns:
+    """The runs of one back end that need an executor. Both `follow_` methods must be running."""
+
     def __init__(self, bus: Bus, backend: Backend) -> None:
         self.changed = asyncio.Event()
+        """Set when `runs` may have changed. The reader clears it."""
         self._bus, self._backend, self._index = bus, backend, RunIndex(bus)
         self._unfinished: set[str] = set()
         self._queued: set[str] = set()
@@ -25,31 +32,33 @@ class ActiveRuns:
         return self._unfinished | self._queued
 
     async def follow_index(self) -> None:
-        """This tells of a run at once, but only if it starts or ends from now on."""
+        """Learn at once of each run that starts or ends from now on."""
         while True:
             async for run in self._index.changes():
-                self._note(run)
+                self._record(run)
+            # The connection was renewed, so changes may have been missed. The poll starts afresh.
             self._unfinished.clear()
             self._queued.clear()
 
     async def follow_queue(self) -> None:
+        """Poll for runs with queued attempts. This finds those that started earlier, too."""
         queue = self._bus.topology.attempts(self._backend)
         while True:
             with suppress(*BUS_ERRORS):
-                subjects = (
-                    await self._bus.js.stream_info(queue.stream, queue.subject)
-                ).state.subjects
-                # A run that has ended may have withdrawn attempts here, which an executor drops.
+                info = await self._bus.js.stream_info(queue.stream, queue.subject)
+                subjects = info.state.subjects
+                # A run that has ended is included if it left withdrawn attempts in the queue, so
+                # that an executor takes them and drops them.
                 queued = {subject.rpartition(".")[2] for subject in subjects or ()}
                 for run_id in queued - self._queued - self._unfinished:
                     if run := await self._index.get(run_id):
-                        self._note(run)
+                        self._record(run)
                 if queued - self._queued:
                     self.changed.set()
                 self._queued = queued
             await asyncio.sleep(1)
 
-    def _note(self, run: RunSummary) -> None:
+    def _record(self, run: RunSummary) -> None:
         if run.finished:
             self._unfinished.discard(run.run_id)
             self._queued.discard(run.run_id)

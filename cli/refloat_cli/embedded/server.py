@@ -1,8 +1,9 @@
-"""The nats-server of a REFLOAT_HOME. The first command to need it starts it; the last stops it.
+"""The nats-server of a home. The first command to need it starts it, and the last one stops it.
 
-Each user holds a shared lock, which the kernel drops however its holder ends. So a server that a
-killed command left behind is simply used, and stopped, by the next one. A server that an older
-release left behind does not sync its writes, so the next command replaces it.
+Each command that uses the server holds a shared lock on `users.lock`, which the kernel releases
+however the command ends. So a server that a killed command left behind is simply used, and stopped,
+by the next one. A server that an older release left behind does not sync its writes, so the next
+command replaces it.
 """
 
 import fcntl
@@ -24,10 +25,12 @@ from refloat.config.settings import Settings
 from refloat_cli.embedded.server_program import find_server
 
 _SYNC_EACH_WRITE: Final = "jetstream { sync_interval: always }"
-_TIMEOUT: Final = 60
+_START_TIMEOUT: Final = 60
 
 
 class Server:
+    """A context manager that keeps the home's server running while it is entered."""
+
     endpoint: Endpoint
 
     def __init__(self, settings: Settings) -> None:
@@ -40,57 +43,63 @@ class Server:
         make_private(self._settings.home)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._users = (self._folder / "users.lock").open("w")
+            self._users_lock = (self._folder / "users.lock").open("w")
         except OSError as error:
             message = f"cannot use REFLOAT_HOME {self._settings.home}: {error.strerror}"
             raise Refused("invalid", message) from None
-        with self._alone(), ExitStack() as on_failure:
-            on_failure.enter_context(self._users)
+        with self._exclusively(), ExitStack() as on_failure:
+            on_failure.enter_context(self._users_lock)
             found = read_endpoint(self._settings.home)
-            if found and found.alive and not self._syncs() and not self._is_only_user():
+            if found and found.alive and not self._syncs_each_write() and not self._is_only_user():
                 raise Unreachable(
                     f"an older Refloat is running in {self._settings.home}, with a server that "
                     "does not sync its writes. Stop that command, and try again."
                 )
-            fcntl.flock(self._users, fcntl.LOCK_SH)
+            fcntl.flock(self._users_lock, fcntl.LOCK_SH)
             self.endpoint = self._join_or_start(None)
             on_failure.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._alone(), self._users:
+        with self._exclusively(), self._users_lock:
             if not self._is_only_user():
                 return
             if endpoint := read_endpoint(self._settings.home):
                 self._stop(endpoint)
                 endpoint_file(self._settings.home).unlink()
 
-    def revive(self) -> None:
-        """If the server has died, start it again where its clients are looking for it."""
+    def restart_if_dead(self) -> None:
+        """If the server has died, start it on its old port, where its clients reconnect."""
         if not self.endpoint.alive:
-            with self._alone():
+            with self._exclusively():
                 self.endpoint = self._join_or_start(self.endpoint)
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _exclusively(self) -> Iterator[None]:
+        """Let only one command at a time start, join or stop the server."""
         with (self._folder / "change.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     def _is_only_user(self) -> bool:
+        """Whether no other command uses the server. If so, this one's lock becomes exclusive."""
         try:
-            fcntl.flock(self._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._users_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
         return True
 
-    def _syncs(self) -> bool:
-        """Every release writes this file just before it starts a server, and at no other time."""
+    def _syncs_each_write(self) -> bool:
+        """Whether the running server was started with a sync after each write.
+
+        Its configuration file tells, because every release writes that file just before it starts a
+        server, and at no other time.
+        """
         return self._config.exists() and _SYNC_EACH_WRITE in self._config.read_text()
 
     def _join_or_start(self, previous: Endpoint | None) -> Endpoint:
         found = read_endpoint(self._settings.home)
-        if found and found.alive and self._syncs():
+        if found and found.alive and self._syncs_each_write():
             return found
         program = find_server(self._settings.nats_server)
         if found:
@@ -103,6 +112,7 @@ class Server:
         token = previous.token if previous else secrets.token_hex(24)
         # The token is not among the arguments, where `ps` would show it.
         write_private(self._config, f'authorization {{ token: "{token}" }}\n{_SYNC_EACH_WRITE}\n')
+        # Another process may take a port before the server binds it, so there are three tries.
         for wanted in (previous.port if previous else 0, 0, 0):
             if (port := _free_port(wanted)) is None:
                 continue
@@ -114,7 +124,8 @@ class Server:
                     stdout=output,
                     stderr=output,
                     cwd=self._folder,
-                    start_new_session=True,  # Ctrl-C must reach it last, through us.
+                    # This keeps Ctrl-C from the server, which must stop after the services.
+                    start_new_session=True,
                 )
             pid = self._child.pid
             endpoint = Endpoint(port=port, token=token, pid=pid, born=start_time(pid))
@@ -122,8 +133,8 @@ class Server:
             if _await_listening(endpoint):
                 return endpoint
             self._stop(endpoint)
-        last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise Unreachable(f"nats-server did not start: {last_words} (see {log})")
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise Unreachable(f"nats-server did not start: {last_line} (see {log})")
 
     def _stop(self, endpoint: Endpoint) -> None:
         for number in (signal.SIGINT, signal.SIGKILL):
@@ -138,6 +149,7 @@ class Server:
 
 
 def _free_port(wanted: int) -> int | None:
+    """`wanted` if it is free, any free port for 0, and otherwise None."""
     with socket.socket() as probe, suppress(OSError):
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind(("127.0.0.1", wanted))
@@ -146,7 +158,8 @@ def _free_port(wanted: int) -> int | None:
 
 
 def _await_listening(endpoint: Endpoint) -> bool:
-    deadline = time.monotonic() + _TIMEOUT
+    """Wait for the INFO line with which NATS greets a client. False if it never comes."""
+    deadline = time.monotonic() + _START_TIMEOUT
     while endpoint.alive and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection(("127.0.0.1", endpoint.port), 1) as probe:
             if probe.recv(4) == b"INFO":

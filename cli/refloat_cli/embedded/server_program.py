@@ -1,4 +1,4 @@
-"""Finds a nats-server that can sync each write."""
+"""Finds a nats-server program that is new enough to sync each write to disk."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from refloat.common.errors import Unreachable
 from refloat.config.embedded_endpoint import SYNCING_VERSION
 
 _SYSTEM_FOLDERS: Final = ("/usr/sbin", "/usr/local/sbin", "/usr/local/bin", "/opt/homebrew/bin")
+"""Where packages install the program. A user's PATH often lacks these."""
 _HOW_TO_INSTALL: Final = (
     "Install it with `sudo apt install nats-server` (Debian 13, Ubuntu 24.04 or later), "
     "`brew install nats-server`, or from https://nats.io/download. On Debian 12, "
@@ -21,24 +22,27 @@ _HOW_TO_INSTALL: Final = (
 
 
 def find_server(chosen: Path | None = None) -> str:
-    """The path of the first program that is new enough, or of the one that the user chose."""
+    """The path of the first suitable program, or of the one that the user has `chosen`.
+
+    Raises Unreachable, with how to install one, if there is none.
+    """
     name, beside_python = str(chosen or "nats-server"), str(Path(sys.executable).parent)
     folders = (*os.get_exec_path(), beside_python, *_SYSTEM_FOLDERS)
     found = filter(None, (shutil.which(name, path=folder) for folder in folders))
     # The path is not resolved, so that a link keeps its name.
     programs = list(dict.fromkeys(map(os.path.abspath, found)))
-    passed_over = []
+    unsuitable = []
     for program in programs[:1] if chosen else programs:
         version = version_of(program)
         if version and version >= SYNCING_VERSION:
             return program
-        said = f"is version {_dotted(version)}" if version else "does not tell its version"
-        passed_over.append(f"{program} {said}")
+        why_not = f"is version {_dotted(version)}" if version else "does not tell its version"
+        unsuitable.append(f"{program} {why_not}")
     fix = _HOW_TO_INSTALL.format(folder=beside_python)
     if chosen:
         fix = f"Change or unset REFLOAT_NATS_SERVER. {fix}"
     raise Unreachable(
-        f"{', and '.join(passed_over) or f'cannot find {name}'}. Refloat keeps its state in "
+        f"{', and '.join(unsuitable) or f'cannot find {name}'}. Refloat keeps its state in "
         f"nats-server, and needs {_dotted(SYNCING_VERSION)} or later to sync each write. {fix}"
     )
 

@@ -1,4 +1,8 @@
-"""A session that runs the server and the services itself."""
+"""The session of embedded mode, which runs the server and the services itself.
+
+The services run in the command's own process, and each starts only when the command asks for it.
+`Session` says what each method is for.
+"""
 
 import asyncio
 import time
@@ -15,7 +19,7 @@ from refloat.config.settings import Settings
 from refloat.plan.model import Backend
 from refloat.runs.models import Run, RunSummary
 from refloat_cli.embedded.active_runs import ActiveRuns
-from refloat_cli.embedded.ownership import Ownership
+from refloat_cli.embedded.run_locks import RunLocks
 from refloat_cli.embedded.server import Server
 from refloat_cli.services import ServiceName, create_service
 from refloat_cli.session import Session
@@ -25,21 +29,26 @@ if TYPE_CHECKING:
 
 
 class EmbeddedSession(Session):
-    """What it starts is stopped in the reverse order, so the server outlasts the last report."""
+    """Everything that it starts goes on one exit stack, and is stopped in reverse order.
+
+    So the server is still there when the executor sends its last report.
+    """
 
     def __init__(
-        self, client: Client, settings: Settings, ownership: Ownership, stack: AsyncExitStack
+        self, client: Client, settings: Settings, locks: RunLocks, stack: AsyncExitStack
     ) -> None:
         super().__init__(client, settings)
-        self._ownership, self._stack = ownership, stack
+        self._locks, self._stack = locks, stack
         self._executor: Executor | None = None
-        self._driven: set[str] = set()
+        self._runs_taken: set[str] = set()
+        """The runs for which `run_attempts` has been called."""
 
     @classmethod
     async def open(cls, settings: Settings, stack: AsyncExitStack) -> Self:
+        """Start or join the home's server, and connect. Closing `stack` ends the session."""
         server = stack.enter_context(Server(settings))
         url = server.endpoint.url
-        _background(stack, _keep_up(server))
+        _run_in_background(stack, _supervise(server))
         settings = settings.model_copy(update={"nats_url": url})
         bus = await connect(settings, migrating=True)
         try:
@@ -47,30 +56,32 @@ class EmbeddedSession(Session):
         finally:
             await bus.nc.close()
         client = await stack.enter_async_context(Client(prefix=settings.prefix, home=settings.home))
-        ownership = stack.enter_context(closing(Ownership(settings.home)))
-        return cls(client, settings, ownership, stack)
+        locks = stack.enter_context(closing(RunLocks(settings.home)))
+        return cls(client, settings, locks, stack)
 
-    async def accept_commands(self) -> None:
+    async def ensure_control_services(self) -> None:
         from refloat_scheduler.service import Scheduler
 
         for name in (ServiceName.compiler, ServiceName.retry, ServiceName.tuner):
             await self._stack.enter_async_context(create_service(name, self.settings))
         scheduler = Scheduler(self.settings)
-        scheduler.default_backend = self._ownership.default_backend
+        scheduler.default_backend = self._locks.default_backend
         await self._stack.enter_async_context(scheduler)
 
-    def backend_for(self, *, runs_it: bool) -> Backend | None:
-        if runs_it or self.settings.chosen_backend:
+    def backend_for_new_run(self, *, will_run_it: bool) -> Backend | None:
+        if will_run_it or self.settings.chosen_backend:
             return self.settings.backend
-        return self._ownership.default_backend()
+        return self._locks.default_backend()
 
-    async def absent(self, roles: Iterable[str]) -> list[str]:
+    async def missing_services(self, roles: Iterable[str]) -> list[str]:
         return []
 
-    async def clean_up(self, run_id: str, backend: Backend) -> None:
+    async def wait_for_cleanup(self, run_id: str, backend: Backend) -> None:
         executor = await self._executor_for(backend)
         queue = self.bus.topology.cleanups(backend)
-        for _ in range(1200):  # Another command's executor may have taken it.
+        # Poll for about a minute. Another command's executor may take the request, so an empty
+        # queue also counts as done.
+        for _ in range(1200):
             info = await self.bus.js.consumer_info(queue.stream, queue.name)
             if reason := executor.cleaned.get(run_id):
                 message = (
@@ -82,98 +93,107 @@ class EmbeddedSession(Session):
                 return
             await asyncio.sleep(0.05)
 
-    async def serve_files(self, backend: Backend) -> None:
+    async def ensure_executor(self, backend: Backend) -> None:
         await self._executor_for(backend)
 
-    async def reserve(self, run_id: str, backend: Backend) -> None:
+    async def prepare_to_run(self, run_id: str, backend: Backend) -> None:
         if self._executor and self._executor.settings.backend != backend:
             fix = f"Start this command with --backend {backend}, or use `refloat retry {run_id}`."
             raise Refused("absent", f"run {run_id} needs the {backend} back end. {fix}")
         await (await self._executor_for(backend)).open_backend()
-        self._ownership.acquire(run_id)
+        self._locks.acquire(run_id)
 
     async def run_attempts(self, run_id: str, backend: Backend) -> None:
-        await self.reserve(run_id, backend)
-        if run_id not in self._driven:
-            self._driven.add(run_id)
-            _background(
+        await self.prepare_to_run(run_id, backend)
+        if run_id not in self._runs_taken:
+            self._runs_taken.add(run_id)
+            _run_in_background(
                 self._stack, self._take_when_free(run_id, await self._executor_for(backend))
             )
 
-    async def attend_submission(self, run_id: str, backend: Backend) -> None:
-        if self.is_alone(backend):
-            await self.reserve(run_id, backend)
+    async def prepare_to_submit(self, run_id: str, backend: Backend) -> None:
+        if not self.has_lasting_executor(backend):
+            await self.prepare_to_run(run_id, backend)
 
-    def is_unattended(self, run: RunSummary) -> bool:
-        return self._ownership.is_unattended(run.run_id, run.backend)
+    def has_executor(self, run: RunSummary) -> bool:
+        return self._locks.has_executor(run.run_id, run.backend)
 
-    def is_alone(self, backend: Backend) -> bool:
-        return not self._ownership.has_standby(backend)
+    def has_lasting_executor(self, backend: Backend) -> bool:
+        return self._locks.is_up_running(backend)
 
-    async def own_all(self) -> None:
+    async def prepare_to_run_all(self) -> None:
+        """For `refloat up`: open the back end, and tell other commands that it is running."""
         await (await self._executor_for(self.settings.backend)).open_backend()
-        self._ownership.own_all(self.settings.backend)
+        self._locks.announce_up(self.settings.backend)
 
     async def run_all_attempts(self) -> None:
-        """Run the attempts of every run that no other command does, until cancelled."""
+        """Run the attempts of every run that no other command has locked, until cancelled."""
         executor = await self._executor_for(self.settings.backend)
         active = ActiveRuns(executor.bus, self.settings.backend)
-        _background(self._stack, active.follow_index())
-        _background(self._stack, active.follow_queue())
+        _run_in_background(self._stack, active.follow_index())
+        _run_in_background(self._stack, active.follow_queue())
 
         async def release(run_id: str) -> None:
             await executor.release(run_id)
-            self._ownership.release(run_id)
+            self._locks.release(run_id)
 
         while True:
             active.changed.clear()
-            wanted, mine = active.runs, self._ownership.mine
+            wanted, held = active.runs, self._locks.held
             await asyncio.gather(
-                *map(release, mine - wanted),
-                *map(executor.take, filter(self._ownership.acquire, wanted - mine)),
+                *map(release, held - wanted),
+                *map(executor.take, filter(self._locks.acquire, wanted - held)),
             )
             await aio.wait_for_event(active.changed, 1)
 
     async def _take_when_free(self, run_id: str, executor: "Executor") -> None:
-        while not self._ownership.acquire(run_id):
+        while not self._locks.acquire(run_id):
             await asyncio.sleep(0.2)
         await executor.take(run_id)
 
     async def _executor_for(self, backend: Backend) -> "Executor":
+        """The session's one executor. The first call starts it, and decides its back end."""
         if self._executor is None:
             from refloat_executor.service import Executor
 
+            # It is pushed first, so that it runs just after the executor has stopped.
             self._stack.push_async_callback(self._await_interruptions)
             executor = Executor(
                 self.settings.model_copy(update={"backend": backend}), embedded=True
             )
-            executor.owns = self._ownership.owns
+            executor.owns = self._locks.is_responsible_for
             self._executor = await self._stack.enter_async_context(executor)
         return self._executor
 
     async def _await_interruptions(self) -> None:
-        """Give the scheduler a moment to record what the executor stopped, so `get` is truthful."""
+        """Give the scheduler a moment to commit the end of the attempts that the executor stopped.
+
+        Otherwise `refloat get` would show them as still running.
+        """
         if self._executor is None or not self._executor.interrupted:
             return
-        # Not asyncio.timeout, whose cancellation nats-py can lose in a loop as tight as this.
+        # Not asyncio.timeout, because nats-py can lose its cancellation in so tight a loop.
         deadline = time.monotonic() + 3
         with suppress(RefloatError):
             for run_id in self._executor.interrupted:
-                while time.monotonic() < deadline and _has_attempt(await self.client.get(run_id)):
+                while time.monotonic() < deadline and _has_open_attempt(
+                    await self.client.get(run_id)
+                ):
                     await asyncio.sleep(0.05)
 
 
-def _has_attempt(run: Run) -> bool:
+def _has_open_attempt(run: Run) -> bool:
     return any(node.attempts and not node.attempts[-1].finished_at for node in run.nodes)
 
 
-async def _keep_up(server: Server) -> None:
+async def _supervise(server: Server) -> None:
     while True:
         await asyncio.sleep(1)
-        server.revive()
+        server.restart_if_dead()
 
 
-def _background(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
+def _run_in_background(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
+    """Run `work` as a task until the stack is closed."""
     task = asyncio.create_task(work)
 
     async def stop() -> None:

@@ -43,16 +43,13 @@ class ProjectFiles:
         # A breadth-first walk. `outer_folders` is for noticing a link that leads back up.
         for prefix, folder, ignored, outer_folders, patterns in pending:
             if folder.resolve() in outer_folders:
-                message = f"files: {folder} links to a folder around it. Exclude it with '!{prefix[:-1]}'."
-                raise Refused("invalid", message)
+                fix = f"Exclude it with '!{prefix[:-1]}'."
+                raise Refused("invalid", f"files: {folder} links to a folder around it. {fix}")
             for path in sorted(folder.iterdir()):
-                name, is_folder = f"{prefix}{path.name}", path.is_dir()
-                matches = (
-                    file_patterns.may_hold_selected if is_folder else file_patterns.is_selected
-                )
-                if not matches(name, patterns) or (
-                    path.name in _ALWAYS_IGNORED and name not in named
-                ):
+                name = f"{prefix}{path.name}"
+                is_folder = path.is_dir()
+                fits = file_patterns.may_hold_selected if is_folder else file_patterns.is_selected
+                if not fits(name, patterns) or (path.name in _ALWAYS_IGNORED and name not in named):
                     continue
                 if path in ignored and name not in named:
                     self.git_ignored.add(name)
@@ -69,15 +66,8 @@ class ProjectFiles:
                         for p in patterns
                         if path not in ignored or p[0] == "!" or name in file_patterns.named([p])
                     ]
-                    pending.append(
-                        (
-                            f"{name}/",
-                            path,
-                            inner_ignored,
-                            outer_folders | {folder.resolve()},
-                            inner_patterns,
-                        )
-                    )
+                    enclosing = outer_folders | {folder.resolve()}
+                    pending.append((f"{name}/", path, inner_ignored, enclosing, inner_patterns))
                 elif path.is_file():
                     yield name
 
