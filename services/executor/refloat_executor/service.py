@@ -39,12 +39,12 @@ from refloat.protocol.internal import (
     Upload,
 )
 from refloat.service.base import RedeliverLater, Service, bind_log_context
+from refloat.service.slow_messages import Chores
 from refloat_executor.attempts import checks
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.claims import ClaimManager
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.attempts.runner import AttemptRunner
-from refloat_executor.chores import Chores
 from refloat_executor.slots import Slots
 from refloat_executor.storage import cleanup, file_server, health, uploads
 from refloat_executor.storage.migration import migrate_store

@@ -1,5 +1,6 @@
 """Creates the streams and queues that are missing. What exists is left as the operator set it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Final
@@ -10,7 +11,6 @@ from nats.js.errors import NotFoundError
 from refloat.bus.command_replies import KEPT_FOR
 from refloat.bus.connection import Bus
 from refloat.bus.migration import migrate
-from refloat.bus.repair import rewind_consumers
 from refloat.bus.stored_format import record_new_installation
 from refloat.bus.topology import Queue
 from refloat.common.errors import Refused
@@ -123,3 +123,28 @@ async def _remove_if_abandoned(js: JetStreamContext, stream: str, name: str) -> 
     with suppress(NotFoundError):
         if not (await js.consumer_info(stream, name)).num_waiting:
             await js.delete_consumer(stream, name)
+
+
+async def rewind_consumers(js: JetStreamContext, streams: Iterable[api.StreamConfig]) -> None:
+    """Call this before anything is published, which could hide that a consumer is ahead.
+
+    A work queue holds only messages that are not yet acknowledged, so a new consumer that starts
+    at its beginning loses nothing.
+    """
+    for stream in streams:
+        if stream.name and stream.retention == api.RetentionPolicy.WORK_QUEUE:
+            # The stream is read second, so that a healthy consumer never appears to be ahead.
+            consumers = await _consumers(js, stream.name)
+            last = (await js.stream_info(stream.name)).state.last_seq
+            for each in consumers:
+                if each.delivered and each.delivered.stream_seq > last:
+                    with suppress(NotFoundError):  # Another service is repairing it too.
+                        await js.delete_consumer(stream.name, each.name)
+                    await js.add_consumer(stream.name, each.config)
+
+
+async def _consumers(js: JetStreamContext, stream: str) -> list[api.ConsumerInfo]:
+    found: list[api.ConsumerInfo] = []
+    while page := await js.consumers_info(stream, offset=len(found)):
+        found += page
+    return found
