@@ -1,4 +1,8 @@
-"""The names that an attempt has everywhere. They are derived, so any service can find it."""
+"""The names of an attempt in claims, in Kubernetes and in the store.
+
+They are derived from the run, the node and the attempt's number. Any service can therefore find an
+attempt without being told where it is, and a repeated message cannot create a second pod.
+"""
 
 import hashlib
 import re
@@ -9,7 +13,7 @@ from typing import Final
 from refloat.protocol.events import Event, NodeEvent
 
 PROJECT: Final = "default"
-"""The first word of keys and store prefixes, which leaves room for further projects."""
+"""The first part of keys and store prefixes, which leaves room for further projects."""
 
 
 @dataclass(frozen=True)
@@ -19,9 +23,12 @@ class AttemptNames:
     label: str
     """For pods and working folders: a DNS label that a person can recognise."""
     suffix: str
-    """For resources, whose operators build longer names on theirs."""
+    """For resources, and the same for every attempt of a node.
+
+    It is short, because operators build longer names from a resource's name.
+    """
     folder: str
-    """Its place in the store."""
+    """The attempt's folder in the store."""
 
 
 def attempt_names(event: NodeEvent) -> AttemptNames:
@@ -41,13 +48,15 @@ def _names(run_id: str, run_uid: str, node_id: str, attempt: int, folder: str) -
 
 
 def run_folder(event: Event) -> str:
+    """The name of a run's folder. The uid keeps it apart from a deleted run with the same id."""
     return f"{event.run_id}-{event.run_uid}"
 
 
 def slug(text: str, length: int = 18) -> str:
+    """Shorten `text` to something that can be part of a DNS label, and is never empty."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-") or "x"
 
 
 def content_named(text: str) -> list[str]:
-    """The digests of the stored content whose URIs stand in `text`."""
+    """Find the URIs of the content store in `text`, and return their digests."""
     return re.findall(rf"/{PROJECT}/content/([0-9a-f]{{64}})\b", text)

@@ -1,4 +1,7 @@
-"""The files that travel with a pipeline and are laid out in each attempt's working folder."""
+"""Bundles: the files that travel with a pipeline, and are put in each attempt's working folder.
+
+The compiler packs them as JSON into a blob, and the executor loads and unpacks that.
+"""
 
 import hashlib
 import posixpath
@@ -14,19 +17,22 @@ Files: TypeAlias = dict[str, str | EncodedFile]
 
 
 def inner_path(name: str) -> str | None:
-    """`name` tidied, if it is a relative path that stays inside its folder."""
+    """Return `name` normalised, or None unless it is a relative path that stays in its folder."""
     path = PurePosixPath(name)
     inside = not path.is_absolute() and ".." not in path.parts and "\0" not in name
     return str(path) if inside else None
 
 
 def beside(pipeline: str | None, name: str) -> str:
-    """The path from the main pipeline of what `pipeline` calls `name`."""
+    """Turn a path that is relative to `pipeline` into one that is relative to the main pipeline.
+
+    `pipeline` is itself a path from the main pipeline's folder, or None for the main pipeline.
+    """
     return posixpath.normpath(posixpath.join(posixpath.dirname(pipeline or ""), name))
 
 
 def pack(files: Files) -> tuple[str, bytes]:
-    """The digest and the bytes of a bundle."""
+    """Return a bundle's digest and bytes. Neither depends on the order of `files`."""
     data = TypeAdapter(Files).dump_json(dict(sorted(files.items())))
     return hashlib.sha256(data).hexdigest(), data
 

@@ -1,4 +1,8 @@
-"""What makes a command acceptable, whether it is built here or arrives from anywhere."""
+"""Validates commands and run ids.
+
+The client checks a command here before it sends it, and the scheduler checks each one that arrives,
+because anyone can publish to the bus. Both therefore give the same messages.
+"""
 
 import re
 import secrets
@@ -17,6 +21,7 @@ C = TypeVar("C", bound=Command)
 
 
 def check_run_id(run_id: object) -> str:
+    """Return `run_id` if it is a valid id, and raise Refused if not."""
     if not isinstance(run_id, str) or not re.fullmatch(RUN_ID_PATTERN, run_id):
         raise Refused(
             "invalid",
@@ -27,12 +32,13 @@ def check_run_id(run_id: object) -> str:
 
 
 def new_run_id(name: str, now: datetime) -> str:
+    """Make an id from a name, the month and day, and a random part: `train-0314-a1b2c3`."""
     stem = re.sub(r"[^A-Za-z0-9]+", "-", name)[:40].strip("-") or "run"
     return f"{stem}-{now:%m%d}-{secrets.token_hex(3)}"
 
 
 def build_command(kind: type[C], /, **fields: Any) -> C:
-    """A command made of `fields`. Raises Refused, naming each field that is wrong."""
+    """Build a command from `fields`. Raises Refused, naming each field that is wrong."""
     check_run_id(fields.get("run_id"))
     faults = [
         f"{name}: unknown field. {suggest(name, kind.model_fields, 'fields')}"
@@ -43,7 +49,7 @@ def build_command(kind: type[C], /, **fields: Any) -> C:
         command = kind.model_validate(fields)
         if isinstance(command, RunSubmitted | RunRetryRequested):
             check_json(command.params)
-        to_json(command)
+        to_json(command)  # It fails on text that UTF-8 cannot encode.
     except ValidationError as error:
         faults += (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
     except Invalid as error:

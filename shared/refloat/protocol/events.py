@@ -1,4 +1,12 @@
-"""The commands and events that users program against. docs/events.schema.json pins them."""
+"""The commands and events that users program against.
+
+A command goes from a client to the scheduler. An event is public once the scheduler has committed
+it to the run's journal, whichever service reported it first. Clients and the gateway read events
+from the journal or the status subjects, and the scheduler reads them again to rebuild its state.
+
+`scripts/generate` writes docs/events.schema.json from these models, with their class docstrings.
+A field marked `SkipJsonSchema` is stored like any other, but is not part of the public interface.
+"""
 
 from datetime import UTC, datetime
 from typing import Annotated, Final, Literal, TypeAlias
@@ -12,7 +20,7 @@ from refloat.plan.model import Backend, Plan
 from refloat.plan.search import Measures, Trial
 
 FORMAT_VERSION: Final = 2
-"""Of all that an installation stores. bus/format.py checks it."""
+"""The version of everything that an installation stores. bus/stored_format.py checks it."""
 RUN_ID_PATTERN: Final = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
 UNSET: Final = "unset"
 """The digest of a dependency that does not exist, such as a variable that is not set."""
@@ -27,7 +35,7 @@ Stage: TypeAlias = Literal["prepare", "create", "start", "run", "collect"]
 
 
 class Message(Model):
-    """Anything on the bus that concerns one run."""
+    """The base of every message on the bus that concerns one run."""
 
     type: str
     run_id: RunId = ""
@@ -39,16 +47,19 @@ class Event(Message):
     run_uid: str = ""
     """Tells apart runs that had the same id."""
     seq: int = 0
+    """The event's number in its run, from 1. It is 0 until the event is committed."""
     epoch: int = 0
     time: datetime = datetime(1970, 1, 1, tzinfo=UTC)
     version: int = FORMAT_VERSION
 
 
 class Command(Event):
-    """A request to the scheduler."""
+    """A client's request to the scheduler. It is an Event, because most are committed as sent."""
 
     command_id: CommandId | None = None
+    """Names the subject of the reply. A copy with the same id is answered, but not applied."""
     if_epoch: int | None = None
+    """If it is set, the command is refused unless the run is in this epoch."""
 
 
 class EncodedFile(Model):
@@ -59,19 +70,25 @@ class EncodedFile(Model):
 
 
 class LocalFiles(Model):
-    """What a client read from its own machine, so that a retry there can tell if it has changed."""
+    """The files that a client read from its own machine for a submission.
+
+    A client that resumes the run on the same machine uses this to tell whether they have changed.
+    """
 
     host: str
     file: str | None = None
     """The pipeline's absolute path."""
     digests: dict[str, str] = Field(default_factory=dict)
-    """Of each file that went into the pipeline, by its absolute path."""
+    """The digest of each file that went into the pipeline, by its absolute path."""
     uploads: dict[str, tuple[str, str]] = Field(default_factory=dict)
     """For each parameter that was uploaded, its path and a digest of its files' sizes and times."""
 
 
 class RunSubmitted(Command):
-    """Start a run. It is also the first event of the run's journal."""
+    """Start a run.
+
+    A client sends it to the scheduler, which commits it as the first event of the run's journal.
+    """
 
     type: Literal["RunSubmitted"] = "RunSubmitted"
     source: str
@@ -82,18 +99,24 @@ class RunSubmitted(Command):
     backend: Backend | None = None
     cache: bool = True
     trials: PositiveInt | None = None
-    """In place of each search's own number."""
+    """Overrides the number of trials of every search."""
     local: SkipJsonSchema[LocalFiles | None] = None
 
 
 class RunCancelRequested(Command):
-    """Stop what is running and end the run."""
+    """Stop what is running, and end the run.
+
+    A client sends it to the scheduler.
+    """
 
     type: Literal["RunCancelRequested"] = "RunCancelRequested"
 
 
 class RunRetryRequested(Command):
-    """Resume a run, keeping each result whose definition and inputs are unchanged."""
+    """Resume a run, keeping each result whose definition and inputs are unchanged.
+
+    A client sends it to the scheduler, which commits a RunResumed or a NodesResumed in its place.
+    """
 
     type: Literal["RunRetryRequested"] = "RunRetryRequested"
     params: dict[str, Json] = Field(default_factory=dict)
@@ -101,9 +124,9 @@ class RunRetryRequested(Command):
     files: dict[str, str | EncodedFile] = Field(default_factory=dict)
     pipelines: dict[str, str] = Field(default_factory=dict)
     from_nodes: list[str] = Field(default_factory=list)
-    """Run these again, and what depends on them, even if they succeeded."""
+    """Run these nodes again, and what depends on them, even if they succeeded."""
     keep_nodes: list[str] = Field(default_factory=list)
-    """Keep the results of these, even if they have changed."""
+    """Keep the results of these nodes, even if they have changed."""
     only_nodes: list[str] = Field(default_factory=list)
     """Retry only these failed nodes. The run need not have ended."""
     trials: PositiveInt | None = None
@@ -113,17 +136,22 @@ class RunRetryRequested(Command):
 
     @property
     def revises(self) -> bool:
+        """Whether the command changes the run, which must then be compiled again."""
         return self.source is not None or bool(self.params or self.trials)
 
 
 class RunDeleteRequested(Command):
-    """Remove a run that has ended, with its logs and artifacts. Its id can then be used again."""
+    """Remove a run that has ended, with its logs and artifacts. Its id can then be used again.
+
+    A client sends it to the scheduler. The scheduler also sends it to itself when a run's retention
+    is over.
+    """
 
     type: Literal["RunDeleteRequested"] = "RunDeleteRequested"
 
 
 class Forecast(Model):
-    """What a retry would do with a node. `undecided` depends on what earlier nodes produce."""
+    """What a resume would do with a node. `undecided` depends on what earlier nodes produce."""
 
     node_id: str
     action: Literal["keep", "run", "skip", "undecided"]
@@ -131,17 +159,23 @@ class Forecast(Model):
 
 
 class CommandAccepted(Message):
-    """The command is in the journal. `epoch` is the one in which it took effect."""
+    """The command is in the journal. `epoch` is the one in which it took effect.
+
+    The scheduler sends this reply to the client that sent the command.
+    """
 
     type: Literal["CommandAccepted"] = "CommandAccepted"
     command_id: str
     epoch: int
     forecast: list[Forecast] | None = None
-    """The answer to a dry run, which commits nothing."""
+    """The answer to a RunRetryRequested with `dry_run`, which commits nothing."""
 
 
 class CommandRefused(Model):
-    """The command changed nothing."""
+    """The command changed nothing. `code` says why for programs, and `message` for people.
+
+    The scheduler sends this reply to the client that sent the command.
+    """
 
     type: Literal["CommandRefused"] = "CommandRefused"
     run_id: str | None
@@ -161,82 +195,118 @@ class Failure(Model):
 
 
 class Cause(Failure):
-    """The failure that ended a run, and the node where it happened, if it was a node's."""
+    """The failure that ended a run or a group. `node_id` is the node that failed, if one did."""
 
     node_id: str | None = None
 
 
 class RunStarted(Event):
-    """The source, or a revision of it, compiled. `params` includes the defaults."""
+    """The source, or a revision of it, has compiled. `params` includes the defaults.
+
+    The scheduler commits it, and clients read it.
+    """
 
     type: Literal["RunStarted"] = "RunStarted"
     name: str
     params: dict[str, Json]
     nodes: list[str]
-    """Those at the top. Nodes inside groups and loops appear as they are reached."""
+    """The top-level nodes. Nodes inside groups and loops appear as they are reached."""
     notes: list[Problem] = Field(default_factory=list)
 
 
 class Revision(Model):
+    """A run's submission as a resume has changed it, with the plan and parameters from it."""
+
     submission: RunSubmitted
     plan: Plan
     params: dict[str, Json]
 
 
 class Reopening(Event):
+    """The fields that RunResumed and NodesResumed share, which say what is decided again."""
+
     command_id: str | None = None
     nodes: list[str]
-    """These are decided afresh, with fresh budgets. One whose result still holds is kept."""
+    """The nodes that are decided again, with new budgets. A result that still holds is kept."""
     groups: list[str] = Field(default_factory=list)
-    """These go on from where they were."""
+    """The groups, loops and searches that go on from where they were."""
     discard: SkipJsonSchema[list[str]] = Field(default_factory=list)
+    """The nodes that must run again, without their own result or one from the cache."""
     keep: SkipJsonSchema[list[str]] = Field(default_factory=list)
+    """The nodes whose results are kept even if they have changed."""
     cache: SkipJsonSchema[bool | None] = None
+    """Whether the run uses the cache from here on. None leaves that as it was."""
     outdated: SkipJsonSchema[dict[str, str]] = Field(default_factory=dict)
-    """For each node whose result no longer holds although its identity may be the same, why."""
+    """The reason for each node whose result is outdated, even if its identity is the same."""
 
 
 class NodesResumed(Reopening):
-    """Failed nodes are retried while the run goes on."""
+    """Failed nodes are tried again while the run goes on, in the same epoch.
+
+    The scheduler commits it for a RunRetryRequested, and clients read it.
+    """
 
     type: Literal["NodesResumed"] = "NodesResumed"
 
 
 class RunResumed(Reopening):
-    """A new epoch begins. If the source or the parameters changed, RunStarted follows."""
+    """A new epoch begins. If the source or the parameters changed, RunStarted follows.
+
+    The scheduler commits it for a RunRetryRequested, and clients read it.
+    """
 
     type: Literal["RunResumed"] = "RunResumed"
     revision: SkipJsonSchema[Revision | None] = None
 
 
 class RunSucceeded(Event):
+    """The epoch has ended in success, with the pipeline's outputs.
+
+    The scheduler commits it, and clients read it.
+    """
+
     type: Literal["RunSucceeded"] = "RunSucceeded"
     outputs: dict[str, Json]
 
 
 class RunFailed(Event):
+    """The epoch has ended in failure.
+
+    The scheduler commits it, and clients read it.
+    """
+
     type: Literal["RunFailed"] = "RunFailed"
     cause: Cause
 
 
 class RunCancelled(Event):
+    """The epoch has ended because the run was cancelled.
+
+    The scheduler commits it, and clients read it.
+    """
+
     type: Literal["RunCancelled"] = "RunCancelled"
 
 
 class RunRejected(Event):
-    """The submission is invalid. Nothing ran."""
+    """The submission is invalid, so nothing ran.
+
+    The scheduler commits it, and clients read it.
+    """
 
     type: Literal["RunRejected"] = "RunRejected"
     problems: list[Problem]
 
 
 class Resources(Model):
+    """A container's requests and limits, as Kubernetes quantities by the resource's name."""
+
     requests: dict[str, str] = Field(default_factory=dict)
     limits: dict[str, str] = Field(default_factory=dict)
 
 
 class Facts(Model):
-    """What an executor saw. It passes no judgement."""
+    """What an executor saw of a failure or a wait. The retry service draws a verdict from it."""
 
     stage: Stage
     reason: str
@@ -246,29 +316,37 @@ class Facts(Model):
     exit_code: int | None = None
     http_status: int | None = None
     disruption: str | None = None
-    """Why the platform took the pod away, if it said."""
+    """The reason that Kubernetes gave for taking the pod away, if it gave one."""
     stopped: StopCause | None = None
+    """Why the scheduler stopped the attempt, if it did. The scheduler fills this in."""
     host: str | None = None
-    """The cluster's node on which it happened."""
+    """The cluster node on which the attempt ran."""
     container: str | None = None
     resources: Resources | None = None
-    """What that container had."""
+    """The requests and limits of `container`."""
     declared: Literal["fatal"] | None = None
+    """Set if the task itself declared its failure to be fatal."""
     retry_after: float | None = None
-    """These two are the task's own word on its failure."""
+    """The seconds after which the task itself asked to be retried."""
     log_tail: str = ""
     log_matches: list[str] = Field(default_factory=list)
-    """Those of the rules' log patterns that were found."""
+    """The log patterns of retry rules that were found in the attempt's log."""
 
 
 class NodeEvent(Event):
+    """The base of every event about one node."""
+
     node_id: str
     attempt: int
     """Counts from 1 and never repeats within a run. It is 0 for a node that never ran."""
 
 
 class NodeStarted(NodeEvent):
-    """The attempt's process is running."""
+    """The attempt's process is running.
+
+    An executor reports it to the scheduler, which commits it for clients to read. For a very short
+    attempt the executor reports only the outcome, and the scheduler derives this event from that.
+    """
 
     type: Literal["NodeStarted"] = "NodeStarted"
     started_at: datetime
@@ -276,7 +354,11 @@ class NodeStarted(NodeEvent):
 
 
 class NodeWaiting(NodeEvent):
-    """Something keeps the attempt from starting, or from going on."""
+    """Something keeps the attempt from starting, or from going on.
+
+    An executor reports it to the scheduler, which commits it for clients to read. The retry service
+    then decides how long the attempt may wait.
+    """
 
     type: Literal["NodeWaiting"] = "NodeWaiting"
     observed_at: datetime
@@ -294,43 +376,58 @@ class Dependency(Model):
     ]  # fmt: skip
     name: str
     where: str = ""
-    """Whatever else the back end needs in order to look at it again. Users never see it."""
+    """Whatever else the back end needs in order to check it again. Users never see it."""
     digest: str | None = None
     """None if it could not be known. Such a dependency never counts as unchanged."""
     made_by: str = ""
-    """The node of the same run that made it, and whose object goes when the run ends."""
+    """The node of the same run that created it, as an object that is removed when the run ends."""
 
 
 class AttemptEnded(NodeEvent):
+    """The fields that NodeSucceeded and NodeFailed share."""
+
     started_at: datetime | None = None
     finished_at: datetime
     measures: SkipJsonSchema[Measures | None] = None
+    """The metrics that were collected, if the attempt is part of a trial."""
     executor: SkipJsonSchema[str] = ""
     dependencies: SkipJsonSchema[list[Dependency]] = Field(default_factory=list)
 
 
 class Leftover(Model):
-    """An object that outlives its attempt, for later steps to use."""
+    """A Kubernetes object that outlives its attempt, for later nodes to use."""
 
     path: str
+    """The object's path in the Kubernetes API."""
     uid: str
     holds_data: bool
+    """Such an object is kept until the run succeeds, because a resume may need its data."""
 
 
 class NodeSucceeded(AttemptEnded):
+    """An attempt has succeeded, or its result was found in the cache.
+
+    An executor reports it to the scheduler, which commits it for clients to read.
+    """
+
     type: Literal["NodeSucceeded"] = "NodeSucceeded"
     outputs: dict[str, Json]
     cached_from: str | None = None
     """The run that made these outputs, if they come from the cache."""
     leftover: SkipJsonSchema[Leftover | None] = None
     undeclared: SkipJsonSchema[dict[str, Json]] = Field(default_factory=dict)
-    """What it wrote that no output names."""
+    """What the attempt wrote besides its declared outputs."""
     origin: SkipJsonSchema[str] = ""
     """For a result from the cache, the key of the attempt that made it."""
 
 
 class NodeFailed(AttemptEnded):
-    """An attempt ended badly. A verdict follows, unless the run is being cancelled."""
+    """An attempt has failed. A verdict follows, unless the run is being cancelled.
+
+    An executor reports it to the scheduler, which commits it for clients to read. The scheduler
+    makes one itself if no executor is involved, for example when a node's inputs cannot be
+    evaluated.
+    """
 
     type: Literal["NodeFailed"] = "NodeFailed"
     facts: Facts
@@ -339,45 +436,57 @@ class NodeFailed(AttemptEnded):
 
 
 class Budget(Model):
-    """Retries of one kind, counting the one that a verdict grants."""
+    """How many retries of one kind are used, including the one that this verdict grants."""
 
     spent: int
     limit: int
 
 
 class FailureJudged(NodeEvent, Failure):
-    """The verdict on the NodeFailed or NodeWaiting whose `seq` is `judged_seq`."""
+    """The verdict on the NodeFailed or NodeWaiting whose `seq` is `judged_seq`.
+
+    The retry service reports it to the scheduler, which commits it for clients to read.
+    """
 
     type: Literal["FailureJudged"] = "FailureJudged"
     judged_seq: int
     evidence: str
+    """The facts behind the verdict, in one line for people."""
     budget: Budget | None = None
     retry_at: datetime | None = None
     """When the next attempt is due. Null if there will be none."""
     deadline: datetime | None = None
     """When a `wait` gives up."""
     resize: dict[str, Resources] = Field(default_factory=dict)
-    """What later attempts get, by container."""
+    """The resources that later attempts get, by container."""
     avoid_host: str | None = None
+    """A cluster node that later attempts should stay away from."""
 
 
 class RetryRequested(NodeEvent):
-    """The backoff after `attempt` is over."""
+    """The backoff after `attempt` is over, so the next attempt can start.
+
+    The retry service reports it to the scheduler when it is due, and the scheduler commits it for
+    clients to read.
+    """
 
     type: Literal["RetryRequested"] = "RetryRequested"
 
 
 class NodeFinished(NodeEvent):
-    """The node has ended, for this epoch."""
+    """The node has ended, and gets no more attempts unless it is resumed.
+
+    The scheduler commits it, and clients read it.
+    """
 
     type: Literal["NodeFinished"] = "NodeFinished"
     state: NodeOutcome
     outputs: dict[str, Json] = Field(default_factory=dict)
     reason: str = ""
     kept: bool = False
-    """Whether this is its result from before a retry."""
+    """Whether the result is kept from before a resume."""
     tolerated: bool = False
-    """Whether its failure is allowed."""
+    """Whether the pipeline allows this node to fail."""
     trial: Trial | None = None
 
 

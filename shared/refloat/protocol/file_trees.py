@@ -1,4 +1,7 @@
-"""Lists the local files and folders that are to become one piece of content. It blocks."""
+"""Lists the local files and folders that are to be stored as one artifact.
+
+These functions do blocking I/O, so async code calls them in a thread.
+"""
 
 import os
 import stat
@@ -10,7 +13,7 @@ from refloat.common.problems import Invalid, quote
 from refloat.protocol.internal import Member
 
 LINK: Final = ".refloat-link"
-"""A file with this ending stands for a symbolic link, and holds its target."""
+"""A file whose name ends in this stands for a symbolic link, and holds the link's target."""
 
 Tree: TypeAlias = list[tuple[Member, Path]]
 """Entries in the order of their names, each with the real path at which it can be read."""
@@ -19,23 +22,24 @@ Tree: TypeAlias = list[tuple[Member, Path]]
 def list_tree(
     sources: Mapping[str, Path], within: Path | None = None, *, lenient: bool = False
 ) -> Tree:
-    """Each of `sources` under its name, with all below it. Links are followed.
+    """List each of `sources` under its name, with everything below it. Links are followed.
 
-    It raises Invalid for what cannot be stored, and for a link that leads out of `within`. If it is
-    `lenient`, it leaves those entries out instead.
+    Raises Invalid for an entry that cannot be stored, and for a link that leads out of `within`.
+    With `lenient`, such entries and unreadable ones are left out instead.
     """
     tree = Tree()
+    # Each entry carries the real paths of the folders above it, to detect a loop of links.
     pending = [(name, path, frozenset[Path]()) for name, path in sources.items()]
-    for name, given, around in pending:
+    for name, given, ancestors in pending:
         try:
-            member, path = _entry(name, given, around, within)
+            member, path = _entry(name, given, ancestors, within)
             children = list(path.iterdir()) if member.is_folder else []
         except (Invalid, PermissionError):
             if lenient:
                 continue
             raise
         tree.append((member, path))
-        pending += ((f"{name}/{each.name}", each, around | {path}) for each in children)
+        pending += ((f"{name}/{each.name}", each, ancestors | {path}) for each in children)
     tree.sort(key=lambda entry: entry[0].name)
     names = [member.name for member, _ in tree]
     if len(set(names)) < len(names):
@@ -44,24 +48,24 @@ def list_tree(
 
 
 def _entry(
-    name: str, path: Path, around: frozenset[Path], within: Path | None
+    name: str, path: Path, ancestors: frozenset[Path], within: Path | None
 ) -> tuple[Member, Path]:
     try:
-        # Below the top, each folder on the way is a real one already.
-        path = path.resolve(strict=True) if not around or path.is_symlink() else path
+        # Below the top, the parent is resolved already, so only a link needs resolving.
+        path = path.resolve(strict=True) if not ancestors or path.is_symlink() else path
         status = path.stat()
     except PermissionError:
         raise
     except (OSError, RuntimeError):
-        raise _unstorable(name) from None
+        raise _cannot_store(name) from None
     if within and not path.is_relative_to(within):
         raise Invalid(f"{quote(name)} links out of {within}", "Copy what it points to.")
     member = Member(name=name, size=None, modified=status.st_mtime)
     if stat.S_ISDIR(status.st_mode):
-        if path in around:
+        if path in ancestors:
             raise Invalid(f"{quote(name)} links to a folder around it", "Remove that link.")
     elif not stat.S_ISREG(status.st_mode):
-        raise _unstorable(name)
+        raise _cannot_store(name)
     elif name.endswith(LINK) and "/" in name:
         member.name, member.size = name.removesuffix(LINK), 0
         member.link = os.fsdecode(path.read_bytes())
@@ -70,6 +74,6 @@ def _entry(
     return member, path
 
 
-def _unstorable(name: str) -> Invalid:
+def _cannot_store(name: str) -> Invalid:
     fix = "An artifact holds only files and folders, or links to them."
     return Invalid(f"{quote(name)} is a broken link or a special file", fix)

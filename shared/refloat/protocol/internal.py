@@ -1,4 +1,15 @@
-"""What the services say only to each other, and how any message is read."""
+"""The messages that are not public, and `parse`, which reads a message of any type.
+
+There are four sorts:
+
+- *Work* goes from the scheduler to another service's queue, after a commit.
+- *Reports* go from another service to the scheduler.
+- Internal events are committed to the journal beside the public ones. The scheduler reads them to
+  rebuild its state, and the projection reads some of them too.
+- Requests for files go from a client to an executor, which replies at once.
+
+A report may be committed as it is, and a committed event may also be sent as work.
+"""
 
 from datetime import datetime
 from typing import Annotated, Final, Literal, TypeAlias
@@ -33,28 +44,33 @@ ERROR_HEADER: Final = "Refloat-Error"
 
 
 class Refusal(Model):
-    """What the cluster said to a dry run."""
+    """The Kubernetes API server's refusal of an object in a dry run."""
 
     origin: Origin
     facts: Facts
     may_be_created: bool
-    """Whether another step might create something that is missing."""
+    """Whether something that is missing might yet be created, for example by an earlier node."""
 
 
 class ResultsToCheck(Model):
-    """What must be as it was for a run's results to hold. Only an executor can check that."""
+    """The dependencies and artifacts behind a run's results. Only an executor can check them."""
 
     dependencies: list[Dependency] = Field(default_factory=list)
     artifacts: list[str] = Field(default_factory=list)
 
 
 class CompileRequest(Message):
-    """Work for the compiler: a submission, or one as a retry would revise it."""
+    """Asks the compiler to compile a submission, or a submission as a resume would revise it.
+
+    The scheduler sends it as work. Clients and the gateway also send it as a plain request, to
+    check a source without starting a run.
+    """
 
     type: Literal["CompileRequest"] = "CompileRequest"
     submission: RunSubmitted
     retry: RunRetryRequested | None = None
     premises: ResultsToCheck = Field(default_factory=ResultsToCheck)
+    """For a resume, what must be unchanged if the run's results are to be kept."""
 
 
 class Declared(Model):
@@ -65,12 +81,14 @@ class Declared(Model):
 
 
 class Compilation(Event):
-    """On its way from the compiler to the scheduler.
+    """The compiler's answer to a CompileRequest, on its way to the scheduler.
 
-    It passes an executor if it has `path` parameters to store, results to check, or a dry run to
-    make. If the cluster refuses anything it passes the retry service too, which makes problems of
-    the certain refusals. For a retry that changes nothing, the scheduler sends it to the executor
-    with the plan that the run has.
+    It goes through an executor if it has `path` parameters to store, results to check, or a dry run
+    to make. If the cluster refuses anything, it goes through the retry service too, which turns the
+    refusals that are certain into problems. For a resume that changes nothing, the scheduler itself
+    sends one to the executor, with the plan that the run has.
+
+    If the request was only a check, the answer goes straight back to its sender.
     """
 
     type: Literal["Compilation"] = "Compilation"
@@ -79,26 +97,40 @@ class Compilation(Event):
     problems: list[Problem] = Field(default_factory=list)
     refusals: list[Refusal] = Field(default_factory=list)
     revising: CompileRequest | None = None
+    """For a resume, the request that this answers."""
     broken: ResultsToCheck = Field(default_factory=ResultsToCheck)
-    """Those of the retry's premises that no longer hold."""
+    """The entries of `revising.premises` that an executor found to be changed or damaged."""
     declared: dict[str, Declared] = Field(default_factory=dict)
-    """In the answer to a check: every parameter, also those that have no value."""
+    """In the answer to a check: every parameter, including those that have no value."""
 
 
 class RunCompiled(Event):
+    """Stores the run's plan in its journal.
+
+    The scheduler commits it for a Compilation that has no problems. The gateway reads it too.
+    """
+
     type: Literal["RunCompiled"] = "RunCompiled"
     plan: Plan
     params: dict[str, Json]
 
 
 class NodeScheduled(NodeEvent):
+    """A node gets a new attempt, with these inputs.
+
+    The scheduler commits it, and then sends an AttemptRequest. The projection reads it too.
+    """
+
     type: Literal["NodeScheduled"] = "NodeScheduled"
     inputs: dict[str, Json]
     identity: str
 
 
 class NodeEntered(NodeEvent):
-    """A call begins. `nodes` are those of its graph."""
+    """A group begins. `nodes` are the nodes of its graph.
+
+    The scheduler commits it, and the projection reads it too.
+    """
 
     type: Literal["NodeEntered"] = "NodeEntered"
     inputs: dict[str, Json]
@@ -106,21 +138,32 @@ class NodeEntered(NodeEvent):
 
 
 class NodeExpanded(NodeEvent):
-    """A loop begins. Its items stay these for as long as its inputs do."""
+    """A loop or a search begins. It keeps these items for as long as its inputs stay the same.
+
+    The scheduler commits it, and the projection reads it too.
+    """
 
     type: Literal["NodeExpanded"] = "NodeExpanded"
     items: list[Json]
     objective: Objective | None = None
-    """A search's, whose first items are those that it had before a retry."""
+    """Set for a search. Its `items` are then the points that it had before a resume, if any."""
 
 
 class TrialsWanted(NodeEvent):
+    """A search has room for `count` more trials.
+
+    The scheduler commits it, and then sends a ProposalRequest.
+    """
+
     type: Literal["TrialsWanted"] = "TrialsWanted"
     count: int
 
 
 class ProposalRequest(NodeEvent):
-    """Work for the tuner: all that it needs to know, since it remembers nothing."""
+    """Asks for a search's next points. The scheduler sends it to the tuner.
+
+    It holds the study and all trials so far, because the tuner keeps no state.
+    """
 
     type: Literal["ProposalRequest"] = "ProposalRequest"
     study: Study
@@ -129,7 +172,11 @@ class ProposalRequest(NodeEvent):
 
 
 class TrialsProposed(NodeEvent):
-    """The answer to the TrialsWanted of `wanted_seq`. It has fewer if there are no more for now."""
+    """The answer to the TrialsWanted whose `seq` is `wanted_seq`.
+
+    The tuner reports it to the scheduler, which commits it. It has fewer points than were wanted if
+    there are no more to try for now.
+    """
 
     type: Literal["TrialsProposed"] = "TrialsProposed"
     wanted_seq: int
@@ -138,7 +185,10 @@ class TrialsProposed(NodeEvent):
 
 
 class NodeMeasured(NodeEvent):
-    """More of the objective's curve, from its report number `offset` on."""
+    """More values of a running trial's objective, of which the first has the index `offset`.
+
+    An executor reports it to the scheduler, which commits it and may stop the trial early.
+    """
 
     type: Literal["NodeMeasured"] = "NodeMeasured"
     offset: int
@@ -146,12 +196,20 @@ class NodeMeasured(NodeEvent):
 
 
 class TrialStopped(NodeEvent):
+    """A trial is stopped early, because of the values that it has reported.
+
+    The scheduler commits it, and is its only reader.
+    """
+
     type: Literal["TrialStopped"] = "TrialStopped"
     reason: str
 
 
 class SearchEnded(NodeEvent):
-    """It needs no more trials, and those under way are stopped."""
+    """A search needs no more trials, and those under way are stopped.
+
+    The scheduler commits it, and is its only reader.
+    """
 
     type: Literal["SearchEnded"] = "SearchEnded"
     reason: str
@@ -159,29 +217,51 @@ class SearchEnded(NodeEvent):
 
 
 class DeadlineReached(Event):
-    """The time of the epoch that it names is up."""
+    """The run's deadline has passed, in the epoch that this event names.
+
+    The scheduler sends it in a Timer, and commits it when the retry service reports it.
+    """
 
     type: Literal["DeadlineReached"] = "DeadlineReached"
 
 
 class NodeUnblocked(NodeEvent):
-    """What the attempt was waiting for has happened."""
+    """What the attempt was waiting for has happened.
+
+    An executor reports it to the scheduler, which commits it. The projection reads it too.
+    """
 
     type: Literal["NodeUnblocked"] = "NodeUnblocked"
     observed_at: datetime
 
 
 class NodeStopRequested(NodeEvent):
+    """An attempt must stop.
+
+    The scheduler commits it, marks the attempt's claim, and sends it to the executor that holds the
+    claim.
+    """
+
     type: Literal["NodeStopRequested"] = "NodeStopRequested"
     cause: StopCause
 
 
 class TimeoutReached(NodeEvent):
+    """The attempt has run for as long as it may.
+
+    The scheduler sends it in a Timer. When the retry service reports it, the scheduler commits a
+    NodeStopRequested.
+    """
+
     type: Literal["TimeoutReached"] = "TimeoutReached"
 
 
 class WaitExpired(NodeEvent):
-    """The attempt has waited as long as `rule` allows, which may be not at all."""
+    """The attempt has waited for as long as `rule` allows.
+
+    The retry service reports it when the scheduler's Timer is due, or at once if the rule allows no
+    wait. The scheduler then commits a NodeStopRequested.
+    """
 
     type: Literal["WaitExpired"] = "WaitExpired"
     rule: str
@@ -189,26 +269,35 @@ class WaitExpired(NodeEvent):
 
 
 class RemovalRequested(NodeEvent):
-    """The run is ending, so what this node left must go. It is work for an executor too."""
+    """The run is ending, so this node's leftover must be removed.
+
+    The scheduler commits it, and sends it to an executor through the attempts queue.
+    """
 
     type: Literal["RemovalRequested"] = "RemovalRequested"
     leftover: Leftover
 
 
 class LeftoverRemoved(NodeEvent):
+    """The answer to a RemovalRequested.
+
+    An executor reports it to the scheduler, which commits it. The run ends only after that.
+    """
+
     type: Literal["LeftoverRemoved"] = "LeftoverRemoved"
 
 
 class Placement(Model):
-    """What earlier attempts have taught about where, and how large, to run."""
+    """Where an attempt should run and how large it should be, given the earlier attempts."""
 
     sizes: dict[str, Resources] = Field(default_factory=dict)
     avoid_hosts: list[str] = Field(default_factory=list)
     spot: bool = False
+    """Whether the attempt may run on a spot cluster node."""
 
 
 class AttemptRequest(NodeEvent):
-    """Work for an executor: everything it needs to run one attempt."""
+    """Everything that is needed to run one attempt. The scheduler sends it to an executor."""
 
     type: Literal["AttemptRequest"] = "AttemptRequest"
     body: Runnable
@@ -216,17 +305,25 @@ class AttemptRequest(NodeEvent):
     identity: str = ""
     placement: Placement = Field(default_factory=Placement)
     log_patterns: list[str] = Field(default_factory=list)
+    """What the task's retry rules look for in the log, which only the executor can read."""
     cache_key: str | None = None
-    """Where in the cache its result goes, and with `use_cache` where one may be found."""
+    """The key under which the result is cached. With `use_cache`, it is also looked up first."""
     use_cache: bool = False
     effects_key: str | None = None
-    """Set if later steps read its side effects. Only its latest execution left those in place."""
+    """Set if later nodes read the task's side effects.
+
+    Each execution overwrites those, so only the latest one under this key may serve from the cache.
+    """
     collector: Collector | None = None
-    """It is part of a trial, and this is how it reports."""
+    """How to read the attempt's metrics, if it is part of a trial."""
 
 
 class VerdictRequest(Message):
-    """Work for the retry service: a committed failure, with the policy and the budgets spent."""
+    """Asks for a verdict on a committed failure or wait.
+
+    The scheduler sends it to the retry service, with the node's policy and the budgets that it has
+    spent.
+    """
 
     type: Literal["VerdictRequest"] = "VerdictRequest"
     event: Annotated[NodeFailed | NodeWaiting, Field(discriminator="type")]
@@ -235,16 +332,24 @@ class VerdictRequest(Message):
     user_spent: int
     system_spent: int
     first_at: datetime | None = None
+    """When the node's first attempt was scheduled. The policy's `within` counts from then."""
 
 
 class Deletion(Event):
-    """Work for the scheduler itself, and then for an executor: remove all of a run."""
+    """Remove everything of a deleted run.
+
+    The scheduler removes what is on the bus, and sends this to an executor, which removes the run's
+    files.
+    """
 
     type: Literal["Deletion"] = "Deletion"
 
 
 class ClaimsExpired(Event):
-    """No copy of a deleted run's work can still be on its way."""
+    """A deleted run's claims can be removed, as no copy of its work can still be on its way.
+
+    The scheduler sends it in a Timer, and removes the claims when the retry service reports it.
+    """
 
     type: Literal["ClaimsExpired"] = "ClaimsExpired"
 
@@ -253,7 +358,10 @@ Delayed: TypeAlias = RetryRequested | TimeoutReached | WaitExpired | DeadlineRea
 
 
 class Timer(Message):
-    """An event that the retry service reports to the scheduler when it is due."""
+    """An event that must not happen before a certain time.
+
+    The scheduler sends it to the retry service, which reports `event` back when it is due.
+    """
 
     type: Literal["Timer"] = "Timer"
     not_before: datetime
@@ -261,11 +369,14 @@ class Timer(Message):
 
 
 class FileRequest(NodeEvent):
-    """Ask an executor for a piece of an attempt's log, or of an artifact."""
+    """Asks for a piece of an attempt's log or manifest, or of an artifact.
+
+    A client sends it to an executor, which replies with the bytes from `offset` on.
+    """
 
     type: Literal["FileRequest"] = "FileRequest"
     uri: str | None = None
-    """None asks for the attempt's own `record`."""
+    """The artifact's URI. None asks for the attempt's log or manifest, as `record` says."""
     record: Literal["log", "manifest"] = "log"
     member: str | None = None
     """A file of the artifact. None asks for the list of its files, as JSON."""
@@ -273,7 +384,7 @@ class FileRequest(NodeEvent):
 
 
 class Piece(Model):
-    """A part of a file that is uploaded, or with no `data` a folder."""
+    """A part of a file that is being uploaded. Without `data`, it is a folder."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -284,18 +395,18 @@ class Piece(Model):
 
 
 class Upload(Model):
-    """One request of an upload. All of them go to the same executor, in order."""
+    """One request of an upload. A client sends all of them to the same executor, in order."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     id: str = Field(pattern="^[0-9a-f]{16}$")
     pieces: list[Piece] = Field(default_factory=list)
     finish: str | None = Field(default=None, pattern="^[^/]+$")
-    """In the last request, the name of the file or the folder."""
+    """Set only in the last request, to the name of the uploaded file or folder."""
 
 
 class Member(Model):
-    """An entry of an artifact. An artifact that is one file has one, whose name is empty."""
+    """An entry of an artifact. If the artifact is a single file, its one entry has no name."""
 
     name: str
     size: int | None
@@ -348,7 +459,7 @@ _TYPES: Final[dict[str, type[Message]]] = {
 
 
 def parse(fields: Json) -> Message:
-    """The message that `fields` spell out. Raises ValueError for an unknown type or field."""
+    """Build the message with these fields. Raises ValueError for an unknown type or field."""
     kind = fields.get("type") if isinstance(fields, dict) else None
     if (model := _TYPES.get(str(kind))) is None:
         raise ValueError(f"{kind!r} is not a type of message")

@@ -1,7 +1,8 @@
 """The framing of a tar stream, for the executor's transfers to pods and the gateway's downloads.
 
-`tarfile` can only pull content from a blocking file. Both of these get it a piece at a time, and
-the executor must know the stream's length beforehand, so they put the stream together themselves.
+`tarfile` can only pull content from a blocking file. Both callers get their content a piece at a
+time, and the executor must know the stream's length beforehand. So they assemble the stream
+themselves: `header`, the content and `padding` for each member, and then `END_OF_ARCHIVE`.
 """
 
 import tarfile
