@@ -1,7 +1,10 @@
-"""Claims: the record that lets an attempt start at most once, and be stopped before it does.
+"""Claims: the records that let an attempt start at most once, and be stopped before it starts.
 
-An executor creates an attempt's claim before it starts anything. The scheduler marks the claim to
-stop the attempt. Each change is a compare-and-swap, so of the two exactly one is first.
+An executor creates an attempt's claim before it starts anything. To stop the attempt, the scheduler
+marks the claim, or creates it as withdrawn. Both use a compare-and-swap, so when they race, exactly
+one of them is first and the other sees what it wrote.
+
+The same bucket holds a few random values that all executors of an installation must share.
 """
 
 import secrets
@@ -18,28 +21,33 @@ from refloat.common.model import Model
 
 
 class Holder(Model):
-    """An executor, and enough about its process for a neighbour to see that it is gone."""
+    """The executor that has a claim. Another on the same host can check if its process lives."""
 
     executor: str
     host: str
     pid: int
     born: float
+    """The start time of the process, which tells it from a later one with the same pid."""
 
 
 class Claim(Model):
+    """The record of one attempt, stored under `AttemptNames.key`."""
+
     state: Literal["held", "parked", "withdrawn", "done"]
     """A parked attempt has no holder and will be tried again. A withdrawn one never starts."""
     holder: Holder | None = None
     token: str = ""
-    """Tells a holder that the write it never heard back from was its own."""
+    """Random for each try to claim. After a timeout, it shows whether the write was stored."""
     stop: bool = False
+    """Whether the scheduler has asked for the attempt to be stopped."""
     launched: bool = False
-    """Whether a parked attempt may have left something behind, which a stop must remove."""
+    """Whether a parked attempt may have created something already, which a stop must remove."""
 
 
 class Claims:
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._bucket = bus, bus.topology.claims_bucket
+        self._bus = bus
+        self._bucket = bus.topology.claims_bucket
 
     async def get(self, key: str) -> Claim | None:
         return (await self._read(key))[0]
@@ -47,7 +55,10 @@ class Claims:
     async def change(
         self, key: str, decide: Callable[[Claim | None], Claim | None], *, new: bool = False
     ) -> Claim | None:
-        """Replace a claim with what `decide` makes of it, unless that is None. Gives the result.
+        """Update a claim by compare-and-swap, and return the claim as it then is.
+
+        `decide` gets the current claim, and returns its replacement or None to leave it. If another
+        writer comes first, `decide` is called again with what that one wrote.
 
         With `new`, the first try assumes that there is no claim yet, which saves a round trip.
         """
@@ -66,7 +77,7 @@ class Claims:
         await self._bus.put(self._bucket, key, b'{"state":"done"}')
 
     async def stop(self, key: str) -> Claim | None:
-        """Mark an attempt as stopped. It is withdrawn if nothing of it exists anywhere."""
+        """Mark an attempt to be stopped. If no executor has launched it, withdraw it instead."""
 
         def mark(claim: Claim | None) -> Claim | None:
             if claim is None or (claim.state == "parked" and not claim.launched):
@@ -78,24 +89,26 @@ class Claims:
         return await self.change(key, mark)
 
     async def forget(self, run_uid: str) -> None:
+        """Remove all the claims of a deleted run."""
         subjects = f"$KV.{self._bucket}.{run_uid}.>"
         await self._bus.js.purge_stream(f"KV_{self._bucket}", subject=subjects)
 
     async def installation(self) -> str:
-        """A name for these claims, by which the objects that they cover are labelled."""
-        return (await self._random("installation", 8)).decode()
+        """The id of this installation, with which its Kubernetes objects are labelled."""
+        return (await self._shared_random_value("installation", 8)).decode()
 
     async def hash_key(self) -> bytes:
         """The key with which every executor hashes the values of secrets."""
-        return await self._random("hash-key", 32)
+        return await self._shared_random_value("hash-key", 32)
 
-    async def _random(self, key: str, size: int) -> bytes:
-        """A random value that the first caller chooses for good."""
+    async def _shared_random_value(self, key: str, size: int) -> bytes:
+        """Return the value under `key`. The first caller ever stores `size` random bytes there."""
         with suppress(SequenceConflict):
             await self._bus.put(self._bucket, key, secrets.token_hex(size).encode(), 0)
         return (await (await self._bus.bucket(self._bucket)).get(key)).value or b""
 
     async def _read(self, key: str) -> tuple[Claim | None, int]:
+        """Return the claim and its revision, which is 0 if there is no claim."""
         try:
             entry = await (await self._bus.bucket(self._bucket)).get(key)
         except KeyNotFoundError:

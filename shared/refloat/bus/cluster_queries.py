@@ -1,4 +1,4 @@
-"""Asks an executor about its cluster, for those who hold no credentials."""
+"""Asks an executor about its cluster, for callers that have no credentials for the cluster."""
 
 from typing import Final
 
@@ -8,16 +8,16 @@ from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.common.errors import Unreachable
 from refloat.common.model import Json
 
-_TIMEOUT: Final = 8
+_LOOKUP_TIMEOUT: Final = 8
 
 
 async def look_up(bus: Bus, question: tuple[str, ...]) -> Json:
+    """Ask an executor about its cluster. Raises Unreachable if none answers, or it cannot tell."""
     try:
-        reply = read_json(
-            (await bus.nc.request(bus.topology.lookups, to_json(question), _TIMEOUT)).data
-        )
+        message = await bus.nc.request(bus.topology.lookups, to_json(question), _LOOKUP_TIMEOUT)
     except BUS_ERRORS:
         raise Unreachable("no executor of the kubernetes back end answers") from None
+    reply = read_json(message.data)
     if "error" in reply:
         raise Unreachable(reply["error"])
     return reply["answer"]

@@ -1,4 +1,7 @@
-"""How to reach the NATS server, and prove who is asking."""
+"""Connects to NATS: the options, credentials and TLS, and the errors to show when that fails.
+
+Clients call `connect`. Services connect through FastStream, with the other functions here.
+"""
 
 import asyncio
 import re
@@ -15,8 +18,8 @@ from refloat.common import aio, limits
 from refloat.common.errors import Refused, Unreachable
 from refloat.config.settings import Settings
 
-OPTIONS: Final[dict[str, Any]] = {
-    "max_reconnect_attempts": -1,
+CONNECTION_OPTIONS: Final[dict[str, Any]] = {
+    "max_reconnect_attempts": -1,  # Never give up.
     "reconnect_time_wait": 0.2,
     "ping_interval": 5,
     "drain_timeout": 2,
@@ -26,14 +29,14 @@ _CHECK_CREDENTIALS: Final = "Check REFLOAT_NATS_TOKEN or REFLOAT_NATS_CREDS."
 
 
 def credentials(settings: Settings) -> tuple[str | None, str | None]:
-    """The token and the creds file, unless the URL has credentials of its own."""
+    """Return the token and the creds file's path. Credentials in the URL override both."""
     if "@" in (settings.nats_url or ""):
         return None, None
     return settings.nats_token, str(settings.nats_creds) if settings.nats_creds else None
 
 
 def tls_context(settings: Settings) -> ssl.SSLContext | None:
-    """With one, a server that has no TLS is refused."""
+    """None unless a CA or a certificate is set. With a context, the server must offer TLS."""
     if not (settings.nats_ca or settings.nats_cert):
         return None
     try:
@@ -47,6 +50,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
 
 
 def cannot_connect(url: str, error: BaseException | None) -> Unreachable:
+    """The error to show for a failed connection, with the setting to check."""
     reason = str(error).removeprefix("nats: ") or "no answer"
     fix = "Check REFLOAT_NATS_URL, or unset it to have Refloat start its own server."
     if is_about_credentials(error):
@@ -57,7 +61,10 @@ def cannot_connect(url: str, error: BaseException | None) -> Unreachable:
 
 
 def no_answer(nc: Nats, error: BaseException) -> Unreachable:
-    """For a call that failed. Its own error says only that the connection is closed, not why."""
+    """The error to show for a failed call.
+
+    If the server has closed the connection, the call's error does not say why, but `nc` knows.
+    """
     if nc.is_closed and is_about_credentials(nc.last_error):
         return Unreachable(f"NATS no longer takes these credentials. {_CHECK_CREDENTIALS}")
     return Unreachable(f"the bus does not answer ({str(error) or 'timeout'})")
@@ -72,23 +79,27 @@ def servers(url: str) -> list[str]:
 
 
 def redact(url: str) -> str:
+    """Remove the credentials from a URL, or from a comma-separated list of URLs."""
     return re.sub(r"[^/@,]+@", "", url)
 
 
 async def connect(settings: Settings, *, migrating: bool = False) -> Bus:
-    """Connect for a client, which should hear at once that nobody is there.
+    """Connect for a client. Unlike a service, a client does not wait for a server to come up.
 
     Raises Refused if the installation stores another format, unless the caller is `migrating` it.
     """
-    nc, url = Nats(), settings.nats_url or ""
+    nc = Nats()
+    url = settings.nats_url or ""
     token, creds = credentials(settings)
-    faults: asyncio.Queue[Exception] = asyncio.Queue(len(servers(url)))
+    # With unlimited reconnects, nats-py would also retry the first connection for ever. So count
+    # its errors, and give up after as many as there are servers.
+    errors: asyncio.Queue[Exception] = asyncio.Queue(len(servers(url)))
     failed = asyncio.get_running_loop().create_future()
 
     async def on_error(error: Exception) -> None:
-        if not faults.full():
-            faults.put_nowait(error)
-        if faults.full() and not failed.done():
+        if not errors.full():
+            errors.put_nowait(error)
+        if errors.full() and not failed.done():
             failed.set_result(error)
 
     connecting = asyncio.create_task(
@@ -98,7 +109,7 @@ async def connect(settings: Settings, *, migrating: bool = False) -> Bus:
             tls=tls_context(settings),
             token=token,
             user_credentials=creds,
-            **OPTIONS,
+            **CONNECTION_OPTIONS,
         )
     )
     try:

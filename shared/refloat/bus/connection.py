@@ -1,9 +1,11 @@
-"""One connection to the bus: how messages are written, read and made to fit."""
+"""One connection to the bus, and how messages are encoded, sent and decoded on it.
 
-import asyncio
-import base64
+NATS limits a message to 1 MiB by default. A message whose JSON is larger than `INLINE_BYTES` is
+therefore stored as a blob, and only its *envelope* is published: the fields that identify it, and
+the blob's name under `stored`. `Bus.encode` and `Bus.decode` hide that from their callers.
+"""
+
 import hashlib
-import io
 from contextlib import suppress
 from typing import Final, Self
 
@@ -11,10 +13,10 @@ import nats.errors
 import structlog
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
-from nats.js.errors import NotFoundError
 from nats.js.kv import KeyValue
 from pydantic_core import from_json, to_json
 
+from refloat.bus.blobs import BlobStore
 from refloat.bus.publisher import TIMEOUT, Publisher
 from refloat.bus.topology import Topology
 from refloat.common import limits, telemetry
@@ -24,13 +26,12 @@ from refloat.protocol import internal
 from refloat.protocol.events import Message
 
 BUS_ERRORS: Final = (nats.errors.Error, TimeoutError, ConnectionError)
-"""What a call may raise while the server is away. Its effect may or may not have happened."""
+"""What a call may raise while the server is unreachable. The call may still have taken effect."""
 INLINE_BYTES: Final = 192 * limits.KIB
 _ENVELOPE: Final = {
     "type", "run_id", "run_uid", "seq", "epoch", "time", "version", "node_id", "attempt", "state",
     "command_id",
 }  # fmt: skip
-_BLOB_TIMEOUT: Final = 30
 
 log = structlog.get_logger()
 
@@ -40,6 +41,8 @@ class Malformed(ValueError):
 
 
 class Bus:
+    """A connection with one installation's names. `nc` and `js` are nats-py's own clients."""
+
     def __init__(self, nc: Nats, topology: Topology) -> None:
         self.nc = nc
         self.js = nc.jetstream(timeout=TIMEOUT)
@@ -47,6 +50,10 @@ class Bus:
         self._buckets: dict[str, KeyValue] = {}
         self._publisher = Publisher(nc)
         self.post = self._publisher.post
+        self.blobs = BlobStore(self.js, self._publisher, topology)
+        self.put_blob = self.blobs.put
+        self.note_blob = self.blobs.register
+        self.blob_subjects = self.blobs.subjects_of
 
     @classmethod
     async def open(cls, nc: Nats, topology: Topology) -> Self:
@@ -56,7 +63,7 @@ class Bus:
 
     @property
     def reconnects(self) -> int:
-        """It changes when plain messages may have been missed."""
+        """How often the client has reconnected. Each time, a subscription may miss messages."""
         return self.nc.stats["reconnects"]
 
     async def bucket(self, name: str) -> KeyValue:
@@ -65,11 +72,19 @@ class Bus:
         return self._buckets[name]
 
     async def send(self, subject: str, message: Message, message_id: str | None = None) -> None:
-        """Publish, and wait until a stream has stored it. An id makes a repeat harmless."""
+        """Publish a message, and wait until a stream has stored it.
+
+        The stream drops a message whose id it has seen within its duplicate window, so sending with
+        a `message_id` is safe to repeat.
+        """
         await (await self.post(subject, await self.encode(message), message_id=message_id))
 
     async def put(self, bucket: str, key: str, value: bytes, after: int | None = None) -> int:
-        """Gives the key's new revision. Raises Overtaken if its last was not `after`."""
+        """Write a key, and return its new revision.
+
+        With `after` it is a compare-and-swap, which raises SequenceConflict unless that is the
+        key's current revision. A key that does not exist has the revision 0.
+        """
         return await (await self.post(f"$KV.{bucket}.{key}", value, after=after))
 
     async def report(self, message: Message, message_id: str | None = None) -> None:
@@ -77,61 +92,34 @@ class Bus:
         await self.send(self.topology.report(message.run_id), message, message_id)
 
     async def encode(self, message: Message) -> bytes:
-        """A message's JSON. A large one goes to the object store, and leaves its envelope."""
+        """Return a message's JSON. If that is large, store it and return its envelope instead."""
         data = message.__pydantic_serializer__.to_json(message)
         if len(data) <= INLINE_BYTES:
             return data
         digest = hashlib.sha256(data).hexdigest()
-        stored = await self.put_blob(message.run_id, digest, data)
+        stored = await self.blobs.put(message.run_id, digest, data)
         return to_json(message.model_dump(include=_ENVELOPE) | {"stored": stored})
 
     async def decode(self, data: bytes) -> Message:
+        """The reverse of `encode`. Raises Malformed."""
         return parse(await self.fetch_stored(read_json(data)))
 
     async def fetch_stored(self, fields: Json) -> Json:
-        """The whole message, if `fields` is only its envelope."""
+        """If `fields` is an envelope, return the whole message's fields. Otherwise return it."""
         if isinstance(fields, dict) and isinstance(fields.get("stored"), str):
             return read_json(await self.get_blob(fields["stored"]))
         return fields
 
-    async def put_blob(self, run_id: str, digest: str, data: bytes) -> str:
-        store, name = await self.js.object_store(self.topology.blobs_bucket), f"{run_id}/{digest}"
-        try:
-            await store.get_info(name)  # Writing it again would cut off whoever is reading it.
-        except NotFoundError:
-            await self.note_blob(name)
-            await store.put(name, data)
-        return name
-
-    async def note_blob(self, name: str) -> None:
-        """The object store cannot list by prefix, so a run's objects are noted with its claims."""
-        await self.put(self.topology.claims_bucket, f"blobs.{name.replace('/', '.')}", b"")
+    async def get_blob(self, name: str) -> bytes:
+        """Read a blob that a message refers to. If it is missing, that message is Malformed."""
+        data = await self.blobs.get(name)
+        if data is None:
+            raise Malformed(f"the object {name!r} is not in the store")
+        return data
 
     async def end_of(self, stream: str) -> int:
         """The position of a stream's last message."""
         return (await self.js.stream_info(stream)).state.last_seq
-
-    async def blob_subjects(self, run_id: str) -> list[tuple[str, str]]:
-        """Each stream and subject that holds a part of a run's objects. The notes come last."""
-        claims, blobs = self.topology.claims_bucket, self.topology.blobs_bucket
-        store, pattern = await self.js.object_store(blobs), f"$KV.{claims}.blobs.{run_id}.*"
-        notes = list((await self.js.stream_info(f"KV_{claims}", pattern)).state.subjects or ())
-        parts = []
-        for name in (f"{run_id}/{note.rpartition('.')[2]}" for note in notes):
-            with suppress(NotFoundError):
-                parts.append(f"$O.{blobs}.C.{(await store.get_info(name)).nuid}")
-            parts.append(f"$O.{blobs}.M.{base64.urlsafe_b64encode(name.encode()).decode()}")
-        return [*((f"OBJ_{blobs}", p) for p in parts), *((f"KV_{claims}", n) for n in notes)]
-
-    async def get_blob(self, name: str) -> bytes:
-        store, buffer = await self.js.object_store(self.topology.blobs_bucket), io.BytesIO()
-        try:
-            # Without `writeinto` the library is quadratic, and it hangs if a chunk is missing.
-            async with asyncio.timeout(_BLOB_TIMEOUT):
-                await store.get(name, writeinto=buffer)
-        except NotFoundError:
-            raise Malformed(f"the object {name!r} is not in the store") from None
-        return buffer.getvalue()
 
     async def dead_letter(self, message: Msg, reason: str) -> None:
         """Set an unreadable message aside, so that it blocks nothing and is not lost."""
@@ -150,6 +138,7 @@ class Bus:
 
 
 def parse(fields: Json) -> Message:
+    """Build the message that has these fields. Raises Malformed."""
     try:
         return internal.parse(fields)
     except ValueError as error:
@@ -157,6 +146,7 @@ def parse(fields: Json) -> Message:
 
 
 def read_json(data: bytes) -> Json:
+    """Parse strict JSON, after a byte order mark if there is one. Raises Malformed."""
     try:
         return from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
     except ValueError as error:
@@ -172,10 +162,13 @@ def _is_temporary(error: Exception) -> bool:
 retry_bus_call: Final = Retrier(
     is_temporary=_is_temporary, tries=None, first_delay=0.1, max_delay=2
 ).retry_until_answered
-"""For services. It outlasts any outage of the server, because giving up would lose a result."""
+"""Repeats a service's call through an outage of any length, as giving up would lose a result."""
 
 
 async def nak(message: Msg, delay: float = 0) -> None:
-    """Ask for redelivery. If the server does not hear it, the ack wait has the same effect."""
+    """Ask the server to redeliver a message after `delay` seconds.
+
+    Errors are ignored, because the server also redelivers the message when its ack wait ends.
+    """
     with suppress(*BUS_ERRORS):
         await message.nak(delay or None)

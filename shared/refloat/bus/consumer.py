@@ -1,8 +1,11 @@
 """Takes messages from a queue only as fast as there is room for them.
 
-The libraries' pull loops either wait to fill a batch or prefetch more than can be started, and
-both strand what they hold when they stop. This one hands over each message as it arrives, and
-gives back whatever arrives after it was told to stop.
+The pull loops of nats-py and FastStream either wait to fill a batch, or prefetch more than can be
+started. When they stop, the messages that they hold stay unavailable until the ack wait ends. This
+consumer sends its own pull requests instead. It hands over each message as it arrives, and naks any
+that arrives after a stop, so that another replica gets it at once.
+
+It keeps going through server restarts, and creates its durable consumer again if that is deleted.
 """
 
 import asyncio
@@ -19,22 +22,35 @@ from refloat.bus.streams import ensure_queue
 from refloat.bus.topology import Queue
 from refloat.common import aio, telemetry
 
-_EXPIRY: Final = 5
-_BATCH: Final = 128
-_EXPIRED: Final = "408"
+_REQUEST_SECONDS: Final = 5
+"""How long the server keeps a pull request open while it has no messages to fill it."""
+_MAX_BATCH: Final = 128
+_STATUS_EXPIRED: Final = "408"
 
 log = structlog.get_logger()
 
 
 class Consumer:
+    """Calls `deliver` for each message. The receiver must ack or nak it.
+
+    `room` says how many more messages the receiver can take, and is asked before each pull request.
+    After it has said that there is no room, it is asked again only when `wake` is called.
+    """
+
     def __init__(
         self, bus: Bus, queue: Queue, deliver: Callable[[Msg], None], room: Callable[[], int]
     ) -> None:
         self.queue = queue
-        self._bus, self._deliver, self._room = bus, deliver, room
+        self._bus = bus
+        self._deliver = deliver
+        self._room = room
         self._inbox = bus.nc.new_inbox()
-        self._requests = self._owed = 0
+        self._request_number = 0
+        """It ends the reply subject, so that a late status of an earlier request is ignored."""
+        self._outstanding = 0
+        """How many more messages the current request may bring. At 0, the request has ended."""
         self._status: str | None = None
+        """The status with which the server ended the current request, if it did."""
         self._changed = asyncio.Event()
         self._stopping = False
 
@@ -43,6 +59,7 @@ class Consumer:
         self._task = asyncio.create_task(self._pull())
 
     async def stop(self) -> None:
+        """Stop pulling, and nak the messages that are already on their way here."""
         self._stopping = True
         await aio.cancel_and_wait(self._task)
         with suppress(*BUS_ERRORS):
@@ -52,55 +69,58 @@ class Consumer:
                 await self._subscription.unsubscribe()
 
     def wake(self) -> None:
-        """Say that there may be room again."""
-        if self._owed <= 0:
+        """Tell the consumer that there may be room again. It does nothing during a request."""
+        if self._outstanding <= 0:
             self._changed.set()
 
     async def _receive(self, message: Msg) -> None:
-        if message.reply:
-            self._owed -= 1
+        if message.reply:  # A queue's message has a subject for its ack. A status has none.
+            self._outstanding -= 1
             if self._stopping:
                 await nak(message)
             else:
                 telemetry.delivered(message)
                 self._deliver(message)
-        elif message.subject == f"{self._inbox}.{self._requests}":
-            self._owed, self._status = 0, (message.headers or {}).get("Status")
+        elif message.subject == f"{self._inbox}.{self._request_number}":
+            self._outstanding = 0
+            self._status = (message.headers or {}).get("Status")
         self.wake()
 
     async def _pull(self) -> None:
-        sound = False
+        queue_exists = False
         while True:
             try:
-                if not sound:
+                if not queue_exists:
                     await ensure_queue(self._bus.js, self.queue)
                 while (room := self._room()) <= 0:
                     self._changed.clear()
                     await self._changed.wait()
-                sound = await self._request(min(room, _BATCH))
+                queue_exists = await self._request(min(room, _MAX_BATCH))
             except BUS_ERRORS as error:
                 log.debug("cannot pull", queue=self.queue.name, error=repr(error))
-                sound = False
-            if not sound:
+                queue_exists = False
+            if not queue_exists:
                 await asyncio.sleep(0.2)
 
     async def _request(self, batch: int) -> bool:
-        """Ask once, and wait for the request to end. False if the queue may be gone."""
-        self._requests += 1
-        self._owed, self._status = batch, None
+        """Send one pull request, and wait for it to end. Return False if the queue may be gone."""
+        self._request_number += 1
+        self._outstanding = batch
+        self._status = None
         reconnects = self._bus.reconnects
         await self._bus.nc.publish(
             f"$JS.API.CONSUMER.MSG.NEXT.{self.queue.stream}.{self.queue.name}",
-            to_json({"batch": batch, "expires": _EXPIRY * 10**9}),
-            reply=f"{self._inbox}.{self._requests}",
+            to_json({"batch": batch, "expires": _REQUEST_SECONDS * 10**9}),
+            reply=f"{self._inbox}.{self._request_number}",
         )
-        for _ in range(_EXPIRY + 2):
+        # Look once a second. If not even the expiry is reported in time, the request was lost.
+        for _ in range(_REQUEST_SECONDS + 2):
             self._changed.clear()
-            if self._owed > 0:
+            if self._outstanding > 0:
                 await aio.wait_for_event(self._changed, 1)
-            if self._owed <= 0:
-                return self._status in (None, _EXPIRED)
+            if self._outstanding <= 0:
+                return self._status in (None, _STATUS_EXPIRED)
             if self._bus.reconnects != reconnects:  # A restarted server has forgotten the request.
                 break
-        self._owed = 0
+        self._outstanding = 0
         return False

@@ -1,4 +1,8 @@
-"""Which services are running."""
+"""Finds the services that are running, and asks them questions.
+
+Every replica answers a plain NATS request on its role's subject with a description of itself.
+Nothing is stored, so a replica that has died simply does not answer.
+"""
 
 from contextlib import suppress
 from typing import Final
@@ -20,16 +24,18 @@ ROLES: Final = (
 
 
 class Replica(Model):
+    """What one process of a service says about itself."""
+
     role: str
     id: str
     host: str
     version: str
     full: str = ""
-    """If its disk is too full for new runs, what to tell their submitters."""
+    """If an executor's disk is too full for new runs, the message for their submitters."""
     unwritable: str = ""
-    """If it cannot write to its store, the reason."""
+    """If an executor cannot write to its store, the reason."""
     format: int = 1
-    """The format that it stores. Those of format 1 do not say."""
+    """The stored format that it writes. Releases of format 1 do not send this field."""
 
 
 class Finding(Model):
@@ -42,6 +48,7 @@ class Finding(Model):
 
 
 async def any_replica(bus: Bus, role: str, timeout: float = 2) -> Replica | None:
+    """Return the first replica of a role to answer, or None if none does."""
     with suppress(NoRespondersError, TimeoutError):
         reply = await bus.nc.request(bus.topology.discovery(role), b"", timeout)
         return Replica.model_validate_json(reply.data)
@@ -49,10 +56,13 @@ async def any_replica(bus: Bus, role: str, timeout: float = 2) -> Replica | None
 
 
 async def every_replica(bus: Bus, role: str, timeout: float = 0.5) -> list[Replica]:
-    inbox, found = bus.nc.new_inbox(), list[Replica]()
+    """Collect answers until none has come for `timeout` seconds. The first gets four times that."""
+    inbox = bus.nc.new_inbox()
+    found: list[Replica] = []
     replies = await bus.nc.subscribe(inbox)
     await bus.nc.publish(bus.topology.discovery(role), b"", reply=inbox)
     with suppress(TimeoutError):
+        # If nobody subscribes, the server says so at once, in a message with no data.
         while data := (await replies.next_msg(timeout if found else 4 * timeout)).data:
             found.append(Replica.model_validate_json(data))
     await replies.unsubscribe()

@@ -1,8 +1,9 @@
-"""Brings what the bus stores from format 1 to format 2. No other code knows format 1's journals.
+"""Migrates what the bus stores from format 1 to format 2. No other code knows format 1's journals.
 
-Each journal is written again behind itself, with the same events, and then its old part is purged.
-So the migration can be interrupted anywhere, and several services can make it at once: every append
-names the message that it follows, and whoever is overtaken reads that journal again.
+For each journal, the upgraded commits are appended after the old ones, on the same subject, and
+then the old ones are purged. An interrupted migration therefore loses nothing, and the next one
+continues it. Several services can migrate at once, because every append is a compare-and-swap: the
+service that gets a conflict reads that journal again.
 """
 
 import asyncio
@@ -27,13 +28,16 @@ from refloat.protocol.events import FORMAT_VERSION, Event, RunResumed
 from refloat.protocol.internal import NodeScheduled, RunCompiled
 from refloat.protocol.node_ids import names_in
 
-_AT_ONCE: Final = 16
+_CONCURRENCY: Final = 16
 
 log = structlog.get_logger()
 
 
 async def migrate(bus: Bus) -> None:
-    """Raises Refused if the format is a later one, or if services of format 1 are still running."""
+    """Migrate the installation if it stores format 1.
+
+    Raises Refused if it stores a later format than this release, or if services of format 1 run.
+    """
     if (stored := await stored_format(bus)) != 1:
         check_format(stored)
         return
@@ -45,7 +49,7 @@ async def migrate(bus: Bus) -> None:
         )
         raise Refused("wrong_format", message)
     log.info("migrating", to_format=FORMAT_VERSION)
-    pending = await _journals(bus)
+    pending = await _journal_subjects(bus)
 
     async def work() -> None:
         while pending:
@@ -54,14 +58,14 @@ async def migrate(bus: Bus) -> None:
                 while not await _migrate_journal(bus, subject):
                     await asyncio.sleep(0.1)
             except Malformed as error:
-                await _pass_over(bus, subject, error)
+                await _skip_unreadable(bus, subject, error)
 
-    await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+    await asyncio.gather(*(work() for _ in range(_CONCURRENCY)))
     await _move_dry_runs(bus)
     await record_migrated(bus)
 
 
-async def _journals(bus: Bus) -> list[str]:
+async def _journal_subjects(bus: Bus) -> list[str]:
     """The server lists at most 100,000 subjects at once, so they are asked for in pages."""
     subjects: list[str] = []
     api = f"$JS.API.STREAM.INFO.{bus.topology.journal_stream}"
@@ -76,13 +80,17 @@ async def _journals(bus: Bus) -> list[str]:
 
 
 async def _migrate_journal(bus: Bus, subject: str) -> bool:
-    """False if another service wrote to it meanwhile."""
-    stream, position, old_end = bus.topology.journal_stream, 0, 0
-    old, migrated_seq = list[list[Event]](), 0
+    """Migrate one journal. Return False if another service wrote to it meanwhile."""
+    stream = bus.topology.journal_stream
+    position = 0
+    old: list[list[Event]] = []  # The commits of format 1.
+    old_end = 0  # The position of the last of those.
+    migrated_seq = 0  # The last event that has been written in the new format already.
     with suppress(NotFoundError):
         while True:
             stored = await bus.js.get_msg(stream, position + 1, subject, next=True)
-            position, commit = stored.seq or 0, read_json(stored.data or b"")["events"]
+            position = stored.seq or 0
+            commit = read_json(stored.data or b"")["events"]
             if commit[0]["version"] == FORMAT_VERSION:
                 migrated_seq = commit[-1]["seq"]
                 continue
@@ -90,19 +98,17 @@ async def _migrate_journal(bus: Bus, subject: str) -> bool:
             old.append([event for event in events if isinstance(event, Event)])
             old_end = position
     if old and migrated_seq < old[-1][-1].seq:
-        upgrade = _Upgrade()
+        upgrader = _RunUpgrader()
         for events_of_commit in old:
             for event in events_of_commit:
-                upgrade.event(event)
+                upgrader.upgrade(event)
             if events_of_commit[-1].seq > migrated_seq:
                 encoded = [await bus.encode(event) for event in events_of_commit]
                 data = b'{"events":[' + b",".join(encoded) + b"]}"
+                message_id = secrets.token_hex(16)
+                ack = await bus.post(subject, data, message_id=message_id, after=position)
                 try:
-                    position = await (
-                        await bus.post(
-                            subject, data, message_id=secrets.token_hex(16), after=position
-                        )
-                    )
+                    position = await ack
                 except SequenceConflict:
                     return False
     if old:
@@ -110,22 +116,25 @@ async def _migrate_journal(bus: Bus, subject: str) -> bool:
     return True
 
 
-async def _pass_over(bus: Bus, subject: str, error: Malformed) -> None:
-    """A journal that cannot be read must not keep the others from opening.
+async def _skip_unreadable(bus: Bus, subject: str, error: Malformed) -> None:
+    """Deal with a journal that cannot be read, so that it does not block the other runs.
 
-    A delete removes a run's large events before its journal, so one that broke off leaves this.
+    A delete removes a run's blobs before its journal. If it was interrupted in between, the journal
+    refers to large events that are gone, and the delete is finished here.
     """
-    stream, run_id = bus.topology.journal_stream, subject.rpartition(".")[2]
+    stream = bus.topology.journal_stream
+    run_id = subject.rpartition(".")[2]
     last = await bus.js.get_last_msg(stream, subject)
     if read_json(last.data or b"")["events"][-1]["type"] == "RunDeleteRequested":
-        await (index := RunIndex(bus)).remove(run_id, await index.end())
+        index = RunIndex(bus)
+        await index.remove(run_id, await index.end())
         await bus.js.purge_stream(stream, (last.seq or 0) + 1, subject)
     else:
         log.error("a run cannot be read, and is left as it is", run=run_id, reason=str(error))
 
 
 async def _move_dry_runs(bus: Bus) -> None:
-    """Compilations that were waiting for a dry run have another queue now."""
+    """Move the compilations in format 1's queue of dry runs to the queue of checks."""
     topology = bus.topology
     stream, subject = topology.work_stream, f"{topology.prefix}.work.dry-runs"
     with suppress(NotFoundError):
@@ -136,33 +145,37 @@ async def _move_dry_runs(bus: Bus) -> None:
             await bus.js.purge_stream(stream, (stored.seq or 0) + 1, subject)
 
 
-class _Upgrade:
-    """Changes one run's events, in order."""
+class _RunUpgrader:
+    """Upgrades one run's events in place. It must see them all, in order, to know the plan."""
 
     def __init__(self) -> None:
         self._plan: Plan | None = None
         self._hashers: dict[int, IdentityHasher] = {}
 
-    def event(self, event: Event) -> None:
+    def upgrade(self, event: Event) -> None:
         event.version = FORMAT_VERSION
         match event:
             case RunCompiled():
-                self._take(event.plan)
+                self._upgrade_plan(event.plan)
             case RunResumed(revision=revision) if revision:
-                self._take(revision.plan)
+                self._upgrade_plan(revision.plan)
             case NodeScheduled():
-                body = self._node(event.node_id).body
+                body = self._spec_of(event.node_id).body
                 assert isinstance(body, Task | Resource)
                 if id(body) not in self._hashers:
                     self._hashers[id(body)] = IdentityHasher(body)
-                # In a trial, a third part stands for how its metrics are read.
+                # A trial's identity has a third part, for how its metrics are read. It stays.
                 metrics = event.identity.split("-")[2:]
                 identity = self._hashers[id(body)].identify(event.inputs)
                 event.identity = "-".join([identity, *metrics])
 
-    def _take(self, plan: Plan) -> None:
-        """Format 1 did not record which tasks were written for a container."""
-        self._plan, self._hashers = plan, {}
+    def _upgrade_plan(self, plan: Plan) -> None:
+        """Set `Task.isolated`, which format 1 lacks, for tasks that were written for a container.
+
+        Those are the tasks from other formats than the native one, which their origins show.
+        """
+        self._plan = plan
+        self._hashers = {}
         for task in (node.body for node in every_node(plan) if isinstance(node.body, Task)):
             origin = task.origins.get("")
             is_native = origin is not None and (
@@ -171,9 +184,10 @@ class _Upgrade:
             )
             task.isolated = task.report is not None or not is_native
 
-    def _node(self, node_id: str) -> NodeSpec:
+    def _spec_of(self, node_id: str) -> NodeSpec:
         assert self._plan is not None
-        graph, node = self._plan.entry, None
+        graph = self._plan.entry
+        node = None
         for name in names_in(node_id):
             if node:
                 assert isinstance(node.body, Call)

@@ -1,4 +1,9 @@
-"""The run index: a summary of each run, so that listing replays no journal."""
+"""The run index: a bucket with a summary of each run, so that listing runs replays no journal.
+
+The scheduler writes a run's summary when the run is submitted, starts, is resumed or ends. The
+bucket keeps only the latest value of each key, so its stream holds one message for each run, in the
+order in which the runs last changed. Listing reads that stream by position.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -13,36 +18,38 @@ from refloat.bus.publisher import SequenceConflict
 from refloat.bus.scan import scan, subscribed
 from refloat.runs.models import RunSummary
 
-_ASKED_AT_ONCE: Final = 32
-_NEAR: Final = 256
+_GET_RANGE: Final = 256
+"""How many of the newest positions a listing fetches with single gets, before it uses a scan."""
+_CONCURRENT_GETS: Final = 32
+_MAX_SCAN_WIDTH: Final = 8192
 _PAGE: Final = 256
-_LARGEST_WINDOW: Final = 8192
-_REMEMBERED: Final = 10_000
+_MAX_CACHED: Final = 10_000
 
 
 class RunIndex:
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._stream = bus, f"KV_{bus.topology.index_bucket}"
+        self._bus = bus
+        self._stream = f"KV_{bus.topology.index_bucket}"
         self._written: dict[str, tuple[int, RunSummary]] = {}
-        """The last entry of each unfinished run, which saves reading it before the next."""
+        """The revision and summary last written for each unfinished run. It saves `put` a read."""
 
     async def put(self, summary: RunSummary) -> None:
         """Store a summary, unless a later one is there: a paused scheduler may write late."""
-        name, run_id = self._bus.topology.index_bucket, summary.run_id
+        bucket = self._bus.topology.index_bucket
+        run_id = summary.run_id
         revision, stored = self._written.pop(run_id, (0, None))
+        # `started_at` is compared first, because a new run with the same id starts `seq` anew.
         while stored is None or (stored.started_at, stored.seq) < (summary.started_at, summary.seq):
             with suppress(SequenceConflict):
-                revision = await self._bus.put(name, run_id, to_json(summary), revision)
-                if not summary.finished and len(self._written) < _REMEMBERED:
+                revision = await self._bus.put(bucket, run_id, to_json(summary), revision)
+                if not summary.finished and len(self._written) < _MAX_CACHED:
                     self._written[run_id] = revision, summary
                 return
             revision, stored = 0, None
             with suppress(KeyNotFoundError):
-                entry = await (await self._bus.bucket(name)).get(run_id)
-                revision, stored = (
-                    entry.revision or 0,
-                    RunSummary.model_validate_json(entry.value or b""),
-                )
+                entry = await (await self._bus.bucket(bucket)).get(run_id)
+                revision = entry.revision or 0
+                stored = RunSummary.model_validate_json(entry.value or b"")
 
     async def get(self, run_id: str) -> RunSummary | None:
         bucket = await self._bus.bucket(self._bus.topology.index_bucket)
@@ -51,14 +58,16 @@ class RunIndex:
         return None
 
     async def remove(self, run_id: str, up_to: int) -> None:
-        """Remove a summary unless it was written after the position `up_to`, for a new run.
+        """Remove a run's summary, unless its position is after `up_to`.
 
-        It leaves no tombstone, so the stream's messages are the runs.
+        A later summary is that of a new run with the same id. Unlike a bucket's own delete, a purge
+        leaves no tombstone, so the stream keeps exactly one message for each run.
         """
         bucket = self._bus.topology.index_bucket
         await self._bus.js.purge_stream(self._stream, up_to + 1, f"$KV.{bucket}.{run_id}")
 
     async def end(self) -> int:
+        """The position of the latest summary."""
         return await self._bus.end_of(self._stream)
 
     async def count(self) -> int:
@@ -67,37 +76,46 @@ class RunIndex:
     async def latest(
         self, before: int | None = None
     ) -> AsyncGenerator[tuple[int, RunSummary], None]:
-        """Those that last started or ended come first. Each has its position, for `before`."""
+        """Yield each summary with its position, starting with the run that changed last.
+
+        To continue a listing, pass the last position that it gave as `before`.
+        """
         state = (await self._bus.js.stream_info(self._stream)).state
         top = end = min(before or state.last_seq + 1, state.last_seq + 1)
+        # A stream can only be read forwards, so go back in windows and reverse each of them.
         while state.messages and end > state.first_seq:
-            # A consumer costs the more the more runs there are, so a first page does without.
-            is_near = top - end < _NEAR
-            width = _ASKED_AT_ONCE if is_near else min(4 * (top - end), _LARGEST_WINDOW)
-            start = max(end - width, state.first_seq)
-            found = await (self._pick(start, end) if is_near else self._read(start, end - start))
+            # Creating a consumer gets slower as the index grows, so a first page does without one.
+            if top - end < _GET_RANGE:
+                start = max(end - _CONCURRENT_GETS, state.first_seq)
+                found = await self._get_each(start, end)
+            else:
+                width = min(4 * (top - end), _MAX_SCAN_WIDTH)
+                start = max(end - width, state.first_seq)
+                found = await self._scan(start, end - start)
             for position, summary in reversed(found):
-                if position < end:
+                if position < end:  # Where the window has gaps, a scan reads past its end.
                     yield position, summary
             end = start
 
     async def oldest(self) -> AsyncGenerator[RunSummary, None]:
+        """Yield each summary, starting with the run that has been unchanged for longest."""
         start = 1
-        while found := await self._read(start, _PAGE):
+        while found := await self._scan(start, _PAGE):
             for _, summary in found:
                 yield summary
             start = found[-1][0] + 1
 
-    async def _pick(self, start: int, end: int) -> list[tuple[int, RunSummary]]:
+    async def _get_each(self, start: int, end: int) -> list[tuple[int, RunSummary]]:
         async def at(position: int) -> tuple[int, RunSummary] | None:
             with suppress(NotFoundError):  # A later summary of its run has replaced it.
                 stored = await self._bus.js.get_msg(self._stream, position)
                 return position, RunSummary.model_validate_json(stored.data or b"")
             return None
 
-        return [*filter(None, await asyncio.gather(*map(at, range(start, end))))]
+        found = await asyncio.gather(*map(at, range(start, end)))
+        return [entry for entry in found if entry]
 
-    async def _read(self, start: int, most: int) -> list[tuple[int, RunSummary]]:
+    async def _scan(self, start: int, most: int) -> list[tuple[int, RunSummary]]:
         found = list[tuple[int, RunSummary]]()
         async with aclosing(scan(self._bus, self._stream, start, most)) as messages:
             async for message in messages:
@@ -108,8 +126,12 @@ class RunIndex:
         return found
 
     async def changes(self) -> AsyncGenerator[RunSummary, None]:
-        """Each summary that is sent from now on, stored or not, until the connection is renewed."""
-        reconnects, bucket = self._bus.reconnects, self._bus.topology.index_bucket
+        """Yield each summary that is published from now on, even one that the bucket rejects.
+
+        It ends after a reconnect, because summaries may have been missed by then.
+        """
+        reconnects = self._bus.reconnects
+        bucket = self._bus.topology.index_bucket
         async with subscribed(self._bus, f"$KV.{bucket}.*") as inbox:
             while self._bus.reconnects == reconnects:
                 with suppress(TimeoutError):

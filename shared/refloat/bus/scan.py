@@ -1,4 +1,4 @@
-"""Reads many messages cheaply: those of a subscription, and those that a stream has stored."""
+"""Reads many messages cheaply: live ones with `subscribed`, and stored ones with `scan`."""
 
 import asyncio
 from collections import deque
@@ -13,27 +13,27 @@ from pydantic_core import to_json
 from refloat.bus.connection import BUS_ERRORS, Bus
 
 _TIMEOUT: Final = 10
-_HELD: Final = 65_536
+_MAX_BUFFERED: Final = 65_536
 
 
 class Inbox:
-    """For a reader that falls too far behind, the oldest messages are dropped."""
+    """Buffers a subscription's messages. When the buffer is full, the oldest are dropped."""
 
     def __init__(self) -> None:
-        self._held: deque[Msg] = deque(maxlen=_HELD)
+        self._messages: deque[Msg] = deque(maxlen=_MAX_BUFFERED)
         self._arrived = asyncio.Event()
 
     async def put(self, message: Msg) -> None:
-        self._held.append(message)
+        self._messages.append(message)
         self._arrived.set()
 
     async def next(self, timeout: float) -> Msg:
-        """Unlike the library's `next_msg`, it makes no task."""
-        if not self._held:
+        """Return a message or raise TimeoutError. Unlike nats-py's `next_msg`, it makes no task."""
+        if not self._messages:
             self._arrived.clear()
             async with asyncio.timeout(timeout):
                 await self._arrived.wait()
-        return self._held.popleft()
+        return self._messages.popleft()
 
 
 @asynccontextmanager
@@ -50,7 +50,11 @@ async def subscribed(bus: Bus, subject: str) -> AsyncIterator[Inbox]:
 async def scan(
     bus: Bus, stream: str, start: int, batch: int, subject: str | None = None
 ) -> AsyncGenerator[Msg, None]:
-    """A stream's messages from position `start` to its end, asked for a `batch` at a time."""
+    """Yield a stream's messages from the position `start` to its end, or only those of `subject`.
+
+    It pulls a `batch` at a time from a temporary consumer that needs no acks. If a message is lost
+    on the way, it raises ConnectionError and does not skip it.
+    """
     consumer = await bus.js.add_consumer(
         stream,
         deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
@@ -61,23 +65,28 @@ async def scan(
         mem_storage=True,
         num_replicas=1,
     )
-    pull, address = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}", bus.nc.new_inbox()
-    request, count = to_json({"batch": batch, "no_wait": True}), 0
+    pull = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}"
+    request = to_json({"batch": batch, "no_wait": True})
+    address = bus.nc.new_inbox()
+    count = 0
     try:
         async with subscribed(bus, address) as inbox:
             while True:
                 if count % batch == 0:
                     await bus.nc.publish(pull, request, address)
-                if not (message := await inbox.next(_TIMEOUT)).reply:
+                message = await inbox.next(_TIMEOUT)
+                if not message.reply:  # It is a status. 404 and 408 mean that there is no more.
                     if (message.headers or {}).get("Status") in ("404", "408"):
                         return
                     raise ConnectionError(f"reading {stream} broke off")
-                if message.metadata.sequence.consumer != (count := count + 1):
+                count += 1
+                if message.metadata.sequence.consumer != count:
                     raise ConnectionError(f"a message of {stream} was lost on the way")
                 yield message
                 if not message.metadata.num_pending:
                     return
     finally:
-        with suppress(*BUS_ERRORS):  # If it is not heard, the consumer expires.
+        # The reply is not awaited. If the request is lost, the consumer expires by itself.
+        with suppress(*BUS_ERRORS):
             delete = f"$JS.API.CONSUMER.DELETE.{stream}.{consumer.name}"
             await bus.nc.publish(delete, b"", address)

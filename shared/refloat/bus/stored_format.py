@@ -1,6 +1,7 @@
-"""The one number that says which format an installation stores.
+"""Records and checks the number of the format in which an installation stores its data.
 
-Services and clients check it when they connect, so no other code has to serve two formats.
+Services and clients check the number when they connect, so no other code has to handle two formats.
+It is kept in the claims bucket, with a further key for each store that has been migrated.
 """
 
 import hashlib
@@ -18,18 +19,23 @@ _KEY: Final = "format"
 
 
 async def stored_format(bus: Bus) -> int | None:
-    """None if Refloat has stored nothing here. Format 1 did not record its number."""
+    """Return the installation's format, or None if Refloat has stored nothing on this server.
+
+    Format 1 did not record its number, so a journal stream with no number means format 1.
+    """
     if recorded := await _read(bus, _KEY):
         return recorded
     try:
         await bus.js.stream_info(bus.topology.journal_stream)
     except NotFoundError:
         return None
-    # A new installation records its format before it makes the journal, perhaps just now.
+    # Read again: a new installation may have recorded its format, and then created the journal
+    # stream, since the first read.
     return await _read(bus, _KEY) or 1
 
 
 async def record_new_installation(bus: Bus) -> None:
+    """Record this release's format, unless another service has recorded one first."""
     with suppress(SequenceConflict):
         await bus.put(bus.topology.claims_bucket, _KEY, b"%d" % FORMAT_VERSION, 0)
 
@@ -59,6 +65,7 @@ async def _read(bus: Bus, key: str) -> int | None:
 
 
 def check_format(stored: int | None) -> None:
+    """Raise Refused unless this release can use the stored format."""
     if stored in (None, FORMAT_VERSION):
         return
     fix = (

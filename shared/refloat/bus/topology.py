@@ -1,4 +1,8 @@
-"""Every subject, stream and consumer, in one place."""
+"""The name of every subject, stream, bucket and queue.
+
+All the names start with the installation's prefix, so several installations can share a server.
+They are part of the stored format. streams.py creates what they name.
+"""
 
 import zlib
 from dataclasses import dataclass
@@ -7,7 +11,7 @@ from typing import Final
 from refloat.plan.model import Backend
 
 PARTITIONS: Final = 16
-"""Part of the stored format: changing it would strand the reports that are queued."""
+"""Part of the stored format: reports are queued under their run's partition number."""
 
 
 @dataclass(frozen=True)
@@ -18,8 +22,12 @@ class Queue:
     name: str
     subject: str
     ack_wait: float
+    """Seconds after which the server redelivers a message that got no ack and no keep-alive."""
     part_of: str | None = None
-    """A wider queue that covers this one's subject. The server allows only one of the two."""
+    """The name of a wider queue that covers this one's subject.
+
+    The consumers of a work-queue stream may not overlap, so the server allows only one of the two.
+    """
 
 
 def partition_of(run_id: str) -> int:
@@ -31,24 +39,35 @@ class Topology:
         self.prefix = prefix
         self.journal_stream = self._stream("JOURNAL")
         self.work_stream = self._stream("WORK")
-        self.claims_bucket = self._stream("CLAIMS")
-        self.index_bucket = self._stream("RUNS")
-        self.notes_bucket = self._stream("NOTES")
-        self.answers_bucket = self._stream("ANSWERS")
-        self.blobs_bucket = self._stream("BLOBS")
         self.dead_stream = self._stream("DEAD")
         self.dead_letters = f"{prefix}.dead"
-        self.heartbeats = f"{prefix}.heartbeats.scheduler"
+
+        self.claims_bucket = self._stream("CLAIMS")
+        """Besides claims, it holds leases, the markers of blobs and the format's number."""
+        self.index_bucket = self._stream("RUNS")
+        self.notes_bucket = self._stream("NOTES")
+        """What the gateway keeps for KFP's API, such as experiments."""
+        self.replies_bucket = self._stream("ANSWERS")
+        self.blobs_bucket = self._stream("BLOBS")
+
         self.commands = Queue(self._stream("COMMANDS"), "scheduler", f"{prefix}.commands.>", 5)
         self.compile = Queue(self.work_stream, "compiler", f"{prefix}.work.compile", 10)
         self.verdicts = Queue(self.work_stream, "verdicts", f"{prefix}.work.verdicts", 5)
         self.refusals = Queue(self.work_stream, "refusals", f"{prefix}.work.refusals", 10)
-        self.dry_run_requests = f"{prefix}.dry-run"
+        """Compilations of which a dry run refused something, for the retry service to judge."""
         self.proposals = Queue(self.work_stream, "tuner", f"{prefix}.work.proposals", 15)
-        self.check_requests = f"{prefix}.check.compile"
-        self.refusal_requests = f"{prefix}.check.refusals"
-        self.lookups = f"{prefix}.lookups"
         self.timers = Queue(self._stream("TIMERS"), "timers", f"{prefix}.timers", 5)
+
+        # No stream stores the messages on these subjects.
+        self.heartbeats = f"{prefix}.heartbeats.scheduler"
+        self.check_requests = f"{prefix}.check.compile"
+        """Asks the compiler to compile a source without starting a run."""
+        self.dry_run_requests = f"{prefix}.dry-run"
+        """Asks an executor for a dry run of such a compilation."""
+        self.refusal_requests = f"{prefix}.check.refusals"
+        """Asks the retry service which of that dry run's refusals are certain."""
+        self.lookups = f"{prefix}.lookups"
+        """Asks an executor a question about its cluster."""
 
     def command(self, kind: str) -> str:
         return f"{self.prefix}.commands.{kind}"
@@ -57,34 +76,42 @@ class Topology:
         return f"{self.prefix}.replies.{command_id}"
 
     def status(self, run_id: str, kind: str) -> str:
+        """The subject for live copies of committed events. No stream stores them."""
         return f"{self.prefix}.status.{run_id}.{kind}"
 
     def journal(self, run_id: str) -> str:
         return f"{self.prefix}.journal.{run_id}"
 
     def report(self, run_id: str) -> str:
+        """The subject for the scheduler's inputs about one run."""
         return f"{self.prefix}.reports.{partition_of(run_id)}.{run_id}"
 
     def reports(self, partition: int) -> Queue:
+        """The queue of the scheduler's inputs about all the runs of one partition."""
         subject = f"{self.prefix}.reports.{partition}.*"
         return Queue(self._stream("REPORTS"), f"partition-{partition}", subject, 5)
 
     def attempts(self, backend: Backend, run_id: str = "*") -> Queue:
-        """The attempts of every run on a back end, or of one. The two cannot be used together."""
+        """The queue of a back end's attempts: those of every run, or in embedded mode of one.
+
+        The two kinds of queue cannot exist together, as `Queue.part_of` explains.
+        """
         subject = f"{self.prefix}.work.attempts.{backend}.{run_id}"
         if run_id == "*":
             return Queue(self.work_stream, backend, subject, 6)
         return Queue(self.work_stream, f"{backend}-{run_id}", subject, 6, part_of=backend)
 
     def checks(self, backend: Backend) -> Queue:
-        """Compilations that wait for what only an executor can find out."""
+        """The queue of compilations that need an executor's store or cluster to be checked."""
         subject = f"{self.prefix}.work.checks.{backend}"
         return Queue(self.work_stream, f"checks-{backend}", subject, 6)
 
     def executor(self, executor_id: str, verb: str) -> str:
+        """The subject for a request to one executor, such as `ping` or `stop`."""
         return f"{self.prefix}.executors.{executor_id}.{verb}"
 
     def cleanups(self, backend: Backend) -> Queue:
+        """The queue of deleted runs whose files an executor must remove."""
         return Queue(
             self.work_stream, f"cleanup-{backend}", f"{self.prefix}.work.cleanup.{backend}", 60
         )
@@ -94,6 +121,7 @@ class Topology:
         return f"{self.prefix}.services.{role}"
 
     def files(self, backend: Backend) -> str:
+        """The subject on which any executor of a back end serves logs and artifacts."""
         return f"{self.prefix}.files.{backend}"
 
     def _stream(self, name: str) -> str:

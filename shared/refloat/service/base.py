@@ -20,7 +20,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from refloat.bus.connect import (
-    OPTIONS,
+    CONNECTION_OPTIONS,
     cannot_connect,
     credentials,
     is_about_credentials,
@@ -95,7 +95,7 @@ class Service:
             closed_cb=self._on_closed,
             middlewares=[self._acknowledger],
             security=_security(settings),
-            **OPTIONS,
+            **CONNECTION_OPTIONS,
         )
         self.app = FastStream(self.broker, logger=None)
         self.app.on_startup(self._connect)
