@@ -1,4 +1,13 @@
-"""The executor as a service: takes attempts while it has slots, and serves their files."""
+"""The executor as a service: takes attempts while it has slots, and serves their files.
+
+Work reaches an executor in three ways:
+
+- Attempts, and removals of leftovers, come from the attempts queue. A message stays unacked until
+  its work is done, so the server redelivers it to another executor if this one dies.
+- Compilations to check and runs to delete come from two queues of slow messages.
+- Requests whose sender waits for the answer, such as for a file or a dry run, are plain NATS
+  requests. Each has an `on_*` method here.
+"""
 
 import asyncio
 import shutil
@@ -6,6 +15,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final
 
 import structlog
@@ -18,7 +28,6 @@ from refloat.bus.connection import BUS_ERRORS, Malformed, nak, retry_bus_call
 from refloat.bus.consumer import Consumer
 from refloat.bus.discovery import Finding, Replica
 from refloat.bus.journal import Journal
-from refloat.bus.streams import ensure_queue
 from refloat.bus.topology import Queue
 from refloat.common import telemetry
 from refloat.common.errors import Refused
@@ -38,8 +47,9 @@ from refloat.protocol.internal import (
     RemovalRequested,
     Upload,
 )
-from refloat.service.base import RedeliverLater, Service, bind_log_context
-from refloat.service.slow_messages import Chores
+from refloat.service.base import Service
+from refloat.service.delivery import RedeliverLater, bind_log_context, send_keep_alives
+from refloat.service.slow_messages import SlowMessageConsumer
 from refloat_executor.attempts import checks
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.claims import ClaimManager
@@ -50,20 +60,22 @@ from refloat_executor.storage import cleanup, file_server, health, uploads
 from refloat_executor.storage.migration import migrate_store
 from refloat_executor.storage.store import open_store
 
-_TICK: Final = 1.5
-_RECHECK_EVERY: Final = 30
-_CLEANED_KEPT: Final = 100
-_LAST_WORK: Final = 60
+_KEEP_ALIVE_INTERVAL: Final = 1.5
+"""A quarter of the attempts queue's ack wait, so that one late keep-alive causes no redelivery."""
+_CLAIM_CHECK_INTERVAL: Final = 30
+_MAX_DELETION_RESULTS: Final = 100
+_SHUTDOWN_TIMEOUT: Final = 60
 """How long a shutdown waits for attempts to be stopped and their objects removed."""
 
 log = structlog.get_logger()
 
 
 class Executor(Service):
-    """It serves files from the start, and runs attempts only of the runs that it is told to take.
+    """Serves files as soon as it starts, and runs the attempts of the runs that it has taken.
 
-    With `embedded`, nobody is expected to come after it, so it stops even what could be adopted;
-    and it makes checks only for the runs that it `looks_after`.
+    As a service of its own, it takes every run of its back end. An `embedded` executor belongs to
+    one command, which calls `take` for the runs that it owns. No other executor is expected after
+    an embedded one, so at shutdown it stops even the pods that could be adopted.
     """
 
     name = "executor"
@@ -72,31 +84,38 @@ class Executor(Service):
         super().__init__(settings)
         self._embedded = embedded
         self.owns: Callable[[str], bool] = lambda _: not embedded
+        """Whether it may check a run's compilation. A command sets it to cover its own runs."""
         self._config = ConfigFile(settings)
         self._store = open_store(settings.store, settings.home)
-        self._backend = _backend(settings)
-        self._slots = Slots(settings.slots or self._backend.default_slots, self._wake)
-        self._opened = self._closing = False
+        self._backend = _create_backend(settings)
+        self._slots = Slots(settings.slots or self._backend.default_slots, self._wake_consumers)
+        self._is_backend_open = False
+        self._is_stopping = False
         self._opening = asyncio.Lock()
         self._consumers: dict[str, Consumer] = {}
-        self._held: dict[asyncio.Task[None], Msg] = {}
+        """The consumers of attempts, by run id. The key `*` stands for all runs."""
+        self._in_progress: dict[asyncio.Task[None], Msg] = {}
+        """The messages from those consumers, by the task that handles each."""
         self._runners: dict[str, AttemptRunner] = {}
+        """The attempts that this executor has, by their keys."""
         self.cleaned: OrderedDict[str, str] = OrderedDict()
-        """The runs that were lately deleted. For one whose files are still there, the reason."""
+        """For each run that was deleted lately, why its files are still there, if they are."""
         self.interrupted: set[str] = set()
         """The runs that had attempts here when the executor stopped."""
         self.app.on_startup(self._open_context)
-        subscribe, mine = self.broker.subscriber, self.topology.executor
-        subscribe(mine(self.id, "ping"))(self.on_ping)
-        subscribe(mine(self.id, "stop"), no_reply=True)(self.on_stop)
-        subscribe(mine(self.id, "files"))(self.on_file_request)
+        subscribe = self.broker.subscriber
+        own_subject = partial(self.topology.executor, self.id)
+        subscribe(own_subject("ping"))(self.on_ping)
+        subscribe(own_subject("stop"), no_reply=True)(self.on_stop)
+        subscribe(own_subject("files"))(self.on_file_request)
+        subscribe(own_subject("checkup"))(self.on_doctor)
+        subscribe(own_subject("upload"))(self.on_upload)
+        # With a queue group, NATS gives each request to only one of the executors.
         subscribe(self.topology.files(settings.backend), queue="executors")(self.on_file_request)
-        subscribe(mine(self.id, "checkup"))(self.on_checkup)
-        subscribe(mine(self.id, "upload"))(self.on_upload)
         if settings.backend == "kubernetes":
             subscribe(self.topology.lookups, queue="executors")(self.on_lookup)
             subscribe(self.topology.dry_run_requests, queue="executors", decoder=self.decode)(
-                self.on_check
+                self.on_dry_run
             )
 
     @property
@@ -105,15 +124,19 @@ class Executor(Service):
 
     @property
     def queues(self) -> list[Queue]:
-        consumers = (*(each.consumer for each in self._chores), *self._consumers.values())
-        return [*super().queues, *(consumer.queue for consumer in consumers)]
+        return [
+            *super().queues,
+            *(consumer.queue for consumer in self._slow_consumers),
+            *(consumer.queue for consumer in self._consumers.values()),
+        ]
 
     def describe(self) -> Replica:
         full = health.shortage(self.settings.home, self._store, self.settings.min_free)
         faults = {"full": full, "unwritable": health.unwritable(self._store)}
         return super().describe().model_copy(update=faults)
 
-    async def on_checkup(self) -> bytes:
+    async def on_doctor(self) -> bytes:
+        """Check the store and the back end for `refloat doctor`."""
         findings = [await asyncio.to_thread(health.check_store, self._store)]
         try:
             await self.open_backend()
@@ -123,33 +146,36 @@ class Executor(Service):
         return to_json(findings)
 
     async def on_deletion(self, deletion: Deletion) -> None:
+        """Remove a deleted run's files from the store and from this machine."""
         folder = run_folder(deletion)
         home = self.settings.home
         try:
             await migrate_store(self.bus, self._store)
             await asyncio.to_thread(cleanup.remove_run, self._store, folder)
             await asyncio.to_thread(uploads.remove_expired, self._store, home)
-        except Exception as error:  # It is delivered again, until the store lets it be done.
+        except Exception as error:  # The message is redelivered until the store allows it.
             self.cleaned[deletion.run_id] = str(error)
             raise
-        await asyncio.to_thread(shutil.rmtree, home / "shared" / folder, True)
+        await asyncio.to_thread(shutil.rmtree, home / "shared" / folder, ignore_errors=True)
+        # If a journal exists, the id may be a new run's, which needs its saved variables.
         if self._embedded and not await Journal(self.bus, deletion.run_id).end():
             shell_variables.remove(home, deletion.run_id)
         self.cleaned[deletion.run_id] = ""
-        if len(self.cleaned) > _CLEANED_KEPT:
+        if len(self.cleaned) > _MAX_DELETION_RESULTS:
             self.cleaned.popitem(last=False)
 
     async def on_upload(self, upload: Upload) -> Response:
+        """Store a part of a client's upload. The reply to the last part is the content's URI."""
         content, home = self._context.content, self.settings.home
         try:
-            return Response(
-                (await asyncio.to_thread(uploads.receive, upload, content, home)).encode()
-            )
+            uri = await asyncio.to_thread(uploads.receive, upload, content, home)
+            return Response(uri.encode())
         except Exception as error:  # Each fsspec store has errors of its own.
             code = "invalid" if isinstance(error, Invalid) else "store"
             return Response(str(error).encode(), headers={ERROR_HEADER: code})
 
     async def on_ping(self) -> bytes:
+        """Show another executor that this one is alive, so that it adopts none of its attempts."""
         return b""
 
     async def on_stop(self, stop: NodeStopRequested) -> None:
@@ -157,6 +183,7 @@ class Executor(Service):
             runner.order("stop")
 
     async def on_file_request(self, request: FileRequest) -> Response:
+        """Serve a piece of a file. A running attempt's manifest is not in the store yet."""
         runner = self._runners.get(attempt_names(request).key)
         if request.record == "manifest" and runner and runner.attempt.manifest:
             return Response(runner.attempt.shown_manifest[request.offset :][: file_server.PIECE])
@@ -165,8 +192,9 @@ class Executor(Service):
         )
 
     async def on_compilation(self, compilation: Compilation) -> None:
-        if not self._opened or not self.owns(compilation.run_id):
-            raise RedeliverLater(0.1)
+        """Make the checks that need the cluster or the store, and pass the compilation on."""
+        if not self._is_backend_open or not self.owns(compilation.run_id):
+            raise RedeliverLater(0.1)  # In embedded mode, another command's executor may own it.
         retry = compilation.revising and compilation.revising.retry
         try:
             if not retry or retry.revises:
@@ -178,24 +206,28 @@ class Executor(Service):
             fix = "Check the executor's store and cluster, and try again."
             problem = Problem(path="", message=f"the run cannot be checked: {error!r}", fix=fix)
             compilation.problems.append(problem)
-        subject = self.topology.report(compilation.run_id)
-        subject = self.topology.refusals.subject if compilation.refusals else subject
+        if compilation.refusals:  # The retry service decides which of them reject the run.
+            subject = self.topology.refusals.subject
+        else:
+            subject = self.topology.report(compilation.run_id)
         await retry_bus_call(lambda: self.bus.send(subject, compilation))
 
     async def on_lookup(self, question: list[str]) -> bytes:
+        """Answer a question about the cluster for a service that has no credentials for it."""
         try:
             await self.open_backend()
             return to_json({"answer": await self._backend.look_up(question)})
         except Exception as error:
             return to_json({"error": str(error)})
 
-    async def on_check(self, compilation: Compilation) -> bytes:
+    async def on_dry_run(self, compilation: Compilation) -> bytes:
+        """Make a dry run for a caller that submits nothing. The caller has the plan already."""
         await self.open_backend()
         await self._backend.dry_run(compilation)
         return await self.bus.encode(compilation.model_copy(update={"plan": None}))
 
     async def _open_context(self) -> None:
-        """Before the handlers listen, since a request may come as soon as one does."""
+        """Runs before the handlers listen, because a request may arrive as soon as one does."""
         self._context = ExecutorContext(
             self.id,
             self.settings,
@@ -207,33 +239,37 @@ class Executor(Service):
             await Claims(self.bus).hash_key(),
         )
         backend = self.settings.backend
-        self._chores: list[Chores[Any]] = [
-            Chores(self.bus, self.topology.checks(backend), Compilation, self.on_compilation),
-            Chores(self.bus, self.topology.cleanups(backend), Deletion, self.on_deletion),
+        self._slow_consumers: list[SlowMessageConsumer[Any]] = [
+            SlowMessageConsumer(
+                self.bus, self.topology.checks(backend), Compilation, self.on_compilation
+            ),
+            SlowMessageConsumer(
+                self.bus, self.topology.cleanups(backend), Deletion, self.on_deletion
+            ),
         ]
 
     async def started(self) -> None:
         self._claim_manager = ClaimManager(self.bus, self.id)
-        for chores in self._chores:
-            await ensure_queue(self.bus.js, chores.consumer.queue)
-            await chores.consumer.start()
+        for consumer in self._slow_consumers:
+            await consumer.start()
         self.spawn_critical(self._keep_alive())
         if not self._embedded:
             await self.take("*")
 
     async def open_backend(self) -> None:
-        """Raises Refused if the back end is not configured."""
+        """Open the back end, unless it is open. Raises Refused if it is not configured."""
         async with self._opening:  # A request may come while a command is opening it.
-            if not self._opened:
+            if not self._is_backend_open:
                 await self._backend.open(self._context)
-                self._opened = True
+                self._is_backend_open = True
 
     async def take(self, run_id: str) -> None:
         """Start running the attempts of one run, or with `*` of all."""
         await self.open_backend()
         queue = self.topology.attempts(self.settings.backend, run_id)
         if run_id != "*":
-            # What a killed predecessor held comes back at once, and not after the ack wait.
+            # A new consumer gets the messages that a killed executor left unacked at once, whereas
+            # the old one would redeliver them only after the ack wait.
             await self._delete_queue(queue.stream, queue.name)
         self._consumers[run_id] = Consumer(self.bus, queue, self._receive, self._slots.room)
         await self._consumers[run_id].start()
@@ -246,99 +282,121 @@ class Executor(Service):
             await self._delete_queue(consumer.queue.stream, consumer.queue.name)
 
     async def stopping(self) -> None:
-        self._closing = True
-        leave = self._backend.outlives_executor and not self._embedded
+        """Take no more work, and then hand over or end the attempts that are here.
+
+        Pods are left running for the next executor to adopt. Processes cannot be adopted, so they
+        get `settings.drain` seconds to finish, and are then interrupted. An embedded executor
+        interrupts everything at once.
+        """
+        self._is_stopping = True
+        leaves_running = self._backend.outlives_executor and not self._embedded
         await asyncio.gather(
             *(consumer.stop() for consumer in self._consumers.values()),
-            *(chores.stop(timeout=5) for chores in self._chores),
+            *(consumer.stop(timeout=5) for consumer in self._slow_consumers),
         )
         can_report = not self.closed.is_set()
-        if self._held and can_report and not leave and not self._embedded:
+        if self._in_progress and can_report and not leaves_running and not self._embedded:
             log.info("draining", attempts=len(self._runners), seconds=self.settings.drain)
-            with suppress(asyncio.CancelledError):  # A second signal will not wait.
-                await asyncio.wait(self._held, timeout=self.settings.drain)
+            with suppress(asyncio.CancelledError):  # A second signal cuts the wait short.
+                await asyncio.wait(self._in_progress, timeout=self.settings.drain)
         for runner in self._runners.values():
-            runner.order("leave" if leave else "interrupt")
+            runner.order("leave" if leaves_running else "interrupt")
             self.interrupted.add(runner.attempt.request.run_id)
-        if self._held:
-            await asyncio.wait(self._held, timeout=_LAST_WORK)
+        if self._in_progress:
+            await asyncio.wait(self._in_progress, timeout=_SHUTDOWN_TIMEOUT)
         for run_id in list(self._consumers):
             await self.release(run_id)
-        if self._opened:
+        if self._is_backend_open:
             await self._backend.close()
 
     def _receive(self, message: Msg) -> None:
+        # Ask for the slot before the task starts, so that the consumer sees the room shrink now.
         slot = object()
-        task = self.spawn(self._handle(message, slot, self._slots.ask(slot)))
-        self._held[task] = message
-        task.add_done_callback(self._held.pop)
+        granted = self._slots.ask(slot)
+        task = self.spawn(self._handle(message, slot, granted))
+        self._in_progress[task] = message
+        task.add_done_callback(self._in_progress.pop)
 
     async def _handle(self, message: Msg, slot: object, granted: asyncio.Event) -> None:
         try:
             request = await retry_bus_call(lambda: self.bus.decode(message.data))
             if isinstance(request, RemovalRequested):
                 self._slots.release(slot)
-                await self._remove(message, request)
+                await self._remove_leftover(message, request)
                 return
             if not isinstance(request, AttemptRequest):
                 raise Malformed("not an attempt")
             await granted.wait()
-            if self._closing:
+            if self._is_stopping:
                 await nak(message)
             else:
-                await self._run(message, AttemptContext(self._context, request, slot))
+                await self._run_attempt(message, AttemptContext(self._context, request, slot))
         except Malformed as error:
             await self.bus.dead_letter(message, str(error))
         finally:
             self._slots.release(slot)
 
-    async def _remove(self, message: Msg, request: RemovalRequested) -> None:
+    async def _remove_leftover(self, message: Msg, request: RemovalRequested) -> None:
         await self._backend.remove(request.leftover)
         about = request.model_dump(include={"run_id", "run_uid", "node_id", "attempt"})
         await retry_bus_call(lambda: self.bus.report(LeftoverRemoved(**about)))
         with suppress(*BUS_ERRORS):
             await message.ack()
 
-    async def _run(self, message: Msg, attempt: AttemptContext) -> None:
+    async def _run_attempt(self, message: Msg, attempt: AttemptContext) -> None:
         key = attempt.names.key
         if running := self._runners.get(key):
-            # A copy can go. The message that the job itself came in must stay, in case we die.
+            # The attempt is here already. A duplicate, at another position in the stream, can be
+            # acked. A redelivery of the runner's own message must stay unacked, so that another
+            # executor gets the attempt if this one dies.
             if running.message.metadata.sequence.stream != message.metadata.sequence.stream:
                 await message.ack()
             else:
                 running.message = message
             return
         bind_log_context(attempt.request.run_id, attempt.request.node_id)
-        if self._embedded and attempt.request.epoch == 1:  # A retry has its own shell's.
+        # The first epoch gets the variables of the shell that submitted the run. After a resume,
+        # attempts get those of the shell that resumed it, which are this process's own.
+        if self._embedded and attempt.request.epoch == 1:
             attempt.variables = shell_variables.load(self.settings.home, attempt.request.run_id)
             if attempt.variables:
                 self._context.variables[attempt.occasion] = attempt.variables
         runner = self._runners[key] = AttemptRunner(
             message, attempt, self._backend, self._claim_manager
         )
-        if metrics := telemetry.metrics:
-            metrics.attempts.labels(self.settings.backend).set(len(self._runners))
+        self._update_attempts_gauge()
         try:
             await runner.run()
         finally:
             del self._runners[key]
-            if metrics := telemetry.metrics:
-                metrics.attempts.labels(self.settings.backend).set(len(self._runners))
+            self._update_attempts_gauge()
+
+    def _update_attempts_gauge(self) -> None:
+        if metrics := telemetry.metrics:
+            metrics.attempts.labels(self.settings.backend).set(len(self._runners))
 
     async def _keep_alive(self) -> None:
-        reconnects, checked = self.bus.reconnects, time.monotonic()
+        """Keep the messages in progress from being redelivered, and reread the attempts' claims.
+
+        While this executor was disconnected or paused, it may have missed a stop, or another
+        executor may have adopted an attempt. The claim shows both. A stop is a plain message that
+        can be lost at any time, so the claims are also read at a longer interval.
+        """
+        reconnects = self.bus.reconnects
+        checked_at = time.monotonic()
         while True:
             before = time.monotonic()
-            await asyncio.sleep(_TICK)
+            await asyncio.sleep(_KEEP_ALIVE_INTERVAL)
             now = time.monotonic()
             with suppress(*BUS_ERRORS):
-                chores = [message for each in self._chores for message in each.held.values()]
-                for message in [*self._held.values(), *chores]:
-                    if not message.is_acked:
-                        await message.in_progress()
-                out_of_touch = self.bus.reconnects != reconnects or now - before > 2 * _TICK
-                if out_of_touch or now - checked > _RECHECK_EVERY:
-                    reconnects, checked = self.bus.reconnects, now
+                await send_keep_alives(self._in_progress.values())
+                for consumer in self._slow_consumers:
+                    await consumer.keep_alive()
+                has_reconnected = self.bus.reconnects != reconnects
+                was_paused = now - before > 2 * _KEEP_ALIVE_INTERVAL
+                if has_reconnected or was_paused or now - checked_at > _CLAIM_CHECK_INTERVAL:
+                    reconnects = self.bus.reconnects
+                    checked_at = now
                     for runner in self._runners.values():
                         self.spawn(retry_bus_call(runner.check_claim))
 
@@ -347,12 +405,13 @@ class Executor(Service):
             with suppress(*BUS_ERRORS):
                 await self.bus.js.delete_consumer(stream, name)
 
-    def _wake(self) -> None:
+    def _wake_consumers(self) -> None:
         for consumer in self._consumers.values():
             consumer.wake()
 
 
-def _backend(settings: Settings) -> Backend:
+def _create_backend(settings: Settings) -> Backend:
+    """Import only the back end that is used, because the Kubernetes client is slow to import."""
     if settings.backend == "kubernetes":
         from refloat_executor.backends.kubernetes.backend import KubernetesBackend
 

@@ -1,4 +1,12 @@
-"""What the services have in common: a FastStream app with Refloat's delivery rules."""
+"""The base class of every service: a FastStream app with Refloat's delivery rules.
+
+A service is an async context manager. Entering it connects to NATS, creates the streams and queues
+that are missing, starts the handlers and calls `started`. Leaving it calls `stopping`, stops the
+handlers, cancels the background tasks and closes the connection.
+
+A service waits for a server that is not up yet, and reconnects for as long as it lives. It gives
+up only if the server turns it away, for example because of its credentials.
+"""
 
 import asyncio
 import secrets
@@ -10,13 +18,12 @@ from importlib.metadata import version
 from typing import Any, Final, Self, TypeVar
 
 import structlog
-from faststream import AckPolicy, BaseMiddleware, FastStream, StreamMessage
+from faststream import AckPolicy, FastStream, StreamMessage
 from faststream.nats import JStream, NatsBroker, PullSub
 from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken
 from nats.aio.msg import Msg
 from nats.errors import ConnectionClosedError, SecureConnWantedError
 from nats.js.errors import ServiceUnavailableError
-from pydantic import ValidationError
 from pydantic_core import to_json
 
 from refloat.bus.connect import (
@@ -28,44 +35,36 @@ from refloat.bus.connect import (
     servers,
     tls_context,
 )
-from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, nak
+from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.discovery import Replica
 from refloat.bus.streams import ensure_queue, provision
 from refloat.bus.topology import Queue, Topology
-from refloat.common import aio, telemetry
+from refloat.common import aio
 from refloat.common.errors import Unreachable
 from refloat.common.retrying import Retrier
 from refloat.config.settings import Settings
 from refloat.protocol.events import FORMAT_VERSION, Message
 from refloat.service import subscribers
+from refloat.service.delivery import AckMiddleware
+from refloat.service.delivery import RedeliverLater as RedeliverLater
+from refloat.service.delivery import bind_log_context as bind_log_context
 
 M = TypeVar("M", bound=Message)
 
-_CHECK_EVERY: Final = 10
+_QUEUE_CHECK_INTERVAL: Final = 10
 _PROVISION_TRIES: Final = 60
 _NOT_A_CLUSTER: Final = 10074
+"""JetStream's error code for a replicated stream on a server that is not part of a cluster."""
 
 log = structlog.get_logger()
 
 
-def bind_log_context(run_id: str, node_id: str | None = None) -> None:
-    """Have every later line of this task name the run, and the node."""
-    structlog.contextvars.clear_contextvars()
-    structlog.contextvars.bind_contextvars(run=run_id, **({"node": node_id} if node_id else {}))
-
-
-class RedeliverLater(Exception):
-    """Raised by a handler to have its message delivered again later."""
-
-    def __init__(self, delay: float) -> None:
-        self.delay = delay
-
-
 class Service:
-    """Subclasses register handlers in `__init__`, and start and stop their own loops."""
+    """A subclass registers its handlers in `__init__`, and starts its own loops in `started`."""
 
     name: str
     bus: Bus
+    """It exists only once the service has connected."""
 
     def __init__(self, settings: Settings) -> None:
         if settings.nats_url is None:
@@ -76,12 +75,13 @@ class Service:
         self.settings = settings
         self.topology = Topology(settings.prefix)
         self.closed = asyncio.Event()
-        """Set when the connection is gone for good, and the service with it."""
+        """Set when the connection has closed for good. The service can do no more work then."""
         self.id = secrets.token_hex(8)
         self.is_broken = False
-        """Whether something that it needs to go on doing has died."""
+        """Whether a task from `spawn_critical` has failed. It makes /healthz fail."""
         self._is_serving = False
         self._refusal: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+        """Gets the first TLS or credentials error, which ends the wait for a first connection."""
         self._server = redact(settings.nats_url)
         self._last_error = ""
         self._queues: list[Queue] = []
@@ -93,7 +93,7 @@ class Service:
             graceful_timeout=5,
             error_cb=self._on_error,
             closed_cb=self._on_closed,
-            middlewares=[self._acknowledger],
+            middlewares=[self._ack_middleware],
             security=_security(settings),
             **CONNECTION_OPTIONS,
         )
@@ -104,6 +104,7 @@ class Service:
 
     @property
     def role(self) -> str:
+        """The name under which discovery finds this service. It is one of `discovery.ROLES`."""
         return self.name
 
     @property
@@ -112,10 +113,11 @@ class Service:
 
     @property
     def queues(self) -> list[Queue]:
-        """Those that it takes messages from."""
+        """The queues that this service consumes. /metrics reports their lengths."""
         return self._queues
 
     def describe(self) -> Replica:
+        """The answer to a discovery request."""
         return Replica(
             role=self.role,
             id=self.id,
@@ -125,6 +127,7 @@ class Service:
         )
 
     def why_closed(self) -> Unreachable:
+        """The error to show once `closed` is set."""
         return cannot_connect(self._server, self.bus.nc.last_error)
 
     async def started(self) -> None:
@@ -134,10 +137,15 @@ class Service:
         """Called first when the service stops, while the bus can still be used."""
 
     def consume(self, queue: Queue, handler: Callable[[M], Awaitable[None]]) -> None:
-        """Handle a queue's messages. One is acked only after its handler has returned."""
+        """Register a handler for a queue. delivery.py says when a message is acked.
+
+        The messages of one batch are handled concurrently. No keep-alive is sent, so a handler that
+        may outlast the queue's ack wait needs a `SlowMessageConsumer` instead.
+        """
         self._queues.append(queue)
         self.broker.subscriber(
             queue.subject,
+            # Declaring the stream would reset what the operator has configured on it.
             stream=JStream(queue.stream, declare=False),
             durable=queue.name,
             pull_sub=PullSub(64, timeout=2.5),
@@ -154,12 +162,14 @@ class Service:
         return task
 
     def spawn_critical(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """The same for a loop without which the service is broken."""
+        """Like `spawn`, for a loop that the service needs. If it fails, `is_broken` is set."""
 
         def check(task: asyncio.Task[None]) -> None:
-            self.is_broken |= not task.cancelled() and task.exception() is not None
+            if not task.cancelled() and task.exception() is not None:
+                self.is_broken = True
 
-        (task := self.spawn(loop)).add_done_callback(check)
+        task = self.spawn(loop)
+        task.add_done_callback(check)
         return task
 
     async def __aenter__(self) -> Self:
@@ -169,10 +179,11 @@ class Service:
             await self._close()
             raise
         await self.bus.nc.subscribe(self.topology.discovery(self.role), cb=self._answer_discovery)
-        self.spawn_critical(self._mend_queues())
+        self.spawn_critical(self._recreate_deleted_queues())
         self._is_serving = True
-        # So that a request on another connection finds its subscriptions. It takes two, because
-        # nats-py sends a flush's ping ahead of what it has buffered.
+        # Wait until the server knows the subscriptions, so that a request on another connection
+        # finds them. That takes two flushes, because nats-py sends a flush's ping ahead of the
+        # data that it has buffered.
         with suppress(*BUS_ERRORS):
             await self.bus.nc.flush()
             await self.bus.nc.flush()
@@ -188,7 +199,7 @@ class Service:
             await self._close()
 
     async def _connect(self) -> None:
-        """It waits for a server that is not up yet, but not for one that turns it away."""
+        """Wait for a server that is not up yet. Raise Unreachable if it turns the service away."""
         connecting = asyncio.create_task(self.broker.connect())
         try:
             either: list[asyncio.Future[Any]] = [connecting, self._refusal]
@@ -226,7 +237,10 @@ class Service:
         )
 
     def _lacks_jetstream(self, error: Exception) -> bool:
-        """A cluster that is electing its leader gives the same error, but with a code."""
+        """Whether the error means that the server was started without JetStream.
+
+        A cluster that is electing its leader also gives ServiceUnavailableError, but with a code.
+        """
         is_unavailable = isinstance(error, ServiceUnavailableError) and not error.err_code
         return is_unavailable and not self.settings.nats_replicas
 
@@ -245,33 +259,33 @@ class Service:
             with suppress(*BUS_ERRORS):
                 await self.bus.nc.close()
 
-    async def _mend_queues(self) -> None:
-        """FastStream stays silent when its consumer is deleted, so look for that."""
+    async def _recreate_deleted_queues(self) -> None:
+        """Poll, because a FastStream subscriber just goes silent when its consumer is deleted."""
         while self._queues:
-            await asyncio.sleep(_CHECK_EVERY)
+            await asyncio.sleep(_QUEUE_CHECK_INTERVAL)
             for queue in self._queues:
                 with suppress(*BUS_ERRORS):
                     await ensure_queue(self.bus.js, queue)
 
     async def decode(self, message: StreamMessage[Msg]) -> Any:
+        """FastStream's decoder. It also names the message's run and node in later log lines."""
         decoded = await self.bus.decode(message.body)
-        about = getattr(decoded, "event", decoded)
-        bind_log_context(decoded.run_id, getattr(about, "node_id", None))
+        event = getattr(decoded, "event", decoded)  # Timer and VerdictRequest wrap an event.
+        bind_log_context(decoded.run_id, getattr(event, "node_id", None))
         return decoded
 
-    def _acknowledger(self, message: Any, /, *, context: Any) -> BaseMiddleware[Any, Any]:
-        acknowledger = _Acknowledger(message, context=context)
-        acknowledger.service = self
-        return acknowledger
+    def _ack_middleware(self, message: Any, /, *, context: Any) -> AckMiddleware:
+        return AckMiddleware(message, context=context, bus=self.bus, service_name=self.name)
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, ConnectionClosedError):  # `why_closed` tells of that.
+        if error and not isinstance(error, ConnectionClosedError):  # `why_closed` reports that.
             log.error("a background task failed", service=self.name, exc_info=error)
 
     async def _on_error(self, error: Exception) -> None:
-        if repr(error) != self._last_error:  # Reconnecting fails the same way five times a second.
+        # A repeated error is logged once, because reconnecting fails five times a second.
+        if repr(error) != self._last_error:
             self._last_error = repr(error)
             is_about_tls = isinstance(error, ssl.SSLError | SecureConnWantedError)
             if (is_about_tls or is_about_credentials(error)) and not self._refusal.done():
@@ -283,34 +297,8 @@ class Service:
 
 
 def _security(settings: Settings) -> NatsSecurity:
-    context, (token, creds) = tls_context(settings), credentials(settings)
+    context = tls_context(settings)
+    token, creds = credentials(settings)
     if creds:
         return NatsCredentials(creds, ssl_context=context)
     return NatsToken(token, ssl_context=context) if token else NatsSecurity(ssl_context=context)
-
-
-class _Acknowledger(BaseMiddleware[Any, Msg]):
-    """FastStream's own policies either drop a message on any error, or redeliver it in a spin."""
-
-    service: Service
-
-    async def consume_scope(
-        self, call_next: Callable[[Any], Awaitable[Any]], msg: StreamMessage[Any]
-    ) -> Any:
-        if not self.msg.reply.startswith("$JS.ACK."):
-            return await call_next(msg)
-        if self.msg.subject != self.service.topology.timers.subject:
-            telemetry.delivered(self.msg)
-        try:
-            await call_next(msg)
-            await self.msg.ack()
-        except RedeliverLater as later:
-            await nak(self.msg, later.delay)
-        except (Malformed, ValidationError) as error:
-            await self.service.bus.dead_letter(self.msg, str(error))
-        except BUS_ERRORS:
-            await nak(self.msg, 1)
-        except Exception:
-            log.exception("a handler failed", service=self.service.name, subject=self.msg.subject)
-            await nak(self.msg, 5)
-        return None

@@ -1,72 +1,85 @@
-"""A queue whose messages may each take long, such as storing a large input or deleting a run.
+"""Consumes a queue whose messages may each take longer than its ack wait.
 
-FastStream's subscribers send no keep-alive, so a slow message would be given to a second executor
-while the first is still at it.
+Storing a large input and deleting a run's files are such work. FastStream's subscribers send no
+keep-alive, so the server would redeliver a slow message to a second replica while the first is
+still handling it.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Final, Generic, TypeVar
 
 import structlog
 from nats.aio.msg import Msg
 
-from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, nak, retry_bus_call
+from refloat.bus.connection import Bus, Malformed, nak, retry_bus_call
 from refloat.bus.consumer import Consumer
+from refloat.bus.streams import ensure_queue
 from refloat.bus.topology import Queue
 from refloat.common import aio
 from refloat.protocol.events import Message
-from refloat.service.base import RedeliverLater, bind_log_context
+from refloat.service.delivery import bind_log_context, handle_and_ack, send_keep_alives
 
 M = TypeVar("M", bound=Message)
 
-_AT_ONCE: Final = 16
+_MAX_CONCURRENT: Final = 16
 
 log = structlog.get_logger()
 
 
-class Chores(Generic[M]):
+class SlowMessageConsumer(Generic[M]):
+    """Runs `handler` for each message, in a task of its own.
+
+    It has no timer. Its owner must call `keep_alive` more often than the queue's ack wait.
+    """
+
     def __init__(
-        self, bus: Bus, queue: Queue, kind: type[M], handle: Callable[[M], Awaitable[None]]
+        self, bus: Bus, queue: Queue, kind: type[M], handler: Callable[[M], Awaitable[None]]
     ) -> None:
-        self._bus, self._kind, self._handle = bus, kind, handle
-        self.held: dict[asyncio.Task[None], Msg] = {}
-        """The executor keeps these alive, as it does its attempts' messages."""
-        self.consumer = Consumer(bus, queue, self._receive, lambda: _AT_ONCE - len(self.held))
+        self.queue = queue
+        self._bus = bus
+        self._kind = kind
+        self._handler = handler
+        self._in_progress: dict[asyncio.Task[None], Msg] = {}
+        self._consumer = Consumer(
+            bus, queue, self._receive, lambda: _MAX_CONCURRENT - len(self._in_progress)
+        )
+
+    async def start(self) -> None:
+        await ensure_queue(self._bus.js, self.queue)
+        await self._consumer.start()
+
+    async def keep_alive(self) -> None:
+        await send_keep_alives(self._in_progress.values())
 
     async def stop(self, timeout: float) -> None:
-        await self.consumer.stop()
-        if self.held:
-            await asyncio.wait(self.held, timeout=timeout)
-        unfinished = list(self.held.values())
-        await aio.cancel_and_wait(*self.held)
+        """Give the handlers `timeout` seconds to finish. Then cancel the rest, and nak theirs."""
+        await self._consumer.stop()
+        if self._in_progress:
+            await asyncio.wait(self._in_progress, timeout=timeout)
+        unfinished = list(self._in_progress.values())
+        await aio.cancel_and_wait(*self._in_progress)
         await asyncio.gather(*(nak(each) for each in unfinished if not each.is_acked))
 
     def _receive(self, message: Msg) -> None:
-        task = asyncio.create_task(self._see_to(message))
-        self.held[task] = message
+        task = asyncio.create_task(
+            handle_and_ack(self._bus, message, lambda: self._handle(message), self._log_failure)
+        )
+        self._in_progress[task] = message
         task.add_done_callback(self._on_done)
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
-        del self.held[task]
-        self.consumer.wake()
+        del self._in_progress[task]
+        self._consumer.wake()
 
-    async def _see_to(self, message: Msg) -> None:
-        try:
-            decoded = await retry_bus_call(lambda: self._bus.decode(message.data))
-            if not isinstance(decoded, self._kind):
-                raise Malformed(f"not a {self._kind.__name__}")
-            bind_log_context(decoded.run_id)
-            await self._handle(decoded)
-            await message.ack()
-        except RedeliverLater as later:
-            await nak(message, later.delay)
-        except Malformed as error:
-            with suppress(*BUS_ERRORS):
-                await self._bus.dead_letter(message, str(error))
-        except BUS_ERRORS:
-            await nak(message, 1)
-        except Exception as error:
-            log.warning("it will be tried again", work=self._kind.__name__, error=repr(error))
-            await nak(message, 5)
+    async def _handle(self, message: Msg) -> None:
+        decoded = await retry_bus_call(lambda: self._bus.decode(message.data))
+        if not isinstance(decoded, self._kind):
+            raise Malformed(f"not a {self._kind.__name__}")
+        bind_log_context(decoded.run_id)
+        await self._handler(decoded)
+
+    def _log_failure(self, error: Exception) -> None:
+        # A store that is down is no bug. Embedded commands show errors but not warnings, and they
+        # tell the user about the store in their own words.
+        log.warning("it will be tried again", work=self._kind.__name__, error=repr(error))
