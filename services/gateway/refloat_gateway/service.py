@@ -1,37 +1,26 @@
-"""The gateway as a service."""
+"""The gateway as a service: connects the HTTP app to the bus, and serves it.
+
+Once it listens, it writes its address and token to the home folder, where commands find them.
+"""
 
 import asyncio
 import errno
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import structlog
-import uvicorn
 
 from refloat.client.asynchronous import Client
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.service.base import Service
+from refloat.service.http import listen, serve_http
 from refloat_gateway import token_file
 from refloat_gateway.app import create_app
 from refloat_gateway.context import Context, OwnRun
 from refloat_gateway.run_cache import RunCache
 
 log = structlog.get_logger()
-
-
-class _Server(uvicorn.Server):
-    closing: asyncio.Event
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # They are the command's, which stops its services in order.
-
-    async def main_loop(self) -> None:
-        """Uvicorn's own wakes ten times a second, which is much of what idling costs."""
-        await self.on_tick(0)
-        await self.closing.wait()
 
 
 class Gateway(Service):
@@ -43,28 +32,18 @@ class Gateway(Service):
         self.token = settings.http_token or token_file.own_token(settings.home)
 
     async def started(self) -> None:
-        settings, listener = self.settings, self._listen()
+        settings = self.settings
+        listener = self._listen()
         host, port = listener.getsockname()[:2]
-        shown = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-        self.url = f"http://{shown}:{port}"
+        self.url = f"http://{_host_in_url(host)}:{port}"
         client = Client(settings.nats_url, prefix=settings.prefix)
         client._bus = self.bus
         self._context = Context(settings, self.bus, client, RunCache(self.bus), self._own_run)
         app = create_app(self.token, [host, *settings.http_names.replace(",", " ").split()])
         app.state.context = self._context
-        config = uvicorn.Config(
-            app,
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            date_header=False,
-            timeout_graceful_shutdown=3,
+        self._serving = self.spawn_critical(
+            serve_http(app, listener, until=self._context.closing, shutdown_timeout=3)
         )
-        http = _Server(config)
-        http.closing = self._context.closing
-        self._serving = self.spawn_critical(http.serve([listener]))
         with suppress(OSError):  # In a container the home may be read-only.
             token_file.publish(settings.home, self.url, self.token)
         log.info(
@@ -74,20 +53,24 @@ class Gateway(Service):
         )
 
     async def stopping(self) -> None:
-        self._context.closing.set()
+        self._context.closing.set()  # It ends the event streams as well as the server.
         await asyncio.wait([self._serving], timeout=5)
 
     def _listen(self) -> socket.socket:
-        """If the usual port is taken, any will do, unless it was asked for."""
+        """If the default port is taken, use any free one. A port that the user set must be free."""
         host, port = self.settings.http_host, self.settings.http_port
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            return socket.create_server((host, port), family=family)
+            return listen(host, port)
         except OSError as error:
-            if (
-                "http_port" not in self.settings.model_fields_set
-                and error.errno == errno.EADDRINUSE
-            ):
-                return socket.create_server((host, 0), family=family)
+            is_default_port = "http_port" not in self.settings.model_fields_set
+            if is_default_port and error.errno == errno.EADDRINUSE:
+                return listen(host, 0)
             message = f"cannot listen on {host}:{port}: {error.strerror}. Check REFLOAT_HTTP_PORT."
             raise Refused("invalid", message) from None
+
+
+def _host_in_url(host: str) -> str:
+    """A wildcard address cannot be connected to, and an IPv6 address needs brackets."""
+    if host in ("0.0.0.0", "::"):
+        return "127.0.0.1"
+    return f"[{host}]" if ":" in host else host

@@ -1,4 +1,7 @@
-"""What `refloat doctor` looks at."""
+"""The checks of `refloat doctor`: the bus, the running services, and each executor's own checks.
+
+An executor checks its store and its back end itself, because only it has their credentials.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -13,25 +16,28 @@ from refloat.common.problems import count
 from refloat.config.embedded_endpoint import SYNCING_VERSION
 from refloat.config.settings import Settings
 
-_CHECKUP_TIMEOUT: Final = 60
+_EXECUTOR_TIMEOUT: Final = 60
 
 
 async def examine(bus: Bus, settings: Settings) -> list[Finding]:
+    """Run every check. A finding that several executors report is listed once."""
     findings = await _examine_bus(bus, settings)
-    present = dict(
-        zip(ROLES, await asyncio.gather(*(every_replica(bus, r) for r in ROLES)), strict=True)
-    )
-    executors = [each for role in ROLES if "." in role for each in present[role]]
-    wanted = f"executor.{settings.backend}" if settings.chosen_backend or not executors else ""
-    for role, replicas in present.items():
+    answers = await asyncio.gather(*(every_replica(bus, role) for role in ROLES))
+    running = dict(zip(ROLES, answers, strict=True))
+    executors = [each for role in ROLES if role.startswith("executor.") for each in running[role]]
+    # The gateway is optional. Any executor will do, unless the user has named a back end.
+    required = {role for role in ROLES if role != "gateway" and not role.startswith("executor.")}
+    if settings.chosen_backend or not executors:
+        required.add(f"executor.{settings.backend}")
+    for role, replicas in running.items():
         name, _, backend = role.partition(".")
         if replicas:
             versions = ", ".join(sorted({each.version for each in replicas}))
-            said = f"{count(len(replicas), 'replica')} of version {versions}"
-            findings.append(
-                Finding(part=name, ok=True, message=f"{said}, for {backend}" if backend else said)
-            )
-        elif role == wanted or not (backend or role == "gateway"):
+            message = f"{count(len(replicas), 'replica')} of version {versions}"
+            if backend:
+                message += f", for {backend}"
+            findings.append(Finding(part=name, ok=True, message=message))
+        elif role in required:
             message, _, fix = not_running_message(role).partition(". ")
             findings.append(Finding(part=name, ok=False, message=message, fix=fix))
     for found in await asyncio.gather(*(_examine_executor(bus, each) for each in executors)):
@@ -40,8 +46,9 @@ async def examine(bus: Bus, settings: Settings) -> list[Finding]:
 
 
 async def dead_letters(bus: Bus, most: int) -> tuple[int, list[Json]]:
-    """How many there are, and the latest."""
-    stream, total, letters = bus.topology.dead_stream, 0, []
+    """Return the number of dead letters, and up to `most` of them, starting with the newest."""
+    stream = bus.topology.dead_stream
+    total, letters = 0, []
     with suppress(*BUS_ERRORS):
         state = (await bus.js.stream_info(stream)).state
         total = state.messages
@@ -53,68 +60,54 @@ async def dead_letters(bus: Bus, most: int) -> tuple[int, list[Json]]:
 async def _examine_bus(bus: Bus, settings: Settings) -> list[Finding]:
     try:
         streams = await own_streams(bus)
-        used, most = await storage_use(bus, settings.nats_storage)
+        used, capacity = await storage_use(bus, settings.nats_storage)
     except BUS_ERRORS as error:
-        message, fix = (
-            f"JetStream does not answer ({error})",
-            "Start the server with -js, and look at its log.",
-        )
-        return [Finding(part="bus", ok=False, message=message, fix=fix)]
-    version, replicas = (
-        server_version(bus),
-        max((each.config.num_replicas or 1 for each in streams), default=0),
-    )
-    said = (
+        fix = "Start the server with -js, and look at its log."
+        return [_bus_fault(f"JetStream does not answer ({error})", fix)]
+    version = server_version(bus)
+    replicas = max((each.config.num_replicas or 1 for each in streams), default=0)
+    summary = (
         f"nats-server {'.'.join(map(str, version))}, {count(len(streams), 'stream')}, "
-        f"{count(replicas, 'replica')}"
+        f"{count(replicas, 'replica')}, {used / limits.MIB:.1f} MiB stored"
     )
-    findings = [Finding(part="bus", ok=True, message=f"{said}, {used / limits.MIB:.1f} MiB stored")]
-    behind = [
-        f"{each.config.name} on {peer.name}"
-        for each in streams
-        for peer in (each.cluster.replicas or () if each.cluster else ())
+    offline = [
+        f"{stream.config.name} on {peer.name}"
+        for stream in streams
+        if stream.cluster
+        for peer in stream.cluster.replicas or ()
         if peer.offline
     ]
-    faults = (
-        (not streams, "Refloat has never run on this server", "Start its services."),
-        (
-            version < SYNCING_VERSION,
-            "this server is too old to sync each write, so a power cut can lose runs",
-            "Upgrade it to 2.10 or later, and set `jetstream { sync_interval: always }`.",
-        ),
-        (
-            replicas > 1 and version < SOUND_REPLICAS,
-            "this server is too old for replicas",
-            "Upgrade it.",
-        ),
-        (behind, f"replicas are offline: {', '.join(behind)}", "Bring those servers back."),
-        (
-            most and used >= limits.STORAGE_SHARE * most,
-            "its storage is too full for new runs",
-            "Delete runs, or enlarge it.",
-        ),
-    )
-    return findings + [
-        Finding(part="bus", ok=False, message=m, fix=fix) for holds, m, fix in faults if holds
-    ]
+    findings = [Finding(part="bus", ok=True, message=summary)]
+    if not streams:
+        findings.append(_bus_fault("Refloat has never run on this server", "Start its services."))
+    if version < SYNCING_VERSION:
+        message = "this server is too old to sync each write, so a power cut can lose runs"
+        fix = "Upgrade it to 2.10 or later, and set `jetstream { sync_interval: always }`."
+        findings.append(_bus_fault(message, fix))
+    if replicas > 1 and version < SOUND_REPLICAS:
+        findings.append(_bus_fault("this server is too old for replicas", "Upgrade it."))
+    if offline:
+        message = f"replicas are offline: {', '.join(offline)}"
+        findings.append(_bus_fault(message, "Bring those servers back."))
+    if capacity and used >= limits.STORAGE_SHARE * capacity:
+        message = "its storage is too full for new runs"
+        findings.append(_bus_fault(message, "Delete runs, or enlarge it."))
+    return findings
+
+
+def _bus_fault(message: str, fix: str) -> Finding:
+    return Finding(part="bus", ok=False, message=message, fix=fix)
 
 
 async def _examine_executor(bus: Bus, executor: Replica) -> list[Finding]:
-    full = [
-        Finding(
-            part="store", ok=False, message=executor.full, fix="Delete runs, or enlarge the disk."
-        )
-    ]
+    subject = bus.topology.executor(executor.id, "checkup")
     try:
-        reply = await bus.nc.request(
-            bus.topology.executor(executor.id, "checkup"), b"", _CHECKUP_TIMEOUT
-        )
+        reply = await bus.nc.request(subject, b"", _EXECUTOR_TIMEOUT)
     except BUS_ERRORS:
-        return [
-            Finding(
-                part="executor",
-                ok=False,
-                message=f"the one on {executor.host} does not finish its checks",
-            )
-        ]
-    return [*map(Finding.model_validate, read_json(reply.data)), *(full if executor.full else ())]
+        message = f"the one on {executor.host} does not finish its checks"
+        return [Finding(part="executor", ok=False, message=message)]
+    findings = [Finding.model_validate(each) for each in read_json(reply.data)]
+    if executor.full:
+        fix = "Delete runs, or enlarge the disk."
+        findings.append(Finding(part="store", ok=False, message=executor.full, fix=fix))
+    return findings
