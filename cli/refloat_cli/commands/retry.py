@@ -97,7 +97,7 @@ async def retry(
         failed = any(node.state == "failed" and not node.tolerated for node in current.nodes)
         if interrupted and not (has_changes or only_nodes) and failed and ended.state == "failed":
             # Some nodes had failed before the interruption. They run again only in a new epoch.
-            await client.retry(run_id, if_epoch=ended.epoch)
+            await client.retry(run_id, if_epoch=ended.epoch, as_submitted=as_submitted)
             ended = await follow_with_interrupt_hint(
                 session, settings, run_id, as_json, after=ended.seq
             )

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import structlog
 
-from refloat.client.asynchronous import Client
+from refloat.client.asynchronous import client_on_bus
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.service.base import Service
@@ -36,8 +36,7 @@ class Gateway(Service):
         listener = self._listen()
         host, port = listener.getsockname()[:2]
         self.url = f"http://{_host_in_url(host)}:{port}"
-        client = Client(settings.nats_url, prefix=settings.prefix)
-        client._bus = self.bus
+        client = client_on_bus(self.bus, settings)
         self._context = Context(settings, self.bus, client, RunCache(self.bus), self._own_run)
         app = create_app(self.token, [host, *settings.http_names.replace(",", " ").split()])
         app.state.context = self._context

@@ -13,14 +13,14 @@ from pydantic_core import to_json
 from refloat.bus.connection import BUS_ERRORS, Bus
 
 _TIMEOUT: Final = 10
-_MAX_BUFFERED: Final = 65_536
+MAX_BUFFERED: Final = 65_536
 
 
 class Inbox:
     """Buffers a subscription's messages. When the buffer is full, the oldest are dropped."""
 
-    def __init__(self) -> None:
-        self._messages: deque[Msg] = deque(maxlen=_MAX_BUFFERED)
+    def __init__(self, size: int) -> None:
+        self._messages: deque[Msg] = deque(maxlen=size)
         self._arrived = asyncio.Event()
 
     async def put(self, message: Msg) -> None:
@@ -37,8 +37,8 @@ class Inbox:
 
 
 @asynccontextmanager
-async def subscribed(bus: Bus, subject: str) -> AsyncIterator[Inbox]:
-    inbox = Inbox()
+async def subscribed(bus: Bus, subject: str, size: int = MAX_BUFFERED) -> AsyncIterator[Inbox]:
+    inbox = Inbox(size)
     subscription = await bus.nc.subscribe(subject, cb=inbox.put)
     try:
         yield inbox

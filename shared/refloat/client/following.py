@@ -16,7 +16,7 @@ from typing import Final
 
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
 from refloat.bus.journal import Journal
-from refloat.bus.scan import Inbox, subscribed
+from refloat.bus.scan import MAX_BUFFERED, Inbox, subscribed
 from refloat.client.bus_errors import is_out_of_storage
 from refloat.protocol.commands import no_such_run
 from refloat.protocol.events import EPOCH_ENDS, Event
@@ -24,6 +24,8 @@ from refloat.protocol.events import EPOCH_ENDS, Event
 _IDLE_TIMEOUT: Final = 2
 """Seconds without a status message before the journal is read, in case the last one was lost."""
 _QUICK_RETRY_DELAY: Final = 0.05
+_SHARED_BUFFER: Final = 256
+"""Messages that the gateway holds for one stalled browser, which catches up from the journal."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +85,8 @@ class RunFollower:
         gives up on the bus, it raises the bus's last error.
         """
         subject = self._bus.topology.status(self._run_id, ">")
-        async with subscribed(self._bus, subject) as status:
+        size = MAX_BUFFERED if self._interactive else _SHARED_BUFFER
+        async with subscribed(self._bus, subject, size) as status:
             while True:
                 try:
                     async with aclosing(self._read_journal()) as stored:
