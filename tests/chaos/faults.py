@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, suppress
 
 import psutil
 
-from tests.support.proxies import Wire
+from tests.support.proxies import TcpProxy
 
 SERVICES = ("scheduler", "compiler", "executor", "retry", "tuner")
 
@@ -22,13 +22,15 @@ class FaultInjector:
     def __init__(self, cli, servers, seed):
         self.faults = Counter()
         self._cli, self._servers, self._rng = cli, servers, random.Random(seed)
-        self._stack, self._wires, self._replicas = AsyncExitStack(), {}, {}
+        self._stack, self._proxies, self._replicas = AsyncExitStack(), {}, {}
         self.commands = []
 
     async def __aenter__(self):
         for replica in [(name, number) for name in SERVICES for number in range(2)]:
-            wires = [Wire("127.0.0.1", server.port) for server in self._servers]
-            self._wires[replica] = [await self._stack.enter_async_context(wire) for wire in wires]
+            proxies = [TcpProxy("127.0.0.1", server.port) for server in self._servers]
+            self._proxies[replica] = [
+                await self._stack.enter_async_context(proxy) for proxy in proxies
+            ]
             self._start(replica)
         for command in self._replicas.values():
             await asyncio.to_thread(command.ready)
@@ -70,12 +72,12 @@ class FaultInjector:
             await asyncio.sleep(2 * share * len(self._servers))
             await asyncio.to_thread(server.start)
         else:
-            wires = self._wires[self._rng.choice(SERVICES), number]
-            for wire in wires:
-                wire.cut()
+            proxies = self._proxies[self._rng.choice(SERVICES), number]
+            for proxy in proxies:
+                proxy.cut()
             await asyncio.sleep(3 * share)
-            for wire in wires:
-                wire.is_cut = False
+            for proxy in proxies:
+                proxy.is_cut = False
 
     async def _busy_executor(self, first):
         """Prefers an executor that is running a task, because killing an idle one proves little."""
@@ -88,9 +90,9 @@ class FaultInjector:
         return first
 
     def _start(self, replica):
-        pairs = zip(self._servers, self._wires[replica], strict=True)
+        pairs = zip(self._servers, self._proxies[replica], strict=True)
         url = ",".join(
-            server.url.replace(f":{server.port}", f":{wire.port}") for server, wire in pairs
+            server.url.replace(f":{server.port}", f":{proxy.port}") for server, proxy in pairs
         )
         settings = {
             "REFLOAT_NATS_URL": url,

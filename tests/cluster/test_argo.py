@@ -83,7 +83,7 @@ async def test_volumes_sidecars_patches_and_resource_templates(refloat, cluster,
         claim for claim in cluster.get("pvc") if "deletionTimestamp" not in claim["metadata"]
     ] == []
     assert len(cluster.get("configmaps")) == 2
-    await cluster.emptied("jobs")
+    await cluster.wait_until_empty("jobs")
 
 
 async def test_a_workflow_runs_in_its_own_namespace(refloat, cluster):

@@ -88,8 +88,8 @@ async def test_a_result_records_what_it_had_and_each_change_is_seen(backend, run
     }  # fmt: skip
     everything = [*recorded["task"], *recorded["job"]]
 
-    async def changed(occasion):
-        now = await asyncio.gather(*(backend.digest_of(each, occasion) for each in everything))
+    async def changed(lookup_scope):
+        now = await asyncio.gather(*(backend.digest_of(each, lookup_scope) for each in everything))
         assert None not in now
         return {
             each.name for each, digest in zip(everything, now, strict=True) if digest != each.digest
@@ -110,10 +110,10 @@ async def test_a_result_records_what_it_had_and_each_change_is_seen(backend, run
     sources = {"db/dsn", "all", "later/k", "settings/rate"}
     assert await changed("one") == sources
     assert await changed("two") == sources | {image}
-    await cluster.emptied()
+    await cluster.wait_until_empty()
     events = await asyncio.to_thread(cluster.get, "events")
     probes = {e["involvedObject"]["name"] for e in events if "probe" in e["involvedObject"]["name"]}
-    assert len(probes) == 4, "one for each of the two images on each of the two occasions"
+    assert len(probes) == 4, "one for each of the two images in each of the two lookup scopes"
 
 
 async def test_a_probe_is_admitted_where_its_task_was_and_always_removed(backend, runner, cluster):
@@ -129,7 +129,7 @@ async def test_a_probe_is_admitted_where_its_task_was_and_always_removed(backend
     assert await backend.digest_of(image, "now") == image.digest
     await check_an_absent_image_has_no_digest(backend, image)
     await check_a_pinned_image_needs_no_probe(backend)
-    await cluster.emptied()
+    await cluster.wait_until_empty()
     await check_a_waiting_probe_is_removed_only_at_shutdown(backend, runner, cluster, image)
 
 

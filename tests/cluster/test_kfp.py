@@ -30,7 +30,7 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 async def test_prepare_train_evaluate(refloat, cluster, tmp_path):
     await check_training(refloat, await refloat.run(compile_training(tmp_path), {"rows": 50}))
-    await cluster.emptied()
+    await cluster.wait_until_empty()
 
 
 async def test_values(refloat):

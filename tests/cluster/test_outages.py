@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support.pipelines import verdicts
-from tests.support.proxies import Gate, Wire
+from tests.support.proxies import ApiProxy, TcpProxy
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
@@ -27,14 +27,14 @@ def server_of(cluster):
 
 async def test_a_cut_connection(start, runner, cluster, tmp_path, monkeypatch):
     server = urlsplit(server_of(cluster))
-    async with Wire(server.hostname, server.port) as wire:
+    async with TcpProxy(server.hostname, server.port) as proxy:
         monkeypatch.setenv(
-            "KUBECONFIG", cluster.kubeconfig_via(tmp_path, f"https://127.0.0.1:{wire.port}")
+            "KUBECONFIG", cluster.kubeconfig_via(tmp_path, f"https://127.0.0.1:{proxy.port}")
         )
         await start()
         running = await runner.submit(SOURCE)
         await runner.printed(running, "first", "before")
-        wire.cut()
+        proxy.cut()
         pod = await cluster.pod_of("first")
         await cluster.do("exec", pod, "--", "touch", "/tmp/gate")
         new = await runner.submit('tasks: {t: {image: "python:3.11", command: ["true"]}}')
@@ -42,12 +42,12 @@ async def test_a_cut_connection(start, runner, cluster, tmp_path, monkeypatch):
         await cluster.do(
             "wait", "--for=jsonpath={.status.containerStatuses[0].state.terminated}", f"pod/{pod}"
         )
-        wire.is_cut = False
+        proxy.is_cut = False
         run = await runner.wait(running)
         assert (verdicts(run.node("first")), run.node("first").outputs) == ([None], {"n": 7})
         assert await runner.log(run, "first") == "before\nafter\n"
         assert verdicts((await runner.wait(new)).node("t")) == [None]
-        await cluster.emptied()
+        await cluster.wait_until_empty()
         await start.stop()
 
 
@@ -55,11 +55,11 @@ async def test_throttling_expiry_and_a_lost_reply(start, runner, cluster, tmp_pa
     # With this quota, a second create is refused for the quota and not for its name.
     await cluster.quota(pods="1")
     token = await cluster.account_token({"apiGroups": [""], "resources": ["*"], "verbs": ["*"]})
-    gate = Gate()
-    async with gate.serving(server_of(cluster), token) as url:
+    api_proxy = ApiProxy()
+    async with api_proxy.serving(server_of(cluster), token) as url:
         monkeypatch.setenv("KUBECONFIG", cluster.kubeconfig_via(tmp_path, url, "first"))
         await start()
-        gate.token, gate.faults = "second", [429, 503, "lost reply"]
+        api_proxy.token, api_proxy.faults = "second", [429, 503, "lost reply"]
         run_id = await runner.submit('tasks: {t: {image: "python:3.11", command: [echo, once]}}')
         await runner.until(run_id, "FailureJudged", rule="credential-expired")
         cluster.kubeconfig_via(tmp_path, url, "second")
@@ -68,7 +68,7 @@ async def test_throttling_expiry_and_a_lost_reply(start, runner, cluster, tmp_pa
             event.rule for event in await runner.events(run_id) if event.type == "FailureJudged"
         }
         assert waits == {"credential-expired", "throttled", "api-unavailable", "api-unreachable"}
-        assert (verdicts(run.node("t")), len(gate.created)) == ([None], 1)
+        assert (verdicts(run.node("t")), len(api_proxy.created)) == ([None], 1)
         assert await runner.log(run, "t") == "once\n"
-        await eventually(lambda: gate.expired_watches == 2)
+        await eventually(lambda: api_proxy.expired_watches == 2)
         await start.stop()

@@ -81,7 +81,7 @@ async def test_failures_get_their_verdicts(refloat, cluster):
         "sized": [("fatal", "invalid-spec")],
     }
     assert run.node("exits").attempts[0].facts.log_tail == "last words"
-    await cluster.emptied()
+    await cluster.wait_until_empty()
 
 
 async def test_cancel_removes_running_and_waiting_pods_and_keeps_their_logs(refloat, cluster):

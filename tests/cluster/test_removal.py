@@ -24,7 +24,7 @@ async def test_a_replacement_waits_until_a_silent_node_confirms_the_end(
     task = {"image": "python:3.11", "command": ["true"], "pod": {"nodeName": cluster.namespace}}
     tasks = {"task": task, "job": {"resource": on_silent_node}}
     run_id = await refloat.submit({"defaults": {"retry": {"system_limit": 0}}, "tasks": tasks})
-    first = [pod["metadata"]["name"] for pod in await cluster.down_to(2, "pods")]
+    first = [pod["metadata"]["name"] for pod in await cluster.wait_for_count(2, "pods")]
     await refloat.client.cancel(run_id)
     assert (await refloat.wait(run_id)).state == "cancelled"
 
@@ -34,7 +34,7 @@ async def test_a_replacement_waits_until_a_silent_node_confirms_the_end(
     assert [each["metadata"]["name"] for each in cluster.get("jobs,pods")] == first
     for name in first:
         await cluster.set_status("pod", name, {"phase": "Failed"})
-    for pod in await cluster.down_to(4, "pods"):
+    for pod in await cluster.wait_for_count(4, "pods"):
         await cluster.set_status("pod", pod["metadata"]["name"], {"phase": "Failed"})
     assert [len(node.attempts) for node in (await refloat.wait(run_id)).nodes] == [2, 2]
     await cluster.do("delete", "pods", "--all", "--force")
@@ -58,9 +58,9 @@ async def test_a_finalizer_is_left_on_and_holds_nothing_up(refloat, cluster):
         [("user", "timeout")] * 2,
         [("user", "exit-code")] * 2,
     ]
-    for left in await cluster.down_to(4, "jobs,pods"):
+    for left in await cluster.wait_for_count(4, "jobs,pods"):
         assert FINALIZER in left["metadata"]["finalizers"]
-        await cluster.let_go(left["kind"], left["metadata"]["name"])
+        await cluster.remove_finalizers(left["kind"], left["metadata"]["name"])
 
 
 async def test_a_training_job_is_judged_by_its_pods_and_ends_before_its_replacement(
@@ -79,7 +79,7 @@ async def test_a_training_job_is_judged_by_its_pods_and_ends_before_its_replacem
         await cluster.apply(pod)
         await refloat.printed(run_id, "t", f"[{name}/pytorch] holding")
     await cluster.evict("master")
-    await cluster.down_to(1, "pods")
+    await cluster.wait_for_count(1, "pods")
     await cluster.set_status(
         "pytorchjob", "fit", {"conditions": [CONDITION | {"type": "Succeeded"}]}
     )

@@ -172,13 +172,15 @@ async def test_jobs_and_pods_run_for_real(refloat, cluster):
     }
     run = await refloat.run({"params": {"text": "$(N) $$"}, "tasks": tasks})
     assert {node.id for node in run.nodes} == tasks.keys()
-    await cluster.emptied()
+    await cluster.wait_until_empty()
     await check_jobs_that_succeed(refloat, run)
     check_jobs_that_fail(run)
     check_jobs_with_a_sidecar(run)
     check_jobs_that_restart(run)
     assert verdicts(run.node("taken")) == [("fatal", "name-taken")]
-    assert [each["metadata"]["name"] for each in await cluster.down_to(1, "jobs")] == ["theirs"]
+    assert [each["metadata"]["name"] for each in await cluster.wait_for_count(1, "jobs")] == [
+        "theirs"
+    ]
 
 
 async def test_an_evicted_or_deleted_job_costs_the_user_nothing(refloat, cluster):
@@ -189,7 +191,7 @@ async def test_an_evicted_or_deleted_job_costs_the_user_nothing(refloat, cluster
     await refloat.until(run_id, "NodeStarted", attempt=2)
     await cluster.do("delete", "job", await wait_for_name(cluster, "jobs", "-2"))
     await refloat.until(run_id, "NodeStarted", attempt=3)
-    await cluster.down_to(2, "jobs,pods")
+    await cluster.wait_for_count(2, "jobs,pods")
     await refloat.client.cancel(run_id)
     run = await refloat.wait(run_id)
     assert verdicts(run.node("t")) == [("system", "disrupted"), ("system", "deleted"), None]
@@ -261,7 +263,7 @@ async def test_a_ray_worker_with_a_bad_image_says_so(refloat, cluster):
     assert run.cause.message.startswith('pod worker: Container image "absent:1"')
     [held] = cluster.get("rayjobs,pods")
     assert "ray.io/rayjob-finalizer" in held["metadata"]["finalizers"]
-    await cluster.let_go("rayjob", held["metadata"]["name"])
+    await cluster.remove_finalizers("rayjob", held["metadata"]["name"])
 
 
 async def test_a_kind_of_ones_own(refloat, cluster):

@@ -134,7 +134,7 @@ async def test_the_same_experiment_as_a_resource_where_argo_is_installed(refloat
     assert (losses(run), run.outputs["best"]["params"]) == ({1: 1, 2: 0, 3: None}, {"x": 2})
     assert verdicts(run.node("trial[2]")) == [("user", "resource-failed")]
     assert "as a resource" in run.notes[0].message
-    await cluster.emptied("workflows")
+    await cluster.wait_until_empty("workflows")
 
 
 async def test_job_trials_from_a_config_map_report_through_a_file(refloat, cluster):
@@ -158,7 +158,7 @@ async def test_job_trials_from_a_config_map_report_through_a_file(refloat, clust
     run = await refloat.run(source)
     assert run.state == "succeeded", (run.problems, run.cause)
     assert list(losses(run).values()) == [20, 3]
-    await cluster.emptied()
+    await cluster.wait_until_empty()
 
 
 async def test_a_bad_trial_is_stopped_early_and_an_evicted_one_is_retried(refloat, cluster):
@@ -179,7 +179,7 @@ async def test_a_bad_trial_is_stopped_early_and_an_evicted_one_is_retried(refloa
         )
     )
     await refloat.until(run_id, "NodeStarted", node_id="trial[2]")
-    (pod,) = await cluster.down_to(1, "pods")
+    (pod,) = await cluster.wait_for_count(1, "pods")
     await cluster.apply(manifest("v1", "ConfigMap", "flags", data={"go": ""}))
     await cluster.evict(pod["metadata"]["name"])
     run = await refloat.wait(run_id)

@@ -79,7 +79,7 @@ async def test_what_can_never_start(refloat, cluster, tmp_path):
     # Only the pod that ended by itself may outlast the run's end.
     left = [pod["metadata"].get("annotations", {}) for pod in await cluster.pods()]
     assert {notes.get("refloat/node-id") for notes in left} <= {"first"}
-    await cluster.emptied()
+    await cluster.wait_until_empty()
 
 
 async def test_what_is_missing_for_a_while_costs_nothing(refloat, cluster):
@@ -149,7 +149,7 @@ async def test_what_goes_wrong_while_it_runs(refloat, cluster):
     assert second.facts.resources.requests == second.facts.resources.limits == {"memory": "80Mi"}
     assert second.failure.message == "ran out of memory at 80Mi; the next attempt gets 160Mi"
     assert run.node("declares").reason == "exited with code 1: no rows"
-    await cluster.emptied()
+    await cluster.wait_until_empty()
 
 
 async def test_a_pod_that_is_taken_away_costs_the_user_nothing(refloat, cluster):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from refloat.config.operator_file import Config
+from refloat.config.operator_file import OperatorConfig
 from tests.support.deploy import SERVICES, rendered
 
 pytestmark = [pytest.mark.docker, pytest.mark.cluster]
@@ -47,7 +47,7 @@ def test_the_role_creates_just_the_kinds_that_runs_may(tmp_path):
         for resource in rule["resources"]
         for group in rule["apiGroups"]
     }
-    kinds = (name.split(".", 1) for name in Config().usable_kinds)
+    kinds = (name.split(".", 1) for name in OperatorConfig().usable_kinds)
     assert created == {(f"{kind.lower()}s", group) for kind, group in kinds} | {("pods/exec", "")}
 
 

@@ -71,7 +71,7 @@ class Cluster:
 
         return (await eventually(find))[0]["metadata"]["name"]
 
-    async def down_to(self, count, kind):
+    async def wait_for_count(self, count, kind):
         """Waits until exactly `count` objects of a kind exist, and returns them.
 
         An executor reports an attempt's end first and deletes its objects afterwards, so objects
@@ -86,8 +86,8 @@ class Cluster:
         await eventually(lambda: asyncio.to_thread(counted))
         return found
 
-    async def emptied(self, kind="pods"):
-        await self.down_to(0, kind)
+    async def wait_until_empty(self, kind="pods"):
+        await self.wait_for_count(0, kind)
 
     async def apply(self, *manifests):
         body = {"apiVersion": "v1", "kind": "List", "items": manifests}
@@ -109,7 +109,7 @@ class Cluster:
             "patch", kind, name, "--type=merge", *options, "-p", json.dumps({"status": status})
         )
 
-    async def let_go(self, kind, name):
+    async def remove_finalizers(self, kind, name):
         """Removes an object's finalizers, as their controllers would."""
         await self.do("patch", kind, name, "--type=merge", "-p", '{"metadata":{"finalizers":null}}')
 

@@ -8,7 +8,7 @@ import aiohttp
 from aiohttp import web
 
 
-class Wire:
+class TcpProxy:
     """A TCP proxy whose connections a test can cut.
 
     `cut` drops every connection, and new ones too until `is_cut` is set to False. If a client sends
@@ -59,7 +59,7 @@ class Wire:
         writer.close()
 
 
-class Gate:
+class ApiProxy:
     """An HTTP proxy for the Kubernetes API server, which injects faults.
 
     Each request to create an object takes the next entry of `faults`: an HTTP status to answer

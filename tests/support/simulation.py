@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from hypothesis import strategies as st
 
 from refloat.common.errors import Refused
-from refloat.config.operator_file import Config
+from refloat.config.operator_file import OperatorConfig
 from refloat.protocol import events, internal
 from refloat.protocol.events import Facts
 from refloat.runs.models import RunSummary
@@ -64,12 +64,12 @@ def snapshot(run):
     return [run.summary, run.commands, run.halt, run.halt_finals, frame(run.root), nodes, agenda]
 
 
-class World:
+class Simulation:
     """One simulated run, and the messages around it.
 
     `fate(node_id, attempt)` says how an attempt goes: "ok", a key of FAILURES, "hang" (it runs
     until it is stopped), "stuck" (its pod is never scheduled) or "late" (its pod is scheduled after
-    a wait, and succeeds). `mail` holds the messages that have been sent to the scheduler and not
+    a wait, and succeeds). `in_flight` holds the messages that have been sent to the scheduler and not
     yet delivered.
     """
 
@@ -78,7 +78,9 @@ class World:
         self.run = core.RunState.empty("r")
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.journal, self.delivered, self.timers = [], [], []
-        self.mail = [events.RunSubmitted(run_id="r", run_uid="u", source="", command_id="submit")]
+        self.in_flight = [
+            events.RunSubmitted(run_id="r", run_uid="u", source="", command_id="submit")
+        ]
         self.hanging = {}
         self.claimed = set()
         self.commands = Counter()
@@ -106,12 +108,12 @@ class World:
             self.journal.append(event)
             core.apply(self.run, event)
             self._publish(work_for(self.run, event))
-        self.mail.append(message)  # The message was never acked, so NATS redelivers it.
+        self.in_flight.append(message)  # The message was never acked, so NATS redelivers it.
 
     def command(self, kind, **fields):
         """Queues a user's command."""
         self.commands[kind] += 1
-        self.mail.append(
+        self.in_flight.append(
             kind(run_id="r", command_id=f"{kind.__name__}-{self.commands[kind]}", **fields)
         )
 
@@ -123,26 +125,26 @@ class World:
 
     def drain(self):
         """Deliver everything, with timers last."""
-        while self.mail or self.timers:
-            self.deliver((self.mail or self.timers).pop(0))
+        while self.in_flight or self.timers:
+            self.deliver((self.in_flight or self.timers).pop(0))
 
     def _publish(self, pieces):
         for work in pieces:
             match work:
                 case internal.CompileRequest():
-                    self.mail.append(self.compile(work))
+                    self.in_flight.append(self.compile(work))
                 case internal.AttemptRequest():
                     self._execute(work)
                 case internal.NodeStopRequested():
                     if about := self.hanging.pop((work.node_id, work.attempt), None):
                         stopped = Facts(stage="run", reason="Stopped")
-                        self.mail.append(
+                        self.in_flight.append(
                             events.NodeFailed(**about, finished_at=self.now, facts=stopped)
                         )
                 case internal.VerdictRequest():
-                    self.mail.append(judge(work, Config()))
+                    self.in_flight.append(judge(work, OperatorConfig()))
                 case internal.ProposalRequest():
-                    self.mail.append(answer(work))
+                    self.in_flight.append(answer(work))
                 case internal.Timer():
                     self.timers.append(work.event)
                 case _:
@@ -156,23 +158,25 @@ class World:
         about = request.model_dump(include={"run_id", "run_uid", "node_id", "attempt"})
         fate = self.fate(*key)
         if fate in ("stuck", "late"):
-            self.mail.append(events.NodeWaiting(**about, observed_at=self.now, facts=UNSCHEDULABLE))
+            self.in_flight.append(
+                events.NodeWaiting(**about, observed_at=self.now, facts=UNSCHEDULABLE)
+            )
         if fate == "late":
-            self.mail.append(
+            self.in_flight.append(
                 internal.NodeUnblocked(**about, observed_at=self.now + timedelta(seconds=1))
             )
         if fate != "stuck":
-            self.mail.append(events.NodeStarted(**about, started_at=self.now))
+            self.in_flight.append(events.NodeStarted(**about, started_at=self.now))
         ended = {**about, "started_at": self.now, "finished_at": self.now}
         if fate in ("stuck", "hang"):
             self.hanging[key] = about
         elif fate in FAILURES:
-            self.mail.append(events.NodeFailed(**ended, facts=FAILURES[fate]))
+            self.in_flight.append(events.NodeFailed(**ended, facts=FAILURES[fate]))
         else:
-            self.mail.append(events.NodeSucceeded(**ended, outputs=self.outputs(request)))
+            self.in_flight.append(events.NodeSucceeded(**ended, outputs=self.outputs(request)))
 
 
-def stir(world, data, actions):
+def deliver_at_random(simulation, data, actions):
     """Takes random actions from `actions`, and then delivers everything that is left.
 
     An action delivers any waiting message ("deliver") or timer ("timer"), repeats a message that
@@ -180,14 +184,16 @@ def stir(world, data, actions):
     ("cancel", "retry"), or is a function to call.
     """
     for action in data.draw(st.lists(st.sampled_from(actions), min_size=20, max_size=120)):
-        pool = {"repeat": list(world.delivered), "timer": world.timers}.get(action, world.mail)
+        pool = {"repeat": list(simulation.delivered), "timer": simulation.timers}.get(
+            action, simulation.in_flight
+        )
         if action == "cancel":
-            world.command(events.RunCancelRequested)
+            simulation.command(events.RunCancelRequested)
         elif action == "retry":
-            world.command(events.RunRetryRequested)
+            simulation.command(events.RunRetryRequested)
         elif callable(action):
             action()
         elif pool:
             message = pool.pop(data.draw(st.integers(0, len(pool) - 1)))
-            world.deliver(message, data.draw(st.integers(0, 3)) if action == "crash" else None)
-    world.drain()
+            simulation.deliver(message, data.draw(st.integers(0, 3)) if action == "crash" else None)
+    simulation.drain()

@@ -69,15 +69,15 @@ def event(reason, message, kind="Pod"):
     }
 
 
-def seen(*args, events=(), **options):
+def pod_facts(*args, events=(), **options):
     """Returns the facts that the executor would report of such a pod, or None."""
     view = read_pod(pod(*args, **options), events=events)
-    return view.failure or view.trouble or (view.taken if view.obeyed else None)
+    return view.failure or view.trouble or (view.disruption if view.may_be_cut_short else None)
 
 
 def failed(*args, **options):
     """Returns the facts that the executor would report of such a pod in the phase Failed."""
-    return seen(*args, phase="Failed", **options)
+    return pod_facts(*args, phase="Failed", **options)
 
 
 def reply(status, message, reason=""):

@@ -13,7 +13,7 @@ from refloat.common.errors import Unreachable
 from refloat.common.model import Json
 from refloat.common.problems import count
 from refloat.common.values import is_artifact
-from refloat.config.operator_file import ConfigFile
+from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.protocol.internal import Compilation
 from refloat_cli.app import command
@@ -38,7 +38,7 @@ async def check(
     from refloat_compiler.compile import compile_source
     from refloat_compiler.frontends.common.context import CompileEnvironment
 
-    loaded, config = load_file(file), ConfigFile(settings).current
+    loaded, config = load_file(file), OperatorFile(settings).current
     environment = CompileEnvironment(config, argo=settings.argo)
     compile_with = partial(
         compile_source,
@@ -95,9 +95,9 @@ async def check(
 async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
     """Make the dry run through a deployment's executor, or else with the user's kubeconfig."""
     if settings.nats_url is None:
-        from refloat_executor.backends.kubernetes.backend import dry_run_alone
+        from refloat_executor.backends.kubernetes.backend import dry_run_without_bus
 
-        await dry_run_alone(settings, compilation)
+        await dry_run_without_bus(settings, compilation)
         return compilation
     from refloat.bus.connect import connect
     from refloat.bus.connection import BUS_ERRORS
@@ -116,11 +116,11 @@ async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
 async def _look_up(settings: Settings, question: tuple[str, ...]) -> Json:
     """Answer one of the compiler's questions about the cluster, by the same two routes."""
     if settings.nats_url is None:
-        from refloat_executor.backends.kubernetes.backend import look_up_alone
+        from refloat_executor.backends.kubernetes.backend import look_up_without_bus
 
-        return await look_up_alone(settings, list(question))
-    from refloat.bus.cluster_queries import look_up
+        return await look_up_without_bus(settings, list(question))
     from refloat.bus.connect import connect
+    from refloat.bus.discovery import look_up
 
     bus = await connect(settings)
     try:

@@ -83,13 +83,15 @@ class EmbeddedSession(Session):
         # queue also counts as done.
         for _ in range(1200):
             info = await self.bus.js.consumer_info(queue.stream, queue.name)
-            if reason := executor.cleaned.get(run_id):
+            if reason := executor.deletion_results.get(run_id):
                 message = (
                     f"run {run_id} is deleted, but its files are still in the store: {reason}. "
                     "A later command removes them, once the store allows it."
                 )
                 raise Refused("store", message)
-            if run_id in executor.cleaned or not (info.num_pending or info.num_ack_pending):
+            if run_id in executor.deletion_results or not (
+                info.num_pending or info.num_ack_pending
+            ):
                 return
             await asyncio.sleep(0.05)
 

@@ -117,7 +117,7 @@ def _validate(
     """Report what an executor would refuse later, as far as it depends only on parameters."""
     validator = Validator(context.environment.config)
     for body, known, _ in static_nodes(plan, params):
-        findings = validator.inspect(body, known)
+        findings = validator.validate(body, known)
         forbidden = findings.forbidden if context.capabilities.enforces_restrictions else []
         for found in findings.invalid + forbidden:
             problems.add(Origin(**dict(found)), found.message, found.fix)

@@ -11,15 +11,16 @@ from contextlib import suppress
 
 import structlog
 
-from refloat.bus.cluster_queries import look_up
+from refloat.bus.discovery import look_up
 from refloat.common.errors import Unreachable
 from refloat.common.problems import Problem
-from refloat.config.operator_file import ConfigFile
+from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
-from refloat.protocol.attempt_names import content_named, run_folder
+from refloat.protocol.attempt_names import content_digests_in, run_folder
 from refloat.protocol.events import RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest, ResultsToCheck
-from refloat.service.base import RedeliverLater, Service
+from refloat.service.base import Service
+from refloat.service.delivery import RedeliverLater
 from refloat_compiler.capabilities import CAPABILITIES
 from refloat_compiler.compile import Compiled, compile_source
 from refloat_compiler.frontends.common.context import CompileEnvironment
@@ -32,7 +33,7 @@ class Compiler(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._config = ConfigFile(settings)
+        self._config = OperatorFile(settings)
         self.consume(self.topology.compile, self.on_request)
         subscribe = self.broker.subscriber
         subscribe(self.topology.check_requests, queue="compilers", decoder=self.decode)(
@@ -75,7 +76,7 @@ class Compiler(Service):
                 raise RedeliverLater(2) from None
         if compiled.plan:
             for digest, bundle in compiled.bundles.items():
-                await self.bus.put_blob(submission.run_id, digest, bundle)
+                await self.bus.blobs.put(submission.run_id, digest, bundle)
         log.info("compiled", problems=len(compiled.problems))
         compilation = Compilation(
             run_id=submission.run_id,
@@ -118,7 +119,7 @@ def _needs_executor(request: CompileRequest, compiled: Compiled) -> bool:
         CAPABILITIES[request.submission.backend].has_cluster
         or request.premises != ResultsToCheck()
         or (compiled.plan and compiled.plan.path_params)
-        or content_named(json.dumps(compiled.params))
+        or content_digests_in(json.dumps(compiled.params))
     )
 
 

@@ -14,7 +14,7 @@ from refloat.documents import yaml_tree
 from refloat.documents.fields import Place, Problems
 from refloat.plan.identity import digest
 from refloat.plan.terms import ABSENT
-from refloat.protocol.bundles import beside, pack
+from refloat.protocol.bundles import pack, path_from_main
 from refloat_compiler.formats import detect_format
 from refloat_compiler.frontends.common.context import CompileContext, Inherited, Interface, Source
 from refloat_compiler.frontends.common.params import bind
@@ -63,7 +63,7 @@ class Sources:
         inherited: Inherited,
     ) -> Interface | None:
         """Compile the pipeline that a task in the file `caller` names. See `Source.include`."""
-        path = beside(caller, name)
+        path = path_from_main(caller, name)
         self.unused.discard(path)
         if path not in self._texts:
             fix = "Its path is relative to this file. An event carries it in `pipelines`."

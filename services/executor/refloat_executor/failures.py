@@ -20,7 +20,7 @@ def facts(stage: Stage, reason: str, message: str = "", **more: Any) -> Facts:
     return Facts(stage=stage, reason=reason, message=_readable(message), **more)
 
 
-def with_declaration(found: Facts, text: str) -> Facts:
+def with_declared_failure(found: Facts, text: str) -> Facts:
     """Add what the task wrote to $REFLOAT_FAILURE to the facts of its failure.
 
     `text` is a JSON object with any of `message`, `fatal` and `retry_after`. Anything else is taken

@@ -22,7 +22,7 @@ from refloat.protocol.events import Stage
 from refloat_executor.attempts.outputs import OutputCollector
 from refloat_executor.failures import Failed, facts
 from refloat_executor.storage.content import ContentStore, fetch_artifact
-from refloat_executor.storage.stable_copy import save_snapshot
+from refloat_executor.storage.stable_copy import save_stable_copy
 from refloat_executor.storage.store import RemoteStore
 
 _HEARTBEAT_INTERVAL: Final = 20
@@ -46,7 +46,7 @@ def handle(request: Json) -> Json:
         return collector.collect(), collector.undeclared
     if request["verb"] == "checkpoint":
         folder, scratch = root / "checkpoint", root / "scratch/checkpoint"
-        return save_snapshot(folder, scratch, store, request["key"], request["last"])
+        return save_stable_copy(folder, scratch, store, request["key"], request["last"])
     for place, uri in request["inputs"].items():
         fetch_artifact(ContentStore(store), uri, root / place)
     return None

@@ -16,11 +16,9 @@ from refloat.common.values import map_artifacts, to_text
 from refloat.plan.model import Task
 from refloat.plan.requirements import Requirements, resolve_requirements
 from refloat.plan.terms import ABSENT, Term, evaluate
-from refloat.protocol.attempt_names import attempt_names, content_named
+from refloat.protocol.attempt_names import attempt_names, content_digests_in
 from refloat.protocol.internal import AttemptRequest
 from refloat_executor.failures import Failed, facts
-
-__all__ = ["Launch", "expand", "map_artifacts", "outputs_place", "render"]
 
 _MARK: Final = "\ud800"
 """Encloses the name of a variable in a rendered word, until `expand` replaces the reference.
@@ -64,7 +62,7 @@ class _VariableReferences(dict[str, str]):
         return f"{_MARK}{name}{_MARK}"
 
 
-def outputs_place(request: AttemptRequest) -> str:
+def outputs_path(request: AttemptRequest) -> str:
     """Where the task sees its outputs folder, relative to the root.
 
     A task that writes a report, as a KFP component does, uses the paths of its outputs as their
@@ -101,13 +99,13 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
             return uri  # It is outside the store, so the task fetches it itself.
         # The whole piece of content is fetched, since a task may read the files beside its
         # artifact.
-        digests = content_named(f"/{key}")
+        digests = content_digests_in(f"/{key}")
         fetched = digests[0] if digests else key
         launch.inputs.setdefault(f"inputs/{fetched}", uri)
         inner = key[key.index(fetched) :]
         return f"{root}/inputs/{inner}"
 
-    launch.outputs = outputs_place(request)
+    launch.outputs = outputs_path(request)
 
     artifacts = {name: request.inputs[name] for name in task.artifacts if name in request.inputs}
     scope: dict[str, Json] = {

@@ -33,7 +33,7 @@ from refloat.common import telemetry
 from refloat.common.errors import Refused
 from refloat.common.problems import Invalid, Problem
 from refloat.config import shell_variables
-from refloat.config.operator_file import ConfigFile
+from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.protocol.attempt_names import attempt_names, run_folder
 from refloat.protocol.internal import (
@@ -56,7 +56,7 @@ from refloat_executor.attempts.claims import ClaimManager
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.attempts.runner import AttemptRunner
 from refloat_executor.slots import Slots
-from refloat_executor.storage import cleanup, file_server, health, uploads
+from refloat_executor.storage import file_server, health, owners, uploads
 from refloat_executor.storage.migration import migrate_store
 from refloat_executor.storage.store import open_store
 
@@ -85,7 +85,7 @@ class Executor(Service):
         self._embedded = embedded
         self.owns: Callable[[str], bool] = lambda _: not embedded
         """Whether it may check a run's compilation. A command sets it to cover its own runs."""
-        self._config = ConfigFile(settings)
+        self._config = OperatorFile(settings)
         self._store = open_store(settings.store, settings.home)
         self._backend = _create_backend(settings)
         self._slots = Slots(settings.slots or self._backend.default_slots, self._wake_consumers)
@@ -98,7 +98,7 @@ class Executor(Service):
         """The messages from those consumers, by the task that handles each."""
         self._runners: dict[str, AttemptRunner] = {}
         """The attempts that this executor has, by their keys."""
-        self.cleaned: OrderedDict[str, str] = OrderedDict()
+        self.deletion_results: OrderedDict[str, str] = OrderedDict()
         """For each run that was deleted lately, why its files are still there, if they are."""
         self.interrupted: set[str] = set()
         """The runs that had attempts here when the executor stopped."""
@@ -131,8 +131,8 @@ class Executor(Service):
         ]
 
     def describe(self) -> Replica:
-        full = health.shortage(self.settings.home, self._store, self.settings.min_free)
-        faults = {"full": full, "unwritable": health.unwritable(self._store)}
+        full = health.low_space_message(self.settings.home, self._store, self.settings.min_free)
+        faults = {"full": full, "unwritable": health.unwritable_message(self._store)}
         return super().describe().model_copy(update=faults)
 
     async def on_doctor(self) -> bytes:
@@ -140,7 +140,7 @@ class Executor(Service):
         findings = [await asyncio.to_thread(health.check_store, self._store)]
         try:
             await self.open_backend()
-            findings += await self._backend.check_up()
+            findings += await self._backend.diagnose()
         except Refused as error:
             findings.append(Finding(part="cluster", ok=False, message=error.message))
         return to_json(findings)
@@ -151,18 +151,18 @@ class Executor(Service):
         home = self.settings.home
         try:
             await migrate_store(self.bus, self._store)
-            await asyncio.to_thread(cleanup.remove_run, self._store, folder)
+            await asyncio.to_thread(owners.remove_run, self._store, folder)
             await asyncio.to_thread(uploads.remove_expired, self._store, home)
         except Exception as error:  # The message is redelivered until the store allows it.
-            self.cleaned[deletion.run_id] = str(error)
+            self.deletion_results[deletion.run_id] = str(error)
             raise
         await asyncio.to_thread(shutil.rmtree, home / "shared" / folder, ignore_errors=True)
         # If a journal exists, the id may be a new run's, which needs its saved variables.
         if self._embedded and not await Journal(self.bus, deletion.run_id).end():
             shell_variables.remove(home, deletion.run_id)
-        self.cleaned[deletion.run_id] = ""
-        if len(self.cleaned) > _MAX_DELETION_RESULTS:
-            self.cleaned.popitem(last=False)
+        self.deletion_results[deletion.run_id] = ""
+        if len(self.deletion_results) > _MAX_DELETION_RESULTS:
+            self.deletion_results.popitem(last=False)
 
     async def on_upload(self, upload: Upload) -> Response:
         """Store a part of a client's upload. The reply to the last part is the content's URI."""
@@ -180,13 +180,13 @@ class Executor(Service):
 
     async def on_stop(self, stop: NodeStopRequested) -> None:
         if runner := self._runners.get(attempt_names(stop).key):
-            runner.order("stop")
+            runner.abort("stop")
 
     async def on_file_request(self, request: FileRequest) -> Response:
         """Serve a piece of a file. A running attempt's manifest is not in the store yet."""
         runner = self._runners.get(attempt_names(request).key)
         if request.record == "manifest" and runner and runner.attempt.manifest:
-            return Response(runner.attempt.shown_manifest[request.offset :][: file_server.PIECE])
+            return Response(runner.attempt.masked_manifest[request.offset :][: file_server.PIECE])
         return await file_server.serve(
             request, self._context.content, self._context.folder(request)
         )
@@ -200,7 +200,7 @@ class Executor(Service):
             if not retry or retry.revises:
                 await self._backend.dry_run(compilation)
             if not compilation.problems:
-                await checks.check(compilation, self._context, self._backend)
+                await checks.check_compilation(compilation, self._context, self._backend)
         except Exception as error:  # Its submitter is waiting for an answer.
             log.exception("a check failed")
             fix = "Check the executor's store and cluster, and try again."
@@ -300,7 +300,7 @@ class Executor(Service):
             with suppress(asyncio.CancelledError):  # A second signal cuts the wait short.
                 await asyncio.wait(self._in_progress, timeout=self.settings.drain)
         for runner in self._runners.values():
-            runner.order("leave" if leaves_running else "interrupt")
+            runner.abort("leave" if leaves_running else "interrupt")
             self.interrupted.add(runner.attempt.request.run_id)
         if self._in_progress:
             await asyncio.wait(self._in_progress, timeout=_SHUTDOWN_TIMEOUT)
@@ -337,7 +337,7 @@ class Executor(Service):
             self._slots.release(slot)
 
     async def _remove_leftover(self, message: Msg, request: RemovalRequested) -> None:
-        await self._backend.remove(request.leftover)
+        await self._backend.remove_leftover(request.leftover)
         about = request.model_dump(include={"run_id", "run_uid", "node_id", "attempt"})
         await retry_bus_call(lambda: self.bus.report(LeftoverRemoved(**about)))
         with suppress(*BUS_ERRORS):
@@ -360,7 +360,7 @@ class Executor(Service):
         if self._embedded and attempt.request.epoch == 1:
             attempt.variables = shell_variables.load(self.settings.home, attempt.request.run_id)
             if attempt.variables:
-                self._context.variables[attempt.occasion] = attempt.variables
+                self._context.variables[attempt.lookup_scope] = attempt.variables
         runner = self._runners[key] = AttemptRunner(
             message, attempt, self._backend, self._claim_manager
         )

@@ -23,7 +23,7 @@ from refloat.protocol.internal import Compilation, CompileRequest
 from refloat_gateway.run_cache import RunCache
 from refloat_gateway.run_details import RunDetails
 
-OwnRun: TypeAlias = Callable[[str, Backend], Awaitable[None]]
+RunAttempts: TypeAlias = Callable[[str, Backend], Awaitable[None]]
 
 _COMPILE_TIMEOUT: Final = 5
 _CHECK_TIMEOUT: Final = 45
@@ -35,7 +35,7 @@ class Context:
     bus: Bus
     client: Client
     run_cache: RunCache
-    run_attempts: OwnRun | None = None
+    run_attempts: RunAttempts | None = None
     """Makes this process run a run's attempts. Only `refloat ui` sets it.
 
     In embedded mode an executor takes only the runs that it is told to, so a run that is started or

@@ -17,7 +17,7 @@ from refloat.service.base import Service
 from refloat.service.http import listen, serve_http
 from refloat_gateway import token_file
 from refloat_gateway.app import create_app
-from refloat_gateway.context import Context, OwnRun
+from refloat_gateway.context import Context, RunAttempts
 from refloat_gateway.run_cache import RunCache
 
 log = structlog.get_logger()
@@ -26,10 +26,10 @@ log = structlog.get_logger()
 class Gateway(Service):
     name = "gateway"
 
-    def __init__(self, settings: Settings, own_run: OwnRun | None = None) -> None:
+    def __init__(self, settings: Settings, run_attempts: RunAttempts | None = None) -> None:
         super().__init__(settings)
-        self._own_run = own_run
-        self.token = settings.http_token or token_file.own_token(settings.home)
+        self._run_attempts = run_attempts
+        self.token = settings.http_token or token_file.load_or_create_token(settings.home)
 
     async def started(self) -> None:
         settings = self.settings
@@ -37,14 +37,14 @@ class Gateway(Service):
         host, port = listener.getsockname()[:2]
         self.url = f"http://{_host_in_url(host)}:{port}"
         client = client_on_bus(self.bus, settings)
-        self._context = Context(settings, self.bus, client, RunCache(self.bus), self._own_run)
+        self._context = Context(settings, self.bus, client, RunCache(self.bus), self._run_attempts)
         app = create_app(self.token, [host, *settings.http_names.replace(",", " ").split()])
         app.state.context = self._context
         self._serving = self.spawn_critical(
             serve_http(app, listener, until=self._context.closing, shutdown_timeout=3)
         )
         with suppress(OSError):  # In a container the home may be read-only.
-            token_file.publish(settings.home, self.url, self.token)
+            token_file.write_address(settings.home, self.url, self.token)
         log.info(
             "listening",
             url=self.url,

@@ -28,7 +28,7 @@ def token_file(home: Path) -> Path:
     return home / "gateway" / "token"
 
 
-def own_token(home: Path) -> str:
+def load_or_create_token(home: Path) -> str:
     """The home's token, which is generated on first use.
 
     It is kept on disk, so that browsers and scripts stay signed in when the gateway restarts.
@@ -54,7 +54,7 @@ def own_token(home: Path) -> str:
     return token
 
 
-def publish(home: Path, url: str, token: str) -> None:
+def write_address(home: Path, url: str, token: str) -> None:
     """Record that this process is the home's gateway."""
     _make_folder(home)
     address = Address(url=url, token=token, pid=os.getpid(), born=start_time(os.getpid()))

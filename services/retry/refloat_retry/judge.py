@@ -13,7 +13,7 @@ from typing import Final
 from refloat.common.durations import format_duration
 from refloat.common.errors import Refused
 from refloat.common.problems import Problem, quote, suggest
-from refloat.config.operator_file import Config
+from refloat.config.operator_file import OperatorConfig
 from refloat.plan.model import RetryPolicy
 from refloat.protocol.events import Budget, Facts, FailureJudged, NodeWaiting, Resources
 from refloat.protocol.internal import Refusal, VerdictRequest, WaitExpired
@@ -25,7 +25,7 @@ _SYSTEM_BACKOFF: Final = RetryPolicy(backoff=0.5, factor=2, max_backoff=30, jitt
 """The waits after `system` verdicts. A task's own backoff is meant for its own failures."""
 
 
-def judge(request: VerdictRequest, config: Config) -> FailureJudged | WaitExpired:
+def judge(request: VerdictRequest, config: OperatorConfig) -> FailureJudged | WaitExpired:
     """Judge a NodeFailed or a NodeWaiting.
 
     A waiting attempt gets a `wait` verdict with a deadline. If its rule allows no waiting, the
@@ -65,7 +65,7 @@ def judge(request: VerdictRequest, config: Config) -> FailureJudged | WaitExpire
     return verdict
 
 
-def find_rule(facts: Facts, policy: RetryPolicy, config: Config) -> Rule:
+def find_rule(facts: Facts, policy: RetryPolicy, config: OperatorConfig) -> Rule:
     """Return the rule for these facts.
 
     The first built-in rule that matches is the base. The task's own rules, and then the operator's,
@@ -89,7 +89,7 @@ def find_rule(facts: Facts, policy: RetryPolicy, config: Config) -> Rule:
     return rule
 
 
-def certain_problems(refusals: list[Refusal], config: Config) -> list[Problem]:
+def certain_problems(refusals: list[Refusal], config: OperatorConfig) -> list[Problem]:
     """Return those refusals of a dry run that no waiting would cure. They reject the run."""
     problems = []
     for refusal in refusals:
@@ -103,7 +103,7 @@ def certain_problems(refusals: list[Refusal], config: Config) -> list[Problem]:
     return problems
 
 
-def check_config(config: Config) -> None:
+def check_config(config: OperatorConfig) -> None:
     """Refuse an operator's file that sets a grace period for a rule which does not exist."""
     names = [rule.name for rule in RULES]
     for name in config.grace.keys() - set(names):

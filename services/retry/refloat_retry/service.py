@@ -10,11 +10,12 @@ import structlog
 
 from refloat.common import telemetry
 from refloat.common.model import utc_now
-from refloat.config.operator_file import ConfigFile
+from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.protocol.events import FailureJudged
 from refloat.protocol.internal import Compilation, Timer, VerdictRequest
-from refloat.service.base import RedeliverLater, Service
+from refloat.service.base import Service
+from refloat.service.delivery import RedeliverLater
 from refloat_retry.judge import certain_problems, check_config, judge
 
 _LONGEST_DELAY: Final = 300
@@ -28,7 +29,7 @@ class Retry(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._config = ConfigFile(settings)
+        self._config = OperatorFile(settings)
         check_config(self._config.current)
         self.consume(self.topology.verdicts, self.on_failure)
         self.consume(self.topology.refusals, self.on_refusals)

@@ -85,7 +85,7 @@ class CommandReader:
             await self._refuse(fields, code, str(error))
             return
         if re.fullmatch(rf"{command.run_id}/[\w-]+", str(fields.get("stored")), re.ASCII):
-            await self._bus.note_blob(fields["stored"])
+            await self._bus.blobs.register(fields["stored"])
         # A command without an id gets one from its place in the stream, so that it too applies
         # only once if it is delivered again.
         stamp = f"{raw.metadata.sequence.stream}-{raw.metadata.timestamp.timestamp() * 1e6:.0f}"

@@ -41,8 +41,10 @@ async def purge(bus: Bus, run: RunSummary) -> None:
     # The rest goes by the run's id, which may be a new run's by the time a paused scheduler gets
     # here. So only what was stored before this run's journal was last seen is purged.
     attempts = topology.work_stream, topology.attempts(run.backend, run.run_id).subject
-    subjects, index = [attempts, *await bus.blob_subjects(run.run_id)], RunIndex(bus)
-    ends = {stream: await bus.end_of(stream) for stream in {stream for stream, _ in subjects}}
+    subjects, index = [attempts, *await bus.blobs.subjects_of(run.run_id)], RunIndex(bus)
+    ends = {
+        stream: await bus.last_position(stream) for stream in {stream for stream, _ in subjects}
+    }
     index_end = await index.end()
     if await Journal(bus, run.run_id).run_uid() == run.run_uid:
         for stream, subject in subjects:

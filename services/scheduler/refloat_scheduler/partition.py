@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from refloat.bus.connection import BUS_ERRORS, Bus, nak
 from refloat.bus.consumer import Consumer
 from refloat.common import aio
-from refloat.service.base import bind_log_context
+from refloat.service.delivery import bind_log_context
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.writer import RunWriter
 

@@ -51,9 +51,6 @@ class Bus:
         self._publisher = Publisher(nc)
         self.post = self._publisher.post
         self.blobs = BlobStore(self.js, self._publisher, topology)
-        self.put_blob = self.blobs.put
-        self.note_blob = self.blobs.register
-        self.blob_subjects = self.blobs.subjects_of
 
     @classmethod
     async def open(cls, nc: Nats, topology: Topology) -> Self:
@@ -107,17 +104,17 @@ class Bus:
     async def fetch_stored(self, fields: Json) -> Json:
         """If `fields` is an envelope, return the whole message's fields. Otherwise return it."""
         if isinstance(fields, dict) and isinstance(fields.get("stored"), str):
-            return read_json(await self.get_blob(fields["stored"]))
+            return read_json(await self.fetch_blob(fields["stored"]))
         return fields
 
-    async def get_blob(self, name: str) -> bytes:
+    async def fetch_blob(self, name: str) -> bytes:
         """Read a blob that a message refers to. If it is missing, that message is Malformed."""
         data = await self.blobs.get(name)
         if data is None:
             raise Malformed(f"the object {name!r} is not in the store")
         return data
 
-    async def end_of(self, stream: str) -> int:
+    async def last_position(self, stream: str) -> int:
         """The position of a stream's last message."""
         return (await self.js.stream_info(stream)).state.last_seq
 

@@ -79,7 +79,7 @@ class Consumer:
             if self._stopping:
                 await nak(message)
             else:
-                telemetry.delivered(message)
+                telemetry.record_delivery(message)
                 self._deliver(message)
         elif message.subject == f"{self._inbox}.{self._request_number}":
             self._outstanding = 0

@@ -8,9 +8,11 @@ from contextlib import suppress
 from typing import Final
 
 from nats.errors import NoRespondersError
+from pydantic_core import to_json
 
-from refloat.bus.connection import Bus
-from refloat.common.model import Model
+from refloat.bus.connection import BUS_ERRORS, Bus, read_json
+from refloat.common.errors import Unreachable
+from refloat.common.model import Json, Model
 
 ROLES: Final = (
     "scheduler",
@@ -77,3 +79,18 @@ def not_running_message(role: str) -> str:
             f"executor --backend {backend}"
         )
     return f"no {name} service is running. Start one: refloat serve {name}"
+
+
+_LOOKUP_TIMEOUT: Final = 8
+
+
+async def look_up(bus: Bus, question: tuple[str, ...]) -> Json:
+    """Ask an executor about its cluster. Raises Unreachable if none answers, or it cannot tell."""
+    try:
+        message = await bus.nc.request(bus.topology.lookups, to_json(question), _LOOKUP_TIMEOUT)
+    except BUS_ERRORS:
+        raise Unreachable("no executor of the kubernetes back end answers") from None
+    reply = read_json(message.data)
+    if "error" in reply:
+        raise Unreachable(reply["error"])
+    return reply["answer"]

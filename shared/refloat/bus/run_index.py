@@ -68,7 +68,7 @@ class RunIndex:
 
     async def end(self) -> int:
         """The position of the latest summary."""
-        return await self._bus.end_of(self._stream)
+        return await self._bus.last_position(self._stream)
 
     async def count(self) -> int:
         return (await self._bus.js.stream_info(self._stream)).state.messages

@@ -19,7 +19,7 @@ from refloat.bus.stored_format import record_new_installation
 from refloat.bus.topology import Queue
 from refloat.common.errors import Refused
 
-SOUND_REPLICAS: Final = (2, 10, 27)
+MIN_VERSION_FOR_REPLICAS: Final = (2, 10, 27)
 """The first nats-server that is safe for replicated streams.
 
 On earlier ones, replicas can diverge, and two writers can both win a journal's compare-and-swap.
@@ -106,8 +106,10 @@ def server_version(bus: Bus) -> tuple[int, int, int]:
 
 
 def _check_version(bus: Bus, replicas: int) -> None:
-    if replicas > 1 and server_version(bus) < SOUND_REPLICAS:
-        has, needs = (".".join(map(str, each)) for each in (server_version(bus), SOUND_REPLICAS))
+    if replicas > 1 and server_version(bus) < MIN_VERSION_FOR_REPLICAS:
+        has, needs = (
+            ".".join(map(str, each)) for each in (server_version(bus), MIN_VERSION_FOR_REPLICAS)
+        )
         message = (
             f"replicated streams need nats-server {needs} or later: on {has} they can lose data. "
             "Upgrade it, or use one replica."

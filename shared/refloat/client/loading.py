@@ -25,7 +25,7 @@ from refloat.common import limits
 from refloat.common.errors import Refused
 from refloat.documents import yaml_tree
 from refloat.documents.yaml_tree import Tree
-from refloat.protocol.bundles import Files, beside, inner_path
+from refloat.protocol.bundles import Files, inner_path, path_from_main
 from refloat.protocol.events import EncodedFile
 
 _MAX_PIPELINES: Final = 200
@@ -161,14 +161,16 @@ def _add_dependencies(loaded: Loaded, folder: Path, runs_python: bool) -> None:
     pending: list[tuple[str | None, str]] = [(None, loaded.source)]
     for caller, source in pending:  # The list grows as pipelines are found.
         field_sets = list(_field_sets(_top_level_fields(source)))
-        for name in (beside(caller, named) for named in _named_pipelines(field_sets)):
+        for name in (path_from_main(caller, named) for named in _named_pipelines(field_sets)):
             exists = (folder / re.sub(r"(?<=\.py):\w+$", "", name)).is_file()
             if name not in loaded.pipelines and exists and len(pending) <= _MAX_PIPELINES:
                 loaded.pipelines[name] = _read(loaded, folder / name, name, runs_python)
                 pending.append((name, loaded.pipelines[name]))
-        project = ProjectFiles(folder / beside(caller, "."))
+        project = ProjectFiles(folder / path_from_main(caller, "."))
         lists = dict.fromkeys(filter(None, map(_listed_files, field_sets)))
-        for name in (beside(caller, found) for each in lists for found in project.select(each)):
+        for name in (
+            path_from_main(caller, found) for each in lists for found in project.select(each)
+        ):
             if name in loaded.files:
                 continue
             path = folder / name
@@ -182,7 +184,7 @@ def _add_dependencies(loaded: Loaded, folder: Path, runs_python: bool) -> None:
                 )
             content = base64.b64encode(loaded.record_digest(path, path.read_bytes()))
             loaded.files[name] = EncodedFile(base64=content, executable=os.access(path, os.X_OK))
-        ignored = (beside(caller, name) for name in sorted(project.git_ignored))
+        ignored = (path_from_main(caller, name) for name in sorted(project.git_ignored))
         loaded.git_ignored += (name for name in ignored if name not in loaded.files)
 
 

@@ -38,7 +38,7 @@ class ProjectFiles:
 
     def select(self, listed: Sequence[str]) -> Iterator[str]:
         """The relative path of each file that the patterns select. Raises Refused."""
-        named = file_patterns.named(listed)
+        named = file_patterns.literal_paths(listed)
         pending = [("", self._folder, self._ignored_in(self._folder), frozenset[Path](), listed)]
         # A breadth-first walk. `outer_folders` is for noticing a link that leads back up.
         for prefix, folder, ignored, outer_folders, patterns in pending:
@@ -64,7 +64,9 @@ class ProjectFiles:
                     inner_patterns = [
                         p
                         for p in patterns
-                        if path not in ignored or p[0] == "!" or name in file_patterns.named([p])
+                        if path not in ignored
+                        or p[0] == "!"
+                        or name in file_patterns.literal_paths([p])
                     ]
                     enclosing = outer_folders | {folder.resolve()}
                     pending.append((f"{name}/", path, inner_ignored, enclosing, inner_patterns))

@@ -66,7 +66,7 @@ def queue_label(name: str) -> str:
     return re.sub(r"^(partition|process|kubernetes)-.*", r"\1", name)
 
 
-def delivered(message: "Msg") -> None:
+def record_delivery(message: "Msg") -> None:
     """Record how long a message waited in its queue. Redeliveries are not counted."""
     if metrics and message.metadata.num_delivered == 1:
         metrics.queue_lag.labels(queue_label(message.metadata.consumer)).observe(

@@ -35,7 +35,7 @@ log = structlog.get_logger()
 
 
 @dataclass
-class Config:
+class OperatorConfig:
     """The contents of the operator's file. The defaults apply when there is no file."""
 
     allowed_namespaces: list[str] = field(default_factory=list)
@@ -71,7 +71,7 @@ class Config:
         ]
 
 
-class ConfigFile:
+class OperatorFile:
     """Keeps the configuration up to date with its file.
 
     The constructor reads the file, and raises Refused if it is invalid. A later change that makes
@@ -81,10 +81,12 @@ class ConfigFile:
     def __init__(self, settings: Settings) -> None:
         self.path = settings.config or settings.home / "config.yaml"
         self._version = self._current_version()
-        self._config = read_config(self.path) if self._version or settings.config else Config()
+        self._config = (
+            read_config(self.path) if self._version or settings.config else OperatorConfig()
+        )
 
     @property
-    def current(self) -> Config:
+    def current(self) -> OperatorConfig:
         """The configuration, which is read again first if the file has changed."""
         if (version := self._current_version()) != self._version:
             self._version = version
@@ -103,7 +105,7 @@ class ConfigFile:
         return stat.st_mtime_ns, stat.st_size
 
 
-def read_config(path: Path) -> Config:
+def read_config(path: Path) -> OperatorConfig:
     """Read the file, or raise Refused with one line for each of its problems."""
     problems = Problems()
     try:
@@ -112,7 +114,7 @@ def read_config(path: Path) -> Config:
         places = [Place(tree, "", tree.line, problems) for tree in trees]
         for extra in places[1:]:
             extra.problem("a second document begins here", "Merge the two.")
-        config = _read_document(places[0]) if places else Config()
+        config = _read_document(places[0]) if places else OperatorConfig()
     except OSError as error:
         raise Refused("invalid", f"REFLOAT_CONFIG: cannot read {path}: {error.strerror}") from None
     except yaml_tree.Unreadable as error:
@@ -125,8 +127,8 @@ def read_config(path: Path) -> Config:
     return config
 
 
-def _read_document(top: Place) -> Config:
-    config = Config()
+def _read_document(top: Place) -> OperatorConfig:
+    config = OperatorConfig()
     known = ("allow", "kinds", "rules", "grace", "spot", "largest_node", "finalizer_grace")
     for key, place in top.fields(known).items():
         match key:

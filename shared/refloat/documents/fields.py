@@ -124,9 +124,9 @@ class Place:
     def read(self, convert: Callable[[str], T]) -> T | None:
         """Convert a scalar's text. If `convert` raises Invalid, record that and return None."""
         text = self.text()
-        return None if text is None else self.attempt(lambda: convert(text))
+        return None if text is None else self.try_compute(lambda: convert(text))
 
-    def attempt(self, compute: Callable[[], T]) -> T | None:
+    def try_compute(self, compute: Callable[[], T]) -> T | None:
         """Call `compute`. If it raises Invalid, record that at this place and return None."""
         try:
             return compute()

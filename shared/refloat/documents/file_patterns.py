@@ -37,7 +37,7 @@ def may_hold_selected(folder: str, patterns: Sequence[str]) -> bool:
     return False
 
 
-def named(patterns: Iterable[str]) -> set[str]:
+def literal_paths(patterns: Iterable[str]) -> set[str]:
     """Return the paths that the including patterns spell out, and the folders above them."""
     lists = (_segments(each) for each in patterns if not each.startswith("!"))
     return {"/".join(segments[:end]) for segments in lists for end in range(1, len(segments) + 1)}

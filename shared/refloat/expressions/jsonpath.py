@@ -25,7 +25,7 @@ COMPARISONS: Final[dict[str, Callable[[Json, Json], Json]]] = {
 }  # fmt: skip
 
 
-def steps_of(path: str) -> list[str]:
+def segments_of(path: str) -> list[str]:
     """Split a path that has no filter into its segments: `$.a[0].*` gives `a`, `0` and `*`."""
     rest = path.removeprefix("$").removesuffix(".")
     segments = []

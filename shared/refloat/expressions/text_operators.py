@@ -26,7 +26,7 @@ from refloat.common.problems import Invalid, quote
 from refloat.common.regex import compile_pattern, occurs
 from refloat.common.values import check_json, from_text, whole_numbers
 from refloat.expressions.golang import conditions, expr, loops, printing, sprig
-from refloat.expressions.jsonpath import COMPARISONS, FILTER, steps_of
+from refloat.expressions.jsonpath import COMPARISONS, FILTER, segments_of
 
 _GO_LAYOUT: Final = {
     "2006": "%Y", "January": "%B", "Jan": "%b", "Monday": "%A", "Mon": "%a", "Z07:00": "Z",
@@ -128,7 +128,7 @@ def _jsonpath(text: Json, path: str) -> Json:
                     found.append(item)
         return _jsonpath(found, f"[*]{path[test.end() :]}")
     found = [_parsed_or_text(text)]
-    segments = steps_of(path)
+    segments = segments_of(path)
     for segment in segments:
         if segment == "*":
             found = [

@@ -34,7 +34,7 @@ def at(value: Json, path: str) -> Json:
     return value
 
 
-def below(field: str, key: str | int) -> str:
+def subfield(field: str, key: str | int) -> str:
     """Return the field of a key or an index inside `field`, such as `spec.env` or `env[0]`."""
     return f"{field}[{key}]" if isinstance(key, int) else f"{field}.{key}".lstrip(".")
 
@@ -51,7 +51,7 @@ def select(value: Json, path: str, field: str = "") -> Found:
     segment, _, rest = path.partition(".")
     for key, item in _children(value):
         if segment in ("*", key):
-            yield from select(item, rest, below(field, key))
+            yield from select(item, rest, subfield(field, key))
 
 
 def mappings(value: Json, field: str = "") -> Found:
@@ -59,13 +59,13 @@ def mappings(value: Json, field: str = "") -> Found:
     if isinstance(value, dict):
         yield field, value
     for key, item in _children(value):
-        yield from mappings(item, below(field, key))
+        yield from mappings(item, subfield(field, key))
 
 
 def pod_specs(manifest: Json, kind: Kind) -> Found:
     """Yield the `spec` of each pod template that `kind.templates` names."""
     for template in kind.templates:
-        yield from select(manifest, below(template, "spec"))
+        yield from select(manifest, subfield(template, "spec"))
 
 
 def containers_of(spec: Json, field: str = "") -> Found:

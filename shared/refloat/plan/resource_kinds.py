@@ -222,7 +222,7 @@ def holds(condition: str, resource: Json) -> bool:
     gradually.
     """
     try:
-        value = read_from(condition, resource)
+        value = evaluate_on(condition, resource)
     except cel.Missing:
         return False
     if not isinstance(value, bool):
@@ -231,7 +231,7 @@ def holds(condition: str, resource: Json) -> bool:
     return value
 
 
-def read_from(source: str, resource: Json) -> Json:
+def evaluate_on(source: str, resource: Json) -> Json:
     """Evaluate a CEL expression on an object. Raises `cel.Missing` if it reads a missing field."""
     wanted = cel.parse(source).variables()
     whole = _without_nulls({"status": {}, **resource})

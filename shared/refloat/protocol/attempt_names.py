@@ -57,6 +57,6 @@ def slug(text: str, length: int = 18) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-") or "x"
 
 
-def content_named(text: str) -> list[str]:
+def content_digests_in(text: str) -> list[str]:
     """Find the URIs of the content store in `text`, and return their digests."""
     return re.findall(rf"/{PROJECT}/content/([0-9a-f]{{64}})\b", text)

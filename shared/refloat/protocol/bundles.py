@@ -23,7 +23,7 @@ def inner_path(name: str) -> str | None:
     return str(path) if inside else None
 
 
-def beside(pipeline: str | None, name: str) -> str:
+def path_from_main(pipeline: str | None, name: str) -> str:
     """Turn a path that is relative to `pipeline` into one that is relative to the main pipeline.
 
     `pipeline` is itself a path from the main pipeline's folder, or None for the main pipeline.

@@ -12,7 +12,7 @@ from typing import Final, TypeAlias
 from refloat.common.problems import Invalid, quote
 from refloat.protocol.internal import Member
 
-LINK: Final = ".refloat-link"
+LINK_SUFFIX: Final = ".refloat-link"
 """A file whose name ends in this stands for a symbolic link, and holds the link's target."""
 
 Tree: TypeAlias = list[tuple[Member, Path]]
@@ -43,7 +43,9 @@ def list_tree(
     tree.sort(key=lambda entry: entry[0].name)
     names = [member.name for member, _ in tree]
     if len(set(names)) < len(names):
-        raise Invalid(f"an entry stands beside its own {LINK} file", "Remove one of the two.")
+        raise Invalid(
+            f"an entry stands beside its own {LINK_SUFFIX} file", "Remove one of the two."
+        )
     return tree
 
 
@@ -66,8 +68,8 @@ def _entry(
             raise Invalid(f"{quote(name)} links to a folder around it", "Remove that link.")
     elif not stat.S_ISREG(status.st_mode):
         raise _cannot_store(name)
-    elif name.endswith(LINK) and "/" in name:
-        member.name, member.size = name.removesuffix(LINK), 0
+    elif name.endswith(LINK_SUFFIX) and "/" in name:
+        member.name, member.size = name.removesuffix(LINK_SUFFIX), 0
         member.link = os.fsdecode(path.read_bytes())
     else:
         member.size, member.executable = status.st_size, bool(status.st_mode & stat.S_IXUSR)

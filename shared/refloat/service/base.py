@@ -45,9 +45,7 @@ from refloat.common.retrying import Retrier
 from refloat.config.settings import Settings
 from refloat.protocol.events import FORMAT_VERSION, Message
 from refloat.service import subscribers
-from refloat.service.delivery import AckMiddleware
-from refloat.service.delivery import RedeliverLater as RedeliverLater
-from refloat.service.delivery import bind_log_context as bind_log_context
+from refloat.service.delivery import AckMiddleware, bind_log_context
 
 M = TypeVar("M", bound=Message)
 

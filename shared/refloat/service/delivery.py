@@ -86,7 +86,7 @@ class AckMiddleware(BaseMiddleware[Any, Any]):
         if not self.msg.reply.startswith("$JS.ACK."):  # A plain NATS message has no ack.
             return await call_next(msg)
         if self.msg.subject != self._bus.topology.timers.subject:
-            telemetry.delivered(self.msg)
+            telemetry.record_delivery(self.msg)
 
         async def handle() -> None:
             try:

@@ -9,7 +9,7 @@ from typing import Final
 
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.discovery import ROLES, Finding, Replica, every_replica, not_running_message
-from refloat.bus.streams import SOUND_REPLICAS, own_streams, server_version, storage_use
+from refloat.bus.streams import MIN_VERSION_FOR_REPLICAS, own_streams, server_version, storage_use
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import count
@@ -84,7 +84,7 @@ async def _examine_bus(bus: Bus, settings: Settings) -> list[Finding]:
         message = "this server is too old to sync each write, so a power cut can lose runs"
         fix = "Upgrade it to 2.10 or later, and set `jetstream { sync_interval: always }`."
         findings.append(_bus_fault(message, fix))
-    if replicas > 1 and version < SOUND_REPLICAS:
+    if replicas > 1 and version < MIN_VERSION_FOR_REPLICAS:
         findings.append(_bus_fault("this server is too old for replicas", "Upgrade it."))
     if offline:
         message = f"replicas are offline: {', '.join(offline)}"

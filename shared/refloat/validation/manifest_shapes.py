@@ -13,7 +13,7 @@ from typing import Final, TypeAlias
 
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote
-from refloat.plan.manifests import below, select
+from refloat.plan.manifests import select, subfield
 from refloat.plan.resource_kinds import Kind
 
 Faults: TypeAlias = Iterator[tuple[str, Invalid]]
@@ -61,7 +61,7 @@ def check_pod_patch(patch: Json) -> Faults:
         for key in ("containers", "volumes"):
             if spec.get(key, ()) is None:
                 yield (
-                    below(field, key),
+                    subfield(field, key),
                     Invalid(f"this would remove the pod's {key}", "Leave it out."),
                 )
 
@@ -78,7 +78,7 @@ def _check(value: Json, shape: Json, field: str) -> Faults:
         yield field, Invalid(f"expected {wanted}, found {found}", fix)
     elif isinstance(shape, dict):
         for key in shape:
-            yield from _check(value.get(key), shape[key], below(field, key))
+            yield from _check(value.get(key), shape[key], subfield(field, key))
     elif shape:
         for index, item in enumerate(value):
-            yield from _check(item, shape[0], below(field, index))
+            yield from _check(item, shape[0], subfield(field, index))

@@ -14,9 +14,9 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid, Problem, quote, suggest
 from refloat.common.quantities import check_quantity, parse_quantity
 from refloat.common.values import to_text
-from refloat.config.operator_file import ANY, Config
+from refloat.config.operator_file import ANY, OperatorConfig
 from refloat.plan import manifests
-from refloat.plan.manifests import at, below
+from refloat.plan.manifests import at, subfield
 from refloat.plan.model import Manifest, Origin, Resource, Runnable, Task
 from refloat.plan.requirements import check_image, resolve_requirements
 from refloat.plan.resource_kinds import Kind
@@ -49,13 +49,13 @@ class Findings:
 class Validator:
     """Checks bodies against one version of the operator's file."""
 
-    config: Config
+    config: OperatorConfig
     namespace: str | None = None
     """The executor's own namespace. Only the executor knows it, and None skips that check."""
     account: str | None = None
     """The executor's own service account, which also only the executor knows."""
 
-    def inspect(self, body: Runnable, inputs: Mapping[str, Json]) -> Findings:
+    def validate(self, body: Runnable, inputs: Mapping[str, Json]) -> Findings:
         """Return every problem that `body` has with these inputs."""
         findings = Findings()
         if isinstance(body, Task):
@@ -67,10 +67,10 @@ class Validator:
                     findings.add(origin, error)
         manifest = body.pod if isinstance(body, Task) else body.manifest
         if manifest:
-            self._inspect_manifest(body, manifest, inputs, findings)
+            self._check_manifest(body, manifest, inputs, findings)
         return findings
 
-    def _inspect_manifest(
+    def _check_manifest(
         self, body: Runnable, written: Manifest, inputs: Mapping[str, Json], findings: Findings
     ) -> None:
         try:
@@ -140,7 +140,7 @@ class Validator:
                 if ANY not in accounts or account == self.account:
                     message = f"runs may not use the service account {quote(account)}"
                     yield (
-                        below(name, key),
+                        subfield(name, key),
                         Forbidden(message, _ALLOW_HINT.format("service_accounts")),
                     )
 
@@ -149,7 +149,7 @@ class Validator:
             try:
                 check_image(image)
             except Invalid as error:
-                yield below(name, "image"), error
+                yield subfield(name, "image"), error
         for key in _RESOURCE_FIELDS:
             sides = {side: at(container, f"{key}.{side}") for side in ("requests", "limits")}
             sides = {side: amounts for side, amounts in sides.items() if isinstance(amounts, dict)}
@@ -167,7 +167,7 @@ class Validator:
     def _check_amounts(self, name: str, amounts: dict[str, Json]) -> Faults:
         for resource, amount in amounts.items():
             if amount is not None and not _is_template(text := to_text(amount)):
-                yield from self._check_amount(below(name, resource), resource, text)
+                yield from self._check_amount(subfield(name, resource), resource, text)
 
     def _check_amount(self, name: str, resource: str, text: str) -> Faults:
         """Check that a quantity is valid, and that the largest cluster node could provide it."""

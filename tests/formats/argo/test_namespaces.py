@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from refloat.config.operator_file import Config
+from refloat.config.operator_file import OperatorConfig
 from refloat.config.settings import Settings
 from refloat_compiler.frontends.common.context import CompileEnvironment
 from tests.support.argo import workflow
@@ -41,7 +41,7 @@ async def test_a_process_reads_the_secrets_of_the_namespace(refloat, source, nod
 @pytest.mark.parametrize(("source", "node"), list(files()))
 def test_pods_run_in_the_namespace_if_the_operator_allows_it(source, node):
     def compiled(*allowed):
-        config = Config(allowed_namespaces=list(allowed))
+        config = OperatorConfig(allowed_namespaces=list(allowed))
         environment = CompileEnvironment(config, answers={("namespace",): "refloat"})
         return compile_text(json.dumps(source), backend="kubernetes", environment=environment)
 

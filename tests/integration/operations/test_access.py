@@ -81,6 +81,6 @@ async def test_an_executor_with_a_full_disk_refuses_new_runs(start, runner):
 
 
 async def test_replicas_are_refused_on_a_server_that_is_too_old(start, monkeypatch):
-    monkeypatch.setattr("refloat.bus.streams.SOUND_REPLICAS", (9, 0, 0))
+    monkeypatch.setattr("refloat.bus.streams.MIN_VERSION_FOR_REPLICAS", (9, 0, 0))
     with pytest.raises(Refused, match=r"replicated streams need nats-server 9\.0\.0"):
         await start("scheduler", nats_replicas=3)

@@ -7,7 +7,7 @@ import pytest
 
 from refloat_executor.attempts import claims
 from tests.support.pipelines import held_pids, is_alive, verdicts, write
-from tests.support.proxies import Wire
+from tests.support.proxies import TcpProxy
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -29,16 +29,16 @@ async def test_an_executor_that_is_cut_off_loses_its_process_first(
     # ignored the lease would find the first attempt still running.
     monkeypatch.setattr(claims, "LEASE", 20)
     await start("compiler", "scheduler", "retry")
-    async with Wire("127.0.0.1", nats.port) as wire:
+    async with TcpProxy("127.0.0.1", nats.port) as proxy:
         # With a home of its own, it is as far out of reach as on another machine.
-        far = {"nats_url": nats.url.replace(str(nats.port), str(wire.port))}
+        far = {"nats_url": nats.url.replace(str(nats.port), str(proxy.port))}
         await start("executor", home=tmp_path / "far", **far)
         run_id = await runner.submit(TRAINING)
         await runner.held()
         await start("executor")
-        wire.cut()
+        proxy.cut()
         run = await runner.wait(run_id)
-        wire.is_cut = False
+        proxy.is_cut = False
         await start.stop()
     assert verdicts(run.node("train")) == LOST
 

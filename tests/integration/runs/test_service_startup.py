@@ -4,19 +4,19 @@ from refloat.bus.discovery import any_replica
 from refloat.client.downloads import read_record
 from refloat.config.settings import load_settings
 from refloat_executor.service import Executor
-from tests.support.proxies import Wire
+from tests.support.proxies import TcpProxy
 
 
 async def test_the_server_has_the_last_subscription_when_a_service_has_started(start, nats, client):
     role = "executor.process"
     last = f"SUB {client._bus.topology.discovery(role)} ".encode()
-    async with Wire("127.0.0.1", nats.port, late=last) as wire:
+    async with TcpProxy("127.0.0.1", nats.port, late=last) as proxy:
         executor = await start(
-            "executor", nats_url=nats.url.replace(str(nats.port), str(wire.port))
+            "executor", nats_url=nats.url.replace(str(nats.port), str(proxy.port))
         )
         replica = await any_replica(client._bus, role)
         await start.stop()
-    assert wire.has_paused
+    assert proxy.has_paused
     assert replica
     assert replica.id == executor.id
 

@@ -6,7 +6,7 @@ The tables hold what the versions of expr, sprig, jsonpath and govaluate in that
 import pytest
 
 from refloat.plan.terms import NOTHING, evaluate
-from refloat_compiler.frontends.argo.scope import Scope, fixed
+from refloat_compiler.frontends.argo.scope import Scope, as_variables
 
 VALUES = {
     "n": "12",
@@ -22,7 +22,7 @@ VALUES = {
 }
 
 
-SCOPE = Scope().extended(fixed({f"inputs.parameters.{k}": v for k, v in VALUES.items()}))
+SCOPE = Scope().extended(as_variables({f"inputs.parameters.{k}": v for k, v in VALUES.items()}))
 
 
 def expanded(text):

@@ -6,7 +6,7 @@ from refloat.common.problems import Invalid
 from refloat.plan.resource_kinds import holds
 from refloat.plan.terms import NOTHING, evaluate
 from refloat_compiler.frontends.argo.resource import selector
-from refloat_compiler.frontends.argo.scope import Scope, fixed, required
+from refloat_compiler.frontends.argo.scope import Scope, as_variables, required
 
 VALUES = {
     "n": "12",
@@ -16,7 +16,7 @@ VALUES = {
     "empty": "",
 }
 SCOPE = Scope().extended(
-    fixed({f"inputs.parameters.{name}": value for name, value in VALUES.items()})
+    as_variables({f"inputs.parameters.{name}": value for name, value in VALUES.items()})
 )
 
 

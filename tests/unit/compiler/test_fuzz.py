@@ -24,13 +24,13 @@ from refloat.protocol import internal
 from refloat_compiler.compile import compile_source
 from refloat_compiler.frontends.argo.order import Order, parse_depends
 from refloat_compiler.frontends.argo.resource import selector
-from refloat_compiler.frontends.argo.scope import Scope, fixed
+from refloat_compiler.frontends.argo.scope import Scope, as_variables
 from refloat_compiler.frontends.katib.gjson import translate
 from refloat_compiler.frontends.native import scope
 from tests.support.cli import REPOSITORY
 from tests.support.examples import examples
 
-ARGO = Scope().extended(fixed({"item": "1", "inputs.parameters.a": '{"b": [1]}'}))
+ARGO = Scope().extended(as_variables({"item": "1", "inputs.parameters.a": '{"b": [1]}'}))
 NATIVE = scope.Scope({"params": {"a": None}, "tasks": {}}, {"a": [1]})
 TASK = Place(yaml_tree.Mapping(1), "", 1, Problems())
 RESOURCE = {"status": {"a": [{"b": 1}], "b": "x"}}

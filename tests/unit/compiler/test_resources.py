@@ -3,7 +3,7 @@
 import pytest
 
 from refloat import Refused
-from refloat.config.operator_file import Config, ConfigFile, read_config
+from refloat.config.operator_file import OperatorConfig, OperatorFile, read_config
 from refloat.config.settings import Settings
 from refloat_compiler.frontends.common.context import CompileEnvironment
 from refloat_executor.backends.kubernetes.pods.manifest import pod_manifest
@@ -16,7 +16,9 @@ POD = "{apiVersion: v1, kind: Pod, spec: {containers: [{name: c, image: i, comma
 
 def problems_of(task, backend="kubernetes", **config):
     return compile_text(
-        f"tasks:\n  t: {task}", backend=backend, environment=CompileEnvironment(Config(**config))
+        f"tasks:\n  t: {task}",
+        backend=backend,
+        environment=CompileEnvironment(OperatorConfig(**config)),
     ).problems
 
 
@@ -186,7 +188,7 @@ def test_values_keep_their_types_and_text_stays_text():
         """,
         backend="kubernetes",
     )
-    made, _ = resource_manifest(request_for(compiled), Config())
+    made, _ = resource_manifest(request_for(compiled), OperatorConfig())
     assert made["metadata"].pop("name").startswith("r9-lives-")
     assert made["metadata"] == {"labels": {"version": "1.10"}}
     container = {
@@ -244,7 +246,7 @@ def test_a_bad_operators_file_names_each_line(tmp_path):
 
 
 def test_a_change_to_the_operators_file_is_taken_unless_it_breaks_it(tmp_path):
-    file = ConfigFile(Settings(config=write(tmp_path, "finalizer_grace: 1")))
+    file = OperatorFile(Settings(config=write(tmp_path, "finalizer_grace: 1")))
     write(tmp_path, "finalizer_grace: 1m")
     assert file.current.finalizer_grace == 60
     write(tmp_path, "finalizer_grace: [")

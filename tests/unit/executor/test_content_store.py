@@ -10,7 +10,7 @@ import pytest
 
 from refloat.common.problems import Invalid
 from refloat.protocol.file_trees import list_tree
-from refloat_executor.storage import cleanup, disk
+from refloat_executor.storage import disk, owners
 from refloat_executor.storage.archives import BLOCK, Archive
 from refloat_executor.storage.content import ContentStore, Damaged
 from refloat_executor.storage.store import RemoteStore, Store
@@ -36,13 +36,13 @@ def test_content_comes_back_whole_is_stored_once_and_goes_with_its_last_owner(co
     digest = content.put(model(tmp_path / "a"), "first")
     assert content.put(model(tmp_path / "b"), "second") == digest
     assert len(list((tmp_path / "store").rglob("weights"))) == 1
-    cleanup.remove_run(content.store, "first")
+    owners.remove_run(content.store, "first")
     content.fetch(digest, copy := tmp_path / "copy")
     assert (copy / "model/latest").readlink() == Path("weights")
     assert (copy / "model/empty").is_dir()
     assert (copy / "model/latest").stat().st_size == 3_000_000
     assert os.access(copy / "model/run", os.X_OK)
-    cleanup.remove_run(content.store, "second")
+    owners.remove_run(content.store, "second")
     assert [path for path in (tmp_path / "store").rglob("*") if path.is_file()] == []
 
 
@@ -67,7 +67,7 @@ def test_a_delete_never_takes_content_from_a_run_that_is_storing_it(content, tmp
     digest = content.put(tree, "run-0")
     with ThreadPoolExecutor(2) as threads:
         for number in range(1, 15):
-            deleting = threads.submit(cleanup.remove_run, content.store, f"run-{number - 1}")
+            deleting = threads.submit(owners.remove_run, content.store, f"run-{number - 1}")
             content.put(tree, f"run-{number}")
             deleting.result()
             assert content.is_intact(digest)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat.common.credentials import credentials_in
-from refloat_executor.attempts.leaks import leak_in
+from refloat_executor.attempts.leaks import find_leak
 from refloat_executor.masking import Mask, MaskedStream
 
 
@@ -88,7 +88,7 @@ def test_a_quoted_value_is_hidden(spell):
 )
 def test_a_secret_in_an_artifacts_address_is_a_leak_where_credentials_go(uri, leaks):
     outputs = {"data": {"type": "path", "uri": uri, "metadata": {}}}
-    assert bool(leak_in(outputs, mask_of(b"correct-horse"))) == leaks
+    assert bool(find_leak(outputs, mask_of(b"correct-horse"))) == leaks
 
 
 def test_which_variables_are_credentials():

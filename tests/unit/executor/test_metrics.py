@@ -11,7 +11,7 @@ def measure(*pieces, **collector):
     """What a meter for `loss` finds in a log that arrives in these pieces."""
     meter = Meter(Collector(names=["loss"], **collector))
     for piece in pieces:
-        meter.take("log", piece.encode())
+        meter.feed("log", piece.encode())
     return meter.finish(Mask())
 
 

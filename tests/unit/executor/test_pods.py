@@ -149,7 +149,7 @@ def test_an_exit_with_0_is_trusted_only_if_it_certainly_came_first(
     found = pod(exited(0, "Completed"), "Succeeded", **status)
     found["metadata"] |= metadata
     view = read_pod(found, before_deletion=before and pod(before))
-    assert (view.taken is not None, view.obeyed) == (True, not trusted)
+    assert (view.disruption is not None, view.may_be_cut_short) == (True, not trusted)
 
 
 @pytest.fixture

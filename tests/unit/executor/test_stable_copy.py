@@ -17,5 +17,5 @@ def test_a_folder_that_changes_while_it_is_copied_is_copied_again(tmp_path, monk
             (folder / "weights").write_text("whole")
 
     monkeypatch.setattr(shutil, "copytree", copy_while_the_task_writes)
-    stable_copy.save_snapshot(folder, tmp_path / "scratch", Store(tmp_path / "store"), "key", "")
+    stable_copy.save_stable_copy(folder, tmp_path / "scratch", Store(tmp_path / "store"), "key", "")
     assert (tmp_path / "store/key/weights").read_text() == "whole"

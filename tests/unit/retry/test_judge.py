@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat import NodeFailed, NodeWaiting
-from refloat.config.operator_file import Config
+from refloat.config.operator_file import OperatorConfig
 from refloat.plan.model import RetryPolicy
 from refloat.protocol.events import Facts
 from refloat.protocol.internal import VerdictRequest
@@ -30,7 +30,7 @@ def verdict(facts, user=0, system=0, waiting=False, **policy):
             user_spent=user,
             system_spent=system,
         ),
-        Config(),
+        OperatorConfig(),
     )
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from refloat.config.operator_file import Config
+from refloat.config.operator_file import OperatorConfig
 from refloat.plan.model import CustomRule, Growth, RetryPolicy
 from refloat.protocol.events import Facts
 from refloat_executor.backends.kubernetes.pods.status import keep_pull_error, read_pod
@@ -17,8 +17,8 @@ from tests.support.statuses import (
     exited,
     failed,
     pod,
+    pod_facts,
     reply,
-    seen,
     waiting,
 )
 from tests.unit.retry.test_judge import verdict
@@ -171,22 +171,27 @@ CASES = [
         "image-name-invalid",
         "fatal",
         False,
-        seen(waiting("PodInitializing"), init={"i": waiting("InvalidImageName")}),
+        pod_facts(waiting("PodInitializing"), init={"i": waiting("InvalidImageName")}),
     ),
-    ("image-never-pulled", "fatal", False, seen(waiting("ErrImageNeverPull"))),
-    ("image-not-found", "fatal", True, seen(waiting("ErrImagePull", "manifest unknown"))),
-    ("registry-unavailable", "system", True, seen(waiting("ErrImagePull", "pull QPS exceeded"))),
+    ("image-never-pulled", "fatal", False, pod_facts(waiting("ErrImageNeverPull"))),
+    ("image-not-found", "fatal", True, pod_facts(waiting("ErrImagePull", "manifest unknown"))),
+    (
+        "registry-unavailable",
+        "system",
+        True,
+        pod_facts(waiting("ErrImagePull", "pull QPS exceeded")),
+    ),
     (
         "config-missing",
         "fatal",
         True,
-        seen(waiting("CreateContainerConfigError", "couldn't find key k in Secret n/s")),
+        pod_facts(waiting("CreateContainerConfigError", "couldn't find key k in Secret n/s")),
     ),
     (
         "must-not-be-root",
         "fatal",
         False,
-        seen(
+        pod_facts(
             waiting(
                 "CreateContainerConfigError",
                 "container has runAsNonRoot and image will run as root",
@@ -197,32 +202,37 @@ CASES = [
         "config-unresolved",
         "system",
         True,
-        seen(waiting("CreateContainerConfigError", "failed to sync secret cache")),
+        pod_facts(waiting("CreateContainerConfigError", "failed to sync secret cache")),
     ),
-    ("no-command", "fatal", False, seen(waiting("CreateContainerError", "no command specified"))),
+    (
+        "no-command",
+        "fatal",
+        False,
+        pod_facts(waiting("CreateContainerError", "no command specified")),
+    ),
     (
         "runtime-stuck",
         "system",
         True,
-        seen(waiting("CreateContainerError", "failed to reserve container name")),
+        pod_facts(waiting("CreateContainerError", "failed to reserve container name")),
     ),
     (
         "volume-source-missing",
         "fatal",
         True,
-        seen(CREATING, events=[event("FailedMount", 'configmap "c" not found')]),
+        pod_facts(CREATING, events=[event("FailedMount", 'configmap "c" not found')]),
     ),
     (
         "pod-setup-failed",
         "system",
         True,
-        seen(CREATING, events=[event("FailedAttachVolume", "Multi-Attach error")]),
+        pod_facts(CREATING, events=[event("FailedAttachVolume", "Multi-Attach error")]),
     ),
     (
         "claim-missing",
         "fatal",
         True,
-        seen(
+        pod_facts(
             conditions=UNBOUND,
             events=[
                 event(
@@ -233,12 +243,12 @@ CASES = [
             ],
         ),
     ),
-    ("claim-unbound", "fatal", True, seen(conditions=UNBOUND)),
+    ("claim-unbound", "fatal", True, pod_facts(conditions=UNBOUND)),
     (
         "unschedulable",
         "fatal",
         True,
-        seen(conditions=[condition("PodScheduled", "False", "SchedulingGated")]),
+        pod_facts(conditions=[condition("PodScheduled", "False", "SchedulingGated")]),
     ),
     ("kubelet-rejected", "system", False, failed(reason="OutOfnvidia.com/gpu")),
     ("kubelet-rejected", "system", False, failed(reason="UnexpectedAdmissionError")),
@@ -272,7 +282,7 @@ CASES = [
     ),
     ("pod-deadline", "user", False, failed(exited(137), reason="DeadlineExceeded")),
     ("memory-at-cap", "fatal", False, OUT_OF_MEMORY, growing("memory", "1Gi")),
-    ("out-of-memory", "user", False, seen(exited(0, "OOMKilled"), "Succeeded")),
+    ("out-of-memory", "user", False, pod_facts(exited(0, "OOMKilled"), "Succeeded")),
     (
         "out-of-memory",
         "user",
@@ -304,7 +314,7 @@ CASES = [
         "preempted",
         "system",
         False,
-        seen(
+        pod_facts(
             exited(0, "Completed"),
             "Succeeded",
             conditions=disruption("PreemptionByScheduler"),
@@ -316,7 +326,7 @@ CASES = [
         "node-lost",
         "system",
         True,
-        seen(
+        pod_facts(
             RUNNING,
             "Running",
             conditions=[condition("Ready", "False"), condition("ContainersReady", "True")],
@@ -334,10 +344,10 @@ CASES = [
     ("killed", "user", False, failed(exited(137))),
     ("segfault", "user", False, failed(exited(139))),
     ("terminated", "user", False, failed(exited(143))),
-    ("exit-code", "user", False, seen(exited(1), "Running")),
+    ("exit-code", "user", False, pod_facts(exited(1), "Running")),
     ("suspended", "fatal", True, facts("start", "Suspended")),
     ("operator-absent", "fatal", True, facts("start", "NotPickedUp")),
-    ("crash-loop", "user", True, seen(waiting("CrashLoopBackOff"))),
+    ("crash-loop", "user", True, pod_facts(waiting("CrashLoopBackOff"))),
     ("resource-failed", "user", False, facts("run", "ResourceFailed")),
     ("unrecognised", "system", True, failed(reason="SomethingNew")),
 ]
@@ -345,7 +355,7 @@ CASES = [
 
 @pytest.mark.parametrize("case", CASES, ids=[case[0] for case in CASES])
 def test_the_rule_for(case):
-    rule = find_rule(case[3], RetryPolicy(**dict(*case[4:])), Config())
+    rule = find_rule(case[3], RetryPolicy(**dict(*case[4:])), OperatorConfig())
     assert (rule.name, rule.verdict, rule.grace > 0) == case[:3]
 
 
@@ -354,21 +364,27 @@ def test_every_rule_has_a_case():
 
 
 def test_what_is_no_failure():
-    assert seen(RUNNING, "Running", conditions=disruption("EvictionByEvictionAPI")) is None
+    assert pod_facts(RUNNING, "Running", conditions=disruption("EvictionByEvictionAPI")) is None
     assert (
-        seen(exited(0, "Completed"), "Succeeded", conditions=disruption("EvictionByEvictionAPI"))
+        pod_facts(
+            exited(0, "Completed"), "Succeeded", conditions=disruption("EvictionByEvictionAPI")
+        )
         is None
     )
-    assert seen(CREATING, events=[event("FailedMount", "timed out"), event("Pulling", "")]) is None
+    assert (
+        pod_facts(CREATING, events=[event("FailedMount", "timed out"), event("Pulling", "")])
+        is None
+    )
     with_sidecar = pod(exited(0, "Completed"), "Failed", init={"proxy": exited(137)})
     with_sidecar["spec"]["initContainers"][0]["restartPolicy"] = "Always"
     assert read_pod(with_sidecar).failure is None
 
 
 def test_backing_off_keeps_the_pull_error():
-    error = seen(waiting("ErrImagePull", "not found"))
+    error = pod_facts(waiting("ErrImagePull", "not found"))
     assert (
-        keep_pull_error(error, seen(waiting("ImagePullBackOff", "Back-off pulling image"))) == error
+        keep_pull_error(error, pod_facts(waiting("ImagePullBackOff", "Back-off pulling image")))
+        == error
     )
 
 
@@ -408,8 +424,8 @@ def test_a_custom_rule(conditions, found, applies):
         CustomRule(name=name, verdict="fatal", **conditions) for name in ("own", "operators")
     )
     assert (
-        find_rule(found, RetryPolicy(rules=[own]), Config(rules=[operators])).name == "own"
+        find_rule(found, RetryPolicy(rules=[own]), OperatorConfig(rules=[operators])).name == "own"
     ) == applies
     assert (
-        find_rule(found, RetryPolicy(), Config(rules=[operators])).name == "operators"
+        find_rule(found, RetryPolicy(), OperatorConfig(rules=[operators])).name == "operators"
     ) == applies

@@ -12,7 +12,7 @@ from refloat.plan.terms import Read
 from refloat.protocol import events
 from refloat.runs.projection import RunProjection
 from tests.support.examples import examples
-from tests.support.simulation import World, replay, snapshot, stir
+from tests.support.simulation import Simulation, deliver_at_random, replay, snapshot
 
 WINDOW = 2
 FATES = ["ok", "ok", "ok", "late", "user", "user", "system", "fatal", "hang", "stuck"]
@@ -36,15 +36,15 @@ def worlds(draw):
     shuffled = dict(draw(st.permutations(list(nodes.items()))))
     fates = {name: draw(st.lists(st.sampled_from(FATES), max_size=4)) for name in nodes}
     plan = Plan(name="random", graphs={"main": Graph(nodes=shuffled)})
-    return World(plan, lambda node, attempt: [*fates[node][attempt - 1 :], "ok"][0])
+    return Simulation(plan, lambda node, attempt: [*fates[node][attempt - 1 :], "ok"][0])
 
 
-def check_journal(world):
-    specs = world.plan.graphs["main"].nodes
+def check_journal(simulation):
+    specs = simulation.plan.graphs["main"].nodes
     epoch, ended = 1, False
     live, unstarted, last, winners, finished = {}, set(), Counter(), {}, set()
     retries, commands, granted = Counter(), set(), set()
-    for seq, event in enumerate(world.journal, 1):
+    for seq, event in enumerate(simulation.journal, 1):
         assert ended == (event.type == "RunResumed"), "an epoch ends once, and only a retry follows"
         epoch += ended
         assert (event.seq, event.epoch) == (seq, epoch)
@@ -97,9 +97,9 @@ def check_journal(world):
     assert ended, "no run hangs"
 
 
-def expected_states(world):
+def expected_states(simulation):
     """What each node must come to, worked out from the fates alone."""
-    specs, states = world.plan.graphs["main"].nodes, {}
+    specs, states = simulation.plan.graphs["main"].nodes, {}
     for name in sorted(specs):
         left = {"user": specs[name].retry.limit, "system": specs[name].retry.system_limit}
         attempt = 0
@@ -107,7 +107,7 @@ def expected_states(world):
             states[name] = "skipped"
         while name not in states:
             attempt += 1
-            fate = world.fate(name, attempt)
+            fate = simulation.fate(name, attempt)
             budget = {"hang": "user"}.get(fate, fate)
             if fate in ("ok", "late"):
                 states[name] = "succeeded"
@@ -120,34 +120,34 @@ def expected_states(world):
 
 @examples(300)
 @given(worlds(), st.data())
-def test_the_invariants_hold_whatever_the_bus_and_the_users_do(world, data):
+def test_the_invariants_hold_whatever_the_bus_and_the_users_do(simulation, data):
     actions = (
         ["deliver"] * 12 + ["repeat"] * 4 + ["timer"] * 2 + ["crash"] * 2 + ["cancel", "retry"]
     )
     with patch.object(ADVANCE, "WINDOW", WINDOW):
-        stir(world, data, actions)
-        check_journal(world)
-        assert snapshot(replay(world.journal)) == snapshot(world.run)
+        deliver_at_random(simulation, data, actions)
+        check_journal(simulation)
+        assert snapshot(replay(simulation.journal)) == snapshot(simulation.run)
 
         # However it went, retrying brings it to success once the causes are gone.
-        world.fate = lambda node, attempt: "ok"
-        world.command(events.RunRetryRequested)
-        world.drain()
-        check_journal(world)
-        assert world.run.summary.state == "succeeded"
+        simulation.fate = lambda node, attempt: "ok"
+        simulation.command(events.RunRetryRequested)
+        simulation.drain()
+        check_journal(simulation)
+        assert simulation.run.summary.state == "succeeded"
 
 
 @examples(200)
 @given(worlds(), st.data())
-def test_the_outcome_does_not_depend_on_the_order_of_reports(world, data):
+def test_the_outcome_does_not_depend_on_the_order_of_reports(simulation, data):
     with patch.object(ADVANCE, "WINDOW", WINDOW):
-        stir(world, data, ["deliver"] * 4 + ["repeat"] * 2 + ["crash"])
-    check_journal(world)
+        deliver_at_random(simulation, data, ["deliver"] * 4 + ["repeat"] * 2 + ["crash"])
+    check_journal(simulation)
     projection = RunProjection("r")
-    for event in world.journal:
+    for event in simulation.journal:
         projection.apply(event)
     seen = projection.run
-    expected = expected_states(world)
+    expected = expected_states(simulation)
     assert {node.id: node.state for node in seen.nodes} == expected
     assert seen.state == ("failed" if "failed" in expected.values() else "succeeded")
 
@@ -157,9 +157,11 @@ def test_an_input_costs_the_same_in_a_large_graph_as_in_a_small_one():
         nodes = {
             f"n{n}": NodeSpec(after=[f"n{n - 1}"] if n else [], body=Task()) for n in range(size)
         }
-        world = World(Plan(name="chain", graphs={"main": Graph(nodes=nodes)}), lambda *_: "ok")
-        while len(world.claimed) < 5:
-            world.deliver(world.mail.pop(0))
+        simulation = Simulation(
+            Plan(name="chain", graphs={"main": Graph(nodes=nodes)}), lambda *_: "ok"
+        )
+        while len(simulation.claimed) < 5:
+            simulation.deliver(simulation.in_flight.pop(0))
         count = 0
 
         def trace(*_):
@@ -169,8 +171,8 @@ def test_an_input_costs_the_same_in_a_large_graph_as_in_a_small_one():
 
         before = sys.gettrace()
         sys.settrace(trace)
-        while len(world.claimed) < 6:
-            world.deliver(world.mail.pop(0))
+        while len(simulation.claimed) < 6:
+            simulation.deliver(simulation.in_flight.pop(0))
         sys.settrace(before)
         return count
 

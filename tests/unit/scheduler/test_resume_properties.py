@@ -14,7 +14,7 @@ from refloat_compiler.compile import compile_source
 from refloat_scheduler.core.forecast import forecast
 from refloat_scheduler.core.resume import compile_request
 from tests.support.examples import examples
-from tests.support.simulation import World, replay, snapshot, stir
+from tests.support.simulation import Simulation, deliver_at_random, replay, snapshot
 
 BUS = ["deliver"] * 12 + ["repeat"] * 3 + ["timer", "crash"]
 
@@ -78,14 +78,16 @@ def coin(*facts):
     return zlib.crc32(repr(facts).encode())
 
 
-class Machine(World):
+class Machine(Simulation):
     """Tasks are pure functions. The tolerated ones always go the same way; the rest may be unlucky."""
 
     def __init__(self, pipeline, luck=None, **params):
         super().__init__(None, self._fate)
         self.luck, self.ran = luck, []
         source = json.dumps({"params": {"a": 3, "b": 2}, **pipeline})
-        self.mail[0] = self.mail[0].model_copy(update={"source": source, "params": params})
+        self.in_flight[0] = self.in_flight[0].model_copy(
+            update={"source": source, "params": params}
+        )
 
     def _fate(self, node, attempt):
         if "tolerated" in node:
@@ -141,7 +143,7 @@ def scheduled(journal):
 @given(pipelines, st.integers(), st.data())
 def test_failing_and_retrying_comes_to_what_a_clean_run_does(pipeline, luck, data):
     machine = Machine(pipeline, luck)
-    stir(machine, data, [*BUS * 3, "cancel", "retry", machine.retry_a_failed_node])
+    deliver_at_random(machine, data, [*BUS * 3, "cancel", "retry", machine.retry_a_failed_node])
     for machine.luck in (luck, None):
         if machine.settled()[0] != "succeeded":
             machine.command(events.RunRetryRequested)
@@ -196,5 +198,5 @@ def test_a_loop_keeps_only_a_window_of_its_items_in_hand():
         {"tasks": {"t": {"for_each": "${{ range(100000) }}", "command": ["t", "${{ item }}"]}}}
     )
     while not machine.claimed:
-        machine.deliver(machine.mail.pop(0))
+        machine.deliver(machine.in_flight.pop(0))
     assert len(machine.run.nodes) <= 130

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from tests.support.compiling import compile_text
 from tests.support.examples import examples
-from tests.support.simulation import World, replay, snapshot, stir
+from tests.support.simulation import Simulation, deliver_at_random, replay, snapshot
 
 
-class Searching(World):
+class Searching(Simulation):
     def outputs(self, request):
         return {"loss": float(request.inputs["item.x"])}
 
@@ -27,12 +27,18 @@ def test_no_point_is_tried_twice_and_no_trial_outlives_the_search(data, nested, 
         st.lists(st.sampled_from(["ok", "ok", "user", "system", "hang"]), min_size=5, max_size=5)
     )
     plan = compile_text(json.dumps({"tasks": {"t": task}})).plan
-    world = Searching(plan, lambda node, attempt: fates[int(node[2])] if attempt == 1 else "ok")
-    stir(world, data, ["deliver"] * 12 + ["repeat", "repeat", "timer", "crash", "cancel", "retry"])
-    assert world.run.summary.finished
-    assert snapshot(replay(world.journal)) == snapshot(world.run)
+    simulation = Searching(
+        plan, lambda node, attempt: fates[int(node[2])] if attempt == 1 else "ok"
+    )
+    deliver_at_random(
+        simulation,
+        data,
+        ["deliver"] * 12 + ["repeat", "repeat", "timer", "crash", "cancel", "retry"],
+    )
+    assert simulation.run.summary.finished
+    assert snapshot(replay(simulation.journal)) == snapshot(simulation.run)
     live, points = set(), []
-    for event in world.journal:
+    for event in simulation.journal:
         if event.type == "TrialsProposed":
             points += [point["x"] for point in event.points]
         elif event.type == "NodeScheduled":
@@ -43,8 +49,8 @@ def test_no_point_is_tried_twice_and_no_trial_outlives_the_search(data, nested, 
         elif event.type == "NodeFinished" and event.node_id == "t":
             assert not live
     assert points == [5, 4, 3, 2, 1][: min(len(points), limits.get("trials", 5))]
-    if world.run.summary.state == "succeeded":
-        outputs = world.run.nodes["t"].outputs
+    if simulation.run.summary.state == "succeeded":
+        outputs = simulation.run.nodes["t"].outputs
         done = [
             trial["params"]["x"] for trial in outputs["trials"] if trial["state"] == "succeeded"
         ]

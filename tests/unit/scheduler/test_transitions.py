@@ -12,7 +12,7 @@ from refloat.protocol import events
 from refloat_scheduler import core
 from refloat_scheduler.core import frames
 from refloat_scheduler.core.transitions import IllegalTransition, Phase, Transition
-from tests.support.simulation import World, snapshot
+from tests.support.simulation import Simulation, snapshot
 
 
 def world_of(fates, inner=None, parallelism=None, **nodes):
@@ -20,7 +20,7 @@ def world_of(fates, inner=None, parallelism=None, **nodes):
         "main": Graph(nodes=nodes, parallelism=parallelism),
         "inner": inner or Graph(nodes={}),
     }
-    return World(
+    return Simulation(
         Plan(name="p", graphs=graphs), lambda node, attempt: fates.get((node, attempt), "ok")
     )
 
@@ -29,10 +29,10 @@ def task(**fields):
     return NodeSpec(body=Task(), **fields)
 
 
-def deliver_until(world, node_id, phase):
-    while node_id not in world.run.nodes or world.run.nodes[node_id].phase is not phase:
-        world.deliver(world.mail.pop(0))
-    return world.run.nodes[node_id]
+def deliver_until(simulation, node_id, phase):
+    while node_id not in simulation.run.nodes or simulation.run.nodes[node_id].phase is not phase:
+        simulation.deliver(simulation.in_flight.pop(0))
+    return simulation.run.nodes[node_id]
 
 
 @pytest.fixture
@@ -55,12 +55,12 @@ def test_a_task_that_fails_once_and_then_succeeds(taken):
 
 def test_a_resume_reopens_the_group_around_a_failure_and_resets_what_follows(taken):
     inner = Graph(nodes={"a": task()})
-    world = world_of(
+    simulation = world_of(
         {("g/a", 1): "fatal"}, inner, g=NodeSpec(body=Call(graph="inner")), z=task(after=["g"])
     )
-    world.drain()
-    world.command(events.RunRetryRequested)
-    world.drain()
+    simulation.drain()
+    simulation.command(events.RunRetryRequested)
+    simulation.drain()
     assert {node: " ".join(names) for node, names in taken.items()} == {
         "g": "ADMIT ENTER CLOSE FINISH REOPEN CLOSE FINISH",
         "g/a": "ADMIT SCHEDULE FAIL GIVE_UP FINISH RESET ADMIT SCHEDULE SUCCEED FINISH",
@@ -69,10 +69,10 @@ def test_a_resume_reopens_the_group_around_a_failure_and_resets_what_follows(tak
 
 
 def test_a_cancel_waits_for_an_attempt_and_ends_a_queued_node_at_once(taken):
-    world = world_of({("a", 1): "hang"}, parallelism=1, a=task(), b=task())
-    deliver_until(world, "a", Phase.ATTEMPTING)
-    world.command(events.RunCancelRequested)
-    world.drain()
+    simulation = world_of({("a", 1): "hang"}, parallelism=1, a=task(), b=task())
+    deliver_until(simulation, "a", Phase.ATTEMPTING)
+    simulation.command(events.RunCancelRequested)
+    simulation.drain()
     assert taken == {
         "a": ["ADMIT", "SCHEDULE", "STOP", "FINISH"],
         "b": ["QUEUE", "CANCEL", "FINISH"],
@@ -100,33 +100,33 @@ def test_every_phase_can_be_reached_and_can_reach_the_end():
 
 
 def test_a_transition_from_another_phase_is_refused_and_changes_nothing():
-    world = world_of({}, a=task())
-    node = deliver_until(world, "a", Phase.ATTEMPTING)
+    simulation = world_of({}, a=task())
+    node = deliver_until(simulation, "a", Phase.ATTEMPTING)
     for phase, transition in product(Phase, Transition):
         if phase not in transition.sources:
             node.phase = phase
-            before = repr(snapshot(world.run))
+            before = repr(snapshot(simulation.run))
             with pytest.raises(
                 IllegalTransition, match=f"{transition.name} needs a .* {phase.name}"
             ):
-                frames.move(world.run, node, transition)
-            assert repr(snapshot(world.run)) == before
+                frames.move(simulation.run, node, transition)
+            assert repr(snapshot(simulation.run)) == before
 
 
 def test_an_event_that_does_not_fit_the_phase_cannot_be_applied():
-    world = world_of({}, a=task())
-    world.drain()
+    simulation = world_of({}, a=task())
+    simulation.drain()
     late = events.NodeSucceeded(node_id="a", attempt=1, finished_at=datetime.now(UTC), outputs={})
     with pytest.raises(IllegalTransition, match="SUCCEED needs a to be ATTEMPTING, not FINISHED"):
-        core.apply(world.run, late)
+        core.apply(simulation.run, late)
 
 
 def test_a_node_is_not_resumed_alone_while_its_group_waits_to_be_repeated():
     group = NodeSpec(body=Call(graph="inner", repeats=True), retry=RetryPolicy(limit=1))
-    world = world_of({("g/a", 1): "user"}, Graph(nodes={"a": task()}), g=group)
-    deliver_until(world, "g", Phase.BACKING_OFF)
+    simulation = world_of({("g/a", 1): "user"}, Graph(nodes={"a": task()}), g=group)
+    deliver_until(simulation, "g", Phase.BACKING_OFF)
     retry = events.RunRetryRequested(run_id="r", command_id="one", only_nodes=["g/a"])
     with pytest.raises(Refused, match="g is about to run again"):
-        list(core.handle(world.run, retry, world.now))
-    world.drain()
-    assert world.run.summary.state == "succeeded"
+        list(core.handle(simulation.run, retry, simulation.now))
+    simulation.drain()
+    assert simulation.run.summary.state == "succeeded"

@@ -5,9 +5,9 @@ A kind that is added to `WORKLOADS` needs an entry in `STATUSES`.
 
 import pytest
 
-from refloat.config.operator_file import Config
+from refloat.config.operator_file import OperatorConfig
 from refloat.plan.resource_kinds import WORKLOADS, holds
-from refloat_executor.backends.kubernetes.resources.status import own_failure
+from refloat_executor.backends.kubernetes.resources.status import reported_failure
 
 
 def conditions(*pairs):
@@ -72,10 +72,11 @@ def test_a_kind_is_read_from_its_status(kind):
     ]
     assert [holds(kind.success, each) for each in objects] == [False, False, False, True, False]
     assert [holds(kind.failure, each) for each in objects] == [False, False, False, False, True]
-    assert own_failure(objects[-1], kind)[1] == "the reason"
+    assert reported_failure(objects[-1], kind)[1] == "the reason"
 
 
 def test_a_kind_of_another_group_is_another_kind():
     assert (
-        Config().kind_of({"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job"}).success is None
+        OperatorConfig().kind_of({"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job"}).success
+        is None
     )

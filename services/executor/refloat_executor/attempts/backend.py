@@ -11,7 +11,7 @@ in this order:
 3. `remove`, and the report of the outcome. `remove` comes before the report unless
    `attempt.finished_at` is set, because the scheduler may start a replacement as soon as it has the
    report.
-4. `Backend.discard`, and then `close`.
+4. `Backend.remove_folder`, and then `close`.
 
 An attempt that is parked (see `Blocked`) skips steps 2 and 3. One that is left to another executor
 gets only `close`, and `remove` before it unless the back end `outlives_executor`.
@@ -44,15 +44,15 @@ class Execution(Protocol):
 
         The `AttemptContext` has a method or a field for each step:
 
-        1. Check the late inputs (`inspect`), and build the command and the variables (`render`).
+        1. Check the late inputs (`validate`), and build the command and the variables (`render`).
         2. Add each secret to `mask` before anything is logged, and each thing outside the plan that
            can change the result to `dependencies`.
         3. Put the files in place (`write_files`, `fetch`), and launch the work. If the work can
            outlive the executor, set `launched` before the request that creates it.
-        4. Call `wait` while something holds the work up, `unblocked` when that is
-           over, and `started` when it runs. Write what it prints to the file `log`, masked.
+        4. Call `report_waiting` while something holds the work up, `report_unblocked` when that is
+           over, and `report_started` when it runs. Write what it prints to the file `log`, masked.
         5. Set `finished_at` when it has ended. After a success return `collect`, and after a
-           failure call `salvage`.
+           failure call `store_partial_outputs`.
 
         Raise `Failed` with the facts of a failure. Raise `Blocked` if the work cannot be created at
         present: the same attempt is then delivered again later. The runner reports an OSError as a
@@ -95,7 +95,7 @@ class Backend(Protocol):
 
     default_slots: int
     """How many attempts run at once, unless the `slots` setting gives another number."""
-    place: str
+    cache_namespace: str
     """A text that is hashed into every cache key, such as the Kubernetes namespace.
 
     Two executors with the same kind of back end share cached results only if it is the same for
@@ -116,7 +116,7 @@ class Backend(Protocol):
     def execution(self, attempt: AttemptContext) -> Execution:
         """Create the object that will run `attempt`. This must not launch anything."""
 
-    async def discard(self, folder: Path) -> None:
+    async def remove_folder(self, folder: Path) -> None:
         """Remove an attempt's local folder, now or soon. The folder may not exist."""
 
     async def dry_run(self, compilation: Compilation) -> None:
@@ -125,13 +125,13 @@ class Backend(Protocol):
         It adds them to the `problems` or the `refusals` of `compilation`.
         """
 
-    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
+    async def digest_of(self, dependency: Dependency, lookup_scope: str) -> str | None:
         """The digest that `dependency` would have for an attempt that started now.
 
         The cache and a resume compare it with the digest that an execution recorded, so both must
         be computed in the same way. Return None if it cannot be known, which counts as a change.
 
-        `occasion` names one epoch of a run, or the check before one resume. Calls with the same
+        `lookup_scope` names one epoch of a run, or the check before one resume. Calls with the same
         scope may share an answer that is costly to get.
         """
 
@@ -141,10 +141,10 @@ class Backend(Protocol):
         Only executors of the Kubernetes back end are asked. Another back end returns None.
         """
 
-    async def check_up(self) -> list[Finding]:
+    async def diagnose(self) -> list[Finding]:
         """Test what the back end needs, such as its permissions, for `refloat doctor`."""
 
-    async def remove(self, leftover: Leftover) -> None:
+    async def remove_leftover(self, leftover: Leftover) -> None:
         """Remove an object that an attempt left for later nodes, because its run is ending.
 
         It may be called twice for one object. A back end that never sets `attempt.leftover` has

@@ -47,7 +47,7 @@ async def look_up(attempt: AttemptContext, backend: Backend) -> dict[str, Json] 
             if entry.origin.startswith(request.run_uid) and entry.node_id != request.node_id:
                 continue
             if await changed_dependencies(
-                entry.dependencies, executor, backend, attempt.occasion, run
+                entry.dependencies, executor, backend, attempt.lookup_scope, run
             ):
                 continue
             if await asyncio.to_thread(_acquire_artifacts, attempt, entry):
@@ -89,18 +89,20 @@ async def save_result(attempt: AttemptContext, backend: Backend, outputs: dict[s
         # If a dependency was edited while the task ran, nobody knows which version the task saw.
         mutable = [each for each in dependencies if each.kind in _MAY_CHANGE_WHILE_RUNNING]
         key, run = _key(attempt, backend), run_folder(request)
-        if not await changed_dependencies(mutable, executor, backend, attempt.occasion, run):
+        if not await changed_dependencies(mutable, executor, backend, attempt.lookup_scope, run):
             await asyncio.to_thread(cache_entries.add, executor.store, key, run, entry)
     except Exception as error:
         log.warning("cannot cache a result", attempt=attempt.names.label, error=repr(error))
 
 
 def _key(attempt: AttemptContext, backend: Backend) -> str:
-    return digest([attempt.request.cache_key, backend.place])
+    return digest([attempt.request.cache_key, backend.cache_namespace])
 
 
 def _effects_key(attempt: AttemptContext, backend: Backend) -> str | None:
-    return attempt.request.effects_key and digest([attempt.request.effects_key, backend.place])
+    return attempt.request.effects_key and digest(
+        [attempt.request.effects_key, backend.cache_namespace]
+    )
 
 
 def _acquire_artifacts(attempt: AttemptContext, entry: Entry) -> bool:

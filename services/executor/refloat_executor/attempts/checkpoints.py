@@ -89,8 +89,8 @@ class Checkpoints:
                     self._fingerprint = fingerprint
             except Exception as error:  # The task goes on, and the last good save remains.
                 hint = f"a checkpoint could not be saved: {error}"
-                if hint not in self._attempt.remarks:
-                    self._attempt.remarks.append(hint)
+                if hint not in self._attempt.failure_hints:
+                    self._attempt.failure_hints.append(hint)
                 log.warning(
                     "cannot save a checkpoint", attempt=self._attempt.names.label, error=repr(error)
                 )

@@ -15,7 +15,7 @@ from contextlib import suppress
 from refloat.common.model import Json
 from refloat.common.problems import Problem
 from refloat.common.values import artifacts_in
-from refloat.protocol.attempt_names import content_named, run_folder
+from refloat.protocol.attempt_names import content_digests_in, run_folder
 from refloat.protocol.events import UNSET, Dependency
 from refloat.protocol.internal import Compilation, ResultsToCheck
 from refloat_executor.attempts import inputs
@@ -24,7 +24,9 @@ from refloat_executor.attempts.context import ExecutorContext
 from refloat_executor.storage import external_artifacts, owners, uploads
 
 
-async def check(compilation: Compilation, executor: ExecutorContext, backend: Backend) -> None:
+async def check_compilation(
+    compilation: Compilation, executor: ExecutorContext, backend: Backend
+) -> None:
     """Store the `path` parameters, and for a resume find what is outdated.
 
     The results and any problems are written into `compilation`.
@@ -32,11 +34,11 @@ async def check(compilation: Compilation, executor: ExecutorContext, backend: Ba
     await asyncio.to_thread(_store_path_params, compilation, executor)
     if (revising := compilation.revising) and not compilation.problems:
         premises = revising.premises
-        occasion = secrets.token_hex(8)  # A new scope, so that no earlier lookup is reused.
+        lookup_scope = secrets.token_hex(8)  # A new scope, so that no earlier lookup is reused.
         owner = run_folder(compilation)
         compilation.broken = ResultsToCheck(
             dependencies=await changed_dependencies(
-                premises.dependencies, executor, backend, occasion, owner
+                premises.dependencies, executor, backend, lookup_scope, owner
             ),
             artifacts=await asyncio.to_thread(_damaged_artifacts, premises.artifacts, executor),
         )
@@ -46,7 +48,7 @@ async def check(compilation: Compilation, executor: ExecutorContext, backend: Ba
         # A resume from a new terminal easily lacks a variable that the first one had. Refuse it,
         # because otherwise a good result would be replaced by one made without the variable.
         for each in compilation.broken.dependencies:
-            if each.kind == "variable" and await backend.digest_of(each, occasion) == UNSET:
+            if each.kind == "variable" and await backend.digest_of(each, lookup_scope) == UNSET:
                 message = f"{each.name} was set when the run's steps ran, and is not set now"
                 fix = f"Set it again. To do without it, set it to nothing: {each.name}="
                 compilation.problems.append(Problem(path="", message=message, fix=fix))
@@ -56,7 +58,7 @@ async def changed_dependencies(
     dependencies: Iterable[Dependency],
     executor: ExecutorContext,
     backend: Backend,
-    occasion: str,
+    lookup_scope: str,
     owner: str,
 ) -> list[Dependency]:
     """The dependencies whose digests have changed, or cannot be known.
@@ -66,7 +68,7 @@ async def changed_dependencies(
 
     async def digest_of(dependency: Dependency) -> str | None:
         if dependency.kind != "input":
-            return await backend.digest_of(dependency, occasion)
+            return await backend.digest_of(dependency, lookup_scope)
         if external_artifacts.is_in_bucket(dependency.name):
             return await inputs.bucket_version(executor, dependency.name)
         with suppress(Exception):
@@ -83,7 +85,7 @@ def _damaged_artifacts(uris: list[str], executor: ExecutorContext) -> list[str]:
     """The URIs that are missing or damaged. External artifacts are not checked."""
     content = executor.content
     # This executor cannot read content in another Refloat store, so that counts as missing.
-    ours = (uri for uri in uris if content.store.key_of(uri) or content_named(uri))
+    ours = (uri for uri in uris if content.store.key_of(uri) or content_digests_in(uri))
     return [uri for uri in ours if not content.store.key_of(uri) or not content.holds(uri)]
 
 
@@ -104,7 +106,7 @@ def _store_path_params(compilation: Compilation, executor: ExecutorContext) -> N
                 compilation.problems.append(problem)
     # The run owns all content that its parameters name, as a path or inside a text, so that the
     # content is kept for as long as the run is.
-    for digest in set(content_named(json.dumps(compilation.params))):
+    for digest in set(content_digests_in(json.dumps(compilation.params))):
         with suppress(OSError):  # The first task to read the artifact reports the error.
             owners.acquire(executor.store, owner, digest)
             uploads.release_oldest(executor.store, digest)

@@ -24,7 +24,7 @@ from pydantic_core import to_json
 from refloat.bus.connection import Bus, retry_bus_call
 from refloat.common import telemetry
 from refloat.common.model import Json, utc_now
-from refloat.config.operator_file import ConfigFile
+from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.plan.model import Task
 from refloat.plan.search import Measures
@@ -36,9 +36,8 @@ from refloat.validation.tasks import Validator
 from refloat_executor.attempts.outputs import OutputCollector
 from refloat_executor.failures import Failed, facts
 from refloat_executor.masking import Mask
-from refloat_executor.metrics.meter import Meter
-from refloat_executor.metrics.primary import reports_metrics
-from refloat_executor.render import Launch, outputs_place, render
+from refloat_executor.metrics.meter import Meter, reports_metrics
+from refloat_executor.render import Launch, outputs_path, render
 from refloat_executor.slots import Slots
 from refloat_executor.storage.content import ContentStore, fetch_artifact
 from refloat_executor.storage.external_artifacts import Importer
@@ -61,13 +60,13 @@ class ExecutorContext:
     bus: Bus
     store: Store
     slots: Slots
-    config: ConfigFile
+    config: OperatorFile
     embedded: bool
     """Whether this is embedded mode, where all executors share one machine and one home folder."""
     hash_key: bytes
     """The key for `keyed_hash`. Every executor of the installation has the same one."""
     variables: dict[str, dict[str, str]] = field(default_factory=dict)
-    """The shell variables that `refloat submit` saved for a run, by `occasion`."""
+    """The shell variables that `refloat submit` saved for a run, by `lookup_scope`."""
     import_locks: WeakValueDictionary[str, asyncio.Lock] = field(
         default_factory=WeakValueDictionary
     )
@@ -105,7 +104,7 @@ class ExecutorContext:
         files = self._bundles.pop(digest, None)
         if files is None:
             files = bundles.load(
-                await retry_bus_call(lambda: self.bus.get_blob(f"{run_id}/{digest}"))
+                await retry_bus_call(lambda: self.bus.fetch_blob(f"{run_id}/{digest}"))
             )
         self._bundles[digest] = files
         if len(self._bundles) > _CACHED_BUNDLES:
@@ -134,7 +133,7 @@ class AttemptContext:
         """Set when the task's process has ended. A stop that comes later does not cancel it."""
         self.waiting_for: Facts | None = None
         """The reason for waiting that the scheduler was last told, until it is unblocked."""
-        self.remarks: list[str] = []
+        self.failure_hints: list[str] = []
         """Side problems, such as a checkpoint that was not saved, to add to a failure's message."""
         self.meter = Meter(request.collector) if request.collector else None
         self.measures: Measures | None = None
@@ -142,7 +141,7 @@ class AttemptContext:
         """For a result from the cache, the id of the run that made it."""
         self.origin = ""
         """For a result from the cache, the key of the attempt that made it."""
-        self.occasion = f"{request.run_uid}.{request.epoch}"
+        self.lookup_scope = f"{request.run_uid}.{request.epoch}"
         """Names this epoch of the run. Its attempts may share costly lookups of dependencies."""
         self.host_path: Callable[[str], Path] = Path
         """Maps a path that the task saw to the executor's path. The two differ in a sandbox."""
@@ -167,7 +166,7 @@ class AttemptContext:
         """False if the task could read something whose content is unknown, such as a volume."""
         self.digests: dict[Path, str] = {}
         """The digests of output files that were hashed while they were copied from a pod."""
-        self.salvaged: dict[str, Json] = {}
+        self.extra_outputs: dict[str, Json] = {}
         """What the task wrote that is kept although it is no result.
 
         After a failure that is everything. After a success it is the files that no output declares.
@@ -181,16 +180,16 @@ class AttemptContext:
         return self.request.body
 
     @property
-    def shown_manifest(self) -> bytes:
+    def masked_manifest(self) -> bytes:
         """The manifest as JSON, with its secrets masked."""
         return to_json(self.mask.json(self.manifest))
 
-    def inspect(self, validator: Validator, *, on_cluster: bool) -> None:
+    def validate(self, validator: Validator, *, on_cluster: bool) -> None:
         """Validate the attempt with its actual inputs, which the compiler could not know.
 
         Raises Failed if it is invalid, or with `on_cluster` if the operator's file forbids it.
         """
-        found = validator.inspect(self.request.body, self.request.inputs)
+        found = validator.validate(self.request.body, self.request.inputs)
         forbidden = found.forbidden if on_cluster else []
         for reason, problems in (("InvalidSpec", found.invalid), ("NotAllowed", forbidden)):
             if problems:
@@ -226,16 +225,16 @@ class AttemptContext:
             return {}
         collector = self._collector(root)
         outputs = await asyncio.to_thread(collector.collect)
-        self.salvaged = collector.undeclared
+        self.extra_outputs = collector.undeclared
         return outputs
 
-    async def salvage(self, root: str) -> None:
+    async def store_partial_outputs(self, root: str) -> None:
         """Store whatever a failed or stopped attempt left in its outputs folder."""
-        if self._may_have_written and not self.salvaged:
+        if self._may_have_written and not self.extra_outputs:
             try:
-                self.salvaged = await asyncio.to_thread(self._collector(root).collect_partial)
+                self.extra_outputs = await asyncio.to_thread(self._collector(root).collect_partial)
             except Exception as error:  # Each fsspec driver raises its own error types.
-                self.remarks.append(f"what it wrote could not be stored: {error}")
+                self.failure_hints.append(f"what it wrote could not be stored: {error}")
 
     @property
     def _may_have_written(self) -> bool:
@@ -248,7 +247,7 @@ class AttemptContext:
             self.task,
             self.folder,
             root,
-            f"{root}/{outputs_place(self.request)}",
+            f"{root}/{outputs_path(self.request)}",
             self.executor.content,
             run_folder(self.request),
             in_pod=root != str(self.folder),
@@ -257,7 +256,7 @@ class AttemptContext:
             digests=self.digests,
         )
 
-    async def started(self, at: datetime) -> None:
+    async def report_started(self, at: datetime) -> None:
         """Record that the task began to run at the time `at`, and tell the scheduler."""
         await self.record_start(at)
         await self.publish_start()
@@ -268,7 +267,7 @@ class AttemptContext:
         Unless `publish_start` follows, the scheduler learns of the start from the outcome. That
         saves a message for a task that has already ended.
         """
-        await self.unblocked()
+        await self.report_unblocked()
         self.started_at = at
         self.executor.slots.take(self._slot)
         if self.scheduled_at:
@@ -284,14 +283,14 @@ class AttemptContext:
         event = NodeStarted(**self.about, started_at=self.started_at, executor=executor_id)
         await self.report(event, "started")
 
-    async def wait(self, reason: Facts) -> None:
+    async def report_waiting(self, reason: Facts) -> None:
         """Tell the scheduler what holds the attempt up, and give its slot to another attempt."""
         self.executor.slots.release(self._slot)
         if reason != self.waiting_for:
             self.waiting_for = reason
             await self.report(NodeWaiting(**self.about, observed_at=utc_now(), facts=reason))
 
-    async def unblocked(self) -> None:
+    async def report_unblocked(self) -> None:
         """Tell the scheduler that the attempt no longer waits. Does nothing if it did not wait."""
         if self.waiting_for is not None:
             self.waiting_for = None
@@ -300,7 +299,7 @@ class AttemptContext:
             await self.report(NodeUnblocked(**self.about, observed_at=utc_now()))
 
     async def regain_slot(self) -> None:
-        """Queue for a slot again, after `wait` has given it up."""
+        """Queue for a slot again, after `report_waiting` has given it up."""
         await self.executor.slots.ask(self._slot).wait()
 
     async def report(self, event: NodeEvent, deduplicate_as: str | None = None) -> None:

@@ -22,7 +22,7 @@ Such a secret, a user's name for example, may well be part of a harmless value.
 """
 
 
-def leak_in(outputs: dict[str, Json], mask: Mask, ignored: Collection[str] = ()) -> Facts | None:
+def find_leak(outputs: dict[str, Json], mask: Mask, ignored: Collection[str] = ()) -> Facts | None:
     """The failure to report if an output holds a secret. Sources in `ignored` do not count."""
     if not mask:
         return None
@@ -39,14 +39,14 @@ def masked(outputs: dict[str, Json], mask: Mask, *, mask_values: bool) -> dict[s
     def hide(value: Json) -> Json:
         if is_artifact(value):
             uri = value["uri"]
-            if mask_values and leak_in({"": value}, mask):
+            if mask_values and find_leak({"": value}, mask):
                 uri = mask.text(uri)
             return value | {"uri": uri, "metadata": mask.json(value["metadata"])}
         if isinstance(value, dict) and not mask_values:
             return {key: hide(item) for key, item in value.items()}
         if isinstance(value, list):
             return [hide(item) for item in value]
-        if mask_values and leak_in({"": value}, mask):
+        if mask_values and find_leak({"": value}, mask):
             return mask.text(to_text(value))
         return value
 

@@ -51,15 +51,15 @@ async def build_end_event(
     try:
         await _store_records(attempt, has_log=log_size > 0)
     except Exception as error:  # Each fsspec driver raises its own error types.
-        attempt.remarks.append(f"its log could not be stored: {error}")
+        attempt.failure_hints.append(f"its log could not be stored: {error}")
         if not isinstance(outcome, Facts):  # Reporting a success would hide that the log is lost.
-            attempt.salvaged = attempt.salvaged | outcome
+            attempt.extra_outputs = attempt.extra_outputs | outcome
             outcome = facts("collect", "StorageError")
             with suppress(OSError):
                 await asyncio.to_thread(_add_log_evidence, outcome, attempt)
     mask = attempt.mask
     if isinstance(outcome, Facts):
-        outcome.message = "; ".join(filter(None, [outcome.message, *attempt.remarks[:3]]))
+        outcome.message = "; ".join(filter(None, [outcome.message, *attempt.failure_hints[:3]]))
         masked_texts = {
             name: mask.text(getattr(outcome, name)) for name in ("message", "fix", "log_tail")
         }
@@ -67,7 +67,7 @@ async def build_end_event(
             **attempt.about,
             **common,
             facts=outcome.model_copy(update=masked_texts),
-            outputs=masked(attempt.salvaged, mask, mask_values=True),
+            outputs=masked(attempt.extra_outputs, mask, mask_values=True),
         )
     outputs = masked(outcome, mask, mask_values=False)
     await cache.save_result(attempt, backend, outputs)
@@ -77,7 +77,7 @@ async def build_end_event(
         outputs=outputs,
         cached_from=attempt.cached_from,
         origin=attempt.origin,
-        undeclared=masked(attempt.salvaged, mask, mask_values=True),
+        undeclared=masked(attempt.extra_outputs, mask, mask_values=True),
         leftover=attempt.leftover,
     )
 
@@ -85,9 +85,9 @@ async def build_end_event(
 async def _store_records(attempt: AttemptContext, *, has_log: bool) -> None:
     store, folder = attempt.executor.store, attempt.names.folder
     if has_log:
-        await asyncio.to_thread(store.take, attempt.log, f"{folder}/log")
+        await asyncio.to_thread(store.put_path, attempt.log, f"{folder}/log")
     if attempt.manifest:
-        await asyncio.to_thread(store.write, f"{folder}/manifest", attempt.shown_manifest)
+        await asyncio.to_thread(store.write, f"{folder}/manifest", attempt.masked_manifest)
 
 
 def _add_log_evidence(found: Facts, attempt: AttemptContext) -> None:

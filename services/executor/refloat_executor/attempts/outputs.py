@@ -28,7 +28,7 @@ from refloat.protocol.file_trees import Tree, list_tree
 from refloat.protocol.internal import Member
 from refloat_executor.failures import Failed, facts
 from refloat_executor.masking import Mask
-from refloat_executor.metrics.meter import MOUNTED
+from refloat_executor.metrics.meter import METRICS_FOLDER
 from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.owners import CONTENT
 
@@ -270,7 +270,7 @@ class OutputCollector:
                 own.tree.sort(key=lambda entry: entry[0].name)
 
     def _undeclared_entries(self) -> list[Path]:
-        known = {*self._claimed_entries, self.task.report, MOUNTED}
+        known = {*self._claimed_entries, self.task.report, METRICS_FOLDER}
         return sorted(p for p in (self.folder / "outputs").glob("*") if p.name not in known)
 
     def _list(self, sources: dict[str, Path]) -> Tree:

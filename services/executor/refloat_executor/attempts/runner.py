@@ -27,7 +27,7 @@ from refloat_executor.attempts.checkpoints import clear_checkpoints
 from refloat_executor.attempts.claims import ClaimManager, ClaimResult
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.attempts.inputs import prepare_inputs
-from refloat_executor.attempts.leaks import leak_in
+from refloat_executor.attempts.leaks import find_leak
 from refloat_executor.attempts.measuring import MetricsReporter
 from refloat_executor.attempts.outcome import build_end_event
 from refloat_executor.failures import Blocked, Failed, facts
@@ -45,7 +45,7 @@ log = structlog.get_logger()
 
 
 class AttemptRunner:
-    """Drives one attempt. The service calls `run` once, and may call `order` at any time."""
+    """Drives one attempt. The service calls `run` once, and may call `abort` at any time."""
 
     def __init__(
         self, message: Msg, attempt: AttemptContext, backend: Backend, claim_manager: ClaimManager
@@ -59,7 +59,7 @@ class AttemptRunner:
         self._execution = backend.execution(attempt)
         self._abort: asyncio.Future[AbortReason] = asyncio.get_running_loop().create_future()
 
-    def order(self, reason: AbortReason) -> None:
+    def abort(self, reason: AbortReason) -> None:
         """Make `run` end early. Only the first reason counts."""
         if not self._abort.done():
             self._abort.set_result(reason)
@@ -71,9 +71,9 @@ class AttemptRunner:
         """
         if self.claim and (current := await self._claim_manager.claims.get(self._key)):
             if current.token != self.claim.token:
-                self.order("claim_lost")
+                self.abort("claim_lost")
             elif current.stop:
-                self.order("stop")
+                self.abort("stop")
 
     async def run(self) -> None:
         """Handle the message. It is acked if the attempt is over, and nak'd if it is not."""
@@ -138,7 +138,7 @@ class AttemptRunner:
             await self._execution.remove()
         if isinstance(end, NodeSucceeded):
             await clear_checkpoints(attempt)
-        await self._backend.discard(attempt.folder)
+        await self._backend.remove_folder(attempt.folder)
         return True
 
     async def _check_outcome(self, outcome: dict[str, Json] | Facts) -> dict[str, Json] | Facts:
@@ -150,16 +150,16 @@ class AttemptRunner:
                 failure = self._metrics.missing_objective(attempt.measures)
         if isinstance(outcome, Facts):
             return outcome
-        failure = failure or leak_in(outcome, attempt.mask, attempt.weak_credentials)
+        failure = failure or find_leak(outcome, attempt.mask, attempt.weak_credentials)
         if failure is None:
             return outcome
-        attempt.salvaged = attempt.salvaged | outcome
+        attempt.extra_outputs = attempt.extra_outputs | outcome
         return failure
 
     async def _run_until_aborted(self, acquired: ClaimResult) -> dict[str, Json] | None:
         """The attempt's outputs, or None if it was aborted before its task ended."""
         if acquired.claim.stop:
-            self.order("stop")
+            self.abort("stop")
         if self._abort.done() and self._abort.result() != "leave":
             return None
         # An earlier holder may have reported a wait, which this one must then report as over.
@@ -197,8 +197,8 @@ class AttemptRunner:
         parked = await self._claim_manager.release(
             self._key, claim, state="parked", launched=launched
         )
-        await self.attempt.wait(blocked.facts)
-        await self._backend.discard(self.attempt.folder)
+        await self.attempt.report_waiting(blocked.facts)
+        await self._backend.remove_folder(self.attempt.folder)
         # The delay grows with each delivery, up to about 5 s. The jitter spreads out attempts that
         # were blocked together. An attempt that was stopped meanwhile comes back at once, to be
         # ended.

@@ -13,13 +13,19 @@ from pathlib import Path
 from typing import Final
 
 from refloat.common import limits
+from refloat.common.model import Json
+from refloat.common.problems import Invalid
+from refloat.plan.manifests import as_pod, at
+from refloat.plan.model import Task
 from refloat.plan.search import CURVE_POINTS, Collector, Measures, Strategy
+from refloat.plan.terms import evaluate
+from refloat.protocol.internal import AttemptRequest
 from refloat_executor.masking import Mask, MaskedStream
 from refloat_executor.metrics.lines import LineReader
 from refloat_executor.metrics.tensorboard import read_scalars
 from refloat_executor.storage.disk import read_piece
 
-MOUNTED: Final = ".metrics"
+METRICS_FOLDER: Final = ".metrics"
 """The folder among the outputs that stands in for a collector's absolute folder."""
 _PIECE: Final = limits.MIB
 """How much of a file is read at once, and the most that is kept of an unfinished line."""
@@ -41,10 +47,10 @@ def mount_point(collector: Collector | None) -> str | None:
     return path if collector.format == "tensorboard" else posixpath.dirname(path)
 
 
-def inner_place(collector: Collector) -> str:
+def path_in_outputs(collector: Collector) -> str:
     """The path of the collector's file or folder, relative to the outputs folder."""
     path, mount = posixpath.normpath(collector.path or ""), mount_point(collector)
-    return MOUNTED + path.removeprefix(mount) if mount else path
+    return METRICS_FOLDER + path.removeprefix(mount) if mount else path
 
 
 @dataclass
@@ -85,7 +91,7 @@ class Meter:
         """The unfinished last line of each source."""
         self._tail = b""
 
-    def take(self, source: str, data: bytes) -> None:
+    def feed(self, source: str, data: bytes) -> None:
         """Parse the next bytes of `source`, which is any name for a log or a file."""
         self.offsets[source] += len(data)
         self._tail = (self._tail + data)[-_TAIL_BYTES:]
@@ -103,7 +109,7 @@ class Meter:
             return
         with suppress(FileNotFoundError, IsADirectoryError):
             while data := read_piece(path, self.offsets[str(path)], _PIECE):
-                self.take(str(path), data)
+                self.feed(str(path), data)
 
     @property
     def curve(self) -> list[float]:
@@ -140,3 +146,23 @@ class Meter:
     def _read(self, lines: bytes) -> None:
         for name, value, is_certain in self._reader.read(lines.decode(errors="replace")):
             self._series[name, is_certain].add(value)
+
+
+def is_primary(collector: Collector, pod: Json) -> bool:
+    """Whether `pod` has the labels with which the collector selects the pods that report."""
+    return collector.pod_labels.items() <= (at(pod, "metadata.labels") or {}).items()
+
+
+def reports_metrics(request: AttemptRequest) -> bool:
+    """Whether the attempt's metrics are to be read.
+
+    It is true for any resource with a collector, because `is_primary` then decides pod by pod.
+    """
+    body, collector = request.body, request.collector
+    if collector is None or not collector.pod_labels or not isinstance(body, Task):
+        return collector is not None
+    with suppress(Invalid):
+        return body.pod is not None and is_primary(
+            collector, as_pod(evaluate(body.pod.term, {"inputs": request.inputs}))
+        )
+    return False

@@ -17,7 +17,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from refloat.protocol.attempt_names import content_named
+from refloat.protocol.attempt_names import content_digests_in
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.file_trees import Tree
 from refloat.protocol.internal import Member
@@ -41,7 +41,7 @@ class ContentStore:
     def locate(self, uri: str) -> tuple[str, str] | None:
         """The content's digest and the path inside it, or None if `uri` names no content."""
         key = self.store.key_of(uri) or ""
-        for digest in content_named(f"/{key}")[:1]:
+        for digest in content_digests_in(f"/{key}")[:1]:
             if key.startswith(prefix := f"{CONTENT}/{digest}/"):
                 return digest, key.removeprefix(prefix).rstrip("/")
         return None
@@ -122,11 +122,11 @@ class ContentStore:
             except FileNotFoundError:
                 raise Damaged(f"{self.uri(digest, member.name)} is not there") from None
             if copied != member.digest:
-                raise self.distrust(digest, member.name)
+                raise self.mark_damaged(digest, member.name)
             path.chmod(path.stat().st_mode | (0o111 if member.executable else 0))
             os.utime(path, (member.modified, member.modified))
 
-    def distrust(self, digest: str, name: str) -> Damaged:
+    def mark_damaged(self, digest: str, name: str) -> Damaged:
         """Record that the file `name` did not match its digest, and return the error to raise.
 
         A disk can corrupt a file without changing its stamp. So this drops the content's stamps,

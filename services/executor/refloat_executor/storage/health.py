@@ -13,7 +13,7 @@ from refloat.common import limits
 from refloat_executor.storage.store import Store
 
 
-def shortage(home: Path, store: Store, wanted: int) -> str:
+def low_space_message(home: Path, store: Store, wanted: int) -> str:
     """A message if the home or a local store has fewer than `wanted` bytes free, or else ""."""
     for folder in filter(None, (home, store.local_path(""))):
         existing = next(each for each in (folder, *folder.parents) if each.exists())
@@ -25,7 +25,7 @@ def shortage(home: Path, store: Store, wanted: int) -> str:
     return ""
 
 
-def unwritable(store: Store) -> str:
+def unwritable_message(store: Store) -> str:
     """A message if the store is a local folder that the executor cannot write, or else ""."""
     if (folder := store.local_path("")) is None:
         return ""

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from refloat.protocol.file_trees import LINK
+from refloat.protocol.file_trees import LINK_SUFFIX
 from refloat_executor.storage.store import Store
 
 TRIES: Final = 10
@@ -21,7 +21,7 @@ PAUSE: Final = 0.1
 """Seconds between two tries."""
 
 
-def save_snapshot(folder: Path, scratch: Path, store: Store, key: str, last: str) -> str:
+def save_stable_copy(folder: Path, scratch: Path, store: Store, key: str, last: str) -> str:
     """Store a consistent copy of `folder` under `key`, and return its fingerprint.
 
     Nothing is stored if the fingerprint is `last`. The copy is made in `scratch`. Raises
@@ -38,9 +38,9 @@ def save_snapshot(folder: Path, scratch: Path, store: Store, key: str, last: str
         if is_consistent:
             # The store holds no links, so each becomes a file with the link's target.
             for link in [path for path in scratch.rglob("*") if path.is_symlink()]:
-                link.with_name(link.name + LINK).write_bytes(os.fsencode(link.readlink()))
+                link.with_name(link.name + LINK_SUFFIX).write_bytes(os.fsencode(link.readlink()))
                 link.unlink()
-            store.take(scratch, key)
+            store.put_path(scratch, key)
             return before
         time.sleep(PAUSE)
     raise TimeoutError("the folder kept changing while it was copied")
@@ -48,8 +48,8 @@ def save_snapshot(folder: Path, scratch: Path, store: Store, key: str, last: str
 
 def restore_links(folder: Path) -> None:
     """Turn the files that stand for links in a fetched checkpoint back into links."""
-    for link_file in list(folder.rglob(f"*{LINK}")):
-        link_file.with_name(link_file.name.removesuffix(LINK)).symlink_to(
+    for link_file in list(folder.rglob(f"*{LINK_SUFFIX}")):
+        link_file.with_name(link_file.name.removesuffix(LINK_SUFFIX)).symlink_to(
             os.fsdecode(link_file.read_bytes())
         )
         link_file.unlink()

@@ -54,7 +54,7 @@ class Store:
         """A path at which `key` can be read without a copy, if there is one."""
         return self._root / key
 
-    def take(self, path: Path, key: str) -> None:
+    def put_path(self, path: Path, key: str) -> None:
         """Store a file, or a folder that holds no links. It may be moved away from `path`."""
         target = self._with_parent(key)
         if target.is_dir():  # An executor stored it, and died before it could report.
@@ -190,9 +190,9 @@ class RemoteStore(Store):
     def local_path(self, key: str) -> Path | None:
         return None
 
-    # `take` and `fetch` go file by file, because fsspec's recursive calls read `[` and `*` in a
+    # `put_path` and `fetch` go file by file, because fsspec's recursive calls read `[` and `*` in a
     # name as a glob pattern.
-    def take(self, path: Path, key: str) -> None:
+    def put_path(self, path: Path, key: str) -> None:
         listing = members(path)
         for member in listing:
             if member.size is not None:

@@ -15,7 +15,7 @@ from refloat.common.model import Json, Model
 from refloat.common.problems import quote
 from refloat.documents import yaml_tree
 from refloat.plan.model import Backend
-from refloat.protocol.bundles import Files, beside
+from refloat.protocol.bundles import Files, path_from_main
 from refloat.protocol.commands import build_command
 from refloat.protocol.events import EncodedFile, RunSubmitted
 from refloat_gateway.context import Ctx
@@ -101,7 +101,7 @@ def _revised(code: Code, draft: Draft) -> Code:
     pending: list[tuple[str | None, str]] = [(None, source)]
     for caller, text in pending:  # The list grows as pipelines are found.
         for named in loading.named_pipelines(text):
-            name = beside(caller, named)
+            name = path_from_main(caller, named)
             if name not in pipelines and (name in draft.chosen or name in code.pipelines):
                 chosen = draft.chosen.get(name)
                 pipelines[name] = _text_of(name, chosen) if chosen else code.pipelines[name]

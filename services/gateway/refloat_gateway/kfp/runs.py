@@ -7,7 +7,7 @@ from typing import Annotated, Final
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from refloat.bus.cluster_queries import look_up
+from refloat.bus.discovery import look_up
 from refloat.bus.run_index import RunIndex
 from refloat.client.loading import Loaded
 from refloat.client.sending import send_command

@@ -11,7 +11,7 @@ from refloat.documents.fields import Place
 from refloat.plan.terms import Constant, FirstOf, Term, text_operator
 from refloat_compiler.frontends.argo.fields import parameter_text, read_fields
 from refloat_compiler.frontends.argo.functions import without_empty_fallback
-from refloat_compiler.frontends.argo.scope import Scope, as_json, fixed, or_null, required
+from refloat_compiler.frontends.argo.scope import Scope, as_json, as_variables, or_null, required
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, flag
@@ -105,7 +105,7 @@ def bind_inputs(
     """The value of each input of `template`. `scope` has the variables that a default may read."""
     bound = Arguments()
     for name, place in template.inputs.items():
-        own = read_arguments({name: place}, scope.extended(fixed(bound.as_inputs)), context)
+        own = read_arguments({name: place}, scope.extended(as_variables(bound.as_inputs)), context)
         options = [each.terms[name] for each in (given, own) if name in each.terms]
         if name in (given if name in given.terms else own).raw:
             bound.raw.add(name)

@@ -13,7 +13,7 @@ from refloat.plan.terms import Apply, FirstOf, MapOf, Read, Term, text_operator
 from refloat_compiler.frontends.argo.arguments import Arguments, read_parameter
 from refloat_compiler.frontends.argo.fields import read_fields
 from refloat_compiler.frontends.argo.pod import read_pod
-from refloat_compiler.frontends.argo.scope import NodeInputs, fixed, joined
+from refloat_compiler.frontends.argo.scope import NodeInputs, as_variables, joined
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.argo.wrapper import Wrapper
 from refloat_compiler.frontends.common.context import CompileContext
@@ -52,7 +52,7 @@ class ContainerReader:
                 if path:
                     own[f"{side}.{name}.path"] = node_inputs.body_scope.text_at(path)
         self._scope = node_inputs.body_scope.extended(
-            {**fixed(own), "workflow.duration": self._duration}
+            {**as_variables(own), "workflow.duration": self._duration}
         )
 
     def read(self, arguments: Arguments, spec: dict[str, Place], *, result: bool) -> Task:

@@ -25,7 +25,7 @@ from refloat_compiler.frontends.argo.order import Order, order_dag, order_steps
 from refloat_compiler.frontends.argo.resource import read_resource
 from refloat_compiler.frontends.argo.results import EXIT_CODE, equal, results
 from refloat_compiler.frontends.argo.retry import read_retry
-from refloat_compiler.frontends.argo.scope import NodeInputs, Scope, Variables, fixed
+from refloat_compiler.frontends.argo.scope import NodeInputs, Scope, Variables, as_variables
 from refloat_compiler.frontends.argo.templates import Library, Template
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import make_place, text
@@ -96,7 +96,7 @@ class GraphReader:
         """The node that calls `template`. If that is no leaf, `finish` adds its graph later."""
         scope = replace(self.scope, params=graph_scope.params).extended(_caller_variables(caller))
         arguments = bind_inputs(template, given, caller, scope, self.context)
-        scope = scope.extended(fixed(arguments.as_inputs))
+        scope = scope.extended(as_variables(arguments.as_inputs))
         fields = template.fields
         strategy = fields.get("retryStrategy") or self.spec.get("retryStrategy")
         retry = read_retry(strategy, scope, self.context) if strategy else None
@@ -146,7 +146,7 @@ class GraphReader:
     def graph(self, name: str, template: Template, inputs: Arguments, scope: Scope) -> Graph:
         """The graph for a `steps` or a `dag` template."""
         body = template.fields[template.body]
-        scope = scope.extended(fixed(inputs.as_inputs))
+        scope = scope.extended(as_variables(inputs.as_inputs))
         if template.body == "dag":
             # Whatever `failFast` says, Argo lets the tasks that do not depend on a failure go on.
             read_fields(body, ("tasks", "target", "failFast"), self.context)
@@ -224,7 +224,7 @@ class GraphReader:
             if (template := self.library.for_step(owner, place, own)) is None:
                 continue
             test, key = own.get("expression"), f"on_{name}"
-            early = scope.extended(fixed({status: "Running"}))
+            early = scope.extended(as_variables({status: "Running"}))
             at_start = _holds_at_start(test, scope, status) if test and name != "exit" else None
             known = False if at_start is None else scope.static_value(at_start)
             if known is not False:
@@ -277,7 +277,7 @@ class GraphReader:
     ) -> NodeSpec:
         fields, inner = step.fields, scope.extended(_caller_variables(step.place))
         if step.loop:
-            inner = inner.extended(fixed({"item": Read(address=("item",))}))
+            inner = inner.extended(as_variables({"item": Read(address=("item",))}))
         node = self.call(
             step.template,
             self._arguments(fields, inner),
@@ -321,7 +321,7 @@ class GraphReader:
         """A group of the step and its hooks, so that what follows waits for them too."""
         own = results(step.name, step.template, self.scope, loop_in=None)
         scope = scope.extended(
-            fixed({f"{root}.{step.name}.{key}": term for key, term in own.items()})
+            as_variables({f"{root}.{step.name}.{key}": term for key, term in own.items()})
         )
         hooks = self.hooks(step.fields, owner, scope, f"{root}.{step.name}.status", [step.name])
         for hook in hooks.values():
@@ -364,7 +364,7 @@ def _holds_at_start(test: Place, scope: Scope, status: str) -> Term | None:
     owner = ("tasks", status.split(".")[1])
     term: Term = Constant(value=False)
     for phase in phases:
-        found = test.read(scope.extended(fixed({status: phase})).expression)
+        found = test.read(scope.extended(as_variables({status: phase})).expression)
         if found is None or any(address[:2] == owner for address in addresses(found)):
             return None
         term = choose(found, Constant(value=True), term)
@@ -375,4 +375,4 @@ def _caller_variables(caller: Place) -> Variables:
     """The variables in which a template finds the name of the step that calls it."""
     node = Read(address=("node", "id"))
     name = (caller.is_mapping and text(caller, "name")) or node
-    return fixed({"node.name": node, "steps.name": name, "tasks.name": name})
+    return as_variables({"node.name": node, "steps.name": name, "tasks.name": name})

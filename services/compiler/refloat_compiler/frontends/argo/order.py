@@ -73,7 +73,7 @@ def order_dag(dag: Place) -> Order:
                     "`depends` goes with neither `dependencies` nor `continueOn`",
                     "Say it all in `depends`.",
                 )
-            if parsed := depends.attempt(lambda: parse_depends(source, order)):
+            if parsed := depends.try_compute(lambda: parse_depends(source, order)):
                 order.after[name], order.requires[name] = parsed
             plain = plain and not re.search(r"[|!.]", source)
     target = child(dag, "target")

@@ -63,7 +63,9 @@ class ParameterReader:
         place, given = self._places[name], self._given.get(name)
         value = self._scope.static_value(given) if given and self._is_run else ABSENT
         if isinstance(value, str):
-            filled = _VARIABLE.search(value) and place.attempt(lambda: self._with_variables(value))
+            filled = _VARIABLE.search(value) and place.try_compute(
+                lambda: self._with_variables(value)
+            )
             self._arguments.terms[name] = filled or given or ""
         else:
             own = read_arguments({name: place}, self._scope, self._context)

@@ -10,7 +10,7 @@ from typing import Final
 
 from refloat.common.problems import Invalid, quote
 from refloat.documents.fields import Place
-from refloat.expressions.jsonpath import steps_of
+from refloat.expressions.jsonpath import segments_of
 from refloat.plan.model import Resource
 from refloat_compiler.frontends.argo.fields import AS_RESOURCE, read_fields
 from refloat_compiler.frontends.argo.pod import in_namespace, read_embedded
@@ -107,7 +107,7 @@ def _requirement(found: re.Match[str]) -> str:
 
 def _field(path: str) -> str:
     """The CEL for an output's `jsonPath` or `jqFilter`, which may hold only keys and indexes."""
-    steps = steps_of(path.strip().removeprefix("{").removesuffix("}"))
+    steps = segments_of(path.strip().removeprefix("{").removesuffix("}"))
     if "*" in steps or len(steps) > 12:
         raise Invalid(f"the path {quote(path)} is not supported", "Use only keys and indexes.")
     return "self" + "".join(

@@ -10,7 +10,7 @@ from refloat.common.problems import Invalid
 from refloat.documents.fields import Place
 from refloat.plan.model import CustomRule, RetryPolicy
 from refloat_compiler.frontends.argo.fields import read_fields
-from refloat_compiler.frontends.argo.scope import Scope, fixed
+from refloat_compiler.frontends.argo.scope import Scope, as_variables
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import choice, number
 
@@ -67,7 +67,7 @@ def _codes_not_retried(source: str, scope: Scope) -> list[int]:
     """The exit codes for which the strategy's `expression` is false, found by trying all 255."""
     codes = []
     for code in range(1, 256):
-        last = fixed({"lastRetry.exitCode": str(code), "lastRetry.status": "Failed"})
+        last = as_variables({"lastRetry.exitCode": str(code), "lastRetry.status": "Failed"})
         if not isinstance(
             again := scope.static_value(scope.extended(last).expression(source)), bool
         ):

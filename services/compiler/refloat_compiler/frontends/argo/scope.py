@@ -67,7 +67,7 @@ def as_json(values: Mapping[str, Term]) -> Term:
     return text_operator("go.json", apply("list", *listed))
 
 
-def fixed(terms: Mapping[str, Term]) -> Variables:
+def as_variables(terms: Mapping[str, Term]) -> Variables:
     """Variables for terms that are already made, and whose reading needs no check."""
     return {name: partial(terms.__getitem__, name) for name in terms}
 

@@ -21,7 +21,7 @@ from refloat_compiler.frontends.argo.parallelism import width
 from refloat_compiler.frontends.argo.parameters import ParameterReader
 from refloat_compiler.frontends.argo.pod import claim_name, in_namespace
 from refloat_compiler.frontends.argo.results import failures, phase
-from refloat_compiler.frontends.argo.scope import NodeInputs, Scope, as_json, fixed
+from refloat_compiler.frontends.argo.scope import NodeInputs, Scope, as_json, as_variables
 from refloat_compiler.frontends.argo.templates import Library, Template
 from refloat_compiler.frontends.common.context import CompileContext, Interface
 from refloat_compiler.frontends.common.fields import (
@@ -226,7 +226,7 @@ class Workflow:
         }
         for letter in "aAbBcdHIjmMpsSyYzZ":
             terms[f"creationTimestamp.{letter}"] = text_operator("strftime", started, f"%{letter}")
-        variables = dict(fixed({f"workflow.{key}": term for key, term in terms.items()}))
+        variables = dict(as_variables({f"workflow.{key}": term for key, term in terms.items()}))
         # A label may name the workflow's other variables. It is parsed only if something reads it.
         plain = scope.extended(dict(variables))
         for key in ("labels", "annotations"):

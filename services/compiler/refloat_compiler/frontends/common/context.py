@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Problem
-from refloat.config.operator_file import Config
+from refloat.config.operator_file import OperatorConfig
 from refloat.documents.fields import Place
 from refloat.plan.model import Graph
 from refloat.protocol.bundles import Files
@@ -22,7 +22,7 @@ from refloat_compiler.frontends.common.params import Param
 class CompileEnvironment:
     """The inputs of a compilation that come from the installation and the run, not the source."""
 
-    config: Config = field(default_factory=Config)
+    config: OperatorConfig = field(default_factory=OperatorConfig)
     shared_folder: str = "/refloat/shared"
     """The folder in which the run's processes can share files."""
     store_url: str = ""

@@ -12,7 +12,7 @@ from typing import Final, TypeAlias
 from refloat.common.model import Json
 from refloat.common.values import check_json
 from refloat.documents.fields import Place
-from refloat.plan.manifests import below
+from refloat.plan.manifests import subfield
 from refloat.plan.model import Manifest
 from refloat.plan.terms import Constant, Convert, Join, ListOf, MapOf, Read, Term
 
@@ -39,10 +39,10 @@ def read_manifest(
         if here.is_mapping:
             entries = here.entries().items()
             return _constant_folded(
-                MapOf(entries={k: read(p, below(field, k), (*keys, k)) for k, p in entries})
+                MapOf(entries={k: read(p, subfield(field, k), (*keys, k)) for k, p in entries})
             )
         if here.is_list:
-            items = [read(p, below(field, n), (*keys, "*")) for n, p in enumerate(here.items())]
+            items = [read(p, subfield(field, n), (*keys, "*")) for n, p in enumerate(here.items())]
             return _constant_folded(ListOf(items=items, splice=_is_argument((*keys, "*"))))
         if here.is_null:
             return Constant(value=None)
@@ -54,7 +54,7 @@ def read_manifest(
         if term == here.text():
             if check:
                 check(here)
-            return _constant(here.attempt(lambda: check_json(here.value())))
+            return _constant(here.try_compute(lambda: check_json(here.value())))
         return term
 
     return Manifest(term=read(place, "", ()), path=place.path, file=place.file, lines=lines)

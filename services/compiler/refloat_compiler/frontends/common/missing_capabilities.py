@@ -9,7 +9,7 @@ import re
 from typing import Final
 
 from refloat.documents.fields import Problems
-from refloat.plan.manifests import below
+from refloat.plan.manifests import subfield
 from refloat.plan.model import NodeSpec, Plan, Resource, RetryPolicy, Secret, Task
 from refloat.plan.static_inputs import every_node
 from refloat.plan.terms import Constant, Convert, Term
@@ -83,7 +83,7 @@ class _ResourceAsTask:
         container, inner = entries_of(containers[index]), f"{field}.containers[{index}]"
         for where, fields in ((field, spec), (inner, container)):
             for key in fields.keys() & {*_POD_ONLY_FIELDS, "workingDir"}:
-                self._refuse(below(where, key), "a process cannot have this")
+                self._refuse(subfield(where, key), "a process cannot have this")
         self._read_container(container, inner)
         return self._task
 
@@ -96,7 +96,7 @@ class _ResourceAsTask:
             if not isinstance(number, int) or (
                 key in ("completions", "parallelism") and number != 1
             ):
-                self._refuse(below(field, key), "a process cannot have this")
+                self._refuse(subfield(field, key), "a process cannot have this")
             elif key == "backoffLimit":
                 policy = self._node.retry or RetryPolicy()
                 # Each attempt at the Job would have run up to backoffLimit + 1 pods.

@@ -48,7 +48,7 @@ def read_importer(
     if uri is None:
         place.problem("the importer has no URI", RECOMPILE)
     written = fields.get("metadata")
-    metadata = written and written.attempt(
+    metadata = written and written.try_compute(
         lambda: scope.expand(whole_numbers(check_json(scope.dialect.value(written))), task, inputs)
     )
     artifact: dict[str, Term] = {

@@ -108,7 +108,7 @@ def _read_parameter(place: Place, dialect: Dialect) -> Param:
     required = not flag(place, "isOptional") and "defaultValue" not in fields
     param = Param(kind or "json", place.origin, required=required)
     if default := fields.get("defaultValue"):
-        param.default = default.attempt(lambda: typed(dialect.value(default), param))
+        param.default = default.try_compute(lambda: typed(dialect.value(default), param))
     if "literals" in fields:
         param.choices = [whole_numbers(dialect.value(item)) for item in fields["literals"].items()]
     return param

@@ -162,7 +162,7 @@ class Scope:
     def _default(self, task: str, place: Place, param: Param) -> Term | None:
         if param.default is ABSENT:
             return None
-        return place.attempt(lambda: self.expand(param.default, task, {}))
+        return place.try_compute(lambda: self.expand(param.default, task, {}))
 
     def output_of(self, place: Place, producer_field: str, group: str) -> Term:
         """The term for the output that `place` names. `group` is "parameters" or "artifacts"."""
@@ -217,7 +217,7 @@ class Scope:
                 return self.expand(value, task, inputs)
             return Constant(value=typed(value, param))
 
-        return written.attempt(read) or ""
+        return written.try_compute(read) or ""
 
     def expand(
         self,
@@ -251,7 +251,7 @@ class Scope:
             return self._nested_input(name)
         if place.choice(known, "pipeline's parameters") is None:
             return Read(address=("params", ""))
-        return place.attempt(lambda: self._root_parameter(task, name)) or ""
+        return place.try_compute(lambda: self._root_parameter(task, name)) or ""
 
     def _root_parameter(self, task: str, name: str) -> Term:
         """The term for a parameter of the pipeline, with the placeholders in its value filled.

@@ -104,7 +104,7 @@ def arguments(task: Place, place: Place | None, callee: Interface, scope: Scope)
             # This stays a reference, because the value changes when the run stores the data.
             inputs[name] = term
         elif value is not ABSENT and not (param.type == "str" and not isinstance(value, str)):
-            inputs[name] = Constant(value=given[name].attempt(partial(convert, value, param)))
+            inputs[name] = Constant(value=given[name].try_compute(partial(convert, value, param)))
         elif param.type == "path":
             inputs[name] = term
         else:

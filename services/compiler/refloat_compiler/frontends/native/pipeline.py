@@ -87,10 +87,10 @@ def _read_param(place: Place) -> Param:
     param = Param(kind or type_of(default.value()), place.origin)
     kind = param.type
     if kind == "path":
-        value = default.attempt(lambda: convert(default.value(), param))
+        value = default.try_compute(lambda: convert(default.value(), param))
     elif isinstance(tree, Scalar) and kind != "json":
-        value = default.attempt(partial(from_text, tree.text, kind))
+        value = default.try_compute(partial(from_text, tree.text, kind))
     else:
-        value = default.attempt(partial(conform, default.value(), kind))
+        value = default.try_compute(partial(conform, default.value(), kind))
     param.default = ABSENT if value is None else value
     return param

@@ -142,7 +142,7 @@ class Scope:
                 "map", [t for key, item in entries for t in (key, self._member(item))]
             )
         if not isinstance(value := place.value(), str):
-            return Constant(value=place.attempt(lambda: check_json(value)))
+            return Constant(value=place.try_compute(lambda: check_json(value)))
         return place.read(self.text) or ""
 
     def static_value(self, term: Term) -> Json:

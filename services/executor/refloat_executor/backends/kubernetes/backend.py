@@ -15,7 +15,7 @@ from refloat.bus.discovery import Finding
 from refloat.common import aio
 from refloat.common.errors import Unreachable
 from refloat.common.model import Json
-from refloat.config.operator_file import ConfigFile
+from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.plan.model import Resource
 from refloat.protocol.events import Dependency, Leftover
@@ -38,7 +38,7 @@ from refloat_executor.backends.kubernetes.tasks.execution import TaskExecution
 class KubernetesBackend:
     default_slots = 256
     outlives_executor = True
-    place = ""
+    cache_namespace = ""
     """The executor's namespace, once `open` has run."""
 
     def __init__(self, settings: Settings) -> None:
@@ -47,7 +47,7 @@ class KubernetesBackend:
     async def open(self, executor: ExecutorContext) -> None:
         installation = await retry_bus_call(Claims(executor.bus).installation)
         self._cluster = await _connect(self._settings, executor.config, installation)
-        self.place = self._cluster.api.namespace
+        self.cache_namespace = self._cluster.api.namespace
         self._resolver = DigestResolver(self._cluster, executor.keyed_hash)
         self._sweeping = asyncio.create_task(Sweeper(self._cluster, executor.bus).run())
 
@@ -63,37 +63,37 @@ class KubernetesBackend:
             return ResourceExecution(self._cluster, attempt, body)
         return TaskExecution(self._cluster, attempt)
 
-    async def discard(self, folder: Path) -> None:
+    async def remove_folder(self, folder: Path) -> None:
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     async def dry_run(self, compilation: Compilation) -> None:
         await dry_run(self._cluster, self._settings, compilation)
 
-    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
-        return await self._resolver.digest_of(dependency, occasion)
+    async def digest_of(self, dependency: Dependency, lookup_scope: str) -> str | None:
+        return await self._resolver.digest_of(dependency, lookup_scope)
 
     async def look_up(self, question: list[str]) -> Json:
         return await look_up(self._cluster, question)
 
-    async def check_up(self) -> list[Finding]:
+    async def diagnose(self) -> list[Finding]:
         return [await check_permissions(self._cluster)]
 
-    async def remove(self, leftover: Leftover) -> None:
+    async def remove_leftover(self, leftover: Leftover) -> None:
         await removal.remove(self._cluster, leftover.path, leftover.uid)
 
 
-async def dry_run_alone(settings: Settings, compilation: Compilation) -> None:
+async def dry_run_without_bus(settings: Settings, compilation: Compilation) -> None:
     """Do a dry run with this machine's own credentials, without a bus or an executor."""
-    cluster = await _connect(settings, ConfigFile(settings), "none")
+    cluster = await _connect(settings, OperatorFile(settings), "none")
     try:
         await dry_run(cluster, settings, compilation)
     finally:
         await cluster.close()
 
 
-async def look_up_alone(settings: Settings, question: list[str]) -> Json:
+async def look_up_without_bus(settings: Settings, question: list[str]) -> Json:
     """Answer the compiler's question with this machine's own credentials."""
-    cluster = await _connect(settings, ConfigFile(settings), "none")
+    cluster = await _connect(settings, OperatorFile(settings), "none")
     try:
         return await look_up(cluster, question)
     except ApiError as error:
@@ -102,7 +102,7 @@ async def look_up_alone(settings: Settings, question: list[str]) -> Json:
         await cluster.close()
 
 
-async def _connect(settings: Settings, config: ConfigFile, installation: str) -> Cluster:
+async def _connect(settings: Settings, config: OperatorFile, installation: str) -> Cluster:
     api = Api()
     await api.open(settings.namespace)
     return Cluster(api, config, installation)

@@ -94,7 +94,7 @@ def _plan_checks(cluster: Cluster, settings: Settings, compilation: Compilation)
     for body, known, may_run in static_nodes(compilation.plan, compilation.params):
         if not may_run or (isinstance(body, Resource) and body.action == "delete"):
             continue
-        for problem in validator.inspect(body, known).forbidden:
+        for problem in validator.validate(body, known).forbidden:
             if problem not in compilation.problems:
                 compilation.problems.append(problem)
         request = AttemptRequest(

@@ -17,7 +17,7 @@ from refloat_executor.backends.process.execution import ProcessExecution
 class ProcessBackend:
     default_slots = max(4, os.cpu_count() or 0)
     outlives_executor = False
-    place = ""
+    cache_namespace = ""
 
     def __init__(self, settings: Settings) -> None:
         self._shared = ProcessContext(settings)
@@ -28,7 +28,7 @@ class ProcessBackend:
     async def close(self) -> None:
         await self._shared.close()
 
-    async def discard(self, folder: Path) -> None:
+    async def remove_folder(self, folder: Path) -> None:
         self._shared.groups.send("remove", str(folder))
 
     def execution(self, attempt: AttemptContext) -> ProcessExecution:
@@ -37,14 +37,14 @@ class ProcessBackend:
     async def dry_run(self, compilation: Compilation) -> None:
         """Do nothing: the compiler has already found all that this back end would refuse."""
 
-    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
-        return await self._shared.dependencies.digest_of(dependency, occasion)
+    async def digest_of(self, dependency: Dependency, lookup_scope: str) -> str | None:
+        return await self._shared.dependencies.digest_of(dependency, lookup_scope)
 
     async def look_up(self, question: list[str]) -> Json:
         """Return None: the compiler asks only the Kubernetes back end."""
 
-    async def check_up(self) -> list[Finding]:
+    async def diagnose(self) -> list[Finding]:
         return [isolation.sandbox_finding(await self._shared.bubblewrap())]
 
-    async def remove(self, leftover: Leftover) -> None:
+    async def remove_leftover(self, leftover: Leftover) -> None:
         """Do nothing: a process has no leftovers."""

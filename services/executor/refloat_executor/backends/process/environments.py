@@ -117,11 +117,13 @@ async def prepare(
     name = hashlib.sha256(identity.encode()).hexdigest()[:16]
     folder = attempt.executor.settings.home / "environments" / name
     if not (folder / "ready").exists():
-        await attempt.wait(facts("prepare", "InstallingPackages", "installing its packages"))
+        await attempt.report_waiting(
+            facts("prepare", "InstallingPackages", "installing its packages")
+        )
         async with locked(folder.with_suffix(".lock")):
             if not (folder / "ready").exists():
                 await _build(folder, python, script, attempt, env, install)
-        await attempt.unblocked()
+        await attempt.report_unblocked()
         await attempt.regain_slot()
     return python, folder
 

@@ -27,11 +27,11 @@ from refloat_executor.backends.process.isolation import Isolation
 from refloat_executor.backends.process.logs import MaskedLog
 from refloat_executor.backends.process.sandbox.launcher import Sandbox
 from refloat_executor.backends.process.secrets import read_secret
-from refloat_executor.failures import Failed, facts, with_declaration
-from refloat_executor.metrics.meter import MOUNTED, inner_place, mount_point
+from refloat_executor.failures import Failed, facts, with_declared_failure
+from refloat_executor.metrics.meter import METRICS_FOLDER, mount_point, path_in_outputs
 from refloat_executor.render import Launch, expand
 from refloat_executor.storage.disk import read_piece
-from refloat_executor.storage.stable_copy import restore_links, save_snapshot
+from refloat_executor.storage.stable_copy import restore_links, save_stable_copy
 
 _FAILURE_FILE: Final = "failure"
 """The file that $REFLOAT_FAILURE names, in which a task may describe its failure."""
@@ -69,7 +69,7 @@ class ProcessExecution:
 
     async def run(self) -> dict[str, Json]:
         attempt, root = self._attempt, str(self._attempt.folder)
-        attempt.inspect(Validator(attempt.executor.config.current), on_cluster=False)
+        attempt.validate(Validator(attempt.executor.config.current), on_cluster=False)
         launch = attempt.render(root)
         secrets = self._read_secrets(launch)
         # Printing through a pipe is slower than printing to a file, so a task gets one only if its
@@ -135,7 +135,7 @@ class ProcessExecution:
         if self._sandbox and mount_point(meter.collector):
             path = self._sandbox.locate(meter.collector.path or "")
         elif meter.collector.path:
-            path = attempt.folder / "outputs" / inner_place(meter.collector)
+            path = attempt.folder / "outputs" / path_in_outputs(meter.collector)
         elif not (attempt.folder / _PIPE).exists():
             path = attempt.log
         else:
@@ -170,7 +170,7 @@ class ProcessExecution:
             await self._shared.lease.confirm(attempt, self._claimed_at)
         log = attempt.folder / _PIPE if self._needs_pipe else attempt.log
         if self._needs_pipe and not self._masked_log:
-            listener = partial(meter.take, "log") if meter and not meter.collector.path else None
+            listener = partial(meter.feed, "log") if meter and not meter.collector.path else None
             self._masked_log = MaskedLog(log, attempt.log, attempt.mask, listener)
         return self._shared.groups.start(argv, env, cwd, log, attempt.folder / record, sandbox)
 
@@ -181,7 +181,7 @@ class ProcessExecution:
         """
         if (mount := mount_point(self._attempt.request.collector)) is None:
             return
-        own = str(self._attempt.folder / "outputs" / MOUNTED)
+        own = str(self._attempt.folder / "outputs" / METRICS_FOLDER)
         pattern = re.compile(rf"(?<![\w/]){re.escape(mount)}(?![\w.-])")
         if not any(
             pattern.search(word) for word in (*launch.command, *launch.args, *launch.env.values())
@@ -296,7 +296,7 @@ class ProcessExecution:
                 text = json.dumps(self._attempt.mask.json(json.loads(text)), ensure_ascii=False)
             except (ValueError, RecursionError):
                 text = self._attempt.mask.text(text)
-            return with_declaration(found, text)
+            return with_declared_failure(found, text)
         return found
 
     async def _stop_following(self) -> None:
@@ -306,7 +306,9 @@ class ProcessExecution:
             await asyncio.to_thread(masked_log.close)
             self._masked_log = None
             if masked_log.error:
-                self._attempt.remarks.append(f"a part of the log was lost: {masked_log.error}")
+                self._attempt.failure_hints.append(
+                    f"a part of the log was lost: {masked_log.error}"
+                )
 
     async def _finish_files(self) -> None:
         """Complete the log, and make the links in the outputs work outside the sandbox."""
@@ -326,8 +328,10 @@ class ProcessExecution:
             await self._checkpoints.save()
         # The record exists only if the task was started.
         if (self._attempt.folder / _GROUP_RECORD).is_symlink():
-            await self._attempt.salvage(str(self._attempt.folder))
+            await self._attempt.store_partial_outputs(str(self._attempt.folder))
 
     async def _upload_checkpoint(self, key: str, last: str) -> str:
         scratch, store = self._attempt.folder / "snapshot", self._attempt.executor.store
-        return await asyncio.to_thread(save_snapshot, self._checkpoint, scratch, store, key, last)
+        return await asyncio.to_thread(
+            save_stable_copy, self._checkpoint, scratch, store, key, last
+        )

@@ -104,9 +104,9 @@ class Isolation:
         reason = facts("prepare", "AwaitingTurn", message, fix=f"{self._bubblewrap.fix}.")
         # A waiting attempt gives up its slot. Otherwise the waiters could hold all the slots, and
         # the attempt that has the lock could never get one.
-        turn = locked(attempt.executor.attempts / ".turn", lambda: attempt.wait(reason))
+        turn = locked(attempt.executor.attempts / ".turn", lambda: attempt.report_waiting(reason))
         await stack.enter_async_context(turn)
-        await attempt.unblocked()
+        await attempt.report_unblocked()
         await attempt.regain_slot()
 
     def _sandbox(

@@ -13,7 +13,7 @@ from typing import Final
 from urllib.parse import quote
 
 from refloat.common.model import Json
-from refloat.config.operator_file import ANY, ConfigFile
+from refloat.config.operator_file import ANY, OperatorFile
 from refloat.validation.tasks import Validator
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError, Params, retry_api_call
@@ -33,7 +33,7 @@ _PODS: Final = {"name": "pods", "namespaced": True}
 
 
 class Cluster:
-    def __init__(self, api: Api, config: ConfigFile, installation: str) -> None:
+    def __init__(self, api: Api, config: OperatorFile, installation: str) -> None:
         self.api, self.config, self.installation = api, config, installation
         self.installation_selector: Params = (("labelSelector", f"{INSTALLATION}={installation}"),)
         """The parameters that limit a list or a watch to this installation's objects."""

@@ -72,7 +72,7 @@ async def _cluster_digest(cluster: Cluster, namespace: str) -> str | None:
 
 
 class DigestResolver:
-    """Implements `Backend.digest_of`. Calls for one occasion share the costly answers."""
+    """Implements `Backend.digest_of`. Calls in one lookup scope share the costly answers."""
 
     def __init__(self, cluster: Cluster, keyed_hash: Callable[[bytes], str]) -> None:
         self._cluster, self._keyed_hash = cluster, keyed_hash
@@ -83,7 +83,7 @@ class DigestResolver:
         await aio.cancel_and_wait(*self._answers.values())
         await self._prober.close()
 
-    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
+    async def digest_of(self, dependency: Dependency, lookup_scope: str) -> str | None:
         cluster, name = self._cluster, dependency.name
         if dependency.kind not in ("cluster", "image", "secret", "config map"):
             return None
@@ -94,12 +94,12 @@ class DigestResolver:
         namespace = place.get("namespace") or cluster.api.namespace
         if dependency.kind == "cluster":
             return await self._shared_answer(
-                (occasion, namespace),
+                (lookup_scope, namespace),
                 lambda: _retry_with_timeout(lambda: _cluster_digest(cluster, namespace)),
             )
         if dependency.kind == "image":
             return pinned_digest(name) or await self._shared_answer(
-                (occasion, namespace, name, probe_key(place)),
+                (lookup_scope, namespace, name, probe_key(place)),
                 lambda: self._prober.probe(name, namespace, place),
             )
         # A Secret or a ConfigMap is read each time, because an earlier node of the same run may

@@ -163,7 +163,7 @@ class DependencyRecorder:
         """
         if self.withheld and self._attempt.meter:
             notice = "\n" * _QUOTED_LINES + f"The last lines are withheld: {self.withheld}.\n"
-            self._attempt.meter.take("refloat", notice.encode())
+            self._attempt.meter.feed("refloat", notice.encode())
 
     def _note_image(self, pod: Json, container: Json, image: str, status: Json) -> None:
         if pinned := pinned_digest(image):

@@ -17,7 +17,7 @@ from refloat.plan.model import Task
 from refloat.plan.terms import evaluate
 from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.internal import AttemptRequest, Placement
-from refloat_executor.metrics.meter import MOUNTED, mount_point
+from refloat_executor.metrics.meter import METRICS_FOLDER, mount_point
 from refloat_executor.render import Launch, expand
 
 ROOT: Final = "/refloat"
@@ -139,7 +139,11 @@ def add_metrics_helper(
 def _metrics_mount(request: AttemptRequest) -> list[Json]:
     """The mount that lets the helper read a metrics file whose path is absolute."""
     mount = mount_point(request.collector)
-    return [{"name": "refloat-outputs", "mountPath": mount, "subPath": MOUNTED}] if mount else []
+    return (
+        [{"name": "refloat-outputs", "mountPath": mount, "subPath": METRICS_FOLDER}]
+        if mount
+        else []
+    )
 
 
 def _main_container(task: Task, launch: Launch, settings: Settings, folders: list[str]) -> Json:

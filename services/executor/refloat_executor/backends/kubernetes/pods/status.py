@@ -16,7 +16,7 @@ from refloat.common.model import Json
 from refloat.plan.manifests import at, containers_of
 from refloat.protocol.events import Facts, Resources, Stage
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, FILL, HELPERS, MAIN
-from refloat_executor.failures import facts, with_declaration
+from refloat_executor.failures import facts, with_declared_failure
 
 _STARTING: Final = ("ContainerCreating", "PodInitializing")
 """The reasons for which a container waits when nothing is wrong."""
@@ -53,10 +53,10 @@ class PodView:
     """Why the work failed, once it has ended."""
     crash: Facts | None = None
     """The last failure of a container, in a pod that restarts its containers."""
-    taken: Facts | None = None
+    disruption: Facts | None = None
     """Set if the pod is being ended from outside: evicted, deleted or past its deadline."""
-    obeyed: bool = False
-    """Whether `taken` may have ended the work, so that an exit with 0 cannot be trusted.
+    may_be_cut_short: bool = False
+    """Whether `disruption` may have ended the work, so that an exit with 0 cannot be trusted.
 
     It is false only if the work had certainly ended before the containers were signalled.
     """
@@ -66,7 +66,7 @@ class PodView:
         """The failure, or else the disruption that makes an exit with 0 untrustworthy."""
         if self.failure:
             return self.failure
-        return self.taken if self.ended and self.obeyed else None
+        return self.disruption if self.ended and self.may_be_cut_short else None
 
     @property
     def needs_grace(self) -> bool:
@@ -115,14 +115,14 @@ def read_pod(
     )
     stage: Stage = "run" if view.started_at else "start"
     blamed = failed[0] if failed else next(iter(mains))
-    view.taken = _disruption(pod, stage, exits[blamed] or {}, gone)
-    if view.taken:
-        view.obeyed = not _ended_first(pod, before_deletion, mains, view.finished_at)
+    view.disruption = _disruption(pod, stage, exits[blamed] or {}, gone)
+    if view.disruption:
+        view.may_be_cut_short = not _ended_first(pod, before_deletion, mains, view.finished_at)
     if restarts:
         # A container that has just failed has its exit in `state`, and after its restart in
         # `lastState`. An exit that the disruption caused is no crash.
         crashed = {each["name"]: each.get("lastState") or {} for each in statuses}
-        if not view.taken:
+        if not view.disruption:
             crashed |= {name: states[name] for name in failed}
         crash = _failure(pod, crashed, mains, stage, withheld)
         if crash.exit_code is not None:
@@ -136,8 +136,8 @@ def read_pod(
     elif failed or not all(exits.values()):
         own = _failure(pod, states, mains, stage, withheld)
         # A disruption explains an exit better than its code does, unless memory ran out.
-        view.failure = view.taken if view.taken and own.reason != "OOMKilled" else own
-    for found in filter(None, (view.trouble, view.failure, view.crash, view.taken)):
+        view.failure = view.disruption if view.disruption and own.reason != "OOMKilled" else own
+    for found in filter(None, (view.trouble, view.failure, view.crash, view.disruption)):
         found.host = pod["spec"].get("nodeName")
         if found.reason == "Evicted" and not found.container:
             found.container = next(iter(mains))
@@ -243,7 +243,7 @@ def _failure(
             found.message = "ran out of memory" + (f" at {limit}" if limit else "")
         elif reason == "Error":
             found.message = f"exited with code {code}"
-            found = with_declaration(found, message)
+            found = with_declared_failure(found, message)
             if message and withheld:
                 found.message = f"exited with code {code}. Its message is withheld: {withheld}"
         if name != MAIN:

@@ -37,7 +37,7 @@ class DeleteExecution:
 
     async def _delete(self, *, must_exist: bool) -> dict[str, Json]:
         cluster, attempt = self._cluster, self._attempt
-        attempt.inspect(cluster.validator, on_cluster=True)
+        attempt.validate(cluster.validator, on_cluster=True)
         manifest, kind = resource_manifest(attempt.request, cluster.config.current)
         name = manifest["metadata"]["name"]
         try:
@@ -48,5 +48,5 @@ class DeleteExecution:
             attempt.dependencies.append(await cluster_dependency(cluster, manifest))
         except ApiError as error:
             raise cluster.as_blocked(attempt, error, launched=False) from None
-        await attempt.started(utc_now())
+        await attempt.report_started(utc_now())
         return {}

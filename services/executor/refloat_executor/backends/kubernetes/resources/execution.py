@@ -46,8 +46,8 @@ from refloat_executor.backends.kubernetes.resources.pods import ResourcePods
 from refloat_executor.backends.kubernetes.resources.status import (
     is_one_pod,
     is_suspended,
-    own_failure,
     read_outputs,
+    reported_failure,
 )
 from refloat_executor.failures import Failed, facts
 
@@ -95,7 +95,7 @@ class ResourceExecution:
     async def run(self) -> dict[str, Json]:
         attempt = self._attempt
         if not attempt.launched:
-            attempt.inspect(self._cluster.validator, on_cluster=True)
+            attempt.validate(self._cluster.validator, on_cluster=True)
         try:
             await self._prepare()
         except ApiError as error:
@@ -201,7 +201,7 @@ class ResourceExecution:
         await self._recorder.record(self._object)
         await pods.finish_logs()
         if attempt.started_at is None and (succeeded or pods.any_started):
-            await attempt.started(attempt.finished_at)
+            await attempt.report_started(attempt.finished_at)
         try:
             if not succeeded:
                 raise Failed(self._unmet_success or self._failure_facts(pods))
@@ -280,11 +280,11 @@ class ResourceExecution:
             trouble = facts("start", "NotPickedUp", f"no operator has picked up {name}")
         runs_without_pods = settled and not pods.views and not trouble
         if attempt.started_at is None and (runs_without_pods or pods.any_started):
-            await attempt.started(utc_now())
+            await attempt.report_started(utc_now())
         if trouble:
-            await attempt.wait(keep_pull_error(attempt.waiting_for, trouble))
+            await attempt.report_waiting(keep_pull_error(attempt.waiting_for, trouble))
         else:
-            await attempt.unblocked()
+            await attempt.report_unblocked()
 
     def _failure_facts(self, pods: ResourcePods) -> Facts:
         """Why the object failed, preferably as told by the first pod that failed or is stuck."""
@@ -293,7 +293,7 @@ class ResourceExecution:
         deleted = found["metadata"].get("deletionTimestamp") or self._uid in self._follower.gone
         if deleted and kind.name != "Pod" and not holds(kind.failure, found):
             return facts("run", "ResourceDeleted", f"{name} was deleted")
-        reason, message = own_failure(found, kind)
+        reason, message = reported_failure(found, kind)
         if message and self._recorder.withheld:  # An operator may quote a pod's log or its message.
             message = f"its message is withheld: {self._recorder.withheld}"
         summary = ": ".join(filter(None, (f"{name} failed", reason, message)))

@@ -9,14 +9,13 @@ from pathlib import Path, PurePosixPath
 from typing import Final
 
 from refloat.common.model import Json
-from refloat.common.values import is_artifact
+from refloat.common.values import is_artifact, map_artifacts
 from refloat.config.settings import Settings
 from refloat.plan.manifests import mappings, select
 from refloat.plan.model import Loop, Plan, Resource, Search, Task
 from refloat.plan.terms import Read
 from refloat.protocol.internal import AttemptRequest
 from refloat_executor.failures import Failed, facts
-from refloat_executor.render import map_artifacts
 
 FIX: Final = (
     "Make the step a task, set REFLOAT_STORE to a bucket, or mount the store in the resource's "

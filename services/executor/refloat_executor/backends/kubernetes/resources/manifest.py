@@ -8,7 +8,8 @@ import copy
 from dataclasses import replace
 
 from refloat.common.model import Json
-from refloat.config.operator_file import Config
+from refloat.common.values import map_artifacts
+from refloat.config.operator_file import OperatorConfig
 from refloat.config.settings import Settings
 from refloat.plan.manifests import mappings, pod_specs
 from refloat.plan.model import Resource
@@ -24,10 +25,9 @@ from refloat_executor.backends.kubernetes.pods.manifest import (
 )
 from refloat_executor.failures import Failed, facts
 from refloat_executor.metrics.meter import mount_point
-from refloat_executor.render import map_artifacts
 
 
-def resource_manifest(request: AttemptRequest, config: Config) -> tuple[Json, Kind]:
+def resource_manifest(request: AttemptRequest, config: OperatorConfig) -> tuple[Json, Kind]:
     """Return the manifest, and its kind's row with the node's own conditions applied."""
     resource = request.body
     assert isinstance(resource, Resource)

@@ -36,7 +36,7 @@ from refloat_executor.backends.kubernetes.resources.status import (
     refusal_facts,
 )
 from refloat_executor.backends.kubernetes.transfer.relay import RelayRoute
-from refloat_executor.metrics.primary import is_primary
+from refloat_executor.metrics.meter import is_primary
 
 _LOG_TIMEOUT: Final = 20
 """Seconds to wait for the rest of the logs of a resource that has ended."""
@@ -169,7 +169,7 @@ class ResourcePods:
             if name_prefix and at(other, "metadata.generateName") == name_prefix
             if other["metadata"]["creationTimestamp"] > made
         )
-        return any(view.ended and not view.failure and not view.obeyed for view in later)
+        return any(view.ended and not view.failure and not view.may_be_cut_short for view in later)
 
     async def finish_logs(self, timeout: float = _LOG_TIMEOUT) -> None:
         await asyncio.gather(*(log.finish(timeout) for log in self._logs.values()))
@@ -204,7 +204,7 @@ class ResourcePods:
         """Delete each failed pod that a sidecar keeps alive, so that its Job counts the failure."""
         for uid, pod in list(self._pods.objects.items()):
             view = self._view_of(pod)
-            if view.failure and view.running and not view.taken:
+            if view.failure and view.running and not view.disruption:
                 with suppress(ApiError):
                     await self._cluster.delete(self._path_of(pod), uid=uid, grace=1)
 
@@ -343,7 +343,7 @@ class ResourcePods:
                 and container in mains
                 and is_primary(meter.collector, pod)
             ):
-                log.listener = partial(meter.take, f"{name}/{container}")
+                log.listener = partial(meter.feed, f"{name}/{container}")
 
     def _view_of(self, pod: Json) -> PodView:
         """The pod's view, which is empty if the pod has appeared since the last `update`."""

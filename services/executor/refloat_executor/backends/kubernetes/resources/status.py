@@ -11,7 +11,7 @@ from refloat.common.problems import Invalid
 from refloat.expressions import cel
 from refloat.plan.manifests import at, pod_specs
 from refloat.plan.model import Resource
-from refloat.plan.resource_kinds import Kind, read_from
+from refloat.plan.resource_kinds import Kind, evaluate_on
 from refloat.protocol.events import Facts
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.status import condition
@@ -62,7 +62,7 @@ def is_suspended(found: Json) -> bool:
     return held is True or at(found, "spec.status") == "PipelineRunPending"
 
 
-def own_failure(found: Json, kind: Kind) -> tuple[str, str]:
+def reported_failure(found: Json, kind: Kind) -> tuple[str, str]:
     """The reason and the message that a failed object gives in its status."""
     status = found.get("status") or {}
     failed: Json = None
@@ -93,7 +93,7 @@ def read_outputs(resource: Resource, found: Json) -> dict[str, Json]:
     outputs = {}
     for name, source in resource.outputs.items():
         try:
-            outputs[name] = read_from(source, found)
+            outputs[name] = evaluate_on(source, found)
         except Invalid as error:
             reason = "OutputMissing" if isinstance(error, cel.Missing) else "InvalidInput"
             fix = error.fix or "Read a field that the resource has when it succeeds."

@@ -60,7 +60,7 @@ class TaskExecution:
 
     async def run(self) -> dict[str, Json]:
         if not self._attempt.launched:
-            self._attempt.inspect(self._cluster.validator, on_cluster=True)
+            self._attempt.validate(self._cluster.validator, on_cluster=True)
         manifest = await self._prepare()
         await wait_for_predecessors(self._cluster, self._attempt, manifest)
         await self._pod.recorder.read_before_create()
@@ -72,7 +72,7 @@ class TaskExecution:
             message = "the executor died, and the attempt's pod is not there"
             raise Failed(facts("run", "ExecutorLost", message))
         if started_at := self._pod.view.started_at:
-            await self._attempt.started(started_at)
+            await self._attempt.report_started(started_at)
         return await self._run_to_end()
 
     async def remove(self) -> None:
@@ -150,7 +150,7 @@ class TaskExecution:
             await self._report_progress(view)
             if view.ended:
                 return view
-            is_terminating = view.taken and DRAIN in view.running and not files.released
+            is_terminating = view.disruption and DRAIN in view.running and not files.released
             if FILL in view.running and not filled:
                 await files.fill()
                 filled = True
@@ -162,7 +162,7 @@ class TaskExecution:
                 await files.save_checkpoint()
             else:
                 # A deleted pod becomes overdue without any change, so it has to be polled.
-                await aio.wait_for_event(pod.changed, 5 if view.taken else 3600)
+                await aio.wait_for_event(pod.changed, 5 if view.disruption else 3600)
 
     async def _report_progress(self, view: PodView) -> None:
         """Tell the scheduler when the task has started, and what it is waiting for."""
@@ -173,11 +173,11 @@ class TaskExecution:
             # The start is given by this machine's clock. The cluster node's clock may differ, and
             # a status has only whole seconds.
             duration = (view.finished_at or view.started_at) - view.started_at
-            await attempt.started(utc_now() - duration)
+            await attempt.report_started(utc_now() - duration)
         if view.trouble:
-            await attempt.wait(keep_pull_error(attempt.waiting_for, view.trouble))
+            await attempt.report_waiting(keep_pull_error(attempt.waiting_for, view.trouble))
         else:
-            await attempt.unblocked()
+            await attempt.report_unblocked()
 
     async def _outputs(self, view: PodView) -> dict[str, Json]:
         """Return the outputs of a task that has ended, or raise Failed.
@@ -187,12 +187,12 @@ class TaskExecution:
         """
         if view.failure:
             raise Failed(view.failure)
-        if view.taken and view.obeyed:
-            raise Failed(view.taken)
+        if view.disruption and view.may_be_cut_short:
+            raise Failed(view.disruption)
         try:
             return await self._files.collect() if self._attempt.task.outputs else {}
         except Failed as error:
-            found = self._pod.view.taken or error.facts
+            found = self._pod.view.disruption or error.facts
             withheld = self._pod.recorder.withheld
             if withheld and found.reason == "OutputInvalid":  # The message may quote the value.
                 found.message = f"an output is not valid. Why is withheld: {withheld}"

@@ -63,7 +63,7 @@ class TaskFiles:
         """Store and return the outputs of a task that has succeeded."""
         await self.wait_for_drain_helper()
         outputs = await self._transfer(
-            DRAIN, "collect", lambda: self._route.collect(releasing=not self._pod.view.taken)
+            DRAIN, "collect", lambda: self._route.collect(releasing=not self._pod.view.disruption)
         )
         if outputs is None:
             message = f"the container {DRAIN} is not running, so the outputs cannot be read"
@@ -95,26 +95,26 @@ class TaskFiles:
             await self.checkpoints.save()
 
     async def salvage(self, timeout: float | None = None) -> None:
-        """Store what a failed or stopped task has written so far, as `attempt.salvaged`.
+        """Store what a failed or stopped task has written so far, as `attempt.extra_outputs`.
 
         If this call saves nothing, the result of an earlier call is kept.
         """
         attempt = self._attempt
         if not attempt.task.outputs or not self.can_save:
             return
-        earlier = attempt.salvaged
-        attempt.salvaged = {}
+        earlier = attempt.extra_outputs
+        attempt.extra_outputs = {}
         try:
             async with asyncio.timeout(timeout):
                 await self._route.salvage()
         except (ApiError, OSError) as error:  # TimeoutError is an OSError.
             if not earlier:
                 why = str(error) or "copying it took too long"
-                attempt.remarks.append(f"what it wrote could not be saved: {why}")
+                attempt.failure_hints.append(f"what it wrote could not be saved: {why}")
         finally:
-            saved = attempt.salvaged or earlier
+            saved = attempt.extra_outputs or earlier
             # A value goes into the journal, and may hold a secret that the mask does not know.
-            attempt.salvaged = {
+            attempt.extra_outputs = {
                 name: each
                 for name, each in saved.items()
                 if is_artifact(each) or not self._pod.recorder.withheld

@@ -127,7 +127,7 @@ class TaskPod:
                 self._cluster.api, self.path, MAIN, file, self.recorder, self.changed
             )
             if attempt.meter and not attempt.meter.collector.path:
-                self.log.listener = partial(attempt.meter.take, MAIN)
+                self.log.listener = partial(attempt.meter.feed, MAIN)
         return view
 
     async def wait_for_change(self, timeout: float) -> None:

@@ -16,7 +16,7 @@ from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, FILL, ROOT
 from refloat_executor.backends.kubernetes.transfer.relay import RelayRoute
 from refloat_executor.failures import Failed, facts
-from refloat_executor.render import Launch, outputs_place
+from refloat_executor.render import Launch, outputs_path
 
 
 class DirectRoute(RelayRoute):
@@ -26,16 +26,16 @@ class DirectRoute(RelayRoute):
         return await self._read_outputs("collect")
 
     async def salvage(self) -> None:
-        if not self._attempt.salvaged:
+        if not self._attempt.extra_outputs:
             with suppress(Failed):
                 await self._read_outputs("salvage")
 
     async def _read_outputs(self, verb: str) -> dict[str, Json]:
         request, task = self._attempt.request, self._attempt.task
-        seen_at = f"{ROOT}/{outputs_place(request)}"
+        seen_at = f"{ROOT}/{outputs_path(request)}"
         owner = run_folder(request)
         answer = await self._run_helper(DRAIN, verb, task=task, owner=owner, seen_at=seen_at)
-        outputs, self._attempt.salvaged = answer
+        outputs, self._attempt.extra_outputs = answer
         return dict(outputs)
 
     async def upload_checkpoint(self, key: str, last: str) -> str:

@@ -14,14 +14,14 @@ from typing import Final
 
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
-from refloat.protocol.file_trees import LINK, Tree
+from refloat.protocol.file_trees import LINK_SUFFIX, Tree
 from refloat.protocol.internal import Member
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec_script
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, DRAINED, FILL, OPEN_GATE, ROOT
 from refloat_executor.failures import Failed, facts
-from refloat_executor.metrics.meter import Meter, inner_place
+from refloat_executor.metrics.meter import Meter, path_in_outputs
 from refloat_executor.render import Launch
 from refloat_executor.storage import stable_copy
 from refloat_executor.storage.archives import BLOCK, Archive, extract
@@ -39,7 +39,7 @@ for try in $(seq {stable_copy.TRIES}); do
     rm -rf scratch/checkpoint
     if cp -Rp checkpoint scratch/ && [ "$(fingerprint)" = "$before" ]; then
         find scratch/checkpoint -type l -exec sh -ec \\
-            'for l; do printf %s "$(readlink "$l")" > "$l{LINK}"; rm "$l"; done' sh {{}} +
+            'for l; do printf %s "$(readlink "$l")" > "$l{LINK_SUFFIX}"; rm "$l"; done' sh {{}} +
         exec echo "$before"
     fi
     sleep {stable_copy.PAUSE}
@@ -53,8 +53,8 @@ It is `stable_copy` as a shell script, for a helper that has no Python. The call
 the fingerprint of the last save, and nothing is copied if that is unchanged.
 """
 _RESTORE_LINKS: Final = f"""
-find {ROOT}/checkpoint -name '*{LINK}' -exec sh -ec \\
-    'for f; do ln -sfn -- "$(cat "$f")" "${{f%{LINK}}}"; rm "$f"; done' sh {{}} +
+find {ROOT}/checkpoint -name '*{LINK_SUFFIX}' -exec sh -ec \\
+    'for f; do ln -sfn -- "$(cat "$f")" "${{f%{LINK_SUFFIX}}}"; rm "$f"; done' sh {{}} +
 """
 """Turns the files that stand for symbolic links in a saved checkpoint back into links."""
 
@@ -92,7 +92,9 @@ class RelayRoute:
         except CommandFailed as error:
             if archive.damaged:
                 digest, _, name = archive.damaged.name.removeprefix("inputs/").partition("/")
-                damage = await asyncio.to_thread(attempt.executor.content.distrust, digest, name)
+                damage = await asyncio.to_thread(
+                    attempt.executor.content.mark_damaged, digest, name
+                )
                 raise Failed(facts("prepare", "ArtifactMissing", str(damage))) from None
             raise Failed(facts("prepare", "RelayFailed", str(error))) from None
 
@@ -117,7 +119,7 @@ class RelayRoute:
         with suppress(Invalid, CommandFailed):
             if not self._has_outputs:
                 await self._receive(ROOT, "outputs", " || true")
-        await self._attempt.salvage(ROOT)
+        await self._attempt.store_partial_outputs(ROOT)
 
     async def upload_checkpoint(self, key: str, last: str) -> str:
         """Store the checkpoint under `key` unless its fingerprint is `last`. Returns the
@@ -129,14 +131,14 @@ class RelayRoute:
         )
         if (fingerprint := "".join(filter(str.isalnum, output.decode()))) != last:
             folder = await self._receive(f"{ROOT}/scratch", "checkpoint")
-            await asyncio.to_thread(self._attempt.executor.store.take, folder, key)
+            await asyncio.to_thread(self._attempt.executor.store.put_path, folder, key)
         return fingerprint
 
     async def measure(self, meter: Meter, *, final: bool) -> None:
         """Give `meter` what is new in the metrics file. TensorBoard's files are read only at the
         end.
         """
-        place = inner_place(meter.collector)
+        place = path_in_outputs(meter.collector)
         if meter.collector.format != "tensorboard":
             script = (
                 f"tail -c +{meter.offsets[self._pod_path] + 1} "
@@ -148,7 +150,7 @@ class RelayRoute:
                 DRAIN,
                 script,
                 None,
-                lambda data: meter.take(self._pod_path, data),
+                lambda data: meter.feed(self._pod_path, data),
             )
         elif final:
             name = f"events-{self._pod_path.rpartition('/')[2]}"

@@ -51,7 +51,7 @@ class Dependencies:
 
     async def record(self, attempt: AttemptContext, launch: Launch) -> None:
         """Add all that the task depends on to `attempt.dependencies`, with the present digests."""
-        task, occasion = attempt.task, attempt.occasion
+        task, lookup_scope = attempt.task, attempt.lookup_scope
         own = {name: expand(value, "${}".format) for name, value in launch.env.items()}
         texts = [expand(word, "${}".format) for word in (*launch.command, *launch.args)]
         texts += [launch.script_text, *(v for n, v in own.items() if not n.startswith("REFLOAT_"))]
@@ -68,7 +68,7 @@ class Dependencies:
             files = (
                 each if isinstance(each, str) else each.base64 for each in (bundle or {}).values()
             )
-            finder = _DependencyFinder(self, self._variables(occasion), occasion, places)
+            finder = _DependencyFinder(self, self._variables(lookup_scope), lookup_scope, places)
             return finder.run([words, *map(words_of, files)], given)
 
         # Other runs will rely on a cached result, so its dependencies are never taken from the
@@ -77,28 +77,28 @@ class Dependencies:
             attempt.dependencies += await asyncio.to_thread(find)
         else:
             attempt.dependencies += await self._memo.get(
-                (occasion, words, task.files, given, tuple(places.items())), find
+                (lookup_scope, words, task.files, given, tuple(places.items())), find
             )
         for variable, name in launch.secrets.items():
             secret = Dependency(kind="secret", name=f"{name}/{task.secrets[variable].key}")
-            attempt.dependencies.append(self.with_digest(secret, occasion))
+            attempt.dependencies.append(self.with_digest(secret, lookup_scope))
 
-    async def digest_of(self, dependency: Dependency, occasion: str) -> str | None:
-        return (await asyncio.to_thread(self.with_digest, dependency, occasion)).digest
+    async def digest_of(self, dependency: Dependency, lookup_scope: str) -> str | None:
+        return (await asyncio.to_thread(self.with_digest, dependency, lookup_scope)).digest
 
-    def with_digest(self, dependency: Dependency, occasion: str) -> Dependency:
+    def with_digest(self, dependency: Dependency, lookup_scope: str) -> Dependency:
         """`dependency` with its present digest, or with None if unknown. It does blocking I/O."""
         try:
-            found = self._digest(dependency, occasion)
+            found = self._digest(dependency, lookup_scope)
         except (OSError, Failed):
             found = None
         return dependency.model_copy(update={"digest": found})
 
-    def _variables(self, occasion: str) -> Mapping[str, str]:
-        return {**self._inherited, **self._executor.variables.get(occasion, {})}
+    def _variables(self, lookup_scope: str) -> Mapping[str, str]:
+        return {**self._inherited, **self._executor.variables.get(lookup_scope, {})}
 
-    def _digest(self, dependency: Dependency, occasion: str) -> str | None:
-        name, variables = dependency.name, self._variables(occasion)
+    def _digest(self, dependency: Dependency, lookup_scope: str) -> str | None:
+        name, variables = dependency.name, self._variables(lookup_scope)
         path = variables.get("PATH", os.defpath)
         match dependency.kind:
             case "variable" if name.endswith("*"):
@@ -115,7 +115,7 @@ class Dependencies:
                 return digest([each and file_digest(each) for each in programs])
             case "Python environment":
                 python = _which(name, path)
-                paths = python and pythons.paths_of(python, variables, occasion)
+                paths = python and pythons.paths_of(python, variables, lookup_scope)
                 return pythons.environment_digest(paths) if paths else UNSET
             case "module":
                 return pythons.module_digest(Path(dependency.where))
@@ -136,11 +136,11 @@ class _DependencyFinder:
         self,
         dependencies: Dependencies,
         variables: Mapping[str, str],
-        occasion: str,
+        lookup_scope: str,
         own: Mapping[str, str],
     ) -> None:
-        self._with_digest = partial(dependencies.with_digest, occasion=occasion)
-        self._variables, self._occasion = variables, occasion
+        self._with_digest = partial(dependencies.with_digest, lookup_scope=lookup_scope)
+        self._variables, self._lookup_scope = variables, lookup_scope
         self._seen_by_task = {
             **variables,
             **{n: Template(v).safe_substitute(variables) for n, v in own.items()},
@@ -228,7 +228,7 @@ class _DependencyFinder:
         return [file_words(program)]
 
     def _add_python(self, name: str, python: Path) -> None:
-        paths = pythons.paths_of(python, self._variables, self._occasion)
+        paths = pythons.paths_of(python, self._variables, self._lookup_scope)
         if self._add(Dependency(kind="Python environment", name=name)) and paths:
             self._folders |= dict.fromkeys(pythons.own_folders(paths))
 

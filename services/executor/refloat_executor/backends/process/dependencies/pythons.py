@@ -47,15 +47,15 @@ def is_python(program: Path) -> bool:
     return re.fullmatch(r"python[0-9.]*", program.name) is not None
 
 
-def paths_of(python: Path, variables: Mapping[str, str], occasion: str) -> PythonPaths | None:
-    """Ask an interpreter for its paths, once in each `occasion`. None if it does not work."""
+def paths_of(python: Path, variables: Mapping[str, str], lookup_scope: str) -> PythonPaths | None:
+    """Ask an interpreter for its paths, once in each `lookup_scope`. None if it does not work."""
     with _probe_lock:
-        return _paths_of(python, tuple(variables.items()), occasion)
+        return _paths_of(python, tuple(variables.items()), lookup_scope)
 
 
 @lru_cache(64)
 def _paths_of(
-    python: Path, variables: tuple[tuple[str, str], ...], _occasion: str
+    python: Path, variables: tuple[tuple[str, str], ...], _lookup_scope: str
 ) -> PythonPaths | None:
     with suppress(OSError, ValueError, IndexError, subprocess.SubprocessError):
         output = subprocess.check_output(
