@@ -258,3 +258,9 @@ async def test_events_are_followed_by_the_object_that_they_are_about(server, api
             assert versions(follower) == {"x": 11}
     finally:
         await watch.close()
+
+
+async def test_a_follower_that_entered_twice_can_leave_twice(server, watch, follower):
+    with watch.following(follower, ["a"]), watch.following(follower, ["a"]):
+        await expect_list(server)
+    assert watch._followers == {}

@@ -18,6 +18,7 @@ _OTHER_PERMISSIONS: Final = (
     ("get", "", "pods/exec"),
     ("create", "", "pods/exec"),
     ("list", "", "events"),
+    ("watch", "", "events"),
     ("get", "", "secrets"),
     ("get", "", "configmaps"),
 )

@@ -104,11 +104,15 @@ class Watch:
         try:
             yield
         finally:
-            for name in set(names):
+            # A name is already gone if the same follower entered twice, as one does whose attempt
+            # is stopped while its pod is being created.
+            for name in self._followers.keys() & set(names):
                 self._followers[name].discard(follower)
                 if not self._followers[name]:
                     del self._followers[name]
             if not self._followers:
+                if self._idle_timer:
+                    self._idle_timer.cancel()
                 self._idle_timer = asyncio.get_running_loop().call_later(
                     _IDLE_SECONDS, self._task.cancel
                 )
