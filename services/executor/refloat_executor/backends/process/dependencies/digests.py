@@ -13,7 +13,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from string import Template
 from typing import Final
@@ -153,6 +153,10 @@ class _DependencyFinder:
         """The folders in which relative paths and the user's modules are looked for."""
         self._found: dict[Dependency, None] = {}
         self._system: set[str] = set()
+        # A project's many files name the same programs and folders, so each is examined once.
+        self._programs_seen: set[str] = set()
+        self._entries_by_stem = cache(pythons.entries_by_stem)
+        self._on_path = [_entries(folder) for folder in self._path.split(os.pathsep)]
 
     def run(self, texts: list[Words], given: frozenset[str]) -> list[Dependency]:
         """The dependencies of `texts`, without the variables in `given`, which the task sets."""
@@ -180,7 +184,9 @@ class _DependencyFinder:
             each for name in list(self._programs(words)) for each in self._add_program(name)
         ]
         if any(each.kind == "Python environment" for each in self._found):
-            for module in pythons.modules_named(words, list(self._folders)):
+            for module in pythons.modules_named(
+                words, [*map(self._entries_by_stem, self._folders)]
+            ):
                 if self._add(Dependency(kind="module", name=module.stem, where=str(module))):
                     files = pythons.module_files(module) or ()
                     new_words += (file_words(path) for path in files if path.suffix == ".py")
@@ -196,8 +202,8 @@ class _DependencyFinder:
         return [folder for folder in folders if os.path.isdir(folder)]  # noqa: PTH112
 
     def _programs(self, words: Words) -> Iterator[str]:
-        for folder in self._path.split(os.pathsep):
-            yield from sorted(words.commands & _entries(folder))
+        for entries in self._on_path:
+            yield from sorted(words.commands & entries)
         paths = [self._expanded(each) for each in sorted(words.paths | words.quoted_paths)]
         relative = sorted(
             each for each in words.relative_paths if each.endswith(_CODE) or each[0] == "."
@@ -208,6 +214,9 @@ class _DependencyFinder:
 
     def _add_program(self, name: str) -> list[Words]:
         """Add a program. Returns its words if it is a script of the user's that is new here."""
+        if name in self._programs_seen:
+            return []
+        self._programs_seen.add(name)
         if (program := _which(name, self._path)) is None:
             return []
         if program != _which(name, self._inherited_path):  # Only the task's own PATH finds it.

@@ -127,12 +127,18 @@ def _own_folders(found: PythonPaths, _cache_token: object) -> list[Path]:
     return folders
 
 
-def modules_named(words: Words, folders: list[Path]) -> Iterator[Path]:
-    """The modules and packages in `folders` whose names are among `words`."""
-    for folder in folders:
-        for path in sorted(folder.glob("*")):
-            if (name := path.name.partition(".")[0]) not in words.names:
-                continue
+def entries_by_stem(folder: Path) -> dict[str, list[Path]]:
+    """A folder's entries, by the name under which Python would import each."""
+    found: dict[str, list[Path]] = {}
+    for path in sorted(folder.glob("*")):
+        found.setdefault(path.name.partition(".")[0], []).append(path)
+    return found
+
+
+def modules_named(words: Words, folders: list[dict[str, list[Path]]]) -> Iterator[Path]:
+    """The modules and packages whose names are among `words`, from each `entries_by_stem`."""
+    for entries in folders:
+        for name, path in ((n, p) for n in entries if n in words.names for p in entries[n]):
             is_module = path.suffix in _SOURCES or (path / "__init__.py").is_file()
             # Python can import a folder without `__init__.py`, but one that is only mentioned and
             # never imported probably holds data.
