@@ -3,24 +3,18 @@
 Refloat has no class or plugin for each kind. A `Kind` is one row of data, which says how to tell
 that an object has succeeded or failed, and where its pods are.
 
-To add a kind:
+To add a kind, add a row like this one to `WORKLOADS`, and follow the steps in CONTRIBUTING.md.
+`Kind` explains each field.
 
-1. Add a row to `WORKLOADS`. `Kind` explains each field.
-
-       Kind(
-           "example.com",
-           "Simulation",
-           success="status.phase == 'Done'",
-           failure="status.phase == 'Failed'",
-           pods=_labels_holding_name("example.com/simulation"),
-           templates=("spec.workers.*.template",),
-           lifetime="attempt",
-       ),
-
-2. Add a running, a succeeded and a failed status to `STATUSES` in
-   tests/unit/shared/test_resource_kinds.py.
-3. Let the executor manage the kind, in deploy/helm/refloat/templates/rbac.yaml.
-4. Add its name to the list of kinds in the docs.
+    Kind(
+        "example.com",
+        "Simulation",
+        success="status.phase == 'Done'",
+        failure="status.phase == 'Failed'",
+        pods=_labels_holding_name("example.com/simulation"),
+        templates=("spec.workers.*.template",),
+        lifetime="attempt",
+    ),
 
 A new row also lets `identity.py` ignore more of that kind's placement fields. A stored result of
 that kind whose manifest sets such a field then gets another identity, and is computed again.
@@ -79,6 +73,19 @@ class Kind:
     containers: tuple[str, ...] = ()
     """The paths of containers that are outside any pod template."""
     lifetime: Lifetime = "run"
+
+    @property
+    def full_name(self) -> str:
+        """Such as `Job.batch`. Compare this and not `name`, since Volcano has a `Job` too."""
+        return f"{self.name}.{self.group}".rstrip(".")
+
+    @property
+    def is_pod(self) -> bool:
+        return self.full_name == "Pod"
+
+    @property
+    def is_job(self) -> bool:
+        return self.full_name == "Job.batch"
 
 
 def _has_condition(type_: str, status: str = "True") -> str:

@@ -95,7 +95,7 @@ class Validator:
         faults += self._check_namespace_and_accounts(manifest)
         for name, container in manifests.containers(manifest, kind):
             faults += self._check_container(name, container)
-        if kind.name == "PersistentVolumeClaim":
+        if kind.full_name == "PersistentVolumeClaim":
             for name, storage in manifests.select(manifest, "spec.resources.*"):
                 faults += self._check_amounts(name, storage)
         for name, error_found in faults:
@@ -105,16 +105,16 @@ class Validator:
         """Check that runs may create this kind, and that its success can be recognised."""
         usable = self.config.usable_kinds
         if not {ANY, kind.name, f"{kind.name}.{kind.group}"} & set(usable):
-            groups = dict(name.partition(".")[::2] for name in usable)
-            fix = suggest(kind.name, groups, "kinds")
+            # Of two groups with a kind of the same name, the one that is listed first is suggested.
+            groups = dict(name.partition(".")[::2] for name in reversed(usable))
+            fix = suggest(kind.name, [*reversed(groups)], "kinds")
             if kind.name in groups:
                 fix = f"Did you mean apiVersion {groups[kind.name]}/…?".replace(" /…", " v1")
             # A correction only helps for a near miss. A kind that the table knows is no typo.
             if not fix.startswith("Did") or kind.success is not None:
                 fix = ""
-            named = f"{kind.name}.{kind.group}".rstrip(".")
             advice = f"{fix} {_ALLOW_HINT.format('kinds')}".strip()
-            yield "kind", Forbidden(f"runs may not create the kind {quote(named)}", advice)
+            yield "kind", Forbidden(f"runs may not create the kind {quote(kind.full_name)}", advice)
         elif kind.success is None and body.action == "create" and body.success is None:
             fix = "Give the task `success` in CEL, and `failure`. If existing is enough: true."
             yield "kind", Invalid(f"Refloat does not know when a {kind.name} has succeeded", fix)

@@ -8,6 +8,7 @@ from refloat.config.settings import Settings
 from refloat_compiler.frontends.common.context import CompileEnvironment
 from refloat_executor.backends.kubernetes.pods.manifest import pod_manifest
 from refloat_executor.backends.kubernetes.resources.manifest import resource_manifest
+from refloat_executor.backends.kubernetes.resources.status import is_one_pod
 from tests.support.compiling import compile_text, launch_of, request_for
 from tests.support.pipelines import write
 
@@ -251,3 +252,15 @@ def test_a_change_to_the_operators_file_is_taken_unless_it_breaks_it(tmp_path):
     assert file.current.finalizer_grace == 60
     write(tmp_path, "finalizer_grace: [")
     assert file.current.finalizer_grace == 60
+
+
+def test_a_job_of_another_group_gets_none_of_a_batch_jobs_defaults():
+    manifest = "{apiVersion: example.com/v1, kind: Job, spec: {replicas: 4}}"
+    compiled = compile_text(
+        f"tasks: {{t: {{resource: {manifest}, success: 'true'}}}}",
+        backend="kubernetes",
+        environment=CompileEnvironment(OperatorConfig(allowed_kinds=["*"])),
+    )
+    made, kind = resource_manifest(request_for(compiled), OperatorConfig())
+    assert made["spec"] == {"replicas": 4}
+    assert not is_one_pod(made, kind)

@@ -76,7 +76,10 @@ class TrialReader:
             name: text(each) for name, each in entries(self._place, "primaryPodLabels").items()
         }
         kind = text(self._manifest, "kind")
-        if kind in ("Job", "Pod") and not self._context.capabilities.creates_resources:
+        if (
+            _is_plain_job_or_pod(self._manifest)
+            and not self._context.capabilities.creates_resources
+        ):
             return {}  # The trial becomes one task, so there are no pods to choose among.
         return stated or _PRIMARY_LABELS.get(kind, {})
 
@@ -123,7 +126,7 @@ class TrialReader:
         )
         check_kind(resource.manifest, manifest)
         resource.container = text(self._place, "primaryContainerName") or None
-        if text(manifest, "kind") in ("Job", "Pod") and resource.container:
+        if _is_plain_job_or_pod(manifest) and resource.container:
             pod = child(manifest, "spec", "template") or manifest
             names = [text(each, "name") for each in items(pod, "spec", "containers")]
             if resource.container not in names:
@@ -137,7 +140,7 @@ class TrialReader:
         """A condition as CEL, or None to use Refloat's own rule for the kind."""
         written = text(self._fields.get(key))
         if not written or (
-            text(self._manifest, "kind") == "Job" and written == _JOB_CONDITIONS[key]
+            _kind_of(self._manifest) == ("batch/v1", "Job") and written == _JOB_CONDITIONS[key]
         ):
             return None
         return self._fields[key].read(translate)
@@ -269,3 +272,12 @@ def _with_trial_name(place: Place, primary: str, key: str = "") -> Place:
         labels = {"metadata": {"labels": {"katib.kubeflow.org/trial": _TRIAL_NAME}}}
         return overlay(make_place(place, fields), make_place(place, labels))
     return make_place(place, fields)
+
+
+def _kind_of(manifest: Place | None) -> tuple[str, str]:
+    return text(manifest, "apiVersion"), text(manifest, "kind")
+
+
+def _is_plain_job_or_pod(manifest: Place | None) -> bool:
+    """The group counts too, because other projects also have a kind named Job."""
+    return _kind_of(manifest) in (("batch/v1", "Job"), ("v1", "Pod"))

@@ -152,7 +152,7 @@ def _checks_of(request: AttemptRequest, cluster: Cluster, settings: Settings) ->
     # The server admits a Job without checking whether it would admit the Job's pods, so the pod
     # template gets a dry run of its own.
     if (
-        kind.name == "Job"
+        kind.is_job
         and not unknown_inputs
         and isinstance(template := at(manifest, "spec.template"), dict)
     ):

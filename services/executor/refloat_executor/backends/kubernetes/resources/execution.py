@@ -129,7 +129,7 @@ class ResourceExecution:
         await self._pods.mark_running()
         # The resource is deleted before its pods, or its operator would replace them.
         with suppress(ApiError):
-            if self._kind.name != "Pod":
+            if not self._kind.is_pod:
                 await self._cluster.delete(self._path, uid=self._uid)
         await asyncio.gather(
             self._pods.remove(), removal.remove(self._cluster, self._path, self._uid)
@@ -231,7 +231,7 @@ class ResourceExecution:
                 continue
             if (outcome := self._outcome(pods)) is not None:
                 return outcome
-            if self._kind.name == "Job":
+            if self._kind.is_job:
                 await pods.delete_failed()
             if not had_status and self._object.get("status"):
                 quiet_since, had_status = time.monotonic(), True
@@ -250,7 +250,7 @@ class ResourceExecution:
         row = self._cluster.config.current.kind_of(found)
         ended = row.lifetime == "attempt" and holds(row.success or "false", found)
         views = pods.views.values()
-        if kind.name in ("Pod", "Job") and any(map(_is_held_by_sidecar, views)):
+        if (kind.is_pod or kind.is_job) and any(map(_is_held_by_sidecar, views)):
             # A sidecar that never exits keeps its pod, and so its Job, from ending. The outcome is
             # then counted here, as the Job's controller would count it.
             if any(view.failure for view in views) and not at(found, "spec.backoffLimit"):
@@ -263,7 +263,7 @@ class ResourceExecution:
         if ended:
             return True
         # A Pod that is being deleted runs on through its grace period, and then has a status.
-        deleted = found["metadata"].get("deletionTimestamp") and kind.name != "Pod"
+        deleted = found["metadata"].get("deletionTimestamp") and not kind.is_pod
         return False if deleted or self._uid in self._follower.gone else None
 
     async def _report_progress(self, pods: ResourcePods, *, settled: bool) -> None:
@@ -291,7 +291,7 @@ class ResourceExecution:
         found, kind = self._object, self._kind
         name = f"{kind.name} {found['metadata']['name']}"
         deleted = found["metadata"].get("deletionTimestamp") or self._uid in self._follower.gone
-        if deleted and kind.name != "Pod" and not holds(kind.failure, found):
+        if deleted and not kind.is_pod and not holds(kind.failure, found):
             return facts("run", "ResourceDeleted", f"{name} was deleted")
         reason, message = reported_failure(found, kind)
         if message and self._recorder.withheld:  # An operator may quote a pod's log or its message.
@@ -305,7 +305,7 @@ class ResourceExecution:
         evidence = [f for f in pods.failures.values() if f.reason != "PodDeleted"]
         if trouble := pods.trouble:
             evidence.append(trouble)
-        if kind.name == "Pod" or reason == "BackoffLimitExceeded":
+        if kind.is_pod or reason == "BackoffLimitExceeded":
             evidence += pods.failures.values()
         if not evidence:
             return facts("run", "ResourceFailed", summary)

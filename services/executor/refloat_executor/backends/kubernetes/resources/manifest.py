@@ -58,9 +58,9 @@ def resource_manifest(request: AttemptRequest, config: OperatorConfig) -> tuple[
     metadata["name"] = str(metadata["name"])
     for _, spec in pod_specs(manifest, kind):
         apply_placement(spec, request.placement, config.spot)
-        if kind.name in ("Pod", "Job"):
+        if kind.is_pod or kind.is_job:
             spec.setdefault("restartPolicy", "Never")
-    job = manifest.get("spec") if kind.name == "Job" else None
+    job = manifest.get("spec") if kind.is_job else None
     if isinstance(job, dict) and "backoffLimitPerIndex" not in job:
         # Refloat does the retrying. By default a Job would retry six times within each attempt.
         job.setdefault("backoffLimit", 0)

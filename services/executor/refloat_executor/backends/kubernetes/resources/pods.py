@@ -143,7 +143,7 @@ class ResourcePods:
     @property
     def false_success(self) -> Facts | None:
         """The failure of a pod that was cut short but exited with 0, which misleads its owner."""
-        if self._kind.name in ("Pod", "Job"):
+        if self._kind.is_pod or self._kind.is_job:
             return next((each for each in self.failures.values() if each.exit_code == 0), None)
         # An operator that is not in the table may delete its workers once their work is done, so
         # there a deleted pod does not count.
@@ -261,7 +261,7 @@ class ResourcePods:
         self._stack.close()
 
     async def _list(self) -> None:
-        if self._kind.name == "Pod":
+        if self._kind.is_pod:
             self._pods.observe(self._owner)
             return
         for labels in self._selectors or [{}]:
@@ -287,7 +287,7 @@ class ResourcePods:
             return True
         own, theirs = self._owner["metadata"], pod["metadata"]
         labels = theirs.get("labels") or {}
-        if self._kind.name == "Pod" or theirs["creationTimestamp"] < own["creationTimestamp"]:
+        if self._kind.is_pod or theirs["creationTimestamp"] < own["creationTimestamp"]:
             return False
         # A pod that is owned by the same name under another uid belongs to another attempt, whose
         # pods have the same labels.

@@ -44,14 +44,14 @@ def main_containers(pod: Json, manifest: Json, kind: Kind) -> list[str]:
 def is_one_pod(manifest: Json, kind: Kind) -> bool:
     """Whether the resource runs only one pod at a time, to one completion."""
     counts = {at(manifest, f"spec.{key}") for key in ("completions", "parallelism")}
-    return kind.name == "Pod" or (kind.name == "Job" and counts <= {None, 1})
+    return kind.is_pod or (kind.is_job and counts <= {None, 1})
 
 
 def is_expendable(pod: Json, kind: Kind) -> bool:
     """Whether the resource can succeed even though this pod was cut short."""
     return (
         pod["spec"].get("restartPolicy") == "Always"
-        or kind.name == "RayJob"
+        or kind.full_name == "RayJob.ray.io"
         or (at(pod, "metadata.labels") or {}).get("spark-role") == "executor"
     )
 
