@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from refloat.config.settings import Settings
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.runs.models import RunSummary
 from refloat_cli.display.text import console, plain
 
@@ -36,7 +36,7 @@ class Session:
 
         return [role for role in roles if await any_replica(self.bus, role) is None]
 
-    async def wait_for_cleanup(self, run_id: str, backend: Backend) -> None:
+    async def wait_for_cleanup(self, run_id: str, backend: BackendName) -> None:
         """In embedded mode, wait until an executor has removed a deleted run's files."""
 
     async def ensure_control_services(self) -> None:
@@ -50,29 +50,29 @@ class Session:
         for role in await self.missing_services(["scheduler"]):
             console(stderr=True).print(plain(f"Waiting: {not_running_message(role)}", "yellow"))
 
-    async def ensure_executor(self, backend: Backend) -> None:
+    async def ensure_executor(self, backend: BackendName) -> None:
         """In embedded mode, start an executor that serves logs and artifacts, but runs no task."""
 
-    async def prepare_to_run(self, run_id: str, backend: Backend) -> None:
+    async def prepare_to_run(self, run_id: str, backend: BackendName) -> None:
         """In embedded mode, open the back end and try to lock the run, but start no attempt yet.
 
         Locking a new run before it is submitted keeps `refloat up` from taking its attempts.
         """
 
-    async def run_attempts(self, run_id: str, backend: Backend) -> None:
+    async def run_attempts(self, run_id: str, backend: BackendName) -> None:
         """In embedded mode, start running a run's attempts, once no other command has its lock."""
 
-    async def prepare_to_submit(self, run_id: str, backend: Backend) -> None:
-        """In embedded mode, see that an executor will check a new run and store its data.
+    async def prepare_to_submit(self, run_id: str, backend: BackendName) -> None:
+        """In embedded mode, have an executor running that checks a new run and stores its data.
 
         That is the executor of `refloat up`, or else this command's own, which starts no task.
         """
 
-    def backend_for_new_run(self, *, will_run_it: bool) -> Backend | None:
+    def backend_for_new_run(self, *, will_run_it: bool) -> BackendName | None:
         """The back end to submit a run with. None leaves the choice to the scheduler."""
         return self.settings.chosen_backend
 
-    def has_lasting_executor(self, backend: Backend) -> bool:
+    def has_lasting_executor(self, backend: BackendName) -> bool:
         """Whether a back end's runs go on after this command ends. A deployment's do."""
         return True
 

@@ -11,7 +11,7 @@ import structlog
 
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.run_index import RunIndex
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.runs.models import RunSummary
 
 log = structlog.get_logger()
@@ -20,7 +20,7 @@ log = structlog.get_logger()
 class ActiveRuns:
     """The runs of one back end that need an executor. Both `follow_` methods must be running."""
 
-    def __init__(self, bus: Bus, backend: Backend) -> None:
+    def __init__(self, bus: Bus, backend: BackendName) -> None:
         self.changed = asyncio.Event()
         """Set when `runs` may have changed. The reader clears it."""
         self._bus, self._backend, self._index = bus, backend, RunIndex(bus)

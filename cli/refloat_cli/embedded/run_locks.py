@@ -12,9 +12,9 @@ import hashlib
 from pathlib import Path
 from typing import Final
 
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 
-_UP_BYTES: Final[dict[Backend, int]] = {"process": 0, "kubernetes": 1}
+_UP_BYTES: Final[dict[BackendName, int]] = {"process": 0, "kubernetes": 1}
 """The byte on which each `refloat up` holds a shared lock, by its back end."""
 
 
@@ -23,7 +23,7 @@ class RunLocks:
         self._file = (home / "server" / "runs.lock").open("a+")
         self.held: set[str] = set()
         """The ids of the runs whose locks this command holds."""
-        self._up_backend: Backend | None = None
+        self._up_backend: BackendName | None = None
         """The back end, if this command is `refloat up`."""
 
     def close(self) -> None:
@@ -39,7 +39,7 @@ class RunLocks:
         self.held.discard(run_id)
         fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _byte(run_id))
 
-    def announce_up(self, backend: Backend) -> None:
+    def announce_up(self, backend: BackendName) -> None:
         """Tell other commands that this one takes every unlocked run of a back end."""
         fcntl.lockf(self._file, fcntl.LOCK_SH, 1, _UP_BYTES[backend])
         self._up_backend = backend
@@ -48,14 +48,14 @@ class RunLocks:
         """Whether this command holds the run's lock, or is `refloat up` and nobody holds it."""
         return run_id in self.held or bool(self._up_backend and self._is_free(_byte(run_id)))
 
-    def is_up_running(self, backend: Backend) -> bool:
+    def is_up_running(self, backend: BackendName) -> bool:
         return backend == self._up_backend or not self._is_free(_UP_BYTES[backend])
 
-    def default_backend(self) -> Backend:
+    def default_backend(self) -> BackendName:
         """The back end of `refloat up`, or else `process`. Other commands' do not count."""
         return next(filter(self.is_up_running, _UP_BYTES), "process")
 
-    def has_executor(self, run_id: str, backend: Backend) -> bool:
+    def has_executor(self, run_id: str, backend: BackendName) -> bool:
         """Whether some command holds the run's lock, or a `refloat up` will take it."""
         is_locked = run_id in self.held or not self._is_free(_byte(run_id))
         return is_locked or self.is_up_running(backend)

@@ -16,7 +16,7 @@ from refloat.client.asynchronous import Client
 from refloat.common import aio
 from refloat.common.errors import RefloatError, Refused
 from refloat.config.settings import Settings
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.runs.models import Run, RunSummary
 from refloat_cli.embedded.active_runs import ActiveRuns
 from refloat_cli.embedded.run_locks import RunLocks
@@ -68,7 +68,7 @@ class EmbeddedSession(Session):
         scheduler.default_backend = self._locks.default_backend
         await self._stack.enter_async_context(scheduler)
 
-    def backend_for_new_run(self, *, will_run_it: bool) -> Backend | None:
+    def backend_for_new_run(self, *, will_run_it: bool) -> BackendName | None:
         if will_run_it or self.settings.chosen_backend:
             return self.settings.backend
         return self._locks.default_backend()
@@ -76,7 +76,7 @@ class EmbeddedSession(Session):
     async def missing_services(self, roles: Iterable[str]) -> list[str]:
         return []
 
-    async def wait_for_cleanup(self, run_id: str, backend: Backend) -> None:
+    async def wait_for_cleanup(self, run_id: str, backend: BackendName) -> None:
         executor = await self._executor_for(backend)
         queue = self.bus.topology.cleanups(backend)
         # Poll for about a minute. Another command's executor may take the request, so an empty
@@ -95,17 +95,17 @@ class EmbeddedSession(Session):
                 return
             await asyncio.sleep(0.05)
 
-    async def ensure_executor(self, backend: Backend) -> None:
+    async def ensure_executor(self, backend: BackendName) -> None:
         await self._executor_for(backend)
 
-    async def prepare_to_run(self, run_id: str, backend: Backend) -> None:
+    async def prepare_to_run(self, run_id: str, backend: BackendName) -> None:
         if self._executor and self._executor.settings.backend != backend:
             fix = f"Start this command with --backend {backend}, or use `refloat retry {run_id}`."
             raise Refused("absent", f"run {run_id} needs the {backend} back end. {fix}")
         await (await self._executor_for(backend)).open_backend()
         self._locks.acquire(run_id)
 
-    async def run_attempts(self, run_id: str, backend: Backend) -> None:
+    async def run_attempts(self, run_id: str, backend: BackendName) -> None:
         await self.prepare_to_run(run_id, backend)
         if run_id not in self._runs_taken:
             self._runs_taken.add(run_id)
@@ -113,14 +113,14 @@ class EmbeddedSession(Session):
                 self._stack, self._take_when_free(run_id, await self._executor_for(backend))
             )
 
-    async def prepare_to_submit(self, run_id: str, backend: Backend) -> None:
+    async def prepare_to_submit(self, run_id: str, backend: BackendName) -> None:
         if not self.has_lasting_executor(backend):
             await self.prepare_to_run(run_id, backend)
 
     def has_executor(self, run: RunSummary) -> bool:
         return self._locks.has_executor(run.run_id, run.backend)
 
-    def has_lasting_executor(self, backend: Backend) -> bool:
+    def has_lasting_executor(self, backend: BackendName) -> bool:
         return self._locks.is_up_running(backend)
 
     async def prepare_to_run_all(self) -> None:
@@ -153,7 +153,7 @@ class EmbeddedSession(Session):
             await asyncio.sleep(0.2)
         await executor.take(run_id)
 
-    async def _executor_for(self, backend: Backend) -> "Executor":
+    async def _executor_for(self, backend: BackendName) -> "Executor":
         """The session's one executor. The first call starts it, and decides its back end."""
         if self._executor is None:
             from refloat_executor.service import Executor

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final
 
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 
 USE_KUBERNETES: Final = "Run it with --backend kubernetes."
 """The fix for a problem that comes from a missing capability."""
@@ -42,7 +42,7 @@ class Capabilities:
     """False only when no back end was named. Notes on how a pipeline will run are then left out."""
 
 
-CAPABILITIES: Final[Mapping[Backend | None, Capabilities]] = {
+CAPABILITIES: Final[Mapping[BackendName | None, Capabilities]] = {
     "process": Capabilities(
         runs_pods=False,
         creates_resources=False,

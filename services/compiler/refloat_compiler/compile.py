@@ -12,7 +12,7 @@ from refloat.common.model import Json
 from refloat.common.problems import Problem, quote
 from refloat.documents import yaml_tree
 from refloat.documents.fields import MAX_PROBLEMS, Problems, TooManyProblems
-from refloat.plan.model import Backend, Origin, Plan
+from refloat.plan.model import BackendName, Origin, Plan
 from refloat.plan.static_inputs import static_nodes
 from refloat.protocol.bundles import Files
 from refloat.protocol.internal import Declared
@@ -51,7 +51,7 @@ def compile_source(
     source: str,
     params: Mapping[str, Json] | None = None,
     files: Files | None = None,
-    backend: Backend | None = "process",
+    backend: BackendName | None = "process",
     environment: CompileEnvironment | None = None,
     pipelines: Mapping[str, str] | None = None,
     inherited: Mapping[str, Json] | None = None,

@@ -412,10 +412,12 @@ class Executor(Service):
 
 def _create_backend(settings: Settings) -> Backend:
     """Import only the back end that is used, because the Kubernetes client is slow to import."""
-    if settings.backend == "kubernetes":
-        from refloat_executor.backends.kubernetes.backend import KubernetesBackend
+    match settings.backend:
+        case "kubernetes":
+            from refloat_executor.backends.kubernetes.backend import KubernetesBackend
 
-        return KubernetesBackend(settings)
-    from refloat_executor.backends.process.backend import ProcessBackend
+            return KubernetesBackend(settings)
+        case "process":
+            from refloat_executor.backends.process.backend import ProcessBackend
 
-    return ProcessBackend(settings)
+            return ProcessBackend(settings)

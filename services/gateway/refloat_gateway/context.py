@@ -17,13 +17,13 @@ from refloat.bus.discovery import not_running_message
 from refloat.client.asynchronous import Client
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest
 from refloat_gateway.run_cache import RunCache
 from refloat_gateway.run_details import RunDetails
 
-RunAttempts: TypeAlias = Callable[[str, Backend], Awaitable[None]]
+RunAttempts: TypeAlias = Callable[[str, BackendName], Awaitable[None]]
 
 _COMPILE_TIMEOUT: Final = 5
 _CHECK_TIMEOUT: Final = 45

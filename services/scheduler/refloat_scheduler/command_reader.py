@@ -23,7 +23,7 @@ from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import quote, suggest
 from refloat.config.settings import Settings
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.protocol.commands import build_command
 from refloat.protocol.events import (
     COMMAND_ID_PATTERN,
@@ -46,7 +46,7 @@ class CommandReader:
     """Forwards one command at a time, so that a sender's commands stay in order."""
 
     def __init__(
-        self, bus: Bus, settings: Settings, default_backend: Callable[[], Backend]
+        self, bus: Bus, settings: Settings, default_backend: Callable[[], BackendName]
     ) -> None:
         self._bus, self._default_backend = bus, default_backend
         self._storage_check = StorageCheck(bus, settings.nats_storage)
@@ -127,7 +127,7 @@ def _read(fields: Json, subject: str) -> Command:
         )
     if not subject.endswith(f".commands.{name}"):
         raise Malformed(f"type: a {name} was published on {subject}. The subject ends in its type.")
-    # Commands mean the same in every format so far.
+    # Commands mean the same in every stored format so far.
     if fields.get("version", 1) not in range(1, FORMAT_VERSION + 1):
         raise Malformed(f"version: {quote(fields['version'])} is not known. Leave it out.")
     return build_command(_KINDS[name], **fields | {"version": FORMAT_VERSION})

@@ -33,10 +33,11 @@ class Membership:
         """Note a heartbeat. Return True if it shows that a replica has joined or left."""
         if beat.replica == self.replica:
             return False
-        known = self._last_seen.pop(beat.replica, None) is not None
-        if not beat.leaving:
-            self._last_seen[beat.replica] = now
-        return known == beat.leaving
+        was_known = self._last_seen.pop(beat.replica, None) is not None
+        if beat.leaving:
+            return was_known
+        self._last_seen[beat.replica] = now
+        return not was_known
 
     def partitions(self, now: float) -> set[int]:
         self._last_seen = {

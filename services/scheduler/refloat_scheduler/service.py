@@ -11,7 +11,7 @@ from refloat.bus.connection import BUS_ERRORS
 from refloat.bus.topology import Queue, partition_of
 from refloat.common import aio
 from refloat.config.settings import Settings
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.service.base import Service
 from refloat_scheduler.command_reader import CommandReader
 from refloat_scheduler.deletion import enforce_retention
@@ -29,7 +29,7 @@ class Scheduler(Service):
         self._partitions: dict[int, Partition] = {}
         self._changed = asyncio.Event()
         self._leaving = False
-        self.default_backend: Callable[[], Backend] = lambda: settings.backend
+        self.default_backend: Callable[[], BackendName] = lambda: settings.backend
         """Gives the back end for a submission that names none. Embedded mode replaces it."""
         self.broker.subscriber(self.topology.heartbeats, no_reply=True)(self.on_heartbeat)
 

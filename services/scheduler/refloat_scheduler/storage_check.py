@@ -13,7 +13,7 @@ from refloat.bus.discovery import Replica, any_replica
 from refloat.bus.streams import storage_use
 from refloat.common import limits
 from refloat.common.errors import Refused
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 
 _RECHECK_AFTER: Final = 2
 """For how many seconds a good answer is reused, so that a burst of submissions asks once."""
@@ -22,9 +22,9 @@ _RECHECK_AFTER: Final = 2
 class StorageCheck:
     def __init__(self, bus: Bus, storage: int | None) -> None:
         self._bus, self._storage = bus, storage
-        self._had_room: dict[Backend, float] = {}
+        self._had_room: dict[BackendName, float] = {}
 
-    async def check_store(self, backend: Backend) -> None:
+    async def check_store(self, backend: BackendName) -> None:
         """Raises Refused if an executor could neither add files to the store nor remove them."""
         self._check_store(await any_replica(self._bus, f"executor.{backend}", timeout=0.25))
 
@@ -34,7 +34,7 @@ class StorageCheck:
                 "store", f"{executor.unwritable}. Make it writable, or set REFLOAT_STORE."
             )
 
-    async def shortage(self, backend: Backend) -> str | None:
+    async def shortage(self, backend: BackendName) -> str | None:
         """Say what is too full, or return None. Raises Refused if the store cannot be written."""
         if time.monotonic() - self._had_room.get(backend, -math.inf) < _RECHECK_AFTER:
             return None

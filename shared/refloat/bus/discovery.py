@@ -5,7 +5,7 @@ Nothing is stored, so a replica that has died simply does not answer.
 """
 
 from contextlib import suppress
-from typing import Final
+from typing import Final, get_args
 
 from nats.errors import NoRespondersError
 from pydantic_core import to_json
@@ -13,14 +13,14 @@ from pydantic_core import to_json
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.common.errors import Unreachable
 from refloat.common.model import Json, Model
+from refloat.plan.model import BackendName
 
 ROLES: Final = (
     "scheduler",
     "compiler",
     "retry",
     "tuner",
-    "executor.process",
-    "executor.kubernetes",
+    *(f"executor.{backend}" for backend in get_args(BackendName)),
     "gateway",
 )
 

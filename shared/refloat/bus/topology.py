@@ -8,7 +8,7 @@ import zlib
 from dataclasses import dataclass
 from typing import Final
 
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 
 PARTITIONS: Final = 16
 """Part of the stored format: reports are queued under their run's partition number."""
@@ -47,7 +47,7 @@ class Topology:
         self.index_bucket = self._stream("RUNS")
         self.notes_bucket = self._stream("NOTES")
         """What the gateway keeps for KFP's API, such as experiments."""
-        self.replies_bucket = self._stream("ANSWERS")
+        self.replies_bucket = self._stream("REPLIES")
         self.blobs_bucket = self._stream("BLOBS")
 
         self.commands = Queue(self._stream("COMMANDS"), "scheduler", f"{prefix}.commands.>", 5)
@@ -91,7 +91,7 @@ class Topology:
         subject = f"{self.prefix}.reports.{partition}.*"
         return Queue(self._stream("REPORTS"), f"partition-{partition}", subject, 5)
 
-    def attempts(self, backend: Backend, run_id: str = "*") -> Queue:
+    def attempts(self, backend: BackendName, run_id: str = "*") -> Queue:
         """The queue of a back end's attempts: those of every run, or in embedded mode of one.
 
         The two kinds of queue cannot exist together, as `Queue.part_of` explains.
@@ -101,7 +101,7 @@ class Topology:
             return Queue(self.work_stream, backend, subject, 6)
         return Queue(self.work_stream, f"{backend}-{run_id}", subject, 6, part_of=backend)
 
-    def checks(self, backend: Backend) -> Queue:
+    def checks(self, backend: BackendName) -> Queue:
         """The queue of compilations that need an executor's store or cluster to be checked."""
         subject = f"{self.prefix}.work.checks.{backend}"
         return Queue(self.work_stream, f"checks-{backend}", subject, 6)
@@ -110,7 +110,7 @@ class Topology:
         """The subject for a request to one executor, such as `ping` or `stop`."""
         return f"{self.prefix}.executors.{executor_id}.{verb}"
 
-    def cleanups(self, backend: Backend) -> Queue:
+    def cleanups(self, backend: BackendName) -> Queue:
         """The queue of deleted runs whose files an executor must remove."""
         return Queue(
             self.work_stream, f"cleanup-{backend}", f"{self.prefix}.work.cleanup.{backend}", 60
@@ -120,7 +120,7 @@ class Topology:
         """Every replica of a service answers here. An executor's role includes its back end."""
         return f"{self.prefix}.services.{role}"
 
-    def files(self, backend: Backend) -> str:
+    def files(self, backend: BackendName) -> str:
         """The subject on which any executor of a back end serves logs and artifacts."""
         return f"{self.prefix}.files.{backend}"
 

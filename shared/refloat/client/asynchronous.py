@@ -34,7 +34,7 @@ from refloat.common.model import Json, utc_now
 from refloat.config import shell_variables
 from refloat.config.embedded_endpoint import read_endpoint
 from refloat.config.settings import Settings, load_settings
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.protocol import events
 from refloat.protocol.commands import build_command, check_run_id, new_run_id, no_such_run
 from refloat.protocol.events import Command, Event, Forecast, RunSubmitted
@@ -131,7 +131,7 @@ class Client:
         params: Mapping[str, Json] | None = None,
         *,
         run_id: str | None = None,
-        backend: Backend | None = None,
+        backend: BackendName | None = None,
         cache: bool = True,
         trials: int | None = None,
     ) -> str:

@@ -16,7 +16,7 @@ from anyio.from_thread import start_blocking_portal
 
 from refloat.client.asynchronous import Client, Pipeline, RetryOptions
 from refloat.common.model import Json
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.protocol.events import Event, Forecast
 from refloat.runs.models import Run, RunSummary
 
@@ -61,7 +61,7 @@ class BlockingClient:
         params: Mapping[str, Json] | None = None,
         *,
         run_id: str | None = None,
-        backend: Backend | None = None,
+        backend: BackendName | None = None,
         cache: bool = True,
         trials: int | None = None,
     ) -> str:

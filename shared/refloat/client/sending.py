@@ -16,7 +16,7 @@ from refloat.bus.discovery import any_replica
 from refloat.bus.scan import subscribed
 from refloat.client.bus_errors import call_bus, translating_errors
 from refloat.common.errors import Refused, Unreachable
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.protocol.events import Command, CommandAccepted, CommandRefused, RunRetryRequested
 
 _COPIES: Final = 3
@@ -58,7 +58,7 @@ async def _is_any_executor_checking(bus: Bus) -> bool:
 
     A check takes long if much data has changed, so a resume waits past its timeout for one.
     """
-    for backend in get_args(Backend):
+    for backend in get_args(BackendName):
         queue = bus.topology.checks(backend)
         with suppress(NotFoundError):
             info = await bus.js.consumer_info(queue.stream, queue.name)

@@ -9,7 +9,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Final
+from typing import Final, get_args
 
 from refloat.bus.connection import Bus
 from refloat.bus.discovery import any_replica, not_running_message
@@ -17,7 +17,7 @@ from refloat.common import limits
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.problems import Invalid
 from refloat.plan.identity import digest
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.protocol.file_trees import Tree, list_tree
 from refloat.protocol.internal import ERROR_HEADER, Piece, Upload
 
@@ -27,11 +27,11 @@ _SLOWEST_STORE_SPEED: Final = limits.MIB
 """In bytes a second. It sets the last request's timeout, which covers storing everything."""
 
 
-async def upload(bus: Bus, backend: Backend | None, path: Path) -> str:
+async def upload(bus: Bus, backend: BackendName | None, path: Path) -> str:
     """Upload `path`, and return the URI of the artifact that it has become."""
     tree = await asyncio.to_thread(_readable_tree, path)
     name = path.name or "data"
-    roles = [f"executor.{each}" for each in ([backend] if backend else ["process", "kubernetes"])]
+    roles = [f"executor.{each}" for each in ([backend] if backend else get_args(BackendName))]
     executors = [found for role in roles if (found := await any_replica(bus, role))]
     if not executors:
         raise Unreachable(f"{path} cannot be uploaded: {not_running_message(roles[0])}")

@@ -19,7 +19,7 @@ from refloat.common.durations import parse_duration
 from refloat.common.errors import Refused
 from refloat.common.problems import Invalid
 from refloat.common.quantities import check_quantity
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 
 
 class Settings(BaseSettings):
@@ -39,7 +39,7 @@ class Settings(BaseSettings):
     prefix: str = Field(default="refloat", pattern=r"^[a-z][a-z0-9_-]{0,31}$")
     """The first word of every subject and stream."""
     home: Path = Field(default_factory=lambda: user_data_path("refloat"))
-    backend: Backend = "process"
+    backend: BackendName = "process"
     namespace: str | None = Field(default=None, pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")
     store: str | None = None
     slots: int | None = Field(default=None, ge=1)
@@ -108,7 +108,7 @@ class Settings(BaseSettings):
         return url
 
     @property
-    def chosen_backend(self) -> Backend | None:
+    def chosen_backend(self) -> BackendName | None:
         """The back end, if the user set one. None leaves the choice to the scheduler's default."""
         return self.backend if "backend" in self.model_fields_set else None
 

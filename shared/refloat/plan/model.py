@@ -49,7 +49,7 @@ from refloat.common.values import ValueType
 from refloat.plan.search import Study
 from refloat.plan.terms import Address, Term
 
-Backend: TypeAlias = Literal["process", "kubernetes"]
+BackendName: TypeAlias = Literal["process", "kubernetes"]
 OutputType: TypeAlias = ValueType | Literal["path"]
 
 

@@ -23,7 +23,7 @@ class AttemptNames:
     label: str
     """For pods and working folders: a DNS label that a person can recognise."""
     suffix: str
-    """For resources, and the same for every attempt of a node.
+    """The ending of a Kubernetes resource's name. It is the same for every attempt of a node.
 
     It is short, because operators build longer names from a resource's name.
     """

@@ -16,7 +16,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
-from refloat.plan.model import Backend, Plan
+from refloat.plan.model import BackendName, Plan
 from refloat.plan.search import Measures, Trial
 
 FORMAT_VERSION: Final = 2
@@ -96,7 +96,7 @@ class RunSubmitted(Command):
     files: dict[str, str | EncodedFile] = Field(default_factory=dict)
     pipelines: dict[str, str] = Field(default_factory=dict)
     """The source of each pipeline that a task names, by its path from the main one."""
-    backend: Backend | None = None
+    backend: BackendName | None = None
     cache: bool = True
     trials: PositiveInt | None = None
     """Overrides the number of trials of every search."""

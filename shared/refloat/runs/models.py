@@ -15,7 +15,7 @@ from pydantic import Field
 from refloat.common.errors import Refused
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem, quote, suggest
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.plan.search import Objective, Trial
 from refloat.protocol.events import Budget, Cause, Facts, Failure, NodeOutcome
 
@@ -83,7 +83,7 @@ class RunSummary(Model):
     run_uid: str = ""
     name: str = ""
     state: RunStateName = "pending"
-    backend: Backend = "process"
+    backend: BackendName = "process"
     epoch: int = 0
     seq: int = 0
     started_at: datetime | None = None

@@ -7,10 +7,10 @@ from typing import get_args
 import pytest
 
 import refloat_compiler
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat_compiler.capabilities import CAPABILITIES
 
-NAMES = get_args(Backend)
+NAMES = get_args(BackendName)
 
 
 def name_comparisons(source):

@@ -16,9 +16,7 @@ in this order:
 An attempt that is parked (see `Blocked`) skips steps 2 and 3. One that is left to another executor
 gets only `close`, and `remove` before it unless the back end `outlives_executor`.
 
-To add a back end, implement both protocols in a package under `backends`, add its name to the
-`backend` setting, and construct it in service.py. The compiler looks at that name too, to refuse
-what a back end cannot run. backends/process is the shorter example to follow.
+CONTRIBUTING.md lists the steps for adding a back end. backends/process is the shorter example.
 """
 
 from pathlib import Path

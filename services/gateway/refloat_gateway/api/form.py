@@ -14,7 +14,7 @@ from refloat.common.errors import Refused
 from refloat.common.model import Json, Model
 from refloat.common.problems import quote
 from refloat.documents import yaml_tree
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.protocol.bundles import Files, path_from_main
 from refloat.protocol.commands import build_command
 from refloat.protocol.events import EncodedFile, RunSubmitted
@@ -33,7 +33,7 @@ class Draft(BaseModel):
     source: str | None = None
     chosen: dict[str, EncodedFile] = Field(default_factory=dict)
     """The files that the user has chosen in the browser, by name."""
-    backend: Backend | None = None
+    backend: BackendName | None = None
 
 
 class Code(Model):
@@ -46,7 +46,7 @@ class Code(Model):
 
 class Form(Model):
     fields: list[ParameterField]
-    backend: Backend | None
+    backend: BackendName | None
     """None if the choice is left to the scheduler, whose default the gateway does not know."""
     code: Code | None
     """What the submission or the retry must carry, or None if the run's own code is unchanged."""

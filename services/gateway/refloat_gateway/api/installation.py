@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request
 
 from refloat.bus.discovery import Finding, any_replica, not_running_message
 from refloat.common.model import Json, Model
-from refloat.plan.model import Backend
+from refloat.plan.model import BackendName
 from refloat.service.doctor import dead_letters, examine
 from refloat_gateway.auth import ticket
 from refloat_gateway.context import Ctx
@@ -42,7 +42,7 @@ async def redeem_ticket(request: Request) -> str:
 
 
 @router.get("/absences", include_in_schema=False)
-async def list_absences(context: Ctx, backend: Backend) -> list[str]:
+async def list_absences(context: Ctx, backend: BackendName) -> list[str]:
     """A message for each service that every run on this back end needs and that is down."""
     roles = ("scheduler", "compiler", "retry", f"executor.{backend}")
     return [

@@ -137,7 +137,7 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case events.NodeFinished():
             _finish(run, node, event)
         case internal.NodeMeasured():
-            attempt.reports.update(enumerate(event.values, event.offset))
+            attempt.objective_values.update(enumerate(event.values, event.offset))
         case internal.TrialStopped():
             _stop_trial(run, node, "early", event.reason)
         case _ if node.inner and node.inner.search:

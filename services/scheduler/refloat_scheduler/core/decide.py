@@ -49,7 +49,7 @@ def decide(run: RunState, message: Event) -> list[Event]:
         case Phase.ATTEMPTING, events.NodeStarted() if not node.attempt.started:
             return [message]
         case Phase.ATTEMPTING, internal.NodeMeasured() if node.trial and not run.halts(node):
-            return _decide_report(node, node.trial, message)
+            return _decide_measurement(node, node.trial, message)
         case Phase.OPEN, internal.TrialsProposed() if node.inner and (search := node.inner.search):
             return [message] if search.wanted and search.wanted.seq == message.wanted_seq else []
         case Phase.ATTEMPTING, internal.TimeoutReached() if node.attempt.stop is None:
@@ -86,11 +86,17 @@ def _decide_outcome(node: NodeState, outcome: events.AttemptEnded) -> list[Event
     return [*decided, outcome]
 
 
-def _decide_report(node: NodeState, trial: NodeState, report: internal.NodeMeasured) -> list[Event]:
+def _decide_measurement(
+    node: NodeState, trial: NodeState, measured: internal.NodeMeasured
+) -> list[Event]:
     """Record a running trial's new metrics, and stop the trial if they are poor enough."""
-    reports = node.attempt.reports | dict(enumerate(report.values, report.offset))
-    decided: list[Event] = [report] if len(reports) > len(node.attempt.reports) else []
-    if reason := why_to_stop(trial, reports):
+    objective_values = node.attempt.objective_values | dict(
+        enumerate(measured.values, measured.offset)
+    )
+    decided: list[Event] = (
+        [measured] if len(objective_values) > len(node.attempt.objective_values) else []
+    )
+    if reason := why_to_stop(trial, objective_values):
         decided.append(
             internal.TrialStopped(node_id=trial.id, attempt=trial.attempt.number, reason=reason)
         )

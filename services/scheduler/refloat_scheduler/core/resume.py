@@ -245,7 +245,8 @@ def _check_retryable(run: RunState) -> None:
     run_id = run.summary.run_id
     if run.summary.state == "succeeded":
         message = (
-            f"run {run_id} succeeded, so there is nothing to retry. Name a node to rerun from."
+            f"run {run_id} succeeded, so there is nothing to retry. To run a node again, "
+            "name it with --from."
         )
         raise Refused("not_retryable", message)
     if run.summary.state == "rejected":

@@ -130,7 +130,7 @@ class AttemptState:
     written: dict[str, Json] | None = None
     """The outputs that the attempt had written when it failed, if later nodes may read those."""
     measures: Measures | None = None
-    reports: dict[int, float] = field(default_factory=dict)
+    objective_values: dict[int, float] = field(default_factory=dict)
     """The objective's values that the running attempt has reported, by their number."""
 
 

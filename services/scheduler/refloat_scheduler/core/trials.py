@@ -83,7 +83,7 @@ def missing_objective(trial: NodeState, outputs: dict[str, Json]) -> Facts | Non
     return Facts(stage="collect", reason="MetricMissing", message=message, log_tail=next(seen, ""))
 
 
-def why_to_stop(trial: NodeState, reports: dict[int, float]) -> str | None:
+def why_to_stop(trial: NodeState, objective_values: dict[int, float]) -> str | None:
     """Apply the median rule, and return the reason if the trial should stop.
 
     A trial stops if its best value so far is worse than the median of the other trials' means over
@@ -91,7 +91,9 @@ def why_to_stop(trial: NodeState, reports: dict[int, float]) -> str | None:
     """
     search = search_of(trial)
     rule, objective = search.study.early_stopping, search.study.objective
-    step = next(number for number in range(len(reports) + 1) if number not in reports)
+    step = next(
+        number for number in range(len(objective_values) + 1) if number not in objective_values
+    )
     if rule is None or trial.stopping or step < rule.start_step:
         return None
     curves, length = list(search.curves.values()), step
@@ -100,7 +102,7 @@ def why_to_stop(trial: NodeState, reports: dict[int, float]) -> str | None:
     means = [statistics.fmean(curve[:length]) for curve in curves if curve]
     if len(means) < rule.min_trials:
         return None
-    best = min(reports.values(), key=objective.loss)
+    best = min(objective_values.values(), key=objective.loss)
     bar = statistics.fmean(means) if rule.fixed_mean else statistics.median(means)
     if objective.loss(best) <= objective.loss(bar):
         return None

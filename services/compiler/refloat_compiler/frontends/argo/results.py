@@ -23,7 +23,7 @@ from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.common.fields import child
 
 EXIT_CODE: Final = "$exitCode"
-"""The output in which the group of a step and its hooks passes on the step's exit code."""
+"""A step with hooks is compiled to a group. This output of the group holds the step's exit code."""
 _PHASES: Final = Constant(
     value={
         "succeeded": "Succeeded",

@@ -1,8 +1,9 @@
 """Builds CEL that follows a path through a resource, in which any field may be missing.
 
 Argo and Katib write conditions on a resource in their own path languages. In those a missing or
-mistyped field makes a test false, but in CEL it is an error. So each expression here, called
-`found`, evaluates to a list: of the one value that the path leads to, or an empty one.
+mistyped field makes a test false, but in CEL it is an error. So each expression that is built here
+evaluates to a list. The list holds the value that the path leads to, or is empty if there is none.
+The functions take such an expression as `found`.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Reads the inputs and outputs that a component declares, and the values in the IR."""
+"""Reads a component's declared inputs and outputs, and the values in KFP's compiled YAML."""
 
 import re
 from dataclasses import dataclass, field

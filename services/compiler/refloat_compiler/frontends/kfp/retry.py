@@ -1,7 +1,8 @@
-"""Reads the `retryPolicy` that `set_retry` writes as a `RetryPolicy`.
+"""Converts a KFP task's `retryPolicy`, which the SDK's `set_retry` writes, to Refloat's own.
 
-KFP has one count for all failures. It raises the `system` budget if it is larger, and sets the
-`user` budget unless the policy covers only errors of the platform.
+KFP has one retry count for all failures, and Refloat has two budgets. The count becomes the `user`
+budget, unless the policy covers only errors of the platform. It also becomes the `system` budget,
+if it is larger than that budget's default.
 """
 
 from typing import Final

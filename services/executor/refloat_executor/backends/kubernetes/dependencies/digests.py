@@ -33,7 +33,7 @@ _READ_TIMEOUT: Final = 30
 
 
 def where(**parts: Json) -> str:
-    """Encode a dependency's `where`, which says how to look the dependency up again.
+    """Build the text for `Dependency.where`, which says how to look the dependency up again.
 
     Without a `namespace` part, the executor's own namespace is meant.
     """
