@@ -10,9 +10,9 @@ from refloat.plan.model import Call, Graph, NodeSpec, Plan, RetryPolicy, Task
 from refloat.plan.terms import Cel, Constant
 from refloat.protocol import events
 from refloat_scheduler import core
-from refloat_scheduler.core import frames
+from refloat_scheduler.core import frames, resume
 from refloat_scheduler.core.transitions import IllegalTransition, Phase, Transition
-from tests.support.simulation import Simulation, snapshot
+from tests.support.simulation import Simulation, replay, snapshot
 
 
 def world_of(fates, inner=None, parallelism=None, **nodes):
@@ -118,7 +118,7 @@ def test_an_event_that_does_not_fit_the_phase_cannot_be_applied():
     simulation.drain()
     late = events.NodeSucceeded(node_id="a", attempt=1, finished_at=datetime.now(UTC), outputs={})
     with pytest.raises(IllegalTransition, match="SUCCEED needs a to be ATTEMPTING, not FINISHED"):
-        core.apply(simulation.run, late)
+        core.apply(simulation.run, late, is_new=True)
 
 
 def test_a_node_is_not_resumed_alone_while_its_group_waits_to_be_repeated():
@@ -130,3 +130,23 @@ def test_a_node_is_not_resumed_alone_while_its_group_waits_to_be_repeated():
         list(core.handle(simulation.run, retry, simulation.now))
     simulation.drain()
     assert simulation.run.summary.state == "succeeded"
+
+
+def test_a_stored_run_that_ended_with_a_node_under_way_loads_and_resumes(monkeypatch):
+    """Release 95dec73 accepted the resume that the test above sees refused."""
+    group = NodeSpec(body=Call(graph="inner", repeats=True), retry=RetryPolicy(limit=1))
+    simulation = world_of(
+        {("g/a", 1): "user", ("g/a", 2): "hang"}, Graph(nodes={"a": task()}), g=group
+    )
+    deliver_until(simulation, "g", Phase.BACKING_OFF)
+    with monkeypatch.context() as as_released:
+        as_released.setattr(resume, "_check_failed", lambda node: node)
+        simulation.deliver(events.RunRetryRequested(run_id="r", only_nodes=["g/a"]))
+    simulation.deliver(events.RunCancelRequested(run_id="r"))
+    assert simulation.run.summary.state == "cancelled"
+    assert simulation.run.nodes["g/a"].phase is Phase.ATTEMPTING
+
+    simulation.run = replay(simulation.journal)
+    simulation.deliver(events.RunRetryRequested(run_id="r"))
+    simulation.drain()
+    assert replay(simulation.journal).summary.state == "succeeded"

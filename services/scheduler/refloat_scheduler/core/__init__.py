@@ -50,5 +50,5 @@ def _stamp_and_apply(run: RunState, event: Event, now: datetime) -> Event:
     event.run_id, event.run_uid = summary.run_id, summary.run_uid or event.run_uid
     event.seq, event.time = summary.seq + 1, now
     event.epoch = summary.epoch + (event.type in ("RunSubmitted", "RunResumed"))
-    apply(run, event)
+    apply(run, event, is_new=True)
     return event

@@ -27,7 +27,13 @@ from refloat_scheduler.core.transitions import Phase, Transition
 from refloat_scheduler.core.trials import curve_of, search_of, would_all_fail
 
 
-def apply(run: RunState, event: Event) -> None:
+def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
+    """Apply an event. A new one raises IllegalTransition if it does not fit a node's phase.
+
+    A stored event is a fact, and refusing it would only make its run impossible to load. The
+    resume of a whole run is not checked either, since a stored run may have ended in any state.
+    """
+    run.checks_transitions = is_new and not isinstance(event, events.RunResumed)
     summarise(run.summary, event)
     if isinstance(event, NodeEvent):
         node = run.nodes[event.node_id]

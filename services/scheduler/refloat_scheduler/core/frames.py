@@ -184,7 +184,7 @@ def halt(run: RunState, nodes: Iterable[NodeState]) -> None:
 
 def move(run: RunState, node: NodeState, transition: Transition) -> None:
     """Change a node's phase by one row of the table, and update the lists that `advance` reads."""
-    if node.phase not in transition.sources:
+    if run.checks_transitions and node.phase not in transition.sources:
         raise IllegalTransition(node.id, node.phase, transition)
     if node.phase is Phase.READY:
         run.ready.pop(node.id, None)

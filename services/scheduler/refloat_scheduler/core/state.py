@@ -264,6 +264,8 @@ class RunState:
     """Why the run is being stopped, if it is."""
     halt_finals: bool = False
     """Whether `finally` tasks are stopped too, as they are after a second cancel."""
+    checks_transitions: bool = True
+    """Whether the event that is being applied must obey the table of transitions."""
     unbounded: bool = False
     """Set for a forecast, which ignores limits on parallelism to reach every node that can start.
     """

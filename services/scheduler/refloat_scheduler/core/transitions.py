@@ -1,8 +1,8 @@
 """The phases of a node, and the one table of the transitions between them.
 
-`frames.move` is the only code that changes a node's phase, and it refuses whatever this table does
-not allow. `scripts/generate` draws docs/explanation/node-phases.md from the same table, so the
-diagram cannot drift from the code.
+`frames.move` is the only code that changes a node's phase, and it refuses a new event that needs a
+move which this table does not allow. `scripts/generate` draws docs/explanation/node-phases.md from
+the same table, so the diagram cannot drift from the code.
 """
 
 from enum import Enum
@@ -52,7 +52,7 @@ class Transition(Enum):
     CANCEL = ((Phase.BLOCKED, Phase.QUEUED, Phase.READY, Phase.JUDGING, Phase.BACKING_OFF),
               Phase.ENDING,
               "Its run or its trial is being stopped, and it has no attempt to wait for")
-    STOP = ((Phase.ATTEMPTING, Phase.ENDING), Phase.ENDING,
+    STOP = ((Phase.ATTEMPTING, Phase.READY, Phase.ENDING), Phase.ENDING,
             "`NodeFailed` comes while its run or its trial is being stopped, so no verdict follows")
     FINISH = ((Phase.ENDING, Phase.READY), Phase.FINISHED,
               "`NodeFinished` records the outcome. A ready node finishes at once if it is skipped "
@@ -68,7 +68,7 @@ class Transition(Enum):
 
 
 class IllegalTransition(Exception):
-    """A bug in the core. The writer does not commit the event, so the journal stays valid."""
+    """A bug in the core. The writer drops the state, and does not commit the event."""
 
     def __init__(self, node_id: str, phase: Phase, transition: Transition) -> None:
         allowed = " or ".join(each.name for each in transition.sources)
