@@ -45,7 +45,7 @@ def mounted(source):
 
 
 async def dependencies_of(runner, run):
-    history = await runner.client._history(run.run_id)
+    history = await runner.events(run.run_id)
     return {e.node_id: e.dependencies for e in history if e.type == "NodeSucceeded"}
 
 
@@ -218,7 +218,7 @@ async def test_without_the_right_to_read_a_secret_nothing_that_could_hold_it_is_
     for text in (*logs, run.node("bad").reason):
         assert "`get` on secrets" in text
         assert "hunter2" not in text
-    assert "hunter2" not in repr(await runner.client._history(run.run_id))
+    assert "hunter2" not in repr(await runner.events(run.run_id))
     known = {d.kind: bool(d.digest) for d in (await dependencies_of(runner, run))["good"]}
     assert known == {"cluster": True, "image": True, "secret": False}
 

@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from refloat import Refused
+from refloat.bus.journal import Journal
 from tests.support.waiting import TIMEOUT, eventually, wait_until
 
 HOLD = 'echo $$ >> "$SCRATCH/pids"; until [ -e "$SCRATCH/gate" ]; do sleep 0.05; done'
@@ -88,7 +89,8 @@ class Runner:
             async with asyncio.timeout(2 * TIMEOUT):
                 yield
         except TimeoutError:
-            events = [event.model_dump_json()[:600] for event in await self.client._history(run_id)]
+            commits = Journal(self.client._bus, run_id).read()
+            events = [event.model_dump_json()[:600] async for each in commits for event in each]
             raise AssertionError(
                 "\n".join(["the run made no progress after:", *events[-20:]])
             ) from None
