@@ -7,11 +7,14 @@ user sees all of them at once.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Final
 
+from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Problem, quote
 from refloat.documents import yaml_tree
 from refloat.documents.fields import MAX_PROBLEMS, Problems, TooManyProblems
+from refloat.expressions.budget import Budget
 from refloat.plan.model import BackendName, Origin, Plan
 from refloat.plan.static_inputs import static_nodes
 from refloat.protocol.bundles import Files
@@ -27,6 +30,11 @@ from refloat_compiler.frontends.common.context import (
 from refloat_compiler.frontends.common.missing_capabilities import fit_to_capabilities
 from refloat_compiler.frontends.common.params import bind
 from refloat_compiler.sources import Sources
+
+_OPERATIONS: Final = limits.OPERATIONS * 3 // 2
+"""For all that one compilation evaluates. It exceeds a node's limit, so that an expression which is
+over that limit is reported. Once it is used up, costly expressions are left to the run."""
+_OPERATIONS_FOR_EACH: Final = 1_000
 
 
 @dataclass
@@ -79,26 +87,29 @@ def compile_source(
         return compiled.params
 
     try:
-        sources = Sources(context, pipelines or {}, problems)
-        main = sources.read(source, "main", None, declare, Inherited())
-        for name in sorted(context.files.keys() - context.listed_files):
-            message = f"the file {quote(name)} was sent but not listed"
-            problems.add(Origin(path="files"), message, "Add it to `files`.")
-        for name in sorted(sources.unused if not problems else ()):
-            problems.add(Origin(path="pipelines"), f"no task names {quote(name)}", "Leave it out.")
-        if context.environment.trials and not context.searches and not problems:
-            problems.add(Origin(path="trials"), "the pipeline has no search", "Leave it out.")
-        plan = Plan(
-            name=main.name[:200] or "pipeline",
-            graphs=context.graphs,
-            deadline=main.deadline,
-            parallelism=main.parallelism,
-            path_params=[name for name, param in main.params.items() if param.type == "path"],
-            bundles=context.bundle_listings,
-            notes=context.notes,
-        )
-        _validate(plan, compiled.params, context, problems)
-        fit_to_capabilities(plan, context.capabilities, problems)
+        with Budget(_OPERATIONS, floor=_OPERATIONS_FOR_EACH):
+            sources = Sources(context, pipelines or {}, problems)
+            main = sources.read(source, "main", None, declare, Inherited())
+            for name in sorted(context.files.keys() - context.listed_files):
+                message = f"the file {quote(name)} was sent but not listed"
+                problems.add(Origin(path="files"), message, "Add it to `files`.")
+            for name in sorted(sources.unused if not problems else ()):
+                problems.add(
+                    Origin(path="pipelines"), f"no task names {quote(name)}", "Leave it out."
+                )
+            if context.environment.trials and not context.searches and not problems:
+                problems.add(Origin(path="trials"), "the pipeline has no search", "Leave it out.")
+            plan = Plan(
+                name=main.name[:200] or "pipeline",
+                graphs=context.graphs,
+                deadline=main.deadline,
+                parallelism=main.parallelism,
+                path_params=[name for name, param in main.params.items() if param.type == "path"],
+                bundles=context.bundle_listings,
+                notes=context.notes,
+            )
+            _validate(plan, compiled.params, context, problems)
+            fit_to_capabilities(plan, context.capabilities, problems)
         compiled.plan = None if problems else plan
     except yaml_tree.Unreadable as error:
         problems.append(error.problem)

@@ -19,10 +19,20 @@ NODES = 20_000
 LOOP_ITEMS = 1_000_000
 DEPTH = 100
 """How deeply pipelines and groups may be nested at run time. This ends a runaway recursion."""
+RUN_NODES = 3_000_000
+"""How many nodes one epoch of a run may create, counting the items of loops."""
+DEEP_GROUPS = 20_000
+DEEP = 10
+"""At most `DEEP_GROUPS` groups may be open at once below this depth. A recursion that branches
+would fill the scheduler's memory long before it reached `DEPTH`."""
 EXPRESSION_CHARS = 2_000
+GENERATED_EXPRESSION_CHARS = 100_000
+"""The limit for CEL that a tool has written, such as a KFP condition."""
 EXPRESSION_NESTING = 32
+OPERATIONS = 5_000_000
+"""How much work one node's expressions may do. See expressions/budget.py."""
 RANGE_ITEMS = 1_000_000
-"""How many numbers all the `range()` calls of one CEL evaluation may produce together."""
+"""How many numbers one call of `range()` may produce."""
 SCRIPT_BYTES = 200 * KIB
 """A script reaches its pod in an annotation, and Kubernetes allows 256 KiB of those."""
 VALUE_BYTES = 4 * MIB

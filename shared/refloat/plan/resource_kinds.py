@@ -240,7 +240,7 @@ def holds(condition: str, resource: Json) -> bool:
 
 def evaluate_on(source: str, resource: Json) -> Json:
     """Evaluate a CEL expression on an object. Raises `cel.Missing` if it reads a missing field."""
-    wanted = cel.parse(source).variables()
+    wanted = cel.parse(source).variables
     whole = _without_nulls({"status": {}, **resource})
     variables = {
         name: whole if name == "self" else whole.get(name, {})

@@ -39,7 +39,7 @@ from pydantic import Field
 from refloat.common.model import Json, Model
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.values import ValueType, conform, is_artifact, to_text, whole_numbers
-from refloat.expressions import cel
+from refloat.expressions import budget, cel
 from refloat.plan.functions import FUNCTIONS
 
 Address: TypeAlias = tuple[str, ...]
@@ -52,6 +52,7 @@ class _Absent(Enum):
 
 ABSENT: Final = _Absent.ABSENT
 """The value of a term whose source produced nothing. It differs from null, 0 and ""."""
+_OPERATIONS_PER_CALL: Final = 20
 
 
 class Constant(Model):
@@ -195,8 +196,16 @@ def text_operator(operator: str, *arguments: Term) -> Apply:
 def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
     """Return the value of `term` in `scope`, or ABSENT.
 
-    Raises Invalid if a value does not suit the term, such as text that is converted to an int.
+    Raises Invalid if a value does not suit the term, such as text that is converted to an int,
+    or if the evaluation takes too many operations.
     """
+    if isinstance(term, str | Constant | Read):
+        return _evaluate(term, scope)
+    with budget.Budget():
+        return _evaluate(term, scope)
+
+
+def _evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
     match term:
         case str():
             return term
@@ -213,28 +222,45 @@ def evaluate(term: Term, scope: Mapping[str, Json]) -> Json:
                     return ABSENT
                 raise
         case Apply():
-            arguments = [evaluate(argument, scope) for argument in term.arguments]
-            return ABSENT if ABSENT in arguments else FUNCTIONS[term.function](*arguments)
+            arguments = [_evaluate(argument, scope) for argument in term.arguments]
+            return ABSENT if ABSENT in arguments else _call(term.function, arguments)
         case Each():
-            if (listed := evaluate(term.items, scope)) is ABSENT:
+            if (listed := _evaluate(term.items, scope)) is ABSENT:
                 return ABSENT
-            return [evaluate(term.term, {**scope, "each": item}) for item in listed]
+            return [_element(term.term, {**scope, "each": item}) for item in listed]
         case Join():
-            parts = [evaluate(part, scope) for part in term.parts]
+            parts = [_evaluate(part, scope) for part in term.parts]
+            budget.spend_on_size(parts)
             return ABSENT if ABSENT in parts else "".join(map(to_text, parts))
         case ListOf():
-            items = [v for item in term.items if (v := evaluate(item, scope)) is not ABSENT]
+            items = [v for item in term.items if (v := _evaluate(item, scope)) is not ABSENT]
+            budget.spend_on_length(*items)
             return [each for v in items for each in _as_list(v)] if term.splice else items
         case MapOf():
             return evaluate_all(term.entries, scope)
         case FirstOf():
-            values = (evaluate(option, scope) for option in term.options)
+            values = (_evaluate(option, scope) for option in term.options)
             return next(filter(_has_value, values), ABSENT)
         case IfPresent():
-            given = _has_value(evaluate(term.test, scope))
-            return evaluate(term.then if given else term.otherwise, scope)
+            given = _has_value(_evaluate(term.test, scope))
+            return _evaluate(term.then if given else term.otherwise, scope)
         case Convert():
-            return _convert(evaluate(term.term, scope), term)
+            return _convert(_evaluate(term.term, scope), term)
+
+
+def _call(function: str, arguments: list[Json]) -> Json:
+    budget.spend(_OPERATIONS_PER_CALL)
+    budget.spend_on_length(*arguments)
+    result = FUNCTIONS[function](*arguments)
+    budget.spend_on_length(result)
+    return result
+
+
+def _element(term: Term, scope: Mapping[str, Json]) -> Json:
+    """Each element may be the same large value, so the list is charged for their whole size."""
+    budget.spend(_OPERATIONS_PER_CALL)
+    budget.spend_on_size(value := _evaluate(term, scope))
+    return value
 
 
 def evaluate_all(terms: Mapping[str, Term], scope: Mapping[str, Json]) -> dict[str, Json]:

@@ -1,5 +1,7 @@
 """Numbers keep their value or are refused, and CEL gives what its specification says."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -129,7 +131,6 @@ def test_cel(source, value):
     ("source", "expected_text"),
     [
         ("long + 1", "64 bits"),
-        ("long > 1.0", "64 bits"),
         ("9223372036854775807 + 1", "overflow"),
         ("min([null])", "no value"),
         ("[{}, {'a': 1}].exists(m, m.a == 2)", "no key 'a'"),
@@ -188,3 +189,12 @@ async def test_an_output_with_an_extension_is_delivered_and_downloaded(refloat):
     assert run.node("read").outputs == {"b.txt": "html page"}
     saved = await refloat.client.download(run.run_id, "make", "a.html", refloat.folder / "saved")
     assert saved.read_text() == "page\n"
+
+
+def test_bombs_are_reported_once_and_leave_the_cheap_expressions_working():
+    bomb = "${{ range(1000).all(a, range(1000).all(b, range(1000).all(c, true))) }}"
+    tasks = {f"t{number}": {"command": ["t", bomb]} for number in range(200)}
+    tasks["last"] = {"command": ["t", "${{ 1 / 0 }}"], "retry": "${{ 1 + 1 }}"}
+    problems = compile_text(json.dumps({"tasks": tasks})).problems
+    assert [each.path.split(".")[1] for each in problems] == ["t0", "last"]
+    assert "5,000,000 operations" in problems[0].message

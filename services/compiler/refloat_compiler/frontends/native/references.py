@@ -13,7 +13,7 @@ from typing import Final, TypeAlias
 from refloat.common import limits
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.expressions import cel
-from refloat.expressions.cel_macros import STRING
+from refloat.expressions.cel import STRING
 from refloat.plan.terms import Address, Cel, Read, Term
 
 Names: TypeAlias = Mapping[str, "Names | None"]
@@ -79,7 +79,7 @@ def free_names(source: str) -> list[str]:
 
 
 def check_functions(source: str) -> None:
-    for function in filter(str.isidentifier, cel.parse(source).functions()):
+    for function in sorted(cel.parse(source).functions):
         if function not in cel.FUNCTIONS:
             fix = suggest(function, cel.FUNCTIONS, "functions")
             raise Invalid(f"there is no function {quote(function)}", fix)

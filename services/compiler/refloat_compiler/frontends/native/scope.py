@@ -14,7 +14,8 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.common.values import check_json, to_text
 from refloat.documents.fields import Place
-from refloat.expressions.cel_macros import STRING
+from refloat.expressions import budget
+from refloat.expressions.cel import STRING
 from refloat.plan.terms import (
     ABSENT,
     Address,
@@ -100,14 +101,22 @@ class Scope:
             source, position = text[start + len(OPEN) : end].strip(), end + 2
             term = parse_expression(source, self.names)
             if self._is_static(term) and not self.guarded:
-                # An expression that must fail is reported at submission, and not in the run.
-                evaluate(term, {"params": self.params})
+                self._check_evaluates(term)
             self._check_interpolation(
                 term, numbers.is_in_word(text[:start], text[position:]), source
             )
             yield source, term
         if position < len(text) or not text:
             yield text[position:], text[position:]
+
+    def _check_evaluates(self, term: Term) -> None:
+        """Report an expression that must fail at submission, and not in the run."""
+        try:
+            evaluate(term, {"params": self.params})
+        except budget.OverBudget:
+            # If the compilation as a whole has run out, this expression may be fine by itself.
+            if not budget.is_exceeded():
+                raise
 
     def text(self, text: str) -> Term:
         """The term for text with expressions in it. An expression on its own keeps its type."""
@@ -212,8 +221,10 @@ class NodeInputs:
 
 def _constant_folded(function: str, arguments: list[Term]) -> Term:
     term = apply(function, *arguments)
-    is_constant = all(isinstance(argument, str | Constant) for argument in arguments)
-    return Constant(value=evaluate(term, {})) if is_constant else term
+    if all(isinstance(argument, str | Constant) for argument in arguments):
+        with suppress(budget.OverBudget):  # The run evaluates it instead.
+            return Constant(value=evaluate(term, {}))
+    return term
 
 
 def _joined(parts: list[Term]) -> Term:
