@@ -1,11 +1,14 @@
 """Works out which partitions belong to this scheduler, from the heartbeats of all replicas.
 
-Every replica sorts the names that it has heard lately and deals the partitions out in turn, so all
-reach the same answer without a leader. When one comes or goes, two may briefly handle the same run.
-That is safe, because NATS accepts a commit only if it names the journal's last message, so one of
-the two fails and reloads.
+Every replica applies the same function to the names that it has heard lately, so all reach the same
+answer without a leader. When one comes or goes, two may briefly handle the same run. That is safe,
+because NATS accepts a commit only if it names the journal's last message, so one of the two fails
+and reloads.
 """
 
+from functools import lru_cache
+from hashlib import sha256
+from itertools import product
 from typing import Final
 
 from refloat.bus.topology import PARTITIONS
@@ -43,5 +46,23 @@ class Membership:
         self._last_seen = {
             name: at for name, at in self._last_seen.items() if now - at < DEAD_AFTER
         }
-        live = sorted([self.replica, *self._last_seen])
-        return {p for p in range(PARTITIONS) if live[p % len(live)] == self.replica}
+        owners = _owners((*sorted([self.replica, *self._last_seen]),))
+        return {number for number, owner in enumerate(owners) if owner == self.replica}
+
+
+@lru_cache(maxsize=16)
+def _owners(replicas: tuple[str, ...]) -> list[str]:
+    """The owner of each partition, by rendezvous hashing with even shares.
+
+    Each pair of a replica and a partition has a fixed score, and the best pairs are matched first.
+    So most partitions keep their owner when a replica comes or goes, and their runs need no replay.
+    """
+    share, extra = divmod(PARTITIONS, len(replicas))
+    owners, counts = [""] * PARTITIONS, dict.fromkeys(replicas, 0)
+    pairs = product(replicas, range(PARTITIONS))
+    for replica, number in sorted(pairs, key=lambda pair: sha256(repr(pair).encode()).digest()):
+        if not owners[number] and counts[replica] < share + (extra > 0):
+            owners[number] = replica
+            counts[replica] += 1
+            extra -= counts[replica] > share
+    return owners

@@ -5,6 +5,7 @@ the next batch. Different runs have different tasks, so a slow commit does not h
 """
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import Final
 
@@ -24,6 +25,9 @@ _BATCH_DELAY: Final = 0.025
 """While the executors have enough of a run's work queued, its reports gather for this many seconds.
 A commit costs about the same however many reports it covers.
 """
+_KEEP_ALIVE_INTERVAL: Final = 1.5
+_IDLE_TIMEOUT: Final = 900
+"""A run with no input for this long leaves memory. Its next input replays the journal."""
 
 log = structlog.get_logger()
 
@@ -31,45 +35,71 @@ log = structlog.get_logger()
 class Partition:
     def __init__(self, bus: Bus, outbox: Outbox, number: int) -> None:
         self._bus, self._outbox = bus, outbox
-        self._writers: dict[str, RunWriter] = {}
-        self._inboxes: dict[str, list[Msg]] = {}
+        self._busy: dict[str, RunWriter] = {}
+        self._idle: dict[str, tuple[RunWriter, float]] = {}
+        """The writers of unfinished runs that have no input at present, and since when."""
         self._tasks: set[asyncio.Task[None]] = set()
-        self._held = 0
+        self._unacked: dict[int, tuple[Msg, float]] = {}
+        """The reports in hand and when each arrived, by the identity of the message."""
         queue = bus.topology.reports(number)
-        self._consumer = Consumer(bus, queue, self._receive, lambda: _MAX_UNACKED - self._held)
+        self._consumer = Consumer(
+            bus, queue, self._receive, lambda: _MAX_UNACKED - len(self._unacked)
+        )
 
     async def start(self) -> None:
         await self._consumer.start()
+        self._upkeep = asyncio.create_task(self._keep_up())
 
     async def stop(self) -> None:
         """Finish the reports in hand, so that the next owner need not wait for their redelivery."""
         await self._consumer.stop()
         if self._tasks:
-            _, unfinished = await asyncio.wait(self._tasks, timeout=3)
-            await aio.cancel_and_wait(*unfinished)
+            await asyncio.wait(self._tasks, timeout=3)
+        await aio.cancel_and_wait(self._upkeep, *self._tasks)
 
     def _receive(self, message: Msg) -> None:
         run_id = message.subject.rpartition(".")[2]
-        self._held += 1
-        if run_id not in self._inboxes:
+        self._unacked[id(message)] = message, time.monotonic()
+        if run_id not in self._busy:
+            writer, _ = self._idle.pop(run_id, (None, 0))
+            self._busy[run_id] = writer or RunWriter(self._bus, self._outbox, run_id)
             task = asyncio.create_task(self._drain_inbox(run_id))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        self._inboxes.setdefault(run_id, []).append(message)
+        self._busy[run_id].inbox.append(message)
 
     async def _drain_inbox(self, run_id: str) -> None:
         bind_log_context(run_id)
-        writer = self._writers.pop(run_id, None) or RunWriter(self._bus, self._outbox, run_id)
-        while batch := self._inboxes[run_id]:
-            self._inboxes[run_id] = []
+        writer = self._busy[run_id]
+        while batch := writer.inbox:
+            writer.inbox = []
             await self._process(writer, batch)
-            self._held -= len(batch)
+            for message in batch:
+                del self._unacked[id(message)]
             self._consumer.wake()
             if writer.has_backlog:
                 await asyncio.sleep(_BATCH_DELAY)
-        del self._inboxes[run_id]
+        del self._busy[run_id]
         if writer.expects_more:
-            self._writers[run_id] = writer
+            self._idle[run_id] = writer, time.monotonic()
+
+    async def _keep_up(self) -> None:
+        """Send keep-alives for reports that take long, and drop the states of quiet runs.
+
+        Without keep-alives, NATS would deliver a report again during a long replay or forecast, and
+        each copy would start another.
+        """
+        while True:
+            await asyncio.sleep(_KEEP_ALIVE_INTERVAL)
+            now = time.monotonic()
+            with suppress(*BUS_ERRORS):
+                for message, since in list(self._unacked.values()):
+                    if now - since > _KEEP_ALIVE_INTERVAL / 2 and not message.is_acked:
+                        await message.in_progress()
+            for run_id, (_, since) in list(self._idle.items()):
+                if now - since < _IDLE_TIMEOUT:
+                    break  # The rest became idle later.
+                del self._idle[run_id]
 
     async def _process(self, writer: RunWriter, batch: list[Msg]) -> None:
         """Commit a batch. After a failure its reports are nakked, and so delivered again later."""

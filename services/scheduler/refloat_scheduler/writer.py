@@ -15,7 +15,10 @@ Four rules keep a run from hanging or forking, whatever fails and however many w
 """
 
 import time
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Final, TypeAlias
 
 import structlog
@@ -32,22 +35,25 @@ from refloat.common import limits, telemetry
 from refloat.common.errors import Refused
 from refloat.common.model import utc_now
 from refloat.protocol.events import (
+    COMMANDS,
     EPOCH_ENDS,
     Command,
     CommandAccepted,
     CommandRefused,
     Event,
+    RunCancelRequested,
     RunDeleteRequested,
     RunRetryRequested,
 )
 from refloat.protocol.internal import ClaimsExpired, Compilation
 from refloat_scheduler import core
-from refloat_scheduler.core.advance import WINDOW
+from refloat_scheduler.core.advance import WINDOW, NotQuick
 from refloat_scheduler.core.decide import is_new
 from refloat_scheduler.core.forecast import forecast
 from refloat_scheduler.core.resume import check_request, compile_request
 from refloat_scheduler.core.work import Work, work_for
 from refloat_scheduler.outbox import Outbox
+from refloat_scheduler.pacing import Pacer, evaluate_in_thread, run_in_thread
 
 _Reply: TypeAlias = CommandAccepted | CommandRefused | None
 _COMMIT_BYTES: Final = 256 * limits.KIB
@@ -55,6 +61,10 @@ _COMMIT_BYTES: Final = 256 * limits.KIB
 event it is still under 512 KiB, which fits in a NATS message.
 """
 _ENDS: Final = {kind.__name__ for kind in EPOCH_ENDS}
+_CANCEL_START: Final = b'{"type":"RunCancelRequested"'
+_COMMAND_STARTS: Final = tuple(
+    f'{{"type":"{kind.__name__}"'.encode() for kind in (*COMMANDS, Compilation)
+)
 
 log = structlog.get_logger()
 
@@ -72,6 +82,8 @@ class RunWriter:
     def __init__(self, bus: Bus, outbox: Outbox, run_id: str) -> None:
         self._bus, self._outbox, self._run_id = bus, outbox, run_id
         self._loaded: tuple[core.RunState, Journal] | None = None
+        self.inbox: list[Msg] = []
+        """The inputs that have arrived for the next batch."""
 
     @property
     def expects_more(self) -> bool:
@@ -92,7 +104,7 @@ class RunWriter:
         inputs = [(raw, event) for raw in batch if (event := await self._read(raw))]
         while True:
             try:
-                replies = await self._commit([event for _, event in inputs])
+                replies = await self._commit(inputs)
                 break
             except SequenceConflict:
                 self._loaded = None
@@ -105,12 +117,7 @@ class RunWriter:
                 # sender is told. Delivered again, it might be accepted.
                 await raw.ack_sync(5)
             if reply is not None:
-                data = (
-                    to_json(reply)
-                    if isinstance(reply, CommandRefused)
-                    else await self._bus.encode(reply)
-                )
-                await self._bus.nc.publish(self._bus.topology.reply(reply.command_id), data)
+                await self._send_reply(reply)
             if not raw.is_acked:
                 await raw.ack()
 
@@ -127,7 +134,7 @@ class RunWriter:
         message = f"the scheduler failed on this command: {error!r}. Report it as a bug in Refloat."
         await self._bus.dead_letter(raw, message)
         if reply := _refusal(command, Refused("internal", message)):
-            await self._bus.nc.publish(self._bus.topology.reply(reply.command_id), to_json(reply))
+            await self._send_reply(reply)
         return True
 
     async def _read(self, raw: Msg) -> Event | None:
@@ -140,13 +147,16 @@ class RunWriter:
             return None
         return message
 
-    async def _commit(self, inputs: list[Event]) -> list[_Reply]:
+    async def _commit(self, inputs: list[tuple[Msg, Event]]) -> list[_Reply]:
         """Apply the inputs and commit their events. Return the reply to each input, or None."""
         run, journal = self._loaded = self._loaded or await self._load()
         position, commit = journal.position, _Commit()
         replies: list[_Reply] = []
-        for message in inputs:
+        remaining = deque(raw for raw, _ in inputs)
+        for _, message in inputs:
             command = _command_behind(message)
+            commit = await self._settle(run, journal, commit, remaining)
+            remaining.popleft()
             try:
                 if answer := await self._earlier_answer(run, command):
                     replies.append(answer)
@@ -166,14 +176,16 @@ class RunWriter:
                     if command.dry_run:
                         replies.append(await self._forecast(run, message, command))
                         continue
-                for event in core.handle(run, message, utc_now()):
-                    data = await self._bus.encode(event)
-                    commit.events.append((event.type, data))
-                    commit.work += [(event.seq, work) for work in work_for(run, event)]
-                    commit.size += len(data)
-                    if commit.size >= _COMMIT_BYTES:
-                        commit = await self._append(run, journal, commit)
-                replies.append(_acceptance(run, command))
+                for event in core.accept(run, message, utc_now()):
+                    commit = await self._add(run, journal, commit, event)
+                replies.append(reply := _acceptance(run, command))
+                if reply and isinstance(command, RunCancelRequested):
+                    # Stopping a large run takes a while, and the sender need not wait for that.
+                    commit = await self._append(run, journal, commit)
+                    if journal.position == position:
+                        await journal.check_current()
+                    await self._send_reply(reply)
+                    replies[-1] = None
                 if run.deleted:
                     commit = await self._append(run, journal, commit)
                     run, journal = self._loaded = await self._purge_journal(run, journal)
@@ -183,10 +195,53 @@ class RunWriter:
                     commit = await self._append(run, journal, commit)
                     await journal.check_current()
                     await command_replies.store_reply(self._bus, refusal)
+        commit = await self._settle(run, journal, commit, remaining)
         await self._append(run, journal, commit)
         if journal.position == position:
             await journal.check_current()
         return replies
+
+    async def _settle(
+        self, run: core.RunState, journal: Journal, commit: _Commit, remaining: Iterable[Msg]
+    ) -> _Commit:
+        """Add the events that follow from the state, until the run has to wait for an input.
+
+        That can take minutes, so it stops early for a cancel among the `remaining` inputs of this
+        batch or in the inbox. The cancel stays unacked until the run has settled after it, so the
+        rest is done even if this scheduler dies.
+        """
+        pacer = Pacer()
+        while True:
+            try:
+                event = core.advance(run, utc_now(), quick=True)
+            except NotQuick:
+                commit = await self._append(run, journal, commit)
+                if _is_cancel_next(chain(remaining, self.inbox)):
+                    return commit
+                event = await evaluate_in_thread(lambda: core.advance(run, utc_now()))
+            if event is None:
+                return commit
+            commit = await self._add(run, journal, commit, core.record(run, event, utc_now()))
+            if pacer.is_due:
+                await pacer.pause()
+                if _is_cancel_next(chain(remaining, self.inbox)):
+                    return commit
+
+    async def _add(
+        self, run: core.RunState, journal: Journal, commit: _Commit, event: Event
+    ) -> _Commit:
+        """Add an event that has just been applied. Return the commit to go on with."""
+        data = await self._bus.encode(event)
+        commit.events.append((event.type, data))
+        commit.work += [(event.seq, work) for work in work_for(run, event)]
+        commit.size += len(data)
+        return await self._append(run, journal, commit) if commit.size >= _COMMIT_BYTES else commit
+
+    async def _send_reply(self, reply: CommandAccepted | CommandRefused) -> None:
+        data = (
+            to_json(reply) if isinstance(reply, CommandRefused) else await self._bus.encode(reply)
+        )
+        await self._bus.nc.publish(self._bus.topology.reply(reply.command_id), data)
 
     async def _earlier_answer(self, run: core.RunState, command: Command | None) -> _Reply:
         """Find the reply to an earlier copy of this command, if the journal does not show it."""
@@ -216,7 +271,8 @@ class RunWriter:
         reply = _acceptance(run, command)
         if is_new(run, command) and reply:
             copy, _, _ = await self._replay()
-            reply.epoch, reply.forecast = run.summary.epoch, forecast(copy, message, utc_now())
+            reply.epoch = run.summary.epoch
+            reply.forecast = await run_in_thread(lambda: forecast(copy, message, utc_now()))
         return reply
 
     async def _append(self, run: core.RunState, journal: Journal, commit: _Commit) -> _Commit:
@@ -269,7 +325,10 @@ class RunWriter:
         """Read the journal. Return the state, the journal's cursor and the last commit's work."""
         run, journal = core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)
         work: list[tuple[int, Work]] = []
+        pacer = Pacer()
         async for commit in journal.read():
+            if pacer.is_due:
+                await pacer.pause()
             for event in commit:
                 core.apply(run, event)
                 if journal.is_at_end:
@@ -277,6 +336,16 @@ class RunWriter:
         if not journal.exists:  # Another scheduler may have deleted it meanwhile.
             return core.RunState.empty(self._run_id), Journal(self._bus, self._run_id), []
         return run, journal, work
+
+
+def _is_cancel_next(inputs: Iterable[Msg]) -> bool:
+    """Whether the first command among these inputs is a cancel.
+
+    A message's JSON begins with its type, so nothing needs to be parsed. A cancel must not hurry
+    past another command, which may rely on the run having settled.
+    """
+    first = next((raw.data for raw in inputs if raw.data.startswith(_COMMAND_STARTS)), b"")
+    return first.startswith(_CANCEL_START)
 
 
 def _command_behind(message: Event) -> Command | None:

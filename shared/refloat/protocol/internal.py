@@ -225,6 +225,13 @@ class DeadlineReached(Event):
     type: Literal["DeadlineReached"] = "DeadlineReached"
 
 
+class LimitReached(Event):
+    """The run has grown past a limit. The scheduler commits it, and stops the run."""
+
+    type: Literal["LimitReached"] = "LimitReached"
+    message: str
+
+
 class NodeUnblocked(NodeEvent):
     """What the attempt was waiting for has happened.
 
@@ -439,6 +446,7 @@ _INTERNAL: Final = (
     TrialStopped,
     SearchEnded,
     DeadlineReached,
+    LimitReached,
     RunCompiled,
     RemovalRequested,
     LeftoverRemoved,

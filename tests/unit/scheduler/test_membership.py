@@ -50,3 +50,18 @@ def test_only_an_arrival_or_a_departure_counts_as_a_change():
     membership = Membership("a")
     beats = [Heartbeat(replica="b", leaving=leaving) for leaving in (False, False, True, True)]
     assert [membership.record(beat, now=0) for beat in beats] == [True, False, True, False]
+
+
+def test_most_partitions_stay_where_they_are_when_a_replica_joins():
+    def share(name, names):
+        membership = Membership(name)
+        for other in names:
+            membership.record(Heartbeat(replica=other), now=0)
+        return membership.partitions(now=0)
+
+    stayed = 0
+    for trial in range(50):
+        names = [f"{trial}-{number}" for number in range(4)]
+        stayed += sum(len(share(name, names[:3]) & share(name, names)) for name in names[:3])
+    # The newcomer must take a quarter. Dealing the partitions out in turn would keep only a third.
+    assert stayed / (50 * PARTITIONS) > 0.6

@@ -24,7 +24,7 @@ from refloat_scheduler.core.apply import apply
 from refloat_scheduler.core.decide import decide
 from refloat_scheduler.core.state import RunState
 
-__all__ = ["RunState", "advance", "apply", "decide", "handle", "settle"]
+__all__ = ["RunState", "accept", "advance", "apply", "decide", "handle", "record", "settle"]
 
 
 def handle(run: RunState, message: Event, now: datetime) -> Iterator[Event]:
@@ -33,19 +33,28 @@ def handle(run: RunState, message: Event, now: datetime) -> Iterator[Event]:
     Raises Refused for a command that cannot apply, which then has changed nothing.
     """
     yield from settle(run, now)
+    yield from accept(run, message, now)
+    yield from settle(run, now)
+
+
+def accept(run: RunState, message: Event, now: datetime) -> Iterator[Event]:
+    """Apply and yield only the events that an input causes directly.
+
+    Any input but a resume may be accepted before the run has settled.
+    """
     for event in decide(run, message):
         # The input itself is not stamped, because it is handled again if the commit fails.
-        yield _stamp_and_apply(run, event.model_copy() if event is message else event, now)
-    yield from settle(run, now)
+        yield record(run, event.model_copy() if event is message else event, now)
 
 
 def settle(run: RunState, now: datetime) -> Iterator[Event]:
     """Apply and yield events until the run has to wait for an input."""
     while (event := advance(run, now)) is not None:
-        yield _stamp_and_apply(run, event, now)
+        yield record(run, event, now)
 
 
-def _stamp_and_apply(run: RunState, event: Event, now: datetime) -> Event:
+def record(run: RunState, event: Event, now: datetime) -> Event:
+    """Give a new event its place in the run, and apply it."""
     summary = run.summary
     event.run_id, event.run_uid = summary.run_id, summary.run_uid or event.run_uid
     event.seq, event.time = summary.seq + 1, now

@@ -11,6 +11,7 @@ from typing import Final
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote
+from refloat.expressions import budget
 from refloat.plan.functions import flatten
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Loop, Runnable, Search
@@ -29,13 +30,21 @@ WINDOW: Final = 128
 """The most attempts that one run may have scheduled and not yet started. Without this limit a large
 loop would fill the executors' queue, and other runs would wait behind all of it.
 """
+_QUICK_OPERATIONS: Final = 20_000
 _NO_ITEM: Final = "the item that was to produce its value failed"
 
 
-def advance(run: RunState, now: datetime) -> Event | None:
+class NotQuick(Exception):
+    """The next event needs a costly evaluation. Nothing has changed."""
+
+
+def advance(run: RunState, now: datetime, *, quick: bool = False) -> Event | None:
     """Return the next event, or None if the run has to wait for an input.
 
     Stops come first, then searches, then nodes that are ending, and only then new attempts.
+
+    With `quick` it raises NotQuick instead of working for more than a few milliseconds, so that the
+    caller can try again in a thread. The event does not depend on which of the two found it.
     """
     if run.submission is None or run.summary.finished:
         return None
@@ -57,16 +66,37 @@ def advance(run: RunState, now: datetime) -> Event | None:
         # This is the one change of state outside `apply`. It only saves looking at the search
         # again, which would find nothing, so a replay that omits it decides the same.
         del run.searches[node.id]
-    if run.ending or (run.ready and _has_room(run)):
-        node = next(iter((run.ending or run.ready).values()))
-        try:
-            return _finish_node(run, node, now) if run.ending else _start_node(run, node)
-        except Invalid as error:
-            facts = Facts(
-                stage="prepare", reason="InvalidInput", message=error.message, fix=error.fix
-            )
-            return _failed(node, facts, now)
-    return None if run.root.unfinished else _finish_run(run, run.root)
+    if run.root.unfinished and not run.ending and not (run.ready and _has_room(run)):
+        return None
+    if run.ready and not run.ending and (message := _limit_exceeded(run)):
+        return internal.LimitReached(message=message)
+    with budget.Budget(_QUICK_OPERATIONS if quick else limits.OPERATIONS) as allowed:
+        evaluated = _evaluate_next(run, run.root, now)
+    if quick and allowed.is_exceeded:
+        raise NotQuick
+    return evaluated
+
+
+def _evaluate_next(run: RunState, root: Frame, now: datetime) -> Event | None:
+    """Finish or start the next node, or else end the run. All of these evaluate terms."""
+    if not (run.ending or run.ready):
+        return _finish_run(run, root)
+    node = next(iter((run.ending or run.ready).values()))
+    try:
+        return _finish_node(run, node, now) if run.ending else _start_node(run, node)
+    except Invalid as error:
+        facts = Facts(stage="prepare", reason="InvalidInput", message=error.message, fix=error.fix)
+        return _failed(node, facts, now)
+
+
+def _limit_exceeded(run: RunState) -> str | None:
+    """Once the run is halted, the limits are a tenth higher, which leaves room for `finally`."""
+    margin = 1.1 if run.halt else 1
+    if run.nodes_created > limits.RUN_NODES * margin:
+        return f"the run has more than {limits.RUN_NODES:,} nodes"
+    if run.deep_groups > limits.DEEP_GROUPS * margin:
+        return f"the run has more than {limits.DEEP_GROUPS:,} deeply nested groups under way"
+    return None
 
 
 def kept_result(run: RunState, node: NodeState, identity: str) -> Result | None:
@@ -122,6 +152,7 @@ def _start_node(run: RunState, node: NodeState) -> Event:
     if not wanted:
         return _finished(node, "skipped", "its condition is false")
     inputs = evaluate_all(spec.inputs, scope)
+    budget.spend_on_size(inputs)
     for name in spec.inputs if spec.strict else ():
         if name not in inputs:
             return _finished(node, "skipped", f"there is no value for {name}")
@@ -225,7 +256,9 @@ def _failed(node: NodeState, facts: Facts, now: datetime) -> Event:
 def _outputs(node: NodeState, frame: Frame) -> dict[str, Json]:
     """Evaluate a group's outputs, or gather a loop's into lists in the order of its items."""
     if frame.graph:
-        return evaluate_all(frame.graph.outputs, frame.scope)
+        outputs = evaluate_all(frame.graph.outputs, frame.scope)
+        budget.spend_on_size(outputs)
+        return outputs
     loop, items = node.spec.body, frame.nodes.values()
     assert isinstance(loop, Loop)
     gaps = {item.id for item in items if loop.keeps_places and _has_failed_in_part(item)}
@@ -284,7 +317,7 @@ def _end(run: RunState, root: Frame) -> Event:
     outputs = {}
     for name, term in root.graph.outputs.items():
         try:
-            value = evaluate(term, root.scope)
+            budget.spend_on_size(value := evaluate(term, root.scope))
         except Invalid as error:
             message = f"outputs.{name}: {error.message}"
             advice = error.fix or "Correct the expression."

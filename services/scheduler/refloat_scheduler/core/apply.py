@@ -15,8 +15,8 @@ from refloat.protocol.node_ids import ancestors
 from refloat.runs.projection import summarise
 from refloat_scheduler.core import frames
 from refloat_scheduler.core.state import (
-    DEADLINE,
     OMITTED,
+    RUN_LIMIT,
     AttemptState,
     Frame,
     NodeState,
@@ -53,12 +53,18 @@ def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
             _start(run)
         case events.RunCancelRequested():
             # A second cancel is for those who will not wait for the `finally` tasks.
-            run.halt, run.halt_finals = "cancel", run.halt == "cancel"
+            run.halt, run.halt_finals = "cancel", run.halt_finals or run.halt == "cancel"
             frames.halt(run, run.root.walk() if run.root else ())
         case events.RunDeleteRequested():
             run.deleted = True
         case internal.DeadlineReached():
-            _miss_deadline(run)
+            assert run.plan is not None
+            message = f"the run reached its deadline of {format_duration(run.plan.deadline or 0)}"
+            advice = "Raise `deadline`. A retry keeps what is done, and has the whole time again."
+            _halt_at_limit(run, "run-deadline", message, advice)
+        case internal.LimitReached():
+            advice = "End the recursion with a condition, or give each task more to do."
+            _halt_at_limit(run, "invalid-input", event.message, advice)
         case events.Reopening():
             _reopen(run, event)
 
@@ -286,22 +292,20 @@ def _start(run: RunState) -> None:
     run.root = frames.open_graph(run, None, run.plan.graphs[run.plan.entry], scope)
 
 
-def _miss_deadline(run: RunState) -> None:
-    assert run.plan is not None
+def _halt_at_limit(run: RunState, rule: str, message: str, advice: str) -> None:
+    """Stop the run as failed. If it was already stopping, its `finally` tasks are at fault."""
     assert run.root is not None
-    run.halt = "deadline"
-    run.root.causes[DEADLINE] = Cause(
-        verdict="fatal",
-        rule="run-deadline",
-        message=f"the run reached its deadline of {format_duration(run.plan.deadline or 0)}",
-        advice="Raise `deadline`. A retry keeps what is done, and has the whole time again.",
-    )
+    run.halt, run.halt_finals = run.halt or "limit", run.halt is not None
+    cause = Cause(verdict="fatal", rule=rule, message=message, advice=advice)
+    run.root.causes.setdefault(RUN_LIMIT, cause)
     frames.halt(run, run.root.walk())
 
 
 def _reopen(run: RunState, event: events.Reopening) -> None:
     """Apply a resume. With a revision the graph is dropped, and RunStarted builds the new one."""
     run.halt, run.halt_finals = None, False
+    if isinstance(event, events.RunResumed):
+        run.nodes_created = 0
     run.cache = run.cache if event.cache is None else event.cache
     revision = event.revision if isinstance(event, events.RunResumed) else None
     for node in run.nodes.values() if revision else ():
@@ -325,7 +329,7 @@ def _reopen(run: RunState, event: events.Reopening) -> None:
         run.root, run.hashers, run.orderings = None, {}, {}
         run.bundles |= revision.plan.bundles
     elif run.root:
-        run.root.causes.pop(DEADLINE, None)
+        run.root.causes.pop(RUN_LIMIT, None)
         reset, groups = ([run.nodes[name] for name in ids] for ids in (event.nodes, event.groups))
         frames.reopen(run, reset, groups)
 

@@ -9,6 +9,7 @@ from collections import ChainMap
 from collections.abc import Iterable
 from typing import Final
 
+from refloat.common import limits
 from refloat.common.model import Json
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Graph, Loop, NodeSpec, RetryPolicy, Search
@@ -195,7 +196,10 @@ def move(run: RunState, node: NodeState, transition: Transition) -> None:
     else:
         for agenda in (run.ending, run.searches, node.frame.queued):
             agenda.pop(node.id, None)
-    node.phase = phase = transition.target
+    phase = transition.target
+    if node.depth >= limits.DEEP:
+        run.deep_groups += (phase is Phase.OPEN) - (node.phase is Phase.OPEN)
+    node.phase = phase
     if phase is Phase.READY:
         run.ready[node.id] = node
     elif phase is Phase.ENDING:
@@ -227,6 +231,7 @@ def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: NodeSpec) 
     node.trial = node if frame.search else owner and owner.trial
     node.trials_succeeded_before = len(frame.search.curves) if frame.search else 0
     frame.unfinished += 1
+    run.nodes_created += 1
     return node
 
 

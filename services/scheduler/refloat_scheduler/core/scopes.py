@@ -7,7 +7,7 @@ and `index`.
 from collections import Counter
 
 from refloat.common.model import Json
-from refloat_scheduler.core.state import DEADLINE, Frame, NodeState, RunState
+from refloat_scheduler.core.state import RUN_LIMIT, Frame, NodeState, RunState
 
 
 def scope_of(run: RunState, node: NodeState) -> dict[str, Json]:
@@ -27,10 +27,10 @@ def _outcome_for_finally(run: RunState, frame: Frame) -> dict[str, Json]:
     causes = (
         c
         for name, c in frame.causes.items()
-        if name == DEADLINE or frame.nodes[name].spec.trigger != "always"
+        if name == RUN_LIMIT or frame.nodes[name].spec.trigger != "always"
     )
-    cause = next(causes, run.root.causes.get(DEADLINE) if frame.was_stopped else None)
-    if frame.was_stopped and run.halt != "deadline":
+    cause = next(causes, run.root.causes.get(RUN_LIMIT) if frame.was_stopped else None)
+    if frame.was_stopped and run.halt != "limit":
         state = "cancelled"
     else:
         state = "failed" if cause else "succeeded"

@@ -29,8 +29,8 @@ from refloat.protocol.internal import SearchEnded, TrialsWanted
 from refloat.runs.models import RunSummary
 from refloat_scheduler.core.transitions import Phase
 
-DEADLINE: Final = "$deadline"
-"""The key under which a missed deadline is stored among the root frame's causes."""
+RUN_LIMIT: Final = "$deadline"
+"""The key under which a missed deadline or another limit is stored among the root's causes."""
 OMITTED: Final = "what it depends on did not happen"
 
 
@@ -260,10 +260,14 @@ class RunState:
     root: Frame | None = None
     nodes: dict[str, NodeState] = field(default_factory=dict)
     """The latest node of each id, including those that a resume has taken out of the graph."""
-    halt: Literal["cancel", "deadline"] | None = None
-    """Why the run is being stopped, if it is."""
+    halt: Literal["cancel", "limit"] | None = None
+    """Why the run is being stopped, if it is. The deadline counts as a limit."""
     halt_finals: bool = False
     """Whether `finally` tasks are stopped too, as they are after a second cancel."""
+    nodes_created: int = 0
+    """In this epoch."""
+    deep_groups: int = 0
+    """How many nodes are open below the depth `limits.DEEP`."""
     checks_transitions: bool = True
     """Whether the event that is being applied must obey the table of transitions."""
     unbounded: bool = False
