@@ -9,6 +9,7 @@ PARTS = {
     "start": "start",
     "pods": "pods",
     "scale": "scale",
+    "isolation": "isolation",
 }
 
 parser = argparse.ArgumentParser(prog="benchmarks/run")
