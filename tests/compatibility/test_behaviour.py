@@ -12,6 +12,8 @@ from tests.compatibility.schemas import Comparison
 from tests.support.nats import free_port
 from tests.support.waiting import TIMEOUT, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def test_exit_codes_and_a_tasks_variables(release, today_or_release):
     pages = release.text("docs/format.md") + release.text("docs/failures.md")

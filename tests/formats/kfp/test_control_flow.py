@@ -98,6 +98,7 @@ async def test_pydantic_models_are_parameters(start, runner, monkeypatch, tmp_pa
     assert run.outputs == {"Output": None}
 
 
+@pytest.mark.slow
 async def test_values_reach_the_bottom_of_any_nest_of_groups(refloat):
     for seed in range(10):
         generated, expected = pipeline("generated:generate")(seed)

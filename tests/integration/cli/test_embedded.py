@@ -36,6 +36,7 @@ def test_a_run_starts_in_a_home_that_a_separate_executor_has_served(cli, tmp_pat
     assert lines(tmp_path / "ran") == ["q"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_only_retry_goes_on(cli, tmp_path):
     running = cli.start("run", write(tmp_path, HELD), "--id", "r")
     held_pids(tmp_path)

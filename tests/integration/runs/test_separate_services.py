@@ -85,6 +85,7 @@ async def test_a_running_task_outlives_the_server_and_the_scheduler(serve, runne
     assert [verdicts(node) for node in run.nodes] == [[None], [None]]
 
 
+@pytest.mark.slow
 async def test_a_killed_executor_costs_a_system_retry_and_leaves_no_process(
     serve, runner, tmp_path
 ):
