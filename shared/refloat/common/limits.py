@@ -31,6 +31,8 @@ GENERATED_EXPRESSION_CHARS = 100_000
 EXPRESSION_NESTING = 32
 OPERATIONS = 5_000_000
 """How much work one node's expressions may do. See expressions/budget.py."""
+RESOURCE_OPERATIONS = 500_000
+"""The limit for an expression on a resource, which the executor evaluates on its event loop."""
 RANGE_ITEMS = 1_000_000
 """How many numbers one call of `range()` may produce."""
 SCRIPT_BYTES = 200 * KIB

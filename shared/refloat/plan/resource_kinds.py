@@ -26,9 +26,10 @@ such rows in YAML, and they take precedence over the ones here.
 from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
 
+from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote
-from refloat.expressions import cel
+from refloat.expressions import budget, cel
 
 Lifetime: TypeAlias = Literal["attempt", "run", "data"]
 """When Refloat deletes an object.
@@ -247,7 +248,12 @@ def evaluate_on(source: str, resource: Json) -> Json:
         for name in VARIABLES
         if name in wanted
     }
-    return cel.evaluate(source, variables)
+    try:
+        with budget.Budget(limits.RESOURCE_OPERATIONS):
+            return cel.evaluate(source, variables)
+    except budget.OverBudget:
+        message = f"{quote(source)} takes more than {limits.RESOURCE_OPERATIONS:,} operations"
+        raise Invalid(message, "Read one field of the status, and compute in a task.") from None
 
 
 def _without_nulls(value: Json) -> Json:

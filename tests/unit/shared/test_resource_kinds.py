@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from refloat.common.problems import Invalid
 from refloat.config.operator_file import OperatorConfig
 from refloat.plan.resource_kinds import WORKLOADS, holds
 from refloat_executor.backends.kubernetes.resources.status import reported_failure
@@ -98,3 +99,8 @@ def test_a_kind_is_granted_by_the_chart_and_named_in_the_docs(kind):
         rf"apiGroups: \[{group}\], resources: \[.*\b{kind.name.lower()}s\b.*\$manage", rules
     )
     assert re.search(rf"\b{kind.name}\b", (REPOSITORY / "docs/reference/kubernetes.md").read_text())
+
+
+def test_a_costly_condition_is_an_error():
+    with pytest.raises(Invalid, match="more than 500,000 operations"):
+        holds("range(1000).all(a, range(1000).all(b, true))", {})
