@@ -15,6 +15,7 @@ from refloat.common.problems import count
 from refloat.common.values import is_artifact
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
+from refloat.protocol.commands import check_params_size
 from refloat.protocol.internal import Compilation
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, File, Params, load_file, parse_params
@@ -48,6 +49,7 @@ async def check(
         pipelines=loaded.pipelines,
     )
     values = parse_params(params)
+    check_params_size(values)
     if candidates := local_paths(values):
         # Only the compiler knows which parameters are paths, so compile once to find out.
         bound = compile_with(params=values | candidates, backend=None).params
@@ -104,9 +106,10 @@ async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
 
     bus = await connect(settings)
     try:
-        request = await bus.encode(compilation)
-        reply = await bus.nc.request(bus.topology.dry_run_requests, request, _DRY_RUN_TIMEOUT)
-        return Compilation.model_validate(await bus.decode(reply.data))
+        async with bus.blobs.for_check() as check_id:
+            request = await bus.encode(compilation.model_copy(update={"run_id": check_id}))
+            reply = await bus.nc.request(bus.topology.dry_run_requests, request, _DRY_RUN_TIMEOUT)
+            return Compilation.model_validate(await bus.decode(reply.data))
     except BUS_ERRORS:
         raise Unreachable("no executor of the kubernetes back end answered the dry run") from None
     finally:

@@ -3,14 +3,21 @@
 A blob's name is `<run id>/<digest of its content>`, so a blob never changes, and it is removed with
 its run. The object store cannot list objects by prefix. Each blob therefore also has an empty
 marker in the claims bucket, whose keys can be listed by run.
+
+A check has no run. Its messages carry a made-up id, whose blobs are removed when the check ends.
 """
 
 import asyncio
 import base64
 import io
-from contextlib import suppress
+import re
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Final
 
+import nats.errors
 from nats.js import JetStreamContext
 from nats.js.errors import NotFoundError
 
@@ -18,6 +25,12 @@ from refloat.bus.publisher import Publisher
 from refloat.bus.topology import Topology
 
 _READ_TIMEOUT: Final = 30
+_CHECK_ID: Final = re.compile(r"check--([0-9a-f]{8})-[0-9a-f]{6}")
+"""The made-up id of a check, which holds the time at which the check began."""
+_CHECKS: Final = "_checks"
+"""The markers of all checks are under this key, which cannot be a run's id."""
+_CHECK_SECONDS: Final = 3600
+"""No check takes this long, even by the clock of another machine."""
 
 
 class BlobStore:
@@ -52,20 +65,52 @@ class BlobStore:
 
     async def register(self, name: str) -> None:
         """Write a blob's marker, so that the blob is found when its run is deleted."""
-        subject = f"{self._marker_prefix}.{name.replace('/', '.')}"
-        await (await self._publisher.post(subject, b""))
+        await (await self._publisher.post(self._marker(name), b""))
+
+    async def discard(self, name: str) -> None:
+        """Remove a blob that nobody will read again. If that fails, it goes with its run."""
+        with suppress(nats.errors.Error, TimeoutError, ConnectionError):
+            await self._remove([name])
+
+    @asynccontextmanager
+    async def for_check(self) -> AsyncIterator[str]:
+        """Give a run id for the messages of one check, and afterwards remove their blobs.
+
+        It also removes what earlier checks left, because their process died or a reply came late.
+        """
+        now = int(time.time())
+        check_id = f"check--{now:08x}-{secrets.token_hex(3)}"
+
+        def is_over(name: str) -> bool:
+            found = _CHECK_ID.match(name)
+            return bool(
+                found and (found[0] == check_id or int(found[1], 16) < now - _CHECK_SECONDS)
+            )
+
+        try:
+            yield check_id
+        finally:
+            with suppress(nats.errors.Error, TimeoutError, ConnectionError):
+                await self._remove([*filter(is_over, await self._names(f"{_CHECKS}.>"))])
 
     async def subjects_of(self, run_id: str) -> list[tuple[str, str]]:
-        """Return each stream and subject to purge in order to remove a run's blobs.
+        """Return each stream and subject to purge in order to remove a run's blobs."""
+        return await self._subjects(await self._names(f"{run_id}.*"))
 
-        The markers come last, so that an interrupted purge can find the remaining blobs again.
-        """
+    async def _remove(self, names: list[str]) -> None:
+        for stream, subject in await self._subjects(names):
+            await self._js.purge_stream(stream, subject=subject)
+
+    async def _names(self, keys: str) -> list[str]:
+        """The names of the blobs whose markers match the pattern `keys`."""
+        info = await self._js.stream_info(self._marker_stream, f"{self._marker_prefix}.{keys}")
+        return ["/".join(marker.split(".")[-2:]) for marker in info.state.subjects or ()]
+
+    async def _subjects(self, names: list[str]) -> list[tuple[str, str]]:
+        """The markers come last, so that an interrupted purge finds the remaining blobs again."""
         store = await self._js.object_store(self._bucket)
-        info = await self._js.stream_info(self._marker_stream, f"{self._marker_prefix}.{run_id}.*")
-        markers = list(info.state.subjects or ())
         subjects = []
-        for marker in markers:
-            name = f"{run_id}/{marker.rpartition('.')[2]}"
+        for name in names:
             # The object store keeps an object's chunks under `C`, and its metadata under `M`.
             with suppress(NotFoundError):
                 subjects.append(f"$O.{self._bucket}.C.{(await store.get_info(name)).nuid}")
@@ -73,5 +118,9 @@ class BlobStore:
             subjects.append(f"$O.{self._bucket}.M.{encoded_name}")
         return [
             *((f"OBJ_{self._bucket}", subject) for subject in subjects),
-            *((self._marker_stream, marker) for marker in markers),
+            *((self._marker_stream, self._marker(name)) for name in names),
         ]
+
+    def _marker(self, name: str) -> str:
+        group = f"{_CHECKS}." if _CHECK_ID.fullmatch(name.partition("/")[0]) else ""
+        return f"{self._marker_prefix}.{group}{name.replace('/', '.')}"

@@ -6,18 +6,27 @@ because anyone can publish to the bus. Both therefore give the same messages.
 
 import re
 import secrets
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
+from refloat.common import limits
 from refloat.common.errors import Refused
+from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.values import check_json
 from refloat.protocol.events import RUN_ID_PATTERN, Command, RunRetryRequested, RunSubmitted
 
 C = TypeVar("C", bound=Command)
+
+PARAMS_BYTES: Final = limits.VALUE_BYTES
+"""The size of all of a command's `params` as JSON. Several services keep copies of them."""
+_MAX_ENTRIES: Final = limits.NODES
+_MAX_FAULTS: Final = 20
 
 
 def check_run_id(run_id: object) -> str:
@@ -33,17 +42,23 @@ def check_run_id(run_id: object) -> str:
 
 def new_run_id(name: str, now: datetime) -> str:
     """Make an id from a name, the month and day, and a random part: `train-0314-a1b2c3`."""
-    stem = re.sub(r"[^A-Za-z0-9]+", "-", name)[:40].strip("-") or "run"
-    return f"{stem}-{now:%m%d}-{secrets.token_hex(3)}"
+    return f"{run_id_stem(name)}-{now:%m%d}-{secrets.token_hex(3)}"
+
+
+def run_id_stem(name: str) -> str:
+    """The start of a generated id: as much of `name` as an id can hold."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", name)[:40].strip("-") or "run"
 
 
 def build_command(kind: type[C], /, **fields: Any) -> C:
-    """Build a command from `fields`. Raises Refused, naming each field that is wrong."""
+    """Build a command from `fields`. Raises Refused, naming the fields that are wrong."""
     check_run_id(fields.get("run_id"))
+    check_entries(fields)
+    check_params_size(fields.get("params"))
+    unknown = [name for name in fields if name not in kind.model_fields]
     faults = [
         f"{name}: unknown field. {suggest(name, kind.model_fields, 'fields')}"
-        for name in fields
-        if name not in kind.model_fields
+        for name in unknown[:_MAX_FAULTS]
     ]
     try:
         command = kind.model_validate(fields)
@@ -51,7 +66,8 @@ def build_command(kind: type[C], /, **fields: Any) -> C:
             check_json(command.params)
         to_json(command)  # It fails on text that UTF-8 cannot encode.
     except ValidationError as error:
-        faults += (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
+        errors = error.errors()[:_MAX_FAULTS]
+        faults += (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in errors)
     except Invalid as error:
         faults.append(f"params: {error.message}. {error.fix}")
     except PydanticSerializationError:
@@ -59,6 +75,30 @@ def build_command(kind: type[C], /, **fields: Any) -> C:
     if faults:
         raise Refused("invalid", " ".join(faults))
     return command
+
+
+def check_entries(fields: Mapping[str, Json]) -> None:
+    """Raise Refused if there are very many fields, or if one of them has very many entries.
+
+    Call it before validating, which describes each wrong entry in many times that entry's size.
+    """
+    if len(fields) > _MAX_ENTRIES:
+        raise Refused("invalid", f"there are {len(fields):,} fields. Leave out the unknown ones.")
+    for name, value in fields.items():
+        if isinstance(value, list | dict) and len(value) > _MAX_ENTRIES:
+            message = f"{name}: it has {len(value):,} entries. Give at most {_MAX_ENTRIES:,}."
+            raise Refused("invalid", message)
+
+
+def check_params_size(params: Json) -> None:
+    """Raise Refused if `params` are too large. This is much quicker than checking each value."""
+    with suppress(PydanticSerializationError):  # Checking each value gives the better message.
+        if (size := len(to_json(params))) > PARAMS_BYTES:
+            raise Refused(
+                "invalid",
+                f"params: they have {size:,} bytes as JSON, and may have "
+                f"{PARAMS_BYTES // limits.MIB} MiB. Pass large data as a `path` parameter.",
+            )
 
 
 def no_such_run(run_id: str) -> Refused:
