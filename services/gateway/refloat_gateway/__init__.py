@@ -2,5 +2,6 @@
 
 It is a client of the other services, and decides nothing about runs itself. Read `app.py` first,
 which puts together the routes in `api/` and `kfp/` and the files in `dashboard/`. `context.py` has
-what the routes share, and `service.py` runs the HTTP server.
+what the routes share, `idempotency.py` makes a repeated request apply once, and `service.py` runs
+the HTTP server.
 """

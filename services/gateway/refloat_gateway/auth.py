@@ -12,14 +12,12 @@ from typing import Final
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from refloat.common import limits
+from refloat_gateway.bodies import BODY_BYTES, TOO_LARGE, BodyMeter
 from refloat_gateway.errors import error_body
 
-BODY_BYTES: Final = 64 * limits.MIB
 _TICKET_SECONDS: Final = 120
 _LOOPBACK: Final = ("localhost", "127.0.0.1", "::1")
 _PATHS_WITHOUT_TOKEN: Final = ("/apis/v2beta1/healthz",)
@@ -31,7 +29,6 @@ _SECURITY_HEADERS: Final = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
-_TOO_LARGE: Final = f"a request may have {BODY_BYTES // limits.MIB} MiB"
 
 
 def ticket(token: str, target: str, expires: int | None = None) -> str:
@@ -55,15 +52,12 @@ class Guard:
         self._names = {*_LOOPBACK, *map(str.lower, names)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        received = 0
+        meter = BodyMeter()
 
         async def receive_within_limit() -> Message:
             """Count the body as it arrives, because a chunked one has no Content-Length."""
-            nonlocal received
             message = await receive()
-            received += len(message.get("body", b""))
-            if received > BODY_BYTES:
-                raise HTTPException(413, _TOO_LARGE)
+            meter.add(message.get("body", b""))
             return message
 
         async def send_with_headers(message: Message) -> None:
@@ -100,7 +94,7 @@ class Guard:
             return 403, "forbidden", "a page of another origin may not use Refloat"
         # The digits are cut, here and below, because `int` raises for a very long number.
         if length.isdigit() and int(length[:20]) > BODY_BYTES:
-            return 413, "too_large", _TOO_LARGE
+            return 413, "too_large", TOO_LARGE
         if (
             scope["path"].startswith("/api")  # Both /api/v1 and KFP's /apis.
             and scope["path"] not in _PATHS_WITHOUT_TOKEN

@@ -16,8 +16,10 @@ from refloat.bus.connection import Bus
 from refloat.bus.discovery import not_running_message
 from refloat.client.asynchronous import Client
 from refloat.common.errors import Refused
+from refloat.common.model import Json
 from refloat.config.settings import Settings
 from refloat.plan.model import BackendName
+from refloat.protocol.commands import build_command
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest
 from refloat_gateway.run_cache import RunCache
@@ -72,12 +74,26 @@ class Context:
                         break
         return await self.run_cache.details(run_id)
 
-    async def check(self, submission: RunSubmitted) -> Compilation:
-        """Have a submission compiled, without creating a run."""
-        request = CompileRequest(run_id=submission.run_id, submission=submission)
-        return await self.request(self.bus.topology.check_requests, request, "compiler")
+    async def check(self, fields: dict[str, Json], *, cluster: bool = False) -> Compilation:
+        """Have a submission with these fields compiled, without creating a run.
 
-    async def request(self, subject: str, message: Message, role: str) -> Compilation:
+        With `cluster`, the problems include what Kubernetes is certain to refuse.
+        """
+        submission = await asyncio.to_thread(build_command, RunSubmitted, run_id="check", **fields)
+        topology = self.bus.topology
+        async with self.bus.blobs.for_check() as check_id:
+            request = CompileRequest(run_id=check_id, submission=submission)
+            compiled = await self._request(topology.check_requests, request, "compiler")
+            if compiled.plan and cluster:
+                # An executor makes the dry run, and the retry service judges its refusals.
+                tried = await self._request(
+                    topology.dry_run_requests, compiled, "executor.kubernetes"
+                )
+                judged = await self._request(topology.refusal_requests, tried, "retry")
+                compiled.problems = judged.problems
+        return compiled
+
+    async def _request(self, subject: str, message: Message, role: str) -> Compilation:
         """Send a request to the service `role`. Raises Refused if no replica is running."""
         bus = self.bus
         try:

@@ -9,10 +9,12 @@ from typing import Final
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from pydantic import Field
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from refloat.bus.connection import BUS_ERRORS
+from refloat.client.sending import Unanswered
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
@@ -21,6 +23,7 @@ from refloat.common.values import valid_unicode
 _HTTP_STATUS: Final = {
     "invalid": 400,
     "not_found": 404,
+    "key_reused": 422,
     "absent": 424,
     "internal": 500,
     "not_implemented": 501,
@@ -43,6 +46,11 @@ _GRPC_CODE: Final = {
 class Reason(Model):
     code: str
     message: str
+    may_apply: bool = Field(
+        default=False,
+        description="With the code `unreachable`: whether the request may have been applied, or "
+        "may still be.",
+    )
 
 
 class Error(Model):
@@ -50,7 +58,9 @@ class Error(Model):
     problems: list[Problem]
 
 
-def error_body(path: str, code: str, message: str, problems: Sequence[Problem] = ()) -> Json:
+def error_body(
+    path: str, code: str, message: str, problems: Sequence[Problem] = (), *, may_apply: bool = False
+) -> Json:
     """An error's JSON, in the shape that the request's `path` calls for."""
     message = valid_unicode(message)
     if path.startswith("/apis/"):
@@ -61,7 +71,8 @@ def error_body(path: str, code: str, message: str, problems: Sequence[Problem] =
             "error": message,
             "details": [],
         }
-    return Error(error=Reason(code=code, message=message), problems=list(problems)).model_dump()
+    reason = Reason(code=code, message=message, may_apply=may_apply)
+    return Error(error=reason, problems=list(problems)).model_dump()
 
 
 def handle_errors(app: FastAPI) -> None:
@@ -89,7 +100,12 @@ def handle_errors(app: FastAPI) -> None:
                 status, message, headers = error.status_code, error.detail, error.headers
             case _ if not isinstance(error, Unreachable):
                 message = f"the bus does not answer ({message or 'timeout'})"
-        return JSONResponse(error_body(request.url.path, code, message, problems), status, headers)
+        may_apply = isinstance(error, Unanswered)
+        # The bus can also fail after the change, while the route reads what to answer with.
+        if code == "unreachable" and not may_apply and getattr(request.state, "may_apply", False):
+            may_apply, message = True, f"{message.rstrip('.')}. The request may have been applied."
+        body = error_body(request.url.path, code, message, problems, may_apply=may_apply)
+        return JSONResponse(body, status, headers)
 
     for kind in (Refused, Unreachable, RequestValidationError, HTTPException, *BUS_ERRORS):
         app.add_exception_handler(kind, reply)

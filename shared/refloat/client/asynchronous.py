@@ -7,9 +7,11 @@ from an executor.
 
 import asyncio
 import builtins
+import copy
 import os
 from collections.abc import (
     AsyncGenerator,
+    Awaitable,
     Callable,
     Mapping,
     Sequence,
@@ -24,7 +26,7 @@ from refloat.bus.journal import Journal
 from refloat.bus.run_index import RunIndex
 from refloat.client import downloads, loading, local_files, path_params
 from refloat.client.bus_errors import call_bus, translating_errors
-from refloat.client.following import RunFollower
+from refloat.client.following import AttemptFollower, Bookmark, RunFollower
 from refloat.client.local_paths import local_paths
 from refloat.client.sending import send_command
 from refloat.common import aio
@@ -37,7 +39,7 @@ from refloat.config.settings import Settings, load_settings
 from refloat.plan.model import BackendName
 from refloat.protocol import events
 from refloat.protocol.commands import build_command, check_run_id, new_run_id, no_such_run
-from refloat.protocol.events import Command, Event, Forecast, RunSubmitted
+from refloat.protocol.events import Command, CommandAccepted, Event, Forecast, RunSubmitted
 from refloat.runs.models import Run, RunSummary, find_attempt
 from refloat.runs.projection import RunProjection
 
@@ -107,6 +109,10 @@ class Client:
         home: str | os.PathLike[str] | None = None,
     ) -> None:
         self._settings = load_settings(nats_url=url, prefix=prefix, home=home)
+        self._send: Callable[[Command], Awaitable[CommandAccepted]] | None = None
+        """What sends a submission, if that is not `send_command`."""
+        self._last_read = Bookmark()
+        """Where the last reading of a whole journal ended, so that `logs` can go on from there."""
 
     async def __aenter__(self) -> Self:
         url, home = self._settings.nats_url, self._settings.home
@@ -144,7 +150,8 @@ class Client:
         same thing under the same id again starts nothing.
         """
         loaded = await _load(pipeline)
-        command = build_command(
+        command = await asyncio.to_thread(
+            build_command,
             events.RunSubmitted,
             run_id=new_run_id(loaded.name, utc_now()) if run_id is None else run_id,
             source=loaded.source,
@@ -160,7 +167,7 @@ class Client:
         command.local = local_files.describe(loaded, uploaded)
         if self._settings.nats_url is None:
             await self._record_shell_variables(command)
-        await send_command(self._bus, command)
+        await (self._send(command) if self._send else send_command(self._bus, command))
         return command.run_id
 
     async def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
@@ -182,11 +189,6 @@ class Client:
     async def source(self, run_id: str) -> str:
         """The pipeline's text as it was submitted, or as the last resume revised it."""
         return (await self._latest_submission(run_id)).source
-
-    async def check_unchanged(self, run_id: str) -> None:
-        """Raises Refused if the run's files on this machine have changed since it was submitted."""
-        local = (await self._latest_submission(run_id)).local
-        await asyncio.to_thread(local_files.check_code, run_id, local)
 
     async def cancel(self, run_id: str, *, if_epoch: int | None = None) -> None:
         """Ask a run to stop. It ends once its attempts have ended, which `wait` waits for."""
@@ -248,17 +250,23 @@ class Client:
         With `follow`, it keeps reading until the attempt has ended.
         """
         run = await self.get(run) if isinstance(run, str) else run
-        number = find_attempt(run, node_id, attempt).number
+        chosen = find_attempt(run, node_id, attempt)
+        is_last_read = (self._last_read.run_uid, self._last_read.seq) == (run.run_uid, run.seq)
+        start = self._last_read if is_last_read else Bookmark()
+        follower = AttemptFollower(self._bus, run, node_id, chosen, start)
         offset = 0
         while True:
             with translating_errors(self._bus):
-                async for chunk in downloads.read_record(self._bus, run, node_id, number, offset):
+                chunks = downloads.read_record(
+                    self._bus, follower.run, node_id, chosen.number, offset
+                )
+                async for chunk in chunks:
                     offset += len(chunk)
                     yield chunk
-            if not follow or find_attempt(run, node_id, number).finished_at:
+            if not follow or follower.has_ended:
                 return
             await asyncio.sleep(_LOG_POLL_INTERVAL)
-            run = await self.get(run.run_id)
+            await call_bus(self._bus, follower.catch_up)
 
     async def download(
         self,
@@ -309,6 +317,7 @@ class Client:
         await call_bus(self._bus, read)
         if not found:
             raise no_such_run(run_id)
+        self._last_read = Bookmark(found[-1].seq, journal.position, found[-1].run_uid)
         return found
 
     async def _latest_submission(self, run_id: str) -> RunSubmitted:
@@ -380,6 +389,15 @@ def client_on_bus(bus: Bus, settings: Settings) -> Client:
     client = Client(settings.nats_url, prefix=settings.prefix)
     client._bus = bus
     return client
+
+
+def submitting_through(
+    client: Client, send: Callable[[Command], Awaitable[CommandAccepted]]
+) -> Client:
+    """A copy of a client, whose `submit` sends with `send`. For Refloat's own code only."""
+    other = copy.copy(client)
+    other._send = send
+    return other
 
 
 def bus_of(client: Client) -> Bus:

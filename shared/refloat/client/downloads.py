@@ -5,19 +5,20 @@ each chunk. An artifact's files are checked against their digests, and no entry 
 outside the folder that is being saved.
 """
 
+import asyncio
 import hashlib
+import json
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Final, Literal, TypeAlias
 
 from nats.errors import NoRespondersError
-from pydantic_core import to_json
 
-from refloat.bus.connection import Bus, read_json
+from refloat.bus.connection import Bus
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json
 from refloat.common.problems import quote, suggest
@@ -81,13 +82,14 @@ async def entries_of(bus: Bus, run: Run, value: Json, prefix: str = "") -> Async
     if is_artifact(value):
         request = _request(run, "", 0).model_copy(update={"uri": value["uri"] or ""})
         listing = b"".join([chunk async for chunk in _read(bus, run, request, None)])
-        for member in map(Member.model_validate, read_json(listing)):
+        for member in map(Member.model_validate, json.loads(listing)):
             if inner_path(member.name) is None:
                 raise Refused(
                     "invalid", f"the artifact's entry {quote(member.name)} leaves its folder"
                 )
             content = partial(_read_checked, bus, run, request, member)
             yield member.model_copy(update={"name": f"{prefix}/{member.name}".strip("/")}), content
+            await asyncio.sleep(0)  # A long listing would hold up other tasks.
     elif value and isinstance(value, list) and _are_artifacts(value):
         yield Member(name=prefix, size=None), partial(_as_chunks, b"")
         for index, item in enumerate(value):
@@ -153,12 +155,18 @@ async def _read_checked(
     So a reader that streams them onward never delivers the whole of a damaged file.
     """
     hasher = hashlib.sha256()
-    previous = b""
-    async for chunk in _read(bus, run, request.model_copy(update={"member": member.name}), None):
-        if previous:
-            yield previous
-        hasher.update(chunk)
-        previous = chunk
+    previous, received = b"", 0
+    # The listing has the size, so no request is spent on an empty file or on finding a file's end.
+    if member.size:
+        request = request.model_copy(update={"member": member.name})
+        async with aclosing(_read(bus, run, request, None)) as chunks:
+            async for chunk in chunks:
+                if previous:
+                    yield previous
+                hasher.update(chunk)
+                previous, received = chunk, received + len(chunk)
+                if member.digest and received >= member.size:
+                    break
     if member.digest not in ("", hasher.hexdigest()):
         place = f"{request.uri}/{member.name}".rstrip("/")
         message = f"{place} is damaged. `refloat retry {run.run_id}` makes it again."
@@ -176,7 +184,7 @@ def _request(run: Run, node_id: str, attempt: int) -> FileRequest:
 
 async def _read(
     bus: Bus, run: Run, request: FileRequest, executor: str | None
-) -> AsyncIterator[bytes]:
+) -> AsyncGenerator[bytes, None]:
     """Ask `executor` if it is given and running, and otherwise any of the run's back end."""
     subjects = [bus.topology.executor(executor, "files")] if executor else []
     subjects.append(bus.topology.files(run.backend))
@@ -187,9 +195,11 @@ async def _read(
 
 
 async def _read_chunk(bus: Bus, subjects: list[str], request: FileRequest) -> bytes:
+    # Unlike pydantic, the json module can write and read a file name that is not UTF-8.
+    data = json.dumps(dict(request), default=str).encode()
     for subject in subjects:
         with suppress(NoRespondersError):
-            reply = await bus.nc.request(subject, to_json(request), timeout=_CHUNK_TIMEOUT)
+            reply = await bus.nc.request(subject, data, timeout=_CHUNK_TIMEOUT)
             if reply.headers and ERROR_HEADER in reply.headers:
                 raise Refused(reply.headers[ERROR_HEADER], reply.data.decode())
             return reply.data

@@ -5,7 +5,8 @@ server. The status subject costs no request, but its plain NATS messages can be 
 subscribes, reads the journal to its end, and then takes events from the subscription for as long
 as each has the next `seq`. After a gap, a silence or an error it reads the journal again.
 
-`Client.events` and the gateway's event stream are both made of this.
+`Client.events` and the gateway's event stream are both made of this. `AttemptFollower` is for a
+reader of a log, who polls anyway and needs to know of one attempt only.
 """
 
 import asyncio
@@ -19,7 +20,8 @@ from refloat.bus.journal import Journal
 from refloat.bus.scan import MAX_BUFFERED, Inbox, subscribed
 from refloat.client.bus_errors import is_out_of_storage
 from refloat.protocol.commands import no_such_run
-from refloat.protocol.events import EPOCH_ENDS, Event
+from refloat.protocol.events import EPOCH_ENDS, AttemptEnded, Event, NodeFinished, NodeStarted
+from refloat.runs.models import Attempt, Node, Run
 
 _IDLE_TIMEOUT: Final = 2
 """Seconds without a status message before the journal is read, in case the last one was lost."""
@@ -118,6 +120,7 @@ class RunFollower:
                 for event in commit:
                     if self._advance_to(event):
                         yield event
+                await asyncio.sleep(0)  # Commits come in batches, which would hold up other tasks.
         if not self._journal.exists:
             raise no_such_run(self._run_id)
 
@@ -167,3 +170,48 @@ class RunFollower:
         except TimeoutError:
             return False
         return True
+
+
+class AttemptFollower:
+    """Keeps track of where one attempt runs and whether it has ended. It reads each commit once.
+
+    `start` must be at or before the last event that the given `run` reflects.
+    """
+
+    def __init__(self, bus: Bus, run: Run, node_id: str, attempt: Attempt, start: Bookmark) -> None:
+        self._attempt = attempt.model_copy()
+        self._node_id = node_id
+        self._seen = run.seq
+        self._journal = Journal(bus, run.run_id, start.seq, start.position)
+        self.run = Run(
+            run_id=run.run_id,
+            run_uid=run.run_uid,
+            backend=run.backend,
+            nodes=[Node(id=node_id, attempts=[self._attempt])],
+        )
+        """As much of the run as reading the attempt's log needs."""
+        self.has_ended = run.finished or attempt.finished_at is not None
+
+    async def catch_up(self) -> None:
+        """Read the commits that are new. Raises Refused if the run has been deleted."""
+        async with aclosing(self._journal.read()) as commits:
+            async for commit in commits:
+                if commit[0].run_uid != self.run.run_uid:
+                    raise no_such_run(self.run.run_id)
+                for event in commit:
+                    if event.seq > self._seen:
+                        self._apply(event)
+        if not self._journal.exists:
+            raise no_such_run(self.run.run_id)
+
+    def _apply(self, event: Event) -> None:
+        attempt = self._attempt
+        match event:
+            case NodeStarted(node_id=self._node_id, attempt=attempt.number):
+                attempt.executor = event.executor
+            case AttemptEnded(node_id=self._node_id, attempt=attempt.number):
+                attempt.finished_at, self.has_ended = event.finished_at, True
+            case NodeFinished(node_id=self._node_id):
+                self.has_ended = True
+            case _ if isinstance(event, EPOCH_ENDS):
+                self.has_ended = True

@@ -3,7 +3,8 @@
 import aiohttp
 import pytest
 
-from refloat_gateway.auth import BODY_BYTES, ticket
+from refloat_gateway.auth import ticket
+from refloat_gateway.bodies import BODY_BYTES
 from tests.support.http import ask
 
 

@@ -4,70 +4,68 @@ A request's body has the fields of the command that it becomes, and is derived f
 model in `protocol/events.py`. A field that is added there appears here too.
 """
 
+import asyncio
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, Field, create_model
 
+from refloat.client import local_files
 from refloat.client.sending import send_command
-from refloat.common.model import Json, Model, utc_now
+from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
-from refloat.protocol.commands import build_command, new_run_id
+from refloat.protocol.commands import build_command
 from refloat.protocol.events import (
     Command,
-    CommandId,
     Event,
     Forecast,
     RunCancelRequested,
+    RunDeleteRequested,
     RunRetryRequested,
     RunSubmitted,
 )
 from refloat.runs.models import Run
+from refloat_gateway.bodies import Body
 from refloat_gateway.context import Ctx
+from refloat_gateway.idempotency import Once
 
 router = APIRouter()
-
-
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
 def _body_of(command: type[Command], *, without: tuple[str, ...] = ()) -> type[BaseModel]:
     """A base class for a request's body, which has the fields that a caller may set in `command`.
 
-    It never has the fields of every event, which the route or the scheduler fills in, nor `local`,
-    which describes files that only a Python client can read.
+    It never has the fields of every event, which the route or the scheduler fills in. Nor has it
+    `command_id`, which comes from the `Idempotency-Key`, or `local`, which describes files that
+    only a Python client can read.
     """
-    left_out = {*Event.model_fields, "local", *without}
+    left_out = {*Event.model_fields, "command_id", "local", *without}
     fields: dict[str, Any] = {
         name: (field.annotation, field)
         for name, field in command.model_fields.items()
         if name not in left_out
     }
-    return create_model(f"{command.__name__}Body", __base__=_Body, **fields)
+    return create_model(f"{command.__name__}Body", __base__=Body, **fields)
 
 
 # mypy cannot see into a base class that is made at run time.
-class Submission(_body_of(RunSubmitted, without=("command_id", "if_epoch"))):  # type: ignore[misc]
+class Submission(_body_of(RunSubmitted, without=("if_epoch",))):  # type: ignore[misc]
     run_id: str | None = None
     """By default a new id. Sending the same submission under the same id again starts nothing."""
 
 
-class Check(_body_of(RunSubmitted, without=("command_id", "if_epoch", "cache", "trials"))):  # type: ignore[misc]
+class Check(_body_of(RunSubmitted, without=("if_epoch", "cache", "trials"))):  # type: ignore[misc]
     cluster: bool = False
     """Also make a dry run on Kubernetes."""
 
 
 class Retry(_body_of(RunRetryRequested)):  # type: ignore[misc]
-    command_id: CommandId | None = None
-    """A request that is sent again with the same id is applied only once."""
     as_submitted: bool = False
     """Run the code that was submitted, even if its files have changed since."""
 
 
 class Cancel(_body_of(RunCancelRequested)):  # type: ignore[misc]
-    command_id: CommandId | None = None
-    """A request that is sent again with the same id is applied only once, so `finally` goes on."""
+    pass
 
 
 class Checked(Model):
@@ -85,32 +83,27 @@ class Retried(Model):
 
 
 @router.post("/runs", status_code=201)
-async def submit(context: Ctx, body: Submission) -> Run:
+async def submit(context: Ctx, once: Once, body: Submission) -> Run:
     """Submit a pipeline.
 
     A pipeline that does not compile becomes a run whose state is `rejected`, with its `problems`.
     """
     fields: dict[str, Any] = dict(body)
     fields["backend"] = body.backend or context.settings.chosen_backend
-    fields["run_id"] = new_run_id("run", utc_now()) if body.run_id is None else body.run_id
-    command = build_command(RunSubmitted, **fields)
-    await send_command(context.bus, command)
+    fields["run_id"] = once.new_run_id("run") if body.run_id is None else body.run_id
+    command = await asyncio.to_thread(build_command, RunSubmitted, **fields)
+    await once.send(command)
     return (await context.wait_until_compiled(command.run_id)).run
 
 
 @router.post("/check")
 async def check(context: Ctx, body: Check) -> Checked:
     """Find every problem in a pipeline without running it."""
-    fields: dict[str, Any] = dict(body) | {"run_id": "check"}
+    fields: dict[str, Any] = dict(body)
     fields["backend"] = "kubernetes" if fields.pop("cluster") else body.backend
-    topology = context.bus.topology
-    judged = compiled = await context.check(build_command(RunSubmitted, **fields))
-    if compiled.plan and body.cluster:
-        # An executor makes the dry run, and the retry service says which refusals are certain.
-        dry_run = await context.request(topology.dry_run_requests, compiled, "executor.kubernetes")
-        judged = await context.request(topology.refusal_requests, dry_run, "retry")
-    if judged.problems or compiled.plan is None:
-        return Checked(valid=False, problems=judged.problems, params=compiled.params)
+    compiled = await context.check(fields, cluster=body.cluster)
+    if compiled.problems or compiled.plan is None:
+        return Checked(valid=False, problems=compiled.problems, params=compiled.params)
     return Checked(
         valid=True,
         problems=[],
@@ -121,34 +114,39 @@ async def check(context: Ctx, body: Check) -> Checked:
 
 
 @router.post("/runs/{run_id}/retry")
-async def retry(context: Ctx, run_id: str, body: Retry | None = None) -> Retried:
+async def retry(context: Ctx, once: Once, run_id: str, body: Retry | None = None) -> Retried:
     """Resume a run, keeping each result that still holds.
 
     With `dry_run`, it changes nothing and returns a `forecast` of what would run.
     """
     fields: dict[str, Any] = dict(body or Retry())
-    if not fields.pop("as_submitted") and fields["source"] is None:
-        await context.client.check_unchanged(run_id)
-    command = build_command(RunRetryRequested, run_id=run_id, **fields)
+    as_submitted = fields.pop("as_submitted")
+    command = await asyncio.to_thread(build_command, RunRetryRequested, run_id=run_id, **fields)
+    # A repeat must get the first request's answer, even if the files have changed since then.
+    if not (as_submitted or once.is_repeat) and command.source is None:
+        local = (await context.run_cache.details(run_id)).submission.local
+        await asyncio.to_thread(local_files.check_code, run_id, local)
     await context.prepare_resume(run_id)
-    accepted = await send_command(context.bus, command)
-    if not command.dry_run:
+    if command.dry_run:  # It changes nothing, so it does not use up its key.
+        accepted = await send_command(context.bus, command)
+    else:
+        accepted = await once.send(command)
         await context.after_command(run_id)
     return Retried(epoch=accepted.epoch, forecast=accepted.forecast)
 
 
 @router.post("/runs/{run_id}/cancel", status_code=204)
-async def cancel(context: Ctx, run_id: str, body: Cancel | None = None) -> None:
+async def cancel(context: Ctx, once: Once, run_id: str, body: Cancel | None = None) -> None:
     """Ask a run to stop. It ends once its attempts have ended.
 
-    A second request also stops the run's `finally` tasks.
+    A second request, unless it has the same `Idempotency-Key`, also stops the `finally` tasks.
     """
     command = build_command(RunCancelRequested, run_id=run_id, **dict(body or Cancel()))
-    await send_command(context.bus, command)
+    await once.send(command)
     await context.after_command(run_id)
 
 
 @router.delete("/runs/{run_id}", status_code=204)
-async def delete(context: Ctx, run_id: str) -> None:
+async def delete(once: Once, run_id: str) -> None:
     """Remove a run that has ended, with its logs and artifacts."""
-    await context.client.delete(run_id)
+    await once.send(build_command(RunDeleteRequested, run_id=run_id))

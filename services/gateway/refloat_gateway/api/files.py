@@ -4,6 +4,7 @@ What a task wrote is served as plain text or as a download, and never as HTML. A
 origin could read the dashboard's token.
 """
 
+import asyncio
 import re
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -102,4 +103,5 @@ async def _tar(top: str, entries: list[downloads.Entry]) -> AsyncIterator[bytes]
             async for chunk in content():
                 yield chunk
             yield tar.padding(member)
+        await asyncio.sleep(0)  # Folders and empty files need no request that would let others in.
     yield tar.END_OF_ARCHIVE

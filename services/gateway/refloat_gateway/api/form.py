@@ -7,7 +7,7 @@ the parameters to show as fields, and the code to put in its request.
 import asyncio
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from refloat.client import loading
 from refloat.common.errors import Refused
@@ -16,18 +16,16 @@ from refloat.common.problems import quote
 from refloat.documents import yaml_tree
 from refloat.plan.model import BackendName
 from refloat.protocol.bundles import Files, path_from_main
-from refloat.protocol.commands import build_command
-from refloat.protocol.events import EncodedFile, RunSubmitted
+from refloat.protocol.events import EncodedFile
+from refloat_gateway.bodies import Body
 from refloat_gateway.context import Ctx
 from refloat_gateway.parameters import ParameterField, parameter_fields
 
 router = APIRouter()
 
 
-class Draft(BaseModel):
+class Draft(Body):
     """What is in the form: a new pipeline, or with a `run_id` the changes to that run's."""
-
-    model_config = ConfigDict(extra="forbid")
 
     run_id: str | None = None
     source: str | None = None
@@ -75,7 +73,7 @@ async def describe_form(context: Ctx, draft: Draft) -> Form:
     if is_changed:
         code = await asyncio.to_thread(_revised, code, draft)
     fields = dict(code) | {"params": rejected_params, "backend": backend}
-    compilation = await context.check(build_command(RunSubmitted, run_id="check", **fields))
+    compilation = await context.check(fields)
     # A submission is rejected if it has a file that `files` does not list, and only the compiler
     # knows which those are. They are dropped here if they came from the earlier submission or were
     # chosen as a pipeline. Any other file that the user chose stays, so that the check reports it.
@@ -87,7 +85,7 @@ async def describe_form(context: Ctx, draft: Draft) -> Form:
         or (name in draft.chosen and name not in code.pipelines)
     }
     return Form(
-        fields=parameter_fields(compilation, stored, rejected_params),
+        fields=await asyncio.to_thread(parameter_fields, compilation, stored, rejected_params),
         backend=backend,
         code=code if is_changed else None,
         inherited=sorted({*code.files, *code.pipelines} - draft.chosen.keys()),

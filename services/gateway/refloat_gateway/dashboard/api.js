@@ -1,5 +1,5 @@
 // Calls the gateway's HTTP API, and has the Preact hooks that keep a page up to date with it.
-import { useEffect, useRef, useState } from "./vendor/libraries.js";
+import { useEffect, useMemo, useRef, useState } from "./vendor/libraries.js";
 
 const REFRESH_MS = 300;
 const TIMEOUT_MS = 120_000; // Longer than the gateway itself waits for any service.
@@ -25,8 +25,8 @@ export const runPath = (id, rest = "", query = {}) => address(`runs/${encodeURIC
 
 // Returns the response, or throws an Error with the gateway's `code` and `problems`. A 401 signs
 // the user out.
-export async function request(path, { method = "GET", body, signal } = {}) {
-  const headers = { Authorization: `Bearer ${session.token}`, "Content-Type": "application/json" };
+export async function request(path, { method = "GET", body, signal, key } = {}) {
+  const headers = { Authorization: `Bearer ${session.token}`, "Content-Type": "application/json", ...(key && { "Idempotency-Key": key }) };
   const reply = await fetch(`api/v1/${path}`, { method, headers, signal, body: body && JSON.stringify(body) }).catch(() => {
     throw new Error(NO_ANSWER);
   });
@@ -41,7 +41,7 @@ export async function request(path, { method = "GET", body, signal } = {}) {
 // sent again unchanged.
 export const isUnanswered = (error) => [undefined, "unreachable"].includes(error.code);
 
-export const randomId = (bytes) => [...crypto.getRandomValues(new Uint8Array(bytes))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+const randomId = (bytes) => [...crypto.getRandomValues(new Uint8Array(bytes))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 
 // Makes a reviver for JSON.parse. JavaScript rounds large integers, and does not tell 1.0 from 1.
 // If `exact` accepts such a number, it is kept as raw JSON, which JSON.stringify writes unchanged.
@@ -63,6 +63,25 @@ export async function call(path, { exact, ...options } = {}) {
 }
 
 export const post = (path, body) => call(path, { method: "POST", body, signal: AbortSignal.timeout(TIMEOUT_MS) });
+
+// Returns a function like `post` for a request that changes something. It keeps its Idempotency-Key
+// until an answer comes, so sending again after a lost reply cannot carry the request out twice. A
+// new `subject`, such as another run, gets a new key.
+export function useChange(subject) {
+  const pending = useMemo(() => ({}), [subject]);
+  return async (path, body, method = "POST") => {
+    pending.key ??= randomId(16);
+    try {
+      const answer = await call(path, { method, body, key: pending.key, signal: AbortSignal.timeout(TIMEOUT_MS) });
+      pending.key = null;
+      return answer;
+    } catch (error) {
+      if (!isUnanswered(error)) pending.key = null;
+      if (error.code === "key_reused") error.message = "What you sent earlier did arrive. Send this only if you want it as well.";
+      throw error;
+    }
+  };
+}
 
 // A link cannot send the token as a header, so it gets a ticket that is valid for this one address.
 export async function download(path) {

@@ -1,5 +1,5 @@
 // The Retry dialog, where the user can change parameters and see a forecast of what would run.
-import { post, randomId, runPath, useData } from "./api.js";
+import { post, runPath, useChange, useData } from "./api.js";
 import { PipelineForm } from "./form.js";
 import { Dialog, Fault, sentence } from "./parts.js";
 import { html, useState } from "./vendor/libraries.js";
@@ -28,11 +28,12 @@ export function RetryDialog({ run, options = {}, onClose }) {
   const [trials, setTrials] = useState("");
   const isRejected = seen.state === "rejected";
   const { data: original, error } = useData(isRejected && runPath(seen.run_id, "/source"));
-  const send = (body) => post(runPath(seen.run_id, "/retry"), body);
+  const path = runPath(seen.run_id, "/retry");
+  const retry = useChange();
 
   async function check({ code, params }) {
     const body = { ...options, ...code, params, trials: trials.trim() || null, if_epoch: seen.epoch };
-    const preview = async (body) => ({ ...(await send({ ...body, dry_run: true })), body: { ...body, command_id: randomId(16) }, ready: true });
+    const preview = async (body) => ({ ...(await post(path, { ...body, dry_run: true })), body, ready: true });
     return preview(body).catch(async (error) => {
       if (error.code !== "changed") throw error;
       return { ...(await preview({ ...body, as_submitted: true })), changes: error.message };
@@ -46,7 +47,7 @@ export function RetryDialog({ run, options = {}, onClose }) {
     ${(!isRejected || original !== undefined) && html`
       <${PipelineForm} runId=${seen.run_id} original=${original} withFields=${!options.only_nodes} settings=${{ trials, state: run.state }}
         obstacle=${wasRetried && "The run has been retried since this dialog was opened. Go back to see how it stands."}
-        check=${check} show=${show} label=${label} send=${(body) => send(body).then(onClose)} onBack=${onClose}>
+        check=${check} show=${show} label=${label} send=${(body) => retry(path, body).then(onClose)} onBack=${onClose}>
         ${!options.only_nodes && seen.searches.length > 0 && html`<div class="fields">
           <label for="trials">Trials in all</label><input id="trials" inputmode="numeric" placeholder="as before" value=${trials} onInput=${(e) => setTrials(e.target.value)} />
         </div>`}

@@ -1,5 +1,5 @@
 // A run's page: its state, the buttons that cancel, retry and delete it, and its tabs.
-import { allNumbers, call, post, randomId, runPath, useAction, useClock, useData, useEvents } from "./api.js";
+import { allNumbers, runPath, useAction, useChange, useClock, useData, useEvents } from "./api.js";
 import { Graph } from "./graph.js";
 import { NodePanel, Values } from "./node.js";
 import { Dialog, Fault, Problems, State, Time, sentence, took } from "./parts.js";
@@ -45,10 +45,9 @@ function Confirm({ title, text, work, onClose }) {
 export function Run({ id, query, theme }) {
   const [tick, setTick] = useState(0);
   const [dialog, setDialog] = useState();
-  // A second cancel would stop the run's `finally` tasks. So a cancel that got no answer is sent
-  // again with the same command id, which the scheduler applies only once.
-  const [cancelId, setCancelId] = useState(() => randomId(16));
   const { data: run, error } = useData(runPath(id, "", { nodes: false }), tick, { exact: allNumbers });
+  const cancel = useChange(`${run?.run_uid} ${run?.epoch}`);
+  const remove = useChange(run?.run_uid);
   const refresh = () => setTick((n) => n + 1);
   useEvents(id, run?.seq, refresh);
   const live = run && ["pending", "running"].includes(run.state);
@@ -94,7 +93,7 @@ export function Run({ id, query, theme }) {
     </div>
     ${dialog?.kind === "retry" && html`<${RetryDialog} run=${run} options=${dialog.options} onClose=${close} />`}
     ${dialog?.kind === "cancel" && html`<${Confirm} title="Cancel the run" text="What is running is stopped. You can retry it later." onClose=${close}
-      work=${() => post(runPath(id, "/cancel"), { if_epoch: dialog.epoch, command_id: `${cancelId}-${dialog.epoch}` }).then(() => setCancelId(randomId(16)))} />`}
+      work=${() => cancel(runPath(id, "/cancel"), { if_epoch: dialog.epoch })} />`}
     ${dialog?.kind === "delete" && html`<${Confirm} title="Delete the run" text="Its logs and artifacts go too. This cannot be undone." onClose=${close}
-      work=${() => call(runPath(id), { method: "DELETE" }).then(() => go("#/runs"))} />`}`;
+      work=${() => remove(runPath(id), undefined, "DELETE").then(() => go("#/runs"))} />`}`;
 }

@@ -1,11 +1,9 @@
 // The Submit page. The pipeline is checked while it is typed.
-import { post, randomId } from "./api.js";
+import { post, useChange } from "./api.js";
 import { PipelineForm } from "./form.js";
 import { Problems } from "./parts.js";
 import { go, link } from "./route.js";
-import { html, useRef, useState } from "./vendor/libraries.js";
-
-const newRunId = () => `run-${new Date().toISOString().slice(5, 10).replace("-", "")}-${randomId(4)}`;
+import { html, useState } from "./vendor/libraries.js";
 
 async function check({ code, params, backend }) {
   const body = { ...code, params, backend };
@@ -21,16 +19,9 @@ const show = ({ valid, name, problems, notes, body }, selectLine) =>
 export function Submit() {
   const [id, setId] = useState("");
   const [backend, setBackend] = useState("");
-  // The page chooses the run's id, so sending again after a lost reply cannot start a second run.
-  const ownId = useRef(newRunId());
+  const submit = useChange();
   async function send(body) {
-    const run = await post("runs", { ...body, run_id: id || ownId.current }).catch((error) => {
-      if (error.code === "conflict" && !id) {
-        error.message = `What you sent earlier did arrive, and is the run ${ownId.current}. Run this only if you want a second run.`;
-        ownId.current = newRunId();
-      }
-      throw error;
-    });
+    const run = await submit("runs", { ...body, run_id: id || null });
     go(link(`runs/${run.run_id}`));
   }
   return html`<div class="heading"><h1>Submit a pipeline</h1></div>

@@ -3,31 +3,32 @@
 import re
 import uuid
 from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from refloat.common.errors import Refused
 from refloat.common.model import Json, utc_now
 from refloat.common.problems import quote
+from refloat_gateway.bodies import Body
 from refloat_gateway.context import Context, Ctx
+from refloat_gateway.idempotency import Once
 from refloat_gateway.kfp.listing import Listing
 from refloat_gateway.kfp.metadata import MetadataStore
 
 router = APIRouter(prefix="/experiments")
 
 
-class NewExperiment(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class NewExperiment(Body):
     display_name: str = Field(min_length=1, max_length=1000)
     description: str = Field(default="", max_length=10_000)
     namespace: str = Field(default="", max_length=63)
 
 
 @router.post("")
-async def create_experiment(context: Ctx, body: NewExperiment) -> Json:
+async def create_experiment(context: Ctx, once: Once, body: NewExperiment) -> Json:
     # The id is derived from the name, so two scripts that create it at once get one experiment.
     experiment_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{body.namespace}/{body.display_name}"))
     record = dict(body) | {
@@ -35,7 +36,9 @@ async def create_experiment(context: Ctx, body: NewExperiment) -> Json:
         "created_at": utc_now(),
         "storage_state": "AVAILABLE",
     }
-    return await MetadataStore(context.bus).create(f"experiment.{experiment_id}", record)
+    store = MetadataStore(context.bus)
+    await once.make(partial(store.create, f"experiment.{experiment_id}", record))
+    return await find_experiment(context, experiment_id)
 
 
 @router.get("")
@@ -55,27 +58,36 @@ async def get_experiment(context: Ctx, experiment_id: str) -> Json:
 
 
 @router.post("/{experiment_id}:archive")
-async def archive_experiment(context: Ctx, experiment_id: str) -> Json:
+async def archive_experiment(context: Ctx, once: Once, experiment_id: str) -> Json:
     """Archive an experiment and its runs. Unarchiving it later leaves the runs archived."""
-    store = MetadataStore(context.bus)
-    await store.change(await _existing_key(context, experiment_id), storage_state="ARCHIVED")
-    for key, record in (await store.all("run")).items():
-        if record.get("experiment_id") == experiment_id:
-            await store.change(key, storage_state="ARCHIVED")
+
+    async def archive() -> None:
+        store = MetadataStore(context.bus)
+        await store.change(await _existing_key(context, experiment_id), storage_state="ARCHIVED")
+        for key, record in (await store.all("run")).items():
+            if record.get("experiment_id") == experiment_id:
+                await store.change(key, storage_state="ARCHIVED")
+
+    await once.make(archive)
     return {}
 
 
 @router.post("/{experiment_id}:unarchive")
-async def unarchive_experiment(context: Ctx, experiment_id: str) -> Json:
-    await MetadataStore(context.bus).change(
-        await _existing_key(context, experiment_id), storage_state="AVAILABLE"
-    )
+async def unarchive_experiment(context: Ctx, once: Once, experiment_id: str) -> Json:
+    async def unarchive() -> None:
+        key = await _existing_key(context, experiment_id)
+        await MetadataStore(context.bus).change(key, storage_state="AVAILABLE")
+
+    await once.make(unarchive)
     return {}
 
 
 @router.delete("/{experiment_id}")
-async def delete_experiment(context: Ctx, experiment_id: str) -> Json:
-    await MetadataStore(context.bus).remove(await _existing_key(context, experiment_id))
+async def delete_experiment(context: Ctx, once: Once, experiment_id: str) -> Json:
+    async def delete() -> None:
+        await MetadataStore(context.bus).remove(await _existing_key(context, experiment_id))
+
+    await once.make(delete)
     return {}
 
 

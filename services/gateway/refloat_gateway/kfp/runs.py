@@ -1,25 +1,31 @@
 """KFP's routes for runs. They turn its requests into commands, and runs into its JSON."""
 
+import asyncio
 import json
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from functools import partial
 from typing import Annotated, Final
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from refloat.bus.discovery import look_up
 from refloat.bus.run_index import RunIndex
+from refloat.client import local_files
+from refloat.client.asynchronous import submitting_through
 from refloat.client.loading import Loaded
 from refloat.client.sending import send_command
 from refloat.common.errors import Refused, Unreachable
-from refloat.common.model import Json, utc_now
+from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote
 from refloat.common.values import check_json
-from refloat.protocol.commands import build_command, new_run_id
-from refloat.protocol.events import RunCancelRequested
+from refloat.protocol.commands import build_command
+from refloat.protocol.events import RunCancelRequested, RunDeleteRequested, RunRetryRequested
 from refloat.protocol.node_ids import short_name
 from refloat.runs.models import Node, Run, RunSummary
+from refloat_gateway.bodies import Body
 from refloat_gateway.context import Context, Ctx
+from refloat_gateway.idempotency import Once
 from refloat_gateway.kfp.experiments import find_experiment
 from refloat_gateway.kfp.listing import Listing
 from refloat_gateway.kfp.metadata import MetadataStore
@@ -38,16 +44,12 @@ A cancelled run is FAILED, because kfp.Client would wait for a CANCELED run unti
 _JOB_NAME: Final = "{{$.pipeline_job_name}}"
 
 
-class RuntimeConfig(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class RuntimeConfig(Body):
     parameters: dict[str, Json] = Field(default_factory=dict)
     pipeline_root: str = ""
 
 
-class NewRun(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class NewRun(Body):
     display_name: str = Field(default="", max_length=1000)
     description: str = Field(default="", max_length=10_000)
     experiment_id: str = ""
@@ -60,7 +62,7 @@ class NewRun(BaseModel):
 
 @router.post("")
 async def create_run(
-    context: Ctx, body: NewRun, experiment_id: str = "", namespace: str = ""
+    context: Ctx, once: Once, body: NewRun, experiment_id: str = "", namespace: str = ""
 ) -> Json:
     if body.pipeline_version_reference:
         raise Refused("not_implemented", NOT_BUILT)
@@ -80,16 +82,9 @@ async def create_run(
     spec, config = body.pipeline_spec, body.runtime_config
     if config.pipeline_root and isinstance(inner := spec.get("pipeline_spec", spec), dict):
         inner["defaultPipelineRoot"] = config.pipeline_root
-    try:
-        check_json(spec)
-    except Invalid as error:
-        raise Refused("invalid", f"pipeline_spec: {error.message}. {error.fix}") from None
-    run_id = new_run_id(body.display_name, utc_now())
-    source = Loaded(
-        run_id,
-        json.dumps(_with_job_name(spec, body.display_name or run_id), indent=1, ensure_ascii=False),
-    )
-    await context.client.submit(
+    run_id = once.new_run_id(body.display_name)
+    source = Loaded(run_id, await asyncio.to_thread(_source_of, spec, body.display_name or run_id))
+    await submitting_through(context.client, once.send).submit(
         source, config.parameters, run_id=run_id, backend=context.settings.chosen_backend
     )
     run = (await context.wait_until_compiled(run_id)).run
@@ -120,47 +115,60 @@ async def get_run(context: Ctx, run_id: str) -> Json:
 
 
 @router.post("/{run_id}:retry")
-async def retry_run(context: Ctx, run_id: str) -> Json:
-    await context.client.retry(run_id)
+async def retry_run(context: Ctx, once: Once, run_id: str) -> Json:
+    if not once.is_repeat:
+        local = (await context.run_cache.details(run_id)).submission.local
+        await asyncio.to_thread(local_files.check_code, run_id, local)
+        await asyncio.to_thread(local_files.check_uploads, run_id, local, set())
+    await once.send(build_command(RunRetryRequested, run_id=run_id))
     await context.after_command(run_id)
     return {}
 
 
 @router.post("/{run_id}:terminate")
-async def terminate_run(context: Ctx, run_id: str) -> Json:
+async def terminate_run(context: Ctx, once: Once, run_id: str) -> Json:
+    await once.make(partial(_terminate, context, run_id))
+    return {}
+
+
+@router.post("/{run_id}:archive")
+async def archive_run(context: Ctx, once: Once, run_id: str) -> Json:
+    await once.make(partial(_set_storage_state, context, run_id, "ARCHIVED"))
+    return {}
+
+
+@router.post("/{run_id}:unarchive")
+async def unarchive_run(context: Ctx, once: Once, run_id: str) -> Json:
+    await once.make(partial(_set_storage_state, context, run_id, "AVAILABLE"))
+    return {}
+
+
+@router.delete("/{run_id}")
+async def delete_run(context: Ctx, once: Once, run_id: str) -> Json:
+    """Delete a run. As in KFP, a run that is under way is ended first."""
+    if not once.is_repeat and not (run := (await context.run_cache.details(run_id)).run).finished:
+        seen = run.seq
+        with suppress(Refused):  # The run may have ended in the meantime.
+            await _terminate(context, run_id)
+        async with aclosing(context.run_cache.follow(run_id, seen)) as until_its_end:
+            async for _ in until_its_end:
+                pass
+    await once.send(build_command(RunDeleteRequested, run_id=run_id))
+    return {}
+
+
+async def _terminate(context: Context, run_id: str) -> None:
     """Cancel a run, at most once in each epoch.
 
     In KFP a second request changes nothing, whereas a second cancel in Refloat stops the exit
     tasks. So all requests in one epoch share a command id.
     """
-    epoch = (await context.run_cache.details(run_id)).run.epoch
-    command_id = f"terminate-{run_id}-{epoch}"
+    run = (await context.run_cache.details(run_id)).run
+    command_id = f"terminate-{run.run_uid}-{run.epoch}"
     await send_command(
         context.bus, build_command(RunCancelRequested, run_id=run_id, command_id=command_id)
     )
     await context.after_command(run_id)
-    return {}
-
-
-@router.post("/{run_id}:archive")
-async def archive_run(context: Ctx, run_id: str) -> Json:
-    return await _set_storage_state(context, run_id, "ARCHIVED")
-
-
-@router.post("/{run_id}:unarchive")
-async def unarchive_run(context: Ctx, run_id: str) -> Json:
-    return await _set_storage_state(context, run_id, "AVAILABLE")
-
-
-@router.delete("/{run_id}")
-async def delete_run(context: Ctx, run_id: str) -> Json:
-    """Delete a run. As in KFP, a run that is under way is ended first."""
-    if not (await context.run_cache.details(run_id)).run.finished:
-        with suppress(Refused):  # The run may have ended in the meantime.
-            await terminate_run(context, run_id)
-        await context.client.wait(run_id)
-    await context.client.delete(run_id)
-    return {}
 
 
 def _single_value(field: str, *given: str) -> str:
@@ -193,6 +201,14 @@ async def _check_namespace(context: Context, namespace: str) -> None:
         )
 
 
+def _source_of(spec: Json, job_name: str) -> str:
+    try:
+        check_json(spec)
+    except Invalid as error:
+        raise Refused("invalid", f"pipeline_spec: {error.message}. {error.fix}") from None
+    return json.dumps(_with_job_name(spec, job_name), indent=1, ensure_ascii=False)
+
+
 def _with_job_name(part: Json, name: str) -> Json:
     """A pipeline's spec, with `name` in place of each job name placeholder.
 
@@ -216,10 +232,9 @@ def _with_job_name(part: Json, name: str) -> Json:
     return part.replace(_JOB_NAME, name)
 
 
-async def _set_storage_state(context: Context, run_id: str, state: str) -> Json:
+async def _set_storage_state(context: Context, run_id: str, state: str) -> None:
     run = (await context.run_cache.details(run_id)).run
     await MetadataStore(context.bus).change(f"run.{run.run_uid}", storage_state=state)
-    return {}
 
 
 def _run_summary(run: RunSummary, record: dict[str, Json]) -> dict[str, Json]:
