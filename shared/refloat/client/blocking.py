@@ -7,10 +7,11 @@ loop has the result. So it also works in a thread that has a running loop alread
 import builtins
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import ParamSpec, Self, TypeVar, Unpack
+from weakref import WeakSet
 
 from anyio.from_thread import start_blocking_portal
 
@@ -38,6 +39,7 @@ class BlockingClient:
         home: str | os.PathLike[str] | None = None,
     ) -> None:
         self._client = Client(url, prefix=prefix, home=home)
+        self._generators: WeakSet[AsyncGenerator[object, None]] = WeakSet()
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
             # True cancels the calls that are still running, which `close` would otherwise wait for.
@@ -124,6 +126,11 @@ class BlockingClient:
         # collecting an open portal would wait for ever on that daemon thread, which no longer runs.
         async with self._client:
             yield
+            # The loop's shutdown would close each of these at the same time as the generators
+            # inside it, and print an error if it finds one of those closing already.
+            for generator in list(self._generators):
+                with suppress(RuntimeError):  # Another thread is still waiting for its next item.
+                    await generator.aclose()
 
     def _call(self, method: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         future = self._portal.start_task_soon(partial(method, *args, **kwargs))
@@ -133,6 +140,7 @@ class BlockingClient:
             future.cancel()  # If Ctrl-C interrupted the wait, this stops the call too.
 
     def _iterate(self, source: AsyncGenerator[T, None]) -> Iterator[T]:
+        self._generators.add(source)
         while True:
             try:
                 item = self._call(source.__anext__)
