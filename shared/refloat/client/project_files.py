@@ -8,15 +8,19 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final
 
 from refloat.common.errors import Refused
 from refloat.documents import file_patterns
+from refloat.protocol.file_trees import MAX_DEPTH
 
 _ALWAYS_IGNORED: Final = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints"}
 """What tools leave in a project. These too are included only if a pattern names them."""
+_MAX_COPIES: Final = 100
+"""By how many paths links may lead to one folder. A few dozen links can make billions of paths."""
 _LIST_IGNORED: Final = (
     "ls-files",
     "-z",
@@ -40,11 +44,21 @@ class ProjectFiles:
         """The relative path of each file that the patterns select. Raises Refused."""
         named = file_patterns.literal_paths(listed)
         pending = [("", self._folder, self._ignored_in(self._folder), frozenset[Path](), listed)]
+        copies = Counter[Path]()
         # A breadth-first walk. `outer_folders` is for noticing a link that leads back up.
         for prefix, folder, ignored, outer_folders, patterns in pending:
-            if folder.resolve() in outer_folders:
+            real = folder.resolve()
+            copies[real] += 1
+            if real in outer_folders:
                 fix = f"Exclude it with '!{prefix[:-1]}'."
                 raise Refused("invalid", f"files: {folder} links to a folder around it. {fix}")
+            if copies[real] > _MAX_COPIES:
+                message = f"files: links lead to {real} by over {_MAX_COPIES} paths"
+                raise Refused("invalid", f"{message}. Remove some, or exclude them with '!'.")
+            if len(outer_folders) > MAX_DEPTH:
+                top = prefix.partition("/")[0]
+                message = f"files: {self._folder / top} is more than {MAX_DEPTH} folders deep"
+                raise Refused("invalid", f"{message}. Flatten it, or exclude it with '!{top}'.")
             for path in sorted(folder.iterdir()):
                 name = f"{prefix}{path.name}"
                 is_folder = path.is_dir()
@@ -68,7 +82,7 @@ class ProjectFiles:
                         or p[0] == "!"
                         or name in file_patterns.literal_paths([p])
                     ]
-                    enclosing = outer_folders | {folder.resolve()}
+                    enclosing = outer_folders | {real}
                     pending.append((f"{name}/", path, inner_ignored, enclosing, inner_patterns))
                 elif path.is_file():
                     yield name

@@ -3,8 +3,10 @@
 These functions do blocking I/O, so async code calls them in a thread.
 """
 
+import errno
 import os
 import stat
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Final, TypeAlias
@@ -14,6 +16,10 @@ from refloat.protocol.internal import Member
 
 LINK_SUFFIX: Final = ".refloat-link"
 """A file whose name ends in this stands for a symbolic link, and holds the link's target."""
+MAX_DEPTH: Final = 256
+"""How deeply folders may be nested. Python's own functions for folders fail at about 500."""
+_MAX_COPIES: Final = 1000
+"""By how many paths links may lead to one folder. A few dozen links can make billions of paths."""
 
 Tree: TypeAlias = list[tuple[Member, Path]]
 """Entries in the order of their names, each with the real path at which it can be read."""
@@ -30,14 +36,22 @@ def list_tree(
     tree = Tree()
     # Each entry carries the real paths of the folders above it, to detect a loop of links.
     pending = [(name, path, frozenset[Path]()) for name, path in sources.items()]
+    copies = Counter[Path]()
     for name, given, ancestors in pending:
         try:
+            check_depth(name)
             member, path = _entry(name, given, ancestors, within)
             children = list(path.iterdir()) if member.is_folder else []
         except (Invalid, PermissionError):
             if lenient:
                 continue
             raise
+        if member.is_folder:
+            copies[path] += 1
+            # Even with `lenient` this ends the listing, since what is left of it would be as vast.
+            if copies[path] > _MAX_COPIES:
+                message = f"links lead to the folder {quote(name)} by over {_MAX_COPIES:,} paths"
+                raise Invalid(message, "Each would be stored as a copy. Remove some of the links.")
         tree.append((member, path))
         pending += ((f"{name}/{each.name}", each, ancestors | {path}) for each in children)
     tree.sort(key=lambda entry: entry[0].name)
@@ -49,6 +63,13 @@ def list_tree(
     return tree
 
 
+def check_depth(name: str) -> None:
+    """Raise Invalid if the relative path `name` has too many folders above it."""
+    if name.count("/") > MAX_DEPTH:
+        message = f"{quote(name)} is more than {MAX_DEPTH} folders deep"
+        raise Invalid(message, "Flatten the folders, or pack them into an archive.")
+
+
 def _entry(
     name: str, path: Path, ancestors: frozenset[Path], within: Path | None
 ) -> tuple[Member, Path]:
@@ -58,7 +79,10 @@ def _entry(
         status = path.stat()
     except PermissionError:
         raise
-    except (OSError, RuntimeError):
+    except (OSError, RuntimeError) as error:
+        if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+            fix = "Shorten the names, or pack the folder into an archive."
+            raise Invalid(f"the path of {quote(name)} is too long", fix) from None
         raise _cannot_store(name) from None
     if within and not path.is_relative_to(within):
         raise Invalid(f"{quote(name)} links out of {within}", "Copy what it points to.")

@@ -196,3 +196,11 @@ async def test_an_fsspec_store_keeps_files_and_folders(start, runner, tmp_path):
     assert run.node("make").outputs["file"]["uri"].startswith("memory://")
     saved = await runner.client.download(run.run_id, "make", "dir", tmp_path / "saved")
     assert (saved / "sub/[*]").read_text() == "two\n"
+
+
+async def test_an_output_that_is_too_deep_fails_its_task_and_says_why(refloat, tmp_path):
+    task = {"script": f'mkdir -p "$REFLOAT_OUTPUTS/o/{"d/" * 1200}"', "outputs": {"o": "path"}}
+    run = await refloat.run({"tasks": {"a": task}})
+    facts = run.node("a").attempts[-1].facts
+    assert (facts.reason, "more than 256 folders deep" in facts.message) == ("OutputInvalid", True)
+    await eventually(lambda: not any((tmp_path / "home/attempts").glob("*/outputs")))

@@ -94,6 +94,8 @@ class Checkpoints:
                 log.warning(
                     "cannot save a checkpoint", attempt=self._attempt.names.label, error=repr(error)
                 )
+                with suppress(Exception):
+                    await asyncio.to_thread(_remove_unfinished, self._store, self._prefix, name)
 
     async def _save_at_intervals(self) -> None:
         while True:
@@ -133,6 +135,12 @@ def _dependencies_digest(attempt: AttemptContext) -> bytes:
 def _may_be_credential(name: str) -> bool:
     """A name that ends in `*` stands for all variables with that prefix, so it may include one."""
     return name.endswith("*") or bool(credentials_in({name: ""}))
+
+
+def _remove_unfinished(store: Store, base: str, name: str) -> None:
+    """Remove what a failed save has stored, which may be all the room that the store had."""
+    if not store.exists(f"{base}/{name}{_MARKER}"):
+        store.remove(f"{base}/{name}")
 
 
 def _commit(store: Store, base: str, name: str, made_from: bytes) -> None:

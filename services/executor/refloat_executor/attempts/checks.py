@@ -11,6 +11,7 @@ import json
 import secrets
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Final
 
 from refloat.common.model import Json
 from refloat.common.problems import Problem
@@ -22,6 +23,9 @@ from refloat_executor.attempts import inputs
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.context import ExecutorContext
 from refloat_executor.storage import external_artifacts, owners, uploads
+
+_LOOKUPS_AT_ONCE: Final = 16
+"""A lookup may need a thread, and a run with thousands of dependencies must not take them all."""
 
 
 async def check_compilation(
@@ -75,9 +79,15 @@ async def changed_dependencies(
             return (await asyncio.to_thread(executor.importer.copy_in, dependency.name, owner))[1]
         return None
 
+    turns = asyncio.Semaphore(_LOOKUPS_AT_ONCE)
+
+    async def in_turn(dependency: Dependency) -> str | None:
+        async with turns:
+            return await digest_of(dependency)
+
     dependencies = list(dependencies)
     known = [each for each in dependencies if each.digest is not None]
-    now = dict(zip(known, await asyncio.gather(*map(digest_of, known)), strict=True))
+    now = dict(zip(known, await asyncio.gather(*map(in_turn, known)), strict=True))
     return [each for each in dependencies if each.digest is None or now[each] != each.digest]
 
 

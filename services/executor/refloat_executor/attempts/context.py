@@ -7,7 +7,6 @@ and the runner reads its fields to build the attempt's outcome. backend.py says 
 import asyncio
 import hmac
 import os
-import shutil
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
@@ -39,6 +38,7 @@ from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import Meter, reports_metrics
 from refloat_executor.render import Launch, outputs_path, render
 from refloat_executor.slots import Slots
+from refloat_executor.storage import disk
 from refloat_executor.storage.content import ContentStore, fetch_artifact
 from refloat_executor.storage.external_artifacts import Importer
 from refloat_executor.storage.store import Store
@@ -103,9 +103,8 @@ class ExecutorContext:
         """A pipeline's `files`, from memory or else from the bus's object store."""
         files = self._bundles.pop(digest, None)
         if files is None:
-            files = bundles.load(
-                await retry_bus_call(lambda: self.bus.fetch_blob(f"{run_id}/{digest}"))
-            )
+            data = await retry_bus_call(lambda: self.bus.fetch_blob(f"{run_id}/{digest}"))
+            files = await asyncio.to_thread(bundles.load, data)
         self._bundles[digest] = files
         if len(self._bundles) > _CACHED_BUNDLES:
             self._bundles.popitem(last=False)
@@ -212,7 +211,7 @@ class AttemptContext:
     async def fetch(self, uri: str, place: str) -> Path:
         """Copy an artifact to the path `place` in the attempt's folder."""
         # An interrupted copy may have left files.
-        shutil.rmtree(self.folder / place, ignore_errors=True)
+        await asyncio.to_thread(disk.discard, self.folder / place)
         await asyncio.to_thread(fetch_artifact, self.executor.content, uri, self.folder / place)
         return self.folder / place
 

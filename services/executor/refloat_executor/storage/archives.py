@@ -17,7 +17,7 @@ from refloat.common import limits
 from refloat.common.problems import Invalid, quote
 from refloat.protocol import tar
 from refloat.protocol.bundles import inner_path
-from refloat.protocol.file_trees import Tree
+from refloat.protocol.file_trees import Tree, check_depth
 from refloat.protocol.internal import Member
 from refloat_executor.storage.disk import copy_stream
 
@@ -83,6 +83,7 @@ def extract(stream: IO[bytes], folder: Path, top: str) -> dict[Path, str]:
     def inside(name: str) -> Path:
         if (inner_path(name) or "").partition("/")[0] != top:
             raise Invalid(f"the entry {quote(name)} leads out of its folder")
+        check_depth(name.partition("/")[2])
         return folder / name
 
     with tarfile.open(fileobj=stream, mode="r:") as archive:

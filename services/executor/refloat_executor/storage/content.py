@@ -16,6 +16,7 @@ import secrets
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Final
 
 from refloat.protocol.attempt_names import content_digests_in
 from refloat.protocol.bundles import inner_path
@@ -25,6 +26,8 @@ from refloat_executor.failures import Failed, facts
 from refloat_executor.storage import owners
 from refloat_executor.storage.owners import CONTENT
 from refloat_executor.storage.store import Store
+
+_DRAFTS: Final = ".drafts"
 
 
 class Damaged(Exception):
@@ -53,8 +56,9 @@ class ContentStore:
         same content, this repairs it for all its owners.
         """
         # The digest is known only when every file has been read, so the files go to a draft first.
-        draft = f"{owner}/.drafts/{secrets.token_hex(8)}"
+        draft = f"{owner}/{_DRAFTS}/{secrets.token_hex(8)}"
         listing = [member.model_copy() for member, _ in tree]
+        unfinished = ""
         try:
             for member, (_, path) in zip(listing, tree, strict=True):
                 if member.is_file:
@@ -64,11 +68,29 @@ class ContentStore:
                     )
             digest = _digest(listing)
             if not self.acquire(digest, owner):
+                unfinished = digest
                 self.store.publish(draft, f"{CONTENT}/{digest}", listing)
                 self._write_listing(digest, listing, self.store.stamps(f"{CONTENT}/{digest}"))
+                unfinished = ""
         finally:
             self.store.remove(draft)
+            if unfinished:
+                self._remove_unfinished(unfinished, owner)
         return digest
+
+    def _remove_unfinished(self, digest: str, owner: str) -> None:
+        """Remove the files of content that got no listing. They may be what has filled the store.
+
+        They stay if someone else may be storing the same content. That would be another owner, or
+        this one with another draft, which it removes only after it has written the listing.
+        """
+        store = self.store
+        if not (
+            owners.owners_of(store, digest) != [owner]
+            or store.names(f"{owner}/{_DRAFTS}")
+            or store.exists(owners.listing_key(digest))
+        ):
+            store.remove(f"{CONTENT}/{digest}")
 
     def acquire(self, digest: str, owner: str) -> bool:
         """Make `owner` an owner of the content, and return whether the content is intact."""

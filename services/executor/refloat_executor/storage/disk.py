@@ -1,4 +1,4 @@
-"""Operations on local files: copies that are hashed on their way, and durable writes.
+"""Operations on local files: copies that are hashed on their way, durable writes, and removal.
 
 Every function does blocking I/O. A digest is a SHA-256 in hexadecimal.
 """
@@ -6,6 +6,8 @@ Every function does blocking I/O. A digest is a SHA-256 in hexadecimal.
 import fcntl
 import hashlib
 import os
+import shutil
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Final
@@ -78,6 +80,14 @@ def make_folder(folder: Path) -> None:
             each.mkdir()
     for each in missing:
         sync(each.parent)
+
+
+def discard(folder: Path) -> None:
+    """Remove as much of a folder as can be removed, however deep a task has made it."""
+    try:
+        shutil.rmtree(folder, ignore_errors=True)
+    except RecursionError:  # Before Python 3.13, `rmtree` calls itself for each level.
+        subprocess.run(["rm", "-rf", "--", folder], stderr=subprocess.DEVNULL, check=False)
 
 
 def read_piece(path: Path, offset: int, size: int) -> bytes:

@@ -21,6 +21,7 @@ from refloat.protocol.file_trees import Tree, list_tree
 from refloat_executor.storage import disk
 from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.store import versions
+from refloat_executor.storage.transfer_turns import turn_for
 
 _PROTOCOLS: Final = {"s3": "s3", "minio": "s3", "gs": "gs"}
 """The fsspec protocol for each URI scheme that names a bucket."""
@@ -138,4 +139,6 @@ def _download(files: Any, root: str, objects: dict[str, str], to: Path) -> None:
         if inner_path(name) is None:
             raise Invalid(f"the object {name!r} would lie outside its folder", "Rename it.")
         (to / name).parent.mkdir(parents=True, exist_ok=True)
-        files.get_file(f"{root}/{name}".rstrip("/"), str(to / name))
+        source = f"{root}/{name}".rstrip("/")
+        with turn_for(files.size(source)):
+            files.get_file(source, str(to / name))

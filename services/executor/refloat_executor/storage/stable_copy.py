@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Final
 
 from refloat.protocol.file_trees import LINK_SUFFIX
+from refloat_executor.storage import disk
 from refloat_executor.storage.store import Store
 
 TRIES: Final = 10
@@ -25,16 +26,28 @@ def save_stable_copy(folder: Path, scratch: Path, store: Store, key: str, last: 
     """Store a consistent copy of `folder` under `key`, and return its fingerprint.
 
     Nothing is stored if the fingerprint is `last`. The copy is made in `scratch`. Raises
-    TimeoutError if the folder keeps changing.
+    TimeoutError if no try gives such a copy.
     """
+    try:
+        return _save(folder, scratch, store, key, last)
+    finally:
+        disk.discard(scratch)  # Half a copy would keep a full disk full.
+
+
+def _save(folder: Path, scratch: Path, store: Store, key: str, last: str) -> str:
+    reason = "the folder kept changing while it was copied"
     for _ in range(TRIES):
-        shutil.rmtree(scratch, ignore_errors=True)
+        disk.discard(scratch)
         is_consistent = False
-        with suppress(FileNotFoundError, shutil.Error):  # The task renamed a file during the copy.
+        with suppress(FileNotFoundError):  # The task renamed a file during the copy.
             if (before := _fingerprint(folder)) == last:
                 return last
-            shutil.copytree(folder, scratch, symlinks=True)
-            is_consistent = _fingerprint(folder) == before
+            try:
+                shutil.copytree(folder, scratch, symlinks=True)
+                is_consistent = _fingerprint(folder) == before
+            except shutil.Error as error:
+                if _fingerprint(folder) == before:  # It has another cause, such as a full disk.
+                    _, _, reason = error.args[0][0]
         if is_consistent:
             # The store holds no links, so each becomes a file with the link's target.
             for link in [path for path in scratch.rglob("*") if path.is_symlink()]:
@@ -43,7 +56,7 @@ def save_stable_copy(folder: Path, scratch: Path, store: Store, key: str, last: 
             store.put_path(scratch, key)
             return before
         time.sleep(PAUSE)
-    raise TimeoutError("the folder kept changing while it was copied")
+    raise TimeoutError(reason)
 
 
 def restore_links(folder: Path) -> None:

@@ -12,8 +12,8 @@ import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
 
@@ -24,6 +24,7 @@ from refloat.common.errors import Refused
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.internal import Member
 from refloat_executor.storage import disk
+from refloat_executor.storage.transfer_turns import turn_for
 
 _LISTING: Final = ".members"
 """The suffix of the file in which a remote store keeps the entries and modes of a tree."""
@@ -59,7 +60,12 @@ class Store:
         target = self._with_parent(key)
         if target.is_dir():  # An executor stored it, and died before it could report.
             shutil.rmtree(target)
-        shutil.move(path, target)
+        try:
+            shutil.move(path, target)
+        except OSError:  # Between two disks it is a copy, half of which would keep the store full.
+            with suppress(OSError):
+                self.remove(key)
+            raise
         for each in (*target.rglob("*"), target, target.parent):
             disk.sync(each)
 
@@ -87,7 +93,12 @@ class Store:
             with suppress(FileNotFoundError):
                 target = self._with_parent(key)
                 draft = target.with_name(f".draft-{secrets.token_hex(4)}") if data else target
-                draft.write_bytes(data)
+                try:
+                    draft.write_bytes(data)
+                except OSError:
+                    if data:
+                        draft.unlink(missing_ok=True)
+                    raise
                 disk.sync(draft)
                 draft.replace(target)
                 disk.sync(target.parent)
@@ -196,11 +207,12 @@ class RemoteStore(Store):
         listing = members(path)
         for member in listing:
             if member.size is not None:
-                self._fs.put_file(
-                    str(path / member.name),
-                    self._path_for_writing(key, member.name),
-                    **self._upload_options,
-                )
+                with turn_for(member.size):
+                    self._fs.put_file(
+                        str(path / member.name),
+                        self._path_for_writing(key, member.name),
+                        **self._upload_options,
+                    )
         # A bucket has neither folders nor modes, so a listing records them. A plain file needs
         # none.
         if listing[0].executable:
@@ -211,7 +223,8 @@ class RemoteStore(Store):
             path = to / member.name
             (path if member.size is None else path.parent).mkdir(parents=True, exist_ok=True)
             if member.size is not None:
-                self._fs.get_file(self._path(key, member.name), str(path))
+                with turn_for(member.size):
+                    self._fs.get_file(self._path(key, member.name), str(path))
                 path.chmod(path.stat().st_mode | (0o111 if member.executable else 0))
                 if member.modified:
                     os.utime(path, (member.modified, member.modified))
@@ -249,8 +262,10 @@ class RemoteStore(Store):
 
     def put_file(self, source: Path, key: str, *, move: bool, digest: str = "") -> str:
         # S3 allows 10,000 parts for an object, so a very large file needs larger parts.
-        block = max(_BLOCK, source.stat().st_size // 9000)
+        size = source.stat().st_size
+        block = max(_BLOCK, size // 9000)
         with (
+            turn_for(size),
             source.open("rb") as reader,
             self._fs.open(self._path_for_writing(key), "wb", block_size=block) as writer,
         ):
@@ -277,8 +292,14 @@ class RemoteStore(Store):
     def stamps(self, key: str) -> dict[str, str]:
         return versions(self._fs, self._path(key))
 
-    def _open(self, key: str) -> Any:
-        return self._fs.open(self._path(key), "rb", block_size=_BLOCK)
+    @contextmanager
+    def _open(self, key: str) -> Iterator[Any]:
+        # The files of a bucket know their size, but not those of every file system.
+        with (
+            self._fs.open(self._path(key), "rb", block_size=_BLOCK) as reader,
+            turn_for(getattr(reader, "size", None) or 0),
+        ):
+            yield reader
 
     def read(self, key: str, offset: int = 0, size: int = 1024 * limits.MIB) -> bytes:
         end = min(offset + size, self._fs.size(self._path(key)))

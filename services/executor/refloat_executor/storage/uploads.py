@@ -6,7 +6,6 @@ All I/O here is blocking.
 """
 
 import re
-import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +14,9 @@ from typing import Final
 from refloat.common.problems import Invalid, quote
 from refloat.protocol.attempt_names import PROJECT
 from refloat.protocol.bundles import inner_path
-from refloat.protocol.file_trees import list_tree
+from refloat.protocol.file_trees import check_depth, list_tree
 from refloat.protocol.internal import Upload
-from refloat_executor.storage import owners
+from refloat_executor.storage import disk, owners
 from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.store import Store
 
@@ -28,16 +27,11 @@ _KEPT_SECONDS: Final = 86_400
 def receive(upload: Upload, content: ContentStore, home: Path) -> str:
     """Handle one request. Returns the content's URI after the last one, and "" before that."""
     spool = home / "uploads" / upload.id
-    for piece in upload.pieces:
-        if inner_path(piece.name) != piece.name:
-            raise Invalid(f"the name {quote(piece.name)} leads out of its folder")
-        path = spool / piece.name
-        (path if piece.data is None else path.parent).mkdir(parents=True, exist_ok=True)
-        if piece.data is not None:
-            with path.open("r+b" if piece.offset else "wb") as stream:
-                stream.seek(piece.offset)
-                stream.write(piece.data)
-            path.chmod(0o700 if piece.executable else 0o600)
+    try:
+        _write_pieces(upload, spool)
+    except OSError:  # The client gives up, and half an upload would keep a full disk full.
+        disk.discard(spool)
+        raise
     if upload.finish is None:
         return ""
     remove_expired(content.store, home)
@@ -46,8 +40,22 @@ def receive(upload: Upload, content: ContentStore, home: Path) -> str:
         tree = list_tree({upload.finish: spool / upload.finish}, spool.resolve())
         digest = content.put(tree, owner, {path for _, path in tree})
     finally:
-        shutil.rmtree(spool, ignore_errors=True)
+        disk.discard(spool)
     return content.uri(digest, upload.finish)
+
+
+def _write_pieces(upload: Upload, spool: Path) -> None:
+    for piece in upload.pieces:
+        if inner_path(piece.name) != piece.name:
+            raise Invalid(f"the name {quote(piece.name)} leads out of its folder")
+        check_depth(piece.name)
+        path = spool / piece.name
+        (path if piece.data is None else path.parent).mkdir(parents=True, exist_ok=True)
+        if piece.data is not None:
+            with path.open("r+b" if piece.offset else "wb") as stream:
+                stream.seek(piece.offset)
+                stream.write(piece.data)
+            path.chmod(0o700 if piece.executable else 0o600)
 
 
 def release_oldest(store: Store, digest: str) -> None:
@@ -70,7 +78,7 @@ def remove_expired(store: Store, home: Path) -> None:
     for spool in (home / "uploads").glob("*"):
         with suppress(FileNotFoundError):
             if spool.stat().st_mtime < limit:
-                shutil.rmtree(spool)
+                disk.discard(spool)
 
 
 def _remove(store: Store, owner: str) -> None:

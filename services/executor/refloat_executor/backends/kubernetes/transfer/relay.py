@@ -6,7 +6,6 @@ in pieces and received into a file, so the executor's memory does not grow with 
 
 import asyncio
 import shlex
-import shutil
 import tarfile
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +22,7 @@ from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, DRAINED, F
 from refloat_executor.failures import Failed, facts
 from refloat_executor.metrics.meter import Meter, path_in_outputs
 from refloat_executor.render import Launch
-from refloat_executor.storage import stable_copy
+from refloat_executor.storage import disk, stable_copy
 from refloat_executor.storage.archives import BLOCK, Archive, extract
 from refloat_executor.storage.content import ContentStore, Damaged
 from refloat_executor.storage.owners import CONTENT
@@ -160,7 +159,7 @@ class RelayRoute:
             )
             await exec_script(self._api, self._pod_path, DRAIN, script)
             folder = self._attempt.folder / "metrics"
-            shutil.rmtree(folder / name, ignore_errors=True)
+            await asyncio.to_thread(disk.discard, folder / name)
             folder.mkdir(exist_ok=True)
             (await self._receive(f"{ROOT}/scratch", "events")).rename(folder / name)
             await asyncio.to_thread(meter.read_local, folder)
@@ -236,7 +235,7 @@ def _content_tree(content: ContentStore, digest: str, place: str, source: Path) 
 
 def _unpack(folder: Path) -> dict[Path, str]:
     """Unpack the tar file beside `folder`, and return the digest of each file."""
-    shutil.rmtree(folder, ignore_errors=True)
+    disk.discard(folder)
     spool = folder.with_suffix(".tar")
     with spool.open("rb") as stream:
         try:
