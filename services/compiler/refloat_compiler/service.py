@@ -2,12 +2,12 @@
 
 It takes `CompileRequest`s from two places: the scheduler's queue, for runs and resumes, and a
 request-reply subject, for checks that start no run. It keeps no state between requests. Compiling
-runs in a thread, so that a large pipeline does not block the event loop.
+runs in a thread for each request, so that a large pipeline delays no other.
 """
 
-import asyncio
 import json
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -20,7 +20,9 @@ from refloat.protocol.attempt_names import content_digests_in, run_folder
 from refloat.protocol.events import RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest, ResultsToCheck
 from refloat.service.base import Service
+from refloat.service.computing import compute
 from refloat.service.delivery import RedeliverLater
+from refloat.service.slow_messages import MAX_CONCURRENT
 from refloat_compiler.capabilities import CAPABILITIES
 from refloat_compiler.compile import Compiled, compile_source
 from refloat_compiler.frontends.common.context import CompileEnvironment
@@ -34,11 +36,13 @@ class Compiler(Service):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._config = OperatorFile(settings)
-        self.consume(self.topology.compile, self.on_request)
-        subscribe = self.broker.subscriber
-        subscribe(self.topology.check_requests, queue="compilers", decoder=self.decode)(
-            self.on_check
-        )
+        self.consume_slow(self.topology.compile, CompileRequest, self.on_request)
+        self.broker.subscriber(
+            self.topology.check_requests,
+            queue="compilers",
+            decoder=self.decode,
+            max_workers=MAX_CONCURRENT,
+        )(self.on_check)
 
     async def on_check(self, request: CompileRequest) -> bytes:
         """Compile without starting a run, and reply with the result.
@@ -49,7 +53,7 @@ class Compiler(Service):
         compiled = Compiled([])
         # If no executor answers for the cluster, the reply is the provisional result.
         with suppress(Unreachable):
-            while (compiled := await asyncio.to_thread(_compile, request, environment)).questions:
+            while (compiled := await compute(partial(_compile, request, environment))).questions:
                 await self._ask_cluster(compiled, environment)
         reply = Compilation(
             run_id=request.run_id,
@@ -68,7 +72,7 @@ class Compiler(Service):
         """
         submission = request.submission
         environment = self._environment(submission)
-        while (compiled := await asyncio.to_thread(_compile, request, environment)).questions:
+        while (compiled := await compute(partial(_compile, request, environment))).questions:
             try:
                 await self._ask_cluster(compiled, environment)
             except Unreachable as error:

@@ -10,13 +10,13 @@ Work reaches an executor in three ways:
 """
 
 import asyncio
-import shutil
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 import structlog
 from faststream import Response
@@ -49,14 +49,14 @@ from refloat.protocol.internal import (
 )
 from refloat.service.base import Service
 from refloat.service.delivery import RedeliverLater, bind_log_context, send_keep_alives
-from refloat.service.slow_messages import SlowMessageConsumer
+from refloat.service.slow_messages import MAX_CONCURRENT
 from refloat_executor.attempts import checks
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.claims import ClaimManager
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.attempts.runner import AttemptRunner
 from refloat_executor.slots import Slots
-from refloat_executor.storage import file_server, health, owners, uploads
+from refloat_executor.storage import disk, file_server, health, owners, uploads
 from refloat_executor.storage.migration import migrate_store
 from refloat_executor.storage.store import open_store
 
@@ -66,6 +66,12 @@ _CLAIM_CHECK_INTERVAL: Final = 30
 _MAX_DELETION_RESULTS: Final = 100
 _SHUTDOWN_TIMEOUT: Final = 60
 """How long a shutdown waits for attempts to be stopped and their objects removed."""
+_THREADS: Final = 1024
+"""The most threads for blocking I/O. One is started only when all the others are busy.
+
+Python's default is the number of processors plus four, which a few large transfers would use up.
+With this many, no attempt waits for another's thread, and it is the slots that limit the work.
+"""
 
 log = structlog.get_logger()
 
@@ -103,18 +109,22 @@ class Executor(Service):
         self.interrupted: set[str] = set()
         """The runs that had attempts here when the executor stopped."""
         self.app.on_startup(self._open_context)
+        self.consume_slow(self.topology.checks(settings.backend), Compilation, self.on_compilation)
+        self.consume_slow(self.topology.cleanups(settings.backend), Deletion, self.on_deletion)
         subscribe = self.broker.subscriber
+        # A plain subscriber answers one request at a time.
+        subscribe_slow = partial(subscribe, max_workers=MAX_CONCURRENT)
         own_subject = partial(self.topology.executor, self.id)
         subscribe(own_subject("ping"))(self.on_ping)
         subscribe(own_subject("stop"), no_reply=True)(self.on_stop)
         subscribe(own_subject("files"))(self.on_file_request)
         subscribe(own_subject("checkup"))(self.on_doctor)
-        subscribe(own_subject("upload"))(self.on_upload)
+        subscribe_slow(own_subject("upload"))(self.on_upload)
         # With a queue group, NATS gives each request to only one of the executors.
         subscribe(self.topology.files(settings.backend), queue="executors")(self.on_file_request)
         if settings.backend == "kubernetes":
             subscribe(self.topology.lookups, queue="executors")(self.on_lookup)
-            subscribe(self.topology.dry_run_requests, queue="executors", decoder=self.decode)(
+            subscribe_slow(self.topology.dry_run_requests, queue="executors", decoder=self.decode)(
                 self.on_dry_run
             )
 
@@ -124,11 +134,7 @@ class Executor(Service):
 
     @property
     def queues(self) -> list[Queue]:
-        return [
-            *super().queues,
-            *(consumer.queue for consumer in self._slow_consumers),
-            *(consumer.queue for consumer in self._consumers.values()),
-        ]
+        return [*super().queues, *(consumer.queue for consumer in self._consumers.values())]
 
     def describe(self) -> Replica:
         full = health.low_space_message(self.settings.home, self._store, self.settings.min_free)
@@ -156,7 +162,7 @@ class Executor(Service):
         except Exception as error:  # The message is redelivered until the store allows it.
             self.deletion_results[deletion.run_id] = str(error)
             raise
-        await asyncio.to_thread(shutil.rmtree, home / "shared" / folder, ignore_errors=True)
+        await asyncio.to_thread(disk.discard, home / "shared" / folder)
         # If a journal exists, the id may be a new run's, which needs its saved variables.
         if self._embedded and not await Journal(self.bus, deletion.run_id).end():
             shell_variables.remove(home, deletion.run_id)
@@ -228,6 +234,7 @@ class Executor(Service):
 
     async def _open_context(self) -> None:
         """Runs before the handlers listen, because a request may arrive as soon as one does."""
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         self._context = ExecutorContext(
             self.id,
             self.settings,
@@ -238,21 +245,10 @@ class Executor(Service):
             self._embedded,
             await Claims(self.bus).hash_key(),
         )
-        backend = self.settings.backend
-        self._slow_consumers: list[SlowMessageConsumer[Any]] = [
-            SlowMessageConsumer(
-                self.bus, self.topology.checks(backend), Compilation, self.on_compilation
-            ),
-            SlowMessageConsumer(
-                self.bus, self.topology.cleanups(backend), Deletion, self.on_deletion
-            ),
-        ]
 
     async def started(self) -> None:
         self._claim_manager = ClaimManager(self.bus, self.id)
-        for consumer in self._slow_consumers:
-            await consumer.start()
-        self.spawn_critical(self._keep_alive())
+        self.supervise("the keep-alive of attempts", self._keep_alive)
         if not self._embedded:
             await self.take("*")
 
@@ -292,7 +288,7 @@ class Executor(Service):
         leaves_running = self._backend.outlives_executor and not self._embedded
         await asyncio.gather(
             *(consumer.stop() for consumer in self._consumers.values()),
-            *(consumer.stop(timeout=5) for consumer in self._slow_consumers),
+            self.stop_slow_handlers(),
         )
         can_report = not self.closed.is_set()
         if self._in_progress and can_report and not leaves_running and not self._embedded:
@@ -390,8 +386,6 @@ class Executor(Service):
             now = time.monotonic()
             with suppress(*BUS_ERRORS):
                 await send_keep_alives(self._in_progress.values())
-                for consumer in self._slow_consumers:
-                    await consumer.keep_alive()
                 has_reconnected = self.bus.reconnects != reconnects
                 was_paused = now - before > 2 * _KEEP_ALIVE_INTERVAL
                 if has_reconnected or was_paused or now - checked_at > _CLAIM_CHECK_INTERVAL:

@@ -3,22 +3,30 @@
 Any NATS client may publish a command, so nothing about one is trusted. An invalid command is
 refused and kept as a dead letter. A valid one is acked only after the partition's stream has stored
 it, so a crash here cannot lose it.
+
+One run's commands are forwarded in order, by one asyncio task. Different runs have different tasks,
+so a command that is slow to read holds up only its own run.
 """
 
 import asyncio
 import re
 import secrets
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Final
 
+import structlog
 from nats.aio.msg import Msg
+from nats.errors import ConnectionClosedError
 from pydantic_core import to_json
 
 from refloat.bus import command_replies
-from refloat.bus.connection import Bus, Malformed, read_json, retry_bus_call
+from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, read_json, retry_bus_call
 from refloat.bus.consumer import Consumer
 from refloat.bus.journal import Journal
 from refloat.bus.run_index import RunIndex
+from refloat.common import aio
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import quote, suggest
@@ -35,55 +43,103 @@ from refloat.protocol.events import (
     RunDeleteRequested,
     RunSubmitted,
 )
+from refloat.service.held_messages import HeldMessages
 from refloat_scheduler.storage_check import StorageCheck
 
 _KINDS: Final[dict[str, type[Command]]] = {kind.__name__: kind for kind in COMMANDS}
-_MAX_UNACKED: Final = 64
-"""How many commands are fetched ahead of the one that is being forwarded."""
+_MAX_UNACKED: Final = 256
+"""The most commands that one scheduler holds in memory."""
+_READS: Final = 3
+"""How often a large command's blob may fail to arrive from a server that is otherwise answering."""
+
+log = structlog.get_logger()
 
 
 class CommandReader:
-    """Forwards one command at a time, so that a sender's commands stay in order."""
-
     def __init__(
         self, bus: Bus, settings: Settings, default_backend: Callable[[], BackendName]
     ) -> None:
         self._bus, self._default_backend = bus, default_backend
         self._storage_check = StorageCheck(bus, settings.nats_storage)
-        self.held: asyncio.Queue[Msg] = asyncio.Queue()
-        self.consumer = Consumer(
-            bus,
-            bus.topology.commands,
-            self.held.put_nowait,
-            lambda: _MAX_UNACKED - self.held.qsize(),
+        self._held = HeldMessages(bus.topology.commands)
+        self._inboxes: dict[str, deque[Msg]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._consumer = Consumer(
+            bus, bus.topology.commands, self._receive, lambda: _MAX_UNACKED - len(self._held)
         )
 
-    async def run(self) -> None:
-        while True:
-            raw = await self.held.get()
-            await retry_bus_call(lambda: self._forward(raw))  # noqa: B023  It is awaited at once.
-            self.held.task_done()
-            self.consumer.wake()
+    async def start(self) -> None:
+        await self._consumer.start()
+        self._held.start()
 
-    async def _forward(self, raw: Msg) -> None:
+    async def stop(self) -> None:
+        """Give the commands in hand a moment to be forwarded, and nak the rest."""
+        try:
+            await self._consumer.stop()
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=2)
+        finally:
+            await aio.cancel_and_wait(*self._tasks)
+            await self._held.stop()
+
+    def _receive(self, raw: Msg) -> None:
+        run_id = _run_of(raw)
+        if not self._held.add(raw):
+            return
+        if run_id not in self._inboxes:
+            task = asyncio.create_task(self._drain_inbox(run_id))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        self._inboxes.setdefault(run_id, deque()).append(raw)
+
+    async def _drain_inbox(self, run_id: str) -> None:
+        while inbox := self._inboxes[run_id]:
+            raw = inbox.popleft()
+            try:
+                await self._handle(raw)
+            except ConnectionClosedError:
+                return  # The service is about to exit, and says why.
+            except Exception:  # The command is not acked, so it will be delivered again.
+                log.exception("a command could not be refused", run=run_id)
+            self._held.remove(raw)
+            self._consumer.wake()
+        del self._inboxes[run_id]
+
+    async def _handle(self, raw: Msg) -> None:
+        """Forward the command or refuse it. Only an outage of the bus is waited out."""
         fields: Json = None
         try:
             fields = read_json(raw.data)
-            command = _read(await self._bus.fetch_stored(fields), raw.subject)
-            if isinstance(command, RunSubmitted):
-                await self._check_room(command)
-            elif isinstance(command, RunDeleteRequested) and (
-                run := await RunIndex(self._bus).get(command.run_id)
-            ):
-                await self._storage_check.check_store(run.backend)
+            await retry_bus_call(lambda: self._forward(raw, fields))
         except (Malformed, Refused) as error:
-            # When storage is short, a dead letter would use up more. A sender who gets a reply
-            # does not need one.
-            code = error.code if isinstance(error, Refused) else "invalid"
-            told = code in ("full", "store") and fields.get("command_id")
-            await (raw.ack_sync(5) if told else self._bus.dead_letter(raw, str(error)))
-            await self._refuse(fields, code, str(error))
-            return
+            await self._refuse(raw, fields, error)
+        except ConnectionClosedError:
+            raise
+        except Exception as error:  # Another try would fail in the same way.
+            log.exception("the scheduler failed on a command")
+            message = f"the scheduler failed on this command: {error!r}. Report it as a bug."
+            await self._refuse(raw, fields, Malformed(message))
+
+    async def _fetch(self, fields: Json) -> Json:
+        """Return all of a command's fields, from its blob if it has one."""
+        for _ in range(_READS):
+            try:
+                return await self._bus.fetch_stored(fields)
+            except BUS_ERRORS as error:
+                reason = repr(error)
+            # In an outage this raises too, so that the command is not blamed for it.
+            await self._bus.last_position(f"OBJ_{self._bus.topology.blobs_bucket}")
+        message = f"the stored object {fields['stored']!r} cannot be read ({reason})"
+        raise Refused("invalid", f"{message}. Send the command again.")
+
+    async def _forward(self, raw: Msg, fields: Json) -> None:
+        command = _read(await self._fetch(fields), raw.subject)
+        if isinstance(command, RunSubmitted):
+            await self._check_room(command)
+        elif isinstance(command, RunDeleteRequested) and (
+            run := await RunIndex(self._bus).get(command.run_id)
+        ):
+            await self._storage_check.check_store(run.backend)
         if re.fullmatch(rf"{command.run_id}/[\w-]+", str(fields.get("stored")), re.ASCII):
             await self._bus.blobs.register(fields["stored"])
         # A command without an id gets one from its place in the stream, so that it too applies
@@ -104,17 +160,34 @@ class CommandReader:
             fix = "Make room with `refloat delete` or REFLOAT_RETENTION, or enlarge it."
             raise Refused("full", f"there is no room for a new run: {shortage}. {fix}")
 
-    async def _refuse(self, fields: Json, code: str, message: str) -> None:
+    async def _refuse(self, raw: Msg, fields: Json, error: Malformed | Refused) -> None:
+        code = error.code if isinstance(error, Refused) else "invalid"
+        # When storage is short, a dead letter would use up more. A sender who gets a reply does not
+        # need one.
+        told = code in ("full", "store") and fields.get("command_id")
+        await retry_bus_call(
+            lambda: raw.ack_sync(5) if told else self._bus.dead_letter(raw, str(error))
+        )
         command_id = fields.get("command_id") if isinstance(fields, dict) else None
         if isinstance(command_id, str) and re.fullmatch(COMMAND_ID_PATTERN, command_id):
             run_id = fields["run_id"][:100] if isinstance(fields.get("run_id"), str) else None
             reply = CommandRefused(
-                run_id=run_id, command_id=command_id, code=code, message=message[:2000]
+                run_id=run_id, command_id=command_id, code=code, message=str(error)[:2000]
             )
-            # The refusal is stored, or a late copy of the command might find room and be applied.
-            if code != "invalid" and re.fullmatch(RUN_ID_PATTERN, run_id or ""):
-                await command_replies.store_reply(self._bus, reply)
-            await self._bus.nc.publish(self._bus.topology.reply(command_id), to_json(reply))
+            # The refusal is stored, or a late copy of the command might fare better and be applied.
+            if isinstance(error, Refused) and re.fullmatch(RUN_ID_PATTERN, run_id or ""):
+                await retry_bus_call(lambda: command_replies.store_reply(self._bus, reply))
+            subject = self._bus.topology.reply(command_id)
+            await retry_bus_call(lambda: self._bus.nc.publish(subject, to_json(reply)))
+
+
+def _run_of(raw: Msg) -> str:
+    """The id of the run that a command names, or "" if it names none."""
+    with suppress(Malformed):
+        fields = read_json(raw.data)
+        if isinstance(fields, dict) and isinstance(run_id := fields.get("run_id"), str):
+            return run_id
+    return ""
 
 
 def _read(fields: Json, subject: str) -> Command:
@@ -130,4 +203,7 @@ def _read(fields: Json, subject: str) -> Command:
     # Commands mean the same in every stored format so far.
     if fields.get("version", 1) not in range(1, FORMAT_VERSION + 1):
         raise Malformed(f"version: {quote(fields['version'])} is not known. Leave it out.")
-    return build_command(_KINDS[name], **fields | {"version": FORMAT_VERSION})
+    try:
+        return build_command(_KINDS[name], **fields | {"version": FORMAT_VERSION})
+    except Refused as error:
+        raise Malformed(error.message) from None

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Final
 
 from pydantic_core import to_json
 
@@ -18,6 +19,9 @@ from refloat_scheduler.deletion import enforce_retention
 from refloat_scheduler.membership import HEARTBEAT_INTERVAL, Heartbeat, Membership
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.partition import Partition
+
+_LEAVING_TIMEOUT: Final = 15
+"""Seconds to wait for the partitions to be given up, which never happens if that keeps failing."""
 
 
 class Scheduler(Service):
@@ -45,27 +49,25 @@ class Scheduler(Service):
         self._command_reader = CommandReader(
             self.bus, self.settings, lambda: self.default_backend()
         )
-        await self._command_reader.consumer.start()
-        self.spawn_critical(self._command_reader.run())
-        self._balancing = self.spawn_critical(self._balance())
+        await self._command_reader.start()
+        self._outbox = Outbox(self.bus)
+        self._balancing = self.supervise("the division of partitions", self._balance)
         if retention := self.settings.retention:
-            self.spawn_critical(
-                enforce_retention(
+            self.supervise(
+                "the deletion of old runs",
+                lambda: enforce_retention(
                     self.bus, retention, lambda run: partition_of(run) in self._partitions
-                )
+                ),
             )
 
     async def stopping(self) -> None:
-        await self._command_reader.consumer.stop()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._command_reader.held.join(), 2)
+        await self._command_reader.stop()
         self._leaving = True
         self._changed.set()
-        await self._balancing
+        await asyncio.wait([self._balancing], timeout=_LEAVING_TIMEOUT)
 
     async def _balance(self) -> None:
         """Send heartbeats, and start or stop partitions as other replicas come and go."""
-        outbox = Outbox(self.bus)
         while True:
             self._changed.clear()
             leaving = self._leaving
@@ -74,12 +76,12 @@ class Scheduler(Service):
                 beat = Heartbeat(replica=self._membership.replica, leaving=leaving)
                 await self.bus.nc.publish(self.topology.heartbeats, to_json(beat))
                 for number in mine - self._partitions.keys():
-                    partition = Partition(self.bus, outbox, number)
+                    partition = Partition(self.bus, self._outbox, number)
                     await partition.start()
                     self._partitions[number] = partition
             lost = [self._partitions.pop(number) for number in self._partitions.keys() - mine]
             await asyncio.gather(*(partition.stop() for partition in lost))
             if leaving:
-                await outbox.status.flush()
+                await self._outbox.status.flush()
                 return
             await aio.wait_for_event(self._changed, HEARTBEAT_INTERVAL)

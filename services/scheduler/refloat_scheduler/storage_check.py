@@ -4,8 +4,10 @@ New runs are refused while some space is still free, so that the runs under way 
 executor answers in time, its disk is taken to have room.
 """
 
+import asyncio
 import math
 import time
+from collections import defaultdict
 from typing import Final
 
 from refloat.bus.connection import Bus
@@ -23,6 +25,7 @@ class StorageCheck:
     def __init__(self, bus: Bus, storage: int | None) -> None:
         self._bus, self._storage = bus, storage
         self._had_room: dict[BackendName, float] = {}
+        self._asking: dict[BackendName, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def check_store(self, backend: BackendName) -> None:
         """Raises Refused if an executor could neither add files to the store nor remove them."""
@@ -36,6 +39,10 @@ class StorageCheck:
 
     async def shortage(self, backend: BackendName) -> str | None:
         """Say what is too full, or return None. Raises Refused if the store cannot be written."""
+        async with self._asking[backend]:  # The rest of a burst waits for the first one's answer.
+            return await self._shortage(backend)
+
+    async def _shortage(self, backend: BackendName) -> str | None:
         if time.monotonic() - self._had_room.get(backend, -math.inf) < _RECHECK_AFTER:
             return None
         used, most = await storage_use(self._bus, self._storage)

@@ -1,12 +1,16 @@
-"""The tuner on the bus. Samplers run in a thread, so a slow one does not block the connection."""
+"""The tuner on the bus. Each request is answered in a thread, so a slow sampler delays no other."""
 
-import asyncio
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import structlog
 
 from refloat.config.settings import Settings
 from refloat.protocol.internal import ProposalRequest
 from refloat.service.base import Service
+from refloat.service.computing import compute
+from refloat_tuner import libraries
 from refloat_tuner.propose import answer
 
 log = structlog.get_logger()
@@ -17,12 +21,30 @@ class Tuner(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        # `propose` changes the warnings filter, which all threads share.
-        self._one_at_a_time = asyncio.Lock()
-        self.consume(self.topology.proposals, self.on_request)
+        self._under_way = 0
+        self._warnings_filter = ExitStack()
+        self.consume_slow(self.topology.proposals, ProposalRequest, self.on_request)
 
     async def on_request(self, request: ProposalRequest) -> None:
-        async with self._one_at_a_time:
-            proposal = await asyncio.to_thread(answer, request)
+        with self._ignoring_warnings():
+            await compute(lambda: libraries.import_for(request.study.algorithm))
+            proposal = await compute(lambda: answer(request))
         await self.bus.report(proposal, f"{request.run_uid}.{request.seq}.proposal")
         log.info("trials proposed", count=len(proposal.points))
+
+    @contextmanager
+    def _ignoring_warnings(self) -> Iterator[None]:
+        """Ignore warnings from the start of the first proposal to the end of the last.
+
+        `propose` does so for one, but all threads share the filter. The first to finish would turn
+        warnings on for the others, and the last would leave them off for good.
+        """
+        if not self._under_way:
+            self._warnings_filter.enter_context(warnings.catch_warnings(action="ignore"))
+        self._under_way += 1
+        try:
+            yield
+        finally:
+            self._under_way -= 1
+            if not self._under_way:
+                self._warnings_filter.close()

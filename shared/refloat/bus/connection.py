@@ -13,9 +13,11 @@ import nats.errors
 import structlog
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
+from nats.js.errors import BadObjectMetaError, DigestMismatchError
 from nats.js.kv import KeyValue
 from pydantic_core import from_json, to_json
 
+from refloat.bus.blob_damage import has_lost_chunks
 from refloat.bus.blobs import BlobStore
 from refloat.bus.publisher import TIMEOUT, Publisher
 from refloat.bus.topology import Topology
@@ -32,6 +34,14 @@ _ENVELOPE: Final = {
     "type", "run_id", "run_uid", "seq", "epoch", "time", "version", "node_id", "attempt", "state",
     "command_id",
 }  # fmt: skip
+_BLOB_DAMAGE: Final = (BadObjectMetaError, DigestMismatchError)
+_reread_damaged: Final = Retrier(
+    is_temporary=lambda error: isinstance(error, _BLOB_DAMAGE),
+    tries=4,
+    first_delay=0.25,
+    max_delay=1,
+).retry_until_answered
+"""A blob also looks damaged to a reader while a second writer replaces it by the same data."""
 
 log = structlog.get_logger()
 
@@ -108,8 +118,13 @@ class Bus:
         return fields
 
     async def fetch_blob(self, name: str) -> bytes:
-        """Read a blob that a message refers to. If it is missing, that message is Malformed."""
-        data = await self.blobs.get(name)
+        """Read a blob that a message refers to. Raises Malformed if it is missing or damaged."""
+        if await has_lost_chunks(self.js, self.topology.blobs_bucket, name):
+            raise Malformed(f"the stored object {name!r} has lost a part of its data")
+        try:
+            data = await _reread_damaged(lambda: self.blobs.get(name))
+        except _BLOB_DAMAGE:
+            raise Malformed(f"the stored object {name!r} is damaged") from None
         if data is None:
             raise Malformed(f"the object {name!r} is not in the store")
         return data

@@ -21,6 +21,7 @@ from refloat.bus.connection import BUS_ERRORS, Bus, nak
 from refloat.bus.streams import ensure_queue
 from refloat.bus.topology import Queue
 from refloat.common import aio, telemetry
+from refloat.common.supervision import supervise
 
 _REQUEST_SECONDS: Final = 5
 """How long the server keeps a pull request open while it has no messages to fill it."""
@@ -56,7 +57,7 @@ class Consumer:
 
     async def start(self) -> None:
         self._subscription = await self._bus.nc.subscribe(f"{self._inbox}.*", cb=self._receive)
-        self._task = asyncio.create_task(self._pull())
+        self._task = supervise(f"the consumer of the queue {self.queue.name}", self._pull)
 
     async def stop(self) -> None:
         """Stop pulling, and nak the messages that are already on their way here."""
@@ -99,6 +100,8 @@ class Consumer:
             except BUS_ERRORS as error:
                 log.debug("cannot pull", queue=self.queue.name, error=repr(error))
                 queue_exists = False
+            finally:
+                self._outstanding = 0  # However the request ended, `wake` must work again.
             if not queue_exists:
                 await asyncio.sleep(0.2)
 
@@ -122,5 +125,4 @@ class Consumer:
                 return self._status in (None, _STATUS_EXPIRED)
             if self._bus.reconnects != reconnects:  # A restarted server has forgotten the request.
                 break
-        self._outstanding = 0
         return False

@@ -36,6 +36,8 @@ class Replica(Model):
     """If an executor's disk is too full for new runs, the message for their submitters."""
     unwritable: str = ""
     """If an executor cannot write to its store, the reason."""
+    failing: tuple[str, ...] = ()
+    """The background tasks of its process that keep failing, each with its last error."""
     format: int = 1
     """The stored format that it writes. Releases of format 1 do not send this field."""
 

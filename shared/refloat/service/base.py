@@ -39,18 +39,21 @@ from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.discovery import Replica
 from refloat.bus.streams import ensure_queue, provision
 from refloat.bus.topology import Queue, Topology
-from refloat.common import aio
+from refloat.common import aio, supervision
 from refloat.common.errors import Unreachable
 from refloat.common.retrying import Retrier
 from refloat.config.settings import Settings
 from refloat.protocol.events import FORMAT_VERSION, Message
 from refloat.service import subscribers
 from refloat.service.delivery import AckMiddleware, bind_log_context
+from refloat.service.slow_messages import SlowMessageConsumer
 
 M = TypeVar("M", bound=Message)
 
 _QUEUE_CHECK_INTERVAL: Final = 10
 _PROVISION_TRIES: Final = 60
+_GRACE: Final = 5
+"""For how many seconds a service that is stopping lets its handlers go on."""
 _NOT_A_CLUSTER: Final = 10074
 """JetStream's error code for a replicated stream on a server that is not part of a cluster."""
 
@@ -75,20 +78,20 @@ class Service:
         self.closed = asyncio.Event()
         """Set when the connection has closed for good. The service can do no more work then."""
         self.id = secrets.token_hex(8)
-        self.is_broken = False
-        """Whether a task from `spawn_critical` has failed. It makes /healthz fail."""
         self._is_serving = False
         self._refusal: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         """Gets the first TLS or credentials error, which ends the wait for a first connection."""
         self._server = redact(settings.nats_url)
         self._last_error = ""
         self._queues: list[Queue] = []
+        self._slow_handlers: list[tuple[Queue, type[Any], Callable[[Any], Awaitable[None]]]] = []
+        self._slow_consumers: list[SlowMessageConsumer[Any]] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self.broker = NatsBroker(
             servers(settings.nats_url),
             name=f"refloat-{self.name}",
             logger=None,
-            graceful_timeout=5,
+            graceful_timeout=_GRACE,
             error_cb=self._on_error,
             closed_cb=self._on_closed,
             middlewares=[self._ack_middleware],
@@ -99,6 +102,7 @@ class Service:
         self.app.on_startup(self._connect)
         self.app.after_startup(self._on_listening)
         self.app.on_shutdown(self.stopping)
+        self.app.on_shutdown(self.stop_slow_handlers)
 
     @property
     def role(self) -> str:
@@ -112,7 +116,7 @@ class Service:
     @property
     def queues(self) -> list[Queue]:
         """The queues that this service consumes. /metrics reports their lengths."""
-        return self._queues
+        return [*self._queues, *(each.queue for each in self._slow_consumers)]
 
     def describe(self) -> Replica:
         """The answer to a discovery request."""
@@ -121,6 +125,7 @@ class Service:
             id=self.id,
             host=socket.gethostname(),
             version=version("refloat"),
+            failing=tuple(supervision.failing()),
             format=FORMAT_VERSION,
         )
 
@@ -135,10 +140,10 @@ class Service:
         """Called first when the service stops, while the bus can still be used."""
 
     def consume(self, queue: Queue, handler: Callable[[M], Awaitable[None]]) -> None:
-        """Register a handler for a queue. delivery.py says when a message is acked.
+        """Register a quick handler for a queue. delivery.py says when a message is acked.
 
-        The messages of one batch are handled concurrently. No keep-alive is sent, so a handler that
-        may outlast the queue's ack wait needs a `SlowMessageConsumer` instead.
+        The messages of one batch are handled concurrently, and the next batch waits for them all.
+        No keep-alive is sent.
         """
         self._queues.append(queue)
         self.broker.subscriber(
@@ -152,22 +157,33 @@ class Service:
             decoder=self.decode,
         )(handler)
 
+    def consume_slow(
+        self, queue: Queue, kind: type[M], handler: Callable[[M], Awaitable[None]]
+    ) -> None:
+        """Like `consume`, for a handler that may take long. A slow message delays no other."""
+        self._slow_handlers.append((queue, kind, handler))
+
+    async def stop_slow_handlers(self, timeout: float = _GRACE) -> None:
+        """This follows `stopping`, which calls it itself if it closes what those handlers use."""
+        consumers, self._slow_consumers = self._slow_consumers, []
+        await asyncio.gather(*(each.stop(timeout) for each in consumers))
+
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Run `work` in the background, for as long as the service lives."""
-        task = asyncio.create_task(work)
+        """Run one piece of work in the background. If it fails, that is only logged."""
+        return self._cancel_at_close(asyncio.create_task(work))
+
+    def supervise(self, name: str, loop: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        """Keep `loop` running for as long as the service lives. See common/supervision.py."""
+        return self._cancel_at_close(supervision.supervise(name, loop))
+
+    def spawn_critical(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Like `supervise`, for work that cannot start again. One failure makes /healthz fail."""
+        task = supervision.supervise(f"the {self.name}", lambda: work, restart=False)
+        return self._cancel_at_close(task)
+
+    def _cancel_at_close(self, task: asyncio.Task[None]) -> asyncio.Task[None]:
         self._tasks.add(task)
         task.add_done_callback(self._on_done)
-        return task
-
-    def spawn_critical(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Like `spawn`, for a loop that the service needs. If it fails, `is_broken` is set."""
-
-        def check(task: asyncio.Task[None]) -> None:
-            if not task.cancelled() and task.exception() is not None:
-                self.is_broken = True
-
-        task = self.spawn(loop)
-        task.add_done_callback(check)
         return task
 
     async def __aenter__(self) -> Self:
@@ -177,7 +193,7 @@ class Service:
             await self._close()
             raise
         await self.bus.nc.subscribe(self.topology.discovery(self.role), cb=self._answer_discovery)
-        self.spawn_critical(self._recreate_deleted_queues())
+        self.supervise(f"the {self.name}'s check of its queues", self._recreate_deleted_queues)
         self._is_serving = True
         # Wait until the server knows the subscriptions, so that a request on another connection
         # finds them. That takes two flushes, because nats-py sends a flush's ping ahead of the
@@ -244,6 +260,10 @@ class Service:
 
     async def _on_listening(self) -> None:
         subscribers.halt_when_closed(self.broker)
+        for queue, kind, handler in self._slow_handlers:
+            consumer = SlowMessageConsumer(self.bus, queue, kind, handler)
+            await consumer.start()
+            self._slow_consumers.append(consumer)
         await self.started()
 
     async def _answer_discovery(self, message: Msg) -> None:
@@ -252,6 +272,7 @@ class Service:
 
     async def _close(self) -> None:
         subscribers.halt(self.broker)
+        await self.stop_slow_handlers(timeout=0)
         await aio.cancel_and_wait(*self._tasks)
         if hasattr(self, "bus"):
             with suppress(*BUS_ERRORS):

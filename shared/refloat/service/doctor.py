@@ -40,6 +40,7 @@ async def examine(bus: Bus, settings: Settings) -> list[Finding]:
         elif role in required:
             message, _, fix = not_running_message(role).partition(". ")
             findings.append(Finding(part=name, ok=False, message=message, fix=fix))
+    findings += _failing_tasks([each for replicas in answers for each in replicas])
     for found in await asyncio.gather(*(_examine_executor(bus, each) for each in executors)):
         findings += [finding for finding in found if finding not in findings]
     return findings
@@ -93,6 +94,20 @@ async def _examine_bus(bus: Bus, settings: Settings) -> list[Finding]:
         message = "its storage is too full for new runs"
         findings.append(_bus_fault(message, "Delete runs, or enlarge it."))
     return findings
+
+
+def _failing_tasks(replicas: list[Replica]) -> list[Finding]:
+    """Services that share a process all report the same tasks, and each is listed once."""
+    services: dict[str, set[str]] = {}
+    for replica in replicas:
+        for line in replica.failing:
+            name = replica.role.partition(".")[0]
+            services.setdefault(f"on {replica.host}, {line}", set()).add(name)
+    fix = "Its log has the traceback. Restart it, and report a bug if that does not help."
+    return [
+        Finding(part="services" if len(names) > 1 else min(names), ok=False, message=text, fix=fix)
+        for text, names in services.items()
+    ]
 
 
 def _bus_fault(message: str, fix: str) -> Finding:

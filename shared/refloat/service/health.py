@@ -15,7 +15,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from refloat.bus.connection import BUS_ERRORS
-from refloat.common import telemetry
+from refloat.common import supervision, telemetry
 from refloat.common.errors import Refused
 from refloat.service.base import Service
 from refloat.service.http import listen, serve_http
@@ -46,8 +46,10 @@ async def serving_health(services: Sequence[Service], host: str, port: int) -> A
 async def _respond(path: str, services: Sequence[Service], metrics: telemetry.Metrics) -> Response:
     match path:
         case "/healthz":
+            if failing := supervision.failing():
+                return PlainTextResponse("".join(f"{line}\n" for line in failing), 503)
             # Losing the bus makes a service unready but not unhealthy: a restart would not help.
-            return _probe(not any(each.is_broken or each.closed.is_set() for each in services))
+            return _probe(not any(each.closed.is_set() for each in services))
         case "/readyz":
             return _probe(all(each.is_ready for each in services))
         case "/metrics":

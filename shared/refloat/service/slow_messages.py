@@ -1,8 +1,8 @@
 """Consumes a queue whose messages may each take longer than its ack wait.
 
-Storing a large input and deleting a run's files are such work. FastStream's subscribers send no
-keep-alive, so the server would redeliver a slow message to a second replica while the first is
-still handling it.
+Compiling, fitting a search's model, storing a large input and deleting a run's files are such work.
+FastStream's subscribers send no keep-alive, so the server would redeliver a slow message while it
+is still being handled. They also fetch no more until a whole batch is done.
 """
 
 import asyncio
@@ -12,26 +12,25 @@ from typing import Final, Generic, TypeVar
 import structlog
 from nats.aio.msg import Msg
 
-from refloat.bus.connection import Bus, Malformed, nak, retry_bus_call
+from refloat.bus.connection import Bus, Malformed, retry_bus_call
 from refloat.bus.consumer import Consumer
 from refloat.bus.streams import ensure_queue
 from refloat.bus.topology import Queue
 from refloat.common import aio
 from refloat.protocol.events import Message
-from refloat.service.delivery import bind_log_context, handle_and_ack, send_keep_alives
+from refloat.service.delivery import bind_log_context, handle_and_ack
+from refloat.service.held_messages import HeldMessages
 
 M = TypeVar("M", bound=Message)
 
-_MAX_CONCURRENT: Final = 16
+MAX_CONCURRENT: Final = 16
+"""How many slow messages or requests of one kind a replica handles at a time."""
 
 log = structlog.get_logger()
 
 
 class SlowMessageConsumer(Generic[M]):
-    """Runs `handler` for each message, in a task of its own.
-
-    It has no timer. Its owner must call `keep_alive` more often than the queue's ack wait.
-    """
+    """Runs `handler` for each message, in a task of its own."""
 
     def __init__(
         self, bus: Bus, queue: Queue, kind: type[M], handler: Callable[[M], Awaitable[None]]
@@ -40,43 +39,44 @@ class SlowMessageConsumer(Generic[M]):
         self._bus = bus
         self._kind = kind
         self._handler = handler
-        self._in_progress: dict[asyncio.Task[None], Msg] = {}
+        self._held = HeldMessages(queue)
+        self._tasks: set[asyncio.Task[None]] = set()
         self._consumer = Consumer(
-            bus, queue, self._receive, lambda: _MAX_CONCURRENT - len(self._in_progress)
+            bus, queue, self._receive, lambda: MAX_CONCURRENT - len(self._held)
         )
 
     async def start(self) -> None:
         await ensure_queue(self._bus.js, self.queue)
         await self._consumer.start()
-
-    async def keep_alive(self) -> None:
-        await send_keep_alives(self._in_progress.values())
+        self._held.start()
 
     async def stop(self, timeout: float) -> None:
         """Give the handlers `timeout` seconds to finish. Then cancel the rest, and nak theirs."""
-        await self._consumer.stop()
-        if self._in_progress:
-            await asyncio.wait(self._in_progress, timeout=timeout)
-        unfinished = list(self._in_progress.values())
-        await aio.cancel_and_wait(*self._in_progress)
-        await asyncio.gather(*(nak(each) for each in unfinished if not each.is_acked))
+        try:
+            await self._consumer.stop()
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=timeout)
+        finally:
+            await aio.cancel_and_wait(*self._tasks)
+            await self._held.stop()
 
     def _receive(self, message: Msg) -> None:
-        task = asyncio.create_task(
-            handle_and_ack(self._bus, message, lambda: self._handle(message), self._log_failure)
-        )
-        self._in_progress[task] = message
-        task.add_done_callback(self._on_done)
+        if self._held.add(message):
+            task = asyncio.create_task(self._handle_and_release(message))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
 
-    def _on_done(self, task: asyncio.Task[None]) -> None:
-        del self._in_progress[task]
+    async def _handle_and_release(self, message: Msg) -> None:
+        """If this is cancelled, the message stays held, for `stop` to nak."""
+        await handle_and_ack(self._bus, message, lambda: self._handle(message), self._log_failure)
+        self._held.remove(message)
         self._consumer.wake()
 
     async def _handle(self, message: Msg) -> None:
         decoded = await retry_bus_call(lambda: self._bus.decode(message.data))
         if not isinstance(decoded, self._kind):
             raise Malformed(f"not a {self._kind.__name__}")
-        bind_log_context(decoded.run_id)
+        bind_log_context(decoded.run_id, getattr(decoded, "node_id", None))
         await self._handler(decoded)
 
     def _log_failure(self, error: Exception) -> None:

@@ -264,3 +264,19 @@ async def test_a_follower_that_entered_twice_can_leave_twice(server, watch, foll
     with watch.following(follower, ["a"]), watch.following(follower, ["a"]):
         await expect_list(server)
     assert watch._followers == {}
+
+
+@pytest.mark.parametrize("junk", [b"<html>502</html>", b"\xff", b"[]", b'{"type": "ADDED"}'])
+async def test_a_line_that_cannot_be_read_leads_to_a_new_list(server, watch, follower, junk):
+    with watch.following(follower):
+        request = await serve_list(server, 5, pod("a", 5))
+        await request.write(junk + b"\n")
+        await serve_list(server, 7, pod("a", 7))
+        assert versions(follower) == {"a": 7}
+
+
+async def test_a_watch_starts_again_after_an_error_that_nobody_foresaw(server, watch, follower):
+    with watch.following(follower):
+        await (await expect_list(server)).reply({"not": "a list"})
+        await serve_list(server, 7, pod("a", 7))
+        assert versions(follower) == {"a": 7}

@@ -6,7 +6,6 @@ to the cluster, and hands each call to the module that does the work. The functi
 """
 
 import asyncio
-import shutil
 from pathlib import Path
 
 from refloat.bus.claims import Claims
@@ -15,6 +14,7 @@ from refloat.bus.discovery import Finding
 from refloat.common import aio
 from refloat.common.errors import Unreachable
 from refloat.common.model import Json
+from refloat.common.supervision import supervise
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.plan.model import Resource
@@ -33,6 +33,7 @@ from refloat_executor.backends.kubernetes.resources.delete import DeleteExecutio
 from refloat_executor.backends.kubernetes.resources.execution import ResourceExecution
 from refloat_executor.backends.kubernetes.sweeper import Sweeper
 from refloat_executor.backends.kubernetes.tasks.execution import TaskExecution
+from refloat_executor.storage import disk
 
 
 class KubernetesBackend:
@@ -49,7 +50,7 @@ class KubernetesBackend:
         self._cluster = await _connect(self._settings, executor.config, installation)
         self.cache_namespace = self._cluster.api.namespace
         self._resolver = DigestResolver(self._cluster, executor.keyed_hash)
-        self._sweeping = asyncio.create_task(Sweeper(self._cluster, executor.bus).run())
+        self._sweeping = supervise("the sweeper", Sweeper(self._cluster, executor.bus).run)
 
     async def close(self) -> None:
         await aio.cancel_and_wait(self._sweeping)
@@ -64,7 +65,7 @@ class KubernetesBackend:
         return TaskExecution(self._cluster, attempt)
 
     async def remove_folder(self, folder: Path) -> None:
-        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        await asyncio.to_thread(disk.discard, folder)
 
     async def dry_run(self, compilation: Compilation) -> None:
         await dry_run(self._cluster, self._settings, compilation)

@@ -18,6 +18,7 @@ import structlog
 
 from refloat.common import aio
 from refloat.common.model import Json
+from refloat.common.supervision import supervise
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError, Params
 
 _WATCH_SECONDS: Final = 60
@@ -98,7 +99,7 @@ class Watch:
         if self._idle_timer:
             self._idle_timer.cancel()
         if self._task is None or self._task.done() or self._task.cancelling():
-            self._task = asyncio.create_task(self._run())
+            self._task = supervise(f"the watch of {self._path}", self._run)
         for name in names:
             self._followers.setdefault(name, set()).add(follower)
         try:
@@ -171,16 +172,29 @@ class Watch:
         async with aclosing(stream):
             async for chunk in stream:
                 *lines, pending = (pending + chunk).split(b"\n")
-                for event in map(json.loads, filter(None, lines)):
-                    found = event["object"]
-                    if event["type"] == "ERROR":
-                        raise ApiError(found.get("code"), "", found.get("message", ""))
-                    resource_version = found["metadata"]["resourceVersion"]
-                    if event["type"] != "BOOKMARK":
-                        self._dispatch(found, gone=event["type"] == "DELETED")
+                for kind, found, version in map(_read_line, filter(None, lines)):
+                    resource_version = version
+                    if kind != "BOOKMARK":
+                        self._dispatch(found, gone=kind == "DELETED")
         return resource_version
 
     def _dispatch(self, found: Json, *, gone: bool) -> None:
         name = found["involvedObject" if self._watches_events else "metadata"].get("name", "")
         for follower in (*self._followers.get(name, ()), *self._followers.get(_ALL, ())):
             follower.observe(found, gone=gone)
+
+
+def _read_line(line: bytes) -> tuple[str, Json, str]:
+    """Return the type of a change, the object and its resourceVersion, or raise ApiError.
+
+    A line that cannot be read, such as a proxy's error page, may have taken the place of a change.
+    So it is not skipped: like any error, it leads to a new list.
+    """
+    try:
+        event = json.loads(line)
+        kind, found = event["type"], event["object"]
+        if kind == "ERROR":
+            raise ApiError(found.get("code"), "", found.get("message", ""))
+        return kind, found, found["metadata"]["resourceVersion"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise ApiError(None, "Unreachable", "the API server sent an unreadable line") from None
