@@ -81,6 +81,9 @@ CASES = [
         facts("prepare", "SetupFailed", "No matching distribution"),
     ),
     ("storage-error", "system", False, facts("collect", "StorageError")),
+    ("awaiting-room", "fatal", True, facts("prepare", "AwaitingRoom")),
+    ("disk-full", "system", False, facts("run", "DiskFull")),
+    ("filled-disk", "user", False, facts("run", "FilledDisk")),
     (
         "helper-failed",
         "system",

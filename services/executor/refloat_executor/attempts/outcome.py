@@ -10,7 +10,6 @@ import re
 from contextlib import suppress
 from typing import Any, Final
 
-from refloat.common import limits
 from refloat.common.model import Json, utc_now
 from refloat.common.regex import occurs
 from refloat.protocol.events import AttemptEnded, Facts, NodeFailed, NodeSucceeded
@@ -19,9 +18,10 @@ from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.attempts.leaks import masked
 from refloat_executor.failures import facts
+from refloat_executor.storage.capped_log import END_BYTES, complete_log, is_incomplete
 from refloat_executor.storage.disk import read_piece
 
-_SEARCHED_BYTES: Final = 4 * limits.MIB
+_SEARCHED_BYTES: Final = END_BYTES
 """How much of the end of a log is searched for the patterns of retry rules."""
 _TAIL_CHARS: Final = 4096
 _TAIL_LINES: Final = 30
@@ -43,18 +43,19 @@ async def build_end_event(
         "finished_at": attempt.finished_at or utc_now(),
         "dependencies": list(dict.fromkeys(attempt.dependencies)),
     }
-    log_size = 0
-    with suppress(FileNotFoundError):
-        log_size = attempt.log.stat().st_size
-    if isinstance(outcome, Facts) and log_size:
-        await asyncio.to_thread(_add_log_evidence, outcome, attempt)
     try:
-        await _store_records(attempt, has_log=log_size > 0)
+        if is_incomplete(attempt.log):
+            await asyncio.to_thread(complete_log, attempt.log)
+        has_log = attempt.log.exists() and attempt.log.stat().st_size > 0
+        if isinstance(outcome, Facts) and has_log:
+            await asyncio.to_thread(_add_log_evidence, outcome, attempt)
+        await _store_records(attempt, has_log=has_log)
     except Exception as error:  # Each fsspec driver raises its own error types.
         attempt.failure_hints.append(f"its log could not be stored: {error}")
         if not isinstance(outcome, Facts):  # Reporting a success would hide that the log is lost.
             attempt.extra_outputs = attempt.extra_outputs | outcome
             outcome = facts("collect", "StorageError")
+        if not outcome.log_tail:
             with suppress(OSError):
                 await asyncio.to_thread(_add_log_evidence, outcome, attempt)
     mask = attempt.mask

@@ -31,6 +31,7 @@ from refloat_executor.attempts.leaks import find_leak
 from refloat_executor.attempts.measuring import MetricsReporter
 from refloat_executor.attempts.outcome import build_end_event
 from refloat_executor.failures import Blocked, Failed, facts
+from refloat_executor.storage import health
 
 AbortReason: TypeAlias = Literal["stop", "interrupt", "leave", "claim_lost"]
 """Why a runner must give up its attempt early.
@@ -165,7 +166,11 @@ class AttemptRunner:
         # An earlier holder may have reported a wait, which this one must then report as over.
         if acquired.action != "run":
             self.attempt.waiting_for = facts("create", "Unknown")
-        self.attempt.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self.attempt.folder.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            self._check_room()
+            raise
         running = asyncio.create_task(self._produce_outputs(acquired))
         try:
             either: list[asyncio.Future[Any]] = [running, self._abort]
@@ -176,11 +181,21 @@ class AttemptRunner:
             await aio.cancel_and_wait(running)
         return None
 
+    def _check_room(self) -> None:
+        """Raise Blocked on a full disk, where starting the attempt would only spend its budget."""
+        if self.attempt.launched:
+            return
+        settings, store = self.attempt.executor.settings, self.attempt.executor.store
+        for folder in filter(None, (settings.home, store.local_path(""))):
+            if health.is_full(folder, settings):
+                raise Blocked(facts("prepare", "AwaitingRoom", f"the disk of {folder} is full"))
+
     async def _produce_outputs(self, acquired: ClaimResult) -> dict[str, Json]:
         if acquired.action == "run" and self.attempt.request.use_cache:
             outputs = await cache.look_up(self.attempt, self._backend)
             if outputs is not None:
                 return outputs
+        self._check_room()
         await cache.record_execution(self.attempt, self._backend)
         await prepare_inputs(self.attempt)
         if acquired.action == "adopt":

@@ -7,17 +7,31 @@ import os
 import secrets
 import shutil
 from pathlib import Path
+from typing import Final
 
 from refloat.bus.discovery import Finding
 from refloat.common import limits
+from refloat.config.settings import Settings
 from refloat_executor.storage.store import Store
+
+_FULL_BELOW: Final = 16 * limits.MIB
+"""More than embedded mode frees for its server on a full disk, so that tasks leave that alone."""
+
+
+def free_bytes(folder: Path) -> int:
+    """The free space on the disk that has `folder`, or that would have it."""
+    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
+
+
+def is_full(folder: Path, settings: Settings) -> bool:
+    """Whether the disk of `folder` has too little room for any task to run."""
+    return free_bytes(folder) < min(_FULL_BELOW, settings.min_free)
 
 
 def low_space_message(home: Path, store: Store, wanted: int) -> str:
     """A message if the home or a local store has fewer than `wanted` bytes free, or else ""."""
     for folder in filter(None, (home, store.local_path(""))):
-        existing = next(each for each in (folder, *folder.parents) if each.exists())
-        if (free := shutil.disk_usage(existing).free) < wanted:
+        if (free := free_bytes(folder)) < wanted:
             return (
                 f"an executor has {free // limits.MIB} MiB left in {folder}, less than "
                 f"REFLOAT_MIN_FREE"

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from pathlib import Path
 
 from refloat.common.credentials import credentials_in
 from refloat.config.settings import Settings
@@ -30,6 +31,8 @@ class ProcessContext:
         self.credentials = credentials_in(self.env)
         """The credentials among the inherited variables, by name. Every attempt masks them."""
         self.groups = Groups(self.env)
+        self.running: set[Path] = set()
+        """The folders of the attempts whose disk is being guarded."""
         self.lease: Lease | None = None
         self._bubblewrap: asyncio.Task[Bubblewrap] | None = None
 

@@ -10,6 +10,7 @@ A task sees three layers of packages:
 """
 
 import asyncio
+import errno
 import hashlib
 import json
 import os
@@ -205,5 +206,8 @@ async def _build(
     lines = attempt.log.read_text(errors="replace").strip().splitlines()
     errors = [line for line in lines if line.startswith(("ERROR", "WARNING: Retrying"))] or lines
     message = "cannot install the component's packages: " + " ".join(errors[-3:])
+    if os.strerror(errno.ENOSPC) in message:
+        await asyncio.to_thread(shutil.rmtree, folder, True)
+        raise Failed(facts("prepare", "DiskFull", message, exit_code=code))
     fix = "Install pip for your python3." if "No module named pip" in message else ""
     raise Failed(facts("prepare", "SetupFailed", message, exit_code=code, fix=fix))

@@ -22,6 +22,7 @@ from refloat_executor.attempts.checkpoints import Checkpoints
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.process import environments, spawner
 from refloat_executor.backends.process.context import ProcessContext
+from refloat_executor.backends.process.disk_guard import DiskGuard
 from refloat_executor.backends.process.groups import Group, kill_recorded
 from refloat_executor.backends.process.isolation import Isolation
 from refloat_executor.backends.process.logs import MaskedLog
@@ -36,7 +37,7 @@ from refloat_executor.storage.stable_copy import restore_links, save_stable_copy
 _FAILURE_FILE: Final = "failure"
 """The file that $REFLOAT_FAILURE names, in which a task may describe its failure."""
 _PIPE: Final = "log-pipe"
-"""The named pipe that the task prints to, if it does not print straight to its log."""
+"""The named pipe that the task prints to."""
 _GROUP_RECORD: Final = "group"
 """The spawner's record of the task's process group. With it, another executor can kill that."""
 _SETUP_GROUP_RECORD: Final = "setup-group"
@@ -56,7 +57,7 @@ class ProcessExecution:
         self._group: Group | None = None
         self._claimed_at = spawner.clock()
         self._masked_log: MaskedLog | None = None
-        self._needs_pipe = False
+        self._guard = DiskGuard(attempt, shared.running)
         self._isolation: Isolation | None = None
         self._sandbox: Sandbox | None = None
         self._turn = AsyncExitStack()
@@ -72,12 +73,7 @@ class ProcessExecution:
         attempt.validate(Validator(attempt.executor.config.current), on_cluster=False)
         launch = attempt.render(root)
         secrets = self._read_secrets(launch)
-        # Printing through a pipe is slower than printing to a file, so a task gets one only if its
-        # log is masked or measured, or if it may open /dev/stdout or /dev/stderr, which would
-        # truncate a plain file.
-        names_device = "/dev/std" in " ".join([launch.script_text, *launch.command, *launch.args])
-        may_name_device = attempt.task.isolated or attempt.task.files
-        self._needs_pipe = bool(attempt.mask or attempt.meter or may_name_device or names_device)
+        self._guard.open()
         await self._shared.dependencies.record(attempt, launch)
         # A short password such as "postgres" is also an ordinary word. Unless the task names its
         # variable, that word in an output is taken for chance.
@@ -86,6 +82,7 @@ class ProcessExecution:
         attempt.weak_credentials = {f"the variable {name}" for name in weak - named}
         argv, env = await self._prepare(launch, secrets)
         self._group = group = await self._start(argv, env, self._work, _GROUP_RECORD, self._sandbox)
+        self._guard.watch(group)
         await attempt.record_start(await group.wait_started())
         if group.finished_at is None:
             await attempt.publish_start()
@@ -93,12 +90,14 @@ class ProcessExecution:
             self._checkpoints.start()
         code = await group.wait()
         attempt.finished_at = group.finished_at
+        await self._guard.stop_watching()
+        failure = await self._guard.explain(self._exit_facts(code)) if code != 0 else None
         await self._finish_files()
         # Read the metrics now, since their file may be an output and be moved to the store.
         await self.measure(final=True)
         try:
-            if code != 0:
-                raise Failed(self._exit_facts(code))
+            if failure:
+                raise Failed(failure)
             return await attempt.collect(root)
         except Failed:
             await self._save_partial_work()
@@ -114,6 +113,7 @@ class ProcessExecution:
         raise Failed(facts("run", "ExecutorLost", "the executor died while the attempt ran"))
 
     async def remove(self) -> None:
+        await self._guard.stop_watching()
         if self._group:
             await self._group.stop()
             self._attempt.started_at = self._group.started_at
@@ -125,6 +125,7 @@ class ProcessExecution:
             await self._save_partial_work()
 
     async def close(self) -> None:
+        await self._guard.close()
         await self._stop_following()
         await self._turn.aclose()
 
@@ -136,11 +137,9 @@ class ProcessExecution:
             path = self._sandbox.locate(meter.collector.path or "")
         elif meter.collector.path:
             path = attempt.folder / "outputs" / path_in_outputs(meter.collector)
-        elif not (attempt.folder / _PIPE).exists():
-            path = attempt.log
         else:
             # The meter is given the text as it passes the pipe, before a mask could hide digits of
-            # a number.
+            # a number, and before the log is cut.
             if self._masked_log and final:
                 await asyncio.to_thread(self._masked_log.drain, last_for_listener=True)
             return
@@ -168,11 +167,11 @@ class ProcessExecution:
         attempt, meter = self._attempt, self._attempt.meter
         if self._shared.lease:
             await self._shared.lease.confirm(attempt, self._claimed_at)
-        log = attempt.folder / _PIPE if self._needs_pipe else attempt.log
-        if self._needs_pipe and not self._masked_log:
+        pipe = attempt.folder / _PIPE
+        if not self._masked_log:
             listener = partial(meter.feed, "log") if meter and not meter.collector.path else None
-            self._masked_log = MaskedLog(log, attempt.log, attempt.mask, listener)
-        return self._shared.groups.start(argv, env, cwd, log, attempt.folder / record, sandbox)
+            self._masked_log = MaskedLog(pipe, attempt.log, attempt.mask, listener)
+        return self._shared.groups.start(argv, env, cwd, pipe, attempt.folder / record, sandbox)
 
     def _redirect_metrics(self, launch: Launch) -> None:
         """Replace the metrics' absolute folder in the command by a folder of the attempt's own.
@@ -305,10 +304,6 @@ class ProcessExecution:
         if masked_log := self._masked_log:
             await asyncio.to_thread(masked_log.close)
             self._masked_log = None
-            if masked_log.error:
-                self._attempt.failure_hints.append(
-                    f"a part of the log was lost: {masked_log.error}"
-                )
 
     async def _finish_files(self) -> None:
         """Complete the log, and make the links in the outputs work outside the sandbox."""
@@ -323,6 +318,9 @@ class ProcessExecution:
         if self._group and self._group.expired:
             # The lease has ended, so another executor may have taken the attempt and started the
             # next one.
+            return
+        if self._guard.filled:  # In the store, its files would keep the disk full.
+            await self._guard.make_room()
             return
         if self._checkpoints and self._checkpoint.is_dir():
             await self._checkpoints.save()

@@ -61,14 +61,18 @@ class Group:
             raise self._lost()
         return self._sandbox.exit_code(self._code, self._program) if self._sandbox else self._code
 
+    def signal(self, number: signal.Signals) -> None:
+        self._groups.send("signal", self._number, int(number))
+
     async def stop(self) -> None:
         """Send SIGTERM, then SIGKILL after `STOP_GRACE` seconds, and wait for the group's end."""
         if not self._ended.is_set():
-            self._groups.send("signal", self._number, int(signal.SIGTERM))
+            self.signal(signal.SIGTERM)
+            self.signal(signal.SIGCONT)  # It may have been paused.
             try:
                 await aio.wait_for_event(self._ended, STOP_GRACE)
             finally:  # Kill it even if this wait is cancelled, as at a hurried shutdown.
-                self._groups.send("signal", self._number, int(signal.SIGKILL))
+                self.signal(signal.SIGKILL)
             await self._ended.wait()
         # No exit was reported, so the spawner may have died and left the group running.
         if self._code is None and self._start_error is None:

@@ -1,4 +1,4 @@
-"""Masks a process's log on its way to the disk.
+"""Masks and caps a process's log on its way to the disk.
 
 The process prints to a named pipe, and a thread masks what it reads there and appends it to the
 log. So a secret never reaches the log's file, even if the executor is killed.
@@ -15,6 +15,7 @@ from typing import Final
 
 from refloat.common import limits
 from refloat_executor.masking import Mask, MaskedStream
+from refloat_executor.storage.capped_log import CappedLog
 
 _PIECE: Final = limits.MIB
 """The largest size that the pipe is given, so that one read of this size empties it."""
@@ -26,16 +27,14 @@ class MaskedLog:
     ) -> None:
         """Create the pipe and start the thread, which calls `listener` with the unmasked text."""
         self._listener = listener
-        self.error: OSError | None = None
-        """Why a part of the log is missing, if one is."""
-        self._file = log.open("ab")
-        self._stream = MaskedStream(mask, self._write)
+        self._file = CappedLog(log)
+        self._stream = MaskedStream(mask, self._file.write)
         os.mkfifo(pipe, 0o600)
         # The pipe is open for writing too, so that the reader sees no end of file between the
         # setup's process and the task's.
         self._pipe = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         self._lock = threading.Lock()
-        self._closing = self._enlarged = False
+        self._closing = self._closed = self._enlarged = False
         self._woken, self._wake = os.pipe()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
@@ -47,7 +46,7 @@ class MaskedLog:
         """
         with self._lock:
             with suppress(BlockingIOError):
-                if not self._file.closed:
+                if not self._closed:
                     self._process(os.read(self._pipe, _PIECE))
             if last_for_listener:
                 self._listener = None
@@ -77,8 +76,8 @@ class MaskedLog:
                 self._stream.close()
                 os.close(self._pipe)
                 os.close(self._woken)
-                with suppress(OSError):
-                    self._file.close()
+                self._file.close()
+                self._closed = True
 
     def _process(self, data: bytes) -> None:
         # Linux limits the total size of a user's pipes, so only a busy pipe is enlarged.
@@ -90,10 +89,3 @@ class MaskedLog:
             with suppress(Exception):  # If this thread ended, the task would hang on its pipe.
                 self._listener(data)
         self._stream.write(data)
-
-    def _write(self, data: bytes) -> None:
-        try:
-            self._file.write(data)
-            self._file.flush()
-        except OSError as error:  # Keep emptying the pipe, or a full disk would hang the task.
-            self.error = error

@@ -105,7 +105,7 @@ class Spawner:
             return
         files = [
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            # The log may be a named pipe, and opening one write-only blocks until it has a reader.
+            # The log is a named pipe, and opening one write-only blocks until it has a reader.
             (os.POSIX_SPAWN_OPEN, 1, log, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666),
             (os.POSIX_SPAWN_DUP2, 1, 2),
         ]

@@ -8,11 +8,12 @@ file.
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
-from typing import BinaryIO, Final, Protocol
+from typing import Final, Protocol
 
 from refloat.common import aio
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError, retry_api_call
 from refloat_executor.masking import Mask, MaskedStream
+from refloat_executor.storage.capped_log import CappedLog
 
 _STAMP_BYTES: Final = 40
 """More than the length of the timestamp that the kubelet puts before each line."""
@@ -92,7 +93,7 @@ class LogWriter:
     with the label in front.
     """
 
-    def __init__(self, file: BinaryIO, secrets: Secrets, label: str = "") -> None:
+    def __init__(self, file: CappedLog, secrets: Secrets, label: str = "") -> None:
         self._file, self._secrets, self._label = file, secrets, label.encode()
         # Secrets are masked before lines are labelled, because a label would split a secret of
         # several lines, and the mask would then miss it.
@@ -106,7 +107,6 @@ class LogWriter:
         elif not self._explained:
             self._explained = True
             self._write_labelled(f"refloat: this log is withheld: {reason}.\n".encode())
-        self._file.flush()
 
     def end(self, *, complete: bool) -> None:
         """Write the text that is being held back.
@@ -118,7 +118,6 @@ class LogWriter:
             self._masked.close()
         if self._partial:
             self._write_labelled(b"\n")
-        self._file.flush()
 
     def _write_labelled(self, text: bytes) -> None:
         if not self._label:
@@ -128,7 +127,7 @@ class LogWriter:
         if len(self._partial) > _LONGEST_LINE:
             lines.append(self._partial)
             self._partial = b""
-        self._file.writelines(self._label + line + b"\n" for line in lines)
+        self._file.write(b"".join(self._label + line + b"\n" for line in lines))
 
 
 class LogFollower:
@@ -139,7 +138,7 @@ class LogFollower:
         api: Api,
         pod_path: str,
         container: str,
-        file: BinaryIO,
+        file: CappedLog,
         secrets: Secrets,
         changed: asyncio.Event,
         label: str = "",

@@ -8,7 +8,7 @@ guessed pod is read, but is left for Kubernetes to delete.
 
 import asyncio
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Final
 
@@ -37,6 +37,7 @@ from refloat_executor.backends.kubernetes.resources.status import (
 )
 from refloat_executor.backends.kubernetes.transfer.relay import RelayRoute
 from refloat_executor.metrics.meter import is_primary
+from refloat_executor.storage.capped_log import CappedLog
 
 _LOG_TIMEOUT: Final = 20
 """Seconds to wait for the rest of the logs of a resource that has ended."""
@@ -80,7 +81,7 @@ class ResourcePods:
         for plural, follower in (("pods", self._pods), ("events", self._events)):
             watch = self._cluster.watch(self._cluster.core_collection(plural, self._manifest))
             self._stack.enter_context(watch.following(follower))
-        self._file = self._stack.enter_context(self._attempt.log.open("wb"))
+        self._file = self._stack.enter_context(closing(CappedLog(self._attempt.log)))
 
     async def update(self, owner: Json, *, relist: bool = False) -> None:
         """Bring `views` and `failures` up to date, and follow the logs of new containers.

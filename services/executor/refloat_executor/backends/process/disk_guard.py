@@ -1,0 +1,136 @@
+"""Keeps one attempt's process from writing to a full disk.
+
+A process has no disk limit, and in embedded mode it shares the home's disk with the bus. Whatever
+room is freed there, a task that keeps writing would take at once. So on a full disk every task is
+paused, which loses none of its work. Only the attempt that has filled the disk is killed, because
+removing its files lets the others go on.
+"""
+
+import asyncio
+import os
+import shutil
+import signal
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Final
+
+from refloat.common import aio, limits
+from refloat.protocol.events import Facts
+from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.backends.process.groups import Group
+from refloat_executor.failures import facts
+from refloat_executor.storage import health
+
+_INTERVAL: Final = 0.2
+_LEAST_BLAMED: Final = 16 * limits.MIB
+"""Removing a smaller folder would not make enough room to be worth an attempt."""
+
+
+class DiskGuard:
+    def __init__(self, attempt: AttemptContext, running: set[Path]) -> None:
+        """`running` has the folders of this executor's attempts, and is shared by their guards."""
+        self._attempt, self._running = attempt, running
+        self._home = attempt.executor.settings.home
+        self._free_at_start = 0
+        self._tasks: list[asyncio.Task[None]] = []
+        """The task that watches, and the one that reports the latest pause or its end."""
+        self.filled = 0
+        """The size of the attempt's folder, once that is known to have filled the disk."""
+
+    def open(self) -> None:
+        """Call this before anything is put in the attempt's folder."""
+        self._free_at_start = health.free_bytes(self._home)
+        self._running.add(self._attempt.folder)
+
+    def watch(self, group: Group) -> None:
+        self._tasks = [asyncio.create_task(self._watch(group))]
+
+    async def stop_watching(self) -> None:
+        """A process that is paused stays so, until `Group.stop` lets it handle its SIGTERM."""
+        while not all(task.done() for task in self._tasks):
+            await aio.cancel_and_wait(*self._tasks)
+
+    async def close(self) -> None:
+        await self.stop_watching()
+        self._running.discard(self._attempt.folder)
+
+    async def explain(self, failure: Facts) -> Facts:
+        """The facts of a failed exit, with the disk as their reason if that is full."""
+        if not self.filled and self._is_full():
+            await self._find_if_filled()
+            if not self.filled and not failure.declared and failure.retry_after is None:
+                message = f"{failure.message}, while the disk of {self._home} was full"
+                return facts("run", "DiskFull", message, exit_code=failure.exit_code)
+        if not self.filled:
+            return failure
+        message = (
+            f"it filled the disk of {self._home} with {self.filled // limits.MIB} MiB of files, "
+            "which were removed"
+        )
+        return facts("run", "FilledDisk", message)
+
+    async def make_room(self) -> None:
+        """Remove all but the log now. The failure's report may need the room."""
+        await asyncio.to_thread(_remove_folders_in, self._attempt.folder)
+        self._running.discard(self._attempt.folder)
+
+    def _is_full(self) -> bool:
+        return health.is_full(self._home, self._attempt.executor.settings)
+
+    async def _watch(self, group: Group) -> None:
+        paused = facts("run", "AwaitingRoom", f"paused, because the disk of {self._home} is full")
+        # While it is paused, these are the attempts with which this one was last compared.
+        compared: set[Path] = set()
+        while True:
+            await asyncio.sleep(_INTERVAL)
+            if not self._is_full():
+                if compared:
+                    compared = set()
+                    group.signal(signal.SIGCONT)
+                    await self._report(self._attempt.report_unblocked)
+            elif compared != self._running:
+                group.signal(signal.SIGSTOP)
+                was_paused, compared = bool(compared), set(self._running)
+                await self._find_if_filled()
+                if self.filled:
+                    group.signal(signal.SIGKILL)
+                    return
+                if not was_paused:
+                    await self._report(partial(self._attempt.report_waiting, paused))
+
+    async def _report(self, report: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Report without waiting for the bus, which may itself be waiting for room."""
+        await aio.cancel_and_wait(*self._tasks[1:])
+        self._tasks[1:] = [asyncio.create_task(report())]
+
+    async def _find_if_filled(self) -> None:
+        """Blame this attempt if it is the largest, and attempts took most of the room that it had.
+
+        If something else took the room, the attempt's files are not the trouble, however large.
+        """
+        lost = self._free_at_start - health.free_bytes(self._home)
+        sizes = await asyncio.to_thread(_sizes, list(self._running))
+        own = sizes.get(self._attempt.folder, 0)
+        if own >= max([_LEAST_BLAMED, *sizes.values()]) and 2 * sum(sizes.values()) >= lost:
+            self.filled = own
+
+
+def _sizes(folders: Iterable[Path]) -> dict[Path, int]:
+    """The space that each folder's files take on the disk."""
+    sizes = dict.fromkeys(folders, 0)
+    for folder in sizes:
+        with suppress(RecursionError):
+            for parent, _, names in os.walk(folder):
+                for name in names:
+                    with suppress(OSError):
+                        sizes[folder] += Path(parent, name).lstat().st_blocks * 512
+    return sizes
+
+
+def _remove_folders_in(folder: Path) -> None:
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            with suppress(RecursionError):  # The spawner removes what is left.
+                shutil.rmtree(entry, ignore_errors=True)
