@@ -23,6 +23,7 @@ import uvloop
 
 from refloat.common.errors import RefloatError, Refused, Unreachable
 from refloat.common.values import valid_unicode
+from refloat.config.home import disk_full, is_about_full_disk
 from refloat.config.settings import load_settings
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
@@ -90,6 +91,11 @@ def command(name: str | None = None, *, service: bool = False) -> Callable[[B], 
                 code = 128 + signal.SIGPIPE
             except (TimeoutError, ConnectionError) as error:
                 code = _report_error(Unreachable(f"the bus does not answer ({error!r})"), arguments)
+            except Exception as error:  # Any write can meet a full disk, here or in the server.
+                if not is_about_full_disk(error):
+                    raise
+                place = getattr(error, "filename", None) or "REFLOAT_HOME, or of the output,"
+                code = _report_error(disk_full(place), arguments)
             gc.freeze()  # This spares the garbage collection of every object at exit.
             raise typer.Exit(code)
 

@@ -10,6 +10,8 @@ from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any, Self
 
+import structlog
+
 from refloat.bus.connect import connect
 from refloat.bus.streams import provision
 from refloat.client.asynchronous import Client
@@ -26,6 +28,8 @@ from refloat_cli.session import Session
 
 if TYPE_CHECKING:
     from refloat_executor.service import Executor
+
+log = structlog.get_logger()
 
 
 class EmbeddedSession(Session):
@@ -189,9 +193,17 @@ def _has_open_attempt(run: Run) -> bool:
 
 
 async def _supervise(server: Server) -> None:
+    """Keep the server working. If that fails for more than a moment, say why, once, and go on."""
+    failures = 0
     while True:
-        await asyncio.sleep(1)
-        server.restart_if_dead()
+        await asyncio.sleep(0.5)
+        try:
+            server.keep_working()
+            failures = 0
+        except (RefloatError, OSError) as error:
+            failures += 1
+            if failures == 3:
+                log.error(f"waiting: {error}")
 
 
 def _run_in_background(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:

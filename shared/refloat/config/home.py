@@ -1,4 +1,4 @@
-"""Keeps other users of the machine out of the home folder, `REFLOAT_HOME`.
+"""Looks after the home folder, `REFLOAT_HOME`: keeps other users out, and says when it is full.
 
 That folder holds logs, artifacts, journals and secrets.
 """
@@ -44,6 +44,16 @@ def make_private(home: Path) -> None:
                 # The user chose a link's target, which may have other uses.
                 if not folder.is_symlink():
                     _restrict_to_owner(folder)
+
+
+def is_about_full_disk(error: object) -> bool:
+    """Whether an error tells of a full disk. That goes by its text, as it may be the server's."""
+    text = str(error).lower()
+    return "no space left on device" in text or "disk quota exceeded" in text
+
+
+def disk_full(place: Path | str) -> Refused:
+    return Refused("full", f"the disk of {place} is full. Free some space there.")
 
 
 def _is_only_for_refloat(home: Path) -> bool:
