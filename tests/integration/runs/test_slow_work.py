@@ -78,7 +78,7 @@ async def test_a_slow_request_delays_no_other_and_is_not_repeated(
     await eventually(lambda: gate.calls)
     assert (await refloat.run(source)).state == "succeeded"
     await asyncio.sleep(2 * ACK_WAIT)
-    assert gate.calls == ["slow"]
+    assert (gate.calls, (await refloat.client.get("slow")).finished) == (["slow"], False)
     gate.open.set()
     assert (await refloat.wait("slow")).state == "succeeded"
 
