@@ -204,3 +204,11 @@ async def test_an_output_that_is_too_deep_fails_its_task_and_says_why(refloat, t
     facts = run.node("a").attempts[-1].facts
     assert (facts.reason, "more than 256 folders deep" in facts.message) == ("OutputInvalid", True)
     await eventually(lambda: not any((tmp_path / "home/attempts").glob("*/outputs")))
+
+
+async def test_a_file_whose_name_is_not_utf_8_is_downloaded(refloat, tmp_path):
+    script = r"""mkdir "$REFLOAT_OUTPUTS/d"; echo x > "$REFLOAT_OUTPUTS/d/$(printf 'caf\351')" """
+    task = {"script": script, "outputs": {"d": "path"}}
+    run = await refloat.wait(await refloat.client.submit({"tasks": {"t": task}}))
+    saved = await refloat.client.download(run.run_id, "t", "d", tmp_path / "saved")
+    assert [bytes(each.relative_to(saved)) for each in saved.iterdir()] == [b"caf\xe9"]

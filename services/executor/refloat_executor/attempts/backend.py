@@ -48,7 +48,8 @@ class Execution(Protocol):
         3. Put the files in place (`write_files`, `fetch`), and launch the work. If the work can
            outlive the executor, set `launched` before the request that creates it.
         4. Call `report_waiting` while something holds the work up, `report_unblocked` when that is
-           over, and `report_started` when it runs. Write what it prints to the file `log`, masked.
+           over, and `report_started` when it runs. Write what it prints, masked, to a
+           `CappedLog` at `log`.
         5. Set `finished_at` when it has ended. After a success return `collect`, and after a
            failure call `store_partial_outputs`.
 

@@ -5,13 +5,13 @@ that is an error has the header `ERROR_HEADER`.
 """
 
 import asyncio
+import json
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Final
 
 from faststream import Response
-from pydantic_core import to_json
 
 from refloat.common import limits
 from refloat.protocol.attempt_names import attempt_names
@@ -53,7 +53,7 @@ def _read(request: FileRequest, content: ContentStore, folder: Path) -> bytes:
     if place := content.locate(request.uri):
         key, listing = _download_listing(content, *place)
     if request.member is None:
-        return to_json(listing or store.members(key))[request.offset :][:PIECE]
+        return _listing_json(listing or store.members(key))[request.offset :][:PIECE]
     if (member := inner_path(f"{key}/{request.member}")) is None:
         raise FileNotFoundError
     return store.read(member, request.offset, PIECE)
@@ -77,3 +77,8 @@ def _download_listing(content: ContentStore, digest: str, name: str) -> tuple[st
         if f"{member.name}/".startswith(f"{top}/")
     ]
     return f"{CONTENT}/{digest}/{top}", inside
+
+
+def _listing_json(members: list[Member]) -> bytes:
+    """Unlike pydantic's, this encoder escapes the bytes of a name that is not UTF-8."""
+    return json.dumps([dict(member) for member in members]).encode()
