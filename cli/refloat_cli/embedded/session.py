@@ -6,9 +6,9 @@ The services run in the command's own process, and each starts only when the com
 
 import asyncio
 import time
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, closing, suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import structlog
 
@@ -17,6 +17,7 @@ from refloat.bus.streams import provision
 from refloat.client.asynchronous import Client
 from refloat.common import aio
 from refloat.common.errors import RefloatError, Refused
+from refloat.common.supervision import supervise
 from refloat.config.settings import Settings
 from refloat.plan.model import BackendName
 from refloat.runs.models import Run, RunSummary
@@ -52,7 +53,7 @@ class EmbeddedSession(Session):
         """Start or join the home's server, and connect. Closing `stack` ends the session."""
         server = stack.enter_context(Server(settings))
         url = server.endpoint.url
-        _run_in_background(stack, _supervise(server))
+        _run_in_background(stack, "the check of the NATS server", lambda: _supervise(server))
         settings = settings.model_copy(update={"nats_url": url})
         bus = await connect(settings, migrating=True)
         try:
@@ -113,8 +114,11 @@ class EmbeddedSession(Session):
         await self.prepare_to_run(run_id, backend)
         if run_id not in self._runs_taken:
             self._runs_taken.add(run_id)
+            executor = await self._executor_for(backend)
             _run_in_background(
-                self._stack, self._take_when_free(run_id, await self._executor_for(backend))
+                self._stack,
+                f"the wait for run {run_id}",
+                lambda: self._take_when_free(run_id, executor),
             )
 
     async def prepare_to_submit(self, run_id: str, backend: BackendName) -> None:
@@ -136,8 +140,8 @@ class EmbeddedSession(Session):
         """Run the attempts of every run that no other command has locked, until cancelled."""
         executor = await self._executor_for(self.settings.backend)
         active = ActiveRuns(executor.bus, self.settings.backend)
-        _run_in_background(self._stack, active.follow_index())
-        _run_in_background(self._stack, active.follow_queue())
+        _run_in_background(self._stack, "the watch of the run index", active.follow_index)
+        _run_in_background(self._stack, "the watch of queued attempts", active.follow_queue)
 
         async def release(run_id: str) -> None:
             await executor.release(run_id)
@@ -206,9 +210,11 @@ async def _supervise(server: Server) -> None:
                 log.error(f"waiting: {error}")
 
 
-def _run_in_background(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
-    """Run `work` as a task until the stack is closed."""
-    task = asyncio.create_task(work)
+def _run_in_background(
+    stack: AsyncExitStack, name: str, work: Callable[[], Awaitable[None]]
+) -> None:
+    """Keep `work` running until the stack is closed."""
+    task = supervise(name, work)
 
     async def stop() -> None:
         await aio.cancel_and_wait(task)

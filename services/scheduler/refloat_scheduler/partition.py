@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 from refloat.bus.connection import BUS_ERRORS, Bus, nak
 from refloat.bus.consumer import Consumer
 from refloat.common import aio
+from refloat.common.supervision import supervise
 from refloat.service.delivery import bind_log_context
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.writer import RunWriter
@@ -48,7 +49,7 @@ class Partition:
 
     async def start(self) -> None:
         await self._consumer.start()
-        self._upkeep = asyncio.create_task(self._keep_up())
+        self._upkeep = supervise("a partition's keep-alives", self._keep_up)
 
     async def stop(self) -> None:
         """Finish the reports in hand, so that the next owner need not wait for their redelivery."""

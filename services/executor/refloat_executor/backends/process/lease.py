@@ -15,6 +15,7 @@ from nats.js.errors import APIError
 from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, retry_bus_call
 from refloat.common import aio
+from refloat.common.supervision import supervise
 from refloat_executor.attempts import claims
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.backends.process import spawner
@@ -38,7 +39,7 @@ class Lease:
     async def open(self) -> None:
         """Take the lease, and keep renewing it in the background."""
         await retry_bus_call(self._renew)
-        self._renewing = asyncio.create_task(self._renew_forever())
+        self._renewing = supervise("the renewal of the lease", self._renew_forever)
 
     async def stop_renewing(self) -> None:
         if self._renewing:

@@ -5,6 +5,7 @@ standard input, standard output, standard error, or the command's final status.
 """
 
 import asyncio
+import inspect
 import json
 from collections.abc import Callable, Iterator
 from typing import Final
@@ -35,8 +36,9 @@ async def exec_script(
 ) -> None:
     """Run `script` to its end, and pass each piece of its output to `stdout`.
 
-    `stdin` is read in a thread, so it may block. Raises CommandFailed if the script fails and says
-    why on standard error, and ApiError for any other failure.
+    `stdin` is read in a thread, so it may block. If `stdout` returns an awaitable, no more is
+    read until that is done. Raises CommandFailed if the script fails and says why on standard
+    error, and ApiError for any other failure.
     """
     params = [("container", container), ("stdout", "true"), ("stderr", "true")]
     params += [("stdin", "true")] if stdin else []
@@ -64,7 +66,8 @@ async def exec_script(
                 reset_timeout()
                 channel, data = message.data[0], message.data[1:]
                 if channel == _STDOUT:
-                    stdout(data)
+                    if inspect.isawaitable(taken := stdout(data)):
+                        await taken
                 elif channel in received:
                     received[channel] = (received[channel] + data)[-_KEPT_BYTES:]
         finally:

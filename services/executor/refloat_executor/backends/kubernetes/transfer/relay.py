@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.protocol.file_trees import LINK_SUFFIX, Tree
@@ -189,15 +190,19 @@ class RelayRoute:
         `then` is appended to the tar command.
         """
         folder = self._attempt.folder / name
-        with folder.with_suffix(".tar").open("wb") as spool:
-            await exec_script(
-                self._api,
-                self._pod_path,
-                DRAIN,
-                f"tar -ch -C {parent} {name}{then}",
-                None,
-                spool.write,
-            )
+        pending = bytearray()
+
+        async def write(data: bytes, *, is_last: bool = False) -> None:
+            pending.extend(data)
+            if is_last or len(pending) >= limits.MIB:  # A thread for each piece would be slow.
+                await asyncio.to_thread(spool.write, bytes(pending))
+                pending.clear()
+
+        # Opening truncates what an earlier try has left, which may be large.
+        with await asyncio.to_thread(lambda: folder.with_suffix(".tar").open("wb")) as spool:
+            script = f"tar -ch -C {parent} {name}{then}"
+            await exec_script(self._api, self._pod_path, DRAIN, script, None, write)
+            await write(b"", is_last=True)
         digests = await asyncio.to_thread(_unpack, folder)
         if name == "outputs":
             self._attempt.digests = digests
