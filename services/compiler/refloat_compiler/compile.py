@@ -32,9 +32,8 @@ from refloat_compiler.frontends.common.params import bind
 from refloat_compiler.sources import Sources
 
 _OPERATIONS: Final = limits.OPERATIONS * 3 // 2
-"""For all that one compilation evaluates. It exceeds a node's limit, so that an expression which is
-over that limit is reported. Once it is used up, costly expressions are left to the run."""
-_OPERATIONS_FOR_EACH: Final = 1_000
+"""What one compilation spends on looking ahead. After that, costly expressions are left to the run.
+"""
 
 
 @dataclass
@@ -87,7 +86,7 @@ def compile_source(
         return compiled.params
 
     try:
-        with Budget(_OPERATIONS, floor=_OPERATIONS_FOR_EACH):
+        with Budget(_OPERATIONS, is_lenient=True):
             sources = Sources(context, pipelines or {}, problems)
             main = sources.read(source, "main", None, declare, Inherited())
             for name in sorted(context.files.keys() - context.listed_files):

@@ -59,6 +59,8 @@ class Partition:
         await aio.cancel_and_wait(self._upkeep, *self._tasks)
 
     def _receive(self, message: Msg) -> None:
+        if self._is_in_hand(message):
+            return
         run_id = message.subject.rpartition(".")[2]
         self._unacked[id(message)] = message, time.monotonic()
         if run_id not in self._busy:
@@ -68,6 +70,18 @@ class Partition:
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         self._busy[run_id].inbox.append(message)
+
+    def _is_in_hand(self, message: Msg) -> bool:
+        """Whether this is a second delivery of a report that is still being handled.
+
+        It must not reach the inbox. The first delivery's ack counts for both, so the writer could
+        otherwise stop settling for a cancel that is no longer queued.
+        """
+        about = message.metadata
+        return about.num_delivered > 1 and any(
+            held.metadata.sequence.stream == about.sequence.stream and not held.is_acked
+            for held, _ in self._unacked.values()
+        )
 
     async def _drain_inbox(self, run_id: str) -> None:
         bind_log_context(run_id)

@@ -17,6 +17,8 @@ from refloat.common.problems import Invalid
 CHARS_PER_OPERATION: Final = 16
 ITEMS_PER_OPERATION: Final = 4
 """For a list that is copied or scanned in one call."""
+_CHEAP: Final = 1_000
+"""An evaluation of this many operations costs about as much as parsing its expression."""
 
 
 class OverBudget(Invalid):
@@ -28,19 +30,27 @@ class OverBudget(Invalid):
 class Budget:
     """Allows a `with` block this many operations. Inside another budget, they count towards both.
 
-    With a `floor`, each budget inside this one gets at least that many, even when this one is used
-    up. That keeps cheap evaluations working after costly ones.
+    A compilation's budget `is_lenient`: an evaluation inside it gets its full allowance even when
+    this budget is used up, unless it is `optional`. That ends with the first expression that
+    exceeds its own limit, so that a thousand such expressions cost no more than one.
     """
 
     __slots__ = ("_allowed", "_floor", "_outer", "_token", "remaining")
 
-    def __init__(self, operations: int = limits.OPERATIONS, *, floor: int = -1) -> None:
-        self.remaining, self._floor = operations, floor
+    def __init__(self, operations: int = limits.OPERATIONS, *, is_lenient: bool = False) -> None:
+        self.remaining = operations
+        self._floor = limits.OPERATIONS if is_lenient else -1
+        """What an evaluation inside this budget may use, however little remains."""
 
     @property
     def is_exceeded(self) -> bool:
         """It stays true even if the error was caught."""
         return self.remaining < 0
+
+    @property
+    def was_full(self) -> bool:
+        """Whether the block was allowed all that a node is."""
+        return self._allowed >= limits.OPERATIONS
 
     def __enter__(self) -> Self:
         self._outer = outer = _current.get()
@@ -55,14 +65,19 @@ class Budget:
         if self._outer is not None:
             # A charge that was refused did no work, so it costs only what was left.
             self._outer.remaining -= self._allowed - max(self.remaining, -1)
+            if self.is_exceeded and self.was_full:
+                self._outer._floor = min(self._outer._floor, _CHEAP)
 
 
 _current: Final[ContextVar[Budget | None]] = ContextVar("budget", default=None)
 
 
-def is_exceeded() -> bool:
-    """Whether the current budget is used up, as opposed to one that was opened inside it."""
-    return (budget := _current.get()) is not None and budget.is_exceeded
+def optional() -> Budget:
+    """A budget for an evaluation that only looks ahead, and that the run will repeat anyway."""
+    outer = _current.get()
+    return Budget(
+        limits.OPERATIONS if outer is None else min(max(outer.remaining, _CHEAP), limits.OPERATIONS)
+    )
 
 
 def spend(operations: int) -> None:

@@ -14,6 +14,7 @@ from typing import Final, NamedTuple
 
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
+from refloat.expressions import budget
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Loop, NodeSpec, Plan, Runnable, Search, Task
 from refloat.plan.terms import (
@@ -126,7 +127,8 @@ def _evaluate_if_known(term: Term, scope: dict[str, Json]) -> Json:
         return root in scope
 
     if all(map(is_known, addresses(term))):
-        with suppress(Invalid):  # The front end has reported the error, or the attempt will.
+        # The front end has reported any error, or else the attempt will.
+        with suppress(Invalid), budget.optional():
             return evaluate(term, scope)
     return ABSENT
 

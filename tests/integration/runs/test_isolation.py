@@ -1,6 +1,7 @@
 """A run that is costly for the scheduler holds up no other, and can be cancelled."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -55,3 +56,22 @@ async def test_a_slow_replay_is_not_started_again(refloat, monkeypatch):
     monkeypatch.setattr(RunWriter, "process", counted)
     assert [each.action for each in await refloat.client.forecast(run.run_id)] == ["run"]
     assert set(batches) == {1}
+
+
+@pytest.mark.slow
+async def test_a_cancel_that_is_delivered_again_is_not_taken_for_a_second_one(refloat, monkeypatch):
+    """The writer stops early for a cancel in its inbox, so that one must still be unacked."""
+    run_id = await refloat.submit("tasks: {t: {script: 'HOLD'}}")
+    await refloat.held()
+    send_reply, queued = RunWriter._send_reply, []
+
+    async def stall(self, reply):
+        await send_reply(self, reply)
+        time.sleep(6)  # No keep-alive is sent, so the queue's ack wait passes.
+        await asyncio.sleep(2)
+        queued.append([raw for raw in self.inbox if b"RunCancelRequested" in raw.data])
+
+    monkeypatch.setattr(RunWriter, "_send_reply", stall)
+    await refloat.client.cancel(run_id)
+    assert (await refloat.wait(run_id)).state == "cancelled"
+    assert queued[0] == []

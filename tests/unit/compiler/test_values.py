@@ -198,3 +198,11 @@ def test_bombs_are_reported_once_and_leave_the_cheap_expressions_working():
     problems = compile_text(json.dumps({"tasks": tasks})).problems
     assert [each.path.split(".")[1] for each in problems] == ["t0", "last"]
     assert "5,000,000 operations" in problems[0].message
+
+
+def test_costly_expressions_that_are_valid_do_not_spoil_later_ones():
+    tasks = {f"t{n}": {"for_each": "${{ range(1000000) }}", "command": ["t"]} for n in range(4)}
+    tasks["last"] = {"command": ["t"], "retry": "${{ size(range(2000)) / 1000 }}"}
+    compiled = compile_text(json.dumps({"tasks": tasks}))
+    assert compiled.problems == []
+    assert compiled.plan.graphs["main"].nodes["last"].retry.limit == 2

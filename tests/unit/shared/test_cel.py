@@ -40,7 +40,7 @@ VALUES = [
     ("l.map(i, l.map(i, i)[0] + i) + [i]", [2, 3, 4, 7]),
     ("[range(1, 7, 2), max(1, 2.5), l.min(), sum([[1], [2]], [])]", [[1, 3, 5], 2.5, 1, [1, 2]]),
     (
-        "['90s', '1h', '-10ms', '1.5s', '0'].map(d, string(duration(d)))",
+        "['90s', '+1h', '-10ms', '1.5s', '0'].map(d, string(duration(d)))",
         ["1m30s", "1h0m0s", "-10ms", "1.5s", "0s"],
     ),
     (f"string({TIME} + duration('1h'))", "2024-03-02T04:04:05.500+02:00"),
@@ -72,6 +72,7 @@ def test_a_value(source, value):
         ("duration('1h')", "Convert it with string()"),
         ("timestamp('2024-01-02')", "not a timestamp"),
         ("'a'.matches('(')", "'(' is not a regular expression"),
+        ("[1]" + f".map(a, {'[' * 29}a{']' * 29})" * 50 + ".all(v, v == v)", "nested too deeply"),
         ("range(1000001)", "at most 1,000,000"),
         ("size(1, 2)", "size() is not defined for int and int"),
         ("zz", "'zz' is not defined"),

@@ -43,6 +43,10 @@ def evaluate(source: str, variables: dict[str, Json]) -> Json:
             return _as_json(program.run(variables), 0)
     except budget.OverBudget:
         raise budget.OverBudget(quote(source)) from None
+    except (RecursionError, OverflowError) as error:
+        reason = "is nested too deeply" if isinstance(error, RecursionError) else "is too large"
+        message = f"{quote(source)} cannot be evaluated: a value in it {reason}"
+        raise Invalid(message, "Compute the value in a task.") from None
     except CelError as error:
         kind = Missing if isinstance(error, NoSuchKey) else Invalid
         raise kind(f"{quote(source)} cannot be evaluated: {error.message}", error.fix) from None

@@ -25,11 +25,11 @@ def to_duration(value: Json) -> timedelta:
         return value
     if type(value) is not str:
         raise mismatch("duration()", value)
-    parts = value.removeprefix("-")
+    parts = value[1:] if value.startswith(("-", "+")) else value
     if len(value) <= _LONGEST and (parts == "0" or (parts and not _PART.sub("", parts))):
         total = sum(Decimal(number) * _MICROSECONDS[unit] for number, unit in _PART.findall(parts))
         if total < 2**63:
-            return timedelta(microseconds=int(total if parts == value else -total))
+            return timedelta(microseconds=int(-total if value[0] == "-" else total))
     raise CelError(f"{quote(value)} is not a duration", "Write it as 1h30m, 90s or 500ms.")
 
 

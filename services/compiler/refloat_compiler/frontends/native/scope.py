@@ -111,11 +111,12 @@ class Scope:
 
     def _check_evaluates(self, term: Term) -> None:
         """Report an expression that must fail at submission, and not in the run."""
+        allowed = budget.optional()
         try:
-            evaluate(term, {"params": self.params})
+            with allowed:
+                evaluate(term, {"params": self.params})
         except budget.OverBudget:
-            # If the compilation as a whole has run out, this expression may be fine by itself.
-            if not budget.is_exceeded():
+            if allowed.was_full:  # Otherwise the compilation ran out, and the term may be fine.
                 raise
 
     def text(self, text: str) -> Term:

@@ -118,11 +118,16 @@ class DiskGuard:
 
 
 def _sizes(folders: Iterable[Path]) -> dict[Path, int]:
-    """The space that each folder's files take on the disk."""
+    """The space that each folder's files take on the disk.
+
+    Inputs are left out. They may be reflinks, which count in full here and yet take no space.
+    """
     sizes = dict.fromkeys(folders, 0)
     for folder in sizes:
         with suppress(RecursionError):
-            for parent, _, names in os.walk(folder):
+            for parent, children, names in os.walk(folder):
+                if parent == str(folder) and "inputs" in children:
+                    children.remove("inputs")
                 for name in names:
                     with suppress(OSError):
                         sizes[folder] += Path(parent, name).lstat().st_blocks * 512

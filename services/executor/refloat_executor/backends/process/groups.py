@@ -9,12 +9,14 @@ import asyncio
 import itertools
 import math
 import os
+import resource
 import signal
 import socket
 import subprocess
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -125,7 +127,7 @@ class Groups:
             ours, theirs = socket.socketpair()
             with theirs:
                 argv = [sys.executable, "-I", "-S", f"-Xutf8={sys.flags.utf8_mode}"]
-                argv += [spawner.__file__, str(psutil.boot_time())]
+                argv += [spawner.__file__, str(psutil.boot_time()), str(_raise_file_limit())]
                 child = subprocess.Popen(
                     argv,
                     env=self._env,
@@ -221,3 +223,16 @@ async def kill_recorded(path: Path) -> None:
             os.killpg(pid, signal.SIGKILL)
         while is_running(pid, running_at, or_earlier=True):
             await asyncio.sleep(0.02)
+
+
+@cache
+def _raise_file_limit() -> int:
+    """Let the executor open as many files as it may, and return the limit that it started with.
+
+    Each running task takes several, so the usual limit would allow only a few hundred. The spawner
+    restores the old limit, so tasks get what they would in the user's shell.
+    """
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS reports no hard limit, and then refuses that.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return soft

@@ -16,6 +16,7 @@ It imports nothing of Refloat's, so that it starts quickly.
 import marshal
 import math
 import os
+import resource
 import select
 import signal
 import sys
@@ -235,6 +236,8 @@ def _signal_group(group: int, which: int) -> None:
 
 
 if __name__ == "__main__":
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (int(sys.argv[2]), most_files))
     spawner = Spawner(float(sys.argv[1]))
     try:
         with suppress(ConnectionError):
