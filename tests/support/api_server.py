@@ -30,6 +30,10 @@ class Request:
     def end(self):
         self.ended.set()
 
+    def stop_reading(self):
+        """Read nothing more from the socket, so that a TLS shutdown gets no answer."""
+        self._request.transport._ssl_protocol._transport.pause_reading()
+
     def cut(self):
         """Drop the connection without ending the reply."""
         self._request.transport.abort()

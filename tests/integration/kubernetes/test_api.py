@@ -63,3 +63,31 @@ async def test_a_kubeconfig_can_turn_verification_off(tls, kubeconfig):
         server.write_kubeconfig(kubeconfig, cluster={"insecure-skip-tls-verify": True})
         async with open_api() as api:
             assert (await call(server, api)).headers["Authorization"] == "Bearer test"
+
+
+@pytest.mark.parametrize("is_websocket", [False, True])
+async def test_closing_leaves_no_socket_of_a_cancelled_request(
+    tls, kubeconfig, tmp_path, is_websocket
+):
+    async def ask(api):
+        if is_websocket:
+            async with api.websocket("/exec", ()):
+                pass
+        else:
+            await api.call("GET", "/version")
+
+    async with ApiServer(tls) as server:
+        server.write_kubeconfig(
+            kubeconfig, cluster={"certificate-authority": tmp_path / "server.pem"}
+        )
+        async with open_api() as api:
+            asking = asyncio.create_task(ask(api))
+            request = await server.next_request()
+            request.stop_reading()
+            [connection] = api._session.connector._acquired
+            socket = connection.transport.get_extra_info("socket")
+            asking.cancel()
+            await asyncio.wait([asking])
+        descriptor = socket.fileno()
+        request.cut()
+    assert descriptor == -1

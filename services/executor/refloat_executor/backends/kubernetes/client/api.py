@@ -27,6 +27,7 @@ import aiohttp
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.retrying import Retrier
+from refloat_executor.backends.kubernetes.client.connector import Connector
 
 Params: TypeAlias = Sequence[tuple[str, str]]
 
@@ -75,14 +76,16 @@ class Api:
                 "kubeconfig file, or use --backend process.",
             ) from None
         self.namespace = namespace or default_namespace
+        # Connections are not limited, because each running pod holds one for its log.
+        self._connector = Connector(ssl=tls, limit=0)
         self._session = aiohttp.ClientSession(
-            # Connections are not limited, because each running pod holds one for its log.
-            connector=aiohttp.TCPConnector(ssl=tls, limit=0),
+            connector=self._connector,
             trust_env=True,  # HTTPS_PROXY and NO_PROXY apply, as they do to kubectl.
             read_bufsize=_READ_BUFFER,
         )
 
     async def close(self) -> None:
+        await self._connector.abort_all()
         await self._session.close()
 
     @property
@@ -143,8 +146,8 @@ class Api:
                     yield response
                 finally:
                     # The connection is still held only if the reply was not read to its end, and
-                    # then it cannot be reused. It is aborted, because a clean TLS shutdown waits
-                    # for the server, and so would outlive an executor that is exiting.
+                    # then it cannot be reused. It is aborted, because a clean TLS shutdown would
+                    # wait for a server that is still sending.
                     if response.connection and response.connection.transport:
                         response.connection.transport.abort()
 
