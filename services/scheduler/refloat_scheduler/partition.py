@@ -17,6 +17,7 @@ from refloat.bus.consumer import Consumer
 from refloat.common import aio
 from refloat.common.supervision import supervise
 from refloat.service.delivery import bind_log_context
+from refloat.service.held_messages import HeldMessages
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.writer import RunWriter
 
@@ -26,7 +27,7 @@ _BATCH_DELAY: Final = 0.025
 """While the executors have enough of a run's work queued, its reports gather for this many seconds.
 A commit costs about the same however many reports it covers.
 """
-_KEEP_ALIVE_INTERVAL: Final = 1.5
+_IDLE_CHECK_INTERVAL: Final = 1.5
 _IDLE_TIMEOUT: Final = 900
 """A run with no input for this long leaves memory. Its next input replays the journal."""
 
@@ -40,29 +41,29 @@ class Partition:
         self._idle: dict[str, tuple[RunWriter, float]] = {}
         """The writers of unfinished runs that have no input at present, and since when."""
         self._tasks: set[asyncio.Task[None]] = set()
-        self._unacked: dict[int, tuple[Msg, float]] = {}
-        """The reports in hand and when each arrived, by the identity of the message."""
         queue = bus.topology.reports(number)
-        self._consumer = Consumer(
-            bus, queue, self._receive, lambda: _MAX_UNACKED - len(self._unacked)
-        )
+        self._held = HeldMessages(queue)
+        self._consumer = Consumer(bus, queue, self._receive, lambda: _MAX_UNACKED - len(self._held))
 
     async def start(self) -> None:
         await self._consumer.start()
-        self._upkeep = supervise("a partition's keep-alives", self._keep_up)
+        self._held.start()
+        self._dropping = supervise("a partition's check for idle runs", self._drop_idle_runs)
 
     async def stop(self) -> None:
         """Finish the reports in hand, so that the next owner need not wait for their redelivery."""
         await self._consumer.stop()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=3)
-        await aio.cancel_and_wait(self._upkeep, *self._tasks)
+        await aio.cancel_and_wait(self._dropping, *self._tasks)
+        await self._held.stop()
 
     def _receive(self, message: Msg) -> None:
-        if self._is_in_hand(message):
+        # A second delivery must not reach the inbox. The first one's ack counts for both, so the
+        # writer could stop settling for a cancel that is no longer queued.
+        if not self._held.add(message):
             return
         run_id = message.subject.rpartition(".")[2]
-        self._unacked[id(message)] = message, time.monotonic()
         if run_id not in self._busy:
             writer, _ = self._idle.pop(run_id, (None, 0))
             self._busy[run_id] = writer or RunWriter(self._bus, self._outbox, run_id)
@@ -71,18 +72,6 @@ class Partition:
             task.add_done_callback(self._tasks.discard)
         self._busy[run_id].inbox.append(message)
 
-    def _is_in_hand(self, message: Msg) -> bool:
-        """Whether this is a second delivery of a report that is still being handled.
-
-        It must not reach the inbox. The first delivery's ack counts for both, so the writer could
-        otherwise stop settling for a cancel that is no longer queued.
-        """
-        about = message.metadata
-        return about.num_delivered > 1 and any(
-            held.metadata.sequence.stream == about.sequence.stream and not held.is_acked
-            for held, _ in self._unacked.values()
-        )
-
     async def _drain_inbox(self, run_id: str) -> None:
         bind_log_context(run_id)
         writer = self._busy[run_id]
@@ -90,7 +79,7 @@ class Partition:
             writer.inbox = []
             await self._process(writer, batch)
             for message in batch:
-                del self._unacked[id(message)]
+                self._held.remove(message)
             self._consumer.wake()
             if writer.has_backlog:
                 await asyncio.sleep(_BATCH_DELAY)
@@ -98,19 +87,10 @@ class Partition:
         if writer.expects_more:
             self._idle[run_id] = writer, time.monotonic()
 
-    async def _keep_up(self) -> None:
-        """Send keep-alives for reports that take long, and drop the states of quiet runs.
-
-        Without keep-alives, NATS would deliver a report again during a long replay or forecast, and
-        each copy would start another.
-        """
+    async def _drop_idle_runs(self) -> None:
         while True:
-            await asyncio.sleep(_KEEP_ALIVE_INTERVAL)
+            await asyncio.sleep(_IDLE_CHECK_INTERVAL)
             now = time.monotonic()
-            with suppress(*BUS_ERRORS):
-                for message, since in list(self._unacked.values()):
-                    if now - since > _KEEP_ALIVE_INTERVAL / 2 and not message.is_acked:
-                        await message.in_progress()
             for run_id, (_, since) in list(self._idle.items()):
                 if now - since < _IDLE_TIMEOUT:
                     break  # The rest became idle later.

@@ -46,6 +46,7 @@ from refloat.protocol.events import (
     RunRetryRequested,
 )
 from refloat.protocol.internal import ClaimsExpired, Compilation
+from refloat.service.computing import compute
 from refloat_scheduler import core
 from refloat_scheduler.core.advance import WINDOW, NotQuick
 from refloat_scheduler.core.decide import is_new
@@ -53,7 +54,7 @@ from refloat_scheduler.core.forecast import forecast
 from refloat_scheduler.core.resume import check_request, compile_request
 from refloat_scheduler.core.work import Work, work_for
 from refloat_scheduler.outbox import Outbox
-from refloat_scheduler.pacing import Pacer, evaluate_in_thread, run_in_thread
+from refloat_scheduler.pacing import Pacer, evaluate_in_thread
 
 _Reply: TypeAlias = CommandAccepted | CommandRefused | None
 _COMMIT_BYTES: Final = 256 * limits.KIB
@@ -272,7 +273,7 @@ class RunWriter:
         if is_new(run, command) and reply:
             copy, _, _ = await self._replay()
             reply.epoch = run.summary.epoch
-            reply.forecast = await run_in_thread(lambda: forecast(copy, message, utc_now()))
+            reply.forecast = await compute(lambda: forecast(copy, message, utc_now()))
         return reply
 
     async def _append(self, run: core.RunState, journal: Journal, commit: _Commit) -> _Commit:

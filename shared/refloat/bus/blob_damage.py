@@ -4,18 +4,19 @@ nats-py does not. It waits for ever if all the chunks of an object are gone, and
 error of the same family as those of an outage.
 """
 
-import base64
 from contextlib import suppress
 
 from nats.js import JetStreamContext
 from nats.js.errors import NotFoundError
 from pydantic_core import from_json
 
+from refloat.bus.blobs import metadata_subject
+
 
 async def has_lost_chunks(js: JetStreamContext, bucket: str, name: str) -> bool:
     """Whether the object store has fewer chunks of an object than the object's metadata says."""
     stream = f"OBJ_{bucket}"
-    about = f"$O.{bucket}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
+    about = metadata_subject(bucket, name)
     # Reading the object reports it if the metadata is absent or makes no sense.
     with suppress(NotFoundError, ValueError, KeyError, TypeError):
         stored = await js.get_last_msg(stream, about)

@@ -114,8 +114,7 @@ class BlobStore:
             # The object store keeps an object's chunks under `C`, and its metadata under `M`.
             with suppress(NotFoundError):
                 subjects.append(f"$O.{self._bucket}.C.{(await store.get_info(name)).nuid}")
-            encoded_name = base64.urlsafe_b64encode(name.encode()).decode()
-            subjects.append(f"$O.{self._bucket}.M.{encoded_name}")
+            subjects.append(metadata_subject(self._bucket, name))
         return [
             *((f"OBJ_{self._bucket}", subject) for subject in subjects),
             *((self._marker_stream, self._marker(name)) for name in names),
@@ -124,3 +123,8 @@ class BlobStore:
     def _marker(self, name: str) -> str:
         group = f"{_CHECKS}." if _CHECK_ID.fullmatch(name.partition("/")[0]) else ""
         return f"{self._marker_prefix}.{group}{name.replace('/', '.')}"
+
+
+def metadata_subject(bucket: str, name: str) -> str:
+    """The subject on which the object store keeps an object's metadata."""
+    return f"$O.{bucket}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"

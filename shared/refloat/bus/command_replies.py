@@ -10,7 +10,7 @@ The same bucket records which request each of the gateway's idempotency keys was
 from contextlib import suppress
 from typing import Final
 
-from nats.js.errors import APIError, NotFoundError
+from nats.js.errors import APIError
 from pydantic_core import from_json, to_json
 
 from refloat.bus.connection import Bus
@@ -27,7 +27,9 @@ _KEYS: Final = "_keys"
 async def find_reply(
     bus: Bus, run_id: str, command_id: str
 ) -> CommandAccepted | CommandRefused | None:
-    if (stored := await _read(bus, _key(run_id, command_id))) is None:
+    if (
+        stored := await bus.get_from_leader(bus.topology.replies_bucket, _key(run_id, command_id))
+    ) is None:
         return None
     fields = from_json(stored)
     if fields["type"] == "CommandRefused":
@@ -44,7 +46,7 @@ async def store_reply(bus: Bus, reply: CommandAccepted | CommandRefused) -> None
 
 async def find_command_id(bus: Bus, key_digest: str) -> str | None:
     """The id of the command for which an idempotency key was used, if it was."""
-    stored = await _read(bus, _key(_KEYS, key_digest))
+    stored = await bus.get_from_leader(bus.topology.replies_bucket, _key(_KEYS, key_digest))
     return None if stored is None else stored.decode()
 
 
@@ -57,15 +59,6 @@ async def bind_key(bus: Bus, key_digest: str, command_id: str) -> str:
     except APIError:
         pass  # The storage is full. The command's id still keeps it from being applied twice.
     return command_id
-
-
-async def _read(bus: Bus, key: str) -> bytes | None:
-    bucket = bus.topology.replies_bucket
-    try:
-        # This asks the stream's leader. A direct get could be answered by a replica that lags.
-        return (await bus.js.get_last_msg(f"KV_{bucket}", f"$KV.{bucket}.{key}")).data or b""
-    except NotFoundError:
-        return None
 
 
 def _key(run_id: str, command_id: str) -> str:

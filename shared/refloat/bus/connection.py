@@ -13,7 +13,7 @@ import nats.errors
 import structlog
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
-from nats.js.errors import BadObjectMetaError, DigestMismatchError
+from nats.js.errors import BadObjectMetaError, DigestMismatchError, NotFoundError
 from nats.js.kv import KeyValue
 from pydantic_core import from_json, to_json
 
@@ -93,6 +93,13 @@ class Bus:
         key's current revision. A key that does not exist has the revision 0.
         """
         return await (await self.post(f"$KV.{bucket}.{key}", value, after=after))
+
+    async def get_from_leader(self, bucket: str, key: str) -> bytes | None:
+        """Read a key, or return None. A direct get could be answered by a replica that lags."""
+        try:
+            return (await self.js.get_last_msg(f"KV_{bucket}", f"$KV.{bucket}.{key}")).data or b""
+        except NotFoundError:
+            return None
 
     async def report(self, message: Message, message_id: str | None = None) -> None:
         """Send an input to the scheduler of the message's run."""

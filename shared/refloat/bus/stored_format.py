@@ -58,10 +58,8 @@ def _store_key(url: str) -> str:
 
 
 async def _read(bus: Bus, key: str) -> int | None:
-    bucket = bus.topology.claims_bucket
-    with suppress(NotFoundError):
-        return int((await bus.js.get_last_msg(f"KV_{bucket}", f"$KV.{bucket}.{key}")).data or b"")
-    return None
+    stored = await bus.get_from_leader(bus.topology.claims_bucket, key)
+    return None if stored is None else int(stored)
 
 
 def check_format(stored: int | None) -> None:

@@ -24,12 +24,12 @@ than the services of one process take requests at a time, so no computation wait
 _under_way: Final[set[object]] = set()
 
 
-async def compute(work: Callable[[], T]) -> T:
+async def compute(work: Callable[[], T], threads: ThreadPoolExecutor = _threads) -> T:
     """Return the result of `work`, which runs in a thread."""
     _under_way.add(token := object())
     sys.setswitchinterval(_SWITCH_INTERVAL)
     try:
-        return await asyncio.wrap_future(_threads.submit(contextvars.copy_context().run, work))
+        return await asyncio.wrap_future(threads.submit(contextvars.copy_context().run, work))
     finally:
         _under_way.remove(token)
         if not _under_way:

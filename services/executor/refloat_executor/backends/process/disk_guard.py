@@ -8,7 +8,6 @@ removing its files lets the others go on.
 
 import asyncio
 import os
-import shutil
 import signal
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
@@ -21,7 +20,7 @@ from refloat.protocol.events import Facts
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.process.groups import Group
 from refloat_executor.failures import facts
-from refloat_executor.storage import health
+from refloat_executor.storage import disk, health
 
 _INTERVAL: Final = 0.2
 _LEAST_BLAMED: Final = 16 * limits.MIB
@@ -137,5 +136,4 @@ def _sizes(folders: Iterable[Path]) -> dict[Path, int]:
 def _remove_folders_in(folder: Path) -> None:
     for entry in folder.iterdir():
         if entry.is_dir():
-            with suppress(RecursionError):  # The spawner removes what is left.
-                shutil.rmtree(entry, ignore_errors=True)
+            disk.discard(entry)
