@@ -26,6 +26,7 @@ from pydantic_core import to_json
 from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, Malformed, nak, retry_bus_call
 from refloat.bus.consumer import Consumer
+from refloat.bus.dead_letters import dead_letter
 from refloat.bus.discovery import Finding, Replica
 from refloat.bus.journal import Journal
 from refloat.bus.topology import Queue
@@ -328,7 +329,7 @@ class Executor(Service):
             else:
                 await self._run_attempt(message, AttemptContext(self._context, request, slot))
         except Malformed as error:
-            await self.bus.dead_letter(message, str(error))
+            await dead_letter(self.bus, message, str(error))
         finally:
             self._slots.release(slot)
 

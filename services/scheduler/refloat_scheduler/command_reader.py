@@ -24,6 +24,7 @@ from pydantic_core import to_json
 from refloat.bus import command_replies
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, read_json, retry_bus_call
 from refloat.bus.consumer import Consumer
+from refloat.bus.dead_letters import dead_letter
 from refloat.bus.journal import Journal
 from refloat.bus.run_index import RunIndex
 from refloat.common import aio
@@ -166,7 +167,7 @@ class CommandReader:
         # need one.
         told = code in ("full", "store") and fields.get("command_id")
         await retry_bus_call(
-            lambda: raw.ack_sync(5) if told else self._bus.dead_letter(raw, str(error))
+            lambda: raw.ack_sync(5) if told else dead_letter(self._bus, raw, str(error))
         )
         command_id = fields.get("command_id") if isinstance(fields, dict) else None
         if isinstance(command_id, str) and re.fullmatch(COMMAND_ID_PATTERN, command_id):

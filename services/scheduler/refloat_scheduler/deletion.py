@@ -16,6 +16,7 @@ from refloat.bus.run_index import RunIndex
 from refloat.common.model import utc_now
 from refloat.protocol import internal
 from refloat.protocol.events import RunDeleteRequested
+from refloat.protocol.projects import PROJECT
 from refloat.runs.models import RunSummary
 
 _CLAIMS_KEPT: Final = timedelta(hours=1)
@@ -38,6 +39,10 @@ async def purge(bus: Bus, run: RunSummary) -> None:
     await bus.send(topology.timers.subject, timer, f"{run.run_uid}.claims")
     notes = topology.notes_bucket
     await bus.js.purge_stream(f"KV_{notes}", subject=f"$KV.{notes}.run.{run.run_uid}")
+    snapshots = topology.snapshots_bucket
+    await bus.js.purge_stream(
+        f"KV_{snapshots}", subject=f"$KV.{snapshots}.{PROJECT}.{run.run_uid}.>"
+    )
     # The rest goes by the run's id, which may be a new run's by the time a paused scheduler gets
     # here. So only what was stored before this run's journal was last seen is purged.
     attempts = topology.work_stream, topology.attempts(run.backend, run.run_id).subject

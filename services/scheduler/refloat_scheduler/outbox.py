@@ -7,6 +7,7 @@ and an attempt's claim stops an older one.
 """
 
 import asyncio
+from collections.abc import Callable
 
 from pydantic_core import to_json
 
@@ -26,6 +27,8 @@ class Outbox:
     def __init__(self, bus: Bus) -> None:
         self._bus, self._claims, self._index = bus, Claims(bus), RunIndex(bus)
         self.status = StatusPublisher(bus)
+        self.on_commit: Callable[[RunSummary], None] = lambda _: None
+        """Called after each commit, with a summary that later events will change in place."""
 
     async def publish(self, run: RunSummary, work: list[tuple[int, Work]]) -> None:
         """Return once the streams have stored all the work. Each piece has its event's seq."""

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Final
 
 from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.protocol.events import Event
 
 _FLUSH_INTERVAL: Final = 0.03
 """During a burst, events are held for up to this many seconds and sent together. Waking each
@@ -26,9 +27,11 @@ class StatusPublisher:
         self._sent_at = 0.0
         self._later: asyncio.Task[None] | None = None
 
-    async def publish(self, run_id: str, events: list[tuple[str, bytes]], *, at_once: bool) -> None:
-        """Each event is its type and its JSON. `at_once` is for the end of a run."""
-        self._held += [(self._bus.topology.status(run_id, kind), data) for kind, data in events]
+    async def publish(
+        self, run_id: str, events: list[tuple[Event, bytes]], *, at_once: bool
+    ) -> None:
+        """Each event comes with its JSON. `at_once` is for the end of a run."""
+        self._held += [(self._bus.topology.status(run_id, e.type), data) for e, data in events]
         if at_once or time.monotonic() - self._sent_at >= _FLUSH_INTERVAL:
             await self.flush()
         elif self._later is None:

@@ -28,6 +28,7 @@ from pydantic_core import to_json
 from refloat.bus import command_replies
 from refloat.bus.claims import Claims
 from refloat.bus.connection import Bus, Malformed
+from refloat.bus.dead_letters import dead_letter
 from refloat.bus.journal import Journal
 from refloat.bus.publisher import SequenceConflict
 from refloat.bus.run_index import RunIndex
@@ -61,7 +62,6 @@ _COMMIT_BYTES: Final = 256 * limits.KIB
 """A commit is closed once it is this large. Larger events are stored as blobs, so with one more
 event it is still under 512 KiB, which fits in a NATS message.
 """
-_ENDS: Final = {kind.__name__ for kind in EPOCH_ENDS}
 _CANCEL_START: Final = b'{"type":"RunCancelRequested"'
 _COMMAND_STARTS: Final = tuple(
     f'{{"type":"{kind.__name__}"'.encode() for kind in (*COMMANDS, Compilation)
@@ -72,9 +72,9 @@ log = structlog.get_logger()
 
 @dataclass
 class _Commit:
-    """The commit that is being built: each event's type and JSON, and the work with its seq."""
+    """The commit that is being built: each event with its JSON, and the work with its seq."""
 
-    events: list[tuple[str, bytes]] = field(default_factory=list)
+    events: list[tuple[Event, bytes]] = field(default_factory=list)
     work: list[tuple[int, Work]] = field(default_factory=list)
     size: int = 0
 
@@ -133,7 +133,7 @@ class RunWriter:
         if not isinstance(command, Command):
             return False
         message = f"the scheduler failed on this command: {error!r}. Report it as a bug in Refloat."
-        await self._bus.dead_letter(raw, message)
+        await dead_letter(self._bus, raw, message)
         if reply := _refusal(command, Refused("internal", message)):
             await self._send_reply(reply)
         return True
@@ -144,7 +144,7 @@ class RunWriter:
             if not isinstance(message, Event) or message.run_id != self._run_id:
                 raise Malformed(f"not a report about run {self._run_id}")
         except Malformed as error:
-            await self._bus.dead_letter(raw, str(error))
+            await dead_letter(self._bus, raw, str(error))
             return None
         return message
 
@@ -233,7 +233,7 @@ class RunWriter:
     ) -> _Commit:
         """Add an event that has just been applied. Return the commit to go on with."""
         data = await self._bus.encode(event)
-        commit.events.append((event.type, data))
+        commit.events.append((event, data))
         commit.work += [(event.seq, work) for work in work_for(run, event)]
         commit.size += len(data)
         return await self._append(run, journal, commit) if commit.size >= _COMMIT_BYTES else commit
@@ -282,7 +282,7 @@ class RunWriter:
             return commit
         began = time.monotonic()
         await journal.append([data for _, data in commit.events])
-        if commit.events[-1][0] in _ENDS:
+        if isinstance(commit.events[-1][0], EPOCH_ENDS):
             if metrics := telemetry.metrics:
                 metrics.runs_ended.labels(run.summary.state).inc()
             log.info("run ended", state=run.summary.state)
@@ -290,6 +290,7 @@ class RunWriter:
             await self._outbox.publish(run.summary, commit.work)
             if metrics := telemetry.metrics:
                 metrics.commit.observe(time.monotonic() - began)
+            self._outbox.on_commit(run.summary)
         finally:
             # After the work, so that whoever hears of a run's end also finds it in the index.
             ended = run.summary.finished

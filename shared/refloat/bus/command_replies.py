@@ -15,8 +15,8 @@ from pydantic_core import from_json, to_json
 
 from refloat.bus.connection import Bus
 from refloat.bus.publisher import SequenceConflict
-from refloat.protocol.attempt_names import PROJECT
 from refloat.protocol.events import CommandAccepted, CommandRefused
+from refloat.protocol.projects import PROJECT
 
 REPLY_TTL: Final = 86_400
 """How many seconds a reply is kept."""

@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Final, Self
 
 import nats.errors
-import structlog
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js.errors import BadObjectMetaError, DigestMismatchError, NotFoundError
@@ -21,8 +20,8 @@ from refloat.bus.blob_damage import has_lost_chunks
 from refloat.bus.blobs import BlobStore
 from refloat.bus.publisher import TIMEOUT, Publisher
 from refloat.bus.topology import Topology
-from refloat.common import limits, telemetry
-from refloat.common.model import Json, utc_now
+from refloat.common import limits
+from refloat.common.model import Json
 from refloat.common.retrying import Retrier
 from refloat.protocol import internal
 from refloat.protocol.events import Message
@@ -42,8 +41,6 @@ _reread_damaged: Final = Retrier(
     max_delay=1,
 ).retry_until_answered
 """A blob also looks damaged to a reader while a second writer replaces it by the same data."""
-
-log = structlog.get_logger()
 
 
 class Malformed(ValueError):
@@ -139,21 +136,6 @@ class Bus:
     async def last_position(self, stream: str) -> int:
         """The position of a stream's last message."""
         return (await self.js.stream_info(stream)).state.last_seq
-
-    async def dead_letter(self, message: Msg, reason: str) -> None:
-        """Set an unreadable message aside, so that it blocks nothing and is not lost."""
-        log.warning("dead letter", subject=message.subject, reason=reason[:500])
-        if metrics := telemetry.metrics:
-            metrics.dead_letters.inc()
-        letter = {
-            "subject": message.subject,
-            "time": utc_now(),
-            "reason": reason[:2000],
-            "size": len(message.data),
-            "data": message.data[: 64 * limits.KIB].decode(errors="backslashreplace"),
-        }
-        await self.js.publish(self.topology.dead_letters, to_json(letter))
-        await message.ack()
 
 
 def parse(fields: Json) -> Message:

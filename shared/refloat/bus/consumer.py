@@ -18,7 +18,7 @@ from nats.aio.msg import Msg
 from pydantic_core import to_json
 
 from refloat.bus.connection import BUS_ERRORS, Bus, nak
-from refloat.bus.streams import ensure_queue
+from refloat.bus.queues import ensure_queue
 from refloat.bus.topology import Queue
 from refloat.common import aio, telemetry
 from refloat.common.supervision import supervise

@@ -1,22 +1,19 @@
-"""Creates the streams, buckets and queues that are missing, and reports on those that exist.
+"""Creates the streams and buckets that are missing, and reports on those that exist.
 
 Every service provisions when it starts, so each step is safe to repeat and to run concurrently.
 What exists keeps the configuration that the operator gave it, apart from the number of replicas.
 """
 
-from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
-from nats.js import JetStreamContext, api
-from nats.js.errors import NotFoundError
+from nats.js import api
 
 from refloat.bus.command_replies import REPLY_TTL
 from refloat.bus.connection import Bus
 from refloat.bus.migration import migrate
+from refloat.bus.queue_repair import rewind_consumers
 from refloat.bus.stored_format import record_new_installation
-from refloat.bus.topology import Queue
 from refloat.common.errors import Refused
 
 MIN_VERSION_FOR_REPLICAS: Final = (2, 10, 27)
@@ -35,10 +32,15 @@ async def provision(bus: Bus, replicas: int | None = None) -> None:
     count = replicas or 1
     existing = {info.config.name: info.config for info in await own_streams(bus)}
     _check_version(bus, max([count, *(each.num_replicas or 1 for each in existing.values())]))
-    await _rewind_consumers(js, existing.values())
+    await rewind_consumers(js, existing.values())
     if topology.journal_stream in existing:
         await migrate(bus)
-    for bucket in (topology.claims_bucket, topology.index_bucket, topology.notes_bucket):
+    for bucket in (
+        topology.claims_bucket,
+        topology.index_bucket,
+        topology.notes_bucket,
+        topology.snapshots_bucket,
+    ):
         if f"KV_{bucket}" not in existing:
             await js.create_key_value(bucket=bucket, replicas=count)
     # The journal stream is created last, so an installation without it is new.
@@ -81,6 +83,7 @@ async def own_streams(bus: Bus) -> list[api.StreamInfo]:
         f"KV_{topology.index_bucket}",
         f"KV_{topology.notes_bucket}",
         f"KV_{topology.replies_bucket}",
+        f"KV_{topology.snapshots_bucket}",
         f"OBJ_{topology.blobs_bucket}",
     }
     return [info for info in await bus.js.streams_info() if info.config.name in names]
@@ -115,64 +118,3 @@ def _check_version(bus: Bus, replicas: int) -> None:
             "Upgrade it, or use one replica."
         )
         raise Refused("invalid", message)
-
-
-async def ensure_queue(js: JetStreamContext, queue: Queue) -> None:
-    """Create the queue's durable consumer, unless it exists."""
-    try:
-        await js.consumer_info(queue.stream, queue.name)
-    except NotFoundError:
-        if queue.part_of:
-            await _remove_if_abandoned(js, queue.stream, queue.part_of)
-        # Neither deliveries nor unacked messages are limited. A timer is nakked until it is due,
-        # and it counts as unacked all that time, so waiting timers would block the queue.
-        await js.add_consumer(
-            queue.stream,
-            durable_name=queue.name,
-            filter_subject=queue.subject,
-            ack_policy=api.AckPolicy.EXPLICIT,
-            ack_wait=queue.ack_wait,
-            max_deliver=-1,
-            max_ack_pending=-1,
-        )
-
-
-async def _remove_if_abandoned(js: JetStreamContext, stream: str, name: str) -> None:
-    """Delete a consumer from which nobody is pulling, to make way for a narrower one.
-
-    That is safe even if an executor is still working on its messages. They stay in the stream, and
-    claims keep an attempt from starting twice.
-    """
-    with suppress(NotFoundError):
-        if not (await js.consumer_info(stream, name)).num_waiting:
-            await js.delete_consumer(stream, name)
-
-
-async def _rewind_consumers(js: JetStreamContext, streams: Iterable[api.StreamConfig]) -> None:
-    """Recreate the consumers of work queues that have got ahead of their streams.
-
-    A consumer delivers only what comes after the last position that it has seen. If the stream's
-    numbering goes back, the consumer skips new messages and reports nothing. That happens to every
-    empty queue when nats-server 2.10 opens the files of 2.9, and it can happen after a power cut on
-    a server that does not sync.
-
-    A work queue holds only unacked messages, so a new consumer that starts at its beginning loses
-    nothing. Call this before anything is published, which could hide that a consumer is ahead.
-    """
-    for stream in streams:
-        if stream.name and stream.retention == api.RetentionPolicy.WORK_QUEUE:
-            # The stream is read second, so that a healthy consumer never appears to be ahead.
-            consumers = await _all_consumers(js, stream.name)
-            last = (await js.stream_info(stream.name)).state.last_seq
-            for each in consumers:
-                if each.delivered and each.delivered.stream_seq > last:
-                    with suppress(NotFoundError):  # Another service is repairing it too.
-                        await js.delete_consumer(stream.name, each.name)
-                    await js.add_consumer(stream.name, each.config)
-
-
-async def _all_consumers(js: JetStreamContext, stream: str) -> list[api.ConsumerInfo]:
-    found: list[api.ConsumerInfo] = []
-    while page := await js.consumers_info(stream, offset=len(found)):
-        found += page
-    return found

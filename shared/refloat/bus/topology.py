@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from refloat.plan.model import BackendName
+from refloat.protocol.projects import PROJECT
 
 PARTITIONS: Final = 16
 """Part of the stored format: reports are queued under their run's partition number."""
@@ -48,6 +49,8 @@ class Topology:
         self.notes_bucket = self._stream("NOTES")
         """What the gateway keeps for KFP's API, such as experiments."""
         self.replies_bucket = self._stream("REPLIES")
+        self.snapshots_bucket = self._stream("SNAPSHOTS")
+        """What saves readers a replay. Its keys are `<project>.<run uid>.…`."""
         self.blobs_bucket = self._stream("BLOBS")
 
         self.commands = Queue(self._stream("COMMANDS"), "scheduler", f"{prefix}.commands.>", 5)
@@ -60,6 +63,8 @@ class Topology:
 
         # No stream stores the messages on these subjects.
         self.heartbeats = f"{prefix}.heartbeats.scheduler"
+        self.urgent_commands = f"{prefix}.urgent.{PROJECT}"
+        """Takes a forced cancel or a delete to a scheduler when the storage is full."""
         self.check_requests = f"{prefix}.check.compile"
         """Asks the compiler to compile a source without starting a run."""
         self.dry_run_requests = f"{prefix}.dry-run"
@@ -85,6 +90,10 @@ class Topology:
     def report(self, run_id: str) -> str:
         """The subject for the scheduler's inputs about one run."""
         return f"{self.prefix}.reports.{partition_of(run_id)}.{run_id}"
+
+    def timer(self, name: str) -> str:
+        """The subject of one timer. A new message replaces the one that is there."""
+        return f"{self.prefix}.timers.{PROJECT}.{name}"
 
     def reports(self, partition: int) -> Queue:
         """The queue of the scheduler's inputs about all the runs of one partition."""

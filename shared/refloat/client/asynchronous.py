@@ -190,11 +190,17 @@ class Client:
         """The pipeline's text as it was submitted, or as the last resume revised it."""
         return (await self._latest_submission(run_id)).source
 
-    async def cancel(self, run_id: str, *, if_epoch: int | None = None) -> None:
-        """Ask a run to stop. It ends once its attempts have ended, which `wait` waits for."""
-        await send_command(
-            self._bus, build_command(events.RunCancelRequested, run_id=run_id, if_epoch=if_epoch)
+    async def cancel(
+        self, run_id: str, *, force: bool = False, if_epoch: int | None = None
+    ) -> None:
+        """Ask a run to stop. It ends once its attempts have ended, which `wait` waits for.
+
+        With `force` it ends at once, and its `finally` tasks do not run.
+        """
+        command = build_command(
+            events.RunCancelRequested, run_id=run_id, force=force, if_epoch=if_epoch
         )
+        await send_command(self._bus, command)
 
     async def delete(self, run_id: str) -> None:
         """Remove a run that has ended, with its logs and artifacts."""

@@ -86,8 +86,8 @@ class BlockingClient:
     def source(self, run_id: str) -> str:
         return self._call(self._client.source, run_id)
 
-    def cancel(self, run_id: str, *, if_epoch: int | None = None) -> None:
-        self._call(self._client.cancel, run_id, if_epoch=if_epoch)
+    def cancel(self, run_id: str, *, force: bool = False, if_epoch: int | None = None) -> None:
+        self._call(self._client.cancel, run_id, force=force, if_epoch=if_epoch)
 
     def delete(self, run_id: str) -> None:
         self._call(self._client.delete, run_id)

@@ -8,12 +8,9 @@ import hashlib
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Final
 
 from refloat.protocol.events import Event, NodeEvent
-
-PROJECT: Final = "default"
-"""The first part of keys and store prefixes, which leaves room for further projects."""
+from refloat.protocol.projects import PROJECT
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,8 @@ class RunCancelRequested(Command):
     """
 
     type: Literal["RunCancelRequested"] = "RunCancelRequested"
+    force: bool = False
+    """End the run at once, without waiting for its attempts to stop, and without `finally`."""
 
 
 class RunRetryRequested(Command):

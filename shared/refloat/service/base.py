@@ -37,7 +37,8 @@ from refloat.bus.connect import (
 )
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.discovery import Replica
-from refloat.bus.streams import ensure_queue, provision
+from refloat.bus.queues import ensure_queue
+from refloat.bus.streams import provision
 from refloat.bus.topology import Queue, Topology
 from refloat.common import aio, supervision
 from refloat.common.errors import Unreachable

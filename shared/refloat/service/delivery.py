@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 from pydantic import ValidationError
 
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, nak
+from refloat.bus.dead_letters import dead_letter
 from refloat.common import telemetry
 
 _DELAY_AFTER_BUS_ERROR: Final = 1
@@ -54,7 +55,7 @@ async def handle_and_ack(
         await nak(message, later.delay)
     except Malformed as error:
         with suppress(*BUS_ERRORS):  # The message stays unacked, so it will be delivered again.
-            await bus.dead_letter(message, str(error))
+            await dead_letter(bus, message, str(error))
     except BUS_ERRORS:
         await nak(message, _DELAY_AFTER_BUS_ERROR)
     except Exception as error:

@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 
 from refloat.bus.connection import Bus, Malformed, retry_bus_call
 from refloat.bus.consumer import Consumer
-from refloat.bus.streams import ensure_queue
+from refloat.bus.queues import ensure_queue
 from refloat.bus.topology import Queue
 from refloat.common import aio
 from refloat.protocol.events import Message

@@ -12,7 +12,8 @@ from refloat import NodeSucceeded, RunSubmitted
 from refloat.bus.claims import Claims
 from refloat.bus.connect import connect
 from refloat.bus.journal import Journal
-from refloat.bus.streams import ensure_queue, provision
+from refloat.bus.queues import ensure_queue
+from refloat.bus.streams import provision
 from refloat.bus.topology import partition_of
 from refloat.config.settings import load_settings
 from refloat.protocol.events import RunCancelRequested

@@ -11,8 +11,8 @@ from typing import Final
 
 from refloat.common.model import Json, Model
 from refloat.plan.search import Measures
-from refloat.protocol.attempt_names import PROJECT
 from refloat.protocol.events import Dependency
+from refloat.protocol.projects import PROJECT
 from refloat_executor.storage.store import Store
 
 _CACHE: Final = f"{PROJECT}/cache"

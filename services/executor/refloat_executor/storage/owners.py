@@ -15,7 +15,7 @@ import re
 import time
 from typing import Final
 
-from refloat.protocol.attempt_names import PROJECT
+from refloat.protocol.projects import PROJECT
 from refloat_executor.storage import cache_entries
 from refloat_executor.storage.store import Store
 

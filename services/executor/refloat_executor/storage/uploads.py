@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Final
 
 from refloat.common.problems import Invalid, quote
-from refloat.protocol.attempt_names import PROJECT
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.file_trees import check_depth, list_tree
 from refloat.protocol.internal import Upload
+from refloat.protocol.projects import PROJECT
 from refloat_executor.storage import disk, owners
 from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.store import Store

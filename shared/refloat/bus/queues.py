@@ -1,0 +1,39 @@
+"""Creates the durable consumer behind a queue."""
+
+from contextlib import suppress
+
+from nats.js import JetStreamContext, api
+from nats.js.errors import NotFoundError
+
+from refloat.bus.topology import Queue
+
+
+async def ensure_queue(js: JetStreamContext, queue: Queue) -> None:
+    """Create the queue's durable consumer, unless it exists."""
+    try:
+        await js.consumer_info(queue.stream, queue.name)
+    except NotFoundError:
+        if queue.part_of:
+            await _remove_if_abandoned(js, queue.stream, queue.part_of)
+        # Neither deliveries nor unacked messages are limited. A timer is nakked until it is due,
+        # and it counts as unacked all that time, so waiting timers would block the queue.
+        await js.add_consumer(
+            queue.stream,
+            durable_name=queue.name,
+            filter_subject=queue.subject,
+            ack_policy=api.AckPolicy.EXPLICIT,
+            ack_wait=queue.ack_wait,
+            max_deliver=-1,
+            max_ack_pending=-1,
+        )
+
+
+async def _remove_if_abandoned(js: JetStreamContext, stream: str, name: str) -> None:
+    """Delete a consumer from which nobody is pulling, to make way for a narrower one.
+
+    That is safe even if an executor is still working on its messages. They stay in the stream, and
+    claims keep an attempt from starting twice.
+    """
+    with suppress(NotFoundError):
+        if not (await js.consumer_info(stream, name)).num_waiting:
+            await js.delete_consumer(stream, name)
