@@ -5,7 +5,8 @@ the other modules take as an argument.
 
 - Setting up: connect.py, streams.py, stored_format.py and migration.py.
 - Moving messages: publisher.py, consumer.py, scan.py and discovery.py.
-- What is stored: journal.py, run_index.py, claims.py, command_replies.py and blobs.py.
+- What is stored: journal.py, run_index.py, claims.py, command_replies.py, blobs.py and
+  large_values.py.
 
 A *position* is the number that a stream gives a message, which NATS calls its stream sequence. A
 key-value bucket is a stream named `KV_<bucket>`, with the subject `$KV.<bucket>.<key>` for each

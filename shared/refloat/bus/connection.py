@@ -2,45 +2,59 @@
 
 NATS limits a message to 1 MiB by default. A message whose JSON is larger than `INLINE_BYTES` is
 therefore stored as a blob, and only its *envelope* is published: the fields that identify it, and
-the blob's name under `stored`. `Bus.encode` and `Bus.decode` hide that from their callers.
+the blob's name under `stored`. Before that, large values are taken out of the messages that only
+Refloat reads, as large_values.py describes. `Bus.encode` and `Bus.decode` hide both from callers.
 """
 
+import asyncio
 import hashlib
 from contextlib import suppress
-from typing import Final, Self
+from typing import Any, Final, Self
 
 import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
-from nats.js.errors import BadObjectMetaError, DigestMismatchError, NotFoundError
+from nats.js.errors import NotFoundError
 from nats.js.kv import KeyValue
 from pydantic_core import from_json, to_json
 
-from refloat.bus.blob_damage import has_lost_chunks
-from refloat.bus.blobs import BlobStore
+from refloat.bus import large_values
+from refloat.bus.blobs import BlobStore, Damaged
+from refloat.bus.large_values import Recent
 from refloat.bus.publisher import TIMEOUT, Publisher
 from refloat.bus.topology import Topology
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.retrying import Retrier
 from refloat.protocol import internal
-from refloat.protocol.events import Message
+from refloat.protocol.events import (
+    COMMANDS,
+    PUBLIC_EVENTS,
+    CommandAccepted,
+    Event,
+    Message,
+    RunResumed,
+)
 
 BUS_ERRORS: Final = (nats.errors.Error, TimeoutError, ConnectionError)
 """What a call may raise while the server is unreachable. The call may still have taken effect."""
 INLINE_BYTES: Final = 192 * limits.KIB
-_ENVELOPE: Final = {
+_IDS: Final = dict.fromkeys((
     "type", "run_id", "run_uid", "seq", "epoch", "time", "version", "node_id", "attempt", "state",
     "command_id",
+), True)  # fmt: skip
+_INNER_IDS: Final = {"event": _IDS, "submission": _IDS, "retry": _IDS}
+_ENVELOPE: Final[dict[str, Any]] = _IDS | _INNER_IDS | {"revising": _INNER_IDS}
+"""The fields that can always be read without a blob, also those of a message inside another."""
+_REPEATING: Final = {
+    internal.RunCompiled, internal.NodeScheduled, internal.NodeEntered, internal.NodeExpanded,
+    internal.AttemptRequest, RunResumed,
 }  # fmt: skip
-_BLOB_DAMAGE: Final = (BadObjectMetaError, DigestMismatchError)
-_reread_damaged: Final = Retrier(
-    is_temporary=lambda error: isinstance(error, _BLOB_DAMAGE),
-    tries=4,
-    first_delay=0.25,
-    max_delay=1,
-).retry_until_answered
-"""A blob also looks damaged to a reader while a second writer replaces it by the same data."""
+"""The messages that repeat what a run has already. Any other stays whole if it fits in a NATS
+message, because it then leaves its queue when it is handled, and a blob stays as long as the run.
+"""
+_PUBLIC: Final = {*PUBLIC_EVENTS, *COMMANDS, CommandAccepted}
+_RECENT_BYTES: Final = 32 * limits.MIB
 
 
 class Malformed(ValueError):
@@ -58,6 +72,8 @@ class Bus:
         self._publisher = Publisher(nc)
         self.post = self._publisher.post
         self.blobs = BlobStore(self.js, self._publisher, topology)
+        self._recent: Recent[bytes] = Recent(_RECENT_BYTES)
+        """It holds bytes, so that what one caller does with a value cannot reach another."""
 
     @classmethod
     async def open(cls, nc: Nats, topology: Topology) -> Self:
@@ -102,18 +118,58 @@ class Bus:
         """Send an input to the scheduler of the message's run."""
         await self.send(self.topology.report(message.run_id), message, message_id)
 
-    async def encode(self, message: Message) -> bytes:
-        """Return a message's JSON. If that is large, store it and return its envelope instead."""
-        data = message.__pydantic_serializer__.to_json(message)
-        if len(data) <= INLINE_BYTES:
-            return data
-        digest = hashlib.sha256(data).hexdigest()
-        stored = await self.blobs.put(message.run_id, digest, data)
-        return to_json(message.model_dump(include=_ENVELOPE) | {"stored": stored})
+    async def encode(self, message: Message, *, share: bool = True) -> bytes:
+        """Return the JSON to publish for a message, after storing the blobs that it names.
+
+        Without `share`, the result is either the whole message or its envelope.
+        """
+        if large_values.is_quick(message):
+            data = message.__pydantic_serializer__.to_json(message)
+            repeats = type(message) in _REPEATING
+            if len(data) <= (large_values.VALUE_BYTES if repeats else INLINE_BYTES):
+                return data
+        data, blobs = await asyncio.to_thread(_write, message, share=share)
+        await self.blobs.put_all(message.run_id, blobs)
+        return data
 
     async def decode(self, data: bytes) -> Message:
         """The reverse of `encode`. Raises Malformed."""
-        return parse(await self.fetch_stored(read_json(data)))
+        return await self.restore(read_json(data))
+
+    async def restore(self, fields: Json, known: Recent[Json] | None = None) -> Message:
+        """Like `decode`, for JSON that is parsed already.
+
+        Messages that are restored with the same `known` share one copy of each large value.
+        """
+        if isinstance(fields, dict) and ("stored" in fields or "shared" in fields):
+            fields = await self.fetch_stored(fields)
+            if isinstance(fields, dict) and "shared" in fields:
+                fields = await self._fetch_shared(fields, known)
+        return parse(fields)
+
+    async def _fetch_shared(self, fields: Json, known: Recent[Json] | None) -> Json:
+        async def value_of(digest: str) -> Json:
+            name = f"{fields['run_id']}/{digest}"
+            if known and (value := known.get(name)) is not None:
+                return value
+            if data := self._recent.get(name):
+                await asyncio.sleep(0)  # A message may have very many values to parse.
+            else:
+                data = await self.fetch_blob(name)
+            value = await large_values.fill(read_json(data), value_of)
+            if known:
+                known.add(name, value, len(data))
+            else:
+                self._recent.add(name, data, len(data))
+            return value
+
+        try:
+            return await large_values.read_shared(fields, value_of)
+        except Malformed as error:
+            reason = str(error)
+        except (LookupError, TypeError, ValueError, RecursionError):
+            reason = "its field `shared` makes no sense"
+        raise Malformed(f"a large value of a {fields.get('type')} cannot be read: {reason}")
 
     async def fetch_stored(self, fields: Json) -> Json:
         """If `fields` is an envelope, return the whole message's fields. Otherwise return it."""
@@ -123,12 +179,10 @@ class Bus:
 
     async def fetch_blob(self, name: str) -> bytes:
         """Read a blob that a message refers to. Raises Malformed if it is missing or damaged."""
-        if await has_lost_chunks(self.js, self.topology.blobs_bucket, name):
-            raise Malformed(f"the stored object {name!r} has lost a part of its data")
         try:
-            data = await _reread_damaged(lambda: self.blobs.get(name))
-        except _BLOB_DAMAGE:
-            raise Malformed(f"the stored object {name!r} is damaged") from None
+            data = await self.blobs.get(name)
+        except Damaged as error:
+            raise Malformed(f"the stored object {name!r} {error}") from None
         if data is None:
             raise Malformed(f"the object {name!r} is not in the store")
         return data
@@ -136,6 +190,32 @@ class Bus:
     async def last_position(self, stream: str) -> int:
         """The position of a stream's last message."""
         return (await self.js.stream_info(stream)).state.last_seq
+
+
+def _write(message: Message, *, share: bool) -> tuple[bytes, dict[str, bytes]]:
+    """Return what to publish for a message that may be large, and the blobs that it needs."""
+    envelope = message.model_dump(include=_ENVELOPE)
+    blobs: dict[str, bytes] = {}
+    if share and type(message) in _REPEATING:
+        only = "revision" if isinstance(message, RunResumed) else None  # The rest of it is public.
+        data, blobs = large_values.write_shared(message, envelope, only)
+    else:
+        data = large_values.write_whole(message)
+        if share and len(data) > INLINE_BYTES and not _is_promised_whole(message):
+            data, blobs = large_values.write_shared(message, envelope)
+    if len(data) > INLINE_BYTES:
+        blobs[digest := hashlib.sha256(data).hexdigest()] = data
+        data = to_json(envelope | {"stored": f"{message.run_id}/{digest}"})
+    return data, blobs
+
+
+def _is_promised_whole(message: Message) -> bool:
+    """Whether users' programs may read or write this message, and so expect all of it in one place.
+
+    An event that names its run's uid and has no `seq` yet is only on its way to the scheduler.
+    """
+    is_report = isinstance(message, Event) and message.run_uid and not message.seq
+    return type(message) in _PUBLIC and not is_report
 
 
 def parse(fields: Json) -> Message:

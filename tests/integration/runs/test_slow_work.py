@@ -174,8 +174,12 @@ async def test_a_slow_command_delays_only_its_own_run(short_ack_waits, refloat, 
 async def test_a_command_that_never_arrives_is_refused_and_so_is_its_copy(start, monkeypatch):
     bus = (await start("scheduler")).bus
     envelope, _ = await large_submission(bus)
+
+    async def time_out(*_):
+        raise TimeoutError
+
     with monkeypatch.context() as patch:
-        patch.setattr(blobs, "_READ_TIMEOUT", 0)
+        patch.setattr(blobs.BlobStore, "get", time_out)
         first, _ = await submit_and_cancel(bus, envelope)
         assert "cannot be read" in (await reply(first))["message"]
     assert (await dead_letters(bus, 0))[0] == 1
