@@ -91,6 +91,50 @@ async def takeover():
             assert await follow(client, run_id) == 100_000
 
 
+COLD_READ = """
+import sys, refloat
+with refloat.BlockingClient() as client:
+    {"summary": client.summary, "page": lambda run: client.nodes(run, offset=50_000)}[sys.argv[1]](sys.argv[2])
+"""
+
+
+def cold_reads(folder, url, run_id):
+    """The median seconds of each way to look at a run, from a new process and including its start."""
+    env = os.environ | {"REFLOAT_NATS_URL": url, "REFLOAT_HOME": str(folder)}
+
+    def seconds(command):
+        start = time.perf_counter()
+        subprocess.run([*command, run_id], check=True, capture_output=True, env=env)
+        return time.perf_counter() - start
+
+    commands = {name: [sys.executable, "-c", COLD_READ, name] for name in ("summary", "page")}
+    commands |= {name: [REFLOAT, name] for name in ("why", "get")}
+    return ", ".join(
+        f"{name} {median(seconds(command) for _ in range(3)):.2f} s"
+        for name, command in commands.items()
+    )
+
+
+async def reading():
+    """Prints how long it takes to look at a run of 100,000 tasks, near its end and after it."""
+    for shape in ("loop", "nested loops"):
+        async with installed() as (folder, running, client):
+            small = await client.submit(pipeline(folder, "chain", 1))
+            task = {"command": [harness.TASK]}
+            inner = {"tasks": {"inner": {"for_each": "${{ range(100) }}", **task}}}
+            size, each = (100_000, task) if shape == "loop" else (1000, inner)
+            run_id = await client.submit(pipeline(folder, "fanout", size, each))
+            await wait_for_successes(client, run_id, 90_000)
+            for when, which in (("running", run_id), ("ended", run_id), ("one task", small)):
+                times = await asyncio.to_thread(cold_reads, folder, running.url, which)
+                print(f"{shape}, {when}: {times}")
+                while not (await client.summary(run_id)).finished:
+                    await asyncio.sleep(1)
+            stream = f"KV_{Topology('refloat').snapshots_bucket}"
+            state = (await client._bus.js.stream_info(stream)).state
+            print(f"{shape}: a snapshot of {state.bytes / 1e6:.1f} MB, in {state.last_seq} writes")
+
+
 def command_times(home, run_id):
     """Returns the median seconds of `up`, `list` and `get` in a home where nothing is running."""
 
@@ -196,7 +240,7 @@ async def retries():
         )
 
 
-MEASURES = (sizes, takeover, stored, retries, idle)
+MEASURES = (sizes, takeover, reading, stored, retries, idle)
 
 
 def main(_rounds, names=()):

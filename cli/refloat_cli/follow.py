@@ -7,7 +7,7 @@ running.
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from rich.console import Console
 
@@ -16,16 +16,20 @@ from refloat.common.errors import Unreachable
 from refloat.common.problems import count
 from refloat.config.settings import Settings
 from refloat.protocol.events import Event
-from refloat.runs.models import Run
+from refloat.runs.models import UNFINISHED, Run, RunSummary
 from refloat.runs.projection import RunProjection
 from refloat_cli.display import reports
 from refloat_cli.display.progress import progress
 from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.session import Session
 
+if TYPE_CHECKING:
+    from refloat.client.reading import Explanation
+
 _EXIT_CODES: Final = {"failed": 1, "cancelled": 1, "rejected": 2}
 _FAILURES_SHOWN: Final = 3
 _CHECK_INTERVAL: Final = 0.5
+_WENT_BACK: Final = "The server has lost some of this run's events. This is the run as it is now:"
 
 
 def no_executor_message(run_id: str) -> str:
@@ -41,14 +45,21 @@ async def follow(
     embedded mode if no command is left to run the attempts.
     """
     projection = RunProjection(run_id)
-    run = projection.run
 
     async def read() -> None:
-        with progress(out, projection) as show:
-            async for event in session.client.events(run_id):
-                projection.apply(event)
-                if is_shown(event):
-                    show(event)
+        nonlocal projection, is_shown
+        async with aclosing(session.client.events(run_id)) as events:
+            event: Event | None = await anext(events)
+            while event:
+                with progress(out, projection) as show:
+                    while event and event.seq > projection.run.seq:
+                        projection.apply(event)
+                        if is_shown(event):
+                            show(event)
+                        event = await anext(events, None)
+                if event:
+                    out.print(plain(_WENT_BACK, "yellow"))
+                    projection, is_shown = RunProjection(run_id), lambda _: True
 
     reading = asyncio.create_task(read())
     reported: list[str] = []
@@ -58,6 +69,7 @@ async def follow(
             await asyncio.wait([reading], timeout=_CHECK_INTERVAL)
             if reading.done():
                 break
+            run = projection.run
             is_stalled = run.seq == last_seq
             last_seq = run.seq
             if is_stalled:
@@ -68,7 +80,7 @@ async def follow(
             if (
                 run.seq
                 and not session.has_executor(run)
-                and not (await session.client.get(run_id)).finished
+                and not (await session.client.summary(run_id)).finished
             ):
                 raise Unreachable(no_executor_message(run_id))
         await reading
@@ -81,21 +93,18 @@ async def _report_missing_services(
     session: Session, roles: list[str], reported: list[str], out: Console
 ) -> list[str]:
     """Print a line for each missing service not yet `reported`. Returns all that are missing."""
-    from refloat.bus.connection import BUS_ERRORS
-    from refloat.bus.discovery import not_running_message
-
-    with suppress(*BUS_ERRORS):
-        missing = await session.missing_services(roles) if session.bus.nc.is_connected else reported
-        for role in missing:
-            if role not in reported:
-                out.print(plain(f"Waiting: {not_running_message(role)}", "yellow"))
+    with suppress(Unreachable):
+        missing = await session.missing_services(roles)
+        for message in missing:
+            if message not in reported:
+                out.print(plain(f"Waiting: {message}", "yellow"))
         return missing
     return reported
 
 
 def _services_needed(run: Run) -> list[str]:
     """The services that the run may be waiting for."""
-    unfinished = [node for node in run.nodes if node.state in ("pending", "running", "waiting")]
+    unfinished = [node for node in run.nodes if node.state in UNFINISHED]
     needs = {
         "scheduler": True,
         "compiler": run.state == "pending",
@@ -131,7 +140,7 @@ def report_outcome(run: Run, source: str, as_json: bool) -> int:
     return _EXIT_CODES.get(run.state, 0)
 
 
-def explain(run: Run, source: str, out: Console) -> None:
+def explain(run: "Run | Explanation", source: str, out: Console) -> None:
     """Print why a run did not succeed, or what holds it up."""
     if run.problems:
         out.print(*reports.problems(source, run.problems), sep="\n")
@@ -148,13 +157,20 @@ def explain(run: Run, source: str, out: Console) -> None:
     for node in failed[:_FAILURES_SHOWN]:
         out.print()
         out.print(*reports.failure(node, node.attempts[-1], run.run_id), sep="\n")
-    if others := failed[_FAILURES_SHOWN:]:
-        out.print(plain(f"\n{count(len(others), 'more node')} failed: `refloat get {run.run_id}`"))
+    # An explanation lists only the first of very many nodes, and counts the rest.
+    waiting = [node for node in run.nodes if node.state == "waiting"]
+    more_failed, more_waiting = len(failed) - _FAILURES_SHOWN, 0
+    if not isinstance(run, Run):
+        more_failed += run.failures - sum(not node.tolerated for node in failed)
+        more_waiting = run.counts.get("waiting", 0) - len(waiting)
+    if more_failed > 0:
+        out.print(plain(f"\n{count(more_failed, 'more node')} failed: `refloat get {run.run_id}`"))
     if run.cause and cause_id not in [node.id for node in failed]:
         out.print(plain(f"{run.cause.message}\n    {run.cause.advice}"))
-    for node in run.nodes:
-        if node.state == "waiting":
-            out.print(*reports.waiting(node), sep="\n")
+    for node in waiting:
+        out.print(*reports.waiting(node), sep="\n")
+    if more_waiting:
+        out.print(plain(f"\n{count(more_waiting, 'more node')} waiting."))
     if run.state in ("failed", "cancelled"):
         out.print(plain(f"\nTo resume, keeping what succeeded: refloat retry {run.run_id}"))
 
@@ -176,7 +192,7 @@ async def follow_with_interrupt_hint(
         raise
 
 
-def note_if_interrupted(session: Session, run: Run) -> None:
+def note_if_interrupted(session: Session, run: RunSummary) -> None:
     """If the run has not ended and no command is running it, say how to make it go on."""
     if not run.finished and not session.has_executor(run):
         console().print(plain(f"Interrupted: {no_executor_message(run.run_id)}", "yellow"))

@@ -6,8 +6,10 @@ written once, for both.
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from refloat.common.errors import Unreachable
 from refloat.config.settings import Settings
 from refloat.plan.model import BackendName
 from refloat.runs.models import RunSummary
@@ -16,6 +18,8 @@ from refloat_cli.display.text import console, plain
 if TYPE_CHECKING:
     from refloat.bus.connection import Bus
     from refloat.client.asynchronous import Client
+    from refloat.client.installation import Installation
+    from refloat.client.reading import Reader
 
 
 class Session:
@@ -25,16 +29,27 @@ class Session:
         self.client, self.settings = client, settings
 
     @property
+    def reader(self) -> "Reader":
+        from refloat.client.asynchronous import reader_of
+
+        return reader_of(self.client)
+
+    @property
+    def installation(self) -> "Installation":
+        from refloat.client.asynchronous import installation_of
+
+        return installation_of(self.client)
+
+    @property
     def bus(self) -> "Bus":
+        """Only for embedded mode, which hosts services."""
         from refloat.client.asynchronous import bus_of
 
         return bus_of(self.client)
 
     async def missing_services(self, roles: Iterable[str]) -> list[str]:
-        """Those of these services that have no running replica."""
-        from refloat.bus.discovery import any_replica
-
-        return [role for role in roles if await any_replica(self.bus, role) is None]
+        """A message for each of these services that is not running. Raises Unreachable."""
+        return await self.installation.absences(roles)
 
     async def wait_for_cleanup(self, run_id: str, backend: BackendName) -> None:
         """In embedded mode, wait until an executor has removed a deleted run's files."""
@@ -45,10 +60,9 @@ class Session:
         In embedded mode it starts the scheduler, the compiler, the retry service and the tuner.
         With a deployment it can only warn that no scheduler is running.
         """
-        from refloat.bus.discovery import not_running_message
-
-        for role in await self.missing_services(["scheduler"]):
-            console(stderr=True).print(plain(f"Waiting: {not_running_message(role)}", "yellow"))
+        with suppress(Unreachable):  # The command itself says more about that.
+            for message in await self.missing_services(["scheduler"]):
+                console(stderr=True).print(plain(f"Waiting: {message}", "yellow"))
 
     async def ensure_executor(self, backend: BackendName) -> None:
         """In embedded mode, start an executor that serves logs and artifacts, but runs no task."""

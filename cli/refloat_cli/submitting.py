@@ -61,7 +61,7 @@ def _note_credentials(loaded: Loaded) -> None:
 
 async def _exists(session: Session, run_id: str) -> bool:
     try:
-        await session.client.get(run_id)
+        await session.client.summary(run_id)
     except Refused:
         return False
     return True

@@ -4,7 +4,7 @@ It calls the compiler in this process, so it starts no server. Only `--cluster` 
 """
 
 from functools import partial
-from typing import Annotated, Final
+from typing import Annotated
 
 import typer
 
@@ -19,10 +19,9 @@ from refloat.protocol.commands import check_params_size
 from refloat.protocol.internal import Compilation
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, File, Params, load_file, parse_params
+from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, plain, print_json
-
-_DRY_RUN_TIMEOUT: Final = 45
 
 
 @command()
@@ -101,19 +100,8 @@ async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
 
         await dry_run_without_bus(settings, compilation)
         return compilation
-    from refloat.bus.connect import connect
-    from refloat.bus.connection import BUS_ERRORS
-
-    bus = await connect(settings)
-    try:
-        async with bus.blobs.for_check() as check_id:
-            request = await bus.encode(compilation.model_copy(update={"run_id": check_id}))
-            reply = await bus.nc.request(bus.topology.dry_run_requests, request, _DRY_RUN_TIMEOUT)
-            return Compilation.model_validate(await bus.decode(reply.data))
-    except BUS_ERRORS:
-        raise Unreachable("no executor of the kubernetes back end answered the dry run") from None
-    finally:
-        await bus.nc.close()
+    async with open_session(settings) as session:
+        return await session.installation.dry_run(compilation)
 
 
 async def _look_up(settings: Settings, question: tuple[str, ...]) -> Json:
@@ -122,11 +110,5 @@ async def _look_up(settings: Settings, question: tuple[str, ...]) -> Json:
         from refloat_executor.backends.kubernetes.backend import look_up_without_bus
 
         return await look_up_without_bus(settings, list(question))
-    from refloat.bus.connect import connect
-    from refloat.bus.discovery import look_up
-
-    bus = await connect(settings)
-    try:
-        return await look_up(bus, question)
-    finally:
-        await bus.nc.close()
+    async with open_session(settings) as session:
+        return await session.installation.look_up(question)

@@ -23,7 +23,7 @@ async def delete(
     async with open_session(settings) as session:
         backend = settings.backend
         with suppress(Refused):  # If there is no such run, the delete below says so.
-            backend = (await session.client.get(run_id)).backend
+            backend = (await session.client.summary(run_id)).backend
         await session.ensure_control_services()
         # The executor starts first, so that a read-only store is noticed before the delete.
         await session.ensure_executor(backend)

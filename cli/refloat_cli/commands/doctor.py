@@ -7,33 +7,27 @@ from refloat_cli.arguments import AsJson
 from refloat_cli.connect import open_session
 from refloat_cli.display.text import console, one_line, plain, print_json
 
-_DEAD_LETTERS_SHOWN = 20
-
 
 @command()
 async def doctor(settings: Settings, as_json: AsJson = False) -> int:
     """Check the bus, the services, the store and the cluster, and list dead letters."""
-    from refloat.service import doctor
-
     async with open_session(settings) as session:
         if settings.nats_url is None:
             await session.ensure_control_services()
             await session.ensure_executor(settings.backend)
-        findings = await doctor.examine(session.bus, settings)
-        total, letters = await doctor.dead_letters(session.bus, _DEAD_LETTERS_SHOWN)
-    ok = all(finding.ok for finding in findings)
+        diagnosis = await session.installation.diagnose(settings)
     if as_json:
-        print_json({"ok": ok, "findings": findings, "dead_letters": letters})
-        return 0 if ok else 1
-    out = console()
-    for finding in findings:
+        print_json(diagnosis)
+        return 0 if diagnosis.ok else 1
+    out, total = console(), diagnosis.dead_letter_count
+    for finding in diagnosis.findings:
         mark = plain("ok    ", "green") if finding.ok else plain("FAULT ", "bold red")
         out.print(mark + plain(f"{finding.part:<10} {finding.message}"))
         if finding.fix:
             out.print(plain(f"{'':<17}{finding.fix}"))
     out.print(plain(f"\n{count(total, 'dead letter')}{':' if total else '.'}"))
-    for letter in letters:
+    for letter in diagnosis.dead_letters:
         out.print(
             plain(f"  {letter['time'][:19]} {letter['subject']}: {one_line(letter['reason'])}")
         )
-    return 0 if ok else 1
+    return 0 if diagnosis.ok else 1

@@ -24,7 +24,7 @@ async def download(
 ) -> int:
     """Save a node's output as a file or a folder."""
     async with open_session(settings) as session:
-        await session.ensure_executor((await session.client.get(run_id)).backend)
+        await session.ensure_executor((await session.client.summary(run_id)).backend)
         path = to or Path(output)
         if to and to.is_dir():
             path = to / output

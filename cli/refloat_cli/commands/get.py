@@ -1,17 +1,26 @@
 """`refloat get`, which shows a run and its nodes, or its source."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
 
 from refloat.config.settings import Settings
+from refloat.runs.models import Node
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
 from refloat_cli.follow import note_if_interrupted
+
+if TYPE_CHECKING:
+    from refloat.client.reading import Reader
+
+_ALL_SHOWN: Final = 1000
+"""The table of a run with more nodes than this has only some of them."""
+_SOME_SHOWN: Final = 20
+_SEARCHES_SHOWN: Final = 5
 
 
 @command()
@@ -22,6 +31,8 @@ async def get(
     as_json: AsJson = False,
 ) -> int:
     """Show a run and its nodes."""
+    from refloat.client.reading import run_with_trials
+
     async with open_session(settings) as session:
         if source:
             text = await session.client.source(run_id)
@@ -30,17 +41,39 @@ async def get(
             else:
                 sys.stdout.buffer.write(text.encode())
             return 0
-        run = await session.client.get(run_id)
         if as_json:
-            print_json(run)
+            print_json(await session.client.get(run_id))
             return 0
+        run = await session.reader.overview(run_id)
+        total = sum(run.counts.values())
+        if total <= _ALL_SHOWN:
+            shown = await session.client.get(run_id)
+            nodes = shown.nodes
+        else:
+            shown = await run_with_trials(session.reader, run, run.searches[:_SEARCHES_SHOWN])
+            nodes = await _most_telling(session.reader, run_id)
         out = console()
-        out.print(reports.headline(run), *reports.outputs(run), sep="\n")
-        for note in reports.notes(run.notes):
+        out.print(reports.headline(shown), *reports.outputs(shown), sep="\n")
+        for note in reports.notes(shown.notes):
             out.print(note)
-        if run.problems:
-            out.print(*reports.problems(run_id, run.problems), sep="\n")
-        if run.nodes:
-            out.print(reports.node_table(run.nodes), soft_wrap=False)
-        note_if_interrupted(session, run)
+        if shown.problems:
+            out.print(*reports.problems(run_id, shown.problems), sep="\n")
+        if nodes:
+            out.print(reports.node_table(nodes), soft_wrap=False)
+        if total > _ALL_SHOWN:
+            tally = ", ".join(f"{number} {state}" for state, number in run.counts.items())
+            out.print(f"{len(nodes)} of {total} nodes are shown, and --json has all: {tally}.")
+        note_if_interrupted(session, shown)
     return 0
+
+
+async def _most_telling(reader: "Reader", run_id: str) -> list[Node]:
+    """Of a large run, the first nodes at its top, and the first that failed, wait or run."""
+    from refloat.runs.views import NodeQuery
+
+    queries = [NodeQuery(limit=_SOME_SHOWN)] + [
+        NodeQuery(deep=True, attempted=False, state=state, limit=_SOME_SHOWN)
+        for state in ("failed", "waiting", "running")
+    ]
+    pages = [await reader.nodes(run_id, query) for query in queries]
+    return list({node.id: node for page in pages for node in page.nodes}.values())

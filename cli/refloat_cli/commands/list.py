@@ -19,11 +19,11 @@ async def list_runs(
     as_json: AsJson = False,
 ) -> int:
     """List runs, the newest first."""
-    from refloat.bus.run_index import RunIndex
+    from refloat.client.reading import every_run, newest_first
 
     async with open_session(settings) as session:
-        shown = await session.client.list(limit or None)
-        total = await RunIndex(session.bus).count()
+        found, total = await every_run(session.reader, limit or None)
+    shown = newest_first(found)
     if as_json:
         print_json({"runs": shown, "total": total})
     elif not shown:

@@ -14,7 +14,7 @@ import typer
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.protocol.events import Forecast
-from refloat.runs.models import Run
+from refloat.runs.models import RunSummary
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, NoCache, Params, RunId, load_file, parse_params
 from refloat_cli.connect import open_session
@@ -76,9 +76,10 @@ async def retry(
         options["cache"] = False
     async with open_session(settings) as session:
         client = session.client
-        current = await client.get(run_id)
+        current = await client.summary(run_id)
         interrupted = not current.finished and not session.has_executor(current)
         has_changes = bool(file or params or trials or from_nodes or keep_nodes or no_cache)
+        had_failed = interrupted and await _has_failed_node(session, run_id)
         await session.ensure_control_services()
         await session.prepare_to_run(run_id, current.backend)
         if dry_run:
@@ -94,8 +95,7 @@ async def retry(
         ended = await follow_with_interrupt_hint(
             session, settings, run_id, as_json, after=current.seq
         )
-        failed = any(node.state == "failed" and not node.tolerated for node in current.nodes)
-        if interrupted and not (has_changes or only_nodes) and failed and ended.state == "failed":
+        if had_failed and not (has_changes or only_nodes) and ended.state == "failed":
             # Some nodes had failed before the interruption. They run again only in a new epoch.
             await client.retry(run_id, if_epoch=ended.epoch, as_submitted=as_submitted)
             ended = await follow_with_interrupt_hint(
@@ -104,7 +104,12 @@ async def retry(
         return report_outcome(ended, run_id, as_json)
 
 
-async def _is_outdated(session: Session, run: Run, options: "RetryOptions") -> bool:
+async def _has_failed_node(session: Session, run_id: str) -> bool:
+    nodes = (await session.reader.explain(run_id)).nodes
+    return any(node.state == "failed" and not node.tolerated for node in nodes)
+
+
+async def _is_outdated(session: Session, run: RunSummary, options: "RetryOptions") -> bool:
     """Whether an interrupted run has results that no longer hold.
 
     It asks for a forecast, which the scheduler refuses with the outdated results as its problems. A
@@ -119,11 +124,13 @@ async def _is_outdated(session: Session, run: Run, options: "RetryOptions") -> b
     return False
 
 
-async def _cancel_and_wait(session: Session, run: Run) -> Run:
+async def _cancel_and_wait(session: Session, run: RunSummary) -> RunSummary:
     """End an interrupted run, because only a run that has ended can be changed."""
     await session.client.cancel(run.run_id)
     await session.run_attempts(run.run_id, run.backend)
-    return await session.client.wait(run.run_id)
+    async for _ in session.reader.follow(run.run_id, run.seq):
+        pass
+    return await session.client.summary(run.run_id)
 
 
 def _print_forecast(run_id: str, forecast: list[Forecast], as_json: bool) -> None:

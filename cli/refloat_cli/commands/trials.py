@@ -24,12 +24,12 @@ async def trials(
     as_json: AsJson = False,
 ) -> int:
     """Show a search's trials, the best first."""
+    from refloat.client.reading import read_trials
+
     if as_csv and as_json:
         raise Refused("invalid", "choose one of --csv and --json")
     async with open_session(settings) as session:
-        run = await session.client.get(run_id)
-    search = leaderboards.find_search(run, node)
-    board = leaderboards.leaderboard(run, search)
+        search, board = await read_trials(session.reader, run_id, node)
     if as_json:
         print_json(
             {"run_id": run_id, "node_id": search.id, "objective": search.objective, "trials": board}

@@ -12,6 +12,6 @@ from refloat_cli.follow import follow, report_outcome
 async def watch(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int:
     """Follow a run to its end."""
     async with open_session(settings) as session:
-        epoch = (await session.client.get(run_id)).epoch
+        epoch = (await session.client.summary(run_id)).epoch
         ended = await follow(session, run_id, console(stderr=as_json), lambda e: e.epoch >= epoch)
         return report_outcome(ended, run_id, as_json)

@@ -13,14 +13,16 @@ from refloat_cli.follow import explain, note_if_interrupted
 async def why(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int:
     """Tell why a run failed or waits, and what to do."""
     async with open_session(settings) as session:
-        run = await session.client.get(run_id)
+        run = await session.reader.explain(run_id)
+        if not session.has_executor(run):  # Its services stopped with the command that ran it.
+            run.findings = []
         if as_json:
-            nodes = [node for node in run.nodes if node.state in ("failed", "waiting")]
-            print_json(
-                {**run.model_dump(include={"run_id", "state", "cause", "problems"}), "nodes": nodes}
-            )
+            print_json(run)
             return 0
-        console().print(reports.headline(run))
-        explain(run, run_id, console())
+        out = console()
+        out.print(reports.headline(run))
+        explain(run, run_id, out)
+        for finding in run.findings:
+            out.print(*reports.stall(finding.message, finding.fix, ok=finding.ok), sep="\n")
         note_if_interrupted(session, run)
     return 0

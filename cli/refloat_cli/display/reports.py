@@ -188,6 +188,14 @@ def waiting(node: Node) -> Iterator[Text]:
         yield _row("To do", node.wait.advice, "green")
 
 
+def stall(message: str, fix: str, *, ok: bool) -> Iterator[Text]:
+    """Something that holds up a run. It is `ok` if the wait will end by itself."""
+    label = plain("Waiting: ", "bold yellow") if ok else plain("Stuck: ", "bold red")
+    yield label + plain(message)
+    if fix:
+        yield _row("To do", fix, "green")
+
+
 def _row(label: str, text: str, style: str = "") -> Text:
     return plain(f"  {label:<10}", "bold") + plain(text, style)
 

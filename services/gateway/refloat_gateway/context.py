@@ -1,4 +1,4 @@
-"""What every route needs: the settings, the bus, a client and the cache of runs.
+"""What every route needs: the settings, the bus, a client and the reader of runs.
 
 A route gets the `Context` by declaring a parameter of the type `Ctx`.
 """
@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Final, TypeAlias
+from typing import Annotated, Final, NamedTuple, TypeAlias
 
 from fastapi import Depends, Request
 from nats.errors import NoRespondersError
@@ -15,6 +15,7 @@ from nats.errors import NoRespondersError
 from refloat.bus.connection import Bus
 from refloat.bus.discovery import not_running_message
 from refloat.client.asynchronous import Client
+from refloat.client.reading import Reader
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.config.settings import Settings
@@ -22,8 +23,7 @@ from refloat.plan.model import BackendName
 from refloat.protocol.commands import build_command
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest
-from refloat_gateway.run_cache import RunCache
-from refloat_gateway.run_details import RunDetails
+from refloat.runs.models import Run
 
 RunAttempts: TypeAlias = Callable[[str, BackendName], Awaitable[None]]
 
@@ -31,12 +31,20 @@ _COMPILE_TIMEOUT: Final = 5
 _CHECK_TIMEOUT: Final = 45
 
 
+class Compiled(NamedTuple):
+    run: Run
+
+
+class Submitted(NamedTuple):
+    submission: RunSubmitted
+
+
 @dataclass
 class Context:
     settings: Settings
     bus: Bus
     client: Client
-    run_cache: RunCache
+    reader: Reader
     run_attempts: RunAttempts | None = None
     """Makes this process run a run's attempts. Only `refloat ui` sets it.
 
@@ -52,27 +60,32 @@ class Context:
         It does nothing for a run that is under way. A run that has ended has no attempts to start,
         so this is harmless even if the resume is refused or is only a forecast.
         """
-        run = (await self.run_cache.details(run_id)).run
+        run = await self.reader.summary(run_id)
         if self.run_attempts and run.finished:
             await self.run_attempts(run_id, run.backend)
 
-    async def after_command(self, run_id: str) -> RunDetails:
+    async def after_command(self, run_id: str) -> None:
         """Call this once a command is accepted, so that the work it causes has an executor."""
-        details = await self.run_cache.details(run_id)
-        if self.run_attempts and not details.run.finished:
-            await self.run_attempts(run_id, details.run.backend)
-        return details
+        if self.run_attempts and not (run := await self.reader.summary(run_id)).finished:
+            await self.run_attempts(run_id, run.backend)
 
-    async def wait_until_compiled(self, run_id: str) -> RunDetails:
+    async def wait_until_compiled(self, run_id: str) -> Compiled:
         """Return a new run once it has started or been rejected, or after a few seconds."""
         await self.after_command(run_id)
         with suppress(TimeoutError):
-            following = self.run_cache.follow(run_id)
+            following = self.reader.follow(run_id)
             async with asyncio.timeout(_COMPILE_TIMEOUT), aclosing(following):
                 async for event in following:
                     if event and event.type == "RunStarted":
                         break
-        return await self.run_cache.details(run_id)
+        return Compiled(await self.reader.whole(run_id))
+
+    @property
+    def run_cache(self) -> "Context":
+        return self
+
+    async def details(self, run_id: str) -> Submitted:
+        return Submitted(await self.reader.submission(run_id))
 
     async def check(self, fields: dict[str, Json], *, cluster: bool = False) -> Compilation:
         """Have a submission with these fields compiled, without creating a run.

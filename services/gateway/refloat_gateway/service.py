@@ -11,6 +11,7 @@ from contextlib import suppress
 import structlog
 
 from refloat.client.asynchronous import client_on_bus
+from refloat.client.bus_reader import BusReader
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.service.base import Service
@@ -18,7 +19,6 @@ from refloat.service.http import listen, serve_http
 from refloat_gateway import token_file
 from refloat_gateway.app import create_app
 from refloat_gateway.context import Context, RunAttempts
-from refloat_gateway.run_cache import RunCache
 
 log = structlog.get_logger()
 
@@ -36,8 +36,10 @@ class Gateway(Service):
         listener = self._listen()
         host, port = listener.getsockname()[:2]
         self.url = f"http://{_host_in_url(host)}:{port}"
-        client = client_on_bus(self.bus, settings)
-        self._context = Context(settings, self.bus, client, RunCache(self.bus), self._run_attempts)
+        closing = asyncio.Event()
+        reader = BusReader(self.bus, closing)
+        client = client_on_bus(self.bus, settings, reader)
+        self._context = Context(settings, self.bus, client, reader, self._run_attempts, closing)
         app = create_app(self.token, [host, *settings.http_names.replace(",", " ").split()])
         app.state.context = self._context
         self._serving = self.spawn_critical(

@@ -19,6 +19,7 @@ from refloat_scheduler.deletion import enforce_retention
 from refloat_scheduler.membership import HEARTBEAT_INTERVAL, Heartbeat, Membership
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.partition import Partition
+from refloat_scheduler.snapshot_writer import SnapshotWriter
 
 _LEAVING_TIMEOUT: Final = 15
 """Seconds to wait for the partitions to be given up, which never happens if that keeps failing."""
@@ -51,6 +52,8 @@ class Scheduler(Service):
         )
         await self._command_reader.start()
         self._outbox = Outbox(self.bus)
+        self._snapshots = SnapshotWriter(self.bus)
+        self._outbox.on_commit = self._snapshots.on_commit
         self._balancing = self.supervise("the division of partitions", self._balance)
         if retention := self.settings.retention:
             self.supervise(
@@ -65,6 +68,7 @@ class Scheduler(Service):
         self._leaving = True
         self._changed.set()
         await asyncio.wait([self._balancing], timeout=_LEAVING_TIMEOUT)
+        await self._snapshots.stop()
 
     async def _balance(self) -> None:
         """Send heartbeats, and start or stop partitions as other replicas come and go."""

@@ -1,7 +1,7 @@
 """`Client`, the Python client. It talks to the services over NATS, and not through the gateway.
 
 A method that changes a run sends a command to the scheduler and waits for its reply. A method that
-reads a run replays its journal, so it needs no service to be running. Only logs and artifacts come
+reads a run asks a `Reader`, which needs no service to be running. Only logs and artifacts come
 from an executor.
 """
 
@@ -20,28 +20,30 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, Unpack
 
+from pydantic import ValidationError
+
 from refloat.bus.connect import connect
 from refloat.bus.connection import BUS_ERRORS, Bus
-from refloat.bus.journal import Journal
-from refloat.bus.run_index import RunIndex
-from refloat.client import downloads, loading, local_files, path_params
-from refloat.client.bus_errors import call_bus, translating_errors
-from refloat.client.following import AttemptFollower, Bookmark, RunFollower
+from refloat.client import downloads, loading, local_files, path_params, reading
+from refloat.client.bus_errors import translating_errors
+from refloat.client.bus_reader import BusReader
+from refloat.client.installation import Installation
 from refloat.client.local_paths import local_paths
 from refloat.client.sending import send_command
 from refloat.common import aio
 from refloat.common.credentials import check_params
-from refloat.common.errors import Unreachable
+from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, utc_now
 from refloat.config import shell_variables
 from refloat.config.embedded_endpoint import read_endpoint
 from refloat.config.settings import Settings, load_settings
 from refloat.plan.model import BackendName
 from refloat.protocol import events
-from refloat.protocol.commands import build_command, check_run_id, new_run_id, no_such_run
+from refloat.protocol.commands import build_command, new_run_id, no_such_run
 from refloat.protocol.events import Command, CommandAccepted, Event, Forecast, RunSubmitted
-from refloat.runs.models import Run, RunSummary, find_attempt
+from refloat.runs.models import UNFINISHED, Node, NodeStateName, Run, RunSummary, find_attempt
 from refloat.runs.projection import RunProjection
+from refloat.runs.views import NodeQuery
 
 
 class HeraWorkflow(Protocol):
@@ -95,6 +97,7 @@ class Client:
     """
 
     _bus: Bus
+    _reader: reading.Reader
     leaves_variables = True
     """Whether `submit` saves this process's environment variables for the run's tasks.
 
@@ -111,8 +114,6 @@ class Client:
         self._settings = load_settings(nats_url=url, prefix=prefix, home=home)
         self._send: Callable[[Command], Awaitable[CommandAccepted]] | None = None
         """What sends a submission, if that is not `send_command`."""
-        self._last_read = Bookmark()
-        """Where the last reading of a whole journal ended, so that `logs` can go on from there."""
 
     async def __aenter__(self) -> Self:
         url, home = self._settings.nats_url, self._settings.home
@@ -125,6 +126,7 @@ class Client:
                 )
             url = endpoint.url
         self._bus = await connect(self._settings.model_copy(update={"nats_url": url}))
+        self._reader = BusReader(self._bus)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -188,7 +190,7 @@ class Client:
 
     async def source(self, run_id: str) -> str:
         """The pipeline's text as it was submitted, or as the last resume revised it."""
-        return (await self._latest_submission(run_id)).source
+        return (await self._reader.submission(run_id)).source
 
     async def cancel(
         self, run_id: str, *, force: bool = False, if_epoch: int | None = None
@@ -207,19 +209,49 @@ class Client:
         await send_command(self._bus, build_command(events.RunDeleteRequested, run_id=run_id))
 
     async def get(self, run_id: str) -> Run:
-        """The run as it is now."""
-        projection = RunProjection(run_id)
-        for event in await self._read_events(run_id):
-            projection.apply(event)
-        return projection.sorted_run()
+        """The run as it is now, with all its nodes. For a large run, `summary` is far quicker."""
+        return await self._reader.whole(run_id)
+
+    async def summary(self, run_id: str) -> RunSummary:
+        """The run's name, state and times as they are now."""
+        return await self._reader.summary(run_id)
+
+    async def nodes(
+        self,
+        run_id: str,
+        *,
+        inside: str | None = None,
+        state: NodeStateName | None = None,
+        offset: int = 0,
+        limit: int = 200,
+    ) -> builtins.list[Node]:
+        """A page of up to 1,000 of the run's nodes, in the order of `Run.nodes`.
+
+        With `inside`, it has only the nodes that this group, loop or search contains, at any depth.
+        """
+        try:
+            query = NodeQuery(
+                parent=inside, deep=True, attempted=False, state=state, offset=offset, limit=limit
+            )
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0]).replace("parent", "inside")
+            raise Refused("invalid", f"{name}: {fault['msg']}.") from None
+        page = await self._reader.nodes(run_id, query)
+        # The copy is deep, because the reader keeps the events that these values come from.
+        plain = [{name: getattr(each, name) for name in Node.model_fields} for each in page.nodes]
+        return [Node(**fields) for fields in copy.deepcopy(plain)]
 
     async def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
         """Return the run once it has ended. Raises TimeoutError after `timeout` seconds."""
         projection = RunProjection(run_id)
 
         async def follow() -> None:
+            nonlocal projection
             async with aclosing(self.events(run_id)) as followed:
                 async for event in followed:
+                    if event.seq <= projection.run.seq:
+                        projection = RunProjection(run_id)
                     projection.apply(event)
 
         # Not asyncio.timeout, because nats-py can lose a cancellation. See `cancel_and_wait`.
@@ -239,14 +271,13 @@ class Client:
         """Each event of a run, once and in order, from its first until the run has ended.
 
         It goes on across a restart of the server. Some of the events have internal types, which
-        `refloat` does not export.
+        `refloat` does not export. If the server loses events that were given, they all come again
+        from the first, whose `seq` is 1.
         """
-        follower = RunFollower(self._bus, check_run_id(run_id), interactive=True)
-        with translating_errors(self._bus):
-            async with aclosing(follower.events()) as followed:
-                async for event in followed:
-                    if event is not None:
-                        yield event
+        async with aclosing(self._reader.follow(run_id)) as followed:
+            async for event in followed:
+                if event is not None:
+                    yield event
 
     async def logs(
         self, run: str | Run, node_id: str, attempt: int | None = None, *, follow: bool = False
@@ -255,24 +286,22 @@ class Client:
 
         With `follow`, it keeps reading until the attempt has ended.
         """
-        run = await self.get(run) if isinstance(run, str) else run
-        chosen = find_attempt(run, node_id, attempt)
-        is_last_read = (self._last_read.run_uid, self._last_read.seq) == (run.run_uid, run.seq)
-        start = self._last_read if is_last_read else Bookmark()
-        follower = AttemptFollower(self._bus, run, node_id, chosen, start)
-        offset = 0
+        if isinstance(run, str):
+            run = await reading.run_with_node(self._reader, run, node_id)
+        number, uid, offset = find_attempt(run, node_id, attempt).number, run.run_uid, 0
         while True:
             with translating_errors(self._bus):
-                chunks = downloads.read_record(
-                    self._bus, follower.run, node_id, chosen.number, offset
-                )
-                async for chunk in chunks:
+                async for chunk in downloads.read_record(self._bus, run, node_id, number, offset):
                     offset += len(chunk)
                     yield chunk
-            if not follow or follower.has_ended:
+            is_open = not find_attempt(run, node_id, number).finished_at and not run.finished
+            if not (follow and is_open and run.node(node_id).state in UNFINISHED):
                 return
             await asyncio.sleep(_LOG_POLL_INTERVAL)
-            await call_bus(self._bus, follower.catch_up)
+            if (summary := await self._reader.summary(run.run_id)).run_uid != uid:
+                raise no_such_run(run.run_id)
+            if summary.seq != run.seq:
+                run = await reading.run_with_node(self._reader, run.run_id, node_id)
 
     async def download(
         self,
@@ -288,7 +317,7 @@ class Client:
         For a node that did not succeed, it saves what a failed attempt wrote. With `attempt`, it
         saves what that attempt wrote.
         """
-        run = await self.get(run_id)
+        run = await reading.run_with_node(self._reader, run_id, node_id)
         value = downloads.find_output(run, node_id, output, attempt)
         with translating_errors(self._bus):
             await downloads.save_output(self._bus, run, value, Path(to))
@@ -296,49 +325,13 @@ class Client:
 
     async def list(self, limit: int | None = None) -> list[RunSummary]:
         """The runs, the newest first. With a `limit`, those that most recently started or ended."""
-
-        async def read() -> builtins.list[RunSummary]:
-            found: dict[str, RunSummary] = {}
-            async with aclosing(RunIndex(self._bus).latest()) as runs:
-                async for _, run in runs:
-                    found.setdefault(run.run_id, run)
-                    if len(found) == limit:
-                        break
-            return [*found.values()]
-
-        return sorted(
-            await call_bus(self._bus, read),
-            key=lambda run: run.started_at or utc_now(),
-            reverse=True,
-        )
-
-    async def _read_events(self, run_id: str) -> Sequence[Event]:
-        journal = Journal(self._bus, check_run_id(run_id))
-        found: builtins.list[Event] = []  # A second try goes on from the journal's cursor.
-
-        async def read() -> None:
-            async for commit in journal.read():
-                found.extend(commit)
-
-        await call_bus(self._bus, read)
-        if not found:
-            raise no_such_run(run_id)
-        self._last_read = Bookmark(found[-1].seq, journal.position, found[-1].run_uid)
-        return found
-
-    async def _latest_submission(self, run_id: str) -> RunSubmitted:
-        """The original submission, or the revision that the last resume made of it."""
-        history = await self._read_events(run_id)
-        revisions = [e.revision for e in history if isinstance(e, events.RunResumed) and e.revision]
-        submission = revisions[-1].submission if revisions else history[0]
-        assert isinstance(submission, events.RunSubmitted)
-        return submission
+        return reading.newest_first((await reading.every_run(self._reader, limit))[0])
 
     async def _record_shell_variables(self, submission: RunSubmitted) -> None:
         """In embedded mode, save this process's variables for the command that runs the tasks."""
-        with translating_errors(self._bus):
-            if await Journal(self._bus, submission.run_id).end():
-                return  # The run exists, and keeps the variables of its first submission.
+        with suppress(Refused):
+            await self._reader.summary(submission.run_id)
+            return  # The run exists, and keeps the variables of its first submission.
         if self.leaves_variables and submission.backend != "kubernetes":
             shell_variables.save(self._settings.home, submission.run_id)
         else:  # An earlier run with this id may have left its own.
@@ -358,7 +351,7 @@ class Client:
             events.RunRetryRequested, **fields, **code, params=_paths_as_text(params)
         )
 
-        before = await self._latest_submission(run_id)
+        before = await self._reader.submission(run_id)
         if not as_submitted:
             if loaded is None:
                 await asyncio.to_thread(local_files.check_code, run_id, before.local)
@@ -387,13 +380,13 @@ class Client:
             return await path_params.resolve(self._bus, submission, candidates, is_local=is_local)
 
 
-def client_on_bus(bus: Bus, settings: Settings) -> Client:
+def client_on_bus(bus: Bus, settings: Settings, reader: reading.Reader) -> Client:
     """A client that uses a service's own connection. For Refloat's own code only.
 
     Do not enter it with `async with`: the service opens and closes the connection.
     """
     client = Client(settings.nats_url, prefix=settings.prefix)
-    client._bus = bus
+    client._bus, client._reader = bus, reader
     return client
 
 
@@ -406,8 +399,18 @@ def submitting_through(
     return other
 
 
+def reader_of(client: Client) -> reading.Reader:
+    """The reader of a client that is open. For Refloat's own code only."""
+    return client._reader
+
+
+def installation_of(client: Client) -> Installation:
+    """What a client that is open can ask about the installation. For Refloat's own code only."""
+    return Installation(client._bus)
+
+
 def bus_of(client: Client) -> Bus:
-    """The connection of a client that is open. For Refloat's own code only."""
+    """The connection of a client that is open. Only for embedded mode, which hosts services."""
     return client._bus
 
 

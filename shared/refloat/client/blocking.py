@@ -19,7 +19,7 @@ from refloat.client.asynchronous import Client, Pipeline, RetryOptions
 from refloat.common.model import Json
 from refloat.plan.model import BackendName
 from refloat.protocol.events import Event, Forecast
-from refloat.runs.models import Run, RunSummary
+from refloat.runs.models import Node, NodeStateName, Run, RunSummary
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -94,6 +94,22 @@ class BlockingClient:
 
     def get(self, run_id: str) -> Run:
         return self._call(self._client.get, run_id)
+
+    def summary(self, run_id: str) -> RunSummary:
+        return self._call(self._client.summary, run_id)
+
+    def nodes(
+        self,
+        run_id: str,
+        *,
+        inside: str | None = None,
+        state: NodeStateName | None = None,
+        offset: int = 0,
+        limit: int = 200,
+    ) -> builtins.list[Node]:
+        return self._call(
+            self._client.nodes, run_id, inside=inside, state=state, offset=offset, limit=limit
+        )
 
     def wait(self, run_id: str, *, timeout: float | None = None) -> Run:
         return self._call(self._client.wait, run_id, timeout=timeout)

@@ -5,41 +5,27 @@ server. The status subject costs no request, but its plain NATS messages can be 
 subscribes, reads the journal to its end, and then takes events from the subscription for as long
 as each has the next `seq`. After a gap, a silence or an error it reads the journal again.
 
-`Client.events` and the gateway's event stream are both made of this. `AttemptFollower` is for a
-reader of a log, who polls anyway and needs to know of one attempt only.
+If the journal has gone back and lacks events that the follower gave, it gives all of them again
+from the first. Its reader can tell that by the `seq`, and must then forget what it had.
 """
 
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass
 from typing import Final
 
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
-from refloat.bus.journal import Journal
+from refloat.bus.cursor import Bookmark, Cursor, JournalChanged
 from refloat.bus.scan import MAX_BUFFERED, Inbox, subscribed
 from refloat.client.bus_errors import is_out_of_storage
 from refloat.protocol.commands import no_such_run
-from refloat.protocol.events import EPOCH_ENDS, AttemptEnded, Event, NodeFinished, NodeStarted
-from refloat.runs.models import Attempt, Node, Run
+from refloat.protocol.events import EPOCH_ENDS, Event
 
 _IDLE_TIMEOUT: Final = 2
 """Seconds without a status message before the journal is read, in case the last one was lost."""
 _QUICK_RETRY_DELAY: Final = 0.05
 _SHARED_BUFFER: Final = 256
 """Messages that the gateway holds for one stalled browser, which catches up from the journal."""
-
-
-@dataclass(frozen=True, slots=True)
-class Bookmark:
-    """A place between two commits of a journal. The default is the start of the journal."""
-
-    seq: int = 0
-    """The `seq` of the last event before this place."""
-    position: int = 0
-    """The stream position of the commit that holds that event."""
-    run_uid: str | None = None
-    """The run that is meant. None means whichever run has the id when the journal is first read."""
 
 
 class RunFollower:
@@ -49,9 +35,9 @@ class RunFollower:
     the run, unless it is to `stay` for a later resume. Once `stop` is set, it ends after its next
     read of the journal.
 
-    It keeps trying while the server restarts. An `interactive` follower tries again quickly, and
-    gives up if the storage is full or if its first two reads fail, so that its user hears why. Any
-    other gives up only when the connection is closed.
+    It keeps trying while the server restarts. A follower with no `stop` is a user's own. It tries
+    again quickly, and gives up if the storage is full or if its first two reads fail, so that its
+    user hears why. A service's gives up only when the connection is closed.
     """
 
     def __init__(
@@ -59,7 +45,6 @@ class RunFollower:
         bus: Bus,
         run_id: str,
         *,
-        interactive: bool,
         start: Bookmark | None = None,
         after: int = 0,
         stay: bool = False,
@@ -68,13 +53,13 @@ class RunFollower:
         start = start or Bookmark()
         self._bus = bus
         self._run_id = run_id
-        self._interactive = interactive
+        self._interactive = stop is None
         self._after = after
         self._stay = stay
         self._stop = stop
-        self._journal = Journal(bus, run_id, start.seq, start.position)
+        self._cursor = Cursor(bus, run_id, start)
         self._run_uid = start.run_uid
-        self._seq = start.seq
+        self._seq, self._time = start.seq, start.time
         """Of the last event that was seen, from either source."""
         self._is_done = False
         """Whether the last event that was seen ended the run, and the follower does not stay."""
@@ -90,19 +75,23 @@ class RunFollower:
         size = MAX_BUFFERED if self._interactive else _SHARED_BUFFER
         async with subscribed(self._bus, subject, size) as status:
             while True:
+                reconnects = self._bus.reconnects
                 try:
                     async with aclosing(self._read_journal()) as stored:
                         async for event in stored:
                             yield event
                     if self._is_stopped():
                         return
-                    async with aclosing(self._read_status(status)) as live:
+                    async with aclosing(self._read_status(status, reconnects)) as live:
                         async for event_or_none in live:
                             yield event_or_none
                     # After an error this is skipped: an end that was read just before the error
                     # may be that of an earlier epoch.
                     if self._is_done:
                         return
+                except JournalChanged:
+                    self._cursor = Cursor(self._bus, self._run_id)
+                    self._seq, self._time, self._after, self._is_done = 0, None, 0, False
                 except BUS_ERRORS as error:
                     self._failures += 1
                     if self._gives_up(error):
@@ -111,20 +100,22 @@ class RunFollower:
                         yield None
 
     async def _read_journal(self) -> AsyncGenerator[Event, None]:
-        async with aclosing(self._journal.read()) as commits:
+        async with aclosing(self._cursor.read()) as commits:
             async for commit in commits:
-                if self._run_uid is None:
-                    self._run_uid = commit[0].run_uid
+                self._run_uid = self._run_uid or commit[0].run_uid
                 if commit[0].run_uid != self._run_uid:
                     raise no_such_run(self._run_id)
                 for event in commit:
+                    if event.seq == self._seq and event.time != self._time:
+                        raise JournalChanged
                     if self._advance_to(event):
                         yield event
-                await asyncio.sleep(0)  # Commits come in batches, which would hold up other tasks.
-        if not self._journal.exists:
-            raise no_such_run(self._run_id)
+        if self._cursor.bookmark.seq < self._seq:  # An event is announced only once it is stored.
+            raise JournalChanged
 
-    async def _read_status(self, status: Inbox) -> AsyncGenerator[Event | None, None]:
+    async def _read_status(
+        self, status: Inbox, reconnects: int
+    ) -> AsyncGenerator[Event | None, None]:
         """Events from the subscription, until the follower is done or must read the journal."""
         while not self._is_done:
             try:
@@ -140,14 +131,22 @@ class RunFollower:
                 return
             if event.run_uid != self._run_uid or event.seq > self._seq + 1:
                 return
+            if self._bus.reconnects != reconnects or self._is_out_of_order(event):
+                return  # The journal may have gone back.
             if self._advance_to(event):
                 yield event
+
+    def _is_out_of_order(self, event: Event) -> bool:
+        """Whether an event's time and its `seq` disagree about it being after the last one seen."""
+        if self._time is None or event.time == self._time:
+            return False
+        return (event.time > self._time) != (event.seq > self._seq)
 
     def _advance_to(self, event: Event) -> bool:
         """Record that an event was seen. Returns whether it is one to pass on."""
         if event.seq <= self._seq:
             return False
-        self._seq = event.seq
+        self._seq, self._time = event.seq, event.time
         self._is_done = not self._stay and isinstance(event, EPOCH_ENDS)
         return event.seq > self._after
 
@@ -170,48 +169,3 @@ class RunFollower:
         except TimeoutError:
             return False
         return True
-
-
-class AttemptFollower:
-    """Keeps track of where one attempt runs and whether it has ended. It reads each commit once.
-
-    `start` must be at or before the last event that the given `run` reflects.
-    """
-
-    def __init__(self, bus: Bus, run: Run, node_id: str, attempt: Attempt, start: Bookmark) -> None:
-        self._attempt = attempt.model_copy()
-        self._node_id = node_id
-        self._seen = run.seq
-        self._journal = Journal(bus, run.run_id, start.seq, start.position)
-        self.run = Run(
-            run_id=run.run_id,
-            run_uid=run.run_uid,
-            backend=run.backend,
-            nodes=[Node(id=node_id, attempts=[self._attempt])],
-        )
-        """As much of the run as reading the attempt's log needs."""
-        self.has_ended = run.finished or attempt.finished_at is not None
-
-    async def catch_up(self) -> None:
-        """Read the commits that are new. Raises Refused if the run has been deleted."""
-        async with aclosing(self._journal.read()) as commits:
-            async for commit in commits:
-                if commit[0].run_uid != self.run.run_uid:
-                    raise no_such_run(self.run.run_id)
-                for event in commit:
-                    if event.seq > self._seen:
-                        self._apply(event)
-        if not self._journal.exists:
-            raise no_such_run(self.run.run_id)
-
-    def _apply(self, event: Event) -> None:
-        attempt = self._attempt
-        match event:
-            case NodeStarted(node_id=self._node_id, attempt=attempt.number):
-                attempt.executor = event.executor
-            case AttemptEnded(node_id=self._node_id, attempt=attempt.number):
-                attempt.finished_at, self.has_ended = event.finished_at, True
-            case NodeFinished(node_id=self._node_id):
-                self.has_ended = True
-            case _ if isinstance(event, EPOCH_ENDS):
-                self.has_ended = True

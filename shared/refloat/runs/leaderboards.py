@@ -32,18 +32,17 @@ def trial_columns(board: Sequence[Trial]) -> tuple[list[str], list[str]]:
     return list(metrics), list(dict.fromkeys(name for trial in board for name in trial.params))
 
 
-def find_search(run: Run, node_id: str | None) -> Node:
-    """The search with this id, or with None the run's only search. Raises Refused."""
-    searches = {node.id: node for node in run.nodes if node.objective}
+def choose_search(run_id: str, searches: list[str], node_id: str | None) -> str:
+    """The id of the search that is meant, which with None is the only one. Raises Refused."""
     if not searches:
-        raise Refused("not_found", f"run {run.run_id} has no search, or has not reached it.")
+        raise Refused("not_found", f"run {run_id} has no search, or has not reached it.")
     if node_id is None and len(searches) == 1:
-        return next(iter(searches.values()))
-    if node_id not in searches:
+        return searches[0]
+    if node_id is None or node_id not in searches:
         raise Refused(
             "not_found", f"name one of its searches. {suggest(node_id or '', searches, 'searches')}"
         )
-    return searches[node_id]
+    return node_id
 
 
 def as_csv(board: list[Trial]) -> str:

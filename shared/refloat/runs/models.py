@@ -6,9 +6,10 @@ the names of their fields must not change. `projection.py` fills them in from a 
 
 import reprlib
 from collections import Counter
+from collections.abc import Collection
 from datetime import datetime
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Final, Literal, TypeAlias
 
 from pydantic import Field
 
@@ -25,6 +26,7 @@ RunStateName: TypeAlias = Literal[
     "pending", "running", "succeeded", "failed", "cancelled", "rejected"
 ]
 NodeStateName: TypeAlias = Literal["pending", "waiting", "running"] | NodeOutcome
+UNFINISHED: Final = ("pending", "waiting", "running")
 
 
 class Attempt(Model):
@@ -137,10 +139,12 @@ def find_node(run: Run, node_id: str) -> Node:
     try:
         return run.node(node_id)
     except KeyError:
-        fix = suggest(node_id, [node.id for node in run.nodes], "nodes")
-        raise Refused(
-            "not_found", f"run {run.run_id} has no node {quote(node_id)}. {fix}"
-        ) from None
+        raise no_such_node(run.run_id, node_id, [node.id for node in run.nodes]) from None
+
+
+def no_such_node(run_id: str, node_id: str, known: Collection[str]) -> Refused:
+    fix = suggest(node_id, known, "nodes")
+    return Refused("not_found", f"run {run_id} has no node {quote(node_id)}. {fix}")
 
 
 def find_attempt(run: Run, node_id: str, number: int | None) -> Attempt:

@@ -5,7 +5,7 @@ It only records what the events say. What happens next is decided by the schedul
 own state and takes only `summarise` from here.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from refloat.common.model import Json
@@ -13,7 +13,7 @@ from refloat.plan.search import Trial
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, Failure, NodeEvent
 from refloat.protocol.node_ids import ancestors, item_number
-from refloat.runs.models import Attempt, Node, NodeStateName, Run, RunSummary
+from refloat.runs.models import UNFINISHED, Attempt, Node, NodeStateName, Run, RunSummary
 
 
 def summarise(run: RunSummary, event: Event) -> None:
@@ -42,9 +42,13 @@ def summarise(run: RunSummary, event: Event) -> None:
 
 
 class RunProjection:
-    """Keeps `run` up to date. Give it each event of the journal once, in order."""
+    """Keeps `run` up to date. Give it each event of the journal once, in order.
 
-    def __init__(self, run_id: str) -> None:
+    With `only`, the run has just those nodes. It then needs only their events and those of the run
+    itself. A trial's search must be among them.
+    """
+
+    def __init__(self, run_id: str, only: Collection[str] | None = None) -> None:
         self.run = Run(run_id=run_id)
         """It is changed in place. Its nodes are in the order in which the run reached them."""
         self._nodes: dict[str, Node] = {}
@@ -53,6 +57,11 @@ class RunProjection:
         """Nodes that the run has not reached again since a resume. They keep their attempts."""
         self._trial_params: dict[str, list[Json]] = {}
         """For each search, the parameters of its trials, by trial number."""
+        self._cut_off: list[Node] = []
+        """The nodes that were unfinished when the epoch ended."""
+        self._is_whole = only is None
+        for node_id in only or ():
+            self._get_or_add(node_id)
 
     def apply(self, event: Event) -> None:
         run = self.run
@@ -64,8 +73,7 @@ class RunProjection:
                 run.params, run.notes = event.params, event.notes
                 # This event also follows a revision, whose pipeline may have other tasks.
                 self._hide(run.nodes)
-                for node_id in event.nodes:
-                    self._get_or_add(node_id)
+                self._reach(event.nodes)
             case events.Reopening():
                 self._reopen(event)
             case events.RunSucceeded():
@@ -79,8 +87,12 @@ class RunProjection:
                 _update_node(node, event)
                 self._update_search(node, event)
                 if isinstance(event, internal.NodeEntered):
-                    for node_id in event.nodes:
-                        self._get_or_add(node_id)
+                    self._reach(event.nodes)
+                return
+        if isinstance(event, events.EPOCH_ENDS):
+            self._cut_off = [node for node in run.nodes if node.state in UNFINISHED]
+            for node in self._cut_off:
+                _cancel(node, event.time)
 
     def node(self, node_id: str) -> Node:
         """Like `Run.node`, but it takes constant time even while nodes are being added."""
@@ -90,6 +102,10 @@ class RunProjection:
         """Sort the nodes of `run` into tree order, and return it."""
         self.run.nodes = in_tree_order(self.run.nodes)
         return self.run
+
+    def _reach(self, node_ids: list[str]) -> None:
+        for node_id in node_ids if self._is_whole else ():
+            self._get_or_add(node_id)
 
     def _get_or_add(self, node_id: str) -> Node:
         node = self._nodes.get(node_id)
@@ -102,19 +118,24 @@ class RunProjection:
 
     def _hide(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            self._hidden_nodes[node.id] = self._nodes.pop(node.id)
+            if self._is_whole:
+                self._hidden_nodes[node.id] = self._nodes.pop(node.id)
             _reset(node)
         self.run.nodes = list(self._nodes.values())
 
     def _reopen(self, event: events.Reopening) -> None:
         run = self.run
         run.cause, run.outputs, run.problems = None, {}, []
+        for node in self._cut_off:  # The resume need not name those that had not begun.
+            node.trial = None
+            _set_state(node, "pending")
+        self._cut_off = []
         # A reopened group or loop may get other children, so the old ones are hidden until then.
         reopened = set(event.nodes)
         self._hide(node for node in run.nodes if not reopened.isdisjoint(ancestors(node.id)))
-        for node in map(self.node, event.nodes):
+        for node in filter(None, map(self._nodes.get, event.nodes)):
             _reset(node)
-        for node in map(self.node, event.groups):
+        for node in filter(None, map(self._nodes.get, event.groups)):
             node.trial = None
             _set_state(node, "running")
 
@@ -128,9 +149,9 @@ class RunProjection:
             node.items = len(self._trial_params[node.id])
         elif isinstance(event, events.NodeFinished) and event.trial:
             node.trial = event.trial
-        elif node.trial is None and node.parent and self._nodes[node.parent].objective:
+        elif node.trial is None and (up := self._nodes.get(node.parent or "")) and up.objective:
             number = item_number(node.id)
-            node.trial = Trial(number=number, params=self._trial_params[node.parent][number])
+            node.trial = Trial(number=number, params=self._trial_params[up.id][number])
 
 
 def in_tree_order(nodes: Iterable[Node]) -> list[Node]:
@@ -159,6 +180,15 @@ def _reset(node: Node) -> None:
     node.kept = node.tolerated = False
     node.items = node.objective = node.trial = None
     _set_state(node, "pending")
+
+
+def _cancel(node: Node, at: datetime) -> None:
+    """End a node that a forced cancel, or a fault in the scheduler, has left unfinished."""
+    if node.attempts and node.attempts[-1].finished_at is None:
+        node.attempts[-1].finished_at = at
+    if node.trial:
+        node.trial = node.trial.model_copy(update={"state": "cancelled"})
+    _set_state(node, "cancelled", "the run ended first")
 
 
 def _update_node(node: Node, event: NodeEvent) -> None:

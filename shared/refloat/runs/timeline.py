@@ -36,6 +36,10 @@ class Timeline:
         """A node's spans, the oldest first. There are none if it has had no attempt."""
         return self._spans.get(node_id, [])
 
+    def end_epoch(self, at: datetime) -> None:
+        for spans in self._spans.values():
+            _end_open_span(spans, at)
+
     def apply(self, event: NodeEvent) -> None:
         spans = self._spans[event.node_id]
 

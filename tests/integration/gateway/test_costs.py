@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 
 from refloat.bus import blobs
 from refloat.bus.journal import Journal
-from refloat_gateway import run_cache
+from refloat.client import bus_reader
+from refloat.client.bus_reader import BusReader
+from refloat.runs.models import Node
+from refloat.runs.outline import Outline
 from refloat_gateway.bodies import BodyMeter
-from refloat_gateway.run_cache import RunCache
-from refloat_gateway.run_details import RunDetails
+from refloat_gateway.long_lists import with_long_list
 from tests.support.http import ask
 
 SOURCE = "{params: {x: ''}, tasks: {t: {command: [echo]}}}"
@@ -72,13 +74,13 @@ async def test_a_check_leaves_no_blob_and_removes_those_of_dead_checks(http, gat
 @pytest.fixture
 def replayed(monkeypatch):
     """The id of the run, for each time that the gateway applies a run's first event."""
-    found, apply = [], RunDetails.apply
+    found, apply = [], Outline.apply
 
-    def counting(self, event):
+    def counting(self, event, position):
         found.extend([event.run_id] * (event.seq == 1))
-        apply(self, event)
+        apply(self, event, position)
 
-    monkeypatch.setattr(RunDetails, "apply", counting)
+    monkeypatch.setattr(Outline, "apply", counting)
     return found
 
 
@@ -91,40 +93,52 @@ async def store_run(bus, run_id, size=0, commits=1):
 
 async def test_the_cache_is_bounded_by_size_and_not_by_count(start, replayed, monkeypatch):
     bus = (await start("gateway")).bus
-    monkeypatch.setattr(run_cache, "_MAX_BYTES", 1_000_000)
-    cache, small = RunCache(bus), [f"small-{number}" for number in range(40)]
+    monkeypatch.setattr(bus_reader, "_MAX_BYTES", 1_000_000)
+    cache, small = BusReader(bus), [f"small-{number}" for number in range(40)]
     for run_id in small:
         await store_run(bus, run_id)
     await store_run(bus, "huge", 500_000, commits=4)
     for run_id in ["huge", *small] * 2:
-        await cache.details(run_id)
+        await cache.summary(run_id)
     assert replayed == ["huge", *small]
 
     large = [f"large-{number}" for number in range(4)]
     for run_id in large:
         await store_run(bus, run_id, 400_000)
-        await cache.details(run_id)
-    assert list(cache._entries) == large[1:]
+        await cache.summary(run_id)
+    assert list(cache._open) == large[1:]
 
 
 async def test_other_tasks_get_a_turn_between_the_commits_of_a_replay(start, monkeypatch):
     bus, turns = (await start("gateway")).bus, []
     await store_run(bus, "r", commits=100)
-    apply = RunDetails.apply
+    apply = Outline.apply
 
-    def noting(self, event):
+    def noting(self, event, position):
         turns.append("commit")
         asyncio.get_running_loop().call_soon(turns.append, "other")
-        apply(self, event)
+        apply(self, event, position)
 
-    monkeypatch.setattr(RunDetails, "apply", noting)
-    await RunCache(bus).details("r")
+    monkeypatch.setattr(Outline, "apply", noting)
+    await BusReader(bus).summary("r")
     assert turns == ["commit", "other"] * 100
 
 
 async def test_polling_a_log_replays_its_run_once(http, refloat, replayed):
     run_id = await refloat.submit("tasks: {t: {script: 'echo one; HOLD'}}")
     await refloat.printed(run_id, "t", "one")
+    replayed.clear()
     for _ in range(3):
         assert await ask(http, "GET", f"runs/{run_id}/logs?node=t") == b"one\n"
     assert replayed == [run_id]
+
+
+async def test_other_tasks_get_turns_while_a_large_run_is_serialised():
+    nodes, pieces, turns = [Node(id=f"n[{n}]") for n in range(1050)], [], []
+    response = with_long_list({"notes": [], "nodes": []}, nodes)
+    async for piece in response.body_iterator:
+        pieces.append(piece)
+        asyncio.get_running_loop().call_soon(lambda: turns.append(len(pieces)))
+    document = json.loads(b"".join(pieces))
+    assert document == {"notes": [], "nodes": [node.model_dump() for node in nodes]}
+    assert len(set(turns)) > 10

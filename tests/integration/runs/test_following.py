@@ -6,9 +6,10 @@ from contextlib import aclosing
 import pytest
 
 from refloat import Refused, RunCancelled, RunResumed, RunStarted
+from refloat.bus.cursor import Cursor
 from refloat.bus.journal import Journal
 from refloat.client import following
-from refloat.client.following import Bookmark, RunFollower
+from refloat.client.following import RunFollower
 from tests.support.waiting import TIMEOUT
 
 FIELDS = {RunStarted: {"name": "n", "params": {}, "nodes": []}, RunResumed: {"nodes": []}}
@@ -38,7 +39,7 @@ async def writer(start, client):
 
 
 def follow(writer, **options):
-    return aclosing(RunFollower(writer.bus, "r", interactive=False, **options).events())
+    return aclosing(RunFollower(writer.bus, "r", **{"stop": asyncio.Event()} | options).events())
 
 
 async def seqs(events, count=None):
@@ -73,7 +74,7 @@ async def test_lost_announcements_are_read_from_the_journal(writer, last_is_anno
 
 @pytest.mark.parametrize(("after", "wanted"), [(1, [2, 3]), (2, [3]), (9, [])])
 async def test_a_follower_starts_at_its_bookmark(writer, after, wanted):
-    start = Bookmark(writer.seq, writer.journal.position, writer.uid)
+    start = await Cursor(writer.bus, "r").end()
     await writer.write(RunStarted)
     await writer.write(RunCancelled)
     async with follow(writer, start=start, after=after) as events:

@@ -7,6 +7,7 @@ import pytest
 from refloat import Refused
 from refloat.bus.journal import Journal
 from refloat.client import asynchronous, downloads
+from refloat.client.bus_reader import BusReader
 
 TALK = "tasks: {t: {script: 'echo one; HOLD; echo two'}}"
 
@@ -19,16 +20,22 @@ async def test_following_a_log_reads_each_event_once(refloat, tmp_path, monkeypa
 
     async def counting(self):
         is_clients = self._bus is client._bus
-        polls.extend([self] * is_clients)
-        if len(polls) == 5:
-            (tmp_path / "gate").touch()
         async for commit in read(self):
             seen.update(event.seq for event in commit if is_clients)
             yield commit
 
+    async def polling(self, run_id):
+        polls.append(run_id)
+        if len(polls) == 5:
+            (tmp_path / "gate").touch()
+        return await summary(self, run_id)
+
+    summary = BusReader.summary
+    monkeypatch.setattr(BusReader, "summary", polling)
     monkeypatch.setattr(Journal, "read", counting)
     monkeypatch.setattr(asynchronous, "_LOG_POLL_INTERVAL", 0.01)
-    run = run_id if given == "id" else await client.get(run_id)  # The command line gives a Run.
+    run = run_id if given == "id" else await client.get(run_id)
+    seen.clear()
     log = b"".join([chunk async for chunk in client.logs(run, "t", follow=True)])
     assert (log, set(seen.values())) == (b"one\ntwo\n", {1})
 

@@ -13,6 +13,7 @@ from fastapi import APIRouter, Query
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
 from refloat.client import downloads
+from refloat.client.reading import run_with_node
 from refloat.common.errors import Refused
 from refloat.protocol import tar
 from refloat.runs.models import find_attempt
@@ -30,7 +31,7 @@ async def get_log(
     offset: Annotated[int, Query(ge=0, le=2**62, description="The first byte to send.")] = 0,
 ) -> Response:
     """What an attempt has printed."""
-    run = (await context.run_cache.details(run_id)).run
+    run = await run_with_node(context.reader, run_id, node)
     number = find_attempt(run, node, attempt).number
     chunks = downloads.read_record(context.bus, run, node, number, offset)
     return StreamingResponse(await _with_first_chunk_read(chunks), media_type="text/plain")
@@ -41,7 +42,7 @@ async def get_manifest(
     context: Ctx, run_id: str, node: str, attempt: int | None = None
 ) -> Response:
     """The pod or the resource of an attempt, as it was sent to the cluster."""
-    run = (await context.run_cache.details(run_id)).run
+    run = await run_with_node(context.reader, run_id, node)
     number = find_attempt(run, node, attempt).number
     chunks = downloads.read_record(context.bus, run, node, number, record="manifest")
     if not (data := b"".join([chunk async for chunk in chunks])):
@@ -65,7 +66,7 @@ async def download_output(
     attempt: Annotated[int | None, Query(description="Take what this attempt wrote.")] = None,
 ) -> Response:
     """An output as a file. A folder, or a list of paths, comes as a tar archive."""
-    run = (await context.run_cache.details(run_id)).run
+    run = await run_with_node(context.reader, run_id, node)
     value = downloads.find_output(run, node, name, attempt)
     entries = [entry async for entry in downloads.entries_of(context.bus, run, value)]
     stem = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)

@@ -61,8 +61,8 @@ async def describe_form(context: Ctx, draft: Draft) -> Form:
     stored: dict[str, Json] = {}
     rejected_params: dict[str, Json] = {}
     if draft.run_id is not None:
-        details = await context.run_cache.details(draft.run_id)
-        run, last = details.run, details.submission
+        run = await context.reader.overview(draft.run_id)
+        last = await context.reader.submission(draft.run_id)
         code = Code(source=last.source, files=last.files, pipelines=last.pipelines)
         backend = run.backend
         if run.state == "rejected":

@@ -2,28 +2,18 @@
 
 from fastapi import APIRouter, Request
 
-from refloat.bus.discovery import Finding, any_replica, not_running_message
-from refloat.common.model import Json, Model
+from refloat.client.installation import Diagnosis, Installation
 from refloat.plan.model import BackendName
-from refloat.service.doctor import dead_letters, examine
 from refloat_gateway.auth import ticket
 from refloat_gateway.context import Ctx
 
 router = APIRouter()
 
 
-class Diagnosis(Model):
-    ok: bool
-    findings: list[Finding]
-    dead_letters: list[Json]
-
-
 @router.get("/doctor")
 async def doctor(context: Ctx) -> Diagnosis:
     """Check the bus, the services, the store and the cluster."""
-    findings = await examine(context.bus, context.settings)
-    _, letters = await dead_letters(context.bus, 20)
-    return Diagnosis(ok=all(each.ok for each in findings), findings=findings, dead_letters=letters)
+    return await Installation(context.bus).diagnose(context.settings)
 
 
 @router.post("/tickets", include_in_schema=False)
@@ -45,6 +35,4 @@ async def redeem_ticket(request: Request) -> str:
 async def list_absences(context: Ctx, backend: BackendName) -> list[str]:
     """A message for each service that every run on this back end needs and that is down."""
     roles = ("scheduler", "compiler", "retry", f"executor.{backend}")
-    return [
-        not_running_message(role) for role in roles if await any_replica(context.bus, role) is None
-    ]
+    return await Installation(context.bus).absences(roles)

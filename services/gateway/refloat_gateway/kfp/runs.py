@@ -10,10 +10,10 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from refloat.bus.discovery import look_up
-from refloat.bus.run_index import RunIndex
 from refloat.client import local_files
 from refloat.client.asynchronous import submitting_through
 from refloat.client.loading import Loaded
+from refloat.client.reading import every_run
 from refloat.client.sending import send_command
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json
@@ -29,6 +29,7 @@ from refloat_gateway.idempotency import Once
 from refloat_gateway.kfp.experiments import find_experiment
 from refloat_gateway.kfp.listing import Listing
 from refloat_gateway.kfp.metadata import MetadataStore
+from refloat_gateway.long_lists import with_long_list
 
 router = APIRouter(prefix="/runs")
 
@@ -102,7 +103,7 @@ async def list_runs(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
     records = await MetadataStore(context.bus).all("run")
     runs = [
         _run_summary(run, records.get(f"run.{run.run_uid}", {}))
-        async for _, run in RunIndex(context.bus).latest()
+        for run in (await every_run(context.reader))[0]
     ]
     wanted = listing.model_dump(include={"experiment_id", "namespace"}, exclude_defaults=True)
     return listing.page("runs", [run for run in runs if wanted.items() <= run.items()])
@@ -110,14 +111,14 @@ async def list_runs(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
 
 @router.get("/{run_id}")
 async def get_run(context: Ctx, run_id: str) -> Json:
-    run = (await context.run_cache.details(run_id)).run
+    run = await context.reader.whole(run_id)
     return _run_with_details(run, await MetadataStore(context.bus).get(f"run.{run.run_uid}"))
 
 
 @router.post("/{run_id}:retry")
 async def retry_run(context: Ctx, once: Once, run_id: str) -> Json:
     if not once.is_repeat:
-        local = (await context.run_cache.details(run_id)).submission.local
+        local = (await context.reader.submission(run_id)).local
         await asyncio.to_thread(local_files.check_code, run_id, local)
         await asyncio.to_thread(local_files.check_uploads, run_id, local, set())
     await once.send(build_command(RunRetryRequested, run_id=run_id))
@@ -146,11 +147,11 @@ async def unarchive_run(context: Ctx, once: Once, run_id: str) -> Json:
 @router.delete("/{run_id}")
 async def delete_run(context: Ctx, once: Once, run_id: str) -> Json:
     """Delete a run. As in KFP, a run that is under way is ended first."""
-    if not once.is_repeat and not (run := (await context.run_cache.details(run_id)).run).finished:
+    if not once.is_repeat and not (run := await context.reader.summary(run_id)).finished:
         seen = run.seq
         with suppress(Refused):  # The run may have ended in the meantime.
             await _terminate(context, run_id)
-        async with aclosing(context.run_cache.follow(run_id, seen)) as until_its_end:
+        async with aclosing(context.reader.follow(run_id, seen)) as until_its_end:
             async for _ in until_its_end:
                 pass
     await once.send(build_command(RunDeleteRequested, run_id=run_id))
@@ -163,7 +164,7 @@ async def _terminate(context: Context, run_id: str) -> None:
     In KFP a second request changes nothing, whereas a second cancel in Refloat stops the exit
     tasks. So all requests in one epoch share a command id.
     """
-    run = (await context.run_cache.details(run_id)).run
+    run = await context.reader.summary(run_id)
     command_id = f"terminate-{run.run_uid}-{run.epoch}"
     await send_command(
         context.bus, build_command(RunCancelRequested, run_id=run_id, command_id=command_id)
@@ -233,7 +234,7 @@ def _with_job_name(part: Json, name: str) -> Json:
 
 
 async def _set_storage_state(context: Context, run_id: str, state: str) -> None:
-    run = (await context.run_cache.details(run_id)).run
+    run = await context.reader.summary(run_id)
     await MetadataStore(context.bus).change(f"run.{run.run_uid}", storage_state=state)
 
 
@@ -255,12 +256,13 @@ def _run_with_details(run: Run, record: dict[str, Json]) -> Json:
     )
     if cause := run.cause:
         message = f"{cause.node_id or 'the run'}: {cause.message}. {cause.advice}"
-    return _run_summary(run, record) | {
+    document: Json = _run_summary(run, record) | {
         "runtime_config": {"parameters": run.params},
         # The gRPC codes 1 and 2 are CANCELLED and UNKNOWN.
         "error": message and {"code": 1 if run.state == "cancelled" else 2, "message": message},
-        "run_details": {"task_details": [_task_detail(run, node) for node in run.nodes]},
+        "run_details": {"task_details": []},
     }
+    return with_long_list(document, (_task_detail(run, node) for node in run.nodes))
 
 
 def _task_detail(run: Run, node: Node) -> Json:

@@ -1,0 +1,235 @@
+"""The `Reader` that reads runs from the bus, and so needs no service to be running.
+
+It keeps the runs that were most recently asked for open, so that a request replays no journal.
+"""
+
+import asyncio
+import bisect
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Final, TypeVar
+
+from refloat.bus.connection import Bus
+from refloat.bus.cursor import Cursor, JournalChanged
+from refloat.bus.run_index import RunIndex
+from refloat.bus.stalls import find_stalls
+from refloat.client.bus_errors import call_bus, translating_errors
+from refloat.client.following import RunFollower
+from refloat.client.open_run import OpenRun
+from refloat.client.reading import EXPLAINED, Explanation
+from refloat.common import limits
+from refloat.common.errors import Refused
+from refloat.protocol import events
+from refloat.protocol.commands import check_run_id
+from refloat.protocol.events import Event, RunSubmitted
+from refloat.runs.models import Run, RunSummary, no_such_node
+from refloat.runs.projection import RunProjection
+from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, RunPage, RunQuery
+
+T = TypeVar("T")
+
+_MAX_BYTES: Final = 64 * limits.MIB
+"""The size of the open runs, apart from the largest.
+
+If that one counted, a request for any other run would drop it, and it would be loaded each time.
+"""
+_MAX_SCANNED: Final = 20_000
+"""How many runs one request looks through. So a page may be short and still have a `next`."""
+_SORTED_AT_ONCE: Final = 5000
+
+
+class BusReader:
+    """A service gives it the event `closing`, which ends its followers. See `RunFollower`."""
+
+    def __init__(self, bus: Bus, closing: asyncio.Event | None = None) -> None:
+        self._bus, self._closing = bus, closing
+        self._open: OrderedDict[str, OpenRun] = OrderedDict()
+        """The least recently used comes first."""
+
+    async def summary(self, run_id: str) -> RunSummary:
+        async def answer(run: OpenRun) -> RunSummary:
+            return run.outline.summary.model_copy()
+
+        return await self._ask(run_id, answer)
+
+    async def overview(self, run_id: str) -> RunOverview:
+        async def answer(run: OpenRun) -> RunOverview:
+            outline, found = run.outline, (await run.details([])).projection.run
+            fields = dict(found) | dict(outline.summary)
+            return RunOverview(**fields, searches=outline.searches(), counts=outline.counts())
+
+        return await self._ask(run_id, answer)
+
+    async def nodes(self, run_id: str, query: NodeQuery) -> NodePage:
+        async def answer(run: OpenRun) -> NodePage:
+            outline, deep = run.outline, query.deep
+            parent = _existing(run, query.parent) if query.parent else ""
+            found = outline.select(parent, query.state, deep=deep, queued=deep and query.attempted)
+            page = found[query.offset : query.offset + query.limit]
+            if not page:
+                return NodePage(nodes=[], total=len(found))
+            details = await run.details(page, with_plan=True)
+            nodes = [details.graph_node(each, outline.counts(each)) for each in page]
+            return NodePage(nodes=nodes, total=len(found))
+
+        return await self._ask(run_id, answer)
+
+    async def node(self, run_id: str, node_id: str) -> NodeDetail:
+        async def answer(run: OpenRun) -> NodeDetail:
+            details = await run.details([_existing(run, node_id)], with_plan=True)
+            node = details.graph_node(node_id, run.outline.counts(node_id))
+            return NodeDetail(**dict(node), inputs=details.inputs.get(node_id, {}))
+
+        return await self._ask(run_id, answer)
+
+    async def whole(self, run_id: str) -> Run:
+        cursor, projection = Cursor(self._bus, check_run_id(run_id)), RunProjection(run_id)
+
+        async def read() -> None:  # A second try goes on from the cursor.
+            async with aclosing(cursor.read()) as commits:
+                async for commit in commits:
+                    for event in commit:
+                        projection.apply(event)
+
+        try:
+            await call_bus(self._bus, read)
+        except JournalChanged:
+            return await self.whole(run_id)
+        if len(projection.run.nodes) > _SORTED_AT_ONCE:
+            return await asyncio.to_thread(projection.sorted_run)
+        return projection.sorted_run()
+
+    async def submission(self, run_id: str) -> RunSubmitted:
+        async def answer(run: OpenRun) -> RunSubmitted:
+            for kind, place in reversed(run.outline.run_events):
+                if kind in ("RunResumed", "RunSubmitted"):
+                    match (await run.events([place]))[0]:
+                        case events.RunResumed(revision=revision) if revision:
+                            return revision.submission
+                        case RunSubmitted() as submission:
+                            return submission
+            raise AssertionError("a journal begins with its submission")
+
+        return await self._ask(run_id, answer)
+
+    async def explain(self, run_id: str) -> Explanation:
+        async def answer(run: OpenRun) -> Explanation:
+            outline, whole = run.outline, (await run.details([])).projection.run
+            own, others = outline.failures()
+            cause = whole.cause and whole.cause.node_id
+            first = [cause] if cause and (cause in own or cause in others) else []
+            # A tenth of the room is kept for the groups and searches that those nodes have failed.
+            few_others = others[: max(EXPLAINED // 10, EXPLAINED - len(own))]
+            failed = list(dict.fromkeys(first + few_others + own))[:EXPLAINED]
+            chosen = {*failed, *outline.select(state="waiting", deep=True)[:EXPLAINED]}
+            projection = (await run.details(chosen)).projection
+            return Explanation(
+                **dict(outline.summary),
+                cause=whole.cause,
+                problems=whole.problems,
+                nodes=list(map(projection.node, outline.in_order(chosen))),
+                counts=outline.counts(),
+                failures=len(own),
+                findings=[],
+            )
+
+        explanation = await self._ask(run_id, answer)
+        explanation.findings = await call_bus(
+            self._bus, lambda: find_stalls(self._bus, explanation)
+        )
+        return explanation
+
+    async def follow(
+        self, run_id: str, after: int = 0, *, stay: bool = False
+    ) -> AsyncGenerator[Event | None, None]:
+        async def start(run: OpenRun) -> RunFollower:
+            summary = run.outline.summary
+            # Whoever has seen more than there is saw events that the journal has since lost.
+            is_ahead = after > summary.seq and (stay or not summary.finished)
+            seen = 0 if is_ahead else after
+            # It must read the last commit itself, to know whether that ended the run.
+            bookmark = run.bookmark(min(seen, summary.seq - 1))
+            return RunFollower(
+                self._bus, run_id, start=bookmark, after=seen, stay=stay, stop=self._closing
+            )
+
+        follower = RunFollower(self._bus, check_run_id(run_id), stay=stay, stop=self._closing)
+        if after:
+            follower = await self._ask(run_id, start)
+        with translating_errors(self._bus):
+            async with aclosing(follower.events()) as followed:
+                async for event in followed:
+                    yield event
+
+    async def runs(self, query: RunQuery) -> RunPage:
+        index, wanted = RunIndex(self._bus), _normalised(query.search)
+
+        async def read() -> RunPage:
+            page = RunPage(runs=[], next=None, stored=await index.count())
+            scanned, last_position = 0, None
+            async with aclosing(index.latest(query.cursor)) as latest:
+                async for position, run in latest:
+                    has_state = query.state in (None, run.state)
+                    matches = has_state and wanted in _normalised(f"{run.run_id} {run.name}")
+                    if (matches and len(page.runs) == query.limit) or scanned == _MAX_SCANNED:
+                        page.next = last_position
+                        break
+                    if matches:
+                        page.runs.append(run)
+                    scanned, last_position = scanned + 1, position
+            return page
+
+        return await call_bus(self._bus, read)
+
+    async def _ask(self, run_id: str, answer: Callable[[OpenRun], Awaitable[T]]) -> T:
+        """Bring a run up to date, and answer from it while no other request can change it."""
+        known = self._open.pop(check_run_id(run_id), None)
+        run = self._open[run_id] = known or OpenRun(self._bus, run_id)
+        size_before = run.size if known else 0
+
+        async def attempt() -> T:
+            for _ in range(3):
+                try:
+                    await run.catch_up()
+                    return await answer(run)
+                except JournalChanged:
+                    run.start_again()
+            raise ConnectionError(f"the journal of run {run_id} keeps changing while it is read")
+
+        async with run.lock:
+            try:
+                return await call_bus(self._bus, attempt)
+            except Refused:
+                if not run.outline.summary.seq:
+                    self._open.pop(run_id, None)
+                raise
+            finally:
+                if run.size > size_before:
+                    self._shrink()
+
+    def _shrink(self) -> None:
+        """Drop the least recently used runs until the rest fit. One that is being read stays."""
+        sizes = sorted(run.size for run in self._open.values())
+        total = sum(sizes)
+        for run_id, run in list(self._open.items()):
+            if total - sizes[-1] <= _MAX_BYTES:
+                return
+            if not run.lock.locked():
+                del self._open[run_id]
+                del sizes[bisect.bisect_left(sizes, run.size)]
+                total -= run.size
+
+
+def _existing(run: OpenRun, node_id: str) -> str:
+    if node_id not in run.outline:
+        raise no_such_node(run.outline.summary.run_id, node_id, run.outline.ids())
+    return node_id
+
+
+def _normalised(text: str) -> str:
+    """Text as a search compares it: in lower case, and with hyphens for spaces.
+
+    The display name that kfp.Client gives a run is in the run's id, with hyphens for its spaces.
+    """
+    return text.lower().replace(" ", "-")

@@ -1,0 +1,57 @@
+"""Questions about an installation and not about a run: its health, and what its cluster says."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Final
+
+from refloat.bus import discovery
+from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.common.errors import Unreachable
+from refloat.common.model import Json, Model
+from refloat.config.settings import Settings
+from refloat.protocol.internal import Compilation
+from refloat.service import doctor
+
+_DRY_RUN_TIMEOUT: Final = 45
+_DEAD_LETTERS_SHOWN: Final = 20
+
+
+class Diagnosis(Model):
+    ok: bool
+    findings: list[discovery.Finding]
+    dead_letters: list[Json]
+    """The newest of them."""
+    dead_letter_count: int
+
+
+class Installation:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def diagnose(self, settings: Settings) -> Diagnosis:
+        findings = await doctor.examine(self._bus, settings)
+        total, letters = await doctor.dead_letters(self._bus, _DEAD_LETTERS_SHOWN)
+        ok = all(finding.ok for finding in findings)
+        return Diagnosis(ok=ok, findings=findings, dead_letters=letters, dead_letter_count=total)
+
+    async def absences(self, roles: Iterable[str]) -> list[str]:
+        """A message for each of these services that is not running. Raises Unreachable."""
+        with suppress(*BUS_ERRORS):
+            if self._bus.nc.is_connected:
+                down = [role for role in roles if not await discovery.any_replica(self._bus, role)]
+                return list(map(discovery.not_running_message, down))
+        raise Unreachable("the bus does not answer")
+
+    async def look_up(self, question: tuple[str, ...]) -> Json:
+        """Have an executor answer one of the compiler's questions about the cluster."""
+        return await discovery.look_up(self._bus, question)
+
+    async def dry_run(self, compilation: Compilation) -> Compilation:
+        """Have an executor add what the cluster would refuse."""
+        bus, subject = self._bus, self._bus.topology.dry_run_requests
+        with suppress(*BUS_ERRORS):
+            async with bus.blobs.for_check() as check_id:
+                request = await bus.encode(compilation.model_copy(update={"run_id": check_id}))
+                reply = await bus.nc.request(subject, request, _DRY_RUN_TIMEOUT)
+                return Compilation.model_validate(await bus.decode(reply.data))
+        raise Unreachable("no executor of the kubernetes back end answered the dry run")

@@ -1,0 +1,67 @@
+"""Some nodes of a run, with what the dashboard shows of them: their graph, inputs and timeline.
+
+`RunDetails` passes each event to a `RunProjection` and a `Timeline`, and joins their results with
+the plan, which says what kind each node is and what it waits for.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+
+from refloat.common.model import Json
+from refloat.plan import model as plans
+from refloat.protocol import events, internal
+from refloat.protocol.events import Event, NodeEvent
+from refloat.protocol.node_ids import ancestors, child_id, short_name
+from refloat.runs.projection import RunProjection
+from refloat.runs.timeline import Timeline
+from refloat.runs.views import GraphNode
+
+
+class RunDetails:
+    """Give it, in order, the events of the nodes in `only` and those of the run itself."""
+
+    def __init__(self, run_id: str, only: Collection[str]) -> None:
+        self.projection = RunProjection(run_id, only)
+        self.inputs: dict[str, dict[str, Json]] = {}
+        self._timeline = Timeline()
+        self._plan: plans.Plan | None = None
+
+    def apply(self, event: Event) -> None:
+        self.projection.apply(event)
+        match event:
+            case internal.NodeScheduled() | internal.NodeEntered():
+                self.inputs[event.node_id] = event.inputs
+            case internal.RunCompiled():
+                self._plan = event.plan
+            case events.RunResumed() if event.revision:
+                self._plan = event.revision.plan
+        if isinstance(event, NodeEvent):
+            self._timeline.apply(event)
+        elif isinstance(event, events.EPOCH_ENDS):
+            self._timeline.end_epoch(event.time)
+
+    def graph_node(self, node_id: str, counts: Counter[str]) -> GraphNode:
+        """`counts` says how many of the node's children are in each state."""
+        node = self.projection.node(node_id)
+        # An item has no node until its loop reaches it, and counts as pending until then.
+        if (unreached := (node.items or 0) - counts.total()) > 0:
+            counts["pending"] += unreached
+        graph_node = GraphNode(**dict(node), counts=counts, spans=self._timeline.spans(node.id))
+        if spec := self._spec(node.id):
+            graph_node.kind = spec.body.kind
+            graph_node.after = [child_id(node.parent, name) for name in spec.after]
+        return graph_node
+
+    def _spec(self, node_id: str) -> plans.NodeSpec | None:
+        """The node's definition in the plan, which is found through that of its parent."""
+        if self._plan is None:
+            return None
+        if (parent := next(ancestors(node_id), None)) is None:
+            return self._plan.graphs[self._plan.entry].nodes.get(node_id)
+        parent_spec = self._spec(parent)
+        match parent_spec and parent_spec.body:
+            case plans.Loop(each=each) | plans.Search(each=each):
+                return each
+            case plans.Call(graph=graph):
+                return self._plan.graphs[graph].nodes.get(short_name(node_id))
+        return None
