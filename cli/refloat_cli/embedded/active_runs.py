@@ -10,6 +10,7 @@ from contextlib import suppress
 import structlog
 
 from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.queues import count_by_run
 from refloat.bus.run_index import RunIndex
 from refloat.plan.model import BackendName
 from refloat.runs.models import RunSummary
@@ -25,11 +26,12 @@ class ActiveRuns:
         """Set when `runs` may have changed. The reader clears it."""
         self._bus, self._backend, self._index = bus, backend, RunIndex(bus)
         self._unfinished: set[str] = set()
-        self._queued: set[str] = set()
+        self._queued: dict[str, int] = {}
 
     @property
-    def runs(self) -> set[str]:
-        return self._unfinished | self._queued
+    def runs(self) -> dict[str, int]:
+        """Each run, with how many attempts it had in the queue at the last poll."""
+        return dict.fromkeys(self._unfinished, 0) | self._queued
 
     async def follow_index(self) -> None:
         """Learn at once of each run that starts or ends from now on."""
@@ -45,15 +47,15 @@ class ActiveRuns:
         queue = self._bus.topology.attempts(self._backend)
         while True:
             with suppress(*BUS_ERRORS):
-                info = await self._bus.js.stream_info(queue.stream, queue.subject)
-                subjects = info.state.subjects
                 # A run that has ended is included if it left withdrawn attempts in the queue, so
                 # that an executor takes them and drops them.
-                queued = {subject.rpartition(".")[2] for subject in subjects or ()}
-                for run_id in queued - self._queued - self._unfinished:
-                    if run := await self._index.get(run_id):
-                        self._record(run)
-                if queued - self._queued:
+                queued = await count_by_run(self._bus.js, queue)
+                new = queued.keys() - self._queued.keys()
+                found = [await self._index.get(run_id) for run_id in new - self._unfinished]
+                # They are announced together, so that the first does not get every slot.
+                for run in filter(None, found):
+                    self._record(run)
+                if new:
                     self.changed.set()
                 self._queued = queued
             await asyncio.sleep(1)
@@ -61,7 +63,7 @@ class ActiveRuns:
     def _record(self, run: RunSummary) -> None:
         if run.finished:
             self._unfinished.discard(run.run_id)
-            self._queued.discard(run.run_id)
+            self._queued.pop(run.run_id, None)
         elif run.backend == self._backend:
             self._unfinished.add(run.run_id)
         else:

@@ -150,16 +150,15 @@ class EmbeddedSession(Session):
         while True:
             active.changed.clear()
             wanted, held = active.runs, self._locks.held
-            await asyncio.gather(
-                *map(release, held - wanted),
-                *map(executor.take, filter(self._locks.acquire, wanted - held)),
-            )
+            ended, new = held - wanted.keys(), filter(self._locks.acquire, wanted.keys() - held)
+            await executor.take({run_id: wanted[run_id] for run_id in new})
+            await asyncio.gather(*map(release, ended))
             await aio.wait_for_event(active.changed, 1)
 
     async def _take_when_free(self, run_id: str, executor: "Executor") -> None:
         while not self._locks.acquire(run_id):
             await asyncio.sleep(0.2)
-        await executor.take(run_id)
+        await executor.take({run_id: 0})
 
     async def _executor_for(self, backend: BackendName) -> "Executor":
         """The session's one executor. The first call starts it, and decides its back end."""

@@ -3,7 +3,7 @@
 It holds no policy. Whether a failure is tried again is for the retry service and the scheduler to
 decide.
 
-Start with service.py, which takes attempts from the queue, and then read attempts/runner.py, which
-follows one of them to its end. `backends` runs attempts as processes or on Kubernetes, `storage`
-keeps artifacts and logs, and `metrics` reads what trials report.
+Start with service.py, which is handed attempts in the order that slots.py decides, and then read
+attempts/runner.py, which follows one of them to its end. `backends` runs attempts as processes or
+on Kubernetes, `storage` keeps artifacts and logs, and `metrics` reads what trials report.
 """

@@ -2,7 +2,7 @@
 
 Work reaches an executor in three ways:
 
-- Attempts, and removals of leftovers, come from the attempts queue. A message stays unacked until
+- Attempts, and removals of leftovers, come from a queue for each run. A message stays unacked until
   its work is done, so the server redelivers it to another executor if this one dies.
 - Compilations to check and runs to delete come from two queues of slow messages.
 - Requests whose sender waits for the answer, such as for a file or a dry run, are plain NATS
@@ -12,7 +12,7 @@ Work reaches an executor in three ways:
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -25,7 +25,6 @@ from pydantic_core import to_json
 
 from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, Malformed, nak, retry_bus_call
-from refloat.bus.consumer import Consumer
 from refloat.bus.dead_letters import dead_letter
 from refloat.bus.discovery import Finding, Replica
 from refloat.bus.journal import Journal
@@ -55,8 +54,9 @@ from refloat_executor.attempts import checks
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.claims import ClaimManager
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
+from refloat_executor.attempts.intake import Intake
 from refloat_executor.attempts.runner import AttemptRunner
-from refloat_executor.slots import Slots
+from refloat_executor.slots import Need, Slots
 from refloat_executor.storage import disk, file_server, health, owners, uploads
 from refloat_executor.storage.migration import migrate_store
 from refloat_executor.storage.store import open_store
@@ -95,14 +95,12 @@ class Executor(Service):
         self._config = OperatorFile(settings)
         self._store = open_store(settings.store, settings.home)
         self._backend = _create_backend(settings)
-        self._slots = Slots(settings.slots or self._backend.default_slots, self._wake_consumers)
+        self._slots = Slots(settings.slots or self._backend.default_slots)
         self._is_backend_open = False
         self._is_stopping = False
         self._opening = asyncio.Lock()
-        self._consumers: dict[str, Consumer] = {}
-        """The consumers of attempts, by run id. The key `*` stands for all runs."""
         self._in_progress: dict[asyncio.Task[None], Msg] = {}
-        """The messages from those consumers, by the task that handles each."""
+        """The messages from the runs' queues, by the task that handles each."""
         self._runners: dict[str, AttemptRunner] = {}
         """The attempts that this executor has, by their keys."""
         self.deletion_results: OrderedDict[str, str] = OrderedDict()
@@ -135,7 +133,8 @@ class Executor(Service):
 
     @property
     def queues(self) -> list[Queue]:
-        return [*super().queues, *(consumer.queue for consumer in self._consumers.values())]
+        taken = self._intake.runs.values() if self._embedded else ()  # Else `Intake` counts them.
+        return [*super().queues, *(run.queue for run in taken)]
 
     def describe(self) -> Replica:
         full = health.low_space_message(self.settings.home, self._store, self.settings.min_free)
@@ -246,12 +245,16 @@ class Executor(Service):
             self._embedded,
             await Claims(self.bus).hash_key(),
         )
+        self._intake = Intake(
+            self.bus, self.settings.backend, self._slots, self._receive, embedded=self._embedded
+        )
 
     async def started(self) -> None:
         self._claim_manager = ClaimManager(self.bus, self.id)
         self.supervise("the keep-alive of attempts", self._keep_alive)
         if not self._embedded:
-            await self.take("*")
+            await self.open_backend()
+            self.supervise("the search for queued attempts", self._intake.take_every_run)
 
     async def open_backend(self) -> None:
         """Open the back end, unless it is open. Raises Refused if it is not configured."""
@@ -260,23 +263,14 @@ class Executor(Service):
                 await self._backend.open(self._context)
                 self._is_backend_open = True
 
-    async def take(self, run_id: str) -> None:
-        """Start running the attempts of one run, or with `*` of all."""
+    async def take(self, backlogs: Mapping[str, int]) -> None:
+        """Start running these runs' attempts. Each has the number that are known to be queued."""
         await self.open_backend()
-        queue = self.topology.attempts(self.settings.backend, run_id)
-        if run_id != "*":
-            # A new consumer gets the messages that a killed executor left unacked at once, whereas
-            # the old one would redeliver them only after the ack wait.
-            await self._delete_queue(queue.stream, queue.name)
-        self._consumers[run_id] = Consumer(self.bus, queue, self._receive, self._slots.room)
-        await self._consumers[run_id].start()
+        self._intake.take(backlogs)
 
     async def release(self, run_id: str) -> None:
         """Stop taking one run's attempts. Those that are queued stay queued."""
-        consumer = self._consumers.pop(run_id)
-        await consumer.stop()
-        if run_id != "*":
-            await self._delete_queue(consumer.queue.stream, consumer.queue.name)
+        await self._intake.release(run_id)
 
     async def stopping(self) -> None:
         """Take no more work, and then hand over or end the attempts that are here.
@@ -287,10 +281,7 @@ class Executor(Service):
         """
         self._is_stopping = True
         leaves_running = self._backend.outlives_executor and not self._embedded
-        await asyncio.gather(
-            *(consumer.stop() for consumer in self._consumers.values()),
-            self.stop_slow_handlers(),
-        )
+        await asyncio.gather(self._intake.stop(), self.stop_slow_handlers())
         can_report = not self.closed.is_set()
         if self._in_progress and can_report and not leaves_running and not self._embedded:
             log.info("draining", attempts=len(self._runners), seconds=self.settings.drain)
@@ -301,37 +292,32 @@ class Executor(Service):
             self.interrupted.add(runner.attempt.request.run_id)
         if self._in_progress:
             await asyncio.wait(self._in_progress, timeout=_SHUTDOWN_TIMEOUT)
-        for run_id in list(self._consumers):
-            await self.release(run_id)
+        await asyncio.gather(*map(self.release, list(self._intake.runs)))
         if self._is_backend_open:
             await self._backend.close()
 
-    def _receive(self, message: Msg) -> None:
-        # Ask for the slot before the task starts, so that the consumer sees the room shrink now.
-        slot = object()
-        granted = self._slots.ask(slot)
-        task = self.spawn(self._handle(message, slot, granted))
+    def _receive(self, message: Msg, need: Need) -> None:
+        task = self.spawn(self._handle(message, need))
         self._in_progress[task] = message
         task.add_done_callback(self._in_progress.pop)
 
-    async def _handle(self, message: Msg, slot: object, granted: asyncio.Event) -> None:
+    async def _handle(self, message: Msg, need: Need) -> None:
         try:
             request = await retry_bus_call(lambda: self.bus.decode(message.data))
             if isinstance(request, RemovalRequested):
-                self._slots.release(slot)
+                self._slots.release(need)
                 await self._remove_leftover(message, request)
                 return
             if not isinstance(request, AttemptRequest):
                 raise Malformed("not an attempt")
-            await granted.wait()
             if self._is_stopping:
                 await nak(message)
             else:
-                await self._run_attempt(message, AttemptContext(self._context, request, slot))
+                await self._run_attempt(message, AttemptContext(self._context, request, need))
         except Malformed as error:
             await dead_letter(self.bus, message, str(error))
         finally:
-            self._slots.release(slot)
+            self._slots.release(need)
 
     async def _remove_leftover(self, message: Msg, request: RemovalRequested) -> None:
         await self._backend.remove_leftover(request.leftover)
@@ -394,15 +380,6 @@ class Executor(Service):
                     checked_at = now
                     for runner in self._runners.values():
                         self.spawn(retry_bus_call(runner.check_claim))
-
-    async def _delete_queue(self, stream: str, name: str) -> None:
-        if self.bus.nc.is_connected:
-            with suppress(*BUS_ERRORS):
-                await self.bus.js.delete_consumer(stream, name)
-
-    def _wake_consumers(self) -> None:
-        for consumer in self._consumers.values():
-            consumer.wake()
 
 
 def _create_backend(settings: Settings) -> Backend:

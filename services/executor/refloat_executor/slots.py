@@ -1,47 +1,127 @@
-"""Limits how many attempts an executor runs at once."""
+"""Limits how many attempts an executor runs at once, and decides whose attempt goes next.
 
-import asyncio
-from collections import OrderedDict
-from collections.abc import Callable
+This is the only place that orders work. It does no I/O.
+"""
+
+import itertools
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Final, NamedTuple
+
+_HEAD_START: Final = 1000
+"""A new run goes ahead of every run that has had one of this many latest turns.
+
+Without a limit, a steady supply of new runs would keep an older one waiting for ever.
+"""
+
+
+class Rank(NamedTuple):
+    """The order in which runs get a free slot, with the least first.
+
+    It is by project, then by priority, and then fair among runs. All runs have the same project and
+    the same priority, so only the fields of the last step are here.
+    """
+
+    held: int
+    """How many slots the run holds. Runs that want more than there are thus get equal shares."""
+    turn: int
+    """When the run last used a slot. With more runs than slots, they thus take turns."""
+    arrival: int
+
+
+@dataclass(eq=False)
+class Share:
+    """One run's part of the slots. Only `Slots` changes it."""
+
+    rank: Rank
+    waiting: dict["Need", Callable[[], None]] = field(default_factory=dict)
+    """In the order of asking, each with what to call when it has its slot."""
+
+
+@dataclass(eq=False)
+class Need:
+    """One attempt's need for a slot. It holds one slot or none."""
+
+    share: Share
+    has_slot: bool = False
 
 
 class Slots:
-    """A first-come, first-served semaphore that knows who holds each slot.
+    """A semaphore that serves runs by their `Rank`, and one run's attempts in order.
 
-    A holder is any object that stands for one attempt. It has one slot or none, so every call is
-    idempotent. That suits an attempt, which gives up its slot while it waits for the cluster and
-    takes one again when it starts. `on_room` is called after each release.
+    Asking, taking and releasing are idempotent. That suits an attempt, which gives up its slot
+    while it waits for the cluster and takes one again when it starts.
     """
 
-    def __init__(self, count: int, on_room: Callable[[], None]) -> None:
-        self._count = count
-        self._on_room = on_room
-        self._holders: set[object] = set()
-        self._waiting: OrderedDict[object, asyncio.Event] = OrderedDict()
+    def __init__(self, count: int) -> None:
+        self._free = count
+        self._line: list[Share] = []
+        """The runs that wait for a slot, sorted by rank."""
+        self._turns = 0
+        self._arrivals = itertools.count()
+        self._is_held_back = False
 
-    def room(self) -> int:
-        """The number of slots that nobody holds or waits for. It can be negative."""
-        return self._count - len(self._holders) - len(self._waiting)
+    @property
+    def runs_waiting(self) -> int:
+        return len(self._line)
 
-    def ask(self, holder: object) -> asyncio.Event:
-        """Get a slot or wait in line for one. The event is set once `holder` has its slot."""
-        granted = asyncio.Event()
-        if holder in self._holders or self.room() > 0:
-            self._holders.add(holder)
-            granted.set()
-            return granted
-        return self._waiting.setdefault(holder, granted)
+    def new_share(self) -> Share:
+        return Share(Rank(0, self._turns - _HEAD_START, next(self._arrivals)))
 
-    def take(self, holder: object) -> None:
+    def ask(self, need: Need, on_granted: Callable[[], None]) -> None:
+        """Call `on_granted` once `need` has a slot, which may be at once. It may ask for more."""
+        if need.has_slot:
+            on_granted()
+        else:
+            with self.together(), self._changing(need.share):
+                need.share.waiting[need] = on_granted
+
+    def take(self, need: Need) -> None:
         """Occupy a slot even if none is free, for an attempt that is running already."""
-        self._holders.add(holder)
+        if not need.has_slot:
+            self._set(need, has_slot=True)
 
-    def release(self, holder: object) -> None:
-        """Give up the holder's slot or its place in line, and pass on any slot that is free."""
-        self._holders.discard(holder)
-        self._waiting.pop(holder, None)
-        while self._waiting and len(self._holders) < self._count:
-            next_holder, granted = self._waiting.popitem(last=False)
-            self._holders.add(next_holder)
-            granted.set()
-        self._on_room()
+    def release(self, need: Need) -> None:
+        """Give up a slot or a place in line, and pass on any slot that is free."""
+        if need.has_slot or need in need.share.waiting:
+            with self.together():
+                self._set(need, has_slot=False)
+
+    def count_turn(self, share: Share) -> None:
+        """Record that a run has used a slot. One that was granted in vain costs it no turn."""
+        self._turns += 1
+        with self._changing(share):
+            share.rank = share.rank._replace(turn=self._turns)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Grant nothing until the block ends, so that the first to ask does not get every slot."""
+        was_held_back, self._is_held_back = self._is_held_back, True
+        try:
+            yield
+            while not was_held_back and self._line and self._free > 0:
+                need, on_granted = next(iter(self._line[0].waiting.items()))
+                self._set(need, has_slot=True)
+                on_granted()
+        finally:
+            self._is_held_back = was_held_back
+
+    def _set(self, need: Need, *, has_slot: bool) -> None:
+        share, more = need.share, has_slot - need.has_slot
+        need.has_slot = has_slot
+        self._free -= more
+        with self._changing(share):
+            share.waiting.pop(need, None)
+            share.rank = share.rank._replace(held=share.rank.held + more)
+
+    @contextmanager
+    def _changing(self, share: Share) -> Iterator[None]:
+        """Keep the line right while the block changes a share."""
+        if share.waiting:
+            del self._line[bisect_left(self._line, share.rank, key=attrgetter("rank"))]
+        yield
+        if share.waiting:
+            insort(self._line, share, key=attrgetter("rank"))

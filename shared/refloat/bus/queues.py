@@ -1,4 +1,4 @@
-"""Creates the durable consumer behind a queue."""
+"""Creates the durable consumer behind a queue, and counts the messages in runs' queues."""
 
 from contextlib import suppress
 
@@ -25,7 +25,14 @@ async def ensure_queue(js: JetStreamContext, queue: Queue) -> None:
             ack_wait=queue.ack_wait,
             max_deliver=-1,
             max_ack_pending=-1,
+            inactive_threshold=queue.expires_after,
         )
+
+
+async def count_by_run(js: JetStreamContext, queue: Queue) -> dict[str, int]:
+    """For a queue whose subject ends in `*`, how many messages each run has, waiting or held."""
+    subjects = (await js.stream_info(queue.stream, queue.subject)).state.subjects or {}
+    return {subject.rpartition(".")[2]: count for subject, count in subjects.items()}
 
 
 async def _remove_if_abandoned(js: JetStreamContext, stream: str, name: str) -> None:

@@ -24,6 +24,8 @@ class Queue:
     subject: str
     ack_wait: float
     """Seconds after which the server redelivers a message that got no ack and no keep-alive."""
+    expires_after: float | None = None
+    """Seconds without a pull after which the server deletes the consumer, but not its messages."""
     part_of: str | None = None
     """The name of a wider queue that covers this one's subject.
 
@@ -101,14 +103,13 @@ class Topology:
         return Queue(self._stream("REPORTS"), f"partition-{partition}", subject, 5)
 
     def attempts(self, backend: BackendName, run_id: str = "*") -> Queue:
-        """The queue of a back end's attempts: those of every run, or in embedded mode of one.
+        """The queue of one run's attempts. Each run has its own, so none waits behind another.
 
-        The two kinds of queue cannot exist together, as `Queue.part_of` explains.
+        With `*`, its subject covers all the runs of the back end. That queue has no consumer.
         """
         subject = f"{self.prefix}.work.attempts.{backend}.{run_id}"
-        if run_id == "*":
-            return Queue(self.work_stream, backend, subject, 6)
-        return Queue(self.work_stream, f"{backend}-{run_id}", subject, 6, part_of=backend)
+        name = f"{backend}-{run_id}"
+        return Queue(self.work_stream, name, subject, 6, expires_after=30, part_of=backend)
 
     def checks(self, backend: BackendName) -> Queue:
         """The queue of compilations that need an executor's store or cluster to be checked."""

@@ -86,7 +86,7 @@ async def test_a_message_that_arrives_after_a_stop_goes_to_another_consumer(
     await eventually(first.is_pulling)
 
     # Have the server fill the open request after `stop` is called and before it unsubscribes.
-    drain = first.consumer._subscription.drain
+    drain = first.consumer._puller._subscription.drain
 
     async def publish_and_drain():
         await first.publish("late")
@@ -94,7 +94,7 @@ async def test_a_message_that_arrives_after_a_stop_goes_to_another_consumer(
             await asyncio.sleep(0.01)
         await drain()
 
-    monkeypatch.setattr(first.consumer._subscription, "drain", publish_and_drain)
+    monkeypatch.setattr(first.consumer._puller._subscription, "drain", publish_and_drain)
     await first.consumer.stop()
     assert first.messages == []
 

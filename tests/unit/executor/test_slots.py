@@ -1,80 +1,135 @@
 """An executor's slots: who gets one, in which order, and what a repeated call does."""
 
-from refloat_executor.slots import Slots
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from refloat_executor.slots import Need, Slots
 
 
-def slots_for(count):
-    return Slots(count, on_room=lambda: None)
+class Executor:
+    """Runs are named by one letter. It records the order in which their attempts get slots."""
+
+    def __init__(self, count):
+        self.slots, self.shares, self.running, self.order = Slots(count), {}, [], ""
+
+    def queue(self, runs):
+        """Asks for a slot for each letter, and returns the last need."""
+        with self.slots.together():
+            for run in runs:
+                if run not in self.shares:
+                    self.shares[run] = self.slots.new_share()
+                need = Need(self.shares[run])
+                self.slots.ask(need, lambda run=run, need=need: self._start(run, need))
+        return need
+
+    def _start(self, run, need):
+        self.order += run
+        self.running.append((run, need))
+        self.slots.count_turn(need.share)
+
+    def finish(self, count=1, index=0):
+        for _ in range(count):
+            self.slots.release(self.running.pop(index)[1])
 
 
 def test_no_more_are_granted_than_there_are():
-    slots = slots_for(2)
-    assert [slots.ask(holder).is_set() for holder in "abc"] == [True, True, False]
+    executor = Executor(2)
+    executor.queue("abc")
+    assert executor.order == "ab"
 
 
-def test_those_who_wait_count_against_the_room():
-    slots = slots_for(1)
-    rooms = [slots.room()]
-    for holder in "abc":
-        slots.ask(holder)
-        rooms.append(slots.room())
-    assert rooms == [1, 0, -1, -2]
+def test_a_new_run_gets_the_next_slot_even_if_other_runs_hold_none():
+    executor = Executor(1)
+    executor.queue("abc" * 9)
+    executor.finish(3)
+    executor.queue("n")
+    executor.finish(3)
+    assert executor.order == "abcanbc"
 
 
-def test_a_free_slot_goes_to_whoever_has_waited_longest():
-    slots = slots_for(1)
-    _, second, third = (slots.ask(holder) for holder in "abc")
-    slots.release("a")
-    assert (second.is_set(), third.is_set()) == (True, False)
-    slots.release("b")
-    assert third.is_set()
+def test_a_loop_that_comes_later_gets_every_free_slot_until_the_shares_are_even():
+    executor = Executor(4)
+    executor.queue("a" * 20)
+    executor.queue("b" * 20)
+    executor.finish(2)
+    assert executor.order == "aaaabb"
 
 
-def test_a_holder_that_asks_again_keeps_its_one_slot():
-    slots = slots_for(1)
-    slots.ask("a")
-    assert (slots.ask("a").is_set(), slots.room()) == (True, 0)
+def test_a_run_of_long_tasks_does_not_gather_the_slots():
+    executor = Executor(4)
+    executor.queue("l" * 20 + "s" * 20)
+    for _ in range(10):
+        executor.finish(index=[run for run, _ in executor.running].index("s"))
+    assert Counter(run for run, _ in executor.running) == {"l": 2, "s": 2}
 
 
-def test_asking_again_keeps_the_place_in_line():
-    slots = slots_for(1)
-    _, first_ask, later, second_ask = (slots.ask(holder) for holder in "abcb")
-    slots.release("a")
-    assert (first_ask.is_set(), second_ask.is_set(), later.is_set()) == (True, True, False)
+def test_a_steady_supply_of_new_runs_does_not_starve_an_old_one():
+    executor = Executor(1)
+    executor.queue("aa")
+    for number in range(1100):
+        executor.queue(chr(1000 + number))
+        executor.finish()
+    assert executor.order.count("a") == 2
+
+
+def test_a_slot_that_was_granted_in_vain_costs_no_turn():
+    executor = Executor(1)
+    executor.queue("aaa")
+    share, granted = executor.slots.new_share(), []
+    for need in (Need(share), Need(share)):
+        executor.slots.ask(need, lambda need=need: granted.append(need))
+    executor.finish()
+    executor.slots.release(granted[0])
+    assert (len(granted), executor.order) == (2, "a")
+
+
+def test_asking_again_keeps_the_one_slot():
+    executor, granted = Executor(2), []
+    executor.slots.ask(executor.queue("a"), lambda: granted.append(True))
+    executor.queue("b")
+    assert (granted, executor.order) == ([True], "ab")
 
 
 def test_releasing_twice_frees_one_slot():
-    slots = slots_for(1)
-    _, second, third = (slots.ask(holder) for holder in "abc")
-    slots.release("a")
-    slots.release("a")
-    assert (second.is_set(), third.is_set()) == (True, False)
+    executor = Executor(1)
+    need = executor.queue("a")
+    executor.queue("bc")
+    executor.slots.release(need)
+    executor.slots.release(need)
+    assert executor.order == "ab"
 
 
 def test_a_release_gives_up_a_place_in_line():
-    slots = slots_for(1)
-    _, gone, third = (slots.ask(holder) for holder in "abc")
-    slots.release("b")
-    slots.release("a")
-    assert (gone.is_set(), third.is_set()) == (False, True)
+    executor = Executor(1)
+    executor.slots.release(executor.queue("ab"))
+    executor.queue("c")
+    executor.finish()
+    assert executor.order == "ac"
 
 
 def test_a_running_attempt_is_counted_even_without_room():
-    slots = slots_for(1)
-    slots.ask("a")
-    slots.take("adopted")
-    waiting = slots.ask("b")
-    slots.release("a")
-    assert not waiting.is_set()
-    slots.release("adopted")
-    assert waiting.is_set()
+    executor = Executor(1)
+    executor.queue("ab")
+    executor.slots.take(adopted := Need(executor.slots.new_share()))
+    executor.finish()
+    assert executor.order == "a"
+    executor.slots.release(adopted)
+    assert executor.order == "ab"
 
 
-def test_the_callback_sees_the_room_that_a_release_leaves():
-    seen = []
-    slots = Slots(1, on_room=lambda: seen.append(slots.room()))
-    slots.ask("a")
-    slots.ask("b")
-    slots.release("a")
-    slots.release("b")
-    assert seen == [0, 1]
+@given(st.integers(1, 4), st.lists(st.text("abcd", min_size=1, max_size=5) | st.integers(0, 3)))
+def test_no_slot_is_idle_and_each_goes_to_a_run_that_holds_the_fewest(count, steps):
+    executor, asked = Executor(count), Counter()
+    for step in steps:
+        if isinstance(step, str):
+            asked.update(step)
+            executor.queue(step)
+        elif step < len(executor.running):
+            waiting = asked - Counter(executor.order)
+            held = Counter(run for i, (run, _) in enumerate(executor.running) if i != step)
+            executor.finish(index=step)
+            assert not waiting or held[executor.order[-1]] == min(held[run] for run in waiting)
+        assert len(executor.running) == count or Counter(executor.order) == asked
+        assert len(executor.running) <= count

@@ -37,7 +37,7 @@ from refloat_executor.failures import Failed, facts
 from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import Meter, reports_metrics
 from refloat_executor.render import Launch, outputs_path, render
-from refloat_executor.slots import Slots
+from refloat_executor.slots import Need, Slots
 from refloat_executor.storage import disk
 from refloat_executor.storage.content import ContentStore, fetch_artifact
 from refloat_executor.storage.external_artifacts import Importer
@@ -114,7 +114,7 @@ class ExecutorContext:
 class AttemptContext:
     """One delivery of an attempt: its request, its local folder, and what is known of it so far."""
 
-    def __init__(self, executor: ExecutorContext, request: AttemptRequest, slot: object) -> None:
+    def __init__(self, executor: ExecutorContext, request: AttemptRequest, need: Need) -> None:
         if not reports_metrics(request):
             request.collector = None
         self.executor, self.request = executor, request
@@ -170,8 +170,8 @@ class AttemptContext:
 
         After a failure that is everything. After a success it is the files that no output declares.
         """
-        self._slot = slot
-        """The token under which this attempt holds its slot in `executor.slots`."""
+        self.need = need
+        """What stands for this attempt in `executor.slots`."""
 
     @property
     def task(self) -> Task:
@@ -268,7 +268,7 @@ class AttemptContext:
         """
         await self.report_unblocked()
         self.started_at = at
-        self.executor.slots.take(self._slot)
+        self.executor.slots.take(self.need)
         if self.scheduled_at:
             waited = max((at - self.scheduled_at).total_seconds(), 0)
             if metrics := telemetry.metrics:
@@ -284,7 +284,7 @@ class AttemptContext:
 
     async def report_waiting(self, reason: Facts) -> None:
         """Tell the scheduler what holds the attempt up, and give its slot to another attempt."""
-        self.executor.slots.release(self._slot)
+        self.executor.slots.release(self.need)
         if reason != self.waiting_for:
             self.waiting_for = reason
             await self.report(NodeWaiting(**self.about, observed_at=utc_now(), facts=reason))
@@ -294,12 +294,14 @@ class AttemptContext:
         if self.waiting_for is not None:
             self.waiting_for = None
             if self.started_at:
-                self.executor.slots.take(self._slot)
+                self.executor.slots.take(self.need)
             await self.report(NodeUnblocked(**self.about, observed_at=utc_now()))
 
     async def regain_slot(self) -> None:
-        """Queue for a slot again, after `report_waiting` has given it up."""
-        await self.executor.slots.ask(self._slot).wait()
+        """Queue for a slot, unless the attempt has one. `report_waiting` gives it up."""
+        granted = asyncio.Event()
+        self.executor.slots.ask(self.need, granted.set)
+        await granted.wait()
 
     async def report(self, event: NodeEvent, deduplicate_as: str | None = None) -> None:
         """Send an event to the scheduler, retrying until the bus has it.

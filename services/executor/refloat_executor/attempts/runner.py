@@ -79,6 +79,8 @@ class AttemptRunner:
     async def run(self) -> None:
         """Handle the message. It is acked if the attempt is over, and nak'd if it is not."""
         acquired = await self._claim_manager.acquire(self._key)
+        if acquired.action != "drop":
+            self.attempt.executor.slots.count_turn(self.attempt.need.share)
         if acquired.action == "later":
             await nak(self.message, 1)
             return
@@ -195,6 +197,8 @@ class AttemptRunner:
             outputs = await cache.look_up(self.attempt, self._backend)
             if outputs is not None:
                 return outputs
+        if acquired.action != "adopt":
+            await self.attempt.regain_slot()
         self._check_room()
         await cache.record_execution(self.attempt, self._backend)
         await prepare_inputs(self.attempt)
