@@ -91,7 +91,7 @@ async def test_two_executors_share_their_slots(start, tasks, freed):
 
 @pytest.mark.slow
 async def test_up_shares_its_slots(cli, tmp_path):
-    cli.start("up", REFLOAT_PORT="0", REFLOAT_SLOTS="4").ready()
+    cli.start("up", REFLOAT_HTTP_PORT="0", REFLOAT_SLOTS="4").ready()
     async with Client() as client:
         await check_fair_shares(Tasks(Runner(client, tmp_path)), 0)
 

@@ -190,7 +190,7 @@ class AttemptRunner:
         settings, store = self.attempt.executor.settings, self.attempt.executor.store
         for folder in filter(None, (settings.home, store.local_path(""))):
             if health.is_full(folder, settings):
-                raise Blocked(facts("prepare", "AwaitingRoom", f"the disk of {folder} is full"))
+                raise Blocked(facts("prepare", "AwaitingRoom", health.full_message(folder)))
 
     async def _produce_outputs(self, acquired: ClaimResult) -> dict[str, Json]:
         if acquired.action == "run" and self.attempt.request.use_cache:

@@ -302,7 +302,7 @@ class ProcessExecution:
         if self._checkpoints:
             await self._checkpoints.stop()
         if masked_log := self._masked_log:
-            await asyncio.to_thread(masked_log.close)
+            await masked_log.close()
             self._masked_log = None
 
     async def _finish_files(self) -> None:

@@ -15,6 +15,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -145,7 +146,7 @@ class Sandbox:
         while pending:
             folder, seen_at = pending.pop()
             visited.add(folder)
-            for link in [path for path in folder.rglob("*") if path.is_symlink()]:
+            for link in _links_below(folder):
                 seen = seen_at / link.relative_to(folder)
                 target = self.locate(seen)
                 if Path(os.path.realpath(link)) != target:
@@ -219,6 +220,19 @@ class Sandbox:
         """The path with the links in its parent folders resolved, such as /bin to /usr/bin."""
         path = Path("/", os.path.normpath(written).lstrip("/"))
         return self._layout.resolve(path.parent) / path.name
+
+
+def _links_below(folder: Path) -> list[Path]:
+    """Unlike `rglob`, this does not call itself for each level, however deep a task has gone."""
+    links, pending = [], [str(folder)]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
+            for each in entries:
+                if each.is_symlink():
+                    links.append(Path(each.path))
+                elif each.is_dir():
+                    pending.append(each.path)
+    return links
 
 
 def _paths_in(texts: Iterable[str]) -> set[Path]:
