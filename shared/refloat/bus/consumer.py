@@ -18,6 +18,7 @@ from typing import Final
 import structlog
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.js.errors import BadRequestError
 from pydantic_core import to_json
 
 from refloat.bus.connection import BUS_ERRORS, Bus, nak
@@ -55,6 +56,7 @@ class Puller:
         self._ended = asyncio.Event()
         self._exists_until = -math.inf
         """Until when the queue's consumer is taken to exist, without asking."""
+        self._last_error = ""
         self._is_closed = False
 
     async def pull(self, most: int, *, wait: bool) -> int | None:
@@ -73,7 +75,11 @@ class Puller:
                 await ensure_queue(self._bus.js, self._queue)
             missing = await self._request(batch, wait)
         except BUS_ERRORS as error:
-            log.debug("cannot pull", queue=self._queue.name, error=repr(error))
+            # An outage is logged elsewhere. A refusal, as at a limit on consumers, is logged once.
+            is_news = isinstance(error, BadRequestError) and str(error) != self._last_error
+            self._last_error = str(error)
+            say = log.warning if is_news else log.debug
+            say("cannot pull", queue=self._queue.name, error=repr(error))
         lasts = -math.inf if missing is None else (self._queue.expires_after or math.inf) / 2
         self._exists_until = time.monotonic() + lasts
         return missing

@@ -2,7 +2,7 @@
 
 import aiohttp
 
-from refloat.bus.consumer import Consumer
+from refloat.bus.consumer import Puller
 from refloat.common import supervision, telemetry
 from refloat.service import doctor
 from refloat.service.health import serving_health
@@ -14,18 +14,18 @@ async def test_a_consumer_that_keeps_failing_is_named_and_then_recovers(start, r
     monkeypatch.setattr(telemetry, "enable", lambda: None)
     monkeypatch.setattr(supervision, "_FIRST_DELAY", 0.01)
     monkeypatch.setattr(supervision, "_MAX_DELAY", 0.1)
-    request, broken, port = Consumer._request, {"compiler"}, free_port()
+    request, broken, port = Puller._request, {"compiler"}, free_port()
 
-    async def request_or_fail(self, batch):
-        if self.queue.name in broken:
+    async def request_or_fail(self, *arguments):
+        if self._queue.name in broken:
             raise KeyError("a bug")
-        return await request(self, batch)
+        return await request(self, *arguments)
 
     async def healthz():
         async with aiohttp.request("GET", f"http://127.0.0.1:{port}/healthz") as reply:
             return reply.status, await reply.text()
 
-    monkeypatch.setattr(Consumer, "_request", request_or_fail)
+    monkeypatch.setattr(Puller, "_request", request_or_fail)
     service = await start()
     line = "the consumer of the queue compiler keeps failing: KeyError('a bug')"
     async with serving_health([service], "127.0.0.1", port):

@@ -84,6 +84,12 @@ class RunQueue:
                 await self._bus.js.delete_consumer(self.queue.stream, self.queue.name)
 
     async def _serve(self) -> None:
+        try:
+            await self._keep_pulling()
+        finally:  # Even after a failure, this run must not keep slots from the others.
+            self._give_up_slots()
+
+    async def _keep_pulling(self) -> None:
         is_head_blocked = bool(self._backlog)
         while True:
             self._ask()
