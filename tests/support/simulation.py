@@ -1,7 +1,7 @@
 """Runs the scheduler's core with the real retry rules and tuner, but with no bus and no executor.
 
 Messages wait in lists, so a test chooses the order of delivery, the duplicates and the crashes.
-Time advances by one millisecond for each delivery.
+Time advances by one millisecond for each delivery, and to its due time for a timer.
 """
 
 from collections import Counter
@@ -16,7 +16,8 @@ from refloat.protocol.events import Facts
 from refloat.runs.models import RunSummary
 from refloat_retry.judge import judge
 from refloat_scheduler import core
-from refloat_scheduler.core.work import work_for
+from refloat_scheduler.core.timers import first_alarm
+from refloat_scheduler.core.work import awaited_work, work_for
 from refloat_tuner.propose import answer
 
 FAILURES = {
@@ -61,6 +62,7 @@ def snapshot(run):
         for node in run.nodes.values()
     }
     agenda = [list(run.ending), list(run.to_stop), list(run.ready), run.unstarted, run.attempting]
+    agenda += [run.waiting, awaited_work(run)]
     return [run.summary, run.commands, run.halt, run.halt_finals, frame(run.root), nodes, agenda]
 
 
@@ -91,7 +93,7 @@ class Simulation:
         With `crash_after`, the scheduler crashes after committing that many of the events. The
         state is rebuilt from the journal, and the message is queued again.
         """
-        self.now += timedelta(milliseconds=1)
+        self.now = max(self.now + timedelta(milliseconds=1), getattr(message, "due", self.now))
         self.delivered.append(message)
         made = []
         try:
@@ -102,6 +104,7 @@ class Simulation:
         if crash_after is None:
             self.journal += [event for event, _ in made]
             self._publish(work for _, pieces in made for work in pieces)
+            self._set_timer()
             return
         self.run = replay(self.journal)
         for event, _ in made[:crash_after]:
@@ -109,6 +112,11 @@ class Simulation:
             core.apply(self.run, event)
             self._publish(work_for(self.run, event))
         self.in_flight.append(message)  # The message was never acked, so NATS redelivers it.
+
+    def _set_timer(self):
+        """`timers` holds the run's one timer, if it has an alarm."""
+        alarm = first_alarm(self.run)
+        self.timers[:] = [internal.TimerFired(run_id="r", due=alarm[0])] if alarm else []
 
     def command(self, kind, **fields):
         """Queues a user's command."""
@@ -145,8 +153,6 @@ class Simulation:
                     self.in_flight.append(judge(work, OperatorConfig()))
                 case internal.ProposalRequest():
                     self.in_flight.append(answer(work))
-                case internal.Timer():
-                    self.timers.append(work.event)
                 case _:
                     assert isinstance(work, RunSummary)
 

@@ -12,6 +12,7 @@ from typing import Final
 
 from refloat.common.quantities import parse_quantity
 from refloat.protocol.events import Facts
+from refloat.protocol.internal import DEAD_LETTER_ADVICE
 from refloat_retry.rule import Rule
 
 MINUTE: Final = 60
@@ -51,6 +52,10 @@ _REFLOAT: Final = (
          _NOT_THE_TASKS_FAULT, free=True, reasons="Interrupted"),
     Rule("executor-lost", "system", "The executor died, and the attempt could not be adopted",
          "See the executor's log for why it ended.", reasons="ExecutorLost"),
+    Rule("outcome-lost", "system", "The attempt has ended, but the bus has lost its outcome",
+         "See the NATS server's log, and check that it syncs each write.", reasons="OutcomeLost"),
+    Rule("dead-letter", "fatal", "A message about the attempt could not be handled",
+         DEAD_LETTER_ADVICE, reasons="DeadLetter"),
     Rule("invalid-input", "fatal", "An expression cannot be evaluated",
          "Correct the expression, or the value that it reads.", reasons="InvalidInput"),
     Rule("invalid-spec", "fatal", "A value known only at run time is not valid, such as `4GB`",

@@ -1,7 +1,7 @@
 """The retry service on the bus. It answers requests for verdicts, and delivers timers.
 
-It keeps nothing in memory. A timer is a message in a stream, which is nakked with a delay until it
-is due, so it survives the loss of this service and of the server.
+It keeps nothing in memory. A run's timer is a message in a stream, which is nakked with a delay
+until it is due, so it survives the loss of this service and of the server.
 """
 
 from typing import Final
@@ -18,7 +18,7 @@ from refloat.service.base import Service
 from refloat.service.delivery import RedeliverLater
 from refloat_retry.judge import certain_problems, check_config, judge
 
-_LONGEST_DELAY: Final = 300
+_LONGEST_DELAY: Final = 3600
 """A timer that is further off than this many seconds is looked at again after that long."""
 
 log = structlog.get_logger()
@@ -44,7 +44,7 @@ class Retry(Service):
 
     async def on_failure(self, request: VerdictRequest) -> None:
         verdict = judge(request, self._config.current)
-        await self.bus.report(verdict, f"{request.event.run_uid}.{request.event.seq}.verdict")
+        await self.bus.report(verdict)
         if isinstance(verdict, FailureJudged):
             if metrics := telemetry.metrics:
                 metrics.verdicts.labels(verdict.verdict, verdict.rule).inc()

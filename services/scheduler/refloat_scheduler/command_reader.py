@@ -41,11 +41,15 @@ from refloat.protocol.events import (
     RUN_ID_PATTERN,
     Command,
     CommandRefused,
+    RunCancelRequested,
     RunDeleteRequested,
     RunSubmitted,
 )
 from refloat.service.held_messages import HeldMessages
+from refloat_scheduler.last_resort import answer, apply_urgent
+from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.storage_check import StorageCheck
+from refloat_scheduler.urgent_commands import UrgentCommands
 
 _KINDS: Final[dict[str, type[Command]]] = {kind.__name__: kind for kind in COMMANDS}
 _MAX_UNACKED: Final = 256
@@ -58,9 +62,14 @@ log = structlog.get_logger()
 
 class CommandReader:
     def __init__(
-        self, bus: Bus, settings: Settings, default_backend: Callable[[], BackendName]
+        self,
+        bus: Bus,
+        outbox: Outbox,
+        settings: Settings,
+        default_backend: Callable[[], BackendName],
     ) -> None:
-        self._bus, self._default_backend = bus, default_backend
+        self._bus, self._outbox, self._default_backend = bus, outbox, default_backend
+        self._urgent = UrgentCommands(bus, outbox)
         self._storage_check = StorageCheck(bus, settings.nats_storage)
         self._held = HeldMessages(bus.topology.commands)
         self._inboxes: dict[str, deque[Msg]] = {}
@@ -70,12 +79,14 @@ class CommandReader:
         )
 
     async def start(self) -> None:
+        await self._urgent.start()
         await self._consumer.start()
         self._held.start()
 
     async def stop(self) -> None:
         """Give the commands in hand a moment to be forwarded, and nak the rest."""
         try:
+            await self._urgent.stop()
             await self._consumer.stop()
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=2)
@@ -151,8 +162,13 @@ class CommandReader:
         if isinstance(command, RunSubmitted):
             command.run_uid = secrets.token_hex(8)
             command.backend = command.backend or self._default_backend()
-        await self._bus.report(command, f"command.{stamp}")
-        await raw.ack()
+        if isinstance(command, RunCancelRequested) and command.force:
+            # It goes past the run's writer, which may be what is stuck.
+            reply = await apply_urgent(self._bus, self._outbox, command)
+            await answer(self._bus, raw, reply)
+        else:
+            await self._bus.report(command, f"command.{stamp}")
+            await raw.ack()
 
     async def _check_room(self, command: RunSubmitted) -> None:
         """A repeated submission starts nothing, so it is let through although there is no room."""

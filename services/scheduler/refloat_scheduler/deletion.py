@@ -18,6 +18,7 @@ from refloat.protocol import internal
 from refloat.protocol.events import RunDeleteRequested
 from refloat.protocol.projects import PROJECT
 from refloat.runs.models import RunSummary
+from refloat_scheduler.run_timer import remove_timer
 
 _CLAIMS_KEPT: Final = timedelta(hours=1)
 """How long a deleted run's claims stay. A scheduler that was paused may still publish one of the
@@ -26,8 +27,14 @@ run's attempts, and only the claim keeps that from starting again.
 _DELETES_PER_PASS: Final = 200
 
 
-async def purge(bus: Bus, run: RunSummary) -> None:
-    """Remove everything of a run but its journal, and ask an executor to remove its files."""
+async def purge(bus: Bus, run: RunSummary, *, has_journal: bool = True) -> None:
+    """Remove everything of a run but its journal."""
+    await remove_from_bus(bus, run, has_journal=has_journal)
+    await request_cleanup(bus, run)
+
+
+async def request_cleanup(bus: Bus, run: RunSummary) -> None:
+    """Ask an executor to remove the run's files, and set the timer for removing its claims."""
     topology, about = bus.topology, run.model_dump(include={"run_id", "run_uid"})
     cleanup = internal.Deletion(**about)
     await bus.send(topology.cleanups(run.backend).subject, cleanup, f"{run.run_uid}.cleanup")
@@ -36,7 +43,13 @@ async def purge(bus: Bus, run: RunSummary) -> None:
         not_before=utc_now() + _CLAIMS_KEPT,
         event=internal.ClaimsExpired(**about),
     )
-    await bus.send(topology.timers.subject, timer, f"{run.run_uid}.claims")
+    await bus.send(topology.timer(f"{run.run_uid}.claims"), timer)
+
+
+async def remove_from_bus(bus: Bus, run: RunSummary, *, has_journal: bool = True) -> None:
+    """This only purges, so it needs no room on the server."""
+    topology = bus.topology
+    await remove_timer(bus, run.run_uid)
     notes = topology.notes_bucket
     await bus.js.purge_stream(f"KV_{notes}", subject=f"$KV.{notes}.run.{run.run_uid}")
     snapshots = topology.snapshots_bucket
@@ -51,7 +64,7 @@ async def purge(bus: Bus, run: RunSummary) -> None:
         stream: await bus.last_position(stream) for stream in {stream for stream, _ in subjects}
     }
     index_end = await index.end()
-    if await Journal(bus, run.run_id).run_uid() == run.run_uid:
+    if await Journal(bus, run.run_id).run_uid() == (run.run_uid if has_journal else None):
         for stream, subject in subjects:
             await bus.js.purge_stream(stream, ends[stream] + 1, subject)
         await index.remove(run.run_id, index_end)

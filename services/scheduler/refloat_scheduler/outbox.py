@@ -1,4 +1,4 @@
-"""Publishes the work that a commit implies, such as an attempt, a request for a verdict or a timer.
+"""Publishes the work that a commit implies, such as an attempt or a request for a verdict.
 
 Work is published after its commit, so a crash between the two could lose it. Whoever loads the
 journal next therefore publishes the last commit's work again. A repeat is harmless: each message's
@@ -9,9 +9,6 @@ and an attempt's claim stops an older one.
 import asyncio
 from collections.abc import Callable
 
-from pydantic_core import to_json
-
-from refloat.bus.claims import Claims
 from refloat.bus.connection import Bus
 from refloat.bus.run_index import RunIndex
 from refloat.common.model import utc_now
@@ -21,11 +18,12 @@ from refloat.runs.models import RunSummary
 from refloat_scheduler.core.work import Work
 from refloat_scheduler.deletion import purge
 from refloat_scheduler.status_publisher import StatusPublisher
+from refloat_scheduler.stopping import stop_attempt
 
 
 class Outbox:
     def __init__(self, bus: Bus) -> None:
-        self._bus, self._claims, self._index = bus, Claims(bus), RunIndex(bus)
+        self._bus, self.index = bus, RunIndex(bus)
         self.status = StatusPublisher(bus)
         self.on_commit: Callable[[RunSummary], None] = lambda _: None
         """Called after each commit, with a summary that later events will change in place."""
@@ -42,13 +40,21 @@ class Outbox:
             else:
                 own_work.append(piece)
         if summary:
-            await self._index.put(summary)
+            await self.index.put(summary)
         doing = (self._do(run, piece) for piece in own_work)
         for result in await asyncio.gather(*doing, return_exceptions=True) if own_work else ():
             if isinstance(result, BaseException):
                 raise result
         for ack in acks:
             await ack
+
+    async def publish_again(self, run: RunSummary, work: list[Work]) -> None:
+        """Publish work that was lost. It gets no id, for which the stream might drop it."""
+        for piece in work:
+            if (subject := self._subject_for(run, piece)) and not isinstance(piece, RunSummary):
+                await self._bus.send(subject, piece)
+            else:
+                await self._do(run, piece)
 
     def _subject_for(self, run: RunSummary, work: Work) -> str | None:
         """Return the queue's subject, or None for work that the scheduler does itself."""
@@ -62,8 +68,6 @@ class Outbox:
                 return topology.verdicts.subject
             case internal.ProposalRequest():
                 return topology.proposals.subject
-            case internal.Timer():
-                return topology.timers.subject
         return None
 
     async def _do(self, run: RunSummary, piece: Work) -> None:
@@ -76,13 +80,7 @@ class Outbox:
                 raise TypeError(f"nobody is there to do a {type(piece).__name__}")
 
     async def _stop(self, stop: internal.NodeStopRequested) -> None:
-        """Stop an attempt by marking its claim.
-
-        The executor is also told directly, but only to save time: if it misses that message, it
-        finds the mark when it next checks its claims.
-        """
-        key = attempt_names(stop).key
-        claim = await self._claims.stop(key)
+        claim = await stop_attempt(self._bus, stop)
         if claim and claim.state == "withdrawn":
             # No executor has it, so none is needed to end it.
             outcome = events.NodeFailed(
@@ -90,7 +88,4 @@ class Outbox:
                 finished_at=utc_now(),
                 facts=events.Facts(stage="prepare", reason="Stopped"),
             )
-            await self._bus.report(outcome, f"{key}.outcome")
-        elif claim and claim.holder:
-            subject = self._bus.topology.executor(claim.holder.executor, "stop")
-            await self._bus.nc.publish(subject, to_json(stop))
+            await self._bus.report(outcome, f"{attempt_names(stop).key}.outcome")

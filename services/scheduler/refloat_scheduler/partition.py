@@ -12,10 +12,11 @@ from typing import Final
 import structlog
 from nats.aio.msg import Msg
 
-from refloat.bus.connection import BUS_ERRORS, Bus, nak
+from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, nak
 from refloat.bus.consumer import Consumer
 from refloat.common import aio
 from refloat.common.supervision import supervise
+from refloat.protocol.internal import ReconcileRequested
 from refloat.service.delivery import bind_log_context
 from refloat.service.held_messages import HeldMessages
 from refloat_scheduler.outbox import Outbox
@@ -27,7 +28,10 @@ _BATCH_DELAY: Final = 0.025
 """While the executors have enough of a run's work queued, its reports gather for this many seconds.
 A commit costs about the same however many reports it covers.
 """
+_DELAY_AFTER_FAILURE: Final = 1
 _IDLE_CHECK_INTERVAL: Final = 1.5
+RECONCILE_AFTER = 5.0
+"""A run is first reconciled when it has had no input for this many seconds."""
 _IDLE_TIMEOUT: Final = 900
 """A run with no input for this long leaves memory. Its next input replays the journal."""
 
@@ -38,8 +42,8 @@ class Partition:
     def __init__(self, bus: Bus, outbox: Outbox, number: int) -> None:
         self._bus, self._outbox = bus, outbox
         self._busy: dict[str, RunWriter] = {}
-        self._idle: dict[str, tuple[RunWriter, float]] = {}
-        """The writers of unfinished runs that have no input at present, and since when."""
+        self._idle: dict[str, RunWriter] = {}
+        """The writers of unfinished runs that have no input at present."""
         self._tasks: set[asyncio.Task[None]] = set()
         queue = bus.topology.reports(number)
         self._held = HeldMessages(queue)
@@ -48,14 +52,14 @@ class Partition:
     async def start(self) -> None:
         await self._consumer.start()
         self._held.start()
-        self._dropping = supervise("a partition's check for idle runs", self._drop_idle_runs)
+        self._watching = supervise("a partition's check for idle runs", self._watch_idle_runs)
 
     async def stop(self) -> None:
         """Finish the reports in hand, so that the next owner need not wait for their redelivery."""
         await self._consumer.stop()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=3)
-        await aio.cancel_and_wait(self._dropping, *self._tasks)
+        await aio.cancel_and_wait(self._watching, *self._tasks)
         await self._held.stop()
 
     def _receive(self, message: Msg) -> None:
@@ -65,7 +69,7 @@ class Partition:
             return
         run_id = message.subject.rpartition(".")[2]
         if run_id not in self._busy:
-            writer, _ = self._idle.pop(run_id, (None, 0))
+            writer = self._idle.pop(run_id, None)
             self._busy[run_id] = writer or RunWriter(self._bus, self._outbox, run_id)
             task = asyncio.create_task(self._drain_inbox(run_id))
             self._tasks.add(task)
@@ -85,16 +89,21 @@ class Partition:
                 await asyncio.sleep(_BATCH_DELAY)
         del self._busy[run_id]
         if writer.expects_more:
-            self._idle[run_id] = writer, time.monotonic()
+            self._idle[run_id] = writer
 
-    async def _drop_idle_runs(self) -> None:
+    async def _watch_idle_runs(self) -> None:
+        """Have quiet runs reconciled, ever less often, and in the end drop them from memory."""
+        now = time.monotonic()
         while True:
             await asyncio.sleep(_IDLE_CHECK_INTERVAL)
-            now = time.monotonic()
-            for run_id, (_, since) in list(self._idle.items()):
-                if now - since < _IDLE_TIMEOUT:
-                    break  # The rest became idle later.
-                del self._idle[run_id]
+            before, now = now, time.monotonic()
+            for run_id, writer in list(self._idle.items()):
+                times = (writer.active_at + RECONCILE_AFTER * 3**step for step in range(5))
+                if now - writer.active_at > _IDLE_TIMEOUT:
+                    self._idle.pop(run_id, None)
+                elif any(before < due <= now for due in times):
+                    with suppress(*BUS_ERRORS):
+                        await self._bus.report(ReconcileRequested(run_id=run_id))
 
     async def _process(self, writer: RunWriter, batch: list[Msg]) -> None:
         """Commit a batch. After a failure its reports are nakked, and so delivered again later."""
@@ -110,7 +119,8 @@ class Partition:
                 for message in unacked:
                     await self._process(writer, [message])
                 return
-            log.exception("the scheduler failed on an input")
+            is_bug = not isinstance(error, Malformed)
+            log.error("the scheduler failed on an input", error=repr(error), exc_info=is_bug)
             with suppress(*BUS_ERRORS):
-                if unacked and not await writer.refuse_after_error(batch[0], error):
-                    await nak(batch[0], 10)
+                if unacked and not await writer.give_up_on(batch[0], error):
+                    await nak(batch[0], _DELAY_AFTER_FAILURE)

@@ -14,6 +14,7 @@ from refloat.common import aio
 from refloat.config.settings import Settings
 from refloat.plan.model import BackendName
 from refloat.service.base import Service
+from refloat_scheduler.audit import Audit
 from refloat_scheduler.command_reader import CommandReader
 from refloat_scheduler.deletion import enforce_retention
 from refloat_scheduler.membership import HEARTBEAT_INTERVAL, Heartbeat, Membership
@@ -47,14 +48,15 @@ class Scheduler(Service):
             self._changed.set()
 
     async def started(self) -> None:
+        self._outbox = Outbox(self.bus)
         self._command_reader = CommandReader(
-            self.bus, self.settings, lambda: self.default_backend()
+            self.bus, self._outbox, self.settings, lambda: self.default_backend()
         )
         await self._command_reader.start()
-        self._outbox = Outbox(self.bus)
         self._snapshots = SnapshotWriter(self.bus)
         self._outbox.on_commit = self._snapshots.on_commit
         self._balancing = self.supervise("the division of partitions", self._balance)
+        self.supervise("the audit", Audit(self.bus, lambda: self._partitions).run)
         if retention := self.settings.retention:
             self.supervise(
                 "the deletion of old runs",

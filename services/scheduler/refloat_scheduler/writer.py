@@ -10,10 +10,12 @@ Four rules keep a run from hanging or forking, whatever fails and however many w
 2. Any error or timeout drops the cached state, because a commit that timed out may have been
    stored.
 3. Loading a journal publishes the last commit's work again, before anything is decided or acked.
+   The run's timer is set before any ack too.
 4. A batch that commits nothing is acked only after checking that the cached state was current.
    Otherwise a stale writer could drop an input as irrelevant.
 """
 
+import math
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -27,11 +29,10 @@ from pydantic_core import to_json
 
 from refloat.bus import command_replies
 from refloat.bus.claims import Claims
-from refloat.bus.connection import Bus, Malformed
+from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
 from refloat.bus.dead_letters import dead_letter
 from refloat.bus.journal import Journal
 from refloat.bus.publisher import SequenceConflict
-from refloat.bus.run_index import RunIndex
 from refloat.common import limits, telemetry
 from refloat.common.errors import Refused
 from refloat.common.model import utc_now
@@ -42,20 +43,33 @@ from refloat.protocol.events import (
     CommandAccepted,
     CommandRefused,
     Event,
+    NodeEvent,
     RunCancelRequested,
     RunDeleteRequested,
     RunRetryRequested,
 )
-from refloat.protocol.internal import ClaimsExpired, Compilation
+from refloat.protocol.internal import (
+    ClaimsExpired,
+    Compilation,
+    DeadLettered,
+    ReconcileRequested,
+    TimerFired,
+)
 from refloat.service.computing import compute
-from refloat_scheduler import core
-from refloat_scheduler.core.advance import WINDOW, NotQuick
+from refloat.service.delivery import TRIES
+from refloat_scheduler import core, last_resort
+from refloat_scheduler.core.advance import NotQuick
 from refloat_scheduler.core.decide import is_new
 from refloat_scheduler.core.forecast import forecast
 from refloat_scheduler.core.resume import check_request, compile_request
+from refloat_scheduler.core.window import WINDOW
 from refloat_scheduler.core.work import Work, work_for
+from refloat_scheduler.deletion import purge
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.pacing import Pacer, evaluate_in_thread
+from refloat_scheduler.reconciler import reconcile
+from refloat_scheduler.run_timer import RunTimer
+from refloat_scheduler.stopping import stop_attempt
 
 _Reply: TypeAlias = CommandAccepted | CommandRefused | None
 _COMMIT_BYTES: Final = 256 * limits.KIB
@@ -83,6 +97,9 @@ class RunWriter:
     def __init__(self, bus: Bus, outbox: Outbox, run_id: str) -> None:
         self._bus, self._outbox, self._run_id = bus, outbox, run_id
         self._loaded: tuple[core.RunState, Journal] | None = None
+        self._timer = RunTimer(bus)
+        self.active_at = -math.inf
+        """When the run last had an input or needed a repair, by the monotonic clock."""
         self.inbox: list[Msg] = []
         """The inputs that have arrived for the next batch."""
 
@@ -122,20 +139,32 @@ class RunWriter:
             if not raw.is_acked:
                 await raw.ack()
 
-    async def refuse_after_error(self, raw: Msg, error: Exception) -> bool:
-        """Refuse a command that hits a bug in the scheduler, so that its sender is not left
-        waiting.
+    async def give_up_on(self, raw: Msg, error: Exception) -> bool:
+        """Deal with an input that hits a bug in the scheduler, or a journal that cannot be read.
 
-        Return False for a report. Dropping one would hang its run, so it stays queued until a
-        corrected release can handle it.
+        Return False if it should be tried again first. A command is answered at once. A report
+        becomes a dead letter, which fails its node. If even that cannot be done, the run fails.
         """
-        command = await self._read(raw)
-        if not isinstance(command, Command):
-            return False
-        message = f"the scheduler failed on this command: {error!r}. Report it as a bug in Refloat."
-        await dead_letter(self._bus, raw, message)
-        if reply := _refusal(command, Refused("internal", message)):
-            await self._send_reply(reply)
+        message = await self._read(raw)
+        if isinstance(message, RunDeleteRequested):
+            message.command_id = message.command_id or f"_{message.run_uid}"
+            reply = await last_resort.apply_urgent(self._bus, self._outbox, message)
+            await last_resort.answer(self._bus, raw, reply)
+        elif isinstance(message, Command):
+            fix = "`refloat cancel --force` ends the run in any case."
+            if isinstance(error, Malformed):
+                text = f"the journal of run {self._run_id} cannot be read: {error}. {fix}"
+            else:
+                text = f"the scheduler failed on this command: {error!r}. Report it as a bug. {fix}"
+            await dead_letter(self._bus, raw, text)
+            if refusal := _refusal(message, Refused("internal", text)):
+                await self._send_reply(refusal)
+        elif message is not None:
+            if raw.metadata.num_delivered < TRIES:
+                return False
+            if not isinstance(message, NodeEvent | Compilation):
+                await last_resort.fail_run(self._bus, self._outbox, self._run_id, error)
+            await dead_letter(self._bus, raw, f"the scheduler failed on it: {error!r}")
         return True
 
     async def _read(self, raw: Msg) -> Event | None:
@@ -153,7 +182,7 @@ class RunWriter:
         run, journal = self._loaded = self._loaded or await self._load()
         position, commit = journal.position, _Commit()
         replies: list[_Reply] = []
-        remaining = deque(raw for raw, _ in inputs)
+        remaining, pacer = deque(raw for raw, _ in inputs), Pacer()
         for _, message in inputs:
             command = _command_behind(message)
             commit = await self._settle(run, journal, commit, remaining)
@@ -164,8 +193,14 @@ class RunWriter:
                     continue
                 if isinstance(message, ClaimsExpired):
                     await Claims(self._bus).forget(message.run_uid)
-                if isinstance(message, RunDeleteRequested) and run.submission is None:
-                    await self._remove_stale_index_entry(journal)
+                if isinstance(message, TimerFired):
+                    self._timer.forget()
+                if isinstance(message, DeadLettered) and message.node_id and message.run_uid:
+                    await self._stop_if_attempting(run, message)
+                is_lost = isinstance(message, RunDeleteRequested) and run.submission is None
+                if is_lost and await self._delete_without_journal(journal):
+                    replies.append(_acceptance(run, command))
+                    continue
                 if isinstance(command, RunRetryRequested) and (
                     message is command or command.dry_run
                 ):
@@ -179,6 +214,8 @@ class RunWriter:
                         continue
                 for event in core.accept(run, message, utc_now()):
                     commit = await self._add(run, journal, commit, event)
+                    if pacer.is_due:  # A timer may set off any number of alarms.
+                        await pacer.pause()
                 replies.append(reply := _acceptance(run, command))
                 if reply and isinstance(command, RunCancelRequested):
                     # Stopping a large run takes a while, and the sender need not wait for that.
@@ -200,7 +237,20 @@ class RunWriter:
         await self._append(run, journal, commit)
         if journal.position == position:
             await journal.check_current()
+        reconciling = [isinstance(message, ReconcileRequested) for _, message in inputs]
+        if journal.position != position or not all(reconciling):
+            self.active_at = time.monotonic()
+        if any(reconciling):
+            await self._reconcile(run, journal)
+        await self._timer.update(run, journal)
         return replies
+
+    async def _stop_if_attempting(self, run: core.RunState, letter: DeadLettered) -> None:
+        """The dead letter is about to fail this attempt, which must not run on unseen."""
+        node = run.nodes.get(letter.node_id or "")
+        if node and node.id in run.attempting and node.attempt.number == letter.attempt:
+            about = letter.model_dump(include={"type", "run_id", "run_uid", "node_id", "attempt"})
+            await stop_attempt(self._bus, NodeEvent(**about))
 
     async def _settle(
         self, run: core.RunState, journal: Journal, commit: _Commit, remaining: Iterable[Msg]
@@ -299,8 +349,24 @@ class RunWriter:
 
     async def _load(self) -> tuple[core.RunState, Journal]:
         run, journal, work = await self._replay()
+        self._timer = RunTimer(self._bus, may_exist=journal.exists)
+        if run.submission and not run.deleted and await self._was_deleted(run.submission):
+            return await self._purge_journal(run, journal)
+        if run.submission and not run.summary.finished:
+            # If the journal has lost its end, the index is ahead and would ignore the run's end.
+            await self._outbox.index.correct(run.summary, journal.check_current)
         await self._outbox.publish(run.summary, work)
         return await self._purge_journal(run, journal) if run.deleted else (run, journal)
+
+    async def _was_deleted(self, submission: Command) -> bool:
+        """After a crash, nats-server 2.10 may bring back the start of a purged journal.
+
+        Only a delete stores the acceptance of a submission, so that tells such a journal apart.
+        """
+        reply = await command_replies.find_reply(
+            self._bus, self._run_id, submission.command_id or "_"
+        )
+        return isinstance(reply, CommandAccepted)
 
     async def _purge_journal(
         self, run: core.RunState, journal: Journal
@@ -314,14 +380,32 @@ class RunWriter:
         log.info("run deleted")
         return core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)
 
-    async def _remove_stale_index_entry(self, journal: Journal) -> None:
-        """Handle a delete of a run that has no journal.
+    async def _reconcile(self, run: core.RunState, journal: Journal) -> None:
+        """Compare a run whose state is committed with the rest of the bus."""
+        self._timer.forget()
+        index = self._outbox.index
+        if run.submission is None:
+            # The journal is lost, or a paused scheduler wrote a deleted run back into the index.
+            if (listed := await index.get(self._run_id)) and not listed.finished:
+                listed.state, listed.finished_at = "failed", utc_now()
+                await index.correct(listed, journal.check_current)
+            return
+        try:
+            await index.correct(run.summary, journal.check_current)
+            if await reconcile(self._bus, self._outbox, run, journal):
+                self.active_at = time.monotonic()
+        except (*BUS_ERRORS, SequenceConflict):
+            raise
+        except Exception:  # A fault in this check must not fail a healthy run.
+            log.exception("a run could not be reconciled")
 
-        A scheduler that was paused may have written a deleted run back into the index.
-        """
-        end = await (index := RunIndex(self._bus)).end()
+    async def _delete_without_journal(self, journal: Journal) -> bool:
+        """Remove what is left of a run that only the index knows. Return False if there is none."""
+        listed = await self._outbox.index.get(self._run_id)
         await journal.check_current()
-        await index.remove(self._run_id, end)
+        if listed:
+            await purge(self._bus, listed, has_journal=False)
+        return listed is not None
 
     async def _replay(self) -> tuple[core.RunState, Journal, list[tuple[int, Work]]]:
         """Read the journal. Return the state, the journal's cursor and the last commit's work."""

@@ -29,7 +29,7 @@ class Tuner(Service):
         with self._ignoring_warnings():
             await compute(lambda: libraries.import_for(request.study.algorithm))
             proposal = await compute(lambda: answer(request))
-        await self.bus.report(proposal, f"{request.run_uid}.{request.seq}.proposal")
+        await self.bus.report(proposal)
         log.info("trials proposed", count=len(proposal.points))
 
     @contextmanager

@@ -1,7 +1,7 @@
 """Migrates what the bus stores from format 1 to format 2. No other code knows format 1's journals.
 
 For each journal, the upgraded commits are appended after the old ones, on the same subject, and
-then the old ones are purged. An interrupted migration therefore loses nothing, and the next one
+then the old ones are deleted. An interrupted migration therefore loses nothing, and the next one
 continues it. Several services can migrate at once, because every append is a compare-and-swap: the
 service that gets a conflict reads that journal again.
 """
@@ -10,22 +10,23 @@ import asyncio
 import re
 import secrets
 from contextlib import suppress
-from typing import Final
+from typing import Final, get_args
 
 import structlog
 from nats.js.errors import NotFoundError
 
 from refloat.bus.connection import Bus, Malformed, parse, read_json
 from refloat.bus.discovery import ROLES, every_replica
+from refloat.bus.peeking import subjects_of
 from refloat.bus.publisher import SequenceConflict
 from refloat.bus.run_index import RunIndex
 from refloat.bus.stored_format import check_format, record_migrated, stored_format
 from refloat.common.errors import Refused
 from refloat.plan.identity import IdentityHasher
-from refloat.plan.model import Call, Loop, NodeSpec, Plan, Resource, Search, Task
+from refloat.plan.model import BackendName, Call, Loop, NodeSpec, Plan, Resource, Search, Task
 from refloat.plan.static_inputs import every_node
 from refloat.protocol.events import FORMAT_VERSION, Event, RunResumed
-from refloat.protocol.internal import NodeScheduled, RunCompiled
+from refloat.protocol.internal import NodeScheduled, ReconcileRequested, RunCompiled
 from refloat.protocol.node_ids import names_in
 
 _CONCURRENCY: Final = 16
@@ -48,8 +49,9 @@ async def migrate(bus: Bus) -> None:
             "and start this one again: it then migrates what they have stored."
         )
         raise Refused("wrong_format", message)
+    work_end = await bus.last_position(bus.topology.work_stream)
     log.info("migrating", to_format=FORMAT_VERSION)
-    pending = await _journal_subjects(bus)
+    pending = list(await subjects_of(bus, bus.topology.journal_stream))
 
     async def work() -> None:
         while pending:
@@ -62,21 +64,9 @@ async def migrate(bus: Bus) -> None:
 
     await asyncio.gather(*(work() for _ in range(_CONCURRENCY)))
     await _move_dry_runs(bus)
+    await _replace_timers(bus)
+    await _replace_attempts(bus, work_end)
     await record_migrated(bus)
-
-
-async def _journal_subjects(bus: Bus) -> list[str]:
-    """The server lists at most 100,000 subjects at once, so they are asked for in pages."""
-    subjects: list[str] = []
-    api = f"$JS.API.STREAM.INFO.{bus.topology.journal_stream}"
-    while True:
-        request = b'{"subjects_filter": ">", "offset": %d}' % len(subjects)
-        reply = read_json((await bus.nc.request(api, request, 30)).data)
-        if "error" in reply:
-            raise ConnectionError(reply["error"])
-        if not (page := reply["state"].get("subjects")):
-            return subjects
-        subjects += page
 
 
 async def _migrate_journal(bus: Bus, subject: str) -> bool:
@@ -84,7 +74,7 @@ async def _migrate_journal(bus: Bus, subject: str) -> bool:
     stream = bus.topology.journal_stream
     position = 0
     old: list[list[Event]] = []  # The commits of format 1.
-    old_end = 0  # The position of the last of those.
+    old_positions: list[int] = []
     migrated_seq = 0  # The last event that has been written in the new format already.
     with suppress(NotFoundError):
         while True:
@@ -96,7 +86,7 @@ async def _migrate_journal(bus: Bus, subject: str) -> bool:
                 continue
             events = [parse(await bus.fetch_stored(fields)) for fields in commit]
             old.append([event for event in events if isinstance(event, Event)])
-            old_end = position
+            old_positions.append(position)
     if old and migrated_seq < old[-1][-1].seq:
         upgrader = _RunUpgrader()
         for events_of_commit in old:
@@ -111,8 +101,12 @@ async def _migrate_journal(bus: Bus, subject: str) -> bool:
                     position = await ack
                 except SequenceConflict:
                     return False
-    if old:
-        await bus.js.purge_stream(stream, old_end + 1, subject)
+    # They are not purged, because nats-server 2.10 may bring purged messages back after a crash.
+    for position in old_positions:
+        request = b'{"seq": %d, "no_erase": true}' % position
+        reply = await bus.nc.request(f"$JS.API.STREAM.MSG.DELETE.{stream}", request, 30)
+        if "error" in read_json(reply.data):  # Another service has deleted it first.
+            return False
     return True
 
 
@@ -143,6 +137,41 @@ async def _move_dry_runs(bus: Bus) -> None:
         while stored := await bus.js.get_msg(stream, 1, subject, next=True):
             await (await bus.post(topology.checks("kubernetes").subject, stored.data or b""))
             await bus.js.purge_stream(stream, (stored.seq or 0) + 1, subject)
+
+
+async def _replace_timers(bus: Bus) -> None:
+    """Give each timer of a deleted run its own subject. The journals imply all the other timers."""
+    topology = bus.topology
+    stream, old_subject = topology.timers.stream, f"{topology.prefix}.timers"
+    config = (await bus.js.stream_info(stream)).config
+    with suppress(NotFoundError):
+        await bus.js.delete_consumer(stream, topology.timers.name)
+    config.subjects = [topology.timers.subject]
+    await bus.js.update_stream(config)
+    position = 0
+    with suppress(NotFoundError):
+        while stored := await bus.js.get_msg(stream, position + 1, old_subject, next=True):
+            position, timer = stored.seq or 0, read_json(stored.data or b"")
+            if timer["event"]["type"] == "ClaimsExpired":
+                subject = topology.timer(f"{timer['event']['run_uid']}.claims")
+                await (await bus.post(subject, stored.data or b""))
+    await bus.js.purge_stream(stream, subject=old_subject)
+    config.max_msgs_per_subject = 1
+    await bus.js.update_stream(config)
+
+
+async def _replace_attempts(bus: Bus, work_end: int) -> None:
+    """Have the reconciler set each run's timer, and queue its attempts with their new identities.
+
+    Only what was queued up to `work_end` is dropped, as another service may have finished first.
+    """
+    topology = bus.topology
+    for backend in get_args(BackendName):
+        subject = topology.attempts(backend).subject
+        await bus.js.purge_stream(topology.work_stream, work_end + 1, subject)
+    async for _, run in RunIndex(bus).latest():
+        if not run.finished:
+            await bus.report(ReconcileRequested(run_id=run.run_id))
 
 
 class _RunUpgrader:

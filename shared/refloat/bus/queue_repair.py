@@ -1,37 +1,77 @@
-"""Repairs the consumers of work queues whose streams have lost messages."""
+"""Repairs the consumers of work queues that will never deliver some of their messages.
 
+A consumer delivers only what comes after the last position that it has seen. If its stream's
+numbering goes back, the consumer skips new messages and reports nothing. That happens to every
+empty queue when nats-server 2.10 opens the files of 2.9, and when a stream loses its end.
+
+A work queue holds only unacked messages, and every handler is idempotent. So it is always safe to
+replace a consumer by one that starts at the stream's beginning.
+"""
+
+import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Final
 
-from nats.js import JetStreamContext, api
+import structlog
+from nats.js import api
 from nats.js.errors import NotFoundError
 
+from refloat.bus.connection import Bus
+from refloat.bus.peeking import subjects_of
 
-async def rewind_consumers(js: JetStreamContext, streams: Iterable[api.StreamConfig]) -> None:
-    """Recreate the consumers of work queues that have got ahead of their streams.
+_SECOND_LOOK: Final = 1
+"""Seconds between two counts. One alone may catch a message between its ack and its removal."""
 
-    A consumer delivers only what comes after the last position that it has seen. If the stream's
-    numbering goes back, the consumer skips new messages and reports nothing. That happens to every
-    empty queue when nats-server 2.10 opens the files of 2.9, and it can happen after a power cut on
-    a server that does not sync.
+log = structlog.get_logger()
 
-    A work queue holds only unacked messages, so a new consumer that starts at its beginning loses
-    nothing. Call this before anything is published, which could hide that a consumer is ahead.
-    """
+
+async def rewind_consumers(bus: Bus, streams: Iterable[str]) -> None:
+    """Replace the consumers that are ahead of their streams. Call it before publishing anything."""
     for stream in streams:
-        if stream.name and stream.retention == api.RetentionPolicy.WORK_QUEUE:
-            # The stream is read second, so that a healthy consumer never appears to be ahead.
-            consumers = await _all_consumers(js, stream.name)
-            last = (await js.stream_info(stream.name)).state.last_seq
-            for each in consumers:
-                if each.delivered and each.delivered.stream_seq > last:
-                    with suppress(NotFoundError):  # Another service is repairing it too.
-                        await js.delete_consumer(stream.name, each.name)
-                    await js.add_consumer(stream.name, each.config)
+        # The stream is read second, so that a healthy consumer never appears to be ahead.
+        consumers = await _all_consumers(bus, stream)
+        last = await bus.last_position(stream)
+        for each in consumers:
+            if each.delivered and each.delivered.stream_seq > last:
+                await _replace(bus, each)
 
 
-async def _all_consumers(js: JetStreamContext, stream: str) -> list[api.ConsumerInfo]:
+async def recover_skipped_messages(bus: Bus, streams: Iterable[str]) -> None:
+    """Replace the consumers that know of fewer messages than their streams hold for them."""
+    for stream in streams:
+        if not (await bus.js.stream_info(stream)).state.messages:
+            continue
+        for consumer in await _all_consumers(bus, stream):
+            if await _has_skipped(bus, consumer):
+                await asyncio.sleep(_SECOND_LOOK)
+                if await _has_skipped(bus, consumer):
+                    await _replace(bus, consumer)
+
+
+async def _has_skipped(bus: Bus, consumer: api.ConsumerInfo) -> bool:
+    stream, subject = consumer.stream_name, consumer.config.filter_subject or ">"
+
+    async def count_stored() -> int:
+        return sum((await subjects_of(bus, stream, subject)).values())
+
+    with suppress(NotFoundError):
+        if before := await count_stored():
+            info = await bus.js.consumer_info(stream, consumer.name)
+            known = (info.num_pending or 0) + (info.num_ack_pending or 0)
+            return known < min(before, await count_stored())
+    return False
+
+
+async def _replace(bus: Bus, consumer: api.ConsumerInfo) -> None:
+    log.info("a queue is read again from its start", queue=consumer.name)
+    with suppress(NotFoundError):  # Another service is repairing it too.
+        await bus.js.delete_consumer(consumer.stream_name, consumer.name)
+    await bus.js.add_consumer(consumer.stream_name, consumer.config)
+
+
+async def _all_consumers(bus: Bus, stream: str) -> list[api.ConsumerInfo]:
     found: list[api.ConsumerInfo] = []
-    while page := await js.consumers_info(stream, offset=len(found)):
+    while page := await bus.js.consumers_info(stream, offset=len(found)):
         found += page
     return found

@@ -6,7 +6,7 @@ order in which the runs last changed. Listing reads that stream by position.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Final
 
@@ -50,6 +50,28 @@ class RunIndex:
                 entry = await (await self._bus.bucket(bucket)).get(run_id)
                 revision = entry.revision or 0
                 stored = RunSummary.model_validate_json(entry.value or b"")
+
+    async def correct(self, summary: RunSummary, check: Callable[[], Awaitable[None]]) -> None:
+        """Store a summary even in place of a later one, which a journal that lost its end leaves.
+
+        `check` must raise unless the summary is current. It is called after the index has been
+        read, so this cannot overwrite what a newer commit has written.
+        """
+        bucket, revision = self._bus.topology.index_bucket, 0
+        with suppress(KeyNotFoundError):
+            entry = await (await self._bus.bucket(bucket)).get(summary.run_id)
+            revision, stored = (
+                entry.revision or 0,
+                RunSummary.model_validate_json(entry.value or b""),
+            )
+            # Between its start and its end, a run's summary is not written for each event.
+            is_behind = not summary.finished and stored.seq <= summary.seq
+            if stored == summary.model_copy(update={"seq": stored.seq} if is_behind else {}):
+                return
+        await check()
+        self._written.pop(summary.run_id, None)
+        with suppress(SequenceConflict):
+            await self._bus.put(bucket, summary.run_id, to_json(summary), revision)
 
     async def get(self, run_id: str) -> RunSummary | None:
         bucket = await self._bus.bucket(self._bus.topology.index_bucket)

@@ -14,6 +14,7 @@ from refloat.bus.connection import Bus
 from refloat.bus.migration import migrate
 from refloat.bus.queue_repair import rewind_consumers
 from refloat.bus.stored_format import record_new_installation
+from refloat.bus.topology import Topology
 from refloat.common.errors import Refused
 
 MIN_VERSION_FOR_REPLICAS: Final = (2, 10, 27)
@@ -32,7 +33,7 @@ async def provision(bus: Bus, replicas: int | None = None) -> None:
     count = replicas or 1
     existing = {info.config.name: info.config for info in await own_streams(bus)}
     _check_version(bus, max([count, *(each.num_replicas or 1 for each in existing.values())]))
-    await rewind_consumers(js, existing.values())
+    await rewind_consumers(bus, [name for name in work_queues(topology) if name in existing])
     if topology.journal_stream in existing:
         await migrate(bus)
     for bucket in (
@@ -57,9 +58,14 @@ async def provision(bus: Bus, replicas: int | None = None) -> None:
             (topology.commands, topology.commands.subject),
             (topology.reports(0), f"{topology.prefix}.reports.*.*"),
             (topology.compile, f"{topology.prefix}.work.>"),
-            (topology.timers, topology.timers.subject),
         )
     ] + [
+        api.StreamConfig(
+            name=topology.timers.stream,
+            subjects=[topology.timers.subject],
+            retention=work_queue,
+            max_msgs_per_subject=1,
+        ),
         api.StreamConfig(
             name=topology.dead_stream, subjects=[topology.dead_letters], max_msgs=1000
         ),
@@ -68,16 +74,21 @@ async def provision(bus: Bus, replicas: int | None = None) -> None:
     for config in streams:
         if config.name not in existing:
             await js.add_stream(replace(config, num_replicas=count))
-    for config in existing.values():
-        if replicas and config.num_replicas != replicas:
-            await js.update_stream(replace(config, num_replicas=replicas))
+    for info in await own_streams(bus) if replicas else ():
+        if info.config.num_replicas != replicas:
+            await js.update_stream(replace(info.config, num_replicas=replicas))
+
+
+def work_queues(topology: Topology) -> list[str]:
+    """The streams from which a message is removed when it is acked."""
+    queues = (topology.commands, topology.reports(0), topology.compile, topology.timers)
+    return [queue.stream for queue in queues]
 
 
 async def own_streams(bus: Bus) -> list[api.StreamInfo]:
     """The existing streams of this installation, including those behind its buckets."""
     topology = bus.topology
-    queues = (topology.commands, topology.reports(0), topology.compile, topology.timers)
-    names = {topology.journal_stream, topology.dead_stream, *(queue.stream for queue in queues)}
+    names = {topology.journal_stream, topology.dead_stream, *work_queues(topology)}
     names |= {
         f"KV_{topology.claims_bucket}",
         f"KV_{topology.index_bucket}",

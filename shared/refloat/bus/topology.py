@@ -61,12 +61,14 @@ class Topology:
         self.refusals = Queue(self.work_stream, "refusals", f"{prefix}.work.refusals", 10)
         """Compilations of which a dry run refused something, for the retry service to judge."""
         self.proposals = Queue(self.work_stream, "tuner", f"{prefix}.work.proposals", 15)
-        self.timers = Queue(self._stream("TIMERS"), "timers", f"{prefix}.timers", 5)
+        self.timers = Queue(self._stream("TIMERS"), "timers", f"{prefix}.timers.>", 5)
 
         # No stream stores the messages on these subjects.
         self.heartbeats = f"{prefix}.heartbeats.scheduler"
         self.urgent_commands = f"{prefix}.urgent.{PROJECT}"
         """Takes a forced cancel or a delete to a scheduler when the storage is full."""
+        self.storage_probes = f"{prefix}.check.storage"
+        """Asks a scheduler whether the server has room for a write."""
         self.check_requests = f"{prefix}.check.compile"
         """Asks the compiler to compile a source without starting a run."""
         self.dry_run_requests = f"{prefix}.dry-run"

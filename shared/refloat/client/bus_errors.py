@@ -11,13 +11,12 @@ from nats.js.errors import NoStreamResponseError, NotFoundError
 
 from refloat.bus.connect import no_answer
 from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.storage_limit import FULL, FULL_FIX, is_out_of_storage
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.retrying import Retrier
 
 T = TypeVar("T")
 
-_OUT_OF_STORAGE: Final = (10002, 10023, 10047, 10077)
-"""The JetStream error codes for a server or an account that has reached its storage limit."""
 _TWO_TRIES: Final = Retrier(
     is_temporary=lambda error: isinstance(error, TimeoutError | ConnectionError),
     tries=2,
@@ -25,10 +24,6 @@ _TWO_TRIES: Final = Retrier(
     max_delay=0,
 )
 """A request that is in flight when the server restarts is lost, so one timeout is not final."""
-
-
-def is_out_of_storage(error: Exception) -> bool:
-    return getattr(error, "err_code", None) in _OUT_OF_STORAGE
 
 
 @contextmanager
@@ -41,9 +36,7 @@ def translating_errors(bus: Bus) -> Iterator[None]:
         raise Unreachable(message) from None
     except BUS_ERRORS as error:
         if is_out_of_storage(error):
-            raise Refused(
-                "full", "the NATS server's storage is full. Delete runs, or give it more."
-            ) from None
+            raise Refused("full", f"{FULL}. {FULL_FIX}") from None
         raise no_answer(bus.nc, error) from None
 
 

@@ -17,7 +17,7 @@ from typing import Final
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
 from refloat.bus.cursor import Bookmark, Cursor, JournalChanged
 from refloat.bus.scan import MAX_BUFFERED, Inbox, subscribed
-from refloat.client.bus_errors import is_out_of_storage
+from refloat.bus.storage_limit import is_out_of_storage
 from refloat.protocol.commands import no_such_run
 from refloat.protocol.events import EPOCH_ENDS, Event
 

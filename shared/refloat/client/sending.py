@@ -17,9 +17,11 @@ from refloat.bus import command_replies
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.discovery import any_replica
 from refloat.bus.scan import Inbox, subscribed
+from refloat.bus.storage_limit import FULL, is_reported_full
 from refloat.client.bus_errors import call_bus, translating_errors
 from refloat.common.errors import Refused, Unreachable
 from refloat.plan.model import BackendName
+from refloat.protocol.commands import is_urgent
 from refloat.protocol.events import Command, CommandAccepted, CommandRefused, RunRetryRequested
 
 _TIMEOUT: Final = 15
@@ -49,11 +51,27 @@ async def send_command(bus: Bus, command: Command) -> CommandAccepted:
         except Unreachable as error:
             raise _no_reply(command, error, may_be_stored=False) from None
         reconnects = bus.reconnects
-        await _publish(bus, command, data)
-        reply = await _wait_for_reply(bus, command, data, replies, reconnects)
+        try:
+            await _publish(bus, command, data)
+        except Refused as error:
+            if error.code != "full" or not is_urgent(command):
+                raise
+            if (reply := await _send_urgently(bus, data)) is None:
+                reason = f"{FULL}, and no scheduler has answered"
+                raise _no_reply(command, reason, may_be_stored=True) from None
+        else:
+            reply = await _wait_for_reply(bus, command, data, replies, reconnects)
     if isinstance(reply, CommandRefused):
         raise Refused(reply.code, reply.message, reply.problems)
     return reply
+
+
+async def _send_urgently(bus: Bus, data: bytes) -> CommandAccepted | CommandRefused | None:
+    """Give a command straight to a scheduler, which takes no room on the server."""
+    with suppress(*BUS_ERRORS):
+        reply = await bus.nc.request(bus.topology.urgent_commands, data, _TIMEOUT)
+        return await _read_reply(bus, reply.data)
+    return None
 
 
 async def _publish(bus: Bus, command: Command, data: bytes) -> None:
@@ -85,6 +103,7 @@ async def _wait_for_reply(
     is_resume = isinstance(command, RunRetryRequested)
     timeout = _RESUME_TIMEOUT if is_resume else _TIMEOUT
     deadline = time.monotonic() + timeout
+    may_be_stuck = is_urgent(command)
     while True:
         try:
             message = await replies.next(_LOOK_INTERVAL)
@@ -98,6 +117,11 @@ async def _wait_for_reply(
             stored = await command_replies.find_reply(bus, command.run_id, command.command_id or "")
             if isinstance(stored, CommandRefused):
                 return stored
+            if may_be_stuck and await is_reported_full(bus):
+                # The stored copy may yet be accepted, so only an acceptance of this one is final.
+                if isinstance(reply := await _send_urgently(bus, data), CommandAccepted):
+                    return reply
+                may_be_stuck = reply is None
             if (now := bus.reconnects) != reconnects:
                 await _publish(bus, command, data)
                 reconnects, is_late = now, False

@@ -19,7 +19,14 @@ from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.values import check_json
-from refloat.protocol.events import RUN_ID_PATTERN, Command, RunRetryRequested, RunSubmitted
+from refloat.protocol.events import (
+    RUN_ID_PATTERN,
+    Command,
+    RunCancelRequested,
+    RunDeleteRequested,
+    RunRetryRequested,
+    RunSubmitted,
+)
 
 C = TypeVar("C", bound=Command)
 
@@ -99,6 +106,13 @@ def check_params_size(params: Json) -> None:
                 f"params: they have {size:,} bytes as JSON, and may have "
                 f"{PARAMS_BYTES // limits.MIB} MiB. Pass large data as a `path` parameter.",
             )
+
+
+def is_urgent(command: Command) -> bool:
+    """Whether a command must work even when the storage is full or its run cannot be loaded."""
+    return isinstance(command, RunDeleteRequested) or (
+        isinstance(command, RunCancelRequested) and command.force
+    )
 
 
 def no_such_run(run_id: str) -> Refused:

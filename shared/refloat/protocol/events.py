@@ -393,6 +393,8 @@ class AttemptEnded(NodeEvent):
     measures: SkipJsonSchema[Measures | None] = None
     """The metrics that were collected, if the attempt is part of a trial."""
     executor: SkipJsonSchema[str] = ""
+    identity: SkipJsonSchema[str] = ""
+    """In a report, the identity of the request that the executor ran. It is not committed."""
     dependencies: SkipJsonSchema[list[Dependency]] = Field(default_factory=list)
 
 
@@ -468,8 +470,7 @@ class FailureJudged(NodeEvent, Failure):
 class RetryRequested(NodeEvent):
     """The backoff after `attempt` is over, so the next attempt can start.
 
-    The retry service reports it to the scheduler when it is due, and the scheduler commits it for
-    clients to read.
+    The scheduler commits it when it is due, and clients read it.
     """
 
     type: Literal["RetryRequested"] = "RetryRequested"

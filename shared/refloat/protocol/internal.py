@@ -12,7 +12,7 @@ A report may be committed as it is, and a committed event may also be sent as wo
 """
 
 from datetime import datetime
-from typing import Annotated, Final, Literal, TypeAlias
+from typing import Annotated, Final, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -33,7 +33,6 @@ from refloat.protocol.events import (
     NodeFailed,
     NodeWaiting,
     Resources,
-    RetryRequested,
     RunRetryRequested,
     RunSubmitted,
     StopCause,
@@ -41,6 +40,7 @@ from refloat.protocol.events import (
 
 ERROR_HEADER: Final = "Refloat-Error"
 """Marks an executor's reply about a file as an error. Its value is the error's code."""
+DEAD_LETTER_ADVICE: Final = "`refloat doctor` lists it. Remove the cause, and then retry the run."
 
 
 class Refusal(Model):
@@ -219,7 +219,7 @@ class SearchEnded(NodeEvent):
 class DeadlineReached(Event):
     """The run's deadline has passed, in the epoch that this event names.
 
-    The scheduler sends it in a Timer, and commits it when the retry service reports it.
+    The scheduler commits it when it is due.
     """
 
     type: Literal["DeadlineReached"] = "DeadlineReached"
@@ -256,8 +256,7 @@ class NodeStopRequested(NodeEvent):
 class TimeoutReached(NodeEvent):
     """The attempt has run for as long as it may.
 
-    The scheduler sends it in a Timer. When the retry service reports it, the scheduler commits a
-    NodeStopRequested.
+    When it is due, the scheduler commits a NodeStopRequested in its place.
     """
 
     type: Literal["TimeoutReached"] = "TimeoutReached"
@@ -266,8 +265,8 @@ class TimeoutReached(NodeEvent):
 class WaitExpired(NodeEvent):
     """The attempt has waited for as long as `rule` allows.
 
-    The retry service reports it when the scheduler's Timer is due, or at once if the rule allows no
-    wait. The scheduler then commits a NodeStopRequested.
+    When it is due, the scheduler commits a NodeStopRequested in its place. The retry service
+    reports it at once if the rule allows no wait.
     """
 
     type: Literal["WaitExpired"] = "WaitExpired"
@@ -361,7 +360,34 @@ class ClaimsExpired(Event):
     type: Literal["ClaimsExpired"] = "ClaimsExpired"
 
 
-Delayed: TypeAlias = RetryRequested | TimeoutReached | WaitExpired | DeadlineReached | ClaimsExpired
+class TimerFired(Event):
+    """It is now `due`, so whatever the run has set for that time or earlier must happen.
+
+    The scheduler sends it in the run's one Timer, and the retry service reports it.
+    """
+
+    type: Literal["TimerFired"] = "TimerFired"
+    due: datetime
+
+
+class ReconcileRequested(Event):
+    """Compare the run with its claims and its queued work. A scheduler reports it to itself."""
+
+    type: Literal["ReconcileRequested"] = "ReconcileRequested"
+
+
+class DeadLettered(Event):
+    """One of the run's messages was set aside, so whatever waits for it must fail.
+
+    Whichever service gave up on the message reports it to the scheduler. It is not committed.
+    """
+
+    type: Literal["DeadLettered"] = "DeadLettered"
+    kind: str
+    """The type of that message."""
+    reason: str
+    node_id: str | None = None
+    attempt: int = 0
 
 
 class Timer(Message):
@@ -372,7 +398,7 @@ class Timer(Message):
 
     type: Literal["Timer"] = "Timer"
     not_before: datetime
-    event: Annotated[Delayed, Field(discriminator="type")]
+    event: Annotated[TimerFired | ClaimsExpired, Field(discriminator="type")]
 
 
 class FileRequest(NodeEvent):
@@ -460,6 +486,9 @@ _INTERNAL: Final = (
     Timer,
     Deletion,
     ClaimsExpired,
+    TimerFired,
+    ReconcileRequested,
+    DeadLettered,
 )
 _TYPES: Final[dict[str, type[Message]]] = {
     kind.__name__: kind for kind in (*COMMANDS, *PUBLIC_EVENTS, *_INTERNAL)

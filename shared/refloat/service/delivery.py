@@ -2,7 +2,8 @@
 
 A message is acked only after its handler has returned, so delivery is at least once and handlers
 must be idempotent. A handler's error never loses the message. A message that cannot be read
-becomes a dead letter, and any other is redelivered after a delay, without a limit on the tries.
+becomes a dead letter, and so does one whose handler keeps failing. An outage of the bus is waited
+out, however long it takes.
 """
 
 from collections.abc import Awaitable, Callable, Iterable
@@ -16,10 +17,13 @@ from pydantic import ValidationError
 
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, nak
 from refloat.bus.dead_letters import dead_letter
+from refloat.bus.peeking import label_of
 from refloat.common import telemetry
 
 _DELAY_AFTER_BUS_ERROR: Final = 1
 _DELAY_AFTER_FAILURE: Final = 5
+TRIES: Final = 3
+"""If a handler fails on this delivery or a later one, its message becomes a dead letter."""
 
 log = structlog.get_logger()
 
@@ -60,7 +64,12 @@ async def handle_and_ack(
         await nak(message, _DELAY_AFTER_BUS_ERROR)
     except Exception as error:
         log_failure(error)
-        await nak(message, _DELAY_AFTER_FAILURE)
+        # No run waits for a deletion, and giving it up would leave the files for good.
+        if message.metadata.num_delivered < TRIES or label_of(message.data).type == "Deletion":
+            await nak(message, _DELAY_AFTER_FAILURE)
+        else:
+            with suppress(*BUS_ERRORS):
+                await dead_letter(bus, message, repr(error))
 
 
 async def send_keep_alives(messages: Iterable[Msg]) -> None:
@@ -86,7 +95,7 @@ class AckMiddleware(BaseMiddleware[Any, Any]):
     ) -> Any:
         if not self.msg.reply.startswith("$JS.ACK."):  # A plain NATS message has no ack.
             return await call_next(msg)
-        if self.msg.subject != self._bus.topology.timers.subject:
+        if not self.msg.subject.startswith(self._bus.topology.timer("")):
             telemetry.record_delivery(self.msg)
 
         async def handle() -> None:

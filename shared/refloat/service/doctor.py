@@ -1,22 +1,28 @@
-"""The checks of `refloat doctor`: the bus, the running services, and each executor's own checks.
+"""The checks of `refloat doctor`: the bus, the services, each executor, and the unfinished runs.
 
 An executor checks its store and its back end itself, because only it has their credentials.
 """
 
 import asyncio
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Final
 
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.discovery import ROLES, Finding, Replica, every_replica, not_running_message
+from refloat.bus.run_index import RunIndex
+from refloat.bus.stalls import find_stalls
+from refloat.bus.storage_limit import FULL, FULL_FIX, is_reported_full
 from refloat.bus.streams import MIN_VERSION_FOR_REPLICAS, own_streams, server_version, storage_use
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import count
 from refloat.config.embedded_endpoint import SYNCING_VERSION
 from refloat.config.settings import Settings
+from refloat.runs.models import RunSummary
 
 _EXECUTOR_TIMEOUT: Final = 60
+_RUNS_SHOWN: Final = 20
+_RUNS_SEARCHED: Final = 5000
 
 
 async def examine(bus: Bus, settings: Settings) -> list[Finding]:
@@ -43,7 +49,27 @@ async def examine(bus: Bus, settings: Settings) -> list[Finding]:
     findings += _failing_tasks([each for replicas in answers for each in replicas])
     for found in await asyncio.gather(*(_examine_executor(bus, each) for each in executors)):
         findings += [finding for finding in found if finding not in findings]
+    with suppress(*BUS_ERRORS):  # The findings about the bus say what is wrong then.
+        findings += await _examine_runs(bus)
     return findings
+
+
+async def _examine_runs(bus: Bus) -> list[Finding]:
+    """Say what each of the latest unfinished runs is waiting for."""
+    runs: list[RunSummary] = []
+    looked_at = 0
+    async with aclosing(RunIndex(bus).latest()) as latest:
+        async for _, run in latest:
+            looked_at += 1
+            runs += [] if run.finished else [run]
+            if len(runs) == _RUNS_SHOWN or looked_at == _RUNS_SEARCHED:
+                break
+    found = await asyncio.gather(*(find_stalls(bus, run) for run in runs))
+    return [
+        each.model_copy(update={"part": "runs", "message": f"{run.run_id}: {each.message}"})
+        for run, findings in zip(runs, found, strict=True)
+        for each in findings
+    ]
 
 
 async def dead_letters(bus: Bus, most: int) -> tuple[int, list[Json]]:
@@ -90,7 +116,9 @@ async def _examine_bus(bus: Bus, settings: Settings) -> list[Finding]:
     if offline:
         message = f"replicas are offline: {', '.join(offline)}"
         findings.append(_bus_fault(message, "Bring those servers back."))
-    if capacity and used >= limits.STORAGE_SHARE * capacity:
+    if await is_reported_full(bus):
+        findings.append(_bus_fault(FULL, FULL_FIX))
+    elif capacity and used >= limits.STORAGE_SHARE * capacity:
         message = "its storage is too full for new runs"
         findings.append(_bus_fault(message, "Delete runs, or enlarge it."))
     return findings

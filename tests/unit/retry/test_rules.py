@@ -58,6 +58,8 @@ CASES = [
     ),
     ("interrupted", "system", False, facts("run", "Interrupted")),
     ("executor-lost", "system", False, facts("run", "ExecutorLost")),
+    ("outcome-lost", "system", False, facts("run", "OutcomeLost")),
+    ("dead-letter", "fatal", False, facts("run", "DeadLetter")),
     ("invalid-input", "fatal", False, facts("prepare", "InvalidInput")),
     ("invalid-spec", "fatal", False, facts("prepare", "InvalidSpec")),
     ("not-allowed", "fatal", False, facts("prepare", "NotAllowed")),

@@ -11,12 +11,12 @@ from refloat.plan.model import Graph, NodeSpec, Plan, RetryPolicy, Task
 from refloat.plan.terms import Read
 from refloat.protocol import events
 from refloat.runs.projection import RunProjection
+from refloat_scheduler.core import window
 from tests.support.examples import examples
 from tests.support.simulation import Simulation, deliver_at_random, replay, snapshot
 
 WINDOW = 2
 FATES = ["ok", "ok", "ok", "late", "user", "user", "system", "fatal", "hang", "stuck"]
-ADVANCE = sys.modules["refloat_scheduler.core.advance"]
 
 
 @st.composite
@@ -67,9 +67,9 @@ def check_journal(simulation):
                 live[node] = last[node] = event.attempt
                 unstarted.add(node)
                 assert len(unstarted) <= WINDOW
-            case "NodeStarted":
+            case "NodeStarted" | "NodeWaiting":
                 assert live[node] == event.attempt
-                unstarted.remove(node)
+                unstarted.discard(node)
             case "NodeSucceeded" | "NodeFailed":
                 assert live.pop(node) == event.attempt, "an attempt ends once"
                 unstarted.discard(node)
@@ -124,7 +124,7 @@ def test_the_invariants_hold_whatever_the_bus_and_the_users_do(simulation, data)
     actions = (
         ["deliver"] * 12 + ["repeat"] * 4 + ["timer"] * 2 + ["crash"] * 2 + ["cancel", "retry"]
     )
-    with patch.object(ADVANCE, "WINDOW", WINDOW):
+    with patch.object(window, "WINDOW", WINDOW):
         deliver_at_random(simulation, data, actions)
         check_journal(simulation)
         assert snapshot(replay(simulation.journal)) == snapshot(simulation.run)
@@ -140,7 +140,7 @@ def test_the_invariants_hold_whatever_the_bus_and_the_users_do(simulation, data)
 @examples(200)
 @given(worlds(), st.data())
 def test_the_outcome_does_not_depend_on_the_order_of_reports(simulation, data):
-    with patch.object(ADVANCE, "WINDOW", WINDOW):
+    with patch.object(window, "WINDOW", WINDOW):
         deliver_at_random(simulation, data, ["deliver"] * 4 + ["repeat"] * 2 + ["crash"])
     check_journal(simulation)
     projection = RunProjection("r")

@@ -37,6 +37,7 @@ async def build_end_event(
     `outcome` is the outputs of a success, or the facts of a failure.
     """
     common: dict[str, Any] = {
+        "identity": attempt.request.identity,
         "measures": attempt.measures,
         "executor": attempt.executor.executor_id,
         "started_at": attempt.started_at,

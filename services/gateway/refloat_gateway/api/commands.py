@@ -140,6 +140,7 @@ async def cancel(context: Ctx, once: Once, run_id: str, body: Cancel | None = No
     """Ask a run to stop. It ends once its attempts have ended.
 
     A second request, unless it has the same `Idempotency-Key`, also stops the `finally` tasks.
+    With `force`, the run ends at once and they do not run.
     """
     command = build_command(RunCancelRequested, run_id=run_id, **dict(body or Cancel()))
     await once.send(command)

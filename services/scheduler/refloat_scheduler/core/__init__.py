@@ -9,6 +9,7 @@ Three functions do everything:
   go through it, so a state is a function of its journal.
 
 `handle` puts them together, and `work.work_for` says which messages an event calls for.
+`timers.first_alarm` says when the run next needs a TimerFired.
 
 The state includes what remains to be done. So a commit may end after any event, and whoever loads
 the journal goes on from there. No function walks the whole graph for an ordinary input, so the cost
@@ -19,10 +20,12 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from refloat.protocol.events import Event
+from refloat.protocol.internal import ReconcileRequested, TimerFired
 from refloat_scheduler.core.advance import advance
 from refloat_scheduler.core.apply import apply
 from refloat_scheduler.core.decide import decide
 from refloat_scheduler.core.state import RunState
+from refloat_scheduler.core.timers import first_alarm
 
 __all__ = ["RunState", "accept", "advance", "apply", "decide", "handle", "record", "settle"]
 
@@ -42,6 +45,12 @@ def accept(run: RunState, message: Event, now: datetime) -> Iterator[Event]:
 
     Any input but a resume may be accepted before the run has settled.
     """
+    if isinstance(message, TimerFired | ReconcileRequested):
+        # The clock of the service that kept the timer may be ahead of this one's.
+        until = max(now, message.due) if isinstance(message, TimerFired) else now
+        while (alarm := first_alarm(run)) and alarm[0] <= until:
+            yield from (record(run, event, now) for event in alarm[1])
+        return
     for event in decide(run, message):
         # The input itself is not stamped, because it is handled again if the commit fails.
         yield record(run, event.model_copy() if event is message else event, now)

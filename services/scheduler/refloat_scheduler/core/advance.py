@@ -19,17 +19,13 @@ from refloat.plan.terms import ABSENT, evaluate, evaluate_all
 from refloat.protocol import events, internal
 from refloat.protocol.events import Cause, Event, Facts, NodeOutcome
 from refloat.protocol.node_ids import child_id
-from refloat_scheduler.core import searches
+from refloat_scheduler.core import searches, window
 from refloat_scheduler.core.frames import space_digest
 from refloat_scheduler.core.outdated import makers_of
 from refloat_scheduler.core.scopes import scope_of
 from refloat_scheduler.core.state import OMITTED, Frame, NodeState, Result, RunState
 from refloat_scheduler.core.trials import as_trial, collector_for, missing_objective
 
-WINDOW: Final = 128
-"""The most attempts that one run may have scheduled and not yet started. Without this limit a large
-loop would fill the executors' queue, and other runs would wait behind all of it.
-"""
 _QUICK_OPERATIONS: Final = 20_000
 _NO_ITEM: Final = "the item that was to produce its value failed"
 
@@ -63,25 +59,27 @@ def advance(run: RunState, now: datetime, *, quick: bool = False) -> Event | Non
     for node in list(run.searches.values()):
         if not run.halts(node) and (event := searches.next_event(node)):
             return event
-        # This is the one change of state outside `apply`. It only saves looking at the search
-        # again, which would find nothing, so a replay that omits it decides the same.
+        # This only saves looking at the search again, which would find nothing, so a replay that
+        # omits it decides the same.
         del run.searches[node.id]
-    if run.root.unfinished and not run.ending and not (run.ready and _has_room(run)):
+    ready = None if run.ending else window.next_ready(run)
+    if run.root.unfinished and not run.ending and not ready:
         return None
-    if run.ready and not run.ending and (message := _limit_exceeded(run)):
+    if ready and (message := _limit_exceeded(run)):
         return internal.LimitReached(message=message)
     with budget.Budget(_QUICK_OPERATIONS if quick else limits.OPERATIONS) as allowed:
-        evaluated = _evaluate_next(run, run.root, now)
+        evaluated = _evaluate_next(run, run.root, ready, now)
     if quick and allowed.is_exceeded:
         raise NotQuick
     return evaluated
 
 
-def _evaluate_next(run: RunState, root: Frame, now: datetime) -> Event | None:
+def _evaluate_next(
+    run: RunState, root: Frame, ready: NodeState | None, now: datetime
+) -> Event | None:
     """Finish or start the next node, or else end the run. All of these evaluate terms."""
-    if not (run.ending or run.ready):
+    if (node := next(iter(run.ending.values()), ready)) is None:
         return _finish_run(run, root)
-    node = next(iter((run.ending or run.ready).values()))
     try:
         return _finish_node(run, node, now) if run.ending else _start_node(run, node)
     except Invalid as error:
@@ -126,13 +124,6 @@ def identity_of(run: RunState, node: NodeState, body: Runnable, inputs: dict[str
         f"{identity}-{digest(collector.model_dump(exclude={'live'}))[:8]}"
         if collector
         else identity
-    )
-
-
-def _has_room(run: RunState) -> bool:
-    most = run.plan.parallelism if run.plan else None
-    return run.unbounded or (
-        len(run.unstarted) < WINDOW and (not most or len(run.attempting) < most)
     )
 
 

@@ -4,7 +4,7 @@ Nothing here evaluates an expression, reads the clock or refuses an input. That 
 event was committed, so applying a journal always gives the same state.
 """
 
-from typing import Literal
+from typing import Final, Literal
 
 from refloat.common.durations import format_duration
 from refloat.plan.model import Task
@@ -13,7 +13,7 @@ from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.events import Cause, Event, NodeEvent
 from refloat.protocol.node_ids import ancestors
 from refloat.runs.projection import summarise
-from refloat_scheduler.core import frames
+from refloat_scheduler.core import frames, timers, window
 from refloat_scheduler.core.state import (
     OMITTED,
     RUN_LIMIT,
@@ -25,6 +25,16 @@ from refloat_scheduler.core.state import (
 )
 from refloat_scheduler.core.transitions import Phase, Transition
 from refloat_scheduler.core.trials import curve_of, search_of, would_all_fail
+
+_REQUESTING: Final = (
+    internal.NodeScheduled,
+    internal.NodeStopRequested,
+    internal.TrialsWanted,
+    internal.RemovalRequested,
+    events.NodeWaiting,
+    events.NodeFailed,
+)
+"""The events whose work another service must answer."""
 
 
 def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
@@ -38,6 +48,9 @@ def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
     if isinstance(event, NodeEvent):
         node = run.nodes[event.node_id]
         _apply_to_node(run, node, event)
+        timers.set_for_node(run, node, event)
+        if isinstance(event, _REQUESTING):
+            run.requests.setdefault(node.id, {})[event.type] = event
         frames.admit_next(run, node.frame)
         return
     if isinstance(event, events.Command | events.Reopening) and event.command_id:
@@ -51,6 +64,7 @@ def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
             run.bundles |= event.plan.bundles
         case events.RunStarted():
             _start(run)
+            timers.set_for_run(run, event)
         case events.RunCancelRequested():
             # A second cancel is for those who will not wait for the `finally` tasks.
             run.halt, run.halt_finals = "cancel", run.halt_finals or run.halt == "cancel"
@@ -67,6 +81,12 @@ def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
             _halt_at_limit(run, "invalid-input", event.message, advice)
         case events.Reopening():
             _reopen(run, event)
+            if isinstance(event, events.RunResumed):
+                timers.set_for_run(run, event)
+        case events.RunFailed() | events.RunCancelled():
+            run.removing.clear()  # The next epoch asks again for what has not been removed.
+            if run.root and run.root.unfinished:
+                frames.abandon(run, run.root)
 
 
 def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
@@ -100,6 +120,7 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case events.NodeWaiting():
             attempt.waiting, attempt.observed_at = event.facts, event.observed_at
             attempt.unjudged_seq = event.seq
+            window.begin_waiting(run, node)
         case internal.NodeUnblocked():
             attempt.observed_at = event.observed_at
             attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
@@ -112,7 +133,7 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
                 _set_ran_at(node, event.seq)
             if attempt.observed_at is None or attempt.observed_at <= event.started_at:
                 attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
-            run.unstarted.discard(node.id)
+            window.leave(run, node)
         case internal.NodeStopRequested():
             attempt.stop = event.cause
             run.to_stop.pop(node.id, None)

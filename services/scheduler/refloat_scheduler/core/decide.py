@@ -5,9 +5,10 @@ only if that is the node's current attempt and the node is in the right phase. O
 no events. A command that cannot apply raises Refused.
 """
 
-from typing import Final
+from typing import Any, Final
 
 from refloat.common.errors import Refused
+from refloat.common.problems import Problem
 from refloat.protocol import events, internal
 from refloat.protocol.events import Command, Event, NodeEvent, Revision, StopCause
 from refloat_scheduler.core.resume import decide_retry
@@ -27,6 +28,8 @@ def decide(run: RunState, message: Event) -> list[Event]:
     """Return the events to commit, which is usually the input itself or nothing."""
     if isinstance(message, Command):
         return _decide_command(run, message)
+    if isinstance(message, internal.DeadLettered):
+        return _decide_dead_letter(run, message)
     if message.run_uid != run.summary.run_uid:
         return []
     if isinstance(message, internal.Compilation):
@@ -67,6 +70,12 @@ def decide(run: RunState, message: Event) -> list[Event]:
 
 def _decide_outcome(node: NodeState, outcome: events.AttemptEnded) -> list[Event]:
     attempt, decided = node.attempt, list[Event]()
+    if outcome.identity:
+        # If a journal loses its end, an attempt's number is given out again, perhaps for other
+        # inputs. The outcome of the forgotten attempt must not pass for that of the new one.
+        if outcome.identity != attempt.identity:
+            return []
+        outcome = outcome.model_copy(update={"identity": ""})
     if outcome.started_at and not attempt.started:  # NodeStarted was left out or is late.
         decided.append(
             events.NodeStarted(
@@ -118,6 +127,45 @@ def _decide_waiting(node: NodeState, message: NodeEvent) -> list[Event]:
         case internal.WaitExpired():
             if message.rule == attempt.wait_rule or message.judged_seq == attempt.unjudged_seq:
                 return [_stop(node, "wait")]
+    return []
+
+
+def _decide_dead_letter(run: RunState, letter: internal.DeadLettered) -> list[Event]:
+    """Fail whatever was waiting for the message that has been set aside."""
+    if run.submission is None or run.summary.finished:
+        return []
+    if letter.run_uid not in ("", run.summary.run_uid):
+        return []
+    text = f"its {letter.kind} message could not be handled: {letter.reason}"
+    if run.plan is None and letter.kind in ("CompileRequest", "Compilation"):
+        problem = Problem(path="", message=text, fix=internal.DEAD_LETTER_ADVICE)
+        return [events.RunRejected(problems=[problem])]
+    node = run.nodes.get(letter.node_id or "")
+    if node is None or not letter.run_uid or letter.attempt != node.attempt.number:
+        return []
+    about: dict[str, Any] = {"node_id": node.id, "attempt": letter.attempt}
+    search = node.inner and node.inner.search
+    if node.id in run.removing:  # The object stays in the cluster, which is better than a hang.
+        return [internal.LeftoverRemoved(**about)]
+    if node.phase is Phase.ATTEMPTING:
+        facts = events.Facts(stage="run", reason="DeadLetter", message=text)
+        return [events.NodeFailed(**about, finished_at=letter.time, facts=facts)]
+    if node.phase is Phase.JUDGING and letter.kind in ("VerdictRequest", "FailureJudged"):
+        # The retry service cannot be asked, because that is what has just failed.
+        verdict = events.FailureJudged(
+            **about,
+            judged_seq=node.attempt.unjudged_seq or 0,
+            verdict="fatal",
+            rule="dead-letter",
+            message=f"it failed, and then {text}",
+            advice=internal.DEAD_LETTER_ADVICE,
+            evidence="",
+        )
+        return [verdict]
+    if node.phase is Phase.OPEN and search and search.wanted:
+        return [
+            internal.TrialsProposed(**about, wanted_seq=search.wanted.seq, points=[], error=text)
+        ]
     return []
 
 

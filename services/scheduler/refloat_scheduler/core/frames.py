@@ -16,6 +16,7 @@ from refloat.plan.model import Call, Graph, Loop, NodeSpec, RetryPolicy, Search
 from refloat.plan.search import Study
 from refloat.protocol.events import NodeOutcome
 from refloat.protocol.node_ids import child_id, item_id
+from refloat_scheduler.core import window
 from refloat_scheduler.core.ordering import followed, ordering_of
 from refloat_scheduler.core.scopes import readable_fields, scope_of
 from refloat_scheduler.core.state import Frame, History, NodeState, RunState, SearchState
@@ -183,19 +184,37 @@ def halt(run: RunState, nodes: Iterable[NodeState]) -> None:
         admit_next(run, frame)
 
 
+def abandon(run: RunState, root: Frame) -> None:
+    """Cancel every unfinished node at once, because the run was ended without waiting for them."""
+    unfinished = [node for node in root.walk() if node.phase is not Phase.FINISHED]
+    for node in unfinished:
+        # An attempt that is under way may yet overwrite the side effects of the last result.
+        if node.phase is Phase.ATTEMPTING:
+            node.history.result = None
+        node.outcome, node.outputs, node.reason = "cancelled", {}, ""
+        node.history.outcome, node.history.outcome_at = "cancelled", run.summary.seq
+        node.frame.unfinished -= 1
+        node.frame.active.discard(node.name)
+        node.frame.cancelled.add(node.name)
+        if node.frame.graph:
+            node.frame.scope["tasks"][node.name] = readable_fields(node)
+        move(run, node, Transition.ABANDON)
+
+
 def move(run: RunState, node: NodeState, transition: Transition) -> None:
     """Change a node's phase by one row of the table, and update the lists that `advance` reads."""
     if run.checks_transitions and node.phase not in transition.sources:
         raise IllegalTransition(node.id, node.phase, transition)
     if node.phase is Phase.READY:
-        run.ready.pop(node.id, None)
+        window.leave_ready(run, node)
     elif node.phase is Phase.ATTEMPTING:
         run.to_stop.pop(node.id, None)
-        run.unstarted.discard(node.id)
+        window.leave(run, node)
         run.attempting.discard(node.id)
     else:
         for agenda in (run.ending, run.searches, node.frame.queued):
             agenda.pop(node.id, None)
+    run.requests.pop(node.id, None)
     phase = transition.target
     if node.depth >= limits.DEEP:
         run.deep_groups += (phase is Phase.OPEN) - (node.phase is Phase.OPEN)

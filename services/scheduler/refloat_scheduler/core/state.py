@@ -18,8 +18,10 @@ from refloat.plan.search import Measures, Study, Trial
 from refloat.protocol.events import (
     Cause,
     Dependency,
+    Event,
     Facts,
     Leftover,
+    NodeEvent,
     NodeOutcome,
     Resources,
     RunSubmitted,
@@ -42,6 +44,16 @@ class Ordering(NamedTuple):
     shares_files: bool = False
     """Whether it uses shared files, and so may read what any earlier node wrote, however far back.
     """
+
+
+class Alarm(NamedTuple):
+    """A message that the run sends itself when `due` has come. See `timers`."""
+
+    due: datetime
+    seq: int
+    """That of the event which set it. It orders alarms that have the same time."""
+    kind: type[Event]
+    fields: dict[str, Json]
 
 
 @dataclass(slots=True)
@@ -79,6 +91,8 @@ class Frame:
     search: SearchState | None = None
     nodes: dict[str, "NodeState"] = field(default_factory=dict)
     unfinished: int = 0
+    waiting: int = 0
+    """How many attempts inside it, at any depth, are waiting to start."""
     active: set[str] = field(default_factory=set)
     """The names of the nodes that have been admitted and have not finished."""
     queued: "OrderedDict[str, NodeState]" = field(default_factory=OrderedDict)
@@ -291,6 +305,17 @@ class RunState:
     searches: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
     attempting: set[str] = field(default_factory=set)
     unstarted: set[str] = field(default_factory=set)
+    waiting: set[str] = field(default_factory=set)
+    """The attempts that have not started because something holds them up. See `window`."""
+    paused: dict[Frame, OrderedDict[str, NodeState]] = field(default_factory=dict)
+    """The ready items that were taken out of `ready`, because too many in their loop wait."""
+    alarms: list[Alarm] = field(default_factory=list)
+    """A heap."""
+    requests: dict[str, dict[str, NodeEvent]] = field(default_factory=dict)
+    """The latest events that called for work in each node's present phase, by node and type.
+
+    The reconciler makes lost work again from these.
+    """
     leftovers: dict[str, Leftover] = field(default_factory=dict)
     """The objects to remove when the run ends, by the id of the node that created them."""
     removing: set[str] = field(default_factory=set)

@@ -57,6 +57,9 @@ class Transition(Enum):
     FINISH = ((Phase.ENDING, Phase.READY), Phase.FINISHED,
               "`NodeFinished` records the outcome. A ready node finishes at once if it is skipped "
               "by its condition or a missing input, or if its earlier result is kept")
+    ABANDON = ((Phase.BLOCKED, Phase.QUEUED, Phase.READY, Phase.ATTEMPTING, Phase.JUDGING,
+                Phase.BACKING_OFF, Phase.OPEN, Phase.ENDING), Phase.FINISHED,
+               "Its run is ended at once, by a forced cancel or after a fault in the scheduler")
     RESET = ((Phase.FINISHED, Phase.BLOCKED), Phase.BLOCKED,
              "A resume has the node decided again")
     REOPEN = ((Phase.FINISHED,), Phase.OPEN,

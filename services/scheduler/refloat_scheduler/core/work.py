@@ -1,10 +1,9 @@
-"""Says which messages a committed event calls for, such as an attempt or a timer.
+"""Says which messages a committed event calls for, such as an attempt or a verdict.
 
 The work depends only on the event and on the state just after it. So a scheduler that loads a
 journal can publish the last commit's work again, exactly as it was first published.
 """
 
-from datetime import datetime, timedelta
 from typing import TypeAlias, TypedDict
 
 from refloat.plan.identity import digest
@@ -25,7 +24,6 @@ Work: TypeAlias = (
     | internal.RemovalRequested
     | internal.VerdictRequest
     | internal.ProposalRequest
-    | internal.Timer
     | internal.Deletion
     | RunSummary
 )
@@ -54,12 +52,35 @@ def work_for(run: RunState, event: Event) -> list[Work]:
         return work
     if run.plan is None and run.submission:
         work.append(internal.CompileRequest(run_id=event.run_id, submission=run.submission))
-    elif run.plan and run.plan.deadline and run.root:
-        reached = internal.DeadlineReached(
-            run_id=event.run_id, run_uid=event.run_uid, epoch=event.epoch
-        )
-        work.append(_timer(event.time + timedelta(seconds=run.plan.deadline), reached))
     return work
+
+
+def awaited_work(run: RunState) -> list[Work]:
+    """All the work whose answer the run is waiting for. It is what the bus ought to hold."""
+    if run.submission is None or run.summary.finished:
+        return []
+    if run.plan is None:
+        return [internal.CompileRequest(run_id=run.summary.run_id, submission=run.submission)]
+    return [
+        piece
+        for node_id, requests in run.requests.items()
+        for event in requests.values()
+        if _is_unanswered(run, run.nodes[node_id], event)
+        for piece in work_for(run, event)
+    ]
+
+
+def _is_unanswered(run: RunState, node: NodeState, event: NodeEvent) -> bool:
+    """Most answers change the node's phase, which clears its requests. These do not."""
+    match event:
+        case events.NodeWaiting():
+            attempt = node.attempt
+            return event.seq == attempt.unjudged_seq and not (attempt.wait_rule or attempt.stop)
+        case internal.TrialsWanted():
+            return bool(node.inner and node.inner.search and node.inner.search.wanted)
+        case internal.RemovalRequested():
+            return node.id in run.removing
+    return True
 
 
 def _request(
@@ -111,8 +132,6 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
             )
         case internal.NodeStopRequested() | internal.RemovalRequested():
             return event
-        case events.NodeStarted() if limits := _time_limits(node, event.started_at):
-            return _timer(min(limits), internal.TimeoutReached(**address))
         case events.NodeWaiting() | events.NodeFailed() if node.phase is not Phase.ENDING:
             return internal.VerdictRequest(
                 run_id=event.run_id,
@@ -123,21 +142,4 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
                 system_spent=node.system_spent,
                 first_at=node.first_at,
             )
-        case events.FailureJudged() if event.deadline is not None:
-            expiry = internal.WaitExpired(**address, rule=event.rule, judged_seq=event.judged_seq)
-            return _timer(event.deadline, expiry)
-        case events.FailureJudged() if event.retry_at is not None:
-            return _timer(event.retry_at, events.RetryRequested(**address))
     return None
-
-
-def _time_limits(node: NodeState, started_at: datetime) -> list[datetime]:
-    policy, is_retry = node.policy, node.user_spent or node.system_spent
-    limits = [] if node.timeout is None else [started_at + timedelta(seconds=node.timeout)]
-    if policy.stops_at_within and policy.within and node.first_at and is_retry:
-        limits.append(node.first_at + timedelta(seconds=policy.within))
-    return limits
-
-
-def _timer(due: datetime, event: internal.Delayed) -> internal.Timer:
-    return internal.Timer(run_id=event.run_id, not_before=due, event=event)

@@ -1,0 +1,91 @@
+"""Looks over the whole bus for what no single run's inputs would bring to light.
+
+A partition has its own quiet runs reconciled, but it knows only those that it has had inputs for.
+The audit finds the others in the run index. It does so soon after this scheduler has got a
+partition or has reconnected, because that is when something may have been lost.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Collection
+from contextlib import aclosing, suppress
+from typing import Final
+
+from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.peeking import subjects_of
+from refloat.bus.queue_repair import recover_skipped_messages, rewind_consumers
+from refloat.bus.run_index import RunIndex
+from refloat.bus.storage_limit import fill_reserve
+from refloat.bus.streams import work_queues
+from refloat.bus.topology import partition_of
+from refloat.protocol.internal import ReconcileRequested
+from refloat.runs.models import RunSummary
+from refloat_scheduler.last_resort import read_end, stop_attempts
+
+DELAY = 5.0
+"""Seconds from a change to the audit. A short command in embedded mode is over before that."""
+_QUEUES_INTERVAL: Final = 30
+_RUNS_INTERVAL: Final = 900
+_RECENT_RUNS: Final = 2000
+"""A stream loses its end, so only the runs that ended last are compared with their journals."""
+
+
+class Audit:
+    def __init__(self, bus: Bus, partitions: Callable[[], Collection[int]]) -> None:
+        self._bus, self._partitions, self._index = bus, partitions, RunIndex(bus)
+
+    async def run(self) -> None:
+        with suppress(*BUS_ERRORS):
+            await fill_reserve(self._bus)
+        seen: tuple[int, set[int]] | None = None
+        queues_at = runs_at = -math.inf
+        while True:
+            await asyncio.sleep(DELAY)
+            now, present = time.monotonic(), (self._bus.reconnects, set(self._partitions()))
+            with suppress(*BUS_ERRORS):
+                if present != seen or now - queues_at > _QUEUES_INTERVAL:
+                    await self._check_queues()
+                    queues_at = now
+                if present != seen or now - runs_at > _RUNS_INTERVAL:
+                    await self._check_runs()
+                    runs_at = now
+                seen = present
+
+    async def _check_queues(self) -> None:
+        bus, topology = self._bus, self._bus.topology
+        if 0 in self._partitions():  # One scheduler does this for all.
+            await rewind_consumers(bus, work_queues(topology))
+            await recover_skipped_messages(bus, work_queues(topology))
+            await fill_reserve(bus)
+        for run_id in await self._runs_in(
+            topology.work_stream, f"{topology.prefix}.work.attempts.>"
+        ):
+            if (end := await read_end(bus, run_id)) is None or end.has_ended:
+                await stop_attempts(bus, run_id)
+
+    async def _check_runs(self) -> None:
+        bus, number = self._bus, 0
+        unlisted = await self._runs_in(bus.topology.journal_stream, ">")
+        async with aclosing(self._index.latest()) as runs:
+            async for _, run in runs:
+                number += 1
+                unlisted.discard(run.run_id)
+                if partition_of(run.run_id) in self._partitions() and (
+                    not run.finished or (number <= _RECENT_RUNS and await self._differs(run))
+                ):
+                    await bus.report(ReconcileRequested(run_id=run.run_id))
+        for run_id in unlisted:
+            await bus.report(ReconcileRequested(run_id=run_id))
+
+    async def _differs(self, run: RunSummary) -> bool:
+        end = await read_end(self._bus, run.run_id)
+        if end is None:
+            return True
+        return not end.has_ended or (end.last["run_uid"], end.last["seq"]) != (run.run_uid, run.seq)
+
+    async def _runs_in(self, stream: str, pattern: str) -> set[str]:
+        """This scheduler's runs that have messages on these subjects, which end in a run's id."""
+        ids = (each.rpartition(".")[2] for each in await subjects_of(self._bus, stream, pattern))
+        mine = set(self._partitions())
+        return {run_id for run_id in ids if partition_of(run_id) in mine}

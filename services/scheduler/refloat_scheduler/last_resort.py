@@ -1,0 +1,231 @@
+"""Ends or deletes a run from its journal's last commit alone.
+
+That needs no executor, no replay and almost no room on the server. So it works where the ordinary
+way cannot: for a journal that cannot be read, a run on which the core fails, and a full server. It
+is safe beside the run's writer, because each commit here is a compare-and-swap too.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Final, get_args
+
+import structlog
+from nats.aio.msg import Msg
+from nats.js.errors import APIError, NotFoundError
+from pydantic_core import to_json
+
+from refloat.bus import command_replies
+from refloat.bus.connection import Bus, Malformed, read_json
+from refloat.bus.journal import Journal
+from refloat.bus.peeking import peek
+from refloat.bus.publisher import SequenceConflict
+from refloat.bus.storage_limit import is_out_of_storage, using_reserve
+from refloat.common.errors import Refused
+from refloat.common.model import Json, utc_now
+from refloat.plan.model import BackendName
+from refloat.protocol import events
+from refloat.protocol.events import Cause, Command, CommandAccepted, CommandRefused, Event
+from refloat.runs.models import RunStateName, RunSummary
+from refloat.runs.projection import summarise
+from refloat_scheduler import deletion
+from refloat_scheduler.outbox import Outbox
+from refloat_scheduler.run_timer import remove_timer
+from refloat_scheduler.stopping import stop_queued
+
+_ENDS: Final[dict[str, RunStateName]] = {
+    "RunSucceeded": "succeeded",
+    "RunFailed": "failed",
+    "RunCancelled": "cancelled",
+    "RunRejected": "rejected",
+}
+
+log = structlog.get_logger()
+
+
+@dataclass
+class JournalEnd:
+    position: int
+    events: list[Json]
+    """The last commit, as it is stored."""
+
+    @property
+    def last(self) -> Json:
+        return self.events[-1]
+
+    @property
+    def has_ended(self) -> bool:
+        return self.last["type"] in (*_ENDS, "RunDeleteRequested")
+
+
+async def read_end(bus: Bus, run_id: str) -> JournalEnd | None:
+    with suppress(NotFoundError):
+        topology = bus.topology
+        stored = await bus.js.get_last_msg(topology.journal_stream, topology.journal(run_id))
+        return JournalEnd(stored.seq or 0, read_json(stored.data or b"")["events"])
+    return None
+
+
+async def apply_urgent(
+    bus: Bus, outbox: Outbox, command: Command
+) -> CommandAccepted | CommandRefused:
+    """Apply a forced cancel or a delete, and return the reply. It is safe to repeat."""
+    run_id, command_id = command.run_id, command.command_id or ""
+    apply = _delete if isinstance(command, events.RunDeleteRequested) else _cancel
+    while True:
+        end = await read_end(bus, run_id)
+        # It is read second, because a delete stores its reply before it purges the journal.
+        if earlier := await command_replies.find_reply(bus, run_id, command_id):
+            return earlier
+        try:
+            return await apply(bus, outbox, command, end)
+        except SequenceConflict:
+            continue
+        except Refused as error:
+            return CommandRefused(
+                run_id=run_id, command_id=command_id, code=error.code, message=error.message
+            )
+
+
+async def answer(bus: Bus, raw: Msg, reply: CommandAccepted | CommandRefused) -> None:
+    """Reply to a queued command. A refused one is gone first, or it might be accepted later."""
+    if isinstance(reply, CommandRefused):
+        await command_replies.store_reply(bus, reply)
+        await raw.ack_sync(5)
+    await bus.nc.publish(bus.topology.reply(reply.command_id), to_json(reply))
+    if not raw.is_acked:
+        await raw.ack()
+
+
+async def fail_run(bus: Bus, outbox: Outbox, run_id: str, error: Exception) -> None:
+    """End a run that the scheduler cannot go on with, unless it has ended."""
+    if isinstance(error, Malformed):
+        message = f"the run's journal cannot be read: {error}"
+        advice = "Restore the NATS server's storage from a backup, or delete the run."
+    else:
+        message = f"the scheduler failed on this run: {error!r}"
+        advice = "Report it as a bug in Refloat. A retry keeps what is done."
+    cause = Cause(verdict="fatal", rule="scheduler-fault", message=message[:2000], advice=advice)
+    while (end := await read_end(bus, run_id)) and not end.has_ended:
+        with suppress(SequenceConflict):
+            run = await _summary(outbox, end)
+            await _end_run(bus, outbox, run, end, [events.RunFailed(cause=cause)])
+
+
+async def stop_attempts(bus: Bus, run_id: str) -> None:
+    """Stop whatever is queued or running for a run, provided that it has ended or is gone."""
+    for backend in get_args(BackendName):
+        queue = bus.topology.attempts(backend, run_id)
+        # The journal is read second, so that the attempts of a resume are never among these.
+        queued = await peek(bus, queue.stream, queue.subject)
+        if queued and ((end := await read_end(bus, run_id)) is None or end.has_ended):
+            await stop_queued(bus, queued)
+
+
+async def _cancel(
+    bus: Bus, outbox: Outbox, command: Command, end: JournalEnd | None
+) -> CommandAccepted:
+    run = await _checked_summary(outbox, command, end)
+    assert end is not None
+    if not end.has_ended:
+        await _end_run(bus, outbox, run, end, [command.model_copy(), events.RunCancelled()])
+    elif end.events[0].get("command_id") == command.command_id:  # It was interrupted.
+        await _tidy_up(bus, outbox, run, end.position)
+    else:
+        raise Refused("finished", f"run {run.run_id} has already ended: {run.state}")
+    return await _accept(bus, run, command.command_id or "")
+
+
+async def _delete(
+    bus: Bus, outbox: Outbox, command: Command, end: JournalEnd | None
+) -> CommandAccepted:
+    run = await _checked_summary(outbox, command, end)
+    assert end is not None
+    if not end.has_ended:
+        raise Refused("not_finished", f"run {run.run_id} is still {run.state}. Cancel it first.")
+    journal = Journal(bus, run.run_id)
+    command_ids = [command.command_id or ""]
+    with suppress(Malformed):
+        async for commit in journal.read():
+            command_ids += filter(None, (getattr(event, "command_id", None) for event in commit))
+    try:
+        if end.last["type"] != "RunDeleteRequested":
+            await _append(bus, outbox, run, end, [command.model_copy()])
+    except APIError as error:
+        # Without room, nothing else can be committed either, so no resume races with this.
+        if not is_out_of_storage(error):
+            raise
+    await stop_attempts(bus, run.run_id)
+    await deletion.remove_from_bus(bus, run)
+    replies = [await _accept(bus, run, each) for each in command_ids]
+    with suppress(APIError):
+        await using_reserve(bus, partial(deletion.request_cleanup, bus, run))
+    await Journal(bus, run.run_id, position=end.position).purge()
+    # There may have been no room for these until now.
+    await deletion.request_cleanup(bus, run)
+    await command_replies.store_reply(bus, replies[0])
+    log.info("run deleted", run=run.run_id)
+    return replies[0]
+
+
+async def _checked_summary(outbox: Outbox, command: Command, end: JournalEnd | None) -> RunSummary:
+    if end is None or command.run_uid not in ("", end.last["run_uid"]):
+        raise Refused("not_found", f"there is no run {command.run_id!r}")
+    if command.if_epoch not in (None, epoch := end.last["epoch"]):
+        message = f"run {command.run_id} is in epoch {epoch}, not {command.if_epoch}"
+        raise Refused("wrong_epoch", message)
+    return await _summary(outbox, end)
+
+
+async def _summary(outbox: Outbox, end: JournalEnd) -> RunSummary:
+    """The run's summary. Only the index knows its name, its back end and its start."""
+    last = end.last
+    run, time = await outbox.index.get(last["run_id"]), datetime.fromisoformat(last["time"])
+    if run is None or run.run_uid != last["run_uid"]:
+        run = RunSummary(run_id=last["run_id"], run_uid=last["run_uid"], started_at=time)
+    run.seq, run.epoch = last["seq"], last["epoch"]
+    if last["type"] in _ENDS:
+        run.state, run.finished_at = _ENDS[last["type"]], time
+    elif not end.has_ended and run.finished:
+        run.state, run.finished_at = "running", None
+    return run
+
+
+async def _end_run(
+    bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd, commit: list[Event]
+) -> None:
+    await _append(bus, outbox, run, end, commit)
+    log.info("run ended", run=run.run_id, state=run.state)
+    await _tidy_up(bus, outbox, run, end.position)
+
+
+async def _append(
+    bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd, commit: list[Event]
+) -> None:
+    """Commit events after `end`, and bring `run` and `end.position` up to date."""
+    for event in commit:
+        event.run_id, event.run_uid, event.epoch = run.run_id, run.run_uid, run.epoch
+        event.seq, event.time = run.seq + 1, utc_now()
+        summarise(run, event)
+    encoded = [await bus.encode(event) for event in commit]
+    journal = Journal(bus, run.run_id, position=end.position)
+    await using_reserve(bus, partial(journal.append, encoded))
+    end.position = journal.position
+    await outbox.status.publish(run.run_id, [*zip(commit, encoded, strict=True)], at_once=True)
+
+
+async def _tidy_up(bus: Bus, outbox: Outbox, run: RunSummary, position: int) -> None:
+    """If any of this fails, the audit does it later."""
+    is_current = Journal(bus, run.run_id, position=position).check_current
+    with suppress(APIError, SequenceConflict):
+        await stop_attempts(bus, run.run_id)
+        await using_reserve(bus, partial(outbox.index.correct, run, is_current))
+        await remove_timer(bus, run.run_uid)
+
+
+async def _accept(bus: Bus, run: RunSummary, command_id: str) -> CommandAccepted:
+    """Store the reply, so that a late copy reaches neither a resume nor a new run of that id."""
+    reply = CommandAccepted(run_id=run.run_id, command_id=command_id, epoch=run.epoch)
+    await command_replies.store_reply(bus, reply)
+    return reply
