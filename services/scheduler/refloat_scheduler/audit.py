@@ -67,12 +67,15 @@ class Audit:
     async def _check_runs(self) -> None:
         bus, number = self._bus, 0
         unlisted = await self._runs_in(bus.topology.journal_stream, ">")
+        timers = await subjects_of(bus, bus.topology.timers.stream)
         async with aclosing(self._index.latest()) as runs:
             async for _, run in runs:
                 number += 1
                 unlisted.discard(run.run_id)
                 if partition_of(run.run_id) in self._partitions() and (
-                    not run.finished or (number <= _RECENT_RUNS and await self._differs(run))
+                    not run.finished
+                    or bus.topology.timer(run.run_uid) in timers
+                    or (number <= _RECENT_RUNS and await self._differs(run))
                 ):
                     await bus.report(ReconcileRequested(run_id=run.run_id))
         for run_id in unlisted:

@@ -111,6 +111,8 @@ async def fail_run(bus: Bus, outbox: Outbox, run_id: str, error: Exception) -> N
         with suppress(SequenceConflict):
             run = await _summary(outbox, end)
             await _end_run(bus, outbox, run, end, [events.RunFailed(cause=cause)])
+    if end and end.last["type"] in _ENDS:  # The index may have lost that end.
+        await _tidy_up(bus, outbox, await _summary(outbox, end), end.position)
 
 
 async def stop_attempts(bus: Bus, run_id: str) -> None:

@@ -38,10 +38,8 @@ async def rewind_consumers(bus: Bus, streams: Iterable[str]) -> None:
 
 
 async def recover_skipped_messages(bus: Bus, streams: Iterable[str]) -> None:
-    """Replace the consumers that know of fewer messages than their streams hold for them."""
+    """Replace the consumers that disagree with their streams about the messages that are there."""
     for stream in streams:
-        if not (await bus.js.stream_info(stream)).state.messages:
-            continue
         for consumer in await _all_consumers(bus, stream):
             if await _has_skipped(bus, consumer):
                 await asyncio.sleep(_SECOND_LOOK)
@@ -56,10 +54,17 @@ async def _has_skipped(bus: Bus, consumer: api.ConsumerInfo) -> bool:
         return sum((await subjects_of(bus, stream, subject)).values())
 
     with suppress(NotFoundError):
-        if before := await count_stored():
-            info = await bus.js.consumer_info(stream, consumer.name)
-            known = (info.num_pending or 0) + (info.num_ack_pending or 0)
-            return known < min(before, await count_stored())
+        before = await count_stored()
+        info = await bus.js.consumer_info(stream, consumer.name)
+        known = (info.num_pending or 0) + (info.num_ack_pending or 0)
+        if not (before or known):
+            return False
+        # A consumer may also wait for ever for the ack of a lost message, which hides a skipped one.
+        after = await count_stored()
+        if not min(before, after) <= known <= max(before, after):
+            return True
+        oldest = await bus.js.get_msg(stream, 1, subject, next=True)
+        return bool(info.ack_floor and (oldest.seq or 0) <= info.ack_floor.stream_seq)
     return False
 
 
@@ -67,7 +72,9 @@ async def _replace(bus: Bus, consumer: api.ConsumerInfo) -> None:
     log.info("a queue is read again from its start", queue=consumer.name)
     with suppress(NotFoundError):  # Another service is repairing it too.
         await bus.js.delete_consumer(consumer.stream_name, consumer.name)
-    await bus.js.add_consumer(consumer.stream_name, consumer.config)
+    # If that service deletes the new consumer at once, the reply is empty, and nats-py fails on it.
+    with suppress(TypeError):
+        await bus.js.add_consumer(consumer.stream_name, consumer.config)
 
 
 async def _all_consumers(bus: Bus, stream: str) -> list[api.ConsumerInfo]:
