@@ -20,8 +20,9 @@ from nats.js.errors import NotFoundError
 from refloat.bus.connection import Bus
 from refloat.bus.peeking import subjects_of
 
-_SECOND_LOOK: Final = 1
-"""Seconds between two counts. One alone may catch a message between its ack and its removal."""
+_LOOKS: Final = 4
+"""One count alone may catch a message between its ack and its removal."""
+_LOOK_INTERVAL: Final = 0.5
 
 log = structlog.get_logger()
 
@@ -39,12 +40,12 @@ async def rewind_consumers(bus: Bus, streams: Iterable[str]) -> None:
 
 async def recover_skipped_messages(bus: Bus, streams: Iterable[str]) -> None:
     """Replace the consumers that disagree with their streams about the messages that are there."""
-    for stream in streams:
-        for consumer in await _all_consumers(bus, stream):
-            if await _has_skipped(bus, consumer):
-                await asyncio.sleep(_SECOND_LOOK)
-                if await _has_skipped(bus, consumer):
-                    await _replace(bus, consumer)
+    suspects = [each for stream in streams for each in await _all_consumers(bus, stream)]
+    for look in range(_LOOKS):
+        await asyncio.sleep(_LOOK_INTERVAL if look and suspects else 0)
+        suspects = [each for each in suspects if await _has_skipped(bus, each)]
+    for consumer in suspects:
+        await _replace(bus, consumer)
 
 
 async def _has_skipped(bus: Bus, consumer: api.ConsumerInfo) -> bool:
@@ -59,7 +60,7 @@ async def _has_skipped(bus: Bus, consumer: api.ConsumerInfo) -> bool:
         known = (info.num_pending or 0) + (info.num_ack_pending or 0)
         if not (before or known):
             return False
-        # A consumer may also wait for ever for the ack of a lost message, which hides a skipped one.
+        # It may also wait for ever for the ack of a lost message, which hides a skipped one.
         after = await count_stored()
         if not min(before, after) <= known <= max(before, after):
             return True
