@@ -1,159 +1,193 @@
-"""Runs of many kinds end with the right results while services and servers keep failing.
+"""Runs of many kinds end with the right results while services, servers and disks keep failing.
 
-REFLOAT_TEST_CHAOS_RUNS and REFLOAT_TEST_CHAOS_SEED give a longer or a different test.
+REFLOAT_TEST_CHAOS_SEED and REFLOAT_TEST_CHAOS_ROUNDS give a different or a longer test, and
+REFLOAT_TEST_CHAOS_ONLY, such as `power,journal`, only some kinds of fault. The test's folder has each
+service's log and the list of faults in `logs`, and the figures in `totals.json`.
 """
 
 import asyncio
+import json
 import os
-import random
+import signal
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from refloat import Client, Refused, Unreachable
+from refloat.bus.connection import Malformed
+from refloat.common import aio
+from refloat.protocol.attempt_names import attempt_names
+from refloat.protocol.internal import NodeScheduled
 from tests.chaos import workload
 from tests.chaos.faults import FaultInjector
-from tests.support.nats import Nats, three_nodes
-from tests.support.pipelines import Runner, lines
-from tests.support.waiting import eventually
+from tests.chaos.forks import send
+from tests.chaos.installation import REPLICAS, Installation
+from tests.chaos.losses import STREAMS
+from tests.chaos.users import SEND_AGAIN, Users, retry_until_answered
+from tests.support.pipelines import lines
 
-RUNS = int(os.environ.get("REFLOAT_TEST_CHAOS_RUNS", 35))
 SEED = int(os.environ.get("REFLOAT_TEST_CHAOS_SEED", 1))
-RECOVERY = 240
-"""Seconds that the runs get to finish once all have been submitted."""
+ROUNDS = int(os.environ.get("REFLOAT_TEST_CHAOS_ROUNDS", 1))
+ONLY = os.environ.get("REFLOAT_TEST_CHAOS_ONLY", "")
+RECOVERY = float(os.environ.get("REFLOAT_TEST_TIMEOUT", 240))
+"""Seconds after the last fault in which all runs must end, and all else must be cleared away."""
 
 
-async def retry_until_answered(call):
-    """Repeats a command while the bus is unreachable, as a user would. It must be safe to repeat."""
-    while True:
-        with suppress(Unreachable):
-            return await call()
-        await asyncio.sleep(0.2)
+async def unfinished_runs(client, users):
+    """Describes the runs that hang, or that ended wrongly."""
+    found = []
+    for run_id, task in users.following.items():
+        if not task.done():
+            try:
+                run = await client.get(run_id)
+                nodes = {node.id: (node.state, len(node.attempts)) for node in run.nodes}
+                found.append(f"hung: {run_id} is {run.state} at event {run.seq}, with {nodes}")
+            except (Refused, Unreachable, Malformed) as error:
+                found.append(f"hung: {run_id} cannot be read: {error}")
+        elif task.exception():
+            found.append(f"wrong or lost: {run_id}: {task.exception()!r:.1500}")
+    return found
 
 
-async def run_to_end(runner, kind, number, delay):
-    """Submits one run after `delay`, cancels or resumes it if its kind says so, and checks its end."""
-    client, run_id = runner.client, f"{kind.__name__}-{number}"
-    source, expected = workload.pipeline(kind, number)
-    await asyncio.sleep(delay)
-    await retry_until_answered(lambda: runner.submit(source, run_id=run_id))
-    if kind is workload.cancelled:
-        await asyncio.sleep(number % 3)
-        with suppress(Refused):  # An earlier try has taken effect.
-            await retry_until_answered(lambda: client.cancel(run_id))
-    run = await retry_until_answered(lambda: client.wait(run_id))
-    if kind is workload.resumed and run.state == "failed":
-        with suppress(Refused):
-            await retry_until_answered(lambda: client.retry(run_id, if_epoch=1))
-        run = await retry_until_answered(lambda: client.wait(run_id))
-    assert (run.state, run.outputs.get("n")) == (
-        "cancelled" if expected is None else "succeeded",
-        expected,
-    ), run
-    return run
+def end_forgotten_tasks(site, losses):
+    """Ends the tasks whose start the journal has lost, which nothing else can. Returns their runs."""
+    found = set()
+    for process in site.strays():
+        with suppress(psutil.Error):
+            if losses.commits[run_id := process.environ().get("REFLOAT_RUN_ID")]:
+                send(process, signal.SIGKILL)
+                found.add(run_id)
+    return found
 
 
-async def has_settled(bus):
-    """Whether no message waits, and none is redelivered within a busy queue's longest ack wait.
-
-    It does not ask for zero unacked messages, because after kill -9 nats-server 2.9 may go on
-    counting a message that is gone.
-    """
-
-    async def look():
-        streams = (bus.topology.commands, bus.topology.reports(0), bus.topology.compile)
-        queues = [queue for each in streams for queue in await bus.js.consumers_info(each.stream)]
-        return [
-            (each.num_pending, each.num_ack_pending, each.delivered.consumer_seq) for each in queues
-        ]
-
-    before = await look()
-    if any(held for _, held, _ in before):
-        await asyncio.sleep(bus.topology.proposals.ack_wait + 1)
-    return before == await look() and not any(waiting for waiting, _, _ in before)
-
-
-async def check_nothing_is_left_behind(cli, client, runs):
-    await eventually(lambda: has_settled(client._bus))
-    assert [process.cmdline() for process in cli.survivors()] == []
-    assert {run.run_id: run.state for run in await client.list()} == {
-        run.run_id: run.state for run in runs
-    }
-    assert (await client._bus.js.stream_info("REFLOAT_DEAD")).state.messages == 0
+async def leftovers(site, client, runs, losses):
+    bus = client._bus
+    found = [f"left: the process {process}" for process in site.strays()]
+    for name in ("commands", "reports", "work", "timers"):
+        if (state := (await bus.js.stream_info(STREAMS[name], ">")).state).messages:
+            found.append(f"left: messages in {name}: {state.subjects}")
+    listed = {run.run_id: run.state for run in await client.list()}
+    for run in runs:
+        if (state := listed.pop(run.run_id, None)) != run.state:
+            found.append(f"left: {run.run_id} has {run.state}, and is listed as {state}")
+    dead = (await bus.js.stream_info(bus.topology.dead_stream)).state
+    for position in range(dead.first_seq, dead.first_seq + dead.messages):
+        letter = json.loads((await bus.js.get_msg(bus.topology.dead_stream, position)).data)
+        lacks_blob = any(f'"{run_id}"' in letter["data"] for run_id in losses.blobs)
+        if not lacks_blob and SEND_AGAIN not in letter["reason"]:
+            found.append(f"left: a dead letter on {letter['subject']}: {letter['reason']}")
+    return found + [f"left: the folder {name}" for name in site.folders() - site.folders_at_cuts]
 
 
-def check_each_start_is_one_known_attempt(folder, attempts):
-    starts = Counter(lines(folder / "starts"))
-    assert [name for name, count in starts.items() if count > 1 or name not in attempts] == []
+def name_of(run, node, attempt):
+    """Returns what the attempt records when it starts."""
+    about = {"run_id": run.run_id, "run_uid": run.run_uid, "node_id": node.id}
+    event = NodeScheduled(**about, attempt=attempt.number, inputs={}, identity="")
+    return f"{run.run_id}/{attempt_names(event).label}"
 
 
-def check_users_pay_only_for_their_own_failures(failures):
-    assert [
-        each
-        for each in failures
-        if each.failure.verdict != "system" and each.facts.exit_code != workload.OWN_FAULT
-    ] == []
+def wrong_starts(starts, attempts, losses):
+    """An attempt may start once more for each time that its claim was destroyed."""
+    found = []
+    for name, count in starts.items():
+        run_id, (_, digest, number) = name.partition("/")[0], name.rsplit("-", 2)
+        if count > 1 + sum(
+            n for key, n in losses.claims.items() if key.endswith(f".{digest}.{number}")
+        ):
+            found.append(f"repeated: {name} started {count} times")
+        if name not in attempts and not losses.commits[run_id] and run_id not in losses.blobs:
+            found.append(f"unknown: {name} started, and its run has no such attempt")
+    return found
 
 
-def check_no_service_printed_a_traceback(injector):
-    assert [
-        line
-        for command in injector.commands
-        for line in command.err.splitlines()
+def wrong_charges(attempts, losses):
+    return [
+        f"charged: {name} is {each.failure.verdict} by {each.failure.rule}: {each.facts!r:.500}"
+        for name, each in attempts.items()
+        if each.failure
+        and each.failure.verdict != "system"
+        and each.facts.exit_code != workload.OWN_FAULT
+        and name.partition("/")[0] not in losses.blobs
+    ]
+
+
+def tracebacks(site):
+    return [
+        f"traceback: {replica}: {line[:200]} ... {line[-300:]}"
+        for replica in REPLICAS
+        for line in site.log(replica).splitlines()
         if "Traceback" in line
-    ] == []
-
-
-def check_the_faults_took_place(injector, rules):
-    assert injector.faults.keys() >= {"scheduler", "executor", "pause", "server", "cut"}
-    assert rules["executor-lost"]
+    ]
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(RUNS + 2 * RECOVERY)
-@pytest.mark.parametrize("nodes", [1, 3])
-async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, nodes):
-    rng, stop = random.Random(SEED), asyncio.Event()
-    with ExitStack() as stack:
-        servers = [
-            stack.enter_context(s)
-            for s in (three_nodes(tmp_path) if nodes == 3 else [Nats(tmp_path / "nats")])
-        ]
-        async with (
-            FaultInjector(cli, servers, SEED) as injector,
-            Client(",".join(server.url for server in servers)) as client,
-        ):
-            runner, began = Runner(client, tmp_path), time.monotonic()
-            injecting = asyncio.create_task(injector.inject_until(stop))
-            asyncio.get_running_loop().call_later(RUNS + 5, stop.set)
-            kinds = [workload.KINDS[number % len(workload.KINDS)] for number in range(RUNS)]
-            following = [
-                asyncio.create_task(run_to_end(runner, kind, n, rng.uniform(0, RUNS)))
-                for n, kind in enumerate(kinds)
-            ]
-            await asyncio.wait([*following, injecting], timeout=RUNS + RECOVERY)
-            hung = [
-                f"{kind.__name__}-{n}" for n, kind in enumerate(kinds) if not following[n].done()
-            ]
-            assert not hung, [await runner.client.get(run_id) for run_id in hung[:2]]
-            runs, took = await asyncio.gather(*following), time.monotonic() - began
-
-            await check_nothing_is_left_behind(cli, client, runs)
+@pytest.mark.timeout(ROUNDS * 200 + 3 * RECOVERY)
+@pytest.mark.parametrize("servers", [1, 3])
+async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, servers):
+    async with Installation(cli, servers) as site, Client(site.url("user")) as client:
+        injector = FaultInjector(site, SEED, lambda: users.live, ONLY)
+        losses = injector.losses
+        users = Users(client, tmp_path, losses)
+        submitting = asyncio.create_task(users.keep_submitting(SEED))
+        try:
+            await injector.inject(ROUNDS)
+            await aio.cancel_and_wait(submitting)
+            calm_since = time.monotonic()
+            users.look_again()
+            await asyncio.wait(users.following.values(), timeout=RECOVERY)
+            recovery = time.monotonic() - calm_since
+            problems = await unfinished_runs(client, users)
+            ended = [task for task in users.following.values() if task.done()]
+            runs = [task.result() for task in ended if not task.exception()]
+        finally:
+            await aio.cancel_and_wait(submitting, *users.following.values())
+        forgotten = set()
+        while not problems:
+            forgotten |= end_forgotten_tasks(site, losses)
+            left = await retry_until_answered(lambda: leftovers(site, client, runs, losses))
+            if not left or time.monotonic() > calm_since + recovery + RECOVERY / 2:
+                problems += left
+                break
+            await asyncio.sleep(2)
+        folders_left = len(site.folders() & site.folders_at_cuts)
 
     attempts = {
-        f"{run.run_id}/{node.id}/{each.number}": each
+        name_of(run, node, each): each
         for run in runs
         for node in run.nodes
         for each in node.attempts
     }
-    failures = [each for each in attempts.values() if each.failure]
-    rules = Counter(each.failure.rule for each in failures)
-    check_each_start_is_one_known_attempt(tmp_path, attempts)
-    check_users_pay_only_for_their_own_failures(failures)
-    check_no_service_printed_a_traceback(injector)
-    check_the_faults_took_place(injector, rules)
-    print(
-        f"\n{RUNS} runs, {len(attempts)} attempts, {took:.0f} s; faults {dict(injector.faults)}; verdicts {dict(rules)}"
-    )
+    starts, ids = Counter(lines(tmp_path / "starts")), {run.run_id for run in runs}
+    known = {name: count for name, count in starts.items() if name.partition("/")[0] in ids}
+    problems += wrong_starts(known, attempts, losses) + wrong_charges(attempts, losses)
+    problems += tracebacks(site)
+    totals = {
+        "faults": injector.faults,
+        "work": {
+            f"runs on {servers} of nats-server {site.version}": len(users.following),
+            "attempts": len(attempts),
+            "services that exited by themselves": site.exits.total(),
+        },
+        "verdicts": Counter(each.failure.rule for each in attempts.values() if each.failure),
+        "destroyed": {
+            "claims": losses.claims.total(),
+            "ends of journals": losses.commits.total(),
+            "whole journals": losses.journals.total(),
+            "runs with a lost blob": len(losses.blobs),
+        },
+        "excused": {
+            "second starts, after a claim was destroyed": starts.total() - len(starts),
+            "runs whose task outlived the journal's record of it": len(forgotten),
+            "attempts' folders that a power cut left": folders_left,
+        },
+        "failures": Counter(problem.partition(":")[0] for problem in problems),
+    }
+    (tmp_path / "totals.json").write_text(json.dumps(totals))
+    print(f"\n{json.dumps(totals)}\nThe last run ended {recovery:.0f} s after the last fault.")
+    assert not problems, "\n".join(problems)
+    assert injector.faults.keys() == injector.kinds.keys()
+    # Three servers make so little progress under faults that some seeds hit no running task.
+    assert ONLY or servers > 1 or totals["verdicts"]["executor-lost"]

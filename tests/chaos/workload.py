@@ -4,9 +4,16 @@ Each function in KINDS takes a number, and returns the tasks, the expression for
 and the value that the output must have.
 """
 
-RECORD = 'echo "$REFLOAT_RUN_ID/$REFLOAT_NODE_ID/$REFLOAT_ATTEMPT" >> "$SCRATCH/starts"\n'
+import json
+
+from refloat.bus.connection import INLINE_BYTES
+
+RECORD = 'folder=${REFLOAT_OUTPUTS%/*}; echo "$REFLOAT_RUN_ID/${folder##*/}" >> "$SCRATCH/starts"\n'
+"""An attempt's folder is named by its label, which differs even between runs with the same id."""
 OWN_FAULT = 7
 """The only exit code for which a user's budget may be charged."""
+BUNDLED = "one.txt"
+"""A file beside the pipelines, which holds the number 1."""
 
 
 def task(script, **env):
@@ -68,6 +75,16 @@ def search(n):
     )
 
 
+def bundled(n):
+    """Its file is stored as a blob."""
+    return {"a": task(f"echo $(({n} + $(cat {BUNDLED})))") | {"files": [BUNDLED]}}, read("a"), n + 1
+
+
+def large(n):
+    """Its source is padded, so its submission is stored as a blob."""
+    return {"a": task(f"sleep 2; echo {n}")}, read("a"), n
+
+
 def resumed(n):
     """The run fails once, and the test resumes it."""
     return (
@@ -81,13 +98,16 @@ def cancelled(n):
     return {"a": task("sleep 900; echo 0")}, read("a"), None
 
 
-KINDS = (chain, fan_out, flaky, artifact, search, resumed, cancelled)
+KINDS = (chain, fan_out, flaky, artifact, search, bundled, large, resumed, cancelled)
 
 
 def pipeline(kind, n):
+    """Returns the pipeline's text, and the output that its run must have."""
     tasks, output, expected = kind(n)
-    return {
+    source = {
         "defaults": {"retry": {"system_limit": 100}},
         "tasks": tasks,
         "outputs": {"n": output},
-    }, expected
+    }
+    padding = f"# {'.' * INLINE_BYTES}\n" if kind is large else ""
+    return padding + json.dumps(source), expected

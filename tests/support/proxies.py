@@ -9,15 +9,18 @@ from aiohttp import web
 
 
 class TcpProxy:
-    """A TCP proxy whose connections a test can cut.
+    """A TCP proxy whose connections a test can cut or hold up.
 
-    `cut` drops every connection, and new ones too until `is_cut` is set to False. If a client sends
-    the bytes `late`, the proxy waits half a second before it passes them on.
+    `cut` drops every connection, and new ones too until `is_cut` is set to False. So does a `target`
+    of None, for new ones. While `flowing` is cleared, connections stay open and their data waits. If
+    a client sends the bytes `late`, the proxy waits half a second before it passes them on.
     """
 
-    def __init__(self, host, port, late=None):
-        self._target, self._writers, self.is_cut = (host, port), set(), False
+    def __init__(self, host=None, port=None, late=None):
+        self.target, self._writers, self.is_cut = host and (host, port), set(), False
         self._late, self.has_paused = late, False
+        self.flowing = asyncio.Event()
+        self.flowing.set()
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
@@ -27,6 +30,7 @@ class TcpProxy:
     async def __aexit__(self, *_):
         self._server.close()
         self.cut()
+        self.flowing.set()
         await asyncio.sleep(0)
 
     def cut(self):
@@ -35,21 +39,28 @@ class TcpProxy:
             writer.transport.abort()
 
     async def _serve(self, reader, writer):
+        ends = [writer]
         try:
-            server_reader, server_writer = await asyncio.open_connection(*self._target)
+            if self.target and not self.is_cut:
+                server_reader, server_writer = await asyncio.open_connection(*self.target)
+                ends.append(server_writer)
+            if self.target and not self.is_cut:  # Either may have changed meanwhile.
+                self._writers.update(ends)
+                await asyncio.gather(
+                    self._pump(reader, server_writer, self._late), self._pump(server_reader, writer)
+                )
         except OSError:
-            writer.transport.abort()
-            return
-        self._writers |= {writer, server_writer}
-        if self.is_cut:
-            self.cut()
-        await asyncio.gather(
-            self._pump(reader, server_writer, self._late), self._pump(server_reader, writer)
-        )
+            pass
+        finally:
+            self._writers.difference_update(ends)
+            for end in ends:
+                if not end.is_closing():
+                    end.transport.abort()
 
     async def _pump(self, reader, writer, late=None):
         with suppress(OSError):
             while data := await reader.read(1 << 16):
+                await self.flowing.wait()
                 if late and late in data:
                     writer.write(data[: data.index(late)])
                     data, self.has_paused = data[data.index(late) :], True
