@@ -93,7 +93,8 @@ async def _migrate_journal(bus: Bus, subject: str) -> bool:
             for event in events_of_commit:
                 upgrader.upgrade(event)
             if events_of_commit[-1].seq > migrated_seq:
-                encoded = [await bus.encode(event) for event in events_of_commit]
+                # Each event keeps its form, so that the commit still fits in a message.
+                encoded = [await bus.encode(event, share=False) for event in events_of_commit]
                 data = b'{"events":[' + b",".join(encoded) + b"]}"
                 message_id = secrets.token_hex(16)
                 ack = await bus.post(subject, data, message_id=message_id, after=position)

@@ -62,6 +62,8 @@ async def send_command(bus: Bus, command: Command) -> CommandAccepted:
         else:
             reply = await _wait_for_reply(bus, command, data, replies, reconnects)
     if isinstance(reply, CommandRefused):
+        if stored := read_json(data).get("stored"):  # There may be no run for it to go with.
+            await bus.blobs.discard(stored)
         raise Refused(reply.code, reply.message, reply.problems)
     return reply
 

@@ -2,6 +2,12 @@
 
 import secrets
 
+import pytest
+
+from refloat import Refused
+from refloat.client.sending import send_command
+from refloat.protocol.events import RunRetryRequested
+
 SIZE = 100_000
 
 
@@ -60,3 +66,13 @@ async def test_readers_of_a_loops_outputs_add_no_copy(refloat):
     assert (await refloat.run({"tasks": {"make": make, "read": read}})).state == "succeeded"
     # The public events NodeSucceeded and NodeFinished, of the item and of the loop, are whole.
     assert await kept(refloat) < 4 * 3 * size + 100_000
+
+
+async def test_a_refused_command_leaves_no_blob(start, runner):
+    await start(min_free="1000Ti")
+    source = f"tasks: {{t: {{command: ['true']}}}}  # {'x' * 3 * SIZE}"
+    with pytest.raises(Refused, match="no room"):
+        await runner.submit(source)
+    with pytest.raises(Refused, match="no run"):
+        await send_command(runner.client._bus, RunRetryRequested(run_id="r", source=source))
+    assert await kept(runner) == 0
