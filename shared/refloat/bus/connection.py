@@ -33,6 +33,7 @@ from refloat.protocol.events import (
     CommandAccepted,
     Event,
     Message,
+    NodeEvent,
     RunResumed,
 )
 
@@ -53,7 +54,10 @@ _REPEATING: Final = {
 """The messages that repeat what a run has already. Any other stays whole if it fits in a NATS
 message, because it then leaves its queue when it is handled, and a blob stays as long as the run.
 """
-_PUBLIC: Final = {*PUBLIC_EVENTS, *COMMANDS, CommandAccepted}
+_PUBLIC: Final = {
+    kind for kind in (*PUBLIC_EVENTS, *COMMANDS, CommandAccepted) if not issubclass(kind, NodeEvent)
+}
+"""A node's large events are left out, as each of them would store its outputs again."""
 _RECENT_BYTES: Final = 32 * limits.MIB
 
 
@@ -77,6 +81,7 @@ class Bus:
 
     @classmethod
     async def open(cls, nc: Nats, topology: Topology) -> Self:
+        _tolerate_closed_socket(nc)
         bus = cls(nc, topology)
         await bus._publisher.open()
         return bus
@@ -232,6 +237,21 @@ def read_json(data: bytes) -> Json:
         return from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
     except ValueError as error:
         raise Malformed(f"not JSON: {error}") from None
+
+
+def _tolerate_closed_socket(nc: Nats) -> None:
+    """Keep a publish from raising RuntimeError just before nats-py notices a lost connection.
+
+    uvloop raises that for a write to a closed socket, where asyncio does not. The data stays in
+    nats-py's buffer, as it does once the client is reconnecting. No public hook covers this.
+    """
+    flush = nc._flush_pending
+
+    async def flush_if_open(force_flush: bool = False) -> None:
+        with suppress(RuntimeError):
+            await flush(force_flush)
+
+    nc._flush_pending = flush_if_open  # type: ignore[method-assign]
 
 
 def _is_temporary(error: Exception) -> bool:

@@ -12,7 +12,7 @@ from refloat.bus.connection import INLINE_BYTES, Malformed
 from refloat.bus.journal import Journal
 from refloat.plan.model import Task
 from refloat.plan.search import Study, Trial
-from refloat.protocol.events import NodeFinished, NodeSucceeded
+from refloat.protocol.events import NodeFinished, NodeSucceeded, RunSucceeded
 from refloat.protocol.internal import AttemptRequest, NodeScheduled, ProposalRequest
 
 BLOBS = "OBJ_REFLOAT_BLOBS"
@@ -97,7 +97,7 @@ async def test_a_long_search_does_not_store_its_trials_with_each_request(bus):
 
 @pytest.mark.parametrize("copies", [1, 3])
 async def test_a_public_event_is_whole_for_a_program_with_only_nats(bus, copies):
-    event = NodeFinished(**NODE, seq=5, state="succeeded", outputs={"o": [TEXT] * copies})
+    event = RunSucceeded(run_id="r", run_uid="u", seq=5, outputs={"o": [TEXT] * copies})
     fields = json.loads(await bus.encode(event))
     assert ("stored" in fields) == (copies == 3)
     if "stored" in fields:

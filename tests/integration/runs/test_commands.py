@@ -122,10 +122,16 @@ async def test_unreadable_messages_become_dead_letters_and_block_nothing(refloat
         reply = json.loads((await replies.next_msg(60)).data)
         assert (reply["type"], reply["code"]) == ("CommandRefused", "invalid")
         assert phrase in reply["message"]
-    subjects = ["commands.RunSubmitted", "reports.0.x", "work.compile", "work.verdicts", "timers.x"]
+    subjects = [
+        "commands.RunSubmitted",
+        "reports.0.x",
+        "work.compile",
+        "work.verdicts",
+        "timers.{}",
+    ]
     for subject in [*subjects, "work.attempts.process.x"]:
-        for junk in (b"\xff{", b"[]", b'{"type": "Other", "run_id": "y"}'):
-            await bus.js.publish(f"refloat.{subject}", junk)
+        for n, junk in enumerate((b"\xff{", b"[]", b'{"type": "Other", "run_id": "y"}')):
+            await bus.js.publish(f"refloat.{subject.format(n)}", junk)
 
     async def all_set_aside():
         return (await bus.js.stream_info("REFLOAT_DEAD")).state.messages == 8 + 6 * 3

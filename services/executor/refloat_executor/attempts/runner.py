@@ -17,7 +17,7 @@ from nats.aio.msg import Msg
 from nats.errors import ConnectionClosedError
 
 from refloat.bus.claims import Claim
-from refloat.bus.connection import BUS_ERRORS, nak, retry_bus_call
+from refloat.bus.connection import BUS_ERRORS, Malformed, nak, retry_bus_call
 from refloat.common import aio
 from refloat.common.model import Json
 from refloat.protocol.events import Facts, NodeFailed, NodeSucceeded, Stage
@@ -119,6 +119,8 @@ class AttemptRunner:
             return False
         except Failed as failure:
             outcome = failure.facts
+        except Malformed as error:  # The task's files are no longer on the bus.
+            outcome = facts(self._stage, "DeadLetter", str(error))
         except OSError as error:
             outcome = facts(self._stage, "StorageError", str(error))
         except Exception as error:
