@@ -64,9 +64,7 @@ async def test_readers_of_a_loops_outputs_add_no_copy(refloat):
         "env": {"N": "${{ size(item) }}"},
     }
     assert (await refloat.run({"tasks": {"make": make, "read": read}})).state == "succeeded"
-<<<<<<< HEAD
-    # The public events NodeSucceeded and NodeFinished, of the item and of the loop, are whole.
-    assert await kept(refloat) < 4 * 3 * size + 100_000
+    assert await kept(refloat) < 3 * size + 100_000
 
 
 async def test_a_refused_command_leaves_no_blob(start, runner):
@@ -77,6 +75,3 @@ async def test_a_refused_command_leaves_no_blob(start, runner):
     with pytest.raises(Refused, match="no run"):
         await send_command(runner.client._bus, RunRetryRequested(run_id="r", source=source))
     assert await kept(runner) == 0
-=======
-    assert await kept(refloat) < 3 * size + 100_000
->>>>>>> 1c93b2f (Store a node's large outputs once, also for its public events)
