@@ -115,16 +115,16 @@ def cold_reads(folder, url, run_id):
     )
 
 
-async def reading():
+async def reading(tasks=100_000):
     """Prints how long it takes to look at a run of 100,000 tasks, near its end and after it."""
     for shape in ("loop", "nested loops"):
         async with installed() as (folder, running, client):
             small = await client.submit(pipeline(folder, "chain", 1))
             task = {"command": [harness.TASK]}
             inner = {"tasks": {"inner": {"for_each": "${{ range(100) }}", **task}}}
-            size, each = (100_000, task) if shape == "loop" else (1000, inner)
+            size, each = (tasks, task) if shape == "loop" else (tasks // 100, inner)
             run_id = await client.submit(pipeline(folder, "fanout", size, each))
-            await wait_for_successes(client, run_id, 90_000)
+            await wait_for_successes(client, run_id, tasks * 9 // 10)
             for when, which in (("running", run_id), ("ended", run_id), ("one task", small)):
                 times = await asyncio.to_thread(cold_reads, folder, running.url, which)
                 print(f"{shape}, {when}: {times}")

@@ -14,18 +14,17 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Final
 
-from pydantic import Field
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.cursor import Bookmark, Cursor
 from refloat.bus.scan import scan
 from refloat.common import limits
-from refloat.common.model import Model
+from refloat.common.model import Json, Model
 from refloat.protocol.events import FORMAT_VERSION
 from refloat.protocol.projects import PROJECT
 from refloat.runs.models import RunSummary
-from refloat.runs.outline import Levels, Outline, Place
+from refloat.runs.outline import Outline, Place
 
 INTERVAL: Final = 1000
 """A run with fewer events than this has no snapshot."""
@@ -41,7 +40,8 @@ class _Segment(Model):
     end: Bookmark
     summary: RunSummary
     run_events: list[tuple[str, Place]]
-    changes: list[Levels | list[str]] = Field(default_factory=list)
+    changes: Json
+    """The checksum vouches for these. To validate them would double the time of a load."""
 
 
 @dataclass
@@ -109,7 +109,7 @@ def _chain(parts: dict[str, bytes]) -> list[_Segment]:
             inflater, pieces = zlib.decompressobj(), list[bytes]()
             while not inflater.eof:  # It checks the checksum at the end.
                 pieces.append(inflater.decompress(parts[f"{len(segments)}.{len(pieces)}"]))
-            segment = _Segment.model_validate_json(b"".join(pieces))
+            segment = _Segment.model_validate(from_json(b"".join(pieces), cache_strings=False))
             start = segments[-1].end if segments else Bookmark()
             if (segment.version, segment.start) != (_VERSION, start):
                 break

@@ -5,6 +5,7 @@ It keeps the runs that were most recently asked for open, so that a request repl
 
 import asyncio
 import bisect
+import math
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
@@ -36,7 +37,8 @@ If that one counted, a request for any other run would drop it, and it would be 
 """
 _MAX_SCANNED: Final = 20_000
 """How many runs one request looks through. So a page may be short and still have a `next`."""
-_SORTED_AT_ONCE: Final = 5000
+_LARGE: Final = 20_000
+"""A run with more events than this takes about a second to replay."""
 
 
 class BusReader:
@@ -46,6 +48,8 @@ class BusReader:
         self._bus, self._closing = bus, closing
         self._open: OrderedDict[str, OpenRun] = OrderedDict()
         """The least recently used comes first."""
+        self._large_replay = asyncio.Lock()
+        """Several at once would end no sooner, and could fill the memory."""
 
     async def summary(self, run_id: str) -> RunSummary:
         async def answer(run: OpenRun) -> RunSummary:
@@ -86,19 +90,23 @@ class BusReader:
     async def whole(self, run_id: str) -> Run:
         cursor, projection = Cursor(self._bus, check_run_id(run_id)), RunProjection(run_id)
 
-        async def read() -> None:  # A second try goes on from the cursor.
+        async def read(up_to: float) -> None:  # Each call goes on from the cursor.
             async with aclosing(cursor.read()) as commits:
                 async for commit in commits:
                     for event in commit:
                         projection.apply(event)
+                    if cursor.bookmark.seq > up_to:
+                        return
 
         try:
-            await call_bus(self._bus, read)
+            await call_bus(self._bus, lambda: read(_LARGE))
+            if cursor.bookmark.seq <= _LARGE:
+                return projection.sorted_run()
+            async with self._large_replay:
+                await call_bus(self._bus, lambda: read(math.inf))
         except JournalChanged:
             return await self.whole(run_id)
-        if len(projection.run.nodes) > _SORTED_AT_ONCE:
-            return await asyncio.to_thread(projection.sorted_run)
-        return projection.sorted_run()
+        return await asyncio.to_thread(projection.sorted_run)
 
     async def submission(self, run_id: str) -> RunSubmitted:
         async def answer(run: OpenRun) -> RunSubmitted:

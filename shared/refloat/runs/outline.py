@@ -12,7 +12,7 @@ The states must agree with those of `projection.py`, which a property test check
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from operator import itemgetter
 from typing import Final, NamedTuple, TypeAlias
 
@@ -113,8 +113,7 @@ class Outline:
 
     def searches(self) -> list[str]:
         lowest = chr(_NO_FLAGS + _IS_SEARCH)
-        rows = chain.from_iterable(map(dict.items, self._levels.values()))
-        return [node_id for node_id, row in rows if row[1] >= lowest]
+        return [node_id for node_id, row in self._rows() if row[1] >= lowest]
 
     def with_their_searches(self, node_ids: Collection[str]) -> set[str]:
         """These nodes, and the search of each that is a trial, which has the trial's parameters."""
@@ -128,31 +127,34 @@ class Outline:
 
         With `queued`, those for which no attempt was ever queued are left out.
         """
+        if state is None and not queued:
+            return self._walk(parent, None, deep=deep)
         letters = {letter for letter, name in self._states.items() if state in (None, name)}
-        if state and not self.counts()[state]:
-            return []
-        rows = self._walk(parent) if deep else self._children(parent)
-        return [
+        rows = self._rows() if deep else self._levels.get(parent, {}).items()
+        found = {
             node_id
             for node_id, row in rows
             if row[0] in letters and (not queued or _flags(row) & _WAS_QUEUED)
-        ]
+        }
+        return self.in_order(found, parent) if deep else self._walk(parent, found, deep=False)
 
-    def in_order(self, node_ids: Collection[str]) -> list[str]:
-        """These ids in the order of `Run.nodes`."""
-        found = (node_id for node_id, _ in self._walk("") if node_id in node_ids)
-        return list(islice(found, len(node_ids)))
+    def in_order(self, node_ids: set[str], parent: str = "") -> list[str]:
+        """Those of these nodes that are inside `parent`, in the order of `Run.nodes`."""
+        on_the_way = set(node_ids)
+        for holder, level in self._levels.items() if node_ids else ():
+            if not node_ids.isdisjoint(level):
+                on_the_way.update([holder], ancestors(holder))
+        return list(filter(node_ids.__contains__, self._walk(parent, on_the_way, deep=True)))
 
     def failures(self) -> tuple[list[str], list[str]]:
-        """The nodes whose own attempts failed them, unless that is allowed, and the other failed.
+        """The nodes that failed in an attempt and were not allowed to, and the others that failed.
 
-        Of the others, those whose failure is not allowed come first.
+        Of the others too, those that were not allowed to come first.
         """
         own, others, allowed = list[str](), list[str](), list[str]()
-        for node_id, row in self._walk("") if self.counts()["failed"] else ():
-            if row[0] != "f":
-                continue
-            if (flags := _flags(row)) & _IS_TOLERATED:
+        failed = {node_id: row for node_id, row in self._rows() if row[0] == "f"}
+        for node_id in self.in_order(set(failed)):
+            if (flags := _flags(failed[node_id])) & _IS_TOLERATED:
                 allowed.append(node_id)
             else:
                 (own if flags & _HAS_ATTEMPT else others).append(node_id)
@@ -163,24 +165,22 @@ class Outline:
         """What each letter means now. The end of an epoch cancels nodes, but changes no row."""
         return _STATES_AT_END if self.summary.finished else _STATES
 
-    def _children(self, parent: str) -> Iterator[tuple[str, str]]:
-        level = self._levels.get(parent, {})
-        if not next(iter(level), "").endswith("]"):
-            return iter(level.items())
-        # Items differ only in their numbers, so this orders them by number without parsing any.
-        items = sorted(sorted(level), key=len)
-        return zip(items, map(level.__getitem__, items), strict=True)
+    def _rows(self) -> Iterator[tuple[str, str]]:
+        return chain.from_iterable(map(dict.items, self._levels.values()))
 
-    def _walk(self, parent: str) -> Iterator[tuple[str, str]]:
-        stack = [self._children(parent)]
-        while stack:
-            for child in stack[-1]:
-                yield child
-                if child[0] in self._levels:
-                    stack.append(self._children(child[0]))
-                    break
-            else:
-                stack.pop()
+    def _walk(self, parent: str, only: set[str] | None, *, deep: bool) -> list[str]:
+        level = self._levels.get(parent, {})
+        children = list(level if only is None else filter(only.__contains__, level))
+        if children and children[0].endswith("]"):
+            # Items differ only in their numbers, so this orders them by number without parsing any.
+            children.sort()
+            children.sort(key=len)
+        if not deep or self._levels.keys().isdisjoint(children):
+            return children
+        found: list[str] = []
+        for child in children:
+            found += child, *self._walk(child, only, deep=True)
+        return found
 
     def _row(self, node_id: str) -> str:
         row = self._levels.get(_parent(node_id), {}).get(node_id)
@@ -207,8 +207,7 @@ class Outline:
 
     def _reopen(self, event: events.Reopening) -> None:
         if self.summary.finished:
-            rows = chain.from_iterable(map(dict.items, self._levels.values()))
-            for node_id, row in [each for each in rows if each[1][0] in "wr"]:
+            for node_id, row in [each for each in self._rows() if each[1][0] in "wr"]:
                 self._put(node_id, _with(row, "pending", clear=_IS_STARTED))
         inside = dict.fromkeys(each for each in event.nodes if each in self._levels)
         todo = list(inside)

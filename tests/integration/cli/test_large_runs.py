@@ -41,7 +41,12 @@ async def test_get_shows_the_nodes_that_tell_most(settings, capsys):
 async def test_why_counts_what_it_does_not_list_and_says_what_is_down(settings, capsys, start):
     await why.why(settings, "r")
     text = capsys.readouterr().out
-    for phrase in ("9 more nodes failed", "7 more nodes waiting", "Stuck: no scheduler service"):
+    for phrase in (
+        "9 more nodes failed",
+        "7 more nodes waiting",
+        "Stuck: ",
+        "no scheduler service",
+    ):
         assert phrase in text
     await why.why(settings, "r", as_json=True)
     document = json.loads(capsys.readouterr().out)

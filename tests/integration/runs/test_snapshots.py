@@ -1,13 +1,16 @@
 """Snapshots spare a reader the replay, and nothing that happens to one can make a read wrong."""
 
 import asyncio
+import io
+import shutil
 import zlib
 from contextlib import aclosing
 from datetime import timedelta
 
 import pytest
+from rich.console import Console
 
-from refloat import Refused
+from refloat import Client, Refused
 from refloat.bus import snapshots
 from refloat.bus.cursor import Cursor
 from refloat.bus.journal import Journal
@@ -18,6 +21,8 @@ from refloat.protocol import events
 from refloat.runs.models import Node, RunSummary
 from refloat.runs.outline import Outline
 from refloat.runs.views import NodeQuery
+from refloat_cli.follow import follow
+from refloat_cli.session import Session
 from refloat_scheduler.snapshot_writer import SnapshotWriter
 from tests.support.journals import Compiled, loop, replayed, store
 from tests.support.waiting import TIMEOUT, eventually
@@ -157,10 +162,10 @@ async def test_readers_and_snapshots_notice_a_journal_that_went_back(bus, kept):
 async def test_wait_starts_again_when_the_journal_goes_back(bus, client, stored_again, monkeypatch):
     old, new = simulated(30), simulated(30, failing=None, later=1)
     await store(bus, old[:50])
-    seen, follow = [], client.events
+    seen, followed = [], client.events
 
     async def noting(run_id):
-        async for event in follow(run_id):
+        async for event in followed(run_id):
             seen.append(event.seq)
             yield event
 
@@ -184,6 +189,37 @@ async def test_wait_starts_again_when_the_journal_goes_back(bus, client, stored_
     await store(bus, new[stored_again:])
     await announce(new[-1][-1])
     assert (await waiting, seen.count(1)) == (replayed(flat(new)), 2)
+
+
+async def test_a_command_starts_again_when_the_server_comes_back_with_older_data(
+    bus, nats, client, tmp_path
+):
+    old, new = simulated(30), simulated(30, failing=None, later=1)
+    await store(bus, old[:1])
+    shutil.copytree(nats.folder / "jetstream", tmp_path / "older")
+    await store(bus, old[1:50])
+    out = Console(file=io.StringIO(), width=200)
+    following = asyncio.create_task(follow(Session(client, None), "r", out, lambda _: True))
+
+    async def has_shown():
+        return "each[9] started" in out.file.getvalue()
+
+    await eventually(has_shown)
+    nats.kill()
+    shutil.rmtree(nats.folder / "jetstream")
+    shutil.copytree(tmp_path / "older", nats.folder / "jetstream")
+    await asyncio.to_thread(nats.start)
+    async with Client(nats.url) as other:
+        await store(other._bus, new[1:])
+    async with asyncio.timeout(TIMEOUT):
+        assert await following == replayed(flat(old[:1] + new[1:]))
+    assert out.file.getvalue().count("The server has lost") == 1
+
+
+async def test_a_large_run_is_read_whole_by_several_callers(bus, client, monkeypatch):
+    monkeypatch.setattr("refloat.client.bus_reader._LARGE", INTERVAL)
+    await store(bus, commits := simulated())
+    assert await asyncio.gather(client.get("r"), client.get("r")) == [replayed(flat(commits))] * 2
 
 
 async def test_a_follower_that_claims_to_be_ahead_gets_every_event(bus):

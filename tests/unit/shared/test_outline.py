@@ -81,15 +81,16 @@ def check_at_random(journal, data):
             check([*forced, resume], cuts)
 
 
-@examples(60)
+@examples(100)
 @given(pipelines, st.integers(), st.data())
 def test_a_snapshot_and_its_tail_equal_a_replay_across_resumes(pipeline, luck, data):
     machine = Machine(pipeline, luck)
     machine.fate = lambda *about: FATES[zlib.crc32(repr((luck, about)).encode()) % len(FATES)]
     deliver_at_random(machine, data, [*BUS * 3, "cancel", "retry", machine.retry_a_failed_node])
     for fix in ({}, {"params": {"a": 6, "b": 1}}):
-        machine.command(events.RunCancelRequested)
-        machine.drain()
+        for _ in range(2):  # The second cancel stops a `finally` that hangs.
+            machine.command(events.RunCancelRequested)
+            machine.drain()
         if fix:
             machine.in_flight.append(machine.revision(**fix))
         else:
