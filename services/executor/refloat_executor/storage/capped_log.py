@@ -8,6 +8,7 @@ those. It needs only the files, so it also works for an attempt whose executor h
 All I/O here is blocking.
 """
 
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -38,8 +39,9 @@ class CappedLog:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        for suffix in (_OLDER, _NEWER, _GAP):  # An adopted pod's log is read again from its start.
-            path.with_suffix(suffix).unlink(missing_ok=True)
+        if is_incomplete(path):  # An adopted pod's log is read again from its start.
+            for suffix in (_OLDER, _NEWER, _GAP):
+                path.with_suffix(suffix).unlink(missing_ok=True)
         self._file = path.open("wb", buffering=0)
         self._room = START_BYTES
         self._newer: BinaryIO | None = None
@@ -112,8 +114,9 @@ def complete_log(path: Path) -> None:
 
 
 def is_incomplete(path: Path) -> bool:
-    """Whether `complete_log` has anything to do."""
-    return any(path.with_suffix(suffix).exists() for suffix in (_OLDER, _NEWER, _GAP))
+    """Whether `complete_log` has anything to do. Every attempt asks, so it makes no `Path`."""
+    stem = str(path).removesuffix(path.suffix)
+    return any(os.access(stem + suffix, os.F_OK) for suffix in (_OLDER, _NEWER, _GAP))
 
 
 def _whole_lines(text: bytes) -> bytes:
