@@ -17,7 +17,7 @@ from tests.support.disks import fill, sync
 
 _ACK_WAITS = {"scheduler": 5, "compiler": 10, "executor": 6, "retry": 5, "tuner": 15}
 _KILLS = {"scheduler": 10, "compiler": 5, "executor": 8, "retry": 5, "tuner": 4}
-_INTERVAL = 0.55
+_INTERVAL = 0.65
 """The mean number of seconds from one fault to the next. Most last longer, so they overlap."""
 
 
@@ -95,14 +95,25 @@ class FaultInjector:
         return self._site.processes[replica]
 
     async def _kill(self, name, rng, begin):
-        """It prefers an executor that is running a task, because killing an idle one proves little."""
-        replicas = rng.sample([(name, 0), (name, 1)], 2)
-        if name == "executor" and not _has_task(self._running(replicas[0])):
-            replicas.reverse()
-        self._running(replicas[0])
-        async with begin(replicas[0]):
-            self._site.kill(replicas[0])
-            self._site.start(replicas[0])
+        replica = name, rng.randrange(2)
+        if name == "executor":
+            replica = await self._busy_executor(replica[1])
+        self._running(replica)
+        async with begin(replica):
+            self._site.kill(replica)
+            self._site.start(replica)
+
+    async def _busy_executor(self, first):
+        """Waits a while for one that is running a task, because killing an idle one proves little."""
+        for number in [first, 1 - first] * 20:
+            with suppress(psutil.Error):
+                below = self._running(("executor", number)).children(recursive=True)
+                if any(each.name() == "sleep" for each in below) and self._has_live_runs():
+                    return "executor", number
+            await asyncio.sleep(0.25)
+        if not self._has_live_runs():
+            raise _Busy
+        return "executor", first
 
     async def _pause(self, name, rng, begin):
         """The pause outlasts the ack wait, so the server gives the replica's messages to another."""
@@ -198,9 +209,3 @@ async def _sever(proxies, seconds, is_silent):
         proxy.cut()
         proxy.is_cut = False
         proxy.flowing.set()
-
-
-def _has_task(executor):
-    with suppress(psutil.Error):
-        return len(executor.children(recursive=True)) > 1  # One is its spawner.
-    return False
