@@ -16,7 +16,6 @@ from refloat.runs.models import RunSummary
 from refloat_cli.display.text import console, plain
 
 if TYPE_CHECKING:
-    from refloat.bus.connection import Bus
     from refloat.client.asynchronous import Client
     from refloat.client.installation import Installation
     from refloat.client.reading import Reader
@@ -39,13 +38,6 @@ class Session:
         from refloat.client.asynchronous import installation_of
 
         return installation_of(self.client)
-
-    @property
-    def bus(self) -> "Bus":
-        """Only for embedded mode, which hosts services."""
-        from refloat.client.asynchronous import bus_of
-
-        return bus_of(self.client)
 
     async def missing_services(self, roles: Iterable[str]) -> list[str]:
         """A message for each of these services that is not running. Raises Unreachable."""

@@ -1,5 +1,6 @@
 """`refloat cancel`, which stops a run."""
 
+from contextlib import aclosing
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
 from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
+from refloat_cli.session import Session
 
 
 @command()
@@ -28,12 +30,26 @@ async def cancel(
         await session.client.cancel(run_id, force=force)
         # A run ends only when an executor has stopped its attempts, and an interrupted run has no
         # executor. Taking it now starts nothing, because the cancel is committed.
-        current = await session.client.get(run_id)
+        current = await session.reader.summary(run_id)
         if not current.finished:
             await session.run_attempts(run_id, current.backend)
-        ended = await session.client.wait(run_id)
-    if as_json:
-        print_json(ended)
-    else:
-        console().print(reports.headline(ended))
+            await _wait_for_end(session, run_id, current.seq)
+        if as_json:
+            print_json(await session.reader.whole(run_id))
+        else:
+            console().print(reports.headline(await session.reader.overview(run_id)))
     return 0
+
+
+async def _wait_for_end(session: Session, run_id: str, after: int) -> None:
+    """If something keeps the run from ending, say so once."""
+    has_told = False
+    async with aclosing(session.reader.follow(run_id, after)) as events:
+        async for event in events:
+            if event is not None or has_told:
+                continue
+            findings = (await session.reader.explain(run_id)).findings
+            if fault := next((each for each in findings if not each.ok), None):
+                has_told = True
+                fix = f"Press Ctrl-C and run `refloat cancel --force {run_id}` to end it at once."
+                console(stderr=True).print(*reports.stall(fault.message, fix, ok=False), sep="\n")

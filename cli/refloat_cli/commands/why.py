@@ -8,15 +8,22 @@ from refloat_cli.display import reports
 from refloat_cli.display.text import console, print_json
 from refloat_cli.follow import explain, note_if_interrupted
 
+_STATES = ("failed", "waiting")
+
 
 @command()
 async def why(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int:
     """Tell why a run failed or waits, and what to do."""
+    from refloat.client.reading import EXPLAINED
+
     async with open_session(settings) as session:
         run = await session.reader.explain(run_id)
         if not session.has_executor(run):  # Its services stopped with the command that ran it.
             run.findings = []
         if as_json:
+            if max(run.counts.get(state, 0) for state in _STATES) > EXPLAINED:
+                whole = await session.reader.whole(run_id)  # A program must get every such node.
+                run.nodes = [node for node in whole.nodes if node.state in _STATES]
             print_json(run)
             return 0
         out = console()

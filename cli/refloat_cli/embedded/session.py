@@ -83,11 +83,11 @@ class EmbeddedSession(Session):
 
     async def wait_for_cleanup(self, run_id: str, backend: BackendName) -> None:
         executor = await self._executor_for(backend)
-        queue = self.bus.topology.cleanups(backend)
+        queue = executor.bus.topology.cleanups(backend)
         # Poll for about a minute. Another command's executor may take the request, so an empty
         # queue also counts as done.
         for _ in range(1200):
-            info = await self.bus.js.consumer_info(queue.stream, queue.name)
+            info = await executor.bus.js.consumer_info(queue.stream, queue.name)
             if reason := executor.deletion_results.get(run_id):
                 message = (
                     f"run {run_id} is deleted, but its files are still in the store: {reason}. "

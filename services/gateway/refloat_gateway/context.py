@@ -35,10 +35,6 @@ class Compiled(NamedTuple):
     run: Run
 
 
-class Submitted(NamedTuple):
-    submission: RunSubmitted
-
-
 @dataclass
 class Context:
     settings: Settings
@@ -79,13 +75,6 @@ class Context:
                     if event and event.type == "RunStarted":
                         break
         return Compiled(await self.reader.whole(run_id))
-
-    @property
-    def run_cache(self) -> "Context":
-        return self
-
-    async def details(self, run_id: str) -> Submitted:
-        return Submitted(await self.reader.submission(run_id))
 
     async def check(self, fields: dict[str, Json], *, cluster: bool = False) -> Compilation:
         """Have a submission with these fields compiled, without creating a run.

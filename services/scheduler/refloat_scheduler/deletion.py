@@ -13,10 +13,10 @@ from typing import Final
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.journal import Journal
 from refloat.bus.run_index import RunIndex
+from refloat.bus.snapshots import Snapshots
 from refloat.common.model import utc_now
 from refloat.protocol import internal
 from refloat.protocol.events import RunDeleteRequested
-from refloat.protocol.projects import PROJECT
 from refloat.runs.models import RunSummary
 from refloat_scheduler.run_timer import remove_timer
 
@@ -52,10 +52,7 @@ async def remove_from_bus(bus: Bus, run: RunSummary, *, has_journal: bool = True
     await remove_timer(bus, run.run_uid)
     notes = topology.notes_bucket
     await bus.js.purge_stream(f"KV_{notes}", subject=f"$KV.{notes}.run.{run.run_uid}")
-    snapshots = topology.snapshots_bucket
-    await bus.js.purge_stream(
-        f"KV_{snapshots}", subject=f"$KV.{snapshots}.{PROJECT}.{run.run_uid}.>"
-    )
+    await Snapshots(bus, run.run_id, run.run_uid).purge()
     # The rest goes by the run's id, which may be a new run's by the time a paused scheduler gets
     # here. So only what was stored before this run's journal was last seen is purged.
     attempts = topology.work_stream, topology.attempts(run.backend, run.run_id).subject

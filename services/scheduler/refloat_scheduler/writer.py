@@ -33,6 +33,7 @@ from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
 from refloat.bus.dead_letters import dead_letter
 from refloat.bus.journal import Journal
 from refloat.bus.publisher import SequenceConflict
+from refloat.bus.snapshots import Snapshots
 from refloat.common import limits, telemetry
 from refloat.common.errors import Refused
 from refloat.common.model import utc_now
@@ -193,6 +194,8 @@ class RunWriter:
                     continue
                 if isinstance(message, ClaimsExpired):
                     await Claims(self._bus).forget(message.run_uid)
+                    # A scheduler that died just then may have left a part of the snapshot.
+                    await Snapshots(self._bus, self._run_id, message.run_uid).purge()
                 if isinstance(message, TimerFired):
                     self._timer.forget()
                 if isinstance(message, DeadLettered) and message.node_id and message.run_uid:

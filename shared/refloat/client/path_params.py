@@ -32,13 +32,14 @@ async def resolve(
     if not candidates:
         return {}, {}
     without_backend = submission.model_copy(update={"backend": None})
-    request = await bus.encode(CompileRequest(run_id=submission.run_id, submission=without_backend))
-    try:
-        reply = await bus.nc.request(bus.topology.check_requests, request, _COMPILE_TIMEOUT)
-    except NoRespondersError:
-        # No compiler is running. When one starts, it rejects a relative path and says why.
-        return {}, {}
-    declared = Compilation.model_validate(await bus.decode(reply.data)).declared
+    async with bus.blobs.for_check() as check_id:  # No submission may follow to own the blobs.
+        request = await bus.encode(CompileRequest(run_id=check_id, submission=without_backend))
+        try:
+            reply = await bus.nc.request(bus.topology.check_requests, request, _COMPILE_TIMEOUT)
+        except NoRespondersError:
+            # No compiler is running. When one starts, it rejects a relative path and says why.
+            return {}, {}
+        declared = Compilation.model_validate(await bus.decode(reply.data)).declared
     paths = {name for name, each in declared.items() if each.type == "path"}
     values: dict[str, Json] = {name: path for name, path in candidates.items() if name in paths}
     if is_local:
