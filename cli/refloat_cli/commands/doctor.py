@@ -15,7 +15,7 @@ async def doctor(settings: Settings, as_json: AsJson = False) -> int:
         if settings.nats_url is None:
             await session.ensure_control_services()
             await session.ensure_executor(settings.backend)
-        diagnosis = await session.installation.diagnose(settings)
+        diagnosis = await session.installation.diagnose(settings, session.has_executor)
     if as_json:
         print_json(diagnosis)
         return 0 if diagnosis.ok else 1

@@ -11,7 +11,7 @@ Work reaches an executor in three ways:
 
 import asyncio
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -48,7 +48,7 @@ from refloat.protocol.internal import (
     Upload,
 )
 from refloat.service.base import Service
-from refloat.service.delivery import RedeliverLater, bind_log_context, send_keep_alives
+from refloat.service.delivery import TRIES, RedeliverLater, bind_log_context, send_keep_alives
 from refloat.service.slow_messages import MAX_CONCURRENT
 from refloat_executor.attempts import checks
 from refloat_executor.attempts.backend import Backend
@@ -103,6 +103,8 @@ class Executor(Service):
         """The messages from the runs' queues, by the task that handles each."""
         self._runners: dict[str, AttemptRunner] = {}
         """The attempts that this executor has, by their keys."""
+        self._failures: Counter[int] = Counter()
+        """How often the handling of a message has raised an error, by the message's position."""
         self.deletion_results: OrderedDict[str, str] = OrderedDict()
         """For each run that was deleted lately, why its files are still there, if they are."""
         self.interrupted: set[str] = set()
@@ -316,6 +318,15 @@ class Executor(Service):
                 await self._run_attempt(message, AttemptContext(self._context, request, need))
         except Malformed as error:
             await dead_letter(self.bus, message, str(error))
+        except BUS_ERRORS:
+            raise
+        except Exception as error:
+            # Deliveries cannot be counted, because waiting for a slot causes them too.
+            self._failures[position := message.metadata.sequence.stream] += 1
+            if self._failures[position] >= TRIES:
+                del self._failures[position]
+                await dead_letter(self.bus, message, repr(error))
+            raise
         finally:
             self._slots.release(need)
 

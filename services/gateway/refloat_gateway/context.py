@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Final, NamedTuple, TypeAlias
+from typing import Annotated, Final, TypeAlias
 
 from fastapi import Depends, Request
 from nats.errors import NoRespondersError
@@ -29,10 +29,6 @@ RunAttempts: TypeAlias = Callable[[str, BackendName], Awaitable[None]]
 
 _COMPILE_TIMEOUT: Final = 5
 _CHECK_TIMEOUT: Final = 45
-
-
-class Compiled(NamedTuple):
-    run: Run
 
 
 @dataclass
@@ -65,7 +61,7 @@ class Context:
         if self.run_attempts and not (run := await self.reader.summary(run_id)).finished:
             await self.run_attempts(run_id, run.backend)
 
-    async def wait_until_compiled(self, run_id: str) -> Compiled:
+    async def wait_until_compiled(self, run_id: str) -> Run:
         """Return a new run once it has started or been rejected, or after a few seconds."""
         await self.after_command(run_id)
         with suppress(TimeoutError):
@@ -74,7 +70,7 @@ class Context:
                 async for event in following:
                     if event and event.type == "RunStarted":
                         break
-        return Compiled(await self.reader.whole(run_id))
+        return await self.reader.whole(run_id)
 
     async def check(self, fields: dict[str, Json], *, cluster: bool = False) -> Compilation:
         """Have a submission with these fields compiled, without creating a run.

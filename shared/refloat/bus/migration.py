@@ -168,6 +168,8 @@ async def _replace_attempts(bus: Bus, work_end: int) -> None:
     """
     topology = bus.topology
     for backend in get_args(BackendName):
+        with suppress(NotFoundError):  # It would overlap the consumer that each run now gets.
+            await bus.js.delete_consumer(topology.work_stream, backend)
         subject = topology.attempts(backend).subject
         await bus.js.purge_stream(topology.work_stream, work_end + 1, subject)
     async for _, run in RunIndex(bus).latest():

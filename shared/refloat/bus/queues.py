@@ -1,7 +1,5 @@
 """Creates the durable consumer behind a queue, and counts the messages in runs' queues."""
 
-from contextlib import suppress
-
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
@@ -13,8 +11,6 @@ async def ensure_queue(js: JetStreamContext, queue: Queue) -> None:
     try:
         await js.consumer_info(queue.stream, queue.name)
     except NotFoundError:
-        if queue.part_of:
-            await _remove_if_abandoned(js, queue.stream, queue.part_of)
         # Neither deliveries nor unacked messages are limited. A timer is nakked until it is due,
         # and it counts as unacked all that time, so waiting timers would block the queue.
         await js.add_consumer(
@@ -33,14 +29,3 @@ async def count_by_run(js: JetStreamContext, queue: Queue) -> dict[str, int]:
     """For a queue whose subject ends in `*`, how many messages each run has, waiting or held."""
     subjects = (await js.stream_info(queue.stream, queue.subject)).state.subjects or {}
     return {subject.rpartition(".")[2]: count for subject, count in subjects.items()}
-
-
-async def _remove_if_abandoned(js: JetStreamContext, stream: str, name: str) -> None:
-    """Delete a consumer from which nobody is pulling, to make way for a narrower one.
-
-    That is safe even if an executor is still working on its messages. They stay in the stream, and
-    claims keep an attempt from starting twice.
-    """
-    with suppress(NotFoundError):
-        if not (await js.consumer_info(stream, name)).num_waiting:
-            await js.delete_consumer(stream, name)

@@ -26,11 +26,6 @@ class Queue:
     """Seconds after which the server redelivers a message that got no ack and no keep-alive."""
     expires_after: float | None = None
     """Seconds without a pull after which the server deletes the consumer, but not its messages."""
-    part_of: str | None = None
-    """The name of a wider queue that covers this one's subject.
-
-    The consumers of a work-queue stream may not overlap, so the server allows only one of the two.
-    """
 
 
 def partition_of(run_id: str) -> int:
@@ -111,7 +106,7 @@ class Topology:
         """
         subject = f"{self.prefix}.work.attempts.{backend}.{run_id}"
         name = f"{backend}-{run_id}"
-        return Queue(self.work_stream, name, subject, 6, expires_after=30, part_of=backend)
+        return Queue(self.work_stream, name, subject, 6, expires_after=30)
 
     def checks(self, backend: BackendName) -> Queue:
         """The queue of compilations that need an executor's store or cluster to be checked."""

@@ -1,6 +1,6 @@
 """Questions about an installation and not about a run: its health, and what its cluster says."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Final
 
@@ -10,6 +10,7 @@ from refloat.common.errors import Unreachable
 from refloat.common.model import Json, Model
 from refloat.config.settings import Settings
 from refloat.protocol.internal import Compilation
+from refloat.runs.models import RunSummary
 from refloat.service import doctor
 
 _DRY_RUN_TIMEOUT: Final = 45
@@ -28,8 +29,10 @@ class Installation:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
 
-    async def diagnose(self, settings: Settings) -> Diagnosis:
-        findings = await doctor.examine(self._bus, settings)
+    async def diagnose(
+        self, settings: Settings, has_executor: Callable[[RunSummary], bool] = lambda _: True
+    ) -> Diagnosis:
+        findings = await doctor.examine(self._bus, settings, has_executor)
         total, letters = await doctor.dead_letters(self._bus, _DEAD_LETTERS_SHOWN)
         ok = all(finding.ok for finding in findings)
         return Diagnosis(ok=ok, findings=findings, dead_letters=letters, dead_letter_count=total)

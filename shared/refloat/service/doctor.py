@@ -4,6 +4,7 @@ An executor checks its store and its back end itself, because only it has their 
 """
 
 import asyncio
+from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import Final
 
@@ -25,8 +26,13 @@ _RUNS_SHOWN: Final = 20
 _RUNS_SEARCHED: Final = 5000
 
 
-async def examine(bus: Bus, settings: Settings) -> list[Finding]:
-    """Run every check. A finding that several executors report is listed once."""
+async def examine(
+    bus: Bus, settings: Settings, has_executor: Callable[[RunSummary], bool] = lambda _: True
+) -> list[Finding]:
+    """Run every check. A finding that several executors report is listed once.
+
+    In embedded mode, `has_executor` says whether any command is running a run.
+    """
     findings = await _examine_bus(bus, settings)
     answers = await asyncio.gather(*(every_replica(bus, role) for role in ROLES))
     running = dict(zip(ROLES, answers, strict=True))
@@ -50,11 +56,11 @@ async def examine(bus: Bus, settings: Settings) -> list[Finding]:
     for found in await asyncio.gather(*(_examine_executor(bus, each) for each in executors)):
         findings += [finding for finding in found if finding not in findings]
     with suppress(*BUS_ERRORS):  # The findings about the bus say what is wrong then.
-        findings += await _examine_runs(bus)
+        findings += await _examine_runs(bus, has_executor)
     return findings
 
 
-async def _examine_runs(bus: Bus) -> list[Finding]:
+async def _examine_runs(bus: Bus, has_executor: Callable[[RunSummary], bool]) -> list[Finding]:
     """Say what each of the latest unfinished runs is waiting for."""
     runs: list[RunSummary] = []
     looked_at = 0
@@ -64,7 +70,14 @@ async def _examine_runs(bus: Bus) -> list[Finding]:
             runs += [] if run.finished else [run]
             if len(runs) == _RUNS_SHOWN or looked_at == _RUNS_SEARCHED:
                 break
-    found = await asyncio.gather(*(find_stalls(bus, run) for run in runs))
+
+    async def reasons(run: RunSummary) -> list[Finding]:
+        if has_executor(run):
+            return await find_stalls(bus, run)
+        fix = f"`refloat retry {run.run_id}` goes on with it."
+        return [Finding(part="runs", ok=True, message="no command is running it", fix=fix)]
+
+    found = await asyncio.gather(*map(reasons, runs))
     return [
         each.model_copy(update={"part": "runs", "message": f"{run.run_id}: {each.message}"})
         for run, findings in zip(runs, found, strict=True)

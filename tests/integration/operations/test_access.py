@@ -57,7 +57,7 @@ async def test_a_creds_file_and_an_account_that_fills_up(start, tmp_path, monkey
             held = await runner.submit("tasks: {t: {script: 'HOLD'}}")
             await runner.held()
             store = await client._bus.js.create_object_store("BALLAST")
-            await store.put("ballast", bytes(7500 << 10))
+            await store.put("ballast", bytes(6450 << 10))
 
             async def refused():
                 try:

@@ -270,3 +270,10 @@ async def test_a_run_whose_journal_cannot_be_read_can_be_ended_and_deleted(start
     await runner.client.delete(run_id)
     assert await runner.client.list() == []
     assert await subjects_of(bus, "REFLOAT_JOURNAL") == {}
+
+
+@pytest.mark.slow
+async def test_an_attempt_on_which_the_executor_keeps_failing_fails(refloat, monkeypatch):
+    monkeypatch.setattr("refloat_executor.service.AttemptRunner", lambda *_: 1 / 0)
+    run = await refloat.run(ONE)
+    assert (run.cause.rule, "ZeroDivisionError" in run.cause.message) == ("dead-letter", True)

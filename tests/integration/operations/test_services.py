@@ -17,13 +17,14 @@ async def test_doctor_and_run_name_what_is_missing(cli, nats, start, runner):
     following = cli.start(
         "run", write(cli.folder, "tasks: {t: {command: ['true']}}"), REFLOAT_NATS_URL=nats.url
     )
+    await eventually(lambda: "no executor of the process back end is running" in following.out)
     doctor = await asyncio.to_thread(cli, "doctor", code=1, REFLOAT_NATS_URL=nats.url)
     assert [line.split()[1] for line in doctor.out.splitlines() if line.startswith("FAULT")] == [
         "tuner",
         "executor",
+        "runs",
     ]
     assert "refloat.commands.RunSubmitted: not JSON" in doctor.out
-    await eventually(lambda: "no executor of the process back end is running" in following.out)
     await start("executor", "tuner")
     await asyncio.to_thread(following.finish)
     report = (await asyncio.to_thread(cli, "doctor", "--json", REFLOAT_NATS_URL=nats.url)).json

@@ -195,14 +195,3 @@ async def test_a_deleted_consumer_starts_nothing_twice_and_loses_nothing(start, 
         return not await tasks.queued()
 
     await eventually(is_empty)
-
-
-async def test_a_consumer_for_all_runs_makes_way(start, tasks):
-    """Stored format 1 has one, and the server allows no consumer that overlaps it."""
-    queue = tasks.bus.topology.attempts("process")
-    await tasks.bus.js.add_consumer(
-        queue.stream, durable_name="process", filter_subject=queue.subject, ack_policy="explicit"
-    )
-    await tasks.submit("old", 1)
-    await start("executor")
-    await tasks.until_started(1)

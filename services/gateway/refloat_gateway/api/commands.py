@@ -93,7 +93,7 @@ async def submit(context: Ctx, once: Once, body: Submission) -> Run:
     fields["run_id"] = once.new_run_id("run") if body.run_id is None else body.run_id
     command = await asyncio.to_thread(build_command, RunSubmitted, **fields)
     await once.send(command)
-    return (await context.wait_until_compiled(command.run_id)).run
+    return await context.wait_until_compiled(command.run_id)
 
 
 @router.post("/check")

@@ -88,7 +88,7 @@ async def create_run(
     await submitting_through(context.client, once.send).submit(
         source, config.parameters, run_id=run_id, backend=context.settings.chosen_backend
     )
-    run = (await context.wait_until_compiled(run_id)).run
+    run = await context.wait_until_compiled(run_id)
     if run.state == "rejected":  # In KFP an invalid pipeline is an error, and leaves no run.
         await context.client.delete(run_id)
         raise Refused("invalid", "the pipeline cannot run.", run.problems)
