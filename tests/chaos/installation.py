@@ -83,11 +83,22 @@ class Installation:
         self._fork = self._stack.enter_context(forking())
         self._stack.push_async_callback(self._kill_everything)
         for server in self.servers:
-            await server.start()
+            await server.start(reachable=False)
+        for server in self.servers:  # Together, so that no two form the cluster without the third.
+            server.open()
         for replica in REPLICAS:
             self.start(replica)
         self._stack.push_async_callback(aio.cancel_and_wait, asyncio.create_task(self._supervise()))
-        await eventually(lambda: all('"ready"' in self.log(each) for each in REPLICAS))
+        await eventually(self._is_ready)
+
+    def _is_ready(self):
+        """A new cluster sometimes leaves one server out, so the services exit. New routes may help."""
+        if self.exits:
+            self.exits.clear()
+            for proxy in self.routes.values():
+                proxy.cut()
+                proxy.is_cut = False
+        return all('"ready"' in self.log(each) for each in REPLICAS)
 
     async def _create_servers(self):
         program, count = find_server(), self._count

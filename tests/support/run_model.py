@@ -67,12 +67,14 @@ class RunModel:
         task = self._current(name, attempt, "backing off")
         assert task, "only a task that is backing off gets another attempt"
         task.state = "waiting"
-        self._go_on()
 
     def deadline(self):
         assert self.awaits_deadline, "the deadline comes once, and only to a run that goes on"
         self.is_overdue = True
         self.causes.append("deadline")
+
+    def waits_ended(self):
+        """Follows `backoff_over` and `deadline`, because several waits may end at one moment."""
         self._go_on()
 
     def cancel(self, command_id):

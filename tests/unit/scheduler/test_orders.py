@@ -8,7 +8,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from refloat.protocol import events
@@ -74,6 +74,7 @@ class Pair:
             if crash_after is not None:  # Only what was committed before the crash has happened.
                 self._tell_model(event)
             self._note(event)
+        self.model.waits_ended()
         if crash_after is None:
             self._compare()
         return bool(new)
@@ -228,7 +229,8 @@ def pipelines(draw):
     return tasks, draw(st.sampled_from([SOON, 2.5 * BACKOFF, LATE]))
 
 
-@scale.examples(300)
+# Shrinking takes minutes and gains little, because the order comes from one random seed.
+@settings(max_examples=int(300 * scale.SCALE), phases=[Phase.generate])
 @given(pipelines(), st.randoms(use_true_random=True))
 def test_random_orders_with_duplicates_and_crashes(pipeline, rng):
     tasks, deadline = pipeline
