@@ -12,16 +12,16 @@ from collections.abc import Callable, Collection
 from contextlib import aclosing, suppress
 from typing import Final
 
-from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
 from refloat.bus.peeking import subjects_of
 from refloat.bus.queue_repair import recover_skipped_messages, rewind_consumers
-from refloat.bus.run_index import RunIndex
-from refloat.bus.storage_limit import fill_reserve
+from refloat.bus.storage_limit import fill_reserve, is_out_of_storage
 from refloat.bus.streams import work_queues
 from refloat.bus.topology import partition_of
 from refloat.protocol.internal import ReconcileRequested
 from refloat.runs.models import RunSummary
-from refloat_scheduler.last_resort import read_end, stop_attempts
+from refloat_scheduler.last_resort import read_end, request_cleanups, stop_attempts
+from refloat_scheduler.outbox import Outbox
 
 DELAY = 5.0
 """Seconds from a change to the audit. A short command in embedded mode is over before that."""
@@ -32,8 +32,8 @@ _RECENT_RUNS: Final = 2000
 
 
 class Audit:
-    def __init__(self, bus: Bus, partitions: Callable[[], Collection[int]]) -> None:
-        self._bus, self._partitions, self._index = bus, partitions, RunIndex(bus)
+    def __init__(self, bus: Bus, outbox: Outbox, partitions: Callable[[], Collection[int]]) -> None:
+        self._bus, self._outbox, self._partitions = bus, outbox, partitions
 
     async def run(self) -> None:
         with suppress(*BUS_ERRORS):
@@ -43,7 +43,8 @@ class Audit:
         while True:
             await asyncio.sleep(DELAY)
             now, present = time.monotonic(), (self._bus.reconnects, set(self._partitions()))
-            with suppress(*BUS_ERRORS):
+            try:
+                await request_cleanups(self._bus, self._outbox)
                 if present != seen or now - queues_at > _QUEUES_INTERVAL:
                     await self._check_queues()
                     queues_at = now
@@ -51,6 +52,9 @@ class Audit:
                     await self._check_runs()
                     runs_at = now
                 seen = present
+            except BUS_ERRORS as error:
+                # An outage is soon over, but a full server stays full until somebody acts.
+                await asyncio.sleep(_QUEUES_INTERVAL if is_out_of_storage(error) else 0)
 
     async def _check_queues(self) -> None:
         bus, topology = self._bus, self._bus.topology
@@ -61,14 +65,15 @@ class Audit:
         for run_id in await self._runs_in(
             topology.work_stream, f"{topology.prefix}.work.attempts.>"
         ):
-            if (end := await read_end(bus, run_id)) is None or end.has_ended:
-                await stop_attempts(bus, run_id)
+            with suppress(Malformed):  # Deleting such a run stops its attempts.
+                if (end := await read_end(bus, run_id)) is None or end.has_ended:
+                    await stop_attempts(bus, run_id)
 
     async def _check_runs(self) -> None:
         bus, number = self._bus, 0
         unlisted = await self._runs_in(bus.topology.journal_stream, ">")
         timers = await subjects_of(bus, bus.topology.timers.stream)
-        async with aclosing(self._index.latest()) as runs:
+        async with aclosing(self._outbox.index.latest()) as runs:
             async for _, run in runs:
                 number += 1
                 unlisted.discard(run.run_id)
@@ -82,7 +87,10 @@ class Audit:
             await bus.report(ReconcileRequested(run_id=run_id))
 
     async def _differs(self, run: RunSummary) -> bool:
-        end = await read_end(self._bus, run.run_id)
+        try:
+            end = await read_end(self._bus, run.run_id)
+        except Malformed:
+            return False
         if end is None:
             return True
         return not end.has_ended or (end.last["run_uid"], end.last["seq"]) != (run.run_uid, run.seq)

@@ -60,10 +60,14 @@ class JournalEnd:
 
 
 async def read_end(bus: Bus, run_id: str) -> JournalEnd | None:
+    """Raises Malformed if the last commit cannot be read."""
     with suppress(NotFoundError):
         topology = bus.topology
         stored = await bus.js.get_last_msg(topology.journal_stream, topology.journal(run_id))
-        return JournalEnd(stored.seq or 0, read_json(stored.data or b"")["events"])
+        match read_json(stored.data or b""):
+            case {"events": [*_, {"type": str(), "run_uid": str(), "seq": int()}] as commit}:
+                return JournalEnd(stored.seq or 0, commit)
+        raise Malformed("its last commit has no events")
     return None
 
 
@@ -74,7 +78,10 @@ async def apply_urgent(
     run_id, command_id = command.run_id, command.command_id or ""
     apply = _delete if isinstance(command, events.RunDeleteRequested) else _cancel
     while True:
-        end = await read_end(bus, run_id)
+        try:
+            end = await read_end(bus, run_id)
+        except Malformed as error:
+            return await _apply_to_damaged(bus, outbox, command, error)
         # It is read second, because a delete stores its reply before it purges the journal.
         if earlier := await command_replies.find_reply(bus, run_id, command_id):
             return earlier
@@ -107,12 +114,25 @@ async def fail_run(bus: Bus, outbox: Outbox, run_id: str, error: Exception) -> N
         message = f"the scheduler failed on this run: {error!r}"
         advice = "Report it as a bug in Refloat. A retry keeps what is done."
     cause = Cause(verdict="fatal", rule="scheduler-fault", message=message[:2000], advice=advice)
+    try:
+        await read_end(bus, run_id)
+    except Malformed:  # No event can follow one that cannot be read.
+        position = await Journal(bus, run_id).end()
+        await list_as_failed(outbox, run_id, Journal(bus, run_id, position=position))
+        return
     while (end := await read_end(bus, run_id)) and not end.has_ended:
         with suppress(SequenceConflict):
             run = await _summary(outbox, end)
             await _end_run(bus, outbox, run, end, [events.RunFailed(cause=cause)])
     if end and end.last["type"] in _ENDS:  # The index may have lost that end.
         await _tidy_up(bus, outbox, await _summary(outbox, end), end.position)
+
+
+async def list_as_failed(outbox: Outbox, run_id: str, journal: Journal) -> None:
+    """End a run in the index alone, because it has no journal to end it in."""
+    if (listed := await outbox.index.get(run_id)) and not listed.finished:
+        listed.state, listed.finished_at = "failed", utc_now()
+        await outbox.index.correct(listed, journal.check_current)
 
 
 async def stop_attempts(bus: Bus, run_id: str) -> None:
@@ -123,6 +143,14 @@ async def stop_attempts(bus: Bus, run_id: str) -> None:
         queued = await peek(bus, queue.stream, queue.subject)
         if queued and ((end := await read_end(bus, run_id)) is None or end.has_ended):
             await stop_queued(bus, queued)
+
+
+async def request_cleanups(bus: Bus, outbox: Outbox) -> None:
+    """Ask for the files of the runs that were deleted while there was no room to ask."""
+    for run in list(outbox.uncleaned):
+        await deletion.request_cleanup(bus, run)
+        with suppress(ValueError):  # Another call has done the same meanwhile.
+            outbox.uncleaned.remove(run)
 
 
 async def _cancel(
@@ -162,13 +190,31 @@ async def _delete(
     await deletion.remove_from_bus(bus, run)
     replies = [await _accept(bus, run, each) for each in command_ids]
     with suppress(APIError):
-        await using_reserve(bus, partial(deletion.request_cleanup, bus, run))
+        await deletion.request_cleanup(bus, run)
     await Journal(bus, run.run_id, position=end.position).purge()
-    # There may have been no room for these until now.
-    await deletion.request_cleanup(bus, run)
+    # There may have been no room for these until now. The run is gone, so nothing may refuse it.
+    outbox.uncleaned.append(run)
+    with suppress(APIError):
+        await request_cleanups(bus, outbox)
     await command_replies.store_reply(bus, replies[0])
     log.info("run deleted", run=run.run_id)
     return replies[0]
+
+
+async def _apply_to_damaged(
+    bus: Bus, outbox: Outbox, command: Command, error: Malformed
+) -> CommandAccepted | CommandRefused:
+    """A run whose last commit cannot be read cannot go on, and so may be deleted in any state."""
+    run_id, command_id = command.run_id, command.command_id or ""
+    if not isinstance(command, events.RunDeleteRequested):
+        message = f"the journal of run {run_id} cannot be read: {error}. Delete the run."
+        return CommandRefused(run_id=run_id, command_id=command_id, code="store", message=message)
+    listed = await outbox.index.get(run_id)
+    await Journal(bus, run_id, position=await Journal(bus, run_id).end()).purge()
+    await stop_attempts(bus, run_id)
+    if listed:
+        await deletion.purge(bus, listed, has_journal=False)
+    return await _accept(bus, listed or RunSummary(run_id=run_id), command_id)
 
 
 async def _checked_summary(outbox: Outbox, command: Command, end: JournalEnd | None) -> RunSummary:

@@ -25,6 +25,8 @@ class Outbox:
     def __init__(self, bus: Bus) -> None:
         self._bus, self.index = bus, RunIndex(bus)
         self.status = StatusPublisher(bus)
+        self.uncleaned: list[RunSummary] = []
+        """The deleted runs for which the server had no room to queue the removal of their files."""
         self.on_commit: Callable[[RunSummary], None] = lambda _: None
         """Called after each commit, with a summary that later events will change in place."""
 

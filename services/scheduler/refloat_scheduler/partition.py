@@ -14,6 +14,7 @@ from nats.aio.msg import Msg
 
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, nak
 from refloat.bus.consumer import Consumer
+from refloat.bus.storage_limit import is_full, is_out_of_storage
 from refloat.common import aio
 from refloat.common.supervision import supervise
 from refloat.protocol.internal import ReconcileRequested
@@ -44,6 +45,7 @@ class Partition:
         self._busy: dict[str, RunWriter] = {}
         self._idle: dict[str, RunWriter] = {}
         """The writers of unfinished runs that have no input at present."""
+        self._is_full = False
         self._tasks: set[asyncio.Task[None]] = set()
         queue = bus.topology.reports(number)
         self._held = HeldMessages(queue)
@@ -108,11 +110,18 @@ class Partition:
     async def _process(self, writer: RunWriter, batch: list[Msg]) -> None:
         """Commit a batch. After a failure its reports are nakked, and so delivered again later."""
         try:
+            # Each try replays the journal, so while the server is full a small write goes first.
+            self._is_full = self._is_full and await is_full(self._bus)
+            if self._is_full:
+                for message in batch:
+                    await nak(message, _DELAY_AFTER_FAILURE)
+                return
             await writer.process(batch)
         except BUS_ERRORS as error:
+            self._is_full = is_out_of_storage(error)
             log.warning("commit failed", error=repr(error))
             for message in batch:
-                await nak(message, 0.25)
+                await nak(message, _DELAY_AFTER_FAILURE if self._is_full else 0.25)
         except Exception as error:
             unacked = [message for message in batch if not message.is_acked]
             if len(batch) > 1:  # Try each alone, so that only the faulty input is held up.
@@ -121,6 +130,10 @@ class Partition:
                 return
             is_bug = not isinstance(error, Malformed)
             log.error("the scheduler failed on an input", error=repr(error), exc_info=is_bug)
-            with suppress(*BUS_ERRORS):
-                if unacked and not await writer.give_up_on(batch[0], error):
-                    await nak(batch[0], _DELAY_AFTER_FAILURE)
+            try:
+                if unacked and await writer.give_up_on(batch[0], error):
+                    return
+            except Exception as second:  # The run's other inputs must still be handled.
+                log.error("the scheduler could not give up on an input", error=repr(second))
+            for message in unacked:
+                await nak(message, _DELAY_AFTER_FAILURE)

@@ -45,7 +45,7 @@ async def reconcile(bus: Bus, outbox: Outbox, run: RunState, journal: Journal) -
     ended: list[NodeEvent] = []
     expected: set[Label] = set()
     shared: dict[Queue, set[tuple[str, str]] | None] = {}
-    pacer = Pacer()
+    pacer, held = Pacer(), 0
 
     async def may_hold(queue: Queue, node_id: str) -> bool:
         if queue not in shared:
@@ -70,6 +70,8 @@ async def reconcile(bus: Bus, outbox: Outbox, run: RunState, journal: Journal) -
                     ended.append(work)
                 elif label not in labels:
                     missing.append(work)
+                    # A live holder drops the copy, so it goes missing again, which is no news.
+                    held += bool(claim and claim.state == "held")
             case internal.NodeStopRequested():
                 claim = await Claims(bus).get(attempt_names(work).key)
                 if claim is None or not (claim.stop or claim.state == "done"):
@@ -95,9 +97,9 @@ async def reconcile(bus: Bus, outbox: Outbox, run: RunState, journal: Journal) -
     await outbox.publish_again(summary, missing)
     for each in ended:
         await bus.report(_failure(each, is_stopped=bool(run.nodes[each.node_id].attempt.stop)))
-    if missing or ended:
+    if is_amiss := len(missing) > held or bool(ended):
         log.warning("the bus had lost messages", requests=len(missing), outcomes=len(ended))
-    return bool(missing or ended)
+    return is_amiss
 
 
 def _label(work: NodeEvent) -> Label:

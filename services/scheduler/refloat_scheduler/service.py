@@ -56,7 +56,7 @@ class Scheduler(Service):
         self._snapshots = SnapshotWriter(self.bus)
         self._outbox.on_commit = self._snapshots.on_commit
         self._balancing = self.supervise("the division of partitions", self._balance)
-        self.supervise("the audit", Audit(self.bus, lambda: self._partitions).run)
+        self.supervise("the audit", Audit(self.bus, self._outbox, lambda: self._partitions).run)
         if retention := self.settings.retention:
             self.supervise(
                 "the deletion of old runs",

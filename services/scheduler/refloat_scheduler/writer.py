@@ -19,6 +19,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Final, TypeAlias
@@ -158,7 +159,10 @@ class RunWriter:
             else:
                 text = f"the scheduler failed on this command: {error!r}. Report it as a bug. {fix}"
             await dead_letter(self._bus, raw, text)
-            if refusal := _refusal(message, Refused("internal", text)):
+            if accepted := await self._find_in_journal(message):
+                await self._send_reply(accepted)
+            elif refusal := _refusal(message, Refused("internal", text)):
+                await command_replies.store_reply(self._bus, refusal)
                 await self._send_reply(refusal)
         elif message is not None:
             if raw.metadata.num_delivered < TRIES:
@@ -167,6 +171,20 @@ class RunWriter:
                 await last_resort.fail_run(self._bus, self._outbox, self._run_id, error)
             await dead_letter(self._bus, raw, f"the scheduler failed on it: {error!r}")
         return True
+
+    async def _find_in_journal(self, command: Command) -> CommandAccepted | None:
+        """The fault may have come after the command was committed, and then it stands."""
+        with suppress(Malformed):
+            async with aclosing(Journal(self._bus, self._run_id).read()) as commits:
+                async for commit in commits:
+                    for event in commit:
+                        if (
+                            its := getattr(event, "command_id", None)
+                        ) and its == command.command_id:
+                            return CommandAccepted(
+                                run_id=event.run_id, command_id=its, epoch=event.epoch
+                            )
+        return None
 
     async def _read(self, raw: Msg) -> Event | None:
         try:
@@ -198,7 +216,7 @@ class RunWriter:
                     await Snapshots(self._bus, self._run_id, message.run_uid).purge()
                 if isinstance(message, TimerFired):
                     self._timer.forget()
-                if isinstance(message, DeadLettered) and message.node_id and message.run_uid:
+                if isinstance(message, DeadLettered) and message.run_uid == run.summary.run_uid:
                     await self._stop_if_attempting(run, message)
                 is_lost = isinstance(message, RunDeleteRequested) and run.submission is None
                 if is_lost and await self._delete_without_journal(journal):
@@ -389,9 +407,7 @@ class RunWriter:
         index = self._outbox.index
         if run.submission is None:
             # The journal is lost, or a paused scheduler wrote a deleted run back into the index.
-            if (listed := await index.get(self._run_id)) and not listed.finished:
-                listed.state, listed.finished_at = "failed", utc_now()
-                await index.correct(listed, journal.check_current)
+            await last_resort.list_as_failed(self._outbox, self._run_id, journal)
             return
         try:
             await index.correct(run.summary, journal.check_current)

@@ -37,8 +37,9 @@ def label_of(data: bytes) -> Label:
         return Label()
     if not isinstance(fields, dict):
         return Label()
-    if isinstance(fields.get("event"), dict):  # A request for a verdict wraps the failure.
-        fields = fields["event"] | fields
+    for wrapped in ("event", "submission"):  # As a request for a verdict or a compile has.
+        if isinstance(fields.get(wrapped), dict):
+            fields = fields[wrapped] | fields
     empty = Label()._asdict()
     return Label(**{n: fields[n] for n in empty if type(fields.get(n)) is type(empty[n])})
 

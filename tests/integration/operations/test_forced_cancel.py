@@ -15,7 +15,7 @@ from refloat.config.settings import load_settings
 from refloat.protocol.events import RunCancelRequested
 from refloat.service.doctor import examine
 from tests.support.nats import Nats
-from tests.support.pipelines import is_alive, lines
+from tests.support.pipelines import is_alive, lines, stored_files
 from tests.support.waiting import eventually
 
 HELD = """
@@ -128,3 +128,19 @@ async def test_why_and_doctor_say_what_a_run_is_waiting_for(start, runner, nats)
     assert f"{run_id}: {absent}" in [each.message for each in findings if not each.ok]
     await start("executor", slots=1)
     await expect(True, "the run has 2 attempts waiting for a free slot")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nats", ["server"], indirect=True)
+async def test_a_delete_works_although_the_reserve_is_used_up(refloat):
+    client, bus = refloat.client, refloat.client._bus
+    run = await refloat.run("tasks: {a: {script: 'echo logged'}}")
+    await bus.js.purge_stream("KV_REFLOAT_CLAIMS", subject="$KV.REFLOAT_CLAIMS.reserve.>")
+    with suppress(APIError):
+        for number in itertools.count():
+            await bus.put("REFLOAT_NOTES", f"filler.{number}", bytes(500_000))
+    assert await is_full(bus)
+    await client.delete(run.run_id)
+    assert await client.list() == []
+    await bus.js.purge_stream("KV_REFLOAT_NOTES")
+    await eventually(lambda: not stored_files(refloat.folder))

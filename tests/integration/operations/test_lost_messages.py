@@ -277,3 +277,30 @@ async def test_an_attempt_on_which_the_executor_keeps_failing_fails(refloat, mon
     monkeypatch.setattr("refloat_executor.service.AttemptRunner", lambda *_: 1 / 0)
     run = await refloat.run(ONE)
     assert (run.cause.rule, "ZeroDivisionError" in run.cause.message) == ("dead-letter", True)
+
+
+async def test_a_deleted_runs_dead_letter_leaves_a_new_run_of_that_id_alone(start, runner):
+    await start("scheduler")
+    await runner.submit(f"# {'x' * 300_000}\n{ONE}", run_id="job")
+    await runner.client.cancel("job", force=True)
+    await runner.client.delete("job")
+    await runner.submit(ONE, run_id="job")
+    await start("compiler", "executor", "retry")
+    assert (await runner.wait("job")).state == "succeeded"
+
+
+async def test_a_run_whose_last_commit_cannot_be_read_fails_and_can_be_deleted(start, runner, bus):
+    await start("scheduler", "compiler")
+    run_id = await runner.submit(ONE)
+    await runner.until(run_id, "NodeScheduled")
+    await bus.js.publish(bus.topology.journal(run_id), b'{"events":[{"ty')
+
+    async def has_failed():
+        return [each.state for each in await runner.client.list()] == ["failed"]
+
+    await eventually(has_failed)
+    with pytest.raises(Refused, match="Delete the run"):
+        await runner.client.cancel(run_id, force=True)
+    await runner.client.delete(run_id)
+    assert await runner.client.list() == []
+    assert await subjects_of(bus, "REFLOAT_WORK", "refloat.work.attempts.>") == {}

@@ -84,9 +84,7 @@ def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
             if isinstance(event, events.RunResumed):
                 timers.set_for_run(run, event)
         case events.RunFailed() | events.RunCancelled():
-            run.removing.clear()  # The next epoch asks again for what has not been removed.
-            if run.root and run.root.unfinished:
-                frames.abandon(run, run.root)
+            _abandon(run, event.seq)
 
 
 def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
@@ -163,10 +161,7 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case internal.RemovalRequested():
             run.removing.add(node.id)
         case internal.LeftoverRemoved():
-            run.removing.discard(node.id)
-            if not run.leftovers.pop(node.id).holds_data:
-                node.history.removed = node.history.result
-            node.history.result = None
+            _forget_leftover(run, node)
         case events.NodeFinished():
             _finish(run, node, event)
         case internal.NodeMeasured():
@@ -175,6 +170,24 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             _stop_trial(run, node, "early", event.reason)
         case _ if node.inner and node.inner.search:
             _apply_to_search(run, node, node.inner, event)
+
+
+def _forget_leftover(run: RunState, node: NodeState) -> None:
+    run.removing.discard(node.id)
+    if not run.leftovers.pop(node.id).holds_data:
+        node.history.removed = node.history.result
+    node.history.result = None
+
+
+def _abandon(run: RunState, seq: int) -> None:
+    """If a run was ended at once, take everything that it had asked for as having happened."""
+    for node_id in sorted(run.removing):
+        _forget_leftover(run, run.nodes[node_id])
+    for node in (run.nodes[node_id] for node_id in run.attempting):
+        node.history.result = None
+        _set_ran_at(node, seq)
+    if run.root and run.root.unfinished:
+        frames.abandon(run, run.root)
 
 
 def _apply_to_search(run: RunState, node: NodeState, frame: Frame, event: NodeEvent) -> None:

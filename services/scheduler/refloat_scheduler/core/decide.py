@@ -28,14 +28,14 @@ def decide(run: RunState, message: Event) -> list[Event]:
     """Return the events to commit, which is usually the input itself or nothing."""
     if isinstance(message, Command):
         return _decide_command(run, message)
-    if isinstance(message, internal.DeadLettered):
-        return _decide_dead_letter(run, message)
     if message.run_uid != run.summary.run_uid:
         return []
     if isinstance(message, internal.Compilation):
         return _decide_compilation(run, message)
     if run.summary.finished:
         return []
+    if isinstance(message, internal.DeadLettered):
+        return _decide_dead_letter(run, message)
     if isinstance(message, internal.DeadlineReached):
         due = message.epoch == run.summary.epoch and run.root and run.root.unfinished
         return [message] if due and not run.halt else []
@@ -132,16 +132,14 @@ def _decide_waiting(node: NodeState, message: NodeEvent) -> list[Event]:
 
 def _decide_dead_letter(run: RunState, letter: internal.DeadLettered) -> list[Event]:
     """Fail whatever was waiting for the message that has been set aside."""
-    if run.submission is None or run.summary.finished:
-        return []
-    if letter.run_uid not in ("", run.summary.run_uid):
+    if run.submission is None:
         return []
     text = f"its {letter.kind} message could not be handled: {letter.reason}"
     if run.plan is None and letter.kind in ("CompileRequest", "Compilation"):
         problem = Problem(path="", message=text, fix=internal.DEAD_LETTER_ADVICE)
         return [events.RunRejected(problems=[problem])]
     node = run.nodes.get(letter.node_id or "")
-    if node is None or not letter.run_uid or letter.attempt != node.attempt.number:
+    if node is None or letter.attempt != node.attempt.number:
         return []
     about: dict[str, Any] = {"node_id": node.id, "attempt": letter.attempt}
     search = node.inner and node.inner.search

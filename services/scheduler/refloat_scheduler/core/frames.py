@@ -188,9 +188,6 @@ def abandon(run: RunState, root: Frame) -> None:
     """Cancel every unfinished node at once, because the run was ended without waiting for them."""
     unfinished = [node for node in root.walk() if node.phase is not Phase.FINISHED]
     for node in unfinished:
-        # An attempt that is under way may yet overwrite the side effects of the last result.
-        if node.phase is Phase.ATTEMPTING:
-            node.history.result = None
         node.outcome, node.outputs, node.reason = "cancelled", {}, ""
         node.history.outcome, node.history.outcome_at = "cancelled", run.summary.seq
         node.frame.unfinished -= 1

@@ -89,14 +89,18 @@ class Sweeper:
         ):
             return False
         claim = await self._claims.get(key)
-        if claim and claim.state in ("held", "parked"):
+        is_claimed = claim and claim.state in ("held", "parked")
+        if is_claimed and not (claim and claim.stop):
+            return False
+        run = await self._index.get(read_mark(found, RUN_ID))
+        if run and run.run_uid != read_mark(found, RUN_UID):
+            run = None  # The run was deleted, and another run has its id.
+        # After a forced cancel and a delete, no message brings an executor to the attempt.
+        if is_claimed and run:
             return False
         lifetime = self._cluster.config.current.kind_of(found).lifetime
         if lifetime == "attempt":
             return True
-        run = await self._index.get(read_mark(found, RUN_ID))
-        if run and run.run_uid != read_mark(found, RUN_UID):
-            run = None  # The run was deleted, and another run has its id.
         if lifetime == "run":
             return run is None or run.finished
         # Data is kept for a resume until its run succeeds, and for ever if the user named it.
