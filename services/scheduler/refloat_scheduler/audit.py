@@ -15,6 +15,7 @@ from typing import Final
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
 from refloat.bus.peeking import subjects_of
 from refloat.bus.queue_repair import recover_skipped_messages, rewind_consumers
+from refloat.bus.snapshots import INTERVAL, Snapshots
 from refloat.bus.storage_limit import fill_reserve, is_out_of_storage
 from refloat.bus.streams import work_queues
 from refloat.bus.topology import partition_of
@@ -70,19 +71,25 @@ class Audit:
                     await stop_attempts(bus, run_id)
 
     async def _check_runs(self) -> None:
-        bus, number = self._bus, 0
+        bus, number, may_snapshot = self._bus, 0, True
         unlisted = await self._runs_in(bus.topology.journal_stream, ">")
         timers = await subjects_of(bus, bus.topology.timers.stream)
         async with aclosing(self._outbox.index.latest()) as runs:
             async for _, run in runs:
                 number += 1
                 unlisted.discard(run.run_id)
-                if partition_of(run.run_id) in self._partitions() and (
+                if partition_of(run.run_id) not in self._partitions():
+                    continue
+                if (
                     not run.finished
                     or bus.topology.timer(run.run_uid) in timers
                     or (number <= _RECENT_RUNS and await self._differs(run))
                 ):
                     await bus.report(ReconcileRequested(run_id=run.run_id))
+                elif may_snapshot and run.seq >= INTERVAL and not await self._has_snapshot(run):
+                    # One for each pass, because writing it takes as long as a replay.
+                    may_snapshot = False
+                    self._outbox.on_commit(run)
         for run_id in unlisted:
             await bus.report(ReconcileRequested(run_id=run_id))
 
@@ -94,6 +101,10 @@ class Audit:
         if end is None:
             return True
         return not end.has_ended or (end.last["run_uid"], end.last["seq"]) != (run.run_uid, run.seq)
+
+    async def _has_snapshot(self, run: RunSummary) -> bool:
+        """A run that was stored before there were snapshots has none."""
+        return await Snapshots(self._bus, run.run_id, run.run_uid).exists()
 
     async def _runs_in(self, stream: str, pattern: str) -> set[str]:
         """This scheduler's runs that have messages on these subjects, which end in a run's id."""

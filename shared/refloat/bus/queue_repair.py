@@ -40,7 +40,15 @@ async def rewind_consumers(bus: Bus, streams: Iterable[str]) -> None:
 
 async def recover_skipped_messages(bus: Bus, streams: Iterable[str]) -> None:
     """Replace the consumers that disagree with their streams about the messages that are there."""
-    suspects = [each for stream in streams for each in await _all_consumers(bus, stream)]
+    suspects = []
+    for stream in streams:
+        # Each recent run has a consumer, so the empty ones are not asked again.
+        consumers, stored = await _all_consumers(bus, stream), await subjects_of(bus, stream)
+        for each in consumers:
+            subject = each.config.filter_subject or ">"
+            is_empty = subject not in stored and not (each.num_pending or each.num_ack_pending)
+            if not is_empty or subject.endswith(("*", ">")):
+                suspects.append(each)
     for look in range(_LOOKS):
         await asyncio.sleep(_LOOK_INTERVAL if look and suspects else 0)
         suspects = [each for each in suspects if await _has_skipped(bus, each)]

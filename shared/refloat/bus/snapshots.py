@@ -18,6 +18,7 @@ from pydantic_core import from_json, to_json
 
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.cursor import Bookmark, Cursor
+from refloat.bus.peeking import subjects_of
 from refloat.bus.scan import scan
 from refloat.common import limits
 from refloat.common.model import Json, Model
@@ -96,6 +97,9 @@ class Snapshots:
             await self._bus.put(self._bucket, key, data[start : start + _PART_BYTES])
         snapshot.bookmarks.append(end)
         outline.changes = []
+
+    async def exists(self) -> bool:
+        return bool(await subjects_of(self._bus, f"KV_{self._bucket}", self._subjects))
 
     async def purge(self) -> None:
         await self._bus.js.purge_stream(f"KV_{self._bucket}", subject=self._subjects)

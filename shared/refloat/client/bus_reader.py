@@ -5,27 +5,26 @@ It keeps the runs that were most recently asked for open, so that a request repl
 
 import asyncio
 import bisect
-import math
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Final, TypeVar
 
 from refloat.bus.connection import Bus
-from refloat.bus.cursor import Cursor, JournalChanged
+from refloat.bus.cursor import JournalChanged
 from refloat.bus.run_index import RunIndex
 from refloat.bus.stalls import find_stalls
 from refloat.client.bus_errors import call_bus, translating_errors
 from refloat.client.following import RunFollower
 from refloat.client.open_run import OpenRun
 from refloat.client.reading import EXPLAINED, Explanation
+from refloat.client.whole_runs import WholeRuns
 from refloat.common import limits
 from refloat.common.errors import Refused
 from refloat.protocol import events
 from refloat.protocol.commands import check_run_id
 from refloat.protocol.events import Event, RunSubmitted
 from refloat.runs.models import Run, RunSummary, no_such_node
-from refloat.runs.projection import RunProjection
 from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, RunPage, RunQuery
 
 T = TypeVar("T")
@@ -37,8 +36,6 @@ If that one counted, a request for any other run would drop it, and it would be 
 """
 _MAX_SCANNED: Final = 20_000
 """How many runs one request looks through. So a page may be short and still have a `next`."""
-_LARGE: Final = 20_000
-"""A run with more events than this takes about a second to replay."""
 
 
 class BusReader:
@@ -48,8 +45,7 @@ class BusReader:
         self._bus, self._closing = bus, closing
         self._open: OrderedDict[str, OpenRun] = OrderedDict()
         """The least recently used comes first."""
-        self._large_replay = asyncio.Lock()
-        """Several at once would end no sooner, and could fill the memory."""
+        self._whole_runs = WholeRuns(bus, keeps=closing is not None)
 
     async def summary(self, run_id: str) -> RunSummary:
         async def answer(run: OpenRun) -> RunSummary:
@@ -88,25 +84,7 @@ class BusReader:
         return await self._ask(run_id, answer)
 
     async def whole(self, run_id: str) -> Run:
-        cursor, projection = Cursor(self._bus, check_run_id(run_id)), RunProjection(run_id)
-
-        async def read(up_to: float) -> None:  # Each call goes on from the cursor.
-            async with aclosing(cursor.read()) as commits:
-                async for commit in commits:
-                    for event in commit:
-                        projection.apply(event)
-                    if cursor.bookmark.seq > up_to:
-                        return
-
-        try:
-            await call_bus(self._bus, lambda: read(_LARGE))
-            if cursor.bookmark.seq <= _LARGE:
-                return projection.sorted_run()
-            async with self._large_replay:
-                await call_bus(self._bus, lambda: read(math.inf))
-        except JournalChanged:
-            return await self.whole(run_id)
-        return await asyncio.to_thread(projection.sorted_run)
+        return await self._whole_runs.get(check_run_id(run_id))
 
     async def submission(self, run_id: str) -> RunSubmitted:
         async def answer(run: OpenRun) -> RunSubmitted:

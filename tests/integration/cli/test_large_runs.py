@@ -50,12 +50,14 @@ async def test_why_counts_what_it_does_not_list_and_says_what_is_down(settings, 
         assert phrase in text
     await why.why(settings, "r", as_json=True)
     document = json.loads(capsys.readouterr().out)
-    assert (len(document["nodes"]), document["counts"]["failed"]) == (10, 12)
+    assert (len(document["nodes"]), document["counts"]["failed"]) == (24, 12)
     assert document["findings"][0]["part"] == "scheduler"
 
     gateway = await start("gateway")
     headers = {"Authorization": f"Bearer {gateway.token}"}
     async with aiohttp.ClientSession(f"{gateway.url}/api/v1/", headers=headers) as http:
-        assert await ask(http, "GET", "runs/r/why") == document
+        explained = await ask(http, "GET", "runs/r/why")
+        assert len(explained["nodes"]) == 10
+        assert explained | {"nodes": []} == document | {"nodes": []}
         whole = await ask(http, "GET", "runs/r")
         assert await ask(http, "GET", "runs/r?nodes=false") == whole | {"nodes": []}

@@ -16,6 +16,7 @@ from refloat.client import bus_reader
 from refloat.client.bus_reader import BusReader
 from refloat.runs.models import Node
 from refloat.runs.outline import Outline
+from refloat.runs.projection import RunProjection
 from refloat_gateway.bodies import BodyMeter
 from refloat_gateway.long_lists import with_long_list
 from tests.support.http import ask
@@ -142,3 +143,19 @@ async def test_other_tasks_get_turns_while_a_large_run_is_serialised():
     document = json.loads(b"".join(pieces))
     assert document == {"notes": [], "nodes": [node.model_dump() for node in nodes]}
     assert len(set(turns)) > 10
+
+
+async def test_polling_a_whole_run_replays_it_once(http, refloat, monkeypatch):
+    run_id, applied, apply = (
+        await refloat.submit("tasks: {t: {script: 'HOLD'}}"),
+        [],
+        RunProjection.apply,
+    )
+    await refloat.until(run_id, "NodeStarted")
+    monkeypatch.setattr(RunProjection, "apply", lambda p, e: (applied.append(e.seq), apply(p, e)))
+    for _ in range(2):
+        assert (await ask(http, "GET", f"runs/{run_id}"))["nodes"][0]["state"] == "running"
+    (refloat.folder / "gate").touch()
+    ended = await refloat.until(run_id, "RunSucceeded")
+    assert (await ask(http, "GET", f"runs/{run_id}"))["nodes"][0]["state"] == "succeeded"
+    assert applied == list(range(1, ended.seq + 1))
