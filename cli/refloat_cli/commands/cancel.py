@@ -10,7 +10,7 @@ from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
 from refloat_cli.display import reports
-from refloat_cli.display.text import console, print_json
+from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.session import Session
 
 
@@ -34,6 +34,9 @@ async def cancel(
         if not current.finished:
             await session.run_attempts(run_id, current.backend)
             await _wait_for_end(session, run_id, current.seq)
+        if force:
+            note = "Its attempts were told to stop, and may take some seconds to do so."
+            console(stderr=True).print(plain(note, "yellow"))
         if as_json:
             print_json(await session.reader.whole(run_id))
         else:

@@ -91,7 +91,7 @@ _REFLOAT: Final = (
     Rule("storage-error", "system", "The store or the executor's disk failed",
          "Check REFLOAT_STORE, and the free space there and under REFLOAT_HOME.",
          reasons="StorageError"),
-    Rule("awaiting-room", "fatal", "The executor's disk is full, so the attempt waits or is paused",
+    Rule("awaiting-room", "fatal", "A disk or the NATS server is full, so the attempt waits",
          "Free some space there, for example with `refloat delete`.",
          grace=DAY, reasons="AwaitingRoom"),
     Rule("disk-full", "system", "A process failed on a disk that something else had filled",

@@ -7,6 +7,7 @@ and an attempt's claim stops an older one.
 """
 
 import asyncio
+import math
 from collections.abc import Callable
 
 from refloat.bus.connection import Bus
@@ -25,6 +26,8 @@ class Outbox:
     def __init__(self, bus: Bus) -> None:
         self._bus, self.index = bus, RunIndex(bus)
         self.status = StatusPublisher(bus)
+        self.refused_at = -math.inf
+        """When the server last had no room for a commit, by the monotonic clock."""
         self.uncleaned: list[RunSummary] = []
         """The deleted runs for which the server had no room to queue the removal of their files."""
         self.on_commit: Callable[[RunSummary], None] = lambda _: None

@@ -20,6 +20,7 @@ from refloat.common.supervision import supervise
 from refloat.protocol.internal import ReconcileRequested
 from refloat.service.delivery import bind_log_context
 from refloat.service.held_messages import HeldMessages
+from refloat_scheduler.giving_up import give_up_on
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.writer import RunWriter
 
@@ -119,6 +120,8 @@ class Partition:
             await writer.process(batch)
         except BUS_ERRORS as error:
             self._is_full = is_out_of_storage(error)
+            if self._is_full:
+                self._outbox.refused_at = time.monotonic()
             log.warning("commit failed", error=repr(error))
             for message in batch:
                 await nak(message, _DELAY_AFTER_FAILURE if self._is_full else 0.25)
@@ -131,7 +134,9 @@ class Partition:
             is_bug = not isinstance(error, Malformed)
             log.error("the scheduler failed on an input", error=repr(error), exc_info=is_bug)
             try:
-                if unacked and await writer.give_up_on(batch[0], error):
+                if unacked and await give_up_on(
+                    self._bus, self._outbox, batch[0], await writer.read(batch[0]), error
+                ):
                     return
             except Exception as second:  # The run's other inputs must still be handled.
                 log.error("the scheduler could not give up on an input", error=repr(second))

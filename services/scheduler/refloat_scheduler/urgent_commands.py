@@ -5,6 +5,7 @@ server is full, which explains why a command that it did queue gets no answer.
 """
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import Final
 
@@ -20,6 +21,7 @@ from refloat_scheduler.last_resort import apply_urgent
 from refloat_scheduler.outbox import Outbox
 
 _GROUP: Final = "schedulers"
+_RECENT: Final = 5
 
 
 class UrgentCommands:
@@ -42,7 +44,9 @@ class UrgentCommands:
 
     async def _probe(self, request: Msg) -> None:
         with suppress(*BUS_ERRORS):
-            await request.respond(to_json(await is_full(self._bus)))
+            # The probe is small, and may fit where a commit has just failed to.
+            was_refused = time.monotonic() - self._outbox.refused_at < _RECENT
+            await request.respond(to_json(was_refused or await is_full(self._bus)))
 
     async def _receive(self, request: Msg) -> None:
         task = asyncio.create_task(self._answer(request))

@@ -19,7 +19,6 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterable
-from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Final, TypeAlias
@@ -58,7 +57,6 @@ from refloat.protocol.internal import (
     TimerFired,
 )
 from refloat.service.computing import compute
-from refloat.service.delivery import TRIES
 from refloat_scheduler import core, last_resort
 from refloat_scheduler.core.advance import NotQuick
 from refloat_scheduler.core.decide import is_new
@@ -121,7 +119,7 @@ class RunWriter:
 
         If this raises, whatever is not acked yet can safely be delivered again.
         """
-        inputs = [(raw, event) for raw in batch if (event := await self._read(raw))]
+        inputs = [(raw, event) for raw in batch if (event := await self.read(raw))]
         while True:
             try:
                 replies = await self._commit(inputs)
@@ -141,52 +139,8 @@ class RunWriter:
             if not raw.is_acked:
                 await raw.ack()
 
-    async def give_up_on(self, raw: Msg, error: Exception) -> bool:
-        """Deal with an input that hits a bug in the scheduler, or a journal that cannot be read.
-
-        Return False if it should be tried again first. A command is answered at once. A report
-        becomes a dead letter, which fails its node. If even that cannot be done, the run fails.
-        """
-        message = await self._read(raw)
-        if isinstance(message, RunDeleteRequested):
-            message.command_id = message.command_id or f"_{message.run_uid}"
-            reply = await last_resort.apply_urgent(self._bus, self._outbox, message)
-            await last_resort.answer(self._bus, raw, reply)
-        elif isinstance(message, Command):
-            fix = "`refloat cancel --force` ends the run in any case."
-            if isinstance(error, Malformed):
-                text = f"the journal of run {self._run_id} cannot be read: {error}. {fix}"
-            else:
-                text = f"the scheduler failed on this command: {error!r}. Report it as a bug. {fix}"
-            await dead_letter(self._bus, raw, text)
-            if accepted := await self._find_in_journal(message):
-                await self._send_reply(accepted)
-            elif refusal := _refusal(message, Refused("internal", text)):
-                await command_replies.store_reply(self._bus, refusal)
-                await self._send_reply(refusal)
-        elif message is not None:
-            if raw.metadata.num_delivered < TRIES:
-                return False
-            if not isinstance(message, NodeEvent | Compilation):
-                await last_resort.fail_run(self._bus, self._outbox, self._run_id, error)
-            await dead_letter(self._bus, raw, f"the scheduler failed on it: {error!r}")
-        return True
-
-    async def _find_in_journal(self, command: Command) -> CommandAccepted | None:
-        """The fault may have come after the command was committed, and then it stands."""
-        with suppress(Malformed):
-            async with aclosing(Journal(self._bus, self._run_id).read()) as commits:
-                async for commit in commits:
-                    for event in commit:
-                        if (
-                            its := getattr(event, "command_id", None)
-                        ) and its == command.command_id:
-                            return CommandAccepted(
-                                run_id=event.run_id, command_id=its, epoch=event.epoch
-                            )
-        return None
-
-    async def _read(self, raw: Msg) -> Event | None:
+    async def read(self, raw: Msg) -> Event | None:
+        """Decode an input, or make a dead letter of it and return None."""
         try:
             message = await self._bus.decode(raw.data)
             if not isinstance(message, Event) or message.run_id != self._run_id:

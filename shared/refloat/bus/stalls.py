@@ -13,13 +13,16 @@ from nats.errors import NoRespondersError
 
 from refloat.bus.claims import Claim, Claims
 from refloat.bus.connection import Bus
-from refloat.bus.discovery import Finding, any_replica, not_running_message
+from refloat.bus.discovery import Finding, Replica, not_running_message
 from refloat.bus.peeking import Label, peek
 from refloat.bus.storage_limit import FULL, FULL_FIX, is_reported_full
 from refloat.common.problems import count
 from refloat.runs.models import RunSummary
 
 _TIMEOUT: Final = 0.5
+_SILENT_FIX: Final = (
+    "It may only be busy. If it or its command is suspended, resume that or end it."
+)
 _MOST: Final = 160
 """How many messages of a queue are looked at."""
 
@@ -74,9 +77,13 @@ async def _check_attempts(bus: Bus, executor: str, queued: dict[int, Label]) -> 
     keys = {label.key for label in queued.values() if label.type == "AttemptRequest"}
     claims = await asyncio.gather(*map(Claims(bus).get, keys))
     unclaimed = sum(claim is None for claim in claims)
-    if queued and (faults := await _check_service(bus, executor, "the run has attempts queued")):
-        return faults
     findings = await _check_holders(bus, claims)
+    if stopping := sum(bool(c and c.stop and c.state in ("held", "parked")) for c in claims):
+        message = f"the run is waiting for {count(stopping, 'attempt')} to stop"
+        fix = "`refloat cancel --force` ends the run without waiting."
+        findings.append(Finding(part="executor", ok=True, message=message, fix=fix))
+    if queued and (faults := await _check_service(bus, executor, "the run needs an executor")):
+        return [*faults, *findings]
     if unclaimed:
         amount = ("at least " if len(queued) == _MOST else "") + count(unclaimed, "attempt")
         message = f"the run has {amount} waiting for a free slot"
@@ -97,18 +104,23 @@ async def _check_holders(bus: Bus, claims: list[Claim | None]) -> list[Finding]:
             part="executor",
             ok=False,
             message=f"the executor on {host} has {amount} of the run, and does not answer",
-            fix="Another executor takes over in about a minute. "
-            "`refloat cancel --force` ends the run at once.",
+            fix=f"{_SILENT_FIX} If it has died, another executor takes over in about a minute.",
         )
 
     return [each for each in await asyncio.gather(*(check(*key) for key in holders)) if each]
 
 
 async def _check_service(bus: Bus, role: str, situation: str) -> list[Finding]:
-    part, replica = role.partition(".")[0], await any_replica(bus, role, _TIMEOUT)
-    if replica is None:
+    part = role.partition(".")[0]
+    try:
+        reply = await bus.nc.request(bus.topology.discovery(role), b"", _TIMEOUT)
+    except NoRespondersError:
         message, _, fix = not_running_message(role).partition(". ")
         return [Finding(part=part, ok=False, message=f"{situation}, but {message}", fix=fix)]
+    except TimeoutError:
+        message = f"{situation}, but the {part} service is slow to answer"
+        return [Finding(part=part, ok=False, message=message, fix=_SILENT_FIX)]
+    replica = Replica.model_validate_json(reply.data)
     fix = "Its log has the traceback. Restart it, and report a bug if that does not help."
     return [
         Finding(part=part, ok=False, message=f"{situation}, and in the {part}, {line}", fix=fix)

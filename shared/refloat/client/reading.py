@@ -18,6 +18,7 @@ from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, Run
 
 EXPLAINED: Final = 100
 """How many failed nodes an explanation lists at most, and how many that are waiting."""
+_PASSES: Final = 3
 
 
 class Explanation(RunSummary):
@@ -87,11 +88,15 @@ async def every_node(
 async def every_run(reader: Reader, most: int | None = None) -> tuple[list[RunSummary], int]:
     """The runs that most recently started or ended, each once, and how many runs there are."""
     query, found = RunQuery(limit=min(most or 1000, 1000)), dict[str, RunSummary]()
+    passes = 1
     while True:
         page = await reader.runs(query)
         for run in page.runs:
             found.setdefault(run.run_id, run)
-        if page.next is None or (most and len(found) >= most):
+        # A run that starts or ends meanwhile moves to the front, where another pass finds it.
+        passes += page.next is None
+        is_complete = page.next is None and (len(found) >= page.stored or passes > _PASSES)
+        if is_complete or (most and len(found) >= most):
             return list(found.values())[: most or None], page.stored
         query.cursor = page.next
 

@@ -25,7 +25,7 @@ __all__ = ["Attempt", "Failure", "Node", "Run", "RunStateName", "RunSummary"]
 RunStateName: TypeAlias = Literal[
     "pending", "running", "succeeded", "failed", "cancelled", "rejected"
 ]
-NodeStateName: TypeAlias = Literal["pending", "waiting", "running"] | NodeOutcome
+NodeStateName: TypeAlias = Literal["pending", "waiting", "running", NodeOutcome]
 UNFINISHED: Final = ("pending", "waiting", "running")
 
 

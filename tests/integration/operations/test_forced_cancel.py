@@ -122,7 +122,7 @@ async def test_why_and_doctor_say_what_a_run_is_waiting_for(start, runner, nats)
     run_id = await runner.submit("tasks: {a: {script: 'HOLD', for_each: [1, 2, 3]}}")
     await expect(False, "the run is waiting to be compiled, but no compiler service is running")
     await start("compiler")
-    absent = "the run has attempts queued, but no executor of the process back end is running"
+    absent = "the run needs an executor, but no executor of the process back end is running"
     await expect(False, absent)
     findings = await examine(bus, load_settings(nats_url=nats.url))
     assert f"{run_id}: {absent}" in [each.message for each in findings if not each.ok]
@@ -144,3 +144,17 @@ async def test_a_delete_works_although_the_reserve_is_used_up(refloat):
     assert await client.list() == []
     await bus.js.purge_stream("KV_REFLOAT_NOTES")
     await eventually(lambda: not stored_files(refloat.folder))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nats", ["server"], indirect=True)
+async def test_a_result_that_does_not_fit_holds_no_slot_and_says_so(start, runner):
+    await start(slots=1)
+    await (await runner.client._bus.js.create_object_store("BALLAST")).put("b", bytes(5_000_000))
+    script = "head -c 2900000 /dev/urandom | base64 -w0 > $REFLOAT_OUTPUTS/text"
+    run_id = await runner.submit({"tasks": {"a": {"script": script, "outputs": {"text": "str"}}}})
+    waiting = await runner.until(run_id, "NodeWaiting")
+    assert "NATS server has no room" in waiting.facts.message
+    assert (await runner.run("tasks: {a: {command: ['true']}}")).state == "succeeded"
+    await runner.client.cancel(run_id)
+    assert (await runner.wait(run_id)).state == "cancelled"

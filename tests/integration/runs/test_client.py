@@ -3,6 +3,7 @@
 import pytest
 
 from refloat import Client, Unreachable
+from refloat.bus.run_index import RunIndex
 from tests.support.nats import free_port
 
 TRUE = "tasks: {only: {command: ['true']}}"
@@ -41,3 +42,17 @@ async def test_the_client_takes_text_and_mappings_and_does_not_wait_for_ever(ref
     run_id = await client.submit("tasks: {t: {command: [sleep, '600']}}")
     with pytest.raises(TimeoutError, match=f"run {run_id} is still"):
         await client.wait(run_id, timeout=0.2)
+
+
+async def test_a_run_that_changes_while_the_runs_are_listed_is_not_left_out(refloat, monkeypatch):
+    run = await refloat.run("tasks: {a: {command: ['true']}}")
+    real = RunIndex._get_each
+
+    async def change_first(index, start, end):
+        monkeypatch.setattr(RunIndex, "_get_each", real)
+        stored = await index.get(run.run_id)
+        await index.put(stored.model_copy(update={"seq": stored.seq + 1}))
+        return await real(index, start, end)
+
+    monkeypatch.setattr(RunIndex, "_get_each", change_first)
+    assert [each.run_id for each in await refloat.client.list()] == [run.run_id]

@@ -18,9 +18,12 @@ from typing import Any, Final
 from weakref import WeakValueDictionary
 
 import structlog
+from nats.js.errors import APIError
 from pydantic_core import to_json
 
+from refloat.bus.claims import Claims
 from refloat.bus.connection import Bus, retry_bus_call
+from refloat.bus.storage_limit import FULL_FIX, is_out_of_storage
 from refloat.common import telemetry
 from refloat.common.model import Json, utc_now
 from refloat.config.operator_file import OperatorFile
@@ -29,7 +32,16 @@ from refloat.plan.model import Task
 from refloat.plan.search import Measures
 from refloat.protocol import bundles
 from refloat.protocol.attempt_names import attempt_names, run_folder
-from refloat.protocol.events import Dependency, Facts, Leftover, NodeEvent, NodeStarted, NodeWaiting
+from refloat.protocol.events import (
+    AttemptEnded,
+    Dependency,
+    Facts,
+    Leftover,
+    NodeEvent,
+    NodeFailed,
+    NodeStarted,
+    NodeWaiting,
+)
 from refloat.protocol.internal import AttemptRequest, NodeUnblocked
 from refloat.validation.tasks import Validator
 from refloat_executor.attempts.outputs import OutputCollector
@@ -310,4 +322,31 @@ class AttemptContext:
         name for this attempt, even if another executor sends it.
         """
         message_id = deduplicate_as and f"{self.names.key}.{deduplicate_as}"
-        await retry_bus_call(lambda: self.executor.bus.report(event, message_id))
+
+        async def send() -> None:
+            nonlocal event
+            try:
+                await self.executor.bus.report(event, message_id)
+            except APIError as error:
+                if is_out_of_storage(error) and isinstance(event, AttemptEnded):
+                    event = await self._wait_for_room(event)
+                raise
+
+        await retry_bus_call(send)
+
+    async def _wait_for_room(self, outcome: AttemptEnded) -> AttemptEnded:
+        """Deal with an outcome that the server has no room for. Return the one to try next.
+
+        Smaller messages may still fit, so other runs get the slot, and this one is told why.
+        """
+        bus = self.executor.bus
+        self.executor.slots.release(self.need)
+        if (claim := await Claims(bus).get(self.names.key)) and claim.stop:
+            stopped, times = facts("collect", "Stopped"), {"started_at", "finished_at"}
+            return NodeFailed(**self.about, **outcome.model_dump(include=times), facts=stopped)
+        reason = facts("collect", "AwaitingRoom", "the NATS server has no room for its result")
+        reason.fix = FULL_FIX
+        if reason != self.waiting_for:
+            await bus.report(NodeWaiting(**self.about, observed_at=utc_now(), facts=reason))
+            self.waiting_for = reason
+        return outcome
