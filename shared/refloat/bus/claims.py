@@ -42,6 +42,8 @@ class Claim(Model):
     """Whether the scheduler has asked for the attempt to be stopped."""
     launched: bool = False
     """Whether a parked attempt may have created something already, which a stop must remove."""
+    parks: int = 0
+    """How often the attempt has been parked."""
 
 
 class Claims:

@@ -3,14 +3,22 @@
 import asyncio
 import signal
 from collections import Counter
+from contextlib import suppress
 
 import pytest
+from nats.js.errors import NotFoundError
 
 from refloat import Client
 from refloat.bus.queues import count_by_run
+from refloat.common.model import utc_now
+from refloat.config.settings import load_settings
 from refloat.protocol.events import Leftover
 from refloat.protocol.internal import RemovalRequested
+from refloat_cli.services import ServiceName, create_service
+from refloat_executor.attempts import runner as runner_module
+from refloat_executor.attempts.run_queue import pause_in_line
 from refloat_executor.attempts.runner import AttemptRunner
+from refloat_executor.backends.process.backend import ProcessBackend
 from refloat_executor.failures import Blocked, facts
 from tests.support.pipelines import Runner, lines
 from tests.support.waiting import eventually
@@ -195,3 +203,107 @@ async def test_a_deleted_consumer_starts_nothing_twice_and_loses_nothing(start, 
         return not await tasks.queued()
 
     await eventually(is_empty)
+
+
+@pytest.mark.slow
+async def test_parked_attempts_and_new_ones_of_one_run_take_turns(start, tasks, monkeypatch):
+    tries = []
+
+    def park(runner):
+        if runner.attempt.request.run_id == "mixed":
+            tries.append(node := runner.attempt.request.node_id)
+            if node.startswith("gpu"):
+                raise Blocked(facts("prepare", "AwaitingRoom"))
+
+    monkeypatch.setattr(AttemptRunner, "_check_room", park)
+    await start("executor", slots=2)
+    pipeline = {
+        "gpu": {"for_each": list(range(20)), "command": ["true"]},
+        "gate": {"script": 'until [ -e "$SCRATCH/go" ]; do sleep 0.05; done'},
+        "later": {"after": ["gate"], "for_each": list(range(100)), "command": ["true"]},
+    }
+    await tasks.runner.submit({"tasks": pipeline}, run_id="mixed")
+    await eventually(lambda: len(set(tries)) == 21)
+    loop = {"for_each": list(range(200)), "command": ["sleep", "1"]}
+    for run_id in ("a", "b"):
+        await tasks.runner.submit({"tasks": {"t": loop}}, run_id=run_id)
+        await tasks.runner.until(run_id, "NodeStarted")
+    await tasks.runner.until("a", "NodeSucceeded", node_id="t[1]")  # By now, all are due.
+    (tasks.runner.folder / "go").touch()
+    await tasks.runner.until("mixed", "NodeSucceeded", node_id="gate")
+    tries.clear()
+    await eventually(lambda: "later[0]" in tries)
+    assert tries.index("later[0]") <= 3
+    tries.clear()
+    await eventually(lambda: any(node.startswith("gpu") for node in tries))
+    assert len(tries) < 50
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("consumer_expires", [False, True])
+async def test_adopted_attempts_get_their_slots_first(tasks, nats, monkeypatch, consumer_expires):
+    actions = []
+
+    async def run_like_a_pod(runner, acquired):
+        if acquired.action != "adopt":
+            await runner.attempt.regain_slot()
+        actions.append(acquired.action)
+        await runner.attempt.report_started(utc_now())
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(AttemptRunner, "_produce_outputs", run_like_a_pod)
+    monkeypatch.setattr(ProcessBackend, "outlives_executor", True)
+    settings = load_settings(nats_url=nats.url, drain=0, slots=4)
+    queue = tasks.bus.topology.attempts("process", "a")
+
+    async def has_handed_one_back():
+        return (await tasks.bus.js.consumer_info(queue.stream, queue.name)).num_ack_pending > 4
+
+    async with create_service(ServiceName("executor"), settings):
+        await tasks.submit("a", 20)
+        await eventually(lambda: len(actions) == 4)
+        await tasks.submit("b", 20)
+        await eventually(has_handed_one_back)
+    if consumer_expires:
+        await tasks.bus.js.delete_consumer(queue.stream, queue.name)
+    actions.clear()
+    async with create_service(ServiceName("executor"), settings):
+        await eventually(lambda: actions.count("adopt") == 4)
+        await asyncio.sleep(0.5)
+        assert actions == ["adopt"] * 4
+
+
+async def test_a_run_in_a_long_line_looks_at_its_queue_before_its_consumer_expires(client):
+    expires_after = client._bus.topology.attempts("process", "r").expires_after
+    assert pause_in_line(100_000) < expires_after
+
+
+@pytest.mark.slow
+async def test_waiting_for_a_slot_does_not_lengthen_a_park(start, tasks, monkeypatch):
+    delays, nak = [], runner_module.nak
+    queue = tasks.bus.topology.attempts("process", "parked")
+
+    def park(runner):
+        if runner.attempt.request.run_id == "parked":
+            raise Blocked(facts("prepare", "AwaitingRoom"))
+
+    async def record(message, delay=0):
+        delays.append(delay)
+        await nak(message, delay)
+
+    async def was_looked_at():
+        with suppress(NotFoundError):
+            return (
+                await tasks.bus.js.consumer_info(queue.stream, queue.name)
+            ).delivered.consumer_seq
+
+    monkeypatch.setattr(AttemptRunner, "_check_room", park)
+    monkeypatch.setattr(runner_module, "nak", record)
+    await start("executor", slots=1)
+    await tasks.submit("first", 1)
+    await tasks.until_started(1)
+    await tasks.submit("parked", 1)
+    await eventually(was_looked_at)
+    (tasks.runner.folder / f"end-{tasks.running[0][1]}").touch()
+    await eventually(lambda: len(delays) >= 2)
+    assert delays[:2] == pytest.approx([0.5, 1], rel=0.21)

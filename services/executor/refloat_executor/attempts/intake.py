@@ -1,6 +1,7 @@
 """Keeps a `RunQueue` for each run whose attempts this executor takes."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Final
@@ -9,12 +10,14 @@ from nats.aio.msg import Msg
 
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.queues import count_by_run
-from refloat.common import telemetry
+from refloat.common import aio, telemetry
 from refloat.plan.model import BackendName
-from refloat_executor.attempts.run_queue import RunQueue
+from refloat_executor.attempts.run_queue import RunQueue, Takeover
 from refloat_executor.slots import Need, Slots
 
 _POLL_INTERVAL: Final = 1
+_TAKEOVER_SECONDS: Final = 3
+"""The longest that new attempts wait at the start. It is less than the queues' ack wait."""
 
 
 class Intake:
@@ -36,14 +39,20 @@ class Intake:
         """The runs that have had a message since the poll before the last."""
         self._is_stopped = False
 
-    def take(self, backlogs: Mapping[str, int]) -> None:
+    def take(self, backlogs: Mapping[str, int], takeover: Takeover | None = None) -> None:
         """Start taking these runs' attempts. Each has the number that are known to be queued."""
         with self._slots.together():
             for run_id, backlog in backlogs.items():
                 if run_id not in self.runs and not self._is_stopped:
                     queue = self._bus.topology.attempts(self._backend, run_id)
                     self.runs[run_id] = RunQueue(
-                        self._bus, queue, self._slots, self._handle, backlog, afresh=self._embedded
+                        self._bus,
+                        queue,
+                        self._slots,
+                        self._handle,
+                        backlog,
+                        afresh=self._embedded,
+                        takeover=takeover,
                     )
 
     async def release(self, run_id: str) -> None:
@@ -64,6 +73,8 @@ class Intake:
         A plain subscription tells of a new run at once. It can miss one, so it also polls.
         """
         every_run = self._bus.topology.attempts(self._backend)
+        with suppress(*BUS_ERRORS):
+            await self._take_over(await count_by_run(self._bus.js, every_run))
         subscription = await self._bus.nc.subscribe(every_run.subject, cb=self._notice)
         try:
             while True:
@@ -78,6 +89,15 @@ class Intake:
         finally:
             with suppress(*BUS_ERRORS):
                 await subscription.unsubscribe()
+
+    async def _take_over(self, backlogs: Mapping[str, int]) -> None:
+        """Grant no slot until the attempts that an earlier executor left running have theirs."""
+        takeover = Takeover(time.monotonic() + _TAKEOVER_SECONDS)
+        with self._slots.together():
+            self.take(backlogs, takeover)
+            for run in list(self.runs.values()):
+                if (left := takeover.deadline - time.monotonic()) > 0:
+                    await aio.wait_for_event(run.has_taken_over, left)
 
     async def _notice(self, message: Msg) -> None:
         run_id = message.subject.rpartition(".")[2]

@@ -6,13 +6,18 @@ could start, and an executor's memory does not grow with what is queued.
 While a run has nothing queued, a request for its next message is kept open. While it has, it waits
 in line for slots, and pulls one message for each that it gets. A message that arrives without a
 slot is handed back at once, which shows it to the next executor, until all have the run in line.
+
+The server delivers a parked attempt that is due before any new one. So that neither kind can keep
+the other waiting, a run that has both gives its slots to each in turn.
 """
 
 import asyncio
 import random
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Final
+from dataclasses import dataclass, field
+from typing import Final, Literal, TypeAlias
 
 from nats.aio.msg import Msg
 
@@ -31,6 +36,26 @@ _LOOKS_PER_SECOND: Final = 10
 
 The next message may need no slot, and must then not wait for one.
 """
+_LONGEST_PAUSE: Final = 15
+"""The mean time between a run's looks, at most. Even with jitter, its consumer does not expire."""
+_STEP_ASIDE: Final = 3
+"""About how many seconds a parked attempt is put off for, when it is a new attempt's turn."""
+
+_Kind: TypeAlias = Literal["new", "parked", "held", "other"]
+"""What a message is, by its claim. Only a new or a parked attempt must wait for a slot.
+
+A held one may be running, and is adopted. Any other is a removal, or is to be stopped or dropped.
+"""
+
+
+@dataclass
+class Takeover:
+    """The short time in which a starting executor adopts what an earlier one left running."""
+
+    deadline: float
+    """By `time.monotonic`."""
+    at_once: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(16))
+    """Limits how many runs' queues are searched together."""
 
 
 class RunQueue:
@@ -38,7 +63,8 @@ class RunQueue:
 
     `backlog` is how many messages are thought to be queued. With `afresh`, the queue's consumer is
     replaced. The new one gets the messages that a killed executor left unacked at once, whereas the
-    old one would redeliver them only after the ack wait.
+    old one would redeliver them only after the ack wait. With `takeover`, it first searches the
+    queue for attempts to adopt, and then sets `has_taken_over`.
     """
 
     def __init__(
@@ -50,17 +76,24 @@ class RunQueue:
         backlog: int,
         *,
         afresh: bool,
+        takeover: Takeover | None = None,
     ) -> None:
         self.queue, self._backlog = queue, backlog
         self._has_pulled = False
         self._bus, self._slots, self._handle = bus, slots, handle
-        self._afresh = afresh
+        self._afresh, self._takeover = afresh, takeover
+        self.has_taken_over = asyncio.Event()
         self._share = slots.new_share()
         self._puller = Puller(bus, queue, self._receive)
         self._in_line: Need | None = None
         self._granted: list[Need] = []
         """The slots that this run has been given, and has no message for yet."""
         self._without_slot: list[Msg] = []
+        self._parked_went_last = False
+        self._new_handed_back: set[int] = set()
+        """The positions of new attempts that the server no longer counts as pending."""
+        self._put_off: set[int] = set()
+        """The positions of the parked attempts that have stepped aside for the next new one."""
         self._was_granted = asyncio.Event()
         self._ask()
         self._task = supervise(f"the consumer of the queue {queue.name}", self._serve)
@@ -85,9 +118,33 @@ class RunQueue:
 
     async def _serve(self) -> None:
         try:
+            if self._takeover:
+                async with self._takeover.at_once:
+                    await self._take_over(self._takeover.deadline)
+            self.has_taken_over.set()
             await self._keep_pulling()
         finally:  # Even after a failure, this run must not keep slots from the others.
             self._give_up_slots()
+
+    async def _take_over(self, deadline: float) -> None:
+        """Start whatever needs no slot, up to the first attempt that was never delivered before.
+
+        The other messages are kept until the end, or they would hide those behind them.
+        """
+        backlog, kept, is_done = self._backlog, 0, False
+        while not is_done and time.monotonic() < deadline:
+            is_done = await self._puller.pull(1, wait=False) != 0
+            for message in self._without_slot[kept:]:
+                kind = await _kind_of(self._bus, message)
+                if kind in ("new", "parked"):
+                    kept += 1
+                    is_done |= kind == "new" and message.metadata.num_delivered == 1
+                else:
+                    self._without_slot.remove(message)
+                    self._start(message, kind)
+        while self._without_slot:
+            await self._place(self._without_slot[0])
+        self._backlog = backlog  # The server's count leaves out what has been handed back.
 
     async def _keep_pulling(self) -> None:
         is_head_blocked = bool(self._backlog)
@@ -95,8 +152,7 @@ class RunQueue:
             self._ask()
             if self._in_line and not self._granted and is_head_blocked:
                 self._was_granted.clear()
-                pause = max(self._slots.runs_waiting / _LOOKS_PER_SECOND, 1)
-                await aio.wait_for_event(self._was_granted, pause * random.uniform(0.5, 1.5))
+                await aio.wait_for_event(self._was_granted, pause_in_line(self._slots.runs_waiting))
             if self._afresh and not self._has_pulled:
                 await self.delete_consumer()
             self._has_pulled = True
@@ -106,6 +162,7 @@ class RunQueue:
                 is_head_blocked = not await self._place(self._without_slot[0])
             if missing:
                 self._backlog = 0
+                self._new_handed_back.clear()
             if missing is None or not self._backlog:
                 self._give_up_slots()
             if missing is None:
@@ -134,42 +191,69 @@ class RunQueue:
     def _receive(self, message: Msg) -> None:
         self._backlog = message.metadata.num_pending + 1
         self._ask()
-        if self._granted:
-            self._start(message)
+        if self._granted and message.metadata.num_delivered == 1:
+            self._start(message, "new")
         else:
             self._without_slot.append(message)
 
-    def _start(self, message: Msg) -> None:
+    def _start(self, message: Msg, kind: _Kind) -> None:
         self._backlog = max(self._backlog - 1, 0)
-        self._handle(message, self._granted.pop() if self._granted else Need(self._share))
+        need = self._granted.pop() if self._granted else Need(self._share)
+        if kind == "held":  # It is running already, so no new attempt may get its slot meanwhile.
+            self._slots.take(need)
+        elif kind != "other":
+            self._parked_went_last = kind == "parked"
+            self._put_off.clear()
+        self._handle(message, need)
 
     async def _place(self, message: Msg) -> bool:
-        """Start a message that came without a slot, or else hand it back and return False."""
-        can_start = not await _needs_slot(self._bus, message) or bool(self._granted)
+        """Start a message or put it off. If it lacks a slot, hand it back and return False."""
+        kind = await _kind_of(self._bus, message)
+        position = message.metadata.sequence.stream
         self._without_slot.remove(message)
-        if can_start:
-            self._start(message)
-        else:
+        self._new_handed_back.discard(position)
+        if kind in ("new", "parked") and not self._granted:
+            if kind == "new":
+                self._new_handed_back.add(position)
             # Unlike a plain nak, this is answered, so the next pull is sure to find the message.
             with suppress(*BUS_ERRORS):
                 await self._bus.nc.request(message.reply, Msg.Ack.Nak, timeout=1)
-        return can_start
+            return False
+        if kind == "parked" and self._must_step_aside(message):
+            self._put_off.add(position)
+            await nak(message, _STEP_ASIDE * random.uniform(0.5, 1.5))
+        else:
+            self._start(message, kind)
+        return True
+
+    def _must_step_aside(self, parked: Msg) -> bool:
+        """Whether it is a new attempt's turn. None steps aside twice, so the search ends."""
+        return (
+            self._parked_went_last
+            and bool(parked.metadata.num_pending or self._new_handed_back)
+            and parked.metadata.sequence.stream not in self._put_off
+        )
 
 
-async def _needs_slot(bus: Bus, message: Msg) -> bool:
-    """Whether handling a message would launch something.
+def pause_in_line(runs_waiting: int) -> float:
+    """How long a run that waits for a slot goes without a look at its queue."""
+    return min(max(runs_waiting / _LOOKS_PER_SECOND, 1), _LONGEST_PAUSE) * random.uniform(0.5, 1.5)
 
-    A removal does not, and nor does an attempt that is to be adopted, stopped or dropped. The
-    runner asks for a slot itself if this turns out to be wrong.
-    """
+
+async def _kind_of(bus: Bus, message: Msg) -> _Kind:
+    """If this turns out to be wrong, the runner asks for a slot itself."""
     try:
         fields = read_json(message.data)  # Of a large message, this is only the envelope.
         if not isinstance(fields, dict) or fields.get("type") != "AttemptRequest":
-            return False
+            return "other"
         about = {name: fields[name] for name in NodeEvent.model_fields if name in fields}
         claim = await Claims(bus).get(attempt_names(NodeEvent.model_validate(about)).key)
     except ValueError:
-        return False
+        return "other"
     except BUS_ERRORS:
-        return True
-    return claim is None or (claim.state == "parked" and not claim.stop)
+        return "new"
+    if claim is None:
+        return "new"
+    if claim.state == "parked" and not claim.stop:
+        return "parked"
+    return "held" if claim.state == "held" else "other"

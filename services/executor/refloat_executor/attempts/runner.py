@@ -214,16 +214,15 @@ class AttemptRunner:
 
     async def _park(self, claim: Claim, blocked: Blocked) -> None:
         """Give up the claim and the slot, and have the message redelivered after a delay."""
-        launched = self.attempt.launched
+        launched, parks = self.attempt.launched, claim.parks + 1
         parked = await self._claim_manager.release(
-            self._key, claim, state="parked", launched=launched
+            self._key, claim, state="parked", launched=launched, parks=parks
         )
         await self.attempt.report_waiting(blocked.facts)
         await self._backend.remove_folder(self.attempt.folder)
-        # The delay grows with each delivery, up to about 5 s. The jitter spreads out attempts that
-        # were blocked together. An attempt that was stopped meanwhile comes back at once, to be
-        # ended.
-        delay = min(0.5 * self.message.metadata.num_delivered, 5) * random.uniform(0.8, 1.2)
+        # The delay grows with each park, up to about 5 s. The jitter spreads out attempts that were
+        # blocked together. An attempt that was stopped meanwhile comes back at once, to be ended.
+        delay = min(0.5 * parks, 5) * random.uniform(0.8, 1.2)
         await nak(self.message, 0 if parked and parked.stop else max(delay, blocked.retry_after))
 
     async def _hand_over(self, claim: Claim) -> None:
