@@ -217,7 +217,7 @@ async def test_a_command_starts_again_when_the_server_comes_back_with_older_data
 
 
 async def test_a_large_run_is_read_whole_by_several_callers(bus, client, monkeypatch):
-    monkeypatch.setattr("refloat.client.bus_reader._LARGE", INTERVAL)
+    monkeypatch.setattr("refloat.client.whole_runs._LARGE", INTERVAL)
     await store(bus, commits := simulated())
     assert await asyncio.gather(client.get("r"), client.get("r")) == [replayed(flat(commits))] * 2
 
