@@ -68,10 +68,13 @@ class ApiServer:
         }
         path.write_text(json.dumps(config, default=str))
 
+    async def _answer(self, request):
+        self._requests.put_nowait(request)
+
     async def _handle(self, raw):
         request = Request(raw)
-        self._requests.put_nowait(request)
         try:
+            await self._answer(request)
             await request.ended.wait()
         finally:  # The client may hang up first.
             request.end()

@@ -120,6 +120,10 @@ class MaskedStream:
         self._covered = 0
         """How many of the held bytes belong to a secret whose `***` has been written already."""
 
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
     def write(self, data: bytes) -> None:
         data = self._held + data
         self._write_masked(data, self._mask.spans(data), self._mask.partial_match_start(data))

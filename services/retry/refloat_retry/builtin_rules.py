@@ -88,6 +88,8 @@ _REFLOAT: Final = (
          text=r"connection broken|timed out|connectionerror|too many 5\d\d|http error 5\d\d"),
     Rule("package-install-failed", "fatal", "pip refuses a component's packages",
          "Correct the component's packages_to_install.", reasons="SetupFailed"),
+    Rule("metrics-lost", "system", "A trial's objective may be in text that could not be read",
+         "Print less, or report the metrics in a file.", reasons="MetricsLost"),
     Rule("storage-error", "system", "The store or the executor's disk failed",
          "Check REFLOAT_STORE, and the free space there and under REFLOAT_HOME.",
          reasons="StorageError"),

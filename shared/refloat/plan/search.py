@@ -108,6 +108,8 @@ class Measures(Model):
     """The objective's first values, in order. It is filled only if the collector is `live`."""
     last_lines: str = ""
     """The end of the text that was read, to show to the user if the objective was not found."""
+    has_gap: bool = False
+    """Whether some text could not be read, so an absent value may have been reported."""
 
 
 class EarlyStopping(Model):

@@ -12,7 +12,7 @@ from refloat.common.problems import Invalid
 from refloat.config.settings import Settings
 from refloat.plan.resource_kinds import Kind
 from refloat.protocol.file_trees import list_tree
-from refloat_executor.backends.kubernetes.client.logs import LogDecoder, LogWriter
+from refloat_executor.backends.kubernetes.client.log_text import LogDecoder, LogWriter
 from refloat_executor.backends.kubernetes.dependencies.images import (
     probe_manifests,
     probe_settings,
@@ -110,7 +110,7 @@ def test_a_secret_is_hidden_wherever_its_stream_breaks(label, expected, data):
     file, secrets = io.BytesIO(), SimpleNamespace(mask=Mask(), withheld=None)
     secrets.mask.add("a password", b"hunter2")
     secrets.mask.add("lines that are too short to hide alone", b"ab\ncd")
-    writer = LogWriter(file, secrets, label)
+    writer = LogWriter(file.write, secrets, label)
     log = LogDecoder(writer.write)
     for end in [*data.draw(st.lists(st.integers(0, len(stream)), max_size=3)), len(stream)]:
         log.restart()

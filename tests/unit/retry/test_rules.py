@@ -95,6 +95,7 @@ CASES = [
     ("relay-failed", "system", False, facts("prepare", "RelayFailed", http_status=403)),
     ("declared-fatal", "fatal", False, failed(exited(1, message='{"fatal": true}'))),
     ("declared-delay", "user", False, failed(exited(127, message='{"retry_after": "5m"}'))),
+    ("metrics-lost", "system", False, facts("collect", "MetricsLost")),
     ("metric-missing", "user", False, facts("collect", "MetricMissing")),
     ("bad-output", "user", False, facts("collect", "OutputMissing")),
     ("request-too-large", "fatal", False, reply(413, "Request entity too large")),

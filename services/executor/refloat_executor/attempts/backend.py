@@ -49,7 +49,7 @@ class Execution(Protocol):
            outlive the executor, set `launched` before the request that creates it.
         4. Call `report_waiting` while something holds the work up, `report_unblocked` when that is
            over, and `report_started` when it runs. Write what it prints, masked, to a
-           `CappedLog` at `log`.
+           `CappedLog` at `log`, or to `resumable_log` if another executor could adopt the work.
         5. Set `finished_at` when it has ended. After a success return `collect`, and after a
            failure call `store_partial_outputs`.
 
@@ -79,7 +79,8 @@ class Execution(Protocol):
 
         If the search stops trials early, this is called repeatedly while the attempt runs. It is
         called with `final` before the outcome is reported. A back end that passes the log to the
-        meter as it arrives has nothing to do here for that log. Exceptions are ignored.
+        meter as it arrives has nothing to do here for that log. After an exception with `final`,
+        the metrics count as incomplete.
         """
 
     async def close(self) -> None:

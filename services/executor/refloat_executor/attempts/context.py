@@ -45,6 +45,7 @@ from refloat.protocol.events import (
 from refloat.protocol.internal import AttemptRequest, NodeUnblocked
 from refloat.validation.tasks import Validator
 from refloat_executor.attempts.outputs import OutputCollector
+from refloat_executor.attempts.resumable_log import ResumableLog
 from refloat_executor.failures import Failed, facts
 from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import Meter, reports_metrics
@@ -147,6 +148,10 @@ class AttemptContext:
         self.failure_hints: list[str] = []
         """Side problems, such as a checkpoint that was not saved, to add to a failure's message."""
         self.meter = Meter(request.collector) if request.collector else None
+        self.resumable_log = ResumableLog(
+            self.log, executor.store, f"{self.names.folder}/log-so-far", self.meter
+        )
+        """Writes `log`, for a back end whose work outlives its executor."""
         self.measures: Measures | None = None
         self.cached_from: str | None = None
         """For a result from the cache, the id of the run that made it."""

@@ -32,8 +32,11 @@ class MetricsReporter:
     async def finish(self) -> Measures:
         """Stop polling, read what is left, and return all that the attempt reported."""
         await self.close()
-        with suppress(Exception):  # If this fails, a missing objective is reported as such.
+        try:
             await self._execution.measure(final=True)
+        except Exception:  # What the last poll read must not pass for the final values.
+            self._meter.note_gap()
+        self._attempt.cacheable &= not self._meter.readings.has_gap
         return self._meter.finish(self._attempt.mask)
 
     def missing_objective(self, measures: Measures) -> Facts | None:
@@ -41,6 +44,9 @@ class MetricsReporter:
         collector = self._meter.collector
         if not collector.required or collector.names[0] in measures.metrics:
             return None
+        if measures.has_gap:
+            message = f"a part of {collector.path or 'the log'} was lost before it could be read"
+            return facts("collect", "MetricsLost", message)
         message = f"found no value for {collector.names[0]}: looked for {collector.describe()}"
         return facts("collect", "MetricMissing", message, log_tail=measures.last_lines)
 

@@ -95,6 +95,7 @@ class AttemptRunner:
                 if self._metrics:
                     await self._metrics.close()
                 await self._execution.close()
+                await self.attempt.resumable_log.close()
             await retry_bus_call(lambda: self._claim_manager.claims.finish(self._key))
         with suppress(*BUS_ERRORS):
             await self.message.ack()
@@ -102,6 +103,8 @@ class AttemptRunner:
     async def _run_and_report(self, acquired: ClaimResult) -> bool:
         """Return True if the outcome was reported, and False if the message was nak'd."""
         attempt = self.attempt
+        if attempt.launched and self._backend.outlives_executor:
+            await attempt.resumable_log.restore()
         if attempt.meter:
             self._metrics = MetricsReporter(attempt, attempt.meter, self._execution)
         outcome: dict[str, Json] | Facts
@@ -132,15 +135,18 @@ class AttemptRunner:
         # still running is removed first. One that has ended is removed afterwards, so that the
         # report is not delayed.
         ended = attempt.finished_at is not None
+        attempt.resumable_log.mark_unread_sources()
         outcome = await self._check_outcome(outcome)
         if not ended:
             await self._execution.remove()
+        await attempt.resumable_log.stop_saving()
         end = await build_end_event(attempt, self._backend, outcome)
         await attempt.report(end, "outcome")
         reason = end.facts.reason if isinstance(end, NodeFailed) else "Succeeded"
         log.info("attempt ended", attempt=attempt.request.attempt, reason=reason)
         if ended:
             await self._execution.remove()
+        await attempt.resumable_log.discard_snapshots()
         if isinstance(end, NodeSucceeded):
             await clear_checkpoints(attempt)
         await self._backend.remove_folder(attempt.folder)
@@ -229,6 +235,9 @@ class AttemptRunner:
         """Leave the attempt to another executor, without reporting an outcome."""
         if not self._backend.outlives_executor:
             await self._execution.remove()
+        elif self._abort.result() == "leave":
+            await self.attempt.resumable_log.stop_saving()
+            await self.attempt.resumable_log.save()
         await self._claim_manager.release(self._key, claim)
         await nak(self.message)
 

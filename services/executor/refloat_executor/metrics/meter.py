@@ -8,12 +8,13 @@ import math
 import posixpath
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
+from pydantic import Field
+
 from refloat.common import limits
-from refloat.common.model import Json
+from refloat.common.model import Json, Model
 from refloat.common.problems import Invalid
 from refloat.plan.manifests import as_pod, at
 from refloat.plan.model import Task
@@ -53,14 +54,13 @@ def path_in_outputs(collector: Collector) -> str:
     return METRICS_FOLDER + path.removeprefix(mount) if mount else path
 
 
-@dataclass
-class _Series:
+class _Series(Model):
     """The values that were reported for one metric."""
 
-    summary: dict[Strategy, float] = field(default_factory=dict)
-    curve: list[float] = field(default_factory=list)
+    summary: dict[Strategy, float] = Field(default_factory=dict)
+    curve: list[float] = Field(default_factory=list)
     has_gap: bool = False
-    """Whether a value was unreadable. The minimum and the maximum are then unknown."""
+    """Whether a value was unreadable or lost. The minimum and the maximum are then unknown."""
 
     def add(self, value: float | None) -> None:
         if value is None:
@@ -79,14 +79,29 @@ class _Series:
             self.curve.append(value)
 
 
+class Readings(Model):
+    """All that a meter has found, by the metric's name. It holds numbers, and no text."""
+
+    certain: dict[str, _Series] = Field(default_factory=dict)
+    uncertain: dict[str, _Series] = Field(default_factory=dict)
+    """The values that may not be reports (see `LineReader.read`)."""
+    has_gap: bool = False
+    """Whether some of the text could not be read."""
+
+    def add(self, name: str, value: float | None, is_certain: bool) -> None:
+        series = self.certain if is_certain else self.uncertain
+        if name not in series:
+            series[name] = _Series(has_gap=self.has_gap)
+        series[name].add(value)
+
+
 class Meter:
     def __init__(self, collector: Collector) -> None:
         self.collector = collector
         self.offsets: dict[str, int] = defaultdict(int)
         """How many bytes of each source have been read."""
         self._reader = LineReader(collector)
-        self._series: dict[tuple[str, bool], _Series] = defaultdict(_Series)
-        """By the metric's name, and by whether the values are certain (see `LineReader.read`)."""
+        self.readings = Readings()
         self._partial: dict[str, bytes] = defaultdict(bytes)
         """The unfinished last line of each source."""
         self._tail = b""
@@ -100,12 +115,23 @@ class Meter:
         self._partial[source] = rest[-_PIECE:]
         self._read(lines)
 
+    def note_gap(self, source: str = "") -> None:
+        """Take into account that text of `source` may be missing at this point.
+
+        Any metric may have been reported in it. So none has a minimum or a maximum any more, or a
+        latest value until it is reported again.
+        """
+        self._partial.pop(source, None)
+        self.readings.has_gap = True
+        for series in (*self.readings.certain.values(), *self.readings.uncertain.values()):
+            series.add(None)
+
     def read_local(self, path: Path) -> None:
         """Parse what is new in a file, or all of a TensorBoard folder. It does blocking I/O."""
         if self.collector.format == "tensorboard":
-            self._series.clear()
+            self.readings = Readings()
             for name, value in read_scalars(path, self.collector.names):
-                self._series[name, True].add(value)
+                self.readings.add(name, value, is_certain=True)
             return
         with suppress(FileNotFoundError, IsADirectoryError):
             while data := read_piece(path, self.offsets[str(path)], _PIECE):
@@ -126,6 +152,7 @@ class Meter:
             if (summary := self._series_of(name).summary)
         }
         measures = Measures(metrics=metrics, curve=self.curve if self.collector.live else [])
+        measures.has_gap = self.readings.has_gap
         if "latest" not in metrics.get(self.collector.names[0], {}):
             measures.last_lines = self._last_lines(mask)
         return measures
@@ -141,11 +168,11 @@ class Meter:
 
     def _series_of(self, name: str) -> _Series:
         """A metric's certain values, or if it has none its uncertain ones."""
-        return self._series.get((name, True)) or self._series.get((name, False)) or _Series()
+        return self.readings.certain.get(name) or self.readings.uncertain.get(name) or _Series()
 
     def _read(self, lines: bytes) -> None:
         for name, value, is_certain in self._reader.read(lines.decode(errors="replace")):
-            self._series[name, is_certain].add(value)
+            self.readings.add(name, value, is_certain)
 
 
 def is_primary(collector: Collector, pod: Json) -> bool:

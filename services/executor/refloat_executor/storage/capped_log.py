@@ -18,6 +18,7 @@ from refloat.common import limits
 
 START_BYTES: Final = 64 * limits.MIB
 END_BYTES: Final = 4 * limits.MIB
+_LATEST_BYTES: Final = 64 * limits.KIB
 _EXCERPT_BYTES: Final = 2000
 _EXCERPTS: Final = 8000
 """The most excerpts in a log. The pause between two grows, so that they last for days."""
@@ -32,24 +33,33 @@ _END_NOTE: Final = b"\nrefloat: the end of this log follows.\n"
 
 
 class CappedLog:
-    """A new, empty log at `path`. The text must be masked already, since a cut may split a secret.
+    """A log at `path`. The text must be masked already, since a cut may split a secret.
 
-    A write never fails, so that a full disk neither hangs the task nor hides its metrics.
+    It starts empty, unless it is given `resume_after`. That is the `latest_beyond_limit` of the log
+    that wrote what the file has. A write never fails, so that a full disk neither hangs the task
+    nor hides its metrics.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, resume_after: bytes | None = None) -> None:
         self._path = path
-        if is_incomplete(path):  # An adopted pod's log is read again from its start.
+        if is_incomplete(path):  # An earlier executor on this machine had the attempt.
             for suffix in (_OLDER, _NEWER, _GAP):
                 path.with_suffix(suffix).unlink(missing_ok=True)
-        self._file = path.open("wb", buffering=0)
-        self._room = START_BYTES
+        self._file = path.open("wb" if resume_after is None else "ab", buffering=0)
+        self._room = max(START_BYTES - self.size, 0)
+        self.latest_beyond_limit = b""
+        """The last of what was printed after the start of the log was full."""
         self._newer: BinaryIO | None = None
         self._recent = b""
         """The last of what was printed since the last excerpt."""
         self._excerpts = 0
         self._excerpt_due = 0.0
         self._has_gap = False
+        self.write(resume_after or b"")
+
+    @property
+    def size(self) -> int:
+        return self._file.tell()
 
     def write(self, data: bytes) -> None:
         start, rest = data[: self._room], data[self._room :]
@@ -58,11 +68,12 @@ class CappedLog:
                 self._append(self._file, start)
                 self._room -= len(start)
             if rest:
+                self.latest_beyond_limit = (self.latest_beyond_limit + rest)[-_LATEST_BYTES:]
                 self._append(self._file_for_end(), rest)
                 self._write_excerpt(rest)
         except OSError:
             self._has_gap = True
-            self._room = max(START_BYTES - self._file.tell(), 0) if self._room else 0
+            self._room = max(START_BYTES - self.size, 0) if self._room else 0
             with suppress(OSError):
                 self._path.with_suffix(_GAP).touch()
 

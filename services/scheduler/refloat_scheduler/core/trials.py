@@ -80,6 +80,8 @@ def missing_objective(trial: NodeState, outputs: dict[str, Json]) -> Facts | Non
     message = (
         f"found no value for {study.objective.metric}: looked for {study.collector.describe()}"
     )
+    if any(r.measures and r.measures.has_gap for r in _results(trial)):
+        message += ", a part of which was lost before it could be read"
     return Facts(stage="collect", reason="MetricMissing", message=message, log_tail=next(seen, ""))
 
 
@@ -160,6 +162,8 @@ def _metrics(trial: NodeState, study: Study, outputs: dict[str, Json]) -> dict[s
     """Gather a trial's metrics. A later node wins, and an output wins over a reported value."""
     found: dict[str, float] = {}
     for result in _results(trial):
+        if result.measures and result.measures.has_gap:  # It may have reported any metric again.
+            found.clear()
         for name, reported in result.measures.metrics.items() if result.measures else ():
             if study.strategies.get(name) in reported:
                 found[name] = reported[study.strategies[name]]

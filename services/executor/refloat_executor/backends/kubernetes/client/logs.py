@@ -1,155 +1,76 @@
-"""Copies a container's log to a local file as it is written, so that the log outlives the pod.
+"""Copies a container's log as it is written, so that the log outlives the pod.
 
-`LogFollower` reads the stream, and opens a new one whenever it breaks. `LogDecoder` drops what a
-new stream repeats, so that each byte is written once. `LogWriter` masks secrets and writes the
-file.
+The kubelet rotates a log at about 10 MiB. An open stream follows it into the new file, but a new
+stream gets only that file. So a stream is kept for as long as it works, and a new one must begin
+with a line that has been read already. If it does not, lines may be missing. That gap is marked in
+the log, and the meter is told of it.
 """
 
 import asyncio
-from collections.abc import Callable
+import re
+import time
 from contextlib import aclosing, suppress
-from typing import Final, Protocol
+from datetime import datetime, timedelta
+from typing import Final
 
 from refloat.common import aio
-from refloat_executor.backends.kubernetes.client.api import Api, ApiError, retry_api_call
-from refloat_executor.masking import Mask, MaskedStream
-from refloat_executor.storage.capped_log import CappedLog
+from refloat.common.model import utc_now
+from refloat_executor.attempts.resumable_log import GAP_NOTE, Position, ResumableLog
+from refloat_executor.backends.kubernetes.client.api import Api, ApiError, Params, retry_api_call
+from refloat_executor.backends.kubernetes.client.log_text import (
+    LONGEST_LINE,
+    STAMP_BYTES,
+    LogDecoder,
+    LogWriter,
+    Secrets,
+)
+from refloat_executor.metrics.meter import Meter
 
-_STAMP_BYTES: Final = 40
-"""More than the length of the timestamp that the kubelet puts before each line."""
-_LONGEST_LINE: Final = 1 << 20
-"""A labelled line is broken after this many bytes, so that it is not held in memory for ever."""
-
-
-class LogDecoder:
-    """Strips the timestamps from a log's lines, and uses them to drop text that is repeated.
-
-    The timestamps have a fixed width, so they are compared as bytes.
-    """
-
-    def __init__(self, write: Callable[[bytes], object]) -> None:
-        self._sink = write
-        self.stamp = b""
-        """The timestamp of the last line that was written."""
-        self._written = 0
-        """How many bytes have been written with that timestamp, which several lines may share."""
-        self.restart()
-
-    def restart(self) -> None:
-        """Prepare for a new stream, which may begin with text that has already been written."""
-        self._partial_stamp: bytes | None = b""
-        """What has arrived of a line's timestamp, or None while its text is being read."""
-        self._line_stamp = b""
-        self._repeating = True
-        self._to_skip = self._written
-
-    def feed(self, chunk: bytes) -> None:
-        """Take the next piece of the stream, which may end anywhere in a line."""
-        while chunk:
-            if self._partial_stamp is not None:
-                stamp, space, chunk = (self._partial_stamp + chunk).partition(b" ")
-                if not space and len(stamp) < _STAMP_BYTES:
-                    self._partial_stamp = stamp
-                    break
-                # Text without a timestamp is not the container's. It is an error message that the
-                # kubelet sends once the container is gone.
-                if not stamp[:4].isdigit():
-                    break
-                self._partial_stamp, self._line_stamp = None, stamp
-                self._repeating = self._repeating and stamp <= self.stamp
-            text, newline, chunk = chunk.partition(b"\n")
-            self._write(text + newline)
-            if newline:
-                self._partial_stamp = b""
-
-    def _write(self, text: bytes) -> None:
-        if self._repeating:
-            if self._line_stamp < self.stamp:
-                return
-            skipped = min(self._to_skip, len(text))
-            text = text[skipped:]
-            self._to_skip -= skipped
-        if self._line_stamp != self.stamp:
-            self.stamp, self._written = self._line_stamp, 0
-        self._written += len(text)
-        self._sink(text)
-
-
-class Secrets(Protocol):
-    """What is known of the secrets that a container has. `DependencyRecorder` implements it."""
-
-    mask: Mask
-    withheld: str | None
-    """If the mask may lack a secret, the reason. The log is then not copied at all."""
-
-    async def refresh(self) -> None:
-        """Add to the mask any new values that the container may have been given."""
-
-
-class LogWriter:
-    """Writes one container's log to a file, with its secrets masked.
-
-    A `label` is for a file that several containers share. Only whole lines are then written, each
-    with the label in front.
-    """
-
-    def __init__(self, file: CappedLog, secrets: Secrets, label: str = "") -> None:
-        self._file, self._secrets, self._label = file, secrets, label.encode()
-        # Secrets are masked before lines are labelled, because a label would split a secret of
-        # several lines, and the mask would then miss it.
-        self._masked = MaskedStream(secrets.mask, self._write_labelled)
-        self._partial = b""
-        self._explained = False
-
-    def write(self, text: bytes) -> None:
-        if not (reason := self._secrets.withheld):
-            self._masked.write(text)
-        elif not self._explained:
-            self._explained = True
-            self._write_labelled(f"refloat: this log is withheld: {reason}.\n".encode())
-
-    def end(self, *, complete: bool) -> None:
-        """Write the text that is being held back.
-
-        The mask holds back text that may be the start of a secret. It is written only if the log is
-        `complete`, since otherwise the rest of the secret may be what is missing.
-        """
-        if complete and not self._secrets.withheld:
-            self._masked.close()
-        if self._partial:
-            self._write_labelled(b"\n")
-
-    def _write_labelled(self, text: bytes) -> None:
-        if not self._label:
-            self._file.write(text)
-            return
-        *lines, self._partial = (self._partial + text).split(b"\n")
-        if len(self._partial) > _LONGEST_LINE:
-            lines.append(self._partial)
-            self._partial = b""
-        self._file.write(b"".join(self._label + line + b"\n" for line in lines))
+_QUIET: Final = 20
+"""Seconds of silence after which a second request checks whether a stream has died."""
+_PATIENCE: Final = 5
+"""Seconds in which a working stream delivers a line that the kubelet has, or the log's end."""
+_READ_TIMEOUT: Final = 15
+"""Seconds of silence after which a request fails, unless it follows the log."""
+_LATE: Final = timedelta(seconds=60)
+"""If a log is first read this long after its container's start, it may have been rotated."""
+_AT_ONCE: Final = timedelta(seconds=2)
+"""A line from this soon after the container's start is taken for its first."""
 
 
 class LogFollower:
-    """Follows one container's log from its start, in a task of its own, until it is closed."""
+    """Follows one container's log, in a task of its own, until it is closed.
+
+    `started_at` is the container's start, from its status. It tells the container from another of
+    the same name, so that an adopting executor goes on from the right position.
+    """
 
     def __init__(
         self,
         api: Api,
         pod_path: str,
         container: str,
-        file: CappedLog,
+        started_at: datetime,
+        log: ResumableLog,
         secrets: Secrets,
         changed: asyncio.Event,
         label: str = "",
     ) -> None:
         self._api, self._path, self._container = api, f"{pod_path}/log", container
-        self._secrets, self._changed = secrets, changed
-        self._writer = LogWriter(file, secrets, label)
-        self.listener: Callable[[bytes], object] = lambda _: None
+        self._secrets, self._changed, self._started_at = secrets, changed, started_at
+        self._is_adopted = log.adopted_at is not None and started_at < log.adopted_at
+        self._name = f"{pod_path}/{container}/{started_at.isoformat()}"
+        self.meter: Meter | None = None
         """Gets the text as the container wrote it, with no label and nothing masked."""
-        self._lines: list[bytes] = []
-        self._decoder = LogDecoder(self._lines.append)
+        start = log.add_source(self._name, self._position)
+        self._writer = LogWriter(log.write, secrets, label)
+        self._writer.unfinished = start.unfinished
+        self._pending = bytearray()
+        """The text after the last line break. It is not masked yet, so no snapshot may have it."""
+        self._decoder = LogDecoder(self._pending.extend, start.stamp, start.written)
+        self._is_at_end, self._has_gap = start.is_at_end, start.has_gap
+        self._is_streaming = False
+        self._heard_at = time.monotonic()
         self.container_ended = False
         """Whether the log has ended, which means that the container has.
 
@@ -159,45 +80,173 @@ class LogFollower:
         self._task = asyncio.create_task(self._follow())
 
     async def finish(self, timeout: float) -> None:
-        """Stop following, and copy the rest of the log for at most `timeout` seconds."""
-        await self.close()
+        """Copy the rest of the log for at most `timeout` seconds, and stop following."""
         with suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(timeout) as limit:
+            async with asyncio.timeout(timeout):
+                await self._read_past_rotation()
+                await self.close()
                 await retry_api_call(lambda: self._read(follow=False))
-        self._writer.end(complete=not limit.expired())
+                self._is_at_end = True
+        await self.close()
+        if self._is_at_end:
+            self._pass_on(len(self._pending))
+            self._writer.end(complete=True)
+        else:
+            self._mark_gap()
 
     async def close(self) -> None:
         await aio.cancel_and_wait(self._task)
 
     async def _follow(self) -> None:
-        clean_ends = 0
+        rounds_since_end = 0
         while True:
+            self._is_streaming = True
             try:
-                await self._read(follow=True)
-                clean_ends += 1
+                await self._read_until_dead()
+                # A stream may also end early without an error.
+                if await self._has_ended():
+                    self._is_at_end = self.container_ended = True
+                    self._changed.set()
             except ApiError as error:
                 if error.status in (403, 404):
+                    if not self._is_at_end:
+                        self._mark_gap()
                     return
-                clean_ends = 0
-            # One stream may end early without an error. When two in a row do, the container has
-            # ended.
-            if clean_ends == 2:
-                self.container_ended = True
-                self._changed.set()
-            await asyncio.sleep(0.2 if clean_ends == 1 else min(1 + clean_ends, 30))
+            finally:
+                self._is_streaming = False
+            # A container that has ended may be restarted.
+            rounds_since_end = rounds_since_end + 1 if self._is_at_end else 0
+            await asyncio.sleep(min(1 + rounds_since_end, 30))
+
+    async def _read_until_dead(self) -> None:
+        """Follow the log. Raises ApiError if the stream breaks, or stays silent on new lines.
+
+        A timeout would not do. It would also end the stream of a quiet container, and if the log
+        had been rotated since its last line, the next stream could not show that nothing is lost.
+        """
+        reading = asyncio.create_task(self._read(follow=True))
+        try:
+            while True:
+                heard_at = self._heard_at
+                await asyncio.wait([reading], timeout=_QUIET)
+                if self._heard_at == heard_at and not reading.done() and await self._is_behind():
+                    await asyncio.wait([reading], timeout=_PATIENCE)
+                    if self._heard_at == heard_at and not reading.done():
+                        raise ApiError(None, "Unreachable", "the log's stream has died")
+                if reading.done():
+                    return reading.result()
+        finally:
+            await aio.cancel_and_wait(reading)
+
+    async def _is_behind(self) -> bool:
+        with suppress(ApiError):
+            return await self._first_stamp([("tailLines", "1")]) > self._decoder.stamp
+        return False
+
+    async def _has_ended(self) -> bool:
+        """Whether the container has ended. A stream of only new lines then ends without any."""
+        try:
+            params = [("follow", "true"), ("tailLines", "0")]
+            return not await self._first_stamp(params, _PATIENCE)
+        except ApiError as error:  # The kubelet answers 400 for a container that it has removed.
+            return error.status in (400, 404)
+
+    async def _read_past_rotation(self) -> None:
+        """Let the open stream deliver what a new one would no longer get."""
+        if not (self._is_streaming and self._decoder.stamp):
+            return
+        oldest = b""
+        with suppress(ApiError):
+            oldest = await self._first_stamp([])
+        began = time.monotonic()
+        while self._is_streaming and not (oldest and oldest <= self._decoder.stamp):
+            if time.monotonic() - max(self._heard_at, began) > _PATIENCE:
+                return
+            await asyncio.sleep(0.05)
+
+    async def _first_stamp(self, params: Params, timeout: float = _READ_TIMEOUT) -> bytes:
+        """The timestamp of the first line that a request gives, or b"" if it gives none."""
+        params = [*self._params, *params, ("limitBytes", str(STAMP_BYTES))]
+        async with aclosing(self._api.stream(self._path, params, timeout)) as stream:
+            return _stamp_in(b"".join([chunk async for chunk in stream]))
 
     async def _read(self, *, follow: bool) -> None:
-        decoder = self._decoder
-        params = [("container", self._container), ("timestamps", "true")]
+        decoder, params = self._decoder, self._params
         params += [("follow", "true")] if follow else []
         # `sinceTime` has only whole seconds, so the stream repeats lines. The decoder drops them.
-        params += [("sinceTime", decoder.stamp.decode()[:19] + "Z")] if decoder.stamp else []
+        if decoder.stamp:
+            params += [("sinceTime", re.sub(r"\.\d+", "", decoder.stamp.decode()))]
         decoder.restart()
-        async with aclosing(self._api.stream(self._path, params, None)) as stream:
+        head: bytes | None = b""
+        stream = self._api.stream(self._path, params, None if follow else _READ_TIMEOUT)
+        opened_at = utc_now()
+        async with aclosing(stream):
             async for chunk in stream:
+                self._heard_at = time.monotonic()
                 await self._secrets.refresh()
-                decoder.feed(chunk)
-                if text := b"".join(self._lines):
-                    self._lines.clear()
-                    self.listener(text)
-                    self._writer.write(text)
+                if head is not None:
+                    if b" " not in (head := head + chunk):
+                        continue
+                    self._check_for_gap(_stamp_in(head), opened_at)
+                    chunk, head = head, None
+                self._feed(chunk)
+        if head is not None:
+            self._check_for_gap(b"", opened_at)
+
+    @property
+    def _params(self) -> list[tuple[str, str]]:
+        return [("container", self._container), ("timestamps", "true")]
+
+    def _check_for_gap(self, first: bytes, opened_at: datetime) -> None:
+        """Mark a gap unless a stream that begins at `first` joins on to what has been read."""
+        if self._decoder.stamp:
+            is_joined = bool(first) and first <= self._decoder.stamp
+        elif self._is_adopted or opened_at - self._started_at > _LATE:
+            # Nothing tells a container that was quiet at first from one whose log was rotated.
+            began = datetime.fromisoformat(first.decode()) if first else opened_at
+            is_joined = began - self._started_at <= _AT_ONCE
+        else:
+            is_joined = True
+        if not (is_joined or self._is_at_end):
+            self._mark_gap()
+
+    def _feed(self, chunk: bytes) -> None:
+        before = len(self._pending)
+        self._decoder.feed(chunk)
+        if len(self._pending) > before:
+            self._is_at_end = self._has_gap = False
+            whole = max(self._pending.rfind(b"\n"), self._pending.rfind(b"\r")) + 1
+            self._pass_on(whole if len(self._pending) < LONGEST_LINE else len(self._pending))
+
+    def _pass_on(self, length: int) -> None:
+        if text := bytes(self._pending[:length]):
+            del self._pending[:length]
+            if self.meter:
+                self.meter.feed(self._name, text)
+            self._writer.write(text)
+
+    def _mark_gap(self) -> None:
+        if not self._has_gap:
+            self._has_gap = True
+            self._pending.clear()  # It may end in the middle of a number or of a secret.
+            self._writer.end(complete=False, note=GAP_NOTE)
+            if self.meter:
+                self.meter.note_gap(self._name)
+
+    def _position(self) -> Position | None:
+        if self._writer.may_be_in_secret:
+            return None
+        return Position(
+            stamp=self._decoder.stamp,
+            written=self._decoder.written - len(self._pending),
+            is_at_end=self._is_at_end and not self._pending,
+            has_gap=self._has_gap,
+            has_metrics=self.meter is not None,
+            label=self._writer.label,
+            unfinished=self._writer.unfinished,
+        )
+
+
+def _stamp_in(head: bytes) -> bytes:
+    """The timestamp that `head` begins with. The kubelet's own error messages have none."""
+    return head.partition(b" ")[0] if head[:4].isdigit() else b""

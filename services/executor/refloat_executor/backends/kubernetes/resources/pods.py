@@ -8,12 +8,11 @@ guessed pod is read, but is left for Kubernetes to delete.
 
 import asyncio
 import time
-from contextlib import ExitStack, closing, suppress
-from functools import partial
+from contextlib import ExitStack, suppress
 from typing import Final
 
 from refloat.common import aio
-from refloat.common.model import Json
+from refloat.common.model import Json, utc_now
 from refloat.plan.manifests import at, containers_of
 from refloat.plan.resource_kinds import WORKLOADS, Kind
 from refloat.protocol.events import Facts
@@ -28,7 +27,13 @@ from refloat_executor.backends.kubernetes.labels import NODE_DIGEST, PROBE_UNTIL
 from refloat_executor.backends.kubernetes.pods import removal
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.predecessors import mark_as_predecessor
-from refloat_executor.backends.kubernetes.pods.status import PodView, may_run, read_pod
+from refloat_executor.backends.kubernetes.pods.status import (
+    PodView,
+    container_statuses,
+    may_run,
+    read_pod,
+    start_time,
+)
 from refloat_executor.backends.kubernetes.resources.status import (
     is_expendable,
     is_one_pod,
@@ -37,7 +42,6 @@ from refloat_executor.backends.kubernetes.resources.status import (
 )
 from refloat_executor.backends.kubernetes.transfer.relay import RelayRoute
 from refloat_executor.metrics.meter import is_primary
-from refloat_executor.storage.capped_log import CappedLog
 
 _LOG_TIMEOUT: Final = 20
 """Seconds to wait for the rest of the logs of a resource that has ended."""
@@ -81,7 +85,6 @@ class ResourcePods:
         for plural, follower in (("pods", self._pods), ("events", self._events)):
             watch = self._cluster.watch(self._cluster.core_collection(plural, self._manifest))
             self._stack.enter_context(watch.following(follower))
-        self._file = self._stack.enter_context(closing(CappedLog(self._attempt.log)))
 
     async def update(self, owner: Json, *, relist: bool = False) -> None:
         """Bring `views` and `failures` up to date, and follow the logs of new containers.
@@ -333,7 +336,8 @@ class ResourcePods:
                 self._cluster.api,
                 self._path_of(pod),
                 container,
-                self._file,
+                start_time(container_statuses(pod)[container]) or utc_now(),
+                self._attempt.resumable_log,
                 self._recorder,
                 self._changed,
                 label="" if alone else f"[{name}/{container}] ",
@@ -344,7 +348,7 @@ class ResourcePods:
                 and container in mains
                 and is_primary(meter.collector, pod)
             ):
-                log.listener = partial(meter.feed, f"{name}/{container}")
+                log.meter = meter
 
     def _view_of(self, pod: Json) -> PodView:
         """The pod's view, which is empty if the pod has appeared since the last `update`."""

@@ -7,7 +7,6 @@ for a helper to start, repeats a copy that broke off, and stops once the helper 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 from typing import Final, TypeVar
 
 from refloat.common.model import Json
@@ -74,7 +73,13 @@ class TaskFiles:
         """Give `meter` what is new in the task's metrics file."""
         if final and self._pod.view.ended:
             await self.wait_for_drain_helper()
-            await self._transfer(DRAIN, "collect", partial(self._route.measure, meter, final=True))
+
+            async def read_rest() -> bool:
+                await self._route.measure(meter, final=True)
+                return True
+
+            if not await self._transfer(DRAIN, "collect", read_rest):
+                meter.note_gap()
         else:
             await self._route.measure(meter, final=False)
 

@@ -6,8 +6,7 @@ it to drive the attempt, and `files` reads it to know which helpers can be reach
 
 import asyncio
 import time
-from contextlib import ExitStack, closing, suppress
-from functools import partial
+from contextlib import ExitStack, suppress
 from typing import Final
 
 from refloat.common import aio
@@ -27,7 +26,6 @@ from refloat_executor.backends.kubernetes.pods.status import (
     PodView,
     read_pod,
 )
-from refloat_executor.storage.capped_log import CappedLog
 
 _GONE_CHECK_INTERVAL: Final = 3
 """Seconds between direct reads of a deleted pod, in case the watch is behind."""
@@ -123,12 +121,17 @@ class TaskPod:
             pass  # The pod may have changed again while its secrets were read.
         attempt, view = self._attempt, self.view
         if view.started_at and self.log is None:
-            file = self._stack.enter_context(closing(CappedLog(attempt.log)))
             self.log = LogFollower(
-                self._cluster.api, self.path, MAIN, file, self.recorder, self.changed
+                self._cluster.api,
+                self.path,
+                MAIN,
+                view.started_at,
+                attempt.resumable_log,
+                self.recorder,
+                self.changed,
             )
             if attempt.meter and not attempt.meter.collector.path:
-                self.log.listener = partial(attempt.meter.feed, MAIN)
+                self.log.meter = attempt.meter
         return view
 
     async def wait_for_change(self, timeout: float) -> None:

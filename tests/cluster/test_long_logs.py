@@ -1,0 +1,70 @@
+"""Logs and metrics through the kubelet's own rotation, and through a change of executor."""
+
+import asyncio
+
+import pytest
+
+from refloat_executor.attempts.resumable_log import GAP_NOTE
+from tests.support.kubernetes import job
+from tests.support.pipelines import stored_files, verdicts
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.cluster
+
+FLOOD = "yes $(printf %01000d 0) | head -n 11000"
+"""More than the 10 MiB at which the kubelet rotates a log."""
+TEXT = ("0" * 1000 + "\n") * 11000
+
+
+def wait_for(name):
+    return f"until [ -e /tmp/{name} ]; do sleep 0.1; done"
+
+
+async def test_rotation_and_adoption(start, runner, cluster, tmp_path):
+    kept = f"echo loss=1; {FLOOD}; {wait_for('rotated')}; echo going on; {wait_for('gate')}"
+    # Only its first attempt finds the gate closed.
+    lost = f'echo loss=2; [ "$REFLOAT_ATTEMPT" = 1 ] || exit 0; {wait_for("left")}; echo loss=3'
+    search = {"search": {"space": {"x": [1]}, "minimize": "loss"}}
+    tasks = {
+        "task": search | {"image": "python:3.11", "script": kept},
+        "job": search | {"resource": job(kept)},
+        "lost": search | {"image": "python:3.11", "script": f"{lost}; {FLOOD}; {wait_for('gate')}"},
+    }
+    await start("compiler", "scheduler", "retry", "tuner")
+    first = await start("executor")
+    run_id = await runner.submit({"tasks": tasks})
+    for name in tasks:
+        await runner.printed(run_id, f"{name}[0]", "loss=")
+    names = [pod["metadata"]["name"] for pod in await cluster.pods()]
+    pods = {name: next(pod for pod in names if f"{name}-" in pod) for name in tasks}
+
+    async def touch(name, file):
+        await cluster.do("exec", pods[name], "--", "touch", f"/tmp/{file}")
+
+    async def until_rotated(name):
+        async def is_rotated():
+            await asyncio.sleep(0.5)
+            return "loss=" not in await cluster.do("logs", pods[name], "--limit-bytes=20")
+
+        await eventually(is_rotated)
+
+    for name in ("task", "job"):
+        await until_rotated(name)
+        await touch(name, "rotated")
+        await runner.printed(run_id, f"{name}[0]", "going on")
+    await first.__aexit__(None, None, None)
+    await touch("lost", "left")
+    await until_rotated("lost")
+    for name in tasks:
+        await touch(name, "gate")
+    await start("executor", home=tmp_path / "other", store=str(tmp_path / "home/store"))
+
+    run = await runner.wait(run_id)
+    for name in ("task", "job"):
+        assert verdicts(run.node(f"{name}[0]")) == [None]
+        assert run.node(name).outputs["best"]["metrics"] == {"loss": 1}
+        is_whole = await runner.log(run, f"{name}[0]") == f"loss=1\n{TEXT}going on\n"
+        assert is_whole, name
+    assert verdicts(run.node("lost[0]")) == [("system", "metrics-lost"), None]
+    assert (await runner.log(run, "lost[0]", 1)).startswith(f"loss=2\n{GAP_NOTE.decode()}")
+    await eventually(lambda: not any("log-so-far" in str(p) for p in stored_files(tmp_path)))
