@@ -21,6 +21,7 @@ from refloat.protocol.bundles import Files
 from refloat.protocol.internal import Declared
 from refloat.validation.tasks import Validator
 from refloat_compiler.capabilities import CAPABILITIES
+from refloat_compiler.defaults import apply_defaults
 from refloat_compiler.frontends.common.context import (
     CompileContext,
     CompileEnvironment,
@@ -109,7 +110,9 @@ def compile_source(
             )
             _validate(plan, compiled.params, context, problems)
             fit_to_capabilities(plan, context.capabilities, problems)
-        compiled.plan = None if problems else plan
+        if not problems:
+            apply_defaults(plan, context.environment.config, context.capabilities)
+            compiled.plan = plan
     except yaml_tree.Unreadable as error:
         problems.append(error.problem)
     except TooManyProblems:

@@ -1,8 +1,8 @@
 """Reads the operator's file, in which whoever runs an installation configures it.
 
-The file restricts what runs may use, describes the cluster, and adds to the built-in tables of
-resource kinds and retry rules. Its path is `REFLOAT_CONFIG`, or else `config.yaml` in the home
-folder. Services notice a change to it without a restart.
+The file restricts what runs may use, describes the cluster, gives tasks their defaults, and adds to
+the built-in tables of resource kinds and retry rules. Its path is `REFLOAT_CONFIG`, or else
+`config.yaml` in the home folder. Services notice a change to it without a restart.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,7 @@ from refloat.common.durations import parse_duration
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.quantities import check_quantity
+from refloat.config.defaults import Defaults, read_defaults, read_helpers
 from refloat.config.retry_rules import read_rules
 from refloat.config.settings import Settings
 from refloat.documents import yaml_tree
@@ -27,6 +28,10 @@ from refloat.plan.resource_kinds import CLAIM, KINDS, WORKLOADS, Kind, Lifetime
 
 ANY: Final = "*"
 """In a list under `allow`, this entry allows every name."""
+_FIELDS: Final = (
+    "allow", "defaults", "helpers", "kinds", "rules", "grace", "spot", "largest_node",
+    "finalizer_grace",
+)  # fmt: skip
 _KIND_FIELDS: Final = (
     "group", "kind", "success", "failure", "message", "pods", "container", "templates", "lifetime",
 )  # fmt: skip
@@ -54,6 +59,9 @@ class OperatorConfig:
     """By resource, the most that any cluster node has. A larger request is refused."""
     finalizer_grace: float = 15
     """How many seconds to wait for a deleted object's finalizers. Refloat never removes them."""
+    defaults: Defaults = field(default_factory=Defaults)
+    helper_resources: Json = field(default_factory=dict)
+    """The `requests` and `limits` of Refloat's own containers, as far as the file states them."""
 
     def kind_of(self, manifest: Json) -> Kind:
         """Return the kind of a manifest. For one that is in neither table, `success` is None."""
@@ -111,7 +119,7 @@ def read_config(path: Path) -> OperatorConfig:
     try:
         trees, faults = yaml_tree.parse(yaml_tree.decode(path.read_bytes()))
         problems.extend(faults)
-        places = [Place(tree, "", tree.line, problems) for tree in trees]
+        places = [Place(tree, "", tree.line, problems, str(path)) for tree in trees]
         for extra in places[1:]:
             extra.problem("a second document begins here", "Merge the two.")
         config = _read_document(places[0]) if places else OperatorConfig()
@@ -129,13 +137,16 @@ def read_config(path: Path) -> OperatorConfig:
 
 def _read_document(top: Place) -> OperatorConfig:
     config = OperatorConfig()
-    known = ("allow", "kinds", "rules", "grace", "spot", "largest_node", "finalizer_grace")
-    for key, place in top.fields(known).items():
+    for key, place in top.fields(_FIELDS).items():
         match key:
             case "allow":
                 allowed = place.fields(("namespaces", "kinds", "service_accounts"))
                 for what, names in allowed.items():
                     setattr(config, f"allowed_{what}", _texts(names))
+            case "defaults":
+                config.defaults = read_defaults(place)
+            case "helpers":
+                config.helper_resources = read_helpers(place)
             case "kinds":
                 config.kinds = [_read_kind(item) for item in place.items()]
             case "rules":

@@ -15,6 +15,7 @@ from typing import Final, TypeVar
 
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, Problem, quote, suggest
+from refloat.common.values import ValueType, from_text
 from refloat.documents import yaml_tree
 from refloat.documents.yaml_tree import Scalar, Tree
 from refloat.plan.model import Origin
@@ -152,6 +153,18 @@ class Place:
         else:
             found = "a list" if self.is_list else "a mapping"
         self.problem(f"expected {wanted}, found {found}", fix)
+
+
+def number(kind: ValueType, low: float, high: float, fix: str) -> Callable[[str], Json]:
+    """A converter for a number from `low` to `high`, both included."""
+
+    def read(text: str) -> Json:
+        value = from_text(text, kind)
+        if not low <= value <= high:
+            raise Invalid(f"{quote(text)} is out of range", fix)
+        return value
+
+    return read
 
 
 def _to_json(tree: Tree, meaning: Callable[[Scalar], Json]) -> Json:

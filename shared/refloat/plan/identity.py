@@ -32,12 +32,13 @@ from refloat.plan.terms import evaluate, inputs_read
 
 _NOT_IN_DEFINITION: Final = {
     "requests", "limits", "origins", "pod", "checkpoint_every", "manifest", "isolated",
-    "own_paths", "outputs_after_failure",
+    "own_paths", "outputs_after_failure", "pod_defaults",
 }  # fmt: skip
 """The fields of a body that are left out of its definition's digest.
 
 `pod` and `manifest` still count. They are evaluated first, and hashed with the inputs once the
-fields below are removed. The other fields here do not affect the result.
+fields below are removed. So does `pod_defaults`, in the definition and without the same fields. The
+other fields here do not affect the result.
 """
 _IGNORED_POD_FIELDS: Final = {
     "nodeSelector", "nodeName", "affinity", "tolerations", "topologySpreadConstraints",
@@ -60,11 +61,12 @@ class IdentityHasher:
     """
 
     def __init__(self, body: Runnable) -> None:
-        self._definition_digest = digest(
-            body.model_dump(
-                mode="json", exclude={*_NOT_IN_DEFINITION, "artifacts"}, exclude_defaults=True
-            )
+        definition = body.model_dump(
+            mode="json", exclude={*_NOT_IN_DEFINITION, "artifacts"}, exclude_defaults=True
         )
+        if defaults := _patch_without_placement(copy.deepcopy(body.pod_defaults or {})):
+            definition["pod_defaults"] = defaults
+        self._definition_digest = digest(definition)
         self._is_task = isinstance(body, Task)
         self._artifacts = body.artifacts
         if isinstance(body, Task):

@@ -43,7 +43,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from refloat.common.model import Model
+from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.common.values import ValueType
 from refloat.plan.search import Study
@@ -215,6 +215,8 @@ class Task(Model):
     """
     pod: Manifest | None = None
     """A strategic merge patch on the task's pod."""
+    pod_defaults: Json = None
+    """The operator's defaults for the pod, as a pod with one container. All else wins over them."""
     checkpoint_every: float | None = None
     """How often the checkpoint folder is saved. None means that the task has no checkpoint."""
     imports: list[str] = Field(default_factory=list)
@@ -244,6 +246,8 @@ class Resource(Model):
     kind: Literal["resource"] = "resource"
     action: Literal["create", "delete"] = "create"
     manifest: Manifest
+    pod_defaults: Json = None
+    """The operator's defaults for each of the manifest's pod templates, as in `Task`."""
     artifacts: list[str] = Field(default_factory=list)
     """The inputs that hold artifacts. The manifest gets their URIs."""
     container: str | None = None

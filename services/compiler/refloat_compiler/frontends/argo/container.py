@@ -7,7 +7,7 @@ outputs at paths of their own need a shell wrapper around the command: see `wrap
 import re
 from typing import Final
 
-from refloat.documents.fields import Place
+from refloat.documents.fields import Place, number
 from refloat.plan.model import Output, Secret, Task
 from refloat.plan.terms import Apply, FirstOf, MapOf, Read, Term, text_operator
 from refloat_compiler.frontends.argo.arguments import Arguments, read_parameter
@@ -17,7 +17,7 @@ from refloat_compiler.frontends.argo.scope import NodeInputs, as_variables, join
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.argo.wrapper import Wrapper
 from refloat_compiler.frontends.common.context import CompileContext
-from refloat_compiler.frontends.common.fields import child, flag, items, make_place, number, text
+from refloat_compiler.frontends.common.fields import child, flag, items, make_place, text
 from refloat_compiler.frontends.common.manifests import expand_variables
 
 _TASK_FIELDS: Final = ("name", "image", "command", "args", "source", "env", "resources")
@@ -148,7 +148,7 @@ class ContainerReader:
         task, scope = self._task, self._node_inputs.body_scope
         if image := self._fields.get("image"):
             task.image, task.origins["image"] = scope.text_at(image), image.origin
-        elif self._context.capabilities.requires_image:
+        elif self._context.needs_image:
             self._template.place.problem("the container has no image", "Add `image`.")
         for side, amounts in read_fields(
             self._fields.get("resources"), ("requests", "limits"), self._context

@@ -7,12 +7,12 @@ from typing import Final
 
 from refloat.common.durations import parse_duration
 from refloat.common.problems import Invalid
-from refloat.documents.fields import Place
+from refloat.documents.fields import Place, number
 from refloat.plan.model import CustomRule, RetryPolicy
 from refloat_compiler.frontends.argo.fields import read_fields
 from refloat_compiler.frontends.argo.scope import Scope, as_variables
 from refloat_compiler.frontends.common.context import CompileContext
-from refloat_compiler.frontends.common.fields import choice, number
+from refloat_compiler.frontends.common.fields import choice
 
 _UNLIMITED: Final = 1_000_000
 """The limit that stands for none. Argo retries for ever if a strategy sets no limit."""

@@ -56,6 +56,11 @@ class CompileContext:
     """How many searches have been read."""
     _node_count: int = 0
 
+    @property
+    def needs_image(self) -> bool:
+        """Whether a task must name its image, because it needs one and the operator gives none."""
+        return self.capabilities.requires_image and not self.environment.config.defaults.image
+
     def ask_cluster(self, *question: str) -> Json:
         """The cluster's answer, or None if it is not known.
 

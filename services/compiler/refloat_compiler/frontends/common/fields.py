@@ -11,7 +11,7 @@ from typing import Final
 
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
-from refloat.common.values import ValueType, from_text
+from refloat.common.values import from_text
 from refloat.documents import yaml_tree
 from refloat.documents.fields import Place
 from refloat.documents.yaml_tree import Scalar, Sequence, Tree
@@ -139,18 +139,6 @@ def _tree(value: object, line: int) -> Tree:
     if isinstance(value, list):
         return Sequence(line, [_tree(item, line) for item in value])
     return Scalar(line, str(value), plain=False)
-
-
-def number(kind: ValueType, low: float, high: float, fix: str) -> Callable[[str], Json]:
-    """A converter for a number from `low` to `high`, both included."""
-
-    def read(text: str) -> Json:
-        value = from_text(text, kind)
-        if not low <= value <= high:
-            raise Invalid(f"{quote(text)} is out of range", fix)
-        return value
-
-    return read
 
 
 def choice(*choices: str) -> Callable[[str], Json]:

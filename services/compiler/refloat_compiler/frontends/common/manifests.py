@@ -11,6 +11,7 @@ from typing import Final, TypeAlias
 
 from refloat.common.model import Json
 from refloat.common.values import check_json
+from refloat.config.task_settings import is_text_field
 from refloat.documents.fields import Place
 from refloat.plan.manifests import subfield
 from refloat.plan.model import Manifest
@@ -20,7 +21,6 @@ ParseText: TypeAlias = Callable[[Place], Term]
 """Turns a scalar into a term, by the placeholder syntax of the calling format."""
 
 _VARIABLE: Final = re.compile(r"\$\$|\$\(([\w.-]+)\)")
-_MAPS_OF_TEXT: Final = ("labels", "annotations", "nodeSelector", "matchLabels", "stringData")
 
 
 def read_manifest(
@@ -49,7 +49,7 @@ def read_manifest(
         term = parse_text(here)
         if _is_argument(keys) or (_is_argument((*keys, "*")) and not isinstance(term, str)):
             return as_argument(term)
-        if _is_text(keys) or (is_config_map and keys[0] == "data"):
+        if is_text_field(keys) or (is_config_map and keys[0] == "data"):
             return term if isinstance(term, str) else Convert(term=term, to="str")
         if term == here.text():
             if check:
@@ -136,13 +136,3 @@ def _is_argument(keys: tuple[str, ...]) -> bool:
     in_container = {"containers", "initContainers", "container", "script", "sidecars"} & set(keys)
     ends = keys[-2:] in (("command", "*"), ("args", "*")) or keys[-3:] == ("env", "*", "value")
     return bool(in_container) and ends
-
-
-def _is_text(keys: tuple[str, ...]) -> bool:
-    """Whether this field is one in which a number or a bool must be sent as a string."""
-    if keys == ("metadata", "name") or keys[-3:] == ("containers", "*", "name"):
-        return True
-    if keys[-3:-1] in (("resources", "requests"), ("resources", "limits")):
-        return True
-    in_list = keys[-3:] in (("env", "*", "value"), ("tolerations", "*", "value"))
-    return in_list or (len(keys) > 1 and keys[-2] in _MAPS_OF_TEXT)

@@ -8,10 +8,10 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.regex import compile_pattern
-from refloat.documents.fields import Place
+from refloat.documents.fields import Place, number
 from refloat.plan.search import Dimension, Study
 from refloat_compiler.frontends.common.context import CompileContext
-from refloat_compiler.frontends.common.fields import choice, number
+from refloat_compiler.frontends.common.fields import choice
 
 COUNT: Final = number("int", 1, 1_000_000, "It is from 1 to 1000000.")
 FAILURES: Final = number("int", 0, 1_000_000, "It is 0 or more.")

@@ -6,20 +6,12 @@ from typing import Final, get_args
 
 from refloat.common.model import Json
 from refloat.common.problems import quote, suggest
-from refloat.documents.fields import Place, Problems
+from refloat.documents.fields import Place, Problems, number
 from refloat.plan.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
 from refloat.protocol.bundles import inner_path
 from refloat_compiler.frontends.common import searches
 from refloat_compiler.frontends.common.context import CompileContext
-from refloat_compiler.frontends.common.fields import (
-    child,
-    choice,
-    entries,
-    items,
-    make_place,
-    number,
-    text,
-)
+from refloat_compiler.frontends.common.fields import child, choice, entries, items, make_place, text
 
 _ALGORITHMS: Final = {
     name.replace("bayesian", "bayesianoptimization"): name for name in searches.SETTINGS

@@ -4,25 +4,18 @@ import shlex
 from typing import Final, cast, get_args
 
 from refloat.common import limits
-from refloat.common.durations import parse_duration
 from refloat.common.values import ValueType
+from refloat.config import task_settings
+from refloat.config.defaults import Defaults
 from refloat.documents.fields import Place
-from refloat.plan.model import Output, OutputType, Secret, Task
+from refloat.plan.model import Output, OutputType, Task
 from refloat.plan.terms import Read, Term
 from refloat_compiler.frontends.common.manifests import read_manifest
-from refloat_compiler.frontends.native.names import (
-    check_variable,
-    named_entries,
-    secret_key,
-    secret_name,
-)
-from refloat_compiler.frontends.native.policies import read_bool
-from refloat_compiler.frontends.native.scope import OPEN, NodeInputs, Scope
-from refloat_compiler.frontends.native.settings import RESOURCES, Settings
+from refloat_compiler.frontends.native.names import named_entries
+from refloat_compiler.frontends.native.scope import OPEN, NodeInputs
+from refloat_compiler.frontends.native.settings import Settings
 
 TYPES: Final = (*get_args(ValueType), "path")
-_CHECKPOINT_EVERY: Final = 300
-"""The default number of seconds between saves of a checkpoint."""
 
 
 def read_outputs(declared: Place | None) -> dict[str, Output]:
@@ -40,7 +33,11 @@ def read_outputs(declared: Place | None) -> dict[str, Output]:
 
 
 def read_container(
-    place: Place, fields: dict[str, Place], settings: Settings, inputs: NodeInputs
+    place: Place,
+    fields: dict[str, Place],
+    settings: Settings,
+    inputs: NodeInputs,
+    defaults: Defaults,
 ) -> Task:
     task = Task(outputs=read_outputs(fields.get("outputs")))
     if "command" in fields:
@@ -52,32 +49,21 @@ def read_container(
         task.image, task.origins["image"] = inputs.text_at(image), image.origin
     _read_env(settings.env, task, inputs)
     for name, amount in settings.resources.items():
-        key, sides = RESOURCES.get(name, (name, ("limits",)))
+        key, sides = task_settings.kubernetes_resource(name)
         for side in sides:
             getattr(task, side)[key] = inputs.text_at(amount)
             task.origins[f"{side}.{key}"] = amount.origin
     if (pod := settings.latest.get("pod")) and pod.entries():
         task.pod = read_manifest(pod, inputs.text_at)
     if checkpoint := settings.latest.get("checkpoint"):
-        task.checkpoint_every = _read_checkpoint(checkpoint, inputs.scope)
+        task.checkpoint_every = task_settings.read_checkpoint(checkpoint, inputs.scope.read_static)
     # Growth is checked only if the task asks for it itself, and not through `defaults`.
     for name in ("memory", "disk"):
         own = "retry" in fields and fields["retry"].is_mapping and name in fields["retry"].entries()
-        if own and name not in settings.resources and not task.pod:
+        if own and name not in settings.resources and not (task.pod or defaults.pod):
             settings.retry[name].problem("there is no size to grow from", f"Set resources.{name}.")
     task.artifacts = inputs.artifacts
     return task
-
-
-def _read_checkpoint(place: Place, scope: Scope) -> float | None:
-    """The seconds between saves, or None if the task has no checkpoint."""
-    if not place.is_mapping:
-        return _CHECKPOINT_EVERY if read_bool(place, scope) else None
-    if (every := place.fields(("every",)).get("every")) is None:
-        return _CHECKPOINT_EVERY
-    if (seconds := scope.read_static(every, parse_duration)) == 0:
-        every.problem("the interval is zero", "Give a duration, such as 5m.")
-    return seconds
 
 
 def _read_command(place: Place, inputs: NodeInputs) -> list[Term]:
@@ -112,15 +98,8 @@ def _read_script(place: Place, task: Task) -> None:
 
 def _read_env(env: dict[str, Place], task: Task, inputs: NodeInputs) -> None:
     for name, place in env.items():
-        check_variable(name, place)
+        task_settings.check_variable(name, place)
         if not place.is_mapping:
             task.env[name] = inputs.text_at(place)
-            continue
-        fields = place.fields(("secret", "key"))
-        if len(fields) < 2:
-            place.problem("a secret needs its name and a key", "Write {secret: name, key: key}.")
-            continue
-        task.secrets[name] = Secret(
-            name=inputs.scope.read_static(fields["secret"], secret_name) or "",
-            key=inputs.scope.read_static(fields["key"], secret_key) or "",
-        )
+        elif secret := task_settings.read_secret(place, inputs.scope.read_static):
+            task.secrets[name] = secret

@@ -2,8 +2,8 @@
 
 from typing import Final
 
+from refloat.config.task_settings import CONTAINER_SETTINGS, SETTINGS
 from refloat.documents.fields import Place
-from refloat_compiler.frontends.native.settings import CONTAINER_SETTINGS, SETTINGS
 
 PIPELINE: Final = (
     "version", "name", "description", "params", "files", "defaults", "tasks", "finally", "outputs",

@@ -8,16 +8,18 @@ references between tasks in whatever order they are written. A node runs after t
 from dataclasses import dataclass, replace
 
 from refloat.common.problems import quote, suggest
+from refloat.config.task_settings import read_bool, read_retry, read_timeout
 from refloat.documents.fields import Place
 from refloat.plan.model import Cache, Call, Graph, Loop, NodeSpec, Resource, Search, Task
 from refloat.plan.terms import ABSENT, Address, Constant, Join, Term, addresses
 from refloat_compiler.frontends.argo import embedding as argo
 from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.graphs import check_cycles, producers
-from refloat_compiler.frontends.native import calls, container, policies
+from refloat_compiler.frontends.native import calls, container
 from refloat_compiler.frontends.native.fields import task_fields
 from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.names import named_entries
+from refloat_compiler.frontends.native.parallelism import read_parallelism
 from refloat_compiler.frontends.native.references import Names
 from refloat_compiler.frontends.native.resource import read_resource
 from refloat_compiler.frontends.native.scope import OPEN, NodeInputs, Scope
@@ -124,7 +126,7 @@ class GraphReader:
             node = self._without_loop(graph, entry, scope, defaults)
         node.follows = [*dict.fromkeys([*after, *node.follows])]
         node.after = [*dict.fromkeys([*after, *node.after, *producers(node.terms)])]
-        node.allow_failure = policies.read_bool(fields.get("allow_failure"), scope)
+        node.allow_failure = read_bool(fields.get("allow_failure"), scope.read_static)
         return node
 
     def _loop(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> NodeSpec:
@@ -137,7 +139,7 @@ class GraphReader:
         outputs = each.body.outputs if isinstance(each.body, Task) else {}
         loop = Loop(
             each=each,
-            parallelism=policies.read_parallelism(fields.get("parallelism"), scope),
+            parallelism=read_parallelism(fields.get("parallelism"), scope),
             outputs=entry.outputs,
             flatten=[name for name, output in outputs.items() if output.many],
             keeps_places=True,
@@ -154,7 +156,7 @@ class GraphReader:
         inner = inner.extended({"item": dict.fromkeys(study.space)})
         inner = inner.with_spellings({("item",): choices(entry.fields["search"])})
         each = self._without_loop(graph, entry, inner, defaults)
-        limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
+        limit = read_parallelism(entry.fields.get("parallelism"), scope)
         node = NodeSpec(
             after=each.after,
             follows=each.follows,
@@ -180,8 +182,8 @@ class GraphReader:
         else:
             node = self._leaf(graph, entry, scope, settings)
             timeout = settings.latest.get("timeout")
-            node.retry = policies.read_retry(settings.retry, scope)
-            node.timeout = policies.read_timeout(timeout, scope) if timeout else None
+            node.retry = read_retry(settings.retry, scope.read_static)
+            node.timeout = read_timeout(timeout, scope.read_static) if timeout else None
         node.when, node.strict = when, True
         return node
 
@@ -189,7 +191,7 @@ class GraphReader:
         inputs, inner = calls.group_params(entry.fields.get("params"), scope)
         after, follows = self.read(graph, entry.place, entry.fields, inner, settings)
         if not entry.fields.keys() & {"for_each", "search"}:
-            limit = policies.read_parallelism(entry.fields.get("parallelism"), scope)
+            limit = read_parallelism(entry.fields.get("parallelism"), scope)
             self.source.context.graphs[graph].parallelism = limit
         return NodeSpec(
             after=after, follows=follows, inputs=inputs, body=Call(graph=graph, inline=True)
@@ -213,18 +215,21 @@ class GraphReader:
                 )
             body = read_resource(fields, inputs)
         elif "pipeline" not in fields:
-            body = container.read_container(entry.place, fields, settings, inputs)
+            context = self.source.context
+            defaults = context.environment.config.defaults
+            body = container.read_container(entry.place, fields, settings, inputs, defaults)
             body.files = self.files.bundle(settings.files)
-            if body.image is None and self.source.context.capabilities.requires_image:
+            if body.image is None and context.needs_image:
                 entry.place.problem(
                     "a pod needs an image", "Set `image` here, or under `defaults`."
                 )
-        return NodeSpec(
-            inputs=inputs.terms,
-            interruptible=policies.read_bool(settings.latest.get("interruptible"), scope),
-            cache=Cache() if policies.read_bool(settings.latest.get("cache"), scope) else None,
-            body=body,
-        )
+        node = NodeSpec(inputs=inputs.terms, body=body)
+        # A switch that the pipeline leaves out is left unset, for the operator's defaults.
+        if place := settings.latest.get("interruptible"):
+            node.interruptible = read_bool(place, scope.read_static)
+        if place := settings.latest.get("cache"):
+            node.cache = Cache() if read_bool(place, scope.read_static) else None
+        return node
 
 
 def _with_tasks(scope: Scope, entries: list[_Entry]) -> Scope:

@@ -4,21 +4,23 @@ from functools import partial
 from typing import cast
 
 from refloat.common.values import conform, from_text, type_of
+from refloat.config.task_settings import SETTINGS, read_timeout
 from refloat.documents.fields import Place
 from refloat.documents.yaml_tree import Scalar
 from refloat.plan.model import OutputType
 from refloat.plan.terms import ABSENT
 from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.params import Param, convert
-from refloat_compiler.frontends.native import numbers, policies
+from refloat_compiler.frontends.native import numbers
 from refloat_compiler.frontends.native.container import TYPES
 from refloat_compiler.frontends.native.fields import NOT_IN_PIPELINE, PIPELINE
 from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.graph import GraphReader
 from refloat_compiler.frontends.native.names import named_entries
+from refloat_compiler.frontends.native.parallelism import read_parallelism
 from refloat_compiler.frontends.native.references import Names
 from refloat_compiler.frontends.native.scope import Scope
-from refloat_compiler.frontends.native.settings import SETTINGS, Settings
+from refloat_compiler.frontends.native.settings import Settings
 
 
 def is_native(documents: list[Place]) -> bool:
@@ -55,8 +57,8 @@ def compile_native(documents: list[Place], source: Source) -> Interface:
         guarded=bool(source.path),
     ).with_spellings(numbers.parameter_values(fields.get("params"), params))
     if "deadline" in fields:
-        interface.deadline = policies.read_timeout(fields["deadline"], scope)
-    interface.parallelism = policies.read_parallelism(fields.get("parallelism"), scope)
+        interface.deadline = read_timeout(fields["deadline"], scope.read_static)
+    interface.parallelism = read_parallelism(fields.get("parallelism"), scope)
     defaults = Settings().merged_with(source.inherited.settings)
     defaults = defaults.merged_with({"files": fields["files"]} if "files" in fields else {})
     defaults = defaults.merged_with(

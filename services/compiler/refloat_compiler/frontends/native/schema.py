@@ -8,10 +8,10 @@ from typing import Final
 
 from refloat.common.model import Json
 from refloat.config import retry_rules
+from refloat.config.task_settings import RESOURCES, SETTINGS
 from refloat_compiler.frontends.native import study
 from refloat_compiler.frontends.native.container import TYPES
 from refloat_compiler.frontends.native.fields import BODIES, PIPELINE, TASK
-from refloat_compiler.frontends.native.settings import RESOURCES, SETTINGS
 
 _SCALAR: Final = {"type": ["string", "number", "boolean"]}
 _NUMBER: Final = {"type": ["number", "string"]}

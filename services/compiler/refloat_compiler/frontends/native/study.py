@@ -6,6 +6,7 @@ from typing import Final, get_args
 
 from refloat.common.model import Json
 from refloat.common.problems import quote
+from refloat.config.task_settings import read_bool
 from refloat.documents.fields import Place
 from refloat.plan.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
 from refloat.plan.terms import ABSENT
@@ -14,7 +15,6 @@ from refloat_compiler.frontends.common import searches
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, choice, entries, make_place
 from refloat_compiler.frontends.native.names import named_entries
-from refloat_compiler.frontends.native.policies import read_bool
 from refloat_compiler.frontends.native.scope import Scope
 
 FIELDS: Final = (
@@ -104,7 +104,7 @@ def _read_dimension(place: Place, scope: Scope) -> Dimension:
         **{"min": 1, "max": 1, "step": 1 if integer else None}
         | {k: v for k, v in numbers.items() if v is not None},
         integer=integer,
-        log=read_bool(fields.get("log"), scope),
+        log=read_bool(fields.get("log"), scope.read_static),
         normal=shape == "normal",
     )
     searches.check_dimension(dimension, place)
