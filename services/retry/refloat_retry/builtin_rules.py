@@ -26,6 +26,7 @@ _OWN_DISK: Final = r"ephemeral (local )?storage (usage exceeds|limit)|Usage of E
 _NOT_ADMITTED: Final = ("UnexpectedAdmissionError", "NodeAffinity", "TopologyAffinityError")
 _NOT_THE_TASKS_FAULT: Final = "Nothing is wrong with the task."
 _CREATE_IT: Final = "Create what the message names, then retry the run."
+_ASK_FOR_DEFAULT: Final = "What every pod needs, the operator can set in defaults.pod."
 _CHECK_NODE: Final = "The operator should look at the node."
 
 
@@ -131,7 +132,8 @@ _API: Final = (
     Rule("quota-full", "fatal", "The quota is full for now",
          "Free the quota, or have it raised.", grace=DAY, stage="create", text="exceeded quota"),
     Rule("quota-needs-resources", "fatal", "The quota demands requests or limits",
-         "Set the resources that the message names. A cpu limit goes under `pod`.",
+         "Give the task what the message names: in `resources`, or in KFP with set_cpu_limit and "
+         "set_memory_limit. The operator can set defaults.resources for every task.",
          stage="create", text="failed quota.*must specify"),
     Rule("quota-behind", "system", "The quota's bookkeeping is behind",
          "Check the cluster's controller manager.", grace=HOUR,
@@ -146,14 +148,17 @@ _API: Final = (
          "The operator must mend the webhook that the message names.", grace=MINUTE,
          stage="create", text=_DENIED, http={429, *range(500, 600)}),
     Rule("webhook-denied", "fatal", "An admission webhook denies it",
-         "Change what the webhook objects to.", stage="create", text=_DENIED),
+         f"Change what the webhook objects to. {_ASK_FOR_DEFAULT}", stage="create", text=_DENIED),
     Rule("policy-denied", "fatal", "An admission policy denies it",
-         "Change what the policy objects to.", stage="create", text="ValidatingAdmissionPolicy"),
+         f"Change what the policy objects to. {_ASK_FOR_DEFAULT}",
+         stage="create", text="ValidatingAdmissionPolicy"),
     Rule("limit-range", "fatal", "It is outside the namespace's LimitRange",
-         "Ask for an amount within the limits that the message names.", stage="create",
+         "Ask for an amount within the limits that the message names. A limit for the whole pod "
+         "counts Refloat's helpers too, which the operator can size.", stage="create",
          text=r"(maximum|minimum) \S+ usage per|limit to request ratio per"),
     Rule("pod-security", "fatal", "It violates the namespace's PodSecurity level",
-         "Set the fields that the message lists. For a task they go under `pod`.",
+         "Remove what the message lists from the pipeline, such as the user 0, or ask the operator "
+         "for a namespace that allows it.",
          stage="create", text="violates PodSecurity"),
     Rule("namespace-terminating", "fatal", "The namespace is being deleted",
          "Use another namespace.", stage="create", text="because it is being terminated"),
@@ -216,7 +221,8 @@ _START: Final = (
     Rule("config-missing", "fatal", "A Secret, a ConfigMap or a key for a variable is missing",
          _CREATE_IT, grace=MINUTE, reasons="CreateContainerConfigError", text=_ABSENT),
     Rule("must-not-be-root", "fatal", "The pod must not run as root, and the image would",
-         "Set securityContext.runAsUser, or use an image with a numeric user.",
+         "Use an image with a numeric user, or name one: with securityContext.runAsUser, in KFP "
+         "with kubernetes.set_security_context, or in the operator's defaults.pod.",
          reasons="CreateContainerConfigError", text="runAsNonRoot|non-root policy"),
     Rule("config-unresolved", "system", "The node cannot put the container's settings together",
          _CHECK_NODE, grace=5 * MINUTE, reasons="CreateContainerConfigError"),

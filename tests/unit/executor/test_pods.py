@@ -197,10 +197,10 @@ def test_a_probe_asks_for_no_device_and_turns_to_any_node_with_a_fresh_pull():
     spec = {"nodeName": "gpu-1", "nodeSelector": {"pool": "gpu"}, "containers": [main]}
     ran = {"metadata": {"labels": {"team": "a", "job-name": "j"}}, "spec": spec}
     settings = probe_settings(ran, main, {"metadata": {"labels": {"team": "a"}}})
-    probes = list(probe_manifests("fit:1", settings))
+    probes = list(probe_manifests("fit:1", settings, {}))
     assert all(each["spec"]["nodeSelector"] == {"pool": "gpu"} for each in probes)
     assert not any(word in repr(probes) for word in ("nvidia", "gpu-1", "job-name", "'fit'"))
-    anywhere = next(probe_manifests("fit:1", settings_for_any_node(settings)))["spec"]
+    anywhere = next(probe_manifests("fit:1", settings_for_any_node(settings), {}))["spec"]
     assert "nodeSelector" not in anywhere
     assert anywhere["containers"][0]["imagePullPolicy"] == "Always"
     assert settings_for_any_node(settings_for_any_node(settings)) is None

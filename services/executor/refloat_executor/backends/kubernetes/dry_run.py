@@ -1,12 +1,13 @@
 """Asks the API server whether it would accept each node's object, before a run starts.
 
-Each manifest is built as the node's attempt would build it, and sent as a server-side dry run.
+Each manifest is built and fitted as in the node's attempt, and sent as a server-side dry run.
 Values that come from earlier nodes are not known yet, so they are left out or replaced by a
 stand-in, and a refusal that this may have caused is dropped. The other refusals go to the retry
 service, which decides whether they reject the run.
 """
 
 import asyncio
+import copy
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,7 @@ from refloat.common import aio
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, Problem
 from refloat.common.values import artifact
+from refloat.config.defaults import Defaults
 from refloat.config.settings import Settings
 from refloat.plan.identity import digest
 from refloat.plan.manifests import at
@@ -27,8 +29,10 @@ from refloat.protocol.internal import AttemptRequest, Compilation, Refusal
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.labels import with_marks
+from refloat_executor.backends.kubernetes.pods.admission import fit_to_namespace
 from refloat_executor.backends.kubernetes.pods.manifest import ROOT, pod_manifest
 from refloat_executor.backends.kubernetes.resources import local_paths
+from refloat_executor.backends.kubernetes.resources.admission import fit_templates
 from refloat_executor.backends.kubernetes.resources.manifest import resource_manifest
 from refloat_executor.failures import facts
 from refloat_executor.render import render
@@ -71,12 +75,14 @@ async def dry_run(cluster: Cluster, settings: Settings, compilation: Compilation
     async def ask(check: _Check) -> None:
         try:
             async with concurrency:
+                with suppress(ApiError):  # The dry run that follows meets the same refusal.
+                    await _fit(cluster, check)
                 await cluster.dry_run(check.manifest)
         except ApiError as error:
             others = any(
                 each.may_create_prerequisites and each.body is not check.body for each in checks
             )
-            compilation.refusals += _refusals(check, error, others)
+            compilation.refusals += _refusals(check, error, others, cluster.config.current.defaults)
 
     if checks and not compilation.problems:
         tasks = [asyncio.create_task(ask(check)) for check in checks]
@@ -84,6 +90,14 @@ async def dry_run(cluster: Cluster, settings: Settings, compilation: Compilation
         await asyncio.wait(tasks, timeout=_TIMEOUT)
         await aio.cancel_and_wait(*tasks)
     compilation.refusals.sort(key=lambda refusal: refusal.origin.line or 0)
+
+
+async def _fit(cluster: Cluster, check: _Check) -> None:
+    """Fit the check's pods to their namespace, as an attempt would."""
+    if isinstance(check.body, Task):
+        await fit_to_namespace(cluster, check.manifest, is_task=True)
+    else:
+        await fit_templates(cluster, check.manifest, cluster.config.current.kind_of(check.manifest))
 
 
 def _plan_checks(cluster: Cluster, settings: Settings, compilation: Compilation) -> list[_Check]:
@@ -161,7 +175,7 @@ def _checks_of(request: AttemptRequest, cluster: Cluster, settings: Settings) ->
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": metadata,
-            "spec": template.get("spec"),
+            "spec": copy.deepcopy(template.get("spec")),
         }
         yield _Check(body, pod, True, "spec.template.")
 
@@ -174,7 +188,9 @@ def _deduplication_key(check: _Check) -> Json:
     return [main.get("image"), main["resources"], len(check.manifest["spec"]["volumes"])]
 
 
-def _refusals(check: _Check, error: ApiError, may_be_created: bool) -> list[Refusal]:
+def _refusals(
+    check: _Check, error: ApiError, may_be_created: bool, defaults: Defaults
+) -> list[Refusal]:
     """Turn the server's error into refusals, one for each field that it blames.
 
     `may_be_created` says whether another node might create what this one is missing.
@@ -195,7 +211,7 @@ def _refusals(check: _Check, error: ApiError, may_be_created: bool) -> list[Refu
         found = [(error.fields[0] if error.fields else "", error.message, "")]
     return [
         Refusal(
-            origin=_origin(check, field),
+            origin=_origin(check, field, defaults),
             facts=facts("create", error.reason, message, fix=fix, http_status=error.status),
             # Kubernetes creates a namespace's `default` service account a moment after it.
             may_be_created=may_be_created or "/default: " in message,
@@ -214,9 +230,16 @@ def _may_be_accepted_later(check: _Check, error: ApiError, may_be_created: bool)
     return may_be_created and bool(missing_class)
 
 
-def _origin(check: _Check, field: str) -> Origin:
-    """Where in the pipeline's source a field of the manifest was written."""
+def _origin(check: _Check, field: str, defaults: Defaults) -> Origin:
+    """Where a field of the manifest was written: in the pipeline, or in the operator's file."""
     body = check.body
+    own = body.manifest if isinstance(body, Resource) else body.pod
+    if not own or {check.prefix + field, field.removeprefix("spec.")}.isdisjoint(own.lines):
+        # The defaults of `main` reach each container, in each of a resource's templates.
+        in_pod = re.sub(r"(initC|c)ontainers\[\d+\]", "containers[0]", f".{field}")
+        for name, origin in defaults.origins.items():
+            if in_pod.endswith(f".{name}"):
+                return origin
     if isinstance(body, Resource):
         return body.manifest.origin(check.prefix + field if field else "")
     return body.pod.origin(field) if body.pod and field else body.origins[""]

@@ -106,9 +106,15 @@ class Cluster:
                 if names & {"Pod.", *allowed} and "list" in row["verbs"]:
                     yield version, row
 
-    async def dry_run(self, manifest: Json) -> None:
+    async def dry_run(self, manifest: Json) -> Json:
+        """Return the object as the server would store it, or raise ApiError."""
+        self._check_pause()
         path = await self.collection(manifest)
-        await self.api.call("POST", path, [*_STRICT, ("dryRun", "All")], manifest)
+        return await self.api.call("POST", path, [*_STRICT, ("dryRun", "All")], manifest)
+
+    def _check_pause(self) -> None:
+        if self._pause and time.monotonic() < self._pause[0]:
+            raise self._pause[1].with_traceback(None)
 
     async def create(self, attempt: AttemptContext, manifest: Json, *, reuse: bool = False) -> Json:
         """Create the attempt's object, or find the one that it created before. Raises Blocked.
@@ -120,8 +126,7 @@ class Cluster:
         attempt.launched = True
         sent = False
         try:
-            if self._pause and time.monotonic() < self._pause[0]:
-                raise self._pause[1].with_traceback(None)
+            self._check_pause()
             attempt.manifest = manifest
             path = await self.collection(manifest)
             sent = True

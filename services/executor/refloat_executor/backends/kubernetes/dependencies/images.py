@@ -23,6 +23,8 @@ from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
 from refloat_executor.backends.kubernetes.client.watch import Follower
 from refloat_executor.backends.kubernetes.labels import INSTALLATION, PROBE_UNTIL
+from refloat_executor.backends.kubernetes.pods.admission import fit_probe
+from refloat_executor.backends.kubernetes.pods.helpers import helper_sizes
 from refloat_executor.backends.kubernetes.pods.manifest import MAIN
 from refloat_executor.backends.kubernetes.pods.status import container_statuses, read_pod
 
@@ -93,8 +95,11 @@ def probe_key(settings: Json) -> str:
     return digest([policy, *(at(settings, f"spec.{field}") for field in fields)])
 
 
-def probe_manifests(image: str, settings: Json) -> Iterator[Json]:
-    """The probe pods to try, in order, until the API server admits one."""
+def probe_manifests(image: str, settings: Json, stated: Json) -> Iterator[Json]:
+    """The probe pods to try, in order, until the API server admits one.
+
+    `stated` are the operator's sizes for Refloat's own containers.
+    """
     spec = settings.get("spec", {}) | {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
@@ -105,7 +110,8 @@ def probe_manifests(image: str, settings: Json) -> Iterator[Json]:
         "image": image,
         "command": [f"/refloat-probe-{secrets.token_hex(8)}"],
     }
-    small = {"containers": [container | {"resources": {"requests": _SMALL, "limits": _SMALL}}]}
+    sizes = helper_sizes({"requests": _SMALL, "limits": _SMALL}, stated, steady=True)
+    small = {"containers": [container | {"resources": sizes}]}
     # A policy may demand the task's own labels, size or priority. They are the second choice,
     # because with them the probe may wait in a queue, wait for room or preempt another pod.
     as_the_task = {
@@ -134,6 +140,10 @@ def settings_for_any_node(settings: Json) -> Json:
     }
 
 
+def _pods_in(namespace: str) -> str:
+    return join_path("/api/v1/namespaces", namespace, "pods")
+
+
 def _without_empty(fields: dict[str, Json]) -> dict[str, Json]:
     return {name: value for name, value in fields.items() if value not in (None, {}, [])}
 
@@ -155,20 +165,22 @@ class Prober:
 
     async def probe(self, image: str, namespace: str, settings: Json) -> str | None:
         """Return the digest that `image` stands for, or None if it cannot be found out in time."""
-        pods = join_path("/api/v1/namespaces", namespace, "pods")
         try:
             async with asyncio.timeout(_TIMEOUT):
-                found = await self._run_probe(pods, image, settings)
-                return found or await self._run_probe(pods, image, settings_for_any_node(settings))
+                found = await self._run_probe(namespace, image, settings)
+                return found or await self._run_probe(
+                    namespace, image, settings_for_any_node(settings)
+                )
         except (_NoAnswer, TimeoutError) as error:
             log.warning("cannot learn an image's digest", image=image, why=str(error) or "too slow")
             return None
 
-    async def _run_probe(self, pods: str, image: str, settings: Json) -> str | None:
+    async def _run_probe(self, namespace: str, image: str, settings: Json) -> str | None:
         """Return the digest from one probe pod, or raise _NoAnswer.
 
         Returns None if no selected cluster node has room, and any other could answer instead.
         """
+        pods = _pods_in(namespace)
         name = f"refloat-probe-{secrets.token_hex(8)}"
         changed = asyncio.Event()
         follower = Follower(changed)
@@ -177,7 +189,7 @@ class Prober:
             with self._cluster.watch(pods, self._cluster.installation_selector).following(
                 follower, [name]
             ):
-                uid = follower.observe(await self._create(pods, name, image, settings))
+                uid = follower.observe(await self._create(namespace, name, image, settings))
                 while True:
                     changed.clear()
                     pod = follower.objects[uid]
@@ -205,19 +217,21 @@ class Prober:
             removal.add_done_callback(self._removals.discard)
             await asyncio.shield(removal)
 
-    async def _create(self, pods: str, name: str, image: str, settings: Json) -> Json:
+    async def _create(self, namespace: str, name: str, image: str, settings: Json) -> Json:
         """Create the first probe pod that the API server admits, or raise _NoAnswer."""
-        cluster = self._cluster
+        cluster, pods = self._cluster, _pods_in(namespace)
         give_up_at = time.monotonic() + _STUCK_TIMEOUT
         while True:
             errors = []
-            for pod in probe_manifests(image, settings):
+            for pod in probe_manifests(image, settings, cluster.config.current.helper_resources):
                 metadata = {
                     "name": name,
+                    "namespace": namespace,
                     "labels": pod["metadata"]["labels"] | {INSTALLATION: cluster.installation},
                     "annotations": {PROBE_UNTIL: str(int(time.time()) + _TIMEOUT)},
                 }
                 manifest = pod | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+                await fit_probe(cluster, manifest)
                 try:
                     return await cluster.api.call("POST", pods, (), manifest)
                 except ApiError as error:

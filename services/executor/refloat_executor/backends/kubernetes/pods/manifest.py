@@ -4,7 +4,7 @@ The user's command is never rewritten, and the image needs no shell. Files pass 
 volumes that the container `main` shares with up to two helpers. The fill helper is an init
 container, which keeps `main` from starting until the executor has put the inputs in place. The
 drain helper runs beside `main`, and keeps the pod alive until the executor has read the outputs. A
-pod gets only the helpers that it needs.
+pod gets only the helpers that it needs. `admission` completes the manifest before it is sent.
 """
 
 import copy
@@ -17,6 +17,7 @@ from refloat.plan.model import Task
 from refloat.plan.terms import evaluate
 from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.internal import AttemptRequest, Placement
+from refloat_executor.backends.kubernetes.pods.defaults import DO_NOT_DISRUPT, apply_pod_defaults
 from refloat_executor.metrics.meter import METRICS_FOLDER, mount_point
 from refloat_executor.render import Launch, expand
 
@@ -25,7 +26,17 @@ ROOT: Final = "/refloat"
 MAIN: Final = "main"
 FILL: Final = "refloat-fill"
 DRAIN: Final = "refloat-drain"
-HELPERS: Final = (FILL, DRAIN)
+SHARE: Final = "refloat-share"
+"""A helper in the task's own image, for when no other helper can run as the task's user."""
+HELPERS: Final = (FILL, DRAIN, SHARE)
+SHARE_FILES: Final = (
+    f"cd {ROOT}; chmod -R a+rX outputs checkpoint; "
+    "find outputs checkpoint ! -type l -exec chmod a+rX {} +; true"
+)
+"""Shell commands with which that helper lets the drain helper read the task's files.
+
+Some images lack `find`, and busybox's `chmod -R` does not enter a folder of another user.
+"""
 _GATE: Final = f"{ROOT}/inputs/.gate"
 OPEN_GATE: Final = f"mkfifo {_GATE} 2>/dev/null || true; exec 3>{_GATE}; rm {_GATE}"
 """Shell commands that let the fill helper exit, so that `main` can start.
@@ -41,7 +52,7 @@ _DRAIN_SCRIPT: Final = (
     f"trap 'until [ -e {DRAINED} ]; do sleep 0.1; done; exit 0' TERM; sleep 2147483647 & wait"
 )
 """On SIGTERM the helper waits for `DRAINED`, so that an evicted task's files can be saved."""
-_NOBODY: Final = 65534
+_HOME_FOLDERS: Final = (".local", ".cache", ".config")
 
 
 def is_direct(task: Task, launch: Launch, settings: Settings) -> bool:
@@ -96,13 +107,11 @@ def pod_manifest(
         },
         "spec": {
             "restartPolicy": "Never",
-            "enableServiceLinks": False,
             "containers": [_main_container(task, launch, settings, folders)],
             "volumes": volumes,
         },
     }
-    if task.pod:
-        pod = merge(pod, as_pod(copy.deepcopy(evaluate(task.pod.term, {"inputs": request.inputs}))))
+    pod = _with_settings(pod, request)
     spec: Json = pod["spec"]
     mounts = spec["containers"][0]["volumeMounts"]
     mounts += (
@@ -110,8 +119,10 @@ def pod_manifest(
         for path, inner in launch.mounts.items()
     )
     mounts += _metrics_mount(request)
+    if task.setup:
+        add_home_folders(spec, spec["containers"][0])
     apply_placement(spec, request.placement, spot)
-    helper = _helper_container(spec, helper_folders, settings, is_direct(task, launch, settings))
+    helper = _helper_container(helper_folders, settings, is_direct(task, launch, settings))
     # The helper comes first, so that the user's own init containers find the files too.
     if needs_fill:
         fill = helper | {"name": FILL, "command": ["sh", "-c", _FILL_SCRIPT]}
@@ -119,6 +130,34 @@ def pod_manifest(
     if needs_drain:
         spec["containers"].append(helper | {"name": DRAIN, "command": ["sh", "-c", _DRAIN_SCRIPT]})
     return pod
+
+
+def _with_settings(pod: Json, request: AttemptRequest) -> Json:
+    """Add the task's `pod`, beneath it the operator's defaults, and beneath those Refloat's."""
+    task = request.body
+    assert isinstance(task, Task)
+    patch = as_pod(evaluate(task.pod.term, {"inputs": request.inputs}) if task.pod else {})
+    pod = merge(pod, copy.deepcopy(patch))
+    apply_pod_defaults(pod, task.pod_defaults)
+    annotations = {} if request.placement.spot else DO_NOT_DISRUPT
+    usual = {"metadata": {"annotations": annotations}, "spec": {"enableServiceLinks": False}}
+    # The patch is merged once more, so that a null in it removes a default.
+    return merge(merge(usual, pod), copy.deepcopy(patch))
+
+
+def add_home_folders(spec: Json, container: Json) -> None:
+    """Give a container the folders that pip and other programs expect in the user's home.
+
+    The home of a user whom the image does not know is `/`, where only root can write.
+    """
+    mounts = [
+        {"name": "refloat-home", "mountPath": f"/{name}", "subPath": name} for name in _HOME_FOLDERS
+    ]
+    own = container.get("volumeMounts") or []
+    taken = [mount.get("mountPath") for mount in own]
+    container["volumeMounts"] = own + [each for each in mounts if each["mountPath"] not in taken]
+    volume = {"name": "refloat-home", "emptyDir": {}}
+    spec["volumes"] = merge(spec.get("volumes") or [], [volume], "volumes")
 
 
 def add_metrics_helper(
@@ -132,7 +171,7 @@ def add_metrics_helper(
         *({"name": f"refloat-{n}", "emptyDir": {}} for n in folders),
     ]
     script = f"trap 'exit 0' TERM; until [ -e {DRAINED} ]; do sleep 0.2; done"
-    helper = _helper_container(spec | {"containers": [container]}, folders, settings, direct=False)
+    helper = _helper_container(folders, settings, direct=False)
     spec["containers"].append(helper | {"name": DRAIN, "command": ["sh", "-c", script]})
 
 
@@ -178,35 +217,15 @@ def _main_container(task: Task, launch: Launch, settings: Settings, folders: lis
     return {key: value for key, value in main.items() if value}
 
 
-def _helper_container(spec: Json, folders: list[str], settings: Settings, direct: bool) -> Json:
-    """The fields that both helpers have, which is all but the name and the command."""
-    main = spec["containers"][0]
-    # The helper sets only the requests and limits that `main` sets. A quota that demands them is
-    # then met, and one that does not is not charged for the helper.
-    resources = main.get("resources") or {}
-    limits = resources.get("limits") or {}
-    stated = {"requests": (resources.get("requests") or {}) | limits, "limits": limits}
-    memory = "512Mi" if direct else "128Mi"
-    needs = {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": memory}}
-    # The helper gets the security context of `main`, so that it can read the files that `main`
-    # writes, and meets the same PodSecurity level.
-    security = {k: v for k, v in (main.get("securityContext") or {}).items() if k != "privileged"}
-    effective = (spec.get("securityContext") or {}) | security
-    if "runAsUser" not in effective and effective.get("runAsNonRoot"):
-        security["runAsUser"] = _NOBODY
-    # `main` may be running as root, and Refloat's own image does not by default.
-    elif "runAsUser" not in effective:
-        security["runAsUser"] = 0
+def _helper_container(folders: list[str], settings: Settings, direct: bool) -> Json:
+    """The fields that the helpers share. `helpers` adjusts their sizes, and gives them a user."""
+    limits = {"cpu": "1", "memory": "512Mi" if direct else "128Mi"}
     secrets = [settings.direct_secret] if direct and settings.direct_secret else []
     return {
         "image": settings.direct_image if direct else settings.helper_image,
         "imagePullPolicy": "IfNotPresent",
         "envFrom": [{"secretRef": {"name": name}} for name in secrets],
-        "resources": {
-            side: {name: amount for name, amount in own.items() if name in stated[side]}
-            for side, own in needs.items()
-        },
-        "securityContext": security,
+        "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": limits},
         "volumeMounts": _mounts(folders),
     }
 

@@ -19,7 +19,7 @@ from refloat_executor.attempts.context import STOP_GRACE, AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.labels import with_marks
-from refloat_executor.backends.kubernetes.pods import removal
+from refloat_executor.backends.kubernetes.pods import admission, removal
 from refloat_executor.backends.kubernetes.pods.manifest import (
     DRAIN,
     FILL,
@@ -63,6 +63,7 @@ class TaskExecution:
             self._attempt.validate(self._cluster.validator, on_cluster=True)
         manifest = await self._prepare()
         await wait_for_predecessors(self._cluster, self._attempt, manifest)
+        await self._fit_to_namespace(manifest)
         await self._pod.recorder.read_before_create()
         await self._pod.create(manifest)
         return await self._run_to_end()
@@ -107,6 +108,17 @@ class TaskExecution:
         self._pod.follow(manifest)
         self._files.choose_route(launch)
         return with_marks(manifest, attempt.request, cluster.installation)
+
+    async def _fit_to_namespace(self, manifest: Json) -> None:
+        """Complete the manifest, or raise Blocked. A lasting refusal is left to the create."""
+        cluster, attempt = self._cluster, self._attempt
+        try:
+            await admission.fit_to_namespace(cluster, manifest, is_task=True)
+        except ApiError as error:
+            # If the pod may exist already, it may itself be what fills the quota.
+            if error.is_temporary if attempt.launched else admission.hides_the_answer(error):
+                attempt.manifest = manifest
+                raise cluster.as_blocked(attempt, error, launched=attempt.launched) from None
 
     async def _find(self) -> bool:
         await self._prepare()

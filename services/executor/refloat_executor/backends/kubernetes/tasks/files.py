@@ -16,10 +16,12 @@ from refloat_executor.attempts.checkpoints import Checkpoints
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
-from refloat_executor.backends.kubernetes.client.exec import CommandFailed
+from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec_script
 from refloat_executor.backends.kubernetes.pods.manifest import (
     DRAIN,
     FILL,
+    SHARE,
+    SHARE_FILES,
     is_direct,
 )
 from refloat_executor.backends.kubernetes.tasks.pod import TaskPod
@@ -43,7 +45,7 @@ class TaskFiles:
 
     def __init__(self, cluster: Cluster, attempt: AttemptContext, pod: TaskPod) -> None:
         self._cluster, self._attempt, self._pod = cluster, attempt, pod
-        self.checkpoints = Checkpoints(attempt, lambda *key: self._route.upload_checkpoint(*key))
+        self.checkpoints = Checkpoints(attempt, self._upload_checkpoint)
         self.released = False
         """Whether the drain helper has been allowed to exit. Nothing is saved after that."""
 
@@ -61,6 +63,7 @@ class TaskFiles:
     async def collect(self) -> dict[str, Json]:
         """Store and return the outputs of a task that has succeeded."""
         await self.wait_for_drain_helper()
+        await self._transfer(SHARE, "collect", self._share)
         outputs = await self._transfer(
             DRAIN, "collect", lambda: self._route.collect(releasing=not self._pod.view.disruption)
         )
@@ -73,6 +76,7 @@ class TaskFiles:
         """Give `meter` what is new in the task's metrics file."""
         if final and self._pod.view.ended:
             await self.wait_for_drain_helper()
+            await self._transfer(SHARE, "collect", self._share)
 
             async def read_rest() -> bool:
                 await self._route.measure(meter, final=True)
@@ -81,6 +85,7 @@ class TaskFiles:
             if not await self._transfer(DRAIN, "collect", read_rest):
                 meter.note_gap()
         else:
+            await self._share()
             await self._route.measure(meter, final=False)
 
     async def wait_for_drain_helper(self) -> None:
@@ -111,6 +116,7 @@ class TaskFiles:
         attempt.extra_outputs = {}
         try:
             async with asyncio.timeout(timeout):
+                await self._share()
                 await self._route.salvage()
         except (ApiError, OSError) as error:  # TimeoutError is an OSError.
             if not earlier:
@@ -132,6 +138,16 @@ class TaskFiles:
             with suppress(ApiError, CommandFailed, TimeoutError):
                 await asyncio.wait_for(self._route.release(), 5)
         self.released = True
+
+    async def _upload_checkpoint(self, key: str, last: str) -> str:
+        await self._share()
+        return await self._route.upload_checkpoint(key, last)
+
+    async def _share(self) -> None:
+        """Let the drain helper read files that only their owner could, if it is another user."""
+        if SHARE in self._pod.view.running:
+            with suppress(CommandFailed):  # The copy that follows names what it cannot read.
+                await exec_script(self._cluster.api, self._pod.path, SHARE, SHARE_FILES)
 
     async def _transfer(
         self, helper: str, stage: Stage, move: Callable[[], Awaitable[T]]
