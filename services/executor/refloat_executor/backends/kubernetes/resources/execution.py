@@ -38,6 +38,7 @@ from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.predecessors import wait_for_predecessors
 from refloat_executor.backends.kubernetes.pods.status import PodView, keep_pull_error
 from refloat_executor.backends.kubernetes.resources import local_paths
+from refloat_executor.backends.kubernetes.resources.admission import fit_templates
 from refloat_executor.backends.kubernetes.resources.manifest import (
     add_metrics_helpers,
     resource_manifest,
@@ -98,6 +99,7 @@ class ResourceExecution:
             attempt.validate(self._cluster.validator, on_cluster=True)
         try:
             await self._prepare()
+            await fit_templates(self._cluster, self._manifest, self._kind)
         except ApiError as error:
             raise self._cluster.as_blocked(attempt, error, launched=attempt.launched) from None
         local_paths.check_artifacts(attempt.request, self._manifest)

@@ -11,13 +11,17 @@ from refloat.common.model import Json
 from refloat.common.values import map_artifacts
 from refloat.config.operator_file import OperatorConfig
 from refloat.config.settings import Settings
-from refloat.plan.manifests import mappings, pod_specs
+from refloat.plan.manifests import mappings, pod_specs, select
 from refloat.plan.model import Resource
 from refloat.plan.resource_kinds import Kind
 from refloat.plan.terms import evaluate
 from refloat.protocol.attempt_names import attempt_names, slug
 from refloat.protocol.internal import AttemptRequest
 from refloat.protocol.node_ids import short_name
+from refloat_executor.backends.kubernetes.pods.defaults import (
+    apply_pod_defaults,
+    protect_from_autoscalers,
+)
 from refloat_executor.backends.kubernetes.pods.manifest import (
     DRAIN,
     add_metrics_helper,
@@ -37,6 +41,11 @@ def resource_manifest(request: AttemptRequest, config: OperatorConfig) -> tuple[
     inputs = request.inputs | map_artifacts(artifacts, lambda artifact: artifact["uri"])
     manifest = copy.deepcopy(evaluate(resource.manifest.term, {"inputs": inputs}))
     kind = config.kind_of(manifest)
+    for path in kind.templates:
+        for _, template in select(manifest, path):
+            apply_pod_defaults(template, resource.pod_defaults)
+    if not request.placement.spot:
+        protect_from_autoscalers(manifest, kind)
     # The node's `failure` adds to the kind's and does not replace it, so that a failure which the
     # user forgot cannot hang the run.
     failure = f"({resource.failure}) || ({kind.failure})" if resource.failure else kind.failure
