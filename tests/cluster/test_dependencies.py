@@ -117,8 +117,7 @@ async def test_a_result_records_what_it_had_and_each_change_is_seen(backend, run
 
 
 async def test_a_probe_is_admitted_where_its_task_was_and_always_removed(backend, runner, cluster):
-    level = "pod-security.kubernetes.io/enforce=restricted"
-    await cluster.do("label", "namespace", cluster.namespace, level)
+    await cluster.restrict()
     least = {"type": "Container", "min": {"memory": "100Mi"}, "default": {"memory": "100Mi"}}
     await cluster.apply(manifest("v1", "LimitRange", "r", spec={"limits": [least]}))
     await cluster.quota(limits_memory="1Gi")

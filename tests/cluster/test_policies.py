@@ -26,17 +26,6 @@ def pipeline(**tasks):
     return {"defaults": {"image": "python:3.11"}, "tasks": tasks}
 
 
-def admission_scope(cluster):
-    selector = {"matchLabels": {"kubernetes.io/metadata.name": cluster.namespace}}
-    rule = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "operations": ["CREATE"],
-        "resources": ["pods"],
-    }
-    return selector, [rule]
-
-
 async def limit_range(cluster):
     await cluster.apply(
         manifest(
@@ -48,14 +37,8 @@ async def limit_range(cluster):
     )
 
 
-async def pod_security(cluster):
-    await cluster.do(
-        "label", "namespace", cluster.namespace, "pod-security.kubernetes.io/enforce=restricted"
-    )
-
-
 async def admission_policy(cluster):
-    selector, rules = admission_scope(cluster)
+    selector, rules = cluster.admission_scope()
     spec = {"matchConstraints": {"resourceRules": rules, "namespaceSelector": selector}}
     spec["validations"] = [
         {"expression": "'team' in object.metadata.labels", "message": "name your team"}
@@ -94,17 +77,18 @@ async def wait_until_enforced(cluster):
         (lambda cluster: cluster.quota(requests_memory="100Mi"), "quota-too-small", "200Mi"),
         (lambda cluster: cluster.quota(limits_cpu="4"), "quota-needs-resources", "limits.cpu"),
         (limit_range, "limit-range", "100Mi"),
-        (pod_security, "pod-security", "runAsNonRoot"),
+        (lambda cluster: cluster.restrict(), "pod-security", "runAsUser=0"),
         (admission_policy, "policy-denied", "name your team"),
     ],
 )
 async def test_a_policy_that_no_wait_can_satisfy(refloat, cluster, policy, rule, quoted):
-    in_job = {
-        "resource": job("true", container={"resources": {"limits": {"memory": "200Mi"}}}),
-        "retry": 50,
-    }
+    root = {"securityContext": {"runAsUser": 0}}
+    container = root | {"resources": {"limits": {"memory": "200Mi"}}}
+    in_job = {"resource": job("true", container=container), "retry": 50}
     source = pipeline(
-        first=GATED, last={**LAST, "after": "first"}, in_job={**in_job, "after": "first"}
+        first=GATED,
+        last={**LAST, "pod": root, "after": "first"},
+        in_job={**in_job, "after": "first"},
     )
     run_id = await refloat.submit(source)
     await refloat.printed(run_id, "first", "holding")
@@ -147,7 +131,7 @@ async def test_a_full_quota_and_a_webhook_that_is_down_are_waited_out(refloat, c
     await refloat.printed(blocker, "first", "holding")
     run_id = await refloat.submit(pipeline(last=LAST))
     await refloat.until(run_id, "FailureJudged", verdict="wait", rule="quota-full")
-    selector, rules = admission_scope(cluster)
+    selector, rules = cluster.admission_scope()
     hook = {
         "name": "check.example.com",
         "admissionReviewVersions": ["v1"],

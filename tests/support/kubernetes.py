@@ -123,6 +123,22 @@ class Cluster:
 
         await eventually(counted)
 
+    async def restrict(self):
+        """Enforces the Pod Security level `restricted`."""
+        level = "pod-security.kubernetes.io/enforce=restricted"
+        await self.do("label", "namespace", self.namespace, level)
+
+    def admission_scope(self):
+        """Returns the selector and the rules that match the creation of this namespace's pods."""
+        selector = {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}}
+        rule = {
+            "apiGroups": [""],
+            "apiVersions": ["v1"],
+            "operations": ["CREATE"],
+            "resources": ["pods"],
+        }
+        return selector, [rule]
+
     def on_node(self, *argv):
         """Starts a server on the network of the lab's cluster node. `close` kills it."""
         argv = [REPOSITORY / "scripts/lab/cluster", "exec", *map(str, argv)]

@@ -198,6 +198,7 @@ def test_values_keep_their_types_and_text_stays_text():
         "resources": {"limits": {"cpu": "0.5"}},
     }
     template = {"spec": {"containers": [container], "restartPolicy": "Never"}}
+    assert made["spec"]["template"].pop("metadata").keys() == {"annotations"}
     assert made["spec"] == {
         "completions": 2,
         "suspend": False,
@@ -228,7 +229,7 @@ def test_pod_is_a_strategic_merge():
     assert (pod["metadata"]["labels"]["team"], "enableServiceLinks" in pod["spec"]) == ("ml", False)
     assert [each["value"] for each in main["env"] if each["name"] == "A"] == ["2"]
     assert (main["command"], side["image"]) == (["a"], "s")
-    assert drain["securityContext"] == {"runAsNonRoot": True, "runAsUser": 65534}
+    assert (main["securityContext"], drain["name"]) == ({"runAsNonRoot": True}, "refloat-drain")
 
 
 def test_a_bad_operators_file_names_each_line(tmp_path):
