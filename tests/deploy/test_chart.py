@@ -9,10 +9,11 @@ import pytest
 
 from refloat_cli.embedded.server_program import find_server
 from tests.cluster import test_large_files
+from tests.support import webhook
 from tests.support.deploy import helm, required_setting
-from tests.support.install import call
 from tests.support.kfp import check_training, compile_training
 from tests.support.kubernetes import NODE_IP, manifest
+from tests.support.lockdown import assigned_users, limit_range, node_certificate
 from tests.support.nats import free_port
 from tests.support.pipelines import verdicts
 
@@ -179,22 +180,26 @@ async def test_a_kfp_pipeline_runs_and_outlives_an_upgrade(cluster, install, vol
         assert verdicts(failed.node("t")) == [("fatal", "bad-gpu")]
 
 
+async def test_the_chart_installs_in_a_locked_down_namespace(cluster, install, volumes, tmp_path):
+    await limit_range(cluster, min={"memory": "64Mi"}, max={"cpu": "2", "memory": "2Gi"})
+    await cluster.quota(limits_cpu="14", limits_memory="9Gi", requests_memory="2Gi")
+    async with assigned_users(cluster, tmp_path, mesh=False):
+        notes = install(userId=None, store={"volume": volumes}, tasks={"podSecurity": "restricted"})
+        assert in_executor(cluster, "id", "-u") == f"{webhook.USER}\n"
+        async with cluster.connected(notes, tmp_path) as runner:
+            run = await runner.run("""
+                tasks:
+                  t: {image: "python:3.11", script: 'id -u > "$REFLOAT_OUTPUTS/o"', outputs: {o: path}}
+                """)
+            assert run.state == "succeeded", (run.problems, run.cause)
+            output = await runner.client.download(run.run_id, "t", "o", tmp_path / "o")
+            assert output.read_text() == "1000\n"
+
+
 @pytest.fixture
 def own_nats(cluster, tmp_path):
     """A server on the node that wants a token and a client certificate. Gives the chart's values."""
-    key, certificate = tmp_path / "tls.key", tmp_path / "tls.crt"
-    request = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-noenc",
-        "-subj",
-        "/CN=bus",
-        "-addext",
-    ]
-    call(*request, f"subjectAltName=IP:{NODE_IP}", "-keyout", key, "-out", certificate)
+    certificate, key = node_certificate(tmp_path)
     token, port = secrets.token_hex(16), free_port()
     cluster.on_node(
         *(find_server(), "--jetstream"),

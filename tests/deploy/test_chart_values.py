@@ -36,6 +36,23 @@ def test_the_defaults_are_safe(tmp_path):
         assert namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == level
 
 
+@pytest.mark.parametrize(
+    ("options", "values", "user"),
+    [
+        ((), {}, 10001),
+        ((), {"userId": 1000680000}, 1000680000),
+        ((), {"userId": None}, None),
+        (("--api-versions=security.openshift.io/v1",), {}, None),
+    ],
+)
+def test_the_user_is_left_to_a_cluster_that_assigns_one(tmp_path, options, values, user):
+    objects = rendered(tmp_path, *options, **values)
+    for workload in objects["Deployment"] + objects["StatefulSet"]:
+        security = workload["spec"]["template"]["spec"]["securityContext"]
+        assert [security.get(key) for key in ("runAsUser", "runAsGroup", "fsGroup")] == [user] * 3
+        assert security["runAsNonRoot"]
+
+
 def test_the_role_creates_just_the_kinds_that_runs_may(tmp_path):
     objects = rendered(tmp_path)
     assert "ClusterRole" not in objects

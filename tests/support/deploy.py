@@ -133,9 +133,10 @@ def helm(folder, *args, **values):
     return call(required_setting("HELM"), *args, CHART, "--values", folder / "values.json")
 
 
-def rendered(folder, **values):
+def rendered(folder, *options, **values):
     """Renders the chart without installing it, and returns its objects by kind."""
-    text = helm(folder, "template", "--namespace=ml", "refloat", **{"image": "refloat:1"} | values)
+    values = {"image": "refloat:1"} | values
+    text = helm(folder, "template", "--namespace=ml", *options, "refloat", **values)
     kinds = {}
     for each in filter(None, yaml.safe_load_all(text)):
         kinds.setdefault(each["kind"], []).append(each)

@@ -2,6 +2,9 @@
 image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
+# The user and the group of the services and of the bundled NATS. Null leaves them to the cluster's
+# admission, which must then assign a user and an fsGroup. On OpenShift that needs no setting.
+userId: 10001
 
 # Each is a Deployment of `refloat serve NAME`, and may set any key of `serviceDefaults`.
 services:

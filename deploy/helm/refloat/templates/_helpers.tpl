@@ -47,9 +47,13 @@ enableServiceLinks: false
 terminationGracePeriodSeconds: 30
 securityContext:
   runAsNonRoot: true
-  runAsUser: 10001
-  runAsGroup: 10001
-  fsGroup: 10001
+  {{- /* OpenShift assigns the user and the group, and refuses any other. */}}
+  {{- $user := (first .).Values.userId }}
+  {{- if and $user (not ((first .).Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+  runAsUser: {{ int64 $user }}
+  runAsGroup: {{ int64 $user }}
+  fsGroup: {{ int64 $user }}
+  {{- end }}
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 {{- with (first .).Values.imagePullSecrets }}
