@@ -98,6 +98,12 @@ async def test_every_format_runs_with_no_operators_file(refloat, cluster, tmp_pa
     async def search():
         assert katib.losses(await succeeds(refloat, experiment())) == {"a": user}
 
+    async def pods_in_turn():
+        resource = job("id -u", completions=2)
+        resource["spec"]["template"]["metadata"] = {"labels": {"mesh": "new"}}
+        run = await succeeds(refloat, {"tasks": {"job": {"resource": resource}}})
+        assert (await refloat.log(run, "job")).count(f"] {user}\n") == 2
+
     await cluster.restrict()
     await limit_range(
         cluster,
@@ -111,7 +117,7 @@ async def test_every_format_runs_with_no_operators_file(refloat, cluster, tmp_pa
     async with AsyncExitStack() as stack:
         if user == webhook.USER:
             await stack.enter_async_context(assigned_users(cluster, tmp_path, mesh=True))
-        await asyncio.gather(native(), probed(), kfp(), argo(), search())
+        await asyncio.gather(native(), probed(), kfp(), argo(), search(), pods_in_turn())
         await cluster.wait_until_empty()
 
 

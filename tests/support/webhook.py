@@ -1,8 +1,10 @@
 """An admission webhook that treats pods as OpenShift and a service mesh do.
 
 Like OpenShift's `restricted-v2` constraint, it assigns a user, refuses any other, and confines each
-container. Like a mesh, it adds a sidecar that never exits, before all other containers. It runs as
-a program on the network of the lab's cluster node, so it imports nothing from the tests.
+container. Like a mesh, it adds a sidecar that never exits, before all other containers. For a pod
+with the label `mesh: new`, it also obeys Istio's annotation that asks for a native sidecar.
+
+It runs as a program on the network of the lab's cluster node, so it imports nothing from the tests.
 """
 
 import base64
@@ -16,14 +18,17 @@ SIDECAR = {
     "name": "mesh-proxy",
     "image": "busybox",
     "imagePullPolicy": "IfNotPresent",
-    "command": ["sleep", "2147483647"],
+    "command": ["sh", "-c", "trap 'exit 0' TERM; sleep 2147483647 & wait"],
 }
 
 
-def admit(spec, with_sidecar):
+def admit(pod, with_sidecar):
     """Returns the fields of the answer to an AdmissionReview."""
-    names = [each["name"] for each in spec["containers"]]
-    if with_sidecar and SIDECAR["name"] not in names:
+    spec, metadata = pod["spec"], pod["metadata"]
+    is_asked = metadata.get("annotations", {}).get("sidecar.istio.io/nativeSidecar") == "true"
+    if with_sidecar and is_asked and metadata.get("labels", {}).get("mesh") == "new":
+        spec.setdefault("initContainers", []).insert(0, SIDECAR | {"restartPolicy": "Always"})
+    elif with_sidecar:
         spec["containers"].insert(0, dict(SIDECAR))
     containers = [*spec.get("initContainers", ()), *spec["containers"]]
     contexts = [each.setdefault("securityContext", {}) for each in (spec, *containers)]
@@ -44,7 +49,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request = review.pop("request")
-        answer = admit(request["object"]["spec"], self.path.startswith("/mesh"))
+        answer = admit(request["object"], self.path.startswith("/mesh"))
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.end_headers()

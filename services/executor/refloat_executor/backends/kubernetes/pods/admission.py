@@ -37,8 +37,11 @@ _NEEDS_LIMIT: Final = re.compile(
 """A quota demands a limit, or a LimitRange's default limit does not suit the request."""
 
 
-async def fit_to_namespace(cluster: Cluster, pod: Json, *, is_task: bool) -> None:
-    """Change the pod's `spec` in place. Raises ApiError if the pod is still refused after that."""
+async def fit_to_namespace(cluster: Cluster, pod: Json, *, is_task: bool) -> Json:
+    """Change the pod's `spec` in place, and return it as it is admitted without its helpers.
+
+    Raises ApiError if the pod is still refused.
+    """
     spec = pod["spec"]
     own = [each for _, each in containers_of(spec) if each.get("name") not in HELPERS]
     helpers = [each for _, each in containers_of(spec) if each.get("name") in HELPERS]
@@ -54,6 +57,7 @@ async def fit_to_namespace(cluster: Cluster, pod: Json, *, is_task: bool) -> Non
         await _admit_helpers(cluster, pod, admitted, is_task, ask=refusal is None)
     if refusal:
         raise refusal
+    return admitted
 
 
 def hides_the_answer(error: ApiError) -> bool:
