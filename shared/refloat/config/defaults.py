@@ -12,7 +12,7 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.common.quantities import check_quantity, parse_quantity
-from refloat.common.values import check_json
+from refloat.common.values import ValueType, check_json, from_text
 from refloat.config import task_settings
 from refloat.documents.fields import Place
 from refloat.plan.manifests import as_pod, merge, subfield
@@ -42,6 +42,12 @@ _NOT_IN_MAIN: Final = {
     "image": "Put `image` beside `pod`.",
     **dict.fromkeys(("command", "args"), "Each task has its own."),
 }
+_SECURITY_TYPES: Final[dict[str, ValueType]] = {
+    **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), "int"),
+    **dict.fromkeys(("runAsNonRoot", "allowPrivilegeEscalation", "readOnlyRootFilesystem"), "bool"),
+}
+"""The API server does not say in which field it finds a wrong type, so the usual ones are checked.
+"""
 
 
 @dataclass
@@ -163,7 +169,10 @@ def _check_sides(place: Place, sizes: Json) -> None:
 
 
 def _check_pod(place: Place) -> bool:
-    """Check the names and the shapes of a pod's outer fields. Returns whether all are right."""
+    """Check the names and the shapes of a pod's outer fields. Returns whether all are right.
+
+    Reading a value as a mapping, a list or a scalar reports a problem if it has another shape.
+    """
     before = len(place.problems)
     top = place.fields(("metadata", "spec", *_SPEC_FIELDS), _NOT_IN_SPEC)
     if metadata := top.pop("metadata", None):
@@ -178,7 +187,10 @@ def _check_pod(place: Place) -> bool:
             each.text()
         else:
             for item in each.items():
-                _check_main(item) if name == "containers" else item.entries()
+                if name == "containers":
+                    _check_main(item)
+                elif security := item.entries().get("securityContext"):
+                    security.entries()
     return len(place.problems) == before
 
 
@@ -210,5 +222,7 @@ def _read_json(place: Place, name: str, keys: tuple[str, ...], origins: dict[str
     if place.is_list:
         items = enumerate(place.items())
         return [_read_json(each, subfield(name, n), (*keys, "*"), origins) for n, each in items]
+    if kind := _SECURITY_TYPES.get(keys[-1]):
+        return _read_plain(place, lambda text: from_text(text, kind))
     is_text = task_settings.is_text_field(keys)
     return _read_plain(place, lambda text: text if is_text else check_json(place.value()))

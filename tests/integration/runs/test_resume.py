@@ -35,6 +35,17 @@ async def retried(refloat, run_id, **options):
     return await refloat.wait(run_id)
 
 
+async def test_a_run_keeps_the_operators_defaults_until_it_is_revised(refloat, ran):
+    refloat.configure(defaults={"env": {"SEED": 1}})
+    run = await refloat.run(CHAIN)
+    ran()
+    refloat.configure(defaults={"env": {"SEED": 2}})
+    await retried(refloat, run.run_id)
+    assert ran() == ["c"]
+    await retried(refloat, run.run_id, params={"word": "good"})
+    assert ran() == ["a", "b", "c"]
+
+
 async def test_loops_conditions_and_handlers_after_everything_was_restarted(
     start, runner, nats, ran, tmp_path
 ):
