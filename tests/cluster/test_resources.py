@@ -6,7 +6,7 @@ import pytest
 
 from refloat_executor.backends.kubernetes.sweeper import Sweeper
 from tests.support import crds
-from tests.support.kubernetes import job, manifest
+from tests.support.kubernetes import job, manifest, owned_by
 from tests.support.pipelines import verdicts
 from tests.support.waiting import eventually
 
@@ -112,9 +112,14 @@ async def check_jobs_that_succeed(refloat, run):
 
 def jobs_that_fail():
     exits = job("echo last words; exit 3") | {"metadata": {"name": "mine"}}
+    refused = job("true")  # The dry run cannot know its class, so the Job's controller finds out.
+    refused["spec"]["template"]["spec"]["priorityClassName"] = (
+        "absent-${{ tasks.one.outputs.done }}"
+    )
     return {
         "exits": {"resource": exits, "retry": {"limit": 1, "backoff": 0}},
         "unmet": {"resource": job("true"), "success": "status.succeded == 1"},
+        "refused": {"resource": refused, "retry": 9},
         "slow": {"resource": job("trap exit TERM; sleep 600 & wait"), "timeout": 1},
     }
 
@@ -123,6 +128,7 @@ def check_jobs_that_fail(run):
     assert verdicts(run.node("exits")) == [("user", "exit-code")] * 2
     assert run.node("exits").attempts[1].facts.log_tail == "last words"
     assert verdicts(run.node("unmet")) == [("user", "resource-failed")]
+    assert verdicts(run.node("refused")) == [("fatal", "api-refused")]
     assert verdicts(run.node("slow")) == [("user", "timeout")]
 
 
@@ -249,7 +255,7 @@ async def test_a_ray_worker_with_a_bad_image_says_so(refloat, cluster):
     async def make(name, **container):
         pod = manifest("v1", "Pod", name, spec={"containers": [{"name": "ray", **container}]})
         pod["metadata"]["labels"] = {"ray.io/cluster": "c"}
-        await cluster.apply(pod)
+        await cluster.apply(owned_by(await cluster.only("rayjobs"), pod))
 
     await make(
         "head",
@@ -295,8 +301,8 @@ async def test_a_kind_of_ones_own(refloat, cluster):
         "made",
         spec={**job("echo broken; exit 4")["spec"]["template"]["spec"], "restartPolicy": "Never"},
     )
-    pod["metadata"]["labels"] = {"example.com/widget": "own"}
-    await cluster.apply(pod, pod | {"metadata": {"name": "stranger", "labels": {"stage": "own"}}})
+    [own] = [each for each in cluster.get("widgets") if each["metadata"]["name"] == "own"]
+    await cluster.apply(owned_by(own, pod), pod | {"metadata": {"name": "stranger"}})
     await cluster.do("wait", "--for=jsonpath={.status.phase}=Failed", "pod/made", "pod/stranger")
     await cluster.set_status("widget", "own", {"errors": 3})
     await cluster.set_status("widget", "row", {"phase": "Done", "metrics": {"loss": 0.25}})

@@ -8,7 +8,7 @@ import yaml
 from tests.support import crds
 from tests.support.argo import workflow
 from tests.support.katib import choices, experiment, job, losses
-from tests.support.kubernetes import manifest
+from tests.support.kubernetes import manifest, owned_by
 from tests.support.pipelines import verdicts
 from tests.support.waiting import TIMEOUT, eventually
 
@@ -114,7 +114,7 @@ async def test_the_same_experiment_as_a_resource_where_argo_is_installed(refloat
                     spec={"restartPolicy": "Never", "containers": [main]},
                 )
                 pod["metadata"]["labels"] = {"workflows.argoproj.io/workflow": name, "role": role}
-                await cluster.apply(pod)
+                await cluster.apply(owned_by(found, pod))
             if x < 3:
                 await cluster.do(
                     "wait",
@@ -232,14 +232,7 @@ async def check_katib_reads_the_metric_from_an_owned_pods_log(refloat, cluster, 
         "command": ["echo", f"loss={found['spec']['heat']}"],
     }
     pod = manifest("v1", "Pod", "worker", spec={"restartPolicy": "Never", "containers": [main]})
-    pod["metadata"]["ownerReferences"] = [
-        {
-            "apiVersion": version,
-            "kind": "Anneal",
-            **{key: found["metadata"][key] for key in ("name", "uid")},
-        }
-    ]
-    await cluster.apply(pod)
+    await cluster.apply(owned_by(found, pod))
     await cluster.do(
         "wait", "--for=jsonpath={.status.phase}=Succeeded", f"--timeout={TIMEOUT}s", "pod/worker"
     )

@@ -35,22 +35,37 @@ def schemaless(group, version, kind):
     served["subresources"] = {} if kind == "Workflow" else {"status": {}}
     names = {"kind": kind, "plural": f"{kind.lower()}s"}
     spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [served]}
-    return manifest(
+    crd = manifest(
         "apiextensions.k8s.io/v1",
         "CustomResourceDefinition",
         f"{names['plural']}.{group}",
         spec=spec,
     )
+    # Kubernetes demands this of a group that ends in k8s.io, as Spark's does.
+    crd["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, for tests"}
+    return crd
 
 
 async def install(cluster, kind, group=None):
     """Installs a kind's CRD if it is missing and waits for it. Returns the apiVersion."""
     group, version, file = KINDS.get(kind, (group, "v1", "none"))
     crd = schemaless(group, version, kind)
+    if (REAL / file).exists() and not await is_installed(cluster, crd):
+        crd = yaml.load(gzip.decompress((REAL / file).read_bytes()), yaml.CSafeLoader)
+    await establish(cluster, crd)
+    return f"{group}/{version}"
+
+
+async def is_installed(cluster, crd):
+    return await cluster.do(
+        "get", "crd", crd["metadata"]["name"], "--ignore-not-found", "-o", "name"
+    )
+
+
+async def establish(cluster, crd):
+    """Installs a CRD if it is missing, and waits until it is served."""
     name = crd["metadata"]["name"]
-    if not await cluster.do("get", "crd", name, "--ignore-not-found", "-o", "name"):
-        if (REAL / file).exists():
-            crd = yaml.load(gzip.decompress((REAL / file).read_bytes()), yaml.CSafeLoader)
+    if not await is_installed(cluster, crd):
         await cluster.apply(crd)
 
     async def established():
@@ -63,4 +78,3 @@ async def install(cluster, kind, group=None):
         )
 
     await eventually(established)
-    return f"{group}/{version}"

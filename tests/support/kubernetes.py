@@ -22,6 +22,13 @@ def manifest(version, kind, name, **fields):
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
 
 
+def owned_by(owner, made):
+    """Returns the manifest `made`, with the object `owner` as its controller."""
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
+    reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
+    return made | {"metadata": made["metadata"] | {"ownerReferences": [reference]}}
+
+
 def job(script, **spec):
     """Returns a Job that runs a shell script. `container` and `sidecars` in `spec` change its pod."""
     container = {"name": "work", "image": "python:3.11", "command": ["sh", "-c", script]}
@@ -92,6 +99,10 @@ class Cluster:
     async def apply(self, *manifests):
         body = {"apiVersion": "v1", "kind": "List", "items": manifests}
         await self.do("apply", "--server-side", "-f", "-", body=body)
+
+    async def create(self, made):
+        """Creates an object, and returns it as the server has it."""
+        return json.loads(await self.do("create", "-o", "json", "-f", "-", body=made))
 
     async def only(self, kind):
         """Waits until an object of this kind exists, and returns the first."""

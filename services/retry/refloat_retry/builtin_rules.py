@@ -19,6 +19,7 @@ MINUTE: Final = 60
 HOUR: Final = 3_600
 DAY: Final = 86_400
 _PULL: Final = "ErrImagePull ImagePullBackOff"
+_QUEUED: Final = "Suspended SchedulingGated"
 _DISK: Final = "ephemeral-storage"
 _DENIED: Final = "admission webhook .* denied the request"
 _ABSENT: Final = "not found|couldn't find key"
@@ -43,6 +44,15 @@ def _above_whole_quota(facts: Facts) -> bool:
         for name, amount in amounts("requested").items()
     ]
     return any(None not in (want, most) and (want or 0) > (most or 0) for want, most in pairs)
+
+
+def _above_whole_queue(facts: Facts) -> bool:
+    """Whether Kueue could not admit it even if the queue were empty.
+
+    Kueue gives a reason for each flavour of a resource, and one that is only busy is enough.
+    """
+    is_too_large = re.search("> maximum capacity|unavailable in ClusterQueue", facts.message)
+    return bool(is_too_large) and "insufficient unused quota" not in facts.message
 
 
 # fmt: off
@@ -244,6 +254,12 @@ _START: Final = (
          "Check the claim's storage class and its provisioner.", grace=HOUR,
          reasons="Unschedulable ProvisioningFailed",
          text="unbound .*PersistentVolumeClaim|provision"),
+    Rule("queue-missing", "fatal", "The queue that it names does not exist",
+         "Correct the label kueue.x-k8s.io/queue-name, or have the queue created.",
+         grace=MINUTE, reasons=_QUEUED, text=r"Queue \S+ doesn't exist"),
+    Rule("queue-too-small", "fatal", "It asks for more than its queue could ever give",
+         "Ask for less, use another queue, or have the queue's quota raised.",
+         grace=MINUTE, reasons=_QUEUED, check=_above_whole_queue),
     Rule("unschedulable", "fatal", "No node has room for the pod",
          "Ask for less, or add a node that fits.",
          grace=DAY, reasons="Unschedulable SchedulingGated"),
@@ -279,6 +295,8 @@ _RUN: Final = (
          _NOT_THE_TASKS_FAULT, reasons="Evicted"),
     Rule("preempted", "system", "A pod of higher priority took its place",
          _NOT_THE_TASKS_FAULT, reasons="PreemptionByScheduler Preempting"),
+    Rule("preempted-by-queue", "system", "Kueue took the pod's quota back; the retry is free",
+         _NOT_THE_TASKS_FAULT, free=True, reasons="WorkloadEvictedDueToPreempted"),
     Rule("node-shutdown", "system", "The node shut down",
          _NOT_THE_TASKS_FAULT, reasons="Terminated Shutdown NodeShutdown"),
     Rule("node-lost", "system", "The node stopped answering",
@@ -312,6 +330,10 @@ _RESOURCE: Final = (
          grace=5 * MINUTE, reasons="NotPickedUp"),
     Rule("crash-loop", "user", "One of its containers keeps failing and being restarted",
          "Read the log and remove the cause.", grace=5 * MINUTE, reasons="CrashLoopBackOff"),
+    Rule("resource-invalid", "fatal", "Its operator says that the resource itself is wrong",
+         "Correct what the message names.", reasons="ResourceInvalid"),
+    Rule("ray-job-lost", "system", "A Ray cluster has lost the job, as it does with its head",
+         _NOT_THE_TASKS_FAULT, reasons="RayJobLost"),
     Rule("resource-failed", "user", "The resource failed, and none of its pods says why",
          "Read the message and the log, and remove the cause.", reasons="ResourceFailed"),
 )

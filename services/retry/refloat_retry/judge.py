@@ -54,14 +54,8 @@ def judge(request: VerdictRequest, config: OperatorConfig) -> FailureJudged | Wa
         _grant_retry(verdict, request)
     if verdict.retry_at and (rule.avoids_host or rule.verdict == "system"):
         verdict.avoid_host = facts.host
-    if (
-        verdict.retry_at
-        and facts.container
-        and (more := _grown_resources(facts, request.policy, rule))
-    ):
-        verdict.resize = {facts.container: more}
-        size = (more.requests | more.limits)[rule.grows or ""]
-        verdict.message += f"; the next attempt gets {size}"
+    if verdict.retry_at and rule.grows in request.policy.growth:
+        _grow(verdict, facts, request.policy, rule)
     return verdict
 
 
@@ -121,6 +115,19 @@ def backoff(policy: RetryPolicy, retry: int, draw: float) -> float:
     return min(wait * (1 + policy.jitter * (2 * draw - 1)), policy.max_backoff)
 
 
+def _grow(verdict: FailureJudged, facts: Facts, policy: RetryPolicy, rule: Rule) -> None:
+    """Give the next attempt more of what ran out, or say why it cannot have more."""
+    setting = "retry.memory" if rule.grows == "memory" else "retry.disk"
+    if facts.written_at == "":
+        verdict.message += f"; {setting} cannot grow it, as the manifest does not set its size"
+    elif facts.container and (more := _grown_resources(facts, policy, rule)):
+        verdict.resize = {facts.written_at or facts.container: more}
+        size = (more.requests | more.limits)[rule.grows or ""]
+        verdict.message += f"; the next attempt gets {size}"
+    else:
+        verdict.message += f"; {setting} cannot grow it, as it has no amount to multiply"
+
+
 def _grown_resources(facts: Facts, policy: RetryPolicy, rule: Rule) -> Resources | None:
     growth = policy.growth.get(rule.grows or "")
     return grow(facts.resources, rule.grows or "", growth) if growth and facts.resources else None
@@ -129,7 +136,8 @@ def _grown_resources(facts: Facts, policy: RetryPolicy, rule: Rule) -> Resources
 def _growth_state(facts: Facts, policy: RetryPolicy, rule: Rule) -> str | None:
     """Say whether the resource that ran out can grow further, or None if it is not set to grow."""
     had = facts.resources or Resources()
-    if rule.grows not in policy.growth or rule.grows not in had.requests | had.limits:
+    has_amount = rule.grows in had.requests | had.limits and facts.written_at != ""
+    if rule.grows not in policy.growth or not has_amount:
         return None
     return "left" if _grown_resources(facts, policy, rule) else "none"
 

@@ -33,7 +33,8 @@ _FIELDS: Final = (
     "finalizer_grace",
 )  # fmt: skip
 _KIND_FIELDS: Final = (
-    "group", "kind", "success", "failure", "message", "pods", "container", "templates", "lifetime",
+    "group", "kind", "success", "failure", "invalid", "message", "pods", "replaceable", "container",
+    "templates", "lifetime",
 )  # fmt: skip
 
 log = structlog.get_logger()
@@ -179,9 +180,9 @@ def _read_kind(place: Place) -> Kind:
             place.problem(f"the row has no {name}", "A row needs `kind` and `success`.")
     values: dict[str, Any] = {"group": "", "name": "", "lifetime": "attempt"}
     for key, each in fields.items():
-        if key in ("success", "failure"):
+        if key in ("success", "failure", "invalid"):
             values[key] = _checked_text(each, cel.parse)
-        elif key == "pods":
+        elif key in ("pods", "replaceable"):
             sets = each.items() if each.is_list else [each]
             values[key] = [{n: p.text() for n, p in labels.entries().items()} for labels in sets]
         elif key == "templates":

@@ -34,6 +34,10 @@ def at(value: Json, path: str) -> Json:
     return value
 
 
+def version_of(found: Json) -> int:
+    return int(found["metadata"]["resourceVersion"])
+
+
 def subfield(field: str, key: str | int) -> str:
     """Return the field of a key or an index inside `field`, such as `spec.env` or `env[0]`."""
     return f"{field}[{key}]" if isinstance(key, int) else f"{field}.{key}".lstrip(".")

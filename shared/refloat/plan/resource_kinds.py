@@ -65,8 +65,28 @@ class Kind:
     """The path of the text that explains a failure, if the failed condition has no message."""
     pods: list[dict[str, str]] = field(default_factory=list)
     """Label selectors for the object's pods. A pod needs to match only one of them. Each maps a
-    label to the path in the object that holds the label's value.
+    label to the path in the object that holds the label's value. They only narrow the search: a pod
+    is the object's if the object owns it.
     """
+    owns: tuple[str, ...] = ()
+    """The API resources through which the object owns its pods. The executor must read them."""
+    replaceable: list[dict[str, str]] = field(default_factory=list)
+    """The labels of the pods that the object can lose without failing. The value `*` matches any.
+
+    A pod needs to match only one of the entries. All other pods are essential.
+    """
+    role: str = ""
+    """The label of a pod whose value names the template that the pod was made from."""
+    gives_up: str | None = None
+    """A CEL condition that is true if the controller stops restarting a pod that keeps failing.
+
+    If it is false, Refloat ends the attempt, so that the task's `retry` is the limit. None means
+    that this is not known.
+    """
+    invalid: str = "false"
+    """A CEL condition that is true if the object has failed because it is itself wrong."""
+    embedded: tuple[str, ...] = ()
+    """The paths of patches and manifests that the object holds as text. Refloat checks them."""
     container: str | None = None
     """The container that does the work, if the kind's controller adds others to its pods."""
     templates: tuple[str, ...] = ()
@@ -99,14 +119,19 @@ def _labels_holding_name(*labels: str) -> list[dict[str, str]]:
     return [{label: "metadata.name"} for label in labels]
 
 
-def _training_job(name: str, replicas: str) -> Kind:
-    """Return the row for a job of Kubeflow's training operator. They differ only in two names."""
+def _training_job(name: str, replicas: str, *replaceable: str, owns: str = "") -> Kind:
+    """Return the row for a job of Kubeflow's training operator, which are all much alike."""
+    role = "training.kubeflow.org/replica-type"
     return Kind(
         "kubeflow.org",
         name,
         success=_has_condition("Succeeded"),
         failure=_has_condition("Failed"),
         pods=_labels_holding_name("training.kubeflow.org/job-name"),
+        owns=(owns,) if owns else (),
+        replaceable=[{role: each} for each in replaceable],
+        role=role,
+        gives_up="spec.runPolicy.backoffLimit >= 0",
         templates=(f"spec.{replicas}ReplicaSpecs.*.template",),
         lifetime="attempt",
     )
@@ -117,6 +142,10 @@ _JOBSET_LABEL: Final = "jobset.sigs.k8s.io/jobset-name"
 _CONTAINERS_IN_ARGO_TEMPLATE: Final = (
     "container", "script", "containerSet.containers.*", "initContainers.*", "sidecars.*",
 )  # fmt: skip
+_TEKTON_INVALID: Final = (
+    "(Invalid|Validation|Parameter|CouldntGet|CreateRunFailed|RequiredWorkspace|CELEvaluation)"
+)
+"""Matches the reasons for which Tekton refuses a PipelineRun, such as `PipelineInvalidGraph`."""
 
 WORKLOADS: Final = (
     Kind(
@@ -124,6 +153,7 @@ WORKLOADS: Final = (
         "Pod",
         success="status.phase == 'Succeeded'",
         failure="status.phase == 'Failed'",
+        gives_up="false",
         templates=("",),
         lifetime="attempt",
     ),
@@ -133,6 +163,7 @@ WORKLOADS: Final = (
         success=_has_condition("Complete"),
         failure=_has_condition("Failed"),
         pods=_labels_holding_name(_JOB_LABEL),
+        gives_up="true",
         templates=("spec.template",),
         lifetime="attempt",
     ),
@@ -142,6 +173,14 @@ WORKLOADS: Final = (
         success="status.phase == 'Succeeded'",
         failure="status.phase in ['Failed', 'Error']",
         pods=_labels_holding_name("workflows.argoproj.io/workflow"),
+        gives_up="true",
+        invalid="status.message.matches('^invalid spec:|Error applying PodSpecPatch')",
+        embedded=(
+            "spec.podSpecPatch",
+            "spec.templateDefaults.podSpecPatch",
+            "spec.templates.*.podSpecPatch",
+            "spec.templates.*.resource.manifest",
+        ),
         container="main",
         containers=tuple(f"spec.templates.*.{place}" for place in _CONTAINERS_IN_ARGO_TEMPLATE),
         lifetime="attempt",
@@ -153,6 +192,12 @@ WORKLOADS: Final = (
         failure="status.jobDeploymentStatus in ['Failed', 'ValidationFailed']"
         " || status.jobDeploymentStatus == 'Complete' && status.jobStatus != 'SUCCEEDED'",
         pods=[{"ray.io/cluster": "status.rayClusterName"}, *_labels_holding_name(_JOB_LABEL)],
+        owns=("rayclusters.ray.io", "jobs.batch"),
+        replaceable=[{"ray.io/node-type": "worker"}, {_JOB_LABEL: "*"}],
+        role="ray.io/group",
+        # KubeRay does not look for a failure while it waits for the cluster's pods.
+        gives_up="spec.backoffLimit > 0 && status.jobDeploymentStatus != 'Initializing'",
+        invalid="status.jobDeploymentStatus == 'ValidationFailed'",
         templates=(
             "spec.rayClusterSpec.headGroupSpec.template",
             "spec.rayClusterSpec.workerGroupSpecs.*.template",
@@ -161,15 +206,18 @@ WORKLOADS: Final = (
         lifetime="attempt",
     ),
     _training_job("PyTorchJob", "pytorch"),
-    _training_job("TFJob", "tf"),
+    _training_job("TFJob", "tf", "evaluator"),
     _training_job("XGBoostJob", "xgb"),
-    _training_job("MPIJob", "mpi"),
+    _training_job("MPIJob", "mpi", owns="jobs.batch"),
     Kind(
         "trainer.kubeflow.org",
         "TrainJob",
         success=_has_condition("Complete"),
         failure=_has_condition("Failed"),
         pods=_labels_holding_name(_JOBSET_LABEL),
+        owns=("jobsets.jobset.x-k8s.io", "jobs.batch"),
+        gives_up="true",
+        invalid="status.conditions.exists(c, c.reason == 'TrainingRuntimeNotSupported')",
         containers=("spec.trainer",),
         lifetime="attempt",
     ),
@@ -179,6 +227,9 @@ WORKLOADS: Final = (
         success=_has_condition("Completed"),
         failure=_has_condition("Failed"),
         pods=_labels_holding_name(_JOBSET_LABEL),
+        owns=("jobs.batch",),
+        role="jobset.sigs.k8s.io/replicatedjob-name",
+        gives_up="true",
         templates=("spec.replicatedJobs.*.template.spec.template",),
         lifetime="attempt",
     ),
@@ -189,6 +240,8 @@ WORKLOADS: Final = (
         failure="status.applicationState.state == 'FAILED'",
         message="status.applicationState.errorMessage",
         pods=_labels_holding_name("sparkoperator.k8s.io/app-name"),
+        replaceable=[{"spark-role": "executor"}],
+        gives_up="true",
         templates=("spec.driver.template", "spec.executor.template"),
         lifetime="attempt",
     ),
@@ -198,10 +251,32 @@ WORKLOADS: Final = (
         success=_has_condition("Succeeded"),
         failure=_has_condition("Succeeded", "False"),
         pods=_labels_holding_name("tekton.dev/pipelineRun"),
+        owns=("taskruns.tekton.dev",),
+        role="tekton.dev/pipelineTask",
+        gives_up="true",
+        invalid=f"status.conditions.exists(c, c.reason.matches('{_TEKTON_INVALID}'))",
         containers=(
             "spec.pipelineSpec.tasks.*.taskSpec.steps.*",
             "spec.pipelineSpec.finally.*.taskSpec.steps.*",
         ),
+        lifetime="attempt",
+    ),
+    Kind(
+        "kubernetes.dask.org",
+        "DaskJob",
+        success="status.jobStatus == 'Successful'",
+        failure="status.jobStatus == 'Failed'",
+        pods=_labels_holding_name("dask.org/cluster-name"),
+        owns=(
+            "daskclusters.kubernetes.dask.org",
+            "daskworkergroups.kubernetes.dask.org",
+            "deployments.apps",
+            "replicasets.apps",
+        ),
+        replaceable=[{"dask.org/component": "worker"}],
+        role="dask.org/component",
+        gives_up="false",
+        templates=("spec.job", "spec.cluster.spec.scheduler", "spec.cluster.spec.worker"),
         lifetime="attempt",
     ),
     # Add a new kind here. The top of this file lists the steps.

@@ -323,9 +323,13 @@ class Facts(Model):
     """Why the scheduler stopped the attempt, if it did. The scheduler fills this in."""
     host: str | None = None
     """The cluster node on which the attempt ran."""
+    pod: str | None = None
+    """For a resource, the one of its pods that these facts are about."""
     container: str | None = None
     resources: Resources | None = None
     """The requests and limits of `container`."""
+    written_at: str | None = None
+    """For a resource, the field of its manifest that sizes `container`, or "" if none does."""
     declared: Literal["fatal"] | None = None
     """Set if the task itself declared its failure to be fatal."""
     retry_after: float | None = None

@@ -260,6 +260,8 @@ class TimeoutReached(NodeEvent):
     """
 
     type: Literal["TimeoutReached"] = "TimeoutReached"
+    resumed_seq: int = 0
+    """The end of the suspension from which this timeout was counted, if there has been one."""
 
 
 class WaitExpired(NodeEvent):
@@ -297,6 +299,7 @@ class Placement(Model):
     """Where an attempt should run and how large it should be, given the earlier attempts."""
 
     sizes: dict[str, Resources] = Field(default_factory=dict)
+    """For a task by the container's name, and for a resource by its field in the manifest."""
     avoid_hosts: list[str] = Field(default_factory=list)
     spot: bool = False
     """Whether the attempt may run on a spot cluster node."""

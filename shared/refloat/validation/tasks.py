@@ -22,6 +22,7 @@ from refloat.plan.requirements import check_image, resolve_requirements
 from refloat.plan.resource_kinds import Kind
 from refloat.plan.terms import evaluate
 from refloat.validation import manifest_shapes
+from refloat.validation.embedded import embedded_documents
 from refloat.validation.manifest_shapes import Faults
 
 _RESOURCE_FIELDS: Final = ("resources", "computeResources", "resourcesPerNode")
@@ -95,11 +96,27 @@ class Validator:
         faults += self._check_namespace_and_accounts(manifest)
         for name, container in manifests.containers(manifest, kind):
             faults += self._check_container(name, container)
+        faults += self._check_other_quantities(manifest, kind)
         if kind.full_name == "PersistentVolumeClaim":
             for name, storage in manifests.select(manifest, "spec.resources.*"):
                 faults += self._check_amounts(name, storage)
         for name, error_found in faults:
             findings.add(written.origin(name), error_found)
+
+    def _check_other_quantities(self, manifest: Json, kind: Kind) -> Faults:
+        """Check the sizes that a workload holds outside its containers, or as text.
+
+        The API server checks neither, so only the operator would find `4GB` there.
+        """
+        if kind.pods and kind.gives_up is not None:  # In other kinds, `resources` may be anything.
+            containers = dict(manifests.containers(manifest, kind))
+            for name, mapping in manifests.mappings(manifest):
+                if name not in containers:
+                    yield from self._check_resources(name, mapping)
+        for name, document in embedded_documents(manifest, kind):
+            for inner, mapping in manifests.mappings(document):
+                for place, error in self._check_resources(inner, mapping):
+                    yield name, type(error)(f"{place.lstrip('.')}: {error.message}", error.fix)
 
     def _check_kind(self, kind: Kind, body: Resource) -> Faults:
         """Check that runs may create this kind, and that its success can be recognised."""
@@ -150,6 +167,9 @@ class Validator:
                 check_image(image)
             except Invalid as error:
                 yield subfield(name, "image"), error
+        yield from self._check_resources(name, container)
+
+    def _check_resources(self, name: str, container: Json) -> Faults:
         for key in _RESOURCE_FIELDS:
             sides = {side: at(container, f"{key}.{side}") for side in ("requests", "limits")}
             sides = {side: amounts for side, amounts in sides.items() if isinstance(amounts, dict)}

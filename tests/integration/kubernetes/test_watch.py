@@ -5,8 +5,9 @@ import json
 
 import pytest
 
+from refloat.plan.manifests import version_of
 from refloat_executor.backends.kubernetes.client import watch as watch_module
-from refloat_executor.backends.kubernetes.client.watch import Follower, Watch, version_of
+from refloat_executor.backends.kubernetes.client.watch import Follower, Watch
 from tests.support.api_server import ApiServer, open_api
 from tests.support.waiting import eventually
 
@@ -84,13 +85,24 @@ async def send_and_end(server, request, version, *lines):
     return await expect_watch(server, version)
 
 
+async def test_an_object_on_a_later_page_of_a_list_is_not_taken_for_gone(server, watch, follower):
+    follower.observe(pod("b", 5))
+    with watch.following(follower):
+        page = {"metadata": {"resourceVersion": "10", "continue": "more"}, "items": [pod("a", 7)]}
+        await (await expect_list(server)).reply(page)
+        second = await expect_list(server)
+        await answer_list(server, second, 10, pod("b", 8))
+        assert second.query.items() >= (SELECTOR | {"continue": "more"}).items()
+        assert (versions(follower), follower.gone) == ({"a": 7, "b": 8}, set())
+
+
 async def test_it_lists_and_then_watches_from_the_lists_version(server, watch):
     changed = asyncio.Event()
     follower = Follower(changed)
     with watch.following(follower):
         listing = await expect_list(server)
         watching = await answer_list(server, listing, 10, pod("a", 7))
-        assert listing.query == SELECTOR
+        assert listing.query == SELECTOR | {"limit": "500"}
         assert watching.query.items() >= SELECTOR.items()
         assert (versions(follower), changed.is_set()) == ({"a": 7}, True)
 

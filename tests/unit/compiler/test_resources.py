@@ -1,5 +1,7 @@
 """Resources and the operator's file, checked with no cluster."""
 
+import json
+
 import pytest
 
 from refloat import Refused
@@ -265,3 +267,22 @@ def test_a_job_of_another_group_gets_none_of_a_batch_jobs_defaults():
     made, kind = resource_manifest(request_for(compiled), OperatorConfig())
     assert made["spec"] == {"replicas": 4}
     assert not is_one_pod(made, kind)
+
+
+@pytest.mark.parametrize(
+    ("spec", "path"),
+    [
+        ({"podSpecPatch": '{"containers": [{"resources": {"limits": {"memory": "4GB"}}}]}'}, "podSpecPatch"),
+        ({"templates": [{"podSpecPatch": "containers:\n- name: {{inputs.parameters.n}}\n  resources: {requests: {memory: 4GB}}"}]}, "templates[0].podSpecPatch"),
+        ({"templates": [{"resource": {"manifest": "spec: {containers: [{resources: {limits: {memory: 4GB}}}]}"}}]}, "templates[0].resource.manifest"),
+        ({"volumeClaimTemplates": [{"spec": {"resources": {"requests": {"storage": "4GB"}}}}]}, "volumeClaimTemplates[0].spec.resources.requests.storage"),
+        ({"podSpecPatch": 'containers: [{resources: {limits: {memory: "{{workflow.parameters.m}}Gi"}}}]'}, None),
+        ({"podSpecPatch": "{{workflow.parameters.patch}}"}, None),
+        ({"podSpecPatch": "{{=a}}: [unclosed"}, None),
+    ],
+)  # fmt: skip
+def test_4gb_is_found_wherever_a_workflow_holds_it(spec, path):
+    workflow = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "spec": spec}
+    problems = problems_of(json.dumps({"resource": workflow}))
+    assert [problem.path for problem in problems] == [f"tasks.t.resource.spec.{path}"] * bool(path)
+    assert all("4G " in problem.fix and "4Gi" in problem.fix for problem in problems)

@@ -27,6 +27,7 @@ RUNNING = {"running": {"startedAt": BEGAN}}
 CREATING = waiting("ContainerCreating")
 QUOTA = "exceeded quota: q, requested: cpu=1,memory={}, used: cpu=2,memory=3Gi, limited: cpu=2,memory=4Gi"
 DENIED = 'admission webhook "w.example.com" denied the request: '
+TOO_LARGE = "insufficient quota for cpu in flavor a, request (8) > maximum capacity (4)"
 UNBOUND = [
     condition(
         "PodScheduled",
@@ -354,6 +355,26 @@ CASES = [
     ("suspended", "fatal", True, facts("start", "Suspended")),
     ("operator-absent", "fatal", True, facts("start", "NotPickedUp")),
     ("crash-loop", "user", True, pod_facts(waiting("CrashLoopBackOff"))),
+    ("resource-invalid", "fatal", False, facts("run", "ResourceInvalid")),
+    ("ray-job-lost", "system", False, facts("run", "RayJobLost")),
+    ("queue-missing", "fatal", True, facts("start", "Suspended", "ClusterQueue q doesn't exist")),
+    ("queue-too-small", "fatal", True, facts("start", "SchedulingGated", TOO_LARGE)),
+    (
+        "suspended",
+        "fatal",
+        True,
+        facts("start", "Suspended", f"{TOO_LARGE}, insufficient unused quota for cpu in flavor b"),
+    ),
+    (
+        "preempted-by-queue",
+        "system",
+        False,
+        failed(
+            exited(137),
+            conditions=[condition("TerminationTarget", "True", "WorkloadEvictedDueToPreempted")],
+            deleted=True,
+        ),
+    ),
     ("resource-failed", "user", False, facts("run", "ResourceFailed")),
     ("unrecognised", "system", True, failed(reason="SomethingNew")),
 ]

@@ -69,6 +69,11 @@ STATUSES = {
         spark("COMPLETED"),
         spark("FAILED"),
     ),
+    "DaskJob.kubernetes.dask.org": (
+        {"jobStatus": "ClusterCreated"},
+        {"jobStatus": "Successful"},
+        {"jobStatus": "Failed", "message": "the reason"},
+    ),
     "PipelineRun.tekton.dev": tuple(
         conditions(("Succeeded", value)) for value in ("Unknown", "True", "False")
     ),
@@ -98,6 +103,8 @@ def test_a_kind_is_granted_by_the_chart_and_named_in_the_docs(kind):
     assert re.search(
         rf"apiGroups: \[{group}\], resources: \[.*\b{kind.name.lower()}s\b.*\$manage", rules
     )
+    for plural, _, owners_group in (name.partition(".") for name in kind.owns):
+        assert re.search(rf"apiGroups: \[{owners_group}\], resources: \[.*\b{plural}\b", rules)
     assert re.search(rf"\b{kind.name}\b", (REPOSITORY / "docs/reference/kubernetes.md").read_text())
 
 

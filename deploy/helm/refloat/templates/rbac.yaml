@@ -41,6 +41,14 @@ rules:
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: {{ $manage }}}
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: {{ $manage }}}
   - {apiGroups: [tekton.dev], resources: [pipelineruns], verbs: {{ $manage }}}
+  - {apiGroups: [kubernetes.dask.org], resources: [daskjobs], verbs: {{ $manage }}}
+  # The executor touches a pod only if it can follow the pod's owners up to its own resource.
+  - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get]}
+  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}
+  - {apiGroups: [tekton.dev], resources: [taskruns], verbs: [get]}
+  - {apiGroups: [kubernetes.dask.org], resources: [daskclusters, daskworkergroups], verbs: [get]}
+  # A Workload says why Kueue does not admit a pod or a resource.
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   # Files go in and out of pods by exec.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}

@@ -103,9 +103,15 @@ def _add_log_evidence(found: Facts, attempt: AttemptContext) -> None:
     text = read_piece(attempt.log, start, _SEARCHED_BYTES).decode(errors="replace")
     found.log_matches = [pattern for pattern in patterns if occurs(pattern, text)]
     if not found.log_tail:
-        found.log_tail = "\n".join(text[-_TAIL_CHARS:].splitlines()[-_TAIL_LINES:])
+        # The log of a resource has the lines of all its pods, and the others may have gone on.
+        label = f"[{found.pod}/{found.container}] "
+        own = [line.removeprefix(label) for line in text.split("\n") if line.startswith(label)]
+        tail = "\n".join(own) or text
+        found.log_tail = "\n".join(tail[-_TAIL_CHARS:].splitlines()[-_TAIL_LINES:])
     # Python exits with 1 on an uncaught exception. Only the last lines are searched for it, because
     # a traceback further up is from an exception that the task handled.
     last_lines = "\n".join(found.log_tail.splitlines()[-12:])
-    if found.message.endswith("exited with code 1") and (raised := _EXCEPTION.findall(last_lines)):
-        found.message += f": {raised[-1][:300]}"
+    exited = re.search(r"exited with code 1(?=$| \()", found.message)
+    if exited and (raised := _EXCEPTION.findall(last_lines)):
+        before, after = found.message[: exited.end()], found.message[exited.end() :]
+        found.message = f"{before}: {raised[-1][:300]}{after}"

@@ -116,21 +116,19 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
                 replicates.setdefault(node.id, len(replicates))
             frames.move(run, node, Transition.SCHEDULE)
         case events.NodeWaiting():
-            attempt.waiting, attempt.observed_at = event.facts, event.observed_at
-            attempt.unjudged_seq = event.seq
+            _set_waiting(attempt, event.facts, event.seq)
+            attempt.observed_at, attempt.unjudged_seq = event.observed_at, event.seq
             window.begin_waiting(run, node)
         case internal.NodeUnblocked():
             attempt.observed_at = event.observed_at
-            attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
-            if attempt.started:  # It is running again, so the next wait gets a new grace period.
-                attempt.deadlines.clear()
+            _set_waiting(attempt, None, event.seq)
         case events.NodeStarted():
             # The attempt may overwrite the last result's side effects, so that result is void.
             attempt.started, node.history.result = True, None
             if not node.history.removed:
                 _set_ran_at(node, event.seq)
             if attempt.observed_at is None or attempt.observed_at <= event.started_at:
-                attempt.waiting = attempt.wait_rule = attempt.unjudged_seq = None
+                _set_waiting(attempt, None, event.seq)
             window.leave(run, node)
         case internal.NodeStopRequested():
             attempt.stop = event.cause
@@ -255,6 +253,23 @@ def _judge(run: RunState, node: NodeState, verdict: events.FailureJudged) -> Non
         if verdict.avoid_host and verdict.avoid_host not in history.avoid_hosts:
             history.avoid_hosts = (*history.avoid_hosts[-4:], verdict.avoid_host)
         frames.move(run, node, Transition.BACK_OFF)
+
+
+def _set_waiting(attempt: AttemptState, facts: events.Facts | None, seq: int) -> None:
+    """Record what holds the attempt up, if anything does.
+
+    A wait that comes and goes before the start keeps its deadline, or it could last for ever. Once
+    the attempt has run or a queue has admitted it, the next wait gets a new grace period.
+    """
+    was_suspended, attempt.waiting = attempt.is_suspended, facts
+    is_resumed = was_suspended and not attempt.is_suspended
+    if is_resumed:
+        attempt.resumed_seq = seq
+    if is_resumed or (facts is None and attempt.started):
+        attempt.deadlines.clear()
+        attempt.reset_seq = seq
+    if is_resumed or facts is None:
+        attempt.wait_rule = attempt.unjudged_seq = None
 
 
 def _store_result(

@@ -56,7 +56,8 @@ def decide(run: RunState, message: Event) -> list[Event]:
         case Phase.OPEN, internal.TrialsProposed() if node.inner and (search := node.inner.search):
             return [message] if search.wanted and search.wanted.seq == message.wanted_seq else []
         case Phase.ATTEMPTING, internal.TimeoutReached() if node.attempt.stop is None:
-            return [_stop(node, "timeout")]
+            is_current = message.resumed_seq == node.attempt.resumed_seq
+            return [_stop(node, "timeout")] if is_current and not node.attempt.is_suspended else []
         case Phase.ATTEMPTING, _ if node.attempt.stop is None:
             return _decide_waiting(node, message)
         case Phase.JUDGING, events.FailureJudged() if (
@@ -124,7 +125,7 @@ def _decide_waiting(node: NodeState, message: NodeEvent) -> list[Event]:
             if message.judged_seq == attempt.unjudged_seq and message.rule != attempt.wait_rule:
                 deadline = attempt.deadlines.get(message.rule, deadline)
                 return [message.model_copy(update={"deadline": deadline})]
-        case internal.WaitExpired():
+        case internal.WaitExpired() if message.judged_seq >= attempt.reset_seq:
             if message.rule == attempt.wait_rule or message.judged_seq == attempt.unjudged_seq:
                 return [_stop(node, "wait")]
     return []

@@ -139,6 +139,10 @@ class AttemptState:
     deadlines: dict[str, datetime] = field(default_factory=dict)
     """When waiting ends, by rule. A grace period counts from the first time that its rule matched.
     """
+    reset_seq: int = 0
+    """The seq at which `deadlines` was last cleared. The alarms that were set before are void."""
+    resumed_seq: int = 0
+    """The seq at which a suspension last ended, and from which the timeout counts anew."""
     exit_code: int | None = None
     dependencies: tuple[Dependency, ...] = ()
     written: dict[str, Json] | None = None
@@ -146,6 +150,11 @@ class AttemptState:
     measures: Measures | None = None
     objective_values: dict[int, float] = field(default_factory=dict)
     """The objective's values that the running attempt has reported, by their number."""
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether the attempt's resource is held back, as by a queue that has preempted it."""
+        return self.waiting is not None and self.waiting.reason == "Suspended"
 
 
 @dataclass(slots=True)

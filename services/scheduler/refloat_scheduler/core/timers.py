@@ -23,15 +23,19 @@ def set_for_run(run: RunState, event: events.RunStarted | events.RunResumed) -> 
 
 def set_for_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
     kind: type[Event]
-    more = {}
+    more: dict[str, str | int] = {"resumed_seq": node.attempt.resumed_seq}
+    is_resumed = node.attempt.started and node.attempt.resumed_seq == event.seq
     match event:
         case events.NodeStarted() if limits := _time_limits(node, event.started_at):
+            due, kind = min(limits), internal.TimeoutReached
+        case NodeEvent() if is_resumed and (limits := _time_limits(node, event.time)):
             due, kind = min(limits), internal.TimeoutReached
         case events.FailureJudged() if event.deadline is not None:
             due, kind = event.deadline, internal.WaitExpired
             more = {"rule": event.rule, "judged_seq": event.judged_seq}
         case events.FailureJudged() if event.retry_at is not None:
             due, kind = event.retry_at, events.RetryRequested
+            more = {}
         case _:
             return
     fields = {"node_id": node.id, "attempt": event.attempt, **more}

@@ -7,8 +7,10 @@ import asyncio
 from typing import Final
 
 from refloat.bus.discovery import Finding
+from refloat.plan.resource_kinds import WORKLOADS
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
+from refloat_executor.backends.kubernetes.pods import queue
 
 _REVIEWS: Final = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _VERBS_FOR_EACH_KIND: Final = ("create", "get", "list", "watch", "delete")
@@ -23,6 +25,15 @@ _OTHER_PERMISSIONS: Final = (
     ("get", "", "configmaps"),
 )
 """Each is a verb, an API group and a resource."""
+
+
+async def _needs_to_read(cluster: Cluster, groups: set[str]) -> list[tuple[str, str, str]]:
+    """The permissions for the owners of pods in the API groups that are in use, and for Kueue."""
+    owners = {name for kind in WORKLOADS if kind.group in groups for name in kind.owns}
+    needs = [("get", name.partition(".")[2], name.partition(".")[0]) for name in sorted(owners)]
+    if await cluster.get(f"/apis/{queue.GROUP}"):
+        needs += [(verb, queue.GROUP, "workloads") for verb in ("list", "watch")]
+    return needs
 
 
 async def check_permissions(cluster: Cluster) -> Finding:
@@ -48,7 +59,8 @@ async def check_permissions(cluster: Cluster) -> Finding:
             async for version, row in cluster.usable_resources()
         }
         needs = [(verb, *kind) for kind in sorted(kinds) for verb in _VERBS_FOR_EACH_KIND]
-        needs += [need for need in _OTHER_PERMISSIONS if need not in needs]
+        needs += await _needs_to_read(cluster, {group for group, _ in kinds})
+        needs = list(dict.fromkeys([*needs, *_OTHER_PERMISSIONS]))
         answers = await asyncio.gather(*(is_allowed(*need) for need in needs))
     except ApiError as error:
         return Finding(

@@ -20,6 +20,7 @@ from refloat.common.model import Json
 from refloat.config.operator_file import ANY
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
+from refloat_executor.backends.kubernetes.client.lists import list_all
 from refloat_executor.backends.kubernetes.labels import (
     ATTEMPT,
     PROBE_UNTIL,
@@ -52,10 +53,9 @@ class Sweeper:
         async for collection, kind in self._collections():
             # An executor that may not list a kind has not created any of it either.
             with suppress(ApiError):
-                listing = await self._cluster.api.call(
-                    "GET", collection, self._cluster.installation_selector
-                )
-                for found in listing["items"]:
+                cluster = self._cluster
+                items, _ = await list_all(cluster.api, collection, cluster.installation_selector)
+                for found in items:
                     if await self._is_orphan(kind | found):
                         path = join_path(collection, found["metadata"]["name"])
                         log.info("removing an orphan", path=path)
@@ -92,7 +92,8 @@ class Sweeper:
         is_claimed = claim and claim.state in ("held", "parked")
         if is_claimed and not (claim and claim.stop):
             return False
-        run = await self._index.get(read_mark(found, RUN_ID))
+        run_id = read_mark(found, RUN_ID)
+        run = await self._index.get(run_id) if run_id else None
         if run and run.run_uid != read_mark(found, RUN_UID):
             run = None  # The run was deleted, and another run has its id.
         # After a forced cancel and a delete, no message brings an executor to the attempt.

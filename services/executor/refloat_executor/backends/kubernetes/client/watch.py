@@ -19,7 +19,9 @@ import structlog
 from refloat.common import aio
 from refloat.common.model import Json
 from refloat.common.supervision import supervise
+from refloat.plan.manifests import version_of
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError, Params
+from refloat_executor.backends.kubernetes.client.lists import list_all
 
 _WATCH_SECONDS: Final = 60
 """How long the server is asked to keep each watch request open."""
@@ -68,13 +70,15 @@ class Follower:
             self.mark_gone(uid)
         return uid
 
+    def forget(self, uid: str) -> None:
+        """Drop an object that is gone, and has turned out to be of no interest."""
+        del self.objects[uid]
+        self.before_deletion.pop(uid, None)
+        self.gone.discard(uid)
+
     def mark_gone(self, uid: str) -> None:
         self.gone.add(uid)
         self._changed.set()
-
-
-def version_of(found: Json) -> int:
-    return int(found["metadata"]["resourceVersion"])
 
 
 class Watch:
@@ -145,17 +149,20 @@ class Watch:
         known = [(follower, uid) for follower in everyone for uid in follower.objects]
         # Events are listed only to get a resourceVersion. A namespace may hold very many, and
         # Kubernetes repeats any event that still matters.
-        params = [*self._params, *([("limit", "1")] if self._watches_events else [])]
-        listing = await self._api.call("GET", self._path, params)
-        present = {found["metadata"]["uid"] for found in listing["items"]}
-        for found in listing["items"]:
+        if self._watches_events:
+            page = await self._api.call("GET", self._path, [*self._params, ("limit", "1")])
+            items, resource_version = page["items"], str(page["metadata"]["resourceVersion"])
+        else:
+            items, resource_version = await list_all(self._api, self._path, self._params)
+        present = {found["metadata"]["uid"] for found in items}
+        for found in items:
             self._dispatch(found, gone=False)
         # Only objects that were known before the request can be missed from the list. One that was
         # created meanwhile may be newer than the list, and is not gone.
         for follower, uid in known:
-            if uid not in present:
+            if uid not in present and uid in follower.objects:
                 follower.mark_gone(uid)
-        return str(listing["metadata"]["resourceVersion"])
+        return resource_version
 
     async def _watch(self, resource_version: str) -> str:
         """Pass on changes until the server ends the request, and return where to resume."""

@@ -16,8 +16,9 @@ from refloat.plan.manifests import as_pod, containers_of, merge
 from refloat.plan.model import Task
 from refloat.plan.terms import evaluate
 from refloat.protocol.attempt_names import attempt_names
-from refloat.protocol.internal import AttemptRequest, Placement
+from refloat.protocol.internal import AttemptRequest
 from refloat_executor.backends.kubernetes.pods.defaults import DO_NOT_DISRUPT, apply_pod_defaults
+from refloat_executor.backends.kubernetes.pods.placement import choose_hosts, resize
 from refloat_executor.metrics.meter import METRICS_FOLDER, mount_point
 from refloat_executor.render import Launch, expand
 
@@ -121,7 +122,9 @@ def pod_manifest(
     mounts += _metrics_mount(request)
     if task.setup:
         add_home_folders(spec, spec["containers"][0])
-    apply_placement(spec, request.placement, spot)
+    for _, container in containers_of(spec):
+        resize(container, request.placement.sizes.get(container.get("name", "")))
+    choose_hosts(spec, request.placement, spot)
     helper = _helper_container(helper_folders, settings, is_direct(task, launch, settings))
     # The helper comes first, so that the user's own init containers find the files too.
     if needs_fill:
@@ -240,23 +243,3 @@ def _escape(text: str) -> str:
     Kubernetes reads `$(NAME)` as a variable and `$$` as `$`.
     """
     return expand(text.replace("$", "$$"), lambda name: f"$({name})")
-
-
-def apply_placement(spec: Json, placement: Placement, spot: Json) -> None:
-    """Change a pod's spec for this attempt: container sizes, spot hosts and hosts to avoid."""
-    for _, container in containers_of(spec):
-        if size := placement.sizes.get(container.get("name", "")):
-            container["resources"] = merge(container.get("resources"), size.model_dump())
-    if placement.spot and spot:
-        tolerations = [*(spec.get("tolerations") or ()), *spot.get("tolerations", ())]
-        spec.update(merge(spec, spot | {"tolerations": tolerations}))
-    if placement.avoid_hosts:
-        # The affinity is only preferred, because the same host is better than none.
-        others = [
-            {"key": "metadata.name", "operator": "NotIn", "values": [host]}
-            for host in placement.avoid_hosts
-        ]
-        field = "preferredDuringSchedulingIgnoredDuringExecution"
-        own = ((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(field) or []
-        terms = [*own, {"weight": 100, "preference": {"matchFields": others}}]
-        spec["affinity"] = merge(spec.get("affinity"), {"nodeAffinity": {field: terms}})

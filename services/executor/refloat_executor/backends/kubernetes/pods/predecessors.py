@@ -11,6 +11,7 @@ from refloat.common.model import Json
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
+from refloat_executor.backends.kubernetes.client.lists import list_all
 from refloat_executor.backends.kubernetes.labels import NODE_DIGEST
 from refloat_executor.backends.kubernetes.pods.status import may_run
 from refloat_executor.failures import Blocked, facts
@@ -22,10 +23,10 @@ async def wait_for_predecessors(cluster: Cluster, attempt: AttemptContext, manif
         return
     selector = [("labelSelector", f"{NODE_DIGEST}={attempt.names.suffix}")]
     try:
-        listing = await cluster.api.call("GET", cluster.core_collection("pods", manifest), selector)
+        pods, _ = await list_all(cluster.api, cluster.core_collection("pods", manifest), selector)
     except ApiError as error:
         raise cluster.as_blocked(attempt, error, launched=False) from None
-    for pod in filter(may_run, listing["items"]):
+    for pod in filter(may_run, pods):
         message = (
             f"the pod {pod['metadata']['name']} of an earlier attempt may still be running: "
             f"the node {pod['spec']['nodeName']} has not said that it has ended"

@@ -141,7 +141,7 @@ def read_pod(
         found.host = pod["spec"].get("nodeName")
         if found.reason == "Evicted" and not found.container:
             found.container = next(iter(mains))
-        found.resources = _resources(pod, found.container)
+        found.resources = resources_of(pod, found.container)
     return view
 
 
@@ -183,7 +183,7 @@ def start_time(status: Json) -> datetime | None:
 def _disruption(pod: Json, stage: Stage, exit: Json, gone: bool) -> Facts | None:
     """The facts of whatever is ending the pod from outside, if anything is."""
     status, code = pod.get("status") or {}, exit.get("exitCode")
-    target = condition(status, "DisruptionTarget", "True") or {}
+    target = _disruption_target(status)
     deleted = gone or pod["metadata"].get("deletionTimestamp")
     # The condition alone is only an intention, which may never be carried out. So it counts only if
     # the pod is also being deleted, or a container has been ended.
@@ -195,12 +195,18 @@ def _disruption(pod: Json, stage: Stage, exit: Json, gone: bool) -> Facts | None
     return facts(stage, "PodDeleted", "the pod was deleted", exit_code=code) if deleted else None
 
 
+def _disruption_target(status: Json) -> Json:
+    """The condition with which Kubernetes, or else Kueue, says why it will end the pod."""
+    by_kueue = condition(status, "TerminationTarget", "True")
+    return condition(status, "DisruptionTarget", "True") or by_kueue or {}
+
+
 def _ended_first(
     pod: Json, before_deletion: Json, mains: Collection[str], finished_at: datetime | None
 ) -> bool:
     """Whether the main containers had certainly ended before anything signalled them."""
     metadata, status = pod["metadata"], pod.get("status") or {}
-    target = condition(status, "DisruptionTarget", "True") or {}
+    target = _disruption_target(status)
     if status.get("reason") or target.get("reason") == _BY_KUBELET:
         # The kubelet kills the containers first and sets the status afterwards, so the times prove
         # nothing.
@@ -239,7 +245,7 @@ def _failure(
             return facts(stage, "HelperFailed", f"{FILL} ended: {reason}, exit code {code}")
         found = facts(stage, reason, message.strip() or reason, exit_code=code, container=name)
         if reason == "OOMKilled":
-            limit = (_resources(pod, name) or Resources()).limits.get("memory")
+            limit = (resources_of(pod, name) or Resources()).limits.get("memory")
             found.message = "ran out of memory" + (f" at {limit}" if limit else "")
         elif reason == "Error":
             found.message = f"exited with code {code}"
@@ -278,7 +284,7 @@ def _trouble(pod: Json, states: dict[str, Json], stage: Stage, events: list[Json
     return None
 
 
-def _resources(pod: Json, container: str | None) -> Resources | None:
+def resources_of(pod: Json, container: str | None) -> Resources | None:
     found = (each for _, each in containers_of(pod["spec"]) if each["name"] == container)
     return next((Resources.model_validate(each.get("resources") or {}) for each in found), None)
 

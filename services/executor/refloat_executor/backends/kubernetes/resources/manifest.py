@@ -25,8 +25,9 @@ from refloat_executor.backends.kubernetes.pods.defaults import (
 from refloat_executor.backends.kubernetes.pods.manifest import (
     DRAIN,
     add_metrics_helper,
-    apply_placement,
 )
+from refloat_executor.backends.kubernetes.pods.placement import choose_hosts
+from refloat_executor.backends.kubernetes.resources import sizes
 from refloat_executor.failures import Failed, facts
 from refloat_executor.metrics.meter import mount_point
 
@@ -65,8 +66,10 @@ def resource_manifest(request: AttemptRequest, config: OperatorConfig) -> tuple[
         # the same when it is created again, so a resume can keep their results.
         metadata["name"] = f"{name}-{request.attempt}" if kind.lifetime == "attempt" else name
     metadata["name"] = str(metadata["name"])
+    sizes.apply(manifest, kind, request.placement.sizes)
+    _follow_name(manifest, kind)
     for _, spec in pod_specs(manifest, kind):
-        apply_placement(spec, request.placement, config.spot)
+        choose_hosts(spec, request.placement, config.spot)
         if kind.is_pod or kind.is_job:
             spec.setdefault("restartPolicy", "Never")
     job = manifest.get("spec") if kind.is_job else None
@@ -74,6 +77,13 @@ def resource_manifest(request: AttemptRequest, config: OperatorConfig) -> tuple[
         # Refloat does the retrying. By default a Job would retry six times within each attempt.
         job.setdefault("backoffLimit", 0)
     return manifest, kind
+
+
+def _follow_name(manifest: Json, kind: Kind) -> None:
+    """Point a DaskJob's Service at its own scheduler, which is labelled with the job's name."""
+    if kind.full_name == "DaskJob.kubernetes.dask.org":
+        for _, selector in select(manifest, "spec.cluster.spec.scheduler.service.selector"):
+            selector["dask.org/cluster-name"] = manifest["metadata"]["name"]
 
 
 def add_metrics_helpers(

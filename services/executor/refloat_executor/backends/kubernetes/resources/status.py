@@ -1,9 +1,8 @@
 """Reads a resource and its pods: which containers count, why it failed, and its outputs.
 
-It does no I/O. The few rules for particular kinds that the table of kinds cannot express are here.
+It does no I/O.
 """
 
-import re
 from typing import Final
 
 from refloat.common.model import Json
@@ -12,12 +11,13 @@ from refloat.expressions import cel
 from refloat.plan.manifests import at, pod_specs
 from refloat.plan.model import Resource
 from refloat.plan.resource_kinds import Kind, evaluate_on
-from refloat.protocol.events import Facts
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.status import condition
+from refloat_executor.backends.kubernetes.resources import argo
 from refloat_executor.failures import Failed, facts
 
 _DEFAULT_CONTAINER: Final = "kubectl.kubernetes.io/default-container"
+_RAY_SUBMITTER: Final = "ray-job-submitter"
 
 
 def main_containers(pod: Json, manifest: Json, kind: Kind) -> list[str]:
@@ -32,13 +32,17 @@ def main_containers(pod: Json, manifest: Json, kind: Kind) -> list[str]:
         (at(pod, "metadata.annotations") or {}).get(_DEFAULT_CONTAINER),
         "main",
     )
+    if kind.name == "PipelineRun" and (steps := [n for n in names if n.startswith("step-")]):
+        return steps
     written = {
         c.get("name") for _, spec in pod_specs(manifest, kind) for c in spec.get("containers", ())
     }
     for name in chosen:
         if name in names:
             return [str(name)]
-    return [name for name in names if name in written] or names
+    own = [name for name in names if name in written]
+    # In Ray's SidecarMode, KubeRay adds the container that runs the job to the head's pod.
+    return [*own, *(name for name in names if name == _RAY_SUBMITTER and name not in own)] or names
 
 
 def is_one_pod(manifest: Json, kind: Kind) -> bool:
@@ -47,23 +51,26 @@ def is_one_pod(manifest: Json, kind: Kind) -> bool:
     return kind.is_pod or (kind.is_job and counts <= {None, 1})
 
 
-def is_expendable(pod: Json, kind: Kind) -> bool:
-    """Whether the resource can succeed even though this pod was cut short."""
-    return (
-        pod["spec"].get("restartPolicy") == "Always"
-        or kind.full_name == "RayJob.ray.io"
-        or (at(pod, "metadata.labels") or {}).get("spark-role") == "executor"
+def is_replaceable(pod: Json, kind: Kind) -> bool:
+    """Whether the resource can lose this pod and still succeed."""
+    labels = at(pod, "metadata.labels") or {}
+    return any(
+        all(label in labels and value in ("*", labels[label]) for label, value in row.items())
+        for row in kind.replaceable
     )
 
 
-def is_suspended(found: Json) -> bool:
+def is_suspended(found: Json, kind: Kind) -> bool:
     """Whether the object is held back, in any of the ways that the known kinds have."""
     held = at(found, "spec.suspend") or at(found, "spec.runPolicy.suspend")
-    return held is True or at(found, "spec.status") == "PipelineRunPending"
+    is_postponed = kind.name == "Workflow" and at(found, "status.phase") == "Pending"
+    return held is True or is_postponed or at(found, "spec.status") == "PipelineRunPending"
 
 
 def reported_failure(found: Json, kind: Kind) -> tuple[str, str]:
     """The reason and the message that a failed object gives in its status."""
+    if kind.full_name == "Workflow.argoproj.io":
+        return "", argo.failure_message(found)
     status = found.get("status") or {}
     failed: Json = None
     if isinstance(status.get("conditions"), list):
@@ -71,21 +78,6 @@ def reported_failure(found: Json, kind: Kind) -> tuple[str, str]:
     failed = failed or {}
     reason = str(failed.get("reason") or status.get("reason") or "")
     return reason, str(failed.get("message") or at(found, kind.message) or "")
-
-
-def refusal_facts(event: Json) -> Facts:
-    """Turn a controller's FailedCreate event into the facts of the refusal that it quotes.
-
-    The event has no HTTP status, so one is inferred from its text. The rules for a refused create
-    then apply as they do to a task's pod.
-    """
-    message = event.get("message", "")
-    statuses = {"is invalid": 422, "is forbidden": 403, "denied the request": 400}
-    status = next((code for text, code in statuses.items() if text in message), 500)
-    # Kubernetes puts "(combined from similar events): " before an event that it has merged.
-    return facts(
-        "create", "FailedCreate", re.sub(r"^\(combined.*?\): ", "", message), http_status=status
-    )
 
 
 def read_outputs(resource: Resource, found: Json) -> dict[str, Json]:

@@ -6,22 +6,23 @@ it to drive the attempt, and `files` reads it to know which helpers can be reach
 
 import asyncio
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Final
 
 from refloat.common import aio
 from refloat.common.model import Json
-from refloat.plan.manifests import select
+from refloat.plan.manifests import select, version_of
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
 from refloat_executor.backends.kubernetes.client.logs import LogFollower
-from refloat_executor.backends.kubernetes.client.watch import Follower, version_of
+from refloat_executor.backends.kubernetes.client.watch import Follower
 from refloat_executor.backends.kubernetes.dependencies.recorder import DependencyRecorder
 from refloat_executor.backends.kubernetes.pods import removal
 from refloat_executor.backends.kubernetes.pods.manifest import (
     MAIN,
 )
+from refloat_executor.backends.kubernetes.pods.queue import QueueFollower
 from refloat_executor.backends.kubernetes.pods.status import (
     PodView,
     read_pod,
@@ -49,6 +50,7 @@ class TaskPod:
         self._events = Follower(self.changed)
         self._give_up_at: float | None = None
         self._stack = ExitStack()
+        self._queue = self._stack.enter_context(closing(QueueFollower(cluster, self.changed)))
 
     def follow(self, manifest: Json) -> None:
         """Start to watch the pod that `manifest` describes, which need not exist yet."""
@@ -120,6 +122,7 @@ class TaskPod:
         while await self.recorder.note_started_containers(self.latest, [MAIN]):
             pass  # The pod may have changed again while its secrets were read.
         attempt, view = self._attempt, self.view
+        view.trouble = view.trouble and await self._queue.explain(view.trouble, self.latest)
         if view.started_at and self.log is None:
             self.log = LogFollower(
                 self._cluster.api,

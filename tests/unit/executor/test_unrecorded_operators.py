@@ -1,0 +1,303 @@
+"""Cases of which there is no recording. Their states are written from each operator's source."""
+
+import copy
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from refloat.config.operator_file import OperatorConfig
+from refloat.plan.model import Growth
+from refloat.plan.resource_kinds import WORKLOADS
+from refloat_executor.backends.kubernetes.resources import sizes
+from tests.support.kubernetes import owned_by
+from tests.support.recordings import ORDERS, replay
+from tests.support.statuses import condition
+from tests.unit.retry.test_judge import verdict
+
+LIMITS = {"limits": {"memory": "1Gi"}}
+REPLICA = "training.kubeflow.org/replica-type"
+
+
+def time(seconds):
+    return (datetime(2030, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)).strftime("%FT%TZ")
+
+
+def template(name, **more):
+    return {"spec": {"containers": [{"name": name, "image": "i", "resources": LIMITS}]}, **more}
+
+
+class Story:
+    """The changes of one resource and its pods. Each method adds one, at the time in seconds `at`."""
+
+    def __init__(self, kind, spec=None, status=None):
+        group = next(row.group for row in WORKLOADS if row.name == kind)
+        metadata = {"name": "r", "uid": "r", "labels": {"refloat/run-uid": "u"}}
+        self.resource = {"apiVersion": f"{group}/v1", "kind": kind, "spec": spec or {}}
+        self.resource |= {"metadata": metadata | {"creationTimestamp": time(0)}}
+        self.changes, self.pods = [], {}
+        self.status(0, **status or {})
+
+    def add(self, at, found, gone=False):
+        metadata = found["metadata"] | {"resourceVersion": str(len(self.changes) + 1)}
+        kind = "DELETED" if gone else "MODIFIED"
+        self.changes.append({"at": at, "type": kind, "object": found | {"metadata": metadata}})
+        return self
+
+    def status(self, at, **status):
+        return self.add(at, self.resource | {"status": status})
+
+    def ends(self, at, kind, value="True", reason="", message=""):
+        return self.status(at, conditions=[condition(kind, value, reason, message)])
+
+    def starts(self, at, uid, container="c", labels=None, restart="Never", **metadata):
+        metadata = {
+            "name": uid,
+            "uid": uid,
+            "labels": labels or {},
+            "creationTimestamp": time(at),
+        } | metadata
+        spec = {
+            "restartPolicy": restart,
+            "nodeName": "n",
+            "containers": [{"name": container, "resources": LIMITS}],
+        }
+        self.pods[uid] = owned_by(
+            self.resource, {"kind": "Pod", "metadata": metadata, "spec": spec}
+        )
+        return self.state(at, uid, {"running": {"startedAt": time(at)}})
+
+    def state(self, at, uid, state, phase="Running", conditions=(), gone=False, **more):
+        own = {"name": self.pods[uid]["spec"]["containers"][0]["name"], "state": state, **more}
+        status = {"phase": phase, "containerStatuses": [own], "conditions": list(conditions)}
+        return self.add(at, self.pods[uid] | {"status": status}, gone)
+
+    def exits(self, at, uid, code, reason="Error", **more):
+        return self.state(
+            at, uid, exit_at(at, code, reason), "Failed" if code else "Succeeded", **more
+        )
+
+    def crashes(self, at, uid, count, code=1, reason="Error"):
+        running = {"running": {"startedAt": time(at)}}
+        self.state(at, uid, exit_at(at, code, reason), restartCount=count - 1)
+        return self.state(
+            at + 1, uid, running, restartCount=count, lastState=exit_at(at, code, reason)
+        )
+
+    def loses(self, at, uid, code=143, evicted=True):
+        pod = self.pods[uid]
+        self.pods[uid] = pod | {"metadata": pod["metadata"] | {"deletionTimestamp": time(at)}}
+        why = [
+            condition("DisruptionTarget", "True", "EvictionByEvictionAPI")
+            | {"lastTransitionTime": time(at)}
+        ]
+        return self.exits(at, uid, code, conditions=why if evicted else (), gone=True)
+
+    def is_cut_off(self, at, uid):
+        unready = [condition("Ready", "False"), condition("ContainersReady", "True")]
+        return self.state(at, uid, {"running": {"startedAt": time(0)}}, conditions=unready)
+
+    def waits(self, at, uid, reason):
+        return self.state(at, uid, {"waiting": {"reason": reason}}, "Pending")
+
+    def event(self, at, reason, message):
+        subject = {"kind": self.resource["kind"], "uid": "r"}
+        event = {"kind": "Event", "involvedObject": subject, "reason": reason, "message": message}
+        return self.add(at, event | {"metadata": {"uid": f"e{at}"}, "lastTimestamp": time(at)})
+
+
+def exit_at(at, code, reason):
+    return {
+        "terminated": {
+            "exitCode": code,
+            "reason": reason,
+            "startedAt": time(0),
+            "finishedAt": time(at),
+        }
+    }
+
+
+def spark():
+    story = Story("SparkApplication").starts(1, "driver", labels={"spark-role": "driver"})
+    for name in ("exec-1", "exec-2"):
+        story.starts(2, name, labels={"spark-role": "executor"})
+    return story
+
+
+def spark_ends(story, at, code):
+    state = "FAILED" if code else "COMPLETED"
+    return story.exits(at, "driver", code).status(at + 1, applicationState={"state": state})
+
+
+def pytorch(restart="OnFailure", kind="PyTorchJob", **policy):
+    story = Story(kind, {"runPolicy": policy})
+    story.starts(1, "master", labels={"training.kubeflow.org/job-role": "master"}, restart=restart)
+    return story.starts(1, "worker", labels={REPLICA: "worker"}, restart=restart)
+
+
+def replaces_worker(story, at):
+    story.loses(at, "worker").crashes(at + 1, "master", 1)
+    return story.starts(at + 3, "worker again", name="worker", restart="OnFailure")
+
+
+def ray_with_a_worker_that_crashes(times):
+    story = Story("RayJob", status={"jobDeploymentStatus": "Initializing"})
+    story.starts(1, "worker", labels={"ray.io/node-type": "worker"}, restart="Always")
+    for count in range(1, times + 1):
+        story.crashes(count * 20, "worker", count, 137, "OOMKilled")
+    down = {"restartCount": times, "lastState": exit_at(200, 137, "OOMKilled")}
+    return story.state(200, "worker", {"waiting": {"reason": "CrashLoopBackOff"}}, **down)
+
+
+def jobset():
+    jobs = [
+        {"name": name, "template": {"spec": {"template": template("c")}}} for name in ("a", "b")
+    ]
+    story = Story("JobSet", {"replicatedJobs": jobs})
+    for name in ("a", "b"):
+        labels = {
+            "jobset.sigs.k8s.io/replicatedjob-name": name,
+            "batch.kubernetes.io/job-name": f"r-{name}-0",
+        }
+        story.starts(1, name, labels=labels, generateName=f"r-{name}-0-0-")
+    return story
+
+
+def tekton():
+    steps = [{"name": "s", "image": "i", "computeResources": LIMITS}]
+    tasks = [{"name": name, "taskSpec": {"steps": steps}} for name in ("a", "b")]
+    story = Story("PipelineRun", {"pipelineSpec": {"tasks": tasks}})
+    tolerated = {"pipeline.tekton.dev/pipeline-task-on-error": "continue"}
+    story.starts(1, "a", "step-s", {"tekton.dev/pipelineTask": "a"}, annotations=tolerated)
+    return story.exits(2, "a", 9).starts(3, "b", "step-s", {"tekton.dev/pipelineTask": "b"})
+
+
+def dag(*failed, message=""):
+    """A Workflow whose DAG tolerates the failure of `a`, as `b` has run after it."""
+    story = Story("Workflow")
+    nodes = {"r": {"id": "r", "name": "r", "type": "DAG", "phase": "Failed"}}
+    for at, name in enumerate("ab", 1):
+        nodes[name] = {
+            "name": f"r.{name}",
+            "type": "Pod",
+            "boundaryID": "r",
+            "phase": "Failed",
+            "message": message,
+        }
+        if name in failed:
+            story.starts(at, name, "main", annotations={"workflows.argoproj.io/node-id": name})
+            story.exits(at, name, *((137, "OOMKilled") if name == "a" else (3,)))
+    nodes["a"] |= {"children": ["b"], "message": "OOMKilled"}
+    return story.status(5, phase="Failed", nodes=nodes)
+
+
+def trainjob(spec):
+    story = Story("TrainJob", spec).starts(1, "node-0", "node")
+    return story.exits(2, "node-0", 137, "OOMKilled").ends(3, "Failed")
+
+
+QUOTA = 'Error creating: pods "worker-1" is forbidden: exceeded quota: q, requested: cpu=1, used: cpu=2, limited: cpu=2'
+CASES = {
+    "an evicted Spark executor does not excuse the driver": (
+        spark_ends(spark().loses(5, "exec-1"), 9, 1), "failed", "exit-code", "pod driver"),
+    "a Spark executor on a lost node holds nothing up": (
+        spark_ends(spark().is_cut_off(5, "exec-1"), 900, 0), "succeeded", None, ""),
+    "a Spark executor that cannot start holds nothing up while another works": (
+        spark().waits(5, "exec-1", "ErrImageNeverPull"), "running", None, ""),
+    "Spark executors of which none can start do": (
+        spark().waits(5, "exec-1", "ErrImageNeverPull").loses(6, "exec-2"), "failed", "image-never-pulled", "exec-1"),
+    "a Spark executor that ran out of memory just before explains the driver's exit": (
+        spark_ends(spark().exits(5, "exec-1", 137, "OOMKilled"), 9, 1), "failed", "out-of-memory", "exec-1"),
+    "one that did so long before does not": (
+        spark_ends(spark().exits(5, "exec-1", 137, "OOMKilled"), 900, 1), "failed", "exit-code", "driver"),
+    "a master may crash once for each worker that is lost": (
+        replaces_worker(pytorch(), 100).exits(900, "master", 0).ends(901, "Succeeded"), "succeeded", None, ""),
+    "but not more often": (
+        replaces_worker(pytorch(), 100).crashes(900, "master", 2, 3), "failed", "exit-code", "code 3"),
+    "a slow crash for lack of memory ends the attempt": (
+        pytorch().crashes(9000, "worker", 1, 137, "OOMKilled"), "failed", "out-of-memory", "worker"),
+    "a job with a backoffLimit is left to its operator": (
+        pytorch(backoffLimit=3).crashes(10, "worker", 1).crashes(90, "worker", 2), "running", None, ""),
+    "the master's error is seen before the worker's lack of memory": (
+        pytorch("Never").exits(9, "master", 1).exits(10, "worker", 137, "OOMKilled").ends(10, "Failed"), "failed", "out-of-memory", "worker"),
+    "a deleted worker takes the master with it": (
+        pytorch("Never").loses(9, "worker", evicted=False).exits(10, "master", 1).ends(10, "Failed"), "failed", "deleted", "worker"),
+    "the operator's clearing up is not blamed": (
+        pytorch("Never").exits(9, "master", 1).ends(9, "Failed").loses(9, "worker", evicted=False), "failed", "exit-code", "master"),
+    "nor does it spoil a success": (
+        pytorch().exits(9, "master", 0).loses(9, "worker", 0, evicted=False).ends(9, "Succeeded"), "succeeded", None, ""),
+    "an evicted master that exits with 0 does": (
+        pytorch().loses(9, "master", 0).ends(9, "Succeeded"), "failed", "disrupted", "master"),
+    "a TFJob whose operator replaces a killed pod for ever": (
+        pytorch("Never", "TFJob").exits(9, "worker", 137, "OOMKilled", gone=True).starts(10, "again", name="worker"), "failed", "out-of-memory", "worker"),
+    "a pod that a full quota refuses is waited for": (
+        pytorch().event(1, "FailedCreatePod", QUOTA), "running", "quota-full", "worker-1"),
+    "until it is made": (
+        pytorch().event(1, "FailedCreatePod", QUOTA).starts(60, "worker-1"), "running", None, ""),
+    "or the operator has stopped asking": (
+        pytorch().event(1, "FailedCreatePod", QUOTA).status(3600), "running", None, ""),
+    "a job that its operator rejects and ignores": (
+        Story("MPIJob").event(1, "MPIJobFailedValidation", "no Launcher"), "failed", "resource-invalid", "no Launcher"),
+    "a Ray worker may crash a few times": (
+        ray_with_a_worker_that_crashes(2), "running", "crash-loop", "worker"),
+    "but not for ever": (
+        ray_with_a_worker_that_crashes(5), "failed", "out-of-memory", "worker"),
+    "a RayJob that KubeRay rejects": (
+        Story("RayJob").status(1, jobDeploymentStatus="ValidationFailed", message="no head"), "failed", "resource-invalid", "no head"),
+    "a JobSet names the Job that failed first": (
+        jobset().exits(5, "a", 1).exits(5, "b", 4).ends(6, "Failed", message="failed (first failed job: r-b-0)"), "failed", "exit-code", "pod b"),
+    "a JobSet whose Job is refused": (
+        Story("JobSet").event(1, "JobCreationFailed", 'job "r-a-0" creation failed with error: Job.batch "r-a-0" is invalid: spec'), "failed", "manifest-invalid", "r-a-0"),
+    "a Tekton task whose failure is tolerated is not blamed": (
+        tekton().exits(5, "b", 4).ends(6, "Succeeded", "False", "Failed"), "failed", "exit-code", "code 4"),
+    "a PipelineRun that Tekton rejects": (
+        Story("PipelineRun").ends(1, "Succeeded", "False", "PipelineInvalidGraph", "a cycle"), "failed", "resource-invalid", "a cycle"),
+    "a PipelineRun past its timeout": (
+        tekton().loses(5, "b", evicted=False).ends(6, "Succeeded", "False", "PipelineRunTimeout"), "failed", "pod-deadline", "Timeout"),
+    "an Argo DAG names no child": (dag("a", "b"), "failed", "exit-code", "code 3"),
+    "nor says that a patch is wrong": (
+        dag("a", message="Error applying PodSpecPatch"), "failed", "resource-invalid", "PodSpecPatch"),
+    "or that a pod was refused": (
+        dag("a", message='pods "b" is forbidden: violates PodSecurity "restricted"'), "failed", "pod-security", "restricted"),
+    "Argo waits for a full quota": (
+        Story("Workflow").status(1, phase="Running", nodes={"r": {"phase": "Pending", "message": QUOTA}}), "running", "quota-full", "quota"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("name", CASES)
+async def test_the_outcome(name, order):
+    story, state, rule, words = CASES[name]
+    result = await replay(story.changes, order)
+    assert (result.state, result.verdict and result.verdict[1]) == (state, rule)
+    assert words in (result.facts.message if rule else "")
+    assert rule or set(result.waits) <= {"quota-full"}
+
+
+async def test_a_crash_that_was_got_over_before_an_adoption_is_not_held_against_the_job():
+    story = replaces_worker(pytorch(), 100).status(900)
+    assert (await replay(story.changes, adopt_at=500)).state == "running"
+    assert (await replay(story.crashes(999, "master", 2).changes, adopt_at=500)).state == "failed"
+
+
+@pytest.mark.parametrize(
+    ("story", "field", "key"),
+    [
+        (jobset().exits(5, "b", 137, "OOMKilled").ends(6, "Failed"), "spec.replicatedJobs[1].template.spec.template.spec.containers[0]", "resources"),
+        (tekton().exits(5, "b", 137, "OOMKilled").ends(6, "Succeeded", "False"), "spec.pipelineSpec.tasks[1].taskSpec.steps[0]", "computeResources"),
+        (trainjob({"trainer": {}}), "spec.trainer", "resourcesPerNode"),
+        (trainjob({"trainer": {"resourcesPerNode": {"limits": {"memory": "9Gi"}}}}), None, None),
+        (trainjob({}), None, None),
+        (spark().exits(5, "driver", 137, "OOMKilled").status(6, applicationState={"state": "FAILED"}), None, None),
+    ],
+)  # fmt: skip
+async def test_memory_grows_where_the_manifest_sets_it_or_the_verdict_says_that_it_cannot(
+    story, field, key
+):
+    facts = (await replay(story.changes)).facts
+    judged = verdict(facts, limit=1, growth={"memory": Growth(factor=2, max="8Gi")})
+    assert list(judged.resize) == ([field] if field else [])
+    assert judged.message.endswith("gets 2Gi" if field else "the manifest does not set its size")
+    if field:
+        manifest, kind = copy.deepcopy(story.resource), OperatorConfig().kind_of(story.resource)
+        sizes.apply(manifest, kind, judged.resize)
+        assert dict(sizes.containers(manifest, kind))[field][key]["limits"] == {"memory": "2Gi"}
