@@ -17,6 +17,10 @@ class Request:
         self.query, self.headers = dict(request.query), request.headers
         self.response, self.ended = web.StreamResponse(), asyncio.Event()
         self._request = request
+        self.user = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        """The name in the client's certificate, or else its token."""
+        if certificate := request.get_extra_info("peercert"):
+            self.user = certificate["subject"][0][0][1]
 
     async def write(self, data):
         await self.response.prepare(self._request)

@@ -151,7 +151,9 @@ async def test_what_was_rotated_away_unread_is_a_gap(kubelet, follow, later, los
     await kubelet.print("loss=1\n")
     kubelet.rotate()
     await kubelet.print(*filter(None, [later]))
-    assert await (await follow()).finish() == (f"loss=2\n{GAP}{later}", loss)
+    second = await follow()
+    kubelet.exit()
+    assert await second.finish() == (f"loss=2\n{GAP}{later}", loss)
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,18 @@
 """Sends requests to the API server, as plain JSON over aiohttp.
 
-The Kubernetes library only loads the credentials, from a kubeconfig or from the pod's service
-account. Its client is not used, because a resource can be of any kind, and because `exec` needs a
-WebSocket that can be streamed in both directions.
+The Kubernetes library's client is not used, because a resource can be of any kind, and because
+`exec` needs a WebSocket that can be streamed in both directions.
 
-Every failure is raised as `ApiError`, and no request is repeated here: a caller that wants that
-uses `retry_api_call`. After a 401 the credentials are loaded again, so a new token needs no
-restart.
+Every failure is raised as `ApiError`. A request that is refused with a 401 is repeated once, if the
+credentials can be renewed. No other is repeated here: a caller that wants that uses
+`retry_api_call`.
 """
 
-import asyncio
 import base64
-import importlib
-import importlib.util
 import json
-import os
-import ssl
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from pathlib import Path
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, TypeAlias, TypeVar
 
 import aiohttp
 
@@ -28,10 +20,11 @@ from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.retrying import Retrier
 from refloat_executor.backends.kubernetes.client.connector import Connector
+from refloat_executor.backends.kubernetes.client.credentials import OWN_NAMESPACE, Credentials
 
+T = TypeVar("T")
 Params: TypeAlias = Sequence[tuple[str, str]]
 
-_OWN_NAMESPACE: Final = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CALL_TIMEOUT: Final = aiohttp.ClientTimeout(total=40, sock_connect=5)
 _READ_BUFFER: Final = 2 << 20
 """As in the library's own sessions. It holds the largest object that etcd stores by default."""
@@ -60,24 +53,21 @@ class Api:
     """A pool of connections to one API server. Call `open` before anything else."""
 
     namespace: str
-    _credentials_expired = False
-    _loaded_at = 0.0
 
     async def open(self, namespace: str | None) -> None:
         """Load the credentials, or raise Refused. `namespace` overrides the one that they name."""
-        self._library = await asyncio.to_thread(_import_library)
+        self._credentials = Credentials()
         try:
-            default_namespace = await self._load_credentials()
-            tls = _tls_context(self._configuration)
+            await self._credentials.load()
         except Exception as error:  # The loaders raise whatever a bad file or plug-in makes them.
             raise Refused(
                 "invalid",
                 f"cannot load the Kubernetes configuration: {error}. Set KUBECONFIG to a "
                 "kubeconfig file, or use --backend process.",
             ) from None
-        self.namespace = namespace or default_namespace
+        self.namespace = namespace or self._credentials.namespace
         # Connections are not limited, because each running pod holds one for its log.
-        self._connector = Connector(ssl=tls, limit=0)
+        self._connector = Connector(limit=0)
         self._session = aiohttp.ClientSession(
             connector=self._connector,
             trust_env=True,  # HTTPS_PROXY and NO_PROXY apply, as they do to kubectl.
@@ -92,7 +82,7 @@ class Api:
     def account(self) -> str | None:
         """The name of the executor's service account, if the executor runs in a pod."""
         with suppress(OSError, ValueError, KeyError, IndexError):
-            claims = _OWN_NAMESPACE.with_name("token").read_text().split(".")[1]
+            claims = OWN_NAMESPACE.with_name("token").read_text().split(".")[1]
             return str(json.loads(base64.urlsafe_b64decode(claims + "=="))["sub"]).split(":")[3]
         return None
 
@@ -117,31 +107,34 @@ class Api:
         self, path: str, params: Params
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         """Open a WebSocket with the channel protocol that `exec` uses."""
-        with _as_api_errors(), self._noting_expiry():
-            async with self._session.ws_connect(
-                self._configuration.host + path,
-                params=list(params),
-                protocols=["v4.channel.k8s.io"],
-                max_msg_size=0,
-                **await self._request_options(),
-            ) as websocket:
+
+        def connect(url: str, options: dict[str, Any]) -> Awaitable[Any]:
+            return self._session.ws_connect(
+                url, params=list(params), protocols=["v4.channel.k8s.io"], max_msg_size=0, **options
+            )
+
+        with _as_api_errors():
+            async with await self._authenticated(connect, path) as websocket:
                 yield websocket
 
     @asynccontextmanager
     async def _request(
         self, method: str, path: str, params: Params, body: Json, timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        url = self._configuration.host + path
-        options = await self._request_options()
-        if method == "PATCH":
-            options["headers"]["Content-Type"] = "application/merge-patch+json"
-        with _as_api_errors():
-            async with self._session.request(
+        kind = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
+
+        async def send(url: str, options: dict[str, Any]) -> aiohttp.ClientResponse:
+            options = options | {"headers": options["headers"] | kind}
+            response = await self._session.request(
                 method, url, params=list(params), json=body, timeout=timeout, **options
-            ) as response:
-                if response.status >= 400:
-                    self._credentials_expired = self._credentials_expired or response.status == 401
+            )
+            if response.status >= 400:
+                async with response:
                     raise await _error_from(response)
+            return response
+
+        with _as_api_errors():
+            async with await self._authenticated(send, path) as response:
                 try:
                     yield response
                 finally:
@@ -151,46 +144,24 @@ class Api:
                     if response.connection and response.connection.transport:
                         response.connection.transport.abort()
 
-    @contextmanager
-    def _noting_expiry(self) -> Iterator[None]:
+    async def _authenticated(
+        self, send: Callable[[str, dict[str, Any]], Awaitable[T]], path: str
+    ) -> T:
+        """Call `send` with the URL and the credentials, and renew those if they are refused."""
+        credentials = self._credentials
+        options = await credentials.options()
         try:
-            yield
-        except aiohttp.WSServerHandshakeError as error:
-            self._credentials_expired = self._credentials_expired or error.status == 401
+            return await send(credentials.host + path, options)
+        except (ApiError, aiohttp.WSServerHandshakeError) as error:
+            if error.status != 401 or not await credentials.renew(options):
+                raise
+        except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+            # A proxy in front of the server refuses an expired certificate by ending the
+            # connection. That looks like any other break, so the request is not repeated.
+            if credentials.has_certificate and type(error) is not aiohttp.ClientConnectorError:
+                await credentials.renew(options)
             raise
-
-    async def _request_options(self) -> dict[str, Any]:
-        """The options of a request. After a 401, the credentials are reloaded first."""
-        # At most once a second, since loading may run a credential plug-in.
-        if self._credentials_expired and time.monotonic() - self._loaded_at > 1:
-            self._loaded_at = time.monotonic()
-            # If the reload fails, the 401 that follows tells the user more than this error would.
-            with suppress(Exception):
-                await self._load_credentials()
-        settings = await self._configuration.auth_settings()
-        return {
-            "headers": {auth["key"]: auth["value"] for auth in settings.values() if auth["value"]},
-            "proxy": self._configuration.proxy,
-            "server_hostname": self._configuration.tls_server_name,
-        }
-
-    async def _load_credentials(self) -> str:
-        """Load the configuration, and return the namespace that it names."""
-        config = self._library.config
-        configuration = self._library.client.Configuration()
-        path = os.environ.get("KUBECONFIG")
-        if not path and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(configuration)
-            namespace = _OWN_NAMESPACE.read_text().strip()
-        else:
-            loader = await config.load_kube_config(
-                path or "~/.kube/config", client_configuration=configuration, persist_config=False
-            )
-            namespace = loader.current_context["context"].get("namespace", "default")
-        self._configuration = configuration
-        self._loaded_at = time.monotonic()
-        self._credentials_expired = False
-        return namespace
+        return await send(credentials.host + path, await credentials.options())
 
 
 retry_api_call: Final = Retrier(
@@ -201,24 +172,6 @@ retry_api_call: Final = Retrier(
     retry_after=lambda error: error.retry_after if isinstance(error, ApiError) else 0,
 ).retry_until_answered
 """Repeats a call for as long as the API server is down, because pods run on through an outage."""
-
-
-def _import_library() -> Any:
-    # kfp pins `kubernetes` to a release that has no `aio`. The package `kubernetes_asyncio` is the
-    # same client under another name.
-    name = "kubernetes.aio" if importlib.util.find_spec("kubernetes.aio") else "kubernetes_asyncio"
-    return importlib.import_module(name)
-
-
-def _tls_context(configuration: Any) -> ssl.SSLContext:
-    """The certificate authority and the client certificate that the configuration names."""
-    context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-    if configuration.cert_file:
-        context.load_cert_chain(configuration.cert_file, configuration.key_file)
-    if not configuration.verify_ssl:  # The kubeconfig says `insecure-skip-tls-verify`.
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
 
 
 @contextmanager
