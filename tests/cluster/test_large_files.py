@@ -11,7 +11,7 @@ import s3fs
 
 from tests.support.kubernetes import NODE_IP
 from tests.support.nats import free_port
-from tests.support.pipelines import verdicts
+from tests.support.pipelines import stored_files, verdicts
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
@@ -116,15 +116,49 @@ async def bucket(cluster, tmp_path, monkeypatch):
     shutil.rmtree(data, ignore_errors=True)
 
 
-async def test_by_relay(start, runner, cli, nats, tmp_path):
+async def test_by_relay(start, runner, cluster, cli, nats, tmp_path):
+    async def saves():
+        return [path for path in stored_files(tmp_path) if path.suffix == ".saved"]
+
     await pass_a_gigabyte(start, runner, cli, nats)
+    await save_a_checkpoint_while_it_is_replaced(runner, cluster, saves)
     shutil.rmtree(tmp_path / "home/store")
 
 
-async def test_direct(bucket, start, runner, cli, nats, tmp_path):
+async def test_direct(bucket, start, runner, cluster, cli, nats, tmp_path):
     executor = await pass_a_gigabyte(start, runner, cli, nats)
     assert counter(executor, "io", "wchar") < 100_000_000, "the bytes skip the executor"
     await check_checkpoints_credentials_and_links(runner, tmp_path)
+    await save_a_checkpoint_while_it_is_replaced(
+        runner, cluster, lambda: asyncio.to_thread(bucket.glob, "runs/**/*.saved")
+    )
+
+
+async def save_a_checkpoint_while_it_is_replaced(runner, cluster, saves):
+    """The task replaces its large file while that is being saved, and is then killed."""
+    run_id = await runner.submit("""
+        tasks:
+          fit:
+            image: "python:3.11"
+            checkpoint: {every: 1s}
+            script: |
+              cd "$REFLOAT_CHECKPOINT"
+              [ $REFLOAT_ATTEMPT = 1 ] || { stat -c %s weights; tail -c 4 weights; exit; }
+              while true; do
+                truncate -s 30M new; echo end >> new; mv new weights; echo written; sleep 0.5
+              done
+        """)
+    await runner.printed(run_id, "fit", "written")
+    markers = set(await saves())
+    wanted = len(markers) + 2  # The next save may have begun before the file was there.
+
+    async def has_saved():
+        markers.update(await saves())
+        return len(markers) >= wanted
+
+    await eventually(has_saved)
+    await cluster.do("delete", "pod", await cluster.pod_of("fit"), "--force", "--grace-period=0")
+    assert await runner.log(await runner.wait(run_id), "fit") == "31457284\nend\n"
 
 
 async def check_checkpoints_credentials_and_links(runner, tmp_path):

@@ -9,6 +9,7 @@ backends/kubernetes/transfer/direct.py.
 
 import fcntl
 import os
+import resource
 import sys
 import threading
 from pathlib import Path
@@ -46,7 +47,11 @@ def handle(request: Json) -> Json:
         return collector.collect(), collector.undeclared
     if request["verb"] == "checkpoint":
         folder, scratch = root / "checkpoint", root / "scratch/checkpoint"
-        return save_stable_copy(folder, scratch, store, request["key"], request["last"])
+        # Each large file is held open while it is stored.
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        key, last = request["key"], request["last"]
+        return save_stable_copy(folder, scratch, store, key, last, in_place=True)
     for place, uri in request["inputs"].items():
         fetch_artifact(ContentStore(store), uri, root / place)
     return None

@@ -29,6 +29,8 @@ fingerprint is still that one. It returns the fingerprint of what the store then
 
 _MARKER: Final = ".saved"
 """The suffix of the file that marks a save as complete. It holds `_dependencies_digest`."""
+_FIRST_RETRY_DELAY: Final[float] = 30
+"""Seconds until a failed save is tried again. The task may just have been writing a large file."""
 
 log = structlog.get_logger()
 
@@ -71,8 +73,8 @@ class Checkpoints:
         if self._loop:
             await asyncio.shield(self._loop)
 
-    async def save(self) -> None:
-        """Save the folder now, if it has changed since the last save."""
+    async def save(self) -> bool:
+        """Save the folder now, if it has changed since the last save. Returns False on failure."""
         async with self._saving:
             # The names sort by attempt and then by time, so the greatest is the newest.
             name = f"{self._attempt.request.attempt:09}-{time.time_ns()}"
@@ -96,13 +98,21 @@ class Checkpoints:
                 )
                 with suppress(Exception):
                     await asyncio.to_thread(_remove_unfinished, self._store, self._prefix, name)
+                return False
+            return True
 
     async def _save_at_intervals(self) -> None:
+        every = self._attempt.task.checkpoint_every or 0
+        pause, retry_delay = every, _FIRST_RETRY_DELAY
         while True:
-            await aio.wait_for_event(self._stopping, self._attempt.task.checkpoint_every or 0)
+            await aio.wait_for_event(self._stopping, pause)
             if self._stopping.is_set():
                 return
-            await self.save()
+            if await self.save():
+                pause, retry_delay = every, _FIRST_RETRY_DELAY
+            else:
+                pause = min(retry_delay, every)
+                retry_delay = 2 * pause
 
 
 async def clear_checkpoints(attempt: AttemptContext) -> None:

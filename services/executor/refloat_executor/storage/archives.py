@@ -4,6 +4,7 @@ Both directions work a piece at a time, so memory use does not grow with the siz
 file is hashed on its way.
 """
 
+import asyncio
 import hashlib
 import os
 import shutil
@@ -19,7 +20,7 @@ from refloat.protocol import tar
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.file_trees import Tree, check_depth
 from refloat.protocol.internal import Member
-from refloat_executor.storage.disk import copy_stream
+from refloat_executor.storage.disk import copy_stream, discard
 
 BLOCK: Final = 64 * limits.KIB
 """An archive is padded to a multiple of this, so that `dd` in a pod can read an exact length."""
@@ -70,6 +71,49 @@ class Archive:
             yield bytes(min(_PIECE, left - start))
 
 
+class Unpacker:
+    """Unpacks an archive into `folder` as it arrives, so that the disk holds its files only once.
+
+    Call `feed` with each piece, and then `finish`, or else `abandon`.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        reading, writing = os.pipe()
+        self._pipe, self._pending = os.fdopen(writing, "wb"), bytearray()
+        self._unpacking = asyncio.create_task(asyncio.to_thread(self._unpack, reading, folder))
+
+    async def feed(self, data: bytes) -> None:
+        self._pending += data
+        if len(self._pending) >= limits.MIB:  # A thread for each piece would be slow.
+            piece, self._pending = self._pending, bytearray()
+            await asyncio.to_thread(self._pipe.write, piece)
+
+    async def finish(self) -> dict[Path, str]:
+        """Returns or raises as `extract` does."""
+        await asyncio.to_thread(self._close)
+        return await asyncio.shield(self._unpacking)
+
+    async def abandon(self) -> None:
+        """Wait until nothing writes to the folder any more."""
+        with suppress(Exception):
+            await self.finish()
+
+    def _close(self) -> None:
+        if not self._pipe.closed:
+            with self._pipe:
+                self._pipe.write(self._pending)
+
+    @staticmethod
+    def _unpack(reading: int, folder: Path) -> dict[Path, str]:
+        with os.fdopen(reading, "rb") as stream:
+            try:
+                discard(folder)
+                return extract(stream, folder.parent, folder.name)
+            finally:
+                while stream.read(_PIECE):  # The writer would block on a pipe that nobody reads.
+                    pass
+
+
 def extract(stream: IO[bytes], folder: Path, top: str) -> dict[Path, str]:
     """Unpack an archive whose entries are all in `top`, into `folder`.
 
@@ -86,7 +130,7 @@ def extract(stream: IO[bytes], folder: Path, top: str) -> dict[Path, str]:
         check_depth(name.partition("/")[2])
         return folder / name
 
-    with tarfile.open(fileobj=stream, mode="r:") as archive:
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=BLOCK) as archive:
         while entry := archive.next():
             path = inside(entry.name)
             (path if entry.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
@@ -102,8 +146,7 @@ def extract(stream: IO[bytes], folder: Path, top: str) -> dict[Path, str]:
                 fix = "An output holds only files and folders, or links to them."
                 raise Invalid(f"{quote(entry.name)} is a special file", fix)
         # tarfile accepts an archive that is truncated between two entries, so look for the end
-        # mark.
-        stream.seek(archive.offset)
-        if stream.read(1024) != bytes(1024):
+        # mark. It has read the first of the mark's two blocks.
+        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("it has no end mark")
     return digests

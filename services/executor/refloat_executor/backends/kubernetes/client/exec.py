@@ -7,6 +7,7 @@ standard input, standard output, standard error, or the command's final status.
 import asyncio
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Final
 
@@ -69,13 +70,15 @@ async def exec_script(
                     if inspect.isawaitable(taken := stdout(data)):
                         await taken
                 elif channel in received:
-                    received[channel] = (received[channel] + data)[-_KEPT_BYTES:]
+                    # Empty lines only show that a script is alive, and must not push an error out.
+                    text = re.sub(rb"\n+", b"\n", received[channel] + data)
+                    received[channel] = text[-_KEPT_BYTES:]
         finally:
             await aio.cancel_and_wait(sending)
     if not received[_STATUS]:
         raise ApiError(None, "Unreachable", "the connection to the pod was cut")
     status = json.loads(received[_STATUS])
-    if status.get("reason") == "NonZeroExitCode" and received[_STDERR]:
+    if status.get("reason") == "NonZeroExitCode" and received[_STDERR].strip():
         raise CommandFailed(received[_STDERR].decode(errors="replace").strip())
     if status.get("status") != "Success":
         raise ApiError(500, "ExecFailed", status.get("message", ""))

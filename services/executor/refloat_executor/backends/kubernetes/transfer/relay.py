@@ -1,62 +1,36 @@
 """The relay route: files pass through the executor, as tar streams to and from the helpers.
 
 The helpers need only a shell and the tools of busybox, and no access to the store. Streams are sent
-in pieces and received into a file, so the executor's memory does not grow with an artifact's size.
+in pieces and unpacked as they arrive, so the executor's memory does not grow with their size.
 """
 
 import asyncio
 import shlex
 import tarfile
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Final
 
-from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
-from refloat.protocol.file_trees import LINK_SUFFIX, Tree
+from refloat.protocol.file_trees import Tree
 from refloat.protocol.internal import Member
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec_script
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, DRAINED, FILL, OPEN_GATE, ROOT
+from refloat_executor.backends.kubernetes.transfer import checkpoint_script
 from refloat_executor.failures import Failed, facts
 from refloat_executor.metrics.meter import Meter, path_in_outputs
 from refloat_executor.render import Launch
-from refloat_executor.storage import disk, stable_copy
-from refloat_executor.storage.archives import BLOCK, Archive, extract
+from refloat_executor.storage import disk
+from refloat_executor.storage.archives import BLOCK, Archive, Unpacker
 from refloat_executor.storage.content import ContentStore, Damaged
 from refloat_executor.storage.owners import CONTENT
 from refloat_executor.storage.store import members
 
 _END_MARKER: Final = "inputs/.whole"
-_SNAPSHOT: Final = f"""
-cd {ROOT}
-fingerprint() {{ find checkpoint -exec stat -c '%n %s %y %i' {{}} + | md5sum | cut -c-32; }}
-for try in $(seq {stable_copy.TRIES}); do
-    before=$(fingerprint)
-    [ "$before" = "$last" ] && exec echo "$last"
-    rm -rf scratch/checkpoint
-    if cp -Rp checkpoint scratch/ && [ "$(fingerprint)" = "$before" ]; then
-        find scratch/checkpoint -type l -exec sh -ec \\
-            'for l; do printf %s "$(readlink "$l")" > "$l{LINK_SUFFIX}"; rm "$l"; done' sh {{}} +
-        exec echo "$before"
-    fi
-    sleep {stable_copy.PAUSE}
-done
-echo the folder kept changing while it was copied >&2
-exit 1
-"""
-"""Copies the checkpoint folder as it was at one moment, and prints its fingerprint.
-
-It is `stable_copy` as a shell script, for a helper that has no Python. The caller sets `$last` to
-the fingerprint of the last save, and nothing is copied if that is unchanged.
-"""
-_RESTORE_LINKS: Final = f"""
-find {ROOT}/checkpoint -name '*{LINK_SUFFIX}' -exec sh -ec \\
-    'for f; do ln -sfn -- "$(cat "$f")" "${{f%{LINK_SUFFIX}}}"; rm "$f"; done' sh {{}} +
-"""
-"""Turns the files that stand for symbolic links in a saved checkpoint back into links."""
 
 
 class RelayRoute:
@@ -85,7 +59,7 @@ class RelayRoute:
                 f"dd bs={BLOCK} count={archive.blocks} iflag=fullblock 2>/dev/null "
                 f"| {{ tar -xo -C {ROOT} && cat >/dev/null; }}",
                 f"rm {ROOT}/{_END_MARKER}",
-                _RESTORE_LINKS if "checkpoint" in launch.inputs else "",
+                checkpoint_script.RESTORE_LINKS if "checkpoint" in launch.inputs else "",
                 OPEN_GATE,
             ]
             await exec_script(self._api, self._pod_path, FILL, "\n".join(steps), archive.pieces())
@@ -125,13 +99,23 @@ class RelayRoute:
         """Store the checkpoint under `key` unless its fingerprint is `last`. Returns the
         fingerprint.
         """
-        output = bytearray()
-        await exec_script(
-            self._api, self._pod_path, DRAIN, f"last={last}{_SNAPSHOT}", None, output.extend
-        )
-        if (fingerprint := "".join(filter(str.isalnum, output.decode()))) != last:
-            folder = await self._receive(f"{ROOT}/scratch", "checkpoint")
+        folder, head = self._attempt.folder / "checkpoint", bytearray()
+        script = f"last={last}{checkpoint_script.SEND}"
+
+        async def receive(data: bytes) -> None:
+            missing = checkpoint_script.FINGERPRINT_BYTES - len(head)
+            head.extend(data[:missing])
+            await unpacker.feed(data[missing:])
+
+        try:
+            async with _unpacking(folder) as unpacker:
+                await exec_script(self._api, self._pod_path, DRAIN, script, None, receive)
+                if (fingerprint := head.decode()) == last:
+                    return last
+                await unpacker.finish()
             await asyncio.to_thread(self._attempt.executor.store.put_path, folder, key)
+        finally:
+            await asyncio.to_thread(disk.discard, folder)
         return fingerprint
 
     async def measure(self, meter: Meter, *, final: bool) -> None:
@@ -179,9 +163,10 @@ class RelayRoute:
                 source = source or await self._attempt.fetch(uri, place)
                 tree += await asyncio.to_thread(_content_tree, content, found[0], place, source)
             else:
-                tree += await asyncio.to_thread(
-                    _local_tree, place, await self._attempt.fetch(uri, place)
-                )
+                key = content.store.key_of(uri) if place == "checkpoint" else None
+                source = content.store.local_path(key) if key else None
+                source = source or await self._attempt.fetch(uri, place)
+                tree += await asyncio.to_thread(_local_tree, place, source)
         return tree
 
     async def _receive(self, parent: str, name: str, then: str = "") -> Path:
@@ -190,20 +175,10 @@ class RelayRoute:
         `then` is appended to the tar command.
         """
         folder = self._attempt.folder / name
-        pending = bytearray()
-
-        async def write(data: bytes, *, is_last: bool = False) -> None:
-            pending.extend(data)
-            if is_last or len(pending) >= limits.MIB:  # A thread for each piece would be slow.
-                await asyncio.to_thread(spool.write, bytes(pending))
-                pending.clear()
-
-        # Opening truncates what an earlier try has left, which may be large.
-        with await asyncio.to_thread(lambda: folder.with_suffix(".tar").open("wb")) as spool:
+        async with _unpacking(folder) as unpacker:
             script = f"tar -ch -C {parent} {name}{then}"
-            await exec_script(self._api, self._pod_path, DRAIN, script, None, write)
-            await write(b"", is_last=True)
-        digests = await asyncio.to_thread(_unpack, folder)
+            await exec_script(self._api, self._pod_path, DRAIN, script, None, unpacker.feed)
+            digests = await unpacker.finish()
         if name == "outputs":
             self._attempt.digests = digests
         return folder
@@ -238,14 +213,12 @@ def _content_tree(content: ContentStore, digest: str, place: str, source: Path) 
     ]
 
 
-def _unpack(folder: Path) -> dict[Path, str]:
-    """Unpack the tar file beside `folder`, and return the digest of each file."""
-    disk.discard(folder)
-    spool = folder.with_suffix(".tar")
-    with spool.open("rb") as stream:
-        try:
-            digests = extract(stream, folder.parent, folder.name)
-        except tarfile.TarError as error:
-            raise ApiError(None, "Unreachable", f"the stream was cut short: {error}") from None
-    spool.unlink()
-    return digests
+@asynccontextmanager
+async def _unpacking(folder: Path) -> AsyncIterator[Unpacker]:
+    unpacker = Unpacker(folder)
+    try:
+        yield unpacker
+    except tarfile.TarError as error:
+        raise ApiError(None, "Unreachable", f"the stream was cut short: {error}") from None
+    finally:
+        await unpacker.abandon()
