@@ -57,7 +57,7 @@ async def test_a_run_is_submitted_and_followed_from_outside(deployed, tmp_path):
         assert "The slope is 3" in await runner.log(run, "report")
 
         run = await runner.run(
-            "tasks: {t: {script: \"id -u; python3 -c 'import cmaes, s3fs, sklearn'\"}}"
+            "tasks: {t: {script: \"id -u; python3 -c 'import adlfs, cmaes, gcsfs, s3fs, sklearn'\"}}"
         )
         assert (run.state, await runner.log(run, "t")) == ("succeeded", "10001\n")
 

@@ -17,6 +17,9 @@ def isolate(monkeypatch, folder):
     monkeypatch.setenv("REFLOAT_HOME", str(folder / "home"))
     monkeypatch.setenv("KUBECONFIG", str(folder / "no-kubeconfig"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    # The buckets' libraries must not ask a cloud's metadata server, or report their use.
+    for name in ("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK", "DO_NOT_TRACK", "AZURE_STORAGE_ANON"):
+        monkeypatch.setenv(name, "true")
     monkeypatch.setenv("REFLOAT_HTTP_PORT", "0")
     monkeypatch.setenv("SCRATCH", str(folder))
     # Tasks that were written for a container signal through $SCRATCH too.

@@ -9,14 +9,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
-from refloat.common import limits
+from refloat.common import buckets, limits
 from refloat.common.model import Json
-from refloat.common.problems import Problem, quote
+from refloat.common.problems import Invalid, Problem, quote
+from refloat.common.values import artifacts_in
 from refloat.documents import yaml_tree
 from refloat.documents.fields import MAX_PROBLEMS, Problems, TooManyProblems
 from refloat.expressions.budget import Budget
-from refloat.plan.model import BackendName, Origin, Plan
-from refloat.plan.static_inputs import static_nodes
+from refloat.plan.model import BackendName, Origin, Plan, Task
+from refloat.plan.static_inputs import every_node, static_nodes
 from refloat.protocol.bundles import Files
 from refloat.protocol.internal import Declared
 from refloat.validation.tasks import Validator
@@ -109,6 +110,7 @@ def compile_source(
                 notes=context.notes,
             )
             _validate(plan, compiled.params, context, problems)
+            _check_imports(plan, compiled.params, problems)
             fit_to_capabilities(plan, context.capabilities, problems)
         if not problems:
             apply_defaults(plan, context.environment.config, context.capabilities)
@@ -134,6 +136,20 @@ def _validate(
         forbidden = findings.forbidden if context.capabilities.enforces_restrictions else []
         for found in findings.invalid + forbidden:
             problems.add(Origin(**dict(found)), found.message, found.fix)
+
+
+def _check_imports(plan: Plan, params: dict[str, Json], problems: Problems) -> None:
+    """Report the artifacts that a task will open, and that no executor could fetch."""
+    if not any(isinstance(node.body, Task) and node.body.imports for node in every_node(plan)):
+        return
+    for body, known, may_run in static_nodes(plan, params, with_imports=True):
+        names = body.imports if may_run and isinstance(body, Task) else []
+        for artifact in artifacts_in([known.get(name) for name in names]):
+            try:
+                buckets.check_importable(str(artifact["uri"]))
+            except Invalid as error:
+                message = f"cannot fetch {artifact['uri']}: {error.message}"
+                problems.add(body.origin(), message, error.fix)
 
 
 def _sorted_by_position(problems: list[Problem]) -> list[Problem]:

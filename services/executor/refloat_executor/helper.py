@@ -17,6 +17,7 @@ from typing import Final
 
 from pydantic_core import from_json, to_json
 
+from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.plan.model import Task
 from refloat.protocol.events import Stage
@@ -60,6 +61,7 @@ def handle(request: Json) -> Json:
 def main() -> None:
     request = from_json(sys.stdin.buffer.readline())
     os.umask(0)  # The task may run as another user.
+    stage: Stage = "prepare" if request["verb"] == "fetch" else "collect"
     done = threading.Event()
     heartbeat = threading.Thread(target=_send_heartbeats, args=[done])
     heartbeat.start()
@@ -70,8 +72,10 @@ def main() -> None:
         answer = {"result": handle(request)}
     except Failed as failure:
         answer = {"facts": failure.facts}
+    except Refused as error:
+        fix = "Check that REFLOAT_DIRECT_IMAGE has the extra, and the settings, for the store."
+        answer = {"facts": facts(stage, "HelperFailed", error.message, fix=fix)}
     except Exception as error:  # Each fsspec driver raises its own error types.
-        stage: Stage = "prepare" if request["verb"] == "fetch" else "collect"
         fix = "Check that pods can reach the store, with the settings in REFLOAT_DIRECT_SECRET."
         answer = {"facts": facts(stage, "StorageError", str(error), fix=fix)}
     finally:

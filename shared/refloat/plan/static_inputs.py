@@ -8,9 +8,9 @@ reaches that node.
 Large loops and recursive graphs are only sampled. The executor checks every attempt again anyway.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TypeAlias
 
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
@@ -44,6 +44,10 @@ _SAMPLE_RUN: Final = {
 """Made-up values for `run` and `node`, so that terms which read them can be evaluated."""
 
 
+_Pending: TypeAlias = tuple[NodeSpec, dict[str, Json], bool]
+"""A node to look at, what is known in its scope, and whether it may run."""
+
+
 class StaticNode(NamedTuple):
     """One use of a task or a resource, with what is known about it at submission."""
 
@@ -54,24 +58,29 @@ class StaticNode(NamedTuple):
     """False if a condition already rules the node out, and for a search's later samples."""
 
 
-def static_nodes(plan: Plan, params: dict[str, Json]) -> Iterator[StaticNode]:
+def static_nodes(
+    plan: Plan, params: dict[str, Json], *, with_imports: bool = False
+) -> Iterator[StaticNode]:
     """Yield each task and resource that can be reached from the plan's entry graph.
 
     A body is yielded once for each loop item or call that is looked at, with the inputs of that
-    use.
+    use. With `with_imports`, the outputs of nodes that run nothing are known too, such as the
+    artifact of a KFP importer.
     """
+
+    def enter(name: str, scope: dict[str, Json], may_run: bool) -> list[_Pending]:
+        if with_imports:
+            scope = scope | {"tasks": _results_without_work(plan, name, scope)}
+        return [(node, scope, may_run) for node in plan.graphs[name].nodes.values()]
+
     uses: dict[str, set[str]] = {plan.entry: set()}
-    pending = [
-        (node, {"params": params, **_SAMPLE_RUN}, True)
-        for node in plan.graphs[plan.entry].nodes.values()
-    ]
+    pending = enter(plan.entry, {"params": params, **_SAMPLE_RUN}, True)
     for node, scope, may_run in pending:  # The list grows as calls and loops are expanded.
         # The sample run is hidden from `when`, so that its made-up values rule out no node.
         if node.when is not None and _evaluate_if_known(node.when, {**scope, "run": {}}) is False:
             scope = {}
             may_run = False
-        values = {name: _evaluate_if_known(term, scope) for name, term in node.inputs.items()}
-        inputs = {name: value for name, value in values.items() if value is not ABSENT}
+        inputs = _known(node.inputs, scope)
         match node.body:
             case Loop(each=each):
                 pending += ((each, inner, may_run) for inner in _item_scopes(scope, inputs))
@@ -91,7 +100,7 @@ def static_nodes(plan: Plan, params: dict[str, Json]) -> Iterator[StaticNode]:
                 use = digest([inner, may_run])
                 if use not in seen and len(seen) < _MAX_GRAPH_USES:
                     seen.add(use)
-                    pending += ((each, inner, may_run) for each in plan.graphs[name].nodes.values())
+                    pending += enter(name, inner, may_run)
             case body:
                 yield StaticNode(body, inputs, may_run)
 
@@ -106,9 +115,25 @@ def every_node(plan: Plan) -> Iterator[NodeSpec]:
                 yield node
 
 
+def _results_without_work(plan: Plan, graph: str, scope: dict[str, Json]) -> dict[str, Json]:
+    """Return the known results of those nodes of `graph` that call a graph with no nodes."""
+    results = {}
+    for name, node in plan.graphs[graph].nodes.items():
+        if isinstance(node.body, Call) and not (called := plan.graphs[node.body.graph]).nodes:
+            outputs = _known(called.outputs, {"params": _known(node.inputs, scope)})
+            if node.when is None and outputs.keys() == called.outputs.keys():
+                results[name] = {"outputs": outputs}
+    return results
+
+
+def _known(terms: Mapping[str, Term], scope: dict[str, Json]) -> dict[str, Json]:
+    values = {name: _evaluate_if_known(term, scope) for name, term in terms.items()}
+    return {name: value for name, value in values.items() if value is not ABSENT}
+
+
 def _item_scopes(scope: dict[str, Json], inputs: dict[str, Json]) -> list[dict[str, Json]]:
     """Return a scope for each known item of a loop, or else one scope with no item."""
-    outer = {"params": scope.get("params", {}), **_SAMPLE_RUN}
+    outer = {"params": scope.get("params", {}), "tasks": scope.get("tasks", {}), **_SAMPLE_RUN}
     items = inputs["items"][:_MAX_LOOP_ITEMS] if isinstance(inputs.get("items"), list) else []
     return [outer | {"item": item, "index": n} for n, item in enumerate(items)] or [outer]
 
@@ -124,6 +149,8 @@ def _evaluate_if_known(term: Term, scope: dict[str, Json]) -> Json:
         root = address[0]
         if root in ("run", "params"):  # These two may be known only in part.
             return len(address) > 1 and address[1] in scope.get(root, ())
+        if root == "tasks":
+            return address[2:3] == ("outputs",) and address[1] in scope.get(root, ())
         return root in scope
 
     if all(map(is_known, addresses(term))):

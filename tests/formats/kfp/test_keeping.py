@@ -49,7 +49,6 @@ async def test_an_import_that_cannot_be_fetched_fails_its_reader(refloat, tmp_pa
     for uri, phrase in (
         (f"{tmp_path}/data", "no such file"),
         ("minio://bucket/data", "no MinIO server"),
-        ("oci://registry.invalid/model", "cannot unpack an image"),
     ):
         run = await run_kfp(refloat, "keeping:counts", {"uri": uri}, "failed")
         assert phrase in run.cause.message

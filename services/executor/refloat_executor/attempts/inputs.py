@@ -11,6 +11,7 @@ import re
 from contextlib import suppress
 from typing import Final
 
+from refloat.common import buckets
 from refloat.common.model import Json, Model
 from refloat.common.problems import Invalid
 from refloat.common.values import artifacts_in
@@ -60,9 +61,11 @@ async def _prepare_external(attempt: AttemptContext, artifact: Json, is_needed: 
     `is_needed` means that the task expects a local file, and will not fetch the URI itself.
     """
     executor, uri, version = attempt.executor, str(artifact["uri"]), None
-    # KFP would unpack the image, and the task relies on that.
-    if is_needed and uri.startswith("oci://"):
-        raise _unavailable(uri, Invalid("Refloat cannot unpack an image", "Import from a bucket."))
+    try:
+        if is_needed:
+            buckets.check_importable(uri)
+    except Invalid as error:
+        raise _unavailable(uri, error) from None
     if path := external_artifacts.local_path(uri):
         artifact["uri"] = str(path)  # An SDK takes only a path without `file://` for a local one.
         is_readable = isinstance(attempt.request.body, Task) and can_read(
@@ -128,7 +131,7 @@ def explain_error(error: Exception) -> tuple[str, str]:
         return error.message, error.fix
     reason = getattr(error, "strerror", None) or str(error) or repr(error)
     if isinstance(error, ImportError):
-        return reason, "Install that for the executor. For S3: pip install 'refloat[s3]'."
+        return reason, "Install that for the executor."
     return reason, "Check that it exists, and that the executor can read it."
 
 

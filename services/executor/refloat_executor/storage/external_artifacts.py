@@ -12,8 +12,9 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
+from refloat.common import buckets
 from refloat.common.problems import Invalid
 from refloat.plan.identity import digest
 from refloat.protocol.bundles import inner_path
@@ -23,9 +24,6 @@ from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.store import versions
 from refloat_executor.storage.transfer_turns import turn_for
 
-_PROTOCOLS: Final = {"s3": "s3", "minio": "s3", "gs": "gs"}
-"""The fsspec protocol for each URI scheme that names a bucket."""
-
 
 def local_path(uri: str) -> Path | None:
     """The path that `uri` names, if it is an absolute path or a `file://` URI."""
@@ -33,7 +31,7 @@ def local_path(uri: str) -> Path | None:
 
 
 def is_in_bucket(uri: str) -> bool:
-    return uri.partition("://")[0] in _PROTOCOLS
+    return buckets.driver_for(uri) is not None
 
 
 def bucket_version(uri: str) -> str:
@@ -121,6 +119,9 @@ def _objects(uri: str) -> tuple[Any, str, dict[str, str]]:
     """A bucket's file system, the path in it, and the version of each object at that path."""
     import fsspec
 
+    buckets.check_importable(uri)
+    driver = buckets.driver_for(uri)
+    assert driver is not None
     scheme, _, root = uri.rstrip("/").partition("://")
     endpoints = (os.environ.get(name) for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"))
     if scheme == "minio" and not any(
@@ -128,7 +129,7 @@ def _objects(uri: str) -> tuple[Any, str, dict[str, str]]:
     ):
         fix = "Set AWS_ENDPOINT_URL for the executor to the MinIO server."
         raise Invalid("no MinIO server is configured", fix)
-    files = fsspec.filesystem(_PROTOCOLS[scheme], use_listings_cache=False)
+    files = fsspec.filesystem(driver.protocol, use_listings_cache=False)
     if not (objects := versions(files, root)):
         raise FileNotFoundError(2, "there is no such object", uri)
     return files, root, objects

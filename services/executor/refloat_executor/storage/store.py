@@ -9,6 +9,7 @@ exception: its files are durable only when `publish` has moved them to their fin
 
 import errno
 import hashlib
+import math
 import os
 import secrets
 import shutil
@@ -19,8 +20,9 @@ from typing import Any, Final
 
 from pydantic_core import from_json, to_json
 
-from refloat.common import limits
+from refloat.common import buckets, limits
 from refloat.common.errors import Refused
+from refloat.common.problems import Invalid
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.internal import Member
 from refloat_executor.storage import disk
@@ -29,6 +31,10 @@ from refloat_executor.storage.transfer_turns import turn_for
 _LISTING: Final = ".members"
 """The suffix of the file in which a remote store keeps the entries and modes of a tree."""
 _BLOCK: Final = 16 * limits.MIB
+_MAX_PARTS: Final = 9900
+"""S3 allows 10,000 parts for an object, and Azure more."""
+_COPIED_IN_PARTS: Final = 5 * 1024 * limits.MIB
+"""S3 copies a larger object only in parts."""
 _VERSION_FIELDS: Final = ("size", "ETag", "etag", "generation", "VersionId", "mtime")
 """The fields that change when an object is rewritten. Each file system has some of them."""
 
@@ -188,15 +194,13 @@ class RemoteStore(Store):
 
         self.url = url.rstrip("/")
         try:
+            buckets.check_installed(url)
             self._fs, self._prefix = fsspec.url_to_fs(self.url, use_listings_cache=False)
+        except Invalid as error:
+            raise Refused("invalid", f"REFLOAT_STORE: {error.message}. {error.fix}") from None
         except (ImportError, ValueError) as error:
-            fix = " For S3: pip install 'refloat[s3]'" if url.startswith("s3") else ""
-            raise Refused("invalid", f"REFLOAT_STORE: {error}.{fix}") from None
-        self._is_bucket = url.startswith(("s3", "gs", "gcs", "az", "abfs"))
-        # By default s3fs holds ten parts of 50 MiB at once.
-        self._upload_options = (
-            {"chunksize": 16 * limits.MIB, "max_concurrency": 2} if url.startswith("s3") else {}
-        )
+            raise Refused("invalid", f"REFLOAT_STORE: {error}") from None
+        self._driver = buckets.driver_for(url)
 
     def local_path(self, key: str) -> Path | None:
         return None
@@ -207,12 +211,7 @@ class RemoteStore(Store):
         listing = members(path)
         for member in listing:
             if member.size is not None:
-                with turn_for(member.size):
-                    self._fs.put_file(
-                        str(path / member.name),
-                        self._path_for_writing(key, member.name),
-                        **self._upload_options,
-                    )
+                self._upload(path / member.name, member.size, f"{key}/{member.name}".rstrip("/"))
         # A bucket has neither folders nor modes, so a listing records them. A plain file needs
         # none.
         if listing[0].executable:
@@ -261,9 +260,8 @@ class RemoteStore(Store):
         """Do nothing, since a bucket has no folders."""
 
     def put_file(self, source: Path, key: str, *, move: bool, digest: str = "") -> str:
-        # S3 allows 10,000 parts for an object, so a very large file needs larger parts.
         size = source.stat().st_size
-        block = max(_BLOCK, size // 9000)
+        block = _part_size(size)
         with (
             turn_for(size),
             source.open("rb") as reader,
@@ -274,8 +272,12 @@ class RemoteStore(Store):
     def publish(self, draft: str, key: str, listing: Collection[Member]) -> None:
         """Copy the files inside the bucket, so that their data does not pass through here again."""
         for member in (member for member in listing if member.is_file):
+            size = member.size or 0
+            is_in_parts = self._driver == buckets.S3 and size > _COPIED_IN_PARTS
             self._fs.cp_file(
-                self._path(draft, member.name), self._path_for_writing(key, member.name)
+                self._path(draft, member.name),
+                self._path_for_writing(key, member.name),
+                **{"block": max(_part_size(size), 4 * _BLOCK)} if is_in_parts else {},
             )
 
     def get_file(self, key: str, target: Path) -> str:
@@ -291,6 +293,16 @@ class RemoteStore(Store):
 
     def stamps(self, key: str) -> dict[str, str]:
         return versions(self._fs, self._path(key))
+
+    def _upload(self, source: Path, size: int, key: str) -> None:
+        if self._driver != buckets.S3:
+            self.put_file(source, key, move=False)
+            return
+        # This way s3fs sends parts side by side. By default it would hold ten of 50 MiB at once.
+        with turn_for(size):
+            self._fs.put_file(
+                str(source), self._path(key), chunksize=_part_size(size), max_concurrency=2
+            )
 
     @contextmanager
     def _open(self, key: str) -> Iterator[Any]:
@@ -309,12 +321,17 @@ class RemoteStore(Store):
 
     def _path_for_writing(self, key: str, member: str = "") -> str:
         path = self._path(key, member)
-        if not self._is_bucket:  # In a bucket, `makedirs` would try to create the bucket.
+        if not self._driver:  # In a bucket, `makedirs` would try to create the bucket.
             self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
         return path
 
     def _path(self, key: str, member: str = "") -> str:
         return "/".join(filter(None, (self._prefix, key, member)))
+
+
+def _part_size(size: int) -> int:
+    """The size of the parts in which a file travels. It is in whole MiB, which GCS needs."""
+    return max(_BLOCK, math.ceil(size / _MAX_PARTS / limits.MIB) * limits.MIB)
 
 
 def open_store(url: str | None, home: Path) -> Store:
@@ -347,8 +364,11 @@ def members(root: Path) -> list[Member]:
 
 def versions(files: Any, path: str) -> dict[str, str]:
     """The version of each file at or below `path` in an fsspec file system, by relative name."""
+    found = files.find(path, detail=True)
+    if isinstance(found, list):  # For a single file, adlfs gives no details.
+        found = {name: files.info(name) for name in found}
     return {
         name.removeprefix(path).lstrip("/"): repr([info.get(field) for field in _VERSION_FIELDS])
-        for name, info in files.find(path, detail=True).items()
+        for name, info in found.items()
         if not name.endswith("/")
     }

@@ -66,9 +66,7 @@ class DirectRoute(RelayRoute):
                 output.extend,
             )
         except CommandFailed as error:
-            fix = (
-                "Check that REFLOAT_DIRECT_IMAGE holds this version of Refloat, with its s3 extra."
-            )
+            fix = "Check that REFLOAT_DIRECT_IMAGE holds this version of Refloat."
             stage: Stage = "prepare" if helper == FILL else "collect"
             raise Failed(facts(stage, "HelperFailed", str(error)[-500:], fix=fix)) from None
         answer = from_json(output)
