@@ -218,6 +218,7 @@ WORKLOADS: Final = (
         owns=("jobsets.jobset.x-k8s.io", "jobs.batch"),
         gives_up="true",
         invalid="status.conditions.exists(c, c.reason == 'TrainingRuntimeNotSupported')",
+        container="node",
         containers=("spec.trainer",),
         lifetime="attempt",
     ),

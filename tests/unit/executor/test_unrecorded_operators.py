@@ -96,6 +96,16 @@ class Story:
         unready = [condition("Ready", "False"), condition("ContainersReady", "True")]
         return self.state(at, uid, {"running": {"startedAt": time(0)}}, conditions=unready)
 
+    def lingers(self, at, uid):
+        """The pod's work ends well, and an injected sidecar runs on."""
+        own = self.pods[uid]["spec"]["containers"][0]
+        statuses = [
+            {"name": own["name"], "state": exit_at(at, 0, "Completed")},
+            {"name": "proxy", "state": {"running": {"startedAt": time(0)}}},
+        ]
+        status = {"phase": "Running", "containerStatuses": statuses}
+        return self.add(at, self.pods[uid] | {"status": status})
+
     def waits(self, at, uid, reason):
         return self.state(at, uid, {"waiting": {"reason": reason}}, "Pending")
 
@@ -148,9 +158,10 @@ def ray_with_a_worker_that_crashes(times):
     return story.state(200, "worker", {"waiting": {"reason": "CrashLoopBackOff"}}, **down)
 
 
-def jobset():
+def jobset(**counts):
     jobs = [
-        {"name": name, "template": {"spec": {"template": template("c")}}} for name in ("a", "b")
+        {"name": name, "template": {"spec": {"template": template("c"), **counts}}}
+        for name in ("a", "b")
     ]
     story = Story("JobSet", {"replicatedJobs": jobs})
     for name in ("a", "b"):
@@ -245,6 +256,12 @@ CASES = {
         Story("RayJob").status(1, jobDeploymentStatus="ValidationFailed", message="no head"), "failed", "resource-invalid", "no head"),
     "a JobSet names the Job that failed first": (
         jobset().exits(5, "a", 1).exits(5, "b", 4).ends(6, "Failed", message="failed (first failed job: r-b-0)"), "failed", "exit-code", "pod b"),
+    "a JobSet whose pods have all ended but for their sidecars": (
+        jobset().lingers(5, "a").lingers(60, "b"), "succeeded", None, ""),
+    "one that still needs their places": (
+        jobset(completions=2).lingers(5, "a").lingers(60, "b"), "failed", "invalid-spec", "sidecar"),
+    "a TrainJob, which does not say how many pods it needs": (
+        Story("TrainJob").starts(1, "node-0", "node").lingers(5, "node-0"), "failed", "invalid-spec", "sidecar"),
     "a JobSet whose Job is refused": (
         Story("JobSet").event(1, "JobCreationFailed", 'job "r-a-0" creation failed with error: Job.batch "r-a-0" is invalid: spec'), "failed", "manifest-invalid", "r-a-0"),
     "a Tekton task whose failure is tolerated is not blamed": (

@@ -21,7 +21,11 @@ from refloat_executor.backends.kubernetes.resources.history import (
     about,
 )
 from refloat_executor.backends.kubernetes.resources.refusals import quoted_refusal
-from refloat_executor.backends.kubernetes.resources.status import is_one_pod, reported_failure
+from refloat_executor.backends.kubernetes.resources.status import (
+    completions_of,
+    is_one_pod,
+    reported_failure,
+)
 from refloat_executor.failures import facts
 
 _KNOCK_ON: Final = timedelta(seconds=60)
@@ -89,15 +93,14 @@ def unending_failure(seen: Observation) -> Facts | None:
     if pods := progress.hopeless_pods(seen):
         own = [_Suspect(pod, setback) for pod in pods if (setback := pod.failure or pod.crash)]
         return _explained(seen, _first(seen, own), "")
-    return progress.missing_runner(seen)
+    return progress.missing_runner(seen) or progress.stalled_by_sidecars(seen)
 
 
 def false_success(seen: Observation) -> Facts | None:
     """The failure of a pod that was cut short but exited with 0, which misleads its operator."""
     kind, pods = seen.kind, [pod for pod in seen.pods if pod.is_essential]
     if kind.is_job:
-        wanted = at(seen.resource, "spec.completions") or at(seen.resource, "spec.parallelism")
-        if sum(pod.has_succeeded for pod in pods) >= (wanted or 1):
+        if sum(pod.has_succeeded for pod in pods) >= completions_of(seen.resource):
             return None
     elif kind.name == "Workflow" and (nodes := argo.nodes_of(seen.resource)):
         pods = [p for p in pods if at(nodes.get(argo.node_id_of(p.pod)), "phase") == "Succeeded"]

@@ -14,6 +14,7 @@ from refloat.common.model import Json
 from refloat.plan.manifests import at, version_of
 from refloat.plan.resource_kinds import Kind
 from refloat.protocol.events import Facts
+from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.status import PodView, container_statuses, read_pod
 from refloat_executor.backends.kubernetes.resources.status import is_replaceable, main_containers
 
@@ -126,6 +127,12 @@ class PodHistory:
     @property
     def has_succeeded(self) -> bool:
         return self.view.ended and not (self.failure or self.loss or self.view.failure)
+
+    @property
+    def is_held_by_sidecar(self) -> bool:
+        """Whether the pod's work has ended while a container other than the helper still runs."""
+        others = set(self.view.running) - {DRAIN}
+        return self.view.ended and not self.loss and bool(others)
 
     @property
     def is_working(self) -> bool:

@@ -5,9 +5,9 @@ from typing import Literal, TypeAlias
 from refloat.plan.manifests import at
 from refloat.plan.resource_kinds import Kind, holds
 from refloat.protocol.events import Facts
-from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
-from refloat_executor.backends.kubernetes.resources import blame
-from refloat_executor.backends.kubernetes.resources.history import Observation, PodHistory
+from refloat_executor.backends.kubernetes.resources import blame, progress
+from refloat_executor.backends.kubernetes.resources.history import Observation
+from refloat_executor.backends.kubernetes.resources.status import completions_of
 from refloat_executor.failures import Failed, facts
 
 Ending: TypeAlias = Literal["succeeded", "failed", "unmet"]
@@ -25,11 +25,14 @@ def ending(seen: Observation, row: Kind) -> Ending | None:
     has_ended = row.lifetime == "attempt" and holds(row.success or "false", found)
     # A sidecar that never exits keeps its pod, and so the resource, from ending. The outcome is
     # then counted here, as the controller would count it.
-    if (kind.is_pod or kind.is_job) and any(map(_is_held_by_sidecar, seen.pods)):
+    held = [pod for pod in seen.pods if pod.is_held_by_sidecar]
+    if held and (kind.is_pod or kind.is_job):
         if any(pod.failure for pod in seen.pods) and not at(found, "spec.backoffLimit"):
             return "failed"
         has_ended = _has_enough_completions(seen)
-    elif any(pod.has_succeeded and _is_held_by_sidecar(pod) for pod in blame.leaders(seen)):
+    elif held and kind.name == "JobSet":
+        has_ended = has_ended or _has_completed_every_job(seen)
+    elif any(pod.has_succeeded and pod in held for pod in blame.leaders(seen)):
         has_ended = True
     if has_ended:
         return "succeeded" if kind.success == row.success else "unmet"
@@ -46,19 +49,22 @@ def failure_at(ended: Ending, seen: Observation) -> Facts | None:
     return blame.failure(seen) if ended == "failed" else blame.false_success(seen)
 
 
-def _is_held_by_sidecar(pod: PodHistory) -> bool:
-    """Whether the pod's work has ended while a container other than the helper still runs."""
-    return pod.view.ended and not pod.loss and any(name != DRAIN for name in pod.view.running)
+def _has_completed_every_job(seen: Observation) -> bool:
+    """Whether a JobSet has as many pods that have succeeded as all of its Jobs need."""
+    needed = sum(
+        each.get("replicas", 1) * completions_of(each.get("template"))
+        for each in at(seen.resource, "spec.replicatedJobs") or ()
+    )
+    # A restart of the JobSet deletes its pods, and those that had succeeded then count no more.
+    return bool(sum(pod.has_succeeded and not pod.gone for pod in seen.pods) >= needed)
 
 
 def _has_enough_completions(seen: Observation) -> bool:
     """Whether enough pods have succeeded. Raises Failed if sidecars leave no room for the rest."""
     succeeded = [pod for pod in seen.pods if pod.has_succeeded]
     parallelism = at(seen.resource, "spec.parallelism") or 1
-    if len(succeeded) >= (at(seen.resource, "spec.completions") or parallelism):
+    if len(succeeded) >= completions_of(seen.resource):
         return True
-    if sum(map(_is_held_by_sidecar, succeeded)) >= parallelism:
-        message = "a sidecar keeps the Job from its next pod"
-        fix = "Make the sidecar an init container with restartPolicy: Always."
-        raise Failed(facts("run", "InvalidSpec", message, fix=fix))
+    if sum(pod.is_held_by_sidecar for pod in succeeded) >= parallelism:
+        raise Failed(progress.held_by_sidecar(seen))
     return False

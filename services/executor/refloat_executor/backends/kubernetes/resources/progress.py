@@ -16,6 +16,7 @@ from refloat_executor.failures import facts
 
 CRASH_LIMIT: Final = 5
 """How often replaceable pods, or those of a kind that is not known, may fail with none working."""
+SETS_OF_JOBS: Final = ("JobSet", "TrainJob")
 _NO_ROOM: Final = ("Unschedulable", "SchedulingGated")
 
 
@@ -110,3 +111,18 @@ def missing_runner(seen: Observation) -> Facts | None:
     if runner and (setback := runner.setback):
         return about(runner, setback.facts)
     return facts("run", "PodDeleted", f"pod {name}: the pod was deleted")
+
+
+def stalled_by_sidecars(seen: Observation) -> Facts | None:
+    """The failure of a set of Jobs that has more to do, but sees none of its pods end."""
+    if seen.kind.name not in SETS_OF_JOBS or trouble(seen):
+        return None
+    present = [pod for pod in seen.pods if not pod.gone]
+    is_idle = all(pod.has_succeeded for pod in present)
+    return held_by_sidecar(seen) if is_idle and any(p.is_held_by_sidecar for p in present) else None
+
+
+def held_by_sidecar(seen: Observation) -> Facts:
+    message = f"a sidecar keeps {seen.name} from seeing that its pods have ended"
+    fix = "Make the sidecar an init container with restartPolicy: Always."
+    return facts("run", "InvalidSpec", message, fix=fix)

@@ -51,6 +51,11 @@ def is_one_pod(manifest: Json, kind: Kind) -> bool:
     return kind.is_pod or (kind.is_job and counts <= {None, 1})
 
 
+def completions_of(job: Json) -> int:
+    """How many pods of a Job must succeed."""
+    return int(at(job, "spec.completions") or at(job, "spec.parallelism") or 1)
+
+
 def is_replaceable(pod: Json, kind: Kind) -> bool:
     """Whether the resource can lose this pod and still succeed."""
     labels = at(pod, "metadata.labels") or {}
