@@ -11,7 +11,7 @@ from refloat.config.settings import load_settings
 from refloat_cli.services import ServiceName, create_service
 from tests.support import examples
 from tests.support.cli import Cli
-from tests.support.environment import isolate
+from tests.support.environment import isolate, stay_off_the_cloud
 from tests.support.install import install_wheel
 from tests.support.nats import Nats
 from tests.support.pipelines import Runner
@@ -40,6 +40,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    stay_off_the_cloud()
     for name, what in TIERS.items():
         config.addinivalue_line("markers", f"{name}: tests that {what}; run with --{name}")
     examples.SCALE = 1 if config.getoption("slow") else 0.2

@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 import s3fs
 
+from refloat.common.limits import MIB
+from refloat.protocol.internal import Member
+from refloat_executor.storage import store as stores
 from tests.support.kubernetes import NODE_IP
 from tests.support.nats import free_port
 from tests.support.pipelines import stored_files, verdicts
@@ -132,6 +135,22 @@ async def test_direct(bucket, start, runner, cluster, cli, nats, tmp_path):
     await save_a_checkpoint_while_it_is_replaced(
         runner, cluster, lambda: asyncio.to_thread(bucket.glob, "runs/**/*.saved")
     )
+
+
+def test_parts_grow_with_the_file(bucket, tmp_path, monkeypatch):
+    """With a limit of two parts, a file of 48 MiB is as one of 160 GiB is with the real limit."""
+    for name, value in {"_MAX_PARTS": 2, "_BLOCK": 5 * MIB, "_COPIED_IN_PARTS": 32 * MIB}.items():
+        monkeypatch.setattr(stores, name, value)
+    monkeypatch.setattr("s3fs.core.MANAGED_COPY_THRESHOLD", 32 * MIB)
+    store, file = stores.RemoteStore("s3://runs/parts"), tmp_path / "large"
+    file.write_bytes(os.urandom(48 * MIB))
+    store.put_path(file, "checkpoint")
+    digest = store.put_file(file, "draft/artifact", move=False)
+    store.publish("draft", "final", [Member(name="artifact", size=48 * MIB)])
+    for key in ("checkpoint", "draft/artifact", "final/artifact"):
+        assert store.hash_file(key) == digest
+        # The ETag of an object that was sent in parts ends with their number.
+        assert bucket.info(f"runs/parts/{key}")["ETag"].endswith('-2"'), key
 
 
 async def save_a_checkpoint_while_it_is_replaced(runner, cluster, saves):

@@ -5,6 +5,15 @@ import sys
 from pathlib import Path
 
 
+def stay_off_the_cloud():
+    """Keeps the buckets' libraries from asking a cloud's metadata server, or reporting their use.
+
+    It must run before any test module is imported, because google-auth reads its variable then.
+    """
+    for name in ("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK", "DO_NOT_TRACK", "AZURE_STORAGE_ANON"):
+        os.environ[name] = "true"
+
+
 def isolate(monkeypatch, folder):
     """Removes the user's settings, and points Refloat's home and `$SCRATCH` at `folder`.
 
@@ -17,9 +26,6 @@ def isolate(monkeypatch, folder):
     monkeypatch.setenv("REFLOAT_HOME", str(folder / "home"))
     monkeypatch.setenv("KUBECONFIG", str(folder / "no-kubeconfig"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    # The buckets' libraries must not ask a cloud's metadata server, or report their use.
-    for name in ("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK", "DO_NOT_TRACK", "AZURE_STORAGE_ANON"):
-        monkeypatch.setenv(name, "true")
     monkeypatch.setenv("REFLOAT_HTTP_PORT", "0")
     monkeypatch.setenv("SCRATCH", str(folder))
     # Tasks that were written for a container signal through $SCRATCH too.

@@ -143,13 +143,14 @@ def _check_imports(plan: Plan, params: dict[str, Json], problems: Problems) -> N
     if not any(isinstance(node.body, Task) and node.body.imports for node in every_node(plan)):
         return
     for body, known, may_run in static_nodes(plan, params, with_imports=True):
-        names = body.imports if may_run and isinstance(body, Task) else []
-        for artifact in artifacts_in([known.get(name) for name in names]):
+        if not (may_run and isinstance(body, Task)):
+            continue
+        for artifact in artifacts_in([known.get(name) for name in body.imports]):
             try:
                 buckets.check_importable(str(artifact["uri"]))
             except Invalid as error:
                 message = f"cannot fetch {artifact['uri']}: {error.message}"
-                problems.add(body.origin(), message, error.fix)
+                problems.add(body.origins[""], message, error.fix)
 
 
 def _sorted_by_position(problems: list[Problem]) -> list[Problem]:

@@ -16,11 +16,11 @@ class Driver(NamedTuple):
 
 S3: Final = Driver("s3", "s3fs", "s3")
 _GCS: Final = Driver("gs", "gcsfs", "gcs")
-_AZURE: Final = Driver("az", "adlfs", "azure")
+AZURE: Final = Driver("az", "adlfs", "azure")
 _BY_SCHEME: Final = {
     **dict.fromkeys(("s3", "s3a", "minio"), S3),
     **dict.fromkeys(("gs", "gcs"), _GCS),
-    **dict.fromkeys(("az", "abfs", "abfss"), _AZURE),
+    **dict.fromkeys(("az", "abfs", "abfss"), AZURE),
 }
 
 
@@ -43,7 +43,4 @@ def check_importable(uri: str) -> None:
     """Raise Invalid if it is certain that `uri` cannot be fetched for a task that opens it."""
     if uri.startswith("oci://"):  # KFP would unpack the image, and the task relies on that.
         raise Invalid("Refloat cannot unpack an image", "Import from a bucket.")
-    if driver_for(uri) == _AZURE and "@" in uri.split("/")[2]:
-        fix = "Write az://CONTAINER/PATH, and set AZURE_STORAGE_ACCOUNT_NAME for the executor."
-        raise Invalid("an import cannot name its own storage account", fix)
     check_installed(uri)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.kfp import compile_to, run_kfp
+from tests.support.pipelines import verdicts
 
 
 async def test_the_cache_misses_after_a_secret_or_a_module_changes(
@@ -52,6 +53,12 @@ async def test_an_import_that_cannot_be_fetched_fails_its_reader(refloat, tmp_pa
     ):
         run = await run_kfp(refloat, "keeping:counts", {"uri": uri}, "failed")
         assert phrase in run.cause.message
+
+
+async def test_an_image_whose_name_is_computed_fails_its_reader(refloat):
+    run = await run_kfp(refloat, "imports:computed", {"uri": "oci://registry.invalid/m"}, "failed")
+    assert "cannot unpack an image" in run.cause.message
+    assert verdicts(run.node("read")) == [("fatal", "input-unavailable")]
 
 
 async def test_files_beside_an_output_and_its_returned_uri_outlive_the_task(refloat):

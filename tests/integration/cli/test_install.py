@@ -29,6 +29,17 @@ def test_a_wheel_runs_an_example(cli, installed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("scheme", "extra"), [("s3", "s3"), ("gs", "gcs"), ("az", "azure")])
+def test_a_store_without_its_extra_is_refused_before_a_run_begins(cli, installed, scheme, extra):
+    cli.program = installed
+    refused = cli(
+        "run", REPOSITORY / "examples/flaky.yaml", code=2, REFLOAT_STORE=f"{scheme}://runs"
+    )
+    assert "REFLOAT_STORE" in refused.err and f"pip install 'refloat[{extra}]'" in refused.err
+    assert cli("list", "--json").json == []
+
+
+@pytest.mark.slow
 def test_an_install_from_git_runs_an_example(cli, installed, tmp_path):
     url = f"git+{copy_repository(tmp_path / 'origin').as_uri()}"
     program = pip_install(tmp_path / "env", "--no-deps", url)

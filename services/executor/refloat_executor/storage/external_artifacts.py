@@ -19,7 +19,7 @@ from refloat.common.problems import Invalid
 from refloat.plan.identity import digest
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.file_trees import Tree, list_tree
-from refloat_executor.storage import disk
+from refloat_executor.storage import azure, disk
 from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.store import versions
 from refloat_executor.storage.transfer_turns import turn_for
@@ -119,7 +119,7 @@ def _objects(uri: str) -> tuple[Any, str, dict[str, str]]:
     """A bucket's file system, the path in it, and the version of each object at that path."""
     import fsspec
 
-    buckets.check_importable(uri)
+    buckets.check_installed(uri)
     driver = buckets.driver_for(uri)
     assert driver is not None
     scheme, _, root = uri.rstrip("/").partition("://")
@@ -130,6 +130,8 @@ def _objects(uri: str) -> tuple[Any, str, dict[str, str]]:
         fix = "Set AWS_ENDPOINT_URL for the executor to the MinIO server."
         raise Invalid("no MinIO server is configured", fix)
     files = fsspec.filesystem(driver.protocol, use_listings_cache=False)
+    if driver == buckets.AZURE:
+        root = azure.without_account(files, root)
     if not (objects := versions(files, root)):
         raise FileNotFoundError(2, "there is no such object", uri)
     return files, root, objects

@@ -25,7 +25,7 @@ from refloat.common.errors import Refused
 from refloat.common.problems import Invalid
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.internal import Member
-from refloat_executor.storage import disk
+from refloat_executor.storage import azure, disk
 from refloat_executor.storage.transfer_turns import turn_for
 
 _LISTING: Final = ".members"
@@ -34,7 +34,7 @@ _BLOCK: Final = 16 * limits.MIB
 _MAX_PARTS: Final = 9900
 """S3 allows 10,000 parts for an object, and Azure more."""
 _COPIED_IN_PARTS: Final = 5 * 1024 * limits.MIB
-"""S3 copies a larger object only in parts."""
+"""s3fs always copies a larger object in parts, and takes a size for them only when it does."""
 _VERSION_FIELDS: Final = ("size", "ETag", "etag", "generation", "VersionId", "mtime")
 """The fields that change when an object is rewritten. Each file system has some of them."""
 
@@ -272,13 +272,12 @@ class RemoteStore(Store):
     def publish(self, draft: str, key: str, listing: Collection[Member]) -> None:
         """Copy the files inside the bucket, so that their data does not pass through here again."""
         for member in (member for member in listing if member.is_file):
-            size = member.size or 0
+            size, target = member.size or 0, self._path_for_writing(key, member.name)
             is_in_parts = self._driver == buckets.S3 and size > _COPIED_IN_PARTS
-            self._fs.cp_file(
-                self._path(draft, member.name),
-                self._path_for_writing(key, member.name),
-                **{"block": max(_part_size(size), 4 * _BLOCK)} if is_in_parts else {},
-            )
+            options = {"block": max(_part_size(size), 4 * _BLOCK)} if is_in_parts else {}
+            self._fs.cp_file(self._path(draft, member.name), target, **options)
+            if self._driver == buckets.AZURE:
+                azure.wait_for_copy(self._fs, target)
 
     def get_file(self, key: str, target: Path) -> str:
         with self._open(key) as reader, target.open("wb") as writer:
@@ -295,7 +294,7 @@ class RemoteStore(Store):
         return versions(self._fs, self._path(key))
 
     def _upload(self, source: Path, size: int, key: str) -> None:
-        if self._driver != buckets.S3:
+        if self._driver != buckets.S3:  # A stream holds one part in memory, whatever the library.
             self.put_file(source, key, move=False)
             return
         # This way s3fs sends parts side by side. By default it would hold ten of 50 MiB at once.
