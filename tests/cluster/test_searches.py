@@ -10,6 +10,7 @@ from tests.support.argo import workflow
 from tests.support.katib import choices, experiment, job, losses
 from tests.support.kubernetes import manifest, owned_by
 from tests.support.pipelines import verdicts
+from tests.support.statuses import condition
 from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = pytest.mark.cluster
@@ -159,6 +160,41 @@ async def test_job_trials_from_a_config_map_report_through_a_file(refloat, clust
     assert run.state == "succeeded", (run.problems, run.cause)
     assert list(losses(run).values()) == [20, 3]
     await cluster.wait_until_empty()
+
+
+async def test_a_replacement_of_the_same_name_has_its_metrics_file_read_from_the_start(
+    refloat, cluster
+):
+    version = await crds.install(cluster, "PyTorchJob")
+    main = {"name": "pytorch", "image": "python:3.11", "command": ["echo", X]}
+    template = {"spec": {"containers": [main], "restartPolicy": "Never"}}
+    spec = {"pytorchReplicaSpecs": {"Master": {"template": template}}}
+    source = experiment(
+        {"apiVersion": version, "kind": "PyTorchJob", "spec": spec},
+        choices("x", 7),
+        metricsCollectorSpec={
+            "collector": {"kind": "File"},
+            "source": {"fileSystemPath": {"path": "/katib/m.log", "kind": "File"}},
+        },
+    )
+    source["spec"]["objective"]["metricStrategies"] = [{"name": "loss", "value": "latest"}]
+    run_id = await refloat.submit(source)
+    found = await cluster.only("pytorchjobs")
+    made = found["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"]
+    name = found["metadata"]["name"]
+    for text in ("a long first line, and then loss=9", "loss=2"):
+        made["containers"][0]["command"] = ["sh", "-c", f"printf '{text}' > /katib/m.log"]
+        pod = manifest("v1", "Pod", "master", spec=made)
+        pod["metadata"]["labels"] = {
+            "training.kubeflow.org/job-name": name,
+            "training.kubeflow.org/job-role": "master",
+        }
+        await cluster.do("delete", "pod", "master", "--ignore-not-found")
+        await cluster.apply(owned_by(found, pod))
+        succeeded = "--for=jsonpath={.status.phase}=Succeeded"
+        await cluster.do("wait", succeeded, f"--timeout={TIMEOUT}s", "pod/master")
+    await cluster.set_status("pytorchjob", name, {"conditions": [condition("Succeeded", "True")]})
+    assert losses(await refloat.wait(run_id)) == {"7": 2}
 
 
 async def test_a_bad_trial_is_stopped_early_and_an_evicted_one_is_retried(refloat, cluster):

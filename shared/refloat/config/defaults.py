@@ -15,7 +15,7 @@ from refloat.common.quantities import check_quantity, parse_quantity
 from refloat.common.values import ValueType, check_json, from_text
 from refloat.config import task_settings
 from refloat.documents.fields import Place
-from refloat.plan.manifests import as_pod, merge, subfield
+from refloat.plan.manifests import as_pod, merge, select, subfield
 from refloat.plan.model import Origin, RetryPolicy, Secret
 from refloat.plan.requirements import check_image
 
@@ -92,7 +92,11 @@ def read_defaults(place: Place) -> Defaults:
     if fields.keys() & {"pod", "env", "resources"}:
         defaults.pod = {"metadata": {}, "spec": {"containers": [main]}}
     if (pod := fields.get("pod")) and _check_pod(pod):
-        defaults.pod = merge(defaults.pod, as_pod(_read_json(pod, "", (), defaults.origins)))
+        written = as_pod(_read_json(pod, "", (), defaults.origins))
+        for _, variable in select(written, "spec.containers.*.env.*"):
+            if (name := variable.get("name")) in defaults.env:
+                pod.problem(f"the variable {name} is also set in `env`", "Keep one of the two.")
+        defaults.pod = merge(defaults.pod, written)
         _check_sides(pod, defaults.pod["spec"]["containers"][0].get("resources") or {})
     return defaults
 

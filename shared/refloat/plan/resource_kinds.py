@@ -101,6 +101,11 @@ class Kind:
         return f"{self.name}.{self.group}".rstrip(".")
 
     @property
+    def builtin(self) -> str:
+        """The name if this is a built-in workload, and "" for its namesake in another API group."""
+        return self.name if self.full_name in _WORKLOAD_NAMES else ""
+
+    @property
     def is_pod(self) -> bool:
         return self.full_name == "Pod"
 
@@ -119,9 +124,8 @@ def _labels_holding_name(*labels: str) -> list[dict[str, str]]:
     return [{label: "metadata.name"} for label in labels]
 
 
-def _training_job(name: str, replicas: str, *replaceable: str, owns: str = "") -> Kind:
+def _training_job(name: str, replicas: str, owns: str = "") -> Kind:
     """Return the row for a job of Kubeflow's training operator, which are all much alike."""
-    role = "training.kubeflow.org/replica-type"
     return Kind(
         "kubeflow.org",
         name,
@@ -129,14 +133,16 @@ def _training_job(name: str, replicas: str, *replaceable: str, owns: str = "") -
         failure=_has_condition("Failed"),
         pods=_labels_holding_name("training.kubeflow.org/job-name"),
         owns=(owns,) if owns else (),
-        replaceable=[{role: each} for each in replaceable],
-        role=role,
-        gives_up="spec.runPolicy.backoffLimit >= 0",
+        role=REPLICA_TYPE,
+        # The launcher of an MPIJob of v2beta1 is a Job, which has a limit by default.
+        gives_up="self.apiVersion.endsWith('/v2beta1') || spec.runPolicy.backoffLimit >= 0",
         templates=(f"spec.{replicas}ReplicaSpecs.*.template",),
         lifetime="attempt",
     )
 
 
+REPLICA_TYPE: Final = "training.kubeflow.org/replica-type"
+JOB_ROLE: Final = "training.kubeflow.org/job-role"
 _JOB_LABEL: Final = "batch.kubernetes.io/job-name"
 _JOBSET_LABEL: Final = "jobset.sigs.k8s.io/jobset-name"
 _CONTAINERS_IN_ARGO_TEMPLATE: Final = (
@@ -206,7 +212,7 @@ WORKLOADS: Final = (
         lifetime="attempt",
     ),
     _training_job("PyTorchJob", "pytorch"),
-    _training_job("TFJob", "tf", "evaluator"),
+    _training_job("TFJob", "tf"),
     _training_job("XGBoostJob", "xgb"),
     _training_job("MPIJob", "mpi", owns="jobs.batch"),
     Kind(
@@ -283,6 +289,7 @@ WORKLOADS: Final = (
     # Add a new kind here. The top of this file lists the steps.
 )
 """The kinds that do work and then end. Runs may create them unless the operator forbids it."""
+_WORKLOAD_NAMES: Final = frozenset(kind.full_name for kind in WORKLOADS)
 
 CLAIM: Final = Kind("", "PersistentVolumeClaim", success="true", lifetime="data")
 """A volume claim succeeds as soon as it exists. Waiting until it is bound could take for ever,

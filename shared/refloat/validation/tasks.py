@@ -27,6 +27,7 @@ from refloat.validation.manifest_shapes import Faults
 
 _RESOURCE_FIELDS: Final = ("resources", "computeResources", "resourcesPerNode")
 """The names under which the known kinds keep a container's `requests` and `limits`."""
+_SPARK_RESTART: Final = "spec.restartPolicy.type"
 _ALLOW_HINT: Final = "The operator can add it to allow.{} in REFLOAT_CONFIG."
 
 
@@ -97,6 +98,9 @@ class Validator:
         for name, container in manifests.containers(manifest, kind):
             faults += self._check_container(name, container)
         faults += self._check_other_quantities(manifest, kind)
+        if kind.builtin == "SparkApplication" and at(manifest, _SPARK_RESTART) == "Always":
+            message = "the operator would run the application again for ever"
+            faults.append((_SPARK_RESTART, Invalid(message, "Write OnFailure or Never.")))
         if kind.full_name == "PersistentVolumeClaim":
             for name, storage in manifests.select(manifest, "spec.resources.*"):
                 faults += self._check_amounts(name, storage)

@@ -159,6 +159,10 @@ def test_only_a_default_that_can_change_a_result_changes_an_identity(
         ("defaults: {retry: {limit: -1}}", "defaults.retry.limit: '-1' is out of range"),
         ("defaults: {resources: {memory: 4GB}}", "Did you mean 4G"),
         ("defaults: {pod: {securityContext: {runAsUser: app}}}", "runAsUser: 'app' is not"),
+        (
+            "defaults: {env: {A: a}, pod: {containers: [{name: main, env: [{name: A}]}]}}",
+            "the variable A is also set in `env`",
+        ),
         ("defaults: {pod: []}", "defaults.pod: expected a mapping"),
         ("defaults: {pod: {securityContex: {}}}", "Did you mean 'securityContext'?"),
         ("defaults: {pod: {spec: {volumes: [a]}}}", "spec.volumes[0]: expected a mapping"),

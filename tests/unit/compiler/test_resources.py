@@ -286,3 +286,11 @@ def test_4gb_is_found_wherever_a_workflow_holds_it(spec, path):
     problems = problems_of(json.dumps({"resource": workflow}))
     assert [problem.path for problem in problems] == [f"tasks.t.resource.spec.{path}"] * bool(path)
     assert all("4G " in problem.fix and "4Gi" in problem.fix for problem in problems)
+
+
+@pytest.mark.parametrize("policy", ["Always", "OnFailure"])
+def test_a_spark_application_that_would_never_end_is_refused(policy):
+    spark = {"apiVersion": "sparkoperator.k8s.io/v1beta2", "kind": "SparkApplication"}
+    spark["spec"] = {"restartPolicy": {"type": policy}}
+    paths = [problem.path for problem in problems_of(json.dumps({"resource": spark}))]
+    assert paths == ["tasks.t.resource.spec.restartPolicy.type"] * (policy == "Always")

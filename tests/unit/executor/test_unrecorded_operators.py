@@ -15,6 +15,7 @@ from tests.support.statuses import condition
 from tests.unit.retry.test_judge import verdict
 
 LIMITS = {"limits": {"memory": "1Gi"}}
+NODE_ID = "workflows.argoproj.io/node-id"
 REPLICA = "training.kubeflow.org/replica-type"
 
 
@@ -29,10 +30,10 @@ def template(name, **more):
 class Story:
     """The changes of one resource and its pods. Each method adds one, at the time in seconds `at`."""
 
-    def __init__(self, kind, spec=None, status=None):
+    def __init__(self, kind, spec=None, status=None, version="v1"):
         group = next(row.group for row in WORKLOADS if row.name == kind)
         metadata = {"name": "r", "uid": "r", "labels": {"refloat/run-uid": "u"}}
-        self.resource = {"apiVersion": f"{group}/v1", "kind": kind, "spec": spec or {}}
+        self.resource = {"apiVersion": f"{group}/{version}", "kind": kind, "spec": spec or {}}
         self.resource |= {"metadata": metadata | {"creationTimestamp": time(0)}}
         self.changes, self.pods = [], {}
         self.status(0, **status or {})
@@ -96,15 +97,15 @@ class Story:
         unready = [condition("Ready", "False"), condition("ContainersReady", "True")]
         return self.state(at, uid, {"running": {"startedAt": time(0)}}, conditions=unready)
 
-    def lingers(self, at, uid):
-        """The pod's work ends well, and an injected sidecar runs on."""
-        own = self.pods[uid]["spec"]["containers"][0]
-        statuses = [
-            {"name": own["name"], "state": exit_at(at, 0, "Completed")},
-            {"name": "proxy", "state": {"running": {"startedAt": time(0)}}},
-        ]
-        status = {"phase": "Running", "containerStatuses": statuses}
-        return self.add(at, self.pods[uid] | {"status": status})
+    def lingers(self, at, uid, code=0, group="containers"):
+        """The pod's work ends, and an injected sidecar runs on."""
+        spec = self.pods[uid]["spec"]
+        own = {"name": spec["containers"][0]["name"], "state": exit_at(at, code, "Error")}
+        status = {"phase": "Running", "containerStatuses": [own]}
+        running = {"name": "proxy", "state": {"running": {"startedAt": time(0)}}}
+        status.setdefault(f"{group[:-1]}Statuses", []).append(running)
+        spec = spec | {group: [*spec.get(group, ()), {"name": "proxy", "restartPolicy": "Always"}]}
+        return self.add(at, self.pods[uid] | {"spec": spec, "status": status})
 
     def waits(self, at, uid, reason):
         return self.state(at, uid, {"waiting": {"reason": reason}}, "Pending")
@@ -139,9 +140,71 @@ def spark_ends(story, at, code):
 
 
 def pytorch(restart="OnFailure", kind="PyTorchJob", **policy):
-    story = Story(kind, {"runPolicy": policy})
+    replicas = {"Master": {"template": template("c")}}
+    story = Story(kind, {"runPolicy": policy, "pytorchReplicaSpecs": replicas})
     story.starts(1, "master", labels={"training.kubeflow.org/job-role": "master"}, restart=restart)
     return story.starts(1, "worker", labels={REPLICA: "worker"}, restart=restart)
+
+
+def only_workers(kind, **spec):
+    story = Story(kind, spec)
+    story.starts(1, "w0", labels={REPLICA: "worker", "training.kubeflow.org/job-role": "master"})
+    return story.starts(1, "w1", labels={REPLICA: "worker"})
+
+
+def replaces_killed_workers(times, **policy):
+    story, uid = pytorch("Never", "TFJob", **policy), "worker"
+    for count in range(1, times + 1):
+        story.exits(count * 20, uid, 137, "OOMKilled", gone=True)
+        story.starts(count * 20 + 1, uid := f"worker {count}", name="worker")
+    return story
+
+
+def mpi():
+    story = Story("MPIJob", version="v2beta1").starts(1, "worker")
+    role = {"training.kubeflow.org/job-role": "launcher"}
+    return story.starts(1, "launcher", labels=role, restart="OnFailure")
+
+
+def retried_ray(end_first_head):
+    def begins(at, cluster):
+        status = {"rayClusterName": cluster, "startTime": time(at)}
+        story.status(at, jobDeploymentStatus="Initializing", **status)
+        story.starts(at + 1, cluster, labels={"ray.io/cluster": cluster})
+        return story.status(at + 30, jobDeploymentStatus="Running", **status)
+
+    story = Story("RayJob", {"backoffLimit": 2})
+    end_first_head(begins(1, "first"))
+    return begins(60, "second")
+
+
+def dask():
+    story = Story("DaskJob", {"job": template("c")})
+    return story.starts(1, "runner", labels={"dask.org/component": "job-runner"})
+
+
+def evicted_task(task=(), **others):
+    """A Workflow whose DAG has failed because the pod `a` was evicted."""
+    story = Story("Workflow").starts(1, "a", "main", annotations={NODE_ID: "a"}).loses(3, "a")
+    nodes = {
+        "r": {"id": "r", "name": "r", "type": "DAG", "phase": "Failed"},
+        "a": {"name": "r.a", "type": "Pod", "boundaryID": "r", "phase": "Failed", **dict(task)},
+    }
+    return story.status(5, phase="Failed", nodes=nodes | others)
+
+
+def after_a_nested_dag():
+    """The DAG `n` fails for its pod `a`. The task `b` depends on that failure, and fails too."""
+    story = Story("Workflow").starts(1, "a", "main", annotations={NODE_ID: "a"})
+    story.exits(2, "a", 137, "OOMKilled").starts(3, "b", "main", annotations={NODE_ID: "b"})
+    nodes = {
+        "r": {"id": "r", "type": "DAG"},
+        "n": {"id": "n", "type": "DAG", "boundaryID": "r", "children": ["a"]},
+        "a": {"type": "Pod", "boundaryID": "n", "children": ["b"]},
+        "b": {"type": "Pod", "boundaryID": "r"},
+    }
+    nodes = {name: node | {"name": name, "phase": "Failed"} for name, node in nodes.items()}
+    return story.exits(4, "b", 3).status(5, phase="Failed", nodes=nodes)
 
 
 def replaces_worker(story, at):
@@ -195,7 +258,7 @@ def dag(*failed, message=""):
             "message": message,
         }
         if name in failed:
-            story.starts(at, name, "main", annotations={"workflows.argoproj.io/node-id": name})
+            story.starts(at, name, "main", annotations={NODE_ID: name})
             story.exits(at, name, *((137, "OOMKilled") if name == "a" else (3,)))
     nodes["a"] |= {"children": ["b"], "message": "OOMKilled"}
     return story.status(5, phase="Failed", nodes=nodes)
@@ -240,6 +303,43 @@ CASES = {
         pytorch().loses(9, "master", 0).ends(9, "Succeeded"), "failed", "disrupted", "master"),
     "a TFJob whose operator replaces a killed pod for ever": (
         pytorch("Never", "TFJob").exits(9, "worker", 137, "OOMKilled", gone=True).starts(10, "again", name="worker"), "failed", "out-of-memory", "worker"),
+    "even if it has a backoffLimit, which those pods do not count towards": (
+        replaces_killed_workers(4, backoffLimit=3), "failed", "out-of-memory", "worker"),
+    "but not before that limit": (replaces_killed_workers(3, backoffLimit=3), "running", None, ""),
+    "a failure that a sidecar hides from the operator": (
+        pytorch("Never", backoffLimit=3).lingers(9, "master", 3), "failed", "exit-code", "code 3"),
+    "a worker whose host falls silent takes the master with it": (
+        pytorch("Never").is_cut_off(100, "worker").exits(290, "master", 1).ends(291, "Failed"), "failed", "node-lost", "worker"),
+    "or has it crash again and again": (
+        pytorch().is_cut_off(100, "worker").crashes(110, "master", 1).crashes(290, "master", 2), "failed", "node-lost", "worker"),
+    "an elastic job that succeeds because an evicted worker exits with 0": (
+        only_workers("PyTorchJob", elasticPolicy={}).loses(5, "w1", 0).ends(6, "Succeeded"), "failed", "disrupted", "w1"),
+    "one that succeeds because a worker is done": (
+        only_workers("PyTorchJob", elasticPolicy={}).exits(5, "w1", 0).ends(6, "Succeeded").loses(6, "w0", 0, evicted=False), "succeeded", None, ""),
+    "a TFJob that needs all its workers, of which one was evicted": (
+        only_workers("TFJob", successPolicy="AllWorkers").loses(5, "w1", 0).exits(6, "w0", 0).ends(6, "Succeeded"), "failed", "disrupted", "w1"),
+    "its first worker alone does not end it": (
+        only_workers("TFJob", successPolicy="AllWorkers").lingers(5, "w0"), "running", None, ""),
+    "a TFJob fails for its evaluator": (
+        pytorch("Never", "TFJob").starts(1, "judge", labels={REPLICA: "evaluator"}).loses(9, "judge").ends(9, "Failed"), "failed", "disrupted", "judge"),
+    "but not for a dynamic worker": (
+        only_workers("TFJob", enableDynamicWorker=True).exits(9, "w1", 1).status(900), "running", None, ""),
+    "an MPI launcher that starts before its workers": (
+        mpi().crashes(20, "launcher", 1, 255).exits(900, "launcher", 0).ends(901, "Succeeded"), "succeeded", None, ""),
+    "a Dask runner that has ended but for its sidecar": (dask().lingers(5, "runner"), "succeeded", None, ""),
+    "a Job whose native sidecar is still stopping": (
+        Story("Job", {"completions": 2, "template": template("c")}).starts(1, "p").lingers(5, "p", group="initContainers"), "running", None, ""),
+    "a RayJob that KubeRay retries is not judged by its first cluster": (
+        retried_ray(lambda story: story.exits(50, "first", 1, gone=True)), "running", None, ""),
+    "nor excused by it": (
+        retried_ray(lambda story: story.loses(50, "first")).status(9000, jobDeploymentStatus="Failed", jobStatus="FAILED", rayClusterName="second", message="Job entrypoint command failed with exit code 1"), "failed", "exit-code", "entrypoint"),
+    "an Argo task's exit hook does not tolerate its failure": (
+        evicted_task({"children": ["h"]}, h={"boundaryID": "r", "phase": "Succeeded", "nodeFlag": {"hooked": True}}), "failed", "disrupted", "pod a"),
+    "a containerSet is judged by its pod": (
+        evicted_task(c={"type": "Container", "boundaryID": "a", "phase": "Failed"}), "failed", "disrupted", "pod a"),
+    "a nested DAG whose failure is tolerated is not blamed": (after_a_nested_dag(), "failed", "exit-code", "code 3"),
+    "a refusal that a step itself met is not Argo's": (
+        Story("Workflow").event(5, "WorkflowNodeFailed", 'Failed node r.a: configmaps "x" is forbidden').status(31, phase="Succeeded"), "succeeded", None, ""),
     "a pod that a full quota refuses is waited for": (
         pytorch().event(1, "FailedCreatePod", QUOTA), "running", "quota-full", "worker-1"),
     "until it is made": (

@@ -10,6 +10,7 @@ from refloat_compiler.compile import compile_source
 from tests.support.simulation import UNSCHEDULABLE, Simulation, replay, snapshot
 
 SUSPENDED = Facts(stage="start", reason="Suspended")
+GATED = Facts(stage="start", reason="SchedulingGated")
 ABOUT = {"run_id": "r", "run_uid": "u", "node_id": "t", "attempt": 1}
 
 
@@ -55,6 +56,7 @@ class Attempt(Simulation):
         ("", {0: SUSPENDED, 1: "unblocked", 2: "started", 20: SUSPENDED}, (44, "wait")),
         ("", {0: SUSPENDED, 1: UNSCHEDULABLE, 20: SUSPENDED}, (44, "wait")),
         ("", {0: UNSCHEDULABLE, 1: "started", 20: UNSCHEDULABLE}, (44, "wait")),
+        ("", {0: GATED, 23: UNSCHEDULABLE}, (47, "wait")),
         # Before the start, a wait that comes and goes keeps its deadline.
         ("", {0: UNSCHEDULABLE, 1: "unblocked", 20: UNSCHEDULABLE}, (24, "wait")),
         ("timeout: 5h", {0: "started", 1: SUSPENDED, 10: "unblocked"}, (15, "timeout")),

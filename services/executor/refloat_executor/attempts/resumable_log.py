@@ -106,7 +106,7 @@ class ResumableLog:
         return self._inherited.pop(name, None) or Position()
 
     def write(self, data: bytes) -> None:
-        assert self._file is not None
+        self._file = self._file or CappedLog(self._path)
         self._file.write(data)
 
     def mark_unread_sources(self) -> None:

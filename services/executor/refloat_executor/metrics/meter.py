@@ -115,6 +115,10 @@ class Meter:
         self._partial[source] = rest[-_PIECE:]
         self._read(lines)
 
+    def end_source(self, source: str) -> None:
+        """Parse the unfinished last line now, or it would follow the lines of later sources."""
+        self._read(self._partial.pop(source, b""))
+
     def note_gap(self, source: str = "") -> None:
         """Take into account that text of `source` may be missing at this point.
 
@@ -145,7 +149,7 @@ class Meter:
     def finish(self, mask: Mask) -> Measures:
         """Parse any unfinished lines, and return the result. `mask` is applied to quoted lines."""
         for source in list(self._partial):
-            self._read(self._partial.pop(source))
+            self.end_source(source)
         metrics = {
             name: summary
             for name in self.collector.names

@@ -153,8 +153,9 @@ class AttemptState:
 
     @property
     def is_suspended(self) -> bool:
-        """Whether the attempt's resource is held back, as by a queue that has preempted it."""
-        return self.waiting is not None and self.waiting.reason == "Suspended"
+        """Whether the attempt's work is held back, as by a queue that has preempted it."""
+        reason = self.waiting and self.waiting.reason
+        return reason == "Suspended" or (reason == "SchedulingGated" and not self.started)
 
 
 @dataclass(slots=True)

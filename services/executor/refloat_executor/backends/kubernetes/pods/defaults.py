@@ -9,7 +9,7 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.quantities import parse_quantity
 from refloat.plan.manifests import at, containers_of, merge, select
-from refloat.plan.resource_kinds import WORKLOADS, Kind
+from refloat.plan.resource_kinds import Kind
 
 DO_NOT_DISRUPT: Final = {"karpenter.sh/do-not-disrupt": "true"}
 """A bare pod needs no more, because the cluster autoscaler never moves a pod without a controller.
@@ -42,7 +42,7 @@ def apply_pod_defaults(pod: Json, defaults: Json) -> None:
 
 def protect_from_autoscalers(manifest: Json, kind: Kind) -> None:
     """Annotate the pods of a built-in workload. Another kind's schema may have no place for it."""
-    if all(row.full_name != kind.full_name for row in WORKLOADS):
+    if not kind.builtin:
         return
     annotations = dict(DO_NOT_DISRUPT)
     # GKE Autopilot adds no spot host for a pod that is not safe to evict, so it would never start.

@@ -25,7 +25,7 @@ async def fit_templates(cluster: Cluster, manifest: Json, kind: Kind) -> None:
     """Change the manifest in place. Raises ApiError if the answer is only to be had later.
 
     A template that stays refused is left for its operator, which may complete it, or else report
-    the refusal.
+    the refusal. Dask's operator does neither, so for a DaskJob the refusal is raised.
     """
     specs = dict(pod_specs(manifest, kind))
     # In a kind whose templates are not known, only a metrics helper shows where a pod is.
@@ -42,7 +42,8 @@ async def fit_templates(cluster: Cluster, manifest: Json, kind: Kind) -> None:
             admitted = await fit_to_namespace(cluster, pod, is_task=False)
         except ApiError as error:
             # A resource whose pods need no change can wait for a quota by itself.
-            if error.is_temporary or (hides_the_answer(error) and repr(spec) != before):
+            is_unsettled = error.is_temporary or (hides_the_answer(error) and repr(spec) != before)
+            if is_unsettled or kind.builtin == "DaskJob":
                 raise
         else:
             own = [each.get("name") for each in spec["containers"]]

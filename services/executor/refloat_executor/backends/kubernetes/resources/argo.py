@@ -55,7 +55,9 @@ def _innermost(workflow: Json, id_: str) -> Iterator[str]:
     nodes = nodes_of(workflow)
     node = nodes[id_]
     named = _NAMED_CHILD.search(node.get("message") or "")
-    if named and named[1] in nodes and named[1] != id_:
+    if node.get("type") == "Pod":  # The containers of a containerSet are nodes within it.
+        inner = []
+    elif named and named[1] in nodes and named[1] != id_:
         inner = [named[1]]
     elif node.get("type") == "Retry":
         # The tries come first among the children, and the steps that follow come after them.
@@ -68,7 +70,7 @@ def _innermost(workflow: Json, id_: str) -> Iterator[str]:
             for child, each in nodes.items()
             if each.get("boundaryID") == id_ and each.get("phase") in _FAILED
             if each.get("type") not in ("StepGroup", "TaskGroup")
-            if not _TRY.search(each.get("name", ""))
+            if not _TRY.search(each.get("name", "")) and not _is_hook(each)
             if not _is_tolerated(workflow, node, each)
         ]
     if not inner:
@@ -81,14 +83,28 @@ def _is_try(child: Json, retry: Json) -> bool:
     return str(at(child, "name")).startswith(f"{retry.get('name')}(")
 
 
+def _is_hook(node: Json) -> bool:
+    return bool(at(node, "nodeFlag.hooked"))
+
+
+def _followers(nodes: dict[str, Json], dag: Json, task: Json) -> Iterator[Json]:
+    """The tasks straight after one. They hang from its last try, or its innermost pods."""
+    pending, met = [task], set()
+    for parent in pending:
+        for id_ in parent.get("children") or ():
+            if id_ in met or (child := nodes.get(id_)) is None or _is_hook(child):
+                continue
+            met.add(id_)
+            if child.get("boundaryID") == dag.get("id") and not _is_try(child, parent):
+                yield child
+            else:
+                pending.append(child)
+
+
 def _is_tolerated(workflow: Json, dag: Json, node: Json) -> bool:
     """Whether a DAG went on after a task had failed, as with `continueOn` or `depends`."""
-    nodes = nodes_of(workflow)
-    children = [nodes.get(child) for child in node.get("children") or ()]
-    if node.get("type") == "Retry":  # The tasks that follow are the children of the last try.
-        children = [nodes.get(c) for each in children for c in at(each, "children") or ()]
-    followers = (child for child in children if at(child, "boundaryID") == dag.get("id"))
-    if any(at(child, "phase") not in ("Omitted", "Skipped") for child in followers):
+    followers = _followers(nodes_of(workflow), dag, node)
+    if any(each.get("phase") not in ("Omitted", "Skipped") for each in followers):
         return True
     name = str(node.get("displayName")).partition("(")[0]
     return any(

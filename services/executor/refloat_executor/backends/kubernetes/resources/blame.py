@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import Final, NamedTuple
 
 from refloat.plan.manifests import at
-from refloat.plan.resource_kinds import holds
+from refloat.plan.resource_kinds import JOB_ROLE, REPLICA_TYPE, holds
 from refloat.protocol.events import Facts
 from refloat_executor.backends.kubernetes.resources import argo, progress, ray, sizes
 from refloat_executor.backends.kubernetes.resources.history import (
@@ -31,7 +31,6 @@ from refloat_executor.failures import facts
 _KNOCK_ON: Final = timedelta(seconds=60)
 """A pod that exits with an error this soon after another's setback is taken to fail for that."""
 _DEADLINES: Final = ("DeadlineExceeded", "PipelineRunTimeout")
-_MASTER: Final = "training.kubeflow.org/job-role"
 _DELETE_PODS_TO_STOP: Final = ("JobSet", "TrainJob", "PipelineRun")
 """The kinds that delete a pod at a deadline of its own, and fail for that reason only later."""
 
@@ -60,7 +59,7 @@ def failure(seen: Observation) -> Facts:
     if not _fails_for_a_deleted_pod(seen, reason):
         suspects = [each for each in suspects if not each.is_deleted]
     current = [each for each in suspects if not seen.is_replaced(each.pod)]
-    if kind.name == "RayJob" and (told := ray.failed_entrypoint(seen)):
+    if kind.builtin == "RayJob" and (told := ray.failed_entrypoint(seen)):
         # Ray has outlived the entrypoint, so only what was ending the head can explain more.
         current = [e for e in current if not e.is_deleted and not _is_plain_exit(e.setback.facts)]
         if not current:
@@ -84,7 +83,7 @@ def failure(seen: Observation) -> Facts:
         return found_trouble.model_copy(
             update={"message": found_trouble.message + (f" ({summary})" if stuck else "")}
         )
-    is_lost = kind.name == "RayJob" and ray.has_lost_the_job(resource)
+    is_lost = kind.builtin == "RayJob" and ray.has_lost_the_job(resource)
     return facts("run", "RayJobLost" if is_lost else "ResourceFailed", summary)
 
 
@@ -102,10 +101,13 @@ def false_success(seen: Observation) -> Facts | None:
     if kind.is_job:
         if sum(pod.has_succeeded for pod in pods) >= completions_of(seen.resource):
             return None
-    elif kind.name == "Workflow" and (nodes := argo.nodes_of(seen.resource)):
+    elif kind.builtin == "Workflow" and (nodes := argo.nodes_of(seen.resource)):
         pods = [p for p in pods if at(nodes.get(argo.node_id_of(p.pod)), "phase") == "Succeeded"]
-    elif kind.name == "RayJob":  # Ray itself has seen the entrypoint succeed.
+    elif kind.builtin == "RayJob":  # Ray itself has seen the entrypoint succeed.
         return None
+    elif at(seen.resource, "spec.elasticPolicy") is not None and not leaders(seen):
+        # An elastic PyTorchJob succeeds with whichever of its workers ends first.
+        pods = [] if any(pod.has_succeeded for pod in pods) else pods
     else:
         # These operators delete the other pods once the pod that leads them has ended.
         pods = leaders(seen) or pods
@@ -126,14 +128,23 @@ def false_success(seen: Observation) -> Facts | None:
 
 
 def leaders(seen: Observation) -> list[PodHistory]:
-    """The pods of a training job whose success is the job's."""
-    return [pod for pod in seen.pods if pod.label(_MASTER) in ("master", "launcher")]
+    """The pods whose success is the job's, whatever its other pods do."""
+    if seen.kind.builtin == "DaskJob":
+        return [pod for pod in seen.pods if pod.label("dask.org/component") == "job-runner"]
+    # Without a master, the first worker has its role. Only a TFJob then goes by that worker alone.
+    may_be_worker = seen.kind.builtin == "TFJob" and not at(seen.resource, "spec.successPolicy")
+    return [
+        pod
+        for pod in seen.pods
+        if pod.label(JOB_ROLE) in ("master", "launcher")
+        if may_be_worker or pod.label(REPLICA_TYPE) != "worker"
+    ]
 
 
 def _deciding(seen: Observation, reason: str, message: str) -> Sequence[PodHistory]:
     """The pods for which the operator can have failed the resource."""
     essential = [pod for pod in seen.pods if pod.is_essential]
-    match seen.kind.name:
+    match seen.kind.builtin:
         case "Workflow" if ids := argo.deciding_ids(seen.resource):
             return [pod for pod in essential if argo.node_id_of(pod.pod) in ids]
         case "JobSet" | "TrainJob" if job := re.search(r"first failed job: ([^)]+)\)", message):
@@ -155,7 +166,7 @@ def _fails_for_a_deleted_pod(seen: Observation, reason: str) -> bool:
     """Whether a deleted pod can be why the resource failed, and not only its clearing up."""
     if seen.kind.is_job:
         return reason in ("BackoffLimitExceeded", "")
-    return seen.kind.gives_up is not None and seen.kind.name not in _DELETE_PODS_TO_STOP
+    return seen.kind.gives_up is not None and seen.kind.builtin not in _DELETE_PODS_TO_STOP
 
 
 def _first(seen: Observation, suspects: list[_Suspect]) -> _Suspect:
@@ -178,22 +189,24 @@ def _is_plain_exit(found: Facts) -> bool:
 def _cause_of(seen: Observation, effect: _Suspect | None) -> _Suspect | None:
     """A setback in another group of pods that came just before an exit with an error.
 
-    That is a replaceable pod that ran out of memory, or an essential one that was lost and has been
-    replaced too late. Pods that run one after another, such as a Workflow's, have no such effect.
+    That is a replaceable pod that ran out of memory, or an essential one that was lost and has not
+    been replaced in time. Pods that run one after another, as in a Workflow, have no such effect.
     """
-    if seen.kind.name in ("Workflow", "PipelineRun"):
+    if seen.kind.builtin in ("Workflow", "PipelineRun"):
         return None
     when = (effect and effect.setback.at) or seen.now
     for pod in seen.pods:
         if effect and pod.group == effect.pod.group:
             continue
         setback = pod.loss if pod.is_essential else pod.failure or pod.crash
-        if setback is None or setback.at is None or abs(when - setback.at) > _KNOCK_ON:
+        if setback is None:
             continue
+        is_recent = setback.at is not None and abs(when - setback.at) <= _KNOCK_ON
         if pod.is_essential:
-            is_cause = effect is not None and setback.order < effect.setback.order
+            is_first = effect is not None and setback.order < effect.setback.order
+            is_cause = is_first and (is_recent or not seen.is_replaced(pod))
         else:
-            is_cause = setback.facts.reason == "OOMKilled"
+            is_cause = is_recent and setback.facts.reason == "OOMKilled"
         if is_cause:
             return _Suspect(pod, setback)
     return None

@@ -236,7 +236,7 @@ class ResourceExecution:
                 return failure, seen
             elif give_up_at is None:
                 give_up_at = time.monotonic() + PATIENCE
-            if self._kind.is_job or self._kind.name in progress.SETS_OF_JOBS:
+            if self._kind.is_job or self._kind.builtin in progress.SETS_OF_JOBS:
                 await pods.delete_failed()
             if not had_status and seen.resource.get("status"):
                 quiet_since, had_status = time.monotonic(), True

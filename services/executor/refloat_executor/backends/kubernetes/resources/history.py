@@ -40,7 +40,7 @@ class PodHistory:
     failure: Setback | None = None
     """The failure that ended the pod."""
     loss: Setback | None = None
-    """The eviction or deletion that began before the pod's work had ended."""
+    """The eviction, deletion or silence of its host that began before the pod's work had ended."""
     crash: Setback | None = None
     """The latest failure of a container that is restarted."""
     crashes: int = 0
@@ -49,7 +49,8 @@ class PodHistory:
 
     @classmethod
     def of(cls, pod: Json, manifest: Json, kind: Kind, *, adopted: bool = False) -> "PodHistory":
-        history = cls(pod, main_containers(pod, manifest, kind), not is_replaceable(pod, kind))
+        is_essential = not is_replaceable(pod, manifest, kind)
+        history = cls(pod, main_containers(pod, manifest, kind), is_essential)
         if adopted:
             counts = (each.get("restartCount", 0) for each in container_statuses(pod).values())
             history.earlier_crashes = max(counts, default=0)
@@ -84,6 +85,8 @@ class PodHistory:
             order = sys.maxsize if gone and not _deleted_at(pod) else version_of(pod)
             first = self.loss or Setback(view.disruption, order, _deleted_at(pod))
             self.loss = Setback(view.disruption, first.order, first.at or view.finished_at)
+        elif view.trouble and view.trouble.reason == "NodeLost":
+            self.loss = self.loss or Setback(view.trouble, version_of(pod), None)
         else:
             self.loss = None
 
@@ -130,9 +133,9 @@ class PodHistory:
 
     @property
     def is_held_by_sidecar(self) -> bool:
-        """Whether the pod's work has ended while a container other than the helper still runs."""
-        others = set(self.view.running) - {DRAIN}
-        return self.view.ended and not self.loss and bool(others)
+        """Whether the pod's work has ended while a sidecar runs that the kubelet will not stop."""
+        ordinary = {each["name"] for each in self.pod["spec"]["containers"]} - {DRAIN}
+        return self.view.ended and not self.loss and not ordinary.isdisjoint(self.view.running)
 
     @property
     def is_working(self) -> bool:
@@ -154,6 +157,18 @@ class Observation:
     gone: bool = False
     withheld: str | None = None
     """The reason, if there is one, not to quote what the operator has copied from a pod."""
+
+    def __post_init__(self) -> None:
+        if self.kind.builtin == "RayJob":
+            self.pods = [pod for pod in self.pods if not self._is_of_an_earlier_try(pod)]
+
+    def _is_of_an_earlier_try(self, pod: PodHistory) -> bool:
+        """KubeRay begins a retry, or a resumed job, with a new cluster and a new submitter."""
+        status = self.resource.get("status") or {}
+        if cluster := pod.label("ray.io/cluster"):
+            return cluster != (status.get("rayClusterName") or cluster)
+        began = status.get("startTime")
+        return bool(pod.gone and began and pod.created_at < datetime.fromisoformat(began))
 
     @property
     def name(self) -> str:

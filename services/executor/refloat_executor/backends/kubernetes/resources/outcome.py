@@ -30,7 +30,7 @@ def ending(seen: Observation, row: Kind) -> Ending | None:
         if any(pod.failure for pod in seen.pods) and not at(found, "spec.backoffLimit"):
             return "failed"
         has_ended = _has_enough_completions(seen)
-    elif held and kind.name == "JobSet":
+    elif held and kind.builtin == "JobSet":
         has_ended = has_ended or _has_completed_every_job(seen)
     elif any(pod.has_succeeded and pod in held for pod in blame.leaders(seen)):
         has_ended = True

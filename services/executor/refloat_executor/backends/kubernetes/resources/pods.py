@@ -115,7 +115,7 @@ class ResourcePods:
                     # After an error, the read is repeated at the pod's next change or on a timer.
                     with suppress(ApiError, CommandFailed):
                         if is_primary(meter.collector, pod.pod):
-                            await helper.measure(meter, final=view.ended)
+                            await helper.measure(meter, final=view.ended, source=uid)
                         if view.ended:
                             await helper.release()
                             self._released.add(uid)
@@ -132,7 +132,7 @@ class ResourcePods:
     async def delete_failed(self) -> None:
         """Delete each failed pod that a sidecar keeps alive, so that its Job counts the failure."""
         for uid, pod in self._present.items():
-            if pod.failure and pod.view.running and not pod.view.disruption:
+            if pod.failure and pod.is_held_by_sidecar:
                 with suppress(ApiError):
                     await self._cluster.delete(self._path_of(pod), uid=uid, grace=1)
 

@@ -23,7 +23,7 @@ _NO_ROOM: Final = ("Unschedulable", "SchedulingGated")
 def trouble(seen: Observation) -> Facts | None:
     """What the resource is waiting for, if anything."""
     if is_suspended(seen.resource, seen.kind):
-        reason = at(seen.resource, "status.message") if seen.kind.name == "Workflow" else None
+        reason = at(seen.resource, "status.message") if seen.kind.builtin == "Workflow" else None
         message = f"{seen.name} is suspended" + (f": {reason}" if reason else "")
         return facts("start", "Suspended", message)
     stuck = [
@@ -39,8 +39,7 @@ def _matters(seen: Observation, pod: PodHistory) -> bool:
     """Whether the resource is held up for as long as this pod is."""
     if pod.is_essential:
         return not seen.is_replaced(pod)
-    is_lost = pod.loss or (pod.view.trouble and pod.view.trouble.reason == "NodeLost")
-    return not is_lost and not _can_go_on(seen, seen.groups[pod.group])
+    return not pod.loss and not _can_go_on(seen, seen.groups[pod.group])
 
 
 def _can_go_on(seen: Observation, equals: list[PodHistory]) -> bool:
@@ -64,7 +63,9 @@ def standing_refusals(seen: Observation) -> list[Facts]:
             is_past = any(pod.created_at > when for pod in seen.pods)
         if not is_past:
             found.append(refusals.refusal_in(event))
-    if seen.kind.name == "Workflow":  # Argo waits for a full quota, and says so only in the node.
+    if (
+        seen.kind.builtin == "Workflow"
+    ):  # Argo waits for a full quota, and says so only in the node.
         pending = (n for n in argo.nodes_of(seen.resource).values() if n.get("phase") == "Pending")
         found += (refusals.quoted_refusal(node.get("message") or "") for node in pending)
     return [each for each in found if each]
@@ -80,7 +81,9 @@ def hopeless_pods(seen: Observation) -> list[PodHistory]:
     if is_suspended(seen.resource, seen.kind):
         return []
     gives_up = seen.kind.gives_up
-    if gives_up is not None and holds(gives_up, seen.resource):
+    # Kubeflow's operators count only restarts in place towards this, and not the pods they replace.
+    limit = at(seen.resource, "spec.runPolicy.backoffLimit")
+    if gives_up is not None and holds(gives_up, seen.resource) and limit is None:
         return []
     # When one replica is lost, the others crash and begin again. That is not their own failure.
     losses = sum(bool(pod.loss and not pod.failure) for pod in seen.pods if pod.is_essential)
@@ -89,7 +92,8 @@ def hopeless_pods(seen: Observation) -> list[PodHistory]:
         failed = [pod for pod in equals if (pod.failure or pod.crash) and not pod.has_succeeded]
         count = sum(bool(p.failure) + max(p.crashes - p.earlier_crashes, 0) for p in failed)
         if equals[0].is_essential and gives_up is not None:
-            is_hopeless = count > losses
+            is_hidden = any(pod.failure and pod.is_held_by_sidecar for pod in equals)
+            is_hopeless = count > losses + (limit or 0) or is_hidden
         else:
             is_hopeless = count >= CRASH_LIMIT and not any(_is_well(pod) for pod in equals)
         if is_hopeless:
@@ -104,7 +108,7 @@ def _is_well(pod: PodHistory) -> bool:
 
 def missing_runner(seen: Observation) -> Facts | None:
     """The loss of a DaskJob's own pod, which its operator neither notices nor replaces."""
-    name = at(seen.resource, "status.jobRunnerPodName") if seen.kind.name == "DaskJob" else None
+    name = at(seen.resource, "status.jobRunnerPodName") if seen.kind.builtin == "DaskJob" else None
     runner = next((pod for pod in seen.pods if pod.name == name), None)
     if name is None or (runner and not runner.gone):
         return None
@@ -115,7 +119,7 @@ def missing_runner(seen: Observation) -> Facts | None:
 
 def stalled_by_sidecars(seen: Observation) -> Facts | None:
     """The failure of a set of Jobs that has more to do, but sees none of its pods end."""
-    if seen.kind.name not in SETS_OF_JOBS or trouble(seen):
+    if seen.kind.builtin not in SETS_OF_JOBS or trouble(seen):
         return None
     present = [pod for pod in seen.pods if not pod.gone]
     is_idle = all(pod.has_succeeded for pod in present)

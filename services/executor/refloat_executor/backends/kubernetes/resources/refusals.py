@@ -42,7 +42,8 @@ def refusal_in(event: Json) -> Facts | None:
         return facts("start", "ResourceInvalid", message)
     if reason == "FailedCreate":  # Kubernetes' own controllers use this for nothing else.
         return quoted_refusal(message) or facts("create", reason, message, http_status=500)
-    return quoted_refusal(message)
+    # Other events may repeat what the user's code said, as Argo's do for each step that fails.
+    return quoted_refusal(message) if re.search("Creat|Reconcil", reason) else None
 
 
 def refused_pod(event: Json) -> str | None:

@@ -12,7 +12,7 @@ from refloat.common.model import Json
 from refloat.common.quantities import parse_quantity
 from refloat.common.values import to_text
 from refloat.plan.manifests import at, containers, mappings
-from refloat.plan.resource_kinds import Kind
+from refloat.plan.resource_kinds import JOB_ROLE, Kind
 from refloat.protocol.events import Facts, Resources
 from refloat_executor.backends.kubernetes.pods.placement import resize
 from refloat_executor.backends.kubernetes.resources import argo
@@ -23,10 +23,11 @@ _KEY_OF_ROLE: Final = {"headgroup": "headgroupspec", "job-runner": "job"}
 
 def field_of(found: Facts, pod: Json, resource: Json, manifest: Json, kind: Kind) -> str:
     """The field of the container that sizes the one in `found`, or "" if that is not certain."""
-    if kind.name == "SparkApplication":  # Spark overwrites a template's sizes with its own.
+    if kind.builtin == "SparkApplication":  # Spark overwrites a template's sizes with its own.
         return ""
-    role = (at(pod, "metadata.labels") or {}).get(kind.role, "")
-    if kind.name == "Workflow":
+    labels = at(pod, "metadata.labels") or {}
+    role = labels.get(kind.role) or labels.get(JOB_ROLE, "")  # MPIJob v2beta1 has only the latter.
+    if kind.builtin == "Workflow":
         role = argo.template_of(resource, pod)
         if not role or argo.patches_resources(manifest, role):
             return ""
@@ -54,17 +55,17 @@ def apply(manifest: Json, kind: Kind, sizes: Mapping[str, Resources]) -> None:
 
 
 def _size_key(manifest: Json, kind: Kind) -> str:
-    if kind.name == "TrainJob":
+    if kind.builtin == "TrainJob":
         return "resourcesPerNode"
     return "computeResources" if manifest["apiVersion"] == "tekton.dev/v1" else "resources"
 
 
 def _name_in_pod(field: str, container: Json, kind: Kind) -> str:
-    if kind.name == "Workflow" and field.endswith((".container", ".script")):
+    if kind.builtin == "Workflow" and field.endswith((".container", ".script")):
         return "main"
-    if kind.name == "TrainJob":
+    if kind.builtin == "TrainJob":
         return "node"
-    return ("step-" if kind.name == "PipelineRun" else "") + str(container.get("name"))
+    return ("step-" if kind.builtin == "PipelineRun" else "") + str(container.get("name"))
 
 
 def _is_in_role(field: str, role: str, manifest: Json) -> bool:

@@ -10,13 +10,14 @@ from refloat.common.problems import Invalid
 from refloat.expressions import cel
 from refloat.plan.manifests import at, pod_specs
 from refloat.plan.model import Resource
-from refloat.plan.resource_kinds import Kind, evaluate_on
+from refloat.plan.resource_kinds import REPLICA_TYPE, Kind, evaluate_on
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.status import condition
 from refloat_executor.backends.kubernetes.resources import argo
 from refloat_executor.failures import Failed, facts
 
 _DEFAULT_CONTAINER: Final = "kubectl.kubernetes.io/default-container"
+_PREFIX_OF_MAINS: Final = {"PipelineRun": "step-", "SparkApplication": "spark-kubernetes-"}
 _RAY_SUBMITTER: Final = "ray-job-submitter"
 
 
@@ -32,8 +33,9 @@ def main_containers(pod: Json, manifest: Json, kind: Kind) -> list[str]:
         (at(pod, "metadata.annotations") or {}).get(_DEFAULT_CONTAINER),
         "main",
     )
-    if kind.name == "PipelineRun" and (steps := [n for n in names if n.startswith("step-")]):
-        return steps
+    prefix = _PREFIX_OF_MAINS.get(kind.builtin)
+    if prefix and (prefixed := [name for name in names if name.startswith(prefix)]):
+        return prefixed
     written = {
         c.get("name") for _, spec in pod_specs(manifest, kind) for c in spec.get("containers", ())
     }
@@ -56,9 +58,11 @@ def completions_of(job: Json) -> int:
     return int(at(job, "spec.completions") or at(job, "spec.parallelism") or 1)
 
 
-def is_replaceable(pod: Json, kind: Kind) -> bool:
+def is_replaceable(pod: Json, manifest: Json, kind: Kind) -> bool:
     """Whether the resource can lose this pod and still succeed."""
     labels = at(pod, "metadata.labels") or {}
+    if kind.builtin == "TFJob" and at(manifest, "spec.enableDynamicWorker"):
+        return bool(labels.get(REPLICA_TYPE) == "worker")
     return any(
         all(label in labels and value in ("*", labels[label]) for label, value in row.items())
         for row in kind.replaceable
@@ -68,13 +72,13 @@ def is_replaceable(pod: Json, kind: Kind) -> bool:
 def is_suspended(found: Json, kind: Kind) -> bool:
     """Whether the object is held back, in any of the ways that the known kinds have."""
     held = at(found, "spec.suspend") or at(found, "spec.runPolicy.suspend")
-    is_postponed = kind.name == "Workflow" and at(found, "status.phase") == "Pending"
+    is_postponed = kind.builtin == "Workflow" and at(found, "status.phase") == "Pending"
     return held is True or is_postponed or at(found, "spec.status") == "PipelineRunPending"
 
 
 def reported_failure(found: Json, kind: Kind) -> tuple[str, str]:
     """The reason and the message that a failed object gives in its status."""
-    if kind.full_name == "Workflow.argoproj.io":
+    if kind.builtin == "Workflow":
         return "", argo.failure_message(found)
     status = found.get("status") or {}
     failed: Json = None

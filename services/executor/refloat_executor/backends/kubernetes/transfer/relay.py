@@ -9,6 +9,7 @@ import shlex
 import tarfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -118,26 +119,25 @@ class RelayRoute:
             await asyncio.to_thread(disk.discard, folder)
         return fingerprint
 
-    async def measure(self, meter: Meter, *, final: bool) -> None:
-        """Give `meter` what is new in the metrics file. TensorBoard's files are read only at the
-        end.
+    async def measure(self, meter: Meter, *, final: bool, source: str = "pod") -> None:
+        """Give `meter` what is new in the metrics file. TensorBoard's are read only at the end.
+
+        `source` tells the pod from the attempt's others. Its name will not do, because an operator
+        gives that to the pod's replacement too.
         """
         place = path_in_outputs(meter.collector)
         if meter.collector.format != "tensorboard":
             script = (
-                f"tail -c +{meter.offsets[self._pod_path] + 1} "
+                f"tail -c +{meter.offsets[source] + 1} "
                 f"{shlex.quote(f'{ROOT}/outputs/{place}')} 2>/dev/null || true"
             )
             await exec_script(
-                self._api,
-                self._pod_path,
-                DRAIN,
-                script,
-                None,
-                lambda data: meter.feed(self._pod_path, data),
+                self._api, self._pod_path, DRAIN, script, None, partial(meter.feed, source)
             )
+            if final:
+                meter.end_source(source)
         elif final:
-            name = f"events-{self._pod_path.rpartition('/')[2]}"
+            name = f"events-{source}"
             script = (
                 f"cd {ROOT}; mkdir -p scratch/events; cp -R "
                 f"{shlex.quote(f'outputs/{place}/.')} scratch/events || true"
