@@ -22,7 +22,7 @@ def saying(word):
 
 
 def pod(name, word, labels, owner):
-    main = {"name": "main", "image": "busybox:1", "command": ["sh", "-c", saying(word)]}
+    main = {"name": "main", "image": "python:3.11", "command": ["sh", "-c", saying(word)]}
     made = manifest("v1", "Pod", name, spec={"containers": [main]})
     made["metadata"]["labels"] = labels
     return owned_by(owner, made)

@@ -39,7 +39,7 @@ async def test_a_queue_says_what_it_waits_for_and_a_preemption_costs_nothing(ref
             "retry": 9,
         },
         "gated": {
-            "image": "busybox:1",
+            "image": "python:3.11",
             "command": ["true"],
             "pod": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]},
         },

@@ -166,7 +166,7 @@ async def test_a_replacement_of_the_same_name_has_its_metrics_file_read_from_the
     refloat, cluster
 ):
     version = await crds.install(cluster, "PyTorchJob")
-    main = {"name": "pytorch", "image": "python:3.11", "command": ["echo", X]}
+    main = {"name": "training", "image": "python:3.11", "command": ["echo", X]}
     template = {"spec": {"containers": [main], "restartPolicy": "Never"}}
     spec = {"pytorchReplicaSpecs": {"Master": {"template": template}}}
     source = experiment(

@@ -291,6 +291,8 @@ CASES = {
         pytorch().crashes(9000, "worker", 1, 137, "OOMKilled"), "failed", "out-of-memory", "worker"),
     "a job with a backoffLimit is left to its operator": (
         pytorch(backoffLimit=3).crashes(10, "worker", 1).crashes(90, "worker", 2), "running", None, ""),
+    "whose clearing up at that limit is not blamed": (
+        pytorch(backoffLimit=1).crashes(10, "worker", 1, 3).loses(12, "worker", evicted=False).loses(12, "master", evicted=False).ends(13, "Failed"), "failed", "exit-code", "code 3"),
     "the master's error is seen before the worker's lack of memory": (
         pytorch("Never").exits(9, "master", 1).exits(10, "worker", 137, "OOMKilled").ends(10, "Failed"), "failed", "out-of-memory", "worker"),
     "a deleted worker takes the master with it": (

@@ -56,6 +56,11 @@ def failure(seen: Observation) -> Facts:
     if reason in _DEADLINES:
         return facts("run", "DeadlineExceeded", summary)
     suspects = [_Suspect(p, p.setback) for p in _deciding(seen, reason, message) if p.setback]
+    if _has_used_up_its_restarts(seen):  # The operator then deletes the pods that it restarted.
+        suspects = [
+            _Suspect(each.pod, each.pod.crash) if each.is_deleted and each.pod.crash else each
+            for each in suspects
+        ]
     if not _fails_for_a_deleted_pod(seen, reason):
         suspects = [each for each in suspects if not each.is_deleted]
     current = [each for each in suspects if not seen.is_replaced(each.pod)]
@@ -160,6 +165,12 @@ def _deciding(seen: Observation, reason: str, message: str) -> Sequence[PodHisto
         case "RayJob" if reason == "SubmissionFailed":
             return [pod for pod in seen.pods if pod.label("ray.io/node-type") != "worker"]
     return essential
+
+
+def _has_used_up_its_restarts(seen: Observation) -> bool:
+    spec = at(seen.resource, "spec.runPolicy") or seen.resource.get("spec")
+    limit = at(spec, "backoffLimit")
+    return limit is not None and sum(pod.crashes for pod in seen.pods) >= max(limit, 1)
 
 
 def _fails_for_a_deleted_pod(seen: Observation, reason: str) -> bool:
