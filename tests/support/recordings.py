@@ -4,22 +4,22 @@ Each kind has a watch of its own, so changes of different kinds can arrive in ei
 delays one side by a second. It ends as an attempt does: with a list of the pods, and then the facts.
 """
 
+import asyncio
 import gzip
 import json
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 from refloat.config.operator_file import OperatorConfig
-from refloat.plan.manifests import version_of
 from refloat.plan.model import RetryPolicy
 from refloat_executor.backends.kubernetes.client.watch import Follower
 from refloat_executor.backends.kubernetes.pods.queue import HELD, with_queue_reason
 from refloat_executor.backends.kubernetes.resources import blame, outcome, progress
 from refloat_executor.backends.kubernetes.resources.execution import PATIENCE
+from refloat_executor.backends.kubernetes.resources.finder import PodFinder
 from refloat_executor.backends.kubernetes.resources.history import Observation, PodHistory
-from refloat_executor.backends.kubernetes.resources.ownership import Ownership
-from refloat_executor.backends.kubernetes.resources.refusals import refusal_in
 from refloat_retry.judge import find_rule
 from tests.support.cli import REPOSITORY
 
@@ -60,63 +60,93 @@ class Result:
         return self.facts and (rule_for(self.facts).verdict, rule_for(self.facts).name)
 
 
-class Replay:
-    def __init__(self, changes, config):
-        self.changes, self.first = changes, resource_in(changes)
-        self.kind, self.uid = config.kind_of(self.first), self.first["metadata"]["uid"]
-        self.seen = Follower(SimpleNamespace(set=lambda: None))
-        self.ownership = Ownership(self.first, self.fetch)
-        self.pods, self.now = {}, 0
+class RecordedCluster:
+    """What the executor's own PodFinder needs of a cluster. A collection's path is its kind."""
 
-    def on_server(self):
+    def __init__(self, changes):
+        self.changes, self.now, self.api, self._watchers = changes, 0, self, []
+
+    def latest(self, kind):
         """The latest change of each object, as a request would find it now."""
-        return {c["object"]["metadata"]["uid"]: c for c in self.changes if c["at"] <= self.now}
+        past = (c for c in self.changes if c["at"] <= self.now and c["object"]["kind"] == kind)
+        return list({c["object"]["metadata"]["uid"]: c for c in past}.values())
 
-    async def fetch(self, reference):
-        change = self.on_server().get(reference["uid"])
-        return change["object"] if change and change["type"] != "DELETED" else None
+    def deliver(self, change):
+        for kind, params, follower in self._watchers:
+            if change["object"]["kind"] == kind and is_selected(change["object"], params):
+                follower.observe(change["object"], gone=change["type"] == "DELETED")
 
-    def list_pods(self):
-        """For a pod that the list lacks, the executor waits until the watch has told its end."""
-        for uid, change in self.on_server().items():
-            is_gone = change["type"] == "DELETED"
-            if change["object"]["kind"] == "Pod" and (uid in self.seen.objects or not is_gone):
-                self.seen.observe(change["object"], gone=is_gone)
+    def watch(self, kind, params=()):
+        def following(follower):
+            return nullcontext(self._watchers.append((kind, params, follower)))
 
-    def of_kind(self, kind):
-        return sorted((o for o in self.seen.objects.values() if o["kind"] == kind), key=version_of)
+        return SimpleNamespace(following=following)
 
-    async def observe(self, adopted=False):
-        for pod in self.of_kind("Pod"):
-            uid = pod["metadata"]["uid"]
-            if uid not in self.pods and await self.ownership.owns(pod):
+    def core_collection(self, plural, _):
+        return plural.capitalize().removesuffix("s")
+
+    async def collection(self, manifest):
+        return manifest["kind"]
+
+    async def get(self, path):
+        kind, name = path.split("/")
+        present = (c["object"] for c in self.latest(kind) if c["type"] != "DELETED")
+        return next((each for each in present if each["metadata"]["name"] == name), None)
+
+    async def call(self, _, kind, params):
+        """Lists. The executor would wait for the watch to tell the end of a pod that is missing."""
+        items = []
+        for change in self.latest(kind):
+            uid = change["object"]["metadata"]["uid"]
+            if change["type"] != "DELETED":
+                items += [change["object"]] * is_selected(change["object"], params)
+            elif any(uid in follower.objects for *_, follower in self._watchers):
+                self.deliver(change)
+        return {"items": items, "metadata": {"resourceVersion": "0"}}
+
+
+def is_selected(found, params):
+    labels = found["metadata"].get("labels") or {}
+    terms = [term.partition("=") for term in dict(params).get("labelSelector", "").split(",")]
+    return all(key in labels and value in ("", labels[key]) for key, _, value in terms if key)
+
+
+class Replay(RecordedCluster):
+    def __init__(self, changes, config):
+        super().__init__(changes)
+        self.first, self.pods = resource_in(changes), {}
+        self.kind, self.uid = config.kind_of(self.first), self.first["metadata"]["uid"]
+        changed = asyncio.Event()
+        self.own = Follower(changed, lambda found: found["metadata"]["uid"] == self.uid)
+        self.workloads = Follower(changed)
+        self.watch(self.first["kind"]).following(self.own)
+        self.watch("Workload").following(self.workloads)
+        self.finder = PodFinder(self, self.first, self.kind, self.own, changed)
+        self.finder.start(ExitStack())
+        self.own.observe(self.first)
+
+    async def observe(self, relist=False, adopted=False):
+        await self.finder.update(self.own.objects[self.uid], relist=relist)
+        for pod, gone, before_deletion in self.finder.pods():
+            if (uid := pod["metadata"]["uid"]) not in self.pods:
                 self.pods[uid] = PodHistory.of(pod, self.first, self.kind, adopted=adopted)
-            if uid in self.pods:
-                self.pods[uid].observe(
-                    pod,
-                    gone=uid in self.seen.gone,
-                    events=self.of_kind("Event"),
-                    before_deletion=self.seen.before_deletion.get(uid),
-                )
-        refusals = [
-            event
-            for event in self.of_kind("Event")
-            if refusal_in(event) and await self.ownership.owns_subject_of(event)
-        ]
+            self.pods[uid].observe(
+                pod, gone=gone, events=self.finder.events, before_deletion=before_deletion
+            )
         began = datetime.fromisoformat(self.first["metadata"]["creationTimestamp"]).astimezone(UTC)
         return Observation(
-            self.seen.objects[self.uid],
+            self.own.objects[self.uid],
             self.first,
             self.kind,
             list(self.pods.values()),
-            refusals,
+            self.finder.refusals,
             began + timedelta(seconds=self.now),
-            gone=self.uid in self.seen.gone,
+            gone=self.uid in self.own.gone,
         )
 
     def trouble(self, seen):
         found = progress.trouble(seen)
-        for workload in self.of_kind("Workload") if found and found.reason in HELD else ():
+        for workload in self.workloads.objects.values() if found and found.reason in HELD else ():
             if workload["metadata"]["labels"]["kueue.x-k8s.io/job-uid"] == self.uid:
                 found = with_queue_reason(found, workload)
         return found
@@ -130,11 +160,12 @@ async def replay(changes, order="as recorded", adopt_at=None, config=None):
         (c["at"] + (own_delay if c["object"]["metadata"]["uid"] == player.uid else other_delay), c)
         for c in changes
     ]
-    player.seen.observe(player.first)
-    if adopt_at is not None:
+    if adopt_at is None:
+        await player.observe()
+    else:
         player.now = adopt_at
-        player.seen.observe(player.on_server()[player.uid]["object"])
-        player.list_pods()
+        for change in player.latest(player.first["kind"]):
+            player.deliver(change)
         await player.observe(adopted=True)
         arrivals = [(adopt_at, None), *((at, c) for at, c in arrivals if c["at"] > adopt_at)]
     arrivals.sort(key=lambda pair: pair[0])
@@ -143,14 +174,11 @@ async def replay(changes, order="as recorded", adopt_at=None, config=None):
         is_overdue = give_up_at is not None and (not arrivals or arrivals[0][0] > give_up_at)
         player.now, change = (give_up_at, None) if is_overdue else arrivals.pop(0)
         if change:
-            player.seen.observe(change["object"], gone=change["type"] == "DELETED")
-        elif is_overdue:
-            player.list_pods()
-        seen = await player.observe()
+            player.deliver(change)
+        seen = await player.observe(relist=is_overdue)
         ended, failure = outcome.ending(seen, player.kind), blame.unending_failure(seen)
         if ended:
-            player.list_pods()
-            failure = outcome.failure_at(ended, await player.observe())
+            failure = outcome.failure_at(ended, await player.observe(relist=True))
         result.at, result.pods = player.now, [pod.name for pod in player.pods.values()]
         if ended or (failure and is_overdue):
             result.state, result.facts = "failed" if failure else "succeeded", failure

@@ -31,7 +31,8 @@ class Story:
     """The changes of one resource and its pods. Each method adds one, at the time in seconds `at`."""
 
     def __init__(self, kind, spec=None, status=None, version="v1"):
-        group = next(row.group for row in WORKLOADS if row.name == kind)
+        row = next(row for row in WORKLOADS if row.name == kind)
+        group, self.labels = row.group, dict.fromkeys(row.pods[0], "r")
         metadata = {"name": "r", "uid": "r", "labels": {"refloat/run-uid": "u"}}
         self.resource = {"apiVersion": f"{group}/{version}", "kind": kind, "spec": spec or {}}
         self.resource |= {"metadata": metadata | {"creationTimestamp": time(0)}}
@@ -54,7 +55,7 @@ class Story:
         metadata = {
             "name": uid,
             "uid": uid,
-            "labels": labels or {},
+            "labels": self.labels | (labels or {}),
             "creationTimestamp": time(at),
         } | metadata
         spec = {
@@ -111,7 +112,7 @@ class Story:
         return self.state(at, uid, {"waiting": {"reason": reason}}, "Pending")
 
     def event(self, at, reason, message):
-        subject = {"kind": self.resource["kind"], "uid": "r"}
+        subject = {"kind": self.resource["kind"], "name": "r", "uid": "r"}
         event = {"kind": "Event", "involvedObject": subject, "reason": reason, "message": message}
         return self.add(at, event | {"metadata": {"uid": f"e{at}"}, "lastTimestamp": time(at)})
 
@@ -213,7 +214,7 @@ def replaces_worker(story, at):
 
 
 def ray_with_a_worker_that_crashes(times):
-    story = Story("RayJob", status={"jobDeploymentStatus": "Initializing"})
+    story = Story("RayJob", status={"jobDeploymentStatus": "Initializing", "rayClusterName": "r"})
     story.starts(1, "worker", labels={"ray.io/node-type": "worker"}, restart="Always")
     for count in range(1, times + 1):
         story.crashes(count * 20, "worker", count, 137, "OOMKilled")
