@@ -1,11 +1,14 @@
 """How an attempt's objects go, and what the next attempt waits for."""
 
+import asyncio
+
 import pytest
 
 from refloat_executor.backends.kubernetes.pods import removal
 from tests.support import crds
 from tests.support.kubernetes import job, manifest
 from tests.support.pipelines import verdicts
+from tests.support.waiting import TIMEOUT
 
 pytestmark = pytest.mark.cluster
 
@@ -61,6 +64,26 @@ async def test_a_finalizer_is_left_on_and_holds_nothing_up(refloat, cluster):
     for left in await cluster.wait_for_count(4, "jobs,pods"):
         assert FINALIZER in left["metadata"]["finalizers"]
         await cluster.remove_finalizers(left["kind"], left["metadata"]["name"])
+
+
+async def test_a_shutdown_does_not_wait_for_the_pod_of_a_task_that_has_ended(
+    start, runner, cluster, monkeypatch
+):
+    """The finalizer stands for a slow kubelet, and no time limit would end the wait for it."""
+    monkeypatch.setattr("refloat_executor.service._SHUTDOWN_TIMEOUT", None)
+    runner.configure(finalizer_grace="1d")
+    await start()
+    task = {
+        "image": "python:3.11",
+        "script": "true",
+        "pod": {"metadata": {"finalizers": [FINALIZER]}},
+    }
+    assert (await runner.run({"tasks": {"t": task}})).state == "succeeded"
+    async with asyncio.timeout(TIMEOUT):
+        await start.stop()
+    [left] = await cluster.pods()
+    assert left["metadata"]["deletionTimestamp"]
+    await cluster.remove_finalizers("pod", left["metadata"]["name"])
 
 
 async def test_a_training_job_is_judged_by_its_pods_and_ends_before_its_replacement(

@@ -97,7 +97,6 @@ class Executor(Service):
         self._backend = _create_backend(settings)
         self._slots = Slots(settings.slots or self._backend.default_slots)
         self._is_backend_open = False
-        self._is_stopping = False
         self._opening = asyncio.Lock()
         self._in_progress: dict[asyncio.Task[None], Msg] = {}
         """The messages from the runs' queues, by the task that handles each."""
@@ -281,7 +280,7 @@ class Executor(Service):
         get `settings.drain` seconds to finish, and are then interrupted. An embedded executor
         interrupts everything at once.
         """
-        self._is_stopping = True
+        self._context.stopping.set()
         leaves_running = self._backend.outlives_executor and not self._embedded
         await asyncio.gather(self._intake.stop(), self.stop_slow_handlers())
         can_report = not self.closed.is_set()
@@ -312,7 +311,7 @@ class Executor(Service):
                 return
             if not isinstance(request, AttemptRequest):
                 raise Malformed("not an attempt")
-            if self._is_stopping:
+            if self._context.stopping.is_set():
                 await nak(message)
             else:
                 await self._run_attempt(message, AttemptContext(self._context, request, need))

@@ -89,6 +89,8 @@ class ExecutorContext:
     """
     bucket_lookups: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
     """Limits how many threads ask buckets for the versions of their objects at once."""
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the executor begins to shut down."""
     _bundles: OrderedDict[str, bundles.Files] = field(default_factory=OrderedDict)
 
     @cached_property

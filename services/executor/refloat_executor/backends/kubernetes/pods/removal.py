@@ -12,6 +12,7 @@ from typing import Final, TypeAlias
 
 import structlog
 
+from refloat.common import aio
 from refloat.common.model import Json
 from refloat_executor.attempts.context import STOP_GRACE
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
@@ -31,18 +32,21 @@ async def remove(
     uid: str | None,
     grace: int = STOP_GRACE,
     pause: _Pause = asyncio.sleep,
+    until: asyncio.Event | None = None,
 ) -> None:
     """Delete the object and wait for it. A refusal is logged, and left to the sweeper.
 
     `grace` applies only to a pod. It must be at least 1, because 0 is a forced delete. `pause` is
     awaited between reads of the object, so a caller that watches the object can end the wait early.
+    The wait also ends when `until` is set, but the request to delete is always made.
     """
     try:
         found = await cluster.delete(path, uid=uid, grace=grace if "/pods/" in path else None)
         # These kinds go only after everything that uses them, and run nothing themselves, so there
         # is no reason to wait for them.
         if found and found["kind"] not in ("PersistentVolumeClaim", "Namespace"):
-            await _wait_until_gone(cluster, path, found, grace, pause)
+            waiting = _wait_until_gone(cluster, path, found, grace, pause)
+            await (aio.run_until(until, waiting) if until else waiting)
     except ApiError as error:
         log.warning("cannot delete", path=path, error=error.message)
 

@@ -238,7 +238,12 @@ class TaskExecution:
         if pod.is_gone and may_run(pod.latest):  # Someone deleted it by force.
             await asyncio.sleep(_FORCED_GRACE)
         elif not pod.is_overdue:  # An overdue pod has already been deleted, and waited for.
-            await removal.remove(self._cluster, pod.path, pod.uid, grace, pod.pause_until_gone)
+            # A kubelet takes seconds to take down even a pod whose task has ended. That needs
+            # nothing more of the executor, so it must not hold up the exit of `refloat run`.
+            until = None if may_run(pod.latest) else self._attempt.executor.stopping
+            await removal.remove(
+                self._cluster, pod.path, pod.uid, grace, pod.pause_until_gone, until
+            )
         if pod.log and not self._concluded:
             await pod.log.finish(2)
 
