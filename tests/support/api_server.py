@@ -31,6 +31,12 @@ class Request:
         await self.write(json.dumps(body).encode())
         self.end()
 
+    async def upgrade(self, protocol):
+        """Accept the request as a WebSocket, and return that."""
+        self.response = web.WebSocketResponse(protocols=[protocol])
+        await self.response.prepare(self._request)
+        return self.response
+
     def end(self):
         self.ended.set()
 
