@@ -8,6 +8,7 @@ from contextlib import suppress
 from refloat import Refused, Run, Unreachable
 from refloat.bus.connection import Malformed
 from refloat.common import aio
+from refloat.protocol.internal import DEAD_LETTER_ADVICE
 from tests.chaos import workload
 
 SEND_AGAIN = "Send the command again"
@@ -25,6 +26,12 @@ async def retry_until_answered(call):
             if isinstance(error, Refused) and error.code != "full":
                 raise
         await asyncio.sleep(0.5)
+
+
+def _blames_a_lost_blob(run):
+    if run.state == "rejected":  # It was lost before the compiler had read it.
+        return all(problem.fix == DEAD_LETTER_ADVICE for problem in run.problems)
+    return run.cause and run.cause.rule in _LOST_BLOB_RULES
 
 
 class Users:
@@ -93,7 +100,9 @@ class Users:
             try:
                 return await retry_until_answered(lambda: self._client.submit(path, run_id=run_id))
             except Refused as error:
-                if SEND_AGAIN not in error.message and run_id not in self._losses.blobs:
+                may_pass = SEND_AGAIN in error.message or run_id in self._losses.blobs
+                # A journal that cannot be read shows that an earlier try was accepted.
+                if not may_pass or "the journal of run" in error.message:
                     raise
 
     async def _see_through(self, run_id):
@@ -113,7 +122,7 @@ class Users:
             with suppress(Refused):
                 await retry_until_answered(lambda: client.retry(run_id, if_epoch=1))
             run = await retry_until_answered(lambda: client.wait(run_id))
-        if not (run_id in self._losses.blobs and run.cause and run.cause.rule in _LOST_BLOB_RULES):
+        if not (run_id in self._losses.blobs and _blames_a_lost_blob(run)):
             state = "cancelled" if expected is None else "succeeded"
             assert (run.state, run.outputs.get("n")) == (state, expected), (run, run.cause)
         return run
