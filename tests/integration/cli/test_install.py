@@ -36,7 +36,7 @@ def test_a_store_without_its_extra_is_refused_before_a_run_begins(cli, installed
         "run", REPOSITORY / "examples/flaky.yaml", code=2, REFLOAT_STORE=f"{scheme}://runs"
     )
     assert "REFLOAT_STORE" in refused.err and f"pip install 'refloat[{extra}]'" in refused.err
-    assert cli("list", "--json").json == []
+    assert cli("list", "--json").json["runs"] == []
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import asyncio
 import fsspec
 import pytest
 
+from refloat.common.errors import Refused
 from refloat.common.problems import Invalid
 from refloat.protocol.internal import Member
 from refloat_executor.storage import azure, external_artifacts
@@ -49,3 +50,10 @@ async def test_an_import_may_name_the_executors_account(server, place):
 async def test_an_import_from_another_account_is_refused(server):
     with pytest.raises(Invalid, match="only the storage account lab"):
         await asyncio.to_thread(external_artifacts.bucket_version, "abfss://runs@other/data")
+
+
+def test_a_store_without_an_account_names_the_variables(monkeypatch):
+    for name in ("AZURE_STORAGE_CONNECTION_STRING", "AZURE_STORAGE_ACCOUNT_NAME"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(Refused, match=r"REFLOAT_STORE: .* Set AZURE_STORAGE_CONNECTION_STRING"):
+        RemoteStore("az://runs")

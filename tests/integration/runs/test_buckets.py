@@ -10,6 +10,7 @@ from refloat_executor.storage import store as stores
 from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.health import check_store
 from tests.support import buckets
+from tests.support.cli import REPOSITORY
 from tests.support.kfp import run_kfp
 from tests.support.waiting import eventually
 
@@ -96,3 +97,10 @@ async def test_an_import_is_fetched_again_when_it_has_changed(bucket, refloat):
         files.pipe_file(f"{root}/{name}", b"")
     run = await run_kfp(refloat, "keeping:counts", {"uri": f"{bucket}/data/"})
     assert run.outputs == {"Output": 2}
+
+
+def test_the_command_runs_an_example_and_exits_cleanly(bucket, cli):
+    example, store = REPOSITORY / "examples/flaky.yaml", f"{bucket}/refloat"
+    run = cli("run", example, "--id", "r", "--json", REFLOAT_STORE=store)
+    assert run.json["outputs"] == {"slope": 3.0} and "Unclosed" not in run.err
+    assert cli("logs", "r", "report", REFLOAT_STORE=store).out == "The slope is 3.0\n"

@@ -6,6 +6,8 @@ from typing import Any, Final
 
 from refloat.common.problems import Invalid
 
+SETTINGS_FIX: Final = "Set AZURE_STORAGE_CONNECTION_STRING or AZURE_STORAGE_ACCOUNT_NAME."
+"""adlfs names only its own arguments when it has no account."""
 _PAUSE: Final = 1
 """Seconds between two looks at a copy that is pending."""
 _WITH_ACCOUNT: Final = re.compile(r"([^/@]+)@([^/.]+)[^/]*(.*)", re.DOTALL)

@@ -192,15 +192,15 @@ class RemoteStore(Store):
     def __init__(self, url: str) -> None:
         import fsspec
 
-        self.url = url.rstrip("/")
+        self.url, self._driver = url.rstrip("/"), buckets.driver_for(url)
         try:
             buckets.check_installed(url)
             self._fs, self._prefix = fsspec.url_to_fs(self.url, use_listings_cache=False)
         except Invalid as error:
             raise Refused("invalid", f"REFLOAT_STORE: {error.message}. {error.fix}") from None
         except (ImportError, ValueError) as error:
-            raise Refused("invalid", f"REFLOAT_STORE: {error}") from None
-        self._driver = buckets.driver_for(url)
+            fix = f" {azure.SETTINGS_FIX}" if self._driver == buckets.AZURE else ""
+            raise Refused("invalid", f"REFLOAT_STORE: {error}{fix}") from None
 
     def local_path(self, key: str) -> Path | None:
         return None
