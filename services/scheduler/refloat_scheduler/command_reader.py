@@ -177,7 +177,20 @@ class CommandReader:
             fix = "Make room with `refloat delete` or REFLOAT_RETENTION, or enlarge it."
             raise Refused("full", f"there is no room for a new run: {shortage}. {fix}")
 
+    async def _earlier_refusal(self, fields: Json) -> CommandRefused | None:
+        if not isinstance(fields, dict) or "stored" not in fields:
+            return None
+        run_id, command_id = str(fields.get("run_id", "")), str(fields.get("command_id", ""))
+        if re.fullmatch(RUN_ID_PATTERN, run_id) and re.fullmatch(COMMAND_ID_PATTERN, command_id):
+            reply = await command_replies.find_reply(self._bus, run_id, command_id)
+            return reply if isinstance(reply, CommandRefused) else None
+        return None
+
     async def _refuse(self, raw: Msg, fields: Json, error: Malformed | Refused) -> None:
+        # The sender of a refused command removes its blob, so a copy of it cannot be read.
+        if earlier := await retry_bus_call(lambda: self._earlier_refusal(fields)):
+            await retry_bus_call(lambda: answer(self._bus, raw, earlier))
+            return
         code = error.code if isinstance(error, Refused) else "invalid"
         # When storage is short, a dead letter would use up more. A sender who gets a reply does not
         # need one.

@@ -104,6 +104,16 @@ async def test_a_command_applies_once_however_often_it_is_sent(refloat):
         assert (await refloat.wait(run.run_id)).epoch == 2
 
 
+async def test_a_copy_of_a_refused_command_whose_blob_is_gone_gets_the_same_refusal(refloat):
+    bus = refloat.client._bus
+    replies = await bus.nc.subscribe("refloat.replies.c")
+    command = {"type": "RunRetryRequested", "run_id": "x", "command_id": "c"}
+    for copy in (command, command | {"stored": "x/absent"}):
+        await bus.js.publish("refloat.commands.RunRetryRequested", json.dumps(copy).encode())
+        assert json.loads((await replies.next_msg(60)).data)["code"] == "not_found"
+    assert (await bus.js.stream_info(bus.topology.dead_stream)).state.messages == 0
+
+
 async def test_unreadable_messages_become_dead_letters_and_block_nothing(refloat):
     bus = refloat.client._bus
     good = {"type": "RunSubmitted", "run_id": "x", "source": TRUE, "command_id": "c"}
