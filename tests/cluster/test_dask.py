@@ -108,13 +108,20 @@ async def test_its_failures_get_their_verdicts(refloat, cluster):
     """The operator would restart the first two for ever, and would never notice the others."""
     small = {"resources": {"limits": {"memory": "40Mi"}}}
     sleeps = "import time; print('holding', flush=True); time.sleep(600)"
+    late = "${{ tasks.rank.outputs.name }}"
     tasks = {
         "raises": {"resource": dask_job("raise KeyError('no column')", 0)},
         "grows": {
             "resource": dask_job("x = b'x' * 60_000_000", 0, **small),
             "retry": {"limit": 1, "backoff": 0, "memory": {"factor": 4, "max": "1Gi"}},
         },
-        "refused": {"resource": dask_job("", 0, {"priorityClassName": "absent"}), "retry": 9},
+        # The class is not known at submission, where it would be refused.
+        "rank": {
+            "image": "python:3.11",
+            "script": "echo absent > $REFLOAT_OUTPUTS/name",
+            "outputs": {"name": "str"},
+        },
+        "refused": {"resource": dask_job("", 0, {"priorityClassName": late}), "retry": 9},
         "deleted": {"resource": dask_job(sleeps, 0)},
     }
     run_id = await refloat.submit({"tasks": tasks})
@@ -129,9 +136,11 @@ async def test_its_failures_get_their_verdicts(refloat, cluster):
     assert {node.id: verdicts(node) for node in run.nodes} == {
         "raises": [("user", "exit-code")],
         "grows": [("user", "out-of-memory"), None],
+        "rank": [None],
         "refused": [("fatal", "api-refused")],
         "deleted": [("system", "deleted"), None],
     }
     assert run.node("raises").attempts[0].failure.message.endswith("KeyError: 'no column'")
+    assert run.node("refused").attempts[0].failure.message.startswith("spec.job.spec: ")
     assert run.node("grows").state == "succeeded"
     await cluster.wait_until_empty("pods,daskjobs,daskclusters,deployments")

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from tests.support import katib, webhook
+from tests.support import crds, katib, webhook
 from tests.support.argo import workflow
 from tests.support.deploy import required_setting
 from tests.support.kfp import run_kfp
@@ -198,3 +198,37 @@ async def test_the_operators_defaults_meet_a_quota_and_size_the_helpers(refloat,
         {"cpu": "100m", "memory": "64Mi"},
         {"cpu": "70m", "memory": "48Mi"},
     ]
+
+
+async def test_a_pipelines_env_from_wins_over_the_operators_variables(refloat, cluster):
+    refloat.configure(defaults={"env": {"A": "operator", "MY_B": "operator", "C": "operator"}})
+    await cluster.apply(manifest("v1", "ConfigMap", "own", data={"A": "own", "B": "own"}))
+    sources = [
+        {"configMapRef": {"name": "own"}},
+        {"configMapRef": {"name": "own"}, "prefix": "MY_"},
+    ]
+    say, container = 'echo "$A $MY_B $C"', {"name": "main", "envFrom": sources}
+    tasks = {
+        "t": {"image": "python:3.11", "script": say, "pod": {"containers": [container]}},
+        "job": {"resource": job(say, container=container)},
+    }
+    run = await succeeds(refloat, {"tasks": tasks})
+    assert [await refloat.log(run, name) for name in tasks] == ["own own operator\n"] * 2
+
+
+async def test_what_restricted_rules_out_is_explained(refloat, cluster):
+    await cluster.restrict()
+    run = await refloat.run({"tasks": {"t": {"image": "python:3.11", "script": "mkdir /outputs"}}})
+    assert "the namespace forbids root, so it ran as the user 1000" in run.cause.message
+
+    version = await crds.install(cluster, "PyTorchJob")
+    master, worker = (job("true")["spec"]["template"] for _ in range(2))
+    worker["spec"]["securityContext"] = {"runAsUser": 0}
+    replicas = {"Master": {"template": master}, "Worker": {"template": worker}}
+    resource = {
+        "apiVersion": version,
+        "kind": "PyTorchJob",
+        "spec": {"pytorchReplicaSpecs": replicas},
+    }
+    [problem] = (await refloat.run({"tasks": {"t": {"resource": resource}}})).problems
+    assert problem.path.endswith("Worker.template") and "runAsUser=0" in problem.message

@@ -137,7 +137,8 @@ _API: Final = (
     Rule("etcd-unavailable", "system", "etcd is changing its leader, or timed out",
          "Check the cluster's control plane.", grace=HOUR, stage="create", text="etcdserver: "),
     Rule("quota-too-small", "fatal", "The request is above the namespace's whole quota",
-         "Ask for less, or have the quota raised.",
+         "Ask for less, or have the quota raised. Refloat's helpers count too, and the operator "
+         "can size them.",
          stage="create", text="exceeded quota", check=_above_whole_quota),
     Rule("quota-full", "fatal", "The quota is full for now",
          "Free the quota, or have it raised.", grace=DAY, stage="create", text="exceeded quota"),
@@ -163,12 +164,13 @@ _API: Final = (
          f"Change what the policy objects to. {_ASK_FOR_DEFAULT}",
          stage="create", text="ValidatingAdmissionPolicy"),
     Rule("limit-range", "fatal", "It is outside the namespace's LimitRange",
-         "Ask for an amount within the limits that the message names. A limit for the whole pod "
-         "counts Refloat's helpers too, which the operator can size.", stage="create",
+         "Keep `resources`, the `max` of `retry.memory` and the operator's defaults within the "
+         "limits that the message names. A limit for the whole pod counts Refloat's helpers too, "
+         "which the operator can size.", stage="create",
          text=r"(maximum|minimum) \S+ usage per|limit to request ratio per"),
     Rule("pod-security", "fatal", "It violates the namespace's PodSecurity level",
-         "Remove what the message lists from the pipeline, such as the user 0, or ask the operator "
-         "for a namespace that allows it.",
+         "Remove what the message lists, such as the user 0, from the pipeline or the operator's "
+         "defaults, or ask for a namespace that allows it.",
          stage="create", text="violates PodSecurity"),
     Rule("namespace-terminating", "fatal", "The namespace is being deleted",
          "Use another namespace.", stage="create", text="because it is being terminated"),
@@ -318,6 +320,10 @@ _RUN: Final = (
          avoids_host=True, reasons="Error", exit_codes={139}),
     Rule("terminated", "user", "Exit 143, and neither Refloat nor the cluster asked it to stop",
          "Find what sent it SIGTERM.", reasons="Error", exit_codes={143}),
+    Rule("dask-killed-worker", "user", "Dask's workers kept dying on one piece of work",
+         "They have most likely run out of memory, so give them more. `retry.memory` can do that "
+         "only if they run with `--no-nanny --memory-limit 0`.",
+         reasons="Error", text=r"\.KilledWorker\b"),
     Rule("exit-code", "user", "The task exited with an error",
          "Read the log and remove the cause.", reasons="Error"),
 )

@@ -168,7 +168,8 @@ def _message(request: VerdictRequest, rule: Rule) -> str:
         spent = now - (request.first_at or now)
         if policy.stops_at_within and policy.within and spent.total_seconds() >= policy.within:
             return f"timed out {format_duration(policy.within)} after its first attempt"
-        return f"timed out after {format_duration(request.timeout or 0)}"
+        timed_out = f"timed out after {format_duration(request.timeout or 0)}"
+        return "; ".join(filter(None, (timed_out, facts.message)))
     message = facts.message or rule.situation
     if facts.stopped == "wait" and rule.grace:
         return f"gave up after {format_duration(rule.grace)}: {message}"

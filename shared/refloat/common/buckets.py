@@ -3,6 +3,8 @@
 import importlib.util
 from typing import Final, NamedTuple
 
+import fsspec
+
 from refloat.common.problems import Invalid
 
 
@@ -43,4 +45,9 @@ def check_importable(uri: str) -> None:
     """Raise Invalid if it is certain that `uri` cannot be fetched for a task that opens it."""
     if uri.startswith("oci://"):  # KFP would unpack the image, and the task relies on that.
         raise Invalid("Refloat cannot unpack an image", "Import from a bucket.")
+    scheme, separator, rest = uri.partition("://")
+    if separator and scheme not in (*_BY_SCHEME, *fsspec.available_protocols()):
+        raise Invalid(f"{scheme}:// is not known", "Write s3://, gs://, az://, https:// or a path.")
+    if driver_for(uri) and not rest.partition("/")[0]:
+        raise Invalid("it names no bucket", f"Write {scheme}://BUCKET/PATH.")
     check_installed(uri)

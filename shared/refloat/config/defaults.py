@@ -103,12 +103,16 @@ def read_defaults(place: Place) -> Defaults:
 
 def read_helpers(place: Place) -> Json:
     """Return the helpers' requests and limits. They are written as a task's or as a container's."""
-    if (resources := place.fields(("resources",)).get("resources")) is None:
+    fields = place.fields(("resources",), {"image": "Set REFLOAT_HELPER_IMAGE."})
+    if (resources := fields.get("resources")) is None:
         return {}
     if resources.entries().keys().isdisjoint(_SIDES):
-        return _read_short_sizes(resources)
-    sizes = _read_sizes(resources)
-    _check_sides(resources, sizes)
+        sizes = _read_short_sizes(resources)
+    else:
+        sizes = _read_sizes(resources)
+        _check_sides(resources, sizes)
+    if any("/" in name for amounts in sizes.values() for name in amounts):
+        resources.problem("a helper has no use for a device", "Give it only cpu, memory and disk.")
     return sizes
 
 
@@ -226,6 +230,8 @@ def _read_json(place: Place, name: str, keys: tuple[str, ...], origins: dict[str
     if place.is_list:
         items = enumerate(place.items())
         return [_read_json(each, subfield(name, n), (*keys, "*"), origins) for n, each in items]
+    if keys[-1] == "sizeLimit":
+        return _read_amount(place, "storage")
     if kind := _SECURITY_TYPES.get(keys[-1]):
         return _read_plain(place, lambda text: from_text(text, kind))
     is_text = task_settings.is_text_field(keys)

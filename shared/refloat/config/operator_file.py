@@ -131,7 +131,8 @@ def read_config(path: Path) -> OperatorConfig:
     except TooManyProblems:
         pass  # Those that were collected are reported below.
     if problems:
-        lines = (f"{path}:{p.line}: {p.path}: {p.message}. {p.fix}" for p in problems)
+        parts = ((f"{path}:{p.line}", p.path, f"{p.message}. {p.fix}") for p in problems)
+        lines = (": ".join(filter(None, each)) for each in parts)
         raise Refused("invalid", "\n".join(lines))
     return config
 

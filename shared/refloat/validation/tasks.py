@@ -110,9 +110,9 @@ class Validator:
     def _check_other_quantities(self, manifest: Json, kind: Kind) -> Faults:
         """Check the sizes that a workload holds outside its containers, or as text.
 
-        The API server checks neither, so only the operator would find `4GB` there.
+        The API server lets `4GB` pass there, or refuses it without naming the field.
         """
-        if kind.pods and kind.gives_up is not None:  # In other kinds, `resources` may be anything.
+        if kind.builtin:  # In other kinds, `resources` may be anything.
             containers = dict(manifests.containers(manifest, kind))
             for name, mapping in manifests.mappings(manifest):
                 if name not in containers:
@@ -174,6 +174,8 @@ class Validator:
         yield from self._check_resources(name, container)
 
     def _check_resources(self, name: str, container: Json) -> Faults:
+        if (size := at(container, "emptyDir.sizeLimit")) and not _is_template(to_text(size)):
+            yield from self._check_amount(f"{name}.emptyDir.sizeLimit", "storage", to_text(size))
         for key in _RESOURCE_FIELDS:
             sides = {side: at(container, f"{key}.{side}") for side in ("requests", "limits")}
             sides = {side: amounts for side, amounts in sides.items() if isinstance(amounts, dict)}

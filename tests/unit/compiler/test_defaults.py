@@ -170,6 +170,10 @@ def test_only_a_default_that_can_change_a_result_changes_an_identity(
         ("defaults: {pod: {containers: [{name: main, image: a}]}}", "Put `image` beside `pod`"),
         ("helpers: {resources: {requests: {cpu: 2}, limits: {cpu: 1}}}", "above its limit"),
         ("helpers: {resources: {limits: {memory: 64}}}", "limits.memory: '64' is only 64 bytes"),
+        ("helpers: {resources: {gpu: 1}}", "a helper has no use for a device"),
+        ("helpers: {image: a}", "Set REFLOAT_HELPER_IMAGE"),
+        ("defaults: {pod: {volumes: [{emptyDir: {sizeLimit: 4GB}}]}}", "Did you mean 4G"),
+        ("\tdefaults: {}", ":2: not valid YAML"),
         ("helpers: {cpu: 1}", "helpers.cpu: unknown field"),
     ],
 )

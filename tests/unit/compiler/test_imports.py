@@ -44,3 +44,11 @@ def test_an_image_is_accepted_if_no_task_will_open_it():
     assert not problems("imports:only_named", uri=IMAGE)
     assert not problems("imports:if_wanted", uri=IMAGE, wanted=False)
     assert problems("imports:if_wanted", uri=IMAGE, wanted=True)
+
+
+@pytest.mark.parametrize(
+    ("uri", "words"), [("OCI://r.invalid/m", "OCI:// is not known"), ("gs://", "names no bucket")]
+)
+def test_a_uri_that_leads_nowhere_is_refused(uri, words):
+    [problem] = problems("keeping:imports", uri=uri)
+    assert words in problem.message

@@ -294,3 +294,16 @@ def test_a_spark_application_that_would_never_end_is_refused(policy):
     spark["spec"] = {"restartPolicy": {"type": policy}}
     paths = [problem.path for problem in problems_of(json.dumps({"resource": spark}))]
     assert paths == ["tasks.t.resource.spec.restartPolicy.type"] * (policy == "Always")
+
+
+@pytest.mark.parametrize(
+    ("pod", "path"),
+    [
+        ({"volumes": [{"name": "v", "emptyDir": {"sizeLimit": "4GB"}}]}, "emptyDir.sizeLimit"),
+        ({"resources": {"limits": {"memory": "4GB"}}}, "resources.limits.memory"),
+        ({"volumes": [{"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": {"resources": {"requests": {"storage": "4GB"}}}}}}]}, "requests.storage"),
+    ],
+)  # fmt: skip
+def test_4gb_is_found_outside_a_pods_containers(pod, path):
+    [problem] = problems_of(json.dumps({"image": "i", "command": ["true"], "pod": pod}))
+    assert problem.path.endswith(path) and "4Gi" in problem.fix

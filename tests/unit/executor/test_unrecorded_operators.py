@@ -181,7 +181,8 @@ def retried_ray(end_first_head):
 
 def dask():
     story = Story("DaskJob", {"job": template("c")})
-    return story.starts(1, "runner", labels={"dask.org/component": "job-runner"})
+    story.starts(1, "runner", labels={"dask.org/component": "job-runner"})
+    return story.starts(1, "scheduler").status(2, jobRunnerPodName="runner")
 
 
 def evicted_task(task=(), **others):
@@ -330,6 +331,8 @@ CASES = {
     "an MPI launcher that starts before its workers": (
         mpi().crashes(20, "launcher", 1, 255).exits(900, "launcher", 0).ends(901, "Succeeded"), "succeeded", None, ""),
     "a Dask runner that has ended but for its sidecar": (dask().lingers(5, "runner"), "succeeded", None, ""),
+    "a Dask scheduler that is lost takes the runner's work with it": (
+        dask().loses(5, "scheduler").starts(6, "again"), "failed", "disrupted", "scheduler"),
     "a Job whose native sidecar is still stopping": (
         Story("Job", {"completions": 2, "template": template("c")}).starts(1, "p").lingers(5, "p", group="initContainers"), "running", None, ""),
     "a RayJob that KubeRay retries is not judged by its first cluster": (
@@ -344,7 +347,7 @@ CASES = {
     "a refusal that a step itself met is not Argo's": (
         Story("Workflow").event(5, "WorkflowNodeFailed", 'Failed node r.a: configmaps "x" is forbidden').status(31, phase="Succeeded"), "succeeded", None, ""),
     "a pod that a full quota refuses is waited for": (
-        pytorch().event(1, "FailedCreatePod", QUOTA), "running", "quota-full", "worker-1"),
+        pytorch().event(1, "FailedCreatePod", QUOTA), "running", "quota-full", "pods of PyTorchJob r count"),
     "until it is made": (
         pytorch().event(1, "FailedCreatePod", QUOTA).starts(60, "worker-1"), "running", None, ""),
     "or the operator has stopped asking": (

@@ -356,6 +356,12 @@ CASES = [
     ("operator-absent", "fatal", True, facts("start", "NotPickedUp")),
     ("crash-loop", "user", True, pod_facts(waiting("CrashLoopBackOff"))),
     ("resource-invalid", "fatal", False, facts("run", "ResourceInvalid")),
+    (
+        "dask-killed-worker",
+        "user",
+        False,
+        facts("run", "Error", "distributed.scheduler.KilledWorker: Attempted to run task"),
+    ),
     ("ray-job-lost", "system", False, facts("run", "RayJobLost")),
     ("queue-missing", "fatal", True, facts("start", "Suspended", "ClusterQueue q doesn't exist")),
     ("queue-too-small", "fatal", True, facts("start", "SchedulingGated", TOO_LARGE)),

@@ -70,3 +70,15 @@ def test_when_it_is_stopped(settings, reports, stop):
     for hour, what in reports.items():
         attempt.reports(hour, what)
     assert attempt.stop() == stop
+
+
+def test_a_timeout_says_what_held_the_attempt_up():
+    attempt = Attempt("timeout: 5h")
+    attempt.reports(0, "started")
+    attempt.reports(1, Facts(stage="start", reason="Unschedulable", message="no GPU is free"))
+    attempt.until(6)
+    stopped = Facts(stage="run", reason="Stopped")
+    attempt.deliver(events.NodeFailed(**ABOUT, finished_at=attempt.now, facts=stopped))
+    attempt.until(7)
+    verdict = [event for event in attempt.journal if event.type == "FailureJudged"][-1]
+    assert verdict.message == "timed out after 5h; it was held up: no GPU is free"

@@ -149,6 +149,8 @@ class AttemptContext:
         """The reason for waiting that the scheduler was last told, until it is unblocked."""
         self.failure_hints: list[str] = []
         """Side problems, such as a checkpoint that was not saved, to add to a failure's message."""
+        self.permission_hint = ""
+        """What to add to a failure's message if the log ends with a denied permission."""
         self.meter = Meter(request.collector) if request.collector else None
         self.resumable_log = ResumableLog(
             self.log, executor.store, f"{self.names.folder}/log-so-far", self.meter

@@ -111,6 +111,8 @@ def _add_log_evidence(found: Facts, attempt: AttemptContext) -> None:
     # Python exits with 1 on an uncaught exception. Only the last lines are searched for it, because
     # a traceback further up is from an exception that the task handled.
     last_lines = "\n".join(found.log_tail.splitlines()[-12:])
+    if attempt.permission_hint and "Permission denied" in last_lines:
+        attempt.failure_hints.append(attempt.permission_hint)
     exited = re.search(r"exited with code 1(?=$| \()", found.message)
     if exited and (raised := _EXCEPTION.findall(last_lines)):
         before, after = found.message[: exited.end()], found.message[exited.end() :]

@@ -92,6 +92,8 @@ def _decide_outcome(node: NodeState, outcome: events.AttemptEnded) -> list[Event
         facts = facts.model_copy(
             update={"stopped": attempt.stop, "log_tail": outcome.facts.log_tail}
         )
+        if attempt.stop == "timeout" and attempt.waiting:
+            facts.message = f"it was held up: {attempt.waiting.message or attempt.waiting.reason}"
         outcome = outcome.model_copy(update={"facts": facts})
     return [*decided, outcome]
 

@@ -21,7 +21,7 @@ from refloat.common.values import artifact
 from refloat.config.defaults import Defaults
 from refloat.config.settings import Settings
 from refloat.plan.identity import digest
-from refloat.plan.manifests import at
+from refloat.plan.manifests import at, select
 from refloat.plan.model import Origin, Resource, Runnable, Task
 from refloat.plan.static_inputs import inputs_affecting_pod, static_nodes
 from refloat.plan.terms import evaluate, inputs_read
@@ -55,7 +55,7 @@ class _Check:
     complete: bool
     """False if the manifest lacks values that are not known before the run."""
     prefix: str = ""
-    """For the pod of a Job, the path of its template in the Job's manifest."""
+    """For the pod of a workload, the path of its template in the workload's manifest."""
 
     @property
     def may_create_prerequisites(self) -> bool:
@@ -142,7 +142,7 @@ def _check_store(
 
 
 def _checks_of(request: AttemptRequest, cluster: Cluster, settings: Settings) -> Iterator[_Check]:
-    """Yield the node's manifest, and for a Job also the manifest of its pod."""
+    """Yield the node's manifest, and for a workload also the manifests of its pods."""
     body, known = request.body, request.inputs
     if isinstance(body, Task):
         words = [*body.command, *body.args, *body.env.values(), body.script or ""]
@@ -163,21 +163,19 @@ def _checks_of(request: AttemptRequest, cluster: Cluster, settings: Settings) ->
         return
     manifest, kind = resource_manifest(request, cluster.config.current)
     yield _Check(body, manifest, not unknown_inputs)
-    # The server admits a Job without checking whether it would admit the Job's pods, so the pod
-    # template gets a dry run of its own.
-    if (
-        kind.is_job
-        and not unknown_inputs
-        and isinstance(template := at(manifest, "spec.template"), dict)
-    ):
-        metadata = (template.get("metadata") or {}) | manifest["metadata"]
+    # The server admits a workload without checking whether it would admit its pods, so each
+    # template gets a dry run of its own. Spark's are only a part of its pods.
+    if unknown_inputs or kind.builtin in ("", "Pod", "SparkApplication"):
+        return
+    for field, template in (each for path in kind.templates for each in select(manifest, path)):
         pod = {
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": metadata,
+            "metadata": (template.get("metadata") or {}) | manifest["metadata"],
             "spec": copy.deepcopy(template.get("spec")),
         }
-        yield _Check(body, pod, True, "spec.template.")
+        if at(pod, "spec.containers"):
+            yield _Check(body, pod, True, f"{field}.")
 
 
 def _deduplication_key(check: _Check) -> Json:
@@ -197,8 +195,8 @@ def _refusals(
     """
     unknown = re.findall(r'unknown field "([^"]*)"', error.message)
     if check.prefix and re.search("is invalid|cannot be handled|cannot create", error.message):
-        # An invalid template shows in the Job's own dry run too. The permission to create pods is
-        # needed by the Job's controller, and not by the executor.
+        # An invalid template shows in a Job's own dry run too, and an operator may complete one.
+        # The permission to create pods is needed by the controller, and not by the executor.
         return []
     if unknown:
         fix = (
@@ -241,5 +239,5 @@ def _origin(check: _Check, field: str, defaults: Defaults) -> Origin:
             if in_pod.endswith(f".{name}"):
                 return origin
     if isinstance(body, Resource):
-        return body.manifest.origin(check.prefix + field if field else "")
+        return body.manifest.origin((check.prefix + field).rstrip("."))
     return body.pod.origin(field) if body.pod and field else body.origins[""]

@@ -23,10 +23,15 @@ from refloat_executor.backends.kubernetes.pods.helpers import (
     fit_helpers,
     security_of,
 )
-from refloat_executor.backends.kubernetes.pods.manifest import HELPERS, add_home_folders
+from refloat_executor.backends.kubernetes.pods.manifest import (
+    HELPERS,
+    HOME_VOLUME,
+    add_home_folders,
+)
+from refloat_executor.backends.kubernetes.pods.variables import drop_overridden_defaults
 
 _MAX_ROUNDS: Final = 6
-_USER: Final = 1000
+USER: Final = 1000
 """The user where root is forbidden and nobody names another. Most images with a user have this one.
 """
 _BOUND: Final = re.compile(r"(minimum|maximum) (\S+) usage per Container is (\S+), but")
@@ -42,6 +47,7 @@ async def fit_to_namespace(cluster: Cluster, pod: Json, *, is_task: bool) -> Jso
 
     Raises ApiError if the pod is still refused.
     """
+    await drop_overridden_defaults(cluster, pod)
     spec = pod["spec"]
     own = [each for _, each in containers_of(spec) if each.get("name") not in HELPERS]
     helpers = [each for _, each in containers_of(spec) if each.get("name") in HELPERS]
@@ -63,6 +69,13 @@ async def fit_to_namespace(cluster: Cluster, pod: Json, *, is_task: bool) -> Jso
 def hides_the_answer(error: ApiError) -> bool:
     """Whether the refusal leaves open what admission would do with the pod a moment later."""
     return error.is_temporary or "quota" in error.message
+
+
+def has_chosen_user(pod: Json) -> bool:
+    """Whether the namespace has made Refloat choose the user of one of the pod's containers."""
+    has_home = any(each.get("name") == HOME_VOLUME for each in at(pod, "spec.volumes") or ())
+    users = (at(each, "securityContext.runAsUser") for _, each in containers_of(pod["spec"]))
+    return has_home and USER in users
 
 
 async def fit_probe(cluster: Cluster, pod: Json) -> None:
@@ -123,12 +136,12 @@ async def _choose_user(cluster: Cluster, pod: Json, confined: list[Json], admitt
         result = as_admitted.get(container.get("name"), container)
         if security_of(admitted, result).get("runAsUser") is None:
             for each in (container, result):
-                each["securityContext"] = (each.get("securityContext") or {}) | {"runAsUser": _USER}
+                each["securityContext"] = (each.get("securityContext") or {}) | {"runAsUser": USER}
             add_home_folders(spec, container)
             is_chosen = True
     has_group = at(admitted, "securityContext.fsGroup") is not None
     if is_chosen and not has_group and await _owns_volumes(cluster, pod):
-        spec["securityContext"]["fsGroup"] = _USER
+        spec["securityContext"]["fsGroup"] = USER
 
 
 async def _owns_volumes(cluster: Cluster, pod: Json) -> bool:

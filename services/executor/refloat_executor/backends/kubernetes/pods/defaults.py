@@ -27,6 +27,10 @@ _WHOLE_ITEMS: Final = {"env": "name", "volumes": "name", "volumeMounts": "mountP
 """The lists whose items must not be merged field by field, since a value has only one source."""
 
 
+class DefaultVariable(dict[str, Json]):
+    """An `env` entry from the defaults, in a container whose own `envFrom` may set that name."""
+
+
 def apply_pod_defaults(pod: Json, defaults: Json) -> None:
     """Change a pod or a template in place. Each of its containers gets the defaults of `main`."""
     if not (defaults and pod.get("spec")):
@@ -60,6 +64,8 @@ def _container_defaults(main: Json, container: Json, spec: Json) -> Json:
     defaults = {key: copy.deepcopy(each) for key, each in main.items() if key != "name"}
     for key in spec.get("securityContext") or ():
         defaults.get("securityContext", {}).pop(key, None)
+    if container.get("envFrom") and "env" in defaults:
+        defaults["env"] = [*map(DefaultVariable, defaults["env"])]
     # A limit without a request stands for both, and a limit below the request is not valid.
     for name in at(container, "resources.limits") or ():
         (at(defaults, "resources.requests") or {}).pop(name, None)

@@ -53,6 +53,7 @@ _DRAIN_SCRIPT: Final = (
     f"trap 'until [ -e {DRAINED} ]; do sleep 0.1; done; exit 0' TERM; sleep 2147483647 & wait"
 )
 """On SIGTERM the helper waits for `DRAINED`, so that an evicted task's files can be saved."""
+HOME_VOLUME: Final = "refloat-home"
 _HOME_FOLDERS: Final = (".local", ".cache", ".config")
 
 
@@ -154,12 +155,12 @@ def add_home_folders(spec: Json, container: Json) -> None:
     The home of a user whom the image does not know is `/`, where only root can write.
     """
     mounts = [
-        {"name": "refloat-home", "mountPath": f"/{name}", "subPath": name} for name in _HOME_FOLDERS
+        {"name": HOME_VOLUME, "mountPath": f"/{name}", "subPath": name} for name in _HOME_FOLDERS
     ]
     own = container.get("volumeMounts") or []
     taken = [mount.get("mountPath") for mount in own]
     container["volumeMounts"] = own + [each for each in mounts if each["mountPath"] not in taken]
-    volume = {"name": "refloat-home", "emptyDir": {}}
+    volume = {"name": HOME_VOLUME, "emptyDir": {}}
     spec["volumes"] = merge(spec.get("volumes") or [], [volume], "volumes")
 
 

@@ -31,7 +31,7 @@ async def fit_templates(cluster: Cluster, manifest: Json, kind: Kind) -> None:
     # In a kind whose templates are not known, only a metrics helper shows where a pod is.
     specs |= {field: spec for field, spec in mappings(manifest) if _has_helper(spec)}
     templates = {id(each.get("spec")): each for _, each in mappings(manifest)}
-    for spec in specs.values():
+    for field, spec in specs.items():
         template = templates.get(id(spec), {})
         written = template.get("metadata") or {}
         metadata = {key: written.get(key) for key in ("labels", "annotations")}
@@ -42,9 +42,10 @@ async def fit_templates(cluster: Cluster, manifest: Json, kind: Kind) -> None:
             admitted = await fit_to_namespace(cluster, pod, is_task=False)
         except ApiError as error:
             # A resource whose pods need no change can wait for a quota by itself.
-            is_unsettled = error.is_temporary or (hides_the_answer(error) and repr(spec) != before)
-            if is_unsettled or kind.builtin == "DaskJob":
+            if error.is_temporary or (hides_the_answer(error) and repr(spec) != before):
                 raise
+            if kind.builtin == "DaskJob":
+                raise ApiError(error.status, error.reason, f"{field}: {error.message}") from None
         else:
             own = [each.get("name") for each in spec["containers"]]
             if any(each["name"] not in own for each in admitted["containers"]):

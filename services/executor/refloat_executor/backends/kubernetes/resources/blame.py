@@ -97,7 +97,7 @@ def unending_failure(seen: Observation) -> Facts | None:
     if pods := progress.hopeless_pods(seen):
         own = [_Suspect(pod, setback) for pod in pods if (setback := pod.failure or pod.crash)]
         return _explained(seen, _first(seen, own), "")
-    return progress.missing_runner(seen) or progress.stalled_by_sidecars(seen)
+    return progress.lost_dask_pod(seen) or progress.stalled_by_sidecars(seen)
 
 
 def false_success(seen: Observation) -> Facts | None:

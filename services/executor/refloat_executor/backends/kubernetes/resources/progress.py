@@ -61,8 +61,10 @@ def standing_refusals(seen: Observation) -> list[Facts]:
             is_past = _can_go_on(seen, equals) or any(pod.created_at >= when for pod in equals)
         else:
             is_past = any(pod.created_at > when for pod in seen.pods)
-        if not is_past:
-            found.append(refusals.refusal_in(event))
+        if not is_past and (refusal := refusals.refusal_in(event)):
+            if is_active and "exceeded quota" in refusal.message:
+                refusal.message += f". The running pods of {seen.name} count towards that quota"
+            found.append(refusal)
     if (
         seen.kind.builtin == "Workflow"
     ):  # Argo waits for a full quota, and says so only in the node.
@@ -106,11 +108,19 @@ def _is_well(pod: PodHistory) -> bool:
     return pod.is_working or pod.has_succeeded or pod.setback is None
 
 
-def missing_runner(seen: Observation) -> Facts | None:
-    """The loss of a DaskJob's own pod, which its operator neither notices nor replaces."""
+def lost_dask_pod(seen: Observation) -> Facts | None:
+    """The loss of a DaskJob's runner or scheduler, which its operator does not notice.
+
+    The scheduler is replaced, but the new one has none of the work that the runner waits for.
+    """
     name = at(seen.resource, "status.jobRunnerPodName") if seen.kind.builtin == "DaskJob" else None
+    if name is None:
+        return None
     runner = next((pod for pod in seen.pods if pod.name == name), None)
-    if name is None or (runner and not runner.gone):
+    if runner and not runner.gone:
+        for pod in seen.pods if not runner.view.ended else ():
+            if pod.is_essential and pod.loss and pod.gone and pod.view.started_at:
+                return about(pod, pod.loss.facts)
         return None
     if runner and (setback := runner.setback):
         return about(runner, setback.facts)

@@ -119,6 +119,11 @@ class TaskExecution:
             if error.is_temporary if attempt.launched else admission.hides_the_answer(error):
                 attempt.manifest = manifest
                 raise cluster.as_blocked(attempt, error, launched=attempt.launched) from None
+        if admission.has_chosen_user(manifest):
+            attempt.permission_hint = (
+                f"the namespace forbids root, so it ran as the user {admission.USER}. Use a folder "
+                "that this user may write to, such as /tmp or a volume"
+            )
 
     async def _find(self) -> bool:
         await self._prepare()
