@@ -71,7 +71,10 @@ async def leftovers(site, client, runs, losses):
             found.append(f"left: messages in {name}: {state.subjects}")
     listed = {run.run_id: run.state for run in await client.list()}
     for run in runs:
-        if (state := listed.pop(run.run_id, None)) != run.state:
+        state = listed.pop(run.run_id, None)
+        # A run that has lost a blob, and then its journal's end, fails although it had succeeded.
+        is_beyond_repair = run.run_id in losses.blobs and losses.commits[run.run_id]
+        if state != run.state and not (is_beyond_repair and state == "failed"):
             found.append(f"left: {run.run_id} has {run.state}, and is listed as {state}")
     dead = (await bus.js.stream_info(bus.topology.dead_stream)).state
     for position in range(dead.first_seq, dead.first_seq + dead.messages):
