@@ -92,20 +92,26 @@ async def takeover():
 
 
 COLD_READ = """
-import sys, refloat
-with refloat.BlockingClient() as client:
+import sys, time
+from refloat import BlockingClient
+start = time.perf_counter()
+with BlockingClient() as client:
     {"summary": client.summary, "page": lambda run: client.nodes(run, offset=50_000)}[sys.argv[1]](sys.argv[2])
+print(time.perf_counter() - start)
 """
 
 
 def cold_reads(folder, url, run_id):
-    """The median seconds of each way to look at a run, from a new process and including its start."""
+    """The median seconds of each way to look at a run, from a new process.
+
+    A client's call counts from before it connects. A command counts with Python's start.
+    """
     env = os.environ | {"REFLOAT_NATS_URL": url, "REFLOAT_HOME": str(folder)}
 
     def seconds(command):
         start = time.perf_counter()
-        subprocess.run([*command, run_id], check=True, capture_output=True, env=env)
-        return time.perf_counter() - start
+        done = subprocess.run([*command, run_id], check=True, capture_output=True, env=env)
+        return float(done.stdout) if COLD_READ in command else time.perf_counter() - start
 
     commands = {name: [sys.executable, "-c", COLD_READ, name] for name in ("summary", "page")}
     commands |= {name: [REFLOAT, name] for name in ("why", "get")}
