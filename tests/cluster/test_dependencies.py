@@ -227,6 +227,7 @@ async def test_an_adopted_pods_log_is_masked_or_withheld(start, runner, cluster)
     await start("compiler", "scheduler", "retry")
     first = await start("executor")
     script = "echo $K holding; sleep 2; echo later; until [ -e /tmp/gate ]; do sleep 0.1; done"
+    script += "; echo $K again"
     tasks = {n: {"script": script, "env": {"K": {"secret": n, "key": "k"}}} for n in ("same", "rotated")}  # fmt: skip
     run_id = await runner.submit({"defaults": {"image": "python:3.11"}, "tasks": tasks})
     # Kubernetes gives times in whole seconds, so the rotation must come a little after the start.
@@ -238,9 +239,8 @@ async def test_an_adopted_pods_log_is_masked_or_withheld(start, runner, cluster)
         await cluster.do("exec", await cluster.pod_of(name), "--", "touch", "/tmp/gate")
     await start("executor")
     run = await runner.wait(run_id)
-    assert await runner.log(run, "same") == "*** holding\nlater\n"
-    assert (await runner.log(run, "rotated")).startswith(
-        "refloat: this log is withheld: the secret"
-    )
+    assert await runner.log(run, "same") == "*** holding\nlater\n*** again\n"
+    rotated = await runner.log(run, "rotated")
+    assert "refloat: this log is withheld: the secret" in rotated and "hunter3" not in rotated
     recorded = await dependencies_of(runner, run)
     assert [d.name for found in recorded.values() for d in found if not d.digest] == ["rotated/k"]

@@ -97,7 +97,7 @@ async def test_a_policy_that_no_wait_can_satisfy(refloat, cluster, policy, rule,
 
     rejected = await refloat.run(source)
     assert (rejected.state, rejected.nodes) == ("rejected", [])
-    assert {"tasks.last", "tasks.in_job.resource"} <= {
+    assert {"tasks.last", "tasks.in_job.resource.spec.template"} <= {
         p.path for p in rejected.problems if quoted in p.message
     }
 

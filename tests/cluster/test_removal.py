@@ -6,7 +6,7 @@ import pytest
 
 from refloat_executor.backends.kubernetes.pods import removal
 from tests.support import crds
-from tests.support.kubernetes import job, manifest
+from tests.support.kubernetes import job, manifest, owned_by
 from tests.support.pipelines import verdicts
 from tests.support.waiting import TIMEOUT
 
@@ -95,11 +95,11 @@ async def test_a_training_job_is_judged_by_its_pods_and_ends_before_its_replacem
     version = await crds.install(cluster, "PyTorchJob")
     resource = manifest(version, "PyTorchJob", "fit", spec=spec)
     run_id = await refloat.submit({"tasks": {"t": {"resource": resource}}})
-    await cluster.only("pytorchjobs")
+    found = await cluster.only("pytorchjobs")
     for name in ("master", "worker"):
         pod = manifest("v1", "Pod", name, spec=template["spec"] | {"restartPolicy": "Never"})
         pod["metadata"]["labels"] = {"training.kubeflow.org/job-name": "fit"}
-        await cluster.apply(pod)
+        await cluster.apply(owned_by(found, pod))
         await refloat.printed(run_id, "t", f"[{name}/pytorch] holding")
     await cluster.evict("master")
     await cluster.wait_for_count(1, "pods")

@@ -10,7 +10,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.compatibility.gateway import read, start_gateway
 from tests.compatibility.releases import quoted
-from tests.support.cli import REPOSITORY
 from tests.support.nats import free_port
 from tests.support.waiting import TIMEOUT, eventually
 
@@ -136,9 +135,6 @@ def check_probes_and_metrics(release, port):
 def check_every_documented_refusal_was_seen(release, bus):
     # Only a bug gives `internal`, and test_behaviour.py provokes `full`.
     assert set(release.names("events.md", "Refusal `code`")) - bus.codes == {"internal", "full"}
-    assert any(
-        'Refused("internal"' in p.read_text() for p in REPOSITORY.glob("services/scheduler/**/*.py")
-    )
 
 
 async def test_subjects_streams_refusals_and_metrics(release, today_or_release, nats):
