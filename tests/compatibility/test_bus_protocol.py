@@ -133,7 +133,7 @@ def check_probes_and_metrics(release, port):
 
 
 def check_every_documented_refusal_was_seen(release, bus):
-    # Only a bug gives `internal`, and test_behaviour.py provokes `full`.
+    # test_lost_messages.py provokes `internal`, and test_behaviour.py `full`.
     assert set(release.names("events.md", "Refusal `code`")) - bus.codes == {"internal", "full"}
 
 

@@ -265,8 +265,9 @@ async def test_a_run_whose_journal_cannot_be_read_can_be_ended_and_deleted(start
         return [each.state for each in await runner.client.list()] == ["failed"]
 
     await eventually(has_failed)
-    with pytest.raises(Refused, match="cannot be read"):
+    with pytest.raises(Refused, match="cannot be read") as refused:
         await runner.client.cancel(run_id)
+    assert refused.value.code == "internal"
     await runner.client.delete(run_id)
     assert await runner.client.list() == []
     assert await subjects_of(bus, "REFLOAT_JOURNAL") == {}
