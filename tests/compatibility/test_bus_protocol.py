@@ -6,6 +6,7 @@ import uuid
 
 import jsonschema
 import nats as nats_py
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.compatibility.gateway import read, start_gateway
@@ -137,6 +138,7 @@ def check_every_documented_refusal_was_seen(release, bus):
     assert set(release.names("events.md", "Refusal `code`")) - bus.codes == {"internal", "full"}
 
 
+@pytest.mark.slow
 async def test_subjects_streams_refusals_and_metrics(release, today_or_release, nats):
     port = free_port()
     start_gateway(today_or_release, REFLOAT_NATS_URL=nats.url, REFLOAT_HEALTH_PORT=str(port))

@@ -27,6 +27,7 @@ def lost(before, now, where=""):
     return [f"{where}{name} is gone" for name in before if name not in now]
 
 
+@pytest.mark.slow
 def test_python_names_methods_and_attributes(release, tmp_path):
     script = Path(__file__).with_name("python_names.py")
     old, new = (
@@ -53,6 +54,7 @@ def test_python_names_methods_and_attributes(release, tmp_path):
     assert losses == []
 
 
+@pytest.mark.slow
 def test_commands_and_flags(release, cli):
     """A command's flags are those of the release's help that its docs mention."""
 

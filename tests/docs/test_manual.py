@@ -47,6 +47,7 @@ def test_the_tutorial(cli):
     assert follow_transcripts(cli, page) == [0, 0, 0, 1, 0, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_the_readmes_commands(cli):
     shutil.copytree(REPOSITORY / "examples", cli.folder / "examples")
     lines = [

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import pytest
 from hera.workflows import (
     DAG,
     Artifact,
@@ -55,6 +56,7 @@ def say(text: str):
     print(text)
 
 
+@pytest.mark.slow
 async def test_a_dag_with_a_loop_an_artifact_a_condition_and_an_exit_handler(refloat):
     with Workflow(
         generate_name="squares-", entrypoint="main", arguments={"count": 2}, parallelism=2

@@ -123,6 +123,7 @@ def index(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
 
 
+@pytest.mark.slow
 async def test_packages_go_into_one_cached_environment(index, start, runner, tmp_path):
     await start()
     pipeline = compile_to(tmp_path, "flat:packages")

@@ -61,6 +61,7 @@ def test_a_task_dies_with_a_command_that_is_killed(cli, tmp_path):
     wait_until(lambda: not is_alive(pid))
 
 
+@pytest.mark.slow
 def test_if_its_spawner_is_killed_too_the_next_command_clears_up(cli, tmp_path):
     running = cli.start("run", write(tmp_path, HELD), "--id", "r")
     [pid] = held_pids(tmp_path)

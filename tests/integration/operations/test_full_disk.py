@@ -49,6 +49,7 @@ def test_a_task_that_prints_for_ever_does_not_fill_the_disk(disk, cli, tmp_path)
     "script",
     ["yes > $REFLOAT_OUTPUTS/big", pytest.param(GREEDY.format("big"), marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_a_task_that_fills_the_disk_fails_alone(disk, cli, tmp_path, script):
     other = cli.start("run", write(tmp_path, HELD), "--json")
     held_pids(tmp_path)
@@ -148,6 +149,7 @@ def test_a_server_that_cannot_be_recorded_is_stopped(cli, tmp_path, monkeypatch)
     assert psutil.Process().children() == before
 
 
+@pytest.mark.slow
 def test_a_server_that_is_not_recorded_is_replaced(cli, tmp_path):
     up = cli.start("up").ready()
     orphan = read_endpoint(tmp_path / "home")

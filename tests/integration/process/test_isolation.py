@@ -25,6 +25,7 @@ async def succeeds(runner, **tasks):
     return run
 
 
+@pytest.mark.slow
 async def test_a_task_has_its_own_home_and_python(mode, user, venv, start, runner, tmp_path):
     (wheels := tmp_path / "wheels").mkdir()
     build_wheel(wheels, "greeting", "hello")

@@ -185,6 +185,7 @@ def test_an_invalid_search_is_refused_with_the_reason(space, fields, words):
     assert words in f"{problem.message} {problem.fix}"
 
 
+@pytest.mark.slow
 async def test_the_search_examples_find_their_best_trials(refloat):
     tuned, katib = await asyncio.gather(
         refloat.run(REPOSITORY / "examples/tune.yaml", {"trials": 2}),

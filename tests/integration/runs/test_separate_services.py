@@ -117,6 +117,7 @@ async def test_services_exit_when_the_server_no_longer_takes_their_token(serve, 
     assert not is_alive(pid)
 
 
+@pytest.mark.slow
 async def test_watch_says_when_the_server_no_longer_takes_its_token(serve, runner, nats, cli):
     serve(*SERVICES)
     run_id = await runner.submit("tasks: {a: {script: 'HOLD'}}")

@@ -43,6 +43,7 @@ def folder(tmp_path):
     ("make", "phrase"),
     [(two_links_to_itself, "around it"), (links_that_double, "paths"), (nested, "folders deep")],
 )
+@pytest.mark.slow
 def test_it_is_refused_as_an_artifact_and_under_files(folder, make, phrase, monkeypatch):
     monkeypatch.setattr(project_files, "_ignored_by_git", lambda _: [])
     make(folder)
