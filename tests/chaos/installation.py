@@ -60,8 +60,6 @@ class Installation:
         self.servers, self.processes, self.proxies, self.routes = [], {}, {}, {}
         self.exits = Counter()
         """The services that ended by themselves, and were started again."""
-        self.folders_at_cuts = set()
-        """The attempts' folders that were there after a power cut. Refloat does not look for them."""
 
     async def __aenter__(self):
         async with AsyncExitStack() as self._stack:
@@ -161,7 +159,6 @@ class Installation:
     async def cut_power(self):
         await self._kill_everything()
         await asyncio.to_thread(self._cut_disk_power)
-        self.folders_at_cuts |= self.folders()
         for server in self.servers:
             await server.start()
         for replica in REPLICAS:

@@ -82,14 +82,7 @@ async def leftovers(site, client, runs, losses):
         lacks_blob = any(f'"{run_id}"' in letter["data"] for run_id in losses.blobs)
         if not lacks_blob and SEND_AGAIN not in letter["reason"]:
             found.append(f"left: a dead letter on {letter['subject']}: {letter['reason']}")
-    folders = site.folders() - forgotten_folders(site, losses)
-    return found + [f"left: the folder {name}" for name in folders]
-
-
-def forgotten_folders(site, losses):
-    """Those that a power cut has left, and those of attempts that a journal has lost."""
-    cut = tuple(f"{run_id.replace('_', '-')}-" for run_id in +losses.commits)
-    return {name for name in site.folders() if name in site.folders_at_cuts or name.startswith(cut)}
+    return found + [f"left: the folder {name}" for name in site.folders()]
 
 
 def name_of(run, node, attempt):
@@ -162,7 +155,6 @@ async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, servers):
                 problems += left
                 break
             await asyncio.sleep(2)
-        folders_left = len(forgotten_folders(site, losses))
 
     attempts = {
         name_of(run, node, each): each
@@ -191,7 +183,6 @@ async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, servers):
         "excused": {
             "second starts, after a claim was destroyed": starts.total() - len(starts),
             "runs whose task outlived the journal's record of it": len(forgotten),
-            "attempts' folders that a power cut or a cut journal left": folders_left,
         },
         "failures": Counter(problem.partition(":")[0] for problem in problems),
     }

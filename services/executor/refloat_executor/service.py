@@ -50,7 +50,7 @@ from refloat.protocol.internal import (
 from refloat.service.base import Service
 from refloat.service.delivery import TRIES, RedeliverLater, bind_log_context, send_keep_alives
 from refloat.service.slow_messages import MAX_CONCURRENT
-from refloat_executor.attempts import checks
+from refloat_executor.attempts import checks, folders
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.claims import ClaimManager
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
@@ -263,6 +263,8 @@ class Executor(Service):
             if not self._is_backend_open:
                 await self._backend.open(self._context)
                 self._is_backend_open = True
+                sweep = partial(folders.sweep_forever, self._context, self._backend)
+                self.supervise("the removal of forgotten folders", sweep)
 
     async def take(self, backlogs: Mapping[str, int]) -> None:
         """Start running these runs' attempts. Each has the number that are known to be queued."""

@@ -9,7 +9,7 @@ redelivers it, and the next executor finds the claim and adopts whatever was lau
 
 import asyncio
 import random
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Literal, TypeAlias
 
 import structlog
@@ -26,6 +26,7 @@ from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.checkpoints import clear_checkpoints
 from refloat_executor.attempts.claims import ClaimManager, ClaimResult
 from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.attempts.folders import locked_folder
 from refloat_executor.attempts.inputs import prepare_inputs
 from refloat_executor.attempts.leaks import find_leak
 from refloat_executor.attempts.measuring import MetricsReporter
@@ -58,6 +59,7 @@ class AttemptRunner:
         self._key = attempt.names.key
         self._metrics: MetricsReporter | None = None
         self._execution = backend.execution(attempt)
+        self._folder_lock = ExitStack()
         self._abort: asyncio.Future[AbortReason] = asyncio.get_running_loop().create_future()
 
     def abort(self, reason: AbortReason) -> None:
@@ -92,6 +94,7 @@ class AttemptRunner:
                 if not await self._run_and_report(acquired):
                     return
             finally:
+                self._folder_lock.close()
                 if self._metrics:
                     await self._metrics.close()
                 await self._execution.close()
@@ -178,6 +181,7 @@ class AttemptRunner:
             self.attempt.waiting_for = facts("create", "Unknown")
         try:
             self.attempt.folder.mkdir(parents=True, exist_ok=True)
+            self._folder_lock.enter_context(locked_folder(self.attempt.folder))
         except OSError:
             self._check_room()
             raise
