@@ -25,8 +25,8 @@ from refloat.common.errors import RefloatError, Refused, Unreachable
 from refloat.common.values import valid_unicode
 from refloat.config.home import disk_full, is_about_full_disk
 from refloat.config.settings import load_settings
-from refloat_cli.display import reports
-from refloat_cli.display.text import console, plain, print_json
+from refloat.display import reports
+from refloat.display.text import console, plain, print_json
 
 Body: TypeAlias = Callable[..., Coroutine[Any, Any, int]]
 """A command: it takes the settings and its own arguments, and returns the exit code."""
@@ -77,7 +77,7 @@ def command(name: str | None = None, *, service: bool = False) -> Callable[[B], 
     def register(body: B) -> B:
         def invoke(**arguments: Any) -> None:
             given = {setting: arguments.pop(setting) for setting in _SETTING_FLAGS}
-            _configure_logging(service)
+            configure_logging(service)
             try:
                 settings = load_settings(**given)
                 if not (settings.nats_url or "").startswith("ws"):
@@ -188,7 +188,7 @@ def _report_error(error: RefloatError, arguments: dict[str, Any]) -> int:
     return 2 if refused else 3
 
 
-def _configure_logging(service: bool) -> None:
+def configure_logging(service: bool) -> None:
     """Log to standard error. A `service` logs at INFO, as JSON unless that is a terminal.
 
     Any other command logs only errors, because its user need not know of the embedded services.

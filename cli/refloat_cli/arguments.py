@@ -9,7 +9,7 @@ from refloat.client.loading import Loaded, load
 from refloat.common.errors import Refused
 from refloat.common.problems import quote
 from refloat.common.values import valid_unicode
-from refloat_cli.display.text import console, one_line, plain
+from refloat.display.text import console, one_line, plain
 
 AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 

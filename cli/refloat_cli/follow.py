@@ -7,27 +7,23 @@ running.
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from rich.console import Console
 
 from refloat.common import aio
 from refloat.common.errors import Unreachable
-from refloat.common.problems import count
 from refloat.config.settings import Settings
+from refloat.display import reports
+from refloat.display.outcomes import explain, services_needed
+from refloat.display.progress import progress
+from refloat.display.text import console, plain, print_json
 from refloat.protocol.events import Event
-from refloat.runs.models import UNFINISHED, Run, RunSummary
+from refloat.runs.models import Run, RunSummary
 from refloat.runs.projection import RunProjection
-from refloat_cli.display import reports
-from refloat_cli.display.progress import progress
-from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.session import Session
 
-if TYPE_CHECKING:
-    from refloat.client.reading import Explanation
-
 _EXIT_CODES: Final = {"failed": 1, "cancelled": 1, "rejected": 2}
-_FAILURES_SHOWN: Final = 3
 _CHECK_INTERVAL: Final = 0.5
 _WENT_BACK: Final = "The server has lost some of this run's events. This is the run as it is now:"
 
@@ -73,7 +69,7 @@ async def follow(
             is_stalled = run.seq == last_seq
             last_seq = run.seq
             if is_stalled:
-                needed = _services_needed(run)
+                needed = services_needed(run)
                 reported = await _report_missing_services(session, needed, reported, out)
             # A command also releases a run's lock when the run ends, and that event may not have
             # arrived here yet. So the journal is asked before giving up.
@@ -102,21 +98,6 @@ async def _report_missing_services(
     return reported
 
 
-def _services_needed(run: Run) -> list[str]:
-    """The services that the run may be waiting for."""
-    unfinished = [node for node in run.nodes if node.state in UNFINISHED]
-    needs = {
-        "scheduler": True,
-        "compiler": run.state == "pending",
-        f"executor.{run.backend}": run.state != "pending" or run.backend == "kubernetes",
-        "retry": any(
-            n.state == "waiting" or (n.attempts and n.attempts[-1].facts) for n in unfinished
-        ),
-        "tuner": any(node.objective for node in unfinished),
-    }
-    return [role for role, needed in needs.items() if needed]
-
-
 async def wait_until_compiled(session: Session, run_id: str, timeout: float | None) -> Run:
     """Return a run once it has started or been rejected, or as it is after `timeout` seconds."""
     with suppress(TimeoutError):
@@ -138,41 +119,6 @@ def report_outcome(run: Run, source: str, as_json: bool) -> int:
     if as_json:
         print_json(run)
     return _EXIT_CODES.get(run.state, 0)
-
-
-def explain(run: "Run | Explanation", source: str, out: Console) -> None:
-    """Print why a run did not succeed, or what holds it up."""
-    if run.problems:
-        out.print(*reports.problems(source, run.problems), sep="\n")
-    cause_id = run.cause and run.cause.node_id
-    failed = [
-        n
-        for n in run.nodes
-        if n.state == "failed" and n.attempts and (not n.tolerated or n.id == cause_id)
-    ]
-    # The failure that ended the run comes first.
-    failed.sort(key=lambda node: not run.cause or node.id != run.cause.node_id)
-    for node in (n for n in run.nodes if n.objective and n.state == "failed"):
-        out.print(plain(f"{node.id}: {node.reason}"))
-    for node in failed[:_FAILURES_SHOWN]:
-        out.print()
-        out.print(*reports.failure(node, node.attempts[-1], run.run_id), sep="\n")
-    # An explanation lists only the first of very many nodes, and counts the rest.
-    waiting = [node for node in run.nodes if node.state == "waiting"]
-    more_failed, more_waiting = len(failed) - _FAILURES_SHOWN, 0
-    if not isinstance(run, Run):
-        more_failed += run.failures - sum(not node.tolerated for node in failed)
-        more_waiting = run.counts.get("waiting", 0) - len(waiting)
-    if more_failed > 0:
-        out.print(plain(f"\n{count(more_failed, 'more node')} failed: `refloat get {run.run_id}`"))
-    if run.cause and cause_id not in [node.id for node in failed]:
-        out.print(plain(f"{run.cause.message}\n    {run.cause.advice}"))
-    for node in waiting:
-        out.print(*reports.waiting(node), sep="\n")
-    if more_waiting:
-        out.print(plain(f"\n{count(more_waiting, 'more node')} waiting."))
-    if run.state in ("failed", "cancelled"):
-        out.print(plain(f"\nTo resume, keeping what succeeded: refloat retry {run.run_id}"))
 
 
 async def follow_with_interrupt_hint(

@@ -5,7 +5,7 @@ from importlib import import_module
 
 _COMMANDS = (
     "run", "submit", "watch", "cancel", "retry", "check", "get", "list", "why", "logs", "download",
-    "trials", "delete", "doctor", "up", "ui", "serve",
+    "trials", "debug", "delete", "doctor", "up", "ui", "serve",
 )  # fmt: skip
 """The modules in `commands`. Importing one registers its command, so `--help` has this order."""
 

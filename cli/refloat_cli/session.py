@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from refloat.common.errors import Unreachable
 from refloat.config.settings import Settings
+from refloat.display.text import console, plain
 from refloat.plan.model import BackendName
 from refloat.runs.models import RunSummary
-from refloat_cli.display.text import console, plain
 
 if TYPE_CHECKING:
     from refloat.client.asynchronous import Client

@@ -10,10 +10,10 @@ from refloat.common.credentials import credentials_in
 from refloat.common.errors import Refused
 from refloat.common.model import utc_now
 from refloat.config.settings import Settings
+from refloat.display.text import console, plain
 from refloat.protocol.commands import check_run_id, new_run_id
 from refloat_cli.arguments import load_file, parse_params
 from refloat_cli.connect import open_session
-from refloat_cli.display.text import console, plain
 from refloat_cli.session import Session
 
 

@@ -1,39 +1,44 @@
 """Refloat runs ML pipelines on Kubernetes or as local processes.
 
 Only the names in `__all__` are public. The subpackages hold the code that Refloat's own services
-share, and may change in any release. To use Refloat from Python, start with `Client` or
-`BlockingClient`.
+share, and may change in any release. To write a pipeline, start with `task`, `pipeline` and `run`.
+To submit and follow runs, start with `Client` or `BlockingClient`.
+
+Each name is imported on first use. This file travels with every Python step, whose image has only
+the package `steps`, and which must not wait for pydantic or NATS to be imported.
 """
 
-from typing import TYPE_CHECKING
-
-from refloat.common.errors import RefloatError, Refused, Unreachable
-from refloat.common.problems import Problem
-from refloat.plan.search import Trial
-from refloat.protocol.events import (
-    Event,
-    FailureJudged,
-    Forecast,
-    NodeFailed,
-    NodeFinished,
-    NodesResumed,
-    NodeStarted,
-    NodeSucceeded,
-    NodeWaiting,
-    RetryRequested,
-    RunCancelled,
-    RunFailed,
-    RunRejected,
-    RunResumed,
-    RunStarted,
-    RunSubmitted,
-    RunSucceeded,
-)
-from refloat.runs.models import Attempt, Failure, Node, Run, RunSummary
-
+TYPE_CHECKING = False  # Importing `typing` would slow the start of every step.
 if TYPE_CHECKING:
     from refloat.client.asynchronous import Client
     from refloat.client.blocking import BlockingClient
+    from refloat.client.running import run
+    from refloat.common.errors import RefloatError, Refused, Unreachable
+    from refloat.common.problems import Problem
+    from refloat.plan.search import Trial
+    from refloat.protocol.events import (
+        Event,
+        FailureJudged,
+        Forecast,
+        NodeFailed,
+        NodeFinished,
+        NodesResumed,
+        NodeStarted,
+        NodeSucceeded,
+        NodeWaiting,
+        RetryRequested,
+        RunCancelled,
+        RunFailed,
+        RunRejected,
+        RunResumed,
+        RunStarted,
+        RunSubmitted,
+        RunSucceeded,
+    )
+    from refloat.runs.models import Attempt, Failure, Node, Run, RunSummary
+    from refloat.steps.decorators import pipeline, task
+    from refloat.steps.errors import Fatal
+    from refloat.steps.metrics import report
 
 __all__ = [
     "Attempt",
@@ -42,6 +47,7 @@ __all__ = [
     "Event",
     "Failure",
     "FailureJudged",
+    "Fatal",
     "Forecast",
     "Node",
     "NodeFailed",
@@ -65,18 +71,40 @@ __all__ = [
     "RunSummary",
     "Trial",
     "Unreachable",
+    "pipeline",
+    "report",
+    "run",
+    "task",
 ]
 
 
-def __getattr__(name: str) -> object:
-    # The clients are imported on first use, because they import the NATS library. That is slow, and
-    # `refloat check` and the services' cores never need it.
-    if name == "Client":
-        from refloat.client.asynchronous import Client
+_MODULES = {
+    "client.asynchronous": "Client",
+    "client.blocking": "BlockingClient",
+    "common.errors": "RefloatError Refused Unreachable",
+    "common.problems": "Problem",
+    "plan.search": "Trial",
+    "runs.models": "Attempt Failure Node Run RunSummary",
+    "steps.decorators": "pipeline task",
+    "steps.metrics": "report",
+    "steps.errors": "Fatal",
+    "steps.starting": "run",
+}
+"""The names by their modules. All others are events."""
 
-        return Client
-    if name == "BlockingClient":
-        from refloat.client.blocking import BlockingClient
+if not TYPE_CHECKING:  # A type checker would take any name for valid.
 
-        return BlockingClient
-    raise AttributeError(f"module 'refloat' has no attribute {name!r}")
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'refloat' has no attribute {name!r}")
+        found = (module for module, names in _MODULES.items() if name in names.split())
+        module = f"refloat.{next(found, 'protocol.events')}"
+        try:
+            value = getattr(__import__(module, fromlist=[name]), name)
+        except ImportError as error:
+            value = __import__("refloat.steps.starting", fromlist=["absent"]).absent(name, error)
+        globals()[name] = value
+        return value
+
+    def __dir__():
+        return __all__

@@ -91,7 +91,8 @@ def test_the_operators_file_in_the_docs_is_valid(tmp_path):
 def test_every_setting_is_documented():
     text = (DOCS / "reference/settings.md").read_text()
     documented = re.findall(r"(?m)^\| `REFLOAT_(\w+)` \|", text)
-    assert sorted(documented) == sorted(name.upper() for name in Settings.model_fields)
+    # The steps' Python is read from the variables of each run, and not once for a service.
+    assert sorted(documented) == sorted(name.upper() for name in [*Settings.model_fields, "python"])
 
 
 async def test_real_events_fit_the_schema(refloat):

@@ -65,8 +65,33 @@ def test_the_readmes_commands(cli):
 
 
 @pytest.mark.slow
+def test_the_readmes_first_example(cli):
+    (cli.folder / "train.py").write_text(blocks(README, "python")[0])
+    printed = subprocess.check_output([sys.executable, "train.py"], cwd=cli.folder, text=True)
+    assert printed == "{'losses': [0.5, 0.25, 0.125]}\n"
+
+
+@pytest.mark.slow
+def test_the_python_tutorial(cli):
+    page = (REPOSITORY / "docs/getting-started/python.md").read_text()
+    shutil.copytree(REPOSITORY / "examples/churn", cli.folder, dirs_exist_ok=True)
+    shown, program = blocks(page, "python")
+    assert shown in (cli.folder / "train.py").read_text()
+    model, codes = cli.folder / "src/churn/model.py", []
+    for part in re.split(r"(?=```diff)", page):
+        for edit in blocks(part, "diff"):
+            old, new = (line[1:] for line in edit.splitlines())
+            model.write_text(model.read_text().replace(old, new))
+        codes += follow_transcripts(cli, part)
+    assert codes == [0, 1, 0, 0]
+    variables = os.environ | {"PYTHONPATH": "src"}
+    argv = [sys.executable, "-c", program]
+    assert subprocess.check_output(argv, cwd=cli.folder, env=variables, text=True) == "8 8\n"
+
+
+@pytest.mark.slow
 def test_the_readmes_program(cli):
-    [program] = blocks(README, "python")
+    _, program = blocks(README, "python")
     cli.start("up").ready()
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=REPOSITORY, text=True)
     assert printed == "succeeded {'slope': 3.0}\n"

@@ -15,13 +15,13 @@ from refloat.common.problems import count
 from refloat.common.values import is_artifact
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
+from refloat.display import reports
+from refloat.display.text import console, plain, print_json
 from refloat.protocol.commands import check_params_size
 from refloat.protocol.internal import Compilation
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, File, Params, load_file, parse_params
 from refloat_cli.connect import open_session
-from refloat_cli.display import reports
-from refloat_cli.display.text import console, plain, print_json
 
 
 @command()
@@ -46,6 +46,7 @@ async def check(
         files=loaded.files,
         environment=environment,
         pipelines=loaded.pipelines,
+        project=loaded.project.project if loaded.project else None,
     )
     values = parse_params(params)
     check_params_size(values)

@@ -7,10 +7,10 @@ import typer
 
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
+from refloat.display.text import print_json
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson
 from refloat_cli.connect import open_session
-from refloat_cli.display.text import print_json
 
 
 @command()

@@ -2,10 +2,10 @@
 
 from refloat.common.problems import count
 from refloat.config.settings import Settings
+from refloat.display.text import console, one_line, plain, print_json
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson
 from refloat_cli.connect import open_session
-from refloat_cli.display.text import console, one_line, plain, print_json
 
 
 @command()

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from refloat.config.settings import Settings
+from refloat.display.text import print_json
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
-from refloat_cli.display.text import print_json
 
 
 @command()

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Final
 import typer
 
 from refloat.config.settings import Settings
+from refloat.display import reports
+from refloat.display.text import console, print_json
 from refloat.runs.models import Node
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
-from refloat_cli.display import reports
-from refloat_cli.display.text import console, print_json
 from refloat_cli.follow import note_if_interrupted
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 from refloat.config.settings import Settings
+from refloat.display import reports
+from refloat.display.text import console, print_json
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson
 from refloat_cli.connect import open_session
-from refloat_cli.display import reports
-from refloat_cli.display.text import console, print_json
 
 
 @command("list")

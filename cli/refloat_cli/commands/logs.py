@@ -8,11 +8,11 @@ import typer
 
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
+from refloat.display.text import print_json
 from refloat.runs.models import Run, RunSummary, find_attempt
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
-from refloat_cli.display.text import print_json
 from refloat_cli.session import Session
 
 

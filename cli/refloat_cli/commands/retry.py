@@ -5,21 +5,24 @@ gone. Such a run needs no resume, only an executor. If the user asks for changes
 results are outdated, it is cancelled first and then resumed.
 """
 
+import asyncio
+import os
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
+from refloat.client.local_files import edited_file
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
+from refloat.display import reports
+from refloat.display.text import console, plain, print_json
 from refloat.protocol.events import Forecast
 from refloat.runs.models import RunSummary
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, NoCache, Params, RunId, load_file, parse_params
 from refloat_cli.connect import open_session
-from refloat_cli.display import reports
-from refloat_cli.display.text import console, print_json
 from refloat_cli.follow import follow_with_interrupt_hint, report_outcome
 from refloat_cli.session import Session
 
@@ -78,6 +81,12 @@ async def retry(
         client = session.client
         current = await client.summary(run_id)
         interrupted = not current.finished and not session.has_executor(current)
+        if not (file or as_submitted or only_nodes):
+            edited = await asyncio.to_thread(edited_file, await session.reader.submission(run_id))
+            if edited:
+                file, options["pipeline"] = Path(edited), load_file(Path(edited))
+                note = f"note: using {os.path.relpath(edited)} as it is now, not --as-submitted"
+                console(stderr=True).print(plain(note, "yellow"))
         has_changes = bool(file or params or trials or from_nodes or keep_nodes or no_cache)
         had_failed = interrupted and await _has_failed_node(session, run_id)
         await session.ensure_control_services()

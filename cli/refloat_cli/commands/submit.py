@@ -3,9 +3,9 @@
 from typing import Final
 
 from refloat.config.settings import Settings
+from refloat.display.text import console, plain, print_json
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, File, NewId, NoCache, Params
-from refloat_cli.display.text import console, plain, print_json
 from refloat_cli.follow import no_executor_message, report_outcome, wait_until_compiled
 from refloat_cli.submitting import open_submission
 

@@ -7,12 +7,12 @@ import typer
 
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
+from refloat.display import reports
+from refloat.display.text import console, print_json
 from refloat.runs import leaderboards
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
-from refloat_cli.display import reports
-from refloat_cli.display.text import console, print_json
 
 
 @command()

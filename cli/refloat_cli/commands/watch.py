@@ -1,10 +1,10 @@
 """`refloat watch`, which follows a run, without running its attempts."""
 
 from refloat.config.settings import Settings
+from refloat.display.text import console
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
-from refloat_cli.display.text import console
 from refloat_cli.follow import follow, report_outcome
 
 

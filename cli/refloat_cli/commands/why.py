@@ -3,12 +3,13 @@
 from collections import Counter
 
 from refloat.config.settings import Settings
+from refloat.display import reports
+from refloat.display.outcomes import explain
+from refloat.display.text import console, print_json
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
-from refloat_cli.display import reports
-from refloat_cli.display.text import console, print_json
-from refloat_cli.follow import explain, note_if_interrupted
+from refloat_cli.follow import note_if_interrupted
 
 _STATES = ("failed", "waiting")
 _FROM_WHOLE = ("state", "epoch", "seq", "finished_at", "cause", "problems")

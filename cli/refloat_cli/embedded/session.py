@@ -45,8 +45,8 @@ class EmbeddedSession(Session):
         super().__init__(client, settings)
         self._locks, self._stack = locks, stack
         self._executor: Executor | None = None
-        self._runs_taken: set[str] = set()
-        """The runs for which `run_attempts` has been called."""
+        self._runs_taken: dict[str, asyncio.Task[None]] = {}
+        """The runs for which `run_attempts` has been called, each with its wait for the lock."""
 
     @classmethod
     async def open(cls, settings: Settings, stack: AsyncExitStack) -> Self:
@@ -113,13 +113,20 @@ class EmbeddedSession(Session):
     async def run_attempts(self, run_id: str, backend: BackendName) -> None:
         await self.prepare_to_run(run_id, backend)
         if run_id not in self._runs_taken:
-            self._runs_taken.add(run_id)
             executor = await self._executor_for(backend)
-            _run_in_background(
+            self._runs_taken[run_id] = _run_in_background(
                 self._stack,
                 f"the wait for run {run_id}",
                 lambda: self._take_when_free(run_id, executor),
             )
+
+    async def release(self, run_id: str) -> None:
+        """Stop running a run's attempts, and let another command take it."""
+        if waiting := self._runs_taken.pop(run_id, None):
+            await aio.cancel_and_wait(waiting)
+        if self._executor:
+            await self._executor.release(run_id)
+        self._locks.release(run_id)
 
     async def prepare_to_submit(self, run_id: str, backend: BackendName) -> None:
         if not self.has_lasting_executor(backend):
@@ -143,16 +150,12 @@ class EmbeddedSession(Session):
         _run_in_background(self._stack, "the watch of the run index", active.follow_index)
         _run_in_background(self._stack, "the watch of queued attempts", active.follow_queue)
 
-        async def release(run_id: str) -> None:
-            await executor.release(run_id)
-            self._locks.release(run_id)
-
         while True:
             active.changed.clear()
             wanted, held = active.runs, self._locks.held
             ended, new = held - wanted.keys(), filter(self._locks.acquire, wanted.keys() - held)
             await executor.take({run_id: wanted[run_id] for run_id in new})
-            await asyncio.gather(*map(release, ended))
+            await asyncio.gather(*map(self.release, ended))
             await aio.wait_for_event(active.changed, 1)
 
     async def _take_when_free(self, run_id: str, executor: "Executor") -> None:
@@ -211,7 +214,7 @@ async def _supervise(server: Server) -> None:
 
 def _run_in_background(
     stack: AsyncExitStack, name: str, work: Callable[[], Awaitable[None]]
-) -> None:
+) -> asyncio.Task[None]:
     """Keep `work` running until the stack is closed."""
     task = supervise(name, work)
 
@@ -219,3 +222,4 @@ def _run_in_background(
         await aio.cancel_and_wait(task)
 
     stack.push_async_callback(stop)
+    return task

@@ -5,6 +5,7 @@ and the caller finds the answer and compiles again. Problems are collected and n
 user sees all of them at once.
 """
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Final
@@ -14,9 +15,10 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid, Problem, quote
 from refloat.common.values import artifacts_in
 from refloat.documents import yaml_tree
-from refloat.documents.fields import MAX_PROBLEMS, Problems, TooManyProblems
+from refloat.documents.fields import MAX_PROBLEMS, Place, Problems, TooManyProblems
 from refloat.expressions.budget import Budget
-from refloat.plan.model import BackendName, Origin, Plan, Task
+from refloat.plan.model import BackendName, Call, Generated, Origin, Plan, Task
+from refloat.plan.project import Project
 from refloat.plan.static_inputs import every_node, static_nodes
 from refloat.protocol.bundles import Files
 from refloat.protocol.internal import Declared
@@ -31,6 +33,7 @@ from refloat_compiler.frontends.common.context import (
 )
 from refloat_compiler.frontends.common.missing_capabilities import fit_to_capabilities
 from refloat_compiler.frontends.common.params import bind
+from refloat_compiler.frontends.native.python_notes import with_code
 from refloat_compiler.sources import Sources
 
 _OPERATIONS: Final = limits.OPERATIONS * 3 // 2
@@ -64,6 +67,8 @@ def compile_source(
     environment: CompileEnvironment | None = None,
     pipelines: Mapping[str, str] | None = None,
     inherited: Mapping[str, Json] | None = None,
+    project: Project | None = None,
+    generated: Generated | None = None,
 ) -> Compiled:
     """Compile `source`, which may be in any format.
 
@@ -72,10 +77,17 @@ def compile_source(
 
     `inherited` holds a run's earlier parameters when a resume revises it. Those that the revised
     source does not declare are dropped, whereas an undeclared name in `params` is a problem.
+
+    `generated` is given for a source that a task has made. `files`, `pipelines` and `project` are
+    then those of its run, and it need not use them all.
     """
     problems = Problems()
     context = CompileContext(
-        files or {}, CAPABILITIES[backend], environment or CompileEnvironment()
+        files or {},
+        CAPABILITIES[backend],
+        environment or CompileEnvironment(),
+        project,
+        generated is not None,
     )
     compiled = Compiled([], bundles=context.bundles, questions=context.questions)
 
@@ -85,21 +97,21 @@ def compile_source(
         compiled.given = {n: value for n, value in (inherited or {}).items() if n in main.params}
         compiled.given |= params or {}
         compiled.params = bind(main.params, compiled.given, problems)
+        if project:
+            compiled.params = with_code(compiled.params, context)
         return compiled.params
 
     try:
         with Budget(_OPERATIONS, is_lenient=True):
             sources = Sources(context, pipelines or {}, problems)
-            main = sources.read(source, "main", None, declare, Inherited())
-            for name in sorted(context.files.keys() - context.listed_files):
-                message = f"the file {quote(name)} was sent but not listed"
-                problems.add(Origin(path="files"), message, "Add it to `files`.")
-            for name in sorted(sources.unused if not problems else ()):
-                problems.add(
-                    Origin(path="pipelines"), f"no task names {quote(name)}", "Leave it out."
-                )
-            if context.environment.trials and not context.searches and not problems:
-                problems.add(Origin(path="trials"), "the pipeline has no search", "Leave it out.")
+            main = sources.read(
+                source, "main", None, declare, _inherited(generated, context, problems)
+            )
+            if generated is None:
+                _check_all_is_used(sources, context, problems)
+            elif main.deadline or main.parallelism:
+                message = "only a whole run can have a deadline or a parallelism"
+                problems.add(Origin(path=""), message, "Move it to the main pipeline.")
             plan = Plan(
                 name=main.name[:200] or "pipeline",
                 graphs=context.graphs,
@@ -107,6 +119,7 @@ def compile_source(
                 parallelism=main.parallelism,
                 path_params=[name for name, param in main.params.items() if param.type == "path"],
                 bundles=context.bundle_listings,
+                project=context.project.files if context.project and not generated else {},
                 notes=context.notes,
             )
             _validate(plan, compiled.params, context, problems)
@@ -124,6 +137,30 @@ def compile_source(
         )
     compiled.problems = _sorted_by_position(problems)
     return compiled
+
+
+def _inherited(
+    generated: Generated | None, context: CompileContext, problems: Problems
+) -> Inherited:
+    if generated is None:
+        return Inherited()
+    (tree,), _ = yaml_tree.parse(json.dumps({"defaults": generated.settings}))
+    settings = Place(tree, "", 1, problems).entries()["defaults"].entries()
+    return Inherited(settings, {name: context.files[name] for name in generated.files})
+
+
+def _check_all_is_used(sources: Sources, context: CompileContext, problems: Problems) -> None:
+    """Report what was sent in vain, unless a graph that is made at run time may yet use it."""
+    plan = Plan(name="", graphs=context.graphs)
+    if any(isinstance(node.body, Call) and node.body.generated for node in every_node(plan)):
+        return
+    for name in sorted(context.files.keys() - context.listed_files):
+        message = f"the file {quote(name)} was sent but not listed"
+        problems.add(Origin(path="files"), message, "Add it to `files`.")
+    for name in sorted(sources.unused if not problems else ()):
+        problems.add(Origin(path="pipelines"), f"no task names {quote(name)}", "Leave it out.")
+    if context.environment.trials and not context.searches and not problems:
+        problems.add(Origin(path="trials"), "the pipeline has no search", "Leave it out.")
 
 
 def _validate(
@@ -147,7 +184,8 @@ def _check_imports(plan: Plan, params: dict[str, Json], problems: Problems) -> N
             continue
         for artifact in artifacts_in([known.get(name) for name in body.imports]):
             try:
-                buckets.check_importable(str(artifact["uri"]))
+                if artifact["uri"] or not body.step:  # A small pickle holds its own data.
+                    buckets.check_importable(str(artifact["uri"]))
             except Invalid as error:
                 message = f"cannot fetch {artifact['uri']}: {error.message}"
                 problems.add(body.origins[""], message, error.fix)

@@ -1,7 +1,8 @@
 """The compiler as a service on the bus.
 
 It takes `CompileRequest`s from two places: the scheduler's queue, for runs and resumes, and a
-request-reply subject, for checks that start no run. It keeps no state between requests. Compiling
+request-reply subject, for checks that start no run. That queue also has a `GraphRequest` for each
+source that a run makes. It keeps no state between requests. Compiling
 runs in a thread for each request, so that a large pipeline delays no other.
 """
 
@@ -11,14 +12,21 @@ from functools import partial
 
 import structlog
 
+from refloat.bus.connection import Malformed
 from refloat.bus.discovery import look_up
 from refloat.common.errors import Unreachable
 from refloat.common.problems import Problem
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.protocol.attempt_names import content_digests_in, run_folder
-from refloat.protocol.events import RunSubmitted
-from refloat.protocol.internal import Compilation, CompileRequest, ResultsToCheck
+from refloat.protocol.events import Message, RunSubmitted
+from refloat.protocol.internal import (
+    Compilation,
+    CompileRequest,
+    GraphCompiled,
+    GraphRequest,
+    ResultsToCheck,
+)
 from refloat.service.base import Service
 from refloat.service.computing import compute
 from refloat.service.delivery import RedeliverLater
@@ -36,7 +44,7 @@ class Compiler(Service):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._config = OperatorFile(settings)
-        self.consume_slow(self.topology.compile, CompileRequest, self.on_request)
+        self.consume_slow(self.topology.compile, Message, self.on_request)
         self.broker.subscriber(
             self.topology.check_requests,
             queue="compilers",
@@ -64,12 +72,18 @@ class Compiler(Service):
         )
         return await self.bus.encode(reply)
 
-    async def on_request(self, request: CompileRequest) -> None:
-        """Compile for a run or a resume, store the bundles, and pass the result on.
+    async def on_request(self, request: Message) -> None:
+        if isinstance(request, CompileRequest):
+            await self._compile_run(request)
+        elif isinstance(request, GraphRequest):
+            compiled = await self._compile_and_store(request)
+            about = request.model_dump(include={"run_id", "run_uid", "node_id", "attempt"})
+            answer = {name: getattr(compiled, name) for name in ("plan", "params", "problems")}
+            await self.bus.report(GraphCompiled(**about, wanted_seq=request.seq, **answer))
+        else:
+            raise Malformed("not a request to compile")
 
-        The result goes to an executor if one has to check or store something first, and otherwise
-        straight to the scheduler.
-        """
+    async def _compile_and_store(self, request: CompileRequest | GraphRequest) -> Compiled:
         submission = request.submission
         environment = self._environment(submission)
         while (compiled := await compute(partial(_compile, request, environment))).questions:
@@ -82,6 +96,15 @@ class Compiler(Service):
             for digest, bundle in compiled.bundles.items():
                 await self.bus.blobs.put(submission.run_id, digest, bundle)
         log.info("compiled", problems=len(compiled.problems))
+        return compiled
+
+    async def _compile_run(self, request: CompileRequest) -> None:
+        """Compile for a run or a resume, and pass the result on.
+
+        The result goes to an executor if one has to check or store something first, and otherwise
+        straight to the scheduler.
+        """
+        submission, compiled = request.submission, await self._compile_and_store(request)
         compilation = Compilation(
             run_id=submission.run_id,
             run_uid=submission.run_uid,
@@ -117,28 +140,35 @@ def _needs_executor(request: CompileRequest, compiled: Compiled) -> bool:
     """Whether the compilation must pass an executor before the scheduler gets it.
 
     An executor makes the dry run, checks the results that a resume would keep, stores the data of
-    `path` parameters, and makes the run an owner of stored artifacts that its parameters name.
+    `path` parameters, and makes the run an owner of stored artifacts that its parameters name, and
+    of its project.
     """
     return bool(
         CAPABILITIES[request.submission.backend].has_cluster
         or request.premises != ResultsToCheck()
         or (compiled.plan and compiled.plan.path_params)
+        or (request.submission.project and request.submission.project.parts)
         or content_digests_in(json.dumps(compiled.params))
     )
 
 
-def _compile(request: CompileRequest, environment: CompileEnvironment) -> Compiled:
-    submission, retry = request.submission, request.retry
+def _compile(request: CompileRequest | GraphRequest, environment: CompileEnvironment) -> Compiled:
+    submission = request.submission
+    compile_with = partial(
+        compile_source,
+        files=submission.files,
+        backend=submission.backend,
+        environment=environment,
+        pipelines=submission.pipelines,
+        project=submission.project,
+    )
     try:
-        return compile_source(
-            submission.source,
-            (retry or submission).params,
-            submission.files,
-            submission.backend,
-            environment,
-            submission.pipelines,
-            inherited=submission.params if retry else None,
-        )
+        if isinstance(request, GraphRequest):
+            inputs = request.inputs
+            return compile_with(inputs["source"], inputs["params"], generated=request.inherited)
+        inherited = submission.params if request.retry else None
+        params = (request.retry or submission).params
+        return compile_with(submission.source, params, inherited=inherited)
     except Exception as error:
         # A redelivery would fail in the same way, and the submitter is waiting for an answer, so
         # the crash is reported as a problem.

@@ -11,8 +11,10 @@ from refloat.common.durations import parse_duration
 from refloat.common.problems import Invalid
 from refloat.common.values import valid_unicode
 from refloat.protocol.events import Facts, Stage
+from refloat.steps.packages import INSTALL_FAILED
 
 _MESSAGE_CHARS = 4_000
+_DECLARED = {"message", "fatal", "retry_after", "traceback"}
 
 
 def facts(stage: Stage, reason: str, message: str = "", **more: Any) -> Facts:
@@ -23,8 +25,8 @@ def facts(stage: Stage, reason: str, message: str = "", **more: Any) -> Facts:
 def with_declared_failure(found: Facts, text: str) -> Facts:
     """Add what the task wrote to $REFLOAT_FAILURE to the facts of its failure.
 
-    `text` is a JSON object with any of `message`, `fatal` and `retry_after`. Anything else is taken
-    as a plain message.
+    `text` is a JSON object with any of `message`, `fatal`, `retry_after` and `traceback`. Anything
+    else is taken as a plain message.
     """
     try:
         declared = json.loads(text)
@@ -32,7 +34,7 @@ def with_declared_failure(found: Facts, text: str) -> Facts:
         # Kubernetes keeps only 4 KiB of a termination message, so this may be truncated JSON that
         # still says `fatal`.
         declared = {"fatal": True, "message": text} if re.search(r'"fatal": *true', text) else None
-    if not isinstance(declared, dict) or not declared.keys() <= {"message", "fatal", "retry_after"}:
+    if not isinstance(declared, dict) or not declared.keys() <= _DECLARED:
         declared = {"message": text.strip()}
     found = found.model_copy(
         update={"declared": "fatal" if declared.get("fatal") is True else None}
@@ -43,7 +45,13 @@ def with_declared_failure(found: Facts, text: str) -> Facts:
             found.retry_after = parse_duration(str(declared["retry_after"]))
         except Invalid as error:
             message += f" (retry_after: {error.message})"
-    found.message = _readable(f"{found.message}: {message}") if message else found.message
+    if "traceback" in declared:  # An exception says all, and the exit code nothing.
+        found.message, found.traceback = _readable(message), _readable(str(declared["traceback"]))
+        if message.startswith(f"Fatal: {INSTALL_FAILED}"):
+            found.stage, found.reason, found.declared = "prepare", "SetupFailed", None
+            found.message = found.message.removeprefix("Fatal: ")
+    elif message:
+        found.message = _readable(f"{found.message}: {message}")
     return found
 
 

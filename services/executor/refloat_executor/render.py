@@ -13,13 +13,15 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.common.values import map_artifacts, to_text
-from refloat.plan.model import Task
+from refloat.plan.model import ARGUMENT, Task
 from refloat.plan.requirements import Requirements, resolve_requirements
 from refloat.plan.terms import ABSENT, Term, evaluate
 from refloat.protocol.attempt_names import attempt_names, content_digests_in
 from refloat.protocol.internal import AttemptRequest
 from refloat_executor.failures import Failed, facts
 
+STEP_PROGRAM: Final = "work/library/refloat/steps/start.py"
+STEP_FILE: Final = "work/step.json"
 _MARK: Final = "\ud800"
 """Encloses the name of a variable in a rendered word, until `expand` replaces the reference.
 
@@ -50,6 +52,8 @@ class Launch:
     """Where the task sees its outputs folder, relative to the root."""
     inputs: dict[str, str] = field(default_factory=dict)
     """The artifacts to fetch: maps a path under the root to the URI of what belongs there."""
+    arguments: dict[str, Json] = field(default_factory=dict)
+    """Those of a Python step. Each artifact in them has its local path as its URI."""
 
 
 class _VariableReferences(dict[str, str]):
@@ -128,6 +132,12 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
             launch.mounts[path] = place
     try:
         launch.command = _arguments(task.command, scope)
+        if task.step:
+            launch.command = ["python3", f"{root}/{STEP_PROGRAM}", "run", f"{root}/{STEP_FILE}"]
+            given = map_artifacts(artifacts, lambda each: each | {"uri": local_path(each)}).items()
+            launch.arguments = {
+                n.removeprefix(ARGUMENT): v for n, v in given if n.startswith(ARGUMENT)
+            }
         launch.script_text = _word(evaluate(task.script or "", scope))
         launch.args = _arguments(task.args, scope)
         launch.env = {name: _word(evaluate(term, scope)) for name, term in task.env.items()}

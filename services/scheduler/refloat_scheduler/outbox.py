@@ -67,7 +67,7 @@ class Outbox:
         match work:
             case internal.AttemptRequest() | internal.RemovalRequested():
                 return topology.attempts(run.backend, run.run_id).subject
-            case internal.CompileRequest():
+            case internal.CompileRequest() | internal.GraphRequest():
                 return topology.compile.subject
             case internal.VerdictRequest():
                 return topology.verdicts.subject

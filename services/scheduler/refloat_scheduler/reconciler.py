@@ -82,6 +82,8 @@ async def reconcile(bus: Bus, outbox: Outbox, run: RunState, journal: Journal) -
             case internal.CompileRequest():
                 route = topology.compile, topology.checks(summary.backend), topology.refusals
                 missing += [] if any([await may_hold(queue, "") for queue in route]) else [work]
+            case internal.GraphRequest():
+                missing += [] if await may_hold(topology.compile, work.node_id) else [work]
             case internal.VerdictRequest():
                 missing += [] if await may_hold(topology.verdicts, work.event.node_id) else [work]
             case internal.ProposalRequest():

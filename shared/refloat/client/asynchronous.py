@@ -24,7 +24,16 @@ from pydantic import ValidationError
 
 from refloat.bus.connect import connect
 from refloat.bus.connection import BUS_ERRORS, Bus
-from refloat.client import downloads, loading, local_files, path_params, reading
+from refloat.client import (
+    downloads,
+    hosting,
+    loading,
+    local_files,
+    path_params,
+    python_results,
+    reading,
+    uploads,
+)
 from refloat.client.bus_errors import translating_errors
 from refloat.client.bus_reader import BusReader
 from refloat.client.installation import Installation
@@ -34,6 +43,7 @@ from refloat.common import aio
 from refloat.common.credentials import check_params
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, utc_now
+from refloat.common.values import is_artifact
 from refloat.config import shell_variables
 from refloat.config.embedded_endpoint import read_endpoint
 from refloat.config.settings import Settings, load_settings
@@ -145,31 +155,31 @@ class Client:
     ) -> str:
         """Submit a pipeline, and return the run's id as soon as the submission is stored.
 
-        `pipeline` may be a file's path, text, a mapping, a KFP pipeline function or a Hera
-        workflow. `trials` replaces the number of trials of each of its searches.
+        `pipeline` may be a decorated function, a file's path, text, a mapping, a KFP pipeline
+        function or a Hera workflow. `trials` replaces the number of trials of each of its searches.
 
         A pipeline that does not compile becomes a run whose state is `rejected`. Submitting the
         same thing under the same id again starts nothing.
         """
-        loaded = await _load(pipeline)
+        loaded, host = await _load(pipeline, params), hosting.host_for(self._settings)
+        values, implied = _with_given(loaded, params or {})
         command = await asyncio.to_thread(
             build_command,
             events.RunSubmitted,
             run_id=new_run_id(loaded.name, utc_now()) if run_id is None else run_id,
-            source=loaded.source,
-            params=_paths_as_text(params or {}),
-            files=loaded.files,
-            pipelines=loaded.pipelines,
-            backend=backend or self._settings.chosen_backend,
+            params=_paths_as_text(values),
+            **_code_of(loaded),
+            backend=backend or self._settings.chosen_backend or (host and host.backend),
             cache=cache,
             trials=trials,
         )
-        paths, uploaded = await self._resolve_paths(command, params or {})
+        paths, uploaded = await self._upload(command, loaded, values)
         command.params |= paths
-        command.local = local_files.describe(loaded, uploaded)
+        command.local = local_files.describe(loaded, uploaded, implied)
         if self._settings.nats_url is None:
             await self._record_shell_variables(command)
-        await (self._send(command) if self._send else send_command(self._bus, command))
+        async with hosting.hosted(self._settings, command.run_id, command.backend):
+            await (self._send(command) if self._send else send_command(self._bus, command))
         return command.run_id
 
     async def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
@@ -177,16 +187,15 @@ class Client:
 
         If a new `pipeline` or new `params` do not compile, it raises Refused with the `problems`.
         If the run's files on this machine have changed, pass either `pipeline` or `as_submitted`.
+        Python steps need neither, and take their code as it is now.
         """
-        command = await self._retry_command(run_id, options, dry_run=False)
-        return (await send_command(self._bus, command)).epoch
+        return (await self._resume(run_id, options, dry_run=False)).epoch
 
     async def forecast(
         self, run_id: str, **options: Unpack[RetryOptions]
     ) -> builtins.list[Forecast]:
         """What `retry` would do with each node, and why. It changes nothing."""
-        command = await self._retry_command(run_id, options, dry_run=True)
-        return (await send_command(self._bus, command)).forecast or []
+        return (await self._resume(run_id, options, dry_run=True)).forecast or []
 
     async def source(self, run_id: str) -> str:
         """The pipeline's text as it was submitted, or as the last resume revised it."""
@@ -323,6 +332,25 @@ class Client:
             await downloads.save_output(self._bus, run, value, Path(to))
         return Path(to)
 
+    async def load(self, run_id: str, node_id: str | None, output: str = "result") -> Any:
+        """A node's output as a Python value. With None for the node, it is an output of the run.
+
+        It unpickles what the run made, which runs code. A `Path` lasts until this process ends.
+        """
+        if node_id is None:
+            run: Run = await self._reader.overview(run_id)
+            value = downloads.find_run_output(run, output)
+        else:
+            run = await reading.run_with_node(self._reader, run_id, node_id)
+            value = downloads.find_result(run, node_id, output)
+        project = (await self._reader.submission(run_id)).project
+        main, what = (
+            project.main if project else "__main__",
+            f"the output {output} of {node_id or run_id}",
+        )
+        with translating_errors(self._bus):
+            return await python_results.load_value(self._bus, run, value, main, what)
+
     async def list(self, limit: int | None = None) -> list[RunSummary]:
         """The runs, the newest first. With a `limit`, those that most recently started or ended."""
         return reading.newest_first((await reading.every_run(self._reader, limit))[0])
@@ -337,47 +365,67 @@ class Client:
         else:  # An earlier run with this id may have left its own.
             shell_variables.remove(self._settings.home, submission.run_id)
 
-    async def _retry_command(self, run_id: str, options: RetryOptions, *, dry_run: bool) -> Command:
-        """Build the command for a resume. It checks local files, and uploads new data."""
+    async def _resume(
+        self, run_id: str, options: RetryOptions, *, dry_run: bool
+    ) -> CommandAccepted:
+        """Send the command for a resume. It first checks local files, and uploads new data."""
         fields: dict[str, Any] = {**options, "run_id": run_id, "dry_run": dry_run}
-        as_submitted = fields.pop("as_submitted", False)
-        params = fields.pop("params", {})
-        pipeline = fields.pop("pipeline", None)
-        loaded = None if pipeline is None else await _load(pipeline)
-        code: dict[str, Any] = {}
+        as_submitted, params = fields.pop("as_submitted", False), fields.pop("params", {})
+        pipeline, before = fields.pop("pipeline", None), await self._reader.submission(run_id)
+        if pipeline is None and not as_submitted and not fields.get("only_nodes"):
+            pipeline = await asyncio.to_thread(local_files.edited_file, before)
+        loaded = None if pipeline is None else await _load(pipeline, params)
+        implied = (
+            [name for name in before.local.implied if name not in params] if before.local else []
+        )
         if loaded:
-            code = {"source": loaded.source, "files": loaded.files, "pipelines": loaded.pipelines}
+            params, implied = _with_given(loaded, params, before)
+        code = _code_of(loaded) if loaded else {}
         command = build_command(
             events.RunRetryRequested, **fields, **code, params=_paths_as_text(params)
         )
-
-        before = await self._reader.submission(run_id)
         if not as_submitted:
             if loaded is None:
-                await asyncio.to_thread(local_files.check_code, run_id, before.local)
+                await asyncio.to_thread(local_files.check_code, run_id, before)
             await asyncio.to_thread(local_files.check_uploads, run_id, before.local, set(params))
 
         revised = before.model_copy(update={**code, "params": command.params})
-        paths, uploaded = await self._resolve_paths(revised, params)
+        paths, uploaded = await self._upload(revised, loaded, params)
         command.params |= paths
         # The record of an earlier upload stays, unless its parameter is given again.
         earlier = before.local.uploads if before.local else {}
         uploaded = {name: each for name, each in earlier.items() if name not in params} | uploaded
         if loaded:
-            command.local = local_files.describe(loaded, uploaded)
+            command.local = local_files.describe(loaded, uploaded, implied)
         elif before.local and params:
-            command.local = before.local.model_copy(update={"uploads": uploaded})
-        return command
+            command.local = before.local.model_copy(
+                update={"uploads": uploaded, "implied": implied}
+            )
+        async with hosting.hosted(self._settings, run_id, before.backend):
+            return await send_command(self._bus, command)
 
-    async def _resolve_paths(
-        self, submission: RunSubmitted, params: Mapping[str, Json]
+    async def _upload(
+        self, submission: RunSubmitted, loaded: loading.Loaded | None, params: Mapping[str, Json]
     ) -> tuple[dict[str, Json], dict[str, tuple[str, str]]]:
-        """Refuse parameters that hold credentials, and then call `path_params.resolve`."""
+        """Refuse parameters that hold credentials, and upload the project and the data.
+
+        Returns what `path_params.resolve` does.
+        """
         check_params(submission.params, os.environ)
-        candidates = local_paths(params)
-        is_local = self._settings.nats_url is None
-        with translating_errors(self._bus):
-            return await path_params.resolve(self._bus, submission, candidates, is_local=is_local)
+        bus, backend, is_local = self._bus, submission.backend, self._settings.nats_url is None
+        with translating_errors(bus):
+            paths, uploaded = await path_params.resolve(
+                bus, submission, local_paths(params), is_local=is_local
+            )
+            if loaded and loaded.project:
+                await uploads.upload_project(bus, backend, loaded.project)
+            for name, value in loaded.given.items() if loaded else ():
+                # A large pickle's file is temporary, so even a local executor is sent a copy.
+                if name in params and params[name] is value and is_artifact(value) and value["uri"]:
+                    paths[name] = value | {
+                        "uri": await uploads.upload(bus, backend, Path(value["uri"]))
+                    }
+        return paths, uploaded
 
 
 def client_on_bus(bus: Bus, settings: Settings, reader: reading.Reader) -> Client:
@@ -414,13 +462,39 @@ def bus_of(client: Client) -> Bus:
     return client._bus
 
 
-async def _load(pipeline: Pipeline) -> loading.Loaded:
-    if isinstance(pipeline, loading.Loaded):
-        return pipeline
-    if callable(pipeline):
+async def _load(pipeline: Pipeline, params: Mapping[str, Json] | None) -> loading.Loaded:
+    if callable(pipeline) or isinstance(pipeline, loading.Loaded):
         # An SDK builds a pipeline in global state, so it must not run in a worker thread.
-        return loading.load(pipeline)
+        return loading.load(pipeline, params)
     return await asyncio.to_thread(loading.load, pipeline)
+
+
+def _code_of(loaded: loading.Loaded) -> dict[str, Any]:
+    """The fields of a command that hold a pipeline."""
+    project = loaded.project.project if loaded.project else None
+    return {
+        "source": loaded.source,
+        "files": loaded.files,
+        "pipelines": loaded.pipelines,
+        "project": project,
+    }
+
+
+def _with_given(
+    loaded: loading.Loaded, params: Mapping[str, Json], before: RunSubmitted | None = None
+) -> tuple[dict[str, Json], list[str]]:
+    """Add the values that tracing has made. Also returns the names of those that the code implies.
+
+    In a resume, what the old code implied is replaced, and what the user gave stays.
+    """
+    was_implied = set(before.local.implied if before and before.local else ())
+    chosen = {*params, *(before.params.keys() - was_implied if before else ())}
+    implied = sorted(loaded.given.keys() - chosen)
+    values = dict.fromkeys(was_implied & loaded.declared) | dict(params)
+    for name in (*implied, *loaded.converted):
+        is_path = is_artifact(value := loaded.given[name]) and "python" not in value["metadata"]
+        values[name] = Path(value["uri"]) if is_path else value
+    return values, sorted({*implied, *(was_implied & loaded.declared - params.keys())})
 
 
 def _paths_as_text(params: Mapping[str, Json]) -> dict[str, Json]:

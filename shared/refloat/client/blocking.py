@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import ParamSpec, Self, TypeVar, Unpack
+from typing import Any, ParamSpec, Self, TypeVar, Unpack
 from weakref import WeakSet
 
 from anyio.from_thread import start_blocking_portal
@@ -132,6 +132,9 @@ class BlockingClient:
         attempt: int | None = None,
     ) -> Path:
         return self._call(self._client.download, run_id, node_id, output, to, attempt=attempt)
+
+    def load(self, run_id: str, node_id: str | None, output: str = "result") -> Any:
+        return self._call(self._client.load, run_id, node_id, output)
 
     def list(self, limit: int | None = None) -> builtins.list[RunSummary]:
         return self._call(self._client.list, limit)

@@ -21,6 +21,7 @@ from refloat.client.reading import EXPLAINED, Explanation
 from refloat.client.whole_runs import WholeRuns
 from refloat.common import limits
 from refloat.common.errors import Refused
+from refloat.plan.model import Task
 from refloat.protocol import events
 from refloat.protocol.commands import check_run_id
 from refloat.protocol.events import Event, RunSubmitted
@@ -79,7 +80,11 @@ class BusReader:
         async def answer(run: OpenRun) -> NodeDetail:
             details = await run.details([_existing(run, node_id)], with_plan=True)
             node = details.graph_node(node_id, run.outline.counts(node_id))
-            return NodeDetail(**dict(node), inputs=details.inputs.get(node_id, {}))
+            inputs, spec = details.inputs.get(node_id), details.spec(node_id)
+            task = spec.body if spec and isinstance(spec.body, Task) else None
+            return NodeDetail(
+                **dict(node), inputs=inputs or {}, has_inputs=inputs is not None, task=task
+            )
 
         return await self._ask(run_id, answer)
 

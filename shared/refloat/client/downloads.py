@@ -73,6 +73,24 @@ def find_output(run: Run, node_id: str, output: str, attempt: int | None = None)
     return outputs[output]
 
 
+def find_result(run: Run, node_id: str, output: str) -> Json:
+    """Like `find_output`, but never what a failed attempt left half written."""
+    if (state := find_node(run, node_id).state) != "succeeded":
+        raise Refused("not_found", f"{node_id} has no result; it is {state}.")
+    return find_output(run, node_id, output)
+
+
+def find_run_output(run: Run, output: str) -> Json:
+    if output not in run.outputs:
+        fix = (
+            suggest(output, run.outputs, "outputs")
+            if run.state == "succeeded"
+            else f"It is {run.state}."
+        )
+        raise Refused("not_found", f"run {run.run_id} has no output {quote(output)}. {fix}")
+    return run.outputs[output]
+
+
 async def entries_of(bus: Bus, run: Run, value: Json, prefix: str = "") -> AsyncIterator[Entry]:
     """An output as files and folders, with each folder before its contents.
 

@@ -11,22 +11,30 @@ import io
 import json
 import os
 import re
+import shutil
 import tarfile
+import tempfile
+import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Final
 
-from refloat.client import python_sources
+from refloat.client import python_sources, python_steps
 from refloat.client.project_files import ProjectFiles
+from refloat.client.python_projects import LocalProject, find_root
 from refloat.common import limits
 from refloat.common.errors import Refused
+from refloat.common.model import Json
+from refloat.config.settings import load_settings
 from refloat.documents import yaml_tree
 from refloat.documents.yaml_tree import Tree
 from refloat.protocol.bundles import Files, inner_path, path_from_main
 from refloat.protocol.events import EncodedFile
+from refloat.steps.decorators import definition_of
 
 _MAX_PIPELINES: Final = 200
 """How many pipelines are read besides the main one."""
@@ -47,6 +55,23 @@ class Loaded:
     """The digest of each file that was read for it, by the file's absolute path."""
     git_ignored: list[str] = field(default_factory=list)
     """The paths that `files` selects, and that were left out because git ignores them."""
+    project: LocalProject | None = None
+    """What its Python steps need."""
+    given: dict[str, Json] = field(default_factory=dict)
+    """Values for parameters, which tracing it has made. An artifact's URI is a local path."""
+    converted: set[str] = field(default_factory=set)
+    """Those in `given` that stand for the user's own values. The others come from its code."""
+    declared: set[str] = field(default_factory=set)
+    """The names of a traced pipeline's parameters."""
+    reloads: bool = False
+    """Whether loading `file` again gives the same pipeline, apart from what has been edited."""
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A folder that lasts as long as this object."""
+        folder = tempfile.mkdtemp(prefix="refloat-")
+        weakref.finalize(self, shutil.rmtree, folder, True)
+        return Path(folder)
 
     def record_digest(self, path: Path, data: bytes) -> bytes:
         """Remember the digest of a file that was read, and return its data."""
@@ -54,14 +79,20 @@ class Loaded:
         return data
 
 
-def load(pipeline: object, *, runs_python: bool = True) -> Loaded:
-    """Load a pipeline from a path, `file.py:name`, text, a mapping or an SDK's object.
+def load(
+    pipeline: object, params: Mapping[str, object] | None = None, *, runs_python: bool = True
+) -> Loaded:
+    """Load a pipeline from a path, `file.py:name`, text, a mapping, a function or an SDK's object.
 
     Without `runs_python`, a Python file is not executed, and only its digest is recorded. Raises
     Refused.
     """
+    if isinstance(pipeline, Loaded):
+        return pipeline
     try:
-        if isinstance(pipeline, Mapping):
+        if definition_of(pipeline):
+            loaded, folder = _load_function(pipeline, params or {})
+        elif isinstance(pipeline, Mapping):
             loaded, folder = (
                 Loaded(str(pipeline.get("name", "run")), _mapping_as_source(pipeline)),
                 Path(),
@@ -73,13 +104,88 @@ def load(pipeline: object, *, runs_python: bool = True) -> Loaded:
             loaded, folder = Loaded(path.name.partition(".")[0], ""), path.parent
             # Symbolic links are not resolved, because `files` are looked for beside the link.
             loaded.file = os.path.abspath(path)  # noqa: PTH100
-            loaded.source = _read(loaded, path, None, runs_python)
+            loaded.source, loaded.reloads = _read(loaded, path, None, runs_python), True
+            folder = loaded.project.root if loaded.project else folder
         else:
             return Loaded(*python_sources.compile_object(pipeline))
         _add_dependencies(loaded, folder, runs_python)
+        if loaded.project:
+            read_project(loaded.project)
     except OSError as error:
         raise Refused("invalid", f"cannot read {error.filename}: {error.strerror}") from None
     return loaded
+
+
+def read_project(project: LocalProject) -> None:
+    scan_project(project)
+    project.complete()
+
+
+def scan_project(project: LocalProject) -> None:
+    settings = load_settings()
+    project.scan([settings.home, *([Path(settings.store)] if settings.store else [])])
+
+
+def _load_function(pipeline: object, params: Mapping[str, object]) -> tuple[Loaded, Path]:
+    """Also returns the folder that its `files` are relative to."""
+    definition = definition_of(pipeline)
+    assert definition is not None
+    file, loaded = python_steps.file_of(definition), Loaded(definition.name, "")
+    folder = file.parent if file else Path.cwd()
+    project = loaded.project = LocalProject(find_root(folder))
+    described = python_steps.describe_function(pipeline, params, folder, loaded.scratch)
+    loaded.source, loaded.converted = (
+        _take(loaded, project, described),
+        described["given"].keys() & params.keys(),
+    )
+    if file is None:
+        project.project.folder = project.name_of(folder) or "."
+        return loaded, folder
+    name = python_steps.name_in_file(pipeline, definition)
+    loaded.file, loaded.reloads = (
+        f"{file}:{name}" if name else str(file),
+        bool(name and described["is_as_saved"]),
+    )
+    return loaded, project.root
+
+
+def _take(loaded: Loaded, project: LocalProject, described: Json) -> str:
+    """Add what a traced pipeline needs to `loaded`, and return its source."""
+    project.add_roots(described["path"])
+    project.project.python, project.project.main = described["version"], described["main"]
+    project.calls += described["names"]
+    for path, text in described["modules"].items():
+        if name := project.name_of(path):
+            project.modules[name] = text
+    loaded.given |= described["given"]
+    loaded.declared = set(json.loads(described["source"])["params"])
+    return str(described["source"])
+
+
+def _read_steps(loaded: Loaded, path: Path, name: str, is_main: bool) -> str | None:
+    """The source of a file's pipeline, or None if the file does not use Refloat's decorators."""
+    path = Path(os.path.abspath(path))  # noqa: PTH100
+    if not python_steps.may_use_steps(path.read_bytes()):
+        return None
+    main = Path(loaded.file).parent if loaded.file else Path.cwd()
+    project = loaded.project or LocalProject(find_root(main))
+    described = python_steps.describe_file(path, name, project.root, loaded.scratch)
+    if described is None:
+        return None
+    if (described["given"] and not is_main) or project.name_of(path) is None:
+        what = (
+            "has a Path or a large value of its own"
+            if described["given"]
+            else "is in another project"
+        )
+        raise Refused(
+            "invalid",
+            f"{path} {what}, so no other pipeline's file can call it. Call it from Python.",
+        )
+    loaded.project = project
+    if not is_main:
+        project.project.folder = project.name_of(main) or "."
+    return _take(loaded, project, described)
 
 
 def _is_text(given: str) -> bool:
@@ -102,6 +208,9 @@ def _read(loaded: Loaded, path: Path, file: str | None, runs_python: bool) -> st
     script, _, name = str(path).rpartition(".py:")
     if script or path.suffix == ".py":
         path = Path(f"{script}.py") if script else path
+        if runs_python and (source := _read_steps(loaded, path, name if script else "", not file)):
+            loaded.record_digest(path, path.read_bytes())
+            return source
         source, modules = (
             python_sources.compile_file(path, name if script else "") if runs_python else ("", [])
         )
@@ -166,6 +275,7 @@ def _add_dependencies(loaded: Loaded, folder: Path, runs_python: bool) -> None:
             if name not in loaded.pipelines and exists and len(pending) <= _MAX_PIPELINES:
                 loaded.pipelines[name] = _read(loaded, folder / name, name, runs_python)
                 pending.append((name, loaded.pipelines[name]))
+        _add_steps(loaded, field_sets, folder)
         project = ProjectFiles(folder / path_from_main(caller, "."))
         lists = dict.fromkeys(filter(None, map(_listed_files, field_sets)))
         for name in (
@@ -188,9 +298,30 @@ def _add_dependencies(loaded: Loaded, folder: Path, runs_python: bool) -> None:
         loaded.git_ignored += (name for name in ignored if name not in loaded.files)
 
 
+def _add_steps(loaded: Loaded, field_sets: list[dict[str, Tree]], folder: Path) -> None:
+    """Note the functions that tasks call, and the files of requirements that they name."""
+    calls = [text for fields in field_sets[2:] for text in _texts(fields.get("call"))]
+    if calls and loaded.project is None:
+        loaded.project = LocalProject(find_root(folder := folder.resolve()))
+        loaded.project.project.folder = loaded.project.name_of(folder) or "."
+        loaded.project.project.python = python_steps.version()
+        loaded.project.add_roots([str(folder)])
+    if loaded.project:
+        loaded.project.calls += calls
+        packages = (text for fields in field_sets for text in _texts(fields.get("packages")))
+        loaded.project.requirements.update(
+            each for each in packages if each.endswith((".txt", ".in"))
+        )
+
+
+def _texts(tree: Tree | None) -> list[str]:
+    items = tree.items if isinstance(tree, yaml_tree.Sequence) else [tree]
+    return [item.text for item in items if isinstance(item, yaml_tree.Scalar)]
+
+
 def _top_level_fields(source: str) -> dict[str, Tree]:
     """The fields of a source's first document, or none if it cannot name other files."""
-    if "files" not in source and "pipeline" not in source:
+    if not any(word in source for word in ("files", "pipeline", "call")):
         return {}
     try:
         trees = yaml_tree.parse(source)[0]
@@ -227,7 +358,5 @@ def _named_pipelines(field_sets: list[dict[str, Tree]]) -> Iterator[str]:
 
 def _listed_files(fields: dict[str, Tree]) -> tuple[str, ...]:
     """The patterns under `files`, without any that would reach outside the folder."""
-    listed = fields.get("files")
-    items = listed.items if isinstance(listed, yaml_tree.Sequence) else [listed]
-    texts = (item.text for item in items if isinstance(item, yaml_tree.Scalar))
+    texts = _texts(fields.get("files"))
     return tuple(text for text in texts if text and inner_path(text.removeprefix("!")))

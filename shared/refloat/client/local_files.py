@@ -1,8 +1,9 @@
 """Tells whether the files that a run took from this machine have changed since.
 
 A submission records the digests of what it read. Someone who edits a file and then resumes the run
-may want the new code or the old, so the resume is refused until they say which. Nothing is checked
-on a machine with another host name.
+may want the new code or the old, so the resume is refused until they say which. Python steps are
+the exception: an edit reruns only what it reaches, so their resume takes the new code. Nothing is
+checked on a machine with another host name.
 """
 
 import socket
@@ -10,44 +11,93 @@ from contextlib import suppress
 from pathlib import Path
 
 from refloat.client import loading
-from refloat.client.uploads import listing_digest
+from refloat.client.local_paths import listing_digest
+from refloat.client.python_projects import LocalProject
 from refloat.common.errors import Refused
-from refloat.protocol.events import LocalFiles
+from refloat.protocol.events import LocalFiles, RunSubmitted
 
 _MAX_NAMES_SHOWN = 5
 
 
-def describe(loaded: loading.Loaded, uploads: dict[str, tuple[str, str]]) -> LocalFiles:
+def describe(
+    loaded: loading.Loaded, uploads: dict[str, tuple[str, str]], implied: list[str]
+) -> LocalFiles:
     """The record that goes into a submission, for the checks below to compare with."""
-    host = socket.gethostname()
-    return LocalFiles(host=host, file=loaded.file, digests=loaded.digests, uploads=uploads)
+    local = LocalFiles(
+        host=socket.gethostname(), file=loaded.file, digests=loaded.digests, uploads=uploads
+    )
+    if project := loaded.project:
+        local.project, local.made_modules = str(project.root), sorted(project.modules)
+        local.implied, local.reloads = implied, loaded.reloads
+    return local
 
 
-def check_code(run_id: str, local: LocalFiles | None) -> None:
-    """Raise Refused if the pipeline, or a file that went into it, has changed."""
-    if local is None or local.file is None or local.host != socket.gethostname():
-        return
+def main_file(local: LocalFiles) -> Path | None:
+    """The pipeline's file, if it is on this machine."""
+    if local.file is None or local.host != socket.gethostname():
+        return None
     script, has_name, _ = local.file.rpartition(".py:")
     main = Path(f"{script}.py" if has_name else local.file)
-    if not main.is_file():
-        return  # The pipeline's file is gone, so there is no new code to choose.
+    return main if main.is_file() else None
+
+
+def edited_file(submission: RunSubmitted) -> str | None:
+    """The file that a resume of Python steps loads again, if anything has changed."""
+    local = submission.local
+    if local is None or not local.reloads or (main := main_file(local)) is None:
+        return None
+    has_changed = _changed_in_project(submission) or _changed_files(local, main, lists_again=False)
+    return local.file if has_changed else None
+
+
+def check_code(run_id: str, submission: RunSubmitted) -> None:
+    """Raise Refused if the pipeline, or a file that went into it, has changed."""
+    if (local := submission.local) is None:
+        return
+    main, sources = main_file(local), submission.project.sources if submission.project else {}
+    names = {name for name in _changed_in_project(submission) if name in sources}
+    names |= _changed_files(local, main, lists_again=not local.project) if main else set()
+    if not names:
+        return
+    listed = ", ".join(sorted(names)[:_MAX_NAMES_SHOWN]) + (
+        ", …" if len(names) > _MAX_NAMES_SHOWN else ""
+    )
+    new = f"refloat retry {run_id} --file {local.file}"
+    if local.project and not local.reloads:
+        new = f"refloat.run(…, resume={run_id!r})"
+    raise Refused(
+        "changed",
+        f"files have changed since run {run_id} was submitted: {listed}. To use the new code: "
+        f"{new}. To use the old: --as-submitted.",
+    )
+
+
+def _changed_files(local: LocalFiles, main: Path, *, lists_again: bool) -> set[str]:
+    """With `lists_again`, it also finds the new files that the patterns under `files` select."""
     current = loading.Loaded("", "")
-    with suppress(Refused):  # If it no longer loads, the loop below still compares the files.
-        current = loading.load(local.file, runs_python=False)
+    if lists_again:
+        with suppress(Refused):  # If it no longer loads, the loop below still compares the files.
+            current = loading.load(local.file, runs_python=False)
     for path in local.digests.keys() - current.digests.keys():
         with suppress(OSError):
             if Path(path).is_file():
                 current.record_digest(Path(path), Path(path).read_bytes())
     differing = {path for path, _ in local.digests.items() ^ current.digests.items()}
-    if names := sorted(str(Path(p)).removeprefix(f"{main.parent}/") for p in differing):
-        listed = ", ".join(names[:_MAX_NAMES_SHOWN]) + (
-            ", …" if len(names) > _MAX_NAMES_SHOWN else ""
-        )
-        raise Refused(
-            "changed",
-            f"files have changed since run {run_id} was submitted: {listed}. To use the new code: "
-            f"refloat retry {run_id} --file {local.file}. To use the old: --as-submitted.",
-        )
+    return {str(Path(path)).removeprefix(f"{main.parent}/") for path in differing}
+
+
+def _changed_in_project(submission: RunSubmitted) -> set[str]:
+    local, sent = submission.local, submission.project
+    if not (local and sent and local.project and local.host == socket.gethostname()):
+        return set()
+    if not (root := Path(local.project)).is_dir():
+        return set()
+    try:
+        loading.scan_project(current := LocalProject(root))
+    except OSError as error:
+        raise Refused("invalid", f"cannot read {error.filename}: {error.strerror}") from None
+    old, new = ({(n, f.digest) for n, f in each.files.items()} for each in (sent, current.project))
+    return {name for name, _ in old ^ new if not name.endswith("__notebook__.py")}
 
 
 def check_uploads(run_id: str, local: LocalFiles | None, given: set[str]) -> None:

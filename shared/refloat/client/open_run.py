@@ -8,6 +8,7 @@ import asyncio
 import bisect
 from collections.abc import Collection
 from contextlib import aclosing
+from itertools import pairwise
 from typing import Final
 
 from pydantic_core import to_json
@@ -17,6 +18,7 @@ from refloat.bus.connection import Bus
 from refloat.bus.cursor import Bookmark, Cursor, JournalChanged
 from refloat.common import limits
 from refloat.protocol.events import Event
+from refloat.protocol.node_ids import ancestors
 from refloat.runs.details import RunDetails
 from refloat.runs.outline import Outline, Place
 
@@ -79,7 +81,13 @@ class OpenRun:
         skipped = {"RunSubmitted"} if outline.summary.name else set()
         skipped |= set() if with_plan else {"RunCompiled"}
         places = [place for kind, place in outline.run_events if kind not in skipped]
-        only = outline.with_their_searches(node_ids)
+        only = set(node_ids)
+        if with_plan:  # A group around a node may have been given its graph at run time.
+            paths = ([each, *ancestors(each)] for each in node_ids)
+            only |= {
+                up for path in paths for below, up in pairwise(path) if not below.endswith("]")
+            }
+        only = outline.with_their_searches(only)
         places += [place for node_id in only for place in outline.places(node_id)]
         details = RunDetails(self._run_id, only)
         for count, event in enumerate(await self.events(sorted(places)), 1):

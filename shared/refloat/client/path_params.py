@@ -12,6 +12,7 @@ from nats.errors import NoRespondersError
 
 from refloat.bus.connection import Bus
 from refloat.client import uploads
+from refloat.client.local_paths import listing_digest
 from refloat.common.model import Json
 from refloat.common.values import artifact
 from refloat.protocol.events import RunSubmitted
@@ -46,6 +47,6 @@ async def resolve(
         return values, {}
     uploaded = {}
     for name, path in list(values.items()):
-        uploaded[name] = path, await asyncio.to_thread(uploads.listing_digest, Path(path))
+        uploaded[name] = path, await asyncio.to_thread(listing_digest, Path(path))
         values[name] = artifact(await uploads.upload(bus, submission.backend, Path(path)), {})
     return values, uploaded

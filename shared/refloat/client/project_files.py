@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Final
 
@@ -34,8 +34,11 @@ _LIST_IGNORED: Final = (
 class ProjectFiles:
     """The files in the folder of one pipeline."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
+    def __init__(self, folder: Path, skips: Callable[[Path], bool] = lambda _: False) -> None:
+        """`skips` tells the folders that are not to be entered."""
+        self._folder, self._skips = folder.resolve(), skips
+        self.folders: list[str] = []
+        """The folders that were entered."""
         self._ignored: dict[Path, set[Path]] = {}
         self.git_ignored: set[str] = set()
         """The paths that a pattern selected, and that were left out because git ignores them."""
@@ -65,6 +68,8 @@ class ProjectFiles:
                 fits = file_patterns.may_hold_selected if is_folder else file_patterns.is_selected
                 if not fits(name, patterns) or (path.name in _ALWAYS_IGNORED and name not in named):
                     continue
+                if is_folder and self._skips(path):
+                    continue
                 if path in ignored and name not in named:
                     self.git_ignored.add(name)
                 elif is_folder:
@@ -82,6 +87,7 @@ class ProjectFiles:
                         or p[0] == "!"
                         or name in file_patterns.literal_paths([p])
                     ]
+                    self.folders.append(name)
                     enclosing = outer_folders | {real}
                     pending.append((f"{name}/", path, inner_ignored, enclosing, inner_patterns))
                 elif path.is_file():

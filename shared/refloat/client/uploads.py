@@ -5,7 +5,7 @@ last request tells that executor to move it all into the store.
 """
 
 import asyncio
-import os
+import hashlib
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,12 +13,13 @@ from typing import Final, get_args
 
 from refloat.bus.connection import Bus
 from refloat.bus.discovery import any_replica, not_running_message
+from refloat.client.local_paths import readable_tree
+from refloat.client.python_projects import LocalProject
 from refloat.common import limits
 from refloat.common.errors import Refused, Unreachable
-from refloat.common.problems import Invalid
-from refloat.plan.identity import digest
 from refloat.plan.model import BackendName
-from refloat.protocol.file_trees import Tree, list_tree
+from refloat.plan.project import TOP
+from refloat.protocol.file_trees import Tree, content_digest
 from refloat.protocol.internal import ERROR_HEADER, Piece, Upload
 
 _REQUEST_BYTES: Final = 384 * limits.KIB
@@ -29,8 +30,23 @@ _SLOWEST_STORE_SPEED: Final = limits.MIB
 
 async def upload(bus: Bus, backend: BackendName | None, path: Path) -> str:
     """Upload `path`, and return the URI of the artifact that it has become."""
-    tree = await asyncio.to_thread(_readable_tree, path)
-    name = path.name or "data"
+    tree = await asyncio.to_thread(readable_tree, path)
+    return await _upload_tree(bus, backend, path, path.name or "data", tree, None)
+
+
+async def upload_project(bus: Bus, backend: BackendName | None, local: LocalProject) -> None:
+    """Upload those parts of a project that the store lacks."""
+    for tree in local.parts:
+        offered = content_digest([member for member, _ in tree])
+        uri = await _upload_tree(bus, backend, local.root, TOP, tree, offered)
+        # A file may have changed since it was hashed, as a log does. What was sent counts.
+        local.project.store, part, _ = uri.rsplit("/", 2)
+        local.record(tree, part)
+
+
+async def _upload_tree(
+    bus: Bus, backend: BackendName | None, path: Path, name: str, tree: Tree, offered: str | None
+) -> str:
     roles = [f"executor.{each}" for each in ([backend] if backend else get_args(BackendName))]
     executors = [found for role in roles if (found := await any_replica(bus, role))]
     if not executors:
@@ -46,6 +62,8 @@ async def upload(bus: Bus, backend: BackendName | None, path: Path) -> str:
             )
         return reply.data.decode()
 
+    if offered and (uri := await send(Upload(id=upload_id, finish=name, digest=offered), _TIMEOUT)):
+        return uri
     batches = _batches(tree)
     while pieces := await asyncio.to_thread(next, batches, None):
         await send(Upload(id=upload_id, pieces=pieces), _TIMEOUT)
@@ -53,31 +71,6 @@ async def upload(bus: Bus, backend: BackendName | None, path: Path) -> str:
     return await send(
         Upload(id=upload_id, finish=name), _TIMEOUT + len(tree) + size / _SLOWEST_STORE_SPEED
     )
-
-
-def listing_digest(path: Path) -> str:
-    """A digest of the names, sizes and times of the files, to tell cheaply if any has changed."""
-    return digest(
-        [
-            [member.name, member.size, member.is_file and member.modified]
-            for member, _ in _readable_tree(path)
-        ]
-    )
-
-
-def _readable_tree(path: Path) -> Tree:
-    """List what is at `path`. Raises Refused, before anything is sent, if any of it is unfit."""
-    try:
-        tree = list_tree({path.name or "data": path})
-        for member, _ in tree:
-            member.name.encode()  # Raises for a name that is not UTF-8.
-    except Invalid as error:
-        raise Refused("invalid", f"cannot upload {path}: {error.message}. {error.fix}") from None
-    except (OSError, UnicodeEncodeError) as error:
-        raise Refused("invalid", f"cannot upload {path}: {error}") from None
-    if unreadable := [each for _, each in tree if not os.access(each, os.R_OK)]:
-        raise Refused("invalid", f"cannot upload {path}: {unreadable[0]} may not be read.")
-    return tree
 
 
 def _batches(tree: Tree) -> Iterator[list[Piece]]:
@@ -99,10 +92,12 @@ def _pieces(tree: Tree) -> Iterator[Piece]:
             yield Piece(name=member.name)
             continue
         with path.open("rb") as stream:
-            offset = 0
+            offset, hasher = 0, hashlib.sha256()
             # An empty file needs one piece too. `or 1` below then ends the loop.
             while (data := stream.read(_REQUEST_BYTES)) or not offset:
                 yield Piece(
                     name=member.name, offset=offset, data=data, executable=member.executable
                 )
                 offset += len(data) or 1
+                hasher.update(data)
+        member.digest = hasher.hexdigest()

@@ -146,6 +146,18 @@ def artifacts_in(value: Json) -> list[Json]:
     return found
 
 
+def shown(value: Json) -> str:
+    """A value as text for people, with a short stand-in such as `<path>` for each artifact."""
+
+    def stand_in(found: Json) -> str:
+        metadata = found["metadata"] if isinstance(found["metadata"], dict) else {}
+        if "python" in metadata and "text" in metadata:
+            return f"{metadata['text']} <{metadata['python']}>"
+        return f"<{metadata.get('python', 'path')}>"
+
+    return to_text(map_artifacts(value, stand_in))
+
+
 def valid_unicode(text: str) -> str:
     """Replace each lone surrogate with `?`, because JSON in UTF-8 cannot hold one.
 

@@ -20,7 +20,7 @@ from refloat.plan.model import Growth, RetryPolicy, Secret
 ReadScalar: TypeAlias = Callable[[Place, Callable[[str], Json]], Json]
 """Converts a scalar's text, as `Place.read` does. It gives None after reporting a problem."""
 
-CONTAINER_SETTINGS: Final = ("image", "env", "resources", "pod", "checkpoint", "files")
+CONTAINER_SETTINGS: Final = ("image", "env", "resources", "pod", "checkpoint", "files", "packages")
 SETTINGS: Final = (*CONTAINER_SETTINGS, "retry", "timeout", "interruptible", "cache")
 RESOURCES: Final = {
     "cpu": ("cpu", ("requests",)),

@@ -77,9 +77,15 @@ class Place:
                 self._report_wrong_shape("a mapping", "Write `name: value` pairs.")
             return {}
         dot = "." if self.path else ""
-        lines = self.tree.key_lines
+        lines, files = self.tree.key_lines, self.tree.key_files
         return {
-            key: Place(tree, f"{self.path}{dot}{key[:100]}", lines[key], self.problems, self.file)
+            key: Place(
+                tree,
+                f"{self.path}{dot}{key[:100]}",
+                lines[key],
+                self.problems,
+                files.get(key, self.file),
+            )
             for key, tree in self.tree.entries.items()
         }
 

@@ -51,6 +51,8 @@ class Mapping:
     line: int
     entries: dict[str, "Tree"] = field(default_factory=dict)
     key_lines: dict[str, int] = field(default_factory=dict)
+    key_files: dict[str, str] = field(default_factory=dict)
+    """For a document that was made from other files, the file that each entry comes from."""
 
 
 Tree: TypeAlias = Scalar | Sequence | Mapping

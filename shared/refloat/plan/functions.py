@@ -18,7 +18,7 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.values import artifact, from_text, to_text, whole_numbers
-from refloat.expressions import cel
+from refloat.expressions import cel, python_values
 from refloat.expressions.text_operators import OPERATORS, apply_operator
 from refloat.plan.manifests import merge
 
@@ -86,6 +86,7 @@ FUNCTIONS: Final[dict[str, Callable[..., Json]]] = {
         to_text(whole_numbers(k)): v for k, v in zip(flat[::2], flat[1::2], strict=True)
     },
     "flatten": flatten,
+    "zip": python_values.zipped,
     "parsed": _parse_if_text,
     "field": _field,
     "compare": _compare,

@@ -26,7 +26,8 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.common.values import map_artifacts
 from refloat.plan import manifests
-from refloat.plan.model import Runnable, Task
+from refloat.plan.model import ARGUMENT, Runnable, Task
+from refloat.plan.project import FileIndex, strings_in
 from refloat.plan.resource_kinds import WORKLOADS, Kind
 from refloat.plan.terms import evaluate, inputs_read
 
@@ -60,10 +61,14 @@ class IdentityHasher:
     inputs.
     """
 
-    def __init__(self, body: Runnable) -> None:
+    def __init__(self, body: Runnable, project: FileIndex | None = None) -> None:
         definition = body.model_dump(
             mode="json", exclude={*_NOT_IN_DEFINITION, "artifacts"}, exclude_defaults=True
         )
+        self._is_step, self._project = "step" in definition, project or FileIndex({})
+        if self._is_step:
+            del definition["step"]["project"]
+            definition["imports"] = None
         if defaults := _patch_without_placement(copy.deepcopy(body.pod_defaults or {})):
             definition["pod_defaults"] = defaults
         self._definition_digest = digest(definition)
@@ -100,8 +105,16 @@ class IdentityHasher:
                     manifest = _patch_without_placement(manifest)
                 else:
                     manifest = _resource_without_placement(manifest)
-        values = digest([{name: inputs.get(name) for name in self._inputs_read}, manifest])
-        return f"{self._definition_digest}-{values}"
+        read: list[Json] = [{name: inputs.get(name) for name in self._inputs_read}, manifest]
+        if self._is_step:
+            arguments = {name: v for name, v in inputs.items() if name.startswith(ARGUMENT)}
+            named = self._project.named(strings_in(arguments))
+            # The arguments are hashed as text, because a function can see the order of a dict.
+            read += (
+                json.dumps(arguments),
+                {name: self._project.files[name].digest for name in named},
+            )
+        return f"{self._definition_digest}-{digest(read)}"
 
     def is_definition_of(self, identity: str) -> bool:
         """Whether `identity` comes from the same definition, whatever its inputs were."""

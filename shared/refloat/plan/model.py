@@ -7,9 +7,9 @@ A `Plan` is a set of named `Graph`s, and a graph is a set of named `NodeSpec`s. 
 halves. Its own fields connect it to its graph: which nodes it waits for, whether it runs, and where
 its `inputs` come from. Its `body` says what to do with those inputs:
 
-    Task       run a command or a script, as a process or in a pod
+    Task       run a command, a script or a Python step, as a process or in a pod
     Resource   create or delete a Kubernetes object
-    Call       run another graph of the plan
+    Call       run another graph of the plan, or one that is compiled from an input
     Loop       run one node for each item of a list
     Search     run one node for each trial that the tuner proposes
 
@@ -39,18 +39,21 @@ format. All durations are in seconds.
 """
 
 import re
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Final, Literal, TypeAlias
 
 from pydantic import Field
 
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.common.values import ValueType
+from refloat.plan.project import ProjectFile
 from refloat.plan.search import Study
 from refloat.plan.terms import Address, Term
 
 BackendName: TypeAlias = Literal["process", "kubernetes"]
 OutputType: TypeAlias = ValueType | Literal["path"]
+ARGUMENT: Final = "with."
+"""An input whose name starts like this is an argument of a Python step."""
 
 
 class Origin(Model):
@@ -180,8 +183,26 @@ class Setup(Model):
     sdk: Sdk | None = None
 
 
+class Step(Model):
+    """A Python function that a task calls in place of a command."""
+
+    call: str
+    """The function, as `module:name`."""
+    code: str
+    """A digest of the code and the files that it can reach. `Plan.bundles` has their names."""
+    project: str
+    """The digest of the blob that holds the `Project`. It is no part of the identity."""
+    plans: bool = False
+    """Whether the function is a dynamic pipeline, whose result is the source of its graph."""
+    packages: list[str] = Field(default_factory=list)
+    strings: list[str] = Field(default_factory=list)
+    outside: list[str] = Field(default_factory=list)
+    has_all_files: bool = False
+    """This and the two before it are those of its `Reach`."""
+
+
 class Task(Model):
-    """A body that runs a command or a script, as a process or in a pod.
+    """A body that runs a command, a script or a Python step, as a process or in a pod.
 
     The executor evaluates its terms. They can read `inputs`, `artifacts` (the inputs' artifacts
     with their local paths), `outputs` (the paths to write to), `attempt` and `env`.
@@ -194,6 +215,7 @@ class Task(Model):
     """In `command` and `args`, a term that evaluates to a list gives one argument for each item."""
     script: Term | None = None
     """Text that the executor writes to a file. The command reads its path as `attempt.script`."""
+    step: Step | None = None
     setup: Setup | None = None
     env: dict[str, Term] = Field(default_factory=dict)
     secrets: dict[str, Secret] = Field(default_factory=dict)
@@ -234,6 +256,11 @@ class Task(Model):
     outputs_after_failure: bool = False
     """Whether later nodes can read the outputs that the task wrote before it failed."""
 
+    @property
+    def has_files(self) -> bool:
+        """Whether anything must be put in its working folder."""
+        return bool(self.files or self.step)
+
 
 class Resource(Model):
     """A body that creates or deletes a Kubernetes object of any kind.
@@ -263,6 +290,13 @@ Runnable: TypeAlias = Annotated[Task | Resource, Field(discriminator="kind")]
 """A body that an executor runs. The scheduler handles the other bodies itself."""
 
 
+class Generated(Model):
+    """What a graph that is compiled at run time inherits from the node that calls it."""
+
+    settings: dict[str, Json] = Field(default_factory=dict)
+    files: list[str] = Field(default_factory=list)
+
+
 class Call(Model):
     """A body that runs another graph of the plan, which users see as a group.
 
@@ -271,6 +305,8 @@ class Call(Model):
 
     kind: Literal["call"] = "call"
     graph: str
+    generated: Generated | None = None
+    """If this is set, the graph is compiled from the input `source`, with the input `params`."""
     inline: bool = False
     """Whether the graph's terms can also read all that the calling node's terms can."""
     repeats: bool = False
@@ -379,6 +415,8 @@ class Graph(Model):
     nodes: dict[str, NodeSpec]
     outputs: dict[str, Term] = Field(default_factory=dict)
     """Terms that are evaluated in the graph's scope when the nodes have ended."""
+    spreads: bool = False
+    """Whether the run's outputs are the entries of the output `result`, if that is a map."""
     parallelism: int | None = None
     """How many of its nodes may be under way at once."""
     deciding: list[str] | None = None
@@ -407,7 +445,9 @@ class Plan(Model):
     """
     bundles: dict[str, dict[str, str]] = Field(default_factory=dict)
     """By the digest of a bundle, the digest of each file in it. A forecast compares these to name
-    the files that have changed.
+    the files that have changed. A Python step's code has such a listing too.
     """
+    project: dict[str, ProjectFile] = Field(default_factory=dict)
+    """The files that the arguments of Python steps may name."""
     notes: list[Problem] = Field(default_factory=list)
     """Notes for the user on what the source asks for and Refloat provides in another way."""

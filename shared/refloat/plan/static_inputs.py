@@ -89,6 +89,8 @@ def static_nodes(
                 # cluster that refuses the largest trials can still run the others.
                 scopes = _item_scopes(scope, {"items": study.samples()})
                 pending += ((each, inner, may_run and n == 0) for n, inner in enumerate(scopes))
+            case Call() if node.body.generated:
+                continue
             case Call(graph=name, inline=inline):
                 outer = {k: v for k, v in scope.get("params", {}).items() if k not in node.inputs}
                 inner = (
@@ -119,7 +121,8 @@ def _results_without_work(plan: Plan, graph: str, scope: dict[str, Json]) -> dic
     """Return the known results of those nodes of `graph` that call a graph with no nodes."""
     results = {}
     for name, node in plan.graphs[graph].nodes.items():
-        if isinstance(node.body, Call) and not (called := plan.graphs[node.body.graph]).nodes:
+        called = plan.graphs.get(node.body.graph) if isinstance(node.body, Call) else None
+        if called and not called.nodes:
             outputs = _known(called.outputs, {"params": _known(node.inputs, scope)})
             if node.when is None and outputs.keys() == called.outputs.keys():
                 results[name] = {"outputs": outputs}

@@ -17,6 +17,7 @@ from pydantic.json_schema import SkipJsonSchema
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.plan.model import BackendName, Plan
+from refloat.plan.project import Project
 from refloat.plan.search import Measures, Trial
 
 FORMAT_VERSION: Final = 2
@@ -82,6 +83,14 @@ class LocalFiles(Model):
     """The digest of each file that went into the pipeline, by its absolute path."""
     uploads: dict[str, tuple[str, str]] = Field(default_factory=dict)
     """For each parameter that was uploaded, its path and a digest of its files' sizes and times."""
+    project: str | None = None
+    """The absolute path of the project of its Python steps."""
+    made_modules: list[str] = Field(default_factory=list)
+    """The project's modules that were made from a notebook or from a running script."""
+    implied: list[str] = Field(default_factory=list)
+    """The parameters whose values came from the pipeline's own code."""
+    reloads: bool = False
+    """Whether a resume takes the code as it is now without being asked, as for Python steps."""
 
 
 class RunSubmitted(Command):
@@ -100,6 +109,7 @@ class RunSubmitted(Command):
     cache: bool = True
     trials: PositiveInt | None = None
     """Overrides the number of trials of every search."""
+    project: SkipJsonSchema[Project | None] = None
     local: SkipJsonSchema[LocalFiles | None] = None
 
 
@@ -134,6 +144,7 @@ class RunRetryRequested(Command):
     trials: PositiveInt | None = None
     cache: bool | None = None
     dry_run: bool = False
+    project: SkipJsonSchema[Project | None] = None
     local: SkipJsonSchema[LocalFiles | None] = None
 
     @property
@@ -334,6 +345,8 @@ class Facts(Model):
     """Set if the task itself declared its failure to be fatal."""
     retry_after: float | None = None
     """The seconds after which the task itself asked to be retried."""
+    traceback: str = ""
+    """For a Python step that raised an exception, the frames of the user's own code."""
     log_tail: str = ""
     log_matches: list[str] = Field(default_factory=list)
     """The log patterns of retry rules that were found in the attempt's log."""

@@ -4,6 +4,8 @@ These functions do blocking I/O, so async code calls them in a thread.
 """
 
 import errno
+import hashlib
+import json
 import os
 import stat
 from collections import Counter
@@ -61,6 +63,12 @@ def list_tree(
             f"an entry stands beside its own {LINK_SUFFIX} file", "Remove one of the two."
         )
     return tree
+
+
+def content_digest(listing: list[Member]) -> str:
+    """The name of content. It leaves out times, so the same files always get the same name."""
+    entries = [[m.name, m.is_folder, m.executable, m.digest, m.link] for m in listing]
+    return hashlib.sha256(json.dumps(entries).encode()).hexdigest()
 
 
 def check_depth(name: str) -> None:

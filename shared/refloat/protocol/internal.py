@@ -18,7 +18,7 @@ from pydantic import ConfigDict, Field
 
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
-from refloat.plan.model import Origin, Plan, RetryPolicy, Runnable
+from refloat.plan.model import Generated, Origin, Plan, RetryPolicy, Runnable
 from refloat.plan.search import Collector, Objective, Study, Trial
 from refloat.protocol.events import (
     COMMANDS,
@@ -135,6 +135,38 @@ class NodeEntered(NodeEvent):
     type: Literal["NodeEntered"] = "NodeEntered"
     inputs: dict[str, Json]
     nodes: list[str]
+
+
+class GraphWanted(NodeEvent):
+    """A node needs the graph of a source that the run has made.
+
+    The scheduler commits it, and then sends a GraphRequest.
+    """
+
+    type: Literal["GraphWanted"] = "GraphWanted"
+    inputs: dict[str, Json]
+
+
+class GraphRequest(NodeEvent):
+    """Asks the compiler for that graph. The source can use the files of the `submission`."""
+
+    type: Literal["GraphRequest"] = "GraphRequest"
+    submission: RunSubmitted
+    inputs: dict[str, Json]
+    inherited: Generated
+
+
+class GraphCompiled(NodeEvent):
+    """The answer to the GraphWanted whose `seq` is `wanted_seq`.
+
+    The compiler reports it to the scheduler, which commits it, or a NodeFailed for its problems.
+    """
+
+    type: Literal["GraphCompiled"] = "GraphCompiled"
+    wanted_seq: int
+    plan: Plan | None = None
+    params: dict[str, Json] = Field(default_factory=dict)
+    problems: list[Problem] = Field(default_factory=list)
 
 
 class NodeExpanded(NodeEvent):
@@ -439,6 +471,8 @@ class Upload(Model):
     pieces: list[Piece] = Field(default_factory=list)
     finish: str | None = Field(default=None, pattern="^[^/]+$")
     """Set only in the last request, to the name of the uploaded file or folder."""
+    digest: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+    """Offers content by its digest alone. The reply is empty unless the store has it already."""
 
 
 class Member(Model):
@@ -467,6 +501,9 @@ _INTERNAL: Final = (
     CompileRequest,
     Compilation,
     NodeEntered,
+    GraphWanted,
+    GraphRequest,
+    GraphCompiled,
     NodeExpanded,
     TrialsWanted,
     ProposalRequest,

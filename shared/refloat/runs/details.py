@@ -25,6 +25,8 @@ class RunDetails:
         self.inputs: dict[str, dict[str, Json]] = {}
         self._timeline = Timeline()
         self._plan: plans.Plan | None = None
+        self._generated: dict[str, plans.Plan] = {}
+        """The plans that were compiled while the run went on, by the nodes that call them."""
 
     def apply(self, event: Event) -> None:
         self.projection.apply(event)
@@ -33,6 +35,8 @@ class RunDetails:
                 self.inputs[event.node_id] = event.inputs
             case internal.RunCompiled():
                 self._plan = event.plan
+            case internal.GraphCompiled() if event.plan:
+                self._generated[event.node_id] = event.plan
             case events.RunResumed() if event.revision:
                 self._plan = event.revision.plan
         if isinstance(event, NodeEvent):
@@ -47,21 +51,27 @@ class RunDetails:
         if (unreached := (node.items or 0) - counts.total()) > 0:
             counts["pending"] += unreached
         graph_node = GraphNode(**dict(node), counts=counts, spans=self._timeline.spans(node.id))
-        if spec := self._spec(node.id):
+        if spec := self.spec(node.id):
             graph_node.kind = spec.body.kind
             graph_node.after = [child_id(node.parent, name) for name in spec.after]
         return graph_node
 
-    def _spec(self, node_id: str) -> plans.NodeSpec | None:
-        """The node's definition in the plan, which is found through that of its parent."""
-        if self._plan is None:
+    def spec(self, node_id: str) -> plans.NodeSpec | None:
+        """The node's definition, which is found through those of the nodes around it."""
+        if (plan := self._plan) is None:
             return None
-        if (parent := next(ancestors(node_id), None)) is None:
-            return self._plan.graphs[self._plan.entry].nodes.get(node_id)
-        parent_spec = self._spec(parent)
-        match parent_spec and parent_spec.body:
-            case plans.Loop(each=each) | plans.Search(each=each):
-                return each
-            case plans.Call(graph=graph):
-                return self._plan.graphs[graph].nodes.get(short_name(node_id))
-        return None
+        top, *inner = reversed([node_id, *ancestors(node_id)])
+        found, parent = plan.graphs[plan.entry].nodes.get(top), top
+        for each in inner:
+            match found and found.body:
+                case plans.Loop(each=item) | plans.Search(each=item):
+                    found = item
+                case plans.Call(graph=graph, generated=None):
+                    found = plan.graphs[graph].nodes.get(short_name(each))
+                case plans.Call() if parent in self._generated:
+                    plan = self._generated[parent]
+                    found = plan.graphs[plan.entry].nodes.get(short_name(each))
+                case _:
+                    return None
+            parent = each
+        return found

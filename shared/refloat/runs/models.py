@@ -19,6 +19,7 @@ from refloat.common.problems import Problem, quote, suggest
 from refloat.plan.model import BackendName
 from refloat.plan.search import Objective, Trial
 from refloat.protocol.events import Budget, Cause, Facts, Failure, NodeOutcome
+from refloat.runs.notebook_table import as_html
 
 __all__ = ["Attempt", "Failure", "Node", "Run", "RunStateName", "RunSummary"]
 
@@ -116,6 +117,9 @@ class Run(RunSummary):
         return f"Run({self.run_id!r}, state={self.state!r}, nodes=<{nodes or 0}>{outputs}{cause})"
 
     __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     def node(self, node_id: str) -> Node:
         """The node with this id. Raises KeyError if there is none."""

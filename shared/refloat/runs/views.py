@@ -6,8 +6,10 @@ They are plain JSON, and the HTTP API sends them as they are.
 from typing import Literal
 
 from pydantic import ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from refloat.common.model import Json, Model
+from refloat.plan.model import Task
 from refloat.runs.models import Node, NodeStateName, Run, RunStateName, RunSummary
 from refloat.runs.timeline import Span
 
@@ -35,6 +37,9 @@ class NodeDetail(GraphNode):
     """A node of the graph, with the inputs that it was last given."""
 
     inputs: dict[str, Json] = Field(default_factory=dict)
+    has_inputs: SkipJsonSchema[bool] = Field(default=False, exclude=True)
+    task: SkipJsonSchema[Task | None] = Field(default=None, exclude=True)
+    """This and `has_inputs` are for `refloat debug`, and are not sent over HTTP."""
 
 
 class _Query(Model):

@@ -2,9 +2,9 @@ import io
 
 from rich.console import Console
 
+from refloat.display.progress import _fitted
 from refloat.plan.search import Objective, Trial
 from refloat.runs.models import Node, Run
-from refloat_cli.display.progress import _fitted
 
 
 def test_a_long_search_keeps_its_running_trials_and_its_best_on_the_screen():

@@ -62,6 +62,8 @@ CASES = [
     ("outcome-lost", "system", False, facts("run", "OutcomeLost")),
     ("dead-letter", "fatal", False, facts("run", "DeadLetter")),
     ("invalid-input", "fatal", False, facts("prepare", "InvalidInput")),
+    ("invalid-pipeline", "fatal", False, facts("prepare", "InvalidPipeline")),
+    ("exception", "user", False, facts("run", "Error", "KeyError: 1", traceback="File a.py")),
     ("invalid-spec", "fatal", False, facts("prepare", "InvalidSpec")),
     ("not-allowed", "fatal", False, facts("prepare", "NotAllowed")),
     ("secret-file-missing", "fatal", False, facts("prepare", "SecretNotFound")),

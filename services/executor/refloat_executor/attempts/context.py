@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 from weakref import WeakValueDictionary
 
 import structlog
@@ -29,6 +29,7 @@ from refloat.common.model import Json, utc_now
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.plan.model import Task
+from refloat.plan.project import FileIndex, Project
 from refloat.plan.search import Measures
 from refloat.protocol import bundles
 from refloat.protocol.attempt_names import attempt_names, run_folder
@@ -44,6 +45,7 @@ from refloat.protocol.events import (
 )
 from refloat.protocol.internal import AttemptRequest, NodeUnblocked
 from refloat.validation.tasks import Validator
+from refloat_executor.attempts import step_files
 from refloat_executor.attempts.outputs import OutputCollector
 from refloat_executor.attempts.resumable_log import ResumableLog
 from refloat_executor.failures import Failed, facts
@@ -55,6 +57,8 @@ from refloat_executor.storage import disk
 from refloat_executor.storage.content import ContentStore, fetch_artifact
 from refloat_executor.storage.external_artifacts import Importer
 from refloat_executor.storage.store import Store
+
+T = TypeVar("T")
 
 STOP_GRACE: Final = 5
 """Seconds between asking a task to end (SIGTERM) and killing it."""
@@ -91,7 +95,7 @@ class ExecutorContext:
     """Limits how many threads ask buckets for the versions of their objects at once."""
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the executor begins to shut down."""
-    _bundles: OrderedDict[str, bundles.Files] = field(default_factory=OrderedDict)
+    _bundles: OrderedDict[str, Any] = field(default_factory=OrderedDict)
 
     @cached_property
     def attempts(self) -> Path:
@@ -115,15 +119,26 @@ class ExecutorContext:
         return self.attempts / attempt_names(event).label
 
     async def bundle(self, run_id: str, digest: str) -> bundles.Files:
-        """A pipeline's `files`, from memory or else from the bus's object store."""
-        files = self._bundles.pop(digest, None)
-        if files is None:
+        """A pipeline's `files`."""
+        return await self._blob(run_id, digest, bundles.load)
+
+    async def project(self, run_id: str, digest: str) -> tuple[Project, FileIndex]:
+        def load(data: bytes) -> tuple[Project, FileIndex]:
+            project = Project.model_validate_json(data)
+            return project, FileIndex(project.files)
+
+        return await self._blob(run_id, digest, load)
+
+    async def _blob(self, run_id: str, digest: str, load: Callable[[bytes], T]) -> T:
+        """What `load` makes of a blob, from memory or else from the bus's object store."""
+        loaded: T | None = self._bundles.pop(digest, None)
+        if loaded is None:
             data = await retry_bus_call(lambda: self.bus.fetch_blob(f"{run_id}/{digest}"))
-            files = await asyncio.to_thread(bundles.load, data)
-        self._bundles[digest] = files
+            loaded = await asyncio.to_thread(load, data)
+        self._bundles[digest] = loaded
         if len(self._bundles) > _CACHED_BUNDLES:
             self._bundles.popitem(last=False)
-        return files
+        return loaded
 
 
 class AttemptContext:
@@ -221,10 +236,16 @@ class AttemptContext:
         return render(self.request, root, self.executor.store.key_of)
 
     async def write_files(self, launch: Launch) -> None:
-        """Put the pipeline's files and the task's script in the attempt's folder."""
+        """Put the pipeline's files, and the task's script or project, in the attempt's folder."""
+        executor, work = self.executor, self.folder / "work"
+        if step := self.task.step:
+            project, index = await executor.project(self.request.run_id, step.project)
+            in_pod = executor.settings.backend != "process"
+            files_of = step_files.StepFiles(step, project, index, launch.arguments, self.folder)
+            work = await asyncio.to_thread(files_of.write, executor.content, in_pod=in_pod)
         if self.task.files:
-            files = await self.executor.bundle(self.request.run_id, self.task.files)
-            await asyncio.to_thread(bundles.unpack, files, self.folder / "work")
+            files = await executor.bundle(self.request.run_id, self.task.files)
+            await asyncio.to_thread(bundles.unpack, files, work)
         if self.task.script is not None:
             bundles.unpack({launch.script: launch.script_text}, self.folder)
             (self.folder / launch.script).chmod(0o755)

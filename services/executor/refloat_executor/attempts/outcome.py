@@ -63,7 +63,8 @@ async def build_end_event(
     if isinstance(outcome, Facts):
         outcome.message = "; ".join(filter(None, [outcome.message, *attempt.failure_hints[:3]]))
         masked_texts = {
-            name: mask.text(getattr(outcome, name)) for name in ("message", "fix", "log_tail")
+            name: mask.text(getattr(outcome, name))
+            for name in ("message", "fix", "traceback", "log_tail")
         }
         return NodeFailed(
             **attempt.about,

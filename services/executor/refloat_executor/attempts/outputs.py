@@ -21,9 +21,18 @@ from typing import Final
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, suggest
-from refloat.common.values import ValueType, artifact, check_json, conform, from_text, valid_unicode
+from refloat.common.values import (
+    ValueType,
+    artifact,
+    check_json,
+    conform,
+    from_text,
+    map_artifacts,
+    valid_unicode,
+)
 from refloat.plan.model import Output, Task
 from refloat.plan.terms import ABSENT, Address
+from refloat.protocol.bundles import inner_path
 from refloat.protocol.file_trees import Tree, list_tree
 from refloat.protocol.internal import Member
 from refloat_executor.failures import Failed, facts
@@ -140,8 +149,17 @@ class OutputCollector:
             value = self._find_artifact(name, output, report)
         else:
             value = self._read_value(name, output, output.type, report)
+            value = map_artifacts(value, self._step_artifact) if self.task.step else value
         self._claimed_entries.add(name)
         return value
+
+    def _step_artifact(self, written: Json) -> Json:
+        """An artifact in a Python step's result, whose URI is so far its path."""
+        inside = str(written["uri"]).removeprefix(f"{self.seen_at}/")
+        if inner_path(inside) != inside:
+            raise Invalid("a path in it is not among the step's outputs")
+        path = self._output_path(inside)
+        return self._artifact(path, path.name, written["metadata"])
 
     def _store(self, values: dict[str, Json]) -> dict[str, Json]:
         """Store the pending artifacts, and return `values` with their URIs filled in."""
@@ -271,6 +289,7 @@ class OutputCollector:
 
     def _undeclared_entries(self) -> list[Path]:
         known = {*self._claimed_entries, self.task.report, METRICS_FOLDER}
+        known |= {".values"} if self.task.step else set()  # It holds the files of `result`.
         return sorted(p for p in (self.folder / "outputs").glob("*") if p.name not in known)
 
     def _list(self, sources: dict[str, Path]) -> Tree:

@@ -9,7 +9,6 @@ The listing's file also has a *stamp* for each file, such as its size and times 
 Checking content reads only the files whose stamps have changed. All I/O here is blocking.
 """
 
-import hashlib
 import json
 import os
 import secrets
@@ -20,7 +19,7 @@ from typing import Final
 
 from refloat.protocol.attempt_names import content_digests_in
 from refloat.protocol.bundles import inner_path
-from refloat.protocol.file_trees import Tree
+from refloat.protocol.file_trees import Tree, content_digest
 from refloat.protocol.internal import Member
 from refloat_executor.failures import Failed, facts
 from refloat_executor.storage import owners
@@ -66,7 +65,7 @@ class ContentStore:
                     member.digest = self.store.put_file(
                         path, key, move=path in movable, digest=member.digest
                     )
-            digest = _digest(listing)
+            digest = content_digest(listing)
             if not self.acquire(digest, owner):
                 unfinished = digest
                 self.store.publish(draft, f"{CONTENT}/{digest}", listing)
@@ -125,9 +124,9 @@ class ContentStore:
         """The content's entries. Raises Damaged if the listing is missing or altered."""
         return self._read_listing(digest)[0]
 
-    def fetch(self, digest: str, folder: Path) -> None:
-        """Copy the content into `folder`. Raises Damaged if a file does not match its digest."""
-        listing = self.listing(digest)
+    def fetch(self, digest: str, folder: Path, only: Collection[str] | None = None) -> None:
+        """Copy the content, or `only` these files of it, into `folder`. Raises Damaged."""
+        listing = [m for m in self.listing(digest) if only is None or m.name in only]
         folder.mkdir(parents=True, exist_ok=True)
         # Links come last, so that nothing is written through one.
         for member in sorted(listing, key=lambda member: member.link is not None):
@@ -135,6 +134,8 @@ class ContentStore:
             if member.is_folder:
                 path.mkdir(exist_ok=True)
                 continue
+            if only:
+                path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)  # An interrupted copy may have left it.
             if member.link is not None:
                 path.symlink_to(member.link)
@@ -167,7 +168,7 @@ class ContentStore:
             raise Damaged(f"{place} is not there") from None
         except (ValueError, KeyError, TypeError):
             listing, stamps = [], {}
-        if _digest(listing) != digest or not _is_tree(listing):
+        if content_digest(listing) != digest or not _is_tree(listing):
             raise Damaged(f"the listing of {place} is not what was stored")
         return listing, stamps
 
@@ -188,12 +189,6 @@ def fetch_artifact(content: ContentStore, uri: str, to: Path) -> None:
         raise Failed(facts("prepare", "ArtifactMissing", str(error))) from None
     except FileNotFoundError:
         raise Failed(facts("prepare", "ArtifactMissing", f"{uri} is not there")) from None
-
-
-def _digest(listing: list[Member]) -> str:
-    """The content's name. It leaves out times, so the same files always get the same name."""
-    entries = [[m.name, m.is_folder, m.executable, m.digest, m.link] for m in listing]
-    return hashlib.sha256(json.dumps(entries).encode()).hexdigest()
 
 
 def _is_tree(listing: list[Member]) -> bool:

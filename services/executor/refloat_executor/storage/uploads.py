@@ -26,7 +26,11 @@ _KEPT_SECONDS: Final = 86_400
 
 def receive(upload: Upload, content: ContentStore, home: Path) -> str:
     """Handle one request. Returns the content's URI after the last one, and "" before that."""
-    spool = home / "uploads" / upload.id
+    spool, owner = home / "uploads" / upload.id, f"{_UPLOADS}/{int(time.time())}-{upload.id}"
+    if upload.digest:
+        is_there = content.store.exists(owners.listing_key(upload.digest))
+        is_held = is_there and content.acquire(upload.digest, owner)
+        return content.uri(upload.digest, upload.finish or "") if is_held else ""
     try:
         _write_pieces(upload, spool)
     except OSError:  # The client gives up, and half an upload would keep a full disk full.
@@ -35,7 +39,6 @@ def receive(upload: Upload, content: ContentStore, home: Path) -> str:
     if upload.finish is None:
         return ""
     remove_expired(content.store, home)
-    owner = f"{_UPLOADS}/{int(time.time())}-{upload.id}"
     try:
         tree = list_tree({upload.finish: spool / upload.finish}, spool.resolve())
         digest = content.put(tree, owner, {path for _, path in tree})

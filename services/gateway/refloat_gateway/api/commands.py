@@ -124,8 +124,8 @@ async def retry(context: Ctx, once: Once, run_id: str, body: Retry | None = None
     command = await asyncio.to_thread(build_command, RunRetryRequested, run_id=run_id, **fields)
     # A repeat must get the first request's answer, even if the files have changed since then.
     if not (as_submitted or once.is_repeat) and command.source is None:
-        local = (await context.reader.submission(run_id)).local
-        await asyncio.to_thread(local_files.check_code, run_id, local)
+        submission = await context.reader.submission(run_id)
+        await asyncio.to_thread(local_files.check_code, run_id, submission)
     await context.prepare_resume(run_id)
     if command.dry_run:  # It changes nothing, so it does not use up its key.
         accepted = await send_command(context.bus, command)

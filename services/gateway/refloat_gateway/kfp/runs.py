@@ -118,8 +118,8 @@ async def get_run(context: Ctx, run_id: str) -> Json:
 @router.post("/{run_id}:retry")
 async def retry_run(context: Ctx, once: Once, run_id: str) -> Json:
     if not once.is_repeat:
-        local = (await context.reader.submission(run_id)).local
-        await asyncio.to_thread(local_files.check_code, run_id, local)
+        submission = await context.reader.submission(run_id)
+        await asyncio.to_thread(local_files.check_code, run_id, submission)
         await asyncio.to_thread(local_files.check_uploads, run_id, local, set())
     await once.send(build_command(RunRetryRequested, run_id=run_id))
     await context.after_command(run_id)

@@ -11,6 +11,7 @@ from typing import Final
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote
+from refloat.common.values import is_artifact
 from refloat.expressions import budget
 from refloat.plan.functions import flatten
 from refloat.plan.identity import digest
@@ -19,7 +20,7 @@ from refloat.plan.terms import ABSENT, evaluate, evaluate_all
 from refloat.protocol import events, internal
 from refloat.protocol.events import Cause, Event, Facts, NodeOutcome
 from refloat.protocol.node_ids import child_id
-from refloat_scheduler.core import searches, window
+from refloat_scheduler.core import generated, searches, window
 from refloat_scheduler.core.frames import space_digest
 from refloat_scheduler.core.outdated import makers_of
 from refloat_scheduler.core.scopes import scope_of
@@ -160,8 +161,11 @@ def _start_node(run: RunState, node: NodeState) -> Event:
             raise Invalid(
                 f"calls are nested {limits.DEPTH} deep", "End the recursion with a condition."
             )
-        assert run.plan is not None
-        nodes = [child_id(node.id, name) for name in run.plan.graphs[spec.body.graph].nodes]
+        if spec.body.generated:
+            if (params := generated.params_for(node, inputs)) is None:
+                return internal.GraphWanted(node_id=node.id, attempt=last, inputs=inputs)
+            inputs = params
+        nodes = [child_id(node.id, name) for name in run.graphs[generated.graph_of(node)].nodes]
         return internal.NodeEntered(node_id=node.id, attempt=last, inputs=inputs, nodes=nodes)
     identity = identity_of(run, node, spec.body, inputs)
     if result := kept_result(run, node, identity):
@@ -259,7 +263,11 @@ def _outputs(node: NodeState, frame: Frame) -> dict[str, Json]:
             return flatten([item.outputs[name] for item in items if name in item.outputs])
         return [item.outputs.get(name) for item in items if name in item.outputs or item.id in gaps]
 
-    return {name: values(name) for name in loop.outputs}
+    # The outputs of a generated graph are known only now.
+    names = loop.outputs or (
+        name for item in items for name in item.outputs if item.history.generated
+    )
+    return {name: values(name) for name in dict.fromkeys(names)}
 
 
 def _has_failed_in_part(item: NodeState) -> bool:
@@ -315,4 +323,6 @@ def _end(run: RunState, root: Frame) -> Event:
             cause = Cause(verdict="fatal", rule="invalid-input", message=message, advice=advice)
             return events.RunFailed(cause=cause)
         outputs[name] = None if value is ABSENT else value
+    if root.graph.spreads and isinstance(result := outputs.get("result"), dict | None):
+        outputs = outputs if is_artifact(result) else result or {}
     return events.RunSucceeded(outputs=outputs)

@@ -7,13 +7,15 @@ event was committed, so applying a journal always gives the same state.
 from typing import Final, Literal
 
 from refloat.common.durations import format_duration
-from refloat.plan.model import Task
+from refloat.common.model import Json
+from refloat.plan.model import Plan, Task
+from refloat.plan.project import FileIndex
 from refloat.protocol import events, internal
 from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.events import Cause, Event, NodeEvent
 from refloat.protocol.node_ids import ancestors
 from refloat.runs.projection import summarise
-from refloat_scheduler.core import frames, timers, window
+from refloat_scheduler.core import frames, generated, timers, window
 from refloat_scheduler.core.state import (
     OMITTED,
     RUN_LIMIT,
@@ -30,6 +32,7 @@ _REQUESTING: Final = (
     internal.NodeScheduled,
     internal.NodeStopRequested,
     internal.TrialsWanted,
+    internal.GraphWanted,
     internal.RemovalRequested,
     events.NodeWaiting,
     events.NodeFailed,
@@ -60,8 +63,7 @@ def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
             run.submission = run.revised = event
             run.cache = event.cache
         case internal.RunCompiled():
-            run.plan, run.params = event.plan, event.params
-            run.bundles |= event.plan.bundles
+            _set_plan(run, event.plan, event.params)
         case events.RunStarted():
             _start(run)
             timers.set_for_run(run, event)
@@ -87,6 +89,12 @@ def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
             _abandon(run, event.seq)
 
 
+def _set_plan(run: RunState, plan: Plan, params: dict[str, Json]) -> None:
+    run.plan, run.params = plan, params
+    run.graphs, run.project = dict(plan.graphs), FileIndex(plan.project)
+    run.bundles |= plan.bundles
+
+
 def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
     if event.attempt > node.attempt.number:
         node.history.attempt = AttemptState(event.attempt)
@@ -107,6 +115,12 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case internal.NodeEntered():
             node.first_at = node.first_at or event.time
             frames.enter(run, node, event.inputs)
+        case internal.GraphWanted():
+            node.wanted = event
+            frames.move(run, node, Transition.COMPILE)
+        case internal.GraphCompiled():
+            generated.add(run, node, event)
+            frames.move(run, node, Transition.COMPILED)
         case internal.NodeExpanded():
             frames.expand(run, node, event.items)
         case internal.NodeScheduled():
@@ -287,6 +301,7 @@ def _store_result(
         origin or attempt_names(event).key,
         attempt.dependencies,
         body.files if isinstance(body, Task) else None,
+        body.step.code if isinstance(body, Task) and body.step else None,
     )
     # A leftover that is created again as it was, such as a ConfigMap, changes nothing for later
     # nodes, so it does not count as having run.
@@ -359,7 +374,7 @@ def _reopen(run: RunState, event: events.Reopening) -> None:
     revision = event.revision if isinstance(event, events.RunResumed) else None
     for node in run.nodes.values() if revision else ():
         # The revision may state new sizes, and may change a node that an earlier `--keep` kept.
-        node.history.sizes = {}
+        node.history.sizes, node.history.generated = {}, None
         node.history.resume_action = (
             None if node.history.resume_action == "keep" else node.history.resume_action
         )
@@ -374,9 +389,8 @@ def _reopen(run: RunState, event: events.Reopening) -> None:
     for node in _with_descendants(run, event.keep):
         node.history.resume_action = "keep"
     if revision:
-        run.revised, run.plan, run.params = revision.submission, revision.plan, revision.params
-        run.root, run.hashers, run.orderings = None, {}, {}
-        run.bundles |= revision.plan.bundles
+        run.revised, run.root, run.hashers, run.orderings = revision.submission, None, {}, {}
+        _set_plan(run, revision.plan, revision.params)
     elif run.root:
         run.root.causes.pop(RUN_LIMIT, None)
         reset, groups = ([run.nodes[name] for name in ids] for ids in (event.nodes, event.groups))

@@ -11,6 +11,7 @@ from refloat.common.errors import Refused
 from refloat.common.problems import Problem
 from refloat.protocol import events, internal
 from refloat.protocol.events import Command, Event, NodeEvent, Revision, StopCause
+from refloat_scheduler.core import generated
 from refloat_scheduler.core.resume import decide_retry
 from refloat_scheduler.core.state import NodeState, RunState
 from refloat_scheduler.core.transitions import Phase
@@ -55,6 +56,10 @@ def decide(run: RunState, message: Event) -> list[Event]:
             return _decide_measurement(node, node.trial, message)
         case Phase.OPEN, internal.TrialsProposed() if node.inner and (search := node.inner.search):
             return [message] if search.wanted and search.wanted.seq == message.wanted_seq else []
+        case Phase.COMPILING, internal.GraphCompiled() if node.wanted:
+            return (
+                [generated.answer(node, message)] if node.wanted.seq == message.wanted_seq else []
+            )
         case Phase.ATTEMPTING, internal.TimeoutReached() if node.attempt.stop is None:
             is_current = message.resumed_seq == node.attempt.resumed_seq
             return [_stop(node, "timeout")] if is_current and not node.attempt.is_suspended else []
@@ -148,6 +153,12 @@ def _decide_dead_letter(run: RunState, letter: internal.DeadLettered) -> list[Ev
     search = node.inner and node.inner.search
     if node.id in run.removing:  # The object stays in the cluster, which is better than a hang.
         return [internal.LeftoverRemoved(**about)]
+    if node.phase is Phase.COMPILING and letter.kind in ("GraphRequest", "GraphCompiled"):
+        return [
+            generated.failure(
+                node, events.Facts(stage="prepare", reason="DeadLetter", message=text)
+            )
+        ]
     if node.phase is Phase.ATTEMPTING:
         facts = events.Facts(stage="run", reason="DeadLetter", message=text)
         return [events.NodeFailed(**about, finished_at=letter.time, facts=facts)]

@@ -71,6 +71,8 @@ def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
 
     if node.inner:
         return entry_for("run", "the search goes on")
+    if node.phase is Phase.COMPILING:
+        return entry_for("undecided", "its graph is compiled again, and what is unchanged is kept")
     if node.outcome in ("skipped", "cancelled"):
         return entry_for("skip", node.reason or "it stays cancelled")
     if node.outcome == "failed":
@@ -127,7 +129,8 @@ def _why_it_must_run(
     if before in ("skipped", "cancelled") and result is None:
         return "it was cancelled" if before == "cancelled" else "it has not run"
     if before == "failed" and not node.tolerated:
-        return "it failed"
+        changes = _changes(run, node)
+        return f"it failed, and {changes}" if changes.startswith("its code") else "it failed"
     if node.history.resume_action == "keep":
         return ""
     is_superseded = result is not None and result.seq <= node.min_result_seq
@@ -139,14 +142,28 @@ def _why_it_must_run(
         return ""
     if result is None:
         return "what it made was removed when the run ended"
+    return _changes(run, node)
+
+
+def _changes(run: RunState, node: NodeState) -> str:
+    """Say how a task's definition differs from that of its last result, or return ""."""
+    result, body = node.history.result, node.spec.body
+    if result is None or isinstance(body, Call | Loop | Search):
+        return ""
     if run.hasher(body).is_definition_of(result.identity):
         return ""
-    old, new = (
-        run.bundles.get(each or "", {})
-        for each in (result.files, body.files if isinstance(body, Task) else None)
-    )
-    names = sorted({name for name, _ in old.items() ^ new.items()})
-    if not names or (result.files and not old):
-        return "its definition has changed"
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return f"its files have changed: {', '.join(names[:3])}{more}"
+    files, step = (body.files, body.step) if isinstance(body, Task) else (None, None)
+    for what, before, now in (
+        ("its code has", result.code, step.code if step else None),
+        ("its files have", result.files, files),
+    ):
+        old, new = (run.bundles.get(each or "", {}) for each in (before, now))
+        changed = {name for name, _ in old.items() ^ new.items()}
+        # What was edited says more than what that edit has brought into reach.
+        names = sorted(
+            changed, key=lambda n: (n.startswith("the "), n not in old or n not in new, n)
+        )
+        if names and (old or not before):
+            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+            return f"{what} changed: {', '.join(names[:3])}{more}"
+    return "its definition has changed"

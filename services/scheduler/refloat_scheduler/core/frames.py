@@ -17,7 +17,8 @@ from refloat.plan.search import Study
 from refloat.protocol.events import NodeOutcome
 from refloat.protocol.node_ids import child_id, item_id
 from refloat_scheduler.core import window
-from refloat_scheduler.core.ordering import followed, ordering_of
+from refloat_scheduler.core.generated import graph_of
+from refloat_scheduler.core.ordering import followed, ordering_of, shares_files
 from refloat_scheduler.core.scopes import readable_fields, scope_of
 from refloat_scheduler.core.state import Frame, History, NodeState, RunState, SearchState
 from refloat_scheduler.core.transitions import IllegalTransition, Phase, Transition
@@ -43,13 +44,15 @@ def open_graph(
 def enter(run: RunState, node: NodeState, inputs: dict[str, Json]) -> None:
     """Open a group. An inline one can also read the parameters and the tasks around it."""
     call, outer = node.spec.body, scope_of(run, node)
-    assert run.plan is not None
     assert isinstance(call, Call)
+    name = graph_of(node)
+    if call.generated and shares_files(run, name):  # That could not be known when it was released.
+        node.min_result_seq = max(node.min_result_seq, node.upstream_ran_at)
     scope = {"params": inputs, "run": outer["run"], "tasks": {}}
     if call.inline:
         scope = outer | {"params": outer["params"] | inputs, "tasks": ChainMap({}, outer["tasks"])}
     move(run, node, Transition.ENTER)
-    node.inner = open_graph(run, node, run.plan.graphs[call.graph], scope)
+    node.inner = open_graph(run, node, run.graphs[name], scope)
     admit_next(run, node.inner)
 
 

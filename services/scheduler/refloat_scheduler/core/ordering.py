@@ -6,11 +6,11 @@ its result holds only until one of them runs again.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Final
 
 from refloat.plan.identity import digest
-from refloat.plan.model import Call, Loop, NodeSpec, Plan, Search, Task
+from refloat.plan.model import Call, Graph, Loop, NodeSpec, Search, Task
 from refloat.plan.terms import addresses
 from refloat_scheduler.core.state import NodeState, Ordering, RunState
 
@@ -26,12 +26,20 @@ def ordering_of(run: RunState, spec: NodeSpec) -> Ordering:
     if not spec.after:
         return Ordering()
     if id(spec) not in run.orderings:
-        assert run.plan is not None
-        everything = any(map(_shares_files, within(run.plan, spec, inline_only=False)))
-        read = set() if everything or spec.trigger != "succeeded" else _outputs_read(run.plan, spec)
+        everything = any(map(_shares_files, within(run.graphs, spec, inline_only=False)))
+        read = (
+            set() if everything or spec.trigger != "succeeded" else _outputs_read(run.graphs, spec)
+        )
         names = [name for name in spec.after if name not in read or name in spec.follows]
         run.orderings[id(spec)] = Ordering(tuple(names), everything)
     return run.orderings[id(spec)]
+
+
+def shares_files(run: RunState, graph: str) -> bool:
+    """Whether any node of a graph, at any depth, uses files that it shares with others."""
+    return any(
+        map(_shares_files, within(run.graphs, NodeSpec(body=Call(graph=graph)), inline_only=False))
+    )
 
 
 def followed(run: RunState, node: NodeState) -> list[NodeState]:
@@ -85,7 +93,7 @@ def _effects_of(node: NodeState) -> str:
     return node.effects
 
 
-def within(plan: Plan, spec: NodeSpec, *, inline_only: bool) -> Iterator[NodeSpec]:
+def within(graphs: Mapping[str, Graph], spec: NodeSpec, *, inline_only: bool) -> Iterator[NodeSpec]:
     """Yield a spec and every spec nested in it. A recursive pipeline is visited once."""
     pending, seen = [spec], set[str]()
     for each in pending:
@@ -94,15 +102,15 @@ def within(plan: Plan, spec: NodeSpec, *, inline_only: bool) -> Iterator[NodeSpe
             pending.append(body.each)
         elif isinstance(body, Call) and body.graph not in seen and (body.inline or not inline_only):
             seen.add(body.graph)
-            pending += plan.graphs[body.graph].nodes.values()
+            pending += () if body.generated else graphs[body.graph].nodes.values()
 
 
-def _outputs_read(plan: Plan, spec: NodeSpec) -> set[str]:
+def _outputs_read(graphs: Mapping[str, Graph], spec: NodeSpec) -> set[str]:
     terms = []
-    for each in within(plan, spec, inline_only=True):
+    for each in within(graphs, spec, inline_only=True):
         terms += each.terms
         if isinstance(each.body, Call) and each.body.inline:
-            terms += plan.graphs[each.body.graph].outputs.values()
+            terms += graphs[each.body.graph].outputs.values()
     found = (address for term in terms for address in addresses(term))
     return {
         address[1] for address in found if address[0] == "tasks" and address[2:3] == ("outputs",)

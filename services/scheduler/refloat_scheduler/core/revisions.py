@@ -19,6 +19,7 @@ _NO_EFFECT: Final = {
     "body": {
         "origins": True, "requests": True, "limits": True, "parallelism": True, "graph": True,
         "each": True, "study": {"trials"}, "pod": {"lines"}, "manifest": {"lines"},
+        "step": {"project"},
     },
 }  # fmt: skip
 """The fields of a NodeSpec that cannot change its result, or that are compared separately."""
@@ -53,10 +54,10 @@ def _in_node(
         _reads(term, changed) for term in conditions
     ):
         yield node
-    elif isinstance(body, Call) and inner:
+    elif isinstance(body, Call) and inner and not body.generated:
         inherited = changed - spec.inputs.keys() if body.inline else set()
         yield from _in_graph(inner, revision.plan.graphs[body.graph], inherited | passed, revision)
-    elif passed:
+    elif passed or (isinstance(body, Call) and inner):  # A generated graph may come out anyhow.
         yield node
     elif isinstance(body, Loop | Search) and inner:
         for item in inner.nodes.values():

@@ -14,6 +14,7 @@ from typing import Final, Literal, NamedTuple
 from refloat.common.model import Json
 from refloat.plan.identity import IdentityHasher
 from refloat.plan.model import Graph, NodeSpec, Plan, RetryPolicy, Runnable
+from refloat.plan.project import FileIndex
 from refloat.plan.search import Measures, Study, Trial
 from refloat.protocol.events import (
     Cause,
@@ -27,7 +28,7 @@ from refloat.protocol.events import (
     RunSubmitted,
     StopCause,
 )
-from refloat.protocol.internal import SearchEnded, TrialsWanted
+from refloat.protocol.internal import GraphWanted, SearchEnded, TrialsWanted
 from refloat.runs.models import RunSummary
 from refloat_scheduler.core.transitions import Phase
 
@@ -44,6 +45,15 @@ class Ordering(NamedTuple):
     shares_files: bool = False
     """Whether it uses shared files, and so may read what any earlier node wrote, however far back.
     """
+
+
+class GeneratedGraph(NamedTuple):
+    """What the compiler made of the inputs of a `pipeline_from`."""
+
+    inputs: str
+    """A digest of those inputs."""
+    entry: str
+    params: dict[str, Json]
 
 
 class Alarm(NamedTuple):
@@ -174,6 +184,8 @@ class Result:
     dependencies: tuple[Dependency, ...] = ()
     files: str | None = None
     """The digest of the task's bundle, so that a forecast can name the files that changed."""
+    code: str | None = None
+    """The same for the code of a Python step."""
 
 
 @dataclass(slots=True)
@@ -198,6 +210,8 @@ class History:
     """What a resume said to do with the result, whatever its identity. A new result clears it."""
     points: tuple[str, list[Json]] | None = None
     """For a search, the digest of its space and the points that were proposed in that space."""
+    generated: GeneratedGraph | None = None
+    """A revision clears it, because the same source may then stand for other code."""
 
 
 @dataclass(slots=True, eq=False)
@@ -230,6 +244,8 @@ class NodeState:
     """Whether it was skipped because its `requires` did not hold, which Argo calls Omitted."""
     inner: Frame | None = field(default=None, repr=False)
     """The frame of a group, a loop or a search, once that has been opened."""
+    wanted: GraphWanted | None = None
+    """The latest request for its graph."""
     dependants: list["NodeState"] = field(default_factory=list, repr=False)
     phase: Phase = Phase.BLOCKED
     unfinished_upstream: int = 0
@@ -278,6 +294,9 @@ class RunState:
     """The epoch in which each command took effect, by command id. A repeat is recognised by this.
     """
     plan: Plan | None = None
+    graphs: dict[str, Graph] = field(default_factory=dict)
+    """Those of the plan, and those that were compiled while the run went on."""
+    project: FileIndex | None = None
     params: dict[str, Json] = field(default_factory=dict)
     cache: bool = True
     deleted: bool = False
@@ -345,5 +364,5 @@ class RunState:
 
     def hasher(self, body: Runnable) -> IdentityHasher:
         if id(body) not in self.hashers:
-            self.hashers[id(body)] = IdentityHasher(body)
+            self.hashers[id(body)] = IdentityHasher(body, self.project)
         return self.hashers[id(body)]

@@ -14,6 +14,7 @@ class Phase(Enum):
     BLOCKED = "The node waits for the nodes that it comes after. Every node starts here"
     QUEUED = "The node could start, but its group's `parallelism` is used up"
     READY = "The node's condition and inputs are evaluated as soon as its run has room"
+    COMPILING = "The node waits for the compiler to make a graph of a source that the run has made"
     ATTEMPTING = "An attempt is waiting for an executor, or is running"
     JUDGING = "The node has failed, and waits for the retry service's verdict"
     BACKING_OFF = "The node waits for the timer of its next attempt"
@@ -34,13 +35,17 @@ class Transition(Enum):
             "A node that it comes after has failed or was cancelled")
     SCHEDULE = ((Phase.READY,), Phase.ATTEMPTING,
                 "`NodeScheduled` sends an attempt to the executors")
+    COMPILE = ((Phase.READY,), Phase.COMPILING,
+               "`GraphWanted` sends the source of a `pipeline_from` to the compiler")
+    COMPILED = ((Phase.COMPILING,), Phase.READY,
+                "The compiler reports `GraphCompiled`")
     ENTER = ((Phase.READY,), Phase.OPEN,
              "`NodeEntered` opens a group, or `NodeExpanded` a loop or a search")
     SUCCEED = ((Phase.ATTEMPTING,), Phase.ENDING,
                "An executor reports `NodeSucceeded`")
-    FAIL = ((Phase.ATTEMPTING, Phase.READY, Phase.ENDING), Phase.JUDGING,
+    FAIL = ((Phase.ATTEMPTING, Phase.READY, Phase.COMPILING, Phase.ENDING), Phase.JUDGING,
             "An executor reports `NodeFailed`, or the scheduler finds a failure in the node's "
-            "inputs or its result")
+            "inputs, its source or its result")
     BACK_OFF = ((Phase.JUDGING,), Phase.BACKING_OFF,
                 "`FailureJudged` grants another attempt")
     GIVE_UP = ((Phase.JUDGING,), Phase.ENDING,
@@ -49,16 +54,16 @@ class Transition(Enum):
              "The timer delivers `RetryRequested`")
     CLOSE = ((Phase.OPEN,), Phase.ENDING,
              "The last node inside it has finished")
-    CANCEL = ((Phase.BLOCKED, Phase.QUEUED, Phase.READY, Phase.JUDGING, Phase.BACKING_OFF),
-              Phase.ENDING,
+    CANCEL = ((Phase.BLOCKED, Phase.QUEUED, Phase.READY, Phase.COMPILING, Phase.JUDGING,
+               Phase.BACKING_OFF), Phase.ENDING,
               "Its run or its trial is being stopped, and it has no attempt to wait for")
     STOP = ((Phase.ATTEMPTING, Phase.READY, Phase.ENDING), Phase.ENDING,
             "`NodeFailed` comes while its run or its trial is being stopped, so no verdict follows")
     FINISH = ((Phase.ENDING, Phase.READY), Phase.FINISHED,
               "`NodeFinished` records the outcome. A ready node finishes at once if it is skipped "
               "by its condition or a missing input, or if its earlier result is kept")
-    ABANDON = ((Phase.BLOCKED, Phase.QUEUED, Phase.READY, Phase.ATTEMPTING, Phase.JUDGING,
-                Phase.BACKING_OFF, Phase.OPEN, Phase.ENDING), Phase.FINISHED,
+    ABANDON = ((Phase.BLOCKED, Phase.QUEUED, Phase.READY, Phase.COMPILING, Phase.ATTEMPTING,
+                Phase.JUDGING, Phase.BACKING_OFF, Phase.OPEN, Phase.ENDING), Phase.FINISHED,
                "Its run is ended at once, by a forced cancel or after a fault in the scheduler")
     RESET = ((Phase.FINISHED, Phase.BLOCKED), Phase.BLOCKED,
              "A resume has the node decided again")

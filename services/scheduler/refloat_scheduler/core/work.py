@@ -7,7 +7,7 @@ journal can publish the last commit's work again, exactly as it was first publis
 from typing import TypeAlias, TypedDict
 
 from refloat.plan.identity import digest
-from refloat.plan.model import Resource, Task
+from refloat.plan.model import Call, Resource, Task
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, NodeEvent
 from refloat.runs.models import RunSummary
@@ -19,6 +19,7 @@ from refloat_scheduler.core.trials import collector_for
 
 Work: TypeAlias = (
     internal.CompileRequest
+    | internal.GraphRequest
     | internal.AttemptRequest
     | internal.NodeStopRequested
     | internal.RemovalRequested
@@ -129,6 +130,18 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
             study, trials = node.inner.search.study, trials_so_far(node.inner)
             return internal.ProposalRequest(
                 **address, seq=event.seq, study=study, trials=trials, count=event.count
+            )
+        case internal.GraphWanted():
+            call = node.spec.body
+            assert run.revised and isinstance(call, Call) and call.generated
+            # The compiler needs the run's files, but not its source or its parameters.
+            submission = run.revised.model_copy(update={"source": "", "params": {}, "local": None})
+            return internal.GraphRequest(
+                **address,
+                seq=event.seq,
+                submission=submission,
+                inputs=event.inputs,
+                inherited=call.generated,
             )
         case internal.NodeStopRequested() | internal.RemovalRequested():
             return event

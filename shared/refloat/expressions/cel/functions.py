@@ -12,6 +12,7 @@ from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote
 from refloat.common.regex import compile_pattern
+from refloat.expressions import python_values
 from refloat.expressions.budget import CHARS_PER_OPERATION, spend, spend_on_size
 from refloat.expressions.cel import times
 from refloat.expressions.cel.operators import (
@@ -202,4 +203,6 @@ FUNCTIONS: Final[dict[str, Function]] = {
     "min": Function(partial(_extreme, min), range(1, limits.EXPRESSION_CHARS), 8),
     "max": Function(partial(_extreme, max), range(1, limits.EXPRESSION_CHARS), 8),
     "sum": Function(_sum, range(1, 3), 6),
+    "getitem": Function(python_values.get_item, range(2, 3), 8),
+    "getattr": Function(python_values.get_attribute, range(2, 3), 8),
 }

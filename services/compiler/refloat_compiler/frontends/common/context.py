@@ -4,8 +4,11 @@ A front end gets a `Source` for its file and returns an `Interface`. It adds its
 notes to the `CompileContext`, which all the files of one run share.
 """
 
+import base64
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from refloat.common import limits
 from refloat.common.model import Json
@@ -13,7 +16,9 @@ from refloat.common.problems import Problem
 from refloat.config.operator_file import OperatorConfig
 from refloat.documents.fields import Place
 from refloat.plan.model import Graph
+from refloat.plan.project import Project, ProjectFile
 from refloat.protocol.bundles import Files
+from refloat.reach.walk import Code
 from refloat_compiler.capabilities import Capabilities
 from refloat_compiler.frontends.common.params import Param
 
@@ -42,6 +47,9 @@ class CompileContext:
     files: Files
     capabilities: Capabilities
     environment: CompileEnvironment
+    project: Project | None = None
+    is_generated: bool = False
+    """Whether the source was made by a task of a run."""
     graphs: dict[str, Graph] = field(default_factory=dict)
     bundles: dict[str, bytes] = field(default_factory=dict)
     """The packed `files` of the tasks, by digest."""
@@ -60,6 +68,30 @@ class CompileContext:
     def needs_image(self) -> bool:
         """Whether a task must name its image, because it needs one and the operator gives none."""
         return self.capabilities.requires_image and not self.environment.config.defaults.image
+
+    @cached_property
+    def code(self) -> Code:
+        """The project's code. A submission that has no project may have its modules in `files`."""
+        if self.project is None:
+            self.project = Project()
+            for name, file in self.files.items():
+                if name.endswith((".py", ".txt")):
+                    data = file.encode() if isinstance(file, str) else file.base64
+                    self.project.sources[name] = base64.b64encode(data).decode()
+                    self.project.files[name] = ProjectFile(digest=hashlib.sha256(data).hexdigest())
+                    self.listed_files.add(name)
+        return Code(self.project, self.project_source)
+
+    @cached_property
+    def project_bundle(self) -> str:
+        """The digest of the blob from which executors read the project."""
+        data = self.code.project.model_dump_json().encode()
+        self.bundles[digest := hashlib.sha256(data).hexdigest()] = data
+        return digest
+
+    def project_source(self, name: str) -> bytes | None:
+        text = self.code.project.sources.get(name)
+        return None if text is None else base64.b64decode(text)
 
     def ask_cluster(self, *question: str) -> Json:
         """The cluster's answer, or None if it is not known.

@@ -14,6 +14,7 @@ from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.values import to_text
 from refloat.documents.fields import Place, Problems
 from refloat.documents.yaml_tree import Scalar
+from refloat.plan.model import Call, Generated, NodeSpec
 from refloat.plan.terms import ABSENT, Constant, Convert, Term, addresses
 from refloat_compiler.frontends.common.context import Inherited, Interface
 from refloat_compiler.frontends.common.fields import make_place
@@ -56,13 +57,7 @@ def include(
         place.problem("a pipeline's path cannot be computed", "Use `when` to choose between two.")
         return None
     source = files.source
-    unknown: list[Place] = []
-    passed: dict[str, Place] = {
-        key: settings.latest[key] for key in _PASSED_UNMERGED if key in settings.latest
-    }
-    for key, merged in (("env", settings.env), ("resources", settings.resources)):
-        passed |= {key: make_place(settings.latest[key], merged)} if merged else {}
-    passed = {key: _with_params_filled_in(each, scope, unknown) for key, each in passed.items()}
+    passed, unknown = _passed_settings(settings, scope)
     inherited = Inherited(passed, files.select(settings.files))
     values = {key: _static_argument(each, scope) for key, each in given.items()}
     callee = source.include(place, name, values, inherited)
@@ -82,6 +77,41 @@ def include(
         message = f"{name} sets a deadline or a parallelism, which only a whole run can have"
         place.problem(message, "Move it to the main pipeline.")
     return callee
+
+
+def generated_call(
+    fields: dict[str, Place], scope: Scope, settings: Settings, files: FileLists
+) -> NodeSpec:
+    """The node for a `pipeline_from`, whose graph is compiled when its source is there."""
+    place = fields["pipeline_from"]
+    if place.is_mapping or place.is_list or OPEN not in (place.text() or ""):
+        fix = "Write ${{ tasks.<name>.outputs.<name> }}. For a file, use `pipeline`."
+        place.problem("this must be an expression that gives a pipeline's text", fix)
+    passed, unknown = _passed_settings(settings, scope)
+    for each in unknown:
+        fix = "Pass the value under `params`, and write the setting in that pipeline."
+        each.problem("this reaches the tasks of a generated pipeline, which cannot read it", fix)
+    inherited = Generated(
+        settings={name: each.value() for name, each in passed.items()},
+        files=sorted(files.select(settings.files).keys() & files.source.context.files.keys()),
+    )
+    given = scope.structure(fields["params"]) if "params" in fields else Constant(value={})
+    inputs = {"source": scope.structure(place), "params": given}
+    return NodeSpec(inputs=inputs, body=Call(graph="", generated=inherited))
+
+
+def _passed_settings(settings: Settings, scope: Scope) -> tuple[dict[str, Place], list[Place]]:
+    """The settings that another pipeline inherits, and the parts of them that it cannot read."""
+    unknown: list[Place] = []
+    passed: dict[str, Place] = {
+        key: settings.latest[key] for key in _PASSED_UNMERGED if key in settings.latest
+    }
+    for key, merged in (("env", settings.env), ("resources", settings.resources)):
+        passed |= {key: make_place(settings.latest[key], merged)} if merged else {}
+    if packages := [each for listed in settings.packages for each in listed.one_or_more()]:
+        passed["packages"] = make_place(settings.latest["packages"], packages)
+    filled = {key: _with_params_filled_in(each, scope, unknown) for key, each in passed.items()}
+    return filled, unknown
 
 
 def arguments(task: Place, place: Place | None, callee: Interface, scope: Scope) -> dict[str, Term]:

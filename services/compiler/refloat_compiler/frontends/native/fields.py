@@ -24,12 +24,15 @@ _FOR_ANY_BODY: Final = (
     "parallelism",
     "allow_failure",
 )
+_WITHOUT_PACKAGES: Final = tuple(name for name in SETTINGS if name != "packages")
 _BY_BODY: Final = {
-    "command": ("outputs", *SETTINGS),
-    "script": ("outputs", *SETTINGS),
+    "command": ("outputs", *_WITHOUT_PACKAGES),
+    "script": ("outputs", *_WITHOUT_PACKAGES),
+    "call": ("with", *SETTINGS),
     "resource": ("outputs", "success", "failure", "retry", "timeout", "interruptible", "cache"),
     "tasks": ("outputs", "finally", "params", *SETTINGS),
     "pipeline": ("params", "retry", "timeout", "files"),
+    "pipeline_from": ("params", "retry", "timeout", "files"),
 }
 """For each field that says what a task runs, the other fields that go with it."""
 BODIES: Final = tuple(_BY_BODY)
@@ -63,7 +66,9 @@ def task_fields(place: Place) -> dict[str, Place]:
         fix = f"It goes with {owners}."
         if body == "resource" and key in CONTAINER_SETTINGS:
             fix = "Write it in the manifest's own fields."
-        elif body == "pipeline" and key != "success":
+        elif body == "call" and key == "outputs":
+            fix = "Its one output is `result`, which is what the function returns."
+        elif body.startswith("pipeline") and key != "success":
             fix = "That pipeline's own file says it."
         fields.pop(key).problem(f"a task with `{body}` has no `{key}`", fix)
     if {"for_each", "search"} <= fields.keys():

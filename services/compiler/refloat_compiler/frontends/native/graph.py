@@ -11,15 +11,16 @@ from refloat.common.problems import quote, suggest
 from refloat.config.task_settings import read_bool, read_retry, read_timeout
 from refloat.documents.fields import Place
 from refloat.plan.model import Cache, Call, Graph, Loop, NodeSpec, Resource, Search, Task
-from refloat.plan.terms import ABSENT, Address, Constant, Join, Term, addresses
+from refloat.plan.terms import ABSENT, Address, Constant, Join, Term, addresses, apply
 from refloat_compiler.frontends.argo import embedding as argo
 from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.graphs import check_cycles, producers
-from refloat_compiler.frontends.native import calls, container
+from refloat_compiler.frontends.native import calls, container, steps
 from refloat_compiler.frontends.native.fields import task_fields
 from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.parallelism import read_parallelism
+from refloat_compiler.frontends.native.python_notes import PythonNotes
 from refloat_compiler.frontends.native.references import Names
 from refloat_compiler.frontends.native.resource import read_resource
 from refloat_compiler.frontends.native.scope import OPEN, NodeInputs, Scope
@@ -44,6 +45,7 @@ class _Entry:
 class GraphReader:
     source: Source
     files: FileLists
+    notes: PythonNotes
 
     def read(
         self, name: str, owner: Place, fields: dict[str, Place], scope: Scope, defaults: Settings
@@ -57,7 +59,9 @@ class GraphReader:
         main, finals = (
             self._entries(fields.get(key), scope, defaults) for key in ("tasks", "finally")
         )
-        if not named_entries(fields.get("tasks")):
+        # A function that is called as a pipeline may return at once, as at the end of a recursion.
+        is_called = name != "main" or self.source.context.is_generated
+        if not named_entries(fields.get("tasks")) and not (self.notes.is_traced and is_called):
             fields.get("tasks", owner).problem("there are no tasks", "Add one under `tasks`.")
         scope = _with_tasks(scope, main)
         nodes = {
@@ -108,6 +112,8 @@ class GraphReader:
                     fields, scope, defaults.merged_with(fields), self.files
                 )
                 entry.outputs = entry.paths = entry.callee.outputs if entry.callee else []
+            elif "call" in fields:
+                entry.outputs = entry.paths = [steps.RESULT]
             elif "tasks" not in fields:
                 declared = (
                     {} if "resource" in fields else container.read_outputs(fields.get("outputs"))
@@ -204,6 +210,8 @@ class GraphReader:
         if entry.callee:
             arguments = calls.arguments(entry.place, fields.get("params"), entry.callee, scope)
             return NodeSpec(inputs=arguments, body=Call(graph=entry.callee.graph))
+        if "pipeline_from" in fields:
+            return calls.generated_call(fields, scope, settings, self.files)
         if "resource" in fields:
             is_plain = not fields.keys() & {"success", "failure", "outputs"}
             if is_plain and argo.is_compiled(fields["resource"], self.source.context):
@@ -219,7 +227,9 @@ class GraphReader:
             defaults = context.environment.config.defaults
             body = container.read_container(entry.place, fields, settings, inputs, defaults)
             body.files = self.files.bundle(settings.files)
-            if body.image is None and context.needs_image:
+            if "call" in fields:
+                steps.read_step(body, fields, settings, inputs, self.source, self.notes)
+            elif body.image is None and context.needs_image:
                 entry.place.problem(
                     "a pod needs an image", "Set `image` here, or under `defaults`."
                 )
@@ -240,12 +250,16 @@ def _with_tasks(scope: Scope, entries: list[_Entry]) -> Scope:
         for e in entries
     ]
     tasks: Names = {e.name: {"state": None, "outputs": dict.fromkeys(e.outputs)} for e in entries}
+    generated = [e.name for e in entries if "pipeline_from" in e.fields and not e.outputs]
+    # The outputs of a generated pipeline have names that are not known yet.
+    tasks = {**tasks, **{name: {"state": None, "outputs": None} for name in generated}}
     paths: set[Address] = {
         ("tasks", entry.name, "outputs", name)[:length]
         for entry in entries
         for name in entry.paths
         for length in (2, 3, 4)
     }
+    paths |= {("tasks", name, "outputs")[:length] for name in generated for length in (2, 3)}
     return scope.extended({"tasks": tasks}, paths)
 
 
@@ -278,6 +292,10 @@ def _read_condition(place: Place, scope: Scope) -> Term:
 
 
 def _read_items(place: Place, scope: Scope) -> Term:
+    if place.is_mapping and place.entries().keys() == {"zip"}:
+        zipped = apply("zip", *map(scope.structure, place.entries()["zip"].items()))
+        scope.check_static(place, zipped)
+        return zipped
     term = scope.structure(place)
     if isinstance(term, Join):
         place.problem("this gives text, not a list", "Put the whole expression inside one ${{ }}.")

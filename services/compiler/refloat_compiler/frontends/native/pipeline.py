@@ -18,6 +18,7 @@ from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.graph import GraphReader
 from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.parallelism import read_parallelism
+from refloat_compiler.frontends.native.python_notes import read_notes
 from refloat_compiler.frontends.native.references import Names
 from refloat_compiler.frontends.native.scope import Scope
 from refloat_compiler.frontends.native.settings import Settings
@@ -34,11 +35,15 @@ def compile_native(documents: list[Place], source: Source) -> Interface:
         extra.problem("a second document begins here", "Keep one pipeline in a file.")
     # An `x-` field is a place to define anchors, as in Compose files.
     anchors = [key for key in top.entries() if key.startswith("x-")]
-    fields = top.fields([*PIPELINE, *anchors], NOT_IN_PIPELINE)
+    notes = read_notes(top, source)
+    known = [*PIPELINE, *anchors, *(["python"] if "python" in top.entries() else [])]
+    fields = top.fields(known, NOT_IN_PIPELINE)
     if "version" in fields:
         fields["version"].choice(["1"], "versions")
     name = fields["name"].text() if "name" in fields else None
     params = {n: _read_param(place) for n, place in named_entries(fields.get("params")).items()}
+    for optional in params.keys() & notes.optional:
+        params[optional].default, params[optional].required = None, False
     interface = Interface(
         name or "", source.graph, params, list(named_entries(fields.get("outputs"))), inherits=True
     )
@@ -64,10 +69,11 @@ def compile_native(documents: list[Place], source: Source) -> Interface:
     defaults = defaults.merged_with(
         fields["defaults"].fields(SETTINGS) if "defaults" in fields else {}
     )
-    reader = GraphReader(source, FileLists(source))
+    reader = GraphReader(source, FileLists(source), notes)
     for listed in defaults.files:
         reader.files.check(listed)
     reader.read(source.graph, top, fields, scope, defaults)
+    source.context.graphs[source.graph].spreads = notes.spreads
     return interface
 
 

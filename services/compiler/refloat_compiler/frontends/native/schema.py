@@ -53,7 +53,7 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
     "description": ("Words for people.", _SCALAR),
     "params": (
         "For a pipeline, each one's default or {type, default}. For a task, its values.",
-        _map_of({}),
+        {"type": ["object", "string"]},
     ),
     "files": ("Paths, globs and !exclusions, copied into the working folder.", _one_or_more(_TEXT)),
     "tasks": ("Tasks by name.", _TASKS),
@@ -69,6 +69,10 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
         {"type": "array", "items": _SCALAR, "minItems": 1},
     ),
     "script": ("Run by sh -e, or by its #! line.", _SCALAR),
+    "call": ("A Python function of the project, as module:name.", _TEXT),
+    "with": ("The function's arguments.", _map_of({})),
+    "packages": ("For Python steps: requirements, or files of them.", _one_or_more(_TEXT)),
+    "pipeline_from": ("An expression that gives a pipeline's text, in any format.", _TEXT),
     "resource": (
         "Any Kubernetes manifest.",
         {"type": "object", "required": ["apiVersion", "kind"]},
@@ -78,7 +82,10 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
     "failure": ("CEL over the resource: when it has failed.", _SWITCH),
     "after": ("Tasks that must end well first.", _one_or_more(_SCALAR)),
     "when": ("A condition. In a loop it is evaluated for each item.", _SWITCH),
-    "for_each": ("A list. `item` and `index` are in scope.", {"type": ["array", "string"]}),
+    "for_each": (
+        "A list, or {zip: [lists]}. `item` and `index` are in scope.",
+        {"anyOf": [{"type": ["array", "string"]}, _object({"zip": {"type": "array"}})]},
+    ),
     "search": (
         "Trials whose points the tuner proposes. `item` is the point.",
         _object(dict.fromkeys(study.FIELDS, _ANY) | {"space": _map_of(_ANY)}, required=["space"]),

@@ -109,6 +109,11 @@ class Scope:
         if position < len(text) or not text:
             yield text[position:], text[position:]
 
+    def check_static(self, place: Place, term: Term) -> None:
+        """Report a term that is known at submission, and cannot be evaluated."""
+        if self._is_static(term) and not self.guarded:
+            place.try_compute(lambda: self._check_evaluates(term))
+
     def _check_evaluates(self, term: Term) -> None:
         """Report an expression that must fail at submission, and not in the run."""
         allowed = budget.optional()

@@ -10,7 +10,8 @@ from refloat.documents.fields import Place
 class Settings:
     """The settings that apply at one level of a pipeline.
 
-    `env`, `resources` and `retry` are merged by key, and the `files` lists are appended.
+    `env`, `resources` and `retry` are merged by key, and the lists of `files` and
+    `packages` are appended.
     """
 
     latest: dict[str, Place] = field(default_factory=dict)
@@ -19,6 +20,7 @@ class Settings:
     resources: dict[str, Place] = field(default_factory=dict)
     retry: dict[str, Place] = field(default_factory=dict)
     files: tuple[Place, ...] = ()
+    packages: tuple[Place, ...] = ()
 
     def merged_with(self, fields: dict[str, Place]) -> "Settings":
         """The settings one level further in, where `fields` take precedence."""
@@ -31,4 +33,5 @@ class Settings:
             self.resources | resources,
             self.retry | policy,
             (*self.files, fields["files"]) if "files" in fields else self.files,
+            (*self.packages, fields["packages"]) if "packages" in fields else self.packages,
         )

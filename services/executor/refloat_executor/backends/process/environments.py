@@ -25,6 +25,7 @@ from functools import cache
 from pathlib import Path
 from typing import Final, TypeAlias
 
+from refloat.config.step_python import step_python
 from refloat.plan.model import Sdk, Setup
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.process.locks import locked
@@ -97,13 +98,13 @@ async def prepare(
     reported as waiting and holds no slot.
     """
     program = shutil.which("python3", path=env.get("PATH")) or sys.executable
-    python = await asyncio.to_thread(_describe, program)
+    python = await asyncio.to_thread(describe, step_python(env) if attempt.task.step else program)
     if setup is None:
         return python, None
     installed = await asyncio.to_thread(python.installed)
     script = setup.script
     if setup.sdk and not _has_sdk(installed, setup.sdk):
-        own = await asyncio.to_thread(_describe, sys.executable)
+        own = await asyncio.to_thread(describe, sys.executable)
         # Refloat's environment may have the SDK although it is not activated.
         if _has_sdk(own_packages := await asyncio.to_thread(own.installed), setup.sdk):
             python, installed = own, own_packages
@@ -178,7 +179,7 @@ def _has_sdk(installed: list[str], sdk: Sdk) -> bool:
 
 
 @cache
-def _describe(program: str) -> Python:
+def describe(program: str) -> Python:
     argv = [program, "-c", _DESCRIBE]
     result = subprocess.run(argv, capture_output=True, check=False)
     if result.returncode != 0:
@@ -205,7 +206,7 @@ async def _build(
         return
     lines = attempt.log.read_text(errors="replace").strip().splitlines()
     errors = [line for line in lines if line.startswith(("ERROR", "WARNING: Retrying"))] or lines
-    message = "cannot install the component's packages: " + " ".join(errors[-3:])
+    message = "cannot install the task's packages: " + " ".join(errors[-3:])
     if os.strerror(errno.ENOSPC) in message:
         await asyncio.to_thread(shutil.rmtree, folder, True)
         raise Failed(facts("prepare", "DiskFull", message, exit_code=code))

@@ -16,6 +16,7 @@ from typing import Final
 
 from refloat.common.credentials import credentials_in
 from refloat.common.model import Json
+from refloat.config.step_python import step_python
 from refloat.protocol.events import Facts
 from refloat.validation.tasks import Validator
 from refloat_executor.attempts.checkpoints import Checkpoints
@@ -214,6 +215,8 @@ class ProcessExecution:
         argv = [
             expand(word, lambda name: env.get(name, "")) for word in launch.command + launch.args
         ]
+        if task.step and not task.setup:
+            argv[0] = step_python(env)
         if self._isolation and self._isolation.has_sandbox:
             self._sandbox = await asyncio.to_thread(
                 self._isolation.sandbox_for_task, argv, env, python, packages

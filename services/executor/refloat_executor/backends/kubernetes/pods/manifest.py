@@ -63,7 +63,7 @@ def is_direct(task: Task, launch: Launch, settings: Settings) -> bool:
     That is worth doing only for artifacts and checkpoints, and not for small values.
     """
     in_bucket = "://" in (settings.store or "") and not (settings.store or "").startswith("file:")
-    paths = any(output.type == "path" for output in task.outputs.values())
+    paths = task.step or any(output.type == "path" for output in task.outputs.values())
     return bool(
         in_bucket and settings.direct_image and (launch.inputs or paths or task.checkpoint_every)
     )
@@ -79,11 +79,11 @@ def pod_manifest(
     task = request.body
     assert isinstance(task, Task)
     has_metrics_file = bool(request.collector and request.collector.path)
-    needs_fill = bool(task.files or launch.inputs)
+    needs_fill = bool(task.has_files or launch.inputs)
     needs_drain = bool(task.outputs or task.checkpoint_every or has_metrics_file)
     is_needed = {
         "inputs": needs_fill,
-        "work": task.files,
+        "work": task.has_files,
         "checkpoint": task.checkpoint_every,
         "outputs": True,
     }
@@ -209,7 +209,7 @@ def _main_container(task: Task, launch: Launch, settings: Settings, folders: lis
         "command": [*map(_escape, (task.setup.wrapper if task.setup else []) + launch.command)],
         "args": [*map(_escape, launch.args)],
         "env": env,
-        "workingDir": f"{ROOT}/work" if task.files else None,
+        "workingDir": f"{ROOT}/work" if task.has_files else None,
         "resources": {"requests": needs.requests, "limits": needs.limits},
         "volumeMounts": _mounts(folders),
     }

@@ -252,6 +252,7 @@ def _failure(
             found = with_declared_failure(found, message)
             if message and withheld:
                 found.message = f"exited with code {code}. Its message is withheld: {withheld}"
+                found.traceback = ""
         if name != MAIN:
             found.message = f"container {name}: {found.message}"
         return found

@@ -46,7 +46,7 @@ class RelayRoute:
         attempt = self._attempt
         try:
             tree = await self._prepare_inputs(launch)
-            if attempt.task.files:
+            if attempt.task.has_files:
                 await attempt.write_files(launch)
                 tree += await asyncio.to_thread(_local_tree, "work", attempt.folder / "work")
             # The marker is the archive's last entry, and the script fails if it is missing. So a

@@ -18,6 +18,7 @@ from pathlib import Path
 from string import Template
 from typing import Final
 
+from refloat.config.step_python import step_python
 from refloat.plan.identity import digest
 from refloat.plan.model import Secret
 from refloat.protocol.events import UNSET, Dependency
@@ -57,6 +58,13 @@ class Dependencies:
         texts += [launch.script_text, *(v for n, v in own.items() if not n.startswith("REFLOAT_"))]
         # An SDK's own Python may run the task, whatever the command says.
         texts += [sys.executable] if task.setup and task.setup.sdk else []
+        in_project = frozenset[str]()
+        if step := task.step:
+            python = step_python(self._variables(lookup_scope))
+            texts = [python, *step.outside, *step.strings, *texts[len(launch.command) :]]
+            project, _ = await self._executor.project(attempt.request.run_id, step.project)
+            # The project's own modules count by their reach, even if they are also installed.
+            in_project = frozenset(project.top_names)
         # A path with spaces is recognised only in quotes.
         texts += [f'"{text}"' for text in texts if text.startswith("/") and " " in text]
         words = words_of(" ".join(texts).replace(str(attempt.folder), " "))
@@ -68,7 +76,9 @@ class Dependencies:
             files = (
                 each if isinstance(each, str) else each.base64 for each in (bundle or {}).values()
             )
-            finder = _DependencyFinder(self, self._variables(lookup_scope), lookup_scope, places)
+            finder = _DependencyFinder(
+                self, self._variables(lookup_scope), lookup_scope, places, in_project
+            )
             return finder.run([words, *map(words_of, files)], given)
 
         # Other runs will rely on a cached result, so its dependencies are never taken from the
@@ -138,7 +148,9 @@ class _DependencyFinder:
         variables: Mapping[str, str],
         lookup_scope: str,
         own: Mapping[str, str],
+        in_project: frozenset[str],
     ) -> None:
+        self._in_project = in_project
         self._with_digest = partial(dependencies.with_digest, lookup_scope=lookup_scope)
         self._variables, self._lookup_scope = variables, lookup_scope
         self._seen_by_task = {
@@ -187,7 +199,8 @@ class _DependencyFinder:
             for module in pythons.modules_named(
                 words, [*map(self._entries_by_stem, self._folders)]
             ):
-                if self._add(Dependency(kind="module", name=module.stem, where=str(module))):
+                dependency = Dependency(kind="module", name=module.stem, where=str(module))
+                if module.stem not in self._in_project and self._add(dependency):
                     files = pythons.module_files(module) or ()
                     new_words += (file_words(path) for path in files if path.suffix == ".py")
         return new_words

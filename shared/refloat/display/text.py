@@ -38,7 +38,14 @@ class _Console(Console):
 
 
 def console(*, stderr: bool = False) -> Console:
-    made = _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    made = _Console(
+        stderr=stderr,
+        force_jupyter=False,
+        markup=False,
+        highlight=False,
+        emoji=False,
+        soft_wrap=True,
+    )
     if not made.is_terminal:
         made.width = 10_000  # Output to a pipe or a file must not be wrapped.
     return made

@@ -10,13 +10,13 @@ from rich.live import Live
 from rich.text import Text
 
 from refloat.common.problems import count
+from refloat.display import reports
+from refloat.display.text import elapsed, one_line, plain
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event
 from refloat.runs.leaderboards import leaderboard
 from refloat.runs.models import Node, Run
 from refloat.runs.projection import RunProjection, in_tree_order
-from refloat_cli.display import reports
-from refloat_cli.display.text import elapsed, one_line, plain
 
 _STATES_BY_PRIORITY: Final = ("failed", "running", "waiting", "pending")
 

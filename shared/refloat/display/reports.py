@@ -13,13 +13,14 @@ from rich.text import Text
 
 from refloat.common.model import Json, utc_now
 from refloat.common.problems import Problem, count
-from refloat.common.values import is_artifact, to_text
+from refloat.common.values import is_artifact, shown, to_text
+from refloat.display.text import elapsed, one_line, plain, state
+from refloat.expressions.python_values import is_pickle
 from refloat.plan.search import Trial
 from refloat.protocol.events import Forecast
 from refloat.protocol.node_ids import item_id
 from refloat.runs.leaderboards import leaderboard, trial_columns
 from refloat.runs.models import Attempt, Node, Run, RunSummary
-from refloat_cli.display.text import elapsed, one_line, plain, state
 
 _WHOSE_FAULT: Final = {
     "fatal": "it cannot work as it is, so it was not retried",
@@ -87,8 +88,8 @@ def node_table(nodes: Sequence[Node]) -> Table:
         last = node.attempts[-1] if node.attempts else None
         took = elapsed(last.started_at, last.finished_at) if last else ""
         attempts = str(len(node.attempts) or "")
-        shown = "stopped" if node.trial and node.trial.state == "stopped" else node.state
-        table.add_row(plain(node.id), state(shown), attempts, took, plain(remark(node)))
+        named = "stopped" if node.trial and node.trial.state == "stopped" else node.state
+        table.add_row(plain(node.id), state(named), attempts, took, plain(remark(node)))
     return table
 
 
@@ -168,17 +169,28 @@ def failure(node: Node, attempt: Attempt, run_id: str) -> Iterator[Text]:
         judged.message
     )
     yield _row("Verdict", f"{judged.verdict}: {_WHOSE_FAULT[judged.verdict]} (rule {judged.rule})")
-    yield _row("Evidence", attempt.evidence)
+    if not (
+        attempt.facts and (attempt.facts.traceback or attempt.facts.reason == "InvalidPipeline")
+    ):
+        yield _row("Evidence", attempt.evidence)
     if budget := attempt.budget:
         field = "retry.limit" if judged.verdict == "user" else "retry.system_limit"
         yield _row("Retries", f"{budget.spent} of {budget.limit} used ({field})")
     tail = attempt.facts.log_tail if attempt.facts else ""
+    if frames := attempt.facts.traceback if attempt.facts else "":
+        # The log ends with the whole traceback, of which only the user's own frames are shown.
+        tail = (
+            tail.partition("Traceback (most recent call last):")[0] if "Traceback (" in tail else ""
+        )
     for index, line in enumerate(tail.splitlines()[-_TAIL_LINES:]):
         yield _row("" if index else "Log", line[:300], "dim")
+    for index, line in enumerate(frames.splitlines()):
+        yield _row("" if index else "Raised", line)
     if attempt.outputs:
         command = f"refloat download {run_id} {shlex.quote(node.id)} OUTPUT"
         yield _row("Wrote", f"{one_line(', '.join(attempt.outputs), 200)} ({command})")
-    yield _row("To do", judged.advice, "green")
+    place = f"debug {run_id} {shlex.quote(node.id)}"
+    yield _row("To do", judged.advice.replace("debug RUN NODE", place), "green")
 
 
 def waiting(node: Node) -> Iterator[Text]:
@@ -209,8 +221,12 @@ def _table(*headers: str) -> Table:
 
 def _output_value(value: Json, limit: int = 300) -> str:
     """A value on one line. An artifact's URI is shown only with the full `limit`."""
-    if is_artifact(value):
+    if is_artifact(value) and not is_pickle(value):
         return value["uri"] if value["uri"] and limit >= 300 else "<path>"
-    if isinstance(value, list) and value and all(map(is_artifact, value)):
+    if (
+        isinstance(value, list)
+        and value
+        and all(is_artifact(e) and not is_pickle(e) for e in value)
+    ):
         return f"<{count(len(value), 'path')}>"
-    return one_line(to_text(value), limit)
+    return one_line(shown(value), limit)

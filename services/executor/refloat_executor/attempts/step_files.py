@@ -1,0 +1,107 @@
+"""Lays out the working folder of a Python step. All I/O here is blocking.
+
+- `work/project` has the project's sources, and those of its other files that the step names.
+- `work/library` has the package `refloat.steps`. It is the executor's own, so the two always agree.
+- `work/step.json` tells refloat/steps/runner.py what to call.
+"""
+
+import base64
+import hashlib
+import json
+import shutil
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+import refloat
+from refloat.common.model import Json
+from refloat.common.values import artifacts_in
+from refloat.plan.model import Step
+from refloat.plan.project import TOP, FileIndex, Project, strings_in, words_in
+from refloat.protocol.bundles import inner_path
+from refloat_executor.failures import Failed, facts
+from refloat_executor.render import STEP_FILE
+from refloat_executor.storage.content import ContentStore, Damaged
+
+_PACKAGE: Final = Path(refloat.__file__).parent
+
+
+@dataclass
+class StepFiles:
+    step: Step
+    project: Project
+    index: FileIndex
+    arguments: dict[str, Json]
+    folder: Path
+
+    def write(self, content: ContentStore, *, in_pod: bool) -> Path:
+        """Write everything, and return the folder in which the step will run."""
+        working = self.write_code(installs=in_pod, copies_library=in_pod)
+        by_part = defaultdict(set)
+        for name in self.data_files():
+            by_part[self.project.files[name].part].add(f"{TOP}/{name}")
+        try:
+            for part, names in by_part.items():
+                content.fetch(part, self.folder / "work", names)
+        except Damaged as error:
+            fix = "Retry the run with its file, which sends the project again."
+            raise Failed(facts("prepare", "ArtifactMissing", str(error), fix=fix)) from None
+        return working
+
+    def data_files(self) -> list[str]:
+        """The files that the step gets besides the sources."""
+        names = self.project.files if self.step.has_all_files else self.index.named(self._strings())
+        return sorted(name for name in names if self.project.files[name].part)
+
+    def write_code(self, *, installs: bool, copies_library: bool, debugger: str = "") -> Path:
+        """Write all but the data files. With `installs`, the step installs its own packages."""
+        project, top = self.project, self.folder / "work" / TOP
+        # A step may write into a folder that it names, and whose files it does not get.
+        pieces = {piece for word in words_in(self._strings()) for piece in word.split("/")}
+        folders = [name for name in project.folders if name.rpartition("/")[2] in pieces]
+        for name in (project.folder, *folders, *project.sources):
+            if inner_path(name) is None:
+                raise Failed(facts("prepare", "InvalidSpec", f"{name} is outside the project"))
+        for name in {
+            project.folder,
+            *folders,
+            *(each.rpartition("/")[0] for each in project.sources),
+        }:
+            (top / name).mkdir(parents=True, exist_ok=True)
+        for name, text in project.sources.items():
+            (top / name).write_bytes(base64.b64decode(text))
+            if project.files[name].digest.endswith("+x"):
+                (top / name).chmod(0o755)
+        self._write_library(copies_library)
+        described = {
+            "call": self.step.call,
+            "arguments": self.arguments,
+            "plans": self.step.plans,
+            "code": self._code(),
+            "install": self.step.packages if installs else [],
+            "ignored": [name for name in folders if name in project.ignored],
+            "debugger": debugger,
+            **project.model_dump(include={"roots", "folder", "main"}),
+        }
+        (self.folder / STEP_FILE).write_text(json.dumps(described))
+        return top / project.folder
+
+    def _strings(self) -> list[str]:
+        return [*self.step.strings, *strings_in(self.arguments)]
+
+    def _code(self) -> str:
+        """The code behind its result. It may pass on objects whose classes it never names."""
+        inherited = {str(each["metadata"].get("code", "")) for each in artifacts_in(self.arguments)}
+        digests = sorted({self.step.code, *inherited} - {""})
+        return hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
+
+    def _write_library(self, copies: bool) -> None:
+        package = self.folder / "work/library/refloat"
+        package.parent.mkdir(exist_ok=True)
+        if not copies:  # Through a link, Python also finds the compiled files.
+            package.symlink_to(_PACKAGE)
+            return
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(_PACKAGE / "steps", package / "steps", ignore=ignore, dirs_exist_ok=True)
+        shutil.copy(_PACKAGE / "__init__.py", package)

@@ -1,0 +1,31 @@
+"""`refloat.report`, which prints metrics in the form that a search looks for by default."""
+
+from __future__ import annotations
+
+import sys
+from contextvars import ContextVar
+
+from refloat.steps.errors import type_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+reported: ContextVar[dict[str, float] | None] = ContextVar("reported", default=None)
+"""Collects the metrics of a trial of a search that runs outside Refloat."""
+
+
+def report(**metrics: Any) -> None:
+    """Report metrics, each as a number. A search reads them, and they are in the step's log."""
+    numbers = {}
+    for name, value in metrics.items():
+        try:
+            numbers[name] = float(value)
+        except (TypeError, ValueError):
+            raise TypeError(f"the metric {name} is a {type_name(value)}, not a number") from None
+    if (collected := reported.get()) is not None:
+        collected.update(numbers)
+    # The leading space parts the first name from a progress bar that has not ended its line.
+    line = "".join(f" {name}={number!r}" for name, number in numbers.items())
+    stream = sys.stdout if collected is not None else sys.__stdout__ or sys.stdout
+    print(line, file=stream, flush=True)

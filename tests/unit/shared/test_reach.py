@@ -1,0 +1,213 @@
+"""A step's code changes whenever its result can, and for plain code at no other time."""
+
+import hashlib
+import random
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from refloat.plan.project import FileIndex, Project, ProjectFile
+from refloat.reach.walk import Code
+from tests.support import examples
+from tests.support import generated_projects as projects
+from tests.support.generated_projects import SHAPES, STEPS, Part, edited, files_of
+
+
+def code_of(files):
+    listed = {
+        name: ProjectFile(
+            digest=hashlib.sha256(text.encode()).hexdigest(),
+            mentions=text.split('"')[3:4] if name.endswith(".json") else [],
+        )
+        for name, text in files.items()
+    }
+    return Code(Project(files=listed), lambda name: files[name].encode())
+
+
+def digests(files):
+    code = code_of(files)
+    return {step: code.reach([f"main:{step}"]).digest for step in STEPS}
+
+
+def results(files):
+    with tempfile.TemporaryDirectory() as folder:
+        return projects.true_results(projects.save(files, Path(folder)))
+
+
+def assert_nothing_is_stale(before, after):
+    """Returns the steps whose results differ."""
+    old, new = results(before), results(after)
+    changed = [
+        step for step in STEPS if None not in (old[step], new[step]) and old[step] != new[step]
+    ]
+    same = [step for step in changed if digests(before)[step] == digests(after)[step]]
+    assert not same, "\n".join(f"--- {name}\n{text}" for name, text in after.items())
+    return changed
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_an_edit_to_each_shape_is_seen_through_each_import(shape):
+    ways = list(projects.IMPORTS)
+    chosen = ways if examples.SCALE == 1 else random.Random(shape).sample(ways, 3)
+    for start in range(0, len(chosen), len(STEPS)):
+        some = (chosen * 2)[start : start + len(STEPS)]
+        steps = [
+            Part(s, "main", "function", 1, ((0, w),)) for s, w in zip(STEPS, some, strict=True)
+        ]
+        parts = [Part("p0", "pkg.inner", shape, 5, ()), *steps]
+        assert assert_nothing_is_stale(files_of(parts), files_of(edited(parts, 0))) == list(STEPS)
+
+
+@settings(max_examples=int(300 * examples.SCALE**2))
+@given(st.integers(0, 2**32))
+def test_no_edit_leaves_a_result_stale(seed):
+    draws = random.Random(seed)
+    parts = projects.generate(draws)
+    before = files_of(parts)
+    assert None not in results(before).values()
+    assert_nothing_is_stale(before, files_of(edited(parts, draws.randrange(len(parts)))))
+    assert_nothing_is_stale(before, projects.with_lines_swapped(before, draws))
+
+
+@settings(max_examples=int(300 * examples.SCALE))
+@given(st.integers(0, 2**32))
+def test_an_edit_to_plain_code_reruns_exactly_the_steps_that_use_it(seed):
+    draws = random.Random(seed)
+    parts = projects.generate(draws, plain=True)
+    before, index = digests(files_of(parts)), draws.randrange(len(parts))
+    after = digests(files_of(edited(parts, index)))
+    users = [
+        p.name
+        for n, p in enumerate(parts)
+        if p.name in STEPS and index in projects.used_by(parts, n)
+    ]
+    assert [step for step in STEPS if before[step] != after[step]] == users
+    assert digests(files_of(parts, commented=True)) == before
+
+
+def reruns(main, old, new, **others):
+    """Whether replacing `old` by `new`, wherever it is, changes the code of `main:step`."""
+    files = {"main.py": main} | {
+        name.replace("__", "/") + ".py": text for name, text in others.items()
+    }
+    files = {name: textwrap.dedent(text) for name, text in files.items()}
+    after = {name: text.replace(old, new) for name, text in files.items()}
+    assert after != files
+    return code_of(files).reach(["main:step"]).digest != code_of(after).reach(["main:step"]).digest
+
+
+STEP = "\ndef step():\n    return 0\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def other():\n    return 111",
+        "def step2(step=1):\n    '111'",
+        "import refloat\n@refloat.task(retry=111)\ndef other(): ...",
+        "import refloat\n@refloat.pipeline\ndef train():\n    return step() + 111",
+        "from pathlib import Path\nDATA = Path(__file__).parent / '111'",
+        "import logging\nlog = logging.getLogger('111')",
+        "import numpy as np\nGRID = np.linspace(0, 111)",
+        "from sklearn.svm import SVC\nMODEL = SVC(C=111)",
+        "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        return torch.relu(x) * 111",
+        "import functools\n@functools.cache\ndef other():\n    return 111",
+        "def double(x):\n    return 2 * x\nSIZE = double(111)",
+        "PARAMS = dict(depth=111)\nMORE = {**PARAMS, 'n': len(PARAMS)}",
+        "print('loading 111')",
+        "if __name__ == '__main__':\n    run(111)",
+        "'''The module, version 111.'''",
+    ],
+)
+def test_code_that_a_step_cannot_feel_reruns_nothing(code):
+    assert not reruns(code + STEP, "111", "222")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import numpy as np\nnp.random.seed(111)",
+        "import numpy as np\n_ = np.random.seed(111)",
+        "import matplotlib as m\nm.rcParams['x'] = 111",
+        "import os\nenv = os.environ\nenv['A'] = '111'",
+        "import os\nOLD = os.environ.setdefault('A', '111')",
+        "import helper\nhelper.SCALE = 111",
+        "from sklearn.experimental import enable_111",
+        "from lightning import seed_everything\nSEED = seed_everything(111)",
+        "with open('x', 'w') as f:\n    f.write('111')",
+    ],
+)
+def test_a_statement_with_an_effect_counts_for_every_step_of_its_module(code):
+    assert reruns(code + STEP, "111", "222", helper="SCALE = 1")
+
+
+def test_a_local_variable_does_not_reach_the_function_of_its_name():
+    main = "def data():\n    return 111\ndef step(data):\n    return [data for data in data]"
+    assert not reruns(main, "111", "222")
+
+
+def test_options_count_only_for_a_step_that_plans():
+    files = {"main.py": "import refloat\n@refloat.task(retry=1)\ndef fit(): ...\ndef step(): fit()"}
+    after = {"main.py": files["main.py"].replace("retry=1", "retry=2")}
+    for plans in (False, True):
+        old, new = (
+            code_of(each).reach(["main:step"], plans=plans).digest for each in (files, after)
+        )
+        assert (old != new) == plans
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "subprocess.run(['python', '-m', 'tools.prep'])",
+        "subprocess.run('python tools/prep.py', shell=True)",
+        "frame.query('x > @LIMIT')",
+        "load('tools.prep:main')",
+    ],
+)
+def test_code_that_is_named_in_a_string_is_reached(body):
+    main = f"import subprocess\nfrom tools.util import LIMIT\ndef step(frame, load):\n    {body}"
+    prep = "from tools.util import LIMIT\ndef main():\n    return LIMIT"
+    assert reruns(main, "111", "222", tools__prep=prep, tools__util="LIMIT = 111")
+
+
+def test_a_module_that_cannot_be_parsed_makes_every_byte_count():
+    assert reruns("import new\ndef step(): ...", "111", "222", new="def f[T]]", other="# 111")
+
+
+FILES = (
+    "data/train.csv",
+    "data/raw/a.csv",
+    "conf/model.yaml",
+    "notes.md",
+    "churn/vocab.txt",
+    "churn/cli.py",
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("data/train.csv", {"data/train.csv"}),
+        ("./data/train.csv", {"data/train.csv"}),
+        ("/home/me/project/data/train.csv", {"data/train.csv"}),
+        ("train.csv", {"data/train.csv"}),
+        ("data", {"data/train.csv", "data/raw/a.csv"}),
+        ("data/raw/", {"data/raw/a.csv"}),
+        ("data/raw/*.csv", {"data/raw/a.csv"}),
+        ("data/raw/*", {"data/raw/a.csv"}),
+        ("{}.yaml", {"conf/model.yaml"}),
+        (".yaml", {"conf/model.yaml"}),
+        ("fit --config=conf/model.yaml", {"conf/model.yaml"}),
+        ("churn", {"churn/vocab.txt"}),
+        ("data/new.csv", set()),
+        ("train", set()),
+        ("", set()),
+    ],
+)
+def test_which_files_a_string_names(text, named):
+    assert FileIndex({name: ProjectFile(digest="") for name in FILES}).named([text]) == named
