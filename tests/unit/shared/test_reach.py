@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat.plan.project import FileIndex, Project, ProjectFile
@@ -62,7 +62,7 @@ def test_an_edit_to_each_shape_is_seen_through_each_import(shape):
         assert assert_nothing_is_stale(files_of(parts), files_of(edited(parts, 0))) == list(STEPS)
 
 
-@settings(max_examples=int(300 * examples.SCALE**2))
+@examples.examples(200)
 @given(st.integers(0, 2**32))
 def test_no_edit_leaves_a_result_stale(seed):
     draws = random.Random(seed)
@@ -73,7 +73,7 @@ def test_no_edit_leaves_a_result_stale(seed):
     assert_nothing_is_stale(before, projects.with_lines_swapped(before, draws))
 
 
-@settings(max_examples=int(300 * examples.SCALE))
+@examples.examples(300)
 @given(st.integers(0, 2**32))
 def test_an_edit_to_plain_code_reruns_exactly_the_steps_that_use_it(seed):
     draws = random.Random(seed)
@@ -176,7 +176,7 @@ def test_code_that_is_named_in_a_string_is_reached(body):
 
 
 def test_a_module_that_cannot_be_parsed_makes_every_byte_count():
-    assert reruns("import new\ndef step(): ...", "111", "222", new="def f[T]]", other="# 111")
+    assert reruns("import newer\ndef step(): ...", "111", "222", newer="def f[T]]", other="# 111")
 
 
 FILES = (

@@ -120,7 +120,7 @@ async def retry_run(context: Ctx, once: Once, run_id: str) -> Json:
     if not once.is_repeat:
         submission = await context.reader.submission(run_id)
         await asyncio.to_thread(local_files.check_code, run_id, submission)
-        await asyncio.to_thread(local_files.check_uploads, run_id, local, set())
+        await asyncio.to_thread(local_files.check_uploads, run_id, submission.local, set())
     await once.send(build_command(RunRetryRequested, run_id=run_id))
     await context.after_command(run_id)
     return {}
