@@ -157,7 +157,7 @@ class Workbench:
             installs=True, copies_library=False, debugger=debugger
         )
         top = self._folder / "work" / TOP
-        for name in files.data_files():
+        for name in files.data_files:
             (top / name).parent.mkdir(parents=True, exist_ok=True)
             if local:
                 shutil.copy(local.root / name, top / name)
@@ -235,7 +235,8 @@ def _with_present_modules(submission: RunSubmitted, step: Step) -> LocalProject 
         return None
     made = {name: base64.b64decode(sent.sources[name]).decode() for name in local.made_modules}
     for name in made:
-        _note(f"{name.replace('__notebook__.py', 'the notebook')} is as it was for the run")
+        what = "the notebook" if name.endswith("__notebook__.py") else name
+        _note(f"edits to {what} are not used, as the step needs values that it had for the run")
     emptied = sent.model_copy(update={"sources": {}})
     present = LocalProject(Path(local.project), emptied, [step.call], made)
     loading.read_project(present)

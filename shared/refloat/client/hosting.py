@@ -41,6 +41,7 @@ class Host:
         )
         self._requests = 0
         atexit.register(self.stop)
+        os.register_at_fork(after_in_child=self._close_in_child)
 
     @property
     def is_alive(self) -> bool:
@@ -69,6 +70,13 @@ class Host:
         if os.getpid() == self._parent:  # A forked child inherits the exit handlers.
             with suppress(subprocess.TimeoutExpired, BrokenPipeError, ValueError):
                 self._process.communicate(timeout=_STOP_SECONDS)
+
+    def _close_in_child(self) -> None:
+        """A forked worker's copy of the pipe would keep the host from seeing this program end."""
+        assert self._process.stdin
+        if not self._process.stdin.closed:
+            with Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._process.stdin.fileno(), inheritable=False)
 
 
 def ensure_host(settings: Settings, backend: BackendName) -> Host:

@@ -27,6 +27,7 @@ from refloat.client import python_sources, python_steps
 from refloat.client.project_files import ProjectFiles
 from refloat.client.python_projects import LocalProject, find_root
 from refloat.common import limits
+from refloat.common.credentials import check_code
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.config.settings import load_settings
@@ -157,6 +158,8 @@ def _take(loaded: Loaded, project: LocalProject, described: Json) -> str:
     for path, text in described["modules"].items():
         if name := project.name_of(path):
             project.modules[name] = text
+    project.changed += ((project.name_of(path) or "", name) for path, name in described["changed"])
+    check_code(described["source"], *described["modules"].values(), variables=os.environ)
     loaded.given |= described["given"]
     loaded.declared = set(json.loads(described["source"])["params"])
     return str(described["source"])

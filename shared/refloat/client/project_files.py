@@ -17,7 +17,7 @@ from refloat.common.errors import Refused
 from refloat.documents import file_patterns
 from refloat.protocol.file_trees import MAX_DEPTH
 
-_ALWAYS_IGNORED: Final = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints"}
+ALWAYS_IGNORED: Final = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints"}
 """What tools leave in a project. These too are included only if a pattern names them."""
 _MAX_COPIES: Final = 100
 """By how many paths links may lead to one folder. A few dozen links can make billions of paths."""
@@ -66,7 +66,7 @@ class ProjectFiles:
                 name = f"{prefix}{path.name}"
                 is_folder = path.is_dir()
                 fits = file_patterns.may_hold_selected if is_folder else file_patterns.is_selected
-                if not fits(name, patterns) or (path.name in _ALWAYS_IGNORED and name not in named):
+                if not fits(name, patterns) or (path.name in ALWAYS_IGNORED and name not in named):
                     continue
                 if is_folder and self._skips(path):
                     continue

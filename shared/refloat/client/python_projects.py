@@ -5,24 +5,30 @@ other files go to the content store, in parts, so that a change to one file send
 """
 
 import base64
+import glob
 import hashlib
 import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 from typing import Final
 
-from refloat.client.project_files import ProjectFiles
+from refloat.client.project_files import ALWAYS_IGNORED, ProjectFiles
 from refloat.common import limits
 from refloat.common.errors import Refused
 from refloat.common.values import valid_unicode
+from refloat.documents.yaml_tree import Unreadable, decode
 from refloat.plan.project import TOP, FileIndex, Project, ProjectFile, words_in
 from refloat.protocol.file_trees import Tree, content_digest
 from refloat.protocol.internal import Member
 from refloat.reach.walk import Code
+from refloat.steps.changes import ANY
 
 _MARKERS: Final = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 _PATTERNS: Final = (".", "!.*", "!node_modules", "!*.egg-info", "!*.pyc")
@@ -39,10 +45,13 @@ _MAY_MENTION: Final = (
     ".sql",
     ".R",
 )
+_INCLUDE: Final = re.compile(r"(?m)^\s*(?:-r|--requirement)[ =]*(\S+)")
 _REQUIREMENTS: Final = re.compile(r"(^|/)(requirements/[^/]*|[^/]*requirements[^/]*)\.(txt|in)$")
 _SMALL: Final = 256 * limits.KIB
 _OWN_PART: Final = limits.MIB
 _LARGEST_SHOWN: Final = 5
+_BEHIND: Final = 2000
+_BEHIND_IN_FOLDER: Final = 200
 
 
 def find_root(folder: Path) -> Path:
@@ -66,6 +75,8 @@ class LocalProject:
     calls: list[str] = field(default_factory=list)
     modules: dict[str, str] = field(default_factory=dict)
     """The text that steps import in place of a file, by the file's name."""
+    changed: list[tuple[str, str]] = field(default_factory=list)
+    """The files and variables that the program which starts the run has changed in its memory."""
     requirements: set[str] = field(default_factory=set)
     parts: list[Tree] = field(default_factory=list)
 
@@ -96,8 +107,10 @@ class LocalProject:
         _check_size(self.root, sizes)
         self.project.files = {name: _describe(self.root / name) for name in sorted(sizes)}
         ignored = [n for n in sorted(listed.git_ignored) if (self.root / n).is_dir()]
-        self.project.ignored = [n for n in ignored if _has_visible_entry(self.root / n)]
         self.project.folders = [n for n in (*listed.folders, *ignored) if valid_unicode(n) == n]
+        hidden = (each for n in ("", *listed.folders) for each in (self.root / n).glob(".*"))
+        behind = [*(self.root / name for name in sorted(listed.git_ignored)), *sorted(hidden)]
+        self.project.ignored = _names_left_behind(self.root, behind, skips)
 
     def complete(self) -> None:
         """Choose the sources, and group the other files into parts. Call it after `scan`."""
@@ -122,7 +135,7 @@ class LocalProject:
 
         for name in (*self.modules, *self._requirement_files()):
             read(name)
-        Code(project, read).reach(self.calls, plans=True)
+        self._check_unchanged(Code(project, read).reach(self.calls, plans=True).listing)
         grouped = defaultdict(list)
         for name in project.files.keys() - project.sources.keys():
             is_large = (self.root / name).stat().st_size > _OWN_PART
@@ -136,6 +149,17 @@ class LocalProject:
         for member in (member for member, _ in tree if member.is_file):
             file = self.project.files[member.name.removeprefix(f"{TOP}/")]
             file.part, file.digest = part, member.digest + "+x" * member.executable
+
+    def _check_unchanged(self, reached: Collection[str]) -> None:
+        for file, name in self.changed:
+            if any(fnmatchcase(each, f"{name} in {glob.escape(file)}") for each in reached):
+                what = f"{name} in {file}" if name != ANY else f"the variables of {file}"
+                raise Refused(
+                    "invalid",
+                    f"this program has changed {what}, and a step would not see that, because it "
+                    "imports the file afresh. Pass the value as a parameter, or change it in the "
+                    "file. In a notebook, then restart the kernel.",
+                )
 
     def _check_travels(self, module: str) -> None:
         for root in self.project.roots:
@@ -152,13 +176,10 @@ class LocalProject:
         names = [posixpath.normpath(f"{folder}/{name}") for name in sorted(self.requirements)]
         names += filter(_REQUIREMENTS.search, files)
         for name in (each for each in names if each in files):
-            for inner in re.findall(
-                rb"(?m)^\s*(?:-r|--requirement)[ =]*(\S+)", (self.root / name).read_bytes()
-            ):
-                path = posixpath.normpath(
-                    posixpath.join(posixpath.dirname(name), os.fsdecode(inner))
-                )
-                names += [path] if path not in names else []
+            with suppress(Unreadable):  # The compiler reports that, if the file is used.
+                for inner in _INCLUDE.findall(decode((self.root / name).read_bytes())):
+                    path = posixpath.normpath(posixpath.join(posixpath.dirname(name), inner))
+                    names += [path] if path not in names else []
         return [n for n in names if n in files and (self.root / n).stat().st_size < limits.MIB]
 
     def _find_mentions(self) -> None:
@@ -196,8 +217,23 @@ def _describe(path: Path) -> ProjectFile:
     return ProjectFile(digest=digest + "+x" * os.access(path, os.X_OK))
 
 
-def _has_visible_entry(folder: Path) -> bool:
-    return next(folder.glob("[!.]*"), None) is not None
+def _names_left_behind(root: Path, paths: list[Path], skips: Callable[[Path], bool]) -> list[str]:
+    """The files among and inside `paths`. Past a limit, a folder stands for all that it holds."""
+    names = []
+    for path in paths:  # The list grows as folders are opened.
+        name = str(path.relative_to(root))
+        if path.name in ALWAYS_IGNORED or valid_unicode(name) != name:
+            continue
+        if not path.is_dir():
+            names.append(name)
+        elif not skips(path):
+            opens = path.name[0] != "." and not path.is_symlink() and os.access(path, os.R_OK)
+            inside = list(islice(path.iterdir(), _BEHIND_IN_FOLDER + 1)) if opens else []
+            if opens and len(inside) <= _BEHIND_IN_FOLDER and len(paths) < _BEHIND:
+                paths += sorted(inside)
+            else:
+                names.append(f"{name}/")
+    return names[: limits.PROJECT_COUNT]
 
 
 def _without_coding(text: str) -> bytes:

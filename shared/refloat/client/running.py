@@ -63,13 +63,14 @@ def run(
             ended = _follow(client, settings, run_id, after)
         except KeyboardInterrupt:
             _on_interrupt(client, settings, run_id)
-            raise
+            raise KeyboardInterrupt from None  # Where the wait was interrupted is of no use.
     if ended.state == "rejected":
         raise _with_problems(loaded, Refused("invalid", "", ended.problems))
     if not _is_notebook():
         out = console(stderr=True)
         out.print(reports.headline(ended), *reports.outputs(ended), sep="\n")
-        explain(ended, ended.run_id, out)
+        again = "" if loaded.reloads else f"refloat.run(…, resume={ended.run_id!r})"
+        explain(ended, ended.run_id, out, again)
     return ended
 
 

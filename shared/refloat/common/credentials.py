@@ -4,6 +4,7 @@ This is a heuristic. A variable holds a credential if its name suggests one, as 
 if its value contains a URL with a password.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Final
@@ -72,3 +73,19 @@ def check_params(params: Mapping[str, Json], variables: Mapping[str, str]) -> No
                     f"params.{name} holds the value of {variable}, and parameters are stored and "
                     "shown. Give it to the task as a secret, or let a process inherit it.",
                 )
+
+
+def check_code(*texts: str, variables: Mapping[str, str]) -> None:
+    """Raise Refused if code that was made from a program's values contains a credential.
+
+    A pickle in such code comes with its strings, so they are seen too.
+    """
+    for variable, credential in credentials_in(variables).items():
+        forms = (credential, json.dumps(credential)[1:-1])
+        if len(credential) >= _MIN_CHECKED_LENGTH and any(f in t for f in forms for t in texts):
+            raise Refused(
+                "invalid",
+                f"an argument or a variable of a step holds the value of {variable}, and those "
+                f'are stored and shown. Read os.environ["{variable}"] inside the task, and on a '
+                "cluster give it as a secret.",
+            )

@@ -25,8 +25,8 @@ class Explained(Protocol):
     failures: int
 
 
-def explain(run: Run | Explained, source: str, out: Console) -> None:
-    """Print why a run did not succeed, or what holds it up."""
+def explain(run: Run | Explained, source: str, out: Console, resume: str = "") -> None:
+    """Print why a run did not succeed, or what holds it up. `resume` replaces the usual command."""
     if run.problems:
         out.print(*reports.problems(source, run.problems), sep="\n")
     cause_id = run.cause and run.cause.node_id
@@ -57,7 +57,8 @@ def explain(run: Run | Explained, source: str, out: Console) -> None:
     if more_waiting:
         out.print(plain(f"\n{count(more_waiting, 'more node')} waiting."))
     if run.state in ("failed", "cancelled"):
-        out.print(plain(f"\nTo resume, keeping what succeeded: refloat retry {run.run_id}"))
+        resume = resume or f"refloat retry {run.run_id}"
+        out.print(plain(f"\nTo resume, keeping what succeeded: {resume}"))
 
 
 def services_needed(run: Run) -> list[str]:

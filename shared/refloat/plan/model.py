@@ -195,6 +195,8 @@ class Step(Model):
     plans: bool = False
     """Whether the function is a dynamic pipeline, whose result is the source of its graph."""
     packages: list[str] = Field(default_factory=list)
+    without: list[str] = Field(default_factory=list)
+    """The patterns under `files` that exclude. The step does without those files."""
     strings: list[str] = Field(default_factory=list)
     outside: list[str] = Field(default_factory=list)
     has_all_files: bool = False

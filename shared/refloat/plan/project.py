@@ -1,13 +1,14 @@
 """A project: the user's folder of code and data, which travels with a run that has Python steps.
 
 A step is given every module that travels as source, but only those other files that its code or its
-arguments name. The same files count in its identity. So a file cannot make a result stale: if it
-does not count, the step cannot have read it. `FileIndex` decides which files some strings name, for
-the compiler, the scheduler and the executor alike.
+arguments name. The same files count in its identity. So a file that does not count cannot have been
+read, and refloat/steps/guard.py fails a step that looks for one. `FileIndex` decides which files
+some strings name, for the compiler, the scheduler and the executor alike.
 """
 
 import posixpath
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -20,6 +21,8 @@ from refloat.common.model import Json, Model
 TOP: Final = "project"
 """The one folder at the top of each of a project's parts in the content store."""
 LONGEST_WORD: Final = 300
+READS_VARIABLES: Final = "os.environ"
+"""Among what a step uses from outside, this says that an argument may name a variable."""
 _SEPARATORS: Final = re.compile(r"""[\s=,:;"'()<>|&`]+""")
 _WILDCARD: Final = re.compile(r"[*?\[{%$]")
 
@@ -46,7 +49,7 @@ class Project(Model):
     """In base64, the modules that steps can reach, and the files of requirements."""
     folders: list[str] = Field(default_factory=list)
     ignored: list[str] = Field(default_factory=list)
-    """Those `folders` whose files were left behind, because git ignores them."""
+    """What was left behind as hidden, or because git ignores it. A folder ends with a slash."""
     store: str = ""
     """The start of the URI of each part."""
 
@@ -81,6 +84,14 @@ class FileIndex:
                 for folder in folders:
                     self._by_folder[folder].add(name)
 
+    @cached_property
+    def _data_names(self) -> list[str]:
+        return sorted(name for name in self._by_name if not name.endswith(".py"))
+
+    def _starting_with(self, start: str) -> list[str]:
+        names = self._data_names
+        return names[bisect_left(names, start) : bisect_left(names, f"{start}\U0010ffff")]
+
     def named(self, texts: Iterable[str]) -> set[str]:
         """The files that `texts` name, and those that such files name in turn."""
         found: set[str] = set()
@@ -101,6 +112,8 @@ class FileIndex:
                 options.append(self._by_suffix.get(suffix))
             elif inside:
                 options.append(inside[0])
+            elif len(start := _WILDCARD.split(last)[0]) > 1 and start != last:
+                options += (self._by_name[name] for name in self._starting_with(start))
         found = set[str]().union(*filter(None, options))
         return found.intersection(*inside) or (found if last in self._by_name else set())
 

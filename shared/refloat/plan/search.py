@@ -88,10 +88,19 @@ class Collector(Model):
     """Whether metrics are reported while the attempt runs, which early stopping needs."""
     required: bool = False
     """Whether an attempt fails if it does not report the objective."""
+    only_reports: bool = False
+    """Whether only what `refloat.report` has printed counts."""
+
+    def for_step(self) -> "Collector":
+        """A training loop prints many numbers, and a Python step has a way to say which count."""
+        is_default = self.format == "text" and not (self.path or self.patterns)
+        return self.model_copy(update={"only_reports": is_default})
 
     def describe(self) -> str:
         """Say what is looked for and where, for the message about a missing metric."""
         name = self.names[0]
+        if self.only_reports:
+            return f"a call of refloat.report({name}=…)"
         place = self.path or "the log"
         looked_for = {"text": f"{name}=<number>", "json": f'lines such as {{"{name}": <number>}}'}
         what = " or ".join(self.patterns) or looked_for.get(self.format, f"the scalar {name}")

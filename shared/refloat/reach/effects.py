@@ -16,21 +16,25 @@ from refloat.reach.statements import Reference, Statement, Uses
 _HARMLESS: Final = re.compile(
     r"""(
         builtins\.(?!(setattr|delattr|exec|eval|input|next|globals|vars|locals|__import__)\b)
-        | (abc|collections|contextlib|copy|dataclasses|datetime|decimal|enum|fractions|functools
+        | (abc|collections|contextlib|copy|dataclasses|datetime|enum|fractions|functools
            |hashlib|itertools|json|math|pathlib|re|refloat|statistics|string|textwrap|time|tomllib
            |typing|typing_extensions|types|attrs?|pydantic)\.
         | os\.(path\.|getenv$|getcwd$|cpu_count$|environ\.get$) | logging\.getLogger$
         | yaml\.safe_load$ | pandas\.read_ | torch\.(device|tensor|no_grad|cuda\.is_available)$
         | numpy\.(array|arange|linspace|logspace|zeros|ones|eye|log|exp|sqrt|random\.default_rng)$
+        | click\.(command|group|option|argument)$ | (numba|jax)\.n?jit$ | hydra\.main$ | pytest\.
+        | torch\.(compile|inference_mode|jit\.script)$
         | [\w.]+\.[A-Z]\w*$  # Making an object of a library's class.
     )""",
     re.VERBOSE,
 )
+_LOGGING: Final = ("debug", "info", "warning", "error", "exception")
 _READING: Final = {
     "get", "keys", "values", "items", "copy", "format", "join", "split", "splitlines", "strip",
     "lower", "upper", "replace", "encode", "decode", "startswith", "endswith", "resolve",
     "absolute", "expanduser", "joinpath", "with_name", "with_suffix", "read", "read_text",
-    "read_bytes", "exists", "index", "count", "tolist", "options", "setter",
+    "read_bytes", "exists", "index", "count", "tolist", "options", "setter", "command", "callback",
+    *_LOGGING,
 }  # fmt: skip
 """The methods that change nothing, of the types that constants usually have."""
 _CLASS_HOOKS: Final = {"__init_subclass__", "metaclass", "__set_name__", "__class_getitem__"}
@@ -40,6 +44,7 @@ class Effects:
     def __init__(self, modules: Modules) -> None:
         self._modules = modules
         self._known: dict[tuple[Module, Statement], bool] = {}
+        self._touched: dict[tuple[Module, Statement], list[tuple[Module, Statement]]] = {}
         self._used: dict[Module, set[str]] = {}
 
     def has_effect(self, module: Module, statement: Statement) -> bool:
@@ -48,7 +53,7 @@ class Effects:
             self._known[module, statement] = self._decide(module, statement)
         return self._known[module, statement]
 
-    def filled(self, module: Module, statement: Statement) -> list[tuple[Module, Statement]]:
+    def _filled(self, module: Module, statement: Statement) -> list[tuple[Module, Statement]]:
         """The statements that make the container which this one fills, if it is a plain one."""
         if statement.fills is None:
             return []
@@ -62,24 +67,50 @@ class Effects:
         )
         return [(owner, each) for owner, each, _ in makers] if is_plain else []
 
+    def touched(self, module: Module, statement: Statement) -> list[tuple[Module, Statement]]:
+        """The statements that make the objects which this one may change, though it has no effect.
+
+        Those are the container that it fills, and any object that a library has made and that it
+        hands to a library, as in `Table("runs", METADATA)` or `@app.command()`.
+        """
+        if (module, statement) not in self._touched:
+            names = statement.at_import.names if statement.at_import.called else ()
+            self._touched[module, statement] = self._filled(module, statement) + [
+                (owner, each)
+                for name in names
+                for owner, each, _ in self._modules.resolve(module, name).statements
+                if each.is_mutable and self._is_a_librarys_object(owner, each)
+            ]
+        return self._touched[module, statement]
+
+    def _is_a_librarys_object(self, module: Module, statement: Statement) -> bool:
+        if not isinstance(value := getattr(statement.node, "value", None), ast.Call):
+            return False
+        made_by = Reference(tuple(ast.unparse(value.func).split(".")))
+        outside = self._modules.resolve(module, made_by).outside
+        return any(not each.startswith(("builtins.", "numpy.", "pandas.")) for each in outside)
+
     def _decide(self, module: Module, statement: Statement) -> bool:
         uses = statement.at_import
-        if statement.fills and not self.filled(module, statement):
+        if statement.fills and not self._filled(module, statement):
             return True
         if uses.writes or uses.methods - _READING or self._imports_for_effect(module, statement):
             return True
-        if isinstance(statement.node, ast.Expr) and not statement.fills:
-            return bool(uses.called - {Reference(("print",))})
+        is_bare = isinstance(statement.node, ast.Expr) and not statement.fills
+        for name in uses.called if is_bare else uses.discarded:
+            if name.parts != ("print",) and name.parts[-1] not in _LOGGING:
+                return True
         has_classes = any(isinstance(each, ast.ClassDef) for each in ast.walk(statement.node))
         if has_classes and self._reaches_class_hook(module, uses):
             return True
-        if not uses.called:
+        if all(self._makes_a_step(module, name) for name in uses.called):
             return False
         if not self._calls_harmlessly(module, uses):
             return True
         # A library may call what it is passed, and so run the project's own code.
         is_lazy = statement.is_definition and not statement.is_mutable
-        names = uses.called if is_lazy else (uses.names - self._bases(statement))
+        names = uses.names - self._bases(statement)
+        names = uses.called | statement.given_to_decorators if is_lazy else names
         if not statement.is_definition:
             names = names | statement.in_functions.names
             if statement.in_functions.writes or statement.in_functions.methods - _READING:
@@ -92,6 +123,14 @@ class Effects:
             for _, each, _ in self._modules.resolve(module, name).statements
         )
         return runs_own_code and not self._keeps_to_itself(module, names)
+
+    def _makes_a_step(self, module: Module, called: Reference) -> bool:
+        """`refloat.task(fit)` and `fit.options(…)` do not call `fit`."""
+        found = self._modules.resolve(module, called)
+        return bool({"refloat.task", "refloat.pipeline"} & set(found.outside)) or any(
+            rest == ("options",) and isinstance(each.node, ast.FunctionDef)
+            for _, each, rest in found.statements
+        )
 
     def _bases(self, statement: Statement) -> set[Reference]:
         bases = statement.node.bases if isinstance(statement.node, ast.ClassDef) else ()
@@ -126,6 +165,7 @@ class Effects:
                 both = (each.at_import, each.in_functions)
                 if (
                     each.is_mutable
+                    or any("cache" in name.parts[-1] for name in each.at_import.called)
                     or each.in_functions.imports
                     or any(uses.writes for uses in both)
                 ):

@@ -105,7 +105,12 @@ class Modules:
             return
         starts = self._start(module, reference)
         for start, parts in starts:
-            self._attribute(start, parts, found, seen)
+            # In `from .fit import fit`, the first is the module, whatever else has that name.
+            attributes, owner = len(reference.parts) - reference.modules, start
+            while len(parts) > attributes and (inner := self._inside(owner.folder, parts[0])):
+                owner, parts = inner, parts[1:]
+            if len(parts) <= attributes:
+                self._attribute(owner, parts, found, seen)
         # A folder without `__init__.py` loses against an installed package of its name.
         if not any(start.path in self.files or reference.level for start, _ in starts):
             found.outside.append(".".join(reference.parts))
@@ -124,7 +129,7 @@ class Modules:
     ) -> bool:
         """Add what the module's name `parts[0]` stands for. Returns whether the module binds it."""
         name, rest = parts[0], parts[1:]
-        if (module, parts) in seen or len(parts) > 50:  # Modules may import each other's names.
+        if (module, parts) in seen:  # Modules may import each other's names.
             return name in module.binders
         seen.add((module, parts))
         for statement in module.binders.get(name, ()):

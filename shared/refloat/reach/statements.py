@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Final, NamedTuple, TypeAlias
 
+from refloat.common.values import valid_unicode
+
 _Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 _Comprehension: TypeAlias = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _NAMED: Final = (
@@ -29,6 +31,7 @@ _IMMUTABLE_RESULTS: Final = {
     "resolve", "join", "dirname", "abspath", "getenv", "getLogger", "TypeVar", "timedelta", "min",
     "max",
 }  # fmt: skip
+_LISTING: Final = ("listdir", "scandir")
 _FILLING: Final = ("append", "extend", "insert", "add", "update", "setdefault")
 
 
@@ -38,9 +41,11 @@ class Reference(NamedTuple):
     parts: tuple[str, ...]
     level: int | None = None
     """None if it starts at a global name. Otherwise it is imported, with this many dots."""
+    modules: int = 0
+    """How many of the first parts are the path of a module, and so are not read as attributes."""
 
     def plus(self, parts: Iterable[str]) -> "Reference":
-        return Reference((*self.parts, *parts), self.level)
+        return Reference((*self.parts, *parts), self.level, self.modules)
 
 
 @dataclass
@@ -51,6 +56,8 @@ class Uses:
     called: set[Reference] = field(default_factory=set)
     passed: set[Reference] = field(default_factory=set)
     """The names that are used other than by calling them."""
+    discarded: set[Reference] = field(default_factory=set)
+    """The names that are called for what they do, as their result is not used."""
     methods: set[str] = field(default_factory=set)
     """The methods that are called on something other than a global name."""
     imports: list[Reference] = field(default_factory=list)
@@ -74,7 +81,11 @@ class Statement:
     """Whether it makes something that can be changed in place."""
     fills: Reference | None = None
     """The container, if the statement is like `table[key] = value` or `table.append(value)`."""
+    given_to_decorators: set[Reference] = field(default_factory=set)
     is_main_guard: bool = False
+    is_pipeline: bool = False
+    lists_here: bool = False
+    """Whether it lists the working folder in so many words."""
 
     @property
     def is_definition(self) -> bool:
@@ -91,21 +102,22 @@ def parse(source: bytes, keeps_options: bool) -> list[Statement]:
     try:
         with warnings.catch_warnings(action="ignore"):
             body = ast.parse(source).body
-        own = set() if keeps_options else _own_decorators(body)
+        own = {} if keeps_options else _own_decorators(body)
         return [_read(each, own, n == 0) for n, node in enumerate(body) for each in _split(node)]
     except (RecursionError, ValueError, MemoryError) as error:
         raise SyntaxError(str(error)) from None
 
 
-def _own_decorators(body: list[ast.stmt]) -> set[str]:
-    found = set()
+def _own_decorators(body: list[ast.stmt]) -> dict[str, str]:
+    """`task` or `pipeline`, by each name that the module has for those."""
+    found: dict[str, str] = {}
     for node in body:
         for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
             name = alias.asname or alias.name
             if isinstance(node, ast.Import) and alias.name == "refloat":
-                found |= {f"{name}.task", f"{name}.pipeline"}
+                found |= {f"{name}.{kind}": kind for kind in ("task", "pipeline")}
             elif getattr(node, "module", "") == "refloat" and alias.name in ("task", "pipeline"):
-                found.add(name)
+                found[name] = alias.name
     return found
 
 
@@ -125,15 +137,16 @@ def _is_main_test(test: ast.expr) -> bool:
     return ast.unparse(test) in ("__name__ == '__main__'", "'__main__' == __name__")
 
 
-def _read(node: ast.stmt, own_decorators: set[str], is_first: bool) -> Statement:
+def _read(node: ast.stmt, own_decorators: dict[str, str], is_first: bool) -> Statement:
     statement = Statement(node)
     statement.is_main_guard = isinstance(node, ast.If) and _is_main_test(node.test)
     if isinstance(node, _Function):
-        node.decorator_list = [
-            each
+        kinds = [
+            own_decorators.get(ast.unparse(each.func if isinstance(each, ast.Call) else each))
             for each in node.decorator_list
-            if ast.unparse(each.func if isinstance(each, ast.Call) else each) not in own_decorators
         ]
+        statement.is_pipeline = "pipeline" in kinds
+        node.decorator_list = [d for d, k in zip(node.decorator_list, kinds, strict=True) if not k]
     statement.digest_with_docs = _digest(node)
     for each in ast.walk(node):
         # A decorator or a base class may read the docstring, as a schema's or a tool's does.
@@ -177,11 +190,13 @@ def _imported(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Referenc
     for alias in node.names:
         parts = tuple(alias.name.split("."))
         if isinstance(node, ast.ImportFrom):
-            module = Reference(tuple(filter(None, (node.module or "").split("."))), node.level)
+            path = tuple(filter(None, (node.module or "").split(".")))
+            module = Reference(path, node.level, len(path))
             target = module if alias.name == "*" else module.plus(parts)
             yield alias.asname or alias.name, target, target
         else:
-            target = Reference(parts if alias.asname else parts[:1], 0)
+            path = parts if alias.asname else parts[:1]
+            target = Reference(path, 0, len(path))
             yield alias.asname or parts[0], target, Reference(parts, 0)
 
 
@@ -220,7 +235,7 @@ class _Reader(ast.NodeVisitor):
     def __init__(self, statement: Statement) -> None:
         self._statement, self._uses = statement, statement.at_import
         self._scopes: list[dict[str, list[Reference]]] = []
-        self._class_names: dict[str, list[Reference]] = {}
+        self._in_class = False
         bound = _bound_in([statement.node])
         statement.binds = set(bound)
         statement.aliases = {name: targets for name, targets in bound.items() if targets}
@@ -284,20 +299,26 @@ class _Reader(ast.NodeVisitor):
         self._note_mutable(name not in _IMMUTABLE_RESULTS)
         self._use(node.func, is_called=True)
         self.visit_all([*node.args, *node.keywords])
-        if name in ("listdir", "scandir") and not node.args:
-            self._statement.strings.add(".")
+        first = ast.unparse(node.args[0]) if node.args and name in _LISTING else "'.'"
+        self._statement.lists_here |= name in _LISTING and first in ("'.'", "'./'")
+        self._statement.attributes.update(k.arg for k in node.keywords if k.arg == "allow_pickle")
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        if isinstance(node.value, ast.Call) and (chain := _chain(node.value.func)):
+            self._uses.discarded.update(self._references(chain))
+        self.generic_visit(node)
 
     def visit_Import(self, node: ast.Import | ast.ImportFrom) -> None:
         for _, target, loaded in _imported(node):
             self._uses.imports.append(loaded)
-            if self._class_names and not self._scopes:  # It becomes an attribute of the class.
+            if self._in_class and not self._scopes:  # It becomes an attribute of the class.
                 self._uses.names.add(target)
 
     visit_ImportFrom = visit_Import  # noqa: N815
 
     def visit_Constant(self, node: ast.Constant) -> None:
         if isinstance(node.value, str):
-            self._statement.strings.add(node.value)
+            self._statement.strings.add(valid_unicode(node.value))
             # A query of pandas and a formula of statsmodels name variables inside their text.
             pattern = r"[A-Za-z_][\w.]*" if " ~ " in node.value else r"(?<!\w)@([A-Za-z_][\w.]*)"
             for name in re.findall(pattern, node.value):
@@ -312,7 +333,7 @@ class _Reader(ast.NodeVisitor):
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
         self._annotations([node.annotation])
-        if self._class_names and isinstance(node.target, ast.Name):
+        if self._in_class and isinstance(node.target, ast.Name):
             self._statement.attributes.add(f"={node.target.id}")
         self.visit_all([node.target, node.value])
 
@@ -335,9 +356,9 @@ class _Reader(ast.NodeVisitor):
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         # A class's own names hide no global one here, which can only reach more.
         self._decorators(node)
-        outer, self._class_names = self._class_names, {node.name: []}
+        outer, self._in_class = self._in_class, True
         self.visit_all([*node.bases, *node.keywords, *node.body])
-        self._class_names = outer
+        self._in_class = outer
         for each in node.body:
             self._statement.attributes.update([each.name] if isinstance(each, _Function) else [])
         self._statement.attributes.update(str(each.arg) for each in node.keywords)
@@ -361,7 +382,13 @@ class _Reader(ast.NodeVisitor):
         self.visit_all(getattr(node, "type_params", ()))
         for each in getattr(node, "decorator_list", ()):
             self._use(each.func if isinstance(each, ast.Call) else each, is_called=True)
-            self.visit_all([*each.args, *each.keywords] if isinstance(each, ast.Call) else [])
+            given: list[ast.AST] = (
+                [*each.args, *each.keywords] if isinstance(each, ast.Call) else []
+            )
+            self.visit_all(given)
+            for part in (part for argument in given for part in ast.walk(argument)):
+                if isinstance(part, ast.expr) and (chain := _chain(part)):
+                    self._statement.given_to_decorators.update(self._references(chain))
 
     def _annotations(self, nodes: Iterable[ast.expr | None]) -> None:
         for node in filter(None, nodes):

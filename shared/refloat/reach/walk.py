@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Final
 
 from refloat.plan.identity import digest
-from refloat.plan.project import LONGEST_WORD, FileIndex, Project, words_in
+from refloat.plan.project import LONGEST_WORD, READS_VARIABLES, FileIndex, Project, words_in
 from refloat.reach.effects import Effects
 from refloat.reach.modules import Found, Module, Modules
 from refloat.reach.statements import Reference, Statement
@@ -22,18 +22,21 @@ from refloat.reach.statements import Reference, Statement
 ORDER: Final = "the order of top-level statements"
 _LOADS_BY_NAME: Final = re.compile(
     r"builtins\.(eval|exec|__import__|__builtins__)\b|sys\.(modules|_getframe)\b"
-    r"|importlib(?!\.(resources|metadata))\b|(runpy|pkgutil|pydoc|imp|zipimport|__main__|timeit)\b"
-    r"|inspect\.(stack|currentframe|getmodule)$|.*\.(instantiate|import_string|import_module)$"
+    r"|importlib(?!\.(resources|metadata))\b|(runpy|pkgutil|pydoc|imp|zipimport|__main__)\b"
+    r"|timeit(?!\.default_timer)\b|inspect\.(stack|currentframe|getmodule)$|.*\.(instantiate|import_string|import_module)$"
 )
 _INTROSPECTING: Final = {"__subclasses__", "__globals__", "f_globals"}
+_REGISTRIES: Final = ("metadata", "registry")
 _UNPICKLES: Final = re.compile(
-    r"(pickle|cloudpickle|dill|joblib|torch|shelve|skops|numpy|mlflow|keras|tensorflow)\b.*"
+    r"(pickle|cloudpickle|dill|joblib|torch|shelve|skops|mlflow|keras|tensorflow)\b.*"
     r"\.(loads?|Unpickler|load_model)$|shelve\.|.*\.read_pickle$|yaml\.(unsafe_|full_)?load$"
 )
 _LAUNCHES: Final = re.compile(r"subprocess\b|os\.(system|popen|exec|spawn)|.*\.create_subprocess_")
-_READS_DOCS: Final = re.compile(r"inspect\.get(doc|source)|builtins\.help$")
+_READS_DOCS: Final = re.compile(r"inspect\.getdoc|builtins\.help$")
+_READS_SOURCE: Final = re.compile(r"inspect\.getsource")
 _LISTING: Final = {"listdir", "scandir", "walk", "iterdir", "glob", "rglob", "iglob", "copytree"}
 _HERE: Final = re.compile(r"builtins\.__file__|os\.(getcwd|curdir)|.*\.cwd$|importlib\.resources")
+_CALL: Final = re.compile(r"([\w.]+):(\w+|\*)[\w.]*")
 _VARIABLE: Final = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -104,13 +107,15 @@ class _Walk:
         self._loaded: set[Module] = set()
         self._whole: set[tuple[Module, bool]] = set()
         self._with_effects: set[Statement] = set()
+        self._asked_bases: set[Statement] = set()
         self._outside: set[str] = set()
         self._libraries: set[str] = set()
         self._strings: set[str] = set()
         self._attributes: set[str] = set()
 
     def start(self, module: str, name: str) -> None:
-        anywhere, reference = Module(""), Reference((*module.split("."), name), 0)
+        anywhere, path = Module(""), module.split(".")
+        reference = Reference((*path, name), 0, len(path))
         self._import(anywhere, reference)
         self._add(self._modules.resolve(anywhere, reference))
 
@@ -120,10 +125,23 @@ class _Walk:
             while self._pending:
                 self._visit(*self._pending.pop())
             for module, statement in list(self._executed):
-                if any(each in self._reached for each in self._effects.filled(module, statement)):
+                touched = self._effects.touched(module, statement)
+                if any(each in self._reached for each in touched) or self._extends(
+                    module, statement
+                ):
                     self._with_effects.add(statement)
                     self._reach(module, statement)
             self._widen()
+
+    def _extends(self, module: Module, statement: Statement) -> bool:
+        """Whether it is a subclass that its base knows of, as in SQLAlchemy's `Base.metadata`."""
+        if not (self._asked_bases and isinstance(statement.node, ast.ClassDef)):
+            return False
+        for base in statement.node.bases:
+            found = self._modules.resolve(module, Reference(tuple(ast.unparse(base).split("."))))
+            if any(each in self._asked_bases for _, each, _ in found.statements):
+                self._asked_bases.add(statement)
+        return statement in self._asked_bases and (module, statement) not in self._reached
 
     def _reach(self, module: Module, statement: Statement) -> None:
         if (module, statement) not in self._reached:
@@ -132,7 +150,9 @@ class _Walk:
 
     def _add(self, found: Found) -> None:
         self._outside.update(found.outside)
-        for module, statement, _ in found.statements:
+        for module, statement, rest in found.statements:
+            if rest and rest[0] in _REGISTRIES:
+                self._asked_bases.add(statement)
             self._load(module)
             self._reach(module, statement)
         for module in found.whole:
@@ -219,12 +239,17 @@ class _Walk:
             self._take_whole(modules.at(name))
         for name in sorted(name for name in files if name.endswith(".py")):
             self._take_script(name)
+        for module_name, name in (
+            m.groups() for m in map(_CALL.fullmatch, sorted(self._strings)) if m
+        ):
+            if (module := modules.named(module_name)) and name == "*":
+                self._take_whole(module)
+            elif module:
+                self.start(module_name, name)
         for word in sorted(words):
             # A framework loads `package.module.Class`, and `python -m` runs a module.
             parts = word.split(".")
-            is_name = (
-                "." in word or launches or any(s.startswith(f"{word}:") for s in self._strings)
-            )
+            is_name = "." in word or launches
             for length in range(len(parts), 0, -1) if is_name and word[0] != "." else ():
                 if module := modules.named(".".join(parts[:length])):
                     if launches:
@@ -236,7 +261,7 @@ class _Walk:
                     elif parts[length] in module.binders:
                         self.start(".".join(parts[:length]), parts[length])
                     break
-        if self._uses(_UNPICKLES):
+        if self._uses(_UNPICKLES) or "allow_pickle" in self._attributes:
             self._take_picklable()
 
     def _take_script(self, name: str) -> None:
@@ -266,7 +291,10 @@ class _Walk:
                 for reference in statement.at_import.passed | statement.in_functions.passed:
                     found = self._modules.resolve(module, reference).statements
                     if not statement.is_main_guard:
-                        self._add(Found([each for each in found if each[1].is_definition]))
+                        functions = [
+                            e for e in found if e[1].is_definition and not e[1].is_pipeline
+                        ]
+                        self._add(Found(functions))
 
     def result(self) -> Reach:
         reads_docs = "__doc__" in self._attributes or self._uses(_READS_DOCS)
@@ -283,9 +311,14 @@ class _Walk:
         files = {name for name in self._index.named(strings) if not name.endswith(".py")}
         lists_here = self._uses(_HERE) or self._strings & {".", "./", "*", "**/*"}
         names = self._attributes | {each.rpartition(".")[2] for each in self._outside}
-        has_all_files = any(module.is_opaque for module in self._loaded) or bool(
-            names & _LISTING and lists_here and not any("/" in name for name in files)
+        has_all_files = (
+            any(module.is_opaque for module in self._loaded)
+            or any(statement.lists_here for _, statement in self._reached)
+            or bool(names & _LISTING and lists_here and not any("/" in name for name in files))
         )
+        if self._uses(_READS_SOURCE):
+            paths = {module.path for module in self._loaded} & self._index.files.keys()
+            listing |= {path: self._index.files[path].digest for path in sorted(paths)}
         for name in self._index.files if has_all_files else files:
             if (
                 not name.endswith(".py")
@@ -326,7 +359,7 @@ class _Walk:
         found |= {"import subprocess"} if self._uses(_LAUNCHES) else set()
         if self._uses(re.compile(r"os\.(environ|getenv|path\.expandvars)")):
             names = filter(_VARIABLE.fullmatch, self._strings)
-            found |= {f'getenv("{name}")' for name in names if name.isupper()}
+            found |= {f'getenv("{name}")' for name in names if name.isupper()} | {READS_VARIABLES}
         if self._uses(re.compile(r".*\.BaseSettings$")):
             fields = (each[1:] for each in self._attributes if each.startswith("="))
             found |= {f'getenv("{name.upper()}")' for name in fields}

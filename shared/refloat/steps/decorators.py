@@ -44,6 +44,8 @@ class Definition:
         self.module = module
         """The module in which it was decorated."""
         self.name: str = getattr(function, "__name__", "task")
+        self.decides = False
+        """Whether its decorator has an option that changes what a plain call returns."""
         self.options: dict[str, Any] = {}
         self.places: dict[str, tuple[str, int]] = {}
 
@@ -51,6 +53,7 @@ class Definition:
         known = (*SETTINGS, *OF_NODE, *((*OF_RUN, "dynamic") if self.is_pipeline else ()))
         other = Definition(self.function, self.is_pipeline, self.module)
         other.options, other.places = dict(self.options), dict(self.places)
+        other.decides = self.decides
         for name, value in options.items():
             if name not in known:
                 fix = _ELSEWHERE.get(name) or suggest(name, known, "options")
@@ -75,6 +78,10 @@ def _as_function(definition: Definition) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if tracing := graph.get():
             return tracing.add_call(definition, args, kwargs)
+        if definition.decides and "refloat.steps.runner" in sys.modules:
+            # The options in a decorator are no part of a step's code, so an edit would be missed.
+            message = f"a step calls {definition.name}, whose decorator has `when` or `search`"
+            raise Mistake(message, "Give that option with `.options`, where it is called.")
         if definition.options.get("when", True) is False:
             return None
         if "search" in definition.options:
@@ -91,6 +98,8 @@ def _as_function(definition: Definition) -> Callable[..., Any]:
             raise Mistake(f"{definition.name}.map needs a list", "Give it without a keyword.")
         if tracing := graph.get():
             return tracing.add_map(definition, lists, shared)
+        if definition.options.get("when", True) is False:
+            return []
         return [call(*items, **shared) for items in zip(*lists, strict=True)]
 
     def options(**given: Any) -> Any:
@@ -108,6 +117,7 @@ def _decorator(is_pipeline: bool) -> Any:
             if not callable(function):
                 raise Mistake(f"{function!r} is not a function", "Give options by name.", place)
             plain = Definition(function, is_pipeline, module)
+            plain.decides = "when" in options or "search" in options
             return _as_function(plain.with_options(options, place))
 
         return decorate if function is None else decorate(function)

@@ -12,10 +12,12 @@ import json
 import os
 import sys
 import tokenize
+from traceback import walk_stack
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from refloat.steps import notebooks, scripts
+from refloat.steps.changes import Change, body_of, changes_in
 from refloat.steps.decorators import Definition, definition_of
 from refloat.steps.errors import Mistake, is_users, suggest, summary, users_frames
 from refloat.steps.notebooks import NOTEBOOK
@@ -74,44 +76,55 @@ def describe(
     """Trace a pipeline. `caller` is the frame that submits it, and the answer is plain JSON.
 
     `modules` has the text of each module that steps import in place of a file, by the file's path.
+    `changed` has the files and variables of other modules that this process has changed.
     """
     trace = Trace(folder, scratch, main := main_name())
     source = write_source(definition, given, trace, keeps_text=keeps_text)
     modules, is_as_saved = {}, main != NOTEBOOK or not trace.of_main
+    frames = [each for each, _ in walk_stack(caller)] if caller else []
+    frames = [each for each in frames if is_users(each.f_code.co_filename)]
+    changes = [change for frame in frames for change in _changes_so_far(frame)]
+    if main == NOTEBOOK:
+        changes += notebooks.changes_by_cells(vars(sys.modules["__main__"]))
     if main == NOTEBOOK and trace.of_main:
         found = notebooks.Definitions(vars(sys.modules["__main__"]), set())
         for name in sorted(trace.of_main):
             found.add(name)
+        found.add_class_changes(each for each in changes if each.module == "__main__")
         header = "from __future__ import annotations"
         modules[os.path.join(folder, f"{NOTEBOOK}.py")] = "\n\n".join([header, *found.statements])
-    while caller:  # Each module that is still being executed would start the run again in a step.
-        file, variables = caller.f_code.co_filename, caller.f_globals
+    for frame in frames:  # Each module that is still being executed would start the run again.
+        file, variables = frame.f_code.co_filename, frame.f_globals
         is_main = variables.get("__name__") == "__main__"
-        is_module = caller.f_code.co_name == "<module>" and "__file__" in variables
-        if (
-            is_module
-            and is_users(file)
-            and os.path.isfile(file)
-            and not (is_main and main == NOTEBOOK)
-        ):
+        is_module = frame.f_code.co_name == "<module>" and "__file__" in variables
+        if is_module and os.path.isfile(file) and not (is_main and main == NOTEBOOK):
             needed = {name for name, each in variables.items() if definition_of(each)}
             needed = trace.of_main if is_main else needed
             with tokenize.open(file) as stream:
-                kept, added = scripts.importable(stream.read(), caller.f_lineno, variables, needed)
-            modules[os.path.abspath(file)] = f"{kept}\n{added}"
-            is_as_saved &= not added
-        caller = caller.f_back
+                script = scripts.importable(
+                    stream.read(), frame.f_lineno, variables, needed, changes
+                )
+            modules[os.path.abspath(file)], changes = script.text, script.changes
+            is_as_saved &= script.is_as_saved
+    lost = [each for each in changes if each.module != "__main__"]
     return {
         "name": definition.name,
         "source": source,
         "given": trace.given,
         "names": sorted(trace.names),
         "modules": modules,
-        "is_as_saved": is_as_saved,
+        "changed": sorted({(sys.modules[each.module].__file__, each.name) for each in lost}),
+        "is_as_saved": is_as_saved and not lost,
         "main": main,
         "path": [os.path.abspath(each) for each in sys.path],
         "version": "{}.{}".format(*sys.version_info),
     }
+
+
+def _changes_so_far(frame: FrameType) -> list[Change]:
+    """What a function that is starting the run has changed before this line."""
+    found = changes_in(body_of(frame.f_code), frame.f_globals | dict(frame.f_locals))
+    return [each for each in found if each.line < frame.f_lineno and frame.f_code.co_name[0] != "<"]
 
 
 def problem_of(error: BaseException) -> dict[str, Any]:

@@ -10,16 +10,19 @@ import ast
 import inspect
 import json
 import re
-import textwrap
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any, NoReturn
 
+from refloat.steps.changes import body_of
 from refloat.steps.decorators import definition_of
-from refloat.steps.errors import Mistake
+from refloat.steps.errors import Mistake, is_users
 
 _DYNAMIC = "or use @refloat.pipeline(dynamic=True), whose function gets real values"
 _IN_A_TASK = f"Do that inside a task, {_DYNAMIC}."
 _CONDITION = f"Give a task .options(when=…), {_DYNAMIC}."
+NOT_THERE = ", which is not there yet>"
+"""The end of a future's `repr`, which debuggers need, and which so cannot be refused."""
 
 
 class Future:
@@ -37,7 +40,7 @@ class Future:
         """The number of items, if the value is annotated as a tuple."""
 
     def __repr__(self) -> str:
-        return f"<{self._label}, which is not there yet>"
+        return f"<{self._label}{NOT_THERE}"
 
     def _select(self, function: str, key: str | int, label: str) -> Future:
         expression = f"{self._expression}.{function}({json.dumps(key, ensure_ascii=False)})"
@@ -65,7 +68,10 @@ class Future:
     def __bool__(self) -> NoReturn:
         refuse(self, "`if`", _CONDITION)
 
-    __hash__ = object.__hash__
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_"):
+            refuse(self, "an assignment", _IN_A_TASK)
+        object.__setattr__(self, name, value)
 
 
 def refuse(future: Future, use: str, fix: str, place: tuple[str, int] | None = None) -> NoReturn:
@@ -84,7 +90,8 @@ for _use, _methods in {
     "text": "str format",
     "len()": "len",
     "a call": "call",
-    "an assignment": "setitem delitem",
+    "an assignment": "setitem delitem delattr",
+    "a set or a dict's key": "hash",
     "an object other than a list or a dict": "reduce_ex",
 }.items():
     for _method in _methods.split():
@@ -105,13 +112,9 @@ def tuple_length(function: Callable[..., Any]) -> int:
     return len(getattr(annotation, "_fields", ()))
 
 
-def check_type_tests(function: Callable[..., Any], arguments: dict[str, Any]) -> None:
+def check_type_tests(function: Any, arguments: dict[str, Any], depth: int = 0) -> None:
     """Refuse `is` and `isinstance` on a future. Python lets no object intercept those two."""
-    try:
-        lines, first = inspect.getsourcelines(function)
-        nodes = list(ast.walk(ast.parse(textwrap.dedent("".join(lines)))))
-    except (OSError, SyntaxError, TypeError):
-        return
+    nodes = [node for statement in body_of(function) for node in ast.walk(statement)]
     inner = inspect.unwrap(function)
     futures = {name: each for name, each in arguments.items() if type(each) is Future}
     stored = [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
@@ -127,8 +130,22 @@ def check_type_tests(function: Callable[..., Any], arguments: dict[str, Any]) ->
                 use = "`is`"
             case ast.Call(func=ast.Name(id="isinstance"), args=[ast.Name(id=name), _]):
                 use = "isinstance()"
+            case ast.Call(func=ast.Name(id=called)) if depth < 4:
+                _check_helper(inner.__globals__.get(called), node, futures, depth)
+                continue
             case _:
                 continue
         if name in futures:
-            place = inner.__code__.co_filename, first + node.lineno - 1
+            place = inner.__code__.co_filename, node.lineno
             refuse(futures[name], use, _IN_A_TASK, place)
+
+
+def _check_helper(helper: Any, call: ast.Call, futures: dict[str, Future], depth: int) -> None:
+    if type(helper) is FunctionType and is_users(helper.__code__.co_filename):
+        names = helper.__code__.co_varnames[: helper.__code__.co_argcount]
+        given = dict(zip(names, call.args, strict=False)) | {
+            k.arg: k.value for k in call.keywords if k.arg
+        }
+        passed = {name: futures.get(getattr(each, "id", "")) for name, each in given.items()}
+        if any(each is not None for each in passed.values()):
+            check_type_tests(helper, passed, depth + 1)

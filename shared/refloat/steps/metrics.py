@@ -1,4 +1,4 @@
-"""`refloat.report`, which prints metrics in the form that a search looks for by default."""
+"""`refloat.report`, which prints metrics in a form that a search tells from other output."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+MARK = "reported metrics:"
 reported: ContextVar[dict[str, float] | None] = ContextVar("reported", default=None)
 """Collects the metrics of a trial of a search that runs outside Refloat."""
 
@@ -25,7 +26,6 @@ def report(**metrics: Any) -> None:
             raise TypeError(f"the metric {name} is a {type_name(value)}, not a number") from None
     if (collected := reported.get()) is not None:
         collected.update(numbers)
-    # The leading space parts the first name from a progress bar that has not ended its line.
-    line = "".join(f" {name}={number!r}" for name, number in numbers.items())
+    line = MARK + "".join(f" {name}={number!r}" for name, number in numbers.items())
     stream = sys.stdout if collected is not None else sys.__stdout__ or sys.stdout
     print(line, file=stream, flush=True)

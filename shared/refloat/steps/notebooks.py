@@ -13,18 +13,24 @@ import copy
 import inspect
 import io
 import linecache
+import re
 import symtable
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
 from refloat.steps import pickles
+from refloat.steps.changes import ANY, Change, changes_in
 from refloat.steps.decorators import definition_of
 from refloat.steps.errors import Mistake
 from refloat.steps.plain import is_path, is_plain
 
 NOTEBOOK = "__notebook__"
 """The name of the module that is made from a notebook."""
+_TIMED = re.compile(r"get_ipython\(\)\.run_cell_magic\('time', '[^']*', (.*)\)")
+_COMPREHENSIONS = ("listcomp", "setcomp", "dictcomp", "genexpr")
 _VARIABLE_BYTES = 4 * 1024 * 1024
 
 
@@ -48,7 +54,24 @@ class Definitions:
         else:
             self.statements.append(f"{name} = {self._expression(value, name)}")
 
+    def add_class_changes(self, changes: Iterable[Change]) -> None:
+        """Assign again what was assigned to a class after it was defined."""
+        for name, attribute in sorted({(each.name, each.attribute) for each in changes}):
+            value = self._variables.get(name)
+            if name in self._seen and isinstance(value, type) and value.__module__ == "__main__":
+                data = (
+                    n
+                    for n, each in vars(value).items()
+                    if n[0] != "_" and not hasattr(each, "__get__")
+                )
+                for each in list(data) if attribute == ANY else vars(value).keys() & {attribute}:
+                    expression = self._expression(vars(value)[each], f"{name}.{each}")
+                    self.statements.append(f"setattr({name}, {each!r}, {expression})")
+
     def _add_definition(self, name: str, value: Any, tree: ast.stmt) -> None:
+        if len(getattr(value, "registry", ()) if type(value) is FunctionType else ()) > 1:
+            fix = "Define it in a module, with all that it registers."
+            raise Mistake(f"a step needs {name}, which cells have registered functions with", fix)
         self._freeze(tree, value)
         text = ast.unparse(tree)
         # What is evaluated with the definition must stand before it, and the rest may follow.
@@ -76,10 +99,9 @@ class Definitions:
             members = (getattr(each, "__func__", each) for each in vars(inner).values())
             codes = [each.__code__ for each in members if isinstance(each, FunctionType)]
             cells = [_text(code.co_filename) for code in codes]
-            cells += [
-                *reversed(self._variables.get("_ih", ())),
-                _text(self._variables.get("__file__")),
-            ]
+            cells += [*reversed(cells_of(self._variables)), _text(self._variables.get("__file__"))]
+        elif inner.__code__.co_filename == "<timed exec>":
+            cells = cells_of(self._variables)[::-1]
         else:
             cells = [_text(inner.__code__.co_filename)]
         for node in (node for cell in cells for node in _statements(cell)):
@@ -90,6 +112,10 @@ class Definitions:
         if definition and definition.function is self._variables.get(inner.__name__):
             return None
         fix = "Define it with `def` or `class` at the top of a cell or a module."
+        if inner.__name__ not in (name, "<lambda>"):
+            fix = (
+                f"It was defined as {inner.__name__}, which is now something else. Define it anew."
+            )
         raise Mistake(f"a step needs {name}, whose source cannot be found", fix)
 
     def _freeze(self, tree: ast.stmt, value: Any) -> None:
@@ -181,11 +207,23 @@ def global_names(source: str) -> tuple[list[str], list[str]]:
             ):
                 names.append(symbol.get_name())
         for child in table.get_children():
-            is_def = child.get_type() == "function" and not child.get_name().endswith(
-                ("comp", "genexpr")
-            )
+            is_def = child.get_type() == "function" and child.get_name() not in _COMPREHENSIONS
             pending.append((child, later if is_def else names))
     return sorted(set(at_once)), sorted(set(later))
+
+
+def cells_of(variables: dict[str, Any]) -> list[str]:
+    """The cells that have run, as Python. IPython keeps one under `%%time` as a call's argument."""
+    timed = (_TIMED.fullmatch(cell.strip()) or cell for cell in variables.get("_ih", ()))
+    return [each if isinstance(each, str) else ast.literal_eval(each[1]) for each in timed]
+
+
+def changes_by_cells(variables: dict[str, Any]) -> list[Change]:
+    trees = []
+    for cell in cells_of(variables):
+        with suppress(SyntaxError):
+            trees.append(ast.parse(cell))
+    return changes_in(trees, variables)
 
 
 def _text(file: str | None) -> str:

@@ -22,6 +22,7 @@ def install_and_restart(step: dict[str, Any], file: str) -> None:
         stream.write("\n".join(step["install"]))
     settings = {"PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_ROOT_USER_ACTION": "ignore"}
     options = ["--disable-pip-version-check", "--no-warn-script-location", "--no-input"]
+    options += ["--quiet"] if step["debugger"] else []
     argv = [sys.executable, "-m", "pip", "install", *options, "-r", requirements]
     with tempfile.TemporaryFile("w+", errors="replace", dir=os.path.dirname(file)) as errors:
         code = subprocess.call(argv, stderr=errors, env=settings | dict(os.environ))

@@ -13,6 +13,7 @@ import sys
 from refloat.steps import values
 from refloat.steps.decorators import definition_of
 from refloat.steps.errors import Fatal
+from refloat.steps.guard import Guard
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,25 +60,10 @@ def _enter(step: dict[str, Any], project: str, library: str) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join([*roots, *inherited, library])
     os.chdir(os.path.join(project, step["folder"]))
     sys.argv = [step["call"]]
-    if step["ignored"]:
-        _guard({os.path.join(project, name): name for name in step["ignored"]})
-
-
-def _guard(ignored: dict[str, str]) -> None:
-    """Fail if the step lists a folder whose files were left behind, and would find it empty."""
-
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("os.listdir", "os.scandir") and isinstance(arguments[0], str | os.PathLike):
-            name = ignored.pop(folder := os.path.abspath(arguments[0]), None)
-            if name and not os.listdir(folder):
-                ignored[folder] = name
-                fix = "Pass it to the step as a Path, or list it under `files`."
-                raise Fatal(f"git ignores {name}, so its files are not in the project. {fix}")
-
-    sys.addaudithook(hook)
 
 
 def _run(step: dict[str, Any], project: str) -> None:
+    guard = Guard(project, step["roots"], step["named_folders"])
     function, outputs = find(step["call"]), os.environ["REFLOAT_OUTPUTS"]
     folder, modules = os.path.join(outputs, ".values"), {"__main__": step["main"]}
     arguments = values.decode(step["arguments"], modules, lambda artifact: artifact["uri"])
@@ -86,6 +72,7 @@ def _run(step: dict[str, Any], project: str) -> None:
         from refloat.steps.sources import plan
 
         result = plan(function, args, kwargs, project, folder)
+        guard.finish()
     else:
         if step.get("debugger") == "at-start":
             import pdb
@@ -97,6 +84,7 @@ def _run(step: dict[str, Any], project: str) -> None:
             import asyncio
 
             value = asyncio.run(value)
+        guard.finish()
         result = _encode(value, step["call"].rpartition(":")[2], folder, step["code"])
     with open(os.path.join(outputs, "result"), "w", encoding="utf-8") as stream:
         stream.write(json.dumps(result))

@@ -10,25 +10,36 @@ from __future__ import annotations
 
 import ast
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
+from refloat.steps.changes import Change, changes_in
+from refloat.steps.decorators import definition_of
 from refloat.steps.notebooks import Definitions, global_names
 
 _DRIVING = re.compile(r"\.parse(_known)?_args\(|\bsys\.argv\b|(?<![\w.])input\(")
 
 
-def importable(
-    source: str, line: int, variables: dict[str, Any], needed: set[str]
-) -> tuple[str, str]:
-    """What is kept of the script, and the definitions to add to that.
+class Importable(NamedTuple):
+    text: str
+    changes: list[Change]
+    """What the statements that are left out have changed in other modules."""
+    is_as_saved: bool
+    """Whether importing the file gives the same steps and pipelines."""
 
-    `line` is where the script is now, and `needed` are the names that its steps start from.
+
+def importable(
+    source: str, line: int, variables: dict[str, Any], needed: set[str], earlier: list[Change]
+) -> Importable:
+    """`line` is where the script is now, and `needed` are the names that its steps start from.
+
+    `earlier` is what the functions that it is in have changed.
     """
     lines, drivers = re.split(r"\r\n|\r|\n", source), _driver_names(variables)
     left_out: set[str] = set()
     """The names that the statements which are left out may have set or changed."""
     kept: dict[str, set[str]] = {}
     """For each name that a kept statement sets, the names that those statements use."""
+    changes = list(earlier)
     for node in ast.parse(source).body:
         text = ast.unparse(node)
         at_once, later = global_names(text)
@@ -45,23 +56,32 @@ def importable(
             first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
             lines[first - 1 : node.end_lineno] = [""] * ((node.end_lineno or first) - first + 1)
             if first <= line:
-                changed = _changed(node, variables)
-                for name in _closure(set(at_once), kept):
-                    changed |= {each[1:] for each in kept.get(name, ()) if each[0] == "="}
-                left_out |= stored | changed
+                changes += changes_in([node], variables)
+                reached = (each for name in executed for each in kept.get(name, ()))
+                left_out |= stored | {each[1:] for each in reached if each[0] == "="}
+                left_out |= _changed_data(changes, variables)
             continue
         uses = {*at_once, *later, *(["<drives>"] if drives else [])}
-        if is_definition:
-            assigned = (
-                n for each in ast.walk(node) if isinstance(each, ast.Global) for n in each.names
-            )
-            uses |= {f"={name}" for name in (*assigned, *_changed(node, variables) & set(later))}
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            changed = _changed_data(changes_in(node.body, variables), variables)
+            uses |= {f"={name}" for name in changed}
         for name in stored:
             kept.setdefault(name, set()).update(uses)
+    own = [each for each in changes if each.module == variables["__name__"]]
     definitions = Definitions(variables, kept.keys() - left_out)
-    for name in sorted(_closure(needed, kept) & left_out):
+    for name in sorted((reached_names := _closure(needed, kept)) & left_out):
         definitions.add(name)
-    return "\n".join(lines), "\n".join(definitions.statements)
+    definitions.add_class_changes([each for each in own if each.name in reached_names])
+    drawing = _closure({name for name, each in variables.items() if definition_of(each)}, kept)
+    others = [each for each in changes if each not in own]
+    is_changed = others or drawing & (left_out | {each.name for each in own})
+    return Importable("\n".join([*lines, *definitions.statements]), others, not is_changed)
+
+
+def _changed_data(changes: list[Change], variables: dict[str, Any]) -> set[str]:
+    """The script's own variables among the changes. A class is kept, and changed again."""
+    names = (each.name for each in changes if each.module == variables["__name__"])
+    return {name for name in names if not isinstance(variables.get(name), type)}
 
 
 def _driver_names(variables: dict[str, Any]) -> list[str]:
@@ -100,20 +120,3 @@ def _stored(node: ast.AST) -> set[str]:
         return {node.id}
     children = () if isinstance(node, ast.comprehension) else ast.iter_child_nodes(node)
     return {name for child in children for name in _stored(child)}
-
-
-def _changed(node: ast.AST, variables: dict[str, Any]) -> set[str]:
-    """The variables that a statement may change in place, by an assignment or a method."""
-    found = set()
-    for each in ast.walk(node):
-        is_store = isinstance(getattr(each, "ctx", None), ast.Store | ast.Del)
-        target = each.func if isinstance(each, ast.Call) else each if is_store else None
-        while isinstance(target, ast.Attribute | ast.Subscript):
-            if isinstance(target := target.value, ast.Name):
-                value = variables.get(target.id, "")
-                is_container = isinstance(value, dict | list | set)
-                if is_container or (
-                    is_store and not callable(value) and type(value) is not type(re)
-                ):
-                    found.add(target.id)
-    return found

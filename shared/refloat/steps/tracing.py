@@ -21,9 +21,10 @@ from datetime import timedelta
 from typing import Any
 
 from refloat.steps import decorators, pickles
+from refloat.steps.changes import body_of, changes_in
 from refloat.steps.decorators import OF_NODE, SETTINGS, Definition, definition_of
 from refloat.steps.errors import Mistake, calling_place, suggest, type_name
-from refloat.steps.futures import Future, check_type_tests, refuse, tuple_length
+from refloat.steps.futures import NOT_THERE, Future, check_type_tests, refuse, tuple_length
 from refloat.steps.plain import NotPlain, artifact, is_path, is_plain, plain
 
 _DEPTH = 15
@@ -45,12 +46,25 @@ class Trace:
         """The names in `__main__` that steps need."""
         self.names: set[str] = set()
         """The user's classes and functions that pickled constants name."""
+        self._checked: set[object] = set()
         self.passed = 0
         """How many values have been passed into groups."""
 
     def note_line(self, path: str, place: tuple[str, int]) -> None:
         file = os.path.relpath(place[0], self._folder) if os.path.isfile(place[0]) else "notebook"
         self.python["lines"][path] = [file, place[1]]
+
+    def check_changes_nothing(self, function: Callable[..., Any]) -> None:
+        """Refuse a pipeline that changes a module's variable, which its steps would not see."""
+        inner = inspect.unwrap(function)
+        if inner in self._checked or not hasattr(inner, "__code__"):
+            return
+        self._checked.add(inner)
+        variables = inner.__globals__ | dict.fromkeys(inner.__code__.co_varnames)
+        for change in changes_in(body_of(inner), variables):
+            message = f"the pipeline changes {change.name}, and its steps would not see that"
+            place = inner.__code__.co_filename, change.line
+            raise Mistake(message, "Pass the value to the task as an argument.", place)
 
     def call_of(self, definition: Definition) -> str:
         """The `module:name` by which a step finds a function."""
@@ -219,6 +233,7 @@ class Graph:
         return self.call(definition.function, args, kwargs)
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        self._trace.check_changes_nothing(function)
         token = decorators.graph.set(self)
         try:
             return function(*args, **kwargs)
@@ -238,7 +253,10 @@ class Graph:
             written = self._written(value, what)
         except NotPlain:
             written = self._constant(value, what)
-        is_large = len(text := json.dumps(written)) > _LITERAL_BYTES and "${{" not in text
+        if NOT_THERE in (text := json.dumps(written)):
+            fix = "Make the text inside a task."
+            raise Mistake(f"{what} is text that shows a value which is not there yet", fix)
+        is_large = len(text) > _LITERAL_BYTES and "${{" not in text
         return self._constant(value, what) if is_large else written
 
     def _written(self, value: Any, what: str) -> Any:
@@ -320,6 +338,11 @@ def _bind(definition: Definition, args: Any, kwargs: dict[str, Any]) -> dict[str
     if (rest := kinds.get(inspect.Parameter.VAR_POSITIONAL)) in arguments:
         arguments[rest] = list(arguments[rest])
     extra = arguments.pop(keywords, {}) if keywords else {}
+    for name in extra.keys() & signature.parameters.keys():
+        fix = "Rename one of them."
+        raise Mistake(
+            f"{definition.name} is given {name} by name, and also takes it by position", fix
+        )
     return arguments | dict(extra)
 
 

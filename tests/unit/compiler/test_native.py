@@ -182,7 +182,7 @@ def test_defaults_are_merged_by_key():
         ("-${{ range(2) }}", ["-[0, 1]"]),
         ("${{ [] }}", []),
         ("${{ max([1, sum([params.n, 1])]) }}${{ min(7, 8) }}", ["47"]),
-        ("${{ {'b': {'c': '}}'}, 'a': true}}}", ['{"a": true, "b": {"c": "}}"}}']),
+        ("${{ {'b': {'c': '}}'}, 'a': true}}}", ['{"b": {"c": "}}"}, "a": true}']),
         ("${{ '${{' }} params.n }}", ["${{ params.n }}"]),
         ("${{ 'tasks.nobody' }}", ["tasks.nobody"]),
         ("${{ params.cfg.depth }}", ["5"]),

@@ -9,7 +9,7 @@ from refloat.client.asynchronous import RetryOptions
 from refloat.protocol.events import Event, RunCancelRequested, RunRetryRequested, RunSubmitted
 
 SET_BY_THE_CLIENT = {*Event.model_fields, "command_id", "local"}
-FROM_THE_PIPELINE = {"source", "files", "pipelines"}
+FROM_THE_PIPELINE = {"source", "files", "pipelines", "project"}
 
 
 def options_of(command):

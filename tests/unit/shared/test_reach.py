@@ -119,6 +119,11 @@ STEP = "\ndef step():\n    return 0\n"
         "def double(x):\n    return 2 * x\nSIZE = double(111)",
         "PARAMS = dict(depth=111)\nMORE = {**PARAMS, 'n': len(PARAMS)}",
         "print('loading 111')",
+        "import click\n@click.command()\ndef main():\n    print(111)",
+        "import typer\napp = typer.Typer()\n@app.command()\ndef main():\n    print(111)",
+        "import numpy, refloat\ndef other():\n    numpy.mean(111)\nbig = refloat.task(other)",
+        "import numpy, refloat\n@refloat.task\ndef other():\n    numpy.mean(111)\nbig = other.options()",
+        "import logging\nlog = logging.getLogger()\ndef timed(f):\n    log.info('')\n@timed\ndef other():\n    return 111",
         "if __name__ == '__main__':\n    run(111)",
         "'''The module, version 111.'''",
     ],
@@ -175,8 +180,91 @@ def test_code_that_is_named_in_a_string_is_reached(body):
     assert reruns(main, "111", "222", tools__prep=prep, tools__util="LIMIT = 111")
 
 
-def test_a_module_that_cannot_be_parsed_makes_every_byte_count():
-    assert reruns("import newer\ndef step(): ...", "111", "222", newer="def f[T]]", other="# 111")
+@pytest.mark.parametrize(("newer", "other"), [("def f[T]]  # 111", ""), ("def f[T]]", "X = 111")])
+def test_a_module_that_cannot_be_parsed_makes_everything_count(newer, other):
+    assert reruns("import newer\ndef step(): ...", "111", "222", newer=newer, other=other)
+
+
+def test_star_imports_and_names_that_hide_their_modules_are_followed():
+    package = "from .a import *\nfrom .b import *\nfrom .c import c\nfrom .c import c"
+    others = {"a": "def f(): return 111", "b": "def g(): return 333", "c": "def c(): return 555"}
+    files = {f"p/{name}.py": text for name, text in others.items()} | {"p/__init__.py": package}
+    files["main.py"] = "import p\ndef step(): return p.f() + p.c()"
+    listing = code_of(files).reach(["main:step"]).listing
+    assert {"f in p/a.py", "c in p/c.py"} <= listing.keys()
+    assert "g in p/b.py" not in listing
+
+
+INDIRECT = {
+    "a table that a decorator is given": """
+        TABLE = {}
+        def register(table):
+            return lambda f: table.setdefault(f.__name__, f)
+        @register(TABLE)
+        def other(): return 111
+        def step(): return TABLE
+    """,
+    "a call under a condition": """
+        import configparser, os
+        CONFIG = configparser.ConfigParser()
+        if os.path.exists("a"):
+            CONFIG.read("111.ini")
+        def step(): return CONFIG
+    """,
+    "a base that knows its subclasses": """
+        from sqlalchemy.orm import DeclarativeBase
+        class Base(DeclarativeBase): ...
+        class Row(Base): __tablename__ = "111"
+        def step(): return Base.metadata
+    """,
+    "an object that a library is handed": """
+        from sqlalchemy import MetaData, Table
+        META = MetaData()
+        rows = Table("111", META)
+        def step(): return META
+    """,
+    "a route of an application": """
+        from fastapi import FastAPI
+        app = FastAPI()
+        @app.get("/")
+        def index(): return 111
+        def step(): return app
+    """,
+    "the result of a cached function": """
+        import functools
+        @functools.cache
+        def settings(): return {}
+        def override(rate):
+            own = settings()
+            own["rate"] = rate
+        DONE = override(111)
+        def step(): return settings()
+    """,
+    "a comment in source that is read": """
+        import inspect
+        def step(): return inspect.getsource(step)  # 111
+    """,
+}
+
+
+@pytest.mark.parametrize("way", INDIRECT)
+def test_what_a_step_gets_without_naming_it_counts(way):
+    assert reruns(INDIRECT[way], "111", "222")
+
+
+@pytest.mark.parametrize(
+    "body", ["print(f'main: {x}')", "timeit.default_timer()", "numpy.load(x)", "pickle.load(x)"]
+)
+def test_ordinary_calls_do_not_reach_the_other_steps(body):
+    main = f"""
+        import numpy, pickle, refloat, timeit
+        def step(x): {body}
+        def other(): return 111
+        @refloat.pipeline
+        def train(): other()
+        def main(): refloat.run(train)
+    """
+    assert not reruns(main, "111", "222")
 
 
 FILES = (
@@ -203,6 +291,7 @@ FILES = (
         ("{}.yaml", {"conf/model.yaml"}),
         (".yaml", {"conf/model.yaml"}),
         ("fit --config=conf/model.yaml", {"conf/model.yaml"}),
+        ("voc*", {"churn/vocab.txt"}),
         ("churn", {"churn/vocab.txt"}),
         ("data/new.csv", set()),
         ("train", set()),

@@ -166,7 +166,10 @@ class AttemptContext:
         """Side problems, such as a checkpoint that was not saved, to add to a failure's message."""
         self.permission_hint = ""
         """What to add to a failure's message if the log ends with a denied permission."""
-        self.meter = Meter(request.collector) if request.collector else None
+        collector = request.collector
+        if collector and isinstance(request.body, Task) and request.body.step:
+            collector = collector.for_step()
+        self.meter = Meter(collector) if collector else None
         self.resumable_log = ResumableLog(
             self.log, executor.store, f"{self.names.folder}/log-so-far", self.meter
         )

@@ -48,6 +48,8 @@ class MetricsReporter:
             message = f"a part of {collector.path or 'the log'} was lost before it could be read"
             return facts("collect", "MetricsLost", message)
         message = f"found no value for {collector.names[0]}: looked for {collector.describe()}"
+        if collector.names[0] in self._meter.readings.certain:
+            message = f"{collector.names[0]} was reported as NaN, as infinite, or not as one number"
         return facts("collect", "MetricMissing", message, log_tail=measures.last_lines)
 
     async def close(self) -> None:

@@ -3,6 +3,7 @@
 - `work/project` has the project's sources, and those of its other files that the step names.
 - `work/library` has the package `refloat.steps`. It is the executor's own, so the two always agree.
 - `work/step.json` tells refloat/steps/runner.py what to call.
+- `work/left-out.json` tells refloat/steps/guard.py which of the user's files the step does not get.
 """
 
 import base64
@@ -11,12 +12,14 @@ import json
 import shutil
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Final
 
 import refloat
 from refloat.common.model import Json
 from refloat.common.values import artifacts_in
+from refloat.documents.file_patterns import matches
 from refloat.plan.model import Step
 from refloat.plan.project import TOP, FileIndex, Project, strings_in, words_in
 from refloat.protocol.bundles import inner_path
@@ -39,7 +42,7 @@ class StepFiles:
         """Write everything, and return the folder in which the step will run."""
         working = self.write_code(installs=in_pod, copies_library=in_pod)
         by_part = defaultdict(set)
-        for name in self.data_files():
+        for name in self.data_files:
             by_part[self.project.files[name].part].add(f"{TOP}/{name}")
         try:
             for part, names in by_part.items():
@@ -49,6 +52,7 @@ class StepFiles:
             raise Failed(facts("prepare", "ArtifactMissing", str(error), fix=fix)) from None
         return working
 
+    @cached_property
     def data_files(self) -> list[str]:
         """The files that the step gets besides the sources."""
         names = self.project.files if self.step.has_all_files else self.index.named(self._strings())
@@ -74,13 +78,20 @@ class StepFiles:
             if project.files[name].digest.endswith("+x"):
                 (top / name).chmod(0o755)
         self._write_library(copies_library)
+        absent = project.files.keys() - project.sources.keys() - set(self.data_files)
+        left_out = dict.fromkeys(absent, "unnamed") | dict.fromkeys(project.ignored, "ignored")
+        for pattern in self.step.without:
+            left_out = {
+                n: why for n, why in left_out.items() if not matches(n.rstrip("/"), pattern)
+            }
+        (self.folder / "work/left-out.json").write_text(json.dumps(left_out))
         described = {
             "call": self.step.call,
             "arguments": self.arguments,
             "plans": self.step.plans,
             "code": self._code(),
             "install": self.step.packages if installs else [],
-            "ignored": [name for name in folders if name in project.ignored],
+            "named_folders": folders if left_out else None,
             "debugger": debugger,
             **project.model_dump(include={"roots", "folder", "main"}),
         }

@@ -13,6 +13,7 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.regex import compile_pattern
 from refloat.plan.search import Collector
+from refloat.steps.metrics import MARK
 
 _SEPARATORS: Final = ",_'\u00a0\u202f\u2009"
 """The characters that may separate groups of thousands."""
@@ -53,6 +54,8 @@ class LineReader:
         sentence.
         """
         text = _COLOURS.sub("", text)
+        if self._collector.only_reports:
+            text = "\n".join(line.partition(MARK)[2] for line in text.splitlines())
         if self._collector.format == "json":
             pairs = (pair for line in text.splitlines() for pair in _fields(line))
         elif self._collector.patterns:

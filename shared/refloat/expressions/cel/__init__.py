@@ -53,7 +53,10 @@ def evaluate(source: str, variables: dict[str, Json]) -> Json:
 
 
 def _as_json(value: Json, depth: int) -> Json:
-    """Copy a result with each map's keys in order, and refuse what JSON cannot hold."""
+    """Copy a result, and refuse what JSON cannot hold.
+
+    A map keeps the order of its keys, because a Python step can see it.
+    """
     kind = type(value)
     if kind is int or kind is bool or value is None:
         return value
@@ -73,7 +76,7 @@ def _as_json(value: Json, depth: int) -> Json:
         budget.spend(5 + 2 * len(value))
         if not all(isinstance(key, str) for key in value):
             raise CelError("a key of the map is not text", "The keys of a map are text.")
-        return {_as_json(key, 0): _as_json(value[key], depth + 1) for key in sorted(value)}
+        return {_as_json(key, 0): _as_json(item, depth + 1) for key, item in value.items()}
     if isinstance(value, int):
         return int(value)
     raise CelError(f"a {type_name(value)} is not a JSON value", "Convert it with string().")

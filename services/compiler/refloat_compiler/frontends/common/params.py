@@ -7,6 +7,7 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.values import artifact, conform, from_text, is_artifact
 from refloat.documents.fields import Problems
+from refloat.expressions.python_values import is_pickle
 from refloat.plan.functions import flatten
 from refloat.plan.model import Origin, OutputType
 from refloat.plan.terms import ABSENT
@@ -21,6 +22,8 @@ class Param:
     default: Json = ABSENT
     required: bool = False
     choices: list[Json] | None = None
+    takes_pickles: bool = False
+    """Whether it is a Python function's, which may be given a value that JSON cannot hold."""
     given: Json = None
     """The submitted value before it was converted. `bind` sets it."""
 
@@ -53,6 +56,8 @@ def bind(
 
 def convert(value: Json, param: Param) -> Json:
     """Convert a given value to the parameter's type. Raises Invalid if it does not fit."""
+    if param.takes_pickles and is_pickle(value):
+        return value
     if param.type == "path":
         if isinstance(value, str) and (value.startswith("/") or "://" in value):
             return artifact(value, {})

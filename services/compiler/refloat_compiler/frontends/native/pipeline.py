@@ -42,6 +42,8 @@ def compile_native(documents: list[Place], source: Source) -> Interface:
         fields["version"].choice(["1"], "versions")
     name = fields["name"].text() if "name" in fields else None
     params = {n: _read_param(place) for n, place in named_entries(fields.get("params")).items()}
+    for param in params.values():
+        param.takes_pickles = notes.is_traced
     for optional in params.keys() & notes.optional:
         params[optional].default, params[optional].required = None, False
     interface = Interface(

@@ -51,12 +51,14 @@ def read_step(
     plans = place.path.removesuffix(".call") in notes.plans
     reach = context.code.reach([call], plans=plans, given=given)
     context.bundle_listings[reach.digest] = reach.listing
+    patterns = (each.text() or "" for listed in settings.files for each in listed.one_or_more())
     task.step = Step(
         call=call,
         code=reach.digest,
         project=context.project_bundle,
         plans=plans,
         packages=packages,
+        without=[text for text in patterns if text.startswith("!")],
         strings=reach.strings,
         outside=reach.outside,
         has_all_files=reach.has_all_files,
@@ -90,7 +92,8 @@ def _check_call(
     if module.error and code.project.python == "{}.{}".format(*sys.version_info):
         where = f"{module.path}:{module.error.lineno}"
         place.problem(f"{where}: SyntaxError: {module.error.msg}", "Correct that line.")
-    found = code.modules.resolve(Module(""), Reference((*dotted.split("."), name), 0))
+    path = dotted.split(".")
+    found = code.modules.resolve(Module(""), Reference((*path, name), 0, len(path)))
     binders = [each.node for _, each, _ in found.statements if not each.is_import]
     if not (binders or found.whole or len(found.statements) or module.is_opaque):
         functions = [key for key, each in module.binders.items() if each[-1].is_definition]

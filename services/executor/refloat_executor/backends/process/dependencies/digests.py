@@ -21,6 +21,7 @@ from typing import Final
 from refloat.config.step_python import step_python
 from refloat.plan.identity import digest
 from refloat.plan.model import Secret
+from refloat.plan.project import READS_VARIABLES, strings_in
 from refloat.protocol.events import UNSET, Dependency
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.backends.process.dependencies import pythons
@@ -62,6 +63,9 @@ class Dependencies:
         if step := task.step:
             python = step_python(self._variables(lookup_scope))
             texts = [python, *step.outside, *step.strings, *texts[len(launch.command) :]]
+            if READS_VARIABLES in step.outside:
+                given_texts = strings_in(launch.arguments)
+                texts += (f'getenv("{each}")' for each in given_texts if each.isupper())
             project, _ = await self._executor.project(attempt.request.run_id, step.project)
             # The project's own modules count by their reach, even if they are also installed.
             in_project = frozenset(project.top_names)
