@@ -6,6 +6,7 @@ from importlib import import_module
 PARTS = {
     "engines": "compare",
     "kfp": "kfp_chain",
+    "steps": "steps",
     "start": "start",
     "pods": "pods",
     "scale": "scale",
