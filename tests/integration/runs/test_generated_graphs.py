@@ -70,6 +70,7 @@ async def test_a_source_that_runs_itself_for_ever_meets_the_limit(refloat, monke
     assert (run.cause.verdict, run.cause.message) == ("fatal", "calls are nested 6 deep")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["restart", "lose the request", "cancel"])
 async def test_a_node_that_waits_for_the_compiler(start, runner, tmp_path, then):
     await start()
@@ -97,6 +98,7 @@ async def test_a_node_that_waits_for_the_compiler(start, runner, tmp_path, then)
     assert (await runner.wait(run_id)).node("more/t").state == "succeeded"
 
 
+@pytest.mark.slow
 async def test_a_dynamic_pipeline_recurses_on_real_values_and_resumes_after_an_edit(
     refloat, tmp_path
 ):

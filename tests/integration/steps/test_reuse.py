@@ -47,6 +47,7 @@ MODEL = """
 """
 
 
+@pytest.mark.slow
 async def test_the_cache_follows_code_data_and_the_classes_in_pickles(refloat, project):
     file = project.write(TRAIN, model=MODEL)
     for name in ("a.txt", "b.txt", "README.md"):
@@ -68,6 +69,7 @@ async def test_the_cache_follows_code_data_and_the_classes_in_pickles(refloat, p
     assert await outcome() == (6, {"load", "fit", "passed_on", "predict"})
 
 
+@pytest.mark.slow
 async def test_a_constant_follows_its_class_and_a_dict_its_order(refloat, project):
     file = project.write("""
         class Scale:
@@ -106,6 +108,7 @@ async def test_a_retry_takes_the_new_code_and_the_forecast_names_the_function(re
     assert (run.outputs, ran(run)) == ({"result": 4}, {"fit", "passed_on", "predict"})
 
 
+@pytest.mark.slow
 async def test_a_retry_follows_a_path_that_the_code_names(refloat, project):
     file = project.write("""
         @refloat.task
@@ -141,6 +144,7 @@ MISSED = {
 FOUND = ("glob.glob('kept/*.md')", "os.makedirs('data/new/er')", "os.path.exists('data/other')")
 
 
+@pytest.mark.slow
 async def test_a_step_that_looks_for_what_stayed_behind_fails(refloat, project, tmp_path):
     steps = "".join(
         f"@refloat.task\ndef step{n}():\n    return {code}\n"

@@ -21,6 +21,7 @@ PICKLED = [
 ]
 
 
+@pytest.mark.slow
 async def test_values_come_back_exactly_as_constants_and_as_results(refloat, project):
     file = project.write(f"""
         @refloat.task
@@ -116,6 +117,7 @@ async def test_paths_travel_as_files_wherever_they_are_in_a_result(refloat, proj
     assert path.read_text() == "given"
 
 
+@pytest.mark.slow
 async def test_pipelines_call_each_other_with_loops_searches_and_conditions(refloat, project):
     file = project.write("""
         @refloat.task
@@ -198,6 +200,7 @@ async def test_failures_are_exceptions_and_some_are_fatal(refloat, project):
         await refloat.client.load(run.run_id, "step[4]")
 
 
+@pytest.mark.slow
 async def test_a_secret_is_masked_in_a_failure_and_reaches_the_next_step_whole(
     refloat, project, tmp_path
 ):
@@ -240,6 +243,7 @@ async def test_yaml_calls_a_package_in_a_src_layout(refloat, project):
     assert (await refloat.run(file)).outputs == {"data": [3]}
 
 
+@pytest.mark.slow
 async def test_a_resume_keeps_a_pickled_parameter(refloat, project):
     file = project.write("""
         @refloat.task

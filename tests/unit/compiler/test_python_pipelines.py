@@ -195,3 +195,13 @@ def test_a_step_starts_without_the_slow_modules():
     argv = [sys.executable, "-S", "-c", script]
     loaded = subprocess.check_output(argv, cwd=REPOSITORY / "shared", text=True).split()
     assert not {"typing", "inspect", "pathlib", "pickle", "dataclasses"} & set(loaded)
+
+
+def test_a_step_may_not_call_a_task_whose_decorator_decides_its_result(monkeypatch):
+    skipped = refloat.task(when=False)(abs)
+    monkeypatch.delitem(sys.modules, "refloat.steps.runner", raising=False)
+    assert skipped(-1) is None
+    monkeypatch.setitem(sys.modules, "refloat.steps.runner", sys)
+    with pytest.raises(TypeError, match="whose decorator has `when` or `search`"):
+        skipped(-1)
+    assert refloat.task(abs).options(when=True)(-1) == 1

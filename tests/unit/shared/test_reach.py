@@ -62,6 +62,7 @@ def test_an_edit_to_each_shape_is_seen_through_each_import(shape):
         assert assert_nothing_is_stale(files_of(parts), files_of(edited(parts, 0))) == list(STEPS)
 
 
+@pytest.mark.slow
 @examples.examples(200)
 @given(st.integers(0, 2**32))
 def test_no_edit_leaves_a_result_stale(seed):
