@@ -10,7 +10,7 @@ WORKDIR /source
 RUN mkdir -p deploy/wheels \
     && python3 -m venv /opt/refloat \
     && /opt/refloat/bin/pip install --no-cache-dir --disable-pip-version-check \
-        --find-links deploy/wheels --constraint constraints.txt '.[azure,gcs,s3,search]'
+        --find-links deploy/wheels --constraint constraints.txt '.[azure,gcs,s3,search,tracing]'
 
 FROM $BASE_IMAGE
 # A new Docker volume takes its owner and its mode from the folder that it covers.

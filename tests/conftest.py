@@ -9,7 +9,7 @@ from hypothesis import settings as hypothesis_settings
 from refloat import Client
 from refloat.config.settings import load_settings
 from refloat_cli.services import ServiceName, create_service
-from tests.support import examples
+from tests.support import contracts, examples
 from tests.support.cli import Cli
 from tests.support.environment import isolate, stay_off_the_cloud
 from tests.support.install import install_wheel
@@ -60,6 +60,14 @@ def pytest_collection_modifyitems(config, items):
 def isolated(monkeypatch, tmp_path):
     """Keeps every test away from the user's own Refloat home, cluster and terminal."""
     isolate(monkeypatch, tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def keeps_to_its_contracts(monkeypatch):
+    """Fails a test in which Refloat's code breaks its schema, or needs an unlisted permission."""
+    breaches = contracts.watch(monkeypatch)
+    yield
+    assert not breaches, "\n".join(sorted(breaches)[:10])
 
 
 @pytest.fixture

@@ -23,6 +23,10 @@ Params: TypeAlias = Annotated[
     list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter.")
 ]
 
+Labels: TypeAlias = Annotated[
+    list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="Give the run a label.")
+]
+
 NewId: TypeAlias = Annotated[
     str | None, typer.Option("--id", help="The run's id. The same submission again starts nothing.")
 ]
@@ -41,16 +45,16 @@ def load_file(file: Path) -> Loaded:
     return loaded
 
 
-def parse_params(pairs: list[str] | None) -> dict[str, str]:
-    """The `-p name=value` options as a mapping. The compiler converts the text to each type."""
+def parse_params(pairs: list[str] | None, option: str = "-p") -> dict[str, str]:
+    """Options such as `-p name=value` as a mapping. The compiler converts a parameter's text."""
     values: dict[str, str] = {}
     for pair in pairs or []:
         name, equals, value = pair.partition("=")
         if not name or not equals:
-            raise Refused("invalid", f"-p {quote(pair)}: write -p name=value")
+            raise Refused("invalid", f"{option} {quote(pair)}: write {option} name=value")
         if name in values:
-            raise Refused("invalid", f"-p {name} is given twice. Remove one.")
+            raise Refused("invalid", f"{option} {name} is given twice. Remove one.")
         if valid_unicode(pair) != pair:
-            raise Refused("invalid", f"-p {quote(name)}: the value is not UTF-8 text")
+            raise Refused("invalid", f"{option} {quote(name)}: the value is not UTF-8 text")
         values[name] = value
     return values

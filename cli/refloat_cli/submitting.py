@@ -11,7 +11,7 @@ from refloat.common.errors import Refused
 from refloat.common.model import utc_now
 from refloat.config.settings import Settings
 from refloat.display.text import console, plain
-from refloat.protocol.commands import check_run_id, new_run_id
+from refloat.protocol.commands import check_labels, check_run_id, new_run_id
 from refloat_cli.arguments import load_file, parse_params
 from refloat_cli.connect import open_session
 from refloat_cli.session import Session
@@ -23,6 +23,7 @@ async def open_submission(
     file: Path,
     params: list[str] | None,
     run_id: str | None,
+    labels: list[str] | None,
     no_cache: bool,
     *,
     will_run_it: bool,
@@ -31,6 +32,7 @@ async def open_submission(
 
     `will_run_it` says whether this command goes on to run the attempts, as `refloat run` does.
     """
+    check_labels(named := parse_params(labels, "--label"))
     values, loaded = parse_params(params), load_file(file)
     run_id = new_run_id(loaded.name, utc_now()) if run_id is None else check_run_id(run_id)
     async with open_session(settings) as session:
@@ -45,7 +47,7 @@ async def open_submission(
         if is_new and not will_run_it and settings.nats_url is None and backend == "process":
             _note_credentials(loaded)
         await session.client.submit(
-            loaded, values, run_id=run_id, backend=backend, cache=not no_cache
+            loaded, values, run_id=run_id, backend=backend, cache=not no_cache, labels=named
         )
         yield session, run_id, is_new
 

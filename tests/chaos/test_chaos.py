@@ -12,12 +12,14 @@ import signal
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
 
 from refloat import Client, Refused, Unreachable
 from refloat.bus.connection import Malformed
+from refloat.client.bus_errors import call_bus
 from refloat.common import aio
 from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.internal import NodeScheduled
@@ -27,6 +29,7 @@ from tests.chaos.forks import send
 from tests.chaos.installation import REPLICAS, Installation
 from tests.chaos.losses import STREAMS
 from tests.chaos.users import SEND_AGAIN, Users, retry_until_answered
+from tests.support.journals import endings_on
 from tests.support.pipelines import lines
 
 SEED = int(os.environ.get("REFLOAT_TEST_CHAOS_SEED", 1))
@@ -83,6 +86,27 @@ async def leftovers(site, client, runs, losses):
         if not lacks_blob and SEND_AGAIN not in letter["reason"]:
             found.append(f"left: a dead letter on {letter['subject']}: {letter['reason']}")
     return found + [f"left: the folder {name}" for name in site.folders()]
+
+
+async def wrong_endings(client, runs, losses):
+    """Deletes every third run, and then compares the feed with the epochs that the runs have had."""
+    for run in runs[::3]:
+        with suppress(Refused):  # An earlier try has taken effect.
+            await retry_until_answered(partial(client.delete, run.run_id))
+    feed = await retry_until_answered(
+        lambda: call_bus(client._bus, lambda: endings_on(client._bus))
+    )
+    counts = Counter((each["run_id"], each["run_uid"], each["epoch"]) for each in feed)
+    states = {(each["run_uid"], each["epoch"]): each["state"] for each in feed}
+    found = [f"ending: {key} is there {count} times" for key, count in counts.items() if count > 1]
+    for run in runs:
+        for epoch in range(1, run.epoch + 1):
+            if (run.run_uid, epoch) not in states:
+                found.append(f"ending: {run.run_id} has none for its epoch {epoch}")
+        # The feed keeps the first end of an epoch, also if the journal then loses that.
+        if states.get((run.run_uid, run.epoch)) != run.state and not losses.commits[run.run_id]:
+            found.append(f"ending: {run.run_id} has {run.state}, and the feed says otherwise")
+    return found
 
 
 def name_of(run, node, attempt):
@@ -155,6 +179,7 @@ async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, servers):
                 problems += left
                 break
             await asyncio.sleep(2)
+        problems = problems or await wrong_endings(client, runs, losses)
 
     attempts = {
         name_of(run, node, each): each

@@ -106,7 +106,7 @@ def test_commands_replies_and_events(release):
         release.json("docs/events.schema.json"),
         json.loads(GENERATED["events.schema.json"]()),
     )
-    assert lost(*([each["$ref"] for each in schema["oneOf"]] for schema in (old, new))) == []
+    assert lost(*([each["$ref"] for each in s] for s in (old["oneOf"], new["anyOf"]))) == []
     commands, comparison, losses = release.names("events.md", "Command"), Comparison(old, new), []
     for reference in old["oneOf"]:
         name = reference["$ref"].rpartition("/")[2]

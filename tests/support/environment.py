@@ -21,7 +21,8 @@ def isolate(monkeypatch, folder):
     """
     for name in list(os.environ):
         is_setting = name.startswith("REFLOAT_") and not name.startswith("REFLOAT_TEST_")
-        if is_setting or name in ("KUBERNETES_SERVICE_HOST", "FORCE_COLOR"):
+        is_tracing = name.startswith(("OTEL_", "TRACEPARENT"))
+        if is_setting or is_tracing or name in ("KUBERNETES_SERVICE_HOST", "FORCE_COLOR"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("REFLOAT_HOME", str(folder / "home"))
     monkeypatch.setenv("KUBECONFIG", str(folder / "no-kubeconfig"))

@@ -5,6 +5,7 @@ import json
 from pydantic_core import to_json
 
 from refloat.bus.journal import Journal
+from refloat.bus.scan import scan
 from refloat.protocol import internal
 from refloat.runs.projection import RunProjection
 from refloat_compiler.compile import compile_source
@@ -51,3 +52,8 @@ async def store(bus, commits):
     journal.position = await journal.end()
     for commit in commits:
         await journal.append([await bus.encode(event) for event in commit])
+
+
+async def endings_on(bus):
+    """Returns all that the feed of endings has."""
+    return [json.loads(each.data) async for each in scan(bus, bus.topology.ended_stream, 1, 500)]

@@ -16,20 +16,28 @@ from refloat_cli.connect import open_session
 async def list_runs(
     settings: Settings,
     limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="0 lists them all.")] = 50,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option("--label", metavar="NAME[=VALUE]", help="Only the runs that have this label."),
+    ] = None,
     as_json: AsJson = False,
 ) -> int:
     """List runs, the newest first."""
     from refloat.client.reading import every_run, newest_first
 
     async with open_session(settings) as session:
-        found, total = await every_run(session.reader, limit or None)
+        found, total = await every_run(session.reader, limit or None, labels or ())
     shown = newest_first(found)
     if as_json:
         print_json({"runs": shown, "total": total})
+    elif labels and not shown:
+        console().print("No run has all of these labels.")
     elif not shown:
         console().print("There are no runs yet. Start one with `refloat run FILE`.")
     else:
         console().print(reports.run_table(shown), soft_wrap=False)
-        if len(shown) < total:
+        if labels and len(shown) == limit:
+            console(stderr=True).print("There may be more; --limit 0 lists them all.")
+        elif len(shown) < total and not labels:
             console(stderr=True).print(f"{total - len(shown)} more; --limit 0 lists them all.")
     return 0

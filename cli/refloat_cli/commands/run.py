@@ -2,7 +2,7 @@
 
 from refloat.config.settings import Settings
 from refloat_cli.app import command
-from refloat_cli.arguments import AsJson, File, NewId, NoCache, Params
+from refloat_cli.arguments import AsJson, File, Labels, NewId, NoCache, Params
 from refloat_cli.follow import follow_with_interrupt_hint, report_outcome
 from refloat_cli.submitting import open_submission
 
@@ -13,11 +13,12 @@ async def run(
     file: File,
     params: Params = None,
     run_id: NewId = None,
+    labels: Labels = None,
     no_cache: NoCache = False,
     as_json: AsJson = False,
 ) -> int:
     """Submit a pipeline and follow it to its end."""
-    submission = open_submission(settings, file, params, run_id, no_cache, will_run_it=True)
+    submission = open_submission(settings, file, params, run_id, labels, no_cache, will_run_it=True)
     async with submission as (session, run_id, is_new):
         if is_new:
             await session.run_attempts(run_id, settings.backend)

@@ -57,7 +57,7 @@ class EmbeddedSession(Session):
         settings = settings.model_copy(update={"nats_url": url})
         bus = await connect(settings, migrating=True)
         try:
-            await provision(bus)  # So that even `list` works in a new home.
+            await provision(bus, settings)  # So that even `list` works in a new home.
         finally:
             await bus.nc.close()
         client = await stack.enter_async_context(Client(prefix=settings.prefix, home=settings.home))

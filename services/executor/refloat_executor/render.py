@@ -16,6 +16,7 @@ from refloat.common.values import map_artifacts, to_text
 from refloat.plan.model import ARGUMENT, Task
 from refloat.plan.requirements import Requirements, resolve_requirements
 from refloat.plan.terms import ABSENT, Term, evaluate
+from refloat.protocol import trace_context
 from refloat.protocol.attempt_names import attempt_names, content_digests_in
 from refloat.protocol.internal import AttemptRequest
 from refloat_executor.failures import Failed, facts
@@ -151,6 +152,7 @@ def render(request: AttemptRequest, root: str, key_of: Callable[[str], str | Non
     launch.env = {
         # Unbuffered, so that the log is live and a killed task's last lines are not lost.
         "PYTHONUNBUFFERED": "1",
+        **({trace_context.VARIABLE: request.traceparent} if request.traceparent else {}),
         **launch.env,
         "REFLOAT_RUN_ID": request.run_id,
         "REFLOAT_NODE_ID": request.node_id,

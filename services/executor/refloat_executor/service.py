@@ -56,6 +56,7 @@ from refloat_executor.attempts.claims import ClaimManager
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.attempts.intake import Intake
 from refloat_executor.attempts.runner import AttemptRunner
+from refloat_executor.reading import ReadServer
 from refloat_executor.slots import Need, Slots
 from refloat_executor.storage import disk, file_server, health, owners, uploads
 from refloat_executor.storage.migration import migrate_store
@@ -252,6 +253,13 @@ class Executor(Service):
 
     async def started(self) -> None:
         self._claim_manager = ClaimManager(self.bus, self.id)
+        reads = ReadServer(self.bus)
+
+        async def on_read(request: Msg) -> None:
+            if request.reply:
+                self.spawn(reads.answer(request))
+
+        await self.bus.nc.subscribe(self.topology.read("*"), "executors", on_read)
         self.supervise("the keep-alive of attempts", self._keep_alive)
         if not self._embedded:
             await self.open_backend()

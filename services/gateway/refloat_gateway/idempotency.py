@@ -21,6 +21,7 @@ from refloat.bus.connection import Bus
 from refloat.client.sending import send_command
 from refloat.common.errors import Refused
 from refloat.common.model import utc_now
+from refloat.protocol import trace_context
 from refloat.protocol.commands import new_run_id, run_id_stem
 from refloat.protocol.events import Command, CommandAccepted
 from refloat_gateway.context import Ctx
@@ -63,6 +64,7 @@ class Change:
         """Send the request's command. A repeat gets the reply that the first one got."""
         await self._record_key()
         command.command_id = self._command_id
+        command.traceparent = trace_context.valid(self._request.headers.get(trace_context.HEADER))
         accepted = await send_command(self._bus, command)
         self._request.state.may_apply = True
         return accepted

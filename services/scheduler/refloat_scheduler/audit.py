@@ -17,7 +17,6 @@ from refloat.bus.peeking import subjects_of
 from refloat.bus.queue_repair import recover_skipped_messages, rewind_consumers
 from refloat.bus.snapshots import INTERVAL, Snapshots
 from refloat.bus.storage_limit import fill_reserve, is_out_of_storage
-from refloat.bus.streams import work_queues
 from refloat.bus.topology import partition_of
 from refloat.protocol.internal import ReconcileRequested
 from refloat.runs.models import RunSummary
@@ -60,9 +59,11 @@ class Audit:
     async def _check_queues(self) -> None:
         bus, topology = self._bus, self._bus.topology
         if 0 in self._partitions():  # One scheduler does this for all.
-            await rewind_consumers(bus, work_queues(topology))
-            await recover_skipped_messages(bus, work_queues(topology))
+            await rewind_consumers(bus, topology.work_queues)
+            await recover_skipped_messages(bus, topology.work_queues)
             await fill_reserve(bus)
+            async with bus.blobs.for_check():  # Its end removes the blobs that old checks left.
+                pass
         for run_id in await self._runs_in(
             topology.work_stream, f"{topology.prefix}.work.attempts.>"
         ):

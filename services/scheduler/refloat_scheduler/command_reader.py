@@ -9,11 +9,13 @@ so a command that is slow to read holds up only its own run.
 """
 
 import asyncio
+import json
 import re
 import secrets
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 import structlog
@@ -22,7 +24,7 @@ from nats.errors import ConnectionClosedError
 from pydantic_core import to_json
 
 from refloat.bus import command_replies
-from refloat.bus.connection import BUS_ERRORS, Bus, Malformed, read_json, retry_bus_call
+from refloat.bus.connection import BUS_ERRORS, NAME_CHARS, Bus, Malformed, read_json, retry_bus_call
 from refloat.bus.consumer import Consumer
 from refloat.bus.dead_letters import dead_letter
 from refloat.bus.journal import Journal
@@ -31,15 +33,18 @@ from refloat.common import aio
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import quote, suggest
+from refloat.common.values import valid_unicode
 from refloat.config.settings import Settings
 from refloat.plan.model import BackendName
-from refloat.protocol.commands import build_command
+from refloat.protocol import trace_context
+from refloat.protocol.commands import build_command, no_such_run
 from refloat.protocol.events import (
     COMMAND_ID_PATTERN,
     COMMANDS,
     FORMAT_VERSION,
     RUN_ID_PATTERN,
     Command,
+    CommandAccepted,
     CommandRefused,
     RunCancelRequested,
     RunDeleteRequested,
@@ -52,6 +57,8 @@ from refloat_scheduler.storage_check import StorageCheck
 from refloat_scheduler.urgent_commands import UrgentCommands
 
 _KINDS: Final[dict[str, type[Command]]] = {kind.__name__: kind for kind in COMMANDS}
+_IN_A_SUBJECT: Final = re.compile(r"(?=.{1,200}$)[\w:/@+=-]+(\.[\w:/@+=-]+)*")
+"""An id that is not valid is still answered, if it can be a part of a subject."""
 _MAX_UNACKED: Final = 256
 """The most commands that one scheduler holds in memory."""
 _READS: Final = 3
@@ -122,7 +129,10 @@ class CommandReader:
         fields: Json = None
         try:
             fields = read_json(raw.data)
-            await retry_bus_call(lambda: self._forward(raw, fields))
+            whole = await retry_bus_call(lambda: self._fetch(fields))
+            if whole is not fields and isinstance(whole, dict):  # Its envelope may lack the ids.
+                fields |= {name: whole[name] for name in ("run_id", "command_id") if name in whole}
+            await retry_bus_call(lambda: self._forward(raw, whole, _stored_name(fields)))
         except (Malformed, Refused) as error:
             await self._refuse(raw, fields, error)
         except ConnectionClosedError:
@@ -144,16 +154,27 @@ class CommandReader:
         message = f"the stored object {fields['stored']!r} cannot be read ({reason})"
         raise Refused("invalid", f"{message}. Send the command again.")
 
-    async def _forward(self, raw: Msg, fields: Json) -> None:
-        command = _read(await self._fetch(fields), raw.subject)
+    async def _forward(self, raw: Msg, fields: Json, stored: str | None) -> None:
+        command = _read(fields, raw.subject)
+        given = {name.lower(): value for name, value in (raw.headers or {}).items()}
+        command.traceparent = trace_context.valid(
+            given.get(trace_context.HEADER, command.traceparent)
+        )
+        # A blob goes with its run, so without a run it would stay for ever.
+        if (
+            stored
+            and not isinstance(command, RunSubmitted)
+            and not await self._exists(command.run_id)
+        ):
+            raise no_such_run(command.run_id)
         if isinstance(command, RunSubmitted):
             await self._check_room(command)
         elif isinstance(command, RunDeleteRequested) and (
             run := await RunIndex(self._bus).get(command.run_id)
         ):
             await self._storage_check.check_store(run.backend)
-        if re.fullmatch(rf"{command.run_id}/[\w-]+", str(fields.get("stored")), re.ASCII):
-            await self._bus.blobs.register(fields["stored"])
+        if stored:
+            await self._bus.blobs.adopt(command.run_id, stored)
         # A command without an id gets one from its place in the stream, so that it too applies
         # only once if it is delivered again.
         stamp = f"{raw.metadata.sequence.stream}-{raw.metadata.timestamp.timestamp() * 1e6:.0f}"
@@ -173,42 +194,78 @@ class CommandReader:
     async def _check_room(self, command: RunSubmitted) -> None:
         """A repeated submission starts nothing, so it is let through although there is no room."""
         shortage = await self._storage_check.shortage(command.backend or self._default_backend())
-        if shortage and not await Journal(self._bus, command.run_id).end():
+        if shortage and not await self._exists(command.run_id):
             fix = "Make room with `refloat delete` or REFLOAT_RETENTION, or enlarge it."
             raise Refused("full", f"there is no room for a new run: {shortage}. {fix}")
 
-    async def _earlier_refusal(self, fields: Json) -> CommandRefused | None:
-        if not isinstance(fields, dict) or "stored" not in fields:
+    async def _exists(self, run_id: str) -> bool:
+        return bool(await Journal(self._bus, run_id).end())
+
+    async def _earlier_reply(self, fields: Json) -> CommandAccepted | CommandRefused | None:
+        if _stored_name(fields) is None:
             return None
         run_id, command_id = str(fields.get("run_id", "")), str(fields.get("command_id", ""))
         if re.fullmatch(RUN_ID_PATTERN, run_id) and re.fullmatch(COMMAND_ID_PATTERN, command_id):
-            reply = await command_replies.find_reply(self._bus, run_id, command_id)
-            return reply if isinstance(reply, CommandRefused) else None
+            return await command_replies.find_reply(self._bus, run_id, command_id)
         return None
 
+    async def _discard_blob(self, fields: Json) -> None:
+        """Remove a refused command's blob. One that Refloat may need is left to go with its run."""
+        if name := _stored_name(fields):
+            run_id = str(fields.get("run_id"))
+            is_orphan = re.fullmatch(RUN_ID_PATTERN, run_id) and not await self._exists(run_id)
+            await self._bus.blobs.disown(name, run_id if is_orphan else None)
+
     async def _refuse(self, raw: Msg, fields: Json, error: Malformed | Refused) -> None:
-        # The sender of a refused command removes its blob, so a copy of it cannot be read.
-        if earlier := await retry_bus_call(lambda: self._earlier_refusal(fields)):
+        # A blob is removed with a refusal or with its run, and a copy of its command then cannot be
+        # read.
+        if earlier := await retry_bus_call(lambda: self._earlier_reply(fields)):
             await retry_bus_call(lambda: answer(self._bus, raw, earlier))
             return
+        fields = fields if isinstance(fields, dict) else _salvage(raw.data)
         code = error.code if isinstance(error, Refused) else "invalid"
         # When storage is short, a dead letter would use up more. A sender who gets a reply does not
         # need one.
-        told = code in ("full", "store") and fields.get("command_id")
+        told = code in ("full", "store", "not_found") and fields.get("command_id")
         await retry_bus_call(
             lambda: raw.ack_sync(5) if told else dead_letter(self._bus, raw, str(error))
         )
-        command_id = fields.get("command_id") if isinstance(fields, dict) else None
-        if isinstance(command_id, str) and re.fullmatch(COMMAND_ID_PATTERN, command_id):
-            run_id = fields["run_id"][:100] if isinstance(fields.get("run_id"), str) else None
+        command_id, run_id = fields.get("command_id"), fields.get("run_id")
+        command_id = str(command_id) if type(command_id) is int else command_id
+        reply = None
+        if isinstance(command_id, str) and _IN_A_SUBJECT.fullmatch(command_id):
             reply = CommandRefused(
-                run_id=run_id, command_id=command_id, code=code, message=str(error)[:2000]
+                run_id=valid_unicode(run_id[:100]) if isinstance(run_id, str) else None,
+                command_id=command_id,
+                code=code,
+                message=str(error)[:2000],
             )
-            # The refusal is stored, or a late copy of the command might fare better and be applied.
-            if isinstance(error, Refused) and re.fullmatch(RUN_ID_PATTERN, run_id or ""):
-                await retry_bus_call(lambda: command_replies.store_reply(self._bus, reply))
-            subject = self._bus.topology.reply(command_id)
-            await retry_bus_call(lambda: self._bus.nc.publish(subject, to_json(reply)))
+            # The refusal is stored, or a late copy of the command might fare better and be applied,
+            # or get another reply for lack of its blob.
+            has_ids = re.fullmatch(RUN_ID_PATTERN, reply.run_id or "") and re.fullmatch(
+                COMMAND_ID_PATTERN, command_id
+            )
+            if has_ids and (isinstance(error, Refused) or _stored_name(fields)):
+                await retry_bus_call(partial(command_replies.store_reply, self._bus, reply))
+        with suppress(*BUS_ERRORS):
+            await self._discard_blob(fields)
+        if reply:
+            subject = self._bus.topology.reply(reply.command_id)
+            await retry_bus_call(partial(self._bus.nc.publish, subject, to_json(reply)))
+
+
+def _stored_name(fields: Json) -> str | None:
+    name = fields.get("stored") if isinstance(fields, dict) else None
+    return name if isinstance(name, str) and 0 < len(name) <= NAME_CHARS else None
+
+
+def _salvage(data: bytes) -> dict[str, Json]:
+    """The ids of a command that is not valid JSON, so that its sender can be told."""
+    text = data.decode(errors="replace")
+    with suppress(ValueError, RecursionError):
+        if isinstance(fields := json.loads(text), dict):
+            return {name: fields.get(name) for name in ("run_id", "command_id")}
+    return dict(reversed(re.findall(r'"(run_id|command_id)"\s*:\s*"([^"\\]{1,200})"', text)))
 
 
 def _run_of(raw: Msg) -> str:

@@ -40,6 +40,12 @@ _ENDS: Final[dict[str, RunStateName]] = {
     "RunCancelled": "cancelled",
     "RunRejected": "rejected",
 }
+_LOST: Final = Cause(
+    verdict="fatal",
+    rule="scheduler-fault",
+    message="the run's journal is lost, or cannot be read",
+    advice="Restore the NATS server's storage from a backup, or delete the run.",
+)
 
 log = structlog.get_logger()
 
@@ -53,6 +59,13 @@ class JournalEnd:
     @property
     def last(self) -> Json:
         return self.events[-1]
+
+    @property
+    def ending(self) -> Json:
+        """The event that ended the run, if this commit has it. Only a delete may follow that."""
+        return next(
+            (e for e in self.events[-2:] if e.get("type") in _ENDS and self.has_ended), None
+        )
 
     @property
     def has_ended(self) -> bool:
@@ -125,13 +138,15 @@ async def fail_run(bus: Bus, outbox: Outbox, run_id: str, error: Exception) -> N
             run = await _summary(outbox, end)
             await _end_run(bus, outbox, run, end, [events.RunFailed(cause=cause)])
     if end and end.last["type"] in _ENDS:  # The index may have lost that end.
-        await _tidy_up(bus, outbox, await _summary(outbox, end), end.position)
+        await _tidy_up(bus, outbox, await _summary(outbox, end), end)
 
 
 async def list_as_failed(outbox: Outbox, run_id: str, journal: Journal) -> None:
     """End a run in the index alone, because it has no journal to end it in."""
     if (listed := await outbox.index.get(run_id)) and not listed.finished:
         listed.state, listed.finished_at = "failed", utc_now()
+        await journal.check_current()
+        await outbox.announce(listed, events.RunFailed(cause=_LOST), again=True)
         await outbox.index.correct(listed, journal.check_current)
 
 
@@ -146,7 +161,11 @@ async def stop_attempts(bus: Bus, run_id: str) -> None:
 
 
 async def request_cleanups(bus: Bus, outbox: Outbox) -> None:
-    """Ask for the files of the runs that were deleted while there was no room to ask."""
+    """Store the endings, and ask for the files of deleted runs, for which there was no room."""
+    for ending in list(outbox.unannounced):
+        await outbox.announce(*ending, again=True)
+        with suppress(ValueError):
+            outbox.unannounced.remove(ending)
     for run in list(outbox.uncleaned):
         await deletion.request_cleanup(bus, run)
         with suppress(ValueError):  # Another call has done the same meanwhile.
@@ -161,7 +180,7 @@ async def _cancel(
     if not end.has_ended:
         await _end_run(bus, outbox, run, end, [command.model_copy(), events.RunCancelled()])
     elif end.events[0].get("command_id") == command.command_id:  # It was interrupted.
-        await _tidy_up(bus, outbox, run, end.position)
+        await _tidy_up(bus, outbox, run, end)
     else:
         raise Refused("finished", f"run {run.run_id} has already ended: {run.state}")
     return await _accept(bus, run, command.command_id or "")
@@ -174,6 +193,7 @@ async def _delete(
     assert end is not None
     if not end.has_ended:
         raise Refused("not_finished", f"run {run.run_id} is still {run.state}. Cancel it first.")
+    await _announce(bus, outbox, run, end)
     journal = Journal(bus, run.run_id)
     command_ids = [command.command_id or ""]
     with suppress(Malformed):
@@ -210,7 +230,10 @@ async def _apply_to_damaged(
         message = f"the journal of run {run_id} cannot be read: {error}. Delete the run."
         return CommandRefused(run_id=run_id, command_id=command_id, code="store", message=message)
     listed = await outbox.index.get(run_id)
-    await Journal(bus, run_id, position=await Journal(bus, run_id).end()).purge()
+    journal = Journal(bus, run_id, position=await Journal(bus, run_id).end())
+    with suppress(APIError, SequenceConflict):
+        await list_as_failed(outbox, run_id, journal)
+    await journal.purge()
     await stop_attempts(bus, run_id)
     if listed:
         await deletion.purge(bus, listed, has_journal=False)
@@ -233,8 +256,8 @@ async def _summary(outbox: Outbox, end: JournalEnd) -> RunSummary:
     if run is None or run.run_uid != last["run_uid"]:
         run = RunSummary(run_id=last["run_id"], run_uid=last["run_uid"], started_at=time)
     run.seq, run.epoch = last["seq"], last["epoch"]
-    if last["type"] in _ENDS:
-        run.state, run.finished_at = _ENDS[last["type"]], time
+    if ending := end.ending:
+        run.state, run.finished_at = _ENDS[ending["type"]], datetime.fromisoformat(ending["time"])
     elif not end.has_ended and run.finished:
         run.state, run.finished_at = "running", None
     return run
@@ -245,13 +268,13 @@ async def _end_run(
 ) -> None:
     await _append(bus, outbox, run, end, commit)
     log.info("run ended", run=run.run_id, state=run.state)
-    await _tidy_up(bus, outbox, run, end.position)
+    await _tidy_up(bus, outbox, run, end)
 
 
 async def _append(
     bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd, commit: list[Event]
 ) -> None:
-    """Commit events after `end`, and bring `run` and `end.position` up to date."""
+    """Commit events after `end`, and bring `run` and `end` up to date."""
     for event in commit:
         event.run_id, event.run_uid, event.epoch = run.run_id, run.run_uid, run.epoch
         event.seq, event.time = run.seq + 1, utc_now()
@@ -259,17 +282,33 @@ async def _append(
     encoded = [await bus.encode(event) for event in commit]
     journal = Journal(bus, run.run_id, position=end.position)
     await using_reserve(bus, partial(journal.append, encoded))
-    end.position = journal.position
+    end.position, end.events = journal.position, list(map(read_json, encoded))
     await outbox.status.publish(run.run_id, [*zip(commit, encoded, strict=True)], at_once=True)
 
 
-async def _tidy_up(bus: Bus, outbox: Outbox, run: RunSummary, position: int) -> None:
+async def _tidy_up(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) -> None:
     """If any of this fails, the audit does it later."""
-    is_current = Journal(bus, run.run_id, position=position).check_current
+    is_current = Journal(bus, run.run_id, position=end.position).check_current
     with suppress(APIError, SequenceConflict):
         await stop_attempts(bus, run.run_id)
+        await _announce(bus, outbox, run, end)
         await using_reserve(bus, partial(outbox.index.correct, run, is_current))
         await remove_timer(bus, run.run_uid)
+
+
+async def _announce(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) -> None:
+    """If the last commit has no ending, that was announced before the commit was made."""
+    if not end.ending:
+        return
+    event = None
+    with suppress(Malformed):
+        event = Event.model_validate(await bus.restore(end.ending))
+    try:
+        await using_reserve(bus, partial(outbox.announce, run, event, again=True))
+    except APIError as error:
+        if not is_out_of_storage(error):
+            raise
+        outbox.unannounced.append((run.model_copy(), event))
 
 
 async def _accept(bus: Bus, run: RunSummary, command_id: str) -> CommandAccepted:

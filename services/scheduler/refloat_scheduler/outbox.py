@@ -9,37 +9,54 @@ and an attempt's claim stops an older one.
 import asyncio
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from refloat.bus.connection import Bus
+from refloat.bus.endings import announce, ending_of
 from refloat.bus.run_index import RunIndex
 from refloat.common.model import utc_now
 from refloat.protocol import events, internal
 from refloat.protocol.attempt_names import attempt_names
 from refloat.runs.models import RunSummary
-from refloat_scheduler.core.work import Work
+from refloat_scheduler.core.work import EpochEnd, Work
 from refloat_scheduler.deletion import purge
 from refloat_scheduler.status_publisher import StatusPublisher
 from refloat_scheduler.stopping import stop_attempt
 
+if TYPE_CHECKING:
+    from refloat_scheduler.tracing import Tracer
+
 
 class Outbox:
-    def __init__(self, bus: Bus) -> None:
-        self._bus, self.index = bus, RunIndex(bus)
+    def __init__(self, bus: Bus, tracer: "Tracer | None" = None) -> None:
+        self._bus, self.index, self.tracer = bus, RunIndex(bus), tracer
         self.status = StatusPublisher(bus)
         self.refused_at = -math.inf
         """When the server last had no room for a commit, by the monotonic clock."""
         self.uncleaned: list[RunSummary] = []
         """The deleted runs for which the server had no room to queue the removal of their files."""
+        self.unannounced: list[tuple[RunSummary, events.Event | None]] = []
+        """The endings for which it had no room."""
         self.on_commit: Callable[[RunSummary], None] = lambda _: None
         """Called after each commit, with a summary that later events will change in place."""
 
-    async def publish(self, run: RunSummary, work: list[tuple[int, Work]]) -> None:
-        """Return once the streams have stored all the work. Each piece has its event's seq."""
+    async def publish(
+        self, run: RunSummary, work: list[tuple[int, Work]], *, again: bool = False
+    ) -> None:
+        """Return once the streams have stored all the work. Each piece has its event's seq.
+
+        `again` says that the work is that of a journal which has just been loaded.
+        """
         acks, own_work, summary = [], list[Work](), None
         for seq, piece in work:
             if isinstance(piece, RunSummary):
                 summary = piece
+            elif isinstance(piece, EpochEnd):
+                # It is stored before the index says that the run has ended. Until then the audit
+                # comes back for the run.
+                await self.announce(piece.run, piece.event, again=again)
             elif subject := self._subject_for(run, piece):
+                self._add_trace(run, piece)
                 data = await self._bus.encode(piece)
                 acks.append(await self._bus.post(subject, data, message_id=f"{run.run_uid}.{seq}"))
             else:
@@ -56,10 +73,22 @@ class Outbox:
     async def publish_again(self, run: RunSummary, work: list[Work]) -> None:
         """Publish work that was lost. It gets no id, for which the stream might drop it."""
         for piece in work:
-            if (subject := self._subject_for(run, piece)) and not isinstance(piece, RunSummary):
+            if (subject := self._subject_for(run, piece)) and isinstance(piece, events.Message):
+                self._add_trace(run, piece)
                 await self._bus.send(subject, piece)
             else:
                 await self._do(run, piece)
+
+    async def announce(self, run: RunSummary, end: events.Event | None, *, again: bool) -> None:
+        """Put the end of the run's epoch on the feed, unless it has been."""
+        ending = ending_of(run, end)
+        if await announce(self._bus, ending, again=again) and self.tracer:
+            self.tracer.on_ending(run, ending)
+
+    def _add_trace(self, run: RunSummary, piece: Work) -> None:
+        if isinstance(piece, internal.AttemptRequest):
+            tracer = self.tracer
+            piece.traceparent = tracer.traceparent_of(run, piece) if tracer else run.traceparent
 
     def _subject_for(self, run: RunSummary, work: Work) -> str | None:
         """Return the queue's subject, or None for work that the scheduler does itself."""

@@ -1,11 +1,13 @@
 """The scheduler as a service. It reads commands, and runs the partitions that belong to it."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
+import structlog
 from pydantic_core import to_json
 
 from refloat.bus.connection import BUS_ERRORS
@@ -22,8 +24,13 @@ from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.partition import Partition
 from refloat_scheduler.snapshot_writer import SnapshotWriter
 
+if TYPE_CHECKING:
+    from refloat_scheduler.tracing import Tracer
+
 _LEAVING_TIMEOUT: Final = 15
 """Seconds to wait for the partitions to be given up, which never happens if that keeps failing."""
+
+log = structlog.get_logger()
 
 
 class Scheduler(Service):
@@ -48,7 +55,7 @@ class Scheduler(Service):
             self._changed.set()
 
     async def started(self) -> None:
-        self._outbox = Outbox(self.bus)
+        self._outbox = Outbox(self.bus, _open_tracer())
         self._command_reader = CommandReader(
             self.bus, self._outbox, self.settings, lambda: self.default_backend()
         )
@@ -71,6 +78,8 @@ class Scheduler(Service):
         self._changed.set()
         await asyncio.wait([self._balancing], timeout=_LEAVING_TIMEOUT)
         await self._snapshots.stop()
+        if tracer := self._outbox.tracer:
+            await asyncio.to_thread(tracer.close)
 
     async def _balance(self) -> None:
         """Send heartbeats, and start or stop partitions as other replicas come and go."""
@@ -91,3 +100,25 @@ class Scheduler(Service):
                 await self._outbox.status.flush()
                 return
             await aio.wait_for_event(self._changed, HEARTBEAT_INTERVAL)
+
+
+def _open_tracer() -> "Tracer | None":
+    """A tracer if the standard variables name a collector. A run never depends on having one."""
+
+    def setting(name: str) -> str | None:
+        return os.getenv(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.getenv(
+            f"OTEL_EXPORTER_OTLP_{name}"
+        )
+
+    is_disabled = os.getenv("OTEL_SDK_DISABLED", "").lower() == "true"
+    if not setting("ENDPOINT") or is_disabled or os.getenv("OTEL_TRACES_EXPORTER") == "none":
+        return None
+    if setting("PROTOCOL") not in (None, "http/protobuf"):
+        log.warning("no spans are exported: set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf")
+        return None
+    try:
+        from refloat_scheduler.tracing import Tracer
+    except ImportError:
+        log.warning("no spans are exported: install Refloat with the extra `tracing`")
+        return None
+    return Tracer()

@@ -12,7 +12,8 @@ from typing import Final
 
 from refloat.bus.connection import Bus
 from refloat.bus.discovery import Replica, any_replica
-from refloat.bus.streams import storage_use
+from refloat.bus.stream_sizes import storage_use
+from refloat.bus.streams import own_streams
 from refloat.common import limits
 from refloat.common.errors import Refused
 from refloat.plan.model import BackendName
@@ -45,9 +46,9 @@ class StorageCheck:
     async def _shortage(self, backend: BackendName) -> str | None:
         if time.monotonic() - self._had_room.get(backend, -math.inf) < _RECHECK_AFTER:
             return None
-        used, most = await storage_use(self._bus, self._storage)
+        what, used, most = await storage_use(self._bus, self._storage, await own_streams(self._bus))
         if most and used >= limits.STORAGE_SHARE * most:
-            return f"the NATS server has used {used // limits.MIB} of its {most // limits.MIB} MiB"
+            return f"{what} has used {used // limits.MIB} of its {most // limits.MIB} MiB"
         executor = await any_replica(self._bus, f"executor.{backend}", timeout=0.25)
         self._check_store(executor)
         if executor and executor.full:

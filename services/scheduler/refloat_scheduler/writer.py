@@ -307,6 +307,8 @@ class RunWriter:
             return commit
         began = time.monotonic()
         await journal.append([data for _, data in commit.events])
+        if tracer := self._outbox.tracer:
+            tracer.on_commit(run.summary, (event for event, _ in commit.events))
         if isinstance(commit.events[-1][0], EPOCH_ENDS):
             if metrics := telemetry.metrics:
                 metrics.runs_ended.labels(run.summary.state).inc()
@@ -330,7 +332,7 @@ class RunWriter:
         if run.submission and not run.summary.finished:
             # If the journal has lost its end, the index is ahead and would ignore the run's end.
             await self._outbox.index.correct(run.summary, journal.check_current)
-        await self._outbox.publish(run.summary, work)
+        await self._outbox.publish(run.summary, work, again=True)
         return await self._purge_journal(run, journal) if run.deleted else (run, journal)
 
     async def _was_deleted(self, submission: Command) -> bool:

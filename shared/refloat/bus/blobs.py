@@ -17,7 +17,7 @@ import hashlib
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Final
 
@@ -40,6 +40,9 @@ _WRITERS: Final = 8
 """How many of one message's blobs are written at once."""
 _CHECK_ID: Final = re.compile(r"check--([0-9a-f]{8})-[0-9a-f]{6}")
 """The made-up id of a check, which holds the time at which the check began."""
+_OWN_NAME: Final = re.compile(r"[\w-]+/[\w-]+", re.ASCII)
+_ADOPTED: Final = "="
+"""In a marker, this is followed by the name of a user's object, in base64."""
 _CHECKS: Final = "_checks"
 """The markers of all checks are under this key, which cannot be a run's id."""
 _CHECK_SECONDS: Final = 3600
@@ -59,7 +62,14 @@ class _Metadata(Model):
 
 
 class BlobStore:
-    def __init__(self, js: JetStreamContext, publisher: Publisher, topology: Topology) -> None:
+    def __init__(
+        self,
+        js: JetStreamContext,
+        publisher: Publisher,
+        topology: Topology,
+        may_publish: Callable[[str], Awaitable[bool]],
+    ) -> None:
+        self._may_publish = may_publish
         self._js = js
         self._publisher = publisher
         self._bucket = topology.blobs_bucket
@@ -178,6 +188,34 @@ class BlobStore:
         """Write a blob's marker, so that the blob is found when its run is deleted."""
         await (await self._publisher.post(self._marker(name), b""))
 
+    async def adopt(self, run_id: str, name: str) -> None:
+        """Have an object that a user's program wrote, under any name, removed with a run."""
+        if not await self._is_registered(name):
+            await self.register(f"{run_id}/{_ADOPTED}{_base64(name.encode())}")
+
+    async def disown(self, name: str, missing_run: str | None) -> None:
+        """Remove the object of a refused command, unless it is Refloat's own, for another run."""
+        if not await self._is_registered(name):
+            for subject in await self._subjects_of_foreign(name):
+                await self._js.purge_stream(self._stream, subject=subject)
+        elif name.partition("/")[0] == missing_run:
+            await self._remove([name])
+
+    async def _is_registered(self, name: str) -> bool:
+        if not _OWN_NAME.fullmatch(name):
+            return False
+        return bool(await if_found(self._js.get_last_msg(self._marker_stream, self._marker(name))))
+
+    async def _subjects_of_foreign(self, name: str) -> list[str]:
+        """An object's metadata, and its chunks if another client or release has written it."""
+        _, metadata = await self._look_up(name)
+        # Its writer chose the id, and a wildcard in that would purge the chunks of others.
+        is_plain = metadata and re.fullmatch(r"[\w-]+", metadata.nuid)
+        return [
+            *([self._chunks(metadata.nuid)] if metadata and is_plain else []),
+            self._metadata(name),
+        ]
+
     async def discard(self, name: str) -> None:
         """Remove a blob that nobody will read again. If that fails, it goes with its run."""
         with suppress(*_ERRORS):
@@ -209,6 +247,9 @@ class BlobStore:
         return await self._subjects(await self._names(f"{run_id}.*"), [f"{run_id}/*"])
 
     async def _remove(self, names: list[str]) -> None:
+        # A user need not be permitted to purge. The blobs then go with their run, or in an audit.
+        if not (names and await self._may_publish(f"$JS.API.STREAM.PURGE.{self._stream}")):
+            return
         for stream, subject in await self._subjects(names, names):
             await self._js.purge_stream(stream, subject=subject)
 
@@ -224,10 +265,9 @@ class BlobStore:
         """
         subjects = []
         for name in names:
-            _, metadata = await self._look_up(name)
-            if metadata and metadata.nuid and not metadata.nuid.startswith(_chunk_prefix(name)):
-                subjects.append(self._chunks(metadata.nuid))  # Another client has written it.
-            subjects.append(self._metadata(name))
+            _, is_adopted, given = name.partition(f"/{_ADOPTED}")
+            real = base64.urlsafe_b64decode(given).decode() if is_adopted else name
+            subjects += await self._subjects_of_foreign(real)
         subjects += (self._chunks(f"{_chunk_prefix(pattern)}.*") for pattern in patterns)
         return [
             *((self._stream, subject) for subject in subjects),

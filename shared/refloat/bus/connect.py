@@ -12,6 +12,8 @@ from typing import Any, Final
 from nats.aio.client import Client as Nats
 
 from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.denials import FIX, Denials
+from refloat.bus.permissions import OWN_INFO
 from refloat.bus.stored_format import check_format, stored_format
 from refloat.bus.topology import Topology
 from refloat.common import aio, limits
@@ -60,14 +62,23 @@ def cannot_connect(url: str, error: BaseException | None) -> Unreachable:
     return Unreachable(f"cannot connect to NATS at {redact(url)}: {reason}. {fix}")
 
 
-def no_answer(nc: Nats, error: BaseException) -> Unreachable:
+def no_answer(bus: Bus, error: BaseException) -> Unreachable:
     """The error to show for a failed call.
 
-    If the server has closed the connection, the call's error does not say why, but `nc` knows.
+    If the server has closed the connection, the call's error does not say why, but nats-py knows.
     """
-    if nc.is_closed and is_about_credentials(nc.last_error):
+    if bus.nc.is_closed and is_about_credentials(bus.nc.last_error):
         return Unreachable(f"NATS no longer takes these credentials. {_CHECK_CREDENTIALS}")
-    return Unreachable(f"the bus does not answer ({str(error) or 'timeout'})")
+    silent = f"the bus does not answer ({str(error) or 'timeout'})"
+    return Unreachable(not_permitted(bus) or silent)
+
+
+def not_permitted(bus: Bus) -> str | None:
+    """Say what the server has refused this connection, which is why a call gets no answer."""
+    refused = [str(each) for each in bus.denials.refused if each.subject != OWN_INFO]
+    return (
+        f"NATS does not permit this user to {' or '.join(refused[-3:])}. {FIX}" if refused else None
+    )
 
 
 def is_about_credentials(error: BaseException | None) -> bool:
@@ -96,7 +107,10 @@ async def connect(settings: Settings, *, migrating: bool = False) -> Bus:
     errors: asyncio.Queue[Exception] = asyncio.Queue(len(servers(url)))
     failed = asyncio.get_running_loop().create_future()
 
+    denials = Denials(topology := Topology(settings.prefix), "user")
+
     async def on_error(error: Exception) -> None:
+        denials.note(error)
         if not errors.full():
             errors.put_nowait(error)
         if errors.full() and not failed.done():
@@ -117,7 +131,7 @@ async def connect(settings: Settings, *, migrating: bool = False) -> Bus:
     finally:
         await aio.cancel_and_wait(connecting)
     if nc.is_connected:
-        bus = await Bus.open(nc, Topology(settings.prefix))
+        bus = await Bus.open(nc, topology, denials)
         try:
             with suppress(*BUS_ERRORS):  # The first real call says more about what is wrong.
                 check_format(None if migrating else await stored_format(bus))

@@ -20,13 +20,15 @@ from pydantic_core import from_json, to_json
 
 from refloat.bus import large_values
 from refloat.bus.blobs import BlobStore, Damaged
+from refloat.bus.denials import Denials
 from refloat.bus.large_values import Recent
+from refloat.bus.permissions import Permission
 from refloat.bus.publisher import TIMEOUT, Publisher
 from refloat.bus.topology import Topology
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.retrying import Retrier
-from refloat.protocol import internal
+from refloat.protocol import events, internal
 from refloat.protocol.events import (
     COMMANDS,
     PUBLIC_EVENTS,
@@ -42,13 +44,13 @@ BUS_ERRORS: Final = (nats.errors.Error, TimeoutError, ConnectionError)
 INLINE_BYTES: Final = 192 * limits.KIB
 _IDS: Final = dict.fromkeys((
     "type", "run_id", "run_uid", "seq", "epoch", "time", "version", "node_id", "attempt", "state",
-    "command_id",
+    "command_id", "size",
 ), True)  # fmt: skip
 _INNER_IDS: Final = {"event": _IDS, "submission": _IDS, "retry": _IDS}
 _ENVELOPE: Final[dict[str, Any]] = _IDS | _INNER_IDS | {"revising": _INNER_IDS}
 """The fields that can always be read without a blob, also those of a message inside another."""
 _REPEATING: Final = {
-    internal.RunCompiled, internal.NodeScheduled, internal.NodeEntered, internal.NodeExpanded,
+    internal.RunCompiled, internal.NodeScheduled, internal.NodeEntered, events.NodeExpanded,
     internal.AttemptRequest, RunResumed,
 }  # fmt: skip
 """The messages that repeat what a run has already. Any other stays whole if it fits in a NATS
@@ -58,6 +60,7 @@ _PUBLIC: Final = {
     kind for kind in (*PUBLIC_EVENTS, *COMMANDS, CommandAccepted) if not issubclass(kind, NodeEvent)
 }
 """A node's large events are left out, as each of them would store its outputs again."""
+NAME_CHARS: Final = 200
 _RECENT_BYTES: Final = 32 * limits.MIB
 
 
@@ -72,17 +75,20 @@ class Bus:
         self.nc = nc
         self.js = nc.jetstream(timeout=TIMEOUT)
         self.topology = topology
+        self.denials = Denials(topology, "user")
         self._buckets: dict[str, KeyValue] = {}
         self._publisher = Publisher(nc)
         self.post = self._publisher.post
-        self.blobs = BlobStore(self.js, self._publisher, topology)
+        self.blobs = BlobStore(self.js, self._publisher, topology, self._may_publish)
         self._recent: Recent[bytes] = Recent(_RECENT_BYTES)
         """It holds bytes, so that what one caller does with a value cannot reach another."""
 
     @classmethod
-    async def open(cls, nc: Nats, topology: Topology) -> Self:
+    async def open(cls, nc: Nats, topology: Topology, denials: Denials | None = None) -> Self:
+        """`denials` is what the connection's callback for errors reports to."""
         _tolerate_closed_socket(nc)
         bus = cls(nc, topology)
+        bus.denials = denials or bus.denials
         await bus._publisher.open()
         return bus
 
@@ -90,6 +96,9 @@ class Bus:
     def reconnects(self) -> int:
         """How often the client has reconnected. Each time, a subscription may miss messages."""
         return self.nc.stats["reconnects"]
+
+    async def _may_publish(self, subject: str) -> bool:
+        return not await self.denials.ask(self.nc, [Permission("publish", subject)])
 
     async def bucket(self, name: str) -> KeyValue:
         if name not in self._buckets:
@@ -184,6 +193,8 @@ class Bus:
 
     async def fetch_blob(self, name: str) -> bytes:
         """Read a blob that a message refers to. Raises Malformed if it is missing or damaged."""
+        if len(name) > NAME_CHARS:  # The server would close the connection for such a subject.
+            raise Malformed(f"the name of a stored object may have {NAME_CHARS} characters")
         try:
             data = await self.blobs.get(name)
         except Damaged as error:

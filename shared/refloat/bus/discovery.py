@@ -4,6 +4,7 @@ Every replica answers a plain NATS request on its role's subject with a descript
 Nothing is stored, so a replica that has died simply does not answer.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Final, get_args
 
@@ -11,8 +12,10 @@ from nats.errors import NoRespondersError
 from pydantic_core import to_json
 
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
+from refloat.bus.denials import FIX
 from refloat.common.errors import Unreachable
 from refloat.common.model import Json, Model
+from refloat.common.problems import count
 from refloat.plan.model import BackendName
 
 ROLES: Final = (
@@ -23,6 +26,9 @@ ROLES: Final = (
     *(f"executor.{backend}" for backend in get_args(BackendName)),
     "gateway",
 )
+THOROUGH: Final = b"thorough"
+"""With this as its request, a replica first asks the server for its permissions again."""
+_SHOWN: Final = 5
 
 
 class Replica(Model):
@@ -38,6 +44,8 @@ class Replica(Model):
     """If an executor cannot write to its store, the reason."""
     failing: tuple[str, ...] = ()
     """The background tasks of its process that keep failing, each with its last error."""
+    denied: tuple[str, ...] = ()
+    """The permissions on NATS that it lacks."""
     format: int = 1
     """The stored format that it writes. Releases of format 1 do not send this field."""
 
@@ -51,6 +59,18 @@ class Finding(Model):
     fix: str = ""
 
 
+def lacking_permissions(part: str, who: str, denied: Sequence[object]) -> list[Finding]:
+    if not denied:
+        return []
+    more = (
+        f", and lacks {count(len(denied) - _SHOWN, 'more permission')}"
+        if len(denied) > _SHOWN
+        else ""
+    )
+    message = f"NATS does not permit {who} to {' or '.join(map(str, denied[:_SHOWN]))}{more}"
+    return [Finding(part=part, ok=False, message=message, fix=f"{FIX} Then restart it.")]
+
+
 async def any_replica(bus: Bus, role: str, timeout: float = 2) -> Replica | None:
     """Return the first replica of a role to answer, or None if none does."""
     with suppress(NoRespondersError, TimeoutError):
@@ -59,12 +79,14 @@ async def any_replica(bus: Bus, role: str, timeout: float = 2) -> Replica | None
     return None
 
 
-async def every_replica(bus: Bus, role: str, timeout: float = 0.5) -> list[Replica]:
+async def every_replica(
+    bus: Bus, role: str, timeout: float = 0.5, request: bytes = b""
+) -> list[Replica]:
     """Collect answers until none has come for `timeout` seconds. The first gets four times that."""
     inbox = bus.nc.new_inbox()
     found: list[Replica] = []
     replies = await bus.nc.subscribe(inbox)
-    await bus.nc.publish(bus.topology.discovery(role), b"", reply=inbox)
+    await bus.nc.publish(bus.topology.discovery(role), request, reply=inbox)
     with suppress(TimeoutError):
         # If nobody subscribes, the server says so at once, in a message with no data.
         while data := (await replies.next_msg(timeout if found else 4 * timeout)).data:

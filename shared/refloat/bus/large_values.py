@@ -52,12 +52,12 @@ def _plain_fields(kind: type[Message]) -> tuple[str, ...]:
 def is_quick(message: Message) -> bool:
     """Whether a message has so few values that writing its JSON takes no time to speak of."""
     for name in _plain_fields(type(message)):
-        if (value := getattr(message, name)) and not _is_quick(value):
+        if (value := getattr(message, name)) and not is_small(value):
             return False
     return True
 
 
-def _is_quick(whole: Json) -> bool:
+def is_small(whole: Json) -> bool:
     """Whether a value is small enough to be written in one call. This never looks far into it."""
     pending, entries, characters = [whole], 0, 0
     for value in pending:
@@ -147,7 +147,7 @@ class _Writer:
     def write(self, value: Json) -> tuple[bytes, _Holes]:
         kind, holes = type(value), _Holes()
         is_nested = kind is list or kind is dict
-        data = _to_json(value) if not is_nested or _is_quick(value) else b""
+        data = _to_json(value) if not is_nested or is_small(value) else b""
         if is_nested and (not data or (len(data) >= VALUE_BYTES and self._shares)):
             data, holes = self.write_items(value) if kind is list else self.write_entries(value)
         if len(data) + _HOLE_BYTES * len(holes) < VALUE_BYTES or not self._shares:
@@ -170,7 +170,7 @@ class _Writer:
     def write_items(self, items: list[Json]) -> tuple[bytes, _Holes]:
         parts, holes = [], _Holes()
         for start in range(0, len(items), _BATCH):
-            if _is_quick(batch := items[start : start + _BATCH]):
+            if is_small(batch := items[start : start + _BATCH]):
                 data = _to_json(batch)
                 if len(data) < VALUE_BYTES or not self._shares:
                     parts.append(data[1:-1])

@@ -25,7 +25,7 @@ from refloat.common.errors import Refused
 from refloat.plan.identity import IdentityHasher
 from refloat.plan.model import BackendName, Call, Loop, NodeSpec, Plan, Resource, Search, Task
 from refloat.plan.static_inputs import every_node
-from refloat.protocol.events import FORMAT_VERSION, Event, RunResumed
+from refloat.protocol.events import FORMAT_VERSION, Event, NodeExpanded, RunResumed
 from refloat.protocol.internal import NodeScheduled, ReconcileRequested, RunCompiled
 from refloat.protocol.node_ids import names_in
 
@@ -191,6 +191,8 @@ class _RunUpgrader:
                 self._upgrade_plan(event.plan)
             case RunResumed(revision=revision) if revision:
                 self._upgrade_plan(revision.plan)
+            case NodeExpanded(objective=None):
+                event.size = len(event.items)
             case NodeScheduled():
                 body = self._spec_of(event.node_id).body
                 assert isinstance(body, Task | Resource)

@@ -69,7 +69,13 @@ class Publisher:
         await self._nc.subscribe(f"{self._inbox}.*", cb=self._receive)
 
     async def post(
-        self, subject: str, data: bytes, *, message_id: str | None = None, after: int | None = None
+        self,
+        subject: str,
+        data: bytes,
+        *,
+        message_id: str | None = None,
+        after: int | None = None,
+        headers: dict[str, str] | None = None,
     ) -> PendingAck:
         """Send a message without waiting for its ack.
 
@@ -77,7 +83,7 @@ class Publisher:
         `after`, it stores the message only if the subject's last message has that position, where 0
         means that the subject must be empty.
         """
-        headers = {"Nats-Msg-Id": message_id} if message_id else {}
+        headers = (headers or {}) | ({"Nats-Msg-Id": message_id} if message_id else {})
         if after is not None:
             headers["Nats-Expected-Last-Subject-Sequence"] = str(after)
         self._count += 1

@@ -13,7 +13,7 @@ from nats.errors import NoRespondersError
 
 from refloat.bus.claims import Claim, Claims
 from refloat.bus.connection import Bus
-from refloat.bus.discovery import Finding, Replica, not_running_message
+from refloat.bus.discovery import Finding, Replica, lacking_permissions, not_running_message
 from refloat.bus.peeking import Label, peek
 from refloat.bus.storage_limit import FULL, FULL_FIX, is_reported_full
 from refloat.common.problems import count
@@ -122,7 +122,7 @@ async def _check_service(bus: Bus, role: str, situation: str) -> list[Finding]:
         return [Finding(part=part, ok=False, message=message, fix=_SILENT_FIX)]
     replica = Replica.model_validate_json(reply.data)
     fix = "Its log has the traceback. Restart it, and report a bug if that does not help."
-    return [
+    return lacking_permissions(part, f"the {part}", replica.denied) + [
         Finding(part=part, ok=False, message=f"{situation}, and in the {part}, {line}", fix=fix)
         for line in replica.failing
     ]

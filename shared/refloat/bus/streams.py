@@ -1,117 +1,187 @@
 """Creates the streams and buckets that are missing, and reports on those that exist.
 
-Every service provisions when it starts, so each step is safe to repeat and to run concurrently.
-What exists keeps the configuration that the operator gave it, apart from the number of replicas.
+Every service that is permitted to provisions when it starts, so each step is safe to repeat and to
+run concurrently. What exists keeps the configuration that the operator gave it, apart from what a
+setting says. The server may be shared, so a stream is used only if it is known to be Refloat's.
 """
 
+import asyncio
+import itertools
 from dataclasses import replace
 from typing import Final
 
+import structlog
 from nats.js import api
+from nats.js.errors import APIError, NotFoundError
 
 from refloat.bus.command_replies import REPLY_TTL
 from refloat.bus.connection import Bus
 from refloat.bus.migration import migrate
+from refloat.bus.permissions import overlap
 from refloat.bus.queue_repair import rewind_consumers
-from refloat.bus.stored_format import record_new_installation
+from refloat.bus.stored_format import check_format, record_new_installation, stored_format
+from refloat.bus.stream_sizes import every_stream, sizes_for
 from refloat.bus.topology import Topology
 from refloat.common.errors import Refused
+from refloat.config.settings import Settings
 
 MIN_VERSION_FOR_REPLICAS: Final = (2, 10, 27)
 """The first nats-server that is safe for replicated streams.
 
 On earlier ones, replicas can diverge, and two writers can both win a journal's compare-and-swap.
 """
+_MARK: Final = "Refloat keeps this. Do not write to it."
+"""The description of each of its streams."""
+_OVERLAPS: Final = 10065
+_TOO_MANY_STREAMS: Final = 10027
+_OTHER_PREFIX: Final = "Give Refloat another REFLOAT_PREFIX, or an account of its own."
+_QUIET_LOOKS: Final = 10
+
+log = structlog.get_logger()
 
 
-async def provision(bus: Bus, replicas: int | None = None) -> None:
-    """Create what is missing, after migrating an older format.
-
-    If `replicas` is given, the existing streams are changed to that number too.
-    """
+async def provision(bus: Bus, settings: Settings | None = None) -> None:
+    """Create what is missing, after migrating an older format. Raises Refused."""
     js, topology = bus.js, bus.topology
-    count = replicas or 1
-    existing = {info.config.name: info.config for info in await own_streams(bus)}
-    _check_version(bus, max([count, *(each.num_replicas or 1 for each in existing.values())]))
-    await rewind_consumers(bus, [name for name in work_queues(topology) if name in existing])
+    settings = settings or Settings.model_construct()
+    replicas = settings.nats_replicas
+    existing = {str(info.config.name): info.config for info in await own_streams(bus)}
+    wanted = _configs(topology, settings)
+    _check_ownership(topology, existing)
+    _check_version(bus, max([replicas or 1, *(c.num_replicas or 1 for c in existing.values())]))
+    await rewind_consumers(bus, [name for name in topology.work_queues if name in existing])
     if topology.journal_stream in existing:
         await migrate(bus)
-    for bucket in (
-        topology.claims_bucket,
-        topology.index_bucket,
-        topology.notes_bucket,
-        topology.snapshots_bucket,
-    ):
-        if f"KV_{bucket}" not in existing:
-            await js.create_key_value(bucket=bucket, replicas=count)
-    # The journal stream is created last, so an installation without it is new.
-    if topology.journal_stream not in existing:
-        await record_new_installation(bus)
-    if f"KV_{topology.replies_bucket}" not in existing:
-        await js.create_key_value(bucket=topology.replies_bucket, replicas=count, ttl=REPLY_TTL)
-    if f"OBJ_{topology.blobs_bucket}" not in existing:
-        await js.create_object_store(topology.blobs_bucket, replicas=count)
-    work_queue = api.RetentionPolicy.WORK_QUEUE
-    streams = [
-        api.StreamConfig(name=queue.stream, subjects=[subject], retention=work_queue)
-        for queue, subject in (
-            (topology.commands, topology.commands.subject),
-            (topology.reports(0), f"{topology.prefix}.reports.*.*"),
-            (topology.compile, f"{topology.prefix}.work.>"),
-        )
-    ] + [
-        api.StreamConfig(
-            name=topology.timers.stream,
-            subjects=[topology.timers.subject],
-            retention=work_queue,
-            max_msgs_per_subject=1,
+    missing = [config for config in wanted if config.name not in existing]
+    sizes = await sizes_for(bus, settings) if missing else {}
+    for config in missing:
+        # The journal stream is created last, so an installation without it is new.
+        if config.name == topology.journal_stream:
+            await record_new_installation(bus)
+        size = sizes.get(str(config.name))
+        await _create(bus, replace(config, num_replicas=replicas or 1, max_bytes=size))
+    if not (replicas or "endings_kept" in settings.model_fields_set or _unmarked(existing)):
+        return
+    for config in (info.config for info in await own_streams(bus)):
+        new = replace(config, description=config.description or _MARK)
+        new.num_replicas = replicas or config.num_replicas
+        if config.name == topology.ended_stream and "endings_kept" in settings.model_fields_set:
+            new.max_age, new.duplicate_window = settings.endings_kept, _window(settings)
+        if new != config:
+            await js.update_stream(new)
+
+
+async def wait_until_provisioned(bus: Bus) -> None:
+    """Wait for a scheduler to create the streams, and to migrate what they hold. Raises Refused."""
+    for waited in itertools.count():
+        existing = {str(info.config.name): info.config for info in await own_streams(bus)}
+        _check_ownership(bus.topology, existing)
+        if len(existing) == len(bus.topology.streams) and (stored := await stored_format(bus)) != 1:
+            check_format(stored)
+            return
+        if waited == _QUIET_LOOKS:
+            log.warning("waiting for a scheduler, which alone may create Refloat's streams")
+        await asyncio.sleep(0.5)
+
+
+def _check_ownership(topology: Topology, existing: dict[str, api.StreamConfig]) -> None:
+    """Raise Refused if another application has a stream with one of Refloat's names.
+
+    A stream without the mark is from an earlier release or from the operator, if its subjects are
+    Refloat's. Those of a bucket always follow from its name, so there the journal must vouch for
+    it.
+    """
+    for config in _configs(topology, Settings.model_construct()):
+        found = existing.get(str(config.name))
+        if found is None or found.description == _MARK:
+            continue
+        subjects = found.subjects or []
+        is_bucket = str(config.name).startswith(("KV_", "OBJ_"))
+        own = topology.journal_stream in existing if is_bucket else subjects == config.subjects
+        if not (own or subjects == [f"{topology.prefix}.timers"]):  # Format 1 had that subject.
+            what = (
+                f"the stream {config.name}, with the subjects {', '.join(subjects) or 'of none'},"
+            )
+            raise Refused("conflict", f"{what} is not Refloat's. {_OTHER_PREFIX}")
+
+
+def _unmarked(existing: dict[str, api.StreamConfig]) -> bool:
+    return not all(each.description for each in existing.values())
+
+
+def _window(settings: Settings) -> float:
+    return min(settings.endings_kept, 120)
+
+
+def _configs(topology: Topology, settings: Settings) -> list[api.StreamConfig]:
+    """A full stream refuses new messages, and does not drop old ones, unless it says otherwise."""
+    t, queue, config = topology, api.RetentionPolicy.WORK_QUEUE, api.StreamConfig
+    buckets = t.claims_bucket, t.index_bucket, t.notes_bucket, t.snapshots_bucket
+    configs = [
+        *(config(f"KV_{bucket}") for bucket in buckets),
+        config(f"KV_{t.replies_bucket}", max_age=REPLY_TTL),
+        config(f"OBJ_{t.blobs_bucket}"),
+        config(t.commands.stream, subjects=[t.commands.subject], retention=queue),
+        config(t.reports(0).stream, subjects=[f"{t.prefix}.reports.*.*"], retention=queue),
+        config(t.work_stream, subjects=[f"{t.prefix}.work.>"], retention=queue),
+        config(
+            t.timers.stream, subjects=[t.timers.subject], retention=queue, max_msgs_per_subject=1
         ),
-        api.StreamConfig(
-            name=topology.dead_stream, subjects=[topology.dead_letters], max_msgs=1000
+        config(t.dead_stream, subjects=[t.dead_letters], max_msgs=1000),
+        config(
+            t.ended_stream,
+            subjects=[t.ended("*")],
+            max_age=settings.endings_kept,
+            duplicate_window=_window(settings),
         ),
-        api.StreamConfig(name=topology.journal_stream, subjects=[topology.journal("*")]),
+        config(t.journal_stream, subjects=[t.journal("*")]),
     ]
-    for config in streams:
-        if config.name not in existing:
-            await js.add_stream(replace(config, num_replicas=count))
-    for info in await own_streams(bus) if replicas else ():
-        if info.config.num_replicas != replicas:
-            await js.update_stream(replace(info.config, num_replicas=replicas))
+    for each in configs:
+        each.description = _MARK
+        each.discard = (
+            api.DiscardPolicy.OLD if each.name == t.dead_stream else api.DiscardPolicy.NEW
+        )
+    return configs
 
 
-def work_queues(topology: Topology) -> list[str]:
-    """The streams from which a message is removed when it is acked."""
-    queues = (topology.commands, topology.reports(0), topology.compile, topology.timers)
-    return [queue.stream for queue in queues]
+async def _create(bus: Bus, config: api.StreamConfig) -> None:
+    kind, _, bucket = str(config.name).partition("_")
+    shared = {"description": _MARK, "replicas": config.num_replicas, "max_bytes": config.max_bytes}
+    try:
+        if config.subjects:
+            await bus.js.add_stream(config)
+        elif kind == "KV":
+            await bus.js.create_key_value(None, bucket=bucket, ttl=config.max_age, **shared)
+        else:
+            await bus.js.create_object_store(bucket, None, **shared)
+    except APIError as error:
+        if error.err_code == _TOO_MANY_STREAMS:
+            fix = f"Refloat needs {len(bus.topology.streams)}, so raise its `max_streams`."
+            raise Refused("full", f"the NATS account may have no more streams. {fix}") from None
+        if error.err_code == _OVERLAPS:
+            await _refuse_overlap(bus, config)
+        raise
+
+
+async def _refuse_overlap(bus: Bus, config: api.StreamConfig) -> None:
+    ours = (config.subjects or [f"$KV.{str(config.name).partition('_')[2]}.>"])[0]
+    for other in (each.config for each in await every_stream(bus)):
+        if other.name != config.name and any(overlap(ours, each) for each in other.subjects or ()):
+            message = (
+                f"the stream {other.name}, with the subjects {', '.join(other.subjects or ())}, "
+                f"takes {ours}, which {config.name} needs. {_OTHER_PREFIX}"
+            )
+            raise Refused("conflict", message) from None
 
 
 async def own_streams(bus: Bus) -> list[api.StreamInfo]:
-    """The existing streams of this installation, including those behind its buckets."""
-    topology = bus.topology
-    names = {topology.journal_stream, topology.dead_stream, *work_queues(topology)}
-    names |= {
-        f"KV_{topology.claims_bucket}",
-        f"KV_{topology.index_bucket}",
-        f"KV_{topology.notes_bucket}",
-        f"KV_{topology.replies_bucket}",
-        f"KV_{topology.snapshots_bucket}",
-        f"OBJ_{topology.blobs_bucket}",
-    }
-    return [info for info in await bus.js.streams_info() if info.config.name in names]
-
-
-async def storage_use(bus: Bus, configured_capacity: int | None) -> tuple[int, int | None]:
-    """Return the bytes that the account's streams use, and their capacity if it is known.
-
-    A server does not tell a client the size of its disk. The capacity is therefore the smaller of
-    the configured one and the account's limit, which all the replicas of a stream count against.
-    """
-    # The streams are added up, because on 2.9 the account's own count does not fall after a purge.
-    streams = await bus.js.streams_info()
-    allowed = (await bus.js.account_info()).limits.max_storage  # Negative if there is no limit.
-    copies = max((each.config.num_replicas or 1 for each in streams), default=1)
-    capacities = [each for each in (configured_capacity, allowed // copies) if each and each > 0]
-    return sum(each.state.bytes for each in streams), min(capacities, default=None)
+    """The streams that have this installation's names, including those behind its buckets."""
+    asking = (bus.js.stream_info(name) for name in bus.topology.streams)
+    answers = await asyncio.gather(*asking, return_exceptions=True)
+    for each in answers:
+        if isinstance(each, BaseException) and not isinstance(each, NotFoundError):
+            raise each
+    return [each for each in answers if isinstance(each, api.StreamInfo)]
 
 
 def server_version(bus: Bus) -> tuple[int, int, int]:

@@ -6,7 +6,7 @@ They are part of the stored format. streams.py creates what they name.
 
 import zlib
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, get_args
 
 from refloat.plan.model import BackendName
 from refloat.protocol.projects import PROJECT
@@ -37,6 +37,7 @@ class Topology:
         self.prefix = prefix
         self.journal_stream = self._stream("JOURNAL")
         self.work_stream = self._stream("WORK")
+        self.ended_stream = self._stream("ENDED")
         self.dead_stream = self._stream("DEAD")
         self.dead_letters = f"{prefix}.dead"
 
@@ -57,6 +58,27 @@ class Topology:
         """Compilations of which a dry run refused something, for the retry service to judge."""
         self.proposals = Queue(self.work_stream, "tuner", f"{prefix}.work.proposals", 15)
         self.timers = Queue(self._stream("TIMERS"), "timers", f"{prefix}.timers.>", 5)
+
+        self.every_check_queue = [self.checks(backend) for backend in get_args(BackendName)]
+        self.work_queues = [
+            self.commands.stream,
+            self.reports(0).stream,
+            self.work_stream,
+            self.timers.stream,
+        ]
+        """The streams from which a message is removed when it is acked."""
+        buckets = (
+            self.claims_bucket,
+            self.index_bucket,
+            self.notes_bucket,
+            self.replies_bucket,
+            self.snapshots_bucket,
+        )
+        self.streams = [
+            self.journal_stream, self.ended_stream, self.dead_stream, *self.work_queues,
+            *(f"KV_{each}" for each in buckets), f"OBJ_{self.blobs_bucket}",
+        ]  # fmt: skip
+        """All of them, with those behind the buckets."""
 
         # No stream stores the messages on these subjects.
         self.heartbeats = f"{prefix}.heartbeats.scheduler"
@@ -85,6 +107,14 @@ class Topology:
 
     def journal(self, run_id: str) -> str:
         return f"{self.prefix}.journal.{run_id}"
+
+    def ended(self, run_id: str) -> str:
+        """The subject of a run's endings, which outlive it."""
+        return f"{self.prefix}.ended.{run_id}"
+
+    def read(self, what: str) -> str:
+        """The public subject on which any executor serves a `log` or an `output`."""
+        return f"{self.prefix}.read.{what}"
 
     def report(self, run_id: str) -> str:
         """The subject for the scheduler's inputs about one run."""

@@ -48,7 +48,7 @@ from refloat.config import shell_variables
 from refloat.config.embedded_endpoint import read_endpoint
 from refloat.config.settings import Settings, load_settings
 from refloat.plan.model import BackendName
-from refloat.protocol import events
+from refloat.protocol import events, trace_context
 from refloat.protocol.commands import build_command, new_run_id, no_such_run
 from refloat.protocol.events import Command, CommandAccepted, Event, Forecast, RunSubmitted
 from refloat.runs.models import UNFINISHED, Node, NodeStateName, Run, RunSummary, find_attempt
@@ -152,6 +152,7 @@ class Client:
         backend: BackendName | None = None,
         cache: bool = True,
         trials: int | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> str:
         """Submit a pipeline, and return the run's id as soon as the submission is stored.
 
@@ -172,6 +173,8 @@ class Client:
             backend=backend or self._settings.chosen_backend or (host and host.backend),
             cache=cache,
             trials=trials,
+            labels=dict(labels or {}),
+            traceparent=trace_context.current(),
         )
         paths, uploaded = await self._upload(command, loaded, values)
         command.params |= paths
@@ -351,9 +354,15 @@ class Client:
         with translating_errors(self._bus):
             return await python_results.load_value(self._bus, run, value, main, what)
 
-    async def list(self, limit: int | None = None) -> list[RunSummary]:
-        """The runs, the newest first. With a `limit`, those that most recently started or ended."""
-        return reading.newest_first((await reading.every_run(self._reader, limit))[0])
+    async def list(
+        self, limit: int | None = None, *, labels: Mapping[str, str] | None = None
+    ) -> list[RunSummary]:
+        """The runs, the newest first. With a `limit`, those that most recently started or ended.
+
+        With `labels`, it lists only the runs that have them all.
+        """
+        wanted = [f"{name}={value}" for name, value in (labels or {}).items()]
+        return reading.newest_first((await reading.every_run(self._reader, limit, wanted))[0])
 
     async def _record_shell_variables(self, submission: RunSubmitted) -> None:
         """In embedded mode, save this process's variables for the command that runs the tasks."""
@@ -370,6 +379,7 @@ class Client:
     ) -> CommandAccepted:
         """Send the command for a resume. It first checks local files, and uploads new data."""
         fields: dict[str, Any] = {**options, "run_id": run_id, "dry_run": dry_run}
+        fields["traceparent"] = trace_context.current()
         as_submitted, params = fields.pop("as_submitted", False), fields.pop("params", {})
         pipeline, before = fields.pop("pipeline", None), await self._reader.submission(run_id)
         if pipeline is None and not as_submitted and not fields.get("only_nodes"):

@@ -66,6 +66,7 @@ class BlockingClient:
         backend: BackendName | None = None,
         cache: bool = True,
         trials: int | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> str:
         return self._call(
             self._client.submit,
@@ -75,6 +76,7 @@ class BlockingClient:
             backend=backend,
             cache=cache,
             trials=trials,
+            labels=labels,
         )
 
     def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
@@ -136,8 +138,10 @@ class BlockingClient:
     def load(self, run_id: str, node_id: str | None, output: str = "result") -> Any:
         return self._call(self._client.load, run_id, node_id, output)
 
-    def list(self, limit: int | None = None) -> builtins.list[RunSummary]:
-        return self._call(self._client.list, limit)
+    def list(
+        self, limit: int | None = None, *, labels: Mapping[str, str] | None = None
+    ) -> builtins.list[RunSummary]:
+        return self._call(self._client.list, limit, labels=labels)
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[None]:

@@ -37,7 +37,7 @@ def translating_errors(bus: Bus) -> Iterator[None]:
     except BUS_ERRORS as error:
         if is_out_of_storage(error):
             raise Refused("full", f"{FULL}. {FULL_FIX}") from None
-        raise no_answer(bus.nc, error) from None
+        raise no_answer(bus, error) from None
 
 
 async def call_bus(bus: Bus, call: Callable[[], Awaitable[T]]) -> T:

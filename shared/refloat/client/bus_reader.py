@@ -161,8 +161,8 @@ class BusReader:
             scanned, last_position = 0, None
             async with aclosing(index.latest(query.cursor)) as latest:
                 async for position, run in latest:
-                    has_state = query.state in (None, run.state)
-                    matches = has_state and wanted in _normalised(f"{run.run_id} {run.name}")
+                    fits = query.state in (None, run.state) and query.fits_labels(run)
+                    matches = fits and wanted in _normalised(f"{run.run_id} {run.name}")
                     if (matches and len(page.runs) == query.limit) or scanned == _MAX_SCANNED:
                         page.next = last_position
                         break

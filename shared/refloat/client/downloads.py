@@ -10,11 +10,11 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Final, Literal, TypeAlias
+from typing import Final, Literal, Protocol, TypeAlias
 
 from nats.errors import NoRespondersError
 
@@ -30,7 +30,13 @@ from refloat.runs.models import Run, find_attempt, find_node
 
 _CHUNK_TIMEOUT: Final = 30
 
-Entry: TypeAlias = tuple[Member, Callable[[], AsyncIterator[bytes]]]
+
+class Content(Protocol):
+    def __call__(self, offset: int | None = None, /) -> AsyncIterator[bytes]:
+        """A file's chunks. From an `offset`, they cannot be checked against the file's digest."""
+
+
+Entry: TypeAlias = tuple[Member, Content]
 """A file, folder or link of an output, and a function that reads its content."""
 
 
@@ -105,7 +111,7 @@ async def entries_of(bus: Bus, run: Run, value: Json, prefix: str = "") -> Async
                 raise Refused(
                     "invalid", f"the artifact's entry {quote(member.name)} leaves its folder"
                 )
-            content = partial(_read_checked, bus, run, request, member)
+            content = partial(_read_member, bus, run, request, member)
             yield member.model_copy(update={"name": f"{prefix}/{member.name}".strip("/")}), content
             await asyncio.sleep(0)  # A long listing would hold up other tasks.
     elif value and isinstance(value, list) and _are_artifacts(value):
@@ -165,6 +171,16 @@ async def _save(bus: Bus, run: Run, value: Json, root: Path) -> None:
         path.symlink_to(target)
 
 
+def _read_member(
+    bus: Bus, run: Run, request: FileRequest, member: Member, offset: int | None = None
+) -> AsyncIterator[bytes]:
+    if offset is None:
+        return _read_checked(bus, run, request, member)
+    return _read(
+        bus, run, request.model_copy(update={"member": member.name, "offset": offset}), None
+    )
+
+
 async def _read_checked(
     bus: Bus, run: Run, request: FileRequest, member: Member
 ) -> AsyncIterator[bytes]:
@@ -192,8 +208,8 @@ async def _read_checked(
     yield previous
 
 
-async def _as_chunks(data: bytes) -> AsyncIterator[bytes]:
-    yield data
+async def _as_chunks(data: bytes, offset: int | None = None) -> AsyncIterator[bytes]:
+    yield data[offset:]
 
 
 def _request(run: Run, node_id: str, attempt: int) -> FileRequest:

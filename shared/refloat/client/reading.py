@@ -4,7 +4,7 @@ Each method is one request, whose arguments and answer are plain JSON, and has a
 API. `bus_reader.py` implements it on the bus. Only `whole` and `follow` take long for a large run.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Final, Protocol
 
 from refloat.bus.discovery import Finding
@@ -85,9 +85,14 @@ async def every_node(
             return
 
 
-async def every_run(reader: Reader, most: int | None = None) -> tuple[list[RunSummary], int]:
+async def every_run(
+    reader: Reader, most: int | None = None, labels: Sequence[str] = ()
+) -> tuple[list[RunSummary], int]:
     """The runs that most recently started or ended, each once, and how many runs there are."""
-    query, found = RunQuery(limit=min(most or 1000, 1000)), dict[str, RunSummary]()
+    query, found = (
+        RunQuery(limit=min(most or 1000, 1000), label=list(labels)),
+        dict[str, RunSummary](),
+    )
     passes = 1
     while True:
         page = await reader.runs(query)
@@ -95,7 +100,8 @@ async def every_run(reader: Reader, most: int | None = None) -> tuple[list[RunSu
             found.setdefault(run.run_id, run)
         # A run that starts or ends meanwhile moves to the front, where another pass finds it.
         passes += page.next is None
-        is_complete = page.next is None and (len(found) >= page.stored or passes > _PASSES)
+        has_all = len(found) >= page.stored
+        is_complete = page.next is None and (has_all or passes > _PASSES - bool(labels))
         if is_complete or (most and len(found) >= most):
             return list(found.values())[: most or None], page.stored
         query.cursor = page.next

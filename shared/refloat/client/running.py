@@ -35,6 +35,7 @@ def run(
     backend: BackendName | None = None,
     cache: bool = True,
     trials: int | None = None,
+    labels: Mapping[str, str] | None = None,
     resume: str | Run | None = None,
 ) -> Run:
     """Run a pipeline, show its progress, and return the run once it has ended, in whatever state.
@@ -45,6 +46,8 @@ def run(
     """
     if resume and run_id:
         raise Refused("invalid", "a resumed run keeps its id. Give `resume` or `run_id`, not both.")
+    if resume and labels:
+        raise Refused("invalid", "a resumed run keeps its labels. Give `resume` or `labels`.")
     settings, loaded = load_settings(backend=backend), loading.load(pipeline, params)
     if settings.nats_url is None:
         known = resume.backend if isinstance(resume, Run) else None
@@ -57,7 +60,13 @@ def run(
             after = _resume(client, settings, run_id, loaded, params or {}, cache, trials)
         else:
             run_id = client.submit(
-                loaded, params, run_id=run_id, backend=backend, cache=cache, trials=trials
+                loaded,
+                params,
+                run_id=run_id,
+                backend=backend,
+                cache=cache,
+                trials=trials,
+                labels=labels,
             )
         try:
             ended = _follow(client, settings, run_id, after)

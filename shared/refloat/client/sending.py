@@ -14,6 +14,7 @@ from typing import Final, get_args
 from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 
 from refloat.bus import command_replies
+from refloat.bus.connect import not_permitted
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.discovery import any_replica
 from refloat.bus.scan import Inbox, subscribed
@@ -62,8 +63,6 @@ async def send_command(bus: Bus, command: Command) -> CommandAccepted:
         else:
             reply = await _wait_for_reply(bus, command, data, replies, reconnects)
     if isinstance(reply, CommandRefused):
-        if stored := read_json(data).get("stored"):  # There may be no run for it to go with.
-            await bus.blobs.discard(stored)
         raise Refused(reply.code, reply.message, reply.problems)
     return reply
 
@@ -113,7 +112,8 @@ async def _wait_for_reply(
             pass
         else:
             return await _read_reply(bus, message.data)
-        is_late = time.monotonic() > deadline
+        is_deaf = ("subscribe", bus.topology.reply("*")) in bus.denials.refused
+        is_late = is_deaf or time.monotonic() > deadline
         with suppress(*BUS_ERRORS, Unreachable, Refused):
             # A scheduler acks a command before it refuses it, so a crash can lose that reply.
             stored = await command_replies.find_reply(bus, command.run_id, command.command_id or "")
@@ -132,6 +132,7 @@ async def _wait_for_reply(
         if is_late:
             needed = "a scheduler and the other services are" if is_resume else "a scheduler is"
             reason = f"no answer came in {timeout}s. Check that {needed} running."
+            reason = not_permitted(bus) or reason
             raise _no_reply(command, reason, may_be_stored=True)
 
 

@@ -49,6 +49,8 @@ class Settings(BaseSettings):
     argo: Literal["auto", "compiled", "resource"] = "auto"
     retention: float | None = Field(default=None, gt=0)
     """For how many seconds a run is kept after its end. None keeps it for ever."""
+    endings_kept: float = Field(default=30 * 86_400, ge=1)
+    """For how many seconds the feed keeps an ending."""
     min_free: int = 256 * limits.MIB
     """New runs are refused while an executor's disk has fewer free bytes than this."""
     drain: float = 20
@@ -83,7 +85,7 @@ class Settings(BaseSettings):
                 raise ValueError(f"{folder} is not a folder. Separate folders with '{os.pathsep}'")
         return folders
 
-    @field_validator("retention", "drain", mode="before")
+    @field_validator("retention", "endings_kept", "drain", mode="before")
     @classmethod
     def _parse_duration(cls, given: object) -> object:
         try:

@@ -12,7 +12,7 @@ from rich.text import Text
 from refloat.common.problems import count
 from refloat.display import reports
 from refloat.display.text import elapsed, one_line, plain
-from refloat.protocol import events, internal
+from refloat.protocol import events
 from refloat.protocol.events import Event
 from refloat.runs.leaderboards import leaderboard
 from refloat.runs.models import Node, Run
@@ -61,7 +61,7 @@ def describe(projection: RunProjection, event: Event) -> str | None:
             kept = sum(node.state == "succeeded" for node in run.nodes)
             revised = isinstance(event, events.RunResumed) and event.revision
             return f"run {run.run_id} resumed" + (" with changes" if revised else f": {kept} kept")
-        case internal.NodeExpanded(objective=None):
+        case events.NodeExpanded(objective=None):
             return f"{event.node_id} started: {count(len(event.items), 'item')}"
         case events.NodeStarted():
             again = f" (attempt {event.attempt})" if event.attempt > 1 else ""

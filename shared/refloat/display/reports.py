@@ -94,11 +94,14 @@ def node_table(nodes: Sequence[Node]) -> Table:
 
 
 def run_table(runs: Sequence[RunSummary]) -> Table:
-    table = _table("RUN", "NAME", "STATE", "STARTED", "TIME")
+    has_labels = any(run.labels for run in runs)
+    table = _table("RUN", "NAME", "STATE", "STARTED", "TIME", *["LABELS"] * has_labels)
     for run in runs:
         started = f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}" if run.started_at else ""
         took = elapsed(run.started_at, run.finished_at)
-        table.add_row(run.run_id, plain(one_line(run.name, 40)), state(run.state), started, took)
+        labels = plain(one_line(", ".join(f"{k}={v}" for k, v in run.labels.items()), 60))
+        name = plain(one_line(run.name, 40))
+        table.add_row(run.run_id, name, state(run.state), started, took, *[labels] * has_labels)
     return table
 
 

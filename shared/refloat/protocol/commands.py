@@ -20,6 +20,7 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.values import check_json
 from refloat.protocol.events import (
+    LABEL_PATTERN,
     RUN_ID_PATTERN,
     Command,
     RunCancelRequested,
@@ -62,6 +63,7 @@ def build_command(kind: type[C], /, **fields: Any) -> C:
     check_run_id(fields.get("run_id"))
     check_entries(fields)
     check_params_size(fields.get("params"))
+    check_labels(fields.get("labels"))
     unknown = [name for name in fields if name not in kind.model_fields]
     faults = [
         f"{name}: unknown field. {suggest(name, kind.model_fields, 'fields')}"
@@ -82,6 +84,17 @@ def build_command(kind: type[C], /, **fields: Any) -> C:
     if faults:
         raise Refused("invalid", " ".join(faults))
     return command
+
+
+def check_labels(labels: Json) -> None:
+    """Raise Refused for a name that is not valid. The model's own message would be a pattern."""
+    for name in labels if isinstance(labels, dict) else ():
+        if not (isinstance(name, str) and re.fullmatch(LABEL_PATTERN, name)):
+            raise Refused(
+                "invalid",
+                f"labels: {quote(name)} is not a label's name. Use 1 to 63 letters, digits and "
+                "any of _ . / -, starting with a letter or a digit.",
+            )
 
 
 def check_entries(fields: Mapping[str, Json]) -> None:

@@ -18,7 +18,7 @@ from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.plan.model import BackendName, Plan
 from refloat.plan.project import Project
-from refloat.plan.search import Measures, Trial
+from refloat.plan.search import Measures, Objective, Trial
 
 FORMAT_VERSION: Final = 2
 """The version of everything that an installation stores. bus/stored_format.py checks it."""
@@ -26,9 +26,14 @@ RUN_ID_PATTERN: Final = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
 UNSET: Final = "unset"
 """The digest of a dependency that does not exist, such as a variable that is not set."""
 COMMAND_ID_PATTERN: Final = r"[A-Za-z0-9_-]{1,128}"
+LABEL_PATTERN: Final = r"[A-Za-z0-9][A-Za-z0-9_./-]{0,62}"
 
 RunId: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{RUN_ID_PATTERN}$")]
 CommandId: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{COMMAND_ID_PATTERN}$")]
+LabelName: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{LABEL_PATTERN}$")]
+Labels: TypeAlias = Annotated[
+    dict[LabelName, Annotated[str, StringConstraints(max_length=256)]], Field(max_length=32)
+]
 Verdict: TypeAlias = Literal["fatal", "wait", "system", "user"]
 NodeOutcome: TypeAlias = Literal["succeeded", "failed", "cancelled", "skipped"]
 StopCause: TypeAlias = Literal["cancel", "timeout", "wait"]
@@ -61,6 +66,8 @@ class Command(Event):
     """Names the subject of the reply. A copy with the same id is answered, but not applied."""
     if_epoch: int | None = None
     """If it is set, the command is refused unless the run is in this epoch."""
+    traceparent: SkipJsonSchema[str | None] = None
+    """The sender's span. A program gives it as a header."""
 
 
 class EncodedFile(Model):
@@ -109,6 +116,8 @@ class RunSubmitted(Command):
     cache: bool = True
     trials: PositiveInt | None = None
     """Overrides the number of trials of every search."""
+    labels: Labels = Field(default_factory=dict)
+    """The submitter's own names and values, by which to find the run. They change no result."""
     project: SkipJsonSchema[Project | None] = None
     local: SkipJsonSchema[LocalFiles | None] = None
 
@@ -270,6 +279,7 @@ class RunResumed(Reopening):
 
     type: Literal["RunResumed"] = "RunResumed"
     revision: SkipJsonSchema[Revision | None] = None
+    traceparent: SkipJsonSchema[str | None] = None
 
 
 class RunSucceeded(Event):
@@ -358,6 +368,21 @@ class NodeEvent(Event):
     node_id: str
     attempt: int
     """Counts from 1 and never repeats within a run. It is 0 for a node that never ran."""
+
+
+class NodeExpanded(NodeEvent):
+    """A loop or a search begins. Its items then appear as the nodes `<node_id>[0]` and so on.
+
+    The scheduler commits it, and clients read it.
+    """
+
+    type: Literal["NodeExpanded"] = "NodeExpanded"
+    size: int | None = None
+    """How many items a loop has. For a search it is the most trials, if there is a limit."""
+    items: SkipJsonSchema[list[Json]]
+    """A loop keeps these for as long as its inputs stay the same."""
+    objective: SkipJsonSchema[Objective | None] = None
+    """Set for a search. Its `items` are then the points that it had before a resume, if any."""
 
 
 class NodeStarted(NodeEvent):
@@ -518,6 +543,7 @@ PUBLIC_EVENTS: Final = (
     RunResumed,
     NodesResumed,
     *EPOCH_ENDS,
+    NodeExpanded,
     NodeStarted,
     NodeWaiting,
     NodeSucceeded,

@@ -19,7 +19,7 @@ from pydantic import ConfigDict, Field
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.plan.model import Generated, Origin, Plan, RetryPolicy, Runnable
-from refloat.plan.search import Collector, Objective, Study, Trial
+from refloat.plan.search import Collector, Study, Trial
 from refloat.protocol.events import (
     COMMANDS,
     PUBLIC_EVENTS,
@@ -167,18 +167,6 @@ class GraphCompiled(NodeEvent):
     plan: Plan | None = None
     params: dict[str, Json] = Field(default_factory=dict)
     problems: list[Problem] = Field(default_factory=list)
-
-
-class NodeExpanded(NodeEvent):
-    """A loop or a search begins. It keeps these items for as long as its inputs stay the same.
-
-    The scheduler commits it, and the projection reads it too.
-    """
-
-    type: Literal["NodeExpanded"] = "NodeExpanded"
-    items: list[Json]
-    objective: Objective | None = None
-    """Set for a search. Its `items` are then the points that it had before a resume, if any."""
 
 
 class TrialsWanted(NodeEvent):
@@ -357,6 +345,8 @@ class AttemptRequest(NodeEvent):
     """
     collector: Collector | None = None
     """How to read the attempt's metrics, if it is part of a trial."""
+    traceparent: str | None = None
+    """The span in which the task's own spans lie."""
 
 
 class VerdictRequest(Message):
@@ -504,7 +494,6 @@ _INTERNAL: Final = (
     GraphWanted,
     GraphRequest,
     GraphCompiled,
-    NodeExpanded,
     TrialsWanted,
     ProposalRequest,
     TrialsProposed,

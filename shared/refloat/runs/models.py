@@ -89,7 +89,12 @@ class RunSummary(Model):
     backend: BackendName = "process"
     epoch: int = 0
     seq: int = 0
+    labels: dict[str, str] = Field(default_factory=dict)
+    traceparent: str | None = None
+    """The span of whoever submitted the run, or last resumed it."""
     started_at: datetime | None = None
+    resumed_at: datetime | None = None
+    """When the present epoch began, unless it is the first."""
     finished_at: datetime | None = None
 
     @property

@@ -253,7 +253,7 @@ def _updated(row: str, event: NodeEvent) -> str:
             return _with(row, add=_HAS_ATTEMPT, clear=_IS_STARTED)
         case internal.NodeEntered():
             return _with(row, "running")
-        case internal.NodeExpanded():
+        case events.NodeExpanded():
             return _with(row, "running", _IS_SEARCH if event.objective else 0)
         case events.NodeWaiting():
             return _with(row, "waiting", _WAS_QUEUED | _HAS_ATTEMPT)

@@ -25,12 +25,14 @@ def summarise(run: RunSummary, event: Event) -> None:
         case events.RunSubmitted():
             run.run_uid, run.started_at = event.run_uid, event.time
             run.backend = event.backend or run.backend
+            run.labels, run.traceparent = event.labels, event.traceparent
         case events.RunStarted():
             run.name, run.state = event.name, "running"
         case events.RunResumed():
             # A run has no name until it has compiled, so a rejected one is pending again.
             run.state = "running" if run.name else "pending"
-            run.finished_at = None
+            run.resumed_at, run.finished_at = event.time, None
+            run.traceparent = event.traceparent or run.traceparent
         case events.RunSucceeded():
             run.state, run.finished_at = "succeeded", event.time
         case events.RunFailed():
@@ -141,7 +143,7 @@ class RunProjection:
 
     def _update_search(self, node: Node, event: NodeEvent) -> None:
         """Record a search's proposals, and give each trial's node its `Trial`."""
-        if isinstance(event, internal.NodeExpanded) and event.objective:
+        if isinstance(event, events.NodeExpanded) and event.objective:
             node.objective = event.objective
             self._trial_params[node.id] = list(event.items)
         elif isinstance(event, internal.TrialsProposed):
@@ -197,7 +199,7 @@ def _update_node(node: Node, event: NodeEvent) -> None:
             node.cached_from = None
         case internal.NodeEntered():
             _set_state(node, "running")
-        case internal.NodeExpanded():
+        case events.NodeExpanded():
             node.items = len(event.items)
             _set_state(node, "running")
         case events.NodeSucceeded() if event.cached_from:

@@ -68,8 +68,16 @@ class RunQuery(_Query):
 
     state: RunStateName | None = None
     search: str = Field("", description="Part of the id or the name.")
+    label: list[str] = Field([], description="`name=value` or `name`. A run must have them all.")
     limit: int = Field(50, ge=1, le=1000)
     cursor: int | None = Field(None, ge=1)
+
+    def fits_labels(self, run: RunSummary) -> bool:
+        wanted = (each.partition("=") for each in self.label)
+        return all(
+            name in run.labels and (not equals or run.labels[name] == value)
+            for name, equals, value in wanted
+        )
 
 
 class RunPage(Model):

@@ -31,14 +31,17 @@ from refloat.bus.connect import (
     cannot_connect,
     credentials,
     is_about_credentials,
+    not_permitted,
     redact,
     servers,
     tls_context,
 )
 from refloat.bus.connection import BUS_ERRORS, Bus
-from refloat.bus.discovery import Replica
+from refloat.bus.denials import FIX, Denials
+from refloat.bus.discovery import THOROUGH, Replica, lacking_permissions
+from refloat.bus.permissions import INBOX, needs
 from refloat.bus.queues import ensure_queue
-from refloat.bus.streams import provision
+from refloat.bus.streams import provision, wait_until_provisioned
 from refloat.bus.topology import Queue, Topology
 from refloat.common import aio, supervision
 from refloat.common.errors import Unreachable
@@ -76,6 +79,7 @@ class Service:
             )
         self.settings = settings
         self.topology = Topology(settings.prefix)
+        self._denials = Denials(self.topology, self.name)
         self.closed = asyncio.Event()
         """Set when the connection has closed for good. The service can do no more work then."""
         self.id = secrets.token_hex(8)
@@ -127,6 +131,7 @@ class Service:
             host=socket.gethostname(),
             version=version("refloat"),
             failing=tuple(supervision.failing()),
+            denied=tuple(map(str, self._denials.missing)),
             format=FORMAT_VERSION,
         )
 
@@ -224,7 +229,13 @@ class Service:
         if connecting.cancelled() or connecting.exception():
             error = self._refusal.result() if connecting.cancelled() else connecting.exception()
             raise cannot_connect(self._server, error)
-        self.bus = await Bus.open(connecting.result(), self.topology)
+        self.bus = await Bus.open(connecting.result(), self.topology, self._denials)
+        if missing := await self._denials.check(self.bus.nc):
+            [finding] = lacking_permissions(self.name, f"the {self.name}", missing)
+            # Without one of these it could not answer `refloat doctor`, which names the others.
+            if any(each.subject == INBOX or ".services." in each.subject for each in missing):
+                raise Unreachable(f"{finding.message}. {FIX}")
+            log.error(finding.message, fix=FIX)
         retrier = Retrier(
             is_temporary=self._is_server_starting,
             tries=_PROVISION_TRIES,
@@ -237,10 +248,20 @@ class Service:
             if self._lacks_jetstream(error):
                 message = f"NATS at {self._server} has no JetStream. Start it with -js."
                 raise Unreachable(message) from None
-            raise Unreachable(f"cannot use NATS at {self._server}: {error}") from None
+            reason = not_permitted(self.bus) or error
+            raise Unreachable(f"cannot use NATS at {self._server}: {reason}") from None
 
     async def _provision(self) -> None:
-        await provision(self.bus, self.settings.nats_replicas)
+        # Only the scheduler must be permitted to provision. Another service may wait for it.
+        managing = [
+            each
+            for each in needs(self.topology.prefix, "scheduler")
+            if each.subject.startswith("$JS.")
+        ]
+        if self.name == "scheduler" or not await self._denials.ask(self.bus.nc, managing):
+            await provision(self.bus, self.settings)
+        else:
+            await wait_until_provisioned(self.bus)
         for queue in self._queues:
             await ensure_queue(self.bus.js, queue)
 
@@ -248,6 +269,7 @@ class Service:
         return (
             isinstance(error, BUS_ERRORS)
             and not self._lacks_jetstream(error)
+            and not not_permitted(self.bus)
             and getattr(error, "err_code", None) != _NOT_A_CLUSTER
         )
 
@@ -268,6 +290,8 @@ class Service:
         await self.started()
 
     async def _answer_discovery(self, message: Msg) -> None:
+        if message.data == THOROUGH:
+            await self._denials.check(self.bus.nc)
         if message.reply and self._is_serving:
             await self.bus.nc.publish(message.reply, to_json(self.describe()))
 
@@ -304,6 +328,11 @@ class Service:
             log.error("a background task failed", service=self.name, exc_info=error)
 
     async def _on_error(self, error: Exception) -> None:
+        known = self._denials.refused
+        if denied := self._denials.note(error):
+            if denied not in known:
+                log.error(f"NATS does not permit the {self.name} to {denied}", fix=FIX)
+            return
         # A repeated error is logged once, because reconnecting fails five times a second.
         if repr(error) != self._last_error:
             self._last_error = repr(error)

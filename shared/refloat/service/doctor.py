@@ -9,11 +9,21 @@ from contextlib import aclosing, suppress
 from typing import Final
 
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
-from refloat.bus.discovery import ROLES, Finding, Replica, every_replica, not_running_message
+from refloat.bus.discovery import (
+    ROLES,
+    THOROUGH,
+    Finding,
+    Replica,
+    every_replica,
+    lacking_permissions,
+    not_running_message,
+)
+from refloat.bus.permissions import needs
 from refloat.bus.run_index import RunIndex
 from refloat.bus.stalls import find_stalls
 from refloat.bus.storage_limit import FULL, FULL_FIX, is_reported_full
-from refloat.bus.streams import MIN_VERSION_FOR_REPLICAS, own_streams, server_version, storage_use
+from refloat.bus.stream_sizes import storage_use
+from refloat.bus.streams import MIN_VERSION_FOR_REPLICAS, own_streams, server_version
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import count
@@ -33,8 +43,12 @@ async def examine(
 
     In embedded mode, `has_executor` says whether any command is running a run.
     """
+    # Without these, the checks below would wait in vain, and find services absent that are not.
+    wanted = needs(bus.topology.prefix, "observer")
+    if denied := await bus.denials.ask(bus.nc, wanted):
+        return lacking_permissions("bus", "this user, as an observer,", denied)
     findings = await _examine_bus(bus, settings)
-    answers = await asyncio.gather(*(every_replica(bus, role) for role in ROLES))
+    answers = await asyncio.gather(*(every_replica(bus, role, request=THOROUGH) for role in ROLES))
     running = dict(zip(ROLES, answers, strict=True))
     executors = [each for role in ROLES if role.startswith("executor.") for each in running[role]]
     # The gateway is optional. Any executor will do, unless the user has named a back end.
@@ -49,6 +63,8 @@ async def examine(
             if backend:
                 message += f", for {backend}"
             findings.append(Finding(part=name, ok=True, message=message))
+            lacking = list(dict.fromkeys(each for one in replicas for each in one.denied))
+            findings += lacking_permissions(name, f"the {name}", lacking)
         elif role in required:
             message, _, fix = not_running_message(role).partition(". ")
             findings.append(Finding(part=name, ok=False, message=message, fix=fix))
@@ -57,7 +73,7 @@ async def examine(
         findings += [finding for finding in found if finding not in findings]
     with suppress(*BUS_ERRORS):  # The findings about the bus say what is wrong then.
         findings += await _examine_runs(bus, has_executor)
-    return findings
+    return findings + lacking_permissions("bus", "this user", bus.denials.refused)
 
 
 async def _examine_runs(bus: Bus, has_executor: Callable[[RunSummary], bool]) -> list[Finding]:
@@ -100,11 +116,11 @@ async def dead_letters(bus: Bus, most: int) -> tuple[int, list[Json]]:
 async def _examine_bus(bus: Bus, settings: Settings) -> list[Finding]:
     try:
         streams = await own_streams(bus)
-        used, capacity = await storage_use(bus, settings.nats_storage)
+        fullest, taken, capacity = await storage_use(bus, settings.nats_storage, streams)
     except BUS_ERRORS as error:
         fix = "Start the server with -js, and look at its log."
         return [_bus_fault(f"JetStream does not answer ({error})", fix)]
-    version = server_version(bus)
+    version, used = server_version(bus), sum(each.state.bytes for each in streams)
     replicas = max((each.config.num_replicas or 1 for each in streams), default=0)
     summary = (
         f"nats-server {'.'.join(map(str, version))}, {count(len(streams), 'stream')}, "
@@ -131,8 +147,8 @@ async def _examine_bus(bus: Bus, settings: Settings) -> list[Finding]:
         findings.append(_bus_fault(message, "Bring those servers back."))
     if await is_reported_full(bus):
         findings.append(_bus_fault(FULL, FULL_FIX))
-    elif capacity and used >= limits.STORAGE_SHARE * capacity:
-        message = "its storage is too full for new runs"
+    elif capacity and taken >= limits.STORAGE_SHARE * capacity:
+        message = f"the storage of {fullest} is too full for new runs"
         findings.append(_bus_fault(message, "Delete runs, or enlarge it."))
     return findings
 

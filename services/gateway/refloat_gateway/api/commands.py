@@ -36,10 +36,10 @@ def _body_of(command: type[Command], *, without: tuple[str, ...] = ()) -> type[B
     """A base class for a request's body, which has the fields that a caller may set in `command`.
 
     It never has the fields of every event, which the route or the scheduler fills in. Nor has it
-    `command_id`, which comes from the `Idempotency-Key`, or `local`, which describes files that
+    `command_id` or `traceparent`, which come from headers, or `local`, which describes files that
     only a Python client can read.
     """
-    left_out = {*Event.model_fields, "command_id", "local", *without}
+    left_out = {*Event.model_fields, "command_id", "traceparent", "local", *without}
     fields: dict[str, Any] = {
         name: (field.annotation, field)
         for name, field in command.model_fields.items()
@@ -54,7 +54,7 @@ class Submission(_body_of(RunSubmitted, without=("if_epoch",))):  # type: ignore
     """By default a new id. Sending the same submission under the same id again starts nothing."""
 
 
-class Check(_body_of(RunSubmitted, without=("if_epoch", "cache", "trials"))):  # type: ignore[misc]
+class Check(_body_of(RunSubmitted, without=("if_epoch", "cache", "trials", "labels"))):  # type: ignore[misc]
     cluster: bool = False
     """Also make a dry run on Kubernetes."""
 

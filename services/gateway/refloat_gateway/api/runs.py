@@ -117,7 +117,7 @@ async def follow_events(
             async with aclosing(following):
                 async for event in following:
                     if isinstance(event, events.PUBLIC_EVENTS):
-                        fields = event.seq, event.type.encode(), to_json(event)
+                        fields = event.seq, event.type.encode(), to_json(event, exclude={"items"})
                         yield b"id: %d\nevent: %s\ndata: %s\n\n" % fields
                     elif event is None:
                         yield b":\n\n"

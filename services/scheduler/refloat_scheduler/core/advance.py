@@ -149,12 +149,13 @@ def _start_node(run: RunState, node: NodeState) -> Event:
         if name not in inputs:
             return _finished(node, "skipped", f"there is no value for {name}")
     if isinstance(spec.body, Loop):
-        return internal.NodeExpanded(node_id=node.id, attempt=last, items=_items(inputs))
+        items = _items(inputs)
+        return events.NodeExpanded(node_id=node.id, attempt=last, size=len(items), items=items)
     if isinstance(spec.body, Search):
         study, (space, points) = spec.body.study, node.history.points or ("", [])
         items = points if space == space_digest(study) else []
-        return internal.NodeExpanded(
-            node_id=node.id, attempt=last, items=items, objective=study.objective
+        return events.NodeExpanded(
+            node_id=node.id, attempt=last, size=study.trials, items=items, objective=study.objective
         )
     if isinstance(spec.body, Call):
         if node.depth >= limits.DEPTH:

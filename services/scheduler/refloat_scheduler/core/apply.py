@@ -121,7 +121,7 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case internal.GraphCompiled():
             generated.add(run, node, event)
             frames.move(run, node, Transition.COMPILED)
-        case internal.NodeExpanded():
+        case events.NodeExpanded():
             frames.expand(run, node, event.items)
         case internal.NodeScheduled():
             attempt.identity, node.first_at = event.identity, node.first_at or event.time

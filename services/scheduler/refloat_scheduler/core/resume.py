@@ -101,6 +101,7 @@ def decide_retry(
         keep=command.keep_nodes,
         cache=command.cache,
         revision=revision,
+        traceparent=command.traceparent,
         outdated=outdated,
     )
     if run.root is None:

@@ -4,7 +4,7 @@ The work depends only on the event and on the state just after it. So a schedule
 journal can publish the last commit's work again, exactly as it was first published.
 """
 
-from typing import TypeAlias, TypedDict
+from typing import NamedTuple, TypeAlias, TypedDict
 
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Resource, Task
@@ -17,6 +17,14 @@ from refloat_scheduler.core.state import NodeState, RunState
 from refloat_scheduler.core.transitions import Phase
 from refloat_scheduler.core.trials import collector_for
 
+
+class EpochEnd(NamedTuple):
+    """Stands for a message on the feed of endings."""
+
+    run: RunSummary
+    event: Event
+
+
 Work: TypeAlias = (
     internal.CompileRequest
     | internal.GraphRequest
@@ -27,6 +35,7 @@ Work: TypeAlias = (
     | internal.ProposalRequest
     | internal.Deletion
     | RunSummary
+    | EpochEnd
 )
 """A RunSummary stands for an update of the run index. `Outbox` knows where each of these goes."""
 
@@ -50,7 +59,7 @@ def work_for(run: RunState, event: Event) -> list[Work]:
         return []
     work: list[Work] = [run.summary.model_copy()]
     if run.summary.finished:
-        return work
+        return [EpochEnd(run.summary.model_copy(), event), *work]
     if run.plan is None and run.submission:
         work.append(internal.CompileRequest(run_id=event.run_id, submission=run.submission))
     return work

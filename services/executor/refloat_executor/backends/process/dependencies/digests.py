@@ -37,6 +37,7 @@ from refloat_executor.backends.process.secrets import read_secret
 from refloat_executor.failures import Failed
 from refloat_executor.render import Launch, expand
 
+_PER_ATTEMPT: Final = ("REFLOAT_", "TRACEPARENT")
 _SYSTEM: Final = "of the system"
 """The name of the one dependency that stands for all the programs in `_SYSTEM_FOLDERS`."""
 _SYSTEM_FOLDERS: Final = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
@@ -56,7 +57,10 @@ class Dependencies:
         task, lookup_scope = attempt.task, attempt.lookup_scope
         own = {name: expand(value, "${}".format) for name, value in launch.env.items()}
         texts = [expand(word, "${}".format) for word in (*launch.command, *launch.args)]
-        texts += [launch.script_text, *(v for n, v in own.items() if not n.startswith("REFLOAT_"))]
+        texts += [
+            launch.script_text,
+            *(v for n, v in own.items() if not n.startswith(_PER_ATTEMPT)),
+        ]
         # An SDK's own Python may run the task, whatever the command says.
         texts += [sys.executable] if task.setup and task.setup.sdk else []
         in_project = frozenset[str]()

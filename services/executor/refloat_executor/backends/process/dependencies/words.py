@@ -31,7 +31,8 @@ _VARIABLE: Final = re.compile(
 _PREFIX: Final = re.compile(r"""["']([A-Z][A-Z0-9]*_)["']""")
 _IMPORTED: Final = re.compile(r"(?:\bimport|\bfrom|-m)\s+(\w+)")
 _INCIDENTAL: Final = re.compile(
-    r"_|SHLVL|PWD|OLDPWD|PATH|HOSTNAME|TERM|COLUMNS|LINES|REFLOAT_(OUTPUTS|FAILURE|CHECKPOINT)"
+    r"_|SHLVL|PWD|OLDPWD|PATH|HOSTNAME|TERM|COLUMNS|LINES|TRACEPARENT"
+    r"|REFLOAT_(OUTPUTS|FAILURE|CHECKPOINT)"
 )
 """The variables that are never dependencies.
 

@@ -1,0 +1,103 @@
+"""Writes the feed of endings, which has the end of each epoch exactly once.
+
+An ending is stored before anything else is committed for its run, and so before the run can be
+resumed or deleted. A run's endings are therefore in order on its subject, and the last one there
+tells whether this one is stored already. A compare-and-swap makes that safe for several writers,
+however late one comes. The message's id alone would do so for two minutes only.
+"""
+
+from datetime import timedelta
+from typing import Final
+
+from pydantic_core import to_json
+
+from refloat.bus.connection import Bus
+from refloat.bus.large_values import is_small
+from refloat.bus.lookup import if_found
+from refloat.bus.publisher import SequenceConflict
+from refloat.common import limits
+from refloat.common.model import utc_now
+from refloat.protocol.endings import RunEnded
+from refloat.protocol.events import Event, RunFailed, RunRejected, RunSucceeded
+from refloat.runs.models import RunSummary
+
+_OUTPUT_BYTES: Final = 64 * limits.KIB
+_TEXT_CHARS: Final = 2000
+_PROBLEMS: Final = 10
+_CLOCK_SKEW: Final = timedelta(minutes=1)
+
+
+def ending_of(run: RunSummary, end: Event | None) -> RunEnded:
+    """`end` is the event that ended the run, or None if that cannot be read."""
+    ending = RunEnded.model_validate(dict(run))
+    match end:
+        case RunSucceeded():
+            room = _OUTPUT_BYTES
+            for name, value in end.outputs.items():
+                if is_small(value) and (size := len(to_json([name, value]))) <= room:
+                    ending.outputs[name], room = value, room - size
+                else:
+                    ending.omitted_outputs.append(name)
+        case RunFailed():
+            ending.cause = end.cause.model_copy(update={"message": end.cause.message[:_TEXT_CHARS]})
+        case RunRejected():
+            ending.problems = [
+                each.model_copy(update={"message": each.message[:_TEXT_CHARS]})
+                for each in end.problems[:_PROBLEMS]
+            ]
+    return ending
+
+
+async def announce(bus: Bus, ending: RunEnded, *, again: bool) -> bool:
+    """Store an ending unless the feed has had it, and return whether this call stored it.
+
+    `again` says that the run has not ended just now, so that it has most likely been announced.
+    """
+    subject, key = bus.topology.ended(ending.run_id), f"{ending.run_uid}.{ending.epoch}"
+    headers = {
+        "ce-specversion": "1.0",
+        "ce-id": key,
+        "ce-source": f"/{bus.topology.prefix}",
+        "ce-type": f"refloat.run.{ending.state}",
+        "ce-subject": ending.run_id,
+        "ce-time": ending.finished_at.isoformat().replace("+00:00", "Z"),
+        "ce-datacontenttype": "application/json",
+        # The NATS binding has the header above, and SDKs mostly read the one of the HTTP binding.
+        "content-type": "application/json",
+    }
+    position = await _place_for(bus, ending) if again or ending.epoch > 1 else 0
+    if position is None or (again and await _is_before_the_feed(bus, ending)):
+        return False
+    while position is not None:
+        try:
+            data = to_json(ending)
+            await (await bus.post(subject, data, message_id=key, after=position, headers=headers))
+        except SequenceConflict:
+            position = await _place_for(bus, ending)
+        else:
+            return True
+    return False
+
+
+async def _place_for(bus: Bus, ending: RunEnded) -> int | None:
+    """The position of the last ending for this run's id, or None if that is this one or later."""
+    topology = bus.topology
+    stored = await if_found(
+        bus.js.get_last_msg(topology.ended_stream, topology.ended(ending.run_id))
+    )
+    if stored is None:
+        return 0
+    last = RunEnded.model_validate_json(stored.data or b"")
+    if last.run_uid == ending.run_uid:
+        return None if last.epoch >= ending.epoch else stored.seq
+    # The id was used twice. Only a scheduler that was paused comes late with the older run.
+    return None if last.started_at > ending.finished_at + _CLOCK_SKEW else stored.seq
+
+
+async def _is_before_the_feed(bus: Bus, ending: RunEnded) -> bool:
+    """Whether the ending may have expired from the feed, or came before there was one."""
+    info = await bus.js.stream_info(bus.topology.ended_stream)
+    kept = timedelta(seconds=info.config.max_age or 0)
+    if kept and utc_now() - ending.finished_at > kept - min(kept / 2, _CLOCK_SKEW):
+        return True
+    return bool(info.created and ending.finished_at < info.created - _CLOCK_SKEW)

@@ -1,0 +1,33 @@
+"""The message on the feed of endings, which is for programs that must hear of every run's end."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from refloat.common.model import Json
+from refloat.common.problems import Problem
+from refloat.protocol.events import Cause, Message
+
+
+class RunEnded(Message):
+    """An epoch of a run has ended. The feed has this once, also after the run is deleted."""
+
+    type: Literal["RunEnded"] = "RunEnded"
+    run_uid: str
+    """Tells apart runs that had the same id."""
+    epoch: int
+    name: str
+    state: Literal["succeeded", "failed", "cancelled", "rejected"]
+    labels: dict[str, str]
+    started_at: datetime
+    """When the run was submitted."""
+    resumed_at: datetime | None
+    """When this epoch began, unless it is the first."""
+    finished_at: datetime
+    outputs: dict[str, Json] = Field(default_factory=dict)
+    omitted_outputs: list[str] = Field(default_factory=list)
+    """The outputs that were too large for this message."""
+    cause: Cause | None = None
+    problems: list[Problem] = Field(default_factory=list)
+    """The first of the problems for which the run was rejected."""
