@@ -143,7 +143,7 @@ async def test_a_program_connects_and_submits_as_the_events_page_says(cli):
         assert json.loads((await replies.next_msg(TIMEOUT)).data)["type"] == "CommandAccepted"
         success = json.loads((await successes.next_msg(TIMEOUT)).data)
     varying = {"time": success["time"], "seq": success["seq"]}
-    shown = json.loads(blocks(EVENTS_PAGE, "json")[-1]) | varying
+    shown = json.loads(blocks(EVENTS_PAGE, "json")[2]) | varying
     assert {field: success[field] for field in shown} == shown
 
     assert_the_events_example_works()

@@ -6,16 +6,17 @@ permissions that docs/permissions.conf gives to the connection's role.
 
 import json
 import re
-import sys
+import traceback
 from functools import cache
 
 import jsonschema_rs
 from nats.aio.client import Client
 
-from refloat.bus.permissions import Permission, includes, needs
+from refloat.bus.permissions import ROLES, Permission, includes, needs
 from tests.support.cli import REPOSITORY
 
-_PLUMBING = ("/lib/python", "/refloat/bus/", "/refloat/common/", "/support/contracts.py")
+_NOT_ITS_OWN = re.compile(r"/(streams|migration|doctor)\.py:|:every_replica")
+"""Any service provisions if it may, and only the scheduler must."""
 _OPTIONAL = re.compile(r"\$JS\.API\.STREAM\.PURGE\.(OBJ_\w+|KV_\w+_CLAIMS)")
 """A client tidies up after a large check or forecast if it may, and does without that if not."""
 
@@ -45,24 +46,39 @@ def fits(subject, data):
 @cache
 def _is_listed(name, verb, subject):
     role = name.removeprefix("refloat-") if name else "user"
-    if "refloat" not in re.split(r"[._]", subject.lower()) or (
-        not name and _OPTIONAL.fullmatch(subject)
+    if (
+        role not in ROLES
+        or "refloat" not in re.split(r"[._]", subject.lower())
+        or (not name and _OPTIONAL.fullmatch(subject))
     ):
         return True  # It is an inbox, or of another installation.
     return any(includes(each, Permission(verb, subject)) for each in needs("refloat", role))
 
 
-def _caller():
-    """The file of Refloat's that has made this call, or None for a test's own or for provisioning."""
-    frame, found = sys._getframe(1), None
-    while frame:
-        file = frame.f_code.co_filename
-        if frame.f_code.co_name == "provision":
-            return None
-        if not found and not any(part in file for part in _PLUMBING):
-            found = file
-        frame = frame.f_back
-    return found if found and "/tests/" not in found else None
+def _callers():
+    """The files of the repository that this call comes through, the innermost first."""
+    frames = (each.f_code for each, _ in traceback.walk_stack(None))
+    files = (f"{each.co_filename}:{each.co_name}" for each in frames)
+    return [
+        f
+        for f in files
+        if f.startswith(str(REPOSITORY)) and "/.venv/" not in f and __file__ not in f
+    ]
+
+
+def _is_refloats(callers):
+    """Whether Refloat makes the call, and not a test, which may use the bus's helpers for it."""
+    outer = [
+        each for each in callers if "/refloat/bus/" not in each and "/refloat/common/" not in each
+    ]
+    return bool(callers) and not (outer and "/tests/" in outer[0])
+
+
+def _needs_permission(name, callers):
+    """Tests also drive a service's parts over a client's connection, and the other way round."""
+    if not name:
+        return any("/refloat/client/" in each for each in callers) and _is_refloats(callers)
+    return _is_refloats(callers) and not any(map(_NOT_ITS_OWN.search, callers))
 
 
 def watch(monkeypatch):
@@ -71,14 +87,13 @@ def watch(monkeypatch):
 
     def check(nc, verb, subject, data=None):
         name = nc.options.get("name")
-        if (
-            not subject.startswith("_INBOX")
-            and not _is_listed(name, verb, subject)
-            and (file := _caller())
-        ):
-            breaches.add(f"{name or 'a client'} has no permission to {verb} to {subject}: {file}")
-        if data is not None and not fits(subject, data) and (file := _caller()):
-            breaches.add(f"{subject} does not fit the schema: {data[:1500]}: {file}")
+        is_listed = subject.startswith("_INBOX") or _is_listed(name, verb, subject)
+        if not is_listed and _needs_permission(name, callers := _callers()):
+            breaches.add(
+                f"{name or 'a client'} has no permission to {verb} to {subject}: {callers}"
+            )
+        if data is not None and not fits(subject, data) and _is_refloats(callers := _callers()):
+            breaches.add(f"{subject} does not fit the schema: {data[:1500]}: {callers}")
 
     async def checked_publish(nc, subject, reply, payload, *rest):
         check(nc, "publish", subject, payload)

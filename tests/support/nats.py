@@ -39,7 +39,8 @@ class Nats:
         program = self._program or find_server()
         self.folder.mkdir(exist_ok=True)
         # The server picks the first port itself, so that tests side by side never share one.
-        argv = [program, "-js", "-sd", self.store, "-a", "127.0.0.1", "-p", str(self.port or -1)]
+        storage = [] if "store_dir" in (self._config or "") else ["-js", "-sd", self.store]
+        argv = [program, *storage, "-a", "127.0.0.1", "-p", str(self.port or -1)]
         (self.folder / "conf").write_text(
             self._config or f'authorization {{ token: "{self.token}" }}'
         )

@@ -17,7 +17,7 @@ from refloat.runs.models import RunSummary
 from refloat_retry.judge import judge
 from refloat_scheduler import core
 from refloat_scheduler.core.timers import first_alarm
-from refloat_scheduler.core.work import awaited_work, work_for
+from refloat_scheduler.core.work import EpochEnd, awaited_work, work_for
 from refloat_tuner.propose import answer
 
 FAILURES = {
@@ -154,7 +154,7 @@ class Simulation:
                 case internal.ProposalRequest():
                     self.in_flight.append(answer(work))
                 case _:
-                    assert isinstance(work, RunSummary)
+                    assert isinstance(work, RunSummary | EpochEnd)
 
     def _execute(self, request):
         key = (request.node_id, request.attempt)

@@ -223,6 +223,9 @@ class CommandReader:
             await retry_bus_call(lambda: answer(self._bus, raw, earlier))
             return
         fields = fields if isinstance(fields, dict) else _salvage(raw.data)
+        if (name := _stored_name(fields)) and "command_id" not in fields:
+            with suppress(Malformed, *BUS_ERRORS):
+                fields = _salvage(await self._bus.fetch_blob(name)) | fields
         code = error.code if isinstance(error, Refused) else "invalid"
         # When storage is short, a dead letter would use up more. A sender who gets a reply does not
         # need one.

@@ -21,7 +21,7 @@ from refloat.bus.connection import Bus, Malformed, read_json
 from refloat.bus.journal import Journal
 from refloat.bus.peeking import peek
 from refloat.bus.publisher import SequenceConflict
-from refloat.bus.storage_limit import is_out_of_storage, using_reserve
+from refloat.bus.storage_limit import is_out_of_storage, is_stream_full, using_reserve
 from refloat.common.errors import Refused
 from refloat.common.model import Json, utc_now
 from refloat.plan.model import BackendName
@@ -131,22 +131,22 @@ async def fail_run(bus: Bus, outbox: Outbox, run_id: str, error: Exception) -> N
         await read_end(bus, run_id)
     except Malformed:  # No event can follow one that cannot be read.
         position = await Journal(bus, run_id).end()
-        await list_as_failed(outbox, run_id, Journal(bus, run_id, position=position))
+        await list_as_failed(bus, outbox, run_id, Journal(bus, run_id, position=position))
         return
     while (end := await read_end(bus, run_id)) and not end.has_ended:
         with suppress(SequenceConflict):
-            run = await _summary(outbox, end)
+            run = await _summary(bus, outbox, end)
             await _end_run(bus, outbox, run, end, [events.RunFailed(cause=cause)])
     if end and end.last["type"] in _ENDS:  # The index may have lost that end.
-        await _tidy_up(bus, outbox, await _summary(outbox, end), end)
+        await _tidy_up(bus, outbox, await _summary(bus, outbox, end), end)
 
 
-async def list_as_failed(outbox: Outbox, run_id: str, journal: Journal) -> None:
+async def list_as_failed(bus: Bus, outbox: Outbox, run_id: str, journal: Journal) -> None:
     """End a run in the index alone, because it has no journal to end it in."""
     if (listed := await outbox.index.get(run_id)) and not listed.finished:
         listed.state, listed.finished_at = "failed", utc_now()
         await journal.check_current()
-        await outbox.announce(listed, events.RunFailed(cause=_LOST), again=True)
+        await _store_ending(bus, outbox, listed, events.RunFailed(cause=_LOST))
         await outbox.index.correct(listed, journal.check_current)
 
 
@@ -160,12 +160,17 @@ async def stop_attempts(bus: Bus, run_id: str) -> None:
             await stop_queued(bus, queued)
 
 
-async def request_cleanups(bus: Bus, outbox: Outbox) -> None:
-    """Store the endings, and ask for the files of deleted runs, for which there was no room."""
+async def _store_late_endings(outbox: Outbox) -> None:
+    """Store the endings for which there was no room, if there is now."""
     for ending in list(outbox.unannounced):
-        await outbox.announce(*ending, again=True)
-        with suppress(ValueError):
+        with suppress(APIError, ValueError):
+            await outbox.announce(*ending, again=True)
             outbox.unannounced.remove(ending)
+
+
+async def request_cleanups(bus: Bus, outbox: Outbox) -> None:
+    """Ask for the files of the runs that were deleted while there was no room to ask."""
+    await _store_late_endings(outbox)
     for run in list(outbox.uncleaned):
         await deletion.request_cleanup(bus, run)
         with suppress(ValueError):  # Another call has done the same meanwhile.
@@ -175,7 +180,7 @@ async def request_cleanups(bus: Bus, outbox: Outbox) -> None:
 async def _cancel(
     bus: Bus, outbox: Outbox, command: Command, end: JournalEnd | None
 ) -> CommandAccepted:
-    run = await _checked_summary(outbox, command, end)
+    run = await _checked_summary(bus, outbox, command, end)
     assert end is not None
     if not end.has_ended:
         await _end_run(bus, outbox, run, end, [command.model_copy(), events.RunCancelled()])
@@ -189,11 +194,15 @@ async def _cancel(
 async def _delete(
     bus: Bus, outbox: Outbox, command: Command, end: JournalEnd | None
 ) -> CommandAccepted:
-    run = await _checked_summary(outbox, command, end)
+    run = await _checked_summary(bus, outbox, command, end)
     assert end is not None
     if not end.has_ended:
         raise Refused("not_finished", f"run {run.run_id} is still {run.state}. Cancel it first.")
-    await _announce(bus, outbox, run, end)
+    if (no_room := await _announce(bus, outbox, run, end)) and is_stream_full(no_room):
+        message = (
+            f"the stream {bus.topology.ended_stream} has no room for the end of run {run.run_id}"
+        )
+        raise Refused("full", f"{message}. Enlarge it, or lower REFLOAT_ENDINGS_KEPT.")
     journal = Journal(bus, run.run_id)
     command_ids = [command.command_id or ""]
     with suppress(Malformed):
@@ -208,6 +217,9 @@ async def _delete(
             raise
     await stop_attempts(bus, run.run_id)
     await deletion.remove_from_bus(bus, run)
+    if no_room:  # The last commit stays until the room of the others has been used for its ending.
+        await Journal(bus, run.run_id, position=end.position - 1).purge()
+        await _store_late_endings(outbox)
     replies = [await _accept(bus, run, each) for each in command_ids]
     with suppress(APIError):
         await deletion.request_cleanup(bus, run)
@@ -232,7 +244,7 @@ async def _apply_to_damaged(
     listed = await outbox.index.get(run_id)
     journal = Journal(bus, run_id, position=await Journal(bus, run_id).end())
     with suppress(APIError, SequenceConflict):
-        await list_as_failed(outbox, run_id, journal)
+        await list_as_failed(bus, outbox, run_id, journal)
     await journal.purge()
     await stop_attempts(bus, run_id)
     if listed:
@@ -240,21 +252,29 @@ async def _apply_to_damaged(
     return await _accept(bus, listed or RunSummary(run_id=run_id), command_id)
 
 
-async def _checked_summary(outbox: Outbox, command: Command, end: JournalEnd | None) -> RunSummary:
+async def _checked_summary(
+    bus: Bus, outbox: Outbox, command: Command, end: JournalEnd | None
+) -> RunSummary:
     if end is None or command.run_uid not in ("", end.last["run_uid"]):
         raise Refused("not_found", f"there is no run {command.run_id!r}")
     if command.if_epoch not in (None, epoch := end.last["epoch"]):
         message = f"run {command.run_id} is in epoch {epoch}, not {command.if_epoch}"
         raise Refused("wrong_epoch", message)
-    return await _summary(outbox, end)
+    return await _summary(bus, outbox, end)
 
 
-async def _summary(outbox: Outbox, end: JournalEnd) -> RunSummary:
-    """The run's summary. Only the index knows its name, its back end and its start."""
+async def _summary(bus: Bus, outbox: Outbox, end: JournalEnd) -> RunSummary:
+    """The run's summary, from the index. The journal is read only if the index is behind."""
     last = end.last
     run, time = await outbox.index.get(last["run_id"]), datetime.fromisoformat(last["time"])
     if run is None or run.run_uid != last["run_uid"]:
         run = RunSummary(run_id=last["run_id"], run_uid=last["run_uid"], started_at=time)
+    if run.epoch != last["epoch"] or not run.name:
+        with suppress(Malformed):
+            async for commit in Journal(bus, run.run_id).read():
+                for event in commit:
+                    if event.run_uid == run.run_uid and event.seq <= last["seq"]:
+                        summarise(run, event)
     run.seq, run.epoch = last["seq"], last["epoch"]
     if ending := end.ending:
         run.state, run.finished_at = _ENDS[ending["type"]], datetime.fromisoformat(ending["time"])
@@ -296,19 +316,26 @@ async def _tidy_up(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) -
         await remove_timer(bus, run.run_uid)
 
 
-async def _announce(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) -> None:
+async def _announce(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) -> APIError | None:
     """If the last commit has no ending, that was announced before the commit was made."""
-    if not end.ending:
-        return
     event = None
     with suppress(Malformed):
-        event = Event.model_validate(await bus.restore(end.ending))
+        event = end.ending and Event.model_validate(await bus.restore(end.ending))
+    return await _store_ending(bus, outbox, run, event) if end.ending else None
+
+
+async def _store_ending(
+    bus: Bus, outbox: Outbox, run: RunSummary, event: Event | None
+) -> APIError | None:
+    """If there is no room, it returns the error, and leaves the ending for the audit."""
     try:
         await using_reserve(bus, partial(outbox.announce, run, event, again=True))
     except APIError as error:
         if not is_out_of_storage(error):
             raise
         outbox.unannounced.append((run.model_copy(), event))
+        return error
+    return None
 
 
 async def _accept(bus: Bus, run: RunSummary, command_id: str) -> CommandAccepted:

@@ -283,7 +283,9 @@ class RunWriter:
         """
         if not is_new(run, command):
             return False
-        topology, once = self._bus.topology, f"retry.{self._run_id}.{command.command_id}"
+        # A dry run leaves no record from which a copy could be answered, so each copy is checked.
+        once = None if command.dry_run else f"retry.{self._run_id}.{command.command_id}"
+        topology = self._bus.topology
         if command.revises:
             await self._bus.send(topology.compile.subject, compile_request(run, command), once)
         elif request := check_request(run, command):
@@ -363,7 +365,7 @@ class RunWriter:
         index = self._outbox.index
         if run.submission is None:
             # The journal is lost, or a paused scheduler wrote a deleted run back into the index.
-            await last_resort.list_as_failed(self._outbox, self._run_id, journal)
+            await last_resort.list_as_failed(self._bus, self._outbox, self._run_id, journal)
             return
         try:
             await index.correct(run.summary, journal.check_current)
@@ -379,6 +381,7 @@ class RunWriter:
         listed = await self._outbox.index.get(self._run_id)
         await journal.check_current()
         if listed:
+            await last_resort.list_as_failed(self._bus, self._outbox, self._run_id, journal)
             await purge(self._bus, listed, has_journal=False)
         return listed is not None
 

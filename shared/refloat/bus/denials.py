@@ -51,11 +51,21 @@ class Denials:
         self._seen[denied := next(fitting, used)] = time.monotonic()
         return denied
 
-    @staticmethod
-    async def ask(nc: Nats, subjects: list[Permission]) -> list[Permission] | None:
+    async def ask(
+        self, nc: Nats, subjects: list[Permission], timeout: float = 1
+    ) -> list[Permission] | None:
         """Those of `subjects` that the server would refuse, or None if it does not say."""
         with suppress(nats.errors.Error, TimeoutError, ConnectionError):
-            info = from_json((await nc.request(OWN_INFO, b"", 1)).data).get("data") or {}
+            info = (
+                from_json(
+                    (
+                        await nc.request(
+                            OWN_INFO, b"", 1 if ("publish", OWN_INFO) in self.refused else timeout
+                        )
+                    ).data
+                ).get("data")
+                or {}
+            )
             rules = info.get("permissions") or {}
             return [each for each in subjects if not _is_permitted(each, rules)]
         return None

@@ -68,7 +68,11 @@ def lacking_permissions(part: str, who: str, denied: Sequence[object]) -> list[F
         else ""
     )
     message = f"NATS does not permit {who} to {' or '.join(map(str, denied[:_SHOWN]))}{more}"
-    return [Finding(part=part, ok=False, message=message, fix=f"{FIX} Then restart it.")]
+    return [
+        Finding(
+            part=part, ok=False, message=message, fix=f"{FIX} If that was to subscribe, restart it."
+        )
+    ]
 
 
 async def any_replica(bus: Bus, role: str, timeout: float = 2) -> Replica | None:

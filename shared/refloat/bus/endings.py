@@ -6,12 +6,15 @@ tells whether this one is stored already. A compare-and-swap makes that safe for
 however late one comes. The message's id alone would do so for two minutes only.
 """
 
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Final
 
+from nats.js.api import RawStreamMsg
 from pydantic_core import to_json
 
-from refloat.bus.connection import Bus
+from refloat.bus.connection import Bus, Malformed
+from refloat.bus.journal import Journal
 from refloat.bus.large_values import is_small
 from refloat.bus.lookup import if_found
 from refloat.bus.publisher import SequenceConflict
@@ -24,6 +27,7 @@ from refloat.runs.models import RunSummary
 _OUTPUT_BYTES: Final = 64 * limits.KIB
 _TEXT_CHARS: Final = 2000
 _PROBLEMS: Final = 10
+_START_KEY: Final = "endings-since"
 _CLOCK_SKEW: Final = timedelta(minutes=1)
 
 
@@ -68,36 +72,57 @@ async def announce(bus: Bus, ending: RunEnded, *, again: bool) -> bool:
     position = await _place_for(bus, ending) if again or ending.epoch > 1 else 0
     if position is None or (again and await _is_before_the_feed(bus, ending)):
         return False
+    message_id: str | None = key
     while position is not None:
-        try:
+        with suppress(SequenceConflict):
             data = to_json(ending)
-            await (await bus.post(subject, data, message_id=key, after=position, headers=headers))
-        except SequenceConflict:
-            position = await _place_for(bus, ending)
-        else:
-            return True
+            ack = await bus.post(
+                subject, data, message_id=message_id, after=position, headers=headers
+            )
+            await ack
+            if not ack.is_duplicate:
+                return True
+            # A cluster also remembers the id of a message that it has refused for lack of room.
+            message_id = None
+        position = await _place_for(bus, ending)
     return False
 
 
+async def record_start(bus: Bus) -> None:
+    """Note when an existing installation gets its feed. A stream's own `created` can change."""
+    with suppress(SequenceConflict):
+        await bus.put(bus.topology.claims_bucket, _START_KEY, utc_now().isoformat().encode(), 0)
+
+
 async def _place_for(bus: Bus, ending: RunEnded) -> int | None:
-    """The position of the last ending for this run's id, or None if that is this one or later."""
-    topology = bus.topology
-    stored = await if_found(
-        bus.js.get_last_msg(topology.ended_stream, topology.ended(ending.run_id))
-    )
-    if stored is None:
+    """The position of the last ending for this run's id, or None if the feed has this one."""
+    stream, subject = bus.topology.ended_stream, bus.topology.ended(ending.run_id)
+
+    def is_this_or_later(stored: RawStreamMsg) -> bool:
+        other = RunEnded.model_validate_json(stored.data or b"")
+        return other.run_uid == ending.run_uid and other.epoch >= ending.epoch
+
+    if (last := await if_found(bus.js.get_last_msg(stream, subject))) is None:
         return 0
-    last = RunEnded.model_validate_json(stored.data or b"")
-    if last.run_uid == ending.run_uid:
-        return None if last.epoch >= ending.epoch else stored.seq
-    # The id was used twice. Only a scheduler that was paused comes late with the older run.
-    return None if last.started_at > ending.finished_at + _CLOCK_SKEW else stored.seq
+    if is_this_or_later(last):
+        return None
+    with suppress(Malformed):  # While the run has its id, no later run's ending can hide its own.
+        if await Journal(bus, ending.run_id).run_uid() == ending.run_uid:
+            return last.seq
+    position = 0
+    while stored := await if_found(bus.js.get_msg(stream, position + 1, subject, next=True)):
+        if is_this_or_later(stored):
+            return None
+        position = stored.seq or 0
+    return position
 
 
 async def _is_before_the_feed(bus: Bus, ending: RunEnded) -> bool:
     """Whether the ending may have expired from the feed, or came before there was one."""
-    info = await bus.js.stream_info(bus.topology.ended_stream)
-    kept = timedelta(seconds=info.config.max_age or 0)
+    kept = timedelta(
+        seconds=(await bus.js.stream_info(bus.topology.ended_stream)).config.max_age or 0
+    )
     if kept and utc_now() - ending.finished_at > kept - min(kept / 2, _CLOCK_SKEW):
         return True
-    return bool(info.created and ending.finished_at < info.created - _CLOCK_SKEW)
+    start = await bus.get_from_leader(bus.topology.claims_bucket, _START_KEY)
+    return bool(start and ending.finished_at < datetime.fromisoformat(start.decode()) - _CLOCK_SKEW)

@@ -73,7 +73,7 @@ class _Needs:
         self.blobs = f"OBJ_{t.blobs_bucket}"
 
     def of(self, role: str) -> tuple[list[str], list[str]]:
-        publish, subscribe = getattr(self, role)()
+        publish, subscribe = getattr(self, role)() if role in ROLES else ([], [])
         if role in ("submitter", "observer", "user"):
             return publish, subscribe
         t, name = self.t, f"{role}.*" if role == "executor" else role
@@ -158,6 +158,7 @@ class _Needs:
         own = [
             t.refusal_requests, f"$KV.{t.replies_bucket}.>", f"$KV.{t.notes_bucket}.>",
             *_read(self.notes), *_scan(self.notes),
+            f"{_API}.CONSUMER.INFO.{self.notes}.*",
             *_calls("STREAM.PURGE", self.notes, self.claims),
         ]  # fmt: skip
         publish = [each for each in publish if t.ended_stream not in each and each != t.read("*")]

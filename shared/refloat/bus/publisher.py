@@ -33,6 +33,8 @@ class PendingAck:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.deadline = loop.time() + TIMEOUT
+        self.is_duplicate = False
+        """Whether the stream has dropped the message, because it has seen its id."""
         self._reply: asyncio.Future[Msg | None] = loop.create_future()
 
     def resolve(self, reply: Msg | None) -> None:
@@ -51,6 +53,7 @@ class PendingAck:
             if error.get("err_code") in _WRONG_LAST_SEQUENCE:
                 raise SequenceConflict
             APIError.from_error(error)  # It raises.
+        self.is_duplicate = bool(fields.get("duplicate"))
         return int(fields["seq"])
 
 

@@ -31,6 +31,11 @@ def is_out_of_storage(error: BaseException) -> bool:
     return getattr(error, "err_code", None) in _OUT_OF_STORAGE
 
 
+def is_stream_full(error: BaseException) -> bool:
+    """Whether it is one stream's own limit that is reached, where the reserve cannot help."""
+    return "maximum bytes exceeded" in str(error)
+
+
 async def is_full(bus: Bus) -> bool:
     """Try a write, because a server does not tell its clients what its own limit is."""
     try:
@@ -68,7 +73,11 @@ async def using_reserve(bus: Bus, write: Callable[[], Awaitable[T]]) -> T:
         try:
             return await write()
         except APIError as error:
-            if not is_out_of_storage(error) or not (pieces := await _pieces(bus)):
+            if (
+                not is_out_of_storage(error)
+                or is_stream_full(error)
+                or not (pieces := await _pieces(bus))
+            ):
                 raise
         await bus.js.purge_stream(f"KV_{bus.topology.claims_bucket}", subject=min(pieces))
 

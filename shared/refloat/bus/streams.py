@@ -14,6 +14,7 @@ import structlog
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
+from refloat.bus import endings
 from refloat.bus.command_replies import REPLY_TTL
 from refloat.bus.connection import Bus
 from refloat.bus.migration import migrate
@@ -58,6 +59,8 @@ async def provision(bus: Bus, settings: Settings | None = None) -> None:
         # The journal stream is created last, so an installation without it is new.
         if config.name == topology.journal_stream:
             await record_new_installation(bus)
+        if config.name == topology.ended_stream and topology.journal_stream in existing:
+            await endings.record_start(bus)
         size = sizes.get(str(config.name))
         await _create(bus, replace(config, num_replicas=replicas or 1, max_bytes=size))
     if not (replicas or "endings_kept" in settings.model_fields_set or _unmarked(existing)):
@@ -159,17 +162,33 @@ async def _create(bus: Bus, config: api.StreamConfig) -> None:
             fix = f"Refloat needs {len(bus.topology.streams)}, so raise its `max_streams`."
             raise Refused("full", f"the NATS account may have no more streams. {fix}") from None
         if error.err_code == _OVERLAPS:
-            await _refuse_overlap(bus, config)
+            subjects = config.subjects or [f"${'KV' if kind == 'KV' else 'O'}.{bucket}.>"]
+            await _refuse_overlap(bus, subjects, str(config.name))
         raise
 
 
-async def _refuse_overlap(bus: Bus, config: api.StreamConfig) -> None:
-    ours = (config.subjects or [f"$KV.{str(config.name).partition('_')[2]}.>"])[0]
+async def check_request_subjects(bus: Bus) -> None:
+    """Raise Refused if another stream would answer Refloat's requests with its own acks."""
+    words = (
+        "read.>",
+        "files.>",
+        "services.>",
+        "executors.>",
+        "check.>",
+        "urgent.>",
+        "lookups",
+        "dry-run",
+    )
+    await _refuse_overlap(bus, [f"{bus.topology.prefix}.{each}" for each in words], "Refloat")
+
+
+async def _refuse_overlap(bus: Bus, subjects: list[str], needed_by: str) -> None:
     for other in (each.config for each in await every_stream(bus)):
-        if other.name != config.name and any(overlap(ours, each) for each in other.subjects or ()):
+        theirs = (other.subjects or []) if other.name not in bus.topology.streams else []
+        for ours in (each for each in subjects if any(overlap(each, their) for their in theirs)):
             message = (
-                f"the stream {other.name}, with the subjects {', '.join(other.subjects or ())}, "
-                f"takes {ours}, which {config.name} needs. {_OTHER_PREFIX}"
+                f"the stream {other.name}, with the subjects {', '.join(theirs)}, takes {ours}, "
+                f"which {needed_by} needs. {_OTHER_PREFIX}"
             )
             raise Refused("conflict", message) from None
 

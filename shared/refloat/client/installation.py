@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Final
 
 from refloat.bus import discovery
+from refloat.bus.connect import not_permitted
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.common.errors import Unreachable
 from refloat.common.model import Json, Model
@@ -42,6 +43,8 @@ class Installation:
         with suppress(*BUS_ERRORS):
             if self._bus.nc.is_connected:
                 down = [role for role in roles if not await discovery.any_replica(self._bus, role)]
+                if down and (denied := not_permitted(self._bus)):
+                    return [denied]
                 return list(map(discovery.not_running_message, down))
         raise Unreachable("the bus does not answer")
 

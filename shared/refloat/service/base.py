@@ -40,8 +40,9 @@ from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.denials import FIX, Denials
 from refloat.bus.discovery import THOROUGH, Replica, lacking_permissions
 from refloat.bus.permissions import INBOX, needs
+from refloat.bus.publisher import TIMEOUT
 from refloat.bus.queues import ensure_queue
-from refloat.bus.streams import provision, wait_until_provisioned
+from refloat.bus.streams import check_request_subjects, provision, wait_until_provisioned
 from refloat.bus.topology import Queue, Topology
 from refloat.common import aio, supervision
 from refloat.common.errors import Unreachable
@@ -258,7 +259,9 @@ class Service:
             for each in needs(self.topology.prefix, "scheduler")
             if each.subject.startswith("$JS.")
         ]
-        if self.name == "scheduler" or not await self._denials.ask(self.bus.nc, managing):
+        if self.name == "scheduler":
+            await check_request_subjects(self.bus)
+        if self.name == "scheduler" or not await self._denials.ask(self.bus.nc, managing, TIMEOUT):
             await provision(self.bus, self.settings)
         else:
             await wait_until_provisioned(self.bus)

@@ -149,7 +149,7 @@ async def _examine_bus(bus: Bus, settings: Settings) -> list[Finding]:
         findings.append(_bus_fault(FULL, FULL_FIX))
     elif capacity and taken >= limits.STORAGE_SHARE * capacity:
         message = f"the storage of {fullest} is too full for new runs"
-        findings.append(_bus_fault(message, "Delete runs, or enlarge it."))
+        findings.append(_bus_fault(message, "Enlarge it, or delete the runs that fill it."))
     return findings
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -10,8 +11,11 @@ from cloudevents.core.bindings.http import HTTPMessage, from_http_event
 from refloat import Refused
 from refloat.bus import endings
 from refloat.common.model import utc_now
+from refloat.protocol.endings import RunEnded
+from refloat.protocol.events import RunDeleteRequested
 from refloat.protocol.internal import ReconcileRequested
 from refloat_scheduler import outbox
+from refloat_scheduler.last_resort import apply_urgent
 from tests.support.journals import endings_on
 from tests.support.waiting import eventually
 
@@ -117,12 +121,51 @@ async def test_an_ending_that_has_expired_does_not_come_back(start, runner, monk
     assert await ends(runner.client) == []
 
 
-async def test_a_run_whose_journal_is_lost_gets_an_ending(refloat):
+async def test_a_late_copy_is_not_stored_after_the_ending_of_a_new_run_with_its_id(refloat):
+    bus = refloat.client._bus
+    await forget_ids(refloat.client)
+    for _ in range(2):
+        await refloat.run(FLAKY, run_id="r")
+        await refloat.client.delete("r")
+    for ending in (before := await endings_on(bus)):
+        for again in (False, True):
+            assert not await endings.announce(bus, RunEnded(**ending), again=again)
+    assert (len(before), await endings_on(bus)) == (2, before)
+
+
+async def test_an_id_that_the_stream_remembers_does_not_stand_for_an_ending(refloat):
+    bus = refloat.client._bus
+    await refloat.run(FLAKY, run_id="r")
+    [ending] = await eventually(lambda: endings_on(bus))
+    await bus.js.purge_stream("REFLOAT_ENDED")
+    assert await endings.announce(bus, RunEnded(**ending), again=True)
+    assert await endings_on(bus) == [ending]
+
+
+async def test_a_run_is_not_deleted_while_the_feed_has_no_room_for_its_end(refloat):
+    bus = refloat.client._bus
+    await refloat.run(FLAKY, run_id="first")
+    await eventually(lambda: endings_on(bus))
+    feed = await bus.js.stream_info("REFLOAT_ENDED")
+    await refloat.submit("tasks: {t: {script: 'HOLD'}}", run_id="r", labels={"a": "b"})
+    await refloat.until("r", "NodeStarted")
+    await bus.js.update_stream(replace(feed.config, max_bytes=feed.state.bytes + 10))
+    await bus.js.purge_stream("KV_REFLOAT_RUNS")
+    await refloat.client.cancel("r", force=True)
+    delete = RunDeleteRequested(run_id="r", command_id="d")
+    assert (await apply_urgent(bus, outbox.Outbox(bus), delete)).code == "full"
+    await bus.js.update_stream(feed.config)
+    await refloat.client.delete("r")
+    assert [each["labels"] for each in await endings_on(bus)] == [{}, {"a": "b"}]
+
+
+@pytest.mark.parametrize("then", [ReconcileRequested, RunDeleteRequested])
+async def test_a_run_whose_journal_is_lost_gets_an_ending(refloat, then):
     bus = refloat.client._bus
     await refloat.submit("tasks: {t: {script: 'HOLD'}}", run_id="r", labels={"a": "b"})
     await refloat.until("r", "NodeStarted")
     await bus.js.purge_stream("REFLOAT_JOURNAL")
-    await bus.report(ReconcileRequested(run_id="r"))
+    await bus.report(then(run_id="r"))
     [ending] = await eventually(lambda: endings_on(bus))
     assert (ending["state"], ending["labels"]) == ("failed", {"a": "b"})
     assert "journal is lost" in ending["cause"]["message"]

@@ -153,3 +153,20 @@ async def test_logs_and_outputs_are_read_in_pieces(refloat):
     ):
         data, headers, _ = await read(nc, what, **request)
         assert (headers["Refloat-Error"], said in data) == (code, True), data
+
+
+async def test_an_id_that_is_used_again_is_answered_and_not_taken_for_done(refloat):
+    nc = refloat.client._bus.nc
+
+    async def command(kind, command_id, **fields):
+        fields |= {"type": kind, "run_id": "r", "command_id": command_id}
+        return await send(nc, json.dumps(fields).encode(), command_id, kind)
+
+    await command(
+        "RunSubmitted", "x", source="params: {n: 1}\ntasks: {t: {script: exit 1, retry: 0}}"
+    )
+    await refloat.wait("r")
+    assert (await command("RunDeleteRequested", "x"))["code"] == "conflict"
+    for _ in range(2):
+        assert (await command("RunRetryRequested", "q", params={"n": 2}, dry_run=True))["forecast"]
+    assert (await command("RunRetryRequested", "q", params={"n": 2}))["epoch"] == 2

@@ -134,12 +134,13 @@ async def test_a_service_waits_for_the_scheduler_and_does_not_start_unseen(start
 @pytest.mark.parametrize(
     ("name", "subject", "said"),
     [
+        ("READS", "refloat.read.*", r"READS, with the subjects refloat\.read\.\*, takes"),
         ("REFLOAT_WORK", "jobs.>", r"REFLOAT_WORK, with the subjects jobs\.>, is not Refloat's"),
         ("KV_REFLOAT_RUNS", "$KV.REFLOAT_RUNS.>", "KV_REFLOAT_RUNS, with the subjects"),
         (
             "AUDIT",
-            "refloat.*.x",
-            r"AUDIT, with the subjects refloat\.\*\.x, takes refloat\.commands\.>",
+            "refloat.work.x",
+            r"AUDIT, with the subjects refloat\.work\.x, takes refloat\.work\.>",
         ),
     ],
 )

@@ -58,6 +58,8 @@ def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
         return
     if isinstance(event, events.Command | events.Reopening) and event.command_id:
         run.commands[event.command_id] = event.epoch
+        is_resume = isinstance(event, events.Reopening)
+        run.command_types[event.command_id] = "RunRetryRequested" if is_resume else event.type
     match event:
         case events.RunSubmitted():
             run.submission = run.revised = event

@@ -212,6 +212,8 @@ def is_new(run: RunState, command: Command) -> bool:
     # A delete by retention names the run's uid too, because a new run may have the id by now.
     if run.submission is None or command.run_uid not in ("", run.summary.run_uid):
         raise Refused("not_found", f"there is no run {run.summary.run_id!r}")
+    if (used_for := run.command_types.get(command.command_id or "", command.type)) != command.type:
+        raise Refused("conflict", f"command_id: it was used for a {used_for}. Choose a new one.")
     if command.command_id in run.commands:
         return False
     _check_epoch(run, command)

@@ -291,6 +291,7 @@ class RunState:
     revised: RunSubmitted | None = None
     """The submission with the changes that resumes have made to it."""
     commands: dict[str, int] = field(default_factory=dict)
+    command_types: dict[str, str] = field(default_factory=dict)
     """The epoch in which each command took effect, by command id. A repeat is recognised by this.
     """
     plan: Plan | None = None
