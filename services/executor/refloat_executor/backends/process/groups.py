@@ -119,6 +119,8 @@ class Groups:
         self._live: dict[int, Group] = {}
         self._requests: list[tuple[object, ...]] = []
         self._writer: asyncio.StreamWriter | None = None
+        self._ended_writer: asyncio.StreamWriter | None = None
+        """The spawner behind it is exiting, and takes no more requests, such as a late renewal."""
         self._listening: asyncio.Task[None] | None = None
 
     def open(self) -> None:
@@ -143,6 +145,7 @@ class Groups:
         while self._listening and not self._listening.done():
             if self._writer:
                 self._flush()
+                self._ended_writer = self._writer
                 with suppress(OSError):
                     self._writer.write_eof()
             await asyncio.wait([self._listening], timeout=0.05)
@@ -178,7 +181,8 @@ class Groups:
         self._requests.append(request)
 
     def _flush(self) -> None:
-        if self._writer and self._requests and not self._writer.is_closing():
+        is_open = self._writer is not self._ended_writer
+        if self._writer and self._requests and is_open and not self._writer.is_closing():
             self._writer.write(spawner.pack(self._requests))
             self._requests = []
 
