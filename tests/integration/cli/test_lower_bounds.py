@@ -24,7 +24,14 @@ TESTS = (
     "unit/tuner/test_tuner.py::test_the_seed_alone_decides",
 )
 """These are run again with the old releases. Add a test here for each new dependency."""
-TOOLS = ("gcp-storage-emulator", "hypothesis", "pytest", "pytest-asyncio", "pytest-timeout")
+TOOLS = (
+    "gcp-storage-emulator",
+    "hypothesis",
+    "jsonschema.rs",
+    "pytest",
+    "pytest-asyncio",
+    "pytest-timeout",
+)
 
 
 def lower_bounds():

@@ -168,7 +168,10 @@ def test_a_variable_that_an_argument_names_counts(cli, project):
 
 def test_ctrl_c_cancels_a_scripts_run(cli, project, tmp_path):
     project.write("""
-        import time
+        import signal, time
+
+        # A shell that runs the tests in the background has them ignore this signal.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
         @refloat.task
         def nap():

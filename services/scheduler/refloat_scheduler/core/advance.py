@@ -122,7 +122,7 @@ def identity_of(run: RunState, node: NodeState, body: Runnable, inputs: dict[str
     identity = run.hasher(body).identify(inputs)
     collector = collector_for(node)
     return (
-        f"{identity}-{digest(collector.model_dump(exclude={'live'}))[:8]}"
+        f"{identity}-{digest(collector.model_dump(exclude={'live', 'only_reports'}))[:8]}"
         if collector
         else identity
     )
