@@ -8,11 +8,14 @@ import asyncio
 import shutil
 import signal
 import subprocess
+import time
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+import nats
 import psutil
 
+from refloat.bus.connection import BUS_ERRORS
 from refloat.bus.streams import MIN_VERSION_FOR_REPLICAS
 from refloat.common import aio
 from refloat_cli.embedded.server_program import find_server, version_of
@@ -80,23 +83,29 @@ class Installation:
             self.proxies[user] = [await self._proxy(each, "nats") for each in self.servers]
         self._fork = self._stack.enter_context(forking())
         self._stack.push_async_callback(self._kill_everything)
+        await eventually(self._form_cluster)
+        for replica in REPLICAS:
+            self.start(replica)
+        self._stack.push_async_callback(aio.cancel_and_wait, asyncio.create_task(self._supervise()))
+        await eventually(lambda: all('"ready"' in self.log(each) for each in REPLICAS))
+
+    async def _form_cluster(self):
+        """A new cluster sometimes leaves one server out for good. It is then made anew."""
         for server in self.servers:
             await server.start(reachable=False)
         for server in self.servers:  # Together, so that no two form the cluster without the third.
             server.open()
-        for replica in REPLICAS:
-            self.start(replica)
-        self._stack.push_async_callback(aio.cancel_and_wait, asyncio.create_task(self._supervise()))
-        await eventually(self._is_ready)
-
-    def _is_ready(self):
-        """A new cluster sometimes leaves one server out, so the services exit. New routes may help."""
-        if self.exits:
-            self.exits.clear()
-            for proxy in self.routes.values():
-                proxy.cut()
-                proxy.is_cut = False
-        return all('"ready"' in self.log(each) for each in REPLICAS)
+        async with await nats.connect(self.servers[0].nats.url) as nc:
+            js, deadline = nc.jetstream(timeout=2), time.monotonic() + 20
+            while time.monotonic() < deadline:
+                with suppress(*BUS_ERRORS):
+                    await js.add_stream(name="PROBE", num_replicas=self._count)
+                    return await js.delete_stream("PROBE")
+                await asyncio.sleep(0.2)
+        for server in self.servers:
+            server.kill()
+            shutil.rmtree(server.nats.store / "jetstream")
+        return False
 
     async def _create_servers(self):
         program, count = find_server(), self._count
