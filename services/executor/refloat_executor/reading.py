@@ -7,7 +7,6 @@ answer for a run of any back end. Each reply has one piece, and an empty one mar
 import asyncio
 import json
 from collections import OrderedDict
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Final
 
@@ -76,7 +75,7 @@ class ReadServer:
             "Refloat-Attempt": str(attempt.number),
             "Refloat-Finished": json.dumps(is_finished),
         }
-        return await _first(chunks), headers
+        return await anext(chunks, b""), headers
 
     async def _output(self, request: OutputRequest) -> tuple[bytes, dict[str, str]]:
         run, value = await self._find(request)
@@ -97,7 +96,7 @@ class ReadServer:
         headers = {"Refloat-Kind": "file" if name or is_artifact(value) else "value"}
         headers |= {"Refloat-Size": str(member.size)}
         headers |= {"Refloat-Digest": member.digest} if member.digest else {}
-        return (await _first(content(request.offset)))[:PIECE], headers
+        return (await anext(content(request.offset), b""))[:PIECE], headers
 
     async def _find(self, request: OutputRequest) -> tuple[Run, Json]:
         if request.node_id is None:
@@ -118,7 +117,3 @@ class ReadServer:
             if len(self._listings) > _LISTINGS:
                 self._listings.popitem(last=False)
         return found
-
-
-async def _first(chunks: AsyncIterator[bytes]) -> bytes:
-    return await anext(chunks, b"")

@@ -122,7 +122,7 @@ async def fail_run(bus: Bus, outbox: Outbox, run_id: str, error: Exception) -> N
     """End a run that the scheduler cannot go on with, unless it has ended."""
     if isinstance(error, Malformed):
         message = f"the run's journal cannot be read: {error}"
-        advice = "Restore the NATS server's storage from a backup, or delete the run."
+        advice = _LOST.advice
     else:
         message = f"the scheduler failed on this run: {error!r}"
         advice = "Report it as a bug in Refloat. A retry keeps what is done."
@@ -318,10 +318,12 @@ async def _tidy_up(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) -
 
 async def _announce(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) -> APIError | None:
     """If the last commit has no ending, that was announced before the commit was made."""
+    if not (ending := end.ending):
+        return None
     event = None
     with suppress(Malformed):
-        event = end.ending and Event.model_validate(await bus.restore(end.ending))
-    return await _store_ending(bus, outbox, run, event) if end.ending else None
+        event = Event.model_validate(await bus.restore(ending))
+    return await _store_ending(bus, outbox, run, event)
 
 
 async def _store_ending(

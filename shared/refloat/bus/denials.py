@@ -55,17 +55,11 @@ class Denials:
         self, nc: Nats, subjects: list[Permission], timeout: float = 1
     ) -> list[Permission] | None:
         """Those of `subjects` that the server would refuse, or None if it does not say."""
+        if ("publish", OWN_INFO) in self.refused:  # An answer is unlikely, so the wait is short.
+            timeout = 1
         with suppress(nats.errors.Error, TimeoutError, ConnectionError):
-            info = (
-                from_json(
-                    (
-                        await nc.request(
-                            OWN_INFO, b"", 1 if ("publish", OWN_INFO) in self.refused else timeout
-                        )
-                    ).data
-                ).get("data")
-                or {}
-            )
+            reply = await nc.request(OWN_INFO, b"", timeout)
+            info = from_json(reply.data).get("data") or {}
             rules = info.get("permissions") or {}
             return [each for each in subjects if not _is_permitted(each, rules)]
         return None
