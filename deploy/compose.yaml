@@ -91,6 +91,17 @@ services:
     <<: *service
     command: [serve, tuner]
 
+  triggers:
+    <<: *service
+    command: [serve, triggers]
+    environment:
+      <<: *environment
+      REFLOAT_DASHBOARD_URL: ${REFLOAT_DASHBOARD_URL:-http://127.0.0.1:${REFLOAT_HTTP_PORT:-8642}}
+    volumes:
+      - ./config:/etc/refloat:ro
+      # For the secrets that hold the addresses of receivers.
+      - home:/var/lib/refloat
+
   gateway:
     <<: *service
     command: [serve, gateway]

@@ -42,6 +42,8 @@ _SETTING_FLAGS: Final[dict[str, tuple[Any, str]]] = {
     "slots": (int, "How many attempts run at once."),
 }
 """The settings that every command also takes as flags, with their types and their help."""
+_OUTCOMES: Final = {"deploy": "Nothing was stored", "approve": "It is still waiting"}
+"""What to say after a list of problems, for the commands that are not about starting a run."""
 _SIGNALS: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 app = typer.Typer(
@@ -84,7 +86,7 @@ def command(name: str | None = None, *, service: bool = False) -> Callable[[B], 
                     import_nats_without_aiohttp()
                 code = uvloop.run(_run_until_signal(body(settings, **arguments), service))
             except RefloatError as error:
-                code = _report_error(error, arguments)
+                code = _report_error(error, arguments, body.__name__)
             except BrokenPipeError:  # As in `refloat logs RUN | head`.
                 # Otherwise Python's last flush at exit would fail too, and print an error.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -172,13 +174,14 @@ def on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> N
         loop.default_exception_handler(context)
 
 
-def _report_error(error: RefloatError, arguments: dict[str, Any]) -> int:
+def _report_error(error: RefloatError, arguments: dict[str, Any], name: str = "") -> int:
     """Print an error. Returns the exit code: 2 if it was refused, and 3 if nothing answered."""
     refused = isinstance(error, Refused)
     problems = error.problems if isinstance(error, Refused) and error.code == "invalid" else []
     if problems:
-        source = str(arguments.get("file") or arguments["run_id"])
-        console(stderr=True).print(*reports.problems(source, problems), sep="\n")
+        source = str(arguments.get("file") or arguments.get("run_id") or arguments["name"])
+        outcome = _OUTCOMES.get(name, "Nothing was run")
+        console(stderr=True).print(*reports.problems(source, problems, outcome), sep="\n")
     else:
         console(stderr=True).print(plain("error: ", "bold red") + plain(str(error)))
     if arguments.get("as_json"):

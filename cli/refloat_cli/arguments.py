@@ -16,7 +16,7 @@ AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON 
 RunId: TypeAlias = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 
 File: TypeAlias = Annotated[
-    Path, typer.Argument(help="A pipeline: YAML or JSON, a KFP package, or file.py[:name].")
+    Path, typer.Argument(help="A pipeline: YAML or JSON, a KFP package, file.py[:name], or NAME@3.")
 ]
 
 Params: TypeAlias = Annotated[
@@ -25,6 +25,10 @@ Params: TypeAlias = Annotated[
 
 Labels: TypeAlias = Annotated[
     list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="Give the run a label.")
+]
+
+Priority: TypeAlias = Annotated[
+    int | None, typer.Option(help="Runs with a higher one go first, for slots and in pools.")
 ]
 
 NewId: TypeAlias = Annotated[

@@ -59,6 +59,7 @@ async def follow(
 
     reading = asyncio.create_task(read())
     reported: list[str] = []
+    told = set[str]()
     last_seq = -1
     try:
         while True:
@@ -71,6 +72,7 @@ async def follow(
             if is_stalled:
                 needed = services_needed(run)
                 reported = await _report_missing_services(session, needed, reported, out)
+                await _report_pools(session, run, told, out)
             # A command also releases a run's lock when the run ends, and that event may not have
             # arrived here yet. So the journal is asked before giving up.
             if (
@@ -96,6 +98,17 @@ async def _report_missing_services(
                 out.print(plain(f"Waiting: {message}", "yellow"))
         return missing
     return reported
+
+
+async def _report_pools(session: Session, run: Run, told: set[str], out: Console) -> None:
+    """Say once for each pool who holds it, which the run's own events do not tell."""
+    waiting = {node.reason: node.id for node in run.nodes if node.waits_for == "pool"}
+    for reason in waiting.keys() - told:
+        told.add(reason)
+        with suppress(Unreachable):
+            node = await session.reader.node(run.run_id, waiting[reason])
+            if node.waits_for == "pool":
+                out.print(plain(f"{node.id} is {node.reason}", "yellow"))
 
 
 async def wait_until_compiled(session: Session, run_id: str, timeout: float | None) -> Run:

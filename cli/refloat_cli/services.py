@@ -22,6 +22,7 @@ class ServiceName(StrEnum):
     executor = "executor"
     retry = "retry"
     tuner = "tuner"
+    triggers = "triggers"
     gateway = "gateway"
 
 
@@ -48,6 +49,10 @@ def create_service(name: ServiceName, settings: Settings) -> "Service":
             from refloat_tuner.service import Tuner
 
             return Tuner(settings)
+        case ServiceName.triggers:
+            from refloat_triggers.service import Triggers
+
+            return Triggers(settings)
         case ServiceName.gateway:
             from refloat_gateway.service import Gateway
 

@@ -56,6 +56,12 @@ class Session:
             for message in await self.missing_services(["scheduler"]):
                 console(stderr=True).print(plain(f"Waiting: {message}", "yellow"))
 
+    async def ensure_catalog_services(self, backend: BackendName | None = None) -> None:
+        """In embedded mode, start what a change to a stored pipeline needs. No trigger fires.
+
+        With a `backend`, that includes a compiler and an executor for its files.
+        """
+
     async def ensure_executor(self, backend: BackendName) -> None:
         """In embedded mode, start an executor that serves logs and artifacts, but runs no task."""
 

@@ -24,6 +24,7 @@ async def open_submission(
     params: list[str] | None,
     run_id: str | None,
     labels: list[str] | None,
+    priority: int | None,
     no_cache: bool,
     *,
     will_run_it: bool,
@@ -38,6 +39,9 @@ async def open_submission(
     async with open_session(settings) as session:
         await session.ensure_control_services()
         backend = session.backend_for_new_run(will_run_it=will_run_it)
+        loaded = await session.installation.with_stored_versions(loaded)
+        if loaded.stored and not settings.chosen_backend:
+            backend = loaded.stored.backend
         is_new = not await _exists(session, run_id)
         if is_new and will_run_it:
             await session.prepare_to_run(run_id, backend or settings.backend)
@@ -47,7 +51,13 @@ async def open_submission(
         if is_new and not will_run_it and settings.nats_url is None and backend == "process":
             _note_credentials(loaded)
         await session.client.submit(
-            loaded, values, run_id=run_id, backend=backend, cache=not no_cache, labels=named
+            loaded,
+            values,
+            run_id=run_id,
+            backend=backend,
+            cache=not no_cache,
+            labels=named,
+            priority=priority,
         )
         yield session, run_id, is_new
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
         Event,
         FailureJudged,
         Forecast,
+        GateClosed,
+        GateReached,
         NodeExpanded,
         NodeFailed,
         NodeFinished,
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
         RunSubmitted,
         RunSucceeded,
     )
+    from refloat.protocol.pipelines import Firing, StoredPipeline
     from refloat.runs.models import Attempt, Failure, Node, Run, RunSummary
     from refloat.steps.decorators import pipeline, task
     from refloat.steps.errors import Fatal
@@ -49,7 +52,10 @@ __all__ = [
     "Failure",
     "FailureJudged",
     "Fatal",
+    "Firing",
     "Forecast",
+    "GateClosed",
+    "GateReached",
     "Node",
     "NodeExpanded",
     "NodeFailed",
@@ -71,6 +77,7 @@ __all__ = [
     "RunSubmitted",
     "RunSucceeded",
     "RunSummary",
+    "StoredPipeline",
     "Trial",
     "Unreachable",
     "pipeline",
@@ -86,6 +93,7 @@ _MODULES = {
     "common.errors": "RefloatError Refused Unreachable",
     "common.problems": "Problem",
     "plan.search": "Trial",
+    "protocol.pipelines": "Firing StoredPipeline",
     "runs.models": "Attempt Failure Node Run RunSummary",
     "steps.decorators": "pipeline task",
     "steps.metrics": "report",

@@ -30,7 +30,7 @@ def _validators():
             | {"components": document["components"]}
         )
         for channel in document["channels"].values()
-        if ".read." not in channel["address"]
+        if channel["address"].split(".")[1] not in ("read", "pipelines")
     }
 
 

@@ -1,6 +1,7 @@
 """`refloat check`, which finds a pipeline's problems without running it.
 
-It calls the compiler in this process, so it starts no server. Only `--cluster` reaches outside.
+It calls the compiler in this process, so it needs no server. It reaches outside only for
+`--cluster`, and for a stored pipeline that the file names.
 """
 
 from functools import partial
@@ -13,6 +14,7 @@ from refloat.common.errors import Unreachable
 from refloat.common.model import Json
 from refloat.common.problems import count
 from refloat.common.values import is_artifact
+from refloat.config.embedded_endpoint import endpoint_file
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.display import reports
@@ -36,29 +38,51 @@ async def check(
 ) -> int:
     """Find every problem in a pipeline without running it. Needs no server."""
     from refloat_compiler.compile import compile_source
-    from refloat_compiler.frontends.common.context import CompileEnvironment
+    from refloat_compiler.frontends.common.context import CATALOG, CompileEnvironment
 
     loaded, config = load_file(file), OperatorFile(settings).current
-    environment = CompileEnvironment(config, argo=settings.argo)
+    if loaded.version or loaded.named_versions:
+        async with open_session(settings) as session:
+            loaded = await session.installation.with_stored_versions(loaded)
+    # A deployment's operator's file is not on this machine.
+    is_its_config = settings.nats_url is None or settings.config is not None
+    environment = CompileEnvironment(
+        config, argo=settings.argo, knows_pools=is_its_config, has_catalog=True
+    )
     compile_with = partial(
         compile_source,
         loaded.source,
         files=loaded.files,
         environment=environment,
         pipelines=loaded.pipelines,
-        project=loaded.project.project if loaded.project else None,
+        project=loaded.project.project
+        if loaded.project
+        else loaded.stored.project
+        if loaded.stored
+        else None,
     )
-    values = parse_params(params)
+    values: dict[str, Json] = parse_params(params)
     check_params_size(values)
+    values = (loaded.stored.params if loaded.stored else {}) | values
     if candidates := local_paths(values):
         # Only the compiler knows which parameters are paths, so compile once to find out.
         bound = compile_with(params=values | candidates, backend=None).params
         values |= {name: path for name, path in candidates.items() if is_artifact(bound.get(name))}
     compile_for = partial(compile_with, params=values)
     backend = "kubernetes" if cluster else settings.chosen_backend
-    # The compiler may have questions for the cluster. Answer them until it has no more.
-    while (compiled := compile_for(backend=backend)).questions and cluster:
-        environment.answers |= {each: await _look_up(settings, each) for each in compiled.questions}
+    # The compiler may have questions for the catalog and the cluster. Answer them until it has no
+    # more.
+    while True:
+        compiled = compile_for(backend=backend)
+        if not (
+            questions := [each for each in compiled.questions if cluster or each[0] == CATALOG]
+        ):
+            break
+        for each in questions:
+            is_stored = each[0] == CATALOG
+            environment.answers[each] = await (
+                _stored_source(settings, each[1]) if is_stored else _look_up(settings, each)
+            )
     problems, plan = compiled.problems, compiled.plan
     if plan is not None and cluster:
         from refloat_retry.judge import certain_problems
@@ -103,6 +127,14 @@ async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
         return compilation
     async with open_session(settings) as session:
         return await session.installation.dry_run(compilation)
+
+
+async def _stored_source(settings: Settings, name: str) -> str | None:
+    """A machine on which Refloat has never run has no catalog, and gets no server for asking."""
+    if settings.nats_url is None and not endpoint_file(settings.home).parent.exists():
+        return None
+    async with open_session(settings) as session:
+        return await session.installation.stored_source(name)
 
 
 async def _look_up(settings: Settings, question: tuple[str, ...]) -> Json:

@@ -23,7 +23,8 @@ async def up(settings: Settings) -> int:
         session = await EmbeddedSession.open(settings, stack)
         await session.prepare_to_run_all()
         await session.ensure_control_services()
-        await stack.enter_async_context(create_service(ServiceName.gateway, session.settings))
+        for name in (ServiceName.triggers, ServiceName.gateway):
+            await stack.enter_async_context(create_service(name, session.settings))
         endpoint = read_endpoint(settings.home)
         log.info(
             "ready",

@@ -73,6 +73,16 @@ class EmbeddedSession(Session):
         scheduler.default_backend = self._locks.default_backend
         await self._stack.enter_async_context(scheduler)
 
+    async def ensure_catalog_services(self, backend: BackendName | None = None) -> None:
+        from refloat_triggers.service import Triggers
+
+        if backend:
+            await self._stack.enter_async_context(
+                create_service(ServiceName.compiler, self.settings)
+            )
+            await self.ensure_executor(backend)
+        await self._stack.enter_async_context(Triggers(self.settings, fires=False))
+
     def backend_for_new_run(self, *, will_run_it: bool) -> BackendName | None:
         if will_run_it or self.settings.chosen_backend:
             return self.settings.backend

@@ -15,6 +15,7 @@ services:
       limits: {memory: 2Gi}
   retry: {}
   tuner: {}
+  triggers: {}
   gateway: {}
 
 serviceDefaults:
@@ -40,6 +41,11 @@ gateway:
   token: {secret: "", key: token}
   # Host names by which it is reached, besides its Service's and localhost.
   names: []
+  # The dashboard's address as people reach it, for the links in notifications.
+  url: ""
+
+# The Secrets in the release's namespace that `notify` may take a receiver's address from.
+notifySecrets: []
 
 tasks:
   # Empty is the release's namespace followed by -tasks. It cannot be the release's own, because

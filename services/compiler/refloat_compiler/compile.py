@@ -96,7 +96,13 @@ def compile_source(
             compiled.declared[name] = Declared(type=param.type, required=param.required)
         compiled.given = {n: value for n, value in (inherited or {}).items() if n in main.params}
         compiled.given |= params or {}
-        compiled.params = bind(main.params, compiled.given, problems)
+        deferred = {
+            name
+            for name, param in main.params.items()
+            if context.environment.deploying and param.required and compiled.given.get(name) is None
+        }
+        bindable = {name: param for name, param in main.params.items() if name not in deferred}
+        compiled.params = bind(bindable, compiled.given, problems)
         if project:
             compiled.params = with_code(compiled.params, context)
         return compiled.params
@@ -121,6 +127,10 @@ def compile_source(
                 bundles=context.bundle_listings,
                 project=context.project.files if context.project and not generated else {},
                 notes=context.notes,
+                triggers=main.triggers,
+                notify=main.notify,
+                paused=main.paused,
+                priority=main.priority,
             )
             _validate(plan, compiled.params, context, problems)
             _check_imports(plan, compiled.params, problems)

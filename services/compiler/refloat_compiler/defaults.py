@@ -6,6 +6,7 @@ run keeps the defaults that it was compiled with.
 
 from refloat.config.defaults import Defaults
 from refloat.config.operator_file import OperatorConfig
+from refloat.plan.gates import Gate
 from refloat.plan.model import Cache, Origin, Plan, Resource, Secret, Task
 from refloat.plan.static_inputs import every_node
 from refloat_compiler.capabilities import Capabilities
@@ -22,7 +23,8 @@ def apply_defaults(plan: Plan, config: OperatorConfig, capabilities: Capabilitie
     # Every other node inherits these two from the node around it.
     for node in plan.graphs[plan.entry].nodes.values():
         node.retry = node.retry or defaults.retry
-        node.timeout = node.timeout or defaults.timeout
+        if not isinstance(node.body, Gate):  # That timeout is meant for attempts.
+            node.timeout = node.timeout or defaults.timeout
     for node in every_node(plan):
         if not isinstance(body := node.body, Task | Resource):
             continue

@@ -12,6 +12,7 @@ from functools import partial
 
 import structlog
 
+from refloat.bus.catalog import stored_source
 from refloat.bus.connection import Malformed
 from refloat.bus.discovery import look_up
 from refloat.common.errors import Unreachable
@@ -33,7 +34,7 @@ from refloat.service.delivery import RedeliverLater
 from refloat.service.slow_messages import MAX_CONCURRENT
 from refloat_compiler.capabilities import CAPABILITIES
 from refloat_compiler.compile import Compiled, compile_source
-from refloat_compiler.frontends.common.context import CompileEnvironment
+from refloat_compiler.frontends.common.context import CATALOG, CompileEnvironment
 
 log = structlog.get_logger()
 
@@ -58,11 +59,12 @@ class Compiler(Service):
         If the request names no back end, the pipeline only has to suit one of them.
         """
         environment = self._environment(request.submission)
+        environment.deploying = environment.is_stored = request.deploying
         compiled = Compiled([])
         # If no executor answers for the cluster, the reply is the provisional result.
         with suppress(Unreachable):
             while (compiled := await compute(partial(_compile, request, environment))).questions:
-                await self._ask_cluster(compiled, environment)
+                await self._answer_questions(compiled, environment)
         reply = Compilation(
             run_id=request.run_id,
             plan=compiled.plan,
@@ -88,7 +90,7 @@ class Compiler(Service):
         environment = self._environment(submission)
         while (compiled := await compute(partial(_compile, request, environment))).questions:
             try:
-                await self._ask_cluster(compiled, environment)
+                await self._answer_questions(compiled, environment)
             except Unreachable as error:
                 log.warning("waiting for the cluster", run=submission.run_id, error=str(error))
                 raise RedeliverLater(2) from None
@@ -119,9 +121,12 @@ class Compiler(Service):
         else:
             await self.bus.report(compilation)
 
-    async def _ask_cluster(self, compiled: Compiled, environment: CompileEnvironment) -> None:
+    async def _answer_questions(self, compiled: Compiled, environment: CompileEnvironment) -> None:
         for question in compiled.questions:
-            environment.answers[question] = await look_up(self.bus, question)
+            if question[0] == CATALOG:
+                environment.answers[question] = await stored_source(self.bus, question[1])
+            else:
+                environment.answers[question] = await look_up(self.bus, question)
 
     def _environment(self, submission: RunSubmitted) -> CompileEnvironment:
         settings, folder = self.settings, run_folder(submission)
@@ -133,6 +138,8 @@ class Compiler(Service):
             store_url=f"{store.rstrip('/')}/{folder}",
             argo=settings.argo,
             trials=submission.trials,
+            has_catalog=True,
+            is_stored=bool(submission.pipeline),
         )
 
 

@@ -14,7 +14,7 @@ from refloat.documents import yaml_tree
 from refloat.documents.fields import Place, Problems
 from refloat.plan.identity import digest
 from refloat.plan.terms import ABSENT
-from refloat.protocol.bundles import pack, path_from_main
+from refloat.protocol.bundles import pack, path_from_main, stored_path
 from refloat_compiler.formats import detect_format
 from refloat_compiler.frontends.common.context import CompileContext, Inherited, Interface, Source
 from refloat_compiler.frontends.common.params import bind
@@ -64,6 +64,8 @@ class Sources:
     ) -> Interface | None:
         """Compile the pipeline that a task in the file `caller` names. See `Source.include`."""
         path = path_from_main(caller, name)
+        if path not in self._texts and stored_path(name) in self._texts:
+            path = stored_path(name)
         self.unused.discard(path)
         if path not in self._texts:
             fix = "Its path is relative to this file. An event carries it in `pipelines`."

@@ -11,6 +11,7 @@ Work reaches an executor in three ways:
 
 import asyncio
 import time
+import zlib
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +37,7 @@ from refloat.config import shell_variables
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.protocol.attempt_names import attempt_names, run_folder
+from refloat.protocol.catalog import Listing, StoreRequest
 from refloat.protocol.internal import (
     ERROR_HEADER,
     AttemptRequest,
@@ -50,7 +52,7 @@ from refloat.protocol.internal import (
 from refloat.service.base import Service
 from refloat.service.delivery import TRIES, RedeliverLater, bind_log_context, send_keep_alives
 from refloat.service.slow_messages import MAX_CONCURRENT
-from refloat_executor.attempts import checks, folders
+from refloat_executor.attempts import checks, folders, inputs
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.claims import ClaimManager
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
@@ -58,7 +60,7 @@ from refloat_executor.attempts.intake import Intake
 from refloat_executor.attempts.runner import AttemptRunner
 from refloat_executor.reading import ReadServer
 from refloat_executor.slots import Need, Slots
-from refloat_executor.storage import disk, file_server, health, owners, uploads
+from refloat_executor.storage import disk, file_server, health, owners, stored_pipelines, uploads
 from refloat_executor.storage.migration import migrate_store
 from refloat_executor.storage.store import open_store
 
@@ -123,6 +125,7 @@ class Executor(Service):
         subscribe_slow(own_subject("upload"))(self.on_upload)
         # With a queue group, NATS gives each request to only one of the executors.
         subscribe(self.topology.files(settings.backend), queue="executors")(self.on_file_request)
+        subscribe_slow(self.topology.store(settings.backend), queue="executors")(self.on_store)
         if settings.backend == "kubernetes":
             subscribe(self.topology.lookups, queue="executors")(self.on_lookup)
             subscribe_slow(self.topology.dry_run_requests, queue="executors", decoder=self.decode)(
@@ -181,6 +184,22 @@ class Executor(Service):
         except Exception as error:  # Each fsspec store has errors of its own.
             code = "invalid" if isinstance(error, Invalid) else "store"
             return Response(str(error).encode(), headers={ERROR_HEADER: code})
+
+    async def on_store(self, request: StoreRequest) -> bytes:
+        """Answer the triggers service. A listing is compressed, so that it fits in one message."""
+        # As for a `path` parameter, a deployed executor keeps its own files from pods.
+        may_read_folders = self._embedded or not self._backend.outlives_executor
+        handle = partial(stored_pipelines.handle, may_read_folders=may_read_folders)
+        try:
+            listing = await asyncio.to_thread(handle, request, self._context.content)
+        except Exception as error:  # Each fsspec driver has errors of its own.
+            listing = Listing(error=". ".join(inputs.explain_error(error)))
+        data = await asyncio.to_thread(lambda: zlib.compress(to_json(listing)))
+        if len(data) > self.bus.nc.max_payload:
+            data = zlib.compress(
+                to_json(Listing(error="too many files match. Narrow the pattern."))
+            )
+        return data
 
     async def on_ping(self) -> bytes:
         """Show another executor that this one is alive, so that it adopts none of its attempts."""

@@ -21,10 +21,12 @@ Without a limit, a steady supply of new runs would keep an older one waiting for
 class Rank(NamedTuple):
     """The order in which runs get a free slot, with the least first.
 
-    It is by project, then by priority, and then fair among runs. All runs have the same project and
-    the same priority, so only the fields of the last step are here.
+    It is by project, then by priority, and then fair among runs. All runs have the same project, so
+    that has no field here.
     """
 
+    precedence: int
+    """The negative of the run's priority."""
     held: int
     """How many slots the run holds. Runs that want more than there are thus get equal shares."""
     turn: int
@@ -69,7 +71,7 @@ class Slots:
         return len(self._line)
 
     def new_share(self) -> Share:
-        return Share(Rank(0, self._turns - _HEAD_START, next(self._arrivals)))
+        return Share(Rank(0, 0, self._turns - _HEAD_START, next(self._arrivals)))
 
     def ask(self, need: Need, on_granted: Callable[[], None]) -> None:
         """Call `on_granted` once `need` has a slot, which may be at once. It may ask for more."""
@@ -89,6 +91,10 @@ class Slots:
         if need.has_slot or need in need.share.waiting:
             with self.together():
                 self._set(need, has_slot=False)
+
+    def set_priority(self, share: Share, priority: int) -> None:
+        with self._changing(share):
+            share.rank = share.rank._replace(precedence=-priority)
 
     def count_turn(self, share: Share) -> None:
         """Record that a run has used a slot. One that was granted in vain costs it no turn."""

@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Callable, Collection
 from contextlib import aclosing, suppress
+from itertools import islice
 from typing import Final
 
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
@@ -27,6 +28,9 @@ DELAY = 5.0
 """Seconds from a change to the audit. A short command in embedded mode is over before that."""
 _QUEUES_INTERVAL: Final = 30
 _RUNS_INTERVAL: Final = 900
+_UNHURRIED_AT_ONCE: Final = 20
+_PASSES_A_ROUND: Final = 96
+"""While nothing happens to the bus, a run that waits for approval is reconciled once a day."""
 _RECENT_RUNS: Final = 2000
 """A stream loses its end, so only the runs that ended last are compared with their journals."""
 
@@ -34,6 +38,9 @@ _RECENT_RUNS: Final = 2000
 class Audit:
     def __init__(self, bus: Bus, outbox: Outbox, partitions: Callable[[], Collection[int]]) -> None:
         self._bus, self._outbox, self._partitions = bus, outbox, partitions
+        self._unhurried: dict[str, None] = {}
+        """The runs that wait for approval, and are yet to be reconciled. There may be very many."""
+        self._passes = 0
 
     async def run(self) -> None:
         with suppress(*BUS_ERRORS):
@@ -49,8 +56,13 @@ class Audit:
                     await self._check_queues()
                     queues_at = now
                 if present != seen or now - runs_at > _RUNS_INTERVAL:
-                    await self._check_runs()
+                    await self._check_runs(is_routine=present == seen)
                     runs_at = now
+                if 0 in present[1]:
+                    await self._outbox.pools.sweep(self._is_under_way)
+                for run_id in list(islice(self._unhurried, _UNHURRIED_AT_ONCE)):
+                    await self._bus.report(ReconcileRequested(run_id=run_id))
+                    del self._unhurried[run_id]
                 seen = present
             except BUS_ERRORS as error:
                 # An outage is soon over, but a full server stays full until somebody acts.
@@ -71,8 +83,13 @@ class Audit:
                 if (end := await read_end(bus, run_id)) is None or end.has_ended:
                     await stop_attempts(bus, run_id)
 
-    async def _check_runs(self) -> None:
+    async def _is_under_way(self, run_id: str, run_uid: str) -> bool:
+        end = await read_end(self._bus, run_id)
+        return end is not None and not end.has_ended and end.last["run_uid"] == run_uid
+
+    async def _check_runs(self, *, is_routine: bool) -> None:
         bus, number, may_snapshot = self._bus, 0, True
+        self._passes += 1
         unlisted = await self._runs_in(bus.topology.journal_stream, ">")
         timers = await subjects_of(bus, bus.topology.timers.stream)
         async with aclosing(self._outbox.index.latest()) as runs:
@@ -81,7 +98,10 @@ class Audit:
                 unlisted.discard(run.run_id)
                 if partition_of(run.run_id) not in self._partitions():
                     continue
-                if (
+                if run.approvals:
+                    if not is_routine or (hash(run.run_id) + self._passes) % _PASSES_A_ROUND == 0:
+                        self._unhurried[run.run_id] = None
+                elif (
                     not run.finished
                     or bus.topology.timer(run.run_uid) in timers
                     or (number <= _RECENT_RUNS and await self._differs(run))

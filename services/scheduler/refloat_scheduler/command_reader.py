@@ -24,6 +24,7 @@ from nats.errors import ConnectionClosedError
 from pydantic_core import to_json
 
 from refloat.bus import command_replies
+from refloat.bus.catalog import Catalog
 from refloat.bus.connection import BUS_ERRORS, NAME_CHARS, Bus, Malformed, read_json, retry_bus_call
 from refloat.bus.consumer import Consumer
 from refloat.bus.dead_letters import dead_letter
@@ -168,6 +169,8 @@ class CommandReader:
         ):
             raise no_such_run(command.run_id)
         if isinstance(command, RunSubmitted):
+            if command.pipeline:
+                await Catalog(self._bus).fill(command)
             await self._check_room(command)
         elif isinstance(command, RunDeleteRequested) and (
             run := await RunIndex(self._bus).get(command.run_id)

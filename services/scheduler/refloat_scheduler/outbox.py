@@ -8,7 +8,7 @@ and an attempt's claim stops an older one.
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from refloat.bus.connection import Bus
@@ -20,6 +20,7 @@ from refloat.protocol.attempt_names import attempt_names
 from refloat.runs.models import RunSummary
 from refloat_scheduler.core.work import EpochEnd, Work
 from refloat_scheduler.deletion import purge
+from refloat_scheduler.pool_keeper import PoolKeeper
 from refloat_scheduler.status_publisher import StatusPublisher
 from refloat_scheduler.stopping import stop_attempt
 
@@ -28,8 +29,14 @@ if TYPE_CHECKING:
 
 
 class Outbox:
-    def __init__(self, bus: Bus, tracer: "Tracer | None" = None) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        tracer: "Tracer | None" = None,
+        pool_sizes: Callable[[], Mapping[str, int]] = dict,
+    ) -> None:
         self._bus, self.index, self.tracer = bus, RunIndex(bus), tracer
+        self.pools = PoolKeeper(bus, pool_sizes)
         self.status = StatusPublisher(bus)
         self.refused_at = -math.inf
         """When the server last had no room for a commit, by the monotonic clock."""
@@ -102,6 +109,8 @@ class Outbox:
                 return topology.verdicts.subject
             case internal.ProposalRequest():
                 return topology.proposals.subject
+            case events.GateReached():
+                return topology.approvals(run.run_id)
         return None
 
     async def _do(self, run: RunSummary, piece: Work) -> None:

@@ -36,6 +36,8 @@ RECONCILE_AFTER = 5.0
 """A run is first reconciled when it has had no input for this many seconds."""
 _IDLE_TIMEOUT: Final = 900
 """A run with no input for this long leaves memory. Its next input replays the journal."""
+_DORMANT_TIMEOUT: Final = 3
+"""The same for a small run that waits only for a person, a time or a pool."""
 
 log = structlog.get_logger()
 
@@ -102,7 +104,8 @@ class Partition:
             before, now = now, time.monotonic()
             for run_id, writer in list(self._idle.items()):
                 times = (writer.active_at + RECONCILE_AFTER * 3**step for step in range(5))
-                if now - writer.active_at > _IDLE_TIMEOUT:
+                kept = _DORMANT_TIMEOUT if writer.can_be_forgotten else _IDLE_TIMEOUT
+                if now - writer.active_at > kept:
                     self._idle.pop(run_id, None)
                 elif any(before < due <= now for due in times):
                     with suppress(*BUS_ERRORS):

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from refloat.bus.connection import BUS_ERRORS
 from refloat.bus.topology import Queue, partition_of
 from refloat.common import aio
+from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.plan.model import BackendName
 from refloat.service.base import Service
@@ -35,9 +36,11 @@ log = structlog.get_logger()
 
 class Scheduler(Service):
     name = "scheduler"
+    must_provision = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
+        self._config = OperatorFile(settings)
         self._membership = Membership(self.id)
         self._partitions: dict[int, Partition] = {}
         self._changed = asyncio.Event()
@@ -55,7 +58,7 @@ class Scheduler(Service):
             self._changed.set()
 
     async def started(self) -> None:
-        self._outbox = Outbox(self.bus, _open_tracer())
+        self._outbox = Outbox(self.bus, _open_tracer(), lambda: self._config.current.pools)
         self._command_reader = CommandReader(
             self.bus, self._outbox, self.settings, lambda: self.default_backend()
         )

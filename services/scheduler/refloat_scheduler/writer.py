@@ -53,14 +53,17 @@ from refloat.protocol.internal import (
     ClaimsExpired,
     Compilation,
     DeadLettered,
+    PoolAnswered,
     ReconcileRequested,
     TimerFired,
 )
+from refloat.protocol.pools import Ticket
 from refloat.service.computing import compute
 from refloat_scheduler import core, last_resort
 from refloat_scheduler.core.advance import NotQuick
 from refloat_scheduler.core.decide import is_new
 from refloat_scheduler.core.forecast import forecast
+from refloat_scheduler.core.pools import tickets_of
 from refloat_scheduler.core.resume import check_request, compile_request
 from refloat_scheduler.core.window import WINDOW
 from refloat_scheduler.core.work import Work, work_for
@@ -76,6 +79,8 @@ _COMMIT_BYTES: Final = 256 * limits.KIB
 """A commit is closed once it is this large. Larger events are stored as blobs, so with one more
 event it is still under 512 KiB, which fits in a NATS message.
 """
+_QUICK_REPLAY: Final = 2000
+"""Up to this many events, loading a journal takes no noticeable time."""
 _CANCEL_START: Final = b'{"type":"RunCancelRequested"'
 _COMMAND_STARTS: Final = tuple(
     f'{{"type":"{kind.__name__}"'.encode() for kind in (*COMMANDS, Compilation)
@@ -98,6 +103,8 @@ class RunWriter:
         self._bus, self._outbox, self._run_id = bus, outbox, run_id
         self._loaded: tuple[core.RunState, Journal] | None = None
         self._timer = RunTimer(bus)
+        self._tickets: list[Ticket] | None = None
+        """What the ledger of pools was last told, if that is known."""
         self.active_at = -math.inf
         """When the run last had an input or needed a repair, by the monotonic clock."""
         self.inbox: list[Msg] = []
@@ -108,6 +115,12 @@ class RunWriter:
         """Whether the cached state is worth keeping, because its run is still under way."""
         run = self._loaded[0] if self._loaded else None
         return run is not None and run.submission is not None and not run.summary.finished
+
+    @property
+    def can_be_forgotten(self) -> bool:
+        """Whether the run may wait for days, and will be quick to load again."""
+        run = self._loaded[0] if self._loaded else None
+        return run is not None and run.is_dormant and run.summary.seq < _QUICK_REPLAY
 
     @property
     def has_backlog(self) -> bool:
@@ -218,6 +231,15 @@ class RunWriter:
         if any(reconciling):
             await self._reconcile(run, journal)
         await self._timer.update(run, journal)
+        # An answer that changed nothing is about a ticket which the ledger should not have.
+        is_stray = journal.position == position and any(
+            isinstance(m, PoolAnswered) for _, m in inputs
+        )
+        if run.uses_pools or is_stray:
+            tickets = tickets_of(run)
+            if tickets != self._tickets or is_stray or any(reconciling):
+                await self._outbox.pools.state(self._run_id, tickets, journal.check_current)
+                self._tickets = tickets
         return replies
 
     async def _stop_if_attempting(self, run: core.RunState, letter: DeadLettered) -> None:
@@ -328,7 +350,7 @@ class RunWriter:
 
     async def _load(self) -> tuple[core.RunState, Journal]:
         run, journal, work = await self._replay()
-        self._timer = RunTimer(self._bus, may_exist=journal.exists)
+        self._timer, self._tickets = RunTimer(self._bus, may_exist=journal.exists), None
         if run.submission and not run.deleted and await self._was_deleted(run.submission):
             return await self._purge_journal(run, journal)
         if run.submission and not run.summary.finished:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Final, get_args
 
 from nats.errors import NoRespondersError
+from pydantic import Field
 from pydantic_core import to_json
 
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
@@ -23,12 +24,22 @@ ROLES: Final = (
     "compiler",
     "retry",
     "tuner",
+    "triggers",
     *(f"executor.{backend}" for backend in get_args(BackendName)),
     "gateway",
 )
 THOROUGH: Final = b"thorough"
 """With this as its request, a replica first asks the server for its permissions again."""
 _SHOWN: Final = 5
+
+
+class Finding(Model):
+    """One line of `refloat doctor`."""
+
+    part: str
+    ok: bool
+    message: str
+    fix: str = ""
 
 
 class Replica(Model):
@@ -46,17 +57,10 @@ class Replica(Model):
     """The background tasks of its process that keep failing, each with its last error."""
     denied: tuple[str, ...] = ()
     """The permissions on NATS that it lacks."""
+    findings: list[Finding] = Field(default_factory=list)
+    """Whatever else `refloat doctor` should say of it."""
     format: int = 1
     """The stored format that it writes. Releases of format 1 do not send this field."""
-
-
-class Finding(Model):
-    """One line of `refloat doctor`."""
-
-    part: str
-    ok: bool
-    message: str
-    fix: str = ""
 
 
 def lacking_permissions(part: str, who: str, denied: Sequence[object]) -> list[Finding]:

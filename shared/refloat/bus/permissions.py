@@ -12,7 +12,7 @@ from refloat.bus.topology import Queue, Topology
 OWN_INFO: Final = "$SYS.REQ.USER.INFO"
 ROLES: Final = (
     "submitter", "observer", "user", "scheduler", "compiler", "executor", "retry", "tuner",
-    "gateway",
+    "triggers", "gateway",
 )  # fmt: skip
 _API: Final = "$JS.API"
 INBOX: Final = "_INBOX.>"
@@ -70,6 +70,7 @@ class _Needs:
         self.claims, self.index = f"KV_{t.claims_bucket}", f"KV_{t.index_bucket}"
         self.replies, self.notes = f"KV_{t.replies_bucket}", f"KV_{t.notes_bucket}"
         self.snapshots = f"KV_{t.snapshots_bucket}"
+        self.catalog = f"KV_{t.catalog_bucket}"
         self.blobs = f"OBJ_{t.blobs_bucket}"
 
     def of(self, role: str) -> tuple[list[str], list[str]]:
@@ -88,6 +89,7 @@ class _Needs:
         publish = [
             t.command("*"), t.urgent_commands, t.storage_probes, t.check_requests, t.lookups,
             t.dry_run_requests, t.discovery("executor.*"), t.executor("*", "upload"),
+            t.event(">"), t.pipelines("*"), *_read(self.catalog),
             *self._write_blobs(), *_read(self.replies, t.journal_stream, self.snapshots),
             *_scan(t.journal_stream), *_scan(self.snapshots),
             *(f"{_API}.CONSUMER.INFO.{q.stream}.{q.name}" for q in t.every_check_queue),
@@ -100,10 +102,12 @@ class _Needs:
         publish = [
             *self._read_runs(), t.read("*"), t.discovery(">"), t.storage_probes,
             t.executor("*", "ping"), t.executor("*", "checkup"), f"{_API}.INFO",
-            *_calls("STREAM.INFO", *t.streams), *_read(self.claims, *queues),
+            *_calls("STREAM.INFO", *t.streams), *_read(self.claims, self.catalog, *queues),
             *_consume_any(t.ended_stream), *_consume_any(t.journal_stream),
+            *_consume_any(t.events_stream),
         ]  # fmt: skip
-        return publish, [f"{t.prefix}.status.>", t.ended("*"), f"$KV.{t.index_bucket}.*"]
+        feeds = [t.ended("*"), t.approvals("*"), t.firings("*")]
+        return publish, [f"{t.prefix}.status.>", *feeds, f"$KV.{t.index_bucket}.*"]
 
     def user(self) -> tuple[list[str], list[str]]:
         (sends, hears), (reads, watches) = self.submitter(), self.observer()
@@ -114,6 +118,7 @@ class _Needs:
         owned = (self.claims, self.index, self.replies, self.snapshots)
         publish = [
             t.journal("*"), t.ended("*"), t.status("*", "*"), t.reply(">"), t.heartbeats,
+            t.approvals("*"), *_read(self.catalog),
             f"{t.prefix}.work.>", t.timers.subject, t.discovery(">"), t.executor("*", "stop"),
             t.executor("*", "ping"), f"{_API}.INFO", f"{_API}.STREAM.LIST",
             *(f"$KV.{each.removeprefix('KV_')}.>" for each in owned),
@@ -130,7 +135,7 @@ class _Needs:
     def compiler(self) -> tuple[list[str], list[str]]:
         t = self.t
         checks = [each.subject for each in t.every_check_queue]
-        return [*_consume(t.compile), *checks, t.lookups], [t.check_requests]
+        return [*_consume(t.compile), *checks, t.lookups, *_read(self.catalog)], [t.check_requests]
 
     def executor(self) -> tuple[list[str], list[str]]:
         t = self.t
@@ -141,7 +146,7 @@ class _Needs:
         ]  # fmt: skip
         subscribe = [
             t.executor("*", "*"), f"{t.prefix}.files.*", t.read("*"), t.lookups, t.dry_run_requests,
-            f"{t.prefix}.work.attempts.*.*",
+            f"{t.prefix}.work.attempts.*.*", f"{t.prefix}.store.*",
         ]  # fmt: skip
         return publish, subscribe
 
@@ -153,6 +158,20 @@ class _Needs:
     def tuner(self) -> tuple[list[str], list[str]]:
         return _consume(self.t.proposals), []
 
+    def triggers(self) -> tuple[list[str], list[str]]:
+        t = self.t
+        queues = (t.run_triggers, t.event_triggers, t.ending_news, t.approval_news, t.notifications)
+        peeked = t.work_stream, t.timers.stream, t.reports(0).stream
+        publish = [
+            t.command("RunSubmitted"), t.command("RunCancelRequested"), t.check_requests,
+            t.storage_probes, t.firings("*"), t.notifications.subject, f"{t.prefix}.store.*",
+            t.discovery(">"), t.executor("*", "ping"), f"$KV.{t.catalog_bucket}.>",
+            *self._read_runs(), *_read(self.catalog, self.replies, *peeked),
+            *_calls("STREAM.PURGE", self.catalog, self.claims),
+            *(subject for each in queues for subject in _consume(each)),
+        ]  # fmt: skip
+        return publish, [t.pipelines("*"), t.reply("*")]
+
     def gateway(self) -> tuple[list[str], list[str]]:
         t, (publish, subscribe) = self.t, self.user()
         own = [
@@ -161,8 +180,10 @@ class _Needs:
             f"{_API}.CONSUMER.INFO.{self.notes}.*",
             *_calls("STREAM.PURGE", self.notes, self.claims),
         ]  # fmt: skip
-        publish = [each for each in publish if t.ended_stream not in each and each != t.read("*")]
-        return [*publish, *own], [each for each in subscribe if each != t.ended("*")]
+        unused = {*_consume_any(t.ended_stream), *_consume_any(t.events_stream), t.read("*")}
+        feeds = t.ended("*"), t.approvals("*"), t.firings("*")
+        publish = [each for each in publish if each not in unused]
+        return [*publish, *own], [each for each in subscribe if each not in feeds]
 
     def _write_blobs(self) -> list[str]:
         t = self.t

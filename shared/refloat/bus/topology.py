@@ -38,17 +38,21 @@ class Topology:
         self.journal_stream = self._stream("JOURNAL")
         self.work_stream = self._stream("WORK")
         self.ended_stream = self._stream("ENDED")
+        self.events_stream = self._stream("EVENTS")
+        """Holds the events that users publish for triggers, and the feed of approvals."""
         self.dead_stream = self._stream("DEAD")
         self.dead_letters = f"{prefix}.dead"
 
         self.claims_bucket = self._stream("CLAIMS")
-        """Besides claims, it holds leases, the markers of blobs and the format's number."""
+        """Besides claims, it holds leases, pools, the markers of blobs and the format's number."""
         self.index_bucket = self._stream("RUNS")
         self.notes_bucket = self._stream("NOTES")
         """What the gateway keeps for KFP's API, such as experiments."""
         self.replies_bucket = self._stream("REPLIES")
         self.snapshots_bucket = self._stream("SNAPSHOTS")
         """What saves readers a replay. Its keys are `<project>.<run uid>.…`."""
+        self.catalog_bucket = self._stream("CATALOG")
+        """The stored pipelines, their versions, and how far each trigger has come."""
         self.blobs_bucket = self._stream("BLOBS")
 
         self.commands = Queue(self._stream("COMMANDS"), "scheduler", f"{prefix}.commands.>", 5)
@@ -58,6 +62,13 @@ class Topology:
         """Compilations of which a dry run refused something, for the retry service to judge."""
         self.proposals = Queue(self.work_stream, "tuner", f"{prefix}.work.proposals", 15)
         self.timers = Queue(self._stream("TIMERS"), "timers", f"{prefix}.timers.>", 5)
+        self.notifications = Queue(
+            self.work_stream, "notifications", f"{prefix}.work.notifications", 15
+        )
+        self.run_triggers = Queue(self.ended_stream, "refloat-triggers", self.ended("*"), 10)
+        self.event_triggers = Queue(self.events_stream, "refloat-triggers", self.event(">"), 10)
+        self.ending_news = Queue(self.ended_stream, "refloat-notifier", self.ended("*"), 10)
+        self.approval_news = Queue(self.events_stream, "refloat-notifier", self.approvals("*"), 10)
 
         self.every_check_queue = [self.checks(backend) for backend in get_args(BackendName)]
         self.work_queues = [
@@ -73,10 +84,11 @@ class Topology:
             self.notes_bucket,
             self.replies_bucket,
             self.snapshots_bucket,
+            self.catalog_bucket,
         )
         self.streams = [
-            self.journal_stream, self.ended_stream, self.dead_stream, *self.work_queues,
-            *(f"KV_{each}" for each in buckets), f"OBJ_{self.blobs_bucket}",
+            self.journal_stream, self.ended_stream, self.events_stream, self.dead_stream,
+            *self.work_queues, *(f"KV_{each}" for each in buckets), f"OBJ_{self.blobs_bucket}",
         ]  # fmt: skip
         """All of them, with those behind the buckets."""
 
@@ -111,6 +123,25 @@ class Topology:
     def ended(self, run_id: str) -> str:
         """The subject of a run's endings, which outlive it."""
         return f"{self.prefix}.ended.{run_id}"
+
+    def approvals(self, run_id: str) -> str:
+        """The subject that has a run's GateReached for each approval that it asks for."""
+        return f"{self.prefix}.approvals.{run_id}"
+
+    def event(self, name: str) -> str:
+        return f"{self.prefix}.events.{name}"
+
+    def firings(self, pipeline: str) -> str:
+        """The subject for live copies of a stored pipeline's firings. No stream stores them."""
+        return f"{self.prefix}.firings.{pipeline}"
+
+    def pipelines(self, verb: str) -> str:
+        """The subject for a request to the triggers service, such as `deploy` or `pause`."""
+        return f"{self.prefix}.pipelines.{verb}"
+
+    def store(self, backend: BackendName) -> str:
+        """The subject on which any executor lists files and keeps content for stored pipelines."""
+        return f"{self.prefix}.store.{backend}"
 
     def read(self, what: str) -> str:
         """The public subject on which any executor serves a `log` or an `output`."""

@@ -18,7 +18,7 @@ from collections.abc import (
 )
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, Unpack
+from typing import Any, Final, Self, TypedDict, Unpack
 
 from pydantic import ValidationError
 
@@ -27,23 +27,20 @@ from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.client import (
     downloads,
     hosting,
-    loading,
     local_files,
-    path_params,
+    preparing,
     python_results,
     reading,
-    uploads,
 )
 from refloat.client.bus_errors import translating_errors
 from refloat.client.bus_reader import BusReader
 from refloat.client.installation import Installation
-from refloat.client.local_paths import local_paths
+from refloat.client.preparing import Pipeline
 from refloat.client.sending import send_command
+from refloat.client.unattended import Unattended
 from refloat.common import aio
-from refloat.common.credentials import check_params
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, utc_now
-from refloat.common.values import is_artifact
 from refloat.config import shell_variables
 from refloat.config.embedded_endpoint import read_endpoint
 from refloat.config.settings import Settings, load_settings
@@ -54,23 +51,6 @@ from refloat.protocol.events import Command, CommandAccepted, Event, Forecast, R
 from refloat.runs.models import UNFINISHED, Node, NodeStateName, Run, RunSummary, find_attempt
 from refloat.runs.projection import RunProjection
 from refloat.runs.views import NodeQuery
-
-
-class HeraWorkflow(Protocol):
-    """A workflow of the Hera SDK, described without importing Hera."""
-
-    def to_yaml(self) -> str: ...
-
-
-Pipeline: TypeAlias = (
-    str
-    | os.PathLike[str]
-    | Mapping[str, Json]
-    | Callable[..., object]
-    | HeraWorkflow
-    | loading.Loaded
-)
-
 
 _LOG_POLL_INTERVAL: Final = 0.3
 
@@ -98,7 +78,7 @@ class RetryOptions(TypedDict, total=False):
     """Resume only if the run is still in this epoch, so that two callers cannot both do it."""
 
 
-class Client:
+class Client(Unattended):
     """Submits and follows runs. Use it as `async with Client() as client`.
 
     With no `url` it uses REFLOAT_NATS_URL, or else the server that `refloat up` keeps running for
@@ -106,7 +86,6 @@ class Client:
     the request down.
     """
 
-    _bus: Bus
     _reader: reading.Reader
     leaves_variables = True
     """Whether `submit` saves this process's environment variables for the run's tasks.
@@ -153,32 +132,42 @@ class Client:
         cache: bool = True,
         trials: int | None = None,
         labels: Mapping[str, str] | None = None,
+        priority: int | None = None,
     ) -> str:
         """Submit a pipeline, and return the run's id as soon as the submission is stored.
 
         `pipeline` may be a decorated function, a file's path, text, a mapping, a KFP pipeline
-        function or a Hera workflow. `trials` replaces the number of trials of each of its searches.
+        function, a Hera workflow or a stored version such as `name@3`. `trials` replaces the number
+        of trials of each of its searches.
 
         A pipeline that does not compile becomes a run whose state is `rejected`. Submitting the
         same thing under the same id again starts nothing.
         """
-        loaded, host = await _load(pipeline, params), hosting.host_for(self._settings)
-        values, implied = _with_given(loaded, params or {})
+        loaded, host = (
+            await preparing.load(self._bus, pipeline, params),
+            hosting.host_for(self._settings),
+        )
+        values, implied = preparing.with_given(loaded, params or {})
         command = await asyncio.to_thread(
             build_command,
             events.RunSubmitted,
             run_id=new_run_id(loaded.name, utc_now()) if run_id is None else run_id,
-            params=_paths_as_text(values),
-            **_code_of(loaded),
+            params=preparing.paths_as_text(values),
+            **preparing.code_of(loaded),
             backend=backend or self._settings.chosen_backend or (host and host.backend),
             cache=cache,
             trials=trials,
             labels=dict(labels or {}),
+            priority=priority,
             traceparent=trace_context.current(),
         )
-        paths, uploaded = await self._upload(command, loaded, values)
+        paths, uploaded = await preparing.upload(self._bus, self._settings, command, loaded, values)
         command.params |= paths
         command.local = local_files.describe(loaded, uploaded, implied)
+        if loaded.stored:  # The scheduler takes the code from the catalog itself.
+            code: dict[str, Any] = {"source": "", "files": {}, "pipelines": {}, "project": None}
+            command = command.model_copy(update=code | {"pipeline": loaded.version})
+            command.backend = command.backend or loaded.stored.backend
         if self._settings.nats_url is None:
             await self._record_shell_variables(command)
         async with hosting.hosted(self._settings, command.run_id, command.backend):
@@ -384,23 +373,24 @@ class Client:
         pipeline, before = fields.pop("pipeline", None), await self._reader.submission(run_id)
         if pipeline is None and not as_submitted and not fields.get("only_nodes"):
             pipeline = await asyncio.to_thread(local_files.edited_file, before)
-        loaded = None if pipeline is None else await _load(pipeline, params)
+        loaded = None if pipeline is None else await preparing.load(self._bus, pipeline, params)
         implied = (
             [name for name in before.local.implied if name not in params] if before.local else []
         )
         if loaded:
-            params, implied = _with_given(loaded, params, before)
-        code = _code_of(loaded) if loaded else {}
+            params, implied = preparing.with_given(loaded, params, before)
+        code = preparing.code_of(loaded) if loaded else {}
         command = build_command(
-            events.RunRetryRequested, **fields, **code, params=_paths_as_text(params)
+            events.RunRetryRequested, **fields, **code, params=preparing.paths_as_text(params)
         )
+        command.pipeline = loaded.version if loaded else None
         if not as_submitted:
             if loaded is None:
                 await asyncio.to_thread(local_files.check_code, run_id, before)
             await asyncio.to_thread(local_files.check_uploads, run_id, before.local, set(params))
 
         revised = before.model_copy(update={**code, "params": command.params})
-        paths, uploaded = await self._upload(revised, loaded, params)
+        paths, uploaded = await preparing.upload(self._bus, self._settings, revised, loaded, params)
         command.params |= paths
         # The record of an earlier upload stays, unless its parameter is given again.
         earlier = before.local.uploads if before.local else {}
@@ -413,29 +403,6 @@ class Client:
             )
         async with hosting.hosted(self._settings, run_id, before.backend):
             return await send_command(self._bus, command)
-
-    async def _upload(
-        self, submission: RunSubmitted, loaded: loading.Loaded | None, params: Mapping[str, Json]
-    ) -> tuple[dict[str, Json], dict[str, tuple[str, str]]]:
-        """Refuse parameters that hold credentials, and upload the project and the data.
-
-        Returns what `path_params.resolve` does.
-        """
-        check_params(submission.params, os.environ)
-        bus, backend, is_local = self._bus, submission.backend, self._settings.nats_url is None
-        with translating_errors(bus):
-            paths, uploaded = await path_params.resolve(
-                bus, submission, local_paths(params), is_local=is_local
-            )
-            if loaded and loaded.project:
-                await uploads.upload_project(bus, backend, loaded.project)
-            for name, value in loaded.given.items() if loaded else ():
-                # A large pickle's file is temporary, so even a local executor is sent a copy.
-                if name in params and params[name] is value and is_artifact(value) and value["uri"]:
-                    paths[name] = value | {
-                        "uri": await uploads.upload(bus, backend, Path(value["uri"]))
-                    }
-        return paths, uploaded
 
 
 def client_on_bus(bus: Bus, settings: Settings, reader: reading.Reader) -> Client:
@@ -470,42 +437,3 @@ def installation_of(client: Client) -> Installation:
 def bus_of(client: Client) -> Bus:
     """The connection of a client that is open. Only for embedded mode, which hosts services."""
     return client._bus
-
-
-async def _load(pipeline: Pipeline, params: Mapping[str, Json] | None) -> loading.Loaded:
-    if callable(pipeline) or isinstance(pipeline, loading.Loaded):
-        # An SDK builds a pipeline in global state, so it must not run in a worker thread.
-        return loading.load(pipeline, params)
-    return await asyncio.to_thread(loading.load, pipeline)
-
-
-def _code_of(loaded: loading.Loaded) -> dict[str, Any]:
-    """The fields of a command that hold a pipeline."""
-    project = loaded.project.project if loaded.project else None
-    return {
-        "source": loaded.source,
-        "files": loaded.files,
-        "pipelines": loaded.pipelines,
-        "project": project,
-    }
-
-
-def _with_given(
-    loaded: loading.Loaded, params: Mapping[str, Json], before: RunSubmitted | None = None
-) -> tuple[dict[str, Json], list[str]]:
-    """Add the values that tracing has made. Also returns the names of those that the code implies.
-
-    In a resume, what the old code implied is replaced, and what the user gave stays.
-    """
-    was_implied = set(before.local.implied if before and before.local else ())
-    chosen = {*params, *(before.params.keys() - was_implied if before else ())}
-    implied = sorted(loaded.given.keys() - chosen)
-    values = dict.fromkeys(was_implied & loaded.declared) | dict(params)
-    for name in (*implied, *loaded.converted):
-        is_path = is_artifact(value := loaded.given[name]) and "python" not in value["metadata"]
-        values[name] = Path(value["uri"]) if is_path else value
-    return values, sorted({*implied, *(was_implied & loaded.declared - params.keys())})
-
-
-def _paths_as_text(params: Mapping[str, Json]) -> dict[str, Json]:
-    return {n: os.fspath(v) if isinstance(v, os.PathLike) else v for n, v in params.items()}

@@ -8,6 +8,7 @@ import builtins
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
@@ -15,10 +16,12 @@ from weakref import WeakSet
 
 from anyio.from_thread import start_blocking_portal
 
-from refloat.client.asynchronous import Client, Pipeline, RetryOptions
+from refloat.client.asynchronous import Client, RetryOptions
+from refloat.client.preparing import Pipeline
 from refloat.common.model import Json
 from refloat.plan.model import BackendName
 from refloat.protocol.events import Event, Forecast
+from refloat.protocol.pipelines import StoredPipeline
 from refloat.runs.models import Node, NodeStateName, Run, RunSummary
 
 P = ParamSpec("P")
@@ -67,6 +70,7 @@ class BlockingClient:
         cache: bool = True,
         trials: int | None = None,
         labels: Mapping[str, str] | None = None,
+        priority: int | None = None,
     ) -> str:
         return self._call(
             self._client.submit,
@@ -77,6 +81,7 @@ class BlockingClient:
             cache=cache,
             trials=trials,
             labels=labels,
+            priority=priority,
         )
 
     def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
@@ -142,6 +147,78 @@ class BlockingClient:
         self, limit: int | None = None, *, labels: Mapping[str, str] | None = None
     ) -> builtins.list[RunSummary]:
         return self._call(self._client.list, limit, labels=labels)
+
+    def deploy(
+        self,
+        pipeline: Pipeline,
+        params: Mapping[str, Json] | None = None,
+        *,
+        name: str | None = None,
+        cron: str | None = None,
+        timezone: str | None = None,
+        backend: BackendName | None = None,
+        labels: Mapping[str, str] | None = None,
+        priority: int | None = None,
+        by: str | None = None,
+    ) -> StoredPipeline:
+        return self._call(
+            self._client.deploy,
+            pipeline,
+            params,
+            name=name,
+            cron=cron,
+            timezone=timezone,
+            backend=backend,
+            labels=labels,
+            priority=priority,
+            by=by,
+        )
+
+    def pipelines(self) -> builtins.list[StoredPipeline]:
+        return self._call(self._client.pipelines)
+
+    def pipeline(self, name: str) -> StoredPipeline:
+        return self._call(self._client.pipeline, name)
+
+    def pause(self, name: str) -> StoredPipeline:
+        return self._call(self._client.pause, name)
+
+    def unpause(self, name: str) -> StoredPipeline:
+        return self._call(self._client.unpause, name)
+
+    def backfill(self, name: str, start: datetime | str, end: datetime | str) -> StoredPipeline:
+        return self._call(self._client.backfill, name, start, end)
+
+    def undeploy(self, name: str) -> StoredPipeline:
+        return self._call(self._client.undeploy, name)
+
+    def publish(self, name: str, data: Json = None, *, event_id: str | None = None) -> None:
+        self._call(self._client.publish, name, data, event_id=event_id)
+
+    def approve(
+        self,
+        run_id: str,
+        node_id: str,
+        params: Mapping[str, Json] | None = None,
+        *,
+        by: str | None = None,
+        comment: str = "",
+        if_epoch: int | None = None,
+    ) -> None:
+        self._call(
+            self._client.approve, run_id, node_id, params, by=by, comment=comment, if_epoch=if_epoch
+        )
+
+    def reject(
+        self,
+        run_id: str,
+        node_id: str,
+        *,
+        by: str | None = None,
+        comment: str = "",
+        if_epoch: int | None = None,
+    ) -> None:
+        self._call(self._client.reject, run_id, node_id, by=by, comment=comment, if_epoch=if_epoch)
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[None]:

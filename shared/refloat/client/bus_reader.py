@@ -6,12 +6,13 @@ It keeps the runs that were most recently asked for open, so that a request repl
 import asyncio
 import bisect
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from typing import Final, TypeVar
 
 from refloat.bus.connection import Bus
 from refloat.bus.cursor import JournalChanged
+from refloat.bus.pool_ledger import PoolLedger
 from refloat.bus.run_index import RunIndex
 from refloat.bus.stalls import find_stalls
 from refloat.client.bus_errors import call_bus, translating_errors
@@ -25,7 +26,8 @@ from refloat.plan.model import Task
 from refloat.protocol import events
 from refloat.protocol.commands import check_run_id
 from refloat.protocol.events import Event, RunSubmitted
-from refloat.runs.models import Run, RunSummary, no_such_node
+from refloat.protocol.pools import waiting_for
+from refloat.runs.models import Node, Run, RunSummary, no_such_node
 from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, RunPage, RunQuery
 
 T = TypeVar("T")
@@ -46,6 +48,7 @@ class BusReader:
         self._bus, self._closing = bus, closing
         self._open: OrderedDict[str, OpenRun] = OrderedDict()
         """The least recently used comes first."""
+        self._pools = PoolLedger(bus)
         self._whole_runs = WholeRuns(bus, keeps=closing is not None)
 
     async def summary(self, run_id: str) -> RunSummary:
@@ -72,6 +75,7 @@ class BusReader:
                 return NodePage(nodes=[], total=len(found))
             details = await run.details(page, with_plan=True)
             nodes = [details.graph_node(each, outline.counts(each)) for each in page]
+            await self._name_holders(run_id, nodes)
             return NodePage(nodes=nodes, total=len(found))
 
         return await self._ask(run_id, answer)
@@ -80,6 +84,7 @@ class BusReader:
         async def answer(run: OpenRun) -> NodeDetail:
             details = await run.details([_existing(run, node_id)], with_plan=True)
             node = details.graph_node(node_id, run.outline.counts(node_id))
+            await self._name_holders(run_id, [node])
             inputs, spec = details.inputs.get(node_id), details.spec(node_id)
             task = spec.body if spec and isinstance(spec.body, Task) else None
             return NodeDetail(
@@ -89,7 +94,9 @@ class BusReader:
         return await self._ask(run_id, answer)
 
     async def whole(self, run_id: str) -> Run:
-        return await self._whole_runs.get(check_run_id(run_id))
+        run = await self._whole_runs.get(check_run_id(run_id))
+        await call_bus(self._bus, lambda: self._name_holders(run_id, run.nodes))
+        return run
 
     async def submission(self, run_id: str) -> RunSubmitted:
         async def answer(run: OpenRun) -> RunSubmitted:
@@ -115,6 +122,7 @@ class BusReader:
             failed = list(dict.fromkeys(first + few_others + own))[:EXPLAINED]
             chosen = {*failed, *outline.select(state="waiting", deep=True)[:EXPLAINED]}
             projection = (await run.details(chosen)).projection
+            await self._name_holders(run_id, projection.run.nodes)
             return Explanation(
                 **dict(outline.summary),
                 cause=whole.cause,
@@ -161,8 +169,7 @@ class BusReader:
             scanned, last_position = 0, None
             async with aclosing(index.latest(query.cursor)) as latest:
                 async for position, run in latest:
-                    fits = query.state in (None, run.state) and query.fits_labels(run)
-                    matches = fits and wanted in _normalised(f"{run.run_id} {run.name}")
+                    matches = query.fits(run) and wanted in _normalised(f"{run.run_id} {run.name}")
                     if (matches and len(page.runs) == query.limit) or scanned == _MAX_SCANNED:
                         page.next = last_position
                         break
@@ -172,6 +179,17 @@ class BusReader:
             return page
 
         return await call_bus(self._bus, read)
+
+    async def _name_holders(self, run_id: str, nodes: Iterable[Node]) -> None:
+        """Have each node that waits for a pool say who holds it now, which no journal knows."""
+        if waiting := [node for node in nodes if node.waits_for == "pool"]:
+            tickets, _ = await self._pools.read()
+            holders = [each for each in tickets if each.holds]
+            own = {each.shares for each in tickets if each.run_id == run_id}
+            # Not every node has a ticket yet, but one that waits for the same pools has.
+            reasons = {waiting_for(shares): waiting_for(shares, holders) for shares in own}
+            for node in waiting:
+                node.reason = reasons.get(node.reason, node.reason)
 
     async def _ask(self, run_id: str, answer: Callable[[OpenRun], Awaitable[T]]) -> T:
         """Bring a run up to date, and answer from it while no other request can change it."""

@@ -5,8 +5,12 @@ from contextlib import suppress
 from typing import Final
 
 from refloat.bus import discovery
+from refloat.bus.catalog import stored_source
 from refloat.bus.connect import not_permitted
 from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.client import stored_versions
+from refloat.client.bus_errors import call_bus
+from refloat.client.loading import Loaded
 from refloat.common.errors import Unreachable
 from refloat.common.model import Json, Model
 from refloat.config.settings import Settings
@@ -51,6 +55,13 @@ class Installation:
     async def look_up(self, question: tuple[str, ...]) -> Json:
         """Have an executor answer one of the compiler's questions about the cluster."""
         return await discovery.look_up(self._bus, question)
+
+    async def stored_source(self, name: str) -> str | None:
+        """Answer the compiler's question about a stored pipeline."""
+        return await call_bus(self._bus, lambda: stored_source(self._bus, name))
+
+    async def with_stored_versions(self, loaded: Loaded) -> Loaded:
+        return await stored_versions.fetch(self._bus, loaded)
 
     async def dry_run(self, compilation: Compilation) -> Compilation:
         """Have an executor add what the cluster would refuse."""

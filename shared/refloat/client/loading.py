@@ -34,7 +34,7 @@ from refloat.config.settings import load_settings
 from refloat.documents import yaml_tree
 from refloat.documents.yaml_tree import Tree
 from refloat.protocol.bundles import Files, inner_path, path_from_main
-from refloat.protocol.events import EncodedFile
+from refloat.protocol.events import VERSION_PATTERN, EncodedFile, RunSubmitted
 from refloat.steps.decorators import definition_of
 
 _MAX_PIPELINES: Final = 200
@@ -66,6 +66,11 @@ class Loaded:
     """The names of a traced pipeline's parameters."""
     reloads: bool = False
     """Whether loading `file` again gives the same pipeline, apart from what has been edited."""
+    version: str | None = None
+    """The stored version that it is, as `name@3`. `stored_versions.py` fetches all the rest."""
+    stored: RunSubmitted | None = None
+    named_versions: set[str] = field(default_factory=set)
+    """The stored versions that its tasks name, and that are yet to be fetched."""
 
     @cached_property
     def scratch(self) -> Path:
@@ -101,6 +106,8 @@ def load(
         elif isinstance(pipeline, str) and _is_text(pipeline):
             loaded, folder = Loaded("run", pipeline), Path()
         elif isinstance(pipeline, str | os.PathLike):
+            if _is_version(name := os.fspath(pipeline), Path()):
+                return Loaded(name.partition("@")[0], "", version=name)
             path = Path(pipeline)
             loaded, folder = Loaded(path.name.partition(".")[0], ""), path.parent
             # Symbolic links are not resolved, because `files` are looked for beside the link.
@@ -191,6 +198,11 @@ def _read_steps(loaded: Loaded, path: Path, name: str, is_main: bool) -> str | N
     return _take(loaded, project, described)
 
 
+def _is_version(name: str, folder: Path) -> bool:
+    """Whether a name is a stored version's, such as `nightly@3`, and no file's."""
+    return bool(re.fullmatch(VERSION_PATTERN, name)) and not (folder / name).is_file()
+
+
 def _is_text(given: str) -> bool:
     """Whether a string is a pipeline's source, and not a path.
 
@@ -273,13 +285,17 @@ def _add_dependencies(loaded: Loaded, folder: Path, runs_python: bool) -> None:
     pending: list[tuple[str | None, str]] = [(None, loaded.source)]
     for caller, source in pending:  # The list grows as pipelines are found.
         field_sets = list(_field_sets(_top_level_fields(source)))
+        own_folder = folder / path_from_main(caller, ".")
+        loaded.named_versions.update(
+            n for n in _named_pipelines(field_sets) if _is_version(n, own_folder)
+        )
         for name in (path_from_main(caller, named) for named in _named_pipelines(field_sets)):
             exists = (folder / re.sub(r"(?<=\.py):\w+$", "", name)).is_file()
             if name not in loaded.pipelines and exists and len(pending) <= _MAX_PIPELINES:
                 loaded.pipelines[name] = _read(loaded, folder / name, name, runs_python)
                 pending.append((name, loaded.pipelines[name]))
         _add_steps(loaded, field_sets, folder)
-        project = ProjectFiles(folder / path_from_main(caller, "."))
+        project = ProjectFiles(own_folder)
         lists = dict.fromkeys(filter(None, map(_listed_files, field_sets)))
         for name in (
             path_from_main(caller, found) for each in lists for found in project.select(each)

@@ -9,8 +9,9 @@ from importlib import import_module
 from typing import Any, Final
 
 from refloat.client import hosting, loading
-from refloat.client.asynchronous import Pipeline, RetryOptions, installation_of, reader_of
+from refloat.client.asynchronous import RetryOptions, installation_of, reader_of
 from refloat.client.blocking import BlockingClient
+from refloat.client.preparing import Pipeline
 from refloat.common.errors import RefloatError, Refused, Unreachable
 from refloat.config.settings import Settings, load_settings
 from refloat.display import reports

@@ -7,9 +7,12 @@ catches it and turns it into a `Problem`. The functions here help to word both.
 from collections.abc import Collection
 from difflib import get_close_matches
 
+from pydantic import ValidationError
+
 from refloat.common.model import Model
 
 _MAX_NAMES_LISTED = 12
+_MAX_ERRORS = 20
 _MAX_NAMES_COMPARED = 2_000
 
 
@@ -65,3 +68,9 @@ def suggest(word: str, known: Collection[str], what: str) -> str:
 def count(number: int, noun: str) -> str:
     """Return a number with its noun, such as "1 task" or "2 tasks"."""
     return f"{number} {noun}" + ("" if number == 1 else "s")
+
+
+def describe_errors(error: ValidationError) -> str:
+    """Name the first fields of a message that are wrong, each with what is wrong with it."""
+    found = error.errors()[:_MAX_ERRORS]
+    return " ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in found)

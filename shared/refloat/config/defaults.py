@@ -68,7 +68,7 @@ class Defaults:
 
 
 def read_defaults(place: Place) -> Defaults:
-    known = [name for name in task_settings.SETTINGS if name not in ("files", "packages")]
+    known = [name for name in task_settings.SETTINGS if name not in ("files", "packages", "pool")]
     fields = place.fields(known, {"files": "Files travel with a pipeline. List them there."})
     defaults = Defaults(
         interruptible=task_settings.read_bool(fields.get("interruptible"), _read_plain),

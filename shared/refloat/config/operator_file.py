@@ -18,19 +18,22 @@ from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.quantities import check_quantity
 from refloat.config.defaults import Defaults, read_defaults, read_helpers
+from refloat.config.notify_rules import read_notify
 from refloat.config.retry_rules import read_rules
 from refloat.config.settings import Settings
+from refloat.config.task_settings import POOL_UNITS
 from refloat.documents import yaml_tree
 from refloat.documents.fields import Place, Problems, TooManyProblems
 from refloat.expressions import cel
 from refloat.plan.model import CustomRule
 from refloat.plan.resource_kinds import CLAIM, KINDS, WORKLOADS, Kind, Lifetime
+from refloat.plan.triggers import NotifyRule
 
 ANY: Final = "*"
 """In a list under `allow`, this entry allows every name."""
 _FIELDS: Final = (
     "allow", "defaults", "helpers", "kinds", "rules", "grace", "spot", "largest_node",
-    "finalizer_grace",
+    "finalizer_grace", "pools", "notify",
 )  # fmt: skip
 _KIND_FIELDS: Final = (
     "group", "kind", "success", "failure", "invalid", "message", "pods", "replaceable", "container",
@@ -63,6 +66,9 @@ class OperatorConfig:
     defaults: Defaults = field(default_factory=Defaults)
     helper_resources: Json = field(default_factory=dict)
     """The `requests` and `limits` of Refloat's own containers, as far as the file states them."""
+    pools: dict[str, int] = field(default_factory=dict)
+    """How many units each pool has."""
+    notify: list[NotifyRule] = field(default_factory=list)
 
     def kind_of(self, manifest: Json) -> Kind:
         """Return the kind of a manifest. For one that is in neither table, `success` is None."""
@@ -160,6 +166,10 @@ def _read_document(top: Place) -> OperatorConfig:
             case "largest_node":
                 for name, amount in place.entries().items():
                     config.largest_node[name] = _checked_text(amount, partial(check_quantity, name))
+            case "pools":
+                config.pools = {n: p.read(POOL_UNITS) or 1 for n, p in place.entries().items()}
+            case "notify":
+                config.notify = read_notify(place)
             case "finalizer_grace":
                 config.finalizer_grace = place.read(parse_duration) or 0
     return config

@@ -62,6 +62,8 @@ class Settings(BaseSettings):
     http_token: str | None = Field(default=None, repr=False, pattern=r"^[!-~]+$")
     http_names: str = ""
     """The host names that the gateway answers to besides loopback's, separated by commas."""
+    dashboard_url: str | None = Field(default=None, pattern=r"^https?://\S+$")
+    """The dashboard's address as people reach it, for the links in notifications."""
     helper_image: str = "busybox"
     direct_image: str | None = None
     """Refloat's own image. With it, a pod's helpers talk to the store's bucket themselves."""

@@ -5,23 +5,24 @@ functions here take a `ReadScalar`, which gives them the value of a scalar.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Final, TypeAlias
 
 from refloat.common.durations import parse_duration
 from refloat.common.model import Json
-from refloat.common.problems import Invalid, quote
+from refloat.common.problems import Invalid, count, quote, suggest
 from refloat.common.quantities import check_quantity
 from refloat.common.values import from_text
 from refloat.config.retry_rules import read_rules
 from refloat.documents.fields import Place, number
-from refloat.plan.model import Growth, RetryPolicy, Secret
+from refloat.plan.model import Growth, PoolUse, RetryPolicy, Secret
 
 ReadScalar: TypeAlias = Callable[[Place, Callable[[str], Json]], Json]
 """Converts a scalar's text, as `Place.read` does. It gives None after reporting a problem."""
 
 CONTAINER_SETTINGS: Final = ("image", "env", "resources", "pod", "checkpoint", "files", "packages")
-SETTINGS: Final = (*CONTAINER_SETTINGS, "retry", "timeout", "interruptible", "cache")
+SETTINGS: Final = (*CONTAINER_SETTINGS, "retry", "timeout", "interruptible", "cache", "pool")
+POOL_UNITS: Final = number("int", 1, 1_000_000, "It counts units: from 1 to 1000000.")
 RESOURCES: Final = {
     "cpu": ("cpu", ("requests",)),
     "memory": ("memory", ("requests", "limits")),
@@ -117,6 +118,25 @@ def read_timeout(place: Place, read: ReadScalar) -> float | None:
     if seconds == 0:
         place.problem("a limit of zero would stop everything", "For no limit, leave it out.")
     return seconds
+
+
+def read_pool(place: Place, read: ReadScalar, sizes: Mapping[str, int] | None) -> list[PoolUse]:
+    """`pool: gpu` is short for one unit of it. `sizes` are the operator's, if they are known."""
+    fields = place.fields(("name", "units")) if place.is_mapping else {"name": place}
+    if "name" not in fields:
+        place.problem("the pool has no name", "Write {name: gpu, units: 2}.")
+    name = read(fields["name"], str) if "name" in fields else None
+    units = (read(fields["units"], POOL_UNITS) if "units" in fields else None) or 1
+    if name is None:
+        return []
+    if sizes is not None and name not in sizes:
+        fix = f"Add `pools: {{{name[:60]}: 1}}` to the operator's file."
+        fix = f"{suggest(name, sizes, 'pools')} {fix}" if sizes else fix
+        fields["name"].problem(f"there is no pool {quote(name)}", fix)
+    elif sizes is not None and units > sizes[name]:
+        message = f"the pool {name} has only {count(sizes[name], 'unit')}"
+        fields["units"].problem(message, "Ask for fewer, or enlarge it in the operator's file.")
+    return [PoolUse(name=name, units=units)]
 
 
 def read_checkpoint(place: Place, read: ReadScalar) -> float | None:

@@ -51,9 +51,10 @@ def explain(run: Run | Explained, source: str, out: Console, resume: str = "") -
     if more_failed > 0:
         out.print(plain(f"\n{count(more_failed, 'more node')} failed: `refloat get {run.run_id}`"))
     if run.cause and cause_id not in [node.id for node in failed]:
-        out.print(plain(f"{run.cause.message}\n    {run.cause.advice}"))
+        place = f"{cause_id}: " if run.cause.rule.startswith("approval-") else ""
+        out.print(plain(f"{place}{run.cause.message}\n    {run.cause.advice}"))
     for node in waiting:
-        out.print(*reports.waiting(node), sep="\n")
+        out.print(*reports.waiting(node, run.run_id), sep="\n")
     if more_waiting:
         out.print(plain(f"\n{count(more_waiting, 'more node')} waiting."))
     if run.state in ("failed", "cancelled"):

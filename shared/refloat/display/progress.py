@@ -63,6 +63,14 @@ def describe(projection: RunProjection, event: Event) -> str | None:
             return f"run {run.run_id} resumed" + (" with changes" if revised else f": {kept} kept")
         case events.NodeExpanded(objective=None):
             return f"{event.node_id} started: {count(len(event.items), 'item')}"
+        case events.GateReached(waits_for="sleep"):
+            return f"{event.node_id} sleeps for {elapsed(event.time, event.until)}"
+        case events.GateReached():
+            node = projection.node(event.node_id)
+            how = reports.how_to_answer(run.run_id, node)
+            return f"{event.node_id} is {reports.remark(node)}\n  To answer: {how}"
+        case events.GateClosed(outcome="approved"):
+            return f"{event.node_id} approved by {one_line(event.by)}"
         case events.NodeStarted():
             again = f" (attempt {event.attempt})" if event.attempt > 1 else ""
             return f"{event.node_id} started{again}"
@@ -131,6 +139,12 @@ def _live_view(run: Run, rows: int) -> Group:
     if len(nodes) > rows:
         nodes = sorted(nodes, key=_priority)[: max(rows, 1)]
     summary = Text(", ".join(f"{number} {state}" for state, number in tally.items()), "dim")
+    asking = [node for node in nodes if node.waits_for == "approval"][:1]
+    answers = [plain(f"To answer: {reports.how_to_answer(run.run_id, n)}", "green") for n in asking]
     return Group(
-        reports.headline(run), reports.node_table(nodes), summary, *reports.best_so_far(run)
+        reports.headline(run),
+        reports.node_table(nodes),
+        summary,
+        *reports.best_so_far(run),
+        *answers,
     )

@@ -14,7 +14,7 @@ from rich.text import Text
 from refloat.common.model import Json, utc_now
 from refloat.common.problems import Problem, count
 from refloat.common.values import is_artifact, shown, to_text
-from refloat.display.text import elapsed, one_line, plain, state
+from refloat.display.text import elapsed, new_table, one_line, plain, state
 from refloat.expressions.python_values import is_pickle
 from refloat.plan.search import Trial
 from refloat.protocol.events import Forecast
@@ -30,7 +30,9 @@ _WHOSE_FAULT: Final = {
 _TAIL_LINES: Final = 12
 
 
-def problems(source: str, found: Sequence[Problem]) -> Iterator[Text]:
+def problems(
+    source: str, found: Sequence[Problem], outcome: str = "Nothing was run"
+) -> Iterator[Text]:
     """Each problem as `file:line: path: message` with its fix. `source` is the main file."""
     for problem in found:
         file = str(Path(source).parent / problem.file) if problem.file else source
@@ -39,7 +41,7 @@ def problems(source: str, found: Sequence[Problem]) -> Iterator[Text]:
         yield plain(f"{place}:{path} ", "bold") + plain(problem.message)
         if problem.fix:
             yield plain(f"    {problem.fix}", "green")
-    yield plain(f"{count(len(found), 'problem')}. Nothing was run.", "red")
+    yield plain(f"{count(len(found), 'problem')}. {outcome}.", "red")
 
 
 def notes(found: Sequence[Problem]) -> Iterator[Text]:
@@ -48,7 +50,7 @@ def notes(found: Sequence[Problem]) -> Iterator[Text]:
 
 
 def forecast_table(forecast: Sequence[Forecast]) -> Table:
-    table = _table("NODE", "ACTION", "")
+    table = new_table("NODE", "ACTION", "")
     for each in forecast:
         style = {"run": "cyan", "undecided": "yellow"}.get(each.action, "dim")
         table.add_row(plain(each.node_id), plain(each.action, style), plain(each.reason))
@@ -64,11 +66,15 @@ def headline(run: RunSummary) -> Text:
         preposition = "after"
     else:
         preposition = "for"
+    cause = (
+        f", triggered by {run.trigger.kind} {run.trigger.source}".rstrip() if run.trigger else ""
+    )
+    origin = f" ({run.pipeline}{one_line(cause)})" if run.pipeline else ""
     epoch = f", retried {count(run.epoch - 1, 'time')}" if run.epoch > 1 else ""
     return (
         plain(f"Run {run.run_id} ", "bold")
         + state(run.state)
-        + plain(f" {preposition} {took}{epoch}")
+        + plain(f" {preposition} {took}{epoch}{origin}")
     )
 
 
@@ -82,7 +88,7 @@ def outputs(run: Run) -> Iterator[Text]:
 
 
 def node_table(nodes: Sequence[Node]) -> Table:
-    table = _table("NODE", "STATE", "ATTEMPTS", "TIME", "")
+    table = new_table("NODE", "STATE", "ATTEMPTS", "TIME", "")
     table.columns[-1].overflow = "ellipsis"
     for node in nodes:
         last = node.attempts[-1] if node.attempts else None
@@ -95,19 +101,20 @@ def node_table(nodes: Sequence[Node]) -> Table:
 
 def run_table(runs: Sequence[RunSummary]) -> Table:
     has_labels = any(run.labels for run in runs)
-    table = _table("RUN", "NAME", "STATE", "STARTED", "TIME", *["LABELS"] * has_labels)
+    table = new_table("RUN", "NAME", "STATE", "STARTED", "TIME", *["LABELS"] * has_labels)
     for run in runs:
         started = f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}" if run.started_at else ""
         took = elapsed(run.started_at, run.finished_at)
         labels = plain(one_line(", ".join(f"{k}={v}" for k, v in run.labels.items()), 60))
-        name = plain(one_line(run.name, 40))
-        table.add_row(run.run_id, name, state(run.state), started, took, *[labels] * has_labels)
+        name = plain(run.pipeline or one_line(run.name, 40))
+        shown_state = state(run.state) + plain(", needs approval" * bool(run.approvals), "yellow")
+        table.add_row(run.run_id, name, shown_state, started, took, *[labels] * has_labels)
     return table
 
 
 def trial_table(search: Node, board: Sequence[Trial]) -> Table:
     metrics, params = trial_columns(board)
-    table = _table("TRIAL", "STATE")
+    table = new_table("TRIAL", "STATE")
     for name in (*metrics, *params):
         table.add_column(plain(name), overflow="fold")
     for trial in board:
@@ -146,6 +153,10 @@ def _short_value(value: Json) -> str:
 
 def remark(node: Node) -> str:
     """The last column of a node's row: why it waits or ended as it did, or what it produced."""
+    if node.waits_for == "sleep":
+        return f"sleeping for another {elapsed(utc_now(), node.until)}"
+    if node.waits_for == "approval" and node.until:
+        return f"{one_line(node.reason)} ({elapsed(utc_now(), node.until)} left)"
     if node.state == "waiting" and node.until:
         what = "next attempt" if node.attempts[-1].finished_at else "gives up"
         return f"{what} in {elapsed(utc_now(), node.until)}: {one_line(node.reason)}"
@@ -196,8 +207,24 @@ def failure(node: Node, attempt: Attempt, run_id: str) -> Iterator[Text]:
     yield _row("To do", judged.advice.replace("debug RUN NODE", place), "green")
 
 
-def waiting(node: Node) -> Iterator[Text]:
-    yield plain(f"{node.id} is waiting; ", "bold yellow") + plain(remark(node))
+def how_to_answer(run_id: str, node: Node) -> str:
+    asked = node.approval.inputs.items() if node.approval else ()
+    values = "".join(
+        f" -p {shlex.quote(name)}=<{each.type}>" for name, each in asked if each.required
+    )
+    about = f"{run_id} {shlex.quote(node.id)}"
+    return f"`refloat approve {about}{values}`, or `refloat reject {about}`"
+
+
+def waiting(node: Node, run_id: str) -> Iterator[Text]:
+    lead = f"{node.id} is " if node.waits_for else f"{node.id} is waiting; "
+    yield plain(lead, "bold yellow") + plain(remark(node))
+    if node.waits_for == "approval" and node.approval:
+        for name, each in node.approval.inputs.items():
+            choices = f"one of {shown(each.choices)}" if each.choices else each.type
+            default = "" if each.required else f", by default {shown(each.default)}"
+            yield _row("Asks for", one_line(f"{name}: {choices}{default}. {each.description}"))
+        yield _row("To do", how_to_answer(run_id, node), "green")
     if node.wait:
         yield _row("Verdict", f"wait: it spends no retry (rule {node.wait.rule})")
         yield _row("To do", node.wait.advice, "green")
@@ -213,13 +240,6 @@ def stall(message: str, fix: str, *, ok: bool) -> Iterator[Text]:
 
 def _row(label: str, text: str, style: str = "") -> Text:
     return plain(f"  {label:<10}", "bold") + plain(text, style)
-
-
-def _table(*headers: str) -> Table:
-    table = Table(box=None, header_style="dim", pad_edge=False)
-    for header in headers:
-        table.add_column(header, no_wrap=bool(header), overflow="fold")
-    return table
 
 
 def _output_value(value: Json, limit: int = 300) -> str:

@@ -11,6 +11,7 @@ from typing import Final
 
 from pydantic_core import to_json
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from refloat.common.durations import format_duration
@@ -69,6 +70,13 @@ def state(name: str) -> Text:
 def elapsed(start: datetime | None, end: datetime | None) -> str:
     """How long something took, or has taken so far."""
     return format_duration(((end or utc_now()) - start).total_seconds()) if start else ""
+
+
+def new_table(*headers: str) -> Table:
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    for header in headers:
+        table.add_column(header, no_wrap=bool(header), overflow="fold")
+    return table
 
 
 def print_json(document: Json) -> None:

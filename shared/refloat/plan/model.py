@@ -12,6 +12,7 @@ its `inputs` come from. Its `body` says what to do with those inputs:
     Call       run another graph of the plan, or one that is compiled from an input
     Loop       run one node for each item of a list
     Search     run one node for each trial that the tuner proposes
+    Gate       wait for an approval or for a time (see `gates.py`)
 
 Wherever a value is not known until run time, the plan holds a term (see `terms.py`). For example,
 this native task:
@@ -46,9 +47,11 @@ from pydantic import Field
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.common.values import ValueType
+from refloat.plan.gates import Gate
 from refloat.plan.project import ProjectFile
 from refloat.plan.search import Study
 from refloat.plan.terms import Address, Term
+from refloat.plan.triggers import NotifyRule, Trigger
 
 BackendName: TypeAlias = Literal["process", "kubernetes"]
 OutputType: TypeAlias = ValueType | Literal["path"]
@@ -364,6 +367,17 @@ class Cache(Model):
     """
 
 
+class PoolUse(Model):
+    """A part of a pool that a node must hold while it runs. Pools are shared by all runs."""
+
+    name: Term
+    units: int = 1
+    size: int | None = None
+    """The size of a pool that the pipeline itself defines, such as a mutex. With None, the
+    operator's file gives it.
+    """
+
+
 class NodeSpec(Model):
     """One node of a graph: when it runs, which inputs it takes, and the body that it runs.
 
@@ -402,12 +416,15 @@ class NodeSpec(Model):
     interruptible: bool = False
     """Whether the node may run on spot hosts."""
     cache: Cache | None = None
-    body: Annotated[Task | Resource | Call | Loop | Search, Field(discriminator="kind")]
+    pools: list[PoolUse] = Field(default_factory=list)
+    """It gets all of these at once. A group holds them until the nodes inside it have ended."""
+    body: Annotated[Task | Resource | Call | Loop | Search | Gate, Field(discriminator="kind")]
 
     @property
     def terms(self) -> list[Term]:
         """Every term that is evaluated in the graph's scope, including those of a loop's `each`."""
         own = [*self.inputs.values(), *(t for t in (self.requires, self.when) if t is not None)]
+        own += (each.name for each in self.pools)
         return own + (self.body.each.terms if isinstance(self.body, Loop | Search) else [])
 
 
@@ -424,6 +441,10 @@ class Graph(Model):
     deciding: list[str] | None = None
     """If this is given, only these nodes can fail the graph, as with the targets of an Argo DAG. A
     skipped node then carries the failure of the nodes before it.
+    """
+    fails_fast: bool = False
+    """Whether the graph starts nothing more, and fails, once one of its nodes or an item of its
+    loops has failed and was not allowed to. What is under way goes on, and `always` nodes run.
     """
 
     @property
@@ -451,5 +472,11 @@ class Plan(Model):
     """
     project: dict[str, ProjectFile] = Field(default_factory=dict)
     """The files that the arguments of Python steps may name."""
+    triggers: list[Trigger] = Field(default_factory=list)
+    notify: list[NotifyRule] = Field(default_factory=list)
+    paused: bool | None = None
+    """Whether its triggers are paused when it is deployed. None leaves them as they are."""
+    priority: int = 0
+    """That of a run whose submission gives none."""
     notes: list[Problem] = Field(default_factory=list)
     """Notes for the user on what the source asks for and Refloat provides in another way."""

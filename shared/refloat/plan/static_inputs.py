@@ -15,6 +15,7 @@ from typing import Final, NamedTuple, TypeAlias
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.expressions import budget
+from refloat.plan.gates import Gate
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Loop, NodeSpec, Plan, Runnable, Search, Task
 from refloat.plan.terms import (
@@ -38,6 +39,7 @@ _SAMPLE_RUN: Final = {
         "uid": "0" * 16,
         "name": "sample",
         "started_at": "2000-01-01T00:00:00Z",
+        "scheduled_at": "2000-01-01T00:00:00Z",
     },
     "node": {"id": "sample"},
 }
@@ -89,6 +91,8 @@ def static_nodes(
                 # cluster that refuses the largest trials can still run the others.
                 scopes = _item_scopes(scope, {"items": study.samples()})
                 pending += ((each, inner, may_run and n == 0) for n, inner in enumerate(scopes))
+            case Gate():
+                continue
             case Call() if node.body.generated:
                 continue
             case Call(graph=name, inline=inline):

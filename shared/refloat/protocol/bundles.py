@@ -31,6 +31,11 @@ def path_from_main(pipeline: str | None, name: str) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(pipeline or ""), name))
 
 
+def stored_path(version: str) -> str:
+    """The path under which a submission carries a stored version that one of its tasks calls."""
+    return f"{version}/pipeline"
+
+
 def pack(files: Files) -> tuple[str, bytes]:
     """Return a bundle's digest and bytes. Neither depends on the order of `files`."""
     data = TypeAdapter(Files).dump_json(dict(sorted(files.items())))

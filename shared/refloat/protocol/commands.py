@@ -17,11 +17,12 @@ from pydantic_core import PydanticSerializationError, to_json
 from refloat.common import limits
 from refloat.common.errors import Refused
 from refloat.common.model import Json
-from refloat.common.problems import Invalid, quote, suggest
+from refloat.common.problems import Invalid, describe_errors, quote, suggest
 from refloat.common.values import check_json
 from refloat.protocol.events import (
     LABEL_PATTERN,
     RUN_ID_PATTERN,
+    ApprovalAnswered,
     Command,
     RunCancelRequested,
     RunDeleteRequested,
@@ -69,14 +70,15 @@ def build_command(kind: type[C], /, **fields: Any) -> C:
         f"{name}: unknown field. {suggest(name, kind.model_fields, 'fields')}"
         for name in unknown[:_MAX_FAULTS]
     ]
+    if kind is RunSubmitted and "source" not in fields and not fields.get("pipeline"):
+        faults.append("source: Field required, unless `pipeline` names a stored one.")
     try:
         command = kind.model_validate(fields)
-        if isinstance(command, RunSubmitted | RunRetryRequested):
+        if isinstance(command, RunSubmitted | RunRetryRequested | ApprovalAnswered):
             check_json(command.params)
         to_json(command)  # It fails on text that UTF-8 cannot encode.
     except ValidationError as error:
-        errors = error.errors()[:_MAX_FAULTS]
-        faults += (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in errors)
+        faults.append(describe_errors(error))
     except Invalid as error:
         faults.append(f"params: {error.message}. {error.fix}")
     except PydanticSerializationError:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from refloat.common.model import Json
 from refloat.common.problems import Problem
-from refloat.protocol.events import Cause, Message
+from refloat.protocol.events import Cause, Message, Triggered
 
 
 class RunEnded(Message):
@@ -20,6 +20,9 @@ class RunEnded(Message):
     name: str
     state: Literal["succeeded", "failed", "cancelled", "rejected"]
     labels: dict[str, str]
+    pipeline: str | None = None
+    """The stored version that was run, as `name@3`."""
+    trigger: Triggered | None = None
     started_at: datetime
     """When the run was submitted."""
     resumed_at: datetime | None

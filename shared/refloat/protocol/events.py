@@ -16,9 +16,11 @@ from pydantic.json_schema import SkipJsonSchema
 
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
+from refloat.plan.gates import Question
 from refloat.plan.model import BackendName, Plan
 from refloat.plan.project import Project
 from refloat.plan.search import Measures, Objective, Trial
+from refloat.plan.triggers import PIPELINE_NAME_PATTERN, TriggerKind
 
 FORMAT_VERSION: Final = 2
 """The version of everything that an installation stores. bus/stored_format.py checks it."""
@@ -37,6 +39,10 @@ Labels: TypeAlias = Annotated[
 Verdict: TypeAlias = Literal["fatal", "wait", "system", "user"]
 NodeOutcome: TypeAlias = Literal["succeeded", "failed", "cancelled", "skipped"]
 StopCause: TypeAlias = Literal["cancel", "timeout", "wait"]
+GateKind: TypeAlias = Literal["approval", "sleep"]
+GateOutcome: TypeAlias = Literal["approved", "rejected", "elapsed", "timed_out", "cancelled"]
+VERSION_PATTERN: Final = rf"{PIPELINE_NAME_PATTERN}@(latest|[1-9][0-9]{{0,8}})"
+Priority: TypeAlias = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 Stage: TypeAlias = Literal["prepare", "create", "start", "run", "collect"]
 
 
@@ -100,6 +106,18 @@ class LocalFiles(Model):
     """Whether a resume takes the code as it is now without being asked, as for Python steps."""
 
 
+class Triggered(Model):
+    """What started a run that nobody submitted."""
+
+    kind: TriggerKind
+    time: datetime
+    """The scheduled time, or when the run ended, the event came or the file was found."""
+    source: str = Field(default="", max_length=2048)
+    """The id of that run, the event's name or the file's URI."""
+    chain: list[str] = Field(default_factory=list, max_length=100)
+    """The names of the runs that led to this one, each by triggering the next."""
+
+
 class RunSubmitted(Command):
     """Start a run.
 
@@ -107,7 +125,11 @@ class RunSubmitted(Command):
     """
 
     type: Literal["RunSubmitted"] = "RunSubmitted"
-    source: str
+    source: str = ""
+    pipeline: Annotated[str, StringConstraints(pattern=f"^{VERSION_PATTERN}$")] | None = None
+    """A stored pipeline to run in place of a `source`, as `name@3` or `name@latest`. The committed
+    event has the version's number, and its source and files.
+    """
     params: dict[str, Json] = Field(default_factory=dict)
     files: dict[str, str | EncodedFile] = Field(default_factory=dict)
     pipelines: dict[str, str] = Field(default_factory=dict)
@@ -118,6 +140,9 @@ class RunSubmitted(Command):
     """Overrides the number of trials of every search."""
     labels: Labels = Field(default_factory=dict)
     """The submitter's own names and values, by which to find the run. They change no result."""
+    priority: Priority | None = None
+    """Runs with a higher one go first, for slots and in pools. Without one it is 0."""
+    trigger: Triggered | None = None
     project: SkipJsonSchema[Project | None] = None
     local: SkipJsonSchema[LocalFiles | None] = None
 
@@ -142,6 +167,8 @@ class RunRetryRequested(Command):
     type: Literal["RunRetryRequested"] = "RunRetryRequested"
     params: dict[str, Json] = Field(default_factory=dict)
     source: str | None = None
+    pipeline: SkipJsonSchema[str | None] = None
+    """The stored version that `source` is, if it is one."""
     files: dict[str, str | EncodedFile] = Field(default_factory=dict)
     pipelines: dict[str, str] = Field(default_factory=dict)
     from_nodes: list[str] = Field(default_factory=list)
@@ -170,6 +197,22 @@ class RunDeleteRequested(Command):
     """
 
     type: Literal["RunDeleteRequested"] = "RunDeleteRequested"
+
+
+class ApprovalAnswered(Command):
+    """Approve or reject a node that waits for that.
+
+    A client sends it to the scheduler, which commits a GateClosed in its place.
+    """
+
+    type: Literal["ApprovalAnswered"] = "ApprovalAnswered"
+    node_id: str
+    approved: bool
+    by: str = Field(min_length=1, max_length=256)
+    """Who answers, as the sender says."""
+    params: dict[str, Json] = Field(default_factory=dict)
+    """The values that the approval asks for."""
+    comment: str = Field(default="", max_length=2000)
 
 
 class Forecast(Model):
@@ -234,6 +277,7 @@ class RunStarted(Event):
     nodes: list[str]
     """The top-level nodes. Nodes inside groups and loops appear as they are reached."""
     notes: list[Problem] = Field(default_factory=list)
+    priority: int = 0
 
 
 class Revision(Model):
@@ -383,6 +427,38 @@ class NodeExpanded(NodeEvent):
     """A loop keeps these for as long as its inputs stay the same."""
     objective: SkipJsonSchema[Objective | None] = None
     """Set for a search. Its `items` are then the points that it had before a resume, if any."""
+
+
+class GateReached(NodeEvent):
+    """A node begins to wait for an approval or for a time. It makes no attempt.
+
+    The scheduler commits it, and clients read it.
+    """
+
+    type: Literal["GateReached"] = "GateReached"
+    waits_for: GateKind
+    message: str = ""
+    inputs: dict[str, Question] = Field(default_factory=dict)
+    """The values that an approval asks for."""
+    until: datetime | None = None
+    times_out: bool = False
+    """Whether the node fails at `until`. Otherwise it succeeds then."""
+    identity: SkipJsonSchema[str] = ""
+
+
+class GateClosed(NodeEvent):
+    """The wait that a GateReached began is over. NodeFinished follows.
+
+    The scheduler commits it, and clients read it.
+    """
+
+    type: Literal["GateClosed"] = "GateClosed"
+    waits_for: GateKind
+    outcome: GateOutcome
+    command_id: str | None = None
+    by: str = ""
+    comment: str = ""
+    outputs: dict[str, Json] = Field(default_factory=dict)
 
 
 class NodeStarted(NodeEvent):
@@ -535,7 +611,13 @@ class NodeFinished(NodeEvent):
     trial: Trial | None = None
 
 
-COMMANDS: Final = (RunSubmitted, RunCancelRequested, RunRetryRequested, RunDeleteRequested)
+COMMANDS: Final = (
+    RunSubmitted,
+    RunCancelRequested,
+    RunRetryRequested,
+    RunDeleteRequested,
+    ApprovalAnswered,
+)
 EPOCH_ENDS: Final = (RunSucceeded, RunFailed, RunCancelled, RunRejected)
 PUBLIC_EVENTS: Final = (
     RunSubmitted,
@@ -544,6 +626,8 @@ PUBLIC_EVENTS: Final = (
     NodesResumed,
     *EPOCH_ENDS,
     NodeExpanded,
+    GateReached,
+    GateClosed,
     NodeStarted,
     NodeWaiting,
     NodeSucceeded,

@@ -20,6 +20,7 @@ from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.plan.model import Generated, Origin, Plan, RetryPolicy, Runnable
 from refloat.plan.search import Collector, Study, Trial
+from refloat.protocol.catalog import NotificationRequest
 from refloat.protocol.events import (
     COMMANDS,
     PUBLIC_EVENTS,
@@ -37,6 +38,7 @@ from refloat.protocol.events import (
     RunSubmitted,
     StopCause,
 )
+from refloat.protocol.pools import Share
 
 ERROR_HEADER: Final = "Refloat-Error"
 """Marks an executor's reply about a file as an error. Its value is the error's code."""
@@ -71,6 +73,8 @@ class CompileRequest(Message):
     retry: RunRetryRequested | None = None
     premises: ResultsToCheck = Field(default_factory=ResultsToCheck)
     """For a resume, what must be unchanged if the run's results are to be kept."""
+    deploying: bool = False
+    """Whether the check is for storing the pipeline, whose runs may give further parameters."""
 
 
 class Declared(Model):
@@ -167,6 +171,35 @@ class GraphCompiled(NodeEvent):
     plan: Plan | None = None
     params: dict[str, Json] = Field(default_factory=dict)
     problems: list[Problem] = Field(default_factory=list)
+
+
+class PoolWanted(NodeEvent):
+    """A node cannot start until it holds these parts of pools.
+
+    The scheduler commits it, and then enters the node in the ledger. The projection reads it too.
+    """
+
+    type: Literal["PoolWanted"] = "PoolWanted"
+    shares: list[Share]
+
+
+class PoolAnswered(NodeEvent):
+    """The answer to the PoolWanted whose `seq` is `wanted_seq`.
+
+    Whichever scheduler changes the ledger reports it. A grant is committed, and a refusal becomes a
+    NodeFailed.
+    """
+
+    type: Literal["PoolAnswered"] = "PoolAnswered"
+    wanted_seq: int
+    answer: Literal["granted", "too_large", "deadlocked"]
+    reason: str = ""
+
+
+class GateDue(NodeEvent):
+    """A gate's time has come. The scheduler then commits a GateClosed in its place."""
+
+    type: Literal["GateDue"] = "GateDue"
 
 
 class TrialsWanted(NodeEvent):
@@ -347,6 +380,7 @@ class AttemptRequest(NodeEvent):
     """How to read the attempt's metrics, if it is part of a trial."""
     traceparent: str | None = None
     """The span in which the task's own spans lie."""
+    priority: int = 0
 
 
 class VerdictRequest(Message):
@@ -494,6 +528,9 @@ _INTERNAL: Final = (
     GraphWanted,
     GraphRequest,
     GraphCompiled,
+    PoolWanted,
+    PoolAnswered,
+    GateDue,
     TrialsWanted,
     ProposalRequest,
     TrialsProposed,
@@ -518,6 +555,7 @@ _INTERNAL: Final = (
     TimerFired,
     ReconcileRequested,
     DeadLettered,
+    NotificationRequest,
 )
 _TYPES: Final[dict[str, type[Message]]] = {
     kind.__name__: kind for kind in (*COMMANDS, *PUBLIC_EVENTS, *_INTERNAL)

@@ -12,11 +12,17 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
 from refloat.common.model import Json
-from refloat.protocol import events
+from refloat.protocol import events, pipelines
 from refloat.protocol.endings import RunEnded
 from refloat.protocol.read_requests import LogRequest, OutputRequest
 
-_WRITTEN: Final = (*events.COMMANDS, LogRequest, OutputRequest)
+_ABOUT_PIPELINES: Final = (
+    pipelines.DeployRequest,
+    pipelines.BackfillRequest,
+    pipelines.PipelineRequest,
+)
+_ANSWERS: Final = (pipelines.StoredPipeline, pipelines.RequestRefused)
+_WRITTEN: Final = (*events.COMMANDS, LogRequest, OutputRequest, *_ABOUT_PIPELINES)
 """Users write these, and may leave out whatever has a default."""
 _REPLIES: Final = (events.CommandAccepted, events.CommandRefused)
 _COMPONENTS: Final = "#/components/schemas/"
@@ -42,6 +48,9 @@ _CHANNELS: Final = {
     "status": ("status.{run_id}.{type}", "send", [*_EVENTS, "OtherEvent"]),
     "journal": ("journal.{run_id}", "send", ["Commit"]),
     "endings": ("ended.{run_id}", "send", ["RunEnded"]),
+    "approvals": ("approvals.{run_id}", "send", ["GateReached", "StoredMessage", "LargeNodeEvent"]),
+    "firings": ("firings.{pipeline}", "send", ["Firing"]),
+    "pipelines": ("pipelines.{verb}", "receive", _names(*_ABOUT_PIPELINES)),
     "logs": ("read.log", "receive", ["LogRequest"]),
     "outputs": ("read.output", "receive", ["OutputRequest"]),
 }
@@ -49,6 +58,7 @@ _CHANNELS: Final = {
 
 def _definitions() -> dict[str, Json]:
     kinds: list[type[BaseModel]] = [*_WRITTEN, *_REPLIES, *events.PUBLIC_EVENTS, RunEnded]
+    kinds += (*_ANSWERS, pipelines.Firing, pipelines.Notification)
     models: list[tuple[type[BaseModel], JsonSchemaMode]] = [
         (kind, "validation" if kind in _WRITTEN else "serialization")
         for kind in dict.fromkeys(kinds)

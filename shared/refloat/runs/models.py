@@ -16,9 +16,10 @@ from pydantic import Field
 from refloat.common.errors import Refused
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem, quote, suggest
+from refloat.plan.gates import Question
 from refloat.plan.model import BackendName
 from refloat.plan.search import Objective, Trial
-from refloat.protocol.events import Budget, Cause, Facts, Failure, NodeOutcome
+from refloat.protocol.events import Budget, Cause, Facts, Failure, GateKind, NodeOutcome, Triggered
 from refloat.runs.notebook_table import as_html
 
 __all__ = ["Attempt", "Failure", "Node", "Run", "RunStateName", "RunSummary"]
@@ -48,6 +49,17 @@ class Attempt(Model):
     """
 
 
+class Approval(Model):
+    """What an approval asks, and once it has been answered, who did that."""
+
+    message: str
+    inputs: dict[str, Question]
+    approved: bool | None = None
+    by: str | None = None
+    comment: str = ""
+    answered_at: datetime | None = None
+
+
 class Node(Model):
     """A task as it occurs in a run.
 
@@ -63,6 +75,9 @@ class Node(Model):
     until: datetime | None = None
     wait: Failure | None = None
     """The `wait` verdict on whatever keeps its attempt from starting or going on."""
+    waits_for: GateKind | Literal["pool"] | None = None
+    """Set while it waits with no attempt, and is not backing off."""
+    approval: Approval | None = None
     parent: str | None = None
     """The id of the group, loop or search that contains it."""
     items: int | None = None
@@ -90,6 +105,12 @@ class RunSummary(Model):
     epoch: int = 0
     seq: int = 0
     labels: dict[str, str] = Field(default_factory=dict)
+    pipeline: str | None = None
+    """The stored version that it runs, as `name@3`. A resume with another source clears it."""
+    trigger: Triggered | None = None
+    priority: int = 0
+    approvals: int = 0
+    """How many of its nodes are waiting for approval."""
     traceparent: str | None = None
     """The span of whoever submitted the run, or last resumed it."""
     started_at: datetime | None = None

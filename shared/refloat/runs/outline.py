@@ -259,7 +259,9 @@ def _updated(row: str, event: NodeEvent) -> str:
             return _with(row, "waiting", _WAS_QUEUED | _HAS_ATTEMPT)
         case events.FailureJudged() if event.verdict != "wait" and event.retry_at:
             return _with(row, "waiting", _WAS_QUEUED)
-        case events.RetryRequested():
+        case events.GateReached() | internal.PoolWanted():
+            return _with(row, "waiting", _WAS_QUEUED)
+        case events.RetryRequested() | internal.PoolAnswered():
             return _with(row, "pending")
         case internal.NodeUnblocked() if _flags(row) & _HAS_ATTEMPT:
             return _with(row, "running" if _flags(row) & _IS_STARTED else "pending")

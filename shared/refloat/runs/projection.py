@@ -7,13 +7,17 @@ own state and takes only `summarise` from here.
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
+from typing import Final
 
 from refloat.common.model import Json
 from refloat.plan.search import Trial
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, Failure, NodeEvent
 from refloat.protocol.node_ids import ancestors, item_number
-from refloat.runs.models import UNFINISHED, Attempt, Node, NodeStateName, Run, RunSummary
+from refloat.protocol.pools import waiting_for
+from refloat.runs.models import UNFINISHED, Approval, Attempt, Node, NodeStateName, Run, RunSummary
+
+_APPROVALS: Final = {"GateReached": 1, "GateClosed": -1}
 
 
 def summarise(run: RunSummary, event: Event) -> None:
@@ -21,18 +25,23 @@ def summarise(run: RunSummary, event: Event) -> None:
     run.seq, run.epoch = event.seq, event.epoch
     match event:
         case NodeEvent():  # Most events are these, so they skip the checks below.
+            if event.type in _APPROVALS and getattr(event, "waits_for", None) == "approval":
+                run.approvals += _APPROVALS[event.type]
             return
         case events.RunSubmitted():
             run.run_uid, run.started_at = event.run_uid, event.time
             run.backend = event.backend or run.backend
             run.labels, run.traceparent = event.labels, event.traceparent
+            run.pipeline, run.trigger = event.pipeline, event.trigger
+            run.priority = event.priority or 0
         case events.RunStarted():
-            run.name, run.state = event.name, "running"
+            run.name, run.state, run.priority = event.name, "running", event.priority
         case events.RunResumed():
             # A run has no name until it has compiled, so a rejected one is pending again.
             run.state = "running" if run.name else "pending"
             run.resumed_at, run.finished_at = event.time, None
             run.traceparent = event.traceparent or run.traceparent
+            run.pipeline = event.revision.submission.pipeline if event.revision else run.pipeline
         case events.RunSucceeded():
             run.state, run.finished_at = "succeeded", event.time
         case events.RunFailed():
@@ -41,6 +50,8 @@ def summarise(run: RunSummary, event: Event) -> None:
             run.state, run.finished_at = "cancelled", event.time
         case events.RunRejected():
             run.state, run.finished_at = "rejected", event.time
+    if run.finished:
+        run.approvals = 0
 
 
 class RunProjection:
@@ -202,6 +213,16 @@ def _update_node(node: Node, event: NodeEvent) -> None:
         case events.NodeExpanded():
             node.items = len(event.items)
             _set_state(node, "running")
+        case internal.PoolWanted():
+            _set_state(node, "waiting", waiting_for(event.shares))
+            node.waits_for = "pool"
+        case internal.PoolAnswered():
+            _set_state(node, "pending")
+        case events.GateReached():
+            _reach_gate(node, event)
+        case events.GateClosed() if node.approval and event.by:
+            node.approval.approved, node.approval.by = event.outcome == "approved", event.by
+            node.approval.comment, node.approval.answered_at = event.comment, event.time
         case events.NodeSucceeded() if event.cached_from:
             node.cached_from = event.cached_from
         case events.NodeWaiting():
@@ -236,10 +257,20 @@ def _update_node(node: Node, event: NodeEvent) -> None:
             _set_state(node, event.state, event.reason)
 
 
+def _reach_gate(node: Node, gate: events.GateReached) -> None:
+    reason = "sleeping"
+    if gate.waits_for == "approval":
+        node.approval = Approval(message=gate.message, inputs=gate.inputs)
+        reason = f"waiting for approval: {gate.message}".removesuffix(": ")
+    _set_state(node, "waiting", reason, gate.until)
+    node.waits_for = gate.waits_for
+
+
 def _set_state(
     node: Node, state: NodeStateName, reason: str = "", until: datetime | None = None
 ) -> None:
     node.state, node.reason, node.until, node.wait = state, reason, until, None
+    node.waits_for = None
 
 
 def _attempt_of(node: Node, event: NodeEvent) -> Attempt:

@@ -11,6 +11,7 @@ from typing import Literal
 from refloat.common.model import Model
 from refloat.protocol import events, internal
 from refloat.protocol.events import NodeEvent
+from refloat.protocol.pools import waiting_for
 
 SpanKind = Literal["queued", "waiting", "running", "backoff"]
 
@@ -50,6 +51,10 @@ class Timeline:
         match event:
             case internal.NodeScheduled():
                 begin("queued", event.time)
+            case events.GateReached():
+                begin("waiting", event.time, event.waits_for)
+            case internal.PoolWanted():
+                begin("waiting", event.time, waiting_for(event.shares))
             case events.NodeWaiting():
                 begin("waiting", event.observed_at, event.facts.message or event.facts.reason)
             case internal.NodeUnblocked():
@@ -66,7 +71,7 @@ class Timeline:
                     spans[-1].note = event.facts.message or event.facts.reason
             case events.FailureJudged() if event.retry_at:
                 begin("backoff", event.time, event.rule)
-            case events.RetryRequested() | events.NodeFinished():
+            case events.RetryRequested() | events.NodeFinished() | internal.PoolAnswered():
                 _end_open_span(spans, event.time)
 
 

@@ -25,7 +25,7 @@ class RunOverview(Run):
 class GraphNode(Node):
     """A node, with its place in the graph and the timeline of its attempts."""
 
-    kind: Literal["task", "resource", "call", "loop", "search"] = "task"
+    kind: Literal["task", "resource", "call", "loop", "search", "gate"] = "task"
     after: list[str] = Field(default_factory=list)
     """The ids of the nodes that it waits for."""
     counts: dict[str, int] = Field(default_factory=dict)
@@ -69,10 +69,18 @@ class RunQuery(_Query):
     state: RunStateName | None = None
     search: str = Field("", description="Part of the id or the name.")
     label: list[str] = Field([], description="`name=value` or `name`. A run must have them all.")
+    pipeline: str = Field("", description="A stored pipeline's name, or `name@3` for one version.")
+    waiting: bool = Field(False, description="Only the runs that wait for an approval.")
     limit: int = Field(50, ge=1, le=1000)
     cursor: int | None = Field(None, ge=1)
 
-    def fits_labels(self, run: RunSummary) -> bool:
+    def fits(self, run: RunSummary) -> bool:
+        """Whether a run passes every filter but `search`."""
+        version = run.pipeline or ""
+        if self.pipeline and self.pipeline not in (version, version.partition("@")[0]):
+            return False
+        if self.state not in (None, run.state) or (self.waiting and not run.approvals):
+            return False
         wanted = (each.partition("=") for each in self.label)
         return all(
             name in run.labels and (not equals or run.labels[name] == value)

@@ -51,7 +51,7 @@ from refloat.config.settings import Settings
 from refloat.protocol.events import FORMAT_VERSION, Message
 from refloat.service import subscribers
 from refloat.service.delivery import AckMiddleware, bind_log_context
-from refloat.service.slow_messages import SlowMessageConsumer
+from refloat.service.slow_messages import SlowMessageConsumer, decoding
 
 M = TypeVar("M", bound=Message)
 
@@ -69,6 +69,7 @@ class Service:
     """A subclass registers its handlers in `__init__`, and starts its own loops in `started`."""
 
     name: str
+    must_provision = False
     bus: Bus
     """It exists only once the service has connected."""
 
@@ -91,7 +92,7 @@ class Service:
         self._last_error = ""
         self._queues: list[Queue] = []
         self._slow_handlers: list[tuple[Queue, type[Any], Callable[[Any], Awaitable[None]]]] = []
-        self._slow_consumers: list[SlowMessageConsumer[Any]] = []
+        self._slow_consumers: list[SlowMessageConsumer] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self.broker = NatsBroker(
             servers(settings.nats_url),
@@ -169,6 +170,14 @@ class Service:
     ) -> None:
         """Like `consume`, for a handler that may take long. A slow message delays no other."""
         self._slow_handlers.append((queue, kind, handler))
+
+    async def start_consuming(
+        self, queue: Queue, handler: Callable[[Msg], Awaitable[None]]
+    ) -> None:
+        """Like `consume_slow`, for a service that has started and reads its messages itself."""
+        consumer = SlowMessageConsumer(self.bus, queue, handler)
+        await consumer.start()
+        self._slow_consumers.append(consumer)
 
     async def stop_slow_handlers(self, timeout: float = _GRACE) -> None:
         """This follows `stopping`, which calls it itself if it closes what those handlers use."""
@@ -259,9 +268,9 @@ class Service:
             for each in needs(self.topology.prefix, "scheduler")
             if each.subject.startswith("$JS.")
         ]
-        if self.name == "scheduler":
+        if self.must_provision:
             await check_request_subjects(self.bus)
-        if self.name == "scheduler" or not await self._denials.ask(self.bus.nc, managing, TIMEOUT):
+        if self.must_provision or not await self._denials.ask(self.bus.nc, managing, TIMEOUT):
             await provision(self.bus, self.settings)
         else:
             await wait_until_provisioned(self.bus)
@@ -287,9 +296,7 @@ class Service:
     async def _on_listening(self) -> None:
         subscribers.halt_when_closed(self.broker)
         for queue, kind, handler in self._slow_handlers:
-            consumer = SlowMessageConsumer(self.bus, queue, kind, handler)
-            await consumer.start()
-            self._slow_consumers.append(consumer)
+            await self.start_consuming(queue, decoding(self.bus, kind, handler))
         await self.started()
 
     async def _answer_discovery(self, message: Msg) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import Final
 
+from refloat.bus.catalog import Catalog
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.discovery import (
     ROLES,
@@ -52,7 +53,10 @@ async def examine(
     running = dict(zip(ROLES, answers, strict=True))
     executors = [each for role in ROLES if role.startswith("executor.") for each in running[role]]
     # The gateway is optional. Any executor will do, unless the user has named a back end.
-    required = {role for role in ROLES if role != "gateway" and not role.startswith("executor.")}
+    required = {"scheduler", "compiler", "retry", "tuner"}
+    with suppress(*BUS_ERRORS):  # Without a stored pipeline, an installation can do without it.
+        if [entry async for _, entry in Catalog(bus).changes() if not entry.deleted]:
+            required.add("triggers")
     if settings.chosen_backend or not executors:
         required.add(f"executor.{settings.backend}")
     for role, replicas in running.items():
@@ -63,6 +67,7 @@ async def examine(
             if backend:
                 message += f", for {backend}"
             findings.append(Finding(part=name, ok=True, message=message))
+            findings += {each.message: each for one in replicas for each in one.findings}.values()
             lacking = list(dict.fromkeys(each for one in replicas for each in one.denied))
             findings += lacking_permissions(name, f"the {name}", lacking)
         elif role in required:

@@ -7,7 +7,7 @@ is still being handled. They also fetch no more until a whole batch is done.
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Final, Generic, TypeVar
+from typing import Final, TypeVar
 
 import structlog
 from nats.aio.msg import Msg
@@ -29,15 +29,27 @@ MAX_CONCURRENT: Final = 16
 log = structlog.get_logger()
 
 
-class SlowMessageConsumer(Generic[M]):
+def decoding(
+    bus: Bus, kind: type[M], handler: Callable[[M], Awaitable[None]]
+) -> Callable[[Msg], Awaitable[None]]:
+    """Make a handler of one kind of Refloat's messages take them as they come from a queue."""
+
+    async def handle(message: Msg) -> None:
+        decoded = await retry_bus_call(lambda: bus.decode(message.data))
+        if not isinstance(decoded, kind):
+            raise Malformed(f"not a {kind.__name__}")
+        bind_log_context(decoded.run_id, getattr(decoded, "node_id", None))
+        await handler(decoded)
+
+    return handle
+
+
+class SlowMessageConsumer:
     """Runs `handler` for each message, in a task of its own."""
 
-    def __init__(
-        self, bus: Bus, queue: Queue, kind: type[M], handler: Callable[[M], Awaitable[None]]
-    ) -> None:
+    def __init__(self, bus: Bus, queue: Queue, handler: Callable[[Msg], Awaitable[None]]) -> None:
         self.queue = queue
         self._bus = bus
-        self._kind = kind
         self._handler = handler
         self._held = HeldMessages(queue)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -68,18 +80,11 @@ class SlowMessageConsumer(Generic[M]):
 
     async def _handle_and_release(self, message: Msg) -> None:
         """If this is cancelled, the message stays held, for `stop` to nak."""
-        await handle_and_ack(self._bus, message, lambda: self._handle(message), self._log_failure)
+        await handle_and_ack(self._bus, message, lambda: self._handler(message), self._log_failure)
         self._held.remove(message)
         self._consumer.wake()
-
-    async def _handle(self, message: Msg) -> None:
-        decoded = await retry_bus_call(lambda: self._bus.decode(message.data))
-        if not isinstance(decoded, self._kind):
-            raise Malformed(f"not a {self._kind.__name__}")
-        bind_log_context(decoded.run_id, getattr(decoded, "node_id", None))
-        await self._handler(decoded)
 
     def _log_failure(self, error: Exception) -> None:
         # A store that is down is no bug. Embedded commands show errors but not warnings, and they
         # tell the user about the store in their own words.
-        log.warning("it will be tried again", work=self._kind.__name__, error=repr(error))
+        log.warning("it will be tried again", work=self.queue.name, error=repr(error))

@@ -11,7 +11,7 @@ from refloat.service import delivery, slow_messages
 from refloat.service.base import Service
 from refloat.service.delivery import RedeliverLater
 from refloat.service.doctor import dead_letters
-from refloat.service.slow_messages import SlowMessageConsumer
+from refloat.service.slow_messages import SlowMessageConsumer, decoding
 from tests.support.waiting import eventually
 
 either_consumer = pytest.mark.parametrize("kind", ["faststream", "slow"])
@@ -49,7 +49,7 @@ async def deliver(bus, nats, kind, monkeypatch):
 
         async with AsyncExitStack() as stack:
             if kind == "slow":
-                consumer = SlowMessageConsumer(bus, queue, Deletion, handler)
+                consumer = SlowMessageConsumer(bus, queue, decoding(bus, Deletion, handler))
                 await consumer.start()
                 stack.push_async_callback(consumer.stop, timeout=5)
             else:

@@ -64,6 +64,8 @@ CASES = [
     ("invalid-input", "fatal", False, facts("prepare", "InvalidInput")),
     ("invalid-pipeline", "fatal", False, facts("prepare", "InvalidPipeline")),
     ("exception", "user", False, facts("run", "Error", "KeyError: 1", traceback="File a.py")),
+    ("pool-too-small", "fatal", False, facts("prepare", "PoolTooSmall")),
+    ("pool-deadlock", "fatal", False, facts("prepare", "PoolDeadlock")),
     ("invalid-spec", "fatal", False, facts("prepare", "InvalidSpec")),
     ("not-allowed", "fatal", False, facts("prepare", "NotAllowed")),
     ("secret-file-missing", "fatal", False, facts("prepare", "SecretNotFound")),

@@ -18,6 +18,9 @@
 {{- with .Values.retention }}
 {{- $_ := set $settings "REFLOAT_RETENTION" . }}
 {{- end }}
+{{- with .Values.gateway.url }}
+{{- $_ := set $settings "REFLOAT_DASHBOARD_URL" . }}
+{{- end }}
 {{- with $store.directSecret }}
 {{- $_ := merge $settings (dict "REFLOAT_DIRECT_SECRET" . "REFLOAT_DIRECT_IMAGE" $.Values.image) }}
 {{- end }}
@@ -38,6 +41,7 @@
 {{- $own := mergeOverwrite (deepCopy $.Values.serviceDefaults) $given }}
 {{- $isExecutor := eq $service "executor" }}
 {{- $hasVolume := and $isExecutor (not $store.url) }}
+{{- $secrets := eq $service "triggers" | ternary $.Values.notifySecrets list }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -119,7 +123,14 @@ spec:
             {{- if $hasVolume }}
             - {name: store, mountPath: /store}
             {{- end }}
+            {{- range $number, $secret := $secrets }}
+            - {name: secret-{{ $number }}, mountPath: /var/lib/refloat/secrets/{{ $secret }}}
+            {{- end }}
       volumes:
+        {{- range $number, $secret := $secrets }}
+        - name: secret-{{ $number }}
+          secret: {secretName: {{ quote $secret }}}
+        {{- end }}
         - name: config
           configMap: {name: {{ $name }}-config}
         - {name: home, emptyDir: {}}

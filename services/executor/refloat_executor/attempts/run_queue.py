@@ -79,7 +79,7 @@ class RunQueue:
         takeover: Takeover | None = None,
     ) -> None:
         self.queue, self._backlog = queue, backlog
-        self._has_pulled = False
+        self._has_pulled = self._knows_priority = False
         self._bus, self._slots, self._handle = bus, slots, handle
         self._afresh, self._takeover = afresh, takeover
         self.has_taken_over = asyncio.Event()
@@ -190,11 +190,22 @@ class RunQueue:
 
     def _receive(self, message: Msg) -> None:
         self._backlog = message.metadata.num_pending + 1
+        if not self._knows_priority:
+            self._learn_priority(message)
         self._ask()
         if self._granted and message.metadata.num_delivered == 1:
             self._start(message, "new")
         else:
             self._without_slot.append(message)
+
+    def _learn_priority(self, message: Msg) -> None:
+        """Only a run's attempts say what its priority is, so until one has come it counts as 0."""
+        with suppress(ValueError, TypeError, LookupError):
+            priority = int(read_json(message.data)["priority"])
+            self._knows_priority = True
+            self._slots.set_priority(self._share, priority)
+            if priority < 0:  # Its slots may have been another run's due.
+                self._give_up_slots()
 
     def _start(self, message: Msg, kind: _Kind) -> None:
         self._backlog = max(self._backlog - 1, 0)

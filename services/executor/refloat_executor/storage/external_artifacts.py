@@ -117,6 +117,14 @@ def _stamps(tree: Tree) -> str:
 
 def _objects(uri: str) -> tuple[Any, str, dict[str, str]]:
     """A bucket's file system, the path in it, and the version of each object at that path."""
+    files, root = open_bucket(uri)
+    if not (objects := versions(files, root)):
+        raise FileNotFoundError(2, "there is no such object", uri)
+    return files, root, objects
+
+
+def open_bucket(uri: str) -> tuple[Any, str]:
+    """A bucket's file system, and the path in it."""
     import fsspec
 
     buckets.check_installed(uri)
@@ -132,9 +140,7 @@ def _objects(uri: str) -> tuple[Any, str, dict[str, str]]:
     files = fsspec.filesystem(driver.protocol, use_listings_cache=False)
     if driver == buckets.AZURE:
         root = azure.without_account(files, root)
-    if not (objects := versions(files, root)):
-        raise FileNotFoundError(2, "there is no such object", uri)
-    return files, root, objects
+    return files, root
 
 
 def _download(files: Any, root: str, objects: dict[str, str], to: Path) -> None:

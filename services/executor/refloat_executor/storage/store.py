@@ -367,7 +367,11 @@ def versions(files: Any, path: str) -> dict[str, str]:
     if isinstance(found, list):  # For a single file, adlfs gives no details.
         found = {name: files.info(name) for name in found}
     return {
-        name.removeprefix(path).lstrip("/"): repr([info.get(field) for field in _VERSION_FIELDS])
+        name.removeprefix(path).lstrip("/"): version_of(info)
         for name, info in found.items()
         if not name.endswith("/")
     }
+
+
+def version_of(info: dict[str, Any]) -> str:
+    return repr([info.get(field) for field in _VERSION_FIELDS])

@@ -14,17 +14,18 @@ from refloat.common.problems import Invalid, quote
 from refloat.common.values import is_artifact
 from refloat.expressions import budget
 from refloat.plan.functions import flatten
+from refloat.plan.gates import Gate
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Loop, Runnable, Search
 from refloat.plan.terms import ABSENT, evaluate, evaluate_all
 from refloat.protocol import events, internal
 from refloat.protocol.events import Cause, Event, Facts, NodeOutcome
 from refloat.protocol.node_ids import child_id
-from refloat_scheduler.core import generated, searches, window
+from refloat_scheduler.core import gates, generated, pools, searches, window
 from refloat_scheduler.core.frames import space_digest
 from refloat_scheduler.core.outdated import makers_of
 from refloat_scheduler.core.scopes import scope_of
-from refloat_scheduler.core.state import OMITTED, Frame, NodeState, Result, RunState
+from refloat_scheduler.core.state import FAILED_FAST, OMITTED, Frame, NodeState, Result, RunState
 from refloat_scheduler.core.trials import as_trial, collector_for, missing_objective
 
 _QUICK_OPERATIONS: Final = 20_000
@@ -52,9 +53,17 @@ def advance(run: RunState, now: datetime, *, quick: bool = False) -> Event | Non
             return None
         nodes = list(run.plan.graphs[run.plan.entry].nodes)
         return events.RunStarted(
-            name=run.plan.name, params=run.params, nodes=nodes, notes=run.plan.notes
+            name=run.plan.name,
+            params=run.params,
+            nodes=nodes,
+            notes=run.plan.notes,
+            priority=run.plan.priority
+            if run.submission.priority is None
+            else run.submission.priority,
         )
     for node in run.to_stop.values():
+        if node.gate:
+            return gates.close(node, "cancelled")
         number = node.attempt.number
         return internal.NodeStopRequested(node_id=node.id, attempt=number, cause="cancel")
     for node in list(run.searches.values()):
@@ -82,7 +91,7 @@ def _evaluate_next(
     if (node := next(iter(run.ending.values()), ready)) is None:
         return _finish_run(run, root)
     try:
-        return _finish_node(run, node, now) if run.ending else _start_node(run, node)
+        return _finish_node(run, node, now) if run.ending else _start_node(run, node, now)
     except Invalid as error:
         facts = Facts(stage="prepare", reason="InvalidInput", message=error.message, fix=error.fix)
         return _failed(node, facts, now)
@@ -117,8 +126,12 @@ def kept_result(run: RunState, node: NodeState, identity: str) -> Result | None:
     return result if holds or node.history.resume_action == "keep" else None
 
 
-def identity_of(run: RunState, node: NodeState, body: Runnable, inputs: dict[str, Json]) -> str:
+def identity_of(
+    run: RunState, node: NodeState, body: Runnable | Gate, inputs: dict[str, Json]
+) -> str:
     """Return the node's identity. In a trial it also covers how the metrics are read."""
+    if isinstance(body, Gate):
+        return digest([body.model_dump(exclude_defaults=True), inputs])
     identity = run.hasher(body).identify(inputs)
     collector = collector_for(node)
     return (
@@ -128,12 +141,14 @@ def identity_of(run: RunState, node: NodeState, body: Runnable, inputs: dict[str
     )
 
 
-def _start_node(run: RunState, node: NodeState) -> Event:
+def _start_node(run: RunState, node: NodeState, now: datetime) -> Event:
     """Decide what a ready node does: it is skipped, opened, kept or given an attempt."""
     spec, scope, last = node.spec, scope_of(run, node), node.attempt.number
     loop = node.frame.owner and not node.frame.graph and node.frame.owner.spec.body
     if isinstance(loop, Loop) and loop.skips_null and scope["item"] is None:
         return _finished(node, "skipped", _NO_ITEM)
+    if spec.trigger != "always" and node.graph_frame.failures:
+        return _finished(node, "skipped", FAILED_FAST)
     if spec.requires is not None and evaluate(spec.requires, scope) is not True:
         return _finished(node, "skipped", OMITTED)
     wanted = True if spec.when is None else evaluate(spec.when, scope)
@@ -148,6 +163,9 @@ def _start_node(run: RunState, node: NodeState) -> Event:
     for name in spec.inputs if spec.strict else ():
         if name not in inputs:
             return _finished(node, "skipped", f"there is no value for {name}")
+    must_ask = bool(spec.pools) and node.id not in run.pool_users and not run.unbounded
+    if must_ask and isinstance(spec.body, Loop | Search | Call):
+        return pools.request(node, scope)
     if isinstance(spec.body, Loop):
         items = _items(inputs)
         return events.NodeExpanded(node_id=node.id, attempt=last, size=len(items), items=items)
@@ -178,6 +196,10 @@ def _start_node(run: RunState, node: NodeState) -> Event:
         if result.cause:
             return _finished(node, "failed", result.cause.message, result.outputs, kept=True)
         return _finished(node, "succeeded", outputs=result.outputs, kept=True)
+    if must_ask:
+        return pools.request(node, scope)
+    if isinstance(spec.body, Gate):
+        return gates.reach(node, spec.body, inputs, identity, now)
     return internal.NodeScheduled(
         node_id=node.id, attempt=last + 1, inputs=inputs, identity=identity
     )

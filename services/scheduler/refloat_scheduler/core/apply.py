@@ -15,7 +15,7 @@ from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.events import Cause, Event, NodeEvent
 from refloat.protocol.node_ids import ancestors
 from refloat.runs.projection import summarise
-from refloat_scheduler.core import frames, generated, timers, window
+from refloat_scheduler.core import frames, gates, generated, timers, window
 from refloat_scheduler.core.state import (
     OMITTED,
     RUN_LIMIT,
@@ -123,6 +123,16 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case internal.GraphCompiled():
             generated.add(run, node, event)
             frames.move(run, node, Transition.COMPILED)
+        case internal.PoolWanted():
+            run.pool_users[node.id], run.uses_pools = event, True
+            frames.move(run, node, Transition.ASK_POOL)
+        case internal.PoolAnswered():
+            frames.move(run, node, Transition.GRANT)
+        case events.GateReached():
+            attempt.identity, node.gate, node.history.result = event.identity, event, None
+            frames.move(run, node, Transition.REACH_GATE)
+        case events.GateClosed():
+            _close_gate(run, node, event)
         case events.NodeExpanded():
             frames.expand(run, node, event.items)
         case internal.NodeScheduled():
@@ -184,6 +194,22 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             _stop_trial(run, node, "early", event.reason)
         case _ if node.inner and node.inner.search:
             _apply_to_search(run, node, node.inner, event)
+
+
+def _close_gate(run: RunState, node: NodeState, event: events.GateClosed) -> None:
+    if event.command_id:
+        run.commands[event.command_id] = event.epoch
+        run.command_types[event.command_id] = "ApprovalAnswered"
+    if event.outcome == "cancelled":
+        frames.end(run, node, Transition.LEAVE_GATE, "cancelled")
+        return
+    cause = gates.cause_of(node, event) if event.outcome in ("rejected", "timed_out") else None
+    node.outputs, node.cause = event.outputs, cause
+    _store_result(node, event)
+    if cause:
+        frames.end(run, node, Transition.LEAVE_GATE, "failed", cause.message)
+    else:
+        frames.end(run, node, Transition.LEAVE_GATE, "succeeded")
 
 
 def _forget_leftover(run: RunState, node: NodeState) -> None:
@@ -348,11 +374,13 @@ def _finish(run: RunState, node: NodeState, event: events.NodeFinished) -> None:
 
 def _start(run: RunState) -> None:
     assert run.plan is not None
+    scheduled_at = run.summary.trigger.time if run.summary.trigger else run.summary.started_at
     facts = {
         "id": run.summary.run_id,
         "uid": run.summary.run_uid,
         "name": run.plan.name,
         "started_at": f"{run.summary.started_at:%Y-%m-%dT%H:%M:%SZ}",
+        "scheduled_at": f"{scheduled_at:%Y-%m-%dT%H:%M:%SZ}",
     }
     scope = {"params": run.params, "run": facts, "tasks": {}}
     run.root = frames.open_graph(run, None, run.plan.graphs[run.plan.entry], scope)

@@ -11,7 +11,7 @@ from refloat.common.errors import Refused
 from refloat.common.problems import Problem
 from refloat.protocol import events, internal
 from refloat.protocol.events import Command, Event, NodeEvent, Revision, StopCause
-from refloat_scheduler.core import generated
+from refloat_scheduler.core import gates, generated, pools
 from refloat_scheduler.core.resume import decide_retry
 from refloat_scheduler.core.state import NodeState, RunState
 from refloat_scheduler.core.transitions import Phase
@@ -43,6 +43,8 @@ def decide(run: RunState, message: Event) -> list[Event]:
     if not isinstance(message, NodeEvent):
         return []
     node = run.nodes.get(message.node_id)
+    if node and isinstance(message, internal.PoolAnswered):  # Its `wanted_seq` identifies it.
+        return pools.decide(run, node, message)
     if node is None or message.attempt != node.attempt.number:
         return []
     match node.phase, message:
@@ -69,6 +71,8 @@ def decide(run: RunState, message: Event) -> list[Event]:
             message.judged_seq == node.attempt.unjudged_seq
         ):
             return [message]
+        case Phase.AT_GATE, internal.GateDue() if node.gate and not run.halts(node):
+            return [gates.close(node, "timed_out" if node.gate.times_out else "elapsed")]
         case Phase.BACKING_OFF, events.RetryRequested():
             return [message]
     return []
@@ -228,6 +232,8 @@ def _decide_command(run: RunState, command: Command) -> list[Event]:
         return []
     if isinstance(command, events.RunRetryRequested):
         return [decide_retry(run, command, None)]
+    if isinstance(command, events.ApprovalAnswered):
+        return [gates.answer(run, command)]
     if isinstance(command, events.RunDeleteRequested):
         if not summary.finished:
             raise Refused(
@@ -245,6 +251,8 @@ def _decide_submission(run: RunState, command: events.RunSubmitted) -> list[Even
     if first is None:
         _check_epoch(run, command)
         return [command]
+    if command.pipeline and command.command_id in run.commands:
+        return []  # By now `latest` may be another version.
     differing = [name for name in _CONTENT if getattr(command, name) != getattr(first, name)]
     if differing:
         raise Refused(

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from refloat.common.problems import Invalid
-from refloat.plan.model import Call, Loop, Search, Task
+from refloat.plan.model import Call, Loop, Resource, Search, Task
 from refloat.plan.terms import addresses, evaluate_all
 from refloat.protocol.events import Event, Forecast
 from refloat_scheduler.core import handle
@@ -71,6 +71,10 @@ def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
 
     if node.inner:
         return entry_for("run", "the search goes on")
+    if node.gate:
+        return entry_for(
+            "run", "it waits for approval" if node.gate.waits_for == "approval" else "it sleeps"
+        )
     if node.phase is Phase.COMPILING:
         return entry_for("undecided", "its graph is compiled again, and what is unchanged is kept")
     if node.outcome in ("skipped", "cancelled"):
@@ -102,7 +106,7 @@ def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
     makers = makers_of(run, node.history.result) if node.history.result else []
     if waited_for := [maker.id for maker in makers if maker.phase is not Phase.FINISHED]:
         return entry_for("undecided", f"it is kept if {', '.join(waited_for)} makes the same again")
-    if not isinstance(body, Call | Loop | Search) and read.isdisjoint(unfinished_upstream):
+    if isinstance(body, Task | Resource) and read.isdisjoint(unfinished_upstream):
         with suppress(Invalid):
             identity = identity_of(
                 run, node, body, evaluate_all(node.spec.inputs, scope_of(run, node))
@@ -148,7 +152,7 @@ def _why_it_must_run(
 def _changes(run: RunState, node: NodeState) -> str:
     """Say how a task's definition differs from that of its last result, or return ""."""
     result, body = node.history.result, node.spec.body
-    if result is None or isinstance(body, Call | Loop | Search):
+    if result is None or not isinstance(body, Task | Resource):
         return ""
     if run.hasher(body).is_definition_of(result.identity):
         return ""

@@ -11,6 +11,7 @@ from typing import Final
 
 from refloat.common import limits
 from refloat.common.model import Json
+from refloat.plan.gates import Gate
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Graph, Loop, NodeSpec, RetryPolicy, Search
 from refloat.plan.search import Study
@@ -20,10 +21,18 @@ from refloat_scheduler.core import window
 from refloat_scheduler.core.generated import graph_of
 from refloat_scheduler.core.ordering import followed, ordering_of, shares_files
 from refloat_scheduler.core.scopes import readable_fields, scope_of
-from refloat_scheduler.core.state import Frame, History, NodeState, RunState, SearchState
+from refloat_scheduler.core.state import (
+    FAILED_FAST,
+    Frame,
+    History,
+    NodeState,
+    RunState,
+    SearchState,
+)
 from refloat_scheduler.core.transitions import IllegalTransition, Phase, Transition
 
 _DEFAULT_POLICY: Final = RetryPolicy()
+_WITHOUT_POOLS: Final = (Phase.JUDGING, Phase.ENDING, Phase.FINISHED)
 
 
 def open_graph(
@@ -116,7 +125,12 @@ def finish(run: RunState, node: NodeState) -> None:
     frame.unfinished -= 1
     frame.active.discard(node.name)
     deciding = frame.graph.deciding if frame.graph else None
-    if deciding is not None and node.outcome == "skipped":
+    is_cut_off = node.outcome == "skipped" and node.reason == FAILED_FAST
+    around = node.graph_frame
+    fails_fast = around.graph is not None and around.graph.fails_fast
+    if is_cut_off:
+        node.cause, node.blocked = next(iter(around.failures.values())), True
+    elif deciding is not None and node.outcome == "skipped":
         before = (frame.nodes[name] for name in node.spec.after)
         node.cause = next(
             (other.cause for other in before if other.cause and not other.passed), None
@@ -124,6 +138,9 @@ def finish(run: RunState, node: NodeState) -> None:
         node.blocked = node.cause is not None
     if node.outcome == "cancelled":
         frame.cancelled.add(node.name)
+    elif fails_fast and node.cause and (is_cut_off or _is_fatal_to_graph(node)):
+        around.failures[node.id] = node.cause
+        frame.causes[node.name] = node.cause
     elif (
         node.cause
         and not node.passed
@@ -138,6 +155,15 @@ def finish(run: RunState, node: NodeState) -> None:
             _release(run, dependant)
 
 
+def _is_fatal_to_graph(node: NodeState) -> bool:
+    """Whether a node has failed, and neither it nor a loop that it is an item of may."""
+    around: NodeState | None = node
+    while around and not around.frame.graph:
+        around = around.frame.owner
+    is_allowed = around is not node and around is not None and around.spec.allow_failure
+    return node.outcome == "failed" and not (node.passed or is_allowed or node.frame.search)
+
+
 def reopen(run: RunState, reset: list[NodeState], groups: list[NodeState]) -> None:
     """Resume a run: `reset` are decided again, and `groups` go on from where they stopped.
 
@@ -149,6 +175,11 @@ def reopen(run: RunState, reset: list[NodeState], groups: list[NodeState]) -> No
             frame.unfinished += 1
         frame.causes.pop(node.name, None)
         frame.cancelled.discard(node.name)
+        for each in (
+            node,
+            *(node.inner.walk() if node.inner and node.graph_frame.failures else ()),
+        ):
+            node.graph_frame.failures.pop(each.id, None)
         if frame.graph:
             frame.scope["tasks"].pop(node.name, None)
         node.outcome, node.outputs, node.reason = None, {}, ""
@@ -178,7 +209,7 @@ def halt(run: RunState, nodes: Iterable[NodeState]) -> None:
     """Cancel those of `nodes` that are halted. A running attempt is asked to stop first."""
     halted = [node for node in nodes if run.halts(node)]
     for node in halted:
-        if node.phase is Phase.ATTEMPTING:
+        if node.phase in (Phase.ATTEMPTING, Phase.AT_GATE):
             if node.attempt.stop is None:
                 run.to_stop[node.id] = node
         elif node.phase in Transition.CANCEL.sources:
@@ -211,6 +242,11 @@ def move(run: RunState, node: NodeState, transition: Transition) -> None:
         run.to_stop.pop(node.id, None)
         window.leave(run, node)
         run.attempting.discard(node.id)
+    elif node.phase is Phase.AT_GATE:
+        run.to_stop.pop(node.id, None)
+        node.gate = None
+    elif node.phase is Phase.IN_LINE:
+        window.count_waiting(node, -1)
     else:
         for agenda in (run.ending, run.searches, node.frame.queued):
             agenda.pop(node.id, None)
@@ -219,8 +255,12 @@ def move(run: RunState, node: NodeState, transition: Transition) -> None:
     if node.depth >= limits.DEEP:
         run.deep_groups += (phase is Phase.OPEN) - (node.phase is Phase.OPEN)
     node.phase = phase
+    if phase in _WITHOUT_POOLS:
+        run.pool_users.pop(node.id, None)
     if phase is Phase.READY:
-        run.ready[node.id] = node
+        (run.granted if node.id in run.pool_users else run.ready)[node.id] = node
+    elif phase is Phase.IN_LINE:
+        window.count_waiting(node, 1)
     elif phase is Phase.ENDING:
         run.ending[node.id] = node
     elif phase is Phase.QUEUED:
@@ -247,6 +287,8 @@ def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: NodeSpec) 
         depth=owner.depth + bool(frame.graph) if owner else 0,
         min_result_seq=owner.min_result_seq if owner else 0,
     )
+    if frame.graph is None and isinstance(spec.body, Gate):  # An item is never released.
+        node.min_result_seq = max(node.min_result_seq, _ran_before(node))
     node.trial = node if frame.search else owner and owner.trial
     node.trials_succeeded_before = len(frame.search.curves) if frame.search else 0
     frame.unfinished += 1
@@ -276,6 +318,8 @@ def _release(run: RunState, node: NodeState) -> None:
         node.min_result_seq = max(node.min_result_seq, other.history.ran_at, passed_on)
     if ordering_of(run, node.spec).shares_files:
         node.min_result_seq = max(node.min_result_seq, node.upstream_ran_at)
+    if isinstance(node.spec.body, Gate):
+        node.min_result_seq = max(node.min_result_seq, _ran_before(node))
     if node.spec.trigger != "succeeded":
         node.min_result_seq = max(
             [node.min_result_seq, *(other.history.outcome_at for other in before)]
@@ -291,6 +335,14 @@ def _release(run: RunState, node: NodeState) -> None:
         _admit(run, node)
     else:
         move(run, node, Transition.QUEUE)
+
+
+def _ran_before(node: NodeState) -> int:
+    """When anything before this node last ran, also before the groups around it.
+
+    A person may have looked at any of that, so an approval holds only until some of it runs again.
+    """
+    return max(node.upstream_ran_at, _ran_before(node.frame.owner) if node.frame.owner else 0)
 
 
 def _has_room(run: RunState, frame: Frame) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Final
 
 from refloat.plan.identity import digest
-from refloat.plan.model import Call, Graph, Loop, NodeSpec, Search, Task
+from refloat.plan.model import Call, Graph, Loop, NodeSpec, Resource, Search, Task
 from refloat.plan.terms import addresses
 from refloat_scheduler.core.state import NodeState, Ordering, RunState
 
@@ -119,7 +119,7 @@ def _outputs_read(graphs: Mapping[str, Graph], spec: NodeSpec) -> set[str]:
 
 def _shares_files(spec: NodeSpec) -> bool:
     """Such a step may read what any step before it wrote, whatever values it is passed."""
-    if isinstance(body := spec.body, Call | Loop | Search):
+    if not isinstance(body := spec.body, Task | Resource):
         return False
     if isinstance(body, Task) and body.shared_folder:
         return True

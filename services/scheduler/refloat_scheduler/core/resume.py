@@ -36,6 +36,8 @@ def compile_request(run: RunState, command: RunRetryRequested) -> internal.Compi
     replaced += ["trials"] if replaced or command.trials else []
     replaced += ["local"] if command.source is not None or command.local else []
     submission = run.revised.model_copy(update={name: getattr(command, name) for name in replaced})
+    if command.source is not None:
+        submission.pipeline = command.pipeline
     # The new source travels in the submission. The copy of the command keeps only an empty one,
     # which shows that it revises the run.
     light: dict[str, object] = {
@@ -183,11 +185,14 @@ class _Closure:
     def outermost(self) -> tuple[list[str], list[str]]:
         """Return the ids to reset and to reopen, without those inside a node that is reset."""
 
-        def stands(node_id: str) -> bool:
-            return self.reset.keys().isdisjoint(ancestors(node_id))
+        # A group that needs pools cannot just go on, because it must get them again first.
+        reset = self.reset | {name: node for name, node in self.groups.items() if node.spec.pools}
 
-        groups = [name for name in self.groups if name not in self.reset]
-        return list(filter(stands, self.reset)), list(filter(stands, groups))
+        def stands(node_id: str) -> bool:
+            return reset.keys().isdisjoint(ancestors(node_id))
+
+        groups = [name for name in self.groups if name not in reset]
+        return list(filter(stands, reset)), list(filter(stands, groups))
 
     def check_idle(self) -> None:
         """Refuse to reset a node that is under way, as one that runs after a failure may be."""

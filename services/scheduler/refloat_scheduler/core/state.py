@@ -21,6 +21,7 @@ from refloat.protocol.events import (
     Dependency,
     Event,
     Facts,
+    GateReached,
     Leftover,
     NodeEvent,
     NodeOutcome,
@@ -28,13 +29,14 @@ from refloat.protocol.events import (
     RunSubmitted,
     StopCause,
 )
-from refloat.protocol.internal import GraphWanted, SearchEnded, TrialsWanted
+from refloat.protocol.internal import GraphWanted, PoolWanted, SearchEnded, TrialsWanted
 from refloat.runs.models import RunSummary
 from refloat_scheduler.core.transitions import Phase
 
 RUN_LIMIT: Final = "$deadline"
 """The key under which a missed deadline or another limit is stored among the root's causes."""
 OMITTED: Final = "what it depends on did not happen"
+FAILED_FAST: Final = "another task had failed"
 
 
 class Ordering(NamedTuple):
@@ -110,6 +112,8 @@ class Frame:
     """The failures that fail this frame, by the node's name, in the order in which they happened.
     """
     cancelled: set[str] = field(default_factory=set)
+    failures: dict[str, Cause] = field(default_factory=dict)
+    """For a graph that fails fast, the failures of its nodes and of their items, by node id."""
 
     @property
     def cause(self) -> Cause | None:
@@ -246,6 +250,8 @@ class NodeState:
     """The frame of a group, a loop or a search, once that has been opened."""
     wanted: GraphWanted | None = None
     """The latest request for its graph."""
+    gate: GateReached | None = None
+    """What it waits for, while it is at a gate."""
     dependants: list["NodeState"] = field(default_factory=list, repr=False)
     phase: Phase = Phase.BLOCKED
     unfinished_upstream: int = 0
@@ -271,6 +277,14 @@ class NodeState:
     @property
     def attempt(self) -> AttemptState:
         return self.history.attempt
+
+    @property
+    def graph_frame(self) -> Frame:
+        """The frame of the graph that the node is in, also if it is an item of a loop there."""
+        frame = self.frame
+        while frame.graph is None and frame.owner:
+            frame = frame.owner.frame
+        return frame
 
     @property
     def passed(self) -> bool:
@@ -339,6 +353,12 @@ class RunState:
     """The attempts that have not started because something holds them up. See `window`."""
     paused: dict[Frame, OrderedDict[str, NodeState]] = field(default_factory=dict)
     """The ready items that were taken out of `ready`, because too many in their loop wait."""
+    granted: OrderedDict[str, NodeState] = field(default_factory=OrderedDict)
+    """The ready nodes that hold their pools. They go first, because other runs wait for them."""
+    pool_users: dict[str, PoolWanted] = field(default_factory=dict)
+    """The nodes that hold pools or wait for them, in the order in which they asked."""
+    uses_pools: bool = False
+    """Whether any node ever has, so that the ledger may know of the run."""
     alarms: list[Alarm] = field(default_factory=list)
     """A heap."""
     requests: dict[str, dict[str, NodeEvent]] = field(default_factory=dict)
@@ -353,6 +373,11 @@ class RunState:
     @classmethod
     def empty(cls, run_id: str) -> "RunState":
         return cls(RunSummary(run_id=run_id))
+
+    @property
+    def is_dormant(self) -> bool:
+        """Whether it waits for no service, but only for a time, a person or a pool."""
+        return self.root is not None and not self.requests
 
     def halts(self, node: NodeState) -> bool:
         """Whether this node is to be stopped, because its run or its trial is."""

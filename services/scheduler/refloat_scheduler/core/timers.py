@@ -1,4 +1,4 @@
-"""What a run has set for a later time: its deadline, and its nodes' timeouts, waits and backoffs.
+"""What a run has set for a later time: its deadline, and the times at which its nodes' waits end.
 
 They follow from the journal, so the bus needs only one timer for the run, set to the earliest.
 Nothing is removed when it becomes needless. `decide` ignores such a message anyway, so an entry is
@@ -30,6 +30,8 @@ def set_for_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             due, kind = min(limits), internal.TimeoutReached
         case NodeEvent() if is_resumed and (limits := _time_limits(node, event.time)):
             due, kind = min(limits), internal.TimeoutReached
+        case events.GateReached() if event.until is not None:
+            due, kind, more = event.until, internal.GateDue, {}
         case events.FailureJudged() if event.deadline is not None:
             due, kind = event.deadline, internal.WaitExpired
             more = {"rule": event.rule, "judged_seq": event.judged_seq}

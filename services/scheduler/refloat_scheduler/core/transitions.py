@@ -15,6 +15,8 @@ class Phase(Enum):
     QUEUED = "The node could start, but its group's `parallelism` is used up"
     READY = "The node's condition and inputs are evaluated as soon as its run has room"
     COMPILING = "The node waits for the compiler to make a graph of a source that the run has made"
+    IN_LINE = "The node waits for the pools that it needs"
+    AT_GATE = "The node waits for an approval, or sleeps"
     ATTEMPTING = "An attempt is waiting for an executor, or is running"
     JUDGING = "The node has failed, and waits for the retry service's verdict"
     BACKING_OFF = "The node waits for the timer of its next attempt"
@@ -39,13 +41,22 @@ class Transition(Enum):
                "`GraphWanted` sends the source of a `pipeline_from` to the compiler")
     COMPILED = ((Phase.COMPILING,), Phase.READY,
                 "The compiler reports `GraphCompiled`")
+    ASK_POOL = ((Phase.READY,), Phase.IN_LINE,
+                "`PoolWanted` enters the node in the ledger of pools")
+    GRANT = ((Phase.IN_LINE,), Phase.READY,
+             "`PoolAnswered` grants the pools")
+    REACH_GATE = ((Phase.READY,), Phase.AT_GATE,
+                  "`GateReached` begins an approval or a sleep")
+    LEAVE_GATE = ((Phase.AT_GATE,), Phase.ENDING,
+                  "`GateClosed` records an answer, the end of the time, or a cancel")
     ENTER = ((Phase.READY,), Phase.OPEN,
              "`NodeEntered` opens a group, or `NodeExpanded` a loop or a search")
     SUCCEED = ((Phase.ATTEMPTING,), Phase.ENDING,
                "An executor reports `NodeSucceeded`")
-    FAIL = ((Phase.ATTEMPTING, Phase.READY, Phase.COMPILING, Phase.ENDING), Phase.JUDGING,
+    FAIL = ((Phase.ATTEMPTING, Phase.READY, Phase.COMPILING, Phase.IN_LINE, Phase.ENDING),
+            Phase.JUDGING,
             "An executor reports `NodeFailed`, or the scheduler finds a failure in the node's "
-            "inputs, its source or its result")
+            "inputs, its source, its pools or its result")
     BACK_OFF = ((Phase.JUDGING,), Phase.BACKING_OFF,
                 "`FailureJudged` grants another attempt")
     GIVE_UP = ((Phase.JUDGING,), Phase.ENDING,
@@ -55,7 +66,7 @@ class Transition(Enum):
     CLOSE = ((Phase.OPEN,), Phase.ENDING,
              "The last node inside it has finished")
     CANCEL = ((Phase.BLOCKED, Phase.QUEUED, Phase.READY, Phase.COMPILING, Phase.JUDGING,
-               Phase.BACKING_OFF), Phase.ENDING,
+               Phase.BACKING_OFF, Phase.IN_LINE), Phase.ENDING,
               "Its run or its trial is being stopped, and it has no attempt to wait for")
     STOP = ((Phase.ATTEMPTING, Phase.READY, Phase.ENDING), Phase.ENDING,
             "`NodeFailed` comes while its run or its trial is being stopped, so no verdict follows")
@@ -63,7 +74,8 @@ class Transition(Enum):
               "`NodeFinished` records the outcome. A ready node finishes at once if it is skipped "
               "by its condition or a missing input, or if its earlier result is kept")
     ABANDON = ((Phase.BLOCKED, Phase.QUEUED, Phase.READY, Phase.COMPILING, Phase.ATTEMPTING,
-                Phase.JUDGING, Phase.BACKING_OFF, Phase.OPEN, Phase.ENDING), Phase.FINISHED,
+                Phase.JUDGING, Phase.BACKING_OFF, Phase.OPEN, Phase.ENDING, Phase.IN_LINE,
+                Phase.AT_GATE), Phase.FINISHED,
                "Its run is ended at once, by a forced cancel or after a fault in the scheduler")
     RESET = ((Phase.FINISHED, Phase.BLOCKED), Phase.BLOCKED,
              "A resume has the node decided again")

@@ -20,11 +20,11 @@ MAX_WAITING: Final = 1024
 def next_ready(run: RunState) -> NodeState | None:
     """The ready node whose turn it is, or None if there is none or the run has no room."""
     most = run.plan.parallelism if run.plan else None
-    if not run.unbounded and (
-        len(run.unstarted) >= WINDOW
-        or len(run.waiting) >= MAX_WAITING
-        or (most and len(run.attempting) >= most)
-    ):
+    if not run.unbounded and most and len(run.attempting) >= most:
+        return None
+    for node in run.granted.values():
+        return node
+    if not run.unbounded and (len(run.unstarted) >= WINDOW or len(run.waiting) >= MAX_WAITING):
         return None
     for frame, items in run.paused.items():
         if not _is_paused(run, frame):
@@ -39,6 +39,7 @@ def next_ready(run: RunState) -> NodeState | None:
 
 
 def leave_ready(run: RunState, node: NodeState) -> None:
+    run.granted.pop(node.id, None)
     if run.ready.pop(node.id, None) is None and node.frame in run.paused:
         run.paused[node.frame].pop(node.id, None)
         if not run.paused[node.frame]:
@@ -49,8 +50,7 @@ def begin_waiting(run: RunState, node: NodeState) -> None:
     if node.id in run.unstarted:
         run.unstarted.remove(node.id)
         run.waiting.add(node.id)
-        for frame in _frames_around(node):
-            frame.waiting += 1
+        count_waiting(node, 1)
 
 
 def leave(run: RunState, node: NodeState) -> None:
@@ -58,8 +58,13 @@ def leave(run: RunState, node: NodeState) -> None:
     run.unstarted.discard(node.id)
     if node.id in run.waiting:
         run.waiting.remove(node.id)
-        for frame in _frames_around(node):
-            frame.waiting -= 1
+        count_waiting(node, -1)
+
+
+def count_waiting(node: NodeState, more: int) -> None:
+    """Count a node against the loops around it. One that is in line for a pool counts too."""
+    for frame in _frames_around(node):
+        frame.waiting += more
 
 
 def _is_paused(run: RunState, frame: Frame) -> bool:

@@ -34,6 +34,7 @@ Work: TypeAlias = (
     | internal.VerdictRequest
     | internal.ProposalRequest
     | internal.Deletion
+    | events.GateReached
     | RunSummary
     | EpochEnd
 )
@@ -48,6 +49,9 @@ class _Address(TypedDict):
 
 
 def work_for(run: RunState, event: Event) -> list[Work]:
+    if isinstance(event, events.GateReached | events.GateClosed) and event.waits_for == "approval":
+        asked = [event] if isinstance(event, events.GateReached) else []
+        return [*asked, run.summary.model_copy()]
     if isinstance(event, NodeEvent):
         piece = _node_work(run, run.nodes[event.node_id], event)
         return [] if piece is None else [piece]
@@ -113,6 +117,7 @@ def _request(
         ),
         log_patterns=[rule.log for rule in node.policy.rules if rule.log],
         collector=collector_for(node),
+        priority=run.summary.priority,
     )
     if spec.cache and run.plan and is_followed(run, node):
         request.effects_key = digest([run.plan.name, node.id, run.summary.backend])

@@ -9,6 +9,7 @@ import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Final
 
 from refloat.common import limits
 from refloat.common.model import Json
@@ -17,10 +18,14 @@ from refloat.config.operator_file import OperatorConfig
 from refloat.documents.fields import Place
 from refloat.plan.model import Graph
 from refloat.plan.project import Project, ProjectFile
+from refloat.plan.triggers import NotifyRule, Trigger
 from refloat.protocol.bundles import Files
 from refloat.reach.walk import Code
 from refloat_compiler.capabilities import Capabilities
 from refloat_compiler.frontends.common.params import Param
+
+CATALOG: Final = "catalog"
+"""The first word of a question that is for the catalog, and not for the cluster."""
 
 
 @dataclass
@@ -36,8 +41,17 @@ class CompileEnvironment:
     """The REFLOAT_ARGO setting: whether a Workflow is compiled, or applied for Argo to run."""
     trials: int | None = None
     """A number of trials that overrides the one in each search."""
+    deploying: bool = False
+    """Whether the pipeline is to be stored. Its runs can then give the parameters that it lacks,
+    and a file of templates need have nothing to run."""
+    is_stored: bool = False
+    """Whether the pipeline is stored, or is to be, so that its triggers take effect."""
+    knows_pools: bool = True
+    """False if `config` may not be the installation's, as in a check on the user's machine."""
+    has_catalog: bool = False
+    """Whether the caller can look up stored pipelines."""
     answers: dict[tuple[str, ...], Json] = field(default_factory=dict)
-    """An executor's answers about its cluster, by question."""
+    """The answers of the cluster and of the catalog, by question."""
 
 
 @dataclass
@@ -103,6 +117,16 @@ class CompileContext:
             self.questions.append(question)
         return self.environment.answers.get(question)
 
+    def stored_source(self, name: str) -> str | None:
+        """The text of a stored pipeline's latest version, or None if none is known by that name.
+
+        The question is recorded as `ask_cluster` does it.
+        """
+        question = (CATALOG, name)
+        if self.environment.has_catalog and question not in self.environment.answers:
+            self.questions.append(question)
+        return self.environment.answers.get(question)
+
     def note(self, place: Place, message: str) -> None:
         """Tell the user, once, that something is done differently from what the source says."""
         if all(note.message != message for note in self.notes):
@@ -128,6 +152,11 @@ class Interface:
     parallelism: int | None = None
     inherits: bool = False
     """Whether its tasks take the caller's settings and files. Only the native format's do."""
+    triggers: list[Trigger] = field(default_factory=list)
+    notify: list[NotifyRule] = field(default_factory=list)
+    paused: bool | None = None
+    priority: int = 0
+    """These four go into the `Plan`, if this is the main pipeline."""
 
 
 @dataclass

@@ -7,10 +7,11 @@ from refloat.documents.fields import Place
 
 PIPELINE: Final = (
     "version", "name", "description", "params", "files", "defaults", "tasks", "finally", "outputs",
-    "deadline", "parallelism",
+    "deadline", "parallelism", "triggers", "notify",
 )  # fmt: skip
 NOT_IN_PIPELINE: Final = {
     **dict.fromkeys(("steps", "jobs"), "Did you mean 'tasks'?"),
+    **dict.fromkeys(("schedule", "cron", "on"), "Write triggers: [{cron: '0 2 * * *'}]."),
     **dict.fromkeys(SETTINGS, "Put it under `defaults`, or in a task."),
     "timeout": "For the whole run write `deadline`. For each attempt, put it under `defaults`.",
 }
@@ -29,10 +30,21 @@ _BY_BODY: Final = {
     "command": ("outputs", *_WITHOUT_PACKAGES),
     "script": ("outputs", *_WITHOUT_PACKAGES),
     "call": ("with", *SETTINGS),
-    "resource": ("outputs", "success", "failure", "retry", "timeout", "interruptible", "cache"),
+    "resource": (
+        "outputs",
+        "success",
+        "failure",
+        "retry",
+        "timeout",
+        "interruptible",
+        "cache",
+        "pool",
+    ),
     "tasks": ("outputs", "finally", "params", *SETTINGS),
     "pipeline": ("params", "retry", "timeout", "files"),
     "pipeline_from": ("params", "retry", "timeout", "files"),
+    "approval": ("timeout",),
+    "sleep": (),
 }
 """For each field that says what a task runs, the other fields that go with it."""
 BODIES: Final = tuple(_BY_BODY)
@@ -75,6 +87,8 @@ def task_fields(place: Place) -> dict[str, Place]:
         fields.pop("for_each").problem(
             "a task has `search` or `for_each`, not both", "Put the search in a group."
         )
+    if "search" in fields and body in ("approval", "sleep"):
+        fields.pop("search").problem(f"a trial cannot be only a `{body}`", "Put it in a group.")
     if "parallelism" in fields and not fields.keys() & {"for_each", "search", "tasks"}:
         fields.pop("parallelism").problem("there is nothing here to run side by side", "Remove it.")
     return fields

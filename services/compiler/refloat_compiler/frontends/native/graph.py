@@ -8,14 +8,15 @@ references between tasks in whatever order they are written. A node runs after t
 from dataclasses import dataclass, replace
 
 from refloat.common.problems import quote, suggest
-from refloat.config.task_settings import read_bool, read_retry, read_timeout
+from refloat.config.task_settings import read_bool, read_pool, read_retry, read_timeout
 from refloat.documents.fields import Place
-from refloat.plan.model import Cache, Call, Graph, Loop, NodeSpec, Resource, Search, Task
-from refloat.plan.terms import ABSENT, Address, Constant, Join, Term, addresses, apply
+from refloat.plan.model import Cache, Call, Graph, Loop, NodeSpec, PoolUse, Resource, Search, Task
+from refloat.plan.terms import ABSENT, Address, Join, Term, addresses, apply
 from refloat_compiler.frontends.argo import embedding as argo
 from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.graphs import check_cycles, producers
-from refloat_compiler.frontends.native import calls, container, steps
+from refloat_compiler.frontends.native import calls, container, gates, steps
+from refloat_compiler.frontends.native.conditions import read_condition
 from refloat_compiler.frontends.native.fields import task_fields
 from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.names import named_entries
@@ -23,7 +24,7 @@ from refloat_compiler.frontends.native.parallelism import read_parallelism
 from refloat_compiler.frontends.native.python_notes import PythonNotes
 from refloat_compiler.frontends.native.references import Names
 from refloat_compiler.frontends.native.resource import read_resource
-from refloat_compiler.frontends.native.scope import OPEN, NodeInputs, Scope
+from refloat_compiler.frontends.native.scope import NodeInputs, Scope
 from refloat_compiler.frontends.native.settings import Settings
 from refloat_compiler.frontends.native.study import choices, read_study
 
@@ -114,6 +115,8 @@ class GraphReader:
                 entry.outputs = entry.paths = entry.callee.outputs if entry.callee else []
             elif "call" in fields:
                 entry.outputs = entry.paths = [steps.RESULT]
+            elif "approval" in fields:
+                entry.outputs, entry.paths = gates.outputs_of(fields["approval"]), []
             elif "tasks" not in fields:
                 declared = (
                     {} if "resource" in fields else container.read_outputs(fields.get("outputs"))
@@ -181,10 +184,12 @@ class GraphReader:
     ) -> NodeSpec:
         """The node for a task without its `for_each` or `search`: what runs for each item."""
         fields, settings = entry.fields, defaults.merged_with(entry.fields)
-        when = _read_condition(fields["when"], scope) if "when" in fields else None
+        when = read_condition(fields["when"], scope) if "when" in fields else None
         scope = scope if when is None else replace(scope, guarded=True)
         if "tasks" in fields:
             node = self._group(graph, entry, scope, settings)
+        elif fields.keys() & {"approval", "sleep"}:
+            node = gates.read_gate(fields, scope)
         else:
             node = self._leaf(graph, entry, scope, settings)
             timeout = settings.latest.get("timeout")
@@ -209,18 +214,22 @@ class GraphReader:
         body: Task | Resource = Task()
         if entry.callee:
             arguments = calls.arguments(entry.place, fields.get("params"), entry.callee, scope)
-            return NodeSpec(inputs=arguments, body=Call(graph=entry.callee.graph))
+            # The tasks of another format inherit no settings, so the whole call holds the pool.
+            pools = [] if entry.callee.inherits else self._pools(settings, scope)
+            return NodeSpec(inputs=arguments, pools=pools, body=Call(graph=entry.callee.graph))
         if "pipeline_from" in fields:
             return calls.generated_call(fields, scope, settings, self.files)
         if "resource" in fields:
             is_plain = not fields.keys() & {"success", "failure", "outputs"}
             if is_plain and argo.is_compiled(fields["resource"], self.source.context):
-                return argo.as_call(
+                call = argo.as_call(
                     fields["resource"],
                     graph,
                     self.source.context,
                     lambda text: [term for _, term in scope.parse(text)],
                 )
+                call.pools += self._pools(settings, scope)
+                return call
             body = read_resource(fields, inputs)
         elif "pipeline" not in fields:
             context = self.source.context
@@ -239,7 +248,13 @@ class GraphReader:
             node.interruptible = read_bool(place, scope.read_static)
         if place := settings.latest.get("cache"):
             node.cache = Cache() if read_bool(place, scope.read_static) else None
+        node.pools = self._pools(settings, scope)
         return node
+
+    def _pools(self, settings: Settings, scope: Scope) -> list[PoolUse]:
+        environment, place = self.source.context.environment, settings.latest.get("pool")
+        sizes = environment.config.pools if environment.knows_pools else None
+        return read_pool(place, scope.read_static, sizes) if place else []
 
 
 def _with_tasks(scope: Scope, entries: list[_Entry]) -> Scope:
@@ -271,24 +286,6 @@ def _read_after(listed: Place | None, scope: Scope) -> list[str]:
         elif name is not None:
             place.problem(f"there is no task {quote(name)}", suggest(name, tasks, "tasks"))
     return after
-
-
-def _read_condition(place: Place, scope: Scope) -> Term:
-    """A `when`, which may be written with or without `${{ }}` around it."""
-
-    def read(text: str) -> Term:
-        if text.lower() in ("true", "false", "yes", "no"):
-            return Constant(value=text.lower() in ("true", "yes"))
-        return scope.text(text.strip() if OPEN in text else f"{OPEN} {text} }}}}")
-
-    term = place.read(read) or Constant(value=True)
-    if isinstance(term, Join):
-        place.problem(
-            "this gives text, not true or false", "Put the whole condition inside one ${{ }}."
-        )
-    elif not isinstance(value := scope.static_value(term), bool) and value is not ABSENT:
-        place.problem(f"this gives {quote(value)}, not true or false", "Compare it with something.")
-    return term
 
 
 def _read_items(place: Place, scope: Scope) -> Term:

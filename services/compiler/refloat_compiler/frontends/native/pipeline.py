@@ -4,6 +4,7 @@ from functools import partial
 from typing import cast
 
 from refloat.common.values import conform, from_text, type_of
+from refloat.config.notify_rules import read_notify
 from refloat.config.task_settings import SETTINGS, read_timeout
 from refloat.documents.fields import Place
 from refloat.documents.yaml_tree import Scalar
@@ -22,6 +23,7 @@ from refloat_compiler.frontends.native.python_notes import read_notes
 from refloat_compiler.frontends.native.references import Names
 from refloat_compiler.frontends.native.scope import Scope
 from refloat_compiler.frontends.native.settings import Settings
+from refloat_compiler.frontends.native.triggers import read_triggers
 
 
 def is_native(documents: list[Place]) -> bool:
@@ -66,6 +68,13 @@ def compile_native(documents: list[Place], source: Source) -> Interface:
     if "deadline" in fields:
         interface.deadline = read_timeout(fields["deadline"], scope.read_static)
     interface.parallelism = read_parallelism(fields.get("parallelism"), scope)
+    interface.triggers = read_triggers(fields.get("triggers"), params)
+    interface.notify = read_notify(fields["notify"]) if "notify" in fields else []
+    for key in sorted(fields.keys() & {"triggers", "notify"}):
+        if source.path or source.context.is_generated:
+            source.context.note(fields[key], f"`{key}` has no effect in a pipeline that is called")
+        elif not source.context.environment.is_stored:
+            source.context.note(fields[key], f"`{key}` takes effect only through `refloat deploy`")
     defaults = Settings().merged_with(source.inherited.settings)
     defaults = defaults.merged_with({"files": fields["files"]} if "files" in fields else {})
     defaults = defaults.merged_with(

@@ -7,9 +7,9 @@ it to a file.
 from typing import Final
 
 from refloat.common.model import Json
-from refloat.config import retry_rules
+from refloat.config import notify_rules, retry_rules
 from refloat.config.task_settings import RESOURCES, SETTINGS
-from refloat_compiler.frontends.native import study
+from refloat_compiler.frontends.native import study, triggers
 from refloat_compiler.frontends.native.container import TYPES
 from refloat_compiler.frontends.native.fields import BODIES, PIPELINE, TASK
 
@@ -112,6 +112,23 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
     "retry": ("A number of retries, or a policy.", {"anyOf": [_NUMBER, _RETRY]}),
     "timeout": ("For each attempt, from when its process starts.", _NUMBER),
     "interruptible": ("It may run on spot capacity.", _SWITCH),
+    "pool": (
+        "A pool of the operator's file, of which each attempt holds units.",
+        {"anyOf": [_TEXT, _object({"name": _TEXT, "units": _NUMBER}, required=["name"])]},
+    ),
+    "approval": (
+        "Waits for a person. Its outputs are the `inputs`, and `by`.",
+        {"anyOf": [_TEXT, _object({"message": _SCALAR, "inputs": _map_of(_ANY)})]},
+    ),
+    "sleep": ("How long to wait.", _NUMBER),
+    "triggers": (
+        "What starts a run, once the pipeline is deployed.",
+        {"type": "array", "items": _object(dict.fromkeys(triggers.FIELDS, _ANY))},
+    ),
+    "notify": (
+        "Who is told of its runs, once the pipeline is deployed.",
+        {"type": "array", "items": _object(dict.fromkeys(notify_rules.FIELDS, _ANY))},
+    ),
     "cache": ("Use an earlier run's result if the task computes the same.", _SWITCH),
 }
 

@@ -1,0 +1,77 @@
+"""Keeps the ledger of pools in step with the runs' journals, and tells runs of their grants.
+
+A run never takes or returns a pool. After a commit its writer states all the tickets that the
+journal implies, so doing that twice, or after a crash, changes nothing. A grant is a report, and
+the node starts only once its run has journalled that.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+
+from refloat.bus.connection import Bus, Malformed
+from refloat.bus.pool_ledger import PoolLedger
+from refloat.bus.publisher import SequenceConflict
+from refloat.common.model import utc_now
+from refloat.protocol.internal import PoolAnswered
+from refloat.protocol.pools import Ticket, hand_out, with_run
+
+
+class PoolKeeper:
+    def __init__(self, bus: Bus, sizes: Callable[[], Mapping[str, int]]) -> None:
+        self._bus, self._sizes, self._ledger = bus, sizes, PoolLedger(bus)
+        self._turn = asyncio.Lock()
+        """One scheduler's runs would otherwise fail each other's compare-and-swap."""
+
+    async def state(
+        self, run_id: str, wanted: list[Ticket], check: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Make `wanted` the run's tickets.
+
+        `check` must raise unless they are current. It is called after the ledger has been read, so
+        a scheduler that was paused cannot undo what a newer commit has stated.
+        """
+        while True:
+            async with self._turn:
+                before, revision = await self._ledger.read()
+                await check()
+                if await self._store(before, with_run(before, run_id, wanted), revision):
+                    return
+
+    async def sweep(self, is_under_way: Callable[[str, str], Awaitable[bool]]) -> None:
+        """Do what no commit brings about.
+
+        That is to free the pools of runs that were ended by force or have lost their journals, to
+        follow a change in the operator's file, and to repeat a grant that a crash kept from its
+        run.
+        """
+        async with self._turn:
+            before, revision = await self._ledger.read()
+            gone = set[str]()
+            for run_id, uid in {(t.run_id, t.run_uid) for t in before if t.state != "waiting"}:
+                with suppress(Malformed):  # Such a run keeps its pools until it is deleted.
+                    gone.update([] if await is_under_way(run_id, uid) else [uid])
+            kept = [each for each in before if each.run_uid not in gone]
+            if await self._store(before, kept, revision):
+                await self._report([each for each in kept if each.is_news])
+
+    async def _store(self, before: list[Ticket], tickets: list[Ticket], revision: int) -> bool:
+        """Hand out what is free, and store that. Return False if another writer came first."""
+        after = hand_out(tickets, self._sizes())
+        if after != before:
+            try:
+                await self._ledger.write(after, revision)
+            except SequenceConflict:
+                return False
+            known = {each for each in before if each.is_news}
+            await self._report([each for each in after if each.is_news and each not in known])
+        return True
+
+    async def _report(self, tickets: list[Ticket]) -> None:
+        for ticket in tickets:
+            answer = PoolAnswered.model_validate(
+                {"run_id": ticket.run_id, "run_uid": ticket.run_uid, "node_id": ticket.node_id}
+                | {"attempt": 0, "time": utc_now(), "wanted_seq": ticket.seq}
+                | {"answer": ticket.state, "reason": ticket.reason}
+            )
+            await self._bus.report(answer)

@@ -1,0 +1,118 @@
+"""Fires a trigger so that each occasion starts exactly one run, whatever fails.
+
+1. The decision is stored in the trigger's cursor by compare-and-swap, with the whole submission.
+2. The submission is sent. It has a fixed id, version and command id, so a repeat starts nothing.
+3. The cursor is stored again without it.
+
+Whoever finds a submission in a cursor does steps 2 and 3 before deciding anything else.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from weakref import WeakValueDictionary
+
+import structlog
+from pydantic_core import to_json
+
+from refloat.bus.catalog import Catalog
+from refloat.bus.connection import Bus
+from refloat.bus.run_index import RunIndex
+from refloat.client.sending import send_command
+from refloat.common.errors import Refused
+from refloat.common.model import utc_now
+from refloat.protocol.catalog import ArmedTrigger, Entry, TriggerCursor
+from refloat.protocol.events import RunCancelRequested
+from refloat.protocol.pipelines import Firing
+from refloat_triggers.decisions import Occasion, decide, firing_key, run_id_for
+
+log = structlog.get_logger()
+
+
+@dataclass
+class OpenTrigger:
+    """A trigger with its cursor. A method raises SequenceConflict if another replica was first."""
+
+    bus: Bus
+    entry: Entry
+    armed: ArmedTrigger
+    cursor: TriggerCursor
+    revision: int
+    on_failure: Callable[[str, Firing], Awaitable[None]]
+
+    async def fire(self, occasion: Occasion) -> bool:
+        """Decide an occasion and carry that out. Return False if it must wait its turn."""
+        entry, armed, cursor, index = self.entry, self.armed, self.cursor, RunIndex(self.bus)
+        key, run_id = firing_key(entry, armed, occasion), run_id_for(entry, armed, occasion)
+        is_message = armed.trigger.kind in ("run", "event")  # Only a message can come twice.
+        if is_message and key in cursor.firings:
+            return True
+        if (armed.backfill or not armed.trigger.is_schedule) and await index.get(run_id):
+            if is_message:
+                return True
+            occasion = replace(occasion, skip=f"run {run_id} has done this already")
+        runs = await asyncio.gather(*(index.get(each.run_id) for each in cursor.started))
+        cursor.started = [
+            s for s, run in zip(cursor.started, runs, strict=True) if run and not run.finished
+        ]
+        if (firing := decide(entry, armed, cursor, occasion, utc_now())) is None:
+            return False
+        if firing.state == "failed":  # It is told first, so that a crash cannot lose that.
+            await self.on_failure(key, firing)
+        await self.save()
+        await (self.finish() if cursor.pending else self._announce(firing))
+        return True
+
+    async def finish(self) -> None:
+        """Send the cursor's submission, if it has one. Raises Unreachable if nobody answers."""
+        if (pending := self.cursor.pending) is None:
+            return
+        key, firing = next(reversed(self.cursor.firings.items()))
+        submission = pending.submission
+        for run_id in pending.replaces:
+            with suppress(Refused):  # It has ended meanwhile.
+                command = RunCancelRequested(run_id=run_id, command_id=f"replace-{run_id}")
+                await send_command(self.bus, command)
+        firing.state = "started"
+        try:
+            await send_command(self.bus, submission)
+        except Refused as error:
+            # An earlier copy may have been accepted, before the pipeline was undeployed, say.
+            if not await RunIndex(self.bus).get(submission.run_id):
+                firing.state, firing.reason, firing.run_id = "failed", error.message[:1000], None
+                await self.on_failure(key, firing)
+        self.cursor.pending = None
+        await self.save()
+        await self._announce(firing)
+
+    async def save(self) -> None:
+        catalog = Catalog(self.bus)
+        self.revision = await catalog.put_cursor(
+            self.entry, self.armed.id, self.cursor, self.revision
+        )
+
+    async def _announce(self, firing: Firing) -> None:
+        log.info(
+            "fired",
+            pipeline=firing.pipeline,
+            state=firing.state,
+            run=firing.run_id,
+            reason=firing.reason,
+        )
+        await self.bus.nc.publish(self.bus.topology.firings(self.entry.name), to_json(firing))
+
+
+class Firer:
+    def __init__(self, bus: Bus, on_failure: Callable[[str, Firing], Awaitable[None]]) -> None:
+        self._bus, self._on_failure = bus, on_failure
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def open(self, entry: Entry, armed: ArmedTrigger) -> AsyncIterator[OpenTrigger]:
+        """One task of this replica has a trigger at a time, in the order of asking."""
+        async with self._turns.setdefault(armed.id, asyncio.Lock()):
+            cursor, revision = await Catalog(self._bus).cursor(entry, armed.id)
+            trigger = OpenTrigger(self._bus, entry, armed, cursor, revision, self._on_failure)
+            await trigger.finish()
+            yield trigger

@@ -1,0 +1,160 @@
+"""Works out who is to be told of what, and queues a notification for each receiver.
+
+It reads feeds that the scheduler writes in any case, so no run waits for it. `delivering.py` sends
+what it queues.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Final
+from urllib.parse import quote
+
+from nats.aio.msg import Msg
+
+from refloat.bus.catalog import Catalog
+from refloat.bus.connection import Bus
+from refloat.client.reading import Reader
+from refloat.common.errors import Refused, Unreachable
+from refloat.common.model import utc_now
+from refloat.plan.identity import digest
+from refloat.plan.triggers import NotifyRule
+from refloat.protocol.catalog import NotificationRequest
+from refloat.protocol.endings import RunEnded
+from refloat.protocol.events import GateReached
+from refloat.protocol.pipelines import Firing, Notification
+from refloat.service.delivery import RedeliverLater
+
+NEWS_FOR: Final = timedelta(days=1)
+"""Nobody is told of anything older, such as the whole feed when this service first runs."""
+_APPROVALS_OF_A_RUN: Final = 10
+"""Of a run with more approvals than this waiting, only one notification is sent in two minutes."""
+_EXCEPTION_CHARS: Final = 4000
+_HEADLINES: Final = {
+    "waiting": "is waiting for approval",
+    "stuck": "is stuck",
+    "rejected": "was rejected",
+    "cancelled": "was cancelled",
+}
+
+
+def receiver_of(rule: NotifyRule) -> str:
+    return digest(rule.model_dump(include={"by", "address"}))
+
+
+class Notifier:
+    def __init__(
+        self, bus: Bus, reader: Reader, own_rules: Callable[[], list[NotifyRule]], dashboard: str
+    ) -> None:
+        self._bus, self._reader, self._own_rules = bus, reader, own_rules
+        self._dashboard = dashboard.rstrip("/")
+
+    async def rules_for(self, pipeline: str | None, state: str) -> list[NotifyRule]:
+        """The installation's rules for this state, and those of the pipeline's latest version."""
+        rules = self._own_rules()
+        if pipeline and (entry := (await Catalog(self._bus).find(pipeline.partition("@")[0]))[0]):
+            rules = rules + entry.latest.notify
+        return [rule for rule in rules if state in rule.states]
+
+    async def on_ending(self, message: Msg) -> None:
+        ending = RunEnded.model_validate_json(message.data)
+        if utc_now() - ending.finished_at > NEWS_FOR:
+            return
+        if not (rules := await self.rules_for(ending.pipeline, ending.state)):
+            return
+        about = ending.model_dump(include={"state", "run_id", "name", "pipeline"})
+        about["name"] = ending.name or (ending.pipeline or "").partition("@")[0]
+        cause = ending.cause.model_dump() if ending.cause else {}
+        notification = Notification(id=f"{ending.run_uid}.{ending.epoch}", **about, **cause)
+        if ending.problems:
+            notification.verdict, notification.advice = "fatal", ending.problems[0].fix
+            lines = (": ".join(filter(None, (each.path, each.message))) for each in ending.problems)
+            notification.message = "\n".join(lines)
+        if notification.node_id:
+            notification.exception = await self._exception(ending, notification.node_id)
+        await self.queue(notification, rules)
+
+    async def on_approval(self, message: Msg) -> None:
+        gate = await self._bus.decode(message.data)
+        assert isinstance(gate, GateReached)
+        try:
+            run = await self._reader.summary(gate.run_id)
+            rules = await self.rules_for(run.pipeline, "waiting")
+            node = await self._reader.node(gate.run_id, gate.node_id) if rules else None
+        except Refused:  # The run has been deleted, or resumed without that node.
+            return
+        except Unreachable:
+            raise RedeliverLater(2) from None
+        if (
+            node
+            and node.waits_for == "approval"
+            and (run.run_uid, run.epoch) == (gate.run_uid, gate.epoch)
+        ):
+            many = run.approvals > _APPROVALS_OF_A_RUN
+            notification = Notification(
+                id=f"{gate.run_uid}.approvals.{gate.time.timestamp() // 120:.0f}"
+                if many
+                else f"{gate.run_uid}.approval.{gate.seq}",
+                state="waiting",
+                **run.model_dump(include={"run_id", "name", "pipeline"}),
+                node_id=gate.node_id,
+                message=gate.message
+                + (f"\n{run.approvals} approvals of the run are waiting." if many else ""),
+                advice="Answer in the dashboard, or with `refloat approve` or `refloat reject`.",
+            )
+            await self.queue(notification, rules)
+
+    async def on_failed_firing(self, key: str, firing: Firing) -> None:
+        name = firing.pipeline.partition("@")[0]
+        notification = Notification(
+            id=f"firing.{key}",
+            state="rejected",
+            run_id=None,
+            name=name,
+            pipeline=firing.pipeline,
+            verdict="fatal",
+            message=firing.reason,
+            advice=f"`refloat pipelines {name}` lists its firings.",
+        )
+        await self.queue(notification, await self.rules_for(firing.pipeline, "rejected"))
+
+    async def queue(self, notification: Notification, rules: list[NotifyRule]) -> None:
+        """A receiver that several rules name is told once."""
+        n = notification
+        page = f"runs/{n.run_id}" if n.run_id else f"pipelines/{n.name}"
+        n.link = f"{self._dashboard}/#/{page}" + (
+            f"?node={quote(n.node_id, safe='')}" if n.node_id else ""
+        )
+        n.text = _text(n)
+        for receiver in dict.fromkeys(map(receiver_of, rules)):
+            request = NotificationRequest(
+                run_id=n.run_id or "firing", notification=n, receiver=receiver, created_at=utc_now()
+            )
+            await self._bus.send(
+                self._bus.topology.notifications.subject, request, f"{n.id}.{receiver}"
+            )
+
+    async def _exception(self, ending: RunEnded, node_id: str) -> str:
+        with suppress(Refused, Unreachable):  # The rest is worth sending without it.
+            node = await self._reader.node(ending.run_id, node_id)
+            failed = (
+                a
+                for a in reversed(node.attempts)
+                if a.finished_at and a.finished_at >= ending.started_at
+            )
+            if facts := next((each.facts for each in failed if each.facts), None):
+                return (facts.traceback or facts.log_tail)[-_EXCEPTION_CHARS:]
+        return ""
+
+
+def _text(n: Notification) -> str:
+    headline = (
+        f"Run {n.run_id} {_HEADLINES.get(n.state, n.state)}"
+        if n.run_id
+        else f"A trigger of {n.name} could not start a run"
+    )
+    verdict = f"Verdict: {n.verdict}" + (f" (rule {n.rule})" if n.rule else "") if n.verdict else ""
+    message = ": ".join(filter(None, (n.node_id, n.message)))
+    return "\n".join(
+        filter(None, (headline, message, verdict, n.exception.rstrip(), n.advice, n.link))
+    )

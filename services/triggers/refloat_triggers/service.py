@@ -1,0 +1,146 @@
+"""The triggers service on the bus."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Final
+
+import structlog
+from nats.aio.msg import Msg
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from refloat.bus.connection import BUS_ERRORS, Malformed, read_json
+from refloat.bus.discovery import Replica
+from refloat.bus.publisher import SequenceConflict
+from refloat.client.bus_errors import translating_errors
+from refloat.client.bus_reader import BusReader
+from refloat.common.errors import Refused, Unreachable
+from refloat.common.problems import describe_errors, quote, suggest
+from refloat.config.operator_file import OperatorFile
+from refloat.config.settings import Settings
+from refloat.plan.triggers import NotifyRule
+from refloat.protocol.commands import check_entries, check_params_size
+from refloat.protocol.pipelines import (
+    BackfillRequest,
+    DeployRequest,
+    PipelineRequest,
+    RequestRefused,
+    StoredPipeline,
+)
+from refloat.service.base import Service
+from refloat_triggers.clock import Clock
+from refloat_triggers.delivering import Deliverer
+from refloat_triggers.deploying import Deployer
+from refloat_triggers.firing import Firer
+from refloat_triggers.known_pipelines import KnownPipelines
+from refloat_triggers.messages import MessageTriggers
+from refloat_triggers.new_files import NewFiles
+from refloat_triggers.notifier import Notifier
+from refloat_triggers.stuck_runs import StuckRuns
+
+_REQUESTS: Final[dict[str, type[PipelineRequest]]] = {
+    "deploy": DeployRequest,
+    "backfill": BackfillRequest,
+    **dict.fromkeys(("pause", "unpause", "undeploy"), PipelineRequest),
+}
+"""By the last word of its subject, which is also the name of the `Deployer`'s method."""
+
+log = structlog.get_logger()
+
+
+class Triggers(Service):
+    """Without `fires` it only answers requests, for a command that ends too soon to run any."""
+
+    name = "triggers"
+
+    def __init__(self, settings: Settings, *, fires: bool = True) -> None:
+        super().__init__(settings)
+        self._fires, self._config = fires, OperatorFile(settings)
+        self._answering: set[asyncio.Task[None]] = set()
+
+    def describe(self) -> Replica:
+        return (
+            super()
+            .describe()
+            .model_copy(update={"findings": list(self._deliverer.faults.values())})
+        )
+
+    async def started(self) -> None:
+        bus, topology, settings = self.bus, self.topology, self.settings
+        reader, self._known = BusReader(bus), KnownPipelines(bus)
+        dashboard = settings.dashboard_url or f"http://127.0.0.1:{settings.http_port}"
+        notifier = Notifier(bus, reader, lambda: self._config.current.notify, dashboard)
+        firer = Firer(bus, notifier.on_failed_firing)
+        self._deployer = Deployer(bus, self._known, settings.backend)
+        self._deliverer = Deliverer(bus, notifier, settings.home)
+        self._clock = Clock(self._known, firer, NewFiles().look)
+        self._requests = await bus.nc.subscribe(topology.pipelines("*"), "triggers", self._receive)
+        if not self._fires:
+            return
+        messages = MessageTriggers(bus, reader, self._known, firer)
+        await self.start_consuming(topology.run_triggers, messages.on_ending)
+        await self.start_consuming(topology.event_triggers, messages.on_event)
+        await self.start_consuming(topology.ending_news, notifier.on_ending)
+        await self.start_consuming(topology.approval_news, notifier.on_approval)
+        await self.start_consuming(topology.notifications, self._deliverer.on_request)
+        self.supervise("the clock of the triggers", self._clock.run)
+        self.supervise(
+            "the search for stuck runs", StuckRuns(bus, reader, notifier, self._every_rule).run
+        )
+
+    async def stopping(self) -> None:
+        """Answer the requests in hand, which may be those of another command."""
+        with suppress(*BUS_ERRORS):
+            await self._requests.unsubscribe()
+        if self._answering:
+            await asyncio.wait(self._answering, timeout=10)
+
+    def _every_rule(self) -> list[NotifyRule]:
+        of_pipelines = [
+            rule for entry in self._known.entries.values() for rule in entry.latest.notify
+        ]
+        return self._config.current.notify + of_pipelines
+
+    async def _receive(self, message: Msg) -> None:
+        self._answering.add(task := self.spawn(self._answer(message)))
+        task.add_done_callback(self._answering.discard)
+
+    async def _answer(self, message: Msg) -> None:
+        answer: StoredPipeline | RequestRefused
+        try:
+            with translating_errors(self.bus):
+                answer = await self._handle(message.subject.rpartition(".")[2], message.data)
+            self._clock.woken.set()
+        except Refused as error:
+            answer = RequestRefused(code=error.code, message=error.message, problems=error.problems)
+        except Malformed as error:
+            answer = RequestRefused(code="invalid", message=str(error))
+        except Unreachable as error:
+            answer = RequestRefused(code="unreachable", message=str(error))
+        except Exception as error:  # Its sender is waiting for an answer.
+            log.exception("the triggers service failed on a request")
+            answer = RequestRefused(
+                code="internal", message=f"it failed: {error!r}. Report it as a bug."
+            )
+        if message.reply:
+            with suppress(*BUS_ERRORS):
+                await self.bus.nc.publish(message.reply, to_json(answer))
+
+    async def _handle(self, verb: str, data: bytes) -> StoredPipeline:
+        if verb not in _REQUESTS:
+            raise Malformed(
+                f"{quote(verb)} is not a request. {suggest(verb, _REQUESTS, 'requests')}"
+            )
+        if not isinstance(fields := await self.bus.fetch_stored(read_json(data)), dict):
+            raise Malformed("a request is a JSON object")
+        check_entries(fields)
+        check_params_size(fields.get("params"))
+        try:
+            request = _REQUESTS[verb].model_validate(fields)
+        except ValidationError as error:
+            raise Malformed(describe_errors(error)) from None
+        carry_out: Callable[[Any], Awaitable[StoredPipeline]] = getattr(self._deployer, verb)
+        while True:
+            with suppress(SequenceConflict):
+                return await carry_out(request)

@@ -1,0 +1,112 @@
+"""What the catalog stores for each pipeline, and the messages that only Refloat sends about it.
+
+These are part of the stored format. bus/catalog.py reads and writes them.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from refloat.common.model import Json, Model
+from refloat.plan.triggers import NotifyRule, Trigger
+from refloat.protocol.events import Message, RunSubmitted
+from refloat.protocol.pipelines import Firing, Notification, PipelineVersion
+
+
+class Version(PipelineVersion):
+    """`digest` also names the blob that holds its submission."""
+
+    notify: list[NotifyRule] = Field(default_factory=list)
+
+
+class ArmedTrigger(Model):
+    """A trigger of a stored pipeline. It keeps its id while it waits for the same thing."""
+
+    id: str
+    trigger: Trigger
+    since: datetime
+    """Nothing that happened until then fires it."""
+    backfill: bool = False
+
+
+class Entry(Model):
+    """A stored pipeline. All that a deploy changes is in it, so one compare-and-swap does that."""
+
+    name: str
+    uid: str
+    """Tells apart pipelines that had the same name. Its other keys and its content go by this."""
+    latest: Version
+    triggers: list[ArmedTrigger] = Field(default_factory=list)
+    paused: bool = False
+    unpaused_at: datetime | None = None
+    deleted: bool = False
+    """An entry stays after an undeploy, so that no version's number is ever used twice."""
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.latest.number}"
+
+    @property
+    def owner(self) -> str:
+        """The name under which it owns blobs and content. No run can have it as its id."""
+        return f"_pipeline-{self.uid}"
+
+
+class Started(Model):
+    """A trigger's run that may still be under way."""
+
+    run_id: str
+    time: datetime
+    decided_at: datetime
+
+
+class Pending(Model):
+    """What is left to do for the newest firing. Whichever replica finds it does that."""
+
+    submission: RunSubmitted
+    replaces: list[str] = Field(default_factory=list)
+
+
+class TriggerCursor(Model):
+    """How far one trigger has come."""
+
+    done_until: datetime | None = None
+    """A schedule's times up to this one are decided."""
+    seen: list[str] = Field(default_factory=list)
+    """A digest for each file that is decided."""
+    fault: str = ""
+    """Why the last look for files failed, if it did."""
+    started: list[Started] = Field(default_factory=list)
+    pending: Pending | None = None
+    firings: dict[str, Firing] = Field(default_factory=dict)
+    """The latest, in order, each by a digest of its occasion."""
+
+
+class StoreRequest(Model):
+    """Asks an executor to list the files of a `pattern`, or to keep or give up content."""
+
+    action: Literal["list", "keep", "release"]
+    pattern: str = ""
+    owner: str = ""
+    digests: list[str] = Field(default_factory=list)
+
+
+class Listing(Model):
+    files: list[tuple[str, int, str]] = Field(default_factory=list)
+    """The URI, the size and the version of each, in the order of their names."""
+    error: str = ""
+
+
+class NotificationRequest(Message):
+    """A notification on its way. A digest names the receiver, whose address may be secret."""
+
+    type: Literal["NotificationRequest"] = "NotificationRequest"
+    notification: Notification
+    receiver: str
+    created_at: datetime
+
+
+def with_params(submission: RunSubmitted, params: dict[str, Json]) -> dict[str, Json]:
+    """A version's own values, with those of one run over them. Null counts as not given."""
+    return submission.params | {name: value for name, value in params.items() if value is not None}
