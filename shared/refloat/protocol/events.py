@@ -109,6 +109,9 @@ class LocalFiles(Model):
 class Triggered(Model):
     """What started a run that nobody submitted."""
 
+    # It is both written and read, and must have one schema for the two.
+    model_config = ConfigDict(json_schema_serialization_defaults_required=False)
+
     kind: TriggerKind
     time: datetime
     """The scheduled time, or when the run ended, the event came or the file was found."""
