@@ -15,8 +15,15 @@ from tests.chaos.installation import REPLICAS
 from tests.chaos.losses import STREAMS, Losses
 from tests.support.disks import fill, sync
 
-_ACK_WAITS = {"scheduler": 5, "compiler": 10, "executor": 6, "retry": 5, "tuner": 15}
-_KILLS = {"scheduler": 10, "compiler": 5, "executor": 8, "retry": 5, "tuner": 4}
+_ACK_WAITS = {
+    "scheduler": 5,
+    "compiler": 10,
+    "executor": 6,
+    "retry": 5,
+    "tuner": 15,
+    "triggers": 10,
+}
+_KILLS = {"scheduler": 10, "compiler": 5, "executor": 8, "retry": 5, "tuner": 4, "triggers": 8}
 _INTERVAL = 0.65
 """The mean number of seconds from one fault to the next. Most last longer, so they overlap."""
 

@@ -15,7 +15,7 @@ from importlib import import_module
 
 import psutil
 
-SERVICES = ("scheduler", "compiler", "executor", "retry", "tuner")
+SERVICES = ("scheduler", "compiler", "executor", "retry", "tuner", "triggers")
 
 
 @contextmanager

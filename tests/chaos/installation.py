@@ -19,6 +19,7 @@ from refloat.bus.connection import BUS_ERRORS
 from refloat.bus.streams import MIN_VERSION_FOR_REPLICAS
 from refloat.common import aio
 from refloat_cli.embedded.server_program import find_server, version_of
+from tests.chaos import workload
 from tests.chaos.forks import SERVICES, forking, send
 from tests.support.cli import REPOSITORY
 from tests.support.disks import losable_disk
@@ -79,6 +80,7 @@ class Installation:
             self._cut_disk_power = self._stack.enter_context(losable_disk(self.disk, 160))
             self._stack.callback(self._keep_streams)
         await self._create_servers()
+        (self.folder / "config.yaml").write_text(workload.CONFIG)
         for user in (*REPLICAS, "user"):
             self.proxies[user] = [await self._proxy(each, "nats") for each in self.servers]
         self._fork = self._stack.enter_context(forking())
@@ -147,6 +149,7 @@ class Installation:
             "REFLOAT_HOME": str(self.home),
             "REFLOAT_NATS_URL": self.url(replica),
             "REFLOAT_NATS_REPLICAS": str(self._count),
+            "REFLOAT_CONFIG": str(self.folder / "config.yaml"),
             "REFLOAT_SLOTS": "16",
             "REFLOAT_MIN_FREE": "16Mi",
         }

@@ -19,6 +19,7 @@ import pytest
 
 from refloat import Client, Refused, Unreachable
 from refloat.bus.connection import Malformed
+from refloat.bus.pool_ledger import PoolLedger
 from refloat.client.bus_errors import call_bus
 from refloat.common import aio
 from refloat.protocol.attempt_names import attempt_names
@@ -28,6 +29,7 @@ from tests.chaos.faults import FaultInjector
 from tests.chaos.forks import send
 from tests.chaos.installation import REPLICAS, Installation
 from tests.chaos.losses import STREAMS
+from tests.chaos.schedules import Schedules
 from tests.chaos.users import SEND_AGAIN, Users, retry_until_answered
 from tests.support.journals import endings_on
 from tests.support.pipelines import lines
@@ -72,6 +74,7 @@ async def leftovers(site, client, runs, losses):
     for name in ("commands", "reports", "work", "timers"):
         if (state := (await bus.js.stream_info(STREAMS[name], ">")).state).messages:
             found.append(f"left: messages in {name}: {state.subjects}")
+    found += (f"left: the ticket {each}" for each in (await PoolLedger(bus).read())[0])
     listed = {run.run_id: run.state for run in await client.list()}
     for run in runs:
         state = listed.pop(run.run_id, None)
@@ -158,15 +161,17 @@ async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, servers):
         injector = FaultInjector(site, SEED, lambda: users.live, ONLY)
         losses = injector.losses
         users = Users(client, tmp_path, losses)
+        await (schedules := Schedules(client, losses)).deploy()
         submitting = asyncio.create_task(users.keep_submitting(SEED))
         try:
             await injector.inject(ROUNDS)
             await aio.cancel_and_wait(submitting)
             calm_since = time.monotonic()
             users.look_again()
+            misfired = await schedules.finish(RECOVERY)
             await asyncio.wait(users.following.values(), timeout=RECOVERY)
             recovery = time.monotonic() - calm_since
-            problems = await unfinished_runs(client, users)
+            problems = misfired + await unfinished_runs(client, users)
             ended = [task for task in users.following.values() if task.done()]
             runs = [task.result() for task in ended if not task.exception()]
         finally:
@@ -195,6 +200,7 @@ async def test_nothing_is_lost_repeated_or_left_behind(cli, tmp_path, servers):
         "faults": injector.faults,
         "work": {
             f"runs on {servers} of nats-server {site.version}": len(users.following),
+            "runs that triggers started": len(schedules.runs),
             "attempts": len(attempts),
             "services that exited by themselves": site.exits.total(),
         },

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import random
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 from refloat import Refused, Run, Unreachable
 from refloat.bus.connection import Malformed
@@ -105,6 +105,14 @@ class Users:
                 if not may_pass or "the journal of run" in error.message:
                     raise
 
+    async def _approve(self, run_id, number):
+        async with aclosing(self._client.events(run_id)) as events:
+            async for event in events:
+                if event.type == "GateReached":
+                    break
+        with suppress(Refused):  # An earlier try has taken effect.
+            await self._client.approve(run_id, "ask", {"n": number})
+
     async def _see_through(self, run_id):
         client, (kind, number) = self._client, self._kinds[run_id]
         source, expected = workload.pipeline(kind, number)
@@ -117,6 +125,8 @@ class Users:
         if kind is workload.cancelled:
             with suppress(Refused):  # An earlier try has taken effect.
                 await retry_until_answered(lambda: client.cancel(run_id))
+        if kind is workload.approved:
+            await retry_until_answered(lambda: self._approve(run_id, number))
         run = await retry_until_answered(lambda: client.wait(run_id))
         if kind is workload.resumed and run.state == "failed":
             with suppress(Refused):

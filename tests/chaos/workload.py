@@ -12,6 +12,8 @@ RECORD = 'folder=${REFLOAT_OUTPUTS%/*}; echo "$REFLOAT_RUN_ID/${folder##*/}" >> 
 """An attempt's folder is named by its label, which differs even between runs with the same id."""
 OWN_FAULT = 7
 """The only exit code for which a user's budget may be charged."""
+CONFIG = "pools: {few: 6}"
+"""The operator's file."""
 BUNDLED = "one.txt"
 """A file beside the pipelines, which holds the number 1."""
 
@@ -46,6 +48,7 @@ def fan_out(n):
     each = task("sleep 1; echo $((I * I))", I="${{ item }}") | {
         "for_each": [n, n + 1, n + 2, n + 3],
         "parallelism": 3,
+        "pool": "few",
     }
     return {"each": each}, read("each"), [(n + i) ** 2 for i in range(4)]
 
@@ -94,11 +97,20 @@ def resumed(n):
     )
 
 
+def approved(n):
+    """The test answers it."""
+    return (
+        {"ask": {"approval": {"inputs": {"n": "int"}}}, "a": task("echo $N", N=read("ask"))},
+        read("a"),
+        n,
+    )
+
+
 def cancelled(n):
     return {"a": task("sleep 900; echo 0")}, read("a"), None
 
 
-KINDS = (chain, fan_out, flaky, artifact, search, bundled, large, resumed, cancelled)
+KINDS = (chain, fan_out, flaky, artifact, search, bundled, large, resumed, approved, cancelled)
 
 
 def pipeline(kind, n):

@@ -13,9 +13,11 @@ from refloat.common.errors import Refused
 from refloat.config.operator_file import OperatorConfig
 from refloat.protocol import events, internal
 from refloat.protocol.events import Facts
+from refloat.protocol.pools import hand_out, with_run
 from refloat.runs.models import RunSummary
 from refloat_retry.judge import judge
 from refloat_scheduler import core
+from refloat_scheduler.core.pools import answer_for, tickets_of
 from refloat_scheduler.core.timers import first_alarm
 from refloat_scheduler.core.work import EpochEnd, awaited_work, work_for
 from refloat_tuner.propose import answer
@@ -48,6 +50,7 @@ def snapshot(run):
             list(of.queued),
             list(of.causes.items()),
             of.cancelled,
+            of.failures,
             list(of.nodes),
             of.items,
             of.search,
@@ -62,7 +65,7 @@ def snapshot(run):
         for node in run.nodes.values()
     }
     agenda = [list(run.ending), list(run.to_stop), list(run.ready), run.unstarted, run.attempting]
-    agenda += [run.waiting, awaited_work(run)]
+    agenda += [run.waiting, awaited_work(run), list(run.granted), run.pool_users]
     return [run.summary, run.commands, run.halt, run.halt_finals, frame(run.root), nodes, agenda]
 
 
@@ -83,7 +86,7 @@ class Simulation:
         self.in_flight = [
             events.RunSubmitted(run_id="r", run_uid="u", source="", command_id="submit")
         ]
-        self.hanging = {}
+        self.hanging, self.ledger = {}, []
         self.claimed = set()
         self.commands = Counter()
 
@@ -105,6 +108,7 @@ class Simulation:
             self.journal += [event for event, _ in made]
             self._publish(work for _, pieces in made for work in pieces)
             self._set_timer()
+            self._state_tickets()
             return
         self.run = replay(self.journal)
         for event, _ in made[:crash_after]:
@@ -117,6 +121,16 @@ class Simulation:
         """`timers` holds the run's one timer, if it has an alarm."""
         alarm = first_alarm(self.run)
         self.timers[:] = [internal.TimerFired(run_id="r", due=alarm[0])] if alarm else []
+
+    def _state_tickets(self):
+        """The run has the ledger of pools to itself."""
+        before, self.ledger = (
+            self.ledger,
+            hand_out(with_run(self.ledger, "r", tickets_of(self.run)), {}),
+        )
+        self.in_flight += (
+            answer_for(t, self.now) for t in self.ledger if t.is_news and t not in before
+        )
 
     def command(self, kind, **fields):
         """Queues a user's command."""
@@ -154,7 +168,7 @@ class Simulation:
                 case internal.ProposalRequest():
                     self.in_flight.append(answer(work))
                 case _:
-                    assert isinstance(work, RunSummary | EpochEnd)
+                    assert isinstance(work, RunSummary | EpochEnd | events.GateReached)
 
     def _execute(self, request):
         key = (request.node_id, request.attempt)

@@ -13,8 +13,8 @@ from refloat.bus.connection import Bus, Malformed
 from refloat.bus.pool_ledger import PoolLedger
 from refloat.bus.publisher import SequenceConflict
 from refloat.common.model import utc_now
-from refloat.protocol.internal import PoolAnswered
 from refloat.protocol.pools import Ticket, hand_out, with_run
+from refloat_scheduler.core.pools import answer_for
 
 
 class PoolKeeper:
@@ -69,9 +69,4 @@ class PoolKeeper:
 
     async def _report(self, tickets: list[Ticket]) -> None:
         for ticket in tickets:
-            answer = PoolAnswered.model_validate(
-                {"run_id": ticket.run_id, "run_uid": ticket.run_uid, "node_id": ticket.node_id}
-                | {"attempt": 0, "time": utc_now(), "wanted_seq": ticket.seq}
-                | {"answer": ticket.state, "reason": ticket.reason}
-            )
-            await self._bus.report(answer)
+            await self._bus.report(answer_for(ticket, utc_now()))

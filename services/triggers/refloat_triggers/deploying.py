@@ -88,6 +88,8 @@ class Deployer:
             if (paused := plan.paused if request.paused is None else request.paused) is not None:
                 _set_paused(entry, paused)
             await self._store(entry, old, submission, data, revision)
+        else:  # This mends a version whose blob the server has lost.
+            await self._catalog.put_submission(entry.owner, data)
         kept = {each.id for each in entry.triggers}
         removed = [each for each in old.triggers if each.id not in kept] if old else []
         for each in removed:

@@ -8,9 +8,11 @@ Whoever finds a submission in a cursor does steps 2 and 3 before deciding anythi
 """
 
 import asyncio
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from weakref import WeakValueDictionary
 
 import structlog
@@ -20,12 +22,14 @@ from refloat.bus.catalog import Catalog
 from refloat.bus.connection import Bus
 from refloat.bus.run_index import RunIndex
 from refloat.client.sending import send_command
-from refloat.common.errors import Refused
+from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import utc_now
-from refloat.protocol.catalog import ArmedTrigger, Entry, TriggerCursor
+from refloat.protocol.catalog import ArmedTrigger, Entry, Pending, TriggerCursor
 from refloat.protocol.events import RunCancelRequested
 from refloat.protocol.pipelines import Firing
 from refloat_triggers.decisions import Occasion, decide, firing_key, run_id_for
+
+AFTER_NO_ROOM = timedelta(seconds=30)
 
 log = structlog.get_logger()
 
@@ -70,21 +74,39 @@ class OpenTrigger:
             return
         key, firing = next(reversed(self.cursor.firings.items()))
         submission = pending.submission
+        if pending.not_before and utc_now() < pending.not_before:
+            raise Unreachable(firing.reason)
         for run_id in pending.replaces:
             with suppress(Refused):  # It has ended meanwhile.
                 command = RunCancelRequested(run_id=run_id, command_id=f"replace-{run_id}")
                 await send_command(self.bus, command)
-        firing.state = "started"
         try:
             await send_command(self.bus, submission)
+            firing.state, firing.reason = "started", ""
         except Refused as error:
             # An earlier copy may have been accepted, before the pipeline was undeployed, say.
-            if not await RunIndex(self.bus).get(submission.run_id):
+            if await RunIndex(self.bus).get(submission.run_id):
+                firing.state, firing.reason = "started", ""
+            elif error.code == "full":
+                await self._put_off(pending, key, firing, error.message)
+                raise Unreachable(firing.reason) from None
+            else:
                 firing.state, firing.reason, firing.run_id = "failed", error.message[:1000], None
                 await self.on_failure(key, firing)
         self.cursor.pending = None
         await self.save()
         await self._announce(firing)
+
+    async def _put_off(self, pending: Pending, key: str, firing: Firing, reason: str) -> None:
+        """Somebody may make room, so the run is not given up. A refused command's id is spent."""
+        was_told, firing.reason = bool(firing.reason), f"{reason[:900]} It is tried again."
+        if not was_told:
+            await self.on_failure(key, firing)
+        pending.submission.command_id, pending.not_before = (
+            uuid.uuid4().hex,
+            utc_now() + AFTER_NO_ROOM,
+        )
+        await self.save()
 
     async def save(self) -> None:
         catalog = Catalog(self.bus)

@@ -55,7 +55,10 @@ def firing_table(firings: Sequence[Firing]) -> Table:
     for each in firings:
         trigger = one_line(f"{'backfill' if each.backfill else each.kind} {each.source}", 80)
         table.add_row(
-            _local(each.time), plain(trigger), _outcome(each), plain(each.run_id or each.reason)
+            _local(each.time),
+            plain(trigger),
+            _outcome(each),
+            plain(each.reason or each.run_id or ""),
         )
     return table
 

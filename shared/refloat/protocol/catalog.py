@@ -66,6 +66,7 @@ class Pending(Model):
 
     submission: RunSubmitted
     replaces: list[str] = Field(default_factory=list)
+    not_before: datetime | None = None
 
 
 class TriggerCursor(Model):

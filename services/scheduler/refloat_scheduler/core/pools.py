@@ -5,6 +5,7 @@ or fails, so a backoff holds none.
 """
 
 from collections import Counter
+from datetime import datetime
 from typing import Final
 
 from refloat.common.model import Json
@@ -33,6 +34,12 @@ def request(node: NodeState, scope: dict[str, Json]) -> PoolWanted:
             raise Invalid(f"{quote(name)} is not the name of a pool", fix)
         shares[name] = Share(name, use.units, use.size)
     return PoolWanted(node_id=node.id, attempt=node.attempt.number, shares=list(shares.values()))
+
+
+def answer_for(ticket: Ticket, now: datetime) -> PoolAnswered:
+    """The report that tells a run what has become of its ticket."""
+    fields = {"attempt": 0, "time": now, "wanted_seq": ticket.seq, "answer": ticket.state}
+    return PoolAnswered.model_validate(ticket._asdict() | fields | {"seq": 0})
 
 
 def decide(run: RunState, node: NodeState, answer: PoolAnswered) -> list[Event]:

@@ -10,7 +10,7 @@ from refloat.common.problems import Invalid, quote, suggest
 from refloat.documents.fields import Place
 from refloat.documents.yaml_tree import Scalar
 from refloat.plan.schedules import read_cron, read_timezone
-from refloat.plan.terms import ABSENT, Term
+from refloat.plan.terms import ABSENT, Convert, Term
 from refloat.plan.triggers import EVENT_NAME_PATTERN, EndState, Overlap, Trigger, TriggerKind
 from refloat_compiler.frontends.common.params import Param, convert
 from refloat_compiler.frontends.native.conditions import read_condition
@@ -106,8 +106,14 @@ def _read_source(trigger: Trigger, fields: dict[str, Place]) -> None:
 def _read_value(place: Place, param: Param, scope: Scope) -> Term:
     """A plain value stays text, which is read as the parameter's type, as one from `-p` is."""
     is_plain = isinstance(place.tree, Scalar) and not place.is_null and OPEN not in place.tree.text
-    term = (place.text() or "") if is_plain else scope.structure(place)
-    if (value := scope.static_value(term)) is not ABSENT and value is not None:
+    term: Term = (place.text() or "") if is_plain else scope.structure(place)
+    if param.type == "str" and not (is_plain or place.is_null):
+        term = Convert(term=term, to="str")
+    if (
+        (value := scope.static_value(term)) is not ABSENT
+        and value is not None
+        and (is_plain or value != "")
+    ):
         place.try_compute(lambda: convert(value, param))
     return term
 
