@@ -11,6 +11,7 @@ PARTS = {
     "pods": "pods",
     "scale": "scale",
     "isolation": "isolation",
+    "unattended": "unattended",
 }
 
 parser = argparse.ArgumentParser(prog="benchmarks/run")

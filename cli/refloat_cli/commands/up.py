@@ -18,13 +18,17 @@ async def up(settings: Settings) -> int:
     if settings.nats_url is not None:
         return await serve_until_closed(list(ServiceName), settings)
     from refloat_cli.embedded.session import EmbeddedSession
+    from refloat_gateway.service import Gateway
 
     async with AsyncExitStack() as stack:
         session = await EmbeddedSession.open(settings, stack)
         await session.prepare_to_run_all()
         await session.ensure_control_services()
-        for name in (ServiceName.triggers, ServiceName.gateway):
-            await stack.enter_async_context(create_service(name, session.settings))
+        gateway = await stack.enter_async_context(Gateway(session.settings))
+        # The gateway may have had to take another port, and notifications link to it.
+        linked = {"dashboard_url": settings.dashboard_url or gateway.url}
+        triggers = create_service(ServiceName.triggers, session.settings.model_copy(update=linked))
+        await stack.enter_async_context(triggers)
         endpoint = read_endpoint(settings.home)
         log.info(
             "ready",

@@ -375,6 +375,8 @@ RULES: Final = tuple(rule for section in SECTIONS.values() for rule in section)
 NO_VERDICT: Final = {
     "policy-malformed": ("A `retry` or a duration is malformed", "The run is rejected"),
     "run-deadline": ("The run reaches its `deadline`", "It is stopped, and fails as `fatal`"),
+    "approval-rejected": ("A person rejects an approval", "The node fails as `fatal`"),
+    "approval-timeout": ("Nobody answers an approval in time", "The node fails as `fatal`"),
     "tuner-failed": ("The tuner cannot propose a trial", "The search fails as `fatal`"),
     "watch-expired": ("A watch has expired, or is cut", "The executor lists again"),
     "sidecar-lingers": (
