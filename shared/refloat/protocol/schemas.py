@@ -66,6 +66,7 @@ def _definitions() -> dict[str, Json]:
     found = models_json_schema(models, schema_generator=_WithoutTitles)[1]["$defs"]
     for name in _names(*events.COMMANDS):
         found[name]["required"] = ["type", "run_id", *found[name].get("required", [])]
+    found["RunSubmitted"] |= {"if": {"required": ["pipeline"]}, "else": {"required": ["source"]}}
     found |= _without_models(found)
     # pydantic also defines the types of the fields that it leaves out.
     used = [*_names(*kinds), "StoredMessage", "LargeNodeEvent", "OtherEvent", "Commit"]

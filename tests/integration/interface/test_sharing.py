@@ -185,7 +185,7 @@ async def test_an_account_that_requires_sizes(start, tmp_path):
 @pytest.mark.parametrize(
     ("limits", "said"),
     [
-        ("max_streams: 5", "Refloat needs 13"),
+        ("max_streams: 5", "Refloat needs 15"),
         ("max_bytes_required: true, max_file: 64Mi", "has 64 MiB left"),
     ],
 )
