@@ -2,11 +2,12 @@
 
 import threading
 import webbrowser
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
 from refloat.config.settings import Settings
+from refloat.plan.model import BackendName
 from refloat.protocol.commands import check_run_id
 from refloat_cli.app import command
 from refloat_cli.connect import open_session
@@ -40,7 +41,12 @@ async def ui(
     async with open_session(settings) as session:
         await session.ensure_control_services()
         await session.ensure_executor(settings.backend)
-        async with Gateway(session.settings, session.run_attempts) as gateway:
+        await session.ensure_catalog_services()
+
+        def may_fire() -> bool:
+            return any(map(session.has_lasting_executor, get_args(BackendName)))
+
+        async with Gateway(session.settings, session.run_attempts, may_fire) as gateway:
             show(gateway.url, gateway.token)
             print("Ctrl-C closes it.", flush=True)
             await gateway.closed.wait()

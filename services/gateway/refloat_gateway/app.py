@@ -10,7 +10,16 @@ from starlette.staticfiles import StaticFiles
 
 from refloat.common.errors import Refused
 from refloat.common.model import Json
-from refloat_gateway.api import commands, files, form, installation, runs
+from refloat_gateway.api import (
+    approvals,
+    commands,
+    events,
+    files,
+    form,
+    installation,
+    pipelines,
+    runs,
+)
 from refloat_gateway.auth import Guard
 from refloat_gateway.errors import Error, handle_errors
 from refloat_gateway.kfp import experiments
@@ -37,7 +46,7 @@ def create_app(token: str, names: list[str]) -> FastAPI:
     handle_errors(app)
     # This only declares the token in the OpenAPI document. `Guard` is what checks it.
     bearer_scheme = [Depends(HTTPBearer(auto_error=False))]
-    for routes in (runs, commands, files, installation):
+    for routes in (runs, commands, approvals, files, pipelines, events, installation):
         app.include_router(
             routes.router, prefix="/api/v1", dependencies=bearer_scheme, responses=_ERRORS
         )

@@ -1,18 +1,19 @@
-"""Keeps the cost of a request's body within bounds.
+"""The base of every request's body, which keeps its cost within bounds.
 
 A JSON value of two bytes becomes an object of sixty or more, and the parser holds Python's lock
 until it is done, even in a thread. So the values are counted as the body arrives, and one with too
 many is never parsed.
 """
 
-from typing import Final
+from typing import Any, Final
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, create_model, model_validator
 from starlette.exceptions import HTTPException
 
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.protocol.commands import check_entries
+from refloat.protocol.events import Event, Message
 
 BODY_BYTES: Final = 64 * limits.MIB
 BODY_VALUES: Final = limits.DOCUMENT_VALUES
@@ -30,6 +31,22 @@ class Body(BaseModel):
         if isinstance(fields, dict):
             check_entries(fields)
         return fields
+
+
+def body_of(message: type[Message], *, without: tuple[str, ...] = ()) -> type[BaseModel]:
+    """A base class for a request's body, which has the fields that a caller may set in `message`.
+
+    It never has the fields of every event, which the route or the scheduler fills in. Nor has it
+    `command_id` or `traceparent`, which come from headers, or `local`, which describes files that
+    only a Python client can read.
+    """
+    left_out = {*Event.model_fields, "command_id", "traceparent", "local", *without}
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for name, field in message.model_fields.items()
+        if name not in left_out
+    }
+    return create_model(f"{message.__name__}Body", __base__=Body, **fields)
 
 
 class BodyMeter:

@@ -12,6 +12,7 @@ from typing import Annotated, Final, TypeAlias
 from fastapi import Depends, Request
 from nats.errors import NoRespondersError
 
+from refloat.bus.catalog import Catalog
 from refloat.bus.connection import Bus
 from refloat.bus.discovery import not_running_message
 from refloat.client.asynchronous import Client
@@ -45,6 +46,8 @@ class Context:
     """
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the gateway begins to shut down. It ends the event streams."""
+    may_fire: Callable[[], bool] = lambda: True
+    """Whether a triggers service that answers also fires. That of `refloat ui` does not."""
 
     async def prepare_resume(self, run_id: str) -> None:
         """Call this before sending a resume, which an executor may have to check or dry-run.
@@ -72,15 +75,20 @@ class Context:
                         break
         return await self.reader.whole(run_id)
 
-    async def check(self, fields: dict[str, Json], *, cluster: bool = False) -> Compilation:
+    async def check(
+        self, fields: dict[str, Json], *, cluster: bool = False, deploying: bool = False
+    ) -> Compilation:
         """Have a submission with these fields compiled, without creating a run.
 
-        With `cluster`, the problems include what Kubernetes is certain to refuse.
+        With `cluster`, the problems include what Kubernetes is certain to refuse. With `deploying`,
+        a required parameter may be left for each run to give.
         """
         submission = await asyncio.to_thread(build_command, RunSubmitted, run_id="check", **fields)
+        if submission.pipeline:
+            await Catalog(self.bus).fill(submission)
         topology = self.bus.topology
         async with self.bus.blobs.for_check() as check_id:
-            request = CompileRequest(run_id=check_id, submission=submission)
+            request = CompileRequest(run_id=check_id, submission=submission, deploying=deploying)
             compiled = await self._request(topology.check_requests, request, "compiler")
             if compiled.plan and cluster:
                 # An executor makes the dry run, and the retry service judges its refusals.

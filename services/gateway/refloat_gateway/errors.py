@@ -13,7 +13,7 @@ from pydantic import Field
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from refloat.bus.connection import BUS_ERRORS
+from refloat.bus.connection import BUS_ERRORS, Malformed
 from refloat.client.sending import Unanswered
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, Model
@@ -89,6 +89,8 @@ def handle_errors(app: FastAPI) -> None:
                     error.code,
                     error.problems,
                 )
+            case Malformed():  # A stored object can go between two reads, as at an undeploy.
+                status, code = 409, "conflict"
             case RequestValidationError():
                 status, code, message = (
                     400,
@@ -107,7 +109,14 @@ def handle_errors(app: FastAPI) -> None:
         body = error_body(request.url.path, code, message, problems, may_apply=may_apply)
         return JSONResponse(body, status, headers)
 
-    for kind in (Refused, Unreachable, RequestValidationError, HTTPException, *BUS_ERRORS):
+    for kind in (
+        Refused,
+        Unreachable,
+        Malformed,
+        RequestValidationError,
+        HTTPException,
+        *BUS_ERRORS,
+    ):
         app.add_exception_handler(kind, reply)
 
 

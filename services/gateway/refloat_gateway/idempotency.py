@@ -12,19 +12,25 @@ import asyncio
 import hashlib
 import json
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Final, TypeAlias
+from contextlib import suppress
+from typing import Annotated, Final, TypeAlias, TypeVar
 
 from fastapi import Depends, Header, Request
+from nats.js.errors import APIError
+from pydantic_core import to_json
 
 from refloat.bus import command_replies
 from refloat.bus.connection import Bus
 from refloat.client.sending import send_command
 from refloat.common.errors import Refused
-from refloat.common.model import utc_now
+from refloat.common.model import Model, utc_now
 from refloat.protocol import trace_context
 from refloat.protocol.commands import new_run_id, run_id_stem
 from refloat.protocol.events import Command, CommandAccepted
+from refloat.protocol.projects import PROJECT
 from refloat_gateway.context import Ctx
+
+M = TypeVar("M", bound=Model)
 
 _DESCRIPTION: Final = (
     "Any text that is new for this request, such as a UUID. A request that is sent again with the "
@@ -79,6 +85,20 @@ class Change:
             self._request.state.may_apply = True
             await change()
             await self._record_key()
+
+    async def answer(self, kind: type[M], change: Callable[[], Awaitable[M]]) -> M:
+        """Like `make`, for a change with an answer. A repeat gets the answer that the first got."""
+        await self._record_key()
+        # No run can have the id `_answers`, so no reply of the scheduler's has this key.
+        bucket, key = self._bus.topology.replies_bucket, f"{PROJECT}._answers.{self._command_id}"
+        if self.is_repeat and (stored := await self._bus.get_from_leader(bucket, key)):
+            return kind.model_validate_json(stored)
+        self._request.state.may_apply = True
+        answer = await change()
+        if self._command_id:
+            with suppress(APIError):  # Undeploying must work even when the storage is full.
+                await self._bus.put(bucket, key, to_json(answer))
+        return answer
 
     async def _record_key(self) -> None:
         if self._command_id and not self.is_repeat:

@@ -6,6 +6,7 @@ Once it listens, it writes its address and token to the home folder, where comma
 import asyncio
 import errno
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
@@ -26,9 +27,14 @@ log = structlog.get_logger()
 class Gateway(Service):
     name = "gateway"
 
-    def __init__(self, settings: Settings, run_attempts: RunAttempts | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        run_attempts: RunAttempts | None = None,
+        may_fire: Callable[[], bool] = lambda: True,
+    ) -> None:
         super().__init__(settings)
-        self._run_attempts = run_attempts
+        self._run_attempts, self._may_fire = run_attempts, may_fire
         self.token = settings.http_token or token_file.load_or_create_token(settings.home)
 
     async def started(self) -> None:
@@ -39,7 +45,9 @@ class Gateway(Service):
         closing = asyncio.Event()
         reader = BusReader(self.bus, closing)
         client = client_on_bus(self.bus, settings, reader)
-        self._context = Context(settings, self.bus, client, reader, self._run_attempts, closing)
+        self._context = Context(
+            settings, self.bus, client, reader, self._run_attempts, closing, self._may_fire
+        )
         app = create_app(self.token, [host, *settings.http_names.replace(",", " ").split()])
         app.state.context = self._context
         self._serving = self.spawn_critical(

@@ -76,6 +76,7 @@ def _status(
     return TriggerStatus(
         kind=trigger.kind,
         description=f"backfill of {describe(trigger)}" if armed.backfill else describe(trigger),
+        source=trigger.source,
         timezone=trigger.timezone,
         overlap=trigger.overlap,
         backfill=armed.backfill,

@@ -1,4 +1,4 @@
-"""Questions about an installation and not about a run: its health, and what its cluster says."""
+"""Questions about an installation and not about a run: its health, its pools and its cluster."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -8,6 +8,7 @@ from refloat.bus import discovery
 from refloat.bus.catalog import stored_source
 from refloat.bus.connect import not_permitted
 from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.pool_ledger import PoolLedger
 from refloat.client import stored_versions
 from refloat.client.bus_errors import call_bus
 from refloat.client.loading import Loaded
@@ -28,6 +29,22 @@ class Diagnosis(Model):
     dead_letters: list[Json]
     """The newest of them."""
     dead_letter_count: int
+
+
+class PoolUser(Model):
+    """A node that holds some of a pool, or stands in line for it."""
+
+    run_id: str
+    node_id: str
+    units: int
+    priority: int
+
+
+class Pool(Model):
+    name: str
+    holders: list[PoolUser]
+    waiters: list[PoolUser]
+    """By priority, and then by age. Only the first few of each run's nodes stand in line."""
 
 
 class Installation:
@@ -51,6 +68,25 @@ class Installation:
                     return [denied]
                 return list(map(discovery.not_running_message, down))
         raise Unreachable("the bus does not answer")
+
+    async def pools(self) -> list[Pool]:
+        """The pools that some node holds or waits for, by name."""
+        tickets, _ = await call_bus(self._bus, PoolLedger(self._bus).read)
+        pools: dict[str, Pool] = {}
+        # The others have been refused, and their nodes are about to fail.
+        active = (each for each in tickets if each.holds or each.state == "waiting")
+        for ticket in sorted(active, key=lambda each: -each.priority):
+            for name, units, _ in ticket.shares:
+                if name not in pools:
+                    pools[name] = Pool(name=name, holders=[], waiters=[])
+                user = PoolUser(
+                    run_id=ticket.run_id,
+                    node_id=ticket.node_id,
+                    units=units,
+                    priority=ticket.priority,
+                )
+                (pools[name].holders if ticket.holds else pools[name].waiters).append(user)
+        return [pools[name] for name in sorted(pools)]
 
     async def look_up(self, question: tuple[str, ...]) -> Json:
         """Have an executor answer one of the compiler's questions about the cluster."""

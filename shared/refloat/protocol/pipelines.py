@@ -102,6 +102,8 @@ class Firing(Model):
 class TriggerStatus(Model):
     kind: TriggerKind
     description: str
+    source: str = ""
+    """The name of the run or of the event that it waits for, or the pattern of the files."""
     timezone: str
     overlap: Overlap
     backfill: bool = False

@@ -5,10 +5,10 @@ model in `protocol/events.py`. A field that is added there appears here too.
 """
 
 import asyncio
-from typing import Any
+from typing import Any, Final, Self
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, Field
 
 from refloat.client import local_files
 from refloat.client.sending import send_command
@@ -16,55 +16,41 @@ from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.protocol.commands import build_command
 from refloat.protocol.events import (
-    Command,
-    Event,
     Forecast,
     RunCancelRequested,
     RunDeleteRequested,
     RunRetryRequested,
     RunSubmitted,
 )
+from refloat.protocol.internal import Compilation
 from refloat.runs.models import Run
-from refloat_gateway.bodies import Body
+from refloat_gateway.bodies import body_of
 from refloat_gateway.context import Ctx
 from refloat_gateway.idempotency import Once
 
 router = APIRouter()
 
 
-def _body_of(command: type[Command], *, without: tuple[str, ...] = ()) -> type[BaseModel]:
-    """A base class for a request's body, which has the fields that a caller may set in `command`.
-
-    It never has the fields of every event, which the route or the scheduler fills in. Nor has it
-    `command_id` or `traceparent`, which come from headers, or `local`, which describes files that
-    only a Python client can read.
-    """
-    left_out = {*Event.model_fields, "command_id", "traceparent", "local", *without}
-    fields: dict[str, Any] = {
-        name: (field.annotation, field)
-        for name, field in command.model_fields.items()
-        if name not in left_out
-    }
-    return create_model(f"{command.__name__}Body", __base__=Body, **fields)
-
-
 # mypy cannot see into a base class that is made at run time.
-class Submission(_body_of(RunSubmitted, without=("if_epoch",))):  # type: ignore[misc]
+class Submission(body_of(RunSubmitted, without=("if_epoch", "trigger"))):  # type: ignore[misc]
     run_id: str | None = None
     """By default a new id. Sending the same submission under the same id again starts nothing."""
 
 
-class Check(_body_of(RunSubmitted, without=("if_epoch", "cache", "trials", "labels"))):  # type: ignore[misc]
+_ONLY_FOR_A_RUN: Final = ("if_epoch", "trigger", "cache", "trials", "labels", "priority")
+
+
+class Check(body_of(RunSubmitted, without=_ONLY_FOR_A_RUN)):  # type: ignore[misc]
     cluster: bool = False
     """Also make a dry run on Kubernetes."""
 
 
-class Retry(_body_of(RunRetryRequested)):  # type: ignore[misc]
+class Retry(body_of(RunRetryRequested, without=("pipeline",))):  # type: ignore[misc]
     as_submitted: bool = False
     """Run the code that was submitted, even if its files have changed since."""
 
 
-class Cancel(_body_of(RunCancelRequested)):  # type: ignore[misc]
+class Cancel(body_of(RunCancelRequested)):  # type: ignore[misc]
     pass
 
 
@@ -75,6 +61,14 @@ class Checked(Model):
     name: str = ""
     params: dict[str, Json] = Field(default_factory=dict)
 
+    @classmethod
+    def of(cls, compiled: Compilation) -> Self:
+        if compiled.problems or (plan := compiled.plan) is None:
+            return cls(valid=False, problems=compiled.problems, params=compiled.params)
+        return cls(
+            valid=True, problems=[], notes=plan.notes, name=plan.name, params=compiled.params
+        )
+
 
 class Retried(Model):
     epoch: int
@@ -82,15 +76,21 @@ class Retried(Model):
     """What the resume would do with each node. It is given only with `dry_run`."""
 
 
+def _given(body: BaseModel) -> dict[str, Any]:
+    """The fields that the request has. A missing `source` is an error, unlike an empty one."""
+    return {name: getattr(body, name) for name in body.model_fields_set}
+
+
 @router.post("/runs", status_code=201)
 async def submit(context: Ctx, once: Once, body: Submission) -> Run:
-    """Submit a pipeline.
+    """Submit a pipeline's `source`, or the stored version that `pipeline` names.
 
     A pipeline that does not compile becomes a run whose state is `rejected`, with its `problems`.
     """
-    fields: dict[str, Any] = dict(body)
-    fields["backend"] = body.backend or context.settings.chosen_backend
-    fields["run_id"] = once.new_run_id("run") if body.run_id is None else body.run_id
+    fields, name = _given(body), (body.pipeline or "run").partition("@")[0]
+    if not body.pipeline:  # A stored version has its own back end.
+        fields["backend"] = body.backend or context.settings.chosen_backend
+    fields["run_id"] = once.new_run_id(name) if body.run_id is None else body.run_id
     command = await asyncio.to_thread(build_command, RunSubmitted, **fields)
     await once.send(command)
     return await context.wait_until_compiled(command.run_id)
@@ -99,18 +99,9 @@ async def submit(context: Ctx, once: Once, body: Submission) -> Run:
 @router.post("/check")
 async def check(context: Ctx, body: Check) -> Checked:
     """Find every problem in a pipeline without running it."""
-    fields: dict[str, Any] = dict(body)
-    fields["backend"] = "kubernetes" if fields.pop("cluster") else body.backend
-    compiled = await context.check(fields, cluster=body.cluster)
-    if compiled.problems or compiled.plan is None:
-        return Checked(valid=False, problems=compiled.problems, params=compiled.params)
-    return Checked(
-        valid=True,
-        problems=[],
-        notes=compiled.plan.notes,
-        name=compiled.plan.name,
-        params=compiled.params,
-    )
+    fields = _given(body)
+    fields["backend"] = "kubernetes" if fields.pop("cluster", False) else body.backend
+    return Checked.of(await context.check(fields, cluster=body.cluster))
 
 
 @router.post("/runs/{run_id}/retry")

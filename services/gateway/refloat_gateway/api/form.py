@@ -1,22 +1,30 @@
-"""The route behind the dashboard's Submit and Retry forms. It is not part of the public API.
+"""The routes behind the dashboard's forms for a pipeline. They are not part of the public API.
 
 The browser cannot read a pipeline. So it sends what the user has typed and chosen, and gets back
 the parameters to show as fields, and the code to put in its request.
 """
 
 import asyncio
+from datetime import datetime
+from itertools import islice
+from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter
 from pydantic import Field
 
+from refloat.bus.catalog import Catalog
 from refloat.client import loading
 from refloat.common.errors import Refused
-from refloat.common.model import Json, Model
-from refloat.common.problems import quote
+from refloat.common.model import Json, Model, utc_now
+from refloat.common.problems import Invalid, quote
 from refloat.documents import yaml_tree
 from refloat.plan.model import BackendName
+from refloat.plan.schedules import read_cron, read_timezone, times_after
+from refloat.plan.triggers import Trigger
 from refloat.protocol.bundles import Files, path_from_main
 from refloat.protocol.events import EncodedFile
+from refloat_gateway.api.commands import Checked
+from refloat_gateway.api.pipelines import Deployment, as_submission
 from refloat_gateway.bodies import Body
 from refloat_gateway.context import Ctx
 from refloat_gateway.parameters import ParameterField, parameter_fields
@@ -25,9 +33,10 @@ router = APIRouter()
 
 
 class Draft(Body):
-    """What is in the form: a new pipeline, or with a `run_id` the changes to that run's."""
+    """What is in the form: a new pipeline, a stored `pipeline`, or the changes to a run's."""
 
     run_id: str | None = None
+    pipeline: str | None = None
     source: str | None = None
     chosen: dict[str, EncodedFile] = Field(default_factory=dict)
     """The files that the user has chosen in the browser, by name."""
@@ -52,8 +61,19 @@ class Form(Model):
     """The files that the run was submitted with, and that a new source still gets."""
 
 
+class CheckedDeployment(Checked):
+    replaces: str | None = None
+    """The version that is the latest under this name now, if there is one."""
+    next_times: list[datetime] = Field(default_factory=list)
+    """The first three times that `cron` gives."""
+
+
 @router.post("/form")
 async def describe_form(context: Ctx, draft: Draft) -> Form:
+    if draft.pipeline is not None:
+        compilation = await context.check({"pipeline": draft.pipeline})
+        declared = await asyncio.to_thread(parameter_fields, compilation, {}, {})
+        return Form(fields=declared, backend=None, code=None, inherited=[])
     # In embedded mode the scheduler has the gateway's settings, so its default back end is known.
     default = context.settings.backend if context.run_attempts else context.settings.chosen_backend
     backend = draft.backend or default
@@ -91,6 +111,29 @@ async def describe_form(context: Ctx, draft: Draft) -> Form:
         code=code if is_changed else None,
         inherited=sorted({*code.files, *code.pipelines} - draft.chosen.keys()),
     )
+
+
+@router.post("/form/deployment")
+async def check_deployment(context: Ctx, body: Deployment) -> CheckedDeployment:
+    """A preview. The triggers service has the last word, once the request is sent."""
+    checked = CheckedDeployment.of(await context.check(as_submission(body), deploying=True))
+    checked.name = body.name or checked.name.rstrip("-")
+    entry, _ = await Catalog(context.bus).find(checked.name)
+    checked.replaces = entry.reference if entry and not entry.deleted else None
+    if body.cron is not None:
+        checked.next_times = await asyncio.to_thread(_first_times, body.cron, body.timezone)
+    return checked
+
+
+def _first_times(cron: str, timezone: str | None) -> list[datetime]:
+    try:
+        trigger = Trigger(
+            kind="cron", cron=[read_cron(cron)], timezone=read_timezone(timezone or "UTC")
+        )
+    except Invalid as error:
+        raise Refused("invalid", f"{error.message}. {error.fix}") from None
+    times = islice(times_after(trigger, utc_now()), 3)
+    return [each.astimezone(ZoneInfo(trigger.timezone)) for each in times]
 
 
 def _revised(code: Code, draft: Draft) -> Code:

@@ -1,8 +1,9 @@
-"""The routes about the health of the installation, and those for the dashboard's sign-in."""
+"""The routes about the installation's health and pools, and those for the dashboard's sign-in."""
 
 from fastapi import APIRouter, Request
 
-from refloat.client.installation import Diagnosis, Installation
+from refloat.client.installation import Diagnosis, Installation, Pool
+from refloat.common.model import Model
 from refloat.plan.model import BackendName
 from refloat_gateway.auth import ticket
 from refloat_gateway.context import Ctx
@@ -10,10 +11,20 @@ from refloat_gateway.context import Ctx
 router = APIRouter()
 
 
+class Pools(Model):
+    pools: list[Pool]
+
+
 @router.get("/doctor")
 async def doctor(context: Ctx) -> Diagnosis:
     """Check the bus, the services, the store and the cluster."""
     return await Installation(context.bus).diagnose(context.settings)
+
+
+@router.get("/pools")
+async def list_pools(context: Ctx) -> Pools:
+    """Who holds and who waits for each pool that is in use."""
+    return Pools(pools=await Installation(context.bus).pools())
 
 
 @router.post("/tickets", include_in_schema=False)

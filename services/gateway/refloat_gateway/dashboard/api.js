@@ -23,11 +23,13 @@ export function address(path, query = {}) {
 
 export const runPath = (id, rest = "", query = {}) => address(`runs/${encodeURIComponent(id)}${rest}`, query);
 
+export const pipelinePath = (name, rest = "", query = {}) => address(`pipelines/${encodeURIComponent(name)}${rest}`, query);
+
 // Returns the response, or throws an Error with the gateway's `code` and `problems`. A 401 signs
-// the user out.
+// the user out. A `body` that is text is sent as it is.
 export async function request(path, { method = "GET", body, signal, key } = {}) {
   const headers = { Authorization: `Bearer ${session.token}`, "Content-Type": "application/json", ...(key && { "Idempotency-Key": key }) };
-  const reply = await fetch(`api/v1/${path}`, { method, headers, signal, body: body && JSON.stringify(body) }).catch(() => {
+  const reply = await fetch(`api/v1/${path}`, { method, headers, signal, body: typeof body === "object" ? JSON.stringify(body) : body }).catch(() => {
     throw new Error(NO_ANSWER);
   });
   if (reply.ok) return reply;

@@ -2,11 +2,16 @@
 // first, and then api.js and run.js.
 import { address, session, useAction } from "./api.js";
 import { Fault } from "./parts.js";
+import { Pipeline } from "./pipeline.js";
+import { Pipelines } from "./pipelines.js";
+import { Pools } from "./pools.js";
 import { current, swap } from "./route.js";
 import { Run } from "./run.js";
 import { Runs } from "./runs.js";
 import { Submit } from "./submit.js";
 import { html, render, useEffect, useState } from "./vendor/libraries.js";
+
+const PAGES = { runs: "Runs", pipelines: "Pipelines", pools: "Pools", submit: "Submit" };
 
 const systemTheme = () => (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
 
@@ -36,17 +41,18 @@ function App() {
   document.documentElement.dataset.theme = theme;
   const other = theme === "dark" ? "light" : "dark";
   const { page, id, query } = current();
-  const isRun = page === "runs" && id;
-  document.title = `${isRun ? id : page === "submit" ? "Submit" : "Runs"} · Refloat`;
+  const section = Object.hasOwn(PAGES, page) ? page : "runs";
+  document.title = `${(["runs", "pipelines"].includes(page) && id) || PAGES[section]} · Refloat`;
   let content = html`<${Runs} query=${query} />`;
-  if (isRun) content = html`<${Run} key=${id} id=${id} query=${query} theme=${theme} />`;
-  if (page === "submit") content = html`<${Submit} />`;
+  if (page === "runs" && id) content = html`<${Run} key=${id} id=${id} query=${query} theme=${theme} />`;
+  if (page === "pipelines") content = id ? html`<${Pipeline} key=${id} name=${id} query=${query} />` : html`<${Pipelines} query=${query} />`;
+  if (page === "pools") content = html`<${Pools} />`;
+  if (page === "submit") content = html`<${Submit} query=${query} />`;
   return html`
     <header class="top">
       <a class="brand" href="#/runs"><img src="dashboard/icon.svg" alt="" /> Refloat</a>
       <nav aria-label="Main">
-        <a href="#/runs" aria-current=${page !== "submit"}>Runs</a>
-        <a href="#/submit" aria-current=${page === "submit"}>Submit</a>
+        ${Object.entries(PAGES).map(([name, title]) => html`<a href="#/${name}" aria-current=${name === section}>${title}</a>`)}
       </nav>
       <button onClick=${() => (localStorage.setItem("theme", other), setTheme(other))}>${other === "dark" ? "Dark" : "Light"} theme</button>
     </header>

@@ -1,10 +1,18 @@
-// A form field for each parameter. A value is edited as text, which only the compiler interprets.
+// A form field for each parameter. A value is edited as text, which only the services interpret.
 import { asShown, edited } from "./text.js";
 import { html } from "./vendor/libraries.js";
 
 const MAX_ROWS = 8;
 
-// `typed` is undefined until the user edits the field. From then on even empty text is a value.
+// The options go by their positions, because empty text can be a choice too.
+const Choice = ({ field, text, onType, ...shared }) => html`<select ...${shared} value=${field.choices.indexOf(text)} onChange=${(event) => onType(field.choices[event.target.value])}>
+  ${field.text === null && html`<option value="-1">${field.required ? "required" : "not set"}</option>`}
+  ${field.choices.map((choice, n) => html`<option value=${n}>${choice}</option>`)}
+</select>`;
+
+// A field has a name, a type, `required` and `text`, and may have `choices`, a `description` and a
+// `fault`. `typed` is undefined until the user edits the field. From then on even empty text is a
+// value.
 function Field({ field, typed, onType }) {
   const text = typed ?? field.text ?? "";
   const rows = asShown(text).split("\n").length;
@@ -16,14 +24,16 @@ function Field({ field, typed, onType }) {
     event.target.form.requestSubmit();
   }
   const id = `param-${field.name}`;
+  const shared = { id, class: typed === undefined ? "" : "edited", "aria-invalid": Boolean(field.fault) };
   return html`
     <div class="name"><label for=${id}><code>${field.name}</code></label> <small>${field.type}</small></div>
     <div>
-      <textarea id=${id} class=${typed === undefined ? "" : "edited"} rows=${Math.min(rows, MAX_ROWS)} value=${asShown(text)}
+      ${field.choices?.length > 0 ? html`<${Choice} ...${shared} field=${field} text=${typed ?? field.text} onType=${onType} />` : html`<textarea ...${shared} rows=${Math.min(rows, MAX_ROWS)} value=${asShown(text)}
         spellcheck=${false} autocapitalize="off" autocomplete="off" placeholder=${!isUnset ? "empty" : field.required ? "required" : "not set"}
-        onInput=${(event) => onType(edited(text, event.target.value))} onKeyDown=${submitOnEnter}></textarea>
+        onInput=${(event) => onType(edited(text, event.target.value))} onKeyDown=${submitOnEnter}></textarea>`}
+      ${field.fault && html`<p class="misfit" role="alert">${field.fault}</p>`}
       <small>
-        <span>${text.includes("\r") && "Its carriage returns are kept."}</span>
+        <span>${field.description} ${text.includes("\r") && "Its carriage returns are kept."}</span>
         ${typed !== undefined && html`<button type="button" class="link" aria-label="Reset ${field.name}" onClick=${() => onType(undefined)}>Reset</button>`}
       </small>
     </div>`;

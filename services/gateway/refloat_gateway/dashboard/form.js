@@ -1,4 +1,4 @@
-// The form that the Submit page and the Retry dialog share.
+// The form that the Submit page and the dialogs for a retry and for a stored pipeline's run share.
 //
 // It guarantees that the request which is sent is exactly the one that was checked. As soon as the
 // user changes anything, the result of the check is hidden and the button is disabled, until the
@@ -31,8 +31,15 @@ function useDebounced(ask, inputs) {
   return { current: answer.question === question ? answer.outcome : undefined, latest: answer.latest };
 }
 
+// Asks `path` whether `body` is valid, and returns the answer as a result for PipelineForm.
+export async function checkAt(path, body) {
+  const checked = await post(path, body);
+  return { ...checked, body, ready: checked.valid };
+}
+
 // Its props:
 //   runId     the run to retry, if any
+//   pipeline  the stored version to run, if any
 //   original  the text that the editor begins with; without it there is no editor
 //   settings  the values of the caller's own fields, which it passes as children
 //   check     ({ code, params, backend }) => a result: { body, ready, problems, ... }
@@ -40,18 +47,20 @@ function useDebounced(ask, inputs) {
 //   label     (result or undefined) => the text of the button
 //   send      (the result's body) => a promise
 //   obstacle  why nothing can be sent at present, if that is so
-export function PipelineForm({ runId, original, withFields = true, settings, check, show, label, send, obstacle, onBack, children }) {
+export function PipelineForm({ runId, pipeline, original, withFields = true, settings, check, show, label, send, obstacle, onBack, children }) {
   const [draft, actions] = useDraft();
   const [round, setRound] = useState(0);
   const [act, { busy, error }] = useAction();
   const [element, textarea, sent] = [useRef(), useRef(), useRef()];
   const { source, beside, edits } = draft;
   const faults = [obstacle, draft.pipeline?.fault, ...beside.map((each) => each.fault)].filter(Boolean);
-  const isBlank = !runId && !source?.trim();
+  const isInDialog = Boolean(runId || pipeline);
+  const isBlank = !isInDialog && !source?.trim();
   const canAsk = !isBlank && !faults.length && !draft.reading;
 
   const describe = () => post("form", {
     run_id: runId,
+    pipeline,
     source,
     backend: settings.backend || null,
     chosen: Object.fromEntries(beside.map(({ name, bytes }) => [name, { base64: base64(bytes) }])),
@@ -65,7 +74,7 @@ export function PipelineForm({ runId, original, withFields = true, settings, che
   const failure = form.current?.error ?? checked.current?.error;
   const fields = withFields && !isBlank ? (form.latest?.fields ?? []) : [];
 
-  useEffect(() => void (runId && !original && element.current.querySelector("textarea")?.focus()), [fields.length > 0]);
+  useEffect(() => void (isInDialog && !original && element.current.querySelector("textarea")?.focus()), [fields.length > 0]);
 
   const askAgain = () => setRound((n) => n + 1);
   const sendChecked = act(async () => {
@@ -89,7 +98,7 @@ export function PipelineForm({ runId, original, withFields = true, settings, che
     ${original !== undefined && html`<${Editor} source=${source ?? original} textarea=${textarea} problems=${(result ?? failure)?.problems ?? []}
       chosen=${beside} inherited=${form.latest?.inherited ?? []}
       onSource=${actions.setSource} onPipeline=${actions.setPipeline} onBeside=${actions.addBeside} onRemove=${actions.removeBeside} />`}
-    <div class=${runId ? "" : "card panel"}>
+    <div class=${isInDialog ? "" : "card panel"}>
       ${children}
       ${fields.length > 0 && html`<h2>Parameters</h2><${Fields} fields=${fields} edits=${edits} onType=${actions.type} />`}
       ${faults.map((message) => html`<${Fault} error=${{ message }} />`)}

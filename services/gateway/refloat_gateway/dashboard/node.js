@@ -1,5 +1,6 @@
 // The side panel for one node: its state, attempts, log, inputs, outputs and manifest.
 import { allNumbers, download, request, runPath, useAction, useClock, useData } from "./api.js";
+import { Approval } from "./approval.js";
 import { Fault, State, Time, asText, remark, sentence, stateOf, took } from "./parts.js";
 import { changed, go, swap } from "./route.js";
 import { html, useEffect, useRef, useState } from "./vendor/libraries.js";
@@ -59,6 +60,12 @@ const Verdict = ({ failure, children }) => html`<div class="banner ${failure.ver
   <p class="muted">Verdict ${failure.verdict}, by <code>${failure.rule}</code>${children}</p>
 </div>`;
 
+// Other runs take and return the pool, and this run has no event for that. So it asks by the clock.
+function PoolWait({ path, node }) {
+  const { data } = useData(path, useClock(2000));
+  return html`<p class="banner waiting">${sentence((data?.waits_for === "pool" ? data : node).reason)}. <a href="#/pools">See the pools</a></p>`;
+}
+
 export function NodePanel({ run, query, tick, onRetry }) {
   const about = { node: query.node };
   const { data: node, error } = useData(runPath(run.run_id, "/node", about), tick, { exact: allNumbers });
@@ -80,6 +87,7 @@ export function NodePanel({ run, query, tick, onRetry }) {
   const besides = Object.entries(attempt?.outputs ?? {}).filter(([name]) => !(madeResult && name in node.outputs));
   const salvaged = besides.length > 0;
   const live = ["pending", "running"].includes(run.state);
+  const isRejected = node?.state === "failed" && node.approval?.approved === false;
   return html`<aside class="card panel" ref=${panel} tabindex="-1" aria-label="Node" onKeyDown=${(event) => event.key === "Escape" && go(closed)}>
     <div class="heading"><h2>${query.node}</h2><a class="button" href=${closed} aria-label="Close">✕</a></div>
     <${Fault} error=${error ?? failed} />
@@ -95,8 +103,11 @@ export function NodePanel({ run, query, tick, onRetry }) {
       ${node.cached_from && html`<p>Its result is from <a href="#/runs/${node.cached_from}">${node.cached_from}</a>.</p>`}
       ${node.wait && html`<${Verdict} failure=${node.wait}>, until <${Time} at=${node.until} /><//>`}
       ${attempt?.failure && html`<${Verdict} failure=${attempt.failure}>${attempt.budget?.limit > 0 && `; ${attempt.budget.spent} of ${attempt.budget.limit} retries used`}<//>`}
-      ${node.reason && !node.wait && !attempt?.failure && html`<p class="muted">${sentence(node.reason)}.</p>`}
-      ${node.until && !node.wait && html`<p class="muted">The next attempt is due at <${Time} at=${node.until} />.</p>`}
+      ${node.waits_for === "pool" && html`<${PoolWait} path=${runPath(run.run_id, "/node", about)} node=${node} />`}
+      ${node.waits_for === "sleep" && html`<p class="banner waiting">It sleeps until <${Time} at=${node.until} />.</p>`}
+      ${node.approval && html`<${Approval} run=${run} node=${node} />`}
+      ${node.reason && !node.wait && !node.waits_for && !attempt?.failure && !isRejected && html`<p class="muted">${sentence(node.reason)}.</p>`}
+      ${node.until && !node.wait && !node.waits_for && html`<p class="muted">The next attempt is due at <${Time} at=${node.until} />.</p>`}
       <nav class="tabs" aria-label="Of the node">${views.map((name) => html`<a href=${changed({ view: name })} aria-current=${name === view}>${sentence(name)}</a>`)}</nav>
       ${view === "log" && html`<${Log} key=${attempt.number} path=${record("/logs")} running=${!attempt.finished_at} />`}
       ${view === "manifest" && html`<${Manifest} path=${record("/manifest")} tick=${node.state} />`}

@@ -1,9 +1,10 @@
 // The small components and formatting functions that several pages share. Text from users is only
 // ever rendered as text nodes, and never as HTML.
+import { useAction } from "./api.js";
 import { changed } from "./route.js";
 import { html, useEffect, useRef } from "./vendor/libraries.js";
 
-const MARKS = { succeeded: "✓", failed: "✕", rejected: "✕", cancelled: "■", stopped: "■", skipped: "–", running: "●", waiting: "◔", pending: "○" };
+const MARKS = { succeeded: "✓", failed: "✕", rejected: "✕", cancelled: "■", stopped: "■", skipped: "–", running: "●", waiting: "◔", pending: "○", paused: "‖" };
 
 export const stateOf = (node) => (node.trial?.state === "stopped" ? "stopped" : node.state);
 
@@ -30,7 +31,15 @@ export const took = (start, end) => (start ? duration((end ? new Date(end) : Dat
 export const Time = ({ at }) =>
   at && html`<time datetime=${at}>${new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" })}</time>`;
 
+// A time as the clocks of its own zone show it, which is how its schedule was written.
+export const ZonedTime = ({ at }) =>
+  html`<time datetime=${at} title="${new Date(at).toLocaleString()} in your time zone">${new Date(`${at.slice(0, 19)}Z`).toLocaleString([], { dateStyle: "medium", timeStyle: "medium", timeZone: "UTC" })}</time>`;
+
+const briefTime = (at) => new Date(at).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+
 export function remark(node) {
+  if (node.waits_for === "sleep") return `until ${briefTime(node.until)}`;
+  if (node.waits_for) return node.waits_for === "pool" ? "for a pool" : "for approval";
   const tries = node.attempts.length > 1 && `${node.attempts.length} attempts`;
   const last = node.attempts.at(-1);
   const origin = node.cached_from ? "cached" : node.kept && "kept";
@@ -54,6 +63,13 @@ export const Problems = ({ problems, onPick }) => html`
 export const Fault = ({ error }) =>
   error && html`<div class="banner failed" role="alert">${sentence(error.message)}${error.problems?.length > 0 && html`<${Problems} problems=${error.problems} />`}</div>`;
 
+export const SourceText = ({ text, faulty = new Set() }) =>
+  html`<ol class="card source" tabindex="0">${text?.trimEnd().split("\n", 5000).map((line, n) => html`<li class=${faulty.has(n + 1) ? "faulty" : ""}>${line}</li>`)}</ol>`;
+
+// The label and the input of one line of text, for a grid of the class `fields`.
+export const TextField = ({ id, label, onText, ...more }) =>
+  html`<label for=${id}>${label}</label><input id=${id} autocomplete="off" ...${more} onInput=${(event) => onText(event.target.value)} />`;
+
 export function Filter({ states, chosen, reset }) {
   return html`<nav class="chips" aria-label="Filter by state">
     ${["", ...states].map((state) => html`<a href=${changed({ state, ...reset })} aria-current=${(chosen ?? "") === state}>${state || "all"}</a>`)}
@@ -74,4 +90,15 @@ export function Dialog({ title, onClose, children }) {
   const element = useRef();
   useEffect(() => element.current.showModal(), []);
   return html`<dialog ref=${element} onClose=${onClose} aria-label=${title}><h2>${title}</h2>${children}</dialog>`;
+}
+
+export function Confirm({ title, text, work, onClose }) {
+  const [act, { busy, error }] = useAction();
+  return html`<${Dialog} title=${title} onClose=${onClose}>
+    <p>${text}</p><${Fault} error=${error} />
+    <div class="actions">
+      <button onClick=${onClose}>Back</button>
+      <button class="danger" disabled=${busy} onClick=${act(() => work().then(onClose))}>${title}</button>
+    </div>
+  <//>`;
 }

@@ -11,6 +11,14 @@ export function current() {
 
 export const link = (path, query) => `#/${address(path, query)}`;
 
+export const runLink = (id, node) => link(`runs/${id}`, { node });
+
+// A link to a stored version, which is given as name@3.
+export function versionLink(reference) {
+  const [name, version] = reference.split("@");
+  return link(`pipelines/${name}`, { tab: "versions", version });
+}
+
 // A link to the current page with some of its query replaced. A null removes that key.
 export const changed = (query) => link(current().path, { ...current().query, ...query });
 

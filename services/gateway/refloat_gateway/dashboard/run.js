@@ -1,12 +1,14 @@
 // A run's page: its state, the buttons that cancel, retry and delete it, and its tabs.
-import { allNumbers, runPath, useAction, useChange, useClock, useData, useEvents } from "./api.js";
+import { allNumbers, runPath, useChange, useClock, useData, useEvents } from "./api.js";
+import { AwaitedApprovals } from "./approval.js";
 import { Graph } from "./graph.js";
 import { NodePanel, Values } from "./node.js";
-import { Dialog, Fault, Problems, State, Time, sentence, took } from "./parts.js";
+import { Confirm, Fault, Problems, SourceText, State, Time, sentence, took } from "./parts.js";
 import { RetryDialog } from "./retry.js";
-import { changed, go } from "./route.js";
+import { changed, go, versionLink } from "./route.js";
 import { Timeline } from "./timeline.js";
 import { Trials } from "./trials.js";
+import { Occasion } from "./triggers.js";
 import { html, useState } from "./vendor/libraries.js";
 
 const parentOf = (id) => id.replace(/(^|\/|\[)[^/[]*$/, "");
@@ -27,19 +29,7 @@ function Cause({ run, tick }) {
 function Source({ run }) {
   const { data, error } = useData(runPath(run.run_id, "/source"), run.epoch);
   const faulty = new Set(run.problems.filter((each) => !each.file).map((each) => each.line));
-  return html`<${Fault} error=${error} />
-    <ol class="card source" tabindex="0">${data?.trimEnd().split("\n", 5000).map((line, n) => html`<li class=${faulty.has(n + 1) ? "faulty" : ""}>${line}</li>`)}</ol>`;
-}
-
-function Confirm({ title, text, work, onClose }) {
-  const [act, { busy, error }] = useAction();
-  return html`<${Dialog} title=${title} onClose=${onClose}>
-    <p>${text}</p><${Fault} error=${error} />
-    <div class="actions">
-      <button onClick=${onClose}>Back</button>
-      <button class="danger" disabled=${busy} onClick=${act(() => work().then(onClose))}>${title}</button>
-    </div>
-  <//>`;
+  return html`<${Fault} error=${error} /><${SourceText} text=${data} faulty=${faulty} />`;
 }
 
 export function Run({ id, query, theme }) {
@@ -71,10 +61,14 @@ export function Run({ id, query, theme }) {
     </div>
     <p class="facts">
       <code>${id}</code><${Time} at=${run.started_at} /><span>${took(run.started_at, run.finished_at)}</span><span>${run.backend}</span>
+      ${run.pipeline && html`<a href=${versionLink(run.pipeline)}>${run.pipeline}</a>`}
+      ${run.trigger && html`<span>triggered by <${Occasion} of=${run.trigger} />${!run.trigger.source && html` for <${Time} at=${run.trigger.time} />`}</span>`}
+      ${run.priority !== 0 && html`<span>priority ${run.priority}</span>`}
       ${run.epoch > 1 && html`<span>retried ${run.epoch === 2 ? "once" : `${run.epoch - 1} times`}</span>`}
     </p>
     <${Fault} error=${error} />
     ${absences?.map((text) => html`<p class="banner" role="alert">${sentence(text)}</p>`)}
+    ${run.approvals > 0 && html`<${AwaitedApprovals} run=${run} tick=${tick} />`}
     ${run.cause && html`<${Cause} run=${run} tick=${run.epoch} />`}
     ${run.problems.length > 0 && html`<section class="banner failed"><h2>The pipeline was rejected, and nothing ran</h2><${Problems} problems=${run.problems} /></section>`}
     ${run.notes.map((note) => html`<p class="banner">${sentence(note.message)}.</p>`)}

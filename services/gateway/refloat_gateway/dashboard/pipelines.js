@@ -1,0 +1,44 @@
+// The list of stored pipelines, with search and paging.
+import { address, useClock, useData } from "./api.js";
+import { Notice, useNotice } from "./notice.js";
+import { Fault, Pager, State, Time } from "./parts.js";
+import { link, swap } from "./route.js";
+import { NothingFires, Outcome } from "./triggers.js";
+import { html } from "./vendor/libraries.js";
+
+const PAGE = 50;
+
+const nextTime = ({ triggers }) =>
+  triggers.filter((each) => !each.backfill).flatMap((each) => each.next_times).sort((a, b) => new Date(a) - new Date(b))[0];
+
+function Row({ pipeline }) {
+  const { name, version, paused, triggers, firings: [last] } = pipeline;
+  const described = triggers.map((each) => each.description);
+  return html`<tr>
+    <td><a href=${link(`pipelines/${name}`)}>${name}</a></td>
+    <td class="number">${version}</td>
+    <td class="muted reason">${described[0] ?? "none"}${described.length > 1 && `, and ${described.length - 1} more`}</td>
+    <td>${paused ? html`<${State} state="paused" />` : html`<${Time} at=${nextTime(pipeline)} />`}</td>
+    <td title=${last?.reason}>${last && html`<${Outcome} firing=${last} /> <span class="muted"><${Time} at=${last.time} /></span>`}</td>
+  </tr>`;
+}
+
+export function Pipelines({ query }) {
+  const offset = +query.offset || 0;
+  const { data, error } = useData(address("pipelines", { search: query.search, offset, limit: PAGE }), useClock(5000));
+  const [notice] = useNotice("pipelines");
+  return html`
+    <div class="heading"><h1>Pipelines</h1><a class="button" href=${link("submit", { to: "deploy" })}>Deploy a pipeline</a></div>
+    <${Notice} notice=${notice} />
+    <${NothingFires} />
+    <div class="toolbar">
+      <input type="search" aria-label="Search" placeholder="Search by name" value=${query.search ?? ""} onInput=${(event) => swap({ search: event.target.value, offset: null })} />
+    </div>
+    <${Fault} error=${error} />
+    ${data?.total === 0 && html`<p class="card empty">${query.search ? "No pipeline matches." : html`There are no stored pipelines yet. Deploy one here, or use <code>refloat deploy</code>.`}</p>`}
+    ${data?.pipelines.length > 0 && html`<div class="card flush"><table aria-label="Pipelines">
+      <thead><tr><th>Name</th><th class="number">Version</th><th>Triggers</th><th>Next time</th><th>Last firing</th></tr></thead>
+      <tbody>${data.pipelines.map((pipeline) => html`<${Row} key=${pipeline.name} pipeline=${pipeline} />`)}</tbody>
+    </table></div>`}
+    ${data && html`<${Pager} offset=${offset} size=${PAGE} total=${data.total} />`}`;
+}
