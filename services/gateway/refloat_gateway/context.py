@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Final, TypeAlias
 
 from fastapi import Depends, Request
@@ -25,6 +26,7 @@ from refloat.protocol.commands import build_command
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest
 from refloat.runs.models import Run
+from refloat_gateway.catalog_copy import CatalogCopy
 
 RunAttempts: TypeAlias = Callable[[str, BackendName], Awaitable[None]]
 
@@ -48,6 +50,10 @@ class Context:
     """Set when the gateway begins to shut down. It ends the event streams."""
     may_fire: Callable[[], bool] = lambda: True
     """Whether a triggers service that answers also fires. That of `refloat ui` does not."""
+
+    @cached_property
+    def catalog(self) -> CatalogCopy:
+        return CatalogCopy(self.bus)
 
     async def prepare_resume(self, run_id: str) -> None:
         """Call this before sending a resume, which an executor may have to check or dry-run.

@@ -134,11 +134,13 @@ async def test_listing_is_paged_and_filtered(http, refloat):
 async def test_schemathesis_finds_no_server_error(gateway, refloat, tmp_path):
     for name in ("known", "other"):
         await refloat.run(MAKE, run_id=name)
+        await refloat.client.deploy("tasks: {t: {sleep: 0s}}\n", name=name, cron="0 0 1 1 *")
     config = '[dictionaries.runs]\nvalues = ["known", "other"]\n[dictionaries.nodes]\nvalues = ["make", "each", "each[1]"]\n[parameters]\n'
     config += "".join(
         f'"{name}" = {{ dictionary = "{words}", probability = 0.7 }}\n'
         for name, words in (
             ("path.run_id", "runs"),
+            ("path.name", "runs"),
             ("query.node", "nodes"),
             ("query.parent", "nodes"),
         )

@@ -36,6 +36,7 @@ async def refusal(http, path, status, **options):
     return json.dumps(await ask(http, "POST", path, status, **options))
 
 
+@pytest.mark.slow
 async def test_a_pipeline_is_deployed_run_paused_and_undeployed(http, refloat):
     body = {"source": NIGHTLY, "params": {"rows": 7}, "by": "ci", "priority": 2}
     first = await ask(http, "POST", "pipelines", json=body, headers=key("a"))
@@ -58,9 +59,12 @@ async def test_a_pipeline_is_deployed_run_paused_and_undeployed(http, refloat):
 
     assert not (await ask(http, "POST", "check", json={"pipeline": "nightly@1"}))["valid"]
     submission = {"pipeline": "nightly@latest", "params": {"day": "x"}, "priority": 5}
-    run = await ask(http, "POST", "runs", 201, json=submission)
+    run = await ask(http, "POST", "runs", 201, json=submission, headers=key("c"))
     assert (run["pipeline"], run["priority"], run["params"]["rows"]) == ("nightly@2", 5, 7)
     await refloat.wait(run["run_id"])
+    await ask(http, "POST", "pipelines", json=body)
+    again = await ask(http, "POST", "runs", 201, json=submission, headers=key("c"))
+    assert (again["run_id"], again["pipeline"]) == (run["run_id"], "nightly@2")
     assert len(await runs_of(http, "pipeline=nightly")) == 1
     assert await runs_of(http, "pipeline=nightly@1") == []
 

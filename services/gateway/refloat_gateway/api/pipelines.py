@@ -82,13 +82,11 @@ async def list_pipelines(
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
 ) -> PipelinePage:
     """List the stored pipelines by name, each with only its last version and firing."""
-    # An entry that is written meanwhile comes again, and the later one counts.
-    latest = {entry.name: entry async for _, entry in Catalog(context.bus).changes()}
-    names = sorted(n for n in latest if not latest[n].deleted and search.lower() in n.lower())
-    page = (
-        status_of(context.bus, latest[n], is_brief=True) for n in names[offset : offset + limit]
-    )
-    return PipelinePage(pipelines=await asyncio.gather(*page), total=len(names))
+    found = [
+        each for each in await context.catalog.entries() if search.lower() in each.name.lower()
+    ]
+    page = (status_of(context.bus, each, is_brief=True) for each in found[offset : offset + limit])
+    return PipelinePage(pipelines=await asyncio.gather(*page), total=len(found))
 
 
 @router.get("/pipelines/{name}")

@@ -1,15 +1,18 @@
 // The list of stored pipelines, with search and paging.
 import { address, useClock, useData } from "./api.js";
 import { Notice, useNotice } from "./notice.js";
-import { Fault, Pager, State, Time } from "./parts.js";
+import { Fault, Pager, State, Time, ZonedTime } from "./parts.js";
 import { link, swap } from "./route.js";
 import { NothingFires, Outcome } from "./triggers.js";
 import { html } from "./vendor/libraries.js";
 
 const PAGE = 50;
 
-const nextTime = ({ triggers }) =>
-  triggers.filter((each) => !each.backfill).flatMap((each) => each.next_times).sort((a, b) => new Date(a) - new Date(b))[0];
+function NextTime({ triggers }) {
+  const schedules = triggers.filter((each) => !each.backfill && each.next_times.length > 0);
+  const [first] = schedules.sort((a, b) => new Date(a.next_times[0]) - new Date(b.next_times[0]));
+  return first && html`<${ZonedTime} at=${first.next_times[0]} /> <small>${first.timezone}</small>`;
+}
 
 function Row({ pipeline }) {
   const { name, version, paused, triggers, firings: [last] } = pipeline;
@@ -18,7 +21,7 @@ function Row({ pipeline }) {
     <td><a href=${link(`pipelines/${name}`)}>${name}</a></td>
     <td class="number">${version}</td>
     <td class="muted reason">${described[0] ?? "none"}${described.length > 1 && `, and ${described.length - 1} more`}</td>
-    <td>${paused ? html`<${State} state="paused" />` : html`<${Time} at=${nextTime(pipeline)} />`}</td>
+    <td>${paused ? html`<${State} state="paused" />` : html`<${NextTime} triggers=${triggers} />`}</td>
     <td title=${last?.reason}>${last && html`<${Outcome} firing=${last} /> <span class="muted"><${Time} at=${last.time} /></span>`}</td>
   </tr>`;
 }

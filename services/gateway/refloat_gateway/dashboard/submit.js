@@ -46,7 +46,7 @@ export function Submit({ query }) {
       <div class="fields">
         <label for="action">Action</label>
         <select id="action" value=${deploys ? "deploy" : ""} onChange=${(e) => swap({ to: e.target.value })}>
-          <option value="">run it once</option><option value="deploy">deploy it, and start its triggers</option>
+          <option value="">run it once</option><option value="deploy">deploy it</option>
         </select>
         ${!deploys && field("id", "Run id", { placeholder: "generated" })}
         ${deploys && html`
