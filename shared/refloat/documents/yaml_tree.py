@@ -21,6 +21,7 @@ import yaml
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Problem, quote
+from refloat.documents import pasted_text
 
 _KEYWORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,39})(_[0-9]{3})*")
@@ -157,6 +158,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
     line = lines[number][:300]
     if "nesting depth" in str(error.problem):  # libyaml looks ahead, and can hit its own limit.
         return _too_deep(number + 1)
+    suspects = [number, *(mark.line for mark in marks if mark.line < len(lines))]
+    if remnant := pasted_text.behind_error(lines, suspects):
+        return Unreadable(*remnant)
     if re.match(r" *\t", line):
         fix = "Indent with spaces, not tabs."
     elif re.search(r"""(^|[^"'\s])\s*[\[,{:][^"']*\$\{\{""", line):
@@ -193,7 +197,9 @@ class _TreeBuilder:
         trees = [self._tree(e, "", 0) for e in self._events if isinstance(e, yaml.NodeEvent)]
         return [tree for tree in trees if not isinstance(tree, Scalar) or tree.text]
 
-    def _tree(self, event: Any, path: str, depth: int) -> Tree:
+    def _tree(
+        self, event: Any, path: str, depth: int, *, is_key: bool = False, key_line: int = 0
+    ) -> Tree:
         """Build the value that begins with `event`, and consume its remaining events."""
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
@@ -207,6 +213,12 @@ class _TreeBuilder:
         tree: Tree
         if isinstance(event, yaml.ScalarEvent):
             tree = Scalar(line, event.value, not event.style and event.tag != _CORE_TAG + "str")
+            if not event.style and (
+                remnant := pasted_text.in_scalar(
+                    tree.text, line, is_key=is_key, follows_key=line == key_line
+                )
+            ):
+                raise Unreadable(*remnant)
         elif isinstance(event, yaml.SequenceStartEvent):
             tree = Sequence(line)
             while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
@@ -224,12 +236,12 @@ class _TreeBuilder:
         mapping = Mapping(line)
         merged: list[Tree] = []  # The values of `<<`, which only add the keys that are not set.
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key = self._tree(event, path, depth + 1)
+            key = self._tree(event, path, depth + 1, is_key=True)
             if not isinstance(key, Scalar):
                 fix = "Put a value that starts with {{ in quotes."
                 raise Unreadable(key.line, "a key must be text", fix, path)
             inner = f"{path}.{key.text[:100]}" if path else key.text[:100]
-            value = self._tree(next(self._events), inner, depth + 1)
+            value = self._tree(next(self._events), inner, depth + 1, key_line=key.line)
             if key.text == "<<" and key.plain:
                 merged += value.items if isinstance(value, Sequence) else [value]
             elif key.text in mapping.entries:

@@ -59,6 +59,19 @@ UNREADABLE = {
     "tabs": ("tasks:\n\tt: {}", 2, "not tabs"),
     "bare expression": ("tasks:\n  t:\n    command: [echo, ${{ params.n }}]", 3, "in quotes"),
     "control character": ("tasks:\n  t: \x07", 2, "control character"),
+    "odd space after a key": (SOURCE.replace("name: ", "name:\xa0"), 1, "no-break space (U+00A0)"),
+    "odd space after a last key": ("tasks:\n  t:\n    script:\xa0exit", 3, "no-break space"),
+    "odd space before a block": (SOURCE.replace(": |", ":\xa0|"), 4, "no-break space"),
+    "odd space after a block's bar": (SOURCE.replace("|", "|\xa0"), 4, "no-break space"),
+    "odd space at a line's end": (SOURCE.replace("tasks:", "tasks:\xa0"), 2, "no-break space"),
+    "odd space in braces": (SOURCE.replace('RATE: "', 'RATE:\xa0"'), 7, "no-break space"),
+    "odd space before a value": ("tasks: {t: {command: [echo,\u202fa]}}", 1, "U+202F"),
+    "odd space after quotes": ('name: "a"\xa0\ntasks: {}', 1, "no-break space"),
+    "odd space in a name": (SOURCE.replace("RATE", "RATE\u200b"), 7, "zero width space"),
+    "odd indentation": (SOURCE.replace("  ", "\xa0\xa0"), 3, "no-break space"),
+    "fence": (f"```yaml\n{SOURCE}```\n", 1, "Markdown code fence"),
+    "fence in prose": (f"Here it is:\n\n~~~\n{SOURCE}~~~\nEnjoy.", 3, "Markdown code fence"),
+    "end of a fence": (f"{SOURCE}```\n", 8, "Markdown code fence"),
     "unknown alias": ("tasks: *all", 1, "refers to nothing"),
     "alias of itself": ("tasks: &a [*a]", 1, "refers to nothing"),
     "tag": (SOURCE + "description: !include other", 8, "!include"),
@@ -86,6 +99,14 @@ def test_it_is_refused_with_its_line(case):
     [problem] = compile_source(source).problems
     assert problem.line == line
     assert expected_text in f"{problem.message} {problem.fix}"
+
+
+def test_odd_spaces_and_fences_in_a_text_are_left_alone():
+    script = "cat <<E\n```\nkey:\xa0value\n```\nE\n"
+    block = "".join(f"      {line}\n" for line in script.splitlines())
+    source = f'name: Note:\xa0a\xa0b\ndescription: "\xa0"\ntasks:\n  t:\n    script: |\n{block}'
+    plan = compile_source(source).plan
+    assert (plan.name, plan.graphs["main"].nodes["t"].body.script) == ("Note:\xa0a\xa0b", script)
 
 
 def test_a_file_in_a_legacy_encoding_is_not_guessed_at(tmp_path):
