@@ -134,6 +134,9 @@ _TASK: Final = (
     Rule("metric-missing", "user", "A trial succeeded, but did not report its objective",
          "Report the objective in that form, or tell the search where it is.",
          reasons="MetricMissing"),
+    Rule("metric-not-finite", "user", "A trial's objective is NaN or infinite",
+         "The trial has diverged. If many do, narrow the search's space.",
+         reasons="MetricNotFinite"),
     Rule("bad-output", "user", "The task succeeded, but an output is missing or of the wrong type",
          "Write each declared output.", reasons="OutputMissing OutputInvalid"),
 )

@@ -113,8 +113,13 @@ class Measures(Model):
 
     metrics: dict[str, dict[Strategy, float]] = Field(default_factory=dict)
     """By the name of a metric, its value under each strategy."""
-    curve: list[float] = Field(default_factory=list)
-    """The objective's first values, in order. It is filled only if the collector is `live`."""
+    curve: list[float | None] = Field(default_factory=list)
+    """The objective's first values, in order, with None for one that is NaN or infinite.
+
+    It is filled only if the collector is `live`.
+    """
+    has_diverged: bool = False
+    """Whether the objective's last report was NaN or infinite."""
     last_lines: str = ""
     """The end of the text that was read, to show to the user if the objective was not found."""
     has_gap: bool = False

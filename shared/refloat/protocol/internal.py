@@ -245,7 +245,8 @@ class NodeMeasured(NodeEvent):
 
     type: Literal["NodeMeasured"] = "NodeMeasured"
     offset: int
-    values: list[float]
+    values: list[float | None]
+    """None stands for NaN or an infinity."""
 
 
 class TrialStopped(NodeEvent):

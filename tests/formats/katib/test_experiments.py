@@ -122,3 +122,19 @@ async def test_medianstop_compares_with_the_mean_of_the_first_reports(refloat):
     )
     run = await refloat.run(source)
     assert "against a mean of 3" in run.node("trial[3]").reason
+
+
+async def test_a_trial_that_diverges_is_stopped_early_or_told_so(refloat):
+    script = "echo loss=$0; echo loss=$0; case $0 in nan|inf) sleep 600; esac"
+    settings = [{"name": "start_step", "value": "2"}, {"name": "min_trials_required", "value": "1"}]
+    source = experiment(
+        job("sh", "-c", script, X),
+        choices("x", "NaN", "1", "nan", "inf", "2"),
+        parallelTrialCount=1,
+        earlyStopping={"algorithmName": "medianstop", "algorithmSettings": settings},
+    )
+    run = await refloat.run(source)
+    assert (run.state, run.outputs["best"]["number"]) == ("succeeded", 1)
+    assert run.node("trial[0]").attempts[0].failure.rule == "metric-not-finite"
+    for node in map(run.node, ("trial[2]", "trial[3]")):
+        assert (node.trial.state, "only NaN or infinite" in node.reason) == ("stopped", True)

@@ -102,6 +102,7 @@ CASES = [
     ("declared-delay", "user", False, failed(exited(127, message='{"retry_after": "5m"}'))),
     ("metrics-lost", "system", False, facts("collect", "MetricsLost")),
     ("metric-missing", "user", False, facts("collect", "MetricMissing")),
+    ("metric-not-finite", "user", False, facts("collect", "MetricNotFinite")),
     ("bad-output", "user", False, facts("collect", "OutputMissing")),
     ("request-too-large", "fatal", False, reply(413, "Request entity too large")),
     ("request-too-large", "fatal", False, reply(500, "etcdserver: request is too large")),

@@ -44,12 +44,15 @@ class MetricsReporter:
         collector = self._meter.collector
         if not collector.required or collector.names[0] in measures.metrics:
             return None
+        if measures.has_diverged:
+            message = f"{collector.names[0]} was reported as NaN or as infinite"
+            return facts("collect", "MetricNotFinite", message, log_tail=measures.last_lines)
         if measures.has_gap:
             message = f"a part of {collector.path or 'the log'} was lost before it could be read"
             return facts("collect", "MetricsLost", message)
         message = f"found no value for {collector.names[0]}: looked for {collector.describe()}"
         if collector.names[0] in self._meter.readings.certain:
-            message = f"{collector.names[0]} was reported as NaN, as infinite, or not as one number"
+            message = f"{collector.names[0]} was reported, but not as one number"
         return facts("collect", "MetricMissing", message, log_tail=measures.last_lines)
 
     async def close(self) -> None:

@@ -58,25 +58,27 @@ class _Series(Model):
     """The values that were reported for one metric."""
 
     summary: dict[Strategy, float] = Field(default_factory=dict)
-    curve: list[float] = Field(default_factory=list)
+    curve: list[float | None] = Field(default_factory=list)
+    has_diverged: bool = False
+    """Whether the last report was NaN or infinite."""
     has_gap: bool = False
     """Whether a value was unreadable or lost. The minimum and the maximum are then unknown."""
 
     def add(self, value: float | None) -> None:
+        self.has_diverged = value is not None and not math.isfinite(value)
         if value is None:
             self.summary = {}
             self.has_gap = True
             return
-        # The trial has diverged, so its earlier value must not count as its latest.
-        if not math.isfinite(value):
+        if not self.has_gap and len(self.curve) < CURVE_POINTS:
+            self.curve.append(None if self.has_diverged else value)
+        if self.has_diverged:  # Its earlier value must not count as its latest.
             self.summary.pop("latest", None)
             return
         low, high = self.summary.get("min", value), self.summary.get("max", value)
         self.summary = {"latest": value, "min": min(low, value), "max": max(high, value)}
         if self.has_gap:
             self.summary = {"latest": value}
-        elif len(self.curve) < CURVE_POINTS:
-            self.curve.append(value)
 
 
 class Readings(Model):
@@ -142,7 +144,7 @@ class Meter:
                 self.feed(str(path), data)
 
     @property
-    def curve(self) -> list[float]:
+    def curve(self) -> list[float | None]:
         """The objective's values so far."""
         return self._series_of(self.collector.names[0]).curve
 
@@ -157,6 +159,7 @@ class Meter:
         }
         measures = Measures(metrics=metrics, curve=self.curve if self.collector.live else [])
         measures.has_gap = self.readings.has_gap
+        measures.has_diverged = self._series_of(self.collector.names[0]).has_diverged
         if "latest" not in metrics.get(self.collector.names[0], {}):
             measures.last_lines = self._last_lines(mask)
         return measures

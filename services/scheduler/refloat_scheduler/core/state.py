@@ -73,7 +73,7 @@ class SearchState:
     study: Study
     trials: dict[int, Trial] = field(default_factory=dict)
     """The trials that have ended, by number."""
-    curves: dict[int, list[float]] = field(default_factory=dict)
+    curves: dict[int, list[float | None]] = field(default_factory=dict)
     """The objective's reported values for each trial that succeeded, for early stopping."""
     wanted: TrialsWanted | None = None
     """The request that the tuner has not answered yet."""
@@ -162,7 +162,7 @@ class AttemptState:
     written: dict[str, Json] | None = None
     """The outputs that the attempt had written when it failed, if later nodes may read those."""
     measures: Measures | None = None
-    objective_values: dict[int, float] = field(default_factory=dict)
+    objective_values: dict[int, float | None] = field(default_factory=dict)
     """The objective's values that the running attempt has reported, by their number."""
 
     @property

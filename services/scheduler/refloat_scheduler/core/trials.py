@@ -60,7 +60,7 @@ def as_trial(node: NodeState, outcome: NodeOutcome, outputs: dict[str, Json]) ->
     )
 
 
-def curve_of(trial: NodeState) -> list[float]:
+def curve_of(trial: NodeState) -> list[float | None]:
     """Return the objective's values over time, from the last node that reported any."""
     return next(
         (r.measures.curve for r in reversed(_results(trial)) if r.measures and r.measures.curve), []
@@ -77,6 +77,11 @@ def missing_objective(trial: NodeState, outputs: dict[str, Json]) -> Facts | Non
         for r in reversed(_results(trial))
         if r.measures and r.measures.last_lines
     )
+    if any(r.measures and r.measures.has_diverged for r in _results(trial)):
+        message = f"{study.objective.metric} was last reported as NaN or as infinite"
+        return Facts(
+            stage="collect", reason="MetricNotFinite", message=message, log_tail=next(seen, "")
+        )
     message = (
         f"found no value for {study.objective.metric}: looked for {study.collector.describe()}"
     )
@@ -85,11 +90,11 @@ def missing_objective(trial: NodeState, outputs: dict[str, Json]) -> Facts | Non
     return Facts(stage="collect", reason="MetricMissing", message=message, log_tail=next(seen, ""))
 
 
-def why_to_stop(trial: NodeState, objective_values: dict[int, float]) -> str | None:
+def why_to_stop(trial: NodeState, objective_values: dict[int, float | None]) -> str | None:
     """Apply the median rule, and return the reason if the trial should stop.
 
     A trial stops if its best value so far is worse than the median of the other trials' means over
-    as many reports.
+    as many reports. NaN and the infinities count as reports, and are worse than any number.
     """
     search = search_of(trial)
     rule, objective = search.study.early_stopping, search.study.objective
@@ -101,10 +106,15 @@ def why_to_stop(trial: NodeState, objective_values: dict[int, float]) -> str | N
     curves, length = list(search.curves.values()), step
     if rule.fixed_mean:
         curves, length = curves[: trial.trials_succeeded_before], rule.start_step
-    means = [statistics.fmean(curve[:length]) for curve in curves if curve]
+    finite = ([value for value in curve[:length] if value is not None] for curve in curves)
+    means = [statistics.fmean(values) for values in finite if values]
     if len(means) < rule.min_trials:
         return None
-    best = min(objective_values.values(), key=objective.loss)
+    if not (numbers := [value for value in objective_values.values() if value is not None]):
+        return (
+            f"stopped early: after {step} reports its {objective.metric} was only NaN or infinite"
+        )
+    best = min(numbers, key=objective.loss)
     bar = statistics.fmean(means) if rule.fixed_mean else statistics.median(means)
     if objective.loss(best) <= objective.loss(bar):
         return None
