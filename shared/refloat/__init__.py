@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from refloat.runs.models import Attempt, Failure, Node, Run, RunSummary
     from refloat.steps.decorators import pipeline, task
     from refloat.steps.errors import Fatal
+    from refloat.steps.gates import approval, sleep
     from refloat.steps.metrics import report
 
 __all__ = [
@@ -80,9 +81,11 @@ __all__ = [
     "StoredPipeline",
     "Trial",
     "Unreachable",
+    "approval",
     "pipeline",
     "report",
     "run",
+    "sleep",
     "task",
 ]
 
@@ -96,6 +99,7 @@ _MODULES = {
     "protocol.pipelines": "Firing StoredPipeline",
     "runs.models": "Attempt Failure Node Run RunSummary",
     "steps.decorators": "pipeline task",
+    "steps.gates": "approval sleep",
     "steps.metrics": "report",
     "steps.errors": "Fatal",
     "steps.starting": "run",

@@ -37,6 +37,7 @@ def run(
     cache: bool = True,
     trials: int | None = None,
     labels: Mapping[str, str] | None = None,
+    priority: int | None = None,
     resume: str | Run | None = None,
 ) -> Run:
     """Run a pipeline, show its progress, and return the run once it has ended, in whatever state.
@@ -49,6 +50,8 @@ def run(
         raise Refused("invalid", "a resumed run keeps its id. Give `resume` or `run_id`, not both.")
     if resume and labels:
         raise Refused("invalid", "a resumed run keeps its labels. Give `resume` or `labels`.")
+    if resume and priority is not None:
+        raise Refused("invalid", "a resumed run keeps its priority. Give `resume` or `priority`.")
     settings, loaded = load_settings(backend=backend), loading.load(pipeline, params)
     if settings.nats_url is None:
         known = resume.backend if isinstance(resume, Run) else None
@@ -68,6 +71,7 @@ def run(
                 cache=cache,
                 trials=trials,
                 labels=labels,
+                priority=priority,
             )
         try:
             ended = _follow(client, settings, run_id, after)

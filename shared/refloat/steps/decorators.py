@@ -20,14 +20,21 @@ if TYPE_CHECKING:
     from refloat.steps.interfaces import PipelineDecorator, Recorder, TaskDecorator
 
 SETTINGS = (
-    "cache", "checkpoint", "env", "files", "image", "interruptible", "packages", "pod", "resources",
-    "retry", "timeout",
+    "cache", "checkpoint", "env", "files", "image", "interruptible", "packages", "pod", "pool",
+    "resources", "retry", "timeout",
 )  # fmt: skip
 """The options that a pipeline passes on to its tasks."""
 OF_NODE = ("after", "allow_failure", "description", "parallelism", "search", "when")
-OF_RUN = ("deadline", "name")
+WHEN_DEPLOYED = ("notify", "triggers")
+OF_RUN = ("deadline", "name", *WHEN_DEPLOYED)
 _ELSEWHERE = {
     "retries": "Write retry=3.",
+    **dict.fromkeys(("schedule", "cron"), 'Give the pipeline triggers=[{"cron": "0 2 * * *"}].'),
+    **dict.fromkeys(WHEN_DEPLOYED, "Give it to the pipeline."),
+    **{
+        name: f"Call refloat.{name}(…) before it, in the pipeline."
+        for name in ("approval", "sleep")
+    },
     "for_each": "Call its `.map`.",
     **{name: f'Write resources={{"{name}": …}}.' for name in ("cpu", "memory", "gpu")},
 }

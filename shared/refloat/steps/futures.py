@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from refloat.steps.changes import body_of
 from refloat.steps.decorators import definition_of
-from refloat.steps.errors import Mistake, is_users
+from refloat.steps.errors import Mistake, is_users, suggest
 
 _DYNAMIC = "or use @refloat.pipeline(dynamic=True), whose function gets real values"
 _IN_A_TASK = f"Do that inside a task, {_DYNAMIC}."
@@ -38,11 +38,15 @@ class Future:
         """The node of that graph that makes the value."""
         self._length = length
         """The number of items, if the value is annotated as a tuple."""
+        self._keys: list[str] = []
+        """What can be selected from it, if that is known."""
 
     def __repr__(self) -> str:
         return f"<{self._label}{NOT_THERE}"
 
     def _select(self, function: str, key: str | int, label: str) -> Future:
+        if self._keys and key not in self._keys:
+            raise Mistake(f"{self._label} has no {key!r}", suggest(str(key), self._keys, "names"))
         expression = f"{self._expression}.{function}({json.dumps(key, ensure_ascii=False)})"
         return Future(expression, label, self._graph, self._node)
 

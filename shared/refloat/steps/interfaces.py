@@ -30,6 +30,7 @@ class Options(TypedDict, total=False):
     packages: str | Sequence[str]
     parallelism: int
     pod: Mapping[str, Any]
+    pool: str | Mapping[str, Any]
     resources: Mapping[str, str | float]
     retry: int | Mapping[str, Any]
     timeout: str | float | timedelta
@@ -40,6 +41,8 @@ class PipelineOptions(Options, total=False):
     deadline: str | float | timedelta
     dynamic: bool
     name: str
+    notify: Sequence[Mapping[str, Any]]
+    triggers: Sequence[Mapping[str, Any]]
 
 
 class Outputs(Protocol[R_co]):
@@ -87,6 +90,12 @@ class Recorder(Protocol):
     def add_call(self, definition: Any, args: Any, kwargs: dict[str, Any]) -> Any: ...
 
     def add_map(self, definition: Any, lists: Any, shared: dict[str, Any]) -> Any: ...
+
+    def add_approval(
+        self, stem: str, message: Any, inputs: dict[str, Any], timeout: Any, after: Any
+    ) -> Any: ...
+
+    def add_sleep(self, stem: str, duration: Any, after: Any) -> None: ...
 
 
 class TaskDecorator(Protocol):

@@ -11,6 +11,7 @@ from typing import Any
 from refloat.steps.decorators import OF_RUN, SETTINGS, Definition
 from refloat.steps.errors import Mistake, calling_place
 from refloat.steps.futures import Future
+from refloat.steps.ordering import gates_named_by
 from refloat.steps.plain import artifact, is_path, is_plain, keep
 from refloat.steps.tracing import Graph, Trace
 
@@ -101,12 +102,13 @@ def plan(function: Any, args: Any, kwargs: dict[str, Any], project: str, folder:
     trace = Trace(project, os.path.join(folder, "pickles"), "__main__")
     code = inspect.unwrap(function).__code__
     trace.note_line("", (code.co_filename, code.co_firstlineno))
-    graph = Graph(trace)
+    graph, known_gates = Graph(trace), gates_named_by(function)
     result = graph.value(graph.call(function, args, kwargs), "the pipeline's result")
     for name, value in trace.given.items():
         if "python" not in value["metadata"]:
             value["uri"] = keep(value["uri"], os.path.join(folder, name))
-    source = trace.source({"tasks": graph.tasks, "outputs": {"result": result}})
+    outputs = {"result": result, **graph.ordering.outputs_of_dynamic(known_gates)}
+    source = trace.source({"tasks": graph.tasks, "outputs": outputs})
     return {"source": source, "params": trace.given}
 
 

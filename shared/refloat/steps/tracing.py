@@ -5,7 +5,8 @@ dynamic one becomes a group of two nodes: the step `plan`, which calls `sources.
 values, and `graph`, which runs the source that comes of that.
 
 The source has a field `python`, with what the format has no words for: the Python line of each
-field, the parameters whose default is None, and the steps that plan.
+field, the parameters whose default is None, the steps that plan, and the options that have no
+effect.
 """
 
 from __future__ import annotations
@@ -22,9 +23,10 @@ from typing import Any
 
 from refloat.steps import decorators, pickles
 from refloat.steps.changes import body_of, changes_in
-from refloat.steps.decorators import OF_NODE, SETTINGS, Definition, definition_of
+from refloat.steps.decorators import OF_NODE, SETTINGS, WHEN_DEPLOYED, Definition, definition_of
 from refloat.steps.errors import Mistake, calling_place, suggest, type_name
 from refloat.steps.futures import NOT_THERE, Future, check_type_tests, refuse, tuple_length
+from refloat.steps.ordering import Ordering
 from refloat.steps.plain import NotPlain, artifact, is_path, is_plain, plain
 
 _DEPTH = 15
@@ -123,6 +125,7 @@ class Graph:
         """The group's parameters: for each expression of the graph around it, its name here."""
         self._after: list[str] = []
         """The nodes of the graph around it that its tasks come after."""
+        self.ordering = Ordering()
 
     def add_call(self, definition: Definition, args: Any, kwargs: dict[str, Any]) -> Any:
         name, node = self._new_node(definition)
@@ -148,14 +151,56 @@ class Graph:
         items = [Future(f"item[{n}]", f"the item of {name}", self) for n in range(len(lists))]
         return self._fill(name, node, definition, items, shared, is_repeated=True)
 
-    def _new_node(self, definition: Definition) -> tuple[str, dict[str, Any]]:
-        stem = re.sub(r"[^A-Za-z0-9_]", "_", definition.name)[:100]
+    def add_approval(
+        self, stem: str, message: Any, inputs: dict[str, Any], timeout: Any, after: Any
+    ) -> Future:
+        if type(message) not in (str, Future):
+            fix = "Give a str, or the result of a task that writes it."
+            raise Mistake(f"an approval's message is a {type_name(message)}", fix)
+        place = calling_place()
+        asked = {
+            "message": self.value(message, "the approval's message"),
+            "inputs": self._option(inputs, "inputs", place),
+        }
+        if _futures_in(inputs):
+            fix = "Show it in the message, or ask in a dynamic pipeline."
+            refuse(_futures_in(inputs)[0], "an approval's `inputs`", fix)
+        limit = {} if timeout is None else {"timeout": self._option(timeout, "timeout", place)}
+        name = self._add_gate(stem, {"approval": asked, **limit}, after)
+        answer = Future(f"tasks['{name}'].outputs", f"the answer to {name}", self, name)
+        answer._keys = [*inputs, "by"]
+        return answer
+
+    def add_sleep(self, stem: str, duration: Any, after: Any) -> None:
+        self._add_gate(stem, {"sleep": self._option(duration, "duration", calling_place())}, after)
+
+    def _add_gate(self, stem: str, fields: dict[str, Any], after: Any) -> str:
+        if not (type(stem) is str and re.fullmatch(r"[A-Za-z_]\w{0,99}", stem, re.ASCII)):
+            raise Mistake(f"{stem!r} cannot name a node", "Use letters, digits and _.")
+        name, node, _ = self._name_node(stem)
+        node |= fields | {"after": self._nodes(after)}
+        self.ordering.place(name, node)
+        self.ordering.add_gate(name, node, waits_for_all=after is None)
+        return name
+
+    def _name_node(self, stem: str) -> tuple[str, dict[str, Any], str]:
+        """Add an empty node, and return its name, itself and its path in the source."""
         count = self._counts[stem] = self._counts.get(stem, 0) + 1
         name = stem if count == 1 else f"{stem}-{count}"
         node = self.tasks[name] = {}
         path = f"{self._path}tasks.{name}"
         self._trace.note_line(path, calling_place())
+        return name, node, path
+
+    def _new_node(self, definition: Definition) -> tuple[str, dict[str, Any]]:
+        name, node, path = self._name_node(re.sub(r"[^A-Za-z0-9_]", "_", definition.name)[:100])
         self.add_options(node, definition, (*SETTINGS, *OF_NODE), f"{path}.")
+        self.ordering.place(name, node)
+        for option in (each for each in WHEN_DEPLOYED if definition.options.get(each)):
+            self._trace.note_line(
+                unused := f"{definition.name}.{option}", definition.places[option]
+            )
+            self._trace.python.setdefault("unused", {})[unused] = option
         if "deadline" in definition.options:
             fix = "Move it to the pipeline that is run, or give its tasks a `timeout`."
             raise Mistake("only a whole run has a deadline", fix, definition.places["deadline"])
@@ -215,6 +260,7 @@ class Graph:
         node["tasks"] = inner.tasks
         node["params"] = {key: _reference(each) for each, key in inner._passed.items()}
         node["after"] = [*node.get("after", ()), *inner._after]
+        self.ordering.add_group(name, node, inner.ordering, definition.options)
         return result
 
     def trace(self, definition: Definition, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -228,6 +274,7 @@ class Graph:
                 "params": _reference(f"{made}.params"),
             }
             self._trace.python["plans"].append(f"{self._path}tasks.plan")
+            self.ordering.add_dynamic(definition.function)
             return Future("tasks.graph.outputs.result", f"the result of {definition.name}", self)
         check_type_tests(definition.function, arguments)
         return self.call(definition.function, args, kwargs)

@@ -75,6 +75,14 @@ def problems_of(file):
         ("fit.map('abc')", "is given a str to loop over"),
         ("refloat.task(lambda: 1)()", "has no name by which a step could import it"),
         ("train(rows)", "use @refloat.pipeline(dynamic=True)"),
+        ("fit(refloat.approval(inputs={'title': str}).titel)", "Did you mean 'title'?"),
+        ("refloat.approval(inputs={'file': Path})", "input cannot be Path"),
+        ("refloat.approval(inputs={'n': {'default': x}})", "an approval's `inputs` cannot use it"),
+        ("refloat.approval(timeout='soon')", "'soon'"),
+        ("if refloat.approval(): fit(2)", "the answer to approval is not there yet"),
+        ("refloat.sleep('a bit')", "is not a duration"),
+        ("fit.options(pool='gpu')(1)", "there is no pool 'gpu'"),
+        ("fit.options(triggers=[])(1)", "Give it to the pipeline"),
         ("1 / 0", "ZeroDivisionError"),
         ("def", "SyntaxError"),
     ],
@@ -205,3 +213,49 @@ def test_a_step_may_not_call_a_task_whose_decorator_decides_its_result(monkeypat
     with pytest.raises(TypeError, match="whose decorator has `when` or `search`"):
         skipped(-1)
     assert refloat.task(abs).options(when=True)(-1) == 1
+
+
+REVIEWED = """
+@refloat.task
+def fit(): ...
+
+@refloat.pipeline(triggers=[{"every": "1h"}])
+def review():
+    refloat.approval()
+
+@refloat.pipeline(OPTIONS)
+def train():
+    LINE
+"""
+
+
+def reviewed(folder, line, options=""):
+    return Project(folder).write(REVIEWED.replace("LINE", line).replace("OPTIONS", options))
+
+
+@pytest.mark.parametrize("option", ["allow_failure=True", "when=fit()"])
+def test_no_step_may_follow_an_approval_that_can_be_left_out(tmp_path, option):
+    [problem] = problems_of(reviewed(tmp_path, f"review.options({option})(); fit()"))
+    assert "could get round its approval" in problem.message
+    assert problems_of(reviewed(tmp_path, f"review.options({option})()")) == []
+
+
+def test_triggers_and_notify_are_the_whole_pipelines(tmp_path):
+    options = "triggers=[{'cron': '0 2 * * *'}], notify=[{'webhook': 'http://127.0.0.1:1/'}]"
+    loaded = load(reviewed(tmp_path, "review()", options))
+    plan = compile_source(loaded.source, project=loaded.project.project).plan
+    assert ([each.cron for each in plan.triggers], len(plan.notify)) == ([["0 2 * * *"]], 1)
+    [note] = (each for each in plan.notes if "is called" in each.message)
+    assert (note.file, note.line) == ("train.py", Project(tmp_path).line_of('"1h"'))
+    [problem] = problems_of(reviewed(tmp_path, "review()", options.replace("0 2", "0 25")))
+    assert (problem.line, "bad hour" in problem.message) == (Project(tmp_path).line_of("25"), True)
+
+
+def test_a_plain_call_does_not_sleep_and_is_never_approved():
+    @refloat.pipeline
+    def release():
+        refloat.sleep("1d")
+        refloat.approval("Publish?")
+
+    with pytest.raises(refloat.Fatal, match="nobody can approve a plain call"):
+        release()

@@ -5,7 +5,7 @@ Python that made it, and every problem, at submission or later, then points ther
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from refloat.common.model import Json
 from refloat.common.values import map_artifacts
@@ -40,6 +40,9 @@ def read_notes(top: Place, source: Source) -> PythonNotes:
             True, {*notes["optional"]}, {*notes["plans"]}, bool(notes.get("spreads"))
         )
         _annotate(top.tree, "", lines[""], lines, source.context)
+        for path, option in notes.get("unused", {}).items():
+            at = replace(place, path=path, file=lines[path][0], line=lines[path][1])
+            source.context.note(at, f"`{option}` has no effect in a pipeline that is called")
     except (TypeError, KeyError, ValueError, AttributeError):
         place.problem("only Refloat's decorators write this field", "Remove it.")
         return PythonNotes()
