@@ -12,6 +12,7 @@ import re
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import Final
 
@@ -73,6 +74,16 @@ def _imported_uri(value: Json) -> Json:
     return uri if re.match(r"(s3|minio|gs)://(?!.*/content/[0-9a-f]{64}/)", uri) else None
 
 
+def _format_time(time: str, layout: str) -> str:
+    """Write a time of ISO 8601 by strftime's rules. The system's own `%s` would ignore its zone."""
+    moment = datetime.fromisoformat(time)
+    return re.sub(
+        r"%-?.",
+        lambda part: str(int(moment.timestamp())) if part[0] == "%s" else moment.strftime(part[0]),
+        layout,
+    )
+
+
 def _to_float(value: Json) -> float:
     if isinstance(value, int | float):
         return float(value)
@@ -97,6 +108,7 @@ FUNCTIONS: Final[dict[str, Callable[..., Json]]] = {
     "or_null": lambda value: value or None,
     "artifact": artifact,
     "imported_uri": _imported_uri,
+    "format_time": _format_time,
     "basename": lambda path: str(path).rstrip("/").rpartition("/")[2],
     # The same text always gives the same UUID.
     "uuid": lambda text: str(uuid.uuid5(uuid.NAMESPACE_URL, text)),

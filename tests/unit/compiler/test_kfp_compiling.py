@@ -101,7 +101,7 @@ def test_a_process_is_refused_each_setting_that_needs_a_pod():
 @pytest.mark.parametrize(
     ("old", "new", "phrase"),
     [
-        ("schemaVersion: 2.1.0", "schemaVersion: 2.0.0", "schema versions"),
+        ("schemaVersion: 2.1.0", "schemaVersion: 2.2.0", "schema versions"),
         ("      container:", "      resolver:", "Vertex AI"),
         ("  kubernetes:", "  google_cloud:", "'google_cloud' cannot be honoured"),
         ("- sh\n", "- '{{$.workspace_path}}'\n", "the pipeline has none"),
@@ -111,6 +111,30 @@ def test_a_process_is_refused_each_setting_that_needs_a_pod():
 def test_what_the_sdk_does_not_write_is_refused_by_name(old, new, phrase):
     [problem] = compile_source(compiled("pods:selected").replace(old, new, 1)).problems
     assert phrase in f"{problem.message} {problem.fix}"
+
+
+@pytest.mark.parametrize(
+    ("source", "phrase"),
+    [
+        ("pipelineSpec: {schemaVersion: 2.0.0, root: {}}\nruntimeConfig: {}", "again with kfp 2"),
+        ("{schemaVersion: 2.0.0, root: {old: 1}}", "kfp 1.8"),
+        ("{name: Add, inputs: [], implementation: {container: {}}}", "load_component_from_file"),
+    ],
+)
+def test_a_file_of_kfp_1_has_one_problem(source, phrase):
+    [problem] = compile_source(source).problems
+    assert phrase in f"{problem.message} {problem.fix}"
+
+
+def test_a_vertex_job_is_told_where_its_values_go():
+    job = {"pipelineSpec": yaml.safe_load(compiled("served:says")), "runtimeConfig": {}}
+    [problem] = compile_source(yaml.safe_dump(job)).problems
+    assert (problem.path, "with -p" in problem.fix) == ("runtimeConfig", True)
+
+
+def test_a_pipeline_needs_no_name():
+    source = compiled("served:says").replace("  name: says", "  name: ''")
+    assert compile_source(source).plan.name == "pipeline"
 
 
 def test_what_is_met_in_another_way_is_noted():

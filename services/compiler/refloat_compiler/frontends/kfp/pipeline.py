@@ -8,6 +8,7 @@ import re
 from typing import Final
 
 from refloat.documents.fields import Place
+from refloat.documents.yaml_tree import Unreadable
 from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.fields import child, entries, flag, integer, text
 from refloat_compiler.frontends.common.params import Param
@@ -31,12 +32,20 @@ _IDENTIFYING_FIELDS: Final = (
 )  # fmt: skip
 
 
+_OF_A_JOB: Final = {
+    "runtimeConfig": "It belongs to a Vertex AI job. Remove it, and give its values with -p.",
+    **dict.fromkeys(("displayName", "labels"), "It belongs to a Vertex AI job. Remove it."),
+}
+
+
 def is_kfp(documents: list[Place]) -> bool:
-    return not documents[0].entries().keys().isdisjoint(_IDENTIFYING_FIELDS)
+    keys = documents[0].entries().keys()
+    return not keys.isdisjoint(_IDENTIFYING_FIELDS) or _is_old_component(documents[0])
 
 
 def compile_kfp(documents: list[Place], source: Source) -> Interface:
     context, dialect = source.context, Dialect(source.is_json)
+    _refuse_kfp_1(documents[0])
     top, *platforms = _unwrapped(documents)
     fields = top.fields(_TOP)
     fields.get("schemaVersion", top).choice(["2.1.0"], "schema versions")
@@ -96,6 +105,27 @@ def compile_kfp(documents: list[Place], source: Source) -> Interface:
     return interface
 
 
+def _is_old_component(top: Place) -> bool:
+    return "implementation" in top.entries() and "tasks" not in top.entries()
+
+
+def _refuse_kfp_1(first: Place) -> None:
+    """Stop at a file of kfp 1, of which nearly every field would be another problem.
+
+    Its Python components get their inputs in another form, so translating the fields is not enough.
+    """
+    if _is_old_component(first):
+        fix = "Load it with kfp.components.load_component_from_file, and compile that with kfp 2."
+        place = first.entries()["implementation"]
+        raise Unreadable(place.line, "this is a component in the format of kfp 1", fix, place.path)
+    wrapper = first.entries()
+    top = wrapper.get("pipelineSpec") or wrapper.get("pipeline_spec") or first
+    if (version := child(top, "schemaVersion")) and text(version) == "2.0.0":
+        message = "the schema 2.0.0 is that of kfp 1.8's `kfp.v2`, and Refloat runs only 2.1.0"
+        fix = "Compile the pipeline again with kfp 2, importing from `kfp` in place of `kfp.v2`."
+        raise Unreadable(version.line, message, fix, version.path)
+
+
 def _check_workspace_imports(top: Place, executors: dict[str, Place]) -> None:
     """Refuse a pipeline that looks for an imported artifact in the workspace.
 
@@ -117,7 +147,7 @@ def _unwrapped(documents: list[Place]) -> list[Place]:
     wrapper = documents[0].entries()
     for names in (("pipeline_spec", "platform_spec"), ("pipelineSpec", "platformSpec")):
         if names[0] in wrapper:
-            fields = documents[0].fields(names)
+            fields = documents[0].fields(names, _OF_A_JOB)
             return [
                 wrapper[names[0]],
                 *(fields[n] for n in names[1:] if n in fields),

@@ -86,7 +86,7 @@ class RunPlaceholders:
             ".pipeline_job_resource_name": Join(parts=[run["name"], "-", run["id"]]),
             ".pipeline_job_uuid": apply("uuid", run["uid"]),
             ".pipeline_job_create_time_utc": run["started_at"],
-            ".pipeline_job_schedule_time_utc": run["started_at"],
+            ".pipeline_job_schedule_time_utc": Read(address=("run", "scheduled_at")),
             ".pipeline_task_name": task,
             ".pipeline_task_uuid": TASK_UUID,
             ".pipeline_root": self.root,

@@ -8,6 +8,7 @@ leaves a channel out, or passes one that does not exist, and this module makes u
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
 
 from refloat.common.model import Json
@@ -29,7 +30,7 @@ from refloat.plan.terms import (
 )
 from refloat_compiler.frontends.common.fields import child, entries, text
 from refloat_compiler.frontends.common.params import Param
-from refloat_compiler.frontends.kfp import placeholders
+from refloat_compiler.frontends.kfp import macros, placeholders
 from refloat_compiler.frontends.kfp.definitions import RECOMPILE, Definitions, Dialect, typed
 from refloat_compiler.frontends.kfp.markers import ARGO_VARIABLE, CHANNEL
 
@@ -257,18 +258,22 @@ class Scope:
         """The term for a parameter of the pipeline, with the placeholders in its value filled.
 
         In a default every placeholder is filled, and in a submitted value only Argo's variables
-        are.
+        and KFP's macros are.
         """
         given, default = Read(address=("params", name)), self.inputs.parameters[name].default
         value = self.values.get(name, default)
         pattern = placeholders.PLACEHOLDER if value == default else _IN_SUBMITTED_VALUES
-        if not placeholders.has_placeholder(value, pattern):
+        is_submitted = isinstance(value, str) and self.inputs.parameters[name].given is not None
+        has_macros = is_submitted and macros.MACRO.search(value)
+        if not (has_macros or placeholders.has_placeholder(value, pattern)):
             return given
         if CHANNEL in repr(value) or "{{channel:" in repr(value):
             # A value that names a parameter is left as it is, because it might name itself.
             return given
         is_same = apply("or_null", apply("compare", given, "==", Constant(value=value)))
-        return IfPresent(test=is_same, then=self.expand(value, task, {}, pattern), otherwise=given)
+        expand = partial(self.expand, task=task, inputs={}, pattern=pattern)
+        filled = macros.fill(value, expand) if has_macros else expand(value)
+        return IfPresent(test=is_same, then=filled, otherwise=given)
 
     def _nested_input(self, name: str) -> Term:
         """The term for an input of a nested DAG.
