@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
@@ -22,8 +22,7 @@ from refloat_gateway.api import (
 )
 from refloat_gateway.auth import Guard
 from refloat_gateway.errors import Error, handle_errors
-from refloat_gateway.kfp import experiments
-from refloat_gateway.kfp import runs as kfp_runs
+from refloat_gateway.kfp import routes as kfp
 
 _ERRORS: dict[int | str, dict[str, Any]] = {"default": {"model": Error, "description": "Refused"}}
 
@@ -51,24 +50,8 @@ def create_app(token: str, names: list[str]) -> FastAPI:
             routes.router, prefix="/api/v1", dependencies=bearer_scheme, responses=_ERRORS
         )
     app.include_router(form.router, prefix="/api/v1", include_in_schema=False)
-    for router in (kfp_runs.router, experiments.router, _other_kfp_routes()):
-        app.include_router(router, prefix="/apis/v2beta1", include_in_schema=False)
+    app.include_router(kfp.router, prefix="/apis/v2beta1", include_in_schema=False)
     dashboard = Path(__file__).with_name("dashboard")
     app.mount("/dashboard", StaticFiles(directory=dashboard))
     app.add_route("/", lambda _: FileResponse(dashboard / "index.html"), include_in_schema=False)
     return app
-
-
-def _other_kfp_routes() -> APIRouter:
-    """KFP's health check, and a clear refusal for each route that Refloat does not have."""
-    router = APIRouter()
-
-    @router.get("/healthz")
-    async def healthz() -> Json:
-        return {"multi_user": False}
-
-    @router.api_route("/{rest:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
-    async def not_built() -> Json:
-        raise Refused("not_implemented", f"this route is not built. {kfp_runs.NOT_BUILT}")
-
-    return router

@@ -66,7 +66,10 @@ def next_scheduled(
     if not armed.backfill:
         if entry.paused:
             return None
-        after = max(after, entry.unpaused_at or after)
+        if not trigger.keeps_times:
+            after = max(after, entry.unpaused_at or after)
+        elif trigger.starts_at:
+            after = cursor.done_until or trigger.starts_at - timedelta(microseconds=1)
     times = times_after(trigger, after)
     if (first := next(times, None)) is None or first > now:
         return first
@@ -174,6 +177,8 @@ def _overlap(
         return "wait" if len(started) >= _BACKFILLS_AT_ONCE else "start"
     if len(started) < trigger.at_once:
         return "start"
+    if trigger.keeps_times:
+        return "wait"
     is_behind = occasion.is_late and any(each.decided_at > occasion.time for each in started)
     if armed.backfill or is_behind or (trigger.kind == "files" and trigger.overlap == "skip"):
         return "wait"
@@ -183,7 +188,7 @@ def _overlap(
 
 def _why_not_wanted(entry: Entry, armed: ArmedTrigger, occasion: Occasion) -> str:
     was_paused = entry.paused or (entry.unpaused_at and occasion.time < entry.unpaused_at)
-    if was_paused and not armed.backfill:
+    if was_paused and not (armed.backfill or armed.trigger.keeps_times):
         return "the pipeline was paused"
     if (when := armed.trigger.when) is not None:
         if not isinstance(wanted := _evaluate("when", when, armed, occasion), bool):

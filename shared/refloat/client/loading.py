@@ -235,13 +235,13 @@ def _read(loaded: Loaded, path: Path, file: str | None, runs_python: bool) -> st
     with path.open("rb") as stream:
         data = loaded.record_digest(path, stream.read(limits.SOURCE_BYTES + 1))
     try:
-        return yaml_tree.decode(_unpacked(data, path))
+        return yaml_tree.decode(unpacked(data, path))
     except yaml_tree.Unreadable as error:
         error.problem.file = file
         raise Refused("invalid", f"{path}: {error}. {error.problem.fix}", [error.problem]) from None
 
 
-def _unpacked(data: bytes, path: Path) -> bytes:
+def unpacked(data: bytes, path: Path) -> bytes:
     """The pipeline inside a zip or a tar.gz, which KFP's clients accept too, or else `data`."""
     try:
         if data.startswith(b"PK\x03\x04"):

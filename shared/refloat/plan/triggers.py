@@ -41,6 +41,12 @@ class Trigger(Model):
     """How many seconds back a missed time is still run. None sets no limit."""
     latest_only: bool = True
     """Whether only the last of several missed times is run."""
+    keeps_times: bool = False
+    """Whether a time that cannot be run waits, where it would otherwise be dropped.
+
+    That is one in a pause, one that finds `at_once` runs under way, and one between `starts_at` and
+    the deploy. `catch_up` and `latest_only` still apply.
+    """
     starts_at: datetime | None = None
     """No time before this counts, and an interval is counted from it."""
     ends_at: datetime | None = None

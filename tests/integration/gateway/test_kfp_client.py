@@ -151,17 +151,6 @@ def test_an_unknown_parameter_is_refused_and_leaves_no_run(kfp_client, package):
 
 
 @in_thread
-def test_stored_pipelines_and_recurring_runs_are_not_implemented(kfp_client, package):
-    for call in (
-        kfp_client.list_pipelines,
-        kfp_client.list_recurring_runs,
-        lambda: kfp_client.upload_pipeline(package),
-    ):
-        status, message = refused(call)
-        assert (status, "no stored pipelines" in message) == (501, True)
-
-
-@in_thread
 def test_a_client_without_the_token_is_refused(gateway):
     import kfp
 

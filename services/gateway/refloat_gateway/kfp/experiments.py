@@ -1,6 +1,5 @@
 """KFP's routes for experiments. Here an experiment is only a name to group runs under."""
 
-import re
 import uuid
 from datetime import datetime
 from functools import partial
@@ -9,14 +8,14 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from refloat.common.errors import Refused
+from refloat.client.reading import every_run
 from refloat.common.model import Json, utc_now
-from refloat.common.problems import quote
 from refloat_gateway.bodies import Body
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.idempotency import Once
 from refloat_gateway.kfp.listing import Listing
-from refloat_gateway.kfp.metadata import MetadataStore
+from refloat_gateway.kfp.metadata import LABELS, MetadataStore, find_experiment
+from refloat_gateway.kfp.recurring import Recurring
 
 router = APIRouter(prefix="/experiments")
 
@@ -59,11 +58,19 @@ async def get_experiment(context: Ctx, experiment_id: str) -> Json:
 
 @router.post("/{experiment_id}:archive")
 async def archive_experiment(context: Ctx, once: Once, experiment_id: str) -> Json:
-    """Archive an experiment and its runs. Unarchiving it later leaves the runs archived."""
+    """Archive an experiment and its runs, and disable its recurring runs.
+
+    Unarchiving it later leaves both as they are.
+    """
 
     async def archive() -> None:
         store = MetadataStore(context.bus)
         await store.change(await _existing_key(context, experiment_id), storage_state="ARCHIVED")
+        for record, _ in await Recurring(context).all(experiment_id=experiment_id):
+            await Recurring(context).disable(record["recurring_run_id"])
+        label = f"{LABELS['experiment_id']}={experiment_id}"
+        for run in (await every_run(context.reader, None, [label]))[0]:
+            await store.change(f"run.{run.run_uid}", storage_state="ARCHIVED")
         for key, record in (await store.all("run")).items():
             if record.get("experiment_id") == experiment_id:
                 await store.change(key, storage_state="ARCHIVED")
@@ -89,16 +96,6 @@ async def delete_experiment(context: Ctx, once: Once, experiment_id: str) -> Jso
 
     await once.make(delete)
     return {}
-
-
-async def find_experiment(context: Context, experiment_id: str) -> dict[str, Json]:
-    """An experiment's record. Raises Refused if there is none."""
-    is_id = re.fullmatch(r"[0-9a-f-]{36}", experiment_id)
-    if not is_id or not (
-        record := await MetadataStore(context.bus).get(f"experiment.{experiment_id}")
-    ):
-        raise Refused("not_found", f"there is no experiment {quote(experiment_id)}")
-    return record
 
 
 async def _existing_key(context: Context, experiment_id: str) -> str:

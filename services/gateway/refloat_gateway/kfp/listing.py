@@ -5,7 +5,7 @@ It all happens in memory, and a page token is just an offset into the sorted lis
 
 import json
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Final
 
@@ -28,7 +28,8 @@ _OPERATIONS: Final[dict[tuple[int, str], Callable[[Json, Json], bool]]] = {
 """A filter names an operation by its number or its name in KFP's protocol."""
 _KEYS: Final = (
     "run_id", "experiment_id", "display_name", "description", "namespace", "state", "storage_state",
-    "created_at", "scheduled_at", "finished_at",
+    "created_at", "scheduled_at", "finished_at", "updated_at", "name", "recurring_run_id",
+    "pipeline_id", "pipeline_version_id",
 )  # fmt: skip
 
 
@@ -46,6 +47,11 @@ class Listing(BaseModel):
     skip_count: bool = False
     """It allows a server to leave out the total. Refloat accepts it, and counts anyway."""
 
+    def narrowed(self, items: Iterable[Json]) -> list[Json]:
+        """Those that are in the experiment and in the namespace that the query names, if any."""
+        wanted = self.model_dump(include={"experiment_id", "namespace"}, exclude_defaults=True)
+        return [item for item in items if wanted.items() <= item.items()]
+
     def page(self, name: str, items: list[Json]) -> Json:
         """The response's body, which has one page of `items` under the key `name`."""
         try:
@@ -58,14 +64,21 @@ class Listing(BaseModel):
         key, order = _key(key), order.strip().lower()
         if order not in ("", "asc", "desc"):
             raise Refused("invalid", f"cannot sort in the order {quote(order)}. Use asc or desc.")
-        items.sort(key=lambda item: str(item.get(key) or ""), reverse=order == "desc")
+        items.sort(key=lambda item: str(_value(item, key)), reverse=order == "desc")
         end = start + (min(self.page_size, 1000) if self.page_size > 0 else 20)
         more = {"next_page_token": str(end)} if end < len(items) else {}
         return {name: items[start:end], "total_size": len(items), **more}
 
 
-def _key(written: str) -> str:
-    if (key := {"name": "display_name"}.get(written, written)) not in _KEYS:
+def _value(item: Json, key: str) -> Json:
+    if key.startswith("tags."):
+        return item.get("tags", {}).get(key.removeprefix("tags."), "")
+    found = item.get(key) or (item.get("pipeline_version_reference") or {}).get(key)
+    return found or (item["display_name"] if key == "name" else "")
+
+
+def _key(key: str) -> str:
+    if key not in _KEYS and not key.startswith("tags."):
         raise Refused("invalid", f"cannot filter or sort by {quote(key)}. Use {', '.join(_KEYS)}.")
     return key
 
@@ -88,7 +101,7 @@ def _predicate(predicate: Json) -> Callable[[Json], bool]:
     if not is_text or is_list != (predicate["operation"] in (8, "IN")):
         message = f"compare {key} with a `stringValue`, or for IN with `stringValues`."
         raise Refused("invalid", message)
-    if key.endswith("_at"):
+    if key in _KEYS and key.endswith("_at"):
         moment = datetime.fromisoformat(wanted)
         return lambda item: bool(item.get(key)) and holds(item[key], moment)
-    return lambda item: holds(item.get(key) or "", wanted)
+    return lambda item: holds(_value(item, key), wanted)

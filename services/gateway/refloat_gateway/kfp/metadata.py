@@ -1,20 +1,34 @@
-"""Stores what KFP knows and Refloat does not: display names, experiments, and what is archived.
+"""Stores what KFP knows and Refloat does not: ids, display names, experiments, what is archived.
 
 Only the KFP routes read these records. They have no effect on a run.
 """
 
+import re
 from contextlib import suppress
+from typing import Final
 
 from nats.js.errors import KeyNotFoundError
 from pydantic_core import to_json
 
 from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.publisher import SequenceConflict
+from refloat.common.errors import Refused
 from refloat.common.model import Json
+from refloat.common.problems import quote
+from refloat_gateway.context import Context
+
+LABELS: Final = {
+    "recurring_run_id": "kfp/recurring-run",
+    "experiment_id": "kfp/experiment",
+    "namespace": "kfp/namespace",
+    "pipeline_id": "kfp/pipeline",
+    "pipeline_version_id": "kfp/pipeline-version",
+}
+"""A run that a trigger starts has no record, so these labels hold those of its fields."""
 
 
 class MetadataStore:
-    """JSON records in a key-value bucket, under `run.<uid>` and `experiment.<id>`.
+    """JSON records in a key-value bucket, under a kind and an id, such as `run.<uid>`.
 
     A run's record is removed when the run is deleted.
     """
@@ -42,7 +56,7 @@ class MetadataStore:
         await self._bus.js.purge_stream(f"KV_{self._name}", subject=f"$KV.{self._name}.{key}")
 
     async def all(self, kind: str) -> dict[str, dict[str, Json]]:
-        """Every record of a `kind`, which is `run` or `experiment`, by its key."""
+        """Every record of a `kind`, such as `run` or `experiment`, by its key."""
         bucket = await self._bus.bucket(self._name)
         watcher = await bucket.watch(f"{kind}.*")
         found = {}
@@ -54,3 +68,21 @@ class MetadataStore:
             with suppress(*BUS_ERRORS):
                 await watcher.stop()
         return found
+
+
+async def find_experiment(context: Context, experiment_id: str) -> dict[str, Json]:
+    """An experiment's record. Raises Refused if there is none."""
+    is_id = re.fullmatch(r"[0-9a-f-]{36}", experiment_id)
+    if not is_id or not (
+        record := await MetadataStore(context.bus).get(f"experiment.{experiment_id}")
+    ):
+        raise Refused("not_found", f"there is no experiment {quote(experiment_id)}")
+    return record
+
+
+def with_reference(record: dict[str, Json]) -> dict[str, Json]:
+    """The record of a run or a recurring run, with its pipeline's ids where KFP has them."""
+    names = ("pipeline_id", "pipeline_version_id")
+    ids = {name: record[name] for name in names if record.get(name)}
+    others = {name: value for name, value in record.items() if name not in names}
+    return others | {"pipeline_version_reference": ids or None}

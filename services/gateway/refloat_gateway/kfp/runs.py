@@ -1,98 +1,60 @@
 """KFP's routes for runs. They turn its requests into commands, and runs into its JSON."""
 
 import asyncio
-import json
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Annotated, Final
 
 from fastapi import APIRouter, Query
-from pydantic import Field
 
-from refloat.bus.discovery import look_up
 from refloat.client import local_files
 from refloat.client.asynchronous import submitting_through
 from refloat.client.loading import Loaded
 from refloat.client.reading import every_run
 from refloat.client.sending import send_command
-from refloat.common.errors import Refused, Unreachable
+from refloat.common.errors import Refused
 from refloat.common.model import Json
-from refloat.common.problems import Invalid, quote
-from refloat.common.values import check_json
 from refloat.protocol.commands import build_command
 from refloat.protocol.events import RunCancelRequested, RunDeleteRequested, RunRetryRequested
 from refloat.protocol.node_ids import short_name
 from refloat.runs.models import Node, Run, RunSummary
-from refloat_gateway.bodies import Body
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.idempotency import Once
-from refloat_gateway.kfp.experiments import find_experiment
+from refloat_gateway.kfp import packages
 from refloat_gateway.kfp.listing import Listing
-from refloat_gateway.kfp.metadata import MetadataStore
+from refloat_gateway.kfp.metadata import LABELS, MetadataStore, with_reference
+from refloat_gateway.kfp.run_requests import RunRequest
+from refloat_gateway.kfp.uploaded import Record, Uploads
 from refloat_gateway.long_lists import with_long_list
 
 router = APIRouter(prefix="/runs")
 
-NOT_BUILT: Final = (
-    "Refloat has no stored pipelines and no recurring runs. Create a run from "
-    "a function or a package."
-)
 _STATES: Final = {"rejected": "FAILED", "cancelled": "FAILED", "waiting": "PENDING"}
 """KFP's name for each state where that is not just the same word in upper case.
 
 A cancelled run is FAILED, because kfp.Client would wait for a CANCELED run until its timeout.
 """
-_JOB_NAME: Final = "{{$.pipeline_job_name}}"
-
-
-class RuntimeConfig(Body):
-    parameters: dict[str, Json] = Field(default_factory=dict)
-    pipeline_root: str = ""
-
-
-class NewRun(Body):
-    display_name: str = Field(default="", max_length=1000)
-    description: str = Field(default="", max_length=10_000)
-    experiment_id: str = ""
-    namespace: str = Field(default="", max_length=63)
-    pipeline_spec: dict[str, Json] | None = None
-    pipeline_version_reference: Json = None
-    runtime_config: RuntimeConfig = Field(default_factory=RuntimeConfig)
-    service_account: str = ""
 
 
 @router.post("")
 async def create_run(
-    context: Ctx, once: Once, body: NewRun, experiment_id: str = "", namespace: str = ""
+    context: Ctx, once: Once, body: RunRequest, experiment_id: str = "", namespace: str = ""
 ) -> Json:
-    if body.pipeline_version_reference:
-        raise Refused("not_implemented", NOT_BUILT)
-    if body.pipeline_spec is None:
-        raise Refused("invalid", "pipeline_spec is missing")
-    if body.service_account:
-        raise Refused(
-            "invalid",
-            "service_account is not supported: a KFP run's pods use their namespace's default.",
-        )
-    body.experiment_id = _single_value("experiment_id", body.experiment_id, experiment_id)
-    experiment = await find_experiment(context, body.experiment_id) if body.experiment_id else {}
-    body.namespace = _single_value(
-        "namespace", body.namespace, namespace, experiment.get("namespace", "")
-    )
-    await _check_namespace(context, body.namespace)
-    spec, config = body.pipeline_spec, body.runtime_config
-    if config.pipeline_root and isinstance(inner := spec.get("pipeline_spec", spec), dict):
-        inner["defaultPipelineRoot"] = config.pipeline_root
-    run_id = once.new_run_id(body.display_name)
-    source = Loaded(run_id, await asyncio.to_thread(_source_of, spec, body.display_name or run_id))
+    await body.check(context, experiment_id, namespace)
+    version, run_id = await body.version(context), once.new_run_id(body.display_name)
     await submitting_through(context.client, once.send).submit(
-        source, config.parameters, run_id=run_id, backend=context.settings.chosen_backend
+        await _to_submit(context, body, version, run_id),
+        body.runtime_config.parameters,
+        run_id=run_id,
+        backend=context.settings.chosen_backend,
     )
     run = await context.wait_until_compiled(run_id)
     if run.state == "rejected":  # In KFP an invalid pipeline is an error, and leaves no run.
         await context.client.delete(run_id)
         raise Refused("invalid", "the pipeline cannot run.", run.problems)
-    record = body.model_dump(include={"display_name", "description", "experiment_id", "namespace"})
+    record = body.record()
+    if version:
+        record |= {name: version[name] for name in ("pipeline_id", "pipeline_version_id")}
     return _run_with_details(
         run, await MetadataStore(context.bus).create(f"run.{run.run_uid}", record)
     )
@@ -105,8 +67,7 @@ async def list_runs(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
         _run_summary(run, records.get(f"run.{run.run_uid}", {}))
         for run in (await every_run(context.reader))[0]
     ]
-    wanted = listing.model_dump(include={"experiment_id", "namespace"}, exclude_defaults=True)
-    return listing.page("runs", [run for run in runs if wanted.items() <= run.items()])
+    return listing.page("runs", listing.narrowed(runs))
 
 
 @router.get("/{run_id}")
@@ -172,65 +133,20 @@ async def _terminate(context: Context, run_id: str) -> None:
     await context.after_command(run_id)
 
 
-def _single_value(field: str, *given: str) -> str:
-    """The value of a field that a request can give in several places, which must agree."""
-    if len(values := sorted(set(given) - {""})) > 1:
-        message = f"the run's {field} is given as {' and as '.join(map(quote, values))}. Give one."
-        raise Refused("invalid", message)
-    return values[0] if values else ""
-
-
-async def _check_namespace(context: Context, namespace: str) -> None:
-    """Refuse a run that asks for another namespace than the one in which pods run.
-
-    Ignoring the request would be unsafe, because its pods would get other secrets than it expects.
-    """
-    backend = context.settings.chosen_backend
-    if not namespace or backend == "process":
-        return
-    try:
-        actual = await look_up(context.bus, ("namespace",))
-    except Unreachable:
-        if backend is None:  # The scheduler chooses, and this installation reaches no cluster.
-            return
-        raise
-    if actual != namespace:
-        raise Refused(
-            "invalid",
-            f"the run asks for the namespace {quote(namespace)}, but this Refloat runs pods in "
-            f"{quote(actual)}. Give the run and its experiment that namespace, or none.",
-        )
-
-
-def _source_of(spec: Json, job_name: str) -> str:
-    try:
-        check_json(spec)
-    except Invalid as error:
-        raise Refused("invalid", f"pipeline_spec: {error.message}. {error.fix}") from None
-    return json.dumps(_with_job_name(spec, job_name), indent=1, ensure_ascii=False)
-
-
-def _with_job_name(part: Json, name: str) -> Json:
-    """A pipeline's spec, with `name` in place of each job name placeholder.
-
-    KFP fills in the run's display name there. The compiler does not know it, and would use the id.
-    """
-    if isinstance(part, dict):  # A parameter's default is a value, and holds no placeholders.
-        return {
-            key: v if key == "defaultValue" else _with_job_name(v, name) for key, v in part.items()
-        }
-    if isinstance(part, list):
-        return [_with_job_name(item, name) for item in part]
-    if not isinstance(part, str) or _JOB_NAME not in part:
-        return part
-    # A brace in the name could be read as a placeholder. And an argument that begins with `{"` is
-    # JSON, where the name is inside a string, so it must need no escaping.
-    if "{" in name or (
-        part.startswith('{"') and name != json.dumps(name, ensure_ascii=False)[1:-1]
-    ):
-        message = f"the pipeline reads the run's name, and {quote(name)} would not arrive as it is."
-        raise Refused("invalid", f"{message} Leave out braces, quotes and backslashes.")
-    return part.replace(_JOB_NAME, name)
+async def _to_submit(
+    context: Context, body: RunRequest, version: Record | None, run_id: str
+) -> Loaded:
+    """An uploaded version runs as itself, unless the request has something to put into its text."""
+    spec, root = body.pipeline_spec, body.runtime_config.pipeline_root
+    if version:
+        source = await Uploads(context).source(version)
+        if not root and packages.JOB_NAME not in source:
+            return Loaded(run_id, "", version=version["stored"])
+        spec = await asyncio.to_thread(packages.spec_of, source)
+    name = body.display_name or run_id
+    return Loaded(
+        run_id, await asyncio.to_thread(packages.source_of, spec, root=root, job_name=name)
+    )
 
 
 async def _set_storage_state(context: Context, run_id: str, state: str) -> None:
@@ -239,15 +155,17 @@ async def _set_storage_state(context: Context, run_id: str, state: str) -> None:
 
 
 def _run_summary(run: RunSummary, record: dict[str, Json]) -> dict[str, Json]:
-    return {
+    labelled = {field: run.labels[label] for field, label in LABELS.items() if label in run.labels}
+    own = {
         "run_id": run.run_id,
-        "display_name": run.name or run.run_id,
+        "display_name": run.run_id if "recurring_run_id" in labelled else run.name or run.run_id,
         "storage_state": "AVAILABLE",
         "state": _STATES.get(run.state, run.state.upper()),
         "created_at": run.started_at,
-        "scheduled_at": run.started_at,
+        "scheduled_at": run.trigger.time if run.trigger else run.started_at,
         "finished_at": run.finished_at,
-    } | {key: value for key, value in record.items() if value}
+    }
+    return with_reference(own | labelled | {key: value for key, value in record.items() if value})
 
 
 def _run_with_details(run: Run, record: dict[str, Json]) -> Json:
