@@ -69,7 +69,8 @@ def test_the_pipelines_in_the_docs_compile():
     assert pipelines
     files = dict.fromkeys(("src/model.py", "settings.toml", "fit.py"), "")
     compiled = (
-        compile_source(t, files=files if re.search(r"files: \[", t) else {}, backend=None) for t in pipelines
+        compile_source(t, files=files if re.search(r"files: \[", t) else {}, backend=None)
+        for t in pipelines
     )
     assert [problem for each in compiled for problem in each.problems] == []
     validator = jsonschema.Draft202012Validator(

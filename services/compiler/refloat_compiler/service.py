@@ -59,7 +59,8 @@ class Compiler(Service):
         If the request names no back end, the pipeline only has to suit one of them.
         """
         environment = self._environment(request.submission)
-        environment.deploying = environment.is_stored = request.deploying
+        environment.deploying = request.deploying
+        environment.is_stored |= request.deploying
         compiled = Compiled([])
         # If no executor answers for the cluster, the reply is the provisional result.
         with suppress(Unreachable):

@@ -8,8 +8,6 @@ from fastapi.security import HTTPBearer
 from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
-from refloat.common.errors import Refused
-from refloat.common.model import Json
 from refloat_gateway.api import (
     approvals,
     commands,

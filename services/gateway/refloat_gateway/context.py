@@ -14,6 +14,7 @@ from fastapi import Depends, Request
 from nats.errors import NoRespondersError
 
 from refloat.bus.catalog import Catalog
+from refloat.bus.catalog_copy import CatalogCopy
 from refloat.bus.connection import Bus
 from refloat.bus.discovery import not_running_message
 from refloat.client.asynchronous import Client
@@ -26,7 +27,6 @@ from refloat.protocol.commands import build_command
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest
 from refloat.runs.models import Run
-from refloat_gateway.catalog_copy import CatalogCopy
 
 RunAttempts: TypeAlias = Callable[[str, BackendName], Awaitable[None]]
 

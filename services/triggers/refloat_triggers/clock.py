@@ -12,6 +12,7 @@ from typing import Final, TypeAlias
 
 import structlog
 
+from refloat.bus.catalog_copy import CatalogCopy
 from refloat.bus.connection import BUS_ERRORS
 from refloat.bus.publisher import SequenceConflict
 from refloat.common import aio
@@ -19,7 +20,6 @@ from refloat.common.errors import Unreachable
 from refloat.common.model import utc_now
 from refloat_triggers.decisions import Occasion, next_scheduled
 from refloat_triggers.firing import Firer, OpenTrigger
-from refloat_triggers.known_pipelines import KnownPipelines
 
 _Key: TypeAlias = tuple[str, str]
 """A pipeline's name and a trigger's id."""
@@ -38,7 +38,7 @@ class Clock:
 
     def __init__(
         self,
-        known: KnownPipelines,
+        known: CatalogCopy,
         firer: Firer,
         look_for_files: Callable[[OpenTrigger], Awaitable[datetime | None]],
     ) -> None:

@@ -14,6 +14,7 @@ from nats.errors import NoRespondersError
 from pydantic_core import to_json
 
 from refloat.bus.catalog import Catalog
+from refloat.bus.catalog_copy import CatalogCopy
 from refloat.bus.connection import Bus
 from refloat.bus.discovery import not_running_message
 from refloat.bus.pipeline_status import describe, status_of
@@ -35,7 +36,6 @@ from refloat.protocol.pipelines import (
     StoredPipeline,
 )
 from refloat_triggers import arming
-from refloat_triggers.known_pipelines import KnownPipelines
 from refloat_triggers.new_files import mark_of
 from refloat_triggers.store_requests import ask_store
 
@@ -52,7 +52,7 @@ _STORED: Final = (
 class Deployer:
     """Each method raises Refused, Unreachable, or SequenceConflict if it is to be called again."""
 
-    def __init__(self, bus: Bus, known: KnownPipelines, default_backend: BackendName) -> None:
+    def __init__(self, bus: Bus, known: CatalogCopy, default_backend: BackendName) -> None:
         self._bus, self._known, self._default_backend = bus, known, default_backend
         self._catalog = Catalog(bus)
 

@@ -11,6 +11,7 @@ from typing import Final
 
 from nats.aio.msg import Msg
 
+from refloat.bus.catalog_copy import CatalogCopy
 from refloat.bus.connection import Bus, Malformed, read_json
 from refloat.bus.publisher import SequenceConflict
 from refloat.bus.run_index import RunIndex
@@ -25,14 +26,13 @@ from refloat.runs.models import RunSummary
 from refloat.service.delivery import RedeliverLater
 from refloat_triggers.decisions import Occasion, is_late
 from refloat_triggers.firing import Firer
-from refloat_triggers.known_pipelines import KnownPipelines
 
 _AGAIN_AFTER: Final = 2
 _OF_RUN: Final = {"run_id", "name", "pipeline", "state", "labels", "cause"}
 
 
 class MessageTriggers:
-    def __init__(self, bus: Bus, reader: Reader, known: KnownPipelines, firer: Firer) -> None:
+    def __init__(self, bus: Bus, reader: Reader, known: CatalogCopy, firer: Firer) -> None:
         self._bus, self._reader, self._known, self._firer = bus, reader, known, firer
 
     async def on_ending(self, message: Msg) -> None:

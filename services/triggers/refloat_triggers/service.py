@@ -10,6 +10,7 @@ from nats.aio.msg import Msg
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from refloat.bus.catalog_copy import CatalogCopy
 from refloat.bus.connection import BUS_ERRORS, Malformed, read_json
 from refloat.bus.discovery import Replica
 from refloat.bus.publisher import SequenceConflict
@@ -33,7 +34,6 @@ from refloat_triggers.clock import Clock
 from refloat_triggers.delivering import Deliverer
 from refloat_triggers.deploying import Deployer
 from refloat_triggers.firing import Firer
-from refloat_triggers.known_pipelines import KnownPipelines
 from refloat_triggers.messages import MessageTriggers
 from refloat_triggers.new_files import NewFiles
 from refloat_triggers.notifier import Notifier
@@ -68,7 +68,7 @@ class Triggers(Service):
 
     async def started(self) -> None:
         bus, topology, settings = self.bus, self.topology, self.settings
-        reader, self._known = BusReader(bus), KnownPipelines(bus)
+        reader, self._known = BusReader(bus), CatalogCopy(bus)
         dashboard = settings.dashboard_url or f"http://127.0.0.1:{settings.http_port}"
         notifier = Notifier(bus, reader, lambda: self._config.current.notify, dashboard)
         firer = Firer(bus, notifier.on_failed_firing)

@@ -154,7 +154,10 @@ class Client(Unattended):
             run_id=new_run_id(loaded.name, utc_now()) if run_id is None else run_id,
             params=preparing.paths_as_text(values),
             **preparing.code_of(loaded),
-            backend=backend or self._settings.chosen_backend or (host and host.backend),
+            backend=backend
+            or self._settings.chosen_backend
+            or (loaded.stored and loaded.stored.backend)
+            or (host and host.backend),
             cache=cache,
             trials=trials,
             labels=dict(labels or {}),
@@ -167,7 +170,6 @@ class Client(Unattended):
         if loaded.stored:  # The scheduler takes the code from the catalog itself.
             code: dict[str, Any] = {"source": "", "files": {}, "pipelines": {}, "project": None}
             command = command.model_copy(update=code | {"pipeline": loaded.version})
-            command.backend = command.backend or loaded.stored.backend
         if self._settings.nats_url is None:
             await self._record_shell_variables(command)
         async with hosting.hosted(self._settings, command.run_id, command.backend):

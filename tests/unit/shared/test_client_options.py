@@ -27,8 +27,8 @@ def test_retry_has_an_option_for_each_field():
 
 
 def test_submit_has_an_argument_for_each_field():
-    # A new run has no epoch to compare.
-    assert arguments_of(Client.submit) == options_of(RunSubmitted) - {"if_epoch"} | {"pipeline"}
+    # A new run has no epoch to compare, and only the triggers service says what triggered one.
+    assert arguments_of(Client.submit) == options_of(RunSubmitted) - {"if_epoch", "trigger"}
 
 
 def test_cancel_has_an_argument_for_each_field():

@@ -83,7 +83,7 @@ async def list_pipelines(
 ) -> PipelinePage:
     """List the stored pipelines by name, each with only its last version and firing."""
     found = [
-        each for each in await context.catalog.entries() if search.lower() in each.name.lower()
+        each for each in await context.catalog.by_name() if search.lower() in each.name.lower()
     ]
     page = (status_of(context.bus, each, is_brief=True) for each in found[offset : offset + limit])
     return PipelinePage(pipelines=await asyncio.gather(*page), total=len(found))

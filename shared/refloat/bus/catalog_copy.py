@@ -1,4 +1,4 @@
-"""A replica's copy of the catalog's entries, which costs one request to bring up to date."""
+"""A service's copy of the catalog's entries, which costs one request to bring up to date."""
 
 import asyncio
 
@@ -7,11 +7,11 @@ from refloat.bus.connection import Bus
 from refloat.protocol.catalog import ArmedTrigger, Entry
 
 
-class KnownPipelines:
+class CatalogCopy:
     def __init__(self, bus: Bus) -> None:
         self.entries: dict[str, Entry] = {}
         self.changed: set[str] = set()
-        """The names of the entries that have changed. The clock takes them out."""
+        """The names of the entries that have changed. Whoever acts on that takes them out."""
         self._bus, self._position, self._reconnects = bus, 0, bus.reconnects
         self._turn = asyncio.Lock()
         self._refreshes = 0
@@ -36,6 +36,10 @@ class KnownPipelines:
                 self.entries |= {} if entry.deleted else {entry.name: entry}
                 self.changed.add(entry.name)
             self._last_finished = self._refreshes
+
+    async def by_name(self) -> list[Entry]:
+        await self.refresh()
+        return [self.entries[name] for name in sorted(self.entries)]
 
     def find(self, name: str, trigger_id: str) -> tuple[Entry, ArmedTrigger] | None:
         entry = self.entries.get(name)
