@@ -5,7 +5,8 @@ from typing import Annotated, TypeAlias
 
 import typer
 
-from refloat.client.loading import Loaded, load
+from refloat.client.loading import Loaded, add_templates, load
+from refloat.client.templates import as_paths
 from refloat.common.errors import Refused
 from refloat.common.problems import quote
 from refloat.common.values import valid_unicode
@@ -31,6 +32,11 @@ Priority: TypeAlias = Annotated[
     int | None, typer.Option(help="Runs with a higher one go first, for slots and in pools.")
 ]
 
+Templates: TypeAlias = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="A file or a folder to search for Argo's templates."),
+]
+
 NewId: TypeAlias = Annotated[
     str | None, typer.Option("--id", help="The run's id. The same submission again starts nothing.")
 ]
@@ -40,9 +46,10 @@ NoCache: TypeAlias = Annotated[
 ]
 
 
-def load_file(file: Path) -> Loaded:
+def load_file(file: Path, templates: list[Path] | None = None) -> Loaded:
     """Load a pipeline, and name any files that were left out because git ignores them."""
     loaded = load(file)
+    add_templates(loaded, as_paths(templates))
     if names := loaded.git_ignored:
         note = f"note: git ignores {one_line(', '.join(names), 200)}, so `files` leaves that behind"
         console(stderr=True).print(plain(note, "yellow"))

@@ -26,6 +26,7 @@ async def open_submission(
     labels: list[str] | None,
     priority: int | None,
     no_cache: bool,
+    templates: list[Path] | None,
     *,
     will_run_it: bool,
 ) -> AsyncIterator[tuple[Session, str, bool]]:
@@ -34,7 +35,7 @@ async def open_submission(
     `will_run_it` says whether this command goes on to run the attempts, as `refloat run` does.
     """
     check_labels(named := parse_params(labels, "--label"))
-    values, loaded = parse_params(params), load_file(file)
+    values, loaded = parse_params(params), load_file(file, templates)
     run_id = new_run_id(loaded.name, utc_now()) if run_id is None else check_run_id(run_id)
     async with open_session(settings) as session:
         await session.ensure_control_services()

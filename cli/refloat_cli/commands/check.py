@@ -22,7 +22,7 @@ from refloat.display.text import console, plain, print_json
 from refloat.protocol.commands import check_params_size
 from refloat.protocol.internal import Compilation
 from refloat_cli.app import command
-from refloat_cli.arguments import AsJson, File, Params, load_file, parse_params
+from refloat_cli.arguments import AsJson, File, Labels, Params, Templates, load_file, parse_params
 from refloat_cli.connect import open_session
 
 
@@ -34,20 +34,27 @@ async def check(
     cluster: Annotated[
         bool, typer.Option("--cluster", help="Also make a dry run on Kubernetes.")
     ] = False,
+    labels: Labels = None,
+    templates: Templates = None,
     as_json: AsJson = False,
 ) -> int:
     """Find every problem in a pipeline without running it. Needs no server."""
     from refloat_compiler.compile import compile_source
     from refloat_compiler.frontends.common.context import CATALOG, CompileEnvironment
 
-    loaded, config = load_file(file), OperatorFile(settings).current
+    loaded, config = load_file(file, templates), OperatorFile(settings).current
     if loaded.version or loaded.named_versions:
         async with open_session(settings) as session:
             loaded = await session.installation.with_stored_versions(loaded)
     # A deployment's operator's file is not on this machine.
     is_its_config = settings.nats_url is None or settings.config is not None
     environment = CompileEnvironment(
-        config, argo=settings.argo, knows_pools=is_its_config, has_catalog=True
+        config,
+        argo=settings.argo,
+        knows_pools=is_its_config,
+        has_catalog=True,
+        accepts_libraries=True,
+        labels=parse_params(labels, "--label"),
     )
     compile_with = partial(
         compile_source,

@@ -7,7 +7,16 @@ import typer
 from refloat.config.settings import Settings
 from refloat.protocol.commands import check_labels
 from refloat_cli.app import command
-from refloat_cli.arguments import AsJson, File, Labels, Params, Priority, load_file, parse_params
+from refloat_cli.arguments import (
+    AsJson,
+    File,
+    Labels,
+    Params,
+    Priority,
+    Templates,
+    load_file,
+    parse_params,
+)
 from refloat_cli.connect import open_session
 from refloat_cli.stored_pipelines import report_change
 
@@ -22,11 +31,12 @@ async def deploy(
     timezone: Annotated[str | None, typer.Option(help="That of --cron. By default UTC.")] = None,
     labels: Labels = None,
     priority: Priority = None,
+    templates: Templates = None,
     as_json: AsJson = False,
 ) -> int:
     """Store a version of a pipeline, and start its triggers."""
     check_labels(named := parse_params(labels, "--label"))
-    values, loaded = parse_params(params), load_file(file)
+    values, loaded = parse_params(params), load_file(file, templates)
     async with open_session(settings) as session:
         backend = (
             None

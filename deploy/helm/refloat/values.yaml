@@ -58,6 +58,9 @@ tasks:
   helperImage: busybox
   # RBAC rules for the kinds that `config` allows beyond the default ones.
   extraRules: []
+  # Lets runs use Argo's ClusterWorkflowTemplates. It adds a ClusterRole, which only an
+  # administrator of the cluster can install.
+  clusterWorkflowTemplates: false
 
 executorAccount:
   # For a cloud's workload identity.

@@ -88,6 +88,7 @@ def compile_source(
         environment or CompileEnvironment(),
         project,
         generated is not None,
+        pipelines or {},
     )
     compiled = Compiled([], bundles=context.bundles, questions=context.questions)
 
@@ -168,7 +169,8 @@ def _check_all_is_used(sources: Sources, context: CompileContext, problems: Prob
         message = f"the file {quote(name)} was sent but not listed"
         problems.add(Origin(path="files"), message, "Add it to `files`.")
     for name in sorted(sources.unused if not problems else ()):
-        problems.add(Origin(path="pipelines"), f"no task names {quote(name)}", "Leave it out.")
+        if "WorkflowTemplate" not in context.pipelines[name]:  # Those are not named by path.
+            problems.add(Origin(path="pipelines"), f"no task names {quote(name)}", "Leave it out.")
     if context.environment.trials and not context.searches and not problems:
         problems.add(Origin(path="trials"), "the pipeline has no search", "Leave it out.")
 

@@ -140,6 +140,7 @@ class Compiler(Service):
             argo=settings.argo,
             trials=submission.trials,
             has_catalog=True,
+            labels=submission.labels,
             is_stored=bool(submission.pipeline),
         )
 

@@ -12,10 +12,11 @@ from typing import Final
 
 from refloat.common.durations import format_duration
 from refloat.common.errors import Refused
-from refloat.common.problems import Problem, quote, suggest
+from refloat.common.problems import Invalid, Problem, quote, suggest
 from refloat.config.operator_file import OperatorConfig
 from refloat.plan.model import RetryPolicy
-from refloat.protocol.events import Budget, Facts, FailureJudged, NodeWaiting, Resources
+from refloat.plan.terms import evaluate
+from refloat.protocol.events import Budget, Facts, FailureJudged, NodeFailed, NodeWaiting, Resources
 from refloat.protocol.internal import Refusal, VerdictRequest, WaitExpired
 from refloat_retry.builtin_rules import RULES
 from refloat_retry.growth import grow
@@ -50,6 +51,8 @@ def judge(request: VerdictRequest, config: OperatorConfig) -> FailureJudged | Wa
         verdict.verdict, verdict.deadline = "wait", event.time + timedelta(seconds=rule.grace)
     elif rule.free:
         verdict.retry_at = event.time
+    elif rule.verdict == "user" and (reason := _why_ruled_out(request, rule)):
+        verdict.advice = reason
     elif rule.verdict != "fatal":
         _grant_retry(verdict, request)
     if verdict.retry_at and (rule.avoids_host or rule.verdict == "system"):
@@ -140,6 +143,21 @@ def _growth_state(facts: Facts, policy: RetryPolicy, rule: Rule) -> str | None:
     if rule.grows not in policy.growth or not has_amount:
         return None
     return "left" if _grown_resources(facts, policy, rule) else "none"
+
+
+def _why_ruled_out(request: VerdictRequest, rule: Rule) -> str:
+    """Say why the policy's `condition` allows no retry, or return "" if it allows one."""
+    event, condition = request.event, request.policy.condition
+    if condition is None or not isinstance(event, NodeFailed):
+        return ""
+    seconds = (event.finished_at - (event.started_at or event.finished_at)).total_seconds()
+    failure = event.facts.model_dump(mode="json")
+    failure |= {"rule": rule.name, "seconds": seconds, "retries": request.user_spent}
+    try:
+        holds = evaluate(condition, {"failure": failure}) is True
+    except Invalid as error:
+        return f"Correct the condition for a retry: {error.message}."
+    return "" if holds else f"The condition for a retry does not hold. {rule.advice}"
 
 
 def _grant_retry(verdict: FailureJudged, request: VerdictRequest) -> None:

@@ -37,6 +37,7 @@ from refloat.client.bus_reader import BusReader
 from refloat.client.installation import Installation
 from refloat.client.preparing import Pipeline
 from refloat.client.sending import send_command
+from refloat.client.templates import TemplatePaths
 from refloat.client.unattended import Unattended
 from refloat.common import aio
 from refloat.common.errors import Refused, Unreachable
@@ -133,18 +134,19 @@ class Client(Unattended):
         trials: int | None = None,
         labels: Mapping[str, str] | None = None,
         priority: int | None = None,
+        templates: TemplatePaths | None = None,
     ) -> str:
         """Submit a pipeline, and return the run's id as soon as the submission is stored.
 
         `pipeline` may be a decorated function, a file's path, text, a mapping, a KFP pipeline
         function, a Hera workflow or a stored version such as `name@3`. `trials` replaces the number
-        of trials of each of its searches.
+        of trials of each of its searches. `templates` names files or folders with Argo's templates.
 
         A pipeline that does not compile becomes a run whose state is `rejected`. Submitting the
         same thing under the same id again starts nothing.
         """
         loaded, host = (
-            await preparing.load(self._bus, pipeline, params),
+            await preparing.load(self._bus, pipeline, params, templates),
             hosting.host_for(self._settings),
         )
         values, implied = preparing.with_given(loaded, params or {})
@@ -380,6 +382,7 @@ class Client(Unattended):
             [name for name in before.local.implied if name not in params] if before.local else []
         )
         if loaded:
+            await asyncio.to_thread(local_files.add_templates_of, before, loaded)
             params, implied = preparing.with_given(loaded, params, before)
         code = preparing.code_of(loaded) if loaded else {}
         command = build_command(

@@ -18,6 +18,7 @@ from anyio.from_thread import start_blocking_portal
 
 from refloat.client.asynchronous import Client, RetryOptions
 from refloat.client.preparing import Pipeline
+from refloat.client.templates import TemplatePaths
 from refloat.common.model import Json
 from refloat.plan.model import BackendName
 from refloat.protocol.events import Event, Forecast
@@ -71,6 +72,7 @@ class BlockingClient:
         trials: int | None = None,
         labels: Mapping[str, str] | None = None,
         priority: int | None = None,
+        templates: TemplatePaths | None = None,
     ) -> str:
         return self._call(
             self._client.submit,
@@ -82,6 +84,7 @@ class BlockingClient:
             trials=trials,
             labels=labels,
             priority=priority,
+            templates=templates,
         )
 
     def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
@@ -160,6 +163,7 @@ class BlockingClient:
         labels: Mapping[str, str] | None = None,
         priority: int | None = None,
         by: str | None = None,
+        templates: TemplatePaths | None = None,
     ) -> StoredPipeline:
         return self._call(
             self._client.deploy,
@@ -172,6 +176,7 @@ class BlockingClient:
             labels=labels,
             priority=priority,
             by=by,
+            templates=templates,
         )
 
     def pipelines(self) -> builtins.list[StoredPipeline]:

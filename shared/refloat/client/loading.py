@@ -17,6 +17,7 @@ import tempfile
 import weakref
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,6 +27,7 @@ from typing import Final
 from refloat.client import python_sources, python_steps
 from refloat.client.project_files import ProjectFiles
 from refloat.client.python_projects import LocalProject, find_root
+from refloat.client.templates import as_source, find_used
 from refloat.common import limits
 from refloat.common.credentials import check_code
 from refloat.common.errors import Refused
@@ -54,6 +56,8 @@ class Loaded:
     """The absolute path that it was loaded from."""
     digests: dict[str, str] = field(default_factory=dict)
     """The digest of each file that was read for it, by the file's absolute path."""
+    templates: list[str] = field(default_factory=list)
+    """The absolute paths at which Argo's templates were looked for."""
     git_ignored: list[str] = field(default_factory=list)
     """The paths that `files` selects, and that were left out because git ignores them."""
     project: LocalProject | None = None
@@ -122,6 +126,34 @@ def load(
     except OSError as error:
         raise Refused("invalid", f"cannot read {error.filename}: {error.strerror}") from None
     return loaded
+
+
+def add_templates(
+    loaded: Loaded, paths: list[str], earlier: Mapping[str, str] | None = None
+) -> None:
+    """Add the templates that it uses, from `paths` or else from a run's `earlier` pipelines."""
+    if not (paths or earlier):
+        return
+    if loaded.version:
+        raise Refused("invalid", f"templates: {loaded.version} has its own. Leave them out.")
+    folder, by_file = Path(loaded.file or "./_").absolute().parent, defaultdict(list)
+    try:
+        for document in find_used(
+            [loaded.source, *loaded.pipelines.values()], paths, earlier or {}
+        ):
+            by_file[document.file].append(document)
+        for file, documents in by_file.items():
+            if is_local := file not in (earlier or ()):
+                loaded.record_digest(Path(file), Path(file).read_bytes())
+            name = os.path.relpath(file, folder) if is_local else file
+            # An earlier file may have the name of one that has just been read.
+            while name in loaded.pipelines:
+                name += "~"
+            loaded.pipelines[name] = as_source(documents)
+    except OSError as error:
+        message = f"templates: cannot read {error.filename}: {error.strerror}"
+        raise Refused("invalid", message) from None
+    loaded.templates += paths
 
 
 def read_project(project: LocalProject) -> None:

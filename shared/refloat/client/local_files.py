@@ -26,10 +26,20 @@ def describe(
     local = LocalFiles(
         host=socket.gethostname(), file=loaded.file, digests=loaded.digests, uploads=uploads
     )
+    local.templates = loaded.templates
     if project := loaded.project:
         local.project, local.made_modules = str(project.root), sorted(project.modules)
         local.implied, local.reloads = implied, loaded.reloads
     return local
+
+
+def add_templates_of(submission: RunSubmitted, loaded: loading.Loaded) -> None:
+    """Give a corrected pipeline the run's templates: as they are now, or else as they were sent."""
+    if not loaded.version:
+        local = submission.local
+        paths = local.templates if local and local.host == socket.gethostname() else []
+        here = [each for each in paths if Path(each).exists()]
+        loading.add_templates(loaded, here, submission.pipelines)
 
 
 def main_file(local: LocalFiles) -> Path | None:

@@ -10,6 +10,7 @@ from refloat.bus.connection import Bus
 from refloat.client import loading, path_params, stored_versions, uploads
 from refloat.client.bus_errors import translating_errors
 from refloat.client.local_paths import local_paths
+from refloat.client.templates import TemplatePaths, as_paths
 from refloat.common.credentials import check_params
 from refloat.common.model import Json
 from refloat.common.values import is_artifact
@@ -33,12 +34,19 @@ Pipeline: TypeAlias = (
 )
 
 
-async def load(bus: Bus, pipeline: Pipeline, params: Mapping[str, Json] | None) -> loading.Loaded:
+async def load(
+    bus: Bus,
+    pipeline: Pipeline,
+    params: Mapping[str, Json] | None,
+    templates: TemplatePaths | None = None,
+) -> loading.Loaded:
     if callable(pipeline) or isinstance(pipeline, loading.Loaded):
         # An SDK builds a pipeline in global state, so it must not run in a worker thread.
         loaded = loading.load(pipeline, params)
     else:
         loaded = await asyncio.to_thread(loading.load, pipeline)
+    if templates:
+        await asyncio.to_thread(loading.add_templates, loaded, as_paths(templates))
     return await stored_versions.fetch(bus, loaded)
 
 

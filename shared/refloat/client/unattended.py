@@ -21,6 +21,7 @@ from refloat.client import preparing
 from refloat.client.bus_errors import call_bus, translating_errors
 from refloat.client.preparing import Pipeline
 from refloat.client.sending import send_command
+from refloat.client.templates import TemplatePaths
 from refloat.common import limits
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json
@@ -64,13 +65,14 @@ class Unattended:
         labels: Mapping[str, str] | None = None,
         priority: int | None = None,
         by: str | None = None,
+        templates: TemplatePaths | None = None,
     ) -> StoredPipeline:
         """Store a version of a pipeline, unless it is the latest already, and start its triggers.
 
         `params`, `labels` and `priority` are for each of its runs. `cron` gives a schedule to a
         pipeline that has none. If it does not compile, this raises Refused with the `problems`.
         """
-        loaded = await preparing.load(self._bus, pipeline, params)
+        loaded = await preparing.load(self._bus, pipeline, params, templates)
         values, _ = preparing.with_given(loaded, params or {})
         stored = loaded.stored or RunSubmitted()
         submission = build_command(

@@ -17,6 +17,7 @@ from refloat.common.durations import parse_duration
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.quantities import check_quantity
+from refloat.config.argo_settings import ArgoSettings, read_argo_settings
 from refloat.config.defaults import Defaults, read_defaults, read_helpers
 from refloat.config.notify_rules import read_notify
 from refloat.config.retry_rules import read_rules
@@ -33,7 +34,7 @@ ANY: Final = "*"
 """In a list under `allow`, this entry allows every name."""
 _FIELDS: Final = (
     "allow", "defaults", "helpers", "kinds", "rules", "grace", "spot", "largest_node",
-    "finalizer_grace", "pools", "notify",
+    "finalizer_grace", "pools", "notify", "argo",
 )  # fmt: skip
 _KIND_FIELDS: Final = (
     "group", "kind", "success", "failure", "invalid", "message", "pods", "replaceable", "container",
@@ -52,6 +53,8 @@ class OperatorConfig:
     allowed_kinds: list[str] = field(default_factory=lambda: ["default"])
     """The entries as they were written. `usable_kinds` expands `default`."""
     allowed_service_accounts: list[str] = field(default_factory=lambda: [ANY])
+    allowed_hosts: list[str] = field(default_factory=list)
+    """The servers, besides the clouds' own, that a deployed executor may reach for artifacts."""
     kinds: list[Kind] = field(default_factory=list)
     """Further kinds. One with the group and the name of a built-in kind replaces that kind."""
     rules: list[CustomRule] = field(default_factory=list)
@@ -69,6 +72,7 @@ class OperatorConfig:
     pools: dict[str, int] = field(default_factory=dict)
     """How many units each pool has."""
     notify: list[NotifyRule] = field(default_factory=list)
+    argo: ArgoSettings = field(default_factory=ArgoSettings)
 
     def kind_of(self, manifest: Json) -> Kind:
         """Return the kind of a manifest. For one that is in neither table, `success` is None."""
@@ -148,7 +152,7 @@ def _read_document(top: Place) -> OperatorConfig:
     for key, place in top.fields(_FIELDS).items():
         match key:
             case "allow":
-                allowed = place.fields(("namespaces", "kinds", "service_accounts"))
+                allowed = place.fields(("namespaces", "kinds", "service_accounts", "hosts"))
                 for what, names in allowed.items():
                     setattr(config, f"allowed_{what}", _texts(names))
             case "defaults":
@@ -170,6 +174,8 @@ def _read_document(top: Place) -> OperatorConfig:
                 config.pools = {n: p.read(POOL_UNITS) or 1 for n, p in place.entries().items()}
             case "notify":
                 config.notify = read_notify(place)
+            case "argo":
+                config.argo = read_argo_settings(place)
             case "finalizer_grace":
                 config.finalizer_grace = place.read(parse_duration) or 0
     return config

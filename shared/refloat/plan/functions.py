@@ -22,6 +22,7 @@ from refloat.common.values import artifact, from_text, to_text, whole_numbers
 from refloat.expressions import cel, python_values
 from refloat.expressions.text_operators import OPERATORS, apply_operator
 from refloat.plan.manifests import merge
+from refloat.plan.remotes import relocated
 
 _COMPARISONS: Final[dict[str, Callable[[Json, Json], bool]]] = {
     "==": operator.eq, "!=": operator.ne, "<": operator.lt,
@@ -109,6 +110,7 @@ FUNCTIONS: Final[dict[str, Callable[..., Json]]] = {
     "artifact": artifact,
     "imported_uri": _imported_uri,
     "format_time": _format_time,
+    "relocated": relocated,
     "basename": lambda path: str(path).rstrip("/").rpartition("/")[2],
     # The same text always gives the same UUID.
     "uuid": lambda text: str(uuid.uuid5(uuid.NAMESPACE_URL, text)),

@@ -83,6 +83,7 @@ class IdentityHasher:
                 *body.env.values(),
             ]
             terms += (secret.name for secret in body.secrets.values())
+            terms += (body.success or "", *body.exports.values())
             self._inputs_read = inputs_read(terms) | body.mounts.keys()
             self._manifest = body.pod
         else:

@@ -134,6 +134,10 @@ class RetryPolicy(Model):
     """No retry is made that would be due more than this long after the first attempt."""
     stops_at_within: bool = False
     """Whether a retry that is still running when `within` has passed is stopped."""
+    condition: Term | None = None
+    """If this is false after a `user` verdict, no retry is made. It reads `failure`, which has the
+    attempt's facts and its `rule`, its `seconds`, and the number of `retries` so far.
+    """
     rules: list[CustomRule] = Field(default_factory=list)
     growth: dict[str, Growth] = Field(default_factory=dict)
     """By the name of a resource, such as `memory`, how to raise it when it ran out."""
@@ -260,6 +264,14 @@ class Task(Model):
     """Absolute paths that the task expects to have to itself, besides those of `mounts`."""
     outputs_after_failure: bool = False
     """Whether later nodes can read the outputs that the task wrote before it failed."""
+    exports: dict[str, Term] = Field(default_factory=dict)
+    """By the name of a `path` output, a remote artifact that gets a copy (see `remotes.py`)."""
+    success: Term | None = None
+    """A condition on `results`, the outputs' values. If it is false, the attempt has failed."""
+    peers: list[str] = Field(default_factory=list)
+    """Other containers of its pod that do the work, so that the failure of one ends the attempt."""
+    entrypoints: list[str] = Field(default_factory=list)
+    """The containers whose command is only a wrapper, to which the image's own must be added."""
 
     @property
     def has_files(self) -> bool:
@@ -356,6 +368,14 @@ class Search(Model):
     study: Study
 
 
+class Memo(Model):
+    """Lets the user's own key decide alone whether a result serves, whatever has changed."""
+
+    key_input: str
+    """The node's input that holds the key."""
+    max_age: float | None = None
+
+
 class Cache(Model):
     """Allows a node's result to be taken from another run."""
 
@@ -365,6 +385,7 @@ class Cache(Model):
     """Whether the node's identity is part of the cache key. KFP's custom cache keys turn this off,
     and the scope then stands in for the identity.
     """
+    memo: Memo | None = None
 
 
 class PoolUse(Model):
@@ -376,6 +397,8 @@ class PoolUse(Model):
     """The size of a pool that the pipeline itself defines, such as a mutex. With None, the
     operator's file gives it.
     """
+    across_retries: bool = False
+    """Whether the node keeps its pools while it waits for another attempt."""
 
 
 class NodeSpec(Model):
@@ -418,6 +441,8 @@ class NodeSpec(Model):
     cache: Cache | None = None
     pools: list[PoolUse] = Field(default_factory=list)
     """It gets all of these at once. A group holds them until the nodes inside it have ended."""
+    lasting_outputs: list[str] = Field(default_factory=list)
+    """The outputs that a group or a loop gives even if it fails or is stopped."""
     body: Annotated[Task | Resource | Call | Loop | Search | Gate, Field(discriminator="kind")]
 
     @property

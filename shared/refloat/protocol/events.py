@@ -94,6 +94,8 @@ class LocalFiles(Model):
     """The pipeline's absolute path."""
     digests: dict[str, str] = Field(default_factory=dict)
     """The digest of each file that went into the pipeline, by its absolute path."""
+    templates: list[str] = Field(default_factory=list)
+    """The absolute paths at which Argo's templates were looked for."""
     uploads: dict[str, tuple[str, str]] = Field(default_factory=dict)
     """For each parameter that was uploaded, its path and a digest of its files' sizes and times."""
     project: str | None = None
@@ -136,7 +138,10 @@ class RunSubmitted(Command):
     params: dict[str, Json] = Field(default_factory=dict)
     files: dict[str, str | EncodedFile] = Field(default_factory=dict)
     pipelines: dict[str, str] = Field(default_factory=dict)
-    """The source of each pipeline that a task names, by its path from the main one."""
+    """The source of each pipeline that a task names, by its path from the main one.
+
+    An entry that holds Argo's templates may have any name, since they are found by their own.
+    """
     backend: BackendName | None = None
     cache: bool = True
     trials: PositiveInt | None = None

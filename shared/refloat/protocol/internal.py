@@ -18,7 +18,7 @@ from pydantic import ConfigDict, Field
 
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
-from refloat.plan.model import Generated, Origin, Plan, RetryPolicy, Runnable
+from refloat.plan.model import Generated, Memo, Origin, Plan, RetryPolicy, Runnable
 from refloat.plan.search import Collector, Study, Trial
 from refloat.protocol.catalog import NotificationRequest
 from refloat.protocol.events import (
@@ -372,6 +372,7 @@ class AttemptRequest(NodeEvent):
     cache_key: str | None = None
     """The key under which the result is cached. With `use_cache`, it is also looked up first."""
     use_cache: bool = False
+    memo: Memo | None = None
     effects_key: str | None = None
     """Set if later nodes read the task's side effects.
 

@@ -70,6 +70,7 @@ CASES = [
     ("not-allowed", "fatal", False, facts("prepare", "NotAllowed")),
     ("secret-file-missing", "fatal", False, facts("prepare", "SecretNotFound")),
     ("artifact-missing", "fatal", False, facts("prepare", "ArtifactMissing")),
+    ("output-undeliverable", "fatal", False, facts("collect", "OutputUndeliverable")),
     ("input-unavailable", "fatal", False, facts("prepare", "InputUnavailable")),
     ("output-holds-secret", "fatal", False, facts("collect", "OutputHoldsSecret")),
     ("earlier-attempt-running", "fatal", True, facts("create", "EarlierAttemptRunning")),

@@ -57,6 +57,10 @@ rules:
   # The executor hashes those that a task is given, for the cache, and masks secrets in its log.
   # A Katib Experiment may also keep its trial template in a ConfigMap.
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
+  # An Argo Workflow may refer to templates in the cluster. The entry point of its image is looked
+  # up with the pull secrets of its service account.
+  - {apiGroups: [argoproj.io], resources: [workflowtemplates], verbs: [get]}
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get]}
   {{- range $.Values.tasks.extraRules }}
   - {{ toJson . }}
   {{- end }}
@@ -70,4 +74,23 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}-executor, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+{{- if .Values.tasks.clusterWorkflowTemplates }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $role }}
+  labels: {{- $labels | nindent 4 }}
+rules:
+  - {apiGroups: [argoproj.io], resources: [clusterworkflowtemplates], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $role }}
+  labels: {{- $labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}-executor, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}

@@ -135,6 +135,12 @@ class Backend(Protocol):
         scope may share an answer that is costly to get.
         """
 
+    async def read_secret(self, namespace: str, name: str, key: str) -> str:
+        """A secret that a task in `namespace` could be given, for the executor to use for it.
+
+        An empty namespace is the executor's own. Raises Failed if the secret cannot be read.
+        """
+
     async def look_up(self, question: list[str]) -> Json:
         """Answer one of the compiler's questions about the cluster, such as which kinds it serves.
 

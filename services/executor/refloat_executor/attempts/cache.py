@@ -3,6 +3,7 @@
 The scheduler computes the cache key from what the plan says. An entry under that key is used only
 if each of its dependencies is unchanged and each of its artifacts is intact. Anything that cannot
 be checked is a miss, and an error in reading or adding an entry never fails the attempt.
+Under a `Memo`, the user's key vouches for the result, and only the artifacts are checked.
 
 storage/cache_entries.py has the layout of the entries in the store.
 """
@@ -36,6 +37,8 @@ async def look_up(attempt: AttemptContext, backend: Backend) -> dict[str, Json] 
     request, executor = attempt.request, attempt.executor
     try:
         key, run = _key(attempt, backend), run_folder(request)
+        if request.memo:
+            return await asyncio.to_thread(_look_up_memo, attempt, key, request.memo.max_age)
         entries = await asyncio.to_thread(cache_entries.latest, executor.store, key)
         # Later nodes read this task's side effects, and only its last execution left those in
         # place.
@@ -59,6 +62,19 @@ async def look_up(attempt: AttemptContext, backend: Backend) -> dict[str, Json] 
     return None
 
 
+def _look_up_memo(
+    attempt: AttemptContext, key: str, max_age: float | None
+) -> dict[str, Json] | None:
+    """Different tasks may share a key, so an entry must have the outputs that this one promises."""
+    wanted = {name for name, output in attempt.task.outputs.items() if not output.optional}
+    for entry in cache_entries.latest(attempt.executor.store, key, max_age):
+        if wanted <= entry.outputs.keys() and _acquire_artifacts(attempt, entry):
+            attempt.cached_from, attempt.origin = entry.run_id, entry.origin
+            attempt.measures = entry.measures
+            return entry.outputs
+    return None
+
+
 async def record_execution(attempt: AttemptContext, backend: Backend) -> None:
     """Record that this attempt is the last to run a task whose side effects others read.
 
@@ -73,9 +89,11 @@ async def record_execution(attempt: AttemptContext, backend: Backend) -> None:
 async def save_result(attempt: AttemptContext, backend: Backend, outputs: dict[str, Json]) -> None:
     """Add a successful attempt's result to the cache, unless it is unsafe to reuse."""
     request, executor, dependencies = attempt.request, attempt.executor, attempt.dependencies
-    if not request.cache_key or attempt.cached_from or attempt.leftover or not attempt.cacheable:
+    if not request.cache_key or attempt.cached_from or attempt.leftover:
         return
-    if any(each.digest is None for each in dependencies):
+    if request.memo:
+        dependencies = []
+    elif not attempt.cacheable or any(each.digest is None for each in dependencies):
         return
     entry = Entry(
         run_id=request.run_id,

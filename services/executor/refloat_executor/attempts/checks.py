@@ -19,7 +19,7 @@ from refloat.common.values import artifacts_in
 from refloat.protocol.attempt_names import content_digests_in, run_folder
 from refloat.protocol.events import UNSET, Dependency
 from refloat.protocol.internal import Compilation, ResultsToCheck
-from refloat_executor.attempts import inputs
+from refloat_executor.attempts import inputs, remotes
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.context import ExecutorContext
 from refloat_executor.storage import external_artifacts, owners, uploads
@@ -73,6 +73,8 @@ async def changed_dependencies(
     async def digest_of(dependency: Dependency) -> str | None:
         if dependency.kind != "input":
             return await backend.digest_of(dependency, lookup_scope)
+        if dependency.where:
+            return await remotes.version_of(dependency, executor, backend, owner)
         if external_artifacts.is_in_bucket(dependency.name):
             return await inputs.bucket_version(executor, dependency.name)
         with suppress(Exception):

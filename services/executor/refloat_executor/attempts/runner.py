@@ -25,12 +25,14 @@ from refloat_executor.attempts import cache
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.checkpoints import clear_checkpoints
 from refloat_executor.attempts.claims import ClaimManager, ClaimResult
+from refloat_executor.attempts.conclusion import conclude
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.attempts.folders import locked_folder
 from refloat_executor.attempts.inputs import prepare_inputs
 from refloat_executor.attempts.leaks import find_leak
 from refloat_executor.attempts.measuring import MetricsReporter
 from refloat_executor.attempts.outcome import build_end_event
+from refloat_executor.attempts.remotes import fetch_inputs
 from refloat_executor.failures import Blocked, Failed, facts
 from refloat_executor.storage import health
 
@@ -213,14 +215,15 @@ class AttemptRunner:
             await self.attempt.regain_slot()
         self._check_room()
         await cache.record_execution(self.attempt, self._backend)
+        await fetch_inputs(self.attempt, self._backend)
         await prepare_inputs(self.attempt)
         if acquired.action == "adopt":
             # Nobody knows which versions of the inputs the first executor gave the task.
             self.attempt.dependencies = [
                 each.model_copy(update={"digest": None}) for each in self.attempt.dependencies
             ]
-            return await self._execution.adopt()
-        return await self._execution.run()
+        follow = self._execution.adopt if acquired.action == "adopt" else self._execution.run
+        return await conclude(self.attempt, self._backend, follow())
 
     async def _park(self, claim: Claim, blocked: Blocked) -> None:
         """Give up the claim and the slot, and have the message redelivered after a delay."""

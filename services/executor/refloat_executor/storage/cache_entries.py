@@ -33,11 +33,13 @@ class Entry(Model):
     dependencies: list[Dependency]
 
 
-def latest(store: Store, key: str) -> list[Entry]:
+def latest(store: Store, key: str, max_age: float | None = None) -> list[Entry]:
     """The newest entries under `key`, newest first. An unreadable entry is skipped."""
     entries = []
     for name in sorted(store.names(f"{_CACHE}/{key}"), reverse=True)[:_MAX_ENTRIES_TRIED]:
         with suppress(FileNotFoundError, ValueError):
+            if max_age is not None and time.time() - int(name.partition("-")[0]) / 1e9 > max_age:
+                break
             entries.append(Entry.model_validate_json(store.read(f"{_CACHE}/{key}/{name}")))
     return entries
 

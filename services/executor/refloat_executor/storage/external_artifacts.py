@@ -10,7 +10,9 @@ import json
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,13 +64,22 @@ class Importer:
             version = stored = self._copy_local(uri, name, path, owner)
         else:
             files, root, objects = _objects(uri)
-            version = digest(objects)
-            stored = self._earlier_copy(uri, version, owner)
-            if not stored:
-                with self._scratch() as scratch:
-                    _download(files, root, objects, Path(scratch, name))
-                    stored = self._put(Path(scratch, name), owner)
-                self._record_copy(uri, version, stored)
+            fetch = partial(download, files, root, objects)
+            return self.copy_download(uri, digest(objects), name, fetch, owner)
+        return self._content.uri(stored, name), version
+
+    def copy_download(
+        self, source: str, version: str, name: str, fetch: Callable[[Path], str | None], owner: str
+    ) -> tuple[str, str]:
+        """Like `copy_in`, for what `fetch` writes to the path that it is given.
+
+        If the `version` of `source` is not known beforehand, it is empty, and `fetch` returns it.
+        """
+        if not (stored := version and self._earlier_copy(source, version, owner)):
+            with self._scratch() as scratch:
+                version = fetch(Path(scratch, name)) or version
+                stored = self._put(Path(scratch, name), owner)
+            self._record_copy(source, version, stored)
         return self._content.uri(stored, name), version
 
     def _copy_local(self, uri: str, name: str, path: Path, owner: str) -> str:
@@ -143,7 +154,7 @@ def open_bucket(uri: str) -> tuple[Any, str]:
     return files, root
 
 
-def _download(files: Any, root: str, objects: dict[str, str], to: Path) -> None:
+def download(files: Any, root: str, objects: dict[str, str], to: Path) -> None:
     for name in objects:
         if inner_path(name) is None:
             raise Invalid(f"the object {name!r} would lie outside its folder", "Rename it.")

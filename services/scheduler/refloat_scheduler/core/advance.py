@@ -235,6 +235,8 @@ def _finish_node(run: RunState, node: NodeState, now: datetime) -> Event:
             outcome == "failed" and _are_outputs_read_after_failure(node)
         ):
             outputs = _outputs(node, frame)
+        elif node.spec.lasting_outputs:
+            outputs = _outputs(node, frame, node.spec.lasting_outputs)
         again = isinstance(call, Call) and call.repeats and node.user_spent < node.policy.limit
         if (
             again
@@ -271,10 +273,11 @@ def _failed(node: NodeState, facts: Facts, now: datetime) -> Event:
     )
 
 
-def _outputs(node: NodeState, frame: Frame) -> dict[str, Json]:
+def _outputs(node: NodeState, frame: Frame, only: list[str] | None = None) -> dict[str, Json]:
     """Evaluate a group's outputs, or gather a loop's into lists in the order of its items."""
     if frame.graph:
-        outputs = evaluate_all(frame.graph.outputs, frame.scope)
+        terms = frame.graph.outputs
+        outputs = evaluate_all({n: terms[n] for n in only or terms if n in terms}, frame.scope)
         budget.spend_on_size(outputs)
         return outputs
     loop, items = node.spec.body, frame.nodes.values()
@@ -287,8 +290,10 @@ def _outputs(node: NodeState, frame: Frame) -> dict[str, Json]:
         return [item.outputs.get(name) for item in items if name in item.outputs or item.id in gaps]
 
     # The outputs of a generated graph are known only now.
-    names = loop.outputs or (
-        name for item in items for name in item.outputs if item.history.generated
+    names = (
+        only
+        or loop.outputs
+        or (name for item in items for name in item.outputs if item.history.generated)
     )
     return {name: values(name) for name in dict.fromkeys(names)}
 

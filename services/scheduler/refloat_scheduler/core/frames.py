@@ -254,8 +254,11 @@ def move(run: RunState, node: NodeState, transition: Transition) -> None:
     phase = transition.target
     if node.depth >= limits.DEEP:
         run.deep_groups += (phase is Phase.OPEN) - (node.phase is Phase.OPEN)
+    may_keep = phase is Phase.JUDGING and node.phase is not Phase.IN_LINE
     node.phase = phase
-    if phase in _WITHOUT_POOLS:
+    if phase in _WITHOUT_POOLS and not (
+        may_keep and any(p.across_retries for p in node.spec.pools)
+    ):
         run.pool_users.pop(node.id, None)
     if phase is Phase.READY:
         (run.granted if node.id in run.pool_users else run.ready)[node.id] = node

@@ -1,7 +1,7 @@
 """A run's side of pools: which of its nodes hold or want one. protocol/pools.py has the other side.
 
 A node asks once its conditions hold and it has no result to keep. It holds its pools until it ends
-or fails, so a backoff holds none.
+or fails, so a backoff holds none, unless the node uses them `across_retries`.
 """
 
 from collections import Counter

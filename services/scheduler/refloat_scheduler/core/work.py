@@ -127,6 +127,8 @@ def _request(
         identity = (
             [event.identity, replicate, effects_before(run, node)] if spec.cache.by_identity else ""
         )
+        if memo := spec.cache.memo:
+            request.memo, identity = memo, [event.inputs.get(memo.key_input)]
         request.cache_key = digest([spec.cache.scope, identity, run.summary.backend])
         is_superseded = history.result is not None and history.result.seq <= node.min_result_seq
         request.use_cache = history.resume_action != "discard" and not is_superseded

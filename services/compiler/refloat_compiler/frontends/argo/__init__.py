@@ -5,5 +5,5 @@ Workflow inside a native pipeline or a Katib trial.
 
 This folder uses Argo's words for Argo's things. A *template* is like a function, and a *step* is a
 call of one, in `steps` or in a `dag`. A *leaf* template is one that runs something: a container, a
-script or a resource.
+script, a set of containers, a resource or a request, or one that only waits.
 """

@@ -4,14 +4,24 @@ An input takes the caller's argument, or else its own value or default. An argum
 run time, when the step that gives it was skipped, so the choice is itself a term.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Final
 
 from refloat.common.problems import Invalid, quote
-from refloat.documents.fields import Place
-from refloat.plan.terms import Constant, FirstOf, Term, text_operator
+from refloat.documents.fields import Place, Problems
+from refloat.plan.terms import ABSENT, Constant, FirstOf, Term, apply, text_operator
 from refloat_compiler.frontends.argo.fields import parameter_text, read_fields
 from refloat_compiler.frontends.argo.functions import without_empty_fallback
-from refloat_compiler.frontends.argo.scope import Scope, as_json, as_variables, or_null, required
+from refloat_compiler.frontends.argo.locations import LOCATIONS, in_repository, read_location
+from refloat_compiler.frontends.argo.scope import (
+    UNKNOWN,
+    Scope,
+    as_json,
+    as_variables,
+    or_null,
+    required,
+)
+from refloat_compiler.frontends.argo.surroundings import WHERE_CONFIG_MAPS_ARE
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, flag
@@ -27,7 +37,10 @@ _ARTIFACT = (
     "raw",
     "mode",
     "recurseMode",
+    "archive",
+    *LOCATIONS,
 )
+INERT_IN_ARTIFACT: Final = ("archiveLogs", "artifactGC")
 
 
 @dataclass
@@ -45,11 +58,18 @@ class Arguments:
         return {f"inputs.{name}": term for name, term in terms.items()}
 
 
-def read_arguments(places: dict[str, Place], scope: Scope, context: CompileContext) -> Arguments:
+def read_arguments(
+    places: dict[str, Place], scope: Scope, context: CompileContext, *, are_outputs: bool = False
+) -> Arguments:
+    """With `are_outputs`, the places are the outputs of a `steps` or a `dag` template."""
     arguments = Arguments()
     for name, place in places.items():
         is_artifact = name.startswith("artifacts.")
-        fields = read_fields(place, _ARTIFACT if is_artifact else _PARAMETER, context)
+        fields = _fields(name, place, context, is_output=are_outputs)
+        for kind in (kind for kind in LOCATIONS if are_outputs and kind in fields):
+            context.note(
+                fields.pop(kind), f"as in Argo, only a container's output goes to `{kind}`"
+            )
         term = (
             read_artifact(fields, scope) if is_artifact else read_parameter(fields, scope, context)
         )
@@ -60,14 +80,30 @@ def read_arguments(places: dict[str, Place], scope: Scope, context: CompileConte
     return arguments
 
 
+def _fields(
+    name: str, place: Place, context: CompileContext, *, is_output: bool = False
+) -> dict[str, Place]:
+    known, inert = (
+        (_ARTIFACT, INERT_IN_ARTIFACT) if name.startswith("artifacts.") else (_PARAMETER, ())
+    )
+    if is_output:
+        return read_fields(place, (*known, "globalName"), context, inert)
+    return read_fields(place, known, context, (*inert, "globalName"))
+
+
 def read_parameter(fields: dict[str, Place], scope: Scope, context: CompileContext) -> Term | None:
     """The term for a parameter's value with its defaults, or None if it has neither."""
-    source = read_fields(fields.get("valueFrom"), ("parameter", "expression", "default"), context)
+    known = ("parameter", "expression", "configMapKeyRef", "supplied", "default")
+    source = read_fields(fields.get("valueFrom"), known, context)
     options = [
         read_value(place, scope)
         for place in (fields.get("value"), source.get("parameter"))
         if place
     ]
+    if "configMapKeyRef" in source and not options:
+        options += _from_config_map(
+            source["configMapKeyRef"], scope, has_default="default" in source
+        )
     if "expression" in source:
         # Nil counts as no value, so the default applies.
         computed = FirstOf(options=[source["expression"].read(scope.expression) or ""])
@@ -78,6 +114,24 @@ def read_parameter(fields: dict[str, Place], scope: Scope, context: CompileConte
     if not options or isinstance(options[0], str) or len(options) == 1:
         return options[0] if options else None
     return _with_defaults(options)
+
+
+def _from_config_map(place: Place, scope: Scope, *, has_default: bool) -> list[Term]:
+    """The value of a `configMapKeyRef`, or none if the default is to apply."""
+    fields, around = place.fields(("name", "key", "optional")), scope.surroundings
+    name, key = (scope.read_static(fields.get(each, place), str) for each in ("name", "key"))
+    if around.makes_config_maps:
+        message = "a ConfigMap is read when the run starts, and a step of this workflow makes one"
+        place.problem(message, "Pass the value as that step's output, or read it in `env`.")
+    if name is None or key is None or (data := around.config_map(name)) is ABSENT:
+        return [UNKNOWN]
+    around.context.note(place, "a parameter's ConfigMap is read once, when the run starts")
+    if key in (data or {}):
+        return [data[key]]
+    if not has_default:
+        what = f"there is no ConfigMap {quote(name)}"
+        place.problem(f"{name} has no key {quote(key)}" if data else what, WHERE_CONFIG_MAPS_ARE)
+    return [] if has_default else [UNKNOWN]
 
 
 def read_artifact(fields: dict[str, Place], scope: Scope) -> Term | None:
@@ -94,7 +148,12 @@ def read_artifact(fields: dict[str, Place], scope: Scope) -> Term | None:
         return scope.text_at(child(raw, "data") or raw)
     term = fields["from"].read(one) if "from" in fields else None
     term = fields["fromExpression"].read(scope.expression) if "fromExpression" in fields else term
-    if term is not None and "subPath" in fields:
+    if term is None:
+        return read_location(fields, scope)
+    for kind in (kind for kind in LOCATIONS if kind in fields):
+        message = f"as in Argo, `{kind}` has no effect beside `from`"
+        scope.surroundings.context.note(fields[kind], message)
+    if "subPath" in fields:
         return text_operator("below", term, scope.text_at(fields["subPath"]))
     return term
 
@@ -105,7 +164,9 @@ def bind_inputs(
     """The value of each input of `template`. `scope` has the variables that a default may read."""
     bound = Arguments()
     for name, place in template.inputs.items():
-        own = read_arguments({name: place}, scope.extended(as_variables(bound.as_inputs)), context)
+        inner = scope.extended(as_variables(bound.as_inputs))
+        read = _read_fallback if name in given.terms else _read_own
+        own = read(name, place, inner, context)
         options = [each.terms[name] for each in (given, own) if name in each.terms]
         if name in (given if name in given.terms else own).raw:
             bound.raw.add(name)
@@ -127,7 +188,28 @@ def bind_inputs(
         else:
             caller.problem(f"{template.name} needs inputs.{name}", "Give it under `arguments`.")
             bound.terms[name] = Constant(value=None)
+        location = template.fields.get("archiveLocation")
+        if (
+            location
+            and name.startswith("artifacts.")
+            and (to := in_repository(location, inner, "", {}))
+        ):
+            bound.terms[name] = apply("relocated", bound.terms[name], to)
     return bound
+
+
+def _read_own(name: str, place: Place, scope: Scope, context: CompileContext) -> Arguments:
+    return read_arguments({name: place}, scope, context)
+
+
+def _read_fallback(name: str, place: Place, scope: Scope, context: CompileContext) -> Arguments:
+    """An input's own value, for when its argument turns out to be absent.
+
+    Argo never looks at a value that an argument replaces, so one that cannot be read is dropped.
+    """
+    _fields(name, place, context)
+    own = _read_own(name, replace(place, problems=(faults := Problems())), scope, context)
+    return Arguments() if faults else own
 
 
 def read_value(place: Place, scope: Scope) -> Term:

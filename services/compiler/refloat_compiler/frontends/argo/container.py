@@ -1,4 +1,4 @@
-"""Reads a `container` or a `script` template as a `Task`.
+"""Reads a `container`, a `script` or a `containerSet` template as a `Task`.
 
 The fields that any back end understands go on the task, and the rest into its pod patch. Inputs and
 outputs at paths of their own need a shell wrapper around the command: see `wrapper.py`.
@@ -9,9 +9,18 @@ from typing import Final
 
 from refloat.documents.fields import Place, number
 from refloat.plan.model import Output, Secret, Task
-from refloat.plan.terms import Apply, FirstOf, MapOf, Read, Term, text_operator
-from refloat_compiler.frontends.argo.arguments import Arguments, read_parameter
+from refloat.plan.terms import Apply, FirstOf, MapOf, Read, Term, apply, text_operator
+from refloat_compiler.capabilities import USE_KUBERNETES
+from refloat_compiler.frontends.argo.arguments import INERT_IN_ARTIFACT, Arguments, read_parameter
+from refloat_compiler.frontends.argo.container_set import ContainerSet, read_container_set
 from refloat_compiler.frontends.argo.fields import read_fields
+from refloat_compiler.frontends.argo.locations import (
+    BUCKETS,
+    archive_of,
+    archived,
+    in_repository,
+    read_location,
+)
 from refloat_compiler.frontends.argo.pod import read_pod
 from refloat_compiler.frontends.argo.scope import NodeInputs, as_variables, joined
 from refloat_compiler.frontends.argo.templates import Template
@@ -20,7 +29,7 @@ from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, flag, items, make_place, text
 from refloat_compiler.frontends.common.manifests import expand_variables
 
-_TASK_FIELDS: Final = ("name", "image", "command", "args", "source", "env", "resources")
+_TASK_FIELDS: Final = ("name", "image", "command", "args", "env", "resources")
 _POD_FIELDS: Final = (
     "workingDir", "volumeMounts", "volumeDevices", "envFrom", "ports", "imagePullPolicy",
     "securityContext", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe", "stdin",
@@ -37,9 +46,17 @@ class ContainerReader:
         self._wrapper = Wrapper()
         self._declared: list[str] = []
         self._has_unknown_variables = False
-        self._fields = read_fields(
-            template.fields[template.body], (*_TASK_FIELDS, *_POD_FIELDS), context
-        )
+        body = template.fields[template.body]
+        self._set = ContainerSet(body, [], [], [])
+        if template.body == "containerSet":
+            has_files = any("artifacts." in name for name in template.inputs) or template.outputs
+            self._set = read_container_set(
+                body, node_inputs.graph_scope, context, has_files=bool(has_files)
+            )
+        known = (*_TASK_FIELDS, *_POD_FIELDS, *(("source",) if template.body == "script" else ()))
+        self._fields = read_fields(self._set.main, known, context)
+        for peer in self._set.peers:
+            read_fields(peer, known, context)
         own: dict[str, Term] = {
             "retries": text_operator("text", Read(address=("attempt", "index"))),
             "pod.name": Read(address=("attempt", "name")),
@@ -67,17 +84,7 @@ class ContainerReader:
         self._read_image_and_resources()
         self._read_inputs(arguments)
         self._read_outputs(result=result)
-        command = [self._expanded(word) for word in items(fields.get("command"))]
-        task.args = [self._expanded(word) for word in items(fields.get("args"))]
-        if template.body == "script":
-            task.script = self._scope.text_at(
-                fields.get("source") or make_place(template.place, "")
-            )
-            (task.args if command else command).append(Read(address=("attempt", "script")))
-        if not command and (self._wrapper.prefix or not capabilities.runs_images):
-            fix = "Write it out as `command`. Refloat does not look up an image's entrypoint."
-            template.fields[template.body].problem("the container has no command", fix)
-        task.command = self._wrapper.prefix + command
+        lacks_command = self._read_command()
         task.env |= self._wrapper.env
         task.pod = read_pod(
             template,
@@ -85,8 +92,38 @@ class ContainerReader:
             spec,
             self._node_inputs,
             self._context,
+            self._set.peers if capabilities.runs_pods else (),
         )
+        task.peers = [text(peer, "name") for peer in self._set.peers]
+        if task.peers and not capabilities.runs_pods:
+            self._set.peers[0].problem("a set of containers needs a pod", USE_KUBERNETES)
+        task.entrypoints = [*(["main"] if lacks_command else []), *self._set.without_command]
+        patches = (owner.get("podSpecPatch") for owner in (spec, template.fields))
+        if task.entrypoints and any(re.search(r"\bcommand\b", text(each)) for each in patches):
+            fix = "Write it as the container's own `command`."
+            self._set.main.problem("this container cannot take its command from a patch", fix)
         return task
+
+    def _read_command(self) -> bool:
+        """Returns whether the executor must add the image's own command to the wrappers."""
+        task, fields, context = self._task, self._fields, self._context
+        command = [self._expanded(word) for word in items(fields.get("command"))]
+        task.args = [self._expanded(word) for word in items(fields.get("args"))]
+        listed = context.environment.config.argo.images.get(text(fields.get("image")))
+        if self._template.body == "script":
+            source = fields.get("source") or make_place(self._template.place, "")
+            task.script = self._scope.text_at(source)
+            can_use_image = listed or context.capabilities.runs_images
+            runs_itself = not command and (text(source).startswith("#!") or not can_use_image)
+            (command if runs_itself else task.args).append(Read(address=("attempt", "script")))
+        if listed and not command:
+            command = [*listed[0], *(() if task.args else listed[1])]
+        elif not (command or context.capabilities.runs_images):
+            fix = f"Write it out as `command`, since a process has no image. Or: {USE_KUBERNETES}"
+            self._set.main.problem("the container has no command", fix)
+        wrappers = [*self._wrapper.prefix, *self._set.prefix]
+        task.command = wrappers + command
+        return bool(wrappers and not command and not listed)
 
     def _duration(self) -> Term:
         return text_operator(
@@ -99,7 +136,7 @@ class ContainerReader:
         for place in items(self._fields.get("env")):
             fields, name = place.fields(("name", "value", "valueFrom")), text(place, "name")
             if secret := child(fields.get("valueFrom"), "secretKeyRef"):
-                self._task.secrets[name] = self._secret(secret, namespace)
+                self._task.secrets[name] = read_secret(secret, namespace, self._node_inputs)
             elif "valueFrom" in fields or any(
                 f"$({text(other, 'name')})" in text(fields.get("value")) for other in pod_only
             ):
@@ -110,17 +147,6 @@ class ContainerReader:
                 self._task.env[name] = self._expanded(fields["value"]) if "value" in fields else ""
             self._declared.append(name)
         return pod_only
-
-    def _secret(self, place: Place, namespace: Place | None) -> Secret:
-        parts = [child(place, "name") or place]
-        # Without namespaces, the secrets of each namespace are in a folder of their own.
-        if namespace and not self._context.capabilities.has_namespaces:
-            parts = [namespace, make_place(place, "/"), *parts]
-        return Secret(
-            name=joined([self._node_inputs.body_scope.text_at(part) for part in parts]),
-            key=self._node_inputs.graph_scope.read_static(child(place, "key") or place, str) or "",
-            optional=flag(place, "optional"),
-        )
 
     def _expanded(self, place: Place) -> Term:
         """The term for an argument or a variable's value, with `$(NAME)` expanded.
@@ -172,7 +198,8 @@ class ContainerReader:
                 mount = self._node_inputs.graph_scope.static_value(
                     self._node_inputs.graph_scope.text_at(written)
                 )
-                if isinstance(mount, str) and mount.startswith("/"):
+                # A mount is one container's own, and a copy into a volume is there for all.
+                if isinstance(mount, str) and mount.startswith("/") and not self._set.peers:
                     self._task.mounts[name] = mount
                 else:
                     self._wrapper.copy_in(
@@ -188,14 +215,12 @@ class ContainerReader:
         for name, place in template.outputs.items():
             key = template.keys[name]
             if name.startswith("artifacts."):
-                fields = read_fields(place, ("name", "path", "optional"), self._context)
-                task.outputs[key] = Output(type="path", optional=flag(place, "optional"))
-                self._wrapper.save_artifact(
-                    key, self._path(fields.get("path") or make_place(place, ""))
-                )
+                self._read_output_artifact(key, place)
                 continue
             fields = read_fields(
-                place, ("name", "value", "default", "description", "valueFrom"), self._context
+                place,
+                ("name", "value", "default", "description", "valueFrom", "globalName"),
+                self._context,
             )
             source = read_fields(fields.pop("valueFrom", None), ("path", "default"), self._context)
             default = read_parameter(fields | source, self._scope, self._context)
@@ -209,6 +234,24 @@ class ContainerReader:
             task.outputs[template.keys["result"]] = Output(type="str")
             self._wrapper.capture(template.keys["result"])
 
+    def _read_output_artifact(self, key: str, place: Place) -> None:
+        known = ("name", "path", "optional", "archive", "globalName", *BUCKETS, "http")
+        fields = read_fields(place, known, self._context, INERT_IN_ARTIFACT)
+        path, scope = self._path(fields.get("path") or make_place(place, "")), self._scope
+        self._task.outputs[key] = Output(type="path", optional=flag(place, "optional"))
+        self._wrapper.save_artifact(key, path)
+        export = read_location(fields, scope, path)
+        location = self._template.fields.get("archiveLocation")
+        if location and export is None:
+            export = archived(location, text(place, "name"), fields, scope, path)
+        elif location and export and (bucket := in_repository(location, scope, "", {})):
+            export = apply("relocated", export, bucket)
+        if export is not None:
+            self._task.exports[key] = export
+        elif archive_of(fields, scope):
+            message = "`archive` has no effect: artifacts are kept, as they are, in Refloat's store"
+            self._context.note(fields["archive"], message)
+
     def _path(self, place: Place) -> Term:
         """The term for the path of an input or an output.
 
@@ -220,6 +263,19 @@ class ContainerReader:
         if not isinstance(term, str) or term.startswith("/"):
             self._task.own_paths.append(term)
         return term
+
+
+def read_secret(place: Place, namespace: Place | None, node_inputs: NodeInputs) -> Secret:
+    """Read a `secretKeyRef`."""
+    parts, context = [child(place, "name") or place], node_inputs.graph_scope.surroundings.context
+    # Without namespaces, the secrets of each namespace are in a folder of their own.
+    if namespace and not context.capabilities.has_namespaces:
+        parts = [namespace, make_place(place, "/"), *parts]
+    return Secret(
+        name=joined([node_inputs.body_scope.text_at(part) for part in parts]),
+        key=node_inputs.graph_scope.read_static(child(place, "key") or place, str) or "",
+        optional=flag(place, "optional"),
+    )
 
 
 def _mode(written: str) -> int:

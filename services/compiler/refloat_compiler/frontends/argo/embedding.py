@@ -7,17 +7,18 @@ runs itself. REFLOAT_ARGO decides, and by default Argo is used if the cluster ha
 from collections.abc import Callable, Sequence
 from typing import Final
 
+from refloat.documents.argo_templates import references_in
 from refloat.documents.fields import Place
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, NodeSpec
 from refloat.plan.terms import Constant, Join, Read, Term, apply, text_operator
 from refloat_compiler.frontends.argo.scope import Scope
+from refloat_compiler.frontends.argo.shelf import Shelf
 from refloat_compiler.frontends.argo.workflow import Workflow
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, text
 
 VERSION: Final = "argoproj.io/v1alpha1"
-TEMPLATE_KINDS: Final = ("WorkflowTemplate", "ClusterWorkflowTemplate")
 _COMPILED_NOTE: Final = "the Workflow is compiled: Refloat runs its steps, with no Argo"
 APPLIED_NOTE: Final = "the Workflow is applied as a resource, for Argo to run"
 _NODE_SUFFIX: Final = text_operator(
@@ -39,6 +40,8 @@ def is_compiled(manifest: Place, context: CompileContext) -> bool:
         has_argo = context.ask_cluster("serves", VERSION, "Workflow") is not False
         mode = "resource" if has_argo else "compiled"
     compiled = mode == "compiled" or not capabilities.creates_resources
+    if not compiled:
+        refuse_templates(manifest, [], context)
     if capabilities.is_chosen:
         context.note(manifest, _COMPILED_NOTE if compiled else APPLIED_NOTE)
     return compiled
@@ -50,11 +53,13 @@ def as_call(
     context: CompileContext,
     split: Callable[[str], list[Term]],
     others: Sequence[Place] = (),
+    adapt: Callable[[Place], Place] = lambda document: document,
 ) -> NodeSpec:
     """Compile a Workflow to the graph `graph`, and return a node that calls it.
 
     `split` parses the placeholders of the surrounding format, whose values become the call's
-    inputs. `others` are the WorkflowTemplates that the Workflow may refer to.
+    inputs. `others` are the WorkflowTemplates in its file, and `adapt` is applied to each
+    WorkflowTemplate that it uses.
     """
     uid = Join(parts=[Read(address=("run", "uid")), "-", _NODE_SUFFIX])
     inputs: dict[str, Term] = {
@@ -70,15 +75,17 @@ def as_call(
     scope = Scope(split=lambda text: [p if isinstance(p, str) else passed(p) for p in split(text)])
     written = child(manifest, "metadata", "name")
     name = scope.text_at(written) if written else Read(address=("params", "$name"))
-    Workflow(manifest, list(others), context).read(
+    Workflow(manifest, Shelf(manifest, others, context, adapt), context).read(
         graph, scope, {}, name, Read(address=("params", "$uid")), None
     )
     return NodeSpec(inputs=inputs, body=Call(graph=graph))
 
 
-def refuse_templates(others: list[Place]) -> None:
-    """Refuse the WorkflowTemplates in a file whose Workflow is applied as a resource."""
-    for each in others:
+def refuse_templates(workflow: Place, others: list[Place], context: CompileContext) -> None:
+    """Refuse the WorkflowTemplates that come with a Workflow which is applied as a resource."""
+    shelf = Shelf(workflow, [], context)
+    sent = (shelf.sent.get(name) for name in references_in(workflow.tree))
+    for each in (*others, *filter(None, sent)):
         each.problem(
             "Argo finds its WorkflowTemplates in the cluster",
             "Apply it with kubectl, or set REFLOAT_ARGO=compiled.",

@@ -19,7 +19,16 @@ from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import text
 
 AS_RESOURCE: Final = "To have Argo itself run it, make the Workflow a task's `resource`."
-BODIES: Final = ("container", "script", "resource", "steps", "dag")
+BODIES: Final = (
+    "container",
+    "script",
+    "containerSet",
+    "resource",
+    "http",
+    "suspend",
+    "steps",
+    "dag",
+)
 LOOPS: Final = ("withItems", "withParam", "withSequence")
 POD: Final = (
     "nodeSelector", "affinity", "tolerations", "securityContext", "serviceAccountName",
@@ -30,32 +39,41 @@ SPEC: Final = (
     *POD, "entrypoint", "templates", "arguments", "onExit", "hooks", "volumes",
     "volumeClaimTemplates", "parallelism", "activeDeadlineSeconds", "retryStrategy", "podMetadata",
     "podSpecPatch", "podPriorityClassName", "templateDefaults", "workflowTemplateRef",
-    "workflowMetadata",
+    "workflowMetadata", "synchronization", "suspend", "priority", "artifactRepositoryRef",
+)  # fmt: skip
+INERT_IN_SPEC: Final = (
+    "ttlStrategy", "podGC", "archiveLogs", "artifactGC", "executor", "metrics", "volumeClaimGC",
 )  # fmt: skip
 TEMPLATE: Final = (
     *BODIES, *POD, "name", "inputs", "outputs", "metadata", "volumes", "initContainers", "sidecars",
     "podSpecPatch", "retryStrategy", "parallelism", "timeout", "activeDeadlineSeconds",
+    "synchronization", "memoize", "failFast", "archiveLocation",
 )  # fmt: skip
+INERT_IN_TEMPLATE: Final = ("executor", "annotations", "progress", "priority", "metrics")
 _REFUSED: Final = """
-    daemon suspend http plugin data containerSet synchronization memoize failFast shutdown
-    podDisruptionBudget s3 gcs oss azure git hdfs artifactory configMapKeyRef supplied event flags
-    mergeStrategy manifestFrom
+    daemon plugin data shutdown podDisruptionBudget oss hdfs artifactory event flags mergeStrategy
+    manifestFrom roleARN encryptionOptions caSecret objectLocking oauth2 clientCert
+    sshPrivateKeySecret insecureIgnoreHostKey insecureSkipTLS
 """
 _CLEANUP_REASON: Final = (
     "pods are removed when they end, and logs and artifacts are kept with the run"
 )
 _NO_EFFECT: Final = {
-    **dict.fromkeys(("ttlStrategy", "podGC", "archiveLogs", "artifactGC"), _CLEANUP_REASON),
-    **dict.fromkeys(
-        ("artifactRepositoryRef", "archiveLocation", "archive"),
-        "artifacts are kept, as they are, in Refloat's store",
-    ),
+    **dict.fromkeys(("ttlStrategy", "podGC", "archiveLogs"), _CLEANUP_REASON),
     **dict.fromkeys(
         ("executor", "annotations", "progress", "priority"), "it is for Argo's controller"
     ),
+    **dict.fromkeys(
+        ("successfulJobsHistoryLimit", "failedJobsHistoryLimit"), "runs stay until they are deleted"
+    ),
+    **dict.fromkeys(
+        ("keyFormat", "keyPrefix", "blobNameFormat"),
+        "an artifact without a key is kept in Refloat's store",
+    ),
+    "artifactGC": "an artifact goes with its run, or stays for good if it has a key",
     "metrics": "there are no custom Prometheus metrics",
     "volumeClaimGC": "claims are removed when the run succeeds, and kept for a retry if it fails",
-    "globalName": "a run's outputs are those of its entrypoint",
+    "globalName": "only an output can be global",
 }
 _NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,127}")
 _VALUE_NAME: Final = re.compile(r"[A-Za-z0-9_-]{1,128}")
@@ -73,21 +91,35 @@ _FLOAT: Final = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?
 
 
 def read_fields(
-    place: Place | None, known: Collection[str], context: CompileContext
+    place: Place | None,
+    known: Collection[str],
+    context: CompileContext,
+    inert: Collection[str] = (),
 ) -> dict[str, Place]:
-    """Like `Place.fields`, but a field without effect gets a note, and a refused one a fix."""
+    """Like `Place.fields`, but an `inert` field gets a note, and a refused one a fix."""
     if place is None:
         return {}
-    # An SDK may write out a default, such as `daemon: false`, which is no reason to refuse.
-    unset = [key for key, each in place.entries().items() if each.value() in (False, None, [])]
     refused: Mapping[str, str] = dict.fromkeys(_REFUSED.split(), AS_RESOURCE)
-    fields = place.fields([*known, *_NO_EFFECT, *(key for key in unset if key in refused)], refused)
-    for key in [key for key in fields if key in _NO_EFFECT and key not in known]:
-        # A bucket in it is refused and not ignored, because someone may expect the outputs there.
-        if key == "archiveLocation":
-            fields[key].fields(["archiveLogs"], refused)
+    # An SDK may write out a default, such as `daemon: false`, which is no reason to refuse.
+    written = place.entries()
+    unset = [key for key in written if key in refused and written[key].value() in (False, None, [])]
+    fields = place.fields([*known, *inert, *unset], refused)
+    for key in (key for key in fields if key in inert):
         context.note(fields[key], f"`{key}` has no effect: {_NO_EFFECT[key]}")
     return {key: each for key, each in fields.items() if key in known}
+
+
+def is_on(place: Place | None) -> bool:
+    """Whether a switch is there and true. Any value that is no bool is a problem."""
+    value = place.value(meaning) if place else None
+    if place and not isinstance(value, bool | None):
+        place.problem(f"{quote(value)} is not true or false", "Write one of them, without quotes.")
+    return value is True
+
+
+def set_fields(place: Place) -> dict[str, Place]:
+    """The fields that are not null, for a look ahead that leaves their checking to another."""
+    return {key: each for key, each in place.entries().items() if not each.is_null}
 
 
 def loop_of(step: Place) -> str | None:

@@ -7,6 +7,7 @@ themselves are operators in `refloat.expressions`, and this module maps names an
 from typing import Final
 
 from refloat.common.problems import Invalid, suggest
+from refloat.expressions import jsonpath
 from refloat.expressions.golang import sprig
 from refloat.plan.terms import (
     Apply,
@@ -87,6 +88,8 @@ def without_empty_fallback(term: Term) -> Term:
 
 def call(name: str, arguments: list[Term]) -> Term:
     """The term for a call of the function `name`. Raises Invalid if it is not supported."""
+    if name == "jsonpath" and arguments and isinstance(path := arguments[-1], str):
+        jsonpath.check(path)
     if name in _FUNCTIONS:
         return text_operator(_FUNCTIONS[name], *arguments)
     if name in WITH_CLOSURE:

@@ -10,30 +10,38 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Final
 
-from refloat.common.durations import parse_duration
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.documents.fields import Place
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Graph, Loop, NodeSpec, Task
-from refloat.plan.terms import Constant, Read, Term, addresses, apply, text_operator
+from refloat.plan.terms import Constant, FirstOf, Read, Term, addresses, apply, text_operator
 from refloat_compiler.frontends.argo.arguments import Arguments, bind_inputs, read_arguments
-from refloat_compiler.frontends.argo.container import ContainerReader
-from refloat_compiler.frontends.argo.fields import LOOPS, loop_of, meaning, read_fields
+from refloat_compiler.frontends.argo.fields import LOOPS, is_on, loop_of, meaning, read_fields
 from refloat_compiler.frontends.argo.functions import choose
+from refloat_compiler.frontends.argo.global_outputs import (
+    PREFIX,
+    GlobalOutputs,
+    Writer,
+    carried,
+    carrier,
+    latest,
+)
+from refloat_compiler.frontends.argo.hooks import CALL, read_hooks
+from refloat_compiler.frontends.argo.leaves import read_leaf
+from refloat_compiler.frontends.argo.locks import read_locks
+from refloat_compiler.frontends.argo.memoize import memoize
 from refloat_compiler.frontends.argo.order import Order, order_dag, order_steps
-from refloat_compiler.frontends.argo.resource import read_resource
-from refloat_compiler.frontends.argo.results import EXIT_CODE, equal, results
+from refloat_compiler.frontends.argo.results import EXIT_CODE, results
 from refloat_compiler.frontends.argo.retry import read_retry
-from refloat_compiler.frontends.argo.scope import NodeInputs, Scope, Variables, as_variables
+from refloat_compiler.frontends.argo.scope import Scope, Variables, as_variables
 from refloat_compiler.frontends.argo.templates import Library, Template
 from refloat_compiler.frontends.common.context import CompileContext
-from refloat_compiler.frontends.common.fields import make_place, text
+from refloat_compiler.frontends.common.fields import text
 from refloat_compiler.frontends.common.graphs import check_cycles
 from refloat_compiler.frontends.common.searches import COUNT
 
-_CALL: Final = ("template", "templateRef", "inline", "arguments")
-_STEP: Final = (*_CALL, *LOOPS, "name", "when", "continueOn", "onExit", "hooks")
+_STEP: Final = (*CALL, *LOOPS, "name", "when", "continueOn", "onExit", "hooks")
 _RESULT: Final = re.compile(r"([A-Za-z0-9-]{1,128})\W{0,5}outputs\W{1,3}result")
 _VERDICTS: Final = {"failed": ["user", "fatal"], "error": ["system"]}
 """The verdicts that each field of `continueOn` allows."""
@@ -78,6 +86,7 @@ class GraphReader:
     scope: Scope
     """A scope that has only the workflow's variables."""
     context: CompileContext
+    globals: GlobalOutputs
     parallelism: int | None = None
     """The limit for each graph and loop, when the workflow is only a part of the run."""
     _pending: dict[str, _Called] = field(default_factory=dict)
@@ -95,38 +104,35 @@ class GraphReader:
     ) -> NodeSpec:
         """The node that calls `template`. If that is no leaf, `finish` adds its graph later."""
         scope = replace(self.scope, params=graph_scope.params).extended(_caller_variables(caller))
-        arguments = bind_inputs(template, given, caller, scope, self.context)
-        scope = scope.extended(as_variables(arguments.as_inputs))
+        # Global outputs are read at the call, and the same names lead to them inside it.
+        outer = {name: partial(graph_scope.resolve, [name]) for name in self.globals.inherited}
+        arguments = bind_inputs(template, given, caller, scope.extended(outer), self.context)
+        scope = scope.extended(outer).extended(as_variables(arguments.as_inputs))
         fields = template.fields
+        if template.is_leaf:
+            node = read_leaf(template, arguments, scope, self.spec, result=result)
+        else:
+            node = self._group(template, arguments, scope)
         strategy = fields.get("retryStrategy") or self.spec.get("retryStrategy")
-        retry = read_retry(strategy, scope, self.context) if strategy else None
-        if not template.is_leaf:
-            known = self._static_inputs(template, arguments, scope)
-            graph = f"{self.name}/{template.owner}/{template.name}"
-            graph += f"#{digest(known)[:8]}" if known else ""
-            self._pending.setdefault(graph, _Called(template, known, (*self._callers, template)))
-            return NodeSpec(
-                inputs=arguments.terms,
-                retry=retry,
-                body=Call(graph=graph, inline=True, repeats=bool(retry)),
-            )
-        node_inputs = NodeInputs(scope)
-        body = (
-            read_resource(template, node_inputs, self.spec, self.context)
-            if template.body == "resource"
-            else ContainerReader(template, node_inputs, self.context).read(
-                arguments, self.spec, result=result
-            )
-        )
-        timeouts = (
-            scope.read_static(fields.get(key), parse_duration)
-            for key in ("timeout", "activeDeadlineSeconds")
-        )
+        if strategy and template.body != "suspend":
+            node.retry = read_retry(strategy, scope, self.context, is_leaf=template.is_leaf)
+        if isinstance(node.body, Call):
+            node.body.repeats = node.retry is not None
+        node.pools = read_locks(fields.get("synchronization"), scope)
+        if "memoize" in fields:
+            memoize(node, fields["memoize"], scope)
+        return node
+
+    def _group(self, template: Template, arguments: Arguments, scope: Scope) -> NodeSpec:
+        known = self._static_inputs(template, arguments, scope)
+        graph = f"{self.name}/{template.owner}/{template.name}"
+        graph += f"#{digest(known)[:8]}" if known else ""
+        self._pending.setdefault(graph, _Called(template, known, (*self._callers, template)))
+        names = self.globals.names if self.globals.are_read else []
         return NodeSpec(
-            inputs=node_inputs.terms,
-            retry=retry,
-            timeout=min(filter(None, timeouts), default=None),
-            body=body,
+            inputs=arguments.terms | {carrier(n): scope.resolve([PREFIX + n]) for n in names},
+            lasting_outputs=self.globals.carriers_of(template),
+            body=Call(graph=graph, inline=True),
         )
 
     def finish(self) -> None:
@@ -150,7 +156,7 @@ class GraphReader:
         if template.body == "dag":
             # Whatever `failFast` says, Argo lets the tasks that do not depend on a failure go on.
             read_fields(body, ("tasks", "target", "failFast"), self.context)
-        order = order_dag(body) if template.body == "dag" else order_steps(body)
+        order = order_dag(body, scope) if template.body == "dag" else order_steps(body)
         steps = (
             self._steps(template, order)
             if self.context.reserve_nodes(body, len(order.places))
@@ -183,9 +189,23 @@ class GraphReader:
             return term
 
         scope = scope.extended({key: partial(read, *found) for key, found in readable.items()})
+        # A step whose template is missing has been reported, and nothing more is known of it.
+        missing = (f"{root}.{step}." for step in order.places if step not in steps)
+        scope = replace(scope, open=(*scope.open, *missing))
+        sequence = order.in_sequence() if self.globals.names else []
+        writers = [self._writer(steps[each], template.owner) for each in sequence if each in steps]
+        writers = [each for each in writers if each.keys]
+
+        def read_global(name: str) -> Term:
+            before = order.ancestors(order.after[reading[0]]) if reading and writers else steps
+            own = latest(name, (each for each in writers if each.node in before))
+            return FirstOf(options=[*own, self.globals.inherited[PREFIX + name]])
+
+        scope = scope.extended({PREFIX + n: partial(read_global, n) for n in self.globals.names})
         own_limit = scope.read_static(template.fields.get("parallelism"), COUNT)
         limit = min(filter(None, (own_limit, self.parallelism)), default=None)
         graph = Graph(nodes={}, parallelism=limit, deciding=order.deciding)
+        graph.fails_fast = is_on(template.fields.get("failFast"))
         for step in steps.values():
             reading[:] = [step.name]
             node = graph.nodes[step.name] = self._node(
@@ -194,58 +214,35 @@ class GraphReader:
             node.after = list(order.after[step.name])
             node.requires = order.requires.get(step.name)
             node.trigger = "succeeded" if node.requires is None else "ended"
+            if graph.fails_fast:  # Argo counts a failure even if `continueOn` covers it.
+                node.allow_failure, node.allowed_verdicts = False, []
         reading.clear()
         check_cycles(graph.nodes, order.places)
-        outputs = read_arguments(template.outputs, scope, self.context).terms
+        outputs = read_arguments(template.outputs, scope, self.context, are_outputs=True).terms
         graph.outputs = {template.keys[output]: term for output, term in outputs.items()}
+        graph.outputs |= carried(writers)
         return graph
 
     def hooks(
         self, fields: dict[str, Place], owner: str, scope: Scope, status: str, after: list[str]
-    ) -> dict[str, NodeSpec]:
-        """The nodes for `onExit` and `hooks`.
+    ) -> tuple[dict[str, NodeSpec], list[Writer]]:
+        """The nodes for `onExit` and `hooks` (see `read_hooks`), and the globals they set."""
+        writers = []
 
-        `status` names the variable that their expressions watch, and `after` the nodes that they
-        follow. Argo runs a hook as soon as its expression holds. Here the expression is tested at
-        the start and at the end, so a hook may get a node for each.
-        """
-        listed = fields["hooks"].entries() if "hooks" in fields else {}
-        if "onExit" in fields:
-            listed["exit"] = make_place(fields["onExit"], {"template": fields["onExit"]})
-        nodes = {}
-        for name, place in listed.items():
-            own = read_fields(place, (*_CALL, "expression"), self.context)
-            if not re.fullmatch(r"[\w-]{1,100}", name, re.ASCII) or (
-                name != "exit" and "expression" not in own
-            ):
-                place.problem(
-                    "a hook needs a plain name and an `expression`", "Only `exit` goes without one."
-                )
+        def call(name: str, place: Place, own: dict[str, Place], scope: Scope) -> NodeSpec | None:
             if (template := self.library.for_step(owner, place, own)) is None:
-                continue
-            test, key = own.get("expression"), f"on_{name}"
-            early = scope.extended(as_variables({status: "Running"}))
-            at_start = _holds_at_start(test, scope, status) if test and name != "exit" else None
-            known = False if at_start is None else scope.static_value(at_start)
-            if known is not False:
-                key_at_start = key if known is True else f"{key}_at_start"
-                first = self.call(template, self._arguments(own, early), place, early)
-                first.when = None if known is True else at_start
-                first.allow_failure = True
-                nodes[key_at_start] = first
-            if known is True:
-                continue
-            node = nodes[key] = self.call(template, self._arguments(own, scope), place, scope)
-            node.allow_failure = name != "exit"
-            node.after = list(after)
-            node.trigger = "always"
-            node.when = test.read(scope.expression) if test else None
-            # A hook runs only once, so the node at the end runs only if the first was skipped.
-            if known is not False and node.when is not None:
-                node.after.append(key_at_start)
-                has_not_run = equal(Read(address=("tasks", key_at_start, "state")), "skipped")
-                node.when = choose(has_not_run, node.when, Constant(value=False))
-        return nodes
+                return None
+            writers.append(Writer(name, self.globals.keys_of(template)))
+            return self.call(template, self._arguments(own, scope), place, scope)
+
+        return read_hooks(fields, call, scope, status, after), writers
+
+    def _writer(self, step: _Step, owner: str) -> Writer:
+        keys = self.globals.keys_of(step.template)
+        if step.has_hooks:
+            called = self.library.called_by(owner, step.place)
+            keys = {name: [carrier(name)] for each in called for name in self.globals.keys_of(each)}
+        return Writer(step.name, keys, step.loop is not None)
 
     def _static_inputs(
         self, template: Template, arguments: Arguments, scope: Scope
@@ -294,7 +291,9 @@ class GraphReader:
         if "when" in fields and fields["when"].text():
             node.when = fields["when"].read(inner.condition)
         if step.loop:
-            loop = Loop(each=node, parallelism=limit, outputs=step.outputs)
+            lasting = [key for keys in self._writer(step, owner).keys.values() for key in keys]
+            outputs = list(dict.fromkeys([*step.outputs, *lasting]))
+            loop = Loop(each=node, parallelism=limit, outputs=outputs)
             written = self._items(step.loop, fields[step.loop], scope)
             listed: Term = text_operator("loop.items", written)
             if node.when is not None and ("item",) not in addresses(node.when):
@@ -305,7 +304,9 @@ class GraphReader:
                     Constant(value=[]) if reads_steps else text_operator("loop.itemsIfAny", written)
                 )
                 listed = choose(node.when, listed, fallback)
-            node = NodeSpec(inputs={"items": listed}, strict=True, body=loop)
+            node = NodeSpec(
+                inputs={"items": listed}, strict=True, lasting_outputs=lasting, body=loop
+            )
         for key, place in read_fields(fields.get("continueOn"), _VERDICTS, self.context).items():
             if place.value(meaning) is True:
                 node.allow_failure = True
@@ -323,15 +324,26 @@ class GraphReader:
         scope = scope.extended(
             as_variables({f"{root}.{step.name}.{key}": term for key, term in own.items()})
         )
-        hooks = self.hooks(step.fields, owner, scope, f"{root}.{step.name}.status", [step.name])
+        writer = Writer(step.name, self.globals.keys_of(step.template))
+        set_here = {
+            PREFIX + name: FirstOf(
+                options=[*latest(name, [writer]), scope.resolve([PREFIX + name])]
+            )
+            for name in writer.keys
+        }
+        scope, status = scope.extended(as_variables(set_here)), f"{root}.{step.name}.status"
+        hooks, writers = self.hooks(step.fields, owner, scope, status, [step.name])
         for hook in hooks.values():
             hook.allow_failure, hook.trigger = True, "ended"
         outputs: dict[str, Term] = {
             key: Read(address=("tasks", step.name, "outputs", key)) for key in step.outputs
         }
         outputs[EXIT_CODE] = Read(address=("tasks", step.name, "exit_code"))
-        self.context.graphs[graph] = Graph(nodes={step.name: node, **hooks}, outputs=outputs)
-        return NodeSpec(body=Call(graph=graph, inline=True))
+        lasting = carried([writer, *writers])
+        self.context.graphs[graph] = Graph(
+            nodes={step.name: node, **hooks}, outputs=outputs | lasting
+        )
+        return NodeSpec(lasting_outputs=list(lasting), body=Call(graph=graph, inline=True))
 
     def _arguments(self, fields: dict[str, Place], scope: Scope) -> Arguments:
         return read_arguments(self.library.declared(fields.get("arguments")), scope, self.context)
@@ -353,22 +365,6 @@ class GraphReader:
         }
         given = (scope.text_at(fields[k]) if k in fields else v for k, v in defaults.items())
         return text_operator("go.json", text_operator("count", *given))
-
-
-def _holds_at_start(test: Place, scope: Scope, status: str) -> Term | None:
-    """A term for whether a hook's expression holds before its step or its workflow has ended.
-
-    Returns None if the expression reads the step's results, because then it cannot hold so early.
-    """
-    phases = ["Running"] if status == "workflow.status" else ["Running", "Pending"]
-    owner = ("tasks", status.split(".")[1])
-    term: Term = Constant(value=False)
-    for phase in phases:
-        found = test.read(scope.extended(as_variables({status: phase})).expression)
-        if found is None or any(address[:2] == owner for address in addresses(found)):
-            return None
-        term = choose(found, Constant(value=True), term)
-    return term
 
 
 def _caller_variables(caller: Place) -> Variables:

@@ -5,7 +5,9 @@ In `steps`, each group waits for the group before it. In a `dag`, a task has `de
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
 from typing import Final
 
 from refloat.common.problems import Invalid, quote, suggest
@@ -15,6 +17,7 @@ from refloat_compiler.frontends.argo.expressions import parse_expr
 from refloat_compiler.frontends.argo.fields import by_name, loop_of
 from refloat_compiler.frontends.argo.functions import choose
 from refloat_compiler.frontends.argo.results import equal, loop_phase, phase
+from refloat_compiler.frontends.argo.scope import Scope
 from refloat_compiler.frontends.common.fields import child, items, text
 
 _TASK: Final = re.compile(r"([A-Za-z0-9][A-Za-z0-9-]*)(?:\.(\w+))?")
@@ -45,6 +48,17 @@ class Order:
             found |= more
         return found
 
+    def in_sequence(self) -> list[str]:
+        """The steps, each after all that it waits for, and otherwise as they are written."""
+        position = {name: index for index, name in enumerate(self.places)}
+        sorter, sequence = TopologicalSorter({name: self.after[name] for name in self.places}), []
+        with suppress(CycleError):  # That is reported once the nodes have been read.
+            sorter.prepare()
+        while ready := sorted(sorter.get_ready(), key=position.__getitem__):
+            sequence += ready
+            sorter.done(*ready)
+        return sequence
+
 
 def order_steps(listed: Place) -> Order:
     groups = [group.items() if group.is_list else [group] for group in listed.items()]
@@ -58,7 +72,7 @@ def order_steps(listed: Place) -> Order:
     return order
 
 
-def order_dag(dag: Place) -> Order:
+def order_dag(dag: Place, scope: Scope) -> Order:
     order = Order(by_name(items(dag, "tasks")))
     plain = True
     for name, place in order.places.items():
@@ -77,9 +91,7 @@ def order_dag(dag: Place) -> Order:
                 order.after[name], order.requires[name] = parsed
             plain = plain and not re.search(r"[|!.]", source)
     target = child(dag, "target")
-    targets = (
-        target.read(lambda t: [_existing_task(n, order) for n in t.split()]) if target else None
-    )
+    targets = scope.read_static(target, lambda t: [_existing_task(n, order) for n in t.split()])
     if targets:
         wanted = order.ancestors(targets)
         order.places = {name: place for name, place in order.places.items() if name in wanted}

@@ -1,12 +1,15 @@
 """Builds a step's pod patch from what the workflow and the template say about pods."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from refloat.documents.fields import Place
 from refloat.plan.model import Manifest
 from refloat.plan.terms import apply
+from refloat_compiler.frontends.argo.container_set import VOLUME as SET_VOLUME
 from refloat_compiler.frontends.argo.fields import POD
 from refloat_compiler.frontends.argo.scope import NodeInputs
+from refloat_compiler.frontends.argo.surroundings import Surroundings
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import (
@@ -39,10 +42,12 @@ def read_pod(
     spec: dict[str, Place],
     node_inputs: NodeInputs,
     context: CompileContext,
+    peers: Sequence[Place] = (),
 ) -> Manifest | None:
     """The pod patch, or None if there is nothing to patch.
 
-    `main` holds the fields of the main container that a `Task` has no place for. The template's
+    `main` holds the fields of the main container that a `Task` has no place for, and `peers` the
+    other containers of a set. The template's
     settings take precedence over those of the workflow's `spec`, and `podSpecPatch` over both.
     """
     fields, place = template.fields, template.place
@@ -54,18 +59,18 @@ def read_pod(
     if "namespace" in spec and context.capabilities.has_namespaces:
         own = make_place(place, in_namespace(spec))
         pod["metadata"] = overlay(own, make_place(place, pod.get("metadata", {})))
-    mounts = items(fields[template.body], "volumeMounts")
+    mounts = own_mounts.items() if isinstance(own_mounts := main.get("volumeMounts"), Place) else []
     # A sidecar becomes an init container that keeps running, which Kubernetes stops after `main`.
     others = [_extra_container(each, mounts, {}) for each in items(fields.get("initContainers"))]
     others += [
         _extra_container(each, mounts, {"restartPolicy": "Always"})
         for each in items(fields.get("sidecars"))
     ]
-    mounts += [mount for each in others for mount in items(each, "volumeMounts")]
+    mounts += [mount for each in (*others, *peers) for mount in items(each, "volumeMounts")]
     lists = {
-        "containers": [{"name": "main", **main}] if main else [],
+        "containers": [{"name": "main", **main}, *peers] if main else [],
         "initContainers": others,
-        "volumes": _volumes(mounts, fields, spec),
+        "volumes": _volumes(mounts, fields, spec, node_inputs.graph_scope.surroundings),
     }
     pod |= {key: listed for key, listed in lists.items() if listed}
     patches = [read_manifest(make_place(place, pod), node_inputs.body_scope.text_at)] if pod else []
@@ -101,7 +106,9 @@ def _extra_container(container: Place, mounts: list[Place], added: dict[str, obj
     return make_place(container, fields | added)
 
 
-def _volumes(mounts: list[Place], fields: dict[str, Place], spec: dict[str, Place]) -> list[object]:
+def _volumes(
+    mounts: list[Place], fields: dict[str, Place], spec: dict[str, Place], around: Surroundings
+) -> list[object]:
     """The volumes that the pod mounts, or all of them if a patch or a placeholder may mount any."""
     volumes: dict[str, object] = {}
     for claim in items(spec.get("volumeClaimTemplates")):
@@ -111,6 +118,10 @@ def _volumes(mounts: list[Place], fields: dict[str, Place], spec: dict[str, Plac
         text(each, "name"): each for owner in (spec, fields) for each in items(owner.get("volumes"))
     }
     wanted = {text(mount, "name"): mount for mount in mounts}
+    if SET_VOLUME in wanted:
+        volumes.setdefault(SET_VOLUME, {"name": SET_VOLUME, "emptyDir": {}})
+    if around.is_library:  # The workflow that calls the template may bring the volume.
+        wanted = {name: mount for name, mount in wanted.items() if name in volumes}
     if "podSpecPatch" in spec | fields or any("{{" in name for name in (*wanted, *volumes)):
         return list(volumes.values())
     for name in wanted.keys() - volumes.keys():

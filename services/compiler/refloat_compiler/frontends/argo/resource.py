@@ -14,7 +14,7 @@ from refloat.expressions.jsonpath import segments_of
 from refloat.plan.model import Resource
 from refloat_compiler.frontends.argo.fields import AS_RESOURCE, read_fields
 from refloat_compiler.frontends.argo.pod import in_namespace, read_embedded
-from refloat_compiler.frontends.argo.scope import NodeInputs
+from refloat_compiler.frontends.argo.scope import UNKNOWN, NodeInputs
 from refloat_compiler.frontends.argo.templates import Template
 from refloat_compiler.frontends.common import cel_paths
 from refloat_compiler.frontends.common.context import CompileContext
@@ -35,7 +35,7 @@ def read_resource(
     place = template.fields["resource"]
     fields = read_fields(place, _FIELDS, context)
     action = node_inputs.graph_scope.read_static(fields.get("action"), str)
-    if action not in ("create", "apply", "delete"):
+    if action not in ("create", "apply", "delete") and (action or "action" not in fields):
         fields.get("action", place).problem(
             f"the action {quote(action)} is not supported", AS_RESOURCE
         )
@@ -59,10 +59,12 @@ def read_resource(
     )
     if written:
         check_kind(resource.manifest, written)
+    else:
+        resource.manifest.term = UNKNOWN
     # Without a success condition the step ends at once, and the object must go on working.
     resource.stays = not flag(place, "setOwnerReference") or "successCondition" not in fields
     for name, output in template.outputs.items():
-        own = read_fields(output, ("name", "valueFrom", "description"), context)
+        own = read_fields(output, ("name", "valueFrom", "description", "globalName"), context)
         sources = read_fields(own.get("valueFrom"), ("jsonPath", "jqFilter"), context)
         if len(sources) != 1:
             output.problem(
@@ -108,8 +110,10 @@ def _requirement(found: re.Match[str]) -> str:
 def _field(path: str) -> str:
     """The CEL for an output's `jsonPath` or `jqFilter`, which may hold only keys and indexes."""
     steps = segments_of(path.strip().removeprefix("{").removesuffix("}"))
-    if "*" in steps or len(steps) > 12:
-        raise Invalid(f"the path {quote(path)} is not supported", "Use only keys and indexes.")
+    if "*" in steps or any(step.startswith("-") for step in steps) or len(steps) > 12:
+        raise Invalid(
+            f"the path {quote(path)} is not supported", "Use only keys, and indexes from 0."
+        )
     return "self" + "".join(
         f"[{int(step) if step.isdigit() else json.dumps(step)}]" for step in steps
     )

@@ -19,7 +19,7 @@ from refloat.plan.terms import (
 from refloat_compiler.frontends.argo.arguments import read_value
 from refloat_compiler.frontends.argo.functions import choose, with_empty_fallback
 from refloat_compiler.frontends.argo.scope import Scope
-from refloat_compiler.frontends.argo.templates import Template
+from refloat_compiler.frontends.argo.templates import CONTAINER_BODIES, Template
 from refloat_compiler.frontends.common.fields import child
 
 EXIT_CODE: Final = "$exitCode"
@@ -107,7 +107,7 @@ def results(
         output: Read(address=("tasks", name, "outputs", key))
         for output, key in template.keys.items()
     }
-    if template.body not in ("container", "script"):
+    if template.body not in (*CONTAINER_BODIES, "http"):
         del read["result"]
     if loop_in:
         read = _gathered(name, read)
@@ -124,6 +124,8 @@ def results(
     place = ("outputs", EXIT_CODE) if in_group else ("exit_code",)
     exit_code = FirstOf(options=[Read(address=("tasks", name, *place))])
     status = phase("tasks", name, may_err=template.body != "steps")
+    if template.body not in (*CONTAINER_BODIES, "resource"):
+        return found | {"status": status}
     return found | {"status": status, "exitCode": text_operator("text", exit_code)}
 
 

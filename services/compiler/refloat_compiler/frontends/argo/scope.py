@@ -33,6 +33,7 @@ from refloat.plan.terms import (
 from refloat_compiler.frontends.argo.expressions import Undefined, parse_expr
 from refloat_compiler.frontends.argo.fields import meaning
 from refloat_compiler.frontends.argo.functions import ELEMENT
+from refloat_compiler.frontends.argo.surroundings import Surroundings
 
 T = TypeVar("T")
 Variables: TypeAlias = Mapping[str, Callable[[], Term]]
@@ -45,14 +46,20 @@ _ROOTS: Final = re.compile(
 )
 _ATTEMPT_ONLY: Final = "Only a container's command, script or variables can read it."
 _UNSUPPORTED: Final = {
-    r"workflow\.outputs": "Pass the value as a parameter.",
-    r"workflow\.scheduledTime": "Refloat has no schedules. Read workflow.creationTimestamp.",
-    r"lastRetry": "Only lastRetry.exitCode and .status are known, in a retry's `expression`.",
+    r"lastRetry": "It is known in a retry's `expression`. Its duration is only for a single step.",
+    r"(steps|tasks)\.[^.]+\.exitCode$": "Only a single container has an exit code. Read `status`.",
     r"(retries|pod\.name|workflow\.duration)$": _ATTEMPT_ONLY,
     r"(steps|tasks)\.[^.]+\.(id|ip|startedAt|finishedAt|hostNodeName)$": (
         "Have the step print it, and read its outputs.result."
     ),
 }
+_HOW_TO_DEFINE: Final = {
+    "workflow.parameters.": "Add it to the workflow's `arguments`, or pass it with -p.",
+    "workflow.labels.": "Add it to the workflow's `labels`, or pass it with --label.",
+    "workflow.outputs.": "Give some output that `globalName`.",
+}
+UNKNOWN: Final = Read(address=("params", "$unknown"))
+"""Stands for a value in a plan that will never run, so that its absence is no further problem."""
 _LISTED: Final = ("inputs.parameters", "workflow.parameters")
 """In a plain placeholder these give the parameters as JSON. In an expression they would be maps."""
 
@@ -88,6 +95,15 @@ class Scope:
     pipeline."""
     params: Mapping[str, Json] = field(default_factory=dict)
     """The values of the parameters that are static."""
+    around: Surroundings | None = None
+    """None only in the scope that a workflow is given, to which it adds its own variables."""
+    open: tuple[str, ...] = ()
+    """Any variable whose name starts with one of these is `UNKNOWN`, unless it is defined."""
+
+    @property
+    def surroundings(self) -> Surroundings:
+        assert self.around is not None
+        return self.around
 
     def extended(self, variables: Variables) -> "Scope":
         return replace(self, layers=(variables, *self.layers))
@@ -102,13 +118,16 @@ class Scope:
             for key in keys:
                 term = text_operator("loop.field", term, key)
             return term
+        if name.startswith(self.open):
+            return UNKNOWN
         for pattern in (pattern for pattern in _UNSUPPORTED if re.match(pattern, name)):
             raise Invalid(f"{name} is not supported here", _UNSUPPORTED[pattern])
         known = [each for layer in self.layers for each in layer]
         near = [each for each in known if each.startswith(".".join(path[:2]))]
-        raise Undefined(
-            f"{quote(name)} is not defined here", suggest(name, near or known, "variables")
-        )
+        fix = suggest(name, near or known, "variables")
+        if advice := next((v for k, v in _HOW_TO_DEFINE.items() if name.startswith(k)), ""):
+            fix = f"{suggest(name, near, 'variables')} {advice}" if near else advice
+        raise Undefined(f"{quote(name)} is not defined here", fix)
 
     def expression(self, source: str) -> Term:
         return parse_expr(source, partial(self.resolve, in_expression=True))
@@ -199,8 +218,10 @@ class Scope:
     def read_static(self, place: Place | None, read: Callable[[str], T]) -> T | None:
         """Evaluate a field that must be static, and convert its text with `read`."""
 
-        def resolve(text: str) -> T:
-            if (value := self.static_value(self.text(text))) is ABSENT:
+        def resolve(text: str) -> T | None:
+            if (value := self.static_value(term := self.text(text))) is ABSENT:
+                if UNKNOWN.address in addresses(term) or (self.around and self.around.is_library):
+                    return None
                 raise Invalid(
                     "this needs a value that is known at submission", "Use a plain value."
                 )

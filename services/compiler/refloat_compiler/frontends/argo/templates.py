@@ -1,26 +1,38 @@
-"""Finds the templates of a file, applies `templateDefaults`, and lists their inputs and outputs."""
+"""Finds a workflow's templates, applies `templateDefaults`, and lists their inputs and outputs."""
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Final
 
 from refloat.common.problems import quote, suggest
+from refloat.documents.argo_templates import named_by
 from refloat.documents.fields import Place
-from refloat_compiler.frontends.argo.fields import BODIES, TEMPLATE, by_name, read_fields
+from refloat_compiler.frontends.argo.fields import (
+    BODIES,
+    INERT_IN_TEMPLATE,
+    TEMPLATE,
+    by_name,
+    read_fields,
+    set_fields,
+)
+from refloat_compiler.frontends.argo.shelf import Shelf
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, items, make_place, overlay, text
 
+CONTAINER_BODIES: Final = ("container", "script", "containerSet")
 _LEAF_ONLY: Final = ("timeout", "activeDeadlineSeconds")
 _INPUT_IN_STATIC_FIELD: Final = re.compile(
     r'"(limit|retryPolicy|duration|factor|cap|maxDuration|timeout|activeDeadlineSeconds|parallelism'
-    r'|action|successCondition|failureCondition|key|path)": "[^"]{0,200}inputs\W'
-    r'|"(manifest|podSpecPatch)": "\{\{'
+    r'|action|successCondition|failureCondition|key|path|target|maxAge|retries|depth)'
+    r'": "[^"]{0,200}inputs\W'
+    r'|"(manifest|podSpecPatch)": "\{\{|"configMapKeyRef": \{[^}]{0,200}inputs\W|"supplied"'
 )
 """Matches the JSON of a spec in which a field that must be static may read an input."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Template:
     name: str
     owner: str
@@ -41,19 +53,59 @@ class Template:
         return self.body not in ("steps", "dag")
 
 
+def hooks_in(fields: dict[str, Place]) -> dict[str, Place]:
+    """The hooks of a step or of a workflow by name, with `onExit` as the hook `exit`."""
+    listed = fields["hooks"].entries() if "hooks" in fields else {}
+    if text(fields.get("onExit")):
+        listed["exit"] = make_place(fields["onExit"], {"template": fields["onExit"]})
+    return listed
+
+
 class Library:
-    """The templates of a workflow and of the WorkflowTemplates in its file, read on first use."""
+    """The templates of a workflow and of the WorkflowTemplates it refers to, read on first use."""
 
     def __init__(
-        self, specs: dict[str, Place], defaults: Place | None, context: CompileContext
+        self, spec: Place, shelf: Shelf, context: CompileContext, *, is_lenient: bool = False
     ) -> None:
-        self._places = {owner: by_name(items(spec, "templates")) for owner, spec in specs.items()}
-        self._defaults, self._context = defaults, context
+        """With `is_lenient`, a WorkflowTemplate that cannot be found is no problem."""
+        self._places = {"": by_name(items(spec, "templates"))}
+        self._shelf, self._context, self._is_lenient = shelf, context, is_lenient
+        self._defaults = child(spec, "templateDefaults")
         self._read: dict[tuple[str, str], Template | None] = {}
-        self.needs_static_inputs = any(
-            _INPUT_IN_STATIC_FIELD.search(json.dumps(spec.value())) for spec in specs.values()
+        self.callees: dict[Template, list[Template]] = {}
+        """The templates that `explore` has reached, each with those that it calls."""
+        self.text = json.dumps(
+            {k: v.value() for k, v in spec.entries().items() if k != "templates"}
         )
+        """The JSON of the spec and of those templates, in which to look ahead."""
+        self.needs_static_inputs = False
         """Whether an input may stand in a field that must be known at submission."""
+
+    def own_templates(self) -> list[Template]:
+        found = (self.named("", each.entries()["name"]) for each in self._places[""].values())
+        return [each for each in found if each]
+
+    def explore(self, roots: Iterable[Template]) -> None:
+        """Read every template that can be reached from `roots`."""
+        pending = list(roots)
+        for template in pending:
+            if template not in self.callees:
+                steps = _steps_of(template)
+                called = (each for step in steps for each in self.called_by(template.owner, step))
+                self.callees[template] = list(dict.fromkeys(called))
+                pending += self.callees[template]
+        self.text += "".join(json.dumps(each.place.value()) for each in self.callees)
+        self.needs_static_inputs = bool(_INPUT_IN_STATIC_FIELD.search(self.text))
+
+    def called_by(self, owner: str, step: Place) -> list[Template]:
+        """The templates of a step and of its hooks."""
+        fields = set_fields(step)
+        own = self.for_step(owner, step, fields)
+        return [*filter(None, [own]), *self.of_hooks(owner, fields)]
+
+    def of_hooks(self, owner: str, fields: dict[str, Place]) -> list[Template]:
+        found = (self.for_step(owner, hook, set_fields(hook)) for hook in hooks_in(fields).values())
+        return [each for each in found if each]
 
     def named(self, owner: str, place: Place) -> Template | None:
         """The template of `owner` whose name is written at `place`."""
@@ -72,43 +124,57 @@ class Library:
                 "a step has one template", "Give it `template`, `templateRef` or `inline`."
             )
         elif "inline" in fields:
-            return self._template(f"{fields['inline'].path}", owner, fields["inline"])
+            key = owner, fields["inline"].path
+            if key not in self._read:
+                self._read[key] = self._template(key[1], owner, fields["inline"])
+            return self._read[key]
         elif "template" in fields:
             return self.named(owner, fields["template"])
-        elif (other := self.owner_in(fields["templateRef"])) is not None:
+        elif (other := self._owner_in(fields["templateRef"])) is not None:
             return self.named(
                 other, child(fields["templateRef"], "template") or make_place(step, "")
             )
         return None
 
-    def owner_in(self, reference: Place) -> str | None:
-        """The name of the WorkflowTemplate that `reference` names, if that is in the file."""
-        reference.fields(("name", "template", "clusterScope"))
-        if (name := text(reference, "name")) and name in self._places:
-            return name
-        fix = "Put it in the same file, after a line with ---."
-        reference.problem(f"the WorkflowTemplate {quote(name)} is not in this file", fix)
-        return None
+    def _owner_in(self, reference: Place) -> str | None:
+        """The `owner` of the templates that `reference` leads to, if they can be found."""
+        if (spec := self._shelf.spec_of(reference, may_be_missing=self._is_lenient)) is None:
+            return None
+        kind, name = named_by(reference.tree)
+        owner = name if kind == "WorkflowTemplate" else f"{name}@cluster"
+        if owner not in self._places:
+            self._places[owner] = by_name(items(spec, "templates"))
+        return owner
 
     def _template(self, name: str, owner: str, place: Place) -> Template | None:
         problems = len(place.problems)
-        bodies = [key for key in read_fields(place, TEMPLATE, self._context) if key in BODIES]
+        written = read_fields(place, TEMPLATE, self._context, INERT_IN_TEMPLATE)
+        bodies = [key for key in written if key in BODIES]
         if len(bodies) != 1:
             if len(place.problems) == problems:
                 place.problem("a template has one body", f"Give it one of {', '.join(BODIES)}.")
             return None
         inapplicable = set(BODIES) - {*bodies}
-        if bodies[0] in ("steps", "dag"):
+        if bodies[0] in ("steps", "dag", "suspend"):
             inapplicable |= {*_LEAF_ONLY}
         if self._defaults:
             applicable = {
                 k: v for k, v in self._defaults.entries().items() if k not in inapplicable
             }
             place = overlay(place, make_place(self._defaults, applicable))
-        fields = read_fields(place, TEMPLATE, self._context)
+        fields = read_fields(place, TEMPLATE, self._context, INERT_IN_TEMPLATE)
         for key in inapplicable & fields.keys():
-            fields[key].problem(f"{bodies[0]} cannot have `{key}`", "Set it on a template in it.")
+            fix = (
+                "Give it a `duration`." if bodies[0] == "suspend" else "Set it on a template in it."
+            )
+            fields[key].problem(f"{bodies[0]} cannot have `{key}`", fix)
         inputs, outputs = (self.declared(fields.get(key)) for key in ("inputs", "outputs"))
+        # An artifact's place may read the parameters, wherever those are written.
+        inputs = dict(sorted(inputs.items(), key=lambda entry: entry[0].startswith("artifacts.")))
+        if bodies[0] == "http" and outputs:
+            message = "an http template gives only outputs.result, and not what `outputs` lists"
+            self._context.note(fields["outputs"], message)
+            outputs = {}
         template = Template(name, owner, place, fields, bodies[0], inputs, outputs)
         for output in (*outputs, "result"):
             key = output.rpartition(".")[2]
@@ -125,3 +191,10 @@ class Library:
             for kind, listed in fields.items()
             for name, each in by_name(listed.items(), values=True).items()
         }
+
+
+def _steps_of(template: Template) -> list[Place]:
+    if template.body == "dag":
+        return items(template.fields["dag"], "tasks")
+    groups = items(template.fields.get("steps"))
+    return [step for group in groups for step in (group.items() if group.is_list else [group])]

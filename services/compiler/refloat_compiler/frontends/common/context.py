@@ -44,6 +44,10 @@ class CompileEnvironment:
     deploying: bool = False
     """Whether the pipeline is to be stored. Its runs can then give the parameters that it lacks,
     and a file of templates need have nothing to run."""
+    accepts_libraries: bool = False
+    """Whether such a file is valid without being deployed, as it is in a check."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """The run's labels."""
     is_stored: bool = False
     """Whether the pipeline is stored, or is to be, so that its triggers take effect."""
     knows_pools: bool = True
@@ -64,6 +68,8 @@ class CompileContext:
     project: Project | None = None
     is_generated: bool = False
     """Whether the source was made by a task of a run."""
+    pipelines: Mapping[str, str] = field(default_factory=dict)
+    """The other files that were sent, by path."""
     graphs: dict[str, Graph] = field(default_factory=dict)
     bundles: dict[str, bytes] = field(default_factory=dict)
     """The packed `files` of the tasks, by digest."""

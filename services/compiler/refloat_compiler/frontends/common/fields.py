@@ -135,7 +135,8 @@ def _tree(value: object, line: int) -> Tree:
         return value.tree
     if isinstance(value, Mapping):
         lines = {key: item.line if isinstance(item, Place) else line for key, item in value.items()}
-        return yaml_tree.Mapping(line, {k: _tree(v, line) for k, v in value.items()}, lines)
+        files = {k: v.file for k, v in value.items() if isinstance(v, Place) and v.file}
+        return yaml_tree.Mapping(line, {k: _tree(v, line) for k, v in value.items()}, lines, files)
     if isinstance(value, list):
         return Sequence(line, [_tree(item, line) for item in value])
     return Scalar(line, str(value), plain=False)

@@ -6,10 +6,10 @@ The file may also hold the ConfigMap or the WorkflowTemplates that its trial tem
 import re
 from typing import Final
 
+from refloat.documents.argo_templates import TEMPLATE_KINDS
 from refloat.documents.fields import Place
 from refloat.plan.model import Graph, NodeSpec, Search
 from refloat.plan.terms import Read, Term
-from refloat_compiler.frontends.argo.embedding import TEMPLATE_KINDS
 from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.fields import (
     child,

@@ -106,10 +106,16 @@ class TrialReader:
             written.problem(f"each trial gets its own {key}", "Leave it out.")
         conditions = {key: self._condition(key) for key in _JOB_CONDITIONS}
         if argo.is_compiled(manifest, self._context):
-            library = [_with_trial_name(each, primary) for each in self._library]
-            node = argo.as_call(manifest, graph, self._context, self._split, library)
+            node = argo.as_call(
+                manifest,
+                graph,
+                self._context,
+                self._split,
+                self._library,
+                lambda each: _with_trial_name(each, primary),
+            )
         else:
-            argo.refuse_templates(self._library)
+            argo.refuse_templates(manifest, self._library, self._context)
             if self._namespace and not self._context.capabilities.has_namespaces:
                 manifest = with_secrets_of(self._namespace, manifest)
             node = NodeSpec(body=self._resource(manifest, *conditions.values()))

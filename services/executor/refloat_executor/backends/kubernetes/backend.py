@@ -24,7 +24,7 @@ from refloat_executor.attempts.backend import Execution
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
-from refloat_executor.backends.kubernetes.cluster_queries import look_up
+from refloat_executor.backends.kubernetes.cluster_queries import look_up, read_secret
 from refloat_executor.backends.kubernetes.dependencies.digests import DigestResolver
 from refloat_executor.backends.kubernetes.dry_run import dry_run
 from refloat_executor.backends.kubernetes.permissions import check_permissions
@@ -32,6 +32,7 @@ from refloat_executor.backends.kubernetes.pods import removal
 from refloat_executor.backends.kubernetes.resources.delete import DeleteExecution
 from refloat_executor.backends.kubernetes.resources.execution import ResourceExecution
 from refloat_executor.backends.kubernetes.sweeper import Sweeper
+from refloat_executor.backends.kubernetes.tasks.entrypoints import Entrypoints
 from refloat_executor.backends.kubernetes.tasks.execution import TaskExecution
 from refloat_executor.storage import disk
 
@@ -50,6 +51,7 @@ class KubernetesBackend:
         self._cluster = await _connect(self._settings, executor.config, installation)
         self.cache_namespace = self._cluster.api.namespace
         self._resolver = DigestResolver(self._cluster, executor.keyed_hash)
+        self._entrypoints = Entrypoints(self._cluster)
         self._sweeping = supervise("the sweeper", Sweeper(self._cluster, executor.bus).run)
 
     async def close(self) -> None:
@@ -62,7 +64,7 @@ class KubernetesBackend:
             if body.action == "delete":
                 return DeleteExecution(self._cluster, attempt)
             return ResourceExecution(self._cluster, attempt, body)
-        return TaskExecution(self._cluster, attempt)
+        return TaskExecution(self._cluster, attempt, self._entrypoints)
 
     async def remove_folder(self, folder: Path) -> None:
         await asyncio.to_thread(disk.discard, folder)
@@ -72,6 +74,9 @@ class KubernetesBackend:
 
     async def digest_of(self, dependency: Dependency, lookup_scope: str) -> str | None:
         return await self._resolver.digest_of(dependency, lookup_scope)
+
+    async def read_secret(self, namespace: str, name: str, key: str) -> str:
+        return await read_secret(self._cluster, namespace, name, key)
 
     async def look_up(self, question: list[str]) -> Json:
         return await look_up(self._cluster, question)

@@ -6,12 +6,14 @@ from pathlib import Path
 from refloat.bus.discovery import Finding
 from refloat.common.model import Json
 from refloat.config.settings import Settings
+from refloat.plan.model import Secret
 from refloat.protocol.events import Dependency, Leftover
 from refloat.protocol.internal import Compilation
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.backends.process import isolation
 from refloat_executor.backends.process.context import ProcessContext
 from refloat_executor.backends.process.execution import ProcessExecution
+from refloat_executor.backends.process.secrets import read_secret
 
 
 class ProcessBackend:
@@ -20,7 +22,7 @@ class ProcessBackend:
     cache_namespace = ""
 
     def __init__(self, settings: Settings) -> None:
-        self._shared = ProcessContext(settings)
+        self._shared, self._home = ProcessContext(settings), settings.home
 
     async def open(self, executor: ExecutorContext) -> None:
         await self._shared.open(executor)
@@ -39,6 +41,10 @@ class ProcessBackend:
 
     async def digest_of(self, dependency: Dependency, lookup_scope: str) -> str | None:
         return await self._shared.dependencies.digest_of(dependency, lookup_scope)
+
+    async def read_secret(self, namespace: str, name: str, key: str) -> str:
+        folder = f"{namespace}/{name}" if namespace else name
+        return read_secret(self._home, folder, Secret(name=folder, key=key)) or ""
 
     async def look_up(self, question: list[str]) -> Json:
         """Return None: the compiler asks only the Kubernetes back end."""

@@ -32,6 +32,7 @@ from refloat_executor.backends.kubernetes.pods.status import (
     keep_pull_error,
     may_run,
 )
+from refloat_executor.backends.kubernetes.tasks.entrypoints import Entrypoints
 from refloat_executor.backends.kubernetes.tasks.files import TaskFiles
 from refloat_executor.backends.kubernetes.tasks.pod import TaskPod
 from refloat_executor.failures import Failed, facts
@@ -51,8 +52,8 @@ _FORCED_GRACE: Final = 3
 class TaskExecution:
     """The `Execution` of a task."""
 
-    def __init__(self, cluster: Cluster, attempt: AttemptContext) -> None:
-        self._cluster, self._attempt = cluster, attempt
+    def __init__(self, cluster: Cluster, attempt: AttemptContext, entrypoints: Entrypoints) -> None:
+        self._cluster, self._attempt, self._entrypoints = cluster, attempt, entrypoints
         self._pod = TaskPod(cluster, attempt)
         self._files = TaskFiles(cluster, attempt, self._pod)
         self._concluded = False
@@ -62,6 +63,7 @@ class TaskExecution:
         if not self._attempt.launched:
             self._attempt.validate(self._cluster.validator, on_cluster=True)
         manifest = await self._prepare()
+        await self._entrypoints.complete(manifest, self._attempt)
         await wait_for_predecessors(self._cluster, self._attempt, manifest)
         await self._fit_to_namespace(manifest)
         await self._pod.recorder.read_before_create()

@@ -40,6 +40,7 @@ class TaskPod:
 
     def __init__(self, cluster: Cluster, attempt: AttemptContext) -> None:
         self._cluster, self._attempt = cluster, attempt
+        self._mains = (MAIN, *attempt.task.peers)
         self.uid: str | None = None
         """None until the pod has been created or found."""
         self.log: LogFollower | None = None
@@ -96,6 +97,7 @@ class TaskPod:
         return read_pod(
             pod,
             gone=self.is_gone or self.is_overdue,
+            mains=self._mains,
             events=sorted(self._events.objects.values(), key=version_of),
             before_deletion=self._pods.before_deletion.get(self.uid or ""),
             withheld=self.recorder.withheld,
@@ -119,11 +121,11 @@ class TaskPod:
         The secrets of each new container are read first, so that the mask has them before the log
         does.
         """
-        while await self.recorder.note_started_containers(self.latest, [MAIN]):
+        while await self.recorder.note_started_containers(self.latest, self._mains):
             pass  # The pod may have changed again while its secrets were read.
         attempt, view = self._attempt, self.view
         view.trouble = view.trouble and await self._queue.explain(view.trouble, self.latest)
-        if view.started_at and self.log is None:
+        if view.started_at and MAIN in view.with_logs and self.log is None:
             self.log = LogFollower(
                 self._cluster.api,
                 self.path,

@@ -1,0 +1,85 @@
+"""Completes a command that wraps its image's own entry point.
+
+Kubernetes does not tell what an image would run, so the registry is asked, with the pull secrets
+that the pod would use.
+"""
+
+import base64
+import json
+from collections import OrderedDict
+from contextlib import suppress
+from typing import Final
+
+from refloat.common.model import Json
+from refloat.plan.manifests import at
+from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.backends.kubernetes.client import registry
+from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
+from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
+from refloat_executor.failures import Failed, facts
+
+_ANSWERS_KEPT: Final = 256
+_FIX: Final = "Write it out as `command`, or have the operator list the image under argo.images."
+
+
+class Entrypoints:
+    """The attempts of one epoch share an answer, because registries limit their requests."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._answers: OrderedDict[tuple[str, str], Json] = OrderedDict()
+
+    async def complete(self, manifest: Json, attempt: AttemptContext) -> None:
+        """Change the pod's manifest in place. Raises Failed."""
+        for container in manifest["spec"]["containers"]:
+            if container["name"] not in attempt.task.entrypoints:
+                continue
+            image = container["image"]
+            entrypoint, arguments = await self._look_up(image, manifest, attempt.lookup_scope)
+            words = entrypoint if container.get("args") else entrypoint + arguments
+            if not (words or container.get("args")):
+                message = f"the container has no command, and neither has {image}"
+                raise Failed(facts("prepare", "InvalidSpec", message, fix="Add `command`."))
+            container["command"] += [word.replace("$", "$$") for word in words]
+
+    async def _look_up(self, image: str, pod: Json, scope: str) -> tuple[list[str], list[str]]:
+        if listed := self._cluster.config.current.argo.images.get(image):
+            return listed
+        if (found := self._answers.get((scope, image))) is None:
+            name = registry.split_name(image)
+            login = registry.login_for(name, await self._logins(pod))
+            try:
+                found = self._answers[scope, image] = await registry.read_configuration(name, login)
+            except registry.RegistryError as error:
+                reason = "StorageError" if error.is_temporary else "InvalidSpec"
+                message = f"cannot learn the entry point of {image}: {error}"
+                raise Failed(facts("prepare", reason, message, fix=_FIX)) from None
+            if len(self._answers) > _ANSWERS_KEPT:
+                self._answers.popitem(last=False)
+        return found.get("Entrypoint") or [], found.get("Cmd") or []
+
+    async def _logins(self, pod: Json) -> dict[str, Json]:
+        """The registries' logins in the pod's pull secrets, or else in its service account's."""
+        references = at(pod, "spec.imagePullSecrets")
+        if not references:
+            name = at(pod, "spec.serviceAccountName") or "default"
+            references = at(await self._read(pod, "serviceaccounts", name), "imagePullSecrets")
+        logins: dict[str, Json] = {}
+        for reference in references or ():
+            data = at(await self._read(pod, "secrets", reference.get("name", "")), "data") or {}
+            with suppress(KeyError, ValueError, TypeError):
+                logins = json.loads(base64.b64decode(data[".dockerconfigjson"]))["auths"] | logins
+        return logins
+
+    async def _read(self, pod: Json, plural: str, name: str) -> Json:
+        path = join_path(self._cluster.core_collection(plural, pod), name)
+
+        async def read() -> Json:
+            try:
+                return await self._cluster.get(path)
+            except ApiError as error:
+                if error.is_temporary:
+                    raise
+                return None  # The registry will say if it needs the login.
+
+        return await retry_api_call(read)
