@@ -1,10 +1,15 @@
 """The parts of a compiled Workflow that need pods."""
 
+import asyncio
 import os
 
 import pytest
+import yaml
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from tests.support.argo import workflow
+from tests.support.crds import establish, schemaless
 from tests.support.kubernetes import Cluster, manifest
 
 pytestmark = pytest.mark.cluster
@@ -111,3 +116,57 @@ async def test_a_workflow_runs_in_its_own_namespace(refloat, cluster):
         assert run.outputs == {"said": said}, (run.problems, run.cause)
     finally:
         team.close()
+
+
+async def test_a_set_of_containers_from_a_template_in_the_cluster(refloat, cluster):
+    await establish(cluster, schemaless("argoproj.io", "v1alpha1", "WorkflowTemplate"))
+    template = yaml.safe_load("""
+        name: set
+        inputs: {parameters: [{name: code}], artifacts: [{name: a, path: /w/in, raw: {data: in}}]}
+        volumes: [{name: w, emptyDir: {}}]
+        outputs: {parameters: [{name: all, globalName: all, valueFrom: {path: /w/all}}]}
+        containerSet:
+          volumeMounts: [{name: w, mountPath: /w}]
+          retryStrategy: {retries: 2}
+          containers:
+          - {name: a, image: busybox, command: [sh, -c, 'until [ -e /w/b ]; do sleep 0.1; done; cat /w/in > /w/a; echo from a; exit {{inputs.parameters.code}}']}
+          - {name: b, image: busybox, args: [sh, -c, '[ -e /w/once ] || { touch /w/once; exit 1; }; echo b > /w/b']}
+          - {name: main, image: busybox, dependencies: [a, b], command: [sh, -c, 'cat /w/a /w/b > /w/all']}
+    """)
+    spec = {"entrypoint": "set", "templates": [template]}
+    await cluster.apply(manifest("argoproj.io/v1alpha1", "WorkflowTemplate", "lib", spec=spec))
+    refloat.configure(argo={"images": {"busybox": {"entrypoint": ["env"]}}})
+    source = "apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nspec: {workflowTemplateRef: {name: lib}}"
+    good, bad = await asyncio.gather(*(refloat.run(source, {"code": code}) for code in "03"))
+    assert good.outputs["all"] == "inb", (good.problems, good.cause)
+    assert "from a" in await refloat.log(good, "set")
+    assert "exited with code 3" in bad.cause.message
+
+
+async def test_a_request_is_made_from_a_pod_and_a_secret_is_read_for_an_artifact(refloat, cluster):
+    received = []
+
+    async def answer(request):
+        received.append(request.headers["Authorization"])
+        return web.Response(text="fetched")
+
+    app = web.Application()
+    app.router.add_get("/", answer)
+    await cluster.apply(manifest("v1", "Secret", "web", stringData={"user": "a", "word": "hush-hush"}))
+    refloat.configure(argo={"http_image": "python:3.11"}, allow={"hosts": ["127.0.0.1"]})
+    auth = "{basicAuth: {usernameSecret: {name: web, key: user}, passwordSecret: {name: web, key: word}}}"
+    async with TestServer(app, host="127.0.0.1") as server:
+        source = workflow(f"""
+            templates:
+            - name: main
+              steps:
+              - - {{name: ask, continueOn: {{failed: true}}, inline: {{http: {{url: "http://127.0.0.1:1"}}}}}}
+                - {{name: read, template: read}}
+            - name: read
+              inputs: {{artifacts: [{{name: a, path: /a, http: {{url: "{server.make_url("/")}", auth: {auth}}}}}]}}
+              container: {{image: busybox, command: [cat, /a]}}
+        """)
+        run = await refloat.run(source)
+    assert run.state == "succeeded", (run.problems, run.cause)
+    assert (await refloat.log(run, "read"), received) == ("fetched", ["Basic YTpodXNoLWh1c2g="])
+    assert "Connection refused" in run.node("ask").attempts[0].failure.message

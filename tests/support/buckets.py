@@ -1,11 +1,11 @@
-"""Emulators of GCS and Azure Blob Storage on loopback, each with the empty bucket `runs`."""
+"""An S3 server, and emulators of GCS and Azure Blob Storage, on loopback with the bucket `runs`."""
 
 import base64
 import os
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import fsspec
 
@@ -14,6 +14,9 @@ from tests.support.waiting import wait_until
 
 AZURITE = os.environ.get("REFLOAT_TEST_AZURITE")
 """The program `azurite-blob`. Without it, the tests of buckets run only against GCS."""
+WEED = os.environ.get("REFLOAT_TEST_WEED")
+"""The program of SeaweedFS, an S3 server."""
+S3_KEYS = {"key": "test", "secret": "test-secret"}
 _AZURE_KEY = base64.b64encode(b"test").decode()
 
 
@@ -63,3 +66,28 @@ def _serving(port, protocol, *argv):
             # fsspec would give the next test a client of this server.
             fsspec.get_filesystem_class(protocol).clear_instance_cache()
             server.kill()
+
+
+@contextmanager
+def s3(monkeypatch, folder):
+    """Starts SeaweedFS, which asks for `S3_KEYS`. Gives its address, and a file system on it."""
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    parts = ("s3", "master", "volume", "filer")
+    ports = {f"-{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
+    options = [f"{name}={port}" for name, port in ports.items()]
+    options += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-master.telemetry=false"]
+    options += ["-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=100MiB"]
+    keys = [f"AWS_ACCESS_KEY_ID={S3_KEYS['key']}", f"AWS_SECRET_ACCESS_KEY={S3_KEYS['secret']}"]
+    address = f"127.0.0.1:{ports['-s3.port']}"
+    with _serving(ports["-s3.port"], "s3", "env", *keys, WEED, "server", "-s3", f"-dir={folder}", *options):
+        files = fsspec.filesystem("s3", endpoint_url=f"http://{address}", use_listings_cache=False, **S3_KEYS)
+
+        def takes_writes():
+            with suppress(OSError):
+                files.makedirs("runs", exist_ok=True)
+                for name in ("first", "second"):  # After one write it refuses others for a while.
+                    files.pipe_file(f"runs/{name}", b"x")
+                return True
+
+        wait_until(takes_writes)
+        yield address, files

@@ -41,11 +41,44 @@ def test_an_applied_workflow_gets_a_parameter_from_another_task():
     ]
 
 
-@pytest.mark.parametrize("backend", ["process", "kubernetes", None])
-@pytest.mark.parametrize("is_named_by_a_task", [False, True])
-def test_a_cron_workflow_is_refused_with_a_fix(backend, is_named_by_a_task):
-    cron = "apiVersion: argoproj.io/v1alpha1\nkind: CronWorkflow\nspec: {schedule: '0 2 * * *'}"
-    source = "tasks: {t: {pipeline: cron.yaml}}" if is_named_by_a_task else cron
-    pipelines = {"cron.yaml": cron} if is_named_by_a_task else {}
-    [problem] = compile_text(source, pipelines=pipelines, backend=backend).problems
-    assert "run its workflowSpec as a Workflow" in problem.fix
+CRON = """
+apiVersion: argoproj.io/v1alpha1
+kind: CronWorkflow
+metadata: {name: nightly}
+spec:
+  workflowSpec:
+    entrypoint: main
+    templates: [{name: main, container: {image: busybox, command: [echo, "{{workflow.scheduledTime}}"]}}]
+"""
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ("schedule: '@daily'", {"cron": ["0 0 * * *"], "overlap": "allow", "catch_up": 0}),
+        ("schedules: ['0 2 * * *', '0 3 * * *']", {"cron": ["0 2 * * *", "0 3 * * *"]}),
+        ("schedule: '0 2 */2 * 1/2'", {"cron": ["0 2 1-31/2 * 1-6/2"]}),
+        ("schedule: '@every 1h30m'", {"kind": "every", "every": 5400}),
+        ("schedule: 'CRON_TZ=Asia/Tokyo 0 2 * * *'", {"timezone": "Asia/Tokyo"}),
+        ("schedule: '@daily'\n  concurrencyPolicy: Forbid\n  startingDeadlineSeconds: 90", {"overlap": "skip", "catch_up": 90}),
+    ],
+)  # fmt: skip
+def test_a_cron_workflow_has_a_trigger(fields, expected):
+    plan = compile_text(f"{CRON}  suspend: true\n  {fields}").plan
+    (trigger,) = plan.triggers
+    assert trigger.model_dump(include=set(expected)) == expected
+    assert (plan.name, plan.paused) == ("nightly", True)
+    assert "it runs once, now" in plan.notes[0].message
+
+
+@pytest.mark.parametrize(
+    ("fields", "path"),
+    [
+        ("timezone: UTC", "spec"),
+        ("schedule: '61 * * * *'", "spec.schedule"),
+        ("schedule: '@daily'\n  when: 'false'", "spec.when"),
+        ("schedule: '@daily'\n  stopStrategy: {expression: 'true'}", "spec.stopStrategy"),
+    ],
+)
+def test_a_schedule_that_cannot_be_kept_is_refused(fields, path):
+    assert [each.path for each in compile_text(f"{CRON}  {fields}").problems] == [path]

@@ -119,7 +119,7 @@ class ContainerReader:
         if listed and not command:
             command = [*listed[0], *(() if task.args else listed[1])]
         elif not (command or context.capabilities.runs_images):
-            fix = f"Write it out as `command`, since a process has no image. Or: {USE_KUBERNETES}"
+            fix = "Write it out as `command`, or use --backend kubernetes, where it has its image's."
             self._set.main.problem("the container has no command", fix)
         wrappers = [*self._wrapper.prefix, *self._set.prefix]
         task.command = wrappers + command
