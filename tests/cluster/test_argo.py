@@ -129,13 +129,13 @@ async def test_a_set_of_containers_from_a_template_in_the_cluster(refloat, clust
           volumeMounts: [{name: w, mountPath: /w}]
           retryStrategy: {retries: 2}
           containers:
-          - {name: a, image: busybox, command: [sh, -c, 'until [ -e /w/b ]; do sleep 0.1; done; cat /w/in > /w/a; echo from a; exit {{inputs.parameters.code}}']}
-          - {name: b, image: busybox, args: [sh, -c, '[ -e /w/once ] || { touch /w/once; exit 1; }; echo b > /w/b']}
-          - {name: main, image: busybox, dependencies: [a, b], command: [sh, -c, 'cat /w/a /w/b > /w/all']}
+          - {name: a, image: "python:3.11", command: [sh, -c, 'until [ -e /w/b ]; do sleep 0.1; done; cat /w/in > /w/a; echo from a; exit {{inputs.parameters.code}}']}
+          - {name: b, image: "python:3.11", args: [sh, -c, '[ -e /w/once ] || { touch /w/once; exit 1; }; echo b > /w/b']}
+          - {name: main, image: "python:3.11", dependencies: [a, b], command: [sh, -c, 'cat /w/a /w/b > /w/all']}
     """)
     spec = {"entrypoint": "set", "templates": [template]}
     await cluster.apply(manifest("argoproj.io/v1alpha1", "WorkflowTemplate", "lib", spec=spec))
-    refloat.configure(argo={"images": {"busybox": {"entrypoint": ["env"]}}})
+    refloat.configure(argo={"images": {"python:3.11": {"entrypoint": ["env"]}}})
     source = "apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nspec: {workflowTemplateRef: {name: lib}}"
     good, bad = await asyncio.gather(*(refloat.run(source, {"code": code}) for code in "03"))
     assert good.outputs["all"] == "inb", (good.problems, good.cause)
@@ -164,7 +164,7 @@ async def test_a_request_is_made_from_a_pod_and_a_secret_is_read_for_an_artifact
                 - {{name: read, template: read}}
             - name: read
               inputs: {{artifacts: [{{name: a, path: /a, http: {{url: "{server.make_url("/")}", auth: {auth}}}}}]}}
-              container: {{image: busybox, command: [cat, /a]}}
+              container: {{image: "python:3.11", command: [cat, /a]}}
         """)
         run = await refloat.run(source)
     assert run.state == "succeeded", (run.problems, run.cause)

@@ -10,7 +10,7 @@ from typing import Final
 from refloat.common.problems import Invalid, quote
 from refloat.documents.fields import Place, Problems
 from refloat.plan.terms import ABSENT, Constant, FirstOf, Term, apply, text_operator
-from refloat_compiler.frontends.argo.fields import parameter_text, read_fields
+from refloat_compiler.frontends.argo.fields import parameter_text, read_fields, set_fields
 from refloat_compiler.frontends.argo.functions import without_empty_fallback
 from refloat_compiler.frontends.argo.locations import LOCATIONS, in_repository, read_location
 from refloat_compiler.frontends.argo.scope import (
@@ -40,6 +40,7 @@ _ARTIFACT = (
     "archive",
     *LOCATIONS,
 )
+_MAY_BE_REFUSED: Final = {"from", "fromExpression", "oss", "hdfs", "artifactory", "plugin"}
 INERT_IN_ARTIFACT: Final = ("archiveLogs", "artifactGC")
 
 
@@ -73,6 +74,9 @@ def read_arguments(
         term = (
             read_artifact(fields, scope) if is_artifact else read_parameter(fields, scope, context)
         )
+        # A source that has been refused is no reason to report a missing value as well.
+        if term is None and is_artifact and set_fields(place).keys() & _MAY_BE_REFUSED:
+            term = UNKNOWN
         if term is not None:
             arguments.terms[name] = term
         if "raw" in fields:

@@ -43,6 +43,7 @@ SPEC: Final = (
 )  # fmt: skip
 INERT_IN_SPEC: Final = (
     "ttlStrategy", "podGC", "archiveLogs", "artifactGC", "executor", "metrics", "volumeClaimGC",
+    "podDisruptionBudget",
 )  # fmt: skip
 TEMPLATE: Final = (
     *BODIES, *POD, "name", "inputs", "outputs", "metadata", "volumes", "initContainers", "sidecars",
@@ -51,7 +52,7 @@ TEMPLATE: Final = (
 )  # fmt: skip
 INERT_IN_TEMPLATE: Final = ("executor", "annotations", "progress", "priority", "metrics")
 _REFUSED: Final = """
-    daemon plugin data shutdown podDisruptionBudget oss hdfs artifactory event flags mergeStrategy
+    daemon plugin data shutdown oss hdfs artifactory event flags mergeStrategy
     manifestFrom roleARN encryptionOptions caSecret objectLocking oauth2 clientCert
     sshPrivateKeySecret insecureIgnoreHostKey insecureSkipTLS
 """
@@ -71,6 +72,7 @@ _NO_EFFECT: Final = {
         "an artifact without a key is kept in Refloat's store",
     ),
     "artifactGC": "an artifact goes with its run, or stays for good if it has a key",
+    "podDisruptionBudget": "a step that is evicted is run again",
     "metrics": "there are no custom Prometheus metrics",
     "volumeClaimGC": "claims are removed when the run succeeds, and kept for a retry if it fails",
     "globalName": "only an output can be global",

@@ -28,6 +28,7 @@ _INPUT_IN_STATIC_FIELD: Final = re.compile(
     r'|action|successCondition|failureCondition|key|path|target|maxAge|retries|depth)'
     r'": "[^"]{0,200}inputs\W'
     r'|"(manifest|podSpecPatch)": "\{\{|"configMapKeyRef": \{[^}]{0,200}inputs\W|"supplied"'
+    r'|lastRetry.{0,500}\{\{ ?inputs|\{\{ ?inputs.{0,500}lastRetry'
 )
 """Matches the JSON of a spec in which a field that must be static may read an input."""
 
