@@ -136,7 +136,9 @@ async def test_a_set_of_containers_from_a_template_in_the_cluster(refloat, clust
     spec = {"entrypoint": "set", "templates": [template]}
     await cluster.apply(manifest("argoproj.io/v1alpha1", "WorkflowTemplate", "lib", spec=spec))
     refloat.configure(argo={"images": {"python:3.11": {"entrypoint": ["env"]}}})
-    source = "apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nspec: {workflowTemplateRef: {name: lib}}"
+    source = (
+        "apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nspec: {workflowTemplateRef: {name: lib}}"
+    )
     good, bad = await asyncio.gather(*(refloat.run(source, {"code": code}) for code in "03"))
     assert good.outputs["all"] == "inb", (good.problems, good.cause)
     assert "from a" in await refloat.log(good, "set")
@@ -152,7 +154,9 @@ async def test_a_request_is_made_from_a_pod_and_a_secret_is_read_for_an_artifact
 
     app = web.Application()
     app.router.add_get("/", answer)
-    await cluster.apply(manifest("v1", "Secret", "web", stringData={"user": "a", "word": "hush-hush"}))
+    await cluster.apply(
+        manifest("v1", "Secret", "web", stringData={"user": "a", "word": "hush-hush"})
+    )
     refloat.configure(argo={"http_image": "python:3.11"}, allow={"hosts": ["127.0.0.1"]})
     auth = "{basicAuth: {usernameSecret: {name: web, key: user}, passwordSecret: {name: web, key: word}}}"
     async with TestServer(app, host="127.0.0.1") as server:

@@ -134,3 +134,12 @@ def test_a_creds_file_comes_from_a_secret(tmp_path):
 def test_a_mistake_is_refused(tmp_path, values, message):
     with pytest.raises(AssertionError, match=message):
         rendered(tmp_path, **values)
+
+
+def test_argos_templates_can_be_read_in_the_whole_cluster_only_on_request(tmp_path):
+    objects = rendered(tmp_path, tasks={"clusterWorkflowTemplates": True})
+    rules = [rule for kind in ("Role", "ClusterRole") for rule in objects[kind][0]["rules"]]
+    verbs = {resource: rule["verbs"] for rule in rules for resource in rule["resources"]}
+    assert verbs["workflowtemplates"] == verbs["clusterworkflowtemplates"] == ["get"]
+    (binding,) = objects["ClusterRoleBinding"]
+    assert binding["roleRef"]["name"] == objects["ClusterRole"][0]["metadata"]["name"]

@@ -75,12 +75,21 @@ def s3(monkeypatch, folder):
     parts = ("s3", "master", "volume", "filer")
     ports = {f"-{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
     options = [f"{name}={port}" for name, port in ports.items()]
-    options += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-master.telemetry=false"]
+    options += [
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-s3.port.iceberg=0",
+        "-master.telemetry=false",
+    ]
     options += ["-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=100MiB"]
     keys = [f"AWS_ACCESS_KEY_ID={S3_KEYS['key']}", f"AWS_SECRET_ACCESS_KEY={S3_KEYS['secret']}"]
     address = f"127.0.0.1:{ports['-s3.port']}"
-    with _serving(ports["-s3.port"], "s3", "env", *keys, WEED, "server", "-s3", f"-dir={folder}", *options):
-        files = fsspec.filesystem("s3", endpoint_url=f"http://{address}", use_listings_cache=False, **S3_KEYS)
+    with _serving(
+        ports["-s3.port"], "s3", "env", *keys, WEED, "server", "-s3", f"-dir={folder}", *options
+    ):
+        files = fsspec.filesystem(
+            "s3", endpoint_url=f"http://{address}", use_listings_cache=False, **S3_KEYS
+        )
 
         def takes_writes():
             with suppress(OSError):

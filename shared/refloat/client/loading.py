@@ -153,7 +153,7 @@ def add_templates(
     except OSError as error:
         message = f"templates: cannot read {error.filename}: {error.strerror}"
         raise Refused("invalid", message) from None
-    loaded.templates += paths
+    loaded.templates = list(dict.fromkeys([*loaded.templates, *paths]))
 
 
 def read_project(project: LocalProject) -> None:

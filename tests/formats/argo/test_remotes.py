@@ -62,15 +62,23 @@ async def test_s3_with_the_workflows_own_keys(refloat, tmp_path, tmp_path_factor
     with buckets.s3(monkeypatch, tmp_path_factory.mktemp("s3")) as (address, files):
         secret(tmp_path, "s3", **buckets.S3_KEYS)
         keys = "accessKeySecret: {name: s3, key: key}, secretKeySecret: {name: s3, key: secret}"
-        source = through(f's3: {{endpoint: "{address}", insecure: true, bucket: runs, key: "%s", {keys}}}')
+        source = through(
+            f's3: {{endpoint: "{address}", insecure: true, bucket: runs, key: "%s", {keys}}}'
+        )
         run = await refloat.run(source)
         assert run.outputs == READ, (run.problems, run.cause)
         assert files.find("runs/plain") == ["runs/plain/sub/a"]
-        with tarfile.open(fileobj=io.BytesIO(files.cat_file("runs/packed.tgz")), mode="r:gz") as tar:
+        with tarfile.open(
+            fileobj=io.BytesIO(files.cat_file("runs/packed.tgz")), mode="r:gz"
+        ) as tar:
             assert tar.getnames() == ["out", "out/link", "out/sub", "out/sub/a"]
 
         async def would_run():
-            return [each.node_id for each in await refloat.client.forecast(run.run_id, from_nodes=["idle"]) if each.action == "run"]
+            return [
+                each.node_id
+                for each in await refloat.client.forecast(run.run_id, from_nodes=["idle"])
+                if each.action == "run"
+            ]
 
         assert await would_run() == ["idle"]
         files.pipe_file("runs/plain/sub/a", b"changed")
@@ -89,17 +97,23 @@ async def test_gcs_and_keys_without_a_bucket(refloat, monkeypatch):
         refloat.configure(argo={"artifact_repository": {"gcs": {"bucket": "runs"}}})
         run = await refloat.run(through('s3: {key: "%s"}'))
         assert run.outputs == READ, (run.problems, run.cause)
-        assert await asyncio.to_thread(fsspec.filesystem("gs").cat_file, "runs/plain/sub/a") == b"A\n"
+        assert (
+            await asyncio.to_thread(fsspec.filesystem("gs").cat_file, "runs/plain/sub/a") == b"A\n"
+        )
 
 
 async def test_requests_urls_and_git(refloat, tmp_path):
     received = []
 
     async def answer(request):
-        received.append((request.method, request.path, request.headers.get("Token"), await request.text()))
+        received.append(
+            (request.method, request.path, request.headers.get("Token"), await request.text())
+        )
         if request.path == "/moved":
             raise web.HTTPTemporaryRedirect("/there")
-        return web.Response(text="body\n", status=404 if request.path == "/gone" else 200, headers={"x-id": "7"})
+        return web.Response(
+            text="body\n", status=404 if request.path == "/gone" else 200, headers={"x-id": "7"}
+        )
 
     script = "git init -q; for n in 1 2; do echo $n > n; git add n; git -c user.name=a -c user.email=a@b commit -qm $n; git tag v$n; done"
     (repository := tmp_path / "repository").mkdir()

@@ -107,9 +107,15 @@ async def test_fail_fast_and_a_retry_that_reads_the_failure(refloat):
 
 async def test_templates_come_from_a_folder_or_the_catalog_and_a_schedule_runs(refloat, tmp_path):
     client, head = refloat.client, "apiVersion: argoproj.io/v1alpha1\nmetadata: {name: %s}\n"
-    library = head % "lib" + "kind: WorkflowTemplate\nspec: {templates: [{name: t, container: {command: [%s]}}]}"
+    library = (
+        head % "lib"
+        + "kind: WorkflowTemplate\nspec: {templates: [{name: t, container: {command: [%s]}}]}"
+    )
     spec = "{entrypoint: main, templates: [{name: main, steps: [[{name: a, templateRef: {name: lib, template: t}}]]}]}"
-    cron = head % "often" + f"kind: CronWorkflow\nspec: {{schedule: '@every 1s', workflowSpec: {spec}}}"
+    cron = (
+        head % "often"
+        + f"kind: CronWorkflow\nspec: {{schedule: '@every 1s', workflowSpec: {spec}}}"
+    )
     main, broken = write(tmp_path, cron), write(tmp_path, library % "'false'", "lib.yaml")
     run = await refloat.run(main, templates=broken)
     assert run.state == "failed", run.problems

@@ -35,7 +35,7 @@ BOX = "container: {image: busybox, command: [echo]}"
         (f"retryStrategi: {{}}, {BOX}", "retryStrategi", "Did you mean 'retryStrategy'"),
         (f"outputs: {{artifacts: [{{name: a, path: a, oss: {{key: a}}}}]}}, {BOX}", "oss", "not supported"),
         (f"inputs: {{artifacts: [{{name: a, path: a, hdfs: {{path: a}}}}]}}, {BOX}", "hdfs", "not supported"),
-        (f"archiveLocation: {{s3: {{bucket: a, roleARN: b}}}}, {BOX}", "roleARN", "not supported"),
+        (f"archiveLocation: {{s3: {{endpoint: e, bucket: a, key: k, roleARN: b}}}}, {BOX}", "roleARN", "not supported"),
         ("container: {image: busybox, command: [\"{{=sprig.date('2006', '1999')}}\"]}", "command[0]", "the current time"),
         (f"sidecars: [{{name: db, image: redis}}], {BOX}", "initContainers", "--backend kubernetes"),
         ("container: {image: busybox}", "container", "has no command"),

@@ -33,24 +33,32 @@ spec:
 
 
 def test_the_nearest_template_serves_and_a_missing_one_is_one_problem():
-    spec = {"templates": [{"name": "say", "container": {"image": "busybox", "command": ["cluster"]}}]}
+    spec = {
+        "templates": [{"name": "say", "container": {"image": "busybox", "command": ["cluster"]}}]
+    }
     answers = {("WorkflowTemplate", "", "lib"): spec, ("catalog", "lib"): library("catalog")}
     sent, own = {"any.yaml": library("sent")}, [f"---\n{library('own')}"]
     found = []
     # The nearest source is taken away each time.
     for forget in (own.clear, sent.clear, answers.popitem, answers.popitem, own.clear):
         environment = CompileEnvironment(answers=answers)
-        compiled = compile_text("".join([CALLER, *own]), pipelines=sent, backend="kubernetes", environment=environment)
+        compiled = compile_text(
+            "".join([CALLER, *own]), pipelines=sent, backend="kubernetes", environment=environment
+        )
         found.append(compiled.plan and launch_of(compiled, "a").command[-1])
         forget()
     assert found == ["own", "sent", "catalog", "cluster", None]
-    assert [each.message for each in compiled.problems] == ["the WorkflowTemplate 'lib' was not found"]
+    assert [each.message for each in compiled.problems] == [
+        "the WorkflowTemplate 'lib' was not found"
+    ]
 
 
 def test_only_the_documents_that_are_used_travel_and_they_keep_their_lines(tmp_path):
     (tmp_path / "all").mkdir()
     broken = library("echo").replace("image:", "imagine:")
-    (tmp_path / "all/a.yaml").write_text(f"kind: Secret\n---\n{library('x', 'unused')}---\n{broken}")
+    (tmp_path / "all/a.yaml").write_text(
+        f"kind: Secret\n---\n{library('x', 'unused')}---\n{broken}"
+    )
     (tmp_path / "all/chart.yaml").write_text("{{ if }}: [")
     (tmp_path / "w.yaml").write_text(CALLER)
     loading.add_templates(loaded := loading.load(tmp_path / "w.yaml"), [str(tmp_path)])
@@ -66,7 +74,9 @@ def test_only_the_documents_that_are_used_travel_and_they_keep_their_lines(tmp_p
 
 
 def test_a_library_can_be_checked_but_not_run():
-    source = library("echo").replace("args:", "volumeMounts: [{name: theirs, mountPath: /a}], args:")
+    source = library("echo").replace(
+        "args:", "volumeMounts: [{name: theirs, mountPath: /a}], args:"
+    )
     checking = {"backend": None, "environment": CompileEnvironment(deploying=True)}
     assert "cannot run alone" in compile_text(source, **checking).plan.notes[-1].message
     assert "no entrypoint" in compile_text(source).problems[0].message

@@ -33,7 +33,9 @@ async def registry(request):
 
 
 async def test_the_images_own_command_follows_the_wrapper():
-    source = workflow("templates: [{name: main, container: {image: a}, outputs: {artifacts: [{name: a, path: a}]}}]")
+    source = workflow(
+        "templates: [{name: main, container: {image: a}, outputs: {artifacts: [{name: a, path: a}]}}]"
+    )
     task = compile_text(source, backend="kubernetes").plan.graphs["main"].nodes["main"].body
     app = web.Application()
     app.router.add_get("/{path:.*}", registry)

@@ -69,7 +69,7 @@ class ContainerReader:
                 if path:
                     own[f"{side}.{name}.path"] = node_inputs.body_scope.text_at(path)
         self._scope = node_inputs.body_scope.extended(
-            {**as_variables(own), "workflow.duration": self._duration}
+            {**as_variables(own), "workflow.duration": node_inputs.duration}
         )
 
     def read(self, arguments: Arguments, spec: dict[str, Place], *, result: bool) -> Task:
@@ -119,16 +119,13 @@ class ContainerReader:
         if listed and not command:
             command = [*listed[0], *(() if task.args else listed[1])]
         elif not (command or context.capabilities.runs_images):
-            fix = "Write it out as `command`, or use --backend kubernetes, where it has its image's."
+            fix = (
+                "Write it out as `command`, or use --backend kubernetes, where it has its image's."
+            )
             self._set.main.problem("the container has no command", fix)
         wrappers = [*self._wrapper.prefix, *self._set.prefix]
         task.command = wrappers + command
         return bool(wrappers and not command and not listed)
-
-    def _duration(self) -> Term:
-        return text_operator(
-            "since", self._node_inputs.body_scope.resolve(["workflow", "creationTimestamp"])
-        )
 
     def _read_env(self, namespace: Place | None) -> list[Place]:
         """Put variables and secrets on the task. Returns those that must go in the pod patch."""

@@ -40,7 +40,8 @@ def read_http(
     *,
     result: bool,
 ) -> Task:
-    place, scope = template.fields["http"], node_inputs.body_scope
+    place = template.fields["http"]
+    scope = node_inputs.body_scope.extended({"workflow.duration": node_inputs.duration})
     fields = read_fields(place, _FIELDS, context)
     if "url" not in fields:
         place.problem("the request has no URL", "Add `url`.")

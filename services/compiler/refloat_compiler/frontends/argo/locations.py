@@ -98,6 +98,11 @@ def archived(
     return in_repository(location, scope, key, {"archive": archive, "name": path})
 
 
+def is_complete(location: Place) -> bool:
+    """Whether an `archiveLocation` has a whole address. Argo takes no notice of any other."""
+    return any(all(text(location, kind, name) for name in _ADDRESS[kind]) for kind in BUCKETS)
+
+
 def archive_of(fields: dict[str, Place], scope: Scope) -> str:
     ways = read_fields(fields.get("archive"), ("none", "tar", "zip"), scope.surroundings.context)
     for way, place in ways.items():

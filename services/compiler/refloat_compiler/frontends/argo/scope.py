@@ -260,6 +260,10 @@ class NodeInputs:
         ]
         return replace(self.graph_scope, layers=tuple(layers), split=self._split, params={})
 
+    def duration(self) -> Term:
+        """`workflow.duration`, which only a body can read, because it needs a clock."""
+        return text_operator("since", self.body_scope.resolve(["workflow", "creationTimestamp"]))
+
     def add(self, name: str, term: Term) -> Term:
         """Make `term` an input, unless it is constant, and return the term for the body to use."""
         if not any(addresses(term)):

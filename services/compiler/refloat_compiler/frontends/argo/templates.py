@@ -17,6 +17,7 @@ from refloat_compiler.frontends.argo.fields import (
     read_fields,
     set_fields,
 )
+from refloat_compiler.frontends.argo.locations import BUCKETS, is_complete
 from refloat_compiler.frontends.argo.shelf import Shelf
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, items, make_place, overlay, text
@@ -25,10 +26,10 @@ CONTAINER_BODIES: Final = ("container", "script", "containerSet")
 _LEAF_ONLY: Final = ("timeout", "activeDeadlineSeconds")
 _INPUT_IN_STATIC_FIELD: Final = re.compile(
     r'"(limit|retryPolicy|duration|factor|cap|maxDuration|timeout|activeDeadlineSeconds|parallelism'
-    r'|action|successCondition|failureCondition|key|path|target|maxAge|retries|depth)'
+    r"|action|successCondition|failureCondition|key|path|target|maxAge|retries|depth)"
     r'": "[^"]{0,200}inputs\W'
     r'|"(manifest|podSpecPatch)": "\{\{|"configMapKeyRef": \{[^}]{0,200}inputs\W|"supplied"'
-    r'|lastRetry.{0,500}\{\{ ?inputs|\{\{ ?inputs.{0,500}lastRetry'
+    r"|lastRetry.{0,500}\{\{ ?inputs|\{\{ ?inputs.{0,500}lastRetry"
 )
 """Matches the JSON of a spec in which a field that must be static may read an input."""
 
@@ -169,6 +170,11 @@ class Library:
                 "Give it a `duration`." if bodies[0] == "suspend" else "Set it on a template in it."
             )
             fields[key].problem(f"{bodies[0]} cannot have `{key}`", fix)
+        if (location := fields.get("archiveLocation")) and not is_complete(location):
+            del fields["archiveLocation"]
+            if read_fields(location, BUCKETS, self._context, ("archiveLogs",)):
+                message = "as in Argo, an `archiveLocation` without a whole address has no effect"
+                self._context.note(location, message)
         inputs, outputs = (self.declared(fields.get(key)) for key in ("inputs", "outputs"))
         # An artifact's place may read the parameters, wherever those are written.
         inputs = dict(sorted(inputs.items(), key=lambda entry: entry[0].startswith("artifacts.")))
