@@ -27,8 +27,9 @@ def test_retry_has_an_option_for_each_field():
 
 
 def test_submit_has_an_argument_for_each_field():
-    # A new run has no epoch to compare, and only the triggers service says what triggered one.
-    assert arguments_of(Client.submit) == options_of(RunSubmitted) - {"if_epoch", "trigger"}
+    # A new run has no epoch to compare, and only the triggers service names a trigger.
+    fields = options_of(RunSubmitted) - {"if_epoch", "trigger"}
+    assert arguments_of(Client.submit) == fields | {"pipeline", "templates"}
 
 
 def test_cancel_has_an_argument_for_each_field():
