@@ -12,7 +12,7 @@ from typing import Final
 from rich.console import Console
 
 from refloat.common import aio
-from refloat.common.errors import Unreachable
+from refloat.common.errors import Refused, Unreachable
 from refloat.config.settings import Settings
 from refloat.display import reports
 from refloat.display.outcomes import explain, services_needed
@@ -109,6 +109,18 @@ async def _report_pools(session: Session, run: Run, told: set[str], out: Console
             node = await session.reader.node(run.run_id, waiting[reason])
             if node.waits_for == "pool":
                 out.print(plain(f"{node.id} is {node.reason}", "yellow"))
+            await note_interrupted_holders(session, run.run_id, out)
+
+
+async def note_interrupted_holders(session: Session, run_id: str, out: Console) -> None:
+    """In embedded mode, a run keeps its pools when the command that ran it is stopped."""
+    pools = await session.installation.pools()
+    wanted = (pool for pool in pools if any(each.run_id == run_id for each in pool.waiters))
+    for holder in sorted({each.run_id for pool in wanted for each in pool.holders} - {run_id}):
+        with suppress(Refused):  # It has been deleted.
+            if not session.has_executor(await session.client.summary(holder)):
+                fix = f"Use `refloat retry {holder}` or `refloat cancel {holder}`."
+                out.print(plain(f"No command is running {holder}, which holds it. {fix}", "yellow"))
 
 
 async def wait_until_compiled(session: Session, run_id: str, timeout: float | None) -> Run:

@@ -9,7 +9,7 @@ from refloat.display.text import console, print_json
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, RunId
 from refloat_cli.connect import open_session
-from refloat_cli.follow import note_if_interrupted
+from refloat_cli.follow import note_if_interrupted, note_interrupted_holders
 
 _STATES = ("failed", "waiting")
 _FROM_WHOLE = ("state", "epoch", "seq", "finished_at", "cause", "problems")
@@ -36,5 +36,6 @@ async def why(settings: Settings, run_id: RunId, as_json: AsJson = False) -> int
         explain(run, run_id, out)
         for finding in run.findings:
             out.print(*reports.stall(finding.message, finding.fix, ok=finding.ok), sep="\n")
+        await note_interrupted_holders(session, run_id, out)
         note_if_interrupted(session, run)
     return 0

@@ -10,9 +10,12 @@ from typing import Final
 
 from refloat.common.model import Json
 from refloat.common.problems import quote
+from refloat.config.task_settings import read_pool
 from refloat.documents import yaml_tree
 from refloat.documents.fields import Place, Problems
 from refloat.plan.identity import digest
+from refloat.plan.model import Plan, Resource, Task
+from refloat.plan.static_inputs import every_node
 from refloat.plan.terms import ABSENT
 from refloat.protocol.bundles import pack, path_from_main, stored_path
 from refloat_compiler.formats import detect_format
@@ -52,7 +55,18 @@ class Sources:
             include=partial(self._include, path),
             inherited=inherited,
         )
-        return detect_format(documents).compile(documents, source)
+        before = set(self._context.graphs)
+        interface = detect_format(documents).compile(documents, source)
+        if not interface.inherits and (pool := inherited.settings.get("pool")):
+            self._give_pool(pool, self._context.graphs.keys() - before)
+        return interface
+
+    def _give_pool(self, place: Place, names: set[str]) -> None:
+        """The caller's pool holds for each task, even in a format that inherits nothing else."""
+        pools = read_pool(place, Place.read, self._context.environment.pool_sizes)
+        for node in every_node(Plan(name="", graphs={n: self._context.graphs[n] for n in names})):
+            if isinstance(node.body, Task | Resource):
+                node.pools = node.pools + pools
 
     def _include(
         self,

@@ -9,10 +9,12 @@ and an attempt's claim stops an older one.
 import asyncio
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from datetime import timedelta
+from typing import TYPE_CHECKING, Final
 
-from refloat.bus.connection import Bus
+from refloat.bus.connection import Bus, read_json
 from refloat.bus.endings import announce, ending_of
+from refloat.bus.lookup import if_found
 from refloat.bus.run_index import RunIndex
 from refloat.common.model import utc_now
 from refloat.protocol import events, internal
@@ -26,6 +28,9 @@ from refloat_scheduler.stopping import stop_attempt
 
 if TYPE_CHECKING:
     from refloat_scheduler.tracing import Tracer
+
+_OLD_NEWS: Final = timedelta(days=1)
+"""An approval that is older, and is not on the feed, is taken to have expired from it."""
 
 
 class Outbox:
@@ -62,6 +67,8 @@ class Outbox:
                 # It is stored before the index says that the run has ended. Until then the audit
                 # comes back for the run.
                 await self.announce(piece.run, piece.event, again=again)
+            elif again and isinstance(piece, events.GateReached) and await self._is_on_feed(piece):
+                continue
             elif subject := self._subject_for(run, piece):
                 self._add_trace(run, piece)
                 data = await self._bus.encode(piece)
@@ -91,6 +98,15 @@ class Outbox:
         ending = ending_of(run, end)
         if await announce(self._bus, ending, again=again) and self.tracer:
             self.tracer.on_ending(run, ending)
+
+    async def _is_on_feed(self, gate: events.GateReached) -> bool:
+        """A waiting run is loaded again and again, long after its messages' ids are forgotten."""
+        topology = self._bus.topology
+        asking = self._bus.js.get_last_msg(topology.events_stream, topology.approvals(gate.run_id))
+        if (stored := await if_found(asking)) is None:
+            return utc_now() - gate.time > _OLD_NEWS
+        last = read_json(stored.data or b"")
+        return bool(last["run_uid"] == gate.run_uid and last["seq"] >= gate.seq)
 
     def _add_trace(self, run: RunSummary, piece: Work) -> None:
         if isinstance(piece, internal.AttemptRequest):

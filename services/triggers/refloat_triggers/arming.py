@@ -61,10 +61,28 @@ def arm(triggers: list[Trigger], before: list[ArmedTrigger], now: datetime) -> l
     ]
     # A backfill goes on with its schedule's new parameters, and ends if that is gone.
     for old in (each for each in before if each.backfill):
-        if schedule := next((each for each in armed if old.id.startswith(each.id)), None):
+        if schedule := next((each for each in armed if each.id == old.copies), None):
             trigger = _for_backfill(schedule.trigger, old.trigger.ends_at)
             armed.append(old.model_copy(update={"trigger": trigger}))
     return armed
+
+
+def replacements(
+    before: list[ArmedTrigger], after: list[ArmedTrigger]
+) -> list[tuple[ArmedTrigger, ArmedTrigger]]:
+    """Pair each schedule or pattern that is gone with a new one, which takes over its cursor."""
+
+    def only_in(
+        these: list[ArmedTrigger], those: list[ArmedTrigger], kinds: tuple[str, ...]
+    ) -> list[ArmedTrigger]:
+        ids = {each.id for each in those}
+        return [e for e in these if e.trigger.kind in kinds and not e.backfill and e.id not in ids]
+
+    return [
+        pair
+        for kinds in (("cron", "every"), ("files",))
+        for pair in zip(only_in(before, after, kinds), only_in(after, before, kinds), strict=False)
+    ]
 
 
 def backfills_for(
@@ -92,8 +110,10 @@ def backfills_for(
             start - timedelta(microseconds=1),
         )
         if times := len(list(islice(times_after(trigger, since), _MAX_BACKFILL + 1))):
-            name = f"{schedule.id}-{secrets.token_hex(4)}"
-            backfills.append(ArmedTrigger(id=name, trigger=trigger, since=since, backfill=True))
+            name = secrets.token_hex(8)
+            backfills.append(
+                ArmedTrigger(id=name, trigger=trigger, since=since, copies=schedule.id)
+            )
         total += times
     if not 0 < total <= _MAX_BACKFILL:
         what = f"more than {_MAX_BACKFILL:,} times" if total else "no time"

@@ -1,4 +1,4 @@
-"""Looks at each schedule, and at each trigger on files, when it is due.
+"""Looks at each trigger when it is due: at a schedule, for new files, or at a queue of messages.
 
 Every replica does this for every trigger. The cursor's compare-and-swap picks the one that fires,
 so there is no leader whose death would make a firing late.
@@ -18,7 +18,8 @@ from refloat.bus.publisher import SequenceConflict
 from refloat.common import aio
 from refloat.common.errors import Unreachable
 from refloat.common.model import utc_now
-from refloat_triggers.decisions import Occasion, next_scheduled
+from refloat.protocol.catalog import Occasion
+from refloat_triggers.decisions import next_scheduled
 from refloat_triggers.firing import Firer, OpenTrigger
 
 _Key: TypeAlias = tuple[str, str]
@@ -28,6 +29,8 @@ _TICK: Final = 1
 """The longest sleep. The time of day is read after each, as a laptop may have been suspended."""
 _AT_ONCE: Final = 64
 _SOON: Final = timedelta(seconds=1)
+_AT_EMPTY_QUEUE: Final = timedelta(seconds=60)
+"""Another replica may queue a message, and die before it has fired for it."""
 _AFTER_A_BUG: Final = timedelta(seconds=30)
 
 log = structlog.get_logger()
@@ -68,8 +71,7 @@ class Clock:
         while known.changed:
             entry = known.entries.get(name := known.changed.pop())
             for armed in entry.triggers if entry else ():
-                if armed.trigger.is_schedule or armed.trigger.kind == "files":
-                    self._due[name, armed.id] = now
+                self._due[name, armed.id] = now
         for key in [k for k, due in self._due.items() if due <= now and k not in self._looking]:
             del self._due[key]
             self._looking[key] = asyncio.create_task(self._look_and_plan(key))
@@ -98,6 +100,10 @@ class Clock:
             async with self._firer.open(*found) as trigger:
                 return await self._look_for_files(trigger)
         async with self._turns, self._firer.open(*found) as trigger:
+            if not found[1].trigger.is_schedule:
+                if found[0].paused:  # What was queued before the pause waits for its end.
+                    return None
+                return utc_now() + (_SOON if await trigger.fire_queued() else _AT_EMPTY_QUEUE)
             due = next_scheduled(*found, trigger.cursor, utc_now())
             if isinstance(due, Occasion):
                 if not await trigger.fire(due):

@@ -5,7 +5,6 @@ replica whose compare-and-swap stores that cursor has decided, and any replica c
 out.
 """
 
-from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Final, Literal
 from zoneinfo import ZoneInfo
@@ -19,7 +18,7 @@ from refloat.common.values import check_json
 from refloat.plan.identity import digest
 from refloat.plan.schedules import last_time, times_after
 from refloat.plan.terms import ABSENT, Term, evaluate
-from refloat.protocol.catalog import ArmedTrigger, Entry, Pending, Started, TriggerCursor
+from refloat.protocol.catalog import ArmedTrigger, Entry, Occasion, Pending, Started, TriggerCursor
 from refloat.protocol.commands import run_id_stem
 from refloat.protocol.events import RunSubmitted, Triggered
 from refloat.protocol.pipelines import Firing
@@ -31,24 +30,6 @@ _PARAMS_BYTES: Final = 256 * limits.KIB
 """They are stored in the cursor, which is one message."""
 _LONGEST_CHAIN: Final = 100
 _BACKFILLS_AT_ONCE: Final = 16
-
-
-@dataclass(frozen=True)
-class Occasion:
-    """A scheduled time, a run's end, an event or a new file."""
-
-    key: str
-    """It is the same whenever and wherever this occasion is seen."""
-    time: datetime
-    source: str = ""
-    values: dict[str, Json] = field(default_factory=dict)
-    """What expressions can read of it, besides its time."""
-    chain: list[str] = field(default_factory=list)
-    is_late: bool = False
-    skip: str = ""
-    """Why it is not to be run in any case."""
-    fault: str = ""
-    """Why it cannot be."""
 
 
 def is_late(time: datetime, now: datetime) -> bool:
@@ -73,8 +54,7 @@ def next_scheduled(
     times = times_after(trigger, after)
     if (first := next(times, None)) is None or first > now:
         return first
-    is_overtaken = (following := next(times, None)) is not None and following <= now
-    if is_overtaken and trigger.latest_only:
+    if trigger.latest_only and (following := next(times, None)) and following <= now:
         latest = last_time(trigger, after, now) or first
         return _missed(
             armed, after, first, latest, "Only the latest is run, unless `catch_up` says more"
@@ -85,7 +65,7 @@ def next_scheduled(
             return _missed(armed, after, first, oldest, "That is further back than `catch_up`")
     # With the version in its key, a backfill runs a time again after a fix, and only then.
     key = f"{first.isoformat()} {entry.latest.digest}"
-    return Occasion(key, first, is_late=is_overtaken or is_late(first, now))
+    return Occasion(key=key, time=first)
 
 
 def _missed(
@@ -95,7 +75,9 @@ def _missed(
     zone = ZoneInfo(armed.trigger.timezone)
     since = f"the times from {first.astimezone(zone).isoformat()} to this one were"
     return Occasion(
-        f"missed {last}", last, skip=f"{'it was' if last == first else since} missed. {why}"
+        key=f"missed {last}",
+        time=last,
+        skip=f"{'it was' if last == first else since} missed. {why}",
     )
 
 
@@ -108,8 +90,8 @@ def run_id_for(entry: Entry, armed: ArmedTrigger, occasion: Occasion) -> str:
 
 
 def firing_key(entry: Entry, armed: ArmedTrigger, occasion: Occasion) -> str:
-    """A backfill's id is its schedule's with an ending, and the two give a time the same key."""
-    return digest([entry.uid, armed.id.partition("-")[0], occasion.key])[:16]
+    """A backfill and its schedule give a time the same key."""
+    return digest([entry.uid, armed.copies or armed.id, occasion.key])[:16]
 
 
 def decide(
@@ -119,19 +101,19 @@ def decide(
 
     `cursor.started` must hold only the runs that are still under way.
     """
-    trigger, params = armed.trigger, dict[str, Json]()
+    trigger, params, occasion = armed.trigger, dict[str, Json](), occasion.model_copy()
     try:
         if not (occasion.skip or occasion.fault):
-            occasion = replace(occasion, skip=_why_not_wanted(entry, armed, occasion))
+            occasion.skip = _why_not_wanted(entry, armed, occasion)
         if not (occasion.skip or occasion.fault):
             params = _params(armed, occasion)
     except Invalid as error:
-        occasion = replace(occasion, fault=f"{error.message}. {error.fix}".strip())
+        occasion.fault = f"{error.message}. {error.fix}".strip()
     overlap = "start" if occasion.skip or occasion.fault else _overlap(armed, cursor, occasion)
     if overlap == "wait":
         return None
     if overlap == "skip":
-        occasion = replace(occasion, skip=f"run {cursor.started[-1].run_id} was still under way")
+        occasion.skip = f"run {cursor.started[-1].run_id} was still under way"
     firing = Firing(
         pipeline=entry.reference,
         kind=trigger.kind,
@@ -168,19 +150,19 @@ def decide(
 def _overlap(
     armed: ArmedTrigger, cursor: TriggerCursor, occasion: Occasion
 ) -> Literal["start", "skip", "wait", "replace"]:
-    """An occasion is lost only to a run that was under way at its own time.
+    """Only a run that was under way at an occasion's own time makes it be skipped.
 
-    One that is merely late waits its turn. So does a file, which would never come again.
+    One that is merely late waits its turn.
     """
     trigger, started = armed.trigger, cursor.started
     if trigger.overlap == "allow":
         return "wait" if len(started) >= _BACKFILLS_AT_ONCE else "start"
     if len(started) < trigger.at_once:
-        return "start"
-    if trigger.keeps_times:
+        return "wait" if cursor.queued and not occasion.was_queued else "start"
+    if trigger.overlap == "queue" or trigger.keeps_times or armed.backfill:
         return "wait"
-    is_behind = occasion.is_late and any(each.decided_at > occasion.time for each in started)
-    if armed.backfill or is_behind or (trigger.kind == "files" and trigger.overlap == "skip"):
+    was_first = any(each.decided_at > occasion.time for each in started)
+    if was_first and (trigger.is_schedule or occasion.is_late):
         return "wait"
     is_older = any(each.time > occasion.time for each in started)
     return "replace" if trigger.overlap == "replace" and not is_older else "skip"
@@ -188,7 +170,7 @@ def _overlap(
 
 def _why_not_wanted(entry: Entry, armed: ArmedTrigger, occasion: Occasion) -> str:
     was_paused = entry.paused or (entry.unpaused_at and occasion.time < entry.unpaused_at)
-    if was_paused and not (armed.backfill or armed.trigger.keeps_times):
+    if was_paused and not (armed.backfill or armed.trigger.keeps_times or occasion.was_queued):
         return "the pipeline was paused"
     if (when := armed.trigger.when) is not None:
         if not isinstance(wanted := _evaluate("when", when, armed, occasion), bool):

@@ -8,6 +8,7 @@ import hashlib
 import json
 import re
 import secrets
+from contextlib import suppress
 from typing import Final
 
 from nats.errors import NoRespondersError
@@ -44,6 +45,7 @@ _PARAMS_BYTES: Final = 64 * limits.KIB
 """Larger values are left out of what is shown of a version, because an entry is one message."""
 _ENTRY_BYTES: Final = 256 * limits.KIB
 _BACKFILLS: Final = 20
+_OPTIONS: Final = {"cron", "timezone", "triggers", "folder"}
 _STORED: Final = (
     "source", "params", "files", "pipelines", "project", "labels", "priority", "cache",
 )  # fmt: skip
@@ -57,6 +59,10 @@ class Deployer:
         self._catalog = Catalog(bus)
 
     async def deploy(self, request: DeployRequest) -> StoredPipeline:
+        if request.stored_version:
+            _, earlier = await self._catalog.resolve(request.stored_version)
+            given = request.model_dump(include=_OPTIONS, exclude_defaults=True)
+            request = DeployRequest.model_validate(dict(request) | earlier.options | given)
         backend = request.backend or self._default_backend
         submission = RunSubmitted(**{n: getattr(request, n) for n in _STORED}, backend=backend)
         for name in ("params", "files", "pipelines", "labels"):  # Their order is no content.
@@ -69,6 +75,7 @@ class Deployer:
 
         stored, revision = await self._catalog.find(name)
         old = None if stored is None or stored.deleted else stored
+        dropped = await self._dropped_values(old, submission) if old else []
         data, now = to_json(submission, exclude={"run_id"}), utc_now()
         version = Version(
             number=stored.latest.number + 1 if stored else 1,
@@ -78,6 +85,7 @@ class Deployer:
             backend=backend,
             params=submission.params if len(to_json(submission.params)) <= _PARAMS_BYTES else {},
             notify=plan.notify,
+            options=request.model_dump(mode="json", include=_OPTIONS, exclude_none=True),
         )
         entry = (
             old.model_copy() if old else Entry(name=name, uid=secrets.token_hex(8), latest=version)
@@ -90,13 +98,7 @@ class Deployer:
             await self._store(entry, old, submission, data, revision)
         else:  # This mends a version whose blob the server has lost.
             await self._catalog.put_submission(entry.owner, data)
-        kept = {each.id for each in entry.triggers}
-        removed = [each for each in old.triggers if each.id not in kept] if old else []
-        for each in removed:
-            await self._catalog.remove_cursor(entry, each.id)
-        notes = [
-            f"it no longer has the trigger {describe(e.trigger)}" for e in removed if not e.backfill
-        ]
+        notes = await self._drop_triggers(old, entry) + dropped if old else []
         notes += (
             f"no pipeline is stored as {each.source}. A run with that name still fires the trigger"
             for each in triggers
@@ -109,9 +111,11 @@ class Deployer:
     async def pause(self, request: PipelineRequest) -> StoredPipeline:
         old, revision = await self._catalog.entry(request.name)
         ended = await self._backfills(old, are_over=False)
-        entry = old.model_copy()
+        entry = old.model_copy(deep=True)
         _set_paused(entry, True)
-        entry.triggers = [each for each in old.triggers if each not in ended]
+        for each in (each for each in entry.triggers if each in ended):  # Its firings stay.
+            cursor, _ = await self._catalog.cursor(entry, each.id)
+            each.trigger.ends_at = cursor.done_until or each.since
         notes = [f"{count(len(ended), 'backfill')} stopped, and will not go on"] if ended else []
         return await self._change(entry, old, revision, notes)
 
@@ -153,6 +157,28 @@ class Deployer:
             )
         return await self._answer(entry, changed=not was_deleted, notes=notes)
 
+    async def _dropped_values(self, old: Entry, submission: RunSubmitted) -> list[str]:
+        """A deploy states all that its version has, and it is easy to forget an option."""
+        try:
+            before = await self._catalog.submission(old.reference)
+        except Refused:  # The server has lost it, which this deploy mends.
+            return []
+        options = [f"-p {name}" for name in before.params if name not in submission.params]
+        options += (f"--label {name}" for name in before.labels if name not in submission.labels)
+        options += ["--priority"] if before.priority and submission.priority is None else []
+        return [f"{old.reference} had {each}, and this version does not" for each in options]
+
+    async def _drop_triggers(self, old: Entry, entry: Entry) -> list[str]:
+        """Remove the cursors of the triggers that are gone, and return a note for each."""
+        kept, notes = {each.id for each in entry.triggers}, []
+        for each in (each for each in old.triggers if each.id not in kept):
+            queued = len((await self._catalog.cursor(entry, each.id))[0].queued)
+            await self._catalog.remove_cursor(entry, each.id)
+            if not each.backfill:
+                lost = f", nor the {count(queued, 'firing')} in its queue" if queued else ""
+                notes.append(f"it no longer has the trigger {describe(each.trigger)}{lost}")
+        return notes
+
     async def _compile(self, submission: RunSubmitted) -> tuple[Plan, Compilation]:
         bus = self._bus
         async with bus.blobs.for_check() as check_id:
@@ -183,7 +209,15 @@ class Deployer:
             each for each in entry.triggers if each.trigger.kind == "files" and each.id not in known
         ]
         # The files that are there now are not new. They are listed first, as that may be refused.
-        cursors = {each.id: await self._cursor_past_files(entry, each) for each in new}
+        cursors = {each.id: TriggerCursor(seen=await self._marks(entry, each)) for each in new}
+        for gone, successor in arming.replacements(old.triggers if old else [], entry.triggers):
+            cursor, _ = await self._catalog.cursor(entry, gone.id)
+            if successor.id in cursors:  # A file that still waited for its run stays new.
+                waiting = set[str]()
+                with suppress(Refused):  # The old pattern may be changed because it fails.
+                    waiting = set(await self._marks(entry, gone)) - set(cursor.seen)
+                cursor.seen = [each for each in cursors[successor.id].seen if each not in waiting]
+            cursors[successor.id] = cursor.model_copy(update={"done_until": None, "fault": ""})
         parts = (
             {each.part for each in submission.project.files.values()}
             if submission.project
@@ -203,14 +237,14 @@ class Deployer:
             await self._catalog.archive(old)
         await self._catalog.put_entry(entry, revision)
 
-    async def _cursor_past_files(self, entry: Entry, armed: ArmedTrigger) -> TriggerCursor:
+    async def _marks(self, entry: Entry, armed: ArmedTrigger) -> list[str]:
         request = StoreRequest(action="list", pattern=armed.trigger.source)
         listing = await ask_store(self._bus, entry.latest.backend, request)
         if listing.error:
             raise Refused(
                 "invalid", f"triggers: cannot look for {request.pattern}: {listing.error}"
             )
-        return TriggerCursor(seen=[mark_of(uri, version) for uri, _, version in listing.files])
+        return [mark_of(uri, version) for uri, _, version in listing.files]
 
     async def _backfills(self, entry: Entry, *, are_over: bool) -> list[ArmedTrigger]:
         found = []
@@ -227,8 +261,7 @@ class Deployer:
     ) -> StoredPipeline:
         if entry != old:
             await self._catalog.put_entry(entry, revision)
-        for trigger_id in {each.id for each in old.triggers} - {each.id for each in entry.triggers}:
-            await self._catalog.remove_cursor(entry, trigger_id)
+        notes = notes + await self._drop_triggers(old, entry)
         return await self._answer(entry, changed=entry != old, notes=notes)
 
     async def _answer(self, entry: Entry, *, changed: bool, notes: list[str]) -> StoredPipeline:

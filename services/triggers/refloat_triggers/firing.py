@@ -11,8 +11,9 @@ import asyncio
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
+from typing import Final
 from weakref import WeakValueDictionary
 
 import structlog
@@ -22,14 +23,18 @@ from refloat.bus.catalog import Catalog
 from refloat.bus.connection import Bus
 from refloat.bus.run_index import RunIndex
 from refloat.client.sending import send_command
+from refloat.common import limits
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import utc_now
-from refloat.protocol.catalog import ArmedTrigger, Entry, Pending, TriggerCursor
+from refloat.protocol.catalog import ArmedTrigger, Entry, Occasion, TriggerCursor
 from refloat.protocol.events import RunCancelRequested
 from refloat.protocol.pipelines import Firing
-from refloat_triggers.decisions import Occasion, decide, firing_key, run_id_for
+from refloat.runs.models import RunSummary
+from refloat_triggers.decisions import decide, firing_key, run_id_for
 
 AFTER_NO_ROOM = timedelta(seconds=30)
+_QUEUE_BYTES: Final = 400 * limits.KIB
+"""The cursor is one message. A message that does not fit stays in its stream until it does."""
 
 log = structlog.get_logger()
 
@@ -47,19 +52,11 @@ class OpenTrigger:
 
     async def fire(self, occasion: Occasion) -> bool:
         """Decide an occasion and carry that out. Return False if it must wait its turn."""
-        entry, armed, cursor, index = self.entry, self.armed, self.cursor, RunIndex(self.bus)
-        key, run_id = firing_key(entry, armed, occasion), run_id_for(entry, armed, occasion)
-        is_message = armed.trigger.kind in ("run", "event")  # Only a message can come twice.
-        if is_message and key in cursor.firings:
-            return True
-        if (armed.backfill or not armed.trigger.is_schedule) and await index.get(run_id):
-            if is_message:
-                return True
-            occasion = replace(occasion, skip=f"run {run_id} has done this already")
-        runs = await asyncio.gather(*(index.get(each.run_id) for each in cursor.started))
-        cursor.started = [
-            s for s, run in zip(cursor.started, runs, strict=True) if run and not run.finished
-        ]
+        entry, armed, cursor = self.entry, self.armed, self.cursor
+        if armed.backfill or armed.trigger.kind == "files":
+            occasion = await self._unless_done(occasion)
+        key = firing_key(entry, armed, occasion)
+        await self.forget_ended_runs()
         if (firing := decide(entry, armed, cursor, occasion, utc_now())) is None:
             return False
         if firing.state == "failed":  # It is told first, so that a crash cannot lose that.
@@ -67,6 +64,49 @@ class OpenTrigger:
         await self.save()
         await (self.finish() if cursor.pending else self._announce(firing))
         return True
+
+    async def receive(self, occasion: Occasion) -> bool:
+        """Fire for a message, which may come twice, or queue it. Return False if that is full."""
+        cursor = self.cursor
+        earlier = cursor.firings.get(firing_key(self.entry, self.armed, occasion))
+        if (
+            # An event that started nothing may be published again, and then has a later time.
+            (earlier and (earlier.run_id or earlier.time >= occasion.time))
+            or any(each.key == occasion.key for each in cursor.queued)
+            or await self._run_for(occasion)
+            or await self.fire(occasion)
+        ):
+            return True
+        cursor.queued.append(occasion.model_copy(update={"was_queued": True}))
+        if has_room := len(to_json(cursor.queued)) <= _QUEUE_BYTES:
+            await self.save()
+        return has_room
+
+    async def fire_queued(self) -> bool:
+        """Fire for the messages whose turn it is. Return whether any are left."""
+        queued = self.cursor.queued
+        while queued:
+            if not await self.fire(queued.pop(0)):  # The queue is stored only with a decision.
+                return True
+        return False
+
+    async def _unless_done(self, occasion: Occasion) -> Occasion:
+        """A backfill runs a time again if each of its runs so far has ended without success."""
+        while run := await self._run_for(occasion):
+            if not (self.armed.backfill and run.finished) or run.state == "succeeded":
+                return occasion.model_copy(update={"skip": f"run {run.run_id} is for this already"})
+            occasion = occasion.model_copy(update={"key": f"{occasion.key} again"})
+        return occasion
+
+    async def _run_for(self, occasion: Occasion) -> RunSummary | None:
+        return await RunIndex(self.bus).get(run_id_for(self.entry, self.armed, occasion))
+
+    async def forget_ended_runs(self) -> None:
+        index, started = RunIndex(self.bus), self.cursor.started
+        runs = await asyncio.gather(*(index.get(each.run_id) for each in started))
+        self.cursor.started = [
+            s for s, run in zip(started, runs, strict=True) if run and not run.finished
+        ]
 
     async def finish(self) -> None:
         """Send the cursor's submission, if it has one. Raises Unreachable if nobody answers."""
@@ -76,19 +116,26 @@ class OpenTrigger:
         submission = pending.submission
         if pending.not_before and utc_now() < pending.not_before:
             raise Unreachable(firing.reason)
-        for run_id in pending.replaces:
-            with suppress(Refused):  # It has ended meanwhile.
-                command = RunCancelRequested(run_id=run_id, command_id=f"replace-{run_id}")
-                await send_command(self.bus, command)
         try:
+            for run_id in pending.replaces:
+                with suppress(Refused):  # It has ended meanwhile.
+                    command = RunCancelRequested(run_id=run_id, command_id=f"replace-{run_id}")
+                    await send_command(self.bus, command)
             await send_command(self.bus, submission)
             firing.state, firing.reason = "started", ""
+        except Unreachable:
+            await self._put_off(key, firing, "no scheduler has answered.")
+            raise
         except Refused as error:
             # An earlier copy may have been accepted, before the pipeline was undeployed, say.
             if await RunIndex(self.bus).get(submission.run_id):
                 firing.state, firing.reason = "started", ""
             elif error.code == "full":
-                await self._put_off(pending, key, firing, error.message)
+                # Somebody may make room, so the run is not given up. A refused command's id is
+                # spent.
+                submission.command_id = uuid.uuid4().hex
+                pending.not_before = utc_now() + AFTER_NO_ROOM
+                await self._put_off(key, firing, error.message)
                 raise Unreachable(firing.reason) from None
             else:
                 firing.state, firing.reason, firing.run_id = "failed", error.message[:1000], None
@@ -97,15 +144,9 @@ class OpenTrigger:
         await self.save()
         await self._announce(firing)
 
-    async def _put_off(self, pending: Pending, key: str, firing: Firing, reason: str) -> None:
-        """Somebody may make room, so the run is not given up. A refused command's id is spent."""
-        was_told, firing.reason = bool(firing.reason), f"{reason[:900]} It is tried again."
-        if not was_told:
-            await self.on_failure(key, firing)
-        pending.submission.command_id, pending.not_before = (
-            uuid.uuid4().hex,
-            utc_now() + AFTER_NO_ROOM,
-        )
+    async def _put_off(self, key: str, firing: Firing, reason: str) -> None:
+        firing.reason = f"{reason[:900]} It is tried again."
+        await self.on_failure(key, firing)
         await self.save()
 
     async def save(self) -> None:

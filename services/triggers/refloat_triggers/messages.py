@@ -1,12 +1,11 @@
 """Fires the triggers that wait for a run's end or for an event.
 
-A message is acked only when every such trigger has decided on it, so none is lost.
+A message is acked only when every such trigger has decided on it or queued it, so none is lost.
 """
 
 import asyncio
 import re
 from contextlib import suppress
-from dataclasses import replace
 from typing import Final
 
 from nats.aio.msg import Msg
@@ -18,13 +17,13 @@ from refloat.bus.run_index import RunIndex
 from refloat.client.reading import Reader
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, utc_now
-from refloat.protocol.catalog import ArmedTrigger, Entry
+from refloat.protocol.catalog import ArmedTrigger, Entry, Occasion
 from refloat.protocol.endings import RunEnded
 from refloat.protocol.events import RUN_ID_PATTERN
 from refloat.protocol.pipelines import RUN_HEADER
 from refloat.runs.models import RunSummary
 from refloat.service.delivery import RedeliverLater
-from refloat_triggers.decisions import Occasion, is_late
+from refloat_triggers.decisions import is_late
 from refloat_triggers.firing import Firer
 
 _AGAIN_AFTER: Final = 2
@@ -43,9 +42,9 @@ class MessageTriggers:
             run = ending.model_dump(mode="json", include=_OF_RUN)
             run["outputs"] = await self._outputs_of(ending)
             key, time = f"{ending.run_uid}.{ending.epoch}", ending.finished_at
-            await self._fire(
-                found, Occasion(key, time, ending.run_id, {"run": run}, _chain(ending))
-            )
+            occasion = Occasion(key=key, time=time, source=ending.run_id, chain=_chain(ending))
+            occasion.values = {"run": run}
+            await self._fire(found, occasion)
 
     async def on_event(self, message: Msg) -> None:
         name = message.subject.removeprefix(self._bus.topology.event(""))
@@ -58,10 +57,11 @@ class MessageTriggers:
         run_id, chain = headers.get(RUN_HEADER, ""), list[str]()
         if re.fullmatch(RUN_ID_PATTERN, run_id) and (run := await RunIndex(self._bus).get(run_id)):
             chain = _chain(run)
+        occasion = Occasion(key=key, time=time, source=name, chain=chain)
         try:
-            occasion = Occasion(key, time, name, {"data": read_json(message.data or b"{}")}, chain)
+            occasion.values = {"data": read_json(message.data or b"{}")}
         except Malformed as error:
-            occasion = Occasion(key, time, name, fault=f"the event is {error}")
+            occasion.fault = f"the event is {error}"
         await self._fire(found, occasion)
 
     async def _outputs_of(self, ending: RunEnded) -> dict[str, Json]:
@@ -77,7 +77,7 @@ class MessageTriggers:
         return ending.outputs
 
     async def _fire(self, found: list[tuple[Entry, ArmedTrigger]], occasion: Occasion) -> None:
-        occasion = replace(occasion, is_late=is_late(occasion.time, utc_now()))
+        occasion.is_late = is_late(occasion.time, utc_now())
         firing = (
             self._fire_one(*each, occasion) for each in found if occasion.time > each[1].since
         )
@@ -92,7 +92,10 @@ class MessageTriggers:
         while True:
             with suppress(SequenceConflict):
                 async with self._firer.open(entry, armed) as trigger:
-                    return await trigger.fire(occasion)
+                    is_taken = await trigger.receive(occasion)
+                    if trigger.cursor.queued:  # This makes the clock look at the queue.
+                        self._known.changed.add(entry.name)
+                    return is_taken
 
 
 def _name_of(run: RunEnded | RunSummary) -> str:

@@ -6,8 +6,7 @@ from typing import Final
 from refloat.common.errors import Unreachable
 from refloat.common.model import utc_now
 from refloat.plan.identity import digest
-from refloat.protocol.catalog import Listing, StoreRequest
-from refloat_triggers.decisions import Occasion
+from refloat.protocol.catalog import Listing, Occasion, StoreRequest
 from refloat_triggers.firing import OpenTrigger
 from refloat_triggers.store_requests import ask_store
 
@@ -17,6 +16,7 @@ or for the trigger's `every` if that is shorter.
 """
 _REMEMBERED: Final = 25_000
 """Beyond this many, files that are gone are forgotten. A listing has fewer."""
+_POLL: Final = 2
 _AT_A_TIME: Final = 20
 """After this many firings the pipeline is read again, in case it has been paused."""
 
@@ -36,6 +36,11 @@ class NewFiles:
         before = self._first_seen.pop(trigger.armed.id, {})
         if trigger.entry.paused:  # The files are still new when it is unpaused.
             return None
+        if before and trigger.armed.trigger.overlap == "queue":
+            await trigger.forget_ended_runs()
+            if cursor.started:  # Files are waiting their turn, and a listing may be costly.
+                self._first_seen[trigger.armed.id] = before
+                return utc_now() + timedelta(seconds=min(every, _POLL))
         if (listing := await self._list(trigger)) is None:
             return utc_now() + timedelta(seconds=every)
         now, seen, settling = utc_now(), set(cursor.seen), timedelta(seconds=min(every, _SETTLING))
@@ -48,8 +53,11 @@ class NewFiles:
         for mark in ready[:_AT_A_TIME]:
             uri, size = listed[mark]
             cursor.seen.append(mark)  # It is stored only with a decision.
-            if not await trigger.fire(Occasion(mark, utc_now(), uri, {"uri": uri, "size": size})):
-                return utc_now() + min(settling, timedelta(seconds=2))
+            values = {"uri": uri, "size": size}
+            if not await trigger.fire(
+                Occasion(key=mark, time=utc_now(), source=uri, values=values)
+            ):
+                return utc_now() + timedelta(seconds=min(every, _POLL))
         if len(ready) > _AT_A_TIME:
             return utc_now()
         return now + (settling if len(ready) < len(new) else timedelta(seconds=every))
@@ -66,7 +74,9 @@ class NewFiles:
             cursor.fault, now = listing.error[:1000], utc_now()
             if listing.error:
                 fault = f"cannot look for files: {listing.error}"
-                await trigger.fire(Occasion(f"fault {now}", now, pattern, fault=fault))
+                await trigger.fire(
+                    Occasion(key=f"fault {now}", time=now, source=pattern, fault=fault)
+                )
             else:
                 await trigger.save()
         return None if listing.error else listing

@@ -14,6 +14,7 @@ from nats.aio.msg import Msg
 
 from refloat.bus.catalog import Catalog
 from refloat.bus.connection import Bus
+from refloat.bus.run_index import RunIndex
 from refloat.client.reading import Reader
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import utc_now
@@ -23,6 +24,7 @@ from refloat.protocol.catalog import NotificationRequest
 from refloat.protocol.endings import RunEnded
 from refloat.protocol.events import GateReached
 from refloat.protocol.pipelines import Firing, Notification
+from refloat.protocol.projects import PROJECT
 from refloat.service.delivery import RedeliverLater
 
 NEWS_FOR: Final = timedelta(days=1)
@@ -77,19 +79,17 @@ class Notifier:
     async def on_approval(self, message: Msg) -> None:
         gate = await self._bus.decode(message.data)
         assert isinstance(gate, GateReached)
+        listed = await RunIndex(self._bus).get(gate.run_id)
+        if not (listed and (rules := await self.rules_for(listed.pipeline, "waiting"))):
+            return
         try:
             run = await self._reader.summary(gate.run_id)
-            rules = await self.rules_for(run.pipeline, "waiting")
-            node = await self._reader.node(gate.run_id, gate.node_id) if rules else None
+            node = await self._reader.node(gate.run_id, gate.node_id)
         except Refused:  # The run has been deleted, or resumed without that node.
             return
         except Unreachable:
             raise RedeliverLater(2) from None
-        if (
-            node
-            and node.waits_for == "approval"
-            and (run.run_uid, run.epoch) == (gate.run_uid, gate.epoch)
-        ):
+        if node.waits_for == "approval" and (run.run_uid, run.epoch) == (gate.run_uid, gate.epoch):
             many = run.approvals > _APPROVALS_OF_A_RUN
             notification = Notification(
                 id=f"{gate.run_uid}.approvals.{gate.time.timestamp() // 120:.0f}"
@@ -105,34 +105,44 @@ class Notifier:
             await self.queue(notification, rules)
 
     async def on_failed_firing(self, key: str, firing: Firing) -> None:
-        name = firing.pipeline.partition("@")[0]
+        """A firing that has failed counts as rejected, and one that is tried again as stuck."""
+        name, has_failed = firing.pipeline.partition("@")[0], firing.state == "failed"
+        waited = (utc_now() - firing.decided_at).total_seconds()
         notification = Notification(
-            id=f"firing.{key}",
-            state="rejected",
+            id=f"firing.{key}.{firing.state}.{firing.time.timestamp():.0f}",
+            state="rejected" if has_failed else "stuck",
             run_id=None,
             name=name,
             pipeline=firing.pipeline,
-            verdict="fatal",
+            verdict="fatal" if has_failed else "wait",
             message=firing.reason,
             advice=f"`refloat pipelines {name}` lists its firings.",
         )
-        await self.queue(notification, await self.rules_for(firing.pipeline, "rejected"))
+        rules = await self.rules_for(firing.pipeline, notification.state)
+        await self.queue(notification, [r for r in rules if has_failed or waited >= r.stuck_after])
 
     async def queue(self, notification: Notification, rules: list[NotifyRule]) -> None:
-        """A receiver that several rules name is told once."""
+        """A receiver is told once, even if several rules name it or this is called again."""
         n = notification
         page = f"runs/{n.run_id}" if n.run_id else f"pipelines/{n.name}"
         n.link = f"{self._dashboard}/#/{page}" + (
             f"?node={quote(n.node_id, safe='')}" if n.node_id else ""
         )
         n.text = _text(n)
-        for receiver in dict.fromkeys(map(receiver_of, rules)):
+        for receiver in dict.fromkeys(map(receiver_of, await self.not_yet_told(n.id, rules))):
             request = NotificationRequest(
                 run_id=n.run_id or "firing", notification=n, receiver=receiver, created_at=utc_now()
             )
             await self._bus.send(
                 self._bus.topology.notifications.subject, request, f"{n.id}.{receiver}"
             )
+            await self._bus.put(self._bus.topology.replies_bucket, _mark(n.id, receiver), b"1")
+
+    async def not_yet_told(self, notification_id: str, rules: list[NotifyRule]) -> list[NotifyRule]:
+        """The marks of those who were told expire after a day, as replies do."""
+        bucket = self._bus.topology.replies_bucket
+        marks = ((rule, _mark(notification_id, receiver_of(rule))) for rule in rules)
+        return [rule for rule, mark in marks if not await self._bus.get_from_leader(bucket, mark)]
 
     async def _exception(self, ending: RunEnded, node_id: str) -> str:
         with suppress(Refused, Unreachable):  # The rest is worth sending without it.
@@ -158,3 +168,7 @@ def _text(n: Notification) -> str:
     return "\n".join(
         filter(None, (headline, message, verdict, n.exception.rstrip(), n.advice, n.link))
     )
+
+
+def _mark(notification_id: str, receiver: str) -> str:
+    return f"_told.{PROJECT}.{digest([notification_id, receiver])}"

@@ -118,7 +118,7 @@ class _Needs:
         owned = (self.claims, self.index, self.replies, self.snapshots)
         publish = [
             t.journal("*"), t.ended("*"), t.status("*", "*"), t.reply(">"), t.heartbeats,
-            t.approvals("*"), *_read(self.catalog),
+            t.approvals("*"), *_read(self.catalog, t.events_stream),
             f"{t.prefix}.work.>", t.timers.subject, t.discovery(">"), t.executor("*", "stop"),
             t.executor("*", "ping"), f"{_API}.INFO", f"{_API}.STREAM.LIST",
             *(f"$KV.{each.removeprefix('KV_')}.>" for each in owned),
@@ -166,6 +166,7 @@ class _Needs:
             t.command("RunSubmitted"), t.command("RunCancelRequested"), t.check_requests,
             t.storage_probes, t.firings("*"), t.notifications.subject, f"{t.prefix}.store.*",
             t.discovery(">"), t.executor("*", "ping"), f"$KV.{t.catalog_bucket}.>",
+            f"$KV.{t.replies_bucket}._told.>",
             *self._read_runs(), *_read(self.catalog, self.replies, *peeked),
             *_calls("STREAM.PURGE", self.catalog, self.claims),
             *(subject for each in queues for subject in _consume(each)),

@@ -79,6 +79,7 @@ def _status(
         source=trigger.source,
         timezone=trigger.timezone,
         overlap=trigger.overlap,
+        queued=len(cursor.queued),
         backfill=armed.backfill,
         next_times=[each.astimezone(ZoneInfo(trigger.timezone)) for each in times],
     )

@@ -7,7 +7,7 @@ from pydantic_core import from_json, to_json
 
 from refloat.bus.connection import Bus
 from refloat.bus.lookup import if_found
-from refloat.protocol.pools import Share, Ticket
+from refloat.protocol.pools import Portion, Ticket
 from refloat.protocol.projects import PROJECT
 
 _KEY: Final = f"{PROJECT}.pools"
@@ -27,7 +27,9 @@ class PoolLedger:
             return [], 0
         if stored.data != self._data:
             rows = (Ticket(*row) for row in from_json(zlib.decompress(stored.data)))
-            self._tickets = [t._replace(shares=tuple(Share(*s) for s in t.shares)) for t in rows]
+            self._tickets = [
+                t._replace(portions=tuple(Portion(*s) for s in t.portions)) for t in rows
+            ]
             self._data = stored.data
         return self._tickets, stored.seq or 0
 

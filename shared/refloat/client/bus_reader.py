@@ -37,6 +37,7 @@ _MAX_BYTES: Final = 64 * limits.MIB
 
 If that one counted, a request for any other run would drop it, and it would be loaded each time.
 """
+_MAX_OPEN: Final = 512
 _MAX_SCANNED: Final = 20_000
 """How many runs one request looks through. So a page may be short and still have a `next`."""
 
@@ -185,7 +186,7 @@ class BusReader:
         if waiting := [node for node in nodes if node.waits_for == "pool"]:
             tickets, _ = await self._pools.read()
             holders = [each for each in tickets if each.holds]
-            own = {each.shares for each in tickets if each.run_id == run_id}
+            own = {each.portions for each in tickets if each.run_id == run_id}
             # Not every node has a ticket yet, but one that waits for the same pools has.
             reasons = {waiting_for(shares): waiting_for(shares, holders) for shares in own}
             for node in waiting:
@@ -222,7 +223,7 @@ class BusReader:
         sizes = sorted(run.size for run in self._open.values())
         total = sum(sizes)
         for run_id, run in list(self._open.items()):
-            if total - sizes[-1] <= _MAX_BYTES:
+            if total - sizes[-1] <= _MAX_BYTES and len(sizes) <= _MAX_OPEN:
                 return
             if not run.lock.locked():
                 del self._open[run_id]

@@ -76,7 +76,7 @@ class Installation:
         # The others have been refused, and their nodes are about to fail.
         active = (each for each in tickets if each.holds or each.state == "waiting")
         for ticket in sorted(active, key=lambda each: -each.priority):
-            for name, units, _ in ticket.shares:
+            for name, units, _ in ticket.portions:
                 if name not in pools:
                     pools[name] = Pool(name=name, holders=[], waiters=[])
                 user = PoolUser(

@@ -124,7 +124,10 @@ def load(
         if loaded.project:
             read_project(loaded.project)
     except OSError as error:
-        raise Refused("invalid", f"cannot read {error.filename}: {error.strerror}") from None
+        message = f"cannot read {error.filename}: {error.strerror}"
+        if str(pipeline) == str(error.filename) and _is_version(f"{pipeline}@latest", Path()):
+            message += f". For a stored pipeline, write {pipeline}@latest"
+        raise Refused("invalid", message) from None
     return loaded
 
 

@@ -102,6 +102,7 @@ class Unattended:
             name=name or (loaded.name if loaded.stored else ""),
             file_name=loaded.name if loaded.file else "",
             folder=str(folder) if is_local and not loaded.stored else None,
+            stored_version=loaded.version,
             cron=cron,
             timezone=timezone,
             by=by or _user(),
@@ -131,7 +132,7 @@ class Unattended:
     async def backfill(
         self, name: str, start: datetime | str, end: datetime | str
     ) -> StoredPipeline:
-        """Run each scheduled time from `start` to `end`, unless this version has a run for it."""
+        """Run each scheduled time from `start` to `end`, unless this version has done it."""
         request = build_request(BackfillRequest, name=name, start=start, end=end)
         return await ask(self._bus, "backfill", request)
 

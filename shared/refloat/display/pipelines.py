@@ -34,6 +34,8 @@ def triggers(pipeline: StoredPipeline) -> Iterator[Text]:
         )
     for trigger in pipeline.triggers:
         yield plain(f"  {trigger.description}")
+        if trigger.queued:
+            yield plain(f"    queued: {trigger.queued}", "dim")
         for time in trigger.next_times:
             yield plain(f"    next: {time:%a} {time.isoformat(' ', 'seconds')}", "dim")
 
@@ -65,9 +67,9 @@ def firing_table(firings: Sequence[Firing]) -> Table:
 
 def _outcome(firing: Firing) -> Text:
     if firing.run_state:
-        return plain("run ") + state(firing.run_state)
+        return plain("run: ") + state(firing.run_state)
     return plain(firing.state, _STYLES.get(firing.state, ""))
 
 
 def _local(time: datetime) -> str:
-    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"

@@ -12,7 +12,7 @@ from refloat.common.model import Model
 from refloat.plan.terms import Term
 
 TriggerKind: TypeAlias = Literal["cron", "every", "run", "event", "files"]
-Overlap: TypeAlias = Literal["skip", "allow", "replace"]
+Overlap: TypeAlias = Literal["skip", "queue", "allow", "replace"]
 EndState: TypeAlias = Literal["succeeded", "failed", "cancelled", "rejected"]
 NotifiedState: TypeAlias = Literal[EndState, "waiting", "stuck"]
 PIPELINE_NAME_PATTERN: Final = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"

@@ -18,6 +18,8 @@ class Version(PipelineVersion):
     """`digest` also names the blob that holds its submission."""
 
     notify: list[NotifyRule] = Field(default_factory=list)
+    options: dict[str, Json] = Field(default_factory=dict)
+    """The fields of its request that gave it triggers. Deploying it again repeats them."""
 
 
 class ArmedTrigger(Model):
@@ -27,7 +29,12 @@ class ArmedTrigger(Model):
     trigger: Trigger
     since: datetime
     """Nothing that happened until then fires it."""
-    backfill: bool = False
+    copies: str | None = None
+    """For a backfill, the id of its schedule."""
+
+    @property
+    def backfill(self) -> bool:
+        return self.copies is not None
 
 
 class Entry(Model):
@@ -61,6 +68,24 @@ class Started(Model):
     decided_at: datetime
 
 
+class Occasion(Model):
+    """A scheduled time, a run's end, an event or a new file."""
+
+    key: str
+    """It is the same whenever and wherever this occasion is seen."""
+    time: datetime
+    source: str = ""
+    values: dict[str, Json] = Field(default_factory=dict)
+    """What expressions can read of it, besides its time."""
+    chain: list[str] = Field(default_factory=list)
+    is_late: bool = False
+    was_queued: bool = False
+    skip: str = ""
+    """Why it is not to be run in any case."""
+    fault: str = ""
+    """Why it cannot be."""
+
+
 class Pending(Model):
     """What is left to do for the newest firing. Whichever replica finds it does that."""
 
@@ -79,6 +104,8 @@ class TriggerCursor(Model):
     fault: str = ""
     """Why the last look for files failed, if it did."""
     started: list[Started] = Field(default_factory=list)
+    queued: list[Occasion] = Field(default_factory=list)
+    """The events and the ends of runs that wait their turn. Times and files wait where they are."""
     pending: Pending | None = None
     firings: dict[str, Firing] = Field(default_factory=dict)
     """The latest, in order, each by a digest of its occasion."""

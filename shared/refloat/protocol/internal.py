@@ -38,7 +38,7 @@ from refloat.protocol.events import (
     RunSubmitted,
     StopCause,
 )
-from refloat.protocol.pools import Share
+from refloat.protocol.pools import Portion
 
 ERROR_HEADER: Final = "Refloat-Error"
 """Marks an executor's reply about a file as an error. Its value is the error's code."""
@@ -180,7 +180,7 @@ class PoolWanted(NodeEvent):
     """
 
     type: Literal["PoolWanted"] = "PoolWanted"
-    shares: list[Share]
+    portions: list[Portion]
 
 
 class PoolAnswered(NodeEvent):

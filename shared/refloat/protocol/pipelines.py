@@ -52,6 +52,8 @@ class DeployRequest(PipelineRequest):
     triggers: SkipJsonSchema[list[Trigger]] = Field(default_factory=list)
     """More triggers, for a format that states them apart from its source."""
     paused: SkipJsonSchema[bool | None] = None
+    stored_version: SkipJsonSchema[str | None] = None
+    """The stored version that `source` is, if it is one."""
     file_name: SkipJsonSchema[str] = ""
     """It names a pipeline whose source does not."""
     folder: SkipJsonSchema[str | None] = None
@@ -106,6 +108,8 @@ class TriggerStatus(Model):
     """The name of the run or of the event that it waits for, or the pattern of the files."""
     timezone: str
     overlap: Overlap
+    queued: int = 0
+    """How many events, or ends of runs, wait for its last run to end."""
     backfill: bool = False
     next_times: list[datetime] = Field(default_factory=list)
     """A schedule's next three times, in its own zone."""

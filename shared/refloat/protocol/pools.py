@@ -17,7 +17,7 @@ MAX_TICKETS: Final = 10_000
 _NAMED: Final = 3
 
 
-class Share(NamedTuple):
+class Portion(NamedTuple):
     """How much of one pool a node needs."""
 
     pool: str
@@ -32,7 +32,7 @@ class Ticket(NamedTuple):
     node_id: str
     seq: int
     """That of the event with which the node asked."""
-    shares: tuple[Share, ...]
+    portions: tuple[Portion, ...]
     priority: int = 0
     is_nested: bool = False
     """Whether a group around the node holds a pool meanwhile."""
@@ -78,28 +78,28 @@ def hand_out(tickets: list[Ticket], sizes: Mapping[str, int]) -> list[Ticket]:
     tickets, used, closed = list(tickets), _used(tickets), set[str]()
     for position in _line(tickets):
         ticket = tickets[position]
-        pools = [each.pool for each in ticket.shares]
+        pools = [each.pool for each in ticket.portions]
         if reason := _why_too_large(ticket, sizes):
             tickets[position] = ticket._replace(state="too_large", reason=reason)
         elif _fits(ticket, used, sizes) and (ticket.is_nested or closed.isdisjoint(pools)):
             tickets[position] = ticket._replace(state="granted")
-            used.update({each.pool: each.units for each in ticket.shares})
+            used.update({each.pool: each.units for each in ticket.portions})
         else:
             closed.update(pools)
     while circle := _deadlocked(tickets, sizes):
         last = circle[-1]
-        reason = f"it is {waiting_for(last.shares, tickets)}, which cannot end before it does"
+        reason = f"it is {waiting_for(last.portions, tickets)}, which cannot end before it does"
         tickets[tickets.index(last)] = last._replace(state="deadlocked", reason=reason)
     return tickets
 
 
-def waiting_for(shares: Iterable[Share], tickets: Iterable[Ticket] = ()) -> str:
+def waiting_for(portions: Iterable[Portion], tickets: Iterable[Ticket] = ()) -> str:
     """Say for people which pools a node waits for, and who holds them."""
-    pools = [each.pool for each in shares]
+    pools = [each.pool for each in portions]
     holders = [
         f"{each.node_id} of run {each.run_id}"
         for each in tickets
-        if each.holds and any(share.pool in pools for share in each.shares)
+        if each.holds and any(portion.pool in pools for portion in each.portions)
     ]
     more = f" and {len(holders) - _NAMED} more" if len(holders) > _NAMED else ""
     held = f", held by {', '.join(holders[:_NAMED])}{more}" if holders else ""
@@ -108,11 +108,11 @@ def waiting_for(shares: Iterable[Share], tickets: Iterable[Ticket] = ()) -> str:
 
 def _line(tickets: list[Ticket]) -> list[int]:
     """The positions of the waiting tickets: by priority, then fairly among runs, then by age."""
-    ahead = Counter((t.run_id, t.shares[0].pool) for t in tickets if t.holds)
+    ahead = Counter((t.run_id, t.portions[0].pool) for t in tickets if t.holds)
     ranks = []
     for position, ticket in enumerate(tickets):
         if ticket.state == "waiting":
-            key = ticket.run_id, ticket.shares[0].pool
+            key = ticket.run_id, ticket.portions[0].pool
             ranks.append((not ticket.is_nested, -ticket.priority, ahead[key], position))
             ahead[key] += 1
     return [rank[-1] for rank in sorted(ranks)]
@@ -120,27 +120,26 @@ def _line(tickets: list[Ticket]) -> list[int]:
 
 def _used(tickets: Iterable[Ticket]) -> Counter[str]:
     used = Counter[str]()
-    for share in (share for each in tickets if each.holds for share in each.shares):
-        used[share.pool] += share.units
+    for portion in (portion for each in tickets if each.holds for portion in each.portions):
+        used[portion.pool] += portion.units
     return used
 
 
-def _size(share: Share, sizes: Mapping[str, int]) -> int:
-    return sizes.get(share.pool, 0) if share.size is None else share.size
+def _size(portion: Portion, sizes: Mapping[str, int]) -> int:
+    return sizes.get(portion.pool, 0) if portion.size is None else portion.size
 
 
 def _fits(ticket: Ticket, used: Counter[str], sizes: Mapping[str, int]) -> bool:
-    return all(used[each.pool] + each.units <= _size(each, sizes) for each in ticket.shares)
+    return all(used[each.pool] + each.units <= _size(each, sizes) for each in ticket.portions)
 
 
 def _why_too_large(ticket: Ticket, sizes: Mapping[str, int]) -> str:
-    for share in ticket.shares:
-        if share.size is None and share.pool not in sizes:
-            return f"the operator's file has no pool {share.pool}"
-        if share.units > (size := _size(share, sizes)):
-            return (
-                f"it needs {count(share.units, 'unit')} of the pool {share.pool}, which has {size}"
-            )
+    for portion in ticket.portions:
+        if portion.size is None and portion.pool not in sizes:
+            return f"the operator's file has no pool {portion.pool}"
+        if portion.units > (size := _size(portion, sizes)):
+            units = count(portion.units, "unit")
+            return f"it needs {units} of the pool {portion.pool}, which has {size}"
     return ""
 
 

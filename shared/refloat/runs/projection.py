@@ -214,7 +214,7 @@ def _update_node(node: Node, event: NodeEvent) -> None:
             node.items = len(event.items)
             _set_state(node, "running")
         case internal.PoolWanted():
-            _set_state(node, "waiting", waiting_for(event.shares))
+            _set_state(node, "waiting", waiting_for(event.portions))
             node.waits_for = "pool"
         case internal.PoolAnswered():
             _set_state(node, "pending")

@@ -54,7 +54,7 @@ class Timeline:
             case events.GateReached():
                 begin("waiting", event.time, event.waits_for)
             case internal.PoolWanted():
-                begin("waiting", event.time, waiting_for(event.shares))
+                begin("waiting", event.time, waiting_for(event.portions))
             case events.NodeWaiting():
                 begin("waiting", event.observed_at, event.facts.message or event.facts.reason)
             case internal.NodeUnblocked():

@@ -4,8 +4,8 @@ Other steps are ordered only by the values that they pass. But code that stands 
 reads as if it could not run without it, so a gate divides its graph: it waits for the nodes before
 it, and every later node waits for it. A group that holds a gate divides its own graph likewise.
 
-`after` alone would not do, because it lets a node run if the gate is skipped, as one is whose
-message was not produced. So each later node also has the condition that the gate has succeeded.
+`after` alone would not do, because it lets a node run if the gate is skipped, as a sleep is whose
+duration was not produced. So each later node also has the condition that the gate has succeeded.
 """
 
 from __future__ import annotations

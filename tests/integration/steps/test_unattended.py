@@ -102,9 +102,10 @@ async def test_an_approval_that_is_skipped_or_rejected_lets_nothing_through(refl
         note("unapproved")
     """
     file = project.write(STEPS + body)
-    for name in ("direct", "given_nothing", "of_no_items"):
+    ends = {"direct": "failed", "given_nothing": "failed", "of_no_items": "succeeded"}
+    for name, state in ends.items():
         run = await refloat.run(file.with_name(f"train.py:{name}"))
-        assert (run.state, lines(refloat.folder / "notes")) == ("succeeded", []), run.problems
+        assert (run.state, lines(refloat.folder / "notes")) == (state, []), run.problems
     run_id = await refloat.submit(file.with_name("train.py:rejected"))
     await refloat.until(run_id, "GateReached")
     await refloat.client.reject(run_id, "approval")

@@ -119,3 +119,24 @@ async def test_a_program_with_only_nats_deploys_and_submits(refloat, client):
     await nc.publish("refloat.commands.RunSubmitted", json.dumps(command).encode())
     assert json.loads((await replies.next_msg(60)).data)["type"] == "CommandAccepted"
     assert (await refloat.wait("r")).pipeline == "raw@1"
+
+
+@pytest.mark.slow
+async def test_a_rollback_brings_back_its_schedule_and_a_new_schedule_knows_the_old_ones_run(
+    refloat, client
+):
+    source = "{name: p, tasks: {ask: {approval: Go?}}}"
+    await client.deploy(source, cron="0 2 29 2 *", timezone="Asia/Tokyo")
+    await client.deploy(source.replace("name: p", "name: p, triggers: [{every: 1s}]"))
+
+    async def has_fired(pipeline, state):
+        return any(
+            (f.pipeline, f.state) == (pipeline, state) for f in (await client.pipeline("p")).firings
+        )
+
+    await eventually(lambda: has_fired("p@2", "started"))
+    await client.deploy(source.replace("name: p", "name: p, triggers: [{every: 2s}]"))
+    await eventually(lambda: has_fired("p@3", "skipped"))
+    assert len(await client.list()) == 1
+    [trigger] = (await client.deploy("p@1")).triggers
+    assert trigger.description == "cron 0 2 29 2 * in Asia/Tokyo"

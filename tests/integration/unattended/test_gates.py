@@ -82,3 +82,51 @@ async def test_a_rejection_a_timeout_and_a_cancel_each_end_it_and_a_retry_asks_a
     assert (await refloat.wait(run_id)).node("ask").state == "cancelled"
     await client.retry(run_id, params={"t": "10ms"})
     assert (await refloat.wait(run_id)).cause.rule == "approval-timeout"
+
+
+@pytest.mark.parametrize(
+    "review",
+    [
+        "{approval: '${{ tasks.test.outputs.loss }}'}",
+        "{when: tasks.test.outputs.loss > 1, approval: Go?}",
+        "{params: {loss: '${{ tasks.test.outputs.loss }}'}, tasks: {ask: {approval: Go?}}}",
+    ],
+)
+async def test_a_missing_value_lets_nothing_past_an_approval(refloat, review):
+    run = await refloat.run(f"""
+        tasks:
+          test: {{when: false, command: [x], outputs: {{loss: float}}}}
+          review: {review}
+          publish: {{after: [review], command: ['true']}}
+    """)
+    assert (run.state, run.node("publish").state) == ("failed", "skipped")
+
+
+async def test_a_resume_with_a_change_asks_again_unless_told_to_keep_the_answer(refloat, client):
+    run_id = await refloat.submit("""
+        params: {to: [staging]}
+        tasks: {each: {for_each: "${{ params.to }}", tasks: {ask: {approval: Deploy?}}}}
+    """)
+    await refloat.until(run_id, "GateReached")
+    await client.approve(run_id, "each[0]/ask")
+    await refloat.wait(run_id)
+    for keep, action in (([], "run"), (["each[0]/ask"], "keep")):
+        [entry] = await client.forecast(run_id, params={"to": ["production"]}, keep_nodes=keep)
+        assert entry.action == action
+
+
+async def test_loading_a_waiting_run_again_does_not_announce_its_approval_again(
+    start, runner, client
+):
+    await start("scheduler", "compiler")
+    js = client._bus.js
+    config = (await js.stream_info("REFLOAT_EVENTS")).config
+    await js.update_stream(config.evolve(duplicate_window=0.1))
+    await runner.until(
+        await runner.submit("tasks: {ask: {approval: Go?}}", run_id="r"), "GateReached"
+    )
+    await start.stop()
+    await start("scheduler")
+    with pytest.raises(Refused):
+        await client.approve("r", "other")
+    assert (await js.stream_info("REFLOAT_EVENTS")).state.messages == 1

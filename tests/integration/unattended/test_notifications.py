@@ -2,6 +2,7 @@
 
 import pytest
 
+from refloat.client import sending
 from refloat.client.asynchronous import installation_of
 from refloat.config.settings import load_settings
 from tests.support.receiver import receiving
@@ -84,3 +85,16 @@ async def test_a_run_that_is_held_up_is_told_of_once_and_one_that_sleeps_is_not(
         bodies = await told(receiver, count)
     assert [each["run_id"] for each in bodies] == ["first", "second"]
     assert "no executor of the process back end" in bodies[0]["message"]
+
+
+@pytest.mark.slow
+async def test_a_firing_that_no_scheduler_takes_is_told_of_once(
+    start, runner, client, receiver, monkeypatch
+):
+    monkeypatch.setattr(sending, "_TIMEOUT", 0)
+    runner.configure(notify=[{"stuck_after": 1, "webhook": f"http://{receiver.address}/a"}])
+    await start("compiler", "triggers")
+    await client.deploy(f"name: p\ntriggers: [{{every: 1s}}]\n{FAILS}")
+    [body] = await told(receiver, 1)
+    assert (body["state"], body["run_id"]) == ("stuck", None)
+    assert "no scheduler has answered" in (await client.pipeline("p")).firings[0].reason

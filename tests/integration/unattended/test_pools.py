@@ -93,3 +93,21 @@ async def test_a_free_slot_goes_to_the_run_with_the_highest_priority(
     (tmp_path / "gate").touch()
     await runner.wait("low")
     assert lines(tmp_path / "order") == ["high"] * 3 + ["usual"] * 3 + ["low"] * 3
+
+
+ARGO = "{apiVersion: argoproj.io/v1alpha1, kind: Workflow, metadata: {name: w}, spec: {entrypoint: a, templates: [{name: a, container: {image: busybox, command: ['true']}}]}}"
+
+
+async def test_a_pool_reaches_the_tasks_of_called_and_generated_pipelines(pools, refloat, tmp_path):
+    native = "tasks: {a: {command: ['true']}}"
+    tasks = {}
+    for name, source in (("native", native), ("argo", ARGO)):
+        (tmp_path / f"{name}.yaml").write_text(source)
+        tasks[name] = {"pipeline": f"{name}.yaml", "pool": "gpu"}
+        tasks[f"made-{name}"] = {"pipeline_from": f"${{{{ params.{name} }}}}", "pool": "gpu"}
+    run = await refloat.run({"params": {"native": native, "argo": ARGO}, "tasks": tasks})
+    events = await refloat.events(run.run_id)
+    asked, ran = (
+        {e.node_id for e in events if e.type == kind} for kind in ("PoolWanted", "NodeScheduled")
+    )
+    assert (run.state, asked, len(ran)) == ("succeeded", ran, 4)

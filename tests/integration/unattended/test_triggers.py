@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import contextmanager
 from datetime import timedelta
 
 import fsspec
@@ -158,6 +158,70 @@ async def test_an_event_that_comes_while_the_last_run_is_under_way(
     assert await eventually(is_as_expected)
 
 
+HELD = """
+    params: {what: x}
+    tasks: {a: {approval: "${{ params.what }}"}}
+"""
+
+
+@pytest.mark.slow
+async def test_events_with_data_wait_their_turn_through_a_pause_and_a_restart(
+    start, runner, client
+):
+    await start()
+    await deploy(runner, "p", "{event: go, params: {what: '${{ trigger.data }}'}}", HELD)
+    for each in "abc":
+        await client.publish("go", each)
+
+    async def has_queued():
+        return (await client.pipeline("p")).triggers[0].queued == 2
+
+    await eventually(has_queued)
+    await client.pause("p")
+    await start.stop()
+    await start()
+    await client.unpause("p")
+    for count, each in enumerate("abc", 1):
+        *_, firing = found = await firings(client, "p", count)
+        await runner.until(firing.run_id, "GateReached")
+        assert (len(found), (await client.get(firing.run_id)).params) == (count, {"what": each})
+        await client.approve(firing.run_id, "a")
+
+
+@pytest.mark.slow
+async def test_a_backfill_repeats_a_failed_time_and_a_pause_keeps_its_firings(refloat, client):
+    await deploy(refloat, "p", "{cron: '@yearly'}", HELD)
+    await client.backfill("p", "2020-01-01", "2021-01-01")
+    [first] = await firings(client, "p", 1)
+    await client.pause("p")
+    await refloat.until(first.run_id, "GateReached")
+    await client.reject(first.run_id, "a")
+    await refloat.wait(first.run_id)
+    await client.backfill("p", "2020-01-01", "2020-01-01")
+    found = await firings(client, "p", 2)
+    assert [(each.time.year, each.state) for each in found] == [(2020, "started")] * 2
+    assert found[0].run_id != found[1].run_id
+
+
+@pytest.mark.slow
+async def test_a_deploy_names_what_it_drops_and_a_new_pattern_keeps_the_waiting_files(
+    refloat, client, tmp_path
+):
+    def source(pattern):
+        return f"    triggers: [{{files: '{tmp_path}/in/{pattern}', every: 1s}}]{ECHO}"
+
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/old.csv").touch()
+    await client.deploy(write(tmp_path, source("*.csv")), {"what": 1}, name="p")
+    await client.pause("p")
+    (tmp_path / "in/new.csv").touch()
+    (tmp_path / "in/a.txt").touch()
+    stored = await client.deploy(write(tmp_path, source("*")), name="p")
+    assert "p@1 had -p what, and this version does not" in [each.message for each in stored.notes]
+    await client.unpause("p")
+    assert (await firings(client, "p", 1))[0].source.endswith("new.csv")
+
+
 async def test_a_runs_end_starts_the_next_with_its_data_and_a_circle_is_stopped(
     refloat, client, tmp_path
 ):
@@ -182,16 +246,37 @@ async def test_a_runs_end_starts_the_next_with_its_data_and_a_circle_is_stopped(
     assert (await client.pipeline("mend")).firings == []
 
 
+@contextmanager
+def opened(place, folder, monkeypatch):
+    """Gives the URI of an empty folder or bucket, which the executor can read."""
+    if place == "folder":
+        yield folder / "folder"
+    elif place == "gcs":
+        with buckets.gcs(monkeypatch) as root:
+            yield root
+    else:
+        (folder / "s3").mkdir()
+        with buckets.s3(monkeypatch, folder / "s3") as (address, files):
+            monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{address}")
+            monkeypatch.setenv("AWS_ACCESS_KEY_ID", buckets.S3_KEYS["key"])
+            monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", buckets.S3_KEYS["secret"])
+            files.mkdir("inbox")
+            yield "s3://inbox"
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("place", ["folder", "gcs"])
+@pytest.mark.parametrize(
+    "place",
+    [
+        "folder",
+        "gcs",
+        pytest.param("s3", marks=pytest.mark.skipif(not buckets.WEED, reason="needs SeaweedFS")),
+    ],
+)
 async def test_each_new_file_gets_one_run_although_they_come_together(
     start, runner, client, tmp_path, monkeypatch, place
 ):
-    with (
-        nullcontext(tmp_path / "folder")
-        if place == "folder"
-        else getattr(buckets, place)(monkeypatch) as root
-    ):
+    with opened(place, tmp_path, monkeypatch) as root:
 
         async def put(name, text):
             files, path = fsspec.url_to_fs(f"{root}/in/{name}")

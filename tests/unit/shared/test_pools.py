@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refloat.protocol.node_ids import is_inside
-from refloat.protocol.pools import Share, Ticket, hand_out, waiting_for, with_run
+from refloat.protocol.pools import Portion, Ticket, hand_out, waiting_for, with_run
 
 SIZES = {"a": 2, "b": 1, "c": 1}
 
 
 def ticket(run, node="n", state="waiting", priority=0, **units):
-    shares = tuple(Share(*each) for each in (units or {"a": 1}).items())
-    return Ticket(run, run, node, 1, shares, priority, "/" in node, state)
+    portions = tuple(Portion(*each) for each in (units or {"a": 1}).items())
+    return Ticket(run, run, node, 1, portions, priority, "/" in node, state)
 
 
 def states(*tickets):
@@ -51,7 +51,7 @@ def test_of_two_groups_that_wait_for_each_other_the_later_is_refused():
 def test_stating_a_runs_tickets_again_keeps_their_places_and_answers():
     ledger = hand_out([ticket("x", b=1), ticket("y", b=1), ticket("z", b=1)], SIZES)
     assert with_run(with_run(ledger, "y", [ticket("y", b=1)]), "x", [ticket("x", b=1)]) == ledger
-    assert waiting_for(ledger[1].shares, ledger) == "waiting for the pool b, held by n of run x"
+    assert waiting_for(ledger[1].portions, ledger) == "waiting for the pool b, held by n of run x"
     assert [each.run_id for each in with_run(ledger, "y", [])] == ["x", "z"]
 
 
@@ -82,7 +82,7 @@ def test_no_pool_is_overdrawn_and_every_run_ends(runs, rng):
             assert all(is_inside(own[-1].node_id, each.node_id) for each in own[:-1])
         ledger = hand_out(with_run(ledger, run, own), SIZES)
         used = Counter()
-        for share in (share for each in ledger if each.holds for share in each.shares):
-            used[share.pool] += share.units
+        for portion in (portion for each in ledger if each.holds for portion in each.portions):
+            used[portion.pool] += portion.units
         assert all(used[pool] <= size for pool, size in SIZES.items())
     assert ledger == []

@@ -6,11 +6,11 @@ import pytest
 
 from refloat import Refused
 from refloat.plan.triggers import Trigger
-from refloat.protocol.catalog import Entry, TriggerCursor, Version
+from refloat.protocol.catalog import Entry, Occasion, TriggerCursor, Version
 from refloat.protocol.pipelines import BackfillRequest
 from refloat_compiler.compile import compile_source
 from refloat_triggers import arming
-from refloat_triggers.decisions import Occasion, decide, next_scheduled
+from refloat_triggers.decisions import decide, next_scheduled
 
 START = datetime(2030, 1, 1, 0, 30, tzinfo=UTC)
 HOURLY = "cron: '0 * * * *'"
@@ -82,6 +82,25 @@ def test_times_that_are_caught_up_do_not_push_each_other_out(overlap):
     assert look(entry, cursor, 3.1, ends_runs=False) == "2:starting waits"
 
 
+def test_the_last_missed_time_waits_although_it_is_only_just_past():
+    entry, cursor = deployed(f"{HOURLY}, catch_up: 1d"), TriggerCursor()
+    assert look(entry, cursor, 1.501, ends_runs=False) == "1:starting waits"
+
+
+@pytest.mark.parametrize(
+    ("fields", "overlap"),
+    [
+        ("event: e, params: {n: y}", "skip"),
+        ("event: e, params: {n: '${{ trigger.data.n }}'}", "queue"),
+        ("run: r, params: {n: '${{ trigger.run.run_id }}'}, overlap: skip", "skip"),
+        ("files: /in/*", "queue"),
+        ("every: 1h, params: {n: '${{ trigger.time }}'}", "skip"),
+    ],
+)
+def test_by_default_nothing_that_brings_data_is_skipped(fields, overlap):
+    assert deployed(fields).triggers[0].trigger.overlap == overlap
+
+
 def test_the_times_of_a_pause_are_not_caught_up():
     entry, cursor = deployed(f"{HOURLY}, catch_up: 1d"), TriggerCursor()
     entry.paused = True
@@ -129,7 +148,7 @@ def test_an_event_that_starts_nothing_says_why(fields, more, state, reason):
         entry,
         entry.triggers[0],
         cursor,
-        Occasion("k", START, "e", {"data": {"n": 1}}, **more),
+        Occasion(key="k", time=START, values={"data": {"n": 1}}, **more),
         START,
     )
     assert (firing.state, cursor.pending) == (state, None)
@@ -162,6 +181,7 @@ def test_a_circle_that_has_no_condition_is_refused():
         ("triggers: [{every: 1h}, {every: 60m}]", "twice"),
         ("triggers: [{event: 'a b'}]", "not an event's name"),
         ("triggers: [{event: 'a.>'}]", "not an event's name"),
+        ("triggers: [{run: r@1}]", "the name alone"),
         ("triggers: [{run: r, state: done}]", "not one of the states"),
         ("triggers: [{every: 1h, params: {m: 1}}]", "unknown parameter 'm'"),
         ("triggers: [{every: 1h, params: {n: soon}}]", "not an int"),

@@ -4,8 +4,8 @@ import { address } from "./api.js";
 
 export function current() {
   const [path, query = ""] = location.hash.replace(/^#\/?/, "").split(/\?(.*)/);
-  // kfp.Client prints links to runs/details/<id>.
-  const [page, id] = path.replace(/^runs\/details\//, "runs/").split("/");
+  // kfp.Client prints links to runs/details/<id>, and to pipelines by an id that only its API knows.
+  const [page, id] = path.replace(/^runs\/details\//, "runs/").replace(/^pipelines\/details\/.*/, "pipelines").split("/");
   return { path, page, id, query: Object.fromEntries(new URLSearchParams(query)) };
 }
 

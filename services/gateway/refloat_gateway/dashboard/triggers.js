@@ -28,7 +28,7 @@ export const Triggers = ({ triggers, paused, onSend }) => html`<div class="card 
   <thead><tr><th>Trigger</th><th>Overlap</th><th>Next times</th></tr></thead>
   <tbody>${triggers.map((trigger) => html`<tr>
     <td>${sentence(trigger.description)}</td>
-    <td class="muted">${trigger.overlap}</td>
+    <td class="muted">${trigger.overlap}${trigger.queued > 0 && `, with ${trigger.queued} waiting`}</td>
     <td>
       ${trigger.next_times.length > 0 && html`<ul class="times">${trigger.next_times.map((at) => html`<li><${ZonedTime} at=${at} /> <small>${trigger.timezone}</small></li>`)}</ul>`}
       ${trigger.kind === "event" && html`<button aria-label="Send ${trigger.source}" onClick=${() => onSend(trigger.source)}>Send the event</button>`}

@@ -23,6 +23,7 @@ from refloat.protocol.events import Cause, Event, Facts, NodeOutcome
 from refloat.protocol.node_ids import child_id
 from refloat_scheduler.core import gates, generated, pools, searches, window
 from refloat_scheduler.core.frames import space_digest
+from refloat_scheduler.core.ordering import within
 from refloat_scheduler.core.outdated import makers_of
 from refloat_scheduler.core.scopes import scope_of
 from refloat_scheduler.core.state import FAILED_FAST, OMITTED, Frame, NodeState, Result, RunState
@@ -153,7 +154,7 @@ def _start_node(run: RunState, node: NodeState, now: datetime) -> Event:
         return _finished(node, "skipped", OMITTED)
     wanted = True if spec.when is None else evaluate(spec.when, scope)
     if wanted is ABSENT:
-        return _finished(node, "skipped", "its condition reads a value that was not produced")
+        return _skipped_for_lack(run, node, "its condition reads a value that was not produced")
     if not isinstance(wanted, bool):
         raise Invalid(f"the condition gives {quote(wanted)}, not true or false", "Compare it.")
     if not wanted:
@@ -162,7 +163,7 @@ def _start_node(run: RunState, node: NodeState, now: datetime) -> Event:
     budget.spend_on_size(inputs)
     for name in spec.inputs if spec.strict else ():
         if name not in inputs:
-            return _finished(node, "skipped", f"there is no value for {name}")
+            return _skipped_for_lack(run, node, f"there is no value for {name}")
     must_ask = bool(spec.pools) and node.id not in run.pool_users and not run.unbounded
     if must_ask and isinstance(spec.body, Loop | Search | Call):
         return pools.request(node, scope)
@@ -203,6 +204,15 @@ def _start_node(run: RunState, node: NodeState, now: datetime) -> Event:
     return internal.NodeScheduled(
         node_id=node.id, attempt=last + 1, inputs=inputs, identity=identity
     )
+
+
+def _skipped_for_lack(run: RunState, node: NodeState, reason: str) -> Event:
+    """The nodes after a skipped one still run. So an approval must not be skipped by accident."""
+    specs = within(run.graphs, node.spec, inline_only=False) if node.spec.strict else ()
+    if any(isinstance(each.body, Gate) and each.body.approval for each in specs):
+        fix = "Guard the reference with has(), or skip it on purpose with a `when`."
+        raise Invalid(f"its approval cannot be asked for, because {reason}", fix)
+    return _finished(node, "skipped", reason)
 
 
 def _items(inputs: dict[str, Json]) -> list[Json]:

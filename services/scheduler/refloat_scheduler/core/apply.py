@@ -8,6 +8,7 @@ from typing import Final, Literal
 
 from refloat.common.durations import format_duration
 from refloat.common.model import Json
+from refloat.plan.gates import Gate
 from refloat.plan.model import Plan, Task
 from refloat.plan.project import FileIndex
 from refloat.protocol import events, internal
@@ -419,12 +420,26 @@ def _reopen(run: RunState, event: events.Reopening) -> None:
     for node in _with_descendants(run, event.keep):
         node.history.resume_action = "keep"
     if revision:
+        _void_approvals(run)
         run.revised, run.root, run.hashers, run.orderings = revision.submission, None, {}, {}
         _set_plan(run, revision.plan, revision.params)
     elif run.root:
         run.root.causes.pop(RUN_LIMIT, None)
         reset, groups = ([run.nodes[name] for name in ids] for ids in (event.nodes, event.groups))
         frames.reopen(run, reset, groups)
+
+
+def _void_approvals(run: RunState) -> None:
+    """What a person approved was the run as it was, so after a revision they are asked again."""
+    for node in run.nodes.values():
+        body, history = node.spec.body, node.history
+        if (
+            isinstance(body, Gate)
+            and body.approval
+            and history.result
+            and history.resume_action != "keep"
+        ):
+            history.result, history.outdated = None, "the run has changed since it was answered"
 
 
 def _drop_failed_trials(search: Frame) -> None:

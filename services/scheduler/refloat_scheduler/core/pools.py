@@ -14,7 +14,7 @@ from refloat.plan.terms import evaluate
 from refloat.protocol.events import Event, Facts, NodeFailed
 from refloat.protocol.internal import PoolAnswered, PoolWanted
 from refloat.protocol.node_ids import ancestors
-from refloat.protocol.pools import Share, Ticket
+from refloat.protocol.pools import Portion, Ticket
 from refloat_scheduler.core.state import NodeState, RunState
 from refloat_scheduler.core.transitions import Phase
 
@@ -26,14 +26,16 @@ _NAME_CHARS: Final = 256
 
 
 def request(node: NodeState, scope: dict[str, Json]) -> PoolWanted:
-    shares: dict[str, Share] = {}
+    portions: dict[str, Portion] = {}
     for use in node.spec.pools:
         name = evaluate(use.name, scope)
         if not isinstance(name, str) or not 0 < len(name) <= _NAME_CHARS:
             fix = f"Give it text of up to {_NAME_CHARS} characters."
             raise Invalid(f"{quote(name)} is not the name of a pool", fix)
-        shares[name] = Share(name, use.units, use.size)
-    return PoolWanted(node_id=node.id, attempt=node.attempt.number, shares=list(shares.values()))
+        portions[name] = Portion(name, use.units, use.size)
+    return PoolWanted(
+        node_id=node.id, attempt=node.attempt.number, portions=list(portions.values())
+    )
 
 
 def answer_for(ticket: Ticket, now: datetime) -> PoolAnswered:
@@ -56,13 +58,13 @@ def decide(run: RunState, node: NodeState, answer: PoolAnswered) -> list[Event]:
 def tickets_of(run: RunState) -> list[Ticket]:
     """The tickets that the ledger should have for this run."""
     summary, tickets = run.summary, list[Ticket]()
-    in_line = Counter[tuple[tuple[Share, ...], str | None]]()
+    in_line = Counter[tuple[tuple[Portion, ...], str | None]]()
     for node_id, wanted in run.pool_users.items():
-        shares, waits = tuple(wanted.shares), run.nodes[node_id].phase is Phase.IN_LINE
+        portions, waits = tuple(wanted.portions), run.nodes[node_id].phase is Phase.IN_LINE
         holder = next((each for each in ancestors(node_id) if each in run.pool_users), None)
-        in_line[shares, holder] += waits
-        if not waits or in_line[shares, holder] <= _IN_LINE:
+        in_line[portions, holder] += waits
+        if not waits or in_line[portions, holder] <= _IN_LINE:
             about = summary.run_id, summary.run_uid, node_id, wanted.seq
-            ticket = Ticket(*about, shares, summary.priority, holder is not None)
+            ticket = Ticket(*about, portions, summary.priority, holder is not None)
             tickets.append(ticket if waits else ticket._replace(state="held"))
     return tickets

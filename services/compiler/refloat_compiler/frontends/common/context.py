@@ -57,6 +57,10 @@ class CompileEnvironment:
     answers: dict[tuple[str, ...], Json] = field(default_factory=dict)
     """The answers of the cluster and of the catalog, by question."""
 
+    @property
+    def pool_sizes(self) -> dict[str, int] | None:
+        return self.config.pools if self.knows_pools else None
+
 
 @dataclass
 class CompileContext:

@@ -24,7 +24,7 @@ from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.scope import OPEN, Scope
 from refloat_compiler.frontends.native.settings import Settings
 
-_PASSED_UNMERGED: Final = ("image", "pod", "checkpoint", "interruptible", "cache")
+_PASSED_UNMERGED: Final = ("image", "pod", "checkpoint", "interruptible", "cache", "pool")
 """The settings that another pipeline inherits as they are. `retry` and `timeout` are not listed,
 because they are set on the calling node, and so reach a pipeline of any format."""
 
@@ -63,15 +63,19 @@ def include(
     callee = source.include(place, name, values, inherited)
     if callee is None:
         return None
-    if callee.inherits:
-        for each in unknown:
-            fix = "Pass the value under `params`, and write the setting in that file."
-            each.problem(f"this reaches the tasks of {name}, which cannot read its value", fix)
-    else:
+    if not callee.inherits:  # Of all the settings, only the pool reaches its tasks.
+        unknown = []
+        if "pool" in passed:
+            _with_params_filled_in(settings.latest["pool"], scope, unknown)
+    for each in unknown:
+        fix = "Pass the value under `params`, and write the setting in that file."
+        each.problem(f"this reaches the tasks of {name}, which cannot read its value", fix)
+    if not callee.inherits:
+        unused = passed.keys() - {"image", "pool"} | ({"files"} if inherited.files else set())
         if "files" in fields:
             fields["files"].problem(f"the format of {name} has no `files`", "Remove them.")
-        elif names := sorted(passed.keys() - {"image"} | ({"files"} if inherited.files else set())):
-            listed = ", ".join(f"`{key}`" for key in names)
+        elif unused:
+            listed = ", ".join(f"`{key}`" for key in sorted(unused))
             source.context.note(place, f"{name} runs as its own format says, without {listed}")
     if callee.deadline or callee.parallelism:
         message = f"{name} sets a deadline or a parallelism, which only a whole run can have"

@@ -41,8 +41,8 @@ _BY_BODY: Final = {
         "pool",
     ),
     "tasks": ("outputs", "finally", "params", *SETTINGS),
-    "pipeline": ("params", "retry", "timeout", "files"),
-    "pipeline_from": ("params", "retry", "timeout", "files"),
+    "pipeline": ("params", "retry", "timeout", "files", "pool"),
+    "pipeline_from": ("params", "retry", "timeout", "files", "pool"),
     "approval": ("timeout",),
     "sleep": (),
 }

@@ -214,9 +214,7 @@ class GraphReader:
         body: Task | Resource = Task()
         if entry.callee:
             arguments = calls.arguments(entry.place, fields.get("params"), entry.callee, scope)
-            # The tasks of another format inherit no settings, so the whole call holds the pool.
-            pools = [] if entry.callee.inherits else self._pools(settings, scope)
-            return NodeSpec(inputs=arguments, pools=pools, body=Call(graph=entry.callee.graph))
+            return NodeSpec(inputs=arguments, body=Call(graph=entry.callee.graph))
         if "pipeline_from" in fields:
             return calls.generated_call(fields, scope, settings, self.files)
         if "resource" in fields:
@@ -252,8 +250,7 @@ class GraphReader:
         return node
 
     def _pools(self, settings: Settings, scope: Scope) -> list[PoolUse]:
-        environment, place = self.source.context.environment, settings.latest.get("pool")
-        sizes = environment.config.pools if environment.knows_pools else None
+        place, sizes = settings.latest.get("pool"), self.source.context.environment.pool_sizes
         return read_pool(place, scope.read_static, sizes) if place else []
 
 

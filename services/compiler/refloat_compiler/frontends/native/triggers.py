@@ -10,7 +10,7 @@ from refloat.common.problems import Invalid, quote, suggest
 from refloat.documents.fields import Place
 from refloat.documents.yaml_tree import Scalar
 from refloat.plan.schedules import read_cron, read_timezone
-from refloat.plan.terms import ABSENT, Convert, Term
+from refloat.plan.terms import ABSENT, Convert, Term, addresses
 from refloat.plan.triggers import EVENT_NAME_PATTERN, EndState, Overlap, Trigger, TriggerKind
 from refloat_compiler.frontends.common.params import Param, convert
 from refloat_compiler.frontends.native.conditions import read_condition
@@ -65,10 +65,6 @@ def _read_trigger(place: Place, params: Mapping[str, Param]) -> Trigger | None:
         fields.pop(key).problem(f"a trigger with `{kind}` has no `{key}`", fix)
     trigger = Trigger(kind=kind)
     _read_source(trigger, fields)
-    if "overlap" in fields:
-        trigger.overlap = cast(
-            Overlap, fields["overlap"].choice(get_args(Overlap), "policies") or "skip"
-        )
     if "catch_up" in fields:
         trigger.catch_up, trigger.latest_only = fields["catch_up"].read(parse_duration), False
     scope = Scope({"trigger": {"time": None, "date": None, **_NAMES.get(kind, {})}}, {})
@@ -78,7 +74,17 @@ def _read_trigger(place: Place, params: Mapping[str, Param]) -> Trigger | None:
             trigger.params[name] = _read_value(value, params[name], scope)
         else:
             value.problem(f"unknown parameter {quote(name)}", suggest(name, params, "parameters"))
+    chosen = (
+        fields["overlap"].choice(get_args(Overlap), "policies") if "overlap" in fields else None
+    )
+    trigger.overlap = cast(Overlap, chosen or _default_overlap(trigger))
     return trigger
+
+
+def _default_overlap(trigger: Trigger) -> Overlap:
+    """A file, or a message whose data the run is given, never comes again. So it is not skipped."""
+    has_data = any(any(addresses(term)) for term in trigger.params.values())
+    return "queue" if trigger.kind == "files" or (has_data and not trigger.is_schedule) else "skip"
 
 
 def _read_source(trigger: Trigger, fields: dict[str, Place]) -> None:
@@ -92,6 +98,9 @@ def _read_source(trigger: Trigger, fields: dict[str, Place]) -> None:
                 trigger.timezone = fields["timezone"].read(read_timezone) or "UTC"
         case "run":
             trigger.source = place.text() or ""
+            if re.search(r"@(\d+|latest)$", trigger.source):
+                fix = "Write the name alone. A `when` can read trigger.run.pipeline."
+                place.problem("a trigger hears of the runs of every version", fix)
             named = fields["state"].one_or_more() if "state" in fields else []
             states = (each.choice(get_args(EndState), "states") for each in named)
             trigger.states = [cast(EndState, each) for each in states if each] or ["succeeded"]
