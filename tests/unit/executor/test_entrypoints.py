@@ -46,19 +46,27 @@ async def test_the_images_own_command_follows_the_wrapper():
         async def get(path):
             return {"data": {".dockerconfigjson": base64.b64encode(logins.encode())}}
 
-        config = SimpleNamespace(current=OperatorConfig())
+        config = SimpleNamespace(current=OperatorConfig(allowed_hosts=["127.0.0.1"]))
+        executor = SimpleNamespace(embedded=False)
         cluster = SimpleNamespace(config=config, get=get, core_collection=lambda plural, _: plural)
 
         async def completed(secrets, **fields):
             main = {"name": "main", "image": f"{host}/tool:1", "command": ["wrapper"], **fields}
             pod = {"spec": {"containers": [main], "imagePullSecrets": secrets}}
-            await Entrypoints(cluster).complete(pod, SimpleNamespace(task=task, lookup_scope=""))
+            attempt = SimpleNamespace(task=task, lookup_scope="", executor=executor)
+            await Entrypoints(cluster).complete(pod, attempt)
             return main["command"]
 
         assert await completed([{"name": "s"}]) == ["wrapper", "tool", "$$A", "--help"]
         assert await completed([{"name": "s"}], args=["go"]) == ["wrapper", "tool", "$$A"]
         with pytest.raises(Failed, match=r"cannot learn the entry point .* answered 401"):
             await completed([])
+
+        config.current = OperatorConfig()
+        with pytest.raises(Failed, match=r"may not have the executor reach 127\.0\.0\.1"):
+            await completed([{"name": "s"}])
+        executor.embedded = True
+        assert await completed([{"name": "s"}]) == ["wrapper", "tool", "$$A", "--help"]
 
 
 @pytest.mark.parametrize(

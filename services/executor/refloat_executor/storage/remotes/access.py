@@ -1,5 +1,6 @@
 """What the executor knows and may do when it reaches one remote artifact."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Final
@@ -34,12 +35,15 @@ class Access:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or "\\" in parts.netloc:
             raise Invalid(f"{quote(url)} is not a server's URL", "Write https://HOST/PATH.")
-        host, allowed = parts.hostname, (*_CLOUDS, *(self.hosts or ()))
-        if self.hosts is not None and not any(_matches(host, each) for each in allowed):
+        host = parts.hostname
+        if self.hosts is not None and not is_among(host, (*_CLOUDS, *self.hosts)):
             fix = "The operator can add it to allow.hosts in REFLOAT_CONFIG."
             raise Invalid(f"runs may not have the executor reach {host}", fix)
 
 
-def _matches(host: str, pattern: str) -> bool:
+def is_among(host: str, patterns: Iterable[str]) -> bool:
     """A `*` stands for one part of a name, or alone for any host."""
-    return pattern == "*" or (host.count(".") == pattern.count(".") and fnmatchcase(host, pattern))
+    return any(
+        each == "*" or (host.count(".") == each.count(".") and fnmatchcase(host, each))
+        for each in patterns
+    )

@@ -6,6 +6,7 @@ that the pod would use.
 
 import base64
 import json
+import re
 from collections import OrderedDict
 from contextlib import suppress
 from typing import Final
@@ -17,9 +18,16 @@ from refloat_executor.backends.kubernetes.client import registry
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
 from refloat_executor.failures import Failed, facts
+from refloat_executor.storage.remotes.access import is_among
 
 _ANSWERS_KEPT: Final = 256
 _FIX: Final = "Write it out as `command`, or have the operator list the image under argo.images."
+_PUBLIC: Final = (
+    "registry-1.docker.io", "ghcr.io", "quay.io", "gcr.io", "*.gcr.io", "*.pkg.dev", "nvcr.io",
+    "registry.k8s.io", "public.ecr.aws", "*.dkr.ecr.*.amazonaws.com", "mcr.microsoft.com",
+    "*.azurecr.io", "registry.gitlab.com",
+)  # fmt: skip
+"""The registries whose servers no pipeline's author controls."""
 
 
 class Entrypoints:
@@ -35,18 +43,23 @@ class Entrypoints:
             if container["name"] not in attempt.task.entrypoints:
                 continue
             image = container["image"]
-            entrypoint, arguments = await self._look_up(image, manifest, attempt.lookup_scope)
+            entrypoint, arguments = await self._look_up(image, manifest, attempt)
             words = entrypoint if container.get("args") else entrypoint + arguments
             if not (words or container.get("args")):
                 message = f"the container has no command, and neither has {image}"
                 raise Failed(facts("prepare", "InvalidSpec", message, fix="Add `command`."))
             container["command"] += [word.replace("$", "$$") for word in words]
 
-    async def _look_up(self, image: str, pod: Json, scope: str) -> tuple[list[str], list[str]]:
+    async def _look_up(
+        self, image: str, pod: Json, attempt: AttemptContext
+    ) -> tuple[list[str], list[str]]:
+        scope = attempt.lookup_scope
         if listed := self._cluster.config.current.argo.images.get(image):
             return listed
         if (found := self._answers.get((scope, image))) is None:
             name = registry.split_name(image)
+            if not attempt.executor.embedded:  # The user's own command could reach any server.
+                self._check_registry(name.registry, image)
             login = registry.login_for(name, await self._logins(pod))
             try:
                 found = self._answers[scope, image] = await registry.read_configuration(name, login)
@@ -57,6 +70,22 @@ class Entrypoints:
             if len(self._answers) > _ANSWERS_KEPT:
                 self._answers.popitem(last=False)
         return found.get("Entrypoint") or [], found.get("Cmd") or []
+
+    def _check_registry(self, server: str, image: str) -> None:
+        """Raise Failed unless a pipeline may have a deployed executor ask this registry.
+
+        An image's name can hold any address, and the executor reaches what pods cannot. A registry
+        that passes is trusted to name the servers for its tokens and its blobs.
+        """
+        plain = re.fullmatch(r"([A-Za-z0-9.-]+)(:\d+)?", server)
+        allowed = (*_PUBLIC, *self._cluster.config.current.allowed_hosts)
+        if not (plain and is_among(plain[1].lower(), allowed)):
+            message = (
+                f"cannot learn the entry point of {image}: "
+                f"runs may not have the executor reach {server}"
+            )
+            fix = f"{_FIX} The operator can also add the registry to allow.hosts."
+            raise Failed(facts("prepare", "InvalidSpec", message, fix=fix))
 
     async def _logins(self, pod: Json) -> dict[str, Json]:
         """The registries' logins in the pod's pull secrets, or else in its service account's."""
