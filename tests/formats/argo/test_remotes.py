@@ -14,7 +14,7 @@ from refloat.common.problems import Invalid
 from refloat.plan.remotes import Remote
 from refloat_executor.storage.remotes.access import Access
 from tests.support import buckets
-from tests.support.argo import workflow
+from tests.support.argo import ECHO, workflow
 
 pytestmark = pytest.mark.slow
 
@@ -164,3 +164,26 @@ def test_a_deployed_executor_reaches_only_the_allowed_servers(url, is_allowed):
     else:
         with pytest.raises(Invalid):
             access.check_host(url)
+
+
+async def test_a_resume_reads_what_an_earlier_step_has_written_again(refloat):
+    source = workflow("""
+        arguments: {parameters: [{name: word, value: old}]}
+        templates:
+        - name: main
+          steps:
+          - - {name: put, template: put}
+          - - {name: pass, template: echo, arguments: {parameters: [{name: text, value: "{{steps.put.outputs.result}}"}]}}
+          - - {name: get, template: get, arguments: {parameters: [{name: key, value: "{{steps.pass.outputs.result}}"}]}}
+          outputs: {parameters: [{name: read, valueFrom: {parameter: "{{steps.get.outputs.result}}"}}]}
+        - name: put
+          container: {command: [sh, -c, "echo {{workflow.parameters.word}} > out; echo key"]}
+          outputs: {artifacts: [{name: out, path: out, s3: {key: key}}]}
+        - name: get
+          inputs: {parameters: [{name: key}], artifacts: [{name: a, path: a, s3: {key: "{{inputs.parameters.key}}"}}]}
+          container: {command: [cat, a]}
+    """, ECHO)  # fmt: skip
+    run = await refloat.run(source)
+    assert run.outputs == {"read": "old"}, (run.problems, run.cause)
+    await refloat.client.retry(run.run_id, params={"word": "new"})
+    assert (await refloat.wait(run.run_id)).outputs == {"read": "new"}

@@ -218,10 +218,28 @@ class GraphReader:
                 node.allow_failure, node.allowed_verdicts = False, []
         reading.clear()
         check_cycles(graph.nodes, order.places)
+        self._follow_exports(graph, steps, order, template.owner)
         outputs = read_arguments(template.outputs, scope, self.context, are_outputs=True).terms
         graph.outputs = {template.keys[output]: term for output, term in outputs.items()}
         graph.outputs |= carried(writers)
         return graph
+
+    def _follow_exports(
+        self, graph: Graph, steps: dict[str, _Step], order: Order, owner: str
+    ) -> None:
+        """Have a resume run a step again after any earlier one that may have rewritten its input.
+
+        A resume compares remote inputs before it runs anything, so it cannot see such a change.
+        """
+        if not any(each.exports for each in self.library.callees):
+            return
+        inside = {name: self.library.within(owner, step.place) for name, step in steps.items()}
+        exporters = [name for name in steps if any(each.exports for each in inside[name])]
+        for name, node in graph.nodes.items():
+            if exporters and any(each.fetches for each in inside[name]):
+                before = order.ancestors(order.after[name])
+                node.follows = [each for each in exporters if each in before]
+                node.after += [each for each in node.follows if each not in node.after]
 
     def hooks(
         self, fields: dict[str, Place], owner: str, scope: Scope, status: str, after: list[str]

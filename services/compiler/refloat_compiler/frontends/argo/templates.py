@@ -17,7 +17,7 @@ from refloat_compiler.frontends.argo.fields import (
     read_fields,
     set_fields,
 )
-from refloat_compiler.frontends.argo.locations import BUCKETS, is_complete
+from refloat_compiler.frontends.argo.locations import BUCKETS, LOCATIONS, is_complete
 from refloat_compiler.frontends.argo.shelf import Shelf
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, items, make_place, overlay, text
@@ -53,6 +53,21 @@ class Template:
     @property
     def is_leaf(self) -> bool:
         return self.body not in ("steps", "dag")
+
+    @property
+    def fetches(self) -> bool:
+        """Whether it is given files, which its caller may have placed in a bucket or at a URL."""
+        return self.is_leaf and any(name.startswith("artifacts.") for name in self.inputs)
+
+    @property
+    def exports(self) -> bool:
+        """Whether it may write an output to a bucket or a URL."""
+        outputs = [each for name, each in self.outputs.items() if name.startswith("artifacts.")]
+        return self.is_leaf and any(
+            "archiveLocation" in self.fields or child(each, kind)
+            for each in outputs
+            for kind in LOCATIONS
+        )
 
 
 def hooks_in(fields: dict[str, Place]) -> dict[str, Place]:
@@ -104,6 +119,16 @@ class Library:
         fields = set_fields(step)
         own = self.for_step(owner, step, fields)
         return [*filter(None, [own]), *self.of_hooks(owner, fields)]
+
+    def within(self, owner: str, step: Place) -> set[Template]:
+        """The templates that a step or its hooks may come to run, at any depth."""
+        pending = self.called_by(owner, step)
+        found = set(pending)
+        for template in pending:
+            more = [each for each in self.callees[template] if each not in found]
+            pending += more
+            found.update(more)
+        return found
 
     def of_hooks(self, owner: str, fields: dict[str, Place]) -> list[Template]:
         found = (self.for_step(owner, hook, set_fields(hook)) for hook in hooks_in(fields).values())
