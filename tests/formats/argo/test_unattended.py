@@ -73,15 +73,15 @@ async def test_global_outputs_reach_later_steps_and_outlast_a_failure(refloat):
           - - {{name: inner, template: inner}}
         - name: inner
           steps:
-          - - {echo("each", read + "{{item}}", "withItems: [b, c], onExit: read")}
+          - - {echo("each", read + "{{item}}", "withItems: [b, c]")}
           - - {{name: stop, when: "{{{{workflow.parameters.fails}}}}", inline: {{container: {{command: ["false"]}}}}}}
-          - - {echo("end", read + "d")}
+          - - {echo("end", read + "d", "onExit: read")}
         - name: read
           container: {{command: [echo, "{read} {{{{workflow.status}}}}"]}}
     """, ECHO).replace("- name: said", "- name: said\n        globalName: last")  # fmt: skip
     run = await refloat.run(source)
     assert run.outputs == {"last": "acd"}, (run.problems, run.cause)
-    assert await refloat.log(run, "workflow/inner/each[0]/on_exit") == "ab Running\n"
+    assert await refloat.log(run, "workflow/inner/end/on_exit") == "acd Running\n"
     failed = await refloat.run(source, {"fails": "true"})
     assert await refloat.log(failed, "workflow/on_exit") == "ac Failed\n"
 

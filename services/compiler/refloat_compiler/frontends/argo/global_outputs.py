@@ -5,15 +5,19 @@ the latest one from before it as an input. So a step reads what the last of the 
 set.
 """
 
+import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Final, NamedTuple
 
+from refloat.documents.fields import Place
 from refloat.plan.terms import FirstOf, Read, Term, text_operator
 from refloat_compiler.frontends.argo.templates import Library, Template
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import child, text
 
 PREFIX: Final = "workflow.outputs."
+_READ: Final = re.compile(r"workflow\W{1,5}outputs\W{1,5}(parameters|artifacts)\W{1,5}([\w-]+)")
 
 
 class Writer(NamedTuple):
@@ -53,7 +57,8 @@ class GlobalOutputs:
         self._own = {template: _declared(template, context) for template in library.callees}
         self._inside: dict[Template, set[str]] = {template: set() for template in library.callees}
         self.names = sorted({name for own in self._own.values() for name in own})
-        self.are_read = "workflow.outputs" in library.text
+        self.are_read = bool(_READ.search(library.text))
+        self._reads = {each: read_in(each.place) for each in library.callees if self.are_read}
         has_grown = bool(self.names)
         while has_grown:  # Templates may call each other in a circle.
             has_grown = False
@@ -69,6 +74,13 @@ class GlobalOutputs:
             keys.setdefault(name, []).append(carrier(name))
         return keys
 
+    def set_by(self, template: Template) -> set[str]:
+        """The global outputs among the template's own."""
+        return set(self._own[template])
+
+    def read_by(self, templates: Iterable[Template]) -> set[str]:
+        return {name for each in templates for name in self._reads.get(each, ())}
+
     def carriers_of(self, template: Template) -> list[str]:
         return [carrier(name) for name in sorted(self._inside[template])]
 
@@ -76,6 +88,11 @@ class GlobalOutputs:
     def inherited(self) -> dict[str, Term]:
         """The variables as a group finds them before any of its own steps has run."""
         return {PREFIX + name: Read(address=("params", carrier(name))) for name in self.names}
+
+
+def read_in(place: Place) -> set[str]:
+    """The global outputs that are named anywhere in `place`."""
+    return {f"{kind}.{name}" for kind, name in _READ.findall(json.dumps(place.value()))}
 
 
 def _declared(template: Template, context: CompileContext) -> dict[str, str]:

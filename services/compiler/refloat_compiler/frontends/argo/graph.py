@@ -26,18 +26,20 @@ from refloat_compiler.frontends.argo.global_outputs import (
     carried,
     carrier,
     latest,
+    read_in,
 )
 from refloat_compiler.frontends.argo.hooks import CALL, read_hooks
 from refloat_compiler.frontends.argo.leaves import read_leaf
 from refloat_compiler.frontends.argo.locks import read_locks
 from refloat_compiler.frontends.argo.memoize import memoize
 from refloat_compiler.frontends.argo.order import Order, order_dag, order_steps
+from refloat_compiler.frontends.argo.races import Use, check_dag_order, check_reads
 from refloat_compiler.frontends.argo.results import EXIT_CODE, results
 from refloat_compiler.frontends.argo.retry import read_retry
 from refloat_compiler.frontends.argo.scope import Scope, Variables, as_variables
 from refloat_compiler.frontends.argo.templates import Library, Template
 from refloat_compiler.frontends.common.context import CompileContext
-from refloat_compiler.frontends.common.fields import text
+from refloat_compiler.frontends.common.fields import child, text
 from refloat_compiler.frontends.common.graphs import check_cycles
 from refloat_compiler.frontends.common.searches import COUNT
 
@@ -45,6 +47,8 @@ _STEP: Final = (*CALL, *LOOPS, "name", "when", "continueOn", "onExit", "hooks")
 _RESULT: Final = re.compile(r"([A-Za-z0-9-]{1,128})\W{0,5}outputs\W{1,3}result")
 _VERDICTS: Final = {"failed": ["user", "fatal"], "error": ["system"]}
 """The verdicts that each field of `continueOn` allows."""
+_DELAYS: Final = {"retryStrategy", "synchronization"}
+"""A template that has one of these may start an attempt long after its step was ready."""
 
 
 @dataclass
@@ -219,10 +223,35 @@ class GraphReader:
         reading.clear()
         check_cycles(graph.nodes, order.places)
         self._follow_exports(graph, steps, order, template.owner)
+        if writers:
+            self._check_globals(template, steps, order)
         outputs = read_arguments(template.outputs, scope, self.context, are_outputs=True).terms
         graph.outputs = {template.keys[output]: term for output, term in outputs.items()}
         graph.outputs |= carried(writers)
         return graph
+
+    def _check_globals(self, template: Template, steps: dict[str, _Step], order: Order) -> None:
+        owner, uses = template.owner, []
+        is_free = not ("parallelism" in template.fields | self.spec or "retryStrategy" in self.spec)
+        for step in steps.values():
+            reads = read_in(step.place)
+            reads |= self.globals.read_by(self.library.within(owner, step.place))
+            writes, own = set(self._writer(step, owner).keys), self.globals.set_by(step.template)
+            if not (reads or writes):
+                continue
+            is_prompt = is_free and step.template.is_leaf and not step.has_hooks
+            is_prompt = is_prompt and not step.template.fields.keys() & _DELAYS
+            before, is_loop = order.ancestors(order.after[step.name]), step.loop is not None
+            uses.append(Use(step.name, step.place, before, reads, writes, own, is_loop, is_prompt))
+            goes_on = child(step.place, "continueOn", "failed")
+            if own and is_loop and step.template.is_leaf and is_on(goes_on):
+                step.fields["continueOn"].problem(
+                    "a loop's item that fails cannot set a global output, as it does in Argo",
+                    "Put the step and its `continueOn` in a `steps` template, and loop over that.",
+                )
+        check_reads(uses)
+        if template.body == "dag":
+            check_dag_order(uses)
 
     def _follow_exports(
         self, graph: Graph, steps: dict[str, _Step], order: Order, owner: str
