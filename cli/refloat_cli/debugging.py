@@ -1,5 +1,6 @@
 """Lays out a task's folder for `refloat debug`, as an executor would, but from a client's side."""
 
+import asyncio
 import base64
 import json
 import os
@@ -18,8 +19,9 @@ from refloat.common.values import artifact, artifacts_in, is_artifact, map_artif
 from refloat.config.settings import Settings
 from refloat.config.step_python import step_python
 from refloat.display.text import console, one_line, plain
-from refloat.plan.model import Step, Task
+from refloat.plan.model import Secret, Step, Task
 from refloat.plan.project import TOP, FileIndex, Project
+from refloat.plan.remotes import Remote, remote_of
 from refloat.protocol import bundles
 from refloat.protocol.attempt_names import content_digests_in
 from refloat.protocol.events import RunSubmitted
@@ -35,6 +37,11 @@ from refloat_executor.backends.process import environments
 from refloat_executor.backends.process.secrets import read_secret
 from refloat_executor.failures import Failed
 from refloat_executor.render import Launch, expand, render
+from refloat_executor.storage.content import ContentStore
+from refloat_executor.storage.external_artifacts import Importer
+from refloat_executor.storage.remotes import transfers
+from refloat_executor.storage.remotes.access import Access
+from refloat_executor.storage.store import Store, open_store
 
 
 class Workbench:
@@ -58,8 +65,13 @@ class Workbench:
         await session.ensure_executor(self._run.backend)
         about = self._run.model_dump(include={"run_id", "run_uid"})
         number = node.attempts[-1].number if node.attempts else 1
+        fetched = {
+            name: await asyncio.to_thread(self._fetch_remote, node.inputs[name])
+            for name in task.artifacts
+            if remote_of(node.inputs.get(name))
+        }
         request = AttemptRequest(
-            **about, node_id=node.id, attempt=number, body=task, inputs=node.inputs
+            **about, node_id=node.id, attempt=number, body=task, inputs=node.inputs | fetched
         )
         try:
             launch = render(request, str(self._folder), _key_of)
@@ -68,11 +80,14 @@ class Workbench:
             raise Refused("invalid", f"{failure.facts.message}. {failure.facts.fix}") from None
         for name in {"work", "outputs", "checkpoint", launch.outputs}:
             (self._folder / name).mkdir(parents=True, exist_ok=True)
-        for uri in {
-            each["uri"] for each in artifacts_in([node.inputs.get(n) for n in task.artifacts])
-        }:
+        stored = [node.inputs.get(name) for name in task.artifacts if name not in fetched]
+        for uri in {each["uri"] for each in artifacts_in(stored)}:
             if key := _key_of(uri or ""):
                 await self._download(uri, self._folder / "inputs" / key.partition("/content/")[2])
+        for path, place in launch.mounts.items():
+            _note(
+                f"the input that it expects at {path} is not put there, but at {self._folder / place}"
+            )
         local = submission.local
         if (
             not file
@@ -126,6 +141,35 @@ class Workbench:
                 )
         for name, word in launch.env.items():
             variables[name] = expand(word, lambda other: variables.get(other, ""))
+
+    def _fetch_remote(self, value: Json) -> Json:
+        """Copy a remote input among the task's inputs, with this machine's own credentials.
+
+        Returns the artifact that stands for the copy, or None for an optional one that is missing.
+        """
+        home, scratch, uri = self._settings.home, self._folder / "remote", value["uri"]
+        remote, content = Remote.model_validate(remote_of(value)), ContentStore(Store(scratch))
+        try:
+            secrets = {}
+            for purpose, (name, key) in remote.secrets.items():
+                folder = f"{remote.namespace}/{name}".removeprefix("/")
+                secret = read_secret(home, folder, Secret(name=folder, key=key))
+                secrets[purpose] = (secret or "").strip()
+            access = Access(uri, remote, secrets, open_store(self._settings.store, home), None)
+            copy, _ = transfers.copy_in(access, Importer(content, scratch), f"{PROJECT}/debug")
+        except Failed as failure:
+            place = f"{home}/secrets/{folder}/{key}"
+            message = f"cannot fetch {uri}: {failure.facts.message}. Put its value in {place}."
+            raise Refused("invalid", message) from None
+        except Exception as error:  # Each fsspec driver raises its own error types.
+            if remote.optional and isinstance(error, FileNotFoundError):
+                return None
+            why = getattr(error, "strerror", None) or error
+            raise Refused("invalid", f"cannot fetch {uri} from this machine: {why}") from None
+        digest = content_digests_in(copy)[0]
+        content.fetch(digest, self._folder / "inputs" / digest)
+        _note(f"{uri} was fetched as it is now, which may not be what the run read")
+        return artifact(copy, {})
 
     async def _download(self, uri: str, to: Path) -> None:
         with translating_errors(bus := bus_of(self._session.client)):

@@ -187,3 +187,12 @@ async def test_a_resume_reads_what_an_earlier_step_has_written_again(refloat):
     assert run.outputs == {"read": "old"}, (run.problems, run.cause)
     await refloat.client.retry(run.run_id, params={"word": "new"})
     assert (await refloat.wait(run.run_id)).outputs == {"read": "new"}
+
+
+def test_debug_fetches_remote_inputs_and_exports_nothing(cli, tmp_path):
+    (tmp_path / "w.yaml").write_text(through('s3: {key: "%s"}'))
+    cli("run", tmp_path / "w.yaml", "--id", "r")
+    assert cli("debug", "r", "use").out == f"{READ['read']}\n"
+    next(tmp_path.rglob("keyed/a.zip")).unlink()
+    cli("debug", "r", "make")
+    assert "cannot fetch store://keyed/a.zip" in cli("debug", "r", "use", code=2).err
