@@ -13,6 +13,7 @@ from aiohttp.test_utils import TestServer
 from refloat.common.problems import Invalid
 from refloat.plan.remotes import Remote
 from refloat_executor.storage.remotes.access import Access
+from refloat_executor.storage.remotes.web import download
 from tests.support import buckets
 from tests.support.argo import ECHO, workflow
 
@@ -196,3 +197,16 @@ def test_debug_fetches_remote_inputs_and_exports_nothing(cli, tmp_path):
     next(tmp_path.rglob("keyed/a.zip")).unlink()
     cli("debug", "r", "make")
     assert "cannot fetch store://keyed/a.zip" in cli("debug", "r", "use", code=2).err
+
+
+async def test_a_login_in_an_artifacts_url_is_sent_as_a_header(tmp_path):
+    async def answer(request):
+        return web.Response(text=request.headers["Authorization"])
+
+    app = web.Application()
+    app.router.add_get("/a", answer)
+    async with TestServer(app, host="127.0.0.1") as server:
+        url = f"http://a:b@127.0.0.1:{server.port}/a"
+        access = Access(url, Remote(kind="http"), {}, None, ["127.0.0.1"])
+        await asyncio.to_thread(download, access, tmp_path / "a")
+    assert (tmp_path / "a").read_text() == "Basic YTpi"

@@ -7,7 +7,7 @@ from http.client import HTTPMessage
 from pathlib import Path
 from typing import IO, Any, Final
 from urllib.error import HTTPError
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from refloat.common.problems import Invalid
@@ -50,14 +50,21 @@ class _Redirects(HTTPRedirectHandler):
 
 def _send(access: Access, method: str, data: IO[bytes] | None = None, size: int = 0) -> Any:
     access.check_host(access.uri)
-    url = quote(access.uri, safe="%/:=&?~#+!$,;'@()*[]")
+    parts = urlsplit(access.uri)
+    plain = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    url = quote(plain, safe="%/:=&?~#+!$,;'@()*[]")
     request = Request(url, data, dict(access.remote.headers), method=method)
     if data:
         request.add_header("Content-Length", str(size))
         if not request.has_header("Content-type"):
             request.add_header("Content-Type", "application/octet-stream")
+    pair = ""
     if access.secrets:
         pair = f"{access.secrets.get('user', '')}:{access.secrets.get('password', '')}"
+    elif parts.username and not request.has_header("Authorization"):
+        # Go sends a login that is written in the URL, while urllib takes it for the host's name.
+        pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+    if pair:
         request.add_header("Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}")
     try:
         return build_opener(_Redirects(access)).open(request, timeout=_SILENCE)
