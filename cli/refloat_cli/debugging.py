@@ -85,9 +85,7 @@ class Workbench:
             if key := _key_of(uri or ""):
                 await self._download(uri, self._folder / "inputs" / key.partition("/content/")[2])
         for path, place in launch.mounts.items():
-            _note(
-                f"the input that it expects at {path} is not put there, but at {self._folder / place}"
-            )
+            _note(f"the input for {path} is not put there, but at {self._folder / place}")
         local = submission.local
         if (
             not file
