@@ -35,6 +35,8 @@ RESET = "when the dag ends, Argo sets workflow.outputs.parameters.x back to a's 
         (f"dag: {{tasks: [{{name: b, template: add, depends: a}}, {FIRST}]}}", RESET),
         (f"dag: {{tasks: [{FIRST}, {{name: b, template: sets, depends: a}}]}}", RESET),
         ("steps: [[{name: a, template: set, withItems: [1], continueOn: {failed: true}}]]", "item that fails"),
+        (f"steps: [[{FIRST}]], outputs: {{parameters: [{{name: o, value: v, globalName: '{{{{workflow.name}}}}'}}]}}", "is computed"),
+        (f"steps: [[{FIRST}]], outputs: {{parameters: [{{name: o, value: v, globalName: 'of-{{{{workflow.name}}}}'}}]}}", None),
     ],
 )  # fmt: skip
 def test_only_a_value_that_argo_is_sure_to_give_is_accepted(body, problem):

@@ -54,11 +54,13 @@ class GlobalOutputs:
     """Which templates set which global outputs, each named as `parameters.x` or `artifacts.x`."""
 
     def __init__(self, library: Library, context: CompileContext) -> None:
-        self._own = {template: _declared(template, context) for template in library.callees}
+        self._own = {template: _declared(template) for template in library.callees}
         self._inside: dict[Template, set[str]] = {template: set() for template in library.callees}
         self.names = sorted({name for own in self._own.values() for name in own})
         self.are_read = bool(_READ.search(library.text))
         self._reads = {each: read_in(each.place) for each in library.callees if self.are_read}
+        for template in library.callees:
+            _check_computed(template, self.names, context)
         has_grown = bool(self.names)
         while has_grown:  # Templates may call each other in a circle.
             has_grown = False
@@ -95,12 +97,23 @@ def read_in(place: Place) -> set[str]:
     return {f"{kind}.{name}" for kind, name in _READ.findall(json.dumps(place.value()))}
 
 
-def _declared(template: Template, context: CompileContext) -> dict[str, str]:
-    found = {}
+def _declared(template: Template) -> dict[str, str]:
+    return {
+        f"{output.partition('.')[0]}.{name}": template.keys[output]
+        for output, place in template.outputs.items()
+        if (name := text(place, "globalName")) and "{{" not in name
+    }
+
+
+def _check_computed(template: Template, names: list[str], context: CompileContext) -> None:
+    """A computed name sets nothing, so it must not be able to stand for one of the `names`."""
     for output, place in template.outputs.items():
-        if "{{" in (name := text(place, "globalName")):
-            message = "a `globalName` that is computed is not among the run's outputs"
-            context.note(child(place, "globalName") or place, message)
-        elif name:
-            found[f"{output.partition('.')[0]}.{name}"] = template.keys[output]
-    return found
+        if (written := child(place, "globalName")) and "{{" in (name := text(written)):
+            start = f"{output.partition('.')[0]}.{name.partition('{{')[0]}"
+            end = name.rpartition("}}")[2]
+            if same := next((n for n in names if n.startswith(start) and n.endswith(end)), None):
+                message = f"a `globalName` that is computed cannot set {PREFIX}{same}"
+                written.problem(message, "Write the name out, or give it a prefix of its own.")
+            else:
+                message = "a `globalName` that is computed is not among the run's outputs"
+                context.note(written, message)
