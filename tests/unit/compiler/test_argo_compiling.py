@@ -19,7 +19,7 @@ BOX = "container: {image: busybox, command: [echo]}"
         ("http: {url: x, successCondition: 'response.code == 1'}", "successCondition", "not defined"),
         ("containerSet: {containers: [{name: a, command: [a], dependencies: [b]}]}", "dependencies[0]", "no container 'b'"),
         ("containerSet: {containers: [{name: a, command: [a], dependencies: [a]}]}", "dependencies", "a cycle"),
-        ("containerSet: {containers: [{name: a, command: [a]}, {name: b, command: [b]}]}", "containers[1]", "needs a pod"),
+        ("containerSet: {containers: [{name: a, command: [a]}, {name: b, command: [b]}]}", "containerSet", "needs a pod"),
         (f"memoize: {{key: a}}, {BOX}", "memoize", "a key and a cache"),
         ("memoize: {key: a, cache: {configMap: {name: c}}}, steps: []", "memoize", "can be memoized"),
         (f"synchronization: {{semaphores: [{{configMapKeyRef: {{name: a, key: b}}}}]}}, {BOX}", "configMapKeyRef", "the pool a.b"),

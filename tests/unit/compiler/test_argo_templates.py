@@ -141,3 +141,22 @@ def test_where_an_artifact_is(tmp_path, written, more, has_repository, uri, endp
     compiled = compile_text(source, environment=CompileEnvironment(read_config(tmp_path / "c")))
     found = request_for(compiled, "main").inputs["artifacts.a"]
     assert (found["uri"], remote_of(found).get("endpoint")) == (uri, endpoint)
+
+
+@pytest.mark.parametrize(
+    ("other", "retry"), [("{name: b, command: [b]}", ""), ("", "retryStrategy: {retries: 2}")]
+)
+def test_a_set_that_needs_a_pod_is_one_problem_for_a_process(other, retry):
+    containers = f"containers: [{{name: main, command: [a]}}, {other}], {retry}"
+    source = workflow(f"templates: [{{name: main, containerSet: {{{containers}}}}}]")
+    (problem,) = compile_text(source).problems
+    assert (problem.path, "needs a pod" in problem.message) == (
+        "spec.templates[0].containerSet",
+        True,
+    )
+
+
+def test_a_sub_path_of_a_remote_artifact_gets_a_note():
+    inputs = "inputs: {artifacts: [{name: a, path: a, subPath: b, s3: {key: k}}]}"
+    notes = compile_text(workflow(f"templates: [{{name: main, {inputs}, {BOX}}}]")).plan.notes
+    assert any("`subPath` has no effect" in each.message for each in notes)

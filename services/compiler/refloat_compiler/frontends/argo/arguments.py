@@ -153,6 +153,9 @@ def read_artifact(fields: dict[str, Place], scope: Scope) -> Term | None:
     term = fields["from"].read(one) if "from" in fields else None
     term = fields["fromExpression"].read(scope.expression) if "fromExpression" in fields else term
     if term is None:
+        if "subPath" in fields and fields.keys() & set(LOCATIONS):
+            message = "as in Argo, `subPath` has no effect without `from`"
+            scope.surroundings.context.note(fields["subPath"], message)
         return read_location(fields, scope)
     for kind in (kind for kind in LOCATIONS if kind in fields):
         message = f"as in Argo, `{kind}` has no effect beside `from`"

@@ -10,7 +10,6 @@ from typing import Final
 from refloat.documents.fields import Place, number
 from refloat.plan.model import Output, Secret, Task
 from refloat.plan.terms import Apply, FirstOf, MapOf, Read, Term, apply, text_operator
-from refloat_compiler.capabilities import USE_KUBERNETES
 from refloat_compiler.frontends.argo.arguments import INERT_IN_ARTIFACT, Arguments, read_parameter
 from refloat_compiler.frontends.argo.container_set import ContainerSet, read_container_set
 from refloat_compiler.frontends.argo.fields import read_fields
@@ -95,8 +94,6 @@ class ContainerReader:
             self._set.peers if capabilities.runs_pods else (),
         )
         task.peers = [text(peer, "name") for peer in self._set.peers]
-        if task.peers and not capabilities.runs_pods:
-            self._set.peers[0].problem("a set of containers needs a pod", USE_KUBERNETES)
         task.entrypoints = [*(["main"] if lacks_command else []), *self._set.without_command]
         patches = (owner.get("podSpecPatch") for owner in (spec, template.fields))
         if task.entrypoints and any(re.search(r"\bcommand\b", text(each)) for each in patches):

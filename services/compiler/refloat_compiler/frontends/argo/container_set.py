@@ -13,6 +13,7 @@ from typing import Final
 from refloat.common.durations import parse_duration
 from refloat.common.problems import quote, suggest
 from refloat.documents.fields import Place, number
+from refloat_compiler.capabilities import USE_KUBERNETES
 from refloat_compiler.frontends.argo.fields import by_name, read_fields
 from refloat_compiler.frontends.argo.scope import Scope
 from refloat_compiler.frontends.common.context import CompileContext
@@ -84,7 +85,10 @@ def read_container_set(
     others = [name for name in containers if name != first]
     is_plain = not others and tries == 1
     mounts: list[object] = [*items(fields.get("volumeMounts"))]
-    mounts += [] if is_plain else [{"name": VOLUME, "mountPath": _FOLDER}]
+    if not is_plain and context.capabilities.runs_pods:
+        mounts.append({"name": VOLUME, "mountPath": _FOLDER})
+    elif not is_plain:
+        place.problem("a set of containers, or one with retries, needs a pod", USE_KUBERNETES)
 
     def prefix(name: str, script: str) -> list[str]:
         settings = (name, " ".join(needs[name]), str(tries), f"{pause:g}", " ".join(others))
