@@ -38,7 +38,7 @@ _ERRORS: Final = (nats.errors.Error, TimeoutError, ConnectionError)
 _CHUNK_BYTES: Final = 128 * limits.KIB
 _WRITERS: Final = 8
 """How many of one message's blobs are written at once."""
-_CHECK_ID: Final = re.compile(r"check--([0-9a-f]{8})-[0-9a-f]{6}")
+_CHECK_ID: Final = re.compile(r"check--([0-9a-f]{8})-[0-9a-f]+")
 """The made-up id of a check, which holds the time at which the check began."""
 _OWN_NAME: Final = re.compile(r"[\w-]+/[\w-]+", re.ASCII)
 _ADOPTED: Final = "="
@@ -228,7 +228,7 @@ class BlobStore:
         It also removes what earlier checks left, because their process died or a reply came late.
         """
         now = int(time.time())
-        check_id = f"check--{now:08x}-{secrets.token_hex(3)}"
+        check_id = f"check--{now:08x}-{secrets.token_hex(6)}"
 
         def is_over(name: str) -> bool:
             found = _CHECK_ID.match(name)

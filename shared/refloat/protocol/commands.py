@@ -50,8 +50,12 @@ def check_run_id(run_id: object) -> str:
 
 
 def new_run_id(name: str, now: datetime) -> str:
-    """Make an id from a name, the month and day, and a random part: `train-0314-a1b2c3`."""
-    return f"{run_id_stem(name)}-{now:%m%d}-{secrets.token_hex(3)}"
+    """Make an id from a name, the month and day, and a random part: `train-0314-a1b2c3d4e5f6`.
+
+    The same submission under the same id starts nothing, so two ids that are alike would lose a run
+    in silence. With half as many digits that happens about three times in 10,000 runs of a day.
+    """
+    return f"{run_id_stem(name)}-{now:%m%d}-{secrets.token_hex(6)}"
 
 
 def run_id_stem(name: str) -> str:

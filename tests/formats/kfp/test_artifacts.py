@@ -9,6 +9,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from tests.support.kfp import nodes_of, notes, run_kfp, shown
 
+pytestmark = pytest.mark.slow
+
 
 async def test_artifacts_arrive_wherever_they_were_written(refloat):
     run = await run_kfp(refloat, "artifacts:kinds")

@@ -24,6 +24,8 @@ from tests.support.kfp import (
 from tests.support.pipelines import verdicts
 from tests.support.processes import build_wheel
 
+pytestmark = pytest.mark.slow
+
 
 async def test_prepare_train_evaluate(refloat, tmp_path):
     await check_training(refloat, await refloat.run(compile_training(tmp_path), {"rows": 50}))
@@ -123,7 +125,6 @@ def index(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
 
 
-@pytest.mark.slow
 async def test_packages_go_into_one_cached_environment(index, start, runner, tmp_path):
     await start()
     pipeline = compile_to(tmp_path, "flat:packages")

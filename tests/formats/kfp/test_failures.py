@@ -1,7 +1,11 @@
 """Exit handlers, ignore_upstream_failure, retries and time limits."""
 
+import pytest
+
 from tests.support.kfp import compile_to, nodes_of, notes, run_kfp, shown
 from tests.support.pipelines import HOLD, verdicts
+
+pytestmark = pytest.mark.slow
 
 
 def status(run):

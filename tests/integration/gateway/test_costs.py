@@ -21,6 +21,8 @@ from refloat_gateway.bodies import BodyMeter
 from refloat_gateway.long_lists import with_long_list
 from tests.support.http import ask
 
+pytestmark = pytest.mark.slow
+
 SOURCE = "{params: {x: ''}, tasks: {t: {command: [echo]}}}"
 
 

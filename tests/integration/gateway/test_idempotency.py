@@ -10,6 +10,8 @@ from refloat.client import sending
 from tests.support.http import ask
 from tests.support.pipelines import HOLD, lines, write
 
+pytestmark = pytest.mark.slow
+
 FAILING = {"source": "tasks: {t: {script: 'echo x >> $SCRATCH/ran; false'}}"}
 
 

@@ -10,7 +10,7 @@ import pytest
 from tests.support.kfp import compile_to, pipeline
 from tests.support.pipelines import HOLD
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def in_thread(test):

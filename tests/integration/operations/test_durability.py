@@ -17,6 +17,8 @@ from tests.support.cli import REPOSITORY
 from tests.support.nats import Nats
 from tests.support.pipelines import lines, write
 
+pytestmark = pytest.mark.slow
+
 CHAIN = """
 tasks:
   a: {script: 'echo a >> "$SCRATCH/ran"; echo table > "$REFLOAT_OUTPUTS/data"', outputs: {data: path}}
@@ -57,7 +59,6 @@ def test_each_write_of_a_run_is_synced(cli, tmp_path):
         assert stream in synced
 
 
-@pytest.mark.slow
 @needs_strace
 def test_a_home_that_nats_2_9_wrote_opens_whole_and_is_synced(cli, tmp_path):
     old = subprocess.run([REPOSITORY / "scripts/lab/nats", "--old"], capture_output=True, text=True)

@@ -18,6 +18,8 @@ from tests.support.nats import Nats
 from tests.support.pipelines import is_alive, lines, stored_files
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 HELD = """
     tasks:
       first: {script: 'echo first >> $SCRATCH/starts'}
@@ -73,9 +75,7 @@ async def test_a_late_copy_of_a_forced_cancel_leaves_the_next_epoch_alone(start,
     assert (await runner.client.get(run_id)).state == "running"
 
 
-@pytest.mark.parametrize(
-    "nats", ["server", pytest.param("account", marks=pytest.mark.slow)], indirect=True
-)
+@pytest.mark.parametrize("nats", ["server", "account"], indirect=True)
 async def test_a_run_that_has_filled_the_server_can_be_ended_and_deleted(refloat):
     client, bus = refloat.client, refloat.client._bus
     run_id, numbers = await refloat.submit(LARGE), itertools.count()
@@ -130,7 +130,6 @@ async def test_why_and_doctor_say_what_a_run_is_waiting_for(start, runner, nats)
     await expect(True, "the run has 2 attempts waiting for a free slot")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("nats", ["server"], indirect=True)
 async def test_a_delete_works_although_the_reserve_is_used_up(refloat):
     client, bus = refloat.client, refloat.client._bus
@@ -146,7 +145,6 @@ async def test_a_delete_works_although_the_reserve_is_used_up(refloat):
     await eventually(lambda: not stored_files(refloat.folder))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("nats", ["server"], indirect=True)
 async def test_a_result_that_does_not_fit_holds_no_slot_and_says_so(start, runner):
     await start(slots=1)

@@ -14,6 +14,8 @@ from refloat_scheduler import audit, core, partition
 from tests.support.pipelines import is_alive, lines, verdicts
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 ONE = "tasks: {a: {script: 'echo ran >> $SCRATCH/starts'}}"
 FLAKY = "tasks: {a: {script: 'test $REFLOAT_ATTEMPT -gt 1', retry: {limit: 1, backoff: 0.1}}}"
 SEARCH = """
@@ -168,7 +170,6 @@ async def test_a_run_that_has_lost_its_whole_journal_stops_and_can_be_deleted(st
     assert await runner.client.list() == []
 
 
-@pytest.mark.slow
 async def test_messages_that_a_consumer_has_skipped_are_delivered(start, runner, bus, nats):
     await start()
     for _ in range(3):
@@ -273,7 +274,6 @@ async def test_a_run_whose_journal_cannot_be_read_can_be_ended_and_deleted(start
     assert await subjects_of(bus, "REFLOAT_JOURNAL") == {}
 
 
-@pytest.mark.slow
 async def test_an_attempt_on_which_the_executor_keeps_failing_fails(refloat, monkeypatch):
     monkeypatch.setattr("refloat_executor.service.AttemptRunner", lambda *_: 1 / 0)
     run = await refloat.run(ONE)

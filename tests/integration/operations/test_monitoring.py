@@ -12,6 +12,8 @@ from tests.support.nats import free_port
 from tests.support.pipelines import verdicts
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 async def fetch(port, path):
     with suppress(aiohttp.ClientError):

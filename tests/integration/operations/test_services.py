@@ -10,6 +10,8 @@ from refloat_scheduler import core
 from tests.support.pipelines import lines, write
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 async def test_doctor_and_run_name_what_is_missing(cli, nats, start, runner):
     await start("scheduler", "compiler", "retry")
@@ -75,7 +77,6 @@ async def test_a_backup_is_restored_and_its_runs_go_on(start, runner, nats, tmp_
     assert (await runner.log(run, "use"), lines(tmp_path / "made")) == ("data\n", ["x"])
 
 
-@pytest.mark.slow
 def test_delete_and_doctor_with_no_server(cli):
     cli("run", write(cli.folder, "tasks: {t: {command: [echo, hi]}}"), "--id", "r")
     assert cli("delete", "r").out == "Deleted r.\n"

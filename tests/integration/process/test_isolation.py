@@ -10,6 +10,8 @@ import pytest
 from tests.support.pipelines import verdicts
 from tests.support.processes import build_wheel, pod
 
+pytestmark = pytest.mark.slow
+
 
 def files_in(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
@@ -25,7 +27,6 @@ async def succeeds(runner, **tasks):
     return run
 
 
-@pytest.mark.slow
 async def test_a_task_has_its_own_home_and_python(mode, user, venv, start, runner, tmp_path):
     (wheels := tmp_path / "wheels").mkdir()
     build_wheel(wheels, "greeting", "hello")

@@ -10,6 +10,8 @@ import pytest
 from refloat import BlockingClient, Unreachable
 from tests.support.waiting import TIMEOUT
 
+pytestmark = pytest.mark.slow
+
 SEARCH = """
 tasks:
   t:

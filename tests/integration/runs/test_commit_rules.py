@@ -25,6 +25,8 @@ from refloat_scheduler.writer import RunWriter
 from tests.support.pipelines import lines
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 SOURCE = "tasks: {a: {command: ['true']}, b: {command: ['true'], after: [a]}}"
 RUN = {"run_id": "r", "run_uid": "u"}
 SUBMITTED = RunSubmitted(**RUN, source=SOURCE)

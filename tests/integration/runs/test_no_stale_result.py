@@ -15,6 +15,8 @@ import pytest
 from refloat import Refused
 from tests.support import examples
 
+pytestmark = pytest.mark.slow
+
 SOURCES = {
     "word": 'echo "$WORD"',
     "data": 'cat "$DATA"',
@@ -126,7 +128,7 @@ def damage_artifact(run, rng, *, remove):
 
 
 @pytest.mark.parametrize("how", ["cache", "retry"])
-@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3, 4))])
+@pytest.mark.parametrize("seed", [1, 2, 3, 4])
 async def test_after_any_change_the_result_is_a_fresh_runs(start, runner, monkeypatch, seed, how):
     rng, folder = random.Random(seed), runner.folder
     dependencies, (pipeline, reads) = Dependencies(folder, monkeypatch, start), generate(rng)

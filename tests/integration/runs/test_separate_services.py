@@ -11,6 +11,8 @@ from tests.support.cli import REPOSITORY
 from tests.support.pipelines import is_alive, verdicts
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 SERVICES = ("compiler", "scheduler", "executor", "retry")
 
 
@@ -52,7 +54,6 @@ def test_a_program_that_uses_only_nats_py(serve, nats):
         service.signal(signal.SIGTERM).finish()
 
 
-@pytest.mark.slow
 async def test_a_waiting_retry_survives_the_retry_service_and_the_server(serve, runner, nats):
     retry = serve(*SERVICES)["retry"]
     run_id = await runner.submit("""
@@ -71,7 +72,6 @@ async def test_a_waiting_retry_survives_the_retry_service_and_the_server(serve, 
     assert second.started_at >= verdict.retry_at
 
 
-@pytest.mark.slow
 async def test_a_running_task_outlives_the_server_and_the_scheduler(serve, runner, nats, tmp_path):
     scheduler = serve(*SERVICES)["scheduler"]
     run_id = await runner.submit("tasks: {a: {script: 'HOLD'}, b: {command: ['true'], after: [a]}}")
@@ -85,7 +85,6 @@ async def test_a_running_task_outlives_the_server_and_the_scheduler(serve, runne
     assert [verdicts(node) for node in run.nodes] == [[None], [None]]
 
 
-@pytest.mark.slow
 async def test_a_killed_executor_costs_a_system_retry_and_leaves_no_process(
     serve, runner, tmp_path
 ):
@@ -117,7 +116,6 @@ async def test_services_exit_when_the_server_no_longer_takes_their_token(serve, 
     assert not is_alive(pid)
 
 
-@pytest.mark.slow
 async def test_watch_says_when_the_server_no_longer_takes_its_token(serve, runner, nats, cli):
     serve(*SERVICES)
     run_id = await runner.submit("tasks: {a: {script: 'HOLD'}}")

@@ -18,6 +18,8 @@ from refloat_executor.storage.content import ContentStore
 from refloat_tuner import service as tuner
 from tests.support.waiting import TIMEOUT, eventually
 
+pytestmark = pytest.mark.slow
+
 TRUE = "tasks: {only: {command: ['true']}}"
 SEARCH = """
 tasks:

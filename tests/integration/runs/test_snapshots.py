@@ -27,6 +27,8 @@ from refloat_scheduler.snapshot_writer import SnapshotWriter
 from tests.support.journals import Compiled, loop, replayed, store
 from tests.support.waiting import TIMEOUT, eventually
 
+pytestmark = pytest.mark.slow
+
 INTERVAL = 40
 STREAM = "KV_REFLOAT_SNAPSHOTS"
 EVERYTHING = NodeQuery(deep=True, attempted=False, limit=1000)
