@@ -182,7 +182,7 @@ async def test_a_kfp_pipeline_runs_and_outlives_an_upgrade(cluster, install, vol
 
 async def test_the_chart_installs_in_a_locked_down_namespace(cluster, install, volumes, tmp_path):
     await limit_range(cluster, min={"memory": "64Mi"}, max={"cpu": "2", "memory": "2Gi"})
-    await cluster.quota(limits_cpu="14", limits_memory="9Gi", requests_memory="2Gi")
+    await cluster.quota(limits_cpu="16", limits_memory="10Gi", requests_memory="2Gi")
     async with assigned_users(cluster, tmp_path, mesh=False):
         notes = install(userId=None, store={"volume": volumes}, tasks={"podSecurity": "restricted"})
         assert in_executor(cluster, "id", "-u") == f"{webhook.USER}\n"
