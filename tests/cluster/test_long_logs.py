@@ -11,9 +11,13 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
 
-FLOOD = "yes $(printf %01000d 0) | head -n 11000"
-"""More than the 10 MiB at which the kubelet rotates a log."""
-TEXT = ("0" * 1000 + "\n") * 11000
+LINE = "0" * 1000 + "\n"
+BELOW, REST = 10_000, 200
+"""Together these lines pass the 10 MiB at which the kubelet rotates a log. The first do not."""
+
+
+def flood(lines):
+    return f"yes $(printf %01000d 0) | head -n {lines}"
 
 
 def wait_for(name):
@@ -21,20 +25,23 @@ def wait_for(name):
 
 
 async def test_rotation_and_adoption(start, runner, cluster, tmp_path):
-    kept = f"echo loss=1; {FLOOD}; {wait_for('rotated')}; echo going on; {wait_for('gate')}"
+    # What is rotated before the executor has read it is lost, so the task waits for its reader.
+    kept = f"echo loss=1; {flood(BELOW)}; echo nearly; {wait_for('read')}; {flood(REST)}"
+    kept += f"; {wait_for('rotated')}; echo going on; {wait_for('gate')}"
     # Only its first attempt finds the gate closed.
     lost = f'echo loss=2; [ "$REFLOAT_ATTEMPT" = 1 ] || exit 0; {wait_for("left")}; echo loss=3'
     search = {"search": {"space": {"x": [1]}, "minimize": "loss"}}
     tasks = {
         "task": search | {"image": "python:3.11", "script": kept},
         "job": search | {"resource": job(kept)},
-        "lost": search | {"image": "python:3.11", "script": f"{lost}; {FLOOD}; {wait_for('gate')}"},
+        "lost": search
+        | {"image": "python:3.11", "script": f"{lost}; {flood(BELOW + REST)}; {wait_for('gate')}"},
     }
     await start("compiler", "scheduler", "retry", "tuner")
     first = await start("executor")
     run_id = await runner.submit({"tasks": tasks})
     for name in tasks:
-        await runner.printed(run_id, f"{name}[0]", "loss=")
+        await runner.printed(run_id, f"{name}[0]", "loss=" if name == "lost" else "nearly")
     names = [pod["metadata"]["name"] for pod in await cluster.pods()]
     pods = {name: next(pod for pod in names if f"{name}-" in pod) for name in tasks}
 
@@ -48,6 +55,8 @@ async def test_rotation_and_adoption(start, runner, cluster, tmp_path):
 
         await eventually(is_rotated)
 
+    for name in ("task", "job"):
+        await touch(name, "read")
     for name in ("task", "job"):
         await until_rotated(name)
         await touch(name, "rotated")
@@ -63,7 +72,8 @@ async def test_rotation_and_adoption(start, runner, cluster, tmp_path):
     for name in ("task", "job"):
         assert verdicts(run.node(f"{name}[0]")) == [None]
         assert run.node(name).outputs["best"]["metrics"] == {"loss": 1}
-        is_whole = await runner.log(run, f"{name}[0]") == f"loss=1\n{TEXT}going on\n"
+        printed = f"loss=1\n{LINE * BELOW}nearly\n{LINE * REST}going on\n"
+        is_whole = await runner.log(run, f"{name}[0]") == printed
         assert is_whole, name
     assert verdicts(run.node("lost[0]")) == [("system", "metrics-lost"), None]
     assert (await runner.log(run, "lost[0]", 1)).startswith(f"loss=2\n{GAP_NOTE.decode()}")
