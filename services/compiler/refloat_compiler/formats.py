@@ -11,6 +11,7 @@ from refloat.documents import yaml_tree
 from refloat.documents.fields import Place
 from refloat_compiler.frontends.argo.pipeline import compile_argo, is_argo
 from refloat_compiler.frontends.common.context import Interface, Source
+from refloat_compiler.frontends.flyte.pipeline import compile_flyte, is_flyte
 from refloat_compiler.frontends.katib.pipeline import compile_katib, is_katib
 from refloat_compiler.frontends.kfp.pipeline import compile_kfp, is_kfp
 from refloat_compiler.frontends.native.pipeline import compile_native, is_native
@@ -27,6 +28,7 @@ class Format:
 
 
 FORMATS: Final = (
+    Format("Flyte", is_flyte, compile_flyte),
     Format("KFP", is_kfp, compile_kfp),
     # Katib comes before Argo, because an Experiment's file may also hold WorkflowTemplates.
     Format("Katib", is_katib, compile_katib),

@@ -24,7 +24,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Final
 
-from refloat.client import python_sources, python_steps
+from refloat.client import flyte_sources, python_sources, python_steps
 from refloat.client.project_files import ProjectFiles
 from refloat.client.python_projects import LocalProject, find_root
 from refloat.client.templates import as_source, find_used
@@ -68,6 +68,8 @@ class Loaded:
     """Those in `given` that stand for the user's own values. The others come from its code."""
     declared: set[str] = field(default_factory=set)
     """The names of a traced pipeline's parameters."""
+    flyte_types: dict[str, Json] = field(default_factory=dict)
+    """The type of each parameter, if it is a Flyte workflow."""
     reloads: bool = False
     """Whether loading `file` again gives the same pipeline, apart from what has been edited."""
     version: str | None = None
@@ -99,6 +101,8 @@ def load(
     """
     if isinstance(pipeline, Loaded):
         return pipeline
+    if flyte_sources.is_entity(pipeline):
+        pipeline = flyte_sources.file_of(pipeline)
     try:
         if definition_of(pipeline):
             loaded, folder = _load_function(pipeline, params or {})
@@ -203,14 +207,16 @@ def _take(loaded: Loaded, project: LocalProject, described: Json) -> str:
     project.changed += ((project.name_of(path) or "", name) for path, name in described["changed"])
     check_code(described["source"], *described["modules"].values(), variables=os.environ)
     loaded.given |= described["given"]
-    loaded.declared = set(json.loads(described["source"])["params"])
+    source = json.loads(described["source"])
+    loaded.declared = {*source["params"], *source.get("constants", ())}
     return str(described["source"])
 
 
 def _read_steps(loaded: Loaded, path: Path, name: str, is_main: bool) -> str | None:
     """The source of a file's pipeline, or None if the file does not use Refloat's decorators."""
     path = Path(os.path.abspath(path))  # noqa: PTH100
-    if not python_steps.may_use_steps(path.read_bytes()):
+    flyte_sources.refuse_version_2(path, text := path.read_bytes())
+    if not python_steps.may_use_steps(text):
         return None
     main = Path(loaded.file).parent if loaded.file else Path.cwd()
     project = loaded.project or LocalProject(find_root(main))
@@ -228,7 +234,9 @@ def _read_steps(loaded: Loaded, path: Path, name: str, is_main: bool) -> str | N
             f"{path} {what}, so no other pipeline's file can call it. Call it from Python.",
         )
     loaded.project = project
-    if not is_main:
+    if is_main:
+        loaded.flyte_types = described.get("flyte_types", {})
+    elif "flyte_types" not in described:
         project.project.folder = project.name_of(main) or "."
     return _take(loaded, project, described)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from refloat.bus.connection import Bus
-from refloat.client import loading, path_params, stored_versions, uploads
+from refloat.client import flyte_sources, loading, path_params, stored_versions, uploads
 from refloat.client.bus_errors import translating_errors
 from refloat.client.local_paths import local_paths
 from refloat.client.templates import TemplatePaths, as_paths
@@ -99,9 +99,10 @@ def with_given(
     was_implied = set(before.local.implied if before and before.local else ())
     chosen = {*params, *(before.params.keys() - was_implied if before else ())}
     implied = sorted(loaded.given.keys() - chosen)
-    values = dict.fromkeys(was_implied & loaded.declared) | dict(params)
+    values = dict.fromkeys(was_implied & loaded.declared)
+    values |= flyte_sources.read_params(params, loaded.flyte_types)
     for name in (*implied, *loaded.converted):
-        is_path = is_artifact(value := loaded.given[name]) and "python" not in value["metadata"]
+        is_path = is_artifact(value := loaded.given[name]) and not value["metadata"]
         values[name] = Path(value["uri"]) if is_path else value
     return values, sorted({*implied, *(was_implied & loaded.declared - params.keys())})
 

@@ -28,7 +28,7 @@ from refloat.steps.errors import is_users
 def may_use_steps(text: bytes) -> bool:
     """Whether a file may be Refloat's own, and not KFP's or Hera's, by the look of it."""
     decorates = re.search(
-        rb"refloat\.(task|pipeline)\b|from refloat import .*\b(task|pipeline)\b", text
+        rb"refloat\.(task|pipeline)\b|from refloat import .*\b(task|pipeline)\b|flytekit", text
     )
     return bool(decorates or not re.search(rb"(?m)^\s*(from|import) (kfp|hera)\b", text))
 

@@ -18,7 +18,7 @@ from typing import Final
 
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
-from refloat.common.values import artifact, from_text, to_text, whole_numbers
+from refloat.common.values import artifact, from_text, shown, to_text, whole_numbers
 from refloat.expressions import cel, python_values
 from refloat.expressions.text_operators import OPERATORS, apply_operator
 from refloat.plan.manifests import merge
@@ -46,6 +46,35 @@ def _field(value: Json, key: str) -> Json:
         fix = suggest(key, value, "keys") if isinstance(value, dict) else "Only a map has keys."
         raise Invalid(f"{quote(value)} has no key {quote(key)}", fix)
     return value[key]
+
+
+def _part(value: Json, *path: str | int) -> Json:
+    """Select from a value that may have the tags of refloat/steps/flyte/literals.py."""
+    while isinstance(value, dict) and value.keys() & {"$type", "$struct"}:
+        value = value.get("$struct", value.get("value"))
+    if isinstance(value, dict) and "$stored" in value:
+        fix = "Pass it whole to a task, which can select from it or split it."
+        raise Invalid("the value is too large for a workflow to look into", fix)
+    if not path:
+        return value
+    key, *rest = path
+    if isinstance(value, list) and isinstance(key, int):
+        if not -len(value) <= key < len(value):
+            raise Invalid(
+                f"there is no item {key} among {len(value)}", "Check what the task returns."
+            )
+        found = value[key]
+    elif isinstance(value, dict) and "$items" in value:
+        found = _field({str(each): item for each, item in value["$items"]}, str(key))
+    else:
+        found = _field(value, str(key))
+    return _part(found, *rest) if rest else found
+
+
+def _fail(message: str) -> Json:
+    raise Invalid(
+        message, "The pipeline itself asks to fail here. Check the values that lead to it."
+    )
 
 
 def _compare(left: Json, comparison: str, right: Json) -> bool:
@@ -101,6 +130,9 @@ FUNCTIONS: Final[dict[str, Callable[..., Json]]] = {
     "zip": python_values.zipped,
     "parsed": _parse_if_text,
     "field": _field,
+    "part": _part,
+    "fail": _fail,
+    "shown": shown,
     "compare": _compare,
     "not": operator.not_,
     "all": lambda *values: all(values),

@@ -66,6 +66,7 @@ class IdentityHasher:
             mode="json", exclude={*_NOT_IN_DEFINITION, "artifacts"}, exclude_defaults=True
         )
         self._is_step, self._project = "step" in definition, project or FileIndex({})
+        self._ignored = {ARGUMENT + name for name in definition.get("step", {}).get("ignored", ())}
         if self._is_step:
             del definition["step"]["project"]
             definition["imports"] = None
@@ -109,6 +110,7 @@ class IdentityHasher:
         read: list[Json] = [{name: inputs.get(name) for name in self._inputs_read}, manifest]
         if self._is_step:
             arguments = {name: v for name, v in inputs.items() if name.startswith(ARGUMENT)}
+            arguments = {name: v for name, v in arguments.items() if name not in self._ignored}
             named = self._project.named(strings_in(arguments))
             # The arguments are hashed as text, because a function can see the order of a dict.
             read += (

@@ -1,6 +1,6 @@
 """The plan: the one description of a pipeline that every source format compiles to.
 
-The compiler turns native, KFP, Argo and Katib sources into a `Plan`. The scheduler and the
+The compiler turns native, KFP, Argo, Katib and Flyte sources into a `Plan`. The scheduler and the
 executors read only the plan, so nothing after the compiler knows the format.
 
 A `Plan` is a set of named `Graph`s, and a graph is a set of named `NodeSpec`s. A node has two
@@ -39,6 +39,7 @@ Plans are stored in journals, so the names and the defaults of these fields are 
 format. All durations are in seconds.
 """
 
+import math
 import re
 from typing import Annotated, Final, Literal, TypeAlias
 
@@ -208,6 +209,10 @@ class Step(Model):
     outside: list[str] = Field(default_factory=list)
     has_all_files: bool = False
     """This and the two before it are those of its `Reach`."""
+    flyte: Json = None
+    """If the function is a flytekit task, how refloat/steps/flyte is to load it."""
+    ignored: list[str] = Field(default_factory=list)
+    """The arguments that, by the user's word, do not affect its result."""
 
 
 class Task(Model):
@@ -354,6 +359,15 @@ class Loop(Model):
     """Whether a null item is skipped. This is set when the items are another loop's outputs, in
     which null marks an item that gave no value.
     """
+    min_successes: int | float = 1.0
+    """How many items must not fail for the loop to succeed. A float is a fraction of them all."""
+    stops_at_failure: bool = False
+    """Whether the other items are cancelled once too many have failed."""
+
+    def failures_allowed(self, items: int) -> int:
+        """It is negative if the loop has too few items to succeed."""
+        least = self.min_successes
+        return items - (least if isinstance(least, int) else math.ceil(round(least * items, 9)))
 
 
 class Search(Model):
@@ -471,6 +485,8 @@ class Graph(Model):
     """Whether the graph starts nothing more, and fails, once one of its nodes or an item of its
     loops has failed and was not allowed to. What is under way goes on, and `always` nodes run.
     """
+    stops_at_failure: bool = False
+    """Whether the other nodes are cancelled once one has failed. `always` nodes still run."""
 
     @property
     def terms(self) -> list[Term]:

@@ -24,10 +24,17 @@ _HARMLESS: Final = re.compile(
         | numpy\.(array|arange|linspace|logspace|zeros|ones|eye|log|exp|sqrt|random\.default_rng)$
         | click\.(command|group|option|argument)$ | (numba|jax)\.n?jit$ | hydra\.main$ | pytest\.
         | torch\.(compile|inference_mode|jit\.script)$
-        | [\w.]+\.[A-Z]\w*$  # Making an object of a library's class.
+        | (?!.*ShellTask$)[\w.]+\.[A-Z]\w*$  # Making an object. That one reads its script's file.
     )""",
     re.VERBOSE,
 )
+_DESCRIBES_TASKS: Final = re.compile(
+    r"""refloat\.(task|pipeline)$
+    | flytekit\.(task|workflow|dynamic|map_task|kwtypes|LaunchPlan\.(get_or_)?create|CronSchedule
+                |FixedRate|Resources|ImageSpec|PodTemplate|Secret|Cache)$""",
+    re.VERBOSE,
+)
+"""These call no function that they are given, and nothing changes the objects that they make."""
 _LOGGING: Final = ("debug", "info", "warning", "error", "exception")
 _READING: Final = {
     "get", "keys", "values", "items", "copy", "format", "join", "split", "splitlines", "strip",
@@ -88,7 +95,8 @@ class Effects:
             return False
         made_by = Reference(tuple(ast.unparse(value.func).split(".")))
         outside = self._modules.resolve(module, made_by).outside
-        return any(not each.startswith(("builtins.", "numpy.", "pandas.")) for each in outside)
+        others = (each for each in outside if not _DESCRIBES_TASKS.match(each))
+        return any(not each.startswith(("builtins.", "numpy.", "pandas.")) for each in others)
 
     def _decide(self, module: Module, statement: Statement) -> bool:
         uses = statement.at_import
@@ -127,7 +135,7 @@ class Effects:
     def _makes_a_step(self, module: Module, called: Reference) -> bool:
         """`refloat.task(fit)` and `fit.options(…)` do not call `fit`."""
         found = self._modules.resolve(module, called)
-        return bool({"refloat.task", "refloat.pipeline"} & set(found.outside)) or any(
+        return any(map(_DESCRIBES_TASKS.match, found.outside)) or any(
             rest == ("options",) and isinstance(each.node, ast.FunctionDef)
             for _, each, rest in found.statements
         )
@@ -141,6 +149,7 @@ class Effects:
             found = self._modules.resolve(module, name)
             methods = [rest[-1] for _, each, rest in found.statements if rest and not each.aliases]
             outside = [each for each in found.outside if not each.endswith(".__all__")]
+            outside = [each for each in outside if not _DESCRIBES_TASKS.match(each)]
             if found.whole or set(methods) - _READING or not all(map(_HARMLESS.match, outside)):
                 return False
             # A variable that is called may hold anything, such as a method of a shared object.

@@ -6,11 +6,12 @@ process, with the Python that will run the steps.
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import inspect
 import json
 import os
 import sys
+import tempfile
 import tokenize
 from traceback import walk_stack
 from types import CodeType, FrameType, ModuleType
@@ -148,6 +149,8 @@ def describe_loaded(variables: dict[str, Any], default: object, caller: FrameTyp
     """Describe the pipeline that `main` was asked for, or return None if the file has none."""
     request = loading[0]
     found = {name: each for name, value in variables.items() if (each := definition_of(value))}
+    if "flytekit" in sys.modules and not (found or definition_of(default)):
+        return _flyte("describing").describe(variables, default, request)
     if not (found or default):
         return None
     place = request["file"], 0
@@ -161,6 +164,26 @@ def describe_loaded(variables: dict[str, Any], default: object, caller: FrameTyp
         definition = definition_of(default) or _only_one(found, variables["__name__"], place)
     folder = os.path.dirname(request["file"])
     return describe(definition, {}, folder, request["scratch"], caller, keeps_text=False)
+
+
+def _flyte(name: str) -> Any:
+    """The client imports this module too, and must not need flytekit for that."""
+    return importlib.import_module(f"refloat.steps.flyte.{name}")
+
+
+class _WatchesFlytekit:
+    """Starts to record lines as soon as the user's code imports flytekit, in whichever module."""
+
+    def find_spec(self, name: str, *_: object) -> Any:
+        if name != "flytekit":
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = importlib.util.find_spec(name)
+        if spec:
+            execute = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (execute(module), _flyte("places").watch())
+            tempfile.tempdir = loading[0]["scratch"]  # flytekit removes none of its folders.
+        return spec
 
 
 def _only_one(found: dict[str, Definition], module: str, place: tuple[str, int]) -> Definition:
@@ -184,6 +207,7 @@ def main(file: str) -> int:
         loading.append(request := json.load(stream))
     sys.dont_write_bytecode = True
     sys.argv = [request["file"]]
+    sys.meta_path.insert(0, _WatchesFlytekit())
     try:
         name, root = module_name(request["file"])
         sys.path[:0] = dict.fromkeys([root, *request["roots"], os.path.dirname(request["file"])])

@@ -23,7 +23,7 @@ _NO_FILE = (
 )
 
 
-def declare(error: BaseException, project: str) -> None:
+def declare(error: BaseException, project: str, *, is_fatal: bool) -> None:
     inside = os.path.join(project, "")
     text = "".join(traceback.format_exception(type(error), error, _from_users_code(error)))
     print(text.replace(inside, ""), end="", file=sys.stderr or sys.__stderr__, flush=True)
@@ -37,7 +37,7 @@ def declare(error: BaseException, project: str) -> None:
         )
     frames = [each.replace(inside, "") for each in frames]
     message = _message(error, inside).replace(inside, "")
-    is_fatal = isinstance(error, Fatal | Mistake | SyntaxError | ModuleNotFoundError)
+    is_fatal |= isinstance(error, Fatal | Mistake | SyntaxError | ModuleNotFoundError)
     # Whole lines are dropped, because a secret that was cut in two could not be masked.
     lines = message.splitlines()
     while True:

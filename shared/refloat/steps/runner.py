@@ -35,17 +35,34 @@ def main(file: str) -> int:
 
             install_and_restart(step, file)
         _enter(step, project, os.path.join(work, "library"))
-        _run(step, project)
+        if not step["flyte"]:
+            _run(step, project)
+        elif failure := _run_flyte_task(step, project):
+            return _fail(step, project, *failure)
     except BaseException as error:
-        from refloat.steps.failures import declare
-
-        declare(error, project)
-        if step.get("debugger"):
-            from refloat.steps.failures import post_mortem
-
-            post_mortem(error)
-        return 1
+        return _fail(step, project, error, False)
     return 0
+
+
+def _fail(step: dict[str, Any], project: str, error: BaseException, is_fatal: bool) -> int:
+    from refloat.steps.failures import declare, post_mortem
+
+    declare(error, project, is_fatal=is_fatal)
+    if step.get("debugger"):
+        post_mortem(error)
+    return 1
+
+
+def _run_flyte_task(step: dict[str, Any], project: str) -> Any:
+    import tempfile
+
+    # flytekit removes none of the temporary folders that it makes as it starts.
+    tempfile.tempdir = os.path.dirname(project)
+    running = __import__("refloat.steps.flyte.running", fromlist=["run"])
+    guard = Guard(project, step["roots"], step["named_folders"])
+    failure = running.run(step, project)
+    guard.finish()
+    return failure
 
 
 def _enter(step: dict[str, Any], project: str, library: str) -> None:

@@ -85,6 +85,7 @@ def at(value, path):
         "tests/fixtures/sources/experiment.yaml",
         "examples/katib_argo.yaml",
         "examples/kfp_training.py",
+        pytest.param("tests/fixtures/flyte/graphs.py:branches", marks=pytest.mark.slow),
     ],
 )
 def valid_source(request):

@@ -89,6 +89,7 @@ class StepFiles:
             "call": self.step.call,
             "arguments": self.arguments,
             "plans": self.step.plans,
+            "flyte": self.step.flyte,
             "code": self._code(),
             "install": self.step.packages if installs else [],
             "named_folders": folders if left_out else None,

@@ -169,6 +169,9 @@ def _start_node(run: RunState, node: NodeState, now: datetime) -> Event:
         return pools.request(node, scope)
     if isinstance(spec.body, Loop):
         items = _items(inputs)
+        if spec.body.failures_allowed(len(items)) < 0:
+            message = f"{spec.body.min_successes} items must succeed, and there are {len(items)}"
+            raise Invalid(message, "Lower `min_successes`.")
         return events.NodeExpanded(node_id=node.id, attempt=last, size=len(items), items=items)
     if isinstance(spec.body, Search):
         study, (space, points) = spec.body.study, node.history.points or ("", [])
@@ -262,6 +265,8 @@ def _finish_node(run: RunState, node: NodeState, now: datetime) -> Event:
         and (facts := missing_objective(node, outputs))
     ):
         return _failed(node, facts, now)
+    if outcome == "cancelled" and not (reason or run.halt) and node.frame.has_given_up:
+        reason = FAILED_FAST
     return _finished(
         node,
         outcome,
@@ -328,7 +333,8 @@ def _finished(
         outputs=outputs or {},
         reason=reason,
         kept=kept,
-        tolerated=state == "failed" and node.tolerated,
+        tolerated=state == "failed"
+        and (node.tolerated or len(node.frame.causes) < node.frame.failures_allowed),
         trial=as_trial(node, state, outputs or {}) if node is node.trial else None,
     )
 

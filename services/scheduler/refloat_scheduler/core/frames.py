@@ -39,7 +39,7 @@ def open_graph(
     run: RunState, owner: NodeState | None, graph: Graph, scope: dict[str, Json]
 ) -> Frame:
     """Create a graph's nodes, and release those that come after no other."""
-    frame = Frame(owner, scope, graph.parallelism, graph)
+    frame = Frame(owner, scope, graph.parallelism, graph, stops_at_failure=graph.stops_at_failure)
     for name, spec in graph.nodes.items():
         _make(run, frame, name, child_id(owner.id if owner else None, name), spec)
     for node in frame.nodes.values():
@@ -74,6 +74,9 @@ def expand(run: RunState, node: NodeState, items: list[Json]) -> None:
     if isinstance(body, Search):
         node.inner.search = SearchState(body.study)
         node.history.points = (space_digest(body.study), node.inner.items)
+    else:
+        node.inner.failures_allowed = body.failures_allowed(len(items))
+        node.inner.stops_at_failure = body.stops_at_failure
     admit_next(run, node.inner)
 
 
@@ -94,7 +97,7 @@ def admit_next(run: RunState, frame: Frame) -> None:
         _admit(run, next(iter(frame.queued.values())))
     if owner is None or owner.phase is not Phase.OPEN:
         return
-    going = not run.halts(owner) and not (frame.search and frame.search.end)
+    going = not (run.halts(owner) or frame.has_given_up or (frame.search and frame.search.end))
     if frame.search and going:
         run.searches[owner.id] = owner
     if count < len(frame.items) and going:
@@ -120,7 +123,7 @@ def end(
 
 def finish(run: RunState, node: NodeState) -> None:
     """Pass a node's outcome on to its frame, and release the nodes that were waiting for it."""
-    frame = node.frame
+    frame, had_given_up = node.frame, node.frame.has_given_up
     move(run, node, Transition.FINISH)
     frame.unfinished -= 1
     frame.active.discard(node.name)
@@ -153,6 +156,10 @@ def finish(run: RunState, node: NodeState) -> None:
         dependant.unfinished_upstream -= 1
         if dependant.unfinished_upstream == 0 and dependant.phase is Phase.BLOCKED:
             _release(run, dependant)
+    if frame.has_given_up and not had_given_up:
+        run.any_gave_up = True
+        # Its own blocked nodes are left to `_release`, which names the failure that they wait for.
+        halt(run, [n for n in frame.walk() if n.frame is not frame or n.phase is not Phase.BLOCKED])
 
 
 def _is_fatal_to_graph(node: NodeState) -> bool:
@@ -334,7 +341,9 @@ def _release(run: RunState, node: NodeState) -> None:
         )
         end(run, node, Transition.SKIP, "skipped", reason)
         return
-    if _has_room(run, node.frame):
+    if node.frame.has_given_up and node.spec.trigger != "always":
+        end(run, node, Transition.CANCEL, "cancelled")
+    elif _has_room(run, node.frame):
         _admit(run, node)
     else:
         move(run, node, Transition.QUEUE)

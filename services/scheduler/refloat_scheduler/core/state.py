@@ -114,16 +114,27 @@ class Frame:
     cancelled: set[str] = field(default_factory=set)
     failures: dict[str, Cause] = field(default_factory=dict)
     """For a graph that fails fast, the failures of its nodes and of their items, by node id."""
+    failures_allowed: int = 0
+    """How many of a loop's items may fail."""
+    stops_at_failure: bool = False
 
     @property
     def cause(self) -> Cause | None:
-        return next(iter(self.causes.values()), None)
+        has_failed = len(self.causes) > self.failures_allowed
+        return next(iter(self.causes.values())) if has_failed else None
+
+    @property
+    def has_given_up(self) -> bool:
+        """Whether it has failed, and therefore cancels what is left of it."""
+        return self.stops_at_failure and len(self.causes) > self.failures_allowed
 
     @property
     def was_stopped(self) -> bool:
         """Whether a cancel or a deadline kept some of its nodes from ending by themselves."""
         if self.search:
             return self.search.end is None
+        if self.has_given_up:
+            return False
         return bool(self.cancelled) or len(self.nodes) < len(self.items)
 
     def walk(self) -> Iterator["NodeState"]:
@@ -322,6 +333,8 @@ class RunState:
     """Why the run is being stopped, if it is. The deadline counts as a limit."""
     halt_finals: bool = False
     """Whether `finally` tasks are stopped too, as they are after a second cancel."""
+    any_gave_up: bool = False
+    """Whether any frame ever has. Until then, `halts` need not look at the frames around a node."""
     nodes_created: int = 0
     """In this epoch."""
     deep_groups: int = 0
@@ -380,11 +393,13 @@ class RunState:
         return self.root is not None and not self.requests
 
     def halts(self, node: NodeState) -> bool:
-        """Whether this node is to be stopped, because its run or its trial is."""
+        """Whether this node is to be stopped, because its run, its trial or a frame is."""
         if self.halt is not None and (self.halt_finals or not node.final):
             return True
-        around = node if node.trial else None
+        around = node if node.trial or self.any_gave_up else None
         while around and not around.stopping and around.spec.trigger != "always":
+            if around.frame.has_given_up:
+                return True
             around = around.frame.owner
         return bool(around and around.stopping)
 

@@ -67,7 +67,7 @@ class Transition(Enum):
              "The last node inside it has finished")
     CANCEL = ((Phase.BLOCKED, Phase.QUEUED, Phase.READY, Phase.COMPILING, Phase.JUDGING,
                Phase.BACKING_OFF, Phase.IN_LINE), Phase.ENDING,
-              "Its run or its trial is being stopped, and it has no attempt to wait for")
+              "Its run, trial, group or loop is being stopped, and it has no attempt to wait for")
     STOP = ((Phase.ATTEMPTING, Phase.READY, Phase.ENDING), Phase.ENDING,
             "`NodeFailed` comes while its run or its trial is being stopped, so no verdict follows")
     FINISH = ((Phase.ENDING, Phase.READY), Phase.FINISHED,

@@ -1,6 +1,6 @@
 """Binds the values given at submission to the parameters that a pipeline declares."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from refloat.common.model import Json
@@ -24,6 +24,8 @@ class Param:
     choices: list[Json] | None = None
     takes_pickles: bool = False
     """Whether it is a Python function's, which may be given a value that JSON cannot hold."""
+    read: Callable[[Json], Json] | None = None
+    """Converts a given value, in a format that has more types than `type` can say."""
     given: Json = None
     """The submitted value before it was converted. `bind` sets it."""
 
@@ -56,6 +58,8 @@ def bind(
 
 def convert(value: Json, param: Param) -> Json:
     """Convert a given value to the parameter's type. Raises Invalid if it does not fit."""
+    if param.read:
+        return param.read(value)
     if param.takes_pickles and is_pickle(value):
         return value
     if param.type == "path":

@@ -7,7 +7,7 @@ from refloat.documents.fields import Place
 
 PIPELINE: Final = (
     "version", "name", "description", "params", "files", "defaults", "tasks", "finally", "outputs",
-    "deadline", "parallelism", "triggers", "notify",
+    "deadline", "parallelism", "fail_fast", "triggers", "notify",
 )  # fmt: skip
 NOT_IN_PIPELINE: Final = {
     **dict.fromkeys(("steps", "jobs"), "Did you mean 'tasks'?"),
@@ -24,6 +24,8 @@ _FOR_ANY_BODY: Final = (
     "search",
     "parallelism",
     "allow_failure",
+    "fail_fast",
+    "min_successes",
 )
 _WITHOUT_PACKAGES: Final = tuple(name for name in SETTINGS if name != "packages")
 _BY_BODY: Final = {
@@ -91,4 +93,12 @@ def task_fields(place: Place) -> dict[str, Place]:
         fields.pop("search").problem(f"a trial cannot be only a `{body}`", "Put it in a group.")
     if "parallelism" in fields and not fields.keys() & {"for_each", "search", "tasks"}:
         fields.pop("parallelism").problem("there is nothing here to run side by side", "Remove it.")
+    if "fail_fast" in fields and not fields.keys() & {"for_each", "tasks"}:
+        fields.pop("fail_fast").problem(
+            "there is nothing here to stop", "Put it on a loop or a group."
+        )
+    if "min_successes" in fields and "for_each" not in fields:
+        fields.pop("min_successes").problem(
+            "there are no items to count", "It goes with `for_each`."
+        )
     return fields

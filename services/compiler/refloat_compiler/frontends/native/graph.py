@@ -17,6 +17,7 @@ from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.graphs import check_cycles, producers
 from refloat_compiler.frontends.native import calls, container, gates, steps
 from refloat_compiler.frontends.native.conditions import read_condition
+from refloat_compiler.frontends.native.failing import read_min_successes, stop_at_failure
 from refloat_compiler.frontends.native.fields import task_fields
 from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.names import named_entries
@@ -136,6 +137,11 @@ class GraphReader:
         node.follows = [*dict.fromkeys([*after, *node.follows])]
         node.after = [*dict.fromkeys([*after, *node.after, *producers(node.terms)])]
         node.allow_failure = read_bool(fields.get("allow_failure"), scope.read_static)
+        if read_bool(fields.get("fail_fast"), scope.read_static):
+            stop_at_failure(
+                node.body.each if isinstance(node.body, Search) else node,
+                self.source.context.graphs,
+            )
         return node
 
     def _loop(self, graph: str, entry: _Entry, scope: Scope, defaults: Settings) -> NodeSpec:
@@ -153,6 +159,8 @@ class GraphReader:
             flatten=[name for name, output in outputs.items() if output.many],
             keeps_places=True,
         )
+        if "min_successes" in fields:
+            loop.min_successes = scope.read_static(fields["min_successes"], read_min_successes) or 0
         node = NodeSpec(
             after=each.after, follows=each.follows, inputs={"items": items}, strict=True, body=loop
         )

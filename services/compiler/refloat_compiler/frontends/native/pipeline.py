@@ -5,7 +5,7 @@ from typing import cast
 
 from refloat.common.values import conform, from_text, type_of
 from refloat.config.notify_rules import read_notify
-from refloat.config.task_settings import SETTINGS, read_timeout
+from refloat.config.task_settings import SETTINGS, read_bool, read_timeout
 from refloat.documents.fields import Place
 from refloat.documents.yaml_tree import Scalar
 from refloat.plan.model import OutputType
@@ -14,6 +14,7 @@ from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.params import Param, convert
 from refloat_compiler.frontends.native import numbers
 from refloat_compiler.frontends.native.container import TYPES
+from refloat_compiler.frontends.native.failing import stop_at_failure
 from refloat_compiler.frontends.native.fields import NOT_IN_PIPELINE, PIPELINE
 from refloat_compiler.frontends.native.files import FileLists
 from refloat_compiler.frontends.native.graph import GraphReader
@@ -85,6 +86,8 @@ def compile_native(documents: list[Place], source: Source) -> Interface:
         reader.files.check(listed)
     reader.read(source.graph, top, fields, scope, defaults)
     source.context.graphs[source.graph].spreads = notes.spreads
+    if read_bool(fields.get("fail_fast"), scope.read_static):
+        stop_at_failure(source.context.graphs[source.graph], source.context.graphs)
     return interface
 
 

@@ -91,6 +91,8 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
         _object(dict.fromkeys(study.FIELDS, _ANY) | {"space": _map_of(_ANY)}, required=["space"]),
     ),
     "allow_failure": ("Its failure stops nothing, and does not fail the run.", _SWITCH),
+    "fail_fast": ("The first failure inside it cancels the rest.", _SWITCH),
+    "min_successes": ("How many of a loop's items must succeed, such as 8 or 80%.", _NUMBER),
     "image": ("The container's image.", _TEXT),
     "env": (
         "Variables.",

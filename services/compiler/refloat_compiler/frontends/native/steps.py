@@ -2,18 +2,18 @@
 
 import ast
 import re
-import shlex
 import sys
 from typing import Final
 
 from refloat.common.problems import quote, suggest
 from refloat.documents.fields import Place
-from refloat.plan.model import ARGUMENT, Output, Setup, Step, Task
+from refloat.plan.model import ARGUMENT, Output, Task
 from refloat.plan.project import strings_in
 from refloat.reach.modules import Module
 from refloat.reach.statements import Reference
 from refloat_compiler.frontends.common.context import Source
-from refloat_compiler.frontends.native.packages import read_packages
+from refloat_compiler.frontends.common.packages import read_packages
+from refloat_compiler.frontends.common.steps import make_step
 from refloat_compiler.frontends.native.python_notes import PythonNotes
 from refloat_compiler.frontends.native.scope import NodeInputs
 from refloat_compiler.frontends.native.settings import Settings
@@ -49,23 +49,9 @@ def read_step(
         text for term in terms.values() for text in strings_in(inputs.scope.static_value(term))
     }
     plans = place.path.removesuffix(".call") in notes.plans
-    reach = context.code.reach([call], plans=plans, given=given)
-    context.bundle_listings[reach.digest] = reach.listing
+    step = make_step(task, call, packages, context, plans=plans, given=given)
     patterns = (each.text() or "" for listed in settings.files for each in listed.one_or_more())
-    task.step = Step(
-        call=call,
-        code=reach.digest,
-        project=context.project_bundle,
-        plans=plans,
-        packages=packages,
-        without=[text for text in patterns if text.startswith("!")],
-        strings=reach.strings,
-        outside=reach.outside,
-        has_all_files=reach.has_all_files,
-    )
-    if packages:
-        install = "python3 -m pip install -r /dev/stdin"
-        task.setup = Setup(wrapper=[], script=f"printf '%s\\n' {shlex.join(packages)} | {install}")
+    step.without = [text for text in patterns if text.startswith("!")]
     if task.image is None and context.needs_image:
         task.image = f"python:{context.code.project.python}"
         task.origins["image"] = place.origin
