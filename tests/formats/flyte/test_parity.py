@@ -56,6 +56,11 @@ async def test_a_conditional_fails_with_the_users_words(refloat, tmp_path):
     assert (run.cause.node_id, run.cause.message) == ("size/size_fail", "n must be positive")
 
 
+async def test_a_condition_reads_two_attributes_of_one_value(refloat, tmp_path):
+    run = await refloat.run(Path(f"{copied('graphs', tmp_path)}:by_attributes"))
+    assert run.outputs == {"o0": 11}
+
+
 async def test_a_task_does_not_see_what_another_has_done_to_its_input(refloat, tmp_path):
     run = await refloat.run(Path(f"{copied('values', tmp_path)}:unspoilt"))
     assert run.outputs == {"o0": "as written"}, run.cause

@@ -12,8 +12,8 @@ HEAD = """
 import os, time
 from datetime import datetime, timedelta
 from typing import Optional
-import flytekit
-from flytekit import *
+from flytekit import Cache, ContainerTask, CronSchedule, Deck, ImageSpec, LaunchPlan, Resources, Secret
+from flytekit import WorkflowFailurePolicy, approve, current_context, kwtypes, sleep, task, wait_for_input, workflow
 from flytekit.exceptions.user import FlyteRecoverableException
 from flytekit.types.error import FlyteError
 from flytekit.types.file import FlyteFile

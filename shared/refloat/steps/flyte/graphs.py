@@ -134,7 +134,8 @@ class GraphWriter:
         return {"graph": self._source.graph(workflow, bool(interruptible or self._interruptible))}
 
     def _case(self, case: Any) -> dict[str, Any]:
-        written: dict[str, Any] = {"condition": case.expr and self._condition(case.expr)}
+        condition = None if case.expr is None else self._condition(case.expr)
+        written: dict[str, Any] = {"condition": condition}
         if (result := case.output_promise) is None:
             return written | {"error": case.err or "Condition failed"}
         outer, self._nodes = self._nodes, []
