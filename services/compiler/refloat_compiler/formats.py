@@ -38,7 +38,8 @@ FORMATS: Final = (
 )
 """The first entry that recognises a file compiles it."""
 _WHAT_A_PIPELINE_IS: Final = (
-    "A pipeline is YAML or JSON: a mapping with `tasks`, or one of KFP, Argo or Katib."
+    "A pipeline is YAML or JSON: a mapping with `tasks`, or one of KFP, Argo or Katib. "
+    "For Flyte, run its .py file."
 )
 
 

@@ -34,6 +34,11 @@ class Receiver:
     async def info(self):
         return await self.bus.js.consumer_info(self.queue.stream, self.queue.name)
 
+    async def has_counted_all(self):
+        """The server tells a consumer of a message only after it has answered the publisher."""
+        info, stream = await self.info(), await self.bus.js.stream_info(self.queue.stream)
+        return info.num_ack_pending + info.num_pending == stream.state.messages
+
     async def is_pulling(self):
         try:
             return (await self.info()).num_waiting > 0
@@ -60,6 +65,7 @@ async def test_it_never_takes_more_than_there_is_room_for(receiver):
     mine = await receiver(capacity=2)
     await mine.publish(*"abcdef")
     assert await mine.received(2) == ["a", "b"]
+    await eventually(mine.has_counted_all)
     info = await mine.info()
     assert (info.num_ack_pending, info.num_pending, info.num_waiting) == (2, 4, 0)
 
