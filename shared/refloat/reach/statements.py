@@ -7,12 +7,12 @@ same name. A statement's digest is that of its syntax tree, which has no comment
 import ast
 import hashlib
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Final, NamedTuple, TypeAlias
 
+from refloat.common.python_syntax import parse_python
 from refloat.common.values import valid_unicode
 
 _Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
@@ -100,8 +100,7 @@ class Statement:
 def parse(source: bytes, keeps_options: bool) -> list[Statement]:
     """Raises SyntaxError. Refloat's own decorators are left out, unless it `keeps_options`."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(source).body
+        body = parse_python(source).body
         own = {} if keeps_options else _own_decorators(body)
         return [_read(each, own, n == 0) for n, node in enumerate(body) for each in _split(node)]
     except (RecursionError, ValueError, MemoryError) as error:

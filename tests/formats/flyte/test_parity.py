@@ -32,7 +32,7 @@ def copied(module, folder):
         ("graphs:fixed", {"a": 5}),
         ("graphs:imperative", {"n": 1}),
         ("graphs:branches", {"n": 3}),
-        ("graphs:branches", {"n": 30, "limit": 1}),
+        ("graphs:branches", {"n": 30}),
         ("graphs:maps", {"numbers": [1, -2]}),
         ("graphs:recursion", {}),
         ("values:scalars", {}),

@@ -7,9 +7,10 @@ None.
 """
 
 import ast
-import warnings
 from collections.abc import Collection, Iterator
 from typing import Final
+
+from refloat.common.python_syntax import parse_python
 
 _WITHOUT_DATA: Final = ("uri", "metadata", "name", "framework")
 """The attributes of an artifact that do not lead to its files."""
@@ -24,8 +25,7 @@ def find_function(words: list[str]) -> ast.FunctionDef | None:
     name = words[words.index("--function_to_execute") + 1]
     for word in (word for word in words if f"def {name}(" in word):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                module = ast.parse(word)
+            module = parse_python(word)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             continue
         for statement in reversed(module.body):
