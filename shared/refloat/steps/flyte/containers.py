@@ -46,7 +46,10 @@ def describe_container(task: Any, node: Any, note: Callable[[str], None]) -> dic
         requests, limits = (own.get("resources", {}).get(k, {}) for k in ("requests", "limits"))
     if overrides := getattr(node, "_resources", None):
         more, higher = _amounts(overrides)
-        requests, limits = requests | more, {k: limits[k] for k in limits.keys() - more} | higher
+        requests, limits = (
+            requests | more,
+            {k: v for k, v in limits.items() if k not in more} | higher,
+        )
     extended = getattr(node, "_extended_resources", None) or construct_extended_resources(
         accelerator=getattr(task, "accelerator", None),
         shared_memory=getattr(task, "shared_memory", None),

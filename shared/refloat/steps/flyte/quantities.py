@@ -25,7 +25,8 @@ def in_settings(value: Any, path: str, near: Place) -> Iterator[Quantity]:
     if isinstance(value, list):
         for number, each in enumerate(value):
             yield from in_settings(each, f"{path}[{number}]", near)
-    for key, inner in value.items() if isinstance(value, dict) else ():
+    # Protobuf gives its maps in any order, and the same file must give the same source.
+    for key, inner in sorted(value.items()) if isinstance(value, dict) else ():
         if key == "sizeLimit":
             yield f"{path}.{key}", "storage", str(inner), find_text(str(inner), near)
         elif key not in ("requests", "limits"):
@@ -33,7 +34,7 @@ def in_settings(value: Any, path: str, near: Place) -> Iterator[Quantity]:
         elif isinstance(inner, dict | list):
             is_listed = isinstance(inner, list)
             pairs = [(e["name"].lower(), e["value"]) for e in inner] if is_listed else inner.items()  # type: ignore[union-attr]
-            for name, amount in pairs:
+            for name, amount in sorted(pairs):
                 resource, text = RESOURCES.get(name, name), str(amount)
                 yield f"{path}.{key}.{resource}", resource, text, find_text(text, near)
 
