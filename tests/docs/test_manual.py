@@ -61,7 +61,7 @@ def test_the_readmes_commands(cli):
     ]
     assert "Run first succeeded" in printed[0]
     assert "fitted 200 rows" in printed[1]
-    assert follow_transcripts(cli, README) == [2]
+    assert follow_transcripts(cli, README) == [2, 2]
 
 
 @pytest.mark.slow
