@@ -66,6 +66,12 @@ def mappings(value: Json, field: str = "") -> Found:
         yield from mappings(item, subfield(field, key))
 
 
+def field_names(value: Json, field: str = "") -> list[str]:
+    """Return the name of `value` and of every field inside it."""
+    inside = (field_names(item, subfield(field, key)) for key, item in _children(value))
+    return [field, *(name for names in inside for name in names)]
+
+
 def pod_specs(manifest: Json, kind: Kind) -> Found:
     """Yield the `spec` of each pod template that `kind.templates` names."""
     for template in kind.templates:

@@ -80,10 +80,13 @@ def default_image(python: str | None = None) -> str:
     return f"cr.flyte.org/flyteorg/flytekit:py{python}-{flytekit.__version__}"
 
 
+def image_config() -> Any:
+    return ImageConfig.auto(img_name=default_image())
+
+
 def _image(image: Any, note: Callable[[str], None]) -> dict[str, Any]:
     if not isinstance(image, ImageSpec):
-        config = ImageConfig.auto(img_name=default_image())
-        return {"image": image and get_registerable_container_image(image, config)}
+        return {"image": image and get_registerable_container_image(image, image_config())}
     described = {"image_id": image.id, "env": dict(image.env or {})}
     given = {each.name for each in dataclasses.fields(image) if getattr(image, each.name)}
     built = given - _NEED_NO_BUILD

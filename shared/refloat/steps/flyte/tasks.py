@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from flytekit import ContainerTask, PythonFunctionTask
-from flytekit.configuration import ImageConfig, SerializationSettings
+from flytekit.configuration import SerializationSettings
 from flytekit.core.python_auto_container import PythonAutoContainerTask, default_task_resolver
 
 from refloat.steps.errors import Mistake
 from refloat.steps.flyte import kinds, quantities
-from refloat.steps.flyte.containers import default_image, describe_container
+from refloat.steps.flyte.containers import describe_container, image_config
 from refloat.steps.flyte.places import Place, place_of
 
 _IN_ONE_CONTAINER = ("python-task", "nb-python-task", "raw-container")
@@ -109,7 +109,7 @@ def quantities_of(task: Any, node: Any) -> Iterator[quantities.Quantity]:
 
 
 def _settings() -> Any:
-    return SerializationSettings(ImageConfig.auto(img_name=default_image()))
+    return SerializationSettings(image_config())
 
 
 def _secret(secret: Any, task: Any) -> dict[str, Any]:

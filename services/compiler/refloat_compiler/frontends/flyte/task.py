@@ -2,9 +2,8 @@
 
 from typing import Final
 
-from refloat.common.model import Json
 from refloat.documents.fields import Place
-from refloat.plan.manifests import merge, subfield
+from refloat.plan.manifests import field_names, merge
 from refloat.plan.model import (
     ARGUMENT,
     Cache,
@@ -98,20 +97,9 @@ def _add_pod(task: Task, flyte: FlyteTask, place: Place, *, has_pod: bool) -> No
             path = f"{place.path}.{side}.{name}"
             task.origins[f"{side}.{name}"] = place.origin.model_copy(update={"path": path})
     if pod := merge(flyte.pod, flyte.placement) if has_pod else flyte.pod:
-        lines = dict.fromkeys(_fields(pod, ""), place.line)
+        lines = dict.fromkeys(field_names(pod), place.line)
         path = f"{place.path}.pod_template"
         task.pod = Manifest(term=Constant(value=pod), path=path, file=place.file, lines=lines)
-
-
-def _fields(value: Json, name: str) -> list[str]:
-    parts = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value)
-        if isinstance(value, list)
-        else ()
-    )
-    return [name, *(each for key, part in parts for each in _fields(part, subfield(name, key)))]
 
 
 def _refuse_as_pod(flyte: FlyteTask, place: Place) -> None:
