@@ -7,6 +7,7 @@ PARTS = {
     "engines": "compare",
     "kfp": "kfp_chain",
     "steps": "steps",
+    "flyte": "flyte",
     "start": "start",
     "pods": "pods",
     "scale": "scale",

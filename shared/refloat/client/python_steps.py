@@ -107,4 +107,8 @@ def _refusal(found: Json, main: Path | None) -> Refused:
         path="", line=line, file=relative or None, message=found["message"], fix=found["fix"]
     )
     place = ":".join(map(str, filter(None, (shown, line))))
-    return Refused("invalid", f"{place}: {problem.message}. {problem.fix}".strip(": "), [problem])
+    return Refused(
+        "invalid",
+        f"{place}: {problem.message.removesuffix('.')}. {problem.fix}".strip(": "),
+        [problem],
+    )

@@ -33,13 +33,13 @@ from refloat.plan.terms import evaluate, inputs_read
 
 _NOT_IN_DEFINITION: Final = {
     "requests", "limits", "origins", "pod", "checkpoint_every", "manifest", "isolated",
-    "own_paths", "outputs_after_failure", "pod_defaults",
+    "own_paths", "outputs_after_failure", "pod_defaults", "workload",
 }  # fmt: skip
 """The fields of a body that are left out of its definition's digest.
 
 `pod` and `manifest` still count. They are evaluated first, and hashed with the inputs once the
-fields below are removed. So does `pod_defaults`, in the definition and without the same fields. The
-other fields here do not affect the result.
+fields below are removed. So do `pod_defaults` and `workload`, in the definition and without the
+same fields. The other fields here do not affect the result.
 """
 _IGNORED_POD_FIELDS: Final = {
     "nodeSelector", "nodeName", "affinity", "tolerations", "topologySpreadConstraints",
@@ -72,6 +72,9 @@ class IdentityHasher:
             definition["imports"] = None
         if defaults := _patch_without_placement(copy.deepcopy(body.pod_defaults or {})):
             definition["pod_defaults"] = defaults
+        if isinstance(body, Task) and body.workload:
+            workload = copy.deepcopy(evaluate(body.workload.term, {}))
+            definition["workload"] = _resource_without_placement(workload)
         self._definition_digest = digest(definition)
         self._is_task = isinstance(body, Task)
         self._artifacts = body.artifacts

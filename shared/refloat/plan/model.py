@@ -253,6 +253,12 @@ class Task(Model):
     """A strategic merge patch on the task's pod."""
     pod_defaults: Json = None
     """The operator's defaults for the pod, as a pod with one container. All else wins over them."""
+    workload: Manifest | None = None
+    """A resource whose pods run the task together, in place of one pod.
+
+    Each of its pod templates is a patch on the task's pod, and its first container is the task's.
+    Only the pods of the first template give outputs and a checkpoint.
+    """
     checkpoint_every: float | None = None
     """How often the checkpoint folder is saved. None means that the task has no checkpoint."""
     imports: list[str] = Field(default_factory=list)
@@ -361,8 +367,8 @@ class Loop(Model):
     """
     min_successes: int | float = 1.0
     """How many items must not fail for the loop to succeed. A float is a fraction of them all."""
-    stops_at_failure: bool = False
-    """Whether the other items are cancelled once too many have failed."""
+    after_failure: Literal["go_on", "cancel"] = "go_on"
+    """What becomes of the other items once too many have failed."""
 
     def failures_allowed(self, items: int) -> int:
         """It is negative if the loop has too few items to succeed."""
@@ -481,12 +487,12 @@ class Graph(Model):
     """If this is given, only these nodes can fail the graph, as with the targets of an Argo DAG. A
     skipped node then carries the failure of the nodes before it.
     """
-    fails_fast: bool = False
-    """Whether the graph starts nothing more, and fails, once one of its nodes or an item of its
-    loops has failed and was not allowed to. What is under way goes on, and `always` nodes run.
+    after_failure: Literal["go_on", "start_nothing", "cancel"] = "go_on"
+    """What becomes of the other nodes once one has failed and was not allowed to.
+
+    With `start_nothing`, what is under way goes on, and a failed item of a loop counts at once.
+    `always` nodes run in any case.
     """
-    stops_at_failure: bool = False
-    """Whether the other nodes are cancelled once one has failed. `always` nodes still run."""
 
     @property
     def terms(self) -> list[Term]:

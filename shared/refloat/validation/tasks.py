@@ -67,6 +67,8 @@ class Validator:
                 origin = body.origins.get(f"requests.{name}") or body.origins[f"limits.{name}"]
                 for _, error in self._check_amount("", name, amount):
                     findings.add(origin, error)
+            if workload := body.workload:
+                self._check_manifest(Resource(manifest=workload), workload, inputs, findings)
         manifest = body.pod if isinstance(body, Task) else body.manifest
         if manifest:
             self._check_manifest(body, manifest, inputs, findings)

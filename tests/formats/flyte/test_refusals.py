@@ -74,3 +74,22 @@ def test_what_needs_a_flyte_server_is_refused_by_name(tmp_path, body, words):
     (file := tmp_path / "flow.py").write_text(text)
     with pytest.raises(Refused, match=words):
         load(f"{file}:t" if "eager" in body else file)
+
+
+@pytest.mark.parametrize(
+    ("config", "backend", "words"),
+    [
+        ("PyTorch(num_workers=1)", "kubernetes", "default image has no PyTorch"),
+        (
+            "PyTorch(Master('a'), Worker('a', replicas=1, restart_policy=RestartPolicy.ALWAYS))",
+            "kubernetes",
+            "would never end",
+        ),
+        ("PyTorch(worker=Worker(replicas=1, limits=Resources(mem='4GB')))", "process", "'4GB'"),
+    ],
+)
+def test_a_pytorch_job_that_could_not_succeed_is_refused(tmp_path, config, backend, words):
+    head = "from flytekitplugins.kfpytorch import *\nfrom flytekit import Resources, task\n"
+    (file := tmp_path / "fit.py").write_text(f"{head}@task(task_config={config})\ndef fit(): ...")
+    [found] = problems(load(Path(f"{file}:fit")), backend)
+    assert (found.line, words in found.message) == (3, True)

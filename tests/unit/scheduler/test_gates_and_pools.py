@@ -25,8 +25,11 @@ def loop(count, each, **fields):
     )
 
 
-def world_of(fates=None, inner=None, fails_fast=False, **nodes):
-    graphs = {"main": Graph(nodes=nodes, fails_fast=fails_fast), "inner": Graph(nodes=inner or {})}
+def world_of(fates=None, inner=None, after_failure="go_on", **nodes):
+    graphs = {
+        "main": Graph(nodes=nodes, after_failure=after_failure),
+        "inner": Graph(nodes=inner or {}),
+    }
     return Simulation(Plan(name="p", graphs=graphs), lambda *key: (fates or {}).get(key, "ok"))
 
 
@@ -43,7 +46,7 @@ def test_a_run_with_gates_and_pools_ends_and_holds_nothing(data):
     world = world_of(
         {("each[1]", 1): "user", ("g/b", 1): data.draw(st.sampled_from(["ok", "fatal"]))},
         {"b": task(pools=[PoolUse(name="two", size=2)])},
-        data.draw(st.booleans()),
+        data.draw(st.sampled_from(["go_on", "start_nothing", "cancel"])),
         each=loop(3, task(pools=ONE, retry=RetryPolicy(limit=1))),
         g=NodeSpec(pools=ONE, body=Call(graph="inner")),
         ask=NodeSpec(timeout=60, body=ASK),
@@ -123,7 +126,7 @@ def test_an_approval_is_kept_by_a_resume_until_something_before_it_runs_again():
 def test_a_graph_that_fails_fast_starts_nothing_more_and_a_resume_does_all_that_is_left():
     world = world_of(
         {("bad[0]", 1): "fatal"},
-        fails_fast=True,
+        after_failure="start_nothing",
         bad=loop(2, task(), parallelism=1),
         good=loop(6, task(), parallelism=1),
         tidy=task(after=["bad", "good"], trigger="always"),

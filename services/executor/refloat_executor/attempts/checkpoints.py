@@ -46,20 +46,6 @@ class Checkpoints:
         self._stopping = asyncio.Event()
         self._loop: asyncio.Task[None] | None = None
 
-    async def latest(self) -> str | None:
-        """The URI of the last complete save, or None if it was made from other data or code."""
-        names = await asyncio.to_thread(self._store.names, self._prefix)
-        saved = [name.removesuffix(_MARKER) for name in names if name.endswith(_MARKER)]
-        if not saved:
-            return None
-        key = f"{self._prefix}/{max(saved)}"
-        made_from = await asyncio.to_thread(self._store.read, f"{key}{_MARKER}")
-        return (
-            f"{self._store.url}/{key}"
-            if made_from in (b"", _dependencies_digest(self._attempt))
-            else None
-        )
-
     def start(self) -> None:
         """Start saving at the task's `checkpoint_every` interval. It may be called repeatedly."""
         self._loop = self._loop or asyncio.create_task(self._save_at_intervals())
@@ -113,6 +99,18 @@ class Checkpoints:
             else:
                 pause = min(retry_delay, every)
                 retry_delay = 2 * pause
+
+
+async def latest_checkpoint(attempt: AttemptContext) -> str | None:
+    """The URI of the last complete save, or None if it was made from other data or code."""
+    store, prefix = attempt.executor.store, _prefix(attempt)
+    names = await asyncio.to_thread(store.names, prefix)
+    saved = [name.removesuffix(_MARKER) for name in names if name.endswith(_MARKER)]
+    if not saved:
+        return None
+    key = f"{prefix}/{max(saved)}"
+    made_from = await asyncio.to_thread(store.read, f"{key}{_MARKER}")
+    return f"{store.url}/{key}" if made_from in (b"", _dependencies_digest(attempt)) else None
 
 
 async def clear_checkpoints(attempt: AttemptContext) -> None:

@@ -39,7 +39,7 @@ def open_graph(
     run: RunState, owner: NodeState | None, graph: Graph, scope: dict[str, Json]
 ) -> Frame:
     """Create a graph's nodes, and release those that come after no other."""
-    frame = Frame(owner, scope, graph.parallelism, graph, stops_at_failure=graph.stops_at_failure)
+    frame = Frame(owner, scope, graph.parallelism, graph, after_failure=graph.after_failure)
     for name, spec in graph.nodes.items():
         _make(run, frame, name, child_id(owner.id if owner else None, name), spec)
     for node in frame.nodes.values():
@@ -76,7 +76,7 @@ def expand(run: RunState, node: NodeState, items: list[Json]) -> None:
         node.history.points = (space_digest(body.study), node.inner.items)
     else:
         node.inner.failures_allowed = body.failures_allowed(len(items))
-        node.inner.stops_at_failure = body.stops_at_failure
+        node.inner.after_failure = body.after_failure
     admit_next(run, node.inner)
 
 
@@ -130,7 +130,7 @@ def finish(run: RunState, node: NodeState) -> None:
     deciding = frame.graph.deciding if frame.graph else None
     is_cut_off = node.outcome == "skipped" and node.reason == FAILED_FAST
     around = node.graph_frame
-    fails_fast = around.graph is not None and around.graph.fails_fast
+    starts_nothing = around.after_failure == "start_nothing"
     if is_cut_off:
         node.cause, node.blocked = next(iter(around.failures.values())), True
     elif deciding is not None and node.outcome == "skipped":
@@ -141,7 +141,7 @@ def finish(run: RunState, node: NodeState) -> None:
         node.blocked = node.cause is not None
     if node.outcome == "cancelled":
         frame.cancelled.add(node.name)
-    elif fails_fast and node.cause and (is_cut_off or _is_fatal_to_graph(node)):
+    elif starts_nothing and node.cause and (is_cut_off or _is_fatal_to_graph(node)):
         around.failures[node.id] = node.cause
         frame.causes[node.name] = node.cause
     elif (

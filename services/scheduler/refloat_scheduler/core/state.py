@@ -113,10 +113,10 @@ class Frame:
     """
     cancelled: set[str] = field(default_factory=set)
     failures: dict[str, Cause] = field(default_factory=dict)
-    """For a graph that fails fast, the failures of its nodes and of their items, by node id."""
+    """With `start_nothing`, the failures of its nodes and of their items, by node id."""
     failures_allowed: int = 0
     """How many of a loop's items may fail."""
-    stops_at_failure: bool = False
+    after_failure: Literal["go_on", "start_nothing", "cancel"] = "go_on"
 
     @property
     def cause(self) -> Cause | None:
@@ -126,7 +126,7 @@ class Frame:
     @property
     def has_given_up(self) -> bool:
         """Whether it has failed, and therefore cancels what is left of it."""
-        return self.stops_at_failure and len(self.causes) > self.failures_allowed
+        return self.after_failure == "cancel" and len(self.causes) > self.failures_allowed
 
     @property
     def was_stopped(self) -> bool:

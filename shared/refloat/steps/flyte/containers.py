@@ -19,7 +19,7 @@ from flytekit.core.resources import (
 )
 from google.protobuf.json_format import MessageToDict
 
-from refloat.steps.flyte.quantities import RESOURCES
+from refloat.steps.flyte.quantities import by_resource
 
 _NEED_NO_BUILD = {
     "name", "registry", "registry_config", "builder", "builder_options", "builder_config",
@@ -38,7 +38,7 @@ def describe_container(task: Any, node: Any, note: Callable[[str], None]) -> dic
         if given := getattr(task.metadata, key, None):
             pod.setdefault("metadata", {})[key] = pod.get("metadata", {}).get(key, {}) | given
     image = getattr(node, "_container_image", None) or own.get("image") or _own_image(task)
-    described = _image(image, note)
+    described = _image(image, note, is_for_ray=task.task_type == "ray")
     described["env"] = described.get("env", {}) | (task.environment or {}) | own.get("env", {})
     sizes = convert_resources_to_resource_model(task.resources.requests, task.resources.limits)
     requests, limits = _amounts(sizes)
@@ -54,11 +54,13 @@ def describe_container(task: Any, node: Any, note: Callable[[str], None]) -> dic
         accelerator=getattr(task, "accelerator", None),
         shared_memory=getattr(task, "shared_memory", None),
     )
+    placement = _placement(MessageToDict(extended), note) if extended else {"spec": {}}
+    _move_shared_memory(pod, placement["spec"])
     return described | {
         "requests": {name: str(amount) for name, amount in requests.items()},
         "limits": {name: str(amount) for name, amount in limits.items()},
         "pod": pod,
-        "placement": _placement(MessageToDict(extended), note) if extended else {},
+        "placement": placement if placement["spec"] else {},
         "pod_template_name": task.metadata.pod_template_name or "",
     }
 
@@ -69,10 +71,7 @@ def _own_image(task: Any) -> Any:
 
 def _amounts(sizes: Any) -> list[dict[str, str]]:
     written = MessageToDict(sizes.to_flyte_idl())
-    return [
-        {RESOURCES[each["name"].lower()]: each["value"] for each in written.get(side, ())}
-        for side in ("requests", "limits")
-    ]
+    return [by_resource(written.get(side, [])) for side in ("requests", "limits")]
 
 
 def default_image(python: str | None = None) -> str:
@@ -84,7 +83,7 @@ def image_config() -> Any:
     return ImageConfig.auto(img_name=default_image())
 
 
-def _image(image: Any, note: Callable[[str], None]) -> dict[str, Any]:
+def _image(image: Any, note: Callable[[str], None], *, is_for_ray: bool) -> dict[str, Any]:
     if not isinstance(image, ImageSpec):
         return {"image": image and get_registerable_container_image(image, image_config())}
     described = {"image_id": image.id, "env": dict(image.env or {})}
@@ -103,6 +102,9 @@ def _image(image: Any, note: Callable[[str], None]) -> dict[str, Any]:
     if built:
         what = f"The ImageSpec {image.name} has {', '.join(sorted(built))}"
         note(f"{what}, so a process lacks that, and a pod needs its image to be pushed already")
+    elif is_for_ray and packages:
+        note(f"Ray starts before a task can install anything, so its pods need {image.name} pushed")
+    if built or (is_for_ray and packages):
         return described | {"image": image.image_name(), "packages": packages, "is_built": True}
     if image.base_image:
         return described | {"image": image.base_image, "packages": packages, "lacks_flytekit": True}
@@ -139,6 +141,15 @@ def _pod(template: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     spec["containers"] = [main | {"name": "main"}, *others]
     metadata = {key: getattr(template, key) for key in ("labels", "annotations")}
     return {"metadata": {key: value for key, value in metadata.items() if value}, "spec": spec}, own
+
+
+def _move_shared_memory(pod: dict[str, Any], placement: dict[str, Any]) -> None:
+    """PyTorch's plug-in adds /dev/shm to each task's pod template. A process has that anyway."""
+    spec = pod.get("spec", {"containers": [{}]})
+    main = spec["containers"][0]
+    if [each["mountPath"] for each in main.get("volumeMounts", ())] == ["/dev/shm"]:
+        placement["volumes"] = spec.pop("volumes", [])
+        placement["containers"] = [{"name": "main", "volumeMounts": main.pop("volumeMounts")}]
 
 
 def _placement(extended: dict[str, Any], note: Callable[[str], None]) -> dict[str, Any]:

@@ -20,22 +20,26 @@ RESOURCES = {
 }  # fmt: skip
 
 
+def by_resource(amounts: Any) -> Any:
+    """`requests` or `limits` as a pod has them. Flyte's own are a list, with other names."""
+    if not isinstance(amounts, list):
+        return dict(sorted(amounts.items())) if isinstance(amounts, dict) else amounts
+    return {RESOURCES[each["name"].lower()]: each["value"] for each in amounts}
+
+
 def in_settings(value: Any, path: str, near: Place) -> Iterator[Quantity]:
-    """Those in any `requests` or `limits`, which are a pod's mappings or Flyte's lists."""
+    """Those in any `requests` or `limits`."""
     if isinstance(value, list):
         for number, each in enumerate(value):
             yield from in_settings(each, f"{path}[{number}]", near)
-    # Protobuf gives its maps in any order, and the same file must give the same source.
-    for key, inner in sorted(value.items()) if isinstance(value, dict) else ():
+    for key, inner in value.items() if isinstance(value, dict) else ():
         if key == "sizeLimit":
             yield f"{path}.{key}", "storage", str(inner), find_text(str(inner), near)
         elif key not in ("requests", "limits"):
             yield from in_settings(inner, f"{path}.{key}", near)
-        elif isinstance(inner, dict | list):
-            is_listed = isinstance(inner, list)
-            pairs = [(e["name"].lower(), e["value"]) for e in inner] if is_listed else inner.items()  # type: ignore[union-attr]
-            for name, amount in sorted(pairs):
-                resource, text = RESOURCES.get(name, name), str(amount)
+        elif isinstance(inner, dict):
+            for resource, amount in inner.items():
+                text = str(amount)
                 yield f"{path}.{key}.{resource}", resource, text, find_text(text, near)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import tempfile
 from functools import partial
 from typing import Any
@@ -34,6 +35,10 @@ _MAY_PASS = (
     system.FlyteUploadDataException,
     system.FlyteDownloadDataException,
 )
+_LOST_PEER = re.compile(
+    r"Connection (closed|reset) by peer|Dist(Network|Backend|Store)Error|Rendezvous\w*Error"
+)
+"""What PyTorch says when another pod has gone. That pod's fate decides the verdict."""
 
 
 def run(step: dict[str, Any], project: str) -> tuple[Exception, bool] | None:
@@ -41,15 +46,22 @@ def run(step: dict[str, Any], project: str) -> tuple[Exception, bool] | None:
     try:
         _run(step, project)
     except Exception as error:
-        cause = error.value if isinstance(error, _WRAPPERS) else error
-        return cause, not isinstance(cause, _MAY_PASS)
+        cause = error
+        while isinstance(cause, _WRAPPERS):
+            cause = cause.value
+        is_knock_on = "plugin" in step["flyte"] and _LOST_PEER.search(repr(cause))
+        return cause, not (isinstance(cause, _MAY_PASS) or is_knock_on)
     return None
 
 
 def _run(step: dict[str, Any], project: str) -> None:
     outputs, work = os.environ["REFLOAT_OUTPUTS"], os.path.dirname(project)
     raw, settings = os.path.join(outputs, ".values"), step["flyte"]
-    os.makedirs(raw, exist_ok=True)
+    # Of a workload's pods, those that give no results cannot write any.
+    if gives_results := os.access(outputs, os.W_OK):
+        os.makedirs(raw, exist_ok=True)
+    if settings.get("plugin") == "ray":
+        _share_path_with_ray()
     _set_variables(settings["resolver"][-1], os.path.join(work, "secrets"))
     if step["plans"]:
         from refloat.steps.flyte.places import watch
@@ -68,7 +80,13 @@ def _run(step: dict[str, Any], project: str) -> None:
         if step["plans"]:
             results = _plan(task, inputs, codec, project)
         else:
-            results = _execute(task, inputs, codec, step["debugger"] == "at-start")
+            if not gives_results:
+                task.post_execute = _ignore_outputs
+            literals = _execute(task, inputs, step["debugger"] == "at-start")
+            if literals is None:
+                _check_can_do_without(task, raw, is_alone="plugin" not in settings)
+                return
+            results = _encode(task, literals, codec)
         if task.enable_deck:
             _output_deck(task.name.rpartition(".")[2], context.user_space_params)
     for name, value in results.items():
@@ -108,19 +126,48 @@ def _offer_secrets(task: Any, manager: Any) -> None:
             os.environ[name] = value
 
 
-def _execute(task: Any, inputs: Any, codec: Codec, debugs: bool) -> dict[str, Any]:
+def _share_path_with_ray() -> None:
+    """Every pod has the project at the same place, but Ray's workers would not look there."""
+    ray: Any = __import__("ray")
+    start = ray.init
+
+    def start_with_path(*arguments: Any, **options: Any) -> Any:
+        environment = options["runtime_env"] = dict(options.get("runtime_env") or {})
+        path = {"PYTHONPATH": os.environ["PYTHONPATH"]}
+        environment["env_vars"] = path | environment.get("env_vars", {})
+        return start(*arguments, **options)
+
+    ray.init = start_with_path
+    os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"  # The path includes the job's own.
+
+
+def _ignore_outputs(*_: Any) -> None:
+    raise IgnoreOutputs
+
+
+def _execute(task: Any, inputs: Any, debugs: bool) -> Any:
+    """Returns the task's literals, or None if it has raised IgnoreOutputs."""
     if debugs and hasattr(task, "_task_function"):
         import pdb
 
         task._task_function = partial(pdb.runcall, task._task_function)
     try:
-        literals = task.dispatch_execute(FlyteContextManager.current_context(), inputs).literals
-    except user.FlyteUserRuntimeException as error:
-        if not isinstance(error.value, IgnoreOutputs):
+        return task.dispatch_execute(FlyteContextManager.current_context(), inputs).literals
+    except (IgnoreOutputs, user.FlyteUserRuntimeException) as error:
+        if not isinstance(getattr(error, "value", error), IgnoreOutputs):
             raise
-        if task.interface.outputs:
-            raise Fatal("the task raised IgnoreOutputs, so it has no outputs") from error.value
-        return {}
+        return None
+
+
+def _check_can_do_without(task: Any, raw: str, *, is_alone: bool) -> None:
+    if is_alone and task.interface.outputs:
+        raise Fatal("the task raised IgnoreOutputs, so it has no outputs")
+    if not is_alone and any(names for _, _, names in os.walk(raw)):
+        fix = "Write from rank 0 alone, or to a bucket"
+        raise Fatal(f"this pod gives no results, so the files that it wrote would be lost. {fix}")
+
+
+def _encode(task: Any, literals: Any, codec: Codec) -> dict[str, Any]:
     results = {}
     for name, variable in task.interface.outputs.items():
         value = codec.to_json(literals[name], kinds.describe(variable.type))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -72,8 +73,10 @@ def describe_task(
         "retries": metadata.retries.retries if metadata.retries else own.retries,
         "timeout": metadata.timeout.total_seconds() or None if metadata.timeout else None,
         "secrets": [_secret(each, task) for each in getattr(task.security_context, "secrets", ())],
-        "plugin": "" if task.task_type in _IN_ONE_CONTAINER else task.task_type,
+        "has_deck": bool(task.enable_deck),
     }
+    if task.task_type not in _IN_ONE_CONTAINER:
+        described |= {"plugin": task.task_type, "plugin_config": _plugin_config(task)}
     if own.cache if metadata.cacheable is None else metadata.cacheable:
         version = metadata.cache_version or own.cache_version
         described["cache"] = {"version": version, "ignored": list(own.cache_ignore_input_vars)}
@@ -102,10 +105,25 @@ def quantities_of(task: Any, node: Any) -> Iterator[quantities.Quantity]:
     }
     yield from first.values()
     if task.task_type not in _IN_ONE_CONTAINER:
-        config = task.get_custom(_settings())
-        yield from quantities.in_settings(config, f"{name}.task_config", place)
+        yield from quantities.in_settings(_plugin_config(task), f"{name}.task_config", place)
     if is_dynamic(task):
         yield from quantities.in_body(task.task_function, name)
+
+
+def _plugin_config(task: Any) -> Any:
+    def tidy(value: Any) -> Any:
+        """Protobuf gives its maps in any order, and the same file must give the same source."""
+        if isinstance(value, list):
+            return [tidy(each) for each in value]
+        if not isinstance(value, dict):
+            return value
+        return {
+            key: quantities.by_resource(each) if key in ("requests", "limits") else tidy(each)
+            for key, each in sorted(value.items())
+        }
+
+    more = {"rayVersion": importlib.metadata.version("ray")} if task.task_type == "ray" else {}
+    return tidy(task.get_custom(_settings()) or {}) | more
 
 
 def _settings() -> Any:

@@ -209,7 +209,8 @@ class GraphReader:
         own_limit = scope.read_static(template.fields.get("parallelism"), COUNT)
         limit = min(filter(None, (own_limit, self.parallelism)), default=None)
         graph = Graph(nodes={}, parallelism=limit, deciding=order.deciding)
-        graph.fails_fast = is_on(template.fields.get("failFast"))
+        if fails_fast := is_on(template.fields.get("failFast")):
+            graph.after_failure = "start_nothing"
         for step in steps.values():
             reading[:] = [step.name]
             node = graph.nodes[step.name] = self._node(
@@ -218,7 +219,7 @@ class GraphReader:
             node.after = list(order.after[step.name])
             node.requires = order.requires.get(step.name)
             node.trigger = "succeeded" if node.requires is None else "ended"
-            if graph.fails_fast:  # Argo counts a failure even if `continueOn` covers it.
+            if fails_fast:  # Argo counts a failure even if `continueOn` covers it.
                 node.allow_failure, node.allowed_verdicts = False, []
         reading.clear()
         check_cycles(graph.nodes, order.places)

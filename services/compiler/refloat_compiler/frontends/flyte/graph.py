@@ -97,7 +97,8 @@ class _WorkflowReader:
             node.after = [each for each in node.after if each in nodes]
             node.follows = [each for each in node.follows if each in nodes]
             earlier.add(own)
-        graph = Graph(nodes=nodes, outputs=outputs, stops_at_failure=self._fails_at_once)
+        graph = Graph(nodes=nodes, outputs=outputs)
+        graph.after_failure = "cancel" if self._fails_at_once else "go_on"
         self._reading.context.graphs[name] = graph
         return [each for each in dict.fromkeys(awaited) if each not in nodes]
 
@@ -139,7 +140,7 @@ class _WorkflowReader:
             outputs=outputs,
             keeps_places=True,
             min_successes=node.map.min_successes,
-            stops_at_failure=not node.map.runs_all,
+            after_failure="go_on" if node.map.runs_all else "cancel",
         )
         return NodeSpec(inputs={"items": apply("zip", *lists)}, body=loop)
 

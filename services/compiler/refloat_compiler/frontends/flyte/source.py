@@ -127,6 +127,8 @@ class FlyteTask(Strict):
     container: RawContainer | None = None
     plugin: str = ""
     """Its type, such as `ray`, if on a cluster it is more than one container."""
+    plugin_config: dict[str, Json] = Field(default_factory=dict)
+    has_deck: bool = False
     image: str | None = None
     image_id: str = ""
     packages: list[str] = Field(default_factory=list)

@@ -1,9 +1,11 @@
 """Turns a Flyte task into a node: a Python step, or for a `ContainerTask` a command."""
 
+from functools import partial
 from typing import Final
 
+from refloat.common.model import Json
 from refloat.documents.fields import Place
-from refloat.plan.manifests import field_names, merge
+from refloat.plan.manifests import at, field_names, mappings, merge
 from refloat.plan.model import (
     ARGUMENT,
     Cache,
@@ -21,10 +23,9 @@ from refloat_compiler.frontends.common.steps import make_step
 from refloat_compiler.frontends.flyte.raw_container import read_raw_container
 from refloat_compiler.frontends.flyte.reading import Reading
 from refloat_compiler.frontends.flyte.source import FlyteTask
+from refloat_compiler.frontends.flyte.workloads import Workloads
 
 _CHECKPOINT_EVERY: Final = 60
-_AS_A_PROCESS: Final = {"ray": {"RAY_USAGE_STATS_ENABLED": "0"}, "pytorch": {"PET_NNODES": "1"}}
-"""One process must not wait for PyTorch's other machines."""
 
 
 class Tasks:
@@ -61,13 +62,39 @@ class Tasks:
             task.secrets[name] = Secret(name=each.group, key=each.key)
         if not self._reading.has_bad_sizes:
             _add_pod(task, flyte, place, has_pod=capabilities.runs_pods)
-        if capabilities.runs_pods and capabilities.is_chosen:
-            _refuse_as_pod(flyte, place)
+        if flyte.pod_template_name and capabilities.runs_pods and capabilities.is_chosen:
+            message = "`pod_template_name` names an object that only Flyte reads"
+            place.problem(message, "Give the template itself, as `pod_template`.")
+        if flyte.plugin and not self._reading.has_bad_sizes:
+            self._add_workload(task, flyte, place)
         if flyte.container:
             read_raw_container(task, flyte.container, flyte.outputs, place)
         else:
             self._add_step(task, flyte, place)
         return task
+
+    def _add_workload(self, task: Task, flyte: FlyteTask, place: Place) -> None:
+        capabilities = self._context.capabilities
+        if not capabilities.runs_pods:
+            if (nodes := at(flyte.plugin_config, "elasticConfig.minReplicas") or 1) > 1:
+                message = f"it needs {nodes} machines, and a process would wait for the others"
+                place.problem(message, "Give it nnodes=1, or use --backend kubernetes.")
+            return
+        manifest = Workloads(flyte, partial(self._context.note, place)).manifest()
+        if manifest is None:
+            if capabilities.is_chosen:
+                message = f"a task of the type {flyte.plugin} does not run on Kubernetes"
+                fix = "Run it as a process, or write its manifest as a `resource`."
+                place.problem(message, fix)
+            return
+        task.workload = _written_at(manifest, place, "task_config")
+        parts = [each for _, each in mappings(manifest)]
+        if any(each.get("restartPolicy") == "Always" and "replicas" in each for each in parts):
+            place.problem("with RestartPolicy.ALWAYS it would never end", "Use FAILURE or NEVER.")
+        lacks_image = any("image" not in p["containers"][0] for p in parts if "containers" in p)
+        if lacks_image and not flyte.image and self._context.needs_image:
+            message = f"Flyte's default image has no {manifest['kind'].removesuffix('Job')}"
+            place.problem(message, "Give the task a `container_image` with that and its plug-in.")
 
     def _add_step(self, task: Task, flyte: FlyteTask, place: Place) -> None:
         in_image = self._context.capabilities.runs_images
@@ -77,14 +104,18 @@ class Tasks:
         packages = read_packages([make_place(place, listed)], self._context) if listed else []
         step = make_step(task, flyte.call, packages, self._context, plans=flyte.dynamic)
         step.flyte = {"resolver": flyte.resolver, "in_image": in_image}
+        if task.workload:
+            step.flyte["plugin"] = flyte.plugin
         step.ignored = flyte.cache.ignored if flyte.cache else []
         task.outputs = {name: Output(type="json") for name in flyte.outputs}
+        if flyte.has_deck and not task.outputs:  # Nothing is read from a pod without outputs.
+            task.outputs = {"deck.html": Output(type="path", optional=True)}
         if flyte.dynamic:
             task.outputs = {"source": Output(type="json"), "params": Output(type="json")}
         if in_image and flyte.image_id:
             task.env["_F_IMG_ID"] = flyte.image_id
-        if not in_image:
-            task.env = dict[str, Term](_AS_A_PROCESS.get(flyte.plugin, {})) | task.env
+        if flyte.plugin == "ray":
+            task.env.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         if flyte.retries or flyte.interruptible:
             task.checkpoint_every = _CHECKPOINT_EVERY
 
@@ -97,15 +128,9 @@ def _add_pod(task: Task, flyte: FlyteTask, place: Place, *, has_pod: bool) -> No
             path = f"{place.path}.{side}.{name}"
             task.origins[f"{side}.{name}"] = place.origin.model_copy(update={"path": path})
     if pod := merge(flyte.pod, flyte.placement) if has_pod else flyte.pod:
-        lines = dict.fromkeys(field_names(pod), place.line)
-        path = f"{place.path}.pod_template"
-        task.pod = Manifest(term=Constant(value=pod), path=path, file=place.file, lines=lines)
+        task.pod = _written_at(pod, place, "pod_template")
 
 
-def _refuse_as_pod(flyte: FlyteTask, place: Place) -> None:
-    if flyte.plugin:
-        message = f"a task of the type {flyte.plugin} does not run on Kubernetes"
-        place.problem(message, "Run it as a process, or write its manifest as a `resource`.")
-    if flyte.pod_template_name:
-        message = "`pod_template_name` names an object that only Flyte reads"
-        place.problem(message, "Give the template itself, as `pod_template`.")
+def _written_at(value: Json, place: Place, argument: str) -> Manifest:
+    lines, path = dict.fromkeys(field_names(value), place.line), f"{place.path}.{argument}"
+    return Manifest(term=Constant(value=value), path=path, file=place.file, lines=lines)

@@ -19,12 +19,12 @@ def read_min_successes(text: str) -> int | float:
 def stop_at_failure(failing: Graph | NodeSpec, graphs: Mapping[str, Graph]) -> None:
     """It holds for the loops and groups inside too, or a failure there would be seen only late."""
     if isinstance(failing, Graph):
-        failing.stops_at_failure = True
+        failing.after_failure = "cancel"
         inside = [node for node in failing.nodes.values() if node.trigger != "always"]
         for node in (node for node in inside if not node.allow_failure):
             stop_at_failure(node, graphs)
     elif isinstance(body := failing.body, Loop):
-        body.stops_at_failure = True
+        body.after_failure = "cancel"
         stop_at_failure(body.each, graphs)
     elif isinstance(body, Call) and body.inline and body.graph in graphs:
         stop_at_failure(graphs[body.graph], graphs)

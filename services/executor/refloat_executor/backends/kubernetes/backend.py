@@ -34,6 +34,7 @@ from refloat_executor.backends.kubernetes.resources.execution import ResourceExe
 from refloat_executor.backends.kubernetes.sweeper import Sweeper
 from refloat_executor.backends.kubernetes.tasks.entrypoints import Entrypoints
 from refloat_executor.backends.kubernetes.tasks.execution import TaskExecution
+from refloat_executor.backends.kubernetes.workloads.execution import WorkloadExecution
 from refloat_executor.storage import disk
 
 
@@ -63,7 +64,9 @@ class KubernetesBackend:
         if isinstance(body := attempt.request.body, Resource):
             if body.action == "delete":
                 return DeleteExecution(self._cluster, attempt)
-            return ResourceExecution(self._cluster, attempt, body)
+            return ResourceExecution(self._cluster, attempt)
+        if body.workload:
+            return WorkloadExecution(self._cluster, attempt)
         return TaskExecution(self._cluster, attempt, self._entrypoints)
 
     async def remove_folder(self, folder: Path) -> None:

@@ -34,6 +34,7 @@ from refloat_executor.backends.kubernetes.pods.manifest import ROOT, pod_manifes
 from refloat_executor.backends.kubernetes.resources import local_paths
 from refloat_executor.backends.kubernetes.resources.admission import fit_templates
 from refloat_executor.backends.kubernetes.resources.manifest import resource_manifest
+from refloat_executor.backends.kubernetes.workloads.manifest import as_resource
 from refloat_executor.failures import facts
 from refloat_executor.render import render
 
@@ -155,12 +156,12 @@ def _checks_of(request: AttemptRequest, cluster: Cluster, settings: Settings) ->
     if isinstance(body, Task):
         artifacts = dict.fromkeys(body.artifacts, artifact(None, {}))
         request.inputs = dict.fromkeys(inputs_read(words), "unknown") | request.inputs | artifacts
-        yield _Check(
-            body,
-            pod_manifest(request, render(request, ROOT, lambda _: None), settings),
-            not unknown_inputs,
-        )
-        return
+        launch = render(request, ROOT, lambda _: None)
+        if not body.workload:
+            yield _Check(body, pod_manifest(request, launch, settings), not unknown_inputs)
+            return
+        request = as_resource(request, launch, settings, cluster.config.current)
+        body = request.body
     manifest, kind = resource_manifest(request, cluster.config.current)
     yield _Check(body, manifest, not unknown_inputs)
     # The server admits a workload without checking whether it would admit its pods, so each

@@ -19,7 +19,7 @@ from refloat.common.model import Json
 from refloat.config.step_python import step_python
 from refloat.protocol.events import Facts
 from refloat.validation.tasks import Validator
-from refloat_executor.attempts.checkpoints import Checkpoints
+from refloat_executor.attempts.checkpoints import Checkpoints, latest_checkpoint
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.process import environments, spawner
 from refloat_executor.backends.process.context import ProcessContext
@@ -276,7 +276,7 @@ class ProcessExecution:
         for place, uri in launch.inputs.items():
             await attempt.fetch(uri, place)
         if self._checkpoints:
-            if saved := await self._checkpoints.latest():
+            if saved := await latest_checkpoint(self._attempt):
                 # It is fetched under another name, so that an incomplete copy is never saved as the
                 # next checkpoint.
                 restored = await attempt.fetch(saved, "restoring")

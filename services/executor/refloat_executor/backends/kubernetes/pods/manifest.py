@@ -53,6 +53,15 @@ _DRAIN_SCRIPT: Final = (
     f"trap 'until [ -e {DRAINED} ]; do sleep 0.1; done; exit 0' TERM; sleep 2147483647 & wait"
 )
 """On SIGTERM the helper waits for `DRAINED`, so that an evicted task's files can be saved."""
+RELEASED_DRAIN: Final = (
+    "sh",
+    "-c",
+    f"trap 'exit 0' TERM; until [ -e {DRAINED} ]; do sleep 0.2; done",
+)
+"""The drain helper of a resource's pod, which must end for its operator to see the pod end."""
+DEFAULT_CONTAINER: Final = "kubectl.kubernetes.io/default-container"
+FAILURE_FILE: Final = "/dev/termination-log"
+"""The kubelet copies this file into the pod's status, where the executor reads it."""
 HOME_VOLUME: Final = "refloat-home"
 _HOME_FOLDERS: Final = (".local", ".cache", ".config")
 
@@ -90,7 +99,7 @@ def pod_manifest(
     folders = [name for name, needed in is_needed.items() if needed]
     helper_folders = [*folders, *(["scratch"] if needs_drain else [])]
     volumes: list[Json] = [{"name": f"refloat-{name}", "emptyDir": {}} for name in helper_folders]
-    annotations = {"kubectl.kubernetes.io/default-container": MAIN}
+    annotations = {DEFAULT_CONTAINER: MAIN}
     if task.script is not None and not task.files:
         # The downward API turns an annotation into a file, so a script needs no helper.
         annotations[_SCRIPT] = launch.script_text
@@ -174,9 +183,8 @@ def add_metrics_helper(
         *(spec.get("volumes") or ()),
         *({"name": f"refloat-{n}", "emptyDir": {}} for n in folders),
     ]
-    script = f"trap 'exit 0' TERM; until [ -e {DRAINED} ]; do sleep 0.2; done"
     helper = _helper_container(folders, settings, direct=False)
-    spec["containers"].append(helper | {"name": DRAIN, "command": ["sh", "-c", script]})
+    spec["containers"].append(helper | {"name": DRAIN, "command": list(RELEASED_DRAIN)})
 
 
 def _metrics_mount(request: AttemptRequest) -> list[Json]:
@@ -198,8 +206,7 @@ def _main_container(task: Task, launch: Launch, settings: Settings, folders: lis
             "optional": task.secrets[name].optional,
         }
         env.append({"name": name, "valueFrom": {"secretKeyRef": source}})
-    # The kubelet copies this file into the pod's status, where the executor reads it.
-    variables = launch.env | {"REFLOAT_FAILURE": "/dev/termination-log"}
+    variables = launch.env | {"REFLOAT_FAILURE": FAILURE_FILE}
     env += ({"name": name, "value": _escape(value)} for name, value in variables.items())
     needs = launch.requirements
     main = {

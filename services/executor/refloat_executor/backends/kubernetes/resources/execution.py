@@ -20,6 +20,7 @@ from refloat.common.model import Json, utc_now
 from refloat.common.problems import Invalid
 from refloat.plan.model import Resource
 from refloat.protocol.events import Facts, Leftover
+from refloat.protocol.internal import AttemptRequest
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
@@ -65,8 +66,8 @@ def _has_started(seen: Observation) -> bool:
 class ResourceExecution:
     """The `Execution` of a resource that creates an object."""
 
-    def __init__(self, cluster: Cluster, attempt: AttemptContext, resource: Resource) -> None:
-        self._cluster, self._attempt, self._resource = cluster, attempt, resource
+    def __init__(self, cluster: Cluster, attempt: AttemptContext) -> None:
+        self._cluster, self._attempt = cluster, attempt
         self._stack = ExitStack()
         self._changed = asyncio.Event()
         self._follower = Follower(self._changed)
@@ -85,7 +86,7 @@ class ResourceExecution:
             await fit_templates(self._cluster, self._manifest, self._kind)
         except ApiError as error:
             raise self._cluster.as_blocked(attempt, error, launched=attempt.launched) from None
-        local_paths.check_artifacts(attempt.request, self._manifest)
+        local_paths.check_artifacts(self._request, self._manifest)
         await wait_for_predecessors(self._cluster, attempt, self._manifest)
         await self._recorder.read_before_create()
         # An object that outlives its attempt has the same name in each, and is used again.
@@ -146,9 +147,35 @@ class ResourceExecution:
     def _object(self) -> Json:
         return self._follower.objects[self._uid or ""]
 
+    @property
+    def _resource(self) -> Resource:
+        assert isinstance(self._request.body, Resource)
+        return self._request.body
+
+    # A task's workload overrides the next four methods.
+
+    async def _request_for_resource(self) -> AttemptRequest:
+        return self._attempt.request
+
+    async def _serve_helpers(self, seen: Observation) -> bool:
+        """Do what the helpers in the pods wait for. Returns whether to look at the pods again."""
+        assert self._pods is not None
+        if self._pods.has_unread_metrics:
+            await self._pods.measure()
+        if is_unfinished := self._pods.has_unread_metrics:
+            await aio.wait_for_event(self._changed, 1)
+        return is_unfinished
+
+    async def _outputs(self, seen: Observation) -> dict[str, Json]:
+        return read_outputs(self._resource, seen.resource)
+
+    async def _explain(self, failure: Facts, seen: Observation) -> Facts:
+        return failure
+
     async def _prepare(self) -> None:
         """Build the manifest, and start to watch for the object and its pods."""
-        cluster, request = self._cluster, self._attempt.request
+        cluster = self._cluster
+        request = self._request = await self._request_for_resource()
         manifest, self._kind = resource_manifest(request, cluster.config.current)
         add_metrics_helpers(manifest, self._kind, request, self._attempt.executor.settings)
         self._manifest = with_marks(manifest, request, cluster.installation)
@@ -195,8 +222,8 @@ class ResourceExecution:
             await attempt.report_started(attempt.finished_at)
         try:
             if failure:
-                raise Failed(failure)
-            outputs = read_outputs(self._resource, seen.resource)
+                raise Failed(await self._explain(failure, seen))
+            outputs = await self._outputs(seen)
         except Failed:
             # Other pods may still be running, and the operator may make more. Without
             # `finished_at`, the runner removes them before it reports the failure.
@@ -218,10 +245,7 @@ class ResourceExecution:
             self._changed.clear()
             is_overdue = give_up_at is not None and time.monotonic() >= give_up_at
             seen = await pods.update(uid, relist=is_overdue)
-            if pods.has_unread_metrics:
-                await pods.measure()
-            if pods.has_unread_metrics:
-                await aio.wait_for_event(self._changed, 1)
+            if await self._serve_helpers(seen):
                 continue
             if ended := outcome.ending(seen, row):
                 await self._recorder.refresh(older_than=0)

@@ -110,7 +110,7 @@ class ResourcePods:
         async with self._measuring:
             for uid, pod in list(self._pods.items()):
                 view = pod.view
-                helper = RelayRoute(self._cluster.api, self._path_of(pod), self._attempt)
+                helper = RelayRoute(self._cluster.api, self.path_of(pod), self._attempt)
                 if DRAIN in view.running and uid not in self._released:
                     # After an error, the read is repeated at the pod's next change or on a timer.
                     with suppress(ApiError, CommandFailed):
@@ -134,7 +134,7 @@ class ResourcePods:
         for uid, pod in self._present.items():
             if pod.failure and pod.is_held_by_sidecar:
                 with suppress(ApiError):
-                    await self._cluster.delete(self._path_of(pod), uid=uid, grace=1)
+                    await self._cluster.delete(self.path_of(pod), uid=uid, grace=1)
 
     async def remove(self) -> None:
         """Delete the pods, and wait for them.
@@ -147,14 +147,14 @@ class ResourcePods:
             if uid not in self._removed:
                 self._removed.add(uid)
                 grace = STOP_GRACE if pod.view.needs_grace else 1
-                removals.append(removal.remove(self._cluster, self._path_of(pod), uid, grace))
+                removals.append(removal.remove(self._cluster, self.path_of(pod), uid, grace))
         await asyncio.gather(*removals)
 
     async def mark_running(self) -> None:
         """Label the pods that may still be running, so that the next attempt waits for them."""
         await asyncio.gather(
             *(
-                mark_as_predecessor(self._cluster, self._attempt, self._path_of(pod), uid)
+                mark_as_predecessor(self._cluster, self._attempt, self.path_of(pod), uid)
                 for uid, pod in self._present.items()
                 if may_run(pod.pod) and not read_mark(pod.pod, NODE_DIGEST)
             )
@@ -195,7 +195,7 @@ class ResourcePods:
             alone = is_one_pod(self._manifest, self._kind) and pod.mains == [container]
             log = LogFollower(
                 self._cluster.api,
-                self._path_of(pod),
+                self.path_of(pod),
                 container,
                 start_time(container_statuses(pod.pod)[container]) or utc_now(),
                 self._attempt.resumable_log,
@@ -212,5 +212,5 @@ class ResourcePods:
             ):
                 log.meter = meter
 
-    def _path_of(self, pod: PodHistory) -> str:
+    def path_of(self, pod: PodHistory) -> str:
         return join_path(self._finder.collection, pod.name)

@@ -11,12 +11,11 @@ from refloat.expressions import cel
 from refloat.plan.manifests import at, pod_specs
 from refloat.plan.model import Resource
 from refloat.plan.resource_kinds import REPLICA_TYPE, Kind, evaluate_on
-from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
+from refloat_executor.backends.kubernetes.pods.manifest import DEFAULT_CONTAINER, DRAIN
 from refloat_executor.backends.kubernetes.pods.status import condition
 from refloat_executor.backends.kubernetes.resources import argo
 from refloat_executor.failures import Failed, facts
 
-_DEFAULT_CONTAINER: Final = "kubectl.kubernetes.io/default-container"
 _PREFIX_OF_MAINS: Final = {"PipelineRun": "step-", "SparkApplication": "spark-kubernetes-"}
 _RAY_SUBMITTER: Final = "ray-job-submitter"
 
@@ -30,7 +29,7 @@ def main_containers(pod: Json, manifest: Json, kind: Kind) -> list[str]:
     names = [each["name"] for each in pod["spec"]["containers"] if each["name"] != DRAIN]
     chosen = (
         kind.container,
-        (at(pod, "metadata.annotations") or {}).get(_DEFAULT_CONTAINER),
+        (at(pod, "metadata.annotations") or {}).get(DEFAULT_CONTAINER),
         "main",
     )
     prefix = _PREFIX_OF_MAINS.get(kind.builtin)

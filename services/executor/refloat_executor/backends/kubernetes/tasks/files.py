@@ -7,7 +7,7 @@ for a helper to start, repeats a copy that broke off, and stops once the helper 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Final, TypeVar
+from typing import Final, Protocol, TypeVar
 
 from refloat.common.model import Json
 from refloat.common.values import is_artifact
@@ -17,6 +17,7 @@ from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec_script
+from refloat_executor.backends.kubernetes.dependencies.recorder import DependencyRecorder
 from refloat_executor.backends.kubernetes.pods.manifest import (
     DRAIN,
     FILL,
@@ -24,7 +25,7 @@ from refloat_executor.backends.kubernetes.pods.manifest import (
     SHARE_FILES,
     is_direct,
 )
-from refloat_executor.backends.kubernetes.tasks.pod import TaskPod
+from refloat_executor.backends.kubernetes.pods.status import PodView
 from refloat_executor.backends.kubernetes.transfer.direct import DirectRoute
 from refloat_executor.backends.kubernetes.transfer.relay import RelayRoute
 from refloat_executor.failures import Failed, facts
@@ -37,13 +38,26 @@ _MAX_REFUSALS: Final = 6
 """How often an `exec` may be refused or fail before the attempt fails. An outage does not count."""
 
 
+class Pod(Protocol):
+    """What is known of the pod: a task's own, or one of its workload's."""
+
+    path: str
+    recorder: DependencyRecorder
+
+    @property
+    def view(self) -> PodView: ...
+    @property
+    def has_started(self) -> bool: ...
+    async def wait_for_change(self, timeout: float) -> None: ...
+
+
 class TaskFiles:
     """The files of one attempt. Call `choose_route` once the pod's path is known."""
 
     _launch: Launch
     _route: RelayRoute
 
-    def __init__(self, cluster: Cluster, attempt: AttemptContext, pod: TaskPod) -> None:
+    def __init__(self, cluster: Cluster, attempt: AttemptContext, pod: Pod) -> None:
         self._cluster, self._attempt, self._pod = cluster, attempt, pod
         self.checkpoints = Checkpoints(attempt, self._upload_checkpoint)
         self.released = False
@@ -60,12 +74,13 @@ class TaskFiles:
         """Put the inputs in place, which lets the main container start."""
         await self._transfer(FILL, "prepare", lambda: self._route.fill(self._launch))
 
-    async def collect(self) -> dict[str, Json]:
+    async def collect(self, *, releasing: bool = True) -> dict[str, Json]:
         """Store and return the outputs of a task that has succeeded."""
         await self.wait_for_drain_helper()
         await self._transfer(SHARE, "collect", self._share)
+        releases = releasing and not self._pod.view.disruption
         outputs = await self._transfer(
-            DRAIN, "collect", lambda: self._route.collect(releasing=not self._pod.view.disruption)
+            DRAIN, "collect", lambda: self._route.collect(releasing=releases)
         )
         if outputs is None:
             message = f"the container {DRAIN} is not running, so the outputs cannot be read"
@@ -98,7 +113,7 @@ class TaskFiles:
         """Whether the task has started, and its files can still be reached."""
         view = self._pod.view
         lost = view.trouble and view.trouble.reason == "NodeLost"
-        return bool(self._pod.log and DRAIN in view.running and not self.released and not lost)
+        return self._pod.has_started and DRAIN in view.running and not self.released and not lost
 
     async def save_checkpoint(self) -> None:
         if self._attempt.task.checkpoint_every and self.can_save:
@@ -137,6 +152,12 @@ class TaskFiles:
             # If this fails, the kubelet kills the helper at the end of the grace period.
             with suppress(ApiError, CommandFailed, TimeoutError):
                 await asyncio.wait_for(self._route.release(), 5)
+        self.released = True
+
+    async def end_drain_helper(self) -> None:
+        """Release a helper that is not about to be killed, however many tries that takes."""
+        with suppress(CommandFailed):  # The helper's exit may cut off the command.
+            await self._transfer(DRAIN, "collect", self._route.release)
         self.released = True
 
     async def _upload_checkpoint(self, key: str, last: str) -> str:

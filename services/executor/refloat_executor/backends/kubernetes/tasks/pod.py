@@ -104,6 +104,10 @@ class TaskPod:
         )
 
     @property
+    def has_started(self) -> bool:
+        return self.log is not None
+
+    @property
     def is_gone(self) -> bool:
         return self.uid in self._pods.gone
 
