@@ -104,6 +104,7 @@ class Workbench:
             await self._write_step(task.step, launch, submission, loaded, debugger)
         elif task.image:
             _note("it runs on this machine, and not in its image")
+        self._output_names = list(task.outputs)
         current = loaded.files if loaded else submission.files
         bundles.unpack(current if task.files else {}, self.working_folder)
         if task.script is not None:
@@ -118,9 +119,11 @@ class Workbench:
         _note('its inputs are in $REFLOAT_INPUTS, and `eval "$REFLOAT_COMMAND"` runs it')
 
     def report(self, code: int) -> None:
-        outcome, result = f"It exited with code {code}", self._folder / "outputs/result"
+        outcome = f"It exited with code {code}"
         if code == 0 and self._is_step:
-            outcome = f"It returned {one_line(shown(json.loads(result.read_bytes())))}"
+            files = [self._folder / "outputs" / name for name in self._output_names]
+            found = {e.name: json.loads(e.read_bytes()) for e in files if e.suffix != ".html"}
+            outcome = f"It returned {one_line(shown(found.get('result', found)))}"
         console(stderr=True).print(plain(f"{outcome}. Nothing was recorded."))
 
     def _set_variables(self, task: Task, launch: Launch) -> None:

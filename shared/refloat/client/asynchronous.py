@@ -26,6 +26,7 @@ from refloat.bus.connect import connect
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.client import (
     downloads,
+    flyte_sources,
     hosting,
     local_files,
     preparing,
@@ -384,6 +385,8 @@ class Client(Unattended):
         if loaded:
             await asyncio.to_thread(local_files.add_templates_of, before, loaded)
             params, implied = preparing.with_given(loaded, params, before)
+        else:
+            params = flyte_sources.read_params(params, before.source)
         code = preparing.code_of(loaded) if loaded else {}
         command = build_command(
             events.RunRetryRequested, **fields, **code, params=preparing.paths_as_text(params)

@@ -103,6 +103,7 @@ async def entries_of(bus: Bus, run: Run, value: Json, prefix: str = "") -> Async
     A list of artifacts is a folder with an entry for each index. Any other value is one file that
     holds its text.
     """
+    value = file_behind(value) or value
     if is_artifact(value):
         request = _request(run, "", 0).model_copy(update={"uri": value["uri"] or ""})
         listing = b"".join([chunk async for chunk in _read(bus, run, request, None)])
@@ -123,6 +124,14 @@ async def entries_of(bus: Bus, run: Run, value: Json, prefix: str = "") -> Async
     else:
         data = to_text(value).encode()
         yield Member(name=prefix, size=len(data)), partial(_as_chunks, data)
+
+
+def file_behind(value: Json) -> Json:
+    """The artifact that holds a Flyte task's large value or its dataset, if it is one of those."""
+    if not isinstance(value, dict):
+        return None
+    inner = value.get("uri") if "file_format" in value else value.get("$stored")
+    return inner if is_artifact(inner) else None
 
 
 def _are_artifacts(values: list[Json]) -> bool:

@@ -5,6 +5,7 @@ A workflow is always described from its file, in another process. See refloat/st
 
 import dataclasses
 import enum
+import json
 import os
 import re
 import sys
@@ -13,12 +14,14 @@ from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
 from typing import Final
 
+import yaml
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from refloat.common.durations import parse_duration
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
+from refloat.common.values import from_text
 from refloat.documents import yaml_tree
 from refloat.documents.fields import Place, Problems
 from refloat.steps.errors import is_users
@@ -51,14 +54,31 @@ def refuse_version_2(path: Path, text: bytes) -> None:
         raise Refused("invalid", f"{path} uses Flyte 2, whose tasks need a Flyte server. {fix}")
 
 
-def read_params(params: Mapping[str, object], types: Mapping[str, Json]) -> dict[str, Json]:
+def _types_in(source: str) -> dict[str, Json]:
+    """The type of each parameter, if it is the source of a Flyte workflow."""
+    declared = json.loads(source)["params"] if source.startswith('{"flytekit": ') else {}
+    return {name: each["type"] for name, each in declared.items()}
+
+
+def refuse_moving_times(params: Mapping[str, object], source: str) -> None:
+    """In a stored pipeline, `today` would be the day of the deploy for ever."""
+    for name, each in _types_in(source).items():
+        if "datetime" in repr(each) and re.match(r"(now|today)\b", str(params.get(name))):
+            fix = "Give a date, or the schedule's time with `kickoff_time_input_arg`."
+            raise Refused("invalid", f"params.{name}: {params[name]} would never change. {fix}")
+
+
+def read_params(params: Mapping[str, object], source: str) -> dict[str, Json]:
     """Turn into JSON what only this machine can: Python objects, `now`, and names of JSON files."""
-    values = dict(params)
+    values, types = dict(params), _types_in(source) if params else {}
     for name in params.keys() & types.keys():
         kinds = {each["kind"] for each in types[name].get("variants", [types[name]])} - {"none"}
         try:
-            values[name] = _read(params[name], kinds)
-        except (Invalid, yaml_tree.Unreadable, OSError, PydanticSerializationError) as error:
+            values[name] = _with_absolute_paths(_read(params[name], kinds), types[name])
+        except PydanticSerializationError as error:
+            fix = "Save it, and give its path."
+            raise Refused("invalid", f"params.{name}: {error}. {fix}") from None
+        except (Invalid, yaml_tree.Unreadable, yaml.YAMLError, OSError) as error:
             raise Refused("invalid", f"params.{name}: {error}") from None
     return values
 
@@ -73,11 +93,40 @@ def _read(value: object, kinds: set[str]) -> Json:
             offset = timedelta(seconds=parse_duration(found[3] or "0s"))
             return (named[found[1]] + (-offset if found[2] == "-" else offset)).isoformat()
     if kinds <= {"list", "map", "struct"} and value.endswith((".json", ".yaml", ".yml")):
-        trees, faults = yaml_tree.parse(yaml_tree.decode(Path(value).read_bytes()))
+        trees, faults = yaml_tree.parse(text := yaml_tree.decode(Path(value).read_bytes()))
         if faults or len(trees) != 1:
             raise Invalid(f"{value}: {faults[0].message if faults else 'it is not one document'}")
-        return Place(trees[0], "", 1, Problems()).value()
+        read = Place(trees[0], "", 1, Problems()).value()  # It refuses aliases that never end.
+        # As for `pyflyte run`, it is YAML 1.1, in which `no` is false.
+        return read if value.endswith(".json") else _from_python(yaml.safe_load(text))
     return value
+
+
+def _with_absolute_paths(value: Json, declared: Json, *, is_inside: bool = False) -> Json:
+    """The same value, in which each file inside a list or a dataclass has an absolute path."""
+    options = [each for each in declared.get("variants", [declared]) if each["kind"] != "none"]
+    if len(options) != 1 or not re.search(r"'(file|folder|dataset)'", repr(declared := options[0])):
+        return value
+    if declared["kind"] in ("file", "folder", "dataset"):
+        if isinstance(value, dict) and is_inside:
+            inside = {key: value[key] for key in value.keys() & {"path", "uri"}}
+            return value | {
+                k: _with_absolute_paths(v, declared, is_inside=True) for k, v in inside.items()
+            }
+        is_local = is_inside and isinstance(value, str) and Path(value).exists()
+        return str(Path(value).absolute()) if is_local else value
+    if isinstance(value, str) and not is_inside:
+        value = from_text(value, "json")
+
+    def inner(each: Json, key: Json) -> Json:
+        wanted = declared.get("of") or declared.get("members", {}).get(key)
+        return _with_absolute_paths(each, wanted, is_inside=True) if wanted else each
+
+    if isinstance(value, list):
+        return [inner(each, None) for each in value]
+    return (
+        {key: inner(each, key) for key, each in value.items()} if isinstance(value, dict) else value
+    )
 
 
 def _from_python(value: object) -> Json:
@@ -88,7 +137,10 @@ def _from_python(value: object) -> Json:
     if isinstance(value, list | tuple):
         return [_from_python(each) for each in value]
     if isinstance(value, dict):
-        return {key: _from_python(each) for key, each in value.items()}
+        entries = {key: _from_python(each) for key, each in value.items()}
+        if all(isinstance(key, str) for key in entries):
+            return entries
+        return {"$items": [[_from_python(key), each] for key, each in entries.items()]}
     if dataclasses.is_dataclass(value):
         return {f.name: _from_python(getattr(value, f.name)) for f in dataclasses.fields(value)}
     return to_jsonable_python(value)

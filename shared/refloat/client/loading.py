@@ -68,8 +68,6 @@ class Loaded:
     """Those in `given` that stand for the user's own values. The others come from its code."""
     declared: set[str] = field(default_factory=set)
     """The names of a traced pipeline's parameters."""
-    flyte_types: dict[str, Json] = field(default_factory=dict)
-    """The type of each parameter, if it is a Flyte workflow."""
     reloads: bool = False
     """Whether loading `file` again gives the same pipeline, apart from what has been edited."""
     version: str | None = None
@@ -234,9 +232,7 @@ def _read_steps(loaded: Loaded, path: Path, name: str, is_main: bool) -> str | N
             f"{path} {what}, so no other pipeline's file can call it. Call it from Python.",
         )
     loaded.project = project
-    if is_main:
-        loaded.flyte_types = described.get("flyte_types", {})
-    elif "flyte_types" not in described:
+    if not (is_main or described.get("is_flyte")):
         project.project.folder = project.name_of(main) or "."
     return _take(loaded, project, described)
 

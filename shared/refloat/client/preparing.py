@@ -100,7 +100,7 @@ def with_given(
     chosen = {*params, *(before.params.keys() - was_implied if before else ())}
     implied = sorted(loaded.given.keys() - chosen)
     values = dict.fromkeys(was_implied & loaded.declared)
-    values |= flyte_sources.read_params(params, loaded.flyte_types)
+    values |= flyte_sources.read_params(params, loaded.source)
     for name in (*implied, *loaded.converted):
         is_path = is_artifact(value := loaded.given[name]) and not value["metadata"]
         values[name] = Path(value["uri"]) if is_path else value

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -36,6 +37,8 @@ async def load_value(bus: Bus, run: Run, value: Json, main: str, what: str) -> o
 
 
 def _decode(value: Json, modules: dict[str, str], paths: dict[str, Path], what: str) -> object:
+    if isinstance(value, dict) and downloads.file_behind(value) and "$stored" in value:
+        return json.loads(paths[value["$stored"]["uri"]].read_bytes())
     try:
         return values.decode(value, modules, lambda artifact: str(paths[artifact["uri"]]))
     except Exception as error:  # Unpickling runs the user's code.

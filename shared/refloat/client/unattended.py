@@ -17,7 +17,7 @@ from refloat.bus.catalog import Catalog
 from refloat.bus.connection import Bus, read_json
 from refloat.bus.discovery import not_running_message
 from refloat.bus.pipeline_status import every_pipeline, status_of
-from refloat.client import preparing
+from refloat.client import flyte_sources, preparing
 from refloat.client.bus_errors import call_bus, translating_errors
 from refloat.client.preparing import Pipeline
 from refloat.client.sending import send_command
@@ -73,6 +73,7 @@ class Unattended:
         pipeline that has none. If it does not compile, this raises Refused with the `problems`.
         """
         loaded = await preparing.load(self._bus, pipeline, params, templates)
+        flyte_sources.refuse_moving_times(params or {}, loaded.source)
         values, _ = preparing.with_given(loaded, params or {})
         stored = loaded.stored or RunSubmitted()
         submission = build_command(

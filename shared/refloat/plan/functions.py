@@ -54,7 +54,7 @@ def _part(value: Json, *path: str | int) -> Json:
         value = value.get("$struct", value.get("value"))
     if isinstance(value, dict) and "$stored" in value:
         fix = "Pass it whole to a task, which can select from it or split it."
-        raise Invalid("the value is too large for a workflow to look into", fix)
+        raise Invalid("the output is above 1 MiB, so a workflow cannot look into it", fix)
     if not path:
         return value
     key, *rest = path

@@ -34,6 +34,7 @@ _UNPICKLES: Final = re.compile(
 _LAUNCHES: Final = re.compile(r"subprocess\b|os\.(system|popen|exec|spawn)|.*\.create_subprocess_")
 _READS_DOCS: Final = re.compile(r"inspect\.getdoc|builtins\.help$")
 _READS_SOURCE: Final = re.compile(r"inspect\.getsource")
+_READS: Final = re.compile(r"open|read(_\w+)?|load(txt|_\w+)?|genfromtxt|from_\w*file")
 _LISTING: Final = {"listdir", "scandir", "walk", "iterdir", "glob", "rglob", "iglob", "copytree"}
 _HERE: Final = re.compile(r"builtins\.__file__|os\.(getcwd|curdir)|.*\.cwd$|importlib\.resources")
 _CALL: Final = re.compile(r"([\w.]+):(\w+|\*)[\w.]*")
@@ -193,6 +194,8 @@ class _Walk:
             self._executed.append((module, statement))
             if self._effects.has_effect(module, statement):
                 self._with_effects.add(statement)
+                self._reach(module, statement)
+            elif _reads_at_import(statement):  # Every step that imports it needs that file.
                 self._reach(module, statement)
             if "*" in statement.aliases:  # `__all__` may name submodules, which are then loaded.
                 for target in statement.aliases["*"]:
@@ -364,6 +367,12 @@ class _Walk:
             fields = (each[1:] for each in self._attributes if each.startswith("="))
             found |= {f'getenv("{name.upper()}")' for name in fields}
         return sorted(found)
+
+
+def _reads_at_import(statement: Statement) -> bool:
+    nodes = () if statement.is_definition else ast.walk(statement.node)
+    called = (each.func for each in nodes if isinstance(each, ast.Call))
+    return any(_READS.fullmatch(getattr(e, "attr", None) or getattr(e, "id", "")) for e in called)
 
 
 def _has_defaults(statement: Statement) -> bool:

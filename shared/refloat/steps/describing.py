@@ -130,7 +130,7 @@ def _changes_so_far(frame: FrameType) -> list[Change]:
 
 def problem_of(error: BaseException) -> dict[str, Any]:
     """An exception in the user's code as a problem, at the innermost of the user's lines."""
-    frames = users_frames(error)
+    frames = [each for each in users_frames(error) if each.filename != "<string>"]
     file, line = (frames[-1].filename, frames[-1].lineno) if frames else (None, None)
     message, fix = summary(error), ""
     if isinstance(error, Mistake):

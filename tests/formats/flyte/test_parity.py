@@ -37,6 +37,7 @@ def copied(module, folder):
         ("graphs:recursion", {}),
         ("values:scalars", {}),
         ("values:stored", {}),
+        ("values:into_unions", {}),
     ],
 )
 async def test_a_workflow_gives_what_flytekit_gives(refloat, tmp_path, monkeypatch, target, params):

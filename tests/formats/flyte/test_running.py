@@ -1,5 +1,6 @@
 """What Flyte's back end does with tasks, and flytekit's local execution does not show."""
 
+import json
 import textwrap
 from pathlib import Path
 
@@ -216,3 +217,90 @@ async def test_a_launch_plans_schedule_is_deployed_and_a_workflow_is_a_trial(
     )
     run = await refloat.run(search)
     assert run.outputs == {"x": 2.0}, run.cause or run.problems
+
+
+async def test_files_inside_parameters_count_by_their_content(refloat, flow, tmp_path, monkeypatch):
+    body = """
+    from dataclasses import dataclass
+
+    @dataclass
+    class Data:
+        rows: FlyteFile
+        more: list[FlyteFile]
+
+    @task(cache=Cache("1"))
+    def read(files: list[FlyteFile], data: Data) -> str:
+        return "".join(open(each).read() for each in (*files, data.rows, *data.more))
+    """
+    monkeypatch.chdir(tmp_path)
+    params = {"files": '["a"]', "data": {"rows": {"path": "b"}, "more": [str(tmp_path / "c")]}}
+    found = []
+    for name in "abc":
+        (tmp_path / name).touch()
+    for name in "abcc":
+        (tmp_path / name).write_text(name)
+        run = await refloat.run(Path(f"{flow(body)}:read"), params)
+        found.append((run.outputs.get("o0"), bool(run.nodes and run.nodes[0].cached_from)))
+    assert found == [("a", False), ("ab", False), ("abc", False), ("abc", True)], run.cause
+
+
+async def test_a_secrets_variable_is_there_at_import_and_the_cache_is_the_tasks_choice(
+    refloat, flow, tmp_path
+):
+    (tmp_path / "home/secrets/keys").mkdir(parents=True)
+    (tmp_path / "home/secrets/keys/token").write_text("0123456789")
+    refloat.configure(defaults={"cache": True})
+    body = """
+    VALUE, FILE = os.environ.get("VALUE"), os.environ.get("FILE")
+    as_value = Secret("keys", "token", env_var="VALUE", mount_requirement=Secret.MountType.ENV_VAR)
+
+    @task(secret_requests=[as_value, Secret("keys", "token", env_var="FILE")])
+    def lengths() -> list[int]:
+        return [len(VALUE), len(open(FILE).read())]
+    """
+    for _ in range(2):
+        run = await refloat.run(Path(f"{flow(body)}:lengths"))
+        assert (run.outputs, run.nodes[0].cached_from) == ({"o0": [10, 10]}, None), run.cause
+
+
+async def test_a_container_task_does_not_succeed_without_its_remote_file(refloat, flow):
+    body = """
+    count = ContainerTask(
+        "count", image="busybox", inputs=kwtypes(file=FlyteFile), input_data_dir="/var/in",
+        command=["sh", "-c", "cat {{.inputs.file}} | wc -l"],
+    )
+
+    @task
+    def remote() -> FlyteFile:
+        return FlyteFile("http://127.0.0.1:1/rows.csv")
+
+    @workflow
+    def both():
+        count(file=remote())
+    """
+    run = await refloat.run(flow(body))
+    assert (run.cause.node_id, run.cause.verdict) == ("count", "fatal")
+
+
+async def test_a_yaml_file_is_read_as_pyflyte_reads_it(refloat, flow, tmp_path):
+    (file := tmp_path / "config.yaml").write_text("augment: no\nclasses: {0: cat}\n")
+    body = "@task\ndef show(config: dict) -> str:\n    return repr(config)"
+    run = await refloat.run(Path(f"{flow(body)}:show"), {"config": str(file)})
+    assert run.outputs == {"o0": "{'augment': False, 'classes': {0: 'cat'}}"}, run
+
+
+def test_a_file_read_at_import_reaches_a_task_whose_large_output_is_debugged_and_saved(
+    cli, flow, tmp_path
+):
+    body = """
+    UNUSED = open("settings.txt").read()
+
+    @task
+    def many() -> list[str]:
+        return ["x" * 1000] * 1100
+    """
+    (flow(body).parent / "settings.txt").touch()
+    cli("run", f"{flow(body)}:many", "--id", "r", cwd=flow(body).parent)
+    assert 'It returned {"o0": ' in cli("debug", "r", "many").err
+    cli("download", "r", "many", "o0", "-o", tmp_path / "saved")
+    assert json.loads((tmp_path / "saved").read_text()) == ["x" * 1000] * 1100

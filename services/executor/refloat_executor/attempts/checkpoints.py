@@ -42,7 +42,8 @@ class Checkpoints:
         self._attempt, self._upload = attempt, upload
         self._store, self._prefix = attempt.executor.store, _prefix(attempt)
         self._fingerprint = ""
-        self._saving = asyncio.Lock()
+        self.saving = asyncio.Lock()
+        """Held during a save, which removes the one before it."""
         self._stopping = asyncio.Event()
         self._loop: asyncio.Task[None] | None = None
 
@@ -61,7 +62,7 @@ class Checkpoints:
 
     async def save(self) -> bool:
         """Save the folder now, if it has changed since the last save. Returns False on failure."""
-        async with self._saving:
+        async with self.saving:
             # The names sort by attempt and then by time, so the greatest is the newest.
             name = f"{self._attempt.request.attempt:09}-{time.time_ns()}"
             try:

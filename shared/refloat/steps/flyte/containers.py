@@ -19,7 +19,7 @@ from flytekit.core.resources import (
 )
 from google.protobuf.json_format import MessageToDict
 
-from refloat.steps.flyte.quantities import by_resource
+from refloat.steps.flyte.quantities import RESOURCES, by_resource
 
 _NEED_NO_BUILD = {
     "name", "registry", "registry_config", "builder", "builder_options", "builder_config",
@@ -54,7 +54,10 @@ def describe_container(task: Any, node: Any, note: Callable[[str], None]) -> dic
         accelerator=getattr(task, "accelerator", None),
         shared_memory=getattr(task, "shared_memory", None),
     )
-    placement = _placement(MessageToDict(extended), note) if extended else {"spec": {}}
+    wanted = MessageToDict(extended) if extended else {}
+    if RESOURCES["gpu"] not in requests | limits:  # As in Flyte, it then needs no accelerator.
+        wanted.pop("gpuAccelerator", None)
+    placement = _placement(wanted, pod.get("spec", {}).get("tolerations", []), note)
     _move_shared_memory(pod, placement["spec"])
     return described | {
         "requests": {name: str(amount) for name, amount in requests.items()},
@@ -86,10 +89,13 @@ def image_config() -> Any:
 def _image(image: Any, note: Callable[[str], None], *, is_for_ray: bool) -> dict[str, Any]:
     if not isinstance(image, ImageSpec):
         return {"image": image and get_registerable_container_image(image, image_config())}
-    described = {"image_id": image.id, "env": dict(image.env or {})}
+    # Only a build expands such a value as "/opt/bin:$PATH".
+    plain = {name: value for name, value in (image.env or {}).items() if "$" not in value}
+    described = {"image_id": image.id, "env": plain}
     given = {each.name for each in dataclasses.fields(image) if getattr(image, each.name)}
     built = given - _NEED_NO_BUILD
     built |= {"base_image"} if isinstance(image.base_image, ImageSpec) else set()
+    built |= {f"${name}" for name in (image.env or {}).keys() - plain}
     packages = [*(image.packages or ()), *(image.runtime_packages or ())]
     if str(image.requirements).endswith((".txt", ".in")):
         packages.append(os.path.relpath(image.requirements))
@@ -152,13 +158,19 @@ def _move_shared_memory(pod: dict[str, Any], placement: dict[str, Any]) -> None:
         placement["containers"] = [{"name": "main", "volumeMounts": main.pop("volumeMounts")}]
 
 
-def _placement(extended: dict[str, Any], note: Callable[[str], None]) -> dict[str, Any]:
+def _placement(
+    extended: dict[str, Any], tolerations: list[Any], note: Callable[[str], None]
+) -> dict[str, Any]:
     """A patch for what only a pod needs, and a process can do without."""
     spec: dict[str, Any] = {}
     if accelerator := extended.get("gpuAccelerator"):
         spec["nodeSelector"] = {_ACCELERATOR: accelerator["device"]}
         if size := accelerator.get("partitionSize"):
             spec["nodeSelector"]["k8s.amazonaws.com/gpu-partition-size"] = size
+        taints = spec["nodeSelector"].items()
+        spec["tolerations"] = tolerations + [
+            {"key": k, "value": v, "effect": "NoSchedule"} for k, v in taints
+        ]
         note(f"A pod finds its accelerator by the label {_ACCELERATOR}")
     if shared := extended.get("sharedMemory"):
         limit = {"sizeLimit": shared["sizeLimit"]} if "sizeLimit" in shared else {}

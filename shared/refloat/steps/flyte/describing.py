@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import json
 import os
 import sys
 from types import CodeType
@@ -38,7 +37,7 @@ def describe(variables: dict[str, Any], default: object, request: dict[str, Any]
         "source": text,
         "given": source.files,
         "names": source.calls,
-        "flyte_types": {name: each["type"] for name, each in json.loads(text)["params"].items()},
+        "is_flyte": True,
         "modules": {},
         "changed": [],
         "main": "__main__",

@@ -29,7 +29,7 @@ class Source(Protocol):
     """What all the graphs of one source share. `sources.py` has it."""
 
     def graph(self, workflow: Any, interruptible: bool) -> str: ...
-    def task(self, task: Any, node: Any, metadata: Any, interruptible: bool) -> str: ...
+    def task(self, task: Any, node: Any, metadata: Any, interruptible: bool | None) -> str: ...
     def constant(self, literal: Any, declared: Any) -> dict[str, Any]: ...
     def fixed_inputs(self, plan: Any) -> dict[str, Any]: ...
     def check_launch_plan(self, plan: Any, *, is_main: bool) -> None: ...
@@ -113,8 +113,8 @@ class GraphWriter:
         if not isinstance(target, LaunchPlan | WorkflowBase):
             if target.task_type == "echo":
                 return {"echoes": dict(zip(target.interface.outputs, target.interface.inputs))}  # noqa: B905
-            is_on = self._interruptible if interruptible is None else interruptible
-            return {"task": self._source.task(target, node, metadata, bool(is_on))}
+            is_on = self._interruptible or None if interruptible is None else interruptible
+            return {"task": self._source.task(target, node, metadata, is_on)}
         if (
             metadata.timeout
             or metadata.cacheable
@@ -178,12 +178,10 @@ class GraphWriter:
 
     def _with_type(self, reference: Any, declared: Any) -> dict[str, Any]:
         """In JSON a datetime looks like text. So a value that enters a union says what it is."""
-        written, node = self._reference(reference), reference.node
-        interface = getattr(node.flyte_entity, "interface", None)
-        variables = getattr(interface, "outputs", {}) if node.id else self._inputs
-        if declared is None or reference.attr_path or reference.var not in variables:
+        written, found = self._reference(reference), self._type_of(reference)
+        if declared is None or found is None:
             return written
-        made, wanted = kinds.describe(variables[reference.var].type), kinds.describe(declared)
+        made, wanted = kinds.describe(found), kinds.describe(declared)
         if (
             made["kind"] in kinds.PLAIN
             or kinds.is_ambiguous(made)
@@ -191,6 +189,27 @@ class GraphWriter:
         ):
             return written
         return {"entries": {"$type": {"value": made}, "value": written}}
+
+    def _type_of(self, reference: Any) -> Any:
+        """None if it is not declared, as inside a dict without types."""
+        entity = reference.node.flyte_entity
+        if isinstance(entity, BranchNode):
+            results = (case.output_promise for case in entity.refloat_cases)
+            promises = (
+                p for each in results for p in (each if isinstance(each, tuple) else [each])
+            )
+            same = (p for p in promises if type(p) is Promise and p.var == reference.var)
+            found = next((self._type_of(p.ref) for p in same if not p.is_ready), None)
+        elif isinstance(entity, Gate) and not entity.input_type:
+            found = self._type_of(reference.node.bindings[0].binding.promise)
+        else:
+            variables = getattr(getattr(entity, "interface", None), "outputs", {})
+            variable = (variables if reference.node.id else self._inputs).get(reference.var)
+            found = getattr(entity, "literal_type", None) or (variable and variable.type)
+        for key in reference.attr_path:
+            inner = _part_of(found, "collection_type") or _part_of(found, "map_value_type")
+            found = inner or kinds.members(found).get(key)
+        return found
 
     def _reference(self, reference: Any) -> dict[str, Any]:
         path = {"path": list(reference.attr_path)} if reference.attr_path else {}

@@ -54,6 +54,29 @@ def describe(literal_type: Any) -> dict[str, Any]:
     return described
 
 
+def members(literal_type: Any) -> dict[str, Any]:
+    """The types of a dataclass's fields."""
+    return getattr(getattr(literal_type, "structure", None), "dataclass_type", None) or {}
+
+
+def describe_given(literal_type: Any) -> dict[str, Any]:
+    """Like `describe`, but with those `members` of a dataclass that may name files."""
+    described = describe(literal_type)
+    if literal_type.union_type:
+        return described | {"variants": [*map(describe_given, literal_type.union_type.variants)]}
+    if inner := literal_type.collection_type or literal_type.map_value_type:
+        return described | {"of": describe_given(inner)}
+    inside = {name: describe_given(each) for name, each in members(literal_type).items()}
+    inside = {name: each for name, each in inside.items() if _has_files(each)}
+    return described | ({"members": inside} if inside else {})
+
+
+def _has_files(described: dict[str, Any]) -> bool:
+    parts = [*described.get("variants", ()), *filter(None, [described.get("of")])]
+    is_file = described["kind"] in ("file", "folder", "dataset")
+    return is_file or "members" in described or any(map(_has_files, parts))
+
+
 def variants(described: dict[str, Any]) -> list[dict[str, Any]]:
     """What a value of this type may be, apart from None."""
     return [each for each in described.get("variants", [described]) if each["kind"] != "none"]

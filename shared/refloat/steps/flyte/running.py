@@ -16,7 +16,7 @@ from typing import Any
 from flytekit import FlyteContextManager
 from flytekit.bin.entrypoint import setup_execution
 from flytekit.core.base_task import IgnoreOutputs
-from flytekit.core.context_manager import ExecutionState
+from flytekit.core.context_manager import ExecutionState, SecretsManager
 from flytekit.core.type_engine import TypeEngine
 from flytekit.deck.deck import _output_deck
 from flytekit.exceptions import system, user
@@ -63,6 +63,7 @@ def _run(step: dict[str, Any], project: str) -> None:
     if settings.get("plugin") == "ray":
         _share_path_with_ray()
     _set_variables(settings["resolver"][-1], os.path.join(work, "secrets"))
+    _offer_secrets(settings.get("secret_files", ()))
     if step["plans"]:
         from refloat.steps.flyte.places import watch
 
@@ -74,11 +75,10 @@ def _run(step: dict[str, Any], project: str) -> None:
     with setup_execution(raw, outputs, checkpoint, earlier) as context:
         task, codec = task or _load(*settings["resolver"]), Codec(raw, partial(_keep, raw))
         tempfile.tempdir = None  # The task's own may hold a socket, whose path must be short.
-        _offer_secrets(task, context.user_space_params.secrets)
         given, declared = step["arguments"], task.interface.inputs
         inputs = LiteralMap({n: codec.to_literal(given.get(n), declared[n].type) for n in declared})
         if step["plans"]:
-            results = _plan(task, inputs, codec, project)
+            results = _plan(task, inputs, codec, project, settings.get("interruptible", False))
         else:
             if not gives_results:
                 task.post_execute = _ignore_outputs
@@ -112,18 +112,18 @@ def _load(resolver: str, *arguments: str) -> Any:
     return found.load_task(loader_args=list(arguments))
 
 
-def _offer_secrets(task: Any, manager: Any) -> None:
+def _offer_secrets(wanted: list[dict[str, str]]) -> None:
     """Refloat gives each secret as a variable. By default, Flyte gives it as a file too."""
-    for secret in getattr(task.security_context, "secrets", ()):
-        value = os.environ[manager.get_secrets_env_var(secret.group, secret.key)]
-        if secret.mount_requirement != secret.MountType.ENV_VAR:
-            path = manager.get_secrets_file(secret.group, secret.key)
-            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
-            with open(path, "wb") as stream:
-                stream.write(os.fsencode(value))
-            value = path
-        if name := getattr(secret, "env_var", None):
-            os.environ[name] = value
+    manager = SecretsManager()
+    for secret in wanted:
+        path = manager.get_secrets_file(secret["group"], secret["key"])
+        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+        with open(path, "wb") as stream:
+            stream.write(
+                os.fsencode(os.environ[manager.get_secrets_env_var(secret["group"], secret["key"])])
+            )
+        if secret["env_var"]:
+            os.environ[secret["env_var"]] = path
 
 
 def _share_path_with_ray() -> None:
@@ -175,7 +175,9 @@ def _encode(task: Any, literals: Any, codec: Codec) -> dict[str, Any]:
     return results
 
 
-def _plan(task: Any, inputs: Any, codec: Codec, project: str) -> dict[str, Any]:
+def _plan(
+    task: Any, inputs: Any, codec: Codec, project: str, interruptible: bool
+) -> dict[str, Any]:
     """Call a dynamic workflow with its real inputs, and give the source of what it has built."""
     from refloat.steps.flyte.sources import Source
 
@@ -187,7 +189,10 @@ def _plan(task: Any, inputs: Any, codec: Codec, project: str) -> dict[str, Any]:
         task._create_and_cache_dynamic_workflow()
         task._wf.compile(**arguments)
         source = Source(codec, project)
-        return {"source": source.write_dynamic(task._wf), "params": source.files}
+        return {
+            "source": source.write_dynamic(task._wf, interruptible=interruptible),
+            "params": source.files,
+        }
 
 
 def _keep(raw: str, path: str) -> Any:

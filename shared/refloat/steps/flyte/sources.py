@@ -61,9 +61,9 @@ class Source:
         main = self.graph(target if isinstance(target, WorkflowBase) else _around(target), False)
         return self._text(entity, main, params=params, **more)
 
-    def write_dynamic(self, workflow: Any) -> str:
+    def write_dynamic(self, workflow: Any, *, interruptible: bool) -> str:
         """The source of a dynamic workflow, which has been compiled with its inputs."""
-        return self._text(workflow, self.graph(workflow, False), params={})
+        return self._text(workflow, self.graph(workflow, interruptible), params={})
 
     def _text(self, entity: Any, main: str, **more: Any) -> str:
         described = {key: json.loads(text) for text, key in self._tasks.items()}
@@ -103,7 +103,7 @@ class Source:
             self._graphs[name] = writer.workflow(workflow)
         return self._graph_names[key]
 
-    def task(self, task: Any, node: Any, metadata: Any, interruptible: bool) -> str:
+    def task(self, task: Any, node: Any, metadata: Any, interruptible: bool | None) -> str:
         place = place_of(task) if place_of(task)[0] else place_of(node)
         described = tasks.describe_task(task, node, metadata, lambda text: self.note(place, text))
         text = json.dumps(described | {"interruptible": interruptible, "place": self.place(place)})
@@ -134,7 +134,7 @@ class Source:
 
     def _param(self, parameter: Any) -> dict[str, Any]:
         declared, default = parameter.var.type, parameter.default
-        described = {"type": kinds.describe(declared)}
+        described = {"type": kinds.describe_given(declared)}
         return described | ({"default": self.constant(default, declared)} if default else {})
 
     def fixed_inputs(self, plan: Any) -> dict[str, Any]:

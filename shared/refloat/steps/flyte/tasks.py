@@ -136,7 +136,8 @@ def _secret(secret: Any, task: Any) -> dict[str, Any]:
         raise Mistake(
             f"{short_name(task)} has a secret that Refloat cannot find", fix, place_of(task)
         )
-    return {"group": secret.group, "key": secret.key}
+    described = {"group": secret.group, "key": secret.key, "env_var": secret.env_var or ""}
+    return described | {"is_file": secret.mount_requirement != secret.MountType.ENV_VAR}
 
 
 def _raw_container(task: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Final, TypeVar
 
 from refloat.common.problems import quote
 from refloat.plan.gates import Gate, Question
+from refloat.plan.manifests import at
 from refloat.plan.model import Call, Generated, Graph, Loop, NodeSpec
 from refloat.plan.terms import (
     Constant,
@@ -133,6 +134,10 @@ class _WorkflowReader:
         lists = [apply("part", _get(inputs, name)) for name in node.map.over]
         for number, name in enumerate(node.map.over):
             inputs[name] = apply("part", Read(address=("item",)), Constant(value=number))
+            # A list that says what it is must pass that on to its items.
+            if tag := (node.inputs[name].entries or {}).get("$type"):
+                kind = Constant(value=at(tag.value, "of"))
+                inputs[name] = MapOf(entries={"$type": kind, "value": inputs[name]})
         each, outputs = self._call(node, inputs)
         loop = Loop(
             each=each,

@@ -9,7 +9,7 @@ from typing import Final, cast
 from refloat.common.durations import parse_duration
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
-from refloat.common.values import ValueType, conform, from_text, is_artifact
+from refloat.common.values import ValueType, artifact, conform, from_text, is_artifact
 from refloat.plan.model import Origin, OutputType
 from refloat.steps.flyte import TAGS
 from refloat_compiler.frontends.common.params import Param
@@ -54,13 +54,13 @@ def _read(declared: Type, value: Json, *, is_text: bool = False) -> Json:
     if kind == "duration":
         return _read_duration(value) if isinstance(value, str) else conform(value, "float")
     if kind in _FILES:
-        if not (is_artifact(value) or re.match(r"/|\w+://", str(value))):
-            raise Invalid(f"{quote(value)} is not a {kind}", "Give a URI, or an absolute path.")
-        return value
+        return _read_file(value, kind)
     container: ValueType = "list" if kind == "list" else "map"
     value = (from_text if is_text else conform)(value, container)
     if declared.of and kind == "list":
         return [_read(declared.of, each) for each in value]
+    if kind == "struct" and declared.fields is None and value.keys() == {"$items"}:
+        return value  # A dict whose keys are not all text.
     for key in sorted(TAGS & value.keys()):
         raise Invalid(f"has the key {key}, which Refloat reserves", "Rename it.")
     if declared.of:
@@ -70,6 +70,35 @@ def _read(declared: Type, value: Json, *, is_text: bool = False) -> Json:
         raise Invalid(f"has {quote(key)}, which is no field of {declared.name}", fix)
     for key in (key for key in declared.required if key not in value):
         raise Invalid(f"lacks the field {quote(key)} of {declared.name}", "Add it.")
+    members = declared.members.items()
+    return value | {
+        key: _as_fields(_read(each, value[key]), each) for key, each in members if key in value
+    }
+
+
+def _read_file(value: Json, kind: str) -> Json:
+    """As an artifact, it reaches the task's pod, and its content counts for the cache."""
+    if isinstance(value, dict) and not is_artifact(value):  # A dataclass has it in this form.
+        for key in value.keys() & {"path", "uri"}:
+            return value | {key: _read_file(value[key], kind)}
+    if not (is_artifact(value) or re.match(r"/|\w+://", str(value))):
+        raise Invalid(f"{quote(value)} is not a {kind}", "Give a URI, or an absolute path.")
+    return value if is_artifact(value) else artifact(value, {})
+
+
+def _as_fields(value: Json, declared: Type) -> Json:
+    """Inside a dataclass, flytekit reads a file only from a map, and knows none of our tags."""
+    if isinstance(value, dict) and "$type" in value:
+        return _as_fields(value["value"], Type.model_validate(value["$type"]))
+    kind = declared.options[0]
+    if is_artifact(value):
+        return (
+            {"uri": value, "file_format": "parquet"} if kind.kind == "dataset" else {"path": value}
+        )
+    if kind.of and isinstance(value, list):
+        return [_as_fields(each, kind.of) for each in value]
+    if kind.of and isinstance(value, dict):
+        return {key: _as_fields(each, kind.of) for key, each in value.items()}
     return value
 
 
@@ -84,10 +113,17 @@ def _read_union(declared: Type, value: Json, is_text: bool) -> Json:
     for option in options:
         with suppress(Invalid):
             read = _read(option, value, is_text=is_text)
-            described = option.model_dump(exclude_unset=True)
+            described = _without_members(option.model_dump(exclude_unset=True))
             return read if option.kind in _PLAIN else {"$type": described, "value": read}
     kinds = ", ".join(each.name or each.kind for each in options)
     raise Invalid(f"{quote(value)} is none of {kinds}", "Give one of those.")
+
+
+def _without_members(described: Json) -> Json:
+    """A task tells its variant by comparing with its own description, which has none."""
+    if isinstance(described, dict):
+        return {key: _without_members(each) for key, each in described.items() if key != "members"}
+    return [*map(_without_members, described)] if isinstance(described, list) else described
 
 
 def _read_duration(text: str) -> float:

@@ -4,6 +4,7 @@ In Flyte a helper container writes each input as a file, and reads each output f
 lines of shell around the command do that, as the image may have no Python.
 """
 
+import json
 import re
 import shlex
 from collections.abc import Mapping
@@ -44,6 +45,7 @@ def read_raw_container(
         )
         if raw.input_folder and _TYPES.get(each.kind) == "path":
             task.mounts[ARGUMENT + name] = path
+            lines.append(f"[ -e {shlex.quote(path)} ] || {{ {_failing(name)}; }}")
         elif raw.input_folder:
             task.args.append(Convert(term=value, to="str"))
             lines.append(f'printf %s "$1" >{shlex.quote(path)} || exit; shift')
@@ -58,6 +60,13 @@ def read_raw_container(
     task.script, task.command = "\n".join(lines), ["sh", Read(address=("attempt", "script"))]
     task.args += (_word(each, values, place) for each in raw.command)
     task.isolated, task.own_paths, task.imports = True, list(folders), task.artifacts
+
+
+def _failing(name: str) -> str:
+    """Without this, a command such as `cat file | wc -l` would succeed without its input."""
+    message = f"the input {name} is a remote file, which a ContainerTask does not get"
+    declared = json.dumps({"fatal": True, "message": f"{message}. Have a task download it first"})
+    return f'echo {shlex.quote(declared)} >"$REFLOAT_FAILURE"; exit 1'
 
 
 def _word(text: str, values: Mapping[str, Term], place: Place) -> Term:

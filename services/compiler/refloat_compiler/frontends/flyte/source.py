@@ -25,6 +25,8 @@ class Type(Strict):
     name: str = ""
     fields: list[str] | None = None
     required: list[str] = Field(default_factory=list)
+    members: dict[str, "Type"] = Field(default_factory=dict)
+    """For a parameter, the types of those of a dataclass's fields that hold files."""
 
     @property
     def options(self) -> list["Type"]:
@@ -99,6 +101,9 @@ class Workflow(Strict):
 class SecretKey(Strict):
     group: str
     key: str
+    env_var: str = ""
+    """Another variable, which has the value or else the path of the file."""
+    is_file: bool = True
 
 
 class Caching(Strict):
@@ -145,7 +150,7 @@ class FlyteTask(Strict):
     pod_template_name: str = ""
     retries: int = Field(default=0, ge=0)
     timeout: float | None = Field(default=None, gt=0)
-    interruptible: bool = False
+    interruptible: bool | None = None
     cache: Caching | None = None
 
 

@@ -43,11 +43,10 @@ class Tasks:
             timeout=flyte.timeout,
             body=self._bodies[variant],
         )
-        # A switch that the task leaves out is left unset, for the operator's defaults.
-        if flyte.interruptible:
-            node.interruptible = True
-        if flyte.cache:
-            node.cache = Cache(scope=flyte.cache.version)
+        if flyte.interruptible is not None:  # Otherwise the operator's default holds.
+            node.interruptible = flyte.interruptible
+        # A Flyte task that does not ask for the cache may well have effects.
+        node.cache = Cache(scope=flyte.cache.version) if flyte.cache else None
         return node
 
     def _body(self, flyte: FlyteTask, inputs: list[str]) -> Task:
@@ -60,6 +59,11 @@ class Tasks:
         for each in flyte.secrets:
             name = f"_FSEC_{each.group}_{each.key}".upper()
             task.secrets[name] = Secret(name=each.group, key=each.key)
+            if each.env_var and not each.is_file:
+                task.secrets[each.env_var] = task.secrets[name]
+            if each.is_file and flyte.container:
+                fix = "Give it mount_requirement=Secret.MountType.ENV_VAR."
+                place.problem("a ContainerTask cannot have a secret as a file", fix)
         if not self._reading.has_bad_sizes:
             _add_pod(task, flyte, place, has_pod=capabilities.runs_pods)
         if flyte.pod_template_name and capabilities.runs_pods and capabilities.is_chosen:
@@ -90,7 +94,7 @@ class Tasks:
         task.workload = _written_at(manifest, place, "task_config")
         parts = [each for _, each in mappings(manifest)]
         if any(each.get("restartPolicy") == "Always" and "replicas" in each for each in parts):
-            place.problem("with RestartPolicy.ALWAYS it would never end", "Use FAILURE or NEVER.")
+            place.problem("with RestartPolicy.ALWAYS it would never end", "Use NEVER or FAILURE.")
         lacks_image = any("image" not in p["containers"][0] for p in parts if "containers" in p)
         if lacks_image and not flyte.image and self._context.needs_image:
             message = f"Flyte's default image has no {manifest['kind'].removesuffix('Job')}"
@@ -104,6 +108,10 @@ class Tasks:
         packages = read_packages([make_place(place, listed)], self._context) if listed else []
         step = make_step(task, flyte.call, packages, self._context, plans=flyte.dynamic)
         step.flyte = {"resolver": flyte.resolver, "in_image": in_image}
+        if files := [each.model_dump() for each in flyte.secrets if each.is_file]:
+            step.flyte["secret_files"] = files
+        if flyte.dynamic and flyte.interruptible:
+            step.flyte["interruptible"] = True
         if task.workload:
             step.flyte["plugin"] = flyte.plugin
         step.ignored = flyte.cache.ignored if flyte.cache else []

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Final
 
 from refloat.common.model import Json
-from refloat.plan.manifests import at
+from refloat.plan.manifests import at, merge
 from refloat_compiler.frontends.flyte.source import FlyteTask
 
 _RAY_PORTS: Final = {"redis": 6379, "head": 10001, "dashboard": 8265}
@@ -50,12 +50,15 @@ class Workloads:
             spec |= {"rayVersion": version, "authOptions": {"mode": "token"}}
         if "autoscalerOptions" in cluster:
             spec["autoscalerOptions"] = _autoscaler(cluster["autoscalerOptions"])
+        submitter: Json = {"containers": [{"name": "ray-job-submitter"}]}
+        if labels := at(self._task.placement, "spec.nodeSelector"):  # It asks for no accelerator.
+            submitter["nodeSelector"] = dict.fromkeys(labels)
         job = {
             "rayClusterSpec": spec,
             "runtimeEnvYAML": self._config.get("runtimeEnvYaml", ""),
             "shutdownAfterJobFinishes": True,
             "ttlSecondsAfterFinished": _TIME_TO_READ_OUTPUTS,
-            "submitterPodTemplate": {"spec": {"containers": [{"name": "ray-job-submitter"}]}},
+            "submitterPodTemplate": {"spec": submitter},
         }
         return {"apiVersion": "ray.io/v1", "kind": "RayJob", "spec": job}
 
@@ -72,7 +75,7 @@ class Workloads:
 
     def _ray_template(self, name: str, group: Json) -> Json:
         spec = _with_integers(at(group, "k8sPod.podSpec") or {})
-        own = self._task.pod.get("spec", {})
+        own = merge(self._task.pod, self._task.placement).get("spec", {})
         for key in ("containers", "initContainers"):
             known = {name, *(each["name"] for each in own.get(key, ()) if each["name"] != "main")}
             for other in sorted({each["name"] for each in spec.get(key, ())} - known):
@@ -98,9 +101,9 @@ class Workloads:
 
     def _pytorch_job(self) -> Json:
         config, elastic = self._config, self._config.get("elasticConfig")
-        replicas = {} if elastic else {"Master": _replica(config.get("masterReplicas", {}), 1)}
+        replicas = {} if elastic else {"Master": self._replica(config.get("masterReplicas", {}), 1)}
         if count := at(config, "workerReplicas.replicas"):
-            replicas["Worker"] = _replica(config["workerReplicas"], count)
+            replicas["Worker"] = self._replica(config["workerReplicas"], count)
         policy = dict(config.get("runPolicy", {}))
         if cleaning := policy.get("cleanPodPolicy"):
             policy["cleanPodPolicy"] = cleaning.removeprefix("CLEANPOD_POLICY_").title()
@@ -111,21 +114,29 @@ class Workloads:
             }
         return {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "spec": spec}
 
-
-def _replica(config: Json, count: int) -> Json:
-    container: Json = {"name": "pytorch"} | (
-        {"image": config["image"]} if "image" in config else {}
-    )
-    if sizes := config.get("resources"):
-        # They replace the task's own sizes, and as there, a request is also the limit.
-        limits = sizes.get("requests", {}) | sizes.get("limits", {})
-        container["resources"] = {"requests": limits | sizes.get("requests", {}), "limits": limits}
-    policy = config.get("restartPolicy", "").removeprefix("RESTART_POLICY_")
-    return {
-        "replicas": count,
-        "restartPolicy": _RESTART_POLICIES.get(policy, "Never"),
-        "template": {"spec": {"containers": [container]}},
-    }
+    def _replica(self, config: Json, count: int) -> Json:
+        container: Json = {"name": "pytorch"} | (
+            {"image": config["image"]} if "image" in config else {}
+        )
+        if sizes := config.get("resources"):
+            # They replace the task's own sizes, and as there, a request is also the limit.
+            limits = sizes.get("requests", {}) | sizes.get("limits", {})
+            sides = {"requests": limits | sizes.get("requests", {}), "limits": limits}
+            own = {
+                "requests": self._task.requests,
+                "limits": self._task.requests | self._task.limits,
+            }
+            container["resources"] = {key: dict.fromkeys(own[key]) | sides[key] for key in sides}
+        policy = config.get("restartPolicy", "").removeprefix("RESTART_POLICY_")
+        if policy == "ON_FAILURE" and not at(self._config, "runPolicy.backoffLimit"):
+            self._note(
+                "RestartPolicy.FAILURE restarts a pod only up to RunPolicy's `backoff_limit`"
+            )
+        return {
+            "replicas": count,
+            "restartPolicy": _RESTART_POLICIES.get(policy, "Never"),
+            "template": {"spec": {"containers": [container]}},
+        }
 
 
 def _autoscaler(options: Json) -> Json:

@@ -177,7 +177,8 @@ class ResourceExecution:
         cluster = self._cluster
         request = self._request = await self._request_for_resource()
         manifest, self._kind = resource_manifest(request, cluster.config.current)
-        add_metrics_helpers(manifest, self._kind, request, self._attempt.executor.settings)
+        if request is self._attempt.request:  # A task's pods have their helpers already.
+            add_metrics_helpers(manifest, self._kind, request, self._attempt.executor.settings)
         self._manifest = with_marks(manifest, request, cluster.installation)
         collection, name = await cluster.collection(manifest), manifest["metadata"]["name"]
         self._path = join_path(collection, name)

@@ -32,6 +32,9 @@ def ending(seen: Observation, row: Kind) -> Ending | None:
         has_ended = _has_enough_completions(seen)
     elif held and kind.builtin == "JobSet":
         has_ended = has_ended or _has_completed_every_job(seen)
+    elif held and at(found, "spec.elasticPolicy") is not None:
+        started = (pod for pod in seen.pods if pod.view.started_at and not pod.loss)
+        has_ended = has_ended or all(pod.has_succeeded for pod in started)
     elif any(pod.has_succeeded and pod in held for pod in blame.leaders(seen)):
         has_ended = True
     if has_ended:

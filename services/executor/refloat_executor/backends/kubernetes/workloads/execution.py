@@ -8,7 +8,7 @@ and saved in the store for an executor that may adopt the attempt, before the he
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from pydantic_core import from_json, to_json
@@ -31,6 +31,7 @@ from refloat_executor.backends.kubernetes.tasks.files import TaskFiles
 from refloat_executor.backends.kubernetes.workloads.manifest import as_resource
 from refloat_executor.failures import Failed, facts, with_declared_failure
 
+_LATE_STATUS: Final = 2
 _SAVED_OUTPUTS: Final = "outputs-so-far"
 
 
@@ -69,12 +70,22 @@ class WorkloadExecution(ResourceExecution):
         self._members: dict[str, tuple[_Pod, TaskFiles]] = {}
         """By the pod's uid."""
         self._outputs_key = f"{attempt.names.folder}/{_SAVED_OUTPUTS}"
+        self._measuring = asyncio.Lock()
         self._checkpointed: TaskFiles | None = None
 
     async def remove(self) -> None:
         if self._checkpointed and self._attempt.finished_at is None:
             await self._checkpointed.save_checkpoint()
         await super().remove()
+
+    async def measure(self, *, final: bool) -> None:
+        meter = self._attempt.meter
+        for pod, files in self._givers[:1] if meter and meter.collector.path else ():
+            if meter and DRAIN in pod.view.running and not files.released:
+                async with self._measuring:
+                    await files.measure(meter, final=final)
+        if final and self._pods:
+            self._recorder.withhold_last_lines()
 
     async def close(self) -> None:
         if self._checkpointed:
@@ -84,8 +95,6 @@ class WorkloadExecution(ResourceExecution):
     async def _request_for_resource(self) -> AttemptRequest:
         attempt = self._attempt
         self._launch = attempt.render(ROOT)
-        if attempt.task.checkpoint_every and (saved := await latest_checkpoint(attempt)):
-            self._launch.inputs["checkpoint"] = saved
         settings, config = attempt.executor.settings, self._cluster.config.current
         return as_resource(attempt.request, self._launch, settings, config)
 
@@ -95,8 +104,7 @@ class WorkloadExecution(ResourceExecution):
                 self._members[uid] = self._member(history)
         for pod, files in self._members.values():
             if FILL in pod.view.running and not pod.is_filled:
-                await files.fill()
-                pod.is_filled = True
+                await self._fill(pod, files)
                 return True
         givers = self._givers
         if self._attempt.task.checkpoint_every and givers and givers[0][0].has_started:
@@ -106,11 +114,28 @@ class WorkloadExecution(ResourceExecution):
             await self._release(failed)
             return True
         # An elastic job succeeds with whichever pod ends first, so all must end before any does.
-        if held and all(p.history.has_succeeded for p, _ in givers if p.has_started):
+        awaited = (pod.history for pod, _ in givers if pod.has_started and not pod.history.loss)
+        if held and all(each.has_succeeded for each in awaited):
+            await self.measure(final=True)
             await self._outputs(seen)
             await self._release(held)
             return True
         return False
+
+    async def _fill(self, pod: _Pod, files: TaskFiles) -> None:
+        """A pod may come late, or in place of another, so each gets what is then the checkpoint."""
+        attempt, launch = self._attempt, replace(self._launch, inputs=dict(self._launch.inputs))
+        try:
+            async with (self._checkpointed or files).checkpoints.saving:
+                if attempt.task.checkpoint_every and (saved := await latest_checkpoint(attempt)):
+                    launch.inputs["checkpoint"] = saved
+                files.choose_route(launch)
+                await files.fill()
+        except Failed:
+            await pod.wait_for_change(_LATE_STATUS)
+            if not pod.view.disruption:  # The loss of a pod is judged as that of any resource's.
+                raise
+        pod.is_filled = True
 
     async def _outputs(self, seen: Observation) -> dict[str, Json]:
         attempt, store = self._attempt, self._attempt.executor.store
@@ -127,7 +152,7 @@ class WorkloadExecution(ResourceExecution):
     async def _collect(self) -> dict[str, Json]:
         """PyTorch chooses the rank 0 of an elastic job itself, and the others write nothing."""
         missing = Failed(facts("collect", "HelperFailed", "the pod that has the outputs is gone"))
-        for _, files in self._givers:
+        for _, files in (each for each in self._givers if not each[0].history.loss):
             try:
                 return await files.collect(releasing=False)
             except Failed as error:
