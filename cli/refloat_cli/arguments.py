@@ -41,6 +41,7 @@ NewId: TypeAlias = Annotated[
     str | None, typer.Option("--id", help="The run's id. The same submission again starts nothing.")
 ]
 
+Reuse: TypeAlias = Annotated[bool, typer.Option("--reuse", help="Run tasks in warm workers.")]
 NoCache: TypeAlias = Annotated[
     bool, typer.Option("--no-cache", help="Neither use nor fill the cache.")
 ]

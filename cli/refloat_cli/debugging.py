@@ -198,9 +198,8 @@ class Workbench:
             update={"strings": reach.strings, "has_all_files": reach.has_all_files}
         )
         files = StepFiles(step, project, FileIndex(project.files), launch.arguments, self._folder)
-        self.working_folder = files.write_code(
-            installs=True, copies_library=False, debugger=debugger
-        )
+        self.working_folder = files.write_code(installs=True, debugger=debugger)
+        files.write_library(copies=False)
         top = self._folder / "work" / TOP
         for name in files.data_files:
             (top / name).parent.mkdir(parents=True, exist_ok=True)

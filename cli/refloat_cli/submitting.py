@@ -28,6 +28,7 @@ async def open_submission(
     no_cache: bool,
     templates: list[Path] | None,
     *,
+    reuse: bool,
     will_run_it: bool,
 ) -> AsyncIterator[tuple[Session, str, bool]]:
     """Submit a pipeline. Yields the open session, the run's id, and whether the run is new.
@@ -57,6 +58,7 @@ async def open_submission(
             run_id=run_id,
             backend=backend,
             cache=not no_cache,
+            reuse=reuse,
             labels=named,
             priority=priority,
         )

@@ -2,7 +2,17 @@
 
 from refloat.config.settings import Settings
 from refloat_cli.app import command
-from refloat_cli.arguments import AsJson, File, Labels, NewId, NoCache, Params, Priority, Templates
+from refloat_cli.arguments import (
+    AsJson,
+    File,
+    Labels,
+    NewId,
+    NoCache,
+    Params,
+    Priority,
+    Reuse,
+    Templates,
+)
 from refloat_cli.follow import follow_with_interrupt_hint, report_outcome
 from refloat_cli.submitting import open_submission
 
@@ -16,12 +26,22 @@ async def run(
     labels: Labels = None,
     priority: Priority = None,
     no_cache: NoCache = False,
+    reuse: Reuse = False,
     templates: Templates = None,
     as_json: AsJson = False,
 ) -> int:
     """Submit a pipeline and follow it to its end."""
     submission = open_submission(
-        settings, file, params, run_id, labels, priority, no_cache, templates, will_run_it=True
+        settings,
+        file,
+        params,
+        run_id,
+        labels,
+        priority,
+        no_cache,
+        templates,
+        reuse=reuse,
+        will_run_it=True,
     )
     async with submission as (session, run_id, is_new):
         if is_new:

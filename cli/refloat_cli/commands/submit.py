@@ -5,7 +5,17 @@ from typing import Final
 from refloat.config.settings import Settings
 from refloat.display.text import console, plain, print_json
 from refloat_cli.app import command
-from refloat_cli.arguments import AsJson, File, Labels, NewId, NoCache, Params, Priority, Templates
+from refloat_cli.arguments import (
+    AsJson,
+    File,
+    Labels,
+    NewId,
+    NoCache,
+    Params,
+    Priority,
+    Reuse,
+    Templates,
+)
 from refloat_cli.follow import no_executor_message, report_outcome, wait_until_compiled
 from refloat_cli.submitting import open_submission
 
@@ -21,12 +31,22 @@ async def submit(
     labels: Labels = None,
     priority: Priority = None,
     no_cache: NoCache = False,
+    reuse: Reuse = False,
     templates: Templates = None,
     as_json: AsJson = False,
 ) -> int:
     """Submit a pipeline, and print its run's id once it has compiled."""
     submission = open_submission(
-        settings, file, params, run_id, labels, priority, no_cache, templates, will_run_it=False
+        settings,
+        file,
+        params,
+        run_id,
+        labels,
+        priority,
+        no_cache,
+        templates,
+        reuse=reuse,
+        will_run_it=False,
     )
     async with submission as (session, run_id, is_new):
         # Without `refloat up`, this command's own executor stores the run's data. The command must

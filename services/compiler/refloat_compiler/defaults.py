@@ -35,6 +35,7 @@ def apply_defaults(plan: Plan, config: OperatorConfig, capabilities: Capabilitie
         if isinstance(body, Task):
             if defaults.cache and "cache" not in node.model_fields_set:
                 node.cache = Cache()
+            node.reuse = defaults.reuse if node.reuse is None else node.reuse
             _apply_to_task(body, defaults, capabilities)
 
 

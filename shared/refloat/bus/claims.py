@@ -42,6 +42,8 @@ class Claim(Model):
     """Whether the scheduler has asked for the attempt to be stopped."""
     launched: bool = False
     """Whether a parked attempt may have created something already, which a stop must remove."""
+    pod: str = ""
+    """For a task that has `reuse`, the pod that may have been told to run it."""
     parks: int = 0
     """How often the attempt has been parked."""
 

@@ -132,6 +132,7 @@ class Client(Unattended):
         run_id: str | None = None,
         backend: BackendName | None = None,
         cache: bool = True,
+        reuse: bool = False,
         trials: int | None = None,
         labels: Mapping[str, str] | None = None,
         priority: int | None = None,
@@ -162,6 +163,7 @@ class Client(Unattended):
             or (loaded.stored and loaded.stored.backend)
             or (host and host.backend),
             cache=cache,
+            reuse=reuse,
             trials=trials,
             labels=dict(labels or {}),
             priority=priority,

@@ -35,6 +35,7 @@ def run(
     run_id: str | None = None,
     backend: BackendName | None = None,
     cache: bool = True,
+    reuse: bool = False,
     trials: int | None = None,
     labels: Mapping[str, str] | None = None,
     priority: int | None = None,
@@ -50,6 +51,8 @@ def run(
         raise Refused("invalid", "a resumed run keeps its id. Give `resume` or `run_id`, not both.")
     if resume and labels:
         raise Refused("invalid", "a resumed run keeps its labels. Give `resume` or `labels`.")
+    if resume and reuse:
+        raise Refused("invalid", "a resumed run keeps its `reuse`. Give `resume` or `reuse`.")
     if resume and priority is not None:
         raise Refused("invalid", "a resumed run keeps its priority. Give `resume` or `priority`.")
     settings, loaded = load_settings(backend=backend), loading.load(pipeline, params)
@@ -69,6 +72,7 @@ def run(
                 run_id=run_id,
                 backend=backend,
                 cache=cache,
+                reuse=reuse,
                 trials=trials,
                 labels=labels,
                 priority=priority,

@@ -16,7 +16,7 @@ from refloat.common.values import ValueType, check_json, from_text
 from refloat.config import task_settings
 from refloat.documents.fields import Place
 from refloat.plan.manifests import as_pod, merge, select, subfield
-from refloat.plan.model import Origin, RetryPolicy, Secret
+from refloat.plan.model import Origin, RetryPolicy, Reuse, Secret
 from refloat.plan.requirements import check_image
 
 _SIDES: Final = ("requests", "limits")
@@ -65,6 +65,7 @@ class Defaults:
     timeout: float | None = None
     interruptible: bool = False
     cache: bool = False
+    reuse: Reuse | None = None
 
 
 def read_defaults(place: Place) -> Defaults:
@@ -81,6 +82,8 @@ def read_defaults(place: Place) -> Defaults:
         defaults.retry = task_settings.read_retry(task_settings.retry_fields(retry), _read_plain)
     if timeout := fields.get("timeout"):
         defaults.timeout = task_settings.read_timeout(timeout, _read_plain)
+    if reuse := fields.get("reuse"):
+        defaults.reuse = task_settings.read_reuse(reuse, _read_plain) or None
     if checkpoint := fields.get("checkpoint"):
         defaults.checkpoint_every = task_settings.read_checkpoint(checkpoint, _read_plain)
     main: Json = {"name": "main"}

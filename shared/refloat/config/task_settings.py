@@ -6,7 +6,7 @@ functions here take a `ReadScalar`, which gives them the value of a scalar.
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Final, TypeAlias
+from typing import Final, Literal, TypeAlias
 
 from refloat.common.durations import parse_duration
 from refloat.common.model import Json
@@ -15,13 +15,21 @@ from refloat.common.quantities import check_quantity
 from refloat.common.values import from_text
 from refloat.config.retry_rules import read_rules
 from refloat.documents.fields import Place, number
-from refloat.plan.model import Growth, PoolUse, RetryPolicy, Secret
+from refloat.plan.model import Growth, PoolUse, RetryPolicy, Reuse, Secret
 
 ReadScalar: TypeAlias = Callable[[Place, Callable[[str], Json]], Json]
 """Converts a scalar's text, as `Place.read` does. It gives None after reporting a problem."""
 
 CONTAINER_SETTINGS: Final = ("image", "env", "resources", "pod", "checkpoint", "files", "packages")
-SETTINGS: Final = (*CONTAINER_SETTINGS, "retry", "timeout", "interruptible", "cache", "pool")
+SETTINGS: Final = (
+    *CONTAINER_SETTINGS,
+    "retry",
+    "timeout",
+    "interruptible",
+    "cache",
+    "pool",
+    "reuse",
+)
 POOL_UNITS: Final = number("int", 1, 1_000_000, "It counts units: from 1 to 1000000.")
 RESOURCES: Final = {
     "cpu": ("cpu", ("requests",)),
@@ -46,6 +54,10 @@ _READERS: Final[dict[str, Callable[[str], float]]] = {
 _GROWN: Final = {"memory": "memory", "disk": "ephemeral-storage"}
 """The fields of `retry` that grow a size, each with its Kubernetes resource name."""
 _GROWTH_FACTOR: Final = number("float", 1.01, 1000, "It multiplies the size: from 1.01 to 1000.")
+_REUSE: Final[dict[str, Callable[[str], float]]] = {
+    "idle": parse_duration,
+    "workers": number("int", 1, 1000, "It counts workers: from 1 to 1000."),
+}
 _CHECKPOINT_EVERY: Final = 300
 """The default number of seconds between saves of a checkpoint."""
 
@@ -149,6 +161,13 @@ def read_checkpoint(place: Place, read: ReadScalar) -> float | None:
     if seconds == 0:
         every.problem("the interval is zero", "Give a duration, such as 5m.")
     return seconds
+
+
+def read_reuse(place: Place, read: ReadScalar) -> Reuse | Literal[False]:
+    if not place.is_mapping:
+        return read_bool(place, read) and Reuse()
+    found = {name: read(each, _REUSE[name]) for name, each in place.fields(_REUSE).items()}
+    return Reuse(**{name: value for name, value in found.items() if value is not None})
 
 
 def check_variable(name: str, place: Place) -> None:

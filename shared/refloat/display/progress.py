@@ -69,6 +69,8 @@ def describe(projection: RunProjection, event: Event) -> str | None:
             node = projection.node(event.node_id)
             how = reports.how_to_answer(run.run_id, node)
             return f"{event.node_id} is {reports.remark(node)}\n  To answer: {how}"
+        case events.AttemptEnded(note=note) if note and projection.has_new_note:
+            return f"note: {one_line(note)}"
         case events.GateClosed(outcome="approved"):
             return f"{event.node_id} approved by {one_line(event.by)}"
         case events.NodeStarted():

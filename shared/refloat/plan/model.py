@@ -408,6 +408,13 @@ class Cache(Model):
     memo: Memo | None = None
 
 
+class Reuse(Model):
+    """Lets a task's attempts run in workers that stay. It is no part of the task's identity."""
+
+    idle: float = 30
+    workers: int = 8
+
+
 class PoolUse(Model):
     """A part of a pool that a node must hold while it runs. Pools are shared by all runs."""
 
@@ -458,6 +465,8 @@ class NodeSpec(Model):
     """How long each attempt may run. None inherits the timeout in the same way."""
     interruptible: bool = False
     """Whether the node may run on spot hosts."""
+    reuse: Reuse | Literal[False] | None = None
+    """None leaves it to the operator's defaults, and to the run's submission."""
     cache: Cache | None = None
     pools: list[PoolUse] = Field(default_factory=list)
     """It gets all of these at once. A group holds them until the nodes inside it have ended."""

@@ -144,6 +144,8 @@ class RunSubmitted(Command):
     """
     backend: BackendName | None = None
     cache: bool = True
+    reuse: bool = False
+    """Gives `reuse: true` to every task that does not state it."""
     trials: PositiveInt | None = None
     """Overrides the number of trials of every search."""
     labels: Labels = Field(default_factory=dict)
@@ -518,6 +520,8 @@ class AttemptEnded(NodeEvent):
     finished_at: datetime
     measures: SkipJsonSchema[Measures | None] = None
     """The metrics that were collected, if the attempt is part of a trial."""
+    note: SkipJsonSchema[str] = ""
+    """Something about how it ran, which the run shows among its notes."""
     executor: SkipJsonSchema[str] = ""
     identity: SkipJsonSchema[str] = ""
     """In a report, the identity of the request that the executor ran. It is not committed."""

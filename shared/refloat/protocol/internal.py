@@ -18,7 +18,7 @@ from pydantic import ConfigDict, Field
 
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
-from refloat.plan.model import Generated, Memo, Origin, Plan, RetryPolicy, Runnable
+from refloat.plan.model import Generated, Memo, Origin, Plan, RetryPolicy, Reuse, Runnable
 from refloat.plan.search import Collector, Study, Trial
 from refloat.protocol.catalog import NotificationRequest
 from refloat.protocol.events import (
@@ -383,6 +383,7 @@ class AttemptRequest(NodeEvent):
     traceparent: str | None = None
     """The span in which the task's own spans lie."""
     priority: int = 0
+    reuse: Reuse | None = None
 
 
 class VerdictRequest(Message):

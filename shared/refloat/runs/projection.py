@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Final
 
 from refloat.common.model import Json
+from refloat.common.problems import Problem
 from refloat.plan.search import Trial
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, Failure, NodeEvent
@@ -76,6 +77,9 @@ class RunProjection:
         for node_id in only or ():
             self._get_or_add(node_id)
 
+    has_new_note = False
+    """Whether the latest note of an attempt was the first of its kind."""
+
     def apply(self, event: Event) -> None:
         run = self.run
         summarise(run, event)
@@ -99,6 +103,10 @@ class RunProjection:
                 node = self._get_or_add(event.node_id)
                 _update_node(node, event)
                 self._update_search(node, event)
+                if isinstance(event, events.AttemptEnded) and event.note:
+                    note = Problem(path="", message=event.note)
+                    self.has_new_note = note not in run.notes
+                    run.notes = run.notes + [note] * self.has_new_note
                 if isinstance(event, internal.NodeEntered):
                     self._reach(event.nodes)
                 return

@@ -11,5 +11,6 @@ those modules import slow ones, even `typing`, only where they are needed.
 - `runner.py` runs one step, and `values.py` turns its arguments and its result into JSON and files.
 - `scripts.py` and `notebooks.py` make a module that a step can import out of `__main__`.
 - `describing.py` puts those together for the client.
+- `workers` keeps a Python, or a pod, ready for the next attempt.
 - `flyte` does the same for flytekit's tasks. It alone imports a library, which their Python has.
 """

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 SETTINGS = (
     "cache", "checkpoint", "env", "files", "image", "interruptible", "packages", "pod", "pool",
-    "resources", "retry", "timeout",
+    "resources", "retry", "reuse", "timeout",
 )  # fmt: skip
 """The options that a pipeline passes on to its tasks."""
 OF_NODE = ("after", "allow_failure", "description", "parallelism", "search", "when")

@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     files: str | Sequence[str]
     image: str
     interruptible: bool
+    reuse: bool | Mapping[str, Any]
     packages: str | Sequence[str]
     parallelism: int
     pod: Mapping[str, Any]

@@ -23,8 +23,8 @@ def run(pipeline: Any, params: Any = None, **options: Any) -> Any:
     """Run a pipeline, show its progress, and return the `Run` once it has ended.
 
     With no Refloat running, it starts one that lasts as long as this process. The options are
-    `run_id`, `backend`, `cache`, `trials`, `labels`, `priority`, and `resume`, which is the id
-    of a run to resume.
+    `run_id`, `backend`, `cache`, `reuse`, `trials`, `labels`, `priority`, and `resume`, which is
+    the id of a run to resume.
     """
     caller = sys._getframe(1)
     describing = sys.modules.get("refloat.steps.describing")

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Final, TypeVar
 from weakref import WeakValueDictionary
@@ -21,7 +21,7 @@ import structlog
 from nats.js.errors import APIError
 from pydantic_core import to_json
 
-from refloat.bus.claims import Claims
+from refloat.bus.claims import Claim, Claims
 from refloat.bus.connection import Bus, retry_bus_call
 from refloat.bus.storage_limit import FULL_FIX, is_out_of_storage
 from refloat.common import telemetry
@@ -157,6 +157,9 @@ class AttemptContext:
         """The fields that identify this attempt in an event."""
         self.launched = False
         """Whether something of the attempt, such as a pod, may exist on the back end."""
+        self.claim = Claim(state="held")
+        self.note = ""
+        """What to tell the user once for the whole run, such as why a setting had no effect."""
         self.started_at: datetime | None = None
         self.finished_at: datetime | None = None
         """Set when the task's process has ended. A stop that comes later does not cancel it."""
@@ -238,14 +241,18 @@ class AttemptContext:
         """The task's command and variables, given that it sees the attempt's folder at `root`."""
         return render(self.request, root, self.executor.store.key_of)
 
-    async def write_files(self, launch: Launch) -> None:
+    async def write_files(self, launch: Launch, *, is_for_worker: bool = False) -> None:
         """Put the pipeline's files, and the task's script or project, in the attempt's folder."""
         executor, work = self.executor, self.folder / "work"
         if step := self.task.step:
             project, index = await executor.project(self.request.run_id, step.project)
             in_pod = executor.settings.backend != "process"
             files_of = step_files.StepFiles(step, project, index, launch.arguments, self.folder)
-            work = await asyncio.to_thread(files_of.write, executor.content, in_pod=in_pod)
+            work = await asyncio.to_thread(
+                files_of.write,
+                executor.content,
+                place="worker" if is_for_worker else "pod" if in_pod else "process",
+            )
         if self.task.files:
             files = await executor.bundle(self.request.run_id, self.task.files)
             await asyncio.to_thread(bundles.unpack, files, work)
@@ -299,6 +306,18 @@ class AttemptContext:
             host_path=self.host_path,
             digests=self.digests,
         )
+
+    async def record_pod(self, name: str) -> None:
+        """Write into the claim which pod is about to run it. Raises Failed if that is too late."""
+
+        def with_pod(claim: Claim | None) -> Claim | None:
+            is_ours = claim and claim.token == self.claim.token
+            return claim.model_copy(update={"pod": name}) if claim and is_ours else None
+
+        change = partial(Claims(self.executor.bus).change, self.names.key, with_pod)
+        if not (claim := await retry_bus_call(change)) or claim.token != self.claim.token:
+            raise Failed(facts("create", "ExecutorLost", "another executor has taken the attempt"))
+        self.claim = claim
 
     async def report_started(self, at: datetime) -> None:
         """Record that the task began to run at the time `at`, and tell the scheduler."""

@@ -38,6 +38,7 @@ async def build_end_event(
     """
     common: dict[str, Any] = {
         "identity": attempt.request.identity,
+        "note": attempt.note,
         "measures": attempt.measures,
         "executor": attempt.executor.executor_id,
         "started_at": attempt.started_at,

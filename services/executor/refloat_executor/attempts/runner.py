@@ -89,7 +89,7 @@ class AttemptRunner:
             await nak(self.message, 1)
             return
         if acquired.action != "drop":
-            self.claim = acquired.claim
+            self.claim = self.attempt.claim = acquired.claim
             self.attempt.scheduled_at = self.message.metadata.timestamp
             self.attempt.launched = acquired.action == "adopt" or acquired.claim.launched
             try:

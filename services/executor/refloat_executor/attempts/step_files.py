@@ -14,7 +14,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal
 
 import refloat
 from refloat.common.model import Json
@@ -38,9 +38,14 @@ class StepFiles:
     arguments: dict[str, Json]
     folder: Path
 
-    def write(self, content: ContentStore, *, in_pod: bool) -> Path:
-        """Write everything, and return the folder in which the step will run."""
-        working = self.write_code(installs=in_pod, copies_library=in_pod)
+    def write(self, content: ContentStore, *, place: Literal["process", "pod", "worker"]) -> Path:
+        """Write everything, and return the folder in which the step will run.
+
+        A worker has the library and the step's packages already.
+        """
+        working = self.write_code(installs=place == "pod")
+        if place != "worker":
+            self.write_library(copies=place == "pod")
         by_part = defaultdict(set)
         for name in self.data_files:
             by_part[self.project.files[name].part].add(f"{TOP}/{name}")
@@ -58,8 +63,8 @@ class StepFiles:
         names = self.project.files if self.step.has_all_files else self.index.named(self._strings())
         return sorted(name for name in names if self.project.files[name].part)
 
-    def write_code(self, *, installs: bool, copies_library: bool, debugger: str = "") -> Path:
-        """Write all but the data files. With `installs`, the step installs its own packages."""
+    def write_code(self, *, installs: bool, debugger: str = "") -> Path:
+        """Write all but the data and the library. With `installs`, it installs its packages."""
         project, top = self.project, self.folder / "work" / TOP
         # A step may write into a folder that it names, and whose files it does not get.
         pieces = {piece for word in words_in(self._strings()) for piece in word.split("/")}
@@ -77,7 +82,6 @@ class StepFiles:
             (top / name).write_bytes(base64.b64decode(text))
             if project.files[name].digest.endswith("+x"):
                 (top / name).chmod(0o755)
-        self._write_library(copies_library)
         absent = project.files.keys() - project.sources.keys() - set(self.data_files)
         left_out = dict.fromkeys(absent, "unnamed") | dict.fromkeys(project.ignored, "ignored")
         for pattern in self.step.without:
@@ -108,7 +112,7 @@ class StepFiles:
         digests = sorted({self.step.code, *inherited} - {""})
         return hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
 
-    def _write_library(self, copies: bool) -> None:
+    def write_library(self, *, copies: bool) -> None:
         package = self.folder / "work/library/refloat"
         package.parent.mkdir(exist_ok=True)
         if not copies:  # Through a link, Python also finds the compiled files.

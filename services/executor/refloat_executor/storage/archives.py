@@ -34,11 +34,11 @@ class Archive:
         # Everyone may write to the files, because the task may run as any user and they are its own
         # copy.
         self._entries = [(tar.header(each, each.name, umask=0), each, path) for each, path in tree]
-        length = sum(
+        self.length = len(tar.END_OF_ARCHIVE) + sum(
             len(header) + (member.size or 0) + len(tar.padding(member))
             for header, member, _ in self._entries
         )
-        self.blocks = (length + len(tar.END_OF_ARCHIVE)) // BLOCK + 1
+        self.blocks = self.length // BLOCK + 1
         self.damaged: Member | None = None
         """A file that was missing or did not match its digest. No entry follows that file."""
 

@@ -37,7 +37,7 @@ class Submission(body_of(RunSubmitted, without=("if_epoch", "trigger"))):  # typ
     """By default a new id. Sending the same submission under the same id again starts nothing."""
 
 
-_ONLY_FOR_A_RUN: Final = ("if_epoch", "trigger", "cache", "trials", "labels", "priority")
+_ONLY_FOR_A_RUN: Final = ("if_epoch", "trigger", "cache", "reuse", "trials", "labels", "priority")
 
 
 class Check(body_of(RunSubmitted, without=_ONLY_FOR_A_RUN)):  # type: ignore[misc]

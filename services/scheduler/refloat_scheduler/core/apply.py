@@ -64,7 +64,7 @@ def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
     match event:
         case events.RunSubmitted():
             run.submission = run.revised = event
-            run.cache = event.cache
+            run.cache, run.reuse = event.cache, event.reuse
         case internal.RunCompiled():
             _set_plan(run, event.plan, event.params)
         case events.RunStarted():

@@ -15,7 +15,7 @@ from refloat.protocol.events import Revision
 from refloat_scheduler.core.state import Frame, NodeState, RunState
 
 _NO_EFFECT: Final = {
-    "retry": True, "timeout": True, "interruptible": True, "cache": True,
+    "retry": True, "timeout": True, "interruptible": True, "cache": True, "reuse": True,
     "body": {
         "origins": True, "requests": True, "limits": True, "parallelism": True, "graph": True,
         "each": True, "study": {"trials"}, "pod": {"lines"}, "manifest": {"lines"},

@@ -325,6 +325,7 @@ class RunState:
     project: FileIndex | None = None
     params: dict[str, Json] = field(default_factory=dict)
     cache: bool = True
+    reuse: bool = False
     deleted: bool = False
     root: Frame | None = None
     nodes: dict[str, NodeState] = field(default_factory=dict)

@@ -7,7 +7,7 @@ journal can publish the last commit's work again, exactly as it was first publis
 from typing import NamedTuple, TypeAlias, TypedDict
 
 from refloat.plan.identity import digest
-from refloat.plan.model import Call, Resource, Task
+from refloat.plan.model import Call, Resource, Reuse, Task
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, NodeEvent
 from refloat.runs.models import RunSummary
@@ -118,6 +118,7 @@ def _request(
         log_patterns=[rule.log for rule in node.policy.rules if rule.log],
         collector=collector_for(node),
         priority=run.summary.priority,
+        reuse=Reuse() if spec.reuse is None and run.reuse else spec.reuse or None,
     )
     if spec.cache and run.plan and is_followed(run, node):
         request.effects_key = digest([run.plan.name, node.id, run.summary.backend])

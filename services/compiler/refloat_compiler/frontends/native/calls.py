@@ -24,7 +24,7 @@ from refloat_compiler.frontends.native.names import named_entries
 from refloat_compiler.frontends.native.scope import OPEN, Scope
 from refloat_compiler.frontends.native.settings import Settings
 
-_PASSED_UNMERGED: Final = ("image", "pod", "checkpoint", "interruptible", "cache", "pool")
+_PASSED_UNMERGED: Final = ("image", "pod", "checkpoint", "interruptible", "cache", "pool", "reuse")
 """The settings that another pipeline inherits as they are. `retry` and `timeout` are not listed,
 because they are set on the calling node, and so reach a pipeline of any format."""
 

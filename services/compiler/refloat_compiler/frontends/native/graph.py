@@ -8,7 +8,7 @@ references between tasks in whatever order they are written. A node runs after t
 from dataclasses import dataclass, replace
 
 from refloat.common.problems import quote, suggest
-from refloat.config.task_settings import read_bool, read_pool, read_retry, read_timeout
+from refloat.config.task_settings import read_bool, read_pool, read_retry, read_reuse, read_timeout
 from refloat.documents.fields import Place
 from refloat.plan.model import Cache, Call, Graph, Loop, NodeSpec, PoolUse, Resource, Search, Task
 from refloat.plan.terms import ABSENT, Address, Join, Term, addresses, apply
@@ -254,6 +254,8 @@ class GraphReader:
             node.interruptible = read_bool(place, scope.read_static)
         if place := settings.latest.get("cache"):
             node.cache = Cache() if read_bool(place, scope.read_static) else None
+        if place := settings.latest.get("reuse"):
+            node.reuse = read_reuse(place, scope.read_static)
         node.pools = self._pools(settings, scope)
         return node
 

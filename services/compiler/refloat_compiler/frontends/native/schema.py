@@ -111,6 +111,10 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
     ),
     "pod": ("A strategic merge on the pod, whose container is `main`.", {"type": "object"}),
     "checkpoint": ("Gives $REFLOAT_CHECKPOINT.", {"anyOf": [_SWITCH, _object({"every": _NUMBER})]}),
+    "reuse": (
+        "Its attempts run in warm workers.",
+        {"anyOf": [_SWITCH, _object({"idle": _NUMBER, "workers": _NUMBER})]},
+    ),
     "retry": ("A number of retries, or a policy.", {"anyOf": [_NUMBER, _RETRY]}),
     "timeout": ("For each attempt, from when its process starts.", _NUMBER),
     "interruptible": ("It may run on spot capacity.", _SWITCH),

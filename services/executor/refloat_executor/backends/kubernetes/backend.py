@@ -34,6 +34,8 @@ from refloat_executor.backends.kubernetes.resources.execution import ResourceExe
 from refloat_executor.backends.kubernetes.sweeper import Sweeper
 from refloat_executor.backends.kubernetes.tasks.entrypoints import Entrypoints
 from refloat_executor.backends.kubernetes.tasks.execution import TaskExecution
+from refloat_executor.backends.kubernetes.workers.execution import WarmExecution
+from refloat_executor.backends.kubernetes.workers.pool import Pool
 from refloat_executor.backends.kubernetes.workloads.execution import WorkloadExecution
 from refloat_executor.storage import disk
 
@@ -53,10 +55,12 @@ class KubernetesBackend:
         self.cache_namespace = self._cluster.api.namespace
         self._resolver = DigestResolver(self._cluster, executor.keyed_hash)
         self._entrypoints = Entrypoints(self._cluster)
+        self._workers = Pool(self._cluster)
         self._sweeping = supervise("the sweeper", Sweeper(self._cluster, executor.bus).run)
 
     async def close(self) -> None:
         await aio.cancel_and_wait(self._sweeping)
+        await self._workers.close()
         await self._resolver.close()
         await self._cluster.close()
 
@@ -67,7 +71,10 @@ class KubernetesBackend:
             return ResourceExecution(self._cluster, attempt)
         if body.workload:
             return WorkloadExecution(self._cluster, attempt)
-        return TaskExecution(self._cluster, attempt, self._entrypoints)
+        alone = TaskExecution(self._cluster, attempt, self._entrypoints)
+        if attempt.request.reuse:
+            return WarmExecution(self._cluster, attempt, self._workers, alone)
+        return alone
 
     async def remove_folder(self, folder: Path) -> None:
         await asyncio.to_thread(disk.discard, folder)

@@ -4,6 +4,7 @@ Both are called marks here. Labels are for selecting objects. Annotations are fo
 label could not hold, such as a node's id.
 """
 
+import copy
 from typing import Final
 
 from refloat.common.model import Json
@@ -23,6 +24,8 @@ STAYS: Final = "refloat/stays"
 """Marks a resource that is to outlive its run. The sweeper leaves it alone."""
 NODE_DIGEST: Final = "refloat/step"
 """A label that the pods of all attempts of a node share, so that an attempt finds earlier pods."""
+WORKER: Final = "refloat/worker"
+"""Marks a pod that runs many attempts of one run."""
 PROBE_UNTIL: Final = "refloat/probe-until"
 """Marks a pod that only finds out an image's digest. The value is its deadline, in Unix time."""
 
@@ -42,6 +45,12 @@ def with_marks(manifest: Json, request: AttemptRequest, installation: str) -> Js
     return manifest | {
         "metadata": merge(manifest["metadata"], {"labels": labels, "annotations": annotations})
     }
+
+
+def with_worker_marks(pod: Json, name: str, request: AttemptRequest, installation: str) -> Json:
+    labels = {INSTALLATION: installation, RUN_UID: request.run_uid, WORKER: "true"}
+    marks = {"name": name, "labels": labels, "annotations": {RUN_ID: request.run_id}}
+    return copy.deepcopy(pod | {"metadata": merge(pod["metadata"], marks)})
 
 
 def read_mark(found: Json, name: str) -> str:

@@ -18,6 +18,7 @@ from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.run_index import RunIndex
 from refloat.common.model import Json
 from refloat.config.operator_file import ANY
+from refloat.plan.manifests import at
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
 from refloat_executor.backends.kubernetes.client.lists import list_all
@@ -27,6 +28,7 @@ from refloat_executor.backends.kubernetes.labels import (
     RUN_ID,
     RUN_UID,
     STAYS,
+    WORKER,
     has_generated_name,
     read_mark,
 )
@@ -80,6 +82,10 @@ class Sweeper:
             return False
         if (until := read_mark(found, PROBE_UNTIL)).isdecimal():
             return int(until) < time.time()
+        if read_mark(found, WORKER):
+            run = await self._index.get(read_mark(found, RUN_ID))
+            is_needed = run and run.run_uid == read_mark(found, RUN_UID) and not run.finished
+            return not is_needed or at(found, "status.phase") == "Succeeded"
         # An operator may copy our marks to the objects that it makes. Those have an owner, and
         # Kubernetes deletes them with it.
         if (

@@ -8,6 +8,7 @@ from refloat.common.credentials import credentials_in
 from refloat.config.settings import Settings
 from refloat_executor.attempts.context import ExecutorContext
 from refloat_executor.backends.process.dependencies.digests import Dependencies
+from refloat_executor.backends.process.forks import ForkServers
 from refloat_executor.backends.process.groups import Groups
 from refloat_executor.backends.process.lease import Lease
 from refloat_executor.backends.process.sandbox.bubblewrap import Bubblewrap, find_bubblewrap
@@ -31,6 +32,7 @@ class ProcessContext:
         self.credentials = credentials_in(self.env)
         """The credentials among the inherited variables, by name. Every attempt masks them."""
         self.groups = Groups(self.env)
+        self.fork_servers = ForkServers(self.groups)
         self.running: set[Path] = set()
         """The folders of the attempts whose disk is being guarded."""
         self.lease: Lease | None = None
@@ -61,6 +63,7 @@ class ProcessContext:
         """Kill all processes, and only then release the lease."""
         if self.lease:
             await self.lease.stop_renewing()
+        self.fork_servers.close()
         await self.groups.close()
         if self.lease:
             await self.lease.release()

@@ -24,10 +24,12 @@ from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.process import environments, spawner
 from refloat_executor.backends.process.context import ProcessContext
 from refloat_executor.backends.process.disk_guard import DiskGuard
+from refloat_executor.backends.process.forks import Fork
 from refloat_executor.backends.process.groups import Group, kill_recorded
 from refloat_executor.backends.process.isolation import Isolation
 from refloat_executor.backends.process.logs import MaskedLog
 from refloat_executor.backends.process.sandbox.launcher import Sandbox
+from refloat_executor.backends.process.sandbox.supervision import Supervision
 from refloat_executor.backends.process.secrets import read_secret
 from refloat_executor.failures import Failed, facts, with_declared_failure
 from refloat_executor.metrics.meter import METRICS_FOLDER, mount_point, path_in_outputs
@@ -61,6 +63,7 @@ class ProcessExecution:
         self._guard = DiskGuard(attempt, shared.running)
         self._isolation: Isolation | None = None
         self._sandbox: Sandbox | None = None
+        self._fork: Fork | None = None
         self._turn = AsyncExitStack()
         """Holds the lock that makes isolated tasks run one at a time if there is no sandbox."""
         self._measure_lock = asyncio.Lock()
@@ -126,6 +129,8 @@ class ProcessExecution:
             await self._save_partial_work()
 
     async def close(self) -> None:
+        if self._fork:
+            self._shared.fork_servers.release(self._fork)
         await self._guard.close()
         await self._stop_following()
         await self._turn.aclose()
@@ -172,7 +177,11 @@ class ProcessExecution:
         if not self._masked_log:
             listener = partial(meter.feed, "log") if meter and not meter.collector.path else None
             self._masked_log = MaskedLog(pipe, attempt.log, attempt.mask, listener)
-        return self._shared.groups.start(argv, env, cwd, pipe, attempt.folder / record, sandbox)
+        supervision = sandbox.supervision(cwd) if sandbox else None
+        if self._fork:
+            supervision = supervision or Supervision(attempt.folder / "task-ending", [])
+            supervision.fork_request = self._fork.request
+        return self._shared.groups.start(argv, env, cwd, pipe, attempt.folder / record, supervision)
 
     def _redirect_metrics(self, launch: Launch) -> None:
         """Replace the metrics' absolute folder in the command by a folder of the attempt's own.
@@ -205,8 +214,11 @@ class ProcessExecution:
         if not (self._isolation and self._isolation.has_sandbox):
             self._redirect_metrics(launch)
         env = self._variables(launch, secrets)
+        layers = None
         if task.isolated or task.setup:
-            python, packages = await environments.prepare(task.setup, attempt, env, self._install)
+            python, packages = layers = await environments.prepare(
+                task.setup, attempt, env, self._install
+            )
             own = attempt.folder / "python"
             environments.create(own, python, packages)
             for folder in filter(None, (packages, own)):
@@ -217,6 +229,7 @@ class ProcessExecution:
         ]
         if task.step and not task.setup:
             argv[0] = step_python(env)
+        self._fork = await self._shared.fork_servers.acquire(attempt, argv, env, layers)
         if self._isolation and self._isolation.has_sandbox:
             self._sandbox = await asyncio.to_thread(
                 self._isolation.sandbox_for_task, argv, env, python, packages

@@ -25,7 +25,7 @@ from refloat.common import aio
 from refloat.common.pids import is_running
 from refloat_executor.attempts.context import STOP_GRACE
 from refloat_executor.backends.process import spawner
-from refloat_executor.backends.process.sandbox.launcher import Sandbox
+from refloat_executor.backends.process.sandbox.supervision import Supervision
 from refloat_executor.failures import Failed, facts
 
 
@@ -33,12 +33,17 @@ class Group:
     """One process group. `Groups` calls the `on_*` methods with the spawner's reports."""
 
     def __init__(
-        self, groups: "Groups", number: int, program: str, record: Path, sandbox: Sandbox | None
+        self,
+        groups: "Groups",
+        number: int,
+        program: str,
+        record: Path,
+        supervision: Supervision | None,
     ) -> None:
         self.started_at: datetime | None = None
         self.finished_at: datetime | None = None
         self._groups, self._number, self._program, self._record = groups, number, program, record
-        self._sandbox = sandbox
+        self._supervision = supervision
         self.expired = False
         """Whether the spawner killed or refused the group because the lease had ended."""
         self._code: int | None = None
@@ -61,7 +66,13 @@ class Group:
         await self._ended.wait()
         if self._code is None:
             raise self._lost()
-        return self._sandbox.exit_code(self._code, self._program) if self._sandbox else self._code
+        if self._supervision:
+            return self._supervision.exit_code(self._code, self._program)
+        return self._code
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ended.is_set()
 
     def signal(self, number: signal.Signals) -> None:
         self._groups.send("signal", self._number, int(number))
@@ -157,13 +168,13 @@ class Groups:
         cwd: Path,
         log: Path,
         record: Path,
-        sandbox: Sandbox | None,
+        supervision: Supervision | None,
     ) -> Group:
         """Ask the spawner to start `argv`. It writes the group's id to `record`."""
         number = next(self._numbers)
-        command = sandbox.command_for(argv, cwd) if sandbox else argv
-        self.send("start", number, command, env, str(cwd), str(log), str(record), bool(sandbox))
-        return self._live.setdefault(number, Group(self, number, argv[0], record, sandbox))
+        command = supervision.command_for(argv) if supervision else argv
+        self.send("start", number, command, env, str(cwd), str(log), str(record), bool(supervision))
+        return self._live.setdefault(number, Group(self, number, argv[0], record, supervision))
 
     def set_lease_end(self, moment: float) -> None:
         """Have every group killed at `moment` of `spawner.clock`, unless a later call moves it."""

@@ -33,9 +33,9 @@ _DISCARD_STDERR = (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)
 _TASK_SIGNALS = (
     signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2,
 )  # fmt: skip
-"""The signals that are blocked in bubblewrap, which is in the task's group and must survive them.
+"""The signals that are blocked in bubblewrap and in sandbox/entry.py, but not in the task.
 
-sandbox/entry.py unblocks them for the task.
+Those two are in the task's group, and must survive them.
 """
 # A task may leave folders that it has made read-only, as Go does in its home.
 _REMOVE = 'rm -rf -- "$@" || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }'
@@ -98,7 +98,7 @@ class Spawner:
         cwd: str,
         log: str,
         record: str,
-        sandboxed: bool,
+        is_supervised: bool,
     ) -> None:
         """Start a process in a new group, with both its output streams appended to `log`."""
         if clock() >= self._lease_ends:
@@ -121,7 +121,7 @@ class Spawner:
                 file_actions=files,
                 setpgroup=0,  # Not `setsid`, which the Python of conda-forge lacks.
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-                setsigmask=_TASK_SIGNALS if sandboxed else (),
+                setsigmask=_TASK_SIGNALS if is_supervised else (),
             )
         except (OSError, ValueError) as error:
             self._reports.append(("refused", number, getattr(error, "strerror", str(error))))

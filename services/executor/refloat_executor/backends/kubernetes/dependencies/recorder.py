@@ -118,7 +118,7 @@ class DependencyRecorder:
             self._add_readings(await retry_api_call(lambda: self._read(mounted)))
             self._refreshed_at = now
 
-    async def record(self, created: Json) -> None:
+    async def record(self, created: Json, cluster: Dependency | None = None) -> None:
         """Add the dependencies to the attempt, once. `created` is the attempt's pod or resource.
 
         A failed attempt needs them too, because a resume keeps a failure that `allow_failure`
@@ -129,7 +129,7 @@ class DependencyRecorder:
         self._add_readings(
             await retry_api_call(lambda: self._read(self._in_manifest - self._digests.keys()))
         )
-        found = [await cluster_dependency(self._cluster, self._manifest)]
+        found = [cluster or await cluster_dependency(self._cluster, self._manifest)]
         if (
             self._waits_for_pods and not self._seen_starts
             # If no pod was ever seen, an image's digest is known only if its name is pinned.
@@ -154,6 +154,15 @@ class DependencyRecorder:
                 )
         self._attempt.dependencies += dict.fromkeys(found)
         self._is_recorded = True
+
+    @property
+    def readings(self) -> list[list[str]]:
+        """Each reference with its digests so far."""
+        return sorted([str(key), *sorted(map(str, each))] for key, each in self._digests.items())
+
+    @property
+    def has_seen_a_change(self) -> bool:
+        return any(len(each) > 1 for each in self._digests.values())
 
     def withhold_last_lines(self) -> None:
         """If the log is withheld, push its last lines out of what the meter would quote.

@@ -62,6 +62,7 @@ RELEASED_DRAIN: Final = (
 DEFAULT_CONTAINER: Final = "kubectl.kubernetes.io/default-container"
 FAILURE_FILE: Final = "/dev/termination-log"
 """The kubelet copies this file into the pod's status, where the executor reads it."""
+WORKER_FOLDERS: Final = ("inputs", "work", "script", "checkpoint", "outputs", "at")
 HOME_VOLUME: Final = "refloat-home"
 _HOME_FOLDERS: Final = (".local", ".cache", ".config")
 
@@ -79,17 +80,23 @@ def is_direct(task: Task, launch: Launch, settings: Settings) -> bool:
 
 
 def pod_manifest(
-    request: AttemptRequest, launch: Launch, settings: Settings, spot: Json = None
+    request: AttemptRequest,
+    launch: Launch,
+    settings: Settings,
+    spot: Json = None,
+    *,
+    is_worker: bool = False,
 ) -> Json:
     """Return the pod for an attempt, with the task's `pod` patch merged in.
 
-    `spot` is the operator's patch for tasks that may run on spot hosts.
+    `spot` is the operator's patch for tasks that may run on spot hosts. A worker has every folder
+    that any attempt may need, and its drain helper also fills them.
     """
     task = request.body
     assert isinstance(task, Task)
     has_metrics_file = bool(request.collector and request.collector.path)
-    needs_fill = bool(task.has_files or launch.inputs)
-    needs_drain = bool(task.outputs or task.checkpoint_every or has_metrics_file)
+    needs_fill = bool(task.has_files or launch.inputs) and not is_worker
+    needs_drain = bool(task.outputs or task.checkpoint_every or has_metrics_file or is_worker)
     is_needed = {
         "inputs": needs_fill,
         "work": task.has_files,
@@ -98,9 +105,11 @@ def pod_manifest(
     }
     folders = [name for name, needed in is_needed.items() if needed]
     helper_folders = [*folders, *(["scratch"] if needs_drain else [])]
+    if is_worker:
+        folders = helper_folders = [*WORKER_FOLDERS, "scratch"]
     volumes: list[Json] = [{"name": f"refloat-{name}", "emptyDir": {}} for name in helper_folders]
     annotations = {DEFAULT_CONTAINER: MAIN}
-    if task.script is not None and not task.files:
+    if task.script is not None and not (task.files or is_worker):
         # The downward API turns an annotation into a file, so a script needs no helper.
         annotations[_SCRIPT] = launch.script_text
         item = {"path": "run", "fieldRef": {"fieldPath": f"metadata.annotations['{_SCRIPT}']"}}
@@ -207,20 +216,22 @@ def _main_container(task: Task, launch: Launch, settings: Settings, folders: lis
         }
         env.append({"name": name, "valueFrom": {"secretKeyRef": source}})
     variables = launch.env | {"REFLOAT_FAILURE": FAILURE_FILE}
-    env += ({"name": name, "value": _escape(value)} for name, value in variables.items())
+    env += ({"name": name, "value": escape(value)} for name, value in variables.items())
     needs = launch.requirements
     main = {
         "name": MAIN,
         "image": needs.image,
         "imagePullPolicy": settings.image_pull_policy,
-        "command": [*map(_escape, (task.setup.wrapper if task.setup else []) + launch.command)],
-        "args": [*map(_escape, launch.args)],
+        "command": [*map(escape, (task.setup.wrapper if task.setup else []) + launch.command)],
+        "args": [*map(escape, launch.args)],
         "env": env,
         "workingDir": f"{ROOT}/work" if task.has_files else None,
         "resources": {"requests": needs.requests, "limits": needs.limits},
         "volumeMounts": _mounts(folders),
     }
-    if launch.outputs != "outputs":  # The task sees its outputs at a path of this attempt's own.
+    if (
+        launch.outputs != "outputs" and "at" not in folders
+    ):  # The task sees its outputs at a path of this attempt's own.
         main["volumeMounts"] = [
             *_mounts(folders),
             {"name": "refloat-outputs", "mountPath": f"{ROOT}/{launch.outputs}"},
@@ -245,7 +256,7 @@ def _mounts(folders: list[str]) -> list[Json]:
     return [{"name": f"refloat-{name}", "mountPath": f"{ROOT}/{name}"} for name in folders]
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     """Escape text for a container's command or environment, and insert references to variables.
 
     Kubernetes reads `$(NAME)` as a variable and `$$` as `$`.

@@ -42,7 +42,7 @@ _LOG_TIMEOUT: Final = 60
 """Seconds to wait for the rest of the log of a task that has ended."""
 _LATE_EVIDENCE_DELAY: Final = 1
 """Seconds to wait after an unexplained SIGKILL, in case the next status gives its reason."""
-_CHECKPOINT_GRACE: Final = 30
+CHECKPOINT_GRACE: Final = 30
 """Seconds between SIGTERM and SIGKILL for a task that may have a checkpoint to write."""
 _SALVAGE_TIMEOUT: Final = 40
 """Seconds for which a stop may be delayed in order to save what the task has written."""
@@ -66,7 +66,7 @@ class TaskExecution:
         manifest = await self._prepare()
         await self._entrypoints.complete(manifest, self._attempt)
         await wait_for_predecessors(self._cluster, self._attempt, manifest)
-        await self._fit_to_namespace(manifest)
+        await fit_task_to_namespace(self._cluster, self._attempt, manifest)
         await self._pod.recorder.read_before_create()
         await self._pod.create(manifest)
         return await self._run_to_end()
@@ -111,22 +111,6 @@ class TaskExecution:
         self._pod.follow(manifest)
         self._files.choose_route(launch)
         return with_marks(manifest, attempt.request, cluster.installation)
-
-    async def _fit_to_namespace(self, manifest: Json) -> None:
-        """Complete the manifest, or raise Blocked. A lasting refusal is left to the create."""
-        cluster, attempt = self._cluster, self._attempt
-        try:
-            await admission.fit_to_namespace(cluster, manifest, is_task=True)
-        except ApiError as error:
-            # If the pod may exist already, it may itself be what fills the quota.
-            if error.is_temporary if attempt.launched else admission.hides_the_answer(error):
-                attempt.manifest = manifest
-                raise cluster.as_blocked(attempt, error, launched=attempt.launched) from None
-        if admission.has_chosen_user(manifest):
-            attempt.permission_hint = (
-                f"the namespace forbids root, so it ran as the user {admission.USER}. Use a folder "
-                "that this user may write to, such as /tmp or a volume"
-            )
 
     async def _find(self) -> bool:
         await self._prepare()
@@ -212,11 +196,7 @@ class TaskExecution:
         try:
             return await self._files.collect() if self._attempt.task.outputs else {}
         except Failed as error:
-            found = self._pod.view.disruption or error.facts
-            withheld = self._pod.recorder.withheld
-            if withheld and found.reason == "OutputInvalid":  # The message may quote the value.
-                found.message = f"an output is not valid. Why is withheld: {withheld}"
-            raise Failed(found) from None
+            raise Failed(self._files.explain(error.facts)) from None
 
     async def _save_and_release(self) -> None:
         """Save everything from a terminating pod, and then let its drain helper exit.
@@ -238,7 +218,7 @@ class TaskExecution:
         grace = STOP_GRACE
         if not self._concluded and files.can_save:
             if self._attempt.task.checkpoint_every:
-                grace = _CHECKPOINT_GRACE
+                grace = CHECKPOINT_GRACE
             await self._stop_and_save(grace)
         await files.release()
         if not view.needs_grace:
@@ -275,3 +255,19 @@ class TaskExecution:
             if time.monotonic() < killed_at:
                 await files.save_checkpoint()
                 await files.salvage(killed_at - time.monotonic())
+
+
+async def fit_task_to_namespace(cluster: Cluster, attempt: AttemptContext, manifest: Json) -> None:
+    """Complete the manifest, or raise Blocked. A lasting refusal is left to the create."""
+    try:
+        await admission.fit_to_namespace(cluster, manifest, is_task=True)
+    except ApiError as error:
+        # If the pod may exist already, it may itself be what fills the quota.
+        if error.is_temporary if attempt.launched else admission.hides_the_answer(error):
+            attempt.manifest = manifest
+            raise cluster.as_blocked(attempt, error, launched=attempt.launched) from None
+    if admission.has_chosen_user(manifest):
+        attempt.permission_hint = (
+            f"the namespace forbids root, so it ran as the user {admission.USER}. Use a folder "
+            "that this user may write to, such as /tmp or a volume"
+        )

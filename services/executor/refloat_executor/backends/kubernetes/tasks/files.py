@@ -11,7 +11,7 @@ from typing import Final, Protocol, TypeVar
 
 from refloat.common.model import Json
 from refloat.common.values import is_artifact
-from refloat.protocol.events import Stage
+from refloat.protocol.events import Facts, Stage
 from refloat_executor.attempts.checkpoints import Checkpoints
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError
@@ -63,16 +63,35 @@ class TaskFiles:
         self.released = False
         """Whether the drain helper has been allowed to exit. Nothing is saved after that."""
 
-    def choose_route(self, launch: Launch) -> None:
+    def choose_route(self, launch: Launch, *, is_for_worker: bool = False) -> None:
         attempt = self._attempt
-        direct = is_direct(attempt.task, launch, attempt.executor.settings)
-        route = DirectRoute if direct else RelayRoute
+        self.is_direct = is_direct(attempt.task, launch, attempt.executor.settings)
+        route = DirectRoute if self.is_direct else RelayRoute
         self._launch = launch
-        self._route = route(self._cluster.api, self._pod.path, attempt)
+        filler = DRAIN if is_for_worker else FILL
+        self._route = route(self._cluster.api, self._pod.path, attempt, filler)
 
     async def fill(self) -> None:
         """Put the inputs in place, which lets the main container start."""
-        await self._transfer(FILL, "prepare", lambda: self._route.fill(self._launch))
+        await self._transfer(self._route.filler, "prepare", lambda: self._route.fill(self._launch))
+
+    async def fill_worker(self, small: int) -> bytes:
+        """Like `fill`. But inputs of up to `small` bytes are returned, for the agent to unpack."""
+        if not self.is_direct and "checkpoint" not in self._launch.inputs:
+            archive = await self._route.archive(self._launch)
+            if archive.length <= small:
+                data = b"".join(archive.pieces())[: archive.length]
+                if not archive.damaged:
+                    return data
+        await self.fill()
+        return b""
+
+    def explain(self, failure: Facts) -> Facts:
+        """What to report of a failure to read the outputs."""
+        found, withheld = self._pod.view.disruption or failure, self._pod.recorder.withheld
+        if withheld and found.reason == "OutputInvalid":  # The message may quote the value.
+            found.message = f"an output is not valid. Why is withheld: {withheld}"
+        return found
 
     async def collect(self, *, releasing: bool = True) -> dict[str, Json]:
         """Store and return the outputs of a task that has succeeded."""
@@ -87,9 +106,9 @@ class TaskFiles:
             raise Failed(facts("collect", "HelperFailed", message))
         return outputs
 
-    async def measure(self, meter: Meter, *, final: bool) -> None:
+    async def measure(self, meter: Meter, *, final: bool, has_ended: bool = False) -> None:
         """Give `meter` what is new in the task's metrics file."""
-        if final and self._pod.view.ended:
+        if final and (has_ended or self._pod.view.ended):
             await self.wait_for_drain_helper()
             await self._transfer(SHARE, "collect", self._share)
 

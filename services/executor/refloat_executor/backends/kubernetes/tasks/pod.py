@@ -55,7 +55,7 @@ class TaskPod:
 
     def follow(self, manifest: Json) -> None:
         """Start to watch the pod that `manifest` describes, which need not exist yet."""
-        cluster, name = self._cluster, self._attempt.names.label
+        cluster, name = self._cluster, manifest["metadata"]["name"]
         collection = cluster.core_collection("pods", manifest)
         self.path = join_path(collection, name)
         kind = cluster.config.current.kind_of(manifest)
@@ -127,8 +127,13 @@ class TaskPod:
         """
         while await self.recorder.note_started_containers(self.latest, self._mains):
             pass  # The pod may have changed again while its secrets were read.
-        attempt, view = self._attempt, self.view
+        view = self.view
         view.trouble = view.trouble and await self._queue.explain(view.trouble, self.latest)
+        self._follow_log(view)
+        return view
+
+    def _follow_log(self, view: PodView) -> None:
+        attempt = self._attempt
         if view.started_at and MAIN in view.with_logs and self.log is None:
             self.log = LogFollower(
                 self._cluster.api,
@@ -141,7 +146,6 @@ class TaskPod:
             )
             if attempt.meter and not attempt.meter.collector.path:
                 self.log.meter = attempt.meter
-        return view
 
     async def wait_for_change(self, timeout: float) -> None:
         self.changed.clear()

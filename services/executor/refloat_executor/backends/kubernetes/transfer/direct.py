@@ -13,7 +13,7 @@ from refloat.protocol.attempt_names import run_folder
 from refloat.protocol.events import Facts, Stage
 from refloat.protocol.file_trees import Tree
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec_script
-from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, FILL, ROOT
+from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, ROOT
 from refloat_executor.backends.kubernetes.transfer.relay import RelayRoute
 from refloat_executor.failures import Failed, facts
 from refloat_executor.render import Launch, outputs_path
@@ -43,7 +43,7 @@ class DirectRoute(RelayRoute):
 
     async def _prepare_inputs(self, launch: Launch) -> Tree:
         if launch.inputs:
-            await self._run_helper(FILL, "fetch", inputs=launch.inputs)
+            await self._run_helper(self.filler, "fetch", inputs=launch.inputs)
         return []
 
     async def _run_helper(self, helper: str, verb: str, **arguments: Json) -> Json:
@@ -67,7 +67,7 @@ class DirectRoute(RelayRoute):
             )
         except CommandFailed as error:
             fix = "Check that REFLOAT_DIRECT_IMAGE holds this version of Refloat."
-            stage: Stage = "prepare" if helper == FILL else "collect"
+            stage: Stage = "prepare" if verb == "fetch" else "collect"
             raise Failed(facts(stage, "HelperFailed", str(error)[-500:], fix=fix)) from None
         answer = from_json(output)
         if "facts" in answer:

@@ -37,23 +37,39 @@ _END_MARKER: Final = "inputs/.whole"
 class RelayRoute:
     """Copies the files of one pod. Every method is safe to call again after an ApiError."""
 
-    def __init__(self, api: Api, pod_path: str, attempt: AttemptContext) -> None:
-        self._api, self._pod_path, self._attempt = api, pod_path, attempt
+    def __init__(
+        self, api: Api, pod_path: str, attempt: AttemptContext, filler: str = FILL
+    ) -> None:
+        """`filler` is the helper that takes the inputs, which in a worker is the drain helper."""
+        self._api, self._pod_path, self._attempt, self.filler = api, pod_path, attempt, filler
+        self._archive: Archive | None = None
         self._is_released = self._has_outputs = False
+
+    async def archive(self, launch: Launch) -> Archive:
+        """All that the task must find in its pod."""
+        attempt, is_for_worker = self._attempt, self.filler == DRAIN
+        if self._archive is None:
+            tree = await self._prepare_inputs(launch)
+            folders = ["work"] if attempt.task.has_files else []
+            if is_for_worker and attempt.task.script is not None and not attempt.task.files:
+                folders.append("script")
+            if folders:
+                await attempt.write_files(launch, is_for_worker=is_for_worker)
+
+            def pack() -> Archive:
+                own = [e for name in folders for e in _local_tree(name, attempt.folder / name)]
+                # The marker is the archive's last entry, and the script fails if it is missing.
+                # So a stream that breaks off can never start the task.
+                (marker := attempt.folder / "whole").touch()
+                return Archive(tree + own + _local_tree(_END_MARKER, marker))
+
+            self._archive = await asyncio.to_thread(pack)
+        return self._archive
 
     async def fill(self, launch: Launch) -> None:
         """Put the inputs in place, and let the main container start."""
-        attempt = self._attempt
+        attempt, archive = self._attempt, await self.archive(launch)
         try:
-            tree = await self._prepare_inputs(launch)
-            if attempt.task.has_files:
-                await attempt.write_files(launch)
-                tree += await asyncio.to_thread(_local_tree, "work", attempt.folder / "work")
-            # The marker is the archive's last entry, and the script fails if it is missing. So a
-            # stream that breaks off can never start the task.
-            marker = attempt.folder / "whole"
-            marker.touch()
-            archive = await asyncio.to_thread(Archive, tree + _local_tree(_END_MARKER, marker))
             # The `exec` protocol cannot close standard input, so `dd` is told how much to read.
             steps = [
                 "set -e; umask 0",
@@ -61,9 +77,11 @@ class RelayRoute:
                 f"| {{ tar -xo -C {ROOT} && cat >/dev/null; }}",
                 f"rm {ROOT}/{_END_MARKER}",
                 checkpoint_script.RESTORE_LINKS if "checkpoint" in launch.inputs else "",
-                OPEN_GATE,
+                OPEN_GATE if self.filler == FILL else "",
             ]
-            await exec_script(self._api, self._pod_path, FILL, "\n".join(steps), archive.pieces())
+            await exec_script(
+                self._api, self._pod_path, self.filler, "\n".join(steps), archive.pieces()
+            )
         except CommandFailed as error:
             if archive.damaged:
                 digest, _, name = archive.damaged.name.removeprefix("inputs/").partition("/")

@@ -21,9 +21,9 @@ from typing import Final
 
 from refloat.common import limits
 from refloat_executor.attempts.context import AttemptContext
-from refloat_executor.backends.process.sandbox import entry
 from refloat_executor.backends.process.sandbox.bubblewrap import Bubblewrap
 from refloat_executor.backends.process.sandbox.layout import Layout
+from refloat_executor.backends.process.sandbox.supervision import ENTRY, PYTHON, Supervision
 from refloat_executor.failures import Failed, facts
 
 _TEMPORARY: Final = (Path("/tmp"), Path("/var/tmp"))
@@ -42,15 +42,13 @@ _MAX_COPIED_BYTES: Final = 16 * limits.MIB
 """A larger file in /tmp that a command names stays read-only, and is not copied for the task."""
 _PATH: Final = re.compile(r"""(?:/[^/\s'"`\\:;,=|&<>(){}\[\]$*?]+)+""")
 """Matches an absolute path in a command, a script or a variable."""
-_ENTRY: Final = os.path.realpath(entry.__file__)
-_PYTHON: Final = os.path.realpath(sys.executable)
 
 
 class Sandbox:
     """The sandbox of one process. Its methods do blocking I/O.
 
-    Call `show_named_paths`, then `share` and `reserve` as needed, and run `command_for`. `name`
-    tells the sandboxes of one attempt apart: its setup's and its task's.
+    Call `show_named_paths`, then `share` and `reserve` as needed, and start it under `supervision`.
+    `name` tells the sandboxes of one attempt apart: its setup's and its task's.
     """
 
     def __init__(self, bubblewrap: Bubblewrap, attempt: AttemptContext, name: str) -> None:
@@ -97,34 +95,16 @@ class Sandbox:
         one in `command` may be written, so the task gets its own copy if it can. Call this before
         `share` and `reserve`, which override it.
         """
-        self._needed = _paths_in([*needed, _ENTRY, _PYTHON, sys.base_prefix])
+        self._needed = _paths_in([*needed, ENTRY, PYTHON, sys.base_prefix])
         named = _paths_in(command)
         for path in sorted(self._needed | named):
             self._show(path)
         for path in sorted(named):
             self._make_private(path)
 
-    def command_for(self, argv: list[str], cwd: Path) -> list[str]:
-        """The command that runs `argv` in the sandbox."""
-        return [
-            *self._bubblewrap.command_for(self._layout.arguments()),
-            *("--chdir", str(cwd), _PYTHON, "-I", "-S", _ENTRY, str(self._exit_file), *argv),
-        ]
-
-    def exit_code(self, code: int, program: str) -> int:
-        """The task's exit code or minus its signal, from the file that entry.py wrote.
-
-        `code` is bubblewrap's own exit code. Raises Failed if the task could not start.
-        """
-        recorded = self._exit_file.read_text() if self._exit_file.exists() else None
-        if recorded is None and code > 0:
-            message = "its sandbox could not be made, as its log tells"
-            raise Failed(facts("start", "StartError", message))
-        if not recorded:  # The whole sandbox was killed.
-            return 128 - code if code > 128 else code
-        if not recorded.lstrip("-").isdigit():
-            raise Failed(facts("start", "StartError", f"cannot start {program!r}: {recorded}"))
-        return int(recorded)
+    def supervision(self, cwd: Path) -> Supervision:
+        command = [*self._bubblewrap.command_for(self._layout.arguments()), "--chdir", str(cwd)]
+        return Supervision(self._exit_file, command)
 
     def host_path_after_exit(self, path: Path | str) -> Path:
         """Like `locate`, but also rewrites the links below `path` to work outside the sandbox.
