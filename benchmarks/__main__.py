@@ -10,6 +10,7 @@ PARTS = {
     "flyte": "flyte",
     "start": "start",
     "pods": "pods",
+    "warm": "warm",
     "scale": "scale",
     "isolation": "isolation",
     "unattended": "unattended",

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import time
+from functools import partial
 from statistics import median
 
 from kfp import compiler, dsl, local
@@ -44,17 +45,23 @@ def main(rounds):
         compiler.Compiler().compile(chain, package := str(folder / "chain.yaml"))
         local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(folder / "local"))
 
-        def on_refloat(start):
-            return client.wait(client.submit(package, {"start": start})).outputs["Output"]
+        def on_refloat(start, reuse=False):
+            run_id = client.submit(package, {"start": start}, reuse=reuse)
+            return client.wait(run_id).outputs["Output"]
 
         def on_local(start):
             with contextlib.redirect_stdout(io.StringIO()):
                 return chain(start=start).output
 
         # Each round has numbers of its own, so that nothing comes from the cache.
-        runs = {"Refloat": on_refloat, "kfp.local": on_local}
+        runs = {
+            "Refloat": on_refloat,
+            "--reuse": partial(on_refloat, reuse=True),
+            "kfp.local": on_local,
+        }
         times = [
-            {name: timed(run, n * 100) for name, run in runs.items()} for n in range(rounds + 1)
+            {name: timed(run, 1000 * n + 100 * k) for k, (name, run) in enumerate(runs.items())}
+            for n in range(rounds + 1)
         ]
     wall, cpu = (
         {name: median(each[name][i] for each in times[1:]) for name in runs} for i in (0, 1)

@@ -7,10 +7,12 @@ import asyncio
 import itertools
 import json
 import os
+import re
 import subprocess
 import time
 from collections import defaultdict
 from contextlib import aclosing, contextmanager
+from pathlib import Path
 from statistics import median
 
 import refloat
@@ -30,10 +32,18 @@ names = (f"bare-{number}" for number in itertools.count())
 
 @contextmanager
 def lab_cluster(folder):
+    if given := os.environ.get("REFLOAT_TEST_KUBECONFIG"):
+        os.environ["KUBECONFIG"] = given
+        yield
+        return
     env = os.environ | {"LAB_CLUSTER_DIR": str(folder / "cluster"), "LAB_CLUSTER_PORT": "16445"}
     try:
         for verb in ("install", "up"):
             subprocess.run(["scripts/lab/cluster", verb], env=env, check=True, stdout=2)
+        wanted = re.findall(r"(?m)^(?:kfp|scikit-learn)==.*", Path("constraints.txt").read_text())
+        build = ["scripts/lab/cluster", "image", "kfp-python:lab", *wanted]
+        image = subprocess.check_output(build, env=env, text=True).strip()
+        subprocess.run(["scripts/lab/cluster", "load", image], env=env, check=True, stdout=2)
         os.environ["KUBECONFIG"] = str(folder / "cluster/kubeconfig")
         yield
     finally:

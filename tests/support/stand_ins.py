@@ -138,7 +138,12 @@ async def _pytorch_job(job):
         env |= (
             {"PET_NNODES": len(names), "PET_RDZV_ENDPOINT": f"{address}:23456"} if elastic else {}
         )
-        await job.start(names[rank], groups[role]["template"], labels, env=env)
+        template = groups[role]["template"]
+        if rank:  # The operator makes a Service for each pod, and the lab has no DNS.
+            template["spec"]["hostAliases"] = [
+                {"ip": address, "hostnames": [f"{job.name}-{names[0]}"]}
+            ]
+        await job.start(names[rank], template, labels, env=env)
         address = await job.address_of(names[0])
     phases = []
     while "Failed" not in phases and "Succeeded" not in (phases if elastic else phases[:1]):
