@@ -1,5 +1,6 @@
 """The options and the fixtures that all tests share. README.md describes the tiers."""
 
+import functools
 from contextlib import AsyncExitStack
 
 import pytest
@@ -37,6 +38,7 @@ TIERS = {
 def pytest_addoption(parser):
     for name, what in TIERS.items():
         parser.addoption(f"--{name}", action="store_true", help=f"also run the tests that {what}")
+    parser.addoption("--reuse", action="store_true", help="submit every run with `reuse`")
 
 
 def pytest_configure(config):
@@ -60,6 +62,13 @@ def pytest_collection_modifyitems(config, items):
 def isolated(monkeypatch, tmp_path):
     """Keeps every test away from the user's own Refloat home, cluster and terminal."""
     isolate(monkeypatch, tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def reuses_if_asked(request, monkeypatch):
+    if request.config.getoption("reuse"):
+        submit = Client.submit
+        monkeypatch.setattr(Client, "submit", functools.partialmethod(submit, reuse=True))
 
 
 @pytest.fixture(autouse=True)

@@ -26,6 +26,19 @@ def task(script, **env):
     }
 
 
+def forked(expression, sleep=0, **env):
+    code = f"""if True:
+        import os, time
+        env, folder = os.environ, os.path.dirname(os.environ["REFLOAT_OUTPUTS"])
+        with open(env["SCRATCH"] + "/starts", "a") as starts:
+            starts.write(env["REFLOAT_RUN_ID"] + "/" + os.path.basename(folder) + "\\n")
+        time.sleep({sleep})
+        open(folder + "/outputs/n", "w").write(str({expression}))
+    """
+    command = ["python3", "-c", code]
+    return {"command": command, "env": env, "outputs": {"n": "int"}, "reuse": {"idle": "1s"}}
+
+
 def fails_once(name):
     flag = f'"$SCRATCH/$REFLOAT_RUN_ID-{name}"'
     return f"[ -e {flag} ] || {{ touch {flag}; exit {OWN_FAULT}; }}; "
@@ -41,6 +54,8 @@ def chain(n):
         "b": task("sleep 3; echo $((A + 1))", A=read("a")),
         "c": task("echo $((B * 2))", B=read("b")),
     }
+    if n % 2:
+        tasks["b"] = forked('int(env["A"]) + 1', sleep=3, A=read("a"))
     return tasks, read("c"), (n + 1) * 2
 
 

@@ -40,6 +40,7 @@ def recognise(argv: list[str], env: dict[str, str], cwd: str) -> Program | None:
     if argv[:2] == ["sh", "-ec"] and len(argv) > 3 and argv[2].split() == _KFP_SCRIPT.split():
         name = dict(zip(argv, argv[1:])).get("--function_to_execute", "")  # noqa: B905, RUF007
         preloads = ["kfp.dsl.executor", *find_preloads(os.fsencode(argv[3]), name, [cwd])]
+        preloads.append("pydantic:BaseModel")  # KFP's executor imports that later, if it can.
         return Program("kfp", "python3", 3, [cwd], preloads, {"_KFP_RUNTIME": "true"})
     python, *rest = argv[1:] if argv[0] == "/usr/bin/env" and argv[1:] else argv
     rest = rest[1:] if rest[:1] == ["-u"] and env.get("PYTHONUNBUFFERED") else rest
