@@ -1,6 +1,7 @@
 """`reuse` for pods: attempts run in workers, and nothing else may change."""
 
 import asyncio
+import json
 import os
 import signal
 from urllib.parse import urlsplit
@@ -180,3 +181,27 @@ async def test_steps_install_their_packages_once_and_are_forked(refloat, tmp_pat
     run = await refloat.run(file, reuse=True)
     assert run.outputs == {"result": [7, True] * 2}, run.cause
     assert ["tiny" in await refloat.log(run, each) for each in ("step", "step-2")] == [True, False]
+
+
+async def test_a_failed_install_is_made_again_and_a_volume_is_left_alone(
+    refloat, cluster, tmp_path
+):
+    Project(tmp_path).put("train.py", "def step(): ...")
+    volume = {
+        "name": "kept",
+        "hostPath": {"path": f"/var/lib/{cluster.namespace}", "type": "DirectoryOrCreate"},
+    }
+    main = {"name": "main", "volumeMounts": [{"name": "kept", "mountPath": "/tmp/kept"}]}
+    pod = {"volumes": [volume], "containers": [main]}
+    installs = {"call": "train:step", "packages": ["absent"], "env": {"PIP_NO_INDEX": "1"}}
+    source = pipeline(
+        {"workers": 1},
+        installs=installs | {"for_each": [1, 2]},
+        writes=telling("touch /tmp/kept/data", pod=pod),
+        reads=telling("test -e /tmp/kept/data", pod=pod, after="writes"),
+    )
+    run = await refloat.run(Project(tmp_path).put("pipeline.json", json.dumps(source)))
+    assert [verdicts(run.node(f"installs[{n}]")) for n in (0, 1)] == [
+        [("fatal", "package-install-failed")]
+    ] * 2
+    assert run.node("reads").outputs == run.node("writes").outputs != {}

@@ -68,6 +68,10 @@ class Failed(Exception):
         self.facts = facts
 
 
+class ClaimLost(Exception):
+    """Another executor has taken the attempt, so this one must report nothing of it."""
+
+
 class Blocked(Exception):
     """The attempt cannot be launched at present, for example because a quota is used up.
 

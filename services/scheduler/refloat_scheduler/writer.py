@@ -19,6 +19,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Final, TypeAlias
@@ -30,6 +31,7 @@ from pydantic_core import to_json
 from refloat.bus import command_replies
 from refloat.bus.claims import Claims
 from refloat.bus.connection import BUS_ERRORS, Bus, Malformed
+from refloat.bus.cursor import Bookmark
 from refloat.bus.dead_letters import dead_letter
 from refloat.bus.journal import Journal
 from refloat.bus.publisher import SequenceConflict
@@ -72,6 +74,7 @@ from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.pacing import Pacer, evaluate_in_thread
 from refloat_scheduler.reconciler import reconcile
 from refloat_scheduler.run_timer import RunTimer
+from refloat_scheduler.saved_state import SavedState
 from refloat_scheduler.stopping import stop_attempt
 
 _Reply: TypeAlias = CommandAccepted | CommandRefused | None
@@ -103,6 +106,7 @@ class RunWriter:
         self._bus, self._outbox, self._run_id = bus, outbox, run_id
         self._loaded: tuple[core.RunState, Journal] | None = None
         self._timer = RunTimer(bus)
+        self._saved = SavedState(bus, run_id)
         self._tickets: list[Ticket] | None = None
         """What the ledger of pools was last told, if that is known."""
         self.active_at = -math.inf
@@ -346,6 +350,7 @@ class RunWriter:
             # After the work, so that whoever hears of a run's end also finds it in the index.
             ended = run.summary.finished
             await self._outbox.status.publish(self._run_id, commit.events, at_once=ended)
+        self._saved.keep_up(run, Bookmark.after(commit.events[-1][0], journal.position))
         return _Commit()
 
     async def _load(self) -> tuple[core.RunState, Journal]:
@@ -407,18 +412,29 @@ class RunWriter:
             await purge(self._bus, listed, has_journal=False)
         return listed is not None
 
-    async def _replay(self) -> tuple[core.RunState, Journal, list[tuple[int, Work]]]:
+    async def _replay(
+        self, saved: tuple[core.RunState, Bookmark] | None = None
+    ) -> tuple[core.RunState, Journal, list[tuple[int, Work]]]:
         """Read the journal. Return the state, the journal's cursor and the last commit's work."""
-        run, journal = core.RunState.empty(self._run_id), Journal(self._bus, self._run_id)
+        run, at = saved or (core.RunState.empty(self._run_id), Bookmark())
+        journal = Journal(self._bus, self._run_id, at.seq, at.position)
         work: list[tuple[int, Work]] = []
         pacer = Pacer()
-        async for commit in journal.read():
-            if pacer.is_due:
-                await pacer.pause()
-            for event in commit:
-                core.apply(run, event)
-                if journal.is_at_end:
-                    work += ((event.seq, piece) for piece in work_for(run, event))
+        async with aclosing(journal.read()) as commits:
+            async for commit in commits:
+                is_start = commit[0].seq == 1
+                if is_start and saved:  # The run was deleted, and another has its id.
+                    return await self._replay()
+                if is_start and (
+                    later := await self._saved.load(commit[0].run_uid, journal.length)
+                ):
+                    return await self._replay(later)
+                if pacer.is_due:
+                    await pacer.pause()
+                for event in commit:
+                    core.apply(run, event)
+                    if journal.is_at_end:
+                        work += ((event.seq, piece) for piece in work_for(run, event))
         if not journal.exists:  # Another scheduler may have deleted it meanwhile.
             return core.RunState.empty(self._run_id), Journal(self._bus, self._run_id), []
         return run, journal, work

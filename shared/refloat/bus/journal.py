@@ -44,6 +44,8 @@ class Journal:
         """During a `read`, whether the commit that was just yielded is the last one."""
         self.exists = False
         """Whether the last `read` found a journal."""
+        self.length = 0
+        """About how many events the last `read` found."""
         self._seq = seq
         self._uid: str | None = None
         self._checksum: int | None = None
@@ -85,7 +87,7 @@ class Journal:
             return
         first = self._events_in(last.data)[0]
         await self._check_cursor(last, first["run_uid"])
-        self._uid = first["run_uid"]
+        self._uid, self.length = first["run_uid"], first["seq"]
         if end == self.position:
             return
         async with aclosing(self._commits_before(end, first["seq"] - self._seq - 1)) as commits:

@@ -59,12 +59,17 @@ class Snapshots:
         self._bus, self._run_id = bus, run_id
         self._bucket, self._key = bus.topology.snapshots_bucket, f"{PROJECT}.{run_uid}"
         self._subjects = f"$KV.{self._bucket}.{self._key}.>"
+        self.stream, self.state_subjects = (
+            f"KV_{self._bucket}",
+            f"$KV.{self._bucket}.{self._key}-state.*",
+        )
+        """Where the scheduler saves its own state, which no reader needs."""
 
     async def load(self) -> Snapshot:
         """As much of the snapshot as can be used, which may be nothing."""
         parts: dict[str, bytes] = {}
         with suppress(*BUS_ERRORS):
-            messages = scan(self._bus, f"KV_{self._bucket}", 1, _SCAN_BATCH, self._subjects)
+            messages = scan(self._bus, self.stream, 1, _SCAN_BATCH, self._subjects)
             async with aclosing(messages):
                 async for message in messages:
                     parts[message.subject.removeprefix(self._subjects[:-1])] = message.data
@@ -99,10 +104,14 @@ class Snapshots:
         outline.changes = []
 
     async def exists(self) -> bool:
-        return bool(await subjects_of(self._bus, f"KV_{self._bucket}", self._subjects))
+        return bool(await subjects_of(self._bus, self.stream, self._subjects))
+
+    async def put_state(self, part: int, data: bytes) -> None:
+        await self._bus.put(self._bucket, f"{self._key}-state.{part}", data)
 
     async def purge(self) -> None:
-        await self._bus.js.purge_stream(f"KV_{self._bucket}", subject=self._subjects)
+        for subjects in (self._subjects, self.state_subjects):
+            await self._bus.js.purge_stream(self.stream, subject=subjects)
 
 
 def _chain(parts: dict[str, bytes]) -> list[_Segment]:

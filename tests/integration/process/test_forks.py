@@ -14,7 +14,8 @@ LIBRARY = """
 import os, random, numpy
 LOADED_BY, THREADS = os.getpid(), os.environ.get("THREADS")
 own, seeded, of_numpy = random.Random(), random.Random(1), numpy.random.default_rng()
-seen = []
+seen, NOTES = [], os.path.abspath("notes")
+os.mkdir("made")
 print("a warning")
 """
 
@@ -37,10 +38,11 @@ async def test_attempts_share_their_imports_and_nothing_else(refloat, tmp_path):
 
         @refloat.task(reuse={"idle": "1s"})
         def look(n):
-            found = [heavy.LOADED_BY, len(heavy.seen), os.environ.get("LEFT"), os.path.exists("left")]
+            found = [heavy.LOADED_BY, len(heavy.seen), os.environ.get("LEFT"), os.path.exists(heavy.NOTES)]
+            assert heavy.NOTES == os.path.abspath("notes") and os.path.isdir("made")
             heavy.seen.append(n)
             os.environ["LEFT"] = "1"
-            open("left", "w")
+            open(heavy.NOTES, "w")
             drawn = [each.random() for each in (random, numpy.random, heavy.own, heavy.of_numpy)]
             return [*found, heavy.seeded.random()], drawn, os.environ["REFLOAT_NODE_ID"]
 
@@ -49,6 +51,7 @@ async def test_attempts_share_their_imports_and_nothing_else(refloat, tmp_path):
             return look.map([0, 1, 2])
     """)
     run = await refloat.run(file)
+    assert run.state == "succeeded", run.cause
     values = await refloat.client.load(run.run_id, None)
     same, drawn, names = zip(*values, strict=True)
     assert [each[1:] for each in same] == [[0, None, False, 0.13436424411240122]] * 3

@@ -48,7 +48,7 @@ from refloat.validation.tasks import Validator
 from refloat_executor.attempts import step_files
 from refloat_executor.attempts.outputs import OutputCollector
 from refloat_executor.attempts.resumable_log import ResumableLog
-from refloat_executor.failures import Failed, facts
+from refloat_executor.failures import ClaimLost, Failed, facts
 from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import Meter, reports_metrics
 from refloat_executor.render import Launch, outputs_path, render
@@ -308,7 +308,7 @@ class AttemptContext:
         )
 
     async def record_pod(self, name: str) -> None:
-        """Write into the claim which pod is about to run it. Raises Failed if that is too late."""
+        """Write into the claim which pod is about to run it. Raises ClaimLost."""
 
         def with_pod(claim: Claim | None) -> Claim | None:
             is_ours = claim and claim.token == self.claim.token
@@ -316,7 +316,7 @@ class AttemptContext:
 
         change = partial(Claims(self.executor.bus).change, self.names.key, with_pod)
         if not (claim := await retry_bus_call(change)) or claim.token != self.claim.token:
-            raise Failed(facts("create", "ExecutorLost", "another executor has taken the attempt"))
+            raise ClaimLost
         self.claim = claim
 
     async def report_started(self, at: datetime) -> None:

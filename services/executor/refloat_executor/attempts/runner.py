@@ -33,7 +33,7 @@ from refloat_executor.attempts.leaks import find_leak
 from refloat_executor.attempts.measuring import MetricsReporter
 from refloat_executor.attempts.outcome import build_end_event
 from refloat_executor.attempts.remotes import fetch_inputs
-from refloat_executor.failures import Blocked, Failed, facts
+from refloat_executor.failures import Blocked, ClaimLost, Failed, facts
 from refloat_executor.storage import health
 
 AbortReason: TypeAlias = Literal["stop", "interrupt", "leave", "claim_lost"]
@@ -122,6 +122,10 @@ class AttemptRunner:
             else:
                 reason = "Interrupted" if self._abort.result() == "interrupt" else "Stopped"
                 outcome = facts(self._stage, reason)
+        except ClaimLost:
+            self.abort("claim_lost")
+            await self._hand_over(acquired.claim)
+            return False
         except Blocked as blocked:
             await self._park(acquired.claim, blocked)
             return False

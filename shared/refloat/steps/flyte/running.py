@@ -72,6 +72,10 @@ def _run(step: dict[str, Any], project: str) -> None:
     earlier = checkpoint if os.path.isdir(checkpoint) and os.listdir(checkpoint) else None
     # Outside an execution, `ImageSpec.is_container` is true for every image, as a process needs.
     task = None if settings["in_image"] else _load(*settings["resolver"])
+    # In a fork, flytekit has chosen this folder before there was an attempt.
+    FlyteContextManager.current_context().file_access._local_sandbox_dir = os.path.join(
+        work, "flyte"
+    )
     with setup_execution(raw, outputs, checkpoint, earlier) as context:
         task, codec = task or _load(*settings["resolver"]), Codec(raw, partial(_keep, raw))
         tempfile.tempdir = None  # The task's own may hold a socket, whose path must be short.

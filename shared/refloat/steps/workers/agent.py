@@ -22,6 +22,8 @@ from refloat.steps.workers.running import Processes
 
 _START_REPORT_DELAY = 0.1
 """An attempt that ends sooner has its start reported with its end, which saves a commit."""
+_KEPT_FOR = 86400
+"""Seconds for which an attempt's end waits for an executor that has gone."""
 
 
 def main(settings: str) -> int:
@@ -66,16 +68,19 @@ class Agent:
         self._has_run: dict[str, bool] = {}
         """For each attempt that it has heard of, whether it started. Neither ever changes."""
         self._baseline: tidying.Baseline | None = None
-        self._idle_since = time.monotonic()
+        self._heard_at = time.monotonic()
+        """For as long as an executor is heard, it is that one which ends an idle worker."""
         self._is_retired = self._is_terminating = False
         os.mkdir(f"{root}/scratch/log")
 
     @property
     def has_nothing_to_do(self) -> bool:
         with self._changed:
-            is_over = self._is_terminating or time.monotonic() > self._idle_since + self._idle
-            self._is_retired |= is_over and self._attempt is None
-            return is_over and self._attempt is None
+            alone = time.monotonic() - self._heard_at
+            if self._attempt:
+                return bool(self._attempt.ending) and alone > _KEPT_FOR
+            self._is_retired |= (is_over := self._is_terminating or alone > self._idle)
+            return is_over
 
     def terminate(self) -> None:
         """The pod is being deleted. It ends as the attempt does, so that its status says why."""
@@ -109,6 +114,7 @@ class Agent:
         with contextlib.suppress(ConnectionError):
             while data := connection.recv(1 << 18):
                 buffer += data
+                self._heard_at = time.monotonic()
                 for frame in frames.unpack(buffer):
                     getattr(self, f"_on_{frame['kind']}")(frame, send)
 
@@ -117,6 +123,9 @@ class Agent:
             while True:
                 send("beat")
                 time.sleep(frames.BEAT_INTERVAL)
+
+    def _on_beat(self, frame: dict[str, Any], send: Any) -> None:
+        """Like any frame, it has shown that an executor is there."""
 
     def _on_run(self, frame: dict[str, Any], send: Any) -> None:
         with self._changed:
@@ -144,16 +153,17 @@ class Agent:
 
     def _on_done(self, frame: dict[str, Any], send: Any) -> None:
         os.chdir("/")
-        changed = self._baseline.restore() if self._baseline else "/"
+        # Without a baseline its packages are not installed, so it is of no use.
+        changed = self._baseline.restore() if self._baseline else ""
         try:
-            for name in (*self._folders, "scratch/log"):
+            for name in (*self._folders, "scratch/log") if changed is None else ():
                 tidying.empty(f"{self._root}/{name}")
             open(frame["failure_file"], "wb").close()
         except OSError as error:
-            changed = changed or error.filename
+            changed = error.filename
         with self._changed:
-            self._attempt, self._idle_since = None, time.monotonic()
-            self._is_retired |= bool(changed)
+            self._attempt = None
+            self._is_retired |= changed is not None
         send("ready", changed=changed)
 
     def _take_baseline(self) -> None:

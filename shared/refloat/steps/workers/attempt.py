@@ -51,7 +51,7 @@ class Attempt:
             code, place = 0, (env, request["cwd"] or cwd, writing, self._on_start)
             if after_setup and request["setup"]:
                 code = processes.run_afresh([expand(e, env) for e in request["setup"]], *place)
-            if after_setup:
+            if after_setup and not code:
                 after_setup()
             argv = [expand(each, env) for each in request["argv"]]
             code = code or processes.run(argv, *place)

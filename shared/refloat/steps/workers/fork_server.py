@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+import fcntl
 import gc
 import importlib.util
 import json
@@ -18,6 +19,7 @@ import os
 import select
 import signal
 import socket
+import stat
 import struct
 import sys
 import sysconfig
@@ -26,6 +28,7 @@ import threading
 from typing import Any
 
 from refloat.steps.workers import forked
+from refloat.steps.workers.prepared import Prepared
 
 SOCKET = "forks"
 
@@ -43,10 +46,12 @@ def main(preloads: str) -> int:
     return forked.run(prepared, *_serve(listener))
 
 
-def _preload(names: list[str]) -> forked.Prepared:
-    prepared, before = forked.Prepared(os.getcwd()), dict(os.environ)
+def _preload(names: list[str]) -> Prepared:
+    prepared, before = Prepared(os.getcwd()), dict(os.environ)
     tempfile.tempdir = prepared.folder
-    with tempfile.TemporaryFile() as printed, forked.noting_generators(prepared):
+    os.makedirs(prepared.cwd, exist_ok=True)
+    os.chdir(prepared.cwd)
+    with tempfile.TemporaryFile() as printed, prepared.noting():
         os.dup2(printed.fileno(), 1)
         os.dup2(printed.fileno(), 2)
         try:
@@ -58,10 +63,20 @@ def _preload(names: list[str]) -> forked.Prepared:
             prepared.is_sound = False
         printed.seek(0)
         prepared.printed = printed.read()
-    # A child would lack any thread that a library has started.
-    prepared.is_sound &= threading.active_count() == 1
+    # A child would lack any thread that a library has started, and share any file that it keeps
+    # open.
+    prepared.is_sound &= threading.active_count() == 1 and not _writes_to_a_file()
     prepared.variables = {k: v for k, v in os.environ.items() if before.get(k) != v}
     return prepared
+
+
+def _writes_to_a_file() -> bool:
+    for descriptor in (int(name) for name in os.listdir("/proc/self/fd") if int(name) > 2):
+        with contextlib.suppress(OSError):  # The listing's own is closed by now.
+            is_written = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+            if is_written and stat.S_ISREG(os.fstat(descriptor).st_mode):
+                return True
+    return False
 
 
 def _is_library(name: str) -> bool:

@@ -2,54 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-import importlib
 import os
-import random
 import runpy
-import site
 import sys
 import tempfile
 import types
-from collections.abc import Iterator
 from typing import Any
 
 from refloat.steps.workers import namespaces
+from refloat.steps.workers.prepared import Prepared
 from refloat.steps.workers.programs import KFP_EXECUTOR
-
-
-class Prepared:
-    """What the server's imports have done, apart from loading modules."""
-
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-        self.is_sound = True
-        """If it is false, each child becomes a new Python."""
-        self.printed = b""
-        self.variables: dict[str, str] = {}
-        self.generators: list[Any] = []
-        """Those that were seeded at random, and would give each child the same numbers."""
-
-
-@contextlib.contextmanager
-def noting_generators(prepared: Prepared) -> Iterator[None]:
-    seed = random.Random.seed
-
-    def noting(generator: Any, a: Any = None, version: int = 2) -> None:
-        prepared.generators[:] = [each for each in prepared.generators if each is not generator]
-        prepared.generators += [generator] if a is None else []
-        seed(generator, a, version)
-
-    random.Random.seed = noting  # type: ignore[method-assign, assignment]
-    yield
-    random.Random.seed = seed  # type: ignore[method-assign]
-    if numpy := sys.modules.get("numpy.random"):
-        for each in gc.get_objects():
-            if issubclass(type(each), numpy.BitGenerator):
-                # The system gives 128 bits, and a person's seed is a small number.
-                entropy = getattr(each._seed_seq, "entropy", None)
-                prepared.generators += [each] * (isinstance(entropy, int) and entropy > 1 << 64)
 
 
 def exit_code(status: int) -> int:
@@ -69,10 +31,8 @@ def run(prepared: Prepared, request: dict[str, Any], log: int, client: int) -> i
     os.environ.update(request["env"])
     if not prepared.is_sound or _hides_a_module(request["roots"]):
         os.execvp(request["argv"][0], request["argv"])
-    os.environ.update({**request["variables"], **prepared.variables})
-    _reseed(prepared.generators)
-    _move(prepared.folder, request["folder"])
-    os.write(2, prepared.printed)
+    os.environ.update(request["variables"])
+    prepared.repeat(request["folder"], request["cwd_at_import"])
     try:
         _run_program(request["kind"], request["argv"][request["first"] :])
     except Exception as error:
@@ -96,27 +56,6 @@ def _hides_a_module(roots: list[str]) -> bool:
         and (path.endswith(".py") or os.path.isfile(os.path.join(path, "__init__.py")))
         for path in found
     )
-
-
-def _reseed(generators: list[Any]) -> None:
-    """The module `random` does this itself for its own generator."""
-    for each in generators:
-        if isinstance(each, random.Random):
-            each.seed()
-        else:
-            each.state = type(each)().state
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()
-
-
-def _move(old: str, new: str) -> None:
-    """A process's virtual environment and home are in its own folder, as the server's are."""
-    sys.path[:] = [each.replace(old, new) for each in sys.path]
-    for owner, names in ((sys, "prefix exec_prefix executable"), (site, "USER_BASE USER_SITE")):
-        for name in (name for name in names.split() if getattr(owner, name)):
-            setattr(owner, name, getattr(owner, name).replace(old, new))
-    tempfile.tempdir = None
-    importlib.invalidate_caches()
 
 
 def _run_program(kind: str, arguments: list[str]) -> None:

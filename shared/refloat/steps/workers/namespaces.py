@@ -19,10 +19,12 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 
 def join(client: int) -> None:
     os.setpgid(0, os.getpgid(client))
-    if os.path.samefile("/proc/self/ns/mnt", f"/proc/{client}/ns/mnt"):
-        return
     with open(f"/proc/{client}/status", encoding="utf-8", errors="replace") as stream:
         status = dict(line.partition(":")[::2] for line in stream)
+    if int(status["ShdPnd"], 16) >> signal.SIGTERM - 1 & 1:  # It was stopped while it waited.
+        os.kill(os.getpid(), signal.SIGTERM)
+    if os.path.samefile("/proc/self/ns/mnt", f"/proc/{client}/ns/mnt"):
+        return
     mounts, *others = (os.open(f"/proc/{client}/ns/{n}", 0) for n in ("mnt", "ipc", "pid", "user"))
     # Bubblewrap may have put the task in a second user namespace, inside the one with its mounts.
     current = os.stat("/proc/self/ns/user").st_ino

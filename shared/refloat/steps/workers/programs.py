@@ -31,6 +31,7 @@ class Program:
     roots: list[str]
     """The folders from which it imports the user's own modules."""
     preloads: list[str]
+    cwd_at_import: str
     variables: dict[str, str] = field(default_factory=dict)
 
 
@@ -41,7 +42,7 @@ def recognise(argv: list[str], env: dict[str, str], cwd: str) -> Program | None:
         name = dict(zip(argv, argv[1:])).get("--function_to_execute", "")  # noqa: B905, RUF007
         preloads = ["kfp.dsl.executor", *find_preloads(os.fsencode(argv[3]), name, [cwd])]
         preloads.append("pydantic:BaseModel")  # KFP's executor imports that later, if it can.
-        return Program("kfp", "python3", 3, [cwd], preloads, {"_KFP_RUNTIME": "true"})
+        return Program("kfp", "python3", 3, [cwd], preloads, cwd, {"_KFP_RUNTIME": "true"})
     python, *rest = argv[1:] if argv[0] == "/usr/bin/env" and argv[1:] else argv
     rest = rest[1:] if rest[:1] == ["-u"] and env.get("PYTHONUNBUFFERED") else rest
     if not (rest and re.fullmatch(r"python[0-9.]*", os.path.basename(python))):
@@ -53,6 +54,7 @@ def recognise(argv: list[str], env: dict[str, str], cwd: str) -> Program | None:
             len(argv) - len(rest) + 1,
             [cwd],
             find_preloads(os.fsencode(rest[1]), "", [cwd]),
+            cwd,
         )
     path = os.path.join(cwd, rest[0])
     try:
@@ -61,7 +63,12 @@ def recognise(argv: list[str], env: dict[str, str], cwd: str) -> Program | None:
         if path.endswith((".py", "/script/run", "/.refloat-script")):
             roots = [os.path.dirname(os.path.realpath(path))]
             return Program(
-                "file", python, len(argv) - len(rest), roots, find_preloads(read(path), "", roots)
+                "file",
+                python,
+                len(argv) - len(rest),
+                roots,
+                find_preloads(read(path), "", roots),
+                cwd,
             )
     except OSError:  # Python itself will say what is wrong.
         pass
@@ -80,7 +87,9 @@ def _step(python: str, arguments: list[str]) -> Program:
     if path := own_file(module, roots):
         own_package = module if path.endswith("__init__.py") else package
         preloads += find_preloads(source + read(path), name, roots, own_package)
-    return Program("step", python, 1, roots, preloads)
+    return Program(
+        "step", python, 1, roots, preloads, os.path.normpath(f"{project}/{step['folder']}")
+    )
 
 
 def server_variables(program: Program, env: dict[str, str]) -> dict[str, str]:

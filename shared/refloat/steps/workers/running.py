@@ -49,7 +49,9 @@ class Processes:
         on_start: Callable[[int], None],
     ) -> int:
         """Returns the exit code, or minus the signal. Raises OSError if it cannot start."""
-        program = programs.recognise(argv, env, cwd)
+        if not (program := programs.recognise(argv, env, cwd)) and self._server:
+            self._server = None  # Its libraries would take up the memory of this command.
+            self.kill_the_rest()
         code = program and self._fork(
             program, {"argv": argv, "env": env, "cwd": cwd}, log, on_start
         )

@@ -27,10 +27,8 @@ class Baseline:
     """The container's files as they are now. `own` are the mounts that belong to this pod alone."""
 
     def __init__(self, own: list[str], cwd: str) -> None:
-        with open("/proc/self/mounts", encoding="utf-8", errors="surrogateescape") as stream:
-            written = (line.split()[1] for line in stream)
-            mounts = {re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), e) for e in written}
-        self._is_own = {each: each in own or each == "/" for each in mounts}
+        self._mounts, own = _mounts(), [*map(os.path.realpath, own)]
+        self._is_own = {each: each in own or each == "/" for each in self._mounts}
         self._listings: dict[str, set[str]] = {}
         self._stamps: dict[str, int] = {}
         usual = [*own, "/tmp", "/var/tmp", os.path.expanduser("~"), cwd]
@@ -42,6 +40,9 @@ class Baseline:
 
     def restore(self) -> str | None:
         """Remove what is new. Returns a path that has changed in a way that cannot be undone."""
+        # The files of a volume that an attempt has mounted itself would all look new.
+        if mounted := _mounts() ^ self._mounts:
+            return min(mounted)
         recent, self._checked_at = self._checked_at - _CLOCK_TICK, time.time_ns()
         for path, stamp in self._stamps.items():
             try:
@@ -50,9 +51,11 @@ class Baseline:
                     if not is_same:
                         return path
                 elif not is_same or stamp > recent:
-                    if missing := before - (now := _names(path)):
+                    if missing := before - (now := set(os.listdir(path))):
                         return os.path.join(path, min(missing))
-                    for name in now - before:
+                    # Python may have compiled a module of the image's, which does no harm.
+                    has_modules = any(name.endswith(".py") for name in before)
+                    for name in now - before - ({"__pycache__"} if has_modules else set()):
                         remove(os.path.join(path, name))
                     self._stamps[path] = os.lstat(path).st_ctime_ns
             except OSError:
@@ -74,15 +77,16 @@ class Baseline:
         if self._is_own[mount] and path not in self._stamps:
             with contextlib.suppress(OSError):
                 if stat.S_ISDIR((found := os.lstat(path)).st_mode):
-                    self._listings[path] = _names(path)
+                    self._listings[path] = set(os.listdir(path))
                 self._stamps[path] = found.st_ctime_ns
-                return self._listings.get(path, set())
+                return self._listings.get(path, set()) - {"__pycache__"}
         return set()
 
 
-def _names(folder: str) -> set[str]:
-    """Python adds that folder beside any module that it imports."""
-    return set(os.listdir(folder)) - {"__pycache__"}
+def _mounts() -> set[str]:
+    with open("/proc/self/mounts", encoding="utf-8", errors="surrogateescape") as stream:
+        written = (line.split()[1] for line in stream)
+        return {re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), each) for each in written}
 
 
 def remove(path: str) -> None:

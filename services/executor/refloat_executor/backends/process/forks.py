@@ -88,6 +88,7 @@ class ForkServers:
             server.idle_timer.cancel()
         fields = {"kind": program.kind, "first": program.first, "roots": program.roots}
         request = fields | {"variables": program.variables, "folder": own, "joins": True}
+        request["cwd_at_import"] = program.cwd_at_import
         fork = Fork(key, server, marshal.dumps(request).hex(), reuse.idle)
         try:
             while not (server.group.has_ended or (server.folder / SOCKET).exists()):

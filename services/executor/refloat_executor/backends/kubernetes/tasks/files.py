@@ -83,7 +83,16 @@ class TaskFiles:
                 data = b"".join(archive.pieces())[: archive.length]
                 if not archive.damaged:
                     return data
-        await self.fill()
+
+        async def fill() -> bool:
+            await self._route.fill(self._launch)
+            return True
+
+        if not await self._transfer(DRAIN, "prepare", fill):
+            lost = facts(
+                "prepare", "HelperFailed", f"{DRAIN} has ended, so the inputs cannot be sent"
+            )
+            raise Failed(self._pod.view.disruption or lost)
         return b""
 
     def explain(self, failure: Facts) -> Facts:

@@ -46,7 +46,7 @@ from refloat_executor.storage import disk
 from refloat_executor.storage.archives import extract
 
 _CONNECTIONS: Final = 6
-"""How often a new worker's agent is tried, before the task gets pods of its own."""
+"""How often a new worker's agent is tried, before the attempt fails."""
 _ANSWER_TIMEOUT: Final = 10
 """Seconds that the agent gets to kill an attempt, or to tidy up after one."""
 
@@ -73,6 +73,8 @@ class WarmExecution:
         """Whether the agent may have been told to start it."""
         self._ending: Json = None
         self._is_expected = False
+        self._grace = 0
+        """Set once it is to be stopped."""
 
     async def run(self) -> dict[str, Json]:
         attempt = self._attempt
@@ -147,8 +149,7 @@ class WarmExecution:
     async def _run_in_a_worker(self) -> dict[str, Json]:
         attempt = self._attempt
         await self._recorder.read_before_create()
-        shared = [self._split.worker, self._split.request["setup"], self._recorder.readings]
-        key = digest([attempt.lookup_scope, *shared])
+        key = digest([attempt.lookup_scope, *self._split.shared, self._recorder.readings])
         while True:
             worker = await self._acquire(key)
             await attempt.record_pod(worker.name)
@@ -210,9 +211,12 @@ class WarmExecution:
             view = await worker.update()
             if view.ended and view.disruption:
                 raise Failed(view.disruption)
-            if view.ended or tries > _CONNECTIONS:
-                raise CannotShare(
-                    f"the image {self._launch.requirements.image}, in which no python3 starts"
+            if view.ended:
+                image = self._launch.requirements.image
+                raise CannotShare(f"the image {image}, in which no python3 starts")
+            if tries > _CONNECTIONS:
+                raise Failed(
+                    facts("prepare", "RelayFailed", "the worker's agent cannot be reached")
                 )
             if view.trouble and self._pool.has_idle(key):
                 return
@@ -297,6 +301,7 @@ class WarmExecution:
                     return
                 if stream := worker.connect():
                     stream.send("follow", id=attempt.names.key, offset=self._log.offset)
+                    self._send_stop(worker)
             elif worker.is_gone or worker.is_overdue:
                 self._log.mark_gap()
                 return
@@ -359,21 +364,20 @@ class WarmExecution:
         """Stop the attempt, and save what it has written."""
         attempt, worker, files = self._attempt, self._worker, self._files
         assert worker is not None
-        grace = CHECKPOINT_GRACE if attempt.task.checkpoint_every else STOP_GRACE
-        if (worker.stream is None or worker.stream.is_cut) and not worker.view.ended:
-            worker.is_spent = True
-            if stream := worker.connect():
-                stream.send("follow", id=attempt.names.key, offset=self._log.offset)
-        if worker.stream and not worker.view.ended:
-            worker.stream.send("stop", id=attempt.names.key, grace=grace)
-            with suppress(TimeoutError, Failed, _NeverStarted):
-                async with asyncio.timeout(grace + _ANSWER_TIMEOUT):
-                    await self._follow(worker)
+        grace = self._grace = CHECKPOINT_GRACE if attempt.task.checkpoint_every else STOP_GRACE
+        self._send_stop(worker)
+        with suppress(TimeoutError, Failed, _NeverStarted):
+            async with asyncio.timeout(grace + _ANSWER_TIMEOUT):
+                await self._follow(worker)
         await files.checkpoints.stop()
         if self._is_sent:
             await worker.recorder.record(worker.latest, worker.cluster_dependency)
             await files.save_checkpoint()
             await files.salvage()
+
+    def _send_stop(self, worker: Worker) -> None:
+        if worker.stream and self._grace:
+            worker.stream.send("stop", id=self._attempt.names.key, grace=self._grace)
 
     async def _tidy(self, worker: Worker) -> None:
         self._is_sent, stream = False, worker.stream
@@ -386,7 +390,7 @@ class WarmExecution:
                 while not (stream.received or stream.is_cut):
                     await worker.wait_for_change(_ANSWER_TIMEOUT)
         if stream.received:
-            worker.is_spent = bool(changed := stream.received.popleft()["changed"])
+            worker.is_spent = (changed := stream.received.popleft()["changed"]) is not None
             if changed:
                 note = f"A worker was replaced, as a task had changed {changed} in its image"
                 self._pool.notes.add(self._key, note)

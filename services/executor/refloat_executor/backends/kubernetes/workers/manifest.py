@@ -13,6 +13,7 @@ from refloat.config.settings import Settings
 from refloat.plan.manifests import at, containers_of
 from refloat.plan.model import Task
 from refloat.protocol.internal import AttemptRequest
+from refloat.steps.workers.programs import OF_ONE_ATTEMPT
 from refloat_executor.backends.kubernetes.pods.manifest import (
     DRAIN,
     DRAINED,
@@ -50,6 +51,12 @@ class Split:
     request: dict[str, Json]
     """The fields of the agent's `run` frame."""
 
+    @property
+    def shared(self) -> list[Json]:
+        """What attempts need in common to share a worker. Any variable may steer an install."""
+        env = [each for each in self.request["env"] if not OF_ONE_ATTEMPT.fullmatch(each[0])]
+        return [self.worker, self.request["setup"], self.request["setup"] and env]
+
 
 class CannotShare(Exception):
     """The task needs a pod of its own. The message says what it has that makes it so."""
@@ -78,7 +85,8 @@ def split(request: AttemptRequest, launch: Launch, settings: Settings, spot: Jso
         "argv": words[len(wrapper) :] if setup and wrapper else words,
         "setup": setup,
         "env": [[each["name"], each["value"]] for each in own],
-        "cwd": main.pop("workingDir", None),
+        # The container runtime makes a folder of the user's own if the image lacks it.
+        "cwd": main.pop("workingDir") if main.get("workingDir") == f"{ROOT}/work" else None,
         "links": links,
         "has_outputs": bool(task.outputs),
     }
@@ -94,10 +102,16 @@ def split(request: AttemptRequest, launch: Launch, settings: Settings, spot: Jso
 def _check(task: Task, request: AttemptRequest, launch: Launch, spec: Json) -> None:
     others = [each for _, each in containers_of(spec) if each["name"] not in (MAIN, *HELPERS)]
     main = spec["containers"][0]
+    mounts = (
+        each["mountPath"]
+        for each in main["volumeMounts"]
+        if not each["name"].startswith("refloat-")
+    )
     obstacles = {
         "only its image's command": task.entrypoints or "command" not in main,
         "other containers": others,
         "files at fixed paths": launch.mounts or task.own_paths or mount_point(request.collector),
+        f"a volume below {ROOT}": [path for path in mounts if path.startswith(f"{ROOT}/")],
         "a deadline for its pod": spec.get("activeDeadlineSeconds"),
         "probes or hooks": [key for key in main if key.endswith(("Probe", "lifecycle"))],
         "the processes of others in view": spec.get("hostPID") or spec.get("shareProcessNamespace"),

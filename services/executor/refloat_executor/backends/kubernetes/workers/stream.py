@@ -81,7 +81,10 @@ class Stream:
                 buffer += message.data[1:]
                 for frame in frames.unpack(buffer):
                     self.is_answered = True
-                    self.received.extend([frame] * (frame["kind"] != "beat"))
+                    if frame["kind"] == "beat":
+                        self.send("beat")
+                    else:
+                        self.received.append(frame)
                     self._changed.set()
             while len(self.received) > _BACKLOG:
                 await asyncio.sleep(0.01)

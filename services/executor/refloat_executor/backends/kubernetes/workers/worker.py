@@ -50,7 +50,7 @@ class Worker(TaskPod):
     @property
     def is_usable(self) -> bool:
         view, is_connected = self.view, self.stream and not self.stream.is_cut
-        is_well = not (view.ended or view.disruption or view.trouble)
+        is_well = DRAIN in view.running and not (view.ended or view.disruption or view.trouble)
         return bool(is_connected and is_well and not self.is_spent)
 
     async def send_library(self) -> None:
