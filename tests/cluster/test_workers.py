@@ -205,3 +205,9 @@ async def test_a_failed_install_is_made_again_and_a_volume_is_left_alone(
         [("fatal", "package-install-failed")]
     ] * 2
     assert run.node("reads").outputs == run.node("writes").outputs != {}
+
+
+async def test_an_idle_worker_gives_way_in_a_full_quota(refloat, cluster):
+    await cluster.quota(pods="1")
+    tasks = {"first": telling(), "then": telling(after="first", reuse=False)}
+    assert (await refloat.run(pipeline({"idle": "1d"}, **tasks))).state == "succeeded"

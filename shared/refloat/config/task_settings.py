@@ -164,6 +164,9 @@ def read_checkpoint(place: Place, read: ReadScalar) -> float | None:
 
 
 def read_reuse(place: Place, read: ReadScalar) -> Reuse | Literal[False]:
+    if not place.is_mapping and (text := place.text() or "").isdecimal():
+        place.problem("a number is not enough", f"Write true, or {{workers: {text}}}.")
+        return False
     if not place.is_mapping:
         return read_bool(place, read) and Reuse()
     found = {name: read(each, _REUSE[name]) for name, each in place.fields(_REUSE).items()}

@@ -75,6 +75,23 @@ async def test_what_could_change_an_import_keeps_it_from_being_made_ahead(refloa
     assert logs == ["1 False", "2 False", "3 True", "None True"]
 
 
+async def test_a_librarys_seed_and_its_view_of_the_attempt_are_kept(refloat, tmp_path):
+    libraries = {
+        "seeds": "import random; random.seed(0); tell = random.random",
+        "asks": "import os; tell = os.getenv('REFLOAT_NODE_ID').upper",
+        "hides": "import os; kept = [os.path.abspath('n')]; tell = lambda: open(kept[0], 'x').mode",
+    }
+    for name, text in libraries.items():
+        (tmp_path / f"site-packages/{name}.py").write_text(text)
+    tasks = {n: python(f"import {n}; print({n}.tell())", for_each=[1, 2]) for n in libraries}
+    run = await refloat.run({"tasks": tasks})
+    logs = [await refloat.log(run, f"{name}[{n}]") for name in tasks for n in (0, 1)]
+    assert "".join(logs).split() == [*["0.8444218515250481"] * 2, "ASKS[0]", "ASKS[1]", "x", "x"]
+    assert [each.message.rpartition(", as ")[2] for each in run.notes] == [
+        "an import reads REFLOAT_NODE_ID"
+    ]
+
+
 async def test_a_users_module_hides_a_library_as_it_would(refloat, tmp_path):
     (tmp_path / "fit.py").write_text("import heavy")
     (tmp_path / "numpy.py").write_text("raise SystemExit('mine')")
@@ -142,12 +159,13 @@ async def test_a_kfp_component_is_forked_into_its_sandbox(refloat, tmp_path):
         from kfp import dsl
 
         @dsl.component(base_image="python:3.11")
-        def look(n: int) -> str:
+        def look(n: int, model: dsl.Output[dsl.Model]) -> str:
             import json, os, sys
             import heavy
             found = [os.path.exists(e) for e in ("/tmp/left", os.path.expanduser("~/left"))]
             for each in ("/tmp/left", os.path.expanduser("~/left")):
                 open(each, "w")
+            model.set_path("/tmp/left")
             status = dict(line.split(":") for line in open("/proc/self/status"))
             is_own = sys.prefix == os.environ["VIRTUAL_ENV"]
             confined = [os.access("/usr", os.W_OK), status["CapEff"], status["NoNewPrivs"], is_own]
@@ -155,9 +173,12 @@ async def test_a_kfp_component_is_forked_into_its_sandbox(refloat, tmp_path):
 
         @dsl.pipeline
         def both() -> str:
-            return look(n=2).after(look(n=1)).output
+            return look(n=2).after(look(n=1)).outputs["Output"]
     """))  # fmt: skip
     runs = [await refloat.run(file, reuse=each, cache=False) for each in (True, False)]
     warm, cold = (json.loads(each.outputs["Output"]) for each in runs)
+    assert (
+        runs[0].node("look").outputs["model"]["uri"] == runs[1].node("look").outputs["model"]["uri"]
+    )
     assert (warm[0], cold[0]) == (True, False)
     assert warm[1:] == cold[1:] == [[False, False], True, cold[3]]

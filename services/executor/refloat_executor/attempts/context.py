@@ -95,6 +95,8 @@ class ExecutorContext:
     """Limits how many threads ask buckets for the versions of their objects at once."""
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the executor begins to shut down."""
+    on_shortage: Callable[[], None] = lambda: None
+    """Called when an attempt waits for room in the cluster, which idle workers may be holding."""
     _bundles: OrderedDict[str, Any] = field(default_factory=OrderedDict)
 
     @cached_property
@@ -348,6 +350,8 @@ class AttemptContext:
 
     async def report_waiting(self, reason: Facts) -> None:
         """Tell the scheduler what holds the attempt up, and give its slot to another attempt."""
+        if reason.reason == "Unschedulable" or "exceeded quota" in reason.message:
+            self.executor.on_shortage()
         self.executor.slots.release(self.need)
         if reason != self.waiting_for:
             self.waiting_for = reason

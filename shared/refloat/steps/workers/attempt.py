@@ -67,7 +67,7 @@ class Attempt:
         with contextlib.suppress(OSError), open(env["REFLOAT_FAILURE"], "rb") as stream:
             declared = stream.read()[-4096:].decode(errors="replace")
         ending = {"code": 128 - code if code < 0 else code, "refusal": refusal, "seconds": seconds}
-        ending.update(declared=declared, out_of_memory=oom_kills() > kills)
+        ending.update(declared=declared, note=processes.note, out_of_memory=oom_kills() > kills)
         outputs = _small_archive(self._root) if request["has_outputs"] and not code else b""
         with self._changed:
             self.ending, self.outputs = ending, outputs

@@ -31,6 +31,7 @@ from refloat.steps.workers import forked
 from refloat.steps.workers.prepared import Prepared
 
 SOCKET = "forks"
+_OBSTACLE = "obstacle"
 
 
 def main(preloads: str) -> int:
@@ -46,6 +47,17 @@ def main(preloads: str) -> int:
     return forked.run(prepared, *_serve(listener))
 
 
+def note_of(folder: str) -> str:
+    """What to tell the user if the server in that folder does not fork."""
+    with (
+        contextlib.suppress(OSError),
+        open(os.path.join(folder, _OBSTACLE), encoding="utf-8") as stream,
+    ):
+        if obstacle := stream.read():
+            return f"Despite `reuse`, a task starts a new Python each time, as an import {obstacle}"
+    return ""
+
+
 def _preload(names: list[str]) -> Prepared:
     prepared, before = Prepared(os.getcwd()), dict(os.environ)
     tempfile.tempdir = prepared.folder
@@ -59,13 +71,18 @@ def _preload(names: list[str]) -> Prepared:
                 if not _is_library(module.partition(".")[0]):
                     break
                 __import__(module, fromlist=[name] if name else [])
-        except BaseException:  # A new Python meets the same error, and reports it properly.
-            prepared.is_sound = False
+        except BaseException as error:  # A new Python meets it too, and reports it properly.
+            prepared.obstacle = f"raises {type(error).__name__}"
         printed.seek(0)
         prepared.printed = printed.read()
     # A child would lack any thread that a library has started, and share any file that it keeps
     # open.
-    prepared.is_sound &= threading.active_count() == 1 and not _writes_to_a_file()
+    if threading.active_count() > 1:
+        prepared.obstacle = "starts a thread"
+    elif _writes_to_a_file():
+        prepared.obstacle = "keeps a file open"
+    with open(os.path.join(prepared.folder, _OBSTACLE), "w", encoding="utf-8") as stream:
+        stream.write(prepared.obstacle)
     prepared.variables = {k: v for k, v in os.environ.items() if before.get(k) != v}
     return prepared
 

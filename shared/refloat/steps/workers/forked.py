@@ -29,8 +29,10 @@ def run(prepared: Prepared, request: dict[str, Any], log: int, client: int) -> i
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])
-    if not prepared.is_sound or _hides_a_module(request["roots"]):
+    if prepared.obstacle or _hides_a_module(request["roots"]):
         os.execvp(request["argv"][0], request["argv"])
+    if request["then"]:
+        namespaces.go_on_in_a_child(request["then"])
     os.environ.update(request["variables"])
     prepared.repeat(request["folder"], request["cwd_at_import"])
     try:

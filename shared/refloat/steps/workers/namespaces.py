@@ -34,7 +34,7 @@ def join(client: int) -> None:
         current = identity if space == owner else current
         os.close(space)
     _drop_capabilities(int(status["CapEff"], 16))
-    _fork_into_pid_namespace()
+    go_on_in_a_child([])  # Only a new process can be in the sandbox's namespace of pids.
 
 
 def _drop_capabilities(kept: int) -> None:
@@ -46,13 +46,16 @@ def _drop_capabilities(kept: int) -> None:
     _call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
 
 
-def _fork_into_pid_namespace() -> None:
-    """Only a new process can be in one. This one stays outside, and ends as that one does."""
+def go_on_in_a_child(then: list[str]) -> None:
+    """The parent ends as the child does, but after a success it becomes the command `then`."""
     unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     if (child := os.fork()) == 0:
         signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
         return
     status = os.waitpid(child, 0)[1]
+    if then and not status:
+        signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
+        os.execvp(then[0], then)
     if os.WIFSIGNALED(status):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if (number := os.WTERMSIG(status)) != signal.SIGKILL:

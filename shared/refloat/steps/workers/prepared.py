@@ -7,43 +7,70 @@ import gc
 import importlib
 import os
 import random
+import shutil
 import sys
 import tempfile
+import types
 from collections.abc import Iterator
 from typing import Any
+
+from refloat.steps.workers.programs import OF_ONE_ATTEMPT
 
 
 class Prepared:
     def __init__(self, folder: str) -> None:
         """`folder` is the server's, and is laid out like that of a process's attempt."""
         self.folder, self.cwd = folder, os.path.join(folder, "while-importing")
-        self.is_sound = True
-        """If it is false, each child becomes a new Python."""
+        self.obstacle = ""
+        """What an import has done, if that means that each child must become a new Python."""
         self.printed = b""
         self.variables: dict[str, str] = {}
         self._generators: list[Any] = []
         """Those that were seeded at random, and would give each child the same numbers."""
+        self._is_seeded = False
+        """Whether a library has given a seed to the generator of the module `random`."""
         self._made: list[str] = []
         self._paths: list[tuple[dict[str, Any], str]] = []
         """The variables of modules that hold a path in the server's folder."""
 
     @contextlib.contextmanager
     def noting(self) -> Iterator[None]:
-        seed, mkdir = random.Random.seed, os.mkdir
+        seed, mkdir, variable = random.Random.seed, os.mkdir, type(os.environ).__getitem__
+        shared: Any = random.seed.__self__  # type: ignore[attr-defined]
 
         def noting_seed(generator: Any, a: Any = None, version: int = 2) -> None:
             self._generators = [each for each in self._generators if each is not generator]
             self._generators += [generator] if a is None else []
+            self._is_seeded = a is not None if generator is shared else self._is_seeded
             seed(generator, a, version)
+
+        def noting_variable(variables: Any, name: Any) -> Any:
+            if OF_ONE_ATTEMPT.fullmatch(str(name)):
+                self.obstacle = f"reads {name}"
+            return variable(variables, name)
 
         def noting_mkdir(path: Any, *arguments: Any, **options: Any) -> None:
             mkdir(path, *arguments, **options)
             self._made.append(os.path.abspath(os.fsdecode(path)))
 
-        random.Random.seed, os.mkdir = noting_seed, noting_mkdir  # type: ignore[method-assign, assignment]
-        yield
-        random.Random.seed, os.mkdir = seed, mkdir  # type: ignore[method-assign]
+        with contextlib.ExitStack() as stack:
+            for owner, name, replacement in (
+                (random.Random, "seed", noting_seed),
+                (random, "seed", types.MethodType(noting_seed, shared)),
+                (os, "mkdir", noting_mkdir),
+                (type(os.environ), "__getitem__", noting_variable),
+            ):
+                stack.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, replacement)
+            yield
+        self._state = random.getstate()
         self._made = [*filter(os.path.isdir, self._made)]
+        # A path that a library keeps elsewhere than in a variable then leads to the attempt too.
+        os.chdir(self.folder)
+        if any(files for _, _, files in os.walk(self.cwd)):
+            self.obstacle = "writes to the working folder"
+        shutil.rmtree(self.cwd)
+        os.symlink("/proc/self/cwd", self.cwd)
         self._note_numpy()
         for variables in (getattr(each, "__dict__", {}) for each in list(sys.modules.values())):
             for name, value in list(variables.items()):
@@ -77,11 +104,12 @@ class Prepared:
         os.write(2, self.printed)
 
     def _reseed(self) -> None:
-        """The module `random` does this itself for its own generator."""
+        if self._is_seeded:  # A fork seeds it at random.
+            random.setstate(self._state)
         for each in self._generators:
             if isinstance(each, random.Random):
                 each.seed()
             else:
                 each.state = type(each)().state
-        if torch := sys.modules.get("torch"):
+        if (torch := sys.modules.get("torch")) and torch.initial_seed() > 1 << 32:
             torch.default_generator.seed()

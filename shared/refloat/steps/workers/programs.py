@@ -33,16 +33,26 @@ class Program:
     preloads: list[str]
     cwd_at_import: str
     variables: dict[str, str] = field(default_factory=dict)
+    then: list[str] = field(default_factory=list)
+    """A command to run once it has succeeded."""
 
 
 def recognise(argv: list[str], env: dict[str, str], cwd: str) -> Program | None:
     if not all(map(os.path.isabs, env.get("PYTHONPATH", "/").split(os.pathsep))):
         return None  # That is relative to a folder that is new in each attempt.
-    if argv[:2] == ["sh", "-ec"] and len(argv) > 3 and argv[2].split() == _KFP_SCRIPT.split():
-        name = dict(zip(argv, argv[1:])).get("--function_to_execute", "")  # noqa: B905, RUF007
-        preloads = ["kfp.dsl.executor", *find_preloads(os.fsencode(argv[3]), name, [cwd])]
+    # The compiler puts a component that has artifacts under a program which collects those.
+    wrapper = argv[:5] if argv[:3] == ["python3", "-IS", "-c"] else []
+    inner = argv[len(wrapper) :]
+    if inner[:2] == ["sh", "-ec"] and inner[3:] and inner[2].split() == _KFP_SCRIPT.split():
+        name = dict(zip(inner, inner[1:])).get("--function_to_execute", "")  # noqa: B905, RUF007
+        preloads = ["kfp.dsl.executor", *find_preloads(os.fsencode(inner[3]), name, [cwd])]
         preloads.append("pydantic:BaseModel")  # KFP's executor imports that later, if it can.
-        return Program("kfp", "python3", 3, [cwd], preloads, cwd, {"_KFP_RUNTIME": "true"})
+        program = Program("kfp", "python3", len(wrapper) + 3, [cwd], preloads, cwd)
+        program.variables, program.then = (
+            {"_KFP_RUNTIME": "true"},
+            wrapper and [*wrapper, "sh", "-c", ":"],
+        )
+        return program
     python, *rest = argv[1:] if argv[0] == "/usr/bin/env" and argv[1:] else argv
     rest = rest[1:] if rest[:1] == ["-u"] and env.get("PYTHONUNBUFFERED") else rest
     if not (rest and re.fullmatch(r"python[0-9.]*", os.path.basename(python))):

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import Any
 
 from refloat.steps.workers import programs
-from refloat.steps.workers.fork_server import SOCKET
+from refloat.steps.workers.fork_server import SOCKET, note_of
 from refloat.steps.workers.forked import exit_code
 
 _START = os.path.join(os.path.dirname(os.path.dirname(__file__)), "start.py")
@@ -32,6 +32,10 @@ class Processes:
         self._codes: dict[int, int] = {}
         self._server: tuple[Any, int, str] | None = None
         """What it was started for, its pid and its folder. One is all that memory allows."""
+
+    @property
+    def note(self) -> str:
+        return note_of(self._server[2]) if self._server else ""
 
     def reap(self) -> None:
         """The agent calls this on SIGCHLD."""

@@ -27,7 +27,7 @@ class Baseline:
     """The container's files as they are now. `own` are the mounts that belong to this pod alone."""
 
     def __init__(self, own: list[str], cwd: str) -> None:
-        self._mounts, own = _mounts(), [*map(os.path.realpath, own)]
+        self._mounts, own = _mounts(), [*map(os.path.realpath, own), "/etc/hosts"]
         self._is_own = {each: each in own or each == "/" for each in self._mounts}
         self._listings: dict[str, set[str]] = {}
         self._stamps: dict[str, int] = {}

@@ -56,6 +56,7 @@ class KubernetesBackend:
         self._resolver = DigestResolver(self._cluster, executor.keyed_hash)
         self._entrypoints = Entrypoints(self._cluster)
         self._workers = Pool(self._cluster)
+        executor.on_shortage = self._workers.end_idle
         self._sweeping = supervise("the sweeper", Sweeper(self._cluster, executor.bus).run)
 
     async def close(self) -> None:

@@ -18,6 +18,7 @@ from refloat.common.credentials import credentials_in
 from refloat.common.model import Json
 from refloat.config.step_python import step_python
 from refloat.protocol.events import Facts
+from refloat.steps.workers.fork_server import note_of
 from refloat.validation.tasks import Validator
 from refloat_executor.attempts.checkpoints import Checkpoints, latest_checkpoint
 from refloat_executor.attempts.context import AttemptContext
@@ -94,6 +95,8 @@ class ProcessExecution:
             self._checkpoints.start()
         code = await group.wait()
         attempt.finished_at = group.finished_at
+        if self._fork:
+            attempt.note = note_of(str(self._fork.server.folder))
         await self._guard.stop_watching()
         failure = await self._guard.explain(self._exit_facts(code)) if code != 0 else None
         await self._finish_files()

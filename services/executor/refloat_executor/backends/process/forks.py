@@ -13,7 +13,7 @@ import shutil
 import signal
 import sys
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Final
 
@@ -86,9 +86,7 @@ class ForkServers:
         server.users += 1
         if server.idle_timer:
             server.idle_timer.cancel()
-        fields = {"kind": program.kind, "first": program.first, "roots": program.roots}
-        request = fields | {"variables": program.variables, "folder": own, "joins": True}
-        request["cwd_at_import"] = program.cwd_at_import
+        request = asdict(program) | {"preloads": [], "folder": own, "joins": True}
         fork = Fork(key, server, marshal.dumps(request).hex(), reuse.idle)
         try:
             while not (server.group.has_ended or (server.folder / SOCKET).exists()):

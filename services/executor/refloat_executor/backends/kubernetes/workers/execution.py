@@ -329,7 +329,7 @@ class WarmExecution:
             if frame["kind"] == "started":
                 await attempt.publish_start()
         if frame["kind"] == "ended":
-            self._ending = frame
+            self._ending, attempt.note = frame, attempt.note or frame["note"]
             self._log.end()
             # Kubernetes would go on reporting the kill, whatever ended the container later.
             worker.is_spent |= frame["out_of_memory"] or frame["is_terminating"]

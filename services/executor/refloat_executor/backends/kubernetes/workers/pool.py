@@ -82,10 +82,13 @@ class Pool:
         """Stop following a worker, and delete it. No attempt may be running in it."""
         self._in_background(self._remove(worker) if deletes else worker.close())
 
-    async def close(self) -> None:
+    def end_idle(self) -> None:
         for key, equals in list(self._equals.items()):
             for worker in list(equals.idle):
                 self._expire(key, worker)
+
+    async def close(self) -> None:
+        self.end_idle()
         # If the cluster does not answer, the agents end by themselves.
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*self._removals), 5)
