@@ -30,9 +30,10 @@ from refloat.bus.snapshots import Snapshots
 from refloat.common import limits
 from refloat.plan.project import FileIndex
 from refloat_scheduler import core
+from refloat_scheduler.core.state import AttemptState, History, NodeState, Result
 
-INTERVAL = 40_000
-"""The fewest events between two saves. Replaying that many takes under a second."""
+INTERVAL = 30_000
+"""The fewest events between two saves. Replaying that many takes about half a second."""
 _PART_BYTES: Final = 512 * limits.KIB
 _OWN_MODULES: Final = (
     "refloat.plan.",
@@ -58,7 +59,7 @@ class SavedState:
 
     def keep_up(self, run: core.RunState, at: Bookmark) -> None:
         """Call it when the commit that ends `at` is stored, and its work is published."""
-        is_due = at.seq - self._seq >= max(INTERVAL, at.seq // 8)
+        is_due = at.seq - self._seq >= max(INTERVAL, at.seq // 12)
         is_due &= run.summary.seq == at.seq and not run.summary.finished
         if is_due and not (SavedState._saving and not SavedState._saving.done()):
             self._seq = at.seq
@@ -120,7 +121,8 @@ def _fork(run: core.RunState, at: Bookmark) -> tuple[int, int]:
         os.closerange(2, os.sysconf("SC_OPEN_MAX"))  # It must keep no lock or connection alive.
         os.nice(10)
         run.hashers, run.orderings, run.project = {}, {}, None  # These are worked out again.
-        data = memoryview(zlib.compress(version + pickle.dumps((run, at), 5), 1))
+        _Pickler(stream := io.BytesIO(), 5).dump((run, at))
+        data = memoryview(zlib.compress(version + stream.getvalue(), 1))
         while data:
             data = data[os.write(1, data) :]
         os._exit(0)
@@ -132,6 +134,16 @@ def _collect(child: int, pipe: int) -> bytes:
     with open(pipe, "rb") as stream:
         data = stream.read()
     return b"" if os.waitpid(child, 0)[1] else data
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A call with its fields loads in half the time and memory, where no cycle forbids it."""
+        kind = type(value)
+        is_leaf = kind is NodeState and not (value.inner or value.trial or value.dependants)
+        if is_leaf or kind in (AttemptState, History, Result):
+            return kind, tuple([getattr(value, name) for name in kind.__match_args__])  # noqa: C409
+        return NotImplemented
 
 
 class _Unpickler(pickle.Unpickler):

@@ -72,7 +72,7 @@ def _preload(names: list[str]) -> Prepared:
                     break
                 __import__(module, fromlist=[name] if name else [])
         except BaseException as error:  # A new Python meets it too, and reports it properly.
-            prepared.obstacle = f"raises {type(error).__name__}"
+            prepared.obstacle = prepared.obstacle or f"raises {type(error).__name__}"
         printed.seek(0)
         prepared.printed = printed.read()
     # A child would lack any thread that a library has started, and share any file that it keeps
