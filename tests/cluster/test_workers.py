@@ -52,7 +52,7 @@ async def test_a_chain_shares_one_pod_and_nothing_in_it(refloat, cluster):
         "spoils": telling("echo >> /etc/passwd", after="looks"),
         "last": telling(after="spoils"),
     }
-    run = await refloat.run(pipeline({"idle": "2s"}, **tasks))
+    run = await refloat.run(pipeline({"idle": "1d"}, **tasks))
     assert run.state == "succeeded", run.cause
     pods = [run.node(name).outputs["pod"] for name in tasks]
     assert pods[0] == pods[1] == pods[2] != pods[3]
@@ -211,3 +211,9 @@ async def test_an_idle_worker_gives_way_in_a_full_quota(refloat, cluster):
     await cluster.quota(pods="1")
     tasks = {"first": telling(), "then": telling(after="first", reuse=False)}
     assert (await refloat.run(pipeline({"idle": "1d"}, **tasks))).state == "succeeded"
+
+
+async def test_a_worker_ends_when_it_has_been_idle(refloat, cluster):
+    tasks = {"first": telling(), "gate": {"after": "first", "approval": {}}}
+    await refloat.until(await refloat.submit(pipeline({"idle": "1s"}, **tasks)), "GateReached")
+    await cluster.wait_until_empty()

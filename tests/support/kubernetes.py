@@ -1,6 +1,7 @@
 """Builds manifests, and lets a test look at and change the test cluster through kubectl."""
 
 import asyncio
+import contextlib
 import json
 import os
 import secrets
@@ -69,14 +70,19 @@ class Cluster:
         """Waits until a node has a pod, and returns the pod's name."""
 
         async def find():
-            pods = await self.pods()
-            return [
-                p
-                for p in pods
-                if p["metadata"].get("annotations", {}).get("refloat/node-id") == node_id
-            ]
+            return [each for each in await self.pods() if await self._runs(each, node_id)]
 
         return (await eventually(find))[0]["metadata"]["name"]
+
+    async def _runs(self, pod, node_id):
+        metadata = pod["metadata"]
+        if "refloat/worker" not in metadata.get("labels", {}):
+            return metadata.get("annotations", {}).get("refloat/node-id") == node_id
+        with contextlib.suppress(AssertionError):  # It has not started.
+            look = "cat /proc/[0-9]*/environ; true"
+            variables = await self.do("exec", metadata["name"], "--", "sh", "-c", look)
+            return f"REFLOAT_NODE_ID={node_id}" in variables.split("\0")
+        return False
 
     async def wait_for_count(self, count, kind):
         """Waits until exactly `count` objects of a kind exist, and returns them.

@@ -142,7 +142,7 @@ class _Pickler(pickle.Pickler):
         kind = type(value)
         is_leaf = kind is NodeState and not (value.inner or value.trial or value.dependants)
         if is_leaf or kind in (AttemptState, History, Result):
-            return kind, tuple([getattr(value, name) for name in kind.__match_args__])  # noqa: C409
+            return kind, tuple([getattr(value, name) for name in kind.__match_args__])
         return NotImplemented
 
 

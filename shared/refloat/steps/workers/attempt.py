@@ -76,10 +76,12 @@ class Attempt:
     def _lay_out(self) -> None:
         if data := self._request.pop("data"):
             with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-                for entry in archive:  # The executor sends only files and folders.
+                for entry in archive:
                     path = os.path.join(self._root, entry.name)
                     os.makedirs(path if entry.isdir() else os.path.dirname(path), exist_ok=True)
-                    if entry.isfile():
+                    if entry.issym():
+                        os.symlink(entry.linkname, path)
+                    elif not entry.isdir():
                         with open(path, "wb") as stream:
                             stream.write(data[entry.offset_data : entry.offset_data + entry.size])
                         os.chmod(path, entry.mode)

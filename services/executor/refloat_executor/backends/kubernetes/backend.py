@@ -6,11 +6,13 @@ to the cluster, and hands each call to the module that does the work. The functi
 """
 
 import asyncio
+from functools import partial
 from pathlib import Path
 
 from refloat.bus.claims import Claims
 from refloat.bus.connection import retry_bus_call
 from refloat.bus.discovery import Finding
+from refloat.bus.run_index import RunIndex
 from refloat.common import aio
 from refloat.common.errors import Unreachable
 from refloat.common.model import Json
@@ -57,10 +59,12 @@ class KubernetesBackend:
         self._entrypoints = Entrypoints(self._cluster)
         self._workers = Pool(self._cluster)
         executor.on_shortage = self._workers.end_idle
+        ending = partial(self._workers.end_those_of_ended_runs, RunIndex(executor.bus))
+        self._ending = supervise("the ending of idle workers", ending)
         self._sweeping = supervise("the sweeper", Sweeper(self._cluster, executor.bus).run)
 
     async def close(self) -> None:
-        await aio.cancel_and_wait(self._sweeping)
+        await aio.cancel_and_wait(self._sweeping, self._ending)
         await self._workers.close()
         await self._resolver.close()
         await self._cluster.close()

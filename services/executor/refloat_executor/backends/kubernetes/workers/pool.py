@@ -9,14 +9,19 @@ from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final
 
+from refloat.bus.connection import BUS_ERRORS
+from refloat.bus.run_index import RunIndex
 from refloat.plan.model import Reuse
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec_script
+from refloat_executor.backends.kubernetes.labels import RUN_ID, read_mark
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, DRAINED
 from refloat_executor.backends.kubernetes.workers.worker import Worker
+
+_RUN_CHECK_INTERVAL: Final = 2
 
 
 @dataclass
@@ -86,6 +91,17 @@ class Pool:
         for key, equals in list(self._equals.items()):
             for worker in list(equals.idle):
                 self._expire(key, worker)
+
+    async def end_those_of_ended_runs(self, index: RunIndex) -> None:
+        """Goes on until it is cancelled. Nothing else tells an executor that a run has ended."""
+        while True:
+            await asyncio.sleep(_RUN_CHECK_INTERVAL)
+            for key, equals in list(self._equals.items()):
+                with suppress(*BUS_ERRORS):
+                    if worker := next(iter(equals.idle), None):
+                        run = await index.get(read_mark(worker.manifest, RUN_ID))
+                        for each in list(equals.idle) if run is None or run.finished else ():
+                            self._expire(key, each)
 
     async def close(self) -> None:
         self.end_idle()
