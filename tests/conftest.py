@@ -54,8 +54,10 @@ def pytest_collection_modifyitems(config, items):
     left_out = {item for item in items if any(map(item.get_closest_marker, off))}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
-    # The tests of large files take minutes. Started last, they would keep the other workers waiting.
-    items.sort(key=lambda item: item.path.name != "test_large_files.py")
+    # These take minutes. Started last, they would keep the other workers waiting.
+    items.sort(
+        key=lambda item: item.path.name not in ("test_large_files.py", "test_lower_bounds.py")
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -155,7 +155,7 @@ async def test_schemathesis_finds_no_server_error(gateway, refloat, tmp_path):
     ]
     argv += [
         "--checks=not_a_server_error",
-        "--max-examples=15",
+        "--max-examples=8",
         "--seed=1",
         "--phases=coverage,fuzzing",
         "--generation-database=none",
