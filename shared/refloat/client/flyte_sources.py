@@ -6,6 +6,7 @@ A workflow is always described from its file, in another process. See refloat/st
 import dataclasses
 import enum
 import json
+import math
 import os
 import re
 import sys
@@ -78,7 +79,7 @@ def read_params(params: Mapping[str, object], source: str) -> dict[str, Json]:
         except PydanticSerializationError as error:
             fix = "Save it, and give its path."
             raise Refused("invalid", f"params.{name}: {error}. {fix}") from None
-        except (Invalid, yaml_tree.Unreadable, yaml.YAMLError, OSError) as error:
+        except (Invalid, yaml_tree.Unreadable, yaml.YAMLError, json.JSONDecodeError, OSError) as error:
             raise Refused("invalid", f"params.{name}: {error}") from None
     return values
 
@@ -92,13 +93,13 @@ def _read(value: object, kinds: set[str]) -> Json:
         if found[1] in named:
             offset = timedelta(seconds=parse_duration(found[3] or "0s"))
             return (named[found[1]] + (-offset if found[2] == "-" else offset)).isoformat()
-    if kinds <= {"list", "map", "struct"} and value.endswith((".json", ".yaml", ".yml")):
+    if kinds <= {"list", "map", "struct"} and value.lower().endswith((".json", ".yaml", ".yml")):
         trees, faults = yaml_tree.parse(text := yaml_tree.decode(Path(value).read_bytes()))
         if faults or len(trees) != 1:
             raise Invalid(f"{value}: {faults[0].message if faults else 'it is not one document'}")
-        read = Place(trees[0], "", 1, Problems()).value()  # It refuses aliases that never end.
-        # As for `pyflyte run`, it is YAML 1.1, in which `no` is false.
-        return read if value.endswith(".json") else _from_python(yaml.safe_load(text))
+        Place(trees[0], "", 1, Problems()).value()  # It refuses aliases that never end.
+        # They are read as `pyflyte run` reads them: `no` in YAML is false, and NaN is a number.
+        return _from_python((json.loads if value.lower().endswith(".json") else yaml.safe_load)(text))
     return value
 
 
@@ -132,6 +133,8 @@ def _with_absolute_paths(value: Json, declared: Json, *, is_inside: bool = False
 def _from_python(value: object) -> Json:
     if isinstance(value, timedelta):
         return value.total_seconds()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, list | tuple):

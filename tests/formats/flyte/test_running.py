@@ -283,10 +283,10 @@ async def test_a_container_task_does_not_succeed_without_its_remote_file(refloat
 
 
 async def test_a_yaml_file_is_read_as_pyflyte_reads_it(refloat, flow, tmp_path):
-    (file := tmp_path / "config.yaml").write_text("augment: no\nclasses: {0: cat}\n")
+    (file := tmp_path / "config.yaml").write_text("augment: no\nclasses: {0: cat}\ntop: .inf\n")
     body = "@task\ndef show(config: dict) -> str:\n    return repr(config)"
     run = await refloat.run(Path(f"{flow(body)}:show"), {"config": str(file)})
-    assert run.outputs == {"o0": "{'augment': False, 'classes': {0: 'cat'}}"}, run
+    assert run.outputs == {"o0": "{'augment': False, 'classes': {0: 'cat'}, 'top': inf}"}, run
 
 
 def test_a_file_read_at_import_reaches_a_task_whose_large_output_is_debugged_and_saved(
