@@ -79,7 +79,13 @@ def read_params(params: Mapping[str, object], source: str) -> dict[str, Json]:
         except PydanticSerializationError as error:
             fix = "Save it, and give its path."
             raise Refused("invalid", f"params.{name}: {error}. {fix}") from None
-        except (Invalid, yaml_tree.Unreadable, yaml.YAMLError, json.JSONDecodeError, OSError) as error:
+        except (
+            Invalid,
+            yaml_tree.Unreadable,
+            yaml.YAMLError,
+            json.JSONDecodeError,
+            OSError,
+        ) as error:
             raise Refused("invalid", f"params.{name}: {error}") from None
     return values
 
@@ -99,7 +105,9 @@ def _read(value: object, kinds: set[str]) -> Json:
             raise Invalid(f"{value}: {faults[0].message if faults else 'it is not one document'}")
         Place(trees[0], "", 1, Problems()).value()  # It refuses aliases that never end.
         # They are read as `pyflyte run` reads them: `no` in YAML is false, and NaN is a number.
-        return _from_python((json.loads if value.lower().endswith(".json") else yaml.safe_load)(text))
+        return _from_python(
+            (json.loads if value.lower().endswith(".json") else yaml.safe_load)(text)
+        )
     return value
 
 
