@@ -14,7 +14,7 @@ import pickle
 import sys
 import warnings
 import zlib
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Final
@@ -25,7 +25,6 @@ import structlog
 import refloat
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.cursor import Bookmark, Cursor
-from refloat.bus.scan import scan
 from refloat.bus.snapshots import Snapshots
 from refloat.common import limits
 from refloat.plan.project import FileIndex
@@ -71,14 +70,9 @@ class SavedState:
         """`length` is that of the journal."""
         if length < INTERVAL:
             return None
-        stored, parts = Snapshots(self._bus, self._run_id, run_uid), {}
-        messages = scan(self._bus, stored.stream, 1, 16, stored.state_subjects)
-        with suppress(*BUS_ERRORS):
-            async with aclosing(messages):
-                async for message in messages:
-                    parts[int(message.subject.rpartition(".")[2])] = message.data
+        parts = await Snapshots(self._bus, self._run_id, run_uid).get_state()
         try:
-            run, at = await asyncio.to_thread(_unpickle, [parts[n] for n in sorted(parts)])
+            run, at = await asyncio.to_thread(_unpickle, parts)
         except Exception as error:  # Whatever is wrong with it, the journal has all that is needed.
             log.info("no saved state is used", error=repr(error))
             return None

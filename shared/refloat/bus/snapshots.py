@@ -59,20 +59,13 @@ class Snapshots:
         self._bus, self._run_id = bus, run_id
         self._bucket, self._key = bus.topology.snapshots_bucket, f"{PROJECT}.{run_uid}"
         self._subjects = f"$KV.{self._bucket}.{self._key}.>"
-        self.stream, self.state_subjects = (
-            f"KV_{self._bucket}",
-            f"$KV.{self._bucket}.{self._key}-state.*",
-        )
+        self._stream = f"KV_{self._bucket}"
+        self._state_subjects = f"$KV.{self._bucket}.{self._key}-state.*"
         """Where the scheduler saves its own state, which no reader needs."""
 
     async def load(self) -> Snapshot:
         """As much of the snapshot as can be used, which may be nothing."""
-        parts: dict[str, bytes] = {}
-        with suppress(*BUS_ERRORS):
-            messages = scan(self._bus, self.stream, 1, _SCAN_BATCH, self._subjects)
-            async with aclosing(messages):
-                async for message in messages:
-                    parts[message.subject.removeprefix(self._subjects[:-1])] = message.data
+        parts = await self._read(self._subjects, _SCAN_BATCH)
         segments = await asyncio.to_thread(_chain, parts)
         cursor = Cursor(self._bus, self._run_id)
         # The journal has all that comes before a commit that it has, so a bisection finds how much.
@@ -104,14 +97,28 @@ class Snapshots:
         outline.changes = []
 
     async def exists(self) -> bool:
-        return bool(await subjects_of(self._bus, self.stream, self._subjects))
+        return bool(await subjects_of(self._bus, self._stream, self._subjects))
+
+    async def get_state(self) -> list[bytes]:
+        """The parts that could be read, in order."""
+        parts = await self._read(self._state_subjects, 16)
+        return [parts[number] for number in sorted(parts, key=int)]
 
     async def put_state(self, part: int, data: bytes) -> None:
         await self._bus.put(self._bucket, f"{self._key}-state.{part}", data)
 
     async def purge(self) -> None:
-        for subjects in (self._subjects, self.state_subjects):
-            await self._bus.js.purge_stream(self.stream, subject=subjects)
+        for subjects in (self._subjects, self._state_subjects):
+            await self._bus.js.purge_stream(self._stream, subject=subjects)
+
+    async def _read(self, subjects: str, batch: int) -> dict[str, bytes]:
+        """Each value, by what stands in its subject for the wildcard that ends `subjects`."""
+        parts: dict[str, bytes] = {}
+        with suppress(*BUS_ERRORS):
+            async with aclosing(scan(self._bus, self._stream, 1, batch, subjects)) as messages:
+                async for message in messages:
+                    parts[message.subject.removeprefix(subjects[:-1])] = message.data
+        return parts
 
 
 def _chain(parts: dict[str, bytes]) -> list[_Segment]:

@@ -7,11 +7,11 @@ import os
 import sys
 
 PROGRAMS = {
-    "run": ("runner", "main"),
-    "describe": ("describing", "main"),
-    "install": ("packages", "main"),
-    "fork": ("workers.fork_server", "main"),
-    "agent": ("workers.agent", "main"),
+    "run": "runner",
+    "describe": "describing",
+    "install": "packages",
+    "fork": "workers.fork_server",
+    "agent": "workers.agent",
 }
 
 if __name__ == "__main__":
@@ -20,5 +20,4 @@ if __name__ == "__main__":
     __import__("refloat")
     del sys.path[0]
     _, verb, request = sys.argv
-    module, name = PROGRAMS[verb]
-    sys.exit(getattr(__import__(f"refloat.steps.{module}", fromlist=[name]), name)(request))
+    sys.exit(__import__(f"refloat.steps.{PROGRAMS[verb]}", fromlist=["main"]).main(request))

@@ -18,6 +18,7 @@ from refloat.common.credentials import credentials_in
 from refloat.plan.identity import digest
 from refloat.plan.model import Task
 from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.render import Launch
 from refloat_executor.storage.store import Store
 
 Upload: TypeAlias = Callable[[str, str], Awaitable[str]]
@@ -112,6 +113,12 @@ async def latest_checkpoint(attempt: AttemptContext) -> str | None:
     key = f"{prefix}/{max(saved)}"
     made_from = await asyncio.to_thread(store.read, f"{key}{_MARKER}")
     return f"{store.url}/{key}" if made_from in (b"", _dependencies_digest(attempt)) else None
+
+
+async def add_latest_checkpoint(attempt: AttemptContext, launch: Launch) -> None:
+    """Make the last save one of the inputs that are copied into the task's pod."""
+    if attempt.task.checkpoint_every and (saved := await latest_checkpoint(attempt)):
+        launch.inputs["checkpoint"] = saved
 
 
 async def clear_checkpoints(attempt: AttemptContext) -> None:

@@ -12,8 +12,7 @@ A frame is a line of JSON, which has its `kind` and the `size` of the bytes that
     started  The attempt is running, and has been for `seconds`.
     log      The bytes at `offset` of its log.
     ended    Its `code`, and `refusal`, `declared`, `note`, `out_of_memory`, `is_terminating` and
-    `seconds`.
-             The bytes are its outputs as a tar archive, unless those are large.
+             `seconds`. The bytes are its outputs as a tar archive, unless those are large.
     absent   The attempt is not here. Either it `has_run` and is done, or it never will start here.
     ready    The pod is clean again. Unless `changed` is null, it must not be used any more.
     beat     Nothing. Each is answered, which shows both sides that the stream is alive.

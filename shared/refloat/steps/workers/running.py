@@ -56,12 +56,9 @@ class Processes:
         if not (program := programs.recognise(argv, env, cwd)) and self._server:
             self._server = None  # Its libraries would take up the memory of this command.
             self.kill_the_rest()
-        code = program and self._fork(
-            program, {"argv": argv, "env": env, "cwd": cwd}, log, on_start
-        )
-        if not isinstance(code, int):
-            code = self.run_afresh(argv, env, cwd, log, on_start)
-        return code
+        start = {"argv": argv, "env": env, "cwd": cwd}
+        code = self._fork(program, start, log, on_start) if program else None
+        return self.run_afresh(argv, env, cwd, log, on_start) if code is None else code
 
     def run_afresh(
         self,

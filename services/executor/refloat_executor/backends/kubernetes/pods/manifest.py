@@ -229,9 +229,8 @@ def _main_container(task: Task, launch: Launch, settings: Settings, folders: lis
         "resources": {"requests": needs.requests, "limits": needs.limits},
         "volumeMounts": _mounts(folders),
     }
-    if (
-        launch.outputs != "outputs" and "at" not in folders
-    ):  # The task sees its outputs at a path of this attempt's own.
+    # The task sees its outputs at a path of this attempt's own. In a worker, that is a link.
+    if launch.outputs != "outputs" and "at" not in folders:
         main["volumeMounts"] = [
             *_mounts(folders),
             {"name": "refloat-outputs", "mountPath": f"{ROOT}/{launch.outputs}"},

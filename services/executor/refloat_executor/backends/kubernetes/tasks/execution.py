@@ -15,7 +15,7 @@ from typing import Final
 
 from refloat.common import aio
 from refloat.common.model import Json, utc_now
-from refloat_executor.attempts.checkpoints import latest_checkpoint
+from refloat_executor.attempts.checkpoints import add_latest_checkpoint
 from refloat_executor.attempts.context import STOP_GRACE, AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
@@ -103,8 +103,7 @@ class TaskExecution:
         """Build the pod's manifest and start to watch for the pod. This creates nothing."""
         attempt, cluster = self._attempt, self._cluster
         launch = attempt.render(ROOT)
-        if attempt.task.checkpoint_every and (saved := await latest_checkpoint(attempt)):
-            launch.inputs["checkpoint"] = saved
+        await add_latest_checkpoint(attempt, launch)
         manifest = pod_manifest(
             attempt.request, launch, attempt.executor.settings, cluster.config.current.spot
         )

@@ -34,6 +34,14 @@ from refloat_executor.storage.store import members
 _END_MARKER: Final = "inputs/.whole"
 
 
+def unpack_command(archive: Archive, folder: str) -> str:
+    """The `exec` protocol cannot close standard input, so `dd` is told how much to read."""
+    return (
+        f"dd bs={BLOCK} count={archive.blocks} iflag=fullblock 2>/dev/null "
+        f"| {{ tar -xo -C {folder} && cat >/dev/null; }}"
+    )
+
+
 class RelayRoute:
     """Copies the files of one pod. Every method is safe to call again after an ApiError."""
 
@@ -70,11 +78,9 @@ class RelayRoute:
         """Put the inputs in place, and let the main container start."""
         attempt, archive = self._attempt, await self.archive(launch)
         try:
-            # The `exec` protocol cannot close standard input, so `dd` is told how much to read.
             steps = [
                 "set -e; umask 0",
-                f"dd bs={BLOCK} count={archive.blocks} iflag=fullblock 2>/dev/null "
-                f"| {{ tar -xo -C {ROOT} && cat >/dev/null; }}",
+                unpack_command(archive, ROOT),
                 f"rm {ROOT}/{_END_MARKER}",
                 checkpoint_script.RESTORE_LINKS if "checkpoint" in launch.inputs else "",
                 OPEN_GATE if self.filler == FILL else "",

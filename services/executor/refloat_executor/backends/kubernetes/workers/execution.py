@@ -16,7 +16,7 @@ from refloat.common.model import Json, utc_now
 from refloat.plan.identity import digest
 from refloat.protocol.attempt_names import slug
 from refloat.steps.workers.frames import SMALL
-from refloat_executor.attempts.checkpoints import latest_checkpoint
+from refloat_executor.attempts.checkpoints import add_latest_checkpoint
 from refloat_executor.attempts.context import STOP_GRACE, AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
@@ -140,8 +140,7 @@ class WarmExecution:
     async def _prepare(self) -> None:
         attempt, config = self._attempt, self._cluster.config.current
         self._launch = attempt.render(ROOT)
-        if attempt.task.checkpoint_every and (saved := await latest_checkpoint(attempt)):
-            self._launch.inputs["checkpoint"] = saved
+        await add_latest_checkpoint(attempt, self._launch)
         self._split = split(attempt.request, self._launch, attempt.executor.settings, config.spot)
         kind = config.kind_of(self._split.worker)
         self._recorder = DependencyRecorder(self._cluster, attempt, self._split.worker, kind)

@@ -19,9 +19,10 @@ from refloat_executor.backends.kubernetes.dependencies.recorder import Dependenc
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.status import PodView
 from refloat_executor.backends.kubernetes.tasks.pod import TaskPod
+from refloat_executor.backends.kubernetes.transfer.relay import unpack_command
 from refloat_executor.backends.kubernetes.workers.manifest import LIBRARY
 from refloat_executor.backends.kubernetes.workers.stream import Stream
-from refloat_executor.storage.archives import BLOCK, Archive
+from refloat_executor.storage.archives import Archive
 
 _PAUSE: Final = 1
 """The least number of seconds between two connections."""
@@ -56,10 +57,7 @@ class Worker(TaskPod):
     async def send_library(self) -> None:
         """Raises ApiError or CommandFailed."""
         archive = await asyncio.to_thread(_library)
-        script = (
-            f"set -e; mkdir -p {LIBRARY}; dd bs={BLOCK} count={archive.blocks} iflag=fullblock "
-            f"2>/dev/null | {{ tar -xo -C {LIBRARY} && cat >/dev/null; }}"
-        )
+        script = f"set -e; mkdir -p {LIBRARY}; {unpack_command(archive, LIBRARY)}"
         await exec_script(self._cluster.api, self.path, DRAIN, script, archive.pieces())
 
     def connect(self) -> Stream | None:

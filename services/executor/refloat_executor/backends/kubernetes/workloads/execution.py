@@ -17,7 +17,7 @@ from refloat.common import aio
 from refloat.common.model import Json
 from refloat.protocol.events import Facts
 from refloat.protocol.internal import AttemptRequest
-from refloat_executor.attempts.checkpoints import latest_checkpoint
+from refloat_executor.attempts.checkpoints import add_latest_checkpoint
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
@@ -127,8 +127,7 @@ class WorkloadExecution(ResourceExecution):
         attempt, launch = self._attempt, replace(self._launch, inputs=dict(self._launch.inputs))
         try:
             async with (self._checkpointed or files).checkpoints.saving:
-                if attempt.task.checkpoint_every and (saved := await latest_checkpoint(attempt)):
-                    launch.inputs["checkpoint"] = saved
+                await add_latest_checkpoint(attempt, launch)
                 files.choose_route(launch)
                 await files.fill()
         except Failed:
