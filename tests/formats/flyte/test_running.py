@@ -304,3 +304,36 @@ def test_a_file_read_at_import_reaches_a_task_whose_large_output_is_debugged_and
     assert 'It returned {"o0": ' in cli("debug", "r", "many").err
     cli("download", "r", "many", "o0", "-o", tmp_path / "saved")
     assert json.loads((tmp_path / "saved").read_text()) == ["x" * 1000] * 1100
+
+
+async def test_a_timeout_ends_each_attempt_and_uses_up_a_retry(refloat, flow):
+    body = """
+    @task(timeout=timedelta(hours=1), retries=1)
+    def hangs():
+        time.sleep(600)
+
+    @workflow
+    def impatient():
+        hangs().with_overrides(timeout=timedelta(seconds=1))
+    """
+    run = await refloat.run(flow(body))
+    assert run.state == "failed"
+    assert verdicts(run.node("hangs")) == [("user", "timeout")] * 2
+
+
+async def test_tasks_inherit_interruptible_unless_they_say_otherwise(refloat, flow):
+    body = """
+    @task
+    def inherits() -> bool:
+        return "REFLOAT_CHECKPOINT" in os.environ
+
+    @task(interruptible=False)
+    def declines() -> bool:
+        return "REFLOAT_CHECKPOINT" in os.environ
+
+    @workflow(interruptible=True)
+    def on_spot() -> list[bool]:
+        return [inherits(), declines()]
+    """
+    run = await refloat.run(flow(body))
+    assert run.outputs == {"o0": [True, False]}  # Only an interruptible task keeps a checkpoint.
