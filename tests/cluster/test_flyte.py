@@ -94,10 +94,12 @@ import sums
 from flytekitplugins.ray import HeadNodeConfig, RayJobConfig, WorkerNodeConfig
 
 small = {"object-store-memory": "80000000"}
+# A pod that requests no CPU gets almost none beside busy pods that do, and Ray then gives up its start.
+share = {"requests": Resources(cpu="300m"), "limits": Resources(cpu="2", mem="2Gi")}
 config = RayJobConfig(
-    head_node_config=HeadNodeConfig(small | {"num-cpus": "0"}),
+    head_node_config=HeadNodeConfig(small | {"num-cpus": "0"}, **share),
     worker_node_config=[
-        WorkerNodeConfig("few", 1, ray_start_params=small | {"num-cpus": "1"}, limits=Resources(mem="1Gi"))
+        WorkerNodeConfig("few", 1, ray_start_params=small | {"num-cpus": "1"}, **share)
     ],
     runtime_env={"env_vars": {"BASE": "30"}},
 )
