@@ -12,6 +12,7 @@ PARTS = {
     "pods": "pods",
     "warm": "warm",
     "scale": "scale",
+    "million": "million",
     "isolation": "isolation",
     "unattended": "unattended",
 }

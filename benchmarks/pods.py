@@ -59,10 +59,17 @@ async def pod_changes(api):
             yield json.loads(line)["object"]
 
 
-async def run_bare_pods(api, count):
-    """Creates `count` pods at once without Refloat, and waits until all have succeeded."""
+async def run_bare_pods(api, count, has_helpers):
+    """Creates `count` pods at once without Refloat, and waits until all have succeeded.
+
+    The helpers are the two further containers of a pod with files, but they end at once.
+    """
     container = {"name": "main", "image": IMAGE, "command": [harness.TASK]}
     spec = {"restartPolicy": "Never", "enableServiceLinks": False, "containers": [container]}
+    if has_helpers:
+        helper = {"image": "busybox", "imagePullPolicy": "IfNotPresent", "command": ["true"]}
+        spec["initContainers"] = [helper | {"name": "before"}]
+        spec["containers"].append(helper | {"name": "beside"})
     waiting = set(itertools.islice(names, count))
     await asyncio.gather(
         *(
@@ -112,9 +119,9 @@ async def delete_all_pods(api):
 
 
 async def compare(api, client, folder, shape, size, rounds):
-    async def on_bare():
+    async def on_bare(has_helpers=False):
         for count in [1] * size if shape == "chain" else [size]:
-            await run_bare_pods(api, count)
+            await run_bare_pods(api, count, has_helpers)
 
     async def on_refloat(path):
         await installation.follow(client, await client.submit(path, backend="kubernetes"))
@@ -122,6 +129,7 @@ async def compare(api, client, folder, shape, size, rounds):
     plain = installation.pipeline(folder, shape, size, {"image": IMAGE, "command": [harness.TASK]})
     runs = {
         "bare loop": on_bare,
+        "bare, with helpers": lambda: on_bare(has_helpers=True),
         "Refloat": lambda: on_refloat(plain),
         "Refloat, with files": lambda: on_refloat(with_files(folder, shape, size)),
     }

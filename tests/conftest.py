@@ -45,6 +45,7 @@ def pytest_configure(config):
     stay_off_the_cloud()
     for name, what in TIERS.items():
         config.addinivalue_line("markers", f"{name}: tests that {what}; run with --{name}")
+    config.addinivalue_line("markers", "own_pod: looks at an attempt's own pod; ignores --reuse")
     examples.SCALE = 1 if config.getoption("slow") else 0.2
 
 
@@ -68,7 +69,7 @@ def isolated(monkeypatch, tmp_path):
 
 @pytest.fixture(autouse=True)
 def reuses_if_asked(request, monkeypatch):
-    if request.config.getoption("reuse"):
+    if request.config.getoption("reuse") and not request.node.get_closest_marker("own_pod"):
         submit = Client.submit
         monkeypatch.setattr(Client, "submit", functools.partialmethod(submit, reuse=True))
 

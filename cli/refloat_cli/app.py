@@ -168,9 +168,9 @@ def on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> N
     code that uses the connection learns of its loss in the usual way, so there is nothing to
     report.
     """
-    transport = context.get("transport")
     is_tls = context["message"] == "Fatal error on SSL protocol"
-    if not (is_tls and transport and transport.is_closing()):
+    # The transport cannot be asked, as `is_closing` stays false if uvloop itself has closed it.
+    if not (is_tls and str(context.get("exception")).endswith("the handler is closed")):
         loop.default_exception_handler(context)
 
 

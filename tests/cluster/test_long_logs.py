@@ -24,6 +24,7 @@ def wait_for(name):
     return f"until [ -e /tmp/{name} ]; do sleep 0.1; done"
 
 
+@pytest.mark.own_pod
 async def test_rotation_and_adoption(start, runner, cluster, tmp_path):
     # What is rotated before the executor has read it is lost, so the task waits for its reader.
     kept = f"echo loss=1; {flood(BELOW)}; echo nearly; {wait_for('read')}; {flood(REST)}"

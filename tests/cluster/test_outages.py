@@ -25,6 +25,7 @@ def server_of(cluster):
     )
 
 
+@pytest.mark.own_pod
 async def test_a_cut_connection(start, runner, cluster, tmp_path, monkeypatch):
     server = urlsplit(server_of(cluster))
     async with TcpProxy(server.hostname, server.port) as proxy:
@@ -51,6 +52,7 @@ async def test_a_cut_connection(start, runner, cluster, tmp_path, monkeypatch):
         await start.stop()
 
 
+@pytest.mark.own_pod
 async def test_throttling_expiry_and_a_lost_reply(start, runner, cluster, tmp_path, monkeypatch):
     # With this quota, a second create is refused for the quota and not for its name.
     await cluster.quota(pods="1")

@@ -84,6 +84,7 @@ async def test_failures_get_their_verdicts(refloat, cluster):
     await cluster.wait_until_empty()
 
 
+@pytest.mark.own_pod
 async def test_cancel_removes_running_and_waiting_pods_and_keeps_their_logs(refloat, cluster):
     run_id = await refloat.submit(HELD + "  huge: {command: ['true'], resources: {cpu: 9000}}")
     await refloat.until(run_id, "NodeStarted")
@@ -117,6 +118,7 @@ def test_ctrl_c_on_an_embedded_run_removes_its_pods(cli, cluster, tmp_path):
     assert cli("retry", "r", "--json", REFLOAT_BACKEND="process").json["state"] == "succeeded"
 
 
+@pytest.mark.own_pod
 async def test_the_gateway_shows_a_manifest_and_checks_against_the_cluster(refloat, start):
     gateway = await start("gateway")
     source = "tasks: {t: {image: 'python:3.11', command: [echo, shown]}}"

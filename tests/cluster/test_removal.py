@@ -17,6 +17,7 @@ FINALIZER = "example.com/clean-up"
 CONDITION = {"status": "True", "reason": "Why", "lastTransitionTime": "2030-01-01T00:00:00Z"}
 
 
+@pytest.mark.own_pod
 async def test_a_replacement_waits_until_a_silent_node_confirms_the_end(
     refloat, cluster, monkeypatch
 ):
@@ -43,6 +44,7 @@ async def test_a_replacement_waits_until_a_silent_node_confirms_the_end(
     await cluster.do("delete", "pods", "--all", "--force")
 
 
+@pytest.mark.own_pod
 async def test_a_finalizer_is_left_on_and_holds_nothing_up(refloat, cluster):
     refloat.configure(finalizer_grace=1)
     held = {"metadata": {"finalizers": [FINALIZER]}}

@@ -27,6 +27,7 @@ def secret_volume(name):
     return {"volumes": [{"name": "v", "secret": {"secretName": name}}], "containers": [mount]}
 
 
+@pytest.mark.own_pod
 async def test_what_can_never_start(refloat, cluster, tmp_path):
     short = [
         "image-not-found",
@@ -152,6 +153,7 @@ async def test_what_goes_wrong_while_it_runs(refloat, cluster):
     await cluster.wait_until_empty()
 
 
+@pytest.mark.own_pod
 async def test_a_pod_that_is_taken_away_costs_the_user_nothing(refloat, cluster):
     spot = {"tolerations": [{"key": "spot", "operator": "Exists"}]}
     refloat.configure(spot=spot)

@@ -100,6 +100,18 @@ async def test_what_no_worker_can_run_gets_a_pod_and_the_run_says_so(refloat):
     ] * 2
 
 
+async def test_an_executor_that_may_not_exec_makes_pods(
+    start, runner, cluster, tmp_path, monkeypatch
+):
+    rights = {"apiGroups": [""], "resources": ["pods", "pods/log", "events"], "verbs": ["*"]}
+    token = await cluster.account_token(rights)
+    monkeypatch.setenv("KUBECONFIG", cluster.kubeconfig_via(tmp_path, token=token))
+    await start()
+    run = await runner.run(pipeline(t={"command": ["true"]}))
+    assert verdicts(run.node("t")) == [None]
+    assert "may not use pods/exec" in run.notes[0].message
+
+
 async def test_a_changed_secret_gets_a_new_worker(refloat, cluster):
     async def keep(value):
         await cluster.apply(manifest("v1", "Secret", "keys", stringData={"token": value}))
@@ -130,22 +142,43 @@ async def test_an_attempt_is_adopted_with_its_whole_log(start, runner, cluster, 
     assert await runner.log(run, "t") == "1\n2\n3\nonce\n"
 
 
-async def test_an_attempt_goes_on_when_its_stream_is_cut(
-    start, runner, cluster, tmp_path, monkeypatch
-):
+@pytest.fixture
+async def proxy(cluster, tmp_path, monkeypatch):
+    """Executors that start after this reach the cluster through it."""
     with open(cluster.kubeconfig) as stream:  # noqa: PTH123
         server = urlsplit(yaml.safe_load(stream)["clusters"][0]["cluster"]["server"])
     async with TcpProxy(server.hostname, server.port) as proxy:
         through = cluster.kubeconfig_via(tmp_path, f"https://127.0.0.1:{proxy.port}")
         monkeypatch.setenv("KUBECONFIG", str(through))
-        await start()
-        run_id = await runner.submit(pipeline(t=telling(HELD)))
-        await runner.printed(run_id, "t", "3")
-        proxy.cut()
-        await cluster.do("exec", await the_worker(cluster), "--", "touch", "/tmp/gate")
-        proxy.is_cut = False
-        run = await runner.wait(run_id)
-    assert (verdicts(run.node("t")), await runner.log(run, "t")) == ([None], "1\n2\n3\nonce\n")
+        yield proxy
+
+
+async def test_an_attempt_goes_on_when_its_stream_is_cut(proxy, refloat, cluster):
+    run_id = await refloat.submit(pipeline(t=telling(HELD)))
+    await refloat.printed(run_id, "t", "3")
+    proxy.cut()
+    await cluster.do("exec", await the_worker(cluster), "--", "touch", "/tmp/gate")
+    proxy.is_cut = False
+    run = await refloat.wait(run_id)
+    assert (verdicts(run.node("t")), await refloat.log(run, "t")) == ([None], "1\n2\n3\nonce\n")
+
+
+async def test_the_helper_sends_the_log_of_an_agent_that_has_ended(proxy, refloat, cluster):
+    script = """
+    [ "$REFLOAT_ATTEMPT" = 1 ] || exit 0
+    trap 'seq 2500000; exit 1' TERM
+    echo holding; sleep 600 & wait
+    """
+    run_id = await refloat.submit(pipeline(t={"script": script, "checkpoint": True}))
+    await refloat.printed(run_id, "t", "holding")
+    proxy.cut()
+    await cluster.evict(pod := await the_worker(cluster))
+    await cluster.do("logs", "--follow", pod)  # It ends with the agent's container.
+    proxy.is_cut = False
+    run = await refloat.wait(run_id)
+    assert verdicts(run.node("t")) == [("system", "disrupted"), None]
+    is_whole = (await refloat.log(run, "t", 1)).split() == ["holding", *map(str, range(1, 2500001))]
+    assert is_whole
 
 
 async def test_an_eviction_is_no_success_and_keeps_the_checkpoint(refloat, cluster):

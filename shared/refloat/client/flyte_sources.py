@@ -26,6 +26,7 @@ from refloat.common.values import from_text
 from refloat.documents import yaml_tree
 from refloat.documents.fields import Place, Problems
 from refloat.steps.errors import is_users
+from refloat.steps.flyte.described import FILES, kinds_in, variants
 
 _RELATIVE_TIME: Final = re.compile(r"(.+?)(?:\s+([-+])\s+(.+))?")
 
@@ -64,7 +65,7 @@ def _types_in(source: str) -> dict[str, Json]:
 def refuse_moving_times(params: Mapping[str, object], source: str) -> None:
     """In a stored pipeline, `today` would be the day of the deploy for ever."""
     for name, each in _types_in(source).items():
-        if "datetime" in repr(each) and re.match(r"(now|today)\b", str(params.get(name))):
+        if "datetime" in kinds_in(each) and re.match(r"(now|today)\b", str(params.get(name))):
             fix = "Give a date, or the schedule's time with `kickoff_time_input_arg`."
             raise Refused("invalid", f"params.{name}: {params[name]} would never change. {fix}")
 
@@ -73,7 +74,7 @@ def read_params(params: Mapping[str, object], source: str) -> dict[str, Json]:
     """Turn into JSON what only this machine can: Python objects, `now`, and names of JSON files."""
     values, types = dict(params), _types_in(source) if params else {}
     for name in params.keys() & types.keys():
-        kinds = {each["kind"] for each in types[name].get("variants", [types[name]])} - {"none"}
+        kinds = {each["kind"] for each in variants(types[name])}
         try:
             values[name] = _with_absolute_paths(_read(params[name], kinds), types[name])
         except PydanticSerializationError as error:
@@ -113,10 +114,10 @@ def _read(value: object, kinds: set[str]) -> Json:
 
 def _with_absolute_paths(value: Json, declared: Json, *, is_inside: bool = False) -> Json:
     """The same value, in which each file inside a list or a dataclass has an absolute path."""
-    options = [each for each in declared.get("variants", [declared]) if each["kind"] != "none"]
-    if len(options) != 1 or not re.search(r"'(file|folder|dataset)'", repr(declared := options[0])):
+    options = variants(declared)
+    if len(options) != 1 or not kinds_in(declared := options[0]) & FILES:
         return value
-    if declared["kind"] in ("file", "folder", "dataset"):
+    if declared["kind"] in FILES:
         if isinstance(value, dict) and is_inside:
             inside = {key: value[key] for key in value.keys() & {"path", "uri"}}
             return value | {

@@ -103,6 +103,8 @@ async def test_a_run_that_has_filled_the_server_can_be_ended_and_deleted(refloat
     await client.delete(run_id)
     assert await client.list() == []
     assert await subjects_of(bus, "REFLOAT_JOURNAL") == {}
+    # An executor that stops waits a minute for room, if it has an outcome to report.
+    await bus.js.purge_stream("KV_REFLOAT_NOTES", subject="$KV.REFLOAT_NOTES.filler.*")
 
 
 async def test_why_and_doctor_say_what_a_run_is_waiting_for(start, runner, nats):

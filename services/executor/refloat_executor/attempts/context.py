@@ -160,6 +160,8 @@ class AttemptContext:
         self.launched = False
         """Whether something of the attempt, such as a pod, may exist on the back end."""
         self.claim = Claim(state="held")
+        self.is_in_worker = False
+        """Whether it runs in a worker pod, and not in one of its own."""
         self.note = ""
         """What to tell the user once for the whole run, such as why a setting had no effect."""
         self.started_at: datetime | None = None
@@ -243,7 +245,7 @@ class AttemptContext:
         """The task's command and variables, given that it sees the attempt's folder at `root`."""
         return render(self.request, root, self.executor.store.key_of)
 
-    async def write_files(self, launch: Launch, *, is_for_worker: bool = False) -> None:
+    async def write_files(self, launch: Launch) -> None:
         """Put the pipeline's files, and the task's script or project, in the attempt's folder."""
         executor, work = self.executor, self.folder / "work"
         if step := self.task.step:
@@ -253,7 +255,7 @@ class AttemptContext:
             work = await asyncio.to_thread(
                 files_of.write,
                 executor.content,
-                place="worker" if is_for_worker else "pod" if in_pod else "process",
+                place="worker" if self.is_in_worker else "pod" if in_pod else "process",
             )
         if self.task.files:
             files = await executor.bundle(self.request.run_id, self.task.files)

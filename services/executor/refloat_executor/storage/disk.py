@@ -43,21 +43,20 @@ def copy_file(source: Path, target: Path) -> str:
     return hash_file(target)
 
 
-def stamp(path: Path) -> str:
+def stamp(status: os.stat_result) -> str:
     """A text that changes whenever the file is written.
 
     It includes the ctime, which unlike the mtime no program can set back.
     """
-    stat = path.stat()
-    return f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
+    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
-def is_settled(path: Path, now: float) -> bool:
+def is_settled(status: os.stat_result, now: float) -> bool:
     """Whether the file was last changed long enough ago for its stamp to be trusted.
 
     File times are coarse, so a file that was just written could change again and keep its stamp.
     """
-    return now - path.stat().st_ctime > 2
+    return now - status.st_ctime > 2
 
 
 def sync(path: Path) -> None:

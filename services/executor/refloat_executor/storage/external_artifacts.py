@@ -97,7 +97,7 @@ class Importer:
             raise Invalid("it changed while it was copied", "Let its writer finish, and try again.")
         # A file that was just written could change and keep its stamp, so such a copy is not
         # recorded for reuse.
-        if all(disk.is_settled(each, began) for _, each in tree):
+        if all(disk.is_settled(each.stat(), began) for _, each in tree):
             self._record_copy(uri, stamps, stored)
         return stored
 
@@ -123,7 +123,7 @@ class Importer:
 
 
 def _stamps(tree: Tree) -> str:
-    return digest([[m.name, str(path), m.is_folder or disk.stamp(path)] for m, path in tree])
+    return digest([[m.name, str(path), m.is_folder or disk.stamp(path.stat())] for m, path in tree])
 
 
 def _objects(uri: str) -> tuple[Any, str, dict[str, str]]:

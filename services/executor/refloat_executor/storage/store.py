@@ -178,7 +178,7 @@ class Store:
         """For each file below `key`, a text that changes whenever the file is written."""
         root = self._root / key
         files = (path for path in root.rglob("*") if path.is_file())
-        return {path.relative_to(root).as_posix(): disk.stamp(path) for path in files}
+        return {path.relative_to(root).as_posix(): disk.stamp(path.stat()) for path in files}
 
     def _with_parent(self, key: str) -> Path:
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)

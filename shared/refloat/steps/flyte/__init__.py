@@ -7,6 +7,7 @@ write, and its `source.py` has the shape of that.
 - `graphs.py` writes a workflow's nodes, and `tasks.py` and `containers.py` a task's settings.
 - `places.py` finds the line of each of those, and `quantities.py` every size that is asked for.
 - `literals.py` turns Flyte's values into JSON and back, and `kinds.py` describes its types.
+  `described.py` reads those descriptions.
 - `running.py` runs one task.
 """
 

@@ -7,6 +7,7 @@ from typing import Any
 from flytekit.models.types import SimpleType
 
 from refloat.steps.errors import Fatal
+from refloat.steps.flyte.described import FILES, kinds_in, variants
 
 _SIMPLE = {
     SimpleType.NONE: "none", SimpleType.INTEGER: "int", SimpleType.FLOAT: "float",
@@ -67,19 +68,8 @@ def describe_given(literal_type: Any) -> dict[str, Any]:
     if inner := literal_type.collection_type or literal_type.map_value_type:
         return described | {"of": describe_given(inner)}
     inside = {name: describe_given(each) for name, each in members(literal_type).items()}
-    inside = {name: each for name, each in inside.items() if _has_files(each)}
+    inside = {name: each for name, each in inside.items() if kinds_in(each) & FILES}
     return described | ({"members": inside} if inside else {})
-
-
-def _has_files(described: dict[str, Any]) -> bool:
-    parts = [*described.get("variants", ()), *filter(None, [described.get("of")])]
-    is_file = described["kind"] in ("file", "folder", "dataset")
-    return is_file or "members" in described or any(map(_has_files, parts))
-
-
-def variants(described: dict[str, Any]) -> list[dict[str, Any]]:
-    """What a value of this type may be, apart from None."""
-    return [each for each in described.get("variants", [described]) if each["kind"] != "none"]
 
 
 def is_ambiguous(described: dict[str, Any]) -> bool:

@@ -29,6 +29,7 @@ from google.protobuf.struct_pb2 import Struct
 
 from refloat.steps.errors import Fatal
 from refloat.steps.flyte import TAGS, kinds
+from refloat.steps.flyte.described import variants
 from refloat.steps.plain import is_artifact
 
 _UTC = timezone.utc
@@ -53,7 +54,7 @@ class Codec:
     _inputs: set[str] = field(default_factory=set)
 
     def to_json(self, literal: Any, declared: dict[str, Any] | None = None) -> Any:
-        options = kinds.variants(declared) if declared else []
+        options = variants(declared) if declared else []
         inner = options[0].get("of") if len(options) == 1 else None
         if literal.collection is not None:
             return [self.to_json(each, inner) for each in literal.collection.literals]
@@ -123,7 +124,7 @@ class Codec:
             return _literal(union=model.Union(self.to_literal(value, variant, hint), variant))
         if value is None:
             return _literal(none_type=model.Void())
-        inner = next((each.get("of") for each in kinds.variants(hint)), None) if hint else None
+        inner = next((each.get("of") for each in variants(hint)), None) if hint else None
         if wanted.collection_type and isinstance(value, list):
             items = [self.to_literal(each, wanted.collection_type, inner) for each in value]
             return model.Literal(collection=model.LiteralCollection(items))

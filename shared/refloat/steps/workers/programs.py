@@ -17,6 +17,7 @@ _KFP_SCRIPT = (
     f"_KFP_RUNTIME=true python3 -m {KFP_EXECUTOR} --component_module_path "
     '"$program_path/ephemeral_component.py" "$@"'
 )
+_OF_A_COMPONENT = ["argparse", "kfp.dsl.executor", "kfp.dsl:kfp_config", "kfp.dsl:utils"]
 _STEP_START = "refloat/steps/start.py"
 _OF_A_STEP = ["refloat.steps.runner", "refloat.steps.pickles", "refloat.steps.metrics"]
 
@@ -45,7 +46,7 @@ def recognise(argv: list[str], env: dict[str, str], cwd: str) -> Program | None:
     inner = argv[len(wrapper) :]
     if inner[:2] == ["sh", "-ec"] and inner[3:] and inner[2].split() == _KFP_SCRIPT.split():
         name = dict(zip(inner, inner[1:])).get("--function_to_execute", "")  # noqa: B905, RUF007
-        preloads = ["kfp.dsl.executor", *find_preloads(os.fsencode(inner[3]), name, [cwd])]
+        preloads = [*_OF_A_COMPONENT, *find_preloads(os.fsencode(inner[3]), name, [cwd])]
         preloads.append("pydantic:BaseModel")  # KFP's executor imports that later, if it can.
         program = Program("kfp", "python3", len(wrapper) + 3, [cwd], preloads, cwd)
         program.variables, program.then = (

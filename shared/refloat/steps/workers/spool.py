@@ -1,7 +1,7 @@
 """An attempt's log in a worker pod, from which any executor can read it.
 
 It is kept as files that are named after their offsets, so that the pod's helper can send it too if
-the agent dies. As with the kubelet's logs, only the latest files are kept.
+the agent dies. Like the log in the store, a very long one keeps its start and its end.
 """
 
 from __future__ import annotations
@@ -9,30 +9,34 @@ from __future__ import annotations
 import os
 
 _FILE_BYTES = 16 << 20
-_FILES = 4
+_FIRST_FILES = 4
+"""They hold as much of a log's start as the store does."""
+_LATEST_FILES = 3
 _PIECE = 1 << 18
 
 
 class Spool:
     def __init__(self, folder: str) -> None:
         self._folder, self.size = folder, 0
-        self._starts: list[int] = []
+        self._files: dict[int, int] = {}
+        """Where each file ends, by where it begins."""
 
     def write(self, data: bytes) -> None:
-        if not self._starts or self.size - self._starts[-1] >= _FILE_BYTES:
-            self._starts.append(self.size)
-            if len(self._starts) > _FILES:
-                os.unlink(self._path(self._starts.pop(0)))
-        with open(self._path(self._starts[-1]), "ab") as stream:
+        start = max(self._files, default=0)
+        if self.size - start >= _FILE_BYTES:
+            start = self.size
+            if len(self._files) == _FIRST_FILES + _LATEST_FILES:
+                del self._files[dropped := sorted(self._files)[_FIRST_FILES]]
+                os.unlink(self._path(dropped))
+        with open(self._path(start), "ab") as stream:
             stream.write(data)
-        self.size += len(data)
+        self._files[start] = self.size = self.size + len(data)
 
     def read(self, offset: int) -> tuple[int, bytes]:
         """A piece and where it begins, which is later than `offset` if that is no longer kept."""
-        offset = max(offset, self._starts[0])
-        start = max(each for each in self._starts if each <= offset)
+        start = min(start for start, end in self._files.items() if end > offset)
         with open(self._path(start), "rb") as stream:
-            stream.seek(offset - start)
+            stream.seek((offset := max(offset, start)) - start)
             return offset, stream.read(_PIECE)
 
     def _path(self, start: int) -> str:

@@ -152,10 +152,13 @@ class ResourceExecution:
         assert isinstance(self._request.body, Resource)
         return self._request.body
 
-    # A task's workload overrides the next four methods.
+    # A task's workload overrides the next five methods.
 
     async def _request_for_resource(self) -> AttemptRequest:
         return self._attempt.request
+
+    def _add_helpers(self, manifest: Json) -> None:
+        add_metrics_helpers(manifest, self._kind, self._request, self._attempt.executor.settings)
 
     async def _serve_helpers(self, seen: Observation) -> bool:
         """Do what the helpers in the pods wait for. Returns whether to look at the pods again."""
@@ -177,8 +180,7 @@ class ResourceExecution:
         cluster = self._cluster
         request = self._request = await self._request_for_resource()
         manifest, self._kind = resource_manifest(request, cluster.config.current)
-        if request is self._attempt.request:  # A task's pods have their helpers already.
-            add_metrics_helpers(manifest, self._kind, request, self._attempt.executor.settings)
+        self._add_helpers(manifest)
         self._manifest = with_marks(manifest, request, cluster.installation)
         collection, name = await cluster.collection(manifest), manifest["metadata"]["name"]
         self._path = join_path(collection, name)

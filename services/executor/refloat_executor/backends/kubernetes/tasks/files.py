@@ -20,7 +20,6 @@ from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec
 from refloat_executor.backends.kubernetes.dependencies.recorder import DependencyRecorder
 from refloat_executor.backends.kubernetes.pods.manifest import (
     DRAIN,
-    FILL,
     SHARE,
     SHARE_FILES,
     is_direct,
@@ -63,13 +62,12 @@ class TaskFiles:
         self.released = False
         """Whether the drain helper has been allowed to exit. Nothing is saved after that."""
 
-    def choose_route(self, launch: Launch, *, is_for_worker: bool = False) -> None:
+    def choose_route(self, launch: Launch) -> None:
         attempt = self._attempt
         self.is_direct = is_direct(attempt.task, launch, attempt.executor.settings)
         route = DirectRoute if self.is_direct else RelayRoute
         self._launch = launch
-        filler = DRAIN if is_for_worker else FILL
-        self._route = route(self._cluster.api, self._pod.path, attempt, filler)
+        self._route = route(self._cluster.api, self._pod.path, attempt)
 
     async def fill(self) -> None:
         """Put the inputs in place, which lets the main container start."""

@@ -45,24 +45,23 @@ def unpack_command(archive: Archive, folder: str) -> str:
 class RelayRoute:
     """Copies the files of one pod. Every method is safe to call again after an ApiError."""
 
-    def __init__(
-        self, api: Api, pod_path: str, attempt: AttemptContext, filler: str = FILL
-    ) -> None:
-        """`filler` is the helper that takes the inputs, which in a worker is the drain helper."""
-        self._api, self._pod_path, self._attempt, self.filler = api, pod_path, attempt, filler
+    def __init__(self, api: Api, pod_path: str, attempt: AttemptContext) -> None:
+        self._api, self._pod_path, self._attempt = api, pod_path, attempt
+        self.filler = DRAIN if attempt.is_in_worker else FILL
+        """The helper that takes the inputs."""
         self._archive: Archive | None = None
         self._is_released = self._has_outputs = False
 
     async def archive(self, launch: Launch) -> Archive:
         """All that the task must find in its pod."""
-        attempt, is_for_worker = self._attempt, self.filler == DRAIN
+        attempt = self._attempt
         if self._archive is None:
             tree = await self._prepare_inputs(launch)
             folders = ["work"] if attempt.task.has_files else []
-            if is_for_worker and attempt.task.script is not None and not attempt.task.files:
+            if attempt.is_in_worker and attempt.task.script is not None and not attempt.task.files:
                 folders.append("script")
             if folders:
-                await attempt.write_files(launch, is_for_worker=is_for_worker)
+                await attempt.write_files(launch)
 
             def pack() -> Archive:
                 own = [e for name in folders for e in _local_tree(name, attempt.folder / name)]

@@ -18,9 +18,7 @@ from refloat.protocol.attempt_names import slug
 from refloat.steps.workers.frames import SMALL
 from refloat_executor.attempts.checkpoints import add_latest_checkpoint
 from refloat_executor.attempts.context import STOP_GRACE, AttemptContext
-from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
-from refloat_executor.backends.kubernetes.client.exec import CommandFailed
 from refloat_executor.backends.kubernetes.dependencies.digests import cluster_dependency
 from refloat_executor.backends.kubernetes.dependencies.recorder import DependencyRecorder
 from refloat_executor.backends.kubernetes.labels import with_worker_marks
@@ -88,7 +86,7 @@ class WarmExecution:
                 attempt.note = f"`reuse` has no effect on {obstacle}. Each attempt gets a pod"
                 await asyncio.to_thread(disk.discard, attempt.folder / "work")
                 await attempt.record_pod(attempt.names.label)
-        self._is_alone = True
+        self._is_alone, attempt.is_in_worker = True, False
         return await self._alone.run()
 
     async def adopt(self) -> dict[str, Json]:
@@ -223,15 +221,14 @@ class WarmExecution:
                 await attempt.report_waiting(keep_pull_error(attempt.waiting_for, view.trouble))
             elif {MAIN, DRAIN} <= set(view.running) and (not worker.stream or worker.stream.is_cut):
                 tries += 1
-                with suppress(ApiError, CommandFailed):
-                    await worker.send_library()
-                    worker.connect()
+                await worker.start_agent()
             await aio.wait_for_event(worker.changed, 1)
 
     def _use(self, worker: Worker) -> None:
         self._log = AttemptLog(self._attempt, worker)
         self._files = TaskFiles(self._cluster, self._attempt, worker)
-        self._files.choose_route(self._launch, is_for_worker=True)
+        self._attempt.is_in_worker = True
+        self._files.choose_route(self._launch)
 
     async def _find(self) -> bool:
         """Look for the worker that the claim names, and return whether it exists."""

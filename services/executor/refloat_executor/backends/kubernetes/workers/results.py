@@ -16,16 +16,15 @@ from refloat_executor.backends.kubernetes.pods.status import container_statuses,
 from refloat_executor.backends.kubernetes.workers.worker import Worker
 
 _SOURCE: Final = "worker"
-_SEND_LOG: Final = f"cd {ROOT}/scratch/log; set -- *; [ -e $1 ] || exit 0; printf %s $1; cat $@"
-"""Prints the offset of what the agent has kept, and then that."""
-_OFFSET_DIGITS: Final = 15
+_KEPT: Final = f"{ROOT}/scratch/log"
+"""Each file in there is named after its offset in the log."""
 
 
 class AttemptLog:
     """The agent keeps the log from its start, so an executor that adopts it reads it all again."""
 
     def __init__(self, attempt: AttemptContext, worker: Worker) -> None:
-        self.offset = 0
+        self.offset, self._is_complete = 0, False
         self._writer = LogWriter(attempt.resumable_log.write, worker.recorder)
         self._meter = attempt.meter if attempt.meter and not attempt.meter.collector.path else None
 
@@ -40,20 +39,25 @@ class AttemptLog:
                 self._meter.feed(_SOURCE, data)
 
     def end(self) -> None:
+        self._is_complete = True
         self._writer.end(complete=True)
 
     def mark_gap(self) -> None:
+        if self._is_complete:  # Its worker may be asked again while that is removed.
+            return
         self._writer.end(complete=False, note=GAP_NOTE)
         if self._meter:
             self._meter.note_gap(_SOURCE)
 
     async def recover(self, api: Api, worker: Worker) -> None:
         """Read the rest through the helper, as the agent is dead."""
+        listing = bytearray()
         with suppress(ApiError, CommandFailed):
-            await exec_script(
-                api, worker.path, DRAIN, _SEND_LOG, None, (kept := bytearray()).extend
-            )
-            self.add(int(kept[:_OFFSET_DIGITS] or 0), bytes(kept[_OFFSET_DIGITS:]))
+            await exec_script(api, worker.path, DRAIN, f"ls {_KEPT}", None, listing.extend)
+            for name in filter(bytes.isdigit, sorted(bytes(listing).split())):
+                script, data = f"cat {_KEPT}/{name.decode()}", bytearray()
+                await exec_script(api, worker.path, DRAIN, script, None, data.extend)
+                self.add(int(name), bytes(data))
             self.end()
             return
         self.mark_gap()

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from typing import Final
 
@@ -14,13 +15,13 @@ from refloat.protocol.internal import Member
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.backends.kubernetes.client.api import ApiError
 from refloat_executor.backends.kubernetes.client.cluster import Cluster
-from refloat_executor.backends.kubernetes.client.exec import exec_script
+from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec_script
 from refloat_executor.backends.kubernetes.dependencies.recorder import DependencyRecorder
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN
 from refloat_executor.backends.kubernetes.pods.status import PodView
 from refloat_executor.backends.kubernetes.tasks.pod import TaskPod
 from refloat_executor.backends.kubernetes.transfer.relay import unpack_command
-from refloat_executor.backends.kubernetes.workers.manifest import LIBRARY
+from refloat_executor.backends.kubernetes.workers.manifest import LIBRARY, CannotShare
 from refloat_executor.backends.kubernetes.workers.stream import Stream
 from refloat_executor.storage.archives import Archive
 
@@ -54,11 +55,17 @@ class Worker(TaskPod):
         is_well = DRAIN in view.running and not (view.ended or view.disruption or view.trouble)
         return bool(is_connected and is_well and not self.is_spent)
 
-    async def send_library(self) -> None:
-        """Raises ApiError or CommandFailed."""
+    async def start_agent(self) -> None:
+        """Send the agent's code, and connect to it. After a passing failure there is no stream."""
         archive = await asyncio.to_thread(_library)
         script = f"set -e; mkdir -p {LIBRARY}; {unpack_command(archive, LIBRARY)}"
-        await exec_script(self._cluster.api, self.path, DRAIN, script, archive.pieces())
+        try:
+            await exec_script(self._cluster.api, self.path, DRAIN, script, archive.pieces())
+        except (ApiError, CommandFailed) as error:
+            if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
+                raise CannotShare("a namespace where the executor may not use pods/exec") from None
+        else:
+            self.connect()
 
     def connect(self) -> Stream | None:
         """None if it is too soon after the last time."""

@@ -98,6 +98,9 @@ class WorkloadExecution(ResourceExecution):
         settings, config = attempt.executor.settings, self._cluster.config.current
         return as_resource(attempt.request, self._launch, settings, config)
 
+    def _add_helpers(self, manifest: Json) -> None:
+        """Its templates are made from a task's pod, which has its helpers already."""
+
     async def _serve_helpers(self, seen: Observation) -> bool:
         for history in seen.pods:
             if (uid := history.pod["metadata"]["uid"]) not in self._members:

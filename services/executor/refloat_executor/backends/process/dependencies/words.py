@@ -4,6 +4,7 @@ It uses regular expressions and no parser, so that it works for any language. It
 that mean nothing, and digests.py keeps those that name something on this machine.
 """
 
+import os
 import re
 import time
 from collections.abc import Collection, Mapping
@@ -83,7 +84,7 @@ def named_variables(texts: Collection[Words], variables: Mapping[str, str]) -> s
 
 def file_words(path: Path) -> Words:
     try:
-        return _file_words(path, _version(path))
+        return _file_words(path, _version(path.stat()))
     except OSError:
         return words_of("")
 
@@ -92,12 +93,12 @@ def file_digest(path: Path) -> str:
     """A file's digest, cached until the file changes. A very large one gives its size and time."""
     if (status := path.stat()).st_size > _LARGEST_READ:
         return f"{status.st_size}-{status.st_mtime_ns}"
-    return _file_digest(path, _version(path))
+    return _file_digest(path, _version(status))
 
 
-def _version(path: Path) -> object:
+def _version(status: os.stat_result) -> object:
     """A cache key for a file's content. A file that was just written gets a unique one."""
-    return disk.stamp(path) if disk.is_settled(path, time.time()) else object()
+    return disk.stamp(status) if disk.is_settled(status, time.time()) else object()
 
 
 @lru_cache(4096)

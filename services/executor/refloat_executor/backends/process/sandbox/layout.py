@@ -8,6 +8,7 @@ the root, in which each of the machine's entries is mounted read-only.
 import os
 import shutil
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Final, Literal, TypeAlias
 
@@ -134,7 +135,7 @@ class Layout:
         """The place of `path` under the sandbox's root."""
         inner = path.relative_to("/")
         # A link under the root may lead to the machine's real files, which must not be changed.
-        if os.path.realpath(self._root / inner.parent) != str(self._root.resolve() / inner.parent):
+        if any(map(os.path.islink, accumulate([str(self._root), *inner.parts[:-1]], os.path.join))):
             raise PermissionError(f"{path} lies behind a link")
         return self._root / inner
 
