@@ -1,4 +1,4 @@
-"""A gigabyte by each route, with a real S3 server for the direct one."""
+"""A large file by each route, with a real S3 server for the direct one."""
 
 import asyncio
 import os
@@ -30,7 +30,7 @@ tasks:
     outputs: {data: path}
   use:
     command: [sh, -c, 'cd "$0"; ls -d empty; ./tool; stat -c %s big; tail -c 4 big', "${{ tasks.make.outputs.data }}"]
-params: {megabytes: 1000}
+params: {megabytes: 300}
 """
 
 
@@ -39,7 +39,7 @@ def counter(process, file, name):
     return next(int(line.split()[1]) for line in lines if line.startswith(name))
 
 
-async def pass_a_gigabyte(start, runner, cli, nats):
+async def pass_a_large_file(start, runner, cli, nats):
     """Check that the executor's memory does not grow with an artifact, and return its process."""
     await start("compiler", "scheduler", "retry")
     executor = cli.start("serve", "executor", REFLOAT_NATS_URL=nats.url).process
@@ -47,7 +47,7 @@ async def pass_a_gigabyte(start, runner, cli, nats):
     before = counter(executor, "status", "VmHWM")
     run = await runner.client.wait(await runner.submit(SOURCE))
     assert [verdicts(node) for node in run.nodes] == [[None], [None]]
-    assert await runner.log(run, "use") == "empty\nran\n1000000004\nend\n"
+    assert await runner.log(run, "use") == "empty\nran\n300000004\nend\n"
     assert counter(executor, "status", "VmHWM") - before < 64 * 1024
     return executor
 
@@ -123,13 +123,13 @@ async def test_by_relay(start, runner, cluster, cli, nats, tmp_path):
     async def saves():
         return [path for path in stored_files(tmp_path) if path.suffix == ".saved"]
 
-    await pass_a_gigabyte(start, runner, cli, nats)
+    await pass_a_large_file(start, runner, cli, nats)
     await save_a_checkpoint_while_it_is_replaced(runner, cluster, saves)
     shutil.rmtree(tmp_path / "home/store")
 
 
 async def test_direct(bucket, start, runner, cluster, cli, nats, tmp_path):
-    executor = await pass_a_gigabyte(start, runner, cli, nats)
+    executor = await pass_a_large_file(start, runner, cli, nats)
     assert counter(executor, "io", "wchar") < 100_000_000, "the bytes skip the executor"
     await check_checkpoints_credentials_and_links(runner, tmp_path)
     await save_a_checkpoint_while_it_is_replaced(

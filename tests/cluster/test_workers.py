@@ -50,15 +50,65 @@ async def test_a_chain_shares_one_pod_and_nothing_in_it(refloat, cluster):
             env={"LARGE": "${{ tasks.leaves.outputs.large }}", "TEXT": "$(HOME) $$"},
         ),
         "spoils": telling("echo >> /etc/passwd", after="looks"),
-        "last": telling(after="spoils"),
+        "closes": telling("chmod 700 /tmp", after="spoils"),
+        "last": telling(after="closes"),
     }
     run = await refloat.run(pipeline({"idle": "1d"}, **tasks))
     assert run.state == "succeeded", run.cause
     pods = [run.node(name).outputs["pod"] for name in tasks]
-    assert pods[0] == pods[1] == pods[2] != pods[3]
+    assert pods[0] == pods[1] == pods[2] != pods[3] != pods[4]
     assert await refloat.log(run, "looks") == "$(HOME) $$\n3000000\n"
     assert "changed /etc/passwd" in run.notes[0].message
     await cluster.wait_until_empty()
+
+
+TRIAL = r"""
+import os, struct, sys, time
+for folder in ("/refloat/scratch", "/refloat/scratch/server"):
+    open(f"{folder}/left", "x")
+
+# The same size and time make Python trust bytecode, whatever the source says.
+sys.path.insert(0, folder := os.path.dirname(os.__file__) + "/site-packages")
+open(f"{folder}/conf.py", "w").write(f"LOSS = {sys.argv[1]}")
+os.utime(f"{folder}/conf.py", (1, 1))
+from conf import LOSS
+
+os.mkdir(events := os.environ["REFLOAT_OUTPUTS"] + "/events")
+value = b"\x0a\x0b\x0a\x04loss\x15" + struct.pack("<f", LOSS)
+event = b"\x09" + struct.pack("<d", time.time()) + b"\x2a\x0d" + value
+with open(f"{events}/events.out.tfevents.{time.time()}", "wb") as stream:
+    stream.write(struct.pack("<Q", len(event)) + bytes(4) + event + bytes(4))
+print(os.uname().nodename)
+"""
+
+
+async def test_a_trial_gets_neither_the_metrics_nor_the_bytecode_of_the_one_before(refloat):
+    search = {"space": {"x": [1, 5, 9]}, "algorithm": "grid", "minimize": "loss"}
+    search |= {"metrics": {"loss": "min"}, "collect": {"tensorboard": "events"}}
+    command = ["python3", "-c", TRIAL, "${{ item.x }}"]
+    run = await refloat.run(pipeline(t={"search": search, "parallelism": 1, "command": command}))
+    assert run.state == "succeeded", run.cause
+    trials = [run.node(f"t[{n}]").trial for n in range(3)]
+    assert [each.metrics["loss"] for each in trials] == [1, 5, 9]
+    assert len({await refloat.log(run, f"t[{n}]") for n in range(3)}) == 1
+
+
+async def test_each_task_has_its_own_number_of_workers(refloat):
+    each = {"script": "echo holding; sleep 600", "for_each": [1, 2], "after": "first"}
+    run_id = await refloat.submit(
+        pipeline(first={"script": "true", "reuse": {"workers": 1}}, each=each)
+    )
+    for node in ("each[0]", "each[1]"):
+        await refloat.printed(run_id, node, "holding")
+    await refloat.client.cancel(run_id)
+    assert (await refloat.wait(run_id)).state == "cancelled"
+
+
+async def test_without_its_helper_a_worker_gives_way_to_a_pod(start, runner):
+    await start(helper_image="Not/Valid")
+    run = await runner.run(pipeline(t={"command": ["true"]}))
+    assert verdicts(run.node("t")) == [None]
+    assert "the helper's image does not start" in run.notes[0].message
 
 
 async def test_failures_get_the_verdicts_of_pods(refloat):
@@ -100,15 +150,22 @@ async def test_what_no_worker_can_run_gets_a_pod_and_the_run_says_so(refloat):
     ] * 2
 
 
-async def test_an_executor_that_may_not_exec_makes_pods(
-    start, runner, cluster, tmp_path, monkeypatch
+async def test_an_executor_that_may_no_longer_exec_makes_pods(
+    proxy, start, runner, cluster, tmp_path
 ):
     rights = {"apiGroups": [""], "resources": ["pods", "pods/log", "events"], "verbs": ["*"]}
-    token = await cluster.account_token(rights)
-    monkeypatch.setenv("KUBECONFIG", cluster.kubeconfig_via(tmp_path, token=token))
+    token = await cluster.account_token(rights, rights | {"resources": ["pods/exec"]})
+    cluster.kubeconfig_via(tmp_path, f"https://127.0.0.1:{proxy.port}", token)
     await start()
-    run = await runner.run(pipeline(t={"command": ["true"]}))
-    assert verdicts(run.node("t")) == [None]
+    script = """[ "$REFLOAT_ATTEMPT" = 2 ] || { trap exit TERM; echo holding; sleep 600 & wait; }"""
+    run_id = await runner.submit(pipeline(t={"script": script}))
+    await runner.printed(run_id, "t", "holding")
+    await cluster.account_token(rights)
+    proxy.cut()
+    proxy.is_cut = False
+    run = await runner.wait(run_id)
+    assert verdicts(run.node("t")) == [("system", "relay-failed"), None]
+    assert "403" in run.node("t").attempts[0].failure.message
     assert "may not use pods/exec" in run.notes[0].message
 
 
@@ -181,18 +238,23 @@ async def test_the_helper_sends_the_log_of_an_agent_that_has_ended(proxy, refloa
     assert is_whole
 
 
-async def test_an_eviction_is_no_success_and_keeps_the_checkpoint(refloat, cluster):
+async def test_an_eviction_is_no_success_and_keeps_the_checkpoint(proxy, refloat, cluster):
+    """The stream is cut too, as when a drain also moves a proxy before the API server."""
     script = """
     [ "$REFLOAT_ATTEMPT" = 1 ] || { cat "$REFLOAT_CHECKPOINT/step"; exit; }
-    trap 'echo 7 > "$REFLOAT_CHECKPOINT/step"; echo saved; exit 0' TERM
+    save() { echo 7 > "$REFLOAT_CHECKPOINT/step"; echo saved; }
+    trap 'echo asked; sleep 4; save; exit 0' TERM
     echo holding; sleep 600 & wait
     """
     run_id = await refloat.submit(pipeline(t={"script": script, "checkpoint": True}))
     await refloat.printed(run_id, "t", "holding")
     await cluster.evict(await the_worker(cluster))
+    await refloat.printed(run_id, "t", "asked")
+    proxy.cut()
+    proxy.is_cut = False
     run = await refloat.wait(run_id)
     assert verdicts(run.node("t")) == [("system", "disrupted"), None]
-    assert [await refloat.log(run, "t", n) for n in (1, 2)] == ["holding\nsaved\n", "7\n"]
+    assert [await refloat.log(run, "t", n) for n in (1, 2)] == ["holding\nasked\nsaved\n", "7\n"]
 
 
 async def test_steps_install_their_packages_once_and_are_forked(refloat, tmp_path):

@@ -28,7 +28,7 @@ from refloat.protocol.internal import (
     GraphRequest,
     ResultsToCheck,
 )
-from refloat.service.base import Service
+from refloat.service.base import Decoded, Service
 from refloat.service.computing import compute
 from refloat.service.delivery import RedeliverLater
 from refloat.service.slow_messages import MAX_CONCURRENT
@@ -53,7 +53,7 @@ class Compiler(Service):
             max_workers=MAX_CONCURRENT,
         )(self.on_check)
 
-    async def on_check(self, request: CompileRequest) -> bytes:
+    async def on_check(self, request: Decoded[CompileRequest]) -> bytes:
         """Compile without starting a run, and reply with the result.
 
         If the request names no back end, the pipeline only has to suit one of them.

@@ -49,7 +49,7 @@ from refloat.protocol.internal import (
     RemovalRequested,
     Upload,
 )
-from refloat.service.base import Service
+from refloat.service.base import Decoded, Service
 from refloat.service.delivery import TRIES, RedeliverLater, bind_log_context, send_keep_alives
 from refloat.service.slow_messages import MAX_CONCURRENT
 from refloat_executor.attempts import checks, folders, inputs
@@ -247,7 +247,7 @@ class Executor(Service):
         except Exception as error:
             return to_json({"error": str(error)})
 
-    async def on_dry_run(self, compilation: Compilation) -> bytes:
+    async def on_dry_run(self, compilation: Decoded[Compilation]) -> bytes:
         """Make a dry run for a caller that submits nothing. The caller has the plan already."""
         await self.open_backend()
         await self._backend.dry_run(compilation)

@@ -14,7 +14,7 @@ from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.protocol.events import FailureJudged
 from refloat.protocol.internal import Compilation, Timer, VerdictRequest
-from refloat.service.base import Service
+from refloat.service.base import Decoded, Service
 from refloat.service.delivery import RedeliverLater
 from refloat_retry.judge import certain_problems, check_config, judge
 
@@ -37,12 +37,12 @@ class Retry(Service):
         subscribe = self.broker.subscriber
         subscribe(self.topology.refusal_requests, queue="retry", decoder=self.decode)(self.on_check)
 
-    async def on_check(self, compilation: Compilation) -> bytes:
+    async def on_check(self, compilation: Decoded[Compilation]) -> bytes:
         """Judge the dry run of a `check`, which has no run, and reply to whoever asked."""
         compilation.problems += certain_problems(compilation.refusals, self._config.current)
         return await self.bus.encode(compilation)
 
-    async def on_failure(self, request: VerdictRequest) -> None:
+    async def on_failure(self, request: Decoded[VerdictRequest]) -> None:
         verdict = judge(request, self._config.current)
         await self.bus.report(verdict)
         if isinstance(verdict, FailureJudged):
@@ -50,12 +50,12 @@ class Retry(Service):
                 metrics.verdicts.labels(verdict.verdict, verdict.rule).inc()
             log.info("verdict", attempt=verdict.attempt, verdict=verdict.verdict, rule=verdict.rule)
 
-    async def on_refusals(self, compilation: Compilation) -> None:
+    async def on_refusals(self, compilation: Decoded[Compilation]) -> None:
         """Judge the dry run of a submission, and pass the result on to the scheduler."""
         compilation.problems += certain_problems(compilation.refusals, self._config.current)
         await self.bus.report(compilation)
 
-    async def on_timer(self, timer: Timer) -> None:
+    async def on_timer(self, timer: Decoded[Timer]) -> None:
         # The server may redeliver early after a restart, so the time in the message is what counts.
         remaining = (timer.not_before - utc_now()).total_seconds()
         if remaining > 0:

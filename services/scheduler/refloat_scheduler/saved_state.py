@@ -11,7 +11,9 @@ import hashlib
 import io
 import os
 import pickle
+import secrets
 import sys
+import time
 import warnings
 import zlib
 from contextlib import suppress
@@ -33,6 +35,7 @@ from refloat_scheduler.core.state import AttemptState, History, NodeState, Resul
 
 INTERVAL = 30_000
 """The fewest events between two saves. Replaying that many takes about half a second."""
+_IMPORTED_AT: Final = time.time()
 _PART_BYTES: Final = 512 * limits.KIB
 _OWN_MODULES: Final = (
     "refloat.plan.",
@@ -163,5 +166,8 @@ def _unpickle(parts: list[bytes]) -> Any:
 @cache
 def _version() -> bytes:
     folders = (Path(refloat.__file__).parent, Path(core.__file__).parent)
-    sources = (path.read_bytes() for each in folders for path in sorted(each.rglob("*.py")))
+    paths = [path for each in folders for path in sorted(each.rglob("*.py"))]
+    if any(path.stat().st_ctime > _IMPORTED_AT for path in paths):
+        return secrets.token_bytes(32)  # After an upgrade, the files are not the code that runs.
+    sources = map(Path.read_bytes, paths)
     return hashlib.sha256(b"".join([sys.version.encode(), *sources])).digest()

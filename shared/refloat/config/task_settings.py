@@ -165,7 +165,8 @@ def read_checkpoint(place: Place, read: ReadScalar) -> float | None:
 
 def read_reuse(place: Place, read: ReadScalar) -> Reuse | Literal[False]:
     if not place.is_mapping and (text := place.text() or "").isdecimal():
-        place.problem("a number is not enough", f"Write true, or {{workers: {text}}}.")
+        fix = f"Write true, or {{workers: {text}}}." if text.strip("0") else "Write false."
+        place.problem("a number is not enough", fix)
         return False
     if not place.is_mapping:
         return read_bool(place, read) and Reuse()

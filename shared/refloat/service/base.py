@@ -15,7 +15,7 @@ import ssl
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Any, Final, Self, TypeVar
+from typing import Annotated, Any, Final, Self, TypeAlias, TypeVar
 
 import structlog
 from faststream import AckPolicy, FastStream, StreamMessage
@@ -24,7 +24,9 @@ from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken
 from nats.aio.msg import Msg
 from nats.errors import ConnectionClosedError, SecureConnWantedError
 from nats.js.errors import ServiceUnavailableError
+from pydantic import GetPydanticSchema
 from pydantic_core import to_json
+from pydantic_core.core_schema import is_instance_schema
 
 from refloat.bus.connect import (
     CONNECTION_OPTIONS,
@@ -54,6 +56,11 @@ from refloat.service.delivery import AckMiddleware, bind_log_context
 from refloat.service.slow_messages import SlowMessageConsumer, decoding
 
 M = TypeVar("M", bound=Message)
+Decoded: TypeAlias = Annotated[M, GetPydanticSchema(lambda kind, _: is_instance_schema(kind))]
+"""The argument of a handler whose decoder is `Service.decode`. FastStream checks only its class.
+
+Otherwise it would build the message's whole schema for each handler, at each start.
+"""
 
 _QUEUE_CHECK_INTERVAL: Final = 10
 _PROVISION_TRIES: Final = 60

@@ -76,7 +76,7 @@ def _enter(step: dict[str, Any], project: str, library: str) -> None:
     inherited = filter(None, [os.environ.get("PYTHONPATH")])
     os.environ["PYTHONPATH"] = os.pathsep.join([*roots, *inherited, library])
     os.chdir(os.path.join(project, step["folder"]))
-    sys.argv = [step["call"]]
+    sys.argv[:] = [step["call"]]
 
 
 def _run(step: dict[str, Any], project: str) -> None:

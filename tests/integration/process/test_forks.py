@@ -15,7 +15,7 @@ import os, random, numpy
 LOADED_BY, THREADS = os.getpid(), os.environ.get("THREADS")
 own, seeded, of_numpy = random.Random(), random.Random(1), numpy.random.default_rng()
 seen, NOTES = [], os.path.abspath("notes")
-os.mkdir("made")
+os.mkdir(MADE := "made")
 print("a warning")
 """
 
@@ -39,7 +39,7 @@ async def test_attempts_share_their_imports_and_nothing_else(refloat, tmp_path):
         @refloat.task(reuse={"idle": "1s"})
         def look(n):
             found = [heavy.LOADED_BY, len(heavy.seen), os.environ.get("LEFT"), os.path.exists(heavy.NOTES)]
-            assert heavy.NOTES == os.path.abspath("notes") and os.path.isdir("made")
+            assert heavy.NOTES == os.path.abspath("notes") and os.path.isdir(heavy.MADE)
             heavy.seen.append(n)
             os.environ["LEFT"] = "1"
             open(heavy.NOTES, "w")
@@ -90,6 +90,57 @@ async def test_a_librarys_seed_and_its_view_of_the_attempt_are_kept(refloat, tmp
     assert [each.message.rpartition(", as ")[2] for each in run.notes] == [
         "an import reads REFLOAT_NODE_ID"
     ]
+
+
+@pytest.mark.parametrize(
+    ("made", "obstacle"),
+    [
+        ("kept = TemporaryDirectory(); tell = lambda: os.listdir(kept.name)", "TemporaryDirectory"),
+        ("kept = mkdtemp(); open(kept + '/a', 'w').close(); tell = lambda: os.remove(kept + '/a')", "file"),
+    ],
+)  # fmt: skip
+async def test_attempts_do_not_share_a_librarys_temporary_files(refloat, tmp_path, made, obstacle):
+    (tmp_path / "site-packages/makes.py").write_text(f"import os; from tempfile import *; {made}")
+    task = python("import makes; makes.tell()", for_each=[1, 2], parallelism=1)
+    run = await refloat.run({"tasks": {"t": task}})
+    assert run.state == "succeeded", run.cause
+    assert run.notes[0].message.endswith(obstacle)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import argparse; found = argparse.ArgumentParser().parse_known_args()[1]",
+        "from sys import argv as found",
+        "import os; found = os.path.exists('settings')",
+        "import pathlib; found = [each.name for each in pathlib.Path.cwd().glob('set*')]",
+        "import os; kept = dict(os.environ); found = kept.get('REFLOAT_NODE_ID')",
+    ],
+)
+async def test_an_import_sees_what_it_would_in_a_new_python(refloat, tmp_path, code):
+    (tmp_path / "site-packages/looks.py").write_text(code)
+    (tmp_path / "settings").touch()
+    task = python("import looks; print(looks.found)", files=["settings"])
+    task["command"].append("--rate=1")
+    runs = [await refloat.run({"tasks": {"t": task | {"reuse": e}}}) for e in (True, False)]
+    warm, cold = [await refloat.log(run, "t") for run in runs]
+    assert runs[1].state == "succeeded"
+    assert warm == cold
+
+
+async def test_a_library_that_has_changed_is_imported_again(refloat, tmp_path):
+    (package := tmp_path / "site-packages/edited").mkdir()
+    (package / "__init__.py").write_text("SIZE = 1")
+    code = "import edited; print(edited.SIZE); open(edited.__file__, 'w').write('SIZE = 22')"
+    run = await refloat.run({"tasks": {"t": python(code, for_each=[1, 2], parallelism=1)}})
+    assert [await refloat.log(run, f"t[{n}]") for n in (0, 1)] == ["1\n", "22\n"]
+
+
+async def test_a_stop_does_not_wait_for_an_import(refloat, tmp_path, monkeypatch):
+    monkeypatch.setattr("refloat_executor.backends.process.groups.STOP_GRACE", 3600)
+    (tmp_path / "site-packages/stuck.py").write_text("import time; time.sleep(3600)")
+    run = await refloat.run({"tasks": {"t": python("import stuck", timeout="1s")}})
+    assert verdicts(run.node("t")) == [("user", "timeout")]
 
 
 async def test_a_users_module_hides_a_library_as_it_would(refloat, tmp_path):

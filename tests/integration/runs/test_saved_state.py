@@ -60,3 +60,11 @@ async def test_a_takeover_has_the_state_of_the_whole_journal(
     await start()
     await runner.client.approve(run_id, "gate")
     assert (await runner.wait(run_id)).state == "succeeded"
+
+
+def test_a_scheduler_whose_files_were_upgraded_saves_nothing_that_the_next_would_read(monkeypatch):
+    version = saved_state._version.__wrapped__
+    upgraded = version()
+    assert version() == upgraded
+    monkeypatch.setattr(saved_state, "_IMPORTED_AT", 0)
+    assert version() != upgraded

@@ -24,6 +24,7 @@ _START_REPORT_DELAY = 0.1
 """An attempt that ends sooner has its start reported with its end, which saves a commit."""
 _KEPT_FOR = 86400
 """Seconds for which an attempt's end waits for an executor that has gone."""
+_OWN_SCRATCH = ("agent", "drained", "library", "log", "server")
 
 
 def main(settings: str) -> int:
@@ -62,7 +63,7 @@ class Agent:
         """`folders` are an attempt's under `root`, and `own` the pod's other private mounts."""
         self._root, self._folders, self._own, self._idle = root, folders, own, idle
         self.drained, self._cwd = drained, os.getcwd()
-        self.processes = Processes(f"{root}/scratch")
+        self.processes = Processes(f"{root}/scratch/server")
         self._changed = threading.Condition()
         self._attempt: Attempt | None = None
         self._has_run: dict[str, bool] = {}
@@ -156,8 +157,8 @@ class Agent:
         # Without a baseline its packages are not installed, so it is of no use.
         changed = self._baseline.restore() if self._baseline else ""
         try:
-            for name in (*self._folders, "scratch/log") if changed is None else ():
-                tidying.empty(f"{self._root}/{name}")
+            if changed is None:
+                self._empty_folders()
             open(frame["failure_file"], "wb").close()
         except OSError as error:
             changed = error.filename
@@ -165,6 +166,12 @@ class Agent:
             self._attempt = None
             self._is_retired |= changed is not None
         send("ready", changed=changed)
+
+    def _empty_folders(self) -> None:
+        for name in (*self._folders, "scratch/log"):
+            tidying.empty(f"{self._root}/{name}")
+        tidying.empty(f"{self._root}/scratch", _OWN_SCRATCH)
+        self.processes.tidy()
 
     def _take_baseline(self) -> None:
         self._baseline = tidying.Baseline(self._own, self._cwd)

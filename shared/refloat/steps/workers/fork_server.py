@@ -28,10 +28,11 @@ import threading
 from typing import Any
 
 from refloat.steps.workers import forked
-from refloat.steps.workers.prepared import Prepared
+from refloat.steps.workers.prepared import WHILE_IMPORTING, Prepared
 
 SOCKET = "forks"
 _OBSTACLE = "obstacle"
+OWN_FILES = (SOCKET, _OBSTACLE, WHILE_IMPORTING)
 
 
 def main(preloads: str) -> int:
@@ -72,7 +73,7 @@ def _preload(names: list[str]) -> Prepared:
                     break
                 __import__(module, fromlist=[name] if name else [])
         except BaseException as error:  # A new Python meets it too, and reports it properly.
-            prepared.obstacle = prepared.obstacle or f"raises {type(error).__name__}"
+            prepared.obstacle = f"raises {type(error).__name__}"
         printed.seek(0)
         prepared.printed = printed.read()
     # A child would lack any thread that a library has started, and share any file that it keeps

@@ -29,12 +29,16 @@ def run(prepared: Prepared, request: dict[str, Any], log: int, client: int) -> i
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])
-    if prepared.obstacle or _hides_a_module(request["roots"]):
+    would_differ = prepared.observed.would_differ(request["cwd_at_import"])
+    if prepared.obstacle or would_differ or _hides_a_module(request["roots"]):
         os.execvp(request["argv"][0], request["argv"])
     if request["then"]:
         namespaces.go_on_in_a_child(request["then"])
     os.environ.update(request["variables"])
     prepared.repeat(request["folder"], request["cwd_at_import"])
+    sys.argv = prepared.observed.arguments
+    if request["kind"] != "kfp":
+        sys.orig_argv = request["argv"]
     try:
         _run_program(request["kind"], request["argv"][request["first"] :])
     except Exception as error:
@@ -70,15 +74,15 @@ def _run_program(kind: str, arguments: list[str]) -> None:
     if kind == "kfp":
         with open(path := f"{tempfile.mkdtemp()}/ephemeral_component.py", "wb") as stream:
             stream.write(os.fsencode(first))
-        sys.argv = ["-m", "--component_module_path", path, *rest]
+        sys.argv[:] = ["-m", "--component_module_path", path, *rest]
         sys.path.insert(0, os.getcwd())
         runpy._run_module_as_main(KFP_EXECUTOR)  # type: ignore[attr-defined]
     elif kind == "code":
-        sys.argv = ["-c", *rest]
+        sys.argv[:] = ["-c", *rest]
         sys.path.insert(0, "")
         exec(compile(first, "<string>", "exec", dont_inherit=True), vars(main))
     else:
-        sys.argv, main.__file__ = arguments, os.path.abspath(first)
+        sys.argv[:], main.__file__ = arguments, os.path.abspath(first)
         sys.path.insert(0, os.path.dirname(os.path.realpath(first)))
         with open(first, "rb") as file:
             code = compile(file.read(), main.__file__, "exec", dont_inherit=True)

@@ -14,15 +14,19 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from refloat.steps.workers.programs import OF_ONE_ATTEMPT
+from refloat.steps.workers.observing import Observed, Spy, replaced
+
+WHILE_IMPORTING = "while-importing"
+"""The server's working folder during its imports."""
 
 
 class Prepared:
     def __init__(self, folder: str) -> None:
         """`folder` is the server's, and is laid out like that of a process's attempt."""
-        self.folder, self.cwd = folder, os.path.join(folder, "while-importing")
+        self.folder, self.cwd = folder, os.path.join(folder, WHILE_IMPORTING)
         self.obstacle = ""
         """What an import has done, if that means that each child must become a new Python."""
+        self.observed = Observed(self.cwd)
         self.printed = b""
         self.variables: dict[str, str] = {}
         self._generators: list[Any] = []
@@ -35,7 +39,7 @@ class Prepared:
 
     @contextlib.contextmanager
     def noting(self) -> Iterator[None]:
-        seed, mkdir, variable = random.Random.seed, os.mkdir, type(os.environ).__getitem__
+        seed = random.Random.seed
         shared: Any = random.seed.__self__  # type: ignore[attr-defined]
 
         def noting_seed(generator: Any, a: Any = None, version: int = 2) -> None:
@@ -44,31 +48,29 @@ class Prepared:
             self._is_seeded = a is not None if generator is shared else self._is_seeded
             seed(generator, a, version)
 
-        def noting_variable(variables: Any, name: Any) -> Any:
-            if OF_ONE_ATTEMPT.fullmatch(str(name)):
-                self.obstacle = f"reads {name}"
-            return variable(variables, name)
-
-        def noting_mkdir(path: Any, *arguments: Any, **options: Any) -> None:
-            mkdir(path, *arguments, **options)
-            self._made.append(os.path.abspath(os.fsdecode(path)))
+        def note_folder(path: Any = ".") -> None:
+            if not os.path.exists(path := os.path.abspath(os.fsdecode(path))):
+                self._made.append(path)
 
         with contextlib.ExitStack() as stack:
-            for owner, name, replacement in (
-                (random.Random, "seed", noting_seed),
-                (random, "seed", types.MethodType(noting_seed, shared)),
-                (os, "mkdir", noting_mkdir),
-                (type(os.environ), "__getitem__", noting_variable),
-            ):
-                stack.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, replacement)
-            yield
+            stack.enter_context(replaced(random.Random, "seed", noting_seed))
+            stack.enter_context(replaced(random, "seed", types.MethodType(noting_seed, shared)))
+            stack.enter_context(replaced(os, "mkdir", Spy(os.mkdir, note_folder)))
+            os.mkdir(temporary := os.path.join(self.folder, "temporary"))
+            tempfile.tempdir = temporary
+            with self.observed.observing():
+                yield
+        self.obstacle = self.observed.obstacle or self.obstacle
         self._state = random.getstate()
         self._made = [*filter(os.path.isdir, self._made)]
         # A path that a library keeps elsewhere than in a variable then leads to the attempt too.
         os.chdir(self.folder)
         if any(files for _, _, files in os.walk(self.cwd)):
             self.obstacle = "writes to the working folder"
+        elif any(files for _, _, files in os.walk(temporary)):
+            self.obstacle = "leaves a temporary file"
+        elif any(type(each) is tempfile.TemporaryDirectory for each in gc.get_objects()):
+            self.obstacle = "keeps a TemporaryDirectory"  # The first child to exit would remove it.
         shutil.rmtree(self.cwd)
         os.symlink("/proc/self/cwd", self.cwd)
         self._note_numpy()

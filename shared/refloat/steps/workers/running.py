@@ -11,14 +11,13 @@ import os
 import re
 import signal
 import socket
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
-from refloat.steps.workers import programs
-from refloat.steps.workers.fork_server import SOCKET, note_of
+from refloat.steps.workers import programs, tidying
+from refloat.steps.workers.fork_server import OWN_FILES, SOCKET, note_of
 from refloat.steps.workers.forked import exit_code
 
 _START = os.path.join(os.path.dirname(os.path.dirname(__file__)), "start.py")
@@ -26,16 +25,22 @@ _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.o
 
 
 class Processes:
-    def __init__(self, scratch: str) -> None:
-        self._scratch = scratch
+    def __init__(self, folder: str) -> None:
+        """`folder` is for the fork server."""
+        self._folder = folder
         self._reaped = threading.Condition()
         self._codes: dict[int, int] = {}
-        self._server: tuple[Any, int, str] | None = None
-        """What it was started for, its pid and its folder. One is all that memory allows."""
+        self._server: tuple[Any, int] | None = None
+        """What it was started for, and its pid. One is all that memory allows."""
+        os.mkdir(folder)
 
     @property
     def note(self) -> str:
-        return note_of(self._server[2]) if self._server else ""
+        return note_of(self._folder) if self._server else ""
+
+    def tidy(self) -> None:
+        """An attempt writes to the server's folder if a library has made a folder in there."""
+        tidying.empty(self._folder, OWN_FILES if self._server else ())
 
     def reap(self) -> None:
         """The agent calls this on SIGCHLD."""
@@ -96,10 +101,11 @@ class Processes:
         """None if nothing has started."""
         with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as answers:
             try:
-                connection.connect(
-                    os.path.join(folder := self._serving(program, start["env"]), SOCKET)
-                )
-                request = {**dataclasses.asdict(program), **start, "folder": folder, "joins": False}
+                server = self._serve(program, start["env"])
+                on_start(server)  # A stop during its imports must not wait for them.
+                connection.connect(os.path.join(self._folder, SOCKET))
+                request = dataclasses.asdict(program)
+                request.update(start, folder=self._folder, joins=False)
                 passed = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [log]))]
                 connection.sendmsg(
                     [len(data := marshal.dumps(request, 2)).to_bytes(8, "big")], passed
@@ -111,20 +117,21 @@ class Processes:
             on_start(pid)
             return int(answers.readline() or -signal.SIGKILL)
 
-    def _serving(self, program: programs.Program, env: dict[str, str]) -> str:
+    def _serve(self, program: programs.Program, env: dict[str, str]) -> int:
+        """Returns the pid of a server for the program, once that listens."""
         env = programs.server_variables(program, env)
         key = program.python, program.preloads, env
         if self._server and (self._server[0] != key or self._server[1] in self._codes):
             self._server = None
             self.kill_the_rest()
         if self._server is None:
-            folder = tempfile.mkdtemp(dir=self._scratch)
+            self.tidy()
             argv = [program.python, _START, "fork", json.dumps(program.preloads)]
-            self._server = key, _spawn(argv, env, folder, 2), folder
-        _, pid, folder = self._server
-        while not (os.path.exists(os.path.join(folder, SOCKET)) or pid in self._codes):
+            self._server = key, _spawn(argv, env, self._folder, 2)
+        listening = os.path.join(self._folder, SOCKET)
+        while not (os.path.exists(listening) or self._server[1] in self._codes):
             time.sleep(0.002)
-        return folder
+        return self._server[1]
 
 
 def _spawn(argv: list[str], env: dict[str, str], cwd: str, log: int) -> int:

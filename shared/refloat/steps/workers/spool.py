@@ -40,4 +40,4 @@ class Spool:
             return offset, stream.read(_PIECE)
 
     def _path(self, start: int) -> str:
-        return os.path.join(self._folder, f"{start:015}")
+        return os.path.join(self._folder, str(start))

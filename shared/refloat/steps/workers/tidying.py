@@ -16,6 +16,7 @@ import site
 import stat
 import time
 from collections import deque
+from collections.abc import Collection
 
 _ENTRIES = 1000
 _SYSTEM = re.compile(r"/(usr/(local/)?)?(s?bin|lib\w*|share|include)")
@@ -31,6 +32,7 @@ class Baseline:
         self._is_own = {each: each in own or each == "/" for each in self._mounts}
         self._listings: dict[str, set[str]] = {}
         self._stamps: dict[str, int] = {}
+        self._rights: dict[str, tuple[int, ...]] = {}
         usual = [*own, "/tmp", "/var/tmp", os.path.expanduser("~"), cwd]
         self._add(deque(each for each in map(os.path.realpath, usual) if each != "/"))
         self._add(deque(["/"]))
@@ -46,16 +48,16 @@ class Baseline:
         recent, self._checked_at = self._checked_at - _CLOCK_TICK, time.time_ns()
         for path, stamp in self._stamps.items():
             try:
-                is_same = os.lstat(path).st_ctime_ns == stamp
+                is_same = (found := os.lstat(path)).st_ctime_ns == stamp
+                if not is_same and _rights(found) != self._rights[path]:
+                    return path
                 if (before := self._listings.get(path)) is None:
                     if not is_same:
                         return path
                 elif not is_same or stamp > recent:
                     if missing := before - (now := set(os.listdir(path))):
                         return os.path.join(path, min(missing))
-                    # Python may have compiled a module of the image's, which does no harm.
-                    has_modules = any(name.endswith(".py") for name in before)
-                    for name in now - before - ({"__pycache__"} if has_modules else set()):
+                    for name in now - before:
                         remove(os.path.join(path, name))
                     self._stamps[path] = os.lstat(path).st_ctime_ns
             except OSError:
@@ -78,9 +80,14 @@ class Baseline:
             with contextlib.suppress(OSError):
                 if stat.S_ISDIR((found := os.lstat(path)).st_mode):
                     self._listings[path] = set(os.listdir(path))
-                self._stamps[path] = found.st_ctime_ns
-                return self._listings.get(path, set()) - {"__pycache__"}
+                self._stamps[path], self._rights[path] = found.st_ctime_ns, _rights(found)
+                # Bytecode of the image's own modules may be rewritten, which does no harm.
+                return set() if path.endswith("/__pycache__") else self._listings.get(path, set())
         return set()
+
+
+def _rights(found: os.stat_result) -> tuple[int, ...]:
+    return found.st_mode, found.st_uid, found.st_gid
 
 
 def _mounts() -> set[str]:
@@ -96,6 +103,6 @@ def remove(path: str) -> None:
         shutil.rmtree(path)
 
 
-def empty(folder: str) -> None:
-    for name in os.listdir(folder):
+def empty(folder: str, kept: Collection[str] = ()) -> None:
+    for name in set(os.listdir(folder)).difference(kept):
         remove(os.path.join(folder, name))

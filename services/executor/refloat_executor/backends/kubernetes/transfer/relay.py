@@ -162,14 +162,16 @@ class RelayRoute:
         elif final:
             name = f"events-{source}"
             script = (
-                f"cd {ROOT}; mkdir -p scratch/events; cp -R "
+                f"cd {ROOT}; rm -rf scratch/events; mkdir scratch/events; cp -R "
                 f"{shlex.quote(f'outputs/{place}/.')} scratch/events || true"
             )
             await exec_script(self._api, self._pod_path, DRAIN, script)
             folder = self._attempt.folder / "metrics"
             await asyncio.to_thread(disk.discard, folder / name)
             folder.mkdir(exist_ok=True)
-            (await self._receive(f"{ROOT}/scratch", "events")).rename(folder / name)
+            # The helper may be another user than a worker's agent, which could not remove them.
+            remove = f" && rm -rf {ROOT}/scratch/events"
+            (await self._receive(f"{ROOT}/scratch", "events", remove)).rename(folder / name)
             await asyncio.to_thread(meter.read_local, folder)
 
     async def release(self) -> None:

@@ -38,13 +38,11 @@ from refloat_executor.backends.kubernetes.tasks.files import TaskFiles
 from refloat_executor.backends.kubernetes.workers.manifest import CannotShare, split
 from refloat_executor.backends.kubernetes.workers.pool import Pool
 from refloat_executor.backends.kubernetes.workers.results import AttemptLog, failure_of
-from refloat_executor.backends.kubernetes.workers.worker import Worker
+from refloat_executor.backends.kubernetes.workers.worker import CONNECTIONS, UNREACHABLE, Worker
 from refloat_executor.failures import Failed, facts
 from refloat_executor.storage import disk
 from refloat_executor.storage.archives import extract
 
-_CONNECTIONS: Final = 6
-"""How often a new worker's agent is tried, before the attempt fails."""
 _ANSWER_TIMEOUT: Final = 10
 """Seconds that the agent gets to kill an attempt, or to tidy up after one."""
 
@@ -146,7 +144,9 @@ class WarmExecution:
     async def _run_in_a_worker(self) -> dict[str, Json]:
         attempt = self._attempt
         await self._recorder.read_before_create()
-        key = digest([attempt.lookup_scope, *self._split.shared, self._recorder.readings])
+        assert attempt.request.reuse
+        shared = [*self._split.shared, self._recorder.readings, attempt.request.reuse.workers]
+        key = digest([attempt.lookup_scope, *shared])
         while True:
             worker = await self._acquire(key)
             await attempt.record_pod(worker.name)
@@ -211,10 +211,10 @@ class WarmExecution:
             if view.ended:
                 image = self._launch.requirements.image
                 raise CannotShare(f"the image {image}, in which no python3 starts")
-            if tries > _CONNECTIONS:
-                raise Failed(
-                    facts("prepare", "RelayFailed", "the worker's agent cannot be reached")
-                )
+            if MAIN in view.running and not (DRAIN in view.running or view.drain_pending):
+                raise CannotShare("a cluster on which the helper's image does not start")
+            if tries > CONNECTIONS:
+                raise Failed(facts("prepare", "RelayFailed", UNREACHABLE))
             if view.trouble and self._pool.has_idle(key):
                 return
             if view.trouble:
@@ -292,7 +292,7 @@ class WarmExecution:
                     return
             if stream is None or stream.is_cut:
                 worker.is_spent = True
-                if view.ended or (stream and view.disruption):
+                if view.ended or (view.disruption and stream and stream.found_no_agent):
                     await self._log.recover(self._cluster.api, worker)
                     return
                 if stream := worker.connect():
@@ -326,6 +326,10 @@ class WarmExecution:
                 await attempt.publish_start()
         if frame["kind"] == "ended":
             self._ending, attempt.note = frame, attempt.note or frame["note"]
+            if frame["out_of_memory"]:
+                attempt.note = (
+                    "With `reuse`, Refloat's own processes take a part of a task's memory"
+                )
             self._log.end()
             # Kubernetes would go on reporting the kill, whatever ended the container later.
             worker.is_spent |= frame["out_of_memory"] or frame["is_terminating"]

@@ -1,6 +1,7 @@
 """Reads what a worker's agent says of an attempt: its log, and how it has ended."""
 
 import copy
+import math
 from contextlib import suppress
 from typing import Final
 
@@ -51,13 +52,20 @@ class AttemptLog:
 
     async def recover(self, api: Api, worker: Worker) -> None:
         """Read the rest through the helper, as the agent is dead."""
-        listing = bytearray()
+        if self._is_complete:
+            return
+        await worker.recorder.refresh()
         with suppress(ApiError, CommandFailed):
-            await exec_script(api, worker.path, DRAIN, f"ls {_KEPT}", None, listing.extend)
-            for name in filter(bytes.isdigit, sorted(bytes(listing).split())):
-                script, data = f"cat {_KEPT}/{name.decode()}", bytearray()
-                await exec_script(api, worker.path, DRAIN, script, None, data.extend)
-                self.add(int(name), bytes(data))
+            await exec_script(
+                api, worker.path, DRAIN, f"ls {_KEPT}", None, (listing := bytearray()).extend
+            )
+            starts = sorted(map(int, filter(bytearray.isdigit, listing.split())))
+            for start, end in zip(starts, [*starts[1:], math.inf], strict=False):
+                if end > self.offset:
+                    offset, data = max(start, self.offset), bytearray()
+                    script = f"tail -c +{offset - start + 1} {_KEPT}/{start}"
+                    await exec_script(api, worker.path, DRAIN, script, None, data.extend)
+                    self.add(offset, bytes(data))
             self.end()
             return
         self.mark_gap()

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from contextlib import suppress
 from typing import Final
 
 import aiohttp
@@ -31,6 +30,7 @@ _thread.start_new_thread(copy, (0, agent.fileno()))
 copy(agent.fileno(), 1)
 """
 _STDIN, _STDOUT = b"\0", 1
+_OUTAGES: Final = (None, 401, 429, 502, 503, 504)
 _BACKLOG: Final = 64
 """How many frames may be unread before the agent has to wait."""
 
@@ -41,6 +41,7 @@ class Stream:
     def __init__(self, api: Api, pod_path: str, changed: asyncio.Event) -> None:
         self.received: deque[Json] = deque()
         self.is_answered = False
+        self.error: ApiError | None = None
         self._changed = changed
         self._outgoing: asyncio.Queue[bytes] = asyncio.Queue()
         self._task = asyncio.create_task(self._run(api, pod_path))
@@ -49,6 +50,12 @@ class Stream:
     @property
     def is_cut(self) -> bool:
         return self._task.done()
+
+    @property
+    def found_no_agent(self) -> bool:
+        """Whether it reached the cluster, and was cut before the agent had answered."""
+        is_outage = self.error and self.error.status in _OUTAGES
+        return self.is_cut and not (self.is_answered or is_outage)
 
     def send(self, kind: str, data: bytes = b"", **fields: Json) -> None:
         self._outgoing.put_nowait(frames.pack(kind, data, **fields))
@@ -59,13 +66,15 @@ class Stream:
     async def _run(self, api: Api, pod_path: str) -> None:
         params = [("container", MAIN), ("stdin", "true"), ("stdout", "true")]
         params += [("command", word) for word in ("python3", "-I", "-S", "-c", _BRIDGE)]
-        with suppress(ApiError, TimeoutError):
+        try:
             async with api.websocket(f"{pod_path}/exec", params) as websocket:
                 sending = asyncio.create_task(self._send(websocket))
                 try:
                     await self._receive(websocket)
                 finally:
                     await aio.cancel_and_wait(sending)
+        except ApiError as error:
+            self.error = error
 
     async def _send(self, websocket: aiohttp.ClientWebSocketResponse) -> None:
         while True:

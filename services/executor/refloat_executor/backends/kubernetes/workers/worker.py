@@ -23,8 +23,12 @@ from refloat_executor.backends.kubernetes.tasks.pod import TaskPod
 from refloat_executor.backends.kubernetes.transfer.relay import unpack_command
 from refloat_executor.backends.kubernetes.workers.manifest import LIBRARY, CannotShare
 from refloat_executor.backends.kubernetes.workers.stream import Stream
+from refloat_executor.failures import Failed, facts
 from refloat_executor.storage.archives import Archive
 
+CONNECTIONS: Final = 6
+"""How often an agent is tried before the attempt fails. An outage does not count once it runs."""
+UNREACHABLE: Final = "the worker's agent cannot be reached"
 _PAUSE: Final = 1
 """The least number of seconds between two connections."""
 
@@ -39,7 +43,7 @@ class Worker(TaskPod):
         self.is_spent = False
         """Whether it must run no further attempt."""
         self.cluster_dependency: Dependency | None = None
-        self._connected_at = 0.0
+        self._connected_at, self._refusals = 0.0, 0
         self.follow(manifest)
 
     def serve(self, attempt: AttemptContext, recorder: DependencyRecorder) -> None:
@@ -68,9 +72,17 @@ class Worker(TaskPod):
             self.connect()
 
     def connect(self) -> Stream | None:
-        """None if it is too soon after the last time."""
+        """None if it is too soon after the last time. Raises Failed if it is refused for good."""
         if time.monotonic() - self._connected_at < _PAUSE:
             return None
+        error = self.stream.error if self.stream else None
+        is_refused = self.stream and self.stream.found_no_agent
+        self._refusals = (
+            self._refusals + 1 if is_refused and not (error and error.is_temporary) else 0
+        )
+        if self._refusals >= CONNECTIONS:
+            message = f"{UNREACHABLE}: {error.message}" if error else UNREACHABLE
+            raise Failed(facts("run", "RelayFailed", message))
         self._connected_at = time.monotonic()
         self.stream = Stream(self._cluster.api, self.path, self.changed)
         return self.stream

@@ -43,6 +43,7 @@ def fork(request: str, argv: list[str], env: dict[str, str]) -> str:
     """Have refloat/steps/workers/fork_server.py run it. Returns "" if nothing has started."""
     import _socket
     import marshal
+    import select
 
     fields = marshal.loads(bytes.fromhex(request)) | {"argv": argv, "env": env, "cwd": os.getcwd()}
     data, connection = marshal.dumps(fields, 2), _socket.socket(_socket.AF_UNIX)
@@ -52,6 +53,10 @@ def fork(request: str, argv: list[str], env: dict[str, str]) -> str:
         log = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, (1).to_bytes(4, sys.byteorder))
         connection.sendmsg([len(data).to_bytes(8)], [log])
         connection.sendall(data)
+        # The server may be in its imports, and the signal is blocked here.
+        while not select.select([connection], [], [], 0.1)[0]:
+            if _signal.SIGTERM in _signal.sigpending():
+                return str(-_signal.SIGTERM)
         answers = open(connection.fileno(), "rb", closefd=False)  # noqa: SIM115
         if not answers.readline():
             return ""
