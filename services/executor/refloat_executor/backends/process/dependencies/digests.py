@@ -270,9 +270,9 @@ class _DependencyFinder:
 
 def _which(name: str, path: str) -> Path | None:
     if name.startswith("/"):
-        return Path(name) if Path(name).is_file() else None
+        return Path(name) if os.path.isfile(name) else None  # noqa: PTH113
     found = (Path(folder, name) for folder in path.split(os.pathsep) if name in _entries(folder))
-    return next((each for each in found if each.is_file() and os.access(each, os.X_OK)), None)
+    return next((each for each in found if os.access(each, os.X_OK) and each.is_file()), None)
 
 
 def _entries(folder: str) -> frozenset[str]:

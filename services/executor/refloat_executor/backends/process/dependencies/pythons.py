@@ -139,7 +139,8 @@ def modules_named(words: Words, folders: list[dict[str, list[Path]]]) -> Iterato
     """The modules and packages whose names are among `words`, from each `entries_by_stem`."""
     for entries in folders:
         for name, path in ((n, p) for n in entries if n in words.names for p in entries[n]):
-            is_module = path.suffix in _SOURCES or (path / "__init__.py").is_file()
+            # Unlike `is_file`, this raises nothing for a folder that is another user's.
+            is_module = path.suffix in _SOURCES or os.path.isfile(path / "__init__.py")  # noqa: PTH113
             # Python can import a folder without `__init__.py`, but one that is only mentioned and
             # never imported probably holds data.
             if is_module or (path.name == name and name in words.imported and path.is_dir()):
