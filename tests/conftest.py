@@ -1,6 +1,8 @@
 """The options and the fixtures that all tests share. README.md describes the tiers."""
 
 import functools
+import gc
+import os
 from contextlib import AsyncExitStack
 
 import pytest
@@ -43,6 +45,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     stay_off_the_cloud()
+    # The threads of NumPy and scikit-learn spin while they wait, on cores that other tests need.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    gc.set_threshold(50_000, 20, 20)  # As in the `refloat` command.
     for name, what in TIERS.items():
         config.addinivalue_line("markers", f"{name}: tests that {what}; run with --{name}")
     config.addinivalue_line("markers", "own_pod: looks at an attempt's own pod; ignores --reuse")
@@ -59,6 +64,10 @@ def pytest_collection_modifyitems(config, items):
     items.sort(
         key=lambda item: item.path.name not in ("test_large_files.py", "test_lower_bounds.py")
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would otherwise visit every test and every SDK.
 
 
 @pytest.fixture(autouse=True)

@@ -43,7 +43,8 @@ def copied(module, folder):
 async def test_a_workflow_gives_what_flytekit_gives(refloat, tmp_path, monkeypatch, target, params):
     module, name = target.split(":")
     file = copied(module, tmp_path)
-    run = await refloat.run(Path(f"{file}:{name}"), params)
+    # Importing flytekit for each task would double the time. The other tests here do without.
+    run = await refloat.run(Path(f"{file}:{name}"), params, reuse=True)
     assert run.state == "succeeded", run.cause or run.problems
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     argv = [sys.executable, "-c", LOCALLY.format(module, name), json.dumps(params)]

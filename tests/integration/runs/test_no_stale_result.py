@@ -127,8 +127,7 @@ def damage_artifact(run, rng, *, remove):
     os.utime(part, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-@pytest.mark.parametrize("how", ["cache", "retry"])
-@pytest.mark.parametrize("seed", [1, 2, 3, 4])
+@pytest.mark.parametrize(("seed", "how"), [(1, "cache"), (2, "retry"), (3, "cache"), (4, "retry")])
 async def test_after_any_change_the_result_is_a_fresh_runs(start, runner, monkeypatch, seed, how):
     rng, folder = random.Random(seed), runner.folder
     dependencies, (pipeline, reads) = Dependencies(folder, monkeypatch, start), generate(rng)

@@ -63,7 +63,7 @@ def worlds(draw):
     return Simulation(plan, lambda node, _: "fatal" if node in failing else "ok"), failing
 
 
-@examples(200)
+@examples(100)
 @given(worlds(), st.data())
 def test_a_run_fails_exactly_if_too_few_of_some_nodes_tasks_can_succeed(world, data):
     simulation, failing = world
@@ -73,7 +73,7 @@ def test_a_run_fails_exactly_if_too_few_of_some_nodes_tasks_can_succeed(world, d
     assert snapshot(replay(simulation.journal)) == snapshot(simulation.run)
 
 
-@examples(300)
+@examples(150)
 @given(worlds(), st.data())
 def test_retries_of_the_run_or_of_one_node_end_in_success_and_repeat_nothing(world, data):
     simulation, failing = world

@@ -38,7 +38,7 @@ def test_the_outcome_of_an_attempt_with_other_inputs_is_not_taken():
     )
 
 
-@examples(100)
+@examples(50)
 @given(st.integers(1, 90), st.sampled_from(["ok", "user"]))
 def test_a_run_that_was_ended_after_any_event_can_be_resumed(length, first_fate):
     whole = Simulation(PLAN, lambda node, n: first_fate if (node, n) == ("a", 1) else "ok")

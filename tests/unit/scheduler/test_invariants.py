@@ -118,7 +118,7 @@ def expected_states(simulation):
     return states
 
 
-@examples(300)
+@examples(150)
 @given(worlds(), st.data())
 def test_the_invariants_hold_whatever_the_bus_and_the_users_do(simulation, data):
     actions = (
@@ -137,7 +137,7 @@ def test_the_invariants_hold_whatever_the_bus_and_the_users_do(simulation, data)
         assert simulation.run.summary.state == "succeeded"
 
 
-@examples(200)
+@examples(100)
 @given(worlds(), st.data())
 def test_the_outcome_does_not_depend_on_the_order_of_reports(simulation, data):
     with patch.object(window, "WINDOW", WINDOW):

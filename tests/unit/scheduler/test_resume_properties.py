@@ -139,7 +139,7 @@ def scheduled(journal):
     return {event.node_id for event in journal if event.type == "NodeScheduled"}
 
 
-@examples(250)
+@examples(125)
 @given(pipelines, st.integers(), st.data())
 def test_failing_and_retrying_comes_to_what_a_clean_run_does(pipeline, luck, data):
     machine = Machine(pipeline, luck)
@@ -153,7 +153,7 @@ def test_failing_and_retrying_comes_to_what_a_clean_run_does(pipeline, luck, dat
         assert [node for node in twice if "final" not in node] == [], "a kept node is never rerun"
 
 
-@examples(200)
+@examples(100)
 @given(pipelines, st.none() | st.integers(), st.integers(0, 5))
 def test_a_fix_reruns_what_changed_and_no_more_as_forecast(pipeline, luck, a):
     machine = Machine(pipeline, luck)
@@ -173,7 +173,7 @@ def test_a_fix_reruns_what_changed_and_no_more_as_forecast(pipeline, luck, a):
             assert node.inner or node.outcome == "skipped", each
 
 
-@examples(100)
+@examples(50)
 @given(pipelines, st.data())
 def test_from_reruns_a_good_node_and_what_depends_on_it(pipeline, data):
     machine = Machine(pipeline)

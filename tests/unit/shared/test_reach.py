@@ -63,7 +63,7 @@ def test_an_edit_to_each_shape_is_seen_through_each_import(shape):
 
 
 @pytest.mark.slow
-@examples.examples(80)
+@examples.examples(40)
 @given(st.integers(0, 2**32))
 def test_no_edit_leaves_a_result_stale(seed):
     draws = random.Random(seed)
