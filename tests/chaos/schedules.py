@@ -57,6 +57,8 @@ class Schedules:
                 found.append(f"hung: {run.run_id} is {run.state}")
         for run in ticks:
             # The feed keeps a run's first ending, also if its journal then loses that.
-            if sources[run.run_id] not in ((0, 1) if losses.commits[run.run_id] else (1,)):
+            least = 0 if losses.commits[run.run_id] else 1
+            # A run whose whole journal is lost is submitted again, as a new run that ends again.
+            if not least <= sources[run.run_id] <= 1 + losses.journals[run.run_id]:
                 found.append(f"fired: the end of {run.run_id} has {sources[run.run_id]} runs")
         return found
