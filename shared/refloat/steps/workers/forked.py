@@ -29,8 +29,11 @@ def run(prepared: Prepared, request: dict[str, Any], log: int, client: int) -> i
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])
-    would_differ = prepared.observed.would_differ(request["cwd_at_import"])
-    if prepared.obstacle or would_differ or _hides_a_module(request["roots"]):
+    if (
+        prepared.obstacle
+        or _hides_a_module(request["roots"])
+        or prepared.observed.would_differ(request["cwd_at_import"])
+    ):
         os.execvp(request["argv"][0], request["argv"])
     if request["then"]:
         namespaces.go_on_in_a_child(request["then"])
