@@ -27,7 +27,7 @@ def chain() -> int:
 """
 
 
-def alone(project, scratch):
+def alone(codebase, scratch):
     """The seconds for one task, with the command that Flyte's pods run."""
     values = LiteralMap()
     values.literals["number"].scalar.primitive.integer = 1
@@ -36,7 +36,7 @@ def alone(project, scratch):
     argv += ["--output-prefix", scratch, "--raw-output-data-prefix", scratch / "raw"]
     argv += ["--resolver", "flytekit.core.python_auto_container.default_task_resolver"]
     argv += ["--", "task-module", "chain", "task-name", "add_one"]
-    seconds = timed(argv, project, PYTHONPATH=str(project), TMPDIR=str(scratch))[0]
+    seconds = timed(argv, codebase, PYTHONPATH=str(codebase), TMPDIR=str(scratch))[0]
     values.ParseFromString((scratch / "outputs.pb").read_bytes())
     if values.literals["o0"].scalar.primitive.integer != 2:
         raise SystemExit(f"pyflyte-execute gave {values}")
@@ -57,11 +57,11 @@ def main(rounds):
         installation.embedded(folder / "home") as running,
         refloat.BlockingClient(running.url) as client,
     ):
-        (project := folder / "project").mkdir()
-        (project / "chain.py").write_text(CHAIN)
+        (codebase := folder / "codebase").mkdir()
+        (codebase / "chain.py").write_text(CHAIN)
         ours, theirs = [], []
         for _ in range(rounds):
-            ours.append(under_refloat(client, project / "chain.py"))
-            theirs.append(sum(alone(project, folder) for _ in range(LENGTH)) / LENGTH)
+            ours.append(under_refloat(client, codebase / "chain.py"))
+            theirs.append(sum(alone(codebase, folder) for _ in range(LENGTH)) / LENGTH)
         ours, theirs = median(ours), median(theirs)
         print(f"  a task {ours:.2f} s, pyflyte-execute alone {theirs:.2f} s, {ours - theirs:+.2f}")

@@ -36,8 +36,8 @@ def chain(folder, reuse):
 
 
 def search(folder, reuse):
-    (folder / "project").mkdir(exist_ok=True)
-    (path := folder / "project/tune.py").write_text(
+    (folder / "codebase").mkdir(exist_ok=True)
+    (path := folder / "codebase/tune.py").write_text(
         FIT.replace("TRIALS", json.dumps(TRIALS[reuse]))
     )
     return path, TRIALS[reuse]

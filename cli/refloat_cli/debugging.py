@@ -12,15 +12,15 @@ from pathlib import Path
 from refloat.client import downloads, loading, local_files
 from refloat.client.asynchronous import bus_of
 from refloat.client.bus_errors import translating_errors
-from refloat.client.python_projects import LocalProject
+from refloat.client.python_codebases import LocalCodebase
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.values import artifact, artifacts_in, is_artifact, map_artifacts, shown
 from refloat.config.settings import Settings
 from refloat.config.step_python import step_python
 from refloat.display.text import console, one_line, plain
+from refloat.plan.codebase import TOP, Codebase, FileIndex
 from refloat.plan.model import Secret, Step, Task
-from refloat.plan.project import TOP, FileIndex, Project
 from refloat.plan.remotes import Remote, remote_of
 from refloat.protocol import bundles
 from refloat.protocol.attempt_names import content_digests_in
@@ -91,7 +91,7 @@ class Workbench:
             not file
             and local
             and local_files.main_file(local)
-            and (local.reloads or not local.project)
+            and (local.reloads or not local.codebase)
         ):
             file = Path(local.file or "")
         loaded = load_file(file) if file else None
@@ -184,20 +184,20 @@ class Workbench:
         loaded: loading.Loaded | None,
         debugger: str,
     ) -> None:
-        local = loaded.project if loaded else _with_present_modules(submission, step)
-        project = local.project if local else submission.project
-        if project is None:
+        local = loaded.codebase if loaded else _with_present_modules(submission, step)
+        codebase = local.codebase if local else submission.codebase
+        if codebase is None:
             raise Refused(
-                "invalid", "the run was sent without a project. Name its pipeline with --file."
+                "invalid", "the run was sent without a codebase. Name its pipeline with --file."
             )
         if local is None:
             _note("this is the run's own code. To use the code that you have here, add --file")
-        sources = {name: base64.b64decode(text) for name, text in project.sources.items()}
-        reach = Code(project, sources.get).reach([step.call], plans=step.plans)
+        sources = {name: base64.b64decode(text) for name, text in codebase.sources.items()}
+        reach = Code(codebase, sources.get).reach([step.call], plans=step.plans)
         step = step.model_copy(
             update={"strings": reach.strings, "has_all_files": reach.has_all_files}
         )
-        files = StepFiles(step, project, FileIndex(project.files), launch.arguments, self._folder)
+        files = StepFiles(step, codebase, FileIndex(codebase.files), launch.arguments, self._folder)
         self.working_folder = files.write_code(installs=True, debugger=debugger)
         files.write_library(copies=False)
         top = self._folder / "work" / TOP
@@ -207,14 +207,14 @@ class Workbench:
                 shutil.copy(local.root / name, top / name)
             else:
                 await self._download(
-                    f"{project.store}/{project.files[name].part}/{TOP}/{name}", top / name
+                    f"{codebase.store}/{codebase.files[name].part}/{TOP}/{name}", top / name
                 )
         self._is_step, self.argv[0] = True, step_python(self.variables)
-        self._use_python(step, project, top)
+        self._use_python(step, codebase, top)
         self._name_arguments(launch.arguments)
 
-    def _use_python(self, step: Step, project: Project, top: Path) -> None:
-        """Let a shell find the step's Python, and that find the project."""
+    def _use_python(self, step: Step, codebase: Codebase, top: Path) -> None:
+        """Let a shell find the step's Python, and that find the codebase."""
         if step.packages:  # They must not be installed into the user's own Python.
             environments.create(own := self._folder / "python", environments.describe(self.argv[0]))
             self.variables, self.argv[0] = (
@@ -222,7 +222,7 @@ class Workbench:
                 str(own / "bin/python3"),
             )
         roots = [
-            *(os.path.normpath(top / root) for root in project.roots),
+            *(os.path.normpath(top / root) for root in codebase.roots),
             self.variables.get("PYTHONPATH"),
         ]
         self.variables["PYTHONPATH"] = os.pathsep.join(
@@ -266,15 +266,15 @@ def _task_of(node: NodeDetail, pdb: bool) -> Task:
     return node.task
 
 
-def _with_present_modules(submission: RunSubmitted, step: Step) -> LocalProject | None:
-    """The project as it is now, around the module that was made from a notebook or a script."""
-    local, sent = submission.local, submission.project
+def _with_present_modules(submission: RunSubmitted, step: Step) -> LocalCodebase | None:
+    """The codebase as it is now, around the module that was made from a notebook or a script."""
+    local, sent = submission.local, submission.codebase
     if not (
         local
         and sent
-        and local.project
+        and local.codebase
         and local.host == socket.gethostname()
-        and Path(local.project).is_dir()
+        and Path(local.codebase).is_dir()
     ):
         return None
     made = {name: base64.b64decode(sent.sources[name]).decode() for name in local.made_modules}
@@ -282,8 +282,8 @@ def _with_present_modules(submission: RunSubmitted, step: Step) -> LocalProject 
         what = "the notebook" if name.endswith("__notebook__.py") else name
         _note(f"edits to {what} are not used, as the step needs values that it had for the run")
     emptied = sent.model_copy(update={"sources": {}})
-    present = LocalProject(Path(local.project), emptied, [step.call], made)
-    loading.read_project(present)
+    present = LocalCodebase(Path(local.codebase), emptied, [step.call], made)
+    loading.read_codebase(present)
     return present
 
 

@@ -1,4 +1,4 @@
-"""A scikit-learn project as a pipeline. docs/getting-started/python.md goes through it."""
+"""A scikit-learn codebase as a pipeline. docs/getting-started/python.md goes through it."""
 
 from churn import features, model
 

@@ -10,7 +10,7 @@ import pytest
 from tests.support import stand_ins
 from tests.support.kubernetes import manifest
 from tests.support.pipelines import verdicts
-from tests.support.steps import Project
+from tests.support.steps import Codebase
 
 pytestmark = pytest.mark.cluster
 
@@ -40,21 +40,21 @@ def read(artifact):
 @pytest.fixture
 def flow(tmp_path):
     def write(body, **modules):
-        return Project(tmp_path).write(HEAD + textwrap.dedent(body), **modules)
+        return Codebase(tmp_path).write(HEAD + textwrap.dedent(body), **modules)
 
     return write
 
 
 async def test_a_tasks_settings_reach_its_pod(refloat, flow, cluster, tmp_path):
     await cluster.apply(manifest("v1", "Secret", "keys", stringData={"token": "0123456789"}))
-    Project(tmp_path).put_wheel("wheels")
+    Codebase(tmp_path).put_wheel("wheels")
     body = """
     from kubernetes.client import *
 
     label = V1EnvVarSource(field_ref=V1ObjectFieldSelector(field_path="metadata.labels['team']"))
     main = V1Container(name="primary", env=[V1EnvVar("TEAM", value_from=label)])
     template = PodTemplate(V1PodSpec(containers=[main]), labels={"team": "vision"})
-    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/refloat/work/project/wheels"}
+    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/refloat/work/codebase/wheels"}
     image = ImageSpec(base_image="flyte:lab", packages=["tiny"], env=offline)
 
     @task(pod_template=template, shared_memory="128Mi", secret_requests=[Secret("keys", "token")])

@@ -7,15 +7,15 @@ import pytest
 
 from tests.support.cli import REPOSITORY
 from tests.support.pipelines import verdicts
-from tests.support.steps import Project
+from tests.support.steps import Codebase
 
 pytestmark = pytest.mark.cluster
 
 
-def test_a_project_fails_as_pods_is_debugged_here_and_resumes(cli, tmp_path):
-    project = Project(tmp_path)
-    project.put("data/rows.txt", "abc")
-    file = project.write(
+def test_a_codebase_fails_as_pods_is_debugged_here_and_resumes(cli, tmp_path):
+    codebase = Codebase(tmp_path)
+    codebase.put("data/rows.txt", "abc")
+    file = codebase.write(
         """
         from churn import model
         from refloat import BlockingClient
@@ -41,18 +41,18 @@ def test_a_project_fails_as_pods_is_debugged_here_and_resumes(cli, tmp_path):
     )
     failed = cli("run", file, "--id", "r", code=1).out
     assert "AttributeError: 'Model' object has no attribute 'sise'" in failed
-    assert f'File "train.py", line {project.line_of("sise")}, in score' in failed
-    project.edit("train.py", "sise", "size")
+    assert f'File "train.py", line {codebase.line_of("sise")}, in score' in failed
+    codebase.edit("train.py", "sise", "size")
     assert 'It returned [3, "pod"]' in cli("debug", "r", "evaluate/graph/score").err
     run = cli("retry", "r", "--json").json
     assert (run["outputs"], run["nodes"][0]["kept"]) == ({"result": [3, "pod"]}, True)
 
 
 async def test_a_pod_installs_its_packages(refloat, tmp_path):
-    project = Project(tmp_path)
-    project.put_wheel("wheels")
-    file = project.write("""
-        @refloat.task(env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/refloat/work/project/wheels"})
+    codebase = Codebase(tmp_path)
+    codebase.put_wheel("wheels")
+    file = codebase.write("""
+        @refloat.task(env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/refloat/work/codebase/wheels"})
         def step(folder):
             import tiny
             return tiny.SIZE
@@ -67,7 +67,7 @@ async def test_a_pod_installs_its_packages(refloat, tmp_path):
     assert verdicts(run.node("step-2")) == [("fatal", "package-install-failed")]
 
 
-async def test_the_tutorials_project(refloat, tmp_path):
+async def test_the_tutorials_codebase(refloat, tmp_path):
     shutil.copytree(REPOSITORY / "examples/churn", tmp_path / "churn")
     refloat.configure(defaults={"image": os.environ["TRAINING_IMAGE"]})
     run = await refloat.run(tmp_path / "churn/train.py")

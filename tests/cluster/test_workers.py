@@ -12,7 +12,7 @@ import yaml
 from tests.support.kubernetes import manifest
 from tests.support.pipelines import verdicts
 from tests.support.proxies import TcpProxy
-from tests.support.steps import Project
+from tests.support.steps import Codebase
 
 pytestmark = pytest.mark.cluster
 
@@ -258,10 +258,10 @@ async def test_an_eviction_is_no_success_and_keeps_the_checkpoint(proxy, refloat
 
 
 async def test_steps_install_their_packages_once_and_are_forked(refloat, tmp_path):
-    project = Project(tmp_path)
-    project.put_wheel("wheels")
-    file = project.write("""
-        offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/refloat/work/project/wheels"}
+    codebase = Codebase(tmp_path)
+    codebase.put_wheel("wheels")
+    file = codebase.write("""
+        offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/refloat/work/codebase/wheels"}
 
         @refloat.task(env=offline, packages=["tiny"], pod={"securityContext": {"runAsUser": 1234}})
         def step(folder, before):
@@ -281,7 +281,7 @@ async def test_steps_install_their_packages_once_and_are_forked(refloat, tmp_pat
 async def test_a_failed_install_is_made_again_and_a_volume_is_left_alone(
     refloat, cluster, tmp_path
 ):
-    Project(tmp_path).put("train.py", "def step(): ...")
+    Codebase(tmp_path).put("train.py", "def step(): ...")
     volume = {
         "name": "kept",
         "hostPath": {"path": f"/var/lib/{cluster.namespace}", "type": "DirectoryOrCreate"},
@@ -295,7 +295,7 @@ async def test_a_failed_install_is_made_again_and_a_volume_is_left_alone(
         writes=telling("touch /tmp/kept/data", pod=pod),
         reads=telling("test -e /tmp/kept/data", pod=pod, after="writes"),
     )
-    run = await refloat.run(Project(tmp_path).put("pipeline.json", json.dumps(source)))
+    run = await refloat.run(Codebase(tmp_path).put("pipeline.json", json.dumps(source)))
     assert [verdicts(run.node(f"installs[{n}]")) for n in (0, 1)] == [
         [("fatal", "package-install-failed")]
     ] * 2

@@ -1,4 +1,4 @@
-"""Writes projects of Python steps for tests."""
+"""Writes codebases of Python steps for tests."""
 
 import textwrap
 import zipfile
@@ -6,11 +6,11 @@ import zipfile
 HEADER = "import os\nfrom pathlib import Path\nimport refloat\n"
 
 
-class Project:
-    """A folder of its own, because all that is in a project's folder travels with its runs."""
+class Codebase:
+    """A folder of its own, because all that is in a codebase's folder travels with its runs."""
 
     def __init__(self, folder):
-        self.folder = folder / "project"
+        self.folder = folder / "codebase"
         self.file = self.folder / "train.py"
 
     def write(self, main=None, **others):

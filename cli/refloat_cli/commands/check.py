@@ -62,9 +62,9 @@ async def check(
         files=loaded.files,
         environment=environment,
         pipelines=loaded.pipelines,
-        project=loaded.project.project
-        if loaded.project
-        else loaded.stored.project
+        codebase=loaded.codebase.codebase
+        if loaded.codebase
+        else loaded.stored.codebase
         if loaded.stored
         else None,
     )

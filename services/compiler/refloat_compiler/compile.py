@@ -17,8 +17,8 @@ from refloat.common.values import artifacts_in
 from refloat.documents import yaml_tree
 from refloat.documents.fields import MAX_PROBLEMS, Place, Problems, TooManyProblems
 from refloat.expressions.budget import Budget
+from refloat.plan.codebase import Codebase
 from refloat.plan.model import BackendName, Call, Generated, Origin, Plan, Task
-from refloat.plan.project import Project
 from refloat.plan.static_inputs import every_node, static_nodes
 from refloat.protocol.bundles import Files
 from refloat.protocol.internal import Declared
@@ -67,7 +67,7 @@ def compile_source(
     environment: CompileEnvironment | None = None,
     pipelines: Mapping[str, str] | None = None,
     inherited: Mapping[str, Json] | None = None,
-    project: Project | None = None,
+    codebase: Codebase | None = None,
     generated: Generated | None = None,
 ) -> Compiled:
     """Compile `source`, which may be in any format.
@@ -78,7 +78,7 @@ def compile_source(
     `inherited` holds a run's earlier parameters when a resume revises it. Those that the revised
     source does not declare are dropped, whereas an undeclared name in `params` is a problem.
 
-    `generated` is given for a source that a task has made. `files`, `pipelines` and `project` are
+    `generated` is given for a source that a task has made. `files`, `pipelines` and `codebase` are
     then those of its run, and it need not use them all.
     """
     problems = Problems()
@@ -86,7 +86,7 @@ def compile_source(
         files or {},
         CAPABILITIES[backend],
         environment or CompileEnvironment(),
-        project,
+        codebase,
         generated is not None,
         pipelines or {},
     )
@@ -104,7 +104,7 @@ def compile_source(
         }
         bindable = {name: param for name, param in main.params.items() if name not in deferred}
         compiled.params = bind(bindable, compiled.given, problems)
-        if project:
+        if codebase:
             compiled.params = with_code(compiled.params, context)
         return compiled.params
 
@@ -126,7 +126,7 @@ def compile_source(
                 parallelism=main.parallelism,
                 path_params=[name for name, param in main.params.items() if param.type == "path"],
                 bundles=context.bundle_listings,
-                project=context.project.files if context.project and not generated else {},
+                codebase=context.codebase.files if context.codebase and not generated else {},
                 notes=context.notes,
                 triggers=main.triggers,
                 notify=main.notify,

@@ -150,13 +150,13 @@ def _needs_executor(request: CompileRequest, compiled: Compiled) -> bool:
 
     An executor makes the dry run, checks the results that a resume would keep, stores the data of
     `path` parameters, and makes the run an owner of stored artifacts that its parameters name, and
-    of its project.
+    of its codebase.
     """
     return bool(
         CAPABILITIES[request.submission.backend].has_cluster
         or request.premises != ResultsToCheck()
         or (compiled.plan and compiled.plan.path_params)
-        or (request.submission.project and request.submission.project.parts)
+        or (request.submission.codebase and request.submission.codebase.parts)
         or content_digests_in(json.dumps(compiled.params))
     )
 
@@ -169,7 +169,7 @@ def _compile(request: CompileRequest | GraphRequest, environment: CompileEnviron
         backend=submission.backend,
         environment=environment,
         pipelines=submission.pipelines,
-        project=submission.project,
+        codebase=submission.codebase,
     )
     try:
         if isinstance(request, GraphRequest):

@@ -29,7 +29,7 @@ from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.cursor import Bookmark, Cursor
 from refloat.bus.snapshots import Snapshots
 from refloat.common import limits
-from refloat.plan.project import FileIndex
+from refloat.plan.codebase import FileIndex
 from refloat_scheduler import core
 from refloat_scheduler.core.state import AttemptState, History, NodeState, Result
 
@@ -81,7 +81,7 @@ class SavedState:
             return None
         if not await Cursor(self._bus, self._run_id).holds(at):
             return None
-        self._seq, run.project = at.seq, FileIndex(run.plan.project)
+        self._seq, run.codebase = at.seq, FileIndex(run.plan.codebase)
         return run, at
 
     async def _store(self, at: Bookmark, child: int, pipe: int) -> None:
@@ -117,7 +117,7 @@ def _fork(run: core.RunState, at: Bookmark) -> tuple[int, int]:
         os.dup2(writing, 1)
         os.closerange(2, os.sysconf("SC_OPEN_MAX"))  # It must keep no lock or connection alive.
         os.nice(10)
-        run.hashers, run.orderings, run.project = {}, {}, None  # These are worked out again.
+        run.hashers, run.orderings, run.codebase = {}, {}, None  # These are worked out again.
         _Pickler(stream := io.BytesIO(), 5).dump((run, at))
         data = memoryview(zlib.compress(version + stream.getvalue(), 1))
         while data:

@@ -47,7 +47,7 @@ _ENTRY_BYTES: Final = 256 * limits.KIB
 _BACKFILLS: Final = 20
 _OPTIONS: Final = {"cron", "timezone", "triggers", "folder"}
 _STORED: Final = (
-    "source", "params", "files", "pipelines", "project", "labels", "priority", "cache",
+    "source", "params", "files", "pipelines", "codebase", "labels", "priority", "cache",
 )  # fmt: skip
 
 
@@ -219,8 +219,8 @@ class Deployer:
                 cursor.seen = [each for each in cursors[successor.id].seen if each not in waiting]
             cursors[successor.id] = cursor.model_copy(update={"done_until": None, "fault": ""})
         parts = (
-            {each.part for each in submission.project.files.values()}
-            if submission.project
+            {each.part for each in submission.codebase.files.values()}
+            if submission.codebase
             else set()
         )
         terms = json.dumps(

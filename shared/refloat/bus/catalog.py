@@ -24,7 +24,7 @@ from refloat.protocol.projects import PROJECT
 
 M = TypeVar("M", bound=Model)
 
-_CONTENT: Final = ("source", "files", "pipelines", "project")
+_CONTENT: Final = ("source", "files", "pipelines", "codebase")
 
 
 class Catalog:

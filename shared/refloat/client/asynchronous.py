@@ -173,7 +173,7 @@ class Client(Unattended):
         command.params |= paths
         command.local = local_files.describe(loaded, uploaded, implied)
         if loaded.stored:  # The scheduler takes the code from the catalog itself.
-            code: dict[str, Any] = {"source": "", "files": {}, "pipelines": {}, "project": None}
+            code: dict[str, Any] = {"source": "", "files": {}, "pipelines": {}, "codebase": None}
             command = command.model_copy(update=code | {"pipeline": loaded.version})
         if self._settings.nats_url is None:
             await self._record_shell_variables(command)
@@ -342,9 +342,9 @@ class Client(Unattended):
         else:
             run = await reading.run_with_node(self._reader, run_id, node_id)
             value = downloads.find_result(run, node_id, output)
-        project = (await self._reader.submission(run_id)).project
+        codebase = (await self._reader.submission(run_id)).codebase
         main, what = (
-            project.main if project else "__main__",
+            codebase.main if codebase else "__main__",
             f"the output {output} of {node_id or run_id}",
         )
         with translating_errors(self._bus):

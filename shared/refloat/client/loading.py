@@ -25,8 +25,8 @@ from pathlib import Path
 from typing import Final
 
 from refloat.client import flyte_sources, python_sources, python_steps
-from refloat.client.project_files import ProjectFiles
-from refloat.client.python_projects import LocalProject, find_root
+from refloat.client.codebase_files import CodebaseFiles
+from refloat.client.python_codebases import LocalCodebase, find_root
 from refloat.client.templates import as_source, find_used
 from refloat.common import limits
 from refloat.common.credentials import check_code
@@ -60,7 +60,7 @@ class Loaded:
     """The absolute paths at which Argo's templates were looked for."""
     git_ignored: list[str] = field(default_factory=list)
     """The paths that `files` selects, and that were left out because git ignores them."""
-    project: LocalProject | None = None
+    codebase: LocalCodebase | None = None
     """What its Python steps need."""
     given: dict[str, Json] = field(default_factory=dict)
     """Values for parameters, which tracing it has made. An artifact's URI is a local path."""
@@ -119,12 +119,12 @@ def load(
             # Symbolic links are not resolved, because `files` are looked for beside the link.
             loaded.file = os.path.abspath(path)  # noqa: PTH100
             loaded.source, loaded.reloads = _read(loaded, path, None, runs_python), True
-            folder = loaded.project.root if loaded.project else folder
+            folder = loaded.codebase.root if loaded.codebase else folder
         else:
             return Loaded(*python_sources.compile_object(pipeline))
         _add_dependencies(loaded, folder, runs_python)
-        if loaded.project:
-            read_project(loaded.project)
+        if loaded.codebase:
+            read_codebase(loaded.codebase)
     except OSError as error:
         message = f"cannot read {error.filename}: {error.strerror}"
         if str(pipeline) == str(error.filename) and _is_version(f"{pipeline}@latest", Path()):
@@ -161,14 +161,14 @@ def add_templates(
     loaded.templates = list(dict.fromkeys([*loaded.templates, *paths]))
 
 
-def read_project(project: LocalProject) -> None:
-    scan_project(project)
-    project.complete()
+def read_codebase(codebase: LocalCodebase) -> None:
+    scan_codebase(codebase)
+    codebase.complete()
 
 
-def scan_project(project: LocalProject) -> None:
+def scan_codebase(codebase: LocalCodebase) -> None:
     settings = load_settings()
-    project.scan([settings.home, *([Path(settings.store)] if settings.store else [])])
+    codebase.scan([settings.home, *([Path(settings.store)] if settings.store else [])])
 
 
 def _load_function(pipeline: object, params: Mapping[str, object]) -> tuple[Loaded, Path]:
@@ -177,32 +177,34 @@ def _load_function(pipeline: object, params: Mapping[str, object]) -> tuple[Load
     assert definition is not None
     file, loaded = python_steps.file_of(definition), Loaded(definition.name, "")
     folder = file.parent if file else Path.cwd()
-    project = loaded.project = LocalProject(find_root(folder))
+    codebase = loaded.codebase = LocalCodebase(find_root(folder))
     described = python_steps.describe_function(pipeline, params, folder, loaded.scratch)
     loaded.source, loaded.converted = (
-        _take(loaded, project, described),
+        _take(loaded, codebase, described),
         described["given"].keys() & params.keys(),
     )
     if file is None:
-        project.project.folder = project.name_of(folder) or "."
+        codebase.codebase.folder = codebase.name_of(folder) or "."
         return loaded, folder
     name = python_steps.name_in_file(pipeline, definition)
     loaded.file, loaded.reloads = (
         f"{file}:{name}" if name else str(file),
         bool(name and described["is_as_saved"]),
     )
-    return loaded, project.root
+    return loaded, codebase.root
 
 
-def _take(loaded: Loaded, project: LocalProject, described: Json) -> str:
+def _take(loaded: Loaded, codebase: LocalCodebase, described: Json) -> str:
     """Add what a traced pipeline needs to `loaded`, and return its source."""
-    project.add_roots(described["path"])
-    project.project.python, project.project.main = described["version"], described["main"]
-    project.calls += described["names"]
+    codebase.add_roots(described["path"])
+    codebase.codebase.python, codebase.codebase.main = described["version"], described["main"]
+    codebase.calls += described["names"]
     for path, text in described["modules"].items():
-        if name := project.name_of(path):
-            project.modules[name] = text
-    project.changed += ((project.name_of(path) or "", name) for path, name in described["changed"])
+        if name := codebase.name_of(path):
+            codebase.modules[name] = text
+    codebase.changed += (
+        (codebase.name_of(path) or "", name) for path, name in described["changed"]
+    )
     check_code(described["source"], *described["modules"].values(), variables=os.environ)
     loaded.given |= described["given"]
     source = json.loads(described["source"])
@@ -217,24 +219,24 @@ def _read_steps(loaded: Loaded, path: Path, name: str, is_main: bool) -> str | N
     if not python_steps.may_use_steps(text):
         return None
     main = Path(loaded.file).parent if loaded.file else Path.cwd()
-    project = loaded.project or LocalProject(find_root(main))
-    described = python_steps.describe_file(path, name, project.root, loaded.scratch)
+    codebase = loaded.codebase or LocalCodebase(find_root(main))
+    described = python_steps.describe_file(path, name, codebase.root, loaded.scratch)
     if described is None:
         return None
-    if (described["given"] and not is_main) or project.name_of(path) is None:
+    if (described["given"] and not is_main) or codebase.name_of(path) is None:
         what = (
             "has a Path or a large value of its own"
             if described["given"]
-            else "is in another project"
+            else "is in another codebase"
         )
         raise Refused(
             "invalid",
             f"{path} {what}, so no other pipeline's file can call it. Call it from Python.",
         )
-    loaded.project = project
+    loaded.codebase = codebase
     if not (is_main or described.get("is_flyte")):
-        project.project.folder = project.name_of(main) or "."
-    return _take(loaded, project, described)
+        codebase.codebase.folder = codebase.name_of(main) or "."
+    return _take(loaded, codebase, described)
 
 
 def _is_version(name: str, folder: Path) -> bool:
@@ -334,10 +336,10 @@ def _add_dependencies(loaded: Loaded, folder: Path, runs_python: bool) -> None:
                 loaded.pipelines[name] = _read(loaded, folder / name, name, runs_python)
                 pending.append((name, loaded.pipelines[name]))
         _add_steps(loaded, field_sets, folder)
-        project = ProjectFiles(own_folder)
+        codebase = CodebaseFiles(own_folder)
         lists = dict.fromkeys(filter(None, map(_listed_files, field_sets)))
         for name in (
-            path_from_main(caller, found) for each in lists for found in project.select(each)
+            path_from_main(caller, found) for each in lists for found in codebase.select(each)
         ):
             if name in loaded.files:
                 continue
@@ -352,22 +354,22 @@ def _add_dependencies(loaded: Loaded, folder: Path, runs_python: bool) -> None:
                 )
             content = base64.b64encode(loaded.record_digest(path, path.read_bytes()))
             loaded.files[name] = EncodedFile(base64=content, executable=os.access(path, os.X_OK))
-        ignored = (path_from_main(caller, name) for name in sorted(project.git_ignored))
+        ignored = (path_from_main(caller, name) for name in sorted(codebase.git_ignored))
         loaded.git_ignored += (name for name in ignored if name not in loaded.files)
 
 
 def _add_steps(loaded: Loaded, field_sets: list[dict[str, Tree]], folder: Path) -> None:
     """Note the functions that tasks call, and the files of requirements that they name."""
     calls = [text for fields in field_sets[2:] for text in _texts(fields.get("call"))]
-    if calls and loaded.project is None:
-        loaded.project = LocalProject(find_root(folder := folder.resolve()))
-        loaded.project.project.folder = loaded.project.name_of(folder) or "."
-        loaded.project.project.python = python_steps.version()
-        loaded.project.add_roots([str(folder)])
-    if loaded.project:
-        loaded.project.calls += calls
+    if calls and loaded.codebase is None:
+        loaded.codebase = LocalCodebase(find_root(folder := folder.resolve()))
+        loaded.codebase.codebase.folder = loaded.codebase.name_of(folder) or "."
+        loaded.codebase.codebase.python = python_steps.version()
+        loaded.codebase.add_roots([str(folder)])
+    if loaded.codebase:
+        loaded.codebase.calls += calls
         packages = (text for fields in field_sets for text in _texts(fields.get("packages")))
-        loaded.project.requirements.update(
+        loaded.codebase.requirements.update(
             each for each in packages if each.endswith((".txt", ".in"))
         )
 

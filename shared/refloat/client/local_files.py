@@ -12,7 +12,7 @@ from pathlib import Path
 
 from refloat.client import loading
 from refloat.client.local_paths import listing_digest
-from refloat.client.python_projects import LocalProject
+from refloat.client.python_codebases import LocalCodebase
 from refloat.common.errors import Refused
 from refloat.protocol.events import LocalFiles, RunSubmitted
 
@@ -27,8 +27,8 @@ def describe(
         host=socket.gethostname(), file=loaded.file, digests=loaded.digests, uploads=uploads
     )
     local.templates = loaded.templates
-    if project := loaded.project:
-        local.project, local.made_modules = str(project.root), sorted(project.modules)
+    if codebase := loaded.codebase:
+        local.codebase, local.made_modules = str(codebase.root), sorted(codebase.modules)
         local.implied, local.reloads = implied, loaded.reloads
     return local
 
@@ -56,7 +56,7 @@ def edited_file(submission: RunSubmitted) -> str | None:
     local = submission.local
     if local is None or not local.reloads or (main := main_file(local)) is None:
         return None
-    has_changed = _changed_in_project(submission) or _changed_files(local, main, lists_again=False)
+    has_changed = _changed_in_codebase(submission) or _changed_files(local, main, lists_again=False)
     return local.file if has_changed else None
 
 
@@ -64,16 +64,16 @@ def check_code(run_id: str, submission: RunSubmitted) -> None:
     """Raise Refused if the pipeline, or a file that went into it, has changed."""
     if (local := submission.local) is None:
         return
-    main, sources = main_file(local), submission.project.sources if submission.project else {}
-    names = {name for name in _changed_in_project(submission) if name in sources}
-    names |= _changed_files(local, main, lists_again=not local.project) if main else set()
+    main, sources = main_file(local), submission.codebase.sources if submission.codebase else {}
+    names = {name for name in _changed_in_codebase(submission) if name in sources}
+    names |= _changed_files(local, main, lists_again=not local.codebase) if main else set()
     if not names:
         return
     listed = ", ".join(sorted(names)[:_MAX_NAMES_SHOWN]) + (
         ", …" if len(names) > _MAX_NAMES_SHOWN else ""
     )
     new = f"refloat retry {run_id} --file {local.file}"
-    if local.project and not local.reloads:
+    if local.codebase and not local.reloads:
         new = f"refloat.run(…, resume={run_id!r})"
     raise Refused(
         "changed",
@@ -96,17 +96,17 @@ def _changed_files(local: LocalFiles, main: Path, *, lists_again: bool) -> set[s
     return {str(Path(path)).removeprefix(f"{main.parent}/") for path in differing}
 
 
-def _changed_in_project(submission: RunSubmitted) -> set[str]:
-    local, sent = submission.local, submission.project
-    if not (local and sent and local.project and local.host == socket.gethostname()):
+def _changed_in_codebase(submission: RunSubmitted) -> set[str]:
+    local, sent = submission.local, submission.codebase
+    if not (local and sent and local.codebase and local.host == socket.gethostname()):
         return set()
-    if not (root := Path(local.project)).is_dir():
+    if not (root := Path(local.codebase)).is_dir():
         return set()
     try:
-        loading.scan_project(current := LocalProject(root))
+        loading.scan_codebase(current := LocalCodebase(root))
     except OSError as error:
         raise Refused("invalid", f"cannot read {error.filename}: {error.strerror}") from None
-    old, new = ({(n, f.digest) for n, f in each.files.items()} for each in (sent, current.project))
+    old, new = ({(n, f.digest) for n, f in each.files.items()} for each in (sent, current.codebase))
     return {name for name, _ in old ^ new if not name.endswith("__notebook__.py")}
 
 

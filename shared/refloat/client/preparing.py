@@ -57,7 +57,7 @@ async def upload(
     loaded: loading.Loaded | None,
     params: Mapping[str, Json],
 ) -> tuple[dict[str, Json], dict[str, tuple[str, str]]]:
-    """Refuse parameters that hold credentials, and upload the project and the data.
+    """Refuse parameters that hold credentials, and upload the codebase and the data.
 
     Returns what `path_params.resolve` does.
     """
@@ -67,8 +67,8 @@ async def upload(
         paths, uploaded = await path_params.resolve(
             bus, submission, local_paths(params), is_local=is_local
         )
-        if loaded and loaded.project:
-            await uploads.upload_project(bus, backend, loaded.project)
+        if loaded and loaded.codebase:
+            await uploads.upload_codebase(bus, backend, loaded.codebase)
         for name, value in loaded.given.items() if loaded else ():
             # A large pickle's file is temporary, so even a local executor is sent a copy.
             if name in params and params[name] is value and is_artifact(value) and value["uri"]:
@@ -80,12 +80,14 @@ async def upload(
 
 def code_of(loaded: loading.Loaded) -> dict[str, Any]:
     """The fields of a command that hold a pipeline."""
-    project = loaded.project.project if loaded.project else loaded.stored and loaded.stored.project
+    codebase = (
+        loaded.codebase.codebase if loaded.codebase else loaded.stored and loaded.stored.codebase
+    )
     return {
         "source": loaded.source,
         "files": loaded.files,
         "pipelines": loaded.pipelines,
-        "project": project,
+        "codebase": codebase,
     }
 
 

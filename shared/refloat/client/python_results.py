@@ -42,7 +42,7 @@ def _decode(value: Json, modules: dict[str, str], paths: dict[str, Path], what: 
     try:
         return values.decode(value, modules, lambda artifact: str(paths[artifact["uri"]]))
     except Exception as error:  # Unpickling runs the user's code.
-        fix = "Load it in a Python that can import the step's packages and the project's modules."
+        fix = "Load it in a Python that can import the step's packages and the codebase's modules."
         raise Refused(
             "invalid", f"{what} cannot be unpickled here: {summary(error)}. {fix}"
         ) from None

@@ -26,8 +26,8 @@ async def fetch(bus: Bus, loaded: Loaded) -> Loaded:
     for reference in sorted(loaded.named_versions):
         with translating_errors(bus):
             called = await catalog.submission(reference)
-        if called.project or called.params:
-            what = "has Python steps" if called.project else "was deployed with parameters"
+        if called.codebase or called.params:
+            what = "has Python steps" if called.codebase else "was deployed with parameters"
             fix = f"Name its file, or start it with a trigger: {{run: {loaded.name}}}."
             raise Refused("invalid", f"{called.pipeline} {what}, so no task can call it. {fix}")
         loaded.pipelines[stored_path(reference)] = called.source

@@ -46,7 +46,7 @@ from refloat.protocol.pipelines import (
 R = TypeVar("R", bound=PipelineRequest)
 
 _TIMEOUT: Final = 180
-"""A deploy may compile a large project, and list a large bucket."""
+"""A deploy may compile a large codebase, and list a large bucket."""
 
 
 class Unattended:

@@ -14,11 +14,11 @@ from typing import Final, get_args
 from refloat.bus.connection import Bus
 from refloat.bus.discovery import any_replica, not_running_message
 from refloat.client.local_paths import readable_tree
-from refloat.client.python_projects import LocalProject
+from refloat.client.python_codebases import LocalCodebase
 from refloat.common import limits
 from refloat.common.errors import Refused, Unreachable
+from refloat.plan.codebase import TOP
 from refloat.plan.model import BackendName
-from refloat.plan.project import TOP
 from refloat.protocol.file_trees import Tree, content_digest
 from refloat.protocol.internal import ERROR_HEADER, Piece, Upload
 
@@ -34,13 +34,13 @@ async def upload(bus: Bus, backend: BackendName | None, path: Path) -> str:
     return await _upload_tree(bus, backend, path, path.name or "data", tree, None)
 
 
-async def upload_project(bus: Bus, backend: BackendName | None, local: LocalProject) -> None:
-    """Upload those parts of a project that the store lacks."""
+async def upload_codebase(bus: Bus, backend: BackendName | None, local: LocalCodebase) -> None:
+    """Upload those parts of a codebase that the store lacks."""
     for tree in local.parts:
         offered = content_digest([member for member, _ in tree])
         uri = await _upload_tree(bus, backend, local.root, TOP, tree, offered)
         # A file may have changed since it was hashed, as a log does. What was sent counts.
-        local.project.store, part, _ = uri.rsplit("/", 2)
+        local.codebase.store, part, _ = uri.rsplit("/", 2)
         local.record(tree, part)
 
 

@@ -8,9 +8,9 @@ SOURCE_BYTES = 16 * MIB
 FILES_BYTES = 16 * MIB
 FILES_COUNT = 2_000
 """This and `FILES_BYTES` limit the `files` that travel with a pipeline."""
-PROJECT_BYTES = 200 * MIB
-PROJECT_COUNT = 20_000
-"""This and `PROJECT_BYTES` limit the project that travels with Python steps."""
+CODEBASE_BYTES = 200 * MIB
+CODEBASE_COUNT = 20_000
+"""This and `CODEBASE_BYTES` limit the codebase that travels with Python steps."""
 NESTING = 64
 """How deeply lists and mappings may be nested, in a source or in a value."""
 DOCUMENT_VALUES = 1_000_000

@@ -26,8 +26,8 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.common.values import map_artifacts
 from refloat.plan import manifests
+from refloat.plan.codebase import FileIndex, strings_in
 from refloat.plan.model import ARGUMENT, Runnable, Task
-from refloat.plan.project import FileIndex, strings_in
 from refloat.plan.resource_kinds import WORKLOADS, Kind
 from refloat.plan.terms import evaluate, inputs_read
 
@@ -61,14 +61,14 @@ class IdentityHasher:
     inputs.
     """
 
-    def __init__(self, body: Runnable, project: FileIndex | None = None) -> None:
+    def __init__(self, body: Runnable, codebase: FileIndex | None = None) -> None:
         definition = body.model_dump(
             mode="json", exclude={*_NOT_IN_DEFINITION, "artifacts"}, exclude_defaults=True
         )
-        self._is_step, self._project = "step" in definition, project or FileIndex({})
+        self._is_step, self._codebase = "step" in definition, codebase or FileIndex({})
         self._ignored = {ARGUMENT + name for name in definition.get("step", {}).get("ignored", ())}
         if self._is_step:
-            del definition["step"]["project"]
+            del definition["step"]["codebase"]
             definition["imports"] = None
         if defaults := _patch_without_placement(copy.deepcopy(body.pod_defaults or {})):
             definition["pod_defaults"] = defaults
@@ -114,11 +114,11 @@ class IdentityHasher:
         if self._is_step:
             arguments = {name: v for name, v in inputs.items() if name.startswith(ARGUMENT)}
             arguments = {name: v for name, v in arguments.items() if name not in self._ignored}
-            named = self._project.named(strings_in(arguments))
+            named = self._codebase.named(strings_in(arguments))
             # The arguments are hashed as text, because a function can see the order of a dict.
             read += (
                 json.dumps(arguments),
-                {name: self._project.files[name].digest for name in named},
+                {name: self._codebase.files[name].digest for name in named},
             )
         return f"{self._definition_digest}-{digest(read)}"
 

@@ -48,8 +48,8 @@ from pydantic import Field
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.common.values import ValueType
+from refloat.plan.codebase import CodebaseFile
 from refloat.plan.gates import Gate
-from refloat.plan.project import ProjectFile
 from refloat.plan.search import Study
 from refloat.plan.terms import Address, Term
 from refloat.plan.triggers import NotifyRule, Trigger
@@ -198,8 +198,8 @@ class Step(Model):
     """The function, as `module:name`."""
     code: str
     """A digest of the code and the files that it can reach. `Plan.bundles` has their names."""
-    project: str
-    """The digest of the blob that holds the `Project`. It is no part of the identity."""
+    codebase: str
+    """The digest of the blob that holds the `Codebase`. It is no part of the identity."""
     plans: bool = False
     """Whether the function is a dynamic pipeline, whose result is the source of its graph."""
     packages: list[str] = Field(default_factory=list)
@@ -526,7 +526,7 @@ class Plan(Model):
     """By the digest of a bundle, the digest of each file in it. A forecast compares these to name
     the files that have changed. A Python step's code has such a listing too.
     """
-    project: dict[str, ProjectFile] = Field(default_factory=dict)
+    codebase: dict[str, CodebaseFile] = Field(default_factory=dict)
     """The files that the arguments of Python steps may name."""
     triggers: list[Trigger] = Field(default_factory=list)
     notify: list[NotifyRule] = Field(default_factory=list)

@@ -16,9 +16,9 @@ from pydantic.json_schema import SkipJsonSchema
 
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
+from refloat.plan.codebase import Codebase
 from refloat.plan.gates import Question
 from refloat.plan.model import BackendName, Plan
-from refloat.plan.project import Project
 from refloat.plan.search import Measures, Objective, Trial
 from refloat.plan.triggers import PIPELINE_NAME_PATTERN, TriggerKind
 
@@ -98,10 +98,10 @@ class LocalFiles(Model):
     """The absolute paths at which Argo's templates were looked for."""
     uploads: dict[str, tuple[str, str]] = Field(default_factory=dict)
     """For each parameter that was uploaded, its path and a digest of its files' sizes and times."""
-    project: str | None = None
-    """The absolute path of the project of its Python steps."""
+    codebase: str | None = None
+    """The absolute path of the codebase of its Python steps."""
     made_modules: list[str] = Field(default_factory=list)
-    """The project's modules that were made from a notebook or from a running script."""
+    """The codebase's modules that were made from a notebook or from a running script."""
     implied: list[str] = Field(default_factory=list)
     """The parameters whose values came from the pipeline's own code."""
     reloads: bool = False
@@ -153,7 +153,7 @@ class RunSubmitted(Command):
     priority: Priority | None = None
     """Runs with a higher one go first, for slots and in pools. Without one it is 0."""
     trigger: Triggered | None = None
-    project: SkipJsonSchema[Project | None] = None
+    codebase: SkipJsonSchema[Codebase | None] = None
     local: SkipJsonSchema[LocalFiles | None] = None
 
 
@@ -190,7 +190,7 @@ class RunRetryRequested(Command):
     trials: PositiveInt | None = None
     cache: bool | None = None
     dry_run: bool = False
-    project: SkipJsonSchema[Project | None] = None
+    codebase: SkipJsonSchema[Codebase | None] = None
     local: SkipJsonSchema[LocalFiles | None] = None
 
     @property

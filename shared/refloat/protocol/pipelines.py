@@ -12,8 +12,8 @@ from pydantic.json_schema import SkipJsonSchema
 
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
+from refloat.plan.codebase import Codebase
 from refloat.plan.model import BackendName
-from refloat.plan.project import Project
 from refloat.plan.triggers import Overlap, Trigger, TriggerKind
 from refloat.protocol.events import EncodedFile, Labels, Message, Priority
 
@@ -47,7 +47,7 @@ class DeployRequest(PipelineRequest):
     cron: str | None = None
     timezone: str | None = None
     by: str = Field(default="", max_length=256)
-    project: SkipJsonSchema[Project | None] = None
+    codebase: SkipJsonSchema[Codebase | None] = None
     cache: SkipJsonSchema[bool] = True
     triggers: SkipJsonSchema[list[Trigger]] = Field(default_factory=list)
     """More triggers, for a format that states them apart from its source."""

@@ -1,4 +1,4 @@
-"""Finds the code and the files of a project that a Python step can reach, without running any.
+"""Finds the code and the files of a codebase that a Python step can reach, without running any.
 
 The compiler makes a step's identity from that, and the client sends only the modules that it
 touches. Read `walk.py` first. `statements.py` parses a module, `modules.py` follows names from one

@@ -115,7 +115,7 @@ class Effects:
             return False
         if not self._calls_harmlessly(module, uses):
             return True
-        # A library may call what it is passed, and so run the project's own code.
+        # A library may call what it is passed, and so run the codebase's own code.
         is_lazy = statement.is_definition and not statement.is_mutable
         names = uses.names - self._bases(statement)
         names = uses.called | statement.given_to_decorators if is_lazy else names
@@ -161,7 +161,7 @@ class Effects:
         return True
 
     def _keeps_to_itself(self, module: Module, names: set[Reference]) -> bool:
-        """Whether the project's code that `names` lead to can change only what it makes itself."""
+        """Whether the codebase's code that `names` lead to can change only what it makes itself."""
         pending, seen = [(module, name) for name in names], set[Statement]()
         for owner, name in pending:
             found = self._modules.resolve(owner, name)
@@ -185,7 +185,7 @@ class Effects:
         return True
 
     def _reaches_class_hook(self, module: Module, uses: Uses) -> bool:
-        """Whether defining a class with these bases runs code of the project's."""
+        """Whether defining a class with these bases runs code of the codebase's."""
         pending, seen = [(module, name) for name in uses.names], set[Statement]()
         for owner, name in pending:
             for inner, each, _ in self._modules.resolve(owner, name).statements:

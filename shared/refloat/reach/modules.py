@@ -1,4 +1,4 @@
-"""Finds a project's modules as Python would, and follows a name to the statements that bind it."""
+"""Finds a codebase's modules as Python would, and follows a name to the statements that bind it."""
 
 import posixpath
 import sys
@@ -34,7 +34,7 @@ class Found:
     whole: list[Module] = field(default_factory=list)
     """The modules that are used as objects, so that any of their names may be."""
     outside: list[str] = field(default_factory=list)
-    """The dotted names of what is not the project's, such as `numpy.zeros` or `builtins.len`."""
+    """The dotted names of what is not the codebase's, such as `numpy.zeros` or `builtins.len`."""
 
 
 class Modules:
@@ -46,7 +46,7 @@ class Modules:
         *,
         keeps_options: bool,
     ) -> None:
-        """`names` are the project's files. `read` gives one's content, if that is at hand."""
+        """`names` are the codebase's files. `read` gives one's content, if that is at hand."""
         self.files = {name for name in names if name.endswith(".py")}
         self._read, self._keeps_options = read, keeps_options
         self._roots = ["" if root == "." else root for root in roots]

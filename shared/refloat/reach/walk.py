@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Final
 
+from refloat.plan.codebase import LONGEST_WORD, READS_VARIABLES, Codebase, FileIndex, words_in
 from refloat.plan.identity import digest
-from refloat.plan.project import LONGEST_WORD, READS_VARIABLES, FileIndex, Project, words_in
 from refloat.reach.effects import Effects
 from refloat.reach.modules import Found, Module, Modules
 from refloat.reach.statements import Reference, Statement
@@ -57,12 +57,12 @@ class Reach:
 
 
 class Code:
-    """The code of one project. Modules are parsed once, and only if a step can touch them."""
+    """The code of one codebase. Modules are parsed once, and only if a step can touch them."""
 
-    def __init__(self, project: Project, read: Callable[[str], bytes | None]) -> None:
-        self.project, self.index = project, FileIndex(project.files)
+    def __init__(self, codebase: Codebase, read: Callable[[str], bytes | None]) -> None:
+        self.codebase, self.index = codebase, FileIndex(codebase.files)
         views = (
-            Modules(project.files, read, project.roots, keeps_options=k) for k in (False, True)
+            Modules(codebase.files, read, codebase.roots, keeps_options=k) for k in (False, True)
         )
         self._views = [(each, Effects(each)) for each in views]
         self.modules = self._views[0][0]
@@ -88,11 +88,11 @@ class Code:
         walk = _Walk(*self._views[plans], self.index, set(given))
         for call in calls:
             module, _, name = call.partition(":")
-            walk.start(self.project.main if module == "__main__" else module, name)
+            walk.start(self.codebase.main if module == "__main__" else module, name)
         walk.finish()
         reach = walk.result()
         if any(not name.endswith(".py") and " " not in name for name in reach.listing):
-            reach.listing["the working folder"] = self.project.folder
+            reach.listing["the working folder"] = self.codebase.folder
         return reach
 
 

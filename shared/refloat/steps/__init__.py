@@ -1,6 +1,6 @@
 """The decorators for Python steps, and the program that runs a step.
 
-This package travels with the user's project, into images that have no Refloat and may have Python
+This package travels with the user's codebase, into images that have no Refloat and may have Python
 3.10. So it imports only the standard library. Every step pays for what `runner.py` imports, so
 those modules import slow ones, even `typing`, only where they are needed.
 

@@ -1,4 +1,4 @@
-"""Describes a pipeline for the client: its source, and what its steps need besides the project.
+"""Describes a pipeline for the client: its source, and what its steps need besides the codebase.
 
 The client calls `describe` for a function that it is given. For a file it runs `main` in another
 process, with the Python that will run the steps.

@@ -15,16 +15,16 @@ _BYTES = 4000
 """Kubernetes keeps only 4 KiB of the file."""
 _NO_MODULE = (
     "Name its package under `packages`, or use an image that has it. A module of your own must be "
-    "in the project's folder"
+    "in the codebase's folder"
 )
 _NO_FILE = (
-    "A step gets a file of the project only if its code or an argument names it, and git does not "
+    "A step gets a file of the codebase only if its code or an argument names it, and git does not "
     "ignore it. Pass the file as a Path, or list it under `files`"
 )
 
 
-def declare(error: BaseException, project: str, *, is_fatal: bool) -> None:
-    inside = os.path.join(project, "")
+def declare(error: BaseException, codebase: str, *, is_fatal: bool) -> None:
+    inside = os.path.join(codebase, "")
     text = "".join(traceback.format_exception(type(error), error, _from_users_code(error)))
     print(text.replace(inside, ""), end="", file=sys.stderr or sys.__stderr__, flush=True)
     frames = [
@@ -55,7 +55,7 @@ def declare(error: BaseException, project: str, *, is_fatal: bool) -> None:
         stream.write(data)
 
 
-def _message(error: BaseException, project: str) -> str:
+def _message(error: BaseException, codebase: str) -> str:
     if isinstance(error, SystemExit):
         return f"the step called sys.exit({error.code!r}), where it should return or raise"
     if isinstance(error, Mistake):
@@ -63,7 +63,7 @@ def _message(error: BaseException, project: str) -> str:
     if isinstance(error, ModuleNotFoundError):
         return f"{summary(error)}. {_NO_MODULE}"
     name = error.filename if isinstance(error, FileNotFoundError) else None
-    if isinstance(name, str) and os.path.abspath(name).startswith(project):
+    if isinstance(name, str) and os.path.abspath(name).startswith(codebase):
         return f"{summary(error)}. {_NO_FILE}"
     return summary(error)
 

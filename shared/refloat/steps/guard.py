@@ -29,10 +29,10 @@ _WHY = {
 
 
 class Guard:
-    def __init__(self, project: str, roots: list[str], named_folders: list[str] | None) -> None:
+    def __init__(self, codebase: str, roots: list[str], named_folders: list[str] | None) -> None:
         """`named_folders` is None if the step has every file."""
-        self._top, self._roots = os.path.join(project, ""), roots
-        self._real_top = os.path.join(os.path.realpath(project), "")
+        self._top, self._roots = os.path.join(codebase, ""), roots
+        self._real_top = os.path.join(os.path.realpath(codebase), "")
         self._named_folders = named_folders or []
         self._error: Fatal | None = None
         self._stat, self._is_on = os.stat, named_folders is not None
@@ -119,7 +119,7 @@ class Guard:
         )
 
     def _name(self, path: Any) -> str | None:
-        """A path relative to the project, or None if it is outside."""
+        """A path relative to the codebase, or None if it is outside."""
         whole = "" if isinstance(path, int) else os.path.abspath(os.fsdecode(path))
         tops = (top for top in (self._top, self._real_top) if whole.startswith(top))
         return next((whole[len(top) :] for top in tops), None)

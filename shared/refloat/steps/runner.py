@@ -1,6 +1,6 @@
 """Runs one step: imports its function, calls it, and writes its result or its failure.
 
-The executor describes the step in a JSON file, beside the folders `project` and `library`. See
+The executor describes the step in a JSON file, beside the folders `codebase` and `library`. See
 its attempts/step_files.py.
 """
 
@@ -28,46 +28,46 @@ def main(file: str) -> int:
     with open(file, encoding="utf-8") as stream:
         step = json.load(stream)
     work = os.path.dirname(file)
-    project = os.path.join(work, "project")
+    codebase = os.path.join(work, "codebase")
     try:
         if step["install"]:
             from refloat.steps.packages import install_and_restart
 
             install_and_restart(step, file)
-        _enter(step, project, os.path.join(work, "library"))
+        _enter(step, codebase, os.path.join(work, "library"))
         if not step["flyte"]:
-            _run(step, project)
-        elif failure := _run_flyte_task(step, project):
-            return _fail(step, project, *failure)
+            _run(step, codebase)
+        elif failure := _run_flyte_task(step, codebase):
+            return _fail(step, codebase, *failure)
     except BaseException as error:
-        return _fail(step, project, error, False)
+        return _fail(step, codebase, error, False)
     return 0
 
 
-def _fail(step: dict[str, Any], project: str, error: BaseException, is_fatal: bool) -> int:
+def _fail(step: dict[str, Any], codebase: str, error: BaseException, is_fatal: bool) -> int:
     from refloat.steps.failures import declare, post_mortem
 
-    declare(error, project, is_fatal=is_fatal)
+    declare(error, codebase, is_fatal=is_fatal)
     if step.get("debugger"):
         post_mortem(error)
     return 1
 
 
-def _run_flyte_task(step: dict[str, Any], project: str) -> Any:
+def _run_flyte_task(step: dict[str, Any], codebase: str) -> Any:
     import tempfile
 
     # flytekit removes none of the temporary folders that it makes as it starts.
-    tempfile.tempdir = os.path.dirname(project)
+    tempfile.tempdir = os.path.dirname(codebase)
     running = __import__("refloat.steps.flyte.running", fromlist=["run"])
-    guard = Guard(project, step["roots"], step["named_folders"])
-    failure = running.run(step, project)
+    guard = Guard(codebase, step["roots"], step["named_folders"])
+    failure = running.run(step, codebase)
     guard.finish()
     return failure
 
 
-def _enter(step: dict[str, Any], project: str, library: str) -> None:
-    """Make this process, and those that the step starts, import the project's copy."""
-    roots = [os.path.normpath(os.path.join(project, root)) for root in step["roots"]]
+def _enter(step: dict[str, Any], codebase: str, library: str) -> None:
+    """Make this process, and those that the step starts, import the codebase's copy."""
+    roots = [os.path.normpath(os.path.join(codebase, root)) for root in step["roots"]]
     # An image may have all of Refloat, whose client a step can then use.
     installed = (os.path.join(folder, "refloat") for folder in sys.path)
     sys.modules["refloat"].__path__.extend(filter(os.path.isdir, installed))
@@ -75,12 +75,12 @@ def _enter(step: dict[str, Any], project: str, library: str) -> None:
     sys.path.append(library)
     inherited = filter(None, [os.environ.get("PYTHONPATH")])
     os.environ["PYTHONPATH"] = os.pathsep.join([*roots, *inherited, library])
-    os.chdir(os.path.join(project, step["folder"]))
+    os.chdir(os.path.join(codebase, step["folder"]))
     sys.argv[:] = [step["call"]]
 
 
-def _run(step: dict[str, Any], project: str) -> None:
-    guard = Guard(project, step["roots"], step["named_folders"])
+def _run(step: dict[str, Any], codebase: str) -> None:
+    guard = Guard(codebase, step["roots"], step["named_folders"])
     function, outputs = find(step["call"]), os.environ["REFLOAT_OUTPUTS"]
     folder, modules = os.path.join(outputs, ".values"), {"__main__": step["main"]}
     arguments = values.decode(step["arguments"], modules, lambda artifact: artifact["uri"])
@@ -88,7 +88,7 @@ def _run(step: dict[str, Any], project: str) -> None:
     if step["plans"]:
         from refloat.steps.sources import plan
 
-        result = plan(function, args, kwargs, project, folder)
+        result = plan(function, args, kwargs, codebase, folder)
         guard.finish()
     else:
         if step.get("debugger") == "at-start":

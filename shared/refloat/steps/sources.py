@@ -97,9 +97,9 @@ def _declare(
         trace.given[name] = found
 
 
-def plan(function: Any, args: Any, kwargs: dict[str, Any], project: str, folder: str) -> Any:
+def plan(function: Any, args: Any, kwargs: dict[str, Any], codebase: str, folder: str) -> Any:
     """Call a dynamic pipeline with real values, and return its source and that one's parameters."""
-    trace = Trace(project, os.path.join(folder, "pickles"), "__main__")
+    trace = Trace(codebase, os.path.join(folder, "pickles"), "__main__")
     code = inspect.unwrap(function).__code__
     trace.note_line("", (code.co_filename, code.co_firstlineno))
     graph, known_gates = Graph(trace), gates_named_by(function)

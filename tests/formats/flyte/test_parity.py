@@ -20,8 +20,8 @@ pytestmark = pytest.mark.slow
 
 
 def copied(module, folder):
-    (folder / "project").mkdir(exist_ok=True)
-    (path := folder / f"project/{module}.py").write_text((FIXTURES / f"{module}.py").read_text())
+    (folder / "codebase").mkdir(exist_ok=True)
+    (path := folder / f"codebase/{module}.py").write_text((FIXTURES / f"{module}.py").read_text())
     return path
 
 

@@ -37,7 +37,9 @@ pytestmark = pytest.mark.slow
 
 
 def problems(loaded, backend):
-    return compile_source(loaded.source, backend=backend, project=loaded.project.project).problems
+    return compile_source(
+        loaded.source, backend=backend, codebase=loaded.codebase.codebase
+    ).problems
 
 
 def test_a_ray_workers_4gb_is_refused_on_both_back_ends(tmp_path):

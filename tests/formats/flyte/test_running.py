@@ -30,8 +30,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def flow(tmp_path):
     def write(body):
-        (tmp_path / "project").mkdir(exist_ok=True)
-        (path := tmp_path / "project/flow.py").write_text(HEAD + textwrap.dedent(body))
+        (tmp_path / "codebase").mkdir(exist_ok=True)
+        (path := tmp_path / "codebase/flow.py").write_text(HEAD + textwrap.dedent(body))
         return path
 
     return write
@@ -205,7 +205,7 @@ async def test_a_launch_plans_schedule_is_deployed_and_a_workflow_is_a_trial(
     assert stored.triggers[0].description == "cron 0 0 1 1 * in UTC"
     await refloat.client.backfill("yearly", "2020-01-01", "2020-01-01")
     await eventually(lambda: lines(tmp_path / "notes") == ["2020"])
-    (search := tmp_path / "project/search.yaml").write_text(
+    (search := tmp_path / "codebase/search.yaml").write_text(
         """
         tasks:
           tune:

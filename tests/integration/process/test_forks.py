@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from tests.support.pipelines import is_alive, verdicts
-from tests.support.steps import Project
+from tests.support.steps import Codebase
 from tests.support.waiting import eventually
 
 LIBRARY = """
@@ -33,7 +33,7 @@ def python(code, **fields):
 
 
 async def test_attempts_share_their_imports_and_nothing_else(refloat, tmp_path):
-    file = Project(tmp_path).write("""
+    file = Codebase(tmp_path).write("""
         import heavy, numpy, random, time
 
         @refloat.task(reuse={"idle": "1s"})

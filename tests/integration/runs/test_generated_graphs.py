@@ -7,7 +7,7 @@ import pytest
 from refloat.common import limits
 from refloat.runs.views import NodeQuery
 from tests.support.pipelines import verdicts
-from tests.support.steps import Project, ran
+from tests.support.steps import Codebase, ran
 
 FROM_PARAM = """
     params: {source: {type: str}}
@@ -102,8 +102,8 @@ async def test_a_node_that_waits_for_the_compiler(start, runner, tmp_path, then)
 async def test_a_dynamic_pipeline_recurses_on_real_values_and_resumes_after_an_edit(
     refloat, tmp_path
 ):
-    project = Project(tmp_path)
-    file = project.write("""
+    codebase = Codebase(tmp_path)
+    file = codebase.write("""
         @refloat.task
         def grow(items: set, folder):
             return {*items, len(items) + len(os.listdir(folder)) - 1}
@@ -118,9 +118,9 @@ async def test_a_dynamic_pipeline_recurses_on_real_values_and_resumes_after_an_e
                 return {"items": finish(items), "first": min(items)}
             return train(folder, grow(items, folder))
     """)
-    run = await refloat.run(file, {"folder": project.put("data/a", "").parent})
+    run = await refloat.run(file, {"folder": codebase.put("data/a", "").parent})
     assert run.cause.node_id == "graph/train/graph/train/graph/finish", run
-    project.edit("train.py", "itmes", "items")
+    codebase.edit("train.py", "itmes", "items")
     await refloat.client.retry(run.run_id)
     run = await refloat.wait(run.run_id)
     assert run.outputs == {"items": [0, 1], "first": 0}
@@ -128,8 +128,8 @@ async def test_a_dynamic_pipeline_recurses_on_real_values_and_resumes_after_an_e
 
 
 async def test_a_mistake_in_a_dynamic_pipeline_names_its_python_line(refloat, tmp_path):
-    project = Project(tmp_path)
-    file = project.write("""
+    codebase = Codebase(tmp_path)
+    file = codebase.write("""
         @refloat.task
         def fit(): ...
 
@@ -139,6 +139,6 @@ async def test_a_mistake_in_a_dynamic_pipeline_names_its_python_line(refloat, tm
     """)
     run = await refloat.run(file)
     assert (
-        f"train.py:{project.line_of('memory')}: tasks.fit.resources.memory: '4GB'"
+        f"train.py:{codebase.line_of('memory')}: tasks.fit.resources.memory: '4GB'"
         in run.cause.message
     )

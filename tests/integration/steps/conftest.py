@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.steps import Project
+from tests.support.steps import Codebase
 
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+def codebase(tmp_path):
+    return Codebase(tmp_path)

@@ -16,15 +16,15 @@ from tests.support.waiting import TIMEOUT, wait_until
 pytestmark = pytest.mark.slow
 
 
-def run_script(project, *arguments):
-    argv = [sys.executable, project.file, *arguments]
+def run_script(codebase, *arguments):
+    argv = [sys.executable, codebase.file, *arguments]
     done = subprocess.run(argv, capture_output=True, text=True, timeout=TIMEOUT)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 
 
-def test_a_script_is_imported_without_what_drives_it(cli, project):
-    project.write("""
+def test_a_script_is_imported_without_what_drives_it(cli, codebase):
+    codebase.write("""
         import argparse
         from dataclasses import dataclass
 
@@ -50,7 +50,7 @@ def test_a_script_is_imported_without_what_drives_it(cli, project):
                 print(client.load(second.run_id, "fit") == (Model(106), b"x" * 100_000))
                 print(client.wait(client.submit("tasks: {t: {script: exit}}")).state, len(client.list()))
     """)
-    assert run_script(project, "3") == ["True", "True", "succeeded 3"]
+    assert run_script(codebase, "3") == ["True", "True", "succeeded 3"]
     assert cli.survivors() == []
 
 
@@ -100,16 +100,16 @@ CONFIG = """
 """
 
 
-def run_changing(project, in_guard="pass", in_main="pass"):
+def run_changing(codebase, in_guard="pass", in_main="pass"):
     main = CHANGING.replace("IN_GUARD", in_guard).replace("IN_MAIN", in_main)
-    project.write(main, config=CONFIG)
-    return run_script(project)[0]
+    codebase.write(main, config=CONFIG)
+    return run_script(codebase)[0]
 
 
-def test_what_a_script_changes_of_its_own_travels_and_is_not_lost_in_a_resume(cli, project):
+def test_what_a_script_changes_of_its_own_travels_and_is_not_lost_in_a_resume(cli, codebase):
     changes = "Own.rate = 5; counter.set(6); DEPTH = 7; config.UNUSED = 8"
-    assert run_changing(project, changes) == "[5, 6, 7, 1, 1, {}]"
-    project.edit("train.py", "config.TABLE]", "0]")
+    assert run_changing(codebase, changes) == "[5, 6, 7, 1, 1, {}]"
+    codebase.edit("train.py", "config.TABLE]", "0]")
     assert "resume='r'" in cli("retry", "r", code=2).err
 
 
@@ -123,12 +123,12 @@ def test_what_a_script_changes_of_its_own_travels_and_is_not_lost_in_a_resume(cl
         ("pass", "again.TABLE.update(a=1)", "TABLE in config.py"),
     ],
 )
-def test_a_change_that_a_step_would_not_see_is_refused(cli, project, in_guard, in_main, changed):
-    assert f"this program has changed {changed}," in run_changing(project, in_guard, in_main)
+def test_a_change_that_a_step_would_not_see_is_refused(cli, codebase, in_guard, in_main, changed):
+    assert f"this program has changed {changed}," in run_changing(codebase, in_guard, in_main)
 
 
-def test_a_program_with_a_forked_worker_ends_with_its_host(cli, project):
-    project.write("""
+def test_a_program_with_a_forked_worker_ends_with_its_host(cli, codebase):
+    codebase.write("""
         import sys, time
 
         @refloat.task
@@ -140,34 +140,34 @@ def test_a_program_with_a_forked_worker_ends_with_its_host(cli, project):
             time.sleep(600)
         print(worker)
     """)
-    [worker] = map(int, run_script(project))
+    [worker] = map(int, run_script(codebase))
     try:
         assert [each.pid for each in cli.survivors()] == [worker]
     finally:
         os.kill(worker, signal.SIGKILL)
 
 
-def test_a_script_and_the_command_share_results(cli, project):
-    project.write("""
+def test_a_script_and_the_command_share_results(cli, codebase):
+    codebase.write("""
         @refloat.task(cache=True)
         def fit():
             return 1
 
         print(refloat.run(fit, run_id="script").outputs)
     """)
-    assert run_script(project) == ["{'result': 1}"]
-    assert cli("run", project.file, "--json").json["nodes"][0]["cached_from"] == "script"
+    assert run_script(codebase) == ["{'result': 1}"]
+    assert cli("run", codebase.file, "--json").json["nodes"][0]["cached_from"] == "script"
 
 
-def test_a_variable_that_an_argument_names_counts(cli, project):
-    file = project.write("@refloat.task(cache=True)\ndef read(name): return os.environ.get(name)")
+def test_a_variable_that_an_argument_names_counts(cli, codebase):
+    file = codebase.write("@refloat.task(cache=True)\ndef read(name): return os.environ.get(name)")
     for rate in "12":
         run = cli("run", file, "-p", "name=APP_RATE", "--json", APP_RATE=rate).json
         assert run["outputs"] == {"result": rate}
 
 
-def test_ctrl_c_cancels_a_scripts_run(cli, project, tmp_path):
-    project.write("""
+def test_ctrl_c_cancels_a_scripts_run(cli, codebase, tmp_path):
+    codebase.write("""
         import signal, time
 
         # A shell that runs the tests in the background has them ignore this signal.
@@ -181,7 +181,7 @@ def test_ctrl_c_cancels_a_scripts_run(cli, project, tmp_path):
         refloat.run(nap, run_id="nap")
     """)
     with subprocess.Popen(
-        [sys.executable, project.file], stderr=subprocess.PIPE, text=True
+        [sys.executable, codebase.file], stderr=subprocess.PIPE, text=True
     ) as script:
         wait_until(lambda: lines(tmp_path / "pids"))
         script.send_signal(signal.SIGINT)
@@ -191,10 +191,10 @@ def test_ctrl_c_cancels_a_scripts_run(cli, project, tmp_path):
 
 
 @pytest.fixture
-def notebook(cli, project):
+def notebook(cli, codebase):
     """Runs a cell in an IPython kernel, and returns what it printed and each table that it drew."""
-    project.write(helper="def shift(x):\n    return x + 1")
-    manager, client = start_new_kernel(cwd=str(project.folder), startup_timeout=TIMEOUT)
+    codebase.write(helper="def shift(x):\n    return x + 1")
+    manager, client = start_new_kernel(cwd=str(codebase.folder), startup_timeout=TIMEOUT)
 
     def run(cell):
         seen = []
@@ -276,8 +276,8 @@ FAILING = """
 """
 
 
-def test_debug_gives_a_debugger_a_shell_and_the_present_code(cli, project):
-    failed = cli("run", project.write(FAILING), "--id", "r", code=1).out
+def test_debug_gives_a_debugger_a_shell_and_the_present_code(cli, codebase):
+    failed = cli("run", codebase.write(FAILING), "--id", "r", code=1).out
     assert "`refloat debug r fit --pdb`" in failed
     assert "decoder.py" not in failed
     before = cli("get", "r", "--json").json
@@ -291,30 +291,30 @@ def test_debug_gives_a_debugger_a_shell_and_the_present_code(cli, project):
         terminal.expect(pexpect.EOF)
     script = 'echo $WHO; cat "$REFLOAT_INPUTS/depth.json"; python3 -m pickle "$REFLOAT_INPUTS/data.pickle"'
     assert cli("debug", "r", "fit", "--", "sh", "-c", script).out == "step\n21{1, 2}\n"
-    project.edit("train.py", 'json.loads("{")', "size")
+    codebase.edit("train.py", 'json.loads("{")', "size")
     assert "It returned 42. Nothing was recorded." in cli("debug", "r", "fit").err
     assert cli("get", "r", "--json").json == before
     assert "Did you mean 'fit'?" in cli("debug", "r", "fitt", code=2).err
     assert cli("retry", "r", "--json").json["outputs"] == {"result": 42}
 
 
-def test_debug_runs_a_command_on_its_inputs(cli, project):
+def test_debug_runs_a_command_on_its_inputs(cli, codebase):
     tasks = {
         "a": {"script": 'echo data > "$REFLOAT_OUTPUTS/f"', "outputs": {"f": "path"}},
         "b": {"env": {"F": "${{ tasks.a.outputs.f }}"}, "script": 'cat "$F"; exit 3'},
         "c": {"after": ["b"], "script": "exit"},
     }
-    cli("run", project.put("p.json", json.dumps({"tasks": tasks})), "--id", "r", code=1)
+    cli("run", codebase.put("p.json", json.dumps({"tasks": tasks})), "--id", "r", code=1)
     assert cli("debug", "r", "b", code=3).out == "data\n"
     assert "never given its inputs" in cli("debug", "r", "c", code=2).err
 
 
-def test_steps_run_in_a_python_without_refloat_and_get_their_packages(cli, project, tmp_path):
+def test_steps_run_in_a_python_without_refloat_and_get_their_packages(cli, codebase, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
-    wheels = project.put_wheel("wheels")
-    project.put("base.txt", "tiny==1  # pinned\n")
-    (project.folder / "requirements.txt").write_text("-r base.txt\r\n-e .\r\n", encoding="utf-16")
-    file = project.write("""
+    wheels = codebase.put_wheel("wheels")
+    codebase.put("base.txt", "tiny==1  # pinned\n")
+    (codebase.folder / "requirements.txt").write_text("-r base.txt\r\n-e .\r\n", encoding="utf-16")
+    file = codebase.write("""
         import importlib.util, multiprocessing
         from refloat import BlockingClient
 

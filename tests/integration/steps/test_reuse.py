@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from refloat import Refused
-from tests.support import generated_projects as generated
+from tests.support import generated_codebases as generated
 from tests.support.pipelines import stored_files
 from tests.support.steps import ran
 from tests.support.waiting import eventually
@@ -48,30 +48,30 @@ MODEL = """
 
 
 @pytest.mark.slow
-async def test_the_cache_follows_code_data_and_the_classes_in_pickles(refloat, project):
-    file = project.write(TRAIN, model=MODEL)
+async def test_the_cache_follows_code_data_and_the_classes_in_pickles(refloat, codebase):
+    file = codebase.write(TRAIN, model=MODEL)
     for name in ("a.txt", "b.txt", "README.md"):
-        project.put(name, "abc")
+        codebase.put(name, "abc")
 
     async def outcome():
         run = await refloat.run(file)
         return run.outputs.get("result"), ran(run)
 
     assert await outcome() == (4, {"load", "fit", "passed_on", "predict"})
-    project.edit("train.py", "@refloat.task\ndef fit", "# Fits.\n@refloat.task(retry=3)\ndef fit")
-    project.put("README.md", "new")
-    project.put("b.txt", "new")
+    codebase.edit("train.py", "@refloat.task\ndef fit", "# Fits.\n@refloat.task(retry=3)\ndef fit")
+    codebase.put("README.md", "new")
+    codebase.put("b.txt", "new")
     assert await outcome() == (4, set())
     # The pickle's bytes stay the same, and neither of the last two steps names the class.
-    project.edit("model.py", "+ 1", "+ 2")
+    codebase.edit("model.py", "+ 1", "+ 2")
     assert await outcome() == (5, {"fit", "passed_on", "predict"})
-    project.put("a.txt", "abcd")
+    codebase.put("a.txt", "abcd")
     assert await outcome() == (6, {"load", "fit", "passed_on", "predict"})
 
 
 @pytest.mark.slow
-async def test_a_constant_follows_its_class_and_a_dict_its_order(refloat, project):
-    file = project.write("""
+async def test_a_constant_follows_its_class_and_a_dict_its_order(refloat, codebase):
+    file = codebase.write("""
         class Scale:
             def by(self):
                 return 2
@@ -85,17 +85,17 @@ async def test_a_constant_follows_its_class_and_a_dict_its_order(refloat, projec
             return apply(Scale(), {"a": 1, "b": 1})
     """)
     assert (await refloat.run(file)).outputs == {"result": [2, "a", "b"]}
-    project.edit("train.py", "return 2", "return 3")
+    codebase.edit("train.py", "return 2", "return 3")
     assert (await refloat.run(file)).outputs == {"result": [3, "a", "b"]}
-    project.edit("train.py", '"a": 1, "b": 1', '"b": 1, "a": 1')
+    codebase.edit("train.py", '"a": 1, "b": 1', '"b": 1, "a": 1')
     assert (await refloat.run(file)).outputs == {"result": [3, "b", "a"]}
 
 
-async def test_a_retry_takes_the_new_code_and_the_forecast_names_the_function(refloat, project):
-    file = project.write(TRAIN.replace("(cache=True)", ""), model=MODEL.replace("len(", "length("))
-    project.put("a.txt", "abc")
+async def test_a_retry_takes_the_new_code_and_the_forecast_names_the_function(refloat, codebase):
+    file = codebase.write(TRAIN.replace("(cache=True)", ""), model=MODEL.replace("len(", "length("))
+    codebase.put("a.txt", "abc")
     run_id = (await refloat.run(file)).run_id
-    project.edit("model.py", "length(", "len(")
+    codebase.edit("model.py", "length(", "len(")
     forecast = {
         each.node_id: (each.action, each.reason) for each in await refloat.client.forecast(run_id)
     }
@@ -109,8 +109,8 @@ async def test_a_retry_takes_the_new_code_and_the_forecast_names_the_function(re
 
 
 @pytest.mark.slow
-async def test_a_retry_follows_a_path_that_the_code_names(refloat, project):
-    file = project.write("""
+async def test_a_retry_follows_a_path_that_the_code_names(refloat, codebase):
+    file = codebase.write("""
         @refloat.task
         def read(*paths):
             return [path.read_text() for path in paths]
@@ -120,11 +120,11 @@ async def test_a_retry_follows_a_path_that_the_code_names(refloat, project):
             return read(first, Path("b.txt"))
     """)
     for name in "abcd":
-        project.put(f"{name}.txt", name)
+        codebase.put(f"{name}.txt", name)
     run = await refloat.run(file)
     assert run.outputs == {"result": ["a", "b"]}
-    project.edit("train.py", "a.txt", "c.txt")
-    project.edit("train.py", "b.txt", "d.txt")
+    codebase.edit("train.py", "a.txt", "c.txt")
+    codebase.edit("train.py", "b.txt", "d.txt")
     await refloat.client.retry(run.run_id)
     assert (await refloat.wait(run.run_id)).outputs == {"result": ["c", "d"]}
 
@@ -145,24 +145,24 @@ FOUND = ("glob.glob('kept/*.md')", "os.makedirs('data/new/er')", "os.path.exists
 
 
 @pytest.mark.slow
-async def test_a_step_that_looks_for_what_stayed_behind_fails(refloat, project, tmp_path):
+async def test_a_step_that_looks_for_what_stayed_behind_fails(refloat, codebase, tmp_path):
     steps = "".join(
         f"@refloat.task\ndef step{n}():\n    return {code}\n"
         for n, code in enumerate([*MISSED, *FOUND])
     )
     calls = ", ".join(f"step{n}()" for n in range(len(MISSED) + len(FOUND)))
-    file = project.write(
+    file = codebase.write(
         "import configparser, glob\n"
         "def caught(call):\n    try: call()\n    except Exception: pass\n"
         f"{steps}@refloat.pipeline\ndef train():\n    {calls}, step4.options(files=['!.env'])()"
     )
     many = (f"many/{n}" for n in range(201))
     for name in (".env", "data/a.csv", "kept/b.csv", "kept/raw/c.txt", "local.py", *many):
-        project.put(name, "private")
+        codebase.put(name, "private")
     for name in ("kept/read.md", "notED", "venv/pyvenv.cfg"):
-        project.put(name, "")
-    project.put(".gitignore", "data/\n*.csv\nraw/\nlocal.py\nmany/\n")
-    subprocess.run(["git", "init", "--quiet", project.folder], check=True)
+        codebase.put(name, "")
+    codebase.put(".gitignore", "data/\n*.csv\nraw/\nlocal.py\nmany/\n")
+    subprocess.run(["git", "init", "--quiet", codebase.folder], check=True)
     run = await refloat.run(file)
     reasons = {node.id: node.reason for node in run.nodes if node.state != "succeeded"}
     assert reasons.keys() == {f"step{n}" for n in range(len(MISSED))}
@@ -172,25 +172,25 @@ async def test_a_step_that_looks_for_what_stayed_behind_fails(refloat, project, 
     assert not [path for path in stored if path.read_bytes() == b"private"]
 
 
-async def test_a_project_that_is_too_large_is_refused_with_its_largest_files(refloat, project):
-    file = project.write("@refloat.task\ndef step(): ...")
+async def test_a_codebase_that_is_too_large_is_refused_with_its_largest_files(refloat, codebase):
+    file = codebase.write("@refloat.task\ndef step(): ...")
     for name, size in (("small.bin", 60), ("data/large.bin", 150)):
-        with project.put(name, "").open("wb") as stream:
+        with codebase.put(name, "").open("wb") as stream:
             stream.truncate(size << 20)
     with pytest.raises(Refused, match=r"largest files are data/large.bin \(150.0 MiB\), small.bin"):
         await refloat.submit(file)
 
 
 @pytest.mark.slow
-async def test_a_project_of_200_mb_is_stored_once_and_removed_with_its_runs(
-    refloat, project, tmp_path
+async def test_a_codebase_of_200_mb_is_stored_once_and_removed_with_its_runs(
+    refloat, codebase, tmp_path
 ):
-    file = project.write(
+    file = codebase.write(
         "@refloat.task\ndef step():\n    return Path('big.bin').stat().st_size + 0"
     )
-    (project.folder / "big.bin").write_bytes(random.Random(0).randbytes(200_000_000))
+    (codebase.folder / "big.bin").write_bytes(random.Random(0).randbytes(200_000_000))
     first = await refloat.run(file)
-    project.edit("train.py", "+ 0", "+ 1")
+    codebase.edit("train.py", "+ 0", "+ 1")
     second = await refloat.run(file)
     assert [first.outputs, second.outputs] == [{"result": 200_000_000}, {"result": 200_000_001}]
     store = tmp_path / "home/store"
@@ -202,16 +202,18 @@ async def test_a_project_of_200_mb_is_stored_once_and_removed_with_its_runs(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
-async def test_every_cached_result_of_a_generated_project_is_the_fresh_one(refloat, project, seed):
+async def test_every_cached_result_of_a_generated_codebase_is_the_fresh_one(
+    refloat, codebase, seed
+):
     draws = random.Random(seed)
     parts = generated.generate(draws)
     tasks = {step: {"call": f"main:{step}", "cache": True} for step in generated.STEPS}
-    file = project.put("pipeline.json", json.dumps({"tasks": tasks}))
+    file = codebase.put("pipeline.json", json.dumps({"tasks": tasks}))
     for round in range(5):
         is_comment = round == 2
         parts = parts if is_comment else generated.edited(parts, draws.randrange(len(parts)))
-        generated.save(generated.files_of(parts, commented=round >= 2), project.folder)
+        generated.save(generated.files_of(parts, commented=round >= 2), codebase.folder)
         run = await refloat.run(file)
         results = {node.id: node.outputs.get("result") for node in run.nodes}
-        assert results == generated.true_results(project.folder), run
+        assert results == generated.true_results(codebase.folder), run
         assert not (is_comment and ran(run))

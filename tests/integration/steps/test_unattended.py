@@ -1,4 +1,4 @@
-"""Approvals, sleeps, pools and triggers in Python steps, and deploying a project."""
+"""Approvals, sleeps, pools and triggers in Python steps, and deploying a codebase."""
 
 import asyncio
 import shutil
@@ -40,7 +40,7 @@ async def approve(runner, run_id, node, **params):
     return noted
 
 
-async def test_no_step_below_an_approval_runs_before_it_is_given(refloat, project):
+async def test_no_step_below_an_approval_runs_before_it_is_given(refloat, codebase):
     refloat.configure(pools={"gpu": 1})
     body = """
     @refloat.pipeline
@@ -58,7 +58,7 @@ async def test_no_step_below_an_approval_runs_before_it_is_given(refloat, projec
         note("last")
         return {"title": answer.title, "copies": answer["copies"], "by": reviewers}
     """
-    run_id = await refloat.submit(project.write(STEPS + body))
+    run_id = await refloat.submit(codebase.write(STEPS + body))
     assert sorted(await approve(refloat, run_id, "publish", title="v1")) == ["Publish?", "fitted"]
     assert (await approve(refloat, run_id, "review[0]/approval"))[2:] == ["published"]
     assert (await approve(refloat, run_id, "review_if-2/graph/approval"))[3:] == ["reviewed"]
@@ -70,7 +70,7 @@ async def test_no_step_below_an_approval_runs_before_it_is_given(refloat, projec
     )
 
 
-async def test_an_approval_that_is_skipped_or_rejected_lets_nothing_through(refloat, project):
+async def test_an_approval_that_is_skipped_or_rejected_lets_nothing_through(refloat, codebase):
     body = """
     @refloat.pipeline
     def skipped_inside():
@@ -101,7 +101,7 @@ async def test_an_approval_that_is_skipped_or_rejected_lets_nothing_through(refl
         refloat.approval(after=[])
         note("unapproved")
     """
-    file = project.write(STEPS + body)
+    file = codebase.write(STEPS + body)
     ends = {"direct": "failed", "given_nothing": "failed", "of_no_items": "succeeded"}
     for name, state in ends.items():
         run = await refloat.run(file.with_name(f"train.py:{name}"))
@@ -132,19 +132,19 @@ DEPLOYED = """
 """
 
 
-async def test_a_deployed_project_outlives_its_files(refloat, project, nats):
-    client, file = refloat.client, project.write(DEPLOYED, helper="def scale(n): return n * 2")
-    project.put("table.csv", "30")
-    project.put("n.txt", "400")
+async def test_a_deployed_codebase_outlives_its_files(refloat, codebase, nats):
+    client, file = refloat.client, codebase.write(DEPLOYED, helper="def scale(n): return n * 2")
+    codebase.put("table.csv", "30")
+    codebase.put("n.txt", "400")
     assert (await client.deploy(file)).version == 1
-    project.edit("helper.py", "2", "2")
+    codebase.edit("helper.py", "2", "2")
     assert not (await client.deploy(file)).changed
-    project.edit("helper.py", "2", "3")
+    codebase.edit("helper.py", "2", "3")
     assert (await client.deploy(file)).version == 2
     argv = [sys.executable, file, nats.url]
     done = await asyncio.to_thread(subprocess.run, argv, capture_output=True, timeout=TIMEOUT)
     assert done.stdout == b"1 1\n", done.stderr.decode()
-    shutil.rmtree(project.folder)
+    shutil.rmtree(codebase.folder)
 
     await client.publish("arrived", {"rows": 2})
     await client.submit("train@1", {"rows": 2})

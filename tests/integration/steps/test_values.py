@@ -22,8 +22,8 @@ PICKLED = [
 
 
 @pytest.mark.slow
-async def test_values_come_back_exactly_as_constants_and_as_results(refloat, project):
-    file = project.write(f"""
+async def test_values_come_back_exactly_as_constants_and_as_results(refloat, codebase):
+    file = codebase.write(f"""
         @refloat.task
         def same(value):
             return value
@@ -42,8 +42,8 @@ async def test_values_come_back_exactly_as_constants_and_as_results(refloat, pro
     assert all(each["type"] == "path" for each in run.outputs["result"][len(PLAIN) :])
 
 
-async def test_parts_are_selected_before_they_are_there(refloat, project):
-    file = project.write("""
+async def test_parts_are_selected_before_they_are_there(refloat, codebase):
+    file = codebase.write("""
         from dataclasses import dataclass
         from typing import NamedTuple
 
@@ -86,9 +86,9 @@ async def test_parts_are_selected_before_they_are_there(refloat, project):
     }
 
 
-async def test_paths_travel_as_files_wherever_they_are_in_a_result(refloat, project, tmp_path):
+async def test_paths_travel_as_files_wherever_they_are_in_a_result(refloat, codebase, tmp_path):
     (tmp_path / "outside.txt").write_text("given")
-    file = project.write(f"""
+    file = codebase.write(f"""
         @refloat.task
         def make(source: Path):
             Path("out/deep").mkdir(parents=True)
@@ -118,8 +118,8 @@ async def test_paths_travel_as_files_wherever_they_are_in_a_result(refloat, proj
 
 
 @pytest.mark.slow
-async def test_pipelines_call_each_other_with_loops_searches_and_conditions(refloat, project):
-    file = project.write("""
+async def test_pipelines_call_each_other_with_loops_searches_and_conditions(refloat, codebase):
+    file = codebase.write("""
         @refloat.task
         def add(a, b=1):
             refloat.report(loss=abs(a + b - 7))
@@ -159,8 +159,8 @@ async def test_pipelines_call_each_other_with_loops_searches_and_conditions(refl
     ]
 
 
-async def test_failures_are_exceptions_and_some_are_fatal(refloat, project):
-    file = project.write(
+async def test_failures_are_exceptions_and_some_are_fatal(refloat, codebase):
+    file = codebase.write(
         """
         import helper
 
@@ -193,7 +193,7 @@ async def test_failures_are_exceptions_and_some_are_fatal(refloat, project):
     assert "step returned a generator, which cannot be pickled" in messages[3]
     assert messages[4].startswith("JSONDecodeError: Expecting property name")
     assert nodes[4].attempts[0].facts.traceback.splitlines()[::2] == [
-        f'File "train.py", line {project.line_of("helper.parse")}, in step',
+        f'File "train.py", line {codebase.line_of("helper.parse")}, in step',
         'File "helper.py", line 3, in parse',
     ]
     with pytest.raises(Refused, match="has no result; it is failed"):
@@ -202,11 +202,11 @@ async def test_failures_are_exceptions_and_some_are_fatal(refloat, project):
 
 @pytest.mark.slow
 async def test_a_secret_is_masked_in_a_failure_and_reaches_the_next_step_whole(
-    refloat, project, tmp_path
+    refloat, codebase, tmp_path
 ):
     (tmp_path / "home/secrets/db").mkdir(parents=True)
     (tmp_path / "home/secrets/db/key").write_text("hunter2hunter2")
-    file = project.write("""
+    file = codebase.write("""
         @refloat.task(env={"KEY": {"secret": "db", "key": "key"}})
         def read(fails):
             if fails:
@@ -227,11 +227,11 @@ async def test_a_secret_is_masked_in_a_failure_and_reaches_the_next_step_whole(
     assert "hunter2" not in "".join(e.model_dump_json() for e in await refloat.events(run.run_id))
 
 
-async def test_yaml_calls_a_package_in_a_src_layout(refloat, project):
-    project.write(src__churn__model="async def fit(depth, data):\n    return (depth, data)")
-    project.put("src/churn/__init__.py", "")
-    project.put("pyproject.toml", "")
-    file = project.put(
+async def test_yaml_calls_a_package_in_a_src_layout(refloat, codebase):
+    codebase.write(src__churn__model="async def fit(depth, data):\n    return (depth, data)")
+    codebase.put("src/churn/__init__.py", "")
+    codebase.put("pyproject.toml", "")
+    file = codebase.put(
         "pipelines/train.yaml",
         """
         tasks:
@@ -244,8 +244,8 @@ async def test_yaml_calls_a_package_in_a_src_layout(refloat, project):
 
 
 @pytest.mark.slow
-async def test_a_resume_keeps_a_pickled_parameter(refloat, project):
-    file = project.write("""
+async def test_a_resume_keeps_a_pickled_parameter(refloat, codebase):
+    file = codebase.write("""
         @refloat.task
         def fit(sizes):
             return len(sizes) / 0
@@ -254,8 +254,8 @@ async def test_a_resume_keeps_a_pickled_parameter(refloat, project):
         def train(sizes: list):
             return fit(sizes)
     """)
-    pickled = pickles.constant([(1, 2)], project.folder)
+    pickled = pickles.constant([(1, 2)], codebase.folder)
     run = await refloat.run(file, {"sizes": pickled})
-    project.edit("train.py", "/ 0", "/ 1")
+    codebase.edit("train.py", "/ 0", "/ 1")
     await refloat.client.retry(run.run_id)
     assert (await refloat.wait(run.run_id)).outputs == {"result": 1}

@@ -10,7 +10,7 @@ import refloat
 from refloat.client.loading import load
 from refloat_compiler.compile import compile_source
 from tests.support.cli import REPOSITORY
-from tests.support.steps import Project
+from tests.support.steps import Codebase
 
 TASKS = """
 SEEN = {}
@@ -34,8 +34,10 @@ def problems_of(file):
         loaded = load(file)
     except refloat.Refused as refusal:
         return refusal.problems
-    project = loaded.project.project
-    return compile_source(loaded.source, files=loaded.files, project=project, backend=None).problems
+    codebase = loaded.codebase.codebase
+    return compile_source(
+        loaded.source, files=loaded.files, codebase=codebase, backend=None
+    ).problems
 
 
 @pytest.mark.parametrize(
@@ -88,29 +90,29 @@ def problems_of(file):
     ],
 )
 def test_a_mistake_is_reported_at_its_line(tmp_path, line, said):
-    project = Project(tmp_path)
-    [problem] = problems_of(project.write(TASKS.replace("LINE", line)))
+    codebase = Codebase(tmp_path)
+    [problem] = problems_of(codebase.write(TASKS.replace("LINE", line)))
     assert said in f"{problem.message} {problem.fix}"
-    assert (problem.file, problem.line) == ("train.py", len(project.file.read_text().splitlines()))
+    assert (problem.file, problem.line) == ("train.py", len(codebase.file.read_text().splitlines()))
 
 
 def test_a_test_for_none_is_refused_in_a_helper_too(tmp_path):
-    project = Project(tmp_path)
+    codebase = Codebase(tmp_path)
     helper = "def given(value):\n    return value is not None\n"
-    [problem] = problems_of(project.write(helper + TASKS.replace("LINE", "fit(given(rows))")))
-    assert (problem.line, "`is`" in problem.message) == (project.line_of("is not None"), True)
+    [problem] = problems_of(codebase.write(helper + TASKS.replace("LINE", "fit(given(rows))")))
+    assert (problem.line, "`is`" in problem.message) == (codebase.line_of("is not None"), True)
 
 
 def test_a_credential_is_not_written_into_a_pipeline(tmp_path, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "a-long-and-secret-value")
     for argument in ("os.environ['API_TOKEN']", "(1, os.environ['API_TOKEN'])"):
         with pytest.raises(refloat.Refused, match="holds the value of API_TOKEN"):
-            load(Project(tmp_path).write(TASKS.replace("LINE", f"fit({argument})")))
+            load(Codebase(tmp_path).write(TASKS.replace("LINE", f"fit({argument})")))
 
 
 def test_an_option_is_reported_in_the_module_that_gives_it(tmp_path):
     steps = "import refloat\n\n@refloat.task(resources={'memory': '4GB'})\ndef fit(): ..."
-    file = Project(tmp_path).write(
+    file = Codebase(tmp_path).write(
         "from lib import steps\n@refloat.pipeline\ndef train(): steps.fit()", lib__steps=steps
     )
     assert [(each.file, each.line) for each in problems_of(file)] == [("lib/steps.py", 3)]
@@ -130,15 +132,15 @@ def test_an_option_is_reported_in_the_module_that_gives_it(tmp_path):
     ],
 )
 def test_a_call_in_yaml_is_checked_against_the_source(tmp_path, task, said):
-    project = Project(tmp_path)
-    project.write(model="def fit(depth, data=None): ...", broken="def fit(:")
-    [problem] = problems_of(project.put("p.yaml", f"tasks:\n  t: {task}"))
+    codebase = Codebase(tmp_path)
+    codebase.write(model="def fit(depth, data=None): ...", broken="def fit(:")
+    [problem] = problems_of(codebase.put("p.yaml", f"tasks:\n  t: {task}"))
     assert said in f"{problem.message} {problem.fix}"
     assert problem.line == 2
 
 
 def test_a_file_with_several_pipelines_must_be_given_a_name(tmp_path):
-    file = Project(tmp_path).write(
+    file = Codebase(tmp_path).write(
         TASKS.replace("LINE", "") + "@refloat.pipeline\ndef other(): fit(1)"
     )
     assert problems_of(file)[0].fix == "Choose one, as train.py:other"
@@ -230,7 +232,7 @@ def train():
 
 
 def reviewed(folder, line, options=""):
-    return Project(folder).write(REVIEWED.replace("LINE", line).replace("OPTIONS", options))
+    return Codebase(folder).write(REVIEWED.replace("LINE", line).replace("OPTIONS", options))
 
 
 @pytest.mark.parametrize("option", ["allow_failure=True", "when=fit()"])
@@ -243,12 +245,12 @@ def test_no_step_may_follow_an_approval_that_can_be_left_out(tmp_path, option):
 def test_triggers_and_notify_are_the_whole_pipelines(tmp_path):
     options = "triggers=[{'cron': '0 2 * * *'}], notify=[{'webhook': 'http://127.0.0.1:1/'}]"
     loaded = load(reviewed(tmp_path, "review()", options))
-    plan = compile_source(loaded.source, project=loaded.project.project).plan
+    plan = compile_source(loaded.source, codebase=loaded.codebase.codebase).plan
     assert ([each.cron for each in plan.triggers], len(plan.notify)) == ([["0 2 * * *"]], 1)
     [note] = (each for each in plan.notes if "is called" in each.message)
-    assert (note.file, note.line) == ("train.py", Project(tmp_path).line_of('"1h"'))
+    assert (note.file, note.line) == ("train.py", Codebase(tmp_path).line_of('"1h"'))
     [problem] = problems_of(reviewed(tmp_path, "review()", options.replace("0 2", "0 25")))
-    assert (problem.line, "bad hour" in problem.message) == (Project(tmp_path).line_of("25"), True)
+    assert (problem.line, "bad hour" in problem.message) == (Codebase(tmp_path).line_of("25"), True)
 
 
 def test_a_plain_call_does_not_sleep_and_is_never_approved():

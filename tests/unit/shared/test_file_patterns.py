@@ -4,8 +4,8 @@ import pytest
 
 from refloat import Refused
 from refloat.client.loading import load
+from tests.support.codebases import codebase
 from tests.support.pipelines import write
-from tests.support.projects import project
 
 
 @pytest.mark.parametrize("is_repository", [True, False])
@@ -24,13 +24,13 @@ from tests.support.projects import project
     ],
 )
 def test_patterns_and_what_git_ignores(tmp_path, is_repository, patterns, taken):
-    project(tmp_path, is_repository=is_repository)
+    codebase(tmp_path, is_repository=is_repository)
     loaded = load(write(tmp_path, f"files: {patterns}\ntasks: {{t: {{command: [a]}}}}"))
     assert " ".join(sorted(loaded.files)) == taken
 
 
 def test_a_link_to_a_folder_around_it_is_refused(tmp_path):
-    project(tmp_path)
+    codebase(tmp_path)
     (tmp_path / "pkg/again").symlink_to(".")
     with pytest.raises(Refused, match="Exclude it with '!pkg/again'"):
         load(write(tmp_path, "files: [pkg]\ntasks: {t: {command: [a]}}"))

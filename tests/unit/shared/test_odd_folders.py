@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from refloat.client import project_files
-from refloat.client.project_files import ProjectFiles
+from refloat.client import codebase_files
+from refloat.client.codebase_files import CodebaseFiles
 from refloat.common.errors import Refused
 from refloat.common.problems import Invalid
 from refloat.protocol.file_trees import MAX_DEPTH, list_tree
@@ -45,12 +45,12 @@ def folder(tmp_path):
 )
 @pytest.mark.slow
 def test_it_is_refused_as_an_artifact_and_under_files(folder, make, phrase, monkeypatch):
-    monkeypatch.setattr(project_files, "_ignored_by_git", lambda _: [])
+    monkeypatch.setattr(codebase_files, "_ignored_by_git", lambda _: [])
     make(folder)
     with pytest.raises(Invalid, match=phrase):
         list_tree({"out": folder})
     with pytest.raises(Refused, match=phrase):
-        list(ProjectFiles(folder.parent).select(["out"]))
+        list(CodebaseFiles(folder.parent).select(["out"]))
 
 
 def test_the_deepest_artifact_can_be_stored_fetched_and_removed(folder, tmp_path, monkeypatch):

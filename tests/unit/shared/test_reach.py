@@ -10,22 +10,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat.plan.project import FileIndex, Project, ProjectFile
+from refloat.plan.codebase import Codebase, CodebaseFile, FileIndex
 from refloat.reach.walk import Code
 from tests.support import examples
-from tests.support import generated_projects as projects
-from tests.support.generated_projects import SHAPES, STEPS, Part, edited, files_of
+from tests.support import generated_codebases as codebases
+from tests.support.generated_codebases import SHAPES, STEPS, Part, edited, files_of
 
 
 def code_of(files):
     listed = {
-        name: ProjectFile(
+        name: CodebaseFile(
             digest=hashlib.sha256(text.encode()).hexdigest(),
             mentions=text.split('"')[3:4] if name.endswith(".json") else [],
         )
         for name, text in files.items()
     }
-    return Code(Project(files=listed), lambda name: files[name].encode())
+    return Code(Codebase(files=listed), lambda name: files[name].encode())
 
 
 def digests(files):
@@ -35,7 +35,7 @@ def digests(files):
 
 def results(files):
     with tempfile.TemporaryDirectory() as folder:
-        return projects.true_results(projects.save(files, Path(folder)))
+        return codebases.true_results(codebases.save(files, Path(folder)))
 
 
 def assert_nothing_is_stale(before, after):
@@ -51,7 +51,7 @@ def assert_nothing_is_stale(before, after):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_an_edit_to_each_shape_is_seen_through_each_import(shape):
-    ways = list(projects.IMPORTS)
+    ways = list(codebases.IMPORTS)
     chosen = ways if examples.SCALE == 1 else random.Random(shape).sample(ways, 3)
     for start in range(0, len(chosen), len(STEPS)):
         some = (chosen * 2)[start : start + len(STEPS)]
@@ -67,24 +67,24 @@ def test_an_edit_to_each_shape_is_seen_through_each_import(shape):
 @given(st.integers(0, 2**32))
 def test_no_edit_leaves_a_result_stale(seed):
     draws = random.Random(seed)
-    parts = projects.generate(draws)
+    parts = codebases.generate(draws)
     before = files_of(parts)
     assert None not in results(before).values()
     assert_nothing_is_stale(before, files_of(edited(parts, draws.randrange(len(parts)))))
-    assert_nothing_is_stale(before, projects.with_lines_swapped(before, draws))
+    assert_nothing_is_stale(before, codebases.with_lines_swapped(before, draws))
 
 
 @examples.examples(300)
 @given(st.integers(0, 2**32))
 def test_an_edit_to_plain_code_reruns_exactly_the_steps_that_use_it(seed):
     draws = random.Random(seed)
-    parts = projects.generate(draws, plain=True)
+    parts = codebases.generate(draws, plain=True)
     before, index = digests(files_of(parts)), draws.randrange(len(parts))
     after = digests(files_of(edited(parts, index)))
     users = [
         p.name
         for n, p in enumerate(parts)
-        if p.name in STEPS and index in projects.used_by(parts, n)
+        if p.name in STEPS and index in codebases.used_by(parts, n)
     ]
     assert [step for step in STEPS if before[step] != after[step]] == users
     assert digests(files_of(parts, commented=True)) == before
@@ -283,7 +283,7 @@ FILES = (
     [
         ("data/train.csv", {"data/train.csv"}),
         ("./data/train.csv", {"data/train.csv"}),
-        ("/home/me/project/data/train.csv", {"data/train.csv"}),
+        ("/home/me/codebase/data/train.csv", {"data/train.csv"}),
         ("train.csv", {"data/train.csv"}),
         ("data", {"data/train.csv", "data/raw/a.csv"}),
         ("data/raw/", {"data/raw/a.csv"}),
@@ -300,4 +300,4 @@ FILES = (
     ],
 )
 def test_which_files_a_string_names(text, named):
-    assert FileIndex({name: ProjectFile(digest="") for name in FILES}).named([text]) == named
+    assert FileIndex({name: CodebaseFile(digest="") for name in FILES}).named([text]) == named

@@ -117,8 +117,10 @@ def _store_path_params(compilation: Compilation, executor: ExecutorContext) -> N
                 )
                 compilation.problems.append(problem)
     # The run owns all content that its parameters name, as a path or inside a text, and its
-    # project, so that the content is kept for as long as the run is.
-    parts = {each.part for each in compilation.plan.project.values()} if compilation.plan else set()
+    # codebase, so that the content is kept for as long as the run is.
+    parts = (
+        {each.part for each in compilation.plan.codebase.values()} if compilation.plan else set()
+    )
     for digest in {*content_digests_in(json.dumps(compilation.params)), *parts} - {""}:
         with suppress(OSError):  # The first task to read the artifact reports the error.
             owners.acquire(executor.store, owner, digest)

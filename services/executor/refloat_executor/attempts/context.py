@@ -28,8 +28,8 @@ from refloat.common import telemetry
 from refloat.common.model import Json, utc_now
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
+from refloat.plan.codebase import Codebase, FileIndex
 from refloat.plan.model import Task
-from refloat.plan.project import FileIndex, Project
 from refloat.plan.search import Measures
 from refloat.protocol import bundles
 from refloat.protocol.attempt_names import attempt_names, run_folder
@@ -124,10 +124,10 @@ class ExecutorContext:
         """A pipeline's `files`."""
         return await self._blob(run_id, digest, bundles.load)
 
-    async def project(self, run_id: str, digest: str) -> tuple[Project, FileIndex]:
-        def load(data: bytes) -> tuple[Project, FileIndex]:
-            project = Project.model_validate_json(data)
-            return project, FileIndex(project.files)
+    async def codebase(self, run_id: str, digest: str) -> tuple[Codebase, FileIndex]:
+        def load(data: bytes) -> tuple[Codebase, FileIndex]:
+            codebase = Codebase.model_validate_json(data)
+            return codebase, FileIndex(codebase.files)
 
         return await self._blob(run_id, digest, load)
 
@@ -246,12 +246,12 @@ class AttemptContext:
         return render(self.request, root, self.executor.store.key_of)
 
     async def write_files(self, launch: Launch) -> None:
-        """Put the pipeline's files, and the task's script or project, in the attempt's folder."""
+        """Put the pipeline's files, and the task's script or codebase, in the attempt's folder."""
         executor, work = self.executor, self.folder / "work"
         if step := self.task.step:
-            project, index = await executor.project(self.request.run_id, step.project)
+            codebase, index = await executor.codebase(self.request.run_id, step.codebase)
             in_pod = executor.settings.backend != "process"
-            files_of = step_files.StepFiles(step, project, index, launch.arguments, self.folder)
+            files_of = step_files.StepFiles(step, codebase, index, launch.arguments, self.folder)
             work = await asyncio.to_thread(
                 files_of.write,
                 executor.content,

@@ -1,6 +1,6 @@
 """Lays out the working folder of a Python step. All I/O here is blocking.
 
-- `work/project` has the project's sources, and those of its other files that the step names.
+- `work/codebase` has the codebase's sources, and those of its other files that the step names.
 - `work/library` has the package `refloat.steps`. It is the executor's own, so the two always agree.
 - `work/step.json` tells refloat/steps/runner.py what to call.
 - `work/left-out.json` tells refloat/steps/guard.py which of the user's files the step does not get.
@@ -20,8 +20,8 @@ import refloat
 from refloat.common.model import Json
 from refloat.common.values import artifacts_in
 from refloat.documents.file_patterns import matches
+from refloat.plan.codebase import TOP, Codebase, FileIndex, strings_in, words_in
 from refloat.plan.model import Step
-from refloat.plan.project import TOP, FileIndex, Project, strings_in, words_in
 from refloat.protocol.bundles import inner_path
 from refloat_executor.failures import Failed, facts
 from refloat_executor.render import STEP_FILE
@@ -33,7 +33,7 @@ _PACKAGE: Final = Path(refloat.__file__).parent
 @dataclass
 class StepFiles:
     step: Step
-    project: Project
+    codebase: Codebase
     index: FileIndex
     arguments: dict[str, Json]
     folder: Path
@@ -48,42 +48,44 @@ class StepFiles:
             self.write_library(copies=place == "pod")
         by_part = defaultdict(set)
         for name in self.data_files:
-            by_part[self.project.files[name].part].add(f"{TOP}/{name}")
+            by_part[self.codebase.files[name].part].add(f"{TOP}/{name}")
         try:
             for part, names in by_part.items():
                 content.fetch(part, self.folder / "work", names)
         except Damaged as error:
-            fix = "Retry the run with its file, which sends the project again."
+            fix = "Retry the run with its file, which sends the codebase again."
             raise Failed(facts("prepare", "ArtifactMissing", str(error), fix=fix)) from None
         return working
 
     @cached_property
     def data_files(self) -> list[str]:
         """The files that the step gets besides the sources."""
-        names = self.project.files if self.step.has_all_files else self.index.named(self._strings())
-        return sorted(name for name in names if self.project.files[name].part)
+        names = (
+            self.codebase.files if self.step.has_all_files else self.index.named(self._strings())
+        )
+        return sorted(name for name in names if self.codebase.files[name].part)
 
     def write_code(self, *, installs: bool, debugger: str = "") -> Path:
         """Write all but the data and the library. With `installs`, it installs its packages."""
-        project, top = self.project, self.folder / "work" / TOP
+        codebase, top = self.codebase, self.folder / "work" / TOP
         # A step may write into a folder that it names, and whose files it does not get.
         pieces = {piece for word in words_in(self._strings()) for piece in word.split("/")}
-        folders = [name for name in project.folders if name.rpartition("/")[2] in pieces]
-        for name in (project.folder, *folders, *project.sources):
+        folders = [name for name in codebase.folders if name.rpartition("/")[2] in pieces]
+        for name in (codebase.folder, *folders, *codebase.sources):
             if inner_path(name) is None:
-                raise Failed(facts("prepare", "InvalidSpec", f"{name} is outside the project"))
+                raise Failed(facts("prepare", "InvalidSpec", f"{name} is outside the codebase"))
         for name in {
-            project.folder,
+            codebase.folder,
             *folders,
-            *(each.rpartition("/")[0] for each in project.sources),
+            *(each.rpartition("/")[0] for each in codebase.sources),
         }:
             (top / name).mkdir(parents=True, exist_ok=True)
-        for name, text in project.sources.items():
+        for name, text in codebase.sources.items():
             (top / name).write_bytes(base64.b64decode(text))
-            if project.files[name].digest.endswith("+x"):
+            if codebase.files[name].digest.endswith("+x"):
                 (top / name).chmod(0o755)
-        absent = project.files.keys() - project.sources.keys() - set(self.data_files)
-        left_out = dict.fromkeys(absent, "unnamed") | dict.fromkeys(project.ignored, "ignored")
+        absent = codebase.files.keys() - codebase.sources.keys() - set(self.data_files)
+        left_out = dict.fromkeys(absent, "unnamed") | dict.fromkeys(codebase.ignored, "ignored")
         for pattern in self.step.without:
             left_out = {
                 n: why for n, why in left_out.items() if not matches(n.rstrip("/"), pattern)
@@ -98,10 +100,10 @@ class StepFiles:
             "install": self.step.packages if installs else [],
             "named_folders": folders if left_out else None,
             "debugger": debugger,
-            **project.model_dump(include={"roots", "folder", "main"}),
+            **codebase.model_dump(include={"roots", "folder", "main"}),
         }
         (self.folder / STEP_FILE).write_text(json.dumps(described))
-        return top / project.folder
+        return top / codebase.folder
 
     def _strings(self) -> list[str]:
         return [*self.step.strings, *strings_in(self.arguments)]

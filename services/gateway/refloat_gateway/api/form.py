@@ -80,12 +80,12 @@ async def describe_form(context: Ctx, draft: Draft) -> Form:
     code = Code(source="", files={}, pipelines={})
     stored: dict[str, Json] = {}
     rejected_params: dict[str, Json] = {}
-    project = None
+    codebase = None
     if draft.run_id is not None:
         run = await context.reader.overview(draft.run_id)
         last = await context.reader.submission(draft.run_id)
         code = Code(source=last.source, files=last.files, pipelines=last.pipelines)
-        backend, project = run.backend, last.project
+        backend, codebase = run.backend, last.codebase
         if run.state == "rejected":
             rejected_params = last.params
         else:
@@ -93,7 +93,7 @@ async def describe_form(context: Ctx, draft: Draft) -> Form:
     is_changed = draft.source is not None or bool(draft.chosen)
     if is_changed:
         code = await asyncio.to_thread(_revised, code, draft)
-    fields = dict(code) | {"params": rejected_params, "backend": backend, "project": project}
+    fields = dict(code) | {"params": rejected_params, "backend": backend, "codebase": codebase}
     compilation = await context.check(fields)
     # A submission is rejected if it has a file that `files` does not list, and only the compiler
     # knows which those are. They are dropped here if they came from the earlier submission or were

@@ -33,7 +33,7 @@ from refloat_gateway.idempotency import Change, Once
 
 router = APIRouter()
 
-_ONLY_FOR_CLIENTS: Final = ("project", "cache", "triggers", "paused", "file_name", "folder")
+_ONLY_FOR_CLIENTS: Final = ("codebase", "cache", "triggers", "paused", "file_name", "folder")
 _NOT_FIRING: Final = "triggers fire only while `refloat up` is running, and it is not"
 _Version: TypeAlias = Annotated[
     int | None, Query(ge=1, lt=10**9, description="By default the latest.")

@@ -8,9 +8,9 @@ from typing import Final, Literal
 
 from refloat.common.durations import format_duration
 from refloat.common.model import Json
+from refloat.plan.codebase import FileIndex
 from refloat.plan.gates import Gate
 from refloat.plan.model import Plan, Task
-from refloat.plan.project import FileIndex
 from refloat.protocol import events, internal
 from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.events import Cause, Event, NodeEvent
@@ -94,7 +94,7 @@ def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
 
 def _set_plan(run: RunState, plan: Plan, params: dict[str, Json]) -> None:
     run.plan, run.params = plan, params
-    run.graphs, run.project = dict(plan.graphs), FileIndex(plan.project)
+    run.graphs, run.codebase = dict(plan.graphs), FileIndex(plan.codebase)
     run.bundles |= plan.bundles
 
 

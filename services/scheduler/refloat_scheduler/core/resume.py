@@ -31,8 +31,8 @@ def compile_request(run: RunState, command: RunRetryRequested) -> internal.Compi
         _check_ended(run)
     replaced = [] if command.source is None else ["source", "files", "pipelines"]
     # A source that is edited in the browser comes alone, and its steps keep the run's code.
-    brings_code = command.project or any(name.endswith(".py") for name in command.files)
-    replaced += ["project"] if brings_code else []
+    brings_code = command.codebase or any(name.endswith(".py") for name in command.files)
+    replaced += ["codebase"] if brings_code else []
     replaced += ["trials"] if replaced or command.trials else []
     replaced += ["local"] if command.source is not None or command.local else []
     submission = run.revised.model_copy(update={name: getattr(command, name) for name in replaced})
@@ -44,7 +44,7 @@ def compile_request(run: RunState, command: RunRetryRequested) -> internal.Compi
         "source": None if command.source is None else "",
         "files": {},
         "pipelines": {},
-        "project": None,
+        "codebase": None,
         "local": None,
     }
     retry = command.model_copy(update=light | {"if_epoch": run.summary.epoch})
@@ -226,7 +226,7 @@ def _find(run: RunState, live: dict[str, NodeState], name: str) -> NodeState:
 
 
 def _check_combination(command: RunRetryRequested) -> None:
-    if command.source is None and (command.files or command.pipelines or command.project):
+    if command.source is None and (command.files or command.pipelines or command.codebase):
         raise Refused(
             "invalid", "files and pipelines can be replaced only together with the source."
         )

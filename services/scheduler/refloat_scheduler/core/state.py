@@ -12,9 +12,9 @@ from datetime import datetime
 from typing import Final, Literal, NamedTuple
 
 from refloat.common.model import Json
+from refloat.plan.codebase import FileIndex
 from refloat.plan.identity import IdentityHasher
 from refloat.plan.model import Graph, NodeSpec, Plan, RetryPolicy, Runnable
-from refloat.plan.project import FileIndex
 from refloat.plan.search import Measures, Study, Trial
 from refloat.protocol.events import (
     Cause,
@@ -322,7 +322,7 @@ class RunState:
     plan: Plan | None = None
     graphs: dict[str, Graph] = field(default_factory=dict)
     """Those of the plan, and those that were compiled while the run went on."""
-    project: FileIndex | None = None
+    codebase: FileIndex | None = None
     params: dict[str, Json] = field(default_factory=dict)
     cache: bool = True
     reuse: bool = False
@@ -406,5 +406,5 @@ class RunState:
 
     def hasher(self, body: Runnable) -> IdentityHasher:
         if id(body) not in self.hashers:
-            self.hashers[id(body)] = IdentityHasher(body, self.project)
+            self.hashers[id(body)] = IdentityHasher(body, self.codebase)
         return self.hashers[id(body)]

@@ -41,10 +41,10 @@ _LOST_PEER = re.compile(
 """What PyTorch says when another pod has gone. That pod's fate decides the verdict."""
 
 
-def run(step: dict[str, Any], project: str) -> tuple[Exception, bool] | None:
+def run(step: dict[str, Any], codebase: str) -> tuple[Exception, bool] | None:
     """Returns the exception that failed the task, and whether Flyte would never retry that."""
     try:
-        _run(step, project)
+        _run(step, codebase)
     except Exception as error:
         cause = error
         while isinstance(cause, _WRAPPERS):
@@ -54,8 +54,8 @@ def run(step: dict[str, Any], project: str) -> tuple[Exception, bool] | None:
     return None
 
 
-def _run(step: dict[str, Any], project: str) -> None:
-    outputs, work = os.environ["REFLOAT_OUTPUTS"], os.path.dirname(project)
+def _run(step: dict[str, Any], codebase: str) -> None:
+    outputs, work = os.environ["REFLOAT_OUTPUTS"], os.path.dirname(codebase)
     raw, settings = os.path.join(outputs, ".values"), step["flyte"]
     # Of a workload's pods, those that give no results cannot write any.
     if gives_results := os.access(outputs, os.W_OK):
@@ -82,7 +82,7 @@ def _run(step: dict[str, Any], project: str) -> None:
         given, declared = step["arguments"], task.interface.inputs
         inputs = LiteralMap({n: codec.to_literal(given.get(n), declared[n].type) for n in declared})
         if step["plans"]:
-            results = _plan(task, inputs, codec, project, settings.get("interruptible", False))
+            results = _plan(task, inputs, codec, codebase, settings.get("interruptible", False))
         else:
             if not gives_results:
                 task.post_execute = _ignore_outputs
@@ -131,7 +131,7 @@ def _offer_secrets(wanted: list[dict[str, str]]) -> None:
 
 
 def _share_path_with_ray() -> None:
-    """Every pod has the project at the same place, but Ray's workers would not look there."""
+    """Every pod has the codebase at the same place, but Ray's workers would not look there."""
     ray: Any = __import__("ray")
     start = ray.init
 
@@ -180,7 +180,7 @@ def _encode(task: Any, literals: Any, codec: Codec) -> dict[str, Any]:
 
 
 def _plan(
-    task: Any, inputs: Any, codec: Codec, project: str, interruptible: bool
+    task: Any, inputs: Any, codec: Codec, codebase: str, interruptible: bool
 ) -> dict[str, Any]:
     """Call a dynamic workflow with its real inputs, and give the source of what it has built."""
     from refloat.steps.flyte.sources import Source
@@ -192,7 +192,7 @@ def _plan(
     with FlyteContextManager.with_context(compiling.with_execution_state(state)):
         task._create_and_cache_dynamic_workflow()
         task._wf.compile(**arguments)
-        source = Source(codec, project)
+        source = Source(codec, codebase)
         return {
             "source": source.write_dynamic(task._wf, interruptible=interruptible),
             "params": source.files,

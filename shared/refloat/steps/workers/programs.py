@@ -88,8 +88,8 @@ def recognise(argv: list[str], env: dict[str, str], cwd: str) -> Program | None:
 
 def _step(python: str, arguments: list[str]) -> Program:
     step = json.loads(read(arguments[-1]))
-    project = os.path.join(os.path.dirname(arguments[-1]), "project")
-    roots = [os.path.join(project, root) for root in step["roots"]]
+    codebase = os.path.join(os.path.dirname(arguments[-1]), "codebase")
+    roots = [os.path.join(codebase, root) for root in step["roots"]]
     module, _, name = step["call"].partition(":")
     preloads = [*_OF_A_STEP, *(["refloat.steps.flyte.running"] if step["flyte"] else [])]
     # Its packages are imported first, and then it is read as if it were their next line.
@@ -99,7 +99,7 @@ def _step(python: str, arguments: list[str]) -> Program:
         own_package = module if path.endswith("__init__.py") else package
         preloads += find_preloads(source + read(path), name, roots, own_package)
     return Program(
-        "step", python, 1, roots, preloads, os.path.normpath(f"{project}/{step['folder']}")
+        "step", python, 1, roots, preloads, os.path.normpath(f"{codebase}/{step['folder']}")
     )
 
 

@@ -16,8 +16,8 @@ from refloat.common.model import Json
 from refloat.common.problems import Problem
 from refloat.config.operator_file import OperatorConfig
 from refloat.documents.fields import Place
+from refloat.plan.codebase import Codebase, CodebaseFile
 from refloat.plan.model import Graph
-from refloat.plan.project import Project, ProjectFile
 from refloat.plan.triggers import NotifyRule, Trigger
 from refloat.protocol.bundles import Files
 from refloat.reach.walk import Code
@@ -69,7 +69,7 @@ class CompileContext:
     files: Files
     capabilities: Capabilities
     environment: CompileEnvironment
-    project: Project | None = None
+    codebase: Codebase | None = None
     is_generated: bool = False
     """Whether the source was made by a task of a run."""
     pipelines: Mapping[str, str] = field(default_factory=dict)
@@ -95,26 +95,28 @@ class CompileContext:
 
     @cached_property
     def code(self) -> Code:
-        """The project's code. A submission that has no project may have its modules in `files`."""
-        if self.project is None:
-            self.project = Project()
+        """A submission that has no codebase may have its modules in `files`."""
+        if self.codebase is None:
+            self.codebase = Codebase()
             for name, file in self.files.items():
                 if name.endswith((".py", ".txt")):
                     data = file.encode() if isinstance(file, str) else file.base64
-                    self.project.sources[name] = base64.b64encode(data).decode()
-                    self.project.files[name] = ProjectFile(digest=hashlib.sha256(data).hexdigest())
+                    self.codebase.sources[name] = base64.b64encode(data).decode()
+                    self.codebase.files[name] = CodebaseFile(
+                        digest=hashlib.sha256(data).hexdigest()
+                    )
                     self.listed_files.add(name)
-        return Code(self.project, self.project_source)
+        return Code(self.codebase, self.codebase_source)
 
     @cached_property
-    def project_bundle(self) -> str:
-        """The digest of the blob from which executors read the project."""
-        data = self.code.project.model_dump_json().encode()
+    def codebase_bundle(self) -> str:
+        """The digest of the blob from which executors read the codebase."""
+        data = self.code.codebase.model_dump_json().encode()
         self.bundles[digest := hashlib.sha256(data).hexdigest()] = data
         return digest
 
-    def project_source(self, name: str) -> bytes | None:
-        text = self.code.project.sources.get(name)
+    def codebase_source(self, name: str) -> bytes | None:
+        text = self.code.codebase.sources.get(name)
         return None if text is None else base64.b64decode(text)
 
     def ask_cluster(self, *question: str) -> Json:

@@ -26,7 +26,7 @@ def read_packages(lists: Sequence[Place], context: CompileContext) -> list[str]:
     for place in (each for listed in lists for each in listed.one_or_more()):
         text = (place.text() or "").strip()
         if text.endswith((".txt", ".in")):
-            file = posixpath.normpath(posixpath.join(context.code.project.folder, text))
+            file = posixpath.normpath(posixpath.join(context.code.codebase.folder, text))
             lines += _read_file(place, file, context, ())
         else:
             lines += _checked(place, text, "")
@@ -36,9 +36,9 @@ def read_packages(lists: Sequence[Place], context: CompileContext) -> list[str]:
 def _read_file(
     place: Place, name: str, context: CompileContext, outer: tuple[str, ...]
 ) -> Iterator[str]:
-    if (data := context.project_source(name)) is None:
+    if (data := context.codebase_source(name)) is None:
         fix = "Its path is relative to the steps' working folder, and git must not ignore it."
-        place.problem(f"the project has no file {quote(name)}", fix)
+        place.problem(f"the codebase has no file {quote(name)}", fix)
         return
     try:
         text = yaml_tree.decode(data)
@@ -52,7 +52,7 @@ def _read_file(
             if inner not in (*outer, name):
                 yield from _read_file(place, inner, context, (*outer, name))
         elif _ITSELF.fullmatch(line):
-            context.note(place, f"{name} installs the project itself, which travels without that")
+            context.note(place, f"{name} installs the codebase itself, which travels without that")
         elif line:
             yield from _checked(place, line, f"{name}: ")
 

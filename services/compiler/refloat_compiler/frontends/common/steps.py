@@ -22,7 +22,7 @@ def make_step(
     task.step = Step(
         call=call,
         code=reach.digest,
-        project=context.project_bundle,
+        codebase=context.codebase_bundle,
         plans=plans,
         packages=packages,
         strings=reach.strings,

@@ -69,7 +69,7 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
         {"type": "array", "items": _SCALAR, "minItems": 1},
     ),
     "script": ("Run by sh -e, or by its #! line.", _SCALAR),
-    "call": ("A Python function of the project, as module:name.", _TEXT),
+    "call": ("A Python function of the codebase, as module:name.", _TEXT),
     "with": ("The function's arguments.", _map_of({})),
     "packages": ("For Python steps: requirements, or files of them.", _one_or_more(_TEXT)),
     "pipeline_from": ("An expression that gives a pipeline's text, in any format.", _TEXT),

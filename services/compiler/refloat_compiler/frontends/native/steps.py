@@ -7,8 +7,8 @@ from typing import Final
 
 from refloat.common.problems import quote, suggest
 from refloat.documents.fields import Place
+from refloat.plan.codebase import strings_in
 from refloat.plan.model import ARGUMENT, Output, Task
-from refloat.plan.project import strings_in
 from refloat.reach.modules import Module
 from refloat.reach.statements import Reference
 from refloat_compiler.frontends.common.context import Source
@@ -53,29 +53,29 @@ def read_step(
     patterns = (each.text() or "" for listed in settings.files for each in listed.one_or_more())
     step.without = [text for text in patterns if text.startswith("!")]
     if task.image is None and context.needs_image:
-        task.image = f"python:{context.code.project.python}"
+        task.image = f"python:{context.code.codebase.python}"
         task.origins["image"] = place.origin
 
 
 def _check_call(
     place: Place, call: str, arguments: dict[str, Place], source: Source, *, may_be_installed: bool
 ) -> None:
-    """Report what Python would, as far as the source of the project shows it."""
+    """Report what Python would, as far as the source of the codebase shows it."""
     code = source.context.code
     dotted, _, name = call.partition(":")
     module, top = code.modules.named(dotted), dotted.partition(".")[0]
     if module is None:
         if code.modules.named(top) or not (may_be_installed or top in sys.stdlib_module_names):
-            roots = "|".join(re.escape(f"{root}/") for root in code.project.roots)
+            roots = "|".join(re.escape(f"{root}/") for root in code.codebase.roots)
             files = (
                 re.sub(f"^({roots})|(/__init__)?\\.py$", "", each) for each in code.modules.files
             )
             fix = suggest(dotted, [each.replace("/", ".") for each in files], "modules")
             fix += " For a library's function, name the library under `packages`."
-            place.problem(f"the project has no module {quote(dotted)}", fix)
+            place.problem(f"the codebase has no module {quote(dotted)}", fix)
         return
     # A newer Python than this one may well accept the file.
-    if module.error and code.project.python == "{}.{}".format(*sys.version_info):
+    if module.error and code.codebase.python == "{}.{}".format(*sys.version_info):
         where = f"{module.path}:{module.error.lineno}"
         place.problem(f"{where}: SyntaxError: {module.error.msg}", "Correct that line.")
     path = dotted.split(".")

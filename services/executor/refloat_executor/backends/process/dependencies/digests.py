@@ -19,9 +19,9 @@ from string import Template
 from typing import Final
 
 from refloat.config.step_python import step_python
+from refloat.plan.codebase import READS_VARIABLES, strings_in
 from refloat.plan.identity import digest
 from refloat.plan.model import Secret
-from refloat.plan.project import READS_VARIABLES, strings_in
 from refloat.protocol.events import UNSET, Dependency
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.backends.process.dependencies import pythons
@@ -63,16 +63,16 @@ class Dependencies:
         ]
         # An SDK's own Python may run the task, whatever the command says.
         texts += [sys.executable] if task.setup and task.setup.sdk else []
-        in_project = frozenset[str]()
+        in_codebase = frozenset[str]()
         if step := task.step:
             python = step_python(self._variables(lookup_scope))
             texts = [python, *step.outside, *step.strings, *texts[len(launch.command) :]]
             if READS_VARIABLES in step.outside:
                 given_texts = strings_in(launch.arguments)
                 texts += (f'getenv("{each}")' for each in given_texts if each.isupper())
-            project, _ = await self._executor.project(attempt.request.run_id, step.project)
-            # The project's own modules count by their reach, even if they are also installed.
-            in_project = frozenset(project.top_names)
+            codebase, _ = await self._executor.codebase(attempt.request.run_id, step.codebase)
+            # The codebase's own modules count by their reach, even if they are also installed.
+            in_codebase = frozenset(codebase.top_names)
         # A path with spaces is recognised only in quotes.
         texts += [f'"{text}"' for text in texts if text.startswith("/") and " " in text]
         words = words_of(" ".join(texts).replace(str(attempt.folder), " "))
@@ -85,7 +85,7 @@ class Dependencies:
                 each if isinstance(each, str) else each.base64 for each in (bundle or {}).values()
             )
             finder = _DependencyFinder(
-                self, self._variables(lookup_scope), lookup_scope, places, in_project
+                self, self._variables(lookup_scope), lookup_scope, places, in_codebase
             )
             return finder.run([words, *map(words_of, files)], given)
 
@@ -156,9 +156,9 @@ class _DependencyFinder:
         variables: Mapping[str, str],
         lookup_scope: str,
         own: Mapping[str, str],
-        in_project: frozenset[str],
+        in_codebase: frozenset[str],
     ) -> None:
-        self._in_project = in_project
+        self._in_codebase = in_codebase
         self._with_digest = partial(dependencies.with_digest, lookup_scope=lookup_scope)
         self._variables, self._lookup_scope = variables, lookup_scope
         self._seen_by_task = {
@@ -173,7 +173,7 @@ class _DependencyFinder:
         """The folders in which relative paths and the user's modules are looked for."""
         self._found: dict[Dependency, None] = {}
         self._system: set[str] = set()
-        # A project's many files name the same programs and folders, so each is examined once.
+        # A codebase's many files name the same programs and folders, so each is examined once.
         self._programs_seen: set[str] = set()
         self._entries_by_stem = cache(pythons.entries_by_stem)
         self._on_path = [_entries(folder) for folder in self._path.split(os.pathsep)]
@@ -208,7 +208,7 @@ class _DependencyFinder:
                 words, [*map(self._entries_by_stem, self._folders)]
             ):
                 dependency = Dependency(kind="module", name=module.stem, where=str(module))
-                if module.stem not in self._in_project and self._add(dependency):
+                if module.stem not in self._in_codebase and self._add(dependency):
                     files = pythons.module_files(module) or ()
                     new_words += (file_words(path) for path in files if path.suffix == ".py")
         return new_words

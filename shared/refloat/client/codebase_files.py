@@ -18,7 +18,7 @@ from refloat.documents import file_patterns
 from refloat.protocol.file_trees import MAX_DEPTH
 
 ALWAYS_IGNORED: Final = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints"}
-"""What tools leave in a project. These too are included only if a pattern names them."""
+"""What tools leave in a codebase. These too are included only if a pattern names them."""
 _MAX_COPIES: Final = 100
 """By how many paths links may lead to one folder. A few dozen links can make billions of paths."""
 _LIST_IGNORED: Final = (
@@ -31,7 +31,7 @@ _LIST_IGNORED: Final = (
 )
 
 
-class ProjectFiles:
+class CodebaseFiles:
     """The files in the folder of one pipeline."""
 
     def __init__(self, folder: Path, skips: Callable[[Path], bool] = lambda _: False) -> None:
@@ -112,7 +112,7 @@ def _ignored_by_git(folder: Path) -> list[str]:
         listed = _git(folder, *_LIST_IGNORED)
     else:
         # The folder is in no repository, or its repository ignores all of it. So git is run on it
-        # as a project of its own, with an empty repository elsewhere. The .gitignore files of the
+        # as a codebase of its own, with an empty repository elsewhere. The .gitignore files of the
         # folders around it still apply, except for rules such as `*` that would ignore everything.
         with tempfile.TemporaryDirectory() as scratch:
             _git(folder, "init", "--quiet", "--bare", "--template=", scratch)

@@ -1,6 +1,6 @@
-"""Generates small Python projects, edits them, and says what each of their steps truly returns.
+"""Generates small Python codebases, edits them, and says what each of their steps truly returns.
 
-A project is a list of parts. Each part has one of the shapes below, lives in one module, has a number
+A codebase is a list of parts. Each part has one of the shapes below, lives in one module, has a number
 that can be edited, and may use earlier parts. In a shape, NAME is the part's own name, NUMBER is its
 number, and USES is the sum of the parts that it uses. Its last line is the expression that gives its
 value, in which NAME is written as the module that uses it must write it.
@@ -87,7 +87,7 @@ class Part:
 
 
 def generate(random, *, plain=False):
-    """Returns a project's parts, of which the last are the steps."""
+    """Returns a codebase's parts, of which the last are the steps."""
     shapes, imports = list(PLAIN if plain else SHAPES), list(PLAIN_IMPORTS if plain else IMPORTS)
     homes = sorted(random.choices(range(len(MODULES)), k=random.randint(2, 7)))
     named = [(f"p{n}", MODULES[home], random.choice(shapes)) for n, home in enumerate(homes)]

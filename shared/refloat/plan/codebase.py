@@ -1,4 +1,4 @@
-"""A project: the user's folder of code and data, which travels with a run that has Python steps.
+"""A codebase: the user's folder of code and data, which travels with a run that has Python steps.
 
 A step is given every module that travels as source, but only those other files that its code or its
 arguments name. The same files count in its identity. So a file that does not count cannot have been
@@ -18,8 +18,8 @@ from pydantic import Field
 
 from refloat.common.model import Json, Model
 
-TOP: Final = "project"
-"""The one folder at the top of each of a project's parts in the content store."""
+TOP: Final = "codebase"
+"""The one folder at the top of each of a codebase's parts in the content store."""
 LONGEST_WORD: Final = 300
 READS_VARIABLES: Final = "os.environ"
 """Among what a step uses from outside, this says that an argument may name a variable."""
@@ -27,7 +27,7 @@ _SEPARATORS: Final = re.compile(r"""[\s=,:;"'()<>|&`]+""")
 _WILDCARD: Final = re.compile(r"[*?\[{%$]")
 
 
-class ProjectFile(Model):
+class CodebaseFile(Model):
     digest: str
     part: str = ""
     """The digest of the content that holds it. It is empty for a file among the `sources`."""
@@ -35,16 +35,16 @@ class ProjectFile(Model):
     """For a script or a configuration, its words that name other files, and `python`."""
 
 
-class Project(Model):
+class Codebase(Model):
     python: str = "3.11"
     """The version of the user's Python."""
     roots: list[str] = Field(default_factory=lambda: [".", "src"])
-    """The folders that modules are imported from. All paths are relative to the project's."""
+    """The folders that modules are imported from. All paths are relative to the codebase's."""
     folder: str = "."
     """The working folder of the steps."""
     main: str = "__main__"
     """The name of the module that was `__main__` for the user."""
-    files: dict[str, ProjectFile] = Field(default_factory=dict)
+    files: dict[str, CodebaseFile] = Field(default_factory=dict)
     sources: dict[str, str] = Field(default_factory=dict)
     """In base64, the modules that steps can reach, and the files of requirements."""
     folders: list[str] = Field(default_factory=list)
@@ -66,9 +66,9 @@ class Project(Model):
 
 
 class FileIndex:
-    """Finds the files that strings may name. It takes no longer for a large project."""
+    """Finds the files that strings may name. It takes no longer for a large codebase."""
 
-    def __init__(self, files: Mapping[str, ProjectFile]) -> None:
+    def __init__(self, files: Mapping[str, CodebaseFile]) -> None:
         self.files = files
         self._by_name, self._by_folder, self._by_suffix = (
             defaultdict[str, set[str]](set) for _ in range(3)

@@ -1,8 +1,8 @@
-"""A small project on disk, for the tests of which files travel with a pipeline."""
+"""A small codebase on disk, for the tests of which files travel with a pipeline."""
 
 import subprocess
 
-PROJECT = [
+CODEBASE = [
     "fit.py",
     "pkg/a.py",
     "pkg/.env",
@@ -15,9 +15,9 @@ PROJECT = [
 ]
 
 
-def project(folder, *, is_repository=True):
-    """Writes the files of PROJECT and a .gitignore. Each file contains its own name."""
-    for name in PROJECT:
+def codebase(folder, *, is_repository=True):
+    """Writes the files of CODEBASE and a .gitignore. Each file contains its own name."""
+    for name in CODEBASE:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(name)
     (folder / ".gitignore").write_text(".env\nbuild/\n*.yaml\nhome\nnats\n")

@@ -1,4 +1,4 @@
-"""Reads the project that travels with Python steps. plan/project.py describes the result.
+"""Reads the codebase that travels with Python steps. plan/codebase.py describes the result.
 
 The modules that steps can reach travel in the submission, because the compiler reads them. All
 other files go to the content store, in parts, so that a change to one file sends few others again.
@@ -19,12 +19,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Final
 
-from refloat.client.project_files import ALWAYS_IGNORED, ProjectFiles
+from refloat.client.codebase_files import ALWAYS_IGNORED, CodebaseFiles
 from refloat.common import limits
 from refloat.common.errors import Refused
 from refloat.common.values import valid_unicode
 from refloat.documents.yaml_tree import Unreadable, decode
-from refloat.plan.project import TOP, FileIndex, Project, ProjectFile, words_in
+from refloat.plan.codebase import TOP, Codebase, CodebaseFile, FileIndex, words_in
 from refloat.protocol.file_trees import Tree, content_digest
 from refloat.protocol.internal import Member
 from refloat.reach.walk import Code
@@ -55,7 +55,7 @@ _BEHIND_IN_FOLDER: Final = 200
 
 
 def find_root(folder: Path) -> Path:
-    """The nearest folder around that is marked as a project, or else the one above any package."""
+    """The nearest folder around that is marked as a codebase, or else the one above any package."""
     for each in (folder, *folder.parents):
         if each == Path.home() or each == each.parent:
             break
@@ -67,11 +67,11 @@ def find_root(folder: Path) -> Path:
 
 
 @dataclass
-class LocalProject:
-    """A project on this machine."""
+class LocalCodebase:
+    """A codebase on this machine."""
 
     root: Path
-    project: Project = field(default_factory=Project)
+    codebase: Codebase = field(default_factory=Codebase)
     calls: list[str] = field(default_factory=list)
     modules: dict[str, str] = field(default_factory=dict)
     """The text that steps import in place of a file, by the file's name."""
@@ -81,14 +81,14 @@ class LocalProject:
     parts: list[Tree] = field(default_factory=list)
 
     def name_of(self, path: str | Path) -> str | None:
-        """A path relative to the project, or None if it is outside."""
+        """A path relative to the codebase, or None if it is outside."""
         name = os.path.relpath(Path(path).parent.resolve() / Path(path).name, self.root.resolve())
         return None if name.split("/")[0] == ".." else name
 
     def add_roots(self, folders: Iterable[str]) -> None:
-        """Put those folders of `sys.path` first that are in the project."""
+        """Put those folders of `sys.path` first that are in the codebase."""
         names = (self.name_of(Path(each).resolve()) for each in folders if "-packages" not in each)
-        self.project.roots = list(dict.fromkeys([*filter(None, names), *self.project.roots]))
+        self.codebase.roots = list(dict.fromkeys([*filter(None, names), *self.codebase.roots]))
 
     def scan(self, skipped: Collection[Path]) -> None:
         """List and hash the files, without those in `skipped`. Raises Refused or OSError."""
@@ -98,46 +98,46 @@ class LocalProject:
             is_environment = any((folder / each).exists() for each in ("pyvenv.cfg", "conda-meta"))
             return is_environment or folder.resolve() in real
 
-        listed, sizes = ProjectFiles(self.root, skips), dict[str, int]()
+        listed, sizes = CodebaseFiles(self.root, skips), dict[str, int]()
         for name in listed.select(_PATTERNS):
             if valid_unicode(name) == name:
                 sizes[name] = (self.root / name).stat().st_size
-            if len(sizes) > limits.PROJECT_COUNT:
+            if len(sizes) > limits.CODEBASE_COUNT:
                 break
         _check_size(self.root, sizes)
-        self.project.files = {name: _describe(self.root / name) for name in sorted(sizes)}
+        self.codebase.files = {name: _describe(self.root / name) for name in sorted(sizes)}
         ignored = [n for n in sorted(listed.git_ignored) if (self.root / n).is_dir()]
-        self.project.folders = [n for n in (*listed.folders, *ignored) if valid_unicode(n) == n]
+        self.codebase.folders = [n for n in (*listed.folders, *ignored) if valid_unicode(n) == n]
         hidden = (each for n in ("", *listed.folders) for each in (self.root / n).glob(".*"))
         behind = [*(self.root / name for name in sorted(listed.git_ignored)), *sorted(hidden)]
-        self.project.ignored = _names_left_behind(self.root, behind, skips)
+        self.codebase.ignored = _names_left_behind(self.root, behind, skips)
 
     def complete(self) -> None:
         """Choose the sources, and group the other files into parts. Call it after `scan`."""
-        project, room = self.project, limits.FILES_BYTES
+        codebase, room = self.codebase, limits.FILES_BYTES
         for name, text in self.modules.items():
-            project.files.setdefault(name, ProjectFile(digest=_hash(text.encode())))
+            codebase.files.setdefault(name, CodebaseFile(digest=_hash(text.encode())))
         for module in (call.partition(":")[0].replace(".", "/") for call in self.calls):
             self._check_travels(module)
         self._find_mentions()
 
         def read(name: str) -> bytes | None:
             nonlocal room
-            if name not in project.sources:
+            if name not in codebase.sources:
                 data = _without_coding(self.modules[name]) if name in self.modules else None
                 data = (self.root / name).read_bytes() if data is None else data
-                is_full = len(data) > room or len(project.sources) == limits.FILES_COUNT
+                is_full = len(data) > room or len(codebase.sources) == limits.FILES_COUNT
                 if is_full and name not in self.modules:
                     return None
                 room -= len(data)
-                project.sources[name] = base64.b64encode(data).decode()
-            return base64.b64decode(project.sources[name])
+                codebase.sources[name] = base64.b64encode(data).decode()
+            return base64.b64decode(codebase.sources[name])
 
         for name in (*self.modules, *self._requirement_files()):
             read(name)
-        self._check_unchanged(Code(project, read).reach(self.calls, plans=True).listing)
+        self._check_unchanged(Code(codebase, read).reach(self.calls, plans=True).listing)
         grouped = defaultdict(list)
-        for name in project.files.keys() - project.sources.keys():
+        for name in codebase.files.keys() - codebase.sources.keys():
             is_large = (self.root / name).stat().st_size > _OWN_PART
             grouped[name if is_large else name.partition("/")[0] * ("/" in name)].append(name)
         self.parts = [self._tree(names) for names in grouped.values()]
@@ -147,7 +147,7 @@ class LocalProject:
     def record(self, tree: Tree, part: str) -> None:
         """Note which content holds these files, and what they were when it was made."""
         for member in (member for member, _ in tree if member.is_file):
-            file = self.project.files[member.name.removeprefix(f"{TOP}/")]
+            file = self.codebase.files[member.name.removeprefix(f"{TOP}/")]
             file.part, file.digest = part, member.digest + "+x" * member.executable
 
     def _check_unchanged(self, reached: Collection[str]) -> None:
@@ -162,9 +162,9 @@ class LocalProject:
                 )
 
     def _check_travels(self, module: str) -> None:
-        for root in self.project.roots:
+        for root in self.codebase.roots:
             name = posixpath.normpath(f"{root}/{module}.py")
-            if name not in self.project.files and (self.root / name).is_file():
+            if name not in self.codebase.files and (self.root / name).is_file():
                 message = f"{self.root / name} has a step, but is hidden or ignored by git"
                 raise Refused(
                     "invalid", f"{message}, so it does not travel. Move it, or add it to git."
@@ -172,7 +172,7 @@ class LocalProject:
 
     def _requirement_files(self) -> list[str]:
         """Those that are named, and those that they or a dynamic pipeline may name."""
-        files, folder = self.project.files, self.project.folder
+        files, folder = self.codebase.files, self.codebase.folder
         names = [posixpath.normpath(f"{folder}/{name}") for name in sorted(self.requirements)]
         names += filter(_REQUIREMENTS.search, files)
         for name in (each for each in names if each in files):
@@ -183,8 +183,8 @@ class LocalProject:
         return [n for n in names if n in files and (self.root / n).stat().st_size < limits.MIB]
 
     def _find_mentions(self) -> None:
-        index = FileIndex(self.project.files)
-        for name, file in self.project.files.items():
+        index = FileIndex(self.codebase.files)
+        for name, file in self.codebase.files.items():
             is_script = file.digest.endswith("+x") and not name.endswith(".py")
             is_text = is_script or name.endswith((*_MAY_MENTION, "Makefile"))
             if is_text and (self.root / name).stat().st_size <= _SMALL:
@@ -198,7 +198,7 @@ class LocalProject:
             (Member(name=f"{TOP}/{n}".rstrip("/"), size=None), self.root) for n in {"", *folders}
         ]
         for name in names:
-            digest, executable, _ = self.project.files[name].digest.partition("+x")
+            digest, executable, _ = self.codebase.files[name].digest.partition("+x")
             size = (self.root / name).stat().st_size
             member = Member(
                 name=f"{TOP}/{name}", size=size, digest=digest, executable=bool(executable)
@@ -211,10 +211,10 @@ def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _describe(path: Path) -> ProjectFile:
+def _describe(path: Path) -> CodebaseFile:
     with path.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    return ProjectFile(digest=digest + "+x" * os.access(path, os.X_OK))
+    return CodebaseFile(digest=digest + "+x" * os.access(path, os.X_OK))
 
 
 def _names_left_behind(root: Path, paths: list[Path], skips: Callable[[Path], bool]) -> list[str]:
@@ -233,7 +233,7 @@ def _names_left_behind(root: Path, paths: list[Path], skips: Callable[[Path], bo
                 paths += sorted(inside)
             else:
                 names.append(f"{name}/")
-    return names[: limits.PROJECT_COUNT]
+    return names[: limits.CODEBASE_COUNT]
 
 
 def _without_coding(text: str) -> bytes:
@@ -242,18 +242,18 @@ def _without_coding(text: str) -> bytes:
 
 
 def _check_size(root: Path, sizes: Mapping[str, int]) -> None:
-    if len(sizes) > limits.PROJECT_COUNT:
+    if len(sizes) > limits.CODEBASE_COUNT:
         counts = defaultdict[str, int](int)
         for name in sizes:
             counts[name.partition("/")[0]] += 1
         largest = sorted(counts, key=counts.__getitem__, reverse=True)[:_LARGEST_SHOWN]
-        what = f"over {limits.PROJECT_COUNT:,} files. Most are in {', '.join(largest)}"
-    elif (total := sum(sizes.values())) > limits.PROJECT_BYTES:
+        what = f"over {limits.CODEBASE_COUNT:,} files. Most are in {', '.join(largest)}"
+    elif (total := sum(sizes.values())) > limits.CODEBASE_BYTES:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_LARGEST_SHOWN]
         listed = ", ".join(f"{name} ({sizes[name] / limits.MIB:.1f} MiB)" for name in largest)
-        most = limits.PROJECT_BYTES // limits.MIB
+        most = limits.CODEBASE_BYTES // limits.MIB
         what = f"{total / limits.MIB:.1f} MiB, and may have {most}. Its largest files are {listed}"
     else:
         return
     fix = "List them in .gitignore, and pass data to its step as a Path, which may be of any size."
-    raise Refused("invalid", f"the project in {root} has {what}. {fix}")
+    raise Refused("invalid", f"the codebase in {root} has {what}. {fix}")

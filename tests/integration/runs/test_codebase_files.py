@@ -1,14 +1,14 @@
-"""Which of a project's files reach which task, and what a retry does when they have changed."""
+"""Which of a codebase's files reach which task, and what a retry does when they have changed."""
 
 import pytest
 
 from refloat import Refused
+from tests.support.codebases import codebase
 from tests.support.pipelines import write
-from tests.support.projects import project
 
 
 async def test_an_edit_reruns_only_the_tasks_that_list_the_file(refloat, tmp_path):
-    project(tmp_path)
+    codebase(tmp_path)
     path = write(
         tmp_path,
         """
@@ -47,7 +47,7 @@ async def test_an_edit_reruns_only_the_tasks_that_list_the_file(refloat, tmp_pat
 
 
 async def test_files_and_defaults_reach_a_pipeline_that_a_task_names(refloat, tmp_path):
-    project(tmp_path)
+    codebase(tmp_path)
     inner = """
         params: {word: inner}
         defaults: {env: {B: own}}
