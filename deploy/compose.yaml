@@ -109,8 +109,13 @@ services:
       <<: *environment
       REFLOAT_HTTP_HOST: 0.0.0.0
       REFLOAT_HTTP_TOKEN: ${REFLOAT_HTTP_TOKEN:-}
+      # These are for a team, which reaches the gateway through a reverse proxy on this machine.
+      REFLOAT_DASHBOARD_URL: ${REFLOAT_DASHBOARD_URL:-}
+      REFLOAT_OIDC_SECRET: ${REFLOAT_OIDC_SECRET:-}
+      FORWARDED_ALLOW_IPS: ${FORWARDED_ALLOW_IPS:-127.0.0.1}
     ports: ["127.0.0.1:${REFLOAT_HTTP_PORT:-8642}:8642"]
     volumes:
+      - ./config:/etc/refloat:ro
       - gateway:/var/lib/refloat
 
 volumes:

@@ -24,7 +24,7 @@ import uvloop
 from refloat.common.errors import RefloatError, Refused, Unreachable
 from refloat.common.values import valid_unicode
 from refloat.config.home import disk_full, is_about_full_disk
-from refloat.config.settings import load_settings
+from refloat.config.settings import load_client_settings, load_settings
 from refloat.display import reports
 from refloat.display.text import console, plain, print_json
 
@@ -34,6 +34,7 @@ B = TypeVar("B", bound=Body)
 
 
 _SETTING_FLAGS: Final[dict[str, tuple[Any, str]]] = {
+    "project": (str, "The project. By default it is `default`, or your only one."),
     "nats_url": (str, "The NATS server. Without one, Refloat starts its own."),
     "home": (Path, "Where local state is kept."),
     "backend": (str, "process (the default) or kubernetes."),
@@ -70,10 +71,17 @@ def _options(
     pass
 
 
-def command(name: str | None = None, *, service: bool = False) -> Callable[[B], B]:
+def command(
+    name: str | None = None,
+    *,
+    service: bool = False,
+    is_client: bool = True,
+    group: typer.Typer = app,
+) -> Callable[[B], B]:
     """Register a coroutine whose first argument is the settings, and whose result is the exit code.
 
     A `service` logs what it does, and a signal is its normal way to end, with the exit code 0.
+    Unless a command is that, or not `is_client`, it goes to the gateway of `refloat login`.
     """
 
     def register(body: B) -> B:
@@ -81,7 +89,8 @@ def command(name: str | None = None, *, service: bool = False) -> Callable[[B], 
             given = {setting: arguments.pop(setting) for setting in _SETTING_FLAGS}
             configure_logging(service)
             try:
-                settings = load_settings(**given)
+                load = load_client_settings if is_client and not service else load_settings
+                settings = load(**given)
                 if not (settings.nats_url or "").startswith("ws"):
                     import_nats_without_aiohttp()
                 code = uvloop.run(_run_until_signal(body(settings, **arguments), service))
@@ -106,7 +115,7 @@ def command(name: str | None = None, *, service: bool = False) -> Callable[[B], 
         parameters = [*own_parameters, *(_flag(setting) for setting in _SETTING_FLAGS)]
         invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         invoke.__annotations__ = {each.name: each.annotation for each in parameters}
-        app.command(name or body.__name__, help=inspect.getdoc(body))(invoke)
+        group.command(name or body.__name__, help=inspect.getdoc(body))(invoke)
         return body
 
     return register

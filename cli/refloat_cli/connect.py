@@ -12,10 +12,10 @@ from refloat_cli.session import Session
 
 @asynccontextmanager
 async def open_session(settings: Settings) -> AsyncIterator[Session]:
-    if settings.nats_url is not None:
-        from refloat.client.asynchronous import Client
+    if not settings.is_embedded:
+        from refloat.client.asynchronous import client_for
 
-        async with Client(settings.nats_url, prefix=settings.prefix) as client:
+        async with client_for(settings) as client:
             yield Session(client, settings)
         return
     from refloat_cli.embedded.session import EmbeddedSession

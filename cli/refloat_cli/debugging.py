@@ -10,8 +10,6 @@ import socket
 from pathlib import Path
 
 from refloat.client import downloads, loading, local_files
-from refloat.client.asynchronous import bus_of
-from refloat.client.bus_errors import translating_errors
 from refloat.client.python_codebases import LocalCodebase
 from refloat.common.errors import Refused
 from refloat.common.model import Json
@@ -26,7 +24,7 @@ from refloat.protocol import bundles
 from refloat.protocol.attempt_names import content_digests_in
 from refloat.protocol.events import RunSubmitted
 from refloat.protocol.internal import AttemptRequest
-from refloat.protocol.projects import PROJECT
+from refloat.protocol.projects import SHARED
 from refloat.reach.walk import Code
 from refloat.runs.models import Run
 from refloat.runs.views import NodeDetail
@@ -157,7 +155,7 @@ class Workbench:
                 secret = read_secret(home, folder, Secret(name=folder, key=key))
                 secrets[purpose] = (secret or "").strip()
             access = Access(uri, remote, secrets, open_store(self._settings.store, home), None)
-            copy, _ = transfers.copy_in(access, Importer(content, scratch), f"{PROJECT}/debug")
+            copy, _ = transfers.copy_in(access, Importer(content, scratch), f"{SHARED}/debug")
         except Failed as failure:
             place = f"{home}/secrets/{folder}/{key}"
             message = f"cannot fetch {uri}: {failure.facts.message}. Put its value in {place}."
@@ -173,8 +171,7 @@ class Workbench:
         return artifact(copy, {})
 
     async def _download(self, uri: str, to: Path) -> None:
-        with translating_errors(bus := bus_of(self._session.client)):
-            await downloads.save_output(bus, self._run, artifact(uri, {}), to)
+        await downloads.save_output(self._session.transport, self._run, artifact(uri, {}), to)
 
     async def _write_step(
         self,
@@ -290,7 +287,7 @@ def _with_present_modules(submission: RunSubmitted, step: Step) -> LocalCodebase
 def _key_of(uri: str) -> str | None:
     """The end of an artifact's URI from its digest on, if it is in a content store."""
     digests = content_digests_in(uri)
-    return uri[uri.rindex(f"/{PROJECT}/content/{digests[0]}") + 1 :] if digests else None
+    return uri[uri.rindex(f"/{SHARED}/content/{digests[0]}") + 1 :] if digests else None
 
 
 def _note(text: str) -> None:

@@ -114,7 +114,8 @@ async def _report_pools(session: Session, run: Run, told: set[str], out: Console
 
 async def note_interrupted_holders(session: Session, run_id: str, out: Console) -> None:
     """In embedded mode, a run keeps its pools when the command that ran it is stopped."""
-    pools = await session.installation.pools()
+    project = (await session.reader.summary(run_id)).project
+    pools = await session.transport.within(project).pools()
     wanted = (pool for pool in pools if any(each.run_id == run_id for each in pool.waiters))
     for holder in sorted({each.run_id for pool in wanted for each in pool.holders} - {run_id}):
         with suppress(Refused):  # It has been deleted.
@@ -157,7 +158,7 @@ async def follow_with_interrupt_hint(
         return await follow(session, run_id, console(stderr=as_json), lambda e: e.seq > after)
     except asyncio.CancelledError:
         note = f"Stopping. To go on from here: refloat retry {run_id}"
-        if settings.nats_url:
+        if not settings.is_embedded:
             note = f"The run goes on. To stop it: refloat cancel {run_id}"
         console(stderr=True).print(plain(f"\n{note}"))
         raise

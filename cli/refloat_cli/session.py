@@ -1,6 +1,6 @@
 """A command's connection to Refloat, through which it says which services it needs.
 
-With a NATS URL the services run elsewhere, so most methods of `Session` do nothing. In embedded
+With a URL the services run elsewhere, so most methods of `Session` do nothing. In embedded
 mode, `EmbeddedSession` overrides them to start the services in this process. The commands are
 written once, for both.
 """
@@ -17,8 +17,8 @@ from refloat.runs.models import RunSummary
 
 if TYPE_CHECKING:
     from refloat.client.asynchronous import Client
-    from refloat.client.installation import Installation
     from refloat.client.reading import Reader
+    from refloat.client.transport import Transport
 
 
 class Session:
@@ -28,20 +28,18 @@ class Session:
         self.client, self.settings = client, settings
 
     @property
-    def reader(self) -> "Reader":
-        from refloat.client.asynchronous import reader_of
+    def transport(self) -> "Transport":
+        from refloat.client.asynchronous import transport_of
 
-        return reader_of(self.client)
+        return transport_of(self.client)
 
     @property
-    def installation(self) -> "Installation":
-        from refloat.client.asynchronous import installation_of
-
-        return installation_of(self.client)
+    def reader(self) -> "Reader":
+        return self.transport.reader
 
     async def missing_services(self, roles: Iterable[str]) -> list[str]:
         """A message for each of these services that is not running. Raises Unreachable."""
-        return await self.installation.absences(roles)
+        return await self.transport.absences(roles)
 
     async def wait_for_cleanup(self, run_id: str, backend: BackendName) -> None:
         """In embedded mode, wait until an executor has removed a deleted run's files."""

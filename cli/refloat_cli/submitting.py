@@ -35,13 +35,15 @@ async def open_submission(
 
     `will_run_it` says whether this command goes on to run the attempts, as `refloat run` does.
     """
+    from refloat.client import stored_versions  # It imports NATS, which `--help` can do without.
+
     check_labels(named := parse_params(labels, "--label"))
     values, loaded = parse_params(params), load_file(file, templates)
     run_id = new_run_id(loaded.name, utc_now()) if run_id is None else check_run_id(run_id)
     async with open_session(settings) as session:
         await session.ensure_control_services()
         backend = session.backend_for_new_run(will_run_it=will_run_it)
-        loaded = await session.installation.with_stored_versions(loaded)
+        loaded = await stored_versions.fetch(session.transport, loaded)
         if loaded.stored and not settings.chosen_backend:
             backend = loaded.stored.backend
         is_new = not await _exists(session, run_id)
@@ -50,7 +52,7 @@ async def open_submission(
         elif is_new:
             await session.prepare_to_submit(run_id, backend or settings.backend)
         session.client.leaves_variables = not will_run_it
-        if is_new and not will_run_it and settings.nats_url is None and backend == "process":
+        if is_new and not will_run_it and settings.is_embedded and backend == "process":
             _note_credentials(loaded)
         await session.client.submit(
             loaded,

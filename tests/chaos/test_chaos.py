@@ -74,7 +74,7 @@ async def leftovers(site, client, runs, losses):
     for name in ("commands", "reports", "work", "timers"):
         if (state := (await bus.js.stream_info(STREAMS[name], ">")).state).messages:
             found.append(f"left: messages in {name}: {state.subjects}")
-    found += (f"left: the ticket {each}" for each in (await PoolLedger(bus).read())[0])
+    found += (f"left: the ticket {each}" for each in (await PoolLedger(bus, "default").read())[0])
     listed = {run.run_id: run.state for run in await client.list()}
     for run in runs:
         state = listed.pop(run.run_id, None)

@@ -143,3 +143,36 @@ def test_argos_templates_can_be_read_in_the_whole_cluster_only_on_request(tmp_pa
     assert verbs["workflowtemplates"] == verbs["clusterworkflowtemplates"] == ["get"]
     (binding,) = objects["ClusterRoleBinding"]
     assert binding["roleRef"]["name"] == objects["ClusterRole"][0]["metadata"]["name"]
+
+
+def test_a_team_gets_an_ingress_and_a_namespace_for_each_project(tmp_path):
+    objects = rendered(
+        tmp_path,
+        config={"projects": {"default": {}, "vision": {}, "audio": {"namespace": "sound"}}},
+        gateway={
+            "ingress": {"host": "refloat.example.com", "tlsSecret": "outer"},
+            "tlsSecret": "inner",
+            "oidc": {"secret": "provider"},
+        },
+        notifySecrets=["chat", "vision/pager"],
+    )
+    namespaces = {"ml-tasks", "vision", "sound"}
+    assert {each["metadata"]["name"] for each in objects["Namespace"]} == namespaces
+    assert {each["metadata"]["namespace"] for each in objects["RoleBinding"]} == namespaces
+    (source,) = objects["NetworkPolicy"][0]["spec"]["ingress"][0]["from"]
+    (closed_to,) = source["namespaceSelector"]["matchExpressions"]
+    assert (closed_to["operator"], set(closed_to["values"])) == ("NotIn", namespaces)
+    (ingress,) = objects["Ingress"]
+    assert ingress["spec"]["tls"] == [{"hosts": ["refloat.example.com"], "secretName": "outer"}]
+    assert "HTTPS" in ingress["metadata"]["annotations"].values()
+
+    pods = {name: each["spec"]["template"]["spec"] for name, each in deployments(objects).items()}
+    env = {each["name"]: each.get("value") for each in pods["gateway"]["containers"][0]["env"]}
+    assert env["REFLOAT_DASHBOARD_URL"] == "https://refloat.example.com"
+    assert {"REFLOAT_OIDC_SECRET", "REFLOAT_HTTP_CERT"} <= env.keys()
+    assert [name for name, pod in pods.items() if "provider" in str(pod)] == ["gateway"]
+    mounts = {each["mountPath"] for each in pods["triggers"]["containers"][0]["volumeMounts"]}
+    assert {
+        "/var/lib/refloat/secrets/chat",
+        "/var/lib/refloat/projects/vision/secrets/pager",
+    } <= mounts

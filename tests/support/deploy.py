@@ -114,14 +114,14 @@ class ChartCluster(Cluster):
     @asynccontextmanager
     async def connected(self, notes, folder):
         """Yields a `Runner` that connects as the chart's notes say, but on a free port."""
-        export = re.search(r"export REFLOAT_NATS_TOKEN=.*", notes)[0]
-        script = f'PATH={Path(self._kubectl).parent}; {export}; printf %s "$REFLOAT_NATS_TOKEN"'
+        export = re.search(r"export REFLOAT_TOKEN=.*", notes)[0]
+        script = f'PATH={Path(self._kubectl).parent}; {export}; printf %s "$REFLOAT_TOKEN"'
         token = call("bash", "-ec", script)
-        forward = re.search(r"kubectl (.* port-forward \S+) 4222 &", notes)[1].split()
-        with subprocess.Popen([self._kubectl, *forward, ":4222"], stdout=subprocess.PIPE) as tunnel:
+        forward = re.search(r"kubectl (.* port-forward \S+) 8642 &", notes)[1].split()
+        with subprocess.Popen([self._kubectl, *forward, ":8642"], stdout=subprocess.PIPE) as tunnel:
             try:
                 address = re.search(r"127\.0\.0\.1:\d+", tunnel.stdout.readline().decode())[0]
-                async with Client(f"nats://{token}@{address}") as client:
+                async with Client(f"http://{address}", token=token) as client:
                     yield Runner(client, folder)
             finally:
                 tunnel.kill()

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from refloat.common.errors import Refused
 from refloat.config.operator_file import OperatorConfig
 from refloat.protocol import events, internal
+from refloat.protocol.audit_trail import AuditEntry
 from refloat.protocol.events import Facts
 from refloat.protocol.pools import hand_out, with_run
 from refloat.runs.models import RunSummary
@@ -168,7 +169,7 @@ class Simulation:
                 case internal.ProposalRequest():
                     self.in_flight.append(answer(work))
                 case _:
-                    assert isinstance(work, RunSummary | EpochEnd | events.GateReached)
+                    assert isinstance(work, RunSummary | EpochEnd | events.GateReached | AuditEntry)
 
     def _execute(self, request):
         key = (request.node_id, request.attempt)

@@ -13,6 +13,7 @@ from refloat.client.local_paths import local_paths
 from refloat.common.errors import Unreachable
 from refloat.common.model import Json
 from refloat.common.problems import count
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.common.values import is_artifact
 from refloat.config.embedded_endpoint import endpoint_file
 from refloat.config.operator_file import OperatorFile
@@ -43,11 +44,14 @@ async def check(
     from refloat_compiler.frontends.common.context import CATALOG, CompileEnvironment
 
     loaded, config = load_file(file, templates), OperatorFile(settings).current
+    config = config.of(settings.project or DEFAULT_PROJECT)
     if loaded.version or loaded.named_versions:
+        from refloat.client import stored_versions
+
         async with open_session(settings) as session:
-            loaded = await session.installation.with_stored_versions(loaded)
+            loaded = await stored_versions.fetch(session.transport, loaded)
     # A deployment's operator's file is not on this machine.
-    is_its_config = settings.nats_url is None or settings.config is not None
+    is_its_config = settings.is_embedded or settings.config is not None
     environment = CompileEnvironment(
         config,
         argo=settings.argo,
@@ -127,28 +131,28 @@ async def check(
 
 async def _dry_run(settings: Settings, compilation: Compilation) -> Compilation:
     """Make the dry run through a deployment's executor, or else with the user's kubeconfig."""
-    if settings.nats_url is None:
+    if settings.is_embedded:
         from refloat_executor.backends.kubernetes.backend import dry_run_without_bus
 
         await dry_run_without_bus(settings, compilation)
         return compilation
     async with open_session(settings) as session:
-        return await session.installation.dry_run(compilation)
+        return await session.transport.dry_run(compilation)
 
 
 async def _stored_source(settings: Settings, name: str) -> str | None:
     """A machine on which Refloat has never run has no catalog, and gets no server for asking."""
-    if settings.nats_url is None and not endpoint_file(settings.home).parent.exists():
+    if settings.is_embedded and not endpoint_file(settings.home).parent.exists():
         return None
     async with open_session(settings) as session:
-        return await session.installation.stored_source(name)
+        return await session.transport.stored_source(name)
 
 
 async def _look_up(settings: Settings, question: tuple[str, ...]) -> Json:
     """Answer one of the compiler's questions about the cluster, by the same two routes."""
-    if settings.nats_url is None:
+    if settings.is_embedded:
         from refloat_executor.backends.kubernetes.backend import look_up_without_bus
 
         return await look_up_without_bus(settings, list(question))
     async with open_session(settings) as session:
-        return await session.installation.look_up(question)
+        return await session.transport.look_up(question)

@@ -12,10 +12,10 @@ from refloat_cli.connect import open_session
 async def doctor(settings: Settings, as_json: AsJson = False) -> int:
     """Check the bus, the services, the store and the cluster, and list dead letters."""
     async with open_session(settings) as session:
-        if settings.nats_url is None:
+        if settings.is_embedded:
             await session.ensure_control_services()
             await session.ensure_executor(settings.backend)
-        diagnosis = await session.installation.diagnose(settings, session.has_executor)
+        diagnosis = await session.transport.diagnose(session.has_executor)
     if as_json:
         print_json(diagnosis)
         return 0 if diagnosis.ok else 1

@@ -7,7 +7,7 @@ import typer
 
 from refloat.config.settings import Settings
 from refloat.display import reports
-from refloat.display.text import console, print_json
+from refloat.display.text import console, plain, print_json
 from refloat.runs.models import Node
 from refloat_cli.app import command
 from refloat_cli.arguments import AsJson, RunId
@@ -54,6 +54,8 @@ async def get(
             nodes = await _most_telling(session.reader, run_id)
         out = console()
         out.print(reports.headline(shown), *reports.outputs(shown), sep="\n")
+        if settings.url:
+            out.print(plain(f"Submitted by {run.submitted_by or 'a program'} in {run.project}."))
         for note in reports.notes(shown.notes):
             out.print(note)
         if shown.problems:

@@ -35,9 +35,11 @@ async def list_runs(
     elif not shown:
         console().print("There are no runs yet. Start one with `refloat run FILE`.")
     else:
-        console().print(reports.run_table(shown), soft_wrap=False)
-        if labels and len(shown) == limit:
+        console().print(
+            reports.run_table(shown, with_submitters=bool(settings.url)), soft_wrap=False
+        )
+        if (labels or total is None) and len(shown) == limit:
             console(stderr=True).print("There may be more; --limit 0 lists them all.")
-        elif len(shown) < total and not labels:
+        elif total and len(shown) < total and not labels:
             console(stderr=True).print(f"{total - len(shown)} more; --limit 0 lists them all.")
     return 0

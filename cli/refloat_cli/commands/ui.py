@@ -23,16 +23,25 @@ async def ui(
 
     If no gateway is running for this home, run one until Ctrl-C.
     """
-    from refloat_gateway.auth import ticket
+    from refloat_gateway.auth.tickets import ticket
     from refloat_gateway.token_file import running_gateway
 
-    def show(url: str, token: str) -> None:
+    def show(url: str, token: str | None) -> None:
         page = f"runs/{check_run_id(run_id)}" if run_id else "runs"
-        link = f"{url}/#/{page}?signin={ticket(token, '/api/v1/token')}"
-        print(f"The dashboard, with a sign-in that is good for two minutes:\n{link}", flush=True)
+        link = f"{url}/{f'?project={settings.project}' if settings.project else ''}#/{page}"
+        if token:
+            link += f"?signin={ticket(token, '/api/v1/token')}"
+        how = ", with a sign-in that is good for two minutes" if token else ""
+        print(f"The dashboard{how}:\n{link}", flush=True)
         if browser:  # In a thread, because `open` can block until the browser is closed.
             threading.Thread(target=webbrowser.open, args=[link]).start()
 
+    if settings.url:
+        from refloat.client.http_transport import HttpTransport
+
+        await (gateways := await HttpTransport.open(settings.url, settings.token, None)).close()
+        show(settings.url, settings.token if gateways.caller.is_trusted else None)
+        return 0
     if found := running_gateway(settings.home):
         show(found.url, found.token)
         return 0

@@ -14,7 +14,7 @@ import structlog
 
 from refloat.bus.connect import connect
 from refloat.bus.streams import provision
-from refloat.client.asynchronous import Client
+from refloat.client.asynchronous import Client, client_for
 from refloat.common import aio
 from refloat.common.errors import RefloatError, Refused
 from refloat.common.supervision import supervise
@@ -54,13 +54,14 @@ class EmbeddedSession(Session):
         server = stack.enter_context(Server(settings))
         url = server.endpoint.url
         _run_in_background(stack, "the check of the NATS server", lambda: _supervise(server))
-        settings = settings.model_copy(update={"nats_url": url})
+        own = settings.model_copy(update={"url": None})
+        settings = own.model_copy(update={"nats_url": url})
         bus = await connect(settings, migrating=True)
         try:
             await provision(bus, settings)  # So that even `list` works in a new home.
         finally:
             await bus.nc.close()
-        client = await stack.enter_async_context(Client(prefix=settings.prefix, home=settings.home))
+        client = await stack.enter_async_context(client_for(own))
         locks = stack.enter_context(closing(RunLocks(settings.home)))
         return cls(client, settings, locks, stack)
 

@@ -41,18 +41,32 @@ gateway:
   token: {secret: "", key: token}
   # Host names by which it is reached, besides its Service's and localhost.
   names: []
-  # The dashboard's address as people reach it, for the links in notifications.
+  # Its address as people reach it, for sign-in and for the links in notifications. Empty is
+  # https:// and the Ingress's host.
   url: ""
+  # An existing Secret with the client secret for `config.auth.oidc`, if the provider gave one.
+  oidc: {secret: "", key: client-secret}
+  # A Secret of the type kubernetes.io/tls, with which the gateway itself serves HTTPS.
+  tlsSecret: ""
+  ingress:
+    # Empty installs no Ingress.
+    host: ""
+    className: ""
+    # A Secret of the type kubernetes.io/tls. Empty is the controller's default certificate.
+    tlsSecret: ""
+    annotations: {}
 
-# The Secrets in the release's namespace that `notify` may take a receiver's address from.
+# The Secrets in the release's namespace that `notify` may take a receiver's address from. Each is
+# NAME for the default project, or PROJECT/NAME.
 notifySecrets: []
 
 tasks:
   # Empty is the release's namespace followed by -tasks. It cannot be the release's own, because
   # a pod can use any Secret and any service account of its namespace.
   namespace: ""
+  # Whether to create that namespace, and that of each project in `config`.
   createNamespace: true
-  # The Pod Security level of the namespace that the chart creates: restricted, baseline or
+  # The Pod Security level of the namespaces that the chart creates: restricted, baseline or
   # privileged. With privileged, whoever can submit a run can take over a node.
   podSecurity: baseline
   helperImage: busybox

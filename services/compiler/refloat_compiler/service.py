@@ -12,11 +12,12 @@ from functools import partial
 
 import structlog
 
-from refloat.bus.catalog import stored_source
+from refloat.bus.catalog import Catalog
 from refloat.bus.connection import Malformed
 from refloat.bus.discovery import look_up
 from refloat.common.errors import Unreachable
 from refloat.common.problems import Problem
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.protocol.attempt_names import content_digests_in, run_folder
@@ -28,6 +29,7 @@ from refloat.protocol.internal import (
     GraphRequest,
     ResultsToCheck,
 )
+from refloat.protocol.projects import store_of
 from refloat.service.base import Decoded, Service
 from refloat.service.computing import compute
 from refloat.service.delivery import RedeliverLater
@@ -65,9 +67,10 @@ class Compiler(Service):
         # If no executor answers for the cluster, the reply is the provisional result.
         with suppress(Unreachable):
             while (compiled := await compute(partial(_compile, request, environment))).questions:
-                await self._answer_questions(compiled, environment)
+                await self._answer_questions(request.submission, compiled, environment)
         reply = Compilation(
             run_id=request.run_id,
+            project=_project_of(request.submission),
             plan=compiled.plan,
             params=compiled.params,
             declared=compiled.declared,
@@ -91,7 +94,7 @@ class Compiler(Service):
         environment = self._environment(submission)
         while (compiled := await compute(partial(_compile, request, environment))).questions:
             try:
-                await self._answer_questions(compiled, environment)
+                await self._answer_questions(submission, compiled, environment)
             except Unreachable as error:
                 log.warning("waiting for the cluster", run=submission.run_id, error=str(error))
                 raise RedeliverLater(2) from None
@@ -111,6 +114,7 @@ class Compiler(Service):
         compilation = Compilation(
             run_id=submission.run_id,
             run_uid=submission.run_uid,
+            project=_project_of(submission),
             plan=compiled.plan,
             params=compiled.params,
             problems=compiled.problems,
@@ -122,27 +126,35 @@ class Compiler(Service):
         else:
             await self.bus.report(compilation)
 
-    async def _answer_questions(self, compiled: Compiled, environment: CompileEnvironment) -> None:
+    async def _answer_questions(
+        self, submission: RunSubmitted, compiled: Compiled, environment: CompileEnvironment
+    ) -> None:
+        project = _project_of(submission)
         for question in compiled.questions:
             if question[0] == CATALOG:
-                environment.answers[question] = await stored_source(self.bus, question[1])
+                environment.answers[question] = await Catalog(self.bus, project).source(question[1])
             else:
-                environment.answers[question] = await look_up(self.bus, question)
+                environment.answers[question] = await look_up(self.bus, project, question)
 
     def _environment(self, submission: RunSubmitted) -> CompileEnvironment:
         settings, folder = self.settings, run_folder(submission)
-        store = settings.store or str(settings.home / "store")
+        project = _project_of(submission)
+        store = store_of(settings.store or str(settings.home / "store"), project)
         shared = settings.home / "shared" / folder
         return CompileEnvironment(
-            config=self._config.current,
+            config=self._config.current.of(project),
             shared_folder=str(shared),
-            store_url=f"{store.rstrip('/')}/{folder}",
+            store_url=f"{store}/{folder}",
             argo=settings.argo,
             trials=submission.trials,
             has_catalog=True,
             labels=submission.labels,
             is_stored=bool(submission.pipeline),
         )
+
+
+def _project_of(submission: RunSubmitted) -> str:
+    return submission.project or DEFAULT_PROJECT
 
 
 def _needs_executor(request: CompileRequest, compiled: Compiled) -> bool:

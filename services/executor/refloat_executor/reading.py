@@ -17,11 +17,13 @@ from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.client import downloads
 from refloat.client.bus_errors import translating_errors
 from refloat.client.bus_reader import BusReader
+from refloat.client.bus_transport import BusTransport
 from refloat.client.reading import run_with_node
 from refloat.common.errors import RefloatError, Refused
 from refloat.common.model import Json
 from refloat.common.problems import quote, suggest
 from refloat.common.values import is_artifact, to_text
+from refloat.config.settings import Settings
 from refloat.protocol.internal import ERROR_HEADER
 from refloat.protocol.read_requests import LogRequest, OutputRequest
 from refloat.runs.models import Run, find_attempt
@@ -32,8 +34,9 @@ _LISTINGS: Final = 8
 
 
 class ReadServer:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, settings: Settings) -> None:
         self._bus, self._reader, self._turns = bus, BusReader(bus), asyncio.Semaphore(_AT_ONCE)
+        self._transport = BusTransport(bus, settings, self._reader)
         self._listings: OrderedDict[str, dict[str, downloads.Entry]] = OrderedDict()
         """The entries of the outputs that were last asked for, since each piece needs them."""
 
@@ -69,7 +72,7 @@ class ReadServer:
         # The run is read first, so an empty piece of a finished attempt is the log's real end.
         is_finished = bool(attempt.finished_at or run.finished)
         chunks = downloads.read_record(
-            self._bus, run, request.node_id, attempt.number, request.offset
+            self._transport, run, request.node_id, attempt.number, request.offset
         )
         headers = {
             "Refloat-Attempt": str(attempt.number),
@@ -112,7 +115,7 @@ class ReadServer:
     async def _entries(self, run: Run, value: Json) -> dict[str, downloads.Entry]:
         key = f"{run.run_uid} {await asyncio.to_thread(to_text, [value])}"
         if (found := self._listings.get(key)) is None:
-            entries = downloads.entries_of(self._bus, run, value)
+            entries = downloads.entries_of(self._transport, run, value)
             found = self._listings[key] = {entry[0].name: entry async for entry in entries}
             if len(self._listings) > _LISTINGS:
                 self._listings.popitem(last=False)

@@ -33,6 +33,7 @@ from refloat.bus.topology import Queue
 from refloat.common import telemetry
 from refloat.common.errors import Refused
 from refloat.common.problems import Invalid, Problem
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.config import shell_variables
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
@@ -45,6 +46,7 @@ from refloat.protocol.internal import (
     Deletion,
     FileRequest,
     LeftoverRemoved,
+    Lookup,
     NodeStopRequested,
     RemovalRequested,
     Upload,
@@ -58,6 +60,7 @@ from refloat_executor.attempts.claims import ClaimManager
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
 from refloat_executor.attempts.intake import Intake
 from refloat_executor.attempts.runner import AttemptRunner
+from refloat_executor.projects import Projects, create_backend
 from refloat_executor.reading import ReadServer
 from refloat_executor.slots import Need, Slots
 from refloat_executor.storage import disk, file_server, health, owners, stored_pipelines, uploads
@@ -97,8 +100,9 @@ class Executor(Service):
         """Whether it may check a run's compilation. A command sets it to cover its own runs."""
         self._config = OperatorFile(settings)
         self._store = open_store(settings.store, settings.home)
-        self._backend = _create_backend(settings)
+        self._backend = create_backend(settings)
         self._slots = Slots(settings.slots or self._backend.default_slots)
+        self._follow_limits()
         self._is_backend_open = False
         self._opening = asyncio.Lock()
         self._in_progress: dict[asyncio.Task[None], Msg] = {}
@@ -151,7 +155,7 @@ class Executor(Service):
         findings = [await asyncio.to_thread(health.check_store, self._store)]
         try:
             await self.open_backend()
-            findings += await self._backend.diagnose()
+            findings += await self._projects.diagnose()
         except Refused as error:
             findings.append(Finding(part="cluster", ok=False, message=error.message))
         return to_json(findings)
@@ -159,11 +163,11 @@ class Executor(Service):
     async def on_deletion(self, deletion: Deletion) -> None:
         """Remove a deleted run's files from the store and from this machine."""
         folder = run_folder(deletion)
-        home = self.settings.home
+        home, store = self.settings.home, self._projects.context(deletion.project).store
         try:
             await migrate_store(self.bus, self._store)
-            await asyncio.to_thread(owners.remove_run, self._store, folder)
-            await asyncio.to_thread(uploads.remove_expired, self._store, home)
+            await asyncio.to_thread(owners.remove_run, store, folder)
+            await asyncio.to_thread(uploads.remove_expired, store, home)
         except Exception as error:  # The message is redelivered until the store allows it.
             self.deletion_results[deletion.run_id] = str(error)
             raise
@@ -177,7 +181,7 @@ class Executor(Service):
 
     async def on_upload(self, upload: Upload) -> Response:
         """Store a part of a client's upload. The reply to the last part is the content's URI."""
-        content, home = self._context.content, self.settings.home
+        content, home = self._projects.context(upload.project).content, self.settings.home
         try:
             uri = await asyncio.to_thread(uploads.receive, upload, content, home)
             return Response(uri.encode())
@@ -187,11 +191,14 @@ class Executor(Service):
 
     async def on_store(self, request: StoreRequest) -> bytes:
         """Answer the triggers service. A listing is compressed, so that it fits in one message."""
-        # As for a `path` parameter, a deployed executor keeps its own files from pods.
-        may_read_folders = self._embedded or not self._backend.outlives_executor
-        handle = partial(stored_pipelines.handle, may_read_folders=may_read_folders)
+        context = self._projects.context(request.project)
+        handle = partial(stored_pipelines.handle, may_read_folders=context.lends_its_machine)
         try:
-            listing = await asyncio.to_thread(handle, request, self._context.content)
+            if request.action == "list":
+                self._projects.check(request.project)
+            listing = await asyncio.to_thread(handle, request, context.content, context.bounds)
+        except Refused as error:
+            listing = Listing(error=error.message)
         except Exception as error:  # Each fsspec driver has errors of its own.
             listing = Listing(error=". ".join(inputs.explain_error(error)))
         data = await asyncio.to_thread(lambda: zlib.compress(to_json(listing)))
@@ -214,9 +221,8 @@ class Executor(Service):
         runner = self._runners.get(attempt_names(request).key)
         if request.record == "manifest" and runner and runner.attempt.manifest:
             return Response(runner.attempt.masked_manifest[request.offset :][: file_server.PIECE])
-        return await file_server.serve(
-            request, self._context.content, self._context.folder(request)
-        )
+        context = self._projects.context(request.project)
+        return await file_server.serve(request, context.content, context.folder(request))
 
     async def on_compilation(self, compilation: Compilation) -> None:
         """Make the checks that need the cluster or the store, and pass the compilation on."""
@@ -224,10 +230,15 @@ class Executor(Service):
             raise RedeliverLater(0.1)  # In embedded mode, another command's executor may own it.
         retry = compilation.revising and compilation.revising.retry
         try:
+            backend = await self._backend_for_new_work(project := compilation.project)
             if not retry or retry.revises:
-                await self._backend.dry_run(compilation)
+                await backend.dry_run(compilation)
             if not compilation.problems:
-                await checks.check_compilation(compilation, self._context, self._backend)
+                await checks.check_compilation(
+                    compilation, self._projects.context(project), backend
+                )
+        except Refused as error:
+            compilation.problems.append(Problem(path="", message=error.message))
         except Exception as error:  # Its submitter is waiting for an answer.
             log.exception("a check failed")
             fix = "Check the executor's store and cluster, and try again."
@@ -239,19 +250,38 @@ class Executor(Service):
             subject = self.topology.report(compilation.run_id)
         await retry_bus_call(lambda: self.bus.send(subject, compilation))
 
-    async def on_lookup(self, question: list[str]) -> bytes:
+    async def on_lookup(self, lookup: Lookup) -> bytes:
         """Answer a question about the cluster for a service that has no credentials for it."""
         try:
             await self.open_backend()
-            return to_json({"answer": await self._backend.look_up(question)})
+            backend = await self._projects.backend(lookup.project)
+            # A refusal here would keep the compiler waiting. The run's check refuses it instead.
+            is_usable = (
+                lookup.project == DEFAULT_PROJECT or backend.namespace != self._backend.namespace
+            )
+            return to_json(
+                {"answer": await backend.look_up(lookup.question) if is_usable else None}
+            )
         except Exception as error:
             return to_json({"error": str(error)})
 
     async def on_dry_run(self, compilation: Decoded[Compilation]) -> bytes:
         """Make a dry run for a caller that submits nothing. The caller has the plan already."""
-        await self.open_backend()
-        await self._backend.dry_run(compilation)
+        try:
+            await (await self._backend_for_new_work(compilation.project)).dry_run(compilation)
+        except Refused as error:
+            compilation.problems.append(Problem(path="", message=error.message))
         return await self.bus.encode(compilation.model_copy(update={"plan": None}))
+
+    async def _backend_for_new_work(self, project: str) -> Backend:
+        """Raises Refused if this executor may start nothing for the project."""
+        await self.open_backend()
+        self._projects.check(project)
+        return await self._projects.backend(project)
+
+    def _follow_limits(self) -> None:
+        projects = self._config.current.projects
+        self._slots.set_limits({name: each.slots for name, each in projects.items()})
 
     async def _open_context(self) -> None:
         """Runs before the handlers listen, because a request may arrive as soon as one does."""
@@ -265,14 +295,16 @@ class Executor(Service):
             self._config,
             self._embedded,
             await Claims(self.bus).hash_key(),
+            whole_store=self._store,
         )
+        self._projects = Projects(self._context, self._backend)
         self._intake = Intake(
             self.bus, self.settings.backend, self._slots, self._receive, embedded=self._embedded
         )
 
     async def started(self) -> None:
         self._claim_manager = ClaimManager(self.bus, self.id)
-        reads = ReadServer(self.bus)
+        reads = ReadServer(self.bus, self.settings)
 
         async def on_read(request: Msg) -> None:
             if request.reply:
@@ -290,6 +322,7 @@ class Executor(Service):
             if not self._is_backend_open:
                 await self._backend.open(self._context)
                 self._is_backend_open = True
+                await self._projects.open_all()
                 sweep = partial(folders.sweep_forever, self._context, self._backend)
                 self.supervise("the removal of forgotten folders", sweep)
 
@@ -324,7 +357,7 @@ class Executor(Service):
             await asyncio.wait(self._in_progress, timeout=_SHUTDOWN_TIMEOUT)
         await asyncio.gather(*map(self.release, list(self._intake.runs)))
         if self._is_backend_open:
-            await self._backend.close()
+            await asyncio.gather(self._backend.close(), self._projects.close())
 
     def _receive(self, message: Msg, need: Need) -> None:
         task = self.spawn(self._handle(message, need))
@@ -343,7 +376,9 @@ class Executor(Service):
             if self._context.stopping.is_set():
                 await nak(message)
             else:
-                await self._run_attempt(message, AttemptContext(self._context, request, need))
+                backend = await self._projects.backend(request.project)
+                context = self._projects.context(request.project)
+                await self._run_attempt(message, AttemptContext(context, request, need), backend)
         except Malformed as error:
             await dead_letter(self.bus, message, str(error))
         except BUS_ERRORS:
@@ -365,7 +400,7 @@ class Executor(Service):
         with suppress(*BUS_ERRORS):
             await message.ack()
 
-    async def _run_attempt(self, message: Msg, attempt: AttemptContext) -> None:
+    async def _run_attempt(self, message: Msg, attempt: AttemptContext, backend: Backend) -> None:
         key = attempt.names.key
         if running := self._runners.get(key):
             # The attempt is here already. A duplicate, at another position in the stream, can be
@@ -383,9 +418,11 @@ class Executor(Service):
             attempt.variables = shell_variables.load(self.settings.home, attempt.request.run_id)
             if attempt.variables:
                 self._context.variables[attempt.lookup_scope] = attempt.variables
-        runner = self._runners[key] = AttemptRunner(
-            message, attempt, self._backend, self._claim_manager
-        )
+        try:
+            self._projects.check(attempt.request.project)
+        except Refused as error:
+            attempt.refusal = error.message
+        runner = self._runners[key] = AttemptRunner(message, attempt, backend, self._claim_manager)
         self._update_attempts_gauge()
         try:
             await runner.run()
@@ -410,6 +447,7 @@ class Executor(Service):
             before = time.monotonic()
             await asyncio.sleep(_KEEP_ALIVE_INTERVAL)
             now = time.monotonic()
+            self._follow_limits()
             with suppress(*BUS_ERRORS):
                 await send_keep_alives(self._in_progress.values())
                 has_reconnected = self.bus.reconnects != reconnects
@@ -419,16 +457,3 @@ class Executor(Service):
                     checked_at = now
                     for runner in self._runners.values():
                         self.spawn(retry_bus_call(runner.check_claim))
-
-
-def _create_backend(settings: Settings) -> Backend:
-    """Import only the back end that is used, because the Kubernetes client is slow to import."""
-    match settings.backend:
-        case "kubernetes":
-            from refloat_executor.backends.kubernetes.backend import KubernetesBackend
-
-            return KubernetesBackend(settings)
-        case "process":
-            from refloat_executor.backends.process.backend import ProcessBackend
-
-            return ProcessBackend(settings)

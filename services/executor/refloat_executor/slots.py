@@ -1,15 +1,19 @@
 """Limits how many attempts an executor runs at once, and decides whose attempt goes next.
 
-This is the only place that orders work. It does no I/O.
+The order is fair among projects, then by priority, and then fair among runs. So a priority counts
+only within its project. This is the only place that orders work. It does no I/O.
 """
 
 import itertools
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Final, NamedTuple
+
+from refloat.common.teams import DEFAULT_PROJECT
 
 _HEAD_START: Final = 1000
 """A new run goes ahead of every run that has had one of this many latest turns.
@@ -19,11 +23,7 @@ Without a limit, a steady supply of new runs would keep an older one waiting for
 
 
 class Rank(NamedTuple):
-    """The order in which runs get a free slot, with the least first.
-
-    It is by project, then by priority, and then fair among runs. All runs have the same project, so
-    that has no field here.
-    """
+    """The order in which a project's runs get a free slot, with the least first."""
 
     precedence: int
     """The negative of the run's priority."""
@@ -39,6 +39,7 @@ class Share:
     """One run's part of the slots. Only `Slots` changes it."""
 
     rank: Rank
+    project: str = DEFAULT_PROJECT
     waiting: dict["Need", Callable[[], None]] = field(default_factory=dict)
     """In the order of asking, each with what to call when it has its slot."""
 
@@ -51,8 +52,18 @@ class Need:
     has_slot: bool = False
 
 
+@dataclass
+class _ProjectShare:
+    """`held` and `turn` order the projects, in the way that they order one project's runs."""
+
+    held: int = 0
+    turn: int = 0
+    line: list[Share] = field(default_factory=list)
+    """The runs that wait for a slot, sorted by rank."""
+
+
 class Slots:
-    """A semaphore that serves runs by their `Rank`, and one run's attempts in order.
+    """A semaphore that serves projects in turn, runs by their `Rank`, and attempts in order.
 
     Asking, taking and releasing are idempotent. That suits an attempt, which gives up its slot
     while it waits for the cluster and takes one again when it starts.
@@ -60,15 +71,24 @@ class Slots:
 
     def __init__(self, count: int) -> None:
         self._free = count
-        self._line: list[Share] = []
-        """The runs that wait for a slot, sorted by rank."""
+        self._projects = defaultdict[str, _ProjectShare](_ProjectShare)
+        self._limits: Mapping[str, int | None] = {}
         self._turns = 0
         self._arrivals = itertools.count()
         self._is_held_back = False
 
     @property
     def runs_waiting(self) -> int:
-        return len(self._line)
+        return sum(len(each.line) for each in self._projects.values())
+
+    @property
+    def has_several_projects(self) -> bool:
+        return len(self._limits) > 1
+
+    def set_limits(self, limits: Mapping[str, int | None]) -> None:
+        """Name every project, with the most slots that it may hold, or None for no limit."""
+        with self.together():
+            self._limits = limits
 
     def new_share(self) -> Share:
         return Share(Rank(0, 0, self._turns - _HEAD_START, next(self._arrivals)))
@@ -92,13 +112,14 @@ class Slots:
             with self.together():
                 self._set(need, has_slot=False)
 
-    def set_priority(self, share: Share, priority: int) -> None:
+    def place(self, share: Share, project: str, priority: int) -> None:
         with self._changing(share):
-            share.rank = share.rank._replace(precedence=-priority)
+            share.project, share.rank = project, share.rank._replace(precedence=-priority)
 
     def count_turn(self, share: Share) -> None:
         """Record that a run has used a slot. One that was granted in vain costs it no turn."""
         self._turns += 1
+        self._projects[share.project].turn = self._turns
         with self._changing(share):
             share.rank = share.rank._replace(turn=self._turns)
 
@@ -108,12 +129,20 @@ class Slots:
         was_held_back, self._is_held_back = self._is_held_back, True
         try:
             yield
-            while not was_held_back and self._line and self._free > 0:
-                need, on_granted = next(iter(self._line[0].waiting.items()))
+            while not was_held_back and self._free > 0 and (project := self._next_project()):
+                need, on_granted = next(iter(project.line[0].waiting.items()))
                 self._set(need, has_slot=True)
                 on_granted()
         finally:
             self._is_held_back = was_held_back
+
+    def _next_project(self) -> _ProjectShare | None:
+        ready = (
+            each
+            for name, each in self._projects.items()
+            if each.line and ((limit := self._limits.get(name)) is None or each.held < limit)
+        )
+        return min(ready, key=attrgetter("held", "turn"), default=None)
 
     def _set(self, need: Need, *, has_slot: bool) -> None:
         share, more = need.share, has_slot - need.has_slot
@@ -125,9 +154,13 @@ class Slots:
 
     @contextmanager
     def _changing(self, share: Share) -> Iterator[None]:
-        """Keep the line right while the block changes a share."""
+        """Keep its project's line and count right while the block changes a share."""
+        before = self._projects[share.project]
+        before.held -= share.rank.held
         if share.waiting:
-            del self._line[bisect_left(self._line, share.rank, key=attrgetter("rank"))]
+            del before.line[bisect_left(before.line, share.rank, key=attrgetter("rank"))]
         yield
+        after = self._projects[share.project]
+        after.held += share.rank.held
         if share.waiting:
-            insort(self._line, share, key=attrgetter("rank"))
+            insort(after.line, share, key=attrgetter("rank"))

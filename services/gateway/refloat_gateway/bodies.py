@@ -17,7 +17,11 @@ from refloat.protocol.events import Event, Message
 
 BODY_BYTES: Final = 64 * limits.MIB
 BODY_VALUES: Final = limits.DOCUMENT_VALUES
-TOO_LARGE: Final = f"a request may have {BODY_BYTES // limits.MIB} MiB"
+
+
+def too_large(most: int) -> HTTPException:
+    size = f"{most // limits.MIB} MiB" if most >= limits.MIB else f"{most // limits.KIB} KiB"
+    return HTTPException(413, f"a request may have {size}")
 
 
 class Body(BaseModel):
@@ -30,6 +34,8 @@ class Body(BaseModel):
     def _check_entries(cls, fields: Json) -> Json:
         if isinstance(fields, dict):
             check_entries(fields)
+            if "project" in fields:
+                raise ValueError("give the project in the address, as ?project=NAME")
         return fields
 
 
@@ -37,10 +43,11 @@ def body_of(message: type[Message], *, without: tuple[str, ...] = ()) -> type[Ba
     """A base class for a request's body, which has the fields that a caller may set in `message`.
 
     It never has the fields of every event, which the route or the scheduler fills in. Nor has it
-    `command_id` or `traceparent`, which come from headers, or `local`, which describes files that
-    only a Python client can read.
+    `command_id` or `traceparent`, which come from headers, or what the gateway knows of the caller,
+    or `local`, which describes files that only a Python client can read.
     """
     left_out = {*Event.model_fields, "command_id", "traceparent", "local", *without}
+    left_out |= {"project", "principals", "is_verified"}
     fields: dict[str, Any] = {
         name: (field.annotation, field)
         for name, field in message.model_fields.items()
@@ -52,7 +59,8 @@ def body_of(message: type[Message], *, without: tuple[str, ...] = ()) -> type[Ba
 class BodyMeter:
     """Counts the bytes and the JSON values of one body, from its pieces."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = BODY_BYTES) -> None:
+        self._most = most
         self.values = 0
         """The commas and opening brackets outside strings, of which each value has about one."""
         self._bytes = 0
@@ -63,8 +71,8 @@ class BodyMeter:
     def add(self, piece: bytes) -> None:
         """Raises HTTPException once the body is too large."""
         self._bytes += len(piece)
-        if self._bytes > BODY_BYTES:
-            raise HTTPException(413, TOO_LARGE)
+        if self._bytes > self._most:
+            raise too_large(self._most)
         text = (self._backslash + piece).replace(b"\\\\", b"").replace(b'\\"', b"")
         self._backslash = b"\\" if text.endswith(b"\\") else b""
         parts = text.split(b'"')

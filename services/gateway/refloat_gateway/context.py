@@ -1,32 +1,35 @@
-"""What every route needs: the settings, the bus, a client and the reader of runs.
+"""What every route needs: the settings, the caller, and a transport and a reader for their project.
 
-A route gets the `Context` by declaring a parameter of the type `Ctx`.
+A route gets the `Context` by declaring a parameter of the type `Ctx`. There is none until the
+caller's role has been checked.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Final, TypeAlias
 
 from fastapi import Depends, Request
 from nats.errors import NoRespondersError
 
-from refloat.bus.catalog import Catalog
 from refloat.bus.catalog_copy import CatalogCopy
 from refloat.bus.connection import Bus
 from refloat.bus.discovery import not_running_message
-from refloat.client.asynchronous import Client
-from refloat.client.reading import Reader
+from refloat.client import local_files
+from refloat.client.bus_reader import BusReader
 from refloat.common.errors import Refused
 from refloat.common.model import Json
+from refloat.config.identities import Identity
+from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.plan.model import BackendName
 from refloat.protocol.commands import build_command
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.internal import Compilation, CompileRequest
+from refloat.protocol.pipelines import PipelineRequest
 from refloat.runs.models import Run
+from refloat_gateway.acting import CallersTransport
 
 RunAttempts: TypeAlias = Callable[[str, BackendName], Awaitable[None]]
 
@@ -35,11 +38,14 @@ _CHECK_TIMEOUT: Final = 45
 
 
 @dataclass
-class Context:
+class Shared:
+    """What all requests share."""
+
     settings: Settings
+    config: OperatorFile
     bus: Bus
-    client: Client
-    reader: Reader
+    reader: BusReader
+    catalog: CatalogCopy
     run_attempts: RunAttempts | None = None
     """Makes this process run a run's attempts. Only `refloat ui` sets it.
 
@@ -51,9 +57,36 @@ class Context:
     may_fire: Callable[[], bool] = lambda: True
     """Whether a triggers service that answers also fires. That of `refloat ui` does not."""
 
-    @cached_property
-    def catalog(self) -> CatalogCopy:
-        return CatalogCopy(self.bus)
+    def context_for(self, caller: Identity, project: str) -> "Context":
+        reader = self.reader.within(project, is_confined=True)
+        transport = CallersTransport(self.bus, self.settings, reader, self.config.current, caller)
+        return Context(**vars(replace(self, reader=reader)), caller=caller, transport=transport)
+
+
+@dataclass(kw_only=True)
+class Context(Shared):
+    """Its reader and its transport see only the project of the request."""
+
+    caller: Identity
+    transport: CallersTransport
+
+    @property
+    def project(self) -> str:
+        return self.transport.project
+
+    async def check_local_files(self, run_id: str, *, with_uploads: bool = False) -> None:
+        """Raise Refused if the run came from this machine, and its files there have changed.
+
+        A submission says which files those are. So only the machine's owner may have them read.
+        """
+        if self.caller.is_trusted:
+            submission = await self.reader.submission(run_id)
+            await asyncio.to_thread(local_files.check_code, run_id, submission)
+            if with_uploads:
+                await asyncio.to_thread(local_files.check_uploads, run_id, submission.local, set())
+
+    async def change_pipeline(self, verb: str, name: str) -> None:
+        await self.transport.change(verb, PipelineRequest(name=name))
 
     async def prepare_resume(self, run_id: str) -> None:
         """Call this before sending a resume, which an executor may have to check or dry-run.
@@ -90,8 +123,9 @@ class Context:
         a required parameter may be left for each run to give.
         """
         submission = await asyncio.to_thread(build_command, RunSubmitted, run_id="check", **fields)
+        submission.project = self.project
         if submission.pipeline:
-            await Catalog(self.bus).fill(submission)
+            await self.transport.catalog.fill(submission)
         topology = self.bus.topology
         async with self.bus.blobs.for_check() as check_id:
             request = CompileRequest(run_id=check_id, submission=submission, deploying=deploying)
@@ -116,7 +150,7 @@ class Context:
 
 
 async def _context(request: Request) -> Context:
-    context: Context = request.app.state.context
+    context: Context = request.state.context
     return context
 
 

@@ -4,7 +4,7 @@ Refloat's own routes answer with an `Error`. The routes under /apis answer in th
 status, which is what kfp.Client expects.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 from fastapi import FastAPI, Request
@@ -22,6 +22,8 @@ from refloat.common.values import valid_unicode
 
 _HTTP_STATUS: Final = {
     "invalid": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
     "not_found": 404,
     "key_reused": 422,
     "absent": 424,
@@ -36,11 +38,18 @@ _GRPC_CODE: Final = {
     "not_found": 5,
     "conflict": 6,
     "forbidden": 7,
+    "too_many": 8,
     "not_implemented": 12,
     "unreachable": 14,
     "unauthorized": 16,
 }
 """For each code of an error. Any other is 9, FAILED_PRECONDITION."""
+
+_CODES: Final = {404: "not_found", 413: "too_large", 429: "too_many"}
+EXPECTED: Final = (
+    Refused, Unreachable, Malformed, RequestValidationError, HTTPException, *BUS_ERRORS,
+)  # fmt: skip
+"""The errors that a route may raise without being at fault."""
 
 
 class Reason(Model):
@@ -75,48 +84,38 @@ def error_body(
     return Error(error=reason, problems=list(problems)).model_dump()
 
 
+def error_response(request: Request, error: Exception) -> JSONResponse:
+    """The response for one of the `EXPECTED` errors."""
+    status, code, message = 503, "unreachable", str(error)
+    problems: Sequence[Problem] = ()
+    headers: Mapping[str, str] | None = None
+    match error:
+        case Refused():
+            status, code, problems = _HTTP_STATUS.get(error.code, 409), error.code, error.problems
+            headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+        case Malformed():  # A stored object can go between two reads, as at an undeploy.
+            status, code = 409, "conflict"
+        case RequestValidationError():
+            status, code = 400, "invalid"
+            message = " ".join(map(_describe_invalid_field, error.errors()[:20]))
+        case HTTPException():
+            code = _CODES.get(error.status_code, "invalid")
+            status, message, headers = error.status_code, error.detail, error.headers
+        case _ if not isinstance(error, Unreachable):
+            message = f"the bus does not answer ({message or 'timeout'})"
+    may_apply = isinstance(error, Unanswered)
+    # The bus can also fail after the change, while the route reads what to answer with.
+    if code == "unreachable" and not may_apply and getattr(request.state, "may_apply", False):
+        may_apply, message = True, f"{message.rstrip('.')}. The request may have been applied."
+    body = error_body(request.scope["path"], code, message, problems, may_apply=may_apply)
+    return JSONResponse(body, status, headers)
+
+
 def handle_errors(app: FastAPI) -> None:
-    """Register one handler for all the errors that a route is expected to raise."""
-
     async def reply(request: Request, error: Exception) -> JSONResponse:
-        status, code, message = 503, "unreachable", str(error)
-        problems: Sequence[Problem] = ()
-        headers = None
-        match error:
-            case Refused():
-                status, code, problems = (
-                    _HTTP_STATUS.get(error.code, 409),
-                    error.code,
-                    error.problems,
-                )
-            case Malformed():  # A stored object can go between two reads, as at an undeploy.
-                status, code = 409, "conflict"
-            case RequestValidationError():
-                status, code, message = (
-                    400,
-                    "invalid",
-                    " ".join(map(_describe_invalid_field, error.errors()[:20])),
-                )
-            case HTTPException():
-                code = {404: "not_found", 413: "too_large"}.get(error.status_code, "invalid")
-                status, message, headers = error.status_code, error.detail, error.headers
-            case _ if not isinstance(error, Unreachable):
-                message = f"the bus does not answer ({message or 'timeout'})"
-        may_apply = isinstance(error, Unanswered)
-        # The bus can also fail after the change, while the route reads what to answer with.
-        if code == "unreachable" and not may_apply and getattr(request.state, "may_apply", False):
-            may_apply, message = True, f"{message.rstrip('.')}. The request may have been applied."
-        body = error_body(request.url.path, code, message, problems, may_apply=may_apply)
-        return JSONResponse(body, status, headers)
+        return error_response(request, error)
 
-    for kind in (
-        Refused,
-        Unreachable,
-        Malformed,
-        RequestValidationError,
-        HTTPException,
-        *BUS_ERRORS,
-    ):
+    for kind in EXPECTED:
         app.add_exception_handler(kind, reply)
 
 

@@ -20,15 +20,12 @@ from nats.js.errors import APIError
 from pydantic_core import to_json
 
 from refloat.bus import command_replies
-from refloat.bus.connection import Bus
-from refloat.client.sending import send_command
 from refloat.common.errors import Refused
 from refloat.common.model import Model, utc_now
 from refloat.protocol import trace_context
 from refloat.protocol.commands import new_run_id, run_id_stem
 from refloat.protocol.events import Command, CommandAccepted
-from refloat.protocol.projects import PROJECT
-from refloat_gateway.context import Ctx
+from refloat_gateway.context import Context, Ctx
 
 M = TypeVar("M", bound=Model)
 
@@ -41,8 +38,8 @@ _DESCRIPTION: Final = (
 class Change:
     """The change that one request asks for. Without a key, each request is a new change."""
 
-    def __init__(self, bus: Bus, request: Request) -> None:
-        self._bus, self._request = bus, request
+    def __init__(self, context: Context, request: Request) -> None:
+        self._context, self._bus, self._request = context, context.bus, request
         self._key_digest = ""
         self._command_id: str | None = None
         self.is_repeat = False
@@ -50,7 +47,8 @@ class Change:
 
     async def use_key(self, key: str) -> None:
         """Raises Refused if the key was used for another request."""
-        request = self._request
+        request, who = self._request, self._context.caller
+        key = json.dumps([who.name, who.grant, key])  # Each caller has keys of their own.
         head = json.dumps([key, request.method, request.url.path, request.url.query])
         digest = hashlib.sha256(head.encode())
         await asyncio.to_thread(digest.update, await request.body())
@@ -71,7 +69,7 @@ class Change:
         await self._record_key()
         command.command_id = self._command_id
         command.traceparent = trace_context.valid(self._request.headers.get(trace_context.HEADER))
-        accepted = await send_command(self._bus, command)
+        accepted = await self._context.transport.send(command)
         self._request.state.may_apply = True
         return accepted
 
@@ -90,7 +88,7 @@ class Change:
         """Like `make`, for a change with an answer. A repeat gets the answer that the first got."""
         await self._record_key()
         # No run can have the id `_answers`, so no reply of the scheduler's has this key.
-        bucket, key = self._bus.topology.replies_bucket, f"{PROJECT}._answers.{self._command_id}"
+        bucket, key = self._bus.topology.replies_bucket, f"_answers.{self._command_id}"
         if self.is_repeat and (stored := await self._bus.get_from_leader(bucket, key)):
             return kind.model_validate_json(stored)
         self._request.state.may_apply = True
@@ -123,7 +121,7 @@ async def _change(
         Header(alias="Idempotency-Key", min_length=1, max_length=255, description=_DESCRIPTION),
     ] = None,
 ) -> Change:
-    change = Change(context.bus, request)
+    change = Change(context, request)
     if key is not None:
         await change.use_key(key)
     return change

@@ -5,21 +5,28 @@ Once it listens, it writes its address and token to the home folder, where comma
 
 import asyncio
 import errno
+import hmac
 import socket
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
 
-from refloat.client.asynchronous import client_on_bus
+from refloat.bus.access import Access
+from refloat.bus.catalog_copy import CatalogCopy
+from refloat.bus.claims import Claims
 from refloat.client.bus_reader import BusReader
 from refloat.common.errors import Refused
+from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.service.base import Service
 from refloat.service.http import listen, serve_http
 from refloat_gateway import token_file
 from refloat_gateway.app import create_app
-from refloat_gateway.context import Context, RunAttempts
+from refloat_gateway.auth.callers import Callers
+from refloat_gateway.auth.people import People
+from refloat_gateway.context import RunAttempts, Shared
 
 log = structlog.get_logger()
 
@@ -35,23 +42,35 @@ class Gateway(Service):
     ) -> None:
         super().__init__(settings)
         self._run_attempts, self._may_fire = run_attempts, may_fire
+        self._config, self._tls = OperatorFile(settings), _tls_context(settings)
+        self._closing = asyncio.Event()
         self.token = settings.http_token or token_file.load_or_create_token(settings.home)
 
     async def started(self) -> None:
         settings = self.settings
+        bus, config, closing = self.bus, self._config, self._closing
+        # It takes both to know this key, so what it signs helps nobody to guess a weak token.
+        key = hmac.new(await Claims(bus).hash_key(), self.token.encode(), "sha256").hexdigest()
         listener = self._listen()
         host, port = listener.getsockname()[:2]
-        self.url = f"http://{_host_in_url(host)}:{port}"
-        closing = asyncio.Event()
-        reader = BusReader(self.bus, closing)
-        client = client_on_bus(self.bus, settings, reader)
-        self._context = Context(
-            settings, self.bus, client, reader, self._run_attempts, closing, self._may_fire
+        self.url = f"{'https' if self._tls else 'http'}://{_host_in_url(host)}:{port}"
+        names = [host, *settings.http_names.replace(",", " ").split()]
+        app, reader = create_app(names, settings.dashboard_url), BusReader(bus, closing)
+        app.state.shared = Shared(
+            settings,
+            config,
+            bus,
+            reader,
+            CatalogCopy(bus),
+            self._run_attempts,
+            closing,
+            self._may_fire,
         )
-        app = create_app(self.token, [host, *settings.http_names.replace(",", " ").split()])
-        app.state.context = self._context
+        app.state.callers = Callers(self.token, key, Access(bus), config)
+        app.state.people = people = People(key, Access(bus), config, settings.oidc_secret)
+        self.supervise("the following of people's groups", people.keep_up_to_date)
         self._serving = self.spawn_critical(
-            serve_http(app, listener, until=self._context.closing, shutdown_timeout=3)
+            serve_http(app, listener, until=closing, shutdown_timeout=3, tls=self._tls)
         )
         with suppress(OSError):  # In a container the home may be read-only.
             token_file.write_address(settings.home, self.url, self.token)
@@ -62,7 +81,7 @@ class Gateway(Service):
         )
 
     async def stopping(self) -> None:
-        self._context.closing.set()  # It ends the event streams as well as the server.
+        self._closing.set()  # It ends the event streams as well as the server.
         await asyncio.wait([self._serving], timeout=5)
 
     def _listen(self) -> socket.socket:
@@ -76,6 +95,20 @@ class Gateway(Service):
                 return listen(host, 0)
             message = f"cannot listen on {host}:{port}: {error.strerror}. Check REFLOAT_HTTP_PORT."
             raise Refused("invalid", message) from None
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if not (settings.http_cert or settings.http_key):
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # With a password given, OpenSSL does not wait for one at the terminal.
+        context.load_cert_chain(settings.http_cert or "", settings.http_key, password="")
+    except OSError as error:
+        what = "a PEM certificate and its key, without a password"
+        message = f"REFLOAT_HTTP_CERT and REFLOAT_HTTP_KEY must be {what}: {error}"
+        raise Refused("invalid", message) from None
+    return context
 
 
 def _host_in_url(host: str) -> str:

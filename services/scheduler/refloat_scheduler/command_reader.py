@@ -34,7 +34,9 @@ from refloat.common import aio
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import quote, suggest
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.common.values import valid_unicode
+from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.plan.model import BackendName
 from refloat.protocol import trace_context
@@ -77,6 +79,7 @@ class CommandReader:
         default_backend: Callable[[], BackendName],
     ) -> None:
         self._bus, self._outbox, self._default_backend = bus, outbox, default_backend
+        self._config, self._has_noted_projects = OperatorFile(settings), False
         self._urgent = UrgentCommands(bus, outbox)
         self._storage_check = StorageCheck(bus, settings.nats_storage)
         self._held = HeldMessages(bus.topology.commands)
@@ -169,8 +172,10 @@ class CommandReader:
         ):
             raise no_such_run(command.run_id)
         if isinstance(command, RunSubmitted):
+            project = command.project = command.project or DEFAULT_PROJECT
             if command.pipeline:
-                await Catalog(self._bus).fill(command)
+                await Catalog(self._bus, project).fill(command)
+            await self._admit(project, command.backend or self._default_backend())
             await self._check_room(command)
         elif isinstance(command, RunDeleteRequested) and (
             run := await RunIndex(self._bus).get(command.run_id)
@@ -193,6 +198,12 @@ class CommandReader:
         else:
             await self._bus.report(command, f"command.{stamp}")
             await raw.ack()
+
+    async def _admit(self, project: str, backend: BackendName) -> None:
+        self._config.current.check_project(project, backend)
+        if project != DEFAULT_PROJECT and not self._has_noted_projects:
+            await RunIndex(self._bus).note_second_project()
+            self._has_noted_projects = True
 
     async def _check_room(self, command: RunSubmitted) -> None:
         """A repeated submission starts nothing, so it is let through although there is no room."""
@@ -232,7 +243,7 @@ class CommandReader:
         code = error.code if isinstance(error, Refused) else "invalid"
         # When storage is short, a dead letter would use up more. A sender who gets a reply does not
         # need one.
-        told = code in ("full", "store", "not_found") and fields.get("command_id")
+        told = code in ("full", "store", "not_found", "forbidden") and fields.get("command_id")
         await retry_bus_call(
             lambda: raw.ack_sync(5) if told else dead_letter(self._bus, raw, str(error))
         )

@@ -36,7 +36,7 @@ async def purge(bus: Bus, run: RunSummary, *, has_journal: bool = True) -> None:
 async def request_cleanup(bus: Bus, run: RunSummary) -> None:
     """Ask an executor to remove the run's files, and set the timer for removing its claims."""
     topology, about = bus.topology, run.model_dump(include={"run_id", "run_uid"})
-    cleanup = internal.Deletion(**about)
+    cleanup = internal.Deletion(**about, project=run.project)
     await bus.send(topology.cleanups(run.backend).subject, cleanup, f"{run.run_uid}.cleanup")
     timer = internal.Timer(
         run_id=run.run_id,
@@ -50,8 +50,8 @@ async def remove_from_bus(bus: Bus, run: RunSummary, *, has_journal: bool = True
     """This only purges, so it needs no room on the server."""
     topology = bus.topology
     await remove_timer(bus, run.run_uid)
-    notes = topology.notes_bucket
-    await bus.js.purge_stream(f"KV_{notes}", subject=f"$KV.{notes}.run.{run.run_uid}")
+    notes, note = topology.notes_bucket, topology.note(run.project, f"run.{run.run_uid}")
+    await bus.js.purge_stream(f"KV_{notes}", subject=f"$KV.{notes}.{note}")
     await Snapshots(bus, run.run_id, run.run_uid).purge()
     # The rest goes by the run's id, which may be a new run's by the time a paused scheduler gets
     # here. So only what was stored before this run's journal was last seen is purged.

@@ -26,6 +26,8 @@ from refloat.common.errors import Refused
 from refloat.common.model import Json, utc_now
 from refloat.plan.model import BackendName
 from refloat.protocol import events
+from refloat.protocol.audit_trail import entry_for
+from refloat.protocol.commands import no_such_run
 from refloat.protocol.events import Cause, Command, CommandAccepted, CommandRefused, Event
 from refloat.runs.models import RunStateName, RunSummary
 from refloat.runs.projection import summarise
@@ -208,6 +210,7 @@ async def _delete(
     with suppress(Malformed):
         async for commit in journal.read():
             command_ids += filter(None, (getattr(event, "command_id", None) for event in commit))
+    is_recorded = True
     try:
         if end.last["type"] != "RunDeleteRequested":
             await _append(bus, outbox, run, end, [command.model_copy()])
@@ -215,6 +218,7 @@ async def _delete(
         # Without room, nothing else can be committed either, so no resume races with this.
         if not is_out_of_storage(error):
             raise
+        is_recorded = False
     await stop_attempts(bus, run.run_id)
     await deletion.remove_from_bus(bus, run)
     if no_room:  # The last commit stays until the room of the others has been used for its ending.
@@ -229,6 +233,8 @@ async def _delete(
     with suppress(APIError):
         await request_cleanups(bus, outbox)
     await command_replies.store_reply(bus, replies[0])
+    if not is_recorded:
+        await record_uncommitted(outbox, run, command)
     log.info("run deleted", run=run.run_id)
     return replies[0]
 
@@ -238,10 +244,17 @@ async def _apply_to_damaged(
 ) -> CommandAccepted | CommandRefused:
     """A run whose last commit cannot be read cannot go on, and so may be deleted in any state."""
     run_id, command_id = command.run_id, command.command_id or ""
+    listed = await outbox.index.get(run_id)
+    if listed and command.project not in (None, listed.project):
+        message = no_such_run(run_id).message
+        return CommandRefused(
+            run_id=run_id, command_id=command_id, code="not_found", message=message
+        )
     if not isinstance(command, events.RunDeleteRequested):
         message = f"the journal of run {run_id} cannot be read: {error}. Delete the run."
         return CommandRefused(run_id=run_id, command_id=command_id, code="store", message=message)
-    listed = await outbox.index.get(run_id)
+    if listed:
+        await record_uncommitted(outbox, listed, command)
     journal = Journal(bus, run_id, position=await Journal(bus, run_id).end())
     with suppress(APIError, SequenceConflict):
         await list_as_failed(bus, outbox, run_id, journal)
@@ -256,11 +269,14 @@ async def _checked_summary(
     bus: Bus, outbox: Outbox, command: Command, end: JournalEnd | None
 ) -> RunSummary:
     if end is None or command.run_uid not in ("", end.last["run_uid"]):
-        raise Refused("not_found", f"there is no run {command.run_id!r}")
+        raise no_such_run(command.run_id)
+    run = await _summary(bus, outbox, end)
+    if command.project not in (None, run.project):
+        raise no_such_run(command.run_id)
     if command.if_epoch not in (None, epoch := end.last["epoch"]):
         message = f"run {command.run_id} is in epoch {epoch}, not {command.if_epoch}"
         raise Refused("wrong_epoch", message)
-    return await _summary(bus, outbox, end)
+    return run
 
 
 async def _summary(bus: Bus, outbox: Outbox, end: JournalEnd) -> RunSummary:
@@ -303,11 +319,12 @@ async def _append(
     journal = Journal(bus, run.run_id, position=end.position)
     await using_reserve(bus, partial(journal.append, encoded))
     end.position, end.events = journal.position, list(map(read_json, encoded))
+    await _record(outbox, run, commit[0])
     await outbox.status.publish(run.run_id, [*zip(commit, encoded, strict=True)], at_once=True)
 
 
 async def _tidy_up(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) -> None:
-    """If any of this fails, the audit does it later."""
+    """If any of this fails, the patrol does it later."""
     is_current = Journal(bus, run.run_id, position=end.position).check_current
     with suppress(APIError, SequenceConflict):
         await stop_attempts(bus, run.run_id)
@@ -329,7 +346,7 @@ async def _announce(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) 
 async def _store_ending(
     bus: Bus, outbox: Outbox, run: RunSummary, event: Event | None
 ) -> APIError | None:
-    """If there is no room, it returns the error, and leaves the ending for the audit."""
+    """If there is no room, it returns the error, and leaves the ending for the patrol."""
     try:
         await using_reserve(bus, partial(outbox.announce, run, event, again=True))
     except APIError as error:
@@ -345,3 +362,13 @@ async def _accept(bus: Bus, run: RunSummary, command_id: str) -> CommandAccepted
     reply = CommandAccepted(run_id=run.run_id, command_id=command_id, epoch=run.epoch)
     await command_replies.store_reply(bus, reply)
     return reply
+
+
+async def record_uncommitted(outbox: Outbox, run: RunSummary, command: Command) -> None:
+    """Put a delete on the audit trail although no journal could take it."""
+    await _record(outbox, run, command.model_copy(update={"time": utc_now()}))
+
+
+async def _record(outbox: Outbox, run: RunSummary, event: Event) -> None:
+    if entry := entry_for(event, run.project):
+        await outbox.record(run, entry, event.seq)

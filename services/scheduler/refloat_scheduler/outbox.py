@@ -8,17 +8,20 @@ and an attempt's claim stops an older one.
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Final
 
+from refloat.bus import audit_trail
 from refloat.bus.connection import Bus, read_json
 from refloat.bus.endings import announce, ending_of
 from refloat.bus.lookup import if_found
 from refloat.bus.run_index import RunIndex
 from refloat.common.model import utc_now
+from refloat.config.operator_file import OperatorConfig
 from refloat.protocol import events, internal
 from refloat.protocol.attempt_names import attempt_names
+from refloat.protocol.audit_trail import AuditEntry
 from refloat.runs.models import RunSummary
 from refloat_scheduler.core.work import EpochEnd, Work
 from refloat_scheduler.deletion import purge
@@ -38,10 +41,10 @@ class Outbox:
         self,
         bus: Bus,
         tracer: "Tracer | None" = None,
-        pool_sizes: Callable[[], Mapping[str, int]] = dict,
+        config: Callable[[], OperatorConfig] = OperatorConfig,
     ) -> None:
         self._bus, self.index, self.tracer = bus, RunIndex(bus), tracer
-        self.pools = PoolKeeper(bus, pool_sizes)
+        self.pools = PoolKeeper(bus, config)
         self.status = StatusPublisher(bus)
         self.refused_at = -math.inf
         """When the server last had no room for a commit, by the monotonic clock."""
@@ -60,11 +63,14 @@ class Outbox:
         `again` says that the work is that of a journal which has just been loaded.
         """
         acks, own_work, summary = [], list[Work](), None
+        entries: list[tuple[int, AuditEntry]] = []
         for seq, piece in work:
             if isinstance(piece, RunSummary):
                 summary = piece
+            elif isinstance(piece, AuditEntry):
+                entries.append((seq, piece))
             elif isinstance(piece, EpochEnd):
-                # It is stored before the index says that the run has ended. Until then the audit
+                # It is stored before the index says that the run has ended. Until then the patrol
                 # comes back for the run.
                 await self.announce(piece.run, piece.event, again=again)
             elif again and isinstance(piece, events.GateReached) and await self._is_on_feed(piece):
@@ -75,6 +81,8 @@ class Outbox:
                 acks.append(await self._bus.post(subject, data, message_id=f"{run.run_uid}.{seq}"))
             else:
                 own_work.append(piece)
+        for seq, entry in entries:  # By now the work is on its way, and does not wait for this.
+            await self.record(run, entry, seq)
         if summary:
             await self.index.put(summary)
         doing = (self._do(run, piece) for piece in own_work)
@@ -92,6 +100,11 @@ class Outbox:
                 await self._bus.send(subject, piece)
             else:
                 await self._do(run, piece)
+
+    async def record(self, run: RunSummary, entry: AuditEntry, seq: int) -> None:
+        """The time is part of the id, because a journal that loses its end uses a `seq` again."""
+        entry_id = f"{run.run_uid}-{seq}-{entry.time.timestamp() * 1e6:.0f}"
+        await audit_trail.record(self._bus, entry, entry_id)
 
     async def announce(self, run: RunSummary, end: events.Event | None, *, again: bool) -> None:
         """Put the end of the run's epoch on the feed, unless it has been."""

@@ -17,12 +17,12 @@ from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.plan.model import BackendName
 from refloat.service.base import Service
-from refloat_scheduler.audit import Audit
 from refloat_scheduler.command_reader import CommandReader
 from refloat_scheduler.deletion import enforce_retention
 from refloat_scheduler.membership import HEARTBEAT_INTERVAL, Heartbeat, Membership
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.partition import Partition
+from refloat_scheduler.patrol import Patrol
 from refloat_scheduler.snapshot_writer import SnapshotWriter
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Scheduler(Service):
             self._changed.set()
 
     async def started(self) -> None:
-        self._outbox = Outbox(self.bus, _open_tracer(), lambda: self._config.current.pools)
+        self._outbox = Outbox(self.bus, _open_tracer(), lambda: self._config.current)
         self._command_reader = CommandReader(
             self.bus, self._outbox, self.settings, lambda: self.default_backend()
         )
@@ -66,7 +66,7 @@ class Scheduler(Service):
         self._snapshots = SnapshotWriter(self.bus)
         self._outbox.on_commit = self._snapshots.on_commit
         self._balancing = self.supervise("the division of partitions", self._balance)
-        self.supervise("the audit", Audit(self.bus, self._outbox, lambda: self._partitions).run)
+        self.supervise("the patrol", Patrol(self.bus, self._outbox, lambda: self._partitions).run)
         if retention := self.settings.retention:
             self.supervise(
                 "the deletion of old runs",

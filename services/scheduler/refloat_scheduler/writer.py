@@ -190,7 +190,7 @@ class RunWriter:
                 if isinstance(message, DeadLettered) and message.run_uid == run.summary.run_uid:
                     await self._stop_if_attempting(run, message)
                 is_lost = isinstance(message, RunDeleteRequested) and run.submission is None
-                if is_lost and await self._delete_without_journal(journal):
+                if is_lost and await self._delete_without_journal(journal, command):
                     replies.append(_acceptance(run, command))
                     continue
                 if isinstance(command, RunRetryRequested) and (
@@ -242,7 +242,7 @@ class RunWriter:
         if run.uses_pools or is_stray:
             tickets = tickets_of(run)
             if tickets != self._tickets or is_stray or any(reconciling):
-                await self._outbox.pools.state(self._run_id, tickets, journal.check_current)
+                await self._outbox.pools.state(run.summary, tickets, journal.check_current)
                 self._tickets = tickets
         return replies
 
@@ -403,14 +403,16 @@ class RunWriter:
         except Exception:  # A fault in this check must not fail a healthy run.
             log.exception("a run could not be reconciled")
 
-    async def _delete_without_journal(self, journal: Journal) -> bool:
+    async def _delete_without_journal(self, journal: Journal, command: Command | None) -> bool:
         """Remove what is left of a run that only the index knows. Return False if there is none."""
         listed = await self._outbox.index.get(self._run_id)
         await journal.check_current()
-        if listed:
-            await last_resort.list_as_failed(self._bus, self._outbox, self._run_id, journal)
-            await purge(self._bus, listed, has_journal=False)
-        return listed is not None
+        if not (listed and command and command.project in (None, listed.project)):
+            return False
+        await last_resort.list_as_failed(self._bus, self._outbox, self._run_id, journal)
+        await last_resort.record_uncommitted(self._outbox, listed, command)
+        await purge(self._bus, listed, has_journal=False)
+        return True
 
     async def _replay(
         self, saved: tuple[core.RunState, Bookmark] | None = None

@@ -22,8 +22,8 @@ from refloat.protocol.catalog import Occasion
 from refloat_triggers.decisions import next_scheduled
 from refloat_triggers.firing import Firer, OpenTrigger
 
-_Key: TypeAlias = tuple[str, str]
-"""A pipeline's name and a trigger's id."""
+_Key: TypeAlias = tuple[tuple[str, str], str]
+"""An entry's key and a trigger's id."""
 
 _TICK: Final = 1
 """The longest sleep. The time of day is read after each, as a laptop may have been suspended."""
@@ -69,9 +69,9 @@ class Clock:
     def _start_looks(self) -> None:
         now, known = utc_now(), self._known
         while known.changed:
-            entry = known.entries.get(name := known.changed.pop())
+            entry = known.entries.get(changed := known.changed.pop())
             for armed in entry.triggers if entry else ():
-                self._due[name, armed.id] = now
+                self._due[changed, armed.id] = now
         for key in [k for k, due in self._due.items() if due <= now and k not in self._looking]:
             del self._due[key]
             self._looking[key] = asyncio.create_task(self._look_and_plan(key))
@@ -83,7 +83,7 @@ class Clock:
             # If another replica is firing it, the next look sees to it that the run has started.
             due = utc_now() + _SOON
         except Exception:  # The other triggers must go on.
-            log.exception("a trigger failed", pipeline=key[0])
+            log.exception("a trigger failed", pipeline="/".join(key[0]))
             due = utc_now() + _AFTER_A_BUG
         finally:
             del self._looking[key]

@@ -95,18 +95,24 @@ def firing_key(entry: Entry, armed: ArmedTrigger, occasion: Occasion) -> str:
 
 
 def decide(
-    entry: Entry, armed: ArmedTrigger, cursor: TriggerCursor, occasion: Occasion, now: datetime
+    entry: Entry,
+    armed: ArmedTrigger,
+    cursor: TriggerCursor,
+    occasion: Occasion,
+    now: datetime,
+    refusal: str = "",
 ) -> Firing | None:
     """Record the occasion in the cursor, or return None if it must wait for an earlier run to end.
 
-    `cursor.started` must hold only the runs that are still under way.
+    `cursor.started` must hold only the runs that are still under way. A `refusal` says why the
+    pipeline may start no run.
     """
     trigger, params, occasion = armed.trigger, dict[str, Json](), occasion.model_copy()
     try:
         if not (occasion.skip or occasion.fault):
             occasion.skip = _why_not_wanted(entry, armed, occasion)
         if not (occasion.skip or occasion.fault):
-            params = _params(armed, occasion)
+            params, occasion.fault = _params(armed, occasion), refusal
     except Invalid as error:
         occasion.fault = f"{error.message}. {error.fix}".strip()
     overlap = "start" if occasion.skip or occasion.fault else _overlap(armed, cursor, occasion)
@@ -115,6 +121,7 @@ def decide(
     if overlap == "skip":
         occasion.skip = f"run {cursor.started[-1].run_id} was still under way"
     firing = Firing(
+        project=entry.project,
         pipeline=entry.reference,
         kind=trigger.kind,
         time=occasion.time,
@@ -129,6 +136,8 @@ def decide(
         firing.run_id = run_id_for(entry, armed, occasion)
         submission = RunSubmitted(
             run_id=firing.run_id,
+            project=entry.project,
+            by=entry.latest.by,
             command_id=f"firing-{key}-{now.timestamp() * 1e6:.0f}",
             pipeline=entry.reference,
             params=params,

@@ -12,10 +12,12 @@ from refloat.bus.connection import Bus
 from refloat.bus.discovery import Finding
 from refloat.common.model import utc_now
 from refloat.common.problems import Invalid
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.config.notify_rules import check_address
 from refloat.plan.triggers import NotifyRule, SecretKey
 from refloat.protocol.catalog import NotificationRequest
 from refloat.protocol.pipelines import Notification
+from refloat.protocol.projects import PROJECTS
 from refloat.service.delivery import RedeliverLater
 from refloat_triggers.notifier import NEWS_FOR, Notifier, receiver_of
 
@@ -34,12 +36,14 @@ class Deliverer:
     async def on_request(self, message: Msg) -> None:
         request = NotificationRequest.model_validate(await self._bus.decode(message.data))
         notification, receiver = request.notification, request.receiver
-        rules = await self._notifier.rules_for(notification.pipeline, notification.state)
+        rules = await self._notifier.rules_for(
+            notification.project, notification.pipeline, notification.state
+        )
         if (rule := next((each for each in rules if receiver_of(each) == receiver), None)) is None:
             self.faults.pop(receiver, None)  # It is no longer wanted.
             return
         try:
-            address = self._address(rule)
+            address = self._address(rule, notification.project)
             await (_post if rule.by == "webhook" else _apprise)(address, notification)
         except Invalid as error:
             self.faults[receiver] = Finding(
@@ -60,10 +64,17 @@ class Deliverer:
         else:
             self.faults.pop(receiver, None)
 
-    def _address(self, rule: NotifyRule) -> str:
+    def _address(self, rule: NotifyRule, project: str) -> str:
+        """A pipeline's own rule can name only the secrets of its project."""
         if not isinstance(secret := rule.address, SecretKey):
             return secret
-        path = self._home / "secrets" / secret.name / secret.key
+        is_shared = project == DEFAULT_PROJECT or self._notifier.is_operators(rule)
+        path = (
+            (self._home if is_shared else self._home / PROJECTS / project)
+            / "secrets"
+            / secret.name
+            / secret.key
+        )
         try:
             return check_address(rule.by, path.read_text("utf-8-sig").strip())
         except (OSError, UnicodeError) as error:

@@ -23,6 +23,7 @@ from refloat.common import limits
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import utc_now
 from refloat.common.problems import Problem, count, quote
+from refloat.config.operator_file import OperatorConfig
 from refloat.plan.model import BackendName, Plan
 from refloat.plan.schedules import times_after
 from refloat.plan.triggers import PIPELINE_NAME_PATTERN, Trigger
@@ -54,9 +55,16 @@ _STORED: Final = (
 class Deployer:
     """Each method raises Refused, Unreachable, or SequenceConflict if it is to be called again."""
 
-    def __init__(self, bus: Bus, known: CatalogCopy, default_backend: BackendName) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        known: CatalogCopy,
+        config: OperatorConfig,
+        project: str,
+        default_backend: BackendName,
+    ) -> None:
         self._bus, self._known, self._default_backend = bus, known, default_backend
-        self._catalog = Catalog(bus)
+        self._config, self._project, self._catalog = config, project, Catalog(bus, project)
 
     async def deploy(self, request: DeployRequest) -> StoredPipeline:
         if request.stored_version:
@@ -64,14 +72,16 @@ class Deployer:
             given = request.model_dump(include=_OPTIONS, exclude_defaults=True)
             request = DeployRequest.model_validate(dict(request) | earlier.options | given)
         backend = request.backend or self._default_backend
+        self._config.check_project(self._project, backend)
         submission = RunSubmitted(**{n: getattr(request, n) for n in _STORED}, backend=backend)
         for name in ("params", "files", "pipelines", "labels"):  # Their order is no content.
             setattr(submission, name, dict(sorted(getattr(submission, name).items())))
         plan, compilation = await self._compile(submission)
         name, triggers = _name_for(request, plan), arming.triggers_for(request, plan.triggers)
         _check_required(triggers, compilation)
-        await self._known.refresh()
-        arming.check_no_circle(name, triggers, self._known.entries)
+        if self._config.has_several_projects:
+            _check_receivers(plan)
+        arming.check_no_circle(name, triggers, others := await self._known.of(self._project))
 
         stored, revision = await self._catalog.find(name)
         old = None if stored is None or stored.deleted else stored
@@ -82,16 +92,19 @@ class Deployer:
             digest=hashlib.sha256(data).hexdigest(),
             deployed_at=now,
             by=request.by,
+            is_verified=request.is_verified,
             backend=backend,
             params=submission.params if len(to_json(submission.params)) <= _PARAMS_BYTES else {},
             notify=plan.notify,
             options=request.model_dump(mode="json", include=_OPTIONS, exclude_none=True),
         )
         entry = (
-            old.model_copy() if old else Entry(name=name, uid=secrets.token_hex(8), latest=version)
+            old.model_copy()
+            if old
+            else Entry(project=self._project, name=name, uid=secrets.token_hex(8), latest=version)
         )
         entry.triggers = arming.arm(triggers, old.triggers if old else [], now)
-        if not (old and old.latest.digest == version.digest and old.triggers == entry.triggers):
+        if not (old and _is_same(old.latest, version) and old.triggers == entry.triggers):
             entry.latest = version
             if (paused := plan.paused if request.paused is None else request.paused) is not None:
                 _set_paused(entry, paused)
@@ -102,7 +115,7 @@ class Deployer:
         notes += (
             f"no pipeline is stored as {each.source}. A run with that name still fires the trigger"
             for each in triggers
-            if each.kind == "run" and each.source not in self._known.entries
+            if each.kind == "run" and each.source not in others
         )
         answer = await self._answer(entry, changed=entry != old, notes=notes)
         answer.notes += plan.notes
@@ -148,7 +161,7 @@ class Deployer:
         await self._catalog.remove_all_of(entry)
         release = StoreRequest(action="release", owner=entry.owner)
         try:
-            error = (await ask_store(self._bus, entry.latest.backend, release)).error
+            error = (await ask_store(self._bus, entry, release)).error
         except Unreachable as unreachable:
             error = str(unreachable)
         if error:
@@ -182,7 +195,7 @@ class Deployer:
     async def _compile(self, submission: RunSubmitted) -> tuple[Plan, Compilation]:
         bus = self._bus
         async with bus.blobs.for_check() as check_id:
-            checked = submission.model_copy(update={"run_id": check_id})
+            checked = submission.model_copy(update={"run_id": check_id, "project": self._project})
             check = CompileRequest(run_id=check_id, submission=checked, deploying=True)
             try:
                 data = await bus.encode(check)
@@ -228,7 +241,7 @@ class Deployer:
         )
         if digests := sorted({*content_digests_in(terms), *parts} - {""}):
             keep = StoreRequest(action="keep", owner=entry.owner, digests=digests)
-            if error := (await ask_store(self._bus, entry.latest.backend, keep)).error:
+            if error := (await ask_store(self._bus, entry, keep)).error:
                 raise Refused("store", f"its data cannot be kept: {error}")
         for trigger_id, cursor in cursors.items():
             await self._catalog.put_cursor(entry, trigger_id, cursor, 0)
@@ -239,7 +252,7 @@ class Deployer:
 
     async def _marks(self, entry: Entry, armed: ArmedTrigger) -> list[str]:
         request = StoreRequest(action="list", pattern=armed.trigger.source)
-        listing = await ask_store(self._bus, entry.latest.backend, request)
+        listing = await ask_store(self._bus, entry, request)
         if listing.error:
             raise Refused(
                 "invalid", f"triggers: cannot look for {request.pattern}: {listing.error}"
@@ -268,6 +281,21 @@ class Deployer:
         status = await status_of(self._bus, entry, is_brief=True)
         status.changed, status.notes = changed, [Problem(path="", message=each) for each in notes]
         return status
+
+
+def _is_same(old: Version, new: Version) -> bool:
+    """Triggers run as whoever deployed them, so somebody else's deploy is a new version."""
+    is_same_deployer = old.is_verified == new.is_verified and (
+        old.by == new.by or not new.is_verified
+    )
+    return old.digest == new.digest and is_same_deployer
+
+
+def _check_receivers(plan: Plan) -> None:
+    """Some of Apprise's URLs name a local file to send, which could be another project's secret."""
+    if any(each.by == "apprise" and isinstance(each.address, str) for each in plan.notify):
+        fix = "Use `webhook`, or have the operator store the URL as a secret."
+        raise Refused("invalid", f"notify: with several projects, `apprise` takes no URL. {fix}")
 
 
 def _set_paused(entry: Entry, paused: bool) -> None:

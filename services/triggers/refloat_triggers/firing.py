@@ -26,11 +26,13 @@ from refloat.client.sending import send_command
 from refloat.common import limits
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import utc_now
+from refloat.config.operator_file import OperatorFile
 from refloat.protocol.catalog import ArmedTrigger, Entry, Occasion, TriggerCursor
 from refloat.protocol.events import RunCancelRequested
 from refloat.protocol.pipelines import Firing
 from refloat.runs.models import RunSummary
 from refloat_triggers.decisions import decide, firing_key, run_id_for
+from refloat_triggers.deployers import why_not_allowed
 
 AFTER_NO_ROOM = timedelta(seconds=30)
 _QUEUE_BYTES: Final = 400 * limits.KIB
@@ -49,6 +51,10 @@ class OpenTrigger:
     cursor: TriggerCursor
     revision: int
     on_failure: Callable[[str, Firing], Awaitable[None]]
+    config: OperatorFile
+
+    async def why_not_allowed(self) -> str:
+        return await why_not_allowed(self.bus, self.config.current, self.entry)
 
     async def fire(self, occasion: Occasion) -> bool:
         """Decide an occasion and carry that out. Return False if it must wait its turn."""
@@ -57,7 +63,8 @@ class OpenTrigger:
             occasion = await self._unless_done(occasion)
         key = firing_key(entry, armed, occasion)
         await self.forget_ended_runs()
-        if (firing := decide(entry, armed, cursor, occasion, utc_now())) is None:
+        refusal = await self.why_not_allowed()
+        if (firing := decide(entry, armed, cursor, occasion, utc_now(), refusal)) is None:
             return False
         if firing.state == "failed":  # It is told first, so that a crash cannot lose that.
             await self.on_failure(key, firing)
@@ -99,11 +106,15 @@ class OpenTrigger:
         return occasion
 
     async def _run_for(self, occasion: Occasion) -> RunSummary | None:
-        return await RunIndex(self.bus).get(run_id_for(self.entry, self.armed, occasion))
+        return await self._own_run(run_id_for(self.entry, self.armed, occasion))
+
+    async def _own_run(self, run_id: str) -> RunSummary | None:
+        run = await RunIndex(self.bus).get(run_id)
+        return run if run and run.project == self.entry.project else None
 
     async def forget_ended_runs(self) -> None:
-        index, started = RunIndex(self.bus), self.cursor.started
-        runs = await asyncio.gather(*(index.get(each.run_id) for each in started))
+        started = self.cursor.started
+        runs = await asyncio.gather(*(self._own_run(each.run_id) for each in started))
         self.cursor.started = [
             s for s, run in zip(started, runs, strict=True) if run and not run.finished
         ]
@@ -119,7 +130,12 @@ class OpenTrigger:
         try:
             for run_id in pending.replaces:
                 with suppress(Refused):  # It has ended meanwhile.
-                    command = RunCancelRequested(run_id=run_id, command_id=f"replace-{run_id}")
+                    command = RunCancelRequested(
+                        run_id=run_id,
+                        command_id=f"replace-{run_id}",
+                        project=submission.project,
+                        by=submission.by,
+                    )
                     await send_command(self.bus, command)
             await send_command(self.bus, submission)
             firing.state, firing.reason = "started", ""
@@ -128,7 +144,7 @@ class OpenTrigger:
             raise
         except Refused as error:
             # An earlier copy may have been accepted, before the pipeline was undeployed, say.
-            if await RunIndex(self.bus).get(submission.run_id):
+            if await self._own_run(submission.run_id):
                 firing.state, firing.reason = "started", ""
             elif error.code == "full":
                 # Somebody may make room, so the run is not given up. A refused command's id is
@@ -150,7 +166,7 @@ class OpenTrigger:
         await self.save()
 
     async def save(self) -> None:
-        catalog = Catalog(self.bus)
+        catalog = Catalog(self.bus, self.entry.project)
         self.revision = await catalog.put_cursor(
             self.entry, self.armed.id, self.cursor, self.revision
         )
@@ -167,15 +183,19 @@ class OpenTrigger:
 
 
 class Firer:
-    def __init__(self, bus: Bus, on_failure: Callable[[str, Firing], Awaitable[None]]) -> None:
-        self._bus, self._on_failure = bus, on_failure
+    def __init__(
+        self, bus: Bus, config: OperatorFile, on_failure: Callable[[str, Firing], Awaitable[None]]
+    ) -> None:
+        self._bus, self._config, self._on_failure = bus, config, on_failure
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
     async def open(self, entry: Entry, armed: ArmedTrigger) -> AsyncIterator[OpenTrigger]:
         """One task of this replica has a trigger at a time, in the order of asking."""
         async with self._turns.setdefault(armed.id, asyncio.Lock()):
-            cursor, revision = await Catalog(self._bus).cursor(entry, armed.id)
-            trigger = OpenTrigger(self._bus, entry, armed, cursor, revision, self._on_failure)
+            cursor, revision = await Catalog(self._bus, entry.project).cursor(entry, armed.id)
+            trigger = OpenTrigger(
+                self._bus, entry, armed, cursor, revision, self._on_failure, self._config
+            )
             await trigger.finish()
             yield trigger

@@ -17,10 +17,12 @@ from refloat.bus.run_index import RunIndex
 from refloat.client.reading import Reader
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, utc_now
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.protocol.catalog import ArmedTrigger, Entry, Occasion
 from refloat.protocol.endings import RunEnded
 from refloat.protocol.events import RUN_ID_PATTERN
 from refloat.protocol.pipelines import RUN_HEADER
+from refloat.protocol.projects import PROJECT_HEADER
 from refloat.runs.models import RunSummary
 from refloat.service.delivery import RedeliverLater
 from refloat_triggers.decisions import is_late
@@ -37,7 +39,7 @@ class MessageTriggers:
     async def on_ending(self, message: Msg) -> None:
         ending = RunEnded.model_validate_json(message.data)
         await self._known.refresh()
-        found = self._known.waiting_for("run", _name_of(ending))
+        found = self._known.waiting_for(ending.project, "run", _name_of(ending))
         if found := [each for each in found if ending.state in each[1].trigger.states]:
             run = ending.model_dump(mode="json", include=_OF_RUN)
             run["outputs"] = await self._outputs_of(ending)
@@ -49,14 +51,15 @@ class MessageTriggers:
     async def on_event(self, message: Msg) -> None:
         name = message.subject.removeprefix(self._bus.topology.event(""))
         await self._known.refresh()
-        if not (found := self._known.waiting_for("event", name)):
-            return
         time, headers = message.metadata.timestamp, message.headers or {}
+        project = headers.get(PROJECT_HEADER, DEFAULT_PROJECT)
+        if not (found := self._known.waiting_for(project, "event", name)):
+            return
         # A publisher's own id makes its repeats count once, beyond the stream's two minutes too.
         key = headers.get("Nats-Msg-Id") or f"{message.metadata.sequence.stream} {time.isoformat()}"
         run_id, chain = headers.get(RUN_HEADER, ""), list[str]()
         if re.fullmatch(RUN_ID_PATTERN, run_id) and (run := await RunIndex(self._bus).get(run_id)):
-            chain = _chain(run)
+            chain = _chain(run) if run.project == project else []
         occasion = Occasion(key=key, time=time, source=name, chain=chain)
         try:
             occasion.values = {"data": read_json(message.data or b"{}")}
@@ -94,7 +97,7 @@ class MessageTriggers:
                 async with self._firer.open(entry, armed) as trigger:
                     is_taken = await trigger.receive(occasion)
                     if trigger.cursor.queued:  # This makes the clock look at the queue.
-                        self._known.changed.add(entry.name)
+                        self._known.changed.add(entry.key)
                     return is_taken
 
 

@@ -66,8 +66,10 @@ class NewFiles:
         """A listing that fails is a failed firing, but only once for as long as it does."""
         pattern, cursor = trigger.armed.trigger.source, trigger.cursor
         try:
-            request = StoreRequest(action="list", pattern=pattern)
-            listing = await ask_store(trigger.bus, trigger.entry.latest.backend, request)
+            # Without a listing no file counts as seen, so none is lost while it may not run.
+            if not (listing := Listing(error=await trigger.why_not_allowed())).error:
+                request = StoreRequest(action="list", pattern=pattern)
+                listing = await ask_store(trigger.bus, trigger.entry, request)
         except Unreachable as error:
             listing = Listing(error=str(error))
         if bool(listing.error) != bool(cursor.fault):

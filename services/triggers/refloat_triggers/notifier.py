@@ -18,13 +18,13 @@ from refloat.bus.run_index import RunIndex
 from refloat.client.reading import Reader
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import utc_now
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.identity import digest
 from refloat.plan.triggers import NotifyRule
 from refloat.protocol.catalog import NotificationRequest
 from refloat.protocol.endings import RunEnded
 from refloat.protocol.events import GateReached
 from refloat.protocol.pipelines import Firing, Notification
-from refloat.protocol.projects import PROJECT
 from refloat.service.delivery import RedeliverLater
 
 NEWS_FOR: Final = timedelta(days=1)
@@ -51,20 +51,25 @@ class Notifier:
         self._bus, self._reader, self._own_rules = bus, reader, own_rules
         self._dashboard = dashboard.rstrip("/")
 
-    async def rules_for(self, pipeline: str | None, state: str) -> list[NotifyRule]:
+    async def rules_for(self, project: str, pipeline: str | None, state: str) -> list[NotifyRule]:
         """The installation's rules for this state, and those of the pipeline's latest version."""
         rules = self._own_rules()
-        if pipeline and (entry := (await Catalog(self._bus).find(pipeline.partition("@")[0]))[0]):
+        if pipeline and (
+            entry := (await Catalog(self._bus, project).find(pipeline.partition("@")[0]))[0]
+        ):
             rules = rules + entry.latest.notify
         return [rule for rule in rules if state in rule.states]
+
+    def is_operators(self, rule: NotifyRule) -> bool:
+        return any(rule is each for each in self._own_rules())
 
     async def on_ending(self, message: Msg) -> None:
         ending = RunEnded.model_validate_json(message.data)
         if utc_now() - ending.finished_at > NEWS_FOR:
             return
-        if not (rules := await self.rules_for(ending.pipeline, ending.state)):
+        if not (rules := await self.rules_for(ending.project, ending.pipeline, ending.state)):
             return
-        about = ending.model_dump(include={"state", "run_id", "name", "pipeline"})
+        about = ending.model_dump(include={"state", "run_id", "project", "name", "pipeline"})
         about["name"] = ending.name or (ending.pipeline or "").partition("@")[0]
         cause = ending.cause.model_dump() if ending.cause else {}
         notification = Notification(id=f"{ending.run_uid}.{ending.epoch}", **about, **cause)
@@ -80,7 +85,9 @@ class Notifier:
         gate = await self._bus.decode(message.data)
         assert isinstance(gate, GateReached)
         listed = await RunIndex(self._bus).get(gate.run_id)
-        if not (listed and (rules := await self.rules_for(listed.pipeline, "waiting"))):
+        if not (
+            listed and (rules := await self.rules_for(listed.project, listed.pipeline, "waiting"))
+        ):
             return
         try:
             run = await self._reader.summary(gate.run_id)
@@ -96,7 +103,7 @@ class Notifier:
                 if many
                 else f"{gate.run_uid}.approval.{gate.seq}",
                 state="waiting",
-                **run.model_dump(include={"run_id", "name", "pipeline"}),
+                **run.model_dump(include={"run_id", "project", "name", "pipeline"}),
                 node_id=gate.node_id,
                 message=gate.message
                 + (f"\n{run.approvals} approvals of the run are waiting." if many else ""),
@@ -112,20 +119,22 @@ class Notifier:
             id=f"firing.{key}.{firing.state}.{firing.time.timestamp():.0f}",
             state="rejected" if has_failed else "stuck",
             run_id=None,
+            project=firing.project,
             name=name,
             pipeline=firing.pipeline,
             verdict="fatal" if has_failed else "wait",
             message=firing.reason,
             advice=f"`refloat pipelines {name}` lists its firings.",
         )
-        rules = await self.rules_for(firing.pipeline, notification.state)
+        rules = await self.rules_for(firing.project, firing.pipeline, notification.state)
         await self.queue(notification, [r for r in rules if has_failed or waited >= r.stuck_after])
 
     async def queue(self, notification: Notification, rules: list[NotifyRule]) -> None:
         """A receiver is told once, even if several rules name it or this is called again."""
         n = notification
         page = f"runs/{n.run_id}" if n.run_id else f"pipelines/{n.name}"
-        n.link = f"{self._dashboard}/#/{page}" + (
+        query = "" if n.project == DEFAULT_PROJECT else f"?project={n.project}"
+        n.link = f"{self._dashboard}/{query}#/{page}" + (
             f"?node={quote(n.node_id, safe='')}" if n.node_id else ""
         )
         n.text = _text(n)
@@ -171,4 +180,4 @@ def _text(n: Notification) -> str:
 
 
 def _mark(notification_id: str, receiver: str) -> str:
-    return f"_told.{PROJECT}.{digest([notification_id, receiver])}"
+    return f"_told.{digest([notification_id, receiver])}"

@@ -1,8 +1,10 @@
 """The triggers service on the bus."""
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final
 
 import structlog
@@ -10,17 +12,20 @@ from nats.aio.msg import Msg
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from refloat.bus import audit_trail
 from refloat.bus.catalog_copy import CatalogCopy
-from refloat.bus.connection import BUS_ERRORS, Malformed, read_json
+from refloat.bus.connection import BUS_ERRORS, Malformed, read_json, retry_bus_call
 from refloat.bus.discovery import Replica
 from refloat.bus.publisher import SequenceConflict
 from refloat.client.bus_errors import translating_errors
 from refloat.client.bus_reader import BusReader
 from refloat.common.errors import Refused, Unreachable
+from refloat.common.model import utc_now
 from refloat.common.problems import describe_errors, quote, suggest
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.plan.triggers import NotifyRule
+from refloat.protocol.audit_trail import Action, AuditEntry
 from refloat.protocol.commands import check_entries, check_params_size
 from refloat.protocol.pipelines import (
     BackfillRequest,
@@ -39,10 +44,12 @@ from refloat_triggers.new_files import NewFiles
 from refloat_triggers.notifier import Notifier
 from refloat_triggers.stuck_runs import StuckRuns
 
-_REQUESTS: Final[dict[str, type[PipelineRequest]]] = {
-    "deploy": DeployRequest,
-    "backfill": BackfillRequest,
-    **dict.fromkeys(("pause", "unpause", "undeploy"), PipelineRequest),
+_REQUESTS: Final[dict[str, tuple[type[PipelineRequest], Action]]] = {
+    "deploy": (DeployRequest, "deployed"),
+    "backfill": (BackfillRequest, "backfilled"),
+    "pause": (PipelineRequest, "paused"),
+    "unpause": (PipelineRequest, "unpaused"),
+    "undeploy": (PipelineRequest, "undeployed"),
 }
 """By the last word of its subject, which is also the name of the `Deployer`'s method."""
 
@@ -71,8 +78,7 @@ class Triggers(Service):
         reader, self._known = BusReader(bus), CatalogCopy(bus)
         dashboard = settings.dashboard_url or f"http://127.0.0.1:{settings.http_port}"
         notifier = Notifier(bus, reader, lambda: self._config.current.notify, dashboard)
-        firer = Firer(bus, notifier.on_failed_firing)
-        self._deployer = Deployer(bus, self._known, settings.backend)
+        firer = Firer(bus, self._config, notifier.on_failed_firing)
         self._deliverer = Deliverer(bus, notifier, settings.home)
         self._clock = Clock(self._known, firer, NewFiles().look)
         self._requests = await bus.nc.subscribe(topology.pipelines("*"), "triggers", self._receive)
@@ -137,10 +143,26 @@ class Triggers(Service):
         check_entries(fields)
         check_params_size(fields.get("params"))
         try:
-            request = _REQUESTS[verb].model_validate(fields)
+            request = _REQUESTS[verb][0].model_validate(fields)
         except ValidationError as error:
             raise Malformed(describe_errors(error)) from None
-        carry_out: Callable[[Any], Awaitable[StoredPipeline]] = getattr(self._deployer, verb)
+        config, backend = self._config.current, self.settings.backend
+        deployer = Deployer(self.bus, self._known, config, request.project, backend)
+        carry_out: Callable[[Any], Awaitable[StoredPipeline]] = getattr(deployer, verb)
         while True:
             with suppress(SequenceConflict):
-                return await carry_out(request)
+                stored = await carry_out(request)
+                break
+        if stored.changed:
+            await self._record(_REQUESTS[verb][1], request, stored)
+        return stored
+
+    async def _record(
+        self, action: Action, request: PipelineRequest, stored: StoredPipeline
+    ) -> None:
+        detail = f"version {stored.version}"
+        if isinstance(request, BackfillRequest):
+            detail += f", from {request.start.isoformat()} to {request.end.isoformat()}"
+        about = {"project": stored.project, "by": request.by, "name": stored.name, "detail": detail}
+        entry = AuditEntry(time=utc_now(), action=action, kind="pipeline", **about)
+        await retry_bus_call(partial(audit_trail.record, self.bus, entry, secrets.token_hex(8)))

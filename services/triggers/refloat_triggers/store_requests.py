@@ -9,14 +9,14 @@ from pydantic_core import to_json
 from refloat.bus.connection import Bus
 from refloat.bus.discovery import not_running_message
 from refloat.common.errors import Unreachable
-from refloat.plan.model import BackendName
-from refloat.protocol.catalog import Listing, StoreRequest
+from refloat.protocol.catalog import Entry, Listing, StoreRequest
 
 _TIMEOUT: Final = 60
 
 
-async def ask_store(bus: Bus, backend: BackendName, request: StoreRequest) -> Listing:
+async def ask_store(bus: Bus, entry: Entry, request: StoreRequest) -> Listing:
     """Raises Unreachable if no executor answers."""
+    backend, request.project = entry.latest.backend, entry.project
     try:
         reply = await bus.nc.request(bus.topology.store(backend), to_json(request), _TIMEOUT)
     except NoRespondersError:

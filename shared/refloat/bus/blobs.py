@@ -32,7 +32,6 @@ from refloat.bus.publisher import Publisher, SequenceConflict
 from refloat.bus.topology import Topology
 from refloat.common import limits
 from refloat.common.model import Model, utc_now
-from refloat.protocol.projects import PROJECT
 
 _ERRORS: Final = (nats.errors.Error, TimeoutError, ConnectionError)
 _CHUNK_BYTES: Final = 128 * limits.KIB
@@ -247,7 +246,7 @@ class BlobStore:
         return await self._subjects(await self._names(f"{run_id}.*"), [f"{run_id}/*"])
 
     async def _remove(self, names: list[str]) -> None:
-        # A user need not be permitted to purge. The blobs then go with their run, or in an audit.
+        # A user need not be permitted to purge. The blobs then go with their run, or in a patrol.
         if not (names and await self._may_publish(f"$JS.API.STREAM.PURGE.{self._stream}")):
             return
         for stream, subject in await self._subjects(names, names):
@@ -286,7 +285,7 @@ class BlobStore:
 
 
 def _chunk_prefix(name: str) -> str:
-    return f"{PROJECT}.{name.replace('/', '.')}"
+    return name.replace("/", ".")
 
 
 def _base64(data: bytes) -> str:

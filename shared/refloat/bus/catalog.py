@@ -20,7 +20,6 @@ from refloat.common.problems import quote, suggest
 from refloat.plan.triggers import PIPELINE_NAME_PATTERN
 from refloat.protocol.catalog import Entry, TriggerCursor, Version, with_params
 from refloat.protocol.events import RunSubmitted
-from refloat.protocol.projects import PROJECT
 
 M = TypeVar("M", bound=Model)
 
@@ -28,8 +27,10 @@ _CONTENT: Final = ("source", "files", "pipelines", "codebase")
 
 
 class Catalog:
-    def __init__(self, bus: Bus) -> None:
-        self._bus, self._bucket = bus, bus.topology.catalog_bucket
+    """One project's stored pipelines. With `*` for the project, `changes` gives those of all."""
+
+    def __init__(self, bus: Bus, project: str) -> None:
+        self._bus, self._bucket, self._project = bus, bus.topology.catalog_bucket, project
         self._stream = f"KV_{self._bucket}"
 
     async def find(self, name: str) -> tuple[Entry | None, int]:
@@ -94,6 +95,13 @@ class Catalog:
         submission.pipeline = f"{entry.name}@{version.number}"
         return submission
 
+    async def source(self, name: str) -> str | None:
+        """The text of a pipeline's latest version, or None if none is stored under that name."""
+        entry, _ = await self.find(name)
+        if entry is None or entry.deleted:
+            return None
+        return (await self.submission(entry.reference)).source
+
     async def put_submission(self, owner: str, data: bytes) -> None:
         await self._bus.blobs.put(owner, hashlib.sha256(data).hexdigest(), data)
 
@@ -144,17 +152,7 @@ class Catalog:
         )
 
     async def _put(self, key: str, value: Model, revision: int | None) -> int:
-        return await self._bus.put(self._bucket, f"{PROJECT}.{key}", to_json(value), revision)
+        return await self._bus.put(self._bucket, f"{self._project}.{key}", to_json(value), revision)
 
     def _subject(self, key: str) -> str:
-        return f"$KV.{self._bucket}.{PROJECT}.{key}"
-
-
-async def stored_source(bus: Bus, name: str) -> str | None:
-    """The text of a pipeline's latest version, or None if none is stored under that name."""
-    entry, _ = await Catalog(bus).find(name)
-    return (
-        (await Catalog(bus).submission(entry.reference)).source
-        if entry and not entry.deleted
-        else None
-    )
+        return f"$KV.{self._bucket}.{self._project}.{key}"

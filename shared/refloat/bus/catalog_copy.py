@@ -9,9 +9,10 @@ from refloat.protocol.catalog import ArmedTrigger, Entry
 
 class CatalogCopy:
     def __init__(self, bus: Bus) -> None:
-        self.entries: dict[str, Entry] = {}
-        self.changed: set[str] = set()
-        """The names of the entries that have changed. Whoever acts on that takes them out."""
+        self.entries: dict[tuple[str, str], Entry] = {}
+        """Those of all projects, each by its `key`."""
+        self.changed: set[tuple[str, str]] = set()
+        """The keys of the entries that have changed. Whoever acts on that takes them out."""
         self._bus, self._position, self._reconnects = bus, 0, bus.reconnects
         self._turn = asyncio.Lock()
         self._refreshes = 0
@@ -28,21 +29,22 @@ class CatalogCopy:
             # A server that has restarted may have lost the end of its stream.
             reconnects = self._bus.reconnects
             start = self._position if reconnects == self._reconnects else 0
-            changes = [each async for each in Catalog(self._bus).changes(start)]
+            changes = [each async for each in Catalog(self._bus, "*").changes(start)]
             self.entries = self.entries if start else {}
             self._position, self._reconnects = changes[-1][0] if changes else start, reconnects
             for _, entry in changes:
-                self.entries.pop(entry.name, None)
-                self.entries |= {} if entry.deleted else {entry.name: entry}
-                self.changed.add(entry.name)
+                self.entries.pop(entry.key, None)
+                self.entries |= {} if entry.deleted else {entry.key: entry}
+                self.changed.add(entry.key)
             self._last_finished = self._refreshes
 
-    async def by_name(self) -> list[Entry]:
+    async def of(self, project: str) -> dict[str, Entry]:
+        """A project's entries as they are now, in the order of their names."""
         await self.refresh()
-        return [self.entries[name] for name in sorted(self.entries)]
+        return {key[1]: self.entries[key] for key in sorted(self.entries) if key[0] == project}
 
-    def find(self, name: str, trigger_id: str) -> tuple[Entry, ArmedTrigger] | None:
-        entry = self.entries.get(name)
+    def find(self, key: tuple[str, str], trigger_id: str) -> tuple[Entry, ArmedTrigger] | None:
+        entry = self.entries.get(key)
         armed = (
             next((each for each in entry.triggers if each.id == trigger_id), None)
             if entry
@@ -50,10 +52,11 @@ class CatalogCopy:
         )
         return (entry, armed) if entry and armed else None
 
-    def waiting_for(self, kind: str, source: str) -> list[tuple[Entry, ArmedTrigger]]:
+    def waiting_for(self, project: str, kind: str, source: str) -> list[tuple[Entry, ArmedTrigger]]:
         return [
             (entry, armed)
             for entry in self.entries.values()
+            if entry.project == project
             for armed in entry.triggers
             if armed.trigger.source == source and armed.trigger.kind == kind
         ]

@@ -16,7 +16,6 @@ from pydantic_core import from_json, to_json
 from refloat.bus.connection import Bus
 from refloat.bus.publisher import SequenceConflict
 from refloat.protocol.events import CommandAccepted, CommandRefused
-from refloat.protocol.projects import PROJECT
 
 REPLY_TTL: Final = 86_400
 """How many seconds a reply is kept."""
@@ -62,4 +61,4 @@ async def bind_key(bus: Bus, key_digest: str, command_id: str) -> str:
 
 
 def _key(run_id: str, command_id: str) -> str:
-    return f"{PROJECT}.{run_id}.{command_id}"
+    return f"{run_id}.{command_id}"

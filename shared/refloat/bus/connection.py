@@ -44,7 +44,7 @@ BUS_ERRORS: Final = (nats.errors.Error, TimeoutError, ConnectionError)
 INLINE_BYTES: Final = 192 * limits.KIB
 _IDS: Final = dict.fromkeys((
     "type", "run_id", "run_uid", "seq", "epoch", "time", "version", "node_id", "attempt", "state",
-    "command_id", "size", "priority",
+    "command_id", "size", "priority", "project",
 ), True)  # fmt: skip
 _INNER_IDS: Final = {"event": _IDS, "submission": _IDS, "retry": _IDS}
 _ENVELOPE: Final[dict[str, Any]] = _IDS | _INNER_IDS | {"revising": _INNER_IDS}

@@ -116,10 +116,11 @@ def not_running_message(role: str) -> str:
 _LOOKUP_TIMEOUT: Final = 8
 
 
-async def look_up(bus: Bus, question: tuple[str, ...]) -> Json:
+async def look_up(bus: Bus, project: str, question: tuple[str, ...]) -> Json:
     """Ask an executor about its cluster. Raises Unreachable if none answers, or it cannot tell."""
     try:
-        message = await bus.nc.request(bus.topology.lookups, to_json(question), _LOOKUP_TIMEOUT)
+        asked = to_json({"project": project, "question": question})
+        message = await bus.nc.request(bus.topology.lookups, asked, _LOOKUP_TIMEOUT)
     except BUS_ERRORS:
         raise Unreachable("no executor of the kubernetes back end answers") from None
     reply = read_json(message.data)

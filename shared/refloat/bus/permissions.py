@@ -70,7 +70,7 @@ class _Needs:
         self.claims, self.index = f"KV_{t.claims_bucket}", f"KV_{t.index_bucket}"
         self.replies, self.notes = f"KV_{t.replies_bucket}", f"KV_{t.notes_bucket}"
         self.snapshots = f"KV_{t.snapshots_bucket}"
-        self.catalog = f"KV_{t.catalog_bucket}"
+        self.catalog, self.access = f"KV_{t.catalog_bucket}", f"KV_{t.access_bucket}"
         self.blobs = f"OBJ_{t.blobs_bucket}"
 
     def of(self, role: str) -> tuple[list[str], list[str]]:
@@ -104,21 +104,25 @@ class _Needs:
             t.executor("*", "ping"), t.executor("*", "checkup"), f"{_API}.INFO",
             *_calls("STREAM.INFO", *t.streams), *_read(self.claims, self.catalog, *queues),
             *_consume_any(t.ended_stream), *_consume_any(t.journal_stream),
-            *_consume_any(t.events_stream),
+            *_consume_any(t.events_stream), *_scan(t.audit_stream),
         ]  # fmt: skip
         feeds = [t.ended("*"), t.approvals("*"), t.firings("*")]
         return publish, [f"{t.prefix}.status.>", *feeds, f"$KV.{t.index_bucket}.*"]
 
     def user(self) -> tuple[list[str], list[str]]:
         (sends, hears), (reads, watches) = self.submitter(), self.observer()
-        return [*sends, *reads], [*hears, *watches]
+        tokens = [
+            f"$KV.{self.t.access_bucket}.secrets.*.*", self.t.audit("*", "*"), *_read(self.access),
+            *_calls("STREAM.PURGE", self.access),
+        ]  # fmt: skip
+        return [*sends, *reads, *tokens], [*hears, *watches]
 
     def scheduler(self) -> tuple[list[str], list[str]]:
         t, queues = self.t, self.t.work_queues
         owned = (self.claims, self.index, self.replies, self.snapshots)
         publish = [
             t.journal("*"), t.ended("*"), t.status("*", "*"), t.reply(">"), t.heartbeats,
-            t.approvals("*"), *_read(self.catalog, t.events_stream),
+            t.approvals("*"), t.audit("*", "*"), *_read(self.catalog, t.events_stream),
             f"{t.prefix}.work.>", t.timers.subject, t.discovery(">"), t.executor("*", "stop"),
             t.executor("*", "ping"), f"{_API}.INFO", f"{_API}.STREAM.LIST",
             *(f"$KV.{each.removeprefix('KV_')}.>" for each in owned),
@@ -166,7 +170,7 @@ class _Needs:
             t.command("RunSubmitted"), t.command("RunCancelRequested"), t.check_requests,
             t.storage_probes, t.firings("*"), t.notifications.subject, f"{t.prefix}.store.*",
             t.discovery(">"), t.executor("*", "ping"), f"$KV.{t.catalog_bucket}.>",
-            f"$KV.{t.replies_bucket}._told.>",
+            f"$KV.{t.replies_bucket}._told.>", t.audit("*", "*"), *_read(self.access),
             *self._read_runs(), *_read(self.catalog, self.replies, *peeked),
             *_calls("STREAM.PURGE", self.catalog, self.claims),
             *(subject for each in queues for subject in _consume(each)),
@@ -177,8 +181,8 @@ class _Needs:
         t, (publish, subscribe) = self.t, self.user()
         own = [
             t.refusal_requests, f"$KV.{t.replies_bucket}.>", f"$KV.{t.notes_bucket}.>",
-            *_read(self.notes), *_scan(self.notes),
-            f"{_API}.CONSUMER.INFO.{self.notes}.*",
+            f"$KV.{t.access_bucket}.>", f"$KV.{t.claims_bucket}.hash-key",
+            *_read(self.notes), *_scan(self.notes), f"{_API}.CONSUMER.INFO.{self.notes}.*",
             *_calls("STREAM.PURGE", self.notes, self.claims),
         ]  # fmt: skip
         unused = {*_consume_any(t.ended_stream), *_consume_any(t.events_stream), t.read("*")}

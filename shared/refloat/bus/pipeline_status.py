@@ -21,9 +21,9 @@ _NEXT_TIMES: Final = 3
 _AT_ONCE: Final = 32
 
 
-async def every_pipeline(bus: Bus) -> list[StoredPipeline]:
+async def every_pipeline(bus: Bus, project: str) -> list[StoredPipeline]:
     # An entry that is written meanwhile comes again, and the later one counts.
-    latest = {entry.name: entry async for _, entry in Catalog(bus).changes()}
+    latest = {entry.name: entry async for _, entry in Catalog(bus, project).changes()}
     entries = [latest[name] for name in sorted(latest) if not latest[name].deleted]
     found: list[StoredPipeline] = []
     for start in range(0, len(entries), _AT_ONCE):
@@ -33,7 +33,7 @@ async def every_pipeline(bus: Bus) -> list[StoredPipeline]:
 
 
 async def status_of(bus: Bus, entry: Entry, *, is_brief: bool = False) -> StoredPipeline:
-    catalog, index, now = Catalog(bus), RunIndex(bus), utc_now()
+    catalog, index, now = Catalog(bus, entry.project), RunIndex(bus), utc_now()
     cursors = [(await catalog.cursor(entry, each.id))[0] for each in entry.triggers]
     firings = [firing for cursor in cursors for firing in reversed(cursor.firings.values())]
     firings = sorted(firings, key=lambda each: each.decided_at, reverse=True)[
@@ -42,10 +42,11 @@ async def status_of(bus: Bus, entry: Entry, *, is_brief: bool = False) -> Stored
     started = [each for each in firings if each.run_id]
     runs = await asyncio.gather(*(index.get(each.run_id or "") for each in started))
     for firing, run in zip(started, runs, strict=True):
-        firing.run_state = run.state if run else None
+        firing.run_state = run.state if run and run.project == entry.project else None
     triggers = (_status(entry, *pair, now) for pair in zip(entry.triggers, cursors, strict=True))
     versions = await catalog.versions(entry, 1 if is_brief else _VERSIONS)
     return StoredPipeline(
+        project=entry.project,
         name=entry.name,
         version=entry.latest.number,
         paused=entry.paused,

@@ -1,27 +1,23 @@
-"""Stores the tickets for all pools under one key, which is changed by compare-and-swap."""
+"""Stores the tickets for a project's pools under one key, which is changed by compare-and-swap."""
 
 import zlib
-from typing import Final
 
 from pydantic_core import from_json, to_json
 
 from refloat.bus.connection import Bus
 from refloat.bus.lookup import if_found
 from refloat.protocol.pools import Portion, Ticket
-from refloat.protocol.projects import PROJECT
-
-_KEY: Final = f"{PROJECT}.pools"
 
 
 class PoolLedger:
-    def __init__(self, bus: Bus) -> None:
-        self._bus, self._bucket = bus, bus.topology.claims_bucket
+    def __init__(self, bus: Bus, project: str) -> None:
+        self._bus, self._bucket, self._key = bus, bus.topology.claims_bucket, f"pools.{project}"
         self._data, self._tickets = b"", list[Ticket]()
         """What was last read or written. It saves parsing the same list again."""
 
     async def read(self) -> tuple[list[Ticket], int]:
         """The tickets, and the revision to name when writing."""
-        subject = f"$KV.{self._bucket}.{_KEY}"
+        subject = f"$KV.{self._bucket}.{self._key}"
         stored = await if_found(self._bus.js.get_last_msg(f"KV_{self._bucket}", subject))
         if stored is None or not stored.data:
             return [], 0
@@ -36,5 +32,5 @@ class PoolLedger:
     async def write(self, tickets: list[Ticket], revision: int) -> None:
         """Raises SequenceConflict if the list has changed since it was read."""
         data = zlib.compress(to_json(tickets), 1)
-        await self._bus.put(self._bucket, _KEY, data, revision)
+        await self._bus.put(self._bucket, self._key, data, revision)
         self._data, self._tickets = data, tickets

@@ -24,6 +24,7 @@ _CONCURRENT_GETS: Final = 32
 _MAX_SCAN_WIDTH: Final = 8192
 _PAGE: Final = 256
 _MAX_CACHED: Final = 10_000
+_SEVERAL_PROJECTS: Final = "several-projects"
 
 
 class RunIndex:
@@ -92,7 +93,14 @@ class RunIndex:
         """The position of the latest summary."""
         return await self._bus.last_position(self._stream)
 
-    async def count(self) -> int:
+    async def note_second_project(self) -> None:
+        """Call this before a run of another project than the default one is stored."""
+        await self._bus.put(self._bus.topology.claims_bucket, _SEVERAL_PROJECTS, b"1")
+
+    async def count(self) -> int | None:
+        """How many runs the default project has, or None if the index may have others too."""
+        if await self._bus.get_from_leader(self._bus.topology.claims_bucket, _SEVERAL_PROJECTS):
+            return None
         return (await self._bus.js.stream_info(self._stream)).state.messages
 
     async def latest(

@@ -23,7 +23,6 @@ from refloat.bus.scan import scan
 from refloat.common import limits
 from refloat.common.model import Json, Model
 from refloat.protocol.events import FORMAT_VERSION
-from refloat.protocol.projects import PROJECT
 from refloat.runs.models import RunSummary
 from refloat.runs.outline import Outline, Place
 
@@ -57,7 +56,7 @@ class Snapshots:
 
     def __init__(self, bus: Bus, run_id: str, run_uid: str) -> None:
         self._bus, self._run_id = bus, run_id
-        self._bucket, self._key = bus.topology.snapshots_bucket, f"{PROJECT}.{run_uid}"
+        self._bucket, self._key = bus.topology.snapshots_bucket, run_uid
         self._subjects = f"$KV.{self._bucket}.{self._key}.>"
         self._stream = f"KV_{self._bucket}"
         self._state_subjects = f"$KV.{self._bucket}.{self._key}-state.*"

@@ -88,6 +88,7 @@ async def _check_attempts(bus: Bus, executor: str, queued: dict[int, Label]) -> 
         amount = ("at least " if len(queued) == _MOST else "") + count(unclaimed, "attempt")
         message = f"the run has {amount} waiting for a free slot"
         fix = "Runs take turns as slots come free. REFLOAT_SLOTS says how many an executor has."
+        fix += " A project may have a limit of its own."
         findings.append(Finding(part="executor", ok=True, message=message, fix=fix))
     return findings
 

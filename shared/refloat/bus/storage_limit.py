@@ -13,7 +13,6 @@ from nats.js.errors import APIError
 from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.peeking import subjects_of
 from refloat.common import limits
-from refloat.protocol.projects import PROJECT
 
 T = TypeVar("T")
 
@@ -39,7 +38,7 @@ def is_stream_full(error: BaseException) -> bool:
 async def is_full(bus: Bus) -> bool:
     """Try a write, because a server does not tell its clients what its own limit is."""
     try:
-        await bus.put(bus.topology.replies_bucket, f"{PROJECT}._probe", b"")
+        await bus.put(bus.topology.replies_bucket, "_probe", b"")
     except APIError as error:
         return is_out_of_storage(error)
     return False
@@ -87,4 +86,4 @@ async def _pieces(bus: Bus) -> dict[str, int]:
 
 
 def _subject(bus: Bus, piece: str) -> str:
-    return f"$KV.{bus.topology.claims_bucket}.reserve.{PROJECT}.{piece}"
+    return f"$KV.{bus.topology.claims_bucket}.reserve.{piece}"

@@ -44,7 +44,7 @@ async def sizes_for(bus: Bus, settings: Settings) -> dict[str, int]:
             "the account, or change REFLOAT_NATS_STORAGE.",
         )
     hundredths = dict.fromkeys(topology.streams, 1) | {
-        topology.journal_stream: 37,
+        topology.journal_stream: 34,
         f"OBJ_{topology.blobs_bucket}": 25,
         topology.work_stream: 8,
         f"KV_{topology.claims_bucket}": 6,
@@ -53,6 +53,7 @@ async def sizes_for(bus: Bus, settings: Settings) -> dict[str, int]:
         topology.reports(0).stream: 4,
         f"KV_{topology.index_bucket}": 2,
         topology.commands.stream: 2,
+        topology.audit_stream: 2,
         f"KV_{topology.catalog_bucket}": 2,
     }
     most = allowed.storage_max_stream_bytes if allowed.storage_max_stream_bytes > 0 else total

@@ -32,6 +32,7 @@ MIN_VERSION_FOR_REPLICAS: Final = (2, 10, 27)
 On earlier ones, replicas can diverge, and two writers can both win a journal's compare-and-swap.
 """
 EVENTS_KEPT: Final = 7 * 86_400
+_AUDIT_KEPT: Final = 400 * 86_400
 _MARK: Final = "Refloat keeps this. Do not write to it."
 """The description of each of its streams."""
 _OVERLAPS: Final = 10065
@@ -120,7 +121,14 @@ def _window(settings: Settings) -> float:
 def _configs(topology: Topology, settings: Settings) -> list[api.StreamConfig]:
     """A full stream refuses new messages, and does not drop old ones, unless it says otherwise."""
     t, queue, config = topology, api.RetentionPolicy.WORK_QUEUE, api.StreamConfig
-    buckets = t.claims_bucket, t.index_bucket, t.notes_bucket, t.snapshots_bucket, t.catalog_bucket
+    buckets = (
+        t.claims_bucket,
+        t.index_bucket,
+        t.notes_bucket,
+        t.snapshots_bucket,
+        t.catalog_bucket,
+        t.access_bucket,
+    )
     configs = [
         *(config(f"KV_{bucket}") for bucket in buckets),
         config(f"KV_{t.replies_bucket}", max_age=REPLY_TTL),
@@ -139,12 +147,13 @@ def _configs(topology: Topology, settings: Settings) -> list[api.StreamConfig]:
             duplicate_window=_window(settings),
         ),
         config(t.events_stream, subjects=[t.event(">"), t.approvals("*")], max_age=EVENTS_KEPT),
+        config(t.audit_stream, subjects=[t.audit("*", "*")], max_age=_AUDIT_KEPT),
         config(t.journal_stream, subjects=[t.journal("*")]),
     ]
     for each in configs:
         each.description = _MARK
-        # A full stream of events must not hold up the runs that announce their approvals there.
-        drops_old = each.name in (t.dead_stream, t.events_stream)
+        # Runs write to the streams of events and of the audit trail, which must not hold them up.
+        drops_old = each.name in (t.dead_stream, t.events_stream, t.audit_stream)
         each.discard = api.DiscardPolicy.OLD if drops_old else api.DiscardPolicy.NEW
     return configs
 

@@ -8,8 +8,8 @@ import zlib
 from dataclasses import dataclass
 from typing import Final, get_args
 
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.model import BackendName
-from refloat.protocol.projects import PROJECT
 
 PARTITIONS: Final = 16
 """Part of the stored format: reports are queued under their run's partition number."""
@@ -40,6 +40,7 @@ class Topology:
         self.ended_stream = self._stream("ENDED")
         self.events_stream = self._stream("EVENTS")
         """Holds the events that users publish for triggers, and the feed of approvals."""
+        self.audit_stream = self._stream("AUDIT")
         self.dead_stream = self._stream("DEAD")
         self.dead_letters = f"{prefix}.dead"
 
@@ -50,9 +51,11 @@ class Topology:
         """What the gateway keeps for KFP's API, such as experiments."""
         self.replies_bucket = self._stream("REPLIES")
         self.snapshots_bucket = self._stream("SNAPSHOTS")
-        """What saves readers a replay. Its keys are `<project>.<run uid>.…`."""
+        """What saves readers a replay. Its keys are `<run uid>.…`."""
         self.catalog_bucket = self._stream("CATALOG")
         """The stored pipelines, their versions, and how far each trigger has come."""
+        self.access_bucket = self._stream("ACCESS")
+        """API tokens, sessions, and what the provider has said of people."""
         self.blobs_bucket = self._stream("BLOBS")
 
         self.commands = Queue(self._stream("COMMANDS"), "scheduler", f"{prefix}.commands.>", 5)
@@ -85,16 +88,18 @@ class Topology:
             self.replies_bucket,
             self.snapshots_bucket,
             self.catalog_bucket,
+            self.access_bucket,
         )
         self.streams = [
             self.journal_stream, self.ended_stream, self.events_stream, self.dead_stream,
-            *self.work_queues, *(f"KV_{each}" for each in buckets), f"OBJ_{self.blobs_bucket}",
+            self.audit_stream, *self.work_queues, *(f"KV_{each}" for each in buckets),
+            f"OBJ_{self.blobs_bucket}",
         ]  # fmt: skip
         """All of them, with those behind the buckets."""
 
         # No stream stores the messages on these subjects.
         self.heartbeats = f"{prefix}.heartbeats.scheduler"
-        self.urgent_commands = f"{prefix}.urgent.{PROJECT}"
+        self.urgent_commands = f"{prefix}.urgent"
         """Takes a forced cancel or a delete to a scheduler when the storage is full."""
         self.storage_probes = f"{prefix}.check.storage"
         """Asks a scheduler whether the server has room for a write."""
@@ -131,6 +136,13 @@ class Topology:
     def event(self, name: str) -> str:
         return f"{self.prefix}.events.{name}"
 
+    def audit(self, project: str, entry_id: str) -> str:
+        return f"{self.prefix}.audit.{project}.{entry_id}"
+
+    def note(self, project: str, key: str) -> str:
+        """A key in the bucket of notes. Format 1 had only the default project's."""
+        return key if project == DEFAULT_PROJECT else f"projects.{project}.{key}"
+
     def firings(self, pipeline: str) -> str:
         """The subject for live copies of a stored pipeline's firings. No stream stores them."""
         return f"{self.prefix}.firings.{pipeline}"
@@ -153,7 +165,7 @@ class Topology:
 
     def timer(self, name: str) -> str:
         """The subject of one timer. A new message replaces the one that is there."""
-        return f"{self.prefix}.timers.{PROJECT}.{name}"
+        return f"{self.prefix}.timers.{name}"
 
     def reports(self, partition: int) -> Queue:
         """The queue of the scheduler's inputs about all the runs of one partition."""

@@ -1,4 +1,4 @@
-"""`Client`, the Python client. It talks to the services over NATS, and not through the gateway.
+"""`Client`, the Python client. It reaches an installation through a `Transport`.
 
 A method that changes a run sends a command to the scheduler and waits for its reply. A method that
 reads a run asks a `Reader`, which needs no service to be running. Only logs and artifacts come
@@ -11,8 +11,6 @@ import copy
 import os
 from collections.abc import (
     AsyncGenerator,
-    Awaitable,
-    Callable,
     Mapping,
     Sequence,
 )
@@ -23,7 +21,7 @@ from typing import Any, Final, Self, TypedDict, Unpack
 from pydantic import ValidationError
 
 from refloat.bus.connect import connect
-from refloat.bus.connection import BUS_ERRORS, Bus
+from refloat.bus.connection import Bus
 from refloat.client import (
     downloads,
     flyte_sources,
@@ -33,23 +31,23 @@ from refloat.client import (
     python_results,
     reading,
 )
-from refloat.client.bus_errors import translating_errors
 from refloat.client.bus_reader import BusReader
-from refloat.client.installation import Installation
+from refloat.client.bus_transport import BusTransport
 from refloat.client.preparing import Pipeline
-from refloat.client.sending import send_command
 from refloat.client.templates import TemplatePaths
+from refloat.client.transport import Transport
 from refloat.client.unattended import Unattended
 from refloat.common import aio
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, utc_now
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.config import shell_variables
 from refloat.config.embedded_endpoint import read_endpoint
-from refloat.config.settings import Settings, load_settings
+from refloat.config.settings import Settings, load_client_settings
 from refloat.plan.model import BackendName
 from refloat.protocol import events, trace_context
 from refloat.protocol.commands import build_command, new_run_id, no_such_run
-from refloat.protocol.events import Command, CommandAccepted, Event, Forecast, RunSubmitted
+from refloat.protocol.events import CommandAccepted, Event, Forecast, RunSubmitted
 from refloat.runs.models import UNFINISHED, Node, NodeStateName, Run, RunSummary, find_attempt
 from refloat.runs.projection import RunProjection
 from refloat.runs.views import NodeQuery
@@ -83,12 +81,11 @@ class RetryOptions(TypedDict, total=False):
 class Client(Unattended):
     """Submits and follows runs. Use it as `async with Client() as client`.
 
-    With no `url` it uses REFLOAT_NATS_URL, or else the server that `refloat up` keeps running for
-    `home`. Every method raises Unreachable if Refloat does not answer, and Refused if Refloat turns
-    the request down.
+    `url` is a gateway's, or the bus's. Without one it uses REFLOAT_URL or REFLOAT_NATS_URL, or the
+    gateway of `refloat login`, or else the server that `refloat up` keeps running for `home`. Every
+    method raises Unreachable if Refloat does not answer, and Refused if it turns the request down.
     """
 
-    _reader: reading.Reader
     leaves_variables = True
     """Whether `submit` saves this process's environment variables for the run's tasks.
 
@@ -99,30 +96,50 @@ class Client(Unattended):
         self,
         url: str | None = None,
         *,
+        token: str | None = None,
+        project: str | None = None,
         prefix: str | None = None,
         home: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._settings = load_settings(nats_url=url, prefix=prefix, home=home)
-        self._send: Callable[[Command], Awaitable[CommandAccepted]] | None = None
-        """What sends a submission, if that is not `send_command`."""
+        address = {
+            "url" if (url or "").startswith("http") and "://" in (url or "") else "nats_url": url
+        }
+        self._settings = load_client_settings(
+            **address, token=token, project=project, prefix=prefix, home=home
+        )
+        if token and not self._settings.url:
+            fix = "Give its `url` too. For the bus, set REFLOAT_NATS_TOKEN."
+            raise Refused("invalid", f"token: it is for a gateway. {fix}")
 
     async def __aenter__(self) -> Self:
-        url, home = self._settings.nats_url, self._settings.home
-        if url is None:
-            endpoint = read_endpoint(home)
+        settings = self._settings
+        if settings.url:
+            from refloat.client.http_transport import HttpTransport  # It is slow to import.
+
+            self._transport = await HttpTransport.open(
+                settings.url, settings.token, settings.project
+            )
+            return self
+        if (url := settings.nats_url) is None:
+            endpoint = read_endpoint(settings.home)
             if endpoint is None or not endpoint.alive:
                 raise Unreachable(
-                    f"Refloat is not running in {home}. "
-                    "Start `refloat up`, or set REFLOAT_NATS_URL."
+                    f"Refloat is not running in {settings.home}. "
+                    "Start `refloat up`, or set REFLOAT_URL or REFLOAT_NATS_URL."
                 )
             url = endpoint.url
-        self._bus = await connect(self._settings.model_copy(update={"nats_url": url}))
-        self._reader = BusReader(self._bus)
+        settings = settings.model_copy(update={"nats_url": url})
+        self._bus = await connect(settings)
+        reader = BusReader(self._bus).within(settings.project or DEFAULT_PROJECT)
+        self._transport = BusTransport(self._bus, settings, reader)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with suppress(*BUS_ERRORS):
-            await self._bus.nc.close()
+        await self._transport.close()
+
+    @property
+    def _reader(self) -> reading.Reader:
+        return self._transport.reader
 
     async def submit(
         self,
@@ -148,7 +165,7 @@ class Client(Unattended):
         same thing under the same id again starts nothing.
         """
         loaded, host = (
-            await preparing.load(self._bus, pipeline, params, templates),
+            await preparing.load(self._transport, pipeline, params, templates),
             hosting.host_for(self._settings),
         )
         values, implied = preparing.with_given(loaded, params or {})
@@ -169,16 +186,18 @@ class Client(Unattended):
             priority=priority,
             traceparent=trace_context.current(),
         )
-        paths, uploaded = await preparing.upload(self._bus, self._settings, command, loaded, values)
+        paths, uploaded = await preparing.upload(
+            self._transport, self._settings, command, loaded, values
+        )
         command.params |= paths
         command.local = local_files.describe(loaded, uploaded, implied)
         if loaded.stored:  # The scheduler takes the code from the catalog itself.
             code: dict[str, Any] = {"source": "", "files": {}, "pipelines": {}, "codebase": None}
             command = command.model_copy(update=code | {"pipeline": loaded.version})
-        if self._settings.nats_url is None:
+        if self._settings.is_embedded:
             await self._record_shell_variables(command)
         async with hosting.hosted(self._settings, command.run_id, command.backend):
-            await (self._send(command) if self._send else send_command(self._bus, command))
+            await self._transport.send(command)
         return command.run_id
 
     async def retry(self, run_id: str, **options: Unpack[RetryOptions]) -> int:
@@ -210,11 +229,11 @@ class Client(Unattended):
         command = build_command(
             events.RunCancelRequested, run_id=run_id, force=force, if_epoch=if_epoch
         )
-        await send_command(self._bus, command)
+        await self._transport.send(command)
 
     async def delete(self, run_id: str) -> None:
         """Remove a run that has ended, with its logs and artifacts."""
-        await send_command(self._bus, build_command(events.RunDeleteRequested, run_id=run_id))
+        await self._transport.send(build_command(events.RunDeleteRequested, run_id=run_id))
 
     async def get(self, run_id: str) -> Run:
         """The run as it is now, with all its nodes. For a large run, `summary` is far quicker."""
@@ -298,8 +317,9 @@ class Client(Unattended):
             run = await reading.run_with_node(self._reader, run, node_id)
         number, uid, offset = find_attempt(run, node_id, attempt).number, run.run_uid, 0
         while True:
-            with translating_errors(self._bus):
-                async for chunk in downloads.read_record(self._bus, run, node_id, number, offset):
+            chunks = downloads.read_record(self._transport, run, node_id, number, offset)
+            async with aclosing(chunks):
+                async for chunk in chunks:
                     offset += len(chunk)
                     yield chunk
             is_open = not find_attempt(run, node_id, number).finished_at and not run.finished
@@ -327,8 +347,7 @@ class Client(Unattended):
         """
         run = await reading.run_with_node(self._reader, run_id, node_id)
         value = downloads.find_output(run, node_id, output, attempt)
-        with translating_errors(self._bus):
-            await downloads.save_output(self._bus, run, value, Path(to))
+        await downloads.save_output(self._transport, run, value, Path(to))
         return Path(to)
 
     async def load(self, run_id: str, node_id: str | None, output: str = "result") -> Any:
@@ -347,8 +366,7 @@ class Client(Unattended):
             codebase.main if codebase else "__main__",
             f"the output {output} of {node_id or run_id}",
         )
-        with translating_errors(self._bus):
-            return await python_results.load_value(self._bus, run, value, main, what)
+        return await python_results.load_value(self._transport, run, value, main, what)
 
     async def list(
         self, limit: int | None = None, *, labels: Mapping[str, str] | None = None
@@ -380,7 +398,8 @@ class Client(Unattended):
         pipeline, before = fields.pop("pipeline", None), await self._reader.submission(run_id)
         if pipeline is None and not as_submitted and not fields.get("only_nodes"):
             pipeline = await asyncio.to_thread(local_files.edited_file, before)
-        loaded = None if pipeline is None else await preparing.load(self._bus, pipeline, params)
+        transport = self._transport.within(before.project or DEFAULT_PROJECT)
+        loaded = None if pipeline is None else await preparing.load(transport, pipeline, params)
         implied = (
             [name for name in before.local.implied if name not in params] if before.local else []
         )
@@ -400,7 +419,7 @@ class Client(Unattended):
             await asyncio.to_thread(local_files.check_uploads, run_id, before.local, set(params))
 
         revised = before.model_copy(update={**code, "params": command.params})
-        paths, uploaded = await preparing.upload(self._bus, self._settings, revised, loaded, params)
+        paths, uploaded = await preparing.upload(transport, self._settings, revised, loaded, params)
         command.params |= paths
         # The record of an earlier upload stays, unless its parameter is given again.
         earlier = before.local.uploads if before.local else {}
@@ -412,38 +431,21 @@ class Client(Unattended):
                 update={"uploads": uploaded, "implied": implied}
             )
         async with hosting.hosted(self._settings, run_id, before.backend):
-            return await send_command(self._bus, command)
+            return await transport.send(command)
 
 
-def client_on_bus(bus: Bus, settings: Settings, reader: reading.Reader) -> Client:
-    """A client that uses a service's own connection. For Refloat's own code only.
-
-    Do not enter it with `async with`: the service opens and closes the connection.
-    """
-    client = Client(settings.nats_url, prefix=settings.prefix)
-    client._bus, client._reader = bus, reader
+def client_for(settings: Settings) -> Client:
+    """A client with settings that have been loaded already. For Refloat's own code only."""
+    client = Client.__new__(Client)
+    client._settings = settings
     return client
 
 
-def submitting_through(
-    client: Client, send: Callable[[Command], Awaitable[CommandAccepted]]
-) -> Client:
-    """A copy of a client, whose `submit` sends with `send`. For Refloat's own code only."""
-    other = copy.copy(client)
-    other._send = send
-    return other
-
-
-def reader_of(client: Client) -> reading.Reader:
-    """The reader of a client that is open. For Refloat's own code only."""
-    return client._reader
-
-
-def installation_of(client: Client) -> Installation:
-    """What a client that is open can ask about the installation. For Refloat's own code only."""
-    return Installation(client._bus)
+def transport_of(client: Client) -> Transport:
+    """The transport of a client that is open. For Refloat's own code only."""
+    return client._transport
 
 
 def bus_of(client: Client) -> Bus:
-    """The connection of a client that is open. Only for embedded mode, which hosts services."""
+    """The connection of a client that is on the bus, for embedded mode to host services on."""
     return client._bus

@@ -39,10 +39,12 @@ class BlockingClient:
         self,
         url: str | None = None,
         *,
+        token: str | None = None,
+        project: str | None = None,
         prefix: str | None = None,
         home: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._client = Client(url, prefix=prefix, home=home)
+        self._client = Client(url, token=token, project=project, prefix=prefix, home=home)
         self._generators: WeakSet[AsyncGenerator[object, None]] = WeakSet()
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())

@@ -5,10 +5,12 @@ It keeps the runs that were most recently asked for open, so that a request repl
 
 import asyncio
 import bisect
+import copy
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
-from contextlib import aclosing
-from typing import Final, TypeVar
+from contextlib import aclosing, suppress
+from functools import cache, partial
+from typing import Final, Self, TypeVar
 
 from refloat.bus.connection import Bus
 from refloat.bus.cursor import JournalChanged
@@ -22,9 +24,10 @@ from refloat.client.reading import EXPLAINED, Explanation
 from refloat.client.whole_runs import WholeRuns
 from refloat.common import limits
 from refloat.common.errors import Refused
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.model import Task
 from refloat.protocol import events
-from refloat.protocol.commands import check_run_id
+from refloat.protocol.commands import check_run_id, no_such_run
 from refloat.protocol.events import Event, RunSubmitted
 from refloat.protocol.pools import waiting_for
 from refloat.runs.models import Node, Run, RunSummary, no_such_node
@@ -49,8 +52,26 @@ class BusReader:
         self._bus, self._closing = bus, closing
         self._open: OrderedDict[str, OpenRun] = OrderedDict()
         """The least recently used comes first."""
-        self._pools = PoolLedger(bus)
+        self._pools = cache(partial(PoolLedger, bus))
         self._whole_runs = WholeRuns(bus, keeps=closing is not None)
+        self.project = DEFAULT_PROJECT
+        """The one whose runs it lists."""
+        self._is_confined = False
+
+    def within(self, project: str, *, is_confined: bool = False) -> Self:
+        """A reader that shares what this one has read. If confined, it finds no other's runs."""
+        other = copy.copy(self)
+        other.project, other._is_confined = project, is_confined or self._is_confined
+        return other
+
+    async def project_of(self, run_id: str) -> str | None:
+        """None if there is no such run. The index may know it even if its journal is damaged."""
+        index = RunIndex(self._bus)
+        if run := await call_bus(self._bus, lambda: index.get(check_run_id(run_id))):
+            return run.project
+        with suppress(Refused):
+            return (await self.summary(run_id)).project
+        return None
 
     async def summary(self, run_id: str) -> RunSummary:
         async def answer(run: OpenRun) -> RunSummary:
@@ -76,7 +97,7 @@ class BusReader:
                 return NodePage(nodes=[], total=len(found))
             details = await run.details(page, with_plan=True)
             nodes = [details.graph_node(each, outline.counts(each)) for each in page]
-            await self._name_holders(run_id, nodes)
+            await self._name_holders(outline.summary, nodes)
             return NodePage(nodes=nodes, total=len(found))
 
         return await self._ask(run_id, answer)
@@ -85,7 +106,7 @@ class BusReader:
         async def answer(run: OpenRun) -> NodeDetail:
             details = await run.details([_existing(run, node_id)], with_plan=True)
             node = details.graph_node(node_id, run.outline.counts(node_id))
-            await self._name_holders(run_id, [node])
+            await self._name_holders(run.outline.summary, [node])
             inputs, spec = details.inputs.get(node_id), details.spec(node_id)
             task = spec.body if spec and isinstance(spec.body, Task) else None
             return NodeDetail(
@@ -96,7 +117,8 @@ class BusReader:
 
     async def whole(self, run_id: str) -> Run:
         run = await self._whole_runs.get(check_run_id(run_id))
-        await call_bus(self._bus, lambda: self._name_holders(run_id, run.nodes))
+        self._check_project(run_id, run.project)
+        await call_bus(self._bus, lambda: self._name_holders(run, run.nodes))
         return run
 
     async def submission(self, run_id: str) -> RunSubmitted:
@@ -123,7 +145,7 @@ class BusReader:
             failed = list(dict.fromkeys(first + few_others + own))[:EXPLAINED]
             chosen = {*failed, *outline.select(state="waiting", deep=True)[:EXPLAINED]}
             projection = (await run.details(chosen)).projection
-            await self._name_holders(run_id, projection.run.nodes)
+            await self._name_holders(outline.summary, projection.run.nodes)
             return Explanation(
                 **dict(outline.summary),
                 cause=whole.cause,
@@ -160,17 +182,21 @@ class BusReader:
         with translating_errors(self._bus):
             async with aclosing(follower.events()) as followed:
                 async for event in followed:
+                    if isinstance(event, RunSubmitted):
+                        self._check_project(run_id, event.project or DEFAULT_PROJECT)
                     yield event
 
     async def runs(self, query: RunQuery) -> RunPage:
         index, wanted = RunIndex(self._bus), _normalised(query.search)
 
         async def read() -> RunPage:
-            page = RunPage(runs=[], next=None, stored=await index.count())
+            stored = await index.count() if self.project == DEFAULT_PROJECT else None
+            page = RunPage(runs=[], next=None, stored=stored)
             scanned, last_position = 0, None
             async with aclosing(index.latest(query.cursor)) as latest:
                 async for position, run in latest:
-                    matches = query.fits(run) and wanted in _normalised(f"{run.run_id} {run.name}")
+                    matches = run.project == self.project and query.fits(run)
+                    matches = matches and wanted in _normalised(f"{run.run_id} {run.name}")
                     if (matches and len(page.runs) == query.limit) or scanned == _MAX_SCANNED:
                         page.next = last_position
                         break
@@ -181,12 +207,12 @@ class BusReader:
 
         return await call_bus(self._bus, read)
 
-    async def _name_holders(self, run_id: str, nodes: Iterable[Node]) -> None:
+    async def _name_holders(self, run: RunSummary, nodes: Iterable[Node]) -> None:
         """Have each node that waits for a pool say who holds it now, which no journal knows."""
         if waiting := [node for node in nodes if node.waits_for == "pool"]:
-            tickets, _ = await self._pools.read()
+            tickets, _ = await self._pools(run.project).read()
             holders = [each for each in tickets if each.holds]
-            own = {each.portions for each in tickets if each.run_id == run_id}
+            own = {each.portions for each in tickets if each.run_id == run.run_id}
             # Not every node has a ticket yet, but one that waits for the same pools has.
             reasons = {waiting_for(shares): waiting_for(shares, holders) for shares in own}
             for node in waiting:
@@ -202,6 +228,7 @@ class BusReader:
             for _ in range(3):
                 try:
                     await run.catch_up()
+                    self._check_project(run_id, run.outline.summary.project)
                     return await answer(run)
                 except JournalChanged:
                     run.start_again()
@@ -217,6 +244,10 @@ class BusReader:
             finally:
                 if run.size > size_before:
                     self._shrink()
+
+    def _check_project(self, run_id: str, project: str) -> None:
+        if self._is_confined and project != self.project:
+            raise no_such_run(run_id)
 
     def _shrink(self) -> None:
         """Drop the least recently used runs until the rest fit. One that is being read stays."""

@@ -1,7 +1,7 @@
 """Fetches logs, manifests and artifacts from the executors, for the client and the gateway.
 
-Only executors can reach the store, so everything is read from them over NATS, with one request for
-each chunk. An artifact's files are checked against their digests, and no entry can be written
+Only executors can reach the store, so everything is read from them, a chunk at a
+time. An artifact's files are checked against their digests, and no entry can be written
 outside the folder that is being saved.
 """
 
@@ -11,24 +11,20 @@ import json
 import shutil
 import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from functools import partial
 from pathlib import Path
-from typing import Final, Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
-from nats.errors import NoRespondersError
-
-from refloat.bus.connection import Bus
-from refloat.common.errors import Refused, Unreachable
+from refloat.client.transport import Transport
+from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import quote, suggest
 from refloat.common.values import is_artifact, to_text
 from refloat.plan.functions import flatten
 from refloat.protocol.bundles import inner_path
-from refloat.protocol.internal import ERROR_HEADER, FileRequest, Member
+from refloat.protocol.internal import FileRequest, Member
 from refloat.runs.models import Run, find_attempt, find_node
-
-_CHUNK_TIMEOUT: Final = 30
 
 
 class Content(Protocol):
@@ -41,18 +37,18 @@ Entry: TypeAlias = tuple[Member, Content]
 
 
 def read_record(
-    bus: Bus,
+    transport: Transport,
     run: Run,
     node_id: str,
     number: int,
     offset: int = 0,
     record: Literal["log", "manifest"] = "log",
-) -> AsyncIterator[bytes]:
+) -> AsyncGenerator[bytes, None]:
     """An attempt's log or manifest, from `offset` to where it ends at present."""
     attempt = find_attempt(run, node_id, number)
     request = _request(run, node_id, number).model_copy(update={"offset": offset, "record": record})
     # Until an attempt has ended, only the executor that runs it has its log and manifest.
-    return _read(bus, run, request, None if attempt.finished_at else attempt.executor)
+    return transport.read_file(run, request, None if attempt.finished_at else attempt.executor)
 
 
 def find_output(run: Run, node_id: str, output: str, attempt: int | None = None) -> Json:
@@ -97,7 +93,9 @@ def find_run_output(run: Run, output: str) -> Json:
     return run.outputs[output]
 
 
-async def entries_of(bus: Bus, run: Run, value: Json, prefix: str = "") -> AsyncIterator[Entry]:
+async def entries_of(
+    transport: Transport, run: Run, value: Json, prefix: str = ""
+) -> AsyncIterator[Entry]:
     """An output as files and folders, with each folder before its contents.
 
     A list of artifacts is a folder with an entry for each index. Any other value is one file that
@@ -106,20 +104,20 @@ async def entries_of(bus: Bus, run: Run, value: Json, prefix: str = "") -> Async
     value = file_behind(value) or value
     if is_artifact(value):
         request = _request(run, "", 0).model_copy(update={"uri": value["uri"] or ""})
-        listing = b"".join([chunk async for chunk in _read(bus, run, request, None)])
+        listing = b"".join([chunk async for chunk in transport.read_file(run, request, None)])
         for member in map(Member.model_validate, json.loads(listing)):
             if inner_path(member.name) is None:
                 raise Refused(
                     "invalid", f"the artifact's entry {quote(member.name)} leaves its folder"
                 )
-            content = partial(_read_member, bus, run, request, member)
+            content = partial(_read_member, transport, run, request, member)
             yield member.model_copy(update={"name": f"{prefix}/{member.name}".strip("/")}), content
             await asyncio.sleep(0)  # A long listing would hold up other tasks.
     elif value and isinstance(value, list) and _are_artifacts(value):
         yield Member(name=prefix, size=None), partial(_as_chunks, b"")
         for index, item in enumerate(value):
             if item is not None:
-                async for entry in entries_of(bus, run, item, f"{prefix}/{index}".strip("/")):
+                async for entry in entries_of(transport, run, item, f"{prefix}/{index}".strip("/")):
                     yield entry
     else:
         data = to_text(value).encode()
@@ -140,7 +138,7 @@ def _are_artifacts(values: list[Json]) -> bool:
     return all(map(is_artifact, present)) and (bool(present) or not flatten(values))
 
 
-async def save_output(bus: Bus, run: Run, value: Json, to: Path) -> None:
+async def save_output(transport: Transport, run: Run, value: Json, to: Path) -> None:
     """Write an output to the new path `to`, either whole or not at all. Raises Refused."""
     if to.exists() or to.is_symlink():
         raise Refused("conflict", f"{to} already exists. Remove it, or choose another place.")
@@ -149,19 +147,17 @@ async def save_output(bus: Bus, run: Run, value: Json, to: Path) -> None:
         # Write beside `to` and then rename, so an interrupted download leaves nothing partial.
         staging = Path(tempfile.mkdtemp(prefix=".refloat-", dir=to.parent))
         try:
-            await _save(bus, run, value, staging / "output")
+            await _save(transport, run, value, staging / "output")
             (staging / "output").rename(to)
         finally:
             shutil.rmtree(staging)
-    except (TimeoutError, ConnectionError):  # These are OSErrors too, but come from the bus.
-        raise
     except OSError as error:
         raise Refused("invalid", f"cannot write {to}: {error.strerror}") from None
 
 
-async def _save(bus: Bus, run: Run, value: Json, root: Path) -> None:
+async def _save(transport: Transport, run: Run, value: Json, root: Path) -> None:
     links = {}
-    async for member, content in entries_of(bus, run, value):
+    async for member, content in entries_of(transport, run, value):
         path = root / member.name
         if member.link is not None:
             links[path] = member.link
@@ -181,17 +177,17 @@ async def _save(bus: Bus, run: Run, value: Json, root: Path) -> None:
 
 
 def _read_member(
-    bus: Bus, run: Run, request: FileRequest, member: Member, offset: int | None = None
+    transport: Transport, run: Run, request: FileRequest, member: Member, offset: int | None = None
 ) -> AsyncIterator[bytes]:
     if offset is None:
-        return _read_checked(bus, run, request, member)
-    return _read(
-        bus, run, request.model_copy(update={"member": member.name, "offset": offset}), None
+        return _read_checked(transport, run, request, member)
+    return transport.read_file(
+        run, request.model_copy(update={"member": member.name, "offset": offset}), None
     )
 
 
 async def _read_checked(
-    bus: Bus, run: Run, request: FileRequest, member: Member
+    transport: Transport, run: Run, request: FileRequest, member: Member
 ) -> AsyncIterator[bytes]:
     """A file's chunks, of which the last is held back until the digest has been checked.
 
@@ -202,7 +198,7 @@ async def _read_checked(
     # The listing has the size, so no request is spent on an empty file or on finding a file's end.
     if member.size:
         request = request.model_copy(update={"member": member.name})
-        async with aclosing(_read(bus, run, request, None)) as chunks:
+        async with aclosing(transport.read_file(run, request, None)) as chunks:
             async for chunk in chunks:
                 if previous:
                     yield previous
@@ -223,30 +219,3 @@ async def _as_chunks(data: bytes, offset: int | None = None) -> AsyncIterator[by
 
 def _request(run: Run, node_id: str, attempt: int) -> FileRequest:
     return FileRequest(run_id=run.run_id, run_uid=run.run_uid, node_id=node_id, attempt=attempt)
-
-
-async def _read(
-    bus: Bus, run: Run, request: FileRequest, executor: str | None
-) -> AsyncGenerator[bytes, None]:
-    """Ask `executor` if it is given and running, and otherwise any of the run's back end."""
-    subjects = [bus.topology.executor(executor, "files")] if executor else []
-    subjects.append(bus.topology.files(run.backend))
-    request = request.model_copy()
-    while chunk := await _read_chunk(bus, subjects, request):
-        request.offset += len(chunk)
-        yield chunk
-
-
-async def _read_chunk(bus: Bus, subjects: list[str], request: FileRequest) -> bytes:
-    # Unlike pydantic, the json module can write and read a file name that is not UTF-8.
-    data = json.dumps(dict(request), default=str).encode()
-    for subject in subjects:
-        with suppress(NoRespondersError):
-            reply = await bus.nc.request(subject, data, timeout=_CHUNK_TIMEOUT)
-            if reply.headers and ERROR_HEADER in reply.headers:
-                raise Refused(reply.headers[ERROR_HEADER], reply.data.decode())
-            return reply.data
-    raise Unreachable(
-        "no executor of the run's back end is running, and they keep the logs and artifacts. "
-        "Start one with `refloat serve executor`."
-    )

@@ -95,7 +95,7 @@ def ensure_host(settings: Settings, backend: BackendName) -> Host:
 
 
 def host_for(settings: Settings) -> Host | None:
-    host = _hosts.get(settings.home) if settings.nats_url is None else None
+    host = _hosts.get(settings.home) if settings.is_embedded else None
     return host if host and host.is_alive else None
 
 

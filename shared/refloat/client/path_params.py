@@ -6,23 +6,17 @@ So the compiler is asked whenever a value names a local file.
 
 import asyncio
 from pathlib import Path
-from typing import Final
 
-from nats.errors import NoRespondersError
-
-from refloat.bus.connection import Bus
 from refloat.client import uploads
 from refloat.client.local_paths import listing_digest
+from refloat.client.transport import Transport
 from refloat.common.model import Json
 from refloat.common.values import artifact
 from refloat.protocol.events import RunSubmitted
-from refloat.protocol.internal import Compilation, CompileRequest
-
-_COMPILE_TIMEOUT: Final = 45
 
 
 async def resolve(
-    bus: Bus, submission: RunSubmitted, candidates: dict[str, str], *, is_local: bool
+    transport: Transport, submission: RunSubmitted, candidates: dict[str, str], *, is_local: bool
 ) -> tuple[dict[str, Json], dict[str, tuple[str, str]]]:
     """Return new values for the `candidates` that are paths, and a record of the uploads.
 
@@ -32,15 +26,7 @@ async def resolve(
     """
     if not candidates:
         return {}, {}
-    without_backend = submission.model_copy(update={"backend": None})
-    async with bus.blobs.for_check() as check_id:  # No submission may follow to own the blobs.
-        request = await bus.encode(CompileRequest(run_id=check_id, submission=without_backend))
-        try:
-            reply = await bus.nc.request(bus.topology.check_requests, request, _COMPILE_TIMEOUT)
-        except NoRespondersError:
-            # No compiler is running. When one starts, it rejects a relative path and says why.
-            return {}, {}
-        declared = Compilation.model_validate(await bus.decode(reply.data)).declared
+    declared = await transport.declared(submission)
     paths = {name for name, each in declared.items() if each.type == "path"}
     values: dict[str, Json] = {name: path for name, path in candidates.items() if name in paths}
     if is_local:
@@ -48,5 +34,5 @@ async def resolve(
     uploaded = {}
     for name, path in list(values.items()):
         uploaded[name] = path, await asyncio.to_thread(listing_digest, Path(path))
-        values[name] = artifact(await uploads.upload(bus, submission.backend, Path(path)), {})
+        values[name] = artifact(await uploads.upload(transport, submission.backend, Path(path)), {})
     return values, uploaded

@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from refloat.bus.connection import Bus
 from refloat.client import flyte_sources, loading, path_params, stored_versions, uploads
-from refloat.client.bus_errors import translating_errors
 from refloat.client.local_paths import local_paths
 from refloat.client.templates import TemplatePaths, as_paths
+from refloat.client.transport import Transport
 from refloat.common.credentials import check_params
 from refloat.common.model import Json
 from refloat.common.values import is_artifact
@@ -35,7 +34,7 @@ Pipeline: TypeAlias = (
 
 
 async def load(
-    bus: Bus,
+    transport: Transport,
     pipeline: Pipeline,
     params: Mapping[str, Json] | None,
     templates: TemplatePaths | None = None,
@@ -47,11 +46,11 @@ async def load(
         loaded = await asyncio.to_thread(loading.load, pipeline)
     if templates:
         await asyncio.to_thread(loading.add_templates, loaded, as_paths(templates))
-    return await stored_versions.fetch(bus, loaded)
+    return await stored_versions.fetch(transport, loaded)
 
 
 async def upload(
-    bus: Bus,
+    transport: Transport,
     settings: Settings,
     submission: RunSubmitted,
     loaded: loading.Loaded | None,
@@ -62,19 +61,17 @@ async def upload(
     Returns what `path_params.resolve` does.
     """
     check_params(submission.params, os.environ)
-    backend, is_local = submission.backend, settings.nats_url is None
-    with translating_errors(bus):
-        paths, uploaded = await path_params.resolve(
-            bus, submission, local_paths(params), is_local=is_local
-        )
-        if loaded and loaded.codebase:
-            await uploads.upload_codebase(bus, backend, loaded.codebase)
-        for name, value in loaded.given.items() if loaded else ():
-            # A large pickle's file is temporary, so even a local executor is sent a copy.
-            if name in params and params[name] is value and is_artifact(value) and value["uri"]:
-                paths[name] = value | {
-                    "uri": await uploads.upload(bus, backend, Path(value["uri"]))
-                }
+    backend = submission.backend
+    paths, uploaded = await path_params.resolve(
+        transport, submission, local_paths(params), is_local=settings.is_embedded
+    )
+    if loaded and loaded.codebase:
+        await uploads.upload_codebase(transport, backend, loaded.codebase)
+    for name, value in loaded.given.items() if loaded else ():
+        # A large pickle's file is temporary, so even a local executor is sent a copy.
+        if name in params and params[name] is value and is_artifact(value) and value["uri"]:
+            uri = await uploads.upload(transport, backend, Path(value["uri"]))
+            paths[name] = value | {"uri": uri}
     return paths, uploaded
 
 

@@ -7,8 +7,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from refloat.bus.connection import Bus
 from refloat.client import downloads
+from refloat.client.transport import Transport
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.values import artifacts_in
@@ -17,14 +17,14 @@ from refloat.steps import describing, values
 from refloat.steps.errors import summary
 
 
-async def load_value(bus: Bus, run: Run, value: Json, main: str, what: str) -> object:
+async def load_value(transport: Transport, run: Run, value: Json, main: str, what: str) -> object:
     """`main` is the name that `__main__` had in the run's steps. Raises Refused."""
     stored = {each["uri"]: each for each in artifacts_in(value) if each["uri"]}
     folder, paths = Path(tempfile.mkdtemp(prefix="refloat-")), dict[str, Path]()
     try:
         for number, (uri, artifact) in enumerate(stored.items()):
             paths[uri] = folder / str(number) / Path(uri).name
-            await downloads.save_output(bus, run, artifact, paths[uri])
+            await downloads.save_output(transport, run, artifact, paths[uri])
         # The classes of a script or a notebook are this process's own, if this is that program.
         modules = {main: "__main__"} if describing.main_name() == main else {"__main__": main}
         return await asyncio.to_thread(_decode, value, modules, paths, what)

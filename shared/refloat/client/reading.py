@@ -1,7 +1,8 @@
 """`Reader`, the one interface through which commands, clients and the gateway read runs.
 
-Each method is one request, whose arguments and answer are plain JSON, and has a route in the HTTP
-API. `bus_reader.py` implements it on the bus. Only `whole` and `follow` take long for a large run.
+Each method is one request, whose arguments and answer are plain JSON. `bus_reader.py` implements it
+on the bus, and `http_reader.py` through the gateway. Only `whole` and `follow` take long for a
+large run.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
@@ -87,8 +88,8 @@ async def every_node(
 
 async def every_run(
     reader: Reader, most: int | None = None, labels: Sequence[str] = ()
-) -> tuple[list[RunSummary], int]:
-    """The runs that most recently started or ended, each once, and how many runs there are."""
+) -> tuple[list[RunSummary], int | None]:
+    """The runs that most recently started or ended, each once, and how many there are, if known."""
     query, found = (
         RunQuery(limit=min(most or 1000, 1000), label=list(labels)),
         dict[str, RunSummary](),
@@ -100,10 +101,12 @@ async def every_run(
             found.setdefault(run.run_id, run)
         # A run that starts or ends meanwhile moves to the front, where another pass finds it.
         passes += page.next is None
-        has_all = len(found) >= page.stored
-        is_complete = page.next is None and (has_all or passes > _PASSES - bool(labels))
+        has_all = page.stored is not None and len(found) >= page.stored
+        most_passes = _PASSES - bool(labels or page.stored is None)
+        is_complete = page.next is None and (has_all or passes > most_passes)
         if is_complete or (most and len(found) >= most):
-            return list(found.values())[: most or None], page.stored
+            counted = len(found) if page.next is None and not labels else None
+            return list(found.values())[: most or None], page.stored or counted
         query.cursor = page.next
 
 

@@ -9,11 +9,11 @@ from importlib import import_module
 from typing import Any, Final
 
 from refloat.client import hosting, loading
-from refloat.client.asynchronous import RetryOptions, installation_of, reader_of
+from refloat.client.asynchronous import RetryOptions, transport_of
 from refloat.client.blocking import BlockingClient
 from refloat.client.preparing import Pipeline
 from refloat.common.errors import RefloatError, Refused, Unreachable
-from refloat.config.settings import Settings, load_settings
+from refloat.config.settings import Settings, load_client_settings
 from refloat.display import reports
 from refloat.display.outcomes import explain, services_needed
 from refloat.display.progress import progress
@@ -43,7 +43,7 @@ def run(
 ) -> Run:
     """Run a pipeline, show its progress, and return the run once it has ended, in whatever state.
 
-    With no REFLOAT_NATS_URL it starts embedded mode, which lasts as long as this process. With
+    With no deployment to use it starts embedded mode, which lasts as long as this process. With
     `resume` it resumes that run with `pipeline` as the new code. A mistake in the pipeline raises
     Refused before anything runs.
     """
@@ -55,8 +55,8 @@ def run(
         raise Refused("invalid", "a resumed run keeps its `reuse`. Give `resume` or `reuse`.")
     if resume and priority is not None:
         raise Refused("invalid", "a resumed run keeps its priority. Give `resume` or `priority`.")
-    settings, loaded = load_settings(backend=backend), loading.load(pipeline, params)
-    if settings.nats_url is None:
+    settings, loaded = load_client_settings(backend=backend), loading.load(pipeline, params)
+    if settings.is_embedded:
         known = resume.backend if isinstance(resume, Run) else None
         hosting.ensure_host(settings, known or settings.backend)
     with BlockingClient() as client:
@@ -103,7 +103,7 @@ def _resume(
 ) -> int:
     """Resume a run, and return the `seq` that it had reached before."""
     before = client.summary(run_id)
-    if settings.nats_url is None:
+    if settings.is_embedded:
         hosting.ensure_host(settings, before.backend)
     options: RetryOptions = {"pipeline": loaded, "params": params}
     options |= {"trials": trials} if trials else {}
@@ -124,7 +124,7 @@ def _with_problems(loaded: loading.Loaded, error: Refused) -> Refused:
 
 
 def _follow(client: BlockingClient, settings: Settings, run_id: str, after: int) -> Run:
-    events = client._iterate(reader_of(client._client).follow(run_id))
+    events = client._iterate(transport_of(client._client).reader.follow(run_id))
     host, told = hosting.host_for(settings), set[str]()
     event: Event | None = next(filter(None, events))
     while True:  # It starts again if the server has lost events.
@@ -147,7 +147,7 @@ def _follow(client: BlockingClient, settings: Settings, run_id: str, after: int)
 
 def _tell_missing_services(client: BlockingClient, run: Run, told: set[str]) -> None:
     with suppress(Unreachable):
-        missing = client._call(installation_of(client._client).absences, services_needed(run))
+        missing = client._call(transport_of(client._client).absences, services_needed(run))
         for message in sorted(set(missing) - told):
             told.add(message)
             console(stderr=True).print(plain(f"Waiting: {message}", "yellow"))
@@ -156,7 +156,7 @@ def _tell_missing_services(client: BlockingClient, run: Run, told: set[str]) -> 
 def _on_interrupt(client: BlockingClient, settings: Settings, run_id: str) -> None:
     """As with the command, an embedded run stops, and a deployment's goes on."""
     note = f"The run goes on. To stop it: refloat cancel {run_id}"
-    if settings.nats_url is None:
+    if settings.is_embedded:
         note = f"The run is cancelled. To go on from here, give refloat.run resume={run_id!r}."
         with suppress(RefloatError, TimeoutError):
             client.cancel(run_id)

@@ -4,10 +4,8 @@ import re
 from dataclasses import replace
 from typing import TypeVar
 
-from refloat.bus.catalog import Catalog
-from refloat.bus.connection import Bus
-from refloat.client.bus_errors import translating_errors
 from refloat.client.loading import Loaded
+from refloat.client.transport import Transport
 from refloat.common.errors import Refused
 from refloat.protocol.bundles import stored_path
 from refloat.protocol.events import VERSION_PATTERN
@@ -15,17 +13,14 @@ from refloat.protocol.events import VERSION_PATTERN
 T = TypeVar("T")
 
 
-async def fetch(bus: Bus, loaded: Loaded) -> Loaded:
+async def fetch(transport: Transport, loaded: Loaded) -> Loaded:
     """Return `loaded` with all that it takes from the catalog. Raises Refused."""
-    catalog = Catalog(bus)
     if loaded.version and not loaded.stored:
-        with translating_errors(bus):
-            stored = await catalog.submission(loaded.version)
+        stored = await transport.stored_submission(loaded.version)
         content = {name: getattr(stored, name) for name in ("source", "files", "pipelines")}
         return replace(loaded, **content, version=stored.pipeline, stored=stored)
     for reference in sorted(loaded.named_versions):
-        with translating_errors(bus):
-            called = await catalog.submission(reference)
+        called = await transport.stored_submission(reference)
         if called.codebase or called.params:
             what = "has Python steps" if called.codebase else "was deployed with parameters"
             fix = f"Name its file, or start it with a trigger: {{run: {loaded.name}}}."

@@ -1,7 +1,8 @@
 """Uploads a file or a folder to the store, for a `path` parameter of a remote installation.
 
-The data goes over NATS to one executor, in requests that are small enough for a NATS message. A
-last request tells that executor to move it all into the store.
+The data goes to one executor, in requests that are small enough for a NATS message, and for a
+reverse proxy's usual limit of 1 MiB. A last request tells that executor to move it all into the
+store.
 """
 
 import asyncio
@@ -9,18 +10,17 @@ import hashlib
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Final, get_args
+from typing import Final
 
-from refloat.bus.connection import Bus
-from refloat.bus.discovery import any_replica, not_running_message
 from refloat.client.local_paths import readable_tree
 from refloat.client.python_codebases import LocalCodebase
+from refloat.client.transport import Transport
 from refloat.common import limits
 from refloat.common.errors import Refused, Unreachable
 from refloat.plan.codebase import TOP
 from refloat.plan.model import BackendName
 from refloat.protocol.file_trees import Tree, content_digest
-from refloat.protocol.internal import ERROR_HEADER, Piece, Upload
+from refloat.protocol.internal import Piece, Upload
 
 _REQUEST_BYTES: Final = 384 * limits.KIB
 _TIMEOUT: Final = 60
@@ -28,39 +28,43 @@ _SLOWEST_STORE_SPEED: Final = limits.MIB
 """In bytes a second. It sets the last request's timeout, which covers storing everything."""
 
 
-async def upload(bus: Bus, backend: BackendName | None, path: Path) -> str:
+async def upload(transport: Transport, backend: BackendName | None, path: Path) -> str:
     """Upload `path`, and return the URI of the artifact that it has become."""
     tree = await asyncio.to_thread(readable_tree, path)
-    return await _upload_tree(bus, backend, path, path.name or "data", tree, None)
+    return await _upload_tree(transport, backend, path, path.name or "data", tree, None)
 
 
-async def upload_codebase(bus: Bus, backend: BackendName | None, local: LocalCodebase) -> None:
+async def upload_codebase(
+    transport: Transport, backend: BackendName | None, local: LocalCodebase
+) -> None:
     """Upload those parts of a codebase that the store lacks."""
     for tree in local.parts:
         offered = content_digest([member for member, _ in tree])
-        uri = await _upload_tree(bus, backend, local.root, TOP, tree, offered)
+        uri = await _upload_tree(transport, backend, local.root, TOP, tree, offered)
         # A file may have changed since it was hashed, as a log does. What was sent counts.
         local.codebase.store, part, _ = uri.rsplit("/", 2)
         local.record(tree, part)
 
 
 async def _upload_tree(
-    bus: Bus, backend: BackendName | None, path: Path, name: str, tree: Tree, offered: str | None
+    transport: Transport,
+    backend: BackendName | None,
+    path: Path,
+    name: str,
+    tree: Tree,
+    offered: str | None,
 ) -> str:
-    roles = [f"executor.{each}" for each in ([backend] if backend else get_args(BackendName))]
-    executors = [found for role in roles if (found := await any_replica(bus, role))]
-    if not executors:
-        raise Unreachable(f"{path} cannot be uploaded: {not_running_message(roles[0])}")
-    subject = bus.topology.executor(executors[0].id, "upload")
+    try:
+        executor = await transport.choose_executor(backend)
+    except Unreachable as error:
+        raise Unreachable(f"{path} cannot be uploaded: {error}") from None
     upload_id = secrets.token_hex(8)
 
     async def send(request: Upload, timeout: float) -> str:
-        reply = await bus.nc.request(subject, request.model_dump_json().encode(), timeout)
-        if reply.headers and ERROR_HEADER in reply.headers:
-            raise Refused(
-                reply.headers[ERROR_HEADER], f"cannot upload {path}: {reply.data.decode()}"
-            )
-        return reply.data.decode()
+        try:
+            return await transport.upload(executor, request, timeout)
+        except Refused as error:
+            raise Refused(error.code, f"cannot upload {path}: {error.message}") from None
 
     if offered and (uri := await send(Upload(id=upload_id, finish=name, digest=offered), _TIMEOUT)):
         return uri

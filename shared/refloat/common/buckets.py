@@ -3,8 +3,6 @@
 import importlib.util
 from typing import Final, NamedTuple
 
-import fsspec
-
 from refloat.common.problems import Invalid
 
 
@@ -43,6 +41,8 @@ def check_installed(uri: str) -> None:
 
 def check_importable(uri: str) -> None:
     """Raise Invalid if it is certain that `uri` cannot be fetched for a task that opens it."""
+    import fsspec  # It is slow to import, and most commands need only `driver_for`.
+
     if uri.startswith("oci://"):  # KFP would unpack the image, and the task relies on that.
         raise Invalid("Refloat cannot unpack an image", "Import from a bucket.")
     scheme, separator, rest = uri.partition("://")

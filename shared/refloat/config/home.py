@@ -14,8 +14,8 @@ from platformdirs import user_data_path
 from refloat.common.errors import Refused
 
 FOLDERS: Final = (
-    "attempts", "environments", "gateway", "imports", "secrets", "server", "shared", "store",
-    "uploads", "variables",
+    "attempts", "environments", "gateway", "imports", "projects", "secrets", "server", "shared",
+    "store", "uploads", "variables",
 )  # fmt: skip
 """Every folder that Refloat keeps directly under a home."""
 _OTHER_ENTRIES: Final = ("config.yaml", "lost+found")

@@ -1,12 +1,13 @@
 """Reads the operator's file, in which whoever runs an installation configures it.
 
-The file restricts what runs may use, describes the cluster, gives tasks their defaults, and adds to
-the built-in tables of resource kinds and retry rules. Its path is `REFLOAT_CONFIG`, or else
-`config.yaml` in the home folder. Services notice a change to it without a restart.
+The file restricts what runs may use, describes the cluster, gives tasks their defaults, names the
+projects, and adds to the built-in tables of resource kinds and retry rules. Its path is
+`REFLOAT_CONFIG`, or else `config.yaml` in the home folder. Services notice a change to it without a
+restart.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Final, get_args
@@ -16,17 +17,20 @@ import structlog
 from refloat.common.durations import parse_duration
 from refloat.common.errors import Refused
 from refloat.common.model import Json
+from refloat.common.problems import quote
 from refloat.common.quantities import check_quantity
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.config.argo_settings import ArgoSettings, read_argo_settings
 from refloat.config.defaults import Defaults, read_defaults, read_helpers
 from refloat.config.notify_rules import read_notify
 from refloat.config.retry_rules import read_rules
 from refloat.config.settings import Settings
 from refloat.config.task_settings import POOL_UNITS
+from refloat.config.teams import Auth, Project, read_auth, read_projects
 from refloat.documents import yaml_tree
 from refloat.documents.fields import Place, Problems, TooManyProblems
 from refloat.expressions import cel
-from refloat.plan.model import CustomRule
+from refloat.plan.model import BackendName, CustomRule
 from refloat.plan.resource_kinds import CLAIM, KINDS, WORKLOADS, Kind, Lifetime
 from refloat.plan.triggers import NotifyRule
 
@@ -34,7 +38,7 @@ ANY: Final = "*"
 """In a list under `allow`, this entry allows every name."""
 _FIELDS: Final = (
     "allow", "defaults", "helpers", "kinds", "rules", "grace", "spot", "largest_node",
-    "finalizer_grace", "pools", "notify", "argo",
+    "finalizer_grace", "pools", "notify", "argo", "auth", "projects",
 )  # fmt: skip
 _KIND_FIELDS: Final = (
     "group", "kind", "success", "failure", "invalid", "message", "pods", "replaceable", "container",
@@ -73,6 +77,41 @@ class OperatorConfig:
     """How many units each pool has."""
     notify: list[NotifyRule] = field(default_factory=list)
     argo: ArgoSettings = field(default_factory=ArgoSettings)
+
+    auth: Auth = field(default_factory=Auth)
+    projects: dict[str, Project] = field(default_factory=lambda: {DEFAULT_PROJECT: Project()})
+
+    @property
+    def has_several_projects(self) -> bool:
+        return len(self.projects) > 1
+
+    def of(self, name: str) -> "OperatorConfig":
+        """The configuration for one project's runs, which have their own namespace and pools."""
+        if name == DEFAULT_PROJECT:
+            return self
+        project = self.projects.get(name, Project())
+        accounts = project.service_accounts
+        return replace(
+            self,
+            allowed_namespaces=[],
+            allowed_service_accounts=self.allowed_service_accounts
+            if accounts is None
+            else accounts,
+            pools=project.pools,
+        )
+
+    def check_project(self, name: str, backend: BackendName | None = None) -> None:
+        """Raise Refused unless the project exists, and may use this back end."""
+        if name not in self.projects:
+            fix = "Add it under `projects` in the operator's file."
+            raise Refused("not_found", f"there is no project {quote(name)}. {fix}")
+        if backend == "process" and self.has_several_projects and not self.projects[name].processes:
+            raise Refused(
+                "forbidden",
+                f"the project {name} may not run processes, because they cannot be kept apart from "
+                "other projects. Use --backend kubernetes, or have the operator give "
+                f"projects.{name} `processes: true`.",
+            )
 
     def kind_of(self, manifest: Json) -> Kind:
         """Return the kind of a manifest. For one that is in neither table, `success` is None."""
@@ -115,6 +154,10 @@ class OperatorFile:
                 log.error("keeping the last good configuration", error=error.message)
         return self._config
 
+    def of(self, project: str) -> "OperatorFile":
+        """The same file, whose `current` is the configuration for one project's runs."""
+        return _ProjectsView(self, project)
+
     def _current_version(self) -> tuple[int, int] | None:
         """Return the file's modification time and size, or None if there is no file."""
         try:
@@ -122,6 +165,15 @@ class OperatorFile:
         except OSError:
             return None
         return stat.st_mtime_ns, stat.st_size
+
+
+class _ProjectsView(OperatorFile):
+    def __init__(self, whole: OperatorFile, project: str) -> None:
+        self.path, self._whole, self._project = whole.path, whole, project
+
+    @property
+    def current(self) -> OperatorConfig:
+        return self._whole.current.of(self._project)
 
 
 def read_config(path: Path) -> OperatorConfig:
@@ -149,7 +201,7 @@ def read_config(path: Path) -> OperatorConfig:
 
 def _read_document(top: Place) -> OperatorConfig:
     config = OperatorConfig()
-    for key, place in top.fields(_FIELDS).items():
+    for key, place in (fields := top.fields(_FIELDS)).items():
         match key:
             case "allow":
                 allowed = place.fields(("namespaces", "kinds", "service_accounts", "hosts"))
@@ -178,6 +230,14 @@ def _read_document(top: Place) -> OperatorConfig:
                 config.argo = read_argo_settings(place)
             case "finalizer_grace":
                 config.finalizer_grace = place.read(parse_duration) or 0
+            case "auth":
+                config.auth = read_auth(place)
+            case "projects":
+                config.projects = read_projects(place)
+    for name, project in config.projects.items():
+        if project.namespace and {ANY, project.namespace} & set(config.allowed_namespaces):
+            message = f"the default project's runs could use the namespace of {name}"
+            fields["allow"].problem(message, "List only namespaces that no other project has.")
     return config
 
 

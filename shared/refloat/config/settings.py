@@ -19,12 +19,18 @@ from refloat.common.durations import parse_duration
 from refloat.common.errors import Refused
 from refloat.common.problems import Invalid
 from refloat.common.quantities import check_quantity
+from refloat.common.teams import PROJECT_PATTERN
+from refloat.config.login import read_login
 from refloat.plan.model import BackendName
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="REFLOAT_", env_ignore_empty=True, frozen=True)
 
+    url: str | None = None
+    """The gateway, for a command or a client that does not use the bus."""
+    token: str | None = Field(default=None, repr=False)
+    project: str | None = None
     nats_url: str | None = Field(default=None, repr=False)
     nats_token: str | None = Field(default=None, repr=False)
     nats_creds: FilePath | None = None
@@ -60,6 +66,9 @@ class Settings(BaseSettings):
     http_host: str = "127.0.0.1"
     http_port: int = Field(default=8642, ge=0, le=65535)
     http_token: str | None = Field(default=None, repr=False, pattern=r"^[!-~]+$")
+    http_cert: FilePath | None = None
+    http_key: FilePath | None = None
+    oidc_secret: str | None = Field(default=None, repr=False)
     http_names: str = ""
     """The host names that the gateway answers to besides loopback's, separated by commas."""
     dashboard_url: str | None = Field(default=None, pattern=r"^https?://\S+$")
@@ -111,6 +120,33 @@ class Settings(BaseSettings):
             raise ValueError("should look like nats://[token@]host:4222")
         return url
 
+    @field_validator("url")
+    @classmethod
+    def _check_gateway(cls, url: str | None) -> str | None:
+        address = r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[\w./~%-]*)?"
+        if url is not None and not re.fullmatch(address, url, re.ASCII):
+            raise ValueError("should look like https://refloat.example.com")
+        return url and url.rstrip("/")
+
+    @field_validator("token")
+    @classmethod
+    def _check_token(cls, token: str | None) -> str | None:
+        if token is not None and not re.fullmatch(r"\s*[!-~]+\s*", token):
+            raise ValueError("a token is one word of ASCII. Copy it again")
+        return token and token.strip()
+
+    @field_validator("project")
+    @classmethod
+    def _check_project(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(PROJECT_PATTERN, name):
+            raise ValueError("a project's name has only lower-case letters, digits and -")
+        return name
+
+    @property
+    def is_embedded(self) -> bool:
+        """Whether there is no deployment to talk to, so that a command starts what it needs."""
+        return self.url is None and self.nats_url is None
+
     @property
     def chosen_backend(self) -> BackendName | None:
         """The back end, if the user set one. None leaves the choice to the scheduler's default."""
@@ -131,3 +167,22 @@ def load_settings(**given: Any) -> Settings:
             for fault in error.errors()
         )
         raise Refused("invalid", "; ".join(faults)) from None
+
+
+def load_client_settings(**given: Any) -> Settings:
+    """Like `load_settings`, for whatever uses an installation. At most one of the two URLs is set.
+
+    An argument goes before a variable, and either before the gateway of `refloat login`.
+    """
+    settings = load_settings(**given)
+    if settings.url and settings.nats_url:
+        unset = [name for name in ("url", "nats_url") if given.get(name) is None]
+        if len(unset) != 1:
+            fix = "Set only one: the gateway's for people, or the bus's for trusted programs."
+            raise Refused("invalid", f"both REFLOAT_URL and REFLOAT_NATS_URL are set. {fix}")
+        settings = settings.model_copy(update={unset[0]: None})
+    login = None if settings.nats_url else read_login(settings.home)
+    if login and settings.url in (None, login.url):  # No other address may get its token.
+        own = {name: getattr(settings, name) or value for name, value in login}
+        settings = settings.model_copy(update=own)
+    return settings

@@ -99,16 +99,32 @@ def node_table(nodes: Sequence[Node]) -> Table:
     return table
 
 
-def run_table(runs: Sequence[RunSummary]) -> Table:
+def run_table(runs: Sequence[RunSummary], *, with_submitters: bool = False) -> Table:
     has_labels = any(run.labels for run in runs)
-    table = new_table("RUN", "NAME", "STATE", "STARTED", "TIME", *["LABELS"] * has_labels)
+    table = new_table(
+        "RUN",
+        "NAME",
+        "STATE",
+        "STARTED",
+        "TIME",
+        *["BY"] * with_submitters,
+        *["LABELS"] * has_labels,
+    )
     for run in runs:
         started = f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}" if run.started_at else ""
         took = elapsed(run.started_at, run.finished_at)
         labels = plain(one_line(", ".join(f"{k}={v}" for k, v in run.labels.items()), 60))
         name = plain(run.pipeline or one_line(run.name, 40))
         shown_state = state(run.state) + plain(", needs approval" * bool(run.approvals), "yellow")
-        table.add_row(run.run_id, name, shown_state, started, took, *[labels] * has_labels)
+        table.add_row(
+            run.run_id,
+            name,
+            shown_state,
+            started,
+            took,
+            *[plain(one_line(run.submitted_by, 40))] * with_submitters,
+            *[labels] * has_labels,
+        )
     return table
 
 
@@ -213,7 +229,10 @@ def how_to_answer(run_id: str, node: Node) -> str:
         f" -p {shlex.quote(name)}=<{each.type}>" for name, each in asked if each.required
     )
     about = f"{run_id} {shlex.quote(node.id)}"
-    return f"`refloat approve {about}{values}`, or `refloat reject {about}`"
+    named = " or ".join(node.approval.approvers) if node.approval else ""
+    return (
+        f"`refloat approve {about}{values}`, or `refloat reject {about}`{named and f', as {named}'}"
+    )
 
 
 def waiting(node: Node, run_id: str) -> Iterator[Text]:

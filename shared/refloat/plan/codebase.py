@@ -29,7 +29,7 @@ _WILDCARD: Final = re.compile(r"[*?\[{%$]")
 
 class CodebaseFile(Model):
     digest: str
-    part: str = ""
+    part: str = Field(default="", pattern="^([0-9a-f]{64})?$")
     """The digest of the content that holds it. It is empty for a file among the `sources`."""
     mentions: list[str] = Field(default_factory=list)
     """For a script or a configuration, its words that name other files, and `python`."""

@@ -46,3 +46,5 @@ class Gate(Model):
     approval: bool = False
     """Whether a person can end the wait. The outputs are then the answers, and `by`."""
     questions: dict[str, Question] = Field(default_factory=dict)
+    approvers: list[str] = Field(default_factory=list)
+    """The principals who alone may answer, if there are any."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from refloat.protocol.events import Event, NodeEvent
-from refloat.protocol.projects import PROJECT
+from refloat.protocol.projects import SHARED
 
 
 @dataclass(frozen=True)
@@ -56,4 +56,4 @@ def slug(text: str, length: int = 18) -> str:
 
 def content_digests_in(text: str) -> list[str]:
     """Find the URIs of the content store in `text`, and return their digests."""
-    return re.findall(rf"/{PROJECT}/content/([0-9a-f]{{64}})\b", text)
+    return re.findall(rf"/{SHARED}/content/([0-9a-f]{{64}})\b", text)

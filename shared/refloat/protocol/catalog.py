@@ -9,14 +9,18 @@ from typing import Literal
 from pydantic import Field
 
 from refloat.common.model import Json, Model
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.triggers import NotifyRule, Trigger
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.pipelines import Firing, Notification, PipelineVersion
+from refloat.protocol.projects import ProjectName
 
 
 class Version(PipelineVersion):
     """`digest` also names the blob that holds its submission."""
 
+    is_verified: bool = False
+    """Whether the gateway vouches for `by`, who must then be allowed to run at each firing."""
     notify: list[NotifyRule] = Field(default_factory=list)
     options: dict[str, Json] = Field(default_factory=dict)
     """The fields of its request that gave it triggers. Deploying it again repeats them."""
@@ -40,6 +44,7 @@ class ArmedTrigger(Model):
 class Entry(Model):
     """A stored pipeline. All that a deploy changes is in it, so one compare-and-swap does that."""
 
+    project: str
     name: str
     uid: str
     """Tells apart pipelines that had the same name. Its other keys and its content go by this."""
@@ -49,6 +54,10 @@ class Entry(Model):
     unpaused_at: datetime | None = None
     deleted: bool = False
     """An entry stays after an undeploy, so that no version's number is ever used twice."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.project, self.name
 
     @property
     def reference(self) -> str:
@@ -115,6 +124,7 @@ class StoreRequest(Model):
     """Asks an executor to list the files of a `pattern`, or to keep or give up content."""
 
     action: Literal["list", "keep", "release"]
+    project: ProjectName = DEFAULT_PROJECT
     pattern: str = ""
     owner: str = ""
     digests: list[str] = Field(default_factory=list)

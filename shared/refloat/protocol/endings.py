@@ -17,6 +17,8 @@ class RunEnded(Message):
     run_uid: str
     """Tells apart runs that had the same id."""
     epoch: int
+    project: str
+    submitted_by: str
     name: str
     state: Literal["succeeded", "failed", "cancelled", "rejected"]
     labels: dict[str, str]

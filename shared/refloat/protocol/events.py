@@ -21,6 +21,7 @@ from refloat.plan.gates import Question
 from refloat.plan.model import BackendName, Plan
 from refloat.plan.search import Measures, Objective, Trial
 from refloat.plan.triggers import PIPELINE_NAME_PATTERN, TriggerKind
+from refloat.protocol.projects import ProjectName
 
 FORMAT_VERSION: Final = 2
 """The version of everything that an installation stores. bus/stored_format.py checks it."""
@@ -43,6 +44,7 @@ GateKind: TypeAlias = Literal["approval", "sleep"]
 GateOutcome: TypeAlias = Literal["approved", "rejected", "elapsed", "timed_out", "cancelled"]
 VERSION_PATTERN: Final = rf"{PIPELINE_NAME_PATTERN}@(latest|[1-9][0-9]{{0,8}})"
 Priority: TypeAlias = Annotated[int, Field(ge=-(2**31), lt=2**31)]
+Sender: TypeAlias = Annotated[str, StringConstraints(max_length=256)]
 Stage: TypeAlias = Literal["prepare", "create", "start", "run", "collect"]
 
 
@@ -72,6 +74,10 @@ class Command(Event):
     """Names the subject of the reply. A copy with the same id is answered, but not applied."""
     if_epoch: int | None = None
     """If it is set, the command is refused unless the run is in this epoch."""
+    project: ProjectName | None = None
+    """A new run's project, by default `default`. Any other command is then only for a run of it."""
+    by: Sender = ""
+    """Who sends it. The gateway fills this in, and a program on the bus is taken at its word."""
     traceparent: SkipJsonSchema[str | None] = None
     """The sender's span. A program gives it as a header."""
 
@@ -218,8 +224,8 @@ class ApprovalAnswered(Command):
     type: Literal["ApprovalAnswered"] = "ApprovalAnswered"
     node_id: str
     approved: bool
-    by: str = Field(min_length=1, max_length=256)
-    """Who answers, as the sender says."""
+    principals: SkipJsonSchema[list[str] | None] = None
+    """Those that the gateway knows the sender to have. Without them, `approvers` do not apply."""
     params: dict[str, Json] = Field(default_factory=dict)
     """The values that the approval asks for."""
     comment: str = Field(default="", max_length=2000)
@@ -302,6 +308,7 @@ class Reopening(Event):
     """The fields that RunResumed and NodesResumed share, which say what is decided again."""
 
     command_id: str | None = None
+    by: str = ""
     nodes: list[str]
     """The nodes that are decided again, with new budgets. A result that still holds is kept."""
     groups: list[str] = Field(default_factory=list)
@@ -450,6 +457,8 @@ class GateReached(NodeEvent):
     message: str = ""
     inputs: dict[str, Question] = Field(default_factory=dict)
     """The values that an approval asks for."""
+    approvers: list[str] = Field(default_factory=list)
+    """The users, groups and tokens who alone may answer. If it is empty, every approver may."""
     until: datetime | None = None
     times_out: bool = False
     """Whether the node fails at `until`. Otherwise it succeeds then."""

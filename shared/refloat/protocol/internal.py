@@ -18,6 +18,7 @@ from pydantic import ConfigDict, Field
 
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.model import Generated, Memo, Origin, Plan, RetryPolicy, Reuse, Runnable
 from refloat.plan.search import Collector, Study, Trial
 from refloat.protocol.catalog import NotificationRequest
@@ -39,6 +40,7 @@ from refloat.protocol.events import (
     StopCause,
 )
 from refloat.protocol.pools import Portion
+from refloat.protocol.projects import ProjectName
 
 ERROR_HEADER: Final = "Refloat-Error"
 """Marks an executor's reply about a file as an error. Its value is the error's code."""
@@ -96,6 +98,7 @@ class Compilation(Event):
     """
 
     type: Literal["Compilation"] = "Compilation"
+    project: ProjectName = DEFAULT_PROJECT
     plan: Plan | None = None
     params: dict[str, Json] = Field(default_factory=dict)
     problems: list[Problem] = Field(default_factory=list)
@@ -363,6 +366,7 @@ class AttemptRequest(NodeEvent):
     """Everything that is needed to run one attempt. The scheduler sends it to an executor."""
 
     type: Literal["AttemptRequest"] = "AttemptRequest"
+    project: ProjectName = DEFAULT_PROJECT
     body: Runnable
     inputs: dict[str, Json]
     identity: str = ""
@@ -411,6 +415,7 @@ class Deletion(Event):
     """
 
     type: Literal["Deletion"] = "Deletion"
+    project: ProjectName = DEFAULT_PROJECT
 
 
 class ClaimsExpired(Event):
@@ -470,12 +475,20 @@ class FileRequest(NodeEvent):
     """
 
     type: Literal["FileRequest"] = "FileRequest"
+    project: ProjectName = DEFAULT_PROJECT
     uri: str | None = None
     """The artifact's URI. None asks for the attempt's log or manifest, as `record` says."""
     record: Literal["log", "manifest"] = "log"
     member: str | None = None
     """A file of the artifact. None asks for the list of its files, as JSON."""
     offset: int = 0
+
+
+class Lookup(Model):
+    """A question about the cluster, as one project's runs see it. An executor replies at once."""
+
+    project: ProjectName
+    question: list[str]
 
 
 class Piece(Model):
@@ -495,6 +508,7 @@ class Upload(Model):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     id: str = Field(pattern="^[0-9a-f]{16}$")
+    project: ProjectName = DEFAULT_PROJECT
     pieces: list[Piece] = Field(default_factory=list)
     finish: str | None = Field(default=None, pattern="^[^/]+$")
     """Set only in the last request, to the name of the uploaded file or folder."""

@@ -12,10 +12,12 @@ from pydantic.json_schema import SkipJsonSchema
 
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.codebase import Codebase
 from refloat.plan.model import BackendName
 from refloat.plan.triggers import Overlap, Trigger, TriggerKind
-from refloat.protocol.events import EncodedFile, Labels, Message, Priority
+from refloat.protocol.events import EncodedFile, Labels, Message, Priority, Sender
+from refloat.protocol.projects import ProjectName
 
 RUN_HEADER: Final = "Refloat-Run"
 """On an event, the id of the run that publishes it. A circle of triggers is recognised by it."""
@@ -30,6 +32,11 @@ class PipelineRequest(Message):
     type: SkipJsonSchema[str] = "PipelineRequest"
     run_id: SkipJsonSchema[str] = ""
     name: str
+    project: ProjectName = DEFAULT_PROJECT
+    by: Sender = ""
+    """Who asks. The gateway fills this in, and a program on the bus is taken at its word."""
+    is_verified: SkipJsonSchema[bool] = False
+    """Whether `by` is a person or an API token that the gateway has verified."""
 
 
 class DeployRequest(PipelineRequest):
@@ -46,7 +53,6 @@ class DeployRequest(PipelineRequest):
     priority: Priority | None = None
     cron: str | None = None
     timezone: str | None = None
-    by: str = Field(default="", max_length=256)
     codebase: SkipJsonSchema[Codebase | None] = None
     cache: SkipJsonSchema[bool] = True
     triggers: SkipJsonSchema[list[Trigger]] = Field(default_factory=list)
@@ -85,6 +91,7 @@ class RequestRefused(Model):
 class Firing(Model):
     """One occasion on which a trigger was due, and what came of it."""
 
+    project: str
     pipeline: str
     """The stored version, as `name@3`."""
     kind: TriggerKind
@@ -128,6 +135,7 @@ class PipelineVersion(Model):
 class StoredPipeline(Model):
     """A stored pipeline as it is now. In a list, it has only its last version and firing."""
 
+    project: str
     name: str
     version: int
     paused: bool
@@ -149,6 +157,7 @@ class Notification(Model):
     state: Literal["succeeded", "failed", "cancelled", "rejected", "waiting", "stuck"]
     run_id: str | None
     """None if a trigger could not start its run."""
+    project: str
     name: str
     pipeline: str | None = None
     node_id: str | None = None

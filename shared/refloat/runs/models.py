@@ -16,6 +16,7 @@ from pydantic import Field
 from refloat.common.errors import Refused
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem, quote, suggest
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.gates import Question
 from refloat.plan.model import BackendName
 from refloat.plan.search import Objective, Trial
@@ -54,6 +55,8 @@ class Approval(Model):
 
     message: str
     inputs: dict[str, Question]
+    approvers: list[str] = Field(default_factory=list)
+    """The users, groups and tokens who alone may answer. If it is empty, every approver may."""
     approved: bool | None = None
     by: str | None = None
     comment: str = ""
@@ -99,6 +102,9 @@ class RunSummary(Model):
 
     run_id: str
     run_uid: str = ""
+    project: str = DEFAULT_PROJECT
+    submitted_by: str = ""
+    """For a run that a trigger started, whoever deployed its pipeline."""
     name: str = ""
     state: RunStateName = "pending"
     backend: BackendName = "process"

@@ -31,6 +31,7 @@ def summarise(run: RunSummary, event: Event) -> None:
             return
         case events.RunSubmitted():
             run.run_uid, run.started_at = event.run_uid, event.time
+            run.project, run.submitted_by = event.project or run.project, event.by
             run.backend = event.backend or run.backend
             run.labels, run.traceparent = event.labels, event.traceparent
             run.pipeline, run.trigger = event.pipeline, event.trigger
@@ -268,7 +269,7 @@ def _update_node(node: Node, event: NodeEvent) -> None:
 def _reach_gate(node: Node, gate: events.GateReached) -> None:
     reason = "sleeping"
     if gate.waits_for == "approval":
-        node.approval = Approval(message=gate.message, inputs=gate.inputs)
+        node.approval = Approval(message=gate.message, inputs=gate.inputs, approvers=gate.approvers)
         reason = f"waiting for approval: {gate.message}".removesuffix(": ")
     _set_state(node, "waiting", reason, gate.until)
     node.waits_for = gate.waits_for

@@ -39,7 +39,7 @@ class NodeDetail(GraphNode):
     inputs: dict[str, Json] = Field(default_factory=dict)
     has_inputs: SkipJsonSchema[bool] = Field(default=False, exclude=True)
     task: SkipJsonSchema[Task | None] = Field(default=None, exclude=True)
-    """This and `has_inputs` are for `refloat debug`, and are not sent over HTTP."""
+    """This and `has_inputs` are for `refloat debug`, and are no part of the public JSON."""
 
 
 class _Query(Model):
@@ -92,5 +92,5 @@ class RunPage(Model):
     runs: list[RunSummary]
     next: int | None
     """The `cursor` for the next page."""
-    stored: int
-    """How many runs there are, whatever was asked for."""
+    stored: int | None
+    """How many runs there are, whatever was asked for. It is null if several projects have any."""

@@ -55,7 +55,7 @@ async def examine(
     # The gateway is optional. Any executor will do, unless the user has named a back end.
     required = {"scheduler", "compiler", "retry", "tuner"}
     with suppress(*BUS_ERRORS):  # Without a stored pipeline, an installation can do without it.
-        if [entry async for _, entry in Catalog(bus).changes() if not entry.deleted]:
+        if [entry async for _, entry in Catalog(bus, "*").changes() if not entry.deleted]:
             required.add("triggers")
     if settings.chosen_backend or not executors:
         required.add(f"executor.{settings.backend}")

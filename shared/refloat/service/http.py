@@ -6,6 +6,7 @@ other commands do not pay for loading the HTTP libraries.
 
 import asyncio
 import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,7 +21,12 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 async def serve_http(
-    app: ASGIApp, listener: socket.socket, *, until: asyncio.Event, shutdown_timeout: int
+    app: ASGIApp,
+    listener: socket.socket,
+    *,
+    until: asyncio.Event,
+    shutdown_timeout: int,
+    tls: ssl.SSLContext | None = None,
 ) -> None:
     """Serve `app` until the event is set, and then close `listener`.
 
@@ -28,6 +34,7 @@ async def serve_http(
     """
     config = uvicorn.Config(
         app,
+        ssl_context_factory=(lambda *_: tls) if tls else None,
         lifespan="off",
         ws="none",
         log_config=None,

@@ -20,6 +20,7 @@ def approval(
     message: str = "",
     *,
     inputs: Mapping[str, Any] | None = None,
+    approvers: str | list[str] | None = None,
     timeout: str | float | timedelta | None = None,
     after: object = None,
     name: str = "approval",
@@ -27,7 +28,8 @@ def approval(
     """Wait for a person. Every step that the pipeline calls later runs only once they approve.
 
     It is asked when the steps that were called earlier have ended, or only those of `after`. The
-    result has each of the `inputs`, which are given by their types, and `by`.
+    result has each of the `inputs`, which are given by their types, and `by`. With `approvers`,
+    such as "group:leads", only they may answer.
     """
     if (tracing := graph.get()) is None:
         fix = "Start the pipeline with refloat.run. In a test, replace refloat.approval."
@@ -35,7 +37,7 @@ def approval(
     if not isinstance(inputs, dict | None) or not all(type(key) is str for key in inputs or ()):
         raise Mistake("`inputs` is a dict of names and types", 'Write inputs={"title": str}.')
     questions = {key: _question(each) for key, each in (inputs or {}).items()}
-    return tracing.add_approval(name, message, questions, timeout, after)
+    return tracing.add_approval(name, message, questions, approvers, timeout, after)
 
 
 def sleep(duration: str | float | timedelta, *, after: object = None, name: str = "sleep") -> None:

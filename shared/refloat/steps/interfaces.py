@@ -93,7 +93,13 @@ class Recorder(Protocol):
     def add_map(self, definition: Any, lists: Any, shared: dict[str, Any]) -> Any: ...
 
     def add_approval(
-        self, stem: str, message: Any, inputs: dict[str, Any], timeout: Any, after: Any
+        self,
+        stem: str,
+        message: Any,
+        inputs: dict[str, Any],
+        approvers: Any,
+        timeout: Any,
+        after: Any,
     ) -> Any: ...
 
     def add_sleep(self, stem: str, duration: Any, after: Any) -> None: ...

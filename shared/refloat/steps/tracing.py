@@ -152,7 +152,13 @@ class Graph:
         return self._fill(name, node, definition, items, shared, is_repeated=True)
 
     def add_approval(
-        self, stem: str, message: Any, inputs: dict[str, Any], timeout: Any, after: Any
+        self,
+        stem: str,
+        message: Any,
+        inputs: dict[str, Any],
+        approvers: Any,
+        timeout: Any,
+        after: Any,
     ) -> Future:
         if type(message) not in (str, Future):
             fix = "Give a str, or the result of a task that writes it."
@@ -162,6 +168,8 @@ class Graph:
             "message": self.value(message, "the approval's message"),
             "inputs": self._option(inputs, "inputs", place),
         }
+        if approvers is not None:
+            asked["approvers"] = self._option(approvers, "approvers", place)
         if _futures_in(inputs):
             fix = "Show it in the message, or ask in a dynamic pipeline."
             refuse(_futures_in(inputs)[0], "an approval's `inputs`", fix)

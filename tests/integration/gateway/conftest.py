@@ -5,7 +5,7 @@ import shutil
 import aiohttp
 import pytest
 
-from refloat_gateway.auth import ticket
+from refloat_gateway.auth.tickets import ticket
 from tests.support.waiting import TIMEOUT
 
 # These keep Chromium from making network requests of its own.

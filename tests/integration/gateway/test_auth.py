@@ -3,13 +3,15 @@
 import aiohttp
 import pytest
 
-from refloat_gateway.auth import ticket
+from refloat_gateway.auth.tickets import ticket
 from refloat_gateway.bodies import BODY_BYTES
 from tests.support.http import ask
 
 
 async def test_the_api_needs_the_token_or_a_valid_ticket_for_the_same_url(gateway):
-    good, old = (ticket(gateway.token, "/api/v1/runs?limit=1", expires) for expires in (None, 1))
+    good, old = (
+        ticket(gateway.token, "/api/v1/runs?limit=1", "", expires) for expires in (None, 1)
+    )
     async with aiohttp.ClientSession(f"{gateway.url}/api/v1/") as anonymous:
         for path, status in (
             ("runs", 401),

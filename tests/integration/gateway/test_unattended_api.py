@@ -156,7 +156,6 @@ async def test_approvals_are_listed_and_answered_once(http, refloat):
     assert (run["run_id"], run["approvals"]) == ("r", 2)
     path, good = "runs/r/approve?node=review", {"by": "lead", "params": {"copies": "3"}}
     assert "params.copies" in await refusal(http, path, 400, json={"by": "lead"})
-    assert "by" in await refusal(http, path, 400, json={"params": {"copies": 3}})
     await ask(http, "POST", path, 409, json=good | {"if_epoch": 2})
     for _ in range(2):
         await ask(http, "POST", path, 204, json=good | {"if_epoch": 1}, headers=key("a"))

@@ -2,32 +2,16 @@
 
 import asyncio
 import json
-import os
 import re
 import shutil
-import subprocess
 
 import pytest
 
 from tests.integration.interface.test_sharing import configuration, installed, url
 from tests.support.cli import REPOSITORY
+from tests.support.node import npm_project, output
 
 pytestmark = pytest.mark.slow
-
-
-def npm_project(name, tmp_path):
-    folder = shutil.copytree(
-        REPOSITORY / name, tmp_path / name, ignore=shutil.ignore_patterns("node_modules")
-    )
-    output(folder, "npm", "install", "--prefer-offline")
-    return folder
-
-
-def output(folder, *argv, given=None, **variables):
-    env = os.environ | variables
-    done = subprocess.run(argv, cwd=folder, env=env, input=given, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_the_official_parser_accepts_the_asyncapi_document(tmp_path):

@@ -9,8 +9,7 @@ import pytest
 
 from refloat import Client, Refused, Unreachable
 from refloat.bus.permissions import ROLES
-from refloat.client.asynchronous import installation_of
-from refloat.config.settings import load_settings
+from refloat.client.asynchronous import transport_of
 from refloat_cli.services import ServiceName
 from tests.support.cli import REPOSITORY
 from tests.support.nats import Nats
@@ -47,7 +46,7 @@ async def installed(start, tmp_path, config, **settings):
 
 
 async def faults(client):
-    diagnosis = await installation_of(client).diagnose(load_settings())
+    diagnosis = await transport_of(client).diagnose()
     return [each.message for each in diagnosis.findings if not each.ok]
 
 
@@ -185,7 +184,7 @@ async def test_an_account_that_requires_sizes(start, tmp_path):
 @pytest.mark.parametrize(
     ("limits", "said"),
     [
-        ("max_streams: 5", "Refloat needs 15"),
+        ("max_streams: 5", "Refloat needs 17"),
         ("max_bytes_required: true, max_file: 64Mi", "has 64 MiB left"),
     ],
 )

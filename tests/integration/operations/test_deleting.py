@@ -31,7 +31,8 @@ async def test_deleting_leaves_nothing_and_frees_the_id(refloat):
         claims = await client._bus.js.stream_info("KV_REFLOAT_CLAIMS", ">")
         of_the_run = [key for key in claims.state.subjects if "once" in key or run.run_uid in key]
         left = {name for name, count in counts.items() if count and name != "KV_REFLOAT_CLAIMS"}
-        return (left, of_the_run) == ({"REFLOAT_TIMERS", "REFLOAT_ENDED", "KV_REFLOAT_REPLIES"}, [])
+        kept = {"REFLOAT_TIMERS", "REFLOAT_ENDED", "REFLOAT_AUDIT", "KV_REFLOAT_REPLIES"}
+        return (left, of_the_run) == (kept, [])
 
     await eventually(only_the_timer_and_the_answers_are_left)
     assert await client.list() == []

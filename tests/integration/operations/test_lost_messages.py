@@ -10,7 +10,7 @@ from refloat import Refused
 from refloat.bus.peeking import peek, subjects_of
 from refloat.bus.run_index import RunIndex
 from refloat.service import delivery
-from refloat_scheduler import audit, core, partition
+from refloat_scheduler import core, partition, patrol
 from tests.support.pipelines import is_alive, lines, verdicts
 from tests.support.waiting import eventually
 
@@ -35,7 +35,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(partition, "_DELAY_AFTER_FAILURE", 0.01)
     for module in (partition, delivery):  # Rendering the expected tracebacks takes seconds.
         monkeypatch.setattr(module, "log", structlog.ReturnLogger())
-    monkeypatch.setattr(audit, "DELAY", 0.2)
+    monkeypatch.setattr(patrol, "DELAY", 0.2)
     monkeypatch.setattr(delivery, "_DELAY_AFTER_FAILURE", 0.01)
 
 

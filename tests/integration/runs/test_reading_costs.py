@@ -6,8 +6,9 @@ import pytest
 
 from refloat import Refused
 from refloat.bus.journal import Journal
-from refloat.client import asynchronous, downloads
+from refloat.client import asynchronous
 from refloat.client.bus_reader import BusReader
+from refloat.client.bus_transport import BusTransport
 
 TALK = "tasks: {t: {script: 'echo one; HOLD; echo two'}}"
 
@@ -56,13 +57,13 @@ async def test_following_the_log_of_a_run_that_was_replaced_is_refused(refloat, 
 async def test_a_small_file_takes_one_request_and_an_empty_one_none(refloat, tmp_path, monkeypatch):
     script = 'mkdir "$REFLOAT_OUTPUTS/o"; cd "$REFLOAT_OUTPUTS/o"; touch $(seq 50); echo x > full'
     run = await refloat.run({"tasks": {"t": {"script": script, "outputs": {"o": "path"}}}})
-    asked, read_chunk = [], downloads._read_chunk
+    asked, read_chunk = [], BusTransport._read_chunk
 
-    async def counting(bus, subjects, request):
+    async def counting(self, subjects, request):
         asked.append(request.member)
-        return await read_chunk(bus, subjects, request)
+        return await read_chunk(self, subjects, request)
 
-    monkeypatch.setattr(downloads, "_read_chunk", counting)
+    monkeypatch.setattr(BusTransport, "_read_chunk", counting)
     saved = await refloat.client.download(run.run_id, "t", "o", tmp_path / "saved")
     assert (len([*saved.iterdir()]), (saved / "full").read_text()) == (51, "x\n")
     assert [member for member in asked if member is not None] == ["full"]

@@ -1,6 +1,8 @@
 """A service can answer as soon as it subscribes, and has subscribed when its start returns."""
 
 from refloat.bus.discovery import any_replica
+from refloat.client.bus_reader import BusReader
+from refloat.client.bus_transport import BusTransport
 from refloat.client.downloads import read_record
 from refloat.config.settings import load_settings
 from refloat_executor.service import Executor
@@ -27,7 +29,8 @@ async def test_an_executor_serves_a_log_that_is_asked_for_while_it_starts(start,
 
     class Asked(Executor):
         async def started(self):
-            self.served = [chunk async for chunk in read_record(self.bus, run, "a", 1)]
+            transport = BusTransport(self.bus, self.settings, BusReader(self.bus))
+            self.served = [chunk async for chunk in read_record(transport, run, "a", 1)]
             await super().started()
 
     async with Asked(load_settings(nats_url=nats.url, drain=0)) as executor:

@@ -3,8 +3,7 @@
 import pytest
 
 from refloat.client import sending
-from refloat.client.asynchronous import installation_of
-from refloat.config.settings import load_settings
+from refloat.client.asynchronous import transport_of
 from tests.support.receiver import receiving
 from tests.support.waiting import eventually
 
@@ -60,7 +59,7 @@ async def test_a_pipelines_own_receivers_are_tried_until_they_are_up(
     await refloat.run(FAILS)  # It is not that pipeline's.
     assert (await refloat.wait(await client.submit("p@1", run_id="own"))).state == "failed"
     await eventually(lambda: receiver.refusals >= 2)
-    findings = (await installation_of(client).diagnose(load_settings())).findings
+    findings = (await transport_of(client).diagnose()).findings
     faults = " ".join(each.message for each in findings if each.part == "triggers" and not each.ok)
     assert "webhook on 127.0.0.1 answers 503" in faults and "token" not in faults
     receiver.status = 200

@@ -3,7 +3,7 @@
 import pytest
 
 from refloat.bus.pool_ledger import PoolLedger
-from refloat_scheduler import audit
+from refloat_scheduler import patrol
 from tests.support.pipelines import lines
 from tests.support.waiting import eventually
 
@@ -13,12 +13,14 @@ RECORDER = """tasks: {note: {script: 'echo $REFLOAT_RUN_ID >> "$SCRATCH/order"',
 
 @pytest.fixture
 def pools(runner, monkeypatch):
-    monkeypatch.setattr(audit, "DELAY", 0.1)
+    monkeypatch.setattr(patrol, "DELAY", 0.1)
     runner.configure(pools={"gpu": 2})
 
 
 async def tickets(client):
-    return [(each.run_id, each.state) for each in (await PoolLedger(client._bus).read())[0]]
+    return [
+        (each.run_id, each.state) for each in (await PoolLedger(client._bus, "default").read())[0]
+    ]
 
 
 async def in_line(runner, run_id, **options):

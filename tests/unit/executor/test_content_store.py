@@ -50,7 +50,7 @@ def test_a_file_that_was_corrupted_without_a_new_stamp_is_caught_when_it_is_read
     content, tmp_path, monkeypatch
 ):
     digest = content.put(model(tmp_path / "a"), "run")
-    stamps = content.store.stamps(f"default/content/{digest}")
+    stamps = content.store.stamps(f"shared/content/{digest}")
     monkeypatch.setattr(content.store, "stamps", lambda _: stamps)
     (weights := next((tmp_path / "store").rglob("weights"))).chmod(0o644)
     weights.write_bytes(b"x" * 3_000_000)
@@ -83,7 +83,7 @@ def test_an_output_is_read_once_and_is_on_the_disk_before_its_listing(tmp_path, 
     before = bytes_read()
     digest = ContentStore(Store(tmp_path / "store")).put(tree, "run", {path for _, path in tree})
     assert 3_000_000 < bytes_read() - before < 3_500_000
-    stored = tmp_path / "store/default/content" / digest
+    stored = tmp_path / "store/shared/content" / digest
     listing = synced.index(stored.with_suffix(".json").stat().st_ino)
     assert {path.stat().st_ino for path in (stored, *stored.rglob("*"))} <= set(synced[:listing])
     assert synced[-1] == stored.parent.stat().st_ino

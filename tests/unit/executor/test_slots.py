@@ -74,6 +74,30 @@ def test_a_steady_supply_of_new_runs_does_not_starve_an_old_one():
     assert executor.order.count("a") == 2
 
 
+def projects_of(executor, **runs):
+    for project, letters in runs.items():
+        for priority, run in enumerate(letters):
+            executor.shares[run] = executor.slots.new_share()
+            executor.slots.place(executor.shares[run], project, priority)
+
+
+def test_projects_share_evenly_however_many_runs_and_priorities_one_has():
+    executor = Executor(4)
+    projects_of(executor, busy="abc", quiet="x")
+    executor.queue("aabbccccxxxx")
+    assert executor.order == "cxcx"
+
+
+def test_a_project_at_its_limit_leaves_the_slots_to_others_until_the_limit_is_raised():
+    executor = Executor(4)
+    projects_of(executor, limited="a", free="x")
+    executor.slots.set_limits({"limited": 1, "free": None})
+    executor.queue("aaaxx")
+    assert executor.order == "axx"
+    executor.slots.set_limits({"limited": 2, "free": None})
+    assert executor.order == "axxa"
+
+
 def test_a_slot_that_was_granted_in_vain_costs_no_turn():
     executor = Executor(1)
     executor.queue("aaa")

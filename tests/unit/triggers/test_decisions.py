@@ -22,7 +22,11 @@ def deployed(*triggers, name="p"):
     assert compiled.problems == []
     version = Version(number=1, digest="d", deployed_at=START, by="", backend="process", params={})
     return Entry(
-        name=name, uid="u", latest=version, triggers=arming.arm(compiled.plan.triggers, [], START)
+        project="default",
+        name=name,
+        uid="u",
+        latest=version,
+        triggers=arming.arm(compiled.plan.triggers, [], START),
     )
 
 

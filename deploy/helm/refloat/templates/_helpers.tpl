@@ -7,11 +7,25 @@
 {{ .Values.tasks.namespace | default (printf "%s-tasks" .Release.Namespace) }}
 {{- end }}
 
+{{/* The namespace of each project, as a JSON list. */}}
+{{- define "refloat.projectNamespaces" -}}
+{{- $found := list (include "refloat.taskNamespace" .) }}
+{{- range $name, $project := omit (.Values.config.projects | default dict) "default" }}
+{{- $found = append $found (dig "namespace" $name ($project | default dict) | toString) }}
+{{- end }}
+{{- toJson $found }}
+{{- end }}
+
 {{/* Every namespace in which runs may create things, as a JSON list. */}}
 {{- define "refloat.runNamespaces" -}}
 {{- $allowed := dig "allow" "namespaces" list .Values.config | default list }}
 {{- if kindIs "string" $allowed }}{{ $allowed = list $allowed }}{{ end }}
-{{- without (prepend $allowed (include "refloat.taskNamespace" .)) "*" | uniq | toJson }}
+{{- without (concat (include "refloat.projectNamespaces" . | fromJsonArray) $allowed) "*" | uniq | toJson }}
+{{- end }}
+
+{{/* Empty if the gateway has no public address. */}}
+{{- define "refloat.publicUrl" -}}
+{{- with .Values.gateway }}{{ .url | default (and .ingress.host (printf "https://%s" .ingress.host)) }}{{ end }}
 {{- end }}
 
 {{/* Empty if the server takes no token. */}}

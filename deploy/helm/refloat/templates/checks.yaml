@@ -5,7 +5,16 @@
 {{- fail "Set image to Refloat's image, which deploy/Dockerfile builds." }}
 {{- end }}
 {{- if has .Release.Namespace (include "refloat.runNamespaces" . | fromJsonArray) }}
-{{- fail "Tasks cannot run in the release's namespace, where they could read its Secrets. Name another in tasks.namespace and config.allow.namespaces." }}
+{{- fail "Tasks cannot run in the release's namespace, where they could read its Secrets. Name another in tasks.namespace, config.projects and config.allow.namespaces." }}
+{{- end }}
+{{- $own := include "refloat.projectNamespaces" . | fromJsonArray }}
+{{- if ne (len $own) (len (uniq $own)) }}
+{{- fail "Two projects have one namespace, where each could read the other's Secrets. Change config.projects or tasks.namespace." }}
+{{- end }}
+{{- with .Values.gateway.ingress }}
+{{- if and (not .host) (or .className .tlsSecret .annotations) }}
+{{- fail "There is no Ingress without gateway.ingress.host. Set it." }}
+{{- end }}
 {{- end }}
 {{- if and (not .Values.tasks.createNamespace) (ne .Values.tasks.podSecurity "baseline") }}
 {{- fail "tasks.podSecurity is for a namespace that the chart creates. Label your own with pod-security.kubernetes.io/enforce." }}

@@ -36,6 +36,24 @@ spec:
   ports:
     - {name: nats, port: 4222}
 ---
+# Tasks have no token for the bus. With this they cannot reach it either.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- $selector | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 4222}]
+      from:
+        - namespaceSelector:
+            matchExpressions:
+              - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ include "refloat.runNamespaces" . }}}
+---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

@@ -8,16 +8,18 @@ metadata:
   labels: {{- $labels | nindent 4 }}
   annotations: {{ toJson .Values.executorAccount.annotations }}
 {{- if .Values.tasks.createNamespace }}
+{{- range include "refloat.projectNamespaces" . | fromJsonArray }}
 ---
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: {{ include "refloat.taskNamespace" . | quote }}
-  labels: {{- include "refloat.labels" (list . "tasks") | nindent 4 }}
-    pod-security.kubernetes.io/enforce: {{ .Values.tasks.podSecurity }}
+  name: {{ quote . }}
+  labels: {{- include "refloat.labels" (list $ "tasks") | nindent 4 }}
+    pod-security.kubernetes.io/enforce: {{ $.Values.tasks.podSecurity }}
   annotations:
     # It holds users' Secrets and volumes.
     helm.sh/resource-policy: keep
+{{- end }}
 {{- end }}
 {{- /* Releases of one name in different namespaces may share a namespace for runs. */}}
 {{- $role := printf "%s.%s-executor" .Release.Namespace $name }}

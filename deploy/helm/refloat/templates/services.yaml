@@ -18,7 +18,7 @@
 {{- with .Values.retention }}
 {{- $_ := set $settings "REFLOAT_RETENTION" . }}
 {{- end }}
-{{- with .Values.gateway.url }}
+{{- with include "refloat.publicUrl" . }}
 {{- $_ := set $settings "REFLOAT_DASHBOARD_URL" . }}
 {{- end }}
 {{- with $store.directSecret }}
@@ -41,6 +41,7 @@
 {{- $own := mergeOverwrite (deepCopy $.Values.serviceDefaults) $given }}
 {{- $isExecutor := eq $service "executor" }}
 {{- $hasVolume := and $isExecutor (not $store.url) }}
+{{- $tlsSecret := eq $service "gateway" | ternary $.Values.gateway.tlsSecret "" }}
 {{- $secrets := eq $service "triggers" | ternary $.Values.notifySecrets list }}
 ---
 apiVersion: apps/v1
@@ -83,12 +84,23 @@ spec:
             {{- $host := printf "%s-gateway.%s" $name $.Release.Namespace }}
             {{- $names := list (printf "%s-gateway" $name) $host (printf "%s.svc" $host) (printf "%s.svc.cluster.local" $host) }}
             - {name: REFLOAT_HTTP_HOST, value: 0.0.0.0}
-            - {name: REFLOAT_HTTP_NAMES, value: {{ concat $names $.Values.gateway.names | join "," | quote }}}
+            - {name: REFLOAT_HTTP_NAMES, value: {{ append (concat $names $.Values.gateway.names) $.Values.gateway.ingress.host | compact | join "," | quote }}}
             - name: REFLOAT_HTTP_TOKEN
               valueFrom:
                 secretKeyRef:
                   name: {{ $.Values.gateway.token.secret | default (printf "%s-gateway" $name) | quote }}
                   key: {{ $.Values.gateway.token.key | quote }}
+            {{- if $.Values.gateway.oidc.secret }}
+            - name: REFLOAT_OIDC_SECRET
+              valueFrom:
+                secretKeyRef:
+                  name: {{ quote $.Values.gateway.oidc.secret }}
+                  key: {{ quote $.Values.gateway.oidc.key }}
+            {{- end }}
+            {{- if $tlsSecret }}
+            - {name: REFLOAT_HTTP_CERT, value: /etc/tls/tls.crt}
+            - {name: REFLOAT_HTTP_KEY, value: /etc/tls/tls.key}
+            {{- end }}
             {{- end }}
           {{- if and $isExecutor $store.secret }}
           envFrom:
@@ -124,12 +136,20 @@ spec:
             - {name: store, mountPath: /store}
             {{- end }}
             {{- range $number, $secret := $secrets }}
-            - {name: secret-{{ $number }}, mountPath: /var/lib/refloat/secrets/{{ $secret }}}
+            {{- $folder := has (dir $secret) (list "." "default") | ternary "" (printf "projects/%s/" (dir $secret)) }}
+            - {name: secret-{{ $number }}, mountPath: /var/lib/refloat/{{ $folder }}secrets/{{ base $secret }}}
+            {{- end }}
+            {{- if $tlsSecret }}
+            - {name: tls, mountPath: /etc/tls}
             {{- end }}
       volumes:
+        {{- with $tlsSecret }}
+        - name: tls
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
         {{- range $number, $secret := $secrets }}
         - name: secret-{{ $number }}
-          secret: {secretName: {{ quote $secret }}}
+          secret: {secretName: {{ base $secret | quote }}}
         {{- end }}
         - name: config
           configMap: {name: {{ $name }}-config}

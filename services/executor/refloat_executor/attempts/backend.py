@@ -91,16 +91,12 @@ class Execution(Protocol):
 
 
 class Backend(Protocol):
-    """A place where attempts run. All the attempts of one executor share one instance."""
+    """A place where attempts run. An executor's attempts of one project share one instance."""
 
     default_slots: int
     """How many attempts run at once, unless the `slots` setting gives another number."""
-    cache_namespace: str
-    """A text that is hashed into every cache key, such as the Kubernetes namespace.
-
-    Two executors with the same kind of back end share cached results only if it is the same for
-    both.
-    """
+    namespace: str
+    """The Kubernetes namespace, if it has one. It is hashed into every cache key."""
     outlives_executor: bool
     """Whether work goes on when its executor exits, so that another executor can adopt it."""
 

@@ -114,13 +114,11 @@ async def save_result(attempt: AttemptContext, backend: Backend, outputs: dict[s
 
 
 def _key(attempt: AttemptContext, backend: Backend) -> str:
-    return digest([attempt.request.cache_key, backend.cache_namespace])
+    return digest([attempt.request.cache_key, backend.namespace])
 
 
 def _effects_key(attempt: AttemptContext, backend: Backend) -> str | None:
-    return attempt.request.effects_key and digest(
-        [attempt.request.effects_key, backend.cache_namespace]
-    )
+    return attempt.request.effects_key and digest([attempt.request.effects_key, backend.namespace])
 
 
 def _acquire_artifacts(attempt: AttemptContext, entry: Entry) -> bool:

@@ -11,6 +11,7 @@ import json
 import secrets
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 from refloat.common.model import Json
@@ -78,7 +79,9 @@ async def changed_dependencies(
         if external_artifacts.is_in_bucket(dependency.name):
             return await inputs.bucket_version(executor, dependency.name)
         with suppress(Exception):
-            return (await asyncio.to_thread(executor.importer.copy_in, dependency.name, owner))[1]
+            if executor.lends_its_machine or executor.store.key_of(dependency.name):
+                copy_in = partial(executor.importer.copy_in, dependency.name, owner)
+                return (await asyncio.to_thread(copy_in))[1]
         return None
 
     turns = asyncio.Semaphore(_LOOKUPS_AT_ONCE)
@@ -131,6 +134,8 @@ def _store_path_param(artifact: Json, compilation: Compilation, executor: Execut
     """Point `artifact` at a copy in the content store, if the executor can read its source."""
     content, owner, uri = executor.content, run_folder(compilation), artifact["uri"] or ""
     source = artifact.get("source") or uri
+    for each in (uri, source):
+        executor.bounds.check_artifact(each)
     path, stored = external_artifacts.local_path(source), content.locate(uri)
     is_in_store = content.store.key_of(source) is not None
     assert compilation.plan is not None

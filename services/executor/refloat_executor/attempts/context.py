@@ -26,6 +26,7 @@ from refloat.bus.connection import Bus, retry_bus_call
 from refloat.bus.storage_limit import FULL_FIX, is_out_of_storage
 from refloat.common import telemetry
 from refloat.common.model import Json, utc_now
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.plan.codebase import Codebase, FileIndex
@@ -54,6 +55,7 @@ from refloat_executor.metrics.meter import Meter, reports_metrics
 from refloat_executor.render import Launch, outputs_path, render
 from refloat_executor.slots import Need, Slots
 from refloat_executor.storage import disk
+from refloat_executor.storage.bounds import Bounds
 from refloat_executor.storage.content import ContentStore, fetch_artifact
 from refloat_executor.storage.external_artifacts import Importer
 from refloat_executor.storage.store import Store
@@ -70,7 +72,7 @@ log = structlog.get_logger()
 
 @dataclass
 class ExecutorContext:
-    """What the attempts of one executor share."""
+    """What one executor's attempts of one project share."""
 
     executor_id: str
     settings: Settings
@@ -82,6 +84,9 @@ class ExecutorContext:
     """Whether this is embedded mode, where all executors share one machine and one home folder."""
     hash_key: bytes
     """The key for `keyed_hash`. Every executor of the installation has the same one."""
+    whole_store: Store
+    """The installation's store, of which `store` is this project's part."""
+    project: str = DEFAULT_PROJECT
     variables: dict[str, dict[str, str]] = field(default_factory=dict)
     """The shell variables that `refloat submit` saved for a run, by `lookup_scope`."""
     import_locks: WeakValueDictionary[str, asyncio.Lock] = field(
@@ -111,6 +116,20 @@ class ExecutorContext:
     @cached_property
     def importer(self) -> Importer:
         return Importer(self.content, self.settings.home)
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(self.project, self.store, self.whole_store, self.config.current)
+
+    @property
+    def lends_its_machine(self) -> bool:
+        """Whether a run may have this executor read its local files, and reach any server.
+
+        A process could do so by itself, and in embedded mode the executor is the user's own
+        command.
+        """
+        is_users_own = self.embedded and not self.config.current.has_several_projects
+        return self.settings.backend == "process" or is_users_own
 
     def keyed_hash(self, value: bytes) -> str:
         """Hash a secret with HMAC, so that even a weak one cannot be guessed without the key."""
@@ -162,6 +181,8 @@ class AttemptContext:
         self.claim = Claim(state="held")
         self.is_in_worker = False
         """Whether it runs in a worker pod, and not in one of its own."""
+        self.refusal = ""
+        """Why the operator's file no longer lets its project start anything here, if that is so."""
         self.note = ""
         """What to tell the user once for the whole run, such as why a setting had no effect."""
         self.started_at: datetime | None = None

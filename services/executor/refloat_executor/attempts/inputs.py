@@ -62,8 +62,11 @@ async def _prepare_external(attempt: AttemptContext, artifact: Json, is_needed: 
     """
     executor, uri, version = attempt.executor, str(artifact["uri"]), None
     try:
+        executor.bounds.check_artifact(uri)
         if is_needed:
             buckets.check_importable(uri)
+            if external_artifacts.is_in_bucket(uri):
+                executor.bounds.check_bucket(uri)
     except Invalid as error:
         raise _unavailable(uri, error) from None
     if path := external_artifacts.local_path(uri):
@@ -98,6 +101,7 @@ async def bucket_version(executor: ExecutorContext, uri: str) -> str | None:
 
     def look() -> str | None:
         with suppress(Exception):
+            executor.bounds.check_bucket(uri)
             return external_artifacts.bucket_version(uri)
         return None
 
@@ -118,7 +122,9 @@ def can_read(executor: ExecutorContext, uri: str, users: Model) -> bool:
         return True
     mounts = re.findall(r'"mountPath":\s*"([^"]+)"', users.model_dump_json())
     path = f"{external_artifacts.local_path(uri)}/"
-    return executor.embedded and not any(path.startswith(posixpath.join(m, "")) for m in mounts)
+    return executor.lends_its_machine and not any(
+        path.startswith(posixpath.join(m, "")) for m in mounts
+    )
 
 
 def _runs_processes(executor: ExecutorContext) -> bool:

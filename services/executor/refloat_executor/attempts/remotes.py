@@ -112,10 +112,8 @@ async def _with_secrets(
         secrets[purpose] = (await backend.read_secret(remote.namespace, name, key)).strip()
         if purpose != "user":  # A name such as `admin` may well be in an output by chance.
             mask.add(f"the secret {name}/{key}", secrets[purpose].encode())
-    # A process, or the user's own command, could reach any server by itself.
-    is_free = executor.embedded or executor.settings.backend == "process"
-    hosts = None if is_free else executor.config.current.allowed_hosts
-    return Access(uri, remote, secrets, executor.store, hosts)
+    hosts = None if executor.lends_its_machine else executor.config.current.allowed_hosts
+    return Access(uri, remote, secrets, executor.store, hosts, executor.bounds.check_bucket)
 
 
 def _failure(stage: Stage, what: str, error: Exception) -> Failed:

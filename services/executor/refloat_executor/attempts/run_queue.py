@@ -27,6 +27,7 @@ from refloat.bus.consumer import PAUSE_AFTER_FAILURE, Puller
 from refloat.bus.topology import Queue
 from refloat.common import aio
 from refloat.common.supervision import supervise
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.events import NodeEvent
 from refloat_executor.slots import Need, Slots
@@ -79,7 +80,7 @@ class RunQueue:
         takeover: Takeover | None = None,
     ) -> None:
         self.queue, self._backlog = queue, backlog
-        self._has_pulled = self._knows_priority = False
+        self._has_pulled = self._is_placed = False
         self._bus, self._slots, self._handle = bus, slots, handle
         self._afresh, self._takeover = afresh, takeover
         self.has_taken_over = asyncio.Event()
@@ -170,7 +171,8 @@ class RunQueue:
 
     def _ask(self) -> None:
         """Wait in line for one more slot, if there is a message for it."""
-        if not self._in_line and len(self._granted) < self._backlog:
+        knows_line = self._is_placed or not self._slots.has_several_projects
+        if knows_line and not self._in_line and len(self._granted) < self._backlog:
             self._in_line = Need(self._share)
             self._slots.ask(self._in_line, self._on_granted)
 
@@ -190,21 +192,25 @@ class RunQueue:
 
     def _receive(self, message: Msg) -> None:
         self._backlog = message.metadata.num_pending + 1
-        if not self._knows_priority:
-            self._learn_priority(message)
+        if not self._is_placed:
+            self._learn_place(message)
         self._ask()
         if self._granted and message.metadata.num_delivered == 1:
             self._start(message, "new")
         else:
             self._without_slot.append(message)
 
-    def _learn_priority(self, message: Msg) -> None:
-        """Only a run's attempts say what its priority is, so until one has come it counts as 0."""
+    def _learn_place(self, message: Msg) -> None:
+        """Only a run's attempts say what its project and its priority are.
+
+        Until one has come the priority counts as 0. If there are several projects, it has no line.
+        """
         with suppress(ValueError, TypeError, LookupError):
-            priority = int(read_json(message.data)["priority"])
-            self._knows_priority = True
-            self._slots.set_priority(self._share, priority)
-            if priority < 0:  # Its slots may have been another run's due.
+            fields = read_json(message.data)
+            project, priority = str(fields["project"]), int(fields["priority"])
+            self._is_placed = True
+            self._slots.place(self._share, project, priority)
+            if priority < 0 or project != DEFAULT_PROJECT:  # Its slots may be another run's due.
                 self._give_up_slots()
 
     def _start(self, message: Msg, kind: _Kind) -> None:

@@ -211,6 +211,9 @@ class AttemptRunner:
                 raise Blocked(facts("prepare", "AwaitingRoom", health.full_message(folder)))
 
     async def _produce_outputs(self, acquired: ClaimResult) -> dict[str, Json]:
+        if self.attempt.refusal and acquired.action != "adopt":
+            message, _, fix = self.attempt.refusal.partition(". ")
+            raise Failed(facts("prepare", "NotAllowed", message, fix=fix))
         if acquired.action == "run" and self.attempt.request.use_cache:
             outputs = await cache.look_up(self.attempt, self._backend)
             if outputs is not None:

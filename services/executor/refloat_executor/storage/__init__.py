@@ -8,8 +8,9 @@ store has these keys:
 
 - `<run>/<node>/<attempt>/`: an attempt's log and manifest. `<run>` is the run's id and uid.
 - `<run>/<node>/checkpoints/`: a node's checkpoints.
-- `default/content/`: artifacts, by digest.
-- `default/owners/`: who needs each artifact.
-- `default/cache/`: the cache's entries.
-- `default/uploads/`: the owners of uploads that no run has used yet.
+- `shared/content/`: artifacts, by digest.
+- `shared/owners/`: who needs each artifact.
+- `shared/cache/`: the cache's entries.
+- `shared/uploads/`: the owners of uploads that no run has used yet.
+- `projects/<name>/`: a store like this one for each project but the default one.
 """

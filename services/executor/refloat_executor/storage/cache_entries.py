@@ -12,10 +12,10 @@ from typing import Final
 from refloat.common.model import Json, Model
 from refloat.plan.search import Measures
 from refloat.protocol.events import Dependency
-from refloat.protocol.projects import PROJECT
+from refloat.protocol.projects import SHARED
 from refloat_executor.storage.store import Store
 
-_CACHE: Final = f"{PROJECT}/cache"
+_CACHE: Final = f"{SHARED}/cache"
 _ENTRY_MARKS: Final = ".entries"
 _EXECUTION_MARKS: Final = ".executions"
 _MAX_ENTRIES_TRIED: Final = 8

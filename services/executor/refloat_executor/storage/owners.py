@@ -15,12 +15,12 @@ import re
 import time
 from typing import Final
 
-from refloat.protocol.projects import PROJECT
+from refloat.protocol.projects import SHARED
 from refloat_executor.storage import cache_entries
 from refloat_executor.storage.store import Store
 
-CONTENT: Final = f"{PROJECT}/content"
-_OWNERS: Final = f"{PROJECT}/owners"
+CONTENT: Final = f"{SHARED}/content"
+_OWNERS: Final = f"{SHARED}/owners"
 _OWNS: Final = ".owns"
 _REMOVING: Final = ".removing-"
 _REMOVAL_TIMEOUT: Final = 300

@@ -25,6 +25,7 @@ from refloat.common.errors import Refused
 from refloat.common.problems import Invalid
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.internal import Member
+from refloat.protocol.projects import PROJECTS
 from refloat_executor.storage import azure, disk
 from refloat_executor.storage.transfer_turns import turn_for
 
@@ -52,14 +53,16 @@ class Store:
         return self.url.removeprefix("file://")
 
     def key_of(self, uri: str) -> str | None:
-        """The key that `uri` names, or None if it is outside this store."""
+        """The key that `uri` names, or None if it is outside this store or in another project's."""
         place = uri.removeprefix("file://")
         key = place.removeprefix(f"{self.location}/")
-        return key if key != place and ".." not in key.split("/") else None
+        names = key.split("/")
+        is_own = ".." not in names and names[0].lower() not in ("", ".", PROJECTS)
+        return key if key != place and is_own else None
 
     def local_path(self, key: str) -> Path | None:
         """A path at which `key` can be read without a copy, if there is one."""
-        return self._root / key
+        return self._at(key)
 
     def put_path(self, path: Path, key: str) -> None:
         """Store a file, or a folder that holds no links. It may be moved away from `path`."""
@@ -78,7 +81,7 @@ class Store:
     def fetch(self, key: str, to: Path) -> None:
         """Copy a file or a folder that is not in the content store to the local path `to`."""
         to.parent.mkdir(parents=True, exist_ok=True)
-        source = self._root / key
+        source = self._at(key)
         if source.is_dir():
             shutil.copytree(source, to)
         else:
@@ -86,10 +89,10 @@ class Store:
 
     def members(self, key: str) -> list[Member]:
         """The entries of the file or the folder at `key`."""
-        return members(self._root / key)
+        return members(self._at(key))
 
     def read(self, key: str, offset: int = 0, size: int = 1024 * limits.MIB) -> bytes:
-        path = self._root / key
+        path = self._at(key)
         return disk.read_piece(path, offset, min(size, path.stat().st_size))
 
     def write(self, key: str, data: bytes) -> None:
@@ -113,16 +116,16 @@ class Store:
     def names(self, key: str) -> list[str]:
         """The names directly below `key`. The list is empty if there is no such folder."""
         with suppress(FileNotFoundError, NotADirectoryError):
-            found = [path.name for path in (self._root / key).iterdir()]
+            found = [path.name for path in self._at(key).iterdir()]
             return [name for name in found if not name.startswith(".draft-")]
         return []
 
     def exists(self, key: str) -> bool:
-        return (self._root / key).exists()
+        return self._at(key).exists()
 
     def remove(self, key: str) -> None:
         """Remove a file or a whole folder, if it exists."""
-        path = self._root / key
+        path = self._at(key)
         with suppress(FileNotFoundError):
             if path.is_dir():
                 shutil.rmtree(path)
@@ -132,7 +135,7 @@ class Store:
     def prune(self, key: str) -> None:
         """Remove a folder if it is empty."""
         with suppress(OSError):
-            (self._root / key).rmdir()
+            self._at(key).rmdir()
 
     def put_file(self, source: Path, key: str, *, move: bool, digest: str = "") -> str:
         """Store one file, reading it at most once, and return its digest.
@@ -140,7 +143,7 @@ class Store:
         With `move`, the file is renamed if that is possible. It is then not read at all if the
         caller gives its `digest`.
         """
-        target = self._root / key
+        target = self._at(key)
         executable = os.access(source, os.X_OK)
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -157,33 +160,36 @@ class Store:
 
     def publish(self, draft: str, key: str, listing: Collection[Member]) -> None:
         """Move the files that `put_file` put below `draft` to below `key`, each atomically."""
-        folders = {self._root / key, *(self._root / key / m.name for m in listing if m.is_folder)}
+        folders = {self._at(key), *(self._at(key) / m.name for m in listing if m.is_folder)}
         for folder in sorted(folders):
             disk.make_folder(folder)
         for member in (member for member in listing if member.is_file):
             path = self._root / draft / member.name
             disk.sync(path)
-            path.replace(self._root / key / member.name)
+            path.replace(self._at(key) / member.name)
         for folder in folders:
             disk.sync(folder)
 
     def get_file(self, key: str, target: Path) -> str:
         """Copy one file out of the store, and return the digest of the copy."""
-        return disk.copy_file(self._root / key, target)
+        return disk.copy_file(self._at(key), target)
 
     def hash_file(self, key: str) -> str:
-        return disk.hash_file(self._root / key)
+        return disk.hash_file(self._at(key))
 
     def stamps(self, key: str) -> dict[str, str]:
         """For each file below `key`, a text that changes whenever the file is written."""
-        root = self._root / key
+        root = self._at(key)
         files = (path for path in root.rglob("*") if path.is_file())
         return {path.relative_to(root).as_posix(): disk.stamp(path.stat()) for path in files}
 
+    def _at(self, key: str) -> Path:
+        return self._root / _checked(key)
+
     def _with_parent(self, key: str) -> Path:
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        disk.make_folder((self._root / key).parent)
-        return self._root / key
+        disk.make_folder(self._at(key).parent)
+        return self._at(key)
 
 
 class RemoteStore(Store):
@@ -325,7 +331,14 @@ class RemoteStore(Store):
         return path
 
     def _path(self, key: str, member: str = "") -> str:
-        return "/".join(filter(None, (self._prefix, key, member)))
+        return "/".join(filter(None, (self._prefix, _checked(key), member)))
+
+
+def _checked(key: str) -> str:
+    """Parts of keys come from users, and other projects' stores lie beside this one."""
+    if key.startswith("/") or ".." in key.split("/"):
+        raise FileNotFoundError(errno.ENOENT, "it is outside the store", key)
+    return key
 
 
 def _part_size(size: int) -> int:

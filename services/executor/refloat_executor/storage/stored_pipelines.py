@@ -13,8 +13,9 @@ from typing import Final
 
 from refloat.common.problems import Invalid
 from refloat.protocol.catalog import Listing, StoreRequest
-from refloat.protocol.projects import PROJECT
+from refloat.protocol.projects import SHARED
 from refloat_executor.storage import external_artifacts, owners, uploads
+from refloat_executor.storage.bounds import Bounds
 from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.store import version_of
 
@@ -22,13 +23,17 @@ MAX_FILES: Final = 20_000
 _UP_TO_A_WILDCARD: Final = re.compile(r"[^*?\[]*/")
 
 
-def handle(request: StoreRequest, content: ContentStore, *, may_read_folders: bool) -> Listing:
+def handle(
+    request: StoreRequest, content: ContentStore, bounds: Bounds, *, may_read_folders: bool
+) -> Listing:
     """Raises Invalid, or an error of the store's or the bucket's library."""
     if request.action == "list":
+        if external_artifacts.is_in_bucket(request.pattern):
+            bounds.check_bucket(request.pattern)
         return _list(request.pattern, may_read_folders)
     if not re.fullmatch(r"[\w-]+", request.owner):
         raise Invalid("that is not the name of an owner")
-    owner = f"{PROJECT}/pipelines/{request.owner}"
+    owner = f"{SHARED}/pipelines/{request.owner}"
     if request.action == "release":
         owners.release_all(content.store, owner)
         content.store.remove(owner)

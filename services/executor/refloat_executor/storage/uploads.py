@@ -15,18 +15,23 @@ from refloat.common.problems import Invalid, quote
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.file_trees import check_depth, list_tree
 from refloat.protocol.internal import Upload
-from refloat.protocol.projects import PROJECT
+from refloat.protocol.projects import SHARED
 from refloat_executor.storage import disk, owners
 from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.store import Store
 
-_UPLOADS: Final = f"{PROJECT}/uploads"
+_UPLOADS: Final = f"{SHARED}/uploads"
 _KEPT_SECONDS: Final = 86_400
 
 
 def receive(upload: Upload, content: ContentStore, home: Path) -> str:
     """Handle one request. Returns the content's URI after the last one, and "" before that."""
-    spool, owner = home / "uploads" / upload.id, f"{_UPLOADS}/{int(time.time())}-{upload.id}"
+    spool, owner = (
+        home / "uploads" / f"{upload.project}.{upload.id}",
+        f"{_UPLOADS}/{int(time.time())}-{upload.id}",
+    )
+    if upload.finish in (".", ".."):
+        raise Invalid(f"the name {quote(upload.finish)} leads out of its folder")
     if upload.digest:
         is_there = content.store.exists(owners.listing_key(upload.digest))
         is_held = is_there and content.acquire(upload.digest, owner)

@@ -9,6 +9,7 @@ from fastapi import APIRouter
 from refloat.common.errors import Refused
 from refloat.protocol.commands import build_command
 from refloat.protocol.events import ApprovalAnswered
+from refloat_gateway.auth.roles import needs
 from refloat_gateway.bodies import body_of
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.idempotency import Change, Once
@@ -26,12 +27,14 @@ class Reject(body_of(ApprovalAnswered, without=("node_id", "approved", "params")
 
 
 @router.post("/runs/{run_id}/approve", status_code=204)
+@needs("approver")
 async def approve(context: Ctx, once: Once, run_id: str, node: str, body: Approve) -> None:
     """Approve a node that waits for that, with the values that it asks for in `params`."""
     await _answer(context, once, run_id=run_id, node_id=node, approved=True, **dict(body))
 
 
 @router.post("/runs/{run_id}/reject", status_code=204)
+@needs("approver")
 async def reject(context: Ctx, once: Once, run_id: str, node: str, body: Reject) -> None:
     """Reject a node that waits for approval, which fails it."""
     await _answer(context, once, run_id=run_id, node_id=node, approved=False, **dict(body))

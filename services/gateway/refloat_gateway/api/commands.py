@@ -10,8 +10,6 @@ from typing import Any, Final, Self
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from refloat.client import local_files
-from refloat.client.sending import send_command
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.protocol.commands import build_command
@@ -24,6 +22,7 @@ from refloat.protocol.events import (
 )
 from refloat.protocol.internal import Compilation
 from refloat.runs.models import Run
+from refloat_gateway.auth.roles import needs
 from refloat_gateway.bodies import body_of
 from refloat_gateway.context import Ctx
 from refloat_gateway.idempotency import Once
@@ -37,7 +36,16 @@ class Submission(body_of(RunSubmitted, without=("if_epoch", "trigger"))):  # typ
     """By default a new id. Sending the same submission under the same id again starts nothing."""
 
 
-_ONLY_FOR_A_RUN: Final = ("if_epoch", "trigger", "cache", "reuse", "trials", "labels", "priority")
+_ONLY_FOR_A_RUN: Final = (
+    "if_epoch",
+    "by",
+    "trigger",
+    "cache",
+    "reuse",
+    "trials",
+    "labels",
+    "priority",
+)
 
 
 class Check(body_of(RunSubmitted, without=_ONLY_FOR_A_RUN)):  # type: ignore[misc]
@@ -82,6 +90,7 @@ def _given(body: BaseModel) -> dict[str, Any]:
 
 
 @router.post("/runs", status_code=201)
+@needs("runner")
 async def submit(context: Ctx, once: Once, body: Submission) -> Run:
     """Submit a pipeline's `source`, or the stored version that `pipeline` names.
 
@@ -97,6 +106,7 @@ async def submit(context: Ctx, once: Once, body: Submission) -> Run:
 
 
 @router.post("/check")
+@needs("runner")
 async def check(context: Ctx, body: Check) -> Checked:
     """Find every problem in a pipeline without running it."""
     fields = _given(body)
@@ -105,6 +115,7 @@ async def check(context: Ctx, body: Check) -> Checked:
 
 
 @router.post("/runs/{run_id}/retry")
+@needs("runner")
 async def retry(context: Ctx, once: Once, run_id: str, body: Retry | None = None) -> Retried:
     """Resume a run, keeping each result that still holds.
 
@@ -115,11 +126,10 @@ async def retry(context: Ctx, once: Once, run_id: str, body: Retry | None = None
     command = await asyncio.to_thread(build_command, RunRetryRequested, run_id=run_id, **fields)
     # A repeat must get the first request's answer, even if the files have changed since then.
     if not (as_submitted or once.is_repeat) and command.source is None:
-        submission = await context.reader.submission(run_id)
-        await asyncio.to_thread(local_files.check_code, run_id, submission)
+        await context.check_local_files(run_id)
     await context.prepare_resume(run_id)
     if command.dry_run:  # It changes nothing, so it does not use up its key.
-        accepted = await send_command(context.bus, command)
+        accepted = await context.transport.send(command)
     else:
         accepted = await once.send(command)
         await context.after_command(run_id)
@@ -127,6 +137,7 @@ async def retry(context: Ctx, once: Once, run_id: str, body: Retry | None = None
 
 
 @router.post("/runs/{run_id}/cancel", status_code=204)
+@needs("runner")
 async def cancel(context: Ctx, once: Once, run_id: str, body: Cancel | None = None) -> None:
     """Ask a run to stop. It ends once its attempts have ended.
 
@@ -139,6 +150,7 @@ async def cancel(context: Ctx, once: Once, run_id: str, body: Cancel | None = No
 
 
 @router.delete("/runs/{run_id}", status_code=204)
+@needs("runner")
 async def delete(once: Once, run_id: str) -> None:
     """Remove a run that has ended, with its logs and artifacts."""
     await once.send(build_command(RunDeleteRequested, run_id=run_id))

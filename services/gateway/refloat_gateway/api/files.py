@@ -17,12 +17,14 @@ from refloat.client.reading import run_with_node
 from refloat.common.errors import Refused
 from refloat.protocol import tar
 from refloat.runs.models import find_attempt
+from refloat_gateway.auth.roles import needs
 from refloat_gateway.context import Ctx
 
 router = APIRouter()
 
 
 @router.get("/runs/{run_id}/logs", response_class=PlainTextResponse)
+@needs("viewer")
 async def get_log(
     context: Ctx,
     run_id: str,
@@ -33,18 +35,19 @@ async def get_log(
     """What an attempt has printed."""
     run = await run_with_node(context.reader, run_id, node)
     number = find_attempt(run, node, attempt).number
-    chunks = downloads.read_record(context.bus, run, node, number, offset)
-    return StreamingResponse(await _with_first_chunk_read(chunks), media_type="text/plain")
+    chunks = downloads.read_record(context.transport, run, node, number, offset)
+    return StreamingResponse(await with_first_chunk_read(chunks), media_type="text/plain")
 
 
 @router.get("/runs/{run_id}/manifest")
+@needs("viewer")
 async def get_manifest(
     context: Ctx, run_id: str, node: str, attempt: int | None = None
 ) -> Response:
     """The pod or the resource of an attempt, as it was sent to the cluster."""
     run = await run_with_node(context.reader, run_id, node)
     number = find_attempt(run, node, attempt).number
-    chunks = downloads.read_record(context.bus, run, node, number, record="manifest")
+    chunks = downloads.read_record(context.transport, run, node, number, record="manifest")
     if not (data := b"".join([chunk async for chunk in chunks])):
         why = (
             "it ran as a process" if run.backend == "process" else "nothing was sent to the cluster"
@@ -58,6 +61,7 @@ async def get_manifest(
     response_class=Response,
     responses={200: {"content": {"application/octet-stream": {}}}},
 )
+@needs("viewer")
 async def download_output(
     context: Ctx,
     run_id: str,
@@ -68,7 +72,7 @@ async def download_output(
     """An output as a file. A folder, or a list of paths, comes as a tar archive."""
     run = await run_with_node(context.reader, run_id, node)
     value = downloads.find_output(run, node, name, attempt)
-    entries = [entry async for entry in downloads.entries_of(context.bus, run, value)]
+    entries = [entry async for entry in downloads.entries_of(context.transport, run, value)]
     stem = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
     root, read_root = entries[0]
     if root.is_folder:
@@ -77,11 +81,11 @@ async def download_output(
         filename, chunks = stem, read_root()
     headers = {"Content-Disposition": f'attachment; filename="{filename}"'}
     return StreamingResponse(
-        await _with_first_chunk_read(chunks), media_type="application/octet-stream", headers=headers
+        await with_first_chunk_read(chunks), media_type="application/octet-stream", headers=headers
     )
 
 
-async def _with_first_chunk_read(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def with_first_chunk_read(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     """The same chunks, of which the first has been read already.
 
     An error in that read can still become the response's status, which is impossible once streaming

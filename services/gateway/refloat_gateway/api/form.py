@@ -12,7 +12,6 @@ from zoneinfo import ZoneInfo
 from fastapi import APIRouter
 from pydantic import Field
 
-from refloat.bus.catalog import Catalog
 from refloat.client import loading
 from refloat.common.errors import Refused
 from refloat.common.model import Json, Model, utc_now
@@ -25,6 +24,7 @@ from refloat.protocol.bundles import Files, path_from_main
 from refloat.protocol.events import EncodedFile
 from refloat_gateway.api.commands import Checked
 from refloat_gateway.api.pipelines import Deployment, as_submission
+from refloat_gateway.auth.roles import needs
 from refloat_gateway.bodies import Body
 from refloat_gateway.context import Ctx
 from refloat_gateway.parameters import ParameterField, parameter_fields
@@ -69,6 +69,7 @@ class CheckedDeployment(Checked):
 
 
 @router.post("/form")
+@needs("runner")
 async def describe_form(context: Ctx, draft: Draft) -> Form:
     if draft.pipeline is not None:
         compilation = await context.check({"pipeline": draft.pipeline})
@@ -114,11 +115,12 @@ async def describe_form(context: Ctx, draft: Draft) -> Form:
 
 
 @router.post("/form/deployment")
+@needs("runner")
 async def check_deployment(context: Ctx, body: Deployment) -> CheckedDeployment:
     """A preview. The triggers service has the last word, once the request is sent."""
     checked = CheckedDeployment.of(await context.check(as_submission(body), deploying=True))
     checked.name = body.name or checked.name.rstrip("-")
-    entry, _ = await Catalog(context.bus).find(checked.name)
+    entry, _ = await context.transport.catalog.find(checked.name)
     checked.replaces = entry.reference if entry and not entry.deleted else None
     if body.cron is not None:
         checked.next_times = await asyncio.to_thread(_first_times, body.cron, body.timezone)

@@ -1,6 +1,6 @@
 """The routes for stored pipelines. Those that only read need no triggers service.
 
-A change is built here and sent with `ask`. `Client.deploy` would take a source or a parameter for
+A change is built here. `Client.deploy` would take a source or a parameter for
 the path of a file on the gateway's machine.
 """
 
@@ -8,14 +8,11 @@ import asyncio
 from typing import Annotated, Any, Final, TypeAlias
 
 from fastapi import APIRouter, Query
-from pydantic_core import PydanticSerializationError, to_json
 from starlette.responses import PlainTextResponse
 
-from refloat.bus.catalog import Catalog
 from refloat.bus.discovery import ROLES, not_running_message
 from refloat.bus.pipeline_status import status_of
-from refloat.client.installation import Installation
-from refloat.client.unattended import ask, build_request
+from refloat.client.unattended import build_request
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
@@ -27,6 +24,7 @@ from refloat.protocol.pipelines import (
     PipelineRequest,
     StoredPipeline,
 )
+from refloat_gateway.auth.roles import needs
 from refloat_gateway.bodies import Body, body_of
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.idempotency import Change, Once
@@ -75,6 +73,7 @@ class Parameters(Model):
 
 
 @router.get("/pipelines")
+@needs("viewer")
 async def list_pipelines(
     context: Ctx,
     search: Annotated[str, Query(description="Part of the name.")] = "",
@@ -83,26 +82,31 @@ async def list_pipelines(
 ) -> PipelinePage:
     """List the stored pipelines by name, each with only its last version and firing."""
     found = [
-        each for each in await context.catalog.by_name() if search.lower() in each.name.lower()
+        each
+        for each in (await context.catalog.of(context.project)).values()
+        if search.lower() in each.name.lower()
     ]
     page = (status_of(context.bus, each, is_brief=True) for each in found[offset : offset + limit])
     return PipelinePage(pipelines=await asyncio.gather(*page), total=len(found))
 
 
 @router.get("/pipelines/{name}")
+@needs("viewer")
 async def get_pipeline(context: Ctx, name: str) -> StoredPipeline:
     """A stored pipeline, with its triggers and its latest versions and firings."""
-    return await context.client.pipeline(name)
+    return await context.transport.pipeline(name)
 
 
 @router.get("/pipelines/{name}/source", response_class=PlainTextResponse)
+@needs("viewer")
 async def get_pipeline_source(context: Ctx, name: str, version: _Version = None) -> str:
     """A version's text, as it was deployed."""
     reference = await _reference(context, name, version)
-    return (await Catalog(context.bus).submission(reference)).source
+    return (await context.transport.catalog.submission(reference)).source
 
 
 @router.get("/pipelines/{name}/params")
+@needs("viewer")
 async def get_pipeline_params(context: Ctx, name: str, version: _Version = None) -> Parameters:
     """The parameters that a version declares. A value that it was deployed with is the default."""
     reference = await _reference(context, name, version)
@@ -121,27 +125,33 @@ async def get_pipeline_params(context: Ctx, name: str, version: _Version = None)
 
 
 @router.post("/pipelines")
+@needs("runner")
 async def deploy(context: Ctx, once: Once, body: Deployment) -> StoredPipeline:
     """Store a version of a pipeline, unless it is the latest already, and start its triggers."""
     # Its parameters and labels must be fit for a run, and get the same messages if they are not.
     await asyncio.to_thread(build_command, RunSubmitted, run_id="deploy", **as_submission(body))
     fields = dict(body) | {"backend": body.backend or context.settings.chosen_backend}
-    return await _change(context, once, "deploy", build_request(DeployRequest, **fields))
+    return await _change(
+        context, once, "deploy", await asyncio.to_thread(build_request, DeployRequest, **fields)
+    )
 
 
 @router.post("/pipelines/{name}/pause")
+@needs("runner")
 async def pause(context: Ctx, once: Once, name: str, _: NoFields | None = None) -> StoredPipeline:
     """Stop a pipeline's triggers and backfills. The runs that are under way go on."""
     return await _change(context, once, "pause", build_request(PipelineRequest, name=name))
 
 
 @router.post("/pipelines/{name}/unpause")
+@needs("runner")
 async def unpause(context: Ctx, once: Once, name: str, _: NoFields | None = None) -> StoredPipeline:
     """Start its triggers again. The times that passed meanwhile are not run."""
     return await _change(context, once, "unpause", build_request(PipelineRequest, name=name))
 
 
 @router.post("/pipelines/{name}/backfill")
+@needs("runner")
 async def backfill(context: Ctx, once: Once, name: str, body: Backfill) -> StoredPipeline:
     """Run each scheduled time from `start` to `end`, unless this version has a run for it."""
     request = build_request(BackfillRequest, name=name, **dict(body))
@@ -149,17 +159,19 @@ async def backfill(context: Ctx, once: Once, name: str, body: Backfill) -> Store
 
 
 @router.delete("/pipelines/{name}")
+@needs("runner")
 async def undeploy(context: Ctx, once: Once, name: str) -> StoredPipeline:
     """Remove a stored pipeline with all its versions. Its runs stay."""
     return await _change(context, once, "undeploy", build_request(PipelineRequest, name=name))
 
 
 @router.get("/absences/triggers", include_in_schema=False)
+@needs("a token")
 async def why_nothing_fires(context: Ctx) -> list[str]:
     """For the dashboard: a message if nothing is firing the triggers."""
     if not context.may_fire():
         return [_NOT_FIRING]
-    return await Installation(context.bus).absences(["triggers"])
+    return await context.transport.absences(["triggers"])
 
 
 def as_submission(body: Deployment) -> dict[str, Any]:
@@ -168,7 +180,7 @@ def as_submission(body: Deployment) -> dict[str, Any]:
 
 
 async def _reference(context: Context, name: str, version: int | None) -> str:
-    entry, _ = await Catalog(context.bus).entry(name)
+    entry, _ = await context.transport.catalog.entry(name)
     return f"{entry.name}@{version or entry.latest.number}"
 
 
@@ -176,11 +188,7 @@ async def _change(
     context: Context, once: Change, verb: str, request: PipelineRequest
 ) -> StoredPipeline:
     try:
-        await asyncio.to_thread(to_json, request)
-    except PydanticSerializationError:
-        raise Refused("invalid", "a value is not valid Unicode text.") from None
-    try:
-        stored = await once.answer(StoredPipeline, lambda: ask(context.bus, verb, request))
+        stored = await once.answer(StoredPipeline, lambda: context.transport.change(verb, request))
     except Unreachable as error:
         # Then the request has certainly changed nothing, which `unreachable` would leave open.
         if str(error) in map(not_running_message, ROLES):

@@ -16,8 +16,10 @@ from refloat.plan.search import Objective, Trial
 from refloat.protocol import events
 from refloat.runs import leaderboards
 from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, RunPage, RunQuery
+from refloat_gateway.auth.roles import needs
 from refloat_gateway.context import Ctx
 from refloat_gateway.long_lists import with_long_list
+from refloat_gateway.slow_answers import UNBUFFERED
 
 router = APIRouter()
 
@@ -30,12 +32,14 @@ class Leaderboard(Model):
 
 
 @router.get("/runs")
+@needs("viewer")
 async def list_runs(context: Ctx, query: Annotated[RunQuery, Query()]) -> RunPage:
     """List runs. Those that most recently started or ended come first."""
     return await context.reader.runs(query)
 
 
 @router.get("/runs/{run_id}", response_model=RunOverview)
+@needs("viewer")
 async def get_run(context: Ctx, run_id: str, nodes: bool = True) -> RunOverview | Response:
     """A run, with its `cause` if it failed.
 
@@ -51,24 +55,28 @@ async def get_run(context: Ctx, run_id: str, nodes: bool = True) -> RunOverview 
 
 
 @router.get("/runs/{run_id}/why")
+@needs("viewer")
 async def explain_run(context: Ctx, run_id: str) -> Explanation:
     """Why a run failed, or what it waits for."""
     return await context.reader.explain(run_id)
 
 
 @router.get("/runs/{run_id}/source", response_class=PlainTextResponse)
+@needs("viewer")
 async def get_source(context: Ctx, run_id: str) -> str:
     """The pipeline as it was submitted, or as the last retry revised it."""
     return (await context.reader.submission(run_id)).source
 
 
 @router.get("/runs/{run_id}/nodes")
+@needs("viewer")
 async def list_nodes(context: Ctx, run_id: str, query: Annotated[NodeQuery, Query()]) -> NodePage:
     """One level of a run's graph."""
     return await context.reader.nodes(run_id, query)
 
 
 @router.get("/runs/{run_id}/node")
+@needs("viewer")
 async def get_node(context: Ctx, run_id: str, node: str) -> NodeDetail:
     """A node, with its inputs."""
     return await context.reader.node(run_id, node)
@@ -79,6 +87,7 @@ async def get_node(context: Ctx, run_id: str, node: str) -> NodeDetail:
     response_model=Leaderboard,
     responses={200: {"content": {"text/csv": {}}}},
 )
+@needs("viewer")
 async def list_trials(
     context: Ctx, run_id: str, node: str | None = None, format: Literal["json", "csv"] = "json"
 ) -> Leaderboard | Response:
@@ -95,6 +104,7 @@ async def list_trials(
     response_class=Response,
     responses={200: {"content": {"text/event-stream": {}}}},
 )
+@needs("viewer")
 async def follow_events(
     context: Ctx,
     run_id: str,
@@ -122,7 +132,4 @@ async def follow_events(
                     elif event is None:
                         yield b":\n\n"
 
-    # The header keeps nginx from buffering the stream.
-    return StreamingResponse(
-        lines(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"}
-    )
+    return StreamingResponse(lines(), media_type="text/event-stream", headers=UNBUFFERED)

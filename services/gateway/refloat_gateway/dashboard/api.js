@@ -1,20 +1,10 @@
 // Calls the gateway's HTTP API, and has the Preact hooks that keep a page up to date with it.
+import { session } from "./session.js";
 import { useEffect, useMemo, useRef, useState } from "./vendor/libraries.js";
 
 const REFRESH_MS = 300;
 const TIMEOUT_MS = 120_000; // Longer than the gateway itself waits for any service.
 const NO_ANSWER = "The gateway does not answer.";
-
-// The token is in local storage. A cookie would also go to every other server on 127.0.0.1.
-export const session = {
-  get token() {
-    return localStorage.getItem("token");
-  },
-  set token(value) {
-    value ? localStorage.setItem("token", value) : localStorage.removeItem("token");
-    dispatchEvent(new Event("session"));
-  },
-};
 
 export function address(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value !== null && value !== undefined && value !== "");
@@ -25,18 +15,21 @@ export const runPath = (id, rest = "", query = {}) => address(`runs/${encodeURIC
 
 export const pipelinePath = (name, rest = "", query = {}) => address(`pipelines/${encodeURIComponent(name)}${rest}`, query);
 
-// Returns the response, or throws an Error with the gateway's `code` and `problems`. A 401 signs
-// the user out. A `body` that is text is sent as it is.
-export async function request(path, { method = "GET", body, signal, key } = {}) {
-  const headers = { Authorization: `Bearer ${session.token}`, "Content-Type": "application/json", ...(key && { "Idempotency-Key": key }) };
-  const reply = await fetch(`api/v1/${path}`, { method, headers, signal, body: typeof body === "object" ? JSON.stringify(body) : body }).catch(() => {
+// Returns the response, or throws an Error with the gateway's `status`, `code` and `problems`. A
+// token that is refused is forgotten. A `body` that is text is sent as it is.
+export async function request(path, { method = "GET", body, signal, key, token = session.token } = {}) {
+  const headers = { ...(token && { Authorization: `Bearer ${token}` }), "Content-Type": "application/json", ...(key && { "Idempotency-Key": key }) };
+  const url = new URL(`api/v1/${path}`, location);
+  if (session.project) url.searchParams.set("project", session.project);
+  const reply = await fetch(url, { method, headers, signal, body: typeof body === "object" ? JSON.stringify(body) : body }).catch(() => {
     throw new Error(NO_ANSWER);
   });
   if (reply.ok) return reply;
-  if (reply.status === 401) session.token = null;
+  // The gateway answers 429 in place of 401 once many sign-ins from this address have failed.
+  if ([401, 429].includes(reply.status) && token && token === session.token && path !== "auth/finish") session.token = null;
   const refusal = await reply.json().catch(() => ({}));
   const error = new Error(refusal.error?.message ?? `The gateway answered ${reply.status}.`);
-  throw Object.assign(error, { code: refusal.error?.code, problems: refusal.problems ?? [] });
+  throw Object.assign(error, { status: reply.status, code: refusal.error?.code, problems: refusal.problems ?? [] });
 }
 
 // Whether a request failed without an answer. It may still have been carried out, so it must be

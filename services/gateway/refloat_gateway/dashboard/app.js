@@ -1,72 +1,77 @@
-// The dashboard's entry point: the header, the choice of page, and signing in. Read this file
-// first, and then api.js and run.js.
-import { address, session, useAction } from "./api.js";
+// The dashboard's entry point: the header, and the choice of page. Read this file first, and then
+// api.js and run.js.
+import { useAction, useClock, useData } from "./api.js";
+import { Audit } from "./audit.js";
 import { Fault } from "./parts.js";
 import { Pipeline } from "./pipeline.js";
 import { Pipelines } from "./pipelines.js";
 import { Pools } from "./pools.js";
-import { current, swap } from "./route.js";
+import { current, go } from "./route.js";
 import { Run } from "./run.js";
 import { Runs } from "./runs.js";
+import { hasRole, isTeam, session, settleProject, shownProject } from "./session.js";
+import { ConfirmTerminal, SignIn, finishSignIn, signOut } from "./signin.js";
 import { Submit } from "./submit.js";
 import { html, render, useEffect, useState } from "./vendor/libraries.js";
 
-const PAGES = { runs: "Runs", pipelines: "Pipelines", pools: "Pools", submit: "Submit" };
+const PAGES = { runs: "Runs", pipelines: "Pipelines", pools: "Pools", audit: "Audit", submit: "Submit" };
 
 const systemTheme = () => (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
 
-function SignIn() {
-  const [act, { error }] = useAction();
-  const [token, setToken] = useState("");
-  const check = act(async () => {
-    const reply = await fetch("api/v1/token", { headers: { Authorization: `Bearer ${token.trim()}` } });
-    if (!reply.ok) throw new Error("That is not this gateway's token.");
-    session.token = token.trim();
-  });
-  return html`<form class="card narrow" onSubmit=${check}>
-    <h1>Sign in</h1>
-    <p>Run <code>refloat ui</code> where the gateway is, or enter its token. That is <code>REFLOAT_HTTP_TOKEN</code>, or the file <code>gateway/token</code> in its home.</p>
-    <input type="password" aria-label="Token" autocomplete="current-password" autofocus required value=${token} onInput=${(e) => setToken(e.target.value)} />
-    <${Fault} error=${error} />
-    <div class="actions"><button class="primary">Sign in</button></div>
-  </form>`;
+const isOffered = (name) => ({ audit: isTeam(), submit: hasRole("runner") })[name] ?? true;
+
+function Page({ theme }) {
+  const { page, id, query } = current();
+  if (page === "login") return html`<${ConfirmTerminal} key=${query.code} code=${query.code} />`;
+  if (!shownProject()) return html`<p class="card empty">You are signed in as ${session.caller.name}, and have no role in any project. Ask an admin for one.</p>`;
+  if (page === "runs" && id) return html`<${Run} key=${id} id=${id} query=${query} theme=${theme} />`;
+  if (page === "pipelines") return id ? html`<${Pipeline} key=${id} name=${id} query=${query} />` : html`<${Pipelines} query=${query} />`;
+  return html`<${{ pools: Pools, audit: Audit, submit: Submit }[page] ?? Runs} query=${query} />`;
 }
 
+function ProjectChoice({ section }) {
+  const names = [...new Set([...Object.keys(session.caller.projects), shownProject()])].filter(Boolean);
+  const choose = ({ target }) => (go(`#/${section}`), (session.project = target.value));
+  if (names.length < 2) return html`<span class="muted">${names[0]}</span>`;
+  return html`<select aria-label="Project" value=${shownProject()} onChange=${choose}>${names.map((name) => html`<option>${name}</option>`)}</select>`;
+}
+
+// It is drawn anew for each token, so that nothing of one person's is shown to the next.
 function App() {
-  const [, redraw] = useState();
   const [theme, setTheme] = useState(localStorage.getItem("theme") ?? systemTheme());
-  useEffect(() => {
-    for (const name of ["hashchange", "session"]) addEventListener(name, () => redeemTicket().then(() => redraw({})));
-  }, []);
+  const [act, { error: failure }] = useAction();
+  const { data: caller, error } = useData(session.token && "me", useClock(15_000));
+  if ((session.caller = caller)) settleProject(caller);
   document.documentElement.dataset.theme = theme;
   const other = theme === "dark" ? "light" : "dark";
-  const { page, id, query } = current();
+  const { page, id } = current();
   const section = Object.hasOwn(PAGES, page) ? page : "runs";
   document.title = `${(["runs", "pipelines"].includes(page) && id) || PAGES[section]} · Refloat`;
-  let content = html`<${Runs} query=${query} />`;
-  if (page === "runs" && id) content = html`<${Run} key=${id} id=${id} query=${query} theme=${theme} />`;
-  if (page === "pipelines") content = id ? html`<${Pipeline} key=${id} name=${id} query=${query} />` : html`<${Pipelines} query=${query} />`;
-  if (page === "pools") content = html`<${Pools} />`;
-  if (page === "submit") content = html`<${Submit} query=${query} />`;
   return html`
     <header class="top">
       <a class="brand" href="#/runs"><img src="dashboard/icon.svg" alt="" /> Refloat</a>
+      ${caller && isTeam() && html`<${ProjectChoice} section=${section} />`}
       <nav aria-label="Main">
-        ${Object.entries(PAGES).map(([name, title]) => html`<a href="#/${name}" aria-current=${name === section}>${title}</a>`)}
+        ${caller && Object.keys(PAGES).filter(isOffered).map((name) => html`<a href="#/${name}" aria-current=${name === section}>${PAGES[name]}</a>`)}
       </nav>
+      ${caller && isTeam() && html`<span class="muted">${caller.name}</span><button onClick=${act(signOut)}>Sign out</button>`}
       <button onClick=${() => (localStorage.setItem("theme", other), setTheme(other))}>${other === "dark" ? "Dark" : "Light"} theme</button>
     </header>
-    <main>${session.token ? content : html`<${SignIn} />`}</main>`;
+    <main>
+      <${Fault} error=${failure ?? (!caller && error)} />
+      ${caller && html`<${Page} key=${shownProject()} theme=${theme} />`}
+      ${!session.token && html`<${SignIn} />`}
+    </main>`;
 }
 
-// `refloat ui` opens a link with a ticket. This removes it from the address, and gets the token.
-async function redeemTicket() {
-  const { signin } = current().query;
-  if (!signin) return;
-  swap({ signin: null });
-  const reply = await fetch(address("api/v1/token", { ticket: signin }));
-  if (reply.ok) session.token = await reply.json();
+function Root() {
+  const [, redraw] = useState();
+  useEffect(() => {
+    // A change of the storage is how this tab learns that another one has signed in or out.
+    for (const name of ["hashchange", "session", "storage"]) addEventListener(name, () => finishSignIn().then(() => redraw({})));
+  }, []);
+  return html`<${App} key=${session.token} />`;
 }
 
-await redeemTicket();
-render(html`<${App} />`, document.body);
+await finishSignIn();
+render(html`<${Root} />`, document.body);

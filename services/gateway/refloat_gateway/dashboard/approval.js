@@ -3,6 +3,7 @@ import { runPath, useAction, useChange, useData } from "./api.js";
 import { Fields } from "./fields.js";
 import { Fault, TextField, Time, asText, sentence } from "./parts.js";
 import { changed } from "./route.js";
+import { hasRole } from "./session.js";
 import { useUserName } from "./user.js";
 import { html, useState } from "./vendor/libraries.js";
 
@@ -28,7 +29,7 @@ function fieldOf([name, { type, required, default: value, choices, description }
 
 function AnswerForm({ run, node }) {
   const [edits, setEdits] = useState(new Map());
-  const [by, setBy] = useUserName();
+  const [by, nameField] = useUserName();
   const [comment, setComment] = useState("");
   const [sent, setSent] = useState(edits);
   const [act, { busy, error }] = useAction();
@@ -39,9 +40,9 @@ function AnswerForm({ run, node }) {
     setEdits(next);
   }
   const answer = (verb, more) => act(async () => {
-    if (!by.trim()) throw new Error("Give your name, which is recorded with the answer.");
+    if (!by) throw new Error("Give your name, which is recorded with the answer.");
     setSent(edits);
-    await change(runPath(run.run_id, `/${verb}`, { node: node.id }), { by: by.trim(), comment, if_epoch: run.epoch, ...more });
+    await change(runPath(run.run_id, `/${verb}`, { node: node.id }), { by, comment, if_epoch: run.epoch, ...more });
   });
 
   const problemOf = (name) => error?.problems?.find((each) => each.path === `params.${name}`);
@@ -56,7 +57,7 @@ function AnswerForm({ run, node }) {
   return html`<form aria-label="Answer" onSubmit=${(event) => event.preventDefault()}><fieldset disabled=${busy}>
     ${fields.length > 0 && html`<${Fields} fields=${fields} edits=${edits} onType=${type} />`}
     <div class="fields">
-      <${TextField} id="by" label="Your name" maxlength="256" value=${by} onText=${setBy} />
+      ${nameField}
       <${TextField} id="comment" label="Comment" placeholder="optional" value=${comment} onText=${setComment} />
     </div>
     <${Fault} error=${error && { message: error.message, problems: others }} />
@@ -68,14 +69,15 @@ function AnswerForm({ run, node }) {
 }
 
 export function Approval({ run, node }) {
-  const { message, approved, by, comment, answered_at } = node.approval;
+  const { message, approvers, approved, by, comment, answered_at } = node.approval;
   const isWaiting = node.waits_for === "approval";
   // A node that a retry has reopened keeps its last answer until it asks again.
   const isAnswered = by !== null && node.state === (approved ? "succeeded" : "failed");
   return html`<section aria-label="Approval">
     ${message && html`<p class="banner message ${isWaiting ? "waiting" : ""}">${message}</p>`}
     ${isWaiting && node.until && html`<p class="muted">It waits for an answer until <${Time} at=${node.until} />.</p>`}
-    ${isWaiting && html`<${AnswerForm} key="${run.run_uid} ${run.epoch}" run=${run} node=${node} />`}
+    ${isWaiting && approvers.length > 0 && html`<p class="muted">Only these may answer: ${approvers.join(", ")}.</p>`}
+    ${isWaiting && (hasRole("approver") ? html`<${AnswerForm} key="${run.run_uid} ${run.epoch}" run=${run} node=${node} />` : html`<p class="muted">Answering needs the role approver.</p>`)}
     ${isAnswered && html`<div class="banner ${node.state}">
       <b>${approved ? "Approved" : "Rejected"} by ${by}</b> <span class="muted">on <${Time} at=${answered_at} /></span>
       ${comment && html`<p class="message">${comment}</p>`}

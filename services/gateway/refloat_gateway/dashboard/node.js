@@ -3,6 +3,7 @@ import { allNumbers, download, request, runPath, useAction, useClock, useData } 
 import { Approval } from "./approval.js";
 import { Fault, State, Time, asText, remark, sentence, stateOf, took } from "./parts.js";
 import { changed, go, swap } from "./route.js";
+import { hasRole } from "./session.js";
 import { html, useEffect, useRef, useState } from "./vendor/libraries.js";
 
 const LOG_CHARS = 300_000;
@@ -97,8 +98,8 @@ export function NodePanel({ run, query, tick, onRetry }) {
         ${node.attempts.length > 1 && html`<select aria-label="Attempt" value=${attempt.number} onChange=${(event) => swap({ attempt: event.target.value })}>
           ${node.attempts.map((each) => html`<option value=${each.number}>Attempt ${each.number}, ${took(each.started_at, each.finished_at) || "not started"}</option>`)}
         </select>`}
-        ${live && node.state === "failed" && !node.tolerated && html`<button onClick=${() => onRetry({ only_nodes: [node.id] })}>Retry this node</button>`}
-        ${!live && node.state === "succeeded" && html`<button onClick=${() => onRetry({ from_nodes: [node.id] })}>Rerun from here</button>`}
+        ${hasRole("runner") && live && node.state === "failed" && !node.tolerated && html`<button onClick=${() => onRetry({ only_nodes: [node.id] })}>Retry this node</button>`}
+        ${hasRole("runner") && !live && node.state === "succeeded" && html`<button onClick=${() => onRetry({ from_nodes: [node.id] })}>Rerun from here</button>`}
       </div>
       ${node.cached_from && html`<p>Its result is from <a href="#/runs/${node.cached_from}">${node.cached_from}</a>.</p>`}
       ${node.wait && html`<${Verdict} failure=${node.wait}>, until <${Time} at=${node.until} /><//>`}

@@ -5,6 +5,7 @@ import { Notice, goWithNotice, noticeOf, useNotice } from "./notice.js";
 import { Confirm, Fault, SourceText, State, Time, sentence } from "./parts.js";
 import { changed, link } from "./route.js";
 import { RunTable } from "./runs.js";
+import { hasRole } from "./session.js";
 import { BackfillDialog, EventDialog, RunDialog } from "./starting.js";
 import { Firings, NothingFires, Triggers } from "./triggers.js";
 import { html, useState } from "./vendor/libraries.js";
@@ -60,7 +61,7 @@ export function Pipeline({ name, query }) {
     <div class="heading">
       <h1>${name}</h1>
       ${stored.paused && html`<${State} state="paused" />`}
-      <div class="actions">
+      <div class="actions" hidden=${!hasRole("runner")}>
         <button onClick=${() => setDialog({ kind: "undeploy" })}>Undeploy</button>
         ${zones.length > 0 && html`<button onClick=${() => setDialog({ kind: "backfill" })}>Backfill</button>`}
         <button disabled=${busy} onClick=${act(async () => done(noticeOf(await toggle(pipelinePath(name, `/${verb}`)), `${past} ${name}.`)))}>${sentence(verb)}</button>

@@ -5,11 +5,12 @@ import { Graph } from "./graph.js";
 import { NodePanel, Values } from "./node.js";
 import { Confirm, Fault, Problems, SourceText, State, Time, sentence, took } from "./parts.js";
 import { RetryDialog } from "./retry.js";
-import { changed, go, versionLink } from "./route.js";
+import { changed, go, link, versionLink } from "./route.js";
+import { hasRole, isTeam, session, shownProject } from "./session.js";
 import { Timeline } from "./timeline.js";
 import { Trials } from "./trials.js";
 import { Occasion } from "./triggers.js";
-import { html, useState } from "./vendor/libraries.js";
+import { html, useEffect, useState } from "./vendor/libraries.js";
 
 const parentOf = (id) => id.replace(/(^|\/|\[)[^/[]*$/, "");
 
@@ -42,7 +43,9 @@ export function Run({ id, query, theme }) {
   useEvents(id, run?.seq, refresh);
   const live = run && ["pending", "running"].includes(run.state);
   useClock(live ? 1000 : 0);
-  const { data: absences } = useData(live && `absences?backend=${run.backend}`, useClock(live ? 5000 : 0));
+  const { data: absences } = useData(live && `absences?role=scheduler&role=compiler&role=retry&role=executor.${run.backend}`, useClock(live ? 5000 : 0));
+  // A link to a run need not name its project, but the links on its page depend on that.
+  useEffect(() => void (run && run.project !== shownProject() && (session.project = run.project)), [run?.project]);
   if (!run) return html`<${Fault} error=${error} />`;
 
   const close = () => (setDialog(null), refresh());
@@ -53,7 +56,7 @@ export function Run({ id, query, theme }) {
     <div class="heading">
       <h1>${run.name || id}</h1>
       <span role="status"><${State} state=${run.state} /></span>
-      <div class="actions">
+      <div class="actions" hidden=${!hasRole("runner")}>
         ${live && html`<button onClick=${() => setDialog({ kind: "cancel", epoch: run.epoch })}>Cancel</button>`}
         ${!live && html`<button onClick=${() => setDialog({ kind: "delete" })}>Delete</button>`}
         ${!live && html`<button class=${run.state === "succeeded" ? "" : "primary"} onClick=${() => setDialog({ kind: "retry" })}>Retry</button>`}
@@ -61,6 +64,7 @@ export function Run({ id, query, theme }) {
     </div>
     <p class="facts">
       <code>${id}</code><${Time} at=${run.started_at} /><span>${took(run.started_at, run.finished_at)}</span><span>${run.backend}</span>
+      ${isTeam() && run.submitted_by && html`<a href=${link("audit", { name: id })} title="See who did what">by ${run.submitted_by}</a>`}
       ${run.pipeline && html`<a href=${versionLink(run.pipeline)}>${run.pipeline}</a>`}
       ${run.trigger && html`<span>triggered by <${Occasion} of=${run.trigger} />${!run.trigger.source && html` for <${Time} at=${run.trigger.time} />`}</span>`}
       ${run.priority !== 0 && html`<span>priority ${run.priority}</span>`}

@@ -2,12 +2,13 @@
 import { address, useClock, useData } from "./api.js";
 import { Fault, Filter, State, Time, took } from "./parts.js";
 import { changed, link, runLink, swap, versionLink } from "./route.js";
+import { isTeam } from "./session.js";
 import { html } from "./vendor/libraries.js";
 
 const STATES = ["running", "succeeded", "failed", "cancelled", "rejected", "pending"];
 
 export const RunTable = ({ runs }) => html`<div class="card flush"><table aria-label="Runs">
-  <thead><tr><th>Run</th><th>Name</th><th>State</th><th>Started</th><th class="number">Time</th><th>Back end</th></tr></thead>
+  <thead><tr><th>Run</th><th>Name</th><th>State</th><th>Started</th><th class="number">Time</th><th>Back end</th>${isTeam() && html`<th>Submitted by</th>`}</tr></thead>
   <tbody>${runs.map((run) => html`<tr key=${run.run_id}>
     <td><a href=${runLink(run.run_id)}>${run.run_id}</a></td>
     <td>${run.pipeline ? html`<a href=${versionLink(run.pipeline)}>${run.pipeline}</a>` : run.name}</td>
@@ -15,6 +16,7 @@ export const RunTable = ({ runs }) => html`<div class="card flush"><table aria-l
     <td><${Time} at=${run.started_at} /></td>
     <td class="number">${took(run.started_at, run.finished_at)}</td>
     <td class="muted">${run.backend}</td>
+    ${isTeam() && html`<td class="muted reason">${run.submitted_by}</td>`}
   </tr>`)}</tbody>
 </table></div>`;
 

@@ -21,7 +21,7 @@ const show = (result, selectLine) =>
 export function Submit({ query }) {
   const deploys = query.to === "deploy";
   const [typed, setTyped] = useState({ id: "", backend: "", priority: "", name: "", cron: "", timezone: "" });
-  const [by, setBy] = useUserName();
+  const [by, nameField] = useUserName({ placeholder: "optional" });
   const set = (key) => (text) => setTyped((last) => ({ ...last, [key]: text }));
   const given = (key) => typed[key].trim() || null;
   const field = (key, label, more) => html`<${TextField} key=${key} id=${key} label=${label} value=${typed[key]} onText=${set(key)} ...${more} />`;
@@ -29,7 +29,7 @@ export function Submit({ query }) {
 
   const check = ({ code, params, backend }) =>
     deploys
-      ? checkAt("form/deployment", { ...code, params, backend, name: given("name") ?? "", cron: given("cron"), timezone: given("timezone"), priority: given("priority"), by: by.trim() })
+      ? checkAt("form/deployment", { ...code, params, backend, name: given("name") ?? "", cron: given("cron"), timezone: given("timezone"), priority: given("priority"), by })
       : checkAt("check", { ...code, params, backend });
   async function run(body) {
     const started = await change("runs", { ...body, run_id: typed.id || null, priority: given("priority") });
@@ -53,7 +53,7 @@ export function Submit({ query }) {
           ${field("name", "Name", { placeholder: "the source's own" })}
           ${field("cron", "Cron", { placeholder: "none, or such as 0 2 * * *" })}
           ${field("timezone", "Time zone", { placeholder: "UTC", list: "zones" })}
-          <${TextField} id="by" label="Your name" placeholder="optional" value=${by} onText=${setBy} />
+          ${nameField}
           <datalist id="zones">${Intl.supportedValuesOf("timeZone").map((zone) => html`<option value=${zone} />`)}</datalist>`}
         <label for="backend">Back end</label>
         <select id="backend" value=${typed.backend} onChange=${(e) => set("backend")(e.target.value)}><option value="">the default</option><option>process</option><option>kubernetes</option></select>

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from refloat.client.reading import every_run
 from refloat.common.model import Json, utc_now
+from refloat_gateway.auth.roles import needs
 from refloat_gateway.bodies import Body
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.idempotency import Once
@@ -27,6 +28,7 @@ class NewExperiment(Body):
 
 
 @router.post("")
+@needs("runner")
 async def create_experiment(context: Ctx, once: Once, body: NewExperiment) -> Json:
     # The id is derived from the name, so two scripts that create it at once get one experiment.
     experiment_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{body.namespace}/{body.display_name}"))
@@ -35,14 +37,15 @@ async def create_experiment(context: Ctx, once: Once, body: NewExperiment) -> Js
         "created_at": utc_now(),
         "storage_state": "AVAILABLE",
     }
-    store = MetadataStore(context.bus)
+    store = MetadataStore(context)
     await once.make(partial(store.create, f"experiment.{experiment_id}", record))
     return await find_experiment(context, experiment_id)
 
 
 @router.get("")
+@needs("viewer")
 async def list_experiments(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
-    records = (await MetadataStore(context.bus).all("experiment")).values()
+    records = (await MetadataStore(context).all("experiment")).values()
     found = [
         n | {"created_at": datetime.fromisoformat(n["created_at"])}
         for n in records
@@ -52,11 +55,13 @@ async def list_experiments(context: Ctx, listing: Annotated[Listing, Query()]) -
 
 
 @router.get("/{experiment_id}")
+@needs("viewer")
 async def get_experiment(context: Ctx, experiment_id: str) -> Json:
     return await find_experiment(context, experiment_id)
 
 
 @router.post("/{experiment_id}:archive")
+@needs("runner")
 async def archive_experiment(context: Ctx, once: Once, experiment_id: str) -> Json:
     """Archive an experiment and its runs, and disable its recurring runs.
 
@@ -64,7 +69,7 @@ async def archive_experiment(context: Ctx, once: Once, experiment_id: str) -> Js
     """
 
     async def archive() -> None:
-        store = MetadataStore(context.bus)
+        store = MetadataStore(context)
         await store.change(await _existing_key(context, experiment_id), storage_state="ARCHIVED")
         for record, _ in await Recurring(context).all(experiment_id=experiment_id):
             await Recurring(context).disable(record["recurring_run_id"])
@@ -80,19 +85,21 @@ async def archive_experiment(context: Ctx, once: Once, experiment_id: str) -> Js
 
 
 @router.post("/{experiment_id}:unarchive")
+@needs("runner")
 async def unarchive_experiment(context: Ctx, once: Once, experiment_id: str) -> Json:
     async def unarchive() -> None:
         key = await _existing_key(context, experiment_id)
-        await MetadataStore(context.bus).change(key, storage_state="AVAILABLE")
+        await MetadataStore(context).change(key, storage_state="AVAILABLE")
 
     await once.make(unarchive)
     return {}
 
 
 @router.delete("/{experiment_id}")
+@needs("runner")
 async def delete_experiment(context: Ctx, once: Once, experiment_id: str) -> Json:
     async def delete() -> None:
-        await MetadataStore(context.bus).remove(await _existing_key(context, experiment_id))
+        await MetadataStore(context).remove(await _existing_key(context, experiment_id))
 
     await once.make(delete)
     return {}

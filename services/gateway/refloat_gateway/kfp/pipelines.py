@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import quote
+from refloat_gateway.auth.roles import needs
 from refloat_gateway.bodies import Body
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.idempotency import Once
@@ -101,6 +102,7 @@ class Update(Body):
 
 
 @router.post("/upload")
+@needs("runner")
 async def upload_pipeline(
     context: Ctx, once: Once, request: Request, query: Annotated[PipelineUpload, Query()]
 ) -> Json:
@@ -114,6 +116,7 @@ async def upload_pipeline(
 
 
 @router.post("/upload_version")
+@needs("runner")
 async def upload_pipeline_version(
     context: Ctx, once: Once, request: Request, query: Annotated[VersionUpload, Query()]
 ) -> Json:
@@ -125,6 +128,7 @@ async def upload_pipeline_version(
 
 
 @router.post("")
+@needs("runner")
 async def create_pipeline(context: Ctx, once: Once, body: NewPipeline) -> Json:
     fields, uploads = body.record("", "namespace"), Uploads(context)
     await once.make(partial(uploads.add_pipeline, fields))
@@ -132,6 +136,7 @@ async def create_pipeline(context: Ctx, once: Once, body: NewPipeline) -> Json:
 
 
 @router.post("/create")
+@needs("runner")
 async def create_pipeline_and_version(
     context: Ctx, once: Once, body: NewPipelineAndVersion
 ) -> Json:
@@ -145,22 +150,26 @@ async def create_pipeline_and_version(
 
 
 @router.get("")
+@needs("viewer")
 async def list_pipelines(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
     found = map(_shown, await Uploads(context).pipelines())
     return listing.page("pipelines", listing.narrowed(found))
 
 
 @router.get("/names/{name:path}")
+@needs("viewer")
 async def get_pipeline_by_name(context: Ctx, name: str, namespace: str = "") -> Json:
     return _shown(await Uploads(context).pipeline_named(name, namespace))
 
 
 @router.get("/{pipeline_id}")
+@needs("viewer")
 async def get_pipeline(context: Ctx, pipeline_id: str) -> Json:
     return _shown(await Uploads(context).pipeline(pipeline_id))
 
 
 @router.patch("/{pipeline_id}")
+@needs("runner")
 async def update_pipeline(context: Ctx, once: Once, pipeline_id: str, body: Update) -> Json:
     pipeline = await (uploads := Uploads(context)).pipeline(pipeline_id)
     await once.make(partial(uploads.change, pipeline, body.changes_to(pipeline)))
@@ -168,6 +177,7 @@ async def update_pipeline(context: Ctx, once: Once, pipeline_id: str, body: Upda
 
 
 @router.delete("/{pipeline_id}")
+@needs("runner")
 async def delete_pipeline(
     context: Ctx, once: Once, pipeline_id: str, cascade: bool = False
 ) -> Json:
@@ -184,6 +194,7 @@ async def delete_pipeline(
 
 
 @router.post("/{pipeline_id}/versions")
+@needs("runner")
 async def create_pipeline_version(
     context: Ctx, once: Once, pipeline_id: str, body: NewVersion
 ) -> Json:
@@ -193,6 +204,7 @@ async def create_pipeline_version(
 
 
 @router.get("/{pipeline_id}/versions")
+@needs("viewer")
 async def list_pipeline_versions(
     context: Ctx, pipeline_id: str, listing: Annotated[Listing, Query()]
 ) -> Json:
@@ -202,6 +214,7 @@ async def list_pipeline_versions(
 
 
 @router.get("/{pipeline_id}/versions/{version_id}")
+@needs("viewer")
 async def get_pipeline_version(context: Ctx, pipeline_id: str, version_id: str) -> Json:
     uploads = Uploads(context)
     version = await uploads.version(await uploads.pipeline(pipeline_id), version_id)
@@ -209,6 +222,7 @@ async def get_pipeline_version(context: Ctx, pipeline_id: str, version_id: str) 
 
 
 @router.patch("/{pipeline_id}/versions/{version_id}")
+@needs("runner")
 async def update_pipeline_version(
     context: Ctx, once: Once, pipeline_id: str, version_id: str, body: Update
 ) -> Json:
@@ -219,6 +233,7 @@ async def update_pipeline_version(
 
 
 @router.delete("/{pipeline_id}/versions/{version_id}")
+@needs("runner")
 async def delete_pipeline_version(
     context: Ctx, once: Once, pipeline_id: str, version_id: str
 ) -> Json:

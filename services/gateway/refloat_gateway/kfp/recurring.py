@@ -6,14 +6,11 @@ lacks, and counts only while the pipeline is deployed.
 """
 
 import asyncio
-import os
 import re
 from contextlib import suppress
 from datetime import datetime
 
-from refloat.bus.catalog import Catalog
-from refloat.client.unattended import ask, build_request
-from refloat.common.credentials import check_params
+from refloat.client.unattended import build_request
 from refloat.common.errors import Refused
 from refloat.common.model import Json, utc_now
 from refloat.common.problems import quote
@@ -31,8 +28,8 @@ class Recurring:
     """Its methods raise Refused."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._store = context, MetadataStore(context.bus)
-        self._catalog, self._uploads = Catalog(context.bus), Uploads(context)
+        self._context, self._store = context, MetadataStore(context)
+        self._catalog, self._uploads = context.transport.catalog, Uploads(context)
 
     async def all(self, **wanted: str) -> list[tuple[Record, Entry]]:
         """Those whose records have the `wanted` values."""
@@ -61,7 +58,6 @@ class Recurring:
         paused: bool,
     ) -> None:
         """Its runs are of the uploaded `version`, or else of the spec `pipeline`."""
-        check_params(params, os.environ)
         key, now = _key(fields["recurring_run_id"]), utc_now()
         # The record comes first, so that no schedule ever fires which KFP's client cannot see.
         record = await self._store.create(key, fields | {"created_at": now, "updated_at": now})
@@ -74,21 +70,21 @@ class Recurring:
 
     async def enable(self, name: str) -> None:
         await self._bring_up_to_date((await self.get(name))[0])
-        await self._context.client.unpause(name)
+        await self._context.change_pipeline("unpause", name)
         await self._store.change(_key(name), updated_at=utc_now(), error=None)
 
     async def disable(self, name: str, **fields: Json) -> None:
         await self.get(name)
-        await self._context.client.pause(name)
+        await self._context.change_pipeline("pause", name)
         await self._store.change(_key(name), updated_at=utc_now(), **fields)
 
     async def remove(self, name: str) -> None:
         await self.get(name)
-        await self._context.client.undeploy(name)
+        await self._context.change_pipeline("undeploy", name)
         await self._store.remove(_key(name))
         entry, _ = await self._catalog.find(name)
         if entry and not entry.deleted:  # An upload has deployed it again meanwhile.
-            await self._context.client.undeploy(name)
+            await self._context.change_pipeline("undeploy", name)
 
     async def follow(self, pipeline_id: str) -> None:
         """Give the pipeline's latest version to the recurring runs that named no version.
@@ -118,7 +114,7 @@ class Recurring:
                 return
             await self._deploy(record, None, latest, stored.params, paused=None)
             if not await self._store.get(_key(name)):  # It has been deleted meanwhile.
-                await self._context.client.undeploy(name)
+                await self._context.change_pipeline("undeploy", name)
                 return
 
     async def _deploy(
@@ -147,9 +143,8 @@ class Recurring:
             labels={label: ids[field] for field, label in LABELS.items() if ids[field]},
             triggers=[trigger],
             paused=paused,
-            by="kfp.Client",
         )
-        await ask(self._context.bus, "deploy", request)
+        await self._context.transport.change("deploy", request)
 
 
 def _key(name: str) -> str:

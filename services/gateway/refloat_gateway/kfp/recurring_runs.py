@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from refloat.bus.catalog import Catalog
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import quote
 from refloat.protocol.catalog import Entry
+from refloat_gateway.auth.roles import needs
 from refloat_gateway.context import Ctx
 from refloat_gateway.idempotency import Once
 from refloat_gateway.kfp import packages
@@ -34,6 +34,7 @@ class NewRecurringRun(RunRequest):
 
 
 @router.post("")
+@needs("runner")
 async def create_recurring_run(
     context: Ctx, once: Once, body: NewRecurringRun, namespace: str = ""
 ) -> Json:
@@ -58,6 +59,7 @@ async def create_recurring_run(
 
 
 @router.get("")
+@needs("viewer")
 async def list_recurring_runs(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
     found = await Recurring(context).all()
     shown = (_shown(record, entry, entry.latest.params) for record, entry in found)
@@ -66,9 +68,10 @@ async def list_recurring_runs(context: Ctx, listing: Annotated[Listing, Query()]
 
 
 @router.get("/{name}")
+@needs("viewer")
 async def get_recurring_run(context: Ctx, name: str) -> Json:
     record, entry = await Recurring(context).get(name)
-    stored = await Catalog(context.bus).submission(entry.reference)
+    stored = await context.transport.catalog.submission(entry.reference)
     shown = _shown(record, entry, stored.params)
     if not record["pipeline_id"]:
         shown["pipeline_spec"] = await asyncio.to_thread(packages.spec_of, stored.source)
@@ -76,18 +79,21 @@ async def get_recurring_run(context: Ctx, name: str) -> Json:
 
 
 @router.post("/{name}:enable")
+@needs("runner")
 async def enable_recurring_run(context: Ctx, once: Once, name: str) -> Json:
     await once.make(partial(Recurring(context).enable, name))
     return {}
 
 
 @router.post("/{name}:disable")
+@needs("runner")
 async def disable_recurring_run(context: Ctx, once: Once, name: str) -> Json:
     await once.make(partial(Recurring(context).disable, name))
     return {}
 
 
 @router.delete("/{name}")
+@needs("runner")
 async def delete_recurring_run(
     context: Ctx, once: Once, name: str, propagation_policy: str = ""
 ) -> Json:

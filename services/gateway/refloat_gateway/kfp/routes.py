@@ -5,6 +5,7 @@ from fastapi import APIRouter
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import quote
+from refloat_gateway.auth.roles import needs
 from refloat_gateway.kfp import experiments, pipelines, recurring_runs, runs
 
 router = APIRouter()
@@ -13,24 +14,28 @@ for _routes in (runs, experiments, pipelines, recurring_runs):
 
 
 @router.get("/healthz")
+@needs("nothing")
 async def healthz() -> Json:
     return {"multi_user": False}
 
 
 @router.get("/auth")
+@needs("viewer")
 async def authorize() -> Json:
-    """Whoever has the token may do everything, and the guard has checked that."""
+    """KFP's UI asks this before it shows a project's artifacts."""
     return {}
 
 
 @router.post("/workflows")
 @router.post("/scheduledworkflows")
+@needs("a token")
 async def report_workflow() -> Json:
     message = "only KFP's own agent reports workflows, and Refloat has no use for it. Create a run."
     raise Refused("invalid", message)
 
 
 @router.post("/visualizations/{namespace}")
+@needs("a token")
 async def create_visualization() -> Json:
     fix = "Write an HTML or Markdown artifact in a task."
     raise Refused(
@@ -39,5 +44,6 @@ async def create_visualization() -> Json:
 
 
 @router.api_route("/{rest:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
+@needs("a token")
 async def unknown_route(rest: str) -> Json:
     raise Refused("not_found", f"KFP's API has no route {quote(rest)} for this method.")

@@ -2,7 +2,6 @@
 
 from pydantic import Field
 
-from refloat.bus.discovery import look_up
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json
 from refloat.common.problems import quote
@@ -91,7 +90,7 @@ async def _check_namespace(context: Context, namespace: str) -> None:
     if not namespace or backend == "process":
         return
     try:
-        actual = await look_up(context.bus, ("namespace",))
+        actual = await context.transport.look_up(("namespace",))
     except Unreachable:
         if backend is None:  # The scheduler chooses, and this installation reaches no cluster.
             return

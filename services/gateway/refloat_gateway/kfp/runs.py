@@ -7,17 +7,19 @@ from typing import Annotated, Final
 
 from fastapi import APIRouter, Query
 
-from refloat.client import local_files
-from refloat.client.asynchronous import submitting_through
-from refloat.client.loading import Loaded
 from refloat.client.reading import every_run
-from refloat.client.sending import send_command
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.protocol.commands import build_command
-from refloat.protocol.events import RunCancelRequested, RunDeleteRequested, RunRetryRequested
+from refloat.protocol.events import (
+    RunCancelRequested,
+    RunDeleteRequested,
+    RunRetryRequested,
+    RunSubmitted,
+)
 from refloat.protocol.node_ids import short_name
 from refloat.runs.models import Node, Run, RunSummary
+from refloat_gateway.auth.roles import needs
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.idempotency import Once
 from refloat_gateway.kfp import packages
@@ -37,32 +39,29 @@ A cancelled run is FAILED, because kfp.Client would wait for a CANCELED run unti
 
 
 @router.post("")
+@needs("runner")
 async def create_run(
     context: Ctx, once: Once, body: RunRequest, experiment_id: str = "", namespace: str = ""
 ) -> Json:
     await body.check(context, experiment_id, namespace)
     version, run_id = await body.version(context), once.new_run_id(body.display_name)
-    await submitting_through(context.client, once.send).submit(
-        await _to_submit(context, body, version, run_id),
-        body.runtime_config.parameters,
-        run_id=run_id,
-        backend=context.settings.chosen_backend,
-    )
+    fields = await _to_submit(context, body, version, run_id)
+    fields |= {"params": body.runtime_config.parameters, "backend": context.settings.chosen_backend}
+    await once.send(await asyncio.to_thread(build_command, RunSubmitted, run_id=run_id, **fields))
     run = await context.wait_until_compiled(run_id)
     if run.state == "rejected":  # In KFP an invalid pipeline is an error, and leaves no run.
-        await context.client.delete(run_id)
+        await context.transport.send(RunDeleteRequested(run_id=run_id))
         raise Refused("invalid", "the pipeline cannot run.", run.problems)
     record = body.record()
     if version:
         record |= {name: version[name] for name in ("pipeline_id", "pipeline_version_id")}
-    return _run_with_details(
-        run, await MetadataStore(context.bus).create(f"run.{run.run_uid}", record)
-    )
+    return _run_with_details(run, await MetadataStore(context).create(f"run.{run.run_uid}", record))
 
 
 @router.get("")
+@needs("viewer")
 async def list_runs(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
-    records = await MetadataStore(context.bus).all("run")
+    records = await MetadataStore(context).all("run")
     runs = [
         _run_summary(run, records.get(f"run.{run.run_uid}", {}))
         for run in (await every_run(context.reader))[0]
@@ -71,44 +70,49 @@ async def list_runs(context: Ctx, listing: Annotated[Listing, Query()]) -> Json:
 
 
 @router.get("/{run_id}")
+@needs("viewer")
 async def get_run(context: Ctx, run_id: str) -> Json:
     run = await context.reader.whole(run_id)
-    return _run_with_details(run, await MetadataStore(context.bus).get(f"run.{run.run_uid}"))
+    return _run_with_details(run, await MetadataStore(context).get(f"run.{run.run_uid}"))
 
 
 @router.post("/{run_id}:retry")
+@needs("runner")
 async def retry_run(context: Ctx, once: Once, run_id: str) -> Json:
     if not once.is_repeat:
-        submission = await context.reader.submission(run_id)
-        await asyncio.to_thread(local_files.check_code, run_id, submission)
-        await asyncio.to_thread(local_files.check_uploads, run_id, submission.local, set())
+        await context.check_local_files(run_id, with_uploads=True)
     await once.send(build_command(RunRetryRequested, run_id=run_id))
     await context.after_command(run_id)
     return {}
 
 
 @router.post("/{run_id}:terminate")
+@needs("runner")
 async def terminate_run(context: Ctx, once: Once, run_id: str) -> Json:
     await once.make(partial(_terminate, context, run_id))
     return {}
 
 
 @router.post("/{run_id}:archive")
+@needs("runner")
 async def archive_run(context: Ctx, once: Once, run_id: str) -> Json:
     await once.make(partial(_set_storage_state, context, run_id, "ARCHIVED"))
     return {}
 
 
 @router.post("/{run_id}:unarchive")
+@needs("runner")
 async def unarchive_run(context: Ctx, once: Once, run_id: str) -> Json:
     await once.make(partial(_set_storage_state, context, run_id, "AVAILABLE"))
     return {}
 
 
 @router.delete("/{run_id}")
+@needs("runner")
 async def delete_run(context: Ctx, once: Once, run_id: str) -> Json:
     """Delete a run. As in KFP, a run that is under way is ended first."""
     if not once.is_repeat and not (run := await context.reader.summary(run_id)).finished:
+        await context.transport.check_may_delete(run_id)
         seen = run.seq
         with suppress(Refused):  # The run may have ended in the meantime.
             await _terminate(context, run_id)
@@ -127,31 +131,29 @@ async def _terminate(context: Context, run_id: str) -> None:
     """
     run = await context.reader.summary(run_id)
     command_id = f"terminate-{run.run_uid}-{run.epoch}"
-    await send_command(
-        context.bus, build_command(RunCancelRequested, run_id=run_id, command_id=command_id)
+    await context.transport.send(
+        build_command(RunCancelRequested, run_id=run_id, command_id=command_id)
     )
     await context.after_command(run_id)
 
 
 async def _to_submit(
     context: Context, body: RunRequest, version: Record | None, run_id: str
-) -> Loaded:
+) -> dict[str, Json]:
     """An uploaded version runs as itself, unless the request has something to put into its text."""
     spec, root = body.pipeline_spec, body.runtime_config.pipeline_root
     if version:
         source = await Uploads(context).source(version)
         if not root and packages.JOB_NAME not in source:
-            return Loaded(run_id, "", version=version["stored"])
+            return {"pipeline": version["stored"]}
         spec = await asyncio.to_thread(packages.spec_of, source)
     name = body.display_name or run_id
-    return Loaded(
-        run_id, await asyncio.to_thread(packages.source_of, spec, root=root, job_name=name)
-    )
+    return {"source": await asyncio.to_thread(packages.source_of, spec, root=root, job_name=name)}
 
 
 async def _set_storage_state(context: Context, run_id: str, state: str) -> None:
     run = await context.reader.summary(run_id)
-    await MetadataStore(context.bus).change(f"run.{run.run_uid}", storage_state=state)
+    await MetadataStore(context).change(f"run.{run.run_uid}", storage_state=state)
 
 
 def _run_summary(run: RunSummary, record: dict[str, Json]) -> dict[str, Json]:

@@ -14,8 +14,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Final, TypeAlias
 
-from refloat.bus.catalog import Catalog
-from refloat.client.unattended import ask, build_request
+from refloat.client.unattended import build_request
 from refloat.common.errors import Refused
 from refloat.common.model import Json, utc_now
 from refloat.common.problems import quote
@@ -36,8 +35,8 @@ class Uploads:
     """Its methods raise Refused."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._store = context, MetadataStore(context.bus)
-        self._catalog = Catalog(context.bus)
+        self._context, self._store = context, MetadataStore(context)
+        self._catalog = context.transport.catalog
 
     async def pipelines(self) -> list[Record]:
         return list((await self._store.all("pipeline")).values())
@@ -131,12 +130,12 @@ class Uploads:
             if others:
                 await self._deploy(pipeline, await self.source(others[-1]))
             else:
-                await self._context.client.undeploy(entry.name)
+                await self._context.change_pipeline("undeploy", entry.name)
         await self._store.remove(_key(pipeline["pipeline_id"], version["pipeline_version_id"]))
 
     async def remove_pipeline(self, pipeline: Record) -> None:
         if await self._owns(pipeline):
-            await self._context.client.undeploy(pipeline["stored"])
+            await self._context.change_pipeline("undeploy", pipeline["stored"])
         for key in await self._store.all(f"version.{pipeline['pipeline_id']}"):
             await self._store.remove(key)
         await self._store.remove(_key(pipeline["pipeline_id"]))
@@ -157,9 +156,8 @@ class Uploads:
             source=source,
             backend=self._context.settings.chosen_backend,
             labels={LABELS["pipeline_id"]: pipeline["pipeline_id"]},
-            by="kfp.Client",
         )
-        return (await ask(self._context.bus, "deploy", request)).version
+        return (await self._context.transport.change("deploy", request)).version
 
     async def _owns(self, pipeline: Record) -> bool:
         """Whether the stored pipeline is this one's. A label tells if an upload was cut short."""

@@ -9,7 +9,9 @@ from typing import Any, Final
 
 from refloat.common.errors import Refused
 from refloat.common.problems import Problem
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.protocol import events, internal
+from refloat.protocol.commands import no_such_run
 from refloat.protocol.events import Command, Event, NodeEvent, Revision, StopCause
 from refloat_scheduler.core import gates, generated, pools
 from refloat_scheduler.core.resume import decide_retry
@@ -214,8 +216,9 @@ def is_new(run: RunState, command: Command) -> bool:
     Raises Refused if the run does not exist, or is not in the epoch that the command names.
     """
     # A delete by retention names the run's uid too, because a new run may have the id by now.
-    if run.submission is None or command.run_uid not in ("", run.summary.run_uid):
-        raise Refused("not_found", f"there is no run {run.summary.run_id!r}")
+    is_other = command.run_uid not in ("", run.summary.run_uid)
+    if run.submission is None or is_other or command.project not in (None, run.summary.project):
+        raise no_such_run(run.summary.run_id)
     if (used_for := run.command_types.get(command.command_id or "", command.type)) != command.type:
         raise Refused("conflict", f"command_id: it was used for a {used_for}. Choose a new one.")
     if command.command_id in run.commands:
@@ -251,6 +254,8 @@ def _decide_submission(run: RunState, command: events.RunSubmitted) -> list[Even
     if first is None:
         _check_epoch(run, command)
         return [command]
+    if (command.project or DEFAULT_PROJECT) != run.summary.project:
+        raise Refused("conflict", f"the id {first.run_id} is taken. Use another.")
     if command.pipeline and command.command_id in run.commands:
         return []  # By now `latest` may be another version.
     differing = [name for name in _CONTENT if getattr(command, name) != getattr(first, name)]

@@ -40,6 +40,7 @@ def reach(
         waits_for="approval" if gate.approval else "sleep",
         message=shown(inputs.get("message", ""))[:_MESSAGE_CHARS],
         inputs=gate.questions,
+        approvers=gate.approvers,
         until=None if seconds is None else now + timedelta(seconds=seconds),
         times_out=seconds != duration,
         identity=identity,
@@ -67,6 +68,12 @@ def answer(run: RunState, command: ApprovalAnswered) -> GateClosed:
         raise Refused("not_waiting", f"{node.id} {_why_not_waiting(run, node)}")
     if run.halts(node):
         raise Refused("not_waiting", f"{node.id} is being cancelled.")
+    if not command.by:
+        raise Refused("invalid", "by: Field required. Say who answers.")
+    named = node.gate.approvers
+    if named and command.principals is not None and set(named).isdisjoint(command.principals):
+        message = f"only {' or '.join(named)} may answer {node.id}, and {command.by} is not that."
+        raise Refused("forbidden", message)
     closed = close(node, "approved" if command.approved else "rejected")
     closed.command_id, closed.by, closed.comment = command.command_id, command.by, command.comment
     if command.approved:

@@ -63,7 +63,7 @@ def check_request(run: RunState, command: RunRetryRequested) -> internal.Compila
     request = compile_request(run, command)
     if request.premises == internal.ResultsToCheck() and not run.plan.path_params:
         return None
-    about = run.summary.model_dump(include={"run_id", "run_uid"})
+    about = run.summary.model_dump(include={"run_id", "run_uid", "project"})
     return internal.Compilation(**about, plan=run.plan, params=run.params, revising=request)
 
 
@@ -98,6 +98,7 @@ def decide_retry(
         _check_keepable(_find(run, live, name), command)
     event = events.RunResumed(
         command_id=command.command_id,
+        by=command.by,
         nodes=[],
         discard=[name for name in closure.reset if name not in command.keep_nodes],
         keep=command.keep_nodes,

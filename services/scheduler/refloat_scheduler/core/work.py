@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias, TypedDict
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Resource, Reuse, Task
 from refloat.protocol import events, internal
+from refloat.protocol.audit_trail import AuditEntry, entry_for
 from refloat.protocol.events import Event, NodeEvent
 from refloat.runs.models import RunSummary
 from refloat_scheduler.core.ordering import effects_before, is_followed
@@ -35,6 +36,7 @@ Work: TypeAlias = (
     | internal.ProposalRequest
     | internal.Deletion
     | events.GateReached
+    | AuditEntry
     | RunSummary
     | EpochEnd
 )
@@ -49,6 +51,12 @@ class _Address(TypedDict):
 
 
 def work_for(run: RunState, event: Event) -> list[Work]:
+    is_routine = isinstance(event, NodeEvent) and event.type != "GateClosed"
+    entry = None if is_routine else entry_for(event, run.summary.project)
+    return [entry, *_requests_for(run, event)] if entry else _requests_for(run, event)
+
+
+def _requests_for(run: RunState, event: Event) -> list[Work]:
     if isinstance(event, events.GateReached | events.GateClosed) and event.waits_for == "approval":
         asked = [event] if isinstance(event, events.GateReached) else []
         return [*asked, run.summary.model_copy()]
@@ -108,6 +116,7 @@ def _request(
     spot = spec.interruptible and node.system_spent < node.policy.system_limit
     request = internal.AttemptRequest(
         **address,
+        project=run.summary.project,
         epoch=event.epoch,
         body=spec.body,
         inputs=event.inputs,

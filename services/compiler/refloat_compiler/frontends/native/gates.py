@@ -4,6 +4,7 @@ from functools import partial
 from typing import cast, get_args
 
 from refloat.common.durations import parse_duration
+from refloat.common.teams import read_principal
 from refloat.common.values import ValueType, to_text
 from refloat.config.task_settings import read_timeout
 from refloat.documents.fields import Place
@@ -31,10 +32,17 @@ def read_gate(fields: dict[str, Place], scope: Scope) -> NodeSpec:
     if BY in asked:
         asked[BY].problem(f"`{BY}` is the output that says who approved", "Use another name.")
     message = approval["message"].read(scope.text) if "message" in approval else None
+    gate = Gate(approval=True, questions={n: _read_question(each) for n, each in asked.items()})
+    if named := approval.get("approvers"):
+        gate.approvers = [
+            scope.read_static(each, read_principal) or "" for each in named.one_or_more()
+        ]
+        if not gate.approvers:
+            named.problem("nobody could answer", "Name a user or a group, or leave it out.")
     return NodeSpec(
         inputs={"message": message or ""},
         timeout=read_timeout(fields["timeout"], scope.read_static) if "timeout" in fields else None,
-        body=Gate(approval=True, questions={n: _read_question(each) for n, each in asked.items()}),
+        body=gate,
     )
 
 
@@ -42,7 +50,9 @@ def _fields(approval: Place) -> dict[str, Place]:
     """`approval: Publish?` is short for its message."""
     if not approval.is_mapping:
         return {"message": approval}
-    return approval.fields(("message", "inputs"), {"timeout": "Write it beside `approval`."})
+    return approval.fields(
+        ("message", "inputs", "approvers"), {"timeout": "Write it beside `approval`."}
+    )
 
 
 def _read_question(place: Place) -> Question:

@@ -124,7 +124,12 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
     ),
     "approval": (
         "Waits for a person. Its outputs are the `inputs`, and `by`.",
-        {"anyOf": [_TEXT, _object({"message": _SCALAR, "inputs": _map_of(_ANY)})]},
+        {
+            "anyOf": [
+                _TEXT,
+                _object({"message": _SCALAR, "inputs": _map_of(_ANY), "approvers": _ANY}),
+            ]
+        },
     ),
     "sleep": ("How long to wait.", _NUMBER),
     "triggers": (

@@ -45,8 +45,8 @@ from refloat_executor.storage import disk
 class KubernetesBackend:
     default_slots = 256
     outlives_executor = True
-    cache_namespace = ""
-    """The executor's namespace, once `open` has run."""
+    namespace = ""
+    """It is known once `open` has run."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -54,7 +54,7 @@ class KubernetesBackend:
     async def open(self, executor: ExecutorContext) -> None:
         installation = await retry_bus_call(Claims(executor.bus).installation)
         self._cluster = await _connect(self._settings, executor.config, installation)
-        self.cache_namespace = self._cluster.api.namespace
+        self.namespace = self._cluster.api.namespace
         self._resolver = DigestResolver(self._cluster, executor.keyed_hash)
         self._entrypoints = Entrypoints(self._cluster)
         self._workers = Pool(self._cluster)

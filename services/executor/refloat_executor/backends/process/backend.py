@@ -19,7 +19,7 @@ from refloat_executor.backends.process.secrets import read_secret
 class ProcessBackend:
     default_slots = max(4, os.cpu_count() or 0)
     outlives_executor = False
-    cache_namespace = ""
+    namespace = ""
 
     def __init__(self, settings: Settings) -> None:
         self._shared, self._home = ProcessContext(settings), settings.home

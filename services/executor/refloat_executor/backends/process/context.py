@@ -25,7 +25,7 @@ class ProcessContext:
             for name, value in os.environ.items()
             if name
             and not name.upper().startswith(
-                ("REFLOAT_NATS_", "REFLOAT_HTTP_", "REFLOAT_HEALTH_", "NATS_")
+                ("REFLOAT_NATS_", "REFLOAT_HTTP_", "REFLOAT_HEALTH_", "REFLOAT_OIDC_", "NATS_")
             )
             and not (settings.nats_url and settings.nats_url in value)
         }

@@ -1,6 +1,6 @@
 """What the executor knows and may do when it reaches one remote artifact."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Final
@@ -25,6 +25,8 @@ class Access:
     store: Store
     hosts: list[str] | None
     """Patterns for the servers that may be reached besides the clouds', or None if any may."""
+    check_bucket: Callable[[str], None] = lambda _: None
+    """Raises Invalid unless the executor's own credentials may be used for this URI."""
 
     def check_host(self, url: str) -> None:
         """Raise Invalid unless a pipeline may have the executor send requests to `url`.

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from refloat.common import buckets
 from refloat.common.problems import Invalid, quote
 from refloat.plan.remotes import KEYED
-from refloat.protocol.projects import PROJECT
+from refloat.protocol.projects import SHARED
 from refloat_executor.storage.external_artifacts import open_bucket
 from refloat_executor.storage.remotes.access import Access
 from refloat_executor.storage.store import versions
@@ -71,11 +71,12 @@ def _open(access: Access) -> tuple[Any, str]:
     if access.uri.startswith(f"{KEYED}/"):
         options = {"auto_mkdir": True} if access.store.local_path("") else {}
         files, root = fsspec.url_to_fs(access.store.url, use_listings_cache=False, **options)
-        return files, f"{root.rstrip('/')}/{PROJECT}/{path}"
+        return files, f"{root.rstrip('/')}/{SHARED}/{path}"
     buckets.check_installed(access.uri)
     if access.remote.kind == "s3":
         return _s3(access), path
     if not access.secrets:
+        access.check_bucket(access.uri)
         account = _azure_account(access) if access.remote.kind == "azure" else ""
         return open_bucket(f"{scheme}://{parts[0]}{account and '@'}{account}/{'/'.join(parts[1:])}")
     return (_gcs if access.remote.kind == "gcs" else _azure)(access), path
@@ -99,10 +100,15 @@ def _s3(access: Access, *, anonymous: bool = False) -> Any:
         options["endpoint_url"] = remote.endpoint if _server(remote.endpoint) else None
         options["config_kwargs"] = {"ignore_configured_endpoint_urls": True}
     if secrets:
+        # The library would make up for a missing half with the executor's own credentials.
+        if not (secrets.get("user") and secrets.get("password")):
+            raise Invalid("its access key or its secret key is missing or empty", "Give it both.")
         options |= {"key": secrets.get("user"), "secret": secrets.get("password")}
         options |= {"token": secrets.get("token"), "anon": False}
     elif anonymous:
         options |= {"anon": True, "key": None, "secret": None, "token": None}
+    else:
+        access.check_bucket(access.uri)
     return fsspec.filesystem("s3", use_listings_cache=False, **options)
 
 

@@ -1,7 +1,7 @@
 """Looks over the whole bus for what no single run's inputs would bring to light.
 
 A partition has its own quiet runs reconciled, but it knows only those that it has had inputs for.
-The audit finds the others in the run index. It does so soon after this scheduler has got a
+The patrol finds the others in the run index. It does so soon after this scheduler has got a
 partition or has reconnected, because that is when something may have been lost.
 """
 
@@ -25,7 +25,7 @@ from refloat_scheduler.last_resort import read_end, request_cleanups, stop_attem
 from refloat_scheduler.outbox import Outbox
 
 DELAY = 5.0
-"""Seconds from a change to the audit. A short command in embedded mode is over before that."""
+"""Seconds from a change to the patrol. A short command in embedded mode is over before that."""
 _QUEUES_INTERVAL: Final = 30
 _RUNS_INTERVAL: Final = 900
 _UNHURRIED_AT_ONCE: Final = 20
@@ -35,7 +35,7 @@ _RECENT_RUNS: Final = 2000
 """A stream loses its end, so only the runs that ended last are compared with their journals."""
 
 
-class Audit:
+class Patrol:
     def __init__(self, bus: Bus, outbox: Outbox, partitions: Callable[[], Collection[int]]) -> None:
         self._bus, self._outbox, self._partitions = bus, outbox, partitions
         self._unhurried: dict[str, None] = {}

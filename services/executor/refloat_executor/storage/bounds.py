@@ -1,0 +1,60 @@
+"""Says where the executor may go with its own credentials on behalf of one project.
+
+Those credentials open the whole store, and every team's data. So once there are several projects,
+each gets only its own part of the store, and the buckets that the operator lists for it. The
+answers go by the URI alone, and so reveal nothing of what is there.
+"""
+
+import posixpath
+import re
+from dataclasses import dataclass
+from itertools import takewhile
+
+from refloat.common import buckets
+from refloat.common.problems import Invalid
+from refloat.config.operator_file import OperatorConfig
+from refloat_executor.storage.store import Store
+
+
+@dataclass
+class Bounds:
+    project: str
+    own: Store
+    whole: Store
+    config: OperatorConfig
+
+    def check_artifact(self, uri: str) -> None:
+        """Raise Invalid if `uri` is in the store, but not in this project's part of it."""
+        is_in_store = _is_inside(_parts(uri), _parts(self.whole.url))
+        if self.config.has_several_projects and is_in_store and self.own.key_of(uri) is None:
+            fix = "Download it with a role in its own project, and pass that copy."
+            raise Invalid(f"it is not an artifact of the project {self.project}", fix)
+
+    def check_bucket(self, uri: str) -> None:
+        """Raise Invalid unless the executor may read, list or write there. It may be a pattern."""
+        if not self.config.has_several_projects:
+            return
+        scheme, *names = _parts(uri)
+        fixed = (scheme, *takewhile(lambda name: not re.search(r"[*?\[]", name), names))
+        store = _parts(self.whole.url)
+        if _is_inside(fixed, store) or _is_inside(store, fixed):
+            message = "it reaches into Refloat's store, where other projects keep their files"
+            raise Invalid(message, "Name a place that holds only this project's data.")
+        project = self.config.projects.get(self.project)
+        allowed = map(_parts, project.buckets if project else ())
+        if ".." in uri.split("/") or not any(_is_inside(fixed, each) for each in allowed):
+            fix = f"The operator can add it to projects.{self.project}.buckets in REFLOAT_CONFIG."
+            raise Invalid(f"the executor may not go there for the project {self.project}", fix)
+
+
+def _parts(uri: str) -> tuple[str, ...]:
+    """The kind of storage and the names in it, which are the same for every way to write a URI."""
+    scheme, _, place = uri.partition("://") if "://" in uri else ("file", "", uri)
+    names = [each for each in posixpath.normpath(f"/{place}").split("/") if each]
+    if (driver := buckets.driver_for(uri)) and names:
+        return driver.protocol, names[0].partition("@")[0].lower(), *names[1:]
+    return scheme, *names
+
+
+def _is_inside(inner: tuple[str, ...], outer: tuple[str, ...]) -> bool:
+    return inner[: len(outer)] == outer

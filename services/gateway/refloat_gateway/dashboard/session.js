@@ -1,0 +1,41 @@
+// Who is signed in, and which project this tab shows.
+
+const announce = () => dispatchEvent(new Event("session"));
+
+export const session = {
+  // The gateway's answer to /me. The app sets it before it draws any page.
+  caller: null,
+
+  // The token is in local storage. A cookie would also go to every other server on 127.0.0.1.
+  get token() {
+    return localStorage.getItem("token");
+  },
+  set token(value) {
+    value ? localStorage.setItem("token", value) : localStorage.removeItem("token");
+    announce();
+  },
+
+  // The project is in the address, before the #. So every link keeps it, and tabs can differ.
+  get project() {
+    return new URLSearchParams(location.search).get("project");
+  },
+  set project(name) {
+    history.replaceState(null, "", `${location.pathname}${name ? `?${new URLSearchParams({ project: name })}` : ""}${location.hash}`);
+    if (name) localStorage.setItem("project", name);
+    announce();
+  },
+};
+
+// Somebody with several projects begins in the one that they last chose.
+export function settleProject({ projects, project }) {
+  const names = Object.keys(projects), last = localStorage.getItem("project");
+  if (!session.project && names.length > 1) session.project = names.includes(last) ? last : (project ?? names[0]);
+}
+
+export const shownProject = () => session.project ?? session.caller.project;
+
+// This only spares people buttons that would be refused. The gateway makes the real check.
+export const hasRole = (role) => Boolean(session.caller.projects[shownProject()]?.includes(role));
+
+// Whether there is anything to tell apart. On a laptop there is one project, and one token.
+export const isTeam = () => !session.caller.is_trusted || Object.keys(session.caller.projects).length > 1;

@@ -1,0 +1,95 @@
+// Signing in and out: through the provider, with a token, with the link of `refloat ui`, and on
+// behalf of a terminal.
+import { address, call, post, useAction, useData } from "./api.js";
+import { Fault } from "./parts.js";
+import { current, swap } from "./route.js";
+import { session } from "./session.js";
+import { html, useState } from "./vendor/libraries.js";
+
+let failure; // Why the last return from the provider did not sign anybody in.
+
+// The attempt stays in this tab's own storage, so a link from elsewhere cannot finish a sign-in.
+async function goToProvider() {
+  const { url, attempt } = await post("auth/start", { afresh: localStorage.getItem("signed-out") !== null });
+  sessionStorage.setItem("sign-in", JSON.stringify({ attempt, from: location.search + location.hash }));
+  location.assign(url);
+}
+
+async function returnFromProvider(answer) {
+  const { attempt = "", from = "" } = JSON.parse(sessionStorage.getItem("sign-in")) ?? {};
+  sessionStorage.removeItem("sign-in");
+  history.replaceState(null, "", location.pathname + from);
+  try {
+    if (!attempt) throw new Error("This sign-in began in another tab. Sign in again.");
+    const token = await post("auth/finish", { attempt, answer });
+    localStorage.removeItem("signed-out");
+    [failure, session.token] = [null, token];
+  } catch (error) {
+    failure = error;
+  }
+}
+
+// Finishes a sign-in that the address holds, and removes it from there.
+export async function finishSignIn() {
+  const { page, query } = current();
+  if (page === "signed-in") return returnFromProvider(query);
+  if (!query.signin) return;
+  swap({ signin: null });
+  const reply = await fetch(address("api/v1/token", { ticket: query.signin }));
+  if (reply.ok) session.token = await reply.json();
+}
+
+export async function signOut() {
+  await post("auth/sign-out");
+  localStorage.setItem("signed-out", "");
+  session.token = null;
+  session.project = null;
+}
+
+function TokenForm({ isOnlyWay }) {
+  const [act, { error }] = useAction();
+  const [token, setToken] = useState("");
+  const check = act(async () => {
+    await call("me", { token: token.trim() }).catch((error) => {
+      throw error.status === 401 ? new Error("That is not this gateway's token, or it is no longer valid.") : error;
+    });
+    [failure, session.token] = [null, token.trim()];
+  });
+  return html`<form onSubmit=${check}>
+    ${isOnlyWay && html`<p>Run <code>refloat ui</code> where the gateway is, or enter its token. That is <code>REFLOAT_HTTP_TOKEN</code>, or the file <code>gateway/token</code> in its home.</p>`}
+    <input type="password" aria-label="Token" autocomplete="current-password" autofocus=${isOnlyWay} required value=${token} onInput=${(e) => setToken(e.target.value)} />
+    <${Fault} error=${error} />
+    <div class="actions"><button class=${isOnlyWay ? "primary" : ""}>${isOnlyWay ? "Sign in" : "Use this token"}</button></div>
+  </form>`;
+}
+
+export function SignIn() {
+  const { data, error: unknown } = useData("auth");
+  const [act, { busy, error }] = useAction();
+  return html`<section class="card narrow">
+    <h1>Sign in</h1>
+    <${Fault} error=${unknown ?? error ?? failure} />
+    ${data?.oidc === false && html`<${TokenForm} isOnlyWay />`}
+    ${data?.oidc && html`
+      <p><button class="primary" autofocus disabled=${busy} onClick=${act(goToProvider)}>Continue with single sign-on</button></p>
+      <details><summary>Use a token instead</summary><${TokenForm} /></details>`}
+  </section>`;
+}
+
+// The page that `refloat login` opens. Whoever made the link gets the session, hence the warning.
+export function ConfirmTerminal({ code }) {
+  const [act, { busy, error }] = useAction();
+  const [isDone, setDone] = useState(false);
+  if (isDone) return html`<section class="card narrow"><h1>The terminal is signed in</h1><p>You can close this tab.</p></section>`;
+  return html`<section class="card narrow">
+    <h1>Sign a terminal in?</h1>
+    <p>It will act as <b>${session.caller.name}</b>. Confirm only if you have just run <code>refloat login</code> yourself, and it shows this code:</p>
+    <p class="code">${code}</p>
+    <p>If somebody sent you this link, do not confirm. It would let them act as you.</p>
+    <${Fault} error=${error} />
+    <div class="actions">
+      <a class="button" href="#/runs">Do not sign it in</a>
+      <button class="primary" disabled=${busy} onClick=${act(() => post("auth/confirm", { code }).then(() => setDone(true)))}>Confirm</button>
+    </div>
+  </section>`;
+}

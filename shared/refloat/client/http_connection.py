@@ -1,0 +1,149 @@
+"""Makes requests to the gateway, and turns all that can go wrong into `Refused` or `Unreachable`.
+
+A proxy may stand in between, so an answer need not be the gateway's. No redirect is followed,
+because the token is for this address alone.
+"""
+
+import asyncio
+import copy
+import uuid
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+from typing import Any, Final, Self
+
+import httpx2
+from pydantic_core import from_json
+
+from refloat.client.sending import Unanswered
+from refloat.common.errors import RefloatError, Refused, Unreachable
+from refloat.common.problems import Problem
+
+_TIMEOUT: Final = httpx2.Timeout(120, connect=10)
+"""The gateway sends something every few seconds, even while an answer takes long."""
+_PAUSES: Final = (0.2, 1, 3)
+"""Between the tries of a request that is safe to repeat. A gateway restarts in about that time."""
+_ERROR_START: Final = b'{"error":{"code"'
+_SIGN_IN: Final = "Sign in with `refloat login {}`, or set REFLOAT_TOKEN."
+
+
+class Interrupted(Unreachable):
+    """The gateway itself has not answered, or not to the end. Another try may fare better."""
+
+    def __init__(self, message: str, *, was_sent: bool = True) -> None:
+        super().__init__(message)
+        self.was_sent = was_sent
+
+
+class HttpConnection:
+    def __init__(self, url: str, token: str | None, project: str | None) -> None:
+        self.url, self.project = url, project
+        headers = {"Content-Type": "application/json"}
+        headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        try:
+            self._client = httpx2.AsyncClient(
+                base_url=f"{url}/api/v1/",
+                headers=headers,
+                timeout=_TIMEOUT,
+                limits=httpx2.Limits(max_connections=None),  # Each follower holds one.
+            )
+        except (OSError, ValueError, httpx2.InvalidURL) as error:
+            fix = "Check REFLOAT_URL, SSL_CERT_FILE and HTTPS_PROXY."
+            raise Refused("invalid", f"cannot prepare a request to {url}: {error}. {fix}") from None
+
+    def within(self, project: str) -> Self:
+        other = copy.copy(self)
+        other.project = project
+        return other
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def call(
+        self, method: str, path: str, body: bytes | None = None, *, again: bool = True, **more: Any
+    ) -> bytes:
+        """Return an answer's body. With `again`, a request that is interrupted is repeated."""
+        pauses, was_sent = list(_PAUSES if again else ()), False
+        while True:
+            try:
+                async with aclosing(self.stream(method, path, body, **more)) as chunks:
+                    answer = b"".join([chunk async for chunk in chunks]).lstrip()
+                break
+            except Interrupted as error:
+                error.was_sent = was_sent = was_sent or error.was_sent
+                if not pauses:
+                    raise
+                await asyncio.sleep(pauses.pop(0))
+        if answer.startswith(_ERROR_START):  # It took so long that its status had been sent.
+            raise self.error_in(answer)
+        return answer
+
+    async def change(self, path: str, body: bytes, key: str | None = None, **headers: str) -> bytes:
+        """Like `call`, for a request that the gateway applies once however often it is sent."""
+        headers["Idempotency-Key"] = key or uuid.uuid4().hex
+        try:
+            return await self.call("POST", path, body, headers=headers)
+        except Interrupted as error:
+            if error.was_sent:
+                raise Unanswered(f"{error} It may have been applied, or may still be.") from None
+            raise Unreachable(f"{error} This changed nothing, and will not.") from None
+
+    async def stream(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        *,
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> AsyncGenerator[bytes, None]:
+        """An answer's body as it arrives. Raises Interrupted if it is cut short."""
+        given = {**(query or {}), "project": self.project}
+        params = {name: value for name, value in given.items() if value is not None}
+        try:
+            async with self._client.stream(
+                method, path, content=body, params=params, headers=headers
+            ) as response:
+                if not response.is_success:
+                    raise self._refusal(response, await response.aread(), len(body or b""))
+                async with aclosing(response.aiter_bytes()) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            message = f"cannot connect to {self.url}: {str(error) or 'timeout'}."
+            if "CERTIFICATE" in str(error).upper():
+                fix = "If your own authority signed it, set SSL_CERT_FILE to that one's PEM file."
+                raise Unreachable(f"{message} {fix}") from None
+            fix = "Check the address, or run `refloat logout` to use this machine."
+            raise Interrupted(f"{message} {fix}", was_sent=False) from None
+        except httpx2.RequestError as error:
+            reason = str(error).rstrip(".") or type(error).__name__
+            raise Interrupted(f"the connection to {self.url} broke off ({reason}).") from None
+        except (UnicodeError, httpx2.InvalidURL):
+            raise Refused("invalid", "a name is too long, or is not valid Unicode text.") from None
+
+    def error_in(self, body: bytes) -> RefloatError:
+        """The exception for one of the gateway's errors."""
+        fields = from_json(body)
+        code, message = fields["error"]["code"], fields["error"]["message"]
+        if code in ("unreachable", "absent"):
+            return (Unanswered if fields["error"]["may_apply"] else Unreachable)(message)
+        if code == "unauthorized":
+            message = f"{message.partition('. ')[0].rstrip('.')}. {_SIGN_IN.format(self.url)}"
+        return Refused(code, message, [Problem(**each) for each in fields["problems"]])
+
+    def _refusal(self, response: httpx2.Response, body: bytes, sent: int) -> RefloatError:
+        with suppress(ValueError, LookupError, TypeError):
+            return self.error_in(body)
+        status = f"{response.status_code} {response.reason_phrase}".strip()
+        if response.status_code in (502, 503, 504):
+            return Interrupted(f"the proxy at {self.url} cannot reach the gateway ({status}).")
+        if response.status_code == 413:
+            fix = "Have it allow 64 MiB, which for nginx is `client_max_body_size 64m`."
+            return Refused("too_large", f"the proxy at {self.url} refuses {sent:,} bytes. {fix}")
+        if response.is_server_error:
+            return Unanswered(f"{self.url} has failed ({status}). The gateway's log may say why.")
+        if place := response.headers.get("location"):
+            status += f" to {place.partition('?')[0]}"
+        return Unreachable(
+            f"{self.url} answers {status}, which no gateway does. Check the address."
+        )

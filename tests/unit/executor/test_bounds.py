@@ -1,0 +1,62 @@
+"""Where the executor may go for one of several projects, however a place is written."""
+
+import pytest
+
+from refloat.common.problems import Invalid
+from refloat.config.operator_file import OperatorConfig
+from refloat.config.teams import Project
+from refloat_executor.storage.bounds import Bounds
+from refloat_executor.storage.store import open_store
+
+CONFIG = OperatorConfig(projects={"default": Project(), "a": Project(buckets=["s3://raw/a"])})
+
+
+def bounds_in(store, home):
+    return Bounds("a", open_store(f"{store}/projects/a", home), open_store(store, home), CONFIG)
+
+
+def is_allowed(check, uri):
+    try:
+        check(uri)
+    except Invalid:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("uri", "expected"),
+    [
+        ("s3://raw/a/x.csv", True),
+        ("s3://raw/a/*.csv", True),
+        ("s3://raw/ab/x.csv", False),
+        ("s3://raw/a*/x.csv", False),
+        ("s3://raw/a/../b/x.csv", False),
+        ("s3://raw/a/*/../../b", False),
+        ("s3://raw", False),
+        ("gs://raw/a/x.csv", False),
+    ],
+)
+def test_only_the_listed_buckets_are_open(tmp_path, uri, expected):
+    assert is_allowed(bounds_in(str(tmp_path), tmp_path).check_bucket, uri) == expected
+
+
+@pytest.mark.parametrize(
+    ("place", "expected"),
+    [
+        ("/projects/a/shared/content/1", True),
+        ("/projects/ab/shared/content/1", False),
+        ("/projects/a/../b/shared/content/1", False),
+        ("//projects/b/shared/content/1", False),
+        ("/shared/content/1", False),
+    ],
+)
+def test_only_its_own_part_of_the_store_is_open(tmp_path, place, expected):
+    bounds = bounds_in(str(tmp_path / "store"), tmp_path)
+    assert is_allowed(bounds.check_artifact, bounds.whole.url + place) == expected
+
+
+@pytest.mark.parametrize("path", ["//etc/passwd", "/../b/x", "/x/../../b/x"])
+def test_no_key_leads_out_of_a_store(tmp_path, path):
+    store = open_store(str(tmp_path / "store"), tmp_path)
+    assert store.key_of(f"{store.url}/x/y") == "x/y"
+    assert store.key_of(store.url + path) is None
