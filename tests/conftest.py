@@ -41,6 +41,7 @@ def pytest_addoption(parser):
     for name, what in TIERS.items():
         parser.addoption(f"--{name}", action="store_true", help=f"also run the tests that {what}")
     parser.addoption("--reuse", action="store_true", help="submit every run with `reuse`")
+    parser.addoption("--http", action="store_true", help="have `client` go through a gateway")
 
 
 def pytest_configure(config):
@@ -123,10 +124,18 @@ async def start(nats):
 
 
 @pytest.fixture
-async def client(nats):
+async def client(request, nats):
     """A `Client` that is connected to the test's NATS server."""
     async with Client(nats.url) as client:
-        yield client
+        if not request.config.getoption("http"):
+            yield client
+            return
+        async with (
+            create_service(ServiceName("gateway"), load_settings(nats_url=nats.url)) as gateway,
+            Client(gateway.url, token=gateway.token) as remote,
+        ):
+            remote._bus = client._bus  # Only for tests that look at the bus themselves.
+            yield remote
 
 
 @pytest.fixture

@@ -17,10 +17,11 @@ from starlette.responses import Response, StreamingResponse
 from refloat.client.unattended import build_request
 from refloat.common.errors import Refused
 from refloat.common.model import Json, Model
+from refloat.common.problems import describe_errors
 from refloat.common.teams import Role
 from refloat.plan.model import BackendName
 from refloat.protocol import events
-from refloat.protocol.commands import build_command, check_entries, describe_errors, no_such_run
+from refloat.protocol.commands import build_command, check_entries, no_such_run
 from refloat.protocol.events import VERSION_PATTERN, Command, CommandAccepted, Event, RunSubmitted
 from refloat.protocol.internal import Compilation, FileRequest, Upload
 from refloat.protocol.pipelines import (

@@ -115,7 +115,7 @@ async def test_every_command_works(way, cli, tmp_path):
     await refloat("watch", "q")
     assert (await refloat("token", "create", "two", "--role", "viewer")).out.startswith("refloat.")
     await refloat("token", "revoke", "two")
-    entries = (await refloat("audit", "--json")).json["entries"]
+    entries = (await refloat("audit", "-n", "6", "--json")).json["entries"]
     actions = "submitted deployed submitted approved created revoked"
     assert [each["action"] for each in reversed(entries)] == actions.split()
 
