@@ -72,7 +72,7 @@ async def test_runs_logs_artifacts_and_the_cache_are_a_projects_own(team, vision
         )
         assert "not an artifact of the project audio" in reason(await audio.wait(started["run_id"]))
     for uri in (mine, artifact["uri"], roundabout):
-        request = FileRequest(run_id="own", run_uid=own.run_uid, node_id="t", attempt=1, uri=uri)
+        request = FileRequest(run_id="own", run_uid=own.run_uid, node_id="t", attempt=1, uri=uri, member="")
         reading = anext(transport_of(audio.client).read_file(own, request, None))
         if uri == mine:
             assert await reading == b"private\n"
