@@ -6,7 +6,6 @@ import json
 import os
 import shlex
 import shutil
-import socket
 from pathlib import Path
 
 from refloat.client import downloads, loading, local_files
@@ -59,7 +58,8 @@ class Workbench:
     ) -> None:
         self._session, self._run = session, Run(**dict(await session.client.summary(run_id)))
         node = await session.reader.node(run_id, node_id)
-        task, submission = _task_of(node, pdb), await session.reader.submission(run_id)
+        task = _task_of(node, pdb)
+        submission = local_files.own(await session.reader.submission(run_id), self._settings.home)
         await session.ensure_executor(self._run.backend)
         about = self._run.model_dump(include={"run_id", "run_uid"})
         number = node.attempts[-1].number if node.attempts else 1
@@ -154,7 +154,9 @@ class Workbench:
                 folder = f"{remote.namespace}/{name}".removeprefix("/")
                 secret = read_secret(home, folder, Secret(name=folder, key=key))
                 secrets[purpose] = (secret or "").strip()
-            access = Access(uri, remote, secrets, open_store(self._settings.store, home), None)
+            access = Access(
+                uri, remote, secrets, open_store(self._settings.store, home), None, lambda _: None
+            )
             copy, _ = transfers.copy_in(access, Importer(content, scratch), f"{SHARED}/debug")
         except Failed as failure:
             place = f"{home}/secrets/{folder}/{key}"
@@ -266,13 +268,7 @@ def _task_of(node: NodeDetail, pdb: bool) -> Task:
 def _with_present_modules(submission: RunSubmitted, step: Step) -> LocalCodebase | None:
     """The codebase as it is now, around the module that was made from a notebook or a script."""
     local, sent = submission.local, submission.codebase
-    if not (
-        local
-        and sent
-        and local.codebase
-        and local.host == socket.gethostname()
-        and Path(local.codebase).is_dir()
-    ):
+    if not (local and sent and local.codebase and Path(local.codebase).is_dir()):
         return None
     made = {name: base64.b64decode(sent.sources[name]).decode() for name in local.made_modules}
     for name in made:

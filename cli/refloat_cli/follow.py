@@ -91,13 +91,14 @@ async def _report_missing_services(
     session: Session, roles: list[str], reported: list[str], out: Console
 ) -> list[str]:
     """Print a line for each missing service not yet `reported`. Returns all that are missing."""
-    with suppress(Unreachable):
+    try:
         missing = await session.missing_services(roles)
-        for message in missing:
-            if message not in reported:
-                out.print(plain(f"Waiting: {message}", "yellow"))
-        return missing
-    return reported
+    except Unreachable:
+        missing = ["Refloat does not answer. This goes on once it does."]
+    for message in missing:
+        if message not in reported:
+            out.print(plain(f"Waiting: {message}", "yellow"))
+    return missing
 
 
 async def _report_pools(session: Session, run: Run, told: set[str], out: Console) -> None:

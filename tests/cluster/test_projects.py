@@ -3,7 +3,7 @@
 import pytest
 
 from refloat import Client
-from tests.support.kubernetes import Cluster, manifest
+from tests.support.kubernetes import Cluster, job, manifest
 from tests.support.pipelines import Runner
 
 LOOKS = """
@@ -53,4 +53,14 @@ async def test_a_project_has_its_own_namespace_and_cannot_name_anothers(
         ):
             run = await vision.run({"tasks": {"t": body}})
             assert (run.state, said in run.problems[0].message) == ("rejected", True), run
+
+        # The account is checked as the manifest has it, where an artifact has become its URI.
+        named = job("true")
+        named["spec"]["template"]["spec"]["serviceAccountName"] = "${{ params.p }}"
+        source = {
+            "params": {"p": {"type": "path"}},
+            "tasks": {"t": {"resource": {"manifest": named}}},
+        }
+        run = await vision.run(source, {"p": {"type": "path", "uri": "trainer", "metadata": {}}})
+        assert "may not use the service account" in (run.cause or run.problems[0]).message
         await other.wait_until_empty()

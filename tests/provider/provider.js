@@ -31,8 +31,9 @@ function restart() {
     cookies: { keys: ["only for tests"] },
     claims: { email: ["email", "email_verified"], groups: ["groups"] },
     features: { devInteractions: { enabled: false } },
+    rotateRefreshToken: true,
     pkce: { required: () => true },
-    ttl: { IdToken: state.seconds, AccessToken: 3600, RefreshToken: 3600, Interaction: 3600, Session: 3600, Grant: 3600 },
+    ttl: { IdToken: state.seconds, AccessToken: state.seconds + 30, RefreshToken: 3600, Interaction: 3600, Session: 3600, Grant: 3600 },
     findAccount: (_, id) => state.people[id] && { accountId: id, claims: () => ({ sub: id, ...state.people[id] }) },
     renderError: (context, error) => (context.body = JSON.stringify(error)),
   });

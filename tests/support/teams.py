@@ -53,7 +53,8 @@ class Team:
     async def session(self, *groups, name=None):
         """The token of somebody who has signed in. By default they are named after a group."""
         name = name or f"{groups[0]}@example.com"
-        person = Person(name=name, uid="same", groups=list(groups), claims={})
+        claims = {"iss": self.config["auth"]["oidc"]["issuer"], "sub": name}
+        person = Person(name=name, uid="same", groups=list(groups), claims=claims)
         await self.access.put_person(person, (await self.access.person(name))[1])
         return await self.access.start_session(person, utc_now() + timedelta(hours=1))
 

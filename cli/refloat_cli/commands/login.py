@@ -9,9 +9,10 @@ import typer
 
 from refloat.common.errors import RefloatError, Refused
 from refloat.config.login import Login, login_file, read_login, write_login
-from refloat.config.settings import Settings, load_settings
+from refloat.config.settings import Settings, load_client_settings, load_settings
 from refloat.display.text import console, plain
 from refloat_cli.app import command
+from refloat_cli.connect import open_session
 
 
 @command(is_client=False)
@@ -54,10 +55,22 @@ async def login(
 
 
 @command(is_client=False)
-async def logout(settings: Settings) -> int:
+async def logout(
+    settings: Settings,
+    user: Annotated[
+        str | None, typer.Option(help="As an admin, sign this person out everywhere instead.")
+    ] = None,
+) -> int:
     """End the session of `refloat login`. Commands and clients then use this machine again."""
     from refloat.client.signing_in import sign_out
 
+    if user is not None:
+        async with open_session(
+            load_client_settings(**settings.model_dump(exclude_unset=True))
+        ) as session:
+            await session.transport.sign_out(user)
+        console().print(plain(f"Signed {user} out. Their triggers stop until they sign in again."))
+        return 0
     found = None
     with suppress(Refused):
         found = read_login(settings.home)

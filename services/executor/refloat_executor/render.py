@@ -13,7 +13,7 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.problems import Invalid
 from refloat.common.values import map_artifacts, to_text
-from refloat.plan.model import ARGUMENT, Task
+from refloat.plan.model import ARGUMENT, Resource, Task
 from refloat.plan.requirements import Requirements, resolve_requirements
 from refloat.plan.terms import ABSENT, Term, evaluate
 from refloat.protocol import trace_context
@@ -176,3 +176,11 @@ def _word(value: Json) -> str:
         fix = "Pass binary data as a path output."
         raise Invalid("an argument or a variable holds a NUL character", fix)
     return text
+
+
+def manifest_inputs(request: AttemptRequest) -> dict[str, Json]:
+    """The inputs as a manifest reads them, for its check too. A resource sees an artifact's URI."""
+    names = request.body.artifacts if isinstance(request.body, Resource) else ()
+    artifacts = {name: request.inputs[name] for name in names if name in request.inputs}
+    mapped: dict[str, Json] = map_artifacts(artifacts, lambda artifact: artifact["uri"])
+    return request.inputs | mapped

@@ -5,6 +5,7 @@ request gets its project and the name of its sender, which the caller cannot cho
 """
 
 from contextlib import suppress
+from typing import Final
 
 from refloat.bus.connection import Bus
 from refloat.client.bus_reader import BusReader
@@ -13,8 +14,17 @@ from refloat.common.errors import Refused
 from refloat.config.identities import Identity
 from refloat.config.operator_file import OperatorConfig
 from refloat.config.settings import Settings
-from refloat.protocol.events import ApprovalAnswered, Command, CommandAccepted, RunDeleteRequested
+from refloat.protocol.access import CreatedToken, NewToken
+from refloat.protocol.events import (
+    ApprovalAnswered,
+    Command,
+    CommandAccepted,
+    RunDeleteRequested,
+    RunRetryRequested,
+)
 from refloat.protocol.pipelines import PipelineRequest, StoredPipeline
+
+_CODE: Final = ("source", "files", "codebase")
 
 
 class CallersTransport(BusTransport):
@@ -23,8 +33,6 @@ class CallersTransport(BusTransport):
     ) -> None:
         super().__init__(bus, settings, reader)
         self._config, self._who = config, who
-        # Otherwise a token could outlast its own expiry, by making the next one.
-        self._latest_expiry = who.expires_at if who.grant else None
 
     async def send(self, command: Command) -> CommandAccepted:
         command.project = self.project
@@ -32,11 +40,21 @@ class CallersTransport(BusTransport):
             command.principals = None if self._who.is_trusted else sorted(self._who.principals)
         if isinstance(command, RunDeleteRequested):
             await self.check_may_delete(command.run_id)
+        if isinstance(command, RunRetryRequested) and command.pipeline:
+            # A run that names a stored version must really have that one's code.
+            stored = await self.stored_submission(command.pipeline)
+            if any(getattr(command, name) != getattr(stored, name) for name in _CODE):
+                command.pipeline = None
         return await super().send(command)
 
     async def change(self, verb: str, request: PipelineRequest) -> StoredPipeline:
         verified = request.model_copy(update={"is_verified": not self._who.is_trusted})
         return await super().change(verb, verified)
+
+    async def create_token(self, new: NewToken) -> CreatedToken:
+        if self._who.grant:  # Its child would outlive its expiry, and its revocation.
+            raise Refused("forbidden", "an API token cannot create another. Sign in as a person.")
+        return await super().create_token(new)
 
     async def check_may_delete(self, run_id: str) -> None:
         """A runner may delete their own runs. The scheduler answers for a run that is not there."""

@@ -18,6 +18,7 @@ from refloat.bus.connection import Bus
 from refloat.bus.discovery import not_running_message
 from refloat.client import local_files
 from refloat.client.bus_reader import BusReader
+from refloat.client.bus_transport import CHECK_TIMEOUT
 from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.config.identities import Identity
@@ -34,7 +35,6 @@ from refloat_gateway.acting import CallersTransport
 RunAttempts: TypeAlias = Callable[[str, BackendName], Awaitable[None]]
 
 _COMPILE_TIMEOUT: Final = 5
-_CHECK_TIMEOUT: Final = 45
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Context(Shared):
         A submission says which files those are. So only the machine's owner may have them read.
         """
         if self.caller.is_trusted:
-            submission = await self.reader.submission(run_id)
+            submission = local_files.own(await self.reader.submission(run_id), self.settings.home)
             await asyncio.to_thread(local_files.check_code, run_id, submission)
             if with_uploads:
                 await asyncio.to_thread(local_files.check_uploads, run_id, submission.local, set())
@@ -143,7 +143,7 @@ class Context(Shared):
         """Send a request to the service `role`. Raises Refused if no replica is running."""
         bus = self.bus
         try:
-            reply = await bus.nc.request(subject, await bus.encode(message), _CHECK_TIMEOUT)
+            reply = await bus.nc.request(subject, await bus.encode(message), CHECK_TIMEOUT)
         except NoRespondersError:
             raise Refused("absent", not_running_message(role)) from None
         return Compilation.model_validate(await bus.decode(reply.data))

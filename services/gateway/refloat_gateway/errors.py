@@ -45,7 +45,9 @@ _GRPC_CODE: Final = {
 }
 """For each code of an error. Any other is 9, FAILED_PRECONDITION."""
 
-_CODES: Final = {404: "not_found", 413: "too_large", 429: "too_many"}
+_CODES: Final = {
+    401: "unauthorized", 404: "not_found", 413: "too_large", 429: "too_many", 503: "unreachable",
+}  # fmt: skip
 EXPECTED: Final = (
     Refused, Unreachable, Malformed, RequestValidationError, HTTPException, *BUS_ERRORS,
 )  # fmt: skip

@@ -4,14 +4,13 @@
 """
 
 import os
-import secrets
 from contextlib import suppress
 from pathlib import Path
 
 from refloat.common.errors import Refused
 from refloat.common.model import Model
 from refloat.common.pids import is_running, start_time
-from refloat.config.embedded_endpoint import write_private
+from refloat.config.embedded_endpoint import create_secret, write_private
 
 
 class Address(Model):
@@ -36,13 +35,7 @@ def load_or_create_token(home: Path) -> str:
     path = token_file(home)
     try:
         _make_folder(home)
-        if not path.exists():
-            # A hard link makes the whole file appear at once, and fails if it exists already.
-            draft = path.with_name(f"token-{os.getpid()}")
-            write_private(draft, secrets.token_hex(24))
-            with suppress(FileExistsError):  # Another gateway was quicker, so its token is used.
-                path.hardlink_to(draft)
-            draft.unlink()
+        create_secret(path)
         _make_private(path)
         token = path.read_text().strip()
     except OSError as error:

@@ -14,12 +14,12 @@ from refloat.common.model import utc_now
 from refloat.common.problems import Invalid
 from refloat.common.teams import DEFAULT_PROJECT
 from refloat.config.notify_rules import check_address
-from refloat.plan.triggers import NotifyRule, SecretKey
+from refloat.plan.triggers import SecretKey
 from refloat.protocol.catalog import NotificationRequest
 from refloat.protocol.pipelines import Notification
 from refloat.protocol.projects import PROJECTS
 from refloat.service.delivery import RedeliverLater
-from refloat_triggers.notifier import NEWS_FOR, Notifier, receiver_of
+from refloat_triggers.notifier import NEWS_FOR, Notifier, OwnedRule, receiver_of
 
 _TIMEOUT: Final = 10
 _LONGEST_PAUSE: Final = 300
@@ -43,7 +43,7 @@ class Deliverer:
             self.faults.pop(receiver, None)  # It is no longer wanted.
             return
         try:
-            address = self._address(rule, notification.project)
+            address = self._address(rule)
             await (_post if rule.by == "webhook" else _apprise)(address, notification)
         except Invalid as error:
             self.faults[receiver] = Finding(
@@ -64,17 +64,14 @@ class Deliverer:
         else:
             self.faults.pop(receiver, None)
 
-    def _address(self, rule: NotifyRule, project: str) -> str:
+    def _address(self, rule: OwnedRule) -> str:
         """A pipeline's own rule can name only the secrets of its project."""
         if not isinstance(secret := rule.address, SecretKey):
             return secret
-        is_shared = project == DEFAULT_PROJECT or self._notifier.is_operators(rule)
-        path = (
-            (self._home if is_shared else self._home / PROJECTS / project)
-            / "secrets"
-            / secret.name
-            / secret.key
+        home = (
+            self._home if rule.project == DEFAULT_PROJECT else self._home / PROJECTS / rule.project
         )
+        path = home / "secrets" / secret.name / secret.key
         try:
             return check_address(rule.by, path.read_text("utf-8-sig").strip())
         except (OSError, UnicodeError) as error:

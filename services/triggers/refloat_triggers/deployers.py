@@ -17,6 +17,7 @@ async def why_not_allowed(bus: Bus, config: OperatorConfig, entry: Entry) -> str
     if not version.is_verified:  # It came from the bus, or with the installation's token.
         return ""
     deployer = await Access(bus).identity_named(entry.project, version.by)
+    deployer = deployer if deployer and deployer.is_known(config) else None
     if deployer and "runner" in deployer.roles_in(entry.project, config):
         return ""
     if deployer:
@@ -24,6 +25,6 @@ async def why_not_allowed(bus: Bus, config: OperatorConfig, entry: Entry) -> str
     elif version.by.startswith("token:"):
         why = "has expired or been revoked"
     else:
-        why = "has not signed in since the provider ceased to vouch for them"
+        why = "must sign in again, as the provider no longer vouches for them"
     fix = f"Any runner can take it over: refloat deploy {entry.name}@latest"
     return f"{version.by}, who deployed it, {why}. {fix}"

@@ -40,8 +40,14 @@ _HEADLINES: Final = {
 }
 
 
-def receiver_of(rule: NotifyRule) -> str:
-    return digest(rule.model_dump(include={"by", "address"}))
+class OwnedRule(NotifyRule):
+    project: str
+    """Whose secret its address is, if it is one. The operator's are the default project's."""
+
+
+def receiver_of(rule: OwnedRule) -> str:
+    owner = set() if isinstance(rule.address, str) else {"project"}
+    return digest(rule.model_dump(include={"by", "address", *owner}))
 
 
 class Notifier:
@@ -51,17 +57,14 @@ class Notifier:
         self._bus, self._reader, self._own_rules = bus, reader, own_rules
         self._dashboard = dashboard.rstrip("/")
 
-    async def rules_for(self, project: str, pipeline: str | None, state: str) -> list[NotifyRule]:
+    async def rules_for(self, project: str, pipeline: str | None, state: str) -> list[OwnedRule]:
         """The installation's rules for this state, and those of the pipeline's latest version."""
-        rules = self._own_rules()
+        rules = [OwnedRule(**dict(rule), project=DEFAULT_PROJECT) for rule in self._own_rules()]
         if pipeline and (
             entry := (await Catalog(self._bus, project).find(pipeline.partition("@")[0]))[0]
         ):
-            rules = rules + entry.latest.notify
+            rules += [OwnedRule(**dict(rule), project=project) for rule in entry.latest.notify]
         return [rule for rule in rules if state in rule.states]
-
-    def is_operators(self, rule: NotifyRule) -> bool:
-        return any(rule is each for each in self._own_rules())
 
     async def on_ending(self, message: Msg) -> None:
         ending = RunEnded.model_validate_json(message.data)
@@ -129,7 +132,7 @@ class Notifier:
         rules = await self.rules_for(firing.project, firing.pipeline, notification.state)
         await self.queue(notification, [r for r in rules if has_failed or waited >= r.stuck_after])
 
-    async def queue(self, notification: Notification, rules: list[NotifyRule]) -> None:
+    async def queue(self, notification: Notification, rules: list[OwnedRule]) -> None:
         """A receiver is told once, even if several rules name it or this is called again."""
         n = notification
         page = f"runs/{n.run_id}" if n.run_id else f"pipelines/{n.name}"
@@ -147,7 +150,7 @@ class Notifier:
             )
             await self._bus.put(self._bus.topology.replies_bucket, _mark(n.id, receiver), b"1")
 
-    async def not_yet_told(self, notification_id: str, rules: list[NotifyRule]) -> list[NotifyRule]:
+    async def not_yet_told(self, notification_id: str, rules: list[OwnedRule]) -> list[OwnedRule]:
         """The marks of those who were told expire after a day, as replies do."""
         bucket = self._bus.topology.replies_bucket
         marks = ((rule, _mark(notification_id, receiver_of(rule))) for rule in rules)

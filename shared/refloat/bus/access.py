@@ -24,6 +24,7 @@ from refloat.common.durations import parse_duration
 from refloat.common.errors import Refused
 from refloat.common.model import Model, utc_now
 from refloat.common.problems import Invalid, quote
+from refloat.common.teams import user_name
 from refloat.config.identities import Identity
 from refloat.protocol.access import (
     TOKEN_NAME_PATTERN,
@@ -69,20 +70,17 @@ class Access:
         if name.startswith("token:"):
             place = f"{project}.{name.removeprefix('token:')}"
             return await self._identity((await self._get(f"secrets.{place}", Credential))[0])
-        person, _ = await self.person(name)
-        return Identity(person.name, tuple(person.groups)) if person else None
+        return _identity_of((await self.person(name))[0])
 
-    async def create_token(
-        self, project: str, new: NewToken, by: str, until: datetime | None = None
-    ) -> CreatedToken:
-        """It lasts no longer than `until`. Raises Refused."""
+    async def create_token(self, project: str, new: NewToken, by: str) -> CreatedToken:
+        """Raises Refused."""
         try:
             if not 1 <= (seconds := parse_duration(new.expires)) <= _LONGEST:
                 raise Invalid("a token lasts from a second to ten years", "Write 90d, say.")
         except Invalid as error:
             raise Refused("invalid", f"expires: {error.message}. {error.fix}") from None
         now, place = utc_now(), f"{project}.{new.name}"
-        end = min(filter(None, (now + timedelta(seconds=seconds), until)))
+        end = now + timedelta(seconds=seconds)
         about = {"name": new.name, "project": project, "role": new.role, "created_by": by}
         token = ApiToken.model_validate(about | {"created_at": now, "expires_at": end})
         old, revision = await self._get(f"secrets.{place}", Credential)
@@ -156,15 +154,21 @@ class Access:
         """Their sessions and their triggers stop with this."""
         await self._remove(f"people.{_digest(name)}", revision)
 
+    async def forget(self, name: str) -> None:
+        """Remove a person at an admin's wish. Raises Refused if there is none of that name."""
+        person, revision = await self.person(user_name(name))
+        if person is None:
+            fix = "Give the name that `refloat audit` shows."
+            raise Refused("not_found", f"nobody has signed in as {quote(name)}. {fix}")
+        await self.remove_person(person.name, revision)
+
     async def _identity(self, credential: Credential | None) -> Identity | None:
-        if credential is None or (end := credential.expires_at) <= utc_now():
+        if credential is None or credential.expires_at <= utc_now():
             return None
         if token := credential.token:
-            return Identity(f"token:{token.name}", (), (token.project, token.role), end)
+            return Identity(f"token:{token.name}", grant=(token.project, token.role))
         person, _ = await self.person(credential.person)
-        if person is None or person.uid != credential.person_uid:
-            return None
-        return Identity(person.name, tuple(person.groups), None, end)
+        return _identity_of(person) if person and person.uid == credential.person_uid else None
 
     async def _issue(self, place: str, credential: Credential, revision: int) -> str:
         secret = f"refloat.{place}.{secrets.token_hex(32)}"
@@ -208,6 +212,12 @@ class Access:
         """A purge needs no room on the server, so a secret can be revoked even when it is full."""
         stream, subject = f"KV_{self._bucket}", f"$KV.{self._bucket}.{key}"
         await self._bus.js.purge_stream(stream, up_to and up_to + 1, subject)
+
+
+def _identity_of(person: Person | None) -> Identity | None:
+    if person is None or (person.trusted_until and person.trusted_until <= utc_now()):
+        return None
+    return Identity(person.name, tuple(person.groups), issuer=person.claims["iss"])
 
 
 def _digest(text: str) -> str:

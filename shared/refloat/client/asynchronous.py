@@ -190,7 +190,8 @@ class Client(Unattended):
             self._transport, self._settings, command, loaded, values
         )
         command.params |= paths
-        command.local = local_files.describe(loaded, uploaded, implied)
+        home = self._settings.home
+        command.local = local_files.describe(loaded, uploaded, implied, command.run_id, home)
         if loaded.stored:  # The scheduler takes the code from the catalog itself.
             code: dict[str, Any] = {"source": "", "files": {}, "pipelines": {}, "codebase": None}
             command = command.model_copy(update=code | {"pipeline": loaded.version})
@@ -396,15 +397,16 @@ class Client(Unattended):
         fields["traceparent"] = trace_context.current()
         as_submitted, params = fields.pop("as_submitted", False), fields.pop("params", {})
         pipeline, before = fields.pop("pipeline", None), await self._reader.submission(run_id)
+        own = local_files.own(before, home := self._settings.home)
         if pipeline is None and not as_submitted and not fields.get("only_nodes"):
-            pipeline = await asyncio.to_thread(local_files.edited_file, before)
+            pipeline = await asyncio.to_thread(local_files.edited_file, own)
         transport = self._transport.within(before.project or DEFAULT_PROJECT)
         loaded = None if pipeline is None else await preparing.load(transport, pipeline, params)
         implied = (
             [name for name in before.local.implied if name not in params] if before.local else []
         )
         if loaded:
-            await asyncio.to_thread(local_files.add_templates_of, before, loaded)
+            await asyncio.to_thread(local_files.add_templates_of, own, loaded)
             params, implied = preparing.with_given(loaded, params, before)
         else:
             params = flyte_sources.read_params(params, before.source)
@@ -415,17 +417,17 @@ class Client(Unattended):
         command.pipeline = loaded.version if loaded else None
         if not as_submitted:
             if loaded is None:
-                await asyncio.to_thread(local_files.check_code, run_id, before)
-            await asyncio.to_thread(local_files.check_uploads, run_id, before.local, set(params))
+                await asyncio.to_thread(local_files.check_code, run_id, own)
+            await asyncio.to_thread(local_files.check_uploads, run_id, own.local, set(params))
 
         revised = before.model_copy(update={**code, "params": command.params})
         paths, uploaded = await preparing.upload(transport, self._settings, revised, loaded, params)
         command.params |= paths
         # The record of an earlier upload stays, unless its parameter is given again.
-        earlier = before.local.uploads if before.local else {}
+        earlier = own.local.uploads if own.local else {}
         uploaded = {name: each for name, each in earlier.items() if name not in params} | uploaded
         if loaded:
-            command.local = local_files.describe(loaded, uploaded, implied)
+            command.local = local_files.describe(loaded, uploaded, implied, run_id, home)
         elif before.local and params:
             command.local = before.local.model_copy(
                 update={"uploads": uploaded, "implied": implied}

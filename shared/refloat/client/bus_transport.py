@@ -7,7 +7,6 @@ import os
 import uuid
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import suppress
-from datetime import datetime
 from functools import partial
 from typing import Final, Self, get_args
 
@@ -49,7 +48,7 @@ from refloat.protocol.projects import PROJECT_HEADER
 from refloat.runs.models import RunSummary
 from refloat.service import doctor
 
-_CHECK_TIMEOUT: Final = 45
+CHECK_TIMEOUT: Final = 45
 _CHANGE_TIMEOUT: Final = 180
 """A deploy may compile a large codebase, and list a large bucket."""
 _CHUNK_TIMEOUT: Final = 30
@@ -57,9 +56,6 @@ _DEAD_LETTERS_SHOWN: Final = 20
 
 
 class BusTransport:
-    _latest_expiry: datetime | None = None
-    """No token that it creates lasts longer."""
-
     def __init__(self, bus: Bus, settings: Settings, reader: BusReader) -> None:
         self.bus, self._settings, self.reader = bus, settings, reader
 
@@ -89,7 +85,7 @@ class BusTransport:
         with translating_errors(bus), suppress(NoRespondersError):
             async with bus.blobs.for_check() as check_id:  # No submission may follow to own them.
                 request = await bus.encode(CompileRequest(run_id=check_id, submission=checked))
-                reply = await bus.nc.request(bus.topology.check_requests, request, _CHECK_TIMEOUT)
+                reply = await bus.nc.request(bus.topology.check_requests, request, CHECK_TIMEOUT)
                 return Compilation.model_validate(await bus.decode(reply.data)).declared
         return {}
 
@@ -185,7 +181,7 @@ class BusTransport:
         with suppress(*BUS_ERRORS):
             async with bus.blobs.for_check() as check_id:
                 own = compilation.model_copy(update={"run_id": check_id, "project": self.project})
-                reply = await bus.nc.request(subject, await bus.encode(own), _CHECK_TIMEOUT)
+                reply = await bus.nc.request(subject, await bus.encode(own), CHECK_TIMEOUT)
                 return Compilation.model_validate(await bus.decode(reply.data))
         raise Unreachable("no executor of the kubernetes back end answered the dry run")
 
@@ -213,9 +209,8 @@ class BusTransport:
         return await call_bus(self.bus, lambda: audit_trail.read(self.bus, self.project, query))
 
     async def create_token(self, new: NewToken) -> CreatedToken:
-        by, until = self._sender(""), self._latest_expiry
         with translating_errors(self.bus):
-            return await Access(self.bus).create_token(self.project, new, by, until)
+            return await Access(self.bus).create_token(self.project, new, self._sender(""))
 
     async def tokens(self) -> list[ApiToken]:
         return await call_bus(self.bus, lambda: Access(self.bus).tokens(self.project))
@@ -223,6 +218,10 @@ class BusTransport:
     async def revoke_token(self, name: str) -> None:
         with translating_errors(self.bus):
             await Access(self.bus).revoke_token(self.project, name, self._sender(""))
+
+    async def sign_out(self, name: str) -> None:
+        with translating_errors(self.bus):
+            await Access(self.bus).forget(name)
 
     def _sender(self, claimed: str) -> str:
         """Who is recorded as having done something. By default it is the user of this process."""

@@ -7,8 +7,9 @@ because the token is for this address alone.
 import asyncio
 import copy
 import uuid
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any, Final, Self
 
 import httpx2
@@ -23,6 +24,7 @@ _TIMEOUT: Final = httpx2.Timeout(120, connect=10)
 _PAUSES: Final = (0.2, 1, 3)
 """Between the tries of a request that is safe to repeat. A gateway restarts in about that time."""
 _ERROR_START: Final = b'{"error":{"code"'
+_AT_THE_DOOR: Final = ("unauthorized", "forbidden", "too_many")
 _SIGN_IN: Final = "Sign in with `refloat login {}`, or set REFLOAT_TOKEN."
 
 
@@ -32,6 +34,10 @@ class Interrupted(Unreachable):
     def __init__(self, message: str, *, was_sent: bool = True) -> None:
         super().__init__(message)
         self.was_sent = was_sent
+
+
+class Misdirected(Unreachable):
+    """What answers at the address is not a gateway that can be trusted. Waiting will not help."""
 
 
 class HttpConnection:
@@ -44,6 +50,7 @@ class HttpConnection:
                 base_url=f"{url}/api/v1/",
                 headers=headers,
                 timeout=_TIMEOUT,
+                trust_env=not url.startswith("http:"),  # HTTP_PROXY would get to read the token.
                 limits=httpx2.Limits(max_connections=None),  # Each follower holds one.
             )
         except (OSError, ValueError, httpx2.InvalidURL) as error:
@@ -61,31 +68,48 @@ class HttpConnection:
     async def call(
         self, method: str, path: str, body: bytes | None = None, *, again: bool = True, **more: Any
     ) -> bytes:
-        """Return an answer's body. With `again`, a request that is interrupted is repeated."""
-        pauses, was_sent = list(_PAUSES if again else ()), False
-        while True:
-            try:
-                async with aclosing(self.stream(method, path, body, **more)) as chunks:
-                    answer = b"".join([chunk async for chunk in chunks]).lstrip()
-                break
-            except Interrupted as error:
-                error.was_sent = was_sent = was_sent or error.was_sent
-                if not pauses:
-                    raise
-                await asyncio.sleep(pauses.pop(0))
-        if answer.startswith(_ERROR_START):  # It took so long that its status had been sent.
-            raise self.error_in(answer)
-        return answer
+        """Return an answer's JSON. With `again`, a request that is interrupted is repeated."""
+        once = partial(self._read_json, method, path, body, **more)
+        return await (_repeating(once) if again else once())
+
+    async def fetch(self, path: str, body: bytes, query: Mapping[str, Any]) -> bytes:
+        """Like `call`, for a POST that changes nothing and whose answer is any bytes."""
+        return await _repeating(partial(self._read, "POST", path, body, query=query))
 
     async def change(self, path: str, body: bytes, key: str | None = None, **headers: str) -> bytes:
         """Like `call`, for a request that the gateway applies once however often it is sent."""
-        headers["Idempotency-Key"] = key or uuid.uuid4().hex
+        headers["Idempotency-Key"], is_in_doubt = key or uuid.uuid4().hex, False
+
+        async def once() -> bytes:
+            nonlocal is_in_doubt
+            try:
+                return await self._read_json("POST", path, body, headers=headers)
+            except Interrupted as error:
+                is_in_doubt |= error.was_sent
+                raise
+
         try:
-            return await self.call("POST", path, body, headers=headers)
-        except Interrupted as error:
-            if error.was_sent:
+            return await _repeating(once)
+        except (Unreachable, Refused) as error:
+            # A try that was turned away at the door says nothing of an earlier one.
+            is_outcome = isinstance(error, Refused) and error.code not in _AT_THE_DOOR
+            if is_in_doubt and not (is_outcome or isinstance(error, Unanswered)):
                 raise Unanswered(f"{error} It may have been applied, or may still be.") from None
-            raise Unreachable(f"{error} This changed nothing, and will not.") from None
+            if isinstance(error, Interrupted):
+                raise Unreachable(f"{error} This changed nothing, and will not.") from None
+            raise
+
+    async def _read(self, *request: Any, **more: Any) -> bytes:
+        async with aclosing(self.stream(*request, **more)) as chunks:
+            return b"".join([chunk async for chunk in chunks])
+
+    async def _read_json(self, *request: Any, **more: Any) -> bytes:
+        """A slow answer begins with spaces, and with the status 200 even if it is an error."""
+        if (answer := await self._read(*request, **more)).isspace():
+            raise Interrupted(f"the connection to {self.url} broke off.")
+        if (answer := answer.lstrip()).startswith(_ERROR_START):
+            raise self.error_in(answer)
+        return answer
 
     async def stream(
         self,
@@ -112,7 +136,7 @@ class HttpConnection:
             message = f"cannot connect to {self.url}: {str(error) or 'timeout'}."
             if "CERTIFICATE" in str(error).upper():
                 fix = "If your own authority signed it, set SSL_CERT_FILE to that one's PEM file."
-                raise Unreachable(f"{message} {fix}") from None
+                raise Misdirected(f"{message} {fix}") from None
             fix = "Check the address, or run `refloat logout` to use this machine."
             raise Interrupted(f"{message} {fix}", was_sent=False) from None
         except httpx2.RequestError as error:
@@ -144,6 +168,14 @@ class HttpConnection:
             return Unanswered(f"{self.url} has failed ({status}). The gateway's log may say why.")
         if place := response.headers.get("location"):
             status += f" to {place.partition('?')[0]}"
-        return Unreachable(
+        return Misdirected(
             f"{self.url} answers {status}, which no gateway does. Check the address."
         )
+
+
+async def _repeating(request: Callable[[], Awaitable[bytes]]) -> bytes:
+    for pause in _PAUSES:
+        with suppress(Interrupted):
+            return await request()
+        await asyncio.sleep(pause)
+    return await request()

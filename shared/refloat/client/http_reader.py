@@ -8,8 +8,9 @@ from typing import Any, Final, TypeVar
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from refloat.client.http_connection import HttpConnection, Interrupted
+from refloat.client.http_connection import HttpConnection, Interrupted, Misdirected
 from refloat.client.reading import Explanation
+from refloat.client.sending import Unanswered
 from refloat.common.errors import Unreachable
 from refloat.protocol import internal
 from refloat.protocol.commands import check_run_id, no_such_run
@@ -79,8 +80,8 @@ class HttpReader:
                         if not repeated:
                             return
                 last, after = None, 0
-            except Unreachable:
-                if not has_answered:
+            except Unreachable as error:
+                if not has_answered or isinstance(error, Misdirected | Unanswered):
                     raise
                 yield None
                 await asyncio.sleep(_PAUSE)

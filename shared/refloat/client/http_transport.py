@@ -7,15 +7,14 @@ so both sides must have the same format.
 import asyncio
 import json
 from collections.abc import AsyncGenerator, Callable, Iterable
-from contextlib import aclosing
-from typing import Final, Self
+from typing import Self
 from urllib.parse import quote
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from refloat.client.event_data import encode_event
-from refloat.client.http_connection import HttpConnection, Interrupted
+from refloat.client.http_connection import HttpConnection
 from refloat.client.http_reader import HttpReader
 from refloat.client.installation import Diagnosis, Pool
 from refloat.common.errors import Refused, Unreachable
@@ -28,8 +27,6 @@ from refloat.protocol.internal import Compilation, Declared, FileRequest, Upload
 from refloat.protocol.pipelines import RUN_HEADER, PipelineRequest, StoredPipeline
 from refloat.protocol.trace_context import HEADER as TRACE_HEADER
 from refloat.runs.models import RunSummary
-
-_READ_TRIES: Final = 4
 
 
 class HttpTransport:
@@ -73,22 +70,14 @@ class HttpTransport:
     async def read_file(
         self, run: RunSummary, request: FileRequest, executor: str | None
     ) -> AsyncGenerator[bytes, None]:
-        """If the connection breaks, it goes on from where it was."""
-        request, failures = request.model_copy(), 0
-        path, query = f"client/runs/{run.run_id}/file", {"executor": executor}
+        request, path = request.model_copy(), f"client/runs/{run.run_id}/file"
         while True:
             # Unlike pydantic, the json module can write a file name that is not UTF-8.
             body = json.dumps(dict(request), default=str).encode()
-            try:
-                async with aclosing(self._http.stream("POST", path, body, query=query)) as chunks:
-                    async for chunk in chunks:
-                        request.offset, failures = request.offset + len(chunk), 0
-                        yield chunk
+            if not (piece := await self._http.fetch(path, body, {"executor": executor})):
                 return
-            except Interrupted:
-                if (failures := failures + 1) == _READ_TRIES:
-                    raise
-                await asyncio.sleep(failures)
+            request.offset += len(piece)
+            yield piece
 
     async def choose_executor(self, backend: BackendName | None) -> str:
         return str(await self._get("client/executor", backend=backend))
@@ -156,6 +145,9 @@ class HttpTransport:
     async def revoke_token(self, name: str) -> None:
         segment = quote(name, safe="", errors="replace").replace(".", "%2E") or "%20"
         await self._http.call("DELETE", f"tokens/{segment}", again=False)
+
+    async def sign_out(self, name: str) -> None:
+        await self._http.call("DELETE", "people", again=False, query={"name": name})
 
     async def _get(self, path: str, **query: Json) -> Json:
         return from_json(await self._http.call("GET", path, query=query))

@@ -3,9 +3,14 @@
 A submission records the digests of what it read. Someone who edits a file and then resumes the run
 may want the new code or the old, so the resume is refused until they say which. Python steps are
 the exception: an edit reruns only what it reaches, so their resume takes the new code. Nothing is
-checked on a machine with another host name.
+checked on another machine, or with another home.
+
+Any runner can write such a record, and a resume runs and uploads the files that it names. So a
+submission must pass through `own` before it is given to anything else here.
 """
 
+import hmac
+import json
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -14,37 +19,61 @@ from refloat.client import loading
 from refloat.client.local_paths import listing_digest
 from refloat.client.python_codebases import LocalCodebase
 from refloat.common.errors import Refused
+from refloat.config.embedded_endpoint import create_secret
+from refloat.config.home import make_private
 from refloat.protocol.events import LocalFiles, RunSubmitted
 
 _MAX_NAMES_SHOWN = 5
 
 
 def describe(
-    loaded: loading.Loaded, uploads: dict[str, tuple[str, str]], implied: list[str]
+    loaded: loading.Loaded,
+    uploads: dict[str, tuple[str, str]],
+    implied: list[str],
+    run_id: str,
+    home: Path,
 ) -> LocalFiles:
     """The record that goes into a submission, for the checks below to compare with."""
-    local = LocalFiles(
-        host=socket.gethostname(), file=loaded.file, digests=loaded.digests, uploads=uploads
-    )
+    local = LocalFiles(seal="", file=loaded.file, digests=loaded.digests, uploads=uploads)
     local.templates = loaded.templates
     if codebase := loaded.codebase:
         local.codebase, local.made_modules = str(codebase.root), sorted(codebase.modules)
         local.implied, local.reloads = implied, loaded.reloads
+    local.seal = _seal(local, run_id, home)
     return local
+
+
+def own(submission: RunSubmitted, home: Path) -> RunSubmitted:
+    """The submission, without its record unless this machine wrote that."""
+    local = submission.local
+    is_own = local and local.seal and local.seal == _seal(local, submission.run_id, home)
+    return submission if is_own else submission.model_copy(update={"local": None})
+
+
+def _seal(local: LocalFiles, run_id: str, home: Path) -> str:
+    """It is empty if the home cannot be written. A resume from elsewhere may change `uploads`."""
+    sealed = local.model_dump(include={"file", "digests", "templates", "codebase", "reloads"})
+    text = json.dumps([socket.gethostname(), run_id, sealed], sort_keys=True)
+    with suppress(OSError):
+        make_private(home)
+        (path := home / "gateway" / "seal").parent.mkdir(mode=0o700, exist_ok=True)
+        create_secret(path)
+        return hmac.new(path.read_bytes(), text.encode(), "sha256").hexdigest()
+    return ""
 
 
 def add_templates_of(submission: RunSubmitted, loaded: loading.Loaded) -> None:
     """Give a corrected pipeline the run's templates: as they are now, or else as they were sent."""
     if not loaded.version:
         local = submission.local
-        paths = local.templates if local and local.host == socket.gethostname() else []
+        paths = local.templates if local else []
         here = [each for each in paths if Path(each).exists()]
         loading.add_templates(loaded, here, submission.pipelines)
 
 
 def main_file(local: LocalFiles) -> Path | None:
     """The pipeline's file, if it is on this machine."""
-    if local.file is None or local.host != socket.gethostname():
+    if local.file is None:
         return None
     script, has_name, _ = local.file.rpartition(".py:")
     main = Path(f"{script}.py" if has_name else local.file)
@@ -98,7 +127,7 @@ def _changed_files(local: LocalFiles, main: Path, *, lists_again: bool) -> set[s
 
 def _changed_in_codebase(submission: RunSubmitted) -> set[str]:
     local, sent = submission.local, submission.codebase
-    if not (local and sent and local.codebase and local.host == socket.gethostname()):
+    if not (local and sent and local.codebase):
         return set()
     if not (root := Path(local.codebase)).is_dir():
         return set()
@@ -112,7 +141,7 @@ def _changed_in_codebase(submission: RunSubmitted) -> set[str]:
 
 def check_uploads(run_id: str, local: LocalFiles | None, given: set[str]) -> None:
     """Raise Refused if uploaded data has changed, unless its parameter is `given` again."""
-    if local is None or local.host != socket.gethostname():
+    if local is None:
         return
     for name, (path, uploaded_digest) in local.uploads.items():
         if (

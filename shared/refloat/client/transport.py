@@ -87,3 +87,6 @@ class Transport(Protocol):
     async def tokens(self) -> list[ApiToken]: ...
 
     async def revoke_token(self, name: str) -> None: ...
+
+    async def sign_out(self, name: str) -> None:
+        """End all of a person's sessions, and stop their triggers until they sign in again."""

@@ -35,5 +35,9 @@ def read_principal(text: str) -> str:
 
 
 def user_principal(name: str) -> str:
+    return f"user:{user_name(name)}"
+
+
+def user_name(name: str) -> str:
     """The case of an email address does not count. That of any other name may tell people apart."""
-    return f"user:{name.lower() if '@' in name and name.isascii() else name}"
+    return name.lower() if "@" in name and name.isascii() else name

@@ -5,6 +5,8 @@ it to use the same server. Only its owner can read it, because it holds the serv
 """
 
 import os
+import secrets
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -49,3 +51,13 @@ def write_private(path: Path, text: str) -> None:
     with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as stream:
         stream.write(text)
     temporary.replace(path)
+
+
+def create_secret(path: Path) -> None:
+    """Put random text in a private file, unless it exists. Of several processes, the first wins."""
+    if not path.exists():
+        # A hard link makes the whole file appear at once, and fails if it exists already.
+        write_private(draft := path.with_suffix(f".{secrets.token_hex(4)}"), secrets.token_hex(24))
+        with suppress(FileExistsError):
+            path.hardlink_to(draft)
+        draft.unlink()

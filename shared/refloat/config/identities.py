@@ -1,7 +1,6 @@
 """What somebody may do under the operator's file. It does no I/O."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Final
 
 from refloat.common.errors import Refused
@@ -18,7 +17,8 @@ class Identity:
     groups: tuple[str, ...] = ()
     grant: tuple[str, Role] | None = None
     """An API token's project and role, which are all that it has."""
-    expires_at: datetime | None = None
+    issuer: str = ""
+    """The provider that has named a person."""
     is_trusted: bool = False
     """Whether this is the installation's token, which is taken at its word as the bus is."""
 
@@ -28,6 +28,11 @@ class Identity:
             return frozenset([self.name])
         groups = (f"group:{each}" for each in self.groups)
         return frozenset([EVERYONE, user_principal(self.name), *groups])
+
+    def is_known(self, config: OperatorConfig) -> bool:
+        """A name from an earlier provider may be somebody else's at the present one."""
+        oidc = config.auth.oidc
+        return bool(self.is_trusted or self.grant or (oidc and oidc.issuer == self.issuer))
 
     def is_admin(self, config: OperatorConfig) -> bool:
         return self.is_trusted or bool(self.principals & config.auth.admins)

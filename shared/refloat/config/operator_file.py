@@ -80,6 +80,8 @@ class OperatorConfig:
 
     auth: Auth = field(default_factory=Auth)
     projects: dict[str, Project] = field(default_factory=lambda: {DEFAULT_PROJECT: Project()})
+    project: str = DEFAULT_PROJECT
+    """The one whose runs the fields above are for."""
 
     @property
     def has_several_projects(self) -> bool:
@@ -93,12 +95,29 @@ class OperatorConfig:
         accounts = project.service_accounts
         return replace(
             self,
+            project=name,
             allowed_namespaces=[],
             allowed_service_accounts=self.allowed_service_accounts
             if accounts is None
             else accounts,
             pools=project.pools,
         )
+
+    def for_pods(self, settings: Settings) -> Settings:
+        """The direct route's keys may open the whole store, so among several it needs leave."""
+        may = not self.has_several_projects or self.projects.get(self.project, Project()).direct
+        if may or not settings.direct_image:
+            return settings
+        return settings.model_copy(update={"direct_image": None})
+
+    def how_to_allow(self, name: str) -> str:
+        """The advice for something that is missing from the list `allow.<name>`."""
+        if name == "namespaces" and self.project != DEFAULT_PROJECT:
+            return f"The project {self.project} has no other."
+        own = self.projects.get(self.project, Project()).service_accounts
+        is_own = name == "service_accounts" and own is not None
+        where = f"projects.{self.project}" if is_own else "allow"
+        return f"The operator can add it to {where}.{name} in REFLOAT_CONFIG."
 
     def check_project(self, name: str, backend: BackendName | None = None) -> None:
         """Raise Refused unless the project exists, and may use this back end."""

@@ -17,14 +17,16 @@ from refloat.config.task_settings import POOL_UNITS
 from refloat.documents.fields import Place
 
 _PROJECT_FIELDS: Final = (
-    "namespace", "roles", "slots", "pools", "buckets", "service_accounts", "processes",
+    "namespace", "roles", "slots", "pools", "buckets", "service_accounts", "processes", "direct",
 )  # fmt: skip
 _ELSEWHERE_FOR_DEFAULT: Final = {
     "namespace": "Set REFLOAT_NAMESPACE for the executors.",
     "pools": "Write them under `pools`, at the top of the file.",
     "service_accounts": "Write them under `allow`.",
 }
-_OIDC_FIELDS: Final = ("issuer", "client_id", "groups_claim", "user_claim", "scopes", "session")
+_OIDC_FIELDS: Final = (
+    "issuer", "client_id", "groups_claim", "user_claim", "scopes", "session", "consent",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Oidc:
     """None asks for those of the usual ones that the provider has."""
     session: float = 12 * 3600
     """For how many seconds a sign-in lasts."""
+    consent: bool = True
+    """Whether to have the provider ask each person's consent to offline access."""
 
 
 @dataclass
@@ -57,6 +61,8 @@ class Project:
     """Where the executor may use its own credentials for this project, each as a URI."""
     service_accounts: list[str] | None = None
     processes: bool = False
+    direct: bool = False
+    """Whether its pods take the direct route, for which they get keys to the store's bucket."""
 
     def roles_of(self, principals: Set[str]) -> set[Role]:
         return {role for role, given in self.roles.items() if given & principals}
@@ -110,6 +116,7 @@ def _read_oidc(place: Place) -> Oidc | None:
         **texts,
         scopes=tuple(each.text() or "" for each in scopes.one_or_more()) if scopes else None,
         session=max(session.read(parse_duration) or 0, 1) if session else Oidc.session,
+        consent="consent" not in fields or _read_bool(fields["consent"]),
     )
 
 
@@ -134,8 +141,14 @@ def _read_project(name: str, place: Place) -> Project:
             case "service_accounts":
                 project.service_accounts = [item.text() or "" for item in each.one_or_more()]
             case "processes":
-                project.processes = bool(each.read(lambda text: from_text(text, "bool")))
+                project.processes = _read_bool(each)
+            case "direct":
+                project.direct = _read_bool(each)
     return project
+
+
+def _read_bool(place: Place) -> bool:
+    return bool(place.read(lambda text: from_text(text, "bool")))
 
 
 def _principals(place: Place) -> frozenset[str]:

@@ -73,6 +73,8 @@ class Person(Model):
     """It is encrypted with a key that only gateways have."""
     due_at: datetime | None = None
     """When to ask the provider again, if that can be done."""
+    trusted_until: datetime | None = None
+    """If it can, they have no role after this time, until the provider has answered again."""
 
 
 class Whoami(Model):

@@ -28,7 +28,6 @@ from refloat.validation.manifest_shapes import Faults
 _RESOURCE_FIELDS: Final = ("resources", "computeResources", "resourcesPerNode")
 """The names under which the known kinds keep a container's `requests` and `limits`."""
 _SPARK_RESTART: Final = "spec.restartPolicy.type"
-_ALLOW_HINT: Final = "The operator can add it to allow.{} in REFLOAT_CONFIG."
 
 
 class Forbidden(Invalid):
@@ -73,6 +72,10 @@ class Validator:
         if manifest:
             self._check_manifest(body, manifest, inputs, findings)
         return findings
+
+    def allows_namespace(self, namespace: Json) -> bool:
+        allowed = self.config.allowed_namespaces
+        return not self.namespace or ANY in allowed or namespace in [None, self.namespace, *allowed]
 
     def _check_manifest(
         self, body: Runnable, written: Manifest, inputs: Mapping[str, Json], findings: Findings
@@ -136,7 +139,7 @@ class Validator:
             # A correction only helps for a near miss. A kind that the table knows is no typo.
             if not fix.startswith("Did") or kind.success is not None:
                 fix = ""
-            advice = f"{fix} {_ALLOW_HINT.format('kinds')}".strip()
+            advice = f"{fix} {self.config.how_to_allow('kinds')}".strip()
             yield "kind", Forbidden(f"runs may not create the kind {quote(kind.full_name)}", advice)
         elif kind.success is None and body.action == "create" and body.success is None:
             fix = "Give the task `success` in CEL, and `failure`. If existing is enough: true."
@@ -144,14 +147,9 @@ class Validator:
 
     def _check_namespace_and_accounts(self, manifest: Json) -> Faults:
         namespace = at(manifest, "metadata.namespace")
-        allowed = self.config.allowed_namespaces
-        if (
-            self.namespace
-            and ANY not in allowed
-            and namespace not in [None, self.namespace, *allowed]
-        ):
+        if not self.allows_namespace(namespace):
             message = f"runs may not use the namespace {quote(namespace)}"
-            fix = f"Leave it out to use {self.namespace}. {_ALLOW_HINT.format('namespaces')}"
+            fix = f"Leave it out to use {self.namespace}. {self.config.how_to_allow('namespaces')}"
             yield "metadata.namespace", Forbidden(message, fix)
         accounts = self.config.allowed_service_accounts
         for name, mapping in manifests.mappings(manifest):
@@ -164,7 +162,7 @@ class Validator:
                     message = f"runs may not use the service account {quote(account)}"
                     yield (
                         subfield(name, key),
-                        Forbidden(message, _ALLOW_HINT.format("service_accounts")),
+                        Forbidden(message, self.config.how_to_allow("service_accounts")),
                     )
 
     def _check_container(self, name: str, container: Json) -> Faults:

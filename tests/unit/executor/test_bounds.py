@@ -60,3 +60,11 @@ def test_no_key_leads_out_of_a_store(tmp_path, path):
     store = open_store(str(tmp_path / "store"), tmp_path)
     assert store.key_of(f"{store.url}/x/y") == "x/y"
     assert store.key_of(store.url + path) is None
+
+
+def test_a_removed_projects_files_stay_closed(tmp_path):
+    store = open_store(str(tmp_path), tmp_path)
+    alone = Bounds("default", store, store, OperatorConfig())
+    for check in (alone.check_artifact, alone.check_bucket):
+        assert is_allowed(check, f"{store.url}/shared/content/1")
+        assert not is_allowed(check, f"{store.url}/projects/gone/shared/content/1")

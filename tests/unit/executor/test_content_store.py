@@ -10,7 +10,8 @@ import pytest
 
 from refloat.common.problems import Invalid
 from refloat.protocol.file_trees import list_tree
-from refloat_executor.storage import disk, owners
+from refloat.protocol.internal import Piece, Upload
+from refloat_executor.storage import disk, owners, uploads
 from refloat_executor.storage.archives import BLOCK, Archive
 from refloat_executor.storage.content import ContentStore, Damaged
 from refloat_executor.storage.store import RemoteStore, Store
@@ -44,6 +45,21 @@ def test_content_comes_back_whole_is_stored_once_and_goes_with_its_last_owner(co
     assert os.access(copy / "model/run", os.X_OK)
     owners.remove_run(content.store, "second")
     assert [path for path in (tmp_path / "store").rglob("*") if path.is_file()] == []
+
+
+def test_a_link_is_not_laid_out_among_a_codebases_files(content, tmp_path):
+    digest = content.put(model(tmp_path / "a"), "first")
+    with pytest.raises(Damaged, match="is a link"):
+        content.fetch(digest, tmp_path / "work", {"model/run", "model/latest"})
+    assert not (tmp_path / "work").exists()
+
+
+def test_a_late_copy_of_an_uploads_first_piece_changes_nothing(content, tmp_path):
+    first, second = Piece(name="f", data=b"ab"), Piece(name="f", offset=2, data=b"cd")
+    upload = Upload(id="0" * 16, pieces=[first, second, first], finish="f")
+    digest, _ = content.locate(uploads.receive(upload, content, tmp_path))
+    content.fetch(digest, tmp_path / "copy")
+    assert (tmp_path / "copy/f").read_bytes() == b"abcd"
 
 
 def test_a_file_that_was_corrupted_without_a_new_stamp_is_caught_when_it_is_read(

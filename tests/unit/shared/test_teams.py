@@ -5,6 +5,7 @@ import pytest
 from refloat.common.errors import Refused
 from refloat.config.identities import Identity
 from refloat.config.operator_file import read_config
+from refloat.config.settings import load_settings
 
 
 def config_of(folder, text):
@@ -60,3 +61,17 @@ projects:
 )
 def test_who_has_which_roles(tmp_path, who, roles):
     assert sorted(who.roles_in("a", config_of(tmp_path, ROLES))) == roles.split()
+
+
+@pytest.mark.parametrize(
+    ("text", "project", "is_direct"),
+    [
+        ("{}", "default", True),
+        ("projects: {a: {direct: true}}", "default", False),
+        ("projects: {a: {direct: true}}", "a", True),
+        ("projects: {a: {}}", "a", False),
+    ],
+)
+def test_among_several_projects_the_direct_route_needs_leave(tmp_path, text, project, is_direct):
+    settings = config_of(tmp_path, text).of(project).for_pods(load_settings(direct_image="image"))
+    assert bool(settings.direct_image) == is_direct

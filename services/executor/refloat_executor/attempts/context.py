@@ -52,7 +52,7 @@ from refloat_executor.attempts.resumable_log import ResumableLog
 from refloat_executor.failures import ClaimLost, Failed, facts
 from refloat_executor.masking import Mask
 from refloat_executor.metrics.meter import Meter, reports_metrics
-from refloat_executor.render import Launch, outputs_path, render
+from refloat_executor.render import Launch, manifest_inputs, outputs_path, render
 from refloat_executor.slots import Need, Slots
 from refloat_executor.storage import disk
 from refloat_executor.storage.bounds import Bounds
@@ -72,7 +72,7 @@ log = structlog.get_logger()
 
 @dataclass
 class ExecutorContext:
-    """What one executor's attempts of one project share."""
+    """What one executor's attempts of one project share. All projects share its lists and maps."""
 
     executor_id: str
     settings: Settings
@@ -100,7 +100,7 @@ class ExecutorContext:
     """Limits how many threads ask buckets for the versions of their objects at once."""
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the executor begins to shut down."""
-    on_shortage: Callable[[], None] = lambda: None
+    on_shortage: list[Callable[[], None]] = field(default_factory=list)
     """Called when an attempt waits for room in the cluster, which idle workers may be holding."""
     _bundles: OrderedDict[str, Any] = field(default_factory=OrderedDict)
 
@@ -116,6 +116,10 @@ class ExecutorContext:
     @cached_property
     def importer(self) -> Importer:
         return Importer(self.content, self.settings.home)
+
+    @property
+    def pod_settings(self) -> Settings:
+        return self.config.current.for_pods(self.settings)
 
     @property
     def bounds(self) -> Bounds:
@@ -255,7 +259,7 @@ class AttemptContext:
 
         Raises Failed if it is invalid, or with `on_cluster` if the operator's file forbids it.
         """
-        found = validator.validate(self.request.body, self.request.inputs)
+        found = validator.validate(self.request.body, manifest_inputs(self.request))
         forbidden = found.forbidden if on_cluster else []
         for reason, problems in (("InvalidSpec", found.invalid), ("NotAllowed", forbidden)):
             if problems:
@@ -374,7 +378,8 @@ class AttemptContext:
     async def report_waiting(self, reason: Facts) -> None:
         """Tell the scheduler what holds the attempt up, and give its slot to another attempt."""
         if reason.reason == "Unschedulable" or "exceeded quota" in reason.message:
-            self.executor.on_shortage()
+            for make_room in self.executor.on_shortage:
+                make_room()
         self.executor.slots.release(self.need)
         if reason != self.waiting_for:
             self.waiting_for = reason

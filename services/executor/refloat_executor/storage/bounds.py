@@ -13,6 +13,7 @@ from itertools import takewhile
 from refloat.common import buckets
 from refloat.common.problems import Invalid
 from refloat.config.operator_file import OperatorConfig
+from refloat.protocol.projects import PROJECTS
 from refloat_executor.storage.store import Store
 
 
@@ -23,23 +24,27 @@ class Bounds:
     whole: Store
     config: OperatorConfig
 
+    @property
+    def _closed(self) -> tuple[str, ...]:
+        """A project that the operator has removed still has its files in the store."""
+        store = _parts(self.whole.url)
+        return store if self.config.has_several_projects else (*store, PROJECTS)
+
     def check_artifact(self, uri: str) -> None:
         """Raise Invalid if `uri` is in the store, but not in this project's part of it."""
-        is_in_store = _is_inside(_parts(uri), _parts(self.whole.url))
-        if self.config.has_several_projects and is_in_store and self.own.key_of(uri) is None:
+        if _is_inside(_parts(uri), self._closed) and self.own.key_of(uri) is None:
             fix = "Download it with a role in its own project, and pass that copy."
             raise Invalid(f"it is not an artifact of the project {self.project}", fix)
 
     def check_bucket(self, uri: str) -> None:
         """Raise Invalid unless the executor may read, list or write there. It may be a pattern."""
-        if not self.config.has_several_projects:
-            return
         scheme, *names = _parts(uri)
         fixed = (scheme, *takewhile(lambda name: not re.search(r"[*?\[]", name), names))
-        store = _parts(self.whole.url)
-        if _is_inside(fixed, store) or _is_inside(store, fixed):
-            message = "it reaches into Refloat's store, where other projects keep their files"
+        if _is_inside(fixed, self._closed) or _is_inside(self._closed, fixed):
+            message = "it reaches into Refloat's store, where projects keep their files"
             raise Invalid(message, "Name a place that holds only this project's data.")
+        if not self.config.has_several_projects:
+            return
         project = self.config.projects.get(self.project)
         allowed = map(_parts, project.buckets if project else ())
         if ".." in uri.split("/") or not any(_is_inside(fixed, each) for each in allowed):

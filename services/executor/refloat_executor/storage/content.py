@@ -117,7 +117,7 @@ class ContentStore:
         if place := self.locate(uri):
             return self.is_intact(place[0])
         with suppress(FileNotFoundError):
-            return bool(self.store.members(self.store.key_of(uri) or ""))
+            return bool((key := self.store.key_of(uri)) and self.store.members(key))
         return False
 
     def listing(self, digest: str) -> list[Member]:
@@ -127,6 +127,9 @@ class ContentStore:
     def fetch(self, digest: str, folder: Path, only: Collection[str] | None = None) -> None:
         """Copy the content, or `only` these files of it, into `folder`. Raises Damaged."""
         listing = [m for m in self.listing(digest) if only is None or m.name in only]
+        # Such files join others in one folder, which the executor then writes to and reads.
+        if only is not None and (link := next((m for m in listing if m.link is not None), None)):
+            raise Damaged(f"{self.uri(digest, link.name)} is a link, and not a file")
         folder.mkdir(parents=True, exist_ok=True)
         # Links come last, so that nothing is written through one.
         for member in sorted(listing, key=lambda member: member.link is not None):
@@ -183,8 +186,10 @@ def fetch_artifact(content: ContentStore, uri: str, to: Path) -> None:
     try:
         if place := content.locate(uri):
             content.fetch(place[0], to)
+        elif key := content.store.key_of(uri):
+            content.store.fetch(key, to)
         else:
-            content.store.fetch(content.store.key_of(uri) or "", to)
+            raise FileNotFoundError(uri)
     except Damaged as error:
         raise Failed(facts("prepare", "ArtifactMissing", str(error))) from None
     except FileNotFoundError:

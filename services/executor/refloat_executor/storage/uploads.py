@@ -60,7 +60,8 @@ def _write_pieces(upload: Upload, spool: Path) -> None:
         path = spool / piece.name
         (path if piece.data is None else path.parent).mkdir(parents=True, exist_ok=True)
         if piece.data is not None:
-            with path.open("r+b" if piece.offset else "wb") as stream:
+            path.touch()  # It is never truncated, because a copy of any piece may come late.
+            with path.open("r+b") as stream:
                 stream.seek(piece.offset)
                 stream.write(piece.data)
             path.chmod(0o700 if piece.executable else 0o600)

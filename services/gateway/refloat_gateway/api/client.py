@@ -32,7 +32,6 @@ from refloat.protocol.pipelines import (
     StoredPipeline,
 )
 from refloat_gateway.api.events import read_data
-from refloat_gateway.api.files import with_first_chunk_read
 from refloat_gateway.auth.roles import needs
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.errors import EXPECTED, error_response
@@ -41,6 +40,7 @@ from refloat_gateway.slow_answers import UNBUFFERED, patiently
 
 M = TypeVar("M", bound=Model)
 _Fields: TypeAlias = Annotated[dict[str, Any], Body()]
+_PIECE_BYTES: Final = 4 * 2**20
 _EXECUTOR: Final = "^[0-9a-f]{16}$"
 _NOT_THE_CALLERS: Final = {
     *Event.model_fields, "command_id", "traceparent", "project", "trigger", "principals",
@@ -81,7 +81,7 @@ def _add_change(verb: str, kind: type[PipelineRequest]) -> None:
     @router.post(f"/{verb}")
     @needs("runner")
     async def send_change(context: Ctx, once: Once, request: Request, body: _Fields) -> Response:
-        wanted = await asyncio.to_thread(lambda: build_request(kind, **_callers(body)))
+        wanted = await asyncio.to_thread(lambda: build_request(kind, **_settable(body)))
         changing = once.answer(StoredPipeline, lambda: context.transport.change(verb, wanted))
         return await patiently(request, changing)
 
@@ -143,8 +143,13 @@ async def read_file(
     wanted = _parse(FileRequest, body)
     if (run := await context.reader.summary(run_id)).run_uid != wanted.run_uid:
         raise no_such_run(run_id)
-    chunks = await with_first_chunk_read(context.transport.read_file(run, wanted, executor))
-    return StreamingResponse(chunks, media_type="application/octet-stream", headers=UNBUFFERED)
+    # Unlike a stream, an answer of a stated length cannot be cut short unseen, behind any proxy.
+    piece = bytearray()
+    async with aclosing(context.transport.read_file(run, wanted, executor)) as chunks:
+        async for chunk in chunks:
+            if len(piece := piece + chunk) >= _PIECE_BYTES:
+                break
+    return Response(bytes(piece), media_type="application/octet-stream")
 
 
 @router.post("/declared")
@@ -241,13 +246,13 @@ def _parse(kind: type[M], fields: dict[str, Any]) -> M:
         raise Refused("invalid", describe_errors(error)) from None
 
 
-def _callers(fields: dict[str, Any]) -> dict[str, Any]:
+def _settable(fields: dict[str, Any]) -> dict[str, Any]:
     check_entries(fields)
     return {name: value for name, value in fields.items() if name not in _NOT_THE_CALLERS}
 
 
 async def _command(kind: type[Command], run_id: object, fields: dict[str, Any]) -> Command:
-    return await asyncio.to_thread(lambda: build_command(kind, run_id=run_id, **_callers(fields)))
+    return await asyncio.to_thread(lambda: build_command(kind, run_id=run_id, **_settable(fields)))
 
 
 async def _send(context: Context, once: Change, command: Command) -> CommandAccepted:

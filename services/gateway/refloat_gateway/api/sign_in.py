@@ -2,6 +2,7 @@
 
 from typing import Annotated, Final
 
+import structlog
 from fastapi import APIRouter, Request
 from pydantic import Field
 from starlette.responses import RedirectResponse
@@ -17,6 +18,7 @@ from refloat_gateway.context import Shared
 
 CALLBACK: Final = "/auth/callback"
 
+log = structlog.get_logger()
 router = APIRouter()
 
 
@@ -79,6 +81,7 @@ async def confirm_terminal(request: Request, body: Confirmation) -> None:
         fix = "Sign out, and sign in through your provider."
         raise Refused("forbidden", f"only a person can sign a terminal in, and not a token. {fix}")
     await Access(_shared(request).bus).let_terminal_in(body.code, caller.holder)
+    log.info("signed a terminal in", name=caller.identity.name, address=address_of(request))
 
 
 @router.post("/auth/terminal")

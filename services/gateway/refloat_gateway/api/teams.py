@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import structlog
 from fastapi import APIRouter, Query
 
 from refloat.common.model import Model
@@ -11,6 +12,7 @@ from refloat.protocol.events import FORMAT_VERSION
 from refloat_gateway.auth.roles import needs
 from refloat_gateway.context import Ctx
 
+log = structlog.get_logger()
 router = APIRouter()
 
 
@@ -59,3 +61,10 @@ async def list_tokens(context: Ctx) -> Tokens:
 async def revoke_token(context: Ctx, name: str) -> None:
     """Revoke an API token at once. That also ends its open streams, and stops its triggers."""
     await context.transport.revoke_token(name)
+
+
+@router.delete("/people", status_code=204, include_in_schema=False)
+@needs("installation admin")
+async def sign_somebody_out(context: Ctx, name: str) -> None:
+    await context.transport.sign_out(name)
+    log.info("signed out by an admin", name=name, by=context.caller.name)

@@ -40,9 +40,10 @@ class Callers:
     async def identify(self, request: HTTPConnection) -> Caller:
         """Raises Refused, or HTTPException if too many have failed."""
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        secret = secret.strip() if scheme.lower() == "bearer" else ""
-        is_get, address = request.scope["method"] == "GET", address_of(request)
-        presented = request.query_params.get("ticket", "") if is_get else ""
+        # A ticket that is worth a token comes in the header, which no proxy's log has.
+        presented = secret if scheme == "Ticket" else request.query_params.get("ticket", "")
+        presented = presented if request.scope["method"] == "GET" else ""
+        secret, address = secret.strip() if scheme.lower() == "bearer" else "", address_of(request)
         if not (secret or presented):
             raise Refused("unauthorized", f"the token is missing. {_HOW}")
         holder = self._holder_of_ticket(request, presented) if presented else None
@@ -62,7 +63,7 @@ class Callers:
         if not holder:
             return INSTALLATION
         identity = await self._access.identity_of(holder)
-        return identity if identity and (identity.grant or self._config.current.auth.oidc) else None
+        return identity if identity and identity.is_known(self._config.current) else None
 
     def ticket_for(self, caller: Caller, target: str) -> str:
         return tickets.ticket(self._key if caller.holder else self.token, target, caller.holder)

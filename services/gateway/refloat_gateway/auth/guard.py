@@ -54,12 +54,16 @@ class Guard:
         request, is_api = Request(scope), scope["path"].startswith("/api")  # Also KFP's /apis.
         is_open = not is_api or scope["path"] in OPEN_PATHS
         meter = BodyMeter(most := _OPEN_BODY_BYTES if is_open else BODY_BYTES)
-        checked_at: float | None = None
+        checked_at = time.monotonic()
 
         async def receive_within_limit() -> Message:
             """Count the body as it arrives, because a chunked one has no Content-Length."""
             message = await receive()
             meter.add(message.get("body", b""))
+            is_last = message["type"] == "http.request" and not message.get("more_body")
+            is_late = time.monotonic() - checked_at > _CHECK_INTERVAL
+            if is_last and is_late and not is_open and scope["method"] != "GET":
+                await _identify_again(request)
             return message
 
         async def send_if_allowed(message: Message) -> None:
@@ -68,7 +72,7 @@ class Guard:
                 caching = {"Cache-Control": "no-store" if is_api else "no-cache"}
                 MutableHeaders(scope=message).update(_SECURITY_HEADERS | caching)
                 checked_at = time.monotonic()
-            elif time.monotonic() - (checked_at or 0) > _CHECK_INTERVAL:
+            elif time.monotonic() - checked_at > _CHECK_INTERVAL:
                 if not await _is_still_allowed(request):
                     raise _CutOff
                 checked_at = time.monotonic()
@@ -104,6 +108,18 @@ class Guard:
             length[:20]
         ) > most_bytes:
             raise too_large(most_bytes)
+
+
+async def _identify_again(request: Request) -> None:
+    """A body can be held back for any time. Only an HTTPException gets past FastAPI's reading."""
+    callers: Callers = request.app.state.callers
+    try:
+        identity = await callers.identity_of(request.state.caller.holder)
+    except BUS_ERRORS:
+        raise HTTPException(503, "the bus does not answer") from None
+    if identity is None or not await _is_still_allowed(request):
+        raise HTTPException(401, "the token has expired or was revoked")
+    request.state.caller.identity = identity
 
 
 async def _is_still_allowed(request: Request) -> bool:

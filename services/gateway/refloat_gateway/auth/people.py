@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _ATTEMPT_SECONDS: Final = 600
 _LONGEST_TRUST: Final = 900
 """For how many seconds a statement counts at most, if the provider can be asked again."""
+_LONGEST_SILENCE: Final = 86_400
+"""For how long it still counts if the provider fails. Some fail in place of refusing."""
 _PAUSE: Final = 60
 """The longest between two looks, and the time after which a refresh that failed is tried again."""
 
@@ -54,7 +56,6 @@ class People:
         """Return a new session's token. Raises Refused, or HTTPException after many failures."""
         from refloat_gateway.auth.provider import Attempt
 
-        self._failures.check(address)
         provider = self._provider()
         try:
             try:
@@ -65,14 +66,19 @@ class People:
                 raise Refused("unauthorized", message) from None
             statement = await provider.finish(attempt, answer)
         except Refused as error:
+            # Nothing here can be guessed. So others' failures must not keep a valid answer out.
+            self._failures.check(address)
             self._failures.count(address, error.message)
             raise
         while True:
             known, revision = await self._access.person(statement.name)
-            is_same = known and all(known.claims[n] == statement.claims[n] for n in ("iss", "sub"))
-            person = self._person(
-                statement, known.uid if known and is_same else secrets.token_hex(8)
-            )
+            known = known if known and known.claims["iss"] == statement.claims["iss"] else None
+            if known and known.claims["sub"] != statement.claims["sub"]:
+                log.warning("another account has this name", name=known.name, address=address)
+                fix = f"If it is gone, an admin can run `refloat logout --user {known.name}`."
+                message = f"another account of the provider has signed in as {known.name}"
+                raise Refused("forbidden", f"{message}. {fix}")
+            person = self._person(statement, known.uid if known else secrets.token_hex(8))
             with suppress(SequenceConflict):
                 await self._access.put_person(person, revision)
                 break
@@ -85,10 +91,12 @@ class People:
             self._signed_in.clear()
             wake_at = _after(_PAUSE)
             with suppress(*BUS_ERRORS):
-                if self._config.current.auth.oidc:
+                if oidc := self._config.current.auth.oidc:
                     await self._access.remove_expired()
                     async for _, person, revision in self._access.people():
-                        if (due := person.due_at) and due <= utc_now():
+                        # A refresh token is for its own provider alone.
+                        due = person.due_at if person.claims["iss"] == oidc.issuer else None
+                        if due and due <= utc_now():
                             with suppress(SequenceConflict):  # Another gateway is doing it.
                                 due = await self._ask_again(person, revision)
                         wake_at = min(wake_at, due or wake_at)
@@ -111,13 +119,13 @@ class People:
             statement = await provider.read_refreshed(token, person.claims)
             if statement.name != person.name:
                 raise Withdrawn("unauthorized", "they have another name now")
-        except (Withdrawn, InvalidToken) as error:
-            reason = str(error) or "the installation's token has changed since they signed in"
-            log.warning("somebody must sign in again", name=person.name, reason=reason)
+        except Withdrawn as error:
+            log.warning("somebody must sign in again", name=person.name, reason=str(error))
             await self._access.remove_person(person.name, revision)
             return None
-        except RefloatError as error:
-            log.warning("cannot ask the provider again", name=person.name, reason=str(error))
+        except (RefloatError, InvalidToken) as error:
+            reason = str(error) or "they signed in at a gateway with another installation token"
+            log.warning("cannot ask the provider again", name=person.name, reason=reason)
             return person.due_at
         await self._access.put_person(person := self._person(statement, person.uid), revision)
         return person.due_at
@@ -129,6 +137,7 @@ class People:
         if statement.refresh_token:
             person.refresh_token = self._cipher.encrypt(statement.refresh_token.encode()).decode()
             person.due_at = _after(min(max(statement.seconds, 1), _LONGEST_TRUST))
+            person.trusted_until = _after(_LONGEST_SILENCE)
         return person
 
     def _provider(self) -> "Provider":

@@ -17,6 +17,7 @@ from joserfc.errors import JoseError
 
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, Model
+from refloat.common.teams import user_name
 from refloat.config.identities import INSTALLATION
 from refloat.config.teams import Oidc, is_safe_for_secrets
 
@@ -24,6 +25,8 @@ _OFFLINE: Final = "offline_access"
 _USUAL_SCOPES: Final = ("email", "profile", "groups", _OFFLINE)
 _ENDPOINTS: Final = ("authorization_endpoint", "token_endpoint", "userinfo_endpoint", "jwks_uri")
 _REPEATED_CLAIMS: Final = ("iss", "sub", "aud", "auth_time", "nonce")
+_WITHDRAWALS: Final = ("invalid_grant", "invalid_request", "access_denied")
+"""The first is the standard's word for a token that is void, and the second is Dex's."""
 _METADATA_SECONDS: Final = 300
 _LEEWAY: Final = 30
 """By how many seconds the provider's clock may differ."""
@@ -72,10 +75,12 @@ class Provider:
             offered = client.server_metadata.get("scopes_supported", _USUAL_SCOPES[:2])
             usual = [each for each in _USUAL_SCOPES if each in offered]
             scopes = dict.fromkeys(["openid", *(self.oidc.scopes or usual)])
-            # The specification, in section 11, demands consent for offline access.
-            prompt = " ".join(["login"] * afresh + ["consent"] * (_OFFLINE in scopes))
+            # The specification, in section 11, demands consent for offline access. Some providers
+            # take only one value in `prompt`, so `max_age` is what asks for a new login.
+            more = {"prompt": "consent"} if _OFFLINE in scopes and self.oidc.consent else {}
+            more |= {"max_age": "0"} if afresh else {}
             found = await client.create_authorization_url(
-                redirect_uri, scope=" ".join(scopes), **({"prompt": prompt} if prompt else {})
+                redirect_uri, scope=" ".join(scopes), **more
             )
         own = {"redirect_uri": redirect_uri, "is_offline": _OFFLINE in scopes}
         return found["url"], Attempt.model_validate(found | own)
@@ -125,7 +130,9 @@ class Provider:
         # In the code flow, a provider may keep all but the ID token's own claims for this request.
         lacks_some = not {oidc.user_claim, oidc.groups_claim} <= claims.keys()
         if lacks_some and "userinfo_endpoint" in client.server_metadata:
-            claims = {**await client.userinfo(token=token | {"userinfo": first}), **claims}
+            # If it saw the expiry, Authlib could spend the refresh token, and drop the next one.
+            bearer = {"access_token": token["access_token"], "token_type": "Bearer"}
+            claims = {**await client.userinfo(token=bearer | {"userinfo": first}), **claims}
         is_unproven = oidc.user_claim == "email" and claims.get("email_verified") in (
             False,
             "false",
@@ -136,7 +143,7 @@ class Provider:
             raise _refused(f"the claim {oidc.user_claim} cannot serve as a person's name")
         groups = claims.get(oidc.groups_claim) or []
         return Statement(
-            name=name.lower() if "@" in name and name.isascii() else name,
+            name=user_name(name),
             groups=[str(each) for each in (groups if isinstance(groups, list) else [groups])],
             claims=first,
             refresh_token=refresh_token,
@@ -169,7 +176,7 @@ class Provider:
             yield
         except (AuthlibBaseError, JoseError) as error:
             reason = ": ".join(filter(None, (error.error, error.description)))[:300]
-            if error.error == "invalid_grant":
+            if error.error in _WITHDRAWALS:
                 raise Withdrawn(
                     "unauthorized", f"the provider refuses the sign-in: {reason}"
                 ) from None

@@ -25,9 +25,9 @@ export async function request(path, { method = "GET", body, signal, key, token =
     throw new Error(NO_ANSWER);
   });
   if (reply.ok) return reply;
-  // The gateway answers 429 in place of 401 once many sign-ins from this address have failed.
-  if ([401, 429].includes(reply.status) && token && token === session.token && path !== "auth/finish") session.token = null;
   const refusal = await reply.json().catch(() => ({}));
+  // The code is `too_many` in place of `unauthorized` once many sign-ins from here have failed.
+  if (["unauthorized", "too_many"].includes(refusal.error?.code) && token && token === session.token && path !== "auth/finish") session.token = null;
   const error = new Error(refusal.error?.message ?? `The gateway answered ${reply.status}.`);
   throw Object.assign(error, { status: reply.status, code: refusal.error?.code, problems: refusal.problems ?? [] });
 }

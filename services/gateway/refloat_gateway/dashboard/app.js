@@ -1,6 +1,6 @@
 // The dashboard's entry point: the header, and the choice of page. Read this file first, and then
 // api.js and run.js.
-import { useAction, useClock, useData } from "./api.js";
+import { useClock, useData } from "./api.js";
 import { Audit } from "./audit.js";
 import { Fault } from "./parts.js";
 import { Pipeline } from "./pipeline.js";
@@ -39,7 +39,6 @@ function ProjectChoice({ section }) {
 // It is drawn anew for each token, so that nothing of one person's is shown to the next.
 function App() {
   const [theme, setTheme] = useState(localStorage.getItem("theme") ?? systemTheme());
-  const [act, { error: failure }] = useAction();
   const { data: caller, error } = useData(session.token && "me", useClock(15_000));
   if ((session.caller = caller)) settleProject(caller);
   document.documentElement.dataset.theme = theme;
@@ -54,11 +53,11 @@ function App() {
       <nav aria-label="Main">
         ${caller && Object.keys(PAGES).filter(isOffered).map((name) => html`<a href="#/${name}" aria-current=${name === section}>${PAGES[name]}</a>`)}
       </nav>
-      ${caller && isTeam() && html`<span class="muted">${caller.name}</span><button onClick=${act(signOut)}>Sign out</button>`}
+      ${caller && isTeam() && html`<span class="muted">${caller.name}</span><button onClick=${signOut}>Sign out</button>`}
       <button onClick=${() => (localStorage.setItem("theme", other), setTheme(other))}>${other === "dark" ? "Dark" : "Light"} theme</button>
     </header>
     <main>
-      <${Fault} error=${failure ?? (!caller && error)} />
+      <${Fault} error=${!caller && error} />
       ${caller && html`<${Page} key=${shownProject()} theme=${theme} />`}
       ${!session.token && html`<${SignIn} />`}
     </main>`;

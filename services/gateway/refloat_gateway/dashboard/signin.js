@@ -1,12 +1,12 @@
 // Signing in and out: through the provider, with a token, with the link of `refloat ui`, and on
 // behalf of a terminal.
-import { address, call, post, useAction, useData } from "./api.js";
+import { call, post, useAction, useData } from "./api.js";
 import { Fault } from "./parts.js";
 import { current, swap } from "./route.js";
 import { session } from "./session.js";
 import { html, useState } from "./vendor/libraries.js";
 
-let failure; // Why the last return from the provider did not sign anybody in.
+let failure; // What went wrong with the last sign-in or sign-out.
 
 // The attempt stays in this tab's own storage, so a link from elsewhere cannot finish a sign-in.
 async function goToProvider() {
@@ -35,12 +35,13 @@ export async function finishSignIn() {
   if (page === "signed-in") return returnFromProvider(query);
   if (!query.signin) return;
   swap({ signin: null });
-  const reply = await fetch(address("api/v1/token", { ticket: query.signin }));
+  const reply = await fetch("api/v1/token", { headers: { Authorization: `Ticket ${query.signin}` } });
   if (reply.ok) session.token = await reply.json();
 }
 
+// The browser forgets the token in any case, because the next person here must not have it.
 export async function signOut() {
-  await post("auth/sign-out");
+  failure = await post("auth/sign-out").catch((error) => new Error(`The session is forgotten here, but lasts until it expires. ${error.message}`));
   localStorage.setItem("signed-out", "");
   session.token = null;
   session.project = null;

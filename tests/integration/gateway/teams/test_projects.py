@@ -6,6 +6,7 @@ from refloat.client.asynchronous import transport_of
 from refloat.protocol.internal import FileRequest
 from tests.support.http import ask
 from tests.support.pipelines import lines, write
+from tests.support.receiver import receiving
 from tests.support.teams import refusal
 from tests.support.waiting import eventually
 
@@ -72,7 +73,9 @@ async def test_runs_logs_artifacts_and_the_cache_are_a_projects_own(team, vision
         )
         assert "not an artifact of the project audio" in reason(await audio.wait(started["run_id"]))
     for uri in (mine, artifact["uri"], roundabout):
-        request = FileRequest(run_id="own", run_uid=own.run_uid, node_id="t", attempt=1, uri=uri, member="")
+        request = FileRequest(
+            run_id="own", run_uid=own.run_uid, node_id="t", attempt=1, uri=uri, member=""
+        )
         reading = anext(transport_of(audio.client).read_file(own, request, None))
         if uri == mine:
             assert await reading == b"private\n"
@@ -173,6 +176,41 @@ async def test_each_project_has_pools_of_its_own(team, vision, audio):
 async def test_a_project_holds_no_more_slots_than_its_limit(vision):
     alone = {"script": 'mkdir "$SCRATCH/lock" && sleep 0.1 && rmdir "$SCRATCH/lock"', "retry": 0}
     assert (await vision.run({"tasks": dict.fromkeys("abcd", alone)})).state == "succeeded"
+
+
+async def test_a_retry_loads_no_file_that_somebody_elses_record_names(team, vision, tmp_path):
+    private = write(tmp_path, "tasks: {private: {sleep: 0s}}", "private.yaml")
+    await vision.run(private, run_id="genuine")
+    genuine = (await transport_of(vision.client).reader.submission("genuine")).local
+    http, source = (
+        await team.http(await team.session("vision-runner")),
+        "tasks: {t: {command: ['false'], retry: 0}}",
+    )
+    for run_id, more in (("copied", {}), ("forged", {"reloads": True})):
+        body = {"run_id": run_id, "source": source, "local": genuine.model_dump() | more}
+        await ask(http, "POST", "client/RunSubmitted", json=body)
+        await vision.wait(run_id)
+        private.write_text("tasks: {edited: {sleep: 0s}}")
+        await vision.client.retry(run_id)
+        assert await vision.client.source(run_id) == source
+    assert (await refusal(vision.client.retry("genuine")))[0] == "changed"
+
+
+async def test_a_secret_address_is_a_projects_own_although_the_operator_has_its_name(
+    team, vision, tmp_path
+):
+    rule = {"webhook": {"secret": "chat", "key": "url"}}
+    team.config["notify"] = [rule]
+    team.save()
+    async with receiving() as receiver:
+        for name, folder in (("operator", "home"), ("vision", "home/projects/vision")):
+            (secret := tmp_path / folder / "secrets/chat").mkdir(parents=True)
+            (secret / "url").write_text(f"http://{receiver.address}/{name}")
+        fails = {"t": {"command": ["false"], "retry": 0}}
+        await vision.client.deploy({"name": "p", "notify": [rule], "tasks": fails})
+        await vision.client.submit("p@1")
+        await eventually(lambda: len(receiver.taken) == 2)
+    assert {path for path, _ in receiver.taken} == {"/operator", "/vision"}
 
 
 async def test_kfps_experiments_are_a_projects_own(team):

@@ -43,7 +43,7 @@ EXCEPTIONS = {
         f"POST {V1}/client/runs/{{run_id}}/ApprovalAnswered",
     ],
     "admin": [f"GET {V1}/tokens", f"POST {V1}/tokens", f"DELETE {V1}/tokens/{{name}}"],
-    "installation admin": [f"GET {V1}/doctor"],
+    "installation admin": [f"GET {V1}/doctor", f"DELETE {V1}/people"],
     "installation token": [f"GET {V1}/token"],
 }
 # Who gets in, besides the installation's token, for what a route needs.

@@ -8,6 +8,8 @@ import aiohttp
 import pytest
 from yarl import URL
 
+from refloat_gateway.auth import people
+from refloat_gateway.auth.failures import MOST
 from tests.support.http import ask
 from tests.support.node import npm_project
 from tests.support.waiting import eventually
@@ -67,16 +69,14 @@ async def signed_in(team, account):
     return await team.http(await finish(team, await visit_provider(team, account)))
 
 
-async def test_only_the_providers_own_token_for_this_client_and_this_attempt_counts(
-    team, provider, start
-):
+async def test_only_the_providers_own_token_for_this_client_and_this_attempt_counts(team, provider):
     await provider(forged={})  # Signing the same claims again does no harm by itself.
     me = await ask(await signed_in(team, "runner"), "GET", "me")
     assert (me["name"], me["projects"]["audio"]) == ("runner@example.com", ["viewer"])
     for forged, word in (
         ({"claims": {"aud": "another-client"}}, "aud"),
         ({"claims": {"aud": ["refloat", "another-client"]}}, "aud|azp"),
-        ({"claims": {"iss": "https://elsewhere.example"}}, "iss"),
+        ({"claims": {"iss": "https://elsewhere.example"}}, r"\biss\b"),
         ({"claims": {"exp": 1}}, "expired"),
         ({"claims": {"nonce": "another"}}, "nonce"),
         ({"isOtherKey": True}, "signature"),
@@ -89,10 +89,21 @@ async def test_only_the_providers_own_token_for_this_client_and_this_attempt_cou
     first, second = [await visit_provider(team, "runner") for _ in range(2)]
     crossed = first | {"answer": second["answer"]}
     assert "not for the sign-in that this browser began" in await finish(team, crossed, 401)
+    mixed_up = first | {"answer": first["answer"] | {"iss": "https://elsewhere.example"}}
+    assert "another issuer" in await finish(team, mixed_up, 401)
     await finish(team, first)
     assert "invalid_grant" in await finish(team, first, 401)
+
+
+async def test_failures_are_limited_and_a_name_stays_with_its_account(team, provider):
     assert "no such account" in await finish(team, await visit_provider(team, "nobody"), 401)
-    assert "too many" in await finish(team, second, 429)  # That was the tenth failure.
+    for number in range(1, MOST + 1):
+        await finish(team, {"attempt": "", "answer": {}}, 401 if number < MOST else 429)
+    await signed_in(team, "runner")
+    await provider(people={"twin": {"email": "runner@example.com"}})
+    assert "another account" in await finish(team, await visit_provider(team, "twin"), 403)
+    await team.access.forget("Runner@example.com")
+    await signed_in(team, "twin")
 
 
 async def test_a_client_secret_is_sent_and_an_unproven_address_names_nobody(team, provider, start):
@@ -119,6 +130,19 @@ async def test_a_session_follows_what_the_provider_says_later(team, provider):
     await comes_to({"vision": ["viewer"]})
     await provider(people={})
     await comes_to(401)
+
+
+async def test_a_provider_that_keeps_failing_counts_as_refusing(team, provider, monkeypatch):
+    monkeypatch.setattr(people, "_LONGEST_SILENCE", 2)
+    await provider(seconds=1)
+    await signed_in(team, "runner")
+    await provider(forged={"isOtherKey": True})
+
+    async def has_no_role():
+        return await team.access.identity_named("vision", "runner@example.com") is None
+
+    await eventually(has_no_role)
+    assert (await team.access.person("runner@example.com"))[0], "it may yet answer again"
 
 
 async def log_in(page, account):

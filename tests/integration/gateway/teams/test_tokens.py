@@ -1,6 +1,7 @@
 """API tokens, and what happens to those who fail to sign in."""
 
 import asyncio
+import re
 from contextlib import aclosing
 
 import aiohttp
@@ -8,6 +9,7 @@ import pytest
 import structlog
 
 from refloat import Refused
+from refloat.client.asynchronous import transport_of
 from refloat_gateway.auth.failures import MOST
 from tests.support.http import ask
 from tests.support.teams import refusal
@@ -19,7 +21,7 @@ async def test_a_token_is_shown_once_and_is_neither_stored_nor_logged(team, tmp_
     with structlog.testing.capture_logs() as logged:
         created = await ask(admin, "POST", "tokens", 201, json={"name": "ci", "role": "runner"})
         secret = created.pop("token")
-        run = await (await team.runner(secret)).run("tasks: {t: {script: env}}")
+        run = await (await team.runner(secret)).run("tasks: {t: {sleep: 0s}}")
         await ask(await team.http(f"{secret[:-1]}x"), "GET", "runs", 401)
     assert (run.state, run.project, run.submitted_by) == ("succeeded", "vision", "token:ci")
     assert await ask(admin, "GET", "tokens") == {"tokens": [created]}
@@ -40,10 +42,9 @@ async def test_a_token_has_only_its_own_role_and_none_of_everybodys(team):
     await ask(http, "POST", "auth/confirm", 403, json={"code": "AAAA-AAAA-AAAA-AAAA"})
 
 
-async def test_a_token_expires_and_cannot_make_one_that_lasts_longer(team):
+async def test_a_token_expires_and_cannot_make_another(team):
     lasting = await team.http(await team.token("day", "admin", expires="1d"))
-    made = await ask(lasting, "POST", "tokens", 201, json={"name": "next", "role": "admin"})
-    assert made["expires_at"] == (await ask(lasting, "GET", "tokens"))["tokens"][0]["expires_at"]
+    await ask(lasting, "POST", "tokens", 403, json={"name": "next", "role": "admin"})
     brief = await team.token("brief", "viewer", expires="1s")
 
     async def has_expired():
@@ -77,6 +78,42 @@ async def test_revoking_a_token_ends_its_open_streams_and_its_download_links(tea
         with pytest.raises(Refused, match="revoked"):
             await anext(events)
     assert (await admin.client.summary("r")).state == "running"
+
+
+async def test_a_request_whose_body_comes_after_a_revocation_is_refused(team):
+    http, admin = (
+        await team.http(await team.token("ci", "runner")),
+        await team.member("vision-admin"),
+    )
+
+    async def late_body():
+        yield b'{"source": '
+        await ask(http, "GET", "me")
+        await team.access.revoke_token("vision", "ci", "the test")
+        await asyncio.sleep(0.1)  # One check covers a twentieth of a second.
+        yield b'"tasks: {t: {sleep: 0s}}"}'
+
+    headers = {"Content-Type": "application/json"}
+    await ask(http, "POST", "runs", 401, data=late_body(), headers=headers)
+    assert await admin.client.list() == []
+
+
+async def test_a_session_ends_with_its_provider_or_at_an_admins_wish(team):
+    first, second = [await team.http(await team.session("vision-viewer", name=n)) for n in "ab"]
+    await transport_of((await team.member("platform")).client).sign_out("a")
+    await ask(first, "GET", "runs", 401)
+    await ask(second, "GET", "runs")
+    team.config["auth"]["oidc"]["issuer"] += "/another"
+    team.save()
+    await ask(second, "GET", "runs", 401)
+
+
+async def test_a_task_inherits_no_token(start, runner, monkeypatch):
+    for name in ("TOKEN", "HTTP_TOKEN", "OIDC_SECRET"):
+        monkeypatch.setenv(f"REFLOAT_{name}", "a-long-secret")
+    await start()
+    printed = await runner.log(await runner.run("tasks: {t: {script: env}}"), "t")
+    assert "REFLOAT_OUTPUTS" in printed and not re.search("REFLOAT.*(TOKEN|SECRET)", printed)
 
 
 async def test_failed_sign_ins_are_limited_without_locking_valid_tokens_out(team):

@@ -5,8 +5,13 @@ import os
 from contextlib import aclosing
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from refloat import BlockingClient, Client, Unreachable
+from refloat.client.http_connection import HttpConnection
+from refloat.common.errors import RefloatError
+from refloat_gateway import slow_answers
 from tests.support.credentials import certificate
 from tests.support.nats import free_port
 from tests.support.nginx import nginx
@@ -14,6 +19,7 @@ from tests.support.pipelines import Runner, write
 from tests.support.proxies import TcpProxy
 from tests.support.teams import refusal
 
+REFUSAL = '{"error":{"code":"%s","message":"no","may_apply":false},"problems":[]}'
 COPIES = """
     params: {data: {type: path}, fail: true}
     tasks:
@@ -133,6 +139,38 @@ async def test_a_follower_goes_on_after_its_connection_breaks(team, tmp_path):
                 (tmp_path / "gate").touch()
         assert seen == await user.events(run_id)
         assert seen[-1].type == "RunSucceeded"
+
+
+async def test_a_slow_answer_comes_whole_and_so_does_a_slow_refusal(team, monkeypatch):
+    monkeypatch.setattr(slow_answers, "PATIENCE", 0.001)
+    user = await team.member("vision-runner")
+    assert (await user.run("tasks: {t: {sleep: 0s}}", run_id="r")).state == "succeeded"
+    assert (await refusal(user.client.cancel("r")))[0] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("answers", "said"),
+    [
+        ([(504, ""), (401, REFUSAL % "unauthorized")], "may have been applied"),
+        ([(200, "  "), (503, REFUSAL % "unreachable")], "may have been applied"),
+        ([(504, ""), (409, REFUSAL % "conflict")], "^no$"),
+        ([(302, "")], "which no gateway does"),
+    ],
+)
+async def test_a_command_that_is_sent_again_says_whether_it_may_have_been_applied(answers, said):
+    keys = []
+
+    async def answer(request):
+        keys.append(request.headers["Idempotency-Key"])
+        status, text = answers[len(keys) - 1]
+        return web.Response(status=status, text=text)
+
+    async with RawTestServer(answer) as proxy:
+        connection = HttpConnection(f"http://127.0.0.1:{proxy.port}", "token", None)
+        with pytest.raises(RefloatError, match=said):
+            await connection.change("client/RunSubmitted", b"{}")
+        await connection.close()
+    assert keys == keys[:1] * len(answers)
 
 
 async def test_the_gateway_serves_tls_itself(team, start, tmp_path, monkeypatch):

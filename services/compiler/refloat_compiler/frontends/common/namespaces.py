@@ -28,7 +28,7 @@ def check_namespace(place: Place, namespace: str, context: CompileContext) -> bo
         return True
     place.problem(
         f"runs may not use the namespace {quote(namespace)}",
-        f"Use Refloat's own, {own}, or have the operator add it to allow.namespaces.",
+        f"Use Refloat's own, {own}. {context.environment.config.how_to_allow('namespaces')}",
     )
     return False
 

@@ -58,7 +58,7 @@ class KubernetesBackend:
         self._resolver = DigestResolver(self._cluster, executor.keyed_hash)
         self._entrypoints = Entrypoints(self._cluster)
         self._workers = Pool(self._cluster)
-        executor.on_shortage = self._workers.end_idle
+        executor.on_shortage.append(self._workers.end_idle)
         ending = partial(self._workers.end_those_of_ended_runs, RunIndex(executor.bus))
         self._ending = supervise("the ending of idle workers", ending)
         self._sweeping = supervise("the sweeper", Sweeper(self._cluster, executor.bus).run)

@@ -105,7 +105,7 @@ def _plan_checks(cluster: Cluster, settings: Settings, compilation: Compilation)
     """Return the distinct manifests to send, and add the problems that need no server."""
     assert compilation.plan is not None
     distinct: dict[str, _Check] = {}
-    validator = cluster.validator
+    validator, settings = cluster.validator, cluster.config.current.for_pods(settings)
     for body, known, may_run in static_nodes(compilation.plan, compilation.params):
         if not may_run or (isinstance(body, Resource) and body.action == "delete"):
             continue
@@ -119,7 +119,9 @@ def _plan_checks(cluster: Cluster, settings: Settings, compilation: Compilation)
         with suppress(Exception):
             for check in _checks_of(request, cluster, settings):
                 check.manifest = with_marks(check.manifest, request, cluster.installation)
-                distinct.setdefault(digest(_deduplication_key(check)), check)
+                # The plan may come from a caller, and an answer would tell of that namespace.
+                if validator.allows_namespace(cluster.namespace_of(check.manifest)):
+                    distinct.setdefault(digest(_deduplication_key(check)), check)
         if isinstance(body, Resource) and local_paths.is_given_a_path(
             body, compilation.plan, known
         ):

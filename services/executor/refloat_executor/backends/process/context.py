@@ -3,6 +3,7 @@
 import asyncio
 import os
 from pathlib import Path
+from typing import Final
 
 from refloat.common.credentials import credentials_in
 from refloat.config.settings import Settings
@@ -13,20 +14,22 @@ from refloat_executor.backends.process.groups import Groups
 from refloat_executor.backends.process.lease import Lease
 from refloat_executor.backends.process.sandbox.bubblewrap import Bubblewrap, find_bubblewrap
 
+_WITHHELD: Final = (
+    "REFLOAT_NATS_", "REFLOAT_HTTP_", "REFLOAT_HEALTH_", "REFLOAT_OIDC_", "REFLOAT_TOKEN", "NATS_",
+)  # fmt: skip
+
 
 class ProcessContext:
     """The variables that tasks inherit, the spawner, the lease and the test of bubblewrap."""
 
     def __init__(self, settings: Settings) -> None:
-        # Whoever can reach the bus can run code, so tasks do not inherit the variables that give
-        # access to it.
+        # Whoever can reach the bus or the gateway can run code, so tasks do not inherit the
+        # variables that give access to either.
         self.env = {
             name: value
             for name, value in os.environ.items()
             if name
-            and not name.upper().startswith(
-                ("REFLOAT_NATS_", "REFLOAT_HTTP_", "REFLOAT_HEALTH_", "REFLOAT_OIDC_", "NATS_")
-            )
+            and not name.upper().startswith(_WITHHELD)
             and not (settings.nats_url and settings.nats_url in value)
         }
         self.credentials = credentials_in(self.env)

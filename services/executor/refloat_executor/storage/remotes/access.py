@@ -25,7 +25,7 @@ class Access:
     store: Store
     hosts: list[str] | None
     """Patterns for the servers that may be reached besides the clouds', or None if any may."""
-    check_bucket: Callable[[str], None] = lambda _: None
+    check_bucket: Callable[[str], None]
     """Raises Invalid unless the executor's own credentials may be used for this URI."""
 
     def check_host(self, url: str) -> None:

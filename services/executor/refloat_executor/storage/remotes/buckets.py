@@ -107,8 +107,8 @@ def _s3(access: Access, *, anonymous: bool = False) -> Any:
         options |= {"token": secrets.get("token"), "anon": False}
     elif anonymous:
         options |= {"anon": True, "key": None, "secret": None, "token": None}
-    else:
-        access.check_bucket(access.uri)
+    else:  # The remote's kind chooses the cloud, whatever scheme its URI has.
+        access.check_bucket(f"s3://{access.uri.partition('://')[2]}")
     return fsspec.filesystem("s3", use_listings_cache=False, **options)
 
 

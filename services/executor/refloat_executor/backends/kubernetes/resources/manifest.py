@@ -8,7 +8,6 @@ import copy
 from dataclasses import replace
 
 from refloat.common.model import Json
-from refloat.common.values import map_artifacts
 from refloat.config.operator_file import OperatorConfig
 from refloat.config.settings import Settings
 from refloat.plan.manifests import mappings, pod_specs, select
@@ -30,16 +29,14 @@ from refloat_executor.backends.kubernetes.pods.placement import choose_hosts
 from refloat_executor.backends.kubernetes.resources import sizes
 from refloat_executor.failures import Failed, facts
 from refloat_executor.metrics.meter import mount_point
+from refloat_executor.render import manifest_inputs
 
 
 def resource_manifest(request: AttemptRequest, config: OperatorConfig) -> tuple[Json, Kind]:
     """Return the manifest, and its kind's row with the node's own conditions applied."""
     resource = request.body
     assert isinstance(resource, Resource)
-    artifacts = {
-        name: request.inputs[name] for name in resource.artifacts if name in request.inputs
-    }
-    inputs = request.inputs | map_artifacts(artifacts, lambda artifact: artifact["uri"])
+    inputs = manifest_inputs(request)
     manifest = copy.deepcopy(evaluate(resource.manifest.term, {"inputs": inputs}))
     kind = config.kind_of(manifest)
     for path in kind.templates:

@@ -58,7 +58,7 @@ class Entrypoints:
             return listed
         if (found := self._answers.get((scope, image))) is None:
             name = registry.split_name(image)
-            if not attempt.executor.embedded:  # The user's own command could reach any server.
+            if not attempt.executor.lends_its_machine:
                 self._check_registry(name.registry, image)
             login = registry.login_for(name, await self._logins(pod))
             try:

@@ -105,7 +105,7 @@ class TaskExecution:
         launch = attempt.render(ROOT)
         await add_latest_checkpoint(attempt, launch)
         manifest = pod_manifest(
-            attempt.request, launch, attempt.executor.settings, cluster.config.current.spot
+            attempt.request, launch, attempt.executor.pod_settings, cluster.config.current.spot
         )
         self._pod.follow(manifest)
         self._files.choose_route(launch)

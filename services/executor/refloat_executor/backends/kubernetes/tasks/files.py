@@ -64,7 +64,7 @@ class TaskFiles:
 
     def choose_route(self, launch: Launch) -> None:
         attempt = self._attempt
-        self.is_direct = is_direct(attempt.task, launch, attempt.executor.settings)
+        self.is_direct = is_direct(attempt.task, launch, attempt.executor.pod_settings)
         route = DirectRoute if self.is_direct else RelayRoute
         self._launch = launch
         self._route = route(self._cluster.api, self._pod.path, attempt)

@@ -137,7 +137,9 @@ class WarmExecution:
         attempt, config = self._attempt, self._cluster.config.current
         self._launch = attempt.render(ROOT)
         await add_latest_checkpoint(attempt, self._launch)
-        self._split = split(attempt.request, self._launch, attempt.executor.settings, config.spot)
+        self._split = split(
+            attempt.request, self._launch, attempt.executor.pod_settings, config.spot
+        )
         kind = config.kind_of(self._split.worker)
         self._recorder = DependencyRecorder(self._cluster, attempt, self._split.worker, kind)
 

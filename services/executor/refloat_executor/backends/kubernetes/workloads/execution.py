@@ -95,7 +95,7 @@ class WorkloadExecution(ResourceExecution):
     async def _request_for_resource(self) -> AttemptRequest:
         attempt = self._attempt
         self._launch = attempt.render(ROOT)
-        settings, config = attempt.executor.settings, self._cluster.config.current
+        settings, config = attempt.executor.pod_settings, self._cluster.config.current
         return as_resource(attempt.request, self._launch, settings, config)
 
     def _add_helpers(self, manifest: Json) -> None:
